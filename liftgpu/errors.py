@@ -1,0 +1,43 @@
+"""Exceptions, warnings and the reasons for which a loop is declined."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+class LiftError(Exception):
+    """A mark names no loop, or a loop marked with `strict=True` cannot run in parallel."""
+
+
+class DeviceError(Exception):
+    """A device is unknown, missing or broken. The message gives the remedy."""
+
+
+class LiftWarning(UserWarning):
+    """A marked loop does not run as its mark asks. The result is still CPython's."""
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a loop does not run in parallel, as whole sentences."""
+
+    cause: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
+
+class Declined(Exception):
+    """Raised by any step of the compiler that cannot go on. CPython then runs the loop."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        self.reason = Reason(cause, remedy)
+        super().__init__(str(self.reason))
+
+
+class Unsupported(Exception):
+    """An operation has no translation. Whoever knows its position turns this into `Declined`.
+
+    The message is a noun phrase, such as "a slice".
+    """

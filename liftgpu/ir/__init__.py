@@ -1,0 +1,1 @@
+"""The code model: types, operations, builder, printer, verifier and reference interpreter."""

@@ -1,0 +1,126 @@
+"""Building blocks of operations, with constants folded and common expressions shared."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from liftgpu.ir.model import FALSE, TRUE, Block, Const, Label, Op, Position, Value
+from liftgpu.ir.operators import PRIMITIVES, evaluate
+from liftgpu.ir.rewrite import splice
+from liftgpu.ir.types import Type
+
+
+def constant(value: float, type: Type) -> Const:
+    return Const(type.dtype.type(value).item(), type)
+
+
+def with_operands(body: Block, jumps: Mapping[Op, Sequence[Value]]) -> Block:
+    """Fill in jumps that were emitted before it was known what their target takes."""
+    return splice(body, {op: [replace(op, operands=tuple(args))] for op, args in jumps.items()})
+
+
+class Builder:
+    def __init__(self, position: Position | None = None) -> None:
+        self.position = position or Position()
+        self.ops: list[Op] = []
+        self._known: ChainMap[tuple[Any, ...], Value] = ChainMap()
+
+    def emit(
+        self,
+        kind: str,
+        operands: Iterable[Value] = (),
+        results: Iterable[Value] = (),
+        attribute: Any = None,
+        bodies: Iterable[Block] = (),
+    ) -> Op:
+        op = Op(kind, tuple(operands), tuple(results), attribute, tuple(bodies), self.position)
+        self.ops.append(op)
+        return op
+
+    def block(self, fill: Callable[[], object], params: Iterable[Value] = ()) -> Block:
+        """The block of what `fill` emits."""
+        outer = self.ops, self._known, self.position
+        self.ops, self._known = [], self._known.new_child()
+        try:
+            fill()
+            return Block(tuple(params), tuple(self.ops))
+        finally:
+            self.ops, self._known, self.position = outer
+
+    def scope(self, label: Label, body: Block, jumps: Mapping[Op, Sequence[Value]]) -> list[Value]:
+        """Emit a scope, given the values at each jump to it, and return them as seen after it.
+
+        Only values that differ between jumps, or that are made inside, become results. With no
+        jumps the body never ends, so it terminates the current block.
+        """
+        if not jumps:
+            self.ops.extend(body.ops)
+            return []
+        if list(jumps) == [body.ops[-1]]:
+            self.ops.extend(body.ops[:-1])
+            return list(jumps[body.ops[-1]])
+        inside: set[Value] = set(body.definitions())
+        inside.update(p for op in body.walk() for inner in op.bodies for p in inner.params)
+        columns = list(zip(*jumps.values(), strict=True))
+        results = {
+            column: Value(column[0].type, next((v.name for v in column if v.name), ""))
+            for column in columns
+            if len(set(column)) > 1 or column[0] in inside
+        }
+        passed = {jump: [column[k] for column in results] for k, jump in enumerate(jumps)}
+        self.emit("scope", (), results.values(), label, [with_operands(body, passed)])
+        return [results.get(column, column[0]) for column in columns]
+
+    def apply(self, name: str, *operands: Value, type: Type | None = None) -> Value:
+        """The result of a primitive."""
+        primitive = PRIMITIVES[name]
+        type = type or (Type.BOOL if primitive.test else operands[-1].type)
+        literals = [operand.value for operand in operands if isinstance(operand, Const)]
+        if len(literals) == len(operands) and not primitive.approximate:
+            return Const(evaluate(name, [x.type for x in operands], type, *literals), type)
+        if simpler := _simplified(name, operands, type):
+            return simpler
+        key = (name, type, *operands)
+        if key not in self._known:
+            self._known[key] = self.emit(name, operands, [Value(type)]).result
+        return self._known[key]
+
+    def convert(self, value: Value, type: Type) -> Value:
+        return self.apply("convert", value, type=type)
+
+    def check(self, condition: Value) -> None:
+        if condition != TRUE and ("check", condition) not in self._known:
+            self._known["check", condition] = condition
+            self.emit("check", [condition])
+
+
+def _simplified(name: str, operands: Sequence[Value], type: Type) -> Value | None:
+    """An existing value that equals the primitive's result for all operands."""
+    first, last = operands[0], operands[-1]
+    if name == "convert" and first.type is type:
+        return first
+    if name == "select":
+        if first == TRUE or operands[1] == last:
+            return operands[1]
+        if first == FALSE:
+            return last
+        if (operands[1], last) == (TRUE, FALSE):
+            return first
+    if name in ("and", "or") and type is Type.BOOL:
+        neutral, absorbing = (TRUE, FALSE) if name == "and" else (FALSE, TRUE)
+        if absorbing in operands:
+            return absorbing
+        if neutral in operands or first == last:
+            return last if first == neutral else first
+    if name in ("add", "sub", "mul") and type.is_integer:
+        neutral = Const(int(name == "mul"), type)
+        if last == neutral:
+            return first
+        if first == neutral and name != "sub":
+            return last
+    if name == "wrap" and isinstance(first, Const) and first.value >= 0:
+        return first
+    return None

@@ -1,0 +1,97 @@
+"""The reference interpreter, which defines what a kernel means.
+
+It is slow and runs in order. If it agrees with CPython and a device does not, the fault is in code
+generation or the runtime; otherwise it is in the front end or a pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from liftgpu.ir.kernel import Array, Kernel, Output
+from liftgpu.ir.model import Block, Const, Label, Op, Value
+from liftgpu.ir.operators import evaluate
+from liftgpu.ir.types import Scalar
+
+
+class Fault(Exception):
+    """The kernel gave up on an iteration, after making that iteration's earlier stores."""
+
+
+@dataclass(frozen=True)
+class _Jump:
+    label: Label | None
+    values: list[Any]
+
+
+def interpret(
+    kernel: Kernel, scalars: Sequence[Scalar], arrays: Mapping[Array, NDArray[Any]]
+) -> dict[Output, list[list[Scalar]]]:
+    """Run the kernel in place. Return the operands of each `accumulate` and `record`, in order."""
+    interpreter = _Interpreter(arrays)
+    interpreter.block(kernel.body, scalars)
+    return interpreter.outputs
+
+
+class _Interpreter:
+    def __init__(self, arrays: Mapping[Array, NDArray[Any]]) -> None:
+        self.outputs: dict[Output, list[list[Scalar]]] = {}
+        self._arrays = arrays
+        self._values: dict[Value, Any] = {}
+
+    def block(self, block: Block, arguments: Sequence[Any] = ()) -> _Jump:
+        self._values.update(zip(block.params, arguments, strict=True))
+        for op in block.ops:
+            operands = [x.value if isinstance(x, Const) else self._values[x] for x in op.operands]
+            outcome = self._op(op, operands)
+            if isinstance(outcome, _Jump):
+                return outcome
+            self._values.update(zip(op.results, outcome, strict=True))
+        raise AssertionError("a block has no terminator")
+
+    def _op(self, op: Op, operands: list[Any]) -> _Jump | list[Any]:
+        match op.kind:
+            case "jump" | "return":
+                return _Jump(op.attribute, operands)
+            case "if":
+                return self.block(op.bodies[not operands[0]])
+            case "scope":
+                jump = self.block(op.body)
+                return jump.values if jump.label is op.attribute else jump
+            case "loop":
+                while (jump := self.block(op.body, operands)).label is op.attribute:
+                    operands = jump.values
+                return jump
+            case "for":
+                carried = operands[3:]
+                for index in range(*operands[:3]):
+                    jump = self.block(op.body, [index, *carried])
+                    if jump.label is not op.attribute:
+                        return jump
+                    carried = jump.values
+                return carried
+            case "load":
+                return [self._arrays[op.attribute][_inside(operands)].item()]
+            case "store":
+                self._arrays[op.attribute][_inside(operands[:-1])] = operands[-1]
+            case "accumulate" | "record":
+                self.outputs.setdefault(op.attribute, []).append(operands)
+            case "check" | "fault":
+                if not (operands and operands[0]):
+                    raise Fault(str(op.position))
+            case "poll":
+                pass
+            case _:
+                return [evaluate(op.kind, [x.type for x in op.operands], op.result.type, *operands)]
+        return []
+
+
+def _inside(indices: list[int]) -> tuple[int, ...]:
+    """NumPy catches an index that is too large, but would accept a negative one."""
+    if min(indices, default=0) < 0:
+        raise IndexError(f"a kernel uses the negative index {indices}")
+    return tuple(indices)

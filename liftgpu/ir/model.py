@@ -1,0 +1,147 @@
+"""Values, operations and blocks: a tree in SSA form with structured control flow.
+
+One structure serves two levels. The front end makes `py.*` operations on Python objects, and
+specialisation turns them into primitives on machine scalars. Control flow is the same in both:
+
+    scope L { ... }              `jump L(values)` leaves it, and the values are its results
+    loop L(inits) { ... }        `jump L(values)` starts the next iteration; it is left by a jump
+    for L(start, stop, step, inits) { ... }
+                                 as `loop`, with the index as first parameter; when the range is
+                                 used up, the carried values are its results
+    if (condition) { ... } { ... }
+    fault                        gives up on this iteration of the outermost loop
+
+Every block ends in a terminator, and a value is visible in the rest of its block only.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from liftgpu.ir.types import Type
+
+TERMINATORS = frozenset({"jump", "if", "loop", "fault", "return", "py.opaque"})
+
+# For each kind of loop: how many operands, and how many parameters, precede the carried ones.
+LOOPS = {"loop": (0, 0), "py.for": (1, 1), "for": (3, 1)}
+
+
+class Value:
+    """The result of an operation, or a parameter. Its name is a hint for readers only."""
+
+    __slots__ = ("name", "type")
+
+    def __init__(self, type: Type = Type.OBJECT, name: str = "") -> None:
+        self.type = type
+        self.name = name
+
+
+class Const(Value):
+    """A literal. Equal literals are the same value; 1, 1.0 and True differ, as do 0.0 and -0.0."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, value: Any, type: Type = Type.OBJECT) -> None:
+        super().__init__(type)
+        self.value = value
+        self._key = (type, hex(value) if value.__class__ is int else repr(value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Const) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+TRUE: Value = Const(True, Type.BOOL)
+FALSE: Value = Const(False, Type.BOOL)
+
+
+def integer(value: int) -> Value:
+    return Const(value, Type.I64)
+
+
+@dataclass(frozen=True, eq=False)
+class Label:
+    """The target of jumps. A loop of the decorated function carries its number as `site`."""
+
+    site: int | None = None
+
+
+@dataclass(frozen=True)
+class Position:
+    """A source line. `helper` names the function if it is not the decorated one."""
+
+    line: int = 0
+    helper: str = ""
+
+    def __str__(self) -> str:
+        return f"line {self.line}" + (f", in {self.helper}" if self.helper else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    kind: str
+    operands: tuple[Value, ...] = ()
+    results: tuple[Value, ...] = ()
+    attribute: Any = None
+    bodies: tuple[Block, ...] = ()
+    position: Position = Position()
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    @property
+    def body(self) -> Block:
+        (body,) = self.bodies
+        return body
+
+    @property
+    def inits(self) -> tuple[Value, ...]:
+        """The values with which a loop's carried parameters start."""
+        return self.operands[LOOPS[self.kind][0] :]
+
+    @property
+    def carried(self) -> tuple[Value, ...]:
+        """The parameters of a loop's body that pass from one iteration to the next."""
+        return self.body.params[LOOPS[self.kind][1] :]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    params: tuple[Value, ...]
+    ops: tuple[Op, ...]
+
+    def walk(self) -> Iterator[Op]:
+        """Every operation in this block and below it, in source order."""
+        pending = list(reversed(self.ops))
+        while pending:
+            op = pending.pop()
+            yield op
+            for body in reversed(op.bodies):
+                pending.extend(reversed(body.ops))
+
+    def jumps_to(self, label: Label) -> list[Op]:
+        return [op for op in self.walk() if op.kind == "jump" and op.attribute is label]
+
+    def definitions(self) -> dict[Value, Op]:
+        """The operation that makes each result in this block and below it."""
+        return {result: op for op in self.walk() for result in op.results}
+
+    def escapes(self) -> set[Label]:
+        """The labels outside this block to which it may jump."""
+        ops = list(self.walk())
+        targets = {op.attribute for op in ops if op.kind == "jump"}
+        return targets - {op.attribute for op in ops if op.bodies}
+
+
+@dataclass(frozen=True)
+class Function:
+    """Lifted Python code. The parameters of its body are named after the variables they read."""
+
+    name: str
+    body: Block
