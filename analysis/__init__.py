@@ -1,0 +1,1 @@
+"""Facts about a code model. Nothing here changes one."""

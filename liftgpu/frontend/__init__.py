@@ -1,0 +1,1 @@
+"""Bytecode to code model, and guards back into bytecode."""

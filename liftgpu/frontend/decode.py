@@ -1,0 +1,114 @@
+"""From a code object to a graph of neutral instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+import bytecode
+from bytecode.instr import TryBegin, TryEnd
+
+from liftgpu.frontend.instructions import Do, Instruction, opaque
+from liftgpu.frontend.versions.common import Version
+from liftgpu.ir.model import Const
+
+
+@dataclass
+class Node:
+    """An instruction and those that may follow it.
+
+    The successors of a `BRANCH` are (if true, if false), and those of `NEXT` (item, no item).
+    """
+
+    instruction: Instruction
+    index: int  # of its opcode in the `Bytecode`
+    line: int
+    place: Hashable  # its span in the source
+    successors: list[int] = field(default_factory=list)
+    handler: int | None = None
+
+
+def decode(code: bytecode.Bytecode, version: Version) -> list[Node]:
+    """One node or more for each opcode, in their order. Execution starts at the first."""
+    nodes: list[Node] = []
+    labels: dict[bytecode.Label, int] = {}
+    handlers: list[bytecode.Label | None] = []
+    loop_ends = {i.arg for i in code if isinstance(i, bytecode.Instr) and i.name == "FOR_ITER"}
+    handler, line, skip = None, code.first_lineno, 0
+    for index, item in enumerate(code):
+        if isinstance(item, bytecode.Label):
+            labels[item] = len(nodes)
+            skip = version.loop_end if item in loop_ends else skip
+        elif isinstance(item, TryBegin):
+            assert isinstance(item.target, bytecode.Label)
+            handler = item.target
+        elif isinstance(item, TryEnd):
+            handler = None
+        elif isinstance(item, bytecode.Instr):
+            if skip:
+                skip -= 1
+                continue
+            line = item.lineno if isinstance(item.lineno, int) else line
+            for instruction in _translate(item, version):
+                nodes.append(Node(instruction, index, line, item.location))
+                handlers.append(handler)
+    for number, (node, handler) in enumerate(zip(nodes, handlers, strict=True)):
+        node.handler = None if handler is None else labels[handler]
+        do, argument, target = node.instruction
+        if do not in (Do.JUMP, Do.RETURN, Do.RAISE):
+            node.successors.append(number + 1)
+        if target is not None:
+            node.successors.insert(0 if do is Do.BRANCH and argument else 1, labels[target])
+    return nodes
+
+
+def _translate(opcode: bytecode.Instr, version: Version) -> list[Instruction]:
+    if decoder := version.decoders.get(opcode.name):
+        return list(decoder(opcode.arg))
+    return [opaque(f"the operation {opcode.name}", opcode.arg if opcode.has_jump() else None)]
+
+
+def merge_copies(nodes: list[Node]) -> list[int]:
+    """For each node, the one that stands for it once jumps and the compiler's copies are gone.
+
+    CPython repeats a `while` test at the end of the body, and a function's last statement on each
+    path to it. Two nodes that do the same and go on to the same nodes are interchangeable, so
+    merging them is always right, and it gives each loop one test again. Requiring the same place
+    in the source leaves alone what the programmer wrote twice.
+    """
+    parent = list(range(len(nodes)))
+
+    def find(number: int) -> int:
+        while parent[number] != number:
+            number = parent[number]
+        return number
+
+    for number, node in enumerate(nodes):
+        if node.instruction.do is Do.JUMP:
+            parent[number] = find(node.successors[0])
+    changed = True
+    while changed:
+        changed = False
+        seen: dict[Hashable, int] = {}
+        for number in reversed(range(len(nodes))):
+            if parent[number] == number:
+                key = (_meaning(nodes, number, find), *map(find, nodes[number].successors))
+                if (twin := seen.get(key)) is not None:
+                    parent[twin], changed = number, True
+                seen[key] = number
+    return [find(number) for number in range(len(nodes))]
+
+
+def _meaning(nodes: list[Node], number: int, find: Callable[[int], int]) -> Hashable:
+    node = nodes[number]
+    do, argument, _ = node.instruction
+    if do in (Do.NEXT, Do.JUMP):
+        return number
+    # Copies of what the compiler adds by itself take their places from their neighbours.
+    if do in (Do.BRANCH, Do.RETURN):
+        return do, None if do is Do.RETURN else nodes[number - 1].line
+    if do is Do.CONST:
+        argument = Const(argument)
+        if nodes[number + 1].instruction.do is Do.RETURN:
+            return do, argument
+    return do, argument, node.place, node.handler and find(node.handler)

@@ -1,0 +1,162 @@
+"""A function's basic blocks, live variables and source loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from types import CodeType
+
+import bytecode
+
+from liftgpu.analysis.flow import Flow
+from liftgpu.frontend.decode import Node, decode, merge_copies
+from liftgpu.frontend.instructions import Do
+from liftgpu.frontend.versions.common import Version
+
+# A function that mentions one of these may read any variable without naming it.
+_INTROSPECTION = frozenset(
+    {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"}
+)
+
+
+@dataclass(frozen=True)
+class BasicBlock:
+    nodes: list[Node]
+    successors: list[int]
+    handler: int | None
+
+    def names(self, do: Do) -> list[str]:
+        return [node.instruction.argument for node in self.nodes if node.instruction.do is do]
+
+
+@dataclass(frozen=True)
+class SourceLoop:
+    site: int  # its number among the function's loops
+    header: int
+    blocks: frozenset[int]
+    is_for: bool
+    variables: tuple[str, ...]  # the names by which a mark may refer to it
+    line: int
+    carried: tuple[str, ...]  # assigned in the loop, and needed by later iterations or after it
+
+    @property
+    def name(self) -> str:
+        return self.variables[0] if self.variables else "while"
+
+
+class Graph:
+    """Blocks are numbered by their first node."""
+
+    def __init__(self, code: CodeType, version: Version) -> None:
+        self.code = code
+        self.version = version
+        self.nodes = decode(bytecode.Bytecode.from_code(code), version)
+        self.canonical = merge_copies(self.nodes)
+        self.entry = self.canonical[0]
+        self.blocks = self._basic_blocks()
+        edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
+        self.flow = Flow(edges, self.entry)
+        self.introspects = not _INTROSPECTION.isdisjoint(code.co_names)
+
+    def _basic_blocks(self) -> dict[int, BasicBlock]:
+        find = self.canonical
+        kept = {n: node for n, node in enumerate(self.nodes) if find[n] == n}
+        after = {n: [find[s] for s in node.successors] for n, node in kept.items()}
+        handler = {n: None if x.handler is None else find[x.handler] for n, x in kept.items()}
+        entries = Counter(s for successors in after.values() for s in successors)
+        leaders = {self.entry, *(h for h in handler.values() if h is not None)}
+        for n, successors in after.items():
+            for s in successors:
+                if len(successors) > 1 or entries[s] > 1 or handler[s] != handler[n]:
+                    leaders.add(s)
+        leaders.update(n for n, node in kept.items() if node.instruction.do is Do.NEXT)
+        blocks = {}
+        for leader in sorted(leaders):
+            run = [leader]
+            while len(after[run[-1]]) == 1 and after[run[-1]][0] not in leaders:
+                run.append(after[run[-1]][0])
+            blocks[leader] = BasicBlock([kept[n] for n in run], after[run[-1]], handler[leader])
+        return blocks
+
+    @cached_property
+    def live(self) -> dict[int, frozenset[str]]:
+        """The variables whose values matter on entry to each block."""
+        always = {*self.code.co_cellvars, *self.code.co_freevars}
+        if self.introspects:
+            always.update(self.code.co_varnames)
+        reads = {n: always | _read_first(block) for n, block in self.blocks.items()}
+        writes = {n: set(block.names(Do.STORE)) for n, block in self.blocks.items()}
+        handlers = {n: block.handler for n, block in self.blocks.items()}
+        return self.flow.live_variables(reads, writes, handlers)
+
+    def assigned(self, blocks: Iterable[int]) -> list[str]:
+        names = (name for n in sorted(blocks) for name in self.blocks[n].names(Do.STORE))
+        return list(dict.fromkeys(names))
+
+    def carried(self, header: int, blocks: Iterable[int]) -> tuple[str, ...]:
+        return tuple(name for name in self.assigned(blocks) if name in self.live[header])
+
+    def is_for(self, header: int) -> bool:
+        return self.blocks[header].nodes[0].instruction.do is Do.NEXT
+
+    @cached_property
+    def loops(self) -> list[SourceLoop]:
+        """In source order."""
+        bodies = self.flow.natural_loops()
+        for n in filter(self.is_for, self.flow.order):
+            bodies.setdefault(n, frozenset({n}))  # its body never comes back
+        return [
+            SourceLoop(
+                site,
+                header,
+                blocks,
+                self.is_for(header),
+                self._targets(header) if self.is_for(header) else self._tested(header, blocks),
+                self.nodes[header].line,
+                self.carried(header, blocks),
+            )
+            for site, (header, blocks) in enumerate(sorted(bodies.items()))
+        ]
+
+    def _targets(self, header: int) -> tuple[str, ...]:
+        """The names between `for` and `in`."""
+        names, wanted = [], 1
+        for node in self.nodes[header + 1 :]:
+            do, argument, _ = node.instruction
+            if wanted and do is Do.STORE:
+                names.append(argument)
+                wanted -= 1
+            elif wanted and do is Do.APPLY and argument.kind == "py.unpack":
+                wanted += argument.results - 1
+            else:
+                break
+        return tuple(names)
+
+    def _tested(self, header: int, blocks: frozenset[int]) -> tuple[str, ...]:
+        """The variables that a `while` loop changes and its test reads."""
+        test = [header]
+        while onward := [s for s in self.blocks[test[-1]].successors if s in blocks]:
+            following = self.blocks[onward[0]]
+            leaves = not blocks.issuperset(following.successors)
+            if onward[0] in test or not leaves or following.names(Do.STORE):
+                break
+            test.append(onward[0])
+        assigned = self.assigned(blocks)
+        read = (name for n in test for name in self.blocks[n].names(Do.LOAD))
+        return tuple(dict.fromkeys(name for name in read if name in assigned))
+
+
+def with_handler(successors: list[int], handler: int | None) -> list[int]:
+    return successors if handler is None else [*successors, handler]
+
+
+def _read_first(block: BasicBlock) -> set[str]:
+    read: set[str] = set()
+    for node in reversed(block.nodes):
+        if node.instruction.do is Do.LOAD:
+            read.add(node.instruction.argument)
+        elif node.instruction.do is Do.STORE:
+            read.discard(node.instruction.argument)
+    return read

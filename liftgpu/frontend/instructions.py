@@ -1,0 +1,50 @@
+"""The neutral instructions to which the opcodes of every CPython version are decoded."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+
+class Do(enum.Enum):
+    """What an instruction does to the operand stack, which never holds CPython's NULL."""
+
+    CONST = enum.auto()  # push the argument
+    LOAD = enum.auto()  # push a local variable or a cell's content
+    STORE = enum.auto()
+    GLOBAL = enum.auto()
+    POP = enum.auto()
+    COPY = enum.auto()  # push the n-th item again
+    SWAP = enum.auto()  # exchange the top with the n-th item
+    APPLY = enum.auto()  # the argument is an `Apply`
+    KEYWORDS = enum.auto()  # pop the names of the next call's last arguments
+    CALL = enum.auto()  # the argument is the number of arguments
+    JUMP = enum.auto()
+    BRANCH = enum.auto()  # pop, and jump if the truth of it equals the argument
+    NEXT = enum.auto()  # push the iterator's next item, or pop the iterator and jump
+    RETURN = enum.auto()
+    RAISE = enum.auto()
+    OPAQUE = enum.auto()  # not understood; the argument describes it, and it may have a target
+
+
+class Apply(NamedTuple):
+    """Pop the operands of an operation of the code model, and push its results."""
+
+    kind: str
+    operands: int
+    results: int = 1
+    attribute: Any = None
+
+
+class Instruction(NamedTuple):
+    do: Do
+    argument: Any = None
+    target: Any = None  # a `bytecode.Label`
+
+
+def apply(kind: str, operands: int, results: int = 1, attribute: Any = None) -> Instruction:
+    return Instruction(Do.APPLY, Apply(f"py.{kind}", operands, results, attribute))
+
+
+def opaque(description: str, target: Any = None) -> Instruction:
+    return Instruction(Do.OPAQUE, description, target)

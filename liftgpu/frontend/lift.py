@@ -1,0 +1,248 @@
+"""Symbolic execution of bytecode, which replaces the operand stack by a dataflow graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from liftgpu.errors import Declined
+from liftgpu.frontend.decode import Node
+from liftgpu.frontend.graph import Graph, SourceLoop
+from liftgpu.frontend.instructions import Apply, Do
+from liftgpu.frontend.structure import Structure
+from liftgpu.ir.builder import Builder
+from liftgpu.ir.model import Block, Const, Function, Label, Op, Position, Value
+from liftgpu.ir.types import UNBOUND
+
+MAX_INSTRUCTIONS = 20_000
+
+# The parameter through which a lifted `for` loop gets what it has yet to iterate over.
+ITERABLE = ".iterable"
+
+
+def lift_loop(graph: Graph, loop: SourceLoop) -> Function:
+    """The remaining iterations of a loop. The parameters are the variables at its header."""
+    lifter = _Lifter(graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop)
+    used = (name for n in sorted(loop.blocks) for name in graph.blocks[n].names(Do.LOAD))
+    variables = {name: Value(name=name) for name in (*used, *loop.carried)}
+    stack = [Value(name=ITERABLE)] if loop.is_for else []
+    params = [*stack, *variables.values()]
+    return Function(graph.code.co_name, lifter.run(loop.header, _State(variables, stack), params))
+
+
+def lift_helper(graph: Graph) -> Function:
+    """A whole function. The parameters are its arguments, and then its free variables."""
+    code = graph.code
+    if changed := set(graph.assigned(graph.blocks)).intersection(code.co_freevars):
+        raise Declined(f"The helper `{code.co_name}` assigns to the nonlocal `{min(changed)}`.")
+    ends = {n for n, b in graph.blocks.items() if b.nodes[-1].instruction.do is Do.RETURN}
+    lifter = _Lifter(graph, Structure(graph, graph.entry, set(graph.blocks), ends), None)
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    variables = {name: Value(name=name) for name in (*arguments, *code.co_freevars)}
+    state = _State(variables, [], {variables[name] for name in arguments})
+    return Function(code.co_name, lifter.run(graph.entry, state, list(variables.values())))
+
+
+@dataclass
+class _State:
+    variables: dict[str, Value]
+    stack: list[Value]
+    bound: set[Value] = field(default_factory=set)  # values known not to be `UNBOUND`
+
+    def copy(self) -> _State:
+        return _State(dict(self.variables), list(self.stack), set(self.bound))
+
+    def value(self, name: str) -> Value:
+        return self.variables.get(name, Const(UNBOUND))
+
+    def pop(self, count: int) -> list[Value]:
+        popped = self.stack[len(self.stack) - count :]
+        del self.stack[len(self.stack) - count :]
+        return popped
+
+
+# Where execution goes on in the current block of the model, or None if that block has ended.
+_Next = tuple[int, _State] | None
+
+
+class _Lifter:
+    def __init__(self, graph: Graph, structure: Structure, root: SourceLoop | None) -> None:
+        if sum(len(graph.blocks[n].nodes) for n in structure.blocks) > MAX_INSTRUCTIONS:
+            raise Declined(f"`{graph.code.co_name}` has over {MAX_INSTRUCTIONS} instructions.")
+        self._graph = graph
+        self._structure = structure
+        self._root = root
+        self._helper = "" if root else graph.code.co_name
+        self._sites = {loop.header: loop.site for loop in graph.loops} if root else {}
+        self._builder = Builder()
+        self._keywords: tuple[str, ...] = ()
+        # The open scopes by the block that follows them, and the open loops by their header.
+        self._scopes: dict[int, tuple[Label, dict[Op, _State]]] = {}
+        self._loops: dict[int, tuple[Label, tuple[str, ...]]] = {}
+
+    def run(self, entry: int, state: _State, params: list[Value]) -> Block:
+        return self._block(lambda: (entry, state), params)
+
+    def _block(self, start: Callable[[], _Next], params: list[Value] | None = None) -> Block:
+        def fill() -> None:
+            following = start()
+            while following:
+                following = self._enter(*following)
+
+        return self._builder.block(fill, params or ())
+
+    def _enter(self, number: int, state: _State) -> _Next:
+        self._locate(self._graph.blocks[number].nodes[0])
+        is_root = self._root is not None and number == self._root.header
+        if number in self._structure.loops or is_root:
+            return self._scoped(self._structure.exits[number], partial(self._loop, number, state))
+        return self._code(number, state)
+
+    def _code(self, number: int, state: _State) -> _Next:
+        return self._scoped(self._structure.joins[number], partial(self._execute, number, state))
+
+    def _scoped(self, followers: list[int], start: Callable[[], _Next]) -> _Next:
+        """Run `start` within one scope for each follower, the last of them outermost."""
+        if not followers:
+            return start()
+        follower = followers[-1]
+        label, arrivals = self._scopes[follower] = Label(), {}
+        body = self._block(partial(self._scoped, followers[:-1], start))
+        del self._scopes[follower]
+
+        states = list(arrivals.values())
+        live = self._graph.live[follower]
+        names = sorted({name for s in states for name in s.variables if name in live})
+        jumps = {jump: [*map(s.value, names), *s.stack] for jump, s in arrivals.items()}
+        values = self._builder.scope(label, body, jumps)
+        if not states:
+            return None
+        bound = set.intersection(*(s.bound for s in states))
+        merged = _State(dict(zip(names, values, strict=False)), values[len(names) :], bound)
+        for name, value in merged.variables.items():
+            _name(value, name)
+        return follower, merged
+
+    def _goto(self, source: int, target: int, state: _State) -> _Next:
+        if target in self._loops:
+            label, names = self._loops[target]
+            self._builder.emit("jump", map(state.value, names), attribute=label)
+        elif target in self._scopes:
+            label, arrivals = self._scopes[target]
+            arrivals[self._builder.emit("jump", attribute=label)] = state
+        elif target in self._structure.blocks:
+            return target, state
+        else:
+            finished = self._root is not None and source == self._root.header
+            self._builder.emit("return" if finished else "fault")
+        return None
+
+    def _loop(self, header: int, state: _State) -> _Next:
+        if self._root and header == self._root.header:
+            names = self._root.carried
+        else:
+            names = self._graph.carried(header, self._structure.loops[header])
+        label = Label(self._sites.get(header))
+        inits = [state.value(name) for name in names]
+        carried = [Value(name=name) for name in names]
+        inner = state.copy()
+        inner.variables.update(zip(names, carried, strict=True))
+        self._loops[header] = label, names
+        if not self._graph.is_for(header):
+            body = self._block(partial(self._code, header, inner), carried)
+            del self._loops[header]
+            self._builder.emit("loop", inits, (), label, [body])
+            return None
+
+        first, exhausted = self._graph.blocks[header].successors
+        item = Value()
+        inner.stack.append(item)
+        inner.bound.add(item)
+
+        def iteration() -> _Next:
+            if first not in self._structure.blocks:
+                self._builder.emit("fault")
+                return None
+            return self._goto(header, first, inner)
+
+        joins = self._structure.joins[header]
+        body = self._block(partial(self._scoped, joins, iteration), [item, *carried])
+        del self._loops[header]
+        results = [Value(name=name) for name in names]
+        self._builder.emit("py.for", [state.stack.pop(), *inits], results, label, [body])
+        state.variables.update(zip(names, results, strict=True))
+        return self._goto(header, exhausted, state)
+
+    def _execute(self, number: int, state: _State) -> _Next:
+        block = self._graph.blocks[number]
+        for node in block.nodes:
+            self._locate(node)
+            do, argument, _ = node.instruction
+            match do:
+                case Do.BRANCH:
+                    condition = state.pop(1)
+                    arms = [
+                        self._block(partial(self._goto, number, target, state.copy()))
+                        for target in block.successors
+                    ]
+                    self._builder.emit("if", condition, bodies=arms)
+                case Do.RETURN:
+                    self._builder.emit("return", state.pop(1))
+                case Do.RAISE:
+                    self._builder.emit("fault")
+                case Do.OPAQUE:
+                    self._builder.emit("py.opaque", attribute=argument)
+                case _:
+                    self._step(node, state)
+                    continue
+            return None
+        return self._goto(number, block.successors[0], state)
+
+    def _step(self, node: Node, state: _State) -> None:
+        do, argument, _ = node.instruction
+        stack = state.stack
+        match do:
+            case Do.CONST:
+                stack.append(Const(argument))
+            case Do.LOAD:
+                value = state.value(argument)
+                literal = isinstance(value, Const) and value.value is not UNBOUND
+                if not literal and value not in state.bound:
+                    self._builder.emit("py.bound", [value])
+                    state.bound.add(value)
+                stack.append(value)
+            case Do.STORE:
+                state.variables[argument] = _name(stack.pop(), argument)
+            case Do.GLOBAL:
+                self._apply(Apply("py.global", 0, 1, argument), state)
+            case Do.POP:
+                stack.pop()
+            case Do.COPY:
+                stack.append(stack[-argument])
+            case Do.SWAP:
+                stack[-1], stack[-argument] = stack[-argument], stack[-1]
+            case Do.APPLY:
+                self._apply(argument, state)
+            case Do.KEYWORDS:
+                names = stack.pop()
+                assert isinstance(names, Const)
+                self._keywords = names.value
+            case Do.CALL:
+                self._apply(Apply("py.call", argument + 1, 1, self._keywords), state)
+                self._keywords = ()
+
+    def _apply(self, apply: Apply, state: _State) -> None:
+        results = [Value() for _ in range(apply.results)]
+        self._builder.emit(apply.kind, state.pop(apply.operands), results, apply.attribute)
+        state.stack.extend(reversed(results))
+        state.bound.update(results)
+
+    def _locate(self, node: Node) -> None:
+        self._builder.position = Position(node.line, self._helper)
+
+
+def _name(value: Value, name: str) -> Value:
+    if not value.name and not isinstance(value, Const):
+        value.name = name
+    return value

@@ -1,0 +1,123 @@
+"""Guards, spliced into a copy of a function's bytecode.
+
+Each guarded loop gets three pieces. None of them adds a variable or leaves anything on the stack.
+
+    on the way in:      hook.enter(iterator)
+    before each test:   if hook: <carried variables> = hook.advance(iterator)
+    on each way out:    hook.leave(None)
+
+`advance` runs whole iterations and moves the iterator past them, and the original loop then goes
+on from there. It returns None for a variable that is to stay as it is.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+import bytecode
+from bytecode.instr import CellVar, FreeVar
+
+from liftgpu.analysis.flow import Flow
+from liftgpu.frontend.graph import Graph, SourceLoop, with_handler
+from liftgpu.frontend.instructions import Do
+
+_Piece = list[bytecode.Instr | bytecode.Label]
+
+
+class Hook(Protocol):
+    """True while `advance` should be called. A `while` loop passes None for its iterator."""
+
+    def enter(self, iterator: Any) -> None: ...
+
+    def advance(self, iterator: Any) -> Sequence[Any]: ...
+
+    def leave(self, _: None) -> None: ...
+
+
+def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
+    code = bytecode.Bytecode.from_code(graph.code)
+    edges = {n: with_handler(x.successors, x.handler) for n, x in enumerate(graph.nodes)}
+    flow = Flow(edges, 0)
+    copies = defaultdict(list)
+    for n in sorted(flow.order):
+        if graph.nodes[n].instruction.do is not Do.JUMP:
+            copies[graph.canonical[n]].append(n)
+
+    # A loop's exit can be the header of the loop around it, or of the next one.
+    leaving: defaultdict[int, _Piece] = defaultdict(list)
+    heading: defaultdict[int, _Piece] = defaultdict(list)
+    for loop, hook in hooks.items():
+        writer = _Writer(graph, loop, hook, code)
+        first = copies[loop.header][0]
+        again = bytecode.Label()
+        heading[graph.nodes[first].index] += [*writer.enter(), again]
+        for n in copies[loop.header]:
+            heading[graph.nodes[n].index] += writer.advance()
+        for n in flow.graph.predecessors(first):
+            jump = code[graph.nodes[n].index]
+            if n >= first and flow.dominates(first, n) and graph.nodes[n].instruction.target:
+                assert isinstance(jump, bytecode.Instr)
+                jump.arg = again
+        exits = {s for n in loop.blocks for s in graph.blocks[n].successors} - loop.blocks
+        for n in (n for block in exits for n in copies[block]):
+            leaving[graph.nodes[n].index] += writer.leave(graph.nodes[n].line)
+
+    for index in sorted({*leaving, *heading}, reverse=True):
+        code[index:index] = leaving[index] + heading[index]
+    return code.to_code()
+
+
+def read_locals(graph: Graph, frame: FrameType) -> dict[str, Any]:
+    """The frame's bound variables. Loading one that is unbound would crash or raise."""
+    variables = dict(frame.f_locals)
+    if graph.version.locals_are_copied and not graph.introspects:
+        frame.f_locals.clear()  # or it keeps alive what the function later drops
+    return variables
+
+
+class _Writer:
+    def __init__(self, graph: Graph, loop: SourceLoop, hook: Hook, code: bytecode.Bytecode) -> None:
+        self._version = graph.version
+        self._loop = loop
+        self._hook = hook
+        self._cells: dict[str, Any] = {name: FreeVar(name) for name in code.freevars}
+        self._cells.update({name: CellVar(name) for name in code.cellvars})
+
+    def enter(self) -> _Piece:
+        return self._assemble([*self._call(self._hook.enter, self._loop.is_for), ("POP_TOP",)])
+
+    def leave(self, line: int) -> _Piece:
+        return self._assemble([*self._call(self._hook.leave, False), ("POP_TOP",)], line)
+
+    def advance(self) -> _Piece:
+        done = bytecode.Label()
+        items = [
+            ("LOAD_CONST", self._hook),
+            *self._version.to_bool,
+            (self._version.jump_if_false, done),
+            *self._call(self._hook.advance, self._loop.is_for),
+            ("UNPACK_SEQUENCE", len(self._loop.carried)),
+            *(item for name in self._loop.carried for item in self._store(name)),
+            done,
+        ]
+        return self._assemble(items)
+
+    def _call(self, function: object, with_iterator: bool) -> list[Any]:
+        argument = ("COPY", 2) if with_iterator else ("LOAD_CONST", None)
+        return [("LOAD_CONST", function), argument, *self._version.call]
+
+    def _store(self, name: str) -> Iterator[Any]:
+        keep = bytecode.Label()
+        yield from [("COPY", 1), (self._version.jump_if_none, keep), ("COPY", 1)]
+        yield ("STORE_DEREF", self._cells[name]) if name in self._cells else ("STORE_FAST", name)
+        yield from [keep, ("POP_TOP",)]
+
+    def _assemble(self, items: list[Any], line: int | None = None) -> _Piece:
+        lineno = line or self._loop.line
+        return [
+            item if isinstance(item, bytecode.Label) else bytecode.Instr(*item, lineno=lineno)
+            for item in items
+        ]

@@ -1,0 +1,150 @@
+"""The description of a CPython version, and the opcodes that mean the same in all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from liftgpu.frontend.instructions import Do, Instruction, apply, opaque
+
+# From the argument of an opcode to what the opcode does.
+Decoder = Callable[[Any], Sequence[Instruction]]
+# Opcodes to insert, each a name and perhaps an argument.
+Snippet = tuple[tuple[Any, ...], ...]
+
+
+@dataclass(frozen=True)
+class Version:
+    decoders: Mapping[str, Decoder]
+    call: Snippet  # calls the second item of the stack with the top as its argument
+    to_bool: Snippet  # prepares the top for a conditional jump
+    jump_if_false: str  # forwards
+    jump_if_none: str  # forwards
+    loop_end: int  # opcodes at the target of FOR_ITER that only finish what it began
+    locals_are_copied: bool  # `frame.f_locals` is a dict that the frame keeps, not a view
+
+
+def nothing(_: Any) -> list[Instruction]:
+    return []
+
+
+def load(variable: Any) -> list[Instruction]:
+    return [Instruction(Do.LOAD, getattr(variable, "name", variable))]
+
+
+def store(variable: Any) -> list[Instruction]:
+    return [Instruction(Do.STORE, getattr(variable, "name", variable))]
+
+
+def constant(value: Any) -> list[Instruction]:
+    return [Instruction(Do.CONST, value)]
+
+
+def keywords(names: tuple[str, ...]) -> list[Instruction]:
+    return [*constant(names), Instruction(Do.KEYWORDS)]
+
+
+def jump(label: Any) -> list[Instruction]:
+    return [Instruction(Do.JUMP, target=label)]
+
+
+def branch(when: bool) -> Decoder:
+    return lambda label: [Instruction(Do.BRANCH, when, label)]
+
+
+def branch_on_none(when: bool) -> Decoder:
+    return lambda label: [*constant(None), apply("is", 2), *branch(when)(label)]
+
+
+def always(*instructions: Instruction) -> Decoder:
+    return lambda _: instructions
+
+
+def unsupported(description: str, *opcodes: str) -> dict[str, Decoder]:
+    return dict.fromkeys(opcodes, always(opaque(description)))
+
+
+_BINARY = {
+    "ADD": "add",
+    "SUBTRACT": "sub",
+    "MULTIPLY": "mul",
+    "TRUE_DIVIDE": "div",
+    "FLOOR_DIVIDE": "floordiv",
+    "REMAINDER": "mod",
+    "POWER": "pow",
+    "LSHIFT": "shl",
+    "RSHIFT": "shr",
+    "AND": "and",
+    "OR": "or",
+    "XOR": "xor",
+    "SUBSCR": "getitem",
+}
+
+
+def _binary(operator: Any) -> list[Instruction]:
+    # Only numbers are lifted, and for them `x += y` is `x = x + y`.
+    kind = _BINARY.get(operator.name.removeprefix("INPLACE_"))
+    return [apply(kind, 2) if kind else opaque("the operator `@`")]
+
+
+def _compare(comparison: Any) -> list[Instruction]:
+    name, _, cast = comparison.name.lower().partition("_")
+    return [apply(name, 2), apply("truth", 1)] if cast else [apply(name, 2)]
+
+
+def _negatable(kind: str) -> Decoder:
+    return lambda negated: [apply(kind, 2), apply("not", 1)] if negated else [apply(kind, 2)]
+
+
+def _delete(variable: Any) -> list[Instruction]:
+    return [*load(variable), opaque("`del`")]
+
+
+COMMON: dict[str, Decoder] = {
+    **dict.fromkeys(
+        ["NOP", "RESUME", "PUSH_NULL", "MAKE_CELL", "COPY_FREE_VARS", "GET_ITER"], nothing
+    ),
+    "LOAD_CONST": constant,
+    "LOAD_FAST": load,
+    "LOAD_DEREF": load,
+    "STORE_FAST": store,
+    "STORE_DEREF": store,
+    "DELETE_FAST": _delete,
+    "DELETE_DEREF": _delete,
+    "LOAD_GLOBAL": lambda argument: [Instruction(Do.GLOBAL, argument[1])],
+    "POP_TOP": always(Instruction(Do.POP)),
+    "COPY": lambda depth: [Instruction(Do.COPY, depth)],
+    "SWAP": lambda depth: [Instruction(Do.SWAP, depth)],
+    "BINARY_OP": _binary,
+    "BINARY_SUBSCR": always(apply("getitem", 2)),
+    "STORE_SUBSCR": always(apply("setitem", 3, 0)),
+    "COMPARE_OP": _compare,
+    "IS_OP": _negatable("is"),
+    "CONTAINS_OP": _negatable("in"),
+    "UNARY_NEGATIVE": always(apply("neg", 1)),
+    "UNARY_INVERT": always(apply("invert", 1)),
+    "UNARY_NOT": always(apply("not", 1)),
+    "BUILD_TUPLE": lambda length: [apply("tuple", length)],
+    "UNPACK_SEQUENCE": lambda length: [apply("unpack", 1, length)],
+    "CALL": lambda count: [Instruction(Do.CALL, count)],
+    "JUMP_FORWARD": jump,
+    "JUMP_BACKWARD": jump,
+    "JUMP_BACKWARD_NO_INTERRUPT": jump,
+    "FOR_ITER": lambda label: [Instruction(Do.NEXT, target=label)],
+    "RETURN_VALUE": always(Instruction(Do.RETURN)),
+    "RAISE_VARARGS": always(Instruction(Do.RAISE)),
+    "RERAISE": always(Instruction(Do.RAISE)),
+    **unsupported("a list", "BUILD_LIST", "LIST_APPEND", "LIST_EXTEND"),
+    **unsupported("a dict", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"),
+    **unsupported("a set", "BUILD_SET", "SET_ADD"),
+    **unsupported("a slice", "BUILD_SLICE", "BINARY_SLICE", "STORE_SLICE"),
+    **unsupported("a formatted string", "FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"),
+    **unsupported("a comprehension or a nested function", "MAKE_FUNCTION", "LOAD_CLOSURE"),
+    **unsupported("an assignment to an attribute", "STORE_ATTR"),
+    **unsupported("an assignment to a global", "STORE_GLOBAL"),
+    **unsupported("a starred argument or target", "CALL_FUNCTION_EX", "UNPACK_EX"),
+    **unsupported("`with`", "BEFORE_WITH", "LOAD_SPECIAL"),
+    **unsupported("`import`", "IMPORT_NAME"),
+    **unsupported("a generator", "YIELD_VALUE", "RETURN_GENERATOR"),
+}

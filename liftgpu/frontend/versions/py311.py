@@ -1,0 +1,47 @@
+"""CPython 3.11."""
+
+from __future__ import annotations
+
+from liftgpu.frontend.instructions import Do, Instruction, apply
+from liftgpu.frontend.versions import common
+
+
+def _jump_or_pop(when: bool) -> common.Decoder:
+    keep, drop = Instruction(Do.COPY, 1), Instruction(Do.POP)
+    return lambda label: [keep, *common.branch(when)(label), drop]
+
+
+def _attribute(name: str) -> list[Instruction]:
+    return [apply("attribute", 1, attribute=name)]
+
+
+_CONDITIONS = {
+    "TRUE": common.branch(True),
+    "FALSE": common.branch(False),
+    "NONE": common.branch_on_none(True),
+    "NOT_NONE": common.branch_on_none(False),
+}
+
+PY311 = common.Version(
+    decoders={
+        **common.COMMON,
+        **{
+            f"POP_JUMP_{direction}_IF_{condition}": decoder
+            for direction in ("FORWARD", "BACKWARD")
+            for condition, decoder in _CONDITIONS.items()
+        },
+        "JUMP_IF_TRUE_OR_POP": _jump_or_pop(True),
+        "JUMP_IF_FALSE_OR_POP": _jump_or_pop(False),
+        "LOAD_ATTR": _attribute,
+        "LOAD_METHOD": _attribute,
+        "KW_NAMES": common.keywords,
+        "PRECALL": common.nothing,
+        "UNARY_POSITIVE": common.always(apply("pos", 1)),
+    },
+    call=(("PRECALL", 0), ("CALL", 0)),
+    to_bool=(),
+    jump_if_false="POP_JUMP_FORWARD_IF_FALSE",
+    jump_if_none="POP_JUMP_FORWARD_IF_NONE",
+    loop_end=0,
+    locals_are_copied=True,
+)

@@ -1,0 +1,29 @@
+"""CPython 3.13."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from liftgpu.frontend.instructions import Do, Instruction, apply
+from liftgpu.frontend.versions import common
+from liftgpu.frontend.versions.py312 import PY312
+
+
+def pair(first: common.Decoder, second: common.Decoder) -> common.Decoder:
+    return lambda names: [*first(names[0]), *second(names[1])]
+
+
+PY313 = replace(
+    PY312,
+    decoders={
+        **PY312.decoders,
+        "LOAD_FAST_LOAD_FAST": pair(common.load, common.load),
+        "STORE_FAST_LOAD_FAST": pair(common.store, common.load),
+        "STORE_FAST_STORE_FAST": pair(common.store, common.store),
+        "TO_BOOL": common.always(apply("truth", 1)),
+        "CALL_KW": lambda count: [Instruction(Do.KEYWORDS), Instruction(Do.CALL, count)],
+    },
+    to_bool=(("TO_BOOL",),),
+    loop_end=2,
+    locals_are_copied=False,
+)
