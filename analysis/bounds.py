@@ -1,0 +1,111 @@
+"""Bounds of expressions that are linear in the values which vary within a loop.
+
+A variable's bounds mention only older variables. So an expression is bounded by replacing its
+youngest variable with one of that variable's bounds, until only fixed values are left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from liftgpu.analysis.entry import Entry
+from liftgpu.analysis.symbolic import Poly, Symbol
+
+# How many replacements one question may try before it settles for each variable's span.
+_FUEL = 100
+
+
+@dataclass(frozen=True)
+class Span:
+    """From `low` to `high`, both included."""
+
+    low: Poly
+    high: Poly
+
+    def __add__(self, offset: Poly) -> Span:
+        return Span(self.low + offset, self.high + offset)
+
+
+class Variable(Symbol):
+    """An integer that varies within the loop. It lies in `span`, and in each of `relative`."""
+
+    varies = True
+
+    def __init__(self, name: str, span: Span, relative: Sequence[Span] = ()) -> None:
+        super().__init__(name)
+        self.span = span
+        self.relative = relative
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What is known at one point in a kernel: each fact bounds a variable from above or below."""
+
+    entry: Entry
+    facts: tuple[tuple[Symbol, bool, Poly], ...] = ()
+
+    def given(self, fact: Poly) -> Bounds:
+        """These bounds, where `fact` is also known not to be negative."""
+        if not (variables := fact.variables):
+            return self
+        slope, rest = fact.split(variables[-1])
+        if slope.constant not in (1, -1):
+            return self
+        above = slope.constant == -1
+        return Bounds(self.entry, (*self.facts, (variables[-1], above, rest if above else -rest)))
+
+    def proves(self, poly: Poly) -> bool:
+        """Whether it is never negative."""
+        return self.entry.holds(self.lower(poly))
+
+    def upper(self, poly: Poly, keep: int = -1) -> Poly:
+        """An upper bound in which only variables of age `keep` or older are left."""
+        fuel = _FUEL
+
+        def bound(poly: Poly) -> Poly:
+            nonlocal fuel
+            variables = poly.variables
+            if not variables or variables[-1].age <= keep:
+                return poly
+            variable = variables[-1]
+            assert isinstance(variable, Variable)
+            slope, rest = poly.split(variable)
+            above = self.rises(slope)
+            ends = [span.high if above else span.low for span in variable.relative]
+            ends += [end for v, side, end in self.facts if v is variable and side == above]
+            fuel -= len(ends)
+            ends = [*(ends if fuel > 0 else []), variable.span.high if above else variable.span.low]
+            choices = [bound(rest + slope * end) for end in dict.fromkeys(ends)]
+            return min(choices, key=self._reach) if len(choices) > 1 else choices[0]
+
+        return bound(poly)
+
+    def lower(self, poly: Poly, keep: int = -1) -> Poly:
+        return -self.upper(-poly, keep)
+
+    def span(self, poly: Poly, keep: int = -1) -> Span:
+        return Span(self.lower(poly, keep), self.upper(poly, keep))
+
+    def rises(self, slope: Poly) -> bool:
+        """Whether a slope is not negative; if it is, that too becomes an entry condition."""
+        return self.entry.holds(slope) or not self.entry.holds(-slope)
+
+    def variable(self, name: str, spans: Iterable[Span]) -> Variable:
+        """A new variable that lies in all the spans."""
+        spans = list(spans)
+        low = max((self.lower(span.low) for span in spans), key=self.entry.value)
+        high = min((self.upper(span.high) for span in spans), key=self.entry.value)
+        relative = [span for span in spans if not (span.low.fixed and span.high.fixed)]
+        return Variable(name, Span(low, high), relative)
+
+    def _reach(self, poly: Poly) -> int:
+        """About how large it gets in the present call."""
+        reach = 0
+        for variable in poly.variables:
+            assert isinstance(variable, Variable)
+            slope, poly = poly.split(variable)
+            factor = self.entry.value(slope)
+            end = variable.span.high if factor >= 0 else variable.span.low
+            reach += factor * self.entry.value(end)
+        return int(reach + self.entry.value(poly))

@@ -1,0 +1,1 @@
+"""Code model to code model."""

@@ -1,0 +1,167 @@
+"""The built-in, `math` and NumPy functions of numbers that a kernel can call."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.operators import MATH, OPERATORS, Domain, MathFunction
+from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
+from liftgpu.passes.scalars import Num, Scalars, result_kind
+
+# Those that take or give more than single numbers. The specialiser handles them by name.
+STRUCTURAL = (len, range, min, max, divmod)
+
+
+class Rule(NamedTuple):
+    arities: tuple[int, ...]
+    lower: Callable[..., Num]  # takes a `Scalars`, and then the arguments
+
+
+def is_known(value: object) -> bool:
+    return id(value) in _KNOWN
+
+
+def _math(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
+    if not row.libm:
+        s.inexact(f"`math.{row.name}`")
+    values = [s.cast(x, Type.F64) for x in arguments]
+    match row.domain:
+        case Domain.NOT_INFINITE:
+            s.require(s.apply("not", s.apply("isinf", values[0])))
+        case Domain.NOT_NEGATIVE | Domain.POSITIVE:
+            below = "lt" if row.domain is Domain.NOT_NEGATIVE else "le"
+            tested = arguments[0].value if arguments[0].type.is_integer else values[0]
+            s.require(s.apply("not", s.apply(below, tested, 0)))
+    result = s.apply(row.name, *values)
+    if row.domain is Domain.FINITE_RESULT:
+        s.finite_unless_nan(result, *values)
+    return Num(float, result)
+
+
+def _log(s: Scalars, *arguments: Num) -> Num:
+    row = next(row for row in MATH if row.name == "log")
+    logs = [_math(row, s, x) for x in arguments]
+    return s.operator("div", *logs) if len(logs) == 2 else logs[0]
+
+
+def _ufunc(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
+    assert row.numpy
+    kind = result_kind(row.numpy, *(x.kind for x in arguments))
+    if not NUMBERS[kind].is_float:
+        if row.name == "fmod":
+            raise Unsupported("`np.fmod` of integers")
+        return Num(kind, s.numpy("pow" if row.name == "pow" else "pos", kind, *arguments))
+    if row.approximate:
+        s.inexact(f"`np.{row.numpy.__name__}`")
+    values = [s.operand(x, kind) for x in arguments]
+    if row.name == "pow":
+        # NumPy may take a square root instead, which differs for -0.0 and -inf.
+        base, power = values
+        positive = s.apply("lt", 0, s.apply("copysign", 1, base))
+        s.require(s.apply("or", s.apply("ne", power, 0.5), positive))
+    return Num(kind, s.apply(row.name, *values))
+
+
+def _rounded(function: Callable[..., Any], primitive: str, s: Scalars, x: Num) -> Num:
+    """To a Python int. `math` takes NumPy's integers through a double."""
+    result_kind(function, x.kind)
+    if x.type.is_float:
+        x = Num(float, s.apply(primitive, s.cast(x, Type.F64)))
+    elif not x.weak and function not in (int, round):
+        s.exact_double(x)
+    return Num(int, s.narrow(x, Type.I64))
+
+
+def _absolute(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
+    kind = result_kind(function, x.kind)
+    value = s.operand(x, kind)
+    if kind is int:
+        return Num(kind, s.python_int("abs", value))
+    if value.type.is_float:
+        return Num(kind, s.apply("fabs", value))
+    return Num(kind, s.apply("abs", value) if value.type.is_signed else value)
+
+
+def _classify(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
+    return Num(result_kind(function, x.kind), s.apply(function.__name__, s.cast(x, Type.F64)))
+
+
+def _isqrt(s: Scalars, x: Num) -> Num:
+    value = s.index(x)
+    s.within(value, 0, Type.I64.high)
+    return Num(int, s.apply("isqrt", value))
+
+
+def _scaled(factor: float, s: Scalars, x: Num) -> Num:
+    return Num(float, s.apply("mul", s.cast(x, Type.F64), factor))
+
+
+def _construct(kind: type, s: Scalars, x: Num) -> Num:
+    type = NUMBERS[kind]
+    checked = type.is_integer and (x.weak or x.type.is_float)
+    return Num(kind, s.narrow(x, type) if checked else s.cast(x, type))
+
+
+def _extreme(ufunc: np.ufunc, s: Scalars, a: Num, b: Num) -> Num:
+    """A NaN wins. Which of two zeros does is up to NumPy's build, so it is asked."""
+    kind = result_kind(ufunc, a.kind, b.kind)
+    x, y = s.operand(a, kind), s.operand(b, kind)
+    if x.type is Type.BOOL:
+        return Num(kind, s.apply("or" if ufunc is np.maximum else "and", x, y))
+    ties = [bool(np.signbit(ufunc(kind(p), kind(-p)))) for p in (-0.0, 0.0)]
+    first = s.apply(
+        "le" if ties == [True, False] else "lt", *((y, x) if ufunc is np.maximum else (x, y))
+    )
+    if x.type.is_float:
+        first = s.apply("or", first, s.apply("isnan", x))
+        if ties[0] == ties[1]:  # by sign, and not by position
+            negative = s.apply("lt", s.apply("copysign", 1, x), 0)
+            wins = negative if ties[0] else s.apply("not", negative)
+            first = s.apply("or", first, s.apply("and", s.apply("eq", x, y), wins))
+    return Num(kind, s.apply("select", first, x, y))
+
+
+def _operator(name: str, s: Scalars, *operands: Num) -> Num:
+    return s.operator(name, *operands)
+
+
+def _rule(arity: int, lower: Callable[..., Num], *first: Any) -> Rule:
+    return Rule((arity,), functools.partial(lower, *first))
+
+
+_UNARY = ("neg", "pos", "invert")
+_ROUNDINGS = {
+    int: "trunc",
+    round: "rint",
+    math.floor: "floor",
+    math.ceil: "ceil",
+    math.trunc: "trunc",
+}
+_CLASSIFIERS = (math.isnan, math.isinf, math.isfinite, np.isnan, np.isinf, np.isfinite)
+
+RULES: dict[Any, Rule] = {
+    **{f: _rule(1 if name in _UNARY else 2, _operator, name) for name, f in OPERATORS.items()},
+    **{row.python: _rule(row.arity, _math, row) for row in MATH if row.python},
+    **{row.numpy: _rule(row.arity, _ufunc, row) for row in MATH if row.numpy},
+    **{f: _rule(1, _rounded, f, primitive) for f, primitive in _ROUNDINGS.items()},
+    **{f: _rule(1, _absolute, f) for f in (abs, operator.abs, np.absolute)},
+    **{f: _rule(1, _classify, f) for f in _CLASSIFIERS},
+    **{f: _rule(2, _extreme, f) for f in (np.minimum, np.maximum)},
+    **{kind: _rule(1, _construct, kind) for kind in NUMBERS if kind not in PYTHON_NUMBERS},
+    bool: _rule(1, _construct, bool),
+    float: _rule(1, _construct, float),
+    pow: _rule(2, _operator, "pow"),
+    math.log: Rule((1, 2), _log),
+    math.isqrt: _rule(1, _isqrt),
+    math.radians: _rule(1, _scaled, math.pi / 180),
+    math.degrees: _rule(1, _scaled, 180 / math.pi),
+}
+
+_KNOWN = frozenset(map(id, (*RULES, *STRUCTURAL)))

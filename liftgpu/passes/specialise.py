@@ -1,0 +1,322 @@
+"""Specialisation: typing and inlining in one walk, for the values that the guard sees.
+
+The lifted loop is interpreted on shapes. What depends on classes alone is decided now, including
+which function a call reaches and which branches are dead, and the rest is emitted as a kernel.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import CodeType
+
+from liftgpu.errors import Declined, Unsupported
+from liftgpu.ir.builder import Builder
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Value, integer
+from liftgpu.ir.operators import OPERATORS
+from liftgpu.ir.types import Type
+from liftgpu.passes import inputs, shapes
+from liftgpu.passes.functions import is_known
+from liftgpu.passes.objects import Objects
+from liftgpu.passes.paths import Iteration, PathEnds, Paths, Target, fresh, leaves
+from liftgpu.passes.scalars import Raises
+from liftgpu.passes.shapes import NOTHING, Choice, Number, Object, Shape, describe
+
+MAX_INLINING_DEPTH = 16
+MAX_STEPS = 100_000
+
+_NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
+_NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+@dataclass(frozen=True)
+class Context:
+    lift: Callable[[CodeType], Function]
+    exact: bool
+    changing_cells: frozenset[str]  # a helper would see these as they were before the loop
+
+
+def specialise(function: Function, values: inputs.Inputs, context: Context) -> Kernel:
+    specialiser = _Specialiser(values, context)
+    body = specialiser.paths.block(partial(specialiser.run, function.body, _Call()))
+    return Kernel(function.name, tuple(values.arrays), Block(tuple(values.params), body.ops))
+
+
+@dataclass
+class _Call:
+    """One activation: of the decorated function, or of a helper that is being inlined."""
+
+    source: int = inputs.FRAME
+    callers: tuple[CodeType, ...] = ()
+    returns: Target | None = None
+    objects: dict[Value, Object] = field(default_factory=dict)
+    targets: dict[Label, Target] = field(default_factory=dict)
+
+
+class _Specialiser:
+    def __init__(self, values: inputs.Inputs, context: Context) -> None:
+        self._builder = Builder()
+        self.paths = Paths(self._builder)
+        self._objects = Objects(self.paths, values, context.exact)
+        self._inputs = values
+        self._context = context
+        self._steps = 0
+        self._loop_depth = 0
+
+    def run(self, block: Block, call: _Call, arguments: Sequence[Object] = ()) -> None:
+        call.objects.update(zip(block.params, arguments, strict=False))
+        for op in block.ops:
+            self._steps += 1
+            if self._steps > MAX_STEPS:
+                raise Declined(
+                    f"With its helpers inlined, it takes over {MAX_STEPS} steps to type."
+                )
+            self._builder.position = op.position
+            try:
+                results = self._op(op, call, [self._object(x, call) for x in op.operands])
+            except Unsupported as what:
+                raise Declined(f"It uses {what} ({op.position}), which is not supported.") from None
+            for value, result in zip(op.results, results, strict=True):
+                call.objects[value] = result
+                for leaf in result.leaves:
+                    if not leaf.name and not isinstance(leaf, Const):
+                        leaf.name = value.name
+
+    def _object(self, value: Value, call: _Call) -> Object:
+        if isinstance(value, Const):
+            return shapes.literal(value.value)
+        if value in call.objects:
+            return call.objects[value]
+        return self._inputs.get(inputs.read_local, inputs.FRAME, value.name, value.name)
+
+    def _op(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
+        """Operations that take their operands as they are, choices and all."""
+        match op.kind:
+            case "jump":
+                self.paths.jump(call.targets[op.attribute], operands)
+            case "return" if call.returns:
+                self.paths.jump(call.returns, [_bound(operands[0])])
+            case "return" | "fault":
+                self._builder.emit(op.kind)
+                raise PathEnds
+            case "scope":
+                return self.paths.scope(partial(self._body, op, call, ()))
+            case "loop":
+                return self._loop(op, call, (), operands)
+            case "py.for":
+                iterate = partial(self._for, op, call, operands[1:])
+                return self.paths.switch(shapes.cases(_bound(operands[0])), iterate)
+            case "py.opaque":
+                raise Unsupported(op.attribute)
+            case "py.bound":
+                for flag, case in shapes.cases(operands[0]):
+                    if case.shape == NOTHING:
+                        _bound(operands[0])
+                        self._builder.check(self._builder.apply("not", flag))
+                return []
+            case "py.record":
+                self._objects.record(op.attribute, operands[0])
+                return []
+            case "py.tuple":
+                return [shapes.pack([_bound(x) for x in operands])]
+            case "if":
+                (truth,) = self._split(op, call, [_bound(operands[0])])
+                then, otherwise = (partial(self.run, arm, call) for arm in op.bodies)
+                self.paths.branch(truth.leaves[0], then, otherwise)
+        return self._split(op, call, [_bound(x) for x in operands])
+
+    def _split(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
+        """Branch until no operand is a choice, other than among numbers."""
+        inlined = op.kind == "py.call" and isinstance(operands[0].shape, shapes.Helper)
+        for k, operand in enumerate([] if inlined else operands):
+            cases = shapes.cases(operand)
+            numbers = [case for case in cases if isinstance(case[1].shape, Number)]
+            if len(cases) > 1 and len(numbers) < len(cases):
+                cases = [case for case in cases if case not in numbers]
+                cases += [(numbers[0][0], shapes.gather(numbers))] if numbers else []
+                return self.paths.switch(cases, partial(self._with_operand, op, call, operands, k))
+        return self._operate(op, call, operands)
+
+    def _with_operand(
+        self, op: Op, call: _Call, operands: list[Object], k: int, operand: Object
+    ) -> Sequence[Object]:
+        return self._split(op, call, [*operands[:k], operand, *operands[k + 1 :]])
+
+    def _operate(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
+        objects = self._objects
+        match name := op.kind.removeprefix("py."):
+            case "global":
+                found = self._inputs.get(
+                    inputs.read_global, call.source, op.attribute, op.attribute
+                )
+                return [_bound(found)]
+            case "attribute":
+                return [objects.attribute(operands[0], op.attribute)]
+            case "getitem":
+                return [objects.get_item(*operands)]
+            case "setitem":
+                objects.set_item(*operands)
+            case "accumulate":
+                variable, operator = op.attribute
+                objects.accumulate(variable, operator, *operands)
+            case "unpack":
+                if len(items := objects.items(operands[0])) != len(op.results):
+                    raise Raises
+                return items
+            case "if" | "truth":
+                return [shapes.number(bool, objects.truth(operands[0]))]
+            case "not":
+                return [objects.negation(operands[0])]
+            case "is":
+                return [objects.identical(*operands)]
+            case "in":
+                return [objects.contains(*operands)]
+            case "call":
+                return self._call(call, operands[0], operands[1:], op.attribute)
+            case _:
+                assert name in OPERATORS, name
+                return [objects.operator(name, *operands)]
+        return []
+
+    # Loops
+
+    def _body(
+        self,
+        op: Op,
+        call: _Call,
+        first: Sequence[Object],
+        target: Target,
+        carried: Sequence[Object] = (),
+    ) -> None:
+        call.targets[op.attribute] = target
+        self._loop_depth += op.kind in LOOPS
+        try:
+            self.run(op.body, call, [*first, *carried])
+        finally:
+            self._loop_depth -= op.kind in LOOPS
+
+    def _for(self, op: Op, call: _Call, inits: list[Object], iterable: Object) -> Sequence[Object]:
+        if not isinstance(iterable.shape, shapes.Range):
+            raise Unsupported(f"a loop over {describe(iterable.shape)}")
+        return self._loop(op, call, iterable.leaves, inits)
+
+    def _loop(
+        self, op: Op, call: _Call, span: Sequence[Value], inits: Sequence[Object], peel: bool = True
+    ) -> Sequence[Object]:
+        """`span` is the start, stop and step of a `for` loop, and empty for any other."""
+        index = [Value(Type.I64, op.body.params[0].name)] if span else []
+        names = [param.name for param in op.carried]
+        body = partial(self._body, op, call, [shapes.number(int, x) for x in index])
+        loop = self.paths.iteration(op.attribute.site, [x.shape for x in inits], names, body)
+        if peel and self._loop_depth and _settles(loop):
+            return self._peeled(op, call, span, inits)
+        block = Block((*index, *loop.body.params), loop.body.ops)
+        results = fresh(loop.shapes, names) if span else []
+        operands = [*span, *leaves(inits, loop.shapes)]
+        self._builder.emit("for" if span else "loop", operands, results, loop.target.label, [block])
+        if not span:
+            raise PathEnds
+        return shapes.unpack(loop.shapes, results)
+
+    def _peeled(
+        self, op: Op, call: _Call, span: Sequence[Value], inits: Sequence[Object]
+    ) -> Sequence[Object]:
+        """Run the first iteration apart, so that a sum from `0` is a float in all the others."""
+        apply = self._builder.apply
+
+        def run() -> Sequence[Object]:
+            first = partial(self._body, op, call, [shapes.number(int, x) for x in span[:1]])
+            carried = self.paths.scope(lambda target: first(target, inits))
+            rest = [apply("add", span[0], span[2]), *span[1:]] if span else []
+            return self._loop(op, call, rest, carried, peel=False)
+
+        if not span:
+            return run()
+        start, stop, step = span
+        rising = apply("lt", integer(0), step)
+        entered = apply("select", rising, apply("lt", start, stop), apply("lt", stop, start))
+        jump = self.paths.jump
+        return self.paths.scope(
+            lambda end: self.paths.branch(
+                entered, lambda: jump(end, run()), lambda: jump(end, inits)
+            )
+        )
+
+    # Calls
+
+    def _call(
+        self, call: _Call, callee: Object, arguments: list[Object], keywords: tuple[str, ...]
+    ) -> Sequence[Object]:
+        match callee.shape:
+            case shapes.Helper() as helper:
+                return self._inline(call, helper, arguments, keywords)
+            case shapes.Static(function) if is_known(function) and not keywords:
+                return [self._objects.call(function, arguments)]
+        raise Unsupported(f"a call to {describe(callee.shape)}" + " with keywords" * bool(keywords))
+
+    def _inline(
+        self, call: _Call, helper: shapes.Helper, arguments: list[Object], keywords: tuple[str, ...]
+    ) -> Sequence[Object]:
+        code = helper.code
+        if code in call.callers:
+            raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
+        if len(call.callers) >= MAX_INLINING_DEPTH:
+            raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
+        if code.co_flags & _NOT_PLAIN:
+            raise Unsupported(
+                f"`{code.co_name}`, a generator or a function with starred parameters"
+            )
+        if shared := self._context.changing_cells.intersection(code.co_freevars):
+            raise Unsupported(
+                f"`{code.co_name}`, which reads `{min(shared)}` as the loop changes it"
+            )
+        values = self._bind(helper, arguments, keywords)
+        for k, name in enumerate(code.co_freevars):
+            values.append(self._inputs.get(inputs.read_cell, helper.source, k, name))
+        body = self._context.lift(code).body
+        callers = (*call.callers, code)
+        return self.paths.scope(
+            lambda end: self.run(body, _Call(helper.source, callers, end), values)
+        )
+
+    def _bind(
+        self, helper: shapes.Helper, arguments: list[Object], keywords: tuple[str, ...]
+    ) -> list[Object]:
+        """The value of each parameter."""
+        code = helper.code
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        count = len(arguments) - len(keywords)
+        by_name = set(names[max(count, code.co_posonlyargcount) :])
+        if count > code.co_argcount or not by_name.issuperset(keywords):
+            raise Raises
+        given = dict(zip((*names[:count], *keywords), arguments, strict=True))
+        return [
+            given.get(name) or _bound(self._inputs.get(inputs.read_default, helper.source, k, name))
+            for k, name in enumerate(names)
+        ]
+
+
+def _bound(value: Object) -> Object:
+    """The value, given that reading it did not raise."""
+    if NOTHING not in shapes.options(value.shape):
+        return value
+    if value.shape == NOTHING:
+        raise Raises
+    return shapes.gather([case for case in shapes.cases(value) if case[1].shape != NOTHING])
+
+
+def _settles(loop: Iteration) -> bool:
+    """Whether an innermost loop needs fewer machine types after its first iteration."""
+
+    def types(found: Sequence[Shape]) -> int:
+        return sum(max(len(x.number_types) - 1, 0) for x in found if isinstance(x, Choice))
+
+    innermost = not any(op.kind in LOOPS for op in loop.body.walk())
+    return (
+        innermost
+        and bool(loop.target.arrivals)
+        and types(loop.target.shapes()) < types(loop.shapes)
+    )
