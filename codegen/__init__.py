@@ -1,0 +1,1 @@
+"""Schedules, and one C emitter with three dialects."""

@@ -1,0 +1,135 @@
+"""Primitives and literals as C expressions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from liftgpu.codegen.dialects import Dialect
+from liftgpu.ir.model import Const, Op
+from liftgpu.ir.operators import MATH, Hint
+from liftgpu.ir.types import Type
+
+_ATOM, _PREFIX, _PRODUCT, _SUM, _COMPARISON, _LOGIC, _LOOSE = range(7)
+
+_INFIX = {
+    "add": ("+", _SUM),
+    "sub": ("-", _SUM),
+    "mul": ("*", _PRODUCT),
+    "div": ("/", _PRODUCT),
+    "lt": ("<", _COMPARISON),
+    "le": ("<=", _COMPARISON),
+    "eq": ("==", _COMPARISON),
+    "ne": ("!=", _COMPARISON),
+}
+_NATURAL = {"floordiv": ("/", _PRODUCT), "mod": ("%", _PRODUCT)}
+_BITWISE = {"and": "&", "or": "|", "xor": "^"}
+# These skip their second operand, which may be a conversion that is undefined where it is unused.
+_BOOLEAN = {"and": "&&", "or": "||"}
+_LIBRARY = frozenset(row.name for row in MATH)
+
+
+class Expression(NamedTuple):
+    text: str
+    looseness: int = _ATOM
+    reads_memory: bool = False
+
+    def within(self, looseness: int) -> str:
+        return self.text if self.looseness <= looseness else f"({self.text})"
+
+    @property
+    def negated(self) -> str:
+        if self.looseness == _PREFIX and self.text.startswith("!"):
+            return self.text[1:]
+        return f"!{self.within(_PREFIX)}"
+
+    def times(self, factor: str) -> str:
+        return f"{self.within(_PRODUCT)} * {factor}"
+
+    @property
+    def term(self) -> str:
+        return self.within(_PRODUCT)
+
+    @property
+    def side(self) -> str:
+        """As an operand of a comparison."""
+        return self.within(_SUM)
+
+
+def literal(constant: Const, dialect: Dialect) -> Expression:
+    """A small integer is an `int`, and takes its width from what it is combined with."""
+    value, type = constant.value, constant.type
+    if type is Type.BOOL:
+        text = str(bool(value)).lower()
+    elif type is Type.F16:
+        text = hex(np.float16(value).view(np.uint16))
+    elif type.is_float and not math.isfinite(value):
+        text = f"({type}){'-' * (value < 0)}LG_{'NAN' if math.isnan(value) else 'INF'}"
+    elif type.is_float:
+        text = f"{np.float32(value)!s}f" if type is Type.F32 else repr(value)
+    elif value == Type.I64.low:
+        text = f"({value + 1}{dialect.long} - 1)"
+    elif abs(value) <= Type.I32.high:
+        text = str(value)
+    else:
+        text = f"{value}{'U' * (not type.is_signed)}{dialect.long * (type is not Type.U32)}"
+    return Expression(text, _PREFIX if text[0] in "-(" else _ATOM)
+
+
+def primitive(op: Op, operands: Sequence[Expression], dialect: Dialect) -> Expression:
+    text, looseness = _primitive(op, operands, dialect)
+    return Expression(text, looseness, any(x.reads_memory for x in operands))
+
+
+def _primitive(op: Op, operands: Sequence[Expression], dialect: Dialect) -> tuple[str, int]:
+    kind, type = op.kind, op.operands[-1].type
+    a, b = operands[0], operands[-1]
+    wraps = type.is_integer and op.attribute is not Hint.EXACT
+
+    def call(function: str) -> tuple[str, int]:
+        return f"{function}({', '.join(x.text for x in operands)})", _ATOM
+
+    def infix(symbol: str, looseness: int) -> tuple[str, int]:
+        left = looseness if looseness <= _SUM else min(looseness - 1, _SUM)
+        return f"{a.within(left)} {symbol} {b.within(min(looseness - 1, _SUM))}", looseness
+
+    if kind == "convert":
+        return _conversion(a, type, op.result.type)
+    if kind == "select":
+        text = f"{a.within(_LOGIC)} ? {operands[1].within(_SUM)} : {b.within(_SUM)}"
+        small = type.is_integer and all(isinstance(x, Const) for x in op.operands[1:])
+        return (f"({type})({text})", _PREFIX) if small else (text, _LOOSE)
+    if kind in _INFIX and not (wraps and kind in ("add", "sub", "mul")):
+        return infix(*_INFIX[kind])
+    if op.attribute is Hint.NATURAL:
+        if kind == "shr":
+            return f"{a.within(_PREFIX)} >> {b.within(_PREFIX)}", _LOOSE
+        return infix(*_NATURAL[kind])
+    if kind in _BOOLEAN and type is Type.BOOL:
+        return f"{a.within(_COMPARISON)} {_BOOLEAN[kind]} {b.within(_COMPARISON)}", _LOGIC
+    if kind in _BITWISE:
+        return f"{a.within(_PREFIX)} {_BITWISE[kind]} {b.within(_PREFIX)}", _LOOSE
+    if kind == "not":
+        return (
+            f"!{a.within(_PREFIX)}" if type is Type.BOOL else f"({type})~{a.within(_PREFIX)}",
+            _PREFIX,
+        )
+    if kind == "neg" and not wraps:
+        return f"-{a.within(_ATOM)}", _PREFIX
+    if kind in _LIBRARY:
+        return call(kind + dialect.single * (type is Type.F32))
+    if kind in ("isnan", "isinf", "isfinite"):
+        return f"(bool){call(kind)[0]}", _PREFIX
+    if kind == "bits":
+        return call("LG_BITS")
+    return call(f"lg_{'near' if op.attribute is Hint.NEAR else kind}_{type}")
+
+
+def _conversion(value: Expression, source: Type, target: Type) -> tuple[str, int]:
+    if target is Type.F16:
+        return f"lg_to_half((f64){value.within(_PREFIX)})", _ATOM
+    text = f"lg_from_half({value.text})" if source is Type.F16 else value.within(_PREFIX)
+    return f"({target}){text}", _PREFIX

@@ -1,0 +1,55 @@
+"""The part of `include/helpers.h` that a kernel needs."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+from liftgpu.codegen.dialects import Dialect, header
+from liftgpu.ir.types import Type
+
+
+def helpers_for(code: str, dialect: Dialect) -> str:
+    """The definitions of the helpers that the code names, each after those that it names."""
+    library = _library(dialect)
+    needed: dict[str, str] = {}
+    seen = set()
+
+    def visit(text: str) -> None:
+        for name in re.findall(r"\blg_\w+", text):
+            if name in library and name not in seen:
+                seen.add(name)
+                visit(library[name])
+                needed[name] = library[name]
+
+    visit(code)
+    return "".join(needed.values())
+
+
+@functools.cache
+def _library(dialect: Dialect) -> dict[str, str]:
+    return dict(_definitions(dialect))
+
+
+def _definitions(dialect: Dialect) -> Iterator[tuple[str, str]]:
+    for section in header("helpers").split("\n//: ")[1:]:
+        title, text = section.split("\n", 1)
+        name, *kinds = title.split()
+        text = text.rstrip() + "\n\n"
+        if not kinds:
+            yield f"lg_{name}", text
+        for type in Type:
+            if {"i": "signed", "u": "unsigned", "f": "float"}.get(type.dtype.kind) in kinds:
+                yield f"lg_{name}_{type}", _instance(text, type, dialect)
+
+
+def _instance(template: str, type: Type, dialect: Dialect) -> str:
+    words = {
+        "T": str(type),
+        "_T": f"_{type}",
+        "U": f"u{max(type.bits, 32)}",
+        "BITS": str(type.bits),
+        "_F": dialect.single if type is Type.F32 else "",
+    }
+    return re.sub(r"\b(?:T|U|BITS)\b|_[TF]\b", lambda word: words[word[0]], template)

@@ -1,0 +1,37 @@
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef int8_t i8;
+typedef int16_t i16;
+typedef int32_t i32;
+typedef int64_t i64;
+typedef uint8_t u8;
+typedef uint16_t u16;
+typedef uint32_t u32;
+typedef uint64_t u64;
+typedef uint16_t f16;
+typedef float f32;
+typedef double f64;
+typedef union { i64 integer; f64 real; void *pointer; } lg_word;
+
+#define LG_KERNEL static inline void
+#define LG_FUNCTION static inline
+#define LG_GLOBAL
+#define LG_RESTRICT restrict
+#define LG_INF INFINITY
+#define LG_NAN NAN
+#define LG_BITS(x) ((lg_word){.real = (x)}).integer
+#define LG_FROM_BITS(x) ((lg_word){.integer = (x)}).real
+#define LG_MUL_HIGH(a, b) (i64)(((__int128)(a) * (b)) >> 64)
+#define LG_LOAD(word) __atomic_load_n(word, __ATOMIC_RELAXED)
+#define LG_LOWER(word, value)                                                                 \
+    for (u32 old = LG_LOAD(word); old > (value) &&                                            \
+         !__atomic_compare_exchange_n(word, &old, value, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED);)
+
+/* A group is one call, and takes consecutive items a row at a time. */
+#define LG_GROUP lg_group
+#define LG_BEGIN lg_begin
+#define LG_END lg_end
+#define LG_RUN(row, rest) ((row) < (rest) ? (row) : (rest))
+#define LG_STRIDE(run) (run)

@@ -1,0 +1,35 @@
+typedef signed char i8;
+typedef short i16;
+typedef int i32;
+typedef long long i64;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef unsigned short f16;
+typedef float f32;
+typedef double f64;
+
+#define LG_KERNEL extern "C" __global__ void __launch_bounds__(256)
+#define LG_FUNCTION static __device__ __forceinline__
+#define LG_GLOBAL
+#define LG_RESTRICT __restrict__
+#define LG_INF __longlong_as_double(0x7ff0000000000000LL)
+#define LG_NAN __longlong_as_double(0x7ff8000000000000LL)
+#define LG_BITS(x) __double_as_longlong(x)
+#define LG_FROM_BITS(x) __longlong_as_double(x)
+#define LG_MUL_HIGH(a, b) __mul64hi(a, b)
+#define LG_LOAD(word) (*(volatile u32 *)(word))
+#define LG_LOWER(word, value) if (LG_LOAD(word) > (value)) atomicMin(word, value)
+
+/* Neighbouring threads take neighbouring items, one at a time. */
+#define LG_GROUP blockIdx.x
+#define LG_BEGIN ((i64)blockIdx.x * blockDim.x + threadIdx.x)
+#define LG_END lg_items
+#define LG_RUN(row, rest) 1
+#define LG_STRIDE(run) ((i64)gridDim.x * blockDim.x)
+
+#define LG_SHARED __shared__
+#define LG_LANE threadIdx.x
+#define LG_LANES blockDim.x
+#define LG_BARRIER __syncthreads()

@@ -1,0 +1,202 @@
+/* Helpers, of which a kernel gets those that it calls.
+ *
+ * A line `//: name kinds` starts one. If kinds are given, it is a template for the types of those
+ * kinds: T is the type, U an unsigned type that is as wide and not promoted, BITS the width, and
+ * F the suffix of the math library's functions.
+ */
+
+//: add signed unsigned
+LG_FUNCTION T lg_add_T(T a, T b) { return (T)((U)a + (U)b); }
+
+//: sub signed unsigned
+LG_FUNCTION T lg_sub_T(T a, T b) { return (T)((U)a - (U)b); }
+
+//: mul signed unsigned
+LG_FUNCTION T lg_mul_T(T a, T b) { return (T)((U)a * (U)b); }
+
+//: neg signed unsigned
+LG_FUNCTION T lg_neg_T(T a) { return (T)(0 - (U)a); }
+
+//: abs signed
+LG_FUNCTION T lg_abs_T(T a) { return a < 0 ? lg_neg_T(a) : a; }
+
+//: shl signed unsigned
+LG_FUNCTION T lg_shl_T(T a, T b) { return (U)b < BITS ? (T)((U)a << (U)b) : 0; }
+
+//: shr signed
+LG_FUNCTION T lg_shr_T(T a, T b) { return (T)(a >> ((U)b < BITS ? (U)b : BITS - 1)); }
+
+//: shr unsigned
+LG_FUNCTION T lg_shr_T(T a, T b) { return b < BITS ? (T)(a >> b) : 0; }
+
+//: floordiv signed
+LG_FUNCTION T lg_floordiv_T(T a, T b) {
+    if (b == 0) return 0;
+    if (b == -1) return lg_neg_T(a);
+    return (T)(a / b - (a % b != 0 && (a < 0) != (b < 0)));
+}
+
+//: floordiv unsigned
+LG_FUNCTION T lg_floordiv_T(T a, T b) { return b ? (T)(a / b) : 0; }
+
+//: floordiv float
+LG_FUNCTION T lg_floordiv_T(T a, T b) {
+    if (b == 0) return a / b;
+    const T rest = fmod_F(a, b);
+    const T near = (a - rest) / b - (T)(rest != 0 && (rest < 0) != (b < 0));
+    if (near == 0) return copysign_F((T)0, a / b);
+    const T whole = floor_F(near); /* `near` is within a rounding error of a whole number */
+    return near - whole > (T)0.5 ? whole + 1 : whole;
+}
+
+//: mod signed
+LG_FUNCTION T lg_mod_T(T a, T b) {
+    if (b == 0 || b == -1) return 0;
+    const T rest = (T)(a % b);
+    return rest != 0 && (rest < 0) != (b < 0) ? (T)(rest + b) : rest;
+}
+
+//: mod unsigned
+LG_FUNCTION T lg_mod_T(T a, T b) { return b ? (T)(a % b) : 0; }
+
+//: mod float
+LG_FUNCTION T lg_mod_T(T a, T b) {
+    const T rest = fmod_F(a, b);
+    if (rest == 0) return copysign_F((T)0, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+//: near signed unsigned
+LG_FUNCTION T lg_near_T(T a, T b) { return (T)(a >= b ? a - b : a < 0 ? a + b : a); }
+
+//: wrap signed
+LG_FUNCTION T lg_wrap_T(T index, T length) { return index < 0 ? index + length : index; }
+
+//: ipow signed unsigned
+LG_FUNCTION T lg_ipow_T(T base, T power) {
+    T result = 1;
+    for (; power > 0; power >>= 1, base = lg_mul_T(base, base))
+        if (power & 1) result = lg_mul_T(result, base);
+    return result;
+}
+
+//: isqrt signed
+LG_FUNCTION T lg_isqrt_T(T a) {
+    if (a <= 0) return 0;
+    const U root = (U)sqrt((f64)a); /* at most one too large or too small */
+    return (T)(root - (root * root > (U)a) + ((root + 1) * (root + 1) <= (U)a));
+}
+
+//: can_add signed
+LG_FUNCTION bool lg_can_add_T(T a, T b) {
+    const T sum = lg_add_T(a, b);
+    return ((a ^ sum) & (b ^ sum)) >= 0;
+}
+
+//: can_sub signed
+LG_FUNCTION bool lg_can_sub_T(T a, T b) { return ((a ^ b) & (a ^ lg_sub_T(a, b))) >= 0; }
+
+//: can_mul signed
+LG_FUNCTION bool lg_can_mul_T(T a, T b) { return LG_MUL_HIGH(a, b) == lg_mul_T(a, b) >> 63; }
+
+//: can_shl signed
+LG_FUNCTION bool lg_can_shl_T(T a, T b) { return b < 0 || lg_shr_T(lg_shl_T(a, b), b) == a; }
+
+//: can_ipow signed
+LG_FUNCTION bool lg_can_ipow_T(T base, T power) {
+    if (base >= -1 && base <= 1) return true;
+    for (T result = 1; power > 0; --power, result = lg_mul_T(result, base))
+        if (!lg_can_mul_T(result, base)) return false;
+    return true;
+}
+
+//: from_half
+LG_FUNCTION f64 lg_from_half(f16 bits) {
+    const i64 exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const f64 size = exponent == 0 ? (f64)fraction / 16777216.0
+        : LG_FROM_BITS((exponent == 31 ? 2047 : exponent + 1008) << 52 | fraction << 42);
+    return bits >> 15 ? -size : size;
+}
+
+//: to_half
+LG_FUNCTION f16 lg_to_half(f64 x) {
+    const i64 sign = LG_BITS(x) >> 48 & 0x8000;
+    const f64 size = fabs(x);
+    if (!(size < 65520.0)) return (f16)(sign | (size == size ? 0x7c00 : 0x7e00));
+    /* Count in units of the last place. A count of 2048 carries into the exponent, as it should. */
+    i64 exponent = (LG_BITS(size) >> 52) - 1023;
+    if (exponent < -14) exponent = -14;
+    const i64 units = (i64)rint(size * LG_FROM_BITS((1033 - exponent) << 52));
+    return (f16)(sign | (((exponent + 14) << 10) + units));
+}
+
+//: fault
+/* The status word is the lowest mark so far. An iteration's mark is twice its number, plus one if
+ * it only ran out of steps. */
+LG_FUNCTION void lg_fault(LG_GLOBAL u32 *status, u32 mark) { LG_LOWER(status, mark); }
+
+//: poll
+LG_FUNCTION bool lg_poll(LG_GLOBAL u32 *status, u32 mark, i64 *steps, i64 budget) {
+    if (++*steps & 4095) return false;
+    if (*steps >= budget) lg_fault(status, mark + 1);
+    return LG_LOAD(status) <= mark + 1;
+}
+
+//: cell
+/* One output of one thread: a sum in `real` or in the 128 bits of `high` and `low`, or the option
+ * and bits of a last value. `key` orders last values, and is negative while the cell is empty. */
+typedef struct { i64 key, high; u64 low; f64 real; } lg_cell;
+#define LG_EMPTY {-1, 0, 0, -0.0}
+
+LG_FUNCTION lg_cell lg_merge_sum(lg_cell a, lg_cell b) {
+    a.key &= b.key;
+    a.low += b.low;
+    a.high += b.high + (a.low < b.low);
+    a.real += b.real;
+    return a;
+}
+
+LG_FUNCTION lg_cell lg_merge_last(lg_cell a, lg_cell b) { return b.key > a.key ? b : a; }
+
+#define LG_OUTPUT(k, n) ((LG_GLOBAL lg_cell *)lg_status)[1 + (i64)LG_GROUP * (n) + (k)]
+#ifdef LG_SHARED
+#define LG_PREPARE LG_SHARED lg_cell lg_cells[256]
+#define LG_PUBLISH(cell, merge, k, n)                                                       \
+    lg_cells[LG_LANE] = cell;                                                               \
+    LG_BARRIER;                                                                             \
+    for (u32 lg_gap = LG_LANES / 2; lg_gap; lg_gap /= 2) {                                  \
+        if (LG_LANE < lg_gap)                                                               \
+            lg_cells[LG_LANE] = merge(lg_cells[LG_LANE], lg_cells[LG_LANE + lg_gap]);       \
+        LG_BARRIER;                                                                         \
+    }                                                                                       \
+    if (LG_LANE == 0) LG_OUTPUT(k, n) = lg_cells[0]
+#else
+#define LG_PREPARE
+#define LG_PUBLISH(cell, merge, k, n) LG_OUTPUT(k, n) = cell
+#endif
+
+//: add_real
+LG_FUNCTION void lg_add_real(lg_cell *cell, f64 term) {
+    cell->key = 0;
+    cell->real += term;
+}
+
+//: add_wrapping
+LG_FUNCTION void lg_add_wrapping(lg_cell *cell, i64 term) {
+    cell->key = 0;
+    cell->low += (u64)term;
+}
+
+//: add_exact
+LG_FUNCTION void lg_add_exact(lg_cell *cell, i64 term) {
+    lg_add_wrapping(cell, term);
+    cell->high += (term >> 63) + (cell->low < (u64)term);
+}
+
+//: record
+LG_FUNCTION void lg_record(lg_cell *cell, i64 key, i64 option, i64 bits) {
+    if (option < 0 || key < cell->key) return;
+    cell->key = key;
+    cell->high = option;
+    cell->low = (u64)bits;
+}

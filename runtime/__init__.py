@@ -1,0 +1,1 @@
+"""Devices, memory, replay, the cache and the overhead model."""

@@ -1,0 +1,111 @@
+"""The `cpu` device: C on a pool of threads, working on the caller's arrays in place."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import struct
+import time
+from collections.abc import Sequence
+from ctypes import c_char_p, c_int, c_int64, c_void_p
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.codegen.dialects import C
+from liftgpu.codegen.emit import ENTRY
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import cache, compiler
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.pool import Pool
+
+_MOST_GROUPS = 2048
+_LEAST_WORK = 1 << 15  # in a group: a few microseconds
+_LARGE_COPY = 1 << 20
+_SHARED = ["-std=gnu11", "-fPIC", "-shared"]
+
+
+def discover() -> list[Device]:
+    return [Cpu(compiler.find())]
+
+
+def thread_count() -> int:
+    if chosen := os.environ.get("LIFTGPU_NUM_THREADS"):
+        if not chosen.isdecimal() or not 0 < int(chosen) <= 4096:
+            raise DeviceError(
+                f"LIFTGPU_NUM_THREADS is {chosen!r}. Set it to a number from 1 to 4096."
+            )
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Cpu(Device):
+    dialect = C
+
+    def __init__(self, tool: compiler.Compiler) -> None:
+        self.threads = thread_count()
+        self._compiler = tool
+        name, features = compiler.processor()
+        description = f"{name}, {self.threads} threads, {tool.name}"
+        super().__init__("cpu", description, f"{name} {features} {tool.identity}")
+        # For checkpoints: the pages of a fresh array would each have to be faulted in.
+        self.pool = Pool(_scratch, lambda _: None, keep=64 << 20)
+
+    def options(self, floats: str) -> list[str]:
+        tuning = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+        contract = f"-ffp-contract={'fast' if floats == 'fast' else 'off'}"
+        # A compiler may fold `pow` or `sin` to a result that is not the library's.
+        library = ["-fno-builtin"] if floats == "exact" else []
+        return [
+            *_SHARED,
+            "-O3",
+            tuning,
+            contract,
+            "-fno-math-errno",
+            "-fno-trapping-math",
+            *library,
+        ]
+
+    def compile(self, source: str, floats: str) -> bytes:
+        return self._compiler.compile(source, self.options(floats))
+
+    def load(self, binary: bytes) -> Any:
+        return functools.partial(self._pool.lg_launch, getattr(compiler.load(binary), ENTRY))
+
+    @functools.cached_property
+    def _pool(self) -> ctypes.CDLL:
+        source = (resources.files(__package__) / "threads.c").read_text("ascii")
+        options = [*_SHARED, "-O2", "-pthread"]
+        key = cache.key(self.identity, *options, source)
+        library = compiler.load(cache.fetch(key, lambda: self._compiler.compile(source, options)))
+        library.lg_launch.argtypes = [c_void_p, c_char_p, c_int64, c_int64, c_int]
+        library.lg_copy.argtypes = [c_void_p, c_void_p, c_int64, c_int]
+        return library
+
+    def groups(self, items: int, work: int, merging: bool) -> int:
+        return max(min(items, work // _LEAST_WORK, _MOST_GROUPS), 1)
+
+    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
+        layout = "".join(["d" if type(x) is float else "q" for x in arguments])
+        words = struct.pack(layout, *arguments)
+        start = time.perf_counter()
+        program(words, items, groups, self.threads)
+        return time.perf_counter() - start
+
+    def copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+        dense = target.flags.c_contiguous and source.flags.c_contiguous
+        if dense and source.nbytes >= _LARGE_COPY:
+            self._pool.lg_copy(target.ctypes.data, source.ctypes.data, source.nbytes, self.threads)
+        else:
+            np.copyto(target, source)
+
+
+def _scratch(size: int) -> NDArray[np.uint8]:
+    try:
+        return np.empty(size, np.uint8)
+    except MemoryError:
+        raise DeviceError(f"There is no memory for a checkpoint of {size} bytes.") from None

@@ -1,0 +1,115 @@
+"""The `cuda` devices, through PyCUDA."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from liftgpu.codegen.dialects import CUDA
+from liftgpu.codegen.emit import ENTRY
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import nvrtc
+from liftgpu.runtime.device import GROUP_SIZE, Accelerator, Device, Missing
+
+_DRIVER = "It needs an NVIDIA GPU and its driver; `nvidia-smi` should list the card."
+
+
+def discover() -> list[Device]:
+    try:
+        from pycuda import driver
+    except ModuleNotFoundError:
+        raise Missing("PyCUDA is not installed.", f"{nvrtc.REMEDY} {_DRIVER}") from None
+    except ImportError as error:
+        raise Missing(f"PyCUDA could not be loaded ({error}).", _DRIVER) from None
+    try:
+        driver.init()
+        found: list[Device] = [Cuda(driver, index) for index in range(driver.Device.count())]
+    except driver.Error as error:
+        raise Missing(f"The CUDA driver did not start ({error}).", _DRIVER) from None
+    if not found:
+        raise Missing("The CUDA driver found no GPU.", _DRIVER)
+    return found
+
+
+class Cuda(Accelerator):
+    dialect = CUDA
+    is_gpu = True
+
+    def __init__(self, driver: Any, index: int) -> None:
+        self._driver = driver
+        self._card = card = driver.Device(index)
+        major, minor = card.compute_capability()
+        self._capability = 10 * major + minor
+        memory, compiler = card.total_memory(), f"NVRTC {nvrtc.version()}"
+        super().__init__(
+            f"cuda:{index}" if index else "cuda",
+            f"{card.name()}, {memory / 2**30:.0f} GiB, {compiler}",
+            f"{card.name()} {compiler} {driver.get_driver_version()}",
+            memory,
+        )
+
+    @functools.cached_property
+    def _context(self) -> Any:
+        """The primary context, which CuPy, Numba and PyTorch share."""
+        atexit.register(self.close)
+        return self._card.retain_primary_context()
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            self._context.push()
+            try:
+                yield
+            finally:
+                # PyCUDA aborts the process if a thread ends with a context still pushed.
+                self._context.pop()
+        except self._driver.Error as error:
+            raise DeviceError(f"The CUDA driver reported: {error}.") from None
+
+    def close(self) -> None:
+        """Give everything back while the driver is still there."""
+        with contextlib.suppress(DeviceError), self.active():
+            self.pool.trim(0)
+            self._programs.clear()
+
+    def abandon(self) -> None:
+        atexit.unregister(self.close)
+
+    def options(self, floats: str) -> list[str]:
+        return nvrtc.options(self._capability, floats)
+
+    def compile(self, source: str, floats: str) -> bytes:
+        return nvrtc.build(source, self.options(floats))
+
+    def load(self, binary: bytes) -> Any:
+        return self._driver.module_from_buffer(binary).get_function(ENTRY)
+
+    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
+        if not hasattr(program, "arg_format"):
+            program.prepare("".join({int: "q", float: "d"}.get(type(x), "P") for x in arguments))
+        start, end = self._driver.Event(), self._driver.Event()
+        start.record()
+        program.prepared_call((groups, 1), (GROUP_SIZE, 1, 1), *arguments)
+        end.record()
+        end.synchronize()
+        return float(end.time_since(start)) / 1000
+
+    def allocate(self, size: int) -> Any:
+        try:
+            return self._driver.mem_alloc(size)
+        except self._driver.MemoryError:
+            raise DeviceError(f"It has no memory left for {size} bytes.") from None
+
+    def free(self, buffer: Any) -> None:
+        buffer.free()
+
+    def upload(self, buffer: Any, host: NDArray[Any]) -> None:
+        self._driver.memcpy_htod(buffer, host)
+
+    def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
+        self._driver.memcpy_dtoh(host, int(buffer) + offset)

@@ -1,0 +1,119 @@
+"""What the rest of the runtime needs from a device."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import threading
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from liftgpu.codegen.dialects import Dialect
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import cache
+from liftgpu.runtime.pool import Pool
+
+GROUP_SIZE = 256  # the headers' shared arrays have this length
+# With outputs to merge, the groups are this few at most, whatever the hardware, and take turns.
+_MERGING_GROUPS = 2048
+_MOST_GROUPS = 1 << 22
+
+
+class Missing(DeviceError):
+    """There is no such device here."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(f"{cause} {remedy}")
+        self.cause = cause
+        self.remedy = remedy
+
+
+class BuildError(DeviceError):
+    """The compiler refused a kernel."""
+
+
+class Device(abc.ABC):
+    """A failure in any method is a `DeviceError`. All may be called from several threads."""
+
+    dialect: Dialect
+    is_gpu = False
+
+    def __init__(self, name: str, description: str, identity: str) -> None:
+        """`identity` changes whenever a compiled kernel or a measurement could become invalid."""
+        self.name = name
+        self.description = description
+        self.identity = identity
+        self._programs: dict[tuple[str, str], Any] = {}
+        self._building = threading.Lock()
+
+    def program(self, source: str, floats: str) -> Any:
+        """The kernel, from memory, from the disk cache, or from the compiler."""
+        if (source, floats) not in self._programs:
+            with self._building, self.active():
+                if (source, floats) not in self._programs:
+                    key = self._key(source, floats)
+                    binary = cache.fetch(key, lambda: self.compile(source, floats))
+                    self._programs[source, floats] = self.load(binary)
+        return self._programs[source, floats]
+
+    def has_program(self, source: str, floats: str) -> bool:
+        return (source, floats) in self._programs or cache.holds(self._key(source, floats))
+
+    def _key(self, source: str, floats: str) -> str:
+        return cache.key(self.identity, *self.options(floats), source)
+
+    def active(self) -> AbstractContextManager[object]:
+        """The context in which the calling thread may use the methods below."""
+        return contextlib.nullcontext()
+
+    def abandon(self) -> None:  # noqa: B027
+        """Called in a forked child, which must never call this device's driver."""
+
+    @abc.abstractmethod
+    def options(self, floats: str) -> list[str]:
+        """The compiler's flags."""
+
+    @abc.abstractmethod
+    def compile(self, source: str, floats: str) -> bytes: ...
+
+    @abc.abstractmethod
+    def load(self, binary: bytes) -> Any: ...
+
+    @abc.abstractmethod
+    def groups(self, items: int, work: int, merging: bool) -> int:
+        """How many groups share the items. Sums are merged by group, so this fixes their bits."""
+
+    @abc.abstractmethod
+    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
+        """Run a kernel to its end, and return the seconds that it took.
+
+        Each argument is an int, a float, or what stands for a pointer on this device.
+        """
+
+
+class Accelerator(Device):
+    """A device with memory of its own."""
+
+    def __init__(self, name: str, description: str, identity: str, memory: int) -> None:
+        super().__init__(name, description, identity)
+        self.pool = Pool(self.allocate, self.free, keep=memory // 4)
+
+    def groups(self, items: int, work: int, merging: bool) -> int:
+        return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)
+
+    @abc.abstractmethod
+    def allocate(self, size: int) -> Any: ...
+
+    @abc.abstractmethod
+    def free(self, buffer: Any) -> None: ...
+
+    @abc.abstractmethod
+    def upload(self, buffer: Any, host: NDArray[Any]) -> None:
+        """Copy a contiguous array to the start of the buffer."""
+
+    @abc.abstractmethod
+    def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
+        """Fill a contiguous array from the buffer, starting `offset` bytes in."""

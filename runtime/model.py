@@ -1,0 +1,138 @@
+"""The overhead model: how long a job would take on each device, and where it should run.
+
+A device may first have to be started, measured and given a compiled kernel. Those costs are paid
+once, so they are set against all that the loop has lost so far by running elsewhere. A loop too
+short to repay them stays where it is until its calls add up, which at worst doubles its cost.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import profile, registry
+from liftgpu.runtime.calibrate import calibrate, python_rate
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.plan import Job
+
+PYTHON = "python"
+
+_START_SECONDS = {"cpu": 0.0, "opencl": 0.6, "cuda": 0.6}
+_CALIBRATION_SECONDS = 0.1  # besides compiling
+_MEASURABLE = 2e-4  # seconds; a shorter time says more of overheads than of the work
+
+
+class Estimate(NamedTuple):
+    overhead: float  # launches, copies and checkpoints
+    kernel: float  # the larger of compute and memory time
+    setup: float = 0.0  # paid once
+
+    @property
+    def warm(self) -> float:
+        return self.overhead + self.kernel
+
+
+@dataclass(frozen=True)
+class Decision:
+    name: str
+    device: Device | None  # None for CPython
+    estimates: dict[str, Estimate]
+    reason: str
+
+
+class Forecaster:
+    """Predicts for one loop, and learns from what its calls measure."""
+
+    def __init__(self) -> None:
+        self.failed: set[str] = set()
+        self._lost: defaultdict[str, float] = defaultdict(float)
+        self._ratios: dict[str, float] = {}  # of measured to modelled time, by device
+        self._guess = 1.0  # the same for devices that have not run it, if its work depends on data
+
+    def estimates(self, job: Job) -> dict[str, Estimate]:
+        found = {PYTHON: Estimate(0.0, job.count * job.python_work / python_rate())}
+        for name, device in registry.candidates().items():
+            if name not in self.failed and (name == "cpu" or not job.plan.needs_host):
+                found[name] = _estimate(job, name, device)
+        guess = 1.0 if job.plan.predictable else self._guess
+        return {
+            name: Estimate(e.overhead, e.kernel * self._ratios.get(name, guess), e.setup)
+            for name, e in found.items()
+        }
+
+    def learn(self, name: str, predicted: float, measured: float) -> None:
+        """From the kernel's time alone, or from CPython's."""
+        if max(measured, predicted) > _MEASURABLE and predicted > 0:
+            before = self._ratios.get(name, self._guess)
+            self._guess = self._ratios[name] = before * min(max(measured / predicted, 1e-3), 1e6)
+
+    def choose(self, job: Job) -> Decision:
+        while True:
+            estimates = self.estimates(job)
+            ready = min(
+                (n for n, e in estimates.items() if not e.setup), key=lambda n: estimates[n].warm
+            )
+            gains = {n: estimates[ready].warm - e.warm for n, e in estimates.items()}
+            due = [
+                n
+                for n, e in estimates.items()
+                if gains[n] > 0 and self._lost[n] + gains[n] >= e.setup
+            ]
+            best = min(due, key=lambda n: estimates[n].warm + estimates[n].setup, default=ready)
+            device = registry.candidates().get(best)
+            if best == PYTHON or (device and profile.measured(device)):
+                break
+            self._prepare(best, device)
+        for name, estimate in estimates.items():
+            self._lost[name] += max(estimates[best].warm - estimate.warm, 0.0)
+        return Decision(best, device, estimates, _explain(best, estimates))
+
+    def _prepare(self, name: str, device: Device | None) -> None:
+        """Take a device one step nearer to being ready, which sharpens its estimate."""
+        if device is None:
+            registry.discover(name)
+            return
+        try:
+            profile.keep(device, calibrate(device))
+        except DeviceError as error:
+            raise Unusable(name, error) from None
+
+
+class Unusable(Exception):
+    """A device failed while it was being measured."""
+
+    def __init__(self, name: str, error: DeviceError) -> None:
+        super().__init__(name, error)
+        self.name = name
+        self.error = error
+
+
+def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
+    plan, backend = job.plan, name.partition(":")[0]
+    known = profile.measured(device) if device else None
+    rates = known or profile.guess(backend, device)
+    setup = 0.0 if known else rates.compile_seconds + _CALIBRATION_SECONDS
+    if device is None:
+        setup += _START_SECONDS[backend] + rates.compile_seconds
+    elif not device.has_program(plan.source(device.dialect), plan.floats):
+        setup += rates.compile_seconds
+
+    sent, returned, copies = job.traffic
+    work = job.count * job.work
+    compute = max(work / rates.work_rate, job.work / job.width / rates.serial_rate)
+    overhead = rates.launch_seconds + copies * rates.copy_seconds
+    overhead += sent / rates.upload_rate + returned / rates.download_rate
+    if backend == "cpu" and plan.can_fault:
+        overhead += 2 * returned / rates.memory_rate
+    return Estimate(overhead, max(compute, (sent + returned) / rates.memory_rate), setup)
+
+
+def _explain(best: str, estimates: dict[str, Estimate]) -> str:
+    fastest = min(estimates, key=lambda name: estimates[name].warm)
+    if len(estimates) == 1:
+        return "No other device is available. `liftgpu devices` says what to install."
+    if fastest == best:
+        return f"The overhead model predicts that {best} is fastest."
+    return f"Its calls so far have been too short to repay preparing {fastest}."

@@ -1,0 +1,135 @@
+"""The `opencl` devices, through PyOpenCL. Copies are explicit, even where the device is a CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import shutil
+import struct
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from liftgpu.codegen.dialects import OPENCL
+from liftgpu.codegen.emit import ENTRY
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.device import GROUP_SIZE, Accelerator, BuildError, Device, Missing
+
+_REMEDY = (
+    "Install your GPU's OpenCL driver or, for one that runs on the CPU, liftgpu's extra `pocl`, "
+    "which is `pip install 'pyopencl[pocl]'`."
+)
+
+
+def discover() -> list[Device]:
+    """GPUs come first."""
+    try:
+        import pyopencl as cl
+    except ImportError as error:
+        raise Missing(f"PyOpenCL could not be loaded ({error}).", _REMEDY) from None
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        raise Missing("No OpenCL driver was found.", _REMEDY) from None
+    units: list[Any] = []
+    # A driver that is registered twice is listed twice.
+    for platform in {(p.name, p.version): p for p in platforms}.values():
+        with contextlib.suppress(cl.Error):
+            units += platform.get_devices()
+    usable = [unit for unit in units if not _flaw(cl, unit)]
+    if not usable:
+        flaws = [f"{unit.name.strip()} {_flaw(cl, unit)}." for unit in units]
+        raise Missing(" ".join(flaws) or "The OpenCL drivers found no device.", _REMEDY)
+    usable.sort(key=lambda unit: not unit.type & cl.device_type.GPU)
+    return [OpenCL(cl, unit, index) for index, unit in enumerate(usable)]
+
+
+def _flaw(cl: Any, unit: Any) -> str:
+    exact = cl.device_fp_config.DENORM | cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    if "cl_khr_fp64" not in unit.extensions:
+        return "has no double precision"
+    if unit.single_fp_config & exact != exact:
+        return "does not round single precision as NumPy does"
+    if "Portable Computing" in unit.platform.name and not shutil.which("ld"):
+        return "needs the linker `ld`, from binutils, or its driver aborts the process"
+    return ""
+
+
+class OpenCL(Accelerator):
+    dialect = OPENCL
+
+    def __init__(self, cl: Any, unit: Any, index: int) -> None:
+        self._cl = cl
+        self._unit = unit
+        self._arguments = threading.Lock()  # a kernel object holds those of one launch
+        self.is_gpu = bool(unit.type & cl.device_type.GPU)
+        name, platform = unit.name.strip(), unit.platform
+        super().__init__(
+            f"opencl:{index}" if index else "opencl",
+            f"{name}, {unit.global_mem_size / 2**30:.0f} GiB, {platform.name}",
+            f"{name} {platform.version} {unit.driver_version}",
+            unit.global_mem_size,
+        )
+
+    @functools.cached_property
+    def _queue(self) -> Any:
+        profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+        return self._cl.CommandQueue(self._cl.Context([self._unit]), properties=profiling)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            yield
+        except self._cl.Error as error:
+            raise DeviceError(f"The OpenCL driver reported: {error}.") from None
+
+    def options(self, floats: str) -> list[str]:
+        return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt", *["-DLG_FAST"] * (floats == "fast")]
+
+    def compile(self, source: str, floats: str) -> bytes:
+        program = self._build(self._cl.Program(self._queue.context, source), self.options(floats))
+        return bytes(program.binaries[0])
+
+    def load(self, binary: bytes) -> Any:
+        program = self._build(self._cl.Program(self._queue.context, [self._unit], [binary]), [])
+        kernel = self._cl.Kernel(program, ENTRY)
+        most = kernel.get_work_group_info(
+            self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._unit
+        )
+        return kernel, 1 << min(most, GROUP_SIZE).bit_length() - 1
+
+    def _build(self, program: Any, options: list[str]) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", self._cl.CompilerWarning)
+                return program.build(options, cache_dir=False)
+        except self._cl.Error as error:
+            raise BuildError(f"The OpenCL compiler failed: {str(error)[:2000]}") from None
+
+    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
+        kernel, size = program
+        with self._arguments:
+            for position, value in enumerate(arguments):
+                code = {int: "q", float: "d"}.get(type(value))
+                kernel.set_arg(position, struct.pack(code, value) if code else value)
+            event = self._cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * size,), (size,))
+        event.wait()
+        return float(event.profile.end - event.profile.start) / 1e9
+
+    def allocate(self, size: int) -> Any:
+        try:
+            return self._cl.Buffer(self._queue.context, self._cl.mem_flags.READ_WRITE, size)
+        except self._cl.Error:
+            raise DeviceError(f"It has no memory left for {size} bytes.") from None
+
+    def free(self, buffer: Any) -> None:
+        buffer.release()
+
+    def upload(self, buffer: Any, host: NDArray[Any]) -> None:
+        self._cl.enqueue_copy(self._queue, buffer, host)
+
+    def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
+        self._cl.enqueue_copy(self._queue, host, buffer, src_offset=offset)

@@ -1,0 +1,115 @@
+"""The devices of this machine. A driver is started only when one of its devices is asked for."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import os
+import re
+import threading
+from dataclasses import dataclass
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.device import Accelerator, Device, Missing
+
+# Each is a module of this package with a function `discover`, and the library that it needs.
+BACKENDS = {"cpu": "ctypes", "opencl": "pyopencl", "cuda": "pycuda"}
+
+_found: dict[str, list[Device] | Missing] = {}
+_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    name: str
+    description: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(
+        r"auto|python|cpu|(opencl|cuda)(:[0-9]+)?", name
+    ):
+        raise DeviceError(
+            f"There is no device {name!r}. Use 'auto', 'python', 'cpu', 'opencl' or 'cuda', "
+            "the last two with an optional index as in 'cuda:1'."
+        )
+
+
+def discover(backend: str) -> list[Device] | Missing:
+    """A backend's devices, or why it has none."""
+    if backend not in _found:
+        with _lock:
+            if backend not in _found:
+                try:
+                    _found[backend] = importlib.import_module(f"{__package__}.{backend}").discover()
+                except Missing as missing:
+                    _found[backend] = missing.with_traceback(None)
+    return _found[backend]
+
+
+def find(name: str) -> Device:
+    backend, _, index = name.partition(":")
+    found = discover(backend)
+    if isinstance(found, Missing):
+        raise DeviceError(f"The device {name!r} is not available. {found}")
+    if int(index or 0) >= len(found):
+        names = ", ".join(repr(device.name) for device in found)
+        raise DeviceError(
+            f"There is no device {name!r}. Use one of those that were found: {names}."
+        )
+    return found[int(index or 0)]
+
+
+def candidates() -> dict[str, Device | None]:
+    """The devices found so far, and None for each backend that is yet to be asked."""
+    found: dict[str, Device | None] = {}
+    for backend in BACKENDS:
+        if isinstance(devices := _found.get(backend), list):
+            found.update({device.name: device for device in devices})
+        elif devices is None and _installed(BACKENDS[backend]):
+            found[backend] = None
+    return found
+
+
+@functools.cache
+def _installed(library: str) -> bool:
+    return importlib.util.find_spec(library) is not None
+
+
+def devices() -> list[DeviceInfo]:
+    """The devices that can run a loop here. This starts every driver."""
+    found = [DeviceInfo("python", "CPython itself")]
+    for backend in BACKENDS:
+        if isinstance(present := discover(backend), list):
+            found += [DeviceInfo(device.name, device.description) for device in present]
+    return found
+
+
+def missing() -> dict[str, Missing]:
+    """The backends that have no device here."""
+    found = {backend: discover(backend) for backend in BACKENDS}
+    return {backend: why for backend, why in found.items() if isinstance(why, Missing)}
+
+
+def _after_fork() -> None:
+    """Drivers hang or abort in a forked child, even when they are only asked to free something."""
+    global _lock
+    _lock = threading.RLock()
+    for backend, found in _found.items():
+        for device in found if isinstance(found, list) else ():
+            device.abandon()
+            if isinstance(device, Accelerator):
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
+                _found[backend] = Missing(
+                    "Its driver was started before this process forked, and cannot survive that.",
+                    "Start processes with the `spawn` method.",
+                )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

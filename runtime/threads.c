@@ -1,0 +1,120 @@
+/* The thread pool of the `cpu` device. The caller works too, and never waits for a thread that has
+ * not woken yet, so a launch stays cheap on a machine whose cores are busy. */
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <string.h>
+
+typedef void (*task)(const void *arguments, int64_t group, int64_t begin, int64_t end);
+
+/* How long a thread watches for news before it sleeps: some tens of microseconds. */
+#define SPINS 20000
+
+static struct {
+    pthread_mutex_t turn; /* held for a whole job, so that callers take turns */
+    pthread_mutex_t lock; /* guards `open`, and changes to `jobs` and `helping` */
+    pthread_cond_t posted, finished;
+    int threads, open;
+    atomic_uint jobs, helping;
+    task run;
+    const void *arguments;
+    int64_t items, groups;
+    _Alignas(64) _Atomic int64_t next;
+} pool;
+
+static void reset(void) {
+    memset(&pool, 0, sizeof pool);
+    pthread_mutex_init(&pool.turn, NULL);
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.posted, NULL);
+    pthread_cond_init(&pool.finished, NULL);
+}
+
+/* A forked child has none of the threads, and starts its own when it first needs them. */
+__attribute__((constructor)) static void start(void) {
+    reset();
+    pthread_atfork(NULL, NULL, reset);
+}
+
+static void run_group(task run, const void *arguments, int64_t items, int64_t groups, int64_t k) {
+    const int64_t size = items / groups, larger = items % groups;
+    const int64_t begin = k * size + (k < larger ? k : larger);
+    run(arguments, k, begin, begin + size + (k < larger));
+}
+
+static void drain(void) {
+    for (int64_t k; (k = atomic_fetch_add(&pool.next, 1)) < pool.groups;)
+        run_group(pool.run, pool.arguments, pool.items, pool.groups, k);
+}
+
+static void *serve(void *unused) {
+    for (unsigned seen = 0;;) {
+        for (int spin = 0; spin < SPINS && atomic_load(&pool.jobs) == seen; ++spin) {}
+        pthread_mutex_lock(&pool.lock);
+        while (pool.jobs == seen) pthread_cond_wait(&pool.posted, &pool.lock);
+        seen = pool.jobs;
+        if (pool.open) {
+            ++pool.helping;
+            pthread_mutex_unlock(&pool.lock);
+            drain();
+            pthread_mutex_lock(&pool.lock);
+            if (--pool.helping == 0) pthread_cond_signal(&pool.finished);
+        }
+        pthread_mutex_unlock(&pool.lock);
+    }
+    return unused;
+}
+
+/* Signals are for Python's threads. If no more threads can be had, those there are do the work. */
+static void grow(int threads) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t id; pool.threads < threads && !pthread_create(&id, NULL, serve, NULL);) {
+        pthread_detach(id);
+        ++pool.threads;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+/* Split the items into `groups` runs of nearly equal length, which start in order. */
+void lg_launch(task run, const void *arguments, int64_t items, int64_t groups, int threads) {
+    if (groups == 1 || threads == 1) {
+        for (int64_t k = 0; k < groups; ++k) run_group(run, arguments, items, groups, k);
+        return;
+    }
+    pthread_mutex_lock(&pool.turn);
+    if (pool.threads < threads - 1) grow(threads - 1);
+    pthread_mutex_lock(&pool.lock);
+    pool.run = run;
+    pool.arguments = arguments;
+    pool.items = items;
+    pool.groups = groups;
+    pool.next = 0;
+    pool.open = 1;
+    ++pool.jobs;
+    pthread_mutex_unlock(&pool.lock);
+    pthread_cond_broadcast(&pool.posted);
+
+    drain();
+
+    for (int spin = 0; spin < SPINS && atomic_load(&pool.helping); ++spin) {}
+    pthread_mutex_lock(&pool.lock);
+    pool.open = 0;
+    while (pool.helping) pthread_cond_wait(&pool.finished, &pool.lock);
+    pthread_mutex_unlock(&pool.lock);
+    pthread_mutex_unlock(&pool.turn);
+}
+
+static void copy_part(const void *arguments, int64_t group, int64_t begin, int64_t end) {
+    char *const *ends = arguments;
+    (void)group;
+    memcpy(ends[0] + begin, ends[1] + begin, (size_t)(end - begin));
+}
+
+void lg_copy(char *to, char *from, int64_t bytes, int threads) {
+    char *const ends[] = {to, from};
+    lg_launch(copy_part, ends, bytes, 1 + (bytes >> 18), threads);
+}
