@@ -1,0 +1,5 @@
+import sys
+
+from liftgpu.cli import main
+
+sys.exit(main())

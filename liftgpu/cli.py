@@ -1,0 +1,71 @@
+"""The command `liftgpu`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import liftgpu
+from liftgpu.demo import demo
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import cache, registry
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (DeviceError, OSError) as error:
+        print(f"liftgpu: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="liftgpu", description="Run plain Python loops on a GPU or on CPU threads."
+    )
+    parser.add_argument("--version", action="version", version=liftgpu.__version__)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+
+    command = commands.add_parser("demo", help="draw the Mandelbrot set and compare with CPython")
+    command.add_argument("--device", default="auto", help="auto, python, cpu, opencl or cuda")
+    command.add_argument("--size", type=_size, metavar="PIXELS", help="the picture's width")
+    command.add_argument(
+        "-o", "--output", type=Path, default=Path("mandelbrot.png"), metavar="FILE"
+    )
+    command.set_defaults(run=lambda options: demo(options.device, options.size, options.output))
+
+    command = commands.add_parser("devices", help="list the devices, and how to get missing ones")
+    command.set_defaults(run=_devices)
+
+    command = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
+    command.add_argument("--clear", action="store_true", help="delete every entry")
+    command.set_defaults(run=_cache)
+    return parser
+
+
+def _size(text: str) -> int:
+    if not text.isdecimal() or not 8 <= int(text) <= 16384:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 8 to 16384")
+    return int(text)
+
+
+def _devices(_: argparse.Namespace) -> int:
+    for device in registry.devices():
+        print(f"{device.name:<9} {device.description}")
+    for backend, why in registry.missing().items():
+        print(f"{backend:<9} missing: {why.cause}\n{'':<9} {why.remedy}")
+    return 0
+
+
+def _cache(options: argparse.Namespace) -> int:
+    if options.clear:
+        cache.trim(0)
+    sizes = [status.st_size for _, status in cache.entries()]
+    used = f"{sum(sizes) / 2**20:.1f} MiB of at most {cache.MAX_BYTES >> 20} MiB"
+    print(f"{cache.directory()}: {len(sizes)} entries, {used}")
+    return 0

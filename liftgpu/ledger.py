@@ -1,0 +1,93 @@
+"""Keeps a loop's entry in the report, and those of the loops that run within its kernel."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from time import perf_counter
+
+from liftgpu.pipeline import Variant
+from liftgpu.report import LoopReport, Report
+from liftgpu.runtime.execute import Progress
+from liftgpu.runtime.memory import Traffic
+from liftgpu.runtime.model import Decision
+from liftgpu.sites import Site
+
+
+class Ledger:
+    def __init__(self, report: Report, sites: Mapping[int, Site], site: Site) -> None:
+        self._report = report
+        self._sites = sites
+        self.entry = self._entry(site)
+        self.failures: list[str] = []
+
+    def _entry(self, site: Site) -> LoopReport:
+        for entry in self._report.loops:
+            if (entry.line, entry.variable) == (site.loop.line, site.variable):
+                return entry
+        self._report.loops.append(LoopReport(site.variable, site.loop.line))
+        return self._report.loops[-1]
+
+    def spent(self, seconds: float) -> None:
+        self.entry.measured_seconds += seconds
+
+    def stayed(self, reason: str, decision: Decision | None = None) -> None:
+        """CPython runs the loop this time. An entry that ran in parallel still says so."""
+        if self.entry.device == "python":
+            self.entry.reason = " ".join([*self.failures, reason]) if self.failures else reason
+        elif reason not in self.entry.reason:
+            self.entry.reason += f" At other times CPython ran it: {reason}"
+        if decision:
+            _predict(self.entry, decision, 1.0)
+
+    @contextlib.contextmanager
+    def running(
+        self, count: int, variant: Variant, decision: Decision, progress: Progress
+    ) -> Iterator[None]:
+        """Note what is added to `progress` meanwhile, however the run ends."""
+        done, launches, seconds = progress.done, progress.launches, progress.kernel_seconds
+        traffic = progress.traffic = Traffic()
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self.entry.bytes_to_device += traffic.to_device
+            self.entry.bytes_from_device += traffic.from_device
+            reason = " ".join([*self.failures, decision.reason])
+            if progress.faulted:
+                reason += (
+                    " CPython ran the iterations that raised, left the loop or outgrew 64 bits."
+                )
+            for entry, parallel, why in self._entries(variant, reason):
+                entry.launches += progress.launches - launches
+                entry.replays += progress.faulted
+                entry.kernel_seconds += progress.kernel_seconds - seconds
+                if entry is not self.entry:
+                    entry.measured_seconds += perf_counter() - start
+                if progress.done > done:
+                    if entry.device == "python" and entry.reason and not entry.replays:
+                        why += f" At other times CPython ran it: {entry.reason}"
+                    if entry.device != decision.name or progress.faulted:
+                        entry.device, entry.parallel, entry.reason = decision.name, parallel, why
+                elif entry.device == "python":
+                    entry.reason = reason
+                _predict(entry, decision, (progress.done - done) / count)
+
+    def _entries(self, variant: Variant, reason: str) -> Iterator[tuple[LoopReport, bool, str]]:
+        yield self.entry, True, reason
+        collapsed = {label.site for label in variant.plan.schedule.loops}
+        outer = f"loop `{self.entry.variable}`"
+        for number, obstacle in variant.inner.items():
+            site = self._sites[number]
+            if number in collapsed:
+                yield self._entry(site), True, f"It is collapsed into {outer}."
+            elif site.marked:
+                why = obstacle or f"It runs within each parallel iteration of {outer}."
+                yield self._entry(site), not obstacle, str(why)
+
+
+def _predict(entry: LoopReport, decision: Decision, share: float) -> None:
+    """`share` is the part of the job that ran, since what follows a fault is predicted again."""
+    totals = entry.predicted_seconds
+    for name, estimate in decision.estimates.items():
+        totals[name] = totals.get(name, 0.0) + estimate.warm * share

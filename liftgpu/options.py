@@ -1,0 +1,38 @@
+"""The options of `parallel_loop`, and the environment variables that bear on them."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.registry import check_name
+
+_FLOATS = ("close", "exact", "fast")
+
+
+@dataclass(frozen=True)
+class Options:
+    device: str = "auto"
+    floats: str = "close"
+    strict: bool = False
+    assume_independent: bool = False
+
+    def __post_init__(self) -> None:
+        check_name(self.device)
+        if self.floats not in _FLOATS:
+            raise ValueError(f"floats must be 'close', 'exact' or 'fast', not {self.floats!r}")
+
+
+def device_name(options: Options) -> str:
+    if options.device != "auto" or not (chosen := os.environ.get("LIFTGPU_DEVICE", "").strip()):
+        return options.device
+    try:
+        check_name(chosen)
+    except DeviceError as error:
+        raise DeviceError(f"LIFTGPU_DEVICE is not valid. {error}") from None
+    return chosen
+
+
+def debugging() -> bool:
+    return os.environ.get("LIFTGPU_DEBUG", "") not in ("", "0")

@@ -1,0 +1,93 @@
+"""Findings of the analyses, in the user's terms."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from liftgpu.analysis.dependence import Dependence
+from liftgpu.analysis.ranges import Access
+from liftgpu.errors import Reason
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.model import Const, Op, Value
+
+_SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "floordiv": "//",
+    "mod": "%",
+    "and": "&",
+    "shr": ">>",
+}
+_DEPTH = 4
+
+
+def dependence(kernel: Kernel, found: Dependence, variable: str) -> Reason:
+    definitions = kernel.body.definitions()
+
+    def does(access: Access) -> str:
+        return "writes" if access.writes else "reads"
+
+    def place(access: Access) -> str:
+        return f"{_element(access.op, definitions, _DEPTH)} ({access.op.position})"
+
+    first, second = found.first, found.second
+    if found.distance is None:
+        return Reason(
+            f"One iteration {does(first)} {place(first)} and another {does(second)} "
+            f"{place(second)}, which may be the same element.",
+            "If they never are, pass `assume_independent=True`.",
+        )
+    later = f"iteration {variable} + {found.distance}"
+    if first.writes and second.writes:
+        remedy = "give each iteration elements of its own"
+    else:
+        remedy = "write the results to a second array"
+    return Reason(
+        f"Iteration {variable} {does(first)} {place(first)} and {later} {does(second)} it as "
+        f"{place(second)}.",
+        f"To run it in parallel, {remedy}.",
+    )
+
+
+def recurrence(name: str) -> Reason:
+    return Reason(
+        f"Each iteration reads the value that the one before left in `{name}`.",
+        "Only sums and integers with a fixed step can pass between parallel iterations.",
+    )
+
+
+def overlap(written: str, other: str) -> Reason:
+    if written == other:
+        return Reason(
+            f"It writes `{written}`, whose strides may put two elements in one place.",
+            "To run it in parallel, pass a copy.",
+        )
+    return Reason(
+        f"It writes `{written}`, which shares memory with `{other}`.",
+        f"To run it in parallel, pass a copy of `{other}`.",
+    )
+
+
+def _element(access: Op, definitions: Mapping[Value, Op], depth: int) -> str:
+    indices = access.operands[: len(access.attribute.shape)]
+    subscripts = ", ".join(_expression(index, definitions, depth - 1) for index in indices)
+    return f"{access.attribute.name}[{subscripts or '()'}]"
+
+
+def _expression(value: Value, definitions: Mapping[Value, Op], depth: int) -> str:
+    if isinstance(value, Const):
+        return str(value.value)
+    op = definitions.get(value)
+    if value.name or not op or depth < 0:
+        return value.name or "..."
+    if op.kind in ("wrap", "convert"):
+        return _expression(op.operands[0], definitions, depth)
+    if op.kind == "load":
+        return _element(op, definitions, depth)
+    if op.kind not in (*_SYMBOLS, "neg"):
+        return "..."
+    parts = [_expression(operand, definitions, depth - 1) for operand in op.operands]
+    loose = range(op.kind == "sub", len(parts)) if op.kind != "add" else ()
+    parts = [f"({part})" if k in loose and " " in part else part for k, part in enumerate(parts)]
+    return f"-{parts[0]}" if op.kind == "neg" else f" {_SYMBOLS[op.kind]} ".join(parts)
