@@ -1,0 +1,115 @@
+"""Runs one workload under every contender that this machine has, and checks each result."""
+
+from __future__ import annotations
+
+import importlib.util
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import liftgpu
+from bench.programs import Array
+from bench.workloads import Workload
+
+SERIAL = "numba serial"
+# A contender gets this many timed runs, or fewer once it has taken this long.
+_RUNS, _SECONDS = 11, 4.0
+# With fused multiply-add, a few points on the edge of the Mandelbrot set escape at another step.
+_FUSED_SHARE = 1e-3
+
+
+class WrongResult(Exception):
+    pass
+
+
+class Contender(NamedTuple):
+    run: Callable[..., float | None]  # returns the time of its kernels alone, if it knows it
+    fused: bool = False
+
+
+def contenders(workload: Workload) -> dict[str, Contender]:
+    found = {}
+    devices = [device.name for device in liftgpu.devices() if device.name != "python"]
+    if importlib.util.find_spec("numba"):
+        from bench import peer_numba
+
+        found[SERIAL] = Contender(peer_numba.contender(workload.name, parallel=False))
+        found["numba prange"] = Contender(peer_numba.contender(workload.name, parallel=True))
+    if "cuda" in devices:
+        from bench import peer_cuda
+
+        found["CUDA C"] = Contender(peer_cuda.contender(workload.name), fused=True)
+        if importlib.util.find_spec("numba_cuda"):
+            from bench import peer_numba_cuda
+
+            found["numba-cuda"] = Contender(peer_numba_cuda.contender(workload.name), fused=True)
+    return found | {f"liftgpu {device}": _lifted(workload, device) for device in [*devices, "auto"]}
+
+
+def _lifted(workload: Workload, device: str) -> Contender:
+    function = liftgpu.parallel_loop(*workload.loops, device=device, strict=True)(workload.function)
+
+    def run(*arguments: Any) -> float:
+        function(*arguments)
+        assert function.last_report
+        loop = function.last_report.loops[0]
+        if device != "auto" and (loop.device != device or loop.replays):
+            raise WrongResult(f"{workload.name} did not run on {device} alone: {loop}")
+        return loop.kernel_seconds
+
+    return Contender(run)
+
+
+def measure(workload: Workload, size: str) -> dict[str, Any]:
+    """Every result is checked: whole against CPython on the sample, and at the size that is
+    timed against the first contender, which is serial compiled code where Numba is installed."""
+    entrants = contenders(workload)
+    sample = workload.arguments(*workload.size("sample"))
+    start = time.perf_counter()
+    workload.function(*sample)
+    scale = workload.work(*workload.size(size)) / workload.work(*workload.size("sample"))
+    rows: dict[str, Any] = {"CPython": {"seconds": (time.perf_counter() - start) * scale}}
+    expected = sample[-1].copy()
+    for name, contender in entrants.items():
+        _run(contender, sample)
+        _check(workload, name, contender, sample[-1], expected)
+
+    arguments = workload.arguments(*workload.size(size))
+    reference = None
+    runs: dict[str, list[tuple[float, float | None]]] = {name: [] for name in entrants}
+    # Round by round, so that a change in the machine's load falls on all alike.
+    for round_number in range(_RUNS + 1):
+        for name, contender in entrants.items():
+            if sum(seconds for seconds, _ in runs[name]) > _SECONDS:
+                continue
+            timing = _run(contender, arguments)
+            reference = arguments[-1].copy() if reference is None else reference
+            rows[name] = {"differing": _check(workload, name, contender, arguments[-1], reference)}
+            if round_number or (name == SERIAL and timing[0] > _SECONDS):
+                runs[name].append(timing)
+    for name, timings in runs.items():
+        rows[name] |= {"seconds": statistics.median(t for t, _ in timings), "runs": len(timings)}
+        if kernels := [kernel for _, kernel in timings if kernel]:
+            rows[name]["kernel_seconds"] = statistics.median(kernels)
+    return {"size": workload.size(size), "contenders": rows}
+
+
+def _run(contender: Contender, arguments: tuple[Any, ...]) -> tuple[float, float | None]:
+    arguments[-1].fill(77)  # so that an element that is not written shows
+    start = time.perf_counter()
+    kernel = contender.run(*arguments)
+    return time.perf_counter() - start, kernel
+
+
+def _check(workload: Workload, name: str, contender: Contender, got: Array, expected: Array) -> int:
+    close = np.abs(got - expected) <= workload.tolerance if workload.tolerance else got == expected
+    differing = int(got.size - np.count_nonzero(close))
+    chaotic = contender.fused and workload.name == "mandelbrot"
+    if differing > chaotic * _FUSED_SHARE * got.size:
+        raise WrongResult(
+            f"{name} gets {differing} of {got.size} elements of {workload.name} wrong"
+        )
+    return differing
