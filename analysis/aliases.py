@@ -18,14 +18,16 @@ _MAX_WORK = 10_000
 
 
 def find_overlap(
-    arrays: Sequence[NDArray[Any]], written: Sequence[int], used: Sequence[int]
+    written: Sequence[NDArray[Any]], touched: Sequence[NDArray[Any]]
 ) -> tuple[int, int] | None:
-    """The positions of a written array and a used one that may share an element."""
-    for k in written:
-        if not arrays[k].flags.forc and _folds(arrays[k]):
+    """Given those parts of each array: the positions of two arrays that may share an element."""
+    for k, part in enumerate(written):
+        if not part.size:
+            continue
+        if not part.flags.forc and _folds(part):
             return k, k
-        for other in used:
-            if other != k and _share(arrays[k], arrays[other]):
+        for other, used in enumerate(touched):
+            if other != k and _share(part, used):
                 return k, other
     return None
 

@@ -5,29 +5,45 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from liftgpu.analysis.ranges import Ranges
-from liftgpu.analysis.symbolic import ONE, ZERO, Poly, floor_divide, maximum
-from liftgpu.ir.model import LOOPS, Block, Label, Op
+from liftgpu.analysis.symbolic import ONE, Poly, floor_divide, maximum
+from liftgpu.ir.model import LOOPS, Block, Op
 from liftgpu.ir.operators import PRIMITIVES
 
-# A loop with more iterations than this may as well never end.
+# A loop that may have more iterations than this may as well never end.
 _ENDLESS = 1 << 30
 # The guess for such a loop, and the share of its bound that a loop with an exit is taken to run.
 _GUESS = 32
 _EARLY = 4
 
 
-def is_bounded(ranges: Ranges, label: Label) -> bool:
-    return ranges.entry.holds(-ranges.loops[label].trips + _ENDLESS)
-
-
 def native_work(block: Block, ranges: Ranges) -> Poly:
-    """In additions."""
-    return _work(block, ranges, _native)
+    """What is to be expected, in additions."""
+    return _work(block, _native, lambda loop: _expected_trips(loop, ranges))
 
 
 def python_work(block: Block, ranges: Ranges) -> Poly:
-    """In CPython's arithmetic operations on numbers."""
-    return _work(block, ranges, _python)
+    """What is to be expected, in CPython's arithmetic operations on numbers."""
+    return _work(block, _python, lambda loop: _expected_trips(loop, ranges))
+
+
+def is_within(block: Block, ranges: Ranges, work: int) -> bool:
+    """Whether it never takes more than this many additions."""
+    most = _work(block, _native, lambda loop: ranges.loops[loop.attribute].trips)
+    return ranges.entry.holds(-most + work)
+
+
+def is_bounded(loop: Op, ranges: Ranges) -> bool:
+    return ranges.entry.holds(-ranges.loops[loop.attribute].trips + _ENDLESS)
+
+
+def is_predictable(loop: Op, ranges: Ranges) -> bool:
+    """Whether the values on entry fix how often it runs."""
+    counted = ranges.loops[loop.attribute].counter is not None
+    return counted and is_bounded(loop, ranges) and not _has_exit(loop)
+
+
+def _has_exit(loop: Op) -> bool:
+    return bool(loop.body.escapes() - {loop.attribute})
 
 
 def _native(op: Op) -> int:
@@ -42,26 +58,17 @@ def _python(op: Op) -> int:
     return int(op.kind in ("jump", "accumulate"))
 
 
-def _work(block: Block, ranges: Ranges, weight: Callable[[Op], int]) -> Poly:
+def _work(block: Block, weight: Callable[[Op], int], trips: Callable[[Op], Poly]) -> Poly:
     total = Poly.of(sum(map(weight, block.ops)))
     for op in block.ops:
         if op.bodies:
-            inner = maximum(*(_work(body, ranges, weight) for body in op.bodies), ZERO)
-            total += inner * (_trips(op, ranges) if op.kind in LOOPS else ONE)
+            inner = maximum(*(_work(body, weight, trips) for body in op.bodies))
+            total += inner * (trips(op) if op.kind in LOOPS else ONE)
     return total
 
 
-def _trips(op: Op, ranges: Ranges) -> Poly:
-    if not is_bounded(ranges, op.attribute):
+def _expected_trips(loop: Op, ranges: Ranges) -> Poly:
+    if not is_bounded(loop, ranges):
         return Poly.of(_GUESS)
-    trips = ranges.loops[op.attribute].trips
-    leaves = op.body.escapes() - {op.attribute}
-    return floor_divide(trips, Poly.of(_EARLY)) + 1 if leaves else trips
-
-
-def is_predictable(block: Block, ranges: Ranges) -> bool:
-    """Whether the values on entry fix how often every loop in the block runs."""
-    loops = [op for op in block.walk() if op.kind in LOOPS]
-    counted = all(ranges.loops[op.attribute].counter for op in loops)
-    bounded = all(is_bounded(ranges, op.attribute) for op in loops)
-    return counted and bounded and not any(op.body.escapes() - {op.attribute} for op in loops)
+    trips = ranges.loops[loop.attribute].trips
+    return floor_divide(trips, Poly.of(_EARLY)) + 1 if _has_exit(loop) else trips

@@ -49,9 +49,10 @@ class Entry:
 
     def value(self, poly: Poly) -> Any:
         """Its value in the present call: a guide for choices that are all right."""
-        # A lone symbol may be a float, whose sign of zero a sum from 0 would lose.
-        terms = [math.prod(map(self._symbol, m), start=f) for m, f in poly.terms.items()]
-        return terms[0] if len(terms) == 1 else sum(terms)
+        match list(poly.terms.items()):
+            case [((symbol,), 1)]:  # the only form of what is not an integer
+                return self._symbol(symbol)
+        return sum(math.prod(map(self._symbol, m), start=f) for m, f in poly.terms.items())
 
     def _symbol(self, symbol: Symbol) -> Any:
         if symbol not in self._values:

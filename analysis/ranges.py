@@ -10,6 +10,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from liftgpu.analysis.arithmetic import fits, outcome, whole
 from liftgpu.analysis.bounds import Bounds, Span, Variable
@@ -62,7 +63,7 @@ class Ranges:
     def form(self, value: Value) -> Poly:
         if not isinstance(value, Const):
             return self.forms[value]
-        if value.type.is_float:
+        if value.type.is_float or value.type.is_complex:
             return derive(_literal(value))
         return Poly.of(int(value.value))
 
@@ -93,7 +94,7 @@ def _literal(value: Const) -> Callable[[], Scalar]:
 
 @functools.cache
 def _primitive(kind: str, types: tuple[Type, ...], result: Type) -> Callable[..., Scalar]:
-    def function(*operands: Scalar) -> Scalar:
+    def function(*operands: Any) -> Scalar:
         # An operand can be beyond its type on a path that a failing check closes.
         if any(
             t.is_integer and not t.low <= x <= t.high for t, x in zip(types, operands, strict=True)

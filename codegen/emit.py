@@ -2,12 +2,14 @@
 
 The arguments are, in this order:
 
-    the scalars that the kernel uses, each as a 64-bit integer or a double
+    the scalars that the kernel uses, each as a 64-bit integer, a double, or two doubles
     for each array that it uses: a pointer, an offset and the strides, in elements
     the number of the first iteration to run, counted from 0
     how many iterations to run of each collapsed loop, and the product of those
     how many steps one item may take in loops that poll
-    a pointer to the status: one cell that starts with the fault word, then each group's outputs
+    a pointer to the status: a cell that starts with the fault word, then each group's outputs
+
+On the CPU a kernel also clears the word after the fault word, to show that it has run.
 """
 
 from __future__ import annotations
@@ -80,6 +82,11 @@ class _Emitter:
         groups, narrowed = [], []
         for param in (kernel.body.params[k] for k in used.scalars):
             name, wide = self._out.variable(param), Type.F64 if param.type.is_float else Type.I64
+            if param.type.is_complex:
+                whole = f"lg_complex_{param.type}({name}real, {name}imag)"
+                narrowed.append(f"const {param.type} {name} = {whole};")
+                groups.append([f"f64 {name}real", f"f64 {name}imag"])
+                continue
             if param.type is not wide:
                 cast = "lg_to_half" if param.type is Type.F16 else f"({param.type})"
                 narrowed.append(f"const {param.type} {name} = {cast}({name}wide);")
@@ -109,10 +116,14 @@ class _Emitter:
 
     def _body(self) -> None:
         out, kernel = self._out, self._kernel
+        if self._dialect.packed:
+            out.line("if (lg_group == 0) lg_status[1] = 0;")
         if out.cells:
             out.line("LG_PREPARE;")
         for output, cell in out.cells.items():
             out.line(f"lg_cell {cell} = LG_EMPTY; {comment(output.variable)}")
+        if kernel.polls:
+            out.line("u32 lg_ticks = 0;")
         out.ops(kernel.body.ops[: kernel.body.ops.index(kernel.loop)], None)
         with out.braces(
             "for (i64 lg_item = LG_BEGIN, lg_run; lg_item < LG_END; lg_item += LG_STRIDE(lg_run))"

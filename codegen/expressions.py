@@ -29,7 +29,7 @@ _NATURAL = {"floordiv": ("/", _PRODUCT), "mod": ("%", _PRODUCT)}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 # These skip their second operand, which may be a conversion that is undefined where it is unused.
 _BOOLEAN = {"and": "&&", "or": "||"}
-_LIBRARY = frozenset(row.name for row in MATH)
+_LIBRARY = frozenset(row.name for row in MATH) - {"scale"}
 
 
 class Expression(NamedTuple):
@@ -62,7 +62,10 @@ class Expression(NamedTuple):
 def literal(constant: Const, dialect: Dialect) -> Expression:
     """A small integer is an `int`, and takes its width from what it is combined with."""
     value, type = constant.value, constant.type
-    if type is Type.BOOL:
+    if type.is_complex:
+        real, imag = (literal(Const(x, type.part), dialect).text for x in (value.real, value.imag))
+        text = f"lg_complex_{type}({real}, {imag})"
+    elif type is Type.BOOL:
         text = str(bool(value)).lower()
     elif type is Type.F16:
         text = hex(np.float16(value).view(np.uint16))
@@ -123,6 +126,10 @@ def _primitive(op: Op, operands: Sequence[Expression], dialect: Dialect) -> tupl
         return call(kind + dialect.single * (type is Type.F32))
     if kind in ("isnan", "isinf", "isfinite"):
         return f"(bool){call(kind)[0]}", _PREFIX
+    if kind in ("real", "imag"):
+        return f"{a.within(_ATOM)}.{kind}", _ATOM
+    if kind == "complex":
+        return call(f"lg_complex_{op.result.type}")
     if kind == "bits":
         return call("LG_BITS")
     return call(f"lg_{'near' if op.attribute is Hint.NEAR else kind}_{type}")

@@ -40,7 +40,9 @@ def _definitions(dialect: Dialect) -> Iterator[tuple[str, str]]:
         if not kinds:
             yield f"lg_{name}", text
         for type in Type:
-            if {"i": "signed", "u": "unsigned", "f": "float"}.get(type.dtype.kind) in kinds:
+            if {"i": "signed", "u": "unsigned", "f": "float", "c": "complex"}.get(
+                type.dtype.kind
+            ) in kinds:
                 yield f"lg_{name}_{type}", _instance(text, type, dialect)
 
 
@@ -50,6 +52,7 @@ def _instance(template: str, type: Type, dialect: Dialect) -> str:
         "_T": f"_{type}",
         "U": f"u{max(type.bits, 32)}",
         "BITS": str(type.bits),
+        "PART": str(type.part),
         "_F": dialect.single if type is Type.F32 else "",
     }
-    return re.sub(r"\b(?:T|U|BITS)\b|_[TF]\b", lambda word: words[word[0]], template)
+    return re.sub(r"\b(?:T|U|BITS|PART)\b|_[TF]\b", lambda word: words[word[0]], template)

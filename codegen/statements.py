@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.expressions import Expression, literal, primitive
-from liftgpu.ir.kernel import Array, Kernel, Sum
+from liftgpu.ir.kernel import Array, Kernel, Poll, Sum
 from liftgpu.ir.model import Block, Const, Label, Op, Position, Value, integer
 from liftgpu.ir.types import Type
 
@@ -156,7 +156,8 @@ class Statements:
                 self.line("goto fault;")
             case "poll":
                 leave = self.goto(next(iter(self._parallel)), "next")
-                self.line(f"if (lg_poll(lg_status, lg_mark, &lg_steps, lg_budget)) {leave}")
+                due = "++lg_ticks % 4096 == 0 && " * (op.attribute is Poll.SELDOM)
+                self.line(f"if ({due}lg_poll(lg_status, lg_mark, &lg_steps, lg_budget)) {leave}")
             case "accumulate":
                 output: Sum = op.attribute
                 how = (
@@ -168,8 +169,8 @@ class Statements:
                 )
                 self.line(f"lg_add_{how}(&{self.cells[output]}, {operands[0].text});")
             case "record":
-                option, bits = (x.text for x in operands)
-                self.line(f"lg_record(&{self.cells[op.attribute]}, lg_key, {option}, {bits});")
+                texts = ", ".join(x.text for x in operands)
+                self.line(f"lg_record(&{self.cells[op.attribute]}, lg_key, {texts});")
             case "if":
                 self._if(op, operands[0], onward)
             case "scope":

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import functools
 import inspect
 import sys
@@ -11,21 +9,17 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import Any, Generic, NamedTuple, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from liftgpu.codegen.dialects import DIALECTS
-from liftgpu.codegen.emit import emit
 from liftgpu.errors import DeviceError, LiftError, LiftWarning
 from liftgpu.frontend import versions
-from liftgpu.frontend.graph import Graph
-from liftgpu.frontend.splice import splice
-from liftgpu.hooks import Call, Hook
-from liftgpu.options import Options, debugging, device_name
+from liftgpu.options import Mark, Options, debugging
 from liftgpu.passes.inputs import StandIn
 from liftgpu.report import LoopReport, Report
-from liftgpu.runtime import registry
-from liftgpu.runtime.plan import Plan
-from liftgpu.sites import Site
+
+if TYPE_CHECKING:
+    from liftgpu.guarded import Guarded
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,64 +28,24 @@ MAX_CODE_BYTES = 200_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class _Mark(NamedTuple):
-    names: tuple[str, ...]  # none to try every loop
-    options: Options
-
-
-class _Captured(BaseException):
-    """Ends the call that `kernel_source` makes, once every loop has been seen."""
-
-
 class ParallelFunction(StandIn, Generic[P, R]):
     """A function whose marked loops run on a device. The original is its `__wrapped__`."""
 
     __name__: str
     __qualname__: str
 
-    def __init__(self, function: FunctionType, marks: Sequence[_Mark]) -> None:
+    def __init__(self, function: FunctionType, marks: Sequence[Mark]) -> None:
         functools.update_wrapper(self, function)
         self._original = function
         self._marks = tuple(marks)
         self._thread = threading.local()
-        self._sites: dict[int, Site] = {}
-        self._function = function
-        self._excuse = _excuse(function)
-        if not self._excuse:
-            try:
-                self._splice(function)
-            except LiftError:
-                raise
-            except Exception as error:
-                if debugging():
-                    raise
-                self._sites, self._excuse = {}, f"This is a bug in liftgpu: {error!r}."
-        if self._excuse:
-            message = f"{function.__name__} runs in CPython. {self._excuse}"
+        self._guarded = _guarded(function, marks)  # or why the function runs as it is
+        if isinstance(self._guarded, str):
+            name, code = function.__name__, function.__code__
             if any(mark.options.strict for mark in marks):
-                raise LiftError(message.replace("runs in CPython", "cannot run in parallel", 1))
-            code = function.__code__
+                raise LiftError(f"{name} cannot run in parallel. {self._guarded}")
+            message = f"{name} runs in CPython. {self._guarded}"
             warnings.warn_explicit(message, LiftWarning, code.co_filename, code.co_firstlineno)
-
-    def _splice(self, function: FunctionType) -> None:
-        version = versions.current()
-        assert version
-        graph = Graph(function.__code__, version)
-        chosen = _candidates(graph, self._marks)
-        options = {site: mark.options for site, (_, mark) in chosen.items()}
-        self._sites = {
-            n: Site(graph, graph.loops[n], options, chosen[n][0]) for n in sorted(chosen)
-        }
-        code = splice(graph, {site.loop: Hook(n) for n, site in self._sites.items()})
-        self._function = FunctionType(
-            code,
-            function.__globals__,
-            function.__name__,
-            function.__defaults__,
-            function.__closure__,
-        )
-        self._function.__kwdefaults__ = function.__kwdefaults__
-        self._function.__qualname__ = function.__qualname__
 
     @property
     def last_report(self) -> Report | None:
@@ -99,19 +53,18 @@ class ParallelFunction(StandIn, Generic[P, R]):
         return getattr(self._thread, "report", None)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        devices = {n: device_name(site.options) for n, site in self._sites.items()}
-        for name in {*devices.values()} - {"auto", "python"}:
-            registry.find(name)  # before the call has had any effect
-        call = Call(self.__qualname__, self._sites, devices)
-        if self._excuse:
-            line = self._function.__code__.co_firstlineno
-            names = (name for mark in self._marks for name in mark.names or ("",))
-            call.report.loops = [LoopReport(name, line, reason=self._excuse) for name in names]
+        report, result = Report(self.__qualname__), None
         try:
-            result: R = call.run(self._function, args, kwargs)
+            if isinstance(self._guarded, str):
+                line = self._original.__code__.co_firstlineno
+                names = (name for mark in self._marks for name in mark.names or ("",))
+                report.loops = [LoopReport(name, line, reason=self._guarded) for name in names]
+                result = self._original(*args, **kwargs)
+            else:
+                result = self._guarded.call(report, args, kwargs)
         finally:
-            self._thread.report = call.report
-        return result
+            self._thread.report = report
+        return cast(R, result)
 
     def kernel_source(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """The code that a call would run on `"cpu"`, `"opencl"` or `"cuda"`, which need not exist.
@@ -120,23 +73,9 @@ class ParallelFunction(StandIn, Generic[P, R]):
         """
         if not (dialect := DIALECTS.get(str(target).partition(":")[0])):
             raise DeviceError(f"There is no target {target!r}. Use 'cpu', 'opencl' or 'cuda'.")
-        plans: dict[Site, Plan] = {}
-        waiting = set(self._sites.values())
-
-        def observe(site: Site, plan: Plan | None) -> None:
-            waiting.discard(site)
-            if plan:
-                plans.setdefault(site, plan)
-                waiting.difference_update([s for s in waiting if s.loop.header in site.loop.blocks])
-            if not waiting:
-                raise _Captured
-
-        call = Call(self.__qualname__, self._sites, dict.fromkeys(self._sites, "auto"), observe)
-        with contextlib.suppress(_Captured):
-            call.run(self._function, *copy.deepcopy((args, kwargs)))
-        if not plans:
-            raise LiftError(f"This call runs no kernel.\n{self._excuse or call.report}")
-        return emit([(plan.kernel, plan.schedule) for plan in plans.values()], dialect)
+        if isinstance(self._guarded, str):
+            raise LiftError(f"This call runs no kernel. {self._guarded}")
+        return self._guarded.kernel_source(dialect, args, kwargs)
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -158,36 +97,26 @@ class ParallelFunction(StandIn, Generic[P, R]):
         return f"<parallel function {self.__qualname__}>"
 
 
-def _excuse(function: FunctionType) -> str:
-    """Why none of its loops can be lifted, or nothing."""
-    if not versions.current():
-        name, version = sys.implementation.name, sys.version.split()[0]
-        return f"liftgpu does not know the bytecode of {name} {version}. Use CPython 3.11 to 3.14."
+def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
+    if not (version := versions.current()):
+        name, number = sys.implementation.name, sys.version.split()[0]
+        return f"liftgpu does not know the bytecode of {name} {number}. Use CPython 3.11 to 3.14."
     if function.__code__.co_flags & _SUSPENDS:
         return "It is a generator or a coroutine. Move the loop to a plain function."
     if len(function.__code__.co_code) > MAX_CODE_BYTES:
         return f"It has over {MAX_CODE_BYTES} bytes of bytecode. Move the loop to its own function."
-    return ""
+    # Only now, since `bytecode` may not even import on a Python that it does not know.
+    from liftgpu.guarded import Guarded
+
+    try:
+        return Guarded(function, marks, version)
+    except Exception as error:
+        if isinstance(error, LiftError) or debugging():
+            raise
+        return f"This is a bug in liftgpu: {error!r}."
 
 
-def _candidates(graph: Graph, marks: Sequence[_Mark]) -> dict[int, tuple[str | None, _Mark]]:
-    """For each loop to guard: the name by which it is marked, if any, and its mark."""
-    chosen: dict[int, tuple[str | None, _Mark]] = {}
-    for mark in sorted(marks, key=lambda mark: bool(mark.names)):
-        if not mark.names:
-            chosen.update({loop.site: (None, mark) for loop in graph.loops})
-        for name in mark.names:
-            if not (loops := [loop for loop in graph.loops if name in loop.variables]):
-                names = dict.fromkeys(repr(x) for loop in graph.loops for x in loop.variables)
-                known = (
-                    f"Its loop variables are {', '.join(names)}." if names else "It has no loops."
-                )
-                raise LiftError(f"{graph.code.co_name} has no loop over {name!r}. {known}")
-            chosen.update({loop.site: (name, mark) for loop in loops})
-    return chosen
-
-
-def _decorate(mark: _Mark, function: Any) -> Any:
+def _decorate(mark: Mark, function: Any) -> Any:
     if isinstance(function, staticmethod | classmethod):
         return type(function)(_decorate(mark, function.__func__))
     if isinstance(function, MethodType):
@@ -236,9 +165,9 @@ def parallel_loop(
     """
     options = Options(device, floats, strict, assume_independent)
     if len(names) == 1 and (callable(names[0]) or isinstance(names[0], classmethod)):
-        return _decorate(_Mark((), options), names[0])
+        return _decorate(Mark((), options), names[0])
     flat = tuple(x for name in names for x in (name if isinstance(name, tuple) else (name,)))
     for name in flat:
         if not isinstance(name, str):
             raise TypeError(f"a loop is named by its variable, as a string, not by {name!r}")
-    return functools.partial(_decorate, _Mark(flat, options))
+    return functools.partial(_decorate, Mark(flat, options))

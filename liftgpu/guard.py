@@ -18,12 +18,11 @@ from liftgpu.ledger import Ledger
 from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
 from liftgpu.pipeline import Variant
-from liftgpu.runtime import registry
+from liftgpu.placement import Placement
 from liftgpu.runtime.calibrate import python_rate
-from liftgpu.runtime.device import BuildError
 from liftgpu.runtime.execute import Progress, execute
 from liftgpu.runtime.memory import LostResults
-from liftgpu.runtime.model import PYTHON, Decision, Unusable
+from liftgpu.runtime.model import PYTHON, Decision
 from liftgpu.runtime.plan import Job
 from liftgpu.sites import Site
 
@@ -45,6 +44,7 @@ class Guard:
         self._hook = hook
         self._device = call.devices[site.loop.site]
         self._ledger = Ledger(call.report, call.sites, site)
+        self._placement = Placement(site, self._device)
         self._unchanged = (None,) * len(site.loop.carried)
         self._armed = False
         self._entered: float | None = None
@@ -157,7 +157,7 @@ class Guard:
             self._ledger.stayed("It has too few iterations to gain from any device.")
             return
         while progress.done < job.count and not progress.faulted:
-            decision = self._decide(job)
+            decision = self._placement.decide(job)
             if decision.device is None:
                 self._rest(job, decision, progress)
                 return
@@ -165,29 +165,12 @@ class Guard:
         if progress.faulted:
             self._after_fault(job, progress.done)
 
-    def _decide(self, job: Job) -> Decision:
-        forecaster, name = self._site.forecaster, self._device
-        if name != "auto" and name not in forecaster.failed:
-            reason = f"The device `{name}` was asked for."
-            if job.plan.needs_host and name != "cpu":
-                name, reason = "cpu", 'With `floats="exact"`, math functions stay on the CPU.'
-            if name != "cpu" or (
-                isinstance(registry.discover(name), list) and name not in forecaster.failed
-            ):
-                device = None if name == PYTHON else registry.find(name)
-                return Decision(name, device, forecaster.estimates(job), reason)
-        while True:
-            try:
-                return forecaster.choose(job)
-            except Unusable as unusable:
-                self._failed(unusable.name, unusable.error)
-
     def _rest(self, job: Job, decision: Decision, progress: Progress) -> None:
         """Leave the loop, and those inside it, to CPython."""
         self._ledger.stayed(decision.reason, decision)
         if job.plan.fixed_work and not self._site.options.strict:
             self._site.too_short = int(_DECISION_SECONDS * python_rate() / job.plan.fixed_work)
-        if len(decision.estimates) == 1 and self._site.marked and not self._site.forecaster.failed:
+        if len(decision.estimates) == 1 and self._site.marked and not self._placement.failures:
             self._site.warn("runs in CPython", Reason(decision.reason))
         self._call.resting = self
         if not progress.done:
@@ -197,30 +180,18 @@ class Guard:
 
     def _offload(self, job: Job, variant: Variant, decision: Decision, progress: Progress) -> None:
         assert decision.device
-        whole = not progress.done
+        name, whole = decision.device.name, not progress.done
         try:
             with self._ledger.running(job.count, variant, decision, progress):
                 execute(job, decision.device, progress, self._piece)
         except LostResults:
             raise
         except DeviceError as error:
-            self._failed(decision.name, error)
-            return
-        if (
-            whole
-            and not progress.faulted
-            and (estimate := decision.estimates.get(decision.device.name))
-        ):
-            self._site.forecaster.learn(
-                decision.device.name, estimate.kernel, progress.kernel_seconds
-            )
-
-    def _failed(self, name: str, error: DeviceError) -> None:
-        if isinstance(error, BuildError) and debugging():
-            raise error
-        self._site.forecaster.failed |= {name, name.removesuffix(":0")}
-        self._ledger.failures.append(f"The device `{name}` failed. {error}")
-        self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)
+            self._placement.fail(name, error)
+        else:
+            if whole and not progress.faulted and name in decision.estimates:
+                predicted = decision.estimates[name].kernel
+                self._site.forecaster.learn(name, predicted, progress.kernel_seconds)
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together."""

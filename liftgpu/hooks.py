@@ -45,12 +45,12 @@ class Call:
 
     def __init__(
         self,
-        name: str,
+        report: Report,
         sites: Mapping[int, Site],
         devices: Mapping[int, str],
         observe: Callable[[Site, Plan | None], None] | None = None,
     ) -> None:
-        self.report = Report(name)
+        self.report = report
         self.sites = sites
         self.devices = devices
         self.observe = observe

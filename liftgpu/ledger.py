@@ -19,7 +19,6 @@ class Ledger:
         self._report = report
         self._sites = sites
         self.entry = self._entry(site)
-        self.failures: list[str] = []
 
     def _entry(self, site: Site) -> LoopReport:
         for entry in self._report.loops:
@@ -34,7 +33,7 @@ class Ledger:
     def stayed(self, reason: str, decision: Decision | None = None) -> None:
         """CPython runs the loop this time. An entry that ran in parallel still says so."""
         if self.entry.device == "python":
-            self.entry.reason = " ".join([*self.failures, reason]) if self.failures else reason
+            self.entry.reason = reason
         elif reason not in self.entry.reason:
             self.entry.reason += f" At other times CPython ran it: {reason}"
         if decision:
@@ -53,7 +52,7 @@ class Ledger:
         finally:
             self.entry.bytes_to_device += traffic.to_device
             self.entry.bytes_from_device += traffic.from_device
-            reason = " ".join([*self.failures, decision.reason])
+            reason = decision.reason
             if progress.faulted:
                 reason += (
                     " CPython ran the iterations that raised, left the loop or outgrew 64 bits."

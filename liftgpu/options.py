@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.registry import check_name
@@ -22,6 +23,13 @@ class Options:
         check_name(self.device)
         if self.floats not in _FLOATS:
             raise ValueError(f"floats must be 'close', 'exact' or 'fast', not {self.floats!r}")
+
+
+class Mark(NamedTuple):
+    """One use of the decorator."""
+
+    names: tuple[str, ...]  # none to try every loop
+    options: Options
 
 
 def device_name(options: Options) -> str:

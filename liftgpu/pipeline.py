@@ -38,12 +38,13 @@ from liftgpu.ir.model import LOOPS, Function, Op
 from liftgpu.ir.types import Scalar
 from liftgpu.ir.verifier import verify
 from liftgpu.options import Options, debugging
+from liftgpu.passes.calls import Context
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.counted import count_loops
 from liftgpu.passes.inputs import Frame, Inputs, Signature
 from liftgpu.passes.privatise import privatise
-from liftgpu.passes.specialise import Context, specialise
+from liftgpu.passes.specialise import specialise
 from liftgpu.passes.sums import check_sums
 from liftgpu.runtime.plan import Job, Plan
 
@@ -96,10 +97,12 @@ class LoopCompiler:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._variant(known, kernel, arguments.scalars)
         variant = _accepted(found)
-        plan = variant.plan
-        if pair := find_overlap(arguments.arrays, plan.written, plan.interface.arrays):
-            raise _declined(reasons.overlap(*(kernel.arrays[k].name for k in pair)))
-        return Job(plan, arguments.scalars, arguments.arrays), variant
+        job = Job(variant.plan, arguments.scalars, arguments.arrays)
+        parts = job.parts(0, job.count)
+        written, touched = [x.host[x.written] for x in parts], [x.host[x.touched] for x in parts]
+        if pair := find_overlap(written, touched):
+            raise _declined(reasons.overlap(*(parts[k].array.name for k in pair)))
+        return job, variant
 
     # The steps
 

@@ -26,6 +26,7 @@ class Site:
         self.variable = name or loop.name
         self.compiler = LoopCompiler(graph, loop, marks)
         self.forecaster = Forecaster()
+        self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.too_short = 0  # with `auto`, a range shorter than this is not worth a decision
         self._warned: set[Any] = set()
 

@@ -21,6 +21,7 @@ from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.execute import Progress, execute
 from liftgpu.runtime.plan import Job, Plan
 from liftgpu.runtime.profile import Profile
+from liftgpu.runtime.transfer import download, upload
 
 _COPY_BYTES = 16 << 20
 _CHAINS = 4
@@ -91,9 +92,9 @@ def _copies(device: Device) -> tuple[float, float, float]:
         lease = device.pool.take(_COPY_BYTES)
         try:
             return (
-                _seconds(lambda: device.download(host[:8], lease.buffer, 0)),
-                _COPY_BYTES / _seconds(lambda: device.upload(lease.buffer, host)),
-                _COPY_BYTES / _seconds(lambda: device.download(host, lease.buffer, 0)),
+                _seconds(lambda: download(device, host[:8], lease.buffer, 0)),
+                _COPY_BYTES / _seconds(lambda: upload(device, lease.buffer, host)),
+                _COPY_BYTES / _seconds(lambda: download(device, host, lease.buffer, 0)),
             )
         finally:
             device.pool.give(lease)

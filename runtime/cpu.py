@@ -98,7 +98,7 @@ class Cpu(Device):
 
     def copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         dense = target.flags.c_contiguous and source.flags.c_contiguous
-        if dense and source.nbytes >= _LARGE_COPY:
+        if dense and target.dtype == source.dtype and source.nbytes >= _LARGE_COPY:
             self._pool.lg_copy(target.ctypes.data, source.ctypes.data, source.nbytes, self.threads)
         else:
             np.copyto(target, source)

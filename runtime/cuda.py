@@ -8,6 +8,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.dialects import CUDA
@@ -16,6 +17,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime import nvrtc
 from liftgpu.runtime.device import GROUP_SIZE, Accelerator, Device, Missing
 
+_NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for the default stream
 _DRIVER = "It needs an NVIDIA GPU and its driver; `nvidia-smi` should list the card."
 
 
@@ -75,9 +77,10 @@ class Cuda(Accelerator):
         """Give everything back while the driver is still there."""
         with contextlib.suppress(DeviceError), self.active():
             self.pool.trim(0)
+            self.staging.trim(0)
             self._programs.clear()
 
-    def abandon(self) -> None:
+    def after_fork(self) -> None:
         atexit.unregister(self.close)
 
     def options(self, floats: str) -> list[str]:
@@ -108,8 +111,17 @@ class Cuda(Accelerator):
     def free(self, buffer: Any) -> None:
         buffer.free()
 
-    def upload(self, buffer: Any, host: NDArray[Any]) -> None:
-        self._driver.memcpy_htod(buffer, host)
+    def pinned(self, size: int) -> NDArray[np.uint8]:
+        memory: NDArray[np.uint8] = self._driver.pagelocked_empty(size, np.uint8)
+        return memory
+
+    def interrupt(self, buffer: Any) -> None:
+        stream = self._driver.Stream(_NON_BLOCKING)
+        self._driver.memcpy_htod_async(buffer, np.zeros(4, np.uint8), stream)
+        stream.synchronize()
+
+    def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
+        self._driver.memcpy_htod(int(buffer) + offset, host)
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
         self._driver.memcpy_dtoh(host, int(buffer) + offset)

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.dialects import Dialect, header
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import cache
 from liftgpu.runtime.pool import Pool
@@ -32,14 +33,20 @@ class Missing(DeviceError):
 
 
 class BuildError(DeviceError):
-    """The compiler refused a kernel."""
+    """The compiler failed."""
+
+
+class InvalidKernel(BuildError):
+    """A compiler that works refused a kernel, which is most likely a bug in liftgpu."""
 
 
 class Device(abc.ABC):
     """A failure in any method is a `DeviceError`. All may be called from several threads."""
 
     dialect: Dialect
+    pool: Pool
     is_gpu = False
+    flaw: Missing | None = None  # why it must not be used, though it is there
 
     def __init__(self, name: str, description: str, identity: str) -> None:
         """`identity` changes whenever a compiled kernel or a measurement could become invalid."""
@@ -51,13 +58,22 @@ class Device(abc.ABC):
 
     def program(self, source: str, floats: str) -> Any:
         """The kernel, from memory, from the disk cache, or from the compiler."""
+        if self.flaw:
+            raise DeviceError(str(self.flaw))
         if (source, floats) not in self._programs:
             with self._building, self.active():
                 if (source, floats) not in self._programs:
                     key = self._key(source, floats)
-                    binary = cache.fetch(key, lambda: self.compile(source, floats))
+                    binary = cache.fetch(key, lambda: self._compiled(source, floats))
                     self._programs[source, floats] = self.load(binary)
         return self._programs[source, floats]
+
+    def _compiled(self, source: str, floats: str) -> bytes:
+        try:
+            return self.compile(source, floats)
+        except BuildError as error:
+            self.compile(header(self.dialect.name), floats)  # raises if the compiler is at fault
+            raise InvalidKernel(str(error)) from None
 
     def has_program(self, source: str, floats: str) -> bool:
         return (source, floats) in self._programs or cache.holds(self._key(source, floats))
@@ -69,8 +85,10 @@ class Device(abc.ABC):
         """The context in which the calling thread may use the methods below."""
         return contextlib.nullcontext()
 
-    def abandon(self) -> None:  # noqa: B027
-        """Called in a forked child, which must never call this device's driver."""
+    def after_fork(self) -> None:
+        """Called in the child, where a lock may be held by a thread that is gone."""
+        self._building = threading.Lock()
+        self.pool.after_fork()
 
     @abc.abstractmethod
     def options(self, floats: str) -> list[str]:
@@ -100,6 +118,7 @@ class Accelerator(Device):
     def __init__(self, name: str, description: str, identity: str, memory: int) -> None:
         super().__init__(name, description, identity)
         self.pool = Pool(self.allocate, self.free, keep=memory // 4)
+        self.staging = Pool(self.pinned, lambda _: None, keep=64 << 20)
 
     def groups(self, items: int, work: int, merging: bool) -> int:
         return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)
@@ -111,8 +130,16 @@ class Accelerator(Device):
     def free(self, buffer: Any) -> None: ...
 
     @abc.abstractmethod
-    def upload(self, buffer: Any, host: NDArray[Any]) -> None:
-        """Copy a contiguous array to the start of the buffer."""
+    def pinned(self, size: int) -> NDArray[np.uint8]:
+        """Host memory that the device copies to and from at the full speed of the bus."""
+
+    @abc.abstractmethod
+    def interrupt(self, buffer: Any) -> None:
+        """Zero the buffer's first four bytes now, while another thread's kernel is running."""
+
+    @abc.abstractmethod
+    def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
+        """Copy a contiguous array into the buffer, starting `offset` bytes in."""
 
     @abc.abstractmethod
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:

@@ -8,21 +8,23 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass, field
-
-import numpy as np
+from functools import partial
+from typing import Any
 
 from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.memory import CELL, NO_FAULT, Traffic, Workspace, workspace
+from liftgpu.runtime.memory import NO_FAULT, Traffic, Workspace, workspace
 from liftgpu.runtime.outputs import Totals
 from liftgpu.runtime.plan import Job
+from liftgpu.runtime.signals import despite_signals, interruptibly
 
 # Pieces depend on the job and the kind of device alone, so that sums come out the same every time.
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
-_PIECE_WORK = {True: 1 << 39, False: 1 << 31}  # by whether the device is a GPU
+_PIECE_WORK = {True: 1 << 39, False: 1 << 28}  # by whether the device is a GPU
 _PIECE_ITEMS = {True: 1 << 20, False: 1 << 8}
 _PIECE_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
 _CHECKPOINT_BYTES = 16 << 20
-_FIRST_BUDGET = 1 << 24  # steps in loops that poll, for one item
+_FIRST_BUDGET = {True: 1 << 24, False: 1 << 28}  # steps in loops that poll, for one item
+_NO_BUDGET = 1 << 62
 _GROWTH = 4
 
 
@@ -42,15 +44,16 @@ def execute(job: Job, device: Device, progress: Progress, first_piece: int | Non
     """Run iterations from `progress.done` until the last, or until one that faults."""
     longest = _longest_piece(job, device)
     piece, end = first_piece or longest, job.count
+    program = device.program(job.plan.source(device.dialect), job.plan.floats)
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
-        runner = _Runner(job, device, memory, progress)
+        runner = _Runner(job, device, program, memory, progress)
         while progress.done < end:
-            count = min(piece, longest, end - progress.done)
-            mark = runner.attempt(count)
+            mark = runner.attempt(min(piece, longest, end - progress.done))
             if mark == NO_FAULT:
-                piece *= _GROWTH
+                piece = min(piece * _GROWTH, longest)
             elif mark % 2:
-                runner.raise_budget()
+                # The lowest iteration to stop only ran out of steps, and CPython would go on.
+                job.plan.budget_factor *= _GROWTH
             else:
                 end = progress.done + mark // 2
     progress.faulted = end < job.count
@@ -71,43 +74,54 @@ def _written_bytes(job: Job, count: int) -> int:
     return sum(part.size(part.written) for part in job.parts(0, count))
 
 
+@dataclass
 class _Runner:
-    def __init__(self, job: Job, device: Device, memory: Workspace, progress: Progress) -> None:
-        self._job = job
-        self._device = device
-        self._memory = memory
-        self._progress = progress
-        self._program = device.program(job.plan.source(device.dialect), job.plan.floats)
-        self._words = job.words()
-        self._budget = _FIRST_BUDGET
+    job: Job
+    device: Device
+    program: Any
+    memory: Workspace
+    progress: Progress
 
     def attempt(self, count: int) -> int:
         """Run the next iterations and commit them, or undo them and return the lowest mark."""
-        job, plan, memory, progress = self._job, self._job.plan, self._memory, self._progress
+        job, plan, memory, first = self.job, self.job.plan, self.memory, self.progress.done
         items = count * job.width
-        groups = self._device.groups(items, count * job.work, bool(plan.outputs))
-        reports = plan.can_fault or plan.outputs
-        cells = np.empty(1 + groups * len(plan.outputs) if reports else 0, CELL)
-        cells[:1] = (-1, 0, 0, 0.0)  # the fault word is at the start
+        groups = self.device.groups(items, count * job.work, bool(plan.outputs))
+        budget = _FIRST_BUDGET[self.device.is_gpu] * plan.budget_factor
+        budget = min(budget, _NO_BUDGET) if plan.may_not_end else _NO_BUDGET
         arguments = [
-            *self._words,
-            *memory.stage(job.parts(progress.done, count), plan.can_fault),
-            *(progress.done, count, *job.inner, items, self._budget),
-            memory.status(cells),
+            *job.words(),
+            *memory.stage(job.parts(first, count), plan.can_fault),
+            *(first, count, *job.inner, items, budget),
+            memory.status(groups * len(plan.outputs), plan.can_fault),
         ]
-        progress.kernel_seconds += self._device.launch(self._program, items, groups, arguments)
-        progress.launches += 1
-        memory.collect(cells)
-        mark = int(cells.view(np.uint32)[0]) if reports else NO_FAULT
-        if mark != NO_FAULT:
-            memory.undo()
-            return mark
-        memory.commit()
-        if plan.outputs:
-            progress.totals.add(plan.outputs, cells[1:].reshape(groups, -1))
-        progress.done += count
+        launch = partial(self._launch, items, groups, arguments)
+        try:
+            interruptibly(launch, memory.interrupt) if plan.polls else launch()
+            if (mark := memory.collect()) == NO_FAULT:
+                self._commit(first + count)
+        except BaseException:
+            # A signal is handled as a native call returns, when the run may be beyond undoing.
+            if memory.is_final() and self.progress.done == first:
+                self._commit(first + count)
+            raise
+        finally:
+            despite_signals(memory.release)
         return mark
 
-    def raise_budget(self) -> None:
-        """The lowest iteration to stop only ran out of steps. CPython would reach it and go on."""
-        self._budget = min(self._budget * _GROWTH, 1 << 62)
+    def _launch(self, items: int, groups: int, arguments: list[Any]) -> None:
+        self.progress.launches += 1
+        with self.device.active():  # it may be on another thread
+            self.progress.kernel_seconds += self.device.launch(
+                self.program, items, groups, arguments
+            )
+
+    def _commit(self, done: int) -> None:
+        before = self.progress.totals
+
+        def commit() -> None:
+            totals = before.plus(self.job.plan.outputs, self.memory.cells[1:])
+            self.memory.commit()
+            self.progress.totals, self.progress.done = totals, done
+
+        despite_signals(commit)

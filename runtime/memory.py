@@ -1,7 +1,7 @@
 """Where a kernel's arrays are while it runs, and how a run that faulted is undone.
 
-A workspace takes a run through `stage`, `launch` and then either `commit` or `undo`. After either,
-the host's arrays hold whole iterations only.
+A workspace takes a run from `stage` to `release`, with a `commit` between if nothing faulted. After
+`release` the host's arrays hold whole iterations only.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.plan import Part
 from liftgpu.runtime.pool import Lease
+from liftgpu.runtime.transfer import download, upload
 
 NO_FAULT = 0xFFFFFFFF
 CELL = np.dtype([("key", "i8"), ("high", "i8"), ("low", "u8"), ("real", "f8")])
@@ -44,66 +45,97 @@ def workspace(device: Device, traffic: Traffic) -> Workspace:
 
 
 class Workspace(abc.ABC):
+    cells: NDArray[Any]  # the status, as `codegen.emit` describes it
+    _can_fault: bool
+
     @abc.abstractmethod
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
         """Make the arrays ready, and return their arguments."""
 
     @abc.abstractmethod
-    def status(self, cells: NDArray[Any]) -> Any:
-        """The argument through which the kernel reports into `cells`."""
+    def status(self, outputs: int, can_fault: bool) -> Any:
+        """Make the cells ready, and return their argument."""
 
     @abc.abstractmethod
-    def collect(self, cells: NDArray[Any]) -> None: ...
+    def interrupt(self) -> None:
+        """Make the running kernel believe that its first iteration has faulted."""
+
+    def collect(self) -> int:
+        """Read the cells, and return the fault word."""
+        return int(self.cells.view(np.uint32)[0])
+
+    def is_final(self) -> bool:
+        """Whether the kernel has run and cannot be undone."""
+        return False
 
     @abc.abstractmethod
-    def commit(self) -> None: ...
+    def commit(self) -> None:
+        """May be called again, if it was interrupted."""
 
     @abc.abstractmethod
-    def undo(self) -> None:
-        """Does nothing after `commit`."""
+    def release(self) -> None:
+        """End the run, and undo it if it was not committed."""
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        self.release()
 
 
 class _InPlace(Workspace):
-    """The kernel works on the caller's arrays. If it can fault, what it may write is saved."""
+    """The kernel works on the caller's arrays. If it can fault, what it may write is saved.
+
+    An array that C cannot address, being unaligned or byte-swapped, is worked on in a copy.
+    """
 
     def __init__(self, device: Cpu) -> None:
         self._device = device
-        self._saved: list[tuple[NDArray[Any], NDArray[Any], Lease]] = []
+        self._leases: list[Lease] = []
+        # Each a target and a source.
+        self._to_commit: list[tuple[NDArray[Any], NDArray[Any]]] = []
+        self._to_undo: list[tuple[NDArray[Any], NDArray[Any]]] = []
 
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
         arguments = []
         for part in parts:
-            host = part.host
+            host, first = part.host, 0
+            if not _addressable(host):
+                host, first = self._copy(host[part.touched], part.array), part.touched.start
+                rows = slice(part.written.start - first, part.written.stop - first)
+                if part.is_written:
+                    self._to_commit.append((part.host[part.written], host[rows]))
+            elif can_fault and part.is_written:
+                saved = self._copy(host[part.written], part.array)
+                self._to_undo.append((host[part.written], saved))
             strides = [stride // host.itemsize for stride in host.strides]
-            arguments += [host.ctypes.data, 0, *strides[: len(strided_axes(part.array))]]
-            if can_fault and (rows := host[part.written]).size:
-                lease = self._device.pool.take(rows.nbytes)
-                copy = np.ndarray(rows.shape, rows.dtype, lease.buffer)
-                self._device.copy(copy, rows)
-                self._saved.append((rows, copy, lease))
+            arguments += _arguments(part.array, host.ctypes.data, first, strides)
         return arguments
 
-    def status(self, cells: NDArray[Any]) -> Any:
-        return cells.ctypes.data
+    def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
+        self._leases.append(lease := self._device.pool.take(rows.nbytes))
+        copy = np.ndarray(rows.shape, array.type.dtype, lease.buffer)
+        self._device.copy(copy, rows)
+        return copy
 
-    def collect(self, cells: NDArray[Any]) -> None:
-        pass
+    def status(self, outputs: int, can_fault: bool) -> Any:
+        self.cells, self._can_fault = _cells(outputs), can_fault
+        return self.cells.ctypes.data
+
+    def interrupt(self) -> None:
+        self.cells.view(np.uint32)[0] = 0
+
+    def is_final(self) -> bool:
+        return not self._can_fault and not self.cells.view(np.uint32)[1]
 
     def commit(self) -> None:
-        saved, self._saved = self._saved, []
-        for _, _, lease in saved:
-            self._device.pool.give(lease)
+        self._to_undo = []
+        for target, source in self._to_commit:
+            self._device.copy(target, source)
 
-    def undo(self) -> None:
-        for rows, copy, _ in self._saved:
-            self._device.copy(rows, copy)
-        self.commit()
-
-    def close(self) -> None:
-        self.undo()
+    def release(self) -> None:
+        for target, source in self._to_undo:
+            self._device.copy(target, source)
+        self._to_commit, self._to_undo = [], []
+        while self._leases:
+            self._device.pool.give(self._leases.pop())
 
 
 class _Copies(Workspace):
@@ -112,94 +144,108 @@ class _Copies(Workspace):
     def __init__(self, device: Accelerator, traffic: Traffic) -> None:
         self._device = device
         self._traffic = traffic
-        self._unchanged: dict[Array, tuple[slice, Lease]] = {}  # kept for the next run
-        self._changed: list[tuple[Part, Lease]] = []
-        self._status: list[Lease] = []  # and whatever else one run needs
+        self._leases: list[Lease] = []
+        self._written: list[tuple[Part, Lease]] = []
+        self._kept: dict[Array, tuple[slice, Lease]] = {}  # unchanged, so good for the next run
 
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
         arguments = []
         for part in parts:
             rows, lease = self._place(part)
-            lengths = _packed(part, rows).shape
+            lengths = _distinct(part, rows).shape
             strides = [
                 math.prod(lengths[k + 1 :]) * bool(s) for k, s in enumerate(part.host.strides)
             ]
-            if part.array.dense:
-                strides[-1] = 1
-            offset = -rows.start * strides[0]
-            arguments += [lease.buffer, offset, *strides[: len(strided_axes(part.array))]]
+            arguments += _arguments(part.array, lease.buffer, rows.start, strides)
         return arguments
 
     def _place(self, part: Part) -> tuple[slice, Lease]:
         rows = part.touched
-        if kept := self._unchanged.get(part.array):
-            if (
-                part.written.stop <= part.written.start
-                and kept[0].start <= rows.start <= rows.stop <= kept[0].stop
-            ):
+        if kept := self._kept.get(part.array):
+            if not part.is_written and kept[0].start <= rows.start and rows.stop <= kept[0].stop:
                 return kept
-            self._device.pool.give(self._unchanged.pop(part.array)[1])
-        lease = self._device.pool.take(part.size(rows))
-        if part.written.stop > part.written.start:
-            self._changed.append((part, lease))
-        elif part.copy_in:
-            self._unchanged[part.array] = rows, lease
+            self._device.pool.give(self._kept.pop(part.array)[1])
+        lease = self._device.pool.take(size := part.size(rows))
+        if part.copy_in and not part.is_written:
+            self._kept[part.array] = rows, lease
         else:
-            self._status.append(lease)
-        if part.copy_in and part.size(rows):
-            self._device.upload(lease.buffer, _bytes(np.ascontiguousarray(_packed(part, rows))))
-            self._traffic.to_device += part.size(rows)
+            self._leases.append(lease)
+        if part.is_written:
+            self._written.append((part, lease))
+        if part.copy_in and size:
+            packed = np.ascontiguousarray(_distinct(part, rows), part.array.type.dtype)
+            upload(self._device, lease.buffer, packed)
+            self._traffic.to_device += size
         return rows, lease
 
-    def status(self, cells: NDArray[Any]) -> Any:
-        self._status.append(lease := self._device.pool.take(cells.nbytes))
-        if cells.size:
-            self._device.upload(lease.buffer, _bytes(cells[:1]))
+    def status(self, outputs: int, can_fault: bool) -> Any:
+        self.cells, self._can_fault = _cells(outputs), can_fault
+        self._leases.append(lease := self._device.pool.take(self.cells.nbytes))
+        if can_fault:
+            upload(self._device, lease.buffer, self.cells[:1])
         return lease.buffer
 
-    def collect(self, cells: NDArray[Any]) -> None:
-        if cells.size:
-            self._device.download(_bytes(cells), self._status[-1].buffer, 0)
+    def interrupt(self) -> None:
+        self._device.interrupt(self._leases[-1].buffer)
+
+    def collect(self) -> int:
+        skipped = not self._can_fault  # its fault word was never set
+        if (cells := self.cells[skipped:]).size:
+            download(self._device, cells, self._leases[-1].buffer, skipped * CELL.itemsize)
+        return super().collect()
 
     def commit(self) -> None:
         try:
             with self._device.active():
-                for part, lease in self._changed:
+                for part, lease in self._written:
                     self._copy_out(part, lease)
         except DeviceError as error:
-            raise LostResults(
-                f"{self._device.name} failed while its results were being copied back. {error}"
-            ) from None
-        self.undo()
+            # What the run only overwrites, the next device will overwrite again.
+            if any(part.copy_in for part, _ in self._written):
+                what = f"The device `{self._device.name}` failed while updating arrays in place."
+                raise LostResults(f"{what} {error}") from None
+            raise
 
     def _copy_out(self, part: Part, lease: Lease) -> None:
         rows = part.host[part.written]
-        if not rows.size:
-            return
-        packed = rows if rows.flags.c_contiguous else np.empty(rows.shape, rows.dtype)
+        direct = rows.flags.c_contiguous and rows.dtype.isnative
+        packed = rows if direct else np.empty(rows.shape, part.array.type.dtype)
         offset = part.size(slice(part.touched.start, part.written.start))
-        self._device.download(_bytes(packed), lease.buffer, offset)
-        if packed is not rows:
+        download(self._device, packed, lease.buffer, offset)
+        if not direct:
             np.copyto(rows, packed)
         self._traffic.from_device += rows.nbytes
 
-    def undo(self) -> None:
-        leases = [*self._status, *(lease for _, lease in self._changed)]
-        self._status, self._changed = [], []
-        for lease in leases:
-            self._device.pool.give(lease)
+    def release(self) -> None:
+        self._written = []
+        while self._leases:
+            self._device.pool.give(self._leases.pop())
 
     def close(self) -> None:
-        self._status += [lease for _, lease in self._unchanged.values()]
-        self._unchanged.clear()
-        self.undo()
+        self._leases += [self._kept.pop(array)[1] for array in list(self._kept)]
+        self.release()
 
 
-def _packed(part: Part, rows: slice) -> NDArray[Any]:
+def _cells(outputs: int) -> NDArray[Any]:
+    cells = np.empty(1 + outputs, CELL)
+    cells["key"] = -1  # so the fault word has all its bits set
+    return cells
+
+
+def _arguments(array: Array, pointer: Any, first_row: int, strides: list[int]) -> list[Any]:
+    """For rows that start at the pointer."""
+    passed = len(strided_axes(array))
+    return [pointer, -first_row * (strides[0] if passed else 1), *strides[:passed]]
+
+
+def _addressable(host: NDArray[Any]) -> bool:
+    flags = host.flags
+    whole = flags.c_contiguous or not any(stride % host.itemsize for stride in host.strides)
+    return whole and flags.aligned and host.dtype.isnative
+
+
+def _distinct(part: Part, rows: slice) -> NDArray[Any]:
     """The rows, with one element along each axis of stride zero."""
-    once = tuple(slice(None) if stride else slice(1) for stride in part.host.strides)
-    return part.host[rows][once]
-
-
-def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return np.asarray(array).reshape(-1).view(np.uint8)
+    if all(part.host.strides):
+        return part.host[rows]
+    return part.host[rows][tuple(slice(None if stride else 1) for stride in part.host.strides)]

@@ -8,7 +8,7 @@ short to repay them stays where it is until its calls add up, which at worst dou
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Container
 from typing import NamedTuple
 
 from liftgpu.errors import DeviceError
@@ -34,8 +34,7 @@ class Estimate(NamedTuple):
         return self.overhead + self.kernel
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     name: str
     device: Device | None  # None for CPython
     estimates: dict[str, Estimate]
@@ -46,15 +45,14 @@ class Forecaster:
     """Predicts for one loop, and learns from what its calls measure."""
 
     def __init__(self) -> None:
-        self.failed: set[str] = set()
         self._lost: defaultdict[str, float] = defaultdict(float)
         self._ratios: dict[str, float] = {}  # of measured to modelled time, by device
         self._guess = 1.0  # the same for devices that have not run it, if its work depends on data
 
-    def estimates(self, job: Job) -> dict[str, Estimate]:
+    def estimates(self, job: Job, without: Container[str]) -> dict[str, Estimate]:
         found = {PYTHON: Estimate(0.0, job.count * job.python_work / python_rate())}
         for name, device in registry.candidates().items():
-            if name not in self.failed and (name == "cpu" or not job.plan.needs_host):
+            if name not in without and (name == "cpu" or not job.plan.needs_host):
                 found[name] = _estimate(job, name, device)
         guess = 1.0 if job.plan.predictable else self._guess
         return {
@@ -68,9 +66,9 @@ class Forecaster:
             before = self._ratios.get(name, self._guess)
             self._guess = self._ratios[name] = before * min(max(measured / predicted, 1e-3), 1e6)
 
-    def choose(self, job: Job) -> Decision:
+    def choose(self, job: Job, without: Container[str]) -> Decision:
         while True:
-            estimates = self.estimates(job)
+            estimates = self.estimates(job, without)
             ready = min(
                 (n for n, e in estimates.items() if not e.setup), key=lambda n: estimates[n].warm
             )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import shutil
 import struct
 import threading
@@ -11,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.dialects import OPENCL
@@ -18,6 +18,7 @@ from liftgpu.codegen.emit import ENTRY
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.device import GROUP_SIZE, Accelerator, BuildError, Device, Missing
 
+_PAGE = 4096
 _REMEDY = (
     "Install your GPU's OpenCL driver or, for one that runs on the CPU, liftgpu's extra `pocl`, "
     "which is `pip install 'pyopencl[pocl]'`."
@@ -53,8 +54,6 @@ def _flaw(cl: Any, unit: Any) -> str:
         return "has no double precision"
     if unit.single_fp_config & exact != exact:
         return "does not round single precision as NumPy does"
-    if "Portable Computing" in unit.platform.name and not shutil.which("ld"):
-        return "needs the linker `ld`, from binutils, or its driver aborts the process"
     return ""
 
 
@@ -64,6 +63,7 @@ class OpenCL(Accelerator):
     def __init__(self, cl: Any, unit: Any, index: int) -> None:
         self._cl = cl
         self._unit = unit
+        self._queues: list[Any] = []
         self._arguments = threading.Lock()  # a kernel object holds those of one launch
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
         name, platform = unit.name.strip(), unit.platform
@@ -73,11 +73,17 @@ class OpenCL(Accelerator):
             f"{name} {platform.version} {unit.driver_version}",
             unit.global_mem_size,
         )
+        if "Portable Computing" in platform.name and not shutil.which("ld"):
+            cause = "PoCL would abort the process, since it finds no linker `ld`."
+            self.flaw = Missing(cause, "Install binutils.")
 
-    @functools.cached_property
+    @property
     def _queue(self) -> Any:
-        profiling = self._cl.command_queue_properties.PROFILING_ENABLE
-        return self._cl.CommandQueue(self._cl.Context([self._unit]), properties=profiling)
+        if not self._queues:
+            profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+            context = self._cl.Context([self._unit])
+            self._queues.append(self._cl.CommandQueue(context, properties=profiling))
+        return self._queues[0]  # the same for two threads that came at once
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -120,16 +126,36 @@ class OpenCL(Accelerator):
         return float(event.profile.end - event.profile.start) / 1e9
 
     def allocate(self, size: int) -> Any:
+        flags, context = self._cl.mem_flags, self._queue.context
         try:
-            return self._cl.Buffer(self._queue.context, self._cl.mem_flags.READ_WRITE, size)
-        except self._cl.Error:
+            if self.is_gpu:
+                return self._cl.Buffer(context, flags.READ_WRITE, size)
+            # A CPU's driver queues even a copy behind its kernels, so `interrupt` needs a way in.
+            memory = np.empty(size + _PAGE, np.uint8)
+            aligned = memory[-memory.ctypes.data % _PAGE :][:size]
+            return self._cl.Buffer(context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=aligned)
+        except (self._cl.Error, MemoryError):
             raise DeviceError(f"It has no memory left for {size} bytes.") from None
 
     def free(self, buffer: Any) -> None:
         buffer.release()
 
-    def upload(self, buffer: Any, host: NDArray[Any]) -> None:
-        self._cl.enqueue_copy(self._queue, buffer, host)
+    def pinned(self, size: int) -> NDArray[np.uint8]:
+        cl = self._cl
+        buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        flags = cl.map_flags.READ | cl.map_flags.WRITE
+        memory, _ = cl.enqueue_map_buffer(self._queue, buffer, flags, 0, (size,), np.uint8)
+        return np.asarray(memory)
+
+    def interrupt(self, buffer: Any) -> None:
+        if self.is_gpu:
+            queue = self._cl.CommandQueue(self._queue.context)
+            self._cl.enqueue_copy(queue, buffer, np.zeros(4, np.uint8))
+        else:
+            buffer.hostbuf[:4] = 0
+
+    def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
+        self._cl.enqueue_copy(self._queue, buffer, host, dst_offset=offset)
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
         self._cl.enqueue_copy(self._queue, host, buffer, src_offset=offset)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from liftgpu.analysis.costs import is_predictable, native_work, python_work
+from liftgpu.analysis.costs import is_bounded, is_predictable, native_work, python_work
 from liftgpu.analysis.footprints import FIRST, LAST, Footprint
 from liftgpu.analysis.ranges import Ranges
 from liftgpu.analysis.symbolic import Poly, compile_function
@@ -18,6 +18,7 @@ from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.emit import emit, interface
 from liftgpu.codegen.schedule import Schedule
 from liftgpu.ir.kernel import Array, Kernel
+from liftgpu.ir.model import LOOPS
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Scalar, Type
 
@@ -31,8 +32,14 @@ class Part(NamedTuple):
     written: slice  # empty if nothing is copied out
     copy_in: bool
 
+    @property
+    def is_written(self) -> bool:
+        return self.written.stop > self.written.start and self.host.size > 0
+
     def size(self, rows: slice) -> int:
         """The bytes in these rows, where an axis of stride zero has one element."""
+        if self.host.flags.c_contiguous:
+            return int(rows.stop - rows.start) * self.host.nbytes // max(len(self.host), 1)
         lengths = (rows.stop - rows.start, *self.host.shape[1:])
         distinct = (n if s else min(n, 1) for n, s in zip(lengths, self.host.strides, strict=True))
         return math.prod(distinct) * self.host.itemsize
@@ -53,13 +60,16 @@ class Plan:
         self.interface = interface(kernel)
         self.outputs = kernel.outputs
         self.can_fault = kernel.can_fault
-        self.predictable = is_predictable(kernel.loop.body, ranges)
+        self.polls = kernel.polls
+        inner = [op for op in kernel.loop.body.walk() if op.kind in LOOPS]
+        self.predictable = all(is_predictable(loop, ranges) for loop in inner)
+        self.may_not_end = not all(is_bounded(loop, ranges) for loop in inner)
+        self.budget_factor = 1  # grows when items run out of steps
         primitives = (PRIMITIVES.get(op.kind) for op in kernel.body.walk())
         # Only the C library that CPython calls gives CPython's last bits.
         self.needs_host = floats == "exact" and any(p and p.approximate for p in primitives)
         by_array = {footprint.array: footprint for footprint in footprints}
         self.footprints = [by_array[kernel.arrays[k]] for k in self.interface.arrays]
-        self.written = [k for k, array in enumerate(kernel.arrays) if array in kernel.written]
         self._sources: dict[Dialect, str] = {}
 
         symbols = list(ranges.entry.symbols.values())
@@ -104,13 +114,18 @@ class Job:
         """For a device with its own memory: the bytes in, the bytes out, and how many copies."""
         parts = self.parts(0, self.count)
         sent = [part.size(part.touched) for part in parts if part.copy_in]
-        returned = [part.size(part.written) for part in parts if part.written.stop]
+        returned = [part.size(part.written) for part in parts if part.is_written]
         return sum(sent), sum(returned), len(sent) + len(returned)
 
     def words(self) -> list[int | float]:
         """The scalar arguments, widened as the kernel takes them."""
-        values = (self.scalars[k] for k in self.plan.interface.scalars)
-        return [x if type(x) is float else int(x) - (1 << 64) * (x > Type.I64.high) for x in values]
+        words: list[int | float] = []
+        for value in (self.scalars[k] for k in self.plan.interface.scalars):
+            if isinstance(value, int):
+                words.append(value - (1 << 64) * (value > Type.I64.high))
+            else:
+                words += (value.real, value.imag) if isinstance(value, complex) else (value,)
+        return words
 
     def parts(self, first: int, count: int) -> list[Part]:
         """For a run of `count` iterations of the outermost loop."""

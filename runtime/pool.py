@@ -27,6 +27,9 @@ class Pool:
         self._idle: list[Lease] = []
         self._lock = threading.Lock()
 
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
     @property
     def idle_bytes(self) -> int:
         return sum(lease.size for lease in self._idle)

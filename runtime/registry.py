@@ -15,7 +15,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime.device import Accelerator, Device, Missing
 
 # Each is a module of this package with a function `discover`, and the library that it needs.
-BACKENDS = {"cpu": "ctypes", "opencl": "pyopencl", "cuda": "pycuda"}
+BACKENDS = {"cpu": "ctypes", "cuda": "pycuda", "opencl": "pyopencl"}
 
 _found: dict[str, list[Device] | Missing] = {}
 _lock = threading.RLock()
@@ -70,7 +70,7 @@ def candidates() -> dict[str, Device | None]:
     found: dict[str, Device | None] = {}
     for backend in BACKENDS:
         if isinstance(devices := _found.get(backend), list):
-            found.update({device.name: device for device in devices})
+            found.update({device.name: device for device in devices if not device.flaw})
         elif devices is None and _installed(BACKENDS[backend]):
             found[backend] = None
     return found
@@ -86,14 +86,21 @@ def devices() -> list[DeviceInfo]:
     found = [DeviceInfo("python", "CPython itself")]
     for backend in BACKENDS:
         if isinstance(present := discover(backend), list):
-            found += [DeviceInfo(device.name, device.description) for device in present]
+            found += [
+                DeviceInfo(device.name, device.description) for device in present if not device.flaw
+            ]
     return found
 
 
 def missing() -> dict[str, Missing]:
-    """The backends that have no device here."""
-    found = {backend: discover(backend) for backend in BACKENDS}
-    return {backend: why for backend, why in found.items() if isinstance(why, Missing)}
+    """Why a backend has no device here, or a device cannot be used."""
+    reasons = {}
+    for backend in BACKENDS:
+        if isinstance(found := discover(backend), Missing):
+            reasons[backend] = found
+        else:
+            reasons |= {device.name: device.flaw for device in found if device.flaw}
+    return reasons
 
 
 def _after_fork() -> None:
@@ -102,7 +109,7 @@ def _after_fork() -> None:
     _lock = threading.RLock()
     for backend, found in _found.items():
         for device in found if isinstance(found, list) else ():
-            device.abandon()
+            device.after_fork()
             if isinstance(device, Accelerator):
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
                 _found[backend] = Missing(

@@ -13,6 +13,8 @@ typedef uint64_t u64;
 typedef uint16_t f16;
 typedef float f32;
 typedef double f64;
+typedef struct { f32 real, imag; } c64;
+typedef struct { f64 real, imag; } c128;
 typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 
 #define LG_KERNEL static inline void

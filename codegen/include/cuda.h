@@ -9,6 +9,8 @@ typedef unsigned long long u64;
 typedef unsigned short f16;
 typedef float f32;
 typedef double f64;
+typedef struct { f32 real, imag; } c64;
+typedef struct { f64 real, imag; } c128;
 
 #define LG_KERNEL extern "C" __global__ void __launch_bounds__(256)
 #define LG_FUNCTION static __device__ __forceinline__

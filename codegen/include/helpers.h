@@ -1,8 +1,8 @@
 /* Helpers, of which a kernel gets those that it calls.
  *
  * A line `//: name kinds` starts one. If kinds are given, it is a template for the types of those
- * kinds: T is the type, U an unsigned type that is as wide and not promoted, BITS the width, and
- * F the suffix of the math library's functions.
+ * kinds: T is the type, U an unsigned type that is as wide and not promoted, BITS the width,
+ * PART the type of the real part, and F the suffix of the math library's functions.
  */
 
 //: add signed unsigned
@@ -110,6 +110,15 @@ LG_FUNCTION bool lg_can_ipow_T(T base, T power) {
     return true;
 }
 
+//: scale float
+LG_FUNCTION T lg_scale_T(T x, T power) { return ldexp_F(x, (int)power); }
+
+//: complex complex
+LG_FUNCTION T lg_complex_T(PART real, PART imag) {
+    const T z = {real, imag};
+    return z;
+}
+
 //: from_half
 LG_FUNCTION f64 lg_from_half(f16 bits) {
     const i64 exponent = bits >> 10 & 31, fraction = bits & 1023;
@@ -137,14 +146,14 @@ LG_FUNCTION void lg_fault(LG_GLOBAL u32 *status, u32 mark) { LG_LOWER(status, ma
 
 //: poll
 LG_FUNCTION bool lg_poll(LG_GLOBAL u32 *status, u32 mark, i64 *steps, i64 budget) {
-    if (++*steps & 4095) return false;
-    if (*steps >= budget) lg_fault(status, mark + 1);
+    if ((*steps += 4096) >= budget) lg_fault(status, mark + 1);
     return LG_LOAD(status) <= mark + 1;
 }
 
 //: cell
-/* One output of one thread: a sum in `real` or in the 128 bits of `high` and `low`, or the option
- * and bits of a last value. `key` orders last values, and is negative while the cell is empty. */
+/* One output of one thread: a sum in `real` or in the 128 bits of `high` and `low`, or the option,
+ * bits and imaginary part of a last value.
+ * `key` orders last values, and is negative while the cell is empty. */
 typedef struct { i64 key, high; u64 low; f64 real; } lg_cell;
 #define LG_EMPTY {-1, 0, 0, -0.0}
 
@@ -194,9 +203,10 @@ LG_FUNCTION void lg_add_exact(lg_cell *cell, i64 term) {
 }
 
 //: record
-LG_FUNCTION void lg_record(lg_cell *cell, i64 key, i64 option, i64 bits) {
+LG_FUNCTION void lg_record(lg_cell *cell, i64 key, i64 option, i64 bits, f64 imag) {
     if (option < 0 || key < cell->key) return;
     cell->key = key;
     cell->high = option;
     cell->low = (u64)bits;
+    cell->real = imag;
 }

@@ -14,6 +14,8 @@ typedef ulong u64;
 typedef ushort f16;
 typedef float f32;
 typedef double f64;
+typedef struct { f32 real, imag; } c64;
+typedef struct { f64 real, imag; } c128;
 
 #define LG_KERNEL __kernel void
 #define LG_FUNCTION static inline

@@ -13,7 +13,7 @@ from liftgpu.ir.rewrite import splice
 from liftgpu.ir.types import Type
 
 
-def constant(value: float, type: Type) -> Const:
+def constant(value: complex, type: Type) -> Const:
     return Const(type.dtype.type(value).item(), type)
 
 
@@ -84,6 +84,9 @@ class Builder:
         if simpler := _simplified(name, operands, type):
             return simpler
         key = (name, type, *operands)
+        if name == "complex" and key not in self._known:
+            whole = self._known[key] = self.emit(name, operands, [Value(type)]).result
+            self._known["real", type.part, whole], self._known["imag", type.part, whole] = operands
         if key not in self._known:
             self._known[key] = self.emit(name, operands, [Value(type)]).result
         return self._known[key]

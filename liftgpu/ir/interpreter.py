@@ -21,6 +21,10 @@ from liftgpu.ir.types import Scalar
 class Fault(Exception):
     """The kernel gave up on an iteration, after making that iteration's earlier stores."""
 
+    def __init__(self, iteration: int) -> None:
+        super().__init__(iteration)
+        self.iteration = iteration  # of the outermost loop, counted from 0
+
 
 @dataclass(frozen=True)
 class _Jump:
@@ -29,16 +33,19 @@ class _Jump:
 
 
 def interpret(
-    kernel: Kernel, scalars: Sequence[Scalar], arrays: Mapping[Array, NDArray[Any]]
+    kernel: Kernel, scalars: Sequence[Scalar], arrays: Mapping[Array, NDArray[Any]], count: int
 ) -> dict[Output, list[list[Scalar]]]:
-    """Run the kernel in place. Return the operands of each `accumulate` and `record`, in order."""
-    interpreter = _Interpreter(arrays)
+    """Run `count` iterations in place, and return the operands of each output's operations."""
+    interpreter = _Interpreter(kernel.loop, count, arrays)
     interpreter.block(kernel.body, scalars)
     return interpreter.outputs
 
 
 class _Interpreter:
-    def __init__(self, arrays: Mapping[Array, NDArray[Any]]) -> None:
+    def __init__(self, loop: Op, count: int, arrays: Mapping[Array, NDArray[Any]]) -> None:
+        self._loop = loop
+        self._count = count
+        self._iteration = 0
         self.outputs: dict[Output, list[list[Scalar]]] = {}
         self._arrays = arrays
         self._values: dict[Value, Any] = {}
@@ -68,7 +75,11 @@ class _Interpreter:
                 return jump
             case "for":
                 carried = operands[3:]
-                for index in range(*operands[:3]):
+                for number, index in enumerate(range(*operands[:3])):
+                    if op is self._loop:
+                        if number == self._count:
+                            break
+                        self._iteration = number
                     jump = self.block(op.body, [index, *carried])
                     if jump.label is not op.attribute:
                         return jump
@@ -82,7 +93,7 @@ class _Interpreter:
                 self.outputs.setdefault(op.attribute, []).append(operands)
             case "check" | "fault":
                 if not (operands and operands[0]):
-                    raise Fault(str(op.position))
+                    raise Fault(self._iteration)
             case "poll":
                 pass
             case _:

@@ -5,19 +5,25 @@ Besides control flow and primitives, a kernel has these operations:
     load[array](indices)                 indices are within the array's shape
     store[array](indices, value)
     check(condition)                     a fault unless the condition holds
-    poll                                 a fault if an earlier iteration had one, or after too long
+    poll[kind]                           stops if an earlier iteration faulted, or after too long
     accumulate[output](term)             adds to a `Sum`
-    record[output](option, value)        sets a `Last`, unless the option is negative
+    record[output](option, bits, imag)   sets a `Last`, unless the option is negative
 """
 
 from __future__ import annotations
 
+import enum
 from dataclasses import dataclass
 
 from liftgpu.ir.model import LOOPS, Block, Op, Value
 from liftgpu.ir.types import Type
 
 FAULTS = frozenset({"check", "poll", "fault"})
+
+
+class Poll(enum.Enum):
+    SELDOM = "seldom"  # in a loop whose iterations are short
+    ALWAYS = "always"
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +41,15 @@ class Sum:
 
     variable: str
     kind: type
+    imaginary: bool = False  # a complex sum is two of these
 
 
 @dataclass(frozen=True)
 class Last:
     """The value that a variable was given last.
 
-    It is recorded as an index into `types.KINDS` and 64 bits: an integer, or the bits of a double.
+    It is recorded as an index into `types.KINDS`, the bits of an integer or of a double, and
+    an imaginary part.
     """
 
     variable: str
@@ -70,6 +78,10 @@ class Kernel:
     @property
     def written(self) -> frozenset[Array]:
         return frozenset(op.attribute for op in self.body.walk() if op.kind == "store")
+
+    @property
+    def polls(self) -> bool:
+        return any(op.kind == "poll" for op in self.body.walk())
 
     @property
     def can_fault(self) -> bool:

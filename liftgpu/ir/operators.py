@@ -12,6 +12,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,22 @@ class MathFunction:
     libm: bool = True  # CPython calls the C library's function, and not one of its own
 
 
+def fused(a: float, b: float, c: float) -> float:
+    """`a * b + c` of finite floats, rounded once."""
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    return float(exact) if exact else a * b + c
+
+
+def exponent(x: float) -> float:
+    """Of the highest bit of a finite float other than zero."""
+    return math.frexp(x)[1] - 1.0
+
+
+def scale(x: float, power: float) -> float:
+    """`x * 2 ** power`, for a whole power of at most a few thousand."""
+    return math.ldexp(x, int(power))
+
+
 MATH = (
     MathFunction("sqrt", math.sqrt, np.sqrt, Domain.NOT_NEGATIVE, cost=8, approximate=False),
     MathFunction("fabs", math.fabs, np.fabs, Domain.ALL, cost=1, approximate=False),
@@ -86,6 +103,11 @@ MATH = (
     MathFunction("rint", None, np.rint, cost=1, approximate=False),
     MathFunction("copysign", math.copysign, np.copysign, Domain.ALL, 1, 2, approximate=False),
     MathFunction("fmod", math.fmod, np.fmod, arity=2, approximate=False),
+    MathFunction("remainder", math.remainder, None, arity=2, approximate=False),
+    MathFunction("nextafter", math.nextafter, np.nextafter, Domain.ALL, 4, 2, approximate=False),
+    MathFunction("fma", fused, None, cost=1, arity=3, approximate=False),
+    MathFunction("logb", exponent, None, cost=4, approximate=False),
+    MathFunction("scale", scale, None, cost=4, arity=2, approximate=False),
     MathFunction("sin", math.sin, np.sin, Domain.NOT_INFINITE),
     MathFunction("cos", math.cos, np.cos, Domain.NOT_INFINITE),
     MathFunction("tan", math.tan, np.tan, Domain.NOT_INFINITE),
@@ -122,7 +144,7 @@ def _total(row: MathFunction) -> Callable[..., Any]:
     def function(*arguments: float) -> float:
         assert row.python
         try:
-            return row.python(*arguments)
+            return row.python(*map(float, arguments))
         except (ValueError, OverflowError):
             return math.nan
 
@@ -165,6 +187,9 @@ _PRIMITIVES = (
     Primitive("select", 3, lambda condition, a, b: a if condition else b),
     # To the result's type, as C would. A float beyond an integer type's range gives any value.
     Primitive("convert", 1, lambda a: a),
+    Primitive("complex", 2, complex),
+    Primitive("real", 1, np.real),
+    Primitive("imag", 1, np.imag),
     Primitive("bits", 1, lambda a: a.view(np.int64)),
     # An index that may count from the end of an axis of the given length.
     Primitive("wrap", 2, lambda index, length: index + length if index < 0 else index),

@@ -65,7 +65,8 @@ class _Printer:
             case Array():
                 return attribute.name
             case Sum():
-                return f"{attribute.variable}: {attribute.kind.__name__}"
+                part = ".imag" * attribute.imaginary
+                return f"{attribute.variable}: {attribute.kind.__name__}{part}"
             case Last():
                 return attribute.variable
             case enum.Enum():

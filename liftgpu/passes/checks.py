@@ -1,15 +1,19 @@
-"""Use what range analysis proved: drop checks, simplify primitives, and watch unbounded loops."""
+"""Use what range analysis proved: drop checks, simplify primitives, and watch long loops."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from liftgpu.analysis.costs import is_bounded
+from liftgpu.analysis.costs import is_within
 from liftgpu.analysis.ranges import Ranges
-from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import LOOPS, Block, Op, Value
+from liftgpu.ir.kernel import Kernel, Poll
+from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.rewrite import rewrite, substitute
+
+# In additions.
+_LONG_LOOP = 1 << 20
+_LONG_ITERATION = 1 << 12
 
 
 def remove_checks(kernel: Kernel, ranges: Ranges) -> Kernel:
@@ -28,14 +32,19 @@ def remove_checks(kernel: Kernel, ranges: Ranges) -> Kernel:
     return replace(kernel, body=substitute(rewrite(kernel.body, rule), same))
 
 
-def add_polls(kernel: Kernel, ranges: Ranges, parallel: Iterable[object]) -> Kernel:
-    """An iteration that CPython would never reach may never end, so long loops look for faults."""
-    exempt = set(parallel)
+def add_polls(kernel: Kernel, ranges: Ranges, parallel: Collection[Label]) -> Kernel:
+    """A loop that may be long looks for a reason to stop.
+
+    Ctrl-C is one. A fault in an earlier iteration is the other, since an iteration that CPython
+    would never reach may never end.
+    """
 
     def rule(op: Op) -> Iterable[Op]:
-        if op.kind in LOOPS and op.attribute not in exempt and not is_bounded(ranges, op.attribute):
-            body = Block(op.body.params, (Op("poll", position=op.position), *op.body.ops))
-            op = replace(op, bodies=(body,))
+        serial = op.kind in LOOPS and op.attribute not in parallel
+        if serial and not is_within(Block((), (op,)), ranges, _LONG_LOOP):
+            kind = Poll.SELDOM if is_within(op.body, ranges, _LONG_ITERATION) else Poll.ALWAYS
+            poll = Op("poll", attribute=kind, position=op.position)
+            op = replace(op, bodies=(Block(op.body.params, (poll, *op.body.ops)),))
         return (op,)
 
     return replace(kernel, body=rewrite(kernel.body, rule))

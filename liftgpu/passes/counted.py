@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from liftgpu.analysis.increments import ONE, Increments, Linear, combine
 from liftgpu.ir.builder import Builder
@@ -16,6 +17,7 @@ from liftgpu.ir.model import LOOPS, Block, Const, Op, Value, integer
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.rewrite import rewrite, substitute
 from liftgpu.ir.types import Type
+from liftgpu.passes.arithmetic import python_int
 from liftgpu.passes.scalars import Scalars
 
 
@@ -56,7 +58,7 @@ class _Counter:
         self._closed_forms = closed_forms
         self._loop = loop
         self._builder = Builder(loop.position)
-        self._checked = Scalars(self._builder).python_int
+        self._checked = partial(python_int, Scalars(self._builder))
         self._increments = Increments(loop)
         steps = ((k, self._increments.step(k)) for k in range(len(loop.carried)))
         self._steps = {k: step for k, step in steps if step}

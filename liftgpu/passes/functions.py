@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
 import math
 import operator
@@ -13,7 +14,9 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.operators import MATH, OPERATORS, Domain, MathFunction
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
-from liftgpu.passes.scalars import Num, Scalars, result_kind
+from liftgpu.passes.arithmetic import numpy_operator, operate, python_int
+from liftgpu.passes.library import ATTRIBUTES, METHODS, RECIPES
+from liftgpu.passes.scalars import Num, Raises, Scalars, result_kind
 
 # Those that take or give more than single numbers. The specialiser handles them by name.
 STRUCTURAL = (len, range, min, max, divmod)
@@ -48,16 +51,18 @@ def _math(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
 def _log(s: Scalars, *arguments: Num) -> Num:
     row = next(row for row in MATH if row.name == "log")
     logs = [_math(row, s, x) for x in arguments]
-    return s.operator("div", *logs) if len(logs) == 2 else logs[0]
+    return operate(s, "div", *logs) if len(logs) == 2 else logs[0]
 
 
 def _ufunc(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
     assert row.numpy
     kind = result_kind(row.numpy, *(x.kind for x in arguments))
+    if NUMBERS[kind].is_complex and row.name != "pow":
+        raise Unsupported(f"`np.{row.numpy.__name__}` of a complex number")
     if not NUMBERS[kind].is_float:
-        if row.name == "fmod":
-            raise Unsupported("`np.fmod` of integers")
-        return Num(kind, s.numpy("pow" if row.name == "pow" else "pos", kind, *arguments))
+        return Num(kind, numpy_operator(s, "pow" if row.name == "pow" else "pos", kind, *arguments))
+    if row.name == "nextafter" and NUMBERS[kind] is Type.F16:
+        raise Unsupported("`np.nextafter` of halves")
     if row.approximate:
         s.inexact(f"`np.{row.numpy.__name__}`")
     values = [s.operand(x, kind) for x in arguments]
@@ -71,7 +76,8 @@ def _ufunc(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
 
 def _rounded(function: Callable[..., Any], primitive: str, s: Scalars, x: Num) -> Num:
     """To a Python int. `math` takes NumPy's integers through a double."""
-    result_kind(function, x.kind)
+    if result_kind(function, x.kind) is not int:
+        raise Raises
     if x.type.is_float:
         x = Num(float, s.apply(primitive, s.cast(x, Type.F64)))
     elif not x.weak and function not in (int, round):
@@ -81,16 +87,58 @@ def _rounded(function: Callable[..., Any], primitive: str, s: Scalars, x: Num) -
 
 def _absolute(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
     kind = result_kind(function, x.kind)
+    if x.type.is_complex:
+        if function is np.absolute:
+            s.inexact("`np.abs` of a complex number")
+        parts = s.parts(x.value)
+        size = s.apply("hypot", *parts)
+        return Num(kind, s.finite_unless_nan(size, *parts) if x.weak else size)
     value = s.operand(x, kind)
     if kind is int:
-        return Num(kind, s.python_int("abs", value))
+        return Num(kind, python_int(s, "abs", value))
     if value.type.is_float:
         return Num(kind, s.apply("fabs", value))
     return Num(kind, s.apply("abs", value) if value.type.is_signed else value)
 
 
 def _classify(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
-    return Num(result_kind(function, x.kind), s.apply(function.__name__, s.cast(x, Type.F64)))
+    kind, name = result_kind(function, x.kind), function.__name__
+    tests = (s.apply(name, part) for part in s.parts(s.cast(x, Type.C128)))
+    return Num(kind, s.apply("and" if name == "isfinite" else "or", *tests))
+
+
+def _part(position: int, function: Callable[..., Any], s: Scalars, x: Num) -> Num:
+    kind = result_kind(function, x.kind)
+    return Num(kind, s.cast(Num(kind, s.parts(x.value)[position]), NUMBERS[kind]))
+
+
+def _converted(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
+    """For a function that changes at most the class."""
+    kind = result_kind(function, x.kind)
+    return Num(kind, s.narrow(x, Type.I64) if kind is int else s.cast(x, NUMBERS[kind]))
+
+
+def _complex(s: Scalars, *arguments: Num) -> Num:
+    if len(arguments) == 1:
+        return Num(complex, s.cast(arguments[0], Type.C128))
+    parts = (s.cast(x, Type.F64) for x in arguments)
+    return Num(complex, s.builder.apply("complex", *parts, type=Type.C128))
+
+
+def _numpy_operator(ufunc: np.ufunc, name: str, s: Scalars, *operands: Num) -> Num:
+    kind = result_kind(ufunc, *(x.kind for x in operands))
+    if name == "mul" and NUMBERS[kind].is_complex:
+        raise Unsupported("`np.multiply` of complex numbers")  # whether it fuses varies
+    return Num(kind, numpy_operator(s, name, kind, *operands))
+
+
+def _angle(ufunc: np.ufunc, s: Scalars, x: Num) -> Num:
+    """Between degrees and radians, by the factor that NumPy uses at this precision."""
+    kind = result_kind(ufunc, x.kind)
+    type = Type.F64 if NUMBERS[kind] is Type.F64 else Type.F32
+    value = s.builder.convert(s.operand(x, kind), type)
+    product = s.apply("mul", value, float(ufunc(type.dtype.type(1))))
+    return Num(kind, s.builder.convert(product, NUMBERS[kind]))
 
 
 def _isqrt(s: Scalars, x: Num) -> Num:
@@ -106,21 +154,23 @@ def _scaled(factor: float, s: Scalars, x: Num) -> Num:
 def _construct(kind: type, s: Scalars, x: Num) -> Num:
     type = NUMBERS[kind]
     checked = type.is_integer and (x.weak or x.type.is_float)
+    if x.type.is_complex:
+        result_kind(kind, x.kind)
     return Num(kind, s.narrow(x, type) if checked else s.cast(x, type))
 
 
 def _extreme(ufunc: np.ufunc, s: Scalars, a: Num, b: Num) -> Num:
-    """A NaN wins. Which of two zeros does is up to NumPy's build, so it is asked."""
-    kind = result_kind(ufunc, a.kind, b.kind)
+    """Which of two zeros wins is up to NumPy's build, so it is asked."""
+    kind, greater = result_kind(ufunc, a.kind, b.kind), ufunc in (np.maximum, np.fmax)
+    if NUMBERS[kind].is_complex:
+        raise Unsupported("an order among complex numbers")
     x, y = s.operand(a, kind), s.operand(b, kind)
     if x.type is Type.BOOL:
-        return Num(kind, s.apply("or" if ufunc is np.maximum else "and", x, y))
+        return Num(kind, s.apply("or" if greater else "and", x, y))
     ties = [bool(np.signbit(ufunc(kind(p), kind(-p)))) for p in (-0.0, 0.0)]
-    first = s.apply(
-        "le" if ties == [True, False] else "lt", *((y, x) if ufunc is np.maximum else (x, y))
-    )
+    first = s.apply("le" if ties == [True, False] else "lt", *((y, x) if greater else (x, y)))
     if x.type.is_float:
-        first = s.apply("or", first, s.apply("isnan", x))
+        first = s.apply("or", first, s.apply("isnan", y if ufunc in (np.fmin, np.fmax) else x))
         if ties[0] == ties[1]:  # by sign, and not by position
             negative = s.apply("lt", s.apply("copysign", 1, x), 0)
             wins = negative if ties[0] else s.apply("not", negative)
@@ -129,7 +179,7 @@ def _extreme(ufunc: np.ufunc, s: Scalars, a: Num, b: Num) -> Num:
 
 
 def _operator(name: str, s: Scalars, *operands: Num) -> Num:
-    return s.operator(name, *operands)
+    return operate(s, name, *operands)
 
 
 def _rule(arity: int, lower: Callable[..., Num], *first: Any) -> Rule:
@@ -144,7 +194,31 @@ _ROUNDINGS = {
     math.ceil: "ceil",
     math.trunc: "trunc",
 }
-_CLASSIFIERS = (math.isnan, math.isinf, math.isfinite, np.isnan, np.isinf, np.isfinite)
+_CLASSIFIERS = [
+    getattr(m, name) for m in (math, cmath, np) for name in ("isnan", "isinf", "isfinite")
+]
+_UFUNCS = {
+    np.add: "add",
+    np.subtract: "sub",
+    np.multiply: "mul",
+    np.divide: "div",
+    np.floor_divide: "floordiv",
+    np.remainder: "mod",
+    np.left_shift: "shl",
+    np.right_shift: "shr",
+    np.bitwise_and: "and",
+    np.bitwise_or: "or",
+    np.bitwise_xor: "xor",
+    np.negative: "neg",
+    np.positive: "pos",
+    np.invert: "invert",
+    np.less: "lt",
+    np.less_equal: "le",
+    np.greater: "gt",
+    np.greater_equal: "ge",
+    np.equal: "eq",
+    np.not_equal: "ne",
+}
 
 RULES: dict[Any, Rule] = {
     **{f: _rule(1 if name in _UNARY else 2, _operator, name) for name, f in OPERATORS.items()},
@@ -153,10 +227,16 @@ RULES: dict[Any, Rule] = {
     **{f: _rule(1, _rounded, f, primitive) for f, primitive in _ROUNDINGS.items()},
     **{f: _rule(1, _absolute, f) for f in (abs, operator.abs, np.absolute)},
     **{f: _rule(1, _classify, f) for f in _CLASSIFIERS},
-    **{f: _rule(2, _extreme, f) for f in (np.minimum, np.maximum)},
+    **{f: _rule(2, _extreme, f) for f in (np.minimum, np.maximum, np.fmin, np.fmax)},
     **{kind: _rule(1, _construct, kind) for kind in NUMBERS if kind not in PYTHON_NUMBERS},
     bool: _rule(1, _construct, bool),
     float: _rule(1, _construct, float),
+    complex: Rule((1, 2), _complex),
+    **{f: _rule(f.nin, _numpy_operator, f, name) for f, name in _UFUNCS.items()},
+    **{f: _rule(1, _angle, f) for f in (np.radians, np.deg2rad, np.degrees, np.rad2deg)},
+    **{f: _rule(1, _converted, f) for f in (operator.index, METHODS["item"])},
+    **{f: _rule(1, _part, 0, f) for f in (np.real, ATTRIBUTES["real"])},
+    **{f: _rule(1, _part, 1, f) for f in (np.imag, ATTRIBUTES["imag"])},
     pow: _rule(2, _operator, "pow"),
     math.log: Rule((1, 2), _log),
     math.isqrt: _rule(1, _isqrt),
@@ -164,4 +244,4 @@ RULES: dict[Any, Rule] = {
     math.degrees: _rule(1, _scaled, 180 / math.pi),
 }
 
-_KNOWN = frozenset(map(id, (*RULES, *STRUCTURAL)))
+_KNOWN = frozenset(map(id, (*RULES, *RECIPES, *STRUCTURAL)))

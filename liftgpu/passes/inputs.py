@@ -77,6 +77,10 @@ def read_default(function: FunctionType, position: int) -> Any:
     return defaults[from_end] if from_end >= -len(defaults) else UNBOUND
 
 
+def read_constant(_: Frame, value: Any) -> Any:
+    return value
+
+
 def _read_item(items: tuple[Any, ...], position: int) -> Any:
     return items[position]
 
@@ -138,10 +142,8 @@ class Arguments:
 
     def _array(self, array: NDArray[Any]) -> object:
         dtype, flags, strides = array.dtype, array.flags, array.strides
-        if dtype.type not in NUMBERS or not dtype.isnative:
+        if dtype.type not in NUMBERS:
             return shapes.Foreign(f"an array of dtype `{dtype}`")
-        if not flags.aligned:
-            return shapes.Foreign("an array whose elements are not aligned")
         order = tuple(range(array.ndim))
         if not (dense := flags.c_contiguous):
             reach = [
@@ -149,7 +151,7 @@ class Arguments:
             ]
             order = tuple(sorted(order, key=lambda axis: -reach[axis]))
             dense = strides[order[-1]] == dtype.itemsize
-        view = (array.ctypes.data, array.shape, strides, dtype.type, flags.writeable)
+        view = (array.ctypes.data, array.shape, strides, dtype, flags.writeable)
         same_as = self._views.setdefault(view, len(self.arrays))
         if same_as == len(self.arrays):
             self.arrays.append(array)

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.kernel import Last, Sum
 from liftgpu.ir.model import FALSE, TRUE, Const, Value, integer
-from liftgpu.ir.types import KINDS, NUMBERS, Type
+from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
+from liftgpu.passes.arithmetic import operate
 from liftgpu.passes.functions import RULES
 from liftgpu.passes.inputs import Inputs, read_attribute
+from liftgpu.passes.library import ATTRIBUTES, METHODS
 from liftgpu.passes.paths import Paths
-from liftgpu.passes.scalars import Num, Raises, Scalars, result_kind
+from liftgpu.passes.scalars import Num, Raises, Scalars
 from liftgpu.passes.shapes import NOTHING, Number, Object, Range, Static, Tuple, View, describe
 
 
@@ -29,7 +29,7 @@ def _int(value: Value) -> Object:
     return shapes.number(int, value)
 
 
-def _as_number(value: Object, what: str) -> Num:
+def as_number(value: Object, what: str) -> Num:
     match value.shape:
         case Number(kind):
             return Num(kind, value.leaves[0])
@@ -60,7 +60,7 @@ class Objects:
             when = functools.reduce(partial(self._builder.apply, "and"), flags, TRUE)
             scalars = Scalars(self._builder, self._scalars.exact, when)
             try:
-                result = lower(scalars, *(_as_number(x, what) for _, x in combination))
+                result = lower(scalars, *(as_number(x, what) for _, x in combination))
             except Raises:
                 scalars.require(FALSE)
             else:
@@ -76,11 +76,15 @@ class Objects:
 
         return self.numeric(lower, what, x).leaves[0]
 
+    def cast(self, value: Object, kind: type) -> Object:
+        """As NumPy converts an operand."""
+        return self.numeric(lambda s, x: Num(kind, s.operand(x, kind)), "arithmetic on", value)
+
     def operator(self, name: str, *operands: Object) -> Object:
         texts = [x.shape.value for x in operands if isinstance(x.shape, Static)]
         if name in ("eq", "ne") and len(texts) == 2:
             return shapes.literal((texts[0] == texts[1]) == (name == "eq"))
-        return self.numeric(lambda s, *xs: s.operator(name, *xs), "arithmetic on", *operands)
+        return self.numeric(lambda s, *xs: operate(s, name, *xs), "arithmetic on", *operands)
 
     def truth(self, value: Object) -> Value:
         match value.shape:
@@ -117,6 +121,11 @@ class Objects:
         return shapes.unpack(value.shape.items, value.leaves)
 
     def attribute(self, value: Object, name: str) -> Object:
+        if all(isinstance(option, Number) for option in shapes.options(value.shape)):
+            if name in ATTRIBUTES:
+                return self.numeric(RULES[ATTRIBUTES[name]].lower, name, value)
+            if name in METHODS:
+                return Object(shapes.Method(METHODS[name], value.shape), value.leaves)
         match value.shape, name:
             case shapes.Module(source), _:
                 found = self._inputs.get(read_attribute, source, name, name)
@@ -186,7 +195,8 @@ class Objects:
 
     def call(self, function: Any, arguments: Sequence[Object]) -> Object:
         """A call to a known function, with positional arguments."""
-        what, count = f"`{function.__name__}` of", len(arguments)
+        name = getattr(function, "__name__", "a method")
+        what, count = f"`{name}` of", len(arguments)
         if function is len and count == 1:
             return self._length(arguments[0])
         if function is range and 1 <= count <= 3:
@@ -199,7 +209,7 @@ class Objects:
             return shapes.literal(_parsed(text.value))
         if function in RULES and count in RULES[function].arities:
             return self.numeric(RULES[function].lower, what, *arguments)
-        raise Unsupported(f"`{function.__name__}` with {count} arguments")
+        raise Unsupported(f"`{name}` with {count} arguments")
 
     def _length(self, value: Object) -> Object:
         match value.shape:
@@ -227,49 +237,6 @@ class Objects:
             wins = self.truth(self.operator(beats, item, best))
             best = shapes.choose(self._builder, [(wins, item), (TRUE, best)])
         return best
-
-    # Outputs
-
-    def accumulate(self, variable: str, name: str, total: Object, term: Object) -> None:
-        """Add or subtract the term, in the class that adding it to the first value would give."""
-        if total.shape == NOTHING:
-            raise Raises
-        if isinstance(total.shape, Static) and type(total.shape.value) is int:
-            start = Num(int, integer(0))  # only the host sees the true value
-            if any(o not in (Number(int), Number(bool)) for o in shapes.options(term.shape)):
-                raise Unsupported("arithmetic on an int beyond 64 bits")
-        else:
-            start = _as_number(total, "arithmetic on")
-
-        def add(case: Object) -> list[Object]:
-            scalars, number = self._scalars, _as_number(case, "a sum of")
-            kind = result_kind(getattr(operator, name), start.kind, number.kind)
-            if start.weak and NUMBERS[kind].is_integer and kind is not int:
-                scalars.operand(start, kind)
-                scalars.within(start.value, -(1 << 62), 1 << 62)
-            value = scalars.operand(number, kind)
-            if name == "sub":
-                value = scalars.operator("neg", Num(kind, value)).value
-            value = self._builder.convert(value, Type.F64 if value.type.is_float else Type.I64)
-            self._builder.emit("accumulate", [value], attribute=Sum(variable, kind))
-            return []
-
-        self._paths.switch(shapes.cases(term), add)
-
-    def record(self, variable: str, value: Object) -> None:
-        builder = self._builder
-        cases = []
-        for flag, case in shapes.cases(value):
-            option, bits = -1, integer(0)
-            if isinstance(case.shape, Number):
-                option, (leaf,) = KINDS.index(case.shape.kind), case.leaves
-                if leaf.type.is_float:
-                    leaf = builder.apply("bits", builder.convert(leaf, Type.F64), type=Type.I64)
-                bits = builder.convert(leaf, Type.I64)
-            elif case.shape != NOTHING:
-                raise Unsupported(f"{describe(case.shape)}, kept in `{variable}` for later")
-            cases.append((flag, shapes.pack([shapes.literal(option), _int(bits)])))
-        builder.emit("record", shapes.choose(builder, cases).leaves, attribute=Last(variable))
 
 
 _BOOLS = [kind for kind, type in NUMBERS.items() if type is Type.BOOL]

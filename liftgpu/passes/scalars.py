@@ -1,4 +1,4 @@
-"""Python's and NumPy's operators on numbers of known classes, as primitives and checks.
+"""Numbers of known classes, and the conversions that Python and NumPy make between them.
 
 The class of a result is found by trying the operation on samples, so promotion is the installed
 NumPy's own. A check may be stricter than CPython, since a fault only hands CPython the iteration.
@@ -16,19 +16,15 @@ import numpy as np
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.builder import Builder, constant
-from liftgpu.ir.model import TRUE, Const, Value, integer
-from liftgpu.ir.operators import OPERATORS, PRIMITIVES
+from liftgpu.ir.model import TRUE, Value
+from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
 
-_MIRRORED = {"gt": "lt", "ge": "le"}
-_COMPARISONS = {"lt", "le", "eq", "ne"}
-_LOGICAL = {"add": "or", "mul": "and"}  # on NumPy's bools
 _EXACT_IN_DOUBLE = 1 << 53
-_UNROLLED_POWER = 8
 
 
 class Raises(Exception):
-    """CPython is sure to raise here."""
+    """CPython is sure to raise here, or to warn."""
 
 
 class Num(NamedTuple):
@@ -47,14 +43,21 @@ class Num(NamedTuple):
 
 
 @functools.cache
-def result_kind(function: Callable[..., Any], *kinds: type) -> type:
+def result_kinds(function: Callable[..., Any], *kinds: type) -> tuple[type, ...]:
+    """Of the function's result, or of each item if that is a tuple."""
     try:
         with np.errstate(all="ignore"):
-            kind = type(function(*(kind(1) for kind in kinds)))
-    except TypeError:
+            result = function(*(kind(2) for kind in kinds))
+    except (TypeError, ValueError, ArithmeticError, AttributeError, Warning):
         raise Raises from None
-    if kind not in NUMBERS:
-        raise Unsupported(f"a result of type `{kind.__name__}`")
+    found = tuple(map(type, result if type(result) is tuple else [result]))
+    if foreign := [kind for kind in found if kind not in NUMBERS]:
+        raise Unsupported(f"a result of type `{foreign[0].__name__}`")
+    return found
+
+
+def result_kind(function: Callable[..., Any], *kinds: type) -> type:
+    (kind,) = result_kinds(function, *kinds)
     return kind
 
 
@@ -71,7 +74,7 @@ def _store_wraps(source: type, target: type) -> bool:
 
 @dataclass(frozen=True)
 class Scalars:
-    """Emits arithmetic. Its checks apply only where `when` holds."""
+    """Emits primitives and checks. The checks apply only where `when` holds."""
 
     builder: Builder
     exact: bool = False
@@ -93,15 +96,37 @@ class Scalars:
         if self.exact:
             raise Unsupported(f'{what}, whose last bits `floats="exact"` cannot promise')
 
+    def finite_unless_nan(self, result: Value, *arguments: Value) -> Value:
+        """CPython raises for most other results, and is left to decide on the rest."""
+        condition = self.apply("isfinite", result)
+        for argument in arguments:
+            condition = self.apply("or", condition, self.apply("isnan", argument))
+        self.require(condition)
+        return result
+
     # Conversions
 
     def truth(self, x: Num) -> Value:
+        if x.type.is_complex:
+            return self.apply("or", *(self.apply("ne", part, 0) for part in self.parts(x.value)))
         return x.value if x.type is Type.BOOL else self.apply("ne", x.value, 0)
+
+    def parts(self, value: Value) -> tuple[Value, Value]:
+        """The real and the imaginary."""
+        if not value.type.is_complex:
+            return value, constant(0, value.type)
+        real, imag = (self.builder.apply(p, value, type=value.type.part) for p in ("real", "imag"))
+        return real, imag
 
     def cast(self, x: Num, type: Type) -> Value:
         """With no check. A Python int becomes a double on its way to any float."""
         if type is Type.BOOL:
             return self.truth(x)
+        if type.is_complex and x.type is not type:
+            parts = (self.cast(Num(x.kind, part), type.part) for part in self.parts(x.value))
+            return self.builder.apply("complex", *parts, type=type)
+        if x.type.is_complex and not type.is_complex:
+            raise Raises
         value = self.builder.convert(x.value, Type.F64) if x.weak and type.is_float else x.value
         return self.builder.convert(value, type)
 
@@ -118,7 +143,8 @@ class Scalars:
             self.require(self.apply("lt", float(max(type.low - 1, Type.I64.low)), real))
             self.require(self.apply("lt", real, float(type.high + 1)))
             return self.builder.convert(real, type)
-        self.within(x.value, type.low, type.high)
+        if x.type.is_integer:
+            self.within(x.value, type.low, type.high)
         return self.cast(x, type)
 
     def operand(self, x: Num, kind: type) -> Value:
@@ -142,114 +168,3 @@ class Scalars:
         if x.type.is_integer:
             self.within(x.value, -_EXACT_IN_DOUBLE, _EXACT_IN_DOUBLE)
         return self.cast(x, Type.F64)
-
-    # Operators
-
-    def operator(self, name: str, *operands: Num) -> Num:
-        kind = result_kind(OPERATORS[name], *(x.kind for x in operands))
-        if kind not in PYTHON_NUMBERS:
-            return Num(kind, self.numpy(name, kind, *operands))
-        if any(x.type is Type.U64 for x in operands):
-            raise Unsupported("arithmetic on an int beyond 64 bits")
-        if name in _COMPARISONS or name in _MIRRORED:
-            return Num(bool, self._compare(name, operands[0], operands[1]))
-        if name == "pow" and isinstance(power := operands[1].value, Const) and power.value < 0:
-            kind = float
-        if kind is float:
-            return Num(kind, self._python_float(name, *operands))
-        values = [self.cast(x, NUMBERS[kind]) for x in operands]
-        return Num(
-            kind, self.apply(name, *values) if kind is bool else self.python_int(name, *values)
-        )
-
-    def numpy(self, name: str, kind: type, *operands: Num) -> Value:
-        """An operator under NumPy's rules, whose result has the given class."""
-        if name in _COMPARISONS or name in _MIRRORED:
-            return self._compare(name, operands[0], operands[1])
-        values = [self.operand(x, kind) for x in operands]
-        type = NUMBERS[kind]
-        if name == "pos":
-            return values[0]
-        if name == "pow" and type.is_float:
-            if any(x.kind is not kind and not x.weak for x in operands):
-                self.inexact("a power of mixed types")
-            return self.power(*values)
-        if name == "pow":
-            self.within(values[1], 0, type.high)
-            return self._integer_power(values[0], values[1], self.apply)
-        name = _LOGICAL.get(name, name) if type is Type.BOOL else name
-        return self.apply("not" if name == "invert" else name, *values)
-
-    def python_int(self, name: str, *values: Value) -> Value:
-        a, b = values[0], values[-1]
-        match name:
-            case "pos":
-                return a
-            case "invert":
-                return self.apply("not", a)
-            case "neg" | "abs":
-                self.within(a, -Type.I64.high, Type.I64.high)
-            case "floordiv":
-                self.require(self.apply("ne", b, 0))
-                self.require(
-                    self.apply("or", self.apply("ne", b, -1), self.apply("ne", a, a.type.low))
-                )
-            case "mod":
-                self.require(self.apply("ne", b, 0))
-            case "pow":
-                self.within(b, 0, Type.I64.high)
-                return self._integer_power(a, b, self.python_int)
-            case "shl" | "shr":
-                self.within(b, 0, Type.I64.high)
-        if f"can_{name}" in PRIMITIVES:
-            self.require(self.apply(f"can_{name}", a, b))
-        return self.apply(name, *values)
-
-    def _integer_power(self, base: Value, power: Value, apply: Callable[..., Value]) -> Value:
-        if isinstance(power, Const) and 1 <= power.value <= _UNROLLED_POWER:
-            return functools.reduce(lambda a, b: apply("mul", a, b), [base] * power.value)
-        return apply("ipow", base, power)
-
-    def power(self, base: Value, power: Value) -> Value:
-        if not self.exact and power == constant(2, power.type):
-            return self.apply("mul", base, base)
-        return self.apply("pow", base, power)
-
-    def _python_float(self, name: str, *operands: Num) -> Value:
-        # CPython rounds the quotient of two ints once, and so do doubles that hold both exactly.
-        of_ints = name == "div" and not any(x.type.is_float for x in operands)
-        values = [self.exact_double(x) if of_ints else self.cast(x, Type.F64) for x in operands]
-        if name == "pos":
-            return values[0]
-        if name in ("div", "floordiv", "mod"):
-            self.require(self.truth(operands[1]))
-        if name == "pow":
-            return self.finite_unless_nan(self.power(*values), *values)
-        return self.apply(name, *values)
-
-    def finite_unless_nan(self, result: Value, *arguments: Value) -> Value:
-        """CPython raises for most other results, and is left to decide on the rest."""
-        condition = self.apply("isfinite", result)
-        for argument in arguments:
-            condition = self.apply("or", condition, self.apply("isnan", argument))
-        self.require(condition)
-        return result
-
-    def _compare(self, name: str, a: Num, b: Num) -> Value:
-        if name in _MIRRORED:
-            name, a, b = _MIRRORED[name], b, a
-        if a.weak and b.weak and (a.type.is_float or b.type.is_float):
-            return self.apply(name, self.exact_double(a), self.exact_double(b))
-        if a.type.is_float or b.type.is_float:
-            kind = result_kind(operator.add, a.kind, b.kind)
-            return self.apply(name, self.operand(a, kind), self.operand(b, kind))
-        # Integers compare by their true values, whatever their classes.
-        if a.type is b.type and a.type.is_integer:
-            return self.apply(name, a.value, b.value)
-        if Type.U64 not in (a.type, b.type):
-            return self.apply(name, self.cast(a, Type.I64), self.cast(b, Type.I64))
-        unsigned = self.apply(name, self.cast(a, Type.U64), self.cast(b, Type.U64))
-        other = b if a.type is Type.U64 else a
-        negative = self.apply("lt", self.cast(other, Type.I64), integer(0))
-        if_negative = OPERATORS[name](*((0, -1) if other is b else (-1, 0)))
-        return self.apply("select", negative, Const(if_negative, Type.BOOL), unsigned)

@@ -15,6 +15,7 @@ from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.model import FALSE, TRUE, Const, Value
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
+from liftgpu.passes.scalars import Raises
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,14 @@ class Helper:
 
 
 @dataclass(frozen=True)
+class Method:
+    """Of a number, whose leaves it has."""
+
+    function: Any
+    receiver: Shape
+
+
+@dataclass(frozen=True)
 class Range:
     """Its leaves are start, stop and step."""
 
@@ -77,7 +86,7 @@ class Choice:
         return list(dict.fromkeys(NUMBERS[o.kind] for o in self.options if isinstance(o, Number)))
 
 
-Shape = Number | Static | Foreign | Module | Helper | Range | View | Tuple | Choice
+Shape = Number | Static | Foreign | Module | Helper | Method | Range | View | Tuple | Choice
 
 NOTHING = Static(UNBOUND)
 
@@ -120,6 +129,8 @@ def slots(shape: Shape) -> list[Type]:
     match shape:
         case Number(kind):
             return [NUMBERS[kind]]
+        case Method(_, receiver):
+            return slots(receiver)
         case Range():
             return [Type.I64] * 3
         case View(_, depth):
@@ -175,6 +186,15 @@ def gather(found: Sequence[tuple[Value, Object]]) -> Object:
         return found[0][1]
     shape = Choice(tuple(value.shape for _, value in found))
     return Object(shape, tuple(filled(_spread(found, shape), shape)))
+
+
+def bound(value: Object) -> Object:
+    """The value, given that reading it did not raise."""
+    if NOTHING not in options(value.shape):
+        return value
+    if value.shape == NOTHING:
+        raise Raises
+    return gather([case for case in cases(value) if case[1].shape != NOTHING])
 
 
 def widen(value: Object, shape: Shape) -> list[Value | None]:

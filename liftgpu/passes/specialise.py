@@ -6,8 +6,7 @@ which function a call reaches and which branches are dead, and the rest is emitt
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType
@@ -18,25 +17,14 @@ from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Value, integer
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import Type
-from liftgpu.passes import inputs, shapes
-from liftgpu.passes.functions import is_known
+from liftgpu.passes import inputs, outputs, shapes
+from liftgpu.passes.calls import Calls, Context
 from liftgpu.passes.objects import Objects
 from liftgpu.passes.paths import Iteration, PathEnds, Paths, Target, fresh, leaves
 from liftgpu.passes.scalars import Raises
 from liftgpu.passes.shapes import NOTHING, Choice, Number, Object, Shape, describe
 
-MAX_INLINING_DEPTH = 16
 MAX_STEPS = 100_000
-
-_NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
-_NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-
-
-@dataclass(frozen=True)
-class Context:
-    lift: Callable[[CodeType], Function]
-    exact: bool
-    changing_cells: frozenset[str]  # a helper would see these as they were before the loop
 
 
 def specialise(function: Function, values: inputs.Inputs, context: Context) -> Kernel:
@@ -62,7 +50,7 @@ class _Specialiser:
         self.paths = Paths(self._builder)
         self._objects = Objects(self.paths, values, context.exact)
         self._inputs = values
-        self._context = context
+        self._calls = Calls(self.paths, self._objects, values, context, self._inline)
         self._steps = 0
         self._loop_depth = 0
 
@@ -85,6 +73,11 @@ class _Specialiser:
                     if not leaf.name and not isinstance(leaf, Const):
                         leaf.name = value.name
 
+    def _inline(
+        self, body: Block, source: int, callers: tuple[CodeType, ...], arguments: list[Object]
+    ) -> list[Object]:
+        return self.paths.scope(lambda end: self.run(body, _Call(source, callers, end), arguments))
+
     def _object(self, value: Value, call: _Call) -> Object:
         if isinstance(value, Const):
             return shapes.literal(value.value)
@@ -98,7 +91,7 @@ class _Specialiser:
             case "jump":
                 self.paths.jump(call.targets[op.attribute], operands)
             case "return" if call.returns:
-                self.paths.jump(call.returns, [_bound(operands[0])])
+                self.paths.jump(call.returns, [shapes.bound(operands[0])])
             case "return" | "fault":
                 self._builder.emit(op.kind)
                 raise PathEnds
@@ -108,25 +101,25 @@ class _Specialiser:
                 return self._loop(op, call, (), operands)
             case "py.for":
                 iterate = partial(self._for, op, call, operands[1:])
-                return self.paths.switch(shapes.cases(_bound(operands[0])), iterate)
+                return self.paths.switch(shapes.cases(shapes.bound(operands[0])), iterate)
             case "py.opaque":
                 raise Unsupported(op.attribute)
             case "py.bound":
                 for flag, case in shapes.cases(operands[0]):
                     if case.shape == NOTHING:
-                        _bound(operands[0])
+                        shapes.bound(operands[0])
                         self._builder.check(self._builder.apply("not", flag))
                 return []
             case "py.record":
-                self._objects.record(op.attribute, operands[0])
+                outputs.record(self._builder, op.attribute, operands[0])
                 return []
             case "py.tuple":
-                return [shapes.pack([_bound(x) for x in operands])]
+                return [shapes.pack([shapes.bound(x) for x in operands])]
             case "if":
-                (truth,) = self._split(op, call, [_bound(operands[0])])
+                (truth,) = self._split(op, call, [shapes.bound(operands[0])])
                 then, otherwise = (partial(self.run, arm, call) for arm in op.bodies)
                 self.paths.branch(truth.leaves[0], then, otherwise)
-        return self._split(op, call, [_bound(x) for x in operands])
+        return self._split(op, call, [shapes.bound(x) for x in operands])
 
     def _split(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
         """Branch until no operand is a choice, other than among numbers."""
@@ -152,7 +145,7 @@ class _Specialiser:
                 found = self._inputs.get(
                     inputs.read_global, call.source, op.attribute, op.attribute
                 )
-                return [_bound(found)]
+                return [shapes.bound(found)]
             case "attribute":
                 return [objects.attribute(operands[0], op.attribute)]
             case "getitem":
@@ -161,7 +154,7 @@ class _Specialiser:
                 objects.set_item(*operands)
             case "accumulate":
                 variable, operator = op.attribute
-                objects.accumulate(variable, operator, *operands)
+                outputs.accumulate(self.paths, variable, operator, *operands)
             case "unpack":
                 if len(items := objects.items(operands[0])) != len(op.results):
                     raise Raises
@@ -175,7 +168,7 @@ class _Specialiser:
             case "in":
                 return [objects.contains(*operands)]
             case "call":
-                return self._call(call, operands[0], operands[1:], op.attribute)
+                return self._calls.call(call.callers, operands[0], operands[1:], op.attribute)
             case _:
                 assert name in OPERATORS, name
                 return [objects.operator(name, *operands)]
@@ -244,68 +237,6 @@ class _Specialiser:
                 entered, lambda: jump(end, run()), lambda: jump(end, inits)
             )
         )
-
-    # Calls
-
-    def _call(
-        self, call: _Call, callee: Object, arguments: list[Object], keywords: tuple[str, ...]
-    ) -> Sequence[Object]:
-        match callee.shape:
-            case shapes.Helper() as helper:
-                return self._inline(call, helper, arguments, keywords)
-            case shapes.Static(function) if is_known(function) and not keywords:
-                return [self._objects.call(function, arguments)]
-        raise Unsupported(f"a call to {describe(callee.shape)}" + " with keywords" * bool(keywords))
-
-    def _inline(
-        self, call: _Call, helper: shapes.Helper, arguments: list[Object], keywords: tuple[str, ...]
-    ) -> Sequence[Object]:
-        code = helper.code
-        if code in call.callers:
-            raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
-        if len(call.callers) >= MAX_INLINING_DEPTH:
-            raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
-        if code.co_flags & _NOT_PLAIN:
-            raise Unsupported(
-                f"`{code.co_name}`, a generator or a function with starred parameters"
-            )
-        if shared := self._context.changing_cells.intersection(code.co_freevars):
-            raise Unsupported(
-                f"`{code.co_name}`, which reads `{min(shared)}` as the loop changes it"
-            )
-        values = self._bind(helper, arguments, keywords)
-        for k, name in enumerate(code.co_freevars):
-            values.append(self._inputs.get(inputs.read_cell, helper.source, k, name))
-        body = self._context.lift(code).body
-        callers = (*call.callers, code)
-        return self.paths.scope(
-            lambda end: self.run(body, _Call(helper.source, callers, end), values)
-        )
-
-    def _bind(
-        self, helper: shapes.Helper, arguments: list[Object], keywords: tuple[str, ...]
-    ) -> list[Object]:
-        """The value of each parameter."""
-        code = helper.code
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        count = len(arguments) - len(keywords)
-        by_name = set(names[max(count, code.co_posonlyargcount) :])
-        if count > code.co_argcount or not by_name.issuperset(keywords):
-            raise Raises
-        given = dict(zip((*names[:count], *keywords), arguments, strict=True))
-        return [
-            given.get(name) or _bound(self._inputs.get(inputs.read_default, helper.source, k, name))
-            for k, name in enumerate(names)
-        ]
-
-
-def _bound(value: Object) -> Object:
-    """The value, given that reading it did not raise."""
-    if NOTHING not in shapes.options(value.shape):
-        return value
-    if value.shape == NOTHING:
-        raise Raises
-    return shapes.gather([case for case in shapes.cases(value) if case[1].shape != NOTHING])
 
 
 def _settles(loop: Iteration) -> bool:

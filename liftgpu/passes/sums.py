@@ -39,13 +39,15 @@ def _limit(name: str, kinds: set[type], exact: bool) -> int | None:
     CPython adds them exactly until the first NumPy term, and raises if the total then does not
     fit. Small terms cannot make that happen.
     """
-    types = {NUMBERS[kind] for kind in kinds}
+    types = {NUMBERS[kind].part for kind in kinds}
     if exact and any(type.is_float for type in types):
         raise Declined(
             f'With `floats="exact"`, the float sum `{name}` must be added in order.',
             'To add it in any order, use `floats="close"`.',
         )
-    wrapping = [NUMBERS[kind] for kind in kinds if kind is not int and not NUMBERS[kind].is_float]
+    wrapping = [
+        NUMBERS[kind] for kind in kinds if kind is not int and not NUMBERS[kind].part.is_float
+    ]
     if types & {Type.BOOL, Type.F16} or (wrapping and len(kinds - {int}) > 1):
         names = " and ".join(sorted(f"`{kind.__name__}`" for kind in kinds))
         raise Declined(

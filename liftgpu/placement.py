@@ -1,0 +1,59 @@
+"""Which device runs a loop during one call, and which takes over when it fails."""
+
+from __future__ import annotations
+
+from liftgpu.errors import DeviceError, Reason
+from liftgpu.options import debugging
+from liftgpu.runtime import registry
+from liftgpu.runtime.device import BuildError, InvalidKernel
+from liftgpu.runtime.model import PYTHON, Decision, Unusable
+from liftgpu.runtime.plan import Job
+from liftgpu.sites import Site
+
+
+class Placement:
+    def __init__(self, site: Site, wanted: str) -> None:
+        self._site = site
+        self._wanted = wanted
+        self.failures = dict(site.broken)  # a sentence for each device that is not to be tried
+
+    def decide(self, job: Job) -> Decision:
+        forecaster = self._site.forecaster
+        if choice := self._by_name(job):
+            name, reason = choice
+            device = None if name == PYTHON else registry.find(name)
+            return Decision(
+                name, device, forecaster.estimates(job, self.failures), self._told(reason)
+            )
+        while True:
+            try:
+                decision = forecaster.choose(job, self.failures)
+            except Unusable as unusable:
+                self.fail(unusable.name, unusable.error, lasting=True)
+            else:
+                return decision._replace(reason=self._told(decision.reason))
+
+    def _by_name(self, job: Job) -> tuple[str, str] | None:
+        """The device that was asked for, or else `cpu`, whatever they cost."""
+        wanted = self._wanted
+        if wanted == "auto":
+            return None
+        stays = job.plan.needs_host and wanted not in ("cpu", PYTHON)
+        if not stays and wanted.removesuffix(":0") not in self.failures:
+            return wanted, f"The device `{wanted}` was asked for."
+        if "cpu" in self.failures or not isinstance(registry.discover("cpu"), list):
+            return None
+        exact = 'With `floats="exact"`, math functions stay on the CPU.'
+        return "cpu", exact if stays else "The next device took over."
+
+    def _told(self, reason: str) -> str:
+        return " ".join([*self.failures.values(), reason])
+
+    def fail(self, name: str, error: DeviceError, lasting: bool = False) -> None:
+        """A lack of memory may pass, so the next call tries again. A compiler is asked once."""
+        if isinstance(error, InvalidKernel) and debugging():
+            raise error
+        self.failures[name] = f"The device `{name}` failed. {error}"
+        if lasting or isinstance(error, BuildError):
+            self._site.broken[name] = self.failures[name]
+        self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)

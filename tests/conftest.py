@@ -1,0 +1,54 @@
+import os
+import tempfile
+from collections import Counter, defaultdict
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from liftgpu.runtime import registry
+
+os.environ["LIFTGPU_DEBUG"] = "1"
+os.environ.pop("LIFTGPU_DEVICE", None)
+
+settings.register_profile("quick", deadline=None, suppress_health_check=list(HealthCheck), database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--programs", type=int, help="how many programs to generate for each device")
+    parser.addoption("--seed", type=int, default=0, help="of the generated programs")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # workers inherit it
+        folder = tempfile.TemporaryDirectory(prefix="liftgpu-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["LIFTGPU_CACHE_DIR"] = folder.name
+
+
+def available(name):
+    """Only CUDA may be absent, so that a broken installation cannot pass by skipping."""
+    if name == "cuda" and (why := registry.missing().get("cuda")):
+        pytest.skip(why.cause)
+    return name
+
+
+@pytest.fixture(params=["cpu", "opencl", "cuda"])
+def device(request):
+    return available(request.param)
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def accelerator(request):
+    return available(request.param)
+
+
+def pytest_terminal_summary(terminalreporter):
+    tallies = defaultdict(Counter)
+    for report in terminalreporter.stats.get("passed", ()):
+        for name, value in report.user_properties:
+            if name == "tally":
+                tallies[value[0]].update(value[1])
+    for where, tally in sorted(tallies.items()):
+        counts = ", ".join(f"{count} {what}" for what, count in tally.items())
+        terminalreporter.write_line(f"generated for {where}: {counts}")

@@ -1,0 +1,67 @@
+"""Generated programs under CPython, the reference interpreter and each device."""
+
+import contextlib
+import warnings
+from collections import Counter
+
+import pytest
+from hypothesis import Phase, given, seed, settings
+
+from liftgpu import LiftError, parallel_loop
+from liftgpu.runtime import nvrtc
+from tests.conftest import available
+from tests.generator import programs
+from tests.interpreted import interpreting
+from tests.support import compare
+
+QUICK = {"interpreter": 240, "cpu": 160, "opencl": 32, "cuda": 64}
+BATCHES = 16  # so that workers can share them
+
+
+def batch_of(config, number, count):
+    def decorate(test):
+        size = -(-count // BATCHES)
+        phases = [Phase.generate, *[Phase.shrink] * bool(config.getoption("programs"))]
+        test = settings(max_examples=size, phases=phases, report_multiple_bugs=False)(given(programs())(test))
+        return seed(config.getoption("seed") * BATCHES + number)(test)
+
+    return decorate
+
+
+@pytest.mark.parametrize("number", range(BATCHES))
+@pytest.mark.parametrize("where", [pytest.param("interpreter", marks=pytest.mark.bytecode), "cpu", "opencl", "cuda"])
+def test_programs_behave_as_in_cpython(where, number, pytestconfig, record_property):
+    device = "cpu" if where == "interpreter" else available(where)
+    tally = Counter()
+
+    @batch_of(pytestconfig, number, pytestconfig.getoption("programs") or QUICK[where])
+    def check(program):
+        function = program.function()
+        lifted = parallel_loop(*program.marks, device=device)(function)
+        with interpreting() if where == "interpreter" else contextlib.nullcontext():
+            compare(function, lifted, program.arguments)
+        loops = lifted.last_report.loops
+        tally["programs"] += 1
+        tally["compiled"] += any(loop.parallel and loop.device == device for loop in loops)
+        tally["replayed"] += any(loop.replays for loop in loops)
+
+    check()
+    record_property("tally", (where, dict(tally)))
+    assert tally["compiled"] >= tally["programs"] / 2
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_cuda_source_compiles_with_no_gpu(number, pytestconfig):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    built = []
+
+    @batch_of(pytestconfig, BATCHES + number, 8 * BATCHES)
+    def check(program):
+        lifted = parallel_loop(*program.marks)(program.function())
+        with contextlib.suppress(LiftError), warnings.catch_warnings(action="ignore"):
+            source = lifted.kernel_source("cuda", *program.arguments())
+            built.append(nvrtc.build(source, nvrtc.options(90, "close")))
+
+    check()
+    assert len(built) >= 4
+    assert all(binary.startswith(b"\x7fELF") for binary in built)
