@@ -46,6 +46,14 @@ def is_read(loop: Op, position: int) -> bool:
     return any(op.kind == "py.bound" and op.operands[0] in holders for op in loop.body.walk())
 
 
+def recurrences(loop: Op) -> set[str]:
+    """The variables that are read in later iterations, other than as sums."""
+    positions = range(len(loop.carried))
+    return {
+        loop.carried[k].name for k in positions if is_read(loop, k) and not sum_updates(loop, k)
+    }
+
+
 class _Broken(Exception):
     pass
 

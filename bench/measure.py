@@ -15,8 +15,8 @@ from bench.programs import Array
 from bench.workloads import Workload
 
 SERIAL = "numba serial"
-# A contender gets this many timed runs, or fewer once it has taken this long.
-_RUNS, _SECONDS = 11, 4.0
+# In each round a contender gets one run to warm up and then timed ones, fewer if it is slow.
+_ROUNDS, _REPEATS, _SECONDS = 3, 7, 1.5
 # With fused multiply-add, a few points on the edge of the Mandelbrot set escape at another step.
 _FUSED_SHARE = 1e-3
 
@@ -32,7 +32,9 @@ class Contender(NamedTuple):
 
 def contenders(workload: Workload) -> dict[str, Contender]:
     found = {}
-    devices = [device.name for device in liftgpu.devices() if device.name != "python"]
+    devices = [
+        device.name for device in liftgpu.devices() if device.name in ("cpu", "cuda", "opencl")
+    ]
     if importlib.util.find_spec("numba"):
         from bench import peer_numba
 
@@ -80,16 +82,20 @@ def measure(workload: Workload, size: str) -> dict[str, Any]:
     arguments = workload.arguments(*workload.size(size))
     reference = None
     runs: dict[str, list[tuple[float, float | None]]] = {name: [] for name in entrants}
-    # Round by round, so that a change in the machine's load falls on all alike.
-    for round_number in range(_RUNS + 1):
+    # In rounds, so that a change in the machine's load falls on all alike.
+    for _ in range(_ROUNDS):
         for name, contender in entrants.items():
             if sum(seconds for seconds, _ in runs[name]) > _SECONDS:
                 continue
-            timing = _run(contender, arguments)
+            first = _run(contender, arguments)
             reference = arguments[-1].copy() if reference is None else reference
+            _check(workload, name, contender, arguments[-1], reference)
+            if name == SERIAL and first[0] > _SECONDS:
+                runs[name].append(first)  # it has nothing to warm up, and is slow
+            else:
+                repeats = min(max(int(_SECONDS / _ROUNDS / first[0]), 1), _REPEATS)
+                runs[name] += [_run(contender, arguments) for _ in range(repeats)]
             rows[name] = {"differing": _check(workload, name, contender, arguments[-1], reference)}
-            if round_number or (name == SERIAL and timing[0] > _SECONDS):
-                runs[name].append(timing)
     for name, timings in runs.items():
         rows[name] |= {"seconds": statistics.median(t for t, _ in timings), "runs": len(timings)}
         if kernels := [kernel for _, kernel in timings if kernel]:

@@ -28,6 +28,12 @@ def _launcher(name: str, layout: str, *shape: int) -> Callable[..., None]:
     return functools.partial(kernel.prepared_call, grid, block)
 
 
+def _on_device(array: Array) -> Any:
+    buffer = driver.mem_alloc(array.nbytes)
+    driver.memcpy_htod(buffer, array)
+    return buffer
+
+
 class _Port:
     kernel_seconds = 0.0
 
@@ -43,7 +49,7 @@ class _Port:
     def _once(
         self, launch: Callable[..., None], inputs: list[Array], out: Array, *rest: float
     ) -> None:
-        buffers = [*map(driver.to_device, inputs), driver.mem_alloc(out.nbytes)]
+        buffers = [_on_device(array) for array in inputs] + [driver.mem_alloc(out.nbytes)]
         with self._timed():
             launch(*buffers, *rest)
         driver.memcpy_dtoh(out, buffers[-1])
@@ -65,7 +71,7 @@ class _Port:
 
     def life(self, start: Array, generations: int, out: Array) -> None:
         launch = _launcher("life", "PPii", *start.shape)
-        grid, following = driver.to_device(start), driver.mem_alloc(out.nbytes)
+        grid, following = _on_device(start), driver.mem_alloc(out.nbytes)
         with self._timed():
             for _ in range(generations):
                 launch(grid, following, start.shape[1], start.shape[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from bench.programs import Array
 vars(np).setdefault("row_stack", np.vstack)  # numba-cuda names it, and NumPy 2.5 removed it
 
 from numba import cuda  # noqa: E402
+
+warnings.filterwarnings("ignore", "(?s).*Grid size")  # on the samples that check it
 
 _helpers = helpers(cuda.jit(device=True))
 escape_time, trapezoid = _helpers.escape_time, _helpers.trapezoid

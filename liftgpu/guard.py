@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import traceback
 from collections.abc import Sequence
 from operator import length_hint
@@ -84,36 +85,26 @@ class Guard:
         """Run iterations. Return the new value of each carried variable, or None to keep it."""
         if not self._armed:
             return self._unchanged
-        if interruption := self._interruption:
-            self._interruption = None
-            raise interruption
         self._skip -= 1
         if self._skip >= 0 or (self._watch and not self._overdue()):
             return self._unchanged
         self._disarm()
         variables, progress = read_locals(self._site.graph, frame), Progress()
         try:
-            self._run(iterator, Frame(variables, frame.f_globals, frame.f_builtins), progress)
-        except Declined as declined:
-            self._ledger.stayed(str(declined.reason))
-            if self._call.observe:
-                self._call.observe(self._site, None)
-            self._site.refuse(declined.reason)
-        except (LiftError, DeviceError, Warning):
-            raise
-        except Exception as error:
-            self._survive(error)
+            self._attempt(iterator, Frame(variables, frame.f_globals, frame.f_builtins), progress)
         except BaseException as interruption:
-            if not progress.done:
-                raise
-            # The variables must first catch up with the arrays, so it is raised one step later.
             self._interruption = interruption
-            self._arm(0)
         if not progress.done:
             return self._unchanged
         if iterator is not None:
             iterator.__setstate__(_position(iterator) + progress.done)
         return tuple(map(progress.totals.variables(variables).get, self._site.loop.carried))
+
+    def settle(self) -> None:
+        """Raise what interrupted `advance`, now that the variables agree with the arrays."""
+        interruption, self._interruption = self._interruption, None
+        if interruption:
+            raise interruption
 
     def _shortest(self) -> int:
         return max(self._site.too_short, 1) if self._device == "auto" else 1
@@ -138,6 +129,19 @@ class Guard:
         self._site.forecaster.learn(PYTHON, predicted * -self._skip / count, elapsed)
         self._watch = self._call.resting = None
         return True
+
+    def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
+        try:
+            self._run(iterator, frame, progress)
+        except Declined as declined:
+            self._ledger.stayed(str(declined.reason))
+            if self._call.observe:
+                self._call.observe(self._site, None)
+            self._site.refuse(declined.reason)
+        except Exception as error:
+            if isinstance(error, LiftError | DeviceError | Warning) or not _is_ours(error):
+                raise
+            self._survive(error)
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         site = self._site
@@ -214,6 +218,13 @@ class Guard:
         if self._site.options.strict:
             self._site.refuse(reason)
         self._site.warn("runs in CPython", reason, "bug")
+
+
+def _is_ours(error: Exception) -> bool:
+    """Whether it came from liftgpu, and not from a signal handler that ran in the meantime."""
+    handlers = map(signal.getsignal, signal.valid_signals())
+    codes = {getattr(handler, "__code__", None) for handler in handlers}
+    return not any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _position(iterator: Any) -> int:

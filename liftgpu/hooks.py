@@ -35,6 +35,9 @@ class Hook(list[None]):
     def advance(self, iterator: Any) -> Sequence[Any]:
         return _current.get().guard(self).advance(iterator, sys._getframe(1))
 
+    def settle(self, _: None) -> None:
+        _current.get().guard(self).settle()
+
     def leave(self, _: None) -> None:
         if guard := _current.get().guards.get(self.site):
             guard.leave()

@@ -24,6 +24,7 @@ from typing import TypeVar
 
 from liftgpu import reasons
 from liftgpu.analysis.aliases import find_overlap
+from liftgpu.analysis.carried import recurrences
 from liftgpu.analysis.dependence import find_dependence
 from liftgpu.analysis.entry import Conditions, Entry
 from liftgpu.analysis.footprints import footprints
@@ -155,8 +156,13 @@ class LoopCompiler:
     def _obstacle(self, kernel: Kernel, ranges: Ranges, loop: Op, around: Op) -> Reason | None:
         """Why the loop's iterations cannot run apart, each with the rest of `around`'s body."""
         site = loop.attribute.site
-        if loop.carried:
-            return reasons.recurrence(loop.carried[0].name)
+        source = next(
+            op
+            for op in _accepted(self.lifted).body.walk()
+            if op.kind in LOOPS and op.attribute.site == site
+        )
+        if names := recurrences(source).intersection(param.name for param in loop.carried):
+            return reasons.recurrence(min(names))
         if loop.kind != "for" or loop.body.escapes() - {loop.attribute}:
             return Reason("It can end before its last iteration.")
         accesses = (a for a in ranges.accesses.values() if around.attribute in a.loops)

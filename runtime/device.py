@@ -118,7 +118,7 @@ class Accelerator(Device):
     def __init__(self, name: str, description: str, identity: str, memory: int) -> None:
         super().__init__(name, description, identity)
         self.pool = Pool(self.allocate, self.free, keep=memory // 4)
-        self.staging = Pool(self.pinned, lambda _: None, keep=64 << 20)
+        self.staging = Pool(self.pinned, lambda _: None, keep=128 << 20)
 
     def groups(self, items: int, work: int, merging: bool) -> int:
         return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)

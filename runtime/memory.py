@@ -7,6 +7,7 @@ A workspace takes a run from `stage` to `release`, with a `commit` between if no
 from __future__ import annotations
 
 import abc
+import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -17,14 +18,15 @@ from numpy.typing import NDArray
 from liftgpu.codegen.statements import strided_axes
 from liftgpu.errors import DeviceError
 from liftgpu.ir.kernel import Array
+from liftgpu.runtime import transfer
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.plan import Part
 from liftgpu.runtime.pool import Lease
-from liftgpu.runtime.transfer import download, upload
 
 NO_FAULT = 0xFFFFFFFF
 CELL = np.dtype([("key", "i8"), ("high", "i8"), ("low", "u8"), ("real", "f8")])
+_PROTECTED_BYTES = 64 << 20
 
 
 class LostResults(DeviceError):
@@ -174,7 +176,7 @@ class _Copies(Workspace):
             self._written.append((part, lease))
         if part.copy_in and size:
             packed = np.ascontiguousarray(_distinct(part, rows), part.array.type.dtype)
-            upload(self._device, lease.buffer, packed)
+            transfer.upload(self._device, lease.buffer, packed)
             self._traffic.to_device += size
         return rows, lease
 
@@ -182,7 +184,7 @@ class _Copies(Workspace):
         self.cells, self._can_fault = _cells(outputs), can_fault
         self._leases.append(lease := self._device.pool.take(self.cells.nbytes))
         if can_fault:
-            upload(self._device, lease.buffer, self.cells[:1])
+            transfer.upload(self._device, lease.buffer, self.cells[:1])
         return lease.buffer
 
     def interrupt(self) -> None:
@@ -191,30 +193,45 @@ class _Copies(Workspace):
     def collect(self) -> int:
         skipped = not self._can_fault  # its fault word was never set
         if (cells := self.cells[skipped:]).size:
-            download(self._device, cells, self._leases[-1].buffer, skipped * CELL.itemsize)
+            transfer.download(self._device, cells, self._leases[-1].buffer, skipped * CELL.itemsize)
         return super().collect()
 
     def commit(self) -> None:
-        try:
-            with self._device.active():
-                for part, lease in self._written:
-                    self._copy_out(part, lease)
-        except DeviceError as error:
-            # What the run only overwrites, the next device will overwrite again.
-            if any(part.copy_in for part, _ in self._written):
+        """If the device fails meanwhile, the next one must be able to repeat the run.
+
+        So what the run read before it wrote is replaced only once everything has arrived, unless
+        that would take too much pinned memory.
+        """
+        updated = [part for part, _ in self._written if part.read_first]
+        protected = sum(part.size(part.written) for part in updated) <= _PROTECTED_BYTES
+        with contextlib.ExitStack() as stack:
+            try:
+                with self._device.active():
+                    held = [self._fetch(*pair, stack, protected) for pair in self._written]
+            except DeviceError as error:
+                if protected:
+                    raise
                 what = f"The device `{self._device.name}` failed while updating arrays in place."
                 raise LostResults(f"{what} {error}") from None
-            raise
+            for pair in filter(None, held):
+                transfer.copy(*pair)
 
-    def _copy_out(self, part: Part, lease: Lease) -> None:
-        rows = part.host[part.written]
-        direct = rows.flags.c_contiguous and rows.dtype.isnative
-        packed = rows if direct else np.empty(rows.shape, part.array.type.dtype)
+    def _fetch(
+        self, part: Part, lease: Lease, stack: contextlib.ExitStack, protected: bool
+    ) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """Download the written rows. If not into the array itself, return what is left to copy."""
+        rows, dtype = part.host[part.written], part.array.type.dtype
         offset = part.size(slice(part.touched.start, part.written.start))
-        download(self._device, packed, lease.buffer, offset)
-        if not direct:
-            np.copyto(rows, packed)
+        if protected and part.read_first:
+            memory = stack.enter_context(transfer.pinned(self._device, rows.nbytes))
+            self._device.download(memory, lease.buffer, offset)
+            packed = memory.view(dtype).reshape(rows.shape)
+        else:
+            direct = rows.flags.c_contiguous and rows.dtype == dtype
+            packed = rows if direct else np.empty(rows.shape, dtype)
+            transfer.download(self._device, packed, lease.buffer, offset)
         self._traffic.from_device += rows.nbytes
+        return None if packed is rows else (rows, packed)
 
     def release(self) -> None:
         self._written = []

@@ -27,7 +27,6 @@ _MEASURABLE = 2e-4  # seconds; a shorter time says more of overheads than of the
 class Estimate(NamedTuple):
     overhead: float  # launches, copies and checkpoints
     kernel: float  # the larger of compute and memory time
-    setup: float = 0.0  # paid once
 
     @property
     def warm(self) -> float:
@@ -56,7 +55,7 @@ class Forecaster:
                 found[name] = _estimate(job, name, device)
         guess = 1.0 if job.plan.predictable else self._guess
         return {
-            name: Estimate(e.overhead, e.kernel * self._ratios.get(name, guess), e.setup)
+            name: Estimate(e.overhead, e.kernel * self._ratios.get(name, guess))
             for name, e in found.items()
         }
 
@@ -68,23 +67,22 @@ class Forecaster:
 
     def choose(self, job: Job, without: Container[str]) -> Decision:
         while True:
-            estimates = self.estimates(job, without)
-            ready = min(
-                (n for n, e in estimates.items() if not e.setup), key=lambda n: estimates[n].warm
-            )
-            gains = {n: estimates[ready].warm - e.warm for n, e in estimates.items()}
-            due = [
-                n
-                for n, e in estimates.items()
-                if gains[n] > 0 and self._lost[n] + gains[n] >= e.setup
-            ]
-            best = min(due, key=lambda n: estimates[n].warm + estimates[n].setup, default=ready)
-            device = registry.candidates().get(best)
+            estimates, devices = self.estimates(job, without), registry.candidates()
+            warm = {name: estimate.warm for name, estimate in estimates.items()}
+            # In order of speed, as far as the first that is ready.
+            setups = {}
+            for ready in sorted(warm, key=warm.__getitem__):
+                setups[ready] = 0.0 if ready == PYTHON else _setup(job, ready, devices.get(ready))
+                if not setups[ready]:
+                    break
+            costs = {n: warm[n] + max(cost - self._lost[n], 0.0) for n, cost in setups.items()}
+            best = min(costs, key=costs.__getitem__)
+            device = devices.get(best)
             if best == PYTHON or (device and profile.measured(device)):
                 break
             self._prepare(best, device)
-        for name, estimate in estimates.items():
-            self._lost[name] += max(estimates[best].warm - estimate.warm, 0.0)
+        for name in setups:
+            self._lost[name] += max(warm[best] - warm[name], 0.0)
         return Decision(best, device, estimates, _explain(best, estimates))
 
     def _prepare(self, name: str, device: Device | None) -> None:
@@ -107,16 +105,20 @@ class Unusable(Exception):
         self.error = error
 
 
-def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
+def _setup(job: Job, name: str, device: Device | None) -> float:
+    """The seconds that it would take, once, to make the device ready for this job."""
     plan, backend = job.plan, name.partition(":")[0]
     known = profile.measured(device) if device else None
-    rates = known or profile.guess(backend, device)
-    setup = 0.0 if known else rates.compile_seconds + _CALIBRATION_SECONDS
+    compiling = (known or profile.guess(backend, device)).compile_seconds
     if device is None:
-        setup += _START_SECONDS[backend] + rates.compile_seconds
-    elif not device.has_program(plan.source(device.dialect), plan.floats):
-        setup += rates.compile_seconds
+        return _START_SECONDS[backend] + _CALIBRATION_SECONDS + 2 * compiling
+    cached = device.has_program(plan.source(device.dialect), plan.floats)
+    return (0.0 if cached else compiling) + (0.0 if known else _CALIBRATION_SECONDS + compiling)
 
+
+def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
+    plan, backend = job.plan, name.partition(":")[0]
+    rates = (device and profile.measured(device)) or profile.guess(backend, device)
     sent, returned, copies = job.traffic
     work = job.count * job.work
     compute = max(work / rates.work_rate, job.work / job.width / rates.serial_rate)
@@ -124,7 +126,7 @@ def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
     overhead += sent / rates.upload_rate + returned / rates.download_rate
     if backend == "cpu" and plan.can_fault:
         overhead += 2 * returned / rates.memory_rate
-    return Estimate(overhead, max(compute, (sent + returned) / rates.memory_rate), setup)
+    return Estimate(overhead, max(compute, (sent + returned) / rates.memory_rate))
 
 
 def _explain(best: str, estimates: dict[str, Estimate]) -> str:

@@ -30,6 +30,7 @@ class Part(NamedTuple):
     host: NDArray[Any]  # with its axes from slowest to fastest, and at least one
     touched: slice
     written: slice  # empty if nothing is copied out
+    read_first: bool
     copy_in: bool
 
     @property
@@ -152,5 +153,5 @@ class Job:
                 wanted = [written, *(slice(0, length) for length in host.shape[1:])]
                 whole = [box[axis] for axis in array.order] == wanted
                 copy_in = footprint.read_first or not whole
-            parts.append(Part(array, host, touched, written, copy_in))
+            parts.append(Part(array, host, touched, written, footprint.read_first, copy_in))
         return parts

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from dataclasses import asdict, dataclass, replace
 
@@ -30,6 +31,7 @@ _CORE = Profile(0.2, 40e-6, 3e9, 1.5e9, 1e10)
 _measured: dict[Device, Profile | None] = {}
 
 
+@functools.cache
 def guess(backend: str, device: Device | None) -> Profile:
     """A backend that has not been asked for its devices is hoped to have a GPU."""
     if backend != "cpu" and (device is None or device.is_gpu):

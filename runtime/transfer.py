@@ -6,9 +6,10 @@ of the bus's speed. Large copies go through pooled pinned buffers with several t
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -27,47 +28,61 @@ _Bytes = NDArray[np.uint8]
 
 
 def upload(device: Accelerator, buffer: Any, host: NDArray[Any]) -> None:
-    def move(piece: _Bytes, start: int, pinned: _Bytes) -> None:
-        np.copyto(pinned, piece)
-        device.upload(buffer, pinned, start)
+    data = _bytes(host)
 
-    if not _staged(device, data := _bytes(host), move):
+    def move(piece: slice) -> None:
+        with device.active(), pinned(device, _PIECE) as memory:
+            np.copyto(memory[: len(data[piece])], data[piece])
+            device.upload(buffer, memory[: len(data[piece])], piece.start)
+
+    if not (device.is_gpu and _in_pieces(len(data), move)):
         device.upload(buffer, data, 0)
 
 
 def download(device: Accelerator, host: NDArray[Any], buffer: Any, offset: int) -> None:
-    def move(piece: _Bytes, start: int, pinned: _Bytes) -> None:
-        device.download(pinned, buffer, offset + start)
-        np.copyto(piece, pinned)
+    data = _bytes(host)
 
-    if not _staged(device, data := _bytes(host), move):
+    def move(piece: slice) -> None:
+        with device.active(), pinned(device, _PIECE) as memory:
+            device.download(memory[: len(data[piece])], buffer, offset + piece.start)
+            np.copyto(data[piece], memory[: len(data[piece])])
+
+    if not (device.is_gpu and _in_pieces(len(data), move)):
         device.download(data, buffer, offset)
+
+
+def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """On the host, from a contiguous array."""
+    if target.flags.c_contiguous and target.dtype == source.dtype:
+        into, data = _bytes(target), _bytes(source)
+        if _in_pieces(len(data), lambda piece: np.copyto(into[piece], data[piece])):
+            return
+    np.copyto(target, source)
+
+
+@contextlib.contextmanager
+def pinned(device: Accelerator, size: int) -> Iterator[_Bytes]:
+    lease = device.staging.take(size)
+    try:
+        yield lease.buffer[:size]
+    finally:
+        device.staging.give(lease)
 
 
 def _bytes(array: NDArray[Any]) -> _Bytes:
     return np.asarray(array).reshape(-1).view(np.uint8)
 
 
-def _staged(device: Accelerator, data: _Bytes, move: Callable[[_Bytes, int, _Bytes], None]) -> bool:
-    """Move the data in pieces, if that is quicker."""
-    if (
-        len(data) < STAGED_BYTES
-        or not device.is_gpu
-        or (threads := min(thread_count(), _THREADS)) < 2
-    ):
+def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
+    """Move the bytes on several threads, unless one would be quicker."""
+    if length < STAGED_BYTES or (threads := min(thread_count(), _THREADS)) < 2:
         return False
-    size = min(_PIECE, -(-len(data) // threads))
-    starts = iter(range(0, len(data), size))
+    size = min(_PIECE, -(-length // threads))
+    starts = iter(range(0, length, size))
 
     def work() -> None:
-        with device.active():
-            lease = device.staging.take(_PIECE)
-            try:
-                for start in starts:
-                    piece = data[start : start + size]
-                    move(piece, start, lease.buffer[: len(piece)])
-            finally:
-                device.staging.give(lease)
+        for start in starts:
+            move(slice(start, start + size))
 
     try:
         tasks = [_workers(os.getpid()).submit(work) for _ in range(threads - 1)]

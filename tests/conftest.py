@@ -10,7 +10,9 @@ from liftgpu.runtime import registry
 os.environ["LIFTGPU_DEBUG"] = "1"
 os.environ.pop("LIFTGPU_DEVICE", None)
 
-settings.register_profile("quick", deadline=None, suppress_health_check=list(HealthCheck), database=None)
+settings.register_profile(
+    "quick", deadline=None, suppress_health_check=list(HealthCheck), database=None
+)
 settings.load_profile("quick")
 
 

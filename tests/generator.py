@@ -142,13 +142,19 @@ class _Writer:
         if sort == "N":
             sort = self.pick("IR")
         if sort == "D":
-            return self.pick(["3", "7", "8", "GAIN", f"(int({self.expression('I', atoms, 0)}) | 1)"])
+            return self.pick(
+                ["3", "7", "8", "GAIN", f"(int({self.expression('I', atoms, 0)}) | 1)"]
+            )
         if sort == "S":
             return self.pick(["1", "3", f"({self.expression('I', atoms, 0)} & 7)"])
         if sort == "W":
             return self.fill("min(50.0, max(-50.0, float({R})))", atoms, depth - 1)
         if depth <= 0 or self.rarely(4):
-            return self.pick(atoms[sort]) if sort != "B" else self.fill(self.pick(FORMS["B"][:6]), atoms, 0)
+            return (
+                self.pick(atoms[sort])
+                if sort != "B"
+                else self.fill(self.pick(FORMS["B"][:6]), atoms, 0)
+            )
         if sort in "IR" and self.rarely(10) and len(self.helpers) < 3:
             return self.fill(self.helper(sort), atoms, depth - 1)
         return self.fill(self.pick(FORMS[sort]), atoms, depth - 1)
@@ -177,13 +183,20 @@ class _Writer:
         if kind == "effect":
             return [self.fill(self.pick(effects), atoms)]
         if kind == "change" and variables:
-            return [self.fill(f"{self.pick(variables)} {self.pick(['=', '+=', '-='])} {{{sort}}}", atoms, 1)]
+            return [
+                self.fill(
+                    f"{self.pick(variables)} {self.pick(['=', '+=', '-='])} {{{sort}}}", atoms, 1
+                )
+            ]
         if kind in ("new", "change"):
             line = self.fill(f"{(name := self.name('v'))} = {{{sort}}}", atoms)
             atoms[sort].append(name)
             return [line]
         if kind == "if":
-            lines = [self.fill("if {B}:", atoms), *_indent(self.block(atoms, effects, depth - 1, leave))]
+            lines = [
+                self.fill("if {B}:", atoms),
+                *_indent(self.block(atoms, effects, depth - 1, leave)),
+            ]
             if leave and self.rarely(2):
                 lines += _indent([self.fill(self.pick(leave.split(";")), atoms, 1)])
             if self.rarely(2):
@@ -199,8 +212,14 @@ class _Writer:
             ranges = ["5", "1, 4", "4, -1, -2", "k % 4", "int({I}) % 5", "int({I}) % 3, 5, 2"]
             lines = [self.fill(f"for {j} in range({self.pick(ranges)}):", atoms, 0), *_indent(body)]
         else:
-            test = self.pick([f"{j} < 4", f"{j} + 1 <= 3", f"{j} < 3 and {{B}}", f"{{B}} and 4 > {j}"])
-            lines = [f"{j} = -1", self.fill(f"while {test}:", atoms, 1), *_indent([f"{j} += 1", *body])]
+            test = self.pick(
+                [f"{j} < 4", f"{j} + 1 <= 3", f"{j} < 3 and {{B}}", f"{{B}} and 4 > {j}"]
+            )
+            lines = [
+                f"{j} = -1",
+                self.fill(f"while {test}:", atoms, 1),
+                *_indent([f"{j} += 1", *body]),
+            ]
         if self.rarely(4):
             lines += ["else:", *_indent(self.block(atoms, effects and effects[:-2], 0))]
         return lines
@@ -215,7 +234,18 @@ def programs(draw):
     w = _Writer(draw)
     length = w.pick([24, 40, 3, 300])
     atoms = {
-        "I": ["i", "p[i]", "q[i]", "int(p[i])", "k", "5", "1", "p[i + 1]", "q[i - 2]", "p[int(q[i]) % n]"],
+        "I": [
+            "i",
+            "p[i]",
+            "q[i]",
+            "int(p[i])",
+            "k",
+            "5",
+            "1",
+            "p[i + 1]",
+            "q[i - 2]",
+            "p[int(q[i]) % n]",
+        ],
         "R": ["u[i]", "x", "1.5", "float(u[i])", "u[i]", "table[i, 2]", "0.1"],
         "C": ["z", "(1 - 2j)", "complex(u[i], 1)"],
     }
@@ -225,7 +255,12 @@ def programs(draw):
         "mass += float(int({I}) % 64)", "last = {N}", "last = {C}",
     ]  # fmt: skip
     if w.rarely(8):
-        effects += ["res[i + 1] = {R}", "res[i] = res[i - 1]", "out[int({I}) % n] = 1", "res[i] = count"]
+        effects += [
+            "res[i + 1] = {R}",
+            "res[i] = res[i - 1]",
+            "out[int({I}) % n] = 1",
+            "res[i] = count",
+        ]
 
     nest, loop = w.rarely(3), w.pick(["for", "for", "for", "while"])
     if nest:
@@ -234,22 +269,40 @@ def programs(draw):
         before = [w.fill("v0 = {I}", atoms, 1)] if w.rarely(2) else []
         inner["I"] += ["(v0)"] * len(before)
         head = f"for j in range({w.pick(['5', '1, 5, 2', '4, 0, -1', 'i % 5'])}):"
-        body = [*before, head, *_indent([*w.block(inner, stores, 1, "continue"), w.fill(stores[0], inner, 1)])]
+        body = [
+            *before,
+            head,
+            *_indent([*w.block(inner, stores, 1, "continue"), w.fill(stores[0], inner, 1)]),
+        ]
     else:
-        body = [w.fill(effects[0], atoms), *w.block(atoms, effects, 2, "continue" if loop == "for" else None)]
+        body = [
+            w.fill(effects[0], atoms),
+            *w.block(atoms, effects, 2, "continue" if loop == "for" else None),
+        ]
     if w.rarely(4):
         fault = w.pick(FAULTS).format(i="i", at=length * 2 // 3)
         body.insert(w.pick([0, len(body)]), fault)
     if loop == "for":
-        head = [f"for i in range({w.pick(['n', 'n', '1, n', 'n - 1, -1, -1', '0, n, 3', '2, n, k % 3 + 1'])}):"]
+        head = [
+            f"for i in range({w.pick(['n', 'n', '1, n', 'n - 1, -1, -1', '0, n, 3', '2, n, k % 3 + 1'])}):"
+        ]
     else:
         start, test, steps = w.pick(
-            [("0", "i < n", ["i += 1"]), ("n - 1", "i >= 1", ["i -= 3", "i += 1"]), ("1", "n > i + 1", ["i = i + 2"])]
+            [
+                ("0", "i < n", ["i += 1"]),
+                ("n - 1", "i >= 1", ["i -= 3", "i += 1"]),
+                ("1", "n > i + 1", ["i = i + 2"]),
+            ]
         )
         head, body = [f"i = {start}", f"while {test}:"], body + steps
     lines = [*head, *_indent(body)]
     if w.rarely(3):
-        lines = ["try:", *_indent(lines), "except Exception as error:", "    return repr(error), i, total, count, last"]
+        lines = [
+            "try:",
+            *_indent(lines),
+            "except Exception as error:",
+            "    return repr(error), i, total, count, last",
+        ]
     lines = [
         f"count, total, wrapped, mass, last = 0, 7, {w.pick(['0', 'p[0]'])}, 0.0, None",
         *lines,

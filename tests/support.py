@@ -50,7 +50,9 @@ def in_parallel(function, arguments, marks="i", device="cpu", *, replays=0, rtol
     warned = compare(function, lifted, arguments, rtol)
     loops = lifted.last_report.loops
     assert loops
-    assert [(loop.device, loop.parallel) for loop in loops] == [(device, True)] * len(loops), str(lifted.last_report)
+    assert [(loop.device, loop.parallel) for loop in loops] == [(device, True)] * len(loops), str(
+        lifted.last_report
+    )
     assert not warned
     assert loops[0].launches > 0
     assert replays is None or loops[0].replays == replays

@@ -22,14 +22,18 @@ def batch_of(config, number, count):
     def decorate(test):
         size = -(-count // BATCHES)
         phases = [Phase.generate, *[Phase.shrink] * bool(config.getoption("programs"))]
-        test = settings(max_examples=size, phases=phases, report_multiple_bugs=False)(given(programs())(test))
+        test = settings(max_examples=size, phases=phases, report_multiple_bugs=False)(
+            given(programs())(test)
+        )
         return seed(config.getoption("seed") * BATCHES + number)(test)
 
     return decorate
 
 
 @pytest.mark.parametrize("number", range(BATCHES))
-@pytest.mark.parametrize("where", [pytest.param("interpreter", marks=pytest.mark.bytecode), "cpu", "opencl", "cuda"])
+@pytest.mark.parametrize(
+    "where", [pytest.param("interpreter", marks=pytest.mark.bytecode), "cpu", "opencl", "cuda"]
+)
 def test_programs_behave_as_in_cpython(where, number, pytestconfig, record_property):
     device = "cpu" if where == "interpreter" else available(where)
     tally = Counter()

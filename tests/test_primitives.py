@@ -33,7 +33,10 @@ def names(type):
         return []
     if type.is_float:
         library = [row.name for row in MATH if type is Type.F64 or row.numpy]
-        return [*f"{COMMON} div isnan isinf isfinite".split(), *(x for x in library if x != "scale")]
+        return [
+            *f"{COMMON} div isnan isinf isfinite".split(),
+            *(x for x in library if x != "scale"),
+        ]
     checks = "can_add can_sub can_mul can_shl can_ipow isqrt" * (type is Type.I64)
     return f"{COMMON} and or xor not shl shr ipow {'abs' * type.is_signed} {checks}".split()
 
@@ -46,7 +49,9 @@ def kernel_of(type):
 
     def body():
         a, b = (builder.emit("load", [index], [Value(type)], x).result for x in arrays)
-        results = {name: builder.apply(name, *(a, b, a)[: PRIMITIVES[name].arity]) for name in names(type)}
+        results = {
+            name: builder.apply(name, *(a, b, a)[: PRIMITIVES[name].arity]) for name in names(type)
+        }
         for target in FLOATS + INTEGERS * type.is_integer:
             results[f"to_{target}"] = builder.convert(a, target)
         for name, value in results.items():
@@ -55,7 +60,9 @@ def kernel_of(type):
         builder.emit("jump", attribute=label)
 
     def whole():
-        builder.emit("for", [integer(0), length, integer(1)], (), label, [builder.block(body, [index])])
+        builder.emit(
+            "for", [integer(0), length, integer(1)], (), label, [builder.block(body, [index])]
+        )
         builder.emit("return")
 
     block = builder.block(whole, [length])
@@ -68,7 +75,13 @@ def run(kernel, a, b, device):
         interpret(kernel, [len(a)], dict(zip(kernel.arrays, arrays)), len(a))
         return arrays
     ranges = analyse(kernel, Entry(kernel.body.params, [len(a)]))
-    plan = Plan(kernel, Schedule((kernel.loop.attribute,), (0,)), ranges, footprints(kernel, ranges), "close")
+    plan = Plan(
+        kernel,
+        Schedule((kernel.loop.attribute,), (0,)),
+        ranges,
+        footprints(kernel, ranges),
+        "close",
+    )
     execute(Job(plan, [len(a)], arrays), registry.find(device), progress := Progress())
     assert progress.done == len(a)
     return arrays
@@ -82,25 +95,45 @@ def test_primitives_match_their_definitions(type, device):
     if type is Type.I64:
         values += [3037000499, 3037000500, 2**62, 62, 63, -2, 3037000499**2 - 1]
     a, b = (np.array(column, type.dtype) for column in zip(*itertools.product(values, repeat=2)))
-    for array, expected, got in zip(kernel.arrays, run(kernel, a, b, None), run(kernel, a, b, device)):
-        keep = np.isfinite(expected) & np.isfinite(a) & np.isfinite(b) & (a != 0) if array.name in GUARDED else slice(None)
+    for array, expected, got in zip(
+        kernel.arrays, run(kernel, a, b, None), run(kernel, a, b, device)
+    ):
+        keep = (
+            np.isfinite(expected) & np.isfinite(a) & np.isfinite(b) & (a != 0)
+            if array.name in GUARDED
+            else slice(None)
+        )
         expected, got = expected[keep], got[keep]
         if array.name in PRIMITIVES and PRIMITIVES[array.name].approximate:
             limits = np.finfo(type.dtype)
-            np.testing.assert_allclose(got, expected, 16 * limits.eps, 4 * limits.tiny, err_msg=array.name)
+            np.testing.assert_allclose(
+                got, expected, 16 * limits.eps, 4 * limits.tiny, err_msg=array.name
+            )
         else:
             unsigned = array.name == "copysign"  # of a NaN's sign, which is unspecified
-            wrong = [k for k, pair in enumerate(zip(got, expected)) if repr(pair[0]) != repr(pair[1])]
+            wrong = [
+                k for k, pair in enumerate(zip(got, expected)) if repr(pair[0]) != repr(pair[1])
+            ]
             wrong = [k for k in wrong if not (unsigned and np.isnan(b[k]))]
-            assert not wrong, (array.name, a[keep][wrong], b[keep][wrong], got[wrong], expected[wrong])
+            assert not wrong, (
+                array.name,
+                a[keep][wrong],
+                b[keep][wrong],
+                got[wrong],
+                expected[wrong],
+            )
 
 
 def test_every_half_converts_both_ways(device):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(run(kernel_of(Type.F16), halves, halves, device)[-1], halves.astype(float))
+        np.testing.assert_array_equal(
+            run(kernel_of(Type.F16), halves, halves, device)[-1], halves.astype(float)
+        )
         finite = np.sort(halves[np.isfinite(halves)]).astype(float)
         ties = np.append((finite[1:] + finite[:-1]) / 2, [65519.9, 65520.0])
         doubles = np.concatenate([finite, ties, np.nextafter(ties, 1e9), np.nextafter(ties, -1e9)])
         got = run(kernel_of(Type.F64), doubles, doubles, device)[-3]
-        np.testing.assert_array_equal(got.view(np.uint16), doubles.astype(np.float16).view(np.uint16))
+        np.testing.assert_array_equal(
+            got.view(np.uint16), doubles.astype(np.float16).view(np.uint16)
+        )

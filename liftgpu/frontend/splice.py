@@ -3,7 +3,7 @@
 Each guarded loop gets three pieces. None of them adds a variable or leaves anything on the stack.
 
     on the way in:      hook.enter(iterator)
-    before each test:   if hook: <carried variables> = hook.advance(iterator)
+    before each test:   if hook: <carried variables> = hook.advance(iterator); hook.settle(None)
     on each way out:    hook.leave(None)
 
 `advance` runs whole iterations and moves the iterator past them, and the original loop then goes
@@ -33,6 +33,9 @@ class Hook(Protocol):
     def enter(self, iterator: Any) -> None: ...
 
     def advance(self, iterator: Any) -> Sequence[Any]: ...
+
+    def settle(self, _: None) -> None:
+        """Raises what had to wait until the variables were set."""
 
     def leave(self, _: None) -> None: ...
 
@@ -101,6 +104,8 @@ class _Writer:
             *self._call(self._hook.advance, self._loop.is_for),
             ("UNPACK_SEQUENCE", len(self._loop.carried)),
             *(item for name in self._loop.carried for item in self._store(name)),
+            *self._call(self._hook.settle, False),
+            ("POP_TOP",),
             done,
         ]
         return self._assemble(items)

@@ -148,7 +148,8 @@ def _total(row: MathFunction) -> Callable[..., Any]:
         except (ValueError, OverflowError):
             return math.nan
 
-    return row.numpy or function
+    # The ufunc takes a square root for an exponent of 0.5, where C and the operator do not.
+    return operator.pow if row.name == "pow" else row.numpy or function
 
 
 def _fits(function: Callable[[int, int], int]) -> Callable[[Any, Any], bool]:

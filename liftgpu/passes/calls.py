@@ -92,6 +92,8 @@ class Calls:
         kinds = result_kinds(
             function, *(as_number(x, f"{name} of").kind for x in arguments[:count])
         )
+        if recipe.promoted and kinds[0] not in recipe.kinds:
+            return self.objects.call(function, arguments)
         if not set(keywords) <= set(recipe.keywords):
             raise Unsupported(f"{name} with keywords")
         promoted = [self.objects.cast(x, kinds[0]) for x in arguments[: recipe.promoted]]

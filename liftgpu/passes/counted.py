@@ -105,18 +105,27 @@ class _Counter:
 
     def _while_trips(self, condition: Value, stays: bool) -> Value | None:
         test = self._increments.definitions.get(condition)
-        if not test or test.kind not in ("lt", "le") or test.operands[0].type is not Type.I64:
+        if not test or test.operands[0].type is not Type.I64:
+            return None
+        unequal = test.kind == ("ne" if stays else "eq")
+        if not unequal and test.kind not in ("lt", "le"):
             return None
         lesser, greater = test.operands if stays else reversed(test.operands)
-        inclusive = (test.kind == "le") == stays
+        inclusive = not unequal and (test.kind == "le") == stays
         for k, step in self._steps.items():
             for side, bound, sign in ((lesser, greater, 1), (greater, lesser, -1)):
                 offset = combine(self._increments.linear(side), {self._loop.carried[k]: 1}, -1)
                 if not all(map(self._increments.is_invariant, (bound, *offset))):
                     continue
+                if unequal:  # it meets its bound only in steps of one, and from the right side
+                    if step not in ({ONE: 1}, {ONE: -1}):
+                        continue
+                    sign = step[ONE]
                 start = self._checked("add", self._loop.inits[k], self._sum(offset))
                 stop = self._hoisted(bound)
                 stop = self._checked("add", stop, integer(sign)) if inclusive else stop
+                if unequal:
+                    self._builder.check(self._builder.apply("le", *(start, stop)[::sign]))
                 by = self._sum(step)
                 self._builder.check(self._builder.apply("lt", *(integer(0), by)[::sign]))
                 self._checked("add", stop, by)  # nothing wraps on the way

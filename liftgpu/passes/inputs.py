@@ -125,7 +125,7 @@ class Arguments:
             return kind
         if kind in (np.ndarray, np.memmap):
             return self._array(value)
-        if kind is FunctionType:
+        if kind is FunctionType and not is_known(value):
             return value.__code__
         if kind is ModuleType:
             return kind

@@ -136,7 +136,9 @@ def is_integer(x: float) -> bool:
 
 
 def ldexp(x: float, power: int) -> float:
-    return scale(x, min(max(index(power), -4000), 4000))
+    if abs(index(power)) > 4000:
+        raise OverflowError
+    return scale(x, index(power))
 
 
 def frexp(x: float) -> tuple[float, int]:

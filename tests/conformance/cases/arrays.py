@@ -1,6 +1,7 @@
 """Indexing, memory layouts and array-like objects that are not plain dense arrays."""
 
 import numpy as np
+
 from tests.conformance.casebook import case
 
 N = 2000

@@ -1,6 +1,7 @@
 """Ranges, exits from loops, and names that live before and after a loop."""
 
 import numpy as np
+
 from tests.conformance.casebook import case
 
 N = 2000

@@ -1,6 +1,7 @@
 """Reductions, aliases and loops whose iterations may or may not be independent."""
 
 import numpy as np
+
 from tests.conformance.casebook import case
 
 N = 4000

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from math import asin, cos, radians, sin, sqrt
 
 import numpy as np
+
 from tests.conformance.casebook import case
 
 
@@ -124,7 +125,10 @@ def trip_lengths(pickups, dropoffs):
     return lengths
 
 
-@case(lambda: (rng(7).normal(size=(30, 24)).tolist(), rng(8).normal(size=(24, 27)).tolist()), loops="i j")
+@case(
+    lambda: (rng(7).normal(size=(30, 24)).tolist(), rng(8).normal(size=(24, 27)).tolist()),
+    loops="i j",
+)
 def matmul_lists(A, B):
     """Lists of lists of floats multiplied with the built-in sum of a generator expression."""
     C = [[0] * len(B[0]) for _ in range(len(A))]
@@ -202,7 +206,10 @@ class Ball:
         self.y += self.vy * dt
 
 
-@case(lambda: ([Ball(*row) for row in rng(11).uniform(0, 2, (250, 4)).tolist()], 0.03, 40), loops="ball")
+@case(
+    lambda: ([Ball(*row) for row in rng(11).uniform(0, 2, (250, 4)).tolist()], 0.03, 40),
+    loops="ball",
+)
 def bouncing_balls(balls, dt, frames, g=9.81):
     """A list of dataclass objects, changed through attributes and a method in a time loop."""
     for frame in range(frames):
@@ -229,7 +236,9 @@ class Drum:
 
     def laplacian(self, i, j):
         u = self.u
-        return (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1] - 4 * u[i, j]) / (self.dx * self.dx)
+        return (u[i + 1, j] + u[i - 1, j] + u[i, j + 1] + u[i, j - 1] - 4 * u[i, j]) / (
+            self.dx * self.dx
+        )
 
     @case(lambda: (Drum(28), 14), loops="i j")
     def advance_drum(self, steps):

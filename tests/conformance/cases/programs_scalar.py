@@ -4,6 +4,7 @@ import math
 from math import erf, exp, log, sqrt
 
 import numpy as np
+
 from tests.conformance.casebook import case
 
 
@@ -70,7 +71,7 @@ def hit_sphere(spheres, s, dx, dy, dz):
 def clamp(v, lo=0.0, hi=1.0):
     if v < lo:
         return lo
-    elif v > hi:
+    if v > hi:
         return hi
     return v
 
@@ -114,7 +115,9 @@ def render_spheres(spheres, colours, W, H):
 # ---------------------------------------------------------------- grids
 
 
-@case(lambda: (rng(3).uniform(0, 100, (26, 31)).astype(np.float32), 0.11, 0.3, 0.4, 15), loops="i j")
+@case(
+    lambda: (rng(3).uniform(0, 100, (26, 31)).astype(np.float32), 0.11, 0.3, 0.4, 15), loops="i j"
+)
 def heat_plate(T, alpha, dx, dy, nsteps):
     """Explicit diffusion in float32 with Python float coefficients and a buffer swap."""
     nx, ny = T.shape
@@ -192,7 +195,9 @@ def lattice_boltzmann(f, wall, tau, steps):
                     if wall[x, y]:
                         post[x, y, q] = f[x, y, BACK[q]]
                     else:
-                        post[x, y, q] = f[x, y, q] - (f[x, y, q] - equilibrium(q, rho, ux, uy)) / tau
+                        post[x, y, q] = (
+                            f[x, y, q] - (f[x, y, q] - equilibrium(q, rho, ux, uy)) / tau
+                        )
         for x in range(NX):
             for y in range(NY):
                 for q in range(9):
@@ -427,7 +432,9 @@ def points_in_polygon(points, poly):
 # ---------------------------------------------------------------- order matters
 
 
-@case(lambda: (np.zeros((24, 24)), rng(12).normal(size=(24, 24)), 1.6, 8), loops="i j", parallel=False)
+@case(
+    lambda: (np.zeros((24, 24)), rng(12).normal(size=(24, 24)), 1.6, 8), loops="i j", parallel=False
+)
 def over_relaxation(u, source, omega, sweeps):
     """Gauss-Seidel sweeps, where each cell reads neighbours written earlier in the sweep."""
     for it in range(sweeps):

@@ -1,0 +1,40 @@
+# Each target first makes the virtual environment that it needs.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# PyCUDA is built from source, which takes the CUDA toolkit.
+CUDA := $(shell command -v nvidia-smi >/dev/null && command -v nvcc >/dev/null && echo ,cuda)
+COMPILER := $(shell command -v cc >/dev/null || echo ,cc)
+PROGRAMS ?= 5000
+SEED ?= $(shell date +%s)
+
+.PHONY: demo test test-bytecode lint fuzz bench
+
+demo: $(VENV)/has-pocl
+	$(BIN)/python -m liftgpu demo
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The tests that depend on the version of CPython, as in `make test-bytecode PYTHON=python3.14 VENV=.venv314`.
+test-bytecode: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto -m bytecode
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p liftgpu -p bench
+
+fuzz: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto tests/test_generated.py --programs $(PROGRAMS) --seed $(SEED)
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m bench $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*$(CUDA)$(COMPILER)]'
+	touch $@

@@ -1,0 +1,67 @@
+"""The conformance cases: each as CPython, and in parallel unless it is known not to be."""
+
+from pathlib import Path
+
+import pytest
+
+from liftgpu import parallel_loop
+from tests.conformance.casebook import load
+from tests.conftest import available
+from tests.support import compare
+
+CASES = load(sorted((Path(__file__).parent / "conformance" / "cases").glob("*.py")))
+
+# Cases that could run in parallel and do not, with a part of the reason that they give.
+IN_ORDER = {
+    "rows_and_slices_are_views": "a slice",
+    "enumerate_over_a_zip": "`enumerate`",
+    "conditional_count_from_nonzero": "left in `parity`",
+    "first_of_equal_maxima": "left in `best`",
+    "column_totals": "totals[channel]",
+    "histogram_with_wrapping_bins": "counts[keys[i]]",
+    "fresh_scratch_in_each_iteration": "a list",
+    "scatter_through_a_permutation": "out[order[i]]",
+    "capacitor_potential": "left in `delta`",
+    "mass_histogram": "counts[b]",
+}
+# Those that need not run in parallel, but do.
+ALSO_PARALLEL = {
+    "arrays_with_no_elements",
+    "break_skips_the_else",
+    "byte_swapped_arrays",
+    "intermediate_beyond_64_bits",
+    "return_at_the_first_hit",
+    "unaligned_record_fields",
+}
+# The faults that no kernel meets.
+NO_REPLAY = {
+    "name_that_no_iteration_binds",
+    "error_state_turns_a_warning_into_a_fault",
+    "checks_that_never_fire",
+}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.bytecode), "opencl", "cuda"]
+)
+def test_case(case, device):
+    lifted = parallel_loop(*case.loops, device=available(device))(case.function)
+    for _ in range(2):
+        compare(case.function, lifted, case.inputs, case.rtol)
+
+    group, name = case.name.split(".")
+    loops = lifted.last_report.loops
+    parallel = any(loop.parallel and loop.device == device for loop in loops)
+    assert all(loop.reason for loop in loops)
+    if name in IN_ORDER:
+        assert not parallel
+        assert any(IN_ORDER[name] in loop.reason for loop in loops)
+    elif group == "programs_idiomatic" and name != "simpson_table":
+        assert not parallel
+    elif case.parallel or name in ALSO_PARALLEL:
+        assert parallel, str(lifted.last_report)
+    if group == "faults" and name not in NO_REPLAY:
+        assert parallel
+        assert loops[0].launches >= 2
+        assert loops[0].replays >= 1

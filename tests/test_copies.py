@@ -1,0 +1,176 @@
+"""What moves to and from a device, and arrays of every layout."""
+
+import numpy as np
+import pytest
+
+from liftgpu import parallel_loop
+from liftgpu.runtime import registry, transfer
+from liftgpu.runtime.pool import Pool
+from tests.support import define, in_parallel, reals
+
+N = 600
+
+
+@pytest.mark.parametrize(
+    ("body", "sent", "returned"),
+    [
+        ("out[i] = a[i]", N, N),
+        ("out[i] += a[i]", 2 * N, N),
+        ("out[n - 1 - i] = len(a)", 0, N),
+        ("out[i] = 0; out[i] += a[i]", N, N),
+        ("if a[i] > 5: out[i] = 1", 2 * N, N),
+        ("if a[i] > 5: out[i] = 1\n  else: out[i] = 2", N, N),
+        ("for j in range(3): m[i, j] = a[i]", N, 3 * N),
+        ("for j in range(2): m[i, j] = 1", 3 * N, 3 * N),
+        ("row = m[i]; row[2] = 1; row[0] = row[2]; row[1] = 2", 0, 3 * N),
+        ("for j in range(3):\n   if a[i] > 5: break\n   m[i, j] = 1", 4 * N, 3 * N),
+        ("target = out if i % 3 else a; target[i] = m[i, 0]", 5 * N, 2 * N),
+        ("out[i] = a[7]", 1, N),
+    ],
+)
+def test_only_what_is_needed_is_copied(body, sent, returned, accelerator):
+    f = define(f"def f(a, out, m, unused, n):\n for i in range(n):\n  {body}")
+    report = in_parallel(f, (reals(N), reals(N, 1), reals((N, 3)), reals(N), N), device=accelerator)
+    assert (report.bytes_to_device, report.bytes_from_device) == (8 * sent, 8 * returned)
+
+
+def test_a_stride_leaves_gaps_that_are_copied_in(accelerator):
+    def f(out):
+        for i in range(10, 51, 2):
+            out[i] = 0
+
+    report = in_parallel(f, (reals(),), device=accelerator)
+    assert (report.bytes_to_device, report.bytes_from_device) == (8 * 41, 8 * 41)
+
+
+def test_one_array_passed_twice_is_copied_once(accelerator):
+    def f(a, b):
+        for i in range(len(a)):
+            b[i] = a[i] + 1
+
+    report = in_parallel(f, lambda: (a := reals(N), a[:]), device=accelerator)
+    assert (report.bytes_to_device, report.bytes_from_device) == (8 * N, 8 * N)
+
+
+def unaligned(array):
+    records = np.zeros(array.shape, [("pad", "u1"), ("value", array.dtype)])
+    records["value"] = array
+    return records["value"]
+
+
+LAYOUTS = {
+    "fortran": np.asfortranarray,
+    "permuted": lambda a: a.transpose(1, 2, 0).copy().transpose(2, 0, 1),
+    "reversed": lambda a: a[::-1, :, ::-1],
+    "strided": lambda a: np.repeat(np.repeat(a, 2, 0), 3, 2)[::2, :, ::3],
+    "unaligned": unaligned,
+    "swapped": lambda a: a.astype(a.dtype.newbyteorder()),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts(layout, device):
+    def f(a, out):
+        for x in range(1, 6):
+            for y in range(7):
+                for z in range(8):
+                    out[x, y][z] += a[x - 1][y, z] / (x * y + z - 29) + 1 // (x * y + z - 29)
+
+    make = LAYOUTS[layout]
+    in_parallel(
+        f, lambda: (make(reals((6, 7, 8))), make(reals((6, 7, 8), 1))), "x y z", device, replays=1
+    )
+
+
+@pytest.mark.parametrize("dtype", list("?bhilqBHILQefdFD"))
+def test_dtypes(dtype, device):
+    def f(a, scalar, zero_d, out):
+        for i in range(len(a)):
+            out[i] = a[i] * scalar + zero_d[()]
+            last = out[i]
+        return last
+
+    a = reals().astype(dtype)
+    in_parallel(f, (a, a[3], np.array(a[4]), np.zeros_like(a)), device=device)
+
+
+def test_overlapping_windows_can_be_read(device):
+    def f(windows, out):
+        for i in range(len(windows)):
+            for k in range(windows.shape[1]):
+                out[i] += windows[i, k] * k
+
+    in_parallel(
+        f,
+        lambda: (np.lib.stride_tricks.sliding_window_view(reals(), 5), np.zeros(496)),
+        device=device,
+    )
+
+
+def test_a_memory_map(device, tmp_path):
+    @parallel_loop("i", device=device)
+    def f(a, out):
+        for i in range(len(a)):
+            out[i] = 2 * a[i]
+
+    reals().tofile(tmp_path / "in")
+    f(np.memmap(tmp_path / "in", float, "r"), np.memmap(tmp_path / "out", float, "w+", shape=500))
+    assert (np.fromfile(tmp_path / "out") == 2 * reals()).all()
+    assert f.last_report.loops[0].device == device
+
+
+def test_more_than_two_to_the_31_elements(device):
+    @parallel_loop("i", device=device)
+    def f(flags, start):
+        count = 0
+        for i in range(start, len(flags)):
+            count += int(flags[i]) * i
+            flags[i] = i % 251
+        return count
+
+    n = 2**31 + 1000
+    flags = np.zeros(n, np.uint8)
+    flags[n - 2] = 1
+    # A CPU's OpenCL driver takes long over them all, and holds a second copy.
+    start = 2**31 - 1000 if device == "opencl" and not registry.find(device).is_gpu else 0
+    assert f(flags, start) == n - 2
+    assert flags[-2000:].tolist() == [i % 251 for i in range(n - 2000, n)]
+    assert f.last_report.loops[0].device == device
+
+
+def test_large_copies_are_staged(accelerator, monkeypatch):
+    @parallel_loop("i", device=accelerator)
+    def f(a, out):
+        for i in range(5, len(a)):
+            out[i] += a[i] + out[0]
+
+    device = registry.find(accelerator)
+    monkeypatch.setattr(device, "is_gpu", True)
+    monkeypatch.setattr(transfer, "thread_count", lambda: 3)
+    a = reals(transfer.STAGED_BYTES // 3 + 1)
+    f(a, out := np.ones_like(a))
+    assert (out[5:] == 1 + (a[5:] + 1)).all()
+    assert out[:5].tolist() == [1] * 5
+    assert device.staging.idle_bytes > 0
+    with device.active():
+        device.pool.trim(0)
+
+
+def test_device_memory_is_reused(accelerator, monkeypatch):
+    @parallel_loop("i", device=accelerator)
+    def f(a):
+        for i in range(len(a)):
+            a[i] += 1
+
+    f(reals(10_000))
+    monkeypatch.setattr(registry.find(accelerator).pool, "_allocate", None)
+    f(reals(10_010))
+    assert f.last_report.loops[0].device == accelerator
+
+
+def test_a_pool_keeps_only_so_much():
+    freed = []
+    pool = Pool(bytearray, freed.append, keep=3000)
+    for lease in [pool.take(size) for size in (1000, 2000, 500)]:
+        pool.give(lease)
+    assert ([len(buffer) for buffer in freed], pool.idle_bytes) == ([1024], 2560)
