@@ -1,6 +1,7 @@
 """How soon an error at the end of a long loop surfaces, and how soon Ctrl-C is answered.
 
-Each device is timed in a fresh process with an empty kernel cache.
+Each device is timed in a fresh process with an empty kernel cache. The time of the error is that
+of the first call, with its analysis, its compiling and the start of the driver.
 """
 
 from __future__ import annotations
@@ -36,8 +37,8 @@ def endless(out: Array, stop: float) -> None:
 
 def seconds_to_fault(device: str) -> float:
     a, out = np.arange(ITERATIONS, dtype=float), np.ones(ITERATIONS)
-    start = time.perf_counter()
     lifted = liftgpu.parallel_loop("i", device=device)(differences)
+    start = time.perf_counter()
     try:
         (differences if device == "python" else lifted)(a, out)
     except IndexError:

@@ -22,9 +22,9 @@ from liftgpu.pipeline import Variant
 from liftgpu.placement import Placement
 from liftgpu.runtime.calibrate import python_rate
 from liftgpu.runtime.execute import Progress, execute
+from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.model import PYTHON, Decision
-from liftgpu.runtime.plan import Job
 from liftgpu.sites import Site
 
 if TYPE_CHECKING:
@@ -199,7 +199,7 @@ class Guard:
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together."""
-        self._backoff = 1 if done * job.python_work >= _WORTH_A_FAULT else 2 * self._backoff
+        self._backoff = 1 if done * job.extent.python_work >= _WORTH_A_FAULT else 2 * self._backoff
         self._piece = 2 * done + self._backoff
         self._arm(self._backoff)
         if self._backoff == _FREQUENT_FAULTS and self._site.marked:

@@ -47,7 +47,8 @@ from liftgpu.passes.inputs import Frame, Inputs, Signature
 from liftgpu.passes.privatise import privatise
 from liftgpu.passes.specialise import specialise
 from liftgpu.passes.sums import check_sums
-from liftgpu.runtime.plan import Job, Plan
+from liftgpu.runtime.job import Extent, Job
+from liftgpu.runtime.plan import Plan
 
 MAX_SPECIALISATIONS = 32
 MAX_VARIANTS = 16
@@ -72,7 +73,7 @@ class _Specialisation:
     signature: Signature
     kernel: Kernel | Reason
     variants: list[tuple[Conditions, Variant | Reason]] = field(default_factory=list)
-    by_scalars: dict[bytes, Variant | Reason] = field(default_factory=dict)
+    by_scalars: dict[bytes, tuple[Variant, Extent] | Reason] = field(default_factory=dict)
 
 
 class LoopCompiler:
@@ -96,10 +97,10 @@ class LoopCompiler:
         if not (found := known.by_scalars.get(key)):
             if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
                 known.by_scalars.clear()
-            found = known.by_scalars[key] = self._variant(known, kernel, arguments.scalars)
-        variant = _accepted(found)
-        job = Job(variant.plan, arguments.scalars, arguments.arrays)
-        parts = job.parts(0, job.count)
+            found = known.by_scalars[key] = self._measured(known, kernel, arguments.scalars)
+        variant, extent = _accepted(found)
+        job = Job(extent, arguments.arrays)
+        parts = job.whole
         written, touched = [x.host[x.written] for x in parts], [x.host[x.touched] for x in parts]
         if pair := find_overlap(written, touched):
             raise _declined(reasons.overlap(*(parts[k].array.name for k in pair)))
@@ -183,6 +184,12 @@ class LoopCompiler:
             kernel = _attempt(lambda: self._specialise(inputs))
             self._specialisations.append(known := _Specialisation(inputs.signature, kernel))
         return known, inputs
+
+    def _measured(
+        self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
+    ) -> tuple[Variant, Extent] | Reason:
+        variant = self._variant(known, kernel, scalars)
+        return variant if isinstance(variant, Reason) else (variant, Extent(variant.plan, scalars))
 
     def _variant(
         self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]

@@ -6,8 +6,8 @@ from liftgpu.errors import DeviceError, Reason
 from liftgpu.options import debugging
 from liftgpu.runtime import registry
 from liftgpu.runtime.device import BuildError, InvalidKernel
+from liftgpu.runtime.job import Job
 from liftgpu.runtime.model import PYTHON, Decision, Unusable
-from liftgpu.runtime.plan import Job
 from liftgpu.sites import Site
 
 

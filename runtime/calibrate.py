@@ -19,7 +19,8 @@ from liftgpu.ir.model import Const, Label, Value, integer
 from liftgpu.ir.types import Type
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.execute import Progress, execute
-from liftgpu.runtime.plan import Job, Plan
+from liftgpu.runtime.job import Extent, Job
+from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.profile import Profile
 from liftgpu.runtime.transfer import download, upload
 
@@ -50,9 +51,9 @@ def calibrate(device: Device) -> Profile:
 
     def run(items: int, rounds: int) -> tuple[float, int]:
         """The kernel's seconds and its work."""
-        job, progress = Job(plan, (items, rounds), (values[:items],)), Progress()
+        job, progress = Job(Extent(plan, (items, rounds)), (values[:items],)), Progress()
         execute(job, device, progress)
-        return max(progress.kernel_seconds, 1e-7), job.work * items
+        return max(progress.kernel_seconds, 1e-7), job.extent.work * items
 
     def rate(items: int) -> float:
         rounds = 16

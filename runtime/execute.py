@@ -7,14 +7,15 @@ and iteration k is left to CPython, which raises, handles or computes whatever t
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import NO_FAULT, Traffic, Workspace, workspace
 from liftgpu.runtime.outputs import Totals
-from liftgpu.runtime.plan import Job
 from liftgpu.runtime.signals import despite_signals, interruptibly
 
 # Pieces depend on the job and the kind of device alone, so that sums come out the same every time.
@@ -60,8 +61,8 @@ def execute(job: Job, device: Device, progress: Progress, first_piece: int | Non
 
 
 def _longest_piece(job: Job, device: Device) -> int:
-    least = -(-_PIECE_ITEMS[device.is_gpu] // job.width)
-    piece = _PIECE_WORK[device.is_gpu] // max(job.work, 1)
+    least = -(-_PIECE_ITEMS[device.is_gpu] // job.extent.width)
+    piece = _PIECE_WORK[device.is_gpu] // max(job.extent.work, 1)
     if job.plan.can_fault and not isinstance(device, Accelerator) and job.count > least:
         whole = _written_bytes(job, job.count)
         if whole > _CHECKPOINT_BYTES:
@@ -85,19 +86,22 @@ class _Runner:
     def attempt(self, count: int) -> int:
         """Run the next iterations and commit them, or undo them and return the lowest mark."""
         job, plan, memory, first = self.job, self.job.plan, self.memory, self.progress.done
-        items = count * job.width
-        groups = self.device.groups(items, count * job.work, bool(plan.outputs))
+        items = count * job.extent.width
+        groups = self.device.groups(items, count * job.extent.work, bool(plan.outputs))
         budget = _FIRST_BUDGET[self.device.is_gpu] * plan.budget_factor
         budget = min(budget, _NO_BUDGET) if plan.may_not_end else _NO_BUDGET
         arguments = [
-            *job.words(),
+            *job.extent.words,
             *memory.stage(job.parts(first, count), plan.can_fault),
-            *(first, count, *job.inner, items, budget),
+            *(first, count, *job.extent.inner, items, budget),
             memory.status(groups * len(plan.outputs), plan.can_fault),
         ]
         launch = partial(self._launch, items, groups, arguments)
         try:
-            interruptibly(launch, memory.interrupt) if plan.polls else launch()
+            if plan.polls:
+                interruptibly(partial(self._launch_elsewhere, launch), memory.interrupt)
+            else:
+                launch()
             if (mark := memory.collect()) == NO_FAULT:
                 self._commit(first + count)
         except BaseException:
@@ -111,10 +115,11 @@ class _Runner:
 
     def _launch(self, items: int, groups: int, arguments: list[Any]) -> None:
         self.progress.launches += 1
-        with self.device.active():  # it may be on another thread
-            self.progress.kernel_seconds += self.device.launch(
-                self.program, items, groups, arguments
-            )
+        self.progress.kernel_seconds += self.device.launch(self.program, items, groups, arguments)
+
+    def _launch_elsewhere(self, launch: Callable[[], None]) -> None:
+        with self.device.active():
+            launch()
 
     def _commit(self, done: int) -> None:
         before = self.progress.totals

@@ -21,7 +21,7 @@ from liftgpu.ir.kernel import Array
 from liftgpu.runtime import transfer
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.plan import Part
+from liftgpu.runtime.job import Part
 from liftgpu.runtime.pool import Lease
 
 NO_FAULT = 0xFFFFFFFF
@@ -206,7 +206,7 @@ class _Copies(Workspace):
         protected = sum(part.size(part.written) for part in updated) <= _PROTECTED_BYTES
         with contextlib.ExitStack() as stack:
             try:
-                with self._device.active():
+                with self._device.active():  # so that the driver's errors become ours here
                     held = [self._fetch(*pair, stack, protected) for pair in self._written]
             except DeviceError as error:
                 if protected:

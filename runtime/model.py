@@ -15,7 +15,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime import profile, registry
 from liftgpu.runtime.calibrate import calibrate, python_rate
 from liftgpu.runtime.device import Device
-from liftgpu.runtime.plan import Job
+from liftgpu.runtime.job import Job
 
 PYTHON = "python"
 
@@ -49,7 +49,7 @@ class Forecaster:
         self._guess = 1.0  # the same for devices that have not run it, if its work depends on data
 
     def estimates(self, job: Job, without: Container[str]) -> dict[str, Estimate]:
-        found = {PYTHON: Estimate(0.0, job.count * job.python_work / python_rate())}
+        found = {PYTHON: Estimate(0.0, job.count * job.extent.python_work / python_rate())}
         for name, device in registry.candidates().items():
             if name not in without and (name == "cpu" or not job.plan.needs_host):
                 found[name] = _estimate(job, name, device)
@@ -120,8 +120,8 @@ def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
     plan, backend = job.plan, name.partition(":")[0]
     rates = (device and profile.measured(device)) or profile.guess(backend, device)
     sent, returned, copies = job.traffic
-    work = job.count * job.work
-    compute = max(work / rates.work_rate, job.work / job.width / rates.serial_rate)
+    work = job.count * job.extent.work
+    compute = max(work / rates.work_rate, job.extent.work / job.extent.width / rates.serial_rate)
     overhead = rates.launch_seconds + copies * rates.copy_seconds
     overhead += sent / rates.upload_rate + returned / rates.download_rate
     if backend == "cpu" and plan.can_fault:

@@ -19,25 +19,28 @@ WIDTH = 5
 FORMS = {
     "I": [
         "({I} + {I})", "({I} - {I})", "({I} * {I})", "({I} & {I})", "({I} | {I})", "({I} ^ {I})",
-        "({I} // {D})", "({I} % {D})", "({I} >> {S})", "({I} << {S})", "({I} ** 2)", "(-{I})", "(~{I})",
-        "abs({I})", "int({I})", "int({I})", "min({I}, {I})", "max({I}, {I})", "({I} if {B} else {I})",
-        "({I} or {I})", "({I} and {I})", "int({B})", "np.int32({I} % 100)", "round({W})",
-        "math.floor({W})", "int({W})", "divmod({I}, {D})[1]", "math.gcd(int({I}), 12)",
-        "(3, 5, k)[int({I}) % 3]", "np.maximum({I}, {I})",
+        "({I} // {D})", "({I} % {D})", "({I} >> {S})", "({I} << {S})", "({I} ** 2)", "(-{I})",
+        "(~{I})", "abs({I})", "int({I})", "int({I})", "min({I}, {I})", "max({I}, {I})",
+        "({I} if {B} else {I})", "({I} or {I})", "({I} and {I})", "int({B})", "round({W})",
+        "np.int32({I} % 100)", "math.floor({W})", "int({W})", "divmod({I}, {D})[1]",
+        "math.gcd(int({I}), 12)", "(3, 5, k)[int({I}) % 3]", "np.maximum({I}, {I})",
     ],
     "R": [
-        "({R} + {N})", "({N} - {R})", "({R} * {N})", "({N} / {D})", "({R} / ({R} + 0.125))", "(-{R})",
-        "({R} // {D})", "({R} % {D})", "abs({R})", "float({N})", "min({R}, {N})", "max({N}, {R})",
-        "({R} if {B} else {N})", "math.sqrt(abs({N}))", "np.sqrt({R})", "np.floor({R})",
-        "math.copysign({R}, {N})", "np.float32({N})", "np.sign({R})", "{C}.real", "{C}.imag",
+        "({R} + {N})", "({N} - {R})", "({R} * {N})", "({N} / {D})", "({R} / ({R} + 0.125))",
+        "(-{R})", "({R} // {D})", "({R} % {D})", "abs({R})", "float({N})", "min({R}, {N})",
+        "max({N}, {R})", "({R} if {B} else {N})", "math.sqrt(abs({N}))", "np.sqrt({R})",
+        "np.floor({R})", "math.copysign({R}, {I})", "np.float32({N})", "np.sign({R})",
+        "{C}.real", "{C}.imag",
     ],
     "B": [
-        "({N} < {N})", "({N} <= {N})", "({I} > {I})", "({I} >= {I})", "({I} == {I})", "({N} != {N})",
-        "({B} and {B})", "({B} or {B})", "(not {N})", "({I} < {I} <= {I})", "({I} in (0, 2, 3))",
-        "math.isnan({R})", "({B} ^ {B})",
+        "({N} < {N})", "({N} <= {N})", "({I} > {I})", "({I} >= {I})", "({I} == {I})",
+        "({N} != {N})", "({B} and {B})", "({B} or {B})", "(not {N})", "({I} < {I} <= {I})",
+        "({I} in (0, 2, 3))", "math.isnan({R})", "({B} ^ {B})",
     ],
     "C": ["({C} + {C})", "({C} * {C})", "({C} - {R})", "({C} / (z + 9))", "complex({R}, {N})"],
 }  # fmt: skip
+
+RANGES = ["n", "n", "1, n", "n - 1, -1, -1", "0, n, 3", "2, n, k % 3 + 1"]
 
 FAULTS = [
     "if {i} == {at}: raise KeyError({i})",
@@ -250,10 +253,19 @@ def programs(draw):
         "C": ["z", "(1 - 2j)", "complex(u[i], 1)"],
     }
     effects = [
-        "res[i] = {N}", "res[i] += {R}", "out[i] = int({I}) % 100", "out[i] = {I}", "grid[i, 0] = {N}",
-        "count += 1", "total += int({I})", "total = total - int({I})", "wrapped += p[i]",
-        "mass += float(int({I}) % 64)", "last = {N}", "last = {C}",
-    ]  # fmt: skip
+        "res[i] = {N}",
+        "res[i] += {R}",
+        "out[i] = int({I}) % 100",
+        "out[i] = {I}",
+        "grid[i, 0] = {N}",
+        "count += 1",
+        "total += int({I})",
+        "total = total - int({I})",
+        "wrapped += p[i]",
+        "mass += float(int({I}) % 64)",
+        "last = {N}",
+        "last = {C}",
+    ]
     if w.rarely(8):
         effects += [
             "res[i + 1] = {R}",
@@ -283,9 +295,7 @@ def programs(draw):
         fault = w.pick(FAULTS).format(i="i", at=length * 2 // 3)
         body.insert(w.pick([0, len(body)]), fault)
     if loop == "for":
-        head = [
-            f"for i in range({w.pick(['n', 'n', '1, n', 'n - 1, -1, -1', '0, n, 3', '2, n, k % 3 + 1'])}):"
-        ]
+        head = [f"for i in range({w.pick(RANGES)}):"]
     else:
         start, test, steps = w.pick(
             [

@@ -31,10 +31,12 @@ def _execute(job, device, progress, first_piece):
     kernel, count = job.plan.kernel, job.count
     arrays = dict(zip(kernel.arrays, job.arrays))
     try:
-        interpret(kernel, job.scalars, {k: array.copy() for k, array in arrays.items()}, count)
+        interpret(
+            kernel, job.extent.scalars, {k: array.copy() for k, array in arrays.items()}, count
+        )
     except Fault as fault:
         count, progress.faulted = fault.iteration, True
-    progress.totals = totals(interpret(kernel, job.scalars, arrays, count))
+    progress.totals = totals(interpret(kernel, job.extent.scalars, arrays, count))
     progress.done = count
     progress.launches += 1
 

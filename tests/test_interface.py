@@ -243,7 +243,8 @@ def test_a_float_sum_has_the_same_bits_on_every_run(device):
 
 
 def test_a_float_sum_does_not_depend_on_the_thread_count():
-    script = f"from {__name__} import *; print(total(reals(3_000_000) ** 9).hex(), total.last_report.loops[0].device)"
+    script = f"from {__name__} import *; print(total(reals(3_000_000) ** 9).hex(), end=' '); "
+    script += "print(total.last_report.loops[0].device)"
     (output,) = {python("-c", script, LIFTGPU_NUM_THREADS=n).stdout for n in (1, 2, 7)}
     assert output.endswith(" cpu\n")
 

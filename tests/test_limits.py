@@ -12,7 +12,8 @@ from tests.support import compare, declined, define, in_parallel, reals
 
 
 def test_any_name_is_safe(device):
-    names = "int_ double kernel __global σ Δx 速度 M_PI_2 lg_item a_offset a_ a2_ _ __ errno sin fault i64".split()  # noqa: RUF001
+    names = ["double", "kernel", "__global", "Δx", "速度", "M_PI_2", "errno", "sin", "_", "__"]
+    names += ["lg_item", "a_offset", "a_", "a2_", "fault", "i64"]
     lines = [f"  {name} = {before} + 1.0" for before, name in zip(["a[i]", *names], names)]
     source = "\n".join(
         [

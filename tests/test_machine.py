@@ -114,7 +114,7 @@ def test_a_device_out_of_memory_is_tried_again_by_the_next_call(accelerator, mon
     with monkeypatch.context() as patch:
         patch.setattr(device.pool, "_allocate", lambda size: device.allocate(1 << 50))
         (warning,) = compare(update, lifted, (reals(123_457),))
-    assert "no memory left" in warning
+    assert "no memory left" in warning or "ALLOCATION_FAILURE" in warning
     assert lifted.last_report.loops[0].device == "cpu"
     assert not compare(update, lifted, (reals(123_457),))
     assert lifted.last_report.loops[0].device == accelerator

@@ -18,7 +18,8 @@ from liftgpu.ir.types import Type
 from liftgpu.ir.verifier import verify
 from liftgpu.runtime import registry
 from liftgpu.runtime.execute import Progress, execute
-from liftgpu.runtime.plan import Job, Plan
+from liftgpu.runtime.job import Extent, Job
+from liftgpu.runtime.plan import Plan
 from tests.test_scalars import samples
 
 INTEGERS = [type for type in Type if type.is_integer]
@@ -82,7 +83,7 @@ def run(kernel, a, b, device):
         footprints(kernel, ranges),
         "close",
     )
-    execute(Job(plan, [len(a)], arrays), registry.find(device), progress := Progress())
+    execute(Job(Extent(plan, [len(a)]), arrays), registry.find(device), progress := Progress())
     assert progress.done == len(a)
     return arrays
 

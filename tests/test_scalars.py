@@ -55,7 +55,18 @@ REALS = [
 def samples(kind):
     type = NUMBERS[kind]
     if type.is_complex:
-        parts = [(0, 0), (1, -0.0), (-0.0, 2), (1.5, -2.25), (-0.3, 0.7), (-4, 0), (3, 0), (1e200, 1e200), (math.inf, 1), (math.nan, 0)]  # fmt: skip
+        parts = [
+            (0, 0),
+            (1, -0.0),
+            (-0.0, 2),
+            (1.5, -2.25),
+            (-0.3, 0.7),
+            (-4, 0),
+            (3, 0),
+            (1e200, 1e200),
+            (math.inf, 1),
+            (math.nan, 0),
+        ]
         values = [complex(*pair) for pair in parts]
     elif type.is_float:
         values = REALS

@@ -1,0 +1,118 @@
+"""A plan with the arguments of one entry to its loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from liftgpu.analysis.footprints import Footprint
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.types import Scalar, Type
+from liftgpu.runtime.plan import Plan
+
+
+class Part(NamedTuple):
+    """What a run does with one array. Rows are counted along its slowest axis."""
+
+    array: Array
+    host: NDArray[Any]  # with its axes from slowest to fastest, and at least one
+    touched: slice
+    written: slice  # empty if nothing is copied out
+    read_first: bool
+    copy_in: bool
+
+    @property
+    def is_written(self) -> bool:
+        return self.written.stop > self.written.start and self.host.size > 0
+
+    def size(self, rows: slice) -> int:
+        """The bytes in these rows, where an axis of stride zero has one element."""
+        if self.host.flags.c_contiguous:
+            return int(rows.stop - rows.start) * self.host.nbytes // max(len(self.host), 1)
+        lengths = (rows.stop - rows.start, *self.host.shape[1:])
+        distinct = (n if s else min(n, 1) for n, s in zip(lengths, self.host.strides, strict=True))
+        return math.prod(distinct) * self.host.itemsize
+
+
+class Extent:
+    """All that follows from the scalar arguments, which include the arrays' shapes.
+
+    It holds no array, so the guard keeps it for later entries.
+    """
+
+    def __init__(self, plan: Plan, scalars: Sequence[Scalar]) -> None:
+        self.plan = plan
+        self.scalars = scalars
+        sizes: tuple[int, ...] = plan.sizes(*scalars)
+        # Work is per iteration of the outermost loop, and `inner` counts the other collapsed ones.
+        self.work, self.python_work, self.count, *self.inner = sizes
+        self.width = math.prod(self.inner)
+        self.words = [word for k in plan.interface.scalars for word in _words(scalars[k])]
+        self.whole = self.rows(0, self.count)
+
+    def rows(self, first: int, count: int) -> list[tuple[slice, slice, bool]]:
+        """For each array in a run: the rows touched and written, and whether they are copied in."""
+        ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
+        return [_rows(footprint, ends) for footprint in self.plan.footprints]
+
+
+def _words(value: Scalar) -> tuple[int | float, ...]:
+    """A scalar argument, widened as the kernel takes it."""
+    if isinstance(value, int):
+        return (value - (1 << 64) * (value > Type.I64.high),)
+    return (value.real, value.imag) if isinstance(value, complex) else (value,)
+
+
+def _rows(footprint: Footprint, ends: Iterator[int]) -> tuple[slice, slice, bool]:
+    def clipped(length: int) -> slice:
+        low, high = min(max(next(ends), 0), length), next(ends)
+        return slice(low, max(min(high + 1, length), low))
+
+    order = footprint.array.order
+    shape = [next(ends) for _ in order]
+    slowest, *faster = [shape[axis] for axis in order] or [1]
+    touched = clipped(slowest)
+    if not footprint.written:
+        return touched, slice(0, 0), footprint.read_first
+    written, whole = clipped(slowest), False
+    if footprint.overwritten is not None:
+        box = [clipped(length) for length in shape]
+        whole = [box[axis] for axis in order] == [written, *(slice(0, n) for n in faster)]
+    return touched, written, footprint.read_first or not whole
+
+
+class Job:
+    def __init__(self, extent: Extent, arrays: Sequence[NDArray[Any]]) -> None:
+        self.extent = extent
+        self.plan = plan = extent.plan
+        self.count = extent.count
+        self.arrays = arrays
+        used = zip(plan.interface.arrays, plan.footprints, strict=True)
+        self._hosts = [
+            arrays[k].transpose(f.array.order) if f.array.order else arrays[k][None]
+            for k, f in used
+        ]
+        self.whole = self._parts(extent.whole)
+
+    def parts(self, first: int, count: int) -> list[Part]:
+        """For a run of `count` iterations of the outermost loop."""
+        return self.whole if count == self.count else self._parts(self.extent.rows(first, count))
+
+    def _parts(self, rows: list[tuple[slice, slice, bool]]) -> list[Part]:
+        return [
+            Part(f.array, host, touched, written, f.read_first, copy_in)
+            for f, host, (touched, written, copy_in) in zip(
+                self.plan.footprints, self._hosts, rows, strict=True
+            )
+        ]
+
+    @cached_property
+    def traffic(self) -> tuple[int, int, int]:
+        """For a device with its own memory: the bytes in, the bytes out, and how many copies."""
+        sent = [part.size(part.touched) for part in self.whole if part.copy_in]
+        returned = [part.size(part.written) for part in self.whole if part.is_written]
+        return sum(sent), sum(returned), len(sent) + len(returned)
