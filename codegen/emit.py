@@ -8,8 +8,6 @@ The arguments are, in this order:
     how many iterations to run of each collapsed loop, and the product of those
     how many steps one item may take in loops that poll
     a pointer to the status: a cell that starts with the fault word, then each group's outputs
-
-On the CPU a kernel also clears the word after the fault word, to show that it has run.
 """
 
 from __future__ import annotations
@@ -116,8 +114,6 @@ class _Emitter:
 
     def _body(self) -> None:
         out, kernel = self._out, self._kernel
-        if self._dialect.packed:
-            out.line("if (lg_group == 0) lg_status[1] = 0;")
         if out.cells:
             out.line("LG_PREPARE;")
         for output, cell in out.cells.items():

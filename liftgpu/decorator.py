@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import threading
 import warnings
@@ -12,7 +11,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from liftgpu.codegen.dialects import DIALECTS
-from liftgpu.errors import DeviceError, LiftError, LiftWarning
+from liftgpu.errors import Declined, DeviceError, LiftError, LiftWarning
 from liftgpu.frontend import versions
 from liftgpu.options import Mark, Options, debugging
 from liftgpu.passes.inputs import StandIn
@@ -25,7 +24,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_CODE_BYTES = 200_000
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_FOR_INSPECT = ("__code__", "__defaults__", "__kwdefaults__")
 
 
 class ParallelFunction(StandIn, Generic[P, R]):
@@ -35,7 +34,7 @@ class ParallelFunction(StandIn, Generic[P, R]):
     __qualname__: str
 
     def __init__(self, function: FunctionType, marks: Sequence[Mark]) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, (*functools.WRAPPER_ASSIGNMENTS, *_FOR_INSPECT))
         self._original = function
         self._marks = tuple(marks)
         self._thread = threading.local()
@@ -101,8 +100,6 @@ def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
     if not (version := versions.current()):
         name, number = sys.implementation.name, sys.version.split()[0]
         return f"liftgpu does not know the bytecode of {name} {number}. Use CPython 3.11 to 3.14."
-    if function.__code__.co_flags & _SUSPENDS:
-        return "It is a generator or a coroutine. Move the loop to a plain function."
     if len(function.__code__.co_code) > MAX_CODE_BYTES:
         return f"It has over {MAX_CODE_BYTES} bytes of bytecode. Move the loop to its own function."
     # Only now, since `bytecode` may not even import on a Python that it does not know.
@@ -110,6 +107,8 @@ def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
 
     try:
         return Guarded(function, marks, version)
+    except Declined as declined:
+        return str(declined)
     except Exception as error:
         if isinstance(error, LiftError) or debugging():
             raise

@@ -2,43 +2,56 @@
 
 from __future__ import annotations
 
-import signal
 import traceback
 from collections.abc import Sequence
 from operator import length_hint
 from time import perf_counter
 from types import FrameType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.lift import ITERABLE
-from liftgpu.frontend.splice import read_locals
+from liftgpu.frontend.splice import RANGE_ITERATOR, read_locals, remaining, skip
 from liftgpu.ledger import Ledger
 from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
 from liftgpu.pipeline import Variant
 from liftgpu.placement import Placement
-from liftgpu.runtime.calibrate import python_rate
 from liftgpu.runtime.execute import Progress, execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.model import PYTHON, Decision
+from liftgpu.runtime.signals import Signals, pass_on_if_signalled
 from liftgpu.sites import Site
 
 if TYPE_CHECKING:
     from liftgpu.hooks import Call
 
-_RANGE_ITERATOR = type(iter(range(0)))
-_DECISION_SECONDS = 50e-6
-# An attempt that commits less work than this, in CPython's operations, did not repay its fault.
-_WORTH_A_FAULT = 10_000
-_FREQUENT_FAULTS = 256  # iterations left to CPython in a row
+_DECISION_SECONDS = 100e-6
 _LEAST_WATCH = 0.01  # seconds
+# What a fault costs, in CPython's operations: so many, and one for so many bytes of its arrays.
+_FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
+_FREQUENT_FAULTS = 256  # iterations left to CPython in a row
+
+
+class _Stay(NamedTuple):
+    """CPython has been running the loop since this time."""
+
+    since: float
+    reason: str
+    length: int = 0  # of the range then
+    seconds_each: float = 0.0  # the model's prediction for an iteration, if it made one
 
 
 class Guard:
+    """While it is *armed*, the spliced code calls `advance` before every iteration.
+
+    That is how it takes over again after a fault, and how it watches a loop that it left to
+    CPython on a guess.
+    """
+
     def __init__(self, call: Call, site: Site, hook: list[None]) -> None:
         self._call = call
         self._site = site
@@ -46,50 +59,71 @@ class Guard:
         self._device = call.devices[site.loop.site]
         self._ledger = Ledger(call.report, call.sites, site)
         self._placement = Placement(site, self._device)
+        self._signals = Signals()
         self._unchanged = (None,) * len(site.loop.carried)
-        self._armed = False
+        # Of the last entry: why CPython ran it, if that took less time than deciding does.
+        self._brief = site.brief if self._device == "auto" and not call.observe else ""
+        self._short = 0  # a range that was brief in this call, so that no shorter one is watched
+        self._foreign: type | None = None  # a kind of iterator that was declined in this call
+        # Of the present entry:
         self._entered: float | None = None
-        # While armed: CPython runs this many more iterations first.
-        self._skip = 0
+        self._iterator: Any = None
+        self._stay: _Stay | None = None
+        self._armed = False
+        self._skip = 0  # `advance` lets this many iterations pass, and any before the deadline
+        self._deadline = 0.0
         self._backoff = 1
         self._piece: int | None = None
-        self._watch: tuple[float, float, int] | None = None  # since when, predicted, iterations
+        self._decided = False
         self._interruption: BaseException | None = None
 
     def enter(self, iterator: Any) -> None:
-        self._entered = perf_counter()
-        resting, loop = self._call.resting, self._site.loop
-        if resting and resting is not self and loop.header in resting._site.loop.blocks:
+        self._entered = now = perf_counter()
+        self._iterator, self._stay = iterator, None
+        if type(iterator) is self._foreign:
+            return
+        length = length_hint(iterator) if type(iterator) is RANGE_ITERATOR else None
+        resting = self._call.resting
+        if resting and resting is not self and self._site.loop.header in resting._site.loop.blocks:
             self._ledger.stayed(resting._ledger.entry.reason)
-        elif self._device == PYTHON and not self._call.observe:
+        elif self._device == PYTHON:
             self._ledger.stayed("The device `python` was asked for.")
-        elif type(iterator) is _RANGE_ITERATOR and length_hint(iterator) < self._shortest():
-            self._ledger.stayed("It has too few iterations to gain from any device.")
+        elif length == 0:
+            self._ledger.empty()
+        elif self._brief and length is not None and length <= self._short:
+            self._stay = _Stay(now, self._brief, length)
         else:
-            self._backoff, self._piece, self._watch = 1, None, None
-            self._arm(0)
+            self._backoff, self._piece, self._decided = 1, None, False
+            self._stay = _Stay(now, self._brief, length or 0) if self._brief else None
+            self._arm(deadline=now + _DECISION_SECONDS if self._brief else 0.0)
 
     def leave(self) -> None:
         if self._entered is None:
             return
-        now = perf_counter()
+        now, stay = perf_counter(), self._stay
         self._ledger.spent(now - self._entered)
         self._entered = None
         self._disarm()
         if self._call.resting is self:
             self._call.resting = None
-            if self._watch:
-                self._site.forecaster.learn(PYTHON, self._watch[1], now - self._watch[0])
+        brief = stay and now - stay.since < _DECISION_SECONDS and not self._site.options.strict
+        self._brief = self._site.brief = stay.reason if stay and brief else ""
+        if stay:
+            self._short = max(self._short, stay.length) if brief else 0
+            self._ledger.stayed(stay.reason)
+            self._learn(stay, stay.length - self._length(), now)
+        self._signals.release()
 
     def advance(self, iterator: Any, frame: FrameType) -> Sequence[Any]:
         """Run iterations. Return the new value of each carried variable, or None to keep it."""
-        if not self._armed:
-            return self._unchanged
         self._skip -= 1
-        if self._skip >= 0 or (self._watch and not self._overdue()):
+        if not self._armed or self._skip >= 0 or (now := perf_counter()) < self._deadline:
             return self._unchanged
         self._disarm()
-        variables, progress = read_locals(self._site.graph, frame), Progress()
+        if self._stay:  # it is taking far longer than was thought
+            self._learn(self._stay, -self._skip, now)
+            self._stay = self._call.resting = None
+        variables, progress = read_locals(self._site.graph, frame), Progress(self._signals)
         try:
             self._attempt(iterator, Frame(variables, frame.f_globals, frame.f_builtins), progress)
         except BaseException as interruption:
@@ -97,20 +131,20 @@ class Guard:
         if not progress.done:
             return self._unchanged
         if iterator is not None:
-            iterator.__setstate__(_position(iterator) + progress.done)
+            skip(iterator, progress.done)
         return tuple(map(progress.totals.variables(variables).get, self._site.loop.carried))
 
     def settle(self) -> None:
         """Raise what interrupted `advance`, now that the variables agree with the arrays."""
-        interruption, self._interruption = self._interruption, None
-        if interruption:
-            raise interruption
+        self._signals.release()
+        if self._interruption:
+            try:
+                raise self._interruption
+            finally:
+                self._interruption = None
 
-    def _shortest(self) -> int:
-        return max(self._site.too_short, 1) if self._device == "auto" else 1
-
-    def _arm(self, skip: int) -> None:
-        self._skip = skip
+    def _arm(self, skip: int = 0, deadline: float = 0.0) -> None:
+        self._skip, self._deadline = skip, deadline
         if not self._armed:
             self._armed = True
             self._hook.append(None)
@@ -120,73 +154,74 @@ class Guard:
             self._armed = False
             self._hook.pop()
 
-    def _overdue(self) -> bool:
-        """Whether CPython is taking far longer than predicted, which is then learnt."""
-        assert self._watch
-        since, predicted, count = self._watch
-        if (elapsed := perf_counter() - since) < max(2 * predicted, _LEAST_WATCH):
-            return False
-        self._site.forecaster.learn(PYTHON, predicted * -self._skip / count, elapsed)
-        self._watch = self._call.resting = None
-        return True
+    def _learn(self, stay: _Stay, iterations: int, now: float) -> None:
+        if stay.seconds_each:
+            self._site.forecaster.learn(PYTHON, stay.seconds_each * iterations, now - stay.since)
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         try:
             self._run(iterator, frame, progress)
         except Declined as declined:
             self._ledger.stayed(str(declined.reason))
+            self._stay = _Stay(perf_counter(), str(declined.reason), self._length())
             if self._call.observe:
                 self._call.observe(self._site, None)
-            self._site.refuse(declined.reason)
+            else:
+                self._site.refuse(declined.reason)
+        except (LiftError, DeviceError, Warning):
+            raise
         except Exception as error:
-            if isinstance(error, LiftError | DeviceError | Warning) or not _is_ours(error):
-                raise
+            pass_on_if_signalled(error)
             self._survive(error)
+
+    def _length(self) -> int:
+        return length_hint(self._iterator) if type(self._iterator) is RANGE_ITERATOR else 0
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         site = self._site
         if site.loop.is_for:
-            frame = frame._replace(locals={**frame.locals, ITERABLE: _remaining(iterator)})
+            self._foreign = None if type(iterator) is RANGE_ITERATOR else type(iterator)
+            frame = frame._replace(locals={**frame.locals, ITERABLE: remaining(iterator)})
             if not frame.locals[ITERABLE]:
                 return
-        if any(mode not in ("ignore", "warn") for mode in np.geterr().values()):
+        if not {"ignore", "warn"}.issuperset(np.geterr().values()):
             raise Declined("`np.errstate` asks for more than a warning on floating-point errors.")
         job, variant = site.compiler.job(frame)
         if self._call.observe:
             self._call.observe(site, job.plan)
         for number, reason in variant.inner.items():
-            if reason and self._call.sites[number].marked:
+            if reason and self._call.sites[number].marked and not self._call.observe:
                 self._call.sites[number].refuse(reason)
         if job.count <= 0:
-            self._ledger.stayed("It has too few iterations to gain from any device.")
-            return
+            self._ledger.empty()
         while progress.done < job.count and not progress.faulted:
             decision = self._placement.decide(job)
+            if not self._decided:
+                self._decided = True
+                self._ledger.predicted(decision, variant if decision.device else None)
             if decision.device is None:
-                self._rest(job, decision, progress)
+                self._rest(job, decision)
                 return
             self._offload(job, variant, decision, progress)
         if progress.faulted:
             self._after_fault(job, progress.done)
 
-    def _rest(self, job: Job, decision: Decision, progress: Progress) -> None:
+    def _rest(self, job: Job, decision: Decision) -> None:
         """Leave the loop, and those inside it, to CPython."""
-        self._ledger.stayed(decision.reason, decision)
-        if job.plan.fixed_work and not self._site.options.strict:
-            self._site.too_short = int(_DECISION_SECONDS * python_rate() / job.plan.fixed_work)
+        self._ledger.stayed(decision.reason)
         if len(decision.estimates) == 1 and self._site.marked and not self._placement.failures:
             self._site.warn("runs in CPython", Reason(decision.reason))
         self._call.resting = self
-        if not progress.done:
-            self._watch = perf_counter(), decision.estimates[PYTHON].kernel, job.count
-            if not job.plan.predictable:
-                self._arm(0)
+        now, predicted = perf_counter(), decision.estimates[PYTHON].kernel
+        self._stay = _Stay(now, decision.reason, self._length(), predicted / job.count)
+        if not job.plan.predictable:
+            self._arm(deadline=now + max(2 * predicted, _LEAST_WATCH))
 
     def _offload(self, job: Job, variant: Variant, decision: Decision, progress: Progress) -> None:
         assert decision.device
         name, whole = decision.device.name, not progress.done
         try:
-            with self._ledger.running(job.count, variant, decision, progress):
+            with self._ledger.running(variant, decision, progress):
                 execute(job, decision.device, progress, self._piece)
         except LostResults:
             raise
@@ -198,11 +233,20 @@ class Guard:
                 self._site.forecaster.learn(name, predicted, progress.kernel_seconds)
 
     def _after_fault(self, job: Job, done: int) -> None:
-        """CPython runs the iteration, or ever more of them while faults come close together."""
-        self._backoff = 1 if done * job.extent.python_work >= _WORTH_A_FAULT else 2 * self._backoff
+        """CPython runs the iteration, or ever more of them while faults come close together.
+
+        No clock is asked, so that a sum is split in the same places on every run.
+        """
+        cost = _FAULT_WORK + sum(x.size(x.touched) for x in job.parts(0, 1)) // _BYTES_PER_WORK
+        repaid = done * job.extent.python_work >= cost
+        self._backoff = 1 if repaid or self._piece is None else 2 * self._backoff + done
         self._piece = 2 * done + self._backoff
-        self._arm(self._backoff)
-        if self._backoff == _FREQUENT_FAULTS and self._site.marked:
+        self._arm(skip=self._backoff)
+        if (
+            self._ledger.entry.replays > 4
+            and self._backoff >= _FREQUENT_FAULTS
+            and self._site.marked
+        ):
             cause = "Its iterations keep raising exceptions or needing ints beyond 64 bits."
             self._site.warn("runs mostly in CPython", Reason(cause))
 
@@ -218,24 +262,3 @@ class Guard:
         if self._site.options.strict:
             self._site.refuse(reason)
         self._site.warn("runs in CPython", reason, "bug")
-
-
-def _is_ours(error: Exception) -> bool:
-    """Whether it came from liftgpu, and not from a signal handler that ran in the meantime."""
-    handlers = map(signal.getsignal, signal.valid_signals())
-    codes = {getattr(handler, "__code__", None) for handler in handlers}
-    return not any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
-def _position(iterator: Any) -> int:
-    """Some versions keep an index into the range, and the others shorten the range."""
-    return iterator.__reduce__()[2] or 0
-
-
-def _remaining(iterator: Any) -> range:
-    if type(iterator) is not _RANGE_ITERATOR:
-        kind = type(iterator).__name__.removesuffix("_iterator")
-        what = "an array" if kind == "iterator" else f"an object of type `{kind}`"
-        raise Declined(f"It iterates over {what}, which is not supported.", "Loop over a range.")
-    whole: range = cast(Any, iterator).__reduce__()[1][0]
-    return whole[_position(iterator) :]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import inspect
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.emit import emit
-from liftgpu.errors import LiftError
+from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.graph import Graph
 from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
@@ -20,6 +20,9 @@ from liftgpu.report import Report
 from liftgpu.runtime import registry
 from liftgpu.runtime.plan import Plan
 from liftgpu.sites import Site
+from liftgpu.snapshot import snapshot
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class _Captured(BaseException):
@@ -30,9 +33,14 @@ class Guarded:
     def __init__(self, function: FunctionType, marks: Sequence[Mark], version: Version) -> None:
         graph = Graph(function.__code__, version)
         chosen = _candidates(graph, marks)
+        if function.__code__.co_flags & _SUSPENDS:
+            raise Declined(
+                "It is a generator or a coroutine.", "Move the loop to a plain function."
+            )
         options = {site: mark.options for site, (_, mark) in chosen.items()}
+        told: set[object] = set()
         self._sites = {
-            n: Site(graph, graph.loops[n], options, chosen[n][0]) for n in sorted(chosen)
+            n: Site(graph, graph.loops[n], options, chosen[n][0], told) for n in sorted(chosen)
         }
         code = splice(graph, {site.loop: Hook(n) for n, site in self._sites.items()})
         self._original = function
@@ -65,7 +73,7 @@ class Guarded:
         report = Report(self._original.__qualname__)
         call = Call(report, self._sites, dict.fromkeys(self._sites, "auto"), observe)
         with contextlib.suppress(_Captured):
-            call.run(self._current(), *copy.deepcopy((args, kwargs)))
+            call.run(self._current(), *snapshot(args, kwargs))
         if not plans:
             raise LiftError(f"This call runs no kernel.\n{report}")
         return emit([(plan.kernel, plan.schedule) for plan in plans.values()], dialect)

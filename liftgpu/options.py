@@ -9,7 +9,7 @@ from typing import NamedTuple
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.registry import check_name
 
-_FLOATS = ("close", "exact", "fast")
+FLOATS = ("exact", "close", "fast")  # strictest first
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_name(self.device)
-        if self.floats not in _FLOATS:
+        if self.floats not in FLOATS:
             raise ValueError(f"floats must be 'close', 'exact' or 'fast', not {self.floats!r}")
 
 

@@ -38,12 +38,12 @@ from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.model import LOOPS, Function, Op
 from liftgpu.ir.types import Scalar
 from liftgpu.ir.verifier import verify
-from liftgpu.options import Options, debugging
+from liftgpu.options import FLOATS, Options, debugging
 from liftgpu.passes.calls import Context
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.counted import count_loops
-from liftgpu.passes.inputs import Frame, Inputs, Signature
+from liftgpu.passes.inputs import Arguments, Frame, Inputs, Signature
 from liftgpu.passes.privatise import privatise
 from liftgpu.passes.specialise import specialise
 from liftgpu.passes.sums import check_sums
@@ -82,7 +82,8 @@ class LoopCompiler:
         self._graph = graph
         self._loop = loop
         self._marks = marks
-        self._options = marks[loop.site]
+        nested = (x.site for x in graph.loops if x.header in loop.blocks and x.site in marks)
+        self._floats = min((marks[site].floats for site in nested), key=FLOATS.index)
         self._specialisations: list[_Specialisation] = []
 
     def job(self, frame: Frame) -> tuple[Job, Variant]:
@@ -90,8 +91,7 @@ class LoopCompiler:
             if arguments := known.signature.bind(frame):
                 break
         else:
-            known, inputs = self._new_specialisation(frame)
-            arguments = inputs.arguments
+            known, arguments = self._new_specialisation(frame)
         kernel = _accepted(known.kernel)
         key = marshal.dumps(arguments.scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
         if not (found := known.by_scalars.get(key)):
@@ -113,7 +113,7 @@ class LoopCompiler:
         return _attempt(lambda: _verified(privatise(_verified(lift_loop(self._graph, self._loop)))))
 
     def _specialise(self, inputs: Inputs) -> Kernel:
-        exact = self._options.floats == "exact"
+        exact = self._floats == "exact"
         cells = {*self._graph.code.co_cellvars, *self._graph.code.co_freevars}
         context = Context(_helper, exact, frozenset(cells.intersection(self._loop.carried)))
         kernel = clean(_verified(specialise(_accepted(self.lifted), inputs, context)))
@@ -152,7 +152,7 @@ class LoopCompiler:
         )
         parts = footprints(kernel, ranges)
         kernel = _verified(add_polls(clean(remove_checks(kernel, ranges)), ranges, nest.loops))
-        return Variant(Plan(kernel, nest, ranges, parts, self._options.floats), inner)
+        return Variant(Plan(kernel, nest, ranges, parts, self._floats), inner)
 
     def _obstacle(self, kernel: Kernel, ranges: Ranges, loop: Op, around: Op) -> Reason | None:
         """Why the loop's iterations cannot run apart, each with the rest of `around`'s body."""
@@ -174,7 +174,7 @@ class LoopCompiler:
 
     # Remembering
 
-    def _new_specialisation(self, frame: Frame) -> tuple[_Specialisation, Inputs]:
+    def _new_specialisation(self, frame: Frame) -> tuple[_Specialisation, Arguments]:
         if len(self._specialisations) >= MAX_SPECIALISATIONS:
             raise Declined(
                 f"It has been entered with over {MAX_SPECIALISATIONS} combinations of types."
@@ -183,7 +183,7 @@ class LoopCompiler:
         with _compiling:
             kernel = _attempt(lambda: self._specialise(inputs))
             self._specialisations.append(known := _Specialisation(inputs.signature, kernel))
-        return known, inputs
+        return known, inputs.finish()
 
     def _measured(
         self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]

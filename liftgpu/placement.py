@@ -34,17 +34,19 @@ class Placement:
                 return decision._replace(reason=self._told(decision.reason))
 
     def _by_name(self, job: Job) -> tuple[str, str] | None:
-        """The device that was asked for, or else `cpu`, whatever they cost."""
+        """The device that was asked for, or else the next that works, whatever they cost."""
         wanted = self._wanted
         if wanted == "auto":
             return None
         stays = job.plan.needs_host and wanted not in ("cpu", PYTHON)
         if not stays and wanted.removesuffix(":0") not in self.failures:
             return wanted, f"The device `{wanted}` was asked for."
-        if "cpu" in self.failures or not isinstance(registry.discover("cpu"), list):
-            return None
-        exact = 'With `floats="exact"`, math functions stay on the CPU.'
-        return "cpu", exact if stays else "The next device took over."
+        for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
+            found = registry.discover(backend)
+            if backend not in self.failures and isinstance(found, list) and not found[0].flaw:
+                exact = 'With `floats="exact"`, math functions stay on the CPU.'
+                return backend, exact if stays else "The next device took over."
+        return None
 
     def _told(self, reason: str) -> str:
         return " ".join([*self.failures.values(), reason])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
@@ -16,9 +15,17 @@ from liftgpu.runtime.model import Forecaster
 
 class Site:
     def __init__(
-        self, graph: Graph, loop: SourceLoop, marks: Mapping[int, Options], name: str | None
+        self,
+        graph: Graph,
+        loop: SourceLoop,
+        marks: Mapping[int, Options],
+        name: str | None,
+        told: set[object],
     ) -> None:
-        """`name` is the mark that names the loop, or None if liftgpu is only trying it."""
+        """`name` is the mark that names the loop, or None if liftgpu is only trying it.
+
+        `told` is what the function's loops have warned of so far.
+        """
         self.graph = graph
         self.loop = loop
         self.options = marks[loop.site]
@@ -27,20 +34,22 @@ class Site:
         self.compiler = LoopCompiler(graph, loop, marks)
         self.forecaster = Forecaster()
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
-        self.too_short = 0  # with `auto`, a range shorter than this is not worth a decision
-        self._warned: set[Any] = set()
+        self.brief = ""  # why CPython ran it, if the last entry took less time than a decision
+        self._innermost = not any(x.header in loop.blocks for x in graph.loops if x is not loop)
+        self._told = told
 
     def refuse(self, reason: Reason) -> None:
         """Tell the user that the loop cannot run in parallel, as its options ask."""
-        if self.options.strict:
+        if self.options.strict and (self.marked or self._innermost):
             raise LiftError(self._message("cannot run in parallel", reason))
-        if self.marked:
+        if self.marked and reason not in self._told:
+            self._told.add(reason)
             self.warn("runs in order", reason)
 
     def warn(self, what: str, reason: Reason, topic: object = None) -> None:
-        """Once for each topic, which by default is the reason."""
-        if (topic or reason) not in self._warned:
-            self._warned.add(topic or reason)
+        """Once for each topic, which by default is that this loop does not run as marked."""
+        if (topic := topic or self) not in self._told:
+            self._told.add(topic)
             file, line = self.graph.code.co_filename, self.loop.line
             warnings.warn_explicit(self._message(what, reason), LiftWarning, file, line)
 

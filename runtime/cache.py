@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from liftgpu.errors import LiftWarning
+from liftgpu.runtime.signals import pass_on_if_signalled
 
 MAX_BYTES = 256 << 20
 _SUFFIX = ".liftgpu"
@@ -58,6 +59,7 @@ def read(name: str) -> bytes | None:
     except FileNotFoundError:
         return None
     except OSError as error:
+        pass_on_if_signalled(error)
         _warn(folder, f"cannot be read ({error.strerror or error})")
         return None
     if hashlib.sha256(data[_DIGEST:]).digest() != data[:_DIGEST]:
@@ -83,6 +85,7 @@ def write(name: str, content: bytes) -> None:
             Path(temporary).unlink(missing_ok=True)
         trim(MAX_BYTES)
     except OSError as error:
+        pass_on_if_signalled(error)
         _warn(folder, f"cannot be written ({error.strerror or error})")
 
 

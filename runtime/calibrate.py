@@ -52,7 +52,10 @@ def calibrate(device: Device) -> Profile:
     def run(items: int, rounds: int) -> tuple[float, int]:
         """The kernel's seconds and its work."""
         job, progress = Job(Extent(plan, (items, rounds)), (values[:items],)), Progress()
-        execute(job, device, progress)
+        try:
+            execute(job, device, progress)
+        finally:
+            progress.signals.release()
         return max(progress.kernel_seconds, 1e-7), job.extent.work * items
 
     def rate(items: int) -> float:

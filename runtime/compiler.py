@@ -16,6 +16,7 @@ from pathlib import Path
 
 from liftgpu.runtime import cache
 from liftgpu.runtime.device import BuildError, Missing
+from liftgpu.runtime.signals import pass_on_if_signalled
 
 _REMEDY = "Install gcc or clang, or liftgpu's extra `cc`, which is `pip install ziglang`."
 _TIME_LIMIT = 600
@@ -44,9 +45,11 @@ class Compiler:
                     check=False,
                 )
                 if done.returncode:
-                    raise BuildError(f"`{self.name}` failed: {done.stderr.strip()[:2000]}")
+                    said = done.stderr.strip()[:2000] or "CC chooses another compiler."
+                    raise BuildError(f"`{self.name}` failed with status {done.returncode}. {said}")
                 return library.read_bytes()
         except (OSError, subprocess.TimeoutExpired) as error:
+            pass_on_if_signalled(error)
             raise BuildError(f"`{self.name}` could not compile a kernel: {error}") from None
 
 
@@ -54,7 +57,10 @@ def find() -> Compiler:
     """$CC, or else the system's compiler, or else the one from the extra `cc`."""
     if os.name != "posix":
         raise Missing("The `cpu` device needs POSIX threads.", "Use `opencl` or `cuda`, or WSL.")
-    chosen = shlex.split(os.environ.get("CC", ""))
+    try:
+        chosen = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise Missing(f"CC is not a command ({error}).", "Correct it or unset it.") from None
     for name, *flags in [chosen] if chosen else [["cc"], ["gcc"], ["clang"]]:
         if path := shutil.which(name):
             return Compiler(os.path.basename(name), (path, *flags), f"{_stamp(path)} {flags}")
@@ -93,5 +99,6 @@ def load(library: bytes) -> ctypes.CDLL:
                 file.flush()
                 return ctypes.CDLL(file.name)
         except OSError as error:
+            pass_on_if_signalled(error)
             problem = problem or error
     raise BuildError(f"A compiled kernel could not be loaded: {problem}")

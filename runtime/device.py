@@ -54,7 +54,7 @@ class Device(abc.ABC):
         self.description = description
         self.identity = identity
         self._programs: dict[tuple[str, str], Any] = {}
-        self._building = threading.Lock()
+        self._building = threading.RLock()
 
     def program(self, source: str, floats: str) -> Any:
         """The kernel, from memory, from the disk cache, or from the compiler."""
@@ -87,7 +87,7 @@ class Device(abc.ABC):
 
     def after_fork(self) -> None:
         """Called in the child, where a lock may be held by a thread that is gone."""
-        self._building = threading.Lock()
+        self._building = threading.RLock()
         self.pool.after_fork()
 
     @abc.abstractmethod

@@ -7,16 +7,14 @@ and iteration k is left to CPython, which raises, handles or computes whatever t
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import NO_FAULT, Traffic, Workspace, workspace
 from liftgpu.runtime.outputs import Totals
-from liftgpu.runtime.signals import despite_signals, interruptibly
+from liftgpu.runtime.signals import Signals
 
 # Pieces depend on the job and the kind of device alone, so that sums come out the same every time.
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
@@ -33,6 +31,7 @@ _GROWTH = 4
 class Progress:
     """What has been committed so far. It stays true if a run is interrupted or its device fails."""
 
+    signals: Signals = field(default_factory=Signals)  # held from the first launch on
     done: int = 0
     faulted: bool = False
     launches: int = 0
@@ -42,13 +41,18 @@ class Progress:
 
 
 def execute(job: Job, device: Device, progress: Progress, first_piece: int | None = None) -> None:
-    """Run iterations from `progress.done` until the last, or until one that faults."""
+    """Run iterations from `progress.done` until the last, or until one that faults.
+
+    The caller releases `progress.signals` once it has taken in the results.
+    """
     longest = _longest_piece(job, device)
     piece, end = first_piece or longest, job.count
     program = device.program(job.plan.source(device.dialect), job.plan.floats)
+    progress.signals.hold()
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
         runner = _Runner(job, device, program, memory, progress)
         while progress.done < end:
+            progress.signals.deliver()
             mark = runner.attempt(min(piece, longest, end - progress.done))
             if mark == NO_FAULT:
                 piece = min(piece * _GROWTH, longest)
@@ -96,37 +100,23 @@ class _Runner:
             *(first, count, *job.extent.inner, items, budget),
             memory.status(groups * len(plan.outputs), plan.can_fault),
         ]
-        launch = partial(self._launch, items, groups, arguments)
-        try:
-            if plan.polls:
-                interruptibly(partial(self._launch_elsewhere, launch), memory.interrupt)
-            else:
+        progress = self.progress
+        progress.launches += 1
+
+        def launch() -> None:
+            progress.kernel_seconds += self.device.launch(self.program, items, groups, arguments)
+
+        def launch_on_another_thread() -> None:
+            with self.device.active():
                 launch()
-            if (mark := memory.collect()) == NO_FAULT:
-                self._commit(first + count)
-        except BaseException:
-            # A signal is handled as a native call returns, when the run may be beyond undoing.
-            if memory.is_final() and self.progress.done == first:
-                self._commit(first + count)
-            raise
-        finally:
-            despite_signals(memory.release)
-        return mark
 
-    def _launch(self, items: int, groups: int, arguments: list[Any]) -> None:
-        self.progress.launches += 1
-        self.progress.kernel_seconds += self.device.launch(self.program, items, groups, arguments)
-
-    def _launch_elsewhere(self, launch: Callable[[], None]) -> None:
-        with self.device.active():
+        if plan.polls:
+            progress.signals.during(launch_on_another_thread, memory.interrupt)
+        else:
             launch()
-
-    def _commit(self, done: int) -> None:
-        before = self.progress.totals
-
-        def commit() -> None:
-            totals = before.plus(self.job.plan.outputs, self.memory.cells[1:])
-            self.memory.commit()
-            self.progress.totals, self.progress.done = totals, done
-
-        despite_signals(commit)
+        if (mark := memory.collect()) == NO_FAULT:
+            memory.commit()
+            progress.totals = progress.totals.plus(plan.outputs, memory.cells[1:])
+            progress.done += count
+        memory.release()
+        return mark

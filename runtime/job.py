@@ -23,7 +23,11 @@ class Part(NamedTuple):
     touched: slice
     written: slice  # empty if nothing is copied out
     read_first: bool
-    copy_in: bool
+    overwritten: bool  # every element of the written rows is sure to be stored
+
+    @property
+    def copy_in(self) -> bool:
+        return self.read_first or (self.is_written and not self.overwritten)
 
     @property
     def is_written(self) -> bool:
@@ -55,7 +59,7 @@ class Extent:
         self.whole = self.rows(0, self.count)
 
     def rows(self, first: int, count: int) -> list[tuple[slice, slice, bool]]:
-        """For each array in a run: the rows touched and written, and whether they are copied in."""
+        """For each array in a run: the rows touched and written, and if the latter are overwritten."""
         ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
         return [_rows(footprint, ends) for footprint in self.plan.footprints]
 
@@ -77,12 +81,12 @@ def _rows(footprint: Footprint, ends: Iterator[int]) -> tuple[slice, slice, bool
     slowest, *faster = [shape[axis] for axis in order] or [1]
     touched = clipped(slowest)
     if not footprint.written:
-        return touched, slice(0, 0), footprint.read_first
+        return touched, slice(0, 0), False
     written, whole = clipped(slowest), False
     if footprint.overwritten is not None:
         box = [clipped(length) for length in shape]
         whole = [box[axis] for axis in order] == [written, *(slice(0, n) for n in faster)]
-    return touched, written, footprint.read_first or not whole
+    return touched, written, whole
 
 
 class Job:
@@ -104,8 +108,8 @@ class Job:
 
     def _parts(self, rows: list[tuple[slice, slice, bool]]) -> list[Part]:
         return [
-            Part(f.array, host, touched, written, f.read_first, copy_in)
-            for f, host, (touched, written, copy_in) in zip(
+            Part(f.array, host, touched, written, f.read_first, whole)
+            for f, host, (touched, written, whole) in zip(
                 self.plan.footprints, self._hosts, rows, strict=True
             )
         ]

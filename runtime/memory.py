@@ -9,7 +9,9 @@ from __future__ import annotations
 import abc
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.job import Part
 from liftgpu.runtime.pool import Lease
+from liftgpu.runtime.sharing import has_other_writers, write_back
 
 NO_FAULT = 0xFFFFFFFF
 CELL = np.dtype([("key", "i8"), ("high", "i8"), ("low", "u8"), ("real", "f8")])
@@ -48,7 +51,6 @@ def workspace(device: Device, traffic: Traffic) -> Workspace:
 
 class Workspace(abc.ABC):
     cells: NDArray[Any]  # the status, as `codegen.emit` describes it
-    _can_fault: bool
 
     @abc.abstractmethod
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
@@ -66,13 +68,9 @@ class Workspace(abc.ABC):
         """Read the cells, and return the fault word."""
         return int(self.cells.view(np.uint32)[0])
 
-    def is_final(self) -> bool:
-        """Whether the kernel has run and cannot be undone."""
-        return False
-
     @abc.abstractmethod
     def commit(self) -> None:
-        """May be called again, if it was interrupted."""
+        """Leave the run's results in the host's arrays."""
 
     @abc.abstractmethod
     def release(self) -> None:
@@ -85,28 +83,29 @@ class Workspace(abc.ABC):
 class _InPlace(Workspace):
     """The kernel works on the caller's arrays. If it can fault, what it may write is saved.
 
-    An array that C cannot address, being unaligned or byte-swapped, is worked on in a copy.
+    It works on a copy of an array that C cannot address, being unaligned or byte-swapped, and of
+    one in which restoring what was saved could undo the writes of others.
     """
 
     def __init__(self, device: Cpu) -> None:
         self._device = device
         self._leases: list[Lease] = []
-        # Each a target and a source.
-        self._to_commit: list[tuple[NDArray[Any], NDArray[Any]]] = []
-        self._to_undo: list[tuple[NDArray[Any], NDArray[Any]]] = []
+        self._to_commit: list[Callable[[], None]] = []
+        self._to_undo: list[Callable[[], None]] = []
 
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
         arguments = []
         for part in parts:
             host, first = part.host, 0
-            if not _addressable(host):
+            if not _addressable(host) or (can_fault and has_other_writers(part)):
                 host, first = self._copy(host[part.touched], part.array), part.touched.start
-                rows = slice(part.written.start - first, part.written.stop - first)
                 if part.is_written:
-                    self._to_commit.append((part.host[part.written], host[rows]))
+                    rows = host[part.written.start - first : part.written.stop - first]
+                    before = self._copy(rows, part.array) if has_other_writers(part) else None
+                    self._to_commit.append(partial(write_back, part, rows, before))
             elif can_fault and part.is_written:
                 saved = self._copy(host[part.written], part.array)
-                self._to_undo.append((host[part.written], saved))
+                self._to_undo.append(partial(self._device.copy, host[part.written], saved))
             strides = [stride // host.itemsize for stride in host.strides]
             arguments += _arguments(part.array, host.ctypes.data, first, strides)
         return arguments
@@ -118,23 +117,20 @@ class _InPlace(Workspace):
         return copy
 
     def status(self, outputs: int, can_fault: bool) -> Any:
-        self.cells, self._can_fault = _cells(outputs), can_fault
+        self.cells = _cells(outputs)
         return self.cells.ctypes.data
 
     def interrupt(self) -> None:
         self.cells.view(np.uint32)[0] = 0
 
-    def is_final(self) -> bool:
-        return not self._can_fault and not self.cells.view(np.uint32)[1]
-
     def commit(self) -> None:
         self._to_undo = []
-        for target, source in self._to_commit:
-            self._device.copy(target, source)
+        for action in self._to_commit:
+            action()
 
     def release(self) -> None:
-        for target, source in self._to_undo:
-            self._device.copy(target, source)
+        for action in self._to_undo:
+            action()
         self._to_commit, self._to_undo = [], []
         while self._leases:
             self._device.pool.give(self._leases.pop())
@@ -148,6 +144,8 @@ class _Copies(Workspace):
         self._traffic = traffic
         self._leases: list[Lease] = []
         self._written: list[tuple[Part, Lease]] = []
+        self._before: dict[Array, NDArray[Any]] = {}  # written rows as they were uploaded
+        self._can_fault = False
         self._kept: dict[Array, tuple[slice, Lease]] = {}  # unchanged, so good for the next run
 
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
@@ -176,6 +174,10 @@ class _Copies(Workspace):
             self._written.append((part, lease))
         if part.copy_in and size:
             packed = np.ascontiguousarray(_distinct(part, rows), part.array.type.dtype)
+            if has_other_writers(part):
+                packed = packed.copy()
+                written = slice(part.written.start - rows.start, part.written.stop - rows.start)
+                self._before[part.array] = packed[written]
             transfer.upload(self._device, lease.buffer, packed)
             self._traffic.to_device += size
         return rows, lease
@@ -213,13 +215,14 @@ class _Copies(Workspace):
                     raise
                 what = f"The device `{self._device.name}` failed while updating arrays in place."
                 raise LostResults(f"{what} {error}") from None
-            for pair in filter(None, held):
-                transfer.copy(*pair)
+            for (part, _), rows in zip(self._written, held, strict=True):
+                if rows is not None:
+                    write_back(part, rows, self._before.get(part.array))
 
     def _fetch(
         self, part: Part, lease: Lease, stack: contextlib.ExitStack, protected: bool
-    ) -> tuple[NDArray[Any], NDArray[Any]] | None:
-        """Download the written rows. If not into the array itself, return what is left to copy."""
+    ) -> NDArray[Any] | None:
+        """Download the written rows. Return them, unless they went into the array itself."""
         rows, dtype = part.host[part.written], part.array.type.dtype
         offset = part.size(slice(part.touched.start, part.written.start))
         if protected and part.read_first:
@@ -228,13 +231,14 @@ class _Copies(Workspace):
             packed = memory.view(dtype).reshape(rows.shape)
         else:
             direct = rows.flags.c_contiguous and rows.dtype == dtype
+            direct = direct and part.array not in self._before
             packed = rows if direct else np.empty(rows.shape, dtype)
             transfer.download(self._device, packed, lease.buffer, offset)
         self._traffic.from_device += rows.nbytes
-        return None if packed is rows else (rows, packed)
+        return None if packed is rows else packed
 
     def release(self) -> None:
-        self._written = []
+        self._written, self._before = [], {}
         while self._leases:
             self._device.pool.give(self._leases.pop())
 

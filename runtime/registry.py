@@ -9,7 +9,6 @@ import importlib.util
 import os
 import re
 import threading
-from dataclasses import dataclass
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.device import Accelerator, Device, Missing
@@ -21,13 +20,20 @@ _found: dict[str, list[Device] | Missing] = {}
 _lock = threading.RLock()
 
 
-@dataclass(frozen=True)
-class DeviceInfo:
-    name: str
-    description: str
+class DeviceInfo(str):
+    """A device's name, which also describes it."""
 
-    def __str__(self) -> str:
-        return self.name
+    description = ""
+
+    @property
+    def name(self) -> str:
+        return str(self)
+
+
+def _info(name: str, description: str) -> DeviceInfo:
+    info = DeviceInfo(name)
+    info.description = description
+    return info
 
 
 def check_name(name: object) -> None:
@@ -83,11 +89,11 @@ def _installed(library: str) -> bool:
 
 def devices() -> list[DeviceInfo]:
     """The devices that can run a loop here. This starts every driver."""
-    found = [DeviceInfo("python", "CPython itself")]
+    found = [_info("python", "CPython itself")]
     for backend in BACKENDS:
         if isinstance(present := discover(backend), list):
             found += [
-                DeviceInfo(device.name, device.description) for device in present if not device.flaw
+                _info(device.name, device.description) for device in present if not device.flaw
             ]
     return found
 

@@ -13,7 +13,7 @@ typedef void (*task)(const void *arguments, int64_t group, int64_t begin, int64_
 #define SPINS 20000
 
 static struct {
-    pthread_mutex_t turn; /* held for a whole job, so that callers take turns */
+    pthread_mutex_t turn; /* held for a whole job; another caller meanwhile works alone */
     pthread_mutex_t lock; /* guards `open`, and changes to `jobs` and `helping` */
     pthread_cond_t posted, finished;
     int threads, open;
@@ -81,11 +81,10 @@ static void grow(int threads) {
 
 /* Split the items into `groups` runs of nearly equal length, which start in order. */
 void lg_launch(task run, const void *arguments, int64_t items, int64_t groups, int threads) {
-    if (groups == 1 || threads == 1) {
+    if (groups == 1 || threads == 1 || pthread_mutex_trylock(&pool.turn)) {
         for (int64_t k = 0; k < groups; ++k) run_group(run, arguments, items, groups, k);
         return;
     }
-    pthread_mutex_lock(&pool.turn);
     if (pool.threads < threads - 1) grow(threads - 1);
     pthread_mutex_lock(&pool.lock);
     pool.run = run;

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from liftgpu.runtime.cpu import thread_count
 from liftgpu.runtime.device import Accelerator
-from liftgpu.runtime.signals import despite_signals
 
 STAGED_BYTES = 8 << 20  # and more
 _PIECE = 4 << 20
@@ -91,7 +90,7 @@ def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
     try:
         work()
     finally:
-        despite_signals(lambda: wait(tasks))
+        wait(tasks)
     for task in tasks:
         task.result()
     return True

@@ -131,7 +131,7 @@ def test_with_no_names_the_outermost_loop_that_can_run_in_parallel_does():
             for x in range(m.shape[1]):
                 m[step, x] += m[step - 1, x]
 
-    lifted = parallel_loop(device="cpu")(f)
+    lifted = parallel_loop(device="cpu", strict=True)(f)
     assert not compare(f, lifted, (reals((5, 80)),))
     assert [(x.variable, x.parallel, x.launches) for x in lifted.last_report.loops] == [
         ("step", False, 0),
@@ -194,7 +194,7 @@ def test_an_empty_loop_has_its_reason_and_one_that_is_not_reached_has_no_entry()
                 pass
 
     f(0)
-    assert "too few iterations" in f.last_report.loops[0].reason
+    assert "no iterations" in f.last_report.loops[0].reason
     f(-1)
     assert f.last_report.loops == []
 
@@ -209,6 +209,26 @@ def test_kernel_source_keeps_names_and_leaves_the_arguments_alone(target, word):
     assert "out_[out_offset + i_] = (f64)k_ * a_[a_offset + i_];" in source
     assert f"/* line {scale.__code__.co_firstlineno + 3} */" in source
     assert not out.any()
+
+
+def test_kernel_source_sees_the_arguments_strides_and_shared_memory():
+    lifted, a = parallel_loop("i")(scale), reals(8)
+    lifted(a[:4], np.zeros(4))
+    assert "a_stride0" in lifted.kernel_source("cpu", a[::2], np.zeros(4))
+    with pytest.raises(LiftError, match="shares memory"):
+        lifted.kernel_source("cpu", a[1:], a[:-1])
+
+
+def test_one_cause_gives_a_nest_one_warning():
+    f = define("def f(m):\n for y in range(3):\n  for x in range(3): m[y, x] = len(str(x))")
+    assert len(compare(f, parallel_loop("y", "x")(f), (np.zeros((3, 3)),))) == 1
+
+
+def test_the_arguments_are_not_kept():
+    reference = weakref.ref(a := reals())
+    parallel_loop("i", device="cpu")(scale)(a, np.zeros(500))
+    del a
+    assert reference() is None
 
 
 def test_kernel_source_of_a_declined_loop_gives_the_reason():

@@ -59,7 +59,7 @@ def failing(error, after=0, original=None):
 
 def test_a_compiler_that_fails(tmp_path):
     used, (warning,) = run("cpu", CC="false", LIFTGPU_CACHE_DIR=tmp_path)
-    assert used in ("python", "opencl", "cuda")
+    assert used in ("opencl", "cuda")
     assert "moves off the device `cpu`" in warning
     assert "`false` failed" in warning
 

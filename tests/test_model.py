@@ -93,6 +93,24 @@ def test_a_loop_that_outruns_its_prediction_leaves_cpython(monkeypatch):
     assert f.last_report.loops[0].device != "python"
 
 
+def test_a_brief_inner_loop_is_not_decided_on_every_entry(monkeypatch):
+    @parallel_loop("i")
+    def f(a, lengths):
+        for n in lengths:
+            i = 0
+            while i < n:
+                a[i] += 1
+                i += 1
+
+    decisions, choose = [], model.Forecaster.choose
+    monkeypatch.setattr(model.Forecaster, "choose", lambda *x: decisions.append(1) or choose(*x))
+    f(a := np.zeros(1_000_000), [3] * 2000 + [len(a)])
+    assert a[:4].tolist() == [2001, 2001, 2001, 1]
+    assert a.sum() == 1_006_000
+    assert len(decisions) < 500
+    assert f.last_report.loops[0].device == "cpu"
+
+
 def test_calibration_measures_and_is_stored(device, monkeypatch):
     found = registry.find(device)
     measured = calibrate(found)

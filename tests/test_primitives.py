@@ -84,6 +84,7 @@ def run(kernel, a, b, device):
         "close",
     )
     execute(Job(Extent(plan, [len(a)]), arrays), registry.find(device), progress := Progress())
+    progress.signals.release()
     assert progress.done == len(a)
     return arrays
 

@@ -1,5 +1,6 @@
 """Threads, forks, signals and long lives."""
 
+import contextlib
 import gc
 import signal
 import subprocess
@@ -13,7 +14,7 @@ import pytest
 
 from liftgpu import parallel_loop
 from liftgpu.runtime import memory, registry
-from tests.support import ROOT, python
+from tests.support import ROOT, define, python
 
 PRELUDE = """
 import multiprocessing, os, sys, threading, numpy as np
@@ -184,17 +185,46 @@ def test_a_signal_between_two_steps_loses_nothing(step, device, monkeypatch):
         if device == "cpu"
         else memory._Copies
     )
-    original, signals = getattr(owner, step), [KeyboardInterrupt]
+    original = getattr(owner, step)
 
     def interrupted(*arguments):
         result = original(*arguments)
-        if signals:
-            raise signals.pop()
+        signal.raise_signal(signal.SIGINT)
         return result
 
     monkeypatch.setattr(owner, step, interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     total = parallel_loop("i", device=device)(f)(a := np.zeros(500), b := np.zeros(500))
-    assert total == a.sum() == b.sum() == (0 if step == "launch" and device != "cpu" else 500)
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert total == a.sum() == b.sum() == 500
+
+
+@pytest.mark.parametrize("body", ["a[i, 0] += 1", "if i % 2: a[i, 0] = 1 / (i - 301)"])
+def test_what_another_thread_writes_to_other_elements_is_kept(body, device, monkeypatch):
+    f = define(f"def f(a):\n for i in range(len(a)):\n  {body}")
+    found = registry.find(device)
+    launch, a, launches = found.launch, np.zeros((500, 2)), []
+
+    def write_and_launch(*arguments):
+        launches.append(other.submit(np.add, a[:, 1], 1, out=a[:, 1]).result())
+        return launch(*arguments)
+
+    monkeypatch.setattr(found, "launch", write_and_launch)
+    with ThreadPoolExecutor(1) as other, contextlib.suppress(ZeroDivisionError):
+        other.submit(int).result()
+        parallel_loop("i", device=device)(f)(a)
+    with contextlib.suppress(ZeroDivisionError):
+        f(expected := np.zeros((500, 2)))
+    assert (a[:, 0] == expected[:, 0]).all()
+    assert launches
+    assert (a[:, 1] == len(launches)).all()
+
+
+def test_ctrl_c_can_stop_a_collapsed_nest_with_long_rows():
+    f = define("def f(m):\n s = 0\n for i in range(2):\n  for j in range(m): s += j & i\n return s")
+    lifted = parallel_loop("i", "j")(f)
+    assert "lg_poll" in lifted.kernel_source("cpu", 10**9)
+    assert "lg_poll" not in lifted.kernel_source("cpu", 10**3)
 
 
 def test_an_exception_from_a_signal_handler_is_not_taken_for_a_bug(monkeypatch):

@@ -15,14 +15,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import bytecode
 from bytecode.instr import CellVar, FreeVar
 
 from liftgpu.analysis.flow import Flow
+from liftgpu.errors import Declined
 from liftgpu.frontend.graph import Graph, SourceLoop, with_handler
 from liftgpu.frontend.instructions import Do
+
+RANGE_ITERATOR: Any = type(iter(range(0)))
 
 _Piece = list[bytecode.Instr | bytecode.Label]
 
@@ -71,6 +74,21 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     for index in sorted({*leaving, *heading}, reverse=True):
         code[index:index] = leaving[index] + heading[index]
     return code.to_code()
+
+
+def remaining(iterator: Any) -> range:
+    if type(iterator) is not RANGE_ITERATOR:
+        kind = type(iterator).__name__.removesuffix("_iterator")
+        what = "an array" if kind == "iterator" else f"an object of type `{kind}`"
+        raise Declined(f"It iterates over {what}, which is not supported.", "Loop over a range.")
+    # Some versions keep an index into the range, and the others shorten the range.
+    _, (whole,), index = iterator.__reduce__()
+    return cast(range, whole[index:])
+
+
+def skip(iterator: Any, count: int) -> None:
+    """Move a range's iterator on, in place, since the function may hold it elsewhere too."""
+    iterator.__setstate__((iterator.__reduce__()[2] or 0) + count)
 
 
 def read_locals(graph: Graph, frame: FrameType) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.rewrite import rewrite, substitute
 
 # In additions.
+_LONG_PARALLEL_LOOP = 1 << 28
 _LONG_LOOP = 1 << 20
 _LONG_ITERATION = 1 << 12
 
@@ -38,10 +39,13 @@ def add_polls(kernel: Kernel, ranges: Ranges, parallel: Collection[Label]) -> Ke
     Ctrl-C is one. A fault in an earlier iteration is the other, since an iteration that CPython
     would never reach may never end.
     """
+    outermost = kernel.loop.attribute
 
     def rule(op: Op) -> Iterable[Op]:
-        serial = op.kind in LOOPS and op.attribute not in parallel
-        if serial and not is_within(Block((), (op,)), ranges, _LONG_LOOP):
+        if op.kind not in LOOPS or op.attribute is outermost:  # which runs in pieces
+            return (op,)
+        limit = _LONG_PARALLEL_LOOP if op.attribute in parallel else _LONG_LOOP
+        if not is_within(Block((), (op,)), ranges, limit):
             kind = Poll.SELDOM if is_within(op.body, ranges, _LONG_ITERATION) else Poll.ALWAYS
             poll = Op("poll", attribute=kind, position=op.position)
             op = replace(op, bodies=(Block(op.body.params, (poll, *op.body.ops)),))

@@ -188,6 +188,12 @@ class Inputs:
     def signature(self) -> Signature:
         return Signature(tuple(self._tokens.items()))
 
+    def finish(self) -> Arguments:
+        """Give the arguments up, since the garbage that compiling leaves may outlive the call."""
+        arguments = self.arguments
+        del self.arguments
+        return arguments
+
     def get(self, read: Callable[[Any, Any], Any], parent: int, key: Hashable, name: str) -> Object:
         step = _Step(read, parent, key)
         if step not in self._objects:

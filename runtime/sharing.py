@@ -1,0 +1,39 @@
+"""Arrays that another thread or process may be writing while a kernel runs.
+
+Results return in whole rows. Where a loop skips elements of those rows, writing their old values
+back would undo what others stored there meanwhile, so then only the changes are written.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.runtime import transfer
+from liftgpu.runtime.job import Part
+
+
+def has_other_writers(part: Part) -> bool:
+    if part.overwritten or not part.is_written:
+        return False
+    owner = part.host
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    if not owner.flags.owndata:  # it may be mapped or shared memory
+        return True
+    if threading.active_count() == 1:
+        return False
+    return sum(not thread.name.startswith("liftgpu-") for thread in threading.enumerate()) > 1
+
+
+def write_back(part: Part, rows: NDArray[Any], before: NDArray[Any] | None) -> None:
+    """Store the written rows or, given what they held before, the elements that differ."""
+    if before is None:
+        transfer.copy(part.host[part.written], rows)
+        return
+    word = f"u{min(rows.itemsize, 8)}"
+    changed = (rows.view(word) != before.view(word)).reshape(*rows.shape, -1).any(axis=-1)
+    np.copyto(part.host[part.written], rows, where=changed)
