@@ -9,7 +9,7 @@ COMPILER := $(shell command -v cc >/dev/null || echo ,cc)
 PROGRAMS ?= 5000
 SEED ?= $(shell date +%s)
 
-.PHONY: demo test test-bytecode lint fuzz bench
+.PHONY: demo test test-bytecode lint fuzz sanitize bench
 
 demo: $(VENV)/has-pocl
 	$(BIN)/python -m liftgpu demo
@@ -27,7 +27,12 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy -p liftgpu -p bench
 
 fuzz: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto tests/test_generated.py --programs $(PROGRAMS) --seed $(SEED)
+	$(BIN)/python -m pytest -n auto tests/test_generated.py tests/test_subscripts.py \
+		--programs $(PROGRAMS) --seed $(SEED) $(ARGS)
+
+sanitize: $(VENV)/has-test
+	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
+		$(BIN)/python -m pytest tests/test_conformance.py -k cuda --exact-buffers || exit; done
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench $(ARGS)

@@ -7,7 +7,7 @@ youngest variable with one of that variable's bounds, until only fixed values ar
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from liftgpu.analysis.entry import Entry
 from liftgpu.analysis.symbolic import Poly, Symbol
@@ -44,16 +44,25 @@ class Bounds:
 
     entry: Entry
     facts: tuple[tuple[Symbol, bool, Poly], ...] = ()
+    nonzero: tuple[Poly, ...] = ()
+    needs: tuple[Poly, ...] = ()  # fixed, and not negative if this point is ever reached
 
     def given(self, fact: Poly) -> Bounds:
         """These bounds, where `fact` is also known not to be negative."""
         if not (variables := fact.variables):
-            return self
+            return replace(self, needs=(*self.needs, fact))
         slope, rest = fact.split(variables[-1])
         if slope.constant not in (1, -1):
             return self
         above = slope.constant == -1
-        return Bounds(self.entry, (*self.facts, (variables[-1], above, rest if above else -rest)))
+        return replace(self, facts=(*self.facts, (variables[-1], above, rest if above else -rest)))
+
+    def inequalities(self) -> list[Poly]:
+        """The facts, each as what is not negative."""
+        return [end - v if above else -end + v for v, above, end in self.facts]
+
+    def is_unreachable(self) -> bool:
+        return any(self.entry.holds(-need - 1) for need in self.needs)
 
     def proves(self, poly: Poly) -> bool:
         """Whether it is never negative."""
@@ -100,12 +109,11 @@ class Bounds:
         return Variable(name, Span(low, high), relative)
 
     def _reach(self, poly: Poly) -> int:
-        """About how large it gets in the present call."""
+        """About how large it is in the present call, halfway through the loops."""
         reach = 0
         for variable in poly.variables:
             assert isinstance(variable, Variable)
             slope, poly = poly.split(variable)
-            factor = self.entry.value(slope)
-            end = variable.span.high if factor >= 0 else variable.span.low
-            reach += factor * self.entry.value(end)
+            middle = self.entry.value(variable.span.low + variable.span.high) // 2
+            reach += self.entry.value(slope) * middle
         return int(reach + self.entry.value(poly))

@@ -33,7 +33,7 @@ def find_dependence(ranges: Ranges, label: Label, accesses: Iterable[Access]) ->
     loop = ranges.loops[label]
     by_array: defaultdict[Array, dict[object, Access]] = defaultdict(dict)
     for access in accesses:
-        key = (access.indices, access.writes, access.bounds.facts)
+        key = (access.indices, access.writes, access.bounds)
         by_array[access.array].setdefault(key, access)
     undecided = None
     for group in by_array.values():
@@ -45,11 +45,24 @@ def find_dependence(ranges: Ranges, label: Label, accesses: Iterable[Access]) ->
                     continue
                 if _independent(first, second, loop, ranges, in_place=False):
                     apart.add((first.indices, second.indices))
-                elif not _independent(first, second, loop, ranges, in_place=True):
+                elif not _excluded(first, second, loop, ranges):
                     if distance := _meeting(first, second, loop, ranges):
                         return Dependence(first, second, distance)
                     undecided = undecided or Dependence(first, second, None)
     return undecided
+
+
+def _excluded(first: Access, second: Access, loop: Loop, ranges: Ranges) -> bool:
+    """Whether the branches that lead to the accesses keep them apart."""
+    if first.bounds.is_unreachable() or second.bounds.is_unreachable():
+        return True
+    for a, b in zip(first.indices, second.indices, strict=True):
+        # As `a[i]` under `if i != k`, and `a[k]`.
+        for access, other in ((first, b), (second, a)):
+            steady = loop.counter and all(v.age < loop.counter.age for v in other.variables)
+            if steady and a - b in access.bounds.nonzero:
+                return True
+    return _independent(first, second, loop, ranges, in_place=True)
 
 
 def _independent(first: Access, second: Access, loop: Loop, ranges: Ranges, in_place: bool) -> bool:
@@ -59,6 +72,11 @@ def _independent(first: Access, second: Access, loop: Loop, ranges: Ranges, in_p
     plain = Bounds(ranges.entry)
     gap = plain.variable("gap", [Span(ONE, loop.last - counter)])
     here, there = (first.bounds, second.bounds) if in_place else (plain, plain)
+    for fact in there.inequalities():
+        if fact.variables[-1] is counter:
+            here = here.given(fact.at(counter, Poly.of(counter) + gap))
+    if in_place and here.proves(-Poly.of(gap)):  # no later iteration reaches the second
+        return True
     for a, b in zip(first.indices, second.indices, strict=True):
         if _indivisible(a, b, counter):
             return True
@@ -99,6 +117,16 @@ def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int |
             form = form.at(variable, point.get(variable, 0))
         return int(ranges.entry.value(form))
 
+    def reached(access: Access, point: dict[Symbol, int]) -> bool:
+        """As far as the counters tell."""
+
+        def values(forms: Iterable[Poly]) -> Iterator[int]:
+            return (value(f, point) for f in forms if all(v in counters for v in f.variables))
+
+        return all(x >= 0 for x in values(access.bounds.inequalities())) and all(
+            values(access.bounds.nonzero)
+        )
+
     def around(access: Access) -> list[Variable]:
         return [counter for label in access.loops if (counter := ranges.loops[label].counter)]
 
@@ -123,6 +151,12 @@ def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int |
         inside = all(0 <= late.get(v, 0) <= value(counters[v].last, late) for v in around(second))
         pairs = zip(first.indices, second.indices, strict=True)
         meets = all(value(a, early) == value(b, late) for a, b in pairs)
-        if inside and meets and late[loop.counter] > start:
+        if (
+            inside
+            and meets
+            and late[loop.counter] > start
+            and reached(first, early)
+            and reached(second, late)
+        ):
             return late[loop.counter] - start
     return None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from liftgpu.analysis.arithmetic import fits, outcome, whole
@@ -181,12 +181,27 @@ class _Walk:
         elif op.kind == "select" and result.type.is_integer:
             test, *arms = op.operands
             ways = [(x, self._assume(test, x is arms[0], bounds)) for x in arms]
-            self._merge(result, ways, Symbol().age, bounds)
+            self._merge(result, ways, Symbol().age, bounds, self._extreme(op))
         else:
             self._bind(result, [whole(Type.BOOL)] if types == (Type.BOOL,) else [], bounds)
 
+    def _extreme(self, select: Op) -> list[Span]:
+        """The lesser of two values is below both, and the greater above both."""
+        test = self._definitions.get(select.operands[0])
+        if not (test and test.kind in ("lt", "le") and (gap := self._difference(test))):
+            return []
+        (a, b), limits = map(self._form, select.operands[1:]), whole(select.result.type)
+        if gap == b - a:
+            return [Span(limits.low, a), Span(limits.low, b)]
+        return [Span(a, limits.high), Span(b, limits.high)] if gap == a - b else []
+
     def _merge(
-        self, result: Value, ways: Sequence[tuple[Value, Bounds]], age: int, bounds: Bounds
+        self,
+        result: Value,
+        ways: Sequence[tuple[Value, Bounds]],
+        age: int,
+        bounds: Bounds,
+        known: Sequence[Span] = (),
     ) -> None:
         """Bind a value that comes one of several ways, each made of variables up to `age`."""
         if not result.type.is_integer:
@@ -195,7 +210,7 @@ class _Walk:
         if len({form for form, _ in forms}) == 1:
             self.ranges.forms[result] = forms[0][0]
             return
-        spans = [_hull([there.span(form) for form, there in forms])]
+        spans = [*known, _hull([there.span(form) for form, there in forms])]
         # What the ways share stays exact, so that `n` or `n + 1` is known to be near `n`.
         outer = [Bounds(bounds.entry).upper(form, age) for form, _ in forms]
         shared = set.intersection(*(set(form.terms.items()) for form in outer))
@@ -272,6 +287,8 @@ class _Walk:
         return None
 
     def _assume(self, condition: Value, truth: bool, bounds: Bounds) -> Bounds:
+        if self.ranges.is_fixed(condition):
+            return bounds.given(self._form(condition) - 1 if truth else -self._form(condition))
         if not (test := self._definitions.get(condition)):
             return bounds
         if test.kind == "not":
@@ -281,13 +298,14 @@ class _Walk:
                 test.operands[1], truth, self._assume(test.operands[0], truth, bounds)
             )
         gap = self._difference(test)
-        if gap is None or gap.fixed:
+        if gap is None:
             return bounds
         if test.kind in ("lt", "le"):
             strict = test.kind == "lt"
             return bounds.given(gap - strict if truth else -gap - (not strict))
         if (test.kind == "eq") == truth:
             return bounds.given(gap).given(-gap)
+        bounds = replace(bounds, nonzero=(*bounds.nonzero, gap, -gap))
         sides = (side for side in (gap, -gap) if bounds.proves(side))
         return next((bounds.given(side - 1) for side in sides), bounds)
 

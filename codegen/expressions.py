@@ -89,6 +89,8 @@ def primitive(op: Op, operands: Sequence[Expression], dialect: Dialect) -> Expre
 
 def _primitive(op: Op, operands: Sequence[Expression], dialect: Dialect) -> tuple[str, int]:
     kind, type = op.kind, op.operands[-1].type
+    if type.is_integer and kind != "select" and all(isinstance(x, Const) for x in op.operands):
+        operands = [Expression(f"({type}){x.within(_PREFIX)}", _PREFIX) for x in operands]
     a, b = operands[0], operands[-1]
     wraps = type.is_integer and op.attribute is not Hint.EXACT
 

@@ -59,7 +59,7 @@ class Extent:
         self.whole = self.rows(0, self.count)
 
     def rows(self, first: int, count: int) -> list[tuple[slice, slice, bool]]:
-        """For each array in a run: the rows touched and written, and if the latter are overwritten."""
+        """For each array: the rows that a run touches and writes, and if it overwrites those."""
         ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
         return [_rows(footprint, ends) for footprint in self.plan.footprints]
 

@@ -56,7 +56,8 @@ class Signals:
 
         def work() -> None:
             try:
-                outcome.set_result(action())
+                action()
+                outcome.set_result(None)
             except BaseException as error:
                 outcome.set_exception(error)
 

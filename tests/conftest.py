@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from liftgpu.runtime import registry
+from liftgpu.runtime.pool import Lease, Pool
 
 os.environ["LIFTGPU_DEBUG"] = "1"
 os.environ.pop("LIFTGPU_DEVICE", None)
@@ -19,9 +20,15 @@ settings.load_profile("quick")
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, help="how many programs to generate for each device")
     parser.addoption("--seed", type=int, default=0, help="of the generated programs")
+    parser.addoption(
+        "--exact-buffers", action="store_true", help="so that a sanitizer sees each end"
+    )
 
 
 def pytest_configure(config):
+    if config.getoption("exact_buffers"):
+        Pool.take = lambda pool, size: Lease(pool._allocate(max(size, 1)), size)
+        Pool.give = lambda pool, lease: pool._free(lease.buffer)
     if not hasattr(config, "workerinput"):  # workers inherit it
         folder = tempfile.TemporaryDirectory(prefix="liftgpu-tests-")
         config.add_cleanup(folder.cleanup)

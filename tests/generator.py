@@ -165,7 +165,7 @@ class _Writer:
     def helper(self, sort):
         name, position = self.name("helper"), len(self.helpers)
         self.helpers.append("")
-        atoms = {"I": ["a", "c", "GAIN", "2"], "R": ["b", "0.5"], "C": ["z"]}
+        atoms = {"I": ["a", "c", "GAIN", "2", "(c * 70001)"], "R": ["b", "0.5"], "C": ["z"]}
         body = self.block(atoms, None, 1, leave=f"return {{{sort}}}")
         body.append(self.fill(f"return {{{sort}}}", atoms, 1))
         self.helpers[position] = "\n".join([f"def {name}(a, b, c=4, k=2, z=1j):", *_indent(body)])
@@ -223,6 +223,8 @@ class _Writer:
                 self.fill(f"while {test}:", atoms, 1),
                 *_indent([f"{j} += 1", *body]),
             ]
+        if kind == "while" and self.rarely(2):
+            atoms["I"] += [j, f"({j} * 50021)"]
         if self.rarely(4):
             lines += ["else:", *_indent(self.block(atoms, effects and effects[:-2], 0))]
         return lines

@@ -27,7 +27,7 @@ def totals(outputs):
     return Totals().plus(list(outputs), cells)
 
 
-def _execute(job, device, progress, first_piece):
+def execute(job, device, progress, first_piece):
     kernel, count = job.plan.kernel, job.count
     arrays = dict(zip(kernel.arrays, job.arrays))
     try:
@@ -43,5 +43,5 @@ def _execute(job, device, progress, first_piece):
 
 @contextlib.contextmanager
 def interpreting():
-    with mock.patch("liftgpu.guard.execute", _execute):
+    with mock.patch("liftgpu.guard.execute", execute):
         yield

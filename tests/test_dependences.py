@@ -29,6 +29,10 @@ def arguments():
         "for j in range(3): a[(i * w + 4) * 2 + j] = i",
         "m[i][p[i] % n] = 1",
         "a[i] = a[999]",
+        "for j in range(i * w, min((i + 1) * w, 333)): a[j] *= 2",
+        "if i == 0: a[0] = 1\n  elif i == n - 1: a[n - 1] = 2\n  else: a[i] = 3",
+        "for j in range(n):\n   if i != w: m[i, j] -= m[w, j]",
+        "if w < 0: a[0] += 1\n  else: a[i] = 2",
     ],
 )
 def test_independent(body):
@@ -44,6 +48,11 @@ def test_independent(body):
         "a[i] = a[3] + 1",
         "a[i] = a[n - 1 - i]",
         "a[2 * i] = a[i] + 1",
+        "if i < 2: a[0] += 1",
+        "if i != w: a[i] += a[w + 1]",
+        "if w > 0: a[0] += 1",
+        "if a[500] > 0: a[i + 1] = a[i]",
+        "for j in range(i * w, i * w + w + 1): a[j] *= 2",
         "for j in range(w + 1): a[i * w + j] += i",
         "for j in range(n): m[i, j] = m[j, i] + 1",
     ],

@@ -56,6 +56,37 @@ def test_while_with_continue_and_a_second_increment_variable(device):
     in_parallel(f, (reals(), np.zeros(1010)), device=device)
 
 
+def test_while_loops_on_one_line():
+    source = """
+    def f(out):
+        for i in range(len(out)):
+            x, c = i, 0
+            while x > 2 * c: c += 1; x -= 1
+            out[i] = c
+        i = 0
+        while i < 30: out[i] += 1; i += 1
+        return i
+    """
+    in_parallel(define(source), (np.zeros(500),))
+
+
+def test_constants_that_appear_late_keep_their_64_bits(device):
+    def f(out):
+        for i in range(len(out)):
+            n = 0
+            while n < 50_000:
+                n += 1
+            out[i] = n * (n - 1) // 2 + (n << 20)
+
+    in_parallel(f, (np.zeros(5, np.int64),), device=device)
+
+
+def test_membership_in_a_set_goes_by_hash():
+    source = "def f(a, out):\n for i in range(len(a)): out[i] = a[i] in {{{}, 2}}"
+    in_parallel(define(source.format(1)), (np.arange(9, dtype=np.float32), np.zeros(9)))
+    declined(define(source.format(0.1)), (np.full(9, 0.1, np.float32), np.zeros(9)), "frozenset")
+
+
 def test_a_nest_of_while_loops_is_collapsed():
     def f(out):
         i = 0

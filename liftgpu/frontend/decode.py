@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, cast
 
 import bytecode
 from bytecode.instr import TryBegin, TryEnd
@@ -26,6 +28,16 @@ class Node:
     place: Hashable  # its span in the source
     successors: list[int] = field(default_factory=list)
     handler: int | None = None
+
+
+def disassemble(code: CodeType, version: Version) -> bytecode.Bytecode:
+    """With an opcode boundary at the start of every statement, where a guard may have to go."""
+    items = bytecode.Bytecode.from_code(code)
+    for index, item in reversed(list(enumerate(items))):
+        if isinstance(item, bytecode.Instr) and item.name in version.split:
+            halves = zip(version.split[item.name], cast(Any, item.arg), strict=True)
+            items[index : index + 1] = [bytecode.Instr(*x, location=item.location) for x in halves]
+    return items
 
 
 def decode(code: bytecode.Bytecode, version: Version) -> list[Node]:
@@ -111,4 +123,6 @@ def _meaning(nodes: list[Node], number: int, find: Callable[[int], int]) -> Hash
         argument = Const(argument)
         if nodes[number + 1].instruction.do is Do.RETURN:
             return do, argument
-    return do, argument, node.place, node.handler and find(node.handler)
+    # A load that was fused with its neighbour has that one's place.
+    place = node.line if do is Do.LOAD else node.place
+    return do, argument, place, node.handler and find(node.handler)

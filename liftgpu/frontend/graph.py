@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
 
-import bytecode
-
 from liftgpu.analysis.flow import Flow
-from liftgpu.frontend.decode import Node, decode, merge_copies
+from liftgpu.frontend.decode import Node, decode, disassemble, merge_copies
 from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.versions.common import Version
 
@@ -52,7 +50,7 @@ class Graph:
     def __init__(self, code: CodeType, version: Version) -> None:
         self.code = code
         self.version = version
-        self.nodes = decode(bytecode.Bytecode.from_code(code), version)
+        self.nodes = decode(disassemble(code, version), version)
         self.canonical = merge_copies(self.nodes)
         self.entry = self.canonical[0]
         self.blocks = self._basic_blocks()

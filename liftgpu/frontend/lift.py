@@ -79,7 +79,7 @@ class _Lifter:
         self._keywords: tuple[str, ...] = ()
         # The open scopes by the block that follows them, and the open loops by their header.
         self._scopes: dict[int, tuple[Label, dict[Op, _State]]] = {}
-        self._loops: dict[int, tuple[Label, tuple[str, ...]]] = {}
+        self._loops: dict[int, tuple[Label, tuple[str, ...], list[Value]]] = {}
 
     def run(self, entry: int, state: _State, params: list[Value]) -> Block:
         return self._block(lambda: (entry, state), params)
@@ -126,7 +126,9 @@ class _Lifter:
 
     def _goto(self, source: int, target: int, state: _State) -> _Next:
         if target in self._loops:
-            label, names = self._loops[target]
+            label, names, stack = self._loops[target]
+            if state.stack != stack:
+                raise Declined("The compiler has split its test in a way that is not understood.")
             self._builder.emit("jump", map(state.value, names), attribute=label)
         elif target in self._scopes:
             label, arrivals = self._scopes[target]
@@ -148,7 +150,7 @@ class _Lifter:
         carried = [Value(name=name) for name in names]
         inner = state.copy()
         inner.variables.update(zip(names, carried, strict=True))
-        self._loops[header] = label, names
+        self._loops[header] = label, names, list(state.stack)
         if not self._graph.is_for(header):
             body = self._block(partial(self._code, header, inner), carried)
             del self._loops[header]

@@ -22,6 +22,7 @@ from bytecode.instr import CellVar, FreeVar
 
 from liftgpu.analysis.flow import Flow
 from liftgpu.errors import Declined
+from liftgpu.frontend.decode import disassemble
 from liftgpu.frontend.graph import Graph, SourceLoop, with_handler
 from liftgpu.frontend.instructions import Do
 
@@ -44,7 +45,7 @@ class Hook(Protocol):
 
 
 def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
-    code = bytecode.Bytecode.from_code(graph.code)
+    code = disassemble(graph.code, graph.version)
     edges = {n: with_handler(x.successors, x.handler) for n, x in enumerate(graph.nodes)}
     flow = Flow(edges, 0)
     copies = defaultdict(list)

@@ -115,7 +115,8 @@ def literal(value: Any) -> Object:
     kind = type(value)
     if kind is tuple:
         return pack([literal(item) for item in value])
-    if kind is frozenset:  # what the compiler makes of `x in {1, 2}`
+    # For `x in {1, 2}`. Hashes agree with `==` for what every class of number holds exactly.
+    if kind is frozenset and all(type(x) is str or x in range(-2048, 2049) for x in value):
         return literal(tuple(sorted(value, key=repr)))
     if kind in NUMBERS and (kind is not int or Type.I64.low <= value <= Type.I64.high):
         return number(kind, Const(value, NUMBERS[kind]))

@@ -17,6 +17,7 @@ Snippet = tuple[tuple[Any, ...], ...]
 @dataclass(frozen=True)
 class Version:
     decoders: Mapping[str, Decoder]
+    split: Mapping[str, tuple[str, str]]  # opcodes that may span two statements, as their halves
     call: Snippet  # calls the second item of the stack with the top as its argument
     to_bool: Snippet  # prepares the top for a conditional jump
     jump_if_false: str  # forwards

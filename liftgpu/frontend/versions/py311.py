@@ -38,6 +38,7 @@ PY311 = common.Version(
         "PRECALL": common.nothing,
         "UNARY_POSITIVE": common.always(apply("pos", 1)),
     },
+    split={},
     call=(("PRECALL", 0), ("CALL", 0)),
     to_bool=(),
     jump_if_false="POP_JUMP_FORWARD_IF_FALSE",

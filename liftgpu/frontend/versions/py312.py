@@ -27,6 +27,7 @@ PY312 = common.Version(
         "CALL_INTRINSIC_1": _intrinsic,
         "RETURN_CONST": lambda value: [*common.constant(value), Instruction(Do.RETURN)],
     },
+    split={},
     call=(("CALL", 0),),
     to_bool=(),
     jump_if_false="POP_JUMP_IF_FALSE",

@@ -18,11 +18,11 @@ PY313 = replace(
     decoders={
         **PY312.decoders,
         "LOAD_FAST_LOAD_FAST": pair(common.load, common.load),
-        "STORE_FAST_LOAD_FAST": pair(common.store, common.load),
         "STORE_FAST_STORE_FAST": pair(common.store, common.store),
         "TO_BOOL": common.always(apply("truth", 1)),
         "CALL_KW": lambda count: [Instruction(Do.KEYWORDS), Instruction(Do.CALL, count)],
     },
+    split={"STORE_FAST_LOAD_FAST": ("STORE_FAST", "LOAD_FAST")},
     to_bool=(("TO_BOOL",),),
     loop_end=2,
     locals_are_copied=False,
