@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,10 +115,18 @@ class Cuda(Accelerator):
         memory: NDArray[np.uint8] = self._driver.pagelocked_empty(size, np.uint8)
         return memory
 
-    def interrupt(self, buffer: Any) -> None:
-        stream = self._driver.Stream(_NON_BLOCKING)
-        self._driver.memcpy_htod_async(buffer, np.zeros(4, np.uint8), stream)
-        stream.synchronize()
+    def interrupter(self, buffer: Any) -> Callable[[], None]:
+        stream, zeros = self._side_stream, self._zeros
+
+        def interrupt() -> None:
+            self._driver.memcpy_htod_async(buffer, zeros, stream)
+            stream.synchronize()
+
+        return interrupt
+
+    @functools.cached_property
+    def _side_stream(self) -> Any:
+        return self._driver.Stream(_NON_BLOCKING)
 
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
         self._driver.memcpy_htod(int(buffer) + offset, host)

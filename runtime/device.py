@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -18,6 +19,8 @@ from liftgpu.runtime import cache
 from liftgpu.runtime.pool import Pool
 
 GROUP_SIZE = 256  # the headers' shared arrays have this length
+# A small copy may wait for the running kernel, where one of this size has an engine of its own.
+INTERRUPT_BYTES = 1 << 18
 # With outputs to merge, the groups are this few at most, whatever the hardware, and take turns.
 _MERGING_GROUPS = 2048
 _MOST_GROUPS = 1 << 22
@@ -134,8 +137,17 @@ class Accelerator(Device):
         """Host memory that the device copies to and from at the full speed of the bus."""
 
     @abc.abstractmethod
-    def interrupt(self, buffer: Any) -> None:
-        """Zero the buffer's first four bytes now, while another thread's kernel is running."""
+    def interrupter(self, buffer: Any) -> Callable[[], None]:
+        """A function that zeroes the buffer's first `INTERRUPT_BYTES` while a kernel is running.
+
+        All that it needs is made beforehand, since a driver may make nothing on a full GPU.
+        """
+
+    @functools.cached_property
+    def _zeros(self) -> NDArray[np.uint8]:
+        zeros = self.pinned(INTERRUPT_BYTES)
+        zeros.fill(0)
+        return zeros
 
     @abc.abstractmethod
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:

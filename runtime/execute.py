@@ -111,7 +111,7 @@ class _Runner:
                 launch()
 
         if plan.polls:
-            progress.signals.during(launch_on_another_thread, memory.interrupt)
+            progress.signals.during(launch_on_another_thread, memory.interrupter())
         else:
             launch()
         if (mark := memory.collect()) == NO_FAULT:

@@ -22,7 +22,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime import transfer
 from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.device import INTERRUPT_BYTES, Accelerator, Device
 from liftgpu.runtime.job import Part
 from liftgpu.runtime.pool import Lease
 from liftgpu.runtime.sharing import has_other_writers, write_back
@@ -61,8 +61,8 @@ class Workspace(abc.ABC):
         """Make the cells ready, and return their argument."""
 
     @abc.abstractmethod
-    def interrupt(self) -> None:
-        """Make the running kernel believe that its first iteration has faulted."""
+    def interrupter(self) -> Callable[[], None]:
+        """A function that makes the running kernel believe that its first iteration has faulted."""
 
     def collect(self) -> int:
         """Read the cells, and return the fault word."""
@@ -120,8 +120,8 @@ class _InPlace(Workspace):
         self.cells = _cells(outputs)
         return self.cells.ctypes.data
 
-    def interrupt(self) -> None:
-        self.cells.view(np.uint32)[0] = 0
+    def interrupter(self) -> Callable[[], None]:
+        return partial(self.cells.view(np.uint32)[:1].fill, 0)
 
     def commit(self) -> None:
         self._to_undo = []
@@ -184,13 +184,15 @@ class _Copies(Workspace):
 
     def status(self, outputs: int, can_fault: bool) -> Any:
         self.cells, self._can_fault = _cells(outputs), can_fault
-        self._leases.append(lease := self._device.pool.take(self.cells.nbytes))
+        self._leases.append(
+            lease := self._device.pool.take(max(self.cells.nbytes, INTERRUPT_BYTES))
+        )
         if can_fault:
             transfer.upload(self._device, lease.buffer, self.cells[:1])
         return lease.buffer
 
-    def interrupt(self) -> None:
-        self._device.interrupt(self._leases[-1].buffer)
+    def interrupter(self) -> Callable[[], None]:
+        return self._device.interrupter(self._leases[-1].buffer)
 
     def collect(self) -> int:
         skipped = not self._can_fault  # its fault word was never set

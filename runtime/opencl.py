@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import shutil
 import struct
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,14 @@ from numpy.typing import NDArray
 from liftgpu.codegen.dialects import OPENCL
 from liftgpu.codegen.emit import ENTRY
 from liftgpu.errors import DeviceError
-from liftgpu.runtime.device import GROUP_SIZE, Accelerator, BuildError, Device, Missing
+from liftgpu.runtime.device import (
+    GROUP_SIZE,
+    INTERRUPT_BYTES,
+    Accelerator,
+    BuildError,
+    Device,
+    Missing,
+)
 
 _PAGE = 4096
 _REMEDY = (
@@ -130,7 +138,7 @@ class OpenCL(Accelerator):
         try:
             if self.is_gpu:
                 return self._cl.Buffer(context, flags.READ_WRITE, size)
-            # A CPU's driver queues even a copy behind its kernels, so `interrupt` needs a way in.
+            # A CPU's driver queues even a copy behind its kernels, so `interrupter` needs a way in.
             memory = np.empty(size + _PAGE, np.uint8)
             aligned = memory[-memory.ctypes.data % _PAGE :][:size]
             return self._cl.Buffer(context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=aligned)
@@ -147,12 +155,14 @@ class OpenCL(Accelerator):
         memory, _ = cl.enqueue_map_buffer(self._queue, buffer, flags, 0, (size,), np.uint8)
         return np.asarray(memory)
 
-    def interrupt(self, buffer: Any) -> None:
+    def interrupter(self, buffer: Any) -> Callable[[], None]:
         if self.is_gpu:
-            queue = self._cl.CommandQueue(self._queue.context)
-            self._cl.enqueue_copy(queue, buffer, np.zeros(4, np.uint8))
-        else:
-            buffer.hostbuf[:4] = 0
+            return functools.partial(self._cl.enqueue_copy, self._side_queue, buffer, self._zeros)
+        return functools.partial(buffer.hostbuf[:INTERRUPT_BYTES].fill, 0)
+
+    @functools.cached_property
+    def _side_queue(self) -> Any:
+        return self._cl.CommandQueue(self._queue.context)
 
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
         self._cl.enqueue_copy(self._queue, buffer, host, dst_offset=offset)

@@ -126,29 +126,31 @@ from liftgpu import parallel_loop
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @parallel_loop("i", device=sys.argv[1])
-def f(a, b, steps):
+def f(a, b, steps, passes):
     count = 0
     try:
-        for i in range(len(a)):
-            a[i] += 1
-            x = 0.5
-            {}
-                x = x * 0.999 + 0.001 * i
-            b[i] += 1 + (x < 0)
-            count += 1
+        for _ in range(passes):
+            for i in range(len(a)):
+                a[i] += 1
+                x = 0.5
+                {}
+                    x = x * 0.999 + 0.001 * i
+                b[i] += 1 + (x < 0)
+                count += 1
     except KeyboardInterrupt:
         return count
 
-f(np.zeros(4), np.zeros(4), 0 if {} else {})
+f(np.zeros(4), np.zeros(4), 0, 1)
 a, b = np.zeros((2, 1 << 23))
 print(flush=True)
-count = f(a, b, {})
-print(count == a.sum() == b.sum() == a[:count].sum(), f.last_report.loops[0].launches > 0)
+count = f(a, b, {}, 10**9)
+in_order = (np.diff(a) <= 0).all()
+print(count == a.sum() == b.sum() and in_order, f.last_report.loops[0].launches > 0)
 """
 INNER_LOOPS = {
-    "many short iterations": ("for _ in range(steps):", False, 150_000, 150_000),
-    "long iterations": ("for _ in range(steps):", True, 0, 10**9),
-    "no end": ("while steps > 0 and x >= 0:", True, 0, 1),
+    "many short iterations": ("for k in range(steps):", 150_000),
+    "long iterations": ("for k in range(steps):", 10**9),
+    "no end": ("while steps > 0 and x >= 0:", 1),
 }
 
 
@@ -158,9 +160,9 @@ def test_ctrl_c_leaves_whole_iterations(inner, device):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as process:
         try:
             process.stdout.readline()
-            time.sleep(0.4 if device != "cpu" and registry.find(device).is_gpu else 3)
+            time.sleep(3)
             process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=30)[0] == "True True\n"
+            assert process.communicate(timeout=20)[0] == "True True\n"
         finally:
             process.kill()
     assert process.returncode == 0
