@@ -24,7 +24,7 @@ from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.model import PYTHON, Decision
 from liftgpu.runtime.signals import Signals, pass_on_if_signalled
-from liftgpu.sites import Site
+from liftgpu.sites import Site, Verdict
 
 if TYPE_CHECKING:
     from liftgpu.hooks import Call
@@ -40,9 +40,9 @@ class _Stay(NamedTuple):
     """CPython has been running the loop since this time."""
 
     since: float
-    reason: str
-    length: int = 0  # of the range then
-    seconds_each: float = 0.0  # the model's prediction for an iteration, if it made one
+    verdict: Verdict
+    length: int  # of the range then
+    seconds_each: float = 0.0  # the model's prediction for an iteration, if it was asked
 
 
 class Guard:
@@ -62,7 +62,7 @@ class Guard:
         self._signals = Signals()
         self._unchanged = (None,) * len(site.loop.carried)
         # Of the last entry: why CPython ran it, if that took less time than deciding does.
-        self._brief = site.brief if self._device == "auto" and not call.observe else ""
+        self._brief = site.brief if self._device == "auto" and not call.observe else None
         self._short = 0  # a range that was brief in this call, so that no shorter one is watched
         self._foreign: type | None = None  # a kind of iterator that was declined in this call
         # Of the present entry:
@@ -79,7 +79,7 @@ class Guard:
 
     def enter(self, iterator: Any) -> None:
         self._entered = now = perf_counter()
-        self._iterator, self._stay = iterator, None
+        self._iterator, self._stay, self._decided = iterator, None, False
         if type(iterator) is self._foreign:
             return
         length = length_hint(iterator) if type(iterator) is RANGE_ITERATOR else None
@@ -93,7 +93,7 @@ class Guard:
         elif self._brief and length is not None and length <= self._short:
             self._stay = _Stay(now, self._brief, length)
         else:
-            self._backoff, self._piece, self._decided = 1, None, False
+            self._backoff, self._piece = 1, None
             self._stay = _Stay(now, self._brief, length or 0) if self._brief else None
             self._arm(deadline=now + _DECISION_SECONDS if self._brief else 0.0)
 
@@ -107,10 +107,12 @@ class Guard:
         if self._call.resting is self:
             self._call.resting = None
         brief = stay and now - stay.since < _DECISION_SECONDS and not self._site.options.strict
-        self._brief = self._site.brief = stay.reason if stay and brief else ""
+        self._brief = self._site.brief = stay.verdict if stay and brief else None
         if stay:
             self._short = max(self._short, stay.length) if brief else 0
-            self._ledger.stayed(stay.reason)
+            self._ledger.stayed(stay.verdict.reason)
+            if not self._decided and stay.verdict.decision:
+                self._ledger.predicted(stay.verdict.decision)
             self._learn(stay, stay.length - self._length(), now)
         self._signals.release()
 
@@ -163,7 +165,7 @@ class Guard:
             self._run(iterator, frame, progress)
         except Declined as declined:
             self._ledger.stayed(str(declined.reason))
-            self._stay = _Stay(perf_counter(), str(declined.reason), self._length())
+            self._stay = _Stay(perf_counter(), Verdict(str(declined.reason)), self._length())
             if self._call.observe:
                 self._call.observe(self._site, None)
             else:
@@ -213,7 +215,9 @@ class Guard:
             self._site.warn("runs in CPython", Reason(decision.reason))
         self._call.resting = self
         now, predicted = perf_counter(), decision.estimates[PYTHON].kernel
-        self._stay = _Stay(now, decision.reason, self._length(), predicted / job.count)
+        self._stay = _Stay(
+            now, Verdict(decision.reason, decision), self._length(), predicted / job.count
+        )
         if not job.plan.predictable:
             self._arm(deadline=now + max(2 * predicted, _LEAST_WATCH))
 

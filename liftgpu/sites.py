@@ -5,12 +5,20 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.options import Options
 from liftgpu.pipeline import LoopCompiler
-from liftgpu.runtime.model import Forecaster
+from liftgpu.runtime.model import Decision, Forecaster
+
+
+class Verdict(NamedTuple):
+    """Why a loop was left to CPython, with the model's estimates if it was for its cost."""
+
+    reason: str
+    decision: Decision | None = None
 
 
 class Site:
@@ -34,7 +42,7 @@ class Site:
         self.compiler = LoopCompiler(graph, loop, marks)
         self.forecaster = Forecaster()
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
-        self.brief = ""  # why CPython ran it, if the last entry took less time than a decision
+        self.brief: Verdict | None = None  # of the last entry, if that took less than a decision
         self._innermost = not any(x.header in loop.blocks for x in graph.loops if x is not loop)
         self._told = told
 

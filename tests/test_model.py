@@ -51,7 +51,9 @@ def test_it_chooses_by_work_and_by_bytes():
     predicted = lifted.last_report.loops[0].predicted_seconds
     assert predicted["opencl"] < predicted["cpu"] < predicted["python"]
     assert device_for(lifted, reals(2_000_000), 1) == "cpu"
-    assert device_for(lifted, reals(3), 1) == "python"
+    for _ in range(3):
+        assert device_for(lifted, reals(3), 1) == "python"
+        assert lifted.last_report.loops[0].predicted_seconds.keys() == predicted.keys()
 
 
 def test_a_short_loop_is_compiled_once_its_calls_have_added_up():
