@@ -36,7 +36,7 @@ def mandelbrot(xs: NDArray[np.float64], ys: NDArray[np.float64], steps: NDArray[
 
 def demo(device: str, width: int | None, output: Path) -> int:
     device = device_name(Options(device))
-    alone = device == "auto" and len(registry.devices()) == 1
+    alone = device != "python" and not _works(device)
     width = width or (_WIDTH_IN_CPYTHON if alone or device == "python" else _WIDTH)
     xs, ys = np.linspace(-2.2, 0.8, width), np.linspace(1.125, -1.125, width * 3 // 4)
     steps = np.zeros((len(ys), len(xs)), np.int32)
@@ -68,10 +68,24 @@ def demo(device: str, width: int | None, output: Path) -> int:
     print(f"Speed-up:                       {in_cpython / seconds[1]:.1f}x\n")
     print(lifted.last_report)
     if alone:
-        print("\nIt ran in CPython, since no device was found. To get one:")
+        print("\nIt ran in CPython, since no device works here. To get one:")
         for backend, why in registry.missing().items():
             print(f"  {backend}: {why}")
     return int(wrong > 0)
+
+
+def _works(device: str) -> bool:
+    """Whether a kernel runs at all, since CPython would need minutes for the large picture."""
+
+    def count(out: NDArray[np.float64]) -> None:
+        for i in range(len(out)):
+            out[i] = i
+
+    if device == "auto":
+        device = next((found.name for found in registry.devices()[1:]), "python")
+    probe = parallel_loop("i", device=device)(count)
+    probe(np.zeros(2))
+    return bool(probe.last_report and probe.last_report.loops[0].parallel)
 
 
 def _colours(steps: NDArray[np.int32]) -> NDArray[np.uint8]:

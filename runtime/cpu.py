@@ -60,13 +60,13 @@ class Cpu(Device):
         contract = f"-ffp-contract={'fast' if floats == 'fast' else 'off'}"
         # A compiler may fold `pow` or `sin` to a result that is not the library's.
         library = ["-fno-builtin"] if floats == "exact" else []
+        # Not -fno-trapping-math: with it, GCC makes `(double)(long)x` a `trunc`, which gives -0.0.
         return [
             *_SHARED,
             "-O3",
             tuning,
             contract,
             "-fno-math-errno",
-            "-fno-trapping-math",
             *library,
         ]
 

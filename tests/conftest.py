@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from liftgpu.runtime import registry
 from liftgpu.runtime.pool import Lease, Pool
 
+pytest.register_assert_rewrite("tests.support")
+
 os.environ["LIFTGPU_DEBUG"] = "1"
 os.environ.pop("LIFTGPU_DEVICE", None)
 

@@ -40,7 +40,8 @@ def compare(function, lifted, arguments, rtol=0.0):
     make = arguments if callable(arguments) else lambda: copy.deepcopy(arguments)
     expected, _ = observe(function, make())
     actual, warned = observe(lifted, make())
-    assert mismatch(expected, actual, rtol) is None
+    difference = mismatch(expected, actual, rtol)
+    assert difference is None, difference
     return warned
 
 

@@ -38,6 +38,12 @@ def test_demo_with_no_compiler_and_no_driver(tmp_path):
     assert done.stderr == ""
 
 
+def test_demo_stays_small_when_the_compiler_is_broken(tmp_path):
+    done = python("-c", HIDE + MAIN, "demo", "-o", tmp_path / "m.png", CC="false")
+    assert "320 x 240 pixels" in done.stdout
+    assert done.stderr.count("LiftWarning") == 1
+
+
 def test_devices_says_how_to_get_what_is_missing():
     lines = python("-c", HIDE + MAIN, "devices", **NOTHING).stdout.splitlines()
     assert [line.split()[:2] for line in lines[1::2]] == [

@@ -81,6 +81,14 @@ def test_constants_that_appear_late_keep_their_64_bits(device):
     in_parallel(f, (np.zeros(5, np.int64),), device=device)
 
 
+def test_an_int_has_no_negative_zero(device):
+    def f(a, out):
+        for i in range(len(a)):
+            out[i] = int(min(50.0, max(-50.0, float(a[i]))))
+
+    in_parallel(f, (np.linspace(-2, 2, 99), np.zeros(99)), device=device)
+
+
 def test_membership_in_a_set_goes_by_hash():
     source = "def f(a, out):\n for i in range(len(a)): out[i] = a[i] in {{{}, 2}}"
     in_parallel(define(source.format(1)), (np.arange(9, dtype=np.float32), np.zeros(9)))
