@@ -23,6 +23,7 @@ from liftgpu.runtime.execute import Progress, execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.model import PYTHON, Decision
+from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.signals import Signals, pass_on_if_signalled
 from liftgpu.sites import Site, Verdict
 
@@ -42,7 +43,7 @@ class _Stay(NamedTuple):
     since: float
     verdict: Verdict
     length: int  # of the range then
-    seconds_each: float = 0.0  # the model's prediction for an iteration, if it was asked
+    forecast: tuple[Plan, float] | None = None  # with the seconds of an iteration
 
 
 class Guard:
@@ -157,8 +158,9 @@ class Guard:
             self._hook.pop()
 
     def _learn(self, stay: _Stay, iterations: int, now: float) -> None:
-        if stay.seconds_each:
-            self._site.forecaster.learn(PYTHON, stay.seconds_each * iterations, now - stay.since)
+        if stay.forecast:
+            plan, each = stay.forecast
+            self._site.forecaster.learn(PYTHON, plan, each * iterations, now - stay.since)
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         try:
@@ -216,7 +218,10 @@ class Guard:
         self._call.resting = self
         now, predicted = perf_counter(), decision.estimates[PYTHON].kernel
         self._stay = _Stay(
-            now, Verdict(decision.reason, decision), self._length(), predicted / job.count
+            now,
+            Verdict(decision.reason, decision),
+            self._length(),
+            (job.plan, predicted / job.count),
         )
         if not job.plan.predictable:
             self._arm(deadline=now + max(2 * predicted, _LEAST_WATCH))
@@ -234,7 +239,7 @@ class Guard:
         else:
             if whole and not progress.faulted and name in decision.estimates:
                 predicted = decision.estimates[name].kernel
-                self._site.forecaster.learn(name, predicted, progress.kernel_seconds)
+                self._site.forecaster.learn(name, job.plan, predicted, progress.kernel_seconds)
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together.

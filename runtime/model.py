@@ -16,12 +16,15 @@ from liftgpu.runtime import profile, registry
 from liftgpu.runtime.calibrate import calibrate, python_rate
 from liftgpu.runtime.device import Device
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.plan import Plan
 
 PYTHON = "python"
 
 _START_SECONDS = {"cpu": 0.0, "opencl": 0.6, "cuda": 0.6}
 _CALIBRATION_SECONDS = 0.1  # besides compiling
-_MEASURABLE = 2e-4  # seconds; a shorter time says more of overheads than of the work
+_MEASURABLE = 2e-3  # seconds; a shorter time says more of overheads than of the work
+# The most by which a device's model is corrected. One bad run must not rule it out for good.
+_TRUST = 4.0
 
 
 class Estimate(NamedTuple):
@@ -46,24 +49,28 @@ class Forecaster:
     def __init__(self) -> None:
         self._lost: defaultdict[str, float] = defaultdict(float)
         self._ratios: dict[str, float] = {}  # of measured to modelled time, by device
-        self._guess = 1.0  # the same for devices that have not run it, if its work depends on data
+        self._trips = 1.0  # the same for all devices alike, where the work depends on the data
 
     def estimates(self, job: Job, without: Container[str]) -> dict[str, Estimate]:
         found = {PYTHON: Estimate(0.0, job.count * job.extent.python_work / python_rate())}
         for name, device in registry.candidates().items():
             if name not in without and (name == "cpu" or not job.plan.needs_host):
                 found[name] = _estimate(job, name, device)
-        guess = 1.0 if job.plan.predictable else self._guess
+        trips = 1.0 if job.plan.predictable else self._trips
         return {
-            name: Estimate(e.overhead, e.kernel * self._ratios.get(name, guess))
+            name: Estimate(e.overhead, e.kernel * trips * self._ratios.get(name, 1.0))
             for name, e in found.items()
         }
 
-    def learn(self, name: str, predicted: float, measured: float) -> None:
+    def learn(self, name: str, plan: Plan, predicted: float, measured: float) -> None:
         """From the kernel's time alone, or from CPython's."""
-        if max(measured, predicted) > _MEASURABLE and predicted > 0:
-            before = self._ratios.get(name, self._guess)
-            self._guess = self._ratios[name] = before * min(max(measured / predicted, 1e-3), 1e6)
+        if max(measured, predicted) <= _MEASURABLE or min(measured, predicted) <= 0:
+            return
+        if plan.predictable:
+            ratio = self._ratios.get(name, 1.0) * measured / predicted
+            self._ratios[name] = min(max(ratio, 1 / _TRUST), _TRUST)
+        else:
+            self._trips *= measured / predicted
 
     def choose(self, job: Job, without: Container[str]) -> Decision:
         while True:
@@ -83,6 +90,7 @@ class Forecaster:
             self._prepare(best, device)
         for name in setups:
             self._lost[name] += max(warm[best] - warm[name], 0.0)
+        self._lost[best] = 0.0
         return Decision(best, device, estimates, _explain(best, estimates))
 
     def _prepare(self, name: str, device: Device | None) -> None:

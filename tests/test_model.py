@@ -113,6 +113,15 @@ def test_a_brief_inner_loop_is_not_decided_on_every_entry(monkeypatch):
     assert f.last_report.loops[0].device == "cpu"
 
 
+def test_one_slow_run_does_not_send_a_large_job_to_cpython(monkeypatch):
+    lifted, cpu = parallel_loop("i")(iterate), registry.find("cpu")
+    launch = cpu.launch
+    monkeypatch.setattr(model, "_MEASURABLE", 0)
+    monkeypatch.setattr(cpu, "launch", lambda *arguments: launch(*arguments) + 1000)
+    for _ in range(2):
+        assert device_for(lifted, reals(2_000_000), 1) != "python"
+
+
 def test_calibration_measures_and_is_stored(device, monkeypatch):
     found = registry.find(device)
     measured = calibrate(found)
