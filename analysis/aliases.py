@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Deciding overlap exactly is NP-complete. Usual views take a handful of steps.
-_MAX_WORK = 10_000
+_MAX_WORK: Any = 10_000  # some versions of NumPy declare a narrower type than they take
 
 
 def find_overlap(
