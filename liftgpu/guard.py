@@ -235,6 +235,7 @@ class Guard:
         except LostResults:
             raise
         except DeviceError as error:
+            decision.device.recover()
             self._placement.fail(name, error)
         else:
             if whole and not progress.faulted and name in decision.estimates:

@@ -88,6 +88,11 @@ class Device(abc.ABC):
         """The context in which the calling thread may use the methods below."""
         return contextlib.nullcontext()
 
+    def recover(self) -> None:
+        """After a failure. Some drivers find that memory is short only once a buffer is used."""
+        with contextlib.suppress(DeviceError), self.active():
+            self.pool.trim(0)
+
     def after_fork(self) -> None:
         """Called in the child, where a lock may be held by a thread that is gone."""
         self._building = threading.RLock()
