@@ -82,6 +82,21 @@ def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython():
     assert outer.measured_seconds >= inner.measured_seconds > 0
 
 
+@pytest.mark.bytecode
+def test_every_entry_to_an_inner_loop_is_timed(monkeypatch):
+    @parallel_loop("y", "x", device="python")
+    def f(clock):
+        for y in range(4):
+            for x in range(5):
+                clock[0] += 1
+        clock[0] += 100
+
+    clock = [0]
+    monkeypatch.setattr("liftgpu.guard.perf_counter", lambda: clock[0])
+    f(clock)
+    assert [loop.measured_seconds for loop in f.last_report.loops] == [20, 20]
+
+
 def test_a_loop_that_outruns_its_prediction_leaves_cpython(monkeypatch):
     @parallel_loop("i")
     def f(steps, out):

@@ -53,16 +53,15 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
         if graph.nodes[n].instruction.do is not Do.JUMP:
             copies[graph.canonical[n]].append(n)
 
-    # A loop's exit can be the header of the loop around it, or of the next one.
-    leaving: defaultdict[int, _Piece] = defaultdict(list)
-    heading: defaultdict[int, _Piece] = defaultdict(list)
+    # A loop's exit can be the header of the loop around it, whose back edges skip `entering`.
+    entering, leaving, advancing = (defaultdict[int, _Piece](list) for _ in range(3))
     for loop, hook in hooks.items():
         writer = _Writer(graph, loop, hook, code)
         first = copies[loop.header][0]
         again = bytecode.Label()
-        heading[graph.nodes[first].index] += [*writer.enter(), again]
+        entering[graph.nodes[first].index] += [*writer.enter(), again]
         for n in copies[loop.header]:
-            heading[graph.nodes[n].index] += writer.advance()
+            advancing[graph.nodes[n].index] += writer.advance()
         for n in flow.graph.predecessors(first):
             jump = code[graph.nodes[n].index]
             if n >= first and flow.dominates(first, n) and graph.nodes[n].instruction.target:
@@ -72,8 +71,8 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
         for n in (n for block in exits for n in copies[block]):
             leaving[graph.nodes[n].index] += writer.leave(graph.nodes[n].line)
 
-    for index in sorted({*leaving, *heading}, reverse=True):
-        code[index:index] = leaving[index] + heading[index]
+    for index in sorted({*leaving, *advancing}, reverse=True):
+        code[index:index] = entering[index] + leaving[index] + advancing[index]
     return code.to_code()
 
 
