@@ -44,7 +44,6 @@ class Plan:
         symbols = list(ranges.entry.symbols.values())
         work = [count(kernel.loop.body, ranges) for count in (native_work, python_work)]
         counts = [ranges.loops[label].last + 1 for label in schedule.loops]
-        self.fixed_work = work[1].constant  # in CPython, of an iteration, if no argument changes it
         self.sizes = compile_function(symbols, [*work, *counts])
         ends = [end for footprint in self.footprints for end in _ends(footprint, ranges)]
         self.ends = compile_function([FIRST, LAST, *symbols], ends)

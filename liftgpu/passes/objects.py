@@ -1,4 +1,4 @@
-"""What Python's operations do to objects: arithmetic, subscripts, attributes and outputs."""
+"""What Python's operations do to objects: arithmetic, subscripts, attributes and calls."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from liftgpu.errors import Unsupported
+from liftgpu.ir.builder import Builder
 from liftgpu.ir.model import FALSE, TRUE, Const, Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
@@ -16,7 +17,6 @@ from liftgpu.passes.arithmetic import operate
 from liftgpu.passes.functions import RULES
 from liftgpu.passes.inputs import Inputs, read_attribute
 from liftgpu.passes.library import ATTRIBUTES, METHODS
-from liftgpu.passes.paths import Paths
 from liftgpu.passes.scalars import Num, Raises, Scalars
 from liftgpu.passes.shapes import NOTHING, Number, Object, Range, Static, Tuple, View, describe
 
@@ -41,11 +41,10 @@ def as_number(value: Object, what: str) -> Num:
 class Objects:
     """Operands may be choices of numbers, but of nothing else: the caller branches on those."""
 
-    def __init__(self, paths: Paths, inputs: Inputs, exact: bool) -> None:
-        self._paths = paths
-        self._builder = paths.builder
+    def __init__(self, builder: Builder, inputs: Inputs, exact: bool) -> None:
+        self._builder = builder
         self._inputs = inputs
-        self._scalars = Scalars(paths.builder, exact)
+        self._scalars = Scalars(builder, exact)
 
     def numeric(self, lower: Callable[..., Num], what: str, *operands: Object) -> Object:
         """Lower an operation for each combination of classes, and choose among the results.

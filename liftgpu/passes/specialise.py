@@ -48,7 +48,7 @@ class _Specialiser:
     def __init__(self, values: inputs.Inputs, context: Context) -> None:
         self._builder = Builder()
         self.paths = Paths(self._builder)
-        self._objects = Objects(self.paths, values, context.exact)
+        self._objects = Objects(self._builder, values, context.exact)
         self._inputs = values
         self._calls = Calls(self.paths, self._objects, values, context, self._inline)
         self._steps = 0
