@@ -72,7 +72,8 @@ class OpenCL(Accelerator):
         self._cl = cl
         self._unit = unit
         self._queues: list[Any] = []
-        self._arguments = threading.Lock()  # a kernel object holds those of one launch
+        # PoCL crashes if two threads use one queue, which runs its commands in turn anyway.
+        self._turn = threading.RLock()
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
         name, platform = unit.name.strip(), unit.platform
         super().__init__(
@@ -125,13 +126,15 @@ class OpenCL(Accelerator):
 
     def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
         kernel, size = program
-        with self._arguments:
+        with self._turn:
             for position, value in enumerate(arguments):
                 code = {int: "q", float: "d"}.get(type(value))
                 kernel.set_arg(position, struct.pack(code, value) if code else value)
             event = self._cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * size,), (size,))
-        event.wait()
-        return float(event.profile.end - event.profile.start) / 1e9
+            event.wait()
+            nanoseconds = event.profile.end - event.profile.start
+            del event
+        return float(nanoseconds) / 1e9
 
     def allocate(self, size: int) -> Any:
         flags, context = self._cl.mem_flags, self._queue.context
@@ -146,14 +149,17 @@ class OpenCL(Accelerator):
             raise DeviceError(f"It has no memory left for {size} bytes.") from None
 
     def free(self, buffer: Any) -> None:
-        buffer.release()
+        with self._turn:
+            buffer.release()
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         cl = self._cl
         buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
         flags = cl.map_flags.READ | cl.map_flags.WRITE
-        memory, _ = cl.enqueue_map_buffer(self._queue, buffer, flags, 0, (size,), np.uint8)
-        return np.asarray(memory)
+        with self._turn:
+            return np.asarray(
+                cl.enqueue_map_buffer(self._queue, buffer, flags, 0, (size,), np.uint8)[0]
+            )
 
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         if self.is_gpu:
@@ -165,7 +171,9 @@ class OpenCL(Accelerator):
         return self._cl.CommandQueue(self._queue.context)
 
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
-        self._cl.enqueue_copy(self._queue, buffer, host, dst_offset=offset)
+        with self._turn:
+            self._cl.enqueue_copy(self._queue, buffer, host, dst_offset=offset)
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
-        self._cl.enqueue_copy(self._queue, host, buffer, src_offset=offset)
+        with self._turn:
+            self._cl.enqueue_copy(self._queue, host, buffer, src_offset=offset)

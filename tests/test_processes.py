@@ -5,7 +5,6 @@ import gc
 import signal
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,13 +65,18 @@ def test_other_threads_run_during_a_kernel():
                 x = x * 0.5 + 1
             out[i] = x
 
+    def work():
+        f(out)
+        return f.last_report.loops[0].launches
+
     f(np.zeros(1))
     out, seen = np.zeros(2000), set()
-    worker = threading.Thread(target=f, args=(out,))
-    worker.start()
-    while worker.is_alive():
-        seen.add(np.count_nonzero(out))
-    assert len(seen) > 20  # far more states than the loop has pieces
+    with ThreadPoolExecutor(1) as threads:
+        launches = threads.submit(work)
+        while not launches.done():
+            seen.add(sum(x != 0 for x in out[::100].tolist()))
+    assert launches.result() == 1
+    assert seen - {0, 20}  # a state from within that one launch
 
 
 def test_a_forked_child_keeps_cpu_and_drops_the_drivers(accelerator):
