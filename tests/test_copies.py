@@ -156,6 +156,22 @@ def test_large_copies_are_staged(accelerator, monkeypatch):
         device.pool.trim(0)
 
 
+def test_threads_may_fill_a_new_opencl_buffer_together(monkeypatch):
+    """Without turns, PoCL now and then crashes the process here."""
+    device = registry.find("opencl")
+    monkeypatch.setattr(device, "is_gpu", True)
+    monkeypatch.setattr(transfer, "STAGED_BYTES", 1000)
+    monkeypatch.setattr(transfer, "thread_count", lambda: 4)
+    sent, returned = np.empty((2, 1_000_000), np.uint8)
+    for k in range(1500):
+        sent.fill(k % 256)
+        buffer = device.allocate(sent.nbytes)
+        transfer.upload(device, buffer, sent)
+        transfer.download(device, returned, buffer, 0)
+        device.free(buffer)
+        assert (returned == sent).all()
+
+
 def test_device_memory_is_reused(accelerator, monkeypatch):
     @parallel_loop("i", device=accelerator)
     def f(a):
