@@ -39,11 +39,7 @@ def is_bounded(loop: Op, ranges: Ranges) -> bool:
 def is_predictable(loop: Op, ranges: Ranges) -> bool:
     """Whether the values on entry fix how often it runs."""
     counted = ranges.loops[loop.attribute].counter is not None
-    return counted and is_bounded(loop, ranges) and not _has_exit(loop)
-
-
-def _has_exit(loop: Op) -> bool:
-    return bool(loop.body.escapes() - {loop.attribute})
+    return counted and is_bounded(loop, ranges) and not loop.has_exit
 
 
 def _native(op: Op) -> int:
@@ -71,4 +67,4 @@ def _expected_trips(loop: Op, ranges: Ranges) -> Poly:
     if not is_bounded(loop, ranges):
         return Poly.of(_GUESS)
     trips = ranges.loops[loop.attribute].trips
-    return floor_divide(trips, Poly.of(_EARLY)) + 1 if _has_exit(loop) else trips
+    return floor_divide(trips, Poly.of(_EARLY)) + 1 if loop.has_exit else trips

@@ -42,7 +42,7 @@ def _collapsible(outer: Op, ranges: Ranges) -> Op | None:
     if around.escapes() or any(op.kind in _EFFECTS for op in around.walk()):
         return None
     loop = ranges.loops[inner.attribute]
-    if inner.carried or inner.body.escapes() - {inner.attribute} or not loop.counter:
+    if inner.carried or inner.has_exit or not loop.counter:
         return None
     return inner if loop.last.fixed and ranges.entry.holds(loop.last) else None
 

@@ -164,7 +164,7 @@ class LoopCompiler:
         )
         if names := recurrences(source).intersection(param.name for param in loop.carried):
             return reasons.recurrence(min(names))
-        if loop.kind != "for" or loop.body.escapes() - {loop.attribute}:
+        if loop.kind != "for" or loop.has_exit:
             return Reason("It can end before its last iteration.")
         accesses = (a for a in ranges.accesses.values() if around.attribute in a.loops)
         found = find_dependence(ranges, loop.attribute, accesses)

@@ -110,6 +110,11 @@ class Op:
         """The parameters of a loop's body that pass from one iteration to the next."""
         return self.body.params[LOOPS[self.kind][1] :]
 
+    @property
+    def has_exit(self) -> bool:
+        """Whether a loop's body may jump out of the loop."""
+        return bool(self.body.escapes() - {self.attribute})
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
