@@ -6,52 +6,72 @@ These questions are asked before specialisation, of loops made of `py.*` operati
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 
 from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
 
-
-def sum_updates(loop: Op, position: int) -> dict[Op, Value] | None:
-    """If the variable is only added to and subtracted from: each such operation, and its term."""
-    chain = _Chain(loop.carried[position])
-    try:
-        chain.block(loop.body, loop.carried[position])
-        if chain.position(loop.attribute) != position:
-            return None
-    except _Broken:
-        return None
-    return chain.updates
+# The operations that may update one variable between them. A call may turn out to be `max`.
+_FAMILIES = (
+    ("py.add", "py.sub"),
+    ("py.mul",),
+    ("py.and",),
+    ("py.or",),
+    ("py.xor",),
+    ("py.call",),
+)
 
 
-def is_read(loop: Op, position: int) -> bool:
-    """Whether an iteration may read the value that an earlier one left in the variable.
+class Merges:
+    """How values flow through the jumps, scopes and loops within a block."""
+
+    def __init__(self, block: Block) -> None:
+        self.targets = {op.attribute: op for op in block.walk() if op.bodies}
+        self._onward: defaultdict[Value, list[Value]] = defaultdict(list)
+        self._exhausted: dict[Value, Value] = {}
+        for op in block.walk():
+            if op.kind in LOOPS:
+                for init, param in zip(op.inits, op.carried, strict=True):
+                    self._onward[init].append(param)
+                self._exhausted.update(zip(op.inits, op.results, strict=False))
+            elif op.kind == "jump" and (target := self.targets.get(op.attribute)):
+                for k, value in enumerate(op.operands):
+                    self._onward[value] += {target.merged[k], *target.results[k : k + 1]}
+
+    def holders(self, values: Iterable[Value], empty_ranges: bool = True) -> set[Value]:
+        """All that may be one of the values. An empty range passes on what its loop began with."""
+        found, pending = set(), list(values)
+        while pending:
+            if (value := pending.pop()) not in found:
+                found.add(value)
+                pending += self._onward[value]
+                if empty_ranges and value in self._exhausted:
+                    pending.append(self._exhausted[value])
+        return found
+
+
+def read_later(loop: Op) -> set[int]:
+    """The carried variables whose value from an earlier iteration may be read.
 
     The value that survives an inner `for` loop only when its range is empty does not count.
     Reading it is rare, and a fault.
     """
-    onward: defaultdict[Value, list[Value]] = defaultdict(list)
-    targets = {op.attribute: op for op in loop.body.walk() if op.bodies and op.kind != "if"}
-    for op in loop.body.walk():
-        if op.kind in LOOPS:
-            for init, param in zip(op.inits, op.carried, strict=True):
-                onward[init].append(param)
-        elif op.kind == "jump" and (target := targets.get(op.attribute)):
-            for k, value in enumerate(op.operands):
-                onward[value] += target.results[k : k + 1]
-                onward[value] += target.carried[k : k + 1] if target.kind in LOOPS else ()
-    holders, pending = set(), [loop.carried[position]]
-    while pending:
-        if (value := pending.pop()) not in holders:
-            holders.add(value)
-            pending += onward[value]
-    return any(op.kind == "py.bound" and op.operands[0] in holders for op in loop.body.walk())
+    merges = Merges(loop.body)
+    read = {op.operands[0] for op in loop.body.walk() if op.kind == "py.bound"}
+    held = (merges.holders([param], empty_ranges=False) for param in loop.carried)
+    return {k for k, holders in enumerate(held) if not read.isdisjoint(holders)}
 
 
-def recurrences(loop: Op) -> set[str]:
-    """The variables that are read in later iterations, other than as sums."""
-    positions = range(len(loop.carried))
-    return {
-        loop.carried[k].name for k in positions if is_read(loop, k) and not sum_updates(loop, k)
-    }
+def fold_updates(loop: Op, position: int) -> dict[Op, int] | None:
+    """If only one operator uses the variable: each such operation, and which operand it is."""
+    for family in _FAMILIES:
+        chain = _Chain(loop.carried[position], family)
+        try:
+            chain.block(loop.body, loop.carried[position])
+            if chain.position(loop.attribute) == position:
+                return chain.updates
+        except _Broken:
+            pass
+    return None
 
 
 class _Broken(Exception):
@@ -59,10 +79,11 @@ class _Broken(Exception):
 
 
 class _Chain:
-    """Follows the one current value of a running sum along every path."""
+    """Follows the one current value of a running total along every path."""
 
-    def __init__(self, start: Value) -> None:
-        self.updates: dict[Op, Value] = {}
+    def __init__(self, start: Value, family: Collection[str]) -> None:
+        self.updates: dict[Op, int] = {}
+        self._family = family
         self._links = {start}
         self._arrivals: defaultdict[Label, list[tuple[int | None, Value]]] = defaultdict(list)
 
@@ -80,15 +101,15 @@ class _Chain:
             elif place is None or op.kind == "py.bound":
                 for body in op.bodies:
                     self.block(body, current)
-            elif op.kind == "py.add" or (op.kind == "py.sub" and place == 0):
-                self.updates[op] = op.operands[1 - place]
+            elif op.kind in self._family and _combines(op, place):
+                self.updates[op] = place
                 current = op.result
             else:
                 raise _Broken
             self._links.add(current)
 
     def position(self, label: Label, unchanged: Value | None = None) -> int | None:
-        """Where all jumps to the label pass the sum, or None if they leave it `unchanged`."""
+        """Where all jumps to the label pass the total, or None if they leave it `unchanged`."""
         places = {place for place, _ in self._arrivals[label]}
         if len(places) == 1 and None not in places:
             return places.pop()
@@ -111,8 +132,14 @@ class _Chain:
         return op.results[place] if op.results else current
 
     def _place(self, op: Op, current: Value) -> int | None:
-        """Which operand is the sum. No other may be one of its earlier values."""
+        """Which operand is the total. No other may be one of its earlier values."""
         places = [k for k, operand in enumerate(op.operands) if operand in self._links]
         if len(places) > 1 or any(op.operands[k] is not current for k in places):
             raise _Broken
         return places[0] if places else None
+
+
+def _combines(op: Op, place: int) -> bool:
+    if op.kind == "py.call":
+        return place > 0 and len(op.operands) > 2 and not op.attribute
+    return op.kind != "py.sub" or place == 0

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from liftgpu.analysis.ranges import Ranges
-from liftgpu.analysis.symbolic import ONE, Poly, floor_divide, maximum
-from liftgpu.ir.model import LOOPS, Block, Op
+from liftgpu.analysis.symbolic import ONE, ZERO, Poly, floor_divide, maximum
+from liftgpu.ir.model import LOOPS, Block, Label, Op
 from liftgpu.ir.operators import PRIMITIVES
 
 # A loop that may have more iterations than this may as well never end.
@@ -14,6 +14,7 @@ _ENDLESS = 1 << 30
 # The guess for such a loop, and the share of its bound that a loop with an exit is taken to run.
 _GUESS = 32
 _EARLY = 4
+_OTHER_COSTS = {"scope": 0, "update": 8, "scan": 8, "claim": 24}
 
 
 def native_work(block: Block, ranges: Ranges) -> Poly:
@@ -24,6 +25,25 @@ def native_work(block: Block, ranges: Ranges) -> Poly:
 def python_work(block: Block, ranges: Ranges) -> Poly:
     """What is to be expected, in CPython's arithmetic operations on numbers."""
     return _work(block, _python, lambda loop: _expected_trips(loop, ranges))
+
+
+def descent(block: Block, ranges: Ranges, parallel: Container[Label]) -> list[Poly]:
+    """If CPython ran the block and offloaded the outermost of the parallel loops in it.
+
+    How many times it would offload, its own work, the native work, and the most items at a time.
+    """
+    entries, python, native, items = ZERO, Poly.of(sum(map(_python, block.ops))), ZERO, ONE
+    for op in block.ops:
+        trips = _expected_trips(op, ranges) if op.kind in LOOPS else ONE
+        for body in op.bodies:
+            inner = descent(body, ranges, parallel)
+            if op.attribute in parallel:
+                inner = [ONE, ZERO, native_work(body, ranges) * trips, inner[3] * trips]
+            else:
+                inner[:3] = (count * trips for count in inner[:3])
+            entries, python, native = entries + inner[0], python + inner[1], native + inner[2]
+            items = maximum(items, inner[3])
+    return [entries, python, native, items]
 
 
 def is_within(block: Block, ranges: Ranges, work: int) -> bool:
@@ -43,7 +63,7 @@ def is_predictable(loop: Op, ranges: Ranges) -> bool:
 
 
 def _native(op: Op) -> int:
-    return PRIMITIVES[op.kind].cost if op.kind in PRIMITIVES else int(op.kind != "scope")
+    return PRIMITIVES[op.kind].cost if op.kind in PRIMITIVES else _OTHER_COSTS.get(op.kind, 1)
 
 
 def _python(op: Op) -> int:

@@ -1,22 +1,26 @@
-"""Whether the iterations of a loop touch separate elements of each array.
+"""Whether the iterations of a loop touch separate elements of an array.
 
-Two accesses are independent if along one axis they cannot meet. That is shown by their intervals,
-which covers `a[i * w + j]` for a symbolic `w`, or by the divisibility of their subscripts.
+Two accesses are independent if one of the equations from `analysis.subscripts` cannot hold. That is
+shown by the intervals of its sides or by their divisibility.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from liftgpu.analysis.bounds import Bounds, Span, Variable
 from liftgpu.analysis.ranges import Access, Loop, Ranges
-from liftgpu.analysis.symbolic import ONE, Poly, Symbol
-from liftgpu.ir.kernel import Array
+from liftgpu.analysis.subscripts import equations
+from liftgpu.analysis.symbolic import ONE, Poly, Symbol, maximum, minimum
 from liftgpu.ir.model import Label
+
+# More accesses to an array than this are first sorted into clusters, and only so many pairs are
+# tested for each access. Both keep the time linear in the size of the loop.
+_FEW = 8
+_PAIRS_EACH = 32
 
 
 @dataclass(frozen=True)
@@ -28,28 +32,103 @@ class Dependence:
     distance: int | None  # in iterations, if a meeting was found; None if none could be ruled out
 
 
-def find_dependence(ranges: Ranges, label: Label, accesses: Iterable[Access]) -> Dependence | None:
-    """A conflict if there is one, or else a pair that could not be decided, or else None."""
-    loop = ranges.loops[label]
-    by_array: defaultdict[Array, dict[object, Access]] = defaultdict(dict)
-    for access in accesses:
-        key = (access.indices, access.writes, access.bounds)
-        by_array[access.array].setdefault(key, access)
-    undecided = None
-    for group in by_array.values():
-        writes = [access for access in group.values() if access.writes]
-        apart: set[object] = set()  # subscripts that never meet, wherever they stand
-        for write, other in itertools.product(writes, group.values()):
-            for first, second in ((write, other), (other, write)):
-                if (first.indices, second.indices) in apart:
-                    continue
-                if _independent(first, second, loop, ranges, in_place=False):
-                    apart.add((first.indices, second.indices))
-                elif not _excluded(first, second, loop, ranges):
-                    if distance := _meeting(first, second, loop, ranges):
-                        return Dependence(first, second, distance)
-                    undecided = undecided or Dependence(first, second, None)
+def find_dependence(ranges: Ranges, label: Label, accesses: Sequence[Access]) -> Dependence | None:
+    """Among accesses to one array: a conflict, or else a pair that is undecided, or else None."""
+    loop, undecided = ranges.loops[label], None
+    for cluster in _clusters(_distinct(accesses), ranges):
+        writes = [access for access in cluster if access.writes]
+        if not writes or _separated(cluster, loop, ranges):
+            continue
+        pairs = (pair for w in writes for other in cluster for pair in ((w, other), (other, w)))
+        for first, second, tested in _unproved(pairs, _PAIRS_EACH * len(cluster), loop, ranges):
+            if tested and (distance := _meeting(first, second, loop, ranges)):
+                return Dependence(first, second, distance)
+            undecided = undecided or Dependence(first, second, None)
     return undecided
+
+
+def never_precede(
+    ranges: Ranges, label: Label, firsts: Sequence[Access], seconds: Sequence[Access]
+) -> bool:
+    """Whether none of the first accesses meets one of the second in a later iteration."""
+    firsts, seconds = _distinct(firsts), _distinct(seconds)
+    pairs = (
+        (a, b) for a in firsts for b in seconds if a.array is b.array and (a.writes or b.writes)
+    )
+    limit = _PAIRS_EACH * (len(firsts) + len(seconds))
+    return not any(_unproved(pairs, limit, ranges.loops[label], ranges))
+
+
+def _distinct(accesses: Iterable[Access]) -> list[Access]:
+    found: dict[object, Access] = {}
+    for access in accesses:
+        found.setdefault((access.array, access.indices, access.writes, id(access.bounds)), access)
+    return list(found.values())
+
+
+def _unproved(
+    pairs: Iterable[tuple[Access, Access]], limit: int, loop: Loop, ranges: Ranges
+) -> Iterator[tuple[Access, Access, bool]]:
+    """The pairs that may meet. After `limit` tests, one that was not tested is the last."""
+    apart: set[object] = set()  # subscripts that never meet, wherever they stand
+    for first, second in pairs:
+        if (first.indices, second.indices) in apart:
+            continue
+        if (limit := limit - 1) < 0:
+            yield first, second, False
+            return
+        if _independent(first, second, loop, ranges, in_place=False):
+            apart.add((first.indices, second.indices))
+        elif not _excluded(first, second, loop, ranges):
+            yield first, second, True
+
+
+def _clusters(accesses: list[Access], ranges: Ranges, axis: int = 0) -> Iterator[list[Access]]:
+    """Groups whose subscripts, over the whole loop, lie in separate intervals."""
+    if len(accesses) <= _FEW or axis == len(accesses[0].indices):
+        yield accesses
+        return
+    plain, value = Bounds(ranges.entry), ranges.entry.value
+    spans = sorted(
+        ((plain.span(a.indices[axis]), a) for a in accesses), key=lambda x: value(x[0].low)
+    )
+    groups: list[list[tuple[Span, Access]]] = []
+    reach = -math.inf
+    for span, access in spans:
+        if value(span.low) > reach:
+            groups.append([])
+        groups[-1].append((span, access))
+        reach = max(reach, value(span.high))
+    ends = [
+        end
+        for group in groups
+        for end in (minimum(*(s.low for s, _ in group)), maximum(*(s.high for s, _ in group)))
+    ]
+    steps = (b - a - k % 2 for k, (a, b) in enumerate(itertools.pairwise(ends)))
+    if len(groups) == 1 or not all(map(ranges.entry.holds, steps)):
+        yield from _clusters(accesses, ranges, axis + 1)
+        return
+    for group in groups:
+        yield from _clusters([access for _, access in group], ranges, axis + 1)
+
+
+def _separated(accesses: list[Access], loop: Loop, ranges: Ranges) -> bool:
+    """Whether along some axis each iteration stays in a window of its own, as is usual."""
+    if not (counter := loop.counter):
+        return False
+    plain = Bounds(ranges.entry)
+    for axis in range(len(accesses[0].indices)):
+        spans = [plain.span(index, counter.age) for index in {a.indices[axis] for a in accesses}]
+        parts = [end.split(counter) for span in spans for end in (span.low, span.high)]
+        slope = parts[0][0]
+        if slope.terms and all(other == slope for other, _ in parts):
+            origin = parts[0][1]
+            rests = [rest - origin for _, rest in parts]
+            if all(rest.fixed for rest in rests):
+                width = maximum(*rests[1::2]) - minimum(*rests[::2])
+                if ranges.entry.holds((slope if plain.rises(slope) else -slope) - width - 1):
+                    return True
+    return False
 
 
 def _excluded(first: Access, second: Access, loop: Loop, ranges: Ranges) -> bool:
@@ -77,7 +156,7 @@ def _independent(first: Access, second: Access, loop: Loop, ranges: Ranges, in_p
             here = here.given(fact.at(counter, Poly.of(counter) + gap))
     if in_place and here.proves(-Poly.of(gap)):  # no later iteration reaches the second
         return True
-    for a, b in zip(first.indices, second.indices, strict=True):
+    for a, b in equations(first, second, counter, ranges, (here, there)):
         if _indivisible(a, b, counter):
             return True
         early, late = here.span(a, counter.age), there.span(b, counter.age)

@@ -56,6 +56,19 @@ class Increments:
         return {value: 1}
 
 
+def varying(loop: Op) -> set[Value]:
+    """The values in a loop's body that may differ from one of its iterations to another."""
+    written = {op.attribute for op in loop.body.walk() if op.kind == "store"}
+    found = set(loop.body.params)
+    for op in loop.body.walk():
+        changes = op.kind in ("scope", "scan") or (op.kind == "load" and op.attribute in written)
+        if op.kind in LOOPS:
+            found.update(op.carried, op.results)
+        if changes or not found.isdisjoint(op.operands):
+            found.update(op.results, *(body.params for body in op.bodies))
+    return found
+
+
 def combine(a: Linear, b: Linear, sign: int) -> Linear:
     total = {value: a.get(value, 0) + sign * b.get(value, 0) for value in a | b}
     return {value: factor for value, factor in total.items() if factor}

@@ -7,15 +7,25 @@ stand for what is not linear, such as a load, a remainder, or a value that branc
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from liftgpu.analysis.arithmetic import fits, outcome, whole
 from liftgpu.analysis.bounds import Bounds, Span, Variable
 from liftgpu.analysis.entry import Entry
-from liftgpu.analysis.symbolic import ZERO, Poly, Symbol, derive, floor_divide, maximum, minimum
+from liftgpu.analysis.symbolic import (
+    ONE,
+    ZERO,
+    Poly,
+    Symbol,
+    derive,
+    floor_divide,
+    maximum,
+    minimum,
+)
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.model import LOOPS, Block, Const, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES, Hint, evaluate
@@ -51,6 +61,13 @@ class Access:
         return self.op.kind == "store"
 
 
+def by_array(accesses: Iterable[Access]) -> dict[Array, list[Access]]:
+    found: dict[Array, list[Access]] = {}
+    for access in accesses:
+        found.setdefault(access.array, []).append(access)
+    return found
+
+
 @dataclass
 class Ranges:
     entry: Entry
@@ -59,6 +76,10 @@ class Ranges:
     accesses: dict[Op, Access] = field(default_factory=dict)
     needless: set[Op] = field(default_factory=set)
     hints: dict[Op, Hint] = field(default_factory=dict)
+    sizes: dict[Array, Poly] = field(default_factory=dict)  # the most elements of a local array
+    # For a form that is a remainder or a quotient: the dividend, and the fixed divisor.
+    remainders: dict[Poly, tuple[Poly, Poly]] = field(default_factory=dict)
+    quotients: dict[Poly, tuple[Poly, Poly]] = field(default_factory=dict)
 
     def form(self, value: Value) -> Poly:
         if not isinstance(value, Const):
@@ -66,6 +87,15 @@ class Ranges:
         if value.type.is_float or value.type.is_complex:
             return derive(_literal(value))
         return Poly.of(int(value.value))
+
+    def within(self, block: Block) -> list[Access]:
+        return [self.accesses[op] for op in block.walk() if op in self.accesses]
+
+    def size(self, array: Array) -> Poly:
+        """Fixed, and at least the number of its elements."""
+        if array.local:
+            return self.sizes[array]
+        return math.prod(map(self.form, array.shape), start=ONE)
 
     def is_fixed(self, value: Value) -> bool:
         """Whether the guard can compute it before the loop starts."""
@@ -152,6 +182,11 @@ class _Walk:
                     self.ranges.accesses[op] = Access(op, indices, bounds, loops)
                     for result in op.results:
                         self._bind(result, [], bounds)
+                case "scan":
+                    self._bind(op.result, [], bounds)
+                case "allocate":
+                    lengths = (maximum(bounds.upper(self._form(x)), ZERO) for x in op.operands)
+                    self.ranges.sizes[op.attribute] = math.prod(lengths, start=ONE)
                 case kind if kind in PRIMITIVES:
                     self._apply(op, bounds, (kind, *op.operands) in checked)
 
@@ -178,12 +213,28 @@ class _Walk:
         elif known:
             assert isinstance(known.value, Span)
             self._bind(result, [known.value], bounds)
+            self._note_division(op)
         elif op.kind == "select" and result.type.is_integer:
             test, *arms = op.operands
             ways = [(x, self._assume(test, x is arms[0], bounds)) for x in arms]
             self._merge(result, ways, Symbol().age, bounds, self._extreme(op))
         else:
             self._bind(result, [whole(Type.BOOL)] if types == (Type.BOOL,) else [], bounds)
+
+    def _note_division(self, op: Op) -> None:
+        dividend, divisor = self._form(op.operands[0]), self._form(op.operands[-1])
+        if op.kind in ("shr", "and"):
+            if (n := divisor.constant) is None or not 0 <= n < (
+                64 if op.kind == "shr" else 1 << 62
+            ):
+                return
+            if op.kind == "and" and n & (n + 1):
+                return
+            divisor = Poly.of(1 << n if op.kind == "shr" else n + 1)
+        if divisor.fixed and op.kind in ("mod", "wrap", "and"):
+            self.ranges.remainders[self._form(op.result)] = dividend, divisor
+        elif divisor.fixed and op.kind in ("floordiv", "shr"):
+            self.ranges.quotients[self._form(op.result)] = dividend, divisor
 
     def _extreme(self, select: Op) -> list[Span]:
         """The lesser of two values is below both, and the greater above both."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
@@ -138,6 +139,27 @@ def floor_divide(a: Poly, b: Poly) -> Poly:
     if (divisor := b.constant) and all(f % divisor == 0 for m, f in a.terms.items() if m):
         return Poly({monomial: factor // divisor for monomial, factor in a.terms.items()})
     return derive(_quotient, a, b)
+
+
+def long_divide(a: Poly, b: Poly) -> tuple[Poly, Poly]:
+    """(q, r) such that `a` is `q * b + r`, where `b`'s leading term divides no term of `r`."""
+
+    def degree(monomial: Monomial) -> tuple[int, list[int]]:
+        return len(monomial), sorted(map(_age, monomial), reverse=True)
+
+    lead = max(b.terms, key=degree)
+    quotient = remainder = ZERO
+    while a.terms:
+        monomial = max(a.terms, key=degree)
+        factor, rest = a.terms[monomial], Counter(monomial)
+        rest.subtract(lead)
+        if factor % b.terms[lead] or min(rest.values(), default=0) < 0:
+            term = Poly({monomial: factor})
+            remainder, a = remainder + term, a - term
+        else:
+            term = Poly({tuple(sorted(rest.elements(), key=_age)): factor // b.terms[lead]})
+            quotient, a = quotient + term, a - term * b
+    return quotient, remainder
 
 
 def maximum(*values: Poly) -> Poly:

@@ -1,62 +1,46 @@
-"""A scheduled kernel as C source, and the arguments with which it is launched.
-
-The arguments are, in this order:
-
-    the scalars that the kernel uses, each as a 64-bit integer, a double, or two doubles
-    for each array that it uses: a pointer, an offset and the strides, in elements
-    the number of the first iteration to run, counted from 0
-    how many iterations to run of each collapsed loop, and the product of those
-    how many steps one item may take in loops that poll
-    a pointer to the status: a cell that starts with the fault word, then each group's outputs
-"""
+"""The stages of loops as C source: each a function that runs one group's share of the items."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from liftgpu.codegen.dialects import Dialect, header
+from liftgpu.codegen.effects import stored, strided_axes
 from liftgpu.codegen.helpers import helpers_for
-from liftgpu.codegen.schedule import Schedule
-from liftgpu.codegen.statements import Statements, comment, strided_axes
-from liftgpu.ir.kernel import Array, Kernel, Sum
+from liftgpu.codegen.interface import Interface
+from liftgpu.codegen.items import Items
+from liftgpu.codegen.schedule import Stage
+from liftgpu.codegen.statements import Statements
+from liftgpu.codegen.text import comment
+from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Type
 
-ENTRY = "lg_kernel"
+
+def entry_name(number: int) -> str:
+    return f"lg_kernel{number + 1 if number else ''}"
 
 
-@dataclass(frozen=True)
-class Interface:
-    """The kernel's parameters and arrays that its source takes, by their positions."""
-
-    scalars: tuple[int, ...]
-    arrays: tuple[int, ...]
-
-
-def interface(kernel: Kernel) -> Interface:
-    used = {x for op in kernel.body.walk() for x in (*op.operands, op.attribute)}
-    return Interface(
-        tuple(k for k, param in enumerate(kernel.body.params) if param in used),
-        tuple(k for k, array in enumerate(kernel.arrays) if array in used),
-    )
-
-
-def emit(kernels: Sequence[tuple[Kernel, Schedule]], dialect: Dialect) -> str:
-    """One translation unit. The first kernel is `ENTRY`, and any others are numbered."""
-    names = (ENTRY + (str(k + 1) if k else "") for k in itertools.count())
-    code = "\n".join(_Emitter(*pair, dialect).source(next(names)) for pair in kernels)
+def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
+    """One translation unit, whose stages are numbered in turn."""
+    emitters = [
+        _Emitter(stage, interface, dialect)
+        for stages, interface in zip(loops, map(Interface.of, loops), strict=True)
+        for stage in stages
+    ]
+    code = "\n".join(emitter.source(entry_name(k)) for k, emitter in enumerate(emitters))
     return f"{header(dialect.name)}\n{helpers_for(code, dialect)}{code}"
 
 
 class _Emitter:
-    def __init__(self, kernel: Kernel, schedule: Schedule, dialect: Dialect) -> None:
-        self._kernel = kernel
-        self._schedule = schedule
+    def __init__(self, stage: Stage, interface: Interface, dialect: Dialect) -> None:
+        self._kernel = stage.kernel
+        self._written = stage.kernel.written
+        self._stage = stage
+        self._interface = interface
         self._dialect = dialect
-        numbers = {label: f"lg_n{k}" for k, label in enumerate(schedule.loops)}
-        numbers[schedule.loops[0]] = "(lg_first + lg_n0)"
-        self._out = Statements(kernel, dialect, numbers)
+        numbers = {label: f"lg_n{k}" for k, label in enumerate(stage.loops)}
+        numbers[stage.kernel.loop.attribute] = "(lg_first + lg_n0)"
+        self._out = Statements(stage, dialect, numbers)
 
     def source(self, entry: str) -> str:
         out, kernel = self._out, self._kernel
@@ -76,7 +60,7 @@ class _Emitter:
 
     def _parameters(self) -> tuple[list[list[str]], list[str]]:
         """Groups of declarations, and statements that give narrow scalars their own types."""
-        kernel, used = self._kernel, interface(self._kernel)
+        kernel, used = self._kernel, self._interface
         groups, narrowed = [], []
         for param in (kernel.body.params[k] for k in used.scalars):
             name, wide = self._out.variable(param), Type.F64 if param.type.is_float else Type.I64
@@ -91,17 +75,22 @@ class _Emitter:
                 name += "wide"
             groups.append([f"{wide} {name}"])
         groups += [self._array(kernel.arrays[k]) for k in used.arrays]
-        counts = [f"i64 lg_count{k}" for k in range(len(self._schedule.loops))]
+        counts = [f"i64 lg_count{k}" for k in range(len(self._stage.loops) or 1)]
         groups.append(["i64 lg_first", *counts, "i64 lg_items"])
         groups.append(["i64 lg_budget", "LG_GLOBAL u32 *lg_status"])
+        groups.append(self._out.effects.needs.parameters)
         return groups, narrowed
 
     def _array(self, array: Array) -> list[str]:
-        name = self._out.arrays[array] = self._out.names.new(array.name)
-        element = Type.U8 if array.type is Type.BOOL else array.type
-        const = "" if array in self._kernel.written else "const "
+        name = self._out.effects.arrays[array] = self._out.names.new(array.name)
+        const = "" if array in self._written else "const "
+        restrict = "LG_RESTRICT " * bool(self._stage.loops)  # in order, views may overlap
         strides = (f"i64 {name}stride{axis}" for axis in strided_axes(array))
-        return [f"LG_GLOBAL {const}{element} *LG_RESTRICT {name}", f"i64 {name}offset", *strides]
+        return [
+            f"LG_GLOBAL {const}{stored(array.type)} *{restrict}{name}",
+            f"i64 {name}offset",
+            *strides,
+        ]
 
     def _unpacking(self, entry: str, params: list[str], place: list[str]) -> None:
         fields = (
@@ -114,56 +103,9 @@ class _Emitter:
 
     def _body(self) -> None:
         out, kernel = self._out, self._kernel
-        if out.cells:
-            out.line("LG_PREPARE;")
-        for output, cell in out.cells.items():
-            out.line(f"lg_cell {cell} = LG_EMPTY; {comment(output.variable)}")
+        out.effects.prepare()
         if kernel.polls:
             out.line("u32 lg_ticks = 0;")
         out.ops(kernel.body.ops[: kernel.body.ops.index(kernel.loop)], None)
-        with out.braces(
-            "for (i64 lg_item = LG_BEGIN, lg_run; lg_item < LG_END; lg_item += LG_STRIDE(lg_run))"
-        ):
-            self._run()
-        for k, (output, cell) in enumerate(out.cells.items()):
-            merge = "sum" if isinstance(output, Sum) else "last"
-            out.line(f"LG_PUBLISH({cell}, lg_merge_{merge}, {k}, {len(out.cells)});")
-
-    def _run(self) -> None:
-        """Items that differ only in the fastest loop."""
-        out = self._out
-        *slower, fastest = self._schedule.order
-        rest = "lg_item"
-        for k in (fastest, *reversed(slower)):
-            name = "lg_from" if k == fastest else f"lg_n{k}"
-            slowest = k == self._schedule.order[0]
-            out.line(f"const i64 {name} = {rest if slowest else f'{rest} % lg_count{k}'};")
-            rest = f"{rest} / lg_count{k}"
-        out.line(f"lg_run = LG_RUN(lg_count{fastest} - lg_from, LG_END - lg_item);")
-        if self._kernel.can_fault:
-            out.line(
-                f"if (LG_LOAD(lg_status) < 2 * (u32){'lg_n0' if fastest else 'lg_from'}) continue;"
-            )
-        n = f"lg_n{fastest}"
-        with out.braces(f"for (i64 {n} = lg_from; {n} < lg_from + lg_run; ++{n})"):
-            self._item()
-
-    def _item(self) -> None:
-        out, loop = self._out, self._kernel.loop
-        kinds = {op.kind for op in loop.body.walk()}
-        if self._kernel.can_fault:
-            out.line("const u32 lg_mark = 2 * (u32)lg_n0;")
-        if "poll" in kinds:
-            out.line("i64 lg_steps = 0;")
-        if "record" in kinds:
-            key = "lg_n0"
-            for k in range(1, len(self._schedule.loops)):
-                key = f"({key} * lg_count{k} + lg_n{k})"
-            out.line(f"const i64 lg_key = {key};")
-        out.iteration(loop)
-        with out.braces():
-            out.ops(loop.body.ops, loop.attribute)
-        if kinds & {"check", "fault"}:
-            out.line("continue;")
-            out.line("fault: lg_fault(lg_status, lg_mark);")
-        out.place(loop.attribute)
+        Items(self._stage, self._dialect, out).emit()
+        out.effects.finish()

@@ -50,6 +50,10 @@ class Expression(NamedTuple):
         return f"{self.within(_PRODUCT)} * {factor}"
 
     @property
+    def atom(self) -> str:
+        return self.within(_PREFIX)
+
+    @property
     def term(self) -> str:
         return self.within(_PRODUCT)
 

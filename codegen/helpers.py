@@ -1,8 +1,9 @@
-"""The part of `include/helpers.h` that a kernel needs."""
+"""The helpers from `include/` that a kernel needs."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -33,7 +34,8 @@ def _library(dialect: Dialect) -> dict[str, str]:
 
 
 def _definitions(dialect: Dialect) -> Iterator[tuple[str, str]]:
-    for section in header("helpers").split("\n//: ")[1:]:
+    files = (header(name).split("\n//: ")[1:] for name in ("arithmetic", "threads"))
+    for section in itertools.chain.from_iterable(files):
         title, text = section.split("\n", 1)
         name, *kinds = title.split()
         text = text.rstrip() + "\n\n"

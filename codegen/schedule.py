@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from liftgpu.analysis.ranges import Ranges
-from liftgpu.ir.kernel import Kernel
+from liftgpu.analysis.ranges import Access, Ranges
+from liftgpu.ir.kernel import Array, Kernel, Last
 from liftgpu.ir.model import LOOPS, Block, Label, Op
 
-_EFFECTS = frozenset({"store", "accumulate", *LOOPS})
+_EFFECTS = frozenset({"store", "accumulate", "allocate", "scan", *LOOPS})
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """A collapsed nest. One iteration of its innermost loop is an *item*."""
+class Stage:
+    """A kernel with a collapsed nest, one iteration of whose innermost loop is an *item*.
 
-    loops: tuple[Label, ...]  # outermost first
-    order: tuple[int, ...]  # positions in `loops`; neighbouring items differ in the last
+    With no nest, the only item is the whole loop, in order.
+    """
+
+    kernel: Kernel
+    loops: tuple[Label, ...] = ()  # outermost first
+    order: tuple[int, ...] = ()  # positions in `loops`; neighbouring items differ in the last
+    # At least the number of elements, of each local array and of each small one that is updated.
+    capacities: Mapping[Array, int] = field(default_factory=dict)
 
 
-def schedule(kernel: Kernel, ranges: Ranges, parallel: Callable[[Op, Op], bool]) -> Schedule:
-    """`parallel(outer, inner)` says whether the inner loop's iterations are to run apart."""
-    nest = [kernel.loop]
-    while (inner := _collapsible(nest[-1], ranges)) and parallel(nest[0], inner):
+def collapse(loop: Op, ranges: Ranges, parallel: Callable[[Op], bool]) -> tuple[Label, ...]:
+    """`parallel` says whether an inner loop's iterations are to run apart."""
+    nest = [loop]
+    while (inner := _collapsible(nest[-1], ranges)) and parallel(inner):
         nest.append(inner)
-    labels = tuple(loop.attribute for loop in nest)
-    scores = [_locality(label, ranges) for label in labels]
-    order = sorted(range(len(nest)), key=scores.__getitem__)
-    return Schedule(labels, tuple(order))
+    return tuple(op.attribute for op in nest)
+
+
+def thread_order(loop: Op, nest: Sequence[Label], ranges: Ranges) -> tuple[int, ...]:
+    accesses = [access for access in ranges.within(loop.body) if not access.array.local]
+    scores = [_locality(label, accesses, ranges) for label in nest]
+    return tuple(sorted(range(len(nest)), key=scores.__getitem__))
 
 
 def _collapsible(outer: Op, ranges: Ranges) -> Op | None:
@@ -39,7 +48,7 @@ def _collapsible(outer: Op, ranges: Ranges) -> Op | None:
         return None
     inner = loops[0]
     around = Block((), tuple(op for op in ops if op is not inner))
-    if around.escapes() or any(op.kind in _EFFECTS for op in around.walk()):
+    if around.escapes() or any(map(_has_effect, around.walk())):
         return None
     loop = ranges.loops[inner.attribute]
     if inner.carried or inner.has_exit or not loop.counter:
@@ -47,11 +56,15 @@ def _collapsible(outer: Op, ranges: Ranges) -> Op | None:
     return inner if loop.last.fixed and ranges.entry.holds(loop.last) else None
 
 
-def _locality(label: Label, ranges: Ranges) -> list[int]:
+def _has_effect(op: Op) -> bool:
+    return op.kind in _EFFECTS or (isinstance(op.attribute, Last) and bool(op.attribute.scale))
+
+
+def _locality(label: Label, accesses: Sequence[Access], ranges: Ranges) -> list[int]:
     """How much the loop moves along the arrays' fastest axes, then their next, and so on."""
     counter = ranges.loops[label].counter
-    score = [0] * max((len(access.indices) for access in ranges.accesses.values()), default=0)
-    for access in ranges.accesses.values():
+    score = [0] * max((len(access.indices) for access in accesses), default=0)
+    for access in accesses:
         for rank, axis in enumerate(reversed(access.array.order)):
             index = access.indices[axis]
             if counter and counter in index.variables:

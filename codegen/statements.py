@@ -2,74 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.effects import Effects
 from liftgpu.codegen.expressions import Expression, literal, primitive
-from liftgpu.ir.kernel import Array, Kernel, Poll, Sum
+from liftgpu.codegen.schedule import Stage
+from liftgpu.codegen.text import Text, comment
+from liftgpu.ir.kernel import WRITES, Poll
 from liftgpu.ir.model import Block, Const, Label, Op, Position, Value, integer
 from liftgpu.ir.types import Type
 
 _LONGEST_EXPRESSION = 72
 
 
-class Names:
-    """Every name ends in an underscore, as no keyword, macro or function of any dialect does."""
+class Statements(Text):
+    """`numbers` has, for the kernel's loop and those collapsed into it, the iteration to run."""
 
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._tried: Counter[str] = Counter()
-
-    def new(self, hint: str) -> str:
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", hint).strip("_")[:40]
-        stem = stem if stem[:1].isalpha() else f"t{stem}"
-        name = f"{stem}_"
-        while name in self._taken:
-            self._tried[stem] += 1
-            name = f"{stem}{self._tried[stem] + 1}_"
-        self._taken.add(name)
-        return name
-
-
-def comment(text: object) -> str:
-    return "/* " + re.sub(r"[^A-Za-z0-9 ,._<>]", "_", str(text)) + " */"
-
-
-class Statements:
-    """`parallel` gives, for each collapsed loop, the number of the one iteration to run."""
-
-    def __init__(self, kernel: Kernel, dialect: Dialect, parallel: Mapping[Label, str]) -> None:
-        self.lines: list[str] = []
-        self.names = Names()
-        self.arrays: dict[Array, str] = {}
-        self.cells = {output: f"lg_output{k}" for k, output in enumerate(kernel.outputs)}
+    def __init__(self, stage: Stage, dialect: Dialect, numbers: Mapping[Label, str]) -> None:
+        super().__init__()
+        self.effects = Effects(stage, dialect, self, lambda value: self.take([value])[0])
+        # Where an item goes when it faults, and when it has been told to stop.
+        self.on_fault = self.on_stop = Label()
         self._dialect = dialect
-        self._parallel = parallel
-        self._depth = 0
+        self._numbers = numbers
         self._position = Position()
         self._values: dict[Value, Expression] = {}
-        self._uses = Counter(x for op in kernel.body.walk() for x in op.operands)
+        self._uses = stage.kernel.body.uses()
+        for op in stage.kernel.find("allocate"):  # whose operands are written at every access
+            self._uses.update(op.operands)
         self._waiting: dict[Value, None] = {}  # expressions that their one use will contain
         self._merged: dict[Label, Sequence[Value]] = {}
         self._labels: dict[Label, str] = {}
         self._loops: list[Label | None] = []
-
-    def line(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text)
-
-    @contextlib.contextmanager
-    def braces(self, head: str = "") -> Iterator[None]:
-        if head == "else":
-            self.lines[-1] += " else {"
-        else:
-            self.line(f"{head} {{".lstrip())
-        self._depth += 1
-        yield
-        self._depth -= 1
-        self.line("}")
 
     def variable(self, value: Value) -> str:
         self._values[value] = Expression(self.names.new(value.name))
@@ -78,8 +45,11 @@ class Statements:
     def goto(self, label: Label, stem: str) -> str:
         return "goto " + self._labels.setdefault(label, f"{stem}{len(self._labels)}") + ";"
 
+    def reaches(self, label: Label) -> bool:
+        return label in self._labels
+
     def place(self, label: Label) -> None:
-        if label in self._labels:
+        if self.reaches(label):
             self.line(f"{self._labels[label]}:;")
 
     def ops(self, ops: Sequence[Op], onward: Label | None) -> None:
@@ -89,12 +59,12 @@ class Statements:
             if op.results and not op.bodies:
                 self._define(op, inline=local[op.result] == self._uses[op.result] == 1)
                 continue
-            operands = self._take(op.operands)
-            if op.kind == "store" or op.bodies:
+            operands = self.take(op.operands)
+            if op.kind in WRITES or op.bodies:
                 self._settle()
             self._statement(op, operands, onward)
 
-    def _take(self, values: Iterable[Value]) -> list[Expression]:
+    def take(self, values: Iterable[Value]) -> list[Expression]:
         found = []
         for value in values:
             self._waiting.pop(value, None)
@@ -112,9 +82,9 @@ class Statements:
         self.line(f"const {value.type} {self.variable(value)} = {text};")
 
     def _define(self, op: Op, inline: bool) -> None:
-        operands = self._take(op.operands)
+        operands = self.take(op.operands)
         if op.kind == "load":
-            text = self._element(op.attribute, operands)
+            text = self.effects.element(op.attribute, operands)
             expression = Expression(
                 f"({text} != 0)" if op.result.type is Type.BOOL else text, reads_memory=True
             )
@@ -130,17 +100,7 @@ class Statements:
     def _settle(self) -> None:
         """A load must not move past a store."""
         for value in [x for x in self._waiting if self._values[x].reads_memory]:
-            self._declare(value, self._take([value])[0].text)
-
-    def _element(self, array: Array, indices: Sequence[Expression]) -> str:
-        name = self.arrays[array]
-        terms = [
-            indices[axis].term
-            if axis not in strided_axes(array)
-            else indices[axis].times(f"{name}stride{axis}")
-            for axis in array.order
-        ]
-        return f"{name}[{' + '.join([f'{name}offset', *terms])}]"
+            self._declare(value, self.take([value])[0].text)
 
     def _statement(self, op: Op, operands: list[Expression], onward: Label | None) -> None:
         if op.kind == "jump":
@@ -148,29 +108,14 @@ class Statements:
             return
         self._locate(op)
         match op.kind:
-            case "store":
-                self.line(f"{self._element(op.attribute, operands)} = {operands[-1].text};")
             case "check":
-                self.line(f"if ({operands[0].negated}) goto fault;")
+                self.line(f"if ({operands[0].negated}) {self._fault()}")
             case "fault":
-                self.line("goto fault;")
+                self.line(self._fault())
             case "poll":
-                leave = self.goto(next(iter(self._parallel)), "next")
+                leave = self.goto(self.on_stop, "next")
                 due = "++lg_ticks % 4096 == 0 && " * (op.attribute is Poll.SELDOM)
                 self.line(f"if ({due}lg_poll(lg_status, lg_mark, &lg_steps, lg_budget)) {leave}")
-            case "accumulate":
-                output: Sum = op.attribute
-                how = (
-                    "real"
-                    if op.operands[0].type.is_float
-                    else "exact"
-                    if output.kind is int
-                    else "wrapping"
-                )
-                self.line(f"lg_add_{how}(&{self.cells[output]}, {operands[0].text});")
-            case "record":
-                texts = ", ".join(x.text for x in operands)
-                self.line(f"lg_record(&{self.cells[op.attribute]}, lg_key, {texts});")
             case "if":
                 self._if(op, operands[0], onward)
             case "scope":
@@ -178,11 +123,16 @@ class Statements:
                     self.line(f"{result.type} {self.variable(result)};")
                 self._merged[op.attribute] = op.results
                 self._labelled(op)
-            case "for" if op.attribute in self._parallel:
+            case "for" if op.attribute in self._numbers:
                 self.iteration(op, operands)
                 self._labelled(op)
-            case _:
+            case "for" | "loop":
                 self._loop(op, operands)
+            case _:
+                self.line(self.effects.statement(op, operands, self._fault))
+
+    def _fault(self) -> str:
+        return self.goto(self.on_fault, "fault")
 
     def _labelled(self, op: Op) -> None:
         with self.braces():
@@ -223,13 +173,21 @@ class Statements:
 
     def iteration(self, loop: Op, operands: Sequence[Expression] = ()) -> None:
         """Define the index of a collapsed loop."""
-        start, _, step = operands or self._take(loop.operands)
-        number = self._parallel[loop.attribute]
+        start, _, step = operands or self.take(loop.operands[:3])
+        number = self._numbers[loop.attribute]
         text = number if loop.operands[2] == integer(1) else step.times(number)
         self._declare(
             loop.body.params[0],
             text if loop.operands[0] == integer(0) else f"{start.side} + {text}",
         )
+
+    def carry(self, loop: Op, inits: Sequence[Expression]) -> None:
+        """Declare the variables that a loop carries."""
+        for param, init in zip(loop.carried, inits, strict=True):
+            self.line(f"{param.type} {self.variable(param)} = {init.text};")
+        ends = zip(loop.results, loop.carried, strict=False)
+        self._values.update({result: self._values[param] for result, param in ends})
+        self._merged[loop.attribute] = loop.carried
 
     def _loop(self, op: Op, operands: list[Expression]) -> None:
         label = op.attribute
@@ -249,13 +207,7 @@ class Statements:
                 else f"{step.side} > 0 ? {up} : {down}"
             )
             head = f"for (i64 {index} = {start.text}; {test}; {index} += {step.text})"
-        inits = operands[len(operands) - len(op.carried) :]
-        for param, init in zip(op.carried, inits, strict=True):
-            self.line(f"{param.type} {self.variable(param)} = {init.text};")
-        self._values.update(
-            {r: self._values[p] for r, p in zip(op.results, op.carried, strict=False)}
-        )
-        self._merged[label] = op.carried
+        self.carry(op, operands[len(operands) - len(op.carried) :])
         self._loops.append(label)
         with self.braces(head):
             if any(
@@ -267,11 +219,6 @@ class Statements:
             else:
                 self.ops(op.body.ops, label)
         self._loops.pop()
-
-
-def strided_axes(array: Array) -> tuple[int, ...]:
-    """The axes whose strides a kernel takes as arguments, slowest first."""
-    return array.order[:-1] if array.dense else array.order
 
 
 def _is_idle(block: Block, onward: Label | None) -> bool:

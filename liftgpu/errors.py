@@ -23,17 +23,31 @@ class Reason:
 
     cause: str
     remedy: str = ""
+    passing: bool = False  # it may no longer hold once CPython has run a few iterations
+    certain: bool = False  # it holds of an inner loop even if that is compiled by itself
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}".strip()
 
 
 class Declined(Exception):
-    """Raised by any step of the compiler that cannot go on. CPython then runs the loop."""
+    """Raised by any step of the compiler that cannot go on."""
 
-    def __init__(self, cause: str, remedy: str = "") -> None:
-        self.reason = Reason(cause, remedy)
+    def __init__(self, cause: str | Reason, remedy: str = "") -> None:
+        self.reason = cause if isinstance(cause, Reason) else Reason(cause, remedy)
         super().__init__(str(self.reason))
+
+
+class Recurrence(Declined):
+    """A variable has to pass from each iteration to the next."""
+
+    def __init__(self, variable: str) -> None:
+        super().__init__(
+            f"Each iteration reads the value that the one before left in `{variable}`.",
+            "Only reductions, running totals and extremes, and integers with a fixed step can "
+            "pass between parallel iterations.",
+        )
+        self.variable = variable
 
 
 class Unsupported(Exception):

@@ -17,15 +17,16 @@ from liftgpu.frontend.splice import RANGE_ITERATOR, read_locals, remaining, skip
 from liftgpu.ledger import Ledger
 from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
-from liftgpu.pipeline import Variant
 from liftgpu.placement import Placement
 from liftgpu.runtime.execute import Progress, execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.model import PYTHON, Decision
+from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.signals import Signals, pass_on_if_signalled
 from liftgpu.sites import Site, Verdict
+from liftgpu.strategy import Choice, Premature, Strategy
 
 if TYPE_CHECKING:
     from liftgpu.hooks import Call
@@ -60,6 +61,7 @@ class Guard:
         self._device = call.devices[site.loop.site]
         self._ledger = Ledger(call.report, call.sites, site)
         self._placement = Placement(site, self._device)
+        self._strategy = Strategy(site, call.sites, self._device != "auto", bool(call.observe))
         self._signals = Signals()
         self._unchanged = (None,) * len(site.loop.carried)
         # Of the last entry: why CPython ran it, if that took less time than deciding does.
@@ -95,6 +97,7 @@ class Guard:
             self._stay = _Stay(now, self._brief, length)
         else:
             self._backoff, self._piece = 1, None
+            self._strategy.enter()
             self._stay = _Stay(now, self._brief, length or 0) if self._brief else None
             self._arm(deadline=now + _DECISION_SECONDS if self._brief else 0.0)
 
@@ -125,17 +128,17 @@ class Guard:
         self._disarm()
         if self._stay:  # it is taking far longer than was thought
             self._learn(self._stay, -self._skip, now)
+            self._strategy.outlasted(-self._skip)
             self._stay = self._call.resting = None
         variables, progress = read_locals(self._site.graph, frame), Progress(self._signals)
         try:
             self._attempt(iterator, Frame(variables, frame.f_globals, frame.f_builtins), progress)
         except BaseException as interruption:
             self._interruption = interruption
-        if not progress.done:
-            return self._unchanged
-        if iterator is not None:
-            skip(iterator, progress.done)
-        return tuple(map(progress.totals.variables(variables).get, self._site.loop.carried))
+        progress.settle(variables)
+        if progress.settled and iterator is not None:
+            skip(iterator, progress.settled)
+        return tuple(map(progress.assigned.get, self._site.loop.carried))
 
     def settle(self) -> None:
         """Raise what interrupted `advance`, now that the variables agree with the arrays."""
@@ -165,13 +168,14 @@ class Guard:
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         try:
             self._run(iterator, frame, progress)
+        except Premature as premature:
+            self._stay = _Stay(perf_counter(), Verdict(str(premature.reason)), self._length())
+            self._arm(skip=premature.iterations - 1)
         except Declined as declined:
             self._ledger.stayed(str(declined.reason))
             self._stay = _Stay(perf_counter(), Verdict(str(declined.reason)), self._length())
             if self._call.observe:
                 self._call.observe(self._site, None)
-            else:
-                self._site.refuse(declined.reason)
         except (LiftError, DeviceError, Warning):
             raise
         except Exception as error:
@@ -182,65 +186,94 @@ class Guard:
         return length_hint(self._iterator) if type(self._iterator) is RANGE_ITERATOR else 0
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
-        site = self._site
-        if site.loop.is_for:
+        """Each job runs the rest of the loop, or leaves it with new variables for the next."""
+        span = self._span(iterator)
+        variables = frame.locals
+        while span is None or span[progress.settled :]:
+            rest = {} if span is None else {ITERABLE: span[progress.settled :]}
+            choice = self._strategy.choose(
+                frame._replace(locals={**variables, **progress.assigned, **rest})
+            )
+            try:
+                if not self._place(choice, progress):
+                    return
+            except Refuted as refuted:
+                self._strategy.refute(choice, refuted.culprit)
+            self._strategy.outlasted(progress.done)
+            progress.settle(variables)
+
+    def _span(self, iterator: Any) -> range | None:
+        """What is left of a `for` loop."""
+        try:
+            if not {"ignore", "warn"}.issuperset(np.geterr().values()):
+                raise Declined(
+                    "`np.errstate` asks for more than a warning on floating-point errors."
+                )
+            if not self._site.loop.is_for:
+                return None
             self._foreign = None if type(iterator) is RANGE_ITERATOR else type(iterator)
-            frame = frame._replace(locals={**frame.locals, ITERABLE: remaining(iterator)})
-            if not frame.locals[ITERABLE]:
-                return
-        if not {"ignore", "warn"}.issuperset(np.geterr().values()):
-            raise Declined("`np.errstate` asks for more than a warning on floating-point errors.")
-        job, variant = site.compiler.job(frame)
+            return remaining(iterator)
+        except Declined as declined:
+            if self._length() or type(iterator) is not RANGE_ITERATOR:
+                self._strategy.refuse(self._site, declined.reason)
+                raise
+        return range(0)
+
+    def _place(self, choice: Choice, progress: Progress) -> bool:
+        """Run a job where that is best, and return whether another is to follow."""
+        job = choice.job
         if self._call.observe:
-            self._call.observe(site, job.plan)
-        for number, reason in variant.inner.items():
-            if reason and self._call.sites[number].marked and not self._call.observe:
-                self._call.sites[number].refuse(reason)
+            self._call.observe(self._site, job.plan)
         if job.count <= 0:
             self._ledger.empty()
         while progress.done < job.count and not progress.faulted:
+            if job.plan.stateful and progress.done:
+                return True
             decision = self._placement.decide(job)
             if not self._decided:
                 self._decided = True
-                self._ledger.predicted(decision, variant if decision.device else None)
+                self._ledger.predicted(decision, choice if decision.device else None)
             if decision.device is None:
-                self._rest(job, decision)
-                return
-            self._offload(job, variant, decision, progress)
+                self._rest(choice, decision)
+                return False
+            self._offload(choice, decision, progress)
         if progress.faulted:
-            self._after_fault(job, progress.done)
+            self._after_fault(job, progress.settled + progress.done)
+        return job.plan.endless and not progress.faulted
 
-    def _rest(self, job: Job, decision: Decision) -> None:
+    def _rest(self, choice: Choice, decision: Decision) -> None:
         """Leave the loop, and those inside it, to CPython."""
-        self._ledger.stayed(decision.reason)
+        job, reason = choice.job, f"{choice.obstacle or ''} {decision.reason}".lstrip()
+        self._ledger.stayed(reason)
         if len(decision.estimates) == 1 and self._site.marked and not self._placement.failures:
             self._site.warn("runs in CPython", Reason(decision.reason))
         self._call.resting = self
         now, predicted = perf_counter(), decision.estimates[PYTHON].kernel
         self._stay = _Stay(
-            now,
-            Verdict(decision.reason, decision),
-            self._length(),
-            (job.plan, predicted / job.count),
+            now, Verdict(reason, decision), self._length(), (job.plan, predicted / job.count)
         )
-        if not job.plan.predictable:
+        if job.plan.endless or not job.plan.predictable:
             self._arm(deadline=now + max(2 * predicted, _LEAST_WATCH))
 
-    def _offload(self, job: Job, variant: Variant, decision: Decision, progress: Progress) -> None:
+    def _offload(self, choice: Choice, decision: Decision, progress: Progress) -> None:
         assert decision.device
-        name, whole = decision.device.name, not progress.done
+        job, name, whole = choice.job, decision.device.name, not progress.done
+        seconds, piece = progress.kernel_seconds, self._piece
         try:
-            with self._ledger.running(variant, decision, progress):
-                execute(job, decision.device, progress, self._piece)
+            with self._ledger.running(choice, decision, progress):
+                execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
         except LostResults:
             raise
         except DeviceError as error:
             decision.device.recover()
             self._placement.fail(name, error)
         else:
-            if whole and not progress.faulted and name in decision.estimates:
-                predicted = decision.estimates[name].kernel
-                self._site.forecaster.learn(name, job.plan, predicted, progress.kernel_seconds)
+            if whole and progress.done == job.count and name in decision.estimates:
+                predicted, measured = (
+                    decision.estimates[name].kernel,
+                    progress.kernel_seconds - seconds,
+                )
+                self._site.forecaster.learn(name, job.plan, predicted, measured)
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together.

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.graph import Graph
 from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
 from liftgpu.hooks import Call, Hook
-from liftgpu.options import Mark, device_name
+from liftgpu.options import Candidate, Mark, device_name
 from liftgpu.report import Report
 from liftgpu.runtime import registry
 from liftgpu.runtime.plan import Plan
@@ -37,11 +37,8 @@ class Guarded:
             raise Declined(
                 "It is a generator or a coroutine.", "Move the loop to a plain function."
             )
-        options = {site: mark.options for site, (_, mark) in chosen.items()}
         told: set[object] = set()
-        self._sites = {
-            n: Site(graph, graph.loops[n], options, chosen[n][0], told) for n in sorted(chosen)
-        }
+        self._sites = {n: Site(graph, graph.loops[n], chosen, told) for n in sorted(chosen)}
         code = splice(graph, {site.loop: Hook(n) for n, site in self._sites.items()})
         self._original = function
         self._function = FunctionType(code, function.__globals__, closure=function.__closure__)
@@ -64,7 +61,7 @@ class Guarded:
 
         def observe(site: Site, plan: Plan | None) -> None:
             waiting.discard(site)
-            if plan:
+            if plan and (plan.parallel or dialect is C):
                 plans.setdefault(site, plan)
                 waiting.difference_update([s for s in waiting if s.loop.header in site.loop.blocks])
             if not waiting:
@@ -76,15 +73,14 @@ class Guarded:
             call.run(self._current(), *snapshot(args, kwargs))
         if not plans:
             raise LiftError(f"This call runs no kernel.\n{report}")
-        return emit([(plan.kernel, plan.schedule) for plan in plans.values()], dialect)
+        return emit([plan.stages for plan in plans.values()], dialect)
 
 
-def _candidates(graph: Graph, marks: Sequence[Mark]) -> dict[int, tuple[str | None, Mark]]:
-    """For each loop to guard: the name by which it is marked, if any, and its mark."""
-    chosen: dict[int, tuple[str | None, Mark]] = {}
+def _candidates(graph: Graph, marks: Sequence[Mark]) -> dict[int, Candidate]:
+    chosen: dict[int, Candidate] = {}
     for mark in sorted(marks, key=lambda mark: bool(mark.names)):
         if not mark.names:
-            chosen.update({loop.site: (None, mark) for loop in graph.loops})
+            chosen.update({x.site: Candidate(x.name, False, mark.options) for x in graph.loops})
         for name in mark.names:
             if not (loops := [loop for loop in graph.loops if name in loop.variables]):
                 names = dict.fromkeys(repr(x) for loop in graph.loops for x in loop.variables)
@@ -92,5 +88,5 @@ def _candidates(graph: Graph, marks: Sequence[Mark]) -> dict[int, tuple[str | No
                     f"Its loop variables are {', '.join(names)}." if names else "It has no loops."
                 )
                 raise LiftError(f"{graph.code.co_name} has no loop over {name!r}. {known}")
-            chosen.update({loop.site: (name, mark) for loop in loops})
+            chosen.update({loop.site: Candidate(name, True, mark.options) for loop in loops})
     return chosen

@@ -6,15 +6,16 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from time import perf_counter
 
-from liftgpu.pipeline import Variant
 from liftgpu.report import LoopReport, Report
 from liftgpu.runtime.execute import Progress
 from liftgpu.runtime.memory import Traffic
 from liftgpu.runtime.model import Decision
 from liftgpu.sites import Site
+from liftgpu.strategy import Choice
 
 _EMPTY = "It had no iterations."
 _SOMETIMES = "At other times CPython ran it:"
+_IN_ORDER = "At other times it ran in order:"
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
 
 
@@ -34,9 +35,9 @@ class Ledger:
     def spent(self, seconds: float) -> None:
         self.entry.measured_seconds += seconds
 
-    def predicted(self, decision: Decision, variant: Variant | None = None) -> None:
-        """Once for each time that the loop is entered. With a variant, a device runs it."""
-        for entry, _, _ in self._entries(variant, "") if variant else [(self.entry, False, "")]:
+    def predicted(self, decision: Decision, choice: Choice | None = None) -> None:
+        """Once for each time that the loop is entered. With a choice, a device runs it."""
+        for entry, _, _ in self._entries(choice, "") if choice else [(self.entry, False, "")]:
             totals = entry.predicted_seconds
             for name, estimate in decision.estimates.items():
                 totals[name] = totals.get(name, 0.0) + estimate.warm
@@ -52,7 +53,7 @@ class Ledger:
             self.entry.reason += f" {_SOMETIMES} {reason}"
 
     @contextlib.contextmanager
-    def running(self, variant: Variant, decision: Decision, progress: Progress) -> Iterator[None]:
+    def running(self, choice: Choice, decision: Decision, progress: Progress) -> Iterator[None]:
         """Note what is added to `progress` meanwhile, however the run ends."""
         done, launches, seconds = progress.done, progress.launches, progress.kernel_seconds
         traffic = progress.traffic = Traffic()
@@ -62,15 +63,9 @@ class Ledger:
         finally:
             self.entry.bytes_to_device += traffic.to_device
             self.entry.bytes_from_device += traffic.from_device
-            for entry, parallel, why in self._entries(variant, decision.reason):
-                if progress.done > done and entry.device != decision.name:
-                    if (
-                        entry.device == "python"
-                        and entry.reason not in ("", _EMPTY)
-                        and not entry.launches
-                    ):
-                        why += f" {_SOMETIMES} {entry.reason}"
-                    entry.device, entry.parallel, entry.reason = decision.name, parallel, why
+            for entry, parallel, why in self._entries(choice, decision.reason):
+                if progress.done > done:
+                    _ran(entry, decision.name, parallel, why)
                 elif entry.device == "python":
                     entry.reason = f"No iteration was completed on {decision.name}."
                 entry.launches += progress.launches - launches
@@ -81,14 +76,32 @@ class Ledger:
                 if entry.replays and _REPLAYED not in entry.reason:
                     entry.reason += f" {_REPLAYED}"
 
-    def _entries(self, variant: Variant, reason: str) -> Iterator[tuple[LoopReport, bool, str]]:
-        yield self.entry, True, reason
-        collapsed = {label.site for label in variant.plan.schedule.loops}
+    def _entries(self, choice: Choice, reason: str) -> Iterator[tuple[LoopReport, bool, str]]:
+        stages, parallel = choice.job.plan.stages, not choice.obstacle
+        if len(stages) > 1:
+            serial = sum(not stage.loops for stage in stages)
+            reason += f" It is distributed into {len(stages)} loops"
+            reason += f", of which {serial} must run in order." if serial else "."
+        yield self.entry, parallel, str(choice.obstacle or reason)
+        collapsed = {label.site for stage in stages for label in stage.loops}
         outer = f"loop `{self.entry.variable}`"
-        for number, obstacle in variant.inner.items():
+        for number, obstacle in choice.variant.inner.items():
             site = self._sites[number]
             if number in collapsed:
                 yield self._entry(site), True, f"It is collapsed into {outer}."
             elif site.marked:
                 why = obstacle or f"It runs within each parallel iteration of {outer}."
-                yield self._entry(site), not obstacle, str(why)
+                yield self._entry(site), parallel and not obstacle, str(why)
+
+
+def _ran(entry: LoopReport, device: str, parallel: bool, why: str) -> None:
+    """An entry that has once run in parallel keeps saying so."""
+    if entry.parallel and not parallel:
+        if why not in entry.reason:
+            entry.reason += f" {_IN_ORDER} {why}"
+    elif (entry.device, entry.parallel) != (device, parallel):
+        if entry.device != "python" and parallel != entry.parallel:
+            why += f" {_IN_ORDER} {entry.reason}"
+        elif entry.reason not in ("", _EMPTY) and not entry.launches:
+            why += f" {_SOMETIMES} {entry.reason}"
+        entry.device, entry.parallel, entry.reason = device, parallel, why

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from liftgpu.errors import DeviceError
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.model import Function
+from liftgpu.ir.verifier import verify
 from liftgpu.runtime.registry import check_name
 
 FLOATS = ("exact", "close", "fast")  # strictest first
+
+_Model = TypeVar("_Model", Function, Kernel)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,14 @@ class Mark(NamedTuple):
     options: Options
 
 
+class Candidate(NamedTuple):
+    """A loop that gets a guard."""
+
+    variable: str
+    marked: bool  # by its variable, or else liftgpu is only trying it
+    options: Options
+
+
 def device_name(options: Options) -> str:
     if options.device != "auto" or not (chosen := os.environ.get("LIFTGPU_DEVICE", "").strip()):
         return options.device
@@ -44,3 +57,9 @@ def device_name(options: Options) -> str:
 
 def debugging() -> bool:
     return os.environ.get("LIFTGPU_DEBUG", "") not in ("", "0")
+
+
+def verified(model: _Model) -> _Model:
+    if debugging():
+        verify(model)
+    return model

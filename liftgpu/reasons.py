@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from liftgpu.analysis.dependence import Dependence
 from liftgpu.analysis.ranges import Access
 from liftgpu.errors import Reason
-from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.kernel import Fold, Kernel
 from liftgpu.ir.model import Const, Op, Value
 
 _SYMBOLS = {
@@ -22,8 +22,11 @@ _SYMBOLS = {
 _DEPTH = 4
 
 
-def dependence(kernel: Kernel, found: Dependence, variable: str) -> Reason:
+def dependence(kernel: Kernel, found: Dependence, variable: str, refuted: bool = False) -> Reason:
+    """With `refuted`, the accesses were undecided, and a run has shown a conflict."""
     definitions = kernel.body.definitions()
+    for array in kernel.arrays:
+        definitions |= {x: Op("length", attribute=(array, k)) for k, x in enumerate(array.shape)}
 
     def does(access: Access) -> str:
         return "writes" if access.writes else "reads"
@@ -32,6 +35,16 @@ def dependence(kernel: Kernel, found: Dependence, variable: str) -> Reason:
         return f"{_element(access.op, definitions, _DEPTH)} ({access.op.position})"
 
     first, second = found.first, found.second
+    if first.writes and second.writes:
+        remedy = "give each iteration elements of its own"
+    else:
+        remedy = "write the results to a second array"
+    if refuted and found.distance is None:
+        return Reason(
+            f"One iteration {does(first)} {place(first)} and another {does(second)} "
+            f"{place(second)}, and with these values they meet in the same element.",
+            f"To run it in parallel, {remedy}.",
+        )
     if found.distance is None:
         return Reason(
             f"One iteration {does(first)} {place(first)} and another {does(second)} "
@@ -39,10 +52,6 @@ def dependence(kernel: Kernel, found: Dependence, variable: str) -> Reason:
             "If they never are, pass `assume_independent=True`.",
         )
     later = f"iteration {variable} + {found.distance}"
-    if first.writes and second.writes:
-        remedy = "give each iteration elements of its own"
-    else:
-        remedy = "write the results to a second array"
     return Reason(
         f"Iteration {variable} {does(first)} {place(first)} and {later} {does(second)} it as "
         f"{place(second)}.",
@@ -50,11 +59,16 @@ def dependence(kernel: Kernel, found: Dependence, variable: str) -> Reason:
     )
 
 
-def recurrence(name: str) -> Reason:
-    return Reason(
-        f"Each iteration reads the value that the one before left in `{name}`.",
-        "Only sums and integers with a fixed step can pass between parallel iterations.",
-    )
+def overflow(product: Fold) -> Reason:
+    limit = "64 bits" if product.kind is int else "the range of floats"
+    return Reason(f"The product `{product.variable}` goes beyond {limit}, where its order matters.")
+
+
+UNSETTLED = Reason(
+    "A running value starts with another type than the loop gives it.",
+    "Start it with the type that it ends with, such as `np.float64(0)`.",
+    passing=True,
+)
 
 
 def overlap(written: str, other: str) -> Reason:
@@ -79,6 +93,9 @@ def _expression(value: Value, definitions: Mapping[Value, Op], depth: int) -> st
     if isinstance(value, Const):
         return str(value.value)
     op = definitions.get(value)
+    if op and op.kind == "length":
+        array, axis = op.attribute
+        return f"{array.name}.shape[{axis}]" if len(array.shape) > 1 else f"len({array.name})"
     if value.name or not op or depth < 0:
         return value.name or "..."
     if op.kind in ("wrap", "convert"):

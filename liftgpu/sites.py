@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
-from liftgpu.options import Options
+from liftgpu.options import Candidate
 from liftgpu.pipeline import LoopCompiler
 from liftgpu.runtime.model import Decision, Forecaster
 
@@ -23,23 +23,13 @@ class Verdict(NamedTuple):
 
 class Site:
     def __init__(
-        self,
-        graph: Graph,
-        loop: SourceLoop,
-        marks: Mapping[int, Options],
-        name: str | None,
-        told: set[object],
+        self, graph: Graph, loop: SourceLoop, candidates: Mapping[int, Candidate], told: set[object]
     ) -> None:
-        """`name` is the mark that names the loop, or None if liftgpu is only trying it.
-
-        `told` is what the function's loops have warned of so far.
-        """
+        """`told` is what the function's loops have warned of so far."""
         self.graph = graph
         self.loop = loop
-        self.options = marks[loop.site]
-        self.marked = name is not None
-        self.variable = name or loop.name
-        self.compiler = LoopCompiler(graph, loop, marks)
+        self.variable, self.marked, self.options = candidates[loop.site]
+        self.compiler = LoopCompiler(graph, loop, candidates)
         self.forecaster = Forecaster()
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.brief: Verdict | None = None  # of the last entry, if that took less than a decision

@@ -10,9 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from liftgpu.analysis.entry import Entry
-from liftgpu.analysis.footprints import footprints
 from liftgpu.analysis.ranges import analyse
-from liftgpu.codegen.schedule import Schedule
+from liftgpu.codegen.schedule import Stage
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.model import Const, Label, Value, integer
@@ -132,4 +131,4 @@ def _plan() -> Plan:
 
     kernel = Kernel("calibration", (array,), builder.block(whole, [length, rounds]))
     ranges = analyse(kernel, Entry(kernel.body.params, (1, 1)))
-    return Plan(kernel, Schedule((outer,), (0,)), ranges, footprints(kernel, ranges), "close")
+    return Plan(kernel, [Stage(kernel, (outer,), (0,))], ranges, "close")

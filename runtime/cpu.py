@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.dialects import C
-from liftgpu.codegen.emit import ENTRY
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import cache, compiler
 from liftgpu.runtime.device import Device
@@ -67,14 +66,16 @@ class Cpu(Device):
             tuning,
             contract,
             "-fno-math-errno",
+            "-fno-strict-aliasing",  # views of different types may overlap
             *library,
         ]
 
     def compile(self, source: str, floats: str) -> bytes:
         return self._compiler.compile(source, self.options(floats))
 
-    def load(self, binary: bytes) -> Any:
-        return functools.partial(self._pool.lg_launch, getattr(compiler.load(binary), ENTRY))
+    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        library = compiler.load(binary)
+        return [functools.partial(self._pool.lg_launch, library[name]) for name in entries]
 
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
@@ -108,4 +109,4 @@ def _scratch(size: int) -> NDArray[np.uint8]:
     try:
         return np.empty(size, np.uint8)
     except MemoryError:
-        raise DeviceError(f"There is no memory for a checkpoint of {size} bytes.") from None
+        raise DeviceError(f"There is no memory for {size} more bytes.") from None

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.dialects import CUDA
-from liftgpu.codegen.emit import ENTRY
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import nvrtc
 from liftgpu.runtime.device import GROUP_SIZE, Accelerator, Device, Missing
@@ -89,8 +88,8 @@ class Cuda(Accelerator):
     def compile(self, source: str, floats: str) -> bytes:
         return nvrtc.build(source, self.options(floats))
 
-    def load(self, binary: bytes) -> Any:
-        return self._driver.module_from_buffer(binary).get_function(ENTRY)
+    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        return list(map(self._driver.module_from_buffer(binary).get_function, entries))
 
     def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
         if not hasattr(program, "arg_format"):
@@ -110,6 +109,9 @@ class Cuda(Accelerator):
 
     def free(self, buffer: Any) -> None:
         buffer.free()
+
+    def clear(self, buffer: Any, size: int) -> None:
+        self._driver.memset_d32(buffer, 0, size // 4)
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         memory: NDArray[np.uint8] = self._driver.pagelocked_empty(size, np.uint8)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.dialects import Dialect, header
+from liftgpu.codegen.emit import entry_name
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import cache
 from liftgpu.runtime.pool import Pool
@@ -56,11 +57,11 @@ class Device(abc.ABC):
         self.name = name
         self.description = description
         self.identity = identity
-        self._programs: dict[tuple[str, str], Any] = {}
+        self._programs: dict[tuple[str, str], list[Any]] = {}
         self._building = threading.RLock()
 
-    def program(self, source: str, floats: str) -> Any:
-        """The kernel, from memory, from the disk cache, or from the compiler."""
+    def programs(self, source: str, floats: str, count: int) -> list[Any]:
+        """The source's kernels, from memory, from the disk cache, or from the compiler."""
         if self.flaw:
             raise DeviceError(str(self.flaw))
         if (source, floats) not in self._programs:
@@ -68,7 +69,9 @@ class Device(abc.ABC):
                 if (source, floats) not in self._programs:
                     key = self._key(source, floats)
                     binary = cache.fetch(key, lambda: self._compiled(source, floats))
-                    self._programs[source, floats] = self.load(binary)
+                    self._programs[source, floats] = self.load(
+                        binary, list(map(entry_name, range(count)))
+                    )
         return self._programs[source, floats]
 
     def _compiled(self, source: str, floats: str) -> bytes:
@@ -106,7 +109,7 @@ class Device(abc.ABC):
     def compile(self, source: str, floats: str) -> bytes: ...
 
     @abc.abstractmethod
-    def load(self, binary: bytes) -> Any: ...
+    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]: ...
 
     @abc.abstractmethod
     def groups(self, items: int, work: int, merging: bool) -> int:
@@ -136,6 +139,10 @@ class Accelerator(Device):
 
     @abc.abstractmethod
     def free(self, buffer: Any) -> None: ...
+
+    @abc.abstractmethod
+    def clear(self, buffer: Any, size: int) -> None:
+        """Zero the first bytes, of which there are a multiple of four."""
 
     @abc.abstractmethod
     def pinned(self, size: int) -> NDArray[np.uint8]:

@@ -7,13 +7,19 @@ and iteration k is left to CPython, which raises, handles or computes whatever t
 from __future__ import annotations
 
 import contextlib
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from liftgpu.codegen.interface import Needs
+from liftgpu.runtime.copies import Copies
+from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.in_place import InPlace
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.memory import NO_FAULT, Traffic, Workspace, workspace
-from liftgpu.runtime.outputs import Totals
+from liftgpu.runtime.memory import NO_FAULT, Traffic, Workspace
+from liftgpu.runtime.outputs import Refuted, Totals
 from liftgpu.runtime.signals import Signals
 
 # Pieces depend on the job and the kind of device alone, so that sums come out the same every time.
@@ -25,6 +31,9 @@ _CHECKPOINT_BYTES = 16 << 20
 _FIRST_BUDGET = {True: 1 << 24, False: 1 << 28}  # steps in loops that poll, for one item
 _NO_BUDGET = 1 << 62
 _GROWTH = 4
+_SLAB_BYTES = {True: 1 << 30, False: 1 << 28}  # for all the threads' local arrays
+_SCANNING_GROUPS = {True: 1024, False: 128}  # each reads the totals of all before it
+_WORK_PER_COPIED = 16  # a group does at least this much for each element that it has to merge
 
 
 @dataclass
@@ -32,40 +41,59 @@ class Progress:
     """What has been committed so far. It stays true if a run is interrupted or its device fails."""
 
     signals: Signals = field(default_factory=Signals)  # held from the first launch on
-    done: int = 0
+    done: int = 0  # iterations of the present job
+    totals: Totals = field(default_factory=Totals)  # of those
+    settled: int = 0  # iterations of earlier jobs
+    assigned: dict[str, Any] = field(default_factory=dict)  # the variables that those changed
     faulted: bool = False
     launches: int = 0
     kernel_seconds: float = 0.0
-    totals: Totals = field(default_factory=Totals)
     traffic: Traffic = field(default_factory=Traffic)
+
+    def settle(self, variables: Mapping[str, Any]) -> None:
+        """End the present job, given the variables from before the first."""
+        self.assigned |= self.totals.variables({**variables, **self.assigned})
+        self.settled, self.done, self.totals = self.settled + self.done, 0, Totals()
 
 
 def execute(job: Job, device: Device, progress: Progress, first_piece: int | None = None) -> None:
     """Run iterations from `progress.done` until the last, or until one that faults.
 
-    The caller releases `progress.signals` once it has taken in the results.
+    A stateful loop stops after one piece, since what is left of it is another job. The caller
+    releases `progress.signals` once it has taken in the results.
     """
-    longest = _longest_piece(job, device)
+    plan, longest = job.plan, _longest_piece(job, device)
     piece, end = first_piece or longest, job.count
-    program = device.program(job.plan.source(device.dialect), job.plan.floats)
+    programs = device.programs(plan.source(device.dialect), plan.floats, len(plan.stages))
     progress.signals.hold()
-    with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
-        runner = _Runner(job, device, program, memory, progress)
-        while progress.done < end:
+    with device.active(), contextlib.closing(_workspace(device, progress.traffic)) as memory:
+        runner = _Runner(job, device, programs, memory, progress)
+        while progress.done < end and not (plan.stateful and progress.done):
             progress.signals.deliver()
             mark = runner.attempt(min(piece, longest, end - progress.done))
             if mark == NO_FAULT:
                 piece = min(piece * _GROWTH, longest)
             elif mark % 2:
                 # The lowest iteration to stop only ran out of steps, and CPython would go on.
-                job.plan.budget_factor *= _GROWTH
+                plan.budget_factor *= _GROWTH
             else:
                 end = progress.done + mark // 2
-    progress.faulted = end < job.count
+                if not plan.has_effects:  # a search, which has nothing to show for a second run
+                    progress.done = end
+    progress.faulted = progress.done == end < job.count
+
+
+def _workspace(device: Device, traffic: Traffic) -> Workspace:
+    if isinstance(device, Accelerator):
+        return Copies(device, traffic)
+    assert isinstance(device, Cpu)
+    return InPlace(device)
 
 
 def _longest_piece(job: Job, device: Device) -> int:
-    least = -(-_PIECE_ITEMS[device.is_gpu] // job.extent.width)
+    if job.indivisible:
+        return _PIECE_ITERATIONS
+    least = -(-_PIECE_ITEMS[device.is_gpu] // job.extent.width) if job.plan.parallel else 1
     piece = _PIECE_WORK[device.is_gpu] // max(job.extent.work, 1)
     if job.plan.can_fault and not isinstance(device, Accelerator) and job.count > least:
         whole = _written_bytes(job, job.count)
@@ -83,40 +111,87 @@ def _written_bytes(job: Job, count: int) -> int:
 class _Runner:
     job: Job
     device: Device
-    program: Any
+    programs: Sequence[Any]
     memory: Workspace
     progress: Progress
 
     def attempt(self, count: int) -> int:
         """Run the next iterations and commit them, or undo them and return the lowest mark."""
         job, plan, memory, first = self.job, self.job.plan, self.memory, self.progress.done
-        items = count * job.extent.width
-        groups = self.device.groups(items, count * job.extent.work, bool(plan.outputs))
-        budget = _FIRST_BUDGET[self.device.is_gpu] * plan.budget_factor
-        budget = min(budget, _NO_BUDGET) if plan.may_not_end else _NO_BUDGET
-        arguments = [
-            *job.extent.words,
-            *memory.stage(job.parts(first, count), plan.can_fault),
-            *(first, count, *job.extent.inner, items, budget),
-            memory.status(groups * len(plan.outputs), plan.can_fault),
+        sizes, parallel = job.extent.stages, [bool(stage.loops) for stage in plan.stages]
+        items = [
+            count * size.width if wide else 1 for size, wide in zip(sizes, parallel, strict=True)
         ]
+        groups = [self._groups(k, n, count * sizes[k].work) for k, n in enumerate(items)]
+        cells = [n * needs.columns for n, needs in zip(groups, plan.needs, strict=True)]
+        shared = [*job.extent.words, *memory.stage(job.parts(first, count), plan.can_fault)]
+        status = memory.status(sum(cells), plan.can_fault)
+        totals, place, mark = self.progress.totals, 1, NO_FAULT
+        for k, needs in enumerate(plan.needs):
+            arguments = [*shared, first, count, *sizes[k].inner, items[k], self._budget(), status]
+            arguments += [place] * bool(needs.columns)
+            buffers = self._buffers(needs, groups[k])
+            for phase in ([0], [1])[groups[k] == 1 :] if needs.scans else ([],):
+                self._launch(self.programs[k], items[k], groups[k], [*arguments, *phase, *buffers])
+            if (mark := memory.collect()) != NO_FAULT:
+                break
+            rows = memory.cells[place : place + cells[k]].reshape(groups[k], needs.columns)
+            totals, place = totals.plus(needs.outputs, rows), place + cells[k]
+        if memory.conflict != NO_FAULT:
+            raise Refuted(plan.arrays[memory.conflict])
+        if mark == NO_FAULT:
+            memory.commit()
+            self.progress.totals = totals
+            self.progress.done += count
+        memory.release()
+        return mark
+
+    def _groups(self, number: int, items: int, work: int) -> int:
+        device, stage, needs = (
+            self.device,
+            self.job.plan.stages[number],
+            self.job.plan.needs[number],
+        )
+        copied = sum(size for array, size in stage.capacities.items() if not array.local)
+        limits = [device.groups(items, work, bool(needs.columns or copied))]
+        if needs.scans:
+            limits.append(_SCANNING_GROUPS[device.is_gpu])
+        if copied:
+            limits.append(work // (_WORK_PER_COPIED * copied))
+        if needs.slab:
+            limits.append(_SLAB_BYTES[device.is_gpu] // (needs.slab_bytes * device.dialect.lanes))
+        return max(min(limits), 1)
+
+    def _budget(self) -> int:
+        """Where the whole loop is in order, no iteration starts that CPython would not reach."""
+        plan = self.job.plan
+        if not (plan.may_not_end and plan.parallel):
+            return _NO_BUDGET
+        return min(_FIRST_BUDGET[self.device.is_gpu] * plan.budget_factor, _NO_BUDGET)
+
+    def _buffers(self, needs: Needs, groups: int) -> list[Any]:
+        buffers = []
+        if needs.claimed:
+            hosts = dict(zip(self.job.plan.arrays, self.job.arrays, strict=True))
+            words = sum(math.prod(hosts[array].shape) for array in needs.claimed)
+            buffers.append(self.memory.temporary(4 * words, zeroed=True))
+        if needs.slab:
+            size = needs.slab_bytes * groups * self.device.dialect.lanes
+            buffers.append(self.memory.temporary(size, zeroed=False))
+        return buffers
+
+    def _launch(self, program: Any, items: int, groups: int, arguments: list[Any]) -> None:
         progress = self.progress
         progress.launches += 1
 
         def launch() -> None:
-            progress.kernel_seconds += self.device.launch(self.program, items, groups, arguments)
+            progress.kernel_seconds += self.device.launch(program, items, groups, arguments)
 
         def launch_on_another_thread() -> None:
             with self.device.active():
                 launch()
 
-        if plan.polls:
-            progress.signals.during(launch_on_another_thread, memory.interrupter())
+        if self.job.plan.polls:
+            progress.signals.during(launch_on_another_thread, self.memory.interrupter())
         else:
             launch()
-        if (mark := memory.collect()) == NO_FAULT:
-            memory.commit()
-            progress.totals = progress.totals.plus(plan.outputs, memory.cells[1:])
-            progress.done += count
-        memory.release()
-        return mark

@@ -42,6 +42,17 @@ class Part(NamedTuple):
         return math.prod(distinct) * self.host.itemsize
 
 
+class StageSize(NamedTuple):
+    """For one iteration of the outermost loop, as all work is."""
+
+    work: int
+    inner: list[int]  # the iterations of each loop that is collapsed into it
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.inner)
+
+
 class Extent:
     """All that follows from the scalar arguments, which include the arrays' shapes.
 
@@ -51,10 +62,13 @@ class Extent:
     def __init__(self, plan: Plan, scalars: Sequence[Scalar]) -> None:
         self.plan = plan
         self.scalars = scalars
-        sizes: tuple[int, ...] = plan.sizes(*scalars)
-        # Work is per iteration of the outermost loop, and `inner` counts the other collapsed ones.
-        self.work, self.python_work, self.count, *self.inner = sizes
-        self.width = math.prod(self.inner)
+        sizes: Iterator[int] = iter(plan.sizes(*scalars))
+        self.python_work, self.count = next(sizes), next(sizes)
+        self.stages = [
+            StageSize(next(sizes), [next(sizes) for _ in stage.loops[1:]]) for stage in plan.stages
+        ]
+        self.work = sum(stage.work for stage in self.stages)
+        self.width = min(stage.width for stage in self.stages)
         self.words = [word for k in plan.interface.scalars for word in _words(scalars[k])]
         self.whole = self.rows(0, self.count)
 
@@ -95,6 +109,7 @@ class Job:
         self.plan = plan = extent.plan
         self.count = extent.count
         self.arrays = arrays
+        self.indivisible = False  # it must show a conflict before it commits anything
         used = zip(plan.interface.arrays, plan.footprints, strict=True)
         self._hosts = [
             arrays[k].transpose(f.array.order) if f.array.order else arrays[k][None]

@@ -128,8 +128,10 @@ def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
     plan, backend = job.plan, name.partition(":")[0]
     rates = (device and profile.measured(device)) or profile.guess(backend, device)
     sent, returned, copies = job.traffic
-    work = job.count * job.extent.work
-    compute = max(work / rates.work_rate, job.extent.work / job.extent.width / rates.serial_rate)
+    compute = 0.0
+    for stage, size in zip(plan.stages, job.extent.stages, strict=True):
+        item = size.work / size.width if stage.loops else size.work * job.count
+        compute += max(job.count * size.work / rates.work_rate, item / rates.serial_rate)
     overhead = rates.launch_seconds + copies * rates.copy_seconds
     overhead += sent / rates.upload_rate + returned / rates.download_rate
     if backend == "cpu" and plan.can_fault:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import shutil
 import struct
 import threading
@@ -15,7 +16,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.dialects import OPENCL
-from liftgpu.codegen.emit import ENTRY
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.device import (
     GROUP_SIZE,
@@ -31,10 +31,14 @@ _REMEDY = (
     "Install your GPU's OpenCL driver or, for one that runs on the CPU, liftgpu's extra `pocl`, "
     "which is `pip install 'pyopencl[pocl]'`."
 )
+_TOO_OLD = (
+    "This PoCL is older than the processor, and cannot compile for it. Install a newer one, such "
+    "as conda-forge's `pocl-cpu`, and set OCL_ICD_VENDORS to its folder `etc/OpenCL/vendors`."
+)
 
 
 def discover() -> list[Device]:
-    """GPUs come first."""
+    """GPUs come first, and then the newer of two drivers for the CPU."""
     try:
         import pyopencl as cl
     except ImportError as error:
@@ -52,8 +56,12 @@ def discover() -> list[Device]:
     if not usable:
         flaws = [f"{unit.name.strip()} {_flaw(cl, unit)}." for unit in units]
         raise Missing(" ".join(flaws) or "The OpenCL drivers found no device.", _REMEDY)
-    usable.sort(key=lambda unit: not unit.type & cl.device_type.GPU)
+    usable.sort(key=lambda unit: [0] if unit.type & cl.device_type.GPU else [1, *_age(unit)])
     return [OpenCL(cl, unit, index) for index, unit in enumerate(usable)]
+
+
+def _age(unit: Any) -> list[int]:
+    return [-int(number) for number in re.findall(r"\d+", unit.driver_version)[:2]]
 
 
 def _flaw(cl: Any, unit: Any) -> str:
@@ -71,7 +79,7 @@ class OpenCL(Accelerator):
     def __init__(self, cl: Any, unit: Any, index: int) -> None:
         self._cl = cl
         self._unit = unit
-        self._queues: list[Any] = []
+        self._made_queue: Any = None
         # PoCL crashes if two threads use one queue, which runs its commands in turn anyway.
         self._turn = threading.RLock()
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
@@ -88,11 +96,13 @@ class OpenCL(Accelerator):
 
     @property
     def _queue(self) -> Any:
-        if not self._queues:
-            profiling = self._cl.command_queue_properties.PROFILING_ENABLE
-            context = self._cl.Context([self._unit])
-            self._queues.append(self._cl.CommandQueue(context, properties=profiling))
-        return self._queues[0]  # the same for two threads that came at once
+        if self._made_queue is None:
+            with self._turn:
+                if self._made_queue is None:
+                    profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+                    context = self._cl.Context([self._unit])
+                    self._made_queue = self._cl.CommandQueue(context, properties=profiling)
+        return self._made_queue
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -108,9 +118,11 @@ class OpenCL(Accelerator):
         program = self._build(self._cl.Program(self._queue.context, source), self.options(floats))
         return bytes(program.binaries[0])
 
-    def load(self, binary: bytes) -> Any:
+    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
         program = self._build(self._cl.Program(self._queue.context, [self._unit], [binary]), [])
-        kernel = self._cl.Kernel(program, ENTRY)
+        return [self._sized(self._cl.Kernel(program, name)) for name in entries]
+
+    def _sized(self, kernel: Any) -> tuple[Any, int]:
         most = kernel.get_work_group_info(
             self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._unit
         )
@@ -122,6 +134,8 @@ class OpenCL(Accelerator):
                 warnings.simplefilter("ignore", self._cl.CompilerWarning)
                 return program.build(options, cache_dir=False)
         except self._cl.Error as error:
+            if "unknown target CPU" in str(error):
+                raise BuildError(_TOO_OLD) from None
             raise BuildError(f"The OpenCL compiler failed: {str(error)[:2000]}") from None
 
     def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
@@ -151,6 +165,10 @@ class OpenCL(Accelerator):
     def free(self, buffer: Any) -> None:
         with self._turn:
             buffer.release()
+
+    def clear(self, buffer: Any, size: int) -> None:
+        with self._turn:
+            self._cl.enqueue_fill_buffer(self._queue, buffer, np.uint32(0), 0, size).wait()
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         cl = self._cl

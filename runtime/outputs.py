@@ -2,58 +2,113 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.ir.kernel import Last, Output, Sum
-from liftgpu.ir.types import KINDS, NUMBERS
+from liftgpu.ir.kernel import UNCHANGED, Array, Fold, Last, Output
+from liftgpu.ir.operators import OPERATORS
+from liftgpu.ir.types import KINDS, NUMBERS, Type
+
+
+class Refuted(Exception):
+    """A run has shown that the loop must go in order, and has left no trace.
+
+    Two iterations met in an array, or a part of a product was out of range.
+    """
+
+    def __init__(self, culprit: Array | Fold) -> None:
+        super().__init__(culprit)
+        self.culprit = culprit
+
+
+class _Offer(NamedTuple):
+    rank: int
+    value: Any  # None for what the variable held before
 
 
 @dataclass(frozen=True)
 class Totals:
-    sums: Mapping[Sum, Any] = field(default_factory=dict)
-    lasts: Mapping[str, Any] = field(default_factory=dict)
+    folds: Mapping[Fold, Any] = field(default_factory=dict)
+    lasts: Mapping[Last, _Offer] = field(default_factory=dict)
 
     def plus(self, outputs: Sequence[Output], cells: NDArray[Any]) -> Totals:
-        """With one more run, which has a cell for each group and output."""
+        """With one more run, which has a row of cells for each group."""
         if not outputs:
             return self
-        sums, lasts = dict(self.sums), dict(self.lasts)
-        for output, column in zip(outputs, cells.reshape(-1, len(outputs)).T, strict=True):
-            latest = column[column["key"].argmax()]
-            if latest["key"] < 0:
+        folds, lasts = dict(self.folds), dict(self.lasts)
+        for output, column in zip(outputs, cells.T, strict=False):
+            if not (column := column[column["key"] != 0]).size:
                 continue
-            if isinstance(output, Last):
-                lasts[output.variable] = _decoded(latest)
-            elif NUMBERS[output.kind].part.is_float:
-                with np.errstate(all="ignore"):
-                    total = float(np.add.reduce(column["real"], initial=-0.0))
-                sums[output] = sums.get(output, -0.0) + total
-            else:
-                whole = (sum(column["high"].tolist()) << 64) + sum(column["low"].tolist())
-                sums[output] = sums.get(output, 0) + whole
-        return Totals(sums, lasts)
+            if isinstance(output, Fold):
+                folds[output] = _folded(output, column, folds.get(output))
+                continue
+            column = column[column["rank"] == column["rank"].max()]
+            best, known = column[column["key"].argmax()], lasts.get(output)
+            if not known or int(best["rank"]) + bool(best["key"] > 0) > known.rank:
+                lasts[output] = _Offer(int(best["rank"]), _decoded(best))
+        return Totals(folds, lasts)
 
     def variables(self, before: Mapping[str, Any]) -> dict[str, Any]:
         """The new value of each variable that the runs changed."""
-        values = dict(self.lasts)
+        values: dict[str, Any] = {}
+        for last, (_, value) in self.lasts.items():  # a tuple's items come in order
+            if value is not None:
+                values[last.variable] = (
+                    (*values.get(last.variable, ()), value) if last.item else value
+                )
         # Python's ints go first, as they would not fit a NumPy total's class if they were large.
-        for output in sorted(self.sums, key=lambda output: output.kind is not int):
-            name, total, type = output.variable, self.sums[output], NUMBERS[output.kind]
-            if output.kind is not int and type.is_integer:
+        for fold in sorted(self.folds, key=lambda fold: fold.kind is not int):
+            name, total, type = fold.variable, self.folds[fold], NUMBERS[fold.kind]
+            if fold.kind is not int and type.is_integer:
                 total = (total - type.low) % (1 << type.bits) + type.low
             if type.is_complex:
-                total = complex(-0.0, total) if output.imaginary else complex(total, -0.0)
+                total = complex(-0.0, total) if fold.imaginary else complex(total, -0.0)
             with np.errstate(all="ignore"):
-                values[name] = values.get(name, before[name]) + output.kind(total)
+                start = values.get(name, before[name])
+                values[name] = OPERATORS[fold.operator](start, fold.kind(total))
         return values
 
 
+def _folded(fold: Fold, column: NDArray[Any], earlier: Any) -> Any:
+    type, combine = NUMBERS[fold.kind].part, OPERATORS[fold.operator]
+    if fold.can_overflow and column["high"].any():
+        raise Refuted(fold)
+    if type.is_float:
+        parts = column["real"] if earlier is None else np.append(earlier, column["real"])
+        with np.errstate(all="ignore"):
+            if fold.operator == "add":
+                return float(np.add.reduce(parts, initial=-0.0))
+            if not _stays_in_range(parts, type):
+                raise Refuted(fold)
+            return math.prod(parts.tolist())
+    if fold.operator == "add":
+        total = (sum(column["high"].tolist()) << 64) + sum(column["low"].tolist())
+    elif fold.kind is int:
+        total = functools.reduce(combine, column["low"].astype(np.int64).tolist())
+    else:
+        total = int(_UFUNCS[fold.operator].reduce(column["low"]))
+    return total if earlier is None else combine(earlier, total)
+
+
+_UFUNCS = {"mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+
+
+def _stays_in_range(factors: NDArray[Any], type: Type) -> bool:
+    """A product that overflows or underflows in CPython stays infinite or zero."""
+    sizes = np.abs(np.cumprod(factors[np.isfinite(factors) & (factors != 0)]))
+    limits = np.finfo(type.dtype)
+    return bool(np.all((float(limits.tiny) <= sizes) & (sizes <= float(limits.max))))
+
+
 def _decoded(cell: np.void) -> Any:
+    if cell["high"] == UNCHANGED:
+        return None
     kind, bits = KINDS[cell["high"]], cell["low"]
     type = NUMBERS[kind]
     if type.is_complex:

@@ -1,56 +1,65 @@
-"""A kernel that is ready to run, with functions from its arguments to its sizes."""
+"""A loop that is ready to run, with functions from its arguments to its sizes."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from liftgpu.analysis.costs import is_bounded, is_predictable, native_work, python_work
-from liftgpu.analysis.footprints import FIRST, LAST, Footprint
+from liftgpu.analysis.footprints import FIRST, LAST, Footprint, footprints
 from liftgpu.analysis.ranges import Ranges
 from liftgpu.analysis.symbolic import Poly, compile_function
 from liftgpu.codegen.dialects import Dialect
-from liftgpu.codegen.emit import emit, interface
-from liftgpu.codegen.schedule import Schedule
-from liftgpu.ir.kernel import Kernel
+from liftgpu.codegen.emit import emit
+from liftgpu.codegen.interface import Interface, Needs
+from liftgpu.codegen.schedule import Stage
+from liftgpu.ir.kernel import Fold, Kernel
 from liftgpu.ir.model import LOOPS
 from liftgpu.ir.operators import PRIMITIVES
 
 
 class Plan:
-    def __init__(
-        self,
-        kernel: Kernel,
-        schedule: Schedule,
-        ranges: Ranges,
-        footprints: list[Footprint],
-        floats: str,
-    ) -> None:
-        self.kernel = kernel
-        self.schedule = schedule
+    """A run of iterations goes through each of the stages in turn."""
+
+    def __init__(self, whole: Kernel, stages: Sequence[Stage], ranges: Ranges, floats: str) -> None:
+        """`whole` is the kernel that was analysed, and of which the stages were made."""
+        self.stages = stages
+        self.needs = [Needs.of(stage) for stage in stages]
+        self.arrays = whole.arrays
         self.floats = floats
-        self.interface = interface(kernel)
-        self.outputs = kernel.outputs
-        self.can_fault = kernel.can_fault
-        self.polls = kernel.polls
-        inner = [op for op in kernel.loop.body.walk() if op.kind in LOOPS]
+        self.interface = Interface.of(stages)
+        kernels = [stage.kernel for stage in stages]
+        self.parallel = any(stage.loops for stage in stages)
+        overflows = any(isinstance(x, Fold) and x.can_overflow for x in whole.outputs)
+        self.can_fault = overflows or any(kernel.can_fault for kernel in kernels)
+        self.polls = any(kernel.polls for kernel in kernels)
+        self.has_effects = bool(whole.outputs) or not all(x.local for x in whole.written)
+        # A run of such a loop starts from variables that the run before it has changed.
+        self.stateful = bool(whole.loop.carried or whole.find("scan"))
+        self.endless = whole.endless
+        inner = [op for op in whole.loop.body.walk() if op.kind in LOOPS]
         self.predictable = all(is_predictable(loop, ranges) for loop in inner)
         self.may_not_end = not all(is_bounded(loop, ranges) for loop in inner)
         self.budget_factor = 1  # grows when items run out of steps
-        primitives = (PRIMITIVES.get(op.kind) for op in kernel.body.walk())
+        primitives = (PRIMITIVES.get(op.kind) for op in whole.body.walk())
         # Only the C library that CPython calls gives CPython's last bits.
-        self.needs_host = floats == "exact" and any(p and p.approximate for p in primitives)
-        by_array = {footprint.array: footprint for footprint in footprints}
-        self.footprints = [by_array[kernel.arrays[k]] for k in self.interface.arrays]
+        by_library = floats == "exact" and any(p and p.approximate for p in primitives)
+        self.needs_host = by_library or not self.parallel
+        by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
+        self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]
         self._sources: dict[Dialect, str] = {}
 
         symbols = list(ranges.entry.symbols.values())
-        work = [count(kernel.loop.body, ranges) for count in (native_work, python_work)]
-        counts = [ranges.loops[label].last + 1 for label in schedule.loops]
-        self.sizes = compile_function(symbols, [*work, *counts])
+        sizes = [python_work(whole.loop.body, ranges), ranges.loops[whole.loop.attribute].last + 1]
+        for stage in stages:
+            sizes.append(native_work(stage.kernel.loop.body, ranges))
+            sizes += (ranges.loops[label].last + 1 for label in stage.loops[1:])
+        self.sizes = compile_function(symbols, sizes)
         ends = [end for footprint in self.footprints for end in _ends(footprint, ranges)]
         self.ends = compile_function([FIRST, LAST, *symbols], ends)
 
     def source(self, dialect: Dialect) -> str:
         if dialect not in self._sources:
-            self._sources[dialect] = emit([(self.kernel, self.schedule)], dialect)
+            self._sources[dialect] = emit([self.stages], dialect)
         return self._sources[dialect]
 
 

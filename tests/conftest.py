@@ -29,7 +29,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("exact_buffers"):
-        Pool.take = lambda pool, size: Lease(pool._allocate(max(size, 1)), size)
+        Pool.take = lambda pool, size: Lease(pool._allocate(max(-(-size // 4), 1) * 4), size)
         Pool.give = lambda pool, lease: pool._free(lease.buffer)
     if not hasattr(config, "workerinput"):  # workers inherit it
         folder = tempfile.TemporaryDirectory(prefix="liftgpu-tests-")

@@ -60,6 +60,17 @@ def in_parallel(function, arguments, marks="i", device="cpu", *, replays=0, rtol
     return loops[0]
 
 
+def in_order(function, arguments, why, marks="i", device="cpu", **options):
+    """Assert CPython's behaviour, compiled for `cpu`, with one warning that gives the reason."""
+    lifted = parallel_loop(*marks.split(), device=device, **options)(function)
+    (warning,) = compare(function, lifted, arguments)
+    loop = lifted.last_report.loops[0]
+    assert (loop.device, loop.parallel) == ("cpu", False), str(lifted.last_report)
+    assert why in loop.reason
+    assert why in warning
+    return loop
+
+
 def declined(function, arguments, why, marks="i", **options):
     """Assert CPython's behaviour, from CPython itself, with one warning that gives the reason."""
     lifted = parallel_loop(*marks.split(), device="cpu", **options)(function)

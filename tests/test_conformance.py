@@ -15,14 +15,6 @@ CASES = load(sorted((Path(__file__).parent / "conformance" / "cases").glob("*.py
 IN_ORDER = {
     "rows_and_slices_are_views": "a slice",
     "enumerate_over_a_zip": "`enumerate`",
-    "conditional_count_from_nonzero": "left in `parity`",
-    "first_of_equal_maxima": "left in `best`",
-    "column_totals": "totals[channel]",
-    "histogram_with_wrapping_bins": "counts[keys[i]]",
-    "fresh_scratch_in_each_iteration": "a list",
-    "scatter_through_a_permutation": "out[order[i]]",
-    "capacitor_potential": "left in `delta`",
-    "mass_histogram": "counts[b]",
 }
 # Those that need not run in parallel, but do.
 ALSO_PARALLEL = {
@@ -65,3 +57,19 @@ def test_case(case, device):
         assert parallel
         assert loops[0].launches >= 2
         assert loops[0].replays >= 1
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if case.name.startswith(("dependences", "programs_scalar"))],
+    ids=lambda case: case.name,
+)
+def test_case_with_no_marks(case, device):
+    lifted = parallel_loop(device=device)(case.function)
+    for _ in range(2):
+        assert not compare(case.function, lifted, case.inputs, case.rtol)
+    loops = lifted.last_report.loops
+    if case.parallel:
+        assert any(loop.parallel and loop.device == device for loop in loops), lifted.last_report
+    else:
+        assert any(loop.device in ("cpu", device) for loop in loops), lifted.last_report

@@ -15,7 +15,7 @@ import pytest
 import liftgpu
 from liftgpu import DeviceError, LiftError, LiftWarning, parallel_loop
 from liftgpu.frontend import versions
-from tests.support import compare, declined, define, in_parallel, python, reals
+from tests.support import compare, declined, define, in_order, in_parallel, python, reals
 
 
 def scale(a, out, k=2.0):
@@ -216,7 +216,8 @@ def test_kernel_source_sees_the_arguments_strides_and_shared_memory():
     lifted(a[:4], np.zeros(4))
     assert "a_stride0" in lifted.kernel_source("cpu", a[::2], np.zeros(4))
     with pytest.raises(LiftError, match="shares memory"):
-        lifted.kernel_source("cpu", a[1:], a[:-1])
+        lifted.kernel_source("cuda", a[1:], a[:-1])
+    assert "RESTRICT a_" not in lifted.kernel_source("cpu", a[1:], a[:-1])
 
 
 def test_one_cause_gives_a_nest_one_warning():
@@ -252,7 +253,7 @@ def test_exact_floats(device):
     assert not compare(f, lifted, (reals(20_000), np.zeros(20_000)))
     assert lifted.last_report.loops[0].device == "cpu"
     in_parallel(scale, (reals(), np.zeros(500)), device=device, floats="exact")
-    declined(total.__wrapped__, (reals(),), "must be added in order", floats="exact")
+    in_order(total.__wrapped__, (reals(),), "must be taken in order", floats="exact")
     in_parallel(f, (reals(), np.zeros(500)), device=device, floats="fast", rtol=1e-14)
 
 
@@ -322,7 +323,7 @@ def test_a_generator_runs_as_it_is():
 
 
 def test_a_bug_falls_back_with_a_warning_unless_debugging(monkeypatch):
-    monkeypatch.setattr("liftgpu.pipeline.count_loops", lambda kernel: 1 / 0)
+    monkeypatch.setattr("liftgpu.pipeline.count_loops", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         parallel_loop("i")(scale)(reals(), np.zeros(500))
     monkeypatch.delenv("LIFTGPU_DEBUG")

@@ -7,7 +7,7 @@ from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorator import MAX_CODE_BYTES
 from liftgpu.frontend.lift import MAX_INSTRUCTIONS
 from liftgpu.passes.calls import MAX_INLINING_DEPTH
-from liftgpu.pipeline import MAX_SPECIALISATIONS, MAX_VARIANTS
+from liftgpu.variants import MAX_SPECIALISATIONS, MAX_VARIANTS
 from tests.support import compare, declined, define, in_parallel, reals
 
 

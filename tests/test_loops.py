@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
-from tests.support import declined, define, in_parallel, integers, reals
+from tests.support import declined, define, in_order, in_parallel, integers, reals
 
 pytestmark = pytest.mark.bytecode
 
@@ -133,14 +133,29 @@ def test_a_step_away_from_the_bound_is_left_to_cpython():
     declined(f, (np.zeros(10), -1), "does not lead towards its bound")
 
 
-def test_a_while_loop_on_floats_is_declined():
+@pytest.mark.parametrize("test", ["low < high", "low <= high", "not high <= low"])
+@pytest.mark.parametrize("length", [98, 99, 100])
+def test_two_counters_that_close_in(test, length):
+    f = define(f"""
+        def f(a):
+            low, high = 0, len(a) - 1
+            while {test}:
+                a[low], a[high] = a[high], a[low] + 1
+                low += 2
+                high -= 1
+            return low, high
+        """)
+    in_parallel(f, (reals(length),), "low")
+
+
+def test_a_while_loop_on_floats_runs_in_order():
     def f(out):
         t = 0.0
         while t < 1:
             out[int(t * 10)] = t
             t += 0.1
 
-    declined(f, (np.zeros(11),), "fixed step", "t")
+    in_order(f, (np.zeros(11),), "fixed step", "t")
 
 
 def test_a_flat_counter_through_a_nest():
@@ -205,7 +220,7 @@ def test_a_value_kept_from_an_earlier_iteration_is_a_dependence():
                 peak = a[i]
             out[i] = peak
 
-    declined(f, (reals(), np.zeros(500)), "left in `peak`")
+    in_order(f, (reals(), np.zeros(500)), "left in `peak`")
 
 
 def test_locals_sees_every_variable_and_no_other():

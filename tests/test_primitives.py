@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from liftgpu.analysis.entry import Entry
-from liftgpu.analysis.footprints import footprints
 from liftgpu.analysis.ranges import analyse
-from liftgpu.codegen.schedule import Schedule
+from liftgpu.codegen.schedule import Stage
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.interpreter import interpret
 from liftgpu.ir.kernel import Array, Kernel
@@ -76,13 +75,7 @@ def run(kernel, a, b, device):
         interpret(kernel, [len(a)], dict(zip(kernel.arrays, arrays)), len(a))
         return arrays
     ranges = analyse(kernel, Entry(kernel.body.params, [len(a)]))
-    plan = Plan(
-        kernel,
-        Schedule((kernel.loop.attribute,), (0,)),
-        ranges,
-        footprints(kernel, ranges),
-        "close",
-    )
+    plan = Plan(kernel, [Stage(kernel, (kernel.loop.attribute,), (0,))], ranges, "close")
     execute(Job(Extent(plan, [len(a)]), arrays), registry.find(device), progress := Progress())
     progress.signals.release()
     assert progress.done == len(a)

@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
-from liftgpu.runtime import memory, registry
+from liftgpu.runtime import registry
+from liftgpu.runtime.copies import Copies
+from liftgpu.runtime.in_place import InPlace
 from tests.support import ROOT, define, python
 
 PRELUDE = """
@@ -184,13 +186,7 @@ def test_a_signal_between_two_steps_loses_nothing(step, device, monkeypatch):
         except KeyboardInterrupt:
             return total
 
-    owner = (
-        registry.find(device)
-        if step == "launch"
-        else memory._InPlace
-        if device == "cpu"
-        else memory._Copies
-    )
+    owner = registry.find(device) if step == "launch" else InPlace if device == "cpu" else Copies
     original = getattr(owner, step)
 
     def interrupted(*arguments):

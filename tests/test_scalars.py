@@ -91,7 +91,7 @@ class Lowered:
         found = graph(loop.__code__)
         self.lifted = privatise(lift_loop(found, found.loops[0]))
         self.namespaces = loop.__globals__, loop.__builtins__
-        self.context = Context(lambda code: lift_helper(graph(code)), False, frozenset())
+        self.context = Context(lambda code: lift_helper(graph(code)), False, False, frozenset())
 
     def frame(self, values):
         return Frame({ITERABLE: range(1), **dict(zip("abc", values))}, *self.namespaces)
@@ -228,7 +228,9 @@ def test_round_to_digits_settles_ties_by_the_exact_value(digits, tally):
     kernel = specialise(lowered.lifted, inputs, lowered.context)
     for x in [(k + 0.5) * 10.0**-digits for k in range(-150, 150)]:
         scalars = inputs.signature.bind(lowered.frame([x])).scalars
-        assert repr(totals(interpret(kernel, scalars, {}, 1)).lasts["r"]) == repr(round(x, digits))
+        assert repr(totals(interpret(kernel, scalars, {}, 1)).variables({})["r"]) == repr(
+            round(x, digits)
+        )
 
 
 @pytest.mark.parametrize("target", [kind for kind in KINDS if issubclass(kind, np.generic)])

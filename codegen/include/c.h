@@ -1,5 +1,6 @@
 #include <math.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 typedef int8_t i8;
@@ -30,6 +31,10 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define LG_LOWER(word, value)                                                                 \
     for (u32 old = LG_LOAD(word); old > (value) &&                                            \
          !__atomic_compare_exchange_n(word, &old, value, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED);)
+#define LG_SWAP32 __sync_val_compare_and_swap
+#define LG_SWAP64 __sync_val_compare_and_swap
+#define LG_ADD32(word, term) __atomic_fetch_add(word, term, __ATOMIC_RELAXED)
+#define LG_ADD64 LG_ADD32
 
 /* A group is one call, and takes consecutive items a row at a time. */
 #define LG_GROUP lg_group
@@ -37,3 +42,12 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define LG_END lg_end
 #define LG_RUN(row, rest) ((row) < (rest) ? (row) : (rest))
 #define LG_STRIDE(run) (run)
+#define LG_SHARE(end) ((end) ? lg_end : lg_begin)
+#define LG_SLAB(T, offset, size) (T *)(lg_slab + lg_group * (size) + (offset))
+#define LG_SLAB_STEP 1
+
+#define LG_SHARED
+#define LG_LANE 0
+#define LG_LANES 1
+#define LG_MOST_LANES 1
+#define LG_BARRIER

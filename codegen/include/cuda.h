@@ -23,15 +23,31 @@ typedef struct { f64 real, imag; } c128;
 #define LG_MUL_HIGH(a, b) __mul64hi(a, b)
 #define LG_LOAD(word) (*(volatile u32 *)(word))
 #define LG_LOWER(word, value) if (LG_LOAD(word) > (value)) atomicMin(word, value)
+#define LG_SWAP32 atomicCAS
+#define LG_SWAP64 atomicCAS
+#define LG_ADD32 atomicAdd
+#define LG_ADD64 atomicAdd
+#define LG_ADD_REAL atomicAdd
+#define LG_FROM_BELOW(x, gap) __shfl_up_sync(0xffffffff, x, gap)
 
 /* Neighbouring threads take neighbouring items, one at a time. */
 #define LG_GROUP blockIdx.x
+#define LG_GROUPS gridDim.x
 #define LG_BEGIN ((i64)blockIdx.x * blockDim.x + threadIdx.x)
 #define LG_END lg_items
 #define LG_RUN(row, rest) 1
 #define LG_STRIDE(run) ((i64)gridDim.x * blockDim.x)
 
 #define LG_SHARED __shared__
+#define LG_SHARED_SPACE
 #define LG_LANE threadIdx.x
-#define LG_LANES blockDim.x
+#define LG_LANES 256
+#define LG_MOST_LANES 256
 #define LG_BARRIER __syncthreads()
+
+/* Where a group takes consecutive items, its share is a whole number of tiles. */
+#define LG_TILES (((lg_items + LG_LANES - 1) / LG_LANES + LG_GROUPS - 1) / LG_GROUPS)
+#define LG_SHARE(end) min((LG_GROUP + (end)) * LG_TILES * LG_LANES, lg_items)
+/* The threads' local arrays are interleaved. */
+#define LG_SLAB_STEP LG_STRIDE(1)
+#define LG_SLAB(T, offset, size) (LG_GLOBAL T *)(lg_slab + (offset) * LG_SLAB_STEP) + LG_BEGIN

@@ -1,4 +1,5 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
 #ifndef LG_FAST
 #pragma OPENCL FP_CONTRACT OFF
 #endif
@@ -28,15 +29,29 @@ typedef struct { f64 real, imag; } c128;
 #define LG_MUL_HIGH(a, b) mul_hi(a, b)
 #define LG_LOAD(word) (*(volatile __global u32 *)(word))
 #define LG_LOWER(word, value) if (LG_LOAD(word) > (value)) atomic_min(word, value)
+#define LG_SWAP32 atomic_cmpxchg
+#define LG_SWAP64 atom_cmpxchg
+#define LG_ADD32 atomic_add
+#define LG_ADD64 atom_add
 
 /* Neighbouring threads take neighbouring items, one at a time. */
-#define LG_GROUP get_group_id(0)
+#define LG_GROUP (i64)get_group_id(0)
+#define LG_GROUPS (i64)get_num_groups(0)
 #define LG_BEGIN ((i64)get_global_id(0))
 #define LG_END lg_items
 #define LG_RUN(row, rest) 1
 #define LG_STRIDE(run) ((i64)get_global_size(0))
 
 #define LG_SHARED __local
-#define LG_LANE get_local_id(0)
-#define LG_LANES get_local_size(0)
+#define LG_SHARED_SPACE __local
+#define LG_LANE (int)get_local_id(0)
+#define LG_LANES (int)get_local_size(0)
+#define LG_MOST_LANES 256
 #define LG_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+
+/* Where a group takes consecutive items, its share is a whole number of tiles. */
+#define LG_TILES (((lg_items + LG_LANES - 1) / LG_LANES + LG_GROUPS - 1) / LG_GROUPS)
+#define LG_SHARE(end) min((LG_GROUP + (end)) * LG_TILES * LG_LANES, lg_items)
+/* The threads' local arrays are interleaved. */
+#define LG_SLAB_STEP LG_STRIDE(1)
+#define LG_SLAB(T, offset, size) (LG_GLOBAL T *)(lg_slab + (offset) * LG_SLAB_STEP) + LG_BEGIN

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from liftgpu.ir.kernel import Array
 from liftgpu.ir.model import FALSE, TRUE, Block, Const, Label, Op, Position, Value
 from liftgpu.ir.operators import PRIMITIVES, evaluate
 from liftgpu.ir.rewrite import splice
@@ -27,6 +28,7 @@ class Builder:
         self.position = position or Position()
         self.ops: list[Op] = []
         self._known: ChainMap[tuple[Any, ...], Value] = ChainMap()
+        self._memory = 0  # a load is shared only while this stays the same
 
     def emit(
         self,
@@ -53,8 +55,9 @@ class Builder:
     def scope(self, label: Label, body: Block, jumps: Mapping[Op, Sequence[Value]]) -> list[Value]:
         """Emit a scope, given the values at each jump to it, and return them as seen after it.
 
-        Only values that differ between jumps, or that are made inside, become results. With no
-        jumps the body never ends, so it terminates the current block.
+        What comes before the first jump goes in front. Only values that differ between jumps, or
+        that are made inside, become results. With no jumps the body never ends, so it terminates
+        the current block.
         """
         if not jumps:
             self.ops.extend(body.ops)
@@ -62,6 +65,9 @@ class Builder:
         if list(jumps) == [body.ops[-1]]:
             self.ops.extend(body.ops[:-1])
             return list(jumps[body.ops[-1]])
+        start = next(k for k, op in enumerate(body.ops) if Block((), (op,)).jumps_to(label))
+        self.ops.extend(body.ops[:start])
+        body = Block((), body.ops[start:])
         inside: set[Value] = set(body.definitions())
         inside.update(p for op in body.walk() for inner in op.bodies for p in inner.params)
         columns = list(zip(*jumps.values(), strict=True))
@@ -93,6 +99,19 @@ class Builder:
 
     def convert(self, value: Value, type: Type) -> Value:
         return self.apply("convert", value, type=type)
+
+    def load(self, array: Array, indices: Sequence[Value]) -> Value:
+        if (key := ("load", array, self._memory, *indices)) not in self._known:
+            self._known[key] = self.emit("load", indices, [Value(array.type)], array).result
+        return self._known[key]
+
+    def store(self, array: Array, indices: Sequence[Value], value: Value) -> None:
+        self.emit("store", [*indices, value], attribute=array)
+        self.forget_loads()
+
+    def forget_loads(self) -> None:
+        """At a store to any array, since views may overlap, and on entering a loop."""
+        self._memory += 1
 
     def check(self, condition: Value) -> None:
         if condition != TRUE and ("check", condition) not in self._known:

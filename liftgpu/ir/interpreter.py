@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import Array, Kernel, Output
@@ -24,6 +25,14 @@ class Fault(Exception):
     def __init__(self, iteration: int) -> None:
         super().__init__(iteration)
         self.iteration = iteration  # of the outermost loop, counted from 0
+
+
+class Conflict(Exception):
+    """Two iterations claimed one element of the array, and at least one of them to write it."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(array.name)
+        self.array = array
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,9 @@ class _Interpreter:
         self._count = count
         self._iteration = 0
         self.outputs: dict[Output, list[list[Scalar]]] = {}
-        self._arrays = arrays
+        self._arrays = dict(arrays)
+        self._scanned: dict[Op, Scalar] = {}
+        self._claims: dict[int, dict[int, bool]] = {}  # by place and iteration: whether it wrote
         self._values: dict[Value, Any] = {}
 
     def block(self, block: Block, arguments: Sequence[Any] = ()) -> _Jump:
@@ -87,8 +98,22 @@ class _Interpreter:
                 return carried
             case "load":
                 return [self._arrays[op.attribute][_inside(operands)].item()]
-            case "store":
+            case "store" | "keep":
                 self._arrays[op.attribute][_inside(operands[:-1])] = operands[-1]
+            case "allocate":
+                self._arrays[op.attribute] = np.zeros(operands, op.attribute.type.dtype)
+            case "update":
+                array, at = self._arrays[op.attribute.array], _inside(operands[:-1])
+                array[at] = _combined(op.attribute.operator, op, array[at].item(), operands[-1])
+            case "scan":
+                before = self._scanned.get(op, operands[1])
+                self._scanned[op] = _combined(op.attribute, op, before, operands[0])
+                return [before]
+            case "claim":
+                claims = self._claims.setdefault(operands[0], {})
+                claims[self._iteration] = claims.get(self._iteration) or operands[1]
+                if len(claims) > 1 and any(claims.values()):
+                    raise Conflict(op.attribute)
             case "accumulate" | "record":
                 self.outputs.setdefault(op.attribute, []).append(operands)
             case "check" | "fault":
@@ -99,6 +124,11 @@ class _Interpreter:
             case _:
                 return [evaluate(op.kind, [x.type for x in op.operands], op.result.type, *operands)]
         return []
+
+
+def _combined(operator: str, op: Op, a: Scalar, b: Scalar) -> Scalar:
+    type = op.operands[-1].type
+    return evaluate(operator, (type, type), type, a, b)
 
 
 def _inside(indices: list[int]) -> tuple[int, ...]:

@@ -4,21 +4,35 @@ Besides control flow and primitives, a kernel has these operations:
 
     load[array](indices)                 indices are within the array's shape
     store[array](indices, value)
+    allocate[array](lengths)             starts the life of a local array
     check(condition)                     a fault unless the condition holds
     poll[kind]                           stops if an earlier iteration faulted, or after too long
-    accumulate[output](term)             adds to a `Sum`
-    record[output](option, bits, imag)   sets a `Last`, unless the option is negative
+    accumulate[fold](term)               combines the term into a `Fold`
+    record[last](rank, early, option, bits, imag)
+                                         offers a value for a `Last`, unless the option is negative
+    scan[operator](term, start)          `start` combined with the terms of all earlier iterations
+
+These three stand in for accesses at which iterations may meet:
+
+    update[update](indices, term)        combines the term into an element, in any order
+    keep[array](indices, value)          a store that only the last iteration of a run need make
+    claim[array](place, writes)          gives the run up if another iteration's claim conflicts
 """
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from liftgpu.ir.model import LOOPS, Block, Op, Value
-from liftgpu.ir.types import Type
+from liftgpu.ir.types import KINDS, NUMBERS, Type
 
-FAULTS = frozenset({"check", "poll", "fault"})
+FAULTS = frozenset({"check", "poll", "fault", "claim"})
+WRITES = frozenset({"store", "update", "keep"})
+
+# The option of a `Last` that stands for the object which the variable held before the loop.
+UNCHANGED = len(KINDS)
 
 
 class Poll(enum.Enum):
@@ -33,29 +47,51 @@ class Array:
     shape: tuple[Value, ...]
     order: tuple[int, ...]  # the axes from the longest stride to the shortest
     dense: bool  # along the last axis of `order`, neighbours are adjacent in memory
+    local: bool = False  # it is made within an iteration, and is no argument
 
 
 @dataclass(frozen=True)
-class Sum:
-    """The total of the terms of class `kind` that the loop adds to a variable."""
+class Update:
+    array: Array
+    operator: str  # an associative primitive
+
+
+@dataclass(frozen=True)
+class Fold:
+    """The terms of class `kind` that the loop combines into a variable, in any order."""
 
     variable: str
+    operator: str  # "add", "mul", "and", "or" or "xor"
     kind: type
     imaginary: bool = False  # a complex sum is two of these
+
+    @property
+    def can_overflow(self) -> bool:
+        """Whether a partial result may not fit, so that the loop has to run in order."""
+        return self.operator == "mul" and (self.kind is int or NUMBERS[self.kind].is_float)
 
 
 @dataclass(frozen=True)
 class Last:
-    """The value that a variable was given last.
+    """The value that a variable ends with: of those offered, the one of highest rank.
 
-    It is recorded as an index into `types.KINDS`, the bits of an integer or of a double, and
-    an imaginary part.
+    Among equals it is the latest that is not `early`, or else the first. A plain assignment is
+    not early and has rank zero. A value is an index into `types.KINDS`, the bits of an integer
+    or of a double, and an imaginary part.
     """
 
     variable: str
+    item: tuple[int, int] | None = None  # for a tuple: a position, and the length
+    scale: Hashable = None  # ranks can be compared only if this is equal
 
 
-Output = Sum | Last
+Output = Fold | Last
+
+
+def array_of(op: Op) -> Array | None:
+    if isinstance(op.attribute, Update):
+        return op.attribute.array
+    return op.attribute if isinstance(op.attribute, Array) else None
 
 
 @dataclass(frozen=True)
@@ -65,24 +101,28 @@ class Kernel:
     name: str
     arrays: tuple[Array, ...]
     body: Block
+    provisional: bool = False  # it assumes classes that the variables take only after a while
+    endless: bool = False  # it is a `while` loop, which goes on when its range is used up
 
     @property
     def loop(self) -> Op:
         return next(op for op in self.body.walk() if op.kind in LOOPS)
 
+    def find(self, *kinds: str) -> list[Op]:
+        return [op for op in self.body.walk() if op.kind in kinds]
+
     @property
     def outputs(self) -> tuple[Output, ...]:
-        ops = (op for op in self.body.walk() if op.kind in ("accumulate", "record"))
-        return tuple(dict.fromkeys(op.attribute for op in ops))
+        return tuple(dict.fromkeys(op.attribute for op in self.find("accumulate", "record")))
 
     @property
     def written(self) -> frozenset[Array]:
-        return frozenset(op.attribute for op in self.body.walk() if op.kind == "store")
+        return frozenset(filter(None, map(array_of, self.find(*WRITES))))
 
     @property
     def polls(self) -> bool:
-        return any(op.kind == "poll" for op in self.body.walk())
+        return bool(self.find("poll"))
 
     @property
     def can_fault(self) -> bool:
-        return any(op.kind in FAULTS for op in self.body.walk())
+        return bool(self.find(*FAULTS))

@@ -16,13 +16,14 @@ Every block ends in a terminator, and a value is visible in the rest of its bloc
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from liftgpu.ir.types import Type
 
-TERMINATORS = frozenset({"jump", "if", "loop", "fault", "return", "py.opaque"})
+TERMINATORS = frozenset({"jump", "if", "loop", "fault", "return", "py.opaque", "py.aside"})
 
 # For each kind of loop: how many operands, and how many parameters, precede the carried ones.
 LOOPS = {"loop": (0, 0), "py.for": (1, 1), "for": (3, 1)}
@@ -111,6 +112,11 @@ class Op:
         return self.body.params[LOOPS[self.kind][1] :]
 
     @property
+    def merged(self) -> tuple[Value, ...]:
+        """The values that jumps to the label of a scope or a loop set."""
+        return self.carried if self.kind in LOOPS else self.results
+
+    @property
     def has_exit(self) -> bool:
         """Whether a loop's body may jump out of the loop."""
         return bool(self.body.escapes() - {self.attribute})
@@ -136,6 +142,9 @@ class Block:
     def definitions(self) -> dict[Value, Op]:
         """The operation that makes each result in this block and below it."""
         return {result: op for op in self.walk() for result in op.results}
+
+    def uses(self) -> Counter[Value]:
+        return Counter(operand for op in self.walk() for operand in op.operands)
 
     def escapes(self) -> set[Label]:
         """The labels outside this block to which it may jump."""

@@ -42,6 +42,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "eq": operator.eq,
     "ne": operator.ne,
 }
+# The attribute of an operator that was written as `x += y`, which for numbers is `x = x + y`.
+IN_PLACE = "in place"
 
 
 @dataclass(frozen=True)
@@ -185,6 +187,8 @@ _PRIMITIVES = (
     Primitive("isnan", 1, np.isnan, test=True),
     Primitive("isinf", 1, np.isinf, test=True),
     Primitive("isfinite", 1, np.isfinite, test=True),
+    Primitive("max", 2, lambda a, b: b if a < b else a),
+    Primitive("min", 2, lambda a, b: b if b < a else a),
     Primitive("select", 3, lambda condition, a, b: a if condition else b),
     # To the result's type, as C would. A float beyond an integer type's range gives any value.
     Primitive("convert", 1, lambda a: a),
@@ -203,6 +207,15 @@ _PRIMITIVES = (
     *(Primitive(f.name, f.arity, _total(f), f.cost, approximate=f.approximate) for f in MATH),
 )
 PRIMITIVES = {primitive.name: primitive for primitive in _PRIMITIVES}
+
+
+def identity(name: str, type: Type) -> Scalar:
+    """The second operand with which an associative primitive gives its first."""
+    if type.is_float:
+        return {"add": -0.0, "max": -math.inf, "min": math.inf}[name]
+    ones = -1 if type.is_signed else type.high
+    value = {"mul": 1, "and": ones, "max": type.low, "min": type.high}.get(name, 0)
+    return bool(value) if type is Type.BOOL else value
 
 
 class Hint(enum.Enum):

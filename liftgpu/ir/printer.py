@@ -6,7 +6,7 @@ import enum
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from liftgpu.ir.kernel import Array, Kernel, Last, Sum
+from liftgpu.ir.kernel import Array, Fold, Kernel, Last, Update
 from liftgpu.ir.model import Block, Const, Function, Label, Op, Value
 from liftgpu.ir.types import Type
 
@@ -64,11 +64,13 @@ class _Printer:
                 return f"L{self._labels.setdefault(attribute, len(self._labels))}"
             case Array():
                 return attribute.name
-            case Sum():
+            case Update():
+                return f"{attribute.operator} {attribute.array.name}"
+            case Fold():
                 part = ".imag" * attribute.imaginary
-                return f"{attribute.variable}: {attribute.kind.__name__}{part}"
+                return f"{attribute.operator} {attribute.variable}: {attribute.kind.__name__}{part}"
             case Last():
-                return attribute.variable
+                return attribute.variable + (f".{attribute.item[0]}" if attribute.item else "")
             case enum.Enum():
                 return str(attribute.value)
             case tuple():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from liftgpu.ir.model import Block, Op, Value
+from liftgpu.ir.model import Block, Label, Op, Value
 
 Rule = Callable[[Op], Iterable[Op]]
 
@@ -42,3 +42,31 @@ def substitute(block: Block, values: Mapping[Value, Value]) -> Block:
         return (op,)
 
     return rewrite(block, rule) if values else block
+
+
+def clone(ops: Iterable[Op], values: dict[Value, Value]) -> list[Op]:
+    """Copies with values and labels of their own. `values` maps old to new, and is extended."""
+    labels: dict[Label, Label] = {}
+
+    def fresh(old: Iterable[Value]) -> tuple[Value, ...]:
+        new = {value: Value(value.type, value.name) for value in old}
+        values.update(new)
+        return tuple(new.values())
+
+    def copy(op: Op) -> Op:
+        attribute = op.attribute
+        if isinstance(attribute, Label):
+            if op.bodies:
+                labels[attribute] = Label()
+            attribute = labels.get(attribute, attribute)
+        operands = tuple(values.get(x, x) for x in op.operands)
+        bodies = tuple(Block(fresh(b.params), tuple(map(copy, b.ops))) for b in op.bodies)
+        return Op(op.kind, operands, fresh(op.results), attribute, bodies, op.position)
+
+    return list(map(copy, ops))
+
+
+def exchange(block: Block, old: Op, *new: Op) -> Block:
+    """Replace one operation of the block itself, which may have bodies."""
+    at = block.ops.index(old)
+    return Block(block.params, (*block.ops[:at], *new, *block.ops[at + 1 :]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.kernel import WRITES, Kernel, array_of
 from liftgpu.ir.model import LOOPS, TERMINATORS, Block, Const, Function, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.printer import to_text
@@ -34,8 +34,8 @@ def _block(block: Block, visible: set[Value], labels: dict[Label, list[Type]]) -
         if problem := _problem(op, op is block.ops[-1], visible, labels):
             raise InvalidModel(f"`{op.kind}` ({op.position}) {problem}")
         inner = labels
-        if op.bodies and op.kind != "if":
-            inner = labels | {op.attribute: _types(op.carried if op.kind in LOOPS else op.results)}
+        if op.kind == "scope" or op.kind in LOOPS:
+            inner = labels | {op.attribute: _types(op.merged)}
         for body in op.bodies:
             _block(body, visible, inner)
         visible.update(op.results)
@@ -53,9 +53,9 @@ def _problem(op: Op, last: bool, visible: set[Value], labels: dict[Label, list[T
         return "does not match an enclosing label"
     if op.kind in LOOPS and _types(op.inits) != _types(op.carried):
         return "does not start its carried values with their types"
-    if op.kind in ("load", "store"):
-        element = [op.attribute.type] if op.kind == "store" else []
-        if types != [Type.I64] * len(op.attribute.shape) + element:
+    if (array := array_of(op)) and op.kind != "claim":
+        element = [array.type] if op.kind in WRITES else []
+        if types != [Type.I64] * len(array.shape) + element:
             return "does not match its array"
     if op.kind in ("check", "select") and types[0] is not Type.BOOL:
         return "needs a bool"

@@ -30,6 +30,7 @@ Callers = tuple[CodeType, ...]
 class Context:
     lift: Callable[[CodeType], Function]
     exact: bool
+    in_order: bool
     changing_cells: frozenset[str]  # a helper would see these as they were before the loop
 
 

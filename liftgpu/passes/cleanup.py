@@ -14,10 +14,14 @@ from liftgpu.ir.rewrite import rewrite, substitute
 
 def clean(kernel: Kernel) -> Kernel:
     """Parameters and arrays stay, since the guard passes them by position."""
-    body, size = kernel.body, None
+    return replace(kernel, body=clean_block(kernel.body))
+
+
+def clean_block(body: Block) -> Block:
+    size = None
     while size != (size := sum(1 + len(op.operands) for op in body.walk())):
         body = _without_dead_values(_without_detours(body))
-    return replace(kernel, body=body)
+    return body
 
 
 def _without_detours(block: Block) -> Block:
@@ -43,11 +47,6 @@ def _without_detours(block: Block) -> Block:
     return substitute(rewrite(block, rule), same)
 
 
-def _merged(op: Op) -> Sequence[Value]:
-    """The values that jumps to the operation's label set."""
-    return op.carried if op.kind in LOOPS else op.results
-
-
 def _without_dead_values(block: Block) -> Block:
     targets: dict[Label, Op] = {}
     needs: defaultdict[Value, list[Value]] = defaultdict(list)
@@ -56,7 +55,7 @@ def _without_dead_values(block: Block) -> Block:
         if op.kind in PRIMITIVES or op.kind == "load":
             needs[op.result] += op.operands
         elif op.kind == "jump":
-            for merged, operand in zip(_merged(targets[op.attribute]), op.operands, strict=True):
+            for merged, operand in zip(targets[op.attribute].merged, op.operands, strict=True):
                 needs[merged].append(operand)
         elif op.kind in LOOPS:
             targets[op.attribute] = op
@@ -77,7 +76,7 @@ def _without_dead_values(block: Block) -> Block:
 
     def kept(values: Sequence[Value], label: Label) -> tuple[Value, ...]:
         return tuple(
-            x for x, merged in zip(values, _merged(targets[label]), strict=False) if merged in live
+            x for x, merged in zip(values, targets[label].merged, strict=False) if merged in live
         )
 
     def rule(op: Op) -> Iterable[Op]:

@@ -15,14 +15,17 @@ from liftgpu.ir.builder import Builder
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.model import LOOPS, Block, Const, Op, Value, integer
 from liftgpu.ir.operators import PRIMITIVES
-from liftgpu.ir.rewrite import rewrite, substitute
+from liftgpu.ir.rewrite import exchange, rewrite, splice, substitute
 from liftgpu.ir.types import Type
 from liftgpu.passes.arithmetic import python_int
 from liftgpu.passes.scalars import Scalars
 
 
-def count_loops(kernel: Kernel) -> Kernel:
+def count_loops(kernel: Kernel, overlapping: bool) -> Kernel:
+    """With `overlapping`, a store may change any argument."""
     written = kernel.written
+    if overlapping:
+        written |= set(kernel.arrays)
     closed_forms: dict[Value, Value] = {}
 
     def rule(op: Op) -> Iterable[Op]:
@@ -36,6 +39,22 @@ def count_loops(kernel: Kernel) -> Kernel:
         return [op]
 
     return replace(kernel, body=substitute(rewrite(kernel.body, rule), closed_forms))
+
+
+def with_horizon(kernel: Kernel, horizon: Value) -> Kernel:
+    """Count the iterations of a `while` loop that is not trivial. Its end becomes a fault."""
+    loop = kernel.loop
+    body = splice(loop.body, {op: [replace(op, kind="fault")] for op in kernel.find("return")})
+    counted = Op(
+        "for",
+        (integer(0), horizon, integer(1), *loop.inits),
+        tuple(Value(param.type, param.name) for param in loop.carried),
+        loop.attribute,
+        (Block((Value(Type.I64, "round"), *body.params), body.ops),),
+        loop.position,
+    )
+    ops = exchange(kernel.body, loop, counted, Op("return")).ops
+    return replace(kernel, body=Block((*kernel.body.params, horizon), ops), endless=True)
 
 
 def _hoist_test(loop: Op, written: frozenset[Array]) -> tuple[list[Op], Op]:
@@ -130,7 +149,22 @@ class _Counter:
                 self._builder.check(self._builder.apply("lt", *(integer(0), by)[::sign]))
                 self._checked("add", stop, by)  # nothing wraps on the way
                 return self._trips(start, stop, by)
-        return None
+        return None if unequal else self._closing_trips(lesser, greater, inclusive)
+
+    def _closing_trips(self, lesser: Value, greater: Value, inclusive: bool) -> Value | None:
+        """For two variables that move towards each other by constants, as in `while low < high`."""
+        loop, ends = self._loop, []
+        for side, sign in ((lesser, 1), (greater, -1)):
+            position = next((k for k in self._steps if loop.carried[k] is side), None)
+            step = {} if position is None else self._steps[position]
+            if position is None or step.keys() != {ONE} or not 0 < sign * step[ONE] < 1 << 32:
+                return None
+            ends.append((loop.inits[position], integer(step[ONE])))
+        (low, up), (high, down) = ends
+        stop = self._checked("add", high, integer(int(inclusive)))
+        self._checked("add", stop, up)  # nothing wraps on the way
+        self._checked("add", low, down)
+        return self._trips(low, stop, self._builder.apply("sub", up, down))
 
     def _trips(self, start: Value, stop: Value, step: Value) -> Value:
         """The length of a range, except that an empty one may get a negative length."""

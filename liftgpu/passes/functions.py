@@ -20,6 +20,8 @@ from liftgpu.passes.scalars import Num, Raises, Scalars, result_kind
 
 # Those that take or give more than single numbers. The specialiser handles them by name.
 STRUCTURAL = (len, range, min, max, divmod)
+# Those that make an array, with what they fill it with.
+ALLOCATORS = {np.empty: 0, np.zeros: 0, np.ones: 1}
 
 
 class Rule(NamedTuple):
@@ -244,4 +246,4 @@ RULES: dict[Any, Rule] = {
     math.degrees: _rule(1, _scaled, 180 / math.pi),
 }
 
-_KNOWN = frozenset(map(id, (*RULES, *RECIPES, *STRUCTURAL)))
+_KNOWN = frozenset(map(id, (*RULES, *RECIPES, *STRUCTURAL, *ALLOCATORS)))

@@ -119,7 +119,7 @@ class Arguments:
     def _token(self, value: Any) -> object:
         kind = type(value)
         if kind is int and not Type.I64.low <= value <= Type.I64.high:
-            return shapes.Static(value)
+            return shapes.Static(value) if 0 < value <= Type.U64.high else shapes.HUGE
         if kind in NUMBERS:
             self.scalars.append(value.item() if isinstance(value, np.generic) else value)
             return kind
@@ -207,7 +207,10 @@ class Inputs:
 
     def _object(self, value: Any, token: object, name: str) -> Object:
         source, kind = len(self._tokens), type(value)
-        if isinstance(token, shapes.Foreign) and f"`{name}`" != token.description:
+        if isinstance(token, shapes.Foreign) and token not in (
+            shapes.HUGE,
+            shapes.Foreign(f"`{name}`"),
+        ):
             return Object(shapes.Foreign(f"`{name}`, {token.description}"))
         if isinstance(token, shapes.Static | shapes.Foreign):
             return Object(token)

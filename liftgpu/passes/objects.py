@@ -83,6 +83,8 @@ class Objects:
         texts = [x.shape.value for x in operands if isinstance(x.shape, Static)]
         if name in ("eq", "ne") and len(texts) == 2:
             return shapes.literal((texts[0] == texts[1]) == (name == "eq"))
+        if name not in ("eq", "ne") and None in texts:  # perhaps on a path that `is` rules out
+            raise Raises
         return self.numeric(lambda s, *xs: operate(s, name, *xs), "arithmetic on", *operands)
 
     def truth(self, value: Object) -> Value:
@@ -147,8 +149,9 @@ class Objects:
         view, indices = self._indexed(value, subscript)
         if view.depth < len(view.array.shape):
             return Object(view, indices)
-        load = self._builder.emit("load", indices, [Value(view.array.type)], view.array)
-        return shapes.number(self._inputs.elements[view.array], load.result)
+        return shapes.number(
+            self._inputs.elements[view.array], self._builder.load(view.array, indices)
+        )
 
     def set_item(self, item: Object, value: Object, subscript: Object) -> None:
         view, indices = self._indexed(value, subscript)
@@ -158,7 +161,7 @@ class Objects:
             raise Raises
         kind = self._inputs.elements[view.array]
         stored = self._converted(lambda s, x: s.stored(x, kind), "a store of", item)
-        self._builder.emit("store", [*indices, stored], attribute=view.array)
+        self._builder.store(view.array, indices, stored)
 
     def _indexed(self, value: Object, subscript: Object) -> tuple[View, tuple[Value, ...]]:
         if not isinstance(view := value.shape, View):
@@ -166,7 +169,7 @@ class Objects:
         parts = self.items(subscript) if isinstance(subscript.shape, Tuple) else [subscript]
         if any(Number(kind) in shapes.options(x.shape) for x in parts for kind in _BOOLS):
             raise Unsupported("a bool as a subscript")
-        indices = [self._converted(Scalars.index, "a subscript that is", x) for x in parts]
+        indices = list(map(self.index, parts))
         lengths = view.array.shape[view.depth :]
         if len(indices) > len(lengths):
             raise Raises
@@ -179,11 +182,20 @@ class Objects:
         self._builder.check(apply("le", apply("neg", length), index))
         return apply("wrap", index, length)
 
+    def index(self, value: Object, what: str = "a subscript that is") -> Value:
+        return self._converted(Scalars.index, what, value)
+
+    def position(self, subscript: Object, length: Value) -> Value:
+        """In a tuple or a list."""
+        index = self.index(subscript)
+        if isinstance(length, Const):
+            known = index.value if isinstance(index, Const) else 0
+            if not -length.value <= known < length.value:
+                raise Raises
+        return self._wrapped(index, length)
+
     def _tuple_item(self, items: list[Object], subscript: Object) -> Object:
-        index = self._converted(Scalars.index, "a subscript that is", subscript)
-        if not items or (isinstance(index, Const) and not -len(items) <= index.value < len(items)):
-            raise Raises
-        index = self._wrapped(index, integer(len(items)))
+        index = self.position(subscript, integer(len(items)))
         if isinstance(index, Const):
             chosen: Object = items[index.value]
             return chosen
@@ -199,11 +211,11 @@ class Objects:
         if function is len and count == 1:
             return self._length(arguments[0])
         if function is range and 1 <= count <= 3:
-            return self._range([self._converted(Scalars.index, what, x) for x in arguments])
+            return self._range([self.index(x, what) for x in arguments])
         if function is divmod and count == 2:
             return shapes.pack([self.operator(name, *arguments) for name in ("floordiv", "mod")])
         if function in (min, max) and count:
-            return self._extreme("lt" if function is min else "gt", arguments, what)
+            return self.extreme("lt" if function is min else "gt", arguments, what)
         if function is float and count == 1 and isinstance(text := arguments[0].shape, Static):
             return shapes.literal(_parsed(text.value))
         if function in RULES and count in RULES[function].arities:
@@ -216,6 +228,8 @@ class Objects:
                 return _int(array.shape[depth])
             case Tuple(items):
                 return shapes.literal(len(items))
+            case shapes.List(length=length):
+                return _int(length)
         raise Unsupported(f"`len` of {describe(value.shape)}")
 
     def _range(self, values: list[Value]) -> Object:
@@ -225,7 +239,7 @@ class Objects:
             self._builder.check(self._builder.apply("can_add", stop, step))
         return Object(Range(), (start, stop, step))
 
-    def _extreme(self, beats: str, arguments: Sequence[Object], what: str) -> Object:
+    def extreme(self, beats: str, arguments: Sequence[Object], what: str) -> Object:
         if len(arguments) == 1 and not isinstance(arguments[0].shape, Tuple):
             raise Unsupported(f"{what} {describe(arguments[0].shape)}")
         items = self.items(arguments[0]) if len(arguments) == 1 else arguments

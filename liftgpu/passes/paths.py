@@ -16,7 +16,7 @@ from liftgpu.passes.scalars import Raises
 from liftgpu.passes.shapes import Object, Shape
 
 # A carried variable whose shape still grows after this many rounds nests without end.
-_MAX_ROUNDS = 16
+MAX_ROUNDS = 16
 
 
 class PathEnds(Exception):
@@ -57,6 +57,13 @@ def fresh(merged: Sequence[Shape], names: Sequence[str]) -> list[Value]:
     return [Value(type, name) for shape, name in pairs for type in shapes.slots(shape)]
 
 
+def _confine(body: Block, leaving: Iterable[Shape]) -> None:
+    """A local array has one place in memory, so it must not outlive the block that makes it."""
+    arrays = {array for shape in leaving for array in shapes.local_arrays(shape)}
+    if arrays and any(op.kind == "allocate" and op.attribute in arrays for op in body.walk()):
+        raise Unsupported("a list or an array that outlives the branch or iteration that made it")
+
+
 class Paths:
     """Every function that is passed in must end its path, by raising `PathEnds` or `Raises`."""
 
@@ -91,6 +98,8 @@ class Paths:
         target = Target()
         body = self.block(partial(fill, target))
         merged = target.shapes()
+        if list(target.arrivals) != [body.ops[-1]]:
+            _confine(body, merged)
         values = self.builder.scope(target.label, body, target.leaves(merged))
         if not target.arrivals:
             raise PathEnds
@@ -119,9 +128,11 @@ class Paths:
         fill: Callable[[Target, list[Object]], object],
     ) -> Iteration:
         merged = list(start)
-        for _ in range(_MAX_ROUNDS):
+        for _ in range(MAX_ROUNDS):
             target, params = Target(Label(site)), fresh(merged, names)
+            self.builder.forget_loads()
             body = self.block(partial(fill, target, shapes.unpack(merged, params)), params)
+            _confine(body, target.shapes())
             if (wider := target.shapes([merged])) == merged:
                 return Iteration(target, with_operands(body, target.leaves(merged)), merged)
             merged = wider

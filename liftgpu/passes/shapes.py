@@ -70,6 +70,16 @@ class View:
 
 
 @dataclass(frozen=True)
+class List:
+    """One that an iteration makes. It has a local array for each leaf of its items."""
+
+    origin: Hashable  # the operation that made it
+    item: Shape | None  # None if it is empty
+    arrays: tuple[Array, ...]
+    length: Value
+
+
+@dataclass(frozen=True)
 class Tuple:
     items: tuple[Shape, ...]
 
@@ -86,9 +96,10 @@ class Choice:
         return list(dict.fromkeys(NUMBERS[o.kind] for o in self.options if isinstance(o, Number)))
 
 
-Shape = Number | Static | Foreign | Module | Helper | Method | Range | View | Tuple | Choice
+Shape = Number | Static | Foreign | Module | Helper | Method | Range | View | List | Tuple | Choice
 
 NOTHING = Static(UNBOUND)
+HUGE = Foreign("an int beyond 64 bits")
 
 
 @dataclass(frozen=True)
@@ -146,6 +157,17 @@ def slots(shape: Shape) -> list[Type]:
 
 def options(shape: Shape) -> tuple[Shape, ...]:
     return shape.options if isinstance(shape, Choice) else (shape,)
+
+
+def local_arrays(shape: Shape) -> Iterator[Array]:
+    match shape:
+        case View(array) if array.local:
+            yield array
+        case List():
+            yield from shape.arrays
+        case Tuple(parts) | Choice(parts):
+            for part in parts:
+                yield from local_arrays(part)
 
 
 def _family(shape: Shape) -> Hashable:

@@ -12,25 +12,37 @@ from functools import partial
 from types import CodeType
 
 from liftgpu.errors import Declined, Unsupported
-from liftgpu.ir.builder import Builder
+from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Value, integer
 from liftgpu.ir.operators import OPERATORS
-from liftgpu.ir.types import Type
+from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import inputs, outputs, shapes
 from liftgpu.passes.calls import Calls, Context
 from liftgpu.passes.objects import Objects
-from liftgpu.passes.paths import Iteration, PathEnds, Paths, Target, fresh, leaves
+from liftgpu.passes.offers import Offers
+from liftgpu.passes.paths import MAX_ROUNDS, Iteration, PathEnds, Paths, Target, fresh, leaves
 from liftgpu.passes.scalars import Raises
+from liftgpu.passes.scratch import Scratch, allocates
 from liftgpu.passes.shapes import NOTHING, Choice, Number, Object, Shape, describe
 
 MAX_STEPS = 100_000
 
 
 def specialise(function: Function, values: inputs.Inputs, context: Context) -> Kernel:
-    specialiser = _Specialiser(values, context)
-    body = specialiser.paths.block(partial(specialiser.run, function.body, _Call()))
-    return Kernel(function.name, tuple(values.arrays), Block(tuple(values.params), body.ops))
+    """A list's items get the shape of all that is stored in it, which may take several walks."""
+    items: dict[Op, Shape] = {}
+    for _ in range(MAX_ROUNDS):
+        before, specialiser = dict(items), _Specialiser(values, context, items)
+        body = specialiser.paths.block(partial(specialiser.run, function.body, _Call()))
+        if items == before:
+            break
+    else:
+        raise Declined("It has a list whose items' type grows with every store.")
+    body = Block(tuple(values.params), body.ops)
+    kernel = Kernel(function.name, tuple(values.arrays), body, specialiser.provisional)
+    specialiser.offers.verify(kernel)
+    return kernel
 
 
 @dataclass
@@ -45,12 +57,16 @@ class _Call:
 
 
 class _Specialiser:
-    def __init__(self, values: inputs.Inputs, context: Context) -> None:
+    def __init__(self, values: inputs.Inputs, context: Context, items: dict[Op, Shape]) -> None:
         self._builder = Builder()
         self.paths = Paths(self._builder)
         self._objects = Objects(self._builder, values, context.exact)
         self._inputs = values
         self._calls = Calls(self.paths, self._objects, values, context, self._inline)
+        self._scratch = Scratch(self._builder, self._objects, values, items)
+        self.offers = Offers(self.paths, self._objects)
+        self.provisional = False
+        self._in_order = context.in_order
         self._steps = 0
         self._loop_depth = 0
 
@@ -111,8 +127,16 @@ class _Specialiser:
                         self._builder.check(self._builder.apply("not", flag))
                 return []
             case "py.record":
-                outputs.record(self._builder, op.attribute, operands[0])
+                value, start = operands
+                outputs.record(self._builder, op.attribute, value, outputs.Standing(), start.shape)
                 return []
+            case "py.aside":
+                self.offers.aside(op.attribute, partial(self.run, op.body, call))
+            case "py.contend":
+                self.offers.contend(*op.attribute, *map(shapes.bound, operands))
+                return []
+            case "py.list":
+                return [self._scratch.display(op, [shapes.bound(x) for x in operands])]
             case "py.tuple":
                 return [shapes.pack([shapes.bound(x) for x in operands])]
             case "if":
@@ -148,6 +172,16 @@ class _Specialiser:
                 return [shapes.bound(found)]
             case "attribute":
                 return [objects.attribute(operands[0], op.attribute)]
+            case "getitem" if isinstance(operands[0].shape, shapes.List):
+                return [self._scratch.get_item(*operands)]
+            case "setitem" if isinstance(operands[1].shape, shapes.List):
+                self._scratch.set_item(*operands)
+            case "extend":
+                return [self._scratch.extended(op, *operands)]
+            case "mul" if any(isinstance(x.shape, shapes.List) for x in operands):
+                return [self._scratch.repeated(op, *operands)]
+            case "call" if allocates(operands[0]):
+                return [self._scratch.array(op, operands[0], operands[1:], op.attribute)]
             case "getitem":
                 return [objects.get_item(*operands)]
             case "setitem":
@@ -155,6 +189,15 @@ class _Specialiser:
             case "accumulate":
                 variable, operator = op.attribute
                 outputs.accumulate(self.paths, variable, operator, *operands)
+            case "extreme":
+                variable, place = op.attribute
+                self.offers.extreme(variable, place, operands[0], operands[1:])
+            case "latch":
+                self.offers.latch(*op.attribute, *operands)
+            case "steady":
+                self.offers.steady(op.attribute, operands[0])
+            case "unset":
+                return [self.offers.unset(op.attribute, operands[0])]
             case "unpack":
                 if len(items := objects.items(operands[0])) != len(op.results):
                     raise Raises
@@ -206,6 +249,10 @@ class _Specialiser:
         loop = self.paths.iteration(op.attribute.site, [x.shape for x in inits], names, body)
         if peel and self._loop_depth and _settles(loop):
             return self._peeled(op, call, span, inits)
+        settled = list(map(_settled, inits, loop.shapes))
+        if settled != list(inits) and not (self._loop_depth or self._in_order or self.provisional):
+            self.provisional = True
+            return self._loop(op, call, span, settled)
         block = Block((*index, *loop.body.params), loop.body.ops)
         results = fresh(loop.shapes, names) if span else []
         operands = [*span, *leaves(inits, loop.shapes)]
@@ -237,6 +284,14 @@ class _Specialiser:
                 entered, lambda: jump(end, run()), lambda: jump(end, inits)
             )
         )
+
+
+def _settled(start: Object, carried: Shape) -> Object:
+    """A stand-in for the start of a variable that the loop gives one other class of number."""
+    match [option for option in shapes.options(carried) if option != start.shape]:
+        case [Number(kind) as shape] if start.shape != NOTHING:
+            return Object(shape, (constant(0, NUMBERS[kind]),))
+    return start
 
 
 def _settles(loop: Iteration) -> bool:

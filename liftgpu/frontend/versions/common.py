@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from liftgpu.frontend.instructions import Do, Instruction, apply, opaque
+from liftgpu.ir.operators import IN_PLACE
 
 # From the argument of an opcode to what the opcode does.
 Decoder = Callable[[Any], Sequence[Instruction]]
@@ -84,9 +85,9 @@ _BINARY = {
 
 
 def _binary(operator: Any) -> list[Instruction]:
-    # Only numbers are lifted, and for them `x += y` is `x = x + y`.
-    kind = _BINARY.get(operator.name.removeprefix("INPLACE_"))
-    return [apply(kind, 2) if kind else opaque("the operator `@`")]
+    name = operator.name.removeprefix("INPLACE_")
+    kind, how = _BINARY.get(name), IN_PLACE if name != operator.name else None
+    return [apply(kind, 2, attribute=how) if kind else opaque("the operator `@`")]
 
 
 def _compare(comparison: Any) -> list[Instruction]:
@@ -136,7 +137,9 @@ COMMON: dict[str, Decoder] = {
     "RETURN_VALUE": always(Instruction(Do.RETURN)),
     "RAISE_VARARGS": always(Instruction(Do.RAISE)),
     "RERAISE": always(Instruction(Do.RAISE)),
-    **unsupported("a list", "BUILD_LIST", "LIST_APPEND", "LIST_EXTEND"),
+    "BUILD_LIST": lambda length: [apply("list", length)],
+    "LIST_EXTEND": always(apply("extend", 2)),  # of the list display that is being built
+    **unsupported("a comprehension or a long list", "LIST_APPEND"),
     **unsupported("a dict", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"),
     **unsupported("a set", "BUILD_SET", "SET_ADD"),
     **unsupported("a slice", "BUILD_SLICE", "BINARY_SLICE", "STORE_SLICE"),

@@ -1,4 +1,4 @@
-/* Helpers, of which a kernel gets those that it calls.
+/* Helpers for arithmetic, of which a kernel gets those that it calls.
  *
  * A line `//: name kinds` starts one. If kinds are given, it is a template for the types of those
  * kinds: T is the type, U an unsigned type that is as wide and not promoted, BITS the width,
@@ -7,6 +7,24 @@
 
 //: add signed unsigned
 LG_FUNCTION T lg_add_T(T a, T b) { return (T)((U)a + (U)b); }
+
+//: add float
+LG_FUNCTION T lg_add_T(T a, T b) { return a + b; }
+
+//: and signed unsigned
+LG_FUNCTION T lg_and_T(T a, T b) { return a & b; }
+
+//: or signed unsigned
+LG_FUNCTION T lg_or_T(T a, T b) { return a | b; }
+
+//: xor signed unsigned
+LG_FUNCTION T lg_xor_T(T a, T b) { return a ^ b; }
+
+//: max signed unsigned float
+LG_FUNCTION T lg_max_T(T a, T b) { return a < b ? b : a; }
+
+//: min signed unsigned float
+LG_FUNCTION T lg_min_T(T a, T b) { return b < a ? b : a; }
 
 //: sub signed unsigned
 LG_FUNCTION T lg_sub_T(T a, T b) { return (T)((U)a - (U)b); }
@@ -137,76 +155,4 @@ LG_FUNCTION f16 lg_to_half(f64 x) {
     if (exponent < -14) exponent = -14;
     const i64 units = (i64)rint(size * LG_FROM_BITS((1033 - exponent) << 52));
     return (f16)(sign | (((exponent + 14) << 10) + units));
-}
-
-//: fault
-/* The status word is the lowest mark so far. An iteration's mark is twice its number, plus one if
- * it only ran out of steps. */
-LG_FUNCTION void lg_fault(LG_GLOBAL u32 *status, u32 mark) { LG_LOWER(status, mark); }
-
-//: poll
-LG_FUNCTION bool lg_poll(LG_GLOBAL u32 *status, u32 mark, i64 *steps, i64 budget) {
-    if ((*steps += 4096) >= budget) lg_fault(status, mark + 1);
-    return LG_LOAD(status) <= mark + 1;
-}
-
-//: cell
-/* One output of one thread: a sum in `real` or in the 128 bits of `high` and `low`, or the option,
- * bits and imaginary part of a last value.
- * `key` orders last values, and is negative while the cell is empty. */
-typedef struct { i64 key, high; u64 low; f64 real; } lg_cell;
-#define LG_EMPTY {-1, 0, 0, -0.0}
-
-LG_FUNCTION lg_cell lg_merge_sum(lg_cell a, lg_cell b) {
-    a.key &= b.key;
-    a.low += b.low;
-    a.high += b.high + (a.low < b.low);
-    a.real += b.real;
-    return a;
-}
-
-LG_FUNCTION lg_cell lg_merge_last(lg_cell a, lg_cell b) { return b.key > a.key ? b : a; }
-
-#define LG_OUTPUT(k, n) ((LG_GLOBAL lg_cell *)lg_status)[1 + (i64)LG_GROUP * (n) + (k)]
-#ifdef LG_SHARED
-#define LG_PREPARE LG_SHARED lg_cell lg_cells[256]
-#define LG_PUBLISH(cell, merge, k, n)                                                       \
-    lg_cells[LG_LANE] = cell;                                                               \
-    LG_BARRIER;                                                                             \
-    for (u32 lg_gap = LG_LANES / 2; lg_gap; lg_gap /= 2) {                                  \
-        if (LG_LANE < lg_gap)                                                               \
-            lg_cells[LG_LANE] = merge(lg_cells[LG_LANE], lg_cells[LG_LANE + lg_gap]);       \
-        LG_BARRIER;                                                                         \
-    }                                                                                       \
-    if (LG_LANE == 0) LG_OUTPUT(k, n) = lg_cells[0]
-#else
-#define LG_PREPARE
-#define LG_PUBLISH(cell, merge, k, n) LG_OUTPUT(k, n) = cell
-#endif
-
-//: add_real
-LG_FUNCTION void lg_add_real(lg_cell *cell, f64 term) {
-    cell->key = 0;
-    cell->real += term;
-}
-
-//: add_wrapping
-LG_FUNCTION void lg_add_wrapping(lg_cell *cell, i64 term) {
-    cell->key = 0;
-    cell->low += (u64)term;
-}
-
-//: add_exact
-LG_FUNCTION void lg_add_exact(lg_cell *cell, i64 term) {
-    lg_add_wrapping(cell, term);
-    cell->high += (term >> 63) + (cell->low < (u64)term);
-}
-
-//: record
-LG_FUNCTION void lg_record(lg_cell *cell, i64 key, i64 option, i64 bits, f64 imag) {
-    if (option < 0 || key < cell->key) return;
-    cell->key = key;
-    cell->high = option;
-    cell->low = (u64)bits;
-    cell->real = imag;
 }

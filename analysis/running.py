@@ -1,0 +1,92 @@
+"""Running values in a kernel: each is a start, combined with terms by an associative primitive."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from liftgpu.analysis.carried import Merges
+from liftgpu.analysis.updates import step
+from liftgpu.ir.model import LOOPS, Block, Op, Value
+from liftgpu.ir.operators import PRIMITIVES
+from liftgpu.ir.types import Type
+
+# A change in the last bit of an operand can change their result by far more.
+_DISCONTINUOUS = {"floor", "ceil", "trunc", "rint", "floordiv", "mod", "fmod", "remainder"}
+_DISCONTINUOUS |= {"copysign", "logb"}
+
+
+@dataclass
+class Running:
+    operator: str = ""
+    loose: dict[Op, Value] = field(default_factory=dict)  # float steps that are, with their terms
+
+
+def follow(block: Block, starts: Sequence[Value], ends: Sequence[Value]) -> list[Running] | Value:
+    """How each end follows from its start, or else a start that is used in some other way."""
+    definitions, merges, uses = block.definitions(), Merges(block), block.uses()
+    found = []
+    for start, end in zip(starts, ends, strict=True):
+        running, tests = Running(), set[Value]()
+        held = dependents(start, block, merges)
+        if start.type is Type.F16 or start.type.is_complex or end not in held:
+            return start
+        for op in block.walk():
+            ours = [x for x in op.operands if x in held]
+            if op.kind == "jump" or op.kind in LOOPS:
+                merged = op.carried if op.kind in LOOPS else merges.targets[op.attribute].merged
+                passed = op.inits if op.kind in LOOPS else op.operands
+                pairs = zip(merged, passed, strict=True)
+                if [x for target, x in pairs if target in held] != ours or tests & set(ours):
+                    return start
+            elif op.kind in ("lt", "le") and len(ours) == 1 and uses[op.result] == 1:
+                tests.add(op.result)  # for the `select` of an extreme
+            elif op.kind == "select" and ours == list(op.operands[1:]) and not tests & set(ours):
+                pass
+            elif ours:
+                ours = [x for x in ours if x not in tests]
+                how = step(op, ours[0], definitions) if len(ours) == 1 else None
+                if not how or how.term in held or running.operator not in ("", how.operator):
+                    return start
+                running.operator = how.operator
+                if how.loose and start.type.is_float:
+                    running.loose[op] = how.term
+        if not running.operator or end in tests or any(x in held for x in ends if x is not end):
+            return start
+        found.append(running)
+    return found
+
+
+def dependents(value: Value, block: Block, merges: Merges) -> set[Value]:
+    """All that is computed from the value, apart from what it decides by a branch."""
+    found, size = {value}, 0
+    while size != (size := len(found)):
+        found = merges.holders(found)
+        for op in block.walk():
+            if op.kind in PRIMITIVES and not found.isdisjoint(op.operands):
+                found.add(op.result)
+    return found
+
+
+def steers(value: Value, block: Block) -> bool:
+    """Whether a float decides anything but a fault, or is rounded to a whole number."""
+    held, merges = dependents(value, block, Merges(block)), Merges(block)
+    written = {
+        op.attribute for op in block.walk() if op.kind == "store" and op.operands[-1] in held
+    }
+    for op in block.walk():
+        if op.kind == "load" and op.attribute in written:
+            held |= dependents(op.result, block, merges)
+    for op in block.walk():
+        if held.isdisjoint(op.operands) or op.kind in ("check", "record", "jump"):
+            continue
+        if op.kind in ("if", "select"):
+            decides = op.operands[0] in held
+        elif op.kind in PRIMITIVES:
+            whole = op.kind == "convert" and not op.result.type.is_float
+            decides = whole or op.kind in _DISCONTINUOUS
+        else:
+            decides = any(x in held and not x.type.part.is_float for x in op.operands)
+        if decides:
+            return True
+    return False

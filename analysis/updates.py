@@ -1,0 +1,103 @@
+"""Stores that only combine a term into an element, as `h[k] += v` does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.model import Block, Op, Value
+from liftgpu.ir.types import Type
+
+ASSOCIATIVE = ("add", "mul", "and", "or", "xor")
+
+
+class Step(NamedTuple):
+    """An associative primitive, applied to a running value and a term."""
+
+    operator: str
+    term: Value
+    negated: bool = False
+    loose: bool = False  # with a NaN, or zeros of both signs, it differs from the primitive
+
+
+def step(op: Op, running: Value, definitions: Mapping[Value, Op]) -> Step | None:
+    """How the operation's result follows from one of its operands."""
+    if op.kind == "select":
+        test, arms = definitions.get(op.operands[0]), op.operands[1:]
+        if running not in arms or not test or test.kind not in ("lt", "le"):
+            return None
+        term = arms[arms[0] is running]
+        if set(test.operands) != set(arms) or term is running:
+            return None
+        operator = "max" if arms[0] == test.operands[1] else "min"
+        return Step(operator, term, loose=test.kind == "le" or arms[0] is running)
+    if op.operands.count(running) != 1:
+        return None
+    term = op.operands[op.operands[0] is running] if len(op.operands) == 2 else running
+    if op.kind == "sub" and op.operands[0] is running:
+        return Step("add", term, negated=True)
+    if op.kind in ASSOCIATIVE and (op.kind == "add" or not running.type.is_float):
+        return Step(op.kind, term)
+    return None
+
+
+class Updates:
+    """Finds them within a block."""
+
+    def __init__(self, block: Block) -> None:
+        self._definitions = block.definitions()
+        self._uses = block.uses()
+        self._steps: dict[Op, Step] = {}
+        self._loads: set[Op] = set()
+        self._visit(block)
+
+    def of(self, array: Array, accesses: list[Op]) -> dict[Op, Step] | None:
+        """The step of each store, if the accesses are nothing but updates with one operator."""
+        steps = {op: self._steps[op] for op in accesses if op in self._steps}
+        operators = {step.operator for step in steps.values()}
+        if len(operators) != 1 or not all(op in steps or op in self._loads for op in accesses):
+            return None
+        if array.type is Type.BOOL:  # whose bytes need not be 0 or 1
+            return steps if operators == {"or"} else None
+        return None if array.type is Type.F16 or array.type.is_complex else steps
+
+    def _visit(self, block: Block) -> set[Array]:
+        """Returns the arrays that the block stores to."""
+        stored: set[Array] = set()
+        fresh: dict[Array, dict[tuple[Value, ...], Op]] = {}  # loads with no store since
+        for op in block.ops:
+            changed = {array for body in op.bodies for array in self._visit(body)}
+            if op.kind == "load":
+                fresh.setdefault(op.attribute, {})[op.operands] = op
+            elif op.kind == "store":
+                changed = {op.attribute}
+                load = fresh.get(op.attribute, {}).get(op.operands[:-1])
+                if load and (found := self._step(load.result, op.operands[-1])):
+                    self._steps[op] = found
+                    self._loads.add(load)
+            for array in changed:
+                fresh.pop(array, None)
+            stored |= changed
+        return stored
+
+    def _step(self, old: Value, new: Value) -> Step | None:
+        """The term may be of a wider type, in which the element was worked on."""
+        op, uses = self._definitions.get(new), self._uses
+        if op and op.kind == "convert" and uses[new] == 1:
+            wide = op.operands[0]
+            op = self._definitions.get(wide)
+            sources = (self._definitions.get(x) for x in (op.operands if op else ()))
+            widening = next((x for x in sources if x and x.operands == (old,)), None)
+            alike = wide.type.is_float == old.type.is_float and wide.type.bits >= old.type.bits
+            if not (op and widening and widening.kind == "convert" and uses[old] == 1 and alike):
+                return None
+            if op.kind == "select" or old.type is Type.BOOL:
+                return None
+            old, new = widening.result, wide
+        if not op or not (found := step(op, old, self._definitions)) or uses[new] != 1:
+            return None
+        if op.kind == "select":
+            exact = not (found.loose and old.type.is_float)
+            return found if exact and uses[old] == 2 and uses[op.operands[0]] == 1 else None
+        return found if uses[old] == 1 else None

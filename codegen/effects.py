@@ -1,0 +1,200 @@
+"""Statements for what a kernel does to memory and to its outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.expressions import Expression, literal
+from liftgpu.codegen.interface import Needs
+from liftgpu.codegen.schedule import Stage
+from liftgpu.codegen.text import Text, comment
+from liftgpu.ir.builder import constant
+from liftgpu.ir.kernel import Array, Fold, Output, Update
+from liftgpu.ir.model import Op, Value
+from liftgpu.ir.operators import identity
+from liftgpu.ir.types import NUMBERS, Type
+
+# The lanes of a group spread over several replicas of a copy, as far as this many elements in all.
+_REPLICATED, _MOST_REPLICAS = 2048, 32
+
+
+def strided_axes(array: Array) -> tuple[int, ...]:
+    """The axes whose strides a kernel takes as arguments, slowest first."""
+    return array.order[:-1] if array.dense else array.order
+
+
+def stored(type: Type) -> Type:
+    return Type.U8 if type is Type.BOOL else type
+
+
+def neutral(operator: str, type: Type, dialect: Dialect) -> str:
+    return literal(constant(identity(operator, type), type), dialect).text
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """A group's own copy of an array that it updates."""
+
+    name: str
+    type: Type
+    replicas: int
+
+
+class Effects:
+    def __init__(
+        self, stage: Stage, dialect: Dialect, out: Text, value: Callable[[Value], Expression]
+    ) -> None:
+        self.needs = Needs.of(stage)
+        self.arrays: dict[Array, str] = {}
+        self._stage = stage
+        self._dialect = dialect
+        self._out = out
+        self._value = value
+        self._cells = {output: f"lg_output{k}" for k, output in enumerate(self.needs.outputs)}
+        self._lengths: dict[Array, Sequence[Expression]] = {}
+        self._copies: dict[Update, _Copy] = {}
+
+    def prepare(self) -> None:
+        """At the start of a group."""
+        out = self._out
+        if self._cells:
+            out.line("LG_SHARED lg_cell lg_cells[LG_MOST_LANES];")
+        for output, cell in self._cells.items():
+            out.line(f"lg_cell {cell} = LG_EMPTY; {comment(output.variable)}")
+        room = self._dialect.shared_bytes
+        for update in dict.fromkeys(op.attribute for op in self._stage.kernel.find("update")):
+            type, capacity = stored(update.array.type), self._stage.capacities.get(update.array)
+            type = Type.U32 if update.operator == "add" and type.bits < 32 else type
+            if not capacity or capacity * type.dtype.itemsize > room:
+                continue
+            most = min(_REPLICATED, room // type.dtype.itemsize) // capacity
+            replicas = max(min(most, _MOST_REPLICAS, self._dialect.lanes), 1)
+            room -= capacity * replicas * type.dtype.itemsize
+            name, size = out.names.new(f"{update.array.name}_copy"), capacity * replicas
+            self._copies[update] = _Copy(name, type, replicas)
+            out.line(f"LG_SHARED {type} {name}[{size}];")
+            empty = neutral(update.operator, type, self._dialect)
+            out.line(f"for (int e = LG_LANE; e < {size}; e += LG_LANES) {name}[e] = {empty};")
+        if self._copies:
+            out.line("LG_BARRIER;")
+
+    def finish(self) -> None:
+        """At the end of a group."""
+        out = self._out
+        if self._copies:
+            out.line("LG_BARRIER;")
+        for update, copy in self._copies.items():
+            self._flush(update, copy)
+        for k, (output, cell) in enumerate(self._cells.items()):
+            out.line(f"lg_publish({cell}, lg_merge_{_merging(output)}, {k}, {self.needs.columns});")
+
+    def _flush(self, update: Update, copy: _Copy) -> None:
+        """Only an element that some item has updated is sure to be on the device."""
+        out, array, type = self._out, update.array, copy.type
+        indices, rest = {}, "e"
+        for axis in reversed(array.order):
+            length = self._value(array.shape[axis]).text
+            slowest = axis == array.order[0]
+            indices[axis] = Expression(f"({rest})" if slowest else f"({rest} % {length})")
+            rest = f"{rest} / {length}"
+        capacity = self._stage.capacities[array]
+        with out.braces(f"for (int e = LG_LANE; e < {capacity}; e += LG_LANES)"):
+            out.line(f"{type} total = {copy.name}[e * {copy.replicas}];")
+            if copy.replicas > 1:
+                replica = f"{copy.name}[e * {copy.replicas} + r]"
+                combined = f"lg_{update.operator}_{type}(total, {replica})"
+                out.line(f"for (int r = 1; r < {copy.replicas}; ++r) total = {combined};")
+            sides = ("total", neutral(update.operator, type, self._dialect))
+            differs = " != ".join(f"LG_BITS((f64){x})" if type.is_float else x for x in sides)
+            element = self.element(array, [indices[axis] for axis in sorted(indices)])
+            atomic = _atomic("LG_GLOBAL", stored(array.type), update.operator, element, "total")
+            out.line(f"if ({differs}) {atomic}")
+
+    def element(self, array: Array, indices: Sequence[Expression]) -> str:
+        name = self.arrays[array]
+        if array.local:
+            place = _flat(array, indices, self._lengths[array])
+            return (
+                f"{name}[{place.times('LG_SLAB_STEP') if array in self.needs.slab else place.text}]"
+            )
+        terms = [
+            indices[axis].term
+            if axis not in strided_axes(array)
+            else indices[axis].times(f"{name}stride{axis}")
+            for axis in array.order
+        ]
+        return f"{name}[{' + '.join([f'{name}offset', *terms])}]"
+
+    def statement(self, op: Op, operands: Sequence[Expression], fault: Callable[[], str]) -> str:
+        texts = ", ".join(x.text for x in operands)
+        match op.kind:
+            case "store" | "keep":
+                test = "if (lg_last) " * (op.kind == "keep")
+                return f"{test}{self.element(op.attribute, operands)} = {operands[-1].text};"
+            case "allocate":
+                return self._allocate(op.attribute, operands)
+            case "update":
+                return self._update(op.attribute, operands[:-1], operands[-1].text)
+            case "claim":
+                number = self._stage.kernel.arrays.index(op.attribute)
+                return f"if (!lg_claim(lg_status, lg_claims, lg_mark, {number}, {texts})) {fault()}"
+            case "record":
+                return f"lg_record(&{self._cells[op.attribute]}, lg_key, {texts});"
+        cell, fold, type = self._cells[op.attribute], op.attribute, op.operands[0].type
+        if fold.operator != "add":
+            return f"{cell} = lg_merge_{_merging(fold)}({cell}, lg_term_{type}({texts}));"
+        how = "real" if type.is_float else "exact" if fold.kind is int else "wrapping"
+        return f"lg_add_{how}(&{cell}, {texts});"
+
+    def _allocate(self, array: Array, lengths: Sequence[Expression]) -> str:
+        self._lengths[array] = lengths
+        name = self.arrays[array] = self._out.names.new(array.name)
+        type = stored(array.type)
+        if (offset := self.needs.slab.get(array)) is None:
+            return f"{type} {name}[{self._stage.capacities[array]}];"
+        return (
+            f"LG_GLOBAL {type} *const {name} = LG_SLAB({type}, {offset}, {self.needs.slab_bytes});"
+        )
+
+    def _update(self, update: Update, indices: Sequence[Expression], term: str) -> str:
+        array, operator = update.array, update.operator
+        if not (copy := self._copies.get(update)):
+            element = self.element(array, indices)
+            return _atomic("LG_GLOBAL", stored(array.type), operator, element, term)
+        place = _flat(array, indices, list(map(self._value, array.shape)))
+        replica = f"{place.times(str(copy.replicas))} + LG_LANE % {copy.replicas}"
+        element = f"{copy.name}[{replica if copy.replicas > 1 else place.text}]"
+        if self._dialect.lanes == 1:
+            return f"{element} = lg_{operator}_{copy.type}({element}, {term});"
+        return _atomic("LG_SHARED_SPACE", copy.type, operator, element, term)
+
+
+def _flat(array: Array, indices: Sequence[Expression], lengths: Sequence[Expression]) -> Expression:
+    """The element's number in a dense array."""
+    if not array.order:
+        return Expression("0")
+    place = indices[array.order[0]]
+    for axis in array.order[1:]:
+        place = Expression(f"({place.times(lengths[axis].atom)} + {indices[axis].term})")
+    return place
+
+
+def _atomic(space: str, type: Type, operator: str, element: str, term: str) -> str:
+    bits = max(type.bits, 32)
+    if operator == "add" and type.is_integer and type.bits == bits:
+        halves = bits == 64 and space != "LG_GLOBAL"
+        how = "lg_add_halves" if halves else f"LG_ADD{bits}"
+        return f"{how}(({space} u{32 if halves else bits} *)&{element}, (u{bits})({term}));"
+    if operator == "add" and type is Type.F64:
+        return f"lg_atomic_real({space}, {element}, {term});"
+    return f"lg_atomic({space}, {bits}, {type}, lg_{operator}_{type}, {element}, {term});"
+
+
+def _merging(output: Output) -> str:
+    if not isinstance(output, Fold):
+        return "last"
+    if output.operator != "mul":
+        return output.operator
+    return "mul_real" if NUMBERS[output.kind].is_float else "mul_whole"

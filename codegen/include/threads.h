@@ -1,0 +1,210 @@
+/* Helpers with which threads work together, in the format that `arithmetic.h` describes. */
+
+//: fault
+/* The status word is the lowest mark so far. An iteration's mark is twice its number, plus one if
+ * it only ran out of steps. */
+LG_FUNCTION void lg_fault(LG_GLOBAL u32 *status, u32 mark) { LG_LOWER(status, mark); }
+
+//: poll
+LG_FUNCTION bool lg_poll(LG_GLOBAL u32 *status, u32 mark, i64 *steps, i64 budget) {
+    if ((*steps += 4096) >= budget) lg_fault(status, mark + 1);
+    return LG_LOAD(status) <= mark + 1;
+}
+
+//: claim
+/* An element's word is 0, or 1 once several iterations have read it. Otherwise it is 2 more than
+ * the mark of the one iteration that has used it, plus 1 if that wrote it. A conflict stops every
+ * iteration, and leaves the array's number in the second word of the status. */
+LG_FUNCTION bool lg_claim(
+    LG_GLOBAL u32 *status, LG_GLOBAL u32 *words, u32 mark, u32 array, i64 place, bool writes) {
+    const u32 reader = mark + 2, writer = mark + 3;
+    for (u32 seen = writes ? 0 : LG_LOAD(words + place), before;; seen = before) {
+        if (seen == writer || (!writes && (seen == reader || seen == 1))) return true;
+        const bool ours = seen == 0 || seen == reader;
+        if (!ours && (writes || seen % 2)) break;
+        before = LG_SWAP32(words + place, seen, ours ? reader + writes : 1);
+        if (before == seen) return true;
+    }
+    LG_LOWER(status + 1, array);
+    lg_fault(status, 0);
+    return false;
+}
+
+//: atomic
+/* Combine a term into an element, through the aligned word of W bits that holds it. */
+#define lg_atomic(SPACE, W, T, combine, element, term) do {                                     \
+    SPACE u8 *const lg_at = (SPACE u8 *)&(element);                                             \
+    const int lg_part = sizeof(T) < 4 ? (int)((size_t)lg_at % 4 / sizeof(T)) : 0;               \
+    SPACE u##W *const lg_whole = (SPACE u##W *)(lg_at - lg_part * sizeof(T));                   \
+    const T lg_operand = (T)(term);                                                             \
+    union { u##W bits; T parts[W / 8 / sizeof(T)]; } lg_new;                                    \
+    for (u##W lg_old = *(volatile SPACE u##W *)lg_whole, lg_seen;; lg_old = lg_seen) {          \
+        lg_new.bits = lg_old;                                                                   \
+        lg_new.parts[lg_part] = combine(lg_new.parts[lg_part], lg_operand);                     \
+        if (lg_new.bits == lg_old) break;                                                       \
+        if ((lg_seen = LG_SWAP##W(lg_whole, lg_old, lg_new.bits)) == lg_old) break;             \
+    }                                                                                           \
+} while (0)
+
+//: atomic_real
+/* CUDA's atomic sum of floats flushes subnormal numbers to zero, so only that of doubles is used. */
+#ifdef LG_ADD_REAL
+#define lg_atomic_real(SPACE, element, term) LG_ADD_REAL(&(element), term)
+#else
+#define lg_atomic_real(SPACE, element, term) lg_atomic(SPACE, 64, f64, lg_add_f64, element, term)
+#endif
+
+//: add_halves
+/* Shared memory adds 32 bits in one step, but needs a loop for 64. */
+LG_FUNCTION void lg_add_halves(LG_SHARED_SPACE u32 *halves, u64 term) {
+    const u32 low = (u32)term, carry = LG_ADD32(halves, low) + low < low;
+    if ((u32)(term >> 32) + carry) LG_ADD32(halves + 1, (u32)(term >> 32) + carry);
+}
+
+//: cell
+/* One output of one thread. `key` is zero while it is empty.
+ * A reduction is in `real`, or in `low` with `high` as a sum's upper half or a product's overflow.
+ * A last value has its option, bits and imaginary part there, and the greatest `rank` and `key` win. */
+typedef struct { i64 rank, key, high; u64 low; f64 real; } lg_cell;
+#define LG_EMPTY {0, 0, 0, 0, -0.0}
+#define LG_CELL(group, k, n) ((LG_GLOBAL lg_cell *)lg_status + lg_place + (i64)(group) * (n) + (k))
+
+//: publish
+/* Merge the lanes' copies of an `lg_cell` into the group's. */
+#define lg_publish(cell, merge, k, n)                                                           \
+    lg_cells[LG_LANE] = cell;                                                                   \
+    LG_BARRIER;                                                                                 \
+    for (int lg_gap = LG_LANES / 2; lg_gap; lg_gap /= 2) {                                      \
+        if ((int)LG_LANE < lg_gap)                                                              \
+            lg_cells[LG_LANE] = merge(lg_cells[LG_LANE], lg_cells[LG_LANE + lg_gap]);           \
+        LG_BARRIER;                                                                             \
+    }                                                                                           \
+    if (LG_LANE == 0) *LG_CELL(LG_GROUP, k, n) = lg_cells[0]
+
+//: group_total
+/* Of a scan. It is kept in the place of an `lg_cell`. */
+#define lg_group_total(T, group, k, n) *(LG_GLOBAL T *)LG_CELL(group, k, n)
+
+//: scan
+/* Set `before` to the total with the terms of all lower lanes, and add every lane's to the total. */
+#ifdef LG_FROM_BELOW
+#define lg_scan(T, combine, warps, term, before, total) do {                                    \
+    for (int lg_gap = 1; lg_gap < 32; lg_gap *= 2) {                                            \
+        const T lg_lower = (T)LG_FROM_BELOW(term, lg_gap);                                      \
+        if (LG_LANE % 32 >= lg_gap) term = combine(lg_lower, term);                             \
+    }                                                                                           \
+    if (LG_LANE % 32 == 31) warps[LG_LANE / 32] = term;                                         \
+    term = (T)LG_FROM_BELOW(term, 1);                                                           \
+    LG_BARRIER;                                                                                 \
+    for (int lg_warp = 0; lg_warp < LG_LANES / 32; ++lg_warp) {                                 \
+        if (lg_warp == LG_LANE / 32) before = total;                                            \
+        total = combine(total, warps[lg_warp]);                                                 \
+    }                                                                                           \
+    if (LG_LANE % 32) before = combine(before, term);                                           \
+    LG_BARRIER;                                                                                 \
+} while (0)
+#else
+#define lg_scan(T, combine, lanes, term, before, total) do {                                    \
+    lanes[LG_LANE] = term;                                                                      \
+    LG_BARRIER;                                                                                 \
+    for (int lg_gap = 1; lg_gap < LG_LANES; lg_gap *= 2) {                                      \
+        if (LG_LANE >= lg_gap) term = combine(lanes[LG_LANE - lg_gap], term);                   \
+        LG_BARRIER;                                                                             \
+        lanes[LG_LANE] = term;                                                                  \
+        LG_BARRIER;                                                                             \
+    }                                                                                           \
+    before = LG_LANE ? combine(total, lanes[LG_LANE - 1]) : total;                              \
+    total = combine(total, lanes[LG_LANES - 1]);                                                \
+    LG_BARRIER;                                                                                 \
+} while (0)
+#endif
+
+//: merge_add
+LG_FUNCTION lg_cell lg_merge_add(lg_cell a, lg_cell b) {
+    a.key |= b.key;
+    a.low += b.low;
+    a.high += b.high + (a.low < b.low);
+    a.real += b.real;
+    return a;
+}
+
+//: merge_and
+LG_FUNCTION lg_cell lg_merge_and(lg_cell a, lg_cell b) {
+    if (b.key) a.low &= b.low;
+    return a.key ? a : b;
+}
+
+//: merge_or
+LG_FUNCTION lg_cell lg_merge_or(lg_cell a, lg_cell b) {
+    a.key |= b.key;
+    a.low |= b.low;
+    return a;
+}
+
+//: merge_xor
+LG_FUNCTION lg_cell lg_merge_xor(lg_cell a, lg_cell b) {
+    a.key |= b.key;
+    a.low ^= b.low;
+    return a;
+}
+
+//: merge_mul_whole
+LG_FUNCTION lg_cell lg_merge_mul_whole(lg_cell a, lg_cell b) {
+    if (!a.key || !b.key) return a.key ? a : b;
+    a.high |= b.high | !lg_can_mul_i64((i64)a.low, (i64)b.low);
+    a.low *= b.low;
+    return a;
+}
+
+//: merge_mul_real
+LG_FUNCTION lg_cell lg_merge_mul_real(lg_cell a, lg_cell b) {
+    if (!a.key || !b.key) return a.key ? a : b;
+    const bool ordinary = a.real != 0 && b.real != 0 && isfinite(a.real) && isfinite(b.real);
+    a.real *= b.real;
+    a.high |= b.high | (ordinary && !(fabs(a.real) > 1e-300 && fabs(a.real) < 1e300));
+    return a;
+}
+
+//: merge_last
+LG_FUNCTION lg_cell lg_merge_last(lg_cell a, lg_cell b) {
+    const bool tie = b.rank == a.rank && (b.key > a.key || (b.key == a.key && b.key > 0));
+    return b.key && (!a.key || b.rank > a.rank || tie) ? b : a;
+}
+
+//: term_i64
+LG_FUNCTION lg_cell lg_term_i64(i64 term) {
+    const lg_cell cell = {0, 1, 0, (u64)term, 0};
+    return cell;
+}
+
+//: term_f64
+LG_FUNCTION lg_cell lg_term_f64(f64 term) {
+    const lg_cell cell = {0, 1, 0, 0, term};
+    return cell;
+}
+
+//: add_real
+LG_FUNCTION void lg_add_real(lg_cell *cell, f64 term) {
+    cell->key = 1;
+    cell->real += term;
+}
+
+//: add_wrapping
+LG_FUNCTION void lg_add_wrapping(lg_cell *cell, i64 term) {
+    cell->key = 1;
+    cell->low += (u64)term;
+}
+
+//: add_exact
+LG_FUNCTION void lg_add_exact(lg_cell *cell, i64 term) {
+    lg_add_wrapping(cell, term);
+    cell->high += (term >> 63) + (cell->low < (u64)term);
+}
+
+//: record
+/* Items have keys from 1 up, in order. An early offer negates its key, so that the first wins. */
+LG_FUNCTION void lg_record(
+    lg_cell *cell, i64 key, i64 rank, bool early, i64 option, i64 bits, f64 imag) {
+    const lg_cell offer = {rank, early ? -key : key, option, (u64)bits, imag};
+    if (option >= 0) *cell = lg_merge_last(*cell, offer);
+}

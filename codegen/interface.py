@@ -1,0 +1,78 @@
+"""The arguments with which a stage is launched. They are, in this order:
+
+the scalars that the loop uses, each as a 64-bit integer, a double, or two doubles
+for each array that it uses: a pointer, an offset and the strides, in elements
+the number of the first iteration to run, counted from 0
+how many iterations to run of the loop and of each that is collapsed into it, and how many items
+how many steps one item may take in loops that poll
+a pointer to the status: a cell with the fault word and the conflict word, and then all others
+those of `Needs` that the stage has
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from liftgpu.codegen.schedule import Stage
+from liftgpu.ir.kernel import Array, Output, Update, array_of
+from liftgpu.ir.model import Value
+
+# A local array of at most this many bytes is a C array, which a compiler may keep in registers.
+_AUTOMATIC_BYTES = 512
+_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The parameters and arrays that the stages of one loop take, by their positions."""
+
+    scalars: tuple[int, ...]
+    arrays: tuple[int, ...]
+
+    @staticmethod
+    def of(stages: Sequence[Stage]) -> Interface:
+        used: set[Value | Array | None] = set()
+        for op in (op for stage in stages for op in stage.kernel.body.walk()):
+            used.update(op.operands, [array_of(op)])
+            if isinstance(op.attribute, Update):
+                used.update(op.attribute.array.shape)
+        kernel = stages[0].kernel
+        return Interface(
+            tuple(k for k, param in enumerate(kernel.body.params) if param in used),
+            tuple(k for k, array in enumerate(kernel.arrays) if array in used),
+        )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a stage needs besides the loop's own data. Each that it has is one argument."""
+
+    outputs: tuple[Output, ...]
+    columns: int  # cells for each group: outputs, then scans. The argument is the first one's place
+    scans: bool  # it is launched twice, and the argument is 0 and then 1
+    claimed: tuple[Array, ...]  # a pointer to a zeroed 32-bit word for each of their elements
+    slab: dict[Array, int]  # the offsets of large local arrays
+    slab_bytes: int  # a pointer to this many for each thread
+
+    @staticmethod
+    def of(stage: Stage) -> Needs:
+        kernel, slab, size = stage.kernel, {}, 0
+        for array in dict.fromkeys(op.attribute for op in kernel.find("allocate")):
+            if (length := stage.capacities[array] * array.type.dtype.itemsize) > _AUTOMATIC_BYTES:
+                slab[array] = size
+                size += -(-length // _ALIGNMENT) * _ALIGNMENT
+        scans, outputs = len(kernel.find("scan")), kernel.outputs
+        claims = {op.attribute for op in kernel.find("claim")}
+        claimed = tuple(array for array in kernel.arrays if array in claims)
+        return Needs(outputs, len(outputs) + scans, bool(scans), claimed, slab, size)
+
+    @property
+    def parameters(self) -> list[str]:
+        wanted = {
+            "i64 lg_place": self.columns,
+            "i64 lg_phase": self.scans,
+            "LG_GLOBAL u32 *lg_claims": self.claimed,
+            "LG_GLOBAL u8 *lg_slab": self.slab,
+        }
+        return [text for text, needed in wanted.items() if needed]

@@ -1,0 +1,148 @@
+"""The loop in which a group runs its items. It has three forms: in order, apart, and scanned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.effects import neutral, stored
+from liftgpu.codegen.schedule import Stage
+from liftgpu.codegen.statements import Statements
+from liftgpu.ir.model import Label, Op
+
+_ITEMS = "for (i64 lg_item = LG_BEGIN, lg_run; lg_item < LG_END; lg_item += LG_STRIDE(lg_run))"
+
+
+class Items:
+    def __init__(self, stage: Stage, dialect: Dialect, out: Statements) -> None:
+        self._stage = stage
+        self._dialect = dialect
+        self._out = out
+        self._loop = stage.kernel.loop
+        self._can_fault = stage.kernel.can_fault
+
+    def emit(self) -> None:
+        if not self._stage.loops:
+            self._in_order()
+        elif scans := self._stage.kernel.find("scan"):
+            self._scanned(scans)
+        else:
+            with self._out.braces(_ITEMS):
+                self._run()
+
+    def _in_order(self) -> None:
+        out, loop = self._out, self._loop
+        out.carry(loop, out.take(loop.inits))
+        with out.braces("for (i64 lg_n0 = 0; LG_BEGIN == 0 && lg_n0 < lg_count0; ++lg_n0)"):
+            self._begin()
+            self._part(loop.body.ops, loop.attribute, "break;")
+
+    def _run(self) -> None:
+        """Items that differ only in the fastest loop."""
+        out = self._out
+        *slower, fastest = self._stage.order
+        rest = "lg_item"
+        for k in (fastest, *reversed(slower)):
+            name = "lg_from" if k == fastest else f"lg_n{k}"
+            slowest = k == self._stage.order[0]
+            out.line(f"const i64 {name} = {rest if slowest else f'{rest} % lg_count{k}'};")
+            rest = f"{rest} / lg_count{k}"
+        out.line(f"lg_run = LG_RUN(lg_count{fastest} - lg_from, LG_END - lg_item);")
+        if self._can_fault:
+            out.line(
+                f"if (LG_LOAD(lg_status) < 2 * (u32){'lg_n0' if fastest else 'lg_from'}) continue;"
+            )
+        n = f"lg_n{fastest}"
+        with out.braces(f"for (i64 {n} = lg_from; {n} < lg_from + lg_run; ++{n})"):
+            self._begin()
+            self._part(self._loop.body.ops, self._loop.attribute)
+
+    def _scanned(self, scans: Sequence[Op]) -> None:
+        """A group takes consecutive items. Phase 0 only finds their totals, for later groups."""
+        out, ops, needs = self._out, self._loop.body.ops, self._out.effects.needs
+        head, body = ops[: ops.index(scans[0])], ops[ops.index(scans[-1]) + 1 :]
+        steps, totals, identities = [], [], []
+        for k, op in enumerate(scans):
+            type, before = stored(op.result.type), out.variable(op.result)
+            identities.append(empty := neutral(op.attribute, op.result.type, self._dialect))
+            (start,) = out.take(op.operands[1:])
+            out.line(f"LG_SHARED {type} lg_lanes{k}[LG_MOST_LANES];")
+            out.line(
+                f"{type} {before}, lg_term{k}, lg_total{k} = lg_phase ? {start.side} : {empty};"
+            )
+            combine = f"lg_{op.attribute}_{type}"
+            steps.append(
+                f"lg_scan({type}, {combine}, lg_lanes{k}, lg_term{k}, {before}, lg_total{k});"
+            )
+            totals.append(
+                f"lg_group_total({type}, {{}}, {len(needs.outputs) + k}, {needs.columns})"
+            )
+        # Which of two zeros is the greater depends on their order.
+        commute = all(op.attribute == "add" or not op.result.type.is_float for op in scans)
+
+        with out.braces("for (i64 g = 0; lg_phase && g < LG_GROUP; g += LG_LANES)"):
+            for k, (total, empty) in enumerate(zip(totals, identities, strict=True)):
+                earlier = total.format("g + LG_LANE")
+                out.line(f"lg_term{k} = g + LG_LANE < LG_GROUP ? {earlier} : {empty};")
+                out.line(steps[k])
+        out.line("const i64 lg_start = LG_SHARE(0), lg_stop = LG_SHARE(1);")
+        with out.braces("for (i64 lg_tile = lg_start; lg_tile < lg_stop; lg_tile += LG_LANES)"):
+            out.line("const i64 lg_n0 = lg_tile + LG_LANE;")
+            self._begin()
+            for k, empty in enumerate(identities):
+                out.line(f"lg_term{k} = {empty};")
+            with out.braces("if (lg_n0 < lg_stop)"):
+                self._part(head, Label(), scans=scans)
+            if commute:
+                with out.braces("if (!lg_phase)"):
+                    for k, op in enumerate(scans):
+                        combine = f"lg_{op.attribute}_{stored(op.result.type)}"
+                        out.line(f"lg_total{k} = {combine}(lg_total{k}, lg_term{k});")
+                    out.line("continue;")
+            for step in steps:
+                out.line(step)
+            wanted = " && LG_LOAD(lg_status) >= lg_mark" * self._stage.kernel.polls
+            with out.braces(f"if (lg_phase && lg_n0 < lg_stop{wanted})"):
+                self._part(body, self._loop.attribute)
+        for k, total in enumerate(totals):
+            if commute:
+                out.line(f"lg_term{k} = lg_total{k}, lg_total{k} = {identities[k]};")
+                out.line(steps[k])
+            out.line(f"if (!lg_phase && LG_LANE == 0) {total.format('LG_GROUP')} = lg_total{k};")
+
+    def _begin(self) -> None:
+        out, kernel = self._out, self._stage.kernel
+        depth = range(len(self._stage.loops) or 1)
+        if self._can_fault:
+            out.line("const u32 lg_mark = 2 * (u32)lg_n0;")
+        if kernel.polls:
+            out.line("i64 lg_steps = 0;")
+        if kernel.find("record"):
+            key = "lg_n0"
+            for k in depth[1:]:
+                key = f"({key} * lg_count{k} + lg_n{k})"
+            out.line(f"const i64 lg_key = {key} + 1;")
+        if kernel.find("keep"):
+            last = " && ".join(f"lg_n{k} == lg_count{k} - 1" for k in depth)
+            out.line(f"const bool lg_last = {last};")
+        out.iteration(self._loop)
+
+    def _part(
+        self, ops: Sequence[Op], end: Label, stop: str = "", scans: Sequence[Op] = ()
+    ) -> None:
+        """Operations that lead to `end`. With `stop`, that is what follows a fault."""
+        out = self._out
+        out.on_fault = fault = Label()
+        out.on_stop = halt = Label() if stop else end
+        with out.braces():
+            out.ops(ops, end)
+            for k, term in enumerate(out.take(op.operands[0] for op in scans)):
+                out.line(f"lg_term{k} = {term.text};")
+        if out.reaches(fault) or (stop and out.reaches(halt)):
+            out.line(out.goto(end, "next"))
+            out.place(fault)
+            out.line("lg_fault(lg_status, lg_mark);")
+            if stop:
+                out.place(halt)
+                out.line(stop)
+        out.place(end)

@@ -1,0 +1,185 @@
+"""The wins of contests and the arguments of `min` and `max`, as ranked offers for last values.
+
+A rank is an integer that orders candidates as the loop's own comparison does. Where classes do not
+allow one, the variable is a recurrence after all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from liftgpu.errors import Declined, Reason, Recurrence
+from liftgpu.ir.kernel import Array, Kernel, Last
+from liftgpu.ir.model import FALSE, TRUE, Block, Value, integer
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.passes import shapes
+from liftgpu.passes.objects import Objects
+from liftgpu.passes.outputs import Standing, record
+from liftgpu.passes.paths import PathEnds, Paths
+from liftgpu.passes.scalars import Num, Scalars
+from liftgpu.passes.shapes import Number, Object, Static
+
+_UFUNCS = (np.maximum, np.minimum, np.fmax, np.fmin)
+# A comparison of one of these with another type may round, or cannot be ranked in 64 bits.
+_NARROW = frozenset({Type.F16, Type.F32, Type.U64})
+
+
+class Offers:
+    def __init__(self, paths: Paths, objects: Objects) -> None:
+        self._paths = paths
+        self._builder = paths.builder
+        self._objects = objects
+        self._steady: dict[Array, str] = {}
+
+    def verify(self, kernel: Kernel) -> None:
+        for array in kernel.written.intersection(self._steady):
+            raise Recurrence(self._steady[array])
+        forms: dict[str, object] = {}
+        for last in kernel.outputs:
+            if isinstance(last, Last):
+                form = (last.scale, last.item and last.item[1])
+                if forms.setdefault(last.variable, form) != form:
+                    raise Recurrence(last.variable)
+
+    def aside(self, names: Sequence[str], run: Callable[[], object]) -> NoReturn:
+        """Code that wins also runs where CPython's would lose, so it must have no effect."""
+        start = len(self._builder.ops)
+        with contextlib.suppress(PathEnds):
+            run()
+        for op in Block((), tuple(self._builder.ops[start:])).walk():
+            foreign = op.kind == "record" and op.attribute.variable not in names
+            if foreign or op.kind in ("store", "accumulate", "loop", "for"):
+                raise Recurrence(names[0])
+        raise PathEnds
+
+    def steady(self, variable: str, source: Object) -> None:
+        """What an incumbent is read from or computed by must not change during the loop."""
+        if isinstance(source.shape, shapes.View):
+            self._steady[source.shape.array] = variable
+        elif isinstance(source.shape, shapes.Helper | shapes.List):
+            raise Recurrence(variable)
+
+    def unset(self, variable: str, start: Object) -> Object:
+        if start.shape == Static(None):
+            raise Declined(Reason(f"`{variable}` is still None.", passing=True))
+        return shapes.literal(False)
+
+    def latch(self, names: Sequence[str], opens: bool, condition: Object, *values: Object) -> None:
+        """The first offer that closes the latch wins, and failing that the last."""
+        truth = self._objects.truth(condition)
+        closed = self._builder.apply("not", truth) if opens else truth
+        self._offer(
+            names, values, Standing(self._builder.convert(closed, Type.I64), closed, "latch")
+        )
+
+    def contend(
+        self,
+        names: Sequence[str],
+        comparison: str,
+        wins_if: bool,
+        candidate: Object,
+        incumbent: Object,
+        *values: Object,
+    ) -> None:
+        """`incumbent` is what later candidates would be compared with, once this one has won."""
+        key = self._key(names[0], candidate)
+        if key != self._key(names[0], incumbent):
+            raise Recurrence(names[0])
+        if key.type.is_float and not wins_if:
+            # Here a NaN wins, and then loses to whatever comes next.
+            self._builder.check(self._builder.apply("not", self._builder.apply("isnan", key)))
+        greater, strict = (comparison[0] == "g") == wins_if, (comparison[1] == "t") == wins_if
+        narrow = _NARROW.intersection(map(NUMBERS.get, self._kinds(names[0], candidate)))
+        rank, early = self._rank(key, greater), TRUE if strict else FALSE
+        self._offer(names, values, Standing(rank, early, (greater, narrow, key.type)))
+
+    def extreme(
+        self, variable: str, place: int, function: Object, arguments: Sequence[Object]
+    ) -> None:
+        """For `variable = function(*arguments)`, whose argument at `place` is the variable."""
+        known = function.shape.value if isinstance(function.shape, Static) else None
+        if known in _UFUNCS and len(arguments) == 2:
+            self._ufunc(variable, place, known, arguments)
+            return
+        if known not in (min, max):
+            raise Recurrence(variable)
+        beats, start = "lt" if known is min else "gt", arguments[place]
+        if place:  # the best of those before it stays, unless the variable beats that
+            first = self._objects.extreme(beats, [shapes.pack(arguments[:place])], "the least of")
+            self._compare(variable, "gt" if known is min else "lt", False, first, start)
+        for candidate in arguments[place + 1 :]:
+            self._compare(variable, beats, True, candidate, start)
+
+    def _compare(
+        self, variable: str, comparison: str, wins_if: bool, candidate: Object, start: Object
+    ) -> None:
+        paths, objects = self._paths, self._objects
+        test = objects.truth(objects.operator(comparison, candidate, start))
+
+        def arms(end: Callable[[], NoReturn]) -> None:
+            def win() -> None:
+                self.contend([variable], comparison, wins_if, candidate, candidate, candidate)
+                end()
+
+            paths.branch(test, *((win, end) if wins_if else (end, win)))
+
+        paths.scope(lambda target: arms(partial(paths.jump, target, [])))
+
+    def _ufunc(self, variable: str, place: int, ufunc: object, arguments: Sequence[Object]) -> None:
+        """Which of two zeros wins is up to NumPy's build, so it is asked."""
+        assert isinstance(ufunc, np.ufunc)
+        result, apply = self._objects.call(ufunc, arguments), self._builder.apply
+        if not isinstance(result.shape, Number):
+            raise Recurrence(variable)
+        kind, greater = result.shape.kind, ufunc in (np.maximum, np.fmax)
+        key = self._key(variable, self._objects.cast(arguments[1 - place], kind))
+        rank, early = self._rank(key, greater), FALSE
+        if key.type.is_float:
+            ties = [bool(np.signbit(ufunc(kind(p), kind(-p)))) for p in (-0.0, 0.0)]
+            if ties[0] == ties[1]:
+                rank = self._rank(key, greater, signed_zeros=True)
+            early = TRUE if ties[place] else FALSE
+            nan = Type.I64.low if ufunc in (np.fmin, np.fmax) else Type.I64.high
+            rank = apply("select", apply("isnan", key), integer(nan), rank)
+        self._offer([variable], [result], Standing(rank, early, (ufunc, kind, place)))
+
+    def _offer(self, names: Sequence[str], values: Sequence[Object], standing: Standing) -> None:
+        for name, value in zip(names, values, strict=True):
+            record(self._builder, name, value, standing)
+
+    @staticmethod
+    def _kinds(variable: str, value: Object) -> list[type]:
+        options = shapes.options(value.shape)
+        kinds = [x.kind for x in options if isinstance(x, Number)]
+        if len(kinds) < len(options) or any(NUMBERS[kind].is_complex for kind in kinds):
+            raise Recurrence(variable)
+        return kinds
+
+    def _key(self, variable: str, value: Object) -> Value:
+        """The number as a double or a 64-bit integer, if that is how its classes compare."""
+        types = {NUMBERS[kind] for kind in self._kinds(variable, value)}
+        if len(types) > 1 and types & _NARROW:
+            raise Recurrence(variable)
+        real = any(type.is_float for type in types)
+
+        def lower(scalars: Scalars, x: Num) -> Num:
+            if real:
+                return Num(float, scalars.exact_double(x))
+            return x if x.type is Type.U64 else Num(int, scalars.cast(x, Type.I64))
+
+        return self._objects.numeric(lower, "an order among", value).leaves[0]
+
+    def _rank(self, key: Value, greater: bool, signed_zeros: bool = False) -> Value:
+        apply = Scalars(self._builder).apply
+        if key.type.is_float:
+            real = key if signed_zeros else apply("add", key, 0.0)
+            bits = self._builder.apply("bits", real, type=Type.I64)
+            key = apply("xor", bits, apply("and", apply("shr", bits, 63), Type.I64.high))
+        elif key.type is Type.U64:
+            key = apply("xor", self._builder.convert(key, Type.I64), Type.I64.low)
+        return key if greater else apply("not", key)

@@ -1,0 +1,72 @@
+"""Carry a verdict out: the accesses at which iterations may meet become ones that are safe."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from liftgpu.analysis.verdicts import Verdict
+from liftgpu.ir.builder import Builder
+from liftgpu.ir.kernel import Array, Kernel, Update
+from liftgpu.ir.model import FALSE, TRUE, Block, Label, Op, Value, integer
+from liftgpu.ir.rewrite import rewrite
+from liftgpu.ir.types import Type
+
+
+def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[Array, Array]]:
+    """Each iteration of the loop `item` gets its own copy of a scratch array. Returns those too."""
+    copies = {
+        x: replace(x, order=tuple(range(len(x.shape))), dense=True, local=True)
+        for x in verdict.scratch
+    }
+    claimed = [array for array in kernel.arrays if array in verdict.claimed]
+
+    def rule(op: Op) -> Iterable[Op]:
+        if op.bodies and op.attribute is item:
+            births = (Op("allocate", x.shape, (), x, (), op.position) for x in copies.values())
+            return [replace(op, bodies=(Block(op.body.params, (*births, *op.body.ops)),))]
+        if op.kind not in ("load", "store"):
+            return [op]
+        array, builder = op.attribute, Builder(op.position)
+        if array in copies:
+            kept = [replace(op, kind="keep")] if op.kind == "store" else []
+            return [replace(op, attribute=copies[array]), *kept]
+        if array in claimed:
+            place = _place(builder, op.operands, array, claimed[: claimed.index(array)])
+            builder.emit("claim", (place, TRUE if op.kind == "store" else FALSE), attribute=array)
+        elif step := verdict.updated.get(array, {}).get(op):
+            term = builder.convert(step.term, array.type)
+            term = builder.apply("neg", term) if step.negated else term
+            if array.type.is_float and step.operator != "add":
+                check_not_negative_zero(builder, term)
+            builder.emit(
+                "update", (*op.operands[:-1], term), attribute=Update(array, step.operator)
+            )
+            return builder.ops
+        return [*builder.ops, op]
+
+    return replace(kernel, body=rewrite(kernel.body, rule)), copies
+
+
+def check_not_negative_zero(builder: Builder, value: Value) -> None:
+    """Of two equal floats only zeros differ, so this makes an extreme independent of order."""
+    bits = builder.apply("bits", builder.convert(value, Type.F64), type=Type.I64)
+    builder.check(builder.apply("ne", bits, integer(Type.I64.low)))
+
+
+def _place(builder: Builder, indices: Sequence[Value], array: Array, before: list[Array]) -> Value:
+    """The element's number, counting through all the claimed arrays."""
+    apply = builder.apply
+    place = integer(0)
+    for axis in array.order:
+        place = apply(
+            "add",
+            apply("mul", place, array.shape[axis]) if place != integer(0) else place,
+            indices[axis],
+        )
+    for other in before:
+        size = integer(1)
+        for length in other.shape:
+            size = apply("mul", size, length)
+        place = apply("add", place, size)
+    return place

@@ -1,0 +1,186 @@
+"""From a typed kernel to a plan, under the entry conditions that the analyses gather on the way."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from liftgpu import reasons
+from liftgpu.analysis.costs import descent, native_work
+from liftgpu.analysis.distribution import find_cuts, part
+from liftgpu.analysis.entry import Entry
+from liftgpu.analysis.ranges import Ranges, analyse
+from liftgpu.analysis.symbolic import Poly, compile_function
+from liftgpu.analysis.verdicts import Policy, Verdict, judge
+from liftgpu.codegen.schedule import Stage, collapse, thread_order
+from liftgpu.errors import Declined, Reason, Recurrence
+from liftgpu.ir.kernel import Array, Kernel
+from liftgpu.ir.model import LOOPS, Op
+from liftgpu.ir.rewrite import exchange
+from liftgpu.options import Candidate, verified
+from liftgpu.passes.checks import add_polls, remove_checks
+from liftgpu.passes.cleanup import clean
+from liftgpu.passes.forwarding import scan_stores
+from liftgpu.passes.treatments import treat
+from liftgpu.runtime.plan import Plan
+
+MAX_LOCAL = 1 << 24  # elements of a list or an array that an iteration makes
+_MOST_COPIED = 1 << 14  # elements of an array that groups update in copies of their own
+_PARALLEL_SHARE = 0.75  # of the work, without which a loop is not worth distributing
+
+
+@dataclass(frozen=True)
+class Variant:
+    plan: Plan
+    inner: Mapping[int, Reason | None]  # for each candidate within: why it must run in order
+    # From the scalars to `analysis.costs.descent` of one iteration, if an inner loop is parallel.
+    descent: Callable[..., tuple[Any, ...]] | None
+    refutations: Mapping[Array, Reason]  # what to say if claims conflict
+    reorders: bool  # it updates floats in an array in any order
+
+
+class Planner:
+    """`recurrences` has the variables that each inner candidate would carry if it stood alone."""
+
+    def __init__(
+        self,
+        entry: Entry,
+        candidates: Mapping[int, Candidate],
+        recurrences: Mapping[int, set[str]],
+        floats: str,
+    ) -> None:
+        self._entry = entry
+        self._candidates = candidates
+        self._recurrences = recurrences
+        self._floats = floats
+
+    def parallel(self, kernel: Kernel) -> Variant:
+        ranges = self._analyse(kernel)
+        verdict = self._judge(kernel.loop, ranges)
+        if not verdict.conflict:
+            return self._variant(kernel, ranges, [(kernel.loop, verdict)])
+        if scanned := scan_stores(kernel, ranges, self._floats == "exact"):
+            others = self._analyse(scanned := verified(clean(scanned)))
+            if not (better := self._judge(scanned.loop, others)).conflict:
+                return self._variant(scanned, others, [(scanned.loop, better)])
+        if parts := self._distributed(kernel, ranges):
+            return self._variant(kernel, ranges, parts)
+        name = self._candidates[kernel.loop.attribute.site].variable
+        raise Declined(reasons.dependence(kernel, verdict.conflict, name))
+
+    def in_order(self, kernel: Kernel) -> Variant:
+        return self._variant(kernel, self._analyse(kernel), [(kernel.loop, None)])
+
+    def _analyse(self, kernel: Kernel) -> Ranges:
+        ranges, root = analyse(kernel, self._entry), kernel.loop
+        loop = ranges.loops[root.attribute]
+        setup = kernel.body.ops[: kernel.body.ops.index(root)]
+        if not (loop.counter and loop.last.fixed):
+            raise Declined("Its bound is read from an array.", "Read the bound before the loop.")
+        if any(op.kind == "check" and op not in ranges.needless for op in setup):
+            raise Declined("Its test raises, or its step does not lead towards its bound.")
+        return ranges
+
+    def _judge(self, loop: Op, ranges: Ranges, around: Op | None = None) -> Verdict:
+        trusting = self._candidates[loop.attribute.site].options.assume_independent
+        policy = Policy(self._floats == "exact", trusting)
+        return judge(loop, ranges, policy, around.body if around else None)
+
+    def _distributed(self, kernel: Kernel, ranges: Ranges) -> list[tuple[Op, Verdict | None]]:
+        """The parts of the loop, each with its verdict if it is parallel. Empty if it stays whole.
+
+        A mark asks that all of the loop run in parallel, and is refused if a part would not.
+        """
+        loop = kernel.loop
+        if kernel.find("scan") or not (cuts := find_cuts(loop, ranges)):
+            return []
+        parts: list[tuple[Op, Verdict]] = []
+        start = 0
+        for at, stop in itertools.pairwise([0, *cuts, len(loop.body.ops)]):
+            verdict = self._judge(alone := part(loop, at, stop), ranges)
+            if parts and bool(verdict.conflict) == bool(parts[-1][1].conflict):
+                both = self._judge(joined := part(loop, start, stop), ranges)
+                if verdict.conflict or both.is_plain:
+                    parts[-1] = joined, both
+                    continue
+            parts.append((alone, verdict))
+            start = at
+        works = [self._entry.value(native_work(op.body, ranges)) for op, _ in parts]
+        serial = sum(work for work, (_, x) in zip(works, parts, strict=True) if x.conflict)
+        allowed = 0 if self._candidates[loop.attribute.site].marked else 1 - _PARALLEL_SHARE
+        if serial > allowed * sum(works):
+            return []
+        return [(op, None if verdict.conflict else verdict) for op, verdict in parts]
+
+    def _variant(
+        self, kernel: Kernel, ranges: Ranges, parts: Sequence[tuple[Op, Verdict | None]]
+    ) -> Variant:
+        root = kernel.loop
+        loops = [op for op in root.body.walk() if self._is_candidate(op)]
+        inner = {op.attribute.site: self._obstacle(kernel, ranges, op) for op in loops}
+        descending = None
+        if parallel := {op.attribute for op in loops if not inner[op.attribute.site]}:
+            sizes = descent(root.body, ranges, parallel)
+            descending = compile_function(list(self._entry.symbols.values()), sizes)
+        stages = [
+            self._stage(replace(kernel, body=exchange(kernel.body, root, loop)), ranges, verdict)
+            for loop, verdict in parts
+        ]
+        verdicts = [verdict for _, verdict in parts if verdict]
+        name = self._candidates[root.attribute.site].variable
+        refutations = {
+            array: reasons.dependence(kernel, found, name, refuted=True)
+            for verdict in verdicts
+            for array, found in verdict.claimed.items()
+        }
+        reorders = any(array.type.is_float for verdict in verdicts for array in verdict.updated)
+        plan = Plan(kernel, stages, ranges, self._floats)
+        return Variant(plan, inner, descending, refutations, reorders)
+
+    def _is_candidate(self, op: Op) -> bool:
+        return op.kind in LOOPS and op.attribute.site in self._candidates
+
+    def _obstacle(self, kernel: Kernel, ranges: Ranges, loop: Op) -> Reason | None:
+        """Why an inner loop's iterations cannot run apart."""
+        site = loop.attribute.site
+        if names := self._recurrences[site].intersection(param.name for param in loop.carried):
+            return Recurrence(min(names)).reason
+        if loop.kind != "for" or loop.has_exit:
+            return Reason("It can end before its last iteration.")
+        if not (found := self._judge(loop, ranges).conflict):
+            return None
+        reason = reasons.dependence(kernel, found, self._candidates[site].variable)
+        return replace(reason, certain=found.distance is not None)
+
+    def _stage(self, kernel: Kernel, ranges: Ranges, verdict: Verdict | None) -> Stage:
+        root = kernel.loop
+
+        def collapses(loop: Op) -> bool:
+            if not (verdict and self._is_candidate(loop)):
+                return False
+            own = self._judge(loop, ranges, around=root)
+            if own.conflict or own.claimed or not own.updated.keys() <= verdict.updated.keys():
+                return False
+            return own.scratch == verdict.scratch and all(own.scratch.values())
+
+        nest = collapse(root, ranges, collapses) if verdict else ()
+        order = thread_order(root, nest, ranges)
+        sizes = {op.attribute: ranges.size(op.attribute) for op in kernel.find("allocate")}
+        if verdict:
+            kernel, copies = treat(kernel, verdict, nest[-1])
+            sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
+        if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):
+            raise Declined(f"It makes a list or an array that may have over {MAX_LOCAL} items.")
+        for array in verdict.updated if verdict else ():
+            if self._entry.holds(-ranges.size(array) + _MOST_COPIED):
+                sizes[array] = ranges.size(array)
+        kernel = verified(add_polls(clean(remove_checks(kernel, ranges)), ranges, nest))
+        return Stage(kernel, nest, order, {x: self._capacity(size) for x, size in sizes.items()})
+
+    def _capacity(self, size: Poly) -> int:
+        """A constant that is at least the size. Few are used, so that kernels can be shared."""
+        if size.constant is not None:
+            return max(size.constant, 1)
+        return next(1 << k for k in itertools.count(4, 2) if self._entry.holds(-size + (1 << k)))

@@ -1,0 +1,109 @@
+"""How a loop is to run at one of its entries: in parallel, in order, or not as a kernel at all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from liftgpu import levels, reasons
+from liftgpu.errors import Declined, Reason
+from liftgpu.ir.kernel import Array, Fold
+from liftgpu.passes.inputs import Frame
+from liftgpu.pipeline import HORIZON
+from liftgpu.planning import Variant
+from liftgpu.runtime.job import Job
+from liftgpu.sites import Site
+
+_PATIENCE = 64  # iterations that CPython may run first, in the hope that a passing reason goes
+_REFUTATIONS = 4  # in one call, after which the loop is no longer tried in parallel
+_FIRST_HORIZON, _LAST_HORIZON = 64, 1 << 30
+_INNER = "The loops inside it are the better ones to run in parallel."
+
+
+class Choice(NamedTuple):
+    job: Job
+    variant: Variant
+    obstacle: Reason | None = None  # why the job runs in order
+
+
+class Premature(Exception):
+    """CPython should run some iterations, and the guard then try again."""
+
+    def __init__(self, reason: Reason, iterations: int) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.iterations = iterations
+
+
+class Strategy:
+    """For one loop during one call. With `quiet`, a refusal neither warns nor raises."""
+
+    def __init__(self, site: Site, sites: Mapping[int, Site], named: bool, quiet: bool) -> None:
+        self._site = site
+        self._sites = sites
+        self._named = named
+        self._quiet = quiet
+        self._refutations = 0
+        self._refuted: Reason | None = None
+        self._waited = 0
+        self._horizon = _FIRST_HORIZON
+
+    def enter(self) -> None:
+        self._waited, self._horizon = 0, _FIRST_HORIZON
+        if self._refutations < _REFUTATIONS:
+            self._refuted = None
+
+    def choose(self, frame: Frame) -> Choice:
+        """Raises `Declined` if CPython is to run the loop."""
+        site, obstacle = self._site, self._refuted
+        if not obstacle:
+            try:
+                job, variant = site.compiler.parallel(frame)
+            except Declined as declined:
+                obstacle = declined.reason
+            else:
+                return self._parallel(job, variant)
+        if obstacle.passing and self._waited < _PATIENCE:
+            self._waited += (iterations := self._waited + 1)
+            raise Premature(obstacle, iterations)
+        self.refuse(site, obstacle)
+        if site.options.strict:  # so that the loops inside get to raise
+            raise Declined(obstacle)
+        frame = frame._replace(locals={**frame.locals, HORIZON: self._horizon})
+        try:
+            job, variant = site.compiler.in_order(frame)
+        except Declined as declined:
+            if declined.reason == obstacle:
+                raise
+            raise Declined(f"{obstacle} Nor is it compiled to run in order. {declined}") from None
+        if levels.descends(job, variant, self._named, self._sites):
+            raise Declined(obstacle)
+        return self._with_inner(Choice(job, variant, obstacle))
+
+    def _parallel(self, job: Job, variant: Variant) -> Choice:
+        if not self._site.marked and levels.prefers_inner(job, variant, self._named):
+            raise Declined(_INNER)
+        job.indivisible = self._site.options.strict and bool(variant.refutations)
+        return self._with_inner(Choice(job, variant))
+
+    def _with_inner(self, choice: Choice) -> Choice:
+        for number, reason in choice.variant.inner.items():
+            if reason and self._sites[number].marked:
+                self.refuse(self._sites[number], reason)
+        return choice
+
+    def refuse(self, site: Site, reason: Reason) -> None:
+        if not self._quiet:
+            site.refuse(reason)
+
+    def refute(self, choice: Choice, culprit: Array | Fold) -> None:
+        """A run has shown that the loop cannot go in parallel with these values."""
+        self._refutations += 1
+        if isinstance(culprit, Fold):
+            self._refuted = reasons.overflow(culprit)
+        else:
+            self._refuted = choice.variant.refutations[culprit]
+
+    def outlasted(self, iterations: int) -> None:
+        """A `while` loop has run this many more iterations, and may well run as many again."""
+        self._horizon = min(max(self._horizon, 8 * iterations), _LAST_HORIZON)

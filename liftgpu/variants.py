@@ -1,0 +1,118 @@
+"""What has been compiled for a loop, by signature of classes and then by entry conditions.
+
+A refusal is remembered too, so that a later entry gives up quickly.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from liftgpu.analysis.entry import Conditions, Entry
+from liftgpu.errors import Declined, Reason
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.types import Scalar
+from liftgpu.passes.inputs import Arguments, Frame, Inputs, Signature
+from liftgpu.planning import Variant
+from liftgpu.runtime.job import Extent, Job
+
+MAX_SPECIALISATIONS = 32
+MAX_VARIANTS = 16
+_REMEMBERED_ARGUMENTS = 256
+
+_Result = TypeVar("_Result")
+
+_compiling = threading.RLock()
+
+
+@dataclass
+class _Specialisation:
+    signature: Signature
+    kernel: Kernel | Reason
+    variants: list[tuple[Conditions, Variant | Reason]] = field(default_factory=list)
+    by_scalars: dict[bytes, tuple[Variant, Extent] | Reason] = field(default_factory=dict)
+
+
+class Variants:
+    def __init__(
+        self, specialise: Callable[[Inputs], Kernel], plan: Callable[[Kernel, Entry], Variant]
+    ) -> None:
+        self._specialise = specialise
+        self._plan = plan
+        self._specialisations: list[_Specialisation] = []
+
+    def job(self, frame: Frame) -> tuple[Job, Variant]:
+        for known in self._specialisations:
+            if arguments := known.signature.bind(frame):
+                break
+        else:
+            known, arguments = self._new_specialisation(frame)
+        kernel = accepted(known.kernel)
+        key = marshal.dumps(arguments.scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
+        if not (found := known.by_scalars.get(key)):
+            if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
+                known.by_scalars.clear()
+            found = known.by_scalars[key] = self._measured(known, kernel, arguments.scalars)
+        variant, extent = accepted(found)
+        return Job(extent, arguments.arrays), variant
+
+    def _new_specialisation(self, frame: Frame) -> tuple[_Specialisation, Arguments]:
+        if len(self._specialisations) >= MAX_SPECIALISATIONS:
+            raise Declined(
+                f"It has been entered with over {MAX_SPECIALISATIONS} combinations of types."
+            )
+        inputs = Inputs(frame)
+        with _compiling:
+            kernel = attempt(lambda: self._specialise(inputs))
+            self._specialisations.append(known := _Specialisation(inputs.signature, kernel))
+        return known, inputs.finish()
+
+    def _measured(
+        self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
+    ) -> tuple[Variant, Extent] | Reason:
+        variant = self._variant(known, kernel, scalars)
+        return variant if isinstance(variant, Reason) else (variant, Extent(variant.plan, scalars))
+
+    def _variant(
+        self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
+    ) -> Variant | Reason:
+        for conditions, variant in known.variants:
+            if conditions.match(scalars):
+                return variant
+        if len(known.variants) >= MAX_VARIANTS:
+            for conditions, variant in known.variants:
+                if isinstance(variant, Variant) and conditions.admit(scalars):
+                    return variant
+        entry = Entry(kernel.body.params, scalars)
+        with _compiling:
+            variant = attempt(lambda: self._plan(kernel, entry))
+            known.variants = [*known.variants[1 - MAX_VARIANTS :], (entry.conditions(), variant)]
+        return variant
+
+
+def attempt(step: Callable[[], _Result]) -> _Result | Reason:
+    try:
+        return step()
+    except Declined as declined:
+        return declined.reason
+    except RecursionError:
+        return Reason("Its branches or expressions nest too deeply.")
+
+
+def accepted(result: _Result | Reason) -> _Result:
+    if isinstance(result, Reason):
+        raise Declined(result)
+    return result
+
+
+def _after_fork() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

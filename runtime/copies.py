@@ -1,0 +1,147 @@
+"""The workspace of a device that has memory of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import DeviceError
+from liftgpu.ir.kernel import Array
+from liftgpu.runtime import transfer
+from liftgpu.runtime.device import INTERRUPT_BYTES, Accelerator
+from liftgpu.runtime.job import Part
+from liftgpu.runtime.memory import CELL, LostResults, Traffic, Workspace, array_arguments, new_cells
+from liftgpu.runtime.pool import Lease
+from liftgpu.runtime.sharing import has_other_writers, write_back
+
+_PROTECTED_BYTES = 64 << 20
+
+
+class Copies(Workspace):
+    """The rows that a run touches are packed on the device. The host's are the checkpoint."""
+
+    def __init__(self, device: Accelerator, traffic: Traffic) -> None:
+        self._device = device
+        self._traffic = traffic
+        self._leases: list[Lease] = []
+        self._written: list[tuple[Part, Lease]] = []
+        self._before: dict[Array, NDArray[Any]] = {}  # written rows as they were uploaded
+        self._can_fault = False
+        self._status: Any = None
+        self._kept: dict[Array, tuple[slice, Lease]] = {}  # unchanged, so good for the next run
+
+    def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
+        arguments = []
+        for part in parts:
+            rows, lease = self._place(part)
+            lengths = _distinct(part, rows).shape
+            strides = [
+                math.prod(lengths[k + 1 :]) * bool(s) for k, s in enumerate(part.host.strides)
+            ]
+            arguments += array_arguments(part.array, lease.buffer, rows.start, strides)
+        return arguments
+
+    def _place(self, part: Part) -> tuple[slice, Lease]:
+        rows = part.touched
+        if kept := self._kept.get(part.array):
+            if not part.is_written and kept[0].start <= rows.start and rows.stop <= kept[0].stop:
+                return kept
+            self._device.pool.give(self._kept.pop(part.array)[1])
+        lease = self._device.pool.take(size := part.size(rows))
+        if part.copy_in and not part.is_written:
+            self._kept[part.array] = rows, lease
+        else:
+            self._leases.append(lease)
+        if part.is_written:
+            self._written.append((part, lease))
+        if part.copy_in and size:
+            packed = np.ascontiguousarray(_distinct(part, rows), part.array.type.dtype)
+            if has_other_writers(part):
+                packed = packed.copy()
+                written = slice(part.written.start - rows.start, part.written.stop - rows.start)
+                self._before[part.array] = packed[written]
+            transfer.upload(self._device, lease.buffer, packed)
+            self._traffic.to_device += size
+        return rows, lease
+
+    def status(self, outputs: int, can_fault: bool) -> Any:
+        self.cells, self._can_fault = new_cells(outputs), can_fault
+        self._status = self.temporary(max(self.cells.nbytes, INTERRUPT_BYTES), zeroed=False)
+        if can_fault:
+            transfer.upload(self._device, self._status, self.cells[:1])
+        return self._status
+
+    def temporary(self, size: int, zeroed: bool) -> Any:
+        self._leases.append(lease := self._device.pool.take(size))
+        if zeroed and size:
+            self._device.clear(lease.buffer, size)
+        return lease.buffer
+
+    def interrupter(self) -> Callable[[], None]:
+        return self._device.interrupter(self._status)
+
+    def collect(self) -> int:
+        skipped = not self._can_fault  # its fault word was never set
+        if (cells := self.cells[skipped:]).size:
+            transfer.download(self._device, cells, self._status, skipped * CELL.itemsize)
+        return super().collect()
+
+    def commit(self) -> None:
+        """If the device fails meanwhile, the next one must be able to repeat the run.
+
+        So what the run read before it wrote is replaced only once everything has arrived, unless
+        that would take too much pinned memory.
+        """
+        updated = [part for part, _ in self._written if part.read_first]
+        protected = sum(part.size(part.written) for part in updated) <= _PROTECTED_BYTES
+        with contextlib.ExitStack() as stack:
+            try:
+                with self._device.active():  # so that the driver's errors become ours here
+                    held = [self._fetch(*pair, stack, protected) for pair in self._written]
+            except DeviceError as error:
+                if protected:
+                    raise
+                what = f"The device `{self._device.name}` failed while updating arrays in place."
+                raise LostResults(f"{what} {error}") from None
+            for (part, _), rows in zip(self._written, held, strict=True):
+                if rows is not None:
+                    write_back(part, rows, self._before.get(part.array))
+
+    def _fetch(
+        self, part: Part, lease: Lease, stack: contextlib.ExitStack, protected: bool
+    ) -> NDArray[Any] | None:
+        """Download the written rows. Return them, unless they went into the array itself."""
+        rows, dtype = part.host[part.written], part.array.type.dtype
+        offset = part.size(slice(part.touched.start, part.written.start))
+        if protected and part.read_first:
+            memory = stack.enter_context(transfer.pinned(self._device, rows.nbytes))
+            self._device.download(memory, lease.buffer, offset)
+            packed = memory.view(dtype).reshape(rows.shape)
+        else:
+            direct = rows.flags.c_contiguous and rows.dtype == dtype
+            direct = direct and part.array not in self._before
+            packed = rows if direct else np.empty(rows.shape, dtype)
+            transfer.download(self._device, packed, lease.buffer, offset)
+        self._traffic.from_device += rows.nbytes
+        return None if packed is rows else packed
+
+    def release(self) -> None:
+        self._written, self._before = [], {}
+        while self._leases:
+            self._device.pool.give(self._leases.pop())
+
+    def close(self) -> None:
+        self._leases += [self._kept.pop(array)[1] for array in list(self._kept)]
+        self.release()
+
+
+def _distinct(part: Part, rows: slice) -> NDArray[Any]:
+    """The rows, with one element along each axis of stride zero."""
+    if all(part.host.strides):
+        return part.host[rows]
+    return part.host[rows][tuple(slice(None if stride else 1) for stride in part.host.strides)]

@@ -1,0 +1,89 @@
+"""The workspace of `cpu`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.ir.kernel import Array
+from liftgpu.runtime.cpu import Cpu
+from liftgpu.runtime.job import Part
+from liftgpu.runtime.memory import Workspace, array_arguments, new_cells
+from liftgpu.runtime.pool import Lease
+from liftgpu.runtime.sharing import has_other_writers, write_back
+
+
+class InPlace(Workspace):
+    """The kernel works on the caller's arrays. If it can fault, what it may write is saved.
+
+    It works on a copy of an array that C cannot address, being unaligned or byte-swapped, and of
+    one in which restoring what was saved could undo the writes of others.
+    """
+
+    def __init__(self, device: Cpu) -> None:
+        self._device = device
+        self._leases: list[Lease] = []
+        self._to_commit: list[Callable[[], None]] = []
+        self._to_undo: list[Callable[[], None]] = []
+
+    def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
+        arguments = []
+        for part in parts:
+            host, first = part.host, 0
+            if needs_copy(part, can_fault):
+                host, first = self._copy(host[part.touched], part.array), part.touched.start
+                if part.is_written:
+                    rows = host[part.written.start - first : part.written.stop - first]
+                    before = self._copy(rows, part.array) if has_other_writers(part) else None
+                    self._to_commit.append(partial(write_back, part, rows, before))
+            elif can_fault and part.is_written:
+                saved = self._copy(host[part.written], part.array)
+                self._to_undo.append(partial(self._device.copy, host[part.written], saved))
+            strides = [stride // host.itemsize for stride in host.strides]
+            arguments += array_arguments(part.array, host.ctypes.data, first, strides)
+        return arguments
+
+    def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
+        self._leases.append(lease := self._device.pool.take(rows.nbytes))
+        copy = np.ndarray(rows.shape, array.type.dtype, lease.buffer)
+        self._device.copy(copy, rows)
+        return copy
+
+    def status(self, outputs: int, can_fault: bool) -> Any:
+        self.cells = new_cells(outputs)
+        return self.cells.ctypes.data
+
+    def temporary(self, size: int, zeroed: bool) -> Any:
+        self._leases.append(lease := self._device.pool.take(size))
+        if zeroed:
+            lease.buffer[:size].fill(0)
+        return lease.buffer.ctypes.data
+
+    def interrupter(self) -> Callable[[], None]:
+        return partial(self.cells.view(np.uint32)[:1].fill, 0)
+
+    def commit(self) -> None:
+        self._to_undo = []
+        for action in self._to_commit:
+            action()
+
+    def release(self) -> None:
+        for action in self._to_undo:
+            action()
+        self._to_commit, self._to_undo = [], []
+        while self._leases:
+            self._device.pool.give(self._leases.pop())
+
+
+def needs_copy(part: Part, can_fault: bool) -> bool:
+    return not _addressable(part.host) or (can_fault and has_other_writers(part))
+
+
+def _addressable(host: NDArray[Any]) -> bool:
+    flags = host.flags
+    whole = flags.c_contiguous or not any(stride % host.itemsize for stride in host.strides)
+    return whole and flags.aligned and host.dtype.isnative
