@@ -28,7 +28,10 @@ def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
         for stage in stages
     ]
     code = "\n".join(emitter.source(entry_name(k)) for k, emitter in enumerate(emitters))
-    return f"{header(dialect.name)}\n{helpers_for(code, dialect)}{code}"
+    kernels = (stage.kernel for stages in loops for stage in stages)
+    teamwork = any(kernel.find("accumulate", "record", "update", "scan") for kernel in kernels)
+    prelude = "#define LG_TEAMWORK\n" * teamwork
+    return f"{prelude}{header(dialect.name)}\n{helpers_for(code, dialect)}{code}"
 
 
 class _Emitter:

@@ -112,7 +112,8 @@ class OpenCL(Accelerator):
             raise DeviceError(f"The OpenCL driver reported: {error}.") from None
 
     def options(self, floats: str) -> list[str]:
-        return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt", *["-DLG_FAST"] * (floats == "fast")]
+        macros = ["-DLG_FAST"] * (floats == "fast") + ["-DLG_ON_CPU"] * (not self.is_gpu)
+        return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt", *macros]
 
     def compile(self, source: str, floats: str) -> bytes:
         program = self._build(self._cl.Program(self._queue.context, source), self.options(floats))
@@ -123,9 +124,9 @@ class OpenCL(Accelerator):
         return [self._sized(self._cl.Kernel(program, name)) for name in entries]
 
     def _sized(self, kernel: Any) -> tuple[Any, int]:
-        most = kernel.get_work_group_info(
-            self._cl.kernel_work_group_info.WORK_GROUP_SIZE, self._unit
-        )
+        info = self._cl.kernel_work_group_info
+        required = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._unit)[0]
+        most = required or kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._unit)
         return kernel, 1 << min(most, GROUP_SIZE).bit_length() - 1
 
     def _build(self, program: Any, options: list[str]) -> Any:

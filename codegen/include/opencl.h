@@ -18,7 +18,6 @@ typedef double f64;
 typedef struct { f32 real, imag; } c64;
 typedef struct { f64 real, imag; } c128;
 
-#define LG_KERNEL __kernel void
 #define LG_FUNCTION static inline
 #define LG_GLOBAL __global
 #define LG_RESTRICT restrict
@@ -34,24 +33,41 @@ typedef struct { f64 real, imag; } c128;
 #define LG_ADD32 atomic_add
 #define LG_ADD64 atom_add
 
-/* Neighbouring threads take neighbouring items, one at a time. */
 #define LG_GROUP (i64)get_group_id(0)
 #define LG_GROUPS (i64)get_num_groups(0)
+#define LG_SHARED __local
+#define LG_SHARED_SPACE __local
+
+#if defined(LG_TEAMWORK) && defined(LG_ON_CPU)
+/* PoCL miscompiles some kernels that have barriers, and gives wrong results: 3.0 those that keep a
+ * struct across one, and 7.1 those with one in a loop that may be skipped. So on a CPU a group is
+ * one thread, which takes consecutive items. */
+#define LG_KERNEL __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void
+#define LG_BEGIN LG_SHARE(0)
+#define LG_END LG_SHARE(1)
+#define LG_RUN(row, rest) min(row, rest)
+#define LG_STRIDE(run) (run)
+#define LG_LANE 0
+#define LG_LANES 1
+#define LG_MOST_LANES 1
+#define LG_BARRIER
+#define LG_SLAB(T, offset, size) (__global T *)(lg_slab + LG_GROUP * (size) + (offset))
+#define LG_SLAB_STEP 1
+#else
+/* Neighbouring threads take neighbouring items, one at a time. Their local arrays interleave. */
+#define LG_KERNEL __kernel void
 #define LG_BEGIN ((i64)get_global_id(0))
 #define LG_END lg_items
 #define LG_RUN(row, rest) 1
 #define LG_STRIDE(run) ((i64)get_global_size(0))
-
-#define LG_SHARED __local
-#define LG_SHARED_SPACE __local
 #define LG_LANE (int)get_local_id(0)
 #define LG_LANES (int)get_local_size(0)
 #define LG_MOST_LANES 256
 #define LG_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define LG_SLAB(T, offset, size) (__global T *)(lg_slab + (offset) * LG_SLAB_STEP) + LG_BEGIN
+#define LG_SLAB_STEP LG_STRIDE(1)
+#endif
 
 /* Where a group takes consecutive items, its share is a whole number of tiles. */
 #define LG_TILES (((lg_items + LG_LANES - 1) / LG_LANES + LG_GROUPS - 1) / LG_GROUPS)
 #define LG_SHARE(end) min((LG_GROUP + (end)) * LG_TILES * LG_LANES, lg_items)
-/* The threads' local arrays are interleaved. */
-#define LG_SLAB_STEP LG_STRIDE(1)
-#define LG_SLAB(T, offset, size) (LG_GLOBAL T *)(lg_slab + (offset) * LG_SLAB_STEP) + LG_BEGIN
