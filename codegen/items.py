@@ -8,9 +8,9 @@ from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.effects import neutral, stored
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
-from liftgpu.ir.model import Label, Op
+from liftgpu.ir.model import LOOPS, Label, Op
 
-_ITEMS = "for (i64 lg_item = LG_BEGIN, lg_run; lg_item < LG_END; lg_item += LG_STRIDE(lg_run))"
+_ITEMS = "for (i64 lg_item = LG_BEGIN; lg_item < LG_END; lg_item += LG_STRIDE(lg_run))"
 
 
 class Items:
@@ -27,6 +27,7 @@ class Items:
         elif scans := self._stage.kernel.find("scan"):
             self._scanned(scans)
         else:
+            self._out.line(f"i64 lg_run{', lg_round = 0' * self._can_fault};")
             with self._out.braces(_ITEMS):
                 self._run()
 
@@ -49,9 +50,11 @@ class Items:
             rest = f"{rest} / lg_count{k}"
         out.line(f"lg_run = LG_RUN(lg_count{fastest} - lg_from, LG_END - lg_item);")
         if self._can_fault:
-            out.line(
-                f"if (LG_LOAD(lg_status) < 2 * (u32){'lg_n0' if fastest else 'lg_from'}) continue;"
-            )
+            # On a GPU, reading the one word for every item would cost more than a short item does.
+            short = len(self._stage.kernel.find(*LOOPS)) == len(self._stage.loops)
+            due = "(LG_MOST_LANES == 1 || ++lg_round % 16 == 0) && " * short
+            outermost = "lg_n0" if fastest else "lg_from"
+            out.line(f"if ({due}LG_LOAD(lg_status) < 2 * (u32){outermost}) continue;")
         n = f"lg_n{fastest}"
         with out.braces(f"for (i64 {n} = lg_from; {n} < lg_from + lg_run; ++{n})"):
             self._begin()
