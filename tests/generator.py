@@ -1,7 +1,7 @@
 """A Hypothesis strategy for whole programs with their arguments.
 
 Programs use exact operations only, and float sums only of whole numbers, so they must agree with
-CPython bit for bit. Faults, dependences and shared memory are planted in some.
+CPython bit for bit. Faults, reductions, dependences and shared memory are planted in some.
 """
 
 import math
@@ -42,6 +42,44 @@ FORMS = {
 
 RANGES = ["n", "n", "1, n", "n - 1, -1, -1", "0, n, 3", "2, n, k % 3 + 1"]
 
+# Statements that pass something between iterations. Some can still run in parallel.
+REDUCTIONS = [
+    "bits ^= int({I}) & 255",
+    "product *= 1 - 2 * (int({I}) & 1)",
+    "if (key := {R}) > best: best, where = key, i",
+    "if (key := int({I})) <= least: least = key",
+    "if not p[i] < p[index]: index = i",
+    "least = min(least, int({I}))",
+    "best = max(float({R}), best)",
+    "found = found or {B}",
+    "if first < 0 and {B}: first = i",
+    "bins[int({I}) % 5] += 3",
+    "bins[int({I}) % 9 - 4] -= np.int8(i % 7)",
+    "running += int({I}) % 9; res[i] = running",
+    "if {B}: out[running % n] = 1; running += 1",
+    "peak = max(peak, int({I}) % 50); out[i] = peak",
+    "work[0] = {N}; work[1] = work[0] * 2; res[i] = work[1]",
+    "cells = [0, 1.5] * 2; cells[int({I}) % 4] = {N}; res[i] = cells[i % 3]",
+    "res[order[i]] = {N}",
+]
+DEPENDENCES = [
+    "res[i + 1] = {R}",
+    "res[i] = res[i - 1]",
+    "res[i] = res[i + 1] * 2",
+    "res[n - i] = {N}",
+    "res[(i + k) % n] = {N}",
+    "out[i // 2] = 1",
+    "out[int({I}) % n] = 1",
+    "out[i] = out[i - 1] ^ bool({B})",
+    "grid[i + 1, 1] = grid[i, 2]; grid[i, 2] = {N}",
+    "res[i] = count",
+    "res[i] = bins[2]",
+    "res[i] = work[1]",
+    "running = (running * 3 + int({I})) % 1000",
+    "if least > 3: count += 1",
+    "where = index",
+]
+
 FAULTS = [
     "if {i} == {at}: raise KeyError({i})",
     "assert {i} != {at}, 'planted'",
@@ -75,8 +113,8 @@ class Program:
 
     def arguments(self):
         random, n = np.random.default_rng(self.seed), self.length
-        shapes = [n + 1, n + 1, n + 1, (n + 1, WIDTH), n + 1, n + 1, (n + 1, WIDTH)]
-        p, q, u, table, out, res, grid = (
+        shapes = [n + 1, n + 1, n + 1, (n + 1, WIDTH), n + 1, n + 1, (n + 1, WIDTH), WIDTH, WIDTH]
+        p, q, u, table, out, res, grid, bins, work = (
             _array(random, shape, *kind) for shape, kind in zip(shapes, self.arrays)
         )
         if self.sharing == "same":
@@ -89,7 +127,9 @@ class Program:
             q, out = both[::2], both[1::2]
         elif self.sharing == "broadcast":
             table = np.broadcast_to(table[0], table.shape)
-        return p, q, u, table, out, res, grid, n, *self.scalars
+        order = random.permutation(n + 1)
+        order[-2] = order[0 if random.random() < 0.3 else -2]
+        return p, q, u, table, out, res, grid, bins, work, order, n, *self.scalars
 
 
 def _array(random, shape, dtype, layout):
@@ -268,18 +308,14 @@ def programs(draw):
         "last = {N}",
         "last = {C}",
     ]
-    if w.rarely(8):
-        effects += [
-            "res[i + 1] = {R}",
-            "res[i] = res[i - 1]",
-            "out[int({I}) % n] = 1",
-            "res[i] = count",
-        ]
+    planted = [w.pick(REDUCTIONS) for _ in range(w.pick([0, 1, 2, 3]))]
+    planted += [w.pick(DEPENDENCES) for _ in range(w.pick([0, 0, 0, 0, 1, 1, 2]))]
+    effects = [*effects, *planted * 2]
 
     nest, loop = w.rarely(3), w.pick(["for", "for", "for", "while"])
     if nest:
         inner = {**atoms, "I": [*atoms["I"], "j"], "R": [*atoms["R"], "table[i, j]", "grid[i][j]"]}
-        stores = ["grid[i, j] = {N}", "grid[i][j] += {R}", *effects[5:12]]
+        stores = ["grid[i, j] = {N}", "grid[i][j] += {R}", *effects[5:12], *planted]
         before = [w.fill("v0 = {I}", atoms, 1)] if w.rarely(2) else []
         inner["I"] += ["(v0)"] * len(before)
         head = f"for j in range({w.pick(['5', '1, 5, 2', '4, 0, -1', 'i % 5'])}):"
@@ -293,6 +329,8 @@ def programs(draw):
             w.fill(effects[0], atoms),
             *w.block(atoms, effects, 2, "continue" if loop == "for" else None),
         ]
+    for statement in planted[::2]:
+        body.insert(w.pick([0, len(body)]), w.fill(statement, atoms, 1))
     if w.rarely(4):
         fault = w.pick(FAULTS).format(i="i", at=length * 2 // 3)
         body.insert(w.pick([0, len(body)]), fault)
@@ -317,12 +355,16 @@ def programs(draw):
         ]
     lines = [
         f"count, total, wrapped, mass, last = 0, 7, {w.pick(['0', 'p[0]'])}, 0.0, None",
+        "bits, product, running, peak, found, first = 0, 1, 0, -1, False, -1",
+        f"best, where, least, index = {w.pick(['0', '-math.inf', 'u[0]'])}, None, 99, 0",
         *lines,
-        f"return count, total, wrapped, mass, last{w.pick(['', ', i'])}",
+        "more = bits, product, running, peak, found, first, best, where, least, index",
+        f"return more, count, total, wrapped, mass, last{w.pick(['', ', i'])}",
     ]
-    signature = "def program(p, q, u, table, out, res, grid, n, k, x, z):"
+    signature = "def program(p, q, u, table, out, res, grid, bins, work, order, n, k, x, z):"
     source = "\n".join([*w.helpers, signature, *_indent(lines), ""])
     dtypes = [INTEGERS, INTEGERS, FLOATS, FLOATS, [*INTEGERS, "i8", "i8", "?"], FLOATS, FLOATS]
+    dtypes += [INTEGERS, FLOATS]
     return Program(
         source,
         ("i", "j") if nest else ("i",),

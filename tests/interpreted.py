@@ -34,28 +34,31 @@ def totals(outputs, earlier=None):
     return (earlier or Totals()).plus(list(outputs), cells)
 
 
-def run(job, count, so_far):
+def run(job, count, so_far, backwards):
     arrays = dict(zip(job.plan.arrays, job.arrays))
     for stage in job.plan.stages:
-        so_far = totals(interpret(stage.kernel, job.extent.scalars, arrays, count), so_far)
+        nest = stage.loops if backwards and not stage.kernel.find("scan") else ()
+        so_far = totals(interpret(stage.kernel, job.extent.scalars, arrays, count, nest), so_far)
     return so_far
 
 
 def execute(job, device, progress, first_piece):
-    count = job.count
+    """Parallel loops run backwards, so that a dependence shows where a race might not."""
+    count, saved = job.count, [array.copy() for array in job.arrays]
     progress.launches += 1
     while True:
-        saved = [array.copy() for array in job.arrays]
         try:
-            progress.totals = run(job, count, progress.totals)
+            run(job, count, progress.totals, backwards=False)
             break
-        except (Fault, Conflict, Refuted) as stop:
+        except Fault as fault:
+            count, progress.faulted = fault.iteration, True
+        except Conflict as conflict:
+            raise Refuted(conflict.array) from None
+        finally:
             for array, before in zip(job.arrays, saved):
                 if array.flags.writeable:
                     array[...] = before
-            if not isinstance(stop, Fault):
-                raise Refuted(stop.array) if isinstance(stop, Conflict) else stop from None
-            count, progress.faulted = stop.iteration, True
+    progress.totals = run(job, count, progress.totals, backwards=True)
     progress.done = count
 
 

@@ -14,6 +14,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from liftgpu import parallel_loop
+from liftgpu.ir.kernel import array_of
 from tests import interpreted
 from tests.support import compare, define, observe
 
@@ -21,6 +22,9 @@ TERMS = [
     "{} + {}",
     "{} - {}",
     "{} * w",
+    "{} % w",
+    "{} // w",
+    "{} % n",
     "{} % 3",
     "{} // 2",
     "{} & 3",
@@ -28,7 +32,18 @@ TERMS = [
     "max({}, {})",
     "int(x[{}])",
 ]
-SUBSCRIPTS = ["i", "i", "i * w + {}", "2 * i + {}", "i + {}", "{}"]
+SUBSCRIPTS = [
+    "i",
+    "i",
+    "i * w + {}",
+    "{} * n + i",
+    "{} * (w + 1) + i",
+    "(i + {}) % n",
+    "i - {}",
+    "2 * i + {}",
+    "i + {}",
+    "{}",
+]
 RANGES = ["w", "w", "{}", "{}, {}", "{}, {}, 2", "{}, {}, -1"]
 
 
@@ -47,7 +62,18 @@ def sources(draw):
 
     def block(names, depth):
         for _ in range(pick([1, 2])):
-            element = fill(pick([f"a[{pick(SUBSCRIPTS)}]", "b[i, {}]", "b[{}, {}]"]), names)
+            element = fill(
+                pick(
+                    [
+                        f"a[{pick(SUBSCRIPTS)}]",
+                        "b[i, {}]",
+                        "b[{}, i]",
+                        "b[i // w, i % w]",
+                        "b[{}, {}]",
+                    ]
+                ),
+                names,
+            )
             kind = pick(["store", "store", "update", "load", *["for", "if", "count"] * bool(depth)])
             if kind == "for":
                 yield fill(f"for j{depth} in range({pick(RANGES)}):", names)
@@ -61,7 +87,7 @@ def sources(draw):
             else:
                 forms = {
                     "store": f"{element} = i",
-                    "update": f"{element} += 1",
+                    "update": f"{element} {pick(['+= 1', '//= 2'])}",
                     "load": f"s += {element}",
                 }
                 yield forms.get(kind, "k += 1")
@@ -91,12 +117,16 @@ class Traced:
 
 
 def check_claims(job, log):
+    """Arrays that are updated in any order, or have copies, are checked by running backwards."""
+    kernel = job.plan.stages[0].kernel
+    exempt = {array_of(op).name for op in kernel.find("update", "keep")}
+    ordered = not job.plan.parallel or len(job.plan.stages) > 1 or kernel.find("scan")
     writers, stored = defaultdict(set), set()
     for i, name, place, writes in log:
         writers[name, place].update([i] * writes)
     parts = {part.array.name: part for part in job.whole}
     for i, name, place, writes in log:
-        assert writers[name, place] <= {i}, "a race"
+        assert writers[name, place] <= {i} or name in exempt or ordered, "a race"
         if part := parts.get(name):  # or else what it loads is never used
             rows = part.written if writes else part.touched
             assert rows.start <= place[0] < rows.stop
@@ -124,7 +154,11 @@ def test_claims_hold_in_cpythons_trace(number, pytestconfig):
             arguments = a, b, np.arange(30) * 7 % 5 - 1, n, w
             with mock.patch("liftgpu.guard.execute", wraps=interpreted.execute) as execute:
                 compare(function, lifted, arguments)
-            if execute.called and not lifted.last_report.loops[0].replays:
+            if (
+                execute.called
+                and execute.call_args.args[2].settled
+                and not lifted.last_report.loops[0].replays
+            ):
                 log = []
                 observe(function, (Traced("a", a, log), Traced("b", b, log), *arguments[2:]))
                 check_claims(execute.call_args.args[0], log)

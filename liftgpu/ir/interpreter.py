@@ -1,12 +1,12 @@
 """The reference interpreter, which defines what a kernel means.
 
-It is slow and runs in order. If it agrees with CPython and a device does not, the fault is in code
+It is slow and has one thread. If it agrees with CPython and a device does not, the fault is in code
 generation or the runtime; otherwise it is in the front end or a pass.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,20 +42,38 @@ class _Jump:
 
 
 def interpret(
-    kernel: Kernel, scalars: Sequence[Scalar], arrays: Mapping[Array, NDArray[Any]], count: int
+    kernel: Kernel,
+    scalars: Sequence[Scalar],
+    arrays: Mapping[Array, NDArray[Any]],
+    count: int,
+    backwards: Container[Label] = (),
 ) -> dict[Output, list[list[Scalar]]]:
-    """Run `count` iterations in place, and return the operands of each output's operations."""
-    interpreter = _Interpreter(kernel.loop, count, arrays)
+    """Run `count` iterations in place, and return the operands of each output's operations.
+
+    A collapsed nest with no scan may be run `backwards`, which must make no difference.
+    """
+    interpreter = _Interpreter(kernel.loop, count, arrays, backwards)
     interpreter.block(kernel.body, scalars)
-    return interpreter.outputs
+    return {
+        output: [operands for _, operands in sorted(events, key=lambda event: event[0])]
+        for output, events in interpreter.outputs.items()
+    }
 
 
 class _Interpreter:
-    def __init__(self, loop: Op, count: int, arrays: Mapping[Array, NDArray[Any]]) -> None:
+    def __init__(
+        self,
+        loop: Op,
+        count: int,
+        arrays: Mapping[Array, NDArray[Any]],
+        backwards: Container[Label],
+    ) -> None:
         self._loop = loop
         self._count = count
         self._iteration = 0
-        self.outputs: dict[Output, list[list[Scalar]]] = {}
+        self._backwards = backwards
+        self._item: tuple[int, ...] = ()  # from the end of each loop that runs backwards, so <= 0
+        self.outputs: dict[Output, list[tuple[tuple[int, ...], list[Scalar]]]] = {}
         self._arrays = dict(arrays)
         self._scanned: dict[Op, Scalar] = {}
         self._claims: dict[int, dict[int, bool]] = {}  # by place and iteration: whether it wrote
@@ -85,19 +103,11 @@ class _Interpreter:
                     operands = jump.values
                 return jump
             case "for":
-                carried = operands[3:]
-                for number, index in enumerate(range(*operands[:3])):
-                    if op is self._loop:
-                        if number == self._count:
-                            break
-                        self._iteration = number
-                    jump = self.block(op.body, [index, *carried])
-                    if jump.label is not op.attribute:
-                        return jump
-                    carried = jump.values
-                return carried
+                return self._for(op, range(*operands[:3]), operands[3:])
             case "load":
                 return [self._arrays[op.attribute][_inside(operands)].item()]
+            case "keep" if any(self._item):
+                pass
             case "store" | "keep":
                 self._arrays[op.attribute][_inside(operands[:-1])] = operands[-1]
             case "allocate":
@@ -115,7 +125,7 @@ class _Interpreter:
                 if len(claims) > 1 and any(claims.values()):
                     raise Conflict(op.attribute)
             case "accumulate" | "record":
-                self.outputs.setdefault(op.attribute, []).append(operands)
+                self.outputs.setdefault(op.attribute, []).append((self._item, operands))
             case "check" | "fault":
                 if not (operands and operands[0]):
                     raise Fault(self._iteration)
@@ -124,6 +134,20 @@ class _Interpreter:
             case _:
                 return [evaluate(op.kind, [x.type for x in op.operands], op.result.type, *operands)]
         return []
+
+    def _for(self, op: Op, indices: range, carried: list[Any]) -> _Jump | list[Any]:
+        indices = indices[: self._count] if op is self._loop else indices
+        reverse, outer = op.attribute in self._backwards, self._item
+        for step, index in enumerate(indices[::-1] if reverse else indices):
+            self._item = (*outer, -step) if reverse else outer
+            if op is self._loop:
+                self._iteration = indices.index(index)
+            jump = self.block(op.body, [index, *carried])
+            if jump.label is not op.attribute:
+                return jump
+            carried = jump.values
+        self._item = outer
+        return carried
 
 
 def _combined(operator: str, op: Op, a: Scalar, b: Scalar) -> Scalar:
