@@ -6,8 +6,8 @@ youngest variable with one of that variable's bounds, until only fixed values ar
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from liftgpu.analysis.entry import Entry
 from liftgpu.analysis.symbolic import Poly, Symbol
@@ -43,7 +43,7 @@ class Bounds:
     """What is known at one point in a kernel: each fact bounds a variable from above or below."""
 
     entry: Entry
-    facts: tuple[tuple[Symbol, bool, Poly], ...] = ()
+    facts: Mapping[tuple[Symbol, bool], tuple[Poly, ...]] = field(default_factory=dict)
     nonzero: tuple[Poly, ...] = ()
     needs: tuple[Poly, ...] = ()  # fixed, and not negative if this point is ever reached
 
@@ -55,11 +55,13 @@ class Bounds:
         if slope.constant not in (1, -1):
             return self
         above = slope.constant == -1
-        return replace(self, facts=(*self.facts, (variables[-1], above, rest if above else -rest)))
+        ends = (*self.facts.get(key := (variables[-1], above), ()), rest if above else -rest)
+        return replace(self, facts={**self.facts, key: ends})
 
-    def inequalities(self) -> list[Poly]:
-        """The facts, each as what is not negative."""
-        return [end - v if above else -end + v for v, above, end in self.facts]
+    def inequalities(self, variable: Symbol) -> list[Poly]:
+        """The facts whose youngest variable this is, each as what is not negative."""
+        above, below = (self.facts.get((variable, side), ()) for side in (True, False))
+        return [*(end - variable for end in above), *(-end + variable for end in below)]
 
     def is_unreachable(self) -> bool:
         return any(self.entry.holds(-need - 1) for need in self.needs)
@@ -82,7 +84,7 @@ class Bounds:
             slope, rest = poly.split(variable)
             above = self.rises(slope)
             ends = [span.high if above else span.low for span in variable.relative]
-            ends += [end for v, side, end in self.facts if v is variable and side == above]
+            ends += self.facts.get((variable, above), ())
             fuel -= len(ends)
             ends = [*(ends if fuel > 0 else []), variable.span.high if above else variable.span.low]
             choices = [bound(rest + slope * end) for end in dict.fromkeys(ends)]

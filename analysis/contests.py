@@ -63,13 +63,16 @@ def find_contests(loop: Op, read: Collection[int], others: Collection[int]) -> l
 
 class _Finder:
     def __init__(self, loop: Op, read: Collection[int], others: Collection[int]) -> None:
-        self._loop = loop
         self._definitions = loop.body.definitions()
         self._inside = {p for op in (loop, *loop.body.walk()) for b in op.bodies for p in b.params}
-        merges = Merges(loop.body)
+        self._merges = merges = Merges(loop.body)
         webs = ((k, _web(loop, k, merges)) for k in (*read, *others))
         self.webs = {k: web for k, web in webs if web}
         self._owners = {value: k for k, web in self.webs.items() for value in web.holders}
+        self._slots: dict[Label, dict[int, int]] = {}  # the variable at each place of a label
+        for k, web in self.webs.items():
+            for label, place in web.places.items():
+                self._slots.setdefault(label, {})[place] = k
         self._dependent = set(self._owners)
         for op in loop.body.walk():
             if not op.bodies and not self._dependent.isdisjoint(op.operands):
@@ -101,7 +104,7 @@ class _Finder:
         if loss.kind != "jump" or arm.escapes() != {loss.attribute}:
             return None
         label = loss.attribute
-        owners = {web.places[label]: k for k, web in self.webs.items() if label in web.places}
+        owners = self._slots.get(label, {})
         changes = {}
         for jump in arm.jumps_to(label):
             pairs = enumerate(zip(jump.operands, loss.operands, strict=True))
@@ -147,13 +150,13 @@ class _Finder:
         ]
         if any(x in self._owners and x not in holders for x in used):
             return False
-        derived: set[Value] = set()
-        for op in self._loop.body.walk():
-            reads = not holders.isdisjoint(op.operands) and op.kind not in ("jump", *LOOPS)
-            if (reads or not derived.isdisjoint(op.operands)) and op.kind != "py.bound":
-                if op not in readers:
-                    return False
-                derived.update(op.results)
+        derived = self._merges.holders(holders, {op.kind for op in readers} - {"if"}) - holders
+        for value in holders | derived:
+            passing = ("py.bound", "jump", *LOOPS) if value in holders else ("py.bound",)
+            if any(
+                op not in readers and op.kind not in passing for op in self._merges.users[value]
+            ):
+                return False
         return not any(gate.candidate in holders or gate.candidate in derived for gate in gates)
 
     def _tests(self, gate: Gate) -> Iterable[Op]:
@@ -168,17 +171,15 @@ def _web(loop: Op, position: int, merges: Merges) -> Web | None:
     """None unless the variable's value is never copied to another, nor used once it is stale."""
     start = loop.carried[position]
     holders = merges.holders([start])
-    places = {loop.attribute: position}
-    for label, target in merges.targets.items():
-        found = [k for k, value in enumerate(target.merged) if value in holders]
-        if len(found) > 1:
-            return None
-        places.update(dict.fromkeys([label] if found else [], *found))
-    assignments = set()
+    merged = [merges.places[value] for value in holders if value in merges.places]
+    places = dict([(loop.attribute, position), *merged])
+    if len(places) <= len(merged):
+        return None
+    assignments, focus = set(), merges.focus(holders, loop.attribute)
 
     def follow(block: Block, current: Value, seen: dict[Label, Value]) -> bool:
         """`seen` has what was current on entering each scope or loop that does not merge it."""
-        for op in block.ops:
+        for op in focus[block]:
             used = [k for k, x in enumerate(op.operands) if x in holders]
             place = places.get(op.attribute) if isinstance(op.attribute, Label) else None
             if any(op.operands[k] is not current for k in used):

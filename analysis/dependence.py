@@ -35,15 +35,23 @@ class Dependence:
 def find_dependence(ranges: Ranges, label: Label, accesses: Sequence[Access]) -> Dependence | None:
     """Among accesses to one array: a conflict, or else a pair that is undecided, or else None."""
     loop, undecided = ranges.loops[label], None
+    counters = {other.counter for other in ranges.loops.values()}
+
+    def doubts(accesses: list[Access]) -> Iterator[tuple[Access, Access]]:
+        writes = (access for access in accesses if access.writes)
+        pairs = (pair for w in writes for other in accesses for pair in ((w, other), (other, w)))
+        return _unproved(pairs, _PAIRS_EACH * len(accesses), loop, ranges)
+
     for cluster in _clusters(_distinct(accesses), ranges):
-        writes = [access for access in cluster if access.writes]
-        if not writes or _separated(cluster, loop, ranges):
+        if not any(access.writes for access in cluster) or _separated(cluster, loop, ranges):
             continue
-        pairs = (pair for w in writes for other in cluster for pair in ((w, other), (other, w)))
-        for first, second, tested in _unproved(pairs, _PAIRS_EACH * len(cluster), loop, ranges):
-            if tested and (distance := _meeting(first, second, loop, ranges)):
+        if not (pair := next(doubts(cluster), None)):
+            continue
+        undecided = undecided or Dependence(*pair, None)
+        linear = [a for a in cluster if all(counters.issuperset(x.variables) for x in a.indices)]
+        for first, second in doubts(linear):
+            if distance := _meeting(first, second, loop, ranges):
                 return Dependence(first, second, distance)
-            undecided = undecided or Dependence(first, second, None)
     return undecided
 
 
@@ -68,19 +76,19 @@ def _distinct(accesses: Iterable[Access]) -> list[Access]:
 
 def _unproved(
     pairs: Iterable[tuple[Access, Access]], limit: int, loop: Loop, ranges: Ranges
-) -> Iterator[tuple[Access, Access, bool]]:
+) -> Iterator[tuple[Access, Access]]:
     """The pairs that may meet. After `limit` tests, one that was not tested is the last."""
     apart: set[object] = set()  # subscripts that never meet, wherever they stand
     for first, second in pairs:
         if (first.indices, second.indices) in apart:
             continue
         if (limit := limit - 1) < 0:
-            yield first, second, False
+            yield first, second
             return
         if _independent(first, second, loop, ranges, in_place=False):
             apart.add((first.indices, second.indices))
         elif not _excluded(first, second, loop, ranges):
-            yield first, second, True
+            yield first, second
 
 
 def _clusters(accesses: list[Access], ranges: Ranges, axis: int = 0) -> Iterator[list[Access]]:
@@ -151,9 +159,8 @@ def _independent(first: Access, second: Access, loop: Loop, ranges: Ranges, in_p
     plain = Bounds(ranges.entry)
     gap = plain.variable("gap", [Span(ONE, loop.last - counter)])
     here, there = (first.bounds, second.bounds) if in_place else (plain, plain)
-    for fact in there.inequalities():
-        if fact.variables[-1] is counter:
-            here = here.given(fact.at(counter, Poly.of(counter) + gap))
+    for fact in there.inequalities(counter):
+        here = here.given(fact.at(counter, Poly.of(counter) + gap))
     if in_place and here.proves(-Poly.of(gap)):  # no later iteration reaches the second
         return True
     for a, b in equations(first, second, counter, ranges, (here, there)):
@@ -185,10 +192,12 @@ def _indivisible(a: Poly, b: Poly, counter: Variable) -> bool:
 
 
 def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int | None:
-    """Try some iterations of `first`, and look for a later one in which `second` meets it."""
+    """Try some iterations of `first`, and look for a later one in which `second` meets it.
+
+    The subscripts must be linear in counters alone.
+    """
     counters = {other.counter: other for other in ranges.loops.values() if other.counter}
-    forms = (*first.indices, *second.indices)
-    if not loop.counter or not all(v in counters for form in forms for v in form.variables):
+    if not loop.counter:
         return None
 
     def value(form: Poly, point: dict[Symbol, int]) -> int:
@@ -202,9 +211,8 @@ def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int |
         def values(forms: Iterable[Poly]) -> Iterator[int]:
             return (value(f, point) for f in forms if all(v in counters for v in f.variables))
 
-        return all(x >= 0 for x in values(access.bounds.inequalities())) and all(
-            values(access.bounds.nonzero)
-        )
+        facts = (fact for v in around(access) for fact in access.bounds.inequalities(v))
+        return all(x >= 0 for x in values(facts)) and all(values(access.bounds.nonzero))
 
     def around(access: Access) -> list[Variable]:
         return [counter for label in access.loops if (counter := ranges.loops[label].counter)]

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from liftgpu.analysis.carried import Merges
+from liftgpu.analysis.carried import Focus, Merges
 from liftgpu.analysis.updates import step
-from liftgpu.ir.model import LOOPS, Block, Op, Value
+from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Type
 
@@ -28,10 +28,10 @@ def follow(block: Block, starts: Sequence[Value], ends: Sequence[Value]) -> list
     found = []
     for start, end in zip(starts, ends, strict=True):
         running, tests = Running(), set[Value]()
-        held = dependents(start, block, merges)
+        held = merges.holders([start], PRIMITIVES)
         if start.type is Type.F16 or start.type.is_complex or end not in held:
             return start
-        for op in block.walk():
+        for op in _in_order(block, merges.focus(held, Label())):
             ours = [x for x in op.operands if x in held]
             if op.kind == "jump" or op.kind in LOOPS:
                 merged = op.carried if op.kind in LOOPS else merges.targets[op.attribute].merged
@@ -57,26 +57,23 @@ def follow(block: Block, starts: Sequence[Value], ends: Sequence[Value]) -> list
     return found
 
 
-def dependents(value: Value, block: Block, merges: Merges) -> set[Value]:
-    """All that is computed from the value, apart from what it decides by a branch."""
-    found, size = {value}, 0
-    while size != (size := len(found)):
-        found = merges.holders(found)
-        for op in block.walk():
-            if op.kind in PRIMITIVES and not found.isdisjoint(op.operands):
-                found.add(op.result)
-    return found
+def _in_order(block: Block, focus: Focus) -> Iterator[Op]:
+    for op in focus[block]:
+        yield op
+        for body in op.bodies:
+            yield from _in_order(body, focus)
 
 
 def steers(value: Value, block: Block) -> bool:
     """Whether a float decides anything but a fault, or is rounded to a whole number."""
-    held, merges = dependents(value, block, Merges(block)), Merges(block)
+    merges = Merges(block)
+    held = merges.holders([value], PRIMITIVES)
     written = {
         op.attribute for op in block.walk() if op.kind == "store" and op.operands[-1] in held
     }
     for op in block.walk():
         if op.kind == "load" and op.attribute in written:
-            held |= dependents(op.result, block, merges)
+            held |= merges.holders([op.result], PRIMITIVES)
     for op in block.walk():
         if held.isdisjoint(op.operands) or op.kind in ("check", "record", "jump"):
             continue

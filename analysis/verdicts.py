@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from liftgpu.analysis.coverage import Coverage
+from liftgpu.analysis.coverage import Box, Coverage
 from liftgpu.analysis.dependence import Dependence, find_dependence
 from liftgpu.analysis.increments import varying
 from liftgpu.analysis.ranges import Access, Ranges, by_array
 from liftgpu.analysis.updates import Step, Updates
 from liftgpu.ir.kernel import Array
-from liftgpu.ir.model import Block, Op
+from liftgpu.ir.model import Block, Op, Value
 
 MAX_SCRATCH = 1 << 20  # elements of an array of which each thread gets a copy
 
@@ -38,61 +40,70 @@ class Verdict:
 
 def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None) -> Verdict:
     """With `around`, each iteration is taken to repeat all that is in that block."""
-    verdict = Verdict()
+    verdict, remedies = Verdict(), _Remedies(loop, ranges, policy)
     private = {op.attribute for op in loop.body.walk() if op.kind == "allocate"}
     for array, accesses in by_array(ranges.within(around or loop.body)).items():
         if array in private or not (found := find_dependence(ranges, loop.attribute, accesses)):
             continue
         inside = all(loop.attribute in access.loops for access in accesses)
-        if inside and (
-            _update(loop, accesses, policy, verdict) or _copy(loop, accesses, ranges, verdict)
-        ):
+        if inside and (steps := remedies.updates(array, accesses)):
+            verdict.updated[array] = steps
+        elif inside and (boxes := remedies.scratch(array, accesses)):
+            verdict.scratch[array] = all(s.low.fixed and s.high.fixed for box in boxes for s in box)
+        elif found.distance is None and policy.trusting:
             continue
-        if found.distance is None and policy.trusting:
-            continue
-        if _may_be_apart(loop, found):
+        elif remedies.may_be_apart(found):
             verdict.claimed[array] = found
-        elif not verdict.conflict or verdict.conflict.distance is None:
-            verdict.conflict = found
+        else:
+            verdict.conflict = found if found.distance else verdict.conflict or found
             if found.distance:
                 break
     return verdict
 
 
-def _update(loop: Op, accesses: list[Access], policy: Policy, verdict: Verdict) -> bool:
-    array = accesses[0].array
-    steps = Updates(loop.body).of(array, [access.op for access in accesses])
-    if not steps:
-        return False
-    if policy.exact and array.type.is_float and next(iter(steps.values())).operator == "add":
-        return False
-    verdict.updated[array] = steps
-    return True
+class _Remedies:
+    def __init__(self, loop: Op, ranges: Ranges, policy: Policy) -> None:
+        self._loop = loop
+        self._ranges = ranges
+        self._policy = policy
 
+    @functools.cached_property
+    def _updates(self) -> Updates:
+        return Updates(self._loop.body)
 
-def _copy(loop: Op, accesses: list[Access], ranges: Ranges, verdict: Verdict) -> bool:
-    array = accesses[0].array
-    coverage = Coverage(loop, array, ranges)
-    if not coverage.is_scratch(accesses) or not ranges.entry.holds(
-        -ranges.size(array) + MAX_SCRATCH
-    ):
-        return False
-    spans = [span for box in coverage.boxes for span in box]
-    verdict.scratch[array] = all(span.low.fixed and span.high.fixed for span in spans)
-    return True
+    @functools.cached_property
+    def _varying(self) -> set[Value]:
+        return varying(self._loop)
 
+    def updates(self, array: Array, accesses: list[Access]) -> dict[Op, Step] | None:
+        steps = self._updates.of(array, [access.op for access in accesses])
+        adds = steps and next(iter(steps.values())).operator == "add"
+        return None if adds and self._policy.exact and array.type.is_float else steps
 
-def _may_be_apart(loop: Op, found: Dependence) -> bool:
-    """Whether it is worth finding out as the loop runs.
+    def scratch(self, array: Array, accesses: list[Access]) -> Collection[Box]:
+        """The boxes that each iteration overwrites, if a copy of the array can serve it."""
+        coverage, ranges = Coverage(self._loop, array, self._ranges), self._ranges
+        serves = coverage.is_scratch(accesses)
+        return (
+            coverage.boxes
+            if serves and ranges.entry.holds(-ranges.size(array) + MAX_SCRATCH)
+            else ()
+        )
 
-    Iterations that all store to the same subscripts are as good as sure to meet, and so are those
-    that were found to meet, unless a branch decides.
-    """
-    changing, ops = varying(loop), (found.first.op, found.second.op)
-    if any(op.kind == "store" and changing.isdisjoint(op.operands[:-1]) for op in ops):
-        return False
-    branches = (op for op in loop.body.walk() if op.kind == "if" and op.operands[0] in changing)
-    choices = (op for op in branches if all(arm.ops[0].kind != "fault" for arm in op.bodies))
-    return found.distance is None or any(
-        x in ops for op in choices for x in Block((), (op,)).walk()
-    )
+    def may_be_apart(self, found: Dependence) -> bool:
+        """Whether it is worth finding out as the loop runs.
+
+        Iterations that all store to the same subscripts are as good as sure to meet, and so are
+        those that were found to meet, unless a branch decides.
+        """
+        ops = (found.first.op, found.second.op)
+        if any(op.kind == "store" and self._varying.isdisjoint(op.operands[:-1]) for op in ops):
+            return False
+        return found.distance is None or any(op in ops for op in self._conditional(self._loop.body))
+
+    def _conditional(self, block: Block) -> Iterator[Op]:
+        for op in block.ops:
+            decides = op.kind == "if" and op.operands[0] in self._varying
+            decides = decides and all(arm.ops[0].kind != "fault" for arm in op.bodies)
+            for body in op.bodies:
+                yield from body.walk() if decides else self._conditional(body)

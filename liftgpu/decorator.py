@@ -154,13 +154,13 @@ def parallel_loop(
 ) -> Any:
     """Run the loops over the named variables in parallel, with the result that CPython gives.
 
-    With no names, every loop is tried, outermost first.
+    With no names, liftgpu finds the loops. One that must run in order is compiled for the CPU.
 
     device: "auto", "python", "cpu", "opencl" or "cuda", the last two perhaps as "cuda:1".
-    floats: "close" lets sums and math functions differ in their last bits, "exact" does not,
+    floats: "close" lets reductions and math functions differ in their last bits, "exact" does not,
         and "fast" also allows fused multiply-add.
     strict: raise `LiftError`, instead of warning, if a loop cannot run in parallel.
-    assume_independent: trust that accesses never meet where that cannot be decided.
+    assume_independent: trust, and do not check, that accesses never meet where that is undecided.
     """
     options = Options(device, floats, strict, assume_independent)
     if len(names) == 1 and (callable(names[0]) or isinstance(names[0], classmethod)):

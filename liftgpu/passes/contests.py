@@ -6,6 +6,7 @@ Every test then reads the variables as they were before the loop. A win offers i
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -21,12 +22,13 @@ def hold_contests(loop: Op, contests: Iterable[Contest]) -> Op:
     """The variables' carried values all become None, which takes no room in a kernel."""
     offers: dict[Op, list[Op]] = {}
     asides: dict[Op, tuple[int, tuple[str, ...]]] = {}
-    emptied: list[tuple[Label, int]] = []
+    emptied: defaultdict[Label, list[int]] = defaultdict(list)
     starts: dict[Value, Value] = {}
     for contest in contests:
         for k, web in contest.webs.items():
             starts.update(dict.fromkeys(web.holders, loop.inits[k]))
-            emptied += web.places.items()
+            for label, place in web.places.items():
+                emptied[label].append(place)
         for gate in contest.gates:
             asides[gate.branch] = gate.arm, tuple(loop.carried[k].name for k in gate.variables)
             offers.update({win: list(_offer(loop, contest, gate, win)) for win in gate.wins})
@@ -38,8 +40,8 @@ def hold_contests(loop: Op, contests: Iterable[Contest]) -> Op:
             arm, names = asides[op]
             bodies[arm] = Block((), (Op("py.aside", (), (), names, (bodies[arm],), op.position),))
         operands = list(op.operands)
-        for label, place in emptied:
-            if label is op.attribute and op.kind != "scope":
+        if op.kind == "jump" or op.kind in LOOPS:
+            for place in emptied[op.attribute]:
                 operands[place + (LOOPS[op.kind][0] if op.kind in LOOPS else 0)] = _GONE
         yield replace(op, operands=tuple(operands), bodies=tuple(bodies))
 

@@ -7,10 +7,11 @@ later iteration reads it.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from liftgpu.analysis.carried import fold_updates, read_later
+from liftgpu.analysis.carried import Merges, fold_updates, read_later
 from liftgpu.analysis.contests import Contest, find_contests
 from liftgpu.ir.model import LOOPS, Const, Function, Op, Value
 from liftgpu.ir.rewrite import exchange, rewrite, splice, substitute
@@ -24,11 +25,9 @@ def privatise(function: Function, kept: Collection[str] = ()) -> Function:
     """The variables that are `kept` are not taken for reductions or contests."""
     loop = next(op for op in function.body.ops if op.kind in LOOPS)
     new, read, settled = _reduced(loop, kept)
-    for position, param in enumerate(loop.carried):
-        if position in read:
-            new = _recorded(new, position, param.name, new.inits[position])
-        elif position not in settled:
-            new = _last_value(new, position, param.name)
+    new = _recorded(new, {k: loop.carried[k].name for k in sorted(read)}, keep=True)
+    others = {k: param.name for k, param in enumerate(loop.carried) if k not in read | settled}
+    new = _last_values(new, others)
     return replace(function, body=exchange(function.body, loop, new))
 
 
@@ -39,12 +38,14 @@ def recurrences(loop: Op) -> set[str]:
 
 def _reduced(loop: Op, kept: Collection[str]) -> tuple[Op, set[int], set[int]]:
     """The loop with those effects, the variables that it still reads, and those it has settled."""
-    read, folded = read_later(loop), set()
+    merges = Merges(loop.body)
+    read = read_later(loop, merges)
     free = {k for k, param in enumerate(loop.carried) if param.name not in kept}
-    for position in sorted(read & free):
-        if updates := fold_updates(loop, position):
-            loop = _accumulated(loop, position, updates)
-            folded.add(position)
+    folds = {k: ops for k in sorted(read & free) if (ops := fold_updates(loop, k, merges))}
+    # In `s + t`, which two variables both take for their update, neither is a mere term.
+    claims = Counter(op for updates in folds.values() for op in updates)
+    folds = {k: updates for k, updates in folds.items() if all(claims[op] == 1 for op in updates)}
+    loop, folded = _accumulated(loop, folds), set(folds)
 
     def contests(loop: Op) -> tuple[list[Contest], set[int]]:
         found = find_contests(loop, (read & free) - folded, free - read)
@@ -58,53 +59,57 @@ def _reduced(loop: Op, kept: Collection[str]) -> tuple[Op, set[int], set[int]]:
     return hold_contests(loop, found), read - folded - contested, folded | contested
 
 
-def _accumulated(loop: Op, position: int, updates: dict[Op, int]) -> Op:
-    """The variable's values all become None, which takes no room in a kernel."""
-    init, name = loop.inits[position], loop.carried[position].name
+def _accumulated(loop: Op, folds: Mapping[int, Mapping[Op, int]]) -> Op:
+    """The variables' values all become None, which takes no room in a kernel."""
 
-    def effect(op: Op, place: int) -> Op:
+    def effect(position: int, op: Op, place: int) -> Op:
+        init, name = loop.inits[position], loop.carried[position].name
         if op.kind == "py.call":
-            operands = _with_operand(op, place, init).operands
+            operands = _with_operands(op, {place: init}).operands
             return Op("py.extreme", operands, (), (name, place - 1), position=op.position)
         operands = (init, op.operands[1 - place])
         return Op("py.accumulate", operands, (), (name, op.kind[3:]), position=op.position)
 
-    body = splice(loop.body, {op: [effect(op, place)] for op, place in updates.items()})
-    body = substitute(body, {op.result: Const(None) for op in updates})
-    return _started(replace(loop, bodies=(body,)), position, Const(None))
+    effects = {op: [effect(k, op, place)] for k in folds for op, place in folds[k].items()}
+    body = substitute(splice(loop.body, effects), {op.result: Const(None) for op in effects})
+    return _started(replace(loop, bodies=(body,)), folds, Const(None))
 
 
-def _last_value(loop: Op, position: int, name: str) -> Op:
-    """Record the variable in the innermost loop that merely hands it on, so a nest can collapse."""
-    param, end = loop.carried[position], loop.body.ops[-1]
-    uses = loop.body.uses()
-    for inner in loop.body.ops:
-        if inner.kind == "py.for" and param in inner.inits:
-            k = inner.inits.index(param)
-            handed_on = loop.body.jumps_to(loop.attribute) == [end]
-            handed_on = handed_on and end.operands[position] is inner.results[k]
-            if handed_on and uses[param] == uses[inner.results[k]] == 1:
-                new = _last_value(inner, k, name)
-                loop = replace(loop, bodies=(exchange(loop.body, inner, new),))
-                return _started(loop, position, _GONE)
-    return _started(_recorded(loop, position, name, _GONE), position, _GONE)
+def _last_values(loop: Op, names: Mapping[int, str]) -> Op:
+    """Record each in the innermost loop that merely hands it on, so that a nest can collapse."""
+    end, uses, here = loop.body.ops[-1], loop.body.uses(), dict(names)
+    nested = [op for op in loop.body.ops if op.kind == "py.for"]
+    for inner in nested if loop.body.jumps_to(loop.attribute) == [end] else ():
+        handed_on = {}
+        for position in list(here):
+            if (param := loop.carried[position]) in inner.inits:
+                result = inner.results[k := inner.inits.index(param)]
+                if end.operands[position] is result and uses[param] == uses[result] == 1:
+                    handed_on[k] = here.pop(position)
+        if handed_on:
+            loop = replace(
+                loop, bodies=(exchange(loop.body, inner, _last_values(inner, handed_on)),)
+            )
+    return _started(_recorded(loop, here, keep=False), names, _GONE)
 
 
-def _recorded(loop: Op, position: int, name: str, start: Value) -> Op:
-    """`start` is the variable before the loop if it is to stay carried, and else unbound."""
+def _recorded(loop: Op, names: Mapping[int, str], keep: bool) -> Op:
+    """With `keep`, the variables also stay carried."""
 
     def rule(op: Op) -> Iterable[Op]:
         if op.kind == "jump" and op.attribute is loop.attribute:
-            yield Op("py.record", (op.operands[position], start), (), name, position=op.position)
-            op = op if start is not _GONE else _with_operand(op, position, _GONE)
+            for k, name in names.items():
+                operands = (op.operands[k], loop.inits[k] if keep else _GONE)
+                yield Op("py.record", operands, (), name, position=op.position)
+            op = op if keep else _with_operands(op, dict.fromkeys(names, _GONE))
         yield op
 
     return replace(loop, bodies=(rewrite(loop.body, rule),))
 
 
-def _started(loop: Op, position: int, init: Value) -> Op:
-    return _with_operand(loop, LOOPS[loop.kind][0] + position, init)
+def _started(loop: Op, positions: Iterable[int], init: Value) -> Op:
+    return _with_operands(loop, {LOOPS[loop.kind][0] + k: init for k in positions})
 
 
-def _with_operand(op: Op, position: int, value: Value) -> Op:
-    return replace(op, operands=(*op.operands[:position], value, *op.operands[position + 1 :]))
+def _with_operands(op: Op, new: Mapping[int, Value]) -> Op:
+    return replace(op, operands=tuple(new.get(k, x) for k, x in enumerate(op.operands)))
