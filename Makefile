@@ -32,7 +32,8 @@ fuzz: $(VENV)/has-test
 
 sanitize: $(VENV)/has-test
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
-		$(BIN)/python -m pytest tests/test_conformance.py -k cuda --exact-buffers || exit; done
+		$(BIN)/python -m pytest tests/test_conformance.py tests/test_reductions.py \
+		tests/test_scratch.py -k cuda --exact-buffers || exit; done
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench $(ARGS)

@@ -66,7 +66,7 @@ class _Finder:
         self._definitions = loop.body.definitions()
         self._inside = {p for op in (loop, *loop.body.walk()) for b in op.bodies for p in b.params}
         self._merges = merges = Merges(loop.body)
-        webs = ((k, _web(loop, k, merges)) for k in (*read, *others))
+        webs = ((k, find_web(loop, k, merges)) for k in (*read, *others))
         self.webs = {k: web for k, web in webs if web}
         self._owners = {value: k for k, web in self.webs.items() for value in web.holders}
         self._slots: dict[Label, dict[int, int]] = {}  # the variable at each place of a label
@@ -167,7 +167,7 @@ class _Finder:
             value = op.operands[0] if op.kind == "py.truth" else gate.incumbent
 
 
-def _web(loop: Op, position: int, merges: Merges) -> Web | None:
+def find_web(loop: Op, position: int, merges: Merges) -> Web | None:
     """None unless the variable's value is never copied to another, nor used once it is stale."""
     start = loop.carried[position]
     holders = merges.holders([start])

@@ -48,7 +48,11 @@ def find_dependence(ranges: Ranges, label: Label, accesses: Sequence[Access]) ->
         if not (pair := next(doubts(cluster), None)):
             continue
         undecided = undecided or Dependence(*pair, None)
-        linear = [a for a in cluster if all(counters.issuperset(x.variables) for x in a.indices)]
+        linear = [
+            a
+            for a in cluster
+            if all(counters.issuperset(x.variables) for x in _unwrapped(a, ranges))
+        ]
         for first, second in doubts(linear):
             if distance := _meeting(first, second, loop, ranges):
                 return Dependence(first, second, distance)
@@ -191,16 +195,22 @@ def _indivisible(a: Poly, b: Poly, counter: Variable) -> bool:
     return bool(offset % divisor if divisor else offset)
 
 
+def _unwrapped(access: Access, ranges: Ranges) -> list[Poly]:
+    return [ranges.remainders.get(index, (index,))[0] for index in access.indices]
+
+
 def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int | None:
     """Try some iterations of `first`, and look for a later one in which `second` meets it.
 
-    The subscripts must be linear in counters alone.
+    The subscripts must be linear in counters alone, or be remainders of such.
     """
     counters = {other.counter: other for other in ranges.loops.values() if other.counter}
     if not loop.counter:
         return None
 
     def value(form: Poly, point: dict[Symbol, int]) -> int:
+        if origin := ranges.remainders.get(form):
+            return value(origin[0], point) % max(value(origin[1], point), 1)
         for variable in form.variables:
             form = form.at(variable, point.get(variable, 0))
         return int(ranges.entry.value(form))
@@ -222,14 +232,14 @@ def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int |
             yield point
             return
         last = value(counters[variables[0]].last, point)
-        for sample in dict.fromkeys(n for n in (0, 1, last - 1, last) if 0 <= n <= last):
+        for sample in dict.fromkeys(n for n in (0, 1, last // 2, last - 1, last) if 0 <= n <= last):
             yield from points(variables[1:], point | {variables[0]: sample})
 
     for early in itertools.islice(points(around(first), {}), 256):
         free = [v for v in around(second) if v.age >= loop.counter.age]
         start = early.get(loop.counter, 0)
         late = {v: n for v, n in early.items() if v not in free} | {loop.counter: start + 1}
-        for a, b in zip(first.indices, second.indices, strict=True):
+        for a, b in zip(_unwrapped(first, ranges), _unwrapped(second, ranges), strict=True):
             slopes = {v: value(b.split(v)[0], {}) for v in free}
             for variable in sorted(filter(slopes.get, free), key=lambda v: -abs(slopes[v])):
                 missing = value(a, early) - value(b, late)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from liftgpu.analysis.dependence import never_precede
 from liftgpu.analysis.ranges import Ranges
-from liftgpu.ir.kernel import Last
+from liftgpu.ir.kernel import Fold, Last
 from liftgpu.ir.model import LOOPS, Block, Op
 from liftgpu.ir.operators import PRIMITIVES
 
@@ -50,7 +50,9 @@ def _can_cut(loop: Op, at: int, ranges: Ranges) -> bool:
     owned = {
         op.attribute
         for op in before.walk()
-        if op.kind == "allocate" or isinstance(op.attribute, Last)
+        if op.kind == "allocate"
+        or isinstance(op.attribute, Last)
+        or (isinstance(op.attribute, Fold) and op.attribute.operator == "mul")
     }
     if any(op.attribute in owned for op in after.walk()):
         return False

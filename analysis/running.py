@@ -65,17 +65,16 @@ def _in_order(block: Block, focus: Focus) -> Iterator[Op]:
 
 
 def steers(value: Value, block: Block) -> bool:
-    """Whether a float decides anything but a fault, or is rounded to a whole number."""
-    merges = Merges(block)
-    held = merges.holders([value], PRIMITIVES)
-    written = {
-        op.attribute for op in block.walk() if op.kind == "store" and op.operands[-1] in held
-    }
+    """Whether a float decides a branch or a fault, or is rounded to a whole number."""
+    merges, held, sources = Merges(block), set[Value](), {value}
+    while sources:
+        held |= merges.holders(sources, PRIMITIVES)
+        stores = (op for op in block.walk() if op.kind == "store" and op.operands[-1] in held)
+        written = {op.attribute for op in stores}
+        loads = (op for op in block.walk() if op.kind == "load" and op.attribute in written)
+        sources = {op.result for op in loads} - held
     for op in block.walk():
-        if op.kind == "load" and op.attribute in written:
-            held |= merges.holders([op.result], PRIMITIVES)
-    for op in block.walk():
-        if held.isdisjoint(op.operands) or op.kind in ("check", "record", "jump"):
+        if held.isdisjoint(op.operands) or op.kind in ("record", "jump"):
             continue
         if op.kind in ("if", "select"):
             decides = op.operands[0] in held

@@ -82,17 +82,17 @@ class Updates:
         return stored
 
     def _step(self, old: Value, new: Value) -> Step | None:
-        """The term may be of a wider type, in which the element was worked on."""
+        """The term may be a wider integer, since cutting the result down then loses nothing."""
         op, uses = self._definitions.get(new), self._uses
         if op and op.kind == "convert" and uses[new] == 1:
             wide = op.operands[0]
             op = self._definitions.get(wide)
             sources = (self._definitions.get(x) for x in (op.operands if op else ()))
             widening = next((x for x in sources if x and x.operands == (old,)), None)
-            alike = wide.type.is_float == old.type.is_float and wide.type.bits >= old.type.bits
+            alike = wide.type.is_integer and old.type.is_integer and wide.type.bits >= old.type.bits
             if not (op and widening and widening.kind == "convert" and uses[old] == 1 and alike):
                 return None
-            if op.kind == "select" or old.type is Type.BOOL:
+            if op.kind == "select":
                 return None
             old, new = widening.result, wide
         if not op or not (found := step(op, old, self._definitions)) or uses[new] != 1:

@@ -143,8 +143,10 @@ class Effects:
             case "record":
                 return f"lg_record(&{self._cells[op.attribute]}, lg_key, {texts});"
         cell, fold, type = self._cells[op.attribute], op.attribute, op.operands[0].type
+        if fold.operator == "mul" and type.is_float:
+            return f"lg_mul_real(&{cell}, {texts});"
         if fold.operator != "add":
-            return f"{cell} = lg_merge_{_merging(fold)}({cell}, lg_term_{type}({texts}));"
+            return f"{cell} = lg_merge_{_merging(fold)}({cell}, lg_whole({texts}));"
         how = "real" if type.is_float else "exact" if fold.kind is int else "wrapping"
         return f"lg_add_{how}(&{cell}, {texts});"
 

@@ -10,7 +10,9 @@ from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
 from liftgpu.ir.model import LOOPS, Label, Op
 
-_ITEMS = "for (i64 lg_item = LG_BEGIN; lg_item < LG_END; lg_item += LG_STRIDE(lg_run))"
+# A thread's first item, the end of them, and its stride.
+_SPREAD = "LG_BEGIN", "LG_END", "LG_STRIDE(lg_run)"
+_CONSECUTIVE = "LG_SHARE(0) + LG_LANE", "LG_SHARE(1)", "lg_run * LG_LANES"
 
 
 class Items:
@@ -28,8 +30,12 @@ class Items:
             self._scanned(scans)
         else:
             self._out.line(f"i64 lg_run{', lg_round = 0' * self._can_fault};")
-            with self._out.braces(_ITEMS):
-                self._run()
+            shares = self._stage.kernel.multiplies_floats
+            begin, end, stride = _CONSECUTIVE if shares else _SPREAD
+            with self._out.braces(
+                f"for (i64 lg_item = {begin}; lg_item < {end}; lg_item += {stride})"
+            ):
+                self._run(end)
 
     def _in_order(self) -> None:
         out, loop = self._out, self._loop
@@ -38,7 +44,7 @@ class Items:
             self._begin()
             self._part(loop.body.ops, loop.attribute, "break;")
 
-    def _run(self) -> None:
+    def _run(self, end: str) -> None:
         """Items that differ only in the fastest loop."""
         out = self._out
         *slower, fastest = self._stage.order
@@ -48,7 +54,7 @@ class Items:
             slowest = k == self._stage.order[0]
             out.line(f"const i64 {name} = {rest if slowest else f'{rest} % lg_count{k}'};")
             rest = f"{rest} / lg_count{k}"
-        out.line(f"lg_run = LG_RUN(lg_count{fastest} - lg_from, LG_END - lg_item);")
+        out.line(f"lg_run = LG_RUN(lg_count{fastest} - lg_from, {end} - lg_item);")
         if self._can_fault:
             # On a GPU, reading the one word for every item would cost more than a short item does.
             short = len(self._stage.kernel.find(*LOOPS)) == len(self._stage.loops)

@@ -130,12 +130,12 @@ class Guard:
             self._learn(self._stay, -self._skip, now)
             self._strategy.outlasted(-self._skip)
             self._stay = self._call.resting = None
-        variables, progress = read_locals(self._site.graph, frame), Progress(self._signals)
+        progress = Progress(self._signals, variables := read_locals(self._site.graph, frame))
         try:
             self._attempt(iterator, Frame(variables, frame.f_globals, frame.f_builtins), progress)
         except BaseException as interruption:
             self._interruption = interruption
-        progress.settle(variables)
+        progress.settle()
         if progress.settled and iterator is not None:
             skip(iterator, progress.settled)
         return tuple(map(progress.assigned.get, self._site.loop.carried))
@@ -188,19 +188,16 @@ class Guard:
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Each job runs the rest of the loop, or leaves it with new variables for the next."""
         span = self._span(iterator)
-        variables = frame.locals
         while span is None or span[progress.settled :]:
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
-            choice = self._strategy.choose(
-                frame._replace(locals={**variables, **progress.assigned, **rest})
-            )
+            choice = self._strategy.choose(frame._replace(locals=progress.variables | rest))
             try:
                 if not self._place(choice, progress):
                     return
             except Refuted as refuted:
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
-            progress.settle(variables)
+            progress.settle()
 
     def _span(self, iterator: Any) -> range | None:
         """What is left of a `for` loop."""

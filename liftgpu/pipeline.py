@@ -63,7 +63,8 @@ class LoopCompiler:
 
     def in_order(self, frame: Frame) -> tuple[Job, Variant]:
         job, variant = self._in_order.job(frame)
-        if any(needs_copy(part, job.plan.can_fault) for part in job.whole) and _overlap(job):
+        parts = (part._replace(overwritten=False) for part in job.whole)  # as a piece may be
+        if any(needs_copy(part, job.plan.can_fault) for part in parts) and _overlap(job):
             raise Declined("Arrays that overlap would have to be copied.")
         return job, variant
 

@@ -23,10 +23,11 @@ from liftgpu.options import Candidate, verified
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.forwarding import scan_stores
-from liftgpu.passes.treatments import treat
+from liftgpu.passes.treatments import limit_sizes, treat
 from liftgpu.runtime.plan import Plan
 
 MAX_LOCAL = 1 << 24  # elements of a list or an array that an iteration makes
+_USUAL_LOCAL = 1 << 12  # the same, where the data decide; CPython runs an iteration that needs more
 _MOST_COPIED = 1 << 14  # elements of an array that groups update in copies of their own
 _PARALLEL_SHARE = 0.75  # of the work, without which a loop is not worth distributing
 
@@ -119,9 +120,10 @@ class Planner:
     ) -> Variant:
         root = kernel.loop
         loops = [op for op in root.body.walk() if self._is_candidate(op)]
-        inner = {op.attribute.site: self._obstacle(kernel, ranges, op) for op in loops}
+        findings = {op: self._obstacle(kernel, ranges, op) for op in loops}
+        inner = {op.attribute.site: reason for op, (reason, _) in findings.items()}
         descending = None
-        if parallel := {op.attribute for op in loops if not inner[op.attribute.site]}:
+        if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
             sizes = descent(root.body, ranges, parallel)
             descending = compile_function(list(self._entry.symbols.values()), sizes)
         stages = [
@@ -142,17 +144,20 @@ class Planner:
     def _is_candidate(self, op: Op) -> bool:
         return op.kind in LOOPS and op.attribute.site in self._candidates
 
-    def _obstacle(self, kernel: Kernel, ranges: Ranges, loop: Op) -> Reason | None:
-        """Why an inner loop's iterations cannot run apart."""
+    def _obstacle(self, kernel: Kernel, ranges: Ranges, loop: Op) -> tuple[Reason | None, bool]:
+        """Why an inner loop is not known to be parallel, and whether it may be, as a kernel."""
         site = loop.attribute.site
         if names := self._recurrences[site].intersection(param.name for param in loop.carried):
-            return Recurrence(min(names)).reason
+            return Recurrence(min(names)).reason, False
         if loop.kind != "for" or loop.has_exit:
-            return Reason("It can end before its last iteration.")
-        if not (found := self._judge(loop, ranges).conflict):
-            return None
+            return Reason("It can end before its last iteration."), False
+        verdict = self._judge(loop, ranges)
+        if not (found := verdict.conflict or next(iter(verdict.claimed.values()), None)):
+            return None, True
         reason = reasons.dependence(kernel, found, self._candidates[site].variable)
-        return replace(reason, certain=found.distance is not None)
+        return replace(
+            reason, certain=bool(verdict.conflict and found.distance)
+        ), not verdict.conflict
 
     def _stage(self, kernel: Kernel, ranges: Ranges, verdict: Verdict | None) -> Stage:
         root = kernel.loop
@@ -166,13 +171,24 @@ class Planner:
             return own.scratch == verdict.scratch and all(own.scratch.values())
 
         nest = collapse(root, ranges, collapses) if verdict else ()
-        order = thread_order(root, nest, ranges)
+        order = (
+            tuple(range(len(nest)))
+            if kernel.multiplies_floats
+            else thread_order(root, nest, ranges)
+        )
         sizes = {op.attribute: ranges.size(op.attribute) for op in kernel.find("allocate")}
+        unknown = {
+            op.attribute: Poly.of(_USUAL_LOCAL)
+            for op in kernel.find("allocate")
+            if not all(map(ranges.is_fixed, op.operands))
+            and not self._entry.holds(-sizes[op.attribute] + MAX_LOCAL)
+        }
+        kernel, sizes = limit_sizes(kernel, unknown, _USUAL_LOCAL), sizes | unknown
         if verdict:
             kernel, copies = treat(kernel, verdict, nest[-1])
             sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
         if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):
-            raise Declined(f"It makes a list or an array that may have over {MAX_LOCAL} items.")
+            raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
         for array in verdict.updated if verdict else ():
             if self._entry.holds(-ranges.size(array) + _MOST_COPIED):
                 sizes[array] = ranges.size(array)

@@ -51,7 +51,10 @@ def dependence(kernel: Kernel, found: Dependence, variable: str, refuted: bool =
             f"{place(second)}, which may be the same element.",
             "If they never are, pass `assume_independent=True`.",
         )
-    later = f"iteration {variable} + {found.distance}"
+    # The reason serves later calls too, in which a distance that depends on the arguments differs.
+    gaps = (a - b for a, b in zip(first.indices, second.indices, strict=True))
+    fixed = all(symbol.varies for gap in gaps for monomial in gap.terms for symbol in monomial)
+    later = f"iteration {variable} + {found.distance}" if fixed else "a later iteration"
     return Reason(
         f"Iteration {variable} {does(first)} {place(first)} and {later} {does(second)} it as "
         f"{place(second)}.",

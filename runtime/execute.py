@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,7 @@ class Progress:
     """What has been committed so far. It stays true if a run is interrupted or its device fails."""
 
     signals: Signals = field(default_factory=Signals)  # held from the first launch on
+    variables: dict[str, Any] = field(default_factory=dict)  # as the present job found them
     done: int = 0  # iterations of the present job
     totals: Totals = field(default_factory=Totals)  # of those
     settled: int = 0  # iterations of earlier jobs
@@ -50,9 +51,10 @@ class Progress:
     kernel_seconds: float = 0.0
     traffic: Traffic = field(default_factory=Traffic)
 
-    def settle(self, variables: Mapping[str, Any]) -> None:
-        """End the present job, given the variables from before the first."""
-        self.assigned |= self.totals.variables({**variables, **self.assigned})
+    def settle(self) -> None:
+        """End the present job."""
+        self.assigned |= self.totals.variables(self.variables)
+        self.variables |= self.assigned
         self.settled, self.done, self.totals = self.settled + self.done, 0, Totals()
 
 
@@ -73,6 +75,8 @@ def execute(job: Job, device: Device, progress: Progress, first_piece: int | Non
             mark = runner.attempt(min(piece, longest, end - progress.done))
             if mark == NO_FAULT:
                 piece = min(piece * _GROWTH, longest)
+            elif mark % 2 and mark > 1 and len(plan.stages) > 1:
+                piece = mark // 2  # a later stage may yet fault before the one that is so long
             elif mark % 2:
                 # The lowest iteration to stop only ran out of steps, and CPython would go on.
                 plan.budget_factor *= _GROWTH
@@ -136,7 +140,10 @@ class _Runner:
             if (mark := memory.collect()) != NO_FAULT:
                 break
             rows = memory.cells[place : place + cells[k]].reshape(groups[k], needs.columns)
-            totals, place = totals.plus(needs.outputs, rows), place + cells[k]
+            totals, place = (
+                totals.plus(needs.outputs, rows, self.progress.variables),
+                place + cells[k],
+            )
         if memory.conflict != NO_FAULT:
             raise Refuted(plan.arrays[memory.conflict])
         if mark == NO_FAULT:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,7 +12,9 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import UNCHANGED, Array, Fold, Last, Output
 from liftgpu.ir.operators import OPERATORS
-from liftgpu.ir.types import KINDS, NUMBERS, Type
+from liftgpu.ir.types import KINDS, NUMBERS
+
+_UFUNCS = {"mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 
 
 class Refuted(Exception):
@@ -37,8 +38,10 @@ class Totals:
     folds: Mapping[Fold, Any] = field(default_factory=dict)
     lasts: Mapping[Last, _Offer] = field(default_factory=dict)
 
-    def plus(self, outputs: Sequence[Output], cells: NDArray[Any]) -> Totals:
-        """With one more run, which has a row of cells for each group."""
+    def plus(
+        self, outputs: Sequence[Output], cells: NDArray[Any], before: Mapping[str, Any]
+    ) -> Totals:
+        """With one more run, which has a row of cells for each group. `before` precedes all."""
         if not outputs:
             return self
         folds, lasts = dict(self.folds), dict(self.lasts)
@@ -46,7 +49,7 @@ class Totals:
             if not (column := column[column["key"] != 0]).size:
                 continue
             if isinstance(output, Fold):
-                folds[output] = _folded(output, column, folds.get(output))
+                folds[output] = _folded(output, column, folds.get(output), before)
                 continue
             column = column[column["rank"] == column["rank"].max()]
             best, known = column[column["key"].argmax()], lasts.get(output)
@@ -75,18 +78,17 @@ class Totals:
         return values
 
 
-def _folded(fold: Fold, column: NDArray[Any], earlier: Any) -> Any:
+def _folded(fold: Fold, column: NDArray[Any], earlier: Any, before: Mapping[str, Any]) -> Any:
     type, combine = NUMBERS[fold.kind].part, OPERATORS[fold.operator]
+    if type.is_float:
+        with np.errstate(all="ignore"):
+            if fold.operator == "mul":
+                return _product(fold, column, 1.0 if earlier is None else earlier, before)
+            return float(
+                np.add.reduce(column["real"], initial=-0.0 if earlier is None else earlier)
+            )
     if fold.can_overflow and column["high"].any():
         raise Refuted(fold)
-    if type.is_float:
-        parts = column["real"] if earlier is None else np.append(earlier, column["real"])
-        with np.errstate(all="ignore"):
-            if fold.operator == "add":
-                return float(np.add.reduce(parts, initial=-0.0))
-            if not _stays_in_range(parts, type):
-                raise Refuted(fold)
-            return math.prod(parts.tolist())
     if fold.operator == "add":
         total = (sum(column["high"].tolist()) << 64) + sum(column["low"].tolist())
     elif fold.kind is int:
@@ -96,14 +98,20 @@ def _folded(fold: Fold, column: NDArray[Any], earlier: Any) -> Any:
     return total if earlier is None else combine(earlier, total)
 
 
-_UFUNCS = {"mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+def _product(fold: Fold, column: NDArray[Any], earlier: float, before: Mapping[str, Any]) -> float:
+    """A product that overflows or underflows in CPython stays infinite or zero.
 
-
-def _stays_in_range(factors: NDArray[Any], type: Type) -> bool:
-    """A product that overflows or underflows in CPython stays infinite or zero."""
-    sizes = np.abs(np.cumprod(factors[np.isfinite(factors) & (factors != 0)]))
-    limits = np.finfo(type.dtype)
-    return bool(np.all((float(limits.tiny) <= sizes) & (sizes <= float(limits.max))))
+    So it must be in range throughout: within each group, from the loop's start, and with the
+    variable's first value.
+    """
+    running = np.cumprod(np.append(earlier, column["real"]))
+    limits, start = np.finfo(NUMBERS[fold.kind].dtype), abs(float(before[fold.variable]))
+    greatest, least = (column[end].view(np.float64) for end in ("high", "low"))
+    for size in (np.ones(len(column)), abs(running[:-1]), start * abs(running[:-1])):
+        outside = (size * greatest > float(limits.max) / 2) | (size * least < float(limits.tiny))
+        if np.any(outside & np.isfinite(size) & (size != 0)):
+            raise Refuted(fold)
+    return float(running[-1])
 
 
 def _decoded(cell: np.void) -> Any:

@@ -23,22 +23,30 @@ def cell(output, events):
         ]
         return max(offers, default=(0, 0, 0, 0, 0.0))
     total = functools.reduce(OPERATORS[output.operator], (term for (term,) in events))
+    if isinstance(total, float) and output.operator == "mul":
+        sizes = np.abs(np.cumprod([1.0, *(x for (x,) in events if x and np.isfinite(x))]))
+        return 0, 1, sizes.max().view(np.int64), sizes.min().view(np.int64), total
     if isinstance(total, float):
         return 0, 1, 0, 0, total
     high = total >> 64 if output.operator == "add" else not -(2**63) <= total < 2**63
     return 0, 1, high, total % 2**64, 0.0
 
 
-def totals(outputs, earlier=None):
+def totals(outputs, earlier=None, before=None):
     cells = np.array([[cell(*pair) for pair in outputs.items()]], CELL)
-    return (earlier or Totals()).plus(list(outputs), cells)
+    return (earlier or Totals()).plus(list(outputs), cells, before)
 
 
-def run(job, count, so_far, backwards):
+def run(job, count, progress, backwards):
+    so_far = progress.totals
     arrays = dict(zip(job.plan.arrays, job.arrays))
     for stage in job.plan.stages:
         nest = stage.loops if backwards and not stage.kernel.find("scan") else ()
-        so_far = totals(interpret(stage.kernel, job.extent.scalars, arrays, count, nest), so_far)
+        so_far = totals(
+            interpret(stage.kernel, job.extent.scalars, arrays, count, nest),
+            so_far,
+            progress.variables,
+        )
     return so_far
 
 
@@ -48,7 +56,7 @@ def execute(job, device, progress, first_piece):
     progress.launches += 1
     while True:
         try:
-            run(job, count, progress.totals, backwards=False)
+            run(job, count, progress, backwards=False)
             break
         except Fault as fault:
             count, progress.faulted = fault.iteration, True
@@ -58,7 +66,7 @@ def execute(job, device, progress, first_piece):
             for array, before in zip(job.arrays, saved):
                 if array.flags.writeable:
                     array[...] = before
-    progress.totals = run(job, count, progress.totals, backwards=True)
+    progress.totals = run(job, count, progress, backwards=True)
     progress.done = count
 
 

@@ -58,6 +58,8 @@ def test_independence_is_proved(body):
         "a[i + 1] = a[i]",
         "a[i] = a[i + 25]",
         "a[0] += a[i]",
+        "a[i] = a[i - 1] + 1",
+        "if 1 < i < n - 2: a[i] = a[i - 1] + 1",
         "a[0] = a[0] / 2 + i",
         "a[i] = a[3] + 1",
         "a[i] = a[n - 1 - i]",
@@ -111,7 +113,7 @@ def test_subscripts_that_wrap_or_fold(body, device):
     f = loop(body)
     f.__globals__["np"] = np
     given = (reals(1000 if "uint8" in body else 30), None, None, 40, 0)
-    in_order(f, given, "meet in the same element", device=device)
+    in_order(f, given, "To run it in parallel", device=device)
 
 
 @pytest.mark.parametrize("twins", [(0, 1), (3, 99_999), (99_998, 99_999)])
@@ -180,7 +182,13 @@ def test_strict_raises_before_the_loop_starts():
 
 
 @pytest.mark.parametrize(
-    ("subscript", "expected"), [("y - 1, x", [False, True]), ("y, x - 1", [True, False])]
+    ("subscript", "expected"),
+    [
+        ("y - 1, x", [False, True]),
+        ("y, x - 1", [True, False]),
+        ("y, x - 2", [True, False]),
+        ("y, x * x % 40", [True, False]),
+    ],
 )
 def test_one_loop_of_a_nest_runs_in_parallel(subscript, expected):
     f = define(

@@ -97,7 +97,7 @@ def test_a_sum_and_a_last_value_become_outputs():
             py.bound %total.2
             py.bound %a
             %0 = py.getitem %a, %i.2
-            py.accumulate[total, sub] %total, %0
+            py.accumulate[total, sub, 0] %total, %0
             py.record[i] %i.2, unbound
             jump[L0] unbound, None
           return

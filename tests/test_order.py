@@ -73,6 +73,13 @@ def test_views_that_overlap_with_other_types():
     in_order(f, views, "array")
 
 
+def test_overlapping_elements_and_a_fault():
+    f = define("def f(a):\n for i in range(10):\n  for j in range(5): a[i, j] += 100 // (i - 7)")
+    lifted = parallel_loop("i", device="cpu")(f)
+    compare(f, lifted, lambda: (np.lib.stride_tricks.as_strided(np.arange(50), (10, 5), (8, 0)),))
+    assert "two elements in one place" in lifted.last_report.loops[0].reason
+
+
 def test_ints_beyond_64_bits_do_not_use_up_the_specialisations():
     f = define("def f(a, h):\n for i in range(len(a)): h = h * 3 + int(a[i])\n return h")
     lifted = parallel_loop("i", device="cpu")(f)
@@ -166,6 +173,19 @@ def test_distribution_frees_the_outer_loop(stop, device):
     assert entries(lifted)[0] == ("i", device, True)
     assert "1 must run in order" in lifted.last_report.loops[0].reason
     in_order(f, arguments, "s[i - 1]", device=device)
+
+
+def test_a_later_stage_faults_before_an_endless_iteration_of_an_earlier(device):
+    def f(a, b, c):
+        for i in range(1, len(a)):
+            x, steps = a[i], 0
+            while x != 1:
+                x, steps = x // 2 if x % 2 == 0 else 3 * x + 1, steps + 1
+            b[i] = steps
+            c[i] = b[i - 1] + 100 // (i - 5)
+
+    arguments = np.array([6] * 8 + [0] * 3), np.zeros(11), np.zeros(11)
+    in_parallel(f, arguments, device=device, replays=1)
 
 
 def test_a_dependence_from_a_later_statement_prevents_distribution():

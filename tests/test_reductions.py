@@ -67,6 +67,9 @@ def test_folds(body, a, start, device):
         ("s *= a[i]", np.array([1e200, 1e200, 1e-200, 1e-200] * 300), 1.0),
         ("s *= a[i]", np.full(N, 0.25), 1.0),
         ("s *= a[i]", np.full(200, 2, np.float32), 1.0),
+        ("s *= a[i]", np.r_[[1e-3] * 60, [1] * 200_000, [1e-2] * 75, [1e2] * 75], 1.0),
+        ("s *= a[i]", np.r_[[2] * 2000, [0.5] * 2000], 1.0),
+        ("s *= a[i]", np.r_[1, 1e10, 1e-10], 1e300),
         ("s *= int(a[i]); out[i] += 1", integers(2, 9, 300), 1),
     ],
 )
@@ -94,6 +97,8 @@ CONTESTS = [
     "for j in range(3):\n if a[i - j] > s: s = a[i - j]; w = i, j",
     "if w < 0 and a[i] == 0 and i > 900: w = i; s = a[i]",
     "w = w and a[i] + 2",
+    "w = a[i] + 2 and w; s = a[i] if i % 7 == 2 else s",
+    "if w < 0 or a[i] > a[w]: w = i",
 ]
 
 
@@ -144,6 +149,7 @@ def test_latches_and_first_winners(body, start, replays, device):
         "if a[i] > s + i: s = a[i] - i",
         "s = max(s, a[i] if i % 2 else np.float32(a[i]))",
         "s = math.hypot(s, 0) + a[i]",
+        "s = max(a[i] if i else math.nan, s); s = max(s, a[i] + 1)",
     ],
 )
 def test_what_only_looks_like_a_contest(body):
@@ -181,7 +187,7 @@ def scatter(update):
         ("h[k[i]] += 200", np.uint8),
         ("h[k[i]] -= 1 if v[i] > 0 else 2", np.int16),
         ("h[k[i]] += v[i]", np.float64),
-        ("h[k[i]] += v[i] / 4", np.float32),
+        ("h[k[i]] += int(v[i]) / 4", np.float32),
         ("h[k[i]] ^= i", np.uint32),
         ("h[k[i]] |= v[i] > 7", bool),
         ("h[k[i]] = max(h[k[i]], v[i])", np.int64),
@@ -212,6 +218,39 @@ def test_a_fault_in_a_histogram_leaves_the_earlier_counts(device):
 )
 def test_what_only_looks_like_an_update(update):
     in_order(scatter(update), (integers(0, 7), integers(0, 9), np.ones(7, int)), "h[k[i")
+
+
+def test_a_double_is_not_rounded_before_it_is_added_to_a_single():
+    arguments = np.arange(9), np.full(9, -1.00000001), np.ones(9, np.float32)
+    in_parallel(scatter("h[k[i]] += v[i]"), arguments)
+
+
+@pytest.mark.parametrize(
+    ("body", "start"),
+    [
+        ("s = a[i] + s", 0j),
+        ("s = complex(i, 1) + s", np.float64(0)),
+        ("s += 1j if i == 9 else a[i]", 0),
+        ("x = float(a[i]) if i == 3 else a[i]\nif x >= s: s = x; w = i", np.float32(0.1)),
+        ("if w == -1 or a[i] >= s: s = a[i]; w = i % 9 - 1", 0.0),
+    ],
+)
+def test_classes_that_depend_on_the_order(body, start):
+    f = loop(body)
+    compare(f, lifted := parallel_loop("i", device="cpu")(f), given(np.full(N, 0.1), start))
+    assert lifted.last_report.loops[0].device == "cpu"
+
+
+def test_a_long_product_that_stays_in_range(device):
+    a = np.exp(np.random.default_rng(0).normal(0, 0.05, 400_000))
+    in_parallel(loop("s *= a[i]"), given(a, 2.0), device=device, rtol=1e-10)
+
+
+def test_a_scan_beside_scratch_and_claims(device):
+    f = loop("s += a[i]; w[0] = s; out[i * i % 3001] = w[0]")
+    in_parallel(f, (integers(0, 9, 1400), np.zeros(3001), 0, np.zeros(2)), device=device)
+    f = define("def f(o, p):\n for i in range(1, len(p)): o[i] = o[i - 1] + o[p[i]]")
+    in_parallel(f, (integers(0, 9, 1000), integers(500, 1000)), device=device)
 
 
 def test_exact_floats_are_not_updated_out_of_order():
@@ -270,6 +309,7 @@ def test_scans_through_an_array(update, device, short_pieces):
         ("s += a[i]; out[i] = int(s)", {}),
         ("s += a[i]\nif s > 999: w = i", {}),
         ("s += a[i]; out[i] = s", {"floats": "exact"}),
+        ("s += a[i]; out[i] = 1 / float(s - 9)", {}),
         ("a[i] *= 2; s += a[i]; out[i] = s", {}),
     ],
 )

@@ -33,6 +33,13 @@ def test_private_memory(body, n, device):
     in_parallel(loop(body), arguments(n), device=device, replays=None)
 
 
+def test_an_array_whose_size_is_read_from_the_data(device):
+    given = m, *_ = arguments()
+    m[500, 0] = 5000
+    f = loop("s = np.ones(int(m[i, 0])); out[i] = s[-1] + len(s)")
+    in_parallel(f, given, device=device, replays=1)
+
+
 def test_a_scratch_array_that_grows_keeps_its_last_values(device):
     f = loop("for j in range(i + 1): t[j] = m[i, j]\nfor j in range(i + 1): out[i] += t[i - j] * j")
     in_parallel(f, (reals((90, 90)), np.ones(99), np.zeros(90), 0), device=device)
@@ -69,7 +76,7 @@ def test_what_is_not_overwritten_first_is_shared(body):
         ("p = [0]\nfor j in range(n): q = [j]; out[i] += p[0]; p = q", "outlives"),
         ("p = q = [1, 2]; p *= 2; out[i] = len(q)", "arithmetic on a list"),
         ("p = [[0]] * 2; p[0][0] = 1; out[i] = p[1][0]", "a list that holds"),
-        ("p = [0] * int(m[i, 0]); out[i] = p[0]", "may have over"),
+        ("if i == 999: p = [0] * (n << 22); out[i] = p[i]", "of over"),
     ],
 )
 def test_lists_that_a_kernel_cannot_hold(body, why):

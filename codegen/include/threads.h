@@ -35,14 +35,14 @@ LG_FUNCTION bool lg_claim(
 #define lg_atomic(SPACE, W, T, combine, element, term) do {                                     \
     SPACE u8 *const lg_at = (SPACE u8 *)&(element);                                             \
     const int lg_part = sizeof(T) < 4 ? (int)((size_t)lg_at % 4 / sizeof(T)) : 0;               \
-    SPACE u##W *const lg_whole = (SPACE u##W *)(lg_at - lg_part * sizeof(T));                   \
+    SPACE u##W *const lg_where = (SPACE u##W *)(lg_at - lg_part * sizeof(T));                   \
     const T lg_operand = (T)(term);                                                             \
     union { u##W bits; T parts[W / 8 / sizeof(T)]; } lg_new;                                    \
-    for (u##W lg_old = *(volatile SPACE u##W *)lg_whole, lg_seen;; lg_old = lg_seen) {          \
+    for (u##W lg_old = *(volatile SPACE u##W *)lg_where, lg_seen;; lg_old = lg_seen) {          \
         lg_new.bits = lg_old;                                                                   \
         lg_new.parts[lg_part] = combine(lg_new.parts[lg_part], lg_operand);                     \
         if (lg_new.bits == lg_old) break;                                                       \
-        if ((lg_seen = LG_SWAP##W(lg_whole, lg_old, lg_new.bits)) == lg_old) break;             \
+        if ((lg_seen = LG_SWAP##W(lg_where, lg_old, lg_new.bits)) == lg_old) break;             \
     }                                                                                           \
 } while (0)
 
@@ -156,12 +156,24 @@ LG_FUNCTION lg_cell lg_merge_mul_whole(lg_cell a, lg_cell b) {
     return a;
 }
 
+//: mul_real
+/* A float product also has the greatest and least size that it has had, in `high` and `low`. */
+LG_FUNCTION void lg_mul_real(lg_cell *cell, f64 term) {
+    const lg_cell one = {0, 1, LG_BITS(1.0), (u64)LG_BITS(1.0), 1.0};
+    if (!cell->key) *cell = one;
+    const bool ordinary = cell->real != 0 && term != 0 && isfinite(cell->real) && isfinite(term);
+    const i64 size = LG_BITS(fabs(cell->real *= term)); /* whose bits are in the order of its value */
+    if (ordinary && size > cell->high) cell->high = size;
+    if (ordinary && (u64)size < cell->low) cell->low = (u64)size;
+}
+
 //: merge_mul_real
+/* However the two lanes' factors alternate, the sizes stay within these. */
 LG_FUNCTION lg_cell lg_merge_mul_real(lg_cell a, lg_cell b) {
     if (!a.key || !b.key) return a.key ? a : b;
-    const bool ordinary = a.real != 0 && b.real != 0 && isfinite(a.real) && isfinite(b.real);
     a.real *= b.real;
-    a.high |= b.high | (ordinary && !(fabs(a.real) > 1e-300 && fabs(a.real) < 1e300));
+    a.high = LG_BITS(LG_FROM_BITS(a.high) * LG_FROM_BITS(b.high));
+    a.low = (u64)LG_BITS(LG_FROM_BITS((i64)a.low) * LG_FROM_BITS((i64)b.low));
     return a;
 }
 
@@ -171,15 +183,9 @@ LG_FUNCTION lg_cell lg_merge_last(lg_cell a, lg_cell b) {
     return b.key && (!a.key || b.rank > a.rank || tie) ? b : a;
 }
 
-//: term_i64
-LG_FUNCTION lg_cell lg_term_i64(i64 term) {
+//: whole
+LG_FUNCTION lg_cell lg_whole(i64 term) {
     const lg_cell cell = {0, 1, 0, (u64)term, 0};
-    return cell;
-}
-
-//: term_f64
-LG_FUNCTION lg_cell lg_term_f64(f64 term) {
-    const lg_cell cell = {0, 1, 0, 0, term};
     return cell;
 }
 

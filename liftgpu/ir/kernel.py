@@ -120,6 +120,12 @@ class Kernel:
         return frozenset(filter(None, map(array_of, self.find(*WRITES))))
 
     @property
+    def multiplies_floats(self) -> bool:
+        """Then each group must take consecutive iterations, so that an overflow can be seen."""
+        folds = (x for x in self.outputs if isinstance(x, Fold) and x.operator == "mul")
+        return any(NUMBERS[fold.kind].is_float for fold in folds)
+
+    @property
     def polls(self) -> bool:
         return bool(self.find("poll"))
 

@@ -7,18 +7,19 @@ Every test then reads the variables as they were before the loop. A win offers i
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from liftgpu.analysis.carried import Merges
-from liftgpu.analysis.contests import Contest, Gate
+from liftgpu.analysis.contests import Contest, Gate, find_web
 from liftgpu.ir.model import LOOPS, Block, Const, Label, Op, Value
 from liftgpu.ir.rewrite import clone, rewrite, splice, substitute
 
 _GONE = Const(None)
+_OPENING = ("py.is", "py.eq", "py.lt")
 
 
-def hold_contests(loop: Op, contests: Iterable[Contest]) -> Op:
+def hold_contests(loop: Op, contests: Iterable[Contest], openings: Mapping[Op, int]) -> Op:
     """The variables' carried values all become None, which takes no room in a kernel."""
     offers: dict[Op, list[Op]] = {}
     asides: dict[Op, tuple[int, tuple[str, ...]]] = {}
@@ -31,7 +32,12 @@ def hold_contests(loop: Op, contests: Iterable[Contest]) -> Op:
                 emptied[label].append(place)
         for gate in contest.gates:
             asides[gate.branch] = gate.arm, tuple(loop.carried[k].name for k in gate.variables)
-            offers.update({win: list(_offer(loop, contest, gate, win)) for win in gate.wins})
+            offers.update(
+                {
+                    win: [*_closed(contest, win, openings), *_offer(loop, contest, gate, win)]
+                    for win in gate.wins
+                }
+            )
 
     def convert(op: Op) -> Iterator[Op]:
         yield from offers.get(op, ())
@@ -49,6 +55,15 @@ def hold_contests(loop: Op, contests: Iterable[Contest]) -> Op:
     return replace(new, bodies=(substitute(new.body, starts),))
 
 
+def _closed(contest: Contest, win: Op, openings: Mapping[Op, int]) -> Iterator[Op]:
+    """A win must not make the test of an opening true again."""
+    for test, k in openings.items():
+        if web := contest.webs.get(k):
+            new = win.operands[web.places[win.attribute]]
+            yield (again := replace(test, operands=(new, test.operands[1]), results=(Value(),)))
+            yield Op("py.never", again.results, position=test.position)
+
+
 def _offer(loop: Op, contest: Contest, gate: Gate, win: Op) -> Iterator[Op]:
     new = {k: win.operands[web.places[win.attribute]] for k, web in contest.webs.items()}
     values = {holder: new[k] for k, web in contest.webs.items() for holder in web.holders}
@@ -60,36 +75,37 @@ def _offer(loop: Op, contest: Contest, gate: Gate, win: Op) -> Iterator[Op]:
     operands = (values.get(gate.incumbent, gate.incumbent), *new.values())
     if gate.candidate:
         attribute = (names, gate.comparison, gate.arm == 0)
-        yield Op("py.contend", (gate.candidate, *operands), (), attribute, position=win.position)
+        yield Op(
+            "py.contend",
+            (gate.candidate, gate.incumbent, *operands),
+            (),
+            attribute,
+            position=win.position,
+        )
     else:
         yield Op("py.latch", operands, (), (names, gate.arm == 0), position=win.position)
 
 
-def without_openings(loop: Op) -> tuple[Op, set[int]]:
-    """Leave to CPython the first win of `best is None or x > best`, or of `i == 0 or x > best`.
+def without_openings(loop: Op) -> tuple[Op, dict[Op, int]]:
+    """Leave to CPython the first win of `best is None or x > best`, or of `k < 0 or`, `i == 0 or`.
 
     The code after the test then belongs to the comparison alone, which may make that a gate. The
-    result is right only if the variables returned with it are in contests, and so never None again.
+    result is right only if the variables whose tests are returned with it are in contests.
     """
     definitions, merges = loop.body.definitions(), Merges(loop.body)
     owners = {x: k for k, param in enumerate(loop.carried) for x in merges.holders([param])}
     index = loop.body.params[0] if loop.kind == "py.for" else None
-    unset: dict[Op, int] = {}
+    openings: dict[Op, int] = {}
 
     def opens(branch: Op) -> bool:
         test = definitions.get(branch.operands[0])
         if test and test.kind == "py.truth":
             test = definitions.get(test.operands[0])
-        if test and test.kind == "py.eq" and test.operands[0] is index:
-            return isinstance(test.operands[1], Const)
-        if (
-            test
-            and test.kind == "py.is"
-            and test.operands[1] == _GONE
-            and test.operands[0] in owners
-        ):
-            unset[test] = owners[test.operands[0]]
-        return test in unset
+        if not test or test.kind not in _OPENING or not isinstance(test.operands[1], Const):
+            return False
+        if test.operands[0] in owners:
+            openings[test] = owners[test.operands[0]]
+        return test in openings or (test.kind == "py.eq" and test.operands[0] is index)
 
     def straighten(block: Block) -> Block:
         for at, op in enumerate(block.ops):
@@ -104,11 +120,25 @@ def without_openings(loop: Op) -> tuple[Op, set[int]]:
     def rule(op: Op) -> Iterable[Op]:
         return (replace(op, bodies=tuple(map(straighten, op.bodies))) if op.bodies else op,)
 
+    def of_start(test: Op, k: int) -> Iterator[Op]:
+        if test.kind == "py.is":
+            yield Op("py.unset", loop.inits[k : k + 1], (), loop.carried[k].name, (), test.position)
+        yield replace(test, operands=(loop.inits[k], test.operands[1]))
+
     straight = rewrite(Block((), (loop,)), rule)
-    tests = {
-        op: [
-            replace(op, kind="py.unset", operands=(loop.inits[k],), attribute=loop.carried[k].name)
-        ]
-        for op, k in unset.items()
-    }
-    return splice(straight, tests).ops[0], set(unset.values())
+    return splice(straight, {op: of_start(op, k) for op, k in openings.items()}).ops[0], openings
+
+
+def without_idle_reads(loop: Op, positions: Iterable[int]) -> tuple[Op, set[int]]:
+    """For `x = y if c else x` and `ok = c and ok`, which read a variable only to keep its value."""
+    merges, idle = Merges(loop.body), set()
+    tests: dict[Op, list[Op]] = {}
+    for k in positions:
+        users = [op for x in merges.holders([loop.carried[k]]) for op in merges.users[x]]
+        if all(op.kind in ("py.bound", "jump", *LOOPS) for op in users) and find_web(
+            loop, k, merges
+        ):
+            idle.add(k)
+            bound = (op for op in users if op.kind == "py.bound")
+            tests.update({op: [replace(op, operands=(loop.inits[k],))] for op in bound})
+    return replace(loop, bodies=(splice(loop.body, tests),)), idle

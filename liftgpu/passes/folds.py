@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from liftgpu.errors import Declined
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.kernel import Fold, Kernel
@@ -52,8 +54,9 @@ def _limit(name: str, operator: str, kinds: set[type], exact: bool) -> int | Non
     ]
     if operator == "add":
         ordered = Type.BOOL in types or bool(wrapping and len(kinds - {int}) > 1)
+        ordered |= kinds >= {complex, np.float64}  # the class of their sum is the left one's
     elif operator == "mul":
-        ordered = Type.BOOL in types or (len(kinds) > 1 and types != floats)
+        ordered = Type.BOOL in types or len(kinds) > 1
     else:
         ordered = len(types - {Type.BOOL}) > 1 or (len(types) > 1 and Type.I64 not in types)
     if ordered or Type.F16 in types:

@@ -16,7 +16,7 @@ import numpy as np
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.kernel import Array, Kernel, Last
 from liftgpu.ir.model import FALSE, TRUE, Block, Value, integer
-from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.objects import Objects
 from liftgpu.passes.outputs import Standing, record
@@ -64,10 +64,9 @@ class Offers:
         elif isinstance(source.shape, shapes.Helper | shapes.List):
             raise Recurrence(variable)
 
-    def unset(self, variable: str, start: Object) -> Object:
+    def unset(self, variable: str, start: Object) -> None:
         if start.shape == Static(None):
             raise Declined(Reason(f"`{variable}` is still None.", passing=True))
-        return shapes.literal(False)
 
     def latch(self, names: Sequence[str], opens: bool, condition: Object, *values: Object) -> None:
         """The first offer that closes the latch wins, and failing that the last."""
@@ -83,10 +82,11 @@ class Offers:
         comparison: str,
         wins_if: bool,
         candidate: Object,
+        start: Object,
         incumbent: Object,
         *values: Object,
     ) -> None:
-        """`incumbent` is what later candidates would be compared with, once this one has won."""
+        """The candidate has won against `start`, and later ones would meet `incumbent`."""
         key = self._key(names[0], candidate)
         if key != self._key(names[0], incumbent):
             raise Recurrence(names[0])
@@ -94,9 +94,15 @@ class Offers:
             # Here a NaN wins, and then loses to whatever comes next.
             self._builder.check(self._builder.apply("not", self._builder.apply("isnan", key)))
         greater, strict = (comparison[0] == "g") == wins_if, (comparison[1] == "t") == wins_if
-        narrow = _NARROW.intersection(map(NUMBERS.get, self._kinds(names[0], candidate)))
+        kinds = self._kinds(names[0], candidate)
+        scale: list[object] = [greater, key.type, _NARROW.intersection(map(NUMBERS.get, kinds))]
+        scale.append(wins_if or not key.type.is_float)  # only then does a NaN at the start stay
+        if not _NARROW.isdisjoint(map(NUMBERS.get, self._kinds(names[0], start))):
+            scale.append(weak := frozenset(kind in PYTHON_NUMBERS for kind in kinds))
+            if len(weak) > 1:  # Python's numbers would be rounded to meet it, and NumPy's not
+                raise Recurrence(names[0])
         rank, early = self._rank(key, greater), TRUE if strict else FALSE
-        self._offer(names, values, Standing(rank, early, (greater, narrow, key.type)))
+        self._offer(names, values, Standing(rank, early, tuple(scale)))
 
     def extreme(
         self, variable: str, place: int, function: Object, arguments: Sequence[Object]
@@ -123,7 +129,9 @@ class Offers:
 
         def arms(end: Callable[[], NoReturn]) -> None:
             def win() -> None:
-                self.contend([variable], comparison, wins_if, candidate, candidate, candidate)
+                self.contend(
+                    [variable], comparison, wins_if, candidate, start, candidate, candidate
+                )
                 end()
 
             paths.branch(test, *((win, end) if wins_if else (end, win)))

@@ -27,8 +27,13 @@ class Standing(NamedTuple):
     scale: Hashable = None
 
 
-def accumulate(paths: Paths, variable: str, operator: str, total: Object, term: Object) -> None:
-    """Combine the term, in the class that combining it with the first value would give."""
+def accumulate(
+    paths: Paths, variable: str, operator: str, place: int, total: Object, term: Object
+) -> None:
+    """Combine the term, in the class that combining it with the first value would give.
+
+    `place` is the total's among the operands.
+    """
     builder, scalars = paths.builder, Scalars(paths.builder)
     large = total.shape == HUGE or (
         isinstance(total.shape, Static) and type(total.shape.value) is int
@@ -41,7 +46,8 @@ def accumulate(paths: Paths, variable: str, operator: str, total: Object, term: 
     def combine(case: Object) -> list[Object]:
         number = as_number(case, "arithmetic on")
         kind = result_kind(OPERATORS[operator], start.kind, number.kind)
-        if operator == "mul" and NUMBERS[kind].is_complex:
+        swapped = result_kind(OPERATORS[operator], number.kind, start.kind) if place else kind
+        if swapped is not kind or (operator == "mul" and NUMBERS[kind].is_complex):
             raise Recurrence(variable)
         if start.kind is int and NUMBERS[kind].is_integer and kind is not int:
             scalars.operand(start, kind)

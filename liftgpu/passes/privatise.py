@@ -16,7 +16,7 @@ from liftgpu.analysis.contests import Contest, find_contests
 from liftgpu.ir.model import LOOPS, Const, Function, Op, Value
 from liftgpu.ir.rewrite import exchange, rewrite, splice, substitute
 from liftgpu.ir.types import UNBOUND
-from liftgpu.passes.contests import hold_contests, without_openings
+from liftgpu.passes.contests import hold_contests, without_idle_reads, without_openings
 
 _GONE = Const(UNBOUND)
 
@@ -46,17 +46,19 @@ def _reduced(loop: Op, kept: Collection[str]) -> tuple[Op, set[int], set[int]]:
     claims = Counter(op for updates in folds.values() for op in updates)
     folds = {k: updates for k, updates in folds.items() if all(claims[op] == 1 for op in updates)}
     loop, folded = _accumulated(loop, folds), set(folds)
+    loop, idle = without_idle_reads(loop, sorted((read & free) - folded))
+    read -= idle
 
     def contests(loop: Op) -> tuple[list[Contest], set[int]]:
         found = find_contests(loop, (read & free) - folded, free - read)
         return found, {k for contest in found for k in contest.webs}
 
-    found, contested = contests(loop)
+    (found, contested), openings = contests(loop), {}
     if (read & free) - folded - contested:
-        opened, unset = without_openings(loop)
-        if (more := contests(opened))[1] > contested and more[1] >= unset:
-            loop, (found, contested) = opened, more
-    return hold_contests(loop, found), read - folded - contested, folded | contested
+        opened, tests = without_openings(loop)
+        if (more := contests(opened))[1] > contested and more[1].issuperset(tests.values()):
+            loop, (found, contested), openings = opened, more, tests
+    return hold_contests(loop, found, openings), read - folded - contested, folded | contested
 
 
 def _accumulated(loop: Op, folds: Mapping[int, Mapping[Op, int]]) -> Op:
@@ -68,7 +70,7 @@ def _accumulated(loop: Op, folds: Mapping[int, Mapping[Op, int]]) -> Op:
             operands = _with_operands(op, {place: init}).operands
             return Op("py.extreme", operands, (), (name, place - 1), position=op.position)
         operands = (init, op.operands[1 - place])
-        return Op("py.accumulate", operands, (), (name, op.kind[3:]), position=op.position)
+        return Op("py.accumulate", operands, (), (name, op.kind[3:], place), position=op.position)
 
     effects = {op: [effect(k, op, place)] for k in folds for op, place in folds[k].items()}
     body = substitute(splice(loop.body, effects), {op.result: Const(None) for op in effects})

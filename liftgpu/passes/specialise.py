@@ -187,8 +187,8 @@ class _Specialiser:
             case "setitem":
                 objects.set_item(*operands)
             case "accumulate":
-                variable, operator = op.attribute
-                outputs.accumulate(self.paths, variable, operator, *operands)
+                variable, operator, place = op.attribute
+                outputs.accumulate(self.paths, variable, operator, place, *operands)
             case "extreme":
                 variable, place = op.attribute
                 self.offers.extreme(variable, place, operands[0], operands[1:])
@@ -197,7 +197,9 @@ class _Specialiser:
             case "steady":
                 self.offers.steady(op.attribute, operands[0])
             case "unset":
-                return [self.offers.unset(op.attribute, operands[0])]
+                self.offers.unset(op.attribute, operands[0])
+            case "never":
+                self._builder.check(objects.negation(operands[0]).leaves[0])
             case "unpack":
                 if len(items := objects.items(operands[0])) != len(op.results):
                     raise Raises

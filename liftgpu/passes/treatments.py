@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from liftgpu.analysis.verdicts import Verdict
@@ -24,8 +24,10 @@ def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[A
     def rule(op: Op) -> Iterable[Op]:
         if op.bodies and op.attribute is item:
             births = (Op("allocate", x.shape, (), x, (), op.position) for x in copies.values())
-            return [replace(op, bodies=(Block(op.body.params, (*births, *op.body.ops)),))]
-        if op.kind not in ("load", "store"):
+            ops = op.body.ops
+            at = max((k + 1 for k, x in enumerate(ops) if x.kind == "scan"), default=0)
+            return [replace(op, bodies=(Block(op.body.params, (*ops[:at], *births, *ops[at:])),))]
+        if op.kind not in ("load", "store") or op in kernel.body.ops:
             return [op]
         array, builder = op.attribute, Builder(op.position)
         if array in copies:
@@ -46,6 +48,21 @@ def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[A
         return [*builder.ops, op]
 
     return replace(kernel, body=rewrite(kernel.body, rule)), copies
+
+
+def limit_sizes(kernel: Kernel, arrays: Container[Array], most: int) -> Kernel:
+    """A fault for an iteration that would make one of these local arrays larger."""
+
+    def rule(op: Op) -> Iterable[Op]:
+        builder, size = Builder(op.position), integer(1)
+        for length in op.operands if op.kind == "allocate" and op.attribute in arrays else ():
+            builder.check(builder.apply("le", length, integer(most)))
+            builder.check(
+                builder.apply("le", size := builder.apply("mul", size, length), integer(most))
+            )
+        return (*builder.ops, op)
+
+    return replace(kernel, body=rewrite(kernel.body, rule))
 
 
 def check_not_negative_zero(builder: Builder, value: Value) -> None:
