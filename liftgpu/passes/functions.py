@@ -21,7 +21,7 @@ from liftgpu.passes.scalars import Num, Raises, Scalars, result_kind
 # Those that take or give more than single numbers. The specialiser handles them by name.
 STRUCTURAL = (len, range, min, max, divmod)
 # Those that make an array, with what they fill it with.
-ALLOCATORS = {np.empty: 0, np.zeros: 0, np.ones: 1}
+ALLOCATORS: dict[object, int] = {np.empty: 0, np.zeros: 0, np.ones: 1}
 
 
 class Rule(NamedTuple):

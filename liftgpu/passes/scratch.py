@@ -57,7 +57,7 @@ class Scratch:
         self._inputs.elements[array] = (
             array.type.dtype.type if dtype.value in (bool, int, float, complex) else dtype.value
         )
-        value = constant(ALLOCATORS[callee.shape.value], array.type)  # type: ignore[index]
+        value = constant(ALLOCATORS[callee.shape.value], array.type)
         self._each(lengths, lambda *indices: self._builder.store(array, indices, value))
         return Object(shapes.View(array))
 
