@@ -18,6 +18,7 @@ from liftgpu.ledger import Ledger
 from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
 from liftgpu.placement import Placement
+from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.runtime.execute import Progress, execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
@@ -62,6 +63,7 @@ class Guard:
         self._ledger = Ledger(call.report, call.sites, site)
         self._placement = Placement(site, self._device)
         self._strategy = Strategy(site, call.sites, self._device != "auto", bool(call.observe))
+        self._region: RegionEntry | None = None
         self._signals = Signals()
         self._unchanged = (None,) * len(site.loop.carried)
         # Of the last entry: why CPython ran it, if that took less time than deciding does.
@@ -190,7 +192,13 @@ class Guard:
         span = self._span(iterator)
         while span is None or span[progress.settled :]:
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
-            choice = self._strategy.choose(frame._replace(locals=progress.variables | rest))
+            now = frame._replace(locals=progress.variables | rest)
+            try:
+                choice = self._strategy.choose(now)
+            except Declined as declined:
+                if not self._as_region(rest.get(ITERABLE), now, progress, str(declined)):
+                    raise
+                return
             try:
                 if not self._place(choice, progress):
                     return
@@ -198,6 +206,25 @@ class Guard:
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
             progress.settle()
+
+    def _as_region(self, span: range | None, frame: Frame, progress: Progress, why: str) -> bool:
+        """Whether any iterations ran. CPython gets ever more of them while none do."""
+        call, settled = self._call, progress.settled
+        if call.observe or not self._site.encloses:
+            return False
+        self._region = self._region or RegionEntry(
+            self._site, call.sites, call.devices, call.report
+        )
+        try:
+            outcome = self._region.run(span, frame, progress, self._strategy.horizon)
+        finally:
+            if ran := progress.settled > settled:
+                self._ledger.ran_as_region(self._region.device, why)
+        if outcome is Outcome.LATER:
+            self._arm(skip=0 if ran else self._backoff - 1)
+            self._backoff = 1 if ran else 2 * self._backoff
+            self._strategy.outlasted(self._backoff)
+        return ran
 
     def _span(self, iterator: Any) -> range | None:
         """What is left of a `for` loop."""

@@ -38,8 +38,9 @@ class Guarded:
                 "It is a generator or a coroutine.", "Move the loop to a plain function."
             )
         told: set[object] = set()
-        self._sites = {n: Site(graph, graph.loops[n], chosen, told) for n in sorted(chosen)}
-        code = splice(graph, {site.loop: Hook(n) for n, site in self._sites.items()})
+        self._sites = {x.site: Site(graph, x, chosen, told) for x in graph.loops}
+        self._guarded = {n: x for n, x in self._sites.items() if x.is_candidate or x.is_enclosing}
+        code = splice(graph, {site.loop: Hook(n) for n, site in self._guarded.items()})
         self._original = function
         self._function = FunctionType(code, function.__globals__, closure=function.__closure__)
 
@@ -50,14 +51,17 @@ class Guarded:
         return self._function
 
     def call(self, report: Report, args: Any, kwargs: Any) -> Any:
-        devices = {n: device_name(site.options) for n, site in self._sites.items()}
+        devices = {
+            n: device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
+            for n, x in self._guarded.items()
+        }
         for name in {*devices.values()} - {"auto", "python"}:
             registry.find(name)  # before the call has had any effect
         return Call(report, self._sites, devices).run(self._current(), args, kwargs)
 
     def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
         plans: dict[Site, Plan] = {}
-        waiting = set(self._sites.values())
+        waiting = {site for site in self._sites.values() if site.is_candidate}
 
         def observe(site: Site, plan: Plan | None) -> None:
             waiting.discard(site)

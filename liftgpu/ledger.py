@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from time import perf_counter
 
 from liftgpu.report import LoopReport, Report
 from liftgpu.runtime.execute import Progress
-from liftgpu.runtime.memory import Traffic
+from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.model import Decision
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice
@@ -16,6 +17,7 @@ from liftgpu.strategy import Choice
 _EMPTY = "It had no iterations."
 _SOMETIMES = "At other times CPython ran it:"
 _IN_ORDER = "At other times it ran in order:"
+_REGION = "It runs as a region, with the loops inside it as kernels."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
 
 
@@ -26,6 +28,8 @@ class Ledger:
         self.entry = self._entry(site)
 
     def _entry(self, site: Site) -> LoopReport:
+        if not site.is_candidate:
+            return LoopReport(site.variable, site.loop.line)
         for entry in self._report.loops:
             if (entry.line, entry.variable) == (site.loop.line, site.variable):
                 return entry
@@ -56,25 +60,36 @@ class Ledger:
     def running(self, choice: Choice, decision: Decision, progress: Progress) -> Iterator[None]:
         """Note what is added to `progress` meanwhile, however the run ends."""
         done, launches, seconds = progress.done, progress.launches, progress.kernel_seconds
-        traffic = progress.traffic = Traffic()
-        start = perf_counter()
+        progress.traffic, start = Traffic(), perf_counter()
         try:
             yield
         finally:
-            self.entry.bytes_to_device += traffic.to_device
-            self.entry.bytes_from_device += traffic.from_device
-            for entry, parallel, why in self._entries(choice, decision.reason):
-                if progress.done > done:
-                    _ran(entry, decision.name, parallel, why)
-                elif entry.device == "python":
-                    entry.reason = f"No iteration was completed on {decision.name}."
-                entry.launches += progress.launches - launches
-                entry.replays += progress.faulted
-                entry.kernel_seconds += progress.kernel_seconds - seconds
-                if entry is not self.entry:
-                    entry.measured_seconds += perf_counter() - start
-                if entry.replays and _REPLAYED not in entry.reason:
-                    entry.reason += f" {_REPLAYED}"
+            added = replace(
+                progress,
+                done=progress.done - done,
+                launches=progress.launches - launches,
+                kernel_seconds=progress.kernel_seconds - seconds,
+            )
+            self.note(choice, decision, added, perf_counter() - start)
+
+    def note(self, choice: Choice, decision: Decision, added: Progress, seconds: float) -> None:
+        self.entry.bytes_to_device += added.traffic.to_device
+        self.entry.bytes_from_device += added.traffic.from_device
+        for entry, parallel, why in self._entries(choice, decision.reason):
+            if added.done:
+                _ran(entry, decision.name, parallel, why)
+            elif entry.device == "python":
+                entry.reason = f"No iteration was completed on {decision.name}."
+            entry.launches += added.launches
+            entry.replays += added.faulted
+            entry.kernel_seconds += added.kernel_seconds
+            if entry is not self.entry:
+                entry.measured_seconds += seconds
+            if entry.replays and _REPLAYED not in entry.reason:
+                entry.reason += f" {_REPLAYED}"
+
+    def ran_as_region(self, device: str, reason: str) -> None:
+        _ran(self.entry, device, False, f"{reason} {_REGION}")
 
     def _entries(self, choice: Choice, reason: str) -> Iterator[tuple[LoopReport, bool, str]]:
         stages, parallel = choice.job.plan.stages, not choice.obstacle

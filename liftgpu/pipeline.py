@@ -68,6 +68,10 @@ class LoopCompiler:
             raise Declined("Arrays that overlap would have to be copied.")
         return job, variant
 
+    def outline(self) -> Function:
+        """The loop as the code of a region."""
+        return accepted(attempt(lambda: lift_loop(self._graph, self._loop, outline=True)))
+
     @functools.cached_property
     def _lifted(self) -> Function | Reason:
         return attempt(lambda: verified(lift_loop(self._graph, self._loop)))
@@ -101,7 +105,7 @@ class LoopCompiler:
     def _typed(self, inputs: Inputs, kept: Collection[str], in_order: bool) -> Kernel:
         cells = {*self._graph.code.co_cellvars, *self._graph.code.co_freevars}
         changing = frozenset(cells.intersection(self._loop.carried))
-        context = Context(_helper, self._floats == "exact", in_order, changing)
+        context = Context(lifted_helper, self._floats == "exact", in_order, changing)
         function = verified(privatise(accepted(self._lifted), kept))
         kernel = clean(verified(specialise(function, inputs, context)))
         if not any(op.kind in LOOPS and op.body.jumps_to(op.attribute) for op in kernel.body.ops):
@@ -136,7 +140,7 @@ def _overlap(job: Job) -> Reason | None:
 
 
 @functools.lru_cache(maxsize=256)
-def _helper(code: CodeType) -> Function:
+def lifted_helper(code: CodeType) -> Function:
     version = versions.current()
     assert version
     return verified(lift_helper(Graph(code, version)))

@@ -1,4 +1,4 @@
-"""A candidate loop of a decorated function, with all that outlives a single call."""
+"""A loop of a decorated function, with all that outlives a single call."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
-from liftgpu.options import Candidate
+from liftgpu.options import FLOATS, Candidate, Options
 from liftgpu.pipeline import LoopCompiler
+from liftgpu.regions.program import LoopProgram
 from liftgpu.runtime.model import Decision, Forecaster
 
 
@@ -25,15 +26,28 @@ class Site:
     def __init__(
         self, graph: Graph, loop: SourceLoop, candidates: Mapping[int, Candidate], told: set[object]
     ) -> None:
-        """`told` is what the function's loops have warned of so far."""
+        """`told` is what the function's loops have warned of so far.
+
+        A loop that is no candidate may enclose one, or lie beside one in a region.
+        """
         self.graph = graph
         self.loop = loop
+        inner = [x for x in graph.loops if x.header in loop.blocks and x is not loop]
+        self.encloses = [x.site for x in inner if x.site in candidates]
+        self.is_candidate = loop.site in candidates
+        self.is_enclosing = bool(self.encloses) and not self.is_candidate
+        if not self.is_candidate:
+            floats = min((x.options.floats for x in candidates.values()), key=FLOATS.index)
+            candidates = {
+                x.site: Candidate(x.name, False, Options(floats=floats)) for x in (loop, *inner)
+            }
         self.variable, self.marked, self.options = candidates[loop.site]
         self.compiler = LoopCompiler(graph, loop, candidates)
+        self.program: LoopProgram | None = None  # as a region
         self.forecaster = Forecaster()
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.brief: Verdict | None = None  # of the last entry, if that took less than a decision
-        self._innermost = not any(x.header in loop.blocks for x in graph.loops if x is not loop)
+        self._innermost = not inner
         self._told = told
 
     def refuse(self, reason: Reason) -> None:

@@ -46,16 +46,18 @@ class Strategy:
         self._refutations = 0
         self._refuted: Reason | None = None
         self._waited = 0
-        self._horizon = _FIRST_HORIZON
+        self.horizon = _FIRST_HORIZON
 
     def enter(self) -> None:
-        self._waited, self._horizon = 0, _FIRST_HORIZON
+        self._waited, self.horizon = 0, _FIRST_HORIZON
         if self._refutations < _REFUTATIONS:
             self._refuted = None
 
     def choose(self, frame: Frame) -> Choice:
         """Raises `Declined` if CPython is to run the loop."""
         site, obstacle = self._site, self._refuted
+        if site.is_enclosing:
+            raise Declined(_INNER)
         if not obstacle:
             try:
                 job, variant = site.compiler.parallel(frame)
@@ -69,7 +71,7 @@ class Strategy:
         self.refuse(site, obstacle)
         if site.options.strict:  # so that the loops inside get to raise
             raise Declined(obstacle)
-        frame = frame._replace(locals={**frame.locals, HORIZON: self._horizon})
+        frame = frame._replace(locals={**frame.locals, HORIZON: self.horizon})
         try:
             job, variant = site.compiler.in_order(frame)
         except Declined as declined:
@@ -106,4 +108,4 @@ class Strategy:
 
     def outlasted(self, iterations: int) -> None:
         """A `while` loop has run this many more iterations, and may well run as many again."""
-        self._horizon = min(max(self._horizon, 8 * iterations), _LAST_HORIZON)
+        self.horizon = min(max(self.horizon, 8 * iterations), _LAST_HORIZON)

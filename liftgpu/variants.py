@@ -58,7 +58,7 @@ class Variants:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._measured(known, kernel, arguments.scalars)
         variant, extent = accepted(found)
-        return Job(extent, arguments.arrays), variant
+        return Job(extent, arguments.arrays, arguments.mirrors), variant
 
     def _new_specialisation(self, frame: Frame) -> tuple[_Specialisation, Arguments]:
         if len(self._specialisations) >= MAX_SPECIALISATIONS:

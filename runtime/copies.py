@@ -15,7 +15,9 @@ from liftgpu.ir.kernel import Array
 from liftgpu.runtime import transfer
 from liftgpu.runtime.device import INTERRUPT_BYTES, Accelerator
 from liftgpu.runtime.job import Part
-from liftgpu.runtime.memory import CELL, LostResults, Traffic, Workspace, array_arguments, new_cells
+from liftgpu.runtime.journal import Journal
+from liftgpu.runtime.memory import CELL, LostResults, Workspace, array_arguments, new_cells
+from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.pool import Lease
 from liftgpu.runtime.sharing import has_other_writers, write_back
 
@@ -23,7 +25,10 @@ _PROTECTED_BYTES = 64 << 20
 
 
 class Copies(Workspace):
-    """The rows that a run touches are packed on the device. The host's are the checkpoint."""
+    """The rows that a run touches are packed on the device. The host's are the checkpoint.
+
+    An array that has a mirror is worked on there, and saved on the device if the run can fault.
+    """
 
     def __init__(self, device: Accelerator, traffic: Traffic) -> None:
         self._device = device
@@ -33,11 +38,16 @@ class Copies(Workspace):
         self._before: dict[Array, NDArray[Any]] = {}  # written rows as they were uploaded
         self._can_fault = False
         self._status: Any = None
+        self._journal = Journal(device)
         self._kept: dict[Array, tuple[slice, Lease]] = {}  # unchanged, so good for the next run
 
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
+        self.reside([part for part in parts if part.mirror], self._journal if can_fault else None)
         arguments = []
         for part in parts:
+            if part.mirror:
+                arguments += self.arguments(part)
+                continue
             rows, lease = self._place(part)
             lengths = _distinct(part, rows).shape
             strides = [
@@ -45,6 +55,24 @@ class Copies(Workspace):
             ]
             arguments += array_arguments(part.array, lease.buffer, rows.start, strides)
         return arguments
+
+    def reside(self, parts: list[Part], journal: Journal | None) -> None:
+        for part in parts:
+            assert part.mirror
+            part.mirror.move(self._device, self._traffic)
+            if journal is not None:
+                journal.save(part)
+        # Where views overlap, what one reads is sent before another says it will be overwritten.
+        for part in sorted(parts, key=lambda part: not part.copy_in):
+            assert part.mirror
+            part.mirror.stage(part, self._traffic)
+
+    def arguments(self, part: Part) -> list[Any]:
+        assert part.mirror
+        size, offset = part.host.itemsize, part.host.ctypes.data - part.mirror.start
+        strides = [stride // size for stride in part.host.strides]
+        pointer, _, *rest = array_arguments(part.array, part.mirror.buffer, 0, strides)
+        return [pointer, offset // size, *rest]
 
     def _place(self, part: Part) -> tuple[slice, Lease]:
         rows = part.touched
@@ -82,6 +110,10 @@ class Copies(Workspace):
             self._device.clear(lease.buffer, size)
         return lease.buffer
 
+    def clear_faults(self) -> None:
+        super().clear_faults()
+        transfer.upload(self._device, self._status, self.cells[:1])
+
     def interrupter(self) -> Callable[[], None]:
         return self._device.interrupter(self._status)
 
@@ -111,6 +143,7 @@ class Copies(Workspace):
             for (part, _), rows in zip(self._written, held, strict=True):
                 if rows is not None:
                     write_back(part, rows, self._before.get(part.array))
+        self._journal.forget()
 
     def _fetch(
         self, part: Part, lease: Lease, stack: contextlib.ExitStack, protected: bool
@@ -132,6 +165,7 @@ class Copies(Workspace):
 
     def release(self) -> None:
         self._written, self._before = [], {}
+        self._journal.undo()
         while self._leases:
             self._device.pool.give(self._leases.pop())
 

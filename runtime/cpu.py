@@ -74,8 +74,9 @@ class Cpu(Device):
         return self._compiler.compile(source, self.options(floats))
 
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        _ = self._pool  # which may fail to compile too
         library = compiler.load(binary)
-        return [functools.partial(self._pool.lg_launch, library[name]) for name in entries]
+        return [ctypes.cast(library[name], c_void_p).value for name in entries]
 
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
@@ -83,18 +84,20 @@ class Cpu(Device):
         options = [*_SHARED, "-O2", "-pthread"]
         key = cache.key(self.identity, *options, source)
         library = compiler.load(cache.fetch(key, lambda: self._compiler.compile(source, options)))
-        library.lg_launch.argtypes = [c_void_p, c_char_p, c_int64, c_int64, c_int]
+        library.lg_run.argtypes = [c_char_p, c_int64, c_int]
         library.lg_copy.argtypes = [c_void_p, c_void_p, c_int64, c_int]
         return library
 
     def groups(self, items: int, work: int, merging: bool) -> int:
         return max(min(items, work // _LEAST_WORK, _MOST_GROUPS), 1)
 
-    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
+    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
         layout = "".join(["d" if type(x) is float else "q" for x in arguments])
-        words = struct.pack(layout, *arguments)
+        return struct.pack(f"4q{layout}", program, items, groups, len(arguments), *arguments)
+
+    def run(self, prepared: Sequence[Any]) -> float:
         start = time.perf_counter()
-        program(words, items, groups, self.threads)
+        self._pool.lg_run(b"".join(prepared), len(prepared), self.threads)
         return time.perf_counter() - start
 
     def copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:

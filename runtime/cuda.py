@@ -91,15 +91,23 @@ class Cuda(Accelerator):
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
         return list(map(self._driver.module_from_buffer(binary).get_function, entries))
 
-    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
+    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
         if not hasattr(program, "arg_format"):
             program.prepare("".join({int: "q", float: "d"}.get(type(x), "P") for x in arguments))
+        words = (x if type(x) is float else int(x) for x in arguments)
+        return functools.partial(program.prepared_call, (groups, 1), (GROUP_SIZE, 1, 1), *words)
+
+    def run(self, prepared: Sequence[Any]) -> float:
         start, end = self._driver.Event(), self._driver.Event()
         start.record()
-        program.prepared_call((groups, 1), (GROUP_SIZE, 1, 1), *arguments)
+        for launch in prepared:
+            launch()
         end.record()
         end.synchronize()
         return float(end.time_since(start)) / 1000
+
+    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
+        self._driver.memcpy_dtod(int(target) + at, int(source) + offset, size)
 
     def allocate(self, size: int) -> Any:
         try:

@@ -115,12 +115,20 @@ class Device(abc.ABC):
     def groups(self, items: int, work: int, merging: bool) -> int:
         """How many groups share the items. Sums are merged by group, so this fixes their bits."""
 
-    @abc.abstractmethod
     def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
-        """Run a kernel to its end, and return the seconds that it took.
+        """Run a kernel to its end, and return the seconds that it took."""
+        return self.run([self.prepare(program, items, groups, arguments)])
+
+    @abc.abstractmethod
+    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+        """A launch that `run` can make any number of times.
 
         Each argument is an int, a float, or what stands for a pointer on this device.
         """
+
+    @abc.abstractmethod
+    def run(self, prepared: Sequence[Any]) -> float:
+        """Make the launches in turn, wait for the last, and return the seconds that all took."""
 
 
 class Accelerator(Device):
@@ -143,6 +151,10 @@ class Accelerator(Device):
     @abc.abstractmethod
     def clear(self, buffer: Any, size: int) -> None:
         """Zero the first bytes, of which there are a multiple of four."""
+
+    @abc.abstractmethod
+    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
+        """Between two buffers, before whatever is asked for next. All numbers are bytes."""
 
     @abc.abstractmethod
     def pinned(self, size: int) -> NDArray[np.uint8]:

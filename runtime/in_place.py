@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.job import Part
+from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.memory import Workspace, array_arguments, new_cells
+from liftgpu.runtime.mirror import NOTHING, Traffic
 from liftgpu.runtime.pool import Lease
 from liftgpu.runtime.sharing import has_other_writers, write_back
 
@@ -24,13 +26,15 @@ class InPlace(Workspace):
     one in which restoring what was saved could undo the writes of others.
     """
 
-    def __init__(self, device: Cpu) -> None:
+    def __init__(self, device: Cpu, traffic: Traffic) -> None:
+        self._traffic = traffic
         self._device = device
         self._leases: list[Lease] = []
         self._to_commit: list[Callable[[], None]] = []
         self._to_undo: list[Callable[[], None]] = []
 
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
+        self.reside(parts, None)
         arguments = []
         for part in parts:
             host, first = part.host, 0
@@ -46,6 +50,18 @@ class InPlace(Workspace):
             strides = [stride // host.itemsize for stride in host.strides]
             arguments += array_arguments(part.array, host.ctypes.data, first, strides)
         return arguments
+
+    def reside(self, parts: list[Part], journal: Journal | None) -> None:
+        for part in parts:
+            if part.mirror:
+                part.mirror.fetch(self._traffic)
+                part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
+            if journal is not None:
+                journal.save(part)
+
+    def arguments(self, part: Part) -> list[Any]:
+        strides = [stride // part.host.itemsize for stride in part.host.strides]
+        return array_arguments(part.array, part.host.ctypes.data, 0, strides)
 
     def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
         self._leases.append(lease := self._device.pool.take(rows.nbytes))
@@ -80,10 +96,10 @@ class InPlace(Workspace):
 
 
 def needs_copy(part: Part, can_fault: bool) -> bool:
-    return not _addressable(part.host) or (can_fault and has_other_writers(part))
+    return not is_addressable(part.host) or (can_fault and has_other_writers(part))
 
 
-def _addressable(host: NDArray[Any]) -> bool:
+def is_addressable(host: NDArray[Any]) -> bool:
     flags = host.flags
     whole = flags.c_contiguous or not any(stride % host.itemsize for stride in host.strides)
     return whole and flags.aligned and host.dtype.isnative

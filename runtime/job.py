@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from liftgpu.analysis.footprints import Footprint
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Scalar, Type
+from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.plan import Plan
 
 
@@ -24,6 +25,7 @@ class Part(NamedTuple):
     written: slice  # empty if nothing is copied out
     read_first: bool
     overwritten: bool  # every element of the written rows is sure to be stored
+    mirror: Mirror | None = None
 
     @property
     def copy_in(self) -> bool:
@@ -104,7 +106,11 @@ def _rows(footprint: Footprint, ends: Iterator[int]) -> tuple[slice, slice, bool
 
 
 class Job:
-    def __init__(self, extent: Extent, arrays: Sequence[NDArray[Any]]) -> None:
+    def __init__(
+        self, extent: Extent, arrays: Sequence[NDArray[Any]], mirrors: Sequence[Mirror | None] = ()
+    ) -> None:
+        self.mirrors = mirrors or [None] * len(arrays)
+        self.repeats = 1  # how often a region is expected to run it
         self.extent = extent
         self.plan = plan = extent.plan
         self.count = extent.count
@@ -123,9 +129,9 @@ class Job:
 
     def _parts(self, rows: list[tuple[slice, slice, bool]]) -> list[Part]:
         return [
-            Part(f.array, host, touched, written, f.read_first, whole)
-            for f, host, (touched, written, whole) in zip(
-                self.plan.footprints, self._hosts, rows, strict=True
+            Part(f.array, host, touched, written, f.read_first, whole, self.mirrors[k])
+            for k, f, host, (touched, written, whole) in zip(
+                self.plan.interface.arrays, self.plan.footprints, self._hosts, rows, strict=True
             )
         ]
 

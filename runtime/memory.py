@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from liftgpu.codegen.effects import strided_axes
 from liftgpu.errors import DeviceError
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.job import Part
+from liftgpu.runtime.journal import Journal
 
 NO_FAULT = 0xFFFFFFFF
 CELL = np.dtype([("rank", "i8"), ("key", "i8"), ("high", "i8"), ("low", "u8"), ("real", "f8")])
@@ -27,18 +27,20 @@ class LostResults(DeviceError):
     """A copy back failed part of the way, so no other device can take the run over."""
 
 
-@dataclass
-class Traffic:
-    to_device: int = 0
-    from_device: int = 0
-
-
 class Workspace(abc.ABC):
     cells: NDArray[Any]  # the status, as `codegen.interface` describes it
 
     @abc.abstractmethod
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
         """Make the arrays ready, and return their arguments."""
+
+    @abc.abstractmethod
+    def reside(self, parts: list[Part], journal: Journal | None) -> None:
+        """Make arrays ready that stay where the kernel works, and whose undoing is the caller's."""
+
+    @abc.abstractmethod
+    def arguments(self, part: Part) -> list[Any]:
+        """Of such an array."""
 
     @abc.abstractmethod
     def status(self, outputs: int, can_fault: bool) -> Any:
@@ -51,6 +53,9 @@ class Workspace(abc.ABC):
     @abc.abstractmethod
     def interrupter(self) -> Callable[[], None]:
         """A function that makes the running kernel believe that its first iteration has faulted."""
+
+    def clear_faults(self) -> None:
+        self.cells[:1] = new_cells(0)
 
     def collect(self) -> int:
         """Read the cells, and return the fault word."""

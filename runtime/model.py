@@ -22,6 +22,7 @@ PYTHON = "python"
 
 _START_SECONDS = {"cpu": 0.0, "opencl": 0.6, "cuda": 0.6}
 _CALIBRATION_SECONDS = 0.1  # besides compiling
+_STEP_SECONDS = 10e-6  # for one more kernel of a region
 _MEASURABLE = 2e-3  # seconds; a shorter time says more of overheads than of the work
 # The most by which a device's model is corrected. One bad run must not rule it out for good.
 _TRUST = 4.0
@@ -52,7 +53,9 @@ class Forecaster:
         self._trips = 1.0  # the same for all devices alike, where the work depends on the data
 
     def estimates(self, job: Job, without: Container[str]) -> dict[str, Estimate]:
-        found = {PYTHON: Estimate(0.0, job.count * job.extent.python_work / python_rate())}
+        found = {
+            PYTHON: Estimate(0.0, job.repeats * job.count * job.extent.python_work / python_rate())
+        }
         for name, device in registry.candidates().items():
             if name not in without and (name == "cpu" or not job.plan.needs_host):
                 found[name] = _estimate(job, name, device)
@@ -136,7 +139,8 @@ def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
     overhead += sent / rates.upload_rate + returned / rates.download_rate
     if backend == "cpu" and plan.can_fault:
         overhead += 2 * returned / rates.memory_rate
-    return Estimate(overhead, max(compute, (sent + returned) / rates.memory_rate))
+    overhead += (job.repeats - 1) * _STEP_SECONDS
+    return Estimate(overhead, job.repeats * max(compute, (sent + returned) / rates.memory_rate))
 
 
 def _explain(best: str, estimates: dict[str, Estimate]) -> str:

@@ -139,17 +139,34 @@ class OpenCL(Accelerator):
                 raise BuildError(_TOO_OLD) from None
             raise BuildError(f"The OpenCL compiler failed: {str(error)[:2000]}") from None
 
-    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
+    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
         kernel, size = program
+        codes = ({int: "q", float: "d"}.get(type(x)) for x in arguments)
+        values = [struct.pack(c, x) if c else x for c, x in zip(codes, arguments, strict=True)]
+        return kernel, (groups * size,), (size,), values
+
+    def run(self, prepared: Sequence[Any]) -> float:
+        given: dict[int, list[Any]] = {}  # the arguments that each kernel has now
         with self._turn:
-            for position, value in enumerate(arguments):
-                code = {int: "q", float: "d"}.get(type(value))
-                kernel.set_arg(position, struct.pack(code, value) if code else value)
-            event = self._cl.enqueue_nd_range_kernel(self._queue, kernel, (groups * size,), (size,))
-            event.wait()
-            nanoseconds = event.profile.end - event.profile.start
-            del event
+            first = last = None
+            for kernel, whole, group, values in prepared:
+                known = given.get(id(kernel)) or [None] * len(values)
+                for position, (new, old) in enumerate(zip(values, known, strict=True)):
+                    if new is not old and (type(new) is not bytes or new != old):
+                        kernel.set_arg(position, new)
+                given[id(kernel)] = values
+                last = self._cl.enqueue_nd_range_kernel(self._queue, kernel, whole, group)
+                first = first or last
+            assert first and last
+            last.wait()
+            nanoseconds = last.profile.end - first.profile.start
+            del first, last
         return float(nanoseconds) / 1e9
+
+    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
+        places = {"src_offset": offset, "dst_offset": at, "byte_count": size}
+        with self._turn:
+            self._cl.enqueue_copy(self._queue, target, source, **places).wait()
 
     def allocate(self, size: int) -> Any:
         flags, context = self._cl.mem_flags, self._queue.context

@@ -42,8 +42,8 @@ class Plan:
         self.budget_factor = 1  # grows when items run out of steps
         primitives = (PRIMITIVES.get(op.kind) for op in whole.body.walk())
         # Only the C library that CPython calls gives CPython's last bits.
-        by_library = floats == "exact" and any(p and p.approximate for p in primitives)
-        self.needs_host = by_library or not self.parallel
+        self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
+        self.needs_host = self.needs_library or not self.parallel
         by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
         self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]
         self._sources: dict[Dialect, str] = {}

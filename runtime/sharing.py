@@ -17,11 +17,16 @@ from liftgpu.runtime.job import Part
 
 
 def has_other_writers(part: Part) -> bool:
-    if part.overwritten or not part.is_written:
-        return False
-    owner = part.host
-    while isinstance(owner.base, np.ndarray):
-        owner = owner.base
+    return part.is_written and not part.overwritten and is_contested(owner_of(part.host))
+
+
+def owner_of(array: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def is_contested(owner: NDArray[Any]) -> bool:
     if not owner.flags.owndata:  # it may be mapped or shared memory
         return True
     if threading.active_count() == 1:

@@ -80,7 +80,7 @@ static void grow(int threads) {
 }
 
 /* Split the items into `groups` runs of nearly equal length, which start in order. */
-void lg_launch(task run, const void *arguments, int64_t items, int64_t groups, int threads) {
+static void launch(task run, const void *arguments, int64_t items, int64_t groups, int threads) {
     if (groups == 1 || threads == 1 || pthread_mutex_trylock(&pool.turn)) {
         for (int64_t k = 0; k < groups; ++k) run_group(run, arguments, items, groups, k);
         return;
@@ -107,6 +107,12 @@ void lg_launch(task run, const void *arguments, int64_t items, int64_t groups, i
     pthread_mutex_unlock(&pool.turn);
 }
 
+/* Each launch is a kernel, its items, its groups, how many arguments it has, and then those. */
+void lg_run(const int64_t *next, int64_t launches, int threads) {
+    for (; launches--; next += 4 + next[3])
+        launch((task)next[0], next + 4, next[1], next[2], threads);
+}
+
 static void copy_part(const void *arguments, int64_t group, int64_t begin, int64_t end) {
     char *const *ends = arguments;
     (void)group;
@@ -115,5 +121,5 @@ static void copy_part(const void *arguments, int64_t group, int64_t begin, int64
 
 void lg_copy(char *to, char *from, int64_t bytes, int threads) {
     char *const ends[] = {to, from};
-    lg_launch(copy_part, ends, bytes, 1 + (bytes >> 18), threads);
+    launch(copy_part, ends, bytes, 1 + (bytes >> 18), threads);
 }

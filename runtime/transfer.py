@@ -26,16 +26,16 @@ _THREADS = 8
 _Bytes = NDArray[np.uint8]
 
 
-def upload(device: Accelerator, buffer: Any, host: NDArray[Any]) -> None:
+def upload(device: Accelerator, buffer: Any, host: NDArray[Any], offset: int = 0) -> None:
     data = _bytes(host)
 
     def move(piece: slice) -> None:
         with device.active(), pinned(device, _PIECE) as memory:
             np.copyto(memory[: len(data[piece])], data[piece])
-            device.upload(buffer, memory[: len(data[piece])], piece.start)
+            device.upload(buffer, memory[: len(data[piece])], offset + piece.start)
 
     if not (device.is_gpu and _in_pieces(len(data), move)):
-        device.upload(buffer, data, 0)
+        device.upload(buffer, data, offset)
 
 
 def download(device: Accelerator, host: NDArray[Any], buffer: Any, offset: int) -> None:

@@ -21,9 +21,14 @@ MAX_INSTRUCTIONS = 20_000
 ITERABLE = ".iterable"
 
 
-def lift_loop(graph: Graph, loop: SourceLoop) -> Function:
-    """The remaining iterations of a loop. The parameters are the variables at its header."""
-    lifter = _Lifter(graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop)
+def lift_loop(graph: Graph, loop: SourceLoop, outline: bool = False) -> Function:
+    """The remaining iterations of a loop. The parameters are the variables at its header.
+
+    In an `outline`, a `py.enter` before each inner loop names the variables that that one uses.
+    """
+    lifter = _Lifter(
+        graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop, outline
+    )
     used = (name for n in sorted(loop.blocks) for name in graph.blocks[n].names(Do.LOAD))
     variables = {name: Value(name=name) for name in (*used, *loop.carried)}
     stack = [Value(name=ITERABLE)] if loop.is_for else []
@@ -67,12 +72,15 @@ _Next = tuple[int, _State] | None
 
 
 class _Lifter:
-    def __init__(self, graph: Graph, structure: Structure, root: SourceLoop | None) -> None:
+    def __init__(
+        self, graph: Graph, structure: Structure, root: SourceLoop | None, outline: bool = False
+    ) -> None:
         if sum(len(graph.blocks[n].nodes) for n in structure.blocks) > MAX_INSTRUCTIONS:
             raise Declined(f"`{graph.code.co_name}` has over {MAX_INSTRUCTIONS} instructions.")
         self._graph = graph
         self._structure = structure
         self._root = root
+        self._outline = outline
         self._helper = "" if root else graph.code.co_name
         self._sites = {loop.header: loop.site for loop in graph.loops} if root else {}
         self._builder = Builder()
@@ -145,6 +153,13 @@ class _Lifter:
             names = self._root.carried
         else:
             names = self._graph.carried(header, self._structure.loops[header])
+            if self._outline:
+                blocks = (self._graph.blocks[n] for n in sorted(self._structure.loops[header]))
+                used = [name for block in blocks for name in block.names(Do.LOAD)]
+                seen = tuple(
+                    x for x in dict.fromkeys((*used, *names)) if x in self._graph.live[header]
+                )
+                self._builder.emit("py.enter", map(state.value, seen), attribute=seen)
         label = Label(self._sites.get(header))
         inits = [state.value(name) for name in names]
         carried = [Value(name=name) for name in names]

@@ -20,8 +20,8 @@ from liftgpu.passes.shapes import Helper, Number, Object, describe
 
 MAX_INLINING_DEPTH = 16
 
-_NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
-_NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
+NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 Callers = tuple[CodeType, ...]
 
@@ -115,7 +115,7 @@ class Calls:
             raise Declined(f"The helper {name} is recursive.", "Write it as a loop.")
         if len(callers) >= MAX_INLINING_DEPTH:
             raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
-        if code.co_flags & _NOT_PLAIN:
+        if code.co_flags & NOT_PLAIN:
             raise Unsupported(f"{name}, a generator or a function with starred parameters")
         if shared := self.context.changing_cells.intersection(code.co_freevars):
             raise Unsupported(f"{name}, which reads `{min(shared)}` as the loop changes it")

@@ -40,6 +40,13 @@ class StandIn:
     _original: Any
 
 
+class Resident:
+    """An array whose contents may be on a device. A kernel takes it as it would take `_view`."""
+
+    _view: NDArray[Any]
+    _mirror: Any
+
+
 def read_local(frame: Frame, name: str) -> Any:
     return frame.locals.get(name, UNBOUND)
 
@@ -105,6 +112,7 @@ class Arguments:
     def __init__(self, frame: Frame) -> None:
         self.scalars: list[Scalar] = []
         self.arrays: list[NDArray[Any]] = []
+        self.mirrors: list[Any] = []  # of each array, or None
         self._values: list[Any] = [frame]
         self._views: dict[object, int] = {}
 
@@ -124,7 +132,9 @@ class Arguments:
             self.scalars.append(value.item() if isinstance(value, np.generic) else value)
             return kind
         if kind in (np.ndarray, np.memmap):
-            return self._array(value)
+            return self._array(value, None)
+        if issubclass(kind, Resident):
+            return self._array(value._view, value._mirror)
         if kind is FunctionType and not is_known(value):
             return value.__code__
         if kind is ModuleType:
@@ -140,7 +150,7 @@ class Arguments:
             return shapes.Foreign(f"`{name}`")
         return shapes.Foreign(f"an object of type `{kind.__name__}`")
 
-    def _array(self, array: NDArray[Any]) -> object:
+    def _array(self, array: NDArray[Any], mirror: Any) -> object:
         dtype, flags, strides = array.dtype, array.flags, array.strides
         if dtype.type not in NUMBERS:
             return shapes.Foreign(f"an array of dtype `{dtype}`")
@@ -155,6 +165,7 @@ class Arguments:
         same_as = self._views.setdefault(view, len(self.arrays))
         if same_as == len(self.arrays):
             self.arrays.append(array)
+            self.mirrors.append(mirror)
             self.scalars += array.shape
         return _ArrayToken(dtype.type, order, dense, flags.writeable, same_as)
 

@@ -120,6 +120,8 @@ class _Specialiser:
                 return self.paths.switch(shapes.cases(shapes.bound(operands[0])), iterate)
             case "py.opaque":
                 raise Unsupported(op.attribute)
+            case "py.slice":
+                raise Unsupported("a slice")
             case "py.bound":
                 for flag, case in shapes.cases(operands[0]):
                     if case.shape == NOTHING:

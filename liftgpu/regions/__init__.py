@@ -1,0 +1,1 @@
+"""Time loops that run whole on a device: the code between their kernels, and their data."""

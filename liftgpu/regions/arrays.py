@@ -1,0 +1,146 @@
+"""The arrays of a region. They are the real ones, but their contents are on the device."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Iterable, Iterator
+from types import BuiltinMethodType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import Declined
+from liftgpu.frontend.lift import ITERABLE
+from liftgpu.ir.types import NUMBERS
+from liftgpu.passes.inputs import Frame, Resident
+from liftgpu.regions import copying
+from liftgpu.regions.program import SideExit
+from liftgpu.runtime.job import Job
+
+_REMEMBERED = 4096
+
+
+class Creator(NamedTuple):
+    """A function that makes an array. Its `content` is a number, `...` for a copy, or None."""
+
+    parameters: tuple[str, ...]
+    content: Any
+
+    @property
+    def like(self) -> bool:
+        return self.parameters[0] != "shape"
+
+
+CREATORS = {
+    id(np.empty): Creator(("shape", "dtype"), None),
+    id(np.zeros): Creator(("shape", "dtype"), 0),
+    id(np.ones): Creator(("shape", "dtype"), 1),
+    id(np.empty_like): Creator(("prototype", "dtype"), None),
+    id(np.zeros_like): Creator(("a", "dtype"), 0),
+    id(np.ones_like): Creator(("a", "dtype"), 1),
+    id(np.copy): Creator(("a", "order"), ...),
+}
+
+
+class Queue(Protocol):
+    """Where a region's kernels go."""
+
+    def repeat(self, key: object) -> bool:
+        """Do again what was submitted with this key, if that is possible."""
+
+    def submit(self, key: object, job: Job, keep: object) -> None:
+        """`keep` has to stay alive for the key to mean the same."""
+
+    def read(self, element: NDArray[Any]) -> Any: ...
+
+    def adopt(self, array: NDArray[Any], owner: Resident | None) -> None:
+        """Take note of a managed array, or with no owner of one whose contents do not matter."""
+
+
+class Arrays:
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._views: dict[object, tuple[NDArray[Any], NDArray[Any]]] = {}
+        self.made: dict[int, NDArray[Any]] = {}
+        self._spare: list[NDArray[Any]] = []
+
+    def view(self, value: Any) -> NDArray[Any] | None:
+        """The NumPy array that stands for it, if it is an array of numbers."""
+        if type(value) is np.ndarray:
+            return value if value.dtype.type in NUMBERS else None
+        if isinstance(value, Resident):
+            self._queue.adopt(value._view, value)
+            return value._view
+        return None
+
+    def subscripted(self, array: NDArray[Any], parts: tuple[Any, ...]) -> NDArray[Any]:
+        """The same view each time, so that what is done with it can be repeated."""
+        key = (id(array), repr(parts))
+        if key not in self._views:
+            if len(self._views) > _REMEMBERED:
+                self._views.clear()
+            self._views[key] = array[parts], array
+        return self._views[key][0]
+
+    def read(self, element: NDArray[Any]) -> Any:
+        return self._queue.read(element)
+
+    def fresh(self, blank: NDArray[Any]) -> NDArray[Any]:
+        """An array like this one. One that an earlier iteration made and dropped serves again."""
+        layout = (blank.shape, blank.strides, blank.dtype, blank.dtype.type)
+        for k, array in enumerate(self._spare):
+            if (array.shape, array.strides, array.dtype, array.dtype.type) == layout:
+                return self._spare.pop(k)
+        if blank.dtype.type not in NUMBERS or len(self.made) > _REMEMBERED:
+            raise SideExit
+        self._queue.adopt(blank, None)
+        self.made[id(blank)] = blank
+        return blank
+
+    def collect(self, variables: Iterable[Any]) -> list[NDArray[Any]]:
+        """Between iterations: the arrays that the region made, and that no variable holds."""
+        held = set(map(id, _owners(variables)))
+        self._spare = [array for key, array in self.made.items() if key not in held]
+        return self._spare
+
+    def fill(self, target: NDArray[Any], value: np.generic) -> None:
+        self._write(target, value, (id(target), value.tobytes()))
+
+    def assign(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+        if target.dtype != source.dtype:
+            raise SideExit
+        self._write(target, source, (id(target), id(source)))
+
+    def _write(self, target: NDArray[Any], source: Any, key: object) -> None:
+        if self._queue.repeat(key):
+            return
+        keep, copies = (target, source), type(source) is np.ndarray
+        if not target.flags.writeable:
+            raise SideExit
+        if not target.size:
+            return
+        if target.flags.forc and (
+            not copies or source.strides == target.strides or not target.ndim
+        ):
+            target, source = target.ravel("K"), source.ravel("K") if copies else source
+        loops = copying.COPIES if copies else copying.FILLS
+        if target.ndim > len(loops):
+            raise SideExit
+        variables = {"target": target, "source": source, ITERABLE: range(len(target))}
+        try:
+            compiler = copying.compiler(loops[target.ndim - 1])
+            job, _ = compiler.parallel(Frame(variables, {}, vars(builtins)))
+        except Declined:  # the two overlap
+            raise SideExit from None
+        self._queue.submit(key, job, keep)
+
+
+def _owners(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if type(value) is tuple:
+            yield from _owners(value)
+        elif type(value) is np.ndarray:
+            yield from (value, value.base)
+        elif isinstance(value, BuiltinMethodType):  # a method keeps its array
+            yield from _owners([value.__self__])

@@ -1,0 +1,155 @@
+"""Whether a loop is to run as a region, on which device, and what the report says of it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from functools import partial
+from time import perf_counter
+
+import numpy as np
+
+from liftgpu.errors import Declined, DeviceError
+from liftgpu.ir.types import UNBOUND
+from liftgpu.ledger import Ledger
+from liftgpu.passes.inputs import Frame
+from liftgpu.placement import Placement
+from liftgpu.regions.arrays import Arrays
+from liftgpu.regions.kernels import Chooser, Kernels, Survey
+from liftgpu.regions.operations import Operations
+from liftgpu.regions.program import LoopProgram, SideExit
+from liftgpu.regions.queue import Queue
+from liftgpu.regions.region import Region
+from liftgpu.report import Report
+from liftgpu.runtime.execute import Progress
+from liftgpu.runtime.memory import LostResults
+from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.model import PYTHON, Decision
+from liftgpu.sites import Site
+from liftgpu.strategy import Choice
+
+
+class Outcome(enum.Enum):
+    NEVER = enum.auto()  # CPython runs the rest of the loop
+    LATER = enum.auto()  # CPython runs an iteration, and the guard may then try again
+
+
+class RegionEntry:
+    """For one loop during one call."""
+
+    def __init__(
+        self, site: Site, sites: Mapping[int, Site], devices: Mapping[int, str], report: Report
+    ) -> None:
+        self._site = site
+        self._sites = sites
+        self._report = report
+        wanted = {devices[n] for n in site.encloses}
+        self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
+        self.device = PYTHON  # the last that ran iterations
+
+    def run(self, span: range | None, frame: Frame, progress: Progress, horizon: int) -> Outcome:
+        """`horizon` is a guess at the iterations of a `while` loop."""
+        if self._wanted == PYTHON or (span is not None and not span[1:]):
+            return Outcome.NEVER
+        try:
+            program = _program(self._site)
+        except Declined:
+            return Outcome.NEVER
+        chooser = partial(Chooser, self._sites, frame, self._wanted != "auto")
+        with np.errstate(all="ignore"):
+            if not (survey := self._survey(program, chooser(quiet=True), span, frame)):
+                return Outcome.LATER
+            site, job = max(survey.found, key=lambda x: x[1].count * x[1].extent.work)
+            job.repeats = horizon if span is None else len(span[: 1 << 40])
+            decision = Placement(site, self._wanted).decide(job)
+            if not decision.device or self._wanted not in ("auto", decision.name):
+                return Outcome.NEVER if span else Outcome.LATER
+            try:
+                self._run(program, chooser(quiet=False), decision, span, frame, progress)
+            except LostResults:
+                raise
+            except DeviceError:  # the loops inside meet it too, if it lasts, and say so
+                decision.device.recover()
+                self._wanted = PYTHON
+        return Outcome.LATER
+
+    def _survey(
+        self, program: LoopProgram, chooser: Chooser, span: range | None, frame: Frame
+    ) -> Survey | None:
+        """None if the next iteration has no kernel or is sure to leave the region."""
+        survey = Survey(chooser)
+        slots = program.slots(Operations(survey, Arrays(survey), frame), frame.locals)
+        values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
+        try:
+            program.iterate(slots, span[0] if span else 0, values)
+        except SideExit:
+            if not survey.guessing:
+                return None
+        return survey if survey.found else None
+
+    def _run(
+        self,
+        program: LoopProgram,
+        chooser: Chooser,
+        decision: Decision,
+        span: range | None,
+        frame: Frame,
+        progress: Progress,
+    ) -> None:
+        assert decision.device
+        runs: dict[Site, tuple[Choice, int, float]] = {}
+
+        def ran(site: Site, choice: Choice, launches: int, seconds: float) -> None:
+            _, more, longer = runs.get(site, (choice, 0, 0.0))
+            runs[site] = choice, launches + more, seconds + longer
+
+        start, settled, progress.traffic = perf_counter(), progress.settled, Traffic()
+        progress.signals.hold()
+        with decision.device.active():
+            queue = Queue(decision.device, progress)
+            try:
+                kernels = Kernels(chooser, queue, progress, ran)
+                Region(program, self._site.loop.carried, kernels, queue, frame).run(span, progress)
+            finally:
+                queue.close()
+                for label, launches, seconds in queue.tally():
+                    site, choice = label
+                    ran(site, choice, launches, seconds)
+                if progress.settled > settled:
+                    self.device = decision.name
+                self._note(
+                    runs, decision, progress, progress.settled > settled, perf_counter() - start
+                )
+
+    def _note(
+        self,
+        runs: Mapping[Site, tuple[Choice, int, float]],
+        decision: Decision,
+        progress: Progress,
+        completed: bool,
+        seconds: float,
+    ) -> None:
+        """The first loop that is reported on gets the bytes, the prediction and the host's time."""
+        reason = f"{decision.reason} Its data stays there throughout loop `{self._site.variable}`."
+        rest = seconds - sum(kernel for site, (_, _, kernel) in runs.items() if site.is_candidate)
+        traffic = progress.traffic
+        for site, (choice, launches, kernel) in runs.items():
+            if site.is_candidate and launches:
+                part = Progress(
+                    launches=launches, kernel_seconds=kernel, traffic=traffic, done=completed
+                )
+                ledger = Ledger(self._report, self._sites, site)
+                ledger.note(choice, decision._replace(reason=reason), part, kernel + rest)
+                ledger.spent(kernel + rest)
+                if rest:
+                    ledger.predicted(decision, choice)
+                traffic, rest = Traffic(), 0.0
+
+
+def _program(site: Site) -> LoopProgram:
+    code = site.graph.code
+    if not {*code.co_cellvars, *code.co_freevars}.isdisjoint(site.loop.carried):
+        raise Declined("A helper would see the cells as they were before the loop.")
+    if not site.program:
+        site.program = LoopProgram(site.compiler.outline())
+    return site.program

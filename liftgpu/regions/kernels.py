@@ -1,0 +1,177 @@
+"""The loops inside a region, as kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from liftgpu.errors import Declined, LiftError
+from liftgpu.frontend.lift import ITERABLE
+from liftgpu.ir.kernel import Fold
+from liftgpu.ir.types import NUMBERS, UNBOUND
+from liftgpu.passes.inputs import Frame, Resident
+from liftgpu.regions.program import SideExit
+from liftgpu.regions.queue import Queue
+from liftgpu.runtime.cpu import Cpu
+from liftgpu.runtime.execute import Progress
+from liftgpu.runtime.job import Job
+from liftgpu.runtime.outputs import Refuted
+from liftgpu.sites import Site
+from liftgpu.strategy import Choice, Premature, Strategy
+
+_SHORT = 1 << 14  # additions: a loop in order that one thread of a GPU may run
+_SURVEYED = 64  # iterations of inner loops
+
+_NOTHING_ASSIGNED: Mapping[str, Any] = {}
+
+
+class Chooser:
+    def __init__(self, sites: Mapping[int, Site], frame: Frame, named: bool, quiet: bool) -> None:
+        self._sites = sites
+        self._frame = frame
+        self._named = named
+        self._quiet = quiet
+
+    def choose(self, number: int, variables: dict[str, Any], span: range | None) -> Choice | None:
+        """None if the loop's body is part of the region's code."""
+        site = self._sites[number]
+        if site.is_enclosing:
+            return None
+        frame = self._frame._replace(locals=variables | ({} if span is None else {ITERABLE: span}))
+        try:
+            choice = Strategy(site, self._sites, self._named, self._quiet).choose(frame)
+            if not site.is_candidate and _reorders(choice):  # nobody has asked for that
+                choice = Choice(*site.compiler.in_order(frame))
+        except Declined:
+            if site.encloses:
+                return None
+            raise SideExit from None
+        except (Premature, LiftError):
+            raise SideExit from None
+        if choice.job.plan.endless:
+            raise SideExit
+        return choice
+
+    def site(self, number: int) -> Site:
+        return self._sites[number]
+
+
+def _reorders(choice: Choice) -> bool:
+    kernels = [stage.kernel for stage in choice.job.plan.stages]
+    folds = (x.kind for kernel in kernels for x in kernel.outputs if isinstance(x, Fold))
+    scans = (
+        op.result.type for kernel in kernels for op in kernel.find("scan") if op.attribute == "add"
+    )
+    types = (*map(NUMBERS.__getitem__, folds), *scans)
+    return choice.variant.reorders or any(type.part.is_float for type in types)
+
+
+def _variables(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+    return {name: value for name, value in zip(names, values, strict=True) if value is not UNBOUND}
+
+
+class Kernels:
+    """`ran` is told of each loop that the host had to wait for."""
+
+    def __init__(
+        self,
+        chooser: Chooser,
+        queue: Queue,
+        progress: Progress,
+        ran: Callable[[Site, Choice, int, float], None],
+    ) -> None:
+        self._chooser = chooser
+        self._queue = queue
+        self._progress = progress
+        self._ran = ran
+
+    def offload(
+        self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
+    ) -> Mapping[str, Any] | None:
+        key = (site, span, *[x if type(x) is int else (id(x),) for x in values])
+        if self._queue.repeat(key) or not (span or span is None):
+            return _NOTHING_ASSIGNED
+        progress = self._progress.another(_variables(names, values))
+        while choice := self._chooser.choose(
+            site, progress.variables, span and span[progress.settled :]
+        ):
+            job, label = choice.job, (self._chooser.site(site), choice)
+            self._check_place(*label)
+            if job.count <= 0 or (
+                not progress.settled and self._queue.offer(key, job, values, label)
+            ):
+                return progress.assigned
+            try:
+                self._queue.run_now(job, progress)
+            except Refuted:
+                raise SideExit from None
+            finally:
+                self._ran(*label, progress.launches, progress.kernel_seconds)
+                progress.launches, progress.kernel_seconds = 0, 0.0
+            finished = progress.done == job.count
+            progress.settle()
+            if finished:
+                return progress.assigned
+        if progress.settled:
+            raise SideExit
+        return None
+
+    def _check_place(self, site: Site, choice: Choice) -> None:
+        job = choice.job
+        if not isinstance(self._queue.device, Cpu) and job.plan.needs_host:
+            short = job.count * job.extent.work <= _SHORT and not site.marked
+            if job.plan.needs_library or not short:
+                raise SideExit
+
+    def tick(self) -> None:
+        if self._queue.is_full:
+            self._queue.flush(whole=False)
+            self._queue.work = 0
+        self._progress.signals.deliver()
+
+
+class Survey:
+    """Stands in for a device while the first iteration is tried out, to see what it would run.
+
+    Nothing is computed, so the code may take other branches than it will.
+    """
+
+    def __init__(self, chooser: Chooser) -> None:
+        self.found: list[tuple[Site, Job]] = []
+        self.guessing = False
+        self._chooser = chooser
+        self._ticks = 0
+
+    def offload(
+        self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
+    ) -> Mapping[str, Any] | None:
+        if not (span or span is None):
+            return _NOTHING_ASSIGNED
+        if not (choice := self._chooser.choose(site, _variables(names, values), span)):
+            return None
+        if self._chooser.site(site).is_candidate:
+            self.found.append((self._chooser.site(site), choice.job))
+        if choice.job.plan.needs[0].outputs or span is None:
+            self.guessing = True
+        return _NOTHING_ASSIGNED
+
+    def tick(self) -> None:
+        self._ticks += 1
+        if self._ticks > _SURVEYED:
+            self.guessing = True
+            raise SideExit
+
+    def repeat(self, key: object) -> bool:
+        return True
+
+    def submit(self, key: object, job: Job, keep: object) -> None:
+        raise AssertionError("everything counts as repeated")
+
+    def read(self, element: NDArray[Any]) -> Any:
+        self.guessing = True
+        return element.dtype.type(1)
+
+    def adopt(self, array: NDArray[Any], owner: Resident | None) -> None:
+        pass

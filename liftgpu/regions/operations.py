@@ -1,0 +1,206 @@
+"""What the code between a region's kernels may do. Anything else is a side exit.
+
+Only objects of exact built-in classes are touched, so none of the user's code can run. Whatever
+raises is a side exit too, and CPython then raises it.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Declined
+from liftgpu.ir.model import LOOPS
+from liftgpu.ir.operators import OPERATORS
+from liftgpu.ir.types import NUMBERS, UNBOUND
+from liftgpu.passes.calls import NOT_PLAIN
+from liftgpu.passes.functions import is_known
+from liftgpu.passes.inputs import Frame, read_attribute, read_global
+from liftgpu.pipeline import lifted_helper
+from liftgpu.regions.arrays import CREATORS, Arrays
+from liftgpu.regions.program import HelperProgram, Loops, SideExit
+
+_PLAIN = frozenset({*NUMBERS, str, type(None), range})
+_DESCRIPTIONS = frozenset({"shape", "size", "ndim", "dtype"})
+_METHODS = frozenset({"copy", "fill"})
+_SUBSCRIPTS = frozenset({int, slice, type(...), *(t for t in NUMBERS if issubclass(t, np.integer))})
+_MOST_CALLS = 16  # within one another
+
+
+def _is_plain(value: Any) -> bool:
+    return type(value) in _PLAIN or (type(value) is tuple and all(map(_is_plain, value)))
+
+
+def _pure(function: Callable[..., Any], *operands: Any) -> Any:
+    if not all(map(_is_plain, operands)):
+        raise SideExit
+    return _tried(function, *operands)
+
+
+def _tried(function: Callable[..., Any], *operands: Any, **keywords: Any) -> Any:
+    try:
+        return function(*operands, **keywords)
+    except (ArithmeticError, LookupError, TypeError, ValueError, Warning):
+        raise SideExit from None
+
+
+def _bound(value: Any) -> Any:
+    if value is UNBOUND:
+        raise SideExit
+    return value
+
+
+def _unpack(count: int, items: Any) -> Any:
+    if type(items) is not tuple or len(items) != count:
+        raise SideExit
+    return items
+
+
+def _refuse(*_: Any) -> None:
+    raise SideExit
+
+
+def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda _, *operands: _pure(function, *operands)
+
+
+_STATELESS: dict[str, Callable[..., Any]] = {
+    **{f"py.{name}": _operator(function) for name, function in OPERATORS.items()},
+    "py.truth": _operator(bool),
+    "py.not": _operator(operator.not_),
+    "py.in": _operator(lambda item, items: item in items),
+    "py.slice": _operator(slice),
+    "py.is": lambda _, a, b: a is b,
+    "py.tuple": lambda _, *items: items,
+    "py.unpack": _unpack,
+    "py.list": _refuse,
+    "py.extend": _refuse,
+}
+
+
+class Operations:
+    """`namespace` is where the code finds its globals."""
+
+    def __init__(
+        self, loops: Loops, arrays: Arrays, namespace: Frame | FunctionType, depth: int = 0
+    ) -> None:
+        self._loops = loops
+        self._arrays = arrays
+        self._namespace = namespace
+        self._depth = depth
+        self.offload, self.tick = loops.offload, loops.tick
+        self.operations: Mapping[str, Callable[..., Any]] = _STATELESS | {
+            "py.global": functools.cache(lambda name: _bound(read_global(namespace, name))),
+            "py.attribute": self._attribute,
+            "py.getitem": self._get_item,
+            "py.setitem": self._set_item,
+            "py.call": self._call,
+        }
+
+    def _attribute(self, name: str, value: Any) -> Any:
+        if type(value) is ModuleType:
+            return _bound(read_attribute(value, name))
+        if (array := self._arrays.view(value)) is not None:
+            if name in _DESCRIPTIONS or (name in _METHODS and array is value):
+                return getattr(array, name)
+        elif type(value) in NUMBERS and name in ("real", "imag"):
+            return getattr(value, name)
+        raise SideExit
+
+    def _get_item(self, _: None, value: Any, subscript: Any) -> Any:
+        if type(value) in (tuple, list, range) and type(subscript) is int:
+            return _tried(operator.getitem, value, subscript)
+        view, is_element = self._select(value, subscript)
+        if not is_element and self._arrays.view(value) is not value:
+            raise SideExit  # a view of a managed array is one too
+        return self._arrays.read(view) if is_element else view
+
+    def _set_item(self, _: int, item: Any, value: Any, subscript: Any) -> None:
+        self._assign(self._select(value, subscript)[0], item)
+
+    def _assign(self, target: Any, item: Any) -> None:
+        if type(item) in NUMBERS:
+            _tried(operator.setitem, element := np.empty(1, target.dtype), 0, item)
+            self._arrays.fill(target, element[0])
+        elif (source := self._arrays.view(item)) is not None and source.shape == target.shape:
+            self._arrays.assign(target, source)
+        else:
+            raise SideExit
+
+    def _select(self, value: Any, subscript: Any) -> tuple[Any, bool]:
+        """A view of what the subscript picks, and whether NumPy would give a number for it."""
+        parts = subscript if type(subscript) is tuple else (subscript,)
+        if (array := self._arrays.view(value)) is None or not _SUBSCRIPTS.issuperset(
+            map(type, parts)
+        ):
+            raise SideExit
+        whole = any(part is ... for part in parts)
+        view = _tried(self._arrays.subscripted, array, parts if whole else (*parts, ...))
+        return view, not (whole or view.ndim)
+
+    def _call(self, keywords: tuple[str, ...], callee: Any, *arguments: Any) -> Any:
+        kind = type(callee)
+        if callee is len and len(arguments) == 1 and not keywords and not _is_plain(arguments[0]):
+            sized = arguments[0] if type(arguments[0]) is list else self._arrays.view(arguments[0])
+            return _tried(len, sized)
+        if (
+            kind is BuiltinMethodType
+            and type(array := callee.__self__) is np.ndarray
+            and not keywords
+        ):
+            if callee.__name__ == "copy" and not arguments:
+                return self._call(("order",), np.copy, array, "C")
+            if callee.__name__ == "fill" and len(arguments) == 1 and type(arguments[0]) in NUMBERS:
+                return self._assign(array, arguments[0])
+        elif id(callee) in CREATORS:
+            return self._create(callee, keywords, arguments)
+        elif is_known(callee) and not keywords:
+            return _pure(callee, *arguments)
+        elif kind is FunctionType and not keywords:
+            return self._helper(callee, arguments)
+        raise SideExit
+
+    def _create(self, callee: Any, keywords: tuple[str, ...], arguments: tuple[Any, ...]) -> Any:
+        creator, count = CREATORS[id(callee)], len(arguments) - len(keywords)
+        given = dict(zip((*creator.parameters[:count], *keywords), arguments, strict=False))
+        if len(given) != len(arguments) or not set(creator.parameters).issuperset(given):
+            raise SideExit
+        first, dtype = given.pop(creator.parameters[0], None), given.get("dtype")
+        if not (type(first) is np.ndarray if creator.like else _is_plain(first)):
+            raise SideExit
+        if not (dtype is None or isinstance(dtype, np.dtype) or any(dtype is x for x in NUMBERS)):
+            raise SideExit
+        if not _is_plain(given.get("order")):
+            raise SideExit
+        array = self._arrays.fresh(
+            _tried(np.empty_like if creator.like else np.empty, first, **given)
+        )
+        if creator.content is not None:
+            self._assign(array, first if creator.content is ... else creator.content)
+        return array
+
+    def _helper(self, function: FunctionType, arguments: tuple[Any, ...]) -> Any:
+        code = function.__code__
+        if len(arguments) != code.co_argcount or self._depth == _MOST_CALLS or code.co_freevars:
+            raise SideExit
+        if not (program := _program(code)):
+            raise SideExit
+        inner = Operations(self._loops, self._arrays, function, self._depth + 1)
+        return program.call(inner, dict(zip(code.co_varnames, arguments, strict=False)))
+
+
+@functools.lru_cache(maxsize=256)
+def _program(code: CodeType) -> HelperProgram | None:
+    """A helper with a loop is left to CPython, which is quicker at it."""
+    if code.co_flags & NOT_PLAIN or code.co_kwonlyargcount:
+        return None
+    try:
+        function = lifted_helper(code)
+    except Declined:
+        return None
+    return None if any(op.kind in LOOPS for op in function.body.walk()) else HelperProgram(function)

@@ -1,0 +1,148 @@
+"""The kernels of a region that have been asked for, and the means to take them back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from numpy.typing import NDArray
+
+from liftgpu.passes.inputs import Resident
+from liftgpu.regions.program import SideExit
+from liftgpu.regions.residence import Residence
+from liftgpu.runtime.batch import Batcher, Command, Tally
+from liftgpu.runtime.cpu import Cpu
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.execute import Progress, execute, longest_work
+from liftgpu.runtime.job import Job
+from liftgpu.runtime.journal import Journal
+from liftgpu.runtime.sharing import has_other_writers, owner_of
+
+_MOST_COMMANDS = 1 << 14  # in one batch, and to remember
+
+
+class Faulted(Exception):
+    """Some kernel of a batch faulted, and which is not known."""
+
+
+class Unsafe(Exception):
+    """Undoing a kernel could undo what another thread has written."""
+
+
+class Queue:
+    """Kernels wait here until a value is needed, so most side exits have nothing to undo."""
+
+    def __init__(self, device: Device, progress: Progress) -> None:
+        self.residence = Residence(device, progress.traffic)
+        self.journal = Journal(device)
+        self.waiting: list[Command] = []
+        self.spoiled = False  # a part of the present iteration has run
+        self.work = 0  # of all that was asked for since the last checkpoint
+        self.device = device
+        self._progress = progress
+        self._batcher = Batcher(device, progress.traffic)
+        self._most_work = longest_work(device)
+        self._known: dict[object, tuple[Command, object]] = {}
+        self._written: set[int] = set()  # the ids of arrays that have been, or are about to be
+        self._boundary = 0  # how many of those waiting belong to whole iterations
+        self._tallies: dict[object, tuple[Any, Tally]] = {}
+
+    @property
+    def keeps_results(self) -> bool:
+        """Whether kernels have changed what the user can see, and not copies of it."""
+        return isinstance(self.device, Cpu) or self.residence.has_managed
+
+    @property
+    def is_full(self) -> bool:
+        return self.work >= self._most_work or len(self.waiting) >= _MOST_COMMANDS
+
+    def repeat(self, key: object) -> bool:
+        if known := self._known.get(key):
+            self.waiting.append(known[0])
+            self.work += known[0].work
+        return bool(known)
+
+    def submit(
+        self,
+        key: object,
+        job: Job,
+        keep: object,
+    ) -> None:
+        if not self.offer(key, job, keep, None):
+            self.run_now(job, self._progress.another({}))
+
+    def offer(self, key: object, job: Job, keep: object, label: tuple[Any, ...] | None) -> bool:
+        """Whether the job can wait its turn. Those whose labels start alike are counted as one."""
+        tally = self._tallies.setdefault(label[0], (label, Tally()))[1] if label else Tally()
+        if not (command := self._batcher.command(self._settled(job), tally)):
+            return False
+        if len(self._known) >= _MOST_COMMANDS:
+            self._known.clear()
+        self._known[key] = command, keep
+        return self.repeat(key)
+
+    def run_now(self, job: Job, progress: Progress) -> None:
+        job = self._settled(job)
+        self.flush(whole=False)
+        self.work += job.count * job.extent.work
+        self._check_safe(job)
+        execute(job, self.device, progress, journal=self.journal)
+        if progress.faulted:
+            raise SideExit
+
+    def _settled(self, job: Job) -> Job:
+        job = self.residence.settle(job)
+        self._written.update(id(owner_of(part.host)) for part in job.whole if part.is_written)
+        return job
+
+    def read(self, element: NDArray[Any]) -> Any:
+        owner = owner_of(element)
+        self.residence.check_unshared(owner)
+        if self.waiting and (id(owner) in self._written or not owner.flags.owndata):
+            self.flush(whole=False)
+        mirror = self.residence.find(element)
+        return (mirror.read(element, self._progress.traffic) if mirror else element)[()]
+
+    def adopt(self, array: NDArray[Any], owner: Resident | None) -> None:
+        self.residence.adopt(array, owner._mirror if owner else None)
+
+    def end_iteration(self) -> None:
+        self._boundary, self.spoiled = len(self.waiting), False
+
+    def abandon_iteration(self) -> None:
+        del self.waiting[self._boundary :]
+
+    def flush(self, whole: bool) -> None:
+        """`whole` is between iterations, where kernels that cannot fault need no checkpoint."""
+        commands, self.waiting, self._boundary = self.waiting, [], 0
+        self.spoiled = not whole
+        if commands:
+            jobs = [command.job for command in dict.fromkeys(commands)]
+            risky = not whole or any(job.plan.can_fault for job in jobs)
+            for job in jobs if risky else ():
+                self._check_safe(job)
+            if not self._batcher.run(commands, self.journal if risky else None):
+                raise Faulted
+
+    def _check_safe(self, job: Job) -> None:
+        if isinstance(self.device, Cpu) and any(map(has_other_writers, job.whole)):
+            raise Unsafe
+
+    def checkpoint(self) -> None:
+        self.journal.forget()
+        self.work = 0
+
+    def undo(self) -> None:
+        """Go back to the last checkpoint."""
+        self.waiting, self._boundary, self.spoiled, self.work = [], 0, False, 0
+        self.journal.undo()
+
+    def tally(self) -> Iterator[tuple[Any, int, float]]:
+        """For each job that had a label: that, its launches and their seconds."""
+        return ((label, x.launches, x.seconds) for label, x in self._tallies.values())
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for action in (self.residence.close, self._batcher.close, self.journal.forget):
+                stack.callback(action)

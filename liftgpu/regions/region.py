@@ -1,0 +1,118 @@
+"""A loop that has to run in order, with its kernels on one device and its data staying there.
+
+The region's code runs ahead of the device. It goes from checkpoint to checkpoint, each at the
+start of an iteration. A fault or a side exit in iteration k is met as in any loop: what ran since
+the last checkpoint is undone, the iterations before k are run again, and CPython gets iteration k.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from liftgpu.errors import DeviceError
+from liftgpu.ir.types import UNBOUND
+from liftgpu.passes.inputs import Frame
+from liftgpu.regions.arrays import Arrays
+from liftgpu.regions.kernels import Kernels
+from liftgpu.regions.operations import Operations
+from liftgpu.regions.program import LoopProgram, SideExit
+from liftgpu.regions.queue import Faulted, Queue, Unsafe
+from liftgpu.runtime.execute import Progress
+from liftgpu.runtime.memory import LostResults
+
+# Between checkpoints, once there is something to undo. The most that is ever run again.
+_ITERATIONS = 32
+_FOREVER = 1 << 62
+
+
+class _State(NamedTuple):
+    done: int
+    values: Sequence[Any]  # of the carried variables
+
+
+class Region:
+    def __init__(
+        self,
+        program: LoopProgram,
+        names: Sequence[str],
+        kernels: Kernels,
+        queue: Queue,
+        frame: Frame,
+    ) -> None:
+        self._program = program
+        self._names = names
+        self._queue = queue
+        self._arrays = Arrays(queue)
+        self._slots = program.slots(Operations(kernels, self._arrays, frame), frame.locals)
+        self._first = self._safe = _State(0, [frame.locals.get(name, UNBOUND) for name in names])
+
+    def run(self, span: range | None, progress: Progress) -> None:
+        """Run iterations, and then bring the host's arrays and `progress` up to date.
+
+        A device that fails leaves the host's arrays as they were, and so the loop at its start.
+        """
+        try:
+            self._advance(span, progress)
+        except BaseException as error:
+            if isinstance(error, DeviceError) and not self._queue.keeps_results:
+                raise
+            self._queue.undo()
+            self._commit(progress)
+            if not isinstance(error, Unsafe):
+                raise
+        else:
+            self._commit(progress)
+
+    def _advance(self, span: range | None, progress: Progress) -> None:
+        queue = self._queue
+        stop = _FOREVER if span is None else len(span[:_FOREVER])
+        careful = 0  # up to here each iteration is waited for, to find the one that faults
+        while (state := self._safe).done < stop:
+            progress.signals.deliver()
+            single = state.done < careful
+            try:
+                try:
+                    while True:
+                        state = self._iterate(state, span)
+                        long = queue.journal and state.done - self._safe.done >= _ITERATIONS
+                        if single or long or state.done == stop or queue.is_full:
+                            break
+                except SideExit:
+                    stop = state.done
+                    if queue.spoiled:
+                        queue.undo()
+                        continue
+                    queue.abandon_iteration()
+                queue.flush(whole=True)
+            except Faulted:
+                queue.undo()
+                careful, stop = state.done + 1, self._safe.done if single else stop
+            else:
+                queue.checkpoint()
+                self._safe = state
+
+    def _iterate(self, state: _State, span: range | None) -> _State:
+        if self._arrays.made:
+            self._arrays.collect(state.values)
+        item = 0 if span is None else span[state.done]
+        values = self._program.iterate(self._slots, item, state.values)
+        for new, old in zip(values, self._first.values, strict=True):
+            if new is None and old is not None:  # which the guard has no way to assign
+                raise SideExit
+        self._queue.end_iteration()
+        return _State(state.done + 1, values)
+
+    def _commit(self, progress: Progress) -> None:
+        done, values = self._safe
+        dead = set(map(id, self._arrays.collect(values)))
+        try:
+            with self._queue.device.active():  # so that the driver's errors become ours here
+                self._queue.residence.fetch(dead)
+        except DeviceError as error:
+            what = f"The device `{self._queue.device.name}` failed while updating arrays in place."
+            raise LostResults(f"{what} {error}") from None
+        changed = {k: x for k, x in zip(self._names, values, strict=True) if x is not UNBOUND}
+        progress.assigned |= changed
+        progress.variables |= changed
+        progress.settled += done

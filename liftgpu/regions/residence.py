@@ -1,0 +1,99 @@
+"""The mirrors of a region's arrays, for as long as the region lasts."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from liftgpu.regions.program import SideExit
+from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.in_place import is_addressable
+from liftgpu.runtime.job import Job
+from liftgpu.runtime.mirror import Mirror, Traffic
+from liftgpu.runtime.sharing import is_contested, owner_of
+
+# A mirror takes room for the whole of the array that a view is cut from.
+_MOST_UNUSED = 64 << 20
+
+
+class Residence:
+    def __init__(self, device: Device, traffic: Traffic) -> None:
+        self._device = device if isinstance(device, Accelerator) else None
+        self._traffic = traffic
+        self._own: dict[int, tuple[NDArray[Any], Mirror]] = {}  # by the id of their owner
+        self._managed: dict[int, tuple[NDArray[Any], Mirror]] = {}
+
+    @property
+    def has_managed(self) -> bool:
+        return bool(self._managed)
+
+    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
+        owner = owner_of(array)
+        if mirror:
+            self._managed[id(owner)] = owner, mirror
+        elif self._device and owner.size:
+            mirror = self._mirror(owner, contested=False)
+            mirror.valid = mirror.whole
+
+    def find(self, array: NDArray[Any]) -> Mirror | None:
+        key = id(owner_of(array))
+        return (self._own.get(key) or self._managed.get(key) or (None, None))[1]
+
+    def settle(self, job: Job) -> Job:
+        """The job, with a mirror for each array if the device needs them."""
+        if not all(is_addressable(part.host) for part in job.whole):
+            raise SideExit
+        for array, mirror in zip(job.arrays, job.mirrors, strict=True):
+            if mirror:
+                self.adopt(array, mirror)
+        mirrors = list(map(self.find, job.arrays))
+        for k in job.plan.interface.arrays if self._device else ():
+            owner = owner_of(array := job.arrays[k])
+            if owner.nbytes > 2 * array.nbytes + _MOST_UNUSED or not (
+                owner.flags.forc and owner.size
+            ):
+                raise SideExit
+            mirror = mirrors[k] = self.find(array) or self._mirror(owner, is_contested(owner))
+            if (
+                array.ctypes.data - mirror.start
+            ) % array.itemsize or array.flags.writeable > owner.flags.writeable:
+                raise SideExit
+            assert self._device
+            mirror.move(self._device, self._traffic)
+        return Job(job.extent, job.arrays, mirrors)
+
+    def check_unshared(self, array: NDArray[Any]) -> None:
+        """Two arrays that do not own their memory may have the same, unknown to their mirrors."""
+        if not (owner := owner_of(array)).flags.owndata or any(
+            not other.flags.owndata for other, _ in self._own.values()
+        ):
+            low, high = byte_bounds(owner)
+            for other, mirror in self._own.values():
+                if (
+                    other is not owner
+                    and low < mirror.start + len(mirror.whole)
+                    and mirror.start < high
+                ):
+                    raise SideExit
+
+    def _mirror(self, owner: NDArray[Any], contested: bool) -> Mirror:
+        assert self._device
+        self.check_unshared(owner)
+        mirror = Mirror(np.asarray(owner), contested)
+        mirror.move(self._device, self._traffic)
+        self._own[id(owner)] = owner, mirror
+        return mirror
+
+    def fetch(self, dead: Container[int]) -> None:
+        """Bring the host up to date, but for the arrays with these ids."""
+        for key, (_, mirror) in self._own.items():
+            if key not in dead:
+                mirror.fetch(self._traffic)
+
+    def close(self) -> None:
+        while self._own:
+            self._own.popitem()[1][1].close()

@@ -1,0 +1,72 @@
+"""Kernels that are launched one after another, with one wait at the end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.execute import is_one_piece, workspace
+from liftgpu.runtime.job import Job
+from liftgpu.runtime.journal import Journal
+from liftgpu.runtime.launches import launches
+from liftgpu.runtime.memory import NO_FAULT
+from liftgpu.runtime.mirror import Traffic
+
+
+@dataclass
+class Tally:
+    launches: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(eq=False)
+class Command:
+    """A whole job, ready to be launched any number of times."""
+
+    job: Job
+    prepared: Any
+    work: int
+    tally: Tally
+
+
+class Batcher:
+    """On an accelerator, every array of its jobs has a mirror. The device must be active."""
+
+    def __init__(self, device: Device, traffic: Traffic) -> None:
+        self._device = device
+        self._memory = workspace(device, traffic)
+        self._status = self._memory.status(0, can_fault=True)
+
+    def command(self, job: Job, tally: Tally) -> Command | None:
+        """None for a job whose end the host has to see."""
+        plan, device = job.plan, self._device
+        if len(plan.stages) > 1 or plan.needs[0].parameters or plan.polls or plan.endless:
+            return None
+        if not is_one_piece(job, device):
+            return None
+        (launch,) = launches(job, device, 0, job.count)
+        (program,) = device.programs(plan.source(device.dialect), plan.floats, 1)
+        data = [*job.extent.words, *(x for part in job.whole for x in self._memory.arguments(part))]
+        (arguments,) = launch.arguments(data, self._status, ())
+        prepared = device.prepare(program, launch.items, launch.groups, arguments)
+        return Command(job, prepared, job.count * job.extent.work, tally)
+
+    def run(self, commands: list[Command], journal: Journal | None) -> bool:
+        """Whether none faulted. If one did, what the arrays hold means nothing."""
+        distinct = Counter(commands)
+        for command in distinct:
+            self._memory.reside(command.job.whole, journal)
+        seconds = self._device.run([command.prepared for command in commands])
+        rate = seconds / max(sum(command.work * n for command, n in distinct.items()), 1)
+        for command, n in distinct.items():
+            command.tally.launches += n
+            command.tally.seconds += command.work * n * rate
+        can_fault = any(command.job.plan.can_fault for command in distinct)
+        if faulted := can_fault and self._memory.collect() != NO_FAULT:
+            self._memory.clear_faults()
+        return not faulted
+
+    def close(self) -> None:
+        self._memory.close()

@@ -1,0 +1,126 @@
+"""Memory that stays on a device from one kernel to the next.
+
+A mirror has the same layout on the device as on the host, so every view of the host's array has
+its place there, and views that overlap share one buffer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from liftgpu.runtime import transfer
+from liftgpu.runtime.device import Accelerator
+from liftgpu.runtime.pool import Lease
+
+if TYPE_CHECKING:
+    from liftgpu.runtime.job import Part
+
+NOTHING = range(0)
+
+
+@dataclass
+class Traffic:
+    to_device: int = 0
+    from_device: int = 0
+
+
+def hull(a: range, b: range) -> range:
+    return range(min(a.start, b.start), max(a.stop, b.stop)) if a and b else a or b
+
+
+def without(whole: range, part: range) -> list[range]:
+    sides = (
+        range(whole.start, min(part.start, whole.stop)),
+        range(max(part.stop, whole.start), whole.stop),
+    )
+    return [side for side in (sides if part else (whole,)) if side]
+
+
+class Mirror:
+    """`valid` are the bytes that the device has, and `dirty` those of them that the host lacks."""
+
+    def __init__(self, owner: NDArray[Any], contested: bool = False) -> None:
+        """`owner` fills its memory. If that is `contested`, others may write to it meanwhile."""
+        self.start, stop = byte_bounds(owner)
+        self.whole = range(stop - self.start)
+        self.device: Accelerator | None = None
+        self.valid = self.dirty = NOTHING
+        self.host = owner.ravel("K").view(np.uint8)
+        self._lease: Lease | None = None
+        self._before = np.empty_like(self.host) if contested else None
+
+    @property
+    def buffer(self) -> Any:
+        assert self._lease
+        return self._lease.buffer
+
+    def span(self, view: NDArray[Any]) -> range:
+        low, high = byte_bounds(view)
+        return range(low - self.start, high - self.start) if view.size else NOTHING
+
+    def move(self, device: Accelerator, traffic: Traffic) -> None:
+        if device is not self.device:
+            self.fetch(traffic)
+            self.close()
+            self._lease, self.device = device.pool.take(len(self.whole)), device
+
+    def lacks(self, part: Part) -> list[range]:
+        """The bytes that would have to be sent before a run."""
+        missing = without(hull(self.valid, self.span(part.host[part.touched])), self.valid)
+        written = part.host[part.written]
+        if part.copy_in or not written.flags.forc:
+            return missing
+        return [rest for span in missing for rest in without(span, self.span(written))]
+
+    def stage(self, part: Part, traffic: Traffic) -> None:
+        """Get ready for a run, whose results count as there from now on."""
+        valid = hull(self.valid, self.span(part.host[part.touched]))
+        for span in without(valid, self.valid) if self._before is not None else ():
+            self._before[span.start : span.stop] = self.host[span.start : span.stop]  # type: ignore[index]
+        for span in self.lacks(part):
+            self.send(span, traffic)
+        self.valid, self.dirty = valid, hull(self.dirty, self.span(part.host[part.written]))
+
+    def send(self, span: range, traffic: Traffic) -> None:
+        assert self.device
+        source = self.host if self._before is None else self._before
+        transfer.upload(self.device, self.buffer, source[span.start : span.stop], span.start)
+        traffic.to_device += len(span)
+
+    def read(self, view: NDArray[Any], traffic: Traffic) -> NDArray[Any]:
+        """What a view of one element holds now. The host's memory stays as it is."""
+        span = self.span(view)
+        if not self.device or span.start not in self.dirty:
+            return view
+        element = np.empty((), view.dtype)
+        with self.device.active():
+            transfer.download(self.device, element, self.buffer, span.start)
+        traffic.from_device += len(span)
+        return element
+
+    def fetch(self, traffic: Traffic) -> None:
+        """Bring the host up to date."""
+        if not (self.device and self.dirty):
+            return
+        dirty = slice(self.dirty.start, self.dirty.stop)
+        target = self.host[dirty] if self._before is None else np.empty(len(self.dirty), np.uint8)
+        with self.device.active():
+            transfer.download(self.device, target, self.buffer, dirty.start)
+        if self._before is not None:
+            np.copyto(self.host[dirty], target, where=target != self._before[dirty])
+            self._before[dirty] = target
+        traffic.from_device += len(target)
+        self.dirty = NOTHING
+
+    def close(self) -> None:
+        """Forget what the device has."""
+        lease, device = self._lease, self.device
+        self._lease, self.device, self.valid, self.dirty = None, None, NOTHING, NOTHING
+        if lease and device:
+            with device.active():
+                device.pool.give(lease)

@@ -1,0 +1,195 @@
+"""Time loops whose data stays on the device."""
+
+import math
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+
+from liftgpu import parallel_loop
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import registry
+from tests.support import compare, define, reals
+
+N = 400
+GRID = 8 * N
+STEP = "for i in range(1, len(u) - 1): v[i] = (u[i - 1] + u[i + 1]) / 2"
+
+
+def stepper(body, head="for t in range(steps):", result="u, v, t, s", **namespace):
+    lines = textwrap.indent(body.replace("STEP", STEP), "  ")
+    source = f"def f(u, v, steps):\n t = s = 0\n {head}\n{lines}\n return {result}"
+    return define(source, np=np, math=math, **namespace)
+
+
+def run(f, device, steps=100, marks=("i",), arguments=None):
+    """Assert CPython's behaviour. Return the report of loop `i`, and how many grids moved."""
+    lifted = parallel_loop(*marks, device=device)(f)
+    assert not compare(f, lifted, arguments or (reals(N), reals(N, 1), steps))
+    loops = lifted.last_report.loops
+    inner = [loop for loop in loops if loop.variable == "i"]
+    assert {(loop.device, loop.parallel) for loop in inner} == {(device, True)}, lifted.last_report
+    return inner[0], sum(x.bytes_to_device + x.bytes_from_device for x in loops) / GRID
+
+
+def counting(device, monkeypatch):
+    """The number of launches in each wait for the device."""
+    found, waits = registry.find(device), []
+    original = found.run
+    monkeypatch.setattr(found, "run", lambda batch: waits.append(len(batch)) or original(batch))
+    return waits
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "STEP\nu, v = v, u",
+        "STEP\nu[:] = v",
+        "STEP\nu[1:-1] = v[1:-1]; u[0] = t; v[...] = 0.5",
+        "v = u.copy()\nSTEP\nu = v",
+        "v = np.zeros_like(u)\nSTEP\nu = v",
+        "v = np.ones(len(u), dtype=u.dtype)\nSTEP\nu, s = v, u",
+        "STEP\nif t % 3: u, v = v, u\nelse: u.fill(math.sqrt(t)); s += 1",
+        "STEP\nfor i in range(len(u)): u[i] = v[i] * (1 + t % 2) + s\ns = half(s + 1)",
+        "STEP\nfor edge in range(2): v[edge * (len(v) - 1)] = u[5]\nu, v = v, u",
+        "for _ in range(3):\n STEP\n u, v = v, u",
+        "STEP\nw = v[::-1]\nfor i in range(len(u)): u[i] = w[i]",
+    ],
+)
+def test_a_time_loop_waits_once(body, device, monkeypatch):
+    waits = counting(device, monkeypatch)
+    report, grids = run(stepper(body, half=lambda x: x / 2), device)
+    assert len(waits) == 1
+    assert report.launches >= 100
+    assert grids <= 4
+
+
+def test_only_marked_loops_are_reported(device):
+    f = stepper("STEP\nu, v = v, u")
+    for marks, expected in [(("i",), ["i"]), ((), ["t", "i"])]:
+        lifted = parallel_loop(*marks, device=device)(f)
+        lifted(reals(N), reals(N), 9)
+        loops = lifted.last_report.loops
+        assert [(x.variable, x.device) for x in loops] == [(name, device) for name in expected]
+        assert [x.parallel for x in loops] == [name == "i" for name in expected]
+
+
+CHANGE = (
+    "s = 0.0\nfor i in range(1, len(u) - 1):\n v[i] = u[i] / 2 + 1; s = max(s, abs(v[i] - u[i]))"
+)
+
+
+@pytest.mark.parametrize(
+    ("head", "body", "most"),
+    [
+        ("while t == 0 or s > 1e-13:", f"{CHANGE}\nu, v = v, u; t += 1", 4),
+        ("for t in range(steps):", f"{CHANGE}\nu, v = v, u\nif s < 1e-13: break", 7),
+        ("for t in range(steps):", "STEP\nv[7] += u[9]; u, v = v, u", 5),
+    ],
+)
+def test_values_that_the_host_needs(head, body, most, device):
+    assert run(stepper(body, head), device)[1] <= most
+
+
+@pytest.mark.parametrize("body", ["STEP", CHANGE])
+def test_a_side_exit_sees_and_changes_the_arrays(body, device):
+    def show(u):
+        seen.append(u.copy())
+        u[3] += len(seen) % 2
+
+    seen = []
+    f = stepper(f"{body}\nu, v = v, u\nif t % 50 == 49: show(u)", show=show)
+    assert run(f, device)[1] <= 16
+    assert np.array_equal(seen[:2], seen[2:])
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "for i in range(len(u)): u[i] = v[i] + 7 // (t * 1000 + i - 150_333)",
+        "for i in range(len(u)): u[i] = v[i] + 1; s += 7 // (t * 1000 + i - 150_333)",
+        "u, v = v, u; u[0] = t; s = 1 / (t - 150)",
+        "u, v = v, u; s = u[N + 149 - t if t > 149 else 0]; u[t * 8 // 3] = 1",
+    ],
+)
+def test_a_fault_leaves_cpythons_state(fault, device):
+    f = stepper(f"STEP\n{fault}", N=N)
+    assert run(f, device, 200)[1] <= 14
+    with pytest.raises((ZeroDivisionError, IndexError)):
+        f(reals(N), reals(N), 200)
+
+
+def test_code_that_is_always_opaque_leaves_each_step_to_cpython(device, monkeypatch):
+    waits = counting(device, monkeypatch)
+    run(stepper("STEP\nu, v = v, u; s += u.sum()"), device, 20)
+    assert waits == [1] * 20
+
+
+def test_a_helper_sees_the_present_step_through_its_cell(device):
+    def f(u, v, steps):
+        def heat(x):
+            return x + t
+
+        for t in range(steps):
+            for i in range(len(u)):
+                u[i] = heat(u[i])
+
+    run(f, device, 5)
+
+
+def test_views_that_overlap_share_their_memory(device):
+    def arguments():
+        both = reals(2 * N)
+        return both[:N], both[N:], both
+
+    f = define(f"""
+        def f(u, v, both):
+            for t in range(9):
+                {STEP}
+                for i in range(len(both)): both[i] += t
+                u, v = v, u
+        """)
+    assert run(f, device, arguments=arguments)[1] <= 4
+
+
+def test_another_threads_writes_are_kept(accelerator, monkeypatch):
+    found = registry.find(accelerator)
+    u, v, original, done = np.ones(N), np.ones(N), found.run, threading.Event()
+    lifted = parallel_loop("i", device=accelerator)(
+        stepper("for i in range(0, N, 2): u[i] += 1", N=N)
+    )
+    monkeypatch.setattr(found, "run", lambda batch: u.__setitem__(1, -5) or original(batch))
+    threading.Thread(target=done.wait).start()
+    lifted(u, v, 10)
+    done.set()
+    assert u[:4].tolist() == [11, -5, 11, 1]
+    assert "stays there" in lifted.last_report.loops[0].reason
+
+
+def test_a_device_that_fails_in_a_region_loses_nothing(accelerator, monkeypatch):
+    def fail(batch):
+        raise DeviceError("It fell off the bus.")
+
+    monkeypatch.setattr(registry.find(accelerator), "run", fail)
+    f = stepper("STEP\nu, v = v, u")
+    lifted = parallel_loop("i", device=accelerator)(f)
+    (warning,) = compare(f, lifted, (reals(N), reals(N, 1), 9))
+    assert "fell off the bus" in warning
+
+
+def test_an_interrupt_leaves_whole_steps(device, monkeypatch):
+    def interrupt(self):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+
+    calls, u = iter(range(1, 120)), np.zeros(N)
+    f = stepper("for i in range(N): u[i] += 1; s += 1\nfor i in range(N): u[i] += 1", N=N)
+    monkeypatch.setattr("liftgpu.runtime.signals.Signals.deliver", interrupt)
+    monkeypatch.setattr("liftgpu.runtime.signals.Signals.release", lambda self: None)
+    monkeypatch.setattr("liftgpu.runtime.signals.Signals.hold", lambda self: None)
+    with pytest.raises(KeyboardInterrupt):
+        parallel_loop("i", device=device)(f)(u, u, 10**6)
+    assert u[0] > 0
+    assert (u == u[0]).all()
+    assert u[0] % 2 == 0
