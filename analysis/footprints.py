@@ -26,6 +26,7 @@ class Footprint:
 
     array: Array
     touched: Span
+    across: Box  # what is touched along each of the faster axes, from the slowest of them
     written: Span | None
     read_first: bool  # a load may see what the array held before the run
     overwritten: Box | None  # a part that is certain to be written whole
@@ -37,10 +38,10 @@ def footprints(kernel: Kernel, ranges: Ranges) -> list[Footprint]:
     assert counter
     plain = Bounds(ranges.entry)
 
-    def rows(accesses: list[Access]) -> Span:
+    def rows(accesses: list[Access], rank: int = 0) -> Span:
         if not accesses[0].indices:
             return Span(ZERO, ZERO)
-        indices = dict.fromkeys(a.indices[a.array.order[0]] for a in accesses)
+        indices = dict.fromkeys(a.indices[a.array.order[rank]] for a in accesses)
         spans = [plain.span(index, counter.age) for index in indices]
         return Span(
             minimum(*(plain.lower(s.low.at(counter, end)) for s in spans for end in (FIRST, LAST))),
@@ -50,14 +51,15 @@ def footprints(kernel: Kernel, ranges: Ranges) -> list[Footprint]:
         )
 
     def footprint(array: Array, accesses: list[Access]) -> Footprint:
+        across = tuple(rows(accesses, rank) for rank in range(1, len(array.order)))
         if not (writes := [access for access in accesses if access.writes]):
-            return Footprint(array, rows(accesses), None, True, None)
+            return Footprint(array, rows(accesses), across, None, True, None)
         coverage = Coverage(loop, array, ranges)
         certain = coverage.over(counter, Span(Poly.of(FIRST), Poly.of(LAST)))
         boxes = [box for box in certain if all(s.low.fixed and s.high.fixed for s in box)]
         read_first = coverage.read_first or not all(access.loops for access in accesses)
         overwritten = boxes[0] if len(boxes) == 1 else None
-        return Footprint(array, rows(accesses), rows(writes), read_first, overwritten)
+        return Footprint(array, rows(accesses), across, rows(writes), read_first, overwritten)
 
     found = by_array(ranges.accesses.values())
     return [footprint(array, accesses) for array, accesses in found.items() if not array.local]

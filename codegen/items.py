@@ -52,8 +52,10 @@ class Items:
         for k in (fastest, *reversed(slower)):
             name = "lg_from" if k == fastest else f"lg_n{k}"
             slowest = k == self._stage.order[0]
-            out.line(f"const i64 {name} = {rest if slowest else f'{rest} % lg_count{k}'};")
-            rest = f"{rest} / lg_count{k}"
+            if not slowest:
+                out.line(f"const i64 lg_above{k} = lg_quotient({rest}, lg_count{k});")
+            out.line(f"const i64 {name} = {rest}{f' - lg_above{k} * lg_count{k}' * (not slowest)};")
+            rest = f"lg_above{k}"
         out.line(f"lg_run = LG_RUN(lg_count{fastest} - lg_from, {end} - lg_item);")
         if self._can_fault:
             # On a GPU, reading the one word for every item would cost more than a short item does.

@@ -19,12 +19,13 @@ from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
 from liftgpu.placement import Placement
 from liftgpu.regions.entry import Outcome, RegionEntry
-from liftgpu.runtime.execute import Progress, execute
+from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.model import PYTHON, Decision
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.plan import Plan
+from liftgpu.runtime.runner import Progress
 from liftgpu.runtime.signals import Signals, pass_on_if_signalled
 from liftgpu.sites import Site, Verdict
 from liftgpu.strategy import Choice, Premature, Strategy

@@ -8,9 +8,9 @@ from dataclasses import replace
 from time import perf_counter
 
 from liftgpu.report import LoopReport, Report
-from liftgpu.runtime.execute import Progress
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.model import Decision
+from liftgpu.runtime.runner import Progress
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice
 

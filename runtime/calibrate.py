@@ -17,10 +17,11 @@ from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.model import Const, Label, Value, integer
 from liftgpu.ir.types import Type
 from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.execute import Progress, execute
+from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Extent, Job
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.profile import Profile
+from liftgpu.runtime.runner import Progress
 from liftgpu.runtime.transfer import download, upload
 
 _COPY_BYTES = 16 << 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,13 +24,21 @@ from liftgpu.runtime.sharing import has_other_writers, write_back
 _PROTECTED_BYTES = 64 << 20
 
 
+class _Kept(NamedTuple):
+    rows: slice
+    box: object
+    lease: Lease
+
+
 class Copies(Workspace):
     """The rows that a run touches are packed on the device. The host's are the checkpoint.
 
     An array that has a mirror is worked on there, and saved on the device if the run can fault.
     """
 
-    def __init__(self, device: Accelerator, traffic: Traffic) -> None:
+    def __init__(self, device: Accelerator, traffic: Traffic, lender: Copies | None = None) -> None:
+        """What the `lender` keeps is used as it is."""
+        self._borrowed = dict(lender._kept) if lender else {}
         self._device = device
         self._traffic = traffic
         self._leases: list[Lease] = []
@@ -39,7 +47,7 @@ class Copies(Workspace):
         self._can_fault = False
         self._status: Any = None
         self._journal = Journal(device)
-        self._kept: dict[Array, tuple[slice, Lease]] = {}  # unchanged, so good for the next run
+        self._kept: dict[Array, _Kept] = {}  # unchanged, so good for the next run
 
     def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
         self.reside([part for part in parts if part.mirror], self._journal if can_fault else None)
@@ -53,7 +61,9 @@ class Copies(Workspace):
             strides = [
                 math.prod(lengths[k + 1 :]) * bool(s) for k, s in enumerate(part.host.strides)
             ]
-            arguments += array_arguments(part.array, lease.buffer, rows.start, strides)
+            arguments += array_arguments(
+                part.array, lease.buffer, (rows.start, *part.origin), strides
+            )
         return arguments
 
     def reside(self, parts: list[Part], journal: Journal | None) -> None:
@@ -71,18 +81,24 @@ class Copies(Workspace):
         assert part.mirror
         size, offset = part.host.itemsize, part.host.ctypes.data - part.mirror.start
         strides = [stride // size for stride in part.host.strides]
-        pointer, _, *rest = array_arguments(part.array, part.mirror.buffer, 0, strides)
-        return [pointer, offset // size, *rest]
+        pointer, start, *rest = array_arguments(
+            part.array, part.mirror.buffer, (0, *part.origin), strides
+        )
+        return [pointer, start + offset // size, *rest]
 
     def _place(self, part: Part) -> tuple[slice, Lease]:
         rows = part.touched
+        if borrowed := self._borrowed.get(part.array):
+            return borrowed.rows, borrowed.lease
+        box = (part.origin, part.host.shape)
         if kept := self._kept.get(part.array):
-            if not part.is_written and kept[0].start <= rows.start and rows.stop <= kept[0].stop:
-                return kept
-            self._device.pool.give(self._kept.pop(part.array)[1])
+            inside = kept.rows.start <= rows.start and rows.stop <= kept.rows.stop
+            if inside and kept.box == box and not part.is_written:
+                return kept.rows, kept.lease
+            self._device.pool.give(self._kept.pop(part.array).lease)
         lease = self._device.pool.take(size := part.size(rows))
         if part.copy_in and not part.is_written:
-            self._kept[part.array] = rows, lease
+            self._kept[part.array] = _Kept(rows, box, lease)
         else:
             self._leases.append(lease)
         if part.is_written:
@@ -170,7 +186,7 @@ class Copies(Workspace):
             self._device.pool.give(self._leases.pop())
 
     def close(self) -> None:
-        self._leases += [self._kept.pop(array)[1] for array in list(self._kept)]
+        self._leases += [self._kept.pop(array).lease for array in list(self._kept)]
         self.release()
 
 

@@ -17,6 +17,7 @@ from liftgpu.runtime import nvrtc
 from liftgpu.runtime.device import GROUP_SIZE, Accelerator, Device, Missing
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for the default stream
+_BLOCK = (GROUP_SIZE, 1, 1)
 _DRIVER = "It needs an NVIDIA GPU and its driver; `nvidia-smi` should list the card."
 
 
@@ -43,6 +44,7 @@ class Cuda(Accelerator):
 
     def __init__(self, driver: Any, index: int) -> None:
         self._driver = driver
+        self._streams: list[Any] = []
         self._card = card = driver.Device(index)
         major, minor = card.compute_capability()
         self._capability = 10 * major + minor
@@ -78,6 +80,7 @@ class Cuda(Accelerator):
             self.pool.trim(0)
             self.staging.trim(0)
             self._programs.clear()
+            self._streams.clear()
 
     def after_fork(self) -> None:
         atexit.unregister(self.close)
@@ -94,20 +97,32 @@ class Cuda(Accelerator):
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
         if not hasattr(program, "arg_format"):
             program.prepare("".join({int: "q", float: "d"}.get(type(x), "P") for x in arguments))
-        words = (x if type(x) is float else int(x) for x in arguments)
-        return functools.partial(program.prepared_call, (groups, 1), (GROUP_SIZE, 1, 1), *words)
+        words = [x if type(x) is float else int(x) for x in arguments]
+        return program.prepared_async_call, (groups, 1), words
+
+    @contextlib.contextmanager
+    def _stream(self) -> Iterator[Any]:
+        """One that no other thread is using. It waits for the default stream, and is waited for."""
+        try:
+            stream = self._streams.pop()
+        except IndexError:
+            stream = self._driver.Stream()
+        yield stream
+        stream.synchronize()
+        self._streams.append(stream)
 
     def run(self, prepared: Sequence[Any]) -> float:
         start, end = self._driver.Event(), self._driver.Event()
-        start.record()
-        for launch in prepared:
-            launch()
-        end.record()
-        end.synchronize()
+        with self._stream() as stream:
+            start.record(stream)
+            for launch, grid, words in prepared:
+                launch(grid, _BLOCK, stream, *words)
+            end.record(stream)
         return float(end.time_since(start)) / 1000
 
     def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
-        self._driver.memcpy_dtod(int(target) + at, int(source) + offset, size)
+        with self._stream() as stream:
+            self._driver.memcpy_dtod_async(int(target) + at, int(source) + offset, size, stream)
 
     def allocate(self, size: int) -> Any:
         try:
@@ -119,7 +134,8 @@ class Cuda(Accelerator):
         buffer.free()
 
     def clear(self, buffer: Any, size: int) -> None:
-        self._driver.memset_d32(buffer, 0, size // 4)
+        with self._stream() as stream:
+            self._driver.memset_d32_async(buffer, 0, size // 4, stream)
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         memory: NDArray[np.uint8] = self._driver.pagelocked_empty(size, np.uint8)
@@ -139,7 +155,9 @@ class Cuda(Accelerator):
         return self._driver.Stream(_NON_BLOCKING)
 
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
-        self._driver.memcpy_htod(int(buffer) + offset, host)
+        with self._stream() as stream:
+            self._driver.memcpy_htod_async(int(buffer) + offset, host, stream)
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
-        self._driver.memcpy_dtoh(host, int(buffer) + offset)
+        with self._stream() as stream:
+            self._driver.memcpy_dtoh_async(host, int(buffer) + offset, stream)

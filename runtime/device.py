@@ -5,6 +5,8 @@ from __future__ import annotations
 import abc
 import contextlib
 import functools
+import os
+import re
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -25,6 +27,16 @@ INTERRUPT_BYTES = 1 << 18
 # With outputs to merge, the groups are this few at most, whatever the hardware, and take turns.
 _MERGING_GROUPS = 2048
 _MOST_GROUPS = 1 << 22
+
+
+def memory_limit(memory: int) -> int:
+    if not (text := os.environ.get("LIFTGPU_MEMORY_LIMIT", "").strip()):
+        return memory
+    if not (found := re.fullmatch(r"(\d+) *(?:([KMGT])(?:i?B)?|B)?", text, re.IGNORECASE)):
+        raise DeviceError(
+            f"LIFTGPU_MEMORY_LIMIT is {text!r}. Set it to bytes, or as in 512M or 8G."
+        )
+    return min(int(found[1]) << 10 * " KMGT".index((found[2] or " ").upper()), memory)
 
 
 class Missing(DeviceError):
@@ -136,8 +148,8 @@ class Accelerator(Device):
 
     def __init__(self, name: str, description: str, identity: str, memory: int) -> None:
         super().__init__(name, description, identity)
-        self.pool = Pool(self.allocate, self.free, keep=memory // 4)
-        self.staging = Pool(self.pinned, lambda _: None, keep=128 << 20)
+        self.pool = Pool(self.allocate, self.free, memory // 4, lambda: memory_limit(memory))
+        self.staging = Pool(self.pinned, lambda _: None, keep=256 << 20)
 
     def groups(self, items: int, work: int, merging: bool) -> int:
         return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)

@@ -7,21 +7,18 @@ and iteration k is left to CPython, which raises, handles or computes whatever t
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import pipelining
 from liftgpu.runtime.copies import Copies
 from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.device import INTERRUPT_BYTES, Accelerator, Device
 from liftgpu.runtime.in_place import InPlace
-from liftgpu.runtime.job import Job, Part
+from liftgpu.runtime.job import Job
 from liftgpu.runtime.journal import Journal
-from liftgpu.runtime.launches import launches
 from liftgpu.runtime.memory import NO_FAULT, Workspace
 from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.outputs import Refuted, Totals
-from liftgpu.runtime.signals import Signals
+from liftgpu.runtime.runner import Progress, Runner
 
 # Pieces depend on the job and the kind of device alone, so that sums come out the same every time.
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
@@ -30,32 +27,6 @@ _PIECE_ITEMS = {True: 1 << 20, False: 1 << 8}
 _PIECE_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
 _CHECKPOINT_BYTES = 16 << 20
 _GROWTH = 4
-
-
-@dataclass
-class Progress:
-    """What has been committed so far. It stays true if a run is interrupted or its device fails."""
-
-    signals: Signals = field(default_factory=Signals)  # held from the first launch on
-    variables: dict[str, Any] = field(default_factory=dict)  # as the present job found them
-    done: int = 0  # iterations of the present job
-    totals: Totals = field(default_factory=Totals)  # of those
-    settled: int = 0  # iterations of earlier jobs
-    assigned: dict[str, Any] = field(default_factory=dict)  # the variables that those changed
-    faulted: bool = False
-    launches: int = 0
-    kernel_seconds: float = 0.0
-    traffic: Traffic = field(default_factory=Traffic)
-
-    def another(self, variables: dict[str, Any]) -> Progress:
-        """For a loop that runs within this one."""
-        return Progress(self.signals, variables, traffic=self.traffic)
-
-    def settle(self) -> None:
-        """End the present job."""
-        self.assigned |= self.totals.variables(self.variables)
-        self.variables |= self.assigned
-        self.settled, self.done, self.totals = self.settled + self.done, 0, Totals()
 
 
 def execute(
@@ -76,10 +47,17 @@ def execute(
     programs = device.programs(plan.source(device.dialect), plan.floats, len(plan.stages))
     progress.signals.hold()
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
-        runner = _Runner(job, device, programs, memory, progress, journal)
+        runner = Runner(job, device, programs, memory, progress, journal)
+        if isinstance(memory, Copies) and not first_piece and not job.indivisible:
+            assert isinstance(device, Accelerator)
+            if pieces := pipelining.cut(job, progress.done, longest):
+                pipelining.Pipeline(job, device, programs, progress).run(
+                    pieces, memory, _room(device)
+                )
+                piece = pieces[0][1]  # whatever is left starts with one that faults
         while progress.done < end and not (plan.stateful and progress.done):
             progress.signals.deliver()
-            mark = runner.attempt(min(piece, longest, end - progress.done))
+            mark = _attempt(runner, min(piece, longest, end - progress.done))
             if mark == NO_FAULT:
                 piece = min(piece * _GROWTH, longest)
             elif mark % 2 and mark > 1 and len(plan.stages) > 1 and journal is None:
@@ -94,6 +72,18 @@ def execute(
             if mark != NO_FAULT and journal is not None:
                 end = progress.done
     progress.faulted = progress.done == end < job.count
+
+
+def _attempt(runner: Runner, count: int) -> int:
+    """Run the next iterations and commit them, or undo them and return the lowest mark."""
+    progress = runner.progress
+    outcome = runner.run(progress.done, count, runner.job.parts(progress.done, count))
+    if not outcome.faulted:
+        totals = outcome.added_to(progress.totals, progress.variables)
+        runner.memory.commit()
+        progress.totals, progress.done = totals, progress.done + count
+    runner.memory.release()
+    return outcome.mark
 
 
 def workspace(device: Device, traffic: Traffic) -> Workspace:
@@ -121,68 +111,36 @@ def _longest_piece(job: Job, device: Device) -> int:
         if whole > _CHECKPOINT_BYTES:
             one = _written_bytes(job, 1)  # all of it, if every iteration may write anywhere
             piece = min(piece, job.count * max(_CHECKPOINT_BYTES, one) // max(whole - one, 1))
-    return min(max(piece, least), _PIECE_ITERATIONS)
+    piece = min(max(piece, least), _PIECE_ITERATIONS)
+    return _fitting_piece(job, device, piece) if isinstance(device, Accelerator) else piece
 
 
 def _written_bytes(job: Job, count: int) -> int:
     return sum(part.size(part.written) for part in job.parts(0, count))
 
 
-@dataclass
-class _Runner:
-    job: Job
-    device: Device
-    programs: Sequence[Any]
-    memory: Workspace
-    progress: Progress
-    journal: Journal | None
+def _room(device: Accelerator) -> int:
+    """For arrays, given that the pool rounds sizes up and that a run has a status."""
+    return device.pool.room() * 7 // 8 - INTERRUPT_BYTES
 
-    def attempt(self, count: int) -> int:
-        """Run the next iterations and commit them, or undo them and return the lowest mark."""
-        job, memory, progress = self.job, self.memory, self.progress
-        stages = list(launches(job, self.device, progress.done, count))
-        data = [*job.extent.words, *self._stage(job.parts(progress.done, count))]
-        status = memory.status(stages[-1].cells.stop - 1, job.plan.can_fault)
-        totals, mark = progress.totals, NO_FAULT
-        for stage, program in zip(stages, self.programs, strict=True):
-            needs, buffers = stage.needs, []
-            if needs.claimed:
-                buffers.append(memory.temporary(stage.claim_bytes, zeroed=True))
-            if needs.slab:
-                buffers.append(memory.temporary(stage.slab_bytes, zeroed=False))
-            for arguments in stage.arguments(data, status, buffers):
-                self._launch(program, stage.items, stage.groups, arguments)
-            if (mark := memory.collect()) != NO_FAULT:
-                break
-            rows = memory.cells[stage.cells].reshape(stage.groups, needs.columns)
-            totals = totals.plus(needs.outputs, rows, progress.variables)
-        if memory.conflict != NO_FAULT:
-            raise Refuted(job.plan.arrays[memory.conflict])
-        if mark == NO_FAULT:
-            memory.commit()
-            progress.totals = totals
-            progress.done += count
-        memory.release()
-        return mark
 
-    def _stage(self, parts: list[Part]) -> list[Any]:
-        if self.journal is None:
-            return self.memory.stage(parts, self.job.plan.can_fault)
-        self.memory.reside(parts, self.journal)
-        return [argument for part in parts for argument in self.memory.arguments(part)]
+def _fitting_piece(job: Job, device: Accelerator, piece: int) -> int:
+    """Data that is larger than the device's memory streams through it."""
+    room = _room(device)
 
-    def _launch(self, program: Any, items: int, groups: int, arguments: list[Any]) -> None:
-        progress = self.progress
-        progress.launches += 1
+    def size(count: int) -> int:
+        firsts = {0, (job.count - count) // 2, job.count - count}
+        runs = (job.parts(first, count) for first in firsts)
+        return max(sum(x.size(x.touched) for x in parts if not x.mirror) for parts in runs)
 
-        def launch() -> None:
-            progress.kernel_seconds += self.device.launch(program, items, groups, arguments)
-
-        def launch_on_another_thread() -> None:
-            with self.device.active():
-                launch()
-
-        if self.job.plan.polls:
-            progress.signals.during(launch_on_another_thread, self.memory.interrupter())
-        else:
-            launch()
+    if size(job.count) <= room:
+        return piece
+    piece = min(piece, job.count)
+    while (needed := size(piece)) > room:
+        if piece == 1:
+            raise DeviceError(
+                f"It has room for {max(room, 0)} bytes, and one iteration may touch {needed}, "
+                "so the data cannot stream through it."
+            )
+        piece = max(min(piece // 2, piece * room // needed), 1)
+    return piece

@@ -48,7 +48,9 @@ class InPlace(Workspace):
                 saved = self._copy(host[part.written], part.array)
                 self._to_undo.append(partial(self._device.copy, host[part.written], saved))
             strides = [stride // host.itemsize for stride in host.strides]
-            arguments += array_arguments(part.array, host.ctypes.data, first, strides)
+            arguments += array_arguments(
+                part.array, host.ctypes.data, (first, *part.origin), strides
+            )
         return arguments
 
     def reside(self, parts: list[Part], journal: Journal | None) -> None:
@@ -61,7 +63,7 @@ class InPlace(Workspace):
 
     def arguments(self, part: Part) -> list[Any]:
         strides = [stride // part.host.itemsize for stride in part.host.strides]
-        return array_arguments(part.array, part.host.ctypes.data, 0, strides)
+        return array_arguments(part.array, part.host.ctypes.data, (0, *part.origin), strides)
 
     def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
         self._leases.append(lease := self._device.pool.take(rows.nbytes))

@@ -26,6 +26,7 @@ class Part(NamedTuple):
     read_first: bool
     overwritten: bool  # every element of the written rows is sure to be stored
     mirror: Mirror | None = None
+    origin: tuple[int, ...] = ()  # where `host` starts along the faster axes, if it is cut there
 
     @property
     def copy_in(self) -> bool:
@@ -42,6 +43,13 @@ class Part(NamedTuple):
         lengths = (rows.stop - rows.start, *self.host.shape[1:])
         distinct = (n if s else min(n, 1) for n, s in zip(lengths, self.host.strides, strict=True))
         return math.prod(distinct) * self.host.itemsize
+
+
+class Reach(NamedTuple):
+    touched: slice
+    written: slice
+    overwritten: bool
+    across: tuple[slice, ...]  # along the faster axes, if that leaves most of each row out
 
 
 class StageSize(NamedTuple):
@@ -74,8 +82,8 @@ class Extent:
         self.words = [word for k in plan.interface.scalars for word in _words(scalars[k])]
         self.whole = self.rows(0, self.count)
 
-    def rows(self, first: int, count: int) -> list[tuple[slice, slice, bool]]:
-        """For each array: the rows that a run touches and writes, and if it overwrites those."""
+    def rows(self, first: int, count: int) -> list[Reach]:
+        """For each array, in a run of these iterations."""
         ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
         return [_rows(footprint, ends) for footprint in self.plan.footprints]
 
@@ -87,7 +95,7 @@ def _words(value: Scalar) -> tuple[int | float, ...]:
     return (value.real, value.imag) if isinstance(value, complex) else (value,)
 
 
-def _rows(footprint: Footprint, ends: Iterator[int]) -> tuple[slice, slice, bool]:
+def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
     def clipped(length: int) -> slice:
         low, high = min(max(next(ends), 0), length), next(ends)
         return slice(low, max(min(high + 1, length), low))
@@ -95,14 +103,19 @@ def _rows(footprint: Footprint, ends: Iterator[int]) -> tuple[slice, slice, bool
     order = footprint.array.order
     shape = [next(ends) for _ in order]
     slowest, *faster = [shape[axis] for axis in order] or [1]
-    touched = clipped(slowest)
+    touched, across = clipped(slowest), tuple(map(clipped, faster))
+    if 2 * math.prod(x.stop - x.start for x in across) > math.prod(faster):
+        across = ()
     if not footprint.written:
-        return touched, slice(0, 0), False
+        return Reach(touched, slice(0, 0), False, across)
     written, whole = clipped(slowest), False
     if footprint.overwritten is not None:
         box = [clipped(length) for length in shape]
-        whole = [box[axis] for axis in order] == [written, *(slice(0, n) for n in faster)]
-    return touched, written, whole
+        whole = [box[axis] for axis in order] == [
+            written,
+            *(across or (slice(0, n) for n in faster)),
+        ]
+    return Reach(touched, written, whole, across)
 
 
 class Job:
@@ -127,13 +140,15 @@ class Job:
         """For a run of `count` iterations of the outermost loop."""
         return self.whole if count == self.count else self._parts(self.extent.rows(first, count))
 
-    def _parts(self, rows: list[tuple[slice, slice, bool]]) -> list[Part]:
-        return [
-            Part(f.array, host, touched, written, f.read_first, whole, self.mirrors[k])
-            for k, f, host, (touched, written, whole) in zip(
-                self.plan.interface.arrays, self.plan.footprints, self._hosts, rows, strict=True
+    def _parts(self, reaches: list[Reach]) -> list[Part]:
+        parts = []
+        used = zip(self.plan.interface.arrays, self.plan.footprints, self._hosts, strict=True)
+        for (k, f, host), (touched, written, whole, across) in zip(used, reaches, strict=True):
+            host, origin = host[:, *across] if across else host, tuple(x.start for x in across)
+            parts.append(
+                Part(f.array, host, touched, written, f.read_first, whole, self.mirrors[k], origin)
             )
-        ]
+        return parts
 
     @cached_property
     def traffic(self) -> tuple[int, int, int]:

@@ -7,7 +7,7 @@ A workspace takes a run from `stage` to `release`, with a `commit` between if no
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,7 +84,10 @@ def new_cells(outputs: int) -> NDArray[Any]:
     return cells
 
 
-def array_arguments(array: Array, pointer: Any, first_row: int, strides: list[int]) -> list[Any]:
-    """For rows that start at the pointer."""
-    passed = len(strided_axes(array))
-    return [pointer, -first_row * (strides[0] if passed else 1), *strides[:passed]]
+def array_arguments(
+    array: Array, pointer: Any, first: Sequence[int], strides: list[int]
+) -> list[Any]:
+    """For a box whose `first` element is at the pointer. Axes go from the slowest."""
+    strides = [*strides[:-1], 1] if array.dense else strides
+    offset = sum(index * stride for index, stride in zip(first, strides, strict=False))
+    return [pointer, -offset, *strides[: len(strided_axes(array))]]

@@ -79,10 +79,12 @@ class OpenCL(Accelerator):
     def __init__(self, cl: Any, unit: Any, index: int) -> None:
         self._cl = cl
         self._unit = unit
-        self._made_queue: Any = None
-        # PoCL crashes if two threads use one queue, which runs its commands in turn anyway.
+        self._made_context: Any = None
+        self._queues: list[Any] = []
+        # PoCL crashes if two threads enqueue at once.
         self._turn = threading.RLock()
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
+        self._on_cpu = not self.is_gpu
         name, platform = unit.name.strip(), unit.platform
         super().__init__(
             f"opencl:{index}" if index else "opencl",
@@ -95,14 +97,23 @@ class OpenCL(Accelerator):
             self.flaw = Missing(cause, "Install binutils.")
 
     @property
-    def _queue(self) -> Any:
-        if self._made_queue is None:
-            with self._turn:
-                if self._made_queue is None:
-                    profiling = self._cl.command_queue_properties.PROFILING_ENABLE
-                    context = self._cl.Context([self._unit])
-                    self._made_queue = self._cl.CommandQueue(context, properties=profiling)
-        return self._made_queue
+    def _context(self) -> Any:
+        with self._turn:
+            if self._made_context is None:
+                self._made_context = self._cl.Context([self._unit])
+            return self._made_context
+
+    @contextlib.contextmanager
+    def _queue(self) -> Iterator[Any]:
+        """One that no other thread is using. A CPU's driver serves one thread at a time."""
+        with self._turn if self._on_cpu else contextlib.nullcontext():
+            try:
+                queue = self._queues.pop()
+            except IndexError:
+                profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+                queue = self._cl.CommandQueue(self._context, properties=profiling)
+            yield queue
+            self._queues.append(queue)
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -112,15 +123,15 @@ class OpenCL(Accelerator):
             raise DeviceError(f"The OpenCL driver reported: {error}.") from None
 
     def options(self, floats: str) -> list[str]:
-        macros = ["-DLG_FAST"] * (floats == "fast") + ["-DLG_ON_CPU"] * (not self.is_gpu)
+        macros = ["-DLG_FAST"] * (floats == "fast") + ["-DLG_ON_CPU"] * self._on_cpu
         return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt", *macros]
 
     def compile(self, source: str, floats: str) -> bytes:
-        program = self._build(self._cl.Program(self._queue.context, source), self.options(floats))
+        program = self._build(self._cl.Program(self._context, source), self.options(floats))
         return bytes(program.binaries[0])
 
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
-        program = self._build(self._cl.Program(self._queue.context, [self._unit], [binary]), [])
+        program = self._build(self._cl.Program(self._context, [self._unit], [binary]), [])
         return [self._sized(self._cl.Kernel(program, name)) for name in entries]
 
     def _sized(self, kernel: Any) -> tuple[Any, int]:
@@ -146,30 +157,35 @@ class OpenCL(Accelerator):
         return kernel, (groups * size,), (size,), values
 
     def run(self, prepared: Sequence[Any]) -> float:
-        given: dict[int, list[Any]] = {}  # the arguments that each kernel has now
-        with self._turn:
-            first = last = None
-            for kernel, whole, group, values in prepared:
-                known = given.get(id(kernel)) or [None] * len(values)
-                for position, (new, old) in enumerate(zip(values, known, strict=True)):
-                    if new is not old and (type(new) is not bytes or new != old):
-                        kernel.set_arg(position, new)
-                given[id(kernel)] = values
-                last = self._cl.enqueue_nd_range_kernel(self._queue, kernel, whole, group)
-                first = first or last
-            assert first and last
+        with self._queue() as queue:
+            with self._turn:  # since a kernel holds its arguments
+                first, last = self._enqueue(queue, prepared)
             last.wait()
             nanoseconds = last.profile.end - first.profile.start
             del first, last
         return float(nanoseconds) / 1e9
 
+    def _enqueue(self, queue: Any, prepared: Sequence[Any]) -> tuple[Any, Any]:
+        """The events of the first launch and the last."""
+        given: dict[int, list[Any]] = {}  # the arguments that each kernel has now
+        first = last = None
+        for kernel, whole, group, values in prepared:
+            known = given.get(id(kernel)) or [None] * len(values)
+            for position, (new, old) in enumerate(zip(values, known, strict=True)):
+                if new is not old and (type(new) is not bytes or new != old):
+                    kernel.set_arg(position, new)
+            given[id(kernel)] = values
+            last = self._cl.enqueue_nd_range_kernel(queue, kernel, whole, group)
+            first = first or last
+        return first, last
+
     def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
         places = {"src_offset": offset, "dst_offset": at, "byte_count": size}
-        with self._turn:
-            self._cl.enqueue_copy(self._queue, target, source, **places).wait()
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, target, source, **places).wait()
 
     def allocate(self, size: int) -> Any:
-        flags, context = self._cl.mem_flags, self._queue.context
+        flags, context = self._cl.mem_flags, self._context
         try:
             if self.is_gpu:
                 return self._cl.Buffer(context, flags.READ_WRITE, size)
@@ -185,17 +201,15 @@ class OpenCL(Accelerator):
             buffer.release()
 
     def clear(self, buffer: Any, size: int) -> None:
-        with self._turn:
-            self._cl.enqueue_fill_buffer(self._queue, buffer, np.uint32(0), 0, size).wait()
+        with self._queue() as queue:
+            self._cl.enqueue_fill_buffer(queue, buffer, np.uint32(0), 0, size).wait()
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         cl = self._cl
-        buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
         flags = cl.map_flags.READ | cl.map_flags.WRITE
-        with self._turn:
-            return np.asarray(
-                cl.enqueue_map_buffer(self._queue, buffer, flags, 0, (size,), np.uint8)[0]
-            )
+        with self._queue() as queue:
+            return np.asarray(cl.enqueue_map_buffer(queue, buffer, flags, 0, (size,), np.uint8)[0])
 
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         if self.is_gpu:
@@ -204,12 +218,12 @@ class OpenCL(Accelerator):
 
     @functools.cached_property
     def _side_queue(self) -> Any:
-        return self._cl.CommandQueue(self._queue.context)
+        return self._cl.CommandQueue(self._context)
 
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
-        with self._turn:
-            self._cl.enqueue_copy(self._queue, buffer, host, dst_offset=offset)
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, buffer, host, dst_offset=offset)
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
-        with self._turn:
-            self._cl.enqueue_copy(self._queue, host, buffer, src_offset=offset)
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, host, buffer, src_offset=offset)

@@ -65,6 +65,11 @@ class Plan:
 
 def _ends(footprint: Footprint, ranges: Ranges) -> list[Poly]:
     """The array's shape, and then both ends of each span that the footprint has."""
-    spans = [footprint.touched, footprint.written, *(footprint.overwritten or ())]
+    spans = [
+        footprint.touched,
+        *footprint.across,
+        footprint.written,
+        *(footprint.overwritten or ()),
+    ]
     ends = (end for span in spans if span for end in (span.low, span.high))
     return [*map(ranges.form, footprint.array.shape), *ends]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,17 +19,26 @@ class Lease(NamedTuple):
 
 class Pool:
     def __init__(
-        self, allocate: Callable[[int], Any], free: Callable[[Any], None], keep: int
+        self,
+        allocate: Callable[[int], Any],
+        free: Callable[[Any], None],
+        keep: int,
+        limit: Callable[[], int] = lambda: sys.maxsize,
     ) -> None:
-        """At most `keep` bytes lie idle. The buffers that have been idle longest go first."""
+        """At most `keep` bytes lie idle. The buffers that have been idle longest go first.
+
+        `limit` gives the most bytes that it may hold in all.
+        """
+        self._limit = limit
+        self._held = 0
         self._allocate = allocate
         self._free = free
         self._keep = keep
         self._idle: list[Lease] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a collected array may give its buffer back at any time
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @property
     def idle_bytes(self) -> int:
@@ -39,14 +49,29 @@ class Pool:
         grain = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)
         size = max(-(-size // grain), 1) * grain
         with self._lock:
+            if self._held > self._limit():  # which has been lowered
+                self.trim(0)
             for k in reversed(range(len(self._idle))):
                 if self._idle[k].size == size:
                     return self._idle.pop(k)
         try:
-            return Lease(self._allocate(size), size)
+            return self._new(size)
         except DeviceError:
             self.trim(0)
-            return Lease(self._allocate(size), size)
+            return self._new(size)
+
+    def room(self) -> int:
+        """The bytes that could still be taken."""
+        with self._lock:
+            return self._limit() - self._held + self.idle_bytes
+
+    def _new(self, size: int) -> Lease:
+        with self._lock:
+            if self._held + size > (limit := self._limit()):
+                raise DeviceError(f"It has no memory left for {size} bytes, within {limit} in all.")
+            buffer = self._allocate(size)
+            self._held += size
+        return Lease(buffer, size)
 
     def give(self, lease: Lease) -> None:
         with self._lock:
@@ -56,4 +81,6 @@ class Pool:
     def trim(self, keep: int) -> None:
         with self._lock:
             while self.idle_bytes > keep:
-                self._free(self._idle.pop(0).buffer)
+                lease = self._idle.pop(0)
+                self._held -= lease.size
+                self._free(lease.buffer)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,12 @@ from numpy.typing import NDArray
 from liftgpu.runtime.cpu import thread_count
 from liftgpu.runtime.device import Accelerator
 
-STAGED_BYTES = 8 << 20  # and more
-_PIECE = 4 << 20
-_THREADS = 8
+STAGED_BYTES = 4 << 20  # and more
+_PIECE = 2 << 20
+_PINNED_BYTES = 1 << 18  # and more, for a thread that is one of several
+_THREADS = 14
+
+_thread = threading.local()
 
 _Bytes = NDArray[np.uint8]
 
@@ -72,21 +76,43 @@ def _bytes(array: NDArray[Any]) -> _Bytes:
     return np.asarray(array).reshape(-1).view(np.uint8)
 
 
+def threads() -> int:
+    return min(thread_count(), _THREADS)
+
+
+def spread(tasks: Sequence[Callable[[], None]]) -> list[Future[None]]:
+    """Start each on a thread, where its own copies stay. None may need another to have started."""
+
+    def alone(task: Callable[[], None]) -> None:
+        _thread.alone = True
+        try:
+            task()
+        finally:
+            _thread.alone = False
+
+    started = []
+    for task in tasks:
+        try:
+            started.append(_workers(os.getpid()).submit(alone, task))
+        except RuntimeError:  # the interpreter is shutting down, and starts no more threads
+            task()
+    return started
+
+
 def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
-    """Move the bytes on several threads, unless one would be quicker."""
-    if length < STAGED_BYTES or (threads := min(thread_count(), _THREADS)) < 2:
+    """Move the bytes a piece at a time, on several threads, unless they are too few for that."""
+    alone = getattr(_thread, "alone", False)
+    if length < (_PINNED_BYTES if alone else STAGED_BYTES) or (threads() < 2 and not alone):
         return False
-    size = min(_PIECE, -(-length // threads))
+    count = 1 if alone else threads()
+    size = min(_PIECE, -(-length // count))
     starts = iter(range(0, length, size))
 
     def work() -> None:
         for start in starts:
             move(slice(start, start + size))
 
-    try:
-        tasks = [_workers(os.getpid()).submit(work) for _ in range(threads - 1)]
-    except RuntimeError:  # the interpreter is shutting down, and starts no more threads
-        tasks = []
+    tasks = spread([work] * (count - 1))
     try:
         work()
     finally:
@@ -98,4 +124,4 @@ def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
 
 @functools.cache
 def _workers(process: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_THREADS - 1, "liftgpu-copy")
+    return ThreadPoolExecutor(_THREADS, "liftgpu-copy")

@@ -1,12 +1,14 @@
 """What moves to and from a device, and arrays of every layout."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from liftgpu import parallel_loop
-from liftgpu.runtime import registry, transfer
+from liftgpu import DeviceError, parallel_loop
+from liftgpu.runtime import pipelining, registry, transfer
 from liftgpu.runtime.pool import Pool
-from tests.support import define, in_parallel, reals
+from tests.support import compare, define, in_parallel, reals
 
 N = 600
 
@@ -24,7 +26,7 @@ N = 600
         ("for j in range(2): m[i, j] = 1", 3 * N, 3 * N),
         ("row = m[i]; row[2] = 1; row[0] = row[2]; row[1] = 2", 0, 3 * N),
         ("for j in range(3):\n   if a[i] > 5: break\n   m[i, j] = 1", 4 * N, 3 * N),
-        ("target = out if i % 3 else a; target[i] = m[i, 0]", 5 * N, 2 * N),
+        ("target = out if i % 3 else a; target[i] = m[i, 0]", 3 * N, 2 * N),
         ("out[i] = a[7]", 1, N),
     ],
 )
@@ -190,3 +192,81 @@ def test_a_pool_keeps_only_so_much():
     for lease in [pool.take(size) for size in (1000, 2000, 500)]:
         pool.give(lease)
     assert ([len(buffer) for buffer in freed], pool.idle_bytes) == ([1024], 2560)
+
+
+@pytest.mark.parametrize(
+    ("body", "sent", "returned"),
+    [
+        ("m[i, 7] += 1", 1000, 1000),
+        ("m[7, i] = 1", 0, 1000),
+        ("for j in range(3): m[i, 500 + j] = m[i, 499]", 4000, 4000),
+        ("m[i // 50 + 9, i % 50 + 100] *= 2", 1000, 1000),
+    ],
+)
+def test_a_narrow_box_moves_alone(body, sent, returned, accelerator):
+    f = define(f"def f(m):\n for i in range(1000):\n  {body}")
+    report = in_parallel(f, (reals((1000, 1000)),), device=accelerator)
+    assert (report.bytes_to_device, report.bytes_from_device) == (8 * sent, 8 * returned)
+
+
+def weigh(a, table, out, stop):
+    total = 0
+    for i in range(1, len(a)):
+        out[i] += a[i] * table[i % 7] + a[i - 1] + 1 // (i - stop)
+        total += i
+    return total, i
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(pipelining, "LEAST_BYTES", 1000)
+    monkeypatch.setattr(pipelining, "_PIECE_BYTES", (1000, 1000))
+    monkeypatch.setattr(transfer, "thread_count", lambda: 5)
+
+
+@pytest.mark.parametrize("stop", [0, 2, 1234, 2999])
+def test_pieces_in_flight_are_committed_in_order(stop, accelerator, small_pieces):
+    arguments = reals(3000), reals(7), reals(3000, 1), stop
+    report = in_parallel(weigh, arguments, device=accelerator, replays=bool(stop))
+    if not stop:
+        assert report.launches > 40
+        assert report.bytes_from_device == 8 * 2999
+        assert report.bytes_to_device == 8 * (2 * 2999 + report.launches + 7)
+
+
+def test_a_device_lost_with_pieces_in_flight(accelerator, small_pieces, monkeypatch):
+    def launch(*arguments):
+        if next(calls) == 20:
+            raise DeviceError("It fell off the bus.")
+        return original(*arguments)
+
+    calls, original = itertools.count(), registry.find(accelerator).launch
+    monkeypatch.setattr(registry.find(accelerator), "launch", launch)
+    lifted = parallel_loop("i", device=accelerator)(weigh)
+    (warning,) = compare(weigh, lifted, (reals(3000), reals(7), reals(3000, 1), 0))
+    assert "fell off the bus" in warning
+
+
+@pytest.mark.parametrize("limit", [2, 24])
+def test_four_times_the_memory_streams_through(limit, accelerator, monkeypatch):
+    @parallel_loop("i", device=accelerator)
+    def f(a, out):
+        for i in range(len(a)):
+            out[i] = a[i] + 1
+
+    monkeypatch.setenv("LIFTGPU_MEMORY_LIMIT", f"{limit}M")
+    f(a := reals(limit << 18), out := np.empty_like(a))
+    (report,) = f.last_report.loops
+    assert (out == a + 1).all()
+    assert (report.device, report.bytes_to_device) == (accelerator, a.nbytes)
+    assert report.launches > 4
+    assert registry.find(accelerator).pool.idle_bytes <= limit << 20
+
+
+def test_data_that_cannot_stream_goes_to_the_next_device(accelerator, monkeypatch):
+    f = define("def f(a, k, out):\n for i in range(len(k)): out[i] = a[k[i]]")
+    monkeypatch.setenv("LIFTGPU_MEMORY_LIMIT", "1MiB")
+    lifted = parallel_loop("i", device=accelerator)(f)
+    (warning,) = compare(f, lifted, (reals(1 << 18), np.arange(9), np.zeros(9)))
+    assert "cannot stream through it" in warning
+    assert lifted.last_report.loops[0].device == "cpu"

@@ -16,9 +16,10 @@ from liftgpu.ir.operators import MATH, PRIMITIVES
 from liftgpu.ir.types import Type
 from liftgpu.ir.verifier import verify
 from liftgpu.runtime import registry
-from liftgpu.runtime.execute import Progress, execute
+from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Extent, Job
 from liftgpu.runtime.plan import Plan
+from liftgpu.runtime.runner import Progress
 from tests.test_scalars import samples
 
 INTEGERS = [type for type in Type if type.is_integer]

@@ -1,5 +1,9 @@
 /* Helpers with which threads work together, in the format that `arithmetic.h` describes. */
 
+//: quotient
+/* Of two counts. A GPU has no instruction for it, and takes five times as long over 64 bits. */
+LG_FUNCTION i64 lg_quotient(i64 a, i64 b) { return (a | b) >> 32 ? a / b : (u32)a / (u32)b; }
+
 //: fault
 /* The status word is the lowest mark so far. An iteration's mark is twice its number, plus one if
  * it only ran out of steps. */

@@ -150,6 +150,8 @@ def _total(row: MathFunction) -> Callable[..., Any]:
         except (ValueError, OverflowError):
             return math.nan
 
+    if row.domain is Domain.ALL and row.approximate:
+        return function  # since NumPy may have a vector version, whose last bits differ
     # The ufunc takes a square root for an exponent of 0.5, where C and the operator do not.
     return operator.pow if row.name == "pow" else row.numpy or function
 

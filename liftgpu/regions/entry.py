@@ -21,10 +21,10 @@ from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import Region
 from liftgpu.report import Report
-from liftgpu.runtime.execute import Progress
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.model import PYTHON, Decision
+from liftgpu.runtime.runner import Progress
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice
 

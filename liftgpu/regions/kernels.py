@@ -15,9 +15,9 @@ from liftgpu.passes.inputs import Frame, Resident
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.execute import Progress
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.outputs import Refuted
+from liftgpu.runtime.runner import Progress
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice, Premature, Strategy
 

@@ -14,9 +14,10 @@ from liftgpu.regions.residence import Residence
 from liftgpu.runtime.batch import Batcher, Command, Tally
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Device
-from liftgpu.runtime.execute import Progress, execute, longest_work
+from liftgpu.runtime.execute import execute, longest_work
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.journal import Journal
+from liftgpu.runtime.runner import Progress
 from liftgpu.runtime.sharing import has_other_writers, owner_of
 
 _MOST_COMMANDS = 1 << 14  # in one batch, and to remember

@@ -18,8 +18,8 @@ from liftgpu.regions.kernels import Kernels
 from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Faulted, Queue, Unsafe
-from liftgpu.runtime.execute import Progress
 from liftgpu.runtime.memory import LostResults
+from liftgpu.runtime.runner import Progress
 
 # Between checkpoints, once there is something to undo. The most that is ever run again.
 _ITERATIONS = 32

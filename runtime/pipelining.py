@@ -1,0 +1,148 @@
+"""Pieces of a job in flight together, so that copies in, kernels and copies out overlap.
+
+Each thread takes a piece all the way. It writes its results only once every earlier piece is known
+not to have faulted, so the host's arrays always end with whole iterations.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any
+
+from liftgpu.runtime import transfer
+from liftgpu.runtime.copies import Copies
+from liftgpu.runtime.device import Accelerator
+from liftgpu.runtime.job import Job, Part
+from liftgpu.runtime.memory import LostResults
+from liftgpu.runtime.runner import Outcome, Progress, Runner
+
+# Pieces depend on the job alone, so that sums come out the same every time.
+LEAST_BYTES = 16 << 20  # of a job
+_PIECES = 48
+_PIECE_BYTES = 4 << 20, 64 << 20
+_LATENCY = 0.02  # seconds
+
+Piece = tuple[int, int, list[Part]]
+
+
+def cut(job: Job, first: int, longest: int) -> list[Piece]:
+    """The rest of the job in pieces, or nothing if they could not be in flight together."""
+    plan, count = job.plan, job.count - first
+    if sum(job.traffic[:2]) < LEAST_BYTES or plan.stateful or plan.polls or any(job.mirrors):
+        return []
+    if any(needs.claimed for needs in plan.needs) or not plan.parallel:
+        return []
+    whole, one = job.parts(first, count), job.parts(first, 1)
+    moving = [k for k, part in enumerate(whole) if part.touched != one[k].touched]
+    total = sum(whole[k].size(whole[k].touched) for k in moving)
+    if any(
+        a.origin != b.origin or a.host.shape != b.host.shape
+        for a, b in zip(whole, one, strict=True)
+    ):
+        return []
+    if total < LEAST_BYTES or any(x.is_written for k, x in enumerate(whole) if k not in moving):
+        return []
+    size = min(max(total // _PIECES, _PIECE_BYTES[0]), _PIECE_BYTES[1])
+    length = max(min(count * size // total, longest), 1)
+    spans = [(at, min(length, job.count - at)) for at in range(first, job.count, length)]
+    pieces = [(at, n, job.parts(at, n)) for at, n in spans]
+    for k in moving:
+        rows = sorted((parts[k].touched for _, _, parts in pieces), key=lambda x: x.start)
+        twice = sum(max(a.stop - b.start, 0) for a, b in itertools.pairwise(rows))
+        allowed = 0 if whole[k].is_written else (rows[-1].stop - rows[0].start) // 8
+        if twice > allowed:
+            return []
+    return pieces
+
+
+class Pipeline:
+    def __init__(
+        self, job: Job, device: Accelerator, programs: Sequence[Any], progress: Progress
+    ) -> None:
+        self._job = job
+        self._device = device
+        self._programs = programs
+        self._progress = progress
+        self._turn = threading.Condition()
+        self._cleared = 0  # how many pieces are known not to fault
+        self._stop = False
+        self._totals = [progress.totals]  # before each of those, and after the last
+        self._committed: set[int] = set()
+
+    def run(self, pieces: list[Piece], memory: Copies, room: int) -> None:
+        """Commit pieces up to the first that faults. `memory` keeps what all of them read."""
+        first, last = pieces[0][2], pieces[-1][2]
+        fixed = [a for a, b in zip(first, last, strict=True) if a.touched == b.touched]
+        memory.stage(fixed, can_fault=False)
+        each = sum(part.size(part.touched) for part in first if not any(part is x for x in fixed))
+        room -= sum(part.size(part.touched) for part in fixed)
+        threads = max(min(len(pieces), transfer.threads(), room // max(each + (1 << 19), 1)), 1)
+        numbered = iter(enumerate(pieces))
+        shares = [Progress(variables=self._progress.variables) for _ in range(threads)]
+        tasks = transfer.spread([partial(self._work, numbered, memory, x) for x in shares])
+        try:
+            while wait(tasks, _LATENCY).not_done:
+                self._progress.signals.deliver()
+        finally:
+            self._halt()
+            wait(tasks)
+            self._account(pieces, shares)
+        self._raise(tasks)
+
+    def _work(self, numbered: Iterator[tuple[int, Piece]], lender: Copies, share: Progress) -> None:
+        device, memory = self._device, Copies(self._device, share.traffic, lender)
+        try:
+            with device.active(), contextlib.closing(memory):
+                runner = Runner(self._job, device, self._programs, memory, share)
+                for number, (first, count, parts) in numbered:
+                    if self._stop or not self._clear(number, runner.run(first, count, parts)):
+                        return
+                    memory.commit()
+                    self._committed.add(number)
+                    memory.release()
+        except BaseException:
+            self._halt()
+            raise
+
+    def _clear(self, number: int, outcome: Outcome) -> bool:
+        """Wait for the earlier pieces, and return whether this one is to be committed."""
+        with self._turn:
+            self._turn.wait_for(lambda: self._stop or self._cleared == number)
+            if self._stop or outcome.faulted:
+                self._stop = True
+            else:
+                self._totals.append(outcome.added_to(self._totals[-1], self._progress.variables))
+                self._cleared += 1
+            self._turn.notify_all()
+            return not self._stop
+
+    def _halt(self) -> None:
+        with self._turn:
+            self._stop = True
+            self._turn.notify_all()
+
+    def _account(self, pieces: list[Piece], shares: list[Progress]) -> None:
+        progress = self._progress
+        whole = next(n for n in itertools.count() if n not in self._committed)
+        progress.done += sum(count for _, count, _ in pieces[:whole])
+        progress.totals = self._totals[whole]
+        for share in shares:
+            progress.launches += share.launches
+            progress.kernel_seconds += share.kernel_seconds
+            progress.traffic.to_device += share.traffic.to_device
+            progress.traffic.from_device += share.traffic.from_device
+
+    def _raise(self, tasks: list[Future[None]]) -> None:
+        """Pieces that were committed out of turn do no harm, unless they would be applied twice."""
+        if not (error := next(filter(None, (task.exception() for task in tasks)), None)):
+            return
+        ahead = self._committed != set(range(len(self._committed)))
+        if ahead and any(part.read_first and part.is_written for part in self._job.whole):
+            what = f"The device `{self._device.name}` failed while updating arrays in place."
+            raise LostResults(f"{what} {error}") from None
+        raise error

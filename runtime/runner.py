@@ -1,0 +1,117 @@
+"""One run of some of a job's iterations, through all of its stages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from liftgpu.ir.kernel import Output
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.job import Job, Part
+from liftgpu.runtime.journal import Journal
+from liftgpu.runtime.launches import launches
+from liftgpu.runtime.memory import NO_FAULT, Workspace
+from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.outputs import Refuted, Totals
+from liftgpu.runtime.signals import Signals
+
+
+@dataclass
+class Progress:
+    """What has been committed so far. It stays true if a run is interrupted or its device fails."""
+
+    signals: Signals = field(default_factory=Signals)  # held from the first launch on
+    variables: dict[str, Any] = field(default_factory=dict)  # as the present job found them
+    done: int = 0  # iterations of the present job
+    totals: Totals = field(default_factory=Totals)  # of those
+    settled: int = 0  # iterations of earlier jobs
+    assigned: dict[str, Any] = field(default_factory=dict)  # the variables that those changed
+    faulted: bool = False
+    launches: int = 0
+    kernel_seconds: float = 0.0
+    traffic: Traffic = field(default_factory=Traffic)
+
+    def another(self, variables: dict[str, Any]) -> Progress:
+        """For a loop that runs within this one."""
+        return Progress(self.signals, variables, traffic=self.traffic)
+
+    def settle(self) -> None:
+        """End the present job."""
+        self.assigned |= self.totals.variables(self.variables)
+        self.variables |= self.assigned
+        self.settled, self.done, self.totals = self.settled + self.done, 0, Totals()
+
+
+class Outcome(NamedTuple):
+    mark: int  # the lowest
+    cells: list[tuple[Sequence[Output], NDArray[Any]]]  # of each stage
+
+    @property
+    def faulted(self) -> bool:
+        return self.mark != NO_FAULT
+
+    def added_to(self, totals: Totals, before: Mapping[str, Any]) -> Totals:
+        for outputs, rows in self.cells:
+            totals = totals.plus(outputs, rows, before)
+        return totals
+
+
+@dataclass
+class Runner:
+    """With a `journal`, the arrays stay where the kernel works, and are saved there first."""
+
+    job: Job
+    device: Device
+    programs: Sequence[Any]
+    memory: Workspace
+    progress: Progress  # which it tells of launches alone
+    journal: Journal | None = None
+
+    def run(self, first: int, count: int, parts: list[Part]) -> Outcome:
+        """The caller then commits or releases the workspace."""
+        job, memory = self.job, self.memory
+        cells: list[tuple[Sequence[Output], NDArray[Any]]] = []
+        stages = list(launches(job, self.device, first, count))
+        data = [*job.extent.words, *self._stage(parts)]
+        status = memory.status(stages[-1].cells.stop - 1, job.plan.can_fault)
+        for stage, program in zip(stages, self.programs, strict=True):
+            needs, buffers = stage.needs, []
+            if needs.claimed:
+                buffers.append(memory.temporary(stage.claim_bytes, zeroed=True))
+            if needs.slab:
+                buffers.append(memory.temporary(stage.slab_bytes, zeroed=False))
+            for arguments in stage.arguments(data, status, buffers):
+                self._launch(program, stage.items, stage.groups, arguments)
+            if (mark := memory.collect()) != NO_FAULT:
+                break
+            cells.append(
+                (needs.outputs, memory.cells[stage.cells].reshape(stage.groups, needs.columns))
+            )
+        if memory.conflict != NO_FAULT:
+            raise Refuted(job.plan.arrays[memory.conflict])
+        return Outcome(mark, cells)
+
+    def _stage(self, parts: list[Part]) -> list[Any]:
+        if self.journal is None:
+            return self.memory.stage(parts, self.job.plan.can_fault)
+        self.memory.reside(parts, self.journal)
+        return [argument for part in parts for argument in self.memory.arguments(part)]
+
+    def _launch(self, program: Any, items: int, groups: int, arguments: list[Any]) -> None:
+        progress = self.progress
+        progress.launches += 1
+
+        def launch() -> None:
+            progress.kernel_seconds += self.device.launch(program, items, groups, arguments)
+
+        def launch_on_another_thread() -> None:
+            with self.device.active():
+                launch()
+
+        if self.job.plan.polls:
+            progress.signals.during(launch_on_another_thread, self.memory.interrupter())
+        else:
+            launch()
