@@ -8,6 +8,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numba
+import numpy as np
 from numba import prange
 
 from bench import programs
@@ -67,13 +68,15 @@ def idea(plain: Array, keys: Array, out: Array) -> None:
 
 
 def life(start: Array, generations: int, out: Array) -> None:
-    grid, following = start.copy(), start.copy()
+    out[:] = start
+    grid, following = out, np.empty_like(out)
     for _ in range(generations):
         for y in prange(grid.shape[0]):
             for x in range(grid.shape[1]):
                 following[y, x] = next_state(grid, numba.int64(y), x)
         grid, following = following, grid
-    out[:] = grid
+    if generations % 2:
+        out[:] = grid
 
 
 def contender(name: str, parallel: bool) -> Callable[..., None]:

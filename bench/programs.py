@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -101,10 +102,12 @@ def next_state(grid: Array, y: int, x: int) -> int:
 
 def life(start: Array, generations: int, out: Array) -> None:
     """Conway's Game of Life on a torus."""
-    grid, following = start.copy(), start.copy()
+    out[:] = start
+    grid, following = out, np.empty_like(out)
     for _ in range(generations):
         for y in range(grid.shape[0]):
             for x in range(grid.shape[1]):
                 following[y, x] = next_state(grid, y, x)
         grid, following = following, grid
-    out[:] = grid
+    if grid is not out:
+        out[:] = grid

@@ -15,10 +15,12 @@ from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.frontend.splice import RANGE_ITERATOR, read_locals, remaining, skip
 from liftgpu.ledger import Ledger
+from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
 from liftgpu.placement import Placement
 from liftgpu.regions.entry import Outcome, RegionEntry
+from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
@@ -80,6 +82,7 @@ class Guard:
         self._deadline = 0.0
         self._backoff = 1
         self._piece: int | None = None
+        self._private: set[int] = set()
         self._decided = False
         self._interruption: BaseException | None = None
 
@@ -134,8 +137,11 @@ class Guard:
             self._strategy.outlasted(-self._skip)
             self._stay = self._call.resting = None
         progress = Progress(self._signals, variables := read_locals(self._site.graph, frame))
+        self._private = private_arrays(variables) if self._site.encloses else set()
         try:
-            self._attempt(iterator, Frame(variables, frame.f_globals, frame.f_builtins), progress)
+            self._attempt(
+                iterator, Frame(variables, frame.f_globals, frame.f_builtins, adapt), progress
+            )
         except BaseException as interruption:
             self._interruption = interruption
         progress.settle()
@@ -217,7 +223,7 @@ class Guard:
             self._site, call.sites, call.devices, call.report
         )
         try:
-            outcome = self._region.run(span, frame, progress, self._strategy.horizon)
+            outcome = self._region.run(span, frame, progress, self._strategy.horizon, self._private)
         finally:
             if ran := progress.settled > settled:
                 self._ledger.ran_as_region(self._region.device, why)
@@ -248,6 +254,7 @@ class Guard:
         """Run a job where that is best, and return whether another is to follow."""
         job = choice.job
         if self._call.observe:
+            self._ledger.stayed(str(choice.obstacle or ""))
             self._call.observe(self._site, job.plan)
         if job.count <= 0:
             self._ledger.empty()

@@ -36,6 +36,11 @@ class Placement:
     def _by_name(self, job: Job) -> tuple[str, str] | None:
         """The device that was asked for, or else the next that works, whatever they cost."""
         wanted = self._wanted
+        if home := job.home:
+            apart = any(x and x.fixed and x.device is not home for x in job.mirrors)
+            if apart or home.name in self.failures or job.plan.needs_library:
+                return PYTHON, f"Its arrays are on `{home.name}`, which cannot run it."
+            return home.name, "Its arrays are there."
         if wanted == "auto":
             return None
         stays = job.plan.needs_host and wanted not in ("cpu", PYTHON)

@@ -44,6 +44,7 @@ class Cuda(Accelerator):
 
     def __init__(self, driver: Any, index: int) -> None:
         self._driver = driver
+        self.index = index
         self._streams: list[Any] = []
         self._card = card = driver.Device(index)
         major, minor = card.compute_capability()
@@ -73,6 +74,18 @@ class Cuda(Accelerator):
                 self._context.pop()
         except self._driver.Error as error:
             raise DeviceError(f"The CUDA driver reported: {error}.") from None
+
+    def wait_for_others(self) -> None:
+        with self.active():
+            self._driver.Context.synchronize()
+
+    def holds(self, pointer: int) -> bool:
+        from cuda.bindings import driver
+
+        wanted = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        with self.active():
+            error, (ordinal,) = driver.cuPointerGetAttributes(1, [wanted], pointer)
+        return not error and int(ordinal) == self.index
 
     def close(self) -> None:
         """Give everything back while the driver is still there."""

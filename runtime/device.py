@@ -154,6 +154,9 @@ class Accelerator(Device):
     def groups(self, items: int, work: int, merging: bool) -> int:
         return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)
 
+    def wait_for_others(self) -> None:
+        """For the work of other libraries on this device, on whatever stream."""
+
     @abc.abstractmethod
     def allocate(self, size: int) -> Any: ...
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from liftgpu.analysis.footprints import Footprint
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Scalar, Type
+from liftgpu.runtime.device import Accelerator
 from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.plan import Plan
 
@@ -135,6 +136,11 @@ class Job:
             for k, f in used
         ]
         self.whole = self._parts(extent.whole)
+
+    @property
+    def home(self) -> Accelerator | None:
+        """The device that it has to run on, because other libraries hold its arrays there."""
+        return next((mirror.device for mirror in self.mirrors if mirror and mirror.fixed), None)
 
     def parts(self, first: int, count: int) -> list[Part]:
         """For a run of `count` iterations of the outermost loop."""

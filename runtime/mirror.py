@@ -50,9 +50,27 @@ class Mirror:
         self.whole = range(stop - self.start)
         self.device: Accelerator | None = None
         self.valid = self.dirty = NOTHING
+        self.fixed = False  # others use the device's memory too, so it is always the one to trust
         self.host = owner.ravel("K").view(np.uint8)
         self._lease: Lease | None = None
         self._before = np.empty_like(self.host) if contested else None
+
+    @staticmethod
+    def foreign(view: NDArray[Any], device: Accelerator) -> Mirror:
+        """For memory that only the device has. The view is at its address there."""
+        mirror = Mirror(np.empty(0))
+        mirror.start, stop = byte_bounds(view)
+        mirror.whole = mirror.valid = mirror.dirty = range(stop - mirror.start)
+        mirror.device, mirror.fixed, mirror._lease = device, True, Lease(mirror.start, 0)
+        return mirror
+
+    def fix(self, traffic: Traffic) -> None:
+        assert self.device
+        with self.device.active():
+            for span in without(self.whole, self.valid):
+                self.send(span, traffic)
+        self.valid = self.dirty = self.whole
+        self.fixed = True
 
     @property
     def buffer(self) -> Any:
@@ -65,6 +83,7 @@ class Mirror:
 
     def move(self, device: Accelerator, traffic: Traffic) -> None:
         if device is not self.device:
+            assert not self.fixed
             self.fetch(traffic)
             self.close()
             self._lease, self.device = device.pool.take(len(self.whole)), device
@@ -80,8 +99,9 @@ class Mirror:
     def stage(self, part: Part, traffic: Traffic) -> None:
         """Get ready for a run, whose results count as there from now on."""
         valid = hull(self.valid, self.span(part.host[part.touched]))
-        for span in without(valid, self.valid) if self._before is not None else ():
-            self._before[span.start : span.stop] = self.host[span.start : span.stop]  # type: ignore[index]
+        if self._before is not None:
+            for span in without(valid, self.valid):
+                self._before[span.start : span.stop] = self.host[span.start : span.stop]
         for span in self.lacks(part):
             self.send(span, traffic)
         self.valid, self.dirty = valid, hull(self.dirty, self.span(part.host[part.written]))
@@ -99,6 +119,7 @@ class Mirror:
             return view
         element = np.empty((), view.dtype)
         with self.device.active():
+            self._wait()
             transfer.download(self.device, element, self.buffer, span.start)
         traffic.from_device += len(span)
         return element
@@ -110,12 +131,17 @@ class Mirror:
         dirty = slice(self.dirty.start, self.dirty.stop)
         target = self.host[dirty] if self._before is None else np.empty(len(self.dirty), np.uint8)
         with self.device.active():
+            self._wait()
             transfer.download(self.device, target, self.buffer, dirty.start)
         if self._before is not None:
             np.copyto(self.host[dirty], target, where=target != self._before[dirty])
             self._before[dirty] = target
         traffic.from_device += len(target)
-        self.dirty = NOTHING
+        self.dirty = self.dirty if self.fixed else NOTHING
+
+    def _wait(self) -> None:
+        if self.fixed and self.device:
+            self.device.wait_for_others()
 
     def close(self) -> None:
         """Forget what the device has."""

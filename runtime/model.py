@@ -54,7 +54,10 @@ class Forecaster:
 
     def estimates(self, job: Job, without: Container[str]) -> dict[str, Estimate]:
         found = {
-            PYTHON: Estimate(0.0, job.repeats * job.count * job.extent.python_work / python_rate())
+            PYTHON: Estimate(
+                _fetching(job, None),
+                job.repeats * job.count * job.extent.python_work / python_rate(),
+            )
         }
         for name, device in registry.candidates().items():
             if name not in without and (name == "cpu" or not job.plan.needs_host):
@@ -131,16 +134,31 @@ def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
     plan, backend = job.plan, name.partition(":")[0]
     rates = (device and profile.measured(device)) or profile.guess(backend, device)
     sent, returned, copies = job.traffic
+    moved = sent + returned
     compute = 0.0
     for stage, size in zip(plan.stages, job.extent.stages, strict=True):
         item = size.work / size.width if stage.loops else size.work * job.count
         compute += max(job.count * size.work / rates.work_rate, item / rates.serial_rate)
     overhead = rates.launch_seconds + copies * rates.copy_seconds
-    overhead += sent / rates.upload_rate + returned / rates.download_rate
+    for part in job.whole:
+        if part.mirror and device and part.mirror.device is device:
+            sent += sum(map(len, part.mirror.lacks(part))) - part.size(part.touched) * part.copy_in
+            returned -= part.size(part.written)
+    overhead += sent / rates.upload_rate + returned / rates.download_rate + _fetching(job, device)
     if backend == "cpu" and plan.can_fault:
         overhead += 2 * returned / rates.memory_rate
     overhead += (job.repeats - 1) * _STEP_SECONDS
-    return Estimate(overhead, job.repeats * max(compute, (sent + returned) / rates.memory_rate))
+    return Estimate(overhead, job.repeats * max(compute, moved / rates.memory_rate))
+
+
+def _fetching(job: Job, device: Device | None) -> float:
+    """The seconds to bring back what managed arrays have on other devices."""
+    seconds = 0.0
+    for mirror in {part.mirror for part in job.whole}:
+        if mirror and (other := mirror.device) and other is not device:
+            rates = profile.measured(other) or profile.guess(other.name.partition(":")[0], other)
+            seconds += len(mirror.dirty) / rates.download_rate
+    return seconds
 
 
 def _explain(best: str, estimates: dict[str, Estimate]) -> str:

@@ -38,7 +38,10 @@ def test_the_public_names():
         "LiftError",
         "LiftWarning",
         "devices",
+        "empty",
         "parallel_loop",
+        "to_device",
+        "zeros",
     ]
     assert {"python", "cpu", "opencl"} <= {device.name for device in liftgpu.devices()}
 
@@ -241,7 +244,7 @@ def test_kernel_source_of_a_declined_loop_gives_the_reason():
 def test_neighbouring_threads_take_neighbouring_elements(order, fastest):
     f = define("def f(m):\n for y in range(5):\n  for x in range(6): m[y, x] = 1")
     source = parallel_loop("y", "x")(f).kernel_source("cuda", np.zeros((5, 6), order=order))
-    assert f"lg_from = lg_item % lg_count{fastest};" in source
+    assert f"lg_quotient(lg_item, lg_count{fastest});" in source
 
 
 def test_exact_floats(device):

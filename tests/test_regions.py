@@ -41,6 +41,7 @@ def counting(device, monkeypatch):
     return waits
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize(
     "body",
     [
@@ -136,6 +137,25 @@ def test_a_helper_sees_the_present_step_through_its_cell(device):
                 u[i] = heat(u[i])
 
     run(f, device, 5)
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize(
+    ("extra", "returned"),
+    [("pass", 1), ("held.append(v)", 2), ("held.append(v[1:])", 2), ("w = v; held = w", 2)],
+)
+def test_an_array_that_nothing_can_read_does_not_come_back(extra, returned, accelerator):
+    f = define(f"""
+        def f(u, held, steps):
+            v = u.copy()
+            {extra}
+            for t in range(steps):
+                for i in range(len(u)): v[i] = u[i - 1] / 2 + t
+                u, v = v, u
+            return u, held
+        """)
+    report, _ = run(f, accelerator, arguments=(reals(N), [], 10))
+    assert (report.bytes_to_device, report.bytes_from_device) == (GRID, returned * GRID)
 
 
 def test_views_that_overlap_share_their_memory(device):

@@ -96,6 +96,14 @@ class Graph:
     def carried(self, header: int, blocks: Iterable[int]) -> tuple[str, ...]:
         return tuple(name for name in self.assigned(blocks) if name in self.live[header])
 
+    def live_after(self, loop: SourceLoop) -> frozenset[str]:
+        """Once its header has found that it is over, or has been interrupted."""
+        header = self.blocks[loop.header]
+        ways = set(with_handler(header.successors, header.handler)).difference(
+            header.successors[:1]
+        )
+        return frozenset().union(*(self.live[n] for n in ways))
+
     def is_for(self, header: int) -> bool:
         return self.blocks[header].nodes[0].instruction.do is Do.NEXT
 

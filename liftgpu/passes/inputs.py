@@ -32,19 +32,14 @@ class Frame(NamedTuple):
     locals: Mapping[str, Any]
     globals: dict[str, Any]
     builtins: dict[str, Any]
+    # For an array that may be on a device: the NumPy array that stands for it, and its mirror.
+    adapt: Callable[[Any], tuple[NDArray[Any], Any] | None] = lambda _: None
 
 
 class StandIn:
     """A callable that behaves as its original does, and so may be inlined as that."""
 
     _original: Any
-
-
-class Resident:
-    """An array whose contents may be on a device. A kernel takes it as it would take `_view`."""
-
-    _view: NDArray[Any]
-    _mirror: Any
 
 
 def read_local(frame: Frame, name: str) -> Any:
@@ -133,8 +128,6 @@ class Arguments:
             return kind
         if kind in (np.ndarray, np.memmap):
             return self._array(value, None)
-        if issubclass(kind, Resident):
-            return self._array(value._view, value._mirror)
         if kind is FunctionType and not is_known(value):
             return value.__code__
         if kind is ModuleType:
@@ -146,6 +139,8 @@ class Arguments:
             return kind, len(value)
         if value is None or value is UNBOUND or kind is str or is_known(value):
             return shapes.Static(value)
+        if adapted := self._values[FRAME].adapt(value):
+            return self._array(*adapted)
         if callable(value) and type(name := getattr(value, "__name__", None)) is str:
             return shapes.Foreign(f"`{name}`")
         return shapes.Foreign(f"an object of type `{kind.__name__}`")

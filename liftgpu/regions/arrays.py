@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterable, Iterator
-from types import BuiltinMethodType
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,10 +12,12 @@ from numpy.typing import NDArray
 from liftgpu.errors import Declined
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.types import NUMBERS
-from liftgpu.passes.inputs import Frame, Resident
+from liftgpu.passes.inputs import Frame
 from liftgpu.regions import copying
+from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.program import SideExit
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.mirror import Mirror
 
 _REMEMBERED = 4096
 
@@ -54,12 +55,14 @@ class Queue(Protocol):
 
     def read(self, element: NDArray[Any]) -> Any: ...
 
-    def adopt(self, array: NDArray[Any], owner: Resident | None) -> None:
-        """Take note of a managed array, or with no owner of one whose contents do not matter."""
+    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
+        """Take note of a managed array, or with no mirror of one whose contents do not matter."""
 
 
 class Arrays:
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, frame: Frame) -> None:
+        self._adapt = frame.adapt
+        self._adapted: dict[int, tuple[NDArray[Any] | None, Any]] = {}
         self._queue = queue
         self._views: dict[object, tuple[NDArray[Any], NDArray[Any]]] = {}
         self.made: dict[int, NDArray[Any]] = {}
@@ -69,10 +72,14 @@ class Arrays:
         """The NumPy array that stands for it, if it is an array of numbers."""
         if type(value) is np.ndarray:
             return value if value.dtype.type in NUMBERS else None
-        if isinstance(value, Resident):
-            self._queue.adopt(value._view, value)
-            return value._view
-        return None
+        if id(value) not in self._adapted:
+            view, mirror = self._adapt(value) or (None, None)
+            if view is None:
+                return None
+            if mirror:
+                self._queue.adopt(view, mirror)
+            self._adapted[id(value)] = view, value
+        return self._adapted[id(value)][0]
 
     def subscripted(self, array: NDArray[Any], parts: tuple[Any, ...]) -> NDArray[Any]:
         """The same view each time, so that what is done with it can be repeated."""
@@ -98,11 +105,10 @@ class Arrays:
         self.made[id(blank)] = blank
         return blank
 
-    def collect(self, variables: Iterable[Any]) -> list[NDArray[Any]]:
-        """Between iterations: the arrays that the region made, and that no variable holds."""
-        held = set(map(id, _owners(variables)))
+    def collect(self, variables: Iterable[Any]) -> None:
+        """Between iterations, find the arrays that the region made and that no variable holds."""
+        held = set(held_by(variables))
         self._spare = [array for key, array in self.made.items() if key not in held]
-        return self._spare
 
     def fill(self, target: NDArray[Any], value: np.generic) -> None:
         self._write(target, value, (id(target), value.tobytes()))
@@ -134,13 +140,3 @@ class Arrays:
         except Declined:  # the two overlap
             raise SideExit from None
         self._queue.submit(key, job, keep)
-
-
-def _owners(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if type(value) is tuple:
-            yield from _owners(value)
-        elif type(value) is np.ndarray:
-            yield from (value, value.base)
-        elif isinstance(value, BuiltinMethodType):  # a method keeps its array
-            yield from _owners([value.__self__])

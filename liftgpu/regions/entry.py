@@ -19,7 +19,7 @@ from liftgpu.regions.kernels import Chooser, Kernels, Survey
 from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
-from liftgpu.regions.region import Region
+from liftgpu.regions.region import Fate, Region
 from liftgpu.report import Report
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
@@ -47,8 +47,10 @@ class RegionEntry:
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self.device = PYTHON  # the last that ran iterations
 
-    def run(self, span: range | None, frame: Frame, progress: Progress, horizon: int) -> Outcome:
-        """`horizon` is a guess at the iterations of a `while` loop."""
+    def run(
+        self, span: range | None, frame: Frame, progress: Progress, horizon: int, private: set[int]
+    ) -> Outcome:
+        """`horizon` is a guess at the iterations of a `while` loop. `private` is for `Fate`."""
         if self._wanted == PYTHON or (span is not None and not span[1:]):
             return Outcome.NEVER
         try:
@@ -62,10 +64,13 @@ class RegionEntry:
             site, job = max(survey.found, key=lambda x: x[1].count * x[1].extent.work)
             job.repeats = horizon if span is None else len(span[: 1 << 40])
             decision = Placement(site, self._wanted).decide(job)
-            if not decision.device or self._wanted not in ("auto", decision.name):
+            if not decision.device or (
+                self._wanted not in ("auto", decision.name) and not job.home
+            ):
                 return Outcome.NEVER if span else Outcome.LATER
+            fate = Fate(self._site.graph.live_after(self._site.loop), private)
             try:
-                self._run(program, chooser(quiet=False), decision, span, frame, progress)
+                self._run(program, chooser(quiet=False), decision, span, frame, progress, fate)
             except LostResults:
                 raise
             except DeviceError:  # the loops inside meet it too, if it lasts, and say so
@@ -78,7 +83,7 @@ class RegionEntry:
     ) -> Survey | None:
         """None if the next iteration has no kernel or is sure to leave the region."""
         survey = Survey(chooser)
-        slots = program.slots(Operations(survey, Arrays(survey), frame), frame.locals)
+        slots = program.slots(Operations(survey, Arrays(survey, frame), frame), frame.locals)
         values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
         try:
             program.iterate(slots, span[0] if span else 0, values)
@@ -95,6 +100,7 @@ class RegionEntry:
         span: range | None,
         frame: Frame,
         progress: Progress,
+        fate: Fate,
     ) -> None:
         assert decision.device
         runs: dict[Site, tuple[Choice, int, float]] = {}
@@ -109,7 +115,9 @@ class RegionEntry:
             queue = Queue(decision.device, progress)
             try:
                 kernels = Kernels(chooser, queue, progress, ran)
-                Region(program, self._site.loop.carried, kernels, queue, frame).run(span, progress)
+                Region(program, self._site.loop.carried, kernels, queue, frame).run(
+                    span, progress, fate
+                )
             finally:
                 queue.close()
                 for label, launches, seconds in queue.tally():

@@ -11,11 +11,12 @@ from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.kernel import Fold
 from liftgpu.ir.types import NUMBERS, UNBOUND
-from liftgpu.passes.inputs import Frame, Resident
+from liftgpu.passes.inputs import Frame
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.runner import Progress
 from liftgpu.sites import Site
@@ -173,5 +174,5 @@ class Survey:
         self.guessing = True
         return element.dtype.type(1)
 
-    def adopt(self, array: NDArray[Any], owner: Resident | None) -> None:
+    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
         pass

@@ -8,7 +8,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from liftgpu.passes.inputs import Resident
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.residence import Residence
 from liftgpu.runtime.batch import Batcher, Command, Tally
@@ -17,6 +16,7 @@ from liftgpu.runtime.device import Device
 from liftgpu.runtime.execute import execute, longest_work
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.journal import Journal
+from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.runner import Progress
 from liftgpu.runtime.sharing import has_other_writers, owner_of
 
@@ -105,8 +105,8 @@ class Queue:
         mirror = self.residence.find(element)
         return (mirror.read(element, self._progress.traffic) if mirror else element)[()]
 
-    def adopt(self, array: NDArray[Any], owner: Resident | None) -> None:
-        self.residence.adopt(array, owner._mirror if owner else None)
+    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
+        self.residence.adopt(array, mirror)
 
     def end_iteration(self) -> None:
         self._boundary, self.spoiled = len(self.waiting), False

@@ -7,7 +7,7 @@ the last checkpoint is undone, the iterations before k are run again, and CPytho
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 from liftgpu.errors import DeviceError
@@ -15,6 +15,7 @@ from liftgpu.ir.types import UNBOUND
 from liftgpu.passes.inputs import Frame
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.kernels import Kernels
+from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Faulted, Queue, Unsafe
@@ -31,6 +32,13 @@ class _State(NamedTuple):
     values: Sequence[Any]  # of the carried variables
 
 
+class Fate(NamedTuple):
+    """Of the arrays, once the loop has ended."""
+
+    live: Container[str]  # the variables that may be read then
+    private: Collection[int]  # the ids of the arrays that only variables hold
+
+
 class Region:
     def __init__(
         self,
@@ -43,11 +51,12 @@ class Region:
         self._program = program
         self._names = names
         self._queue = queue
-        self._arrays = Arrays(queue)
+        self._variables = frame.locals
+        self._arrays = Arrays(queue, frame)
         self._slots = program.slots(Operations(kernels, self._arrays, frame), frame.locals)
         self._first = self._safe = _State(0, [frame.locals.get(name, UNBOUND) for name in names])
 
-    def run(self, span: range | None, progress: Progress) -> None:
+    def run(self, span: range | None, progress: Progress, fate: Fate) -> None:
         """Run iterations, and then bring the host's arrays and `progress` up to date.
 
         A device that fails leaves the host's arrays as they were, and so the loop at its start.
@@ -58,11 +67,12 @@ class Region:
             if isinstance(error, DeviceError) and not self._queue.keeps_results:
                 raise
             self._queue.undo()
-            self._commit(progress)
+            self._commit(progress, None)
             if not isinstance(error, Unsafe):
                 raise
         else:
-            self._commit(progress)
+            ended = span is not None and not span[self._safe.done :]
+            self._commit(progress, fate if ended else None)
 
     def _advance(self, span: range | None, progress: Progress) -> None:
         queue = self._queue
@@ -103,16 +113,17 @@ class Region:
         self._queue.end_iteration()
         return _State(state.done + 1, values)
 
-    def _commit(self, progress: Progress) -> None:
+    def _commit(self, progress: Progress, fate: Fate | None) -> None:
         done, values = self._safe
-        dead = set(map(id, self._arrays.collect(values)))
+        changed = {k: x for k, x in zip(self._names, values, strict=True) if x is not UNBOUND}
+        kept = [x for k, x in {**self._variables, **changed}.items() if not fate or k in fate.live]
+        dead = {*self._arrays.made, *(fate.private if fate else ())}.difference(held_by(kept))
         try:
             with self._queue.device.active():  # so that the driver's errors become ours here
                 self._queue.residence.fetch(dead)
         except DeviceError as error:
             what = f"The device `{self._queue.device.name}` failed while updating arrays in place."
             raise LostResults(f"{what} {error}") from None
-        changed = {k: x for k, x in zip(self._names, values, strict=True) if x is not UNBOUND}
         progress.assigned |= changed
         progress.variables |= changed
         progress.settled += done

@@ -34,6 +34,8 @@ class Residence:
     def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
         owner = owner_of(array)
         if mirror:
+            if mirror.fixed and mirror.device is not self._device:
+                raise SideExit
             self._managed[id(owner)] = owner, mirror
         elif self._device and owner.size:
             mirror = self._mirror(owner, contested=False)

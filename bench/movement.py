@@ -1,0 +1,77 @@
+"""Time a step of a small grid, and large copies beside those of pinned memory."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import liftgpu
+from bench import programs
+from liftgpu.runtime import registry, transfer
+from liftgpu.runtime.device import Accelerator
+
+_SIDE, _STEPS, _BYTES = 32, 20_000, 512 << 20
+
+
+def _least(action: Callable[[], object]) -> float:
+    best = math.inf
+    for _ in range(6):
+        start = time.perf_counter()
+        action()
+        best = min(best, time.perf_counter() - start)
+    return best
+
+
+def step_seconds(device: str) -> float:
+    """Of Life, by the wall clock, as a share of the whole call."""
+    life = liftgpu.parallel_loop("y", "x", device=device, strict=True)(programs.life)
+    start = np.random.default_rng(0).integers(0, 2, (_SIDE, _SIDE), np.uint8)
+    seconds = _least(lambda: life(start, _STEPS, np.empty_like(start)))
+    assert life.last_report
+    assert (life.last_report.loops[0].device, life.last_report.loops[0].launches) == (
+        device,
+        _STEPS,
+    )
+    return seconds / _STEPS
+
+
+def copy_rates(device: Accelerator) -> dict[str, float]:
+    """In bytes a second, for ordinary memory through liftgpu and for one pinned copy."""
+    ordinary = np.ones(_BYTES, np.uint8)
+    with device.active():
+        pinned, lease = device.pinned(_BYTES), device.pool.take(_BYTES)
+        ways = {
+            "to device": lambda: transfer.upload(device, lease.buffer, ordinary),
+            "to device, pinned": lambda: device.upload(lease.buffer, pinned, 0),
+            "to host": lambda: transfer.download(device, ordinary, lease.buffer, 0),
+            "to host, pinned": lambda: device.download(pinned, lease.buffer, 0),
+        }
+        rates = {name: _BYTES / _least(way) for name, way in ways.items()}
+        device.pool.give(lease)
+    return rates
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.movement", description=__doc__)
+    parser.add_argument("--output", type=Path, default=Path("bench/results/movement.json"))
+    output = parser.parse_args().output
+    results: dict[str, Any] = {"version": 1, "devices": {}}
+    for found in (x for x in liftgpu.devices() if x in ("cpu", "cuda", "opencl")):
+        row = {"description": found.description, "step_seconds": (step := step_seconds(found.name))}
+        print(f"{found}: a step takes {step * 1e6:.1f} us")
+        if isinstance(device := registry.find(found), Accelerator) and device.is_gpu:
+            row["copy_rates"] = rates = copy_rates(device)
+            print(*(f"  {name}: {rate / 1e9:.1f} GB/s" for name, rate in rates.items()), sep="\n")
+        results["devices"][found.name] = row
+    output.write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

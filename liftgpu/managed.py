@@ -1,0 +1,289 @@
+"""Arrays that stay on a device between calls, and come to the host when it needs them."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from liftgpu.errors import DeviceError
+from liftgpu.ir.types import NUMBERS
+from liftgpu.options import Options, device_name
+from liftgpu.runtime import dlpack, foreign, registry
+from liftgpu.runtime.cuda import Cuda
+from liftgpu.runtime.device import Accelerator
+from liftgpu.runtime.mirror import NOTHING, Mirror, Traffic
+
+_DESCRIPTIONS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"})
+# Methods and functions that neither write an array nor return a view of it.
+_STATISTICS = ("all", "any", "argmax", "argmin", "dot", "max", "mean", "min", "std", "sum", "var")
+_READERS = frozenset({*_STATISTICS, "astype", "copy", "flatten", "item", "tobytes", "tolist"})
+_READING_FUNCTIONS = frozenset(
+    getattr(np, name) for name in (*_STATISTICS, "allclose", "array_equal", "copy")
+)
+_SMALL_WRITE = 1 << 16  # bytes, which are sent on at once so that the device stays up to date
+
+
+class _Loan:
+    """The base of each NumPy view that is handed out, so that it is known when none is left."""
+
+    def __init__(self, view: NDArray[Any], storage: _Storage) -> None:
+        self.held = view, storage
+        self.__array_interface__ = view.__array_interface__
+
+
+class _Storage:
+    def __init__(self, owner: NDArray[Any]) -> None:
+        self.mirror = Mirror(owner)
+        self.loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
+        weakref.finalize(self, _close, self.mirror, os.getpid()).atexit = False
+
+
+def _close(mirror: Mirror, process: int) -> None:
+    if process == os.getpid():  # a driver does not survive a fork
+        mirror.close()
+
+
+class ManagedArray(NDArrayOperatorsMixin):
+    """Made by `to_device`, `empty` and `zeros`. Plain Python and NumPy take it as an `ndarray`."""
+
+    __slots__ = ("__weakref__", "_storage", "_view")
+
+    def __init__(self, view: NDArray[Any], storage: _Storage) -> None:
+        self._view = view
+        self._storage = storage
+
+    @property
+    def device(self) -> str:
+        """The device that has room for it."""
+        device = self._storage.mirror.device
+        return device.name if device else "cpu"
+
+    def _read(self) -> NDArray[Any]:
+        self._storage.mirror.fetch(Traffic())
+        return self._view
+
+    def _written(self, view: NDArray[Any]) -> None:
+        mirror = self._storage.mirror
+        span = mirror.span(view)
+        if mirror.device and (mirror.fixed or (mirror.valid and len(span) <= _SMALL_WRITE)):
+            with mirror.device.active():
+                mirror.send(span, Traffic())
+        else:
+            mirror.valid = NOTHING
+
+    def _lend(self) -> NDArray[Any]:
+        """While a view is out, the host has the data and kernels copy it as they would any."""
+        mirror = self._storage.mirror
+        if mirror.fixed:  # other libraries hold the device's memory, which a view could not follow
+            snapshot = self._read().copy("K")
+            snapshot.flags.writeable = False
+            return snapshot
+        self._storage.loans.add(loan := _Loan(self._read(), self._storage))
+        mirror.valid = NOTHING
+        return np.asarray(loan)
+
+    # NumPy's protocols
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._read() if copy else self._lend(), dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        outputs = options.get("out", ())
+        given = {name: _nested(value, ManagedArray._read) for name, value in options.items()}
+        result = getattr(ufunc, method)(*_nested(inputs, ManagedArray._read), **given)
+        for target in inputs[:1] if method == "at" else outputs:
+            if isinstance(target, ManagedArray):
+                target._written(target._view)
+        if not outputs:
+            return result
+        results = result if type(result) is tuple else (result,)
+        merged = tuple(
+            new if out is None else out for out, new in zip(outputs, results, strict=True)
+        )
+        return merged if type(result) is tuple else merged[0]
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        lend = (
+            ManagedArray._read
+            if function in _READING_FUNCTIONS and "out" not in kwargs and len(args) < 3
+            else ManagedArray._lend
+        )
+        return function(*_nested(args, lend), **{k: _nested(x, lend) for k, x in kwargs.items()})
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _DESCRIPTIONS:
+            return getattr(self._view, name)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'ManagedArray' object has no attribute {name!r}")
+        if name == "T":
+            return ManagedArray(self._view.T, self._storage)
+        if not callable(getattr(np.ndarray, name)):
+            return getattr(self._lend(), name)
+
+        def method(*args: Any, **kwargs: Any) -> Any:
+            reads = name in _READERS and "copy" not in kwargs
+            return getattr(self._read() if reads else self._lend(), name)(*args, **kwargs)
+
+        return method
+
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def __getitem__(self, subscript: Any) -> Any:
+        if (view := self._selected(subscript)) is None:
+            return self._read()[_nested(subscript, ManagedArray._read)]
+        parts = subscript if type(subscript) is tuple else (subscript,)
+        if view.ndim or any(part is ... for part in parts):
+            return ManagedArray(view, self._storage)
+        if not (mirror := self._storage.mirror).fixed:
+            self._read()
+        return mirror.read(view, Traffic())[()]
+
+    def __setitem__(self, subscript: Any, value: Any) -> None:
+        view = self._selected(subscript)
+        try:
+            self._read()[_nested(subscript, ManagedArray._read)] = _nested(
+                value, ManagedArray._read
+            )
+        finally:
+            self._written(self._view if view is None else view)
+
+    def _selected(self, subscript: Any) -> NDArray[Any] | None:
+        """The view that a subscript picks, unless it makes a copy."""
+        parts = subscript if type(subscript) is tuple else (subscript,)
+        basic = (int, np.integer, slice, type(...), type(None))
+        if not all(isinstance(part, basic) and type(part) is not bool for part in parts):
+            return None
+        view: NDArray[Any] = self._view[parts if any(x is ... for x in parts) else (*parts, ...)]
+        return view
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self._read())
+
+    def __float__(self) -> float:
+        return float(self._read())
+
+    def __int__(self) -> int:
+        return int(self._read())
+
+    def __repr__(self) -> str:
+        return f"liftgpu.to_device({self._read()!r}, {self.device!r})"
+
+    def __str__(self) -> str:
+        return str(self._read())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._read(),)
+
+    # Other GPU libraries
+
+    def _exported(self) -> NDArray[Any]:
+        """From now on others may write the device's memory, so that is where the array stays."""
+        mirror = self._storage.mirror
+        if self._storage.loans:
+            raise BufferError("NumPy views of this array are in use. Delete them, or copy them.")
+        mirror.fix(Traffic())
+        pointer = int(mirror.buffer) + self._view.ctypes.data - mirror.start
+        return foreign.outline(dlpack.Layout(pointer, self.shape, self.strides, self.dtype), self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if not isinstance(self._storage.mirror.device, Cuda):
+            raise AttributeError(f"The array is on {self.device}, and not on a CUDA device.")
+        return {**self._exported().__array_interface__, "stream": None}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        device = self._storage.mirror.device
+        return (dlpack.CUDA, device.index) if isinstance(device, Cuda) else (dlpack.CPU, 0)
+
+    def __dlpack__(self, *, stream: Any = None, **options: Any) -> Any:
+        """No kernel is running by now, so no stream has anything to wait for."""
+        kind, index = place = self.__dlpack_device__()
+        wanted = tuple(options.get("dl_device") or place)
+        if dlpack.CPU in (kind, wanted[0]):
+            return self._lend().__dlpack__(**options)
+        if options.get("copy") or wanted != place:
+            raise BufferError("The array can only be shared where it is.")
+        return dlpack.on_device(self._exported().__dlpack__(), index)
+
+
+def _nested(value: Any, convert: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_nested(item, convert) for item in value)
+    return convert(value) if isinstance(value, ManagedArray) else value
+
+
+def _restored(array: NDArray[Any]) -> ManagedArray:
+    return to_device(array, "cpu")
+
+
+def adapt(value: Any) -> tuple[NDArray[Any], Mirror | None] | None:
+    """The array that a kernel takes in place of the value, and where its contents are."""
+    if type(value) is not ManagedArray:
+        return foreign.adapt(value)
+    mirror = value._storage.mirror
+    if value._storage.loans or not value.size:
+        mirror.valid = NOTHING
+        return value._view, None
+    if mirror.fixed and isinstance(mirror.device, Cuda):
+        mirror.device.wait_for_others()
+    return value._view, mirror
+
+
+def _accelerator(device: str) -> Accelerator | None:
+    if (name := device_name(Options(device))) == "auto":
+        found = (registry.discover(backend) for backend in ("cuda", "opencl"))
+        name = next((x[0].name for x in found if isinstance(x, list) and x[0].is_gpu), "cpu")
+    chosen = None if name in ("cpu", "python") else registry.find(name)
+    if chosen and chosen.flaw:
+        raise DeviceError(str(chosen.flaw))
+    return chosen if isinstance(chosen, Accelerator) else None
+
+
+def _managed(owner: NDArray[Any], device: str) -> tuple[ManagedArray, Mirror, Accelerator | None]:
+    if owner.dtype.type not in NUMBERS or not owner.dtype.isnative:
+        raise TypeError(f"a managed array holds numbers in the machine's order, not {owner.dtype}")
+    storage = _Storage(owner)
+    if accelerator := _accelerator(device):
+        with accelerator.active():
+            storage.mirror.move(accelerator, Traffic())
+        storage.mirror.valid = storage.mirror.whole
+    return ManagedArray(owner, storage), storage.mirror, accelerator
+
+
+def to_device(array: ArrayLike, device: str = "auto") -> ManagedArray:
+    """A copy that stays on the device between calls. "auto" is a GPU if there is one."""
+    owner = np.array(array, order="K")
+    managed, mirror, accelerator = _managed(
+        owner.astype(owner.dtype.newbyteorder("="), copy=False), device
+    )
+    if accelerator and mirror.whole:
+        with accelerator.active():
+            mirror.send(mirror.whole, Traffic())
+    return managed
+
+
+def empty(shape: Any, dtype: DTypeLike = float, device: str = "auto") -> ManagedArray:
+    """As `np.empty`, on the device."""
+    return _managed(np.empty(shape, dtype), device)[0]
+
+
+def zeros(shape: Any, dtype: DTypeLike = float, device: str = "auto") -> ManagedArray:
+    """As `np.zeros`, on the device. Nothing is copied."""
+    managed, mirror, accelerator = _managed(np.zeros(shape, dtype), device)
+    if accelerator and mirror.whole:
+        with accelerator.active():
+            accelerator.clear(mirror.buffer, -(-len(mirror.whole) // 4) * 4)
+    return managed

@@ -1,0 +1,39 @@
+"""Which arrays nothing can read after a region, so that they need not come back."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from types import BuiltinMethodType
+from typing import Any
+
+import numpy as np
+
+
+def private_arrays(variables: Mapping[str, Any]) -> set[int]:
+    """The ids of the arrays that only the frame holds. `variables` is the one copy of its locals.
+
+    Any other reference, a view's included, shows in the count. A probe with as many holders as an
+    array in one variable has says how high the count is without any.
+    """
+    probe = np.empty(0)
+    found = [x for x in (*variables.values(), probe) if type(x) is np.ndarray]
+    names = Counter(map(id, found))
+    # Each name is a reference from the frame, from `variables` and from `found`; the probe has two.
+    spare = {id(x): sys.getrefcount(x) - 3 * names[id(x)] for x in found}
+    sole = spare.pop(id(probe)) + 1
+    owners = (x for x in found if x.flags.owndata and not weakref.getweakrefcount(x))
+    return {id(x) for x in owners if spare.get(id(x)) == sole}
+
+
+def held_by(values: Iterable[Any]) -> Iterator[int]:
+    """The ids of the arrays that are among the values, or that those are views of."""
+    for value in values:
+        if type(value) is tuple:
+            yield from held_by(value)
+        elif type(value) is np.ndarray:
+            yield from (id(value), id(value.base))
+        elif type(value) is BuiltinMethodType:
+            yield from held_by([value.__self__])

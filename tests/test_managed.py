@@ -1,0 +1,208 @@
+"""Arrays that stay on a device between calls, liftgpu's own and those of other libraries."""
+
+import copy
+import gc
+import pickle
+
+import numpy as np
+import pytest
+
+import liftgpu
+from liftgpu import parallel_loop
+from liftgpu.runtime import registry
+from tests.conftest import available
+from tests.support import reals
+
+N = 500
+
+
+def add(a, out, stop=-1):
+    for i in range(len(a)):
+        out[i] += a[i] + 0 // (i - stop)
+
+
+def steps(u, v):
+    for t in range(20):
+        for i in range(len(u)):
+            v[i] = u[i - 1] + t
+        v[0] = 7
+        u, v = v, u
+
+
+def moved(function):
+    (loop,) = function.last_report.loops
+    return loop.bytes_to_device, loop.bytes_from_device
+
+
+def test_nothing_moves_between_calls(device):
+    lifted = parallel_loop("i", device=device)(add)
+    a, out = liftgpu.to_device(reals(), device), liftgpu.zeros(N, device=device)
+    for times in (1, 2):
+        lifted(a, out)
+        assert moved(lifted) == (0, 0)
+        assert (lifted.last_report.loops[0].device, out.device) == (device, device)
+        assert out[3] == times * reals()[3]
+        assert np.array_equal(out, times * a)
+        assert out.sum() == (times * reals()).sum()
+
+
+def test_writes_on_the_host_reach_the_device(accelerator):
+    lifted = parallel_loop("i", device=accelerator)(add)
+    a, out = liftgpu.zeros(N, device=accelerator), liftgpu.zeros(N, device=accelerator)
+    expected = np.zeros(N)
+    for change in [
+        "a[5] = 1",
+        "a += 2",
+        "a[a > 2] = 9",
+        "a[::2].fill(4)",
+        "a.sort()",
+        "np.add.at(a, 1, 1)",
+        "np.copyto(a, 3)",
+    ]:
+        exec(change, {"a": a, "np": np})
+        lifted(a, out)
+        expected += a.copy()
+        assert np.array_equal(out, expected), change
+
+
+def test_a_numpy_view_stays_in_step(accelerator):
+    lifted = parallel_loop("i", device=accelerator)(add)
+    out = liftgpu.zeros(N, device=accelerator)
+    view = np.asarray(out)[1:]
+    for times in (1, 2):
+        view[0] = 100
+        lifted(np.ones(N), out)
+        assert view[:2].tolist() == [101, times]
+    del view
+    lifted(np.ones(N), out)
+    lifted(np.ones(N), out)
+    assert moved(lifted) == (8 * N, 0)
+    assert out[:3].tolist() == [4, 103, 4]
+
+
+def test_views_of_a_managed_array_share_it(device):
+    m, plain = liftgpu.to_device(reals((4, N)), device), reals((4, N))
+    lifted = parallel_loop("i", device=device)(add)
+    lifted(m[0, ::-1], m.T[:, 2])
+    add(plain[0, ::-1], plain.T[:, 2])
+    assert moved(lifted) == (0, 0)
+    assert np.array_equal(m, plain)
+
+
+def test_a_fault_leaves_cpythons_state(device):
+    lifted = parallel_loop("i", device=device)(add)
+    out = liftgpu.zeros(N, device=device)
+    lifted(np.ones(N), out)
+    with pytest.raises(ZeroDivisionError):
+        lifted(np.ones(N), out, 300)
+    assert out.tolist() == [2] * 300 + [1] * 200
+
+
+def test_it_moves_between_devices(accelerator):
+    out = liftgpu.zeros(N, device=accelerator)
+    for name in (accelerator, "cpu", "opencl", "python", accelerator):
+        parallel_loop("i", device=name)(add)(np.ones(N), out)
+    assert out.tolist() == [5] * N
+
+
+def test_a_region_leaves_it_where_it_is(device):
+    lifted = parallel_loop("i", device=device)(steps)
+    u, v = liftgpu.to_device(reals(), device), liftgpu.empty(N, device=device)
+    lifted(u, v)
+    steps(expected := reals(), np.empty(N))
+    assert moved(lifted) == (0, 0)
+    assert np.array_equal(u, expected)
+
+
+def test_auto_follows_the_data(accelerator):
+    lifted = parallel_loop("i")(add)
+    a, out = (liftgpu.zeros(1 << 20, device=accelerator) for _ in range(2))
+    parallel_loop("i", device=accelerator)(add)(a, out)
+    parallel_loop("i", device="cpu")(add)(np.zeros(9), np.zeros(9))
+    lifted(a, out)
+    resident = lifted.last_report.loops[0].predicted_seconds[accelerator]
+    lifted(np.zeros(1 << 20), np.zeros(1 << 20))
+    assert resident < lifted.last_report.loops[0].predicted_seconds[accelerator]
+
+
+def test_it_behaves_as_an_array(device):
+    m = liftgpu.to_device([[1, 2], [3, 4]], device)
+    assert (m.shape, m.dtype, len(m), type(m[1, 0])) == ((2, 2), np.int64, 2, np.int64)
+    assert [row.tolist() for row in m] == (m @ np.eye(2)).tolist() == [[1, 2], [3, 4]]
+    assert np.concatenate([m, m]).shape == (4, 2)
+    assert np.array_equal(pickle.loads(pickle.dumps(m)), copy.deepcopy(m))
+    assert repr(m).startswith("liftgpu.to_device(array([[1, 2],")
+    assert liftgpu.zeros((0, 3), device=device).sum() == 0
+    with pytest.raises(IndexError):
+        m[2]
+    with pytest.raises(TypeError, match="holds numbers"):
+        liftgpu.to_device(["a"], device)
+
+
+def test_its_memory_is_given_back(accelerator):
+    pool = registry.find(accelerator).pool
+    gc.collect()
+    room = pool.room()
+    m = liftgpu.zeros(1 << 20, device=accelerator)[1:]
+    assert pool.room() < room
+    del m
+    assert pool.room() == room
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch", "dlpack"])
+def test_other_libraries_arrays_are_used_in_place(library):
+    available("cuda")
+    cupy, torch = map(pytest.importorskip, ("cupy", "torch"))
+    wrap = {"cupy": lambda x: x, "torch": torch.from_dlpack, "dlpack": OnlyDLPack}[library]
+    lifted, out = parallel_loop("i")(add), cupy.zeros(2 * N)
+    lifted(wrap(cupy.zeros(N)), wrap(out[::2]))
+    with cupy.cuda.Stream(non_blocking=True):
+        slow = cupy.ones((4096, 4096))
+        a = (slow @ slow @ slow)[0, :N]  # not ready by the time of the call
+        lifted(wrap(a), wrap(out[::2]))
+    assert (lifted.last_report.loops[0].device, *moved(lifted)) == ("cuda", 0, 0)
+    assert out.get().tolist() == [4096**2, 0] * N
+
+
+def test_faults_regions_and_recurrences_on_cupy_arrays():
+    available("cuda")
+    cupy = pytest.importorskip("cupy")
+    with pytest.raises(ZeroDivisionError):
+        parallel_loop("i")(add)(cupy.ones(N), out := cupy.ones(N), 300)
+    assert out.get().tolist() == [2] * 300 + [1] * 200
+    lifted = parallel_loop("i")(steps)
+    lifted(u := cupy.asarray(reals()), cupy.empty(N))
+    steps(expected := reals(), np.empty(N))
+    assert "stays there" in lifted.last_report.loops[0].reason
+    assert np.array_equal(u.get(), expected)
+    parallel_loop(add)(u[:-1], u[1:])
+    assert np.array_equal(u.get(), np.cumsum(expected))
+
+
+@pytest.mark.parametrize("way", ["interface", "cupy", "torch"])
+def test_other_libraries_can_use_a_managed_array(way):
+    available("cuda")
+    cupy, torch = map(pytest.importorskip, ("cupy", "torch"))
+    m = liftgpu.to_device(np.arange(6.0), "cuda")
+    take = {"interface": cupy.asarray, "cupy": cupy.from_dlpack, "torch": torch.from_dlpack}[way]
+    theirs = take(m[1::2])
+    for times in (1, 2):
+        theirs += 10
+        assert m[1] == 1 + 10 * times
+    m[3] = 0
+    parallel_loop("i")(add)(np.ones(6), m)
+    del m
+    gc.collect()
+    liftgpu.zeros(6, device="cuda")
+    assert theirs.tolist() == [22, 1, 26]
