@@ -30,8 +30,8 @@ def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
     code = "\n".join(emitter.source(entry_name(k)) for k, emitter in enumerate(emitters))
     kernels = (stage.kernel for stages in loops for stage in stages)
     teamwork = any(kernel.find("accumulate", "record", "update", "scan") for kernel in kernels)
-    prelude = "#define LG_TEAMWORK\n" * teamwork
-    return f"{prelude}{header(dialect.name)}\n{helpers_for(code, dialect)}{code}"
+    prelude = "#define LG_TEAMWORK\n" * teamwork + header(dialect.name)
+    return f"{prelude}\n{helpers_for(prelude + code, dialect)}{code}"
 
 
 class _Emitter:

@@ -10,9 +10,10 @@ from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
 from liftgpu.ir.model import LOOPS, Label, Op
 
+
 # A thread's first item, the end of them, and its stride.
 _SPREAD = "LG_BEGIN", "LG_END", "LG_STRIDE(lg_run)"
-_CONSECUTIVE = "LG_SHARE(0) + LG_LANE", "LG_SHARE(1)", "lg_run * LG_LANES"
+_BY_ROWS = "LG_SHARE(0)", "LG_SHARE(1)", "lg_run"
 
 
 class Items:
@@ -30,12 +31,10 @@ class Items:
             self._scanned(scans)
         else:
             self._out.line(f"i64 lg_run{', lg_round = 0' * self._can_fault};")
-            shares = self._stage.kernel.multiplies_floats
-            begin, end, stride = _CONSECUTIVE if shares else _SPREAD
-            with self._out.braces(
-                f"for (i64 lg_item = {begin}; lg_item < {end}; lg_item += {stride})"
-            ):
-                self._run(end)
+            begin, end, stride = _BY_ROWS if self._stage.by_rows else _SPREAD
+            head = f"i64 lg_item = {begin}, lg_stop = {end}; lg_item < lg_stop; lg_item += {stride}"
+            with self._out.braces(f"for ({head})"):
+                self._run()
 
     def _in_order(self) -> None:
         out, loop = self._out, self._loop
@@ -44,7 +43,7 @@ class Items:
             self._begin()
             self._part(loop.body.ops, loop.attribute, "break;")
 
-    def _run(self, end: str) -> None:
+    def _run(self) -> None:
         """Items that differ only in the fastest loop."""
         out = self._out
         *slower, fastest = self._stage.order
@@ -56,7 +55,8 @@ class Items:
                 out.line(f"const i64 lg_above{k} = lg_quotient({rest}, lg_count{k});")
             out.line(f"const i64 {name} = {rest}{f' - lg_above{k} * lg_count{k}' * (not slowest)};")
             rest = f"lg_above{k}"
-        out.line(f"lg_run = LG_RUN(lg_count{fastest} - lg_from, {end} - lg_item);")
+        length, rows = f"lg_count{fastest} - lg_from, lg_stop - lg_item", self._stage.by_rows
+        out.line(f"lg_run = {'lg_min_i64' if rows else 'LG_RUN'}({length});")
         if self._can_fault:
             # On a GPU, reading the one word for every item would cost more than a short item does.
             short = len(self._stage.kernel.find(*LOOPS)) == len(self._stage.loops)
@@ -64,7 +64,8 @@ class Items:
             outermost = "lg_n0" if fastest else "lg_from"
             out.line(f"if ({due}LG_LOAD(lg_status) < 2 * (u32){outermost}) continue;")
         n = f"lg_n{fastest}"
-        with out.braces(f"for (i64 {n} = lg_from; {n} < lg_from + lg_run; ++{n})"):
+        lane, step = (" + LG_LANE", f"{n} += LG_LANES") if rows else ("", f"++{n}")
+        with out.braces(f"for (i64 {n} = lg_from{lane}; {n} < lg_from + lg_run; {step})"):
             self._begin()
             self._part(self._loop.body.ops, self._loop.attribute)
 

@@ -10,6 +10,7 @@ from liftgpu.ir.kernel import Array, Kernel, Last
 from liftgpu.ir.model import LOOPS, Block, Label, Op
 
 _EFFECTS = frozenset({"store", "accumulate", "allocate", "scan", *LOOPS})
+_LONG_ROW = 1024
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Stage:
     order: tuple[int, ...] = ()  # positions in `loops`; neighbouring items differ in the last
     # At least the number of elements, of each local array and of each small one that is updated.
     capacities: Mapping[Array, int] = field(default_factory=dict)
+    # On a GPU too, a group takes consecutive items a row at a time, and its threads share the row.
+    by_rows: bool = False
 
 
 def collapse(loop: Op, ranges: Ranges, parallel: Callable[[Op], bool]) -> tuple[Label, ...]:
@@ -38,6 +41,15 @@ def thread_order(loop: Op, nest: Sequence[Label], ranges: Ranges) -> tuple[int, 
     accesses = [access for access in ranges.within(loop.body) if not access.array.local]
     scores = [_locality(label, accesses, ranges) for label in nest]
     return tuple(sorted(range(len(nest)), key=scores.__getitem__))
+
+
+def has_long_rows(
+    kernel: Kernel, nest: Sequence[Label], order: Sequence[int], ranges: Ranges
+) -> bool:
+    """Whether a thread should take several short items, and so work out their row only once."""
+    if len(nest) < 2 or len(kernel.find(*LOOPS)) > len(nest):
+        return False
+    return ranges.entry.holds(ranges.loops[nest[order[-1]]].last + 1 - _LONG_ROW)
 
 
 def _collapsible(outer: Op, ranges: Ranges) -> Op | None:

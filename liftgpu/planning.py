@@ -14,7 +14,7 @@ from liftgpu.analysis.entry import Entry
 from liftgpu.analysis.ranges import Ranges, analyse
 from liftgpu.analysis.symbolic import Poly, compile_function
 from liftgpu.analysis.verdicts import Policy, Verdict, judge
-from liftgpu.codegen.schedule import Stage, collapse, thread_order
+from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.model import LOOPS, Op
@@ -193,7 +193,9 @@ class Planner:
             if self._entry.holds(-ranges.size(array) + _MOST_COPIED):
                 sizes[array] = ranges.size(array)
         kernel = verified(add_polls(clean(remove_checks(kernel, ranges)), ranges, nest))
-        return Stage(kernel, nest, order, {x: self._capacity(size) for x, size in sizes.items()})
+        by_rows = kernel.multiplies_floats or has_long_rows(kernel, nest, order, ranges)
+        capacities = {array: self._capacity(size) for array, size in sizes.items()}
+        return Stage(kernel, nest, order, capacities, by_rows)
 
     def _capacity(self, size: Poly) -> int:
         """A constant that is at least the size. Few are used, so that kernels can be shared."""

@@ -24,6 +24,7 @@ from liftgpu.runtime.pool import Pool
 
 _MOST_GROUPS = 2048
 _LEAST_WORK = 1 << 15  # in a group: a few microseconds
+_WORTH_WAKING = 1 << 18  # the other threads
 _LARGE_COPY = 1 << 20
 _SHARED = ["-std=gnu11", "-fPIC", "-shared"]
 
@@ -74,9 +75,13 @@ class Cpu(Device):
         return self._compiler.compile(source, self.options(floats))
 
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
-        _ = self._pool  # which may fail to compile too
+        self.start()
         library = compiler.load(binary)
         return [ctypes.cast(library[name], c_void_p).value for name in entries]
+
+    def start(self) -> None:
+        """Compile the pool of threads, which may fail as a kernel may."""
+        _ = self._pool
 
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
@@ -89,7 +94,7 @@ class Cpu(Device):
         return library
 
     def groups(self, items: int, work: int, merging: bool) -> int:
-        return max(min(items, work // _LEAST_WORK, _MOST_GROUPS), 1)
+        return min(items, work // _LEAST_WORK, _MOST_GROUPS) if work >= _WORTH_WAKING else 1
 
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
         layout = "".join(["d" if type(x) is float else "q" for x in arguments])

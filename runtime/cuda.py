@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -108,10 +109,10 @@ class Cuda(Accelerator):
         return list(map(self._driver.module_from_buffer(binary).get_function, entries))
 
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
-        if not hasattr(program, "arg_format"):
-            program.prepare("".join({int: "q", float: "d"}.get(type(x), "P") for x in arguments))
-        words = [x if type(x) is float else int(x) for x in arguments]
-        return program.prepared_async_call, (groups, 1), words
+        layout = "".join(["d" if type(x) is float else "q" for x in arguments])
+        words = struct.pack(layout, *[x if type(x) is float else int(x) for x in arguments])
+        # What PyCUDA's own `prepared_async_call` ends in, after packing the arguments every time.
+        return program._launch_kernel, (groups, 1), words
 
     @contextlib.contextmanager
     def _stream(self) -> Iterator[Any]:
@@ -129,7 +130,7 @@ class Cuda(Accelerator):
         with self._stream() as stream:
             start.record(stream)
             for launch, grid, words in prepared:
-                launch(grid, _BLOCK, stream, *words)
+                launch(grid, _BLOCK, words, 0, stream)
             end.record(stream)
         return float(end.time_since(start)) / 1000
 

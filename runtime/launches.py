@@ -14,6 +14,7 @@ _FIRST_BUDGET = {True: 1 << 24, False: 1 << 28}  # steps in loops that poll, for
 _NO_BUDGET = 1 << 62
 _SLAB_BYTES = {True: 1 << 30, False: 1 << 28}  # for all the threads' local arrays
 _SCANNING_GROUPS = {True: 1024, False: 128}  # each reads the totals of all before it
+_ROW_ITEMS, _FULL_GPU = 4096, 2048  # items for a group that goes by rows, if it leaves so many
 _WORK_PER_COPIED = 16  # a group does at least this much for each element that it has to merge
 
 
@@ -47,6 +48,8 @@ def launches(job: Job, device: Device, first: int, count: int) -> Iterator[Launc
         copied = sum(length for array, length in stage.capacities.items() if not array.local)
         groups = device.groups(items, work, bool(needs.columns or copied))
         slab = needs.slab_bytes * device.dialect.lanes
+        if stage.by_rows and device.is_gpu:
+            groups = min(groups, max(items // _ROW_ITEMS, _FULL_GPU))
         if needs.scans:
             groups = min(groups, _SCANNING_GROUPS[device.is_gpu])
         if copied:

@@ -22,9 +22,9 @@ from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.runner import Outcome, Progress, Runner
 
 # Pieces depend on the job alone, so that sums come out the same every time.
-LEAST_BYTES = 16 << 20  # of a job
-_PIECES = 48
-_PIECE_BYTES = 4 << 20, 64 << 20
+LEAST_BYTES = 48 << 20  # of a job
+_PIECES = 16
+_PIECE_BYTES = 16 << 20, 64 << 20
 _LATENCY = 0.02  # seconds
 
 Piece = tuple[int, int, list[Part]]

@@ -9,15 +9,17 @@
 
 typedef void (*task)(const void *arguments, int64_t group, int64_t begin, int64_t end);
 
+static void copy_part(const void *arguments, int64_t group, int64_t begin, int64_t end);
+
 /* How long a thread watches for news before it sleeps: some tens of microseconds. */
 #define SPINS 20000
 
 static struct {
-    pthread_mutex_t turn; /* held for a whole job; another caller meanwhile works alone */
+    pthread_mutex_t turn; /* held for a whole job */
     pthread_mutex_t lock; /* guards `open`, and changes to `jobs` and `helping` */
     pthread_cond_t posted, finished;
     int threads, open;
-    atomic_uint jobs, helping;
+    atomic_uint jobs, helping, computing;
     task run;
     const void *arguments;
     int64_t items, groups;
@@ -79,13 +81,17 @@ static void grow(int threads) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-/* Split the items into `groups` runs of nearly equal length, which start in order. */
-static void launch(task run, const void *arguments, int64_t items, int64_t groups, int threads) {
-    if (groups == 1 || threads == 1 || pthread_mutex_trylock(&pool.turn)) {
+/* Split the items into `groups` runs of nearly equal length, which start in order.
+ * If the pool is busy the caller works alone, unless it is `patient`. */
+static void launch(
+    task run, const void *arguments, int64_t items, int64_t groups, int threads, int patient) {
+    if (groups == 1 || threads == 1 ||
+        (patient ? pthread_mutex_lock : pthread_mutex_trylock)(&pool.turn)) {
         for (int64_t k = 0; k < groups; ++k) run_group(run, arguments, items, groups, k);
         return;
     }
     if (pool.threads < threads - 1) grow(threads - 1);
+    pool.computing = run != copy_part;
     pthread_mutex_lock(&pool.lock);
     pool.run = run;
     pool.arguments = arguments;
@@ -104,13 +110,14 @@ static void launch(task run, const void *arguments, int64_t items, int64_t group
     pool.open = 0;
     while (pool.helping) pthread_cond_wait(&pool.finished, &pool.lock);
     pthread_mutex_unlock(&pool.lock);
+    pool.computing = 0;
     pthread_mutex_unlock(&pool.turn);
 }
 
 /* Each launch is a kernel, its items, its groups, how many arguments it has, and then those. */
 void lg_run(const int64_t *next, int64_t launches, int threads) {
     for (; launches--; next += 4 + next[3])
-        launch((task)next[0], next + 4, next[1], next[2], threads);
+        launch((task)next[0], next + 4, next[1], next[2], threads, 0);
 }
 
 static void copy_part(const void *arguments, int64_t group, int64_t begin, int64_t end) {
@@ -119,7 +126,8 @@ static void copy_part(const void *arguments, int64_t group, int64_t begin, int64
     memcpy(ends[0] + begin, ends[1] + begin, (size_t)(end - begin));
 }
 
+/* Another copy is soon over, and worth waiting for. A kernel may not be. */
 void lg_copy(char *to, char *from, int64_t bytes, int threads) {
     char *const ends[] = {to, from};
-    launch(copy_part, ends, bytes, 1 + (bytes >> 18), threads);
+    launch(copy_part, ends, bytes, 1 + (bytes >> 18), threads, !pool.computing);
 }

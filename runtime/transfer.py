@@ -1,7 +1,9 @@
 """Copies between contiguous host arrays and a device's buffers.
 
 A driver copies ordinary memory through a pinned buffer of its own with one thread, at a fraction
-of the bus's speed. Large copies go through pooled pinned buffers with several threads instead.
+of the bus's speed. Large copies go through pooled pinned buffers instead, which the native threads
+of `cpu` fill and empty. A few of Python's threads take turns at that, so that the bus is kept busy
+meanwhile; more of them would only queue for the GIL.
 """
 
 from __future__ import annotations
@@ -17,13 +19,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.runtime.cpu import thread_count
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import registry
+from liftgpu.runtime.cpu import Cpu, thread_count
 from liftgpu.runtime.device import Accelerator
 
 STAGED_BYTES = 4 << 20  # and more
-_PIECE = 2 << 20
-_PINNED_BYTES = 1 << 18  # and more, for a thread that is one of several
-_THREADS = 14
+_PIECE = 32 << 20
+_THREADS = 3
 
 _thread = threading.local()
 
@@ -34,9 +37,9 @@ def upload(device: Accelerator, buffer: Any, host: NDArray[Any], offset: int = 0
     data = _bytes(host)
 
     def move(piece: slice) -> None:
-        with device.active(), pinned(device, _PIECE) as memory:
-            np.copyto(memory[: len(data[piece])], data[piece])
-            device.upload(buffer, memory[: len(data[piece])], offset + piece.start)
+        with device.active(), pinned(device, len(data[piece])) as memory:
+            copy(memory, data[piece])
+            device.upload(buffer, memory, offset + piece.start)
 
     if not (device.is_gpu and _in_pieces(len(data), move)):
         device.upload(buffer, data, offset)
@@ -46,26 +49,37 @@ def download(device: Accelerator, host: NDArray[Any], buffer: Any, offset: int) 
     data = _bytes(host)
 
     def move(piece: slice) -> None:
-        with device.active(), pinned(device, _PIECE) as memory:
-            device.download(memory[: len(data[piece])], buffer, offset + piece.start)
-            np.copyto(data[piece], memory[: len(data[piece])])
+        with device.active(), pinned(device, len(data[piece])) as memory:
+            device.download(memory, buffer, offset + piece.start)
+            copy(data[piece], memory)
 
     if not (device.is_gpu and _in_pieces(len(data), move)):
         device.download(data, buffer, offset)
 
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
-    """On the host, from a contiguous array."""
-    if target.flags.c_contiguous and target.dtype == source.dtype:
-        into, data = _bytes(target), _bytes(source)
-        if _in_pieces(len(data), lambda piece: np.copyto(into[piece], data[piece])):
-            return
-    np.copyto(target, source)
+    """On the host."""
+    if source.nbytes >= STAGED_BYTES // 4 and (cpu := _copier()):
+        cpu.copy(target, source)
+    else:
+        np.copyto(target, source)
+
+
+@functools.cache
+def _copier() -> Cpu | None:
+    """None where there is no C compiler that works."""
+    with contextlib.suppress(DeviceError):
+        cpu = registry.find("cpu")
+        assert isinstance(cpu, Cpu)
+        cpu.start()
+        return cpu
+    return None
 
 
 @contextlib.contextmanager
 def pinned(device: Accelerator, size: int) -> Iterator[_Bytes]:
-    lease = device.staging.take(size)
+    """Sizes are rounded to a few, since pinning memory takes longer than copying it."""
+    lease = device.staging.take(1 << max(size - 1, 1 << 16).bit_length())
     try:
         yield lease.buffer[:size]
     finally:
@@ -100,11 +114,10 @@ def spread(tasks: Sequence[Callable[[], None]]) -> list[Future[None]]:
 
 
 def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
-    """Move the bytes a piece at a time, on several threads, unless they are too few for that."""
-    alone = getattr(_thread, "alone", False)
-    if length < (_PINNED_BYTES if alone else STAGED_BYTES) or (threads() < 2 and not alone):
+    """Move the bytes a piece at a time, unless they are too few to be worth staging."""
+    if length < STAGED_BYTES:
         return False
-    count = 1 if alone else threads()
+    count = 1 if getattr(_thread, "alone", False) or length < _PIECE else threads()
     size = min(_PIECE, -(-length // count))
     starts = iter(range(0, length, size))
 

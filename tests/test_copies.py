@@ -247,7 +247,7 @@ def test_a_device_lost_with_pieces_in_flight(accelerator, small_pieces, monkeypa
     assert "fell off the bus" in warning
 
 
-@pytest.mark.parametrize("limit", [2, 24])
+@pytest.mark.parametrize("limit", [2, 40])
 def test_four_times_the_memory_streams_through(limit, accelerator, monkeypatch):
     @parallel_loop("i", device=accelerator)
     def f(a, out):

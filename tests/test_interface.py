@@ -164,7 +164,7 @@ def test_methods():
 def test_the_report_sums_over_entries_and_is_json():
     @parallel_loop("i", device="opencl")
     def f(a):
-        for _ in range(3):
+        for _ in "abc":
             for i in range(len(a)):
                 a[i] += 1
 

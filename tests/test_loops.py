@@ -183,6 +183,19 @@ def test_last_values_of_a_collapsed_nest_follow_source_order(device):
     in_parallel(f, (np.asfortranarray(reals((70, 60))),), "y x", device)
 
 
+@pytest.mark.parametrize("shape", [(3, 1024), (700, 1500)])
+def test_long_rows_are_shared_by_a_groups_threads(shape, device):
+    def f(a, out):
+        total = 0
+        for y in range(a.shape[0]):
+            for x in range(a.shape[1]):
+                out[y, x] = a[y - 1, x] + 9 // (y * x - 600 * 1499)
+                total += x
+        return total, y, x
+
+    in_parallel(f, (integers(0, 9, shape), np.zeros(shape)), "y x", device, replays=shape[0] > 600)
+
+
 def test_a_variable_reset_in_each_row_keeps_the_last_rows_value(device):
     def f(a):
         for y in range(a.shape[0]):

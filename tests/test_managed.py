@@ -156,6 +156,9 @@ class OnlyDLPack:
     def __dlpack__(self, **options):
         return self.array.__dlpack__(**options)
 
+    def __len__(self):
+        return len(self.array)
+
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
 

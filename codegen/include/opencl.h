@@ -69,5 +69,5 @@ typedef struct { f64 real, imag; } c128;
 #endif
 
 /* Where a group takes consecutive items, its share is a whole number of tiles. */
-#define LG_TILES (((lg_items + LG_LANES - 1) / LG_LANES + LG_GROUPS - 1) / LG_GROUPS)
+#define LG_TILES lg_quotient((lg_items + LG_LANES - 1) / LG_LANES + LG_GROUPS - 1, LG_GROUPS)
 #define LG_SHARE(end) min((LG_GROUP + (end)) * LG_TILES * LG_LANES, lg_items)

@@ -29,6 +29,7 @@ _PLAIN = frozenset({*NUMBERS, str, type(None), range})
 _DESCRIPTIONS = frozenset({"shape", "size", "ndim", "dtype"})
 _METHODS = frozenset({"copy", "fill"})
 _SUBSCRIPTS = frozenset({int, slice, type(...), *(t for t in NUMBERS if issubclass(t, np.integer))})
+_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, Warning)
 _MOST_CALLS = 16  # within one another
 
 
@@ -37,15 +38,18 @@ def _is_plain(value: Any) -> bool:
 
 
 def _pure(function: Callable[..., Any], *operands: Any) -> Any:
-    if not all(map(_is_plain, operands)):
-        raise SideExit
-    return _tried(function, *operands)
+    if _PLAIN.issuperset(map(type, operands)) or all(map(_is_plain, operands)):
+        try:
+            return function(*operands)
+        except _ERRORS:
+            pass
+    raise SideExit
 
 
 def _tried(function: Callable[..., Any], *operands: Any, **keywords: Any) -> Any:
     try:
         return function(*operands, **keywords)
-    except (ArithmeticError, LookupError, TypeError, ValueError, Warning):
+    except _ERRORS:
         raise SideExit from None
 
 
@@ -61,7 +65,7 @@ def _unpack(count: int, items: Any) -> Any:
     return items
 
 
-def _refuse(*_: Any) -> None:
+def _refuse(*_: Any) -> Any:
     raise SideExit
 
 
@@ -103,6 +107,8 @@ class Operations:
         }
 
     def _attribute(self, name: str, value: Any) -> Any:
+        if type(value) is np.ndarray and name in _DESCRIPTIONS:
+            return getattr(value, name)
         if type(value) is ModuleType:
             return _bound(read_attribute(value, name))
         if (array := self._arrays.view(value)) is not None:
@@ -114,7 +120,7 @@ class Operations:
 
     def _get_item(self, _: None, value: Any, subscript: Any) -> Any:
         if type(value) in (tuple, list, range) and type(subscript) is int:
-            return _tried(operator.getitem, value, subscript)
+            return value[subscript] if -len(value) <= subscript < len(value) else _refuse()
         view, is_element = self._select(value, subscript)
         if not is_element and self._arrays.view(value) is not value:
             raise SideExit  # a view of a managed array is one too
@@ -144,6 +150,8 @@ class Operations:
         return view, not (whole or view.ndim)
 
     def _call(self, keywords: tuple[str, ...], callee: Any, *arguments: Any) -> Any:
+        if callee is range and not keywords:
+            return _pure(range, *arguments)
         kind = type(callee)
         if callee is len and len(arguments) == 1 and not keywords and not _is_plain(arguments[0]):
             sized = arguments[0] if type(arguments[0]) is list else self._arrays.view(arguments[0])
