@@ -92,7 +92,7 @@ def test_a_driver_that_would_abort_the_process(tmp_path):
         f'#!/bin/sh\nPATH="{os.environ["PATH"]}" exec {shutil.which("gcc")} "$@"\n'
     )
     (tmp_path / "cc").chmod(0o700)
-    used, (warning,) = run(pocl.name, PATH=tmp_path)
+    used, (warning,) = run(pocl.name, PATH=tmp_path, CC=None)
     assert used == "cpu"
     assert "no linker `ld`" in warning
     assert "Install binutils" in python("-m", "liftgpu", "devices", PATH=tmp_path).stdout
