@@ -10,7 +10,6 @@ from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
 from liftgpu.ir.model import LOOPS, Label, Op
 
-
 # A thread's first item, the end of them, and its stride.
 _SPREAD = "LG_BEGIN", "LG_END", "LG_STRIDE(lg_run)"
 _BY_ROWS = "LG_SHARE(0)", "LG_SHARE(1)", "lg_run"

@@ -56,7 +56,7 @@ class Variants:
         if not (found := known.by_scalars.get(key)):
             if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
                 known.by_scalars.clear()
-            found = known.by_scalars[key] = self._measured(known, kernel, arguments.scalars)
+            found = known.by_scalars[key] = self._measured(known, kernel, arguments)
         variant, extent = accepted(found)
         return Job(extent, arguments.arrays, arguments.mirrors), variant
 
@@ -72,26 +72,29 @@ class Variants:
         return known, inputs.finish()
 
     def _measured(
-        self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
+        self, known: _Specialisation, kernel: Kernel, arguments: Arguments
     ) -> tuple[Variant, Extent] | Reason:
-        variant = self._variant(known, kernel, scalars)
-        return variant if isinstance(variant, Reason) else (variant, Extent(variant.plan, scalars))
+        conditions, variant = self._variant(known, kernel, arguments.scalars)
+        if isinstance(variant, Reason):
+            return variant
+        return variant, Extent(variant.plan, arguments.scalars, conditions, arguments.places)
 
     def _variant(
         self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
-    ) -> Variant | Reason:
+    ) -> tuple[Conditions, Variant | Reason]:
         for conditions, variant in known.variants:
             if conditions.match(scalars):
-                return variant
+                return conditions, variant
         if len(known.variants) >= MAX_VARIANTS:
             for conditions, variant in known.variants:
                 if isinstance(variant, Variant) and conditions.admit(scalars):
-                    return variant
+                    return conditions, variant
         entry = Entry(kernel.body.params, scalars)
         with _compiling:
             variant = attempt(lambda: self._plan(kernel, entry))
-            known.variants = [*known.variants[1 - MAX_VARIANTS :], (entry.conditions(), variant)]
-        return variant
+            found = entry.conditions(), variant
+            known.variants = [*known.variants[1 - MAX_VARIANTS :], found]
+        return found
 
 
 def attempt(step: Callable[[], _Result]) -> _Result | Reason:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,10 @@ class Command:
     prepared: Any
     work: int
     tally: Tally
+    prepare: Callable[[list[Any]], Any]  # given the scalar arguments
+
+    def varied(self, words: list[Any]) -> Command:
+        return Command(self.job, self.prepare(words), self.work, self.tally, self.prepare)
 
 
 class Batcher:
@@ -48,22 +53,26 @@ class Batcher:
             return None
         (launch,) = launches(job, device, 0, job.count)
         (program,) = device.programs(plan.source(device.dialect), plan.floats, 1)
-        data = [*job.extent.words, *(x for part in job.whole for x in self._memory.arguments(part))]
-        (arguments,) = launch.arguments(data, self._status, ())
-        prepared = device.prepare(program, launch.items, launch.groups, arguments)
-        return Command(job, prepared, job.count * job.extent.work, tally)
+        arrays = [x for part in job.whole for x in self._memory.arguments(part)]
+        (rest,) = launch.arguments(arrays, self._status, ())
+
+        def prepare(words: list[Any]) -> Any:
+            return device.prepare(program, launch.items, launch.groups, words + rest)
+
+        return Command(job, prepare(job.extent.words), job.count * job.extent.work, tally, prepare)
 
     def run(self, commands: list[Command], journal: Journal | None) -> bool:
         """Whether none faulted. If one did, what the arrays hold means nothing."""
         distinct = Counter(commands)
-        for command in distinct:
-            self._memory.reside(command.job.whole, journal)
+        jobs = dict.fromkeys(command.job for command in distinct)
+        for job in jobs:
+            self._memory.reside(job.whole, journal)
         seconds = self._device.run([command.prepared for command in commands])
         rate = seconds / max(sum(command.work * n for command, n in distinct.items()), 1)
         for command, n in distinct.items():
             command.tally.launches += n
             command.tally.seconds += command.work * n * rate
-        can_fault = any(command.job.plan.can_fault for command in distinct)
+        can_fault = any(job.plan.can_fault for job in jobs)
         if faulted := can_fault and self._memory.collect() != NO_FAULT:
             self._memory.clear_faults()
         return not faulted

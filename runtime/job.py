@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from liftgpu.analysis.entry import Conditions
 from liftgpu.analysis.footprints import Footprint
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Scalar, Type
@@ -70,8 +71,17 @@ class Extent:
     It holds no array, so the guard keeps it for later entries.
     """
 
-    def __init__(self, plan: Plan, scalars: Sequence[Scalar]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        scalars: Sequence[Scalar],
+        conditions: Conditions | None = None,
+        places: Mapping[Any, int] | None = None,
+    ) -> None:
+        """`places` says which of the scalars are the loop's variables."""
         self.plan = plan
+        self._conditions = conditions
+        self._places = places or {}
         self.scalars = scalars
         sizes: Iterator[int] = iter(plan.sizes(*scalars))
         self.python_work, self.count = next(sizes), next(sizes)
@@ -82,6 +92,25 @@ class Extent:
         self.width = min(stage.width for stage in self.stages)
         self.words = [word for k in plan.interface.scalars for word in _words(scalars[k])]
         self.whole = self.rows(0, self.count)
+
+    def words_with(self, numbers: Iterable[tuple[str, Scalar]]) -> list[int | float] | None:
+        """The kernel's scalar arguments with these variables changed, if nothing else changes."""
+        scalars = list(self.scalars)
+        for name, value in numbers:
+            if name in self._places:
+                scalars[self._places[name]] = value
+        if not (self._conditions and self._conditions.match(scalars)):
+            return None
+        if self._measures(scalars) != self._own_measures:
+            return None
+        return [word for k in self.plan.interface.scalars for word in _words(scalars[k])]
+
+    def _measures(self, scalars: Sequence[Scalar]) -> object:
+        return self.plan.sizes(*scalars), self.plan.ends(0, self.count - 1, *scalars)
+
+    @cached_property
+    def _own_measures(self) -> object:
+        return self._measures(self.scalars)
 
     def rows(self, first: int, count: int) -> list[Reach]:
         """For each array, in a run of these iterations."""

@@ -55,6 +55,7 @@ def counting(device, monkeypatch):
         "STEP\nfor i in range(len(u)): u[i] = v[i] * (1 + t % 2) + s\ns = half(s + 1)",
         "STEP\nfor edge in range(2): v[edge * (len(v) - 1)] = u[5]\nu, v = v, u",
         "for _ in range(3):\n STEP\n u, v = v, u",
+        "for i in range(50): v[i + t] = u[i - t + 40] + np.float32(t / 3)\nu, v = v, u",
         "STEP\nw = v[::-1]\nfor i in range(len(u)): u[i] = w[i]",
     ],
 )

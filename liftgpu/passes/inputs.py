@@ -108,6 +108,7 @@ class Arguments:
         self.scalars: list[Scalar] = []
         self.arrays: list[NDArray[Any]] = []
         self.mirrors: list[Any] = []  # of each array, or None
+        self.places: dict[Hashable, int] = {}  # of each local variable's first scalar
         self._values: list[Any] = [frame]
         self._views: dict[object, int] = {}
 
@@ -117,6 +118,8 @@ class Arguments:
         if issubclass(type(value), StandIn):
             value = value._original
         self._values.append(value)
+        if step.read is read_local:
+            self.places[step.key] = len(self.scalars)
         return value, self._token(value)
 
     def _token(self, value: Any) -> object:

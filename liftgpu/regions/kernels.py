@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.kernel import Fold
-from liftgpu.ir.types import NUMBERS, UNBOUND
+from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.passes.inputs import Frame
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
@@ -69,6 +70,10 @@ def _reorders(choice: Choice) -> bool:
     return choice.variant.reorders or any(type.part.is_float for type in types)
 
 
+def _is_scalar(value: Any) -> bool:
+    return type(value) in NUMBERS and (type(value) is not int or abs(value) <= Type.I64.high)
+
+
 def _variables(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
     return {name: value for name, value in zip(names, values, strict=True) if value is not UNBOUND}
 
@@ -94,16 +99,25 @@ class Kernels:
         key = (site, span, *[x if type(x) is int else (id(x),) for x in values])
         if self._queue.repeat(key) or not (span or span is None):
             return _NOTHING_ASSIGNED
+        likeness = (None, site, span, *[type(x) if _is_scalar(x) else id(x) for x in values])
+        numbers = [
+            (name, x.item() if isinstance(x, np.generic) else x)
+            for name, x in zip(names, values, strict=True)
+            if _is_scalar(x)
+        ]
+        if self._queue.vary(likeness, numbers):
+            return _NOTHING_ASSIGNED
         progress = self._progress.another(_variables(names, values))
         while choice := self._chooser.choose(
             site, progress.variables, span and span[progress.settled :]
         ):
             job, label = choice.job, (self._chooser.site(site), choice)
             self._check_place(*label)
-            if job.count <= 0 or (
-                not progress.settled and self._queue.offer(key, job, values, label)
-            ):
+            if job.count <= 0:
                 return progress.assigned
+            if not progress.settled and self._queue.offer(key, job, values, label):
+                self._queue.alias(key, likeness)
+                return _NOTHING_ASSIGNED
             try:
                 self._queue.run_now(job, progress)
             except Refuted:

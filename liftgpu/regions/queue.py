@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from numpy.typing import NDArray
@@ -64,6 +64,20 @@ class Queue:
             self.work += known[0].work
         return bool(known)
 
+    def vary(self, key: object, numbers: Iterable[tuple[str, Any]]) -> bool:
+        """Repeat it with other numbers of the same classes in these variables, if possible."""
+        if (
+            not (known := self._known.get(key))
+            or (words := known[0].job.extent.words_with(numbers)) is None
+        ):
+            return False
+        self.waiting.append(known[0].varied(words))
+        self.work += known[0].work
+        return True
+
+    def alias(self, key: object, other: object) -> None:
+        self._known[other] = self._known[key]
+
     def submit(
         self,
         key: object,
@@ -119,7 +133,7 @@ class Queue:
         commands, self.waiting, self._boundary = self.waiting, [], 0
         self.spoiled = not whole
         if commands:
-            jobs = [command.job for command in dict.fromkeys(commands)]
+            jobs = {command.job for command in commands}
             risky = not whole or any(job.plan.can_fault for job in jobs)
             for job in jobs if risky else ():
                 self._check_safe(job)
