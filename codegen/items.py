@@ -102,6 +102,7 @@ class Items:
             self._begin()
             for k, empty in enumerate(identities):
                 out.line(f"lg_term{k} = {empty};")
+            out.line("bool lg_ready = false;")  # the body relies on the checks of the head
             with out.braces("if (lg_n0 < lg_stop)"):
                 self._part(head, Label(), scans=scans)
             if commute:
@@ -113,7 +114,7 @@ class Items:
             for step in steps:
                 out.line(step)
             wanted = " && LG_LOAD(lg_status) >= lg_mark" * self._stage.kernel.polls
-            with out.braces(f"if (lg_phase && lg_n0 < lg_stop{wanted})"):
+            with out.braces(f"if (lg_phase && lg_ready{wanted})"):
                 self._part(body, self._loop.attribute)
         for k, total in enumerate(totals):
             if commute:
@@ -149,6 +150,8 @@ class Items:
             out.ops(ops, end)
             for k, term in enumerate(out.take(op.operands[0] for op in scans)):
                 out.line(f"lg_term{k} = {term.text};")
+            if scans:
+                out.line("lg_ready = true;")
         if out.reaches(fault) or (stop and out.reaches(halt)):
             out.line(out.goto(end, "next"))
             out.place(fault)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +26,7 @@ _READERS = frozenset({*_STATISTICS, "astype", "copy", "flatten", "item", "tobyte
 _READING_FUNCTIONS = frozenset(
     getattr(np, name) for name in (*_STATISTICS, "allclose", "array_equal", "copy")
 )
+_OF_THE_OBJECT = ("flags", "resize", "setflags")  # which a passing view could not honour
 _SMALL_WRITE = 1 << 16  # bytes, which are sent on at once so that the device stays up to date
 
 
@@ -39,14 +40,14 @@ class _Loan:
 
 class _Storage:
     def __init__(self, owner: NDArray[Any]) -> None:
-        self.mirror = Mirror(owner)
+        self._mirror = Mirror(owner)
         self.loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
-        weakref.finalize(self, _close, self.mirror, os.getpid()).atexit = False
+        weakref.finalize(self, self._mirror.close).atexit = False
 
-
-def _close(mirror: Mirror, process: int) -> None:
-    if process == os.getpid():  # a driver does not survive a fork
-        mirror.close()
+    @property
+    def mirror(self) -> Mirror:
+        self._mirror.check_process()
+        return self._mirror
 
 
 class ManagedArray(NDArrayOperatorsMixin):
@@ -96,10 +97,13 @@ class ManagedArray(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         outputs = options.get("out", ())
         given = {name: _nested(value, ManagedArray._read) for name, value in options.items()}
-        result = getattr(ufunc, method)(*_nested(inputs, ManagedArray._read), **given)
-        for target in inputs[:1] if method == "at" else outputs:
-            if isinstance(target, ManagedArray):
-                target._written(target._view)
+        operands = _nested(inputs, ManagedArray._read)
+        try:
+            result = getattr(ufunc, method)(*operands, **given)
+        finally:
+            for target in inputs[:1] if method == "at" else outputs:
+                if isinstance(target, ManagedArray):
+                    target._written(target._view)
         if not outputs:
             return result
         results = result if type(result) is tuple else (result,)
@@ -119,7 +123,7 @@ class ManagedArray(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if name in _DESCRIPTIONS:
             return getattr(self._view, name)
-        if name.startswith("_") or not hasattr(np.ndarray, name):
+        if name.startswith("_") or name in _OF_THE_OBJECT or not hasattr(np.ndarray, name):
             raise AttributeError(f"'ManagedArray' object has no attribute {name!r}")
         if name == "T":
             return ManagedArray(self._view.T, self._storage)
@@ -127,17 +131,23 @@ class ManagedArray(NDArrayOperatorsMixin):
             return getattr(self._lend(), name)
 
         def method(*args: Any, **kwargs: Any) -> Any:
-            reads = name in _READERS and "copy" not in kwargs
+            reads = name in _READERS and "copy" not in kwargs and len(args) < 2
+            kwargs = {key: _nested(value, ManagedArray._lend) for key, value in kwargs.items()}
+            args = _nested(args, ManagedArray._lend)
             return getattr(self._read() if reads else self._lend(), name)(*args, **kwargs)
 
         return method
 
     def fill(self, value: Any) -> None:
-        self[...] = value
+        element = np.empty((), self.dtype)
+        element.fill(value)
+        self[...] = element
 
     def __getitem__(self, subscript: Any) -> Any:
         if (view := self._selected(subscript)) is None:
-            return self._read()[_nested(subscript, ManagedArray._read)]
+            result = self._read()[subscript := _nested(subscript, ManagedArray._read)]
+            is_view = type(result) is np.ndarray and np.may_share_memory(result, self._view)
+            return ManagedArray(result, self._storage) if is_view else result
         parts = subscript if type(subscript) is tuple else (subscript,)
         if view.ndim or any(part is ... for part in parts):
             return ManagedArray(view, self._storage)
@@ -168,6 +178,12 @@ class ManagedArray(NDArrayOperatorsMixin):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[k] for k in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return value in self._read()
+
+    def __format__(self, spec: str) -> str:
+        return format(self._read(), spec)
 
     def __bool__(self) -> bool:
         return bool(self._read())
@@ -220,7 +236,7 @@ class ManagedArray(NDArrayOperatorsMixin):
 
 
 def _nested(value: Any, convert: Any) -> Any:
-    if type(value) in (tuple, list):
+    if type(value) in (tuple, list, deque):
         return type(value)(_nested(item, convert) for item in value)
     return convert(value) if isinstance(value, ManagedArray) else value
 

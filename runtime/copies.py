@@ -88,13 +88,12 @@ class Copies(Workspace):
 
     def _place(self, part: Part) -> tuple[slice, Lease]:
         rows = part.touched
-        if borrowed := self._borrowed.get(part.array):
-            return borrowed.rows, borrowed.lease
         box = (part.origin, part.host.shape)
-        if kept := self._kept.get(part.array):
-            inside = kept.rows.start <= rows.start and rows.stop <= kept.rows.stop
-            if inside and kept.box == box and not part.is_written:
+        for kept in (self._borrowed.get(part.array), self._kept.get(part.array)):
+            inside = kept and kept.rows.start <= rows.start and rows.stop <= kept.rows.stop
+            if kept and inside and kept.box == box and not part.is_written:
                 return kept.rows, kept.lease
+        if part.array in self._kept:
             self._device.pool.give(self._kept.pop(part.array).lease)
         lease = self._device.pool.take(size := part.size(rows))
         if part.copy_in and not part.is_written:

@@ -121,7 +121,7 @@ def _written_bytes(job: Job, count: int) -> int:
 
 def _room(device: Accelerator) -> int:
     """For arrays, given that the pool rounds sizes up and that a run has a status."""
-    return device.pool.room() * 7 // 8 - INTERRUPT_BYTES
+    return max(device.pool.room() * 7 // 8 - INTERRUPT_BYTES, 0)
 
 
 def _fitting_piece(job: Job, device: Accelerator, piece: int) -> int:
@@ -139,7 +139,7 @@ def _fitting_piece(job: Job, device: Accelerator, piece: int) -> int:
     while (needed := size(piece)) > room:
         if piece == 1:
             raise DeviceError(
-                f"It has room for {max(room, 0)} bytes, and one iteration may touch {needed}, "
+                f"It has room for {room} bytes, and one iteration may touch {needed}, "
                 "so the data cannot stream through it."
             )
         piece = max(min(piece // 2, piece * room // needed), 1)

@@ -36,6 +36,8 @@ def adapt(value: Any) -> tuple[NDArray[Any], Mirror] | None:
     if not (hasattr(kind, "__cuda_array_interface__") or hasattr(kind, "__dlpack_device__")):
         return None
     try:
+        if any(hasattr(kind, lazy) and getattr(value, lazy)() for lazy in ("is_conj", "is_neg")):
+            return None  # a tensor whose memory does not hold its values
         if interface := getattr(value, "__cuda_array_interface__", None):
             (pointer, read_only), strides = interface["data"], interface.get("strides")
             shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
@@ -45,7 +47,14 @@ def adapt(value: Any) -> tuple[NDArray[Any], Mirror] | None:
             layout = dlpack.read(value := value.__dlpack__())
         else:
             return None
-    except (AttributeError, BufferError, KeyError, RuntimeError, TypeError):  # it declines
+    except (
+        AttributeError,
+        BufferError,
+        KeyError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ):  # it declines
         return None
     devices = registry.discover("cuda")
     if not (layout and isinstance(devices, list) and layout.dtype.isnative):

@@ -154,6 +154,7 @@ class Job:
     ) -> None:
         self.mirrors = mirrors or [None] * len(arrays)
         self.repeats = 1  # how often a region is expected to run it
+        self.host_seconds = 0.0  # and what the host then spends in each step
         self.extent = extent
         self.plan = plan = extent.plan
         self.count = extent.count

@@ -6,6 +6,7 @@ its place there, and views that overlap share one buffer.
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from liftgpu.errors import DeviceError
 from liftgpu.runtime import transfer
 from liftgpu.runtime.device import Accelerator
 from liftgpu.runtime.pool import Lease
@@ -53,6 +55,7 @@ class Mirror:
         self.fixed = False  # others use the device's memory too, so it is always the one to trust
         self.host = owner.ravel("K").view(np.uint8)
         self._lease: Lease | None = None
+        self._process = os.getpid()
         self._before = np.empty_like(self.host) if contested else None
 
     @staticmethod
@@ -63,6 +66,17 @@ class Mirror:
         mirror.whole = mirror.valid = mirror.dirty = range(stop - mirror.start)
         mirror.device, mirror.fixed, mirror._lease = device, True, Lease(mirror.start, 0)
         return mirror
+
+    def check_process(self) -> None:
+        """A driver does not survive a fork, so a child has only what the host had."""
+        if self._process != os.getpid() and self.device:
+            if self.dirty:
+                raise DeviceError(
+                    f"The array's contents are on `{self.device.name}`, which a forked process "
+                    "cannot reach. Read it before forking, or start processes with `spawn`."
+                )
+            self._lease, self.device, self.valid = None, None, NOTHING
+        self._process = os.getpid()
 
     def fix(self, traffic: Traffic) -> None:
         assert self.device
@@ -145,6 +159,8 @@ class Mirror:
 
     def close(self) -> None:
         """Forget what the device has."""
+        self.dirty = NOTHING
+        self.check_process()
         lease, device = self._lease, self.device
         self._lease, self.device, self.valid, self.dirty = None, None, NOTHING, NOTHING
         if lease and device:

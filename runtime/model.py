@@ -22,7 +22,6 @@ PYTHON = "python"
 
 _START_SECONDS = {"cpu": 0.0, "opencl": 0.6, "cuda": 0.6}
 _CALIBRATION_SECONDS = 0.1  # besides compiling
-_STEP_SECONDS = 10e-6  # for one more kernel of a region
 _MEASURABLE = 2e-3  # seconds; a shorter time says more of overheads than of the work
 # The most by which a device's model is corrected. One bad run must not rule it out for good.
 _TRUST = 4.0
@@ -147,7 +146,7 @@ def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
     overhead += sent / rates.upload_rate + returned / rates.download_rate + _fetching(job, device)
     if backend == "cpu" and plan.can_fault:
         overhead += 2 * returned / rates.memory_rate
-    overhead += (job.repeats - 1) * _STEP_SECONDS
+    overhead += job.repeats * job.host_seconds
     return Estimate(overhead, job.repeats * max(compute, moved / rates.memory_rate))
 
 

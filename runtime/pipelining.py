@@ -77,7 +77,11 @@ class Pipeline:
     def run(self, pieces: list[Piece], memory: Copies, room: int) -> None:
         """Commit pieces up to the first that faults. `memory` keeps what all of them read."""
         first, last = pieces[0][2], pieces[-1][2]
-        fixed = [a for a, b in zip(first, last, strict=True) if a.touched == b.touched]
+        fixed = [
+            a
+            for a, b in zip(first, last, strict=True)
+            if a.touched == b.touched and not a.is_written
+        ]
         memory.stage(fixed, can_fault=False)
         each = sum(part.size(part.touched) for part in first if not any(part is x for x in fixed))
         room -= sum(part.size(part.touched) for part in fixed)

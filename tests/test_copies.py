@@ -234,6 +234,16 @@ def test_pieces_in_flight_are_committed_in_order(stop, accelerator, small_pieces
         assert report.bytes_to_device == 8 * (2 * 2999 + report.launches + 7)
 
 
+def test_pieces_that_read_ever_less_of_a_shared_array(accelerator, small_pieces):
+    def f(a, w, out):
+        for i in range(len(a)):
+            for j in range(i, len(a)):
+                out[i, j] = a[i, j] * w[0, j] + w[1, j]
+
+    arguments = reals((90, 90)), reals((2, 90)), np.zeros((90, 90))
+    assert in_parallel(f, arguments, device=accelerator).launches > 9
+
+
 def test_a_device_lost_with_pieces_in_flight(accelerator, small_pieces, monkeypatch):
     def launch(*arguments):
         if next(calls) == 20:

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 import pickle
 
 import numpy as np
@@ -112,6 +113,54 @@ def test_a_region_leaves_it_where_it_is(device):
     steps(expected := reals(), np.empty(N))
     assert moved(lifted) == (0, 0)
     assert np.array_equal(u, expected)
+
+
+def test_a_batch_that_fails_halfway_is_not_applied_twice(accelerator, monkeypatch):
+    def run(batch):
+        monkeypatch.undo()
+        found.run(batch[:5])
+        raise liftgpu.DeviceError("It stalled.")
+
+    @parallel_loop("i", device=accelerator)
+    def f(u):
+        for _ in range(10):
+            for i in range(len(u)):
+                u[i] += 1
+
+    f(u := liftgpu.zeros(N, device=accelerator))
+    monkeypatch.setattr(found := registry.find(accelerator), "run", run)
+    f(u)
+    assert u.tolist() == [20] * N
+
+
+def test_writes_by_calls_that_raise_or_take_it_as_an_argument(accelerator):
+    m = liftgpu.to_device(np.ones((2, 3)), accelerator)
+    m.mean(0, out=m[0])
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        m[1] /= 0
+    parallel_loop("i", device=accelerator)(add)(m[1], m[0])
+    assert (m == np.inf).all()
+
+
+def test_it_may_fill_the_memory_limit(accelerator, monkeypatch):
+    gc.collect()
+    monkeypatch.setenv("LIFTGPU_MEMORY_LIMIT", "1300K")
+    m, lifted = (
+        liftgpu.zeros(120_000, device=accelerator),
+        parallel_loop("i", device=accelerator)(add),
+    )
+    lifted(m[:9], m[9:18])
+    assert lifted.last_report.loops[0].device == accelerator
+
+
+def test_a_forked_child_does_not_call_the_driver(accelerator, monkeypatch):
+    unread = liftgpu.zeros(N, device=accelerator)
+    parallel_loop("i", device=accelerator)(add)(np.ones(N), unread)
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    with pytest.raises(liftgpu.DeviceError, match="forked"):
+        unread.sum()
+    monkeypatch.undo()
+    assert unread.sum() == N
 
 
 def test_auto_follows_the_data(accelerator):

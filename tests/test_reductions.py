@@ -302,6 +302,13 @@ def test_scans_through_an_array(update, device, short_pieces):
     in_parallel(f, (integers(-9, 10, N), np.ones(N)), device=device)
 
 
+def test_a_scan_that_runs_past_its_array_writes_nothing_beyond(device):
+    f = define("def f(a, b, whole):\n for i in range(1, 12): a[i] = a[i - 1] + b[i]")
+    in_parallel(
+        f, lambda: ((x := np.zeros(16, int))[:8], np.ones(8, int), x), device=device, replays=1
+    )
+
+
 @pytest.mark.parametrize(
     ("body", "options"),
     [

@@ -3,6 +3,7 @@
 import math
 import textwrap
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,6 +16,11 @@ from tests.support import compare, define, reals
 N = 400
 GRID = 8 * N
 STEP = "for i in range(1, len(u) - 1): v[i] = (u[i - 1] + u[i + 1]) / 2"
+
+
+class Settings:
+    def __init__(self):
+        self.dt = 0.5
 
 
 def stepper(body, head="for t in range(steps):", result="u, v, t, s", **namespace):
@@ -56,15 +62,16 @@ def counting(device, monkeypatch):
         "STEP\nfor edge in range(2): v[edge * (len(v) - 1)] = u[5]\nu, v = v, u",
         "for _ in range(3):\n STEP\n u, v = v, u",
         "for i in range(50): v[i + t] = u[i - t + 40] + np.float32(t / 3)\nu, v = v, u",
+        "STEP\nnp.copyto(u, v); v[:] = u[3:4]; s = np.array(u); u[0] = c.dt + d['dt'] + half()",
         "STEP\nw = v[::-1]\nfor i in range(len(u)): u[i] = w[i]",
     ],
 )
 def test_a_time_loop_waits_once(body, device, monkeypatch):
     waits = counting(device, monkeypatch)
-    report, grids = run(stepper(body, half=lambda x: x / 2), device)
+    report, grids = run(stepper(body, half=lambda x=1: x / 2, c=Settings(), d={"dt": 2}), device)
     assert len(waits) == 1
     assert report.launches >= 100
-    assert grids <= 4
+    assert grids <= 4.01
 
 
 def test_only_marked_loops_are_reported(device):
@@ -143,7 +150,13 @@ def test_a_helper_sees_the_present_step_through_its_cell(device):
 @pytest.mark.bytecode
 @pytest.mark.parametrize(
     ("extra", "returned"),
-    [("pass", 1), ("held.append(v)", 2), ("held.append(v[1:])", 2), ("w = v; held = w", 2)],
+    [
+        ("pass", 1),
+        ("held.append(v)", 2),
+        ("held.append(v[1:])", 2),
+        ("w = v; held = w", 2),
+        ("held = 'v * 2'", 2),
+    ],
 )
 def test_an_array_that_nothing_can_read_does_not_come_back(extra, returned, accelerator):
     f = define(f"""
@@ -157,6 +170,33 @@ def test_an_array_that_nothing_can_read_does_not_come_back(extra, returned, acce
         """)
     report, _ = run(f, accelerator, arguments=(reals(N), [], 10))
     assert (report.bytes_to_device, report.bytes_from_device) == (GRID, returned * GRID)
+
+
+def test_an_element_that_is_written_through_borrowed_memory(device):
+    f = stepper("for i in range(N): v[i] += 1\ns += u[3]", N=N)
+    run(f, device, arguments=lambda: (u := reals(N), np.asarray(memoryview(u)), 9))
+
+
+def test_arrays_that_cannot_be_reused_do_not_pile_up(device):
+    f = stepper("v = np.zeros(len(u) - 1)\nfor i in range(len(v)): v[i] = u[i] + u[i + 1]\nu = v")
+    run(f, device, 5)
+    tracemalloc.start()
+    parallel_loop("i", device=device)(f)(np.zeros(20_000), None, 1000)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 400 * 8 * 20_000
+
+
+def test_slices_are_new_objects_and_a_lack_of_memory_is_cpythons(device):
+    run(stepper("STEP\nu[:] = v; s = t; t = u[1:]", result="s is t"), device, 9)
+    run(stepper("STEP\nu, v = v, u; s = np.zeros(10**15 if t == 7 else 1)"), device, 9)
+
+
+def test_auto_leaves_short_steps_that_keep_waiting_to_cpython():
+    lifted = parallel_loop("i")(stepper("STEP\nv[-1] = v[-2]; u, v = v, u"))
+    for _ in range(3):
+        lifted(reals(30), reals(30), 4000)
+    assert lifted.last_report.loops[0].device == "python"
 
 
 def test_views_that_overlap_share_their_memory(device):

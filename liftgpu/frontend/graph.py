@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -97,12 +98,16 @@ class Graph:
         return tuple(name for name in self.assigned(blocks) if name in self.live[header])
 
     def live_after(self, loop: SourceLoop) -> frozenset[str]:
-        """Once its header has found that it is over, or has been interrupted."""
+        """Once its header has found that it is over, or has been interrupted.
+
+        A name in a string counts, since libraries such as numexpr look it up in their caller.
+        """
+        texts = " ".join(x for x in self.code.co_consts if type(x) is str)
         header = self.blocks[loop.header]
         ways = set(with_handler(header.successors, header.handler)).difference(
             header.successors[:1]
         )
-        return frozenset().union(*(self.live[n] for n in ways))
+        return frozenset(re.findall(r"\w+", texts)).union(*(self.live[n] for n in ways))
 
     def is_for(self, header: int) -> bool:
         return self.blocks[header].nodes[0].instruction.do is Do.NEXT

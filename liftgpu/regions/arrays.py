@@ -19,7 +19,7 @@ from liftgpu.regions.program import SideExit
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.mirror import Mirror
 
-_REMEMBERED = 4096
+_MOST_MADE = 32  # arrays, which are kept for as long as the region lasts
 
 
 class Creator(NamedTuple):
@@ -41,6 +41,7 @@ CREATORS = {
     id(np.zeros_like): Creator(("a", "dtype"), 0),
     id(np.ones_like): Creator(("a", "dtype"), 1),
     id(np.copy): Creator(("a", "order"), ...),
+    id(np.array): Creator(("object",), ...),
 }
 
 
@@ -49,6 +50,9 @@ class Queue(Protocol):
 
     def repeat(self, key: object) -> bool:
         """Do again what was submitted with this key, if that is possible."""
+
+    def vary(self, key: object, numbers: Iterable[tuple[str, Any]]) -> bool:
+        """Likewise, with other numbers in these variables."""
 
     def submit(self, key: object, job: Job, keep: object) -> None:
         """`keep` has to stay alive for the key to mean the same."""
@@ -59,12 +63,19 @@ class Queue(Protocol):
         """Take note of a managed array, or with no mirror of one whose contents do not matter."""
 
 
+def identity(value: Any) -> object:
+    """The same for an object that stays alive, and for views of it that are alike."""
+    if type(value) is np.ndarray and value.base is not None:
+        layout = value.ctypes.data, value.shape, value.strides, value.dtype, value.flags.writeable
+        return id(value.base), value.dtype.type, *layout
+    return (id(value),)
+
+
 class Arrays:
     def __init__(self, queue: Queue, frame: Frame) -> None:
         self._adapt = frame.adapt
         self._adapted: dict[int, tuple[NDArray[Any] | None, Any]] = {}
         self._queue = queue
-        self._views: dict[object, tuple[NDArray[Any], NDArray[Any]]] = {}
         self.made: dict[int, NDArray[Any]] = {}
         self._spare: list[NDArray[Any]] = []
 
@@ -81,15 +92,6 @@ class Arrays:
             self._adapted[id(value)] = view, value
         return self._adapted[id(value)][0]
 
-    def subscripted(self, array: NDArray[Any], parts: tuple[Any, ...]) -> NDArray[Any]:
-        """The same view each time, so that what is done with it can be repeated."""
-        key = (id(array), repr(parts))
-        if key not in self._views:
-            if len(self._views) > _REMEMBERED:
-                self._views.clear()
-            self._views[key] = array[parts], array
-        return self._views[key][0]
-
     def read(self, element: NDArray[Any]) -> Any:
         return self._queue.read(element)
 
@@ -99,7 +101,7 @@ class Arrays:
         for k, array in enumerate(self._spare):
             if (array.shape, array.strides, array.dtype, array.dtype.type) == layout:
                 return self._spare.pop(k)
-        if blank.dtype.type not in NUMBERS or len(self.made) > _REMEMBERED:
+        if blank.dtype.type not in NUMBERS or len(self.made) == _MOST_MADE:
             raise SideExit
         self._queue.adopt(blank, None)
         self.made[id(blank)] = blank
@@ -111,16 +113,17 @@ class Arrays:
         self._spare = [array for key, array in self.made.items() if key not in held]
 
     def fill(self, target: NDArray[Any], value: np.generic) -> None:
-        self._write(target, value, (id(target), value.tobytes()))
+        key = (identity(target), type(value))
+        if not self._queue.vary(key, [("source", value.item())]):
+            self._write(target, value, key)
 
     def assign(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         if target.dtype != source.dtype:
             raise SideExit
-        self._write(target, source, (id(target), id(source)))
+        if not self._queue.repeat(key := (identity(target), identity(source))):
+            self._write(target, source, key)
 
     def _write(self, target: NDArray[Any], source: Any, key: object) -> None:
-        if self._queue.repeat(key):
-            return
         keep, copies = (target, source), type(source) is np.ndarray
         if not target.flags.writeable:
             raise SideExit

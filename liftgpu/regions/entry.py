@@ -28,6 +28,9 @@ from liftgpu.runtime.runner import Progress
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice
 
+# What the host spends on each kernel of a region, and each time that it needs a value.
+_LAUNCH_SECONDS, _WAIT_SECONDS = 20e-6, 200e-6
+
 
 class Outcome(enum.Enum):
     NEVER = enum.auto()  # CPython runs the rest of the loop
@@ -63,6 +66,7 @@ class RegionEntry:
                 return Outcome.LATER
             site, job = max(survey.found, key=lambda x: x[1].count * x[1].extent.work)
             job.repeats = horizon if span is None else len(span[: 1 << 40])
+            job.host_seconds = survey.launches * _LAUNCH_SECONDS + survey.waits * _WAIT_SECONDS
             decision = Placement(site, self._wanted).decide(job)
             if not decision.device or (
                 self._wanted not in ("auto", decision.name) and not job.home

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.kernel import Fold
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.passes.inputs import Frame
+from liftgpu.regions.arrays import identity
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.runtime.cpu import Cpu
@@ -20,10 +22,12 @@ from liftgpu.runtime.job import Job
 from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.runner import Progress
+from liftgpu.runtime.sharing import owner_of
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice, Premature, Strategy
 
 _SHORT = 1 << 14  # additions: a loop in order that one thread of a GPU may run
+_UNCHECKED = 1 << 14  # iterations of inner loops between two waits
 _SURVEYED = 64  # iterations of inner loops
 
 _NOTHING_ASSIGNED: Mapping[str, Any] = {}
@@ -92,14 +96,15 @@ class Kernels:
         self._queue = queue
         self._progress = progress
         self._ran = ran
+        self._ticks = itertools.count(1)
 
     def offload(
         self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
     ) -> Mapping[str, Any] | None:
-        key = (site, span, *[x if type(x) is int else (id(x),) for x in values])
+        key = (site, span, *[x if type(x) is int else identity(x) for x in values])
         if self._queue.repeat(key) or not (span or span is None):
             return _NOTHING_ASSIGNED
-        likeness = (None, site, span, *[type(x) if _is_scalar(x) else id(x) for x in values])
+        likeness = (None, site, span, *[type(x) if _is_scalar(x) else identity(x) for x in values])
         numbers = [
             (name, x.item() if isinstance(x, np.generic) else x)
             for name, x in zip(names, values, strict=True)
@@ -141,7 +146,8 @@ class Kernels:
                 raise SideExit
 
     def tick(self) -> None:
-        if self._queue.is_full:
+        # A loop may be endless in an iteration that a waiting kernel's fault rules out.
+        if self._queue.is_full or next(self._ticks) % _UNCHECKED == 0:
             self._queue.flush(whole=False)
             self._queue.work = 0
         self._progress.signals.deliver()
@@ -156,8 +162,10 @@ class Survey:
     def __init__(self, chooser: Chooser) -> None:
         self.found: list[tuple[Site, Job]] = []
         self.guessing = False
+        self.launches = self.waits = 0
         self._chooser = chooser
         self._ticks = 0
+        self._written: set[int] = set()
 
     def offload(
         self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
@@ -168,8 +176,11 @@ class Survey:
             return None
         if self._chooser.site(site).is_candidate:
             self.found.append((self._chooser.site(site), choice.job))
+        self._written.update(id(owner_of(x.host)) for x in choice.job.whole if x.is_written)
         if choice.job.plan.needs[0].outputs or span is None:
             self.guessing = True
+            self.waits += 1
+        self.launches += 1
         return _NOTHING_ASSIGNED
 
     def tick(self) -> None:
@@ -179,13 +190,18 @@ class Survey:
             raise SideExit
 
     def repeat(self, key: object) -> bool:
+        self.launches += 1
         return True
+
+    def vary(self, key: object, numbers: Iterable[tuple[str, Any]]) -> bool:
+        return self.repeat(key)
 
     def submit(self, key: object, job: Job, keep: object) -> None:
         raise AssertionError("everything counts as repeated")
 
     def read(self, element: NDArray[Any]) -> Any:
         self.guessing = True
+        self.waits += id(owner_of(element)) in self._written
         return element.dtype.type(1)
 
     def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:

@@ -9,7 +9,14 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from types import BuiltinMethodType, CodeType, FunctionType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -29,7 +36,7 @@ _PLAIN = frozenset({*NUMBERS, str, type(None), range})
 _DESCRIPTIONS = frozenset({"shape", "size", "ndim", "dtype"})
 _METHODS = frozenset({"copy", "fill"})
 _SUBSCRIPTS = frozenset({int, slice, type(...), *(t for t in NUMBERS if issubclass(t, np.integer))})
-_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, Warning)
+_ERRORS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning)
 _MOST_CALLS = 16  # within one another
 
 
@@ -57,6 +64,16 @@ def _bound(value: Any) -> Any:
     if value is UNBOUND:
         raise SideExit
     return value
+
+
+def _is_plain_attribute(kind: type, name: str) -> bool:
+    """Whether an instance's own dictionary is all that decides it."""
+    classes = [vars(base) for base in kind.__mro__[:-1]]
+    if kind is SimpleNamespace:
+        return not name.startswith("__")
+    hooked = any(name in found or "__getattribute__" in found for found in classes)
+    stored = any(type(found.get("__dict__")) is GetSetDescriptorType for found in classes[-1:])
+    return type(kind) is type and stored and not hooked and not name.startswith("__")
 
 
 def _unpack(count: int, items: Any) -> Any:
@@ -116,11 +133,15 @@ class Operations:
                 return getattr(array, name)
         elif type(value) in NUMBERS and name in ("real", "imag"):
             return getattr(value, name)
+        elif _is_plain_attribute(type(value), name) and type(held := vars(value)) is dict:
+            return _bound(held.get(name, UNBOUND))
         raise SideExit
 
     def _get_item(self, _: None, value: Any, subscript: Any) -> Any:
         if type(value) in (tuple, list, range) and type(subscript) is int:
             return value[subscript] if -len(value) <= subscript < len(value) else _refuse()
+        if type(value) is dict and type(subscript) is str and all(type(k) is str for k in value):
+            return _bound(value.get(subscript, UNBOUND))
         view, is_element = self._select(value, subscript)
         if not is_element and self._arrays.view(value) is not value:
             raise SideExit  # a view of a managed array is one too
@@ -133,8 +154,11 @@ class Operations:
         if type(item) in NUMBERS:
             _tried(operator.setitem, element := np.empty(1, target.dtype), 0, item)
             self._arrays.fill(target, element[0])
-        elif (source := self._arrays.view(item)) is not None and source.shape == target.shape:
-            self._arrays.assign(target, source)
+        elif (source := self._arrays.view(item)) is not None:
+            alike = source.shape == target.shape
+            self._arrays.assign(
+                target, source if alike else _tried(np.broadcast_to, source, target.shape)
+            )
         else:
             raise SideExit
 
@@ -146,7 +170,7 @@ class Operations:
         ):
             raise SideExit
         whole = any(part is ... for part in parts)
-        view = _tried(self._arrays.subscripted, array, parts if whole else (*parts, ...))
+        view = _tried(operator.getitem, array, parts if whole else (*parts, ...))
         return view, not (whole or view.ndim)
 
     def _call(self, keywords: tuple[str, ...], callee: Any, *arguments: Any) -> Any:
@@ -165,6 +189,9 @@ class Operations:
                 return self._call(("order",), np.copy, array, "C")
             if callee.__name__ == "fill" and len(arguments) == 1 and type(arguments[0]) in NUMBERS:
                 return self._assign(array, arguments[0])
+        elif callee is np.copyto and len(arguments) == 2 and not keywords:
+            if all(type(x) is np.ndarray and x.dtype.type in NUMBERS for x in arguments):
+                return self._assign(*arguments)
         elif id(callee) in CREATORS:
             return self._create(callee, keywords, arguments)
         elif is_known(callee) and not keywords:
@@ -194,6 +221,8 @@ class Operations:
 
     def _helper(self, function: FunctionType, arguments: tuple[Any, ...]) -> Any:
         code = function.__code__
+        if (missing := code.co_argcount - len(arguments)) > 0:
+            arguments += (function.__defaults__ or ())[-missing:]
         if len(arguments) != code.co_argcount or self._depth == _MOST_CALLS or code.co_freevars:
             raise SideExit
         if not (program := _program(code)):

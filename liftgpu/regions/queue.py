@@ -46,6 +46,7 @@ class Queue:
         self._most_work = longest_work(device)
         self._known: dict[object, tuple[Command, object]] = {}
         self._written: set[int] = set()  # the ids of arrays that have been, or are about to be
+        self._writes_borrowed = False  # memory, which another array may own
         self._boundary = 0  # how many of those waiting belong to whole iterations
         self._tallies: dict[object, tuple[Any, Tally]] = {}
 
@@ -108,13 +109,16 @@ class Queue:
 
     def _settled(self, job: Job) -> Job:
         job = self.residence.settle(job)
-        self._written.update(id(owner_of(part.host)) for part in job.whole if part.is_written)
+        owners = [owner_of(part.host) for part in job.whole if part.is_written]
+        self._written.update(map(id, owners))
+        self._writes_borrowed |= not all(owner.flags.owndata for owner in owners)
         return job
 
     def read(self, element: NDArray[Any]) -> Any:
         owner = owner_of(element)
         self.residence.check_unshared(owner)
-        if self.waiting and (id(owner) in self._written or not owner.flags.owndata):
+        shared = self._writes_borrowed or not owner.flags.owndata
+        if self.waiting and (shared or id(owner) in self._written):
             self.flush(whole=False)
         mirror = self.residence.find(element)
         return (mirror.read(element, self._progress.traffic) if mirror else element)[()]
@@ -134,7 +138,8 @@ class Queue:
         self.spoiled = not whole
         if commands:
             jobs = {command.job for command in commands}
-            risky = not whole or any(job.plan.can_fault for job in jobs)
+            risky = not whole or self.residence.has_managed  # which a failing device may spoil
+            risky = risky or any(job.plan.can_fault for job in jobs)
             for job in jobs if risky else ():
                 self._check_safe(job)
             if not self._batcher.run(commands, self.journal if risky else None):
