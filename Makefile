@@ -28,7 +28,7 @@ lint: $(VENV)/has-lint
 
 fuzz: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto tests/test_generated.py tests/test_subscripts.py \
-		--programs $(PROGRAMS) --seed $(SEED) $(ARGS)
+		tests/test_regions.py::test_generated_time_loops --programs $(PROGRAMS) --seed $(SEED) $(ARGS)
 
 sanitize: $(VENV)/has-test
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import contextlib
 import inspect
 import json
 import sys
@@ -19,9 +20,9 @@ import liftgpu
 from bench.loops import patterns, polybench
 from bench.loops.oracle import Kind, classify
 from bench.loops.suite import Program
-from liftgpu import guard
 from liftgpu.ir.kernel import Last
 from liftgpu.runtime.plan import Plan
+from liftgpu.strategy import Choice, Strategy
 
 SUITES = {"PolyBench": polybench.PROGRAMS, "patterns": patterns.PROGRAMS}
 _MARK = "marked_"
@@ -62,18 +63,32 @@ def findings(program: Program, device: str) -> Iterator[Finding]:
         function, name = _singled_out(program.function, line, loop.variable)
         lifted = liftgpu.parallel_loop(name, device=device, strict=True)(function)
         arguments = program.arguments()
-        with mock.patch.object(guard, "execute", wraps=vars(guard)["execute"]) as execute:
+        with _chosen(line) as plans:
             try:
                 right, reason = agree(expected, (lifted(*arguments), arguments)), ""
             except liftgpu.LiftError as error:
                 right, reason = True, str(error).split("\n")[1].strip()
         assert lifted.last_report
         report = next(x for x in lifted.last_report.loops if x.line == line)
-        plans = [call.args[0].plan for call in execute.call_args_list]
         handled = max(map(provides_for, plans)) if report.parallel and not reason else None
         checked = any(needs.claimed for plan in plans for needs in plan.needs)
         reason = reason or report.reason
         yield Finding(program.name, line, loop.variable, loop.kind, handled, checked, reason, right)
+
+
+@contextlib.contextmanager
+def _chosen(line: int) -> Iterator[list[Plan]]:
+    """The plans that are chosen meanwhile for the loop at this line."""
+    plans, original = list[Plan](), Strategy.choose
+
+    def choose(strategy: Strategy, frame: Any) -> Choice:
+        choice = original(strategy, frame)
+        if strategy.site.loop.line == line:
+            plans.append(choice.job.plan)
+        return choice
+
+    with mock.patch.object(Strategy, "choose", choose):
+        yield plans
 
 
 def agree(expected: Any, got: Any) -> bool:

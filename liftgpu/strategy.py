@@ -39,7 +39,7 @@ class Strategy:
     """For one loop during one call. With `quiet`, a refusal neither warns nor raises."""
 
     def __init__(self, site: Site, sites: Mapping[int, Site], named: bool, quiet: bool) -> None:
-        self._site = site
+        self.site = site
         self._sites = sites
         self._named = named
         self._quiet = quiet
@@ -55,7 +55,7 @@ class Strategy:
 
     def choose(self, frame: Frame) -> Choice:
         """Raises `Declined` if CPython is to run the loop."""
-        site, obstacle = self._site, self._refuted
+        site, obstacle = self.site, self._refuted
         if site.is_enclosing:
             raise Declined(_INNER)
         if not obstacle:
@@ -83,9 +83,9 @@ class Strategy:
         return self._with_inner(Choice(job, variant, obstacle))
 
     def _parallel(self, job: Job, variant: Variant) -> Choice:
-        if not self._site.marked and levels.prefers_inner(job, variant, self._named):
+        if not self.site.marked and levels.prefers_inner(job, variant, self._named):
             raise Declined(_INNER)
-        job.indivisible = self._site.options.strict and bool(variant.refutations)
+        job.indivisible = self.site.options.strict and bool(variant.refutations)
         return self._with_inner(Choice(job, variant))
 
     def _with_inner(self, choice: Choice) -> Choice:

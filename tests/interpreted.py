@@ -9,6 +9,7 @@ import numpy as np
 from liftgpu.ir.interpreter import Conflict, Fault, interpret
 from liftgpu.ir.kernel import Last
 from liftgpu.ir.operators import OPERATORS
+from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.runtime.memory import CELL
 from liftgpu.runtime.outputs import Refuted, Totals
 
@@ -72,5 +73,6 @@ def execute(job, device, progress, first_piece):
 
 @contextlib.contextmanager
 def interpreting():
-    with mock.patch("liftgpu.guard.execute", execute):
+    regions = mock.patch.object(RegionEntry, "run", return_value=Outcome.NEVER)
+    with mock.patch("liftgpu.guard.execute", execute), regions:
         yield

@@ -114,7 +114,7 @@ def test_a_nest_with_no_parallel_loop_is_one_kernel(device):
 @pytest.mark.parametrize(
     ("shape", "expected"),
     [
-        ((9, 500), [("y", "python", False), ("x", "cpu", True)]),
+        ((9, 500), [("y", "cpu", False), ("x", "cpu", True)]),
         ((50_000, 3), [("y", "cpu", False)]),
     ],
 )
@@ -132,7 +132,7 @@ def test_inner_loops_that_keep_the_order_of_a_sum_are_preferred(device):
 
     lifted = parallel_loop(device=device)(f)
     assert not compare(f, lifted, (reals((20, 300)), reals(20), np.zeros(300)))
-    assert entries(lifted) == [("k", "python", False), ("j", device, True)]
+    assert entries(lifted) == [("k", device, False), ("j", device, True)]
 
 
 def test_an_outer_loop_too_short_to_fill_a_device_gives_way():
@@ -145,7 +145,7 @@ def test_an_outer_loop_too_short_to_fill_a_device_gives_way():
     lifted, m = parallel_loop(device="cpu")(f), np.full((2, 1 << 20), 9)
     lifted(m, np.zeros(2))
     assert (m == 4).all()
-    assert entries(lifted) == [("c", "python", False), ("j", "cpu", True)]
+    assert entries(lifted) == [("c", "cpu", False), ("j", "cpu", True)]
 
 
 def nest(head):

@@ -254,3 +254,39 @@ def test_an_interrupt_leaves_whole_steps(device, monkeypatch):
     assert u[0] > 0
     assert (u == u[0]).all()
     assert u[0] % 2 == 0
+
+
+STATEMENTS = [
+    "for i in range(1, n - 1): {a}[i] = ({b}[i - 1] + {b}[i + 1]) // 2 + t",
+    "for i in range(t % 5, n // 2): {a}[i] += 1 + 5 // (t * 100 + i - {k}03)",
+    "for i in range(n): {a}[i] //= 2; s += int({b}[i]) % 3",
+    "for j in range(3): {a}[j] = {a}[j + 1] + 1",
+    "{a}, {b} = {b}, {a}",
+    "{a} = {b}.copy()",
+    "{a} = np.zeros_like({b})",
+    "{a} = {b}[::-1]",
+    "{a}[:] = {b}",
+    "{a}[2:9] = {b}[1:8]",
+    "{a}[t % n] = {b}[3] + s",
+    "{a}[::3] = t",
+    "if t % 17 == 16: seen.append({a}.copy()); {a}[0] += 1",
+    "if t % 3 == 1: continue",
+    "if t == {k} and {a}[5] % 2: break",
+    "s += 100 // (t - {k})",
+]
+
+
+@pytest.mark.parametrize("number", range(2))
+def test_generated_time_loops(number, device, pytestconfig):
+    random, regions = np.random.default_rng([pytestconfig.getoption("seed"), number]), 0
+    programs = (pytestconfig.getoption("programs") or 24) // 2
+    for _ in range(programs):
+        forms = [STATEMENTS[0], *random.choice(STATEMENTS, 4)]
+        names = ([*random.permutation([*"uvw"])[:2], random.integers(30, 90)] for _ in forms)
+        body = "\n  ".join(x.format(a=a, b=b, k=k) for x, (a, b, k) in zip(forms, names))
+        source = f"def f(u, v, w, seen, n):\n s = 0\n for t in range(60):\n  {body}\n"
+        f = define(source + " return u, v, s, t, u is v, np.shares_memory(v, w)", np=np)
+        lifted = parallel_loop("i", device=device)(f)
+        compare(f, lifted, (*(np.arange(40) * k for k in (1, 3, 7)), [], 40))
+        regions += "stays there" in str(lifted.last_report)
+    assert regions > programs / 2
