@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from liftgpu.analysis.bounds import Bounds, Span
 from liftgpu.analysis.coverage import Box, Coverage
 from liftgpu.analysis.ranges import Access, Ranges, by_array
-from liftgpu.analysis.symbolic import ZERO, Poly, Symbol, maximum, minimum
+from liftgpu.analysis.symbolic import ONE, ZERO, Poly, Symbol, maximum, minimum
 from liftgpu.ir.kernel import Array, Kernel
 
 # The first and last iteration of a run of the kernel's loop, counted from 0.
@@ -26,6 +26,7 @@ class Footprint:
 
     array: Array
     touched: Span
+    step: Poly  # from one touched row to the next, up or down
     across: Box  # what is touched along each of the faster axes, from the slowest of them
     written: Span | None
     read_first: bool  # a load may see what the array held before the run
@@ -52,14 +53,18 @@ def footprints(kernel: Kernel, ranges: Ranges) -> list[Footprint]:
 
     def footprint(array: Array, accesses: list[Access]) -> Footprint:
         across = tuple(rows(accesses, rank) for rank in range(1, len(array.order)))
+        first, *others = (
+            {access.indices[array.order[0]] for access in accesses} if array.order else {ONE}
+        )
+        step = first.split(counter)[0] if first.variables == [counter] and not others else ONE
         if not (writes := [access for access in accesses if access.writes]):
-            return Footprint(array, rows(accesses), across, None, True, None)
+            return Footprint(array, rows(accesses), step, across, None, True, None)
         coverage = Coverage(loop, array, ranges)
         certain = coverage.over(counter, Span(Poly.of(FIRST), Poly.of(LAST)))
         boxes = [box for box in certain if all(s.low.fixed and s.high.fixed for s in box)]
         read_first = coverage.read_first or not all(access.loops for access in accesses)
         overwritten = boxes[0] if len(boxes) == 1 else None
-        return Footprint(array, rows(accesses), across, rows(writes), read_first, overwritten)
+        return Footprint(array, rows(accesses), step, across, rows(writes), read_first, overwritten)
 
     found = by_array(ranges.accesses.values())
     return [footprint(array, accesses) for array, accesses in found.items() if not array.local]

@@ -44,6 +44,7 @@ class Copies(Workspace):
         self._leases: list[Lease] = []
         self._written: list[tuple[Part, Lease]] = []
         self._before: dict[Array, NDArray[Any]] = {}  # written rows as they were uploaded
+        self._sparse: list[tuple[Part, Lease, NDArray[Any]]] = []  # and what was uploaded
         self._can_fault = False
         self._status: Any = None
         self._journal = Journal(device)
@@ -89,6 +90,8 @@ class Copies(Workspace):
     def _place(self, part: Part) -> tuple[slice, Lease]:
         rows = part.touched
         box = (part.origin, part.host.shape)
+        if part.step > 1 and all(part.host.strides):
+            return rows, self._place_sparsely(part)
         for kept in (self._borrowed.get(part.array), self._kept.get(part.array)):
             inside = kept and kept.rows.start <= rows.start and rows.stop <= kept.rows.stop
             if kept and inside and kept.box == box and not part.is_written:
@@ -111,6 +114,20 @@ class Copies(Workspace):
             transfer.upload(self._device, lease.buffer, packed)
             self._traffic.to_device += size
         return rows, lease
+
+    def _place_sparsely(self, part: Part) -> Lease:
+        """The buffer has room for the gaps, since the kernel's subscripts count them."""
+        self._leases.append(lease := self._device.pool.take(part.size(part.touched)))
+        rows = part.host[part.touched][:: part.step]
+        packed = np.array(rows, part.array.type.dtype, order="C")
+        if packed.size:
+            self._device.upload_rows(lease.buffer, packed, part.step)
+            self._traffic.to_device += packed.nbytes
+        if part.is_written:
+            self._sparse.append(
+                (part._replace(host=rows, written=slice(0, len(rows))), lease, packed)
+            )
+        return lease
 
     def status(self, outputs: int, can_fault: bool) -> Any:
         self.cells, self._can_fault = new_cells(outputs), can_fault
@@ -150,6 +167,7 @@ class Copies(Workspace):
             try:
                 with self._device.active():  # so that the driver's errors become ours here
                     held = [self._fetch(*pair, stack, protected) for pair in self._written]
+                    sparse = [self._fetch_sparsely(*found) for found in self._sparse]
             except DeviceError as error:
                 if protected:
                     raise
@@ -158,7 +176,14 @@ class Copies(Workspace):
             for (part, _), rows in zip(self._written, held, strict=True):
                 if rows is not None:
                     write_back(part, rows, self._before.get(part.array))
+            for (part, _, before), rows in zip(self._sparse, sparse, strict=True):
+                write_back(part, rows, before if has_other_writers(part) else None)
         self._journal.forget()
+
+    def _fetch_sparsely(self, part: Part, lease: Lease, before: NDArray[Any]) -> NDArray[Any]:
+        self._device.download_rows(rows := np.empty_like(before), lease.buffer, part.step)
+        self._traffic.from_device += rows.nbytes
+        return rows
 
     def _fetch(
         self, part: Part, lease: Lease, stack: contextlib.ExitStack, protected: bool
@@ -179,7 +204,7 @@ class Copies(Workspace):
         return None if packed is rows else packed
 
     def release(self) -> None:
-        self._written, self._before = [], {}
+        self._written, self._sparse, self._before = [], [], {}
         self._journal.undo()
         while self._leases:
             self._device.pool.give(self._leases.pop())

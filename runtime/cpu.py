@@ -108,7 +108,8 @@ class Cpu(Device):
     def copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         dense = target.flags.c_contiguous and source.flags.c_contiguous
         if dense and target.dtype == source.dtype and source.nbytes >= _LARGE_COPY:
-            self._pool.lg_copy(target.ctypes.data, source.ctypes.data, source.nbytes, self.threads)
+            threads = self.threads - self.threads // 5  # some cores wait for the bus meanwhile
+            self._pool.lg_copy(target.ctypes.data, source.ctypes.data, source.nbytes, threads)
         else:
             np.copyto(target, source)
 

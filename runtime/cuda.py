@@ -175,3 +175,21 @@ class Cuda(Accelerator):
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
         with self._stream() as stream:
             self._driver.memcpy_dtoh_async(host, int(buffer) + offset, stream)
+
+    def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
+        copy = self._driver.Memcpy2D()
+        copy.set_src_host(host)
+        copy.set_dst_device(int(buffer))
+        self._copy_rows(copy, host, 1, step)
+
+    def download_rows(self, host: NDArray[Any], buffer: Any, step: int) -> None:
+        copy = self._driver.Memcpy2D()
+        copy.set_src_device(int(buffer))
+        copy.set_dst_host(host)
+        self._copy_rows(copy, host, step, 1)
+
+    def _copy_rows(self, copy: Any, host: NDArray[Any], source_step: int, target_step: int) -> None:
+        copy.height = len(host)
+        copy.width_in_bytes = width = host.nbytes // len(host)
+        copy.src_pitch, copy.dst_pitch = source_step * width, target_step * width
+        copy(aligned=False)  # on the default stream, for which the others wait

@@ -195,3 +195,11 @@ class Accelerator(Device):
     @abc.abstractmethod
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
         """Fill a contiguous array from the buffer, starting `offset` bytes in."""
+
+    @abc.abstractmethod
+    def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
+        """Copy the rows of a contiguous array to every `step`-th row of the buffer."""
+
+    @abc.abstractmethod
+    def download_rows(self, host: NDArray[Any], buffer: Any, step: int) -> None:
+        """The reverse."""

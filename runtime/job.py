@@ -17,6 +17,9 @@ from liftgpu.runtime.device import Accelerator
 from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.plan import Plan
 
+# Rows that are this far apart are worth copying one by one.
+_SPARSE = 64
+
 
 class Part(NamedTuple):
     """What a run does with one array. Rows are counted along its slowest axis."""
@@ -29,6 +32,7 @@ class Part(NamedTuple):
     overwritten: bool  # every element of the written rows is sure to be stored
     mirror: Mirror | None = None
     origin: tuple[int, ...] = ()  # where `host` starts along the faster axes, if it is cut there
+    step: int = 1  # of the rows, only every so many need to be copied
 
     @property
     def copy_in(self) -> bool:
@@ -52,6 +56,7 @@ class Reach(NamedTuple):
     written: slice
     overwritten: bool
     across: tuple[slice, ...]  # along the faster axes, if that leaves most of each row out
+    step: int
 
 
 class StageSize(NamedTuple):
@@ -125,19 +130,25 @@ def _words(value: Scalar) -> tuple[int | float, ...]:
     return (value.real, value.imag) if isinstance(value, complex) else (value,)
 
 
+def _clipped(low: int, high: int, length: int) -> slice:
+    low = min(max(low, 0), length)
+    return slice(low, max(min(high + 1, length), low))
+
+
 def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
     def clipped(length: int) -> slice:
-        low, high = min(max(next(ends), 0), length), next(ends)
-        return slice(low, max(min(high + 1, length), low))
+        return _clipped(next(ends), next(ends), length)
 
     order = footprint.array.order
     shape = [next(ends) for _ in order]
     slowest, *faster = [shape[axis] for axis in order] or [1]
-    touched, across = clipped(slowest), tuple(map(clipped, faster))
+    step, low, high = abs(next(ends)), next(ends), next(ends)
+    touched, across = _clipped(low, high, slowest), tuple(map(clipped, faster))
+    step = step if _SPARSE <= step <= high - low and touched == slice(low, high + 1) else 1
     if 2 * math.prod(x.stop - x.start for x in across) > math.prod(faster):
         across = ()
     if not footprint.written:
-        return Reach(touched, slice(0, 0), False, across)
+        return Reach(touched, slice(0, 0), False, across, step)
     written, whole = clipped(slowest), False
     if footprint.overwritten is not None:
         box = [clipped(length) for length in shape]
@@ -145,7 +156,7 @@ def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
             written,
             *(across or (slice(0, n) for n in faster)),
         ]
-    return Reach(touched, written, whole, across)
+    return Reach(touched, written, whole, across, step)
 
 
 class Job:
@@ -179,16 +190,28 @@ class Job:
     def _parts(self, reaches: list[Reach]) -> list[Part]:
         parts = []
         used = zip(self.plan.interface.arrays, self.plan.footprints, self._hosts, strict=True)
-        for (k, f, host), (touched, written, whole, across) in zip(used, reaches, strict=True):
+        for (k, f, host), (touched, written, whole, across, step) in zip(
+            used, reaches, strict=True
+        ):
             host, origin = host[:, *across] if across else host, tuple(x.start for x in across)
             parts.append(
-                Part(f.array, host, touched, written, f.read_first, whole, self.mirrors[k], origin)
+                Part(
+                    f.array,
+                    host,
+                    touched,
+                    written,
+                    f.read_first,
+                    whole,
+                    self.mirrors[k],
+                    origin,
+                    step,
+                )
             )
         return parts
 
     @cached_property
     def traffic(self) -> tuple[int, int, int]:
         """For a device with its own memory: the bytes in, the bytes out, and how many copies."""
-        sent = [part.size(part.touched) for part in self.whole if part.copy_in]
-        returned = [part.size(part.written) for part in self.whole if part.is_written]
+        sent = [part.size(part.touched) // part.step for part in self.whole if part.copy_in]
+        returned = [part.size(part.written) // part.step for part in self.whole if part.is_written]
         return sum(sent), sum(returned), len(sent) + len(returned)

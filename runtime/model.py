@@ -141,8 +141,11 @@ def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
     overhead = rates.launch_seconds + copies * rates.copy_seconds
     for part in job.whole:
         if part.mirror and device and part.mirror.device is device:
-            sent += sum(map(len, part.mirror.lacks(part))) - part.size(part.touched) * part.copy_in
-            returned -= part.size(part.written)
+            sent += (
+                sum(map(len, part.mirror.lacks(part)))
+                - part.size(part.touched) // part.step * part.copy_in
+            )
+            returned -= part.size(part.written) // part.step
     overhead += sent / rates.upload_rate + returned / rates.download_rate + _fetching(job, device)
     if backend == "cpu" and plan.can_fault:
         overhead += 2 * returned / rates.memory_rate

@@ -227,3 +227,18 @@ class OpenCL(Accelerator):
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
         with self._queue() as queue:
             self._cl.enqueue_copy(queue, host, buffer, src_offset=offset)
+
+    def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, buffer, host, **_rectangle(host, step))
+
+    def download_rows(self, host: NDArray[Any], buffer: Any, step: int) -> None:
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, host, buffer, **_rectangle(host, step))
+
+
+def _rectangle(host: NDArray[Any], step: int) -> dict[str, tuple[int, ...]]:
+    width = host.nbytes // len(host)
+    origins = {"buffer_origin": (0, 0), "host_origin": (0, 0)}
+    pitches = {"buffer_pitches": (width * step,), "host_pitches": (width,)}
+    return {"region": (width, len(host)), **origins, **pitches}

@@ -64,7 +64,7 @@ class Plan:
 
 
 def _ends(footprint: Footprint, ranges: Ranges) -> list[Poly]:
-    """The array's shape, and then both ends of each span that the footprint has."""
+    """The array's shape and the step, and then both ends of each span that the footprint has."""
     spans = [
         footprint.touched,
         *footprint.across,
@@ -72,4 +72,4 @@ def _ends(footprint: Footprint, ranges: Ranges) -> list[Poly]:
         *(footprint.overwritten or ()),
     ]
     ends = (end for span in spans if span for end in (span.low, span.high))
-    return [*map(ranges.form, footprint.array.shape), *ends]
+    return [*map(ranges.form, footprint.array.shape), footprint.step, *ends]

@@ -18,7 +18,8 @@ static struct {
     pthread_mutex_t turn; /* held for a whole job */
     pthread_mutex_t lock; /* guards `open`, and changes to `jobs` and `helping` */
     pthread_cond_t posted, finished;
-    int threads, open;
+    int threads;
+    unsigned open; /* how many threads may help with the job */
     atomic_uint jobs, helping, computing;
     task run;
     const void *arguments;
@@ -57,7 +58,7 @@ static void *serve(void *unused) {
         pthread_mutex_lock(&pool.lock);
         while (pool.jobs == seen) pthread_cond_wait(&pool.posted, &pool.lock);
         seen = pool.jobs;
-        if (pool.open) {
+        if (pool.helping < pool.open) {
             ++pool.helping;
             pthread_mutex_unlock(&pool.lock);
             drain();
@@ -98,7 +99,7 @@ static void launch(
     pool.items = items;
     pool.groups = groups;
     pool.next = 0;
-    pool.open = 1;
+    pool.open = (unsigned)threads - 1;
     ++pool.jobs;
     pthread_mutex_unlock(&pool.lock);
     pthread_cond_broadcast(&pool.posted);

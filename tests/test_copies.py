@@ -209,6 +209,22 @@ def test_a_narrow_box_moves_alone(body, sent, returned, accelerator):
     assert (report.bytes_to_device, report.bytes_from_device) == (8 * sent, 8 * returned)
 
 
+@pytest.mark.parametrize(
+    ("body", "shape", "returned"),
+    [
+        ("a[1000 * i + 7] += i", 10**6, 1000),
+        ("a[-1 - 1000 * i] *= 2", 10**6, 1000),
+        ("a[100 * i, 2] = a[100 * i, 1]", (10**5, 10), 2000),
+        ("a[1000 * i] += 1 // (i - 600)", 10**6, 600),
+    ],
+)
+def test_rows_that_are_far_apart_move_alone(body, shape, returned, accelerator):
+    f = define(f"def f(a):\n for i in range(1000):\n  {body}")
+    report = in_parallel(f, (reals(shape),), device=accelerator, replays=None)
+    assert report.bytes_from_device == 8 * returned
+    assert report.bytes_to_device <= 8 * 2000
+
+
 def weigh(a, table, out, stop):
     total = 0
     for i in range(1, len(a)):
