@@ -6,38 +6,35 @@ import argparse
 import json
 import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import cupy
 import numpy as np
 
 import liftgpu
 from bench.programs import Array
-from liftgpu.runtime import registry
-from liftgpu.runtime.device import Device
 
 _LENGTH, _BINS, _ROUNDS, _IN_A_ROW = 1 << 26, 256, 5, 3
 
 
-def total(a: Array) -> Any:
+def total(a: Array, out: Array) -> Any:
     s = 0.0
     for i in range(len(a)):
         s += a[i]
     return s
 
 
-def histogram(keys: Array) -> Array:
-    counts = np.zeros(_BINS, np.int64)
+def histogram(keys: Array, counts: Array) -> Array:
     for i in range(len(keys)):
         counts[keys[i]] += 1
     return counts
 
 
-def prefix_sum(a: Array) -> Array:
-    out, s = np.empty_like(a), 0
+def prefix_sum(a: Array, out: Array) -> Array:
+    s = 0
     for i in range(len(a)):
         s += a[i]
         out[i] = s
@@ -46,7 +43,7 @@ def prefix_sum(a: Array) -> Array:
 
 class Task(NamedTuple):
     name: str
-    function: Callable[[Array], Any]
+    function: Callable[..., Any]
     data: Array
     peers: dict[str, Callable[[Any], Any]]  # the quickest counts
 
@@ -80,30 +77,40 @@ def _peer_seconds(peer: Callable[[Any], Any], data: Any) -> float:
     return float(min(times))
 
 
-def _own_seconds(function: Any, data: Array, device: Device) -> float:
-    """Likewise: once the call has copied the data, each of its kernels is launched a few times."""
-    launch = device.launch
-    with mock.patch.object(device, "launch", lambda *x: min(launch(*x) for _ in range(_IN_A_ROW))):
-        function(data)
-    return float(function.last_report.loops[0].kernel_seconds)
+def _own_seconds(function: Any, arguments: tuple[Any, Any]) -> tuple[float, float]:
+    """Likewise: of the kernels, and of the whole call by the wall clock."""
+    kernels, calls = [], []
+    for _ in range(_IN_A_ROW):
+        start = time.perf_counter()
+        function(*arguments)
+        calls.append(time.perf_counter() - start)
+        (loop,) = function.last_report.loops
+        assert (loop.bytes_to_device, loop.bytes_from_device) == (0, 0)
+        kernels.append(loop.kernel_seconds)
+    return min(kernels), min(calls)
 
 
 def measure(task: Task, devices: list[str]) -> dict[str, float]:
     resident = cupy.asarray(task.data)
     results = [peer(resident).get() for peer in task.peers.values()]
-    lifted = {x: liftgpu.parallel_loop("i", device=x, strict=True)(task.function) for x in devices}
+    ours = {}
+    for device in devices:
+        function = liftgpu.parallel_loop("i", device=device, strict=True)(task.function)
+        out = liftgpu.zeros(results[0].shape, results[0].dtype, device)
+        ours[device] = function, (data := liftgpu.to_device(task.data, device), out)
+        got = function(data, out)
+        assert function.last_report
+        (loop,) = function.last_report.loops
+        if loop.device != device or not all(np.allclose(got, x, rtol=1e-10) for x in results):
+            sys.exit(f"wrong: {task.name} on {device}. {loop}")
     times: dict[str, list[float]] = {}
     for _ in range(_ROUNDS):
         for name, peer in task.peers.items():
             times.setdefault(f"cupy {name}", []).append(_peer_seconds(peer, resident))
-        for device, function in lifted.items():
-            got = function(task.data)
-            assert function.last_report
-            (loop,) = function.last_report.loops
-            if loop.device != device or not all(np.allclose(got, x, 1e-10, 0) for x in results):
-                sys.exit(f"wrong: {task.name} on {device}. {loop}")
-            seconds = _own_seconds(function, task.data, registry.find(device))
-            times.setdefault(f"liftgpu {device}", []).append(seconds)
+        for device, contender in ours.items():
+            kernels, call = _own_seconds(*contender)
+            times.setdefault(f"liftgpu {device}", []).append(kernels)
+            times.setdefault(f"liftgpu {device} call", []).append(call)
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 

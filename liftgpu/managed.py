@@ -27,6 +27,7 @@ _READING_FUNCTIONS = frozenset(
     getattr(np, name) for name in (*_STATISTICS, "allclose", "array_equal", "copy")
 )
 _OF_THE_OBJECT = ("flags", "resize", "setflags")  # which a passing view could not honour
+_FEW_ELEMENTS = 64
 _SMALL_WRITE = 1 << 16  # bytes, which are sent on at once so that the device stays up to date
 
 
@@ -42,6 +43,7 @@ class _Storage:
     def __init__(self, owner: NDArray[Any]) -> None:
         self._mirror = Mirror(owner)
         self.loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
+        self.visits = 0  # to single elements, since the last kernel
         weakref.finalize(self, self._mirror.close).atexit = False
 
     @property
@@ -68,6 +70,13 @@ class ManagedArray(NDArrayOperatorsMixin):
     def _read(self) -> NDArray[Any]:
         self._storage.mirror.fetch(Traffic())
         return self._view
+
+    def _visit(self, element: NDArray[Any]) -> NDArray[Any]:
+        """A few elements travel alone. After that the rest will likely be wanted too."""
+        self._storage.visits += 1
+        if self._storage.visits > _FEW_ELEMENTS and not self._storage.mirror.fixed:
+            self._read()
+        return element
 
     def _written(self, view: NDArray[Any]) -> None:
         mirror = self._storage.mirror
@@ -151,12 +160,14 @@ class ManagedArray(NDArrayOperatorsMixin):
         parts = subscript if type(subscript) is tuple else (subscript,)
         if view.ndim or any(part is ... for part in parts):
             return ManagedArray(view, self._storage)
-        if not (mirror := self._storage.mirror).fixed:
-            self._read()
-        return mirror.read(view, Traffic())[()]
+        return self._storage.mirror.read(self._visit(view), Traffic())[()]
 
     def __setitem__(self, subscript: Any, value: Any) -> None:
         view = self._selected(subscript)
+        if view is not None and not view.ndim and type(value) in NUMBERS:
+            self._visit(view)[()] = value
+            self._written(view)
+            return
         try:
             self._read()[_nested(subscript, ManagedArray._read)] = _nested(
                 value, ManagedArray._read
@@ -249,7 +260,7 @@ def adapt(value: Any) -> tuple[NDArray[Any], Mirror | None] | None:
     """The array that a kernel takes in place of the value, and where its contents are."""
     if type(value) is not ManagedArray:
         return foreign.adapt(value)
-    mirror = value._storage.mirror
+    mirror, value._storage.visits = value._storage.mirror, 0
     if value._storage.loans or not value.size:
         mirror.valid = NOTHING
         return value._view, None

@@ -66,6 +66,15 @@ def test_writes_on_the_host_reach_the_device(accelerator):
         assert np.array_equal(out, expected), change
 
 
+def test_a_few_elements_do_not_bring_the_rest(accelerator):
+    lifted, out = parallel_loop("i", device=accelerator)(add), liftgpu.zeros(N, device=accelerator)
+    lifted(np.ones(N), out)
+    out[7] += out[3]
+    assert out._storage.mirror.dirty
+    assert list(out) == [1] * 7 + [2] + [1] * (N - 8)
+    assert not out._storage.mirror.dirty
+
+
 def test_a_numpy_view_stays_in_step(accelerator):
     lifted = parallel_loop("i", device=accelerator)(add)
     out = liftgpu.zeros(N, device=accelerator)
