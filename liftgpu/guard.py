@@ -114,6 +114,8 @@ class Guard:
         self._ledger.spent(now - self._entered)
         self._entered = None
         self._disarm()
+        if self._region:
+            self._region.explain()
         if self._call.resting is self:
             self._call.resting = None
         brief = stay and now - stay.since < _DECISION_SECONDS and not self._site.options.strict

@@ -131,7 +131,8 @@ def test_a_fault_leaves_cpythons_state(fault, device):
 
 def test_code_that_is_always_opaque_leaves_each_step_to_cpython(device, monkeypatch):
     waits = counting(device, monkeypatch)
-    run(stepper("STEP\nu, v = v, u; s += u.sum()"), device, 20)
+    report, _ = run(stepper("STEP\nu, v = v, u; s += u.sum()"), device, 20)
+    assert ("since CPython has to run line 5" in report.reason) == (device != "cpu")
     assert waits == [1] * 20
 
 

@@ -15,11 +15,12 @@ from liftgpu.ledger import Ledger
 from liftgpu.passes.inputs import Frame
 from liftgpu.placement import Placement
 from liftgpu.regions.arrays import Arrays
-from liftgpu.regions.kernels import Chooser, Kernels, Survey
+from liftgpu.regions.kernels import Chooser, Kernels
 from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import Fate, Region
+from liftgpu.regions.survey import Survey
 from liftgpu.report import Report
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
@@ -49,6 +50,7 @@ class RegionEntry:
         wanted = {devices[n] for n in site.encloses}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self.device = PYTHON  # the last that ran iterations
+        self._line = 0  # of the last side exit that was foreseen
 
     def run(
         self, span: range | None, frame: Frame, progress: Progress, horizon: int, private: set[int]
@@ -82,6 +84,23 @@ class RegionEntry:
                 self._wanted = PYTHON
         return Outcome.LATER
 
+    def explain(self) -> None:
+        """If there never was a region, tell the loops that had to copy their arrays why."""
+        if self.device != PYTHON or not self._line:
+            return
+        why = f" Its arrays cross in every step of loop `{self._site.variable}`, "
+        why += f"since CPython has to run line {self._line}."
+        inner = {
+            (x.loop.line, x.variable) for x in map(self._sites.__getitem__, self._site.encloses)
+        }
+        for entry in self._report.loops:
+            if (
+                (entry.line, entry.variable) in inner
+                and entry.bytes_from_device
+                and "cross in" not in entry.reason
+            ):
+                entry.reason += why
+
     def _survey(
         self, program: LoopProgram, chooser: Chooser, span: range | None, frame: Frame
     ) -> Survey | None:
@@ -91,8 +110,9 @@ class RegionEntry:
         values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
         try:
             program.iterate(slots, span[0] if span else 0, values)
-        except SideExit:
+        except SideExit as leaving:
             if not survey.guessing:
+                self._line = leaving.line
                 return None
         return survey if survey.found else None
 

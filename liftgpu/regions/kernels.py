@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.lift import ITERABLE
@@ -18,19 +17,15 @@ from liftgpu.regions.arrays import identity
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.job import Job
-from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.runner import Progress
-from liftgpu.runtime.sharing import owner_of
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice, Premature, Strategy
 
 _SHORT = 1 << 14  # additions: a loop in order that one thread of a GPU may run
 _UNCHECKED = 1 << 14  # iterations of inner loops between two waits
-_SURVEYED = 64  # iterations of inner loops
 
-_NOTHING_ASSIGNED: Mapping[str, Any] = {}
+NOTHING_ASSIGNED: Mapping[str, Any] = {}
 
 
 class Chooser:
@@ -78,7 +73,7 @@ def _is_scalar(value: Any) -> bool:
     return type(value) in NUMBERS and (type(value) is not int or abs(value) <= Type.I64.high)
 
 
-def _variables(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
+def bound_variables(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
     return {name: value for name, value in zip(names, values, strict=True) if value is not UNBOUND}
 
 
@@ -103,7 +98,7 @@ class Kernels:
     ) -> Mapping[str, Any] | None:
         key = (site, span, *[x if type(x) is int else identity(x) for x in values])
         if self._queue.repeat(key) or not (span or span is None):
-            return _NOTHING_ASSIGNED
+            return NOTHING_ASSIGNED
         likeness = (None, site, span, *[type(x) if _is_scalar(x) else identity(x) for x in values])
         numbers = [
             (name, x.item() if isinstance(x, np.generic) else x)
@@ -111,8 +106,8 @@ class Kernels:
             if _is_scalar(x)
         ]
         if self._queue.vary(likeness, numbers):
-            return _NOTHING_ASSIGNED
-        progress = self._progress.another(_variables(names, values))
+            return NOTHING_ASSIGNED
+        progress = self._progress.another(bound_variables(names, values))
         while choice := self._chooser.choose(
             site, progress.variables, span and span[progress.settled :]
         ):
@@ -122,7 +117,7 @@ class Kernels:
                 return progress.assigned
             if not progress.settled and self._queue.offer(key, job, values, label):
                 self._queue.alias(key, likeness)
-                return _NOTHING_ASSIGNED
+                return NOTHING_ASSIGNED
             try:
                 self._queue.run_now(job, progress)
             except Refuted:
@@ -151,58 +146,3 @@ class Kernels:
             self._queue.flush(whole=False)
             self._queue.work = 0
         self._progress.signals.deliver()
-
-
-class Survey:
-    """Stands in for a device while the first iteration is tried out, to see what it would run.
-
-    Nothing is computed, so the code may take other branches than it will.
-    """
-
-    def __init__(self, chooser: Chooser) -> None:
-        self.found: list[tuple[Site, Job]] = []
-        self.guessing = False
-        self.launches = self.waits = 0
-        self._chooser = chooser
-        self._ticks = 0
-        self._written: set[int] = set()
-
-    def offload(
-        self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
-    ) -> Mapping[str, Any] | None:
-        if not (span or span is None):
-            return _NOTHING_ASSIGNED
-        if not (choice := self._chooser.choose(site, _variables(names, values), span)):
-            return None
-        if self._chooser.site(site).is_candidate:
-            self.found.append((self._chooser.site(site), choice.job))
-        self._written.update(id(owner_of(x.host)) for x in choice.job.whole if x.is_written)
-        if choice.job.plan.needs[0].outputs or span is None:
-            self.guessing = True
-            self.waits += 1
-        self.launches += 1
-        return _NOTHING_ASSIGNED
-
-    def tick(self) -> None:
-        self._ticks += 1
-        if self._ticks > _SURVEYED:
-            self.guessing = True
-            raise SideExit
-
-    def repeat(self, key: object) -> bool:
-        self.launches += 1
-        return True
-
-    def vary(self, key: object, numbers: Iterable[tuple[str, Any]]) -> bool:
-        return self.repeat(key)
-
-    def submit(self, key: object, job: Job, keep: object) -> None:
-        raise AssertionError("everything counts as repeated")
-
-    def read(self, element: NDArray[Any]) -> Any:
-        self.guessing = True
-        self.waits += id(owner_of(element)) in self._written
-        return element.dtype.type(1)
-
-    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
-        pass

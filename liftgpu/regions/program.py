@@ -18,6 +18,8 @@ from liftgpu.ir.types import UNBOUND
 class SideExit(Exception):
     """CPython has to run the present iteration."""
 
+    line = 0  # of the decorated function
+
 
 class Loops(Protocol):
     def offload(
@@ -78,12 +80,17 @@ class Program:
         return assign
 
     def _block(self, block: Block) -> _Step:
-        steps = list(filter(None, map(self._op, block.ops)))
+        lines = {step: op.position.line for op in block.ops if (step := self._op(op))}
+        steps, is_helper = list(lines), isinstance(self, HelperProgram)
 
         def run(slots: Slots) -> Label | None:
             for step in steps:
-                if label := step(slots):
-                    return label
+                try:
+                    if label := step(slots):
+                        return label
+                except SideExit as leaving:
+                    leaving.line = leaving.line or (0 if is_helper else lines[step])
+                    raise
             return None
 
         return run

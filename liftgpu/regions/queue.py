@@ -79,12 +79,7 @@ class Queue:
     def alias(self, key: object, other: object) -> None:
         self._known[other] = self._known[key]
 
-    def submit(
-        self,
-        key: object,
-        job: Job,
-        keep: object,
-    ) -> None:
+    def submit(self, key: object, job: Job, keep: object) -> None:
         if not self.offer(key, job, keep, None):
             self.run_now(job, self._progress.another({}))
 
