@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from bench.loops import patterns, polybench
-from bench.loops.instrument import Tracer, Untraceable
+from bench.loops.instrument import Untraceable
 from bench.loops.oracle import Kind, Loop, classify, classify_source
 from bench.loops.suite import Program
+from bench.loops.tracer import Tracer
 
 PROGRAMS = polybench.PROGRAMS + patterns.PROGRAMS
 HELPERS = """

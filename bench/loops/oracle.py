@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.loops.instrument import TEXT, Entry, Node, Tracer, Untraceable
+from bench.loops.instrument import Untraceable
 from bench.loops.suite import Program
+from bench.loops.tracer import TEXT, Entry, Node, Tracer
 
 ASSOCIATIVE = frozenset({"+", "*", "&", "|", "^", "and", "or", "min", "max"})
 
