@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
-import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +12,17 @@ import numpy as np
 import liftgpu
 from bench import programs
 from liftgpu.runtime import registry, transfer
+from liftgpu.runtime.calibrate import least_seconds
 from liftgpu.runtime.device import Accelerator
 
-_SIDE, _STEPS, _BYTES = 32, 20_000, 512 << 20
-
-
-def _least(action: Callable[[], object]) -> float:
-    best = math.inf
-    for _ in range(6):
-        start = time.perf_counter()
-        action()
-        best = min(best, time.perf_counter() - start)
-    return best
+_SIDE, _STEPS, _BYTES, _ROUNDS = 32, 20_000, 512 << 20, 6
 
 
 def step_seconds(device: str) -> float:
     """Of Life, by the wall clock, as a share of the whole call."""
     life = liftgpu.parallel_loop("y", "x", device=device, strict=True)(programs.life)
     start = np.random.default_rng(0).integers(0, 2, (_SIDE, _SIDE), np.uint8)
-    seconds = _least(lambda: life(start, _STEPS, np.empty_like(start)))
+    seconds = least_seconds(lambda: life(start, _STEPS, np.empty_like(start)), _ROUNDS)
     assert life.last_report
     assert (life.last_report.loops[0].device, life.last_report.loops[0].launches) == (
         device,
@@ -53,7 +42,7 @@ def copy_rates(device: Accelerator) -> dict[str, float]:
             "to host": lambda: transfer.download(device, ordinary, lease.buffer, 0),
             "to host, pinned": lambda: device.download(pinned, lease.buffer, 0),
         }
-        rates = {name: _BYTES / _least(way) for name, way in ways.items()}
+        rates = {name: _BYTES / least_seconds(way, _ROUNDS) for name, way in ways.items()}
         device.pool.give(lease)
     return rates
 

@@ -38,7 +38,7 @@ def python_rate() -> float:
         for i in range(200):
             values[i] = values[i] * 0.5 + 0.5
 
-    return 9 * len(values) / _seconds(loop)
+    return 9 * len(values) / least_seconds(loop)
 
 
 def calibrate(device: Device) -> Profile:
@@ -68,7 +68,7 @@ def calibrate(device: Device) -> Profile:
     copy_seconds, upload_rate, download_rate = _copies(device)
     return Profile(
         compile_seconds=compile_seconds,
-        launch_seconds=max(_seconds(lambda: run(1, 0)) - 2 * copy_seconds, 0.0),
+        launch_seconds=max(least_seconds(lambda: run(1, 0)) - 2 * copy_seconds, 0.0),
         work_rate=rate(1 << (19 if device.is_gpu else 13)),
         serial_rate=rate(1),
         memory_rate=2 * values.nbytes / min(run(len(values), 0)[0] for _ in range(3)),
@@ -78,9 +78,9 @@ def calibrate(device: Device) -> Profile:
     )
 
 
-def _seconds(action: Callable[[], object]) -> float:
+def least_seconds(action: Callable[[], object], rounds: int = 3) -> float:
     best = math.inf
-    for _ in range(3):
+    for _ in range(rounds):
         start = time.perf_counter()
         action()
         best = min(best, time.perf_counter() - start)
@@ -96,9 +96,9 @@ def _copies(device: Device) -> tuple[float, float, float]:
         lease = device.pool.take(_COPY_BYTES)
         try:
             return (
-                _seconds(lambda: download(device, host[:8], lease.buffer, 0)),
-                _COPY_BYTES / _seconds(lambda: upload(device, lease.buffer, host)),
-                _COPY_BYTES / _seconds(lambda: download(device, host, lease.buffer, 0)),
+                least_seconds(lambda: download(device, host[:8], lease.buffer, 0)),
+                _COPY_BYTES / least_seconds(lambda: upload(device, lease.buffer, host)),
+                _COPY_BYTES / least_seconds(lambda: download(device, host, lease.buffer, 0)),
             )
         finally:
             device.pool.give(lease)
