@@ -171,8 +171,7 @@ class Copies(Workspace):
             except DeviceError as error:
                 if protected:
                     raise
-                what = f"The device `{self._device.name}` failed while updating arrays in place."
-                raise LostResults(f"{what} {error}") from None
+                raise LostResults.of(self._device.name, error) from None
             for (part, _), rows in zip(self._written, held, strict=True):
                 if rows is not None:
                     write_back(part, rows, self._before.get(part.array))

@@ -26,6 +26,10 @@ CELL = np.dtype([("rank", "i8"), ("key", "i8"), ("high", "i8"), ("low", "u8"), (
 class LostResults(DeviceError):
     """A copy back failed part of the way, so no other device can take the run over."""
 
+    @staticmethod
+    def of(device: str, cause: BaseException) -> LostResults:
+        return LostResults(f"The device `{device}` failed while updating arrays in place. {cause}")
+
 
 class Workspace(abc.ABC):
     cells: NDArray[Any]  # the status, as `codegen.interface` describes it

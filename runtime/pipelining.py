@@ -147,6 +147,5 @@ class Pipeline:
             return
         ahead = self._committed != set(range(len(self._committed)))
         if ahead and any(part.read_first and part.is_written for part in self._job.whole):
-            what = f"The device `{self._device.name}` failed while updating arrays in place."
-            raise LostResults(f"{what} {error}") from None
+            raise LostResults.of(self._device.name, error) from None
         raise error

@@ -122,8 +122,7 @@ class Region:
             with self._queue.device.active():  # so that the driver's errors become ours here
                 self._queue.residence.fetch(dead)
         except DeviceError as error:
-            what = f"The device `{self._queue.device.name}` failed while updating arrays in place."
-            raise LostResults(f"{what} {error}") from None
+            raise LostResults.of(self._queue.device.name, error) from None
         progress.assigned |= changed
         progress.variables |= changed
         progress.settled += done
