@@ -32,6 +32,20 @@ def find_overlap(
     return None
 
 
+def are_apart(arrays: Sequence[NDArray[Any]], written: Sequence[int]) -> bool:
+    """Whether the arrays at these positions are sure to share nothing, whichever parts are used."""
+    for k in written:
+        flags = (array := arrays[k]).flags
+        if not flags.forc and _folds(array):
+            return False
+        for position, other in enumerate(arrays):
+            # Two arrays that each own their memory are the usual case, and the quickest to tell.
+            separate = other is not array and flags.owndata and other.flags.owndata
+            if position != k and not separate and _share(array, other):
+                return False
+    return True
+
+
 def _share(a: NDArray[Any], b: NDArray[Any]) -> bool:
     try:
         return bool(np.shares_memory(a, b, max_work=_MAX_WORK))

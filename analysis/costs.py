@@ -19,12 +19,12 @@ _OTHER_COSTS = {"scope": 0, "update": 8, "scan": 8, "claim": 24}
 
 def native_work(block: Block, ranges: Ranges) -> Poly:
     """What is to be expected, in additions."""
-    return _work(block, _native, lambda loop: _expected_trips(loop, ranges))
+    return _work(block, _native, lambda loop: expected_trips(loop, ranges))
 
 
 def python_work(block: Block, ranges: Ranges) -> Poly:
     """What is to be expected, in CPython's arithmetic operations on numbers."""
-    return _work(block, _python, lambda loop: _expected_trips(loop, ranges))
+    return _work(block, _python, lambda loop: expected_trips(loop, ranges))
 
 
 def descent(block: Block, ranges: Ranges, parallel: Container[Label]) -> list[Poly]:
@@ -34,7 +34,7 @@ def descent(block: Block, ranges: Ranges, parallel: Container[Label]) -> list[Po
     """
     entries, python, native, items = ZERO, Poly.of(sum(map(_python, block.ops))), ZERO, ONE
     for op in block.ops:
-        trips = _expected_trips(op, ranges) if op.kind in LOOPS else ONE
+        trips = expected_trips(op, ranges) if op.kind in LOOPS else ONE
         for body in op.bodies:
             inner = descent(body, ranges, parallel)
             if op.attribute in parallel:
@@ -83,7 +83,7 @@ def _work(block: Block, weight: Callable[[Op], int], trips: Callable[[Op], Poly]
     return total
 
 
-def _expected_trips(loop: Op, ranges: Ranges) -> Poly:
+def expected_trips(loop: Op, ranges: Ranges) -> Poly:
     if not is_bounded(loop, ranges):
         return Poly.of(_GUESS)
     trips = ranges.loops[loop.attribute].trips

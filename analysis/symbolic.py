@@ -98,6 +98,13 @@ class Poly:
     def fixed(self) -> bool:
         return not any(symbol.varies for monomial in self.terms for symbol in monomial)
 
+    @property
+    def symbols(self) -> set[Symbol]:
+        """Those that it depends on, through derived ones too."""
+        found = {symbol for monomial in self.terms for symbol in monomial}
+        derived = (x for symbol in found if isinstance(symbol, Derived) for x in symbol.arguments)
+        return found.union(*(argument.symbols for argument in derived))
+
     def split(self, symbol: Symbol) -> tuple[Poly, Poly]:
         """(slope, rest) such that this is `slope * symbol + rest`. It must be linear in it."""
         slope = {

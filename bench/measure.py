@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,6 +29,10 @@ class WrongResult(Exception):
 class Contender(NamedTuple):
     run: Callable[..., float | None]  # returns the time of its kernels alone, if it knows it
     fused: bool = False
+
+
+def least_seconds(action: Callable[[], object], rounds: int = 3) -> float:
+    return min(timeit.repeat(action, number=1, repeat=rounds))
 
 
 def contenders(workload: Workload) -> dict[str, Contender]:

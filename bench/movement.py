@@ -11,8 +11,8 @@ import numpy as np
 
 import liftgpu
 from bench import programs
+from bench.measure import least_seconds
 from liftgpu.runtime import registry, transfer
-from liftgpu.runtime.calibrate import least_seconds
 from liftgpu.runtime.device import Accelerator
 
 _SIDE, _STEPS, _BYTES, _ROUNDS = 32, 20_000, 512 << 20, 6

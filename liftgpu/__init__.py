@@ -3,10 +3,11 @@
 The names in `__all__` are the whole public interface. Every module is private.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from liftgpu.decorator import parallel_loop
 from liftgpu.errors import DeviceError, LiftError, LiftWarning
-from liftgpu.managed import empty, to_device, zeros
-from liftgpu.runtime.registry import devices
 
 __version__ = "0.1.0"
 
@@ -16,7 +17,29 @@ __all__ = [
     "LiftWarning",
     "devices",
     "empty",
+    "explain",
     "parallel_loop",
     "to_device",
     "zeros",
 ]
+
+if TYPE_CHECKING:
+    from liftgpu.explanation import explain
+    from liftgpu.managed import empty, to_device, zeros
+    from liftgpu.runtime.registry import devices
+else:
+    # These bring in the compiler and the runtime, which importing the package should not.
+    _MODULES = {
+        "devices": "runtime.registry",
+        "explain": "explanation",
+        **dict.fromkeys(("empty", "to_device", "zeros"), "managed"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

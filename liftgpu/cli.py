@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import liftgpu
+from liftgpu.calibration import command as calibration
 from liftgpu.demo import demo
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import cache, registry
+from liftgpu.runtime import cache, profile, registry
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,6 +43,16 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser("devices", help="list the devices, and how to get missing ones")
     command.set_defaults(run=_devices)
 
+    command = commands.add_parser("calibrate", help="measure the devices for the overhead model")
+    command.add_argument(
+        "--device", action="append", default=[], help="only this one; may be repeated"
+    )
+    command.add_argument("--brief", action="store_true", help="as a first use does")
+    command.add_argument("--export", type=Path, metavar="FILE", help="also write the profiles here")
+    command.add_argument("--reuse", action="store_true", help="measure only what never has been")
+    command.add_argument("--show", type=Path, metavar="FILE", help="only print an exported file")
+    command.set_defaults(run=_calibrate)
+
     command = commands.add_parser("cache", help="show or clear the cache of compiled kernels")
     command.add_argument("--clear", action="store_true", help="delete every entry")
     command.set_defaults(run=_cache)
@@ -60,6 +71,15 @@ def _devices(_: argparse.Namespace) -> int:
     for backend, why in registry.missing().items():
         print(f"{backend:<9} missing: {why.cause}\n{'':<9} {why.remedy}")
     return 0
+
+
+def _calibrate(options: argparse.Namespace) -> int:
+    if options.show:
+        print("\n\n".join(map(calibration.describe, profile.read(options.show))))
+        return 0
+    if options.export and not options.export.parent.is_dir():  # before minutes are spent
+        raise NotADirectoryError(f"There is no folder {options.export.parent} to export to.")
+    return calibration.run(options.device, options.brief, options.reuse, options.export)
 
 
 def _cache(options: argparse.Namespace) -> int:

@@ -8,17 +8,15 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
-from liftgpu.codegen.dialects import DIALECTS
 from liftgpu.errors import Declined, DeviceError, LiftError, LiftWarning
-from liftgpu.frontend import versions
 from liftgpu.options import Mark, Options, debugging
-from liftgpu.passes.inputs import StandIn
-from liftgpu.report import LoopReport, Report
+from liftgpu.passes.standin import StandIn
 
 if TYPE_CHECKING:
     from liftgpu.guarded import Guarded
+    from liftgpu.reports.report import Report
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,27 +47,39 @@ class ParallelFunction(StandIn, Generic[P, R]):
     @property
     def last_report(self) -> Report | None:
         """What this thread's last call did, or None if it has made none."""
-        return getattr(self._thread, "report", None)
+        if (call := getattr(self._thread, "call", None)) is None:
+            return None
+        return self._refusal() if isinstance(call, str) else call.ledger().report(self.__qualname__)
+
+    def _refusal(self) -> Report:
+        """The report of a function that runs as it is."""
+        from liftgpu.reports.report import LoopReport, Report
+
+        line, reason = self._original.__code__.co_firstlineno, str(self._guarded)
+        names = (name for mark in self._marks for name in mark.names or ("",))
+        return Report(self.__qualname__, [LoopReport(name, line, reason=reason) for name in names])
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        report, result = Report(self.__qualname__), None
-        try:
-            if isinstance(self._guarded, str):
-                line = self._original.__code__.co_firstlineno
-                names = (name for mark in self._marks for name in mark.names or ("",))
-                report.loops = [LoopReport(name, line, reason=self._guarded) for name in names]
-                result = self._original(*args, **kwargs)
-            else:
-                result = self._guarded.call(report, args, kwargs)
-        finally:
-            self._thread.report = report
-        return cast(R, result)
+        result: R
+        if type(self._guarded) is str:
+            self._thread.call = self._guarded
+            result = self._original(*args, **kwargs)
+        else:
+            result = self._guarded.run(args, kwargs, self._thread)  # type: ignore[union-attr]
+        return result
+
+    def _rehearse(self, args: Any, kwargs: Any) -> Report:
+        if isinstance(self._guarded, str):
+            return self._refusal()
+        return self._guarded.rehearse(args, kwargs).report(self.__qualname__)
 
     def kernel_source(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """The code that a call would run on `"cpu"`, `"opencl"` or `"cuda"`, which need not exist.
 
         The function runs on copies of the arguments until it has reached each marked loop.
         """
+        from liftgpu.codegen.dialects import DIALECTS
+
         if not (dialect := DIALECTS.get(str(target).partition(":")[0])):
             raise DeviceError(f"There is no target {target!r}. Use 'cpu', 'opencl' or 'cuda'.")
         if isinstance(self._guarded, str):
@@ -97,6 +107,8 @@ class ParallelFunction(StandIn, Generic[P, R]):
 
 
 def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
+    from liftgpu.frontend import versions
+
     if not (version := versions.current()):
         name, number = sys.implementation.name, sys.version.split()[0]
         return f"liftgpu does not know the bytecode of {name} {number}. Use CPython 3.11 to 3.14."

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from liftgpu.decorator import parallel_loop
 from liftgpu.errors import LiftWarning
 from liftgpu.options import Options, device_name
-from liftgpu.report import format_seconds
+from liftgpu.reports.units import format_seconds
 from liftgpu.runtime import registry
 
 _LIMIT = 500

@@ -7,199 +7,190 @@ from collections.abc import Sequence
 from operator import length_hint
 from time import perf_counter
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
+from liftgpu import reruns
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.frontend.splice import RANGE_ITERATOR, read_locals, remaining, skip
-from liftgpu.ledger import Ledger
+from liftgpu.ledger import EMPTY, Run
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
 from liftgpu.placement import Placement
+from liftgpu.precedents import Course, Key, Refusal, Stay
 from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.regions.lifetimes import private_arrays
+from liftgpu.runtime import direct
+from liftgpu.runtime.errstate import is_lenient
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
-from liftgpu.runtime.model import PYTHON, Decision
+from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.model import AUTO, Decision
 from liftgpu.runtime.outputs import Refuted
-from liftgpu.runtime.plan import Plan
+from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
-from liftgpu.runtime.signals import Signals, pass_on_if_signalled
-from liftgpu.sites import Site, Verdict
+from liftgpu.runtime.signals import pass_on_if_signalled
+from liftgpu.runtime.stopwatch import setup_seconds
 from liftgpu.strategy import Choice, Premature, Strategy
 
 if TYPE_CHECKING:
-    from liftgpu.hooks import Call
+    from liftgpu.call import Call
+    from liftgpu.hooks import Hook
 
-_DECISION_SECONDS = 100e-6
-_LEAST_WATCH = 0.01  # seconds
+_LEAST_PATIENCE, _OVERRUN = 1e-3, 4  # in seconds, and as a multiple of what was predicted
+_HESITANT = 5e-3  # seconds; a loop that never became a region in so few is not tried again
 # What a fault costs, in CPython's operations: so many, and one for so many bytes of its arrays.
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
-
-
-class _Stay(NamedTuple):
-    """CPython has been running the loop since this time."""
-
-    since: float
-    verdict: Verdict
-    length: int  # of the range then
-    forecast: tuple[Plan, float] | None = None  # with the seconds of an iteration
+_ENDS_EARLY = "It has been ending after too few iterations to repay a kernel."
 
 
 class Guard:
     """While it is *armed*, the spliced code calls `advance` before every iteration.
 
-    That is how it takes over again after a fault, and how it watches a loop that it left to
-    CPython on a guess.
+    That is how it takes over again after a fault.
     """
 
-    def __init__(self, call: Call, site: Site, hook: list[None]) -> None:
+    def __init__(self, call: Call, number: int, hook: Hook) -> None:
         self._call = call
-        self._site = site
+        self._site = site = call.terms.sites[number]
+        self._precedents = call.precedents[number]
         self._hook = hook
-        self._device = call.devices[site.loop.site]
-        self._ledger = Ledger(call.report, call.sites, site)
+        self._signals = call.signals()
+        self._device = call.terms.devices[number]
         self._placement = Placement(site, self._device)
-        self._strategy = Strategy(site, call.sites, self._device != "auto", bool(call.observe))
+        self._strategy = Strategy(site, call.terms.sites, self._device != AUTO, bool(call.observe))
         self._region: RegionEntry | None = None
-        self._signals = Signals()
-        self._unchanged = (None,) * len(site.loop.carried)
-        # Of the last entry: why CPython ran it, if that took less time than deciding does.
-        self._brief = site.brief if self._device == "auto" and not call.observe else None
-        self._short = 0  # a range that was brief in this call, so that no shorter one is watched
-        self._foreign: type | None = None  # a kind of iterator that was declined in this call
         # Of the present entry:
-        self._entered: float | None = None
-        self._iterator: Any = None
-        self._stay: _Stay | None = None
-        self._armed = False
-        self._skip = 0  # `advance` lets this many iterations pass, and any before the deadline
-        self._deadline = 0.0
+        self._since = 0.0
+        self._key: Key | None = None  # while it could still set a precedent
+        self._skip = 0  # `advance` lets this many iterations pass
         self._backoff = 1
         self._piece: int | None = None
         self._private: set[int] = set()
         self._decided = False
-        self._interruption: BaseException | None = None
+        self._hesitation = ""  # why CPython is running it, though it may yet become a region
+        self._stay: Stay | None = None  # for the rest of it
+        self._by_length = False  # that holds for any entry with a range as long
+        self._started = 0.0  # the latest job, by a clock that stops for setting up
 
-    def enter(self, iterator: Any) -> None:
-        self._entered = now = perf_counter()
-        self._iterator, self._stay, self._decided = iterator, None, False
-        if type(iterator) is self._foreign:
-            return
-        length = length_hint(iterator) if type(iterator) is RANGE_ITERATOR else None
-        resting = self._call.resting
-        if resting and resting is not self and self._site.loop.header in resting._site.loop.blocks:
-            self._ledger.stayed(resting._ledger.entry.reason)
-        elif self._device == PYTHON:
-            self._ledger.stayed("The device `python` was asked for.")
-        elif length == 0:
-            self._ledger.empty()
-        elif self._brief and length is not None and length <= self._short:
-            self._stay = _Stay(now, self._brief, length)
-        else:
-            self._backoff, self._piece = 1, None
-            self._strategy.enter()
-            self._stay = _Stay(now, self._brief, length or 0) if self._brief else None
-            self._arm(deadline=now + _DECISION_SECONDS if self._brief else 0.0)
+    def enter(self, since: float, key: Key | None) -> None:
+        self._since, self._key = since, key if self._call.terms.remembers else None
+        self._skip, self._backoff, self._piece, self._decided = 0, 1, None, False
+        self._hesitation, self._by_length = "", False
+        self._strategy.enter()
+        self._call.visits[self._site.loop.site] = self, since, None
+        self._hook.arm(self._call)
 
-    def leave(self) -> None:
-        if self._entered is None:
-            return
-        now, stay = perf_counter(), self._stay
-        self._ledger.spent(now - self._entered)
-        self._entered = None
-        self._disarm()
+    def relieve(self, stay: Stay, iterator: Any, since: float) -> None:
+        """Take over from CPython, which is taking far longer than was thought."""
+        now = perf_counter()
+        self._call.log.append((stay, now - since, 0.0))
+        self._call.resting = {}
+        self._precedents.drop(stay)
+        horizon = self._strategy.horizon
+        self.enter(now, None)
+        self._decided = bool(stay.course)
+        if course := stay.course:
+            left = length_hint(iterator) if type(iterator) is RANGE_ITERATOR else 0
+            whole = (now - since) * course.iterations / max(course.iterations - left, 1)
+            course.decision.overran(now - since, whole)
+            self._strategy.outlasted(max(course.iterations, horizon))
+
+    def leave(self, seconds: float) -> None:
+        self._call.ledger().entry(self._site).measured_seconds += seconds
         if self._region:
             self._region.explain()
-        if self._call.resting is self:
-            self._call.resting = None
-        brief = stay and now - stay.since < _DECISION_SECONDS and not self._site.options.strict
-        self._brief = self._site.brief = stay.verdict if stay and brief else None
-        if stay:
-            self._short = max(self._short, stay.length) if brief else 0
-            self._ledger.stayed(stay.verdict.reason)
-            if not self._decided and stay.verdict.decision:
-                self._ledger.predicted(stay.verdict.decision)
-            self._learn(stay, stay.length - self._length(), now)
-        self._signals.release()
+        if self._hesitation and seconds < _HESITANT and self._device == AUTO:
+            stay = Stay(self._site.loop.site, self._hesitation, Refusal(), _LEAST_PATIENCE)
+            self._remember(self._key, stay)
 
-    def advance(self, iterator: Any, frame: FrameType) -> Sequence[Any]:
+    def advance(self, iterator: Any, frame: FrameType) -> Sequence[Any] | None:
         """Run iterations. Return the new value of each carried variable, or None to keep it."""
         self._skip -= 1
-        if not self._armed or self._skip >= 0 or (now := perf_counter()) < self._deadline:
-            return self._unchanged
-        self._disarm()
-        if self._stay:  # it is taking far longer than was thought
-            self._learn(self._stay, -self._skip, now)
-            self._strategy.outlasted(-self._skip)
-            self._stay = self._call.resting = None
-        progress = Progress(self._signals, variables := read_locals(self._site.graph, frame))
-        self._private = private_arrays(variables) if self._site.encloses else set()
+        if self._skip >= 0:
+            return None
+        call, site, setup = self._call, self._site, setup_seconds()
+        call.disarm(site.loop.site)
+        progress = Progress(self._signals, variables := read_locals(site.graph, frame))
+        self._private = private_arrays(variables) if site.encloses else set()
         try:
             self._attempt(
                 iterator, Frame(variables, frame.f_globals, frame.f_builtins, adapt), progress
             )
         except BaseException as interruption:
-            self._interruption = interruption
+            call.interruption = interruption
         progress.settle()
         if progress.settled and iterator is not None:
             skip(iterator, progress.settled)
-        return tuple(map(progress.assigned.get, self._site.loop.carried))
+        call.ledger().entry(site).setup_seconds += setup_seconds() - setup
+        if stay := self._stay:
+            self._hand_over(stay, None if progress.settled else self._key)
+        return tuple(map(progress.assigned.get, site.loop.carried))
 
-    def settle(self) -> None:
-        """Raise what interrupted `advance`, now that the variables agree with the arrays."""
-        self._signals.release()
-        if self._interruption:
-            try:
-                raise self._interruption
-            finally:
-                self._interruption = None
+    def _arm(self, skip: int) -> None:
+        self._skip = skip
+        self._hook.arm(self._call)
 
-    def _arm(self, skip: int = 0, deadline: float = 0.0) -> None:
-        self._skip, self._deadline = skip, deadline
-        if not self._armed:
-            self._armed = True
-            self._hook.append(None)
+    def _hand_over(self, stay: Stay, key: Key | None) -> None:
+        """Leave the rest of the entry to CPython and, with a key, later entries like it too."""
+        now, self._stay = perf_counter(), None
+        self._remember(key, stay, self._by_length)
+        self._call.ledger().entry(self._site).measured_seconds += now - self._since
+        self._call.visits[stay.site] = stay, now, None
+        self._call.resting = stay.inner
+        if stay.patience:
+            self._hook.arm(self._call, watching=True)
 
-    def _disarm(self) -> None:
-        if self._armed:
-            self._armed = False
-            self._hook.pop()
+    def _remember(self, key: Key | None, stay: Stay, by_length: bool = False) -> None:
+        if key and not self._site.options.strict:  # which is checked at every entry, however short
+            self._precedents.remember(key, stay, by_length)
 
-    def _learn(self, stay: _Stay, iterations: int, now: float) -> None:
-        if stay.forecast:
-            plan, each = stay.forecast
-            self._site.forecaster.learn(PYTHON, plan, each * iterations, now - stay.since)
+    def _refuse(self, reason: str, lasting: bool = False) -> None:
+        """What a named device refuses is asked again, unless nothing could change the answer."""
+        self._stay = Stay(self._site.loop.site, reason, Refusal(lasting))
+        self._by_length = lasting
+        if not lasting and self._device != AUTO:
+            self._key = None
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
+        site = self._site
+        is_range = type(iterator) is RANGE_ITERATOR
         try:
-            self._run(iterator, frame, progress)
+            if self._device == PYTHON:
+                self._refuse("The device `python` was asked for.", lasting=True)
+            elif is_range and not length_hint(iterator):
+                self._refuse(EMPTY, lasting=True)
+            else:
+                self._run(iterator, frame, progress)
         except Premature as premature:
-            self._stay = _Stay(perf_counter(), Verdict(str(premature.reason)), self._length())
+            self._call.ledger().stayed(site, str(premature.reason))
             self._arm(skip=premature.iterations - 1)
         except Declined as declined:
-            self._ledger.stayed(str(declined.reason))
-            self._stay = _Stay(perf_counter(), Verdict(str(declined.reason)), self._length())
             if self._call.observe:
-                self._call.observe(self._site, None)
+                self._call.ledger().stayed(site, str(declined.reason))
+                self._call.observe(site, None)
+            if site.loop.site in self._call.armed or (self._region and self._region.is_notable):
+                self._hesitation = str(declined.reason)
+                self._call.ledger().stayed(site, self._hesitation)
+            elif self._region and (decision := self._region.against):
+                self._stay = Stay(site.loop.site, str(declined.reason), decision)
+            else:
+                hopeless = not site.encloses and not site.compiler.is_liftable
+                self._refuse(str(declined.reason), hopeless or (site.loop.is_for and not is_range))
         except (LiftError, DeviceError, Warning):
             raise
         except Exception as error:
             pass_on_if_signalled(error)
             self._survive(error)
 
-    def _length(self) -> int:
-        return length_hint(self._iterator) if type(self._iterator) is RANGE_ITERATOR else 0
-
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Each job runs the rest of the loop, or leaves it with new variables for the next."""
         span = self._span(iterator)
         while span is None or span[progress.settled :]:
+            self._started = perf_counter() - setup_seconds()
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
             now = frame._replace(locals=progress.variables | rest)
             try:
@@ -209,9 +200,10 @@ class Guard:
                     raise
                 return
             try:
-                if not self._place(choice, progress):
+                if not self._place(choice, now, progress):
                     return
             except Refuted as refuted:
+                self._key = None
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
             progress.settle()
@@ -222,13 +214,14 @@ class Guard:
         if call.observe or not self._site.encloses:
             return False
         self._region = self._region or RegionEntry(
-            self._site, call.sites, call.devices, call.report
+            self._site, call.terms.sites, call.terms.devices, call.ledger
         )
         try:
             outcome = self._region.run(span, frame, progress, self._strategy.horizon, self._private)
         finally:
             if ran := progress.settled > settled:
-                self._ledger.ran_as_region(self._region.device, why)
+                self._key = None
+                call.ledger().ran_as_region(self._site, self._region.device, why)
         if outcome is Outcome.LATER:
             self._arm(skip=0 if ran else self._backoff - 1)
             self._backoff = 1 if ran else 2 * self._backoff
@@ -238,76 +231,106 @@ class Guard:
     def _span(self, iterator: Any) -> range | None:
         """What is left of a `for` loop."""
         try:
-            if not {"ignore", "warn"}.issuperset(np.geterr().values()):
+            if not is_lenient():
+                self._key = None
                 raise Declined(
                     "`np.errstate` asks for more than a warning on floating-point errors."
                 )
-            if not self._site.loop.is_for:
-                return None
-            self._foreign = None if type(iterator) is RANGE_ITERATOR else type(iterator)
-            return remaining(iterator)
+            return remaining(iterator) if self._site.loop.is_for else None
         except Declined as declined:
-            if self._length() or type(iterator) is not RANGE_ITERATOR:
-                self._strategy.refuse(self._site, declined.reason)
-                raise
-        return range(0)
+            self._strategy.refuse(self._site, declined.reason)
+            raise
 
-    def _place(self, choice: Choice, progress: Progress) -> bool:
+    def _place(self, choice: Choice, frame: Frame, progress: Progress) -> bool:
         """Run a job where that is best, and return whether another is to follow."""
-        job = choice.job
+        job, site = choice.job, self._site
         if self._call.observe:
-            self._ledger.stayed(str(choice.obstacle or ""))
-            self._call.observe(self._site, job.plan)
+            self._call.ledger().stayed(site, str(choice.obstacle or ""))
+            self._call.observe(site, job)
         if job.count <= 0:
-            self._ledger.empty()
+            self._refuse(EMPTY)
+            self._key = None
         while progress.done < job.count and not progress.faulted:
             if job.plan.stateful and progress.done:
                 return True
-            decision = self._placement.decide(job)
+            course = choice.course(*self._placement.decide(job))
+            if course.decision.device is None:
+                self._rest(choice, course, frame)
+                return False
             if not self._decided:
                 self._decided = True
-                self._ledger.predicted(decision, choice if decision.device else None)
-            if decision.device is None:
-                self._rest(choice, decision)
-                return False
-            self._offload(choice, decision, progress)
+                self._call.ledger().predicted(site, course)
+            self._offload(choice, course, frame, progress)
         if progress.faulted:
             self._after_fault(job, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
 
-    def _rest(self, choice: Choice, decision: Decision) -> None:
+    def _rest(self, choice: Choice, course: Course, frame: Frame) -> None:
         """Leave the loop, and those inside it, to CPython."""
-        job, reason = choice.job, f"{choice.obstacle or ''} {decision.reason}".lstrip()
-        self._ledger.stayed(reason)
-        if len(decision.estimates) == 1 and self._site.marked and not self._placement.failures:
-            self._site.warn("runs in CPython", Reason(decision.reason))
-        self._call.resting = self
-        now, predicted = perf_counter(), decision.estimates[PYTHON].kernel
-        self._stay = _Stay(
-            now, Verdict(reason, decision), self._length(), (job.plan, predicted / job.count)
-        )
-        if job.plan.endless or not job.plan.predictable:
-            self._arm(deadline=now + max(2 * predicted, _LEAST_WATCH))
+        site, decision, plan = self._site, course.decision, choice.job.plan
+        if len(decision.estimates) == 1 and site.marked and not self._placement.failures:
+            site.warn("runs in CPython", Reason(course.reason))
+        patience = max(_OVERRUN * decision.estimates[PYTHON].total, _LEAST_PATIENCE)
+        if plan.predictable and not plan.endless and not site.may_end_early:
+            self._by_length, shown = site.sized_by(frame, choice) if self._key else (False, True)
+            patience *= not shown
+        reason = f"{choice.obstacle or ''} {course.reason}".lstrip()
+        self._stay = Stay(site.loop.site, reason, decision, patience, site.inner)
+        self._stay.course, self._stay.is_whole = course, not self._decided
+        if not self._decided:
+            self._stay.times = None if site.may_end_early else decision.times
 
-    def _offload(self, choice: Choice, decision: Decision, progress: Progress) -> None:
+    def _offload(self, choice: Choice, course: Course, frame: Frame, progress: Progress) -> None:
+        job, decision = choice.job, course.decision
         assert decision.device
-        job, name, whole = choice.job, decision.device.name, not progress.done
-        seconds, piece = progress.kernel_seconds, self._piece
+        done, launches, kernel = progress.done, progress.launches, progress.kernel_seconds
+        progress.traffic, piece, start = Traffic(), self._piece, perf_counter()
+        key, self._key = self._key, None
         try:
-            with self._ledger.running(choice, decision, progress):
-                execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
+            execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
         except LostResults:
             raise
         except DeviceError as error:
             decision.device.recover()
-            self._placement.fail(name, error)
+            self._placement.fail(decision.name, error)
+            return
+        finally:
+            now, kernel = perf_counter(), progress.kernel_seconds - kernel
+            run = Run(
+                progress.done > done,
+                progress.launches - launches,
+                now - start,
+                kernel,
+                progress.traffic,
+                progress.faulted,
+            )
+            self._call.ledger().ran(self._site, course, run)
+        seconds = now - setup_seconds() - self._started
+        if done or piece or progress.done < job.count:
+            decision.spend(seconds)
+            if progress.faulted and self._device == AUTO and self._site.may_end_early:
+                self._after_early_end(key, decision, progress.done / job.count, seconds)
+        elif key is not None and self._set_precedent(choice, course, frame):
+            decision.spend(seconds)  # since the next run will be far quicker
         else:
-            if whole and progress.done == job.count and name in decision.estimates:
-                predicted, measured = (
-                    decision.estimates[name].kernel,
-                    progress.kernel_seconds - seconds,
-                )
-                self._site.forecaster.learn(name, job.plan, predicted, measured)
+            decision.observe(seconds, kernel)
+
+    def _set_precedent(self, choice: Choice, course: Course, frame: Frame) -> bool:
+        job, site = choice.job, self._site
+        if course.decision.name != "cpu" or self._placement.failures:
+            return False
+        if not direct.fits(job.extent, job.count, job.usage):
+            return False
+        findings = site.compiler.findings(frame, in_order=bool(choice.obstacle))
+        return reruns.remember(site, self._precedents, findings, course, job)
+
+    def _after_early_end(
+        self, key: Key | None, decision: Decision, share: float, cost: float
+    ) -> None:
+        """A search that CPython would have finished sooner gets that long there next time."""
+        if 2 * share * decision.estimates[PYTHON].total < cost:
+            site = self._site
+            self._remember(key, Stay(site.loop.site, _ENDS_EARLY, Refusal(), cost, site.inner))
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together.
@@ -319,11 +342,8 @@ class Guard:
         self._backoff = 1 if repaid or self._piece is None else 2 * self._backoff + done
         self._piece = 2 * done + self._backoff
         self._arm(skip=self._backoff)
-        if (
-            self._ledger.entry.replays > 4
-            and self._backoff >= _FREQUENT_FAULTS
-            and self._site.marked
-        ):
+        replays = self._call.ledger().entry(self._site).replays
+        if replays > 4 and self._backoff >= _FREQUENT_FAULTS and self._site.marked:
             cause = "Its iterations keep raising exceptions or needing ints beyond 64 bits."
             self._site.warn("runs mostly in CPython", Reason(cause))
 
@@ -335,7 +355,7 @@ class Guard:
             f"This is a bug in liftgpu: {error!r} in `{place.name}`.",
             "The result is not affected. LIFTGPU_DEBUG=1 raises it, for a report.",
         )
-        self._ledger.stayed(str(reason))
+        self._call.ledger().stayed(self._site, str(reason))
         if self._site.options.strict:
             self._site.refuse(reason)
         self._site.warn("runs in CPython", reason, "bug")

@@ -4,78 +4,131 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Sequence
-from types import FunctionType
+import os
+from collections.abc import Mapping, Sequence
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
+from liftgpu.call import Call, Observer, Terms
 from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.graph import Graph
 from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
-from liftgpu.hooks import Call, Hook
+from liftgpu.hooks import Hook, current
+from liftgpu.ledger import Ledger
 from liftgpu.options import Candidate, Mark, device_name
-from liftgpu.report import Report
 from liftgpu.runtime import registry
+from liftgpu.runtime.job import Job
 from liftgpu.runtime.plan import Plan
 from liftgpu.sites import Site
 from liftgpu.snapshot import snapshot
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+# `os.environ.get` raises and catches two exceptions for a name that is not set, which takes as
+# long as all else that a short call does. This is the dict behind it.
+_environment: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
+_VARIABLE = (
+    "LIFTGPU_DEVICE" if _environment is os.environ else os.environ.encodekey("LIFTGPU_DEVICE")
+)
 
 
-class _Captured(BaseException):
-    """Ends the call that `kernel_source` makes, once every loop has been seen."""
+class Captured(BaseException):
+    """Ends a call that was made only to see its loops."""
 
 
 class Guarded:
-    def __init__(self, function: FunctionType, marks: Sequence[Mark], version: Version) -> None:
+    def __init__(
+        self, function: FunctionType, marks: Sequence[Mark], version: Version, quiet: bool = False
+    ) -> None:
         graph = Graph(function.__code__, version)
         chosen = _candidates(graph, marks)
         if function.__code__.co_flags & _SUSPENDS:
             raise Declined(
                 "It is a generator or a coroutine.", "Move the loop to a plain function."
             )
-        told: set[object] = set()
-        self._sites = {x.site: Site(graph, x, chosen, told) for x in graph.loops}
+        told = None if quiet else set[object]()
+        self._sites = {x.site: Site(graph, x, chosen, told, function) for x in graph.loops}
         self._guarded = {n: x for n, x in self._sites.items() if x.is_candidate or x.is_enclosing}
-        code = splice(graph, {site.loop: Hook(n) for n, site in self._guarded.items()})
+        code = splice(
+            graph, {site.loop: Hook(n, site.is_exposed) for n, site in self._guarded.items()}
+        )
         self._original = function
         self._function = FunctionType(code, function.__globals__, closure=function.__closure__)
+        self._defaults: Any = None  # and `_keywords`: those that the copy has been given
+        self._keywords: Any = None
+        self._terms: dict[object, Terms] = {}  # by the value of LIFTGPU_DEVICE
 
-    def _current(self) -> FunctionType:
-        """With the defaults that the original has now."""
-        self._function.__defaults__ = self._original.__defaults__
-        self._function.__kwdefaults__ = self._original.__kwdefaults__
-        return self._function
-
-    def call(self, report: Report, args: Any, kwargs: Any) -> Any:
+    def terms(self, way: str | None = None, remembers: bool = True) -> Terms:
+        """With no precedents yet. A `way` is for all loops, whatever their marks say."""
         devices = {
-            n: device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
+            n: way or device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
             for n, x in self._guarded.items()
         }
-        for name in {*devices.values()} - {"auto", "python"}:
+        for name in {*devices.values()} - {"auto", "python", way}:
             registry.find(name)  # before the call has had any effect
-        return Call(report, self._sites, devices).run(self._current(), args, kwargs)
+        return Terms(self._sites, devices, remembers)
+
+    def run(
+        self, args: Any, kwargs: Any, last: Any, call: Call | None = None, home: Any = None
+    ) -> Any:
+        """Call the function, and leave the `Call` in `last.call`.
+
+        `home` is a copy of the original, whose globals and cells are to be used instead.
+        """
+        if call is None:
+            if (terms := self._terms.get(_environment.get(_VARIABLE))) is None:
+                terms = self._terms[_environment.get(_VARIABLE)] = self.terms()
+            if terms.named:
+                for name in terms.named:
+                    registry.find(name)
+            call = Call(terms)
+        function, original = self._function, self._original
+        if home:
+            function = FunctionType(function.__code__, home.__globals__, closure=home.__closure__)
+            function.__defaults__, function.__kwdefaults__ = home.__defaults__, home.__kwdefaults__
+        elif (
+            original.__defaults__ is not self._defaults
+            or original.__kwdefaults__ is not self._keywords
+        ):
+            function.__defaults__ = self._defaults = original.__defaults__
+            function.__kwdefaults__ = self._keywords = original.__kwdefaults__
+        token = current.set(call)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            current.reset(token)
+            last.call = call
+            if call.visits or call.held:
+                call.close()
+
+    def rehearse(self, args: Any, kwargs: Any, observe: Observer | None = None) -> Ledger:
+        """A call on copies of the data, in which each loop is decided afresh."""
+        for site in self._sites.values():
+            site.forecaster.reconsider()
+        args, kwargs, home = snapshot(self._original, args, kwargs)
+        call = Call(self.terms("auto" if observe else None, remembers=False))
+        call.observe = observe
+        with contextlib.suppress(Captured):
+            self.run(args, kwargs, SimpleNamespace(), call, home)
+        return call.ledger()
 
     def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
         plans: dict[Site, Plan] = {}
         waiting = {site for site in self._sites.values() if site.is_candidate}
 
-        def observe(site: Site, plan: Plan | None) -> None:
+        def observe(site: Site, job: Job | None) -> None:
             waiting.discard(site)
-            if plan and (plan.parallel or dialect is C):
-                plans.setdefault(site, plan)
+            if job and (job.plan.parallel or dialect is C):
+                plans.setdefault(site, job.plan)
                 waiting.difference_update([s for s in waiting if s.loop.header in site.loop.blocks])
             if not waiting:
-                raise _Captured
+                raise Captured
 
-        report = Report(self._original.__qualname__)
-        call = Call(report, self._sites, dict.fromkeys(self._sites, "auto"), observe)
-        with contextlib.suppress(_Captured):
-            call.run(self._current(), *snapshot(args, kwargs))
+        ledger = self.rehearse(args, kwargs, observe)
         if not plans:
+            report = ledger.report(self._original.__qualname__)
             raise LiftError(f"This call runs no kernel.\n{report}")
         return emit([plan.stages for plan in plans.values()], dialect)
 

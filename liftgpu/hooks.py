@@ -1,18 +1,34 @@
-"""What spliced bytecode calls, and the state of one call of a decorated function."""
+"""What spliced bytecode calls.
+
+An entry that has a precedent is dealt with here, and any other goes to a `Guard`. Each call of a
+Python function is a twentieth of what such an entry may cost, which is why these are so flat.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
+from itertools import chain, cycle, repeat
+from operator import length_hint
+from time import perf_counter
 from typing import Any
 
+from liftgpu.call import NO_LOOPS, Call
+from liftgpu.frontend.splice import RANGE_ITERATOR
 from liftgpu.guard import Guard
-from liftgpu.report import Report
-from liftgpu.runtime.plan import Plan
-from liftgpu.sites import Site
+from liftgpu.precedents import Key, Precedents, Stay
+from liftgpu.runtime.errstate import is_lenient
+from liftgpu.runtime.workload import size_class
 
-_current: ContextVar[Call] = ContextVar("liftgpu_call")
+_LONGEST_LOG = 4096
+_SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, and one to count them
+
+_ALWAYS: Iterator[bool] = repeat(True)
+_AT_FIRST = [n.bit_count() == 1 for n in range(256)]
+_LATER = [True, *[False] * 255]
+
+current: ContextVar[Call] = ContextVar("liftgpu_call")
 
 
 class Hook(list[None]):
@@ -22,55 +38,127 @@ class Hook(list[None]):
     else, since what a code object refers to is never collected as part of a cycle.
     """
 
+    __slots__ = ("exposed", "gate", "site")
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
-    def __init__(self, site: int) -> None:
+    def __init__(self, site: int, exposed: bool = True) -> None:
+        """If the loop is `exposed`, its variables can be read after an exception has ended it."""
         super().__init__()
         self.site = site
+        self.exposed = exposed
+        self.gate = _ALWAYS
 
-    def enter(self, iterator: Any) -> None:
-        _current.get().guard(self).enter(iterator)
+    def arm(self, call: Call, watching: bool = False) -> None:
+        """A call that is only `watching` the clock needs to do so ever more seldom."""
+        if self.site not in call.armed:
+            call.armed = {**call.armed, self.site: self}
+            self.append(None)
+        self.gate = chain(_AT_FIRST, cycle(_LATER)) if watching and len(self) == 1 else _ALWAYS
 
-    def advance(self, iterator: Any) -> Sequence[Any]:
-        return _current.get().guard(self).advance(iterator, sys._getframe(1))
+    def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
+        call, number, now = current.get(), self.site, perf_counter()
+        if number in call.resting:
+            call.visits[number] = call.resting[number], now, None
+            return None
+        precedents = call.precedents[number]
+        if type(values[0]) is not RANGE_ITERATOR:
+            length = -id(type(values[0]))
+        elif (length := length_hint(values[0])) > 15:
+            length = size_class(length)
+        stay = precedents.by_length.get(length)
+        if stay is None and precedents.by_fingerprint:
+            stay = precedents.by_fingerprint.get(precedents.fingerprint(length, values))
+        if stay is not None and stay.term.left > 0:
+            call.resting = stay.inner
+            call.visits[number] = stay, now, None
+            if stay.patience:
+                self.arm(call, watching=True)
+            return None
+        call.resting = NO_LOOPS
+        if precedents.routines and (done := self._rerun(call, precedents, values, now)) is not None:
+            return done
+        call.visits[number] = None, now, Key(length, precedents.fingerprint(length, values))
+        self.arm(call)
+        return None
+
+    def _rerun(
+        self, call: Call, precedents: Precedents, values: tuple[Any, ...], since: float
+    ) -> Sequence[Any] | None:
+        for routine in precedents.routines:
+            if found := routine.match(values, 2):
+                break
+        else:
+            return None
+        if not is_lenient():
+            return None
+        rerun, scalars, arrays, before = found
+        direct = rerun.direct
+        # One launch is over before any handler runs, so that only what survives it needs care.
+        if (
+            self.exposed
+            or direct.launches > 1
+            or (values[0] and sys.getrefcount(values[0]) > _SOLE_HOLDER)
+        ):
+            call.signals().hold()
+        if not (outcome := direct.run(scalars, arrays, before)):
+            routine.failed()
+            return None
+        if values[0]:
+            values[0].__setstate__(sys.maxsize)
+        if call.visits:  # an exception may have ended the last entry
+            call.visits.pop(self.site, None)
+            call.disarm(self.site)
+        assigned, kernel_seconds = outcome
+        rerun.decision.observe(seconds := perf_counter() - since, kernel_seconds)
+        call.log.append((rerun, seconds, kernel_seconds))
+        if len(call.log) > _LONGEST_LOG:
+            call.ledger()
+        return [*map(assigned.get, before)]
+
+    def advance(self, iterator: Any) -> Sequence[Any] | None:
+        call = current.get()
+        if self.site not in call.armed:  # it is another call that waits
+            return None
+        keeper, since, key = call.visits[self.site]
+        if type(keeper) is Stay:
+            if not keeper.patience or perf_counter() - since < keeper.patience:
+                return None
+            (guard := self._guard(call)).relieve(keeper, iterator, since)
+        elif keeper is None:
+            (guard := self._guard(call)).enter(since, key)
+        else:
+            guard = call.guards[self.site]
+        return guard.advance(iterator, sys._getframe(1))
+
+    def _guard(self, call: Call) -> Guard:
+        if self.site not in call.guards:
+            call.guards = {**call.guards, self.site: Guard(call, self.site, self)}
+        return call.guards[self.site]
 
     def settle(self, _: None) -> None:
-        _current.get().guard(self).settle()
+        """Raise what interrupted the loop, now that the variables agree with the arrays."""
+        call = current.get()
+        if call.held:
+            call.held.release()
+        if call.interruption:
+            try:
+                raise call.interruption
+            finally:
+                call.interruption = None
 
     def leave(self, _: None) -> None:
-        if guard := _current.get().guards.get(self.site):
-            guard.leave()
-
-
-class Call:
-    """`observe` is shown each plan before it runs."""
-
-    def __init__(
-        self,
-        report: Report,
-        sites: Mapping[int, Site],
-        devices: Mapping[int, str],
-        observe: Callable[[Site, Plan | None], None] | None = None,
-    ) -> None:
-        self.report = report
-        self.sites = sites
-        self.devices = devices
-        self.observe = observe
-        self.guards: dict[int, Guard] = {}
-        self.resting: Guard | None = None  # a loop that was left to CPython as too short
-
-    def guard(self, hook: Hook) -> Guard:
-        if (guard := self.guards.get(hook.site)) is None:
-            guard = self.guards[hook.site] = Guard(self, self.sites[hook.site], hook)
-        return guard
-
-    def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        token = _current.set(self)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            _current.reset(token)
-            for guard in self.guards.values():
-                guard.leave()
-            self.guards.clear()
+        call = current.get()
+        if visit := call.visits.pop(self.site, None):
+            keeper, seconds = visit[0], perf_counter() - visit[1]
+            if call.armed:
+                call.disarm(self.site)
+            if type(keeper) is Stay:
+                keeper.term.left -= seconds
+                if keeper.times is not None:
+                    keeper.times.append((seconds, seconds))
+                call.log.append((keeper, seconds, 0.0))
+                if len(call.log) > _LONGEST_LOG:
+                    call.ledger()
+            elif keeper:
+                call.guards[self.site].leave(seconds)

@@ -1,112 +1,131 @@
-"""Keeps a loop's entry in the report, and those of the loops that run within its kernel."""
+"""The account of one call, from which its report is made."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from time import perf_counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
-from liftgpu.report import LoopReport, Report
+from liftgpu.precedents import Course, Stay
+from liftgpu.reports.forecast import Forecast
+from liftgpu.reports.report import LoopReport, Report
+from liftgpu.reruns import Rerun
 from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.model import Decision
-from liftgpu.runtime.runner import Progress
 from liftgpu.sites import Site
-from liftgpu.strategy import Choice
 
-_EMPTY = "It had no iterations."
+EMPTY = "It had no iterations."
 _SOMETIMES = "At other times CPython ran it:"
 _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
 
 
+class Run(NamedTuple):
+    """What a device did."""
+
+    completed: bool  # any iterations
+    launches: int
+    seconds: float
+    kernel_seconds: float
+    traffic: Traffic
+    faulted: bool = False
+
+
 class Ledger:
-    def __init__(self, report: Report, sites: Mapping[int, Site], site: Site) -> None:
-        self._report = report
+    def __init__(self, sites: Mapping[int, Site]) -> None:
         self._sites = sites
-        self.entry = self._entry(site)
+        self._entries: dict[tuple[int, str], tuple[Site, LoopReport]] = {}
+        self._report: Report | None = None
 
-    def _entry(self, site: Site) -> LoopReport:
-        if not site.is_candidate:
-            return LoopReport(site.variable, site.loop.line)
-        for entry in self._report.loops:
-            if (entry.line, entry.variable) == (site.loop.line, site.variable):
-                return entry
-        self._report.loops.append(LoopReport(site.variable, site.loop.line))
-        return self._report.loops[-1]
+    def entry(self, site: Site) -> LoopReport:
+        """CPython may copy a loop, as it does one in a `finally`, and the copies share an entry."""
+        if (key := (site.loop.line, site.variable)) not in self._entries:
+            entry = LoopReport(site.variable, site.loop.line)
+            entry._forecast = Forecast(site.graph.code, site.lines)
+            self._entries[key] = site, entry
+        return self._entries[key][1]
 
-    def spent(self, seconds: float) -> None:
-        self.entry.measured_seconds += seconds
+    def reached(self, sites: Iterable[Site]) -> list[LoopReport]:
+        keys = {(site.loop.line, site.variable) for site in sites}
+        return [entry for key, (_, entry) in self._entries.items() if key in keys]
 
-    def predicted(self, decision: Decision, choice: Choice | None = None) -> None:
-        """Once for each time that the loop is entered. With a choice, a device runs it."""
-        for entry, _, _ in self._entries(choice, "") if choice else [(self.entry, False, "")]:
-            totals = entry.predicted_seconds
-            for name, estimate in decision.estimates.items():
-                totals[name] = totals.get(name, 0.0) + estimate.warm
+    def report(self, function: str) -> Report:
+        if not self._report:
+            pairs = sorted(self._entries.values(), key=lambda pair: pair[0].loop.site)
+            self._report = Report(function, [entry for site, entry in pairs if site.is_candidate])
+        return self._report
 
-    def empty(self) -> None:
-        self.entry.reason = self.entry.reason or _EMPTY
+    def take(self, log: Iterable[tuple[Stay | Rerun, float, float]]) -> None:
+        totals: dict[Stay | Rerun, tuple[int, float, float]] = {}
+        for precedent, seconds, kernel in log:
+            times, all_seconds, all_kernels = totals.get(precedent, (0, 0.0, 0.0))
+            totals[precedent] = times + 1, all_seconds + seconds, all_kernels + kernel
+        for precedent, (times, seconds, kernel) in totals.items():
+            site = self._sites[precedent.site]
+            self.entry(site).measured_seconds += seconds
+            if isinstance(precedent, Rerun):
+                run = Run(True, times * precedent.direct.launches, seconds, kernel, Traffic())
+                self.ran(site, precedent.course, run)
+            else:
+                self.stayed(site, precedent.reason)
+            if precedent.course and (isinstance(precedent, Rerun) or precedent.is_whole):
+                self.predicted(site, precedent.course, times)
 
-    def stayed(self, reason: str) -> None:
+    def predicted(self, site: Site, course: Course, times: int = 1) -> None:
+        """Once for each time that the loop is entered."""
+        within = self._within(site, course) if course.decision.device else ()
+        for entry in (self.entry(site), *(entry for entry, _, _ in within)):
+            assert entry._forecast
+            entry._forecast.add(course, times, own=entry is self.entry(site))
+
+    def stayed(self, site: Site, reason: str) -> None:
         """CPython runs the loop this time. An entry that ran in parallel still says so."""
-        if self.entry.device == "python":
-            self.entry.reason = reason
-        elif reason not in self.entry.reason:
-            self.entry.reason += f" {_SOMETIMES} {reason}"
+        entry = self.entry(site)
+        if reason == EMPTY:
+            entry.reason = entry.reason or reason
+        elif entry.device == "python":
+            entry.reason = reason
+        elif reason not in entry.reason:
+            entry.reason += f" {_SOMETIMES} {reason}"
 
-    @contextlib.contextmanager
-    def running(self, choice: Choice, decision: Decision, progress: Progress) -> Iterator[None]:
-        """Note what is added to `progress` meanwhile, however the run ends."""
-        done, launches, seconds = progress.done, progress.launches, progress.kernel_seconds
-        progress.traffic, start = Traffic(), perf_counter()
-        try:
-            yield
-        finally:
-            added = replace(
-                progress,
-                done=progress.done - done,
-                launches=progress.launches - launches,
-                kernel_seconds=progress.kernel_seconds - seconds,
-            )
-            self.note(choice, decision, added, perf_counter() - start)
-
-    def note(self, choice: Choice, decision: Decision, added: Progress, seconds: float) -> None:
-        self.entry.bytes_to_device += added.traffic.to_device
-        self.entry.bytes_from_device += added.traffic.from_device
-        for entry, parallel, why in self._entries(choice, decision.reason):
-            if added.done:
-                _ran(entry, decision.name, parallel, why)
-            elif entry.device == "python":
-                entry.reason = f"No iteration was completed on {decision.name}."
-            entry.launches += added.launches
-            entry.replays += added.faulted
-            entry.kernel_seconds += added.kernel_seconds
-            if entry is not self.entry:
-                entry.measured_seconds += seconds
-            if entry.replays and _REPLAYED not in entry.reason:
-                entry.reason += f" {_REPLAYED}"
-
-    def ran_as_region(self, device: str, reason: str) -> None:
-        _ran(self.entry, device, False, f"{reason} {_REGION}")
-
-    def _entries(self, choice: Choice, reason: str) -> Iterator[tuple[LoopReport, bool, str]]:
-        stages, parallel = choice.job.plan.stages, not choice.obstacle
+    def ran(self, site: Site, course: Course, run: Run) -> None:
+        own, traffic, device = self.entry(site), run.traffic, course.decision.name
+        own.bytes_to_device += traffic.to_device
+        own.bytes_from_device += traffic.from_device
+        own.seconds_to_device += traffic.seconds_in
+        own.seconds_from_device += traffic.seconds_out
+        stages, reason = course.variant.plan.stages, course.reason
         if len(stages) > 1:
             serial = sum(not stage.loops for stage in stages)
             reason += f" It is distributed into {len(stages)} loops"
             reason += f", of which {serial} must run in order." if serial else "."
-        yield self.entry, parallel, str(choice.obstacle or reason)
-        collapsed = {label.site for stage in stages for label in stage.loops}
-        outer = f"loop `{self.entry.variable}`"
-        for number, obstacle in choice.variant.inner.items():
-            site = self._sites[number]
+        first = own, not course.obstacle, str(course.obstacle or reason)
+        for entry, parallel, why in (first, *self._within(site, course)):
+            if run.completed:
+                _ran(entry, device, parallel, why)
+            elif entry.device == "python":
+                entry.reason = f"No iteration was completed on {device}."
+            entry.launches += run.launches
+            entry.replays += run.faulted
+            entry.kernel_seconds += run.kernel_seconds
+            if entry is not own:
+                entry.measured_seconds += run.seconds
+            if entry.replays and _REPLAYED not in entry.reason:
+                entry.reason += f" {_REPLAYED}"
+
+    def ran_as_region(self, site: Site, device: str, reason: str) -> None:
+        _ran(self.entry(site), device, False, f"{reason} {_REGION}")
+
+    def _within(self, site: Site, course: Course) -> Iterator[tuple[LoopReport, bool, str]]:
+        """The loops in its kernel: whether each is parallel, and why."""
+        collapsed = {label.site for stage in course.variant.plan.stages for label in stage.loops}
+        outer = f"loop `{site.variable}`"
+        for number, obstacle in course.variant.inner.items():
+            inner = self._sites[number]
             if number in collapsed:
-                yield self._entry(site), True, f"It is collapsed into {outer}."
-            elif site.marked:
+                yield self.entry(inner), True, f"It is collapsed into {outer}."
+            elif inner.marked:
                 why = obstacle or f"It runs within each parallel iteration of {outer}."
-                yield self._entry(site), parallel and not obstacle, str(why)
+                yield self.entry(inner), not (course.obstacle or obstacle), str(why)
 
 
 def _ran(entry: LoopReport, device: str, parallel: bool, why: str) -> None:
@@ -117,6 +136,6 @@ def _ran(entry: LoopReport, device: str, parallel: bool, why: str) -> None:
     elif (entry.device, entry.parallel) != (device, parallel):
         if entry.device != "python" and parallel != entry.parallel:
             why += f" {_IN_ORDER} {entry.reason}"
-        elif entry.reason not in ("", _EMPTY) and not entry.launches:
+        elif entry.reason not in ("", EMPTY) and not entry.launches:
             why += f" {_SOMETIMES} {entry.reason}"
         entry.device, entry.parallel, entry.reason = device, parallel, why

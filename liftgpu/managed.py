@@ -214,6 +214,9 @@ class ManagedArray(NDArrayOperatorsMixin):
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self._read(),)
 
+    def __deepcopy__(self, _: object) -> ManagedArray:
+        return to_device(self._read(), self.device)
+
     # Other GPU libraries
 
     def _exported(self) -> NDArray[Any]:

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from liftgpu.errors import DeviceError
-from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import Function
-from liftgpu.ir.verifier import verify
-from liftgpu.runtime.registry import check_name
 
 FLOATS = ("exact", "close", "fast")  # strictest first
-
-_Model = TypeVar("_Model", Function, Kernel)
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,16 @@ class Candidate(NamedTuple):
     options: Options
 
 
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(
+        r"auto|python|cpu|(opencl|cuda)(:[0-9]+)?", name
+    ):
+        raise DeviceError(
+            f"There is no device {name!r}. Use 'auto', 'python', 'cpu', 'opencl' or 'cuda', "
+            "the last two with an optional index as in 'cuda:1'."
+        )
+
+
 def device_name(options: Options) -> str:
     if options.device != "auto" or not (chosen := os.environ.get("LIFTGPU_DEVICE", "").strip()):
         return options.device
@@ -57,9 +62,3 @@ def device_name(options: Options) -> str:
 
 def debugging() -> bool:
     return os.environ.get("LIFTGPU_DEBUG", "") not in ("", "0")
-
-
-def verified(model: _Model) -> _Model:
-    if debugging():
-        verify(model)
-    return model

@@ -26,7 +26,7 @@ from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.lift import lift_helper, lift_loop
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.model import LOOPS, Function
-from liftgpu.options import FLOATS, Candidate, verified
+from liftgpu.options import FLOATS, Candidate
 from liftgpu.passes.calls import Context
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.counted import count_loops, with_horizon
@@ -35,10 +35,10 @@ from liftgpu.passes.inputs import FRAME, Frame, Inputs, read_local
 from liftgpu.passes.privatise import privatise, recurrences
 from liftgpu.passes.scans import scan_carried
 from liftgpu.passes.specialise import specialise
-from liftgpu.planning import Planner, Variant
+from liftgpu.planning import Planner, Variant, verified
 from liftgpu.runtime.in_place import needs_copy
 from liftgpu.runtime.job import Job
-from liftgpu.variants import Variants, accepted, attempt
+from liftgpu.variants import Finding, Variants, accepted, attempt
 
 # The variable through which a `while` loop that cannot be counted learns how many rounds to run.
 HORIZON = ".horizon"
@@ -67,6 +67,16 @@ class LoopCompiler:
         if any(needs_copy(part, job.plan.can_fault) for part in parts) and _overlap(job):
             raise Declined("Arrays that overlap would have to be copied.")
         return job, variant
+
+    def findings(self, frame: Frame, in_order: bool) -> list[Finding | None]:
+        """What the loop's job at this entry rests on, apart from where its arrays lie."""
+        tried = (self._parallel, self._in_order) if in_order else (self._parallel,)
+        return [variants.finding(frame) for variants in tried]
+
+    @property
+    def is_liftable(self) -> bool:
+        """If not, no values will ever make it a kernel."""
+        return not isinstance(self._lifted, Reason)
 
     def outline(self) -> Function:
         """The loop as the code of a region."""

@@ -7,7 +7,9 @@ from liftgpu.options import debugging
 from liftgpu.runtime import registry
 from liftgpu.runtime.device import BuildError, InvalidKernel
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.model import PYTHON, Decision, Unusable
+from liftgpu.runtime.model import AUTO, Decision, Unusable, device_of
+from liftgpu.runtime.profile import PYTHON
+from liftgpu.runtime.workload import Repetition
 from liftgpu.sites import Site
 
 
@@ -17,21 +19,16 @@ class Placement:
         self._wanted = wanted
         self.failures = dict(site.broken)  # a sentence for each device that is not to be tried
 
-    def decide(self, job: Job) -> Decision:
-        forecaster = self._site.forecaster
-        if choice := self._by_name(job):
-            name, reason = choice
-            device = None if name == PYTHON else registry.find(name)
-            return Decision(
-                name, device, forecaster.estimates(job, self.failures), self._told(reason)
-            )
+    def decide(self, job: Job, repetition: Repetition | None = None) -> tuple[Decision, str]:
+        """With the reason for it."""
         while True:
+            wanted, reason = self._by_name(job) or (AUTO, "")
             try:
-                decision = forecaster.choose(job, self.failures)
+                decision = self._site.forecaster.decide(job, wanted, self.failures, repetition)
             except Unusable as unusable:
                 self.fail(unusable.name, unusable.error, lasting=True)
             else:
-                return decision._replace(reason=self._told(decision.reason))
+                return decision, " ".join([*self.failures.values(), reason or decision.reason])
 
     def _by_name(self, job: Job) -> tuple[str, str] | None:
         """The device that was asked for, or else the next that works, whatever they cost."""
@@ -41,10 +38,10 @@ class Placement:
             if apart or home.name in self.failures or job.plan.needs_library:
                 return PYTHON, f"Its arrays are on `{home.name}`, which cannot run it."
             return home.name, "Its arrays are there."
-        if wanted == "auto":
+        if wanted == AUTO:
             return None
-        stays = job.plan.needs_host and wanted not in ("cpu", PYTHON)
-        if not stays and wanted.removesuffix(":0") not in self.failures:
+        stays = job.plan.needs_host and device_of(wanted) not in ("cpu", PYTHON)
+        if not stays and device_of(wanted).removesuffix(":0") not in self.failures:
             return wanted, f"The device `{wanted}` was asked for."
         for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
             found = registry.discover(backend)
@@ -53,9 +50,6 @@ class Placement:
                 return backend, exact if stays else "The next device took over."
         return None
 
-    def _told(self, reason: str) -> str:
-        return " ".join([*self.failures.values(), reason])
-
     def fail(self, name: str, error: DeviceError, lasting: bool = False) -> None:
         """A lack of memory may pass, so the next call tries again. A compiler is asked once."""
         if isinstance(error, InvalidKernel) and debugging():
@@ -63,4 +57,5 @@ class Placement:
         self.failures[name] = f"The device `{name}` failed. {error}"
         if lasting or isinstance(error, BuildError):
             self._site.broken[name] = self.failures[name]
+        self._site.forecaster.reconsider()
         self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)

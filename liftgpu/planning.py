@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from liftgpu import reasons
 from liftgpu.analysis.costs import descent, native_work
@@ -17,9 +17,10 @@ from liftgpu.analysis.verdicts import Policy, Verdict, judge
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.kernel import Array, Kernel
-from liftgpu.ir.model import LOOPS, Op
+from liftgpu.ir.model import LOOPS, Function, Op
 from liftgpu.ir.rewrite import exchange
-from liftgpu.options import Candidate, verified
+from liftgpu.ir.verifier import verify
+from liftgpu.options import Candidate, debugging
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.forwarding import scan_stores
@@ -31,8 +32,16 @@ _USUAL_LOCAL = 1 << 12  # the same, where the data decide; CPython runs an itera
 _MOST_COPIED = 1 << 14  # elements of an array that groups update in copies of their own
 _PARALLEL_SHARE = 0.75  # of the work, without which a loop is not worth distributing
 
+_Model = TypeVar("_Model", Function, Kernel)
 
-@dataclass(frozen=True)
+
+def verified(model: _Model) -> _Model:
+    if debugging():
+        verify(model)
+    return model
+
+
+@dataclass(frozen=True, eq=False)
 class Variant:
     plan: Plan
     inner: Mapping[int, Reason | None]  # for each candidate within: why it must run in order

@@ -4,29 +4,37 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, cast
 
 from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
+from liftgpu.frontend.instructions import Do
+from liftgpu.frontend.lift import ITERABLE
 from liftgpu.options import FLOATS, Candidate, Options
+from liftgpu.passes.inputs import Frame, Signature
 from liftgpu.pipeline import LoopCompiler
+from liftgpu.recognition import Recognition, Scope, fingerprint, recogniser, shows
 from liftgpu.regions.program import LoopProgram
-from liftgpu.runtime.model import Decision, Forecaster
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.model import Forecaster
 
-
-class Verdict(NamedTuple):
-    """Why a loop was left to CPython, with the model's estimates if it was for its cost."""
-
-    reason: str
-    decision: Decision | None = None
+if TYPE_CHECKING:
+    from liftgpu.strategy import Choice
 
 
 class Site:
     def __init__(
-        self, graph: Graph, loop: SourceLoop, candidates: Mapping[int, Candidate], told: set[object]
+        self,
+        graph: Graph,
+        loop: SourceLoop,
+        candidates: Mapping[int, Candidate],
+        told: set[object] | None,
+        function: FunctionType,
     ) -> None:
-        """`told` is what the function's loops have warned of so far.
+        """`told` is what the function's loops have warned of so far, or None if they never warn.
 
         A loop that is no candidate may enclose one, or lie beside one in a region.
         """
@@ -44,23 +52,74 @@ class Site:
         self.variable, self.marked, self.options = candidates[loop.site]
         self.compiler = LoopCompiler(graph, loop, candidates)
         self.program: LoopProgram | None = None  # as a region
-        self.forecaster = Forecaster()
+        self.forecaster = Forecaster(_calibrate)
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
-        self.brief: Verdict | None = None  # of the last entry, if that took less than a decision
-        self._innermost = not inner
+        self.inner = [x.site for x in inner]
+        self._namespaces = function.__globals__, cast(Any, function).__builtins__
         self._told = told
+
+    @cached_property
+    def lines(self) -> range:
+        nodes = (node for n in self.loop.blocks for node in self.graph.blocks[n].nodes)
+        ends = (getattr(node.place, "end_lineno", 0) or node.line for node in nodes)
+        return range(self.loop.line, max(self.loop.line, *ends) + 1)
+
+    @cached_property
+    def may_end_early(self) -> bool:
+        """By `break` or `return`."""
+        blocks, inside = self.graph.blocks, self.loop.blocks
+        exits = {s for n in inside - {self.loop.header} for s in blocks[n].successors} - inside
+        return any(blocks[n].nodes[-1].instruction.do is not Do.RAISE for n in exits)
+
+    @cached_property
+    def is_exposed(self) -> bool:
+        """Whether its variables can be read after an exception has ended it."""
+        code, handler = self.graph.code, self.graph.blocks[self.loop.header].handler
+        return handler is not None or not {*code.co_cellvars, *code.co_freevars}.isdisjoint(
+            self.loop.carried
+        )
+
+    @cached_property
+    def scope(self) -> Scope:
+        loop = self.loop
+        return Scope(self.graph.inputs(loop), loop.carried, loop.is_for, *self._namespaces)
+
+    @cached_property
+    def recogniser(self) -> Callable[[Signature], Recognition | None]:
+        return cache(partial(recogniser, scope=self.scope))
+
+    @cached_property
+    def fingerprint(self) -> Callable[[int, tuple[Any, ...]], object]:
+        return fingerprint(self.scope, self._globals)
+
+    @cached_property
+    def _globals(self) -> list[str]:
+        """Those that the loop reads, less the modules and builtins, which seldom change."""
+        outer, builtins = self._namespaces
+        names = self.graph.reads(self.loop, Do.GLOBAL)
+        own = (name for name in names if name in outer or name not in builtins)
+        return [name for name in own if type(dict.get(outer, name)) is not ModuleType]
+
+    def sized_by(self, frame: Frame, choice: Choice) -> tuple[bool, bool]:
+        """Whether its range's length tells how much work an entry is, and if a fingerprint does."""
+        if not (finding := self.compiler.findings(frame, in_order=bool(choice.obstacle))[-1]):
+            return False, False
+        told = partial(shows, finding.signature, choice.job.plan.deciding)
+        return self.loop.is_for and told({ITERABLE}), told(
+            {ITERABLE, *self.scope.inputs, *self._globals}
+        )
 
     def refuse(self, reason: Reason) -> None:
         """Tell the user that the loop cannot run in parallel, as its options ask."""
-        if self.options.strict and (self.marked or self._innermost):
+        if self.options.strict and (self.marked or not self.inner):
             raise LiftError(self._message("cannot run in parallel", reason))
-        if self.marked and reason not in self._told:
+        if self.marked and self._told is not None and reason not in self._told:
             self._told.add(reason)
             self.warn("runs in order", reason)
 
     def warn(self, what: str, reason: Reason, topic: object = None) -> None:
         """Once for each topic, which by default is that this loop does not run as marked."""
-        if (topic := topic or self) not in self._told:
+        if self._told is not None and (topic := topic or self) not in self._told:
             self._told.add(topic)
             file, line = self.graph.code.co_filename, self.loop.line
             warnings.warn_explicit(self._message(what, reason), LiftWarning, file, line)
@@ -70,3 +129,10 @@ class Site:
         where = f"{code.co_name} ({os.path.basename(code.co_filename)}:{self.loop.line})"
         lines = [f"{where}: loop `{self.variable}` {what}.", reason.cause, reason.remedy]
         return "\n  ".join(filter(None, lines))
+
+
+def _calibrate(device: Device) -> None:
+    # The micro-benchmarks are guarded functions themselves.
+    from liftgpu.calibration.routine import calibrate_briefly
+
+    calibrate_briefly(device)

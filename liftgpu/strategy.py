@@ -11,7 +11,9 @@ from liftgpu.ir.kernel import Array, Fold
 from liftgpu.passes.inputs import Frame
 from liftgpu.pipeline import HORIZON
 from liftgpu.planning import Variant
+from liftgpu.precedents import Course
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.model import Decision
 from liftgpu.sites import Site
 
 _PATIENCE = 64  # iterations that CPython may run first, in the hope that a passing reason goes
@@ -24,6 +26,9 @@ class Choice(NamedTuple):
     job: Job
     variant: Variant
     obstacle: Reason | None = None  # why the job runs in order
+
+    def course(self, decision: Decision, reason: str) -> Course:
+        return Course(self.variant, self.obstacle, decision, reason, self.job.usage, self.job.count)
 
 
 class Premature(Exception):

@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from liftgpu.analysis.entry import Conditions, Entry
 from liftgpu.errors import Declined, Reason
@@ -19,6 +19,7 @@ from liftgpu.ir.types import Scalar
 from liftgpu.passes.inputs import Arguments, Frame, Inputs, Signature
 from liftgpu.planning import Variant
 from liftgpu.runtime.job import Extent, Job
+from liftgpu.runtime.stopwatch import Setup
 
 MAX_SPECIALISATIONS = 32
 MAX_VARIANTS = 16
@@ -35,6 +36,14 @@ class _Specialisation:
     kernel: Kernel | Reason
     variants: list[tuple[Conditions, Variant | Reason]] = field(default_factory=list)
     by_scalars: dict[bytes, tuple[Variant, Extent] | Reason] = field(default_factory=dict)
+
+
+class Finding(NamedTuple):
+    """What comes of every entry that has this signature and meets these conditions."""
+
+    signature: Signature
+    conditions: Conditions | None
+    outcome: Variant | Reason
 
 
 class Variants:
@@ -60,13 +69,23 @@ class Variants:
         variant, extent = accepted(found)
         return Job(extent, arguments.arrays, arguments.mirrors), variant
 
+    def finding(self, frame: Frame) -> Finding | None:
+        """Of an entry for which `job` has been asked."""
+        for known in self._specialisations:
+            if arguments := known.signature.bind(frame):
+                if isinstance(known.kernel, Reason):
+                    return Finding(known.signature, None, known.kernel)
+                met = (pair for pair in known.variants if pair[0].match(arguments.scalars))
+                return next((Finding(known.signature, *pair) for pair in met), None)
+        return None
+
     def _new_specialisation(self, frame: Frame) -> tuple[_Specialisation, Arguments]:
         if len(self._specialisations) >= MAX_SPECIALISATIONS:
             raise Declined(
                 f"It has been entered with over {MAX_SPECIALISATIONS} combinations of types."
             )
         inputs = Inputs(frame)
-        with _compiling:
+        with Setup(), _compiling:
             kernel = attempt(lambda: self._specialise(inputs))
             self._specialisations.append(known := _Specialisation(inputs.signature, kernel))
         return known, inputs.finish()
@@ -90,7 +109,7 @@ class Variants:
                 if isinstance(variant, Variant) and conditions.admit(scalars):
                     return conditions, variant
         entry = Entry(kernel.body.params, scalars)
-        with _compiling:
+        with Setup(), _compiling:
             variant = attempt(lambda: self._plan(kernel, entry))
             found = entry.conditions(), variant
             known.variants = [*known.variants[1 - MAX_VARIANTS :], found]

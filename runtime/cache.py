@@ -1,4 +1,4 @@
-"""The disk cache of compiled kernels and measurements. Deleting it loses nothing but time.
+"""The disk cache of compiled kernels. Deleting it loses nothing but time.
 
 An entry is named by a hash of all that went into it, so it cannot go stale, and starts with a hash
 of its content, so damage shows. It is machine code, so a folder that others can write is not used.
@@ -71,22 +71,30 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, content: bytes) -> None:
-    """Other processes see the whole entry or none of it."""
+    if store(directory() / f"{name}{_SUFFIX}", hashlib.sha256(content).digest() + content):
+        with contextlib.suppress(OSError):
+            trim(MAX_BYTES)
+
+
+def store(path: Path, content: bytes) -> bool:
+    """Write a file in or below the cache's folder. Other processes see all of it or none."""
     folder = directory()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         _require_private(folder.stat())
+        path.parent.mkdir(mode=0o700, exist_ok=True)
         handle, temporary = tempfile.mkstemp(_SUFFIX, "partial-", folder)
         try:
             with open(handle, "wb") as file:
-                file.write(hashlib.sha256(content).digest() + content)
-            os.replace(temporary, folder / f"{name}{_SUFFIX}")
+                file.write(content)
+            os.replace(temporary, path)
         finally:
             Path(temporary).unlink(missing_ok=True)
-        trim(MAX_BYTES)
     except OSError as error:
         pass_on_if_signalled(error)
         _warn(folder, f"cannot be written ({error.strerror or error})")
+        return False
+    return True
 
 
 def entries() -> list[tuple[Path, os.stat_result]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib.util
 import os
 import platform
@@ -77,6 +78,7 @@ def _stamp(path: str) -> str:
     return f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
 
 
+@functools.cache
 def processor() -> tuple[str, str]:
     """Its name, and all that code tuned for it depends on."""
     try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.pool import Lease
 from liftgpu.runtime.sharing import has_other_writers, write_back
 
-_PROTECTED_BYTES = 64 << 20
+PROTECTED_BYTES = 64 << 20
 
 
 class _Kept(NamedTuple):
@@ -106,6 +107,7 @@ class Copies(Workspace):
         if part.is_written:
             self._written.append((part, lease))
         if part.copy_in and size:
+            start = perf_counter()
             packed = np.ascontiguousarray(_distinct(part, rows), part.array.type.dtype)
             if has_other_writers(part):
                 packed = packed.copy()
@@ -113,16 +115,18 @@ class Copies(Workspace):
                 self._before[part.array] = packed[written]
             transfer.upload(self._device, lease.buffer, packed)
             self._traffic.to_device += size
+            self._traffic.seconds_in += perf_counter() - start
         return rows, lease
 
     def _place_sparsely(self, part: Part) -> Lease:
         """The buffer has room for the gaps, since the kernel's subscripts count them."""
         self._leases.append(lease := self._device.pool.take(part.size(part.touched)))
-        rows = part.host[part.touched][:: part.step]
+        rows, start = part.host[part.touched][:: part.step], perf_counter()
         packed = np.array(rows, part.array.type.dtype, order="C")
         if packed.size:
             self._device.upload_rows(lease.buffer, packed, part.step)
             self._traffic.to_device += packed.nbytes
+            self._traffic.seconds_in += perf_counter() - start
         if part.is_written:
             self._sparse.append(
                 (part._replace(host=rows, written=slice(0, len(rows))), lease, packed)
@@ -156,13 +160,20 @@ class Copies(Workspace):
         return super().collect()
 
     def commit(self) -> None:
+        if self._written or self._sparse:
+            start = perf_counter()
+            self._return()
+            self._traffic.seconds_out += perf_counter() - start
+        self._journal.forget()
+
+    def _return(self) -> None:
         """If the device fails meanwhile, the next one must be able to repeat the run.
 
         So what the run read before it wrote is replaced only once everything has arrived, unless
         that would take too much pinned memory.
         """
         updated = [part for part, _ in self._written if part.read_first]
-        protected = sum(part.size(part.written) for part in updated) <= _PROTECTED_BYTES
+        protected = sum(part.size(part.written) for part in updated) <= PROTECTED_BYTES
         with contextlib.ExitStack() as stack:
             try:
                 with self._device.active():  # so that the driver's errors become ours here
@@ -177,7 +188,6 @@ class Copies(Workspace):
                     write_back(part, rows, self._before.get(part.array))
             for (part, _, before), rows in zip(self._sparse, sparse, strict=True):
                 write_back(part, rows, before if has_other_writers(part) else None)
-        self._journal.forget()
 
     def _fetch_sparsely(self, part: Part, lease: Lease, before: NDArray[Any]) -> NDArray[Any]:
         self._device.download_rows(rows := np.empty_like(before), lease.buffer, part.step)

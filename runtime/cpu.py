@@ -8,7 +8,7 @@ import os
 import platform
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 from importlib import resources
 from typing import Any
@@ -43,8 +43,13 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def group_count(items: int, work: int) -> int:
+    return min(items, work // _LEAST_WORK, _MOST_GROUPS) if work >= _WORTH_WAKING else 1
+
+
 class Cpu(Device):
     dialect = C
+    is_started = True
 
     def __init__(self, tool: compiler.Compiler) -> None:
         self.threads = thread_count()
@@ -54,6 +59,11 @@ class Cpu(Device):
         super().__init__("cpu", description, f"{name} {features} {tool.identity}")
         # For checkpoints: the pages of a fresh array would each have to be faulted in.
         self.pool = Pool(_scratch, lambda _: None, keep=64 << 20)
+
+    @functools.cached_property
+    def alone(self) -> Cpu:
+        """The same device, with the calling thread running every group in turn."""
+        return _Alone(self)
 
     def options(self, floats: str) -> list[str]:
         tuning = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
@@ -94,16 +104,28 @@ class Cpu(Device):
         return library
 
     def groups(self, items: int, work: int, merging: bool) -> int:
-        return min(items, work // _LEAST_WORK, _MOST_GROUPS) if work >= _WORTH_WAKING else 1
+        return group_count(items, work)
 
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+        return b"".join(self.around(program, items, groups, 0, arguments))
+
+    def around(
+        self, program: Any, items: int, groups: int, gap: int, arguments: Sequence[Any]
+    ) -> tuple[bytes, bytes]:
+        """A prepared launch in two halves, between which go the first `gap` arguments, packed."""
         layout = "".join(["d" if type(x) is float else "q" for x in arguments])
-        return struct.pack(f"4q{layout}", program, items, groups, len(arguments), *arguments)
+        head = struct.pack("4q", program, items, groups, gap + len(arguments))
+        return head, struct.pack(layout, *arguments)
 
     def run(self, prepared: Sequence[Any]) -> float:
         start = time.perf_counter()
         self._pool.lg_run(b"".join(prepared), len(prepared), self.threads)
         return time.perf_counter() - start
+
+    @property
+    def native_run(self) -> Callable[[bytes, int, int], None]:
+        """It takes prepared launches as one string, how many they are, and the threads."""
+        return self._pool.lg_run
 
     def copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         dense = target.flags.c_contiguous and source.flags.c_contiguous
@@ -112,6 +134,20 @@ class Cpu(Device):
             self._pool.lg_copy(target.ctypes.data, source.ctypes.data, source.nbytes, threads)
         else:
             np.copyto(target, source)
+
+
+class _Alone(Cpu):
+    threads = 1
+
+    def __init__(self, whole: Cpu) -> None:
+        self._whole = whole
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
+
+    @functools.cached_property
+    def _pool(self) -> ctypes.CDLL:
+        return self._whole._pool
 
 
 def _scratch(size: int) -> NDArray[np.uint8]:

@@ -20,6 +20,7 @@ from liftgpu.codegen.emit import entry_name
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import cache
 from liftgpu.runtime.pool import Pool
+from liftgpu.runtime.stopwatch import Setup
 
 GROUP_SIZE = 256  # the headers' shared arrays have this length
 # A small copy may wait for the running kernel, where one of this size has an engine of its own.
@@ -77,7 +78,7 @@ class Device(abc.ABC):
         if self.flaw:
             raise DeviceError(str(self.flaw))
         if (source, floats) not in self._programs:
-            with self._building, self.active():
+            with Setup(), self._building, self.active():
                 if (source, floats) not in self._programs:
                     key = self._key(source, floats)
                     binary = cache.fetch(key, lambda: self._compiled(source, floats))
@@ -92,6 +93,11 @@ class Device(abc.ABC):
         except BuildError as error:
             self.compile(header(self.dialect.name), floats)  # raises if the compiler is at fault
             raise InvalidKernel(str(error)) from None
+
+    @property
+    def is_started(self) -> bool:
+        """Whether a first kernel would cost no more than any other."""
+        return bool(self._programs)
 
     def has_program(self, source: str, floats: str) -> bool:
         return (source, floats) in self._programs or cache.holds(self._key(source, floats))

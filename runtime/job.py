@@ -51,6 +51,26 @@ class Part(NamedTuple):
         return math.prod(distinct) * self.host.itemsize
 
 
+class Home(NamedTuple):
+    """Where a managed array is."""
+
+    device: Accelerator
+    lacking: int  # the bytes that a run would still have to send there
+    dirty: int  # those that would have to be fetched for a run elsewhere
+
+
+class Usage(NamedTuple):
+    """A part in bytes, as a device with its own memory would copy it. It holds no data."""
+
+    array: Array
+    touched: int
+    sent: int
+    returned: int
+    read_first: bool
+    packed: bool  # it is not one run of native numbers
+    home: Home | None
+
+
 class Reach(NamedTuple):
     touched: slice
     written: slice
@@ -95,7 +115,7 @@ class Extent:
         ]
         self.work = sum(stage.work for stage in self.stages)
         self.width = min(stage.width for stage in self.stages)
-        self.words = [word for k in plan.interface.scalars for word in _words(scalars[k])]
+        self.words = [word for k in plan.interface.scalars for word in words_of(scalars[k])]
         self.whole = self.rows(0, self.count)
 
     def words_with(self, numbers: Iterable[tuple[str, Scalar]]) -> list[int | float] | None:
@@ -108,7 +128,7 @@ class Extent:
             return None
         if self._measures(scalars) != self._own_measures:
             return None
-        return [word for k in self.plan.interface.scalars for word in _words(scalars[k])]
+        return [word for k in self.plan.interface.scalars for word in words_of(scalars[k])]
 
     def _measures(self, scalars: Sequence[Scalar]) -> object:
         return self.plan.sizes(*scalars), self.plan.ends(0, self.count - 1, *scalars)
@@ -123,7 +143,7 @@ class Extent:
         return [_rows(footprint, ends) for footprint in self.plan.footprints]
 
 
-def _words(value: Scalar) -> tuple[int | float, ...]:
+def words_of(value: Scalar) -> tuple[int | float, ...]:
     """A scalar argument, widened as the kernel takes it."""
     if isinstance(value, int):
         return (value - (1 << 64) * (value > Type.I64.high),)
@@ -164,8 +184,6 @@ class Job:
         self, extent: Extent, arrays: Sequence[NDArray[Any]], mirrors: Sequence[Mirror | None] = ()
     ) -> None:
         self.mirrors = mirrors or [None] * len(arrays)
-        self.repeats = 1  # how often a region is expected to run it
-        self.host_seconds = 0.0  # and what the host then spends in each step
         self.extent = extent
         self.plan = plan = extent.plan
         self.count = extent.count
@@ -210,8 +228,17 @@ class Job:
         return parts
 
     @cached_property
-    def traffic(self) -> tuple[int, int, int]:
-        """For a device with its own memory: the bytes in, the bytes out, and how many copies."""
-        sent = [part.size(part.touched) // part.step for part in self.whole if part.copy_in]
-        returned = [part.size(part.written) // part.step for part in self.whole if part.is_written]
-        return sum(sent), sum(returned), len(sent) + len(returned)
+    def usage(self) -> tuple[Usage, ...]:
+        return tuple(map(_usage, self.whole))
+
+
+def _usage(part: Part) -> Usage:
+    touched, mirror = part.size(part.touched) // part.step, part.mirror
+    returned = part.size(part.written) // part.step if part.is_written else 0
+    packed = part.step > 1 or not (part.host.flags.c_contiguous and part.host.dtype.isnative)
+    home = None
+    if mirror and mirror.device:
+        home = Home(mirror.device, sum(map(len, mirror.lacks(part))), len(mirror.dirty))
+    return Usage(
+        part.array, touched, touched * part.copy_in, returned, part.read_first, packed, home
+    )

@@ -38,7 +38,10 @@ class Launch(NamedTuple):
         return [[*start, *phase, *buffers] for phase in phases]
 
 
-def launches(job: Job, device: Device, first: int, count: int) -> Iterator[Launch]:
+def launches(
+    job: Job, device: Device, first: int, count: int, steps: int | None = None
+) -> Iterator[Launch]:
+    """`steps` limits those that all the items together may take in loops that poll."""
     plan, place = job.plan, 1
     budget = _NO_BUDGET  # in order, no iteration starts that CPython would not reach
     if plan.may_not_end and plan.parallel:
@@ -59,5 +62,5 @@ def launches(job: Job, device: Device, first: int, count: int) -> Iterator[Launc
         claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
         words = sum(math.prod(array.shape) for array in claimed)
         cells = slice(place, place := place + groups * needs.columns)
-        counts = [first, count, *size.inner, items, budget]
+        counts = [first, count, *size.inner, items, max(steps // items, 1) if steps else budget]
         yield Launch(needs, items, groups, counts, cells, 4 * words, slab * groups)

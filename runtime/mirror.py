@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,8 @@ NOTHING = range(0)
 class Traffic:
     to_device: int = 0
     from_device: int = 0
+    seconds_in: float = 0.0
+    seconds_out: float = 0.0
 
 
 def hull(a: range, b: range) -> range:
@@ -123,7 +126,9 @@ class Mirror:
     def send(self, span: range, traffic: Traffic) -> None:
         assert self.device
         source = self.host if self._before is None else self._before
+        start = perf_counter()
         transfer.upload(self.device, self.buffer, source[span.start : span.stop], span.start)
+        traffic.seconds_in += perf_counter() - start
         traffic.to_device += len(span)
 
     def read(self, view: NDArray[Any], traffic: Traffic) -> NDArray[Any]:
@@ -142,7 +147,7 @@ class Mirror:
         """Bring the host up to date."""
         if not (self.device and self.dirty):
             return
-        dirty = slice(self.dirty.start, self.dirty.stop)
+        dirty, start = slice(self.dirty.start, self.dirty.stop), perf_counter()
         target = self.host[dirty] if self._before is None else np.empty(len(self.dirty), np.uint8)
         with self.device.active():
             self._wait()
@@ -151,6 +156,7 @@ class Mirror:
             np.copyto(self.host[dirty], target, where=target != self._before[dirty])
             self._before[dirty] = target
         traffic.from_device += len(target)
+        traffic.seconds_out += perf_counter() - start
         self.dirty = self.dirty if self.fixed else NOTHING
 
     def _wait(self) -> None:

@@ -1,112 +1,86 @@
-"""The overhead model: how long a job would take on each device, and where it should run.
+"""The overhead model: where a job should run.
 
-A device may first have to be started, measured and given a compiled kernel. Those costs are paid
+`pricing` says how long each way of running it would take, and `experience` corrects that by what
+calls have measured. A way that is not yet measured gets the benefit of the doubt, so close rivals
+are each tried.
+
+A device may first have to be started, calibrated and given a compiled kernel. Those costs are paid
 once, so they are set against all that the loop has lost so far by running elsewhere. A loop too
 short to repay them stays where it is until its calls add up, which at worst doubles its cost.
 """
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import profile, registry
-from liftgpu.runtime.calibrate import calibrate, python_rate
+from liftgpu.runtime import pricing, profile, registry
+from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Device
+from liftgpu.runtime.experience import Case
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.plan import Plan
+from liftgpu.runtime.pricing import Estimate
+from liftgpu.runtime.profile import GUESSED, PYTHON, Profile
+from liftgpu.runtime.stopwatch import Setup
+from liftgpu.runtime.workload import Repetition, Workload, size_class
 
-PYTHON = "python"
+AUTO = "auto"
+IN_ORDER = "cpu in order"  # a parallel loop's groups, one after another on the calling thread
 
-_START_SECONDS = {"cpu": 0.0, "opencl": 0.6, "cuda": 0.6}
-_CALIBRATION_SECONDS = 0.1  # besides compiling
-_MEASURABLE = 2e-3  # seconds; a shorter time says more of overheads than of the work
-# The most by which a device's model is corrected. One bad run must not rule it out for good.
-_TRUST = 4.0
+_START_SECONDS = 0.5  # of a driver
+_CALIBRATION = 0.15, 3  # a brief one takes these seconds, and compiles this many kernels
+_PATIENCE = 6  # times as long as that, a loop runs on guesses before its device is calibrated
+_OPTIMISM = 1.5
+_TERMS = 0.5e-3, 0.1  # the least and the most seconds of running for which a decision stands
+_FIRST_DOUBT, _DOUBT_GROWTH = 32, 4  # entries, after which the losers get another chance
+_MOST_CASES = 512
 
 
-class Estimate(NamedTuple):
-    overhead: float  # launches, copies and checkpoints
-    kernel: float  # the larger of compute and memory time
+class Way(NamedTuple):
+    device: Device | None  # None for CPython, and for a backend that has not been started
+    rates: Profile
+
+
+class Decision:
+    """It stands until runs have used up the seconds that are `left`."""
+
+    def __init__(
+        self, case: Case, way: str, ways: Mapping[str, Way], estimates: Mapping[str, Estimate]
+    ) -> None:
+        self.case = case
+        self.way = way
+        self.ways = ways
+        self.estimates = estimates
+        self.name = device_of(way)
+        self.device = ways[way].device
+        self.times = case.records[way].times
+        self.measured = {name for name in ways if case.records[name].times}  # at this size
+        self.reason = ""
+        self.owed: dict[str, float] = {}  # what preparing each faster way would cost
+        self.terms: object = None  # what was asked
+        self.granted = self.left = _TERMS[1]
 
     @property
-    def warm(self) -> float:
-        return self.overhead + self.kernel
+    def expected(self) -> float:
+        return self.estimates[self.way].total
 
+    def observe(self, seconds: float, kernel_seconds: float) -> None:
+        """Of a run of the whole job."""
+        self.left -= seconds
+        self.times.append((seconds, kernel_seconds))
 
-class Decision(NamedTuple):
-    name: str
-    device: Device | None  # None for CPython
-    estimates: dict[str, Estimate]
-    reason: str
+    def spend(self, seconds: float) -> None:
+        """On a run that says nothing of the next."""
+        self.left -= seconds
 
-
-class Forecaster:
-    """Predicts for one loop, and learns from what its calls measure."""
-
-    def __init__(self) -> None:
-        self._lost: defaultdict[str, float] = defaultdict(float)
-        self._ratios: dict[str, float] = {}  # of measured to modelled time, by device
-        self._trips = 1.0  # the same for all devices alike, where the work depends on the data
-
-    def estimates(self, job: Job, without: Container[str]) -> dict[str, Estimate]:
-        found = {
-            PYTHON: Estimate(
-                _fetching(job, None),
-                job.repeats * job.count * job.extent.python_work / python_rate(),
-            )
-        }
-        for name, device in registry.candidates().items():
-            if name not in without and (name == "cpu" or not job.plan.needs_host):
-                found[name] = _estimate(job, name, device)
-        trips = 1.0 if job.plan.predictable else self._trips
-        return {
-            name: Estimate(e.overhead, e.kernel * trips * self._ratios.get(name, 1.0))
-            for name, e in found.items()
-        }
-
-    def learn(self, name: str, plan: Plan, predicted: float, measured: float) -> None:
-        """From the kernel's time alone, or from CPython's."""
-        if max(measured, predicted) <= _MEASURABLE or min(measured, predicted) <= 0:
-            return
-        if plan.predictable:
-            ratio = self._ratios.get(name, 1.0) * measured / predicted
-            self._ratios[name] = min(max(ratio, 1 / _TRUST), _TRUST)
-        else:
-            self._trips *= measured / predicted
-
-    def choose(self, job: Job, without: Container[str]) -> Decision:
-        while True:
-            estimates, devices = self.estimates(job, without), registry.candidates()
-            warm = {name: estimate.warm for name, estimate in estimates.items()}
-            # In order of speed, as far as the first that is ready.
-            setups = {}
-            for ready in sorted(warm, key=warm.__getitem__):
-                setups[ready] = 0.0 if ready == PYTHON else _setup(job, ready, devices.get(ready))
-                if not setups[ready]:
-                    break
-            costs = {n: warm[n] + max(cost - self._lost[n], 0.0) for n, cost in setups.items()}
-            best = min(costs, key=costs.__getitem__)
-            device = devices.get(best)
-            if best == PYTHON or (device and profile.measured(device)):
-                break
-            self._prepare(best, device)
-        for name in setups:
-            self._lost[name] += max(warm[best] - warm[name], 0.0)
-        self._lost[best] = 0.0
-        return Decision(best, device, estimates, _explain(best, estimates))
-
-    def _prepare(self, name: str, device: Device | None) -> None:
-        """Take a device one step nearer to being ready, which sharpens its estimate."""
-        if device is None:
-            registry.discover(name)
-            return
-        try:
-            profile.keep(device, calibrate(device))
-        except DeviceError as error:
-            raise Unusable(name, error) from None
+    def overran(self, seconds: float, whole: float) -> None:
+        """CPython has been stopped after these seconds, and would have needed `whole`."""
+        self.times.append((whole, whole))
+        self.granted, self.left = self.granted - self.left + seconds, 0.0
 
 
 class Unusable(Exception):
@@ -118,55 +92,221 @@ class Unusable(Exception):
         self.error = error
 
 
-def _setup(job: Job, name: str, device: Device | None) -> float:
-    """The seconds that it would take, once, to make the device ready for this job."""
-    plan, backend = job.plan, name.partition(":")[0]
-    known = profile.measured(device) if device else None
-    compiling = (known or profile.guess(backend, device)).compile_seconds
+class _History:
+    """Of one case."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.case = Case(workload)
+        self.decision: Decision | None = None
+        self.seconds = 0.0
+        self.doubt_at = _FIRST_DOUBT
+        self.priced: dict[tuple[str, Profile], Estimate] = {}
+
+
+class Forecaster:
+    """Decides for one loop. `calibrate` measures a device briefly, and keeps its profile."""
+
+    def __init__(self, calibrate: Callable[[Device], None]) -> None:
+        self._calibrate = calibrate
+        self._histories: dict[object, _History] = {}
+        self._cases: defaultdict[Plan, list[Case]] = defaultdict(list)
+        self._lost: defaultdict[str, float] = defaultdict(float)  # by not using each device
+        self._seconds = 0.0  # that the loop has run
+
+    def standing(self, job: Job, like: Decision) -> Decision | None:
+        """The decision that has been made for jobs of this size, on the same terms as another."""
+        history = self._histories.get(_likeness(job, None))
+        decision = history.decision if history else None
+        return decision if decision and decision.left > 0 and decision.terms == like.terms else None
+
+    def decide(
+        self, job: Job, wanted: str, without: Collection[str], repetition: Repetition | None = None
+    ) -> Decision:
+        """`wanted` is a way, or else `AUTO`. Raises `Unusable`."""
+        key, terms = _likeness(job, repetition), (wanted, *without)
+        history = self._histories.get(key)
+        if history and (last := history.decision) and last.left > 0 and last.terms == terms:
+            return last
+        with Setup():
+            history = history or self._begin(key, Workload.of(job, repetition))
+            self._review(history)
+            history.decision = decision = self._decide(history, wanted, without)
+            decision.terms = terms
+        return decision
+
+    def reconsider(self) -> None:
+        """End every decision, as when there is a new device or a new profile."""
+        for history in list(self._histories.values()):
+            self._review(history)
+
+    def _begin(self, key: object, workload: Workload) -> _History:
+        if len(self._histories) >= _MOST_CASES:
+            self._histories, self._cases = {}, defaultdict(list)
+        for other in list(self._histories.values()):  # which may never be met again
+            self._charge(other)
+        history = self._histories[key] = _History(workload)
+        self._cases[workload.plan].append(history.case)
+        return history
+
+    def _charge(self, history: _History) -> None:
+        """Take in the runs that have been made under its decision."""
+        if not (last := history.decision) or not (spent := last.granted - last.left):
+            return
+        last.granted = last.left
+        history.seconds += spent
+        self._seconds += spent
+        history.case.take_in(last.way, used := last.estimates[last.way])
+        for name in last.owed:
+            self._lost[name] += spent * (1 - last.estimates[name].total / used.total)
+
+    def _review(self, history: _History) -> None:
+        self._charge(history)
+        if last := history.decision:
+            last.granted = last.left = 0.0
+            if history.seconds > history.doubt_at * last.expected:
+                history.doubt_at *= _DOUBT_GROWTH
+                history.case.doubt(but=last.way)
+
+    def _decide(self, history: _History, wanted: str, without: Collection[str]) -> Decision:
+        while True:
+            ways = _ways(history.case.workload, wanted, without)
+            estimates = {name: self._believed(history, name, way) for name, way in ways.items()}
+            if wanted != AUTO:
+                decision = Decision(history.case, wanted, ways, estimates)
+                decision.granted = decision.left = _term(history)
+                return decision
+            decision = self._best(history, ways, estimates)
+            if not self._prepare(decision):
+                self._lost[decision.name] = 0.0
+                return decision
+
+    def _believed(self, history: _History, name: str, way: Way) -> Estimate:
+        case = history.case
+        if (modelled := history.priced.get((name, way.rates))) is None:
+            modelled = pricing.estimate(case.workload, way.rates, way.device, name == IN_ORDER)
+            history.priced[name, way.rates] = modelled
+        return case.believed(name, modelled, self._cases[case.workload.plan])
+
+    def _best(
+        self, history: _History, ways: Mapping[str, Way], estimates: Mapping[str, Estimate]
+    ) -> Decision:
+        case, plan = history.case, history.case.workload.plan
+        totals = {name: estimate.total for name, estimate in estimates.items()}
+        costs: dict[str, float] = {}
+        owed: dict[str, float] = {}
+        for name in sorted(totals, key=totals.__getitem__):
+            if totals[name] / _OPTIMISM >= min(costs.values(), default=math.inf):
+                break
+            if once := setup(plan, name, ways[name]):
+                owed[name] = max(once - self._lost[device_of(name)], 0.0)
+            hopeful = not once and not case.records[name].is_sure
+            costs[name] = totals[name] / (_OPTIMISM if hopeful else 1) + owed.get(name, 0.0)
+        best = min(costs, key=costs.__getitem__)
+        decision = Decision(case, best, ways, estimates)
+        decision.owed = {
+            name: debt
+            for name, debt in owed.items()
+            if totals[name] < totals[best] and name != IN_ORDER
+        }
+        decision.reason = _explain(decision, totals)
+        repaid = (debt / (1 - totals[x] / totals[best]) for x, debt in decision.owed.items())
+        term = _term(history, settled=len(costs) <= len(owed) + 1)
+        decision.granted = decision.left = max(
+            min([term, *(x - totals[best] for x in repaid)]), 1e-9
+        )
+        return decision
+
+    def _prepare(self, decision: Decision) -> bool:
+        """Take the chosen device a step nearer to being ready, if that sharpens its estimate."""
+        device, rates = decision.ways[decision.way]
+        if decision.way == PYTHON:
+            return False
+        if device is None:
+            registry.discover(decision.way)
+            return True
+        at_stake = self._seconds + decision.expected
+        due = at_stake > _PATIENCE * _calibration(rates)
+        if rates.basis != GUESSED or not (due or _is_new(device, decision.case.workload.plan)):
+            return False
+        try:
+            self._calibrate(registry.find(decision.name))
+        except DeviceError as error:
+            raise Unusable(decision.name, error) from None
+        return True
+
+
+def device_of(way: str) -> str:
+    return "cpu" if way == IN_ORDER else way
+
+
+def _likeness(job: Job, repetition: Repetition | None) -> object:
+    """What jobs share that take about as long as each other, wherever they run."""
+    usage = job.usage
+    homes = [(x.home.device, not x.home.lacking, not x.home.dirty) for x in usage if x.home]
+    sizes = job.count, job.extent.work, sum([x.sent + x.returned for x in usage])
+    steps = repetition and repetition._replace(steps=size_class(repetition.steps))
+    return job.plan, *map(size_class, sizes), steps, *homes
+
+
+def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str, Way]:
+    registry.discover("cpu")  # which only looks for a compiler
+    named = (
+        {} if wanted in (AUTO, PYTHON) else {device_of(wanted): registry.find(device_of(wanted))}
+    )
+    ways = {PYTHON: Way(None, profile.of(PYTHON))}
+    for name, device in {**registry.candidates(), **named}.items():
+        if name in named or (
+            name not in without and (name == "cpu" or not workload.plan.needs_host)
+        ):
+            ways[name] = Way(device, profile.of(device or name))
+    cpu, rates = ways.get("cpu", ways[PYTHON])
+    if isinstance(cpu, Cpu) and (wanted == IN_ORDER or pricing.is_threaded(workload, cpu.threads)):
+        ways[IN_ORDER] = Way(cpu.alone, rates)
+    return ways
+
+
+def _term(history: _History, settled: bool = False) -> float:
+    """A decision with a close rival is soon looked at again, and then ever more seldom."""
+    least, most = _TERMS
+    return min(max(history.seconds / 4 + settled * 20 * least, least), most)
+
+
+def _calibration(rates: Profile) -> float:
+    seconds, kernels = _CALIBRATION
+    return seconds + kernels * rates.cost("compile")
+
+
+def _has_kernel(device: Device, plan: Plan) -> bool:
+    return device.has_program(plan.source(device.dialect), plan.floats)
+
+
+def _is_new(device: Device, plan: Plan) -> bool:
+    """Accelerators differ too much for a kernel to be compiled for one on a guess."""
+    return not isinstance(device, Cpu) and not _has_kernel(device, plan)
+
+
+def setup(plan: Plan, name: str, way: Way) -> float:
+    """The seconds that it would take, once, to make the way ready for this plan."""
+    device, rates = way
+    if name == PYTHON:
+        return 0.0
     if device is None:
-        return _START_SECONDS[backend] + _CALIBRATION_SECONDS + 2 * compiling
-    cached = device.has_program(plan.source(device.dialect), plan.floats)
-    return (0.0 if cached else compiling) + (0.0 if known else _CALIBRATION_SECONDS + compiling)
+        return _START_SECONDS + _calibration(rates) + rates.cost("compile")
+    starting = 0.0 if device.is_started else _START_SECONDS / 2
+    if _has_kernel(device, plan):
+        return starting
+    calibrating = rates.basis == GUESSED and rates.backend != "cpu"
+    return starting + calibrating * _calibration(rates) + rates.cost("compile")
 
 
-def _estimate(job: Job, name: str, device: Device | None) -> Estimate:
-    plan, backend = job.plan, name.partition(":")[0]
-    rates = (device and profile.measured(device)) or profile.guess(backend, device)
-    sent, returned, copies = job.traffic
-    moved = sent + returned
-    compute = 0.0
-    for stage, size in zip(plan.stages, job.extent.stages, strict=True):
-        item = size.work / size.width if stage.loops else size.work * job.count
-        compute += max(job.count * size.work / rates.work_rate, item / rates.serial_rate)
-    overhead = rates.launch_seconds + copies * rates.copy_seconds
-    for part in job.whole:
-        if part.mirror and device and part.mirror.device is device:
-            sent += (
-                sum(map(len, part.mirror.lacks(part)))
-                - part.size(part.touched) // part.step * part.copy_in
-            )
-            returned -= part.size(part.written) // part.step
-    overhead += sent / rates.upload_rate + returned / rates.download_rate + _fetching(job, device)
-    if backend == "cpu" and plan.can_fault:
-        overhead += 2 * returned / rates.memory_rate
-    overhead += job.repeats * job.host_seconds
-    return Estimate(overhead, job.repeats * max(compute, moved / rates.memory_rate))
-
-
-def _fetching(job: Job, device: Device | None) -> float:
-    """The seconds to bring back what managed arrays have on other devices."""
-    seconds = 0.0
-    for mirror in {part.mirror for part in job.whole}:
-        if mirror and (other := mirror.device) and other is not device:
-            rates = profile.measured(other) or profile.guess(other.name.partition(":")[0], other)
-            seconds += len(mirror.dirty) / rates.download_rate
-    return seconds
-
-
-def _explain(best: str, estimates: dict[str, Estimate]) -> str:
-    fastest = min(estimates, key=lambda name: estimates[name].warm)
-    if len(estimates) == 1:
+def _explain(decision: Decision, totals: Mapping[str, float]) -> str:
+    best, fastest = decision.way, min(totals, key=totals.__getitem__)
+    if len(totals) == 1:
         return "No other device is available. `liftgpu devices` says what to install."
-    if fastest == best:
-        return f"The overhead model predicts that {best} is fastest."
-    return f"Its calls so far have been too short to repay preparing {fastest}."
+    if fastest in decision.owed:
+        return f"Its calls so far have been too short to repay preparing {fastest}."
+    if fastest != best:
+        return f"The overhead model is trying {best}, which may be as fast as {fastest}."
+    if decision.case.records[best].is_sure:
+        return f"By the overhead model and its calls so far, {best} is fastest."
+    return f"The overhead model predicts that {best} is fastest."

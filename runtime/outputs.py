@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import struct
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import KINDS, NUMBERS
 
 _UFUNCS = {"mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+_WIDE, _ROOM = frozenset({int, float, np.int64, np.float64}), 1 << 62
 
 
 class Refuted(Exception):
@@ -33,10 +35,14 @@ class _Offer(NamedTuple):
     value: Any  # None for what the variable held before
 
 
-@dataclass(frozen=True)
-class Totals:
-    folds: Mapping[Fold, Any] = field(default_factory=dict)
-    lasts: Mapping[Last, _Offer] = field(default_factory=dict)
+# A cell, as `memory.CELL` lays it out.
+_Cell = tuple[int, int, int, int, float]
+_AS_DOUBLE = struct.Struct("d").unpack
+
+
+class Totals(NamedTuple):
+    folds: Mapping[Fold, Any] = {}
+    lasts: Mapping[Last, _Offer] = {}
 
     def plus(
         self, outputs: Sequence[Output], cells: NDArray[Any], before: Mapping[str, Any]
@@ -44,17 +50,22 @@ class Totals:
         """With one more run, which has a row of cells for each group. `before` precedes all."""
         if not outputs:
             return self
-        folds, lasts = dict(self.folds), dict(self.lasts)
-        for output, column in zip(outputs, cells.T, strict=False):
-            if not (column := column[column["key"] != 0]).size:
+        folds, lasts = {**self.folds}, {**self.lasts}
+        for k, output in enumerate(outputs):
+            cell = cells.item(k) if len(cells) == 1 else _merged(output, cells[:, k])
+            rank, key, high, low, real = cell
+            if not key:
                 continue
-            if isinstance(output, Fold):
-                folds[output] = _folded(output, column, folds.get(output), before)
+            if isinstance(output, Last):
+                if not (known := lasts.get(output)) or rank + (key > 0) > known.rank:
+                    lasts[output] = _Offer(rank, _decoded(high, low, real))
                 continue
-            column = column[column["rank"] == column["rank"].max()]
-            best, known = column[column["key"].argmax()], lasts.get(output)
-            if not known or int(best["rank"]) + bool(best["key"] > 0) > known.rank:
-                lasts[output] = _Offer(int(best["rank"]), _decoded(best))
+            earlier = folds.get(output)
+            if output.operator == "mul" and output.is_float:
+                folds[output] = _product(output, cells[:, k], earlier, before)
+                continue
+            total = real if output.is_float else _whole(output, high, low, len(cells) > 1)
+            folds[output] = total if earlier is None else OPERATORS[output.operator](earlier, total)
         return Totals(folds, lasts)
 
     def variables(self, before: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,44 +78,92 @@ class Totals:
                 )
         # Python's ints go first, as they would not fit a NumPy total's class if they were large.
         for fold in sorted(self.folds, key=lambda fold: fold.kind is not int):
-            name, total, type = fold.variable, self.folds[fold], NUMBERS[fold.kind]
-            if fold.kind is not int and type.is_integer:
-                total = (total - type.low) % (1 << type.bits) + type.low
-            if type.is_complex:
-                total = complex(-0.0, total) if fold.imaginary else complex(total, -0.0)
-            with np.errstate(all="ignore"):
-                start = values.get(name, before[name])
-                values[name] = OPERATORS[fold.operator](start, fold.kind(total))
+            name = fold.variable
+            values[name] = _combined(fold, values.get(name, before[name]), self.folds[fold])
         return values
 
 
-def _folded(fold: Fold, column: NDArray[Any], earlier: Any, before: Mapping[str, Any]) -> Any:
-    type, combine = NUMBERS[fold.kind].part, OPERATORS[fold.operator]
-    if type.is_float:
-        with np.errstate(all="ignore"):
-            if fold.operator == "mul":
-                return _product(fold, column, 1.0 if earlier is None else earlier, before)
-            return float(
-                np.add.reduce(column["real"], initial=-0.0 if earlier is None else earlier)
+def read_variables(
+    stages: Sequence[tuple[Sequence[Output], NDArray[Any]]], before: Mapping[str, Any]
+) -> dict[str, Any]:
+    """After a single run. As `Totals` would, but sooner, and perhaps with None for no change."""
+    values: dict[str, Any] = {}
+    for outputs, cells in stages:
+        for k, output in enumerate(outputs):
+            if output.variable in values or not output.stands_alone:
+                totals = functools.reduce(lambda x, y: x.plus(*y, before), stages, Totals())
+                return totals.variables(before)
+            _, key, high, low, real = (
+                cells.item(k) if len(cells) == 1 else _merged(output, cells[:, k])
             )
-    if fold.can_overflow and column["high"].any():
-        raise Refuted(fold)
+            if not key:
+                values[output.variable] = None
+            elif isinstance(output, Last):
+                values[output.variable] = _decoded(high, low, real)
+            else:
+                total = real if output.is_float else _whole(output, high, low, len(cells) > 1)
+                values[output.variable] = _combined(output, before[output.variable], total)
+    return values
+
+
+def _combined(fold: Fold, start: Any, total: Any) -> Any:
+    kind = fold.kind
+    roomy = kind in _WIDE and type(start) in (kind, int, float) and fold.operator == "add"
+    if roomy and -_ROOM < start < _ROOM and -_ROOM < total < _ROOM:  # so NumPy will not warn
+        return start + kind(total)
+    machine = NUMBERS[kind]
+    if kind is not int and machine.is_integer:
+        total = (total - machine.low) % (1 << machine.bits) + machine.low
+    if machine.is_complex:
+        total = complex(-0.0, total) if fold.imaginary else complex(total, -0.0)
+    with np.errstate(all="ignore"):
+        return OPERATORS[fold.operator](start, kind(total))
+
+
+@np.errstate(all="ignore")
+def _merged(output: Output, column: NDArray[Any]) -> _Cell:
+    """The groups' cells as one, whose fields need not fit 64 bits."""
+    if not (used := column["key"].nonzero()[0]).size:
+        return 0, 0, 0, 0, 0.0
+    if isinstance(output, Last):
+        ranks = column["rank"][used]
+        used = used[ranks == ranks.max()]
+        best: _Cell = column.item(used[column["key"][used].argmax()])
+        return best
+    if output.is_float:
+        return 0, 1, 0, 0, float(np.add.reduce(column["real"][used], initial=-0.0))
+    highs, lows = column["high"][used], column["low"][used]
+    if output.operator == "add":
+        return 0, 1, sum(highs.tolist()), sum(lows.tolist()), 0.0
+    if output.kind is int:
+        total = functools.reduce(OPERATORS[output.operator], lows.astype(np.int64).tolist())
+        return 0, 1, int(highs.any()), total, 0.0
+    return 0, 1, 0, int(_UFUNCS[output.operator].reduce(lows)), 0.0
+
+
+def _whole(fold: Fold, high: int, low: int, merged: bool) -> int:
     if fold.operator == "add":
-        total = (sum(column["high"].tolist()) << 64) + sum(column["low"].tolist())
-    elif fold.kind is int:
-        total = functools.reduce(combine, column["low"].astype(np.int64).tolist())
-    else:
-        total = int(_UFUNCS[fold.operator].reduce(column["low"]))
-    return total if earlier is None else combine(earlier, total)
+        return (high << 64) + low
+    if high and fold.can_overflow:
+        raise Refuted(fold)
+    return low if merged or fold.kind is not int else _signed(low)
 
 
-def _product(fold: Fold, column: NDArray[Any], earlier: float, before: Mapping[str, Any]) -> float:
+def _signed(bits: int) -> int:
+    return bits - (bits >> 63 << 64)
+
+
+@np.errstate(all="ignore")
+def _product(
+    fold: Fold, column: NDArray[Any], earlier: float | None, before: Mapping[str, Any]
+) -> float:
     """A product that overflows or underflows in CPython stays infinite or zero.
 
     So it must be in range throughout: within each group, from the loop's start, and with the
     variable's first value.
     """
-    running = np.cumprod(np.append(earlier, column["real"]))
+    column = column[column["key"] != 0]
+    running = np.cumprod(np.append(1.0 if earlier is None else earlier, column["real"]))
     limits, start = np.finfo(NUMBERS[fold.kind].dtype), abs(float(before[fold.variable]))
     greatest, least = (column[end].view(np.float64) for end in ("high", "low"))
     for size in (np.ones(len(column)), abs(running[:-1]), start * abs(running[:-1])):
@@ -114,11 +173,11 @@ def _product(fold: Fold, column: NDArray[Any], earlier: float, before: Mapping[s
     return float(running[-1])
 
 
-def _decoded(cell: np.void) -> Any:
-    if cell["high"] == UNCHANGED:
+def _decoded(option: int, bits: int, imaginary: float) -> Any:
+    if option == UNCHANGED:
         return None
-    kind, bits = KINDS[cell["high"]], cell["low"]
-    type = NUMBERS[kind]
-    if type.is_complex:
-        return kind(complex(bits.view(np.float64), cell["real"]))
-    return kind((bits.view(np.float64) if type.is_float else bits.astype(type.dtype)).item())
+    type = NUMBERS[kind := KINDS[option]]
+    if type.is_float or type.is_complex:
+        (real,) = _AS_DOUBLE(bits.to_bytes(8, sys.byteorder))
+        return kind(complex(real, imaginary) if type.is_complex else real)
+    return kind((bits - type.low) % (1 << type.bits) + type.low)

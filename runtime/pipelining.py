@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 from liftgpu.runtime import transfer
@@ -19,6 +20,7 @@ from liftgpu.runtime.copies import Copies
 from liftgpu.runtime.device import Accelerator
 from liftgpu.runtime.job import Job, Part
 from liftgpu.runtime.memory import LostResults
+from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.runner import Outcome, Progress, Runner
 
 # Pieces depend on the job alone, so that sums come out the same every time.
@@ -30,12 +32,21 @@ _LATENCY = 0.02  # seconds
 Piece = tuple[int, int, list[Part]]
 
 
+def admits(plan: Plan) -> bool:
+    claims = any(needs.claimed for needs in plan.needs)
+    return plan.parallel and not (plan.stateful or plan.polls or claims)
+
+
+def piece_bytes(total: int) -> int:
+    return min(max(total // _PIECES, _PIECE_BYTES[0]), _PIECE_BYTES[1])
+
+
 def cut(job: Job, first: int, longest: int) -> list[Piece]:
     """The rest of the job in pieces, or nothing if they could not be in flight together."""
     plan, count = job.plan, job.count - first
-    if sum(job.traffic[:2]) < LEAST_BYTES or plan.stateful or plan.polls or any(job.mirrors):
+    if sum(x.sent + x.returned for x in job.usage) < LEAST_BYTES:
         return []
-    if any(needs.claimed for needs in plan.needs) or not plan.parallel:
+    if not admits(plan) or any(job.mirrors):
         return []
     whole, one = job.parts(first, count), job.parts(first, 1)
     moving = [k for k, part in enumerate(whole) if part.touched != one[k].touched]
@@ -47,8 +58,7 @@ def cut(job: Job, first: int, longest: int) -> list[Piece]:
         return []
     if total < LEAST_BYTES or any(x.is_written for k, x in enumerate(whole) if k not in moving):
         return []
-    size = min(max(total // _PIECES, _PIECE_BYTES[0]), _PIECE_BYTES[1])
-    length = max(min(count * size // total, longest), 1)
+    length = max(min(count * piece_bytes(total) // total, longest), 1)
     spans = [(at, min(length, job.count - at)) for at in range(first, job.count, length)]
     pieces = [(at, n, job.parts(at, n)) for at, n in spans]
     for k in moving:
@@ -86,7 +96,7 @@ class Pipeline:
         each = sum(part.size(part.touched) for part in first if not any(part is x for x in fixed))
         room -= sum(part.size(part.touched) for part in fixed)
         threads = max(min(len(pieces), transfer.threads(), room // max(each + (1 << 19), 1)), 1)
-        numbered = iter(enumerate(pieces))
+        numbered, start = iter(enumerate(pieces)), perf_counter()
         shares = [Progress(variables=self._progress.variables) for _ in range(threads)]
         tasks = transfer.spread([partial(self._work, numbered, memory, x) for x in shares])
         try:
@@ -95,7 +105,7 @@ class Pipeline:
         finally:
             self._halt()
             wait(tasks)
-            self._account(pieces, shares)
+            self._account(pieces, shares, perf_counter() - start)
         self._raise(tasks)
 
     def _work(self, numbered: Iterator[tuple[int, Piece]], lender: Copies, share: Progress) -> None:
@@ -130,8 +140,12 @@ class Pipeline:
             self._stop = True
             self._turn.notify_all()
 
-    def _account(self, pieces: list[Piece], shares: list[Progress]) -> None:
+    def _account(self, pieces: list[Piece], shares: list[Progress], seconds: float) -> None:
+        """The copies are charged with the time that the kernels do not account for."""
         progress = self._progress
+        copying = max(seconds - sum(share.kernel_seconds for share in shares), 0.0)
+        progress.traffic.seconds_in += copying / 2
+        progress.traffic.seconds_out += copying / 2
         whole = next(n for n in itertools.count() if n not in self._committed)
         progress.done += sum(count for _, count, _ in pieces[:whole])
         progress.totals = self._totals[whole]

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
 
 from liftgpu.analysis.costs import is_bounded, is_predictable, native_work, python_work
 from liftgpu.analysis.footprints import FIRST, LAST, Footprint, footprints
+from liftgpu.analysis.mix import Mix, mixes
 from liftgpu.analysis.ranges import Ranges
 from liftgpu.analysis.symbolic import Poly, compile_function
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.codegen.interface import Interface, Needs
 from liftgpu.codegen.schedule import Stage
-from liftgpu.ir.kernel import Fold, Kernel
+from liftgpu.ir.kernel import Fold, Kernel, array_of
 from liftgpu.ir.model import LOOPS
 from liftgpu.ir.operators import PRIMITIVES
+from liftgpu.runtime.sampling import Sampler
 
 
 class Plan:
@@ -22,11 +26,14 @@ class Plan:
 
     def __init__(self, whole: Kernel, stages: Sequence[Stage], ranges: Ranges, floats: str) -> None:
         """`whole` is the kernel that was analysed, and of which the stages were made."""
+        self._whole = whole
+        self._ranges = ranges
         self.stages = stages
         self.needs = [Needs.of(stage) for stage in stages]
         self.arrays = whole.arrays
         self.floats = floats
         self.interface = Interface.of(stages)
+        self.types = [whole.body.params[k].type for k in self.interface.scalars]
         kernels = [stage.kernel for stage in stages]
         self.parallel = any(stage.loops for stage in stages)
         overflows = any(isinstance(x, Fold) and x.can_overflow for x in whole.outputs)
@@ -56,6 +63,29 @@ class Plan:
         self.sizes = compile_function(symbols, sizes)
         ends = [end for footprint in self.footprints for end in _ends(footprint, ranges)]
         self.ends = compile_function([FIRST, LAST, *symbols], ends)
+
+    @cached_property
+    def mixes(self) -> list[Mix]:
+        shared = (op for stage in self.stages for op in stage.kernel.find("update", "claim"))
+        across = next((x.loops[x.order[-1]] for x in self.stages if x.loops), None)
+        return mixes(self._whole, self._ranges, across, set(filter(None, map(array_of, shared))))
+
+    @cached_property
+    def runs(self) -> Callable[..., tuple[Any, ...]]:
+        """From the scalars to the `runs` of each mix."""
+        symbols = list(self._ranges.entry.symbols.values())
+        return compile_function(symbols, [mix.runs for mix in self.mixes])
+
+    @cached_property
+    def deciding(self) -> set[int]:
+        """The places of the scalars that say how much work there is."""
+        last = self._ranges.loops[self._whole.loop.attribute].last
+        used = last.symbols.union(*(mix.runs.symbols for mix in self.mixes))
+        return {k for k, symbol in enumerate(self._ranges.entry.symbols.values()) if symbol in used}
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self._whole, [mix.label for mix in self.mixes])
 
     def source(self, dialect: Dialect) -> str:
         if dialect not in self._sources:

@@ -1,61 +1,183 @@
-"""The measured parameters of a device, and the guesses that stand in until it has been measured."""
+"""A device's measured parameters, and the files that hold them.
+
+A file is JSON with a version, and has the profile of one device or, if exported, of several.
+"""
 
 from __future__ import annotations
 
 import functools
 import json
-from dataclasses import asdict, dataclass, replace
+import math
+import os
+import platform
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
-from liftgpu.runtime import cache
-from liftgpu.runtime.cpu import Cpu, thread_count
+import numpy as np
+
+from liftgpu.errors import DeviceError, LiftWarning
+from liftgpu.runtime import cache, compiler, parameters
+from liftgpu.runtime.cpu import thread_count
 from liftgpu.runtime.device import Device
+from liftgpu.runtime.parameters import Curve
+from liftgpu.runtime.signals import pass_on_if_signalled
 
-_VERSION = 1  # part of the key, since a profile in the cache can always be measured again
+FORMAT, VERSION = "liftgpu profile", 1
+PYTHON = "python"
+GUESSED, BRIEF, FULL = "guessed", "brief", "full"
+
+_BACKENDS = (PYTHON, "cpu", "opencl", "cuda")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
-    compile_seconds: float
-    launch_seconds: float  # of a run with nothing to do or copy
-    work_rate: float  # additions a second, on the whole device
-    serial_rate: float  # the same for one item, whose operations wait for each other
-    memory_rate: float  # bytes a second, between the device and the memory that it works in
-    copy_seconds: float = 0.0  # the latency of one copy
-    upload_rate: float = float("inf")
-    download_rate: float = float("inf")
+    device: str  # its name where it was measured
+    description: str
+    is_gpu: bool
+    threads: int  # of the host
+    basis: str = GUESSED
+    measured: Mapping[str, Curve] = field(default_factory=dict)
+    errors: Mapping[str, float] = field(default_factory=dict)  # of each fit, as a share
+
+    @functools.cached_property
+    def backend(self) -> str:
+        return self.device.partition(":")[0]
+
+    @functools.cached_property
+    def curves(self) -> dict[str, Curve]:
+        return {**parameters.guesses(self.backend, self.is_gpu, self.threads), **self.measured}
+
+    def cost(self, name: str, size: float = 1) -> float:
+        curve = self.curves[name]
+        return curve[0][1] if len(curve) == 1 else parameters.at(curve, size)
 
 
-_GPU = Profile(0.15, 100e-6, 2e12, 3e8, 5e11, 20e-6, 7e9, 7e9)
-_CORE = Profile(0.2, 40e-6, 3e9, 1.5e9, 1e10)
-
-_measured: dict[Device, Profile | None] = {}
+_known: dict[Device | str, Profile] = {}
 
 
-@functools.cache
-def guess(backend: str, device: Device | None) -> Profile:
-    """A backend that has not been asked for its devices is hoped to have a GPU."""
-    if backend != "cpu" and (device is None or device.is_gpu):
-        return _GPU
-    cpu = replace(_CORE, work_rate=_CORE.work_rate * thread_count())
-    if backend == "cpu":
-        return cpu
-    return replace(
-        cpu, compile_seconds=1.0, launch_seconds=2e-4, upload_rate=5e9, download_rate=5e9
-    )
+def of(device: Device | str) -> Profile:
+    """Of a device, of CPython, or of a backend that is yet to start and is hoped to have a GPU."""
+    if device not in _known:
+        _known[device] = _stored(device) or guess(device)
+    return _known[device]
 
 
-def measured(device: Device) -> Profile | None:
-    if device not in _measured:
-        stored = cache.read(_key(device))
-        _measured[device] = Profile(**json.loads(stored)) if stored else None
-    return _measured[device]
+def guess(device: Device | str) -> Profile:
+    if isinstance(device, Device):
+        return Profile(device.name, device.description, device.is_gpu, thread_count())
+    about = _interpreter() if device == PYTHON else "a driver that has not been started"
+    return Profile(device, about, device not in (PYTHON, "cpu"), thread_count())
 
 
-def keep(device: Device, profile: Profile) -> None:
-    _measured[device] = profile
-    cache.write(_key(device), json.dumps(asdict(profile)).encode())
+def keep(device: Device | str, profile: Profile) -> None:
+    """For this process and, if the folder can be written, for later ones."""
+    _known[device] = profile
+    cache.store(_path(device), dumps([profile]).encode())
 
 
-def _key(device: Device) -> str:
-    threads = device.threads if isinstance(device, Cpu) else 0
-    return cache.key(f"profile {_VERSION} {threads}", device.identity)
+def folder() -> Path:
+    return cache.directory() / "profiles"
+
+
+def _interpreter() -> str:
+    return f"CPython {platform.python_version()}, NumPy {np.__version__}"
+
+
+def _path(device: Device | str) -> Path:
+    """Copies and the guard run on the host, so its processor and threads count for every device."""
+    own = device.identity if isinstance(device, Device) else _interpreter()
+    name = device.name if isinstance(device, Device) else device
+    key = cache.key(own, compiler.processor()[0], str(thread_count()))
+    return folder() / f"{name.partition(':')[0]}-{key[:16]}.json"
+
+
+def _stored(device: Device | str) -> Profile | None:
+    if isinstance(device, str) and device != PYTHON:
+        return None
+    path = _path(device)
+    try:
+        profile = read(path)[0] if os.path.exists(path) else None
+    except DeviceError as error:
+        warnings.warn(f"{error} `liftgpu calibrate` replaces it.", LiftWarning, stacklevel=2)
+        return None
+    return profile and replace(profile, device=guess(device).device)
+
+
+def imported() -> dict[str, Profile]:
+    """Those in the files that LIFTGPU_PROFILE names, as in "cuda@cluster" for `cluster.json`."""
+    paths = filter(None, os.environ.get("LIFTGPU_PROFILE", "").split(os.pathsep))
+    found = ((path.stem, read(path)) for path in (Path(x).expanduser() for x in paths))
+    return {f"{x.device}@{stem}": x for stem, profiles in found for x in profiles}
+
+
+def dumps(profiles: Iterable[Profile]) -> str:
+    devices = [
+        {
+            "device": x.device,
+            "description": x.description,
+            "gpu": x.is_gpu,
+            "threads": x.threads,
+            "basis": x.basis,
+            "parameters": {
+                name: {"seconds": curve, "error": x.errors.get(name)}
+                for name, curve in x.measured.items()
+            },
+        }
+        for x in profiles
+    ]
+    return json.dumps({"format": FORMAT, "version": VERSION, "devices": devices}, indent=1) + "\n"
+
+
+def read(path: Path) -> list[Profile]:
+    try:
+        return _parsed(json.loads(path.read_bytes()))
+    except OSError as error:
+        pass_on_if_signalled(error)
+        problem = error.strerror or str(error)
+    except KeyError as error:
+        problem = f"it lacks {error}"
+    except (ValueError, RecursionError) as error:
+        problem = str(error)
+    raise DeviceError(f"The profile {path} cannot be read: {problem}.")
+
+
+def _parsed(document: Any) -> list[Profile]:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("it was not written by `liftgpu calibrate`")
+    if (version := _field(document, "version", int)) > VERSION:
+        raise ValueError(f"it has version {version}, which needs a newer liftgpu")
+    if not (devices := _field(document, "devices", list)):
+        raise ValueError("it has no device")
+    return list(map(_profile, devices))
+
+
+def _profile(entry: Any) -> Profile:
+    name, threads = _field(entry, "device", str), _field(entry, "threads", int)
+    if name.partition(":")[0] not in _BACKENDS or not 0 < threads < 1 << 20:
+        raise ValueError(f"there is no device {name!r} with {threads} threads")
+    fits = _field(entry, "parameters", dict)
+    curves = {key: _curve(key, _field(fit, "seconds", list)) for key, fit in fits.items()}
+    errors = {key: x["error"] for key, x in fits.items() if type(x.get("error")) in (int, float)}
+    about, is_gpu = _field(entry, "description", str), _field(entry, "gpu", bool)
+    if is_gpu and name in (PYTHON, "cpu"):
+        raise ValueError(f"{name!r} is no GPU")
+    return Profile(name, about, is_gpu, threads, _field(entry, "basis", str), curves, errors)
+
+
+def _field(entry: Any, name: str, kind: type) -> Any:
+    if not isinstance(entry, dict) or type(value := entry[name]) is not kind:
+        raise ValueError(f"{name!r} should be of type {kind.__name__}")
+    return value
+
+
+def _curve(name: str, points: list[Any]) -> Curve:
+    def is_point(point: Any) -> bool:
+        pair = isinstance(point, list) and len(point) == 2
+        return pair and all(type(x) in (int, float) and 0 < x < math.inf for x in point)
+
+    if not points or not all(map(is_point, points)):
+        raise ValueError(f"{name!r} should be pairs of a size and seconds, both above zero")
+    return tuple(sorted(dict(points).items()))

@@ -7,7 +7,6 @@ import functools
 import importlib
 import importlib.util
 import os
-import re
 import threading
 
 from liftgpu.errors import DeviceError
@@ -34,16 +33,6 @@ def _info(name: str, description: str) -> DeviceInfo:
     info = DeviceInfo(name)
     info.description = description
     return info
-
-
-def check_name(name: object) -> None:
-    if not isinstance(name, str) or not re.fullmatch(
-        r"auto|python|cpu|(opencl|cuda)(:[0-9]+)?", name
-    ):
-        raise DeviceError(
-            f"There is no device {name!r}. Use 'auto', 'python', 'cpu', 'opencl' or 'cuda', "
-            "the last two with an optional index as in 'cuda:1'."
-        )
 
 
 def discover(backend: str) -> list[Device] | Missing:

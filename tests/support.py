@@ -35,14 +35,29 @@ def observe(function, arguments):
     return outcome, [str(w.message) for w in caught if w.category is LiftWarning]
 
 
-def compare(function, lifted, arguments, rtol=0.0):
-    """Assert that both behave alike. Arguments that share memory come from a function."""
+def compare(function, lifted, arguments, rtol=0.0, rerun=True):
+    """Assert that both behave alike. Arguments that share memory come from a function.
+
+    Where the first call leaves `cpu` a precedent, a second follows it.
+    """
     make = arguments if callable(arguments) else lambda: copy.deepcopy(arguments)
     expected, _ = observe(function, make())
     actual, warned = observe(lifted, make())
     difference = mismatch(expected, actual, rtol)
     assert difference is None, difference
+    if rerun and has_reruns(lifted):
+        first = lifted._thread.call
+        again, more = observe(lifted, make())
+        difference = mismatch(actual, again, 0.0)
+        assert difference is None, f"in a second call: {difference}"
+        warned += more
+        lifted._thread.call = first
     return warned
+
+
+def has_reruns(lifted):
+    known = getattr(getattr(lifted, "_guarded", None), "_terms", {}).values()
+    return any(x.routines for terms in known for x in terms.precedents.values())
 
 
 def in_parallel(function, arguments, marks="i", device="cpu", *, replays=0, rtol=0.0, **options):

@@ -39,6 +39,7 @@ def test_the_public_names():
         "LiftWarning",
         "devices",
         "empty",
+        "explain",
         "parallel_loop",
         "to_device",
         "zeros",
@@ -175,7 +176,8 @@ def test_the_report_sums_over_entries_and_is_json():
     assert {"python", "cpu", "opencl"} <= loop["predicted_seconds"].keys()
     assert min(loop.pop("predicted_seconds").values()) > 0
     assert loop.pop("measured_seconds") > loop.pop("kernel_seconds") > 0
-    assert loop == {
+    assert loop.pop("copy_in") == loop.pop("copy_out") == {"a": 12_000}
+    assert {name: loop[name] for name in list(loop)[:9]} == {
         "variable": "i",
         "line": f.__wrapped__.__code__.co_firstlineno + 3,
         "device": "opencl",

@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 import pytest
+from liftgpu.runtime.calibrate import calibrate
 
 from liftgpu import parallel_loop
 from liftgpu.runtime import model, profile, registry
-from liftgpu.runtime.calibrate import calibrate
 from liftgpu.runtime.profile import Profile
 from tests.support import reals
 

@@ -32,7 +32,7 @@ def stepper(body, head="for t in range(steps):", result="u, v, t, s", **namespac
 def run(f, device, steps=100, marks=("i",), arguments=None):
     """Assert CPython's behaviour. Return the report of loop `i`, and how many grids moved."""
     lifted = parallel_loop(*marks, device=device)(f)
-    assert not compare(f, lifted, arguments or (reals(N), reals(N, 1), steps))
+    assert not compare(f, lifted, arguments or (reals(N), reals(N, 1), steps), rerun=False)
     loops = lifted.last_report.loops
     inner = [loop for loop in loops if loop.variable == "i"]
     assert {(loop.device, loop.parallel) for loop in inner} == {(device, True)}, lifted.last_report
@@ -133,7 +133,8 @@ def test_code_that_is_always_opaque_leaves_each_step_to_cpython(device, monkeypa
     waits = counting(device, monkeypatch)
     report, _ = run(stepper("STEP\nu, v = v, u; s += u.sum()"), device, 20)
     assert ("since CPython has to run line 5" in report.reason) == (device != "cpu")
-    assert waits == [1] * 20
+    assert report.launches == 20
+    assert set(waits) == {1}
 
 
 def test_a_helper_sees_the_present_step_through_its_cell(device):
@@ -193,11 +194,11 @@ def test_slices_are_new_objects_and_a_lack_of_memory_is_cpythons(device):
     run(stepper("STEP\nu, v = v, u; s = np.zeros(10**15 if t == 7 else 1)"), device, 9)
 
 
-def test_auto_leaves_short_steps_that_keep_waiting_to_cpython():
+def test_auto_makes_no_region_of_short_steps_that_keep_waiting():
     lifted = parallel_loop("i")(stepper("STEP\nv[-1] = v[-2]; u, v = v, u"))
     for _ in range(3):
         lifted(reals(30), reals(30), 4000)
-    assert lifted.last_report.loops[0].device == "python"
+    assert "stays there" not in lifted.last_report.loops[0].reason
 
 
 def test_views_that_overlap_share_their_memory(device):

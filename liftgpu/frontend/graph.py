@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ from liftgpu.frontend.versions.common import Version
 _INTROSPECTION = frozenset(
     {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"}
 )
+_UNBINDING = ("DELETE_FAST", "LOAD_FAST_AND_CLEAR")
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,15 @@ class Graph:
     def __init__(self, code: CodeType, version: Version) -> None:
         self.code = code
         self.version = version
-        self.nodes = decode(disassemble(code, version), version)
+        instructions = disassemble(code, version)
+        self._unbound = {x.arg for x in instructions if getattr(x, "name", "") in _UNBINDING}  # type: ignore[union-attr]
+        self.nodes = decode(instructions, version)
         self.canonical = merge_copies(self.nodes)
         self.entry = self.canonical[0]
         self.blocks = self._basic_blocks()
         edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
         self.flow = Flow(edges, self.entry)
+        self._inputs: dict[int, list[str]] = {}
         self.introspects = not _INTROSPECTION.isdisjoint(code.co_names)
 
     def _basic_blocks(self) -> dict[int, BasicBlock]:
@@ -96,6 +101,32 @@ class Graph:
 
     def carried(self, header: int, blocks: Iterable[int]) -> tuple[str, ...]:
         return tuple(name for name in self.assigned(blocks) if name in self.live[header])
+
+    def reads(self, loop: SourceLoop, do: Do = Do.LOAD) -> list[str]:
+        names = (name for n in sorted(loop.blocks) for name in self.blocks[n].names(do))
+        return [x for x in dict.fromkeys(names) if do is Do.GLOBAL or x in self.live[loop.header]]
+
+    def inputs(self, loop: SourceLoop) -> list[str]:
+        """The local variables that the loop reads and that are sure to be bound when it starts."""
+        if loop.site not in self._inputs:
+            self._inputs[loop.site] = self._bound(self.reads(loop), loop.header)
+        return self._inputs[loop.site]
+
+    def _bound(self, names: list[str], at: int) -> list[str]:
+        code = self.code
+        reads = {n: set(names if n == at else ()) for n in self.blocks}
+        writes = {n: set(block.names(Do.STORE)) for n, block in self.blocks.items()}
+        handlers = {n: block.handler for n, block in self.blocks.items()}
+        unset = self.flow.live_variables(reads, writes, handlers)[self.entry]
+        starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+        parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+        unsure = {
+            *unset.difference(parameters),
+            *self._unbound,
+            *code.co_cellvars,
+            *code.co_freevars,
+        }
+        return [name for name in names if name not in unsure]
 
     def live_after(self, loop: SourceLoop) -> frozenset[str]:
         """Once its header has found that it is over, or has been interrupted.

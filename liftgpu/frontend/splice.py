@@ -2,20 +2,22 @@
 
 Each guarded loop gets three pieces. None of them adds a variable or leaves anything on the stack.
 
-    on the way in:      hook.enter(iterator)
-    before each test:   if hook: <carried variables> = hook.advance(iterator); hook.settle(None)
+    on the way in:      take(hook.enter((iterator, *<the variables that it reads>)))
+    before each test:   if hook and next(hook.gate): take(hook.advance(iterator))
     on each way out:    hook.leave(None)
 
-`advance` runs whole iterations and moves the iterator past them, and the original loop then goes
-on from there. It returns None for a variable that is to stay as it is.
+`enter` and `advance` may run whole iterations and move the iterator past them, and the original
+loop then goes on from there. Unless they return None, `take` sets the carried variables, but for
+any whose new value is None, and calls `hook.settle(None)`.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from types import CodeType, FrameType
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import bytecode
 from bytecode.instr import CellVar, FreeVar
@@ -34,9 +36,12 @@ _Piece = list[bytecode.Instr | bytecode.Label]
 class Hook(Protocol):
     """True while `advance` should be called. A `while` loop passes None for its iterator."""
 
-    def enter(self, iterator: Any) -> None: ...
+    gate: Iterator[bool]  # before which iterations, at a fraction of the cost of a call
 
-    def advance(self, iterator: Any) -> Sequence[Any]: ...
+    def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
+        """The iterator, and then the variables that `Graph.inputs` names."""
+
+    def advance(self, iterator: Any) -> Sequence[Any] | None: ...
 
     def settle(self, _: None) -> None:
         """Raises what had to wait until the variables were set."""
@@ -83,7 +88,8 @@ def remaining(iterator: Any) -> range:
         raise Declined(f"It iterates over {what}, which is not supported.", "Loop over a range.")
     # Some versions keep an index into the range, and the others shorten the range.
     _, (whole,), index = iterator.__reduce__()
-    return cast(range, whole[index:])
+    rest: range = whole[index:] if index else whole
+    return rest
 
 
 def skip(iterator: Any, count: int) -> None:
@@ -104,11 +110,15 @@ class _Writer:
         self._version = graph.version
         self._loop = loop
         self._hook = hook
+        self._inputs = graph.inputs(loop)
         self._cells: dict[str, Any] = {name: FreeVar(name) for name in code.freevars}
         self._cells.update({name: CellVar(name) for name in code.cellvars})
 
     def enter(self) -> _Piece:
-        return self._assemble([*self._call(self._hook.enter, self._loop.is_for), ("POP_TOP",)])
+        loads = [(self._version.load_checked, name) for name in self._inputs]
+        values = [*loads, ("BUILD_TUPLE", 1 + len(loads))]
+        call = self._call(self._hook.enter, self._loop.is_for, values)
+        return self._assemble([*call, *self._take()])
 
     def leave(self, line: int) -> _Piece:
         return self._assemble([*self._call(self._hook.leave, False), ("POP_TOP",)], line)
@@ -119,18 +129,31 @@ class _Writer:
             ("LOAD_CONST", self._hook),
             *self._version.to_bool,
             (self._version.jump_if_false, done),
+            *(("LOAD_CONST", x) for x in (next, attrgetter("gate"), self._hook)),
+            *self._version.call * 2,
+            *self._version.to_bool,
+            (self._version.jump_if_false, done),
             *self._call(self._hook.advance, self._loop.is_for),
-            ("UNPACK_SEQUENCE", len(self._loop.carried)),
-            *(item for name in self._loop.carried for item in self._store(name)),
-            *self._call(self._hook.settle, False),
-            ("POP_TOP",),
+            *self._take(),
             done,
         ]
         return self._assemble(items)
 
-    def _call(self, function: object, with_iterator: bool) -> list[Any]:
+    def _take(self) -> list[Any]:
+        idle = bytecode.Label()
+        return [
+            ("COPY", 1),
+            (self._version.jump_if_none, idle),
+            ("UNPACK_SEQUENCE", len(self._loop.carried)),
+            *(item for name in self._loop.carried for item in self._store(name)),
+            *self._call(self._hook.settle, False),
+            idle,
+            ("POP_TOP",),
+        ]
+
+    def _call(self, function: object, with_iterator: bool, more: Sequence[Any] = ()) -> list[Any]:
         argument = ("COPY", 2) if with_iterator else ("LOAD_CONST", None)
-        return [("LOAD_CONST", function), argument, *self._version.call]
+        return [("LOAD_CONST", function), argument, *more, *self._version.call]
 
     def _store(self, name: str) -> Iterator[Any]:
         keep = bytecode.Label()

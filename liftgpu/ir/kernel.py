@@ -24,6 +24,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 from liftgpu.ir.model import LOOPS, Block, Op, Value
 from liftgpu.ir.types import KINDS, NUMBERS, Type
@@ -65,6 +66,15 @@ class Fold:
     kind: type
     imaginary: bool = False  # a complex sum is two of these
 
+    @cached_property
+    def is_float(self) -> bool:
+        return NUMBERS[self.kind].part.is_float
+
+    @cached_property
+    def stands_alone(self) -> bool:
+        """Whether its one value makes the variable's."""
+        return not (self.is_float and self.operator == "mul")
+
     @property
     def can_overflow(self) -> bool:
         """Whether a partial result may not fit, so that the loop has to run in order."""
@@ -83,6 +93,10 @@ class Last:
     variable: str
     item: tuple[int, int] | None = None  # for a tuple: a position, and the length
     scale: Hashable = None  # ranks can be compared only if this is equal
+
+    @cached_property
+    def stands_alone(self) -> bool:
+        return not self.item
 
 
 Output = Fold | Last

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from liftgpu.analysis.liveness import is_pure, live_values
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
-from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.rewrite import rewrite, substitute
 
 
@@ -48,31 +47,8 @@ def _without_detours(block: Block) -> Block:
 
 
 def _without_dead_values(block: Block) -> Block:
-    targets: dict[Label, Op] = {}
-    needs: defaultdict[Value, list[Value]] = defaultdict(list)
-    pending: list[Value] = []
-    for op in block.walk():
-        if op.kind in PRIMITIVES or op.kind == "load":
-            needs[op.result] += op.operands
-        elif op.kind == "jump":
-            for merged, operand in zip(targets[op.attribute].merged, op.operands, strict=True):
-                needs[merged].append(operand)
-        elif op.kind in LOOPS:
-            targets[op.attribute] = op
-            pending += op.operands[: LOOPS[op.kind][0]]
-            for k, param in enumerate(op.carried):
-                needs[param].append(op.inits[k])
-                for result in op.results[k : k + 1]:
-                    needs[result].append(param)
-        elif op.kind == "scope":
-            targets[op.attribute] = op
-        else:
-            pending += op.operands
-    live: set[Value] = set()
-    while pending:
-        if (value := pending.pop()) not in live:
-            live.add(value)
-            pending += needs[value]
+    live = live_values(block)
+    targets = {op.attribute: op for op in block.walk() if op.bodies}
 
     def kept(values: Sequence[Value], label: Label) -> tuple[Value, ...]:
         return tuple(
@@ -81,7 +57,7 @@ def _without_dead_values(block: Block) -> Block:
 
     def rule(op: Op) -> Iterable[Op]:
         label = op.attribute
-        if op.kind in PRIMITIVES or op.kind == "load":
+        if is_pure(op):
             return (op,) if op.result in live else ()
         if op.kind == "jump":
             op = replace(op, operands=kept(op.operands, label))

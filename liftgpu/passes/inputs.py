@@ -21,8 +21,10 @@ from liftgpu.ir.types import NUMBERS, UNBOUND, Scalar, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.functions import is_known
 from liftgpu.passes.shapes import Object
+from liftgpu.passes.standin import StandIn
 
 MAX_TUPLE = 64
+MAX_BOUND = 1 << 62  # of a range
 FRAME = 0
 
 
@@ -34,12 +36,6 @@ class Frame(NamedTuple):
     builtins: dict[str, Any]
     # For an array that may be on a device: the NumPy array that stands for it, and its mirror.
     adapt: Callable[[Any], tuple[NDArray[Any], Any] | None] = lambda _: None
-
-
-class StandIn:
-    """A callable that behaves as its original does, and so may be inlined as that."""
-
-    _original: Any
 
 
 def read_local(frame: Frame, name: str) -> Any:
@@ -83,22 +79,33 @@ def read_constant(_: Frame, value: Any) -> Any:
     return value
 
 
-def _read_item(items: tuple[Any, ...], position: int) -> Any:
+def read_item(items: tuple[Any, ...], position: int) -> Any:
     return items[position]
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     read: Callable[[Any, Any], Any]
     parent: int
     key: Hashable
 
 
-class _ArrayToken(NamedTuple):
+class ArrayToken(NamedTuple):
     kind: type
     order: tuple[int, ...]
     dense: bool
     writable: bool
     same_as: int  # the number of the first array that is this very view
+
+
+def layout(array: NDArray[Any]) -> tuple[tuple[int, ...], bool]:
+    """Its `order`, and whether it is `dense`."""
+    order = tuple(range(array.ndim))
+    if array.flags.c_contiguous:
+        return order, True
+    strides = array.strides
+    reach = [abs(s) if s and n > 1 else np.inf for s, n in zip(strides, array.shape, strict=True)]
+    order = tuple(sorted(order, key=lambda axis: -reach[axis]))
+    return order, strides[order[-1]] == array.itemsize
 
 
 class Arguments:
@@ -112,7 +119,7 @@ class Arguments:
         self._values: list[Any] = [frame]
         self._views: dict[object, int] = {}
 
-    def take(self, step: _Step) -> tuple[Any, object]:
+    def take(self, step: Step) -> tuple[Any, object]:
         """The value at the end of a step, and its token."""
         value = step.read(self._values[step.parent], step.key)
         if issubclass(type(value), StandIn):
@@ -135,7 +142,7 @@ class Arguments:
             return value.__code__
         if kind is ModuleType:
             return kind
-        if kind is range and max(map(abs, (value.start, value.stop, value.step))) < 1 << 62:
+        if kind is range and max(map(abs, (value.start, value.stop, value.step))) < MAX_BOUND:
             self.scalars += value.start, value.stop, value.step
             return kind, value.step == 1
         if kind is tuple and len(value) <= MAX_TUPLE:
@@ -152,25 +159,19 @@ class Arguments:
         dtype, flags, strides = array.dtype, array.flags, array.strides
         if dtype.type not in NUMBERS:
             return shapes.Foreign(f"an array of dtype `{dtype}`")
-        order = tuple(range(array.ndim))
-        if not (dense := flags.c_contiguous):
-            reach = [
-                abs(s) if s and n > 1 else np.inf for s, n in zip(strides, array.shape, strict=True)
-            ]
-            order = tuple(sorted(order, key=lambda axis: -reach[axis]))
-            dense = strides[order[-1]] == dtype.itemsize
+        order, dense = layout(array)
         view = (array.ctypes.data, array.shape, strides, dtype, flags.writeable)
         same_as = self._views.setdefault(view, len(self.arrays))
         if same_as == len(self.arrays):
             self.arrays.append(array)
             self.mirrors.append(mirror)
             self.scalars += array.shape
-        return _ArrayToken(dtype.type, order, dense, flags.writeable, same_as)
+        return ArrayToken(dtype.type, order, dense, flags.writeable, same_as)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Signature:
-    steps: tuple[tuple[_Step, object], ...]
+    steps: tuple[tuple[Step, object], ...]
 
     def bind(self, frame: Frame) -> Arguments | None:
         """The arguments, if all is as it was when the signature was made."""
@@ -190,8 +191,8 @@ class Inputs:
         self.arrays: list[Array] = []
         self.elements: dict[Array, type] = {}
         self.read_only: set[Array] = set()
-        self._tokens: dict[_Step, object] = {}
-        self._objects: dict[_Step, Object] = {}
+        self._tokens: dict[Step, object] = {}
+        self._objects: dict[Step, Object] = {}
 
     @property
     def signature(self) -> Signature:
@@ -204,7 +205,7 @@ class Inputs:
         return arguments
 
     def get(self, read: Callable[[Any, Any], Any], parent: int, key: Hashable, name: str) -> Object:
-        step = _Step(read, parent, key)
+        step = Step(read, parent, key)
         if step not in self._objects:
             value, self._tokens[step] = self.arguments.take(step)
             self._objects[step] = self._object(value, self._tokens[step], name)
@@ -223,7 +224,7 @@ class Inputs:
             return Object(shapes.Foreign(f"`{name}`, {token.description}"))
         if isinstance(token, shapes.Static | shapes.Foreign):
             return Object(token)
-        if isinstance(token, _ArrayToken):
+        if isinstance(token, ArrayToken):
             return Object(shapes.View(self._array(token, name)))
         if kind is FunctionType:
             return Object(shapes.Helper(source, value.__code__))
@@ -233,10 +234,10 @@ class Inputs:
             start, stop, step = (self._param(Type.I64, x) for x in ("start", "stop", "step"))
             return Object(shapes.Range(), (start, stop, integer(1) if value.step == 1 else step))
         if kind is tuple:
-            return shapes.pack([self.get(_read_item, source, k, name) for k in range(len(value))])
+            return shapes.pack([self.get(read_item, source, k, name) for k in range(len(value))])
         return shapes.number(kind, self._param(NUMBERS[kind], name))
 
-    def _array(self, token: _ArrayToken, name: str) -> Array:
+    def _array(self, token: ArrayToken, name: str) -> Array:
         if token.same_as == len(self.arrays):
             shape = tuple(self._param(Type.I64, f"{name}_len{k}") for k in range(len(token.order)))
             array = Array(name, NUMBERS[token.kind], shape, token.order, token.dense)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.ir.types import UNBOUND
-from liftgpu.ledger import Ledger
+from liftgpu.ledger import Ledger, Run
 from liftgpu.passes.inputs import Frame
 from liftgpu.placement import Placement
 from liftgpu.regions.arrays import Arrays
@@ -21,16 +21,16 @@ from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import Fate, Region
 from liftgpu.regions.survey import Survey
-from liftgpu.report import Report
+from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.model import PYTHON, Decision
+from liftgpu.runtime.model import AUTO, Decision, device_of
+from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
+from liftgpu.runtime.stopwatch import setup_seconds
+from liftgpu.runtime.workload import Repetition
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice
-
-# What the host spends on each kernel of a region, and each time that it needs a value.
-_LAUNCH_SECONDS, _WAIT_SECONDS = 20e-6, 200e-6
 
 
 class Outcome(enum.Enum):
@@ -42,41 +42,56 @@ class RegionEntry:
     """For one loop during one call."""
 
     def __init__(
-        self, site: Site, sites: Mapping[int, Site], devices: Mapping[int, str], report: Report
+        self,
+        site: Site,
+        sites: Mapping[int, Site],
+        devices: Mapping[int, str],
+        ledger: Callable[[], Ledger],
     ) -> None:
         self._site = site
         self._sites = sites
-        self._report = report
+        self._ledger = ledger
         wanted = {devices[n] for n in site.encloses}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self.device = PYTHON  # the last that ran iterations
+        self.against: Decision | None = None  # by which CPython is the quicker, for now
         self._line = 0  # of the last side exit that was foreseen
 
     def run(
         self, span: range | None, frame: Frame, progress: Progress, horizon: int, private: set[int]
     ) -> Outcome:
         """`horizon` is a guess at the iterations of a `while` loop. `private` is for `Fate`."""
+        self.against = None
         if self._wanted == PYTHON or (span is not None and not span[1:]):
             return Outcome.NEVER
         try:
             program = _program(self._site)
         except Declined:
             return Outcome.NEVER
-        chooser = partial(Chooser, self._sites, frame, self._wanted != "auto")
+        chooser = partial(Chooser, self._sites, frame, self._wanted != AUTO)
+        start, settled = perf_counter() - setup_seconds(), progress.settled
         with np.errstate(all="ignore"):
             if not (survey := self._survey(program, chooser(quiet=True), span, frame)):
                 return Outcome.LATER
-            site, job = max(survey.found, key=lambda x: x[1].count * x[1].extent.work)
-            job.repeats = horizon if span is None else len(span[: 1 << 40])
-            job.host_seconds = survey.launches * _LAUNCH_SECONDS + survey.waits * _WAIT_SECONDS
-            decision = Placement(site, self._wanted).decide(job)
-            if not decision.device or (
-                self._wanted not in ("auto", decision.name) and not job.home
-            ):
+            site, job = max(survey.found, key=lambda x: _work(x[1]))
+            steps = horizon if span is None else len(span[: 1 << 40])
+            weight = sum(_work(other) for _, other in survey.found) / max(_work(job), 1)
+            placement = Placement(site, self._wanted)
+            repetition = Repetition(steps, survey.launches, survey.waits, round(weight, 1))
+            decision, reason = placement.decide(job, repetition)
+            if not decision.device or not self._pays(decision, placement, job):
+                self.against = None if decision.device or self._wanted != AUTO else decision
                 return Outcome.NEVER if span else Outcome.LATER
             fate = Fate(self._site.graph.live_after(self._site.loop), private)
             try:
-                self._run(program, chooser(quiet=False), decision, span, frame, progress, fate)
+                kernel_seconds = self._run(
+                    program, chooser(quiet=False), decision, reason, span, frame, progress, fate
+                )
+                seconds = perf_counter() - setup_seconds() - start
+                if span is not None and not span[progress.settled - settled :]:
+                    decision.observe(seconds, kernel_seconds)
+                else:
+                    decision.spend(seconds)
             except LostResults:
                 raise
             except DeviceError:  # the loops inside meet it too, if it lasts, and say so
@@ -84,21 +99,28 @@ class RegionEntry:
                 self._wanted = PYTHON
         return Outcome.LATER
 
+    def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:
+        """A few short steps are done sooner with CPython between the kernels."""
+        if job.home or self._wanted != AUTO:
+            return bool(job.home) or decision.name == device_of(self._wanted)
+        repetition, (single, _) = decision.case.workload.repetition, placement.decide(job)
+        assert repetition
+        steps = repetition.steps * repetition.weight
+        return decision.expected < steps * single.expected
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether there is something to `explain`."""
+        return self.device == PYTHON and bool(self._line)
+
     def explain(self) -> None:
         """If there never was a region, tell the loops that had to copy their arrays why."""
-        if self.device != PYTHON or not self._line:
+        if not self.is_notable:
             return
         why = f" Its arrays cross in every step of loop `{self._site.variable}`, "
         why += f"since CPython has to run line {self._line}."
-        inner = {
-            (x.loop.line, x.variable) for x in map(self._sites.__getitem__, self._site.encloses)
-        }
-        for entry in self._report.loops:
-            if (
-                (entry.line, entry.variable) in inner
-                and entry.bytes_from_device
-                and "cross in" not in entry.reason
-            ):
+        for entry in self._ledger().reached(map(self._sites.__getitem__, self._site.encloses)):
+            if entry.bytes_from_device and "cross in" not in entry.reason:
                 entry.reason += why
 
     def _survey(
@@ -121,11 +143,13 @@ class RegionEntry:
         program: LoopProgram,
         chooser: Chooser,
         decision: Decision,
+        reason: str,
         span: range | None,
         frame: Frame,
         progress: Progress,
         fate: Fate,
-    ) -> None:
+    ) -> float:
+        """Returns the seconds in kernels."""
         assert decision.device
         runs: dict[Site, tuple[Choice, int, float]] = {}
 
@@ -150,32 +174,40 @@ class RegionEntry:
                 if progress.settled > settled:
                     self.device = decision.name
                 self._note(
-                    runs, decision, progress, progress.settled > settled, perf_counter() - start
+                    runs,
+                    decision,
+                    reason,
+                    progress,
+                    progress.settled > settled,
+                    perf_counter() - start,
                 )
+        return sum(seconds for _, _, seconds in runs.values())
 
     def _note(
         self,
         runs: Mapping[Site, tuple[Choice, int, float]],
         decision: Decision,
+        reason: str,
         progress: Progress,
         completed: bool,
         seconds: float,
     ) -> None:
         """The first loop that is reported on gets the bytes, the prediction and the host's time."""
-        reason = f"{decision.reason} Its data stays there throughout loop `{self._site.variable}`."
+        reason += f" Its data stays there throughout loop `{self._site.variable}`."
         rest = seconds - sum(kernel for site, (_, _, kernel) in runs.items() if site.is_candidate)
         traffic = progress.traffic
         for site, (choice, launches, kernel) in runs.items():
             if site.is_candidate and launches:
-                part = Progress(
-                    launches=launches, kernel_seconds=kernel, traffic=traffic, done=completed
-                )
-                ledger = Ledger(self._report, self._sites, site)
-                ledger.note(choice, decision._replace(reason=reason), part, kernel + rest)
-                ledger.spent(kernel + rest)
+                ledger, course = self._ledger(), choice.course(decision, reason)
+                ledger.ran(site, course, Run(completed, launches, kernel + rest, kernel, traffic))
+                ledger.entry(site).measured_seconds += kernel + rest
                 if rest:
-                    ledger.predicted(decision, choice)
+                    ledger.predicted(site, course)
                 traffic, rest = Traffic(), 0.0
+
+
+def _work(job: Job) -> int:
+    return job.count * job.extent.work
 
 
 def _program(site: Site) -> LoopProgram:

@@ -23,6 +23,7 @@ class Version:
     to_bool: Snippet  # prepares the top for a conditional jump
     jump_if_false: str  # forwards
     jump_if_none: str  # forwards
+    load_checked: str  # loads a local variable, and raises if it is unbound
     loop_end: int  # opcodes at the target of FOR_ITER that only finish what it began
     locals_are_copied: bool  # `frame.f_locals` is a dict that the frame keeps, not a view
 

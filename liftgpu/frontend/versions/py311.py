@@ -43,6 +43,7 @@ PY311 = common.Version(
     to_bool=(),
     jump_if_false="POP_JUMP_FORWARD_IF_FALSE",
     jump_if_none="POP_JUMP_FORWARD_IF_NONE",
+    load_checked="LOAD_FAST",
     loop_end=0,
     locals_are_copied=True,
 )

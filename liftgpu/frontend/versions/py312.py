@@ -32,6 +32,7 @@ PY312 = common.Version(
     to_bool=(),
     jump_if_false="POP_JUMP_IF_FALSE",
     jump_if_none="POP_JUMP_IF_NONE",
+    load_checked="LOAD_FAST_CHECK",
     loop_end=1,
     locals_are_copied=True,
 )

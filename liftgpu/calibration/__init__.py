@@ -1,0 +1,1 @@
+"""Measuring the overhead model's parameters, on micro-benchmarks alone."""

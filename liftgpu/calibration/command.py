@@ -1,0 +1,88 @@
+"""`liftgpu calibrate`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from liftgpu.calibration.routine import calibrate
+from liftgpu.errors import DeviceError
+from liftgpu.options import check_name
+from liftgpu.reports.summary import printable
+from liftgpu.reports.units import format_bytes, format_seconds, table
+from liftgpu.runtime import profile, registry
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.parameters import PARAMETERS, Curve
+from liftgpu.runtime.profile import PYTHON, Profile
+
+_BAR = 24
+
+
+def run(names: Sequence[str], brief: bool, reuse: bool, export: Path | None) -> int:
+    """With `reuse`, only a device that has never been measured is."""
+    profiles, status = [], 0
+    for device in _devices(names):
+        found, start = profile.of(device), time.perf_counter()
+        try:
+            if not reuse or found.basis == profile.GUESSED:
+                found = calibrate(device, brief, functools.partial(_progress, found.device))
+                _finish(
+                    f"{found.device}: measured in {format_seconds(time.perf_counter() - start)}"
+                )
+        except DeviceError as error:
+            _finish(f"liftgpu: {found.device} could not be measured. {error}")
+            status = 1
+        else:
+            profiles.append(found)
+            print(describe(found), end="\n\n", flush=True)
+    print(f"Profiles are kept in {profile.folder()}")
+    if export and profiles:
+        export.write_text(profile.dumps(profiles), encoding="utf-8")
+        print(f"Wrote {export}. Where LIFTGPU_PROFILE names it, reports predict for its devices.")
+    return status
+
+
+def _devices(names: Sequence[str]) -> list[Device | str]:
+    for name in names:
+        check_name(name)
+    chosen = registry.devices() if not names or "auto" in names else names
+    return list(dict.fromkeys(PYTHON if name == PYTHON else registry.find(name) for name in chosen))
+
+
+def _progress(device: str, done: int, steps: int, name: str) -> None:
+    if sys.stderr.isatty():
+        bar = ("#" * (_BAR * done // steps)).ljust(_BAR, ".")
+        print(
+            f"\r\x1b[K{device} [{bar}] {done}/{steps} {name}", end="", file=sys.stderr, flush=True
+        )
+    else:
+        print(f"{device} {done + 1}/{steps} {name}", file=sys.stderr, flush=True)
+
+
+def _finish(message: str) -> None:
+    print("\r\x1b[K" * sys.stderr.isatty() + message, file=sys.stderr)
+
+
+def describe(found: Profile) -> str:
+    rows = [["parameter", "value", "error", ""]]
+    for name, (unit, meaning) in PARAMETERS.items():
+        if curve := found.measured.get(name):
+            error = f"{found.errors[name]:.1%}" if name in found.errors else "inferred"
+            rows.append([name, _value(curve, unit), error, meaning])
+    lines = table(rows, left=(0, 1, 3))
+    return printable("\n  ".join([f"{found.device}: {found.description}", *lines]))
+
+
+def _value(curve: Curve, unit: str) -> str:
+    def point(size: float, seconds: float) -> str:
+        if unit == "byte" and size == curve[0][0] and 1 < size < 1024:
+            return f"{format_seconds(size * seconds)} a copy"
+        text = (
+            f"{1e-9 / seconds:.3g} GB/s" if unit == "byte" else f"{format_seconds(seconds)}/{unit}"
+        )
+        return text + f" at {format_bytes(size)}" * (len(curve) > 1)
+
+    return " to ".join(point(*pair) for pair in dict.fromkeys((curve[0], curve[-1])))

@@ -1,0 +1,85 @@
+"""From micro-benchmarks to a profile.
+
+Each parameter in turn gets the value with which the model predicts its own micro-benchmark, given
+those before it. Each benchmark is measured more than once, and a parameter's error is how far the
+model then is from those measurements.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from liftgpu.calibration.probe import Sample
+from liftgpu.runtime import parameters, pricing
+from liftgpu.runtime.parameters import Curve
+from liftgpu.runtime.pricing import Estimate
+from liftgpu.runtime.profile import Profile
+
+_RANGE = 1000.0  # a parameter is sought within this factor of its guess
+_LEAST_SHARE = 0.03  # of a measurement, which a parameter is given however little is left for it
+
+
+class Evidence(NamedTuple):
+    """That some part of the model, for one workload, should come to so many seconds."""
+
+    predict: Callable[[Profile], float]
+    seconds: float
+    size: float = 1  # the point of a curve that it bears on
+
+    @staticmethod
+    def of(
+        sample: Sample,
+        part: Callable[[Estimate], float],
+        seconds: float,
+        size: float = 1,
+        alone: bool = False,
+    ) -> Evidence:
+        return Evidence(
+            lambda x: part(pricing.estimate(sample.workload, x, alone=alone)), seconds, size
+        )
+
+
+def fit(profile: Profile, name: str, evidence: Iterable[Evidence]) -> Profile:
+    by_size: defaultdict[float, list[Evidence]] = defaultdict(list)
+    for piece in evidence:
+        by_size[piece.size].append(piece)
+    curve = tuple(
+        (size, statistics.median(_solve(profile, name, piece) for piece in pieces))
+        for size, pieces in sorted(by_size.items())
+    )
+    fitted = _with(profile, name, curve)
+    errors = (abs(x.predict(fitted) / x.seconds - 1) for xs in by_size.values() for x in xs)
+    return replace(fitted, errors={**profile.errors, name: statistics.mean(errors)})
+
+
+def _with(profile: Profile, name: str, curve: Curve) -> Profile:
+    return replace(profile, measured={**profile.measured, name: curve})
+
+
+def _solve(profile: Profile, name: str, evidence: Evidence) -> float:
+    """By bisection, since a larger parameter never shortens a prediction."""
+
+    def predicted(value: float) -> float:
+        return evidence.predict(_with(profile, name, ((1, value),)))
+
+    guess = profile.cost(name, evidence.size)
+    low, high = guess / _RANGE, guess * _RANGE
+    wanted = max(evidence.seconds, predicted(low) + _LEAST_SHARE * evidence.seconds)
+    while high > 1.005 * low:
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if predicted(middle) < wanted else (low, middle)
+    return high
+
+
+def in_proportion(profile: Profile, guessed: Profile, name: str, others: Sequence[str]) -> Profile:
+    """Parameters that were not measured are taken to be off their guesses as this one was."""
+    factor = profile.cost(name) / guessed.cost(name)
+    scaled = {
+        x: parameters.scaled(guessed.curves[x], factor) for x in others if x not in profile.errors
+    }
+    return replace(profile, measured={**profile.measured, **scaled})

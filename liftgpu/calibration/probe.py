@@ -1,0 +1,84 @@
+"""Timing a micro-benchmark, by the same clocks as the report of any loop."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+from time import perf_counter
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple, cast
+
+from liftgpu.call import Call, Terms
+from liftgpu.errors import DeviceError
+from liftgpu.frontend import versions
+from liftgpu.guarded import Captured, Guarded
+from liftgpu.options import Mark, Options
+from liftgpu.runtime.job import Job
+from liftgpu.runtime.model import device_of
+from liftgpu.runtime.workload import Workload
+from liftgpu.sites import Site
+
+_LEAST_RUNS, _MOST_RUNS = 3, 60
+
+
+class Sample(NamedTuple):
+    """Medians of warm runs, in seconds."""
+
+    workload: Workload
+    total: float
+    kernel: float
+    copying_in: float
+    copying_out: float
+
+
+class Probe:
+    def __init__(self, function: Callable[..., Any], marks: str = "i") -> None:
+        version = versions.current()
+        if not version:
+            raise DeviceError("liftgpu does not know this Python's bytecode.")
+        self._function = cast(FunctionType, function)
+        self._guarded = Guarded(
+            self._function, [Mark(tuple(marks), Options())], version, quiet=True
+        )
+
+    def measure(self, way: str, arguments: Any, seconds: float, afresh: bool = False) -> Sample:
+        """For about so many seconds, after a run to warm up. `afresh` follows no precedent."""
+        terms = self._guarded.terms(way, remembers=not afresh)
+        first = self._run(terms, way, arguments)
+        runs: list[tuple[float, ...]] = []
+        end = perf_counter() + seconds
+        while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < end):
+            runs.append(self._run(terms, way, arguments)[1:])
+        return Sample(first.workload, *map(statistics.median, zip(*runs, strict=True)))
+
+    def _run(self, terms: Terms, way: str, arguments: Any) -> Sample:
+        last, start = SimpleNamespace(), perf_counter()
+        self._guarded.run(arguments, {}, last, Call(terms))
+        seconds = perf_counter() - start
+        loop = last.call.ledger().report("").loops[0]
+        if loop.device != device_of(way) or not loop._forecast:
+            raise DeviceError(loop.reason)
+        times = loop.kernel_seconds, loop.seconds_to_device, loop.seconds_from_device
+        return Sample(loop._forecast.workload, seconds - loop.setup_seconds, *times)
+
+    def in_python(self, arguments: Any, seconds: float) -> Sample:
+        workload = self._workload(arguments)
+        runs: list[float] = []
+        end = perf_counter() + seconds
+        while len(runs) < _LEAST_RUNS or perf_counter() < end:
+            start = perf_counter()
+            self._function(*arguments)
+            runs.append(perf_counter() - start)
+        return Sample(workload, median := statistics.median(runs), median, 0.0, 0.0)
+
+    def _workload(self, arguments: Any) -> Workload:
+        """Without compiling anything."""
+        jobs: list[Job] = []
+
+        def observe(_: Site, job: Job | None) -> None:
+            assert job
+            jobs.append(job)
+            raise Captured
+
+        self._guarded.rehearse(arguments, {}, observe)
+        return Workload.of(jobs[0], None)

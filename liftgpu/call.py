@@ -1,0 +1,98 @@
+"""The state of one call of a decorated function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from liftgpu.ledger import Ledger
+from liftgpu.precedents import Key, Precedents, Stay
+from liftgpu.reruns import Rerun
+from liftgpu.runtime.job import Job
+from liftgpu.runtime.signals import Signals
+from liftgpu.sites import Site
+
+if TYPE_CHECKING:
+    from liftgpu.guard import Guard
+
+NO_LOOPS: dict[int, Any] = {}  # shared, and so never changed
+Observer = Callable[[Site, Job | None], None]  # is shown each job before it runs
+
+
+class Terms:
+    """What calls have in common if they ask for the same devices."""
+
+    __slots__ = ("devices", "named", "precedents", "remembers", "sites")
+
+    def __init__(
+        self, sites: Mapping[int, Site], devices: Mapping[int, str], remembers: bool
+    ) -> None:
+        self.remembers = remembers
+        self.sites = sites
+        self.devices = devices
+        self.named = {*devices.values()} - {"auto", "python", "cpu"}  # which a fork may take away
+        self.precedents = {n: Precedents(sites[n].fingerprint) for n in devices}
+
+
+class Call:
+    """Most calls need little of this, so what can be is made only when it is needed."""
+
+    __slots__ = (
+        "_ledger",
+        "armed",
+        "guards",
+        "held",
+        "interruption",
+        "log",
+        "observe",
+        "precedents",
+        "resting",
+        "terms",
+        "visits",
+    )
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.precedents = terms.precedents
+        # For each loop that is running: who has it, if anyone has yet, and since when.
+        self.visits: dict[int, tuple[Stay | Guard | None, float, Key | None]] = {}
+        # Entries that the ledger has yet to see, with their seconds in all and in kernels.
+        self.log: list[tuple[Stay | Rerun, float, float]] = []
+        self.resting: dict[int, Stay] = NO_LOOPS  # within a loop that was left to CPython
+        self.armed: dict[int, list[None]] = NO_LOOPS
+        self.guards: dict[int, Guard] = NO_LOOPS
+        self.held: Signals | None = None
+        self.interruption: BaseException | None = None
+        self.observe: Observer | None = None
+        self._ledger: Ledger | None = None
+
+    def disarm(self, number: int) -> None:
+        if number in self.armed:
+            self.armed.pop(number).pop()
+
+    def signals(self) -> Signals:
+        self.held = self.held or Signals()
+        return self.held
+
+    def ledger(self) -> Ledger:
+        """With all that has happened so far."""
+        self._ledger = self._ledger or Ledger(self.terms.sites)
+        if self.log:
+            log, self.log = self.log, []
+            self._ledger.take(log)
+        return self._ledger
+
+    def close(self) -> None:
+        """Loops that an exception has ended say nothing of how long they take."""
+        for number in list(self.armed):
+            self.disarm(number)
+        for keeper, since, _ in self.visits.values():
+            if isinstance(keeper, Stay):
+                keeper.term.left -= (seconds := perf_counter() - since)
+                self.log.append((keeper, seconds, 0.0))
+            elif keeper:
+                keeper.leave(perf_counter() - since)
+        self.visits, self.guards = {}, NO_LOOPS
+        if self.held:
+            self.held.release()

@@ -1,0 +1,30 @@
+"""`explain`: the report of a call that changes nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+from liftgpu.calibration.routine import calibrate_briefly
+from liftgpu.decorator import ParallelFunction, parallel_loop
+from liftgpu.errors import DeviceError
+from liftgpu.reports.report import Report
+from liftgpu.runtime import profile, registry
+
+
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
+    """Call the function on copies of its data, and report where its loops ran and why.
+
+    A function that is not decorated is taken as if it had a bare `@parallel_loop`. So that every
+    device is predicted for, this starts the drivers, and calibrates briefly what never has been.
+    """
+    if isinstance(function, MethodType):
+        return explain(function.__func__, function.__self__, *args, **kwargs)
+    lifted = function if isinstance(function, ParallelFunction) else parallel_loop(function)
+    for device in map(registry.find, registry.devices()[1:]):
+        if profile.of(device).basis == profile.GUESSED:
+            with contextlib.suppress(DeviceError):  # the call says so, if it wants that device
+                calibrate_briefly(device)
+    return lifted._rehearse(args, kwargs)

@@ -1,0 +1,99 @@
+"""How a loop ran at its earlier entries, so that a like entry needs no analysis and no decision."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from liftgpu.errors import Reason
+from liftgpu.planning import Variant
+from liftgpu.runtime.job import Usage
+from liftgpu.runtime.model import Decision
+
+_TERM = 0.02  # seconds
+_MOST_STAYS = 1024
+
+
+class Course(NamedTuple):
+    """How the model saw an entry, and what it decided. It holds none of the entry's data."""
+
+    variant: Variant
+    obstacle: Reason | None  # why the loop runs in order
+    decision: Decision
+    reason: str  # for the device
+    usage: tuple[Usage, ...]
+    iterations: int
+
+
+class Refusal:
+    """It rests on more than a fingerprint shows, and so stands only for so long a time."""
+
+    __slots__ = ("left",)
+
+    def __init__(self, lasting: bool = False) -> None:
+        self.left = math.inf if lasting else _TERM
+
+
+class Stay:
+    """A loop is left to CPython, for as long as its `term` has seconds left."""
+
+    __slots__ = ("course", "inner", "is_whole", "patience", "reason", "site", "term", "times")
+
+    def __init__(
+        self,
+        site: int,
+        reason: str,
+        term: Decision | Refusal,
+        patience: float = 0.0,
+        inner: Sequence[int] = (),
+    ) -> None:
+        """With `patience`, an entry is looked at again after so many seconds.
+
+        The `inner` loops stay with it.
+        """
+        self.site = site
+        self.reason = reason
+        self.term = term
+        self.patience = patience
+        self.inner: dict[int, Stay] = {n: Stay(n, reason, Refusal(lasting=True)) for n in inner}
+        self.course: Course | None = None
+        self.is_whole = True  # and not the rest of an entry whose prediction has been counted
+        self.times: deque[tuple[float, float]] | None = None  # where the model learns of its runs
+
+
+class Key(NamedTuple):
+    """Of an entry, as it starts."""
+
+    length: int  # of its range to within an eighth, or else negative and of its iterator's class
+    fingerprint: object
+
+
+class Precedents:
+    """Of one loop, in the calls that ask for the same devices."""
+
+    __slots__ = ("by_fingerprint", "by_length", "fingerprint", "routines")
+
+    def __init__(self, fingerprint: Callable[[int, tuple[Any, ...]], object]) -> None:
+        self.fingerprint = fingerprint
+        self.forget()
+
+    def forget(self) -> None:
+        self.by_length: dict[int, Stay] = {}  # where nothing else matters
+        self.by_fingerprint: dict[object, Stay] = {}
+        self.routines: list[Any] = []  # for `reruns`, the latest first
+
+    def remember(self, key: Key, stay: Stay, by_length: bool = False) -> None:
+        if len(self.by_length) + len(self.by_fingerprint) >= _MOST_STAYS:
+            self.by_length, self.by_fingerprint = {}, {}
+        self.by_length.pop(key.length, None)
+        if by_length:
+            self.by_length[key.length] = stay
+        else:
+            self.by_fingerprint[key.fingerprint] = stay
+
+    def drop(self, stay: Stay) -> None:
+        for stays in (self.by_length, self.by_fingerprint):
+            for key in [key for key, known in list(stays.items()) if known is stay]:
+                stays.pop(key, None)  # type: ignore[call-overload]

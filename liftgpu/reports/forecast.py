@@ -1,0 +1,165 @@
+"""The overhead model's side of a loop's report, as plain data."""
+
+from __future__ import annotations
+
+import linecache
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
+from types import CodeType
+from typing import Any
+
+from liftgpu.codegen.dialects import DIALECTS
+from liftgpu.precedents import Course
+from liftgpu.runtime import model, pricing, profile
+from liftgpu.runtime.model import IN_ORDER, Way, device_of
+from liftgpu.runtime.pricing import Estimate
+from liftgpu.runtime.profile import PYTHON
+from liftgpu.runtime.workload import Workload
+
+_MOST_LINES = 60
+_BEYOND, _LEAST_END = 1 << 8, 1 << 27  # how far past the loop's own size the curves go
+
+
+class Forecast:
+    def __init__(self, code: CodeType, lines: range) -> None:
+        self._code = code
+        self._lines = lines
+        self._courses: Counter[Course] = Counter()
+        self._own: Counter[Course] = Counter()  # those in which the kernel was this loop's
+
+    def add(self, course: Course, times: int, own: bool) -> None:
+        self._courses[course] += times
+        if own:
+            self._own[course] += times
+
+    def copy_in(self) -> dict[str, int]:
+        return self._copied("sent")
+
+    def copy_out(self) -> dict[str, int]:
+        return self._copied("returned")
+
+    def _copied(self, direction: str) -> dict[str, int]:
+        totals: Counter[str] = Counter()
+        for course, times in self._own.items():
+            for usage in course.usage:
+                totals[usage.array.name] += times * getattr(usage, direction)
+        return dict(+totals)
+
+    def predicted_seconds(self) -> dict[str, float]:
+        """Of the ways to use `cpu`, the one that was taken or else the quicker."""
+        totals: dict[str, float] = {}
+        for course, times in self._courses.items():
+            each = {name: estimate.total for name, _, estimate in self._estimates(course)}
+            if (alone := each.pop(IN_ORDER, None)) and course.decision.way != "cpu":
+                each["cpu"] = alone if course.decision.way == IN_ORDER else min(alone, each["cpu"])
+            for name, seconds in each.items():
+                totals[name] = totals.get(name, 0.0) + times * seconds
+        return totals
+
+    def predictions(self) -> dict[str, dict[str, Any]]:
+        found: dict[str, dict[str, Any]] = {}
+        for course, times in self._courses.items():
+            for name, way, estimate in self._estimates(course):
+                if name not in found:
+                    found[name] = self._heading(course, name, way)
+                found[name]["chosen"] |= name == course.decision.way
+                found[name]["seconds"] += times * estimate.total
+                for part, seconds in estimate._asdict().items():
+                    found[name]["parts"][part] += times * seconds
+        return found
+
+    def _heading(self, course: Course, name: str, way: Way) -> dict[str, Any]:
+        here = name in course.decision.ways
+        return {
+            "description": way.rates.description,
+            "basis": "measured" if name in course.decision.measured else way.rates.basis,
+            "chosen": False,
+            "seconds": 0.0,
+            "parts": dict.fromkeys(Estimate._fields, 0.0),
+            "setup_seconds": model.setup(course.variant.plan, name, way) if here else None,
+        }
+
+    @cached_property
+    def _imported(self) -> dict[str, Way]:
+        return {name: Way(None, rates) for name, rates in profile.imported().items()}
+
+    def _estimates(self, course: Course) -> Iterator[tuple[str, Way, Estimate]]:
+        decision = course.decision
+        for name, estimate in decision.estimates.items():
+            yield name, decision.ways[name], estimate
+        for name, way in self._imported.items():
+            if way.rates.backend in (PYTHON, "cpu") or not course.variant.plan.needs_host:
+                yield name, way, pricing.estimate(decision.case.workload, way.rates)
+
+    @cached_property
+    def _largest(self) -> Course | None:
+        return max(self._own, key=lambda x: x.decision.estimates[PYTHON].total, default=None)
+
+    @property
+    def workload(self) -> Workload:
+        assert self._largest
+        return self._largest.decision.case.workload
+
+    def scaling(self) -> dict[str, Any] | None:
+        """For one entry like the largest, but with more or fewer iterations."""
+        if not (course := self._largest) or course.variant.plan.endless:
+            return None
+        curves = {name: _curve(course, name, way, x) for name, way, x in self._estimates(course)}
+        end = max(course.iterations * _BEYOND, _LEAST_END // max(self.workload.extent.work, 1))
+        step = max(round(math.log2(end) / 32), 1)
+        counts = [1 << k for k in range(0, end.bit_length() + step, step)]
+
+        def beats(name: str, rivals: list[str]) -> int | None:
+            return _threshold(lambda n: all(curves[name](n) < curves[x](n) for x in rivals), counts)
+
+        devices = [name for name in curves if name != IN_ORDER and name.partition("@")[0] != PYTHON]
+        here = [PYTHON, *(name for name in devices if "@" not in name)]
+        return {
+            "entries": self._own.total(),
+            "iterations": course.iterations,
+            "break_even": {name: beats(name, [PYTHON]) for name in devices},
+            "fastest_from": {name: beats(name, [x for x in here if x != name]) for name in devices},
+            "sizes": counts,
+            "seconds": {name: list(map(curve, counts)) for name, curve in curves.items()},
+        }
+
+    def source(self) -> dict[str, Any] | None:
+        file, numbers = self._code.co_filename, self._lines[:_MOST_LINES]
+        lines = [linecache.getline(file, number).rstrip() for number in numbers]
+        return {"file": file, "line": numbers.start, "lines": lines} if any(lines) else None
+
+    def kernel(self) -> dict[str, str] | None:
+        """For the device that ran the loop or, if CPython did, for the quickest other."""
+        if not (course := self._largest):
+            return None
+        decision = course.decision
+        others = {name: x.total for name, x in decision.estimates.items() if name != PYTHON}
+        name = (
+            decision.way if decision.device else min(others, key=others.__getitem__, default="cpu")
+        )
+        target = device_of(name).partition(":")[0]
+        return {"target": target, "source": course.variant.plan.source(DIALECTS[target])}
+
+
+def _curve(course: Course, name: str, way: Way, believed: Estimate) -> Callable[[int], float]:
+    """The model's, with kernels corrected as they were for this size."""
+    workload = course.decision.case.workload
+
+    def modelled(count: int) -> Estimate:
+        return pricing.estimate(workload.resized(count), way.rates, way.device, name == IN_ORDER)
+
+    correction = believed.kernel / (modelled(workload.count).kernel or math.inf) or 1.0
+    return cache(lambda count: modelled(count).scaled(1.0, correction).total)
+
+
+def _threshold(holds: Callable[[int], bool], counts: list[int]) -> int | None:
+    """The least count at which it holds, to about a hundredth."""
+    if (high := next(filter(holds, counts), None)) is None:
+        return None
+    low = max((count for count in counts if count < high), default=0)
+    while high - low > max(high // 100, 1):
+        middle = (low + high) // 2
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high

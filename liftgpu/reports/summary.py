@@ -1,0 +1,98 @@
+"""What the text and the page both say of a loop."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from liftgpu.reports.units import format_bytes, format_count, format_seconds
+
+if TYPE_CHECKING:
+    from liftgpu.reports.report import LoopReport
+
+# As a measurement can tell them apart: the predicted parts that make up each.
+PARTS = {
+    "host": ("guard", "checkpoints", "launches"),
+    "copies": ("packing", "copies"),
+    "kernel": ("compute", "memory"),
+}
+MEASURED = "measured"
+_BASES = {
+    "guessed": "guessed",
+    "brief": "briefly calibrated",
+    "full": "calibrated",
+    MEASURED: "from earlier calls",
+}
+
+
+class Row(NamedTuple):
+    name: str
+    seconds: float
+    parts: dict[str, float]
+    note: str
+    chosen: bool = False
+
+
+def verdict(loop: LoopReport) -> str:
+    return f"ran {'in parallel' if loop.parallel else 'in order'} on {loop.device}"
+
+
+def has_own_figures(loop: LoopReport) -> bool:
+    """Whether the model was asked about it, and not only about a loop around it."""
+    return loop.kernel is not None
+
+
+def predicted(loop: LoopReport) -> list[Row]:
+    def row(name: str, found: dict[str, Any]) -> Row:
+        note = _BASES.get(found["basis"], found["basis"])
+        if setup := found["setup_seconds"]:
+            note += f", and {format_seconds(setup)} to set up"
+        return Row(name, found["seconds"], found["parts"], note, found["chosen"])
+
+    return [row(name, found) for name, found in loop.predictions.items()]
+
+
+def measured(loop: LoopReport) -> Row:
+    seconds = max(loop.measured_seconds - loop.setup_seconds, 0.0)
+    copies = loop.seconds_to_device + loop.seconds_from_device
+    kernel = loop.kernel_seconds if loop.launches else seconds
+    parts = {"host": max(seconds - copies - kernel, 0.0), "copies": copies, "kernel": kernel}
+    note = f"and {format_seconds(loop.setup_seconds)} to set up" * bool(loop.setup_seconds)
+    return Row(MEASURED, seconds, parts, note)
+
+
+def grouped(row: Row) -> dict[str, float]:
+    if row.name == MEASURED:
+        return row.parts
+    return {group: sum(row.parts[name] for name in names) for group, names in PARTS.items()}
+
+
+def arrays(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} ({format_bytes(size)})" for name, size in sizes.items()) or "nothing"
+
+
+def activity(loop: LoopReport) -> str:
+    sent, returned = format_bytes(loop.bytes_to_device), format_bytes(loop.bytes_from_device)
+    return f"launches {loop.launches}, replays {loop.replays}, {sent} in, {returned} out"
+
+
+def break_even(loop: LoopReport) -> str:
+    if not (scaling := loop.scaling) or not scaling["break_even"]:
+        return ""
+    sentences = [f"It has {format_count(scaling['iterations'])} iterations."]
+    for name, count in scaling["break_even"].items():
+        if count is None:
+            sentences.append(f"{name} does not beat CPython at any size.")
+            continue
+        fastest = scaling["fastest_from"][name]
+        later = (
+            f", and is the fastest from {format_count(fastest)}"
+            if fastest and fastest > count
+            else ""
+        )
+        sentences.append(f"{name} beats CPython from {format_count(count)}{later}.")
+    return " ".join(sentences)
+
+
+def printable(text: str) -> str:
+    """With escapes for what a terminal would obey or a file could not hold."""
+    return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text.expandtabs())

@@ -1,0 +1,52 @@
+"""A report for the terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TYPE_CHECKING
+
+from liftgpu.reports import summary
+from liftgpu.reports.units import format_seconds, table
+
+if TYPE_CHECKING:
+    from liftgpu.reports.report import LoopReport, Report
+
+
+def report(whole: Report, kernels: bool) -> str:
+    function = summary.printable(whole.function)
+    if not whole.loops:
+        return f"{function}: the call reached no marked loop."
+    return "\n".join(f"{function}: {loop(entry, kernels)}" for entry in whole.loops)
+
+
+def loop(entry: LoopReport, kernel: bool = False) -> str:
+    lines = [f"loop `{entry.variable}` (line {entry.line}) {summary.verdict(entry)}.", entry.reason]
+    if source := entry.source if summary.has_own_figures(entry) or not entry.launches else None:
+        numbered = enumerate(
+            textwrap.dedent("\n".join(source["lines"])).split("\n"), source["line"]
+        )
+        lines += [f"{number:>5} | {line}".rstrip() for number, line in numbered]
+    if entry.copy_in or entry.copy_out:
+        lines.append(f"copy in: {summary.arrays(entry.copy_in)}")
+        lines.append(f"copy out: {summary.arrays(entry.copy_out)}")
+    if entry.launches:
+        lines.append(summary.activity(entry))
+    if summary.has_own_figures(entry):
+        lines += _times(entry)
+    else:
+        lines.append(f"measured {format_seconds(entry.measured_seconds)}")
+    lines += textwrap.wrap(summary.break_even(entry), 98)
+    if kernel and entry.kernel:
+        lines += [f"kernel for {entry.kernel['target']}:", *entry.kernel["source"].splitlines()]
+    return summary.printable("\n  ".join(lines))
+
+
+def _times(entry: LoopReport) -> list[str]:
+    rows = [["predicted", "total", *summary.PARTS, ""]]
+    for row in (*summary.predicted(entry), summary.measured(entry)):
+        parts = (format_seconds(x) if x else "" for x in summary.grouped(row).values())
+        name = (
+            row.name if row.name == summary.MEASURED else f"{'*' if row.chosen else ' '} {row.name}"
+        )
+        rows.append([name, format_seconds(row.seconds), *parts, row.note])
+    return table(rows, left=(0, len(rows[0]) - 1))

@@ -1,0 +1,126 @@
+"""Running a loop on `cpu` again, as it ran before, without the guard's analyses and decisions."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from liftgpu.analysis.aliases import are_apart
+from liftgpu.analysis.entry import Conditions
+from liftgpu.frontend.splice import read_locals
+from liftgpu.ir.kernel import Fold
+from liftgpu.precedents import Course, Precedents
+from liftgpu.recognition import Recogniser
+from liftgpu.runtime.cpu import Cpu
+from liftgpu.runtime.direct import Direct
+from liftgpu.runtime.job import Extent, Job
+from liftgpu.runtime.model import Decision
+from liftgpu.sites import Site
+from liftgpu.variants import Finding
+
+_MOST_ROUTINES, _MOST_SIZES = 8, 256
+_PENANCE = 8  # after a rerun is undone, this many jobs have to end well the long way
+
+_Tests = list[tuple[Recogniser, Conditions | None]]
+
+
+class Rerun:
+    """A job that `cpu` has run, ready for any other with the same sizes."""
+
+    __slots__ = ("course", "decision", "direct", "site")
+
+    def __init__(self, site: int, course: Course, direct: Direct) -> None:
+        self.site = site
+        self.course = course
+        self.decision: Decision = course.decision
+        self.direct = direct
+
+
+class Routine:
+    """The entries that end in one variant. It asks all that the strategy asked on the way there."""
+
+    def __init__(self, site: Site, tests: _Tests, course: Course, reads_frame: bool) -> None:
+        self.tests = tests
+        self._site = site
+        self._course = course
+        self._descent = course.variant.descent
+        self._plan = plan = course.variant.plan
+        folds = (x for needs in plan.needs for x in needs.outputs if isinstance(x, Fold))
+        self._reads_frame = reads_frame or any(x.variable not in site.scope.inputs for x in folds)
+        used = zip(plan.interface.arrays, plan.footprints, strict=True)
+        self._written = [k for k, footprint in used if footprint.written]
+        self._sizes = self._all_sizes if self._descent or plan.can_fault else plan.sizes
+        self._reruns: dict[object, Rerun] = {}
+        self._penance = 0
+
+    def _all_sizes(self, *scalars: Any) -> object:
+        """With those that a checkpoint and the choice of the loop's level depend on."""
+        sizes = self._plan.sizes(*scalars)
+        ends = self._plan.ends(0, sizes[1] - 1, *scalars) if self._plan.can_fault else None
+        return sizes, ends, self._descent and self._descent(*scalars)
+
+    def match(self, values: tuple[Any, ...], depth: int) -> tuple[Rerun, Any, Any, Any] | None:
+        """The rerun for an entry, with its scalars, its arrays and its carried variables.
+
+        `values` are as the hook gets them, and the loop's frame is `depth` above the caller's.
+        """
+        variables = None
+        if self._reads_frame:
+            variables = read_locals(self._site.graph, sys._getframe(depth + 1))
+        for recognise, conditions in self.tests:
+            if not (found := recognise(values, variables)):
+                return None
+            scalars, arrays, before = found
+            if conditions and conditions.ask(*scalars) != conditions.answers:
+                return None
+        rerun = self._reruns.get(self._sizes(*scalars))
+        if not rerun or rerun.decision.left <= 0:
+            rerun = self._resized(scalars, arrays)
+        if rerun and are_apart(arrays, self._written):
+            return rerun, scalars, arrays, before
+        return None
+
+    def add(self, course: Course, job: Job) -> Rerun | None:
+        cpu = course.decision.device
+        self._penance -= self._penance > 0
+        if self._penance or not isinstance(cpu, Cpu) or not (direct := Direct.of(job, cpu)):
+            return None
+        if len(self._reruns) >= _MOST_SIZES:
+            self._reruns = {}
+        rerun = Rerun(self._site.loop.site, course, direct)
+        self._reruns[self._sizes(*job.extent.scalars)] = rerun
+        return rerun
+
+    def failed(self) -> None:
+        self._reruns, self._penance = {}, _PENANCE
+
+    def _resized(self, scalars: Sequence[Any], arrays: Any) -> Rerun | None:
+        """For new sizes, if a decision stands for those near them."""
+        if self._descent or self._penance:
+            return None
+        job, first = Job(Extent(self._plan, scalars), arrays), self._course
+        if job.count <= 0 or not (decision := self._site.forecaster.standing(job, first.decision)):
+            return None
+        reason = decision.reason or first.reason
+        return self.add(
+            Course(first.variant, first.obstacle, decision, reason, job.usage, job.count), job
+        )
+
+
+def remember(
+    site: Site, precedents: Precedents, findings: Sequence[Finding | None], course: Course, job: Job
+) -> bool:
+    """After `cpu` has run all of a job. Returns whether the next like it will be a rerun."""
+    outcomes = [x and x.outcome for x in findings]
+    if outcomes != [course.obstacle, course.variant][-len(findings) :] or any(job.mirrors):
+        return False  # the obstacle is not one that the signature and the conditions imply
+    found = [(site.recogniser(x.signature), x.conditions) for x in findings if x]
+    tests = [(known.function, conditions) for known, conditions in found if known]
+    if len(tests) < len(findings):
+        return False
+    routine = next((x for x in precedents.routines if x.tests == tests), None)
+    routine = routine or Routine(site, tests, course, any(x and x.reads_frame for x, _ in found))
+    others = [x for x in precedents.routines if x is not routine]
+    precedents.routines = [routine, *others][:_MOST_ROUTINES]
+    return bool(routine.add(course, job))

@@ -1,0 +1,96 @@
+"""What a loop's calls have measured, and how that corrects the model."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from liftgpu.runtime.pricing import Estimate
+from liftgpu.runtime.workload import Workload
+
+_KEPT = 7  # measurements
+_SURE = 2  # measurements, since the first may be of cold caches and fresh buffers
+_COLD = 3.0  # the most by which that slows a run
+_MEASURABLE = 50e-6  # seconds; a shorter kernel says more of its launch than of its work
+_TRUST = 8.0  # the most by which one size corrects another
+_REACH = 6.0  # doublings in size, over which that fades to its square root
+_SURPRISE = 4.0  # a change that is put down to the data, where trip counts depend on them
+
+
+@dataclass
+class Record:
+    """Of jobs of one size, run in one way."""
+
+    # For each run, its seconds in all and in kernels. In CPython both are the same.
+    times: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_KEPT))
+    modelled: Estimate | None = None
+    ratio: float | None = None  # of measured to modelled kernel time, if that is known
+
+    @property
+    def is_sure(self) -> bool:
+        return len(self.times) >= _SURE
+
+    def typical(self) -> tuple[float, float]:
+        return statistics.median_low(list(self.times))
+
+
+class Case:
+    """Jobs of one plan and of about one size."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.records: defaultdict[str, Record] = defaultdict(Record)
+        self.scale = math.log2(max(workload.count * sum(workload.runs), 1))
+        self._stretch = 1.0  # of the trip counts, beyond what was sampled
+
+    def believed(self, way: str, modelled: Estimate, others: Iterable[Case]) -> Estimate:
+        """From this size's own runs if there are any, and otherwise from the nearest size's."""
+        record = self.records[way]
+        record.modelled = modelled
+        expected = modelled.scaled(1.0, self._stretch * self._borrowed(way, others))
+        if not record.times or self.workload.plan.endless:
+            return expected
+        total, kernel = record.typical()
+        if not record.is_sure:
+            warmer = min(max(expected.total / total, 1 / _COLD), 1.0)
+            total, kernel = total * warmer, min(kernel, total * warmer)
+        overhead = modelled.total - modelled.kernel
+        if not overhead:
+            return Estimate(compute=total)
+        return modelled.scaled(max(total - kernel, 0.0) / overhead, kernel / modelled.kernel)
+
+    def _borrowed(self, way: str, others: Iterable[Case]) -> float:
+        known = (
+            (abs(other.scale - self.scale), ratio)
+            for other in others
+            if other is not self and (record := other.records.get(way)) and (ratio := record.ratio)
+        )
+        distance, ratio = min(known, default=(0.0, 1.0))
+        return float(min(max(ratio, 1 / _TRUST), _TRUST) ** (1 / (1 + distance / _REACH)))
+
+    def take_in(self, way: str, expected: Estimate) -> None:
+        """After runs that were expected to take this long."""
+        record, plan = self.records[way], self.workload.plan
+        if not (record.times and record.modelled) or plan.endless:
+            return
+        _, latest = record.times[-1]
+        surprise = max(latest, _MEASURABLE) / max(expected.kernel, _MEASURABLE)
+        if not plan.predictable and not 1 / _SURPRISE < surprise < _SURPRISE:
+            self._stretch *= surprise
+            kept = record.times[-1]
+            for other in list(self.records.values()):
+                other.times.clear()
+            record.times.append(kept)
+        if (kernel := record.typical()[1]) > _MEASURABLE:
+            record.ratio = kernel / (record.modelled.kernel * self._stretch)
+
+    def doubt(self, but: str) -> None:
+        """Have the other ways measured again, in case the machine was busy when they were."""
+        for way, record in list(self.records.items()):
+            if way != but and record.is_sure:
+                best = min(list(record.times))
+                record.times.clear()
+                record.times.append(best)
