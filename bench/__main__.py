@@ -3,20 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import datetime
 import json
-import platform
 import sys
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import liftgpu
-from bench.measure import WrongResult, measure
+from bench.measure import WrongResult, machine, measure
 from bench.workloads import SIZES, WORKLOADS
-from liftgpu.runtime.cpu import thread_count
-
-_LIBRARIES = ("numpy", "numba", "numba-cuda", "pycuda", "pyopencl", "cuda-bindings", "bytecode")
 
 
 def main() -> int:
@@ -27,15 +20,8 @@ def main() -> int:
     parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     options = parser.parse_args()
 
-    devices = {device.name: device.description for device in liftgpu.devices()}
-    size = options.size or ("full" if "cuda" in devices else "small")
-    results: dict[str, Any] = {
-        "version": 1,
-        "date": datetime.date.today().isoformat(),
-        "hardware": {"devices": devices, "cores": thread_count(), "system": platform.system()},
-        "versions": _versions(),
-        "workloads": {},
-    }
+    results: dict[str, Any] = machine() | {"workloads": {}}
+    size = options.size or ("full" if "cuda" in results["hardware"]["devices"] else "small")
     options.output.parent.mkdir(parents=True, exist_ok=True)
     for workload in (w for w in WORKLOADS if w.name in options.only):
         try:
@@ -46,12 +32,6 @@ def main() -> int:
     options.output.write_text(json.dumps(results, indent=1) + "\n")
     print(f"Wrote {options.output}")
     return 0
-
-
-def _versions() -> dict[str, str]:
-    installed = {x.name.lower().replace("_", "-"): x.version for x in metadata.distributions()}
-    found = {name: installed[name] for name in _LIBRARIES if name in installed}
-    return {"python": platform.python_version(), "liftgpu": liftgpu.__version__, **found}
 
 
 def _show(name: str, result: dict[str, Any]) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
 import importlib.util
+import platform
 import statistics
 import time
 import timeit
 from collections.abc import Callable
+from importlib import metadata
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +17,9 @@ import numpy as np
 import liftgpu
 from bench.programs import Array
 from bench.workloads import Workload
+from liftgpu.runtime.cpu import thread_count
 
+_LIBRARIES = ("numpy", "numba", "numba-cuda", "pycuda", "pyopencl", "cuda-bindings", "bytecode")
 SERIAL = "numba serial"
 # In each round a contender gets one run to warm up and then timed ones, fewer if it is slow.
 _ROUNDS, _REPEATS, _SECONDS = 3, 7, 1.5
@@ -29,6 +34,19 @@ class WrongResult(Exception):
 class Contender(NamedTuple):
     run: Callable[..., float | None]  # returns the time of its kernels alone, if it knows it
     fused: bool = False
+
+
+def machine() -> dict[str, Any]:
+    """The start of every file of results."""
+    devices = {device.name: device.description for device in liftgpu.devices()}
+    installed = {x.name.lower().replace("_", "-"): x.version for x in metadata.distributions()}
+    found = {name: installed[name] for name in _LIBRARIES if name in installed}
+    return {
+        "version": 1,
+        "date": datetime.date.today().isoformat(),
+        "hardware": {"devices": devices, "cores": thread_count(), "system": platform.system()},
+        "versions": {"python": platform.python_version(), "liftgpu": liftgpu.__version__, **found},
+    }
 
 
 def least_seconds(action: Callable[[], object], rounds: int = 3) -> float:

@@ -285,7 +285,7 @@ class Guard:
         assert decision.device
         done, launches, kernel = progress.done, progress.launches, progress.kernel_seconds
         progress.traffic, piece, start = Traffic(), self._piece, perf_counter()
-        key, self._key = self._key, None
+        key, self._key, setup = self._key, None, setup_seconds()
         try:
             execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
         except LostResults:
@@ -310,8 +310,8 @@ class Guard:
             decision.spend(seconds)
             if progress.faulted and self._device == AUTO and self._site.may_end_early:
                 self._after_early_end(key, decision, progress.done / job.count, seconds)
-        elif key is not None and self._set_precedent(choice, course, frame):
-            decision.spend(seconds)  # since the next run will be far quicker
+        elif (key and self._set_precedent(choice, course, frame)) or setup_seconds() > setup:
+            decision.spend(seconds)  # the next run is a rerun, or has its kernel loaded
         else:
             decision.observe(seconds, kernel)
 

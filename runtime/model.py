@@ -32,7 +32,7 @@ AUTO = "auto"
 IN_ORDER = "cpu in order"  # a parallel loop's groups, one after another on the calling thread
 
 _START_SECONDS = 0.5  # of a driver
-_CALIBRATION = 0.15, 3  # a brief one takes these seconds, and compiles this many kernels
+_CALIBRATION = 0.15, 4  # a brief one takes these seconds, and compiles this many kernels
 _PATIENCE = 6  # times as long as that, a loop runs on guesses before its device is calibrated
 _OPTIMISM = 1.5
 _TERMS = 0.5e-3, 0.1  # the least and the most seconds of running for which a decision stands

@@ -134,11 +134,12 @@ class OpenCL(Accelerator):
         program = self._build(self._cl.Program(self._context, [self._unit], [binary]), [])
         return [self._sized(self._cl.Kernel(program, name)) for name in entries]
 
-    def _sized(self, kernel: Any) -> tuple[Any, int]:
+    def _sized(self, kernel: Any) -> tuple[Any, int, dict[int, bytes]]:
+        """With the size of its groups, and room for the scalar arguments that it was last given."""
         info = self._cl.kernel_work_group_info
         required = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._unit)[0]
         most = required or kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._unit)
-        return kernel, 1 << min(most, GROUP_SIZE).bit_length() - 1
+        return kernel, 1 << min(most, GROUP_SIZE).bit_length() - 1, {}
 
     def _build(self, program: Any, options: list[str]) -> Any:
         try:
@@ -151,10 +152,10 @@ class OpenCL(Accelerator):
             raise BuildError(f"The OpenCL compiler failed: {str(error)[:2000]}") from None
 
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
-        kernel, size = program
+        kernel, size, scalars = program
         codes = ({int: "q", float: "d"}.get(type(x)) for x in arguments)
         values = [struct.pack(c, x) if c else x for c, x in zip(codes, arguments, strict=True)]
-        return kernel, (groups * size,), (size,), values
+        return kernel, (groups * size,), (size,), values, scalars
 
     def run(self, prepared: Sequence[Any]) -> float:
         with self._queue() as queue:
@@ -167,14 +168,14 @@ class OpenCL(Accelerator):
 
     def _enqueue(self, queue: Any, prepared: Sequence[Any]) -> tuple[Any, Any]:
         """The events of the first launch and the last."""
-        given: dict[int, list[Any]] = {}  # the arguments that each kernel has now
         first = last = None
-        for kernel, whole, group, values in prepared:
-            known = given.get(id(kernel)) or [None] * len(values)
-            for position, (new, old) in enumerate(zip(values, known, strict=True)):
-                if new is not old and (type(new) is not bytes or new != old):
-                    kernel.set_arg(position, new)
-            given[id(kernel)] = values
+        for kernel, whole, group, values, scalars in prepared:
+            for position, value in enumerate(values):
+                if type(value) is not bytes:
+                    kernel.set_arg(position, value)
+                elif scalars.get(position) != value:  # which takes PyOpenCL far longer to set
+                    kernel.set_arg(position, value)
+                    scalars[position] = value
             last = self._cl.enqueue_nd_range_kernel(queue, kernel, whole, group)
             first = first or last
         return first, last

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def calibrate(
 
 
 def calibrate_briefly(device: Device) -> None:
-    """With three kernels, and CPython if that has not been measured."""
+    """With a few kernels, and CPython if that has not been measured."""
     if profile.of(PYTHON).basis == profile.GUESSED:
         calibrate(PYTHON, brief=True)
     calibrate(device, brief=True)
@@ -153,12 +154,14 @@ class _Device:
         return [Evidence.of(x, _kernel, x.kernel, size, alone=bool(way)) for x in samples]
 
     def _compiling(self) -> Iterator[Evidence]:
-        device = self._device
-        plan = self._streams(loops.stream, 8)[0].workload.plan
+        """A whole first call, since some drivers finish compiling at the first launch."""
+        self._streams(loops.stream, 8)  # which starts the device
         for _ in range(self._rounds):
+            code = loops.stream.__code__
+            novel = tuple(time.time() if type(x) is float else x for x in code.co_consts)
+            probe = Probe(FunctionType(code.replace(co_consts=novel), vars(loops)))
             start = time.perf_counter()
-            with device.active():  # with a comment, since a driver may have a cache of its own
-                device.compile(f"{plan.source(device.dialect)}/* {time.time()} */\n", plan.floats)
+            probe.measure(self._device.name, _vectors(2, 1), 0)
             yield Evidence(lambda x: x.cost("compile"), time.perf_counter() - start)
 
     def _floor(self, way: str) -> list[Evidence]:
