@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from liftgpu.analysis.costs import expected_trips, is_predictable
 from liftgpu.analysis.liveness import live_operations
@@ -23,11 +24,19 @@ _EXPONENTIALS = frozenset({"exp", "exp2", "log", "log2", "pow"})
 _FREE = frozenset({"scope", "jump", "return", "fault", "real", "imag", "complex", "bits"})
 _IMPLIED = ("convert", "wrap", "real", "imag", "complex", "bits")  # and not written in the source
 _ARITHMETIC = frozenset({"accumulate", "scan", *PRIMITIVES}).difference(_IMPLIED)
-_LINE_BYTES = 64
+_FAR = 64  # elements
 # How long a result takes to arrive, where that of a float sum takes 1.
 _LATENCIES = {"simple": 0.3, "divide": 4.0, "trigonometric": 15.0, "exponential": 8.0}
 
 Counts = defaultdict[str, float]
+
+
+class Leap(NamedTuple):
+    """How an access moves with each step of a loop."""
+
+    array: Array
+    steps: tuple[int, ...] | None  # along each axis; None if it goes where the data send it
+    share: float  # of the iterations that make it
 
 
 @dataclass
@@ -37,13 +46,13 @@ class Mix:
     label: Label
     runs: Poly  # for each iteration of the outermost loop
     share: float  # of those that branches let through
+    parent: int | None  # the place of the loop around it
     native: Counts = field(default_factory=lambda: defaultdict(float))
     python: Counts = field(default_factory=lambda: defaultdict(float))
     chain: float = 0.0  # the latency of what it hands on to the next iteration
-    # Accesses, as "strided" or "random", that are far from those of the previous iteration,
-    # and those that are far from the neighbouring item's.
-    far: list[tuple[str, Array, float]] = field(default_factory=list)
-    scattered: list[tuple[str, Array, float]] = field(default_factory=list)
+    vector_bytes: int = 0  # of its widest element, if nothing but strides forbids vectors
+    along: list[Leap] = field(default_factory=list)  # from one iteration to the next
+    across: list[Leap] = field(default_factory=list)  # from one item to its neighbour
 
 
 def mixes(
@@ -79,9 +88,11 @@ class _Counter:
         if around:
             around[-1].python["start"] += share
             around[-1].native["simple"] += 4 * share
-            mix = Mix(loop.attribute, around[-1].runs * self._trips(loop), around[-1].share * share)
+            outer = around[-1]
+            place = next(k for k, x in enumerate(self.mixes) if x is outer)
+            mix = Mix(loop.attribute, outer.runs * self._trips(loop), outer.share * share, place)
         else:
-            mix = Mix(loop.attribute, ONE, 1.0)
+            mix = Mix(loop.attribute, ONE, 1.0, None)
         self.mixes.append(mix)
         mix.python["iteration"] = mix.native["simple"] = 1.0
         self._depths.update(dict.fromkeys(loop.body.params, len(around) + 1))
@@ -89,8 +100,7 @@ class _Counter:
         self._depths.update(dict.fromkeys(loop.results, len(around)))
         if not any(op.kind in LOOPS for op in loop.body.walk()):
             mix.chain = self._chain(loop)
-            if not mix.chain and not mix.far and (size := self._vector_bytes(loop)):
-                mix.native["vector"] = mix.native.pop("simple") * size / 8
+            mix.vector_bytes = 0 if mix.chain else self._vector_bytes(loop)
 
     def _trips(self, loop: Op) -> Poly:
         """On average, so a triangle has half of its longest row."""
@@ -131,7 +141,11 @@ class _Counter:
                 yield op.kind, 1
                 yield "axis", max(len(op.attribute.shape) - 1, 0)
         elif op.kind in _FUNCTIONS:
-            yield "function", 1
+            yield "function", 1 + bool(self._numpy.intersection(op.operands)) / 2
+        elif (
+            op.kind == "convert" and op.operands[0] in self._numpy and op.result not in self._numpy
+        ):
+            yield "function", 2  # `int` of a NumPy scalar
         elif op.kind in _ARITHMETIC:
             yield "numpy" if self._numpy.intersection(op.operands) else "operation", 1
 
@@ -145,11 +159,22 @@ class _Counter:
             return
         mix, (kind, count) = nest[depth - 1], self._kind(op)
         mix.native[kind] += count * share
-        if (access := self._ranges.accesses.get(op)) and not access.array.local:
-            counter = self._ranges.loops[mix.label].counter
-            for found, step in ((mix.far, counter), (mix.scattered, self._across)):
-                if step and (distance := self._distance(access, step)):
-                    found.append((distance, access.array, share))
+        access = self._ranges.accesses.get(op)
+        if (
+            not access
+            or access.array.local
+            or (access.array in self._contested and not access.writes)
+        ):
+            return
+        counter = self._ranges.loops[mix.label].counter
+        steps = self._steps(access, counter) if counter else None
+        if steps is None or any(steps):
+            mix.along.append(Leap(access.array, steps, share))
+        if self._across:
+            # Items that each walk a row of their own are as if a row apart.
+            apart = self._steps(access, self._across) or (steps and tuple(_FAR * x for x in steps))
+            if apart is None or any(apart):
+                mix.across.append(Leap(access.array, apart, share))
 
     def _kind(self, op: Op) -> tuple[str, float]:
         hint = self._ranges.hints.get(op)
@@ -169,18 +194,12 @@ class _Counter:
             return "simple", 4 if hint else 8
         return ("divide", cost / 8) if cost >= 8 else ("simple", cost)
 
-    def _distance(self, access: Access, counter: Symbol) -> str:
-        """How far the access moves with each step of the counter, if that is beyond a line."""
-        array, found = access.array, ""
-        for axis, index in enumerate(access.indices):
-            index = self._ranges.remainders.get(index, (index,))[0]
-            later = (x for x in index.variables if x.age > counter.age)
-            if any(x not in self._lasts for x in later):
-                return "random"
-            step = abs(self._ranges.entry.value(index.split(counter)[0]))
-            near = axis == array.order[-1] and step * array.type.dtype.itemsize < _LINE_BYTES
-            found = "strided" if step and not near else found
-        return found
+    def _steps(self, access: Access, counter: Symbol) -> tuple[int, ...] | None:
+        indices = [self._ranges.remainders.get(index, (index,))[0] for index in access.indices]
+        later = (x for index in indices for x in index.variables if x.age > counter.age)
+        if any(x not in self._lasts for x in later):
+            return None
+        return tuple(self._ranges.entry.value(index.split(counter)[0]) for index in indices)
 
     def _chain(self, loop: Op) -> float:
         """The longest way from a carried value, or from an element that stays put, to its next."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import json
+import random
 import statistics
 import sys
 import time
@@ -22,8 +23,8 @@ from liftgpu.runtime import profile, registry
 
 PLAIN = "undecorated"
 _SIZES, _ROUNDS = 7, 9
-_BURST, _WARMING = 2e-3, 0.15  # seconds: of one contender in a round, and of `auto` beforehand
-_WARM_CALLS = 12
+_BURST, _WARMING = 3e-3, 0.06  # seconds of one contender: in a round, and beforehand
+_WARM_CALLS = 12  # the least for `auto`
 _TOO_SLOW = 0.25  # seconds, beyond which a contender gets few rounds, and no larger size
 _FIXED = 5e-6  # seconds that the guard may cost
 
@@ -82,15 +83,17 @@ def _case(sweep: Sweep, size: int, auto: Any, devices: list[str]) -> dict[str, A
     contenders = {name: _lift(sweep, name) for name in devices}
     predicted = _first_calls(sweep, contenders, auto, arguments)
     contenders |= {"auto": auto, **({PLAIN: sweep.function} if "python" in devices else {})}
-    start, calls = time.perf_counter(), 0
-    while (calls := calls + 1) <= _WARM_CALLS or time.perf_counter() - start < _WARMING:
-        auto(*arguments)
+    for name, function in contenders.items():
+        start, calls = time.perf_counter(), 0
+        while calls < _WARM_CALLS * (name == "auto") or time.perf_counter() - start < _WARMING:
+            function(*arguments)
+            calls += 1
 
     times: dict[str, list[float]] = {name: [] for name in contenders}
     parts: dict[str, list[tuple[float, float]]] = {name: [] for name in devices}
-    chosen = []
+    chosen, order = [], random.Random(size)
     for _ in range(_ROUNDS):  # so that a change in the machine's load falls on all alike
-        for name, function in contenders.items():
+        for name, function in order.sample(list(contenders.items()), len(contenders)):
             if len(times[name]) < 3 or sum(times[name]) < _TOO_SLOW or name == "auto":
                 times[name].append(_burst(function, arguments))
                 if name in parts:
@@ -111,13 +114,19 @@ def _case(sweep: Sweep, size: int, auto: Any, devices: list[str]) -> dict[str, A
         "predicted": predicted,
         "measured": {
             name: {
-                "total": seconds[PLAIN if name == "python" else name],
-                "copies": statistics.median(x for x, _ in found),
-                "kernel": statistics.median(x for _, x in found),
+                "total": _quiet(times[PLAIN if name == "python" else name]),
+                "copies": _quiet(x for x, _ in found),
+                "kernel": _quiet(x for _, x in found),
             }
             for name, found in parts.items()
         },
     }
+
+
+def _quiet(times: Iterable[float]) -> float:
+    """The median of the rounds that other work on the machine did not slow."""
+    ordered = sorted(times)
+    return statistics.median(x for x in ordered if x <= 1.25 * ordered[0])
 
 
 def _first_calls(
@@ -144,15 +153,15 @@ def _first_calls(
 
 
 def _burst(function: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
-    """The mean of some calls, after one that warms the caches unless that took long."""
-    start = time.perf_counter()
-    function(*arguments)
-    if (first := time.perf_counter() - start) > 25 * _BURST:
-        return first
-    calls, start = 0, time.perf_counter()
-    for calls in range(1, max(int(_BURST / first), 1) + 1):  # noqa: B007
-        function(*arguments)
-    return (time.perf_counter() - start) / calls
+    """The mean of some calls, after as many that warm the caches, unless one takes long."""
+    for _ in range(2):
+        calls, start = 0, time.perf_counter()
+        while (seconds := time.perf_counter() - start) < _BURST:
+            function(*arguments)
+            calls += 1
+        if seconds > 25 * _BURST:
+            break
+    return seconds / calls
 
 
 def errors(cases: list[dict[str, Any]], part: str) -> dict[str, list[float]]:
@@ -181,6 +190,8 @@ def summarise(cases: list[dict[str, Any]]) -> dict[str, Any]:
         "cases": len(cases),
         "cases_over_1_ms": len(long),
         "auto_to_oracle_over_1_ms": statistics.mean(long or [1.0]),
+        "auto_to_oracle_over_1_ms_without_wins": statistics.mean(max(x, 1) for x in long or [1.0]),
+        "auto_to_oracle_without_wins": statistics.mean(max(x["ratio"], 1) for x in cases),
         "auto_to_oracle": statistics.mean(x["ratio"] for x in cases),
         "worst_beyond_guard": max(map(beyond_guard, cases)),
         "median_error_of_copies": medians("copies"),

@@ -311,7 +311,7 @@ class Guard:
             if progress.faulted and self._device == AUTO and self._site.may_end_early:
                 self._after_early_end(key, decision, progress.done / job.count, seconds)
         elif (key and self._set_precedent(choice, course, frame)) or setup_seconds() > setup:
-            decision.spend(seconds)  # the next run is a rerun, or has its kernel loaded
+            decision.excuse(seconds)  # the next run is a rerun, or has its kernel loaded
         else:
             decision.observe(seconds, kernel)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
-from itertools import chain, cycle, repeat
+from itertools import cycle, repeat
 from operator import length_hint
 from time import perf_counter
 from typing import Any
@@ -25,8 +25,7 @@ _LONGEST_LOG = 4096
 _SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, and one to count them
 
 _ALWAYS: Iterator[bool] = repeat(True)
-_AT_FIRST = [n.bit_count() == 1 for n in range(256)]
-_LATER = [True, *[False] * 255]
+_SELDOM = [n in (1, 4, 16, 64) for n in range(256)]
 
 current: ContextVar[Call] = ContextVar("liftgpu_call")
 
@@ -50,11 +49,11 @@ class Hook(list[None]):
         self.gate = _ALWAYS
 
     def arm(self, call: Call, watching: bool = False) -> None:
-        """A call that is only `watching` the clock needs to do so ever more seldom."""
+        """A call that is only `watching` the clock needs to do so but seldom."""
         if self.site not in call.armed:
             call.armed = {**call.armed, self.site: self}
             self.append(None)
-        self.gate = chain(_AT_FIRST, cycle(_LATER)) if watching and len(self) == 1 else _ALWAYS
+        self.gate = cycle(_SELDOM) if watching and len(self) == 1 else _ALWAYS
 
     def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
         call, number, now = current.get(), self.site, perf_counter()

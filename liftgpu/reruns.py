@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from marshal import dumps
 from typing import Any
 
 from liftgpu.analysis.aliases import are_apart
@@ -37,6 +38,9 @@ class Rerun:
         self.direct = direct
 
 
+_Known = tuple[Decision, Rerun | None]  # while that stands, what there is to run
+
+
 class Routine:
     """The entries that end in one variant. It asks all that the strategy asked on the way there."""
 
@@ -50,11 +54,11 @@ class Routine:
         self._reads_frame = reads_frame or any(x.variable not in site.scope.inputs for x in folds)
         used = zip(plan.interface.arrays, plan.footprints, strict=True)
         self._written = [k for k, footprint in used if footprint.written]
-        self._sizes = self._all_sizes if self._descent or plan.can_fault else plan.sizes
         self._reruns: dict[object, Rerun] = {}
+        self._by_scalars: dict[bytes, _Known | None] = {}
         self._penance = 0
 
-    def _all_sizes(self, *scalars: Any) -> object:
+    def _sizes(self, *scalars: Any) -> object:
         """With those that a checkpoint and the choice of the loop's level depend on."""
         sizes = self._plan.sizes(*scalars)
         ends = self._plan.ends(0, sizes[1] - 1, *scalars) if self._plan.can_fault else None
@@ -68,18 +72,30 @@ class Routine:
         variables = None
         if self._reads_frame:
             variables = read_locals(self._site.graph, sys._getframe(depth + 1))
-        for recognise, conditions in self.tests:
+        asked = []
+        for recognise, _ in self.tests:
             if not (found := recognise(values, variables)):
                 return None
-            scalars, arrays, before = found
-            if conditions and conditions.ask(*scalars) != conditions.answers:
-                return None
-        rerun = self._reruns.get(self._sizes(*scalars))
-        if not rerun or rerun.decision.left <= 0:
-            rerun = self._resized(scalars, arrays)
-        if rerun and are_apart(arrays, self._written):
+            asked.append(found[0])
+        scalars, arrays, before = found  # type: ignore[misc]
+        known = self._by_scalars.get(key := dumps(asked, 2))  # which tells 0.0 from -0.0
+        if not known or known[0].left <= 0:
+            known = self._find(key, asked, arrays)
+        if known and (rerun := known[1]) and are_apart(arrays, self._written):
             return rerun, scalars, arrays, before
         return None
+
+    def _find(self, key: bytes, asked: list[Any], arrays: Any) -> _Known | None:
+        for (_, conditions), scalars in zip(self.tests, asked, strict=True):
+            if conditions and not conditions.match(scalars):
+                return None
+        rerun = self._reruns.get(self._sizes(*scalars))
+        alive = rerun and rerun.decision.left > 0
+        known = (rerun.decision, rerun) if rerun and alive else self._resized(scalars, arrays)
+        if len(self._by_scalars) >= _MOST_SIZES:
+            self._by_scalars = {}
+        self._by_scalars[key] = known
+        return known
 
     def add(self, course: Course, job: Job) -> Rerun | None:
         cpu = course.decision.device
@@ -92,20 +108,23 @@ class Routine:
         self._reruns[self._sizes(*job.extent.scalars)] = rerun
         return rerun
 
-    def failed(self) -> None:
-        self._reruns, self._penance = {}, _PENANCE
+    def reconsider(self) -> None:
+        """Forget for which scalars there was nothing to run."""
+        self._by_scalars = {k: x for k, x in list(self._by_scalars.items()) if x and x[1]}
 
-    def _resized(self, scalars: Sequence[Any], arrays: Any) -> Rerun | None:
+    def failed(self) -> None:
+        self._reruns, self._by_scalars, self._penance = {}, {}, _PENANCE
+
+    def _resized(self, scalars: Sequence[Any], arrays: Any) -> _Known | None:
         """For new sizes, if a decision stands for those near them."""
-        if self._descent or self._penance:
-            return None
         job, first = Job(Extent(self._plan, scalars), arrays), self._course
         if job.count <= 0 or not (decision := self._site.forecaster.standing(job, first.decision)):
             return None
+        if self._descent or self._penance:  # so only the guard may add it
+            return decision, None
         reason = decision.reason or first.reason
-        return self.add(
-            Course(first.variant, first.obstacle, decision, reason, job.usage, job.count), job
-        )
+        course = Course(first.variant, first.obstacle, decision, reason, job.usage, job.count)
+        return decision, self.add(course, job)
 
 
 def remember(
@@ -123,4 +142,5 @@ def remember(
     routine = routine or Routine(site, tests, course, any(x and x.reads_frame for x, _ in found))
     others = [x for x in precedents.routines if x is not routine]
     precedents.routines = [routine, *others][:_MOST_ROUTINES]
+    routine.reconsider()
     return bool(routine.add(course, job))

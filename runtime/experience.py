@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.workload import Workload
 
 _KEPT = 7  # measurements
-_SURE = 2  # measurements, since the first may be of cold caches and fresh buffers
+_SURE = 3  # measurements, since the first may be of cold caches, fresh buffers and idle threads
 _COLD = 3.0  # the most by which that slows a run
 _MEASURABLE = 50e-6  # seconds; a shorter kernel says more of its launch than of its work
 _TRUST = 8.0  # the most by which one size corrects another
@@ -34,7 +33,9 @@ class Record:
         return len(self.times) >= _SURE
 
     def typical(self) -> tuple[float, float]:
-        return statistics.median_low(list(self.times))
+        """Noise only ever adds time, so it is below the median."""
+        times = sorted(list(self.times))  # noqa: C414 (another thread may be adding to it)
+        return times[(len(times) - 1) // 3]
 
 
 class Case:
@@ -54,7 +55,7 @@ class Case:
         if not record.times or self.workload.plan.endless:
             return expected
         total, kernel = record.typical()
-        if not record.is_sure:
+        if len(record.times) == 1:
             warmer = min(max(expected.total / total, 1 / _COLD), 1.0)
             total, kernel = total * warmer, min(kernel, total * warmer)
         overhead = modelled.total - modelled.kernel

@@ -69,6 +69,7 @@ class Usage(NamedTuple):
     read_first: bool
     packed: bool  # it is not one run of native numbers
     home: Home | None
+    strides: tuple[int, ...]  # in the order of the array's own axes
 
 
 class Reach(NamedTuple):
@@ -239,6 +240,14 @@ def _usage(part: Part) -> Usage:
     home = None
     if mirror and mirror.device:
         home = Home(mirror.device, sum(map(len, mirror.lacks(part))), len(mirror.dirty))
+    by_axis = sorted(zip(part.array.order, part.host.strides, strict=False))
     return Usage(
-        part.array, touched, touched * part.copy_in, returned, part.read_first, packed, home
+        part.array,
+        touched,
+        touched * part.copy_in,
+        returned,
+        part.read_first,
+        packed,
+        home,
+        tuple([x for _, x in by_axis]),
     )

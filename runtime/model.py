@@ -35,8 +35,11 @@ _START_SECONDS = 0.5  # of a driver
 _CALIBRATION = 0.15, 4  # a brief one takes these seconds, and compiles this many kernels
 _PATIENCE = 6  # times as long as that, a loop runs on guesses before its device is calibrated
 _OPTIMISM = 1.5
-_TERMS = 0.5e-3, 0.1  # the least and the most seconds of running for which a decision stands
-_FIRST_DOUBT, _DOUBT_GROWTH = 32, 4  # entries, after which the losers get another chance
+_HANDICAP = 1.15  # of `IN_ORDER`, since threads that fail to help cost little and may help again
+# Seconds of running for which a decision stands: on trial, and then at least and at most.
+_TRIAL, _TERMS = 2e-4, (0.01, 0.1)
+_MOST_TRIALS = 12
+_FIRST_DOUBT, _LAST_DOUBT = 32, 256  # entries, after which close losers get another chance
 _MOST_CASES = 512
 
 
@@ -77,6 +80,10 @@ class Decision:
         """On a run that says nothing of the next."""
         self.left -= seconds
 
+    def excuse(self, seconds: float) -> None:
+        """A run that had to prepare the next ones, which should get their turn."""
+        self.granted += seconds
+
     def overran(self, seconds: float, whole: float) -> None:
         """CPython has been stopped after these seconds, and would have needed `whole`."""
         self.times.append((whole, whole))
@@ -99,7 +106,8 @@ class _History:
         self.case = Case(workload)
         self.decision: Decision | None = None
         self.seconds = 0.0
-        self.doubt_at = _FIRST_DOUBT
+        self.trials = 0  # since it was last doubted
+        self.doubted, self.trust = 0.0, _FIRST_DOUBT  # when it last was, and entries until it is
         self.priced: dict[tuple[str, Profile], Estimate] = {}
 
 
@@ -163,8 +171,13 @@ class Forecaster:
         self._charge(history)
         if last := history.decision:
             last.granted = last.left = 0.0
-            if history.seconds > history.doubt_at * last.expected:
-                history.doubt_at *= _DOUBT_GROWTH
+            entries = (history.seconds - history.doubted) / last.expected
+            if entries > history.trust and history.seconds - history.doubted > 2 * _TERMS[0]:
+                history.doubted, history.trust = (
+                    history.seconds,
+                    min(2 * history.trust, _LAST_DOUBT),
+                )
+                history.trials = 0
                 history.case.doubt(but=last.way)
 
     def _decide(self, history: _History, wanted: str, without: Collection[str]) -> Decision:
@@ -173,7 +186,7 @@ class Forecaster:
             estimates = {name: self._believed(history, name, way) for name, way in ways.items()}
             if wanted != AUTO:
                 decision = Decision(history.case, wanted, ways, estimates)
-                decision.granted = decision.left = _term(history)
+                decision.granted = decision.left = _term(history, on_trial=False)
                 return decision
             decision = self._best(history, ways, estimates)
             if not self._prepare(decision):
@@ -195,12 +208,14 @@ class Forecaster:
         costs: dict[str, float] = {}
         owed: dict[str, float] = {}
         for name in sorted(totals, key=totals.__getitem__):
-            if totals[name] / _OPTIMISM >= min(costs.values(), default=math.inf):
+            if totals[name] / _OPTIMISM**2 >= min(costs.values(), default=math.inf):
                 break
             if once := setup(plan, name, ways[name]):
                 owed[name] = max(once - self._lost[device_of(name)], 0.0)
-            hopeful = not once and not case.records[name].is_sure
-            costs[name] = totals[name] / (_OPTIMISM if hopeful else 1) + owed.get(name, 0.0)
+            bias = 1.0 if once or case.records[name].is_sure else 1 / _OPTIMISM
+            costs[name] = totals[name] * (_HANDICAP if name == IN_ORDER else bias) + owed.get(
+                name, 0.0
+            )
         best = min(costs, key=costs.__getitem__)
         decision = Decision(case, best, ways, estimates)
         decision.owed = {
@@ -210,7 +225,9 @@ class Forecaster:
         }
         decision.reason = _explain(decision, totals)
         repaid = (debt / (1 - totals[x] / totals[best]) for x, debt in decision.owed.items())
-        term = _term(history, settled=len(costs) <= len(owed) + 1)
+        # While it has a close rival, a way is on trial until it has been measured.
+        close = any(x != best and cost < _OPTIMISM * totals[best] for x, cost in costs.items())
+        term = _term(history, on_trial=close and not case.records[best].is_sure)
         decision.granted = decision.left = max(
             min([term, *(x - totals[best] for x in repaid)]), 1e-9
         )
@@ -265,10 +282,12 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
     return ways
 
 
-def _term(history: _History, settled: bool = False) -> float:
-    """A decision with a close rival is soon looked at again, and then ever more seldom."""
+def _term(history: _History, on_trial: bool) -> float:
     least, most = _TERMS
-    return min(max(history.seconds / 4 + settled * 20 * least, least), most)
+    if on_trial and history.trials < _MOST_TRIALS:  # some runs can never be measured
+        history.trials += 1
+        return _TRIAL
+    return min(max(2 * history.seconds, least), most)
 
 
 def _calibration(rates: Profile) -> float:
@@ -305,7 +324,7 @@ def _explain(decision: Decision, totals: Mapping[str, float]) -> str:
         return "No other device is available. `liftgpu devices` says what to install."
     if fastest in decision.owed:
         return f"Its calls so far have been too short to repay preparing {fastest}."
-    if fastest != best:
+    if fastest not in (best, IN_ORDER):
         return f"The overhead model is trying {best}, which may be as fast as {fastest}."
     if decision.case.records[best].is_sure:
         return f"By the overhead model and its calls so far, {best} is fastest."

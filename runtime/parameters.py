@@ -36,7 +36,8 @@ PYTHON = {
 HOST = {
     "compile": Parameter("kernel", "compiling"),
     "guard": Parameter("entry", "the guard, with one launch"),
-    "rerun": Parameter("entry", "the same, for a short loop that it has seen before"),
+    "array": Parameter("array", "what each array adds to that"),
+    "rerun": Parameter("entry", "all that, for a short loop that has run before"),
     "launch": Parameter("launch", "each further launch"),
     "status": Parameter("run", "looking for faults"),
     "merge": Parameter("run", "bringing variables back"),
@@ -47,7 +48,8 @@ HOST = {
     "upload": Parameter("byte", "copying in"),
     "download": Parameter("byte", "copying out"),
     "update": Parameter("byte", "copying out what was also read"),
-    "overlap": Parameter("byte", "copying both ways in pieces"),
+    "pieces": Parameter("byte", "copying one way, in pieces that overlap"),
+    "overlap": Parameter("byte", "copying the other way meanwhile"),
     "pack": Parameter("byte", "making a view contiguous"),
 }
 KERNEL = {
@@ -91,34 +93,34 @@ def _copying(latency: float, rates: dict[float, float]) -> dict[float, float]:
     return {size: latency / size + 1 / rate for size, rate in rates.items()}
 
 
-# A server of about 2023, in nanoseconds and microseconds.
+# A server of about 2023, in picoseconds, nanoseconds or microseconds.
 _PYTHON = _curves(1e-9, {
-    "iteration": 25, "start": 180, "operation": 22, "numpy": 55, "store": 55, "load": 65,
-    "axis": 30, "function": 60, "call": 60,
+    "iteration": 25, "start": 70, "operation": 16, "numpy": 58, "store": 50, "load": 58,
+    "axis": 42, "function": 46, "call": 42,
 })  # fmt: skip
 _CORE = _curves(1e-9, {
-    "kernel": 1500, "memory": {2e5: 0.02, 8e6: 0.04, 1e8: 0.08}, "simple": 0.12, "vector": 0.04,
-    "chain": 1.1, "divide": 1.5, "trigonometric": 14, "exponential": 6, "atomic": 1.5,
-    "strided": {2e5: 0.5, 8e6: 2, 1e8: 5}, "random": {2e5: 0.3, 8e6: 2, 1e8: 7},
+    "kernel": 2000, "memory": {2e5: 0.02, 8e6: 0.08, 1e8: 0.1}, "simple": 0.18, "vector": 0.04,
+    "chain": 1.2, "divide": 1.7, "trigonometric": 15, "exponential": 8, "atomic": 0.1,
+    "strided": {1e5: 0.2, 4e6: 2, 1e8: 4}, "random": {1e5: 0.2, 4e6: 4, 1e8: 15},
 })  # fmt: skip
 _GPU_THREAD = _curves(1e-9, {
-    "kernel": 6000, "memory": 1, "simple": 2, "vector": 2, "chain": 5, "divide": 60,
-    "trigonometric": 150, "exponential": 100, "atomic": 50, "strided": 100, "random": 200,
+    "kernel": 1e4, "memory": 1, "simple": 4, "divide": 50, "trigonometric": 100,
+    "exponential": 120, "atomic": 50, "strided": {1e5: 100}, "random": {1e5: 200},
 })  # fmt: skip
 _GPU = _curves(1e-12, {
-    "kernel": 6e6, "memory": 1, "simple": 0.1, "vector": 0.1, "chain": 0.1, "divide": 2,
-    "trigonometric": 4, "exponential": 3, "atomic": 5, "strided": 10, "random": {8e6: 8, 1e8: 30},
+    "kernel": 1e7, "memory": 1, "simple": 0.08, "divide": 1, "trigonometric": 2.5,
+    "exponential": 3, "atomic": 2, "strided": {1.6e7: 20}, "random": {1.6e7: 30, 6e7: 60},
 })  # fmt: skip
 _IN_PLACE = _curves(1e-6, {
-    "compile": 8e4, "guard": 200, "rerun": 12, "launch": 20, "status": 3, "merge": 5, "watch": 150,
-    "region": 1000, "step": 8,
-}) | _curves(1e-9, {"checkpoint": {1e3: 1, 2e5: 0.05, 1e8: 0.15}})  # fmt: skip
+    "compile": 8e4, "guard": 180, "array": 20, "rerun": {1e5: 14, 1e8: 80}, "launch": 3,
+    "status": 5, "merge": 3, "watch": 300, "region": 800, "step": 10,
+}) | _curves(1e-9, {"checkpoint": {5e5: 0.1, 1e8: 0.08}})  # fmt: skip
 _COPYING = _curves(1e-6, {
-    "compile": 8e4, "guard": 200, "launch": 40, "status": 40, "merge": 60, "watch": 200,
-    "region": 1500, "step": 8,
+    "compile": 9e4, "guard": {1e5: 250, 2e7: 700}, "array": 50, "launch": 50, "status": 100,
+    "merge": 25, "watch": 500, "region": 1200, "step": 10,
 }) | _curves(1e-9, {
-    "upload": _copying(2e4, {1e6: 10, 1e8: 20}), "download": _copying(3e4, {1e6: 10, 1e8: 20}),
-    "update": _copying(6e4, {1e6: 8, 1e8: 12}), "overlap": 0.04, "pack": 0.3,
+    "upload": _copying(2.5e4, {1e6: 6, 2e7: 14}), "download": _copying(4.5e4, {1e6: 6, 2e7: 15}),
+    "update": _copying(5.5e4, {1e6: 6, 2e7: 15}), "pieces": 0.07, "overlap": 0.02, "pack": 0.4,
 })  # fmt: skip
 
 
@@ -128,11 +130,14 @@ def guesses(backend: str, is_gpu: bool, threads: int) -> dict[str, Curve]:
     alone = {name + ALONE: curve for name, curve in (_GPU_THREAD if is_gpu else _CORE).items()}
     if is_gpu:
         return _COPYING | _GPU | alone
-    gains = dict.fromkeys(_CORE, threads**0.9) | {"memory": threads**0.6, "kernel": 0.15}
+    gains = dict.fromkeys(_CORE, threads**0.9) | {
+        "memory": threads**0.6,
+        "kernel": 1 / (10 + 2 * threads),
+    }
     together = {name: scaled(curve, 1 / gains[name]) for name, curve in _CORE.items()}
     if backend == "cpu":
         return _IN_PLACE | together | alone
-    slow = _curves(1e-6, {"compile": 8e5}) | _curves(1e-9, {"overlap": 0.2})
+    slow = _curves(1e-6, {"compile": 8e5}) | _curves(1e-9, {"pieces": 0.15, "overlap": 0.15})
     return _COPYING | slow | together | alone
 
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from liftgpu.runtime import direct, pipelining, profile
 from liftgpu.runtime.copies import PROTECTED_BYTES
 from liftgpu.runtime.cpu import group_count
-from liftgpu.runtime.device import GROUP_SIZE, Device
+from liftgpu.runtime.device import Device
 from liftgpu.runtime.job import Usage
-from liftgpu.runtime.parameters import ALONE
+from liftgpu.runtime.kernel_time import kernel_seconds
 from liftgpu.runtime.profile import PYTHON, Profile
 from liftgpu.runtime.workload import Workload
 
@@ -46,7 +46,7 @@ def estimate(
     fetching = sum(_fetching(usage, device) for usage in workload.usage)
     if rates.backend == PYTHON:
         return Estimate(copies=fetching, compute=repeats * _in_python(workload, rates))
-    compute, memory = _kernel(workload, rates, alone)
+    compute, memory = kernel_seconds(workload, rates, alone)
     found = Estimate(compute=repeats * compute, memory=repeats * max(memory - compute, 0.0))
     if rates.backend == "cpu":
         found = _in_place(workload, rates, found)
@@ -72,38 +72,7 @@ def _in_python(workload: Workload, rates: Profile) -> float:
         for mix, runs in zip(workload.plan.mixes, workload.runs, strict=True)
         for kind, count in mix.python.items()
     )
-    return workload.count * sum(each)
-
-
-def _kernel(workload: Workload, rates: Profile, alone: bool) -> tuple[float, float]:
-    """Compute and memory time. Each is that of the whole device or of its busiest thread."""
-    extent, count = workload.extent, workload.count
-    share = 0.0  # of the work, which that thread does
-    for stage, size in zip(workload.plan.stages, extent.stages, strict=True):
-        threads = count * size.width if stage.loops else 1
-        if rates.backend == "cpu":
-            threads = 1 if alone else group_count(threads, count * size.work)
-        elif not rates.is_gpu:
-            threads //= GROUP_SIZE
-        share += size.work / extent.work / max(threads, 1)
-    moved = sum(usage.sent * usage.read_first + usage.returned for usage in workload.usage)
-    held = sum(usage.touched for usage in workload.usage)
-    ways = {ALONE: share} if share > 0.999 else {ALONE: share, "": 1.0}
-    floor = len(extent.stages) * rates.cost("kernel" + min(ways))
-    compute = max(part * _computing(workload, rates, way) for way, part in ways.items())
-    memory = max(part * moved * rates.cost("memory" + way, held) for way, part in ways.items())
-    return floor + compute, floor + memory
-
-
-def _computing(workload: Workload, rates: Profile, way: str) -> float:
-    sizes = {usage.array: usage.touched for usage in workload.usage}
-    total = 0.0
-    for mix, runs in zip(workload.plan.mixes, workload.runs, strict=True):
-        issuing = sum(count * rates.cost(kind + way) for kind, count in mix.native.items())
-        far = mix.scattered if rates.is_gpu and not way else mix.far
-        waiting = sum(n * rates.cost(kind + way, sizes.get(x, 0)) for kind, x, n in far)
-        total += runs * max(issuing + waiting, mix.chain * rates.cost("chain" + way))
-    return workload.count * total
+    return workload.count * sum(each) + rates.cost("start") + rates.cost("call")
 
 
 def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
@@ -112,7 +81,8 @@ def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     further = sum(1 + needs.scans for needs in plan.needs) - 1
     launches = further * rates.cost("launch") + plan.can_fault * rates.cost("status")
     launches += any(needs.outputs for needs in plan.needs) * rates.cost("merge")
-    guard = rates.cost("guard") + plan.polls * rates.cost("watch")
+    guard = rates.cost("guard", workload.bytes) + len(workload.usage) * rates.cost("array")
+    guard += plan.polls * rates.cost("watch")
     return found._replace(guard=guard, launches=launches)
 
 
@@ -122,7 +92,7 @@ def _in_place(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
         checkpoints=saved * rates.cost("checkpoint", saved)
     )
     if direct.fits(workload.extent, workload.count, workload.usage):
-        return found._replace(guard=rates.cost("rerun"))
+        return found._replace(guard=rates.cost("rerun", workload.bytes))
     return found
 
 
@@ -147,18 +117,19 @@ def _with_copies(
             )
             copies += usage.sent * rates.cost("upload", usage.sent)
             copies += usage.returned * rates.cost(back, usage.returned)
-    if size := sum(usage.sent + usage.returned for usage in streamed):
+    if streamed:
+        less, more = sorted((sum(x.sent for x in streamed), sum(x.returned for x in streamed)))
+        overlapped = more * rates.cost("pieces", more) + less * rates.cost("overlap", more)
         # Where the device is the processor that also copies, a kernel hides nothing.
-        overlapped = size * rates.cost("overlap", size)
-        hidden = min(overlapped, found.kernel) * (1 - pipelining.piece_bytes(size) / size)
-        copies += overlapped - hidden * rates.is_gpu
+        hidden = min(overlapped, found.kernel) * (1 - pipelining.piece_bytes(more) / more)
+        copies += overlapped - max(hidden, 0.0) * rates.is_gpu
     return found._replace(copies=copies)
 
 
 def _streamed(workload: Workload) -> list[Usage]:
     """The arrays that would go in pieces, with copies and kernels overlapping."""
     usage, least = workload.usage, pipelining.LEAST_BYTES
-    if sum(x.touched for x in usage) < least or any(x.home for x in usage):
+    if workload.bytes < least or any(x.home for x in usage):
         return []
     if workload.repetition or not pipelining.admits(workload.plan):
         return []

@@ -43,6 +43,10 @@ class Workload:
     def plan(self) -> Plan:
         return self.extent.plan
 
+    @property
+    def bytes(self) -> int:
+        return sum(usage.touched for usage in self.usage)
+
     @cached_property
     def moving(self) -> list[float]:
         """For each array, the share of its bytes that are not touched by the first iteration."""

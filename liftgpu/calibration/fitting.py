@@ -1,8 +1,8 @@
 """From micro-benchmarks to a profile.
 
 Each parameter in turn gets the value with which the model predicts its own micro-benchmark, given
-those before it. Each benchmark is measured more than once, and a parameter's error is how far the
-model then is from those measurements.
+those before it. Each benchmark is measured at several times, and a parameter's error is how far
+the model then is from those measurements, on average.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import Profile
 
 _RANGE = 1000.0  # a parameter is sought within this factor of its guess
+_DISTURBED = 1.25  # times as long as the quickest
 _LEAST_SHARE = 0.03  # of a measurement, which a parameter is given however little is left for it
 
 
@@ -49,12 +50,22 @@ def fit(profile: Profile, name: str, evidence: Iterable[Evidence]) -> Profile:
     for piece in evidence:
         by_size[piece.size].append(piece)
     curve = tuple(
-        (size, statistics.median(_solve(profile, name, piece) for piece in pieces))
-        for size, pieces in sorted(by_size.items())
+        (size, _undisturbed(profile, name, pieces)) for size, pieces in sorted(by_size.items())
     )
     fitted = _with(profile, name, curve)
     errors = (abs(x.predict(fitted) / x.seconds - 1) for xs in by_size.values() for x in xs)
     return replace(fitted, errors={**profile.errors, name: statistics.mean(errors)})
+
+
+def _undisturbed(profile: Profile, name: str, pieces: Sequence[Evidence]) -> float:
+    """The median value, among measurements that other work on the machine did not slow."""
+    solved = [(piece, _solve(profile, name, piece)) for piece in pieces]
+    lowest = _with(profile, name, ((pieces[0].size, min(value for _, value in solved)),))
+    return statistics.median(
+        x
+        for piece, x in solved
+        if piece.seconds <= _DISTURBED * piece.predict(lowest) or x == lowest.cost(name)
+    )
 
 
 def _with(profile: Profile, name: str, curve: Curve) -> Profile:
@@ -65,11 +76,13 @@ def _solve(profile: Profile, name: str, evidence: Evidence) -> float:
     """By bisection, since a larger parameter never shortens a prediction."""
 
     def predicted(value: float) -> float:
-        return evidence.predict(_with(profile, name, ((1, value),)))
+        return evidence.predict(_with(profile, name, ((evidence.size, value),)))
 
     guess = profile.cost(name, evidence.size)
     low, high = guess / _RANGE, guess * _RANGE
     wanted = max(evidence.seconds, predicted(low) + _LEAST_SHARE * evidence.seconds)
+    if predicted(high) < wanted:  # the model has no way to be that slow
+        return guess
     while high > 1.005 * low:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if predicted(middle) < wanted else (low, middle)

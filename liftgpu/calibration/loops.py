@@ -20,6 +20,16 @@ def stream(a: Array, out: Array) -> None:
         out[i] = a[i] + 1.0
 
 
+def confluence(a: Array, b: Array, out: Array) -> None:
+    for i in range(len(a)):
+        out[i] = a[i] - b[i]
+
+
+def crowd(a: Array, b: Array, c: Array, d: Array, e: Array, out: Array) -> None:
+    for i in range(len(a)):
+        out[i] = a[i] + b[i] + c[i] + d[i] + e[i]
+
+
 def update(a: Array) -> None:
     for i in range(len(a)):
         a[i] += 1.0
@@ -56,7 +66,7 @@ def chain(out: Array, rounds: int) -> None:
     for i in range(len(out)):
         x = out[i]
         for _ in range(rounds):
-            x = (x * 0.5 + 0.75) * 0.25 + 1.5
+            x = (x + 0.75 - 0.125) * 0.25 + 1.5
         out[i] = x
 
 
@@ -108,7 +118,7 @@ def unbounded(out: Array) -> None:
         out[i] = x
 
 
-def region(a: Array, b: Array, steps: int) -> None:
+def region(a: Array, b: Array, steps: int = 2) -> None:
     for _ in range(steps):
         for i in range(len(a)):
             b[i] = a[i] + 1.0

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Callable
 from time import perf_counter
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
-from liftgpu.call import Call, Terms
+from liftgpu.call import Call
 from liftgpu.errors import DeviceError
 from liftgpu.frontend import versions
 from liftgpu.guarded import Captured, Guarded
@@ -18,7 +19,7 @@ from liftgpu.runtime.model import device_of
 from liftgpu.runtime.workload import Workload
 from liftgpu.sites import Site
 
-_LEAST_RUNS, _MOST_RUNS = 3, 60
+_LEAST_RUNS, _MOST_RUNS = 4, 100
 
 
 class Sample(NamedTuple):
@@ -29,6 +30,12 @@ class Sample(NamedTuple):
     kernel: float
     copying_in: float
     copying_out: float
+    bytes_in: float = 0
+    bytes_out: float = 0
+
+    @property
+    def on_host(self) -> float:
+        return max(self.total - self.kernel - self.copying_in - self.copying_out, 1e-7)
 
 
 class Probe:
@@ -42,24 +49,20 @@ class Probe:
         )
 
     def measure(self, way: str, arguments: Any, seconds: float, afresh: bool = False) -> Sample:
-        """For about so many seconds, after a run to warm up. `afresh` follows no precedent."""
-        terms = self._guarded.terms(way, remembers=not afresh)
-        first = self._run(terms, way, arguments)
-        runs: list[tuple[float, ...]] = []
-        end = perf_counter() + seconds
-        while len(runs) < _LEAST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < end):
-            runs.append(self._run(terms, way, arguments)[1:])
-        return Sample(first.workload, *map(statistics.median, zip(*runs, strict=True)))
-
-    def _run(self, terms: Terms, way: str, arguments: Any) -> Sample:
-        last, start = SimpleNamespace(), perf_counter()
-        self._guarded.run(arguments, {}, last, Call(terms))
-        seconds = perf_counter() - start
-        loop = last.call.ledger().report("").loops[0]
-        if loop.device != device_of(way) or not loop._forecast:
-            raise DeviceError(loop.reason)
-        times = loop.kernel_seconds, loop.seconds_to_device, loop.seconds_from_device
-        return Sample(loop._forecast.workload, seconds - loop.setup_seconds, *times)
+        """For about so many seconds, of which some are to warm up. `afresh` follows no precedent."""
+        terms, last = self._guarded.terms(way, remembers=not afresh), SimpleNamespace()
+        runs: list[tuple[Call, float]] = []
+        end = math.inf
+        while len(runs) <= _LEAST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < end):
+            start = perf_counter()
+            self._guarded.run(arguments, {}, last, Call(terms))
+            runs.append((last.call, perf_counter() - start))
+            end = min(end, perf_counter() + seconds)
+        # Only now, since making a report between two runs would cool the caches.
+        workloads, *columns = zip(
+            *(_sample(way, *run) for run in runs[len(runs) // 3 :]), strict=True
+        )
+        return Sample(workloads[0], *map(statistics.median, columns))
 
     def in_python(self, arguments: Any, seconds: float) -> Sample:
         workload = self._workload(arguments)
@@ -82,3 +85,12 @@ class Probe:
 
         self._guarded.rehearse(arguments, {}, observe)
         return Workload.of(jobs[0], None)
+
+
+def _sample(way: str, call: Call, seconds: float) -> Sample:
+    loop = call.ledger().report("").loops[0]
+    if loop.device != device_of(way) or not loop._forecast:
+        raise DeviceError(loop.reason)
+    times = loop.kernel_seconds, loop.seconds_to_device, loop.seconds_from_device
+    moved = loop.bytes_to_device, loop.bytes_from_device
+    return Sample(loop._forecast.workload, seconds - loop.setup_seconds, *times, *moved)

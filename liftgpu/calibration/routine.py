@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from types import FunctionType
 from typing import Any
@@ -16,23 +18,24 @@ import numpy as np
 from liftgpu.calibration import loops
 from liftgpu.calibration.fitting import Evidence, fit, in_proportion
 from liftgpu.calibration.probe import Probe, Sample
-from liftgpu.runtime import pipelining, profile
-from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime import profile
+from liftgpu.runtime.cpu import Cpu, thread_count
+from liftgpu.runtime.device import Device
 from liftgpu.runtime.model import IN_ORDER
 from liftgpu.runtime.parameters import ALONE
-from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import BRIEF, FULL, PYTHON, Profile
+from liftgpu.runtime.transfer import STAGED_BYTES
 
-# A parameter, and what measures it. That runs once those before it have been fitted.
+# A parameter, and what measures it. They are fitted in their order.
 Step = tuple[str, Callable[[], Iterable[Evidence]]]
 Progress = Callable[[int, int, str], None]
 
+_Probes = Callable[..., Probe]
+
+_PASSES = 3
 _KIB, _MIB = 1 << 10, 1 << 20
 _ARITHMETIC = ("simple", "chain", "vector", "divide", "trigonometric", "exponential")
 _LONG_ENOUGH = 1.5e-3  # seconds of a kernel
-
-_total, _kernel = attrgetter("total"), attrgetter("kernel")
 
 
 def calibrate(
@@ -40,17 +43,25 @@ def calibrate(
 ) -> Profile:
     """Measure a device or CPython, and keep its profile. Raises `DeviceError`."""
     guessed = found = profile.guess(device)
-    with np.errstate(all="ignore"):
+    evidence: defaultdict[str, list[Evidence]] = defaultdict(list)
+    probes, passes = functools.cache(Probe), 1 if brief else _PASSES
+    for number in range(passes):  # seconds apart, as a machine's load comes and goes
         steps = list(
-            _Device(device, brief).steps() if isinstance(device, Device) else _python(brief)
+            _Device(device, brief, probes).steps()
+            if isinstance(device, Device)
+            else _python(brief, probes)
         )
-        for done, (name, measure) in enumerate(steps):
+        for done, (name, measure) in enumerate(steps, number * len(steps)):
             if progress:
-                progress(done, len(steps), name)
-            found = fit(found, name, measure())
+                progress(done, passes * len(steps), name)
+            with np.errstate(all="ignore"):
+                evidence[name] += measure()
+    for name, pieces in evidence.items():
+        found = fit(found, name, pieces)
     if brief and isinstance(device, Device):
         for way in ("", ALONE):
-            found = in_proportion(found, guessed, "simple" + way, [x + way for x in _ARITHMETIC])
+            others = guessed.curves.keys() & {name + way for name in _ARITHMETIC}
+            found = in_proportion(found, guessed, "simple" + way, sorted(others))
     profile.keep(device, found := replace(found, basis=BRIEF if brief else FULL))
     return found
 
@@ -62,7 +73,7 @@ def calibrate_briefly(device: Device) -> None:
     calibrate(device, brief=True)
 
 
-def _python(brief: bool) -> Iterator[Step]:
+def _python(brief: bool, probes: _Probes) -> Iterator[Step]:
     def cases(n: int) -> dict[Callable[..., None], tuple[Any, ...]]:
         a, out = np.ones(n), np.ones(n)
         return {
@@ -78,190 +89,207 @@ def _python(brief: bool) -> Iterator[Step]:
         }
 
     def measure(function: Callable[..., None]) -> Iterator[Evidence]:
-        probe = Probe(function)
-        for n in (500,) if brief else (500, 1000, 2000):
-            sample = probe.in_python(cases(n)[function], 0.001 if brief else 0.02)
-            yield Evidence.of(sample, _total, sample.total)
+        sample = probes(function).in_python(cases(1000)[function], 0.001 if brief else 0.1)
+        yield Evidence.of(sample, attrgetter("total"), sample.total)
 
-    return ((function.__name__, functools.partial(measure, function)) for function in cases(2))
+    return ((function.__name__, partial(measure, function)) for function in cases(2))
 
 
 class _Device:
-    def __init__(self, device: Device, brief: bool) -> None:
+    def __init__(self, device: Device, brief: bool, probes: _Probes) -> None:
         self._device = device
         self._brief = brief
         self._is_cpu = isinstance(device, Cpu)
-        self._rounds = 1 if brief else 2  # of each measurement
-        self._seconds = 0.002 if brief else 0.01  # for one
-        self._samples: dict[object, list[Sample]] = {}
-        self._probe = functools.cache(Probe)
+        self._seconds = 0.002 if brief else 0.02  # for one measurement
+        self._samples: dict[object, Sample] = {}
+        self._probe = probes
         most = 16 * _MIB if brief else 256 * _MIB
         self._most = min(most, device.pool.room() // 8)  # bytes in one array
 
     def steps(self) -> Iterator[Step]:
-        partial = functools.partial
         yield "compile", self._compiling
+        yield "kernel" + ALONE, partial(self._floor, ALONE)
         for way in (ALONE, ""):
-            yield "kernel" + way, partial(self._floor, way)
-            if self._is_cpu or not way:
-                yield "memory" + way, partial(self._memory, way)
-            for name in _ARITHMETIC[: 1 if self._brief else None]:
-                yield name + way, partial(self._arithmetic, name, way)
-            for name in (
-                ("atomic", "strided", "random")
-                if not self._brief and (self._is_cpu or not way)
-                else ()
-            ):
-                yield name + way, partial(self._accesses, name, way)
-        if isinstance(self._device, Accelerator):
-            yield "upload", partial(self._copying, loops.stream, "upload")
-            yield "download", partial(self._copying, loops.stream, "download")
+            yield from self._kernel_steps(way)
+        if not self._is_cpu:
+            yield "upload", partial(self._copying, loops.confluence, "upload")
+            yield "download", partial(self._copying, loops.confluence, "download")
             yield "update", partial(self._copying, loops.update, "update")
-        yield "guard", self._guard
+        if not self._brief:
+            yield "array", self._arrays
+        yield "guard", partial(self._entry, "guard")
         if self._is_cpu:
-            yield "rerun", partial(self._host, loops.stream, _vectors(2, 8))
-        if self._brief:
-            return
+            yield "rerun", partial(self._entry, "rerun")
+        if not self._brief:
+            yield from self._host_steps()
+
+    def _kernel_steps(self, way: str) -> Iterator[Step]:
+        names = [x for x in _ARITHMETIC if x + way in profile.guess(self._device).curves]
+        for name in names[: 1 if self._brief else None]:
+            yield name + way, partial(self._arithmetic, name, way)
+            if name == "simple" and not way:
+                yield "kernel", partial(self._floor, way)
+        if self._is_cpu or not way:
+            yield "memory" + way, partial(self._memory, way)
+            for name in () if self._brief else ("atomic", "strided", "random"):
+                yield name + way, partial(self._accesses, name, way)
+
+    def _host_steps(self) -> Iterator[Step]:
         yield "merge", partial(self._host, loops.total, _vectors(1, 8))
         yield "status", partial(self._host, loops.random, _gather(64))
+        yield "watch", self._watching
         if self._is_cpu:
             yield "checkpoint", self._checkpoints
         else:
-            yield "watch", partial(self._host, loops.unbounded, _vectors(1, 8))
             yield "pack", self._packing
-            if 2 * self._most >= pipelining.LEAST_BYTES:
-                yield "overlap", self._overlap
-        yield "region", partial(self._host, loops.region, (*_vectors(2, 64), 2))
+            if self._most >= 64 * _MIB:
+                yield "pieces", partial(self._in_pieces, loops.total)
+                yield "overlap", partial(self._in_pieces, loops.stream)
+        yield "region", partial(self._host, loops.region, _vectors(2, 64))
         yield "step", partial(self._host, loops.region, (*_vectors(2, 64), 2000))
 
     def _measure(
         self, function: Callable[..., Any], arguments: Any, way: str = "", afresh: bool = False
-    ) -> list[Sample]:
+    ) -> Sample:
         name = IN_ORDER if way and self._is_cpu else self._device.name
         probe = self._probe(function, "ij" if function is loops.strided else "i")
-        return [probe.measure(name, arguments, self._seconds, afresh) for _ in range(self._rounds)]
+        return probe.measure(name, arguments, self._seconds, afresh)
 
-    def _streams(self, function: Callable[..., None], size: int, way: str = "") -> list[Sample]:
-        if (key := (function, size, way)) not in self._samples:
-            arguments = _vectors(1 + (function is loops.stream), size // 8)
-            self._samples[key] = self._measure(function, arguments, way)
+    def _stream(
+        self, function: Callable[..., Any], size: int, way: str = "", afresh: bool = False
+    ) -> Sample:
+        """On arrays of this many bytes. Several parameters may be read off one measurement."""
+        way, afresh = way * self._is_cpu, afresh and self._is_cpu
+        if (key := (function, size, way, afresh)) not in self._samples:
+            arguments = _vectors(
+                function.__code__.co_argcount - len(function.__defaults__ or ()), size // 8
+            )
+            self._samples[key] = self._measure(function, arguments, way, afresh)
         return self._samples[key]
 
     def _sizes(self, *sizes: int) -> list[int]:
         return [size for size in sizes if size <= self._most] or [self._most]
 
-    def _kernels(self, samples: Sequence[Sample], way: str, size: float = 1) -> list[Evidence]:
-        return [Evidence.of(x, _kernel, x.kernel, size, alone=bool(way)) for x in samples]
+    def _cached_sizes(self, way: str) -> list[int]:
+        """Those that tell a processor's caches apart, but of a GPU show only its launch."""
+        return [] if self._device.is_gpu else [64 * _KIB] * bool(way) + [_MIB, 4 * _MIB]
+
+    # Kernels
 
     def _compiling(self) -> Iterator[Evidence]:
         """A whole first call, since some drivers finish compiling at the first launch."""
-        self._streams(loops.stream, 8)  # which starts the device
-        for _ in range(self._rounds):
-            code = loops.stream.__code__
-            novel = tuple(time.time() if type(x) is float else x for x in code.co_consts)
-            probe = Probe(FunctionType(code.replace(co_consts=novel), vars(loops)))
-            start = time.perf_counter()
-            probe.measure(self._device.name, _vectors(2, 1), 0)
-            yield Evidence(lambda x: x.cost("compile"), time.perf_counter() - start)
+        self._stream(loops.confluence, 8)  # which starts the device
+        code = loops.stream.__code__
+        novel = tuple(time.time() if type(x) is float else x for x in code.co_consts)
+        probe = Probe(FunctionType(code.replace(co_consts=novel), vars(loops)))
+        start = time.perf_counter()
+        probe.measure(self._device.name, _vectors(2, 1), 0)
+        yield Evidence(lambda x: x.cost("compile"), time.perf_counter() - start)
 
-    def _floor(self, way: str) -> list[Evidence]:
-        """The threads of `cpu` are woken only for so much work, which they then do in no time."""
-        if self._is_cpu and not way:
-            samples = self._streams(loops.stream, 512 * _KIB)
-            return [Evidence(lambda x: x.cost("kernel"), x.kernel / 2) for x in samples]
-        return [
-            Evidence(lambda x: x.cost("kernel" + way), x.kernel)
-            for x in self._streams(loops.stream, 8)
-        ]
+    def _floor(self, way: str) -> Iterator[Evidence]:
+        """Many threads get work that is over about when the last of them has joined in."""
+        if way or self._device.is_gpu:
+            yield _in_kernel(self._stream(loops.confluence, 8 if way else 16 * _KIB), way)
+        else:
+            yield _in_kernel(self._measure(loops.simple, (np.ones(2048), 16 * thread_count())), way)
 
     def _memory(self, way: str) -> Iterator[Evidence]:
-        sizes = (
-            (128 * _KIB,) * bool(way)
-            + (_MIB, 4 * _MIB, 16 * _MIB)
-            + (64 * _MIB, 256 * _MIB) * self._is_cpu
-        )
-        for size in self._sizes(*sizes):
-            yield from self._kernels(self._streams(loops.stream, size, way), way, 2 * size)
+        large = [48 * _MIB, 192 * _MIB] * self._is_cpu  # which an accelerator would take in pieces
+        for size in self._sizes(*self._cached_sizes(way), 15 * _MIB, *large):
+            yield _in_kernel(self._stream(loops.confluence, size, way), way, 3 * size)
 
-    def _arithmetic(self, name: str, way: str) -> list[Evidence]:
-        function, gpu = getattr(loops, name), self._device.is_gpu
-        items = 1 if way else 1 << 19 if gpu else 1 << 13
-        data: tuple[Any, ...]
-        if name == "vector":
-            row = 2 if gpu and not way else 256
-            data = np.ones(row), np.ones((items if gpu or way else items // 4, row))
-        else:
-            data = (np.ones(items),)
+    def _arithmetic(self, name: str, way: str) -> Iterator[Evidence]:
+        items = 1 if way else 1 << 19 if self._device.is_gpu else 1 << 13
+        data = (
+            (np.ones(256), np.ones((-(-items // 8), 256)))
+            if name == "vector"
+            else (np.ones(items),)
+        )
         rounds = 4
-        while (seconds := self._measure(function, (*data, rounds), way)[0].kernel) < _LONG_ENOUGH:
-            rounds = math.ceil(rounds * min(1.5 * _LONG_ENOUGH / seconds, 64))
-        return self._kernels(self._measure(function, (*data, rounds), way), way)
+        while (
+            sample := self._measure(getattr(loops, name), (*data, rounds), way)
+        ).kernel < _LONG_ENOUGH:
+            rounds = math.ceil(rounds * min(1.5 * _LONG_ENOUGH / max(sample.kernel, 1e-6), 64))
+        yield _in_kernel(sample, way)
 
     def _accesses(self, name: str, way: str) -> Iterator[Evidence]:
         if name == "atomic":
             keys = np.random.default_rng(0).integers(0, 64, self._sizes(16 * _MIB)[0] // 8)
-            yield from self._kernels(
-                self._measure(loops.atomic, (keys, np.zeros(64, int)), way), way
-            )
+            yield _in_kernel(self._measure(loops.atomic, (keys, np.zeros(64, int)), way), way)
             return
-        for size in self._sizes(*(128 * _KIB,) * bool(way), _MIB, 4 * _MIB, 16 * _MIB, 64 * _MIB):
+        for size in self._sizes(*self._cached_sizes(way), 15 * _MIB, 64 * _MIB):
             side = math.isqrt(size // 8) // 8 * 8 + 3  # a power of two would be far worse
-            if name == "strided":
-                samples = self._measure(loops.strided, _vectors(2, side, side), way)
-            else:
-                samples = self._measure(loops.random, _gather(size), way)
-            yield from self._kernels(samples, way, size)
+            arguments = _vectors(2, side, side) if name == "strided" else _gather(size)
+            yield _in_kernel(self._measure(getattr(loops, name), arguments, way), way, size)
+
+    # Copies
 
     def _copying(self, function: Callable[..., None], name: str) -> Iterator[Evidence]:
-        """On both sides of the size from which copies are staged, and below that for pieces."""
-        sizes = [
-            8,
-            2 * _KIB,
-            32 * _KIB,
-            256 * _KIB,
-            _MIB,
-            4 * _MIB - _KIB,
-            4 * _MIB,
-            10 * _MIB,
-            23 * _MIB,
-        ]
-        for size in self._sizes(*sizes):
-            for sample in self._streams(function, size):
-                seconds = sample.copying_in if name == "upload" else sample.copying_out
-                yield Evidence(lambda x, n=size: n * x.cost(name, n), seconds, size)  # type: ignore[misc]
+        """On both sides of the size from which copies are staged.
 
-    def _overlap(self) -> Iterator[Evidence]:
-        for size in self._sizes(25 * _MIB, 64 * _MIB, 256 * _MIB):
-            for x in self._streams(loops.stream, size):
-                yield Evidence.of(x, _total, x.total, 2 * size)
+        Larger ones are a region's, since those of a single loop would go in pieces.
+        """
+        small = [8, 2 * _KIB, 16 * _KIB, 64 * _KIB, 256 * _KIB, _MIB, STAGED_BYTES - _KIB]
+        large = [48 * _MIB, 192 * _MIB] * (name != "update")
+        for size in self._sizes(*small, STAGED_BYTES, 8 * _MIB, 15 * _MIB, *large):
+            x = self._stream(loops.region if size in large else function, size)
+            each = x.copying_in / x.bytes_in if name == "upload" else x.copying_out / x.bytes_out
+            yield Evidence(partial(_per_byte, name, size), each * size, size)
+
+    def _in_pieces(self, function: Callable[..., Any]) -> Iterator[Evidence]:
+        for size in self._sizes(64 * _MIB, 256 * _MIB):
+            yield _in_copies(self._stream(function, size), size)
 
     def _packing(self) -> Iterator[Evidence]:
         a, out = _vectors(2, self._sizes(8 * _MIB)[0] // 8)
-        for x in self._measure(loops.stream, (a[::2], out[::2])):
-            yield Evidence.of(x, lambda e: e.packing + e.copies, x.copying_in + x.copying_out)
+        yield _in_copies(self._measure(loops.stream, (a[::2], out[::2])))
 
-    def _guard(self) -> Iterator[Evidence]:
-        for x in self._measure(loops.stream, _vectors(2, 8), afresh=self._is_cpu):
-            yield Evidence(lambda rates: rates.cost("guard"), _on_host(x))
+    # The host
 
-    def _host(self, function: Callable[..., Any], arguments: Any) -> list[Evidence]:
-        return [
-            Evidence.of(x, _besides_data, _on_host(x)) for x in self._measure(function, arguments)
-        ]
+    def _arrays(self) -> Iterator[Evidence]:
+        few, many = (self._stream(x, 8, afresh=True) for x in (loops.stream, loops.crowd))
+        yield Evidence(lambda x: few.on_host + 4 * x.cost("array"), many.on_host)
+
+    def _entry(self, name: str) -> Iterator[Evidence]:
+        """It takes longer once a kernel's data has pushed the guard out of the caches."""
+        arrays = 3 * (name == "guard")
+        for size in self._sizes(8, 64 * _KIB, _MIB, 15 * _MIB, 48 * _MIB):
+            seconds = self._stream(loops.confluence, size, afresh=bool(arrays)).on_host
+            yield Evidence(partial(_per_entry, name, 3 * size, arrays), seconds, 3 * size)
+
+    def _watching(self) -> Iterator[Evidence]:
+        plain, watched = (self._stream(x, 8, afresh=True) for x in (loops.update, loops.unbounded))
+        yield Evidence(lambda x: plain.total + x.cost("watch") + x.cost("status"), watched.total)
+
+    def _host(
+        self, function: Callable[..., Any], arguments: Any, size: int = 1
+    ) -> Iterator[Evidence]:
+        sample = self._measure(function, arguments)
+        yield Evidence.of(
+            sample, lambda x: x.guard + x.launches + x.checkpoints, sample.on_host, size
+        )
 
     def _checkpoints(self) -> Iterator[Evidence]:
         for size in self._sizes(32 * _KIB, 512 * _KIB, 4 * _MIB, 64 * _MIB):
-            a, places, out = _gather(size)
-            for x in self._measure(loops.random, (a, np.zeros_like(places), out)):
-                yield Evidence.of(x, _besides_data, _on_host(x), size)
+            a, out = _vectors(2, size // 8)
+            yield from self._host(loops.random, (a, np.arange(len(a)), out), size)
 
 
-def _on_host(sample: Sample) -> float:
-    return max(sample.total - sample.kernel - sample.copying_in - sample.copying_out, 1e-7)
+def _in_kernel(sample: Sample, way: str, size: float = 1) -> Evidence:
+    return Evidence.of(sample, attrgetter("kernel"), max(sample.kernel, 1e-7), size, bool(way))
 
 
-def _besides_data(estimate: Estimate) -> float:
-    return estimate.guard + estimate.launches + estimate.checkpoints
+def _in_copies(sample: Sample, size: float = 1) -> Evidence:
+    seconds = max(sample.copying_in + sample.copying_out, 1e-7)
+    return Evidence.of(sample, lambda x: x.packing + x.copies, seconds, size)
+
+
+def _per_byte(name: str, size: int, rates: Profile) -> float:
+    return size * rates.cost(name, size)
+
+
+def _per_entry(name: str, size: int, arrays: int, rates: Profile) -> float:
+    return rates.cost(name, size) + arrays * rates.cost("array")
 
 
 def _vectors(count: int, *shape: int) -> tuple[Any, ...]:
