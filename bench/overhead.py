@@ -74,6 +74,7 @@ def short_loops() -> dict[str, dict[str, float]]:
         (scientific.dot, (a, a), 1),
         (scientific.histogram, (a, np.zeros(4, np.int64)), 1),
         (scientific.convolution, (a, a[:2], out), 1),
+        (scientific.collatz, (np.ones(4, np.int64),), 1),
         (_rows, (out, "x" * 20), 20),
         (_unliftable, (a, set()), 1),
     ]

@@ -271,9 +271,9 @@ class Guard:
         if len(decision.estimates) == 1 and site.marked and not self._placement.failures:
             site.warn("runs in CPython", Reason(course.reason))
         patience = max(_OVERRUN * decision.estimates[PYTHON].total, _LEAST_PATIENCE)
-        if plan.predictable and not plan.endless and not site.may_end_early:
-            self._by_length, shown = site.sized_by(frame, choice) if self._key else (False, True)
-            patience *= not shown
+        self._by_length, shown = site.sized_by(frame, choice) if self._key else (False, True)
+        if shown and plan.predictable and not plan.endless and not site.may_end_early:
+            patience = 0.0
         reason = f"{choice.obstacle or ''} {course.reason}".lstrip()
         self._stay = Stay(site.loop.site, reason, decision, patience, site.inner)
         self._stay.course, self._stay.is_whole = course, not self._decided

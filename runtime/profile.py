@@ -10,6 +10,7 @@ import json
 import math
 import os
 import platform
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -128,7 +129,8 @@ def dumps(profiles: Iterable[Profile]) -> str:
         }
         for x in profiles
     ]
-    return json.dumps({"format": FORMAT, "version": VERSION, "devices": devices}, indent=1) + "\n"
+    text = json.dumps({"format": FORMAT, "version": VERSION, "devices": devices}, indent=1)
+    return re.sub(r'\{\n +"seconds": \[[^}]*}', lambda x: json.dumps(json.loads(x[0])), text) + "\n"
 
 
 def read(path: Path) -> list[Profile]:

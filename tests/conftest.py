@@ -1,3 +1,4 @@
+import functools
 import os
 import tempfile
 from collections import Counter, defaultdict
@@ -5,7 +6,7 @@ from collections import Counter, defaultdict
 import pytest
 from hypothesis import HealthCheck, settings
 
-from liftgpu.runtime import registry
+from liftgpu.runtime import profile, registry
 from liftgpu.runtime.pool import Lease, Pool
 
 pytest.register_assert_rewrite("tests.support")
@@ -52,6 +53,13 @@ def device(request):
 @pytest.fixture(params=["opencl", "cuda"])
 def accelerator(request):
     return available(request.param)
+
+
+@pytest.fixture
+def uncalibrated(monkeypatch):
+    """The guesses, which are the same on every run, and which `explain` then leaves alone."""
+    monkeypatch.setattr(profile, "of", functools.cache(profile.guess))
+    monkeypatch.setattr("liftgpu.explanation.calibrate_briefly", lambda device: None)
 
 
 def pytest_terminal_summary(terminalreporter):

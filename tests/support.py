@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from liftgpu import LiftWarning, parallel_loop
+from liftgpu.guarded import Captured
 from tests.conformance.casebook import Outcome, mismatch
 
 ROOT = Path(__file__).parent.parent
@@ -95,6 +96,20 @@ def declined(function, arguments, why, marks="i", **options):
     assert why in loop.reason
     assert why in warning
     return warning
+
+
+def job_of(function, *arguments, marks="i"):
+    """What the guard would make of the function's first marked loop."""
+    jobs = []
+
+    def observe(site, job):
+        if job and job.usage is not None:  # while its managed arrays are still there
+            jobs.append(job)
+            raise Captured
+
+    lifted = function if hasattr(function, "_guarded") else parallel_loop(*marks.split())(function)
+    lifted._guarded.rehearse(arguments, {}, observe)
+    return jobs[0]
 
 
 def define(source, name="f", **namespace):

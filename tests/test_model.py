@@ -1,32 +1,65 @@
-"""The overhead model's choices, given profiles. Nothing here depends on a clock."""
+"""The overhead model's choices, given profiles and given times. Nothing here depends on a clock."""
 
-import dataclasses
 import math
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from liftgpu.runtime.calibrate import calibrate
 
 from liftgpu import parallel_loop
-from liftgpu.runtime import model, profile, registry
-from liftgpu.runtime.profile import Profile
-from tests.support import reals
+from liftgpu.runtime import profile, registry
+from liftgpu.runtime.model import AUTO, IN_ORDER, Forecaster
+from liftgpu.runtime.profile import FULL, GUESSED, Profile
+from tests.support import job_of, reals
 
-CPU = Profile(0.1, 2e-5, 1e10, 1e9, 2e10)
-GPU = Profile(0.1, 1e-4, 1e13, 3e8, 1e12, 1e-5, 5e9, 5e9)
+CPU = Profile("cpu", "", False, 8, FULL)
+GPU = Profile("opencl", "", True, 8, FULL)
+COMPILE = CPU.cost("compile")
 
 
-@pytest.fixture(autouse=True)
-def machine(monkeypatch, tmp_path):
-    """A CPU, and OpenCL with the profile of a GPU."""
-    devices = {name: registry.find(name) for name in ("cpu", "opencl")}
-    monkeypatch.setenv("LIFTGPU_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(registry, "candidates", lambda: devices)
-    monkeypatch.setattr(profile, "_measured", {devices["cpu"]: CPU, devices["opencl"]: GPU})
-    monkeypatch.setattr(model, "python_rate", lambda: 2e7)
-    monkeypatch.setattr(model, "_MEASURABLE", math.inf)
-    for device in devices.values():
-        monkeypatch.setattr(device, "_programs", {})
+class Machine:
+    """A CPU, and OpenCL with the profile of a GPU, which run jobs in whatever time a test says."""
+
+    def __init__(self, monkeypatch):
+        self.devices = {name: registry.find(name) for name in ("cpu", "opencl")}
+        self.compiled, self.calibrated = set(), []
+        self.forecaster = Forecaster(self.calibrate)
+        self.profiles = {self.devices["cpu"]: CPU, self.devices["opencl"]: GPU}
+        self.profiles["python"] = Profile("python", "", False, 8, FULL)
+        monkeypatch.setattr(registry, "candidates", lambda: self.devices)
+        monkeypatch.setattr(profile, "_known", self.profiles)
+        monkeypatch.setattr(self.devices["cpu"], "threads", 8)
+        monkeypatch.setattr(type(self.devices["opencl"]), "is_started", True)
+        for name, device in [*self.devices.items(), ("cpu", self.devices["cpu"].alone)]:
+            monkeypatch.setattr(device, "has_program", lambda *_, name=name: name in self.compiled)
+
+    def calibrate(self, device):
+        self.calibrated.append(device.name)
+        self.profiles[device] = replace(self.profiles[device], basis=FULL)
+
+    def run(self, job, times=1, **factors):
+        """The ways that were taken. Each takes its factor times what the profile says."""
+        ways = []
+        for _ in range(times):
+            self.last = decision = self.forecaster.decide(job, AUTO, ())
+            modelled = decision.case.records[decision.way].modelled
+            factor = factors.get(decision.way.replace(" ", "_"), 1.0)
+            decision.observe(modelled.total * factor, modelled.kernel * factor)
+            self.compiled.add(decision.name)
+            ways.append(decision.way)
+        return ways
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    return Machine(monkeypatch)
+
+
+@pytest.fixture
+def warm(machine):
+    machine.compiled.update(machine.devices)
+    return machine
 
 
 def iterate(a, rounds):
@@ -37,113 +70,110 @@ def iterate(a, rounds):
         a[i] = x
 
 
-def device_for(lifted, *arguments):
-    lifted(*arguments)
-    return lifted.last_report.loops[0].device
+def job(length, rounds):
+    return job_of(iterate, np.empty(length), rounds)
 
 
-def test_it_chooses_by_work_and_by_bytes():
-    lifted = parallel_loop("i")(iterate)
-    assert device_for(lifted, reals(3), 1) == "python"
-    assert device_for(lifted, reals(2_000_000), 1) == "cpu"
-    chosen = [device_for(lifted, reals(20_000), 5000) for _ in range(8)]
-    assert (chosen[0], chosen[-1]) == ("cpu", "opencl")
-    predicted = lifted.last_report.loops[0].predicted_seconds
-    assert predicted["opencl"] < predicted["cpu"] < predicted["python"]
-    assert device_for(lifted, reals(2_000_000), 1) == "cpu"
-    for _ in range(3):
-        assert device_for(lifted, reals(3), 1) == "python"
-        assert lifted.last_report.loops[0].predicted_seconds.keys() == predicted.keys()
+@pytest.mark.parametrize(
+    ("length", "rounds", "way"),
+    [(3, 1, "python"), (2000, 1, "cpu"), (4_000_000, 1, "cpu"), (20_000, 5000, "opencl")],
+)
+def test_it_chooses_by_work_and_by_bytes(warm, length, rounds, way):
+    assert warm.run(job(length, rounds)) == [way]
 
 
-def test_a_short_loop_is_compiled_once_its_calls_have_added_up():
-    lifted = parallel_loop("i")(iterate)
-    lifted(reals(20_000), 1)
-    (loop,) = lifted.last_report.loops
-    assert "too short to repay" in loop.reason
-    calls = math.ceil(
-        CPU.compile_seconds / (loop.predicted_seconds["python"] - loop.predicted_seconds["cpu"])
+def test_a_loop_in_order_is_not_offered_to_a_gpu(warm):
+    def f(a):
+        for i in range(1, len(a)):
+            a[i] = math.sin(a[i - 1])
+
+    assert warm.run(job_of(f, reals(100_000), marks="")) == ["cpu"]
+    assert warm.last.estimates.keys() == {"python", "cpu"}
+
+
+def test_a_short_loop_is_compiled_once_its_calls_have_added_up(machine):
+    machine.run(short := job(20_000, 1))
+    assert "too short to repay preparing cpu" in machine.last.reason
+    gain = machine.last.estimates["python"].total - machine.last.estimates["cpu"].total
+    ways = machine.run(short, 2 * round(COMPILE / gain))
+    assert ways.index("cpu") == pytest.approx(COMPILE / gain, abs=3)
+    assert "python" not in ways[ways.index("cpu") :]
+
+
+def test_calls_of_many_sizes_add_up_too(machine):
+    lifted, sizes = parallel_loop("i")(iterate), range(20_000, 400_000, 20_000)
+    plan_of = lambda n: job_of(lifted, np.empty(n), 1)  # noqa: E731
+    assert machine.run(plan_of(sizes[0])) == ["python"]
+    assert "cpu" in [machine.run(plan_of(n))[0] for n in sizes[1:6]]
+
+
+def test_a_long_loop_is_compiled_at_once(machine):
+    assert machine.run(job(20_000, 1000)) == ["cpu"]
+
+
+def test_a_decision_is_remembered(warm):
+    warm.run(same := job(2000, 1), 5)
+    decision = warm.last
+    warm.run(same, 50)
+    assert warm.last is decision
+
+
+@pytest.mark.parametrize(("factors", "best"), [({"opencl": 30}, "cpu"), ({"cpu": 0.1}, None)])
+def test_it_learns_from_calls(warm, factors, best):
+    """A way that is far quicker than its profile says is not found, unless it is near."""
+    ways = warm.run(job(20_000, 300), 40, **factors)
+    assert ways[0] == "opencl"
+    assert Counter(ways[10:]).most_common(1)[0][0] == (best or "opencl")
+
+
+def test_a_close_rival_is_tried_and_the_loser_then_costs_little(warm):
+    even = next(
+        x for x in (job(20_000, n) for n in range(60, 400, 10)) if warm.run(x) == ["opencl"]
     )
-    assert [device_for(lifted, reals(20_000), 1) for _ in range(calls)] == ["python"] * (
-        calls - 2
-    ) + ["cpu"] * 2
+    ways = warm.run(even, 2000, cpu=0.5, cpu_in_order=0.5)
+    assert "cpu" in ways[:10]
+    assert ways.count("cpu") > 1950
 
 
-def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython():
-    @parallel_loop("y", "x")
-    def f(m):
-        for y in range(4):
-            for x in range(4):
-                m[y, x] = 1
-
-    f(np.zeros((4, 4)))
-    outer, inner = f.last_report.loops
-    assert (inner.device, inner.reason) == ("python", outer.reason)
-    assert outer.measured_seconds >= inner.measured_seconds > 0
-
-
-@pytest.mark.bytecode
-def test_every_entry_to_an_inner_loop_is_timed(monkeypatch):
-    @parallel_loop("y", "x", device="python")
-    def f(clock):
-        for y in range(4):
-            for x in range(5):
-                clock[0] += 1
-        clock[0] += 100
-
-    clock = [0]
-    monkeypatch.setattr("liftgpu.guard.perf_counter", lambda: clock[0])
-    f(clock)
-    assert [loop.measured_seconds for loop in f.last_report.loops] == [20, 20]
-
-
-def test_a_loop_that_outruns_its_prediction_leaves_cpython(monkeypatch):
-    @parallel_loop("i")
-    def f(steps, out):
-        for i in range(len(steps)):
-            for _ in range(steps[i]):
-                out[i] += 1
-
-    monkeypatch.setattr(model, "_MEASURABLE", 0)
-    f(np.full(200, 100_000), out := np.zeros(200))
-    assert (out == 100_000).all()
-    assert f.last_report.loops[0].device != "python"
-
-
-def test_a_brief_inner_loop_is_not_decided_on_every_entry(monkeypatch):
-    @parallel_loop("i")
-    def f(a, lengths):
-        for n in lengths:
-            i = 0
-            while i < n:
-                a[i] += 1
-                i += 1
-
-    decisions, choose = [], model.Forecaster.choose
-    monkeypatch.setattr(model.Forecaster, "choose", lambda *x: decisions.append(1) or choose(*x))
-    f(a := np.zeros(1_000_000), [3] * 2000 + [len(a)])
-    assert a[:4].tolist() == [2001, 2001, 2001, 1]
-    assert a.sum() == 1_006_000
-    assert len(decisions) < 500
-    assert f.last_report.loops[0].device == "cpu"
-
-
-def test_one_slow_run_does_not_send_a_large_job_to_cpython(monkeypatch):
-    lifted, cpu = parallel_loop("i")(iterate), registry.find("cpu")
-    launch = cpu.launch
-    monkeypatch.setattr(model, "_MEASURABLE", 0)
-    monkeypatch.setattr(cpu, "launch", lambda *arguments: launch(*arguments) + 1000)
-    for _ in range(2):
-        assert device_for(lifted, reals(2_000_000), 1) != "python"
-
-
-def test_calibration_measures_and_is_stored(device, monkeypatch):
-    found = registry.find(device)
-    measured = calibrate(found)
-    assert all(
-        value > 0 for name, value in dataclasses.asdict(measured).items() if name.endswith("rate")
+def test_a_loser_that_was_measured_at_a_bad_time_gets_another_chance(warm):
+    even = next(
+        x for x in (job(20_000, n) for n in range(60, 400, 10)) if warm.run(x) == ["opencl"]
     )
-    assert math.isfinite(measured.upload_rate) == (device != "cpu")
-    profile.keep(found, measured)
-    monkeypatch.setattr(profile, "_measured", {})
-    assert profile.measured(found) == measured
+    assert warm.run(even, 20, cpu=1.2)[-1] == "opencl"
+    assert Counter(warm.run(even, 400, cpu=0.5)[200:]).most_common(1)[0][0] == "cpu"
+
+
+def test_threads_that_get_in_each_others_way_are_not_used(warm):
+    warm.devices.pop("opencl")
+    assert warm.run(job(200_000, 20), 30, cpu=20)[-1] == IN_ORDER
+
+
+def test_one_slow_run_does_not_send_a_large_job_to_cpython(warm):
+    warm.devices.pop("opencl")
+    large = job(2_000_000, 1)
+    warm.run(large, cpu=1000)
+    assert "python" not in warm.run(large, 5)
+
+
+def test_what_one_size_has_shown_corrects_the_next(warm):
+    warm.devices.pop("opencl")
+    lifted = parallel_loop("i")(iterate)
+    warm.run(job_of(lifted, np.empty(100_000), 100), 60, cpu=3, cpu_in_order=3)
+    decision = warm.forecaster.decide(job_of(lifted, np.empty(200_000), 100), AUTO, ())
+    ratio = decision.estimates["cpu"].kernel / decision.case.records["cpu"].modelled.kernel
+    assert 2 < ratio <= 3
+
+
+def test_only_a_loop_that_has_run_for_long_pays_for_calibrating(machine):
+    machine.devices.pop("opencl")
+    machine.profiles[machine.devices["cpu"]] = replace(CPU, basis=GUESSED)
+    machine.run(long := job(1_000_000, 500), 5)
+    assert not machine.calibrated
+    machine.run(long, round(5 / machine.last.expected))
+    assert machine.calibrated == ["cpu"]
+
+
+def test_an_accelerator_is_calibrated_before_a_kernel_is_compiled_for_it(machine):
+    machine.profiles[machine.devices["opencl"]] = replace(GPU, basis=GUESSED)
+    assert machine.run(job(1_000_000, 100_000)) == ["opencl"]
+    assert machine.calibrated == ["opencl"]

@@ -54,25 +54,25 @@ def fit(profile: Profile, name: str, evidence: Iterable[Evidence]) -> Profile:
     )
     fitted = _with(profile, name, curve)
     errors = (abs(x.predict(fitted) / x.seconds - 1) for xs in by_size.values() for x in xs)
-    return replace(fitted, errors={**profile.errors, name: statistics.mean(errors)})
+    return replace(fitted, errors={**profile.errors, name: round(statistics.mean(errors), 4)})
 
 
 def _undisturbed(profile: Profile, name: str, pieces: Sequence[Evidence]) -> float:
     """The median value, among measurements that other work on the machine did not slow."""
-    solved = [(piece, _solve(profile, name, piece)) for piece in pieces]
-    lowest = _with(profile, name, ((pieces[0].size, min(value for _, value in solved)),))
-    return statistics.median(
-        x
-        for piece, x in solved
-        if piece.seconds <= _DISTURBED * piece.predict(lowest) or x == lowest.cost(name)
-    )
+    solved = [(value, x) for x in pieces if (value := _solve(profile, name, x))]
+    if not solved:
+        return profile.cost(name, pieces[0].size)
+    least = min(value for value, _ in solved)
+    lowest = _with(profile, name, ((pieces[0].size, least),))
+    calm = [value for value, x in solved if x.seconds <= _DISTURBED * x.predict(lowest)]
+    return statistics.median(calm or [least])
 
 
 def _with(profile: Profile, name: str, curve: Curve) -> Profile:
     return replace(profile, measured={**profile.measured, name: curve})
 
 
-def _solve(profile: Profile, name: str, evidence: Evidence) -> float:
+def _solve(profile: Profile, name: str, evidence: Evidence) -> float | None:
     """By bisection, since a larger parameter never shortens a prediction."""
 
     def predicted(value: float) -> float:
@@ -82,11 +82,11 @@ def _solve(profile: Profile, name: str, evidence: Evidence) -> float:
     low, high = guess / _RANGE, guess * _RANGE
     wanted = max(evidence.seconds, predicted(low) + _LEAST_SHARE * evidence.seconds)
     if predicted(high) < wanted:  # the model has no way to be that slow
-        return guess
+        return None
     while high > 1.005 * low:
         middle = math.sqrt(low * high)
         low, high = (middle, high) if predicted(middle) < wanted else (low, middle)
-    return high
+    return float(f"{high:.4g}")
 
 
 def in_proportion(profile: Profile, guessed: Profile, name: str, others: Sequence[str]) -> Profile:

@@ -49,7 +49,7 @@ class Probe:
         )
 
     def measure(self, way: str, arguments: Any, seconds: float, afresh: bool = False) -> Sample:
-        """For about so many seconds, of which some are to warm up. `afresh` follows no precedent."""
+        """For about so many seconds, some of them to warm up. `afresh` follows no precedent."""
         terms, last = self._guarded.terms(way, remembers=not afresh), SimpleNamespace()
         runs: list[tuple[Call, float]] = []
         end = math.inf

@@ -34,6 +34,7 @@ _Probes = Callable[..., Probe]
 
 _PASSES = 3
 _KIB, _MIB = 1 << 10, 1 << 20
+_LARGEST = 256 * _MIB  # of an array
 _ARITHMETIC = ("simple", "chain", "vector", "divide", "trigonometric", "exponential")
 _LONG_ENOUGH = 1.5e-3  # seconds of a kernel
 
@@ -103,7 +104,7 @@ class _Device:
         self._seconds = 0.002 if brief else 0.02  # for one measurement
         self._samples: dict[object, Sample] = {}
         self._probe = probes
-        most = 16 * _MIB if brief else 256 * _MIB
+        most = 16 * _MIB if brief else _LARGEST
         self._most = min(most, device.pool.room() // 8)  # bytes in one array
 
     def steps(self) -> Iterator[Step]:
