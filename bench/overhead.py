@@ -124,6 +124,7 @@ def first_calls(processes: int) -> dict[str, dict[str, float]]:
             x: _fresh(_FIRST_CALL, k, x, processes=processes) for x in ("numba", "cpu", "auto")
         }
         for k, sweep in enumerate(SWEEPS)
+        if sweep.name != "idea"  # which Numba cannot type as it is written
     }
 
 

@@ -13,7 +13,7 @@ from liftgpu.ir.types import Type
 
 def helpers_for(code: str, dialect: Dialect) -> str:
     """The definitions of the helpers that the code names, each after those that it names."""
-    library = _library(dialect)
+    library = _library()
     needed: dict[str, str] = {}
     seen = set()
 
@@ -21,34 +21,37 @@ def helpers_for(code: str, dialect: Dialect) -> str:
         for name in re.findall(r"\blg_\w+", text):
             if name in library and name not in seen:
                 seen.add(name)
-                visit(library[name])
-                needed[name] = library[name]
+                visit(definition := _instance(*library[name], dialect))
+                needed[name] = definition
 
     visit(code)
     return "".join(needed.values())
 
 
 @functools.cache
-def _library(dialect: Dialect) -> dict[str, str]:
-    return dict(_definitions(dialect))
+def _library() -> dict[str, tuple[str, Type | None]]:
+    """Each helper's text, and the type for which that is a template."""
+    return dict(_definitions())
 
 
-def _definitions(dialect: Dialect) -> Iterator[tuple[str, str]]:
+def _definitions() -> Iterator[tuple[str, tuple[str, Type | None]]]:
     files = (header(name).split("\n//: ")[1:] for name in ("arithmetic", "threads"))
     for section in itertools.chain.from_iterable(files):
         title, text = section.split("\n", 1)
         name, *kinds = title.split()
         text = text.rstrip() + "\n\n"
         if not kinds:
-            yield f"lg_{name}", text
+            yield f"lg_{name}", (text, None)
         for type in Type:
             if {"i": "signed", "u": "unsigned", "f": "float", "c": "complex"}.get(
                 type.dtype.kind
             ) in kinds:
-                yield f"lg_{name}_{type}", _instance(text, type, dialect)
+                yield f"lg_{name}_{type}", (text, type)
 
 
-def _instance(template: str, type: Type, dialect: Dialect) -> str:
+def _instance(template: str, type: Type | None, dialect: Dialect) -> str:
+    if not type:
+        return template
     words = {
         "T": str(type),
         "_T": f"_{type}",

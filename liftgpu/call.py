@@ -60,7 +60,7 @@ class Call:
         # Entries that the ledger has yet to see, with their seconds in all and in kernels.
         self.log: list[tuple[Stay | Rerun, float, float]] = []
         self.resting: dict[int, Stay] = NO_LOOPS  # within a loop that was left to CPython
-        self.armed: dict[int, list[None]] = NO_LOOPS
+        self.armed: dict[int, list[None]] = {}
         self.guards: dict[int, Guard] = NO_LOOPS
         self.held: Signals | None = None
         self.interruption: BaseException | None = None

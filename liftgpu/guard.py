@@ -303,6 +303,7 @@ class Guard:
                 kernel,
                 progress.traffic,
                 progress.faulted,
+                setup_seconds() - setup,
             )
             self._call.ledger().ran(self._site, course, run)
         seconds = now - setup_seconds() - self._started

@@ -25,7 +25,7 @@ _LONGEST_LOG = 4096
 _SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, and one to count them
 
 _ALWAYS: Iterator[bool] = repeat(True)
-_SELDOM = [n in (1, 4, 16, 64) for n in range(256)]
+_SELDOM = [n in (2, 8, 32, 128) for n in range(256)]
 
 current: ContextVar[Call] = ContextVar("liftgpu_call")
 
@@ -51,7 +51,7 @@ class Hook(list[None]):
     def arm(self, call: Call, watching: bool = False) -> None:
         """A call that is only `watching` the clock needs to do so but seldom."""
         if self.site not in call.armed:
-            call.armed = {**call.armed, self.site: self}
+            call.armed[self.site] = self
             self.append(None)
         self.gate = cycle(_SELDOM) if watching and len(self) == 1 else _ALWAYS
 
@@ -72,7 +72,7 @@ class Hook(list[None]):
             call.resting = stay.inner
             call.visits[number] = stay, now, None
             if stay.patience:
-                self.arm(call, watching=True)
+                self.arm(call, True)
             return None
         call.resting = NO_LOOPS
         if precedents.routines and (done := self._rerun(call, precedents, values, now)) is not None:
@@ -150,8 +150,8 @@ class Hook(list[None]):
         call = current.get()
         if visit := call.visits.pop(self.site, None):
             keeper, seconds = visit[0], perf_counter() - visit[1]
-            if call.armed:
-                call.disarm(self.site)
+            if self.site in call.armed:
+                call.armed.pop(self.site).pop()
             if type(keeper) is Stay:
                 keeper.term.left -= seconds
                 if keeper.times is not None:

@@ -28,6 +28,7 @@ class Run(NamedTuple):
     kernel_seconds: float
     traffic: Traffic
     faulted: bool = False
+    setup_seconds: float = 0.0
 
 
 class Ledger:
@@ -108,7 +109,7 @@ class Ledger:
             entry.replays += run.faulted
             entry.kernel_seconds += run.kernel_seconds
             if entry is not own:
-                entry.measured_seconds += run.seconds
+                entry.measured_seconds += run.seconds - run.setup_seconds
             if entry.replays and _REPLAYED not in entry.reason:
                 entry.reason += f" {_REPLAYED}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -9,6 +10,7 @@ import platform
 import struct
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import c_char_p, c_int, c_int64, c_void_p
 from importlib import resources
 from typing import Any
@@ -26,7 +28,7 @@ _MOST_GROUPS = 2048
 _LEAST_WORK = 1 << 15  # in a group: a few microseconds
 _WORTH_WAKING = 1 << 18  # the other threads
 _LARGE_COPY = 1 << 20
-_SHARED = ["-std=gnu11", "-fPIC", "-shared"]
+_SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe"]
 
 
 def discover() -> list[Device]:
@@ -54,6 +56,7 @@ class Cpu(Device):
     def __init__(self, tool: compiler.Compiler) -> None:
         self.threads = thread_count()
         self._compiler = tool
+        self._early: Future[bytes] | None = None  # the pool, compiled beside a kernel
         name, features = compiler.processor()
         description = f"{name}, {self.threads} threads, {tool.name}"
         super().__init__("cpu", description, f"{name} {features} {tool.identity}")
@@ -82,7 +85,14 @@ class Cpu(Device):
         ]
 
     def compile(self, source: str, floats: str) -> bytes:
-        return self._compiler.compile(source, self.options(floats))
+        """The first kernel on a machine does not have to wait for the pool's turn."""
+        key, build = self._pool_recipe()
+        if "_pool" in vars(self) or cache.holds(key):
+            return self._compiler.compile(source, self.options(floats))
+        with ThreadPoolExecutor(1, "liftgpu-compile") as helper:
+            with contextlib.suppress(RuntimeError):  # no thread is to be had
+                self._early = helper.submit(build)
+            return self._compiler.compile(source, self.options(floats))
 
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
         self.start()
@@ -93,12 +103,16 @@ class Cpu(Device):
         """Compile the pool of threads, which may fail as a kernel may."""
         _ = self._pool
 
+    def _pool_recipe(self) -> tuple[str, Callable[[], bytes]]:
+        source = (resources.files(__package__) / "threads.c").read_text("ascii")
+        options = [*_SHARED, "-O1", "-pthread"]
+        build = functools.partial(self._compiler.compile, source, options)
+        return cache.key(self.identity, *options, source), build
+
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
-        source = (resources.files(__package__) / "threads.c").read_text("ascii")
-        options = [*_SHARED, "-O2", "-pthread"]
-        key = cache.key(self.identity, *options, source)
-        library = compiler.load(cache.fetch(key, lambda: self._compiler.compile(source, options)))
+        (key, build), early, self._early = self._pool_recipe(), self._early, None
+        library = compiler.load(cache.fetch(key, early.result if early else build))
         library.lg_run.argtypes = [c_char_p, c_int64, c_int]
         library.lg_copy.argtypes = [c_void_p, c_void_p, c_int64, c_int]
         return library
@@ -148,6 +162,9 @@ class _Alone(Cpu):
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
         return self._whole._pool
+
+    def compile(self, source: str, floats: str) -> bytes:
+        return self._whole.compile(source, floats)
 
 
 def _scratch(size: int) -> NDArray[np.uint8]:

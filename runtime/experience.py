@@ -26,6 +26,7 @@ class Record:
     # For each run, its seconds in all and in kernels. In CPython both are the same.
     times: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_KEPT))
     modelled: Estimate | None = None
+    doubted: bool = False
     ratio: float | None = None  # of measured to modelled kernel time, if that is known
 
     @property
@@ -95,3 +96,4 @@ class Case:
                 best = min(list(record.times))
                 record.times.clear()
                 record.times.append(best)
+                record.doubted = True

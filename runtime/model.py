@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import pricing, profile, registry
@@ -34,7 +34,10 @@ IN_ORDER = "cpu in order"  # a parallel loop's groups, one after another on the 
 _START_SECONDS = 0.5  # of a driver
 _CALIBRATION = 0.15, 4  # a brief one takes these seconds, and compiles this many kernels
 _PATIENCE = 6  # times as long as that, a loop runs on guesses before its device is calibrated
-_OPTIMISM = 1.5
+# How much quicker than believed a way is hoped to be, by how often it has been measured.
+_OPTIMISM = 1.4, 1.3, 1.1
+_SECOND_CHANCE = 1.6
+_MOST_OPTIMISM = 4.0  # for one that never has been, which grows as the loop keeps running
 _HANDICAP = 1.15  # of `IN_ORDER`, since threads that fail to help cost little and may help again
 # Seconds of running for which a decision stands: on trial, and then at least and at most.
 _TRIAL, _TERMS = 2e-4, (0.01, 0.1)
@@ -65,7 +68,11 @@ class Decision:
         self.reason = ""
         self.owed: dict[str, float] = {}  # what preparing each faster way would cost
         self.terms: object = None  # what was asked
+        self.epoch = registry.epoch
         self.granted = self.left = _TERMS[1]
+
+    def stands(self, terms: object) -> bool:
+        return self.left > 0 and self.terms == terms and self.epoch == registry.epoch
 
     @property
     def expected(self) -> float:
@@ -110,6 +117,14 @@ class _History:
         self.doubted, self.trust = 0.0, _FIRST_DOUBT  # when it last was, and entries until it is
         self.priced: dict[tuple[str, Profile], Estimate] = {}
 
+    def optimism(self, way: str) -> float:
+        record = self.case.records[way]
+        if not record.times:
+            return min(_OPTIMISM[0] * math.sqrt(self.trust / _FIRST_DOUBT), _MOST_OPTIMISM)
+        if record.is_sure:
+            return 1.0
+        return _SECOND_CHANCE if record.doubted else _OPTIMISM[len(record.times)]
+
 
 class Forecaster:
     """Decides for one loop. `calibrate` measures a device briefly, and keeps its profile."""
@@ -125,7 +140,7 @@ class Forecaster:
         """The decision that has been made for jobs of this size, on the same terms as another."""
         history = self._histories.get(_likeness(job, None))
         decision = history.decision if history else None
-        return decision if decision and decision.left > 0 and decision.terms == like.terms else None
+        return decision if decision and decision.stands(like.terms) else None
 
     def decide(
         self, job: Job, wanted: str, without: Collection[str], repetition: Repetition | None = None
@@ -133,7 +148,7 @@ class Forecaster:
         """`wanted` is a way, or else `AUTO`. Raises `Unusable`."""
         key, terms = _likeness(job, repetition), (wanted, *without)
         history = self._histories.get(key)
-        if history and (last := history.decision) and last.left > 0 and last.terms == terms:
+        if history and (last := history.decision) and last.stands(terms):
             return last
         with Setup():
             history = history or self._begin(key, Workload.of(job, repetition))
@@ -208,14 +223,12 @@ class Forecaster:
         costs: dict[str, float] = {}
         owed: dict[str, float] = {}
         for name in sorted(totals, key=totals.__getitem__):
-            if totals[name] / _OPTIMISM**2 >= min(costs.values(), default=math.inf):
+            if totals[name] / _MOST_OPTIMISM >= min(costs.values(), default=math.inf):
                 break
             if once := setup(plan, name, ways[name]):
                 owed[name] = max(once - self._lost[device_of(name)], 0.0)
-            bias = 1.0 if once or case.records[name].is_sure else 1 / _OPTIMISM
-            costs[name] = totals[name] * (_HANDICAP if name == IN_ORDER else bias) + owed.get(
-                name, 0.0
-            )
+            bias = _HANDICAP if name == IN_ORDER else 1.0 if once else 1 / history.optimism(name)
+            costs[name] = totals[name] * bias + owed.get(name, 0.0)
         best = min(costs, key=costs.__getitem__)
         decision = Decision(case, best, ways, estimates)
         decision.owed = {
@@ -226,7 +239,7 @@ class Forecaster:
         decision.reason = _explain(decision, totals)
         repaid = (debt / (1 - totals[x] / totals[best]) for x, debt in decision.owed.items())
         # While it has a close rival, a way is on trial until it has been measured.
-        close = any(x != best and cost < _OPTIMISM * totals[best] for x, cost in costs.items())
+        close = any(x != best and cost < _SECOND_CHANCE * totals[best] for x, cost in costs.items())
         term = _term(history, on_trial=close and not case.records[best].is_sure)
         decision.granted = decision.left = max(
             min([term, *(x - totals[best] for x in repaid)]), 1e-9
@@ -272,13 +285,12 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
     )
     ways = {PYTHON: Way(None, profile.of(PYTHON))}
     for name, device in {**registry.candidates(), **named}.items():
-        if name in named or (
-            name not in without and (name == "cpu" or not workload.plan.needs_host)
-        ):
-            ways[name] = Way(device, profile.of(device or name))
-    cpu, rates = ways.get("cpu", ways[PYTHON])
-    if isinstance(cpu, Cpu) and (wanted == IN_ORDER or pricing.is_threaded(workload, cpu.threads)):
-        ways[IN_ORDER] = Way(cpu.alone, rates)
+        able = name == "cpu" or not workload.plan.needs_host
+        if name in named or (able and name not in without):
+            ways[name] = Way(device, rates := profile.of(device or name))
+            is_cpu = isinstance(device, Cpu)
+            if is_cpu and (wanted == IN_ORDER or pricing.is_threaded(workload, rates.threads)):
+                ways[IN_ORDER] = Way(cast(Cpu, device).alone, rates)
     return ways
 
 

@@ -15,6 +15,7 @@ from liftgpu.runtime.device import Accelerator, Device, Missing
 # Each is a module of this package with a function `discover`, and the library that it needs.
 BACKENDS = {"cpu": "ctypes", "cuda": "pycuda", "opencl": "pyopencl"}
 
+epoch = 0  # goes up whenever devices come or go
 _found: dict[str, list[Device] | Missing] = {}
 _lock = threading.RLock()
 
@@ -37,6 +38,7 @@ def _info(name: str, description: str) -> DeviceInfo:
 
 def discover(backend: str) -> list[Device] | Missing:
     """A backend's devices, or why it has none."""
+    global epoch
     if backend not in _found:
         with _lock:
             if backend not in _found:
@@ -44,6 +46,7 @@ def discover(backend: str) -> list[Device] | Missing:
                     _found[backend] = importlib.import_module(f"{__package__}.{backend}").discover()
                 except Missing as missing:
                     _found[backend] = missing.with_traceback(None)
+                epoch += 1
     return _found[backend]
 
 
@@ -100,8 +103,8 @@ def missing() -> dict[str, Missing]:
 
 def _after_fork() -> None:
     """Drivers hang or abort in a forked child, even when they are only asked to free something."""
-    global _lock
-    _lock = threading.RLock()
+    global _lock, epoch
+    _lock, epoch = threading.RLock(), epoch + 1
     for backend, found in _found.items():
         for device in found if isinstance(found, list) else ():
             device.after_fork()

@@ -22,9 +22,11 @@ from liftgpu.ir.operators import MATH, evaluate
 from liftgpu.ir.types import Scalar, Type
 
 _SAMPLES = 256
-_FUEL = 5000  # steps for one sample
+# In lines of the slice, each of which takes some 30 ns: for one sample, and for all of them.
+_FUEL, _LEAST_LINES, _MOST_LINES = 150_000, 20_000, 400_000
+_SHARE = 0.02  # of the lines that the whole loop would take
+_SLOW_LINE = 150  # lines' worth, for an operation that only the reference interpreter has
 _UNFINISHED = 16  # times as long as it was let run, is the guess for a sample that runs out
-_LEAST_STEPS, _MOST_STEPS, _SHARE = 1000, 20_000, 0.02  # of the steps that the loop would take
 # Multiples of each are spread evenly over the unit interval, and independently of the others'.
 _STRIDES = [math.sqrt(prime) % 1 for prime in (5, 2, 3, 7, 11, 13, 17, 19)]
 
@@ -71,10 +73,12 @@ class _OutOfFuel(Exception):
 class Sampler:
     def __init__(self, kernel: Kernel, labels: Sequence[Label]) -> None:
         self._loops = len(labels)
+        writer = _Writer(kernel, labels)
         try:
-            self._sample: Callable[..., None] | None = _Writer(kernel, labels).function()
+            self._sample: Callable[..., None] | None = writer.function()
         except (SyntaxError, RecursionError):  # it nests more deeply than Python may
             self._sample = None
+        self._step = writer.cost  # which is at most all of the slice
 
     def runs(
         self, scalars: Sequence[Scalar], arrays: Sequence[NDArray[Any]], count: int, items: int
@@ -85,19 +89,20 @@ class Sampler:
         """
         if not self._sample:
             return None
-        totals, taken, steps = [0.0] * self._loops, 0, 0.0
+        totals, taken, steps = [0.0] * self._loops, 0, 0
+        most = max(_FUEL // self._step, 8)
         for number in range(min(_SAMPLES, items)):
-            counts, fuel, factor = [0.0] * self._loops, iter(range(_FUEL)), 1
+            counts, fuel, factor = [0.0] * self._loops, iter(range(most)), 1
             try:
                 self._sample(number + 0.5, counts, fuel, *arrays, *scalars)
             except _OutOfFuel:
                 factor = _UNFINISHED
             except (ArithmeticError, LookupError, ValueError):  # where the kernel would fault
-                continue
+                factor = 0
             totals = [total + factor * x for total, x in zip(totals, counts, strict=True)]
-            taken, steps = taken + 1, steps + next(fuel, _FUEL) + self._loops
-            affordable = _SHARE * count * sum(totals) / taken
-            if steps > min(max(affordable, _LEAST_STEPS), _MOST_STEPS):
+            taken, steps = taken + bool(factor), steps + next(fuel, most) + 1
+            affordable = _SHARE * count * sum(totals) / max(taken, 1) * self._step
+            if steps * self._step > min(max(affordable, _LEAST_LINES), _MOST_LINES):
                 break
         return [1.0, *(total / taken for total in totals[1:])] if taken else None
 
@@ -120,6 +125,7 @@ class _Writer:
         self._namespace: dict[str, Any] = {"OutOfFuel": _OutOfFuel}
         self._lines: list[str] = []
         self._indent = 0
+        self.cost = 1  # of all its lines
 
     def _matters(self, op: Op) -> bool:
         return op.kind in ("if", "scan") or (op.kind == "store" and op.attribute in self._loaded)
@@ -173,6 +179,7 @@ class _Writer:
                 self._nested(op, inside, weight)
             elif op in self._kept:
                 self._line(self._statement(op))
+                self.cost += 1
 
     def _go(self, label: Label, inside: Op | None) -> None:
         assert inside
@@ -246,6 +253,7 @@ class _Writer:
         elif op.kind in _TEMPLATES:
             text = _TEMPLATES[op.kind].format(*operands)
         else:
+            self.cost += _SLOW_LINE
             slow = functools.partial(evaluate, op.kind, [x.type for x in op.operands], type)
             return f"{self._name(slow)}({listed})"
         if type.is_integer and op.kind in _MAY_WRAP and type is not Type.BOOL:

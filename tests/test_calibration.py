@@ -107,7 +107,7 @@ def test_a_machine_predicts_for_a_gpu_that_it_lacks(tmp_path):
         (loop,) = f.last_report.loops
         seconds = loop.predicted_seconds
         assert loop.device == "cpu" and "cuda" not in seconds
-        assert seconds["cuda@lab"] < seconds["cpu@lab"] < seconds["python@lab"]
+        assert seconds["cuda@lab"] < seconds["cpu@lab"] < seconds["python"]
         assert loop.scaling["break_even"]["cuda@lab"] > 0
     """
     python("-c", script, LIFTGPU_PROFILE=shutil.copy(VERSION_1, tmp_path / "lab.json"))

@@ -118,12 +118,10 @@ def test_a_decision_is_remembered(warm):
     assert warm.last is decision
 
 
-@pytest.mark.parametrize(("factors", "best"), [({"opencl": 30}, "cpu"), ({"cpu": 0.1}, None)])
-def test_it_learns_from_calls(warm, factors, best):
-    """A way that is far quicker than its profile says is not found, unless it is near."""
-    ways = warm.run(job(20_000, 300), 40, **factors)
+def test_it_learns_from_calls(warm):
+    ways = warm.run(job(20_000, 300), 40, opencl=30)
     assert ways[0] == "opencl"
-    assert Counter(ways[10:]).most_common(1)[0][0] == (best or "opencl")
+    assert set(ways[4:]) == {"cpu"}
 
 
 def test_a_close_rival_is_tried_and_the_loser_then_costs_little(warm):
@@ -162,6 +160,20 @@ def test_what_one_size_has_shown_corrects_the_next(warm):
     decision = warm.forecaster.decide(job_of(lifted, np.empty(200_000), 100), AUTO, ())
     ratio = decision.estimates["cpu"].kernel / decision.case.records["cpu"].modelled.kernel
     assert 2 < ratio <= 3
+
+
+def test_a_way_that_the_profile_wrongs_is_found_in_the_end(warm):
+    warm.run(some := job(20_000, 300))
+    worse = warm.last.estimates["cpu"].total / warm.last.expected
+    assert 2 < worse < 3.9
+    assert warm.run(some, 3000, cpu=0.1)[-1] == "cpu"
+
+
+def test_no_decision_survives_a_change_of_devices(warm, monkeypatch):
+    assert warm.run(large := job(20_000, 5000), 5)[-1] == "opencl"
+    warm.devices.pop("opencl")
+    monkeypatch.setattr(registry, "epoch", registry.epoch + 1)
+    assert warm.run(large) == ["cpu"]
 
 
 def test_only_a_loop_that_has_run_for_long_pays_for_calibrating(machine):

@@ -89,7 +89,7 @@ def test_the_text_has_it_all():
         "copy out: out (7.8 KiB)",
         "* opencl",
         "measured",
-        "cpu beats CPython from",
+        "Offloading pays from",
         "LG_KERNEL lg_kernel(",
     ):
         assert expected in text

@@ -105,7 +105,7 @@ class _Device:
         self._samples: dict[object, Sample] = {}
         self._probe = probes
         most = 16 * _MIB if brief else _LARGEST
-        self._most = min(most, device.pool.room() // 8)  # bytes in one array
+        self._most = min(most, max(device.pool.room() // 8, 1 << 10))  # bytes in one array
 
     def steps(self) -> Iterator[Step]:
         yield "compile", self._compiling

@@ -151,9 +151,11 @@ class _Writer:
             ("POP_TOP",),
         ]
 
-    def _call(self, function: object, with_iterator: bool, more: Sequence[Any] = ()) -> list[Any]:
-        argument = ("COPY", 2) if with_iterator else ("LOAD_CONST", None)
-        return [("LOAD_CONST", function), argument, *more, *self._version.call]
+    def _call(self, method: Any, with_iterator: bool, more: Sequence[Any] = ()) -> list[Any]:
+        """As CPython calls a method, which then runs in the same loop of the interpreter."""
+        argument = ("COPY", 3) if with_iterator else ("LOAD_CONST", None)
+        receiver = [("LOAD_CONST", method.__func__), ("LOAD_CONST", method.__self__)]
+        return [*receiver, argument, *more, *((opcode, 1) for opcode, _ in self._version.call)]
 
     def _store(self, name: str) -> Iterator[Any]:
         keep = bytecode.Label()

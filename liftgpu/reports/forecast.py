@@ -83,14 +83,18 @@ class Forecast:
 
     @cached_property
     def _imported(self) -> dict[str, Way]:
-        return {name: Way(None, rates) for name, rates in profile.imported().items()}
+        return {
+            name: Way(None, rates)
+            for name, rates in profile.imported().items()
+            if rates.backend != PYTHON
+        }
 
     def _estimates(self, course: Course) -> Iterator[tuple[str, Way, Estimate]]:
         decision = course.decision
         for name, estimate in decision.estimates.items():
             yield name, decision.ways[name], estimate
         for name, way in self._imported.items():
-            if way.rates.backend in (PYTHON, "cpu") or not course.variant.plan.needs_host:
+            if way.rates.backend == "cpu" or not course.variant.plan.needs_host:
                 yield name, way, pricing.estimate(decision.case.workload, way.rates)
 
     @cached_property
@@ -114,7 +118,7 @@ class Forecast:
         def beats(name: str, rivals: list[str]) -> int | None:
             return _threshold(lambda n: all(curves[name](n) < curves[x](n) for x in rivals), counts)
 
-        devices = [name for name in curves if name != IN_ORDER and name.partition("@")[0] != PYTHON]
+        devices = [name for name in curves if name not in (IN_ORDER, PYTHON)]
         here = [PYTHON, *(name for name in devices if "@" not in name)]
         return {
             "entries": self._own.total(),

@@ -12,7 +12,7 @@ from liftgpu.reports.units import format_seconds
 
 _WIDTH = 480
 _ROW, _BAR = 26, 16
-_COLOURS = 6
+_COLOURS = 8
 
 
 def _svg(height: int, title: str, *children: Markup | Iterable[Markup]) -> Markup:

@@ -78,19 +78,17 @@ def activity(loop: LoopReport) -> str:
 def break_even(loop: LoopReport) -> str:
     if not (scaling := loop.scaling) or not scaling["break_even"]:
         return ""
-    sentences = [f"It has {format_count(scaling['iterations'])} iterations."]
-    for name, count in scaling["break_even"].items():
-        if count is None:
-            sentences.append(f"{name} does not beat CPython at any size.")
-            continue
-        fastest = scaling["fastest_from"][name]
-        later = (
-            f", and is the fastest from {format_count(fastest)}"
-            if fastest and fastest > count
-            else ""
-        )
-        sentences.append(f"{name} beats CPython from {format_count(count)}{later}.")
-    return " ".join(sentences)
+    pays = [f"{format_count(n)} on {name}" for name, n in scaling["break_even"].items() if n]
+    own = f"It had {format_count(scaling['iterations'])}."
+    if not pays:
+        return f"Offloading does not pay with any number of iterations. {own}"
+    pays[0] = pays[0].replace(" on ", f" iteration{'s' * (not pays[0].startswith('1 on'))} on ", 1)
+    overtaking = (
+        f" From {format_count(count)}, {name} is faster than all else here."
+        for name, count in scaling["fastest_from"].items()
+        if count and name.partition("@")[0] != "cpu"
+    )
+    return f"Offloading pays from {', '.join(pays)}. {own}{''.join(overtaking)}"
 
 
 def printable(text: str) -> str:
