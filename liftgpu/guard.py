@@ -9,25 +9,24 @@ from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from liftgpu import reruns
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.frontend.splice import RANGE_ITERATOR, read_locals, remaining, skip
+from liftgpu.handover import Handover
 from liftgpu.ledger import EMPTY, Run
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.passes.inputs import Frame
 from liftgpu.placement import Placement
-from liftgpu.precedents import Course, Key, Refusal, Stay
+from liftgpu.precedents import Course, Key, Stay
 from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.regions.lifetimes import private_arrays
-from liftgpu.runtime import direct
+from liftgpu.runtime.decision import AUTO
 from liftgpu.runtime.errstate import is_lenient
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.model import AUTO, Decision
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
@@ -39,12 +38,9 @@ if TYPE_CHECKING:
     from liftgpu.call import Call
     from liftgpu.hooks import Hook
 
-_LEAST_PATIENCE, _OVERRUN = 1e-3, 4  # in seconds, and as a multiple of what was predicted
-_HESITANT = 5e-3  # seconds; a loop that never became a region in so few is not tried again
 # What a fault costs, in CPython's operations: so many, and one for so many bytes of its arrays.
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
-_ENDS_EARLY = "It has been ending after too few iterations to repay a kernel."
 
 
 class Guard:
@@ -56,7 +52,6 @@ class Guard:
     def __init__(self, call: Call, number: int, hook: Hook) -> None:
         self._call = call
         self._site = site = call.terms.sites[number]
-        self._precedents = call.precedents[number]
         self._hook = hook
         self._signals = call.signals()
         self._device = call.terms.devices[number]
@@ -64,33 +59,26 @@ class Guard:
         self._strategy = Strategy(site, call.terms.sites, self._device != AUTO, bool(call.observe))
         self._region: RegionEntry | None = None
         # Of the present entry:
-        self._since = 0.0
-        self._key: Key | None = None  # while it could still set a precedent
+        self._handover = Handover(call, site, hook, None, 0.0)
         self._skip = 0  # `advance` lets this many iterations pass
         self._backoff = 1
         self._piece: int | None = None
         self._private: set[int] = set()
         self._decided = False
-        self._hesitation = ""  # why CPython is running it, though it may yet become a region
-        self._stay: Stay | None = None  # for the rest of it
-        self._by_length = False  # that holds for any entry with a range as long
         self._started = 0.0  # the latest job, by a clock that stops for setting up
 
     def enter(self, since: float, key: Key | None) -> None:
-        self._since, self._key = since, key if self._call.terms.remembers else None
+        self._handover = Handover(self._call, self._site, self._hook, key, since)
         self._skip, self._backoff, self._piece, self._decided = 0, 1, None, False
-        self._hesitation, self._by_length = "", False
         self._strategy.enter()
         self._call.visits[self._site.loop.site] = self, since, None
-        self._hook.arm(self._call)
 
     def relieve(self, stay: Stay, iterator: Any, since: float) -> None:
         """Take over from CPython, which is taking far longer than was thought."""
-        now = perf_counter()
-        self._call.log.append((stay, now - since, 0.0))
-        self._call.resting = {}
-        self._precedents.drop(stay)
-        horizon = self._strategy.horizon
+        call, now, horizon = self._call, perf_counter(), self._strategy.horizon
+        call.log.append((stay, now - since, 0.0))
+        call.resting = {}
+        call.precedents[stay.site].drop(stay)
         self.enter(now, None)
         self._decided = bool(stay.course)
         if course := stay.course:
@@ -100,12 +88,9 @@ class Guard:
             self._strategy.outlasted(max(course.iterations, horizon))
 
     def leave(self, seconds: float) -> None:
-        self._call.ledger().entry(self._site).measured_seconds += seconds
+        self._handover.leave(seconds)
         if self._region:
             self._region.explain()
-        if self._hesitation and seconds < _HESITANT and self._device == AUTO:
-            stay = Stay(self._site.loop.site, self._hesitation, Refusal(), _LEAST_PATIENCE)
-            self._remember(self._key, stay)
 
     def advance(self, iterator: Any, frame: FrameType) -> Sequence[Any] | None:
         """Run iterations. Return the new value of each carried variable, or None to keep it."""
@@ -126,43 +111,21 @@ class Guard:
         if progress.settled and iterator is not None:
             skip(iterator, progress.settled)
         call.ledger().entry(site).setup_seconds += setup_seconds() - setup
-        if stay := self._stay:
-            self._hand_over(stay, None if progress.settled else self._key)
+        self._handover.finish()
         return tuple(map(progress.assigned.get, site.loop.carried))
 
     def _arm(self, skip: int) -> None:
         self._skip = skip
         self._hook.arm(self._call)
 
-    def _hand_over(self, stay: Stay, key: Key | None) -> None:
-        """Leave the rest of the entry to CPython and, with a key, later entries like it too."""
-        now, self._stay = perf_counter(), None
-        self._remember(key, stay, self._by_length)
-        self._call.ledger().entry(self._site).measured_seconds += now - self._since
-        self._call.visits[stay.site] = stay, now, None
-        self._call.resting = stay.inner
-        if stay.patience:
-            self._hook.arm(self._call, watching=True)
-
-    def _remember(self, key: Key | None, stay: Stay, by_length: bool = False) -> None:
-        if key and not self._site.options.strict:  # which is checked at every entry, however short
-            self._precedents.remember(key, stay, by_length)
-
-    def _refuse(self, reason: str, lasting: bool = False) -> None:
-        """What a named device refuses is asked again, unless nothing could change the answer."""
-        self._stay = Stay(self._site.loop.site, reason, Refusal(lasting))
-        self._by_length = lasting
-        if not lasting and self._device != AUTO:
-            self._key = None
-
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         site = self._site
         is_range = type(iterator) is RANGE_ITERATOR
         try:
             if self._device == PYTHON:
-                self._refuse("The device `python` was asked for.", lasting=True)
+                self._handover.refuse("The device `python` was asked for.", lasting=True)
             elif is_range and not length_hint(iterator):
-                self._refuse(EMPTY, lasting=True)
+                self._handover.refuse(EMPTY, lasting=True)
             else:
                 self._run(iterator, frame, progress)
         except Premature as premature:
@@ -172,19 +135,22 @@ class Guard:
             if self._call.observe:
                 self._call.ledger().stayed(site, str(declined.reason))
                 self._call.observe(site, None)
-            if site.loop.site in self._call.armed or (self._region and self._region.is_notable):
-                self._hesitation = str(declined.reason)
-                self._call.ledger().stayed(site, self._hesitation)
-            elif self._region and (decision := self._region.against):
-                self._stay = Stay(site.loop.site, str(declined.reason), decision)
-            else:
-                hopeless = not site.encloses and not site.compiler.is_liftable
-                self._refuse(str(declined.reason), hopeless or (site.loop.is_for and not is_range))
+            self._decline(str(declined.reason), site.loop.is_for and not is_range)
         except (LiftError, DeviceError, Warning):
             raise
         except Exception as error:
             pass_on_if_signalled(error)
             self._survive(error)
+
+    def _decline(self, reason: str, foreign: bool) -> None:
+        site, region = self._site, self._region
+        if site.loop.site in self._call.armed or (region and region.is_notable):
+            self._handover.hesitate(reason)
+        elif region and region.against:
+            self._handover.defer(reason, region.against)
+        else:
+            hopeless = not site.encloses and not site.compiler.is_liftable
+            self._handover.refuse(reason, lasting=hopeless or foreign)
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Each job runs the rest of the loop, or leaves it with new variables for the next."""
@@ -203,7 +169,7 @@ class Guard:
                 if not self._place(choice, now, progress):
                     return
             except Refuted as refuted:
-                self._key = None
+                self._handover.set_no_precedent()
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
             progress.settle()
@@ -220,7 +186,7 @@ class Guard:
             outcome = self._region.run(span, frame, progress, self._strategy.horizon, self._private)
         finally:
             if ran := progress.settled > settled:
-                self._key = None
+                self._handover.set_no_precedent()
                 call.ledger().ran_as_region(self._site, self._region.device, why)
         if outcome is Outcome.LATER:
             self._arm(skip=0 if ran else self._backoff - 1)
@@ -232,7 +198,7 @@ class Guard:
         """What is left of a `for` loop."""
         try:
             if not is_lenient():
-                self._key = None
+                self._handover.set_no_precedent()
                 raise Declined(
                     "`np.errstate` asks for more than a warning on floating-point errors."
                 )
@@ -248,14 +214,20 @@ class Guard:
             self._call.ledger().stayed(site, str(choice.obstacle or ""))
             self._call.observe(site, job)
         if job.count <= 0:
-            self._refuse(EMPTY)
-            self._key = None
+            self._handover.refuse(EMPTY)
+            self._handover.set_no_precedent()
         while progress.done < job.count and not progress.faulted:
             if job.plan.stateful and progress.done:
                 return True
             course = choice.course(*self._placement.decide(job))
             if course.decision.device is None:
-                self._rest(choice, course, frame)
+                if (
+                    len(course.decision.estimates) == 1
+                    and site.marked
+                    and not self._placement.failures
+                ):
+                    site.warn("runs in CPython", Reason(course.reason))
+                self._handover.rest(choice, course, frame, whole=not self._decided)
                 return False
             if not self._decided:
                 self._decided = True
@@ -265,33 +237,19 @@ class Guard:
             self._after_fault(job, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
 
-    def _rest(self, choice: Choice, course: Course, frame: Frame) -> None:
-        """Leave the loop, and those inside it, to CPython."""
-        site, decision, plan = self._site, course.decision, choice.job.plan
-        if len(decision.estimates) == 1 and site.marked and not self._placement.failures:
-            site.warn("runs in CPython", Reason(course.reason))
-        patience = max(_OVERRUN * decision.estimates[PYTHON].total, _LEAST_PATIENCE)
-        self._by_length, shown = site.sized_by(frame, choice) if self._key else (False, True)
-        if shown and plan.predictable and not plan.endless and not site.may_end_early:
-            patience = 0.0
-        reason = f"{choice.obstacle or ''} {course.reason}".lstrip()
-        self._stay = Stay(site.loop.site, reason, decision, patience, site.inner)
-        self._stay.course, self._stay.is_whole = course, not self._decided
-        if not self._decided:
-            self._stay.times = None if site.may_end_early else decision.times
-
     def _offload(self, choice: Choice, course: Course, frame: Frame, progress: Progress) -> None:
         job, decision = choice.job, course.decision
         assert decision.device
         done, launches, kernel = progress.done, progress.launches, progress.kernel_seconds
         progress.traffic, piece, start = Traffic(), self._piece, perf_counter()
-        key, self._key, setup = self._key, None, setup_seconds()
+        setup = setup_seconds()
         try:
             execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
         except LostResults:
             raise
         except DeviceError as error:
             decision.device.recover()
+            self._handover.set_no_precedent()
             self._placement.fail(decision.name, error)
             return
         finally:
@@ -307,31 +265,16 @@ class Guard:
             )
             self._call.ledger().ran(self._site, course, run)
         seconds = now - setup_seconds() - self._started
+        if self._placement.failures:
+            self._handover.set_no_precedent()
         if done or piece or progress.done < job.count:
             decision.spend(seconds)
-            if progress.faulted and self._device == AUTO and self._site.may_end_early:
-                self._after_early_end(key, decision, progress.done / job.count, seconds)
-        elif (key and self._set_precedent(choice, course, frame)) or setup_seconds() > setup:
+            share = progress.done / job.count if progress.faulted else 1.0
+            self._handover.ran_part(share * decision.estimates[PYTHON].total, seconds)
+        elif self._handover.ran_whole(choice, course, frame) or setup_seconds() > setup:
             decision.excuse(seconds)  # the next run is a rerun, or has its kernel loaded
         else:
             decision.observe(seconds, kernel)
-
-    def _set_precedent(self, choice: Choice, course: Course, frame: Frame) -> bool:
-        job, site = choice.job, self._site
-        if course.decision.name != "cpu" or self._placement.failures:
-            return False
-        if not direct.fits(job.extent, job.count, job.usage):
-            return False
-        findings = site.compiler.findings(frame, in_order=bool(choice.obstacle))
-        return reruns.remember(site, self._precedents, findings, course, job)
-
-    def _after_early_end(
-        self, key: Key | None, decision: Decision, share: float, cost: float
-    ) -> None:
-        """A search that CPython would have finished sooner gets that long there next time."""
-        if 2 * share * decision.estimates[PYTHON].total < cost:
-            site = self._site
-            self._remember(key, Stay(site.loop.site, _ENDS_EARLY, Refusal(), cost, site.inner))
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together.

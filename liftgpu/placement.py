@@ -5,9 +5,10 @@ from __future__ import annotations
 from liftgpu.errors import DeviceError, Reason
 from liftgpu.options import debugging
 from liftgpu.runtime import registry
+from liftgpu.runtime.decision import AUTO, Decision, device_of
 from liftgpu.runtime.device import BuildError, InvalidKernel
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.model import AUTO, Decision, Unusable, device_of
+from liftgpu.runtime.model import Unusable
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.workload import Repetition
 from liftgpu.sites import Site

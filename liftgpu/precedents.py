@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from liftgpu.errors import Reason
 from liftgpu.planning import Variant
+from liftgpu.runtime.decision import Decision
 from liftgpu.runtime.job import Usage
-from liftgpu.runtime.model import Decision
 
 _TERM = 0.02  # seconds
 _MOST_STAYS = 1024

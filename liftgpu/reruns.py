@@ -14,9 +14,9 @@ from liftgpu.ir.kernel import Fold
 from liftgpu.precedents import Course, Precedents
 from liftgpu.recognition import Recogniser
 from liftgpu.runtime.cpu import Cpu
+from liftgpu.runtime.decision import Decision
 from liftgpu.runtime.direct import Direct
 from liftgpu.runtime.job import Extent, Job
-from liftgpu.runtime.model import Decision
 from liftgpu.sites import Site
 from liftgpu.variants import Finding
 

@@ -12,8 +12,8 @@ from liftgpu.passes.inputs import Frame
 from liftgpu.pipeline import HORIZON
 from liftgpu.planning import Variant
 from liftgpu.precedents import Course
+from liftgpu.runtime.decision import Decision
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.model import Decision
 from liftgpu.sites import Site
 
 _PATIENCE = 64  # iterations that CPython may run first, in the hope that a passing reason goes

@@ -92,7 +92,7 @@ class Case:
     def doubt(self, but: str) -> None:
         """Have the other ways measured again, in case the machine was busy when they were."""
         for way, record in list(self.records.items()):
-            if way != but and record.is_sure:
+            if way != but and record.times:
                 best = min(list(record.times))
                 record.times.clear()
                 record.times.append(best)

@@ -9,7 +9,8 @@ import pytest
 
 from liftgpu import parallel_loop
 from liftgpu.runtime import profile, registry
-from liftgpu.runtime.model import AUTO, IN_ORDER, Forecaster
+from liftgpu.runtime.decision import AUTO, IN_ORDER
+from liftgpu.runtime.model import Forecaster
 from liftgpu.runtime.profile import FULL, GUESSED, Profile
 from tests.support import job_of, reals
 

@@ -14,8 +14,8 @@ from liftgpu.errors import DeviceError
 from liftgpu.frontend import versions
 from liftgpu.guarded import Captured, Guarded
 from liftgpu.options import Mark, Options
+from liftgpu.runtime.decision import device_of
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.model import device_of
 from liftgpu.runtime.workload import Workload
 from liftgpu.sites import Site
 

@@ -20,8 +20,8 @@ from liftgpu.calibration.fitting import Evidence, fit, in_proportion
 from liftgpu.calibration.probe import Probe, Sample
 from liftgpu.runtime import profile
 from liftgpu.runtime.cpu import Cpu, thread_count
+from liftgpu.runtime.decision import IN_ORDER
 from liftgpu.runtime.device import Device
-from liftgpu.runtime.model import IN_ORDER
 from liftgpu.runtime.parameters import ALONE
 from liftgpu.runtime.profile import BRIEF, FULL, PYTHON, Profile
 from liftgpu.runtime.transfer import STAGED_BYTES

@@ -21,10 +21,10 @@ from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import Fate, Region
 from liftgpu.regions.survey import Survey
+from liftgpu.runtime.decision import AUTO, Decision, device_of
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.model import AUTO, Decision, device_of
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
 from liftgpu.runtime.stopwatch import setup_seconds

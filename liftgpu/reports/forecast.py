@@ -12,8 +12,8 @@ from typing import Any
 
 from liftgpu.codegen.dialects import DIALECTS
 from liftgpu.precedents import Course
-from liftgpu.runtime import model, pricing, profile
-from liftgpu.runtime.model import IN_ORDER, Way, device_of
+from liftgpu.runtime import pricing, profile, readiness
+from liftgpu.runtime.decision import IN_ORDER, Way, device_of
 from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.workload import Workload
@@ -78,7 +78,7 @@ class Forecast:
             "chosen": False,
             "seconds": 0.0,
             "parts": dict.fromkeys(Estimate._fields, 0.0),
-            "setup_seconds": model.setup(course.variant.plan, name, way) if here else None,
+            "setup_seconds": readiness.setup(course.variant.plan, way) if here else None,
         }
 
     @cached_property

@@ -1,0 +1,110 @@
+"""How a guard ends its part in an entry, and what precedent that sets for later ones."""
+
+from __future__ import annotations
+
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from liftgpu import reruns
+from liftgpu.passes.inputs import Frame
+from liftgpu.precedents import Course, Key, Refusal, Stay
+from liftgpu.runtime import direct
+from liftgpu.runtime.decision import AUTO, Decision
+from liftgpu.runtime.profile import PYTHON
+from liftgpu.sites import Site
+from liftgpu.strategy import Choice
+
+if TYPE_CHECKING:
+    from liftgpu.call import Call
+    from liftgpu.hooks import Hook
+
+_LEAST_PATIENCE, _OVERRUN = 1e-3, 4  # in seconds, and as a multiple of what was predicted
+_HESITANT = 5e-3  # seconds; a loop that never became a region in so few is not tried again
+_ENDS_EARLY = "It has been ending after too few iterations to repay a kernel."
+
+
+class Handover:
+    """Of one entry."""
+
+    def __init__(self, call: Call, site: Site, hook: Hook, key: Key | None, since: float) -> None:
+        self._call = call
+        self._site = site
+        self._number = number = site.loop.site
+        self._hook = hook
+        self._since = since
+        self._is_auto = call.terms.devices[number] == AUTO
+        self._key = key if call.terms.remembers else None
+        self._stay: Stay | None = None  # for the rest of the entry
+        self._by_length = False  # that holds for any entry whose range is as long
+        self._hesitation = ""
+
+    def set_no_precedent(self) -> None:
+        self._key = None
+
+    def refuse(self, reason: str, lasting: bool = False) -> None:
+        """What a named device refuses is asked again, unless nothing could change the answer."""
+        self._stay, self._by_length = Stay(self._number, reason, Refusal(lasting)), lasting
+        if not (lasting or self._is_auto):
+            self._key = None
+
+    def defer(self, reason: str, decision: Decision) -> None:
+        """Leave the loop to CPython while the decision stands, but not those inside it."""
+        self._stay = Stay(self._number, reason, decision)
+
+    def hesitate(self, reason: str) -> None:
+        """CPython goes on, though the loop may yet become a region."""
+        self._hesitation = reason
+        self._call.ledger().stayed(self._site, reason)
+
+    def rest(self, choice: Choice, course: Course, frame: Frame, whole: bool) -> None:
+        """Leave the loop and those inside it to CPython, as too short. It may be a `whole` entry."""
+        site, decision, plan = self._site, course.decision, choice.job.plan
+        self._by_length, shown = site.sized_by(frame, choice) if self._key else (False, True)
+        patience = max(_OVERRUN * decision.estimates[PYTHON].total, _LEAST_PATIENCE)
+        if shown and plan.predictable and not plan.endless and not site.may_end_early:
+            patience = 0.0
+        reason = f"{choice.obstacle or ''} {course.reason}".lstrip()
+        self._stay = stay = Stay(self._number, reason, decision, patience, site.inner)
+        stay.course, stay.is_whole = course, whole
+        stay.times = decision.times if whole and not site.may_end_early else None
+
+    def ran_whole(self, choice: Choice, course: Course, frame: Frame) -> bool:
+        """A device has run all of the entry. Returns whether the next like it will be a rerun."""
+        job, key, self._key = choice.job, self._key, None
+        if (
+            not key
+            or course.decision.name != "cpu"
+            or not direct.fits(job.extent, job.count, job.usage)
+        ):
+            return False
+        findings = self._site.compiler.findings(frame, in_order=bool(choice.obstacle))
+        return reruns.remember(
+            self._site, self._call.precedents[self._number], findings, course, job
+        )
+
+    def ran_part(self, in_python: float, cost: float) -> None:
+        """A search that CPython would have ended sooner gets that long there next time."""
+        if self._is_auto and self._site.may_end_early and 2 * in_python < cost:
+            self._remember(Stay(self._number, _ENDS_EARLY, Refusal(), cost, self._site.inner))
+        self._key = None
+
+    def finish(self) -> None:
+        """After the guard's turn. If CPython is to run the rest, the hook takes over from here."""
+        if not (stay := self._stay):
+            return
+        call, now = self._call, perf_counter()
+        self._remember(stay, self._by_length)
+        call.ledger().entry(self._site).measured_seconds += now - self._since
+        call.visits[self._number], call.resting = (stay, now, None), stay.inner
+        if stay.patience:
+            self._hook.arm(call, watching=True)
+
+    def leave(self, seconds: float) -> None:
+        """The entry has ended in the guard's hands."""
+        self._call.ledger().entry(self._site).measured_seconds += seconds
+        if self._hesitation and seconds < _HESITANT and self._is_auto:
+            self._remember(Stay(self._number, self._hesitation, Refusal(), _LEAST_PATIENCE))
+
+    def _remember(self, stay: Stay, by_length: bool = False) -> None:
+        if self._key and not self._site.options.strict:  # which is checked however short it is
+            self._call.precedents[self._number].remember(self._key, stay, by_length)
