@@ -22,10 +22,10 @@ from liftgpu.calibration.routine import calibrate
 from liftgpu.runtime import profile, registry
 
 PLAIN = "undecorated"
-_SIZES, _ROUNDS = 7, 9
+_SIZES, _ROUNDS = 7, 11
 _BURST, _WARMING = 3e-3, 0.06  # seconds of one contender: in a round, and beforehand
 _WARM_CALLS = 12  # the least for `auto`
-_TOO_SLOW = 0.25  # seconds, beyond which a contender gets few rounds, and no larger size
+_TOO_SLOW = 0.25  # seconds: for one call in CPython, or for all of a hopeless contender's rounds
 _FIXED = 5e-6  # seconds that the guard may cost
 
 
@@ -61,66 +61,92 @@ def _lift(sweep: Sweep, device: str) -> Any:
     return liftgpu.parallel_loop(*sweep.loops.split(), device=device)(sweep.function)
 
 
-def _cases(sweep: Sweep, devices: list[str], shrink: float) -> Iterable[dict[str, Any]]:
-    auto, slow, last = _lift(sweep, "auto"), set[str](), None
+def _cases(sweep: Sweep, devices: list[str], shrink: float) -> list[dict[str, Any]]:
+    auto, cases = _lift(sweep, "auto"), list[_Case]()
     devices = devices if sweep.loops else ["python", "cpu"]
     for size in sweep.sizes(_SIZES, shrink):
-        if last:
-            growth = (size / last["size"]) ** sweep.power
-            slow |= {x for x in ("python", PLAIN) if last["seconds"].get(x, 0) * growth > _TOO_SLOW}
-        last = _case(sweep, size, auto, [x for x in devices if x not in slow])
-        seconds = " ".join(f"{name} {x * 1e3:.3f}" for name, x in last["seconds"].items())
+        if (
+            cases
+            and cases[-1].once.get("python", 0) * (size / cases[-1].size) ** sweep.power > _TOO_SLOW
+        ):
+            devices = devices[1:]
+        cases.append(_Case(sweep, size, auto, devices))
+    for _ in range(_ROUNDS):  # over all sizes, so that each is measured at moments far apart
+        for case in cases:
+            case.run_round()
+    results = [case.result() for case in cases]
+    for x in results:
+        seconds = " ".join(f"{name} {s * 1e3:.3f}" for name, s in x["seconds"].items())
         print(
-            f"{sweep.name} {size}: {last['ratio']:.2f} on {last['chosen']}; ms: {seconds}",
+            f"{sweep.name} {x['size']}: {x['ratio']:.2f} on {x['chosen']}; ms: {seconds}",
             flush=True,
         )
-        yield last
+    return results
 
 
-def _case(sweep: Sweep, size: int, auto: Any, devices: list[str]) -> dict[str, Any]:
+class _Case:
     """Each device gets a function that has never been called, so that it has learnt nothing."""
-    arguments = sweep.arguments(size)
-    contenders = {name: _lift(sweep, name) for name in devices}
-    predicted = _first_calls(sweep, contenders, auto, arguments)
-    contenders |= {"auto": auto, **({PLAIN: sweep.function} if "python" in devices else {})}
-    for name, function in contenders.items():
+
+    def __init__(self, sweep: Sweep, size: int, auto: Any, devices: list[str]) -> None:
+        self.size = size
+        self._name = sweep.name
+        self._arguments = sweep.arguments(size)
+        named = {name: _lift(sweep, name) for name in devices}
+        self._predicted = _first_calls(sweep, named, auto, self._arguments)
+        self._contenders = {
+            **named,
+            "auto": auto,
+            **({PLAIN: sweep.function} if "python" in named else {}),
+        }
+        self.once = {name: self._warm(name) for name in self._contenders}
+        self._times: dict[str, list[float]] = {name: [] for name in self._contenders}
+        self._parts: dict[str, list[tuple[float, float]]] = {name: [] for name in devices}
+        self._chosen: list[str] = []
+        self._order = random.Random(size)
+
+    def _warm(self, name: str) -> float:
         start, calls = time.perf_counter(), 0
         while calls < _WARM_CALLS * (name == "auto") or time.perf_counter() - start < _WARMING:
-            function(*arguments)
+            self._contenders[name](*self._arguments)
             calls += 1
+        return (time.perf_counter() - start) / calls
 
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    parts: dict[str, list[tuple[float, float]]] = {name: [] for name in devices}
-    chosen, order = [], random.Random(size)
-    for _ in range(_ROUNDS):  # so that a change in the machine's load falls on all alike
-        for name, function in order.sample(list(contenders.items()), len(contenders)):
-            if len(times[name]) < 3 or sum(times[name]) < _TOO_SLOW or name == "auto":
-                times[name].append(_burst(function, arguments))
-                if name in parts:
-                    loop = function.last_report.loops[0]
-                    parts[name].append(
-                        (loop.seconds_to_device + loop.seconds_from_device, loop.kernel_seconds)
-                    )
-        chosen.append(auto.last_report.loops[0].device)
-    seconds = {name: statistics.median(x) for name, x in times.items()}
-    best = min(devices, key=seconds.__getitem__)
-    return {
-        "program": sweep.name,
-        "size": size,
-        "best": best,
-        "chosen": statistics.mode(chosen),
-        "ratio": statistics.median(a / b for a, b in zip(times["auto"], times[best], strict=False)),
-        "seconds": seconds,
-        "predicted": predicted,
-        "measured": {
-            name: {
-                "total": _quiet(times[PLAIN if name == "python" else name]),
-                "copies": _quiet(x for x, _ in found),
-                "kernel": _quiet(x for _, x in found),
-            }
-            for name, found in parts.items()
-        },
-    }
+    def run_round(self) -> None:
+        for name in self._order.sample(list(self._contenders), len(self._contenders)):
+            function, times = self._contenders[name], self._times[name]
+            if len(times) >= 3 and self.once[name] > max(
+                3 * self.once["auto"], _TOO_SLOW / _ROUNDS
+            ):
+                continue
+            times.append(_burst(function, self._arguments))
+            if name != PLAIN:
+                loop = function.last_report.loops[0]
+                copies = loop.seconds_to_device + loop.seconds_from_device
+                self._parts.get(name, []).append((copies, loop.kernel_seconds))
+                self._chosen += [loop.device] * (name == "auto")
+
+    def result(self) -> dict[str, Any]:
+        times = self._times
+        best = min(self._parts, key=lambda name: statistics.median(times[name]))
+        return {
+            "program": self._name,
+            "size": self.size,
+            "best": best,
+            "chosen": statistics.mode(self._chosen),
+            "ratio": statistics.median(
+                a / b for a, b in zip(times["auto"], times[best], strict=False)
+            ),
+            "seconds": {name: _quiet(x) for name, x in times.items()},
+            "predicted": self._predicted,
+            "measured": {
+                name: {
+                    "total": _quiet(times[PLAIN if name == "python" else name]),
+                    "copies": _quiet(x for x, _ in found),
+                    "kernel": _quiet(x for _, x in found),
+                }
+                for name, found in self._parts.items()
+            },
+        }
 
 
 def _quiet(times: Iterable[float]) -> float:

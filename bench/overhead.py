@@ -13,6 +13,7 @@ import sys
 import tempfile
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from bench import scientific
 from bench.measure import machine
 from bench.programs import Array
 from bench.sweep import SWEEPS
+from liftgpu.runtime.cpu import thread_count
 
 _ROUNDS, _CALLS = 200, 200
 _PROCESSES = 3
@@ -119,13 +121,15 @@ def _fresh(script: str, *arguments: object, processes: int = _PROCESSES) -> floa
 
 
 def first_calls(processes: int) -> dict[str, dict[str, float]]:
-    return {
-        sweep.name: {
-            x: _fresh(_FIRST_CALL, k, x, processes=processes) for x in ("numba", "cpu", "auto")
+    def row(number: int) -> dict[str, float]:
+        return {
+            x: _fresh(_FIRST_CALL, number, x, processes=processes) for x in ("numba", "cpu", "auto")
         }
-        for k, sweep in enumerate(SWEEPS)
-        if sweep.name != "idea"  # which Numba cannot type as it is written
-    }
+
+    # Numba cannot type IDEA as it is written.
+    chosen = {sweep.name: k for k, sweep in enumerate(SWEEPS) if sweep.name != "idea"}
+    with ThreadPoolExecutor(max(thread_count() // 4, 1)) as pool:
+        return dict(zip(chosen, pool.map(row, chosen.values()), strict=True))
 
 
 def main() -> int:

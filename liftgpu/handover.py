@@ -57,7 +57,7 @@ class Handover:
         self._call.ledger().stayed(self._site, reason)
 
     def rest(self, choice: Choice, course: Course, frame: Frame, whole: bool) -> None:
-        """Leave the loop and those inside it to CPython, as too short. It may be a `whole` entry."""
+        """Leave the loop and those inside it to CPython, as too short. `whole` is of the entry."""
         site, decision, plan = self._site, course.decision, choice.job.plan
         self._by_length, shown = site.sized_by(frame, choice) if self._key else (False, True)
         patience = max(_OVERRUN * decision.estimates[PYTHON].total, _LEAST_PATIENCE)

@@ -17,7 +17,7 @@ _OPTIMISM = 1.4, 1.3, 1.1
 CLOSE = 1.6  # the same for a loser that gets another chance
 MOST_OPTIMISM = 4.0  # for one that has never been measured, it grows as the loop keeps running
 # Seconds of running for which a decision stands: on trial, and then at least and at most.
-_TRIAL, _LEAST_TERM, _MOST_TERM = 2e-4, 0.01, 0.1
+_TRIAL, _LEAST_TERM, _MOST_TERM = 1.5e-3, 0.01, 0.1
 _MOST_TRIALS = 12  # in a row, since some runs can never be measured
 _FIRST_DOUBT, _LAST_DOUBT = 32, 256  # entries, after which the losers get that chance
 
