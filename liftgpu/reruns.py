@@ -20,7 +20,8 @@ from liftgpu.runtime.job import Extent, Job
 from liftgpu.sites import Site
 from liftgpu.variants import Finding
 
-_MOST_ROUTINES, _MOST_SIZES = 8, 256
+_MOST_ROUTINES, _MOST_SCALARS = 8, 256
+_MOST_BYTES = 8 << 20  # of one routine's reruns
 _PENANCE = 8  # after a rerun is undone, this many jobs have to end well the long way
 
 _Tests = list[tuple[Recogniser, Conditions | None]]
@@ -56,7 +57,7 @@ class Routine:
         self._written = [k for k, footprint in used if footprint.written]
         self._reruns: dict[object, Rerun] = {}
         self._by_scalars: dict[bytes, _Known | None] = {}
-        self._penance = 0
+        self._bytes = self._penance = 0
 
     def _sizes(self, *scalars: Any) -> object:
         """With those that a checkpoint and the choice of the loop's level depend on."""
@@ -92,7 +93,7 @@ class Routine:
         rerun = self._reruns.get(self._sizes(*scalars))
         alive = rerun and rerun.decision.left > 0
         known = (rerun.decision, rerun) if rerun and alive else self._resized(scalars, arrays)
-        if len(self._by_scalars) >= _MOST_SIZES:
+        if len(self._by_scalars) >= _MOST_SCALARS:
             self._by_scalars = {}
         self._by_scalars[key] = known
         return known
@@ -102,10 +103,11 @@ class Routine:
         self._penance -= self._penance > 0
         if self._penance or not isinstance(cpu, Cpu) or not (direct := Direct.of(job, cpu)):
             return None
-        if len(self._reruns) >= _MOST_SIZES:
-            self._reruns = {}
-        rerun = Rerun(self._site.loop.site, course, direct)
-        self._reruns[self._sizes(*job.extent.scalars)] = rerun
+        if (sizes := self._sizes(*job.extent.scalars)) not in self._reruns:
+            self._bytes += direct.bytes
+        if self._bytes > _MOST_BYTES:
+            self._reruns, self._by_scalars, self._bytes = {}, {}, direct.bytes
+        rerun = self._reruns[sizes] = Rerun(self._site.loop.site, course, direct)
         return rerun
 
     def reconsider(self) -> None:
@@ -113,7 +115,7 @@ class Routine:
         self._by_scalars = {k: x for k, x in list(self._by_scalars.items()) if x and x[1]}
 
     def failed(self) -> None:
-        self._reruns, self._by_scalars, self._penance = {}, {}, _PENANCE
+        self._reruns, self._by_scalars, self._bytes, self._penance = {}, {}, 0, _PENANCE
 
     def _resized(self, scalars: Sequence[Any], arrays: Any) -> _Known | None:
         """For new sizes, if a decision stands for those near them."""

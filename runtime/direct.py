@@ -23,13 +23,13 @@ from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.execute import is_one_piece
 from liftgpu.runtime.job import Extent, Job, Usage, words_of
 from liftgpu.runtime.launches import launches
-from liftgpu.runtime.memory import NO_FAULT, new_cells
+from liftgpu.runtime.memory import CELL, NO_FAULT, new_cells
 from liftgpu.runtime.outputs import Refuted, read_variables
 from liftgpu.runtime.sharing import is_contested, owner_of
 from liftgpu.runtime.signals import Signals
 
 _MOST_SAVED = 1 << 20  # bytes
-_MOST_KEPT = 1 << 18  # bytes of cells and temporaries
+_MOST_KEPT, _OWN_BYTES = 1 << 18, 4096  # with its cells and temporaries, and without
 # Nothing listens for Ctrl-C meanwhile, so loops that may not end get this many steps in all.
 _STEPS, _MOST_POLLING = 1 << 28, 1 << 15
 
@@ -66,7 +66,7 @@ class Direct:
         if not (fits(job.extent, job.count, job.usage) and is_one_piece(job, cpu)):
             return None
         direct = Direct(job, cpu)
-        return direct if direct._kept <= _MOST_KEPT else None
+        return direct if direct.bytes <= _MOST_KEPT else None
 
     def __init__(self, job: Job, cpu: Cpu) -> None:
         plan = job.plan
@@ -74,7 +74,9 @@ class Direct:
         self._launch, self._threads = cpu.native_run, cpu.threads
         self._programs = cpu.programs(plan.source(cpu.dialect), plan.floats, len(plan.stages))
         self._launches = list(launches(job, cpu, 0, job.count, _STEPS if plan.polls else None))
-        self._kept = sum(x.claim_bytes + x.slab_bytes + 40 * x.cells.stop for x in self._launches)
+        self.bytes = _OWN_BYTES + sum(
+            x.claim_bytes + x.slab_bytes + CELL.itemsize * x.cells.stop for x in self._launches
+        )
         self._idle: list[_Scratch] = []
         self.count = job.count
         self.launches = sum(len(x.arguments((), 0, ())) for x in self._launches)
