@@ -5,9 +5,9 @@ from __future__ import annotations
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from liftgpu import reruns
 from liftgpu.passes.inputs import Frame
 from liftgpu.precedents import Course, Key, Refusal, Stay
+from liftgpu.reruns import Routine, routine_for
 from liftgpu.runtime import direct
 from liftgpu.runtime.decision import AUTO, Decision
 from liftgpu.runtime.profile import PYTHON
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _LEAST_PATIENCE, _OVERRUN = 1e-3, 4  # in seconds, and as a multiple of what was predicted
 _HESITANT = 5e-3  # seconds; a loop that never became a region in so few is not tried again
+_STAY_BYTES = 2048
 _ENDS_EARLY = "It has been ending after too few iterations to repay a kernel."
 
 
@@ -67,20 +68,23 @@ class Handover:
         self._stay = stay = Stay(self._number, reason, decision, patience, site.inner)
         stay.course, stay.is_whole = course, whole
         stay.times = decision.times if whole and not site.may_end_early else None
+        if site.options.strict and (routine := self._routine(choice, course, frame)):
+            routine.keep(stay, choice.job, _STAY_BYTES)
 
     def ran_whole(self, choice: Choice, course: Course, frame: Frame) -> bool:
         """A device has run all of the entry. Returns whether the next like it will be a rerun."""
-        job, key, self._key = choice.job, self._key, None
-        if (
-            not key
-            or course.decision.name != "cpu"
-            or not direct.fits(job.extent, job.count, job.usage)
-        ):
-            return False
-        findings = self._site.compiler.findings(frame, in_order=bool(choice.obstacle))
-        return reruns.remember(
-            self._site, self._call.precedents[self._number], findings, course, job
-        )
+        job, routine = choice.job, None
+        if course.decision.name == "cpu" and direct.fits(job.extent, job.count, job.usage):
+            routine = self._routine(choice, course, frame)
+        self._key = None
+        return bool(routine and routine.add(course, job))
+
+    def _routine(self, choice: Choice, course: Course, frame: Frame) -> Routine | None:
+        if not self._key:
+            return None
+        site, precedents = self._site, self._call.precedents[self._number]
+        findings = site.compiler.findings(frame, in_order=bool(choice.obstacle))
+        return routine_for(site, precedents, findings, course, choice.job)
 
     def ran_part(self, in_python: float, cost: float) -> None:
         """A search that CPython would have ended sooner gets that long there next time."""
@@ -106,5 +110,5 @@ class Handover:
             self._remember(Stay(self._number, self._hesitation, Refusal(), _LEAST_PATIENCE))
 
     def _remember(self, stay: Stay, by_length: bool = False) -> None:
-        if self._key and not self._site.options.strict:  # which is checked however short it is
+        if self._key and not self._site.options.strict:  # for which a loose match will not do
             self._call.precedents[self._number].remember(self._key, stay, by_length)

@@ -17,7 +17,8 @@ from typing import Any
 from liftgpu.call import NO_LOOPS, Call
 from liftgpu.frontend.splice import RANGE_ITERATOR
 from liftgpu.guard import Guard
-from liftgpu.precedents import Key, Precedents, Stay
+from liftgpu.precedents import Key, Stay
+from liftgpu.reruns import Rerun
 from liftgpu.runtime.errstate import is_lenient
 from liftgpu.runtime.workload import size_class
 
@@ -68,29 +69,30 @@ class Hook(list[None]):
         stay = precedents.by_length.get(length)
         if stay is None and precedents.by_fingerprint:
             stay = precedents.by_fingerprint.get(precedents.fingerprint(length, values))
-        if stay is not None and stay.term.left > 0:
-            call.resting = stay.inner
-            call.visits[number] = stay, now, None
-            if stay.patience:
-                self.arm(call, True)
-            return None
-        call.resting = NO_LOOPS
-        if precedents.routines and (done := self._rerun(call, precedents, values, now)) is not None:
-            return done
-        call.visits[number] = None, now, Key(length, precedents.fingerprint(length, values))
-        self.arm(call)
+        if stay is None or stay.term.left <= 0:
+            stay, call.resting = None, NO_LOOPS
+            for routine in precedents.routines:
+                if (found := routine.match(values)) and is_lenient():
+                    if type(found[0]) is Stay:
+                        stay = found[0]
+                    elif (assigned := self._rerun(call, found, values, now)) is not None:
+                        return assigned
+                    else:
+                        routine.failed()
+                    break
+            if stay is None:
+                call.visits[number] = None, now, Key(length, precedents.fingerprint(length, values))
+                self.arm(call)
+                return None
+        call.resting = stay.inner
+        call.visits[number] = stay, now, None
+        if stay.patience:
+            self.arm(call, True)
         return None
 
     def _rerun(
-        self, call: Call, precedents: Precedents, values: tuple[Any, ...], since: float
+        self, call: Call, found: tuple[Rerun, Any, Any, Any], values: tuple[Any, ...], since: float
     ) -> Sequence[Any] | None:
-        for routine in precedents.routines:
-            if found := routine.match(values, 2):
-                break
-        else:
-            return None
-        if not is_lenient():
-            return None
         rerun, scalars, arrays, before = found
         direct = rerun.direct
         # One launch is over before any handler runs, so that only what survives it needs care.
@@ -101,7 +103,6 @@ class Hook(list[None]):
         ):
             call.signals().hold()
         if not (outcome := direct.run(scalars, arrays, before)):
-            routine.failed()
             return None
         if values[0]:
             values[0].__setstate__(sys.maxsize)
@@ -109,7 +110,7 @@ class Hook(list[None]):
             call.visits.pop(self.site, None)
             call.disarm(self.site)
         assigned, kernel_seconds = outcome
-        rerun.decision.observe(seconds := perf_counter() - since, kernel_seconds)
+        rerun.term.observe(seconds := perf_counter() - since, kernel_seconds)
         call.log.append((rerun, seconds, kernel_seconds))
         if len(call.log) > _LONGEST_LOG:
             call.ledger()

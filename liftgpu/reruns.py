@@ -1,4 +1,7 @@
-"""Running a loop on `cpu` again, as it ran before, without the guard's analyses and decisions."""
+"""Precedents that hold only for entries that the strategy would treat exactly alike.
+
+Those are reruns on `cpu`, and the stays of a strict loop, which has to be checked however short.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from liftgpu.analysis.aliases import are_apart
 from liftgpu.analysis.entry import Conditions
 from liftgpu.frontend.splice import read_locals
 from liftgpu.ir.kernel import Fold
-from liftgpu.precedents import Course, Precedents
+from liftgpu.precedents import Course, Precedents, Refusal, Stay
 from liftgpu.recognition import Recogniser
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.decision import Decision
@@ -30,16 +33,16 @@ _Tests = list[tuple[Recogniser, Conditions | None]]
 class Rerun:
     """A job that `cpu` has run, ready for any other with the same sizes."""
 
-    __slots__ = ("course", "decision", "direct", "site")
+    __slots__ = ("course", "direct", "site", "term")
 
     def __init__(self, site: int, course: Course, direct: Direct) -> None:
         self.site = site
         self.course = course
-        self.decision: Decision = course.decision
+        self.term = course.decision
         self.direct = direct
 
 
-_Known = tuple[Decision, Rerun | None]  # while that stands, what there is to run
+_Known = tuple[Decision | Refusal, Rerun | Stay | None]  # while that stands, the precedent
 
 
 class Routine:
@@ -55,7 +58,7 @@ class Routine:
         self._reads_frame = reads_frame or any(x.variable not in site.scope.inputs for x in folds)
         used = zip(plan.interface.arrays, plan.footprints, strict=True)
         self._written = [k for k, footprint in used if footprint.written]
-        self._reruns: dict[object, Rerun] = {}
+        self._reruns: dict[object, Rerun | Stay] = {}
         self._by_scalars: dict[bytes, _Known | None] = {}
         self._bytes = self._penance = 0
 
@@ -65,14 +68,11 @@ class Routine:
         ends = self._plan.ends(0, sizes[1] - 1, *scalars) if self._plan.can_fault else None
         return sizes, ends, self._descent and self._descent(*scalars)
 
-    def match(self, values: tuple[Any, ...], depth: int) -> tuple[Rerun, Any, Any, Any] | None:
-        """The rerun for an entry, with its scalars, its arrays and its carried variables.
-
-        `values` are as the hook gets them, and the loop's frame is `depth` above the caller's.
-        """
+    def match(self, values: tuple[Any, ...]) -> tuple[Rerun | Stay, Any, Any, Any] | None:
+        """For the hook: an entry's precedent, scalars, arrays and carried variables."""
         variables = None
         if self._reads_frame:
-            variables = read_locals(self._site.graph, sys._getframe(depth + 1))
+            variables = read_locals(self._site.graph, sys._getframe(2))
         asked = []
         for recognise, _ in self.tests:
             if not (found := recognise(values, variables)):
@@ -91,8 +91,8 @@ class Routine:
             if conditions and not conditions.match(scalars):
                 return None
         rerun = self._reruns.get(self._sizes(*scalars))
-        alive = rerun and rerun.decision.left > 0
-        known = (rerun.decision, rerun) if rerun and alive else self._resized(scalars, arrays)
+        alive = rerun and rerun.term.left > 0
+        known = (rerun.term, rerun) if rerun and alive else self._resized(scalars, arrays)
         if len(self._by_scalars) >= _MOST_SCALARS:
             self._by_scalars = {}
         self._by_scalars[key] = known
@@ -103,12 +103,15 @@ class Routine:
         self._penance -= self._penance > 0
         if self._penance or not isinstance(cpu, Cpu) or not (direct := Direct.of(job, cpu)):
             return None
-        if (sizes := self._sizes(*job.extent.scalars)) not in self._reruns:
-            self._bytes += direct.bytes
-        if self._bytes > _MOST_BYTES:
-            self._reruns, self._by_scalars, self._bytes = {}, {}, direct.bytes
-        rerun = self._reruns[sizes] = Rerun(self._site.loop.site, course, direct)
+        self.keep(rerun := Rerun(self._site.loop.site, course, direct), job, direct.bytes)
         return rerun
+
+    def keep(self, precedent: Rerun | Stay, job: Job, size: int) -> None:
+        if (sizes := self._sizes(*job.extent.scalars)) not in self._reruns:
+            self._bytes += size
+        if self._bytes > _MOST_BYTES:
+            self._reruns, self._by_scalars, self._bytes = {}, {}, size
+        self._reruns[sizes] = precedent
 
     def reconsider(self) -> None:
         """Forget for which scalars there was nothing to run."""
@@ -129,20 +132,20 @@ class Routine:
         return decision, self.add(course, job)
 
 
-def remember(
+def routine_for(
     site: Site, precedents: Precedents, findings: Sequence[Finding | None], course: Course, job: Job
-) -> bool:
-    """After `cpu` has run all of a job. Returns whether the next like it will be a rerun."""
+) -> Routine | None:
+    """To which the entry's precedent can be added."""
     outcomes = [x and x.outcome for x in findings]
     if outcomes != [course.obstacle, course.variant][-len(findings) :] or any(job.mirrors):
-        return False  # the obstacle is not one that the signature and the conditions imply
+        return None  # the obstacle is not one that the signature and the conditions imply
     found = [(site.recogniser(x.signature), x.conditions) for x in findings if x]
     tests = [(known.function, conditions) for known, conditions in found if known]
     if len(tests) < len(findings):
-        return False
+        return None
     routine = next((x for x in precedents.routines if x.tests == tests), None)
     routine = routine or Routine(site, tests, course, any(x and x.reads_frame for x, _ in found))
     others = [x for x in precedents.routines if x is not routine]
     precedents.routines = [routine, *others][:_MOST_ROUTINES]
     routine.reconsider()
-    return bool(routine.add(course, job))
+    return routine

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 from liftgpu.errors import LiftError, LiftWarning, Reason
@@ -105,9 +105,10 @@ class Site:
         if not (finding := self.compiler.findings(frame, in_order=bool(choice.obstacle))[-1]):
             return False, False
         told = partial(shows, finding.signature, choice.job.plan.deciding)
-        return self.loop.is_for and told({ITERABLE}), told(
-            {ITERABLE, *self.scope.inputs, *self._globals}
-        )
+        # Another helper may be passed, or defined, that does far more.
+        helped = any(isinstance(token, CodeType) for _, token in finding.signature.steps)
+        by_length = self.loop.is_for and not helped and told({ITERABLE})
+        return by_length, told({ITERABLE, *self.scope.inputs, *self._globals})
 
     def refuse(self, reason: Reason) -> None:
         """Tell the user that the loop cannot run in parallel, as its options ask."""

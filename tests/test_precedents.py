@@ -87,6 +87,22 @@ def test_an_entry_that_has_become_long_leaves_cpython(rounds):
     assert lifted.last_report.loops[0].device == "cpu"
 
 
+def test_so_does_one_that_is_given_a_heavier_helper():
+    @parallel_loop("i")
+    def f(a, helper):
+        for i in range(len(a)):
+            a[i] = helper(i)
+
+    def heavy(x):
+        for k in range(500_000):
+            x = (x + k) % 7
+        return x
+
+    for helper in (lambda x: x, heavy):
+        f(np.zeros(12), helper)
+    assert f.last_report.loops[0].device == "cpu"
+
+
 def test_so_does_one_whose_data_have():
     @parallel_loop("i")
     def f(steps, out):
@@ -163,8 +179,10 @@ def test_a_variable_that_may_be_unbound_is_not_loaded_early(before):
         compare(f, lifted, (reals(9), n))
 
 
-def test_a_strict_loop_is_checked_however_short():
+def test_a_strict_loop_is_checked_however_short(guarded, frozen):
     lifted = primed(scale, reals(3), reals(3), 2.0, device="auto", strict=True)
+    lifted(reals(3), reals(3), 3.0)
+    assert (len(guarded), lifted.last_report.loops[0].device) == (1, "python")
     with pytest.raises(LiftError, match="shares memory"):
         lifted((a := reals(4))[:3], a[1:], 2.0)
 
