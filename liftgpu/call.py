@@ -16,6 +16,7 @@ from liftgpu.sites import Site
 if TYPE_CHECKING:
     from liftgpu.guard import Guard
 
+LONGEST_LOG = 4096
 NO_LOOPS: dict[int, Any] = {}  # shared, and so never changed
 Observer = Callable[[Site, Job | None], None]  # is shown each job before it runs
 
@@ -60,7 +61,7 @@ class Call:
         # Entries that the ledger has yet to see, with their seconds in all and in kernels.
         self.log: list[tuple[Stay | Rerun, float, float]] = []
         self.resting: dict[int, Stay] = NO_LOOPS  # within a loop that was left to CPython
-        self.armed: dict[int, list[None]] = {}
+        self.armed: dict[int, list[object]] = {}
         self.guards: dict[int, Guard] = NO_LOOPS
         self.held: Signals | None = None
         self.interruption: BaseException | None = None
@@ -69,7 +70,7 @@ class Call:
 
     def disarm(self, number: int) -> None:
         if number in self.armed:
-            self.armed.pop(number).pop()
+            self.armed.pop(number).remove(None)
 
     def signals(self) -> Signals:
         self.held = self.held or Signals()
@@ -83,16 +84,21 @@ class Call:
             self._ledger.take(log)
         return self._ledger
 
+    def abandon(self, number: int) -> None:
+        """A loop that an exception has ended says nothing of how long it takes."""
+        keeper, since, _ = self.visits.pop(number)
+        self.disarm(number)
+        if isinstance(keeper, Stay):
+            keeper.term.left -= (seconds := perf_counter() - since)
+            self.log.append((keeper, seconds, 0.0))
+            if len(self.log) > LONGEST_LOG:
+                self.ledger()
+        elif keeper:
+            keeper.leave(perf_counter() - since)
+
     def close(self) -> None:
-        """Loops that an exception has ended say nothing of how long they take."""
-        for number in list(self.armed):
-            self.disarm(number)
-        for keeper, since, _ in self.visits.values():
-            if isinstance(keeper, Stay):
-                keeper.term.left -= (seconds := perf_counter() - since)
-                self.log.append((keeper, seconds, 0.0))
-            elif keeper:
-                keeper.leave(perf_counter() - since)
-        self.visits, self.guards = {}, NO_LOOPS
+        for number in list(self.visits):
+            self.abandon(number)
+        self.guards = NO_LOOPS
         if self.held:
             self.held.release()

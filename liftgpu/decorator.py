@@ -68,10 +68,19 @@ class ParallelFunction(StandIn, Generic[P, R]):
             result = self._guarded.run(args, kwargs, self._thread)  # type: ignore[union-attr]
         return result
 
+    def _for(self, original: FunctionType) -> StandIn:
+        return ParallelFunction(original, self._marks)
+
     def _rehearse(self, args: Any, kwargs: Any) -> Report:
+        """With the last call of each decorated function from its module that it has called."""
         if isinstance(self._guarded, str):
             return self._refusal()
-        return self._guarded.rehearse(args, kwargs).report(self.__qualname__)
+        ledger, callees = self._guarded.rehearse(args, kwargs)
+        report = ledger.report(self.__qualname__)
+        for callee in callees:
+            if isinstance(callee, ParallelFunction) and (inner := callee.last_report):
+                report.loops += inner.loops
+        return report
 
     def kernel_source(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """The code that a call would run on `"cpu"`, `"opencl"` or `"cuda"`, which need not exist.

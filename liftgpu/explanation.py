@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -22,6 +23,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     """
     if isinstance(function, MethodType):
         return explain(function.__func__, function.__self__, *args, **kwargs)
+    if isinstance(function, partial):
+        return explain(function.func, *function.args, *args, **function.keywords | kwargs)
     lifted = function if isinstance(function, ParallelFunction) else parallel_loop(function)
     for device in map(registry.find, registry.devices()[1:]):
         if profile.of(device).basis == profile.GUESSED:

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 # What a fault costs, in CPython's operations: so many, and one for so many bytes of its arrays.
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
+_ERRSTATE = "`np.errstate` asks for more than a warning on floating-point errors."
 
 
 class Guard:
@@ -85,7 +86,8 @@ class Guard:
             left = length_hint(iterator) if type(iterator) is RANGE_ITERATOR else 0
             whole = (now - since) * course.iterations / max(course.iterations - left, 1)
             course.decision.overran(now - since, whole)
-            self._strategy.outlasted(max(course.iterations, horizon))
+            ran = course.iterations * (now - since) / course.decision.expected
+            self._strategy.outlasted(max(round(ran), horizon))
 
     def leave(self, seconds: float) -> None:
         self._handover.leave(seconds)
@@ -198,10 +200,8 @@ class Guard:
         """What is left of a `for` loop."""
         try:
             if not is_lenient():
-                self._handover.set_no_precedent()
-                raise Declined(
-                    "`np.errstate` asks for more than a warning on floating-point errors."
-                )
+                self._handover.refuse_under_errstate(_ERRSTATE)
+                raise Declined(_ERRSTATE)
             return remaining(iterator) if self._site.loop.is_for else None
         except Declined as declined:
             self._strategy.refuse(self._site, declined.reason)
@@ -270,9 +270,9 @@ class Guard:
         if done or piece or progress.done < job.count:
             decision.spend(seconds)
             share = progress.done / job.count if progress.faulted else 1.0
-            self._handover.ran_part(share * decision.estimates[PYTHON].total, seconds)
+            self._handover.ran_part(course, share, seconds)
         elif self._handover.ran_whole(choice, course, frame) or setup_seconds() > setup:
-            decision.excuse(seconds)  # the next run is a rerun, or has its kernel loaded
+            decision.excuse(seconds, kernel)  # the next run is a rerun, or has its kernel loaded
         else:
             decision.observe(seconds, kernel)
 

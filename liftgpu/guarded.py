@@ -19,11 +19,12 @@ from liftgpu.frontend.versions.common import Version
 from liftgpu.hooks import Hook, current
 from liftgpu.ledger import Ledger
 from liftgpu.options import Candidate, Mark, device_name
+from liftgpu.passes.standin import StandIn
 from liftgpu.runtime import registry
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.plan import Plan
 from liftgpu.sites import Site
-from liftgpu.snapshot import snapshot
+from liftgpu.snapshot import Snapshot
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # `os.environ.get` raises and catches two exceptions for a name that is not set, which takes as
@@ -103,16 +104,17 @@ class Guarded:
             if call.visits or call.held:
                 call.close()
 
-    def rehearse(self, args: Any, kwargs: Any, observe: Observer | None = None) -> Ledger:
-        """A call on copies of the data, in which each loop is decided afresh."""
+    def rehearse(
+        self, args: Any, kwargs: Any, observe: Observer | None = None
+    ) -> tuple[Ledger, list[StandIn]]:
+        """A call on copies, with each loop decided afresh. Also gives its callees' copies."""
         for site in self._sites.values():
             site.forecaster.reconsider()
-        args, kwargs, home = snapshot(self._original, args, kwargs)
         call = Call(self.terms("auto" if observe else None, remembers=False))
         call.observe = observe
-        with contextlib.suppress(Captured):
-            self.run(args, kwargs, SimpleNamespace(), call, home)
-        return call.ledger()
+        with Snapshot(self._original, args, kwargs) as copy, contextlib.suppress(Captured):
+            self.run(copy.args, copy.kwargs, SimpleNamespace(), call, copy.function)
+        return call.ledger(), copy.decorated
 
     def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
         plans: dict[Site, Plan] = {}
@@ -126,7 +128,7 @@ class Guarded:
             if not waiting:
                 raise Captured
 
-        ledger = self.rehearse(args, kwargs, observe)
+        ledger, _ = self.rehearse(args, kwargs, observe)
         if not plans:
             report = ledger.report(self._original.__qualname__)
             raise LiftError(f"This call runs no kernel.\n{report}")

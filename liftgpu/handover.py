@@ -6,20 +6,22 @@ from time import perf_counter
 from typing import TYPE_CHECKING
 
 from liftgpu.passes.inputs import Frame
-from liftgpu.precedents import Course, Key, Refusal, Stay
+from liftgpu.precedents import LEAST_PATIENCE, Course, Key, Refusal, Stay
 from liftgpu.reruns import Routine, routine_for
 from liftgpu.runtime import direct
 from liftgpu.runtime.decision import AUTO, Decision
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.sites import Site
 from liftgpu.strategy import Choice
+from liftgpu.ticker import ticker
 
 if TYPE_CHECKING:
     from liftgpu.call import Call
     from liftgpu.hooks import Hook
 
-_LEAST_PATIENCE, _OVERRUN = 1e-3, 4  # in seconds, and as a multiple of what was predicted
+_OVERRUN = 4  # times what was predicted
 _HESITANT = 5e-3  # seconds; a loop that never became a region in so few is not tried again
+_MOST_OVERRUNS = 4  # after which a search is no longer hoped to end early
 _STAY_BYTES = 2048
 _ENDS_EARLY = "It has been ending after too few iterations to repay a kernel."
 
@@ -48,6 +50,12 @@ class Handover:
         if not (lasting or self._is_auto):
             self._key = None
 
+    def refuse_under_errstate(self, reason: str) -> None:
+        if self._key and not self._site.options.strict:
+            stay = Stay(self._number, reason, Refusal(lasting=True))
+            self._call.precedents[self._number].under_errstate = stay
+        self._key = None
+
     def defer(self, reason: str, decision: Decision) -> None:
         """Leave the loop to CPython while the decision stands, but not those inside it."""
         self._stay = Stay(self._number, reason, decision)
@@ -61,9 +69,10 @@ class Handover:
         """Leave the loop and those inside it to CPython, as too short. `whole` is of the entry."""
         site, decision, plan = self._site, course.decision, choice.job.plan
         self._by_length, shown = site.sized_by(frame, choice) if self._key else (False, True)
-        patience = max(_OVERRUN * decision.estimates[PYTHON].total, _LEAST_PATIENCE)
-        if shown and plan.predictable and not plan.endless and not site.may_end_early:
+        patience = max(_OVERRUN * decision.estimates[PYTHON].total, LEAST_PATIENCE)
+        if shown and plan.predictable and not plan.endless:
             patience = 0.0
+        self._by_length |= plan.endless  # whose length no fingerprint would tell
         reason = f"{choice.obstacle or ''} {course.reason}".lstrip()
         self._stay = stay = Stay(self._number, reason, decision, patience, site.inner)
         stay.course, stay.is_whole = course, whole
@@ -86,9 +95,11 @@ class Handover:
         findings = site.compiler.findings(frame, in_order=bool(choice.obstacle))
         return routine_for(site, precedents, findings, course, choice.job)
 
-    def ran_part(self, in_python: float, cost: float) -> None:
+    def ran_part(self, course: Course, share: float, cost: float) -> None:
         """A search that CPython would have ended sooner gets that long there next time."""
-        if self._is_auto and self._site.may_end_early and 2 * in_python < cost:
+        whole = course.decision.estimates[PYTHON].total
+        trusted = self._call.precedents[self._number].overruns < _MOST_OVERRUNS
+        if self._is_auto and trusted and self._site.may_end_early and 2 * share * whole < cost:
             self._remember(Stay(self._number, _ENDS_EARLY, Refusal(), cost, self._site.inner))
         self._key = None
 
@@ -99,15 +110,16 @@ class Handover:
         call, now = self._call, perf_counter()
         self._remember(stay, self._by_length)
         call.ledger().entry(self._site).measured_seconds += now - self._since
+        call.ledger().decided.add(stay)
         call.visits[self._number], call.resting = (stay, now, None), stay.inner
         if stay.patience:
-            self._hook.arm(call, watching=True)
+            ticker.watch(self._hook)
 
     def leave(self, seconds: float) -> None:
         """The entry has ended in the guard's hands."""
         self._call.ledger().entry(self._site).measured_seconds += seconds
         if self._hesitation and seconds < _HESITANT and self._is_auto:
-            self._remember(Stay(self._number, self._hesitation, Refusal(), _LEAST_PATIENCE))
+            self._remember(Stay(self._number, self._hesitation, Refusal(), LEAST_PATIENCE))
 
     def _remember(self, stay: Stay, by_length: bool = False) -> None:
         if self._key and not self._site.options.strict:  # for which a loose match will not do

@@ -6,39 +6,39 @@ Python function is a twentieth of what such an entry may cost, which is why thes
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
-from itertools import cycle, repeat
 from operator import length_hint
 from time import perf_counter
 from typing import Any
 
-from liftgpu.call import NO_LOOPS, Call
+from liftgpu.call import LONGEST_LOG, NO_LOOPS, Call
 from liftgpu.frontend.splice import RANGE_ITERATOR
 from liftgpu.guard import Guard
 from liftgpu.precedents import Key, Stay
 from liftgpu.reruns import Rerun
 from liftgpu.runtime.errstate import is_lenient
 from liftgpu.runtime.workload import size_class
+from liftgpu.ticker import TICK, ticker
 
-_LONGEST_LOG = 4096
 _SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, and one to count them
 
-_ALWAYS: Iterator[bool] = repeat(True)
-_SELDOM = [n in (2, 8, 32, 128) for n in range(256)]
+_NOT_VISITED = None, 0.0, None
 
 current: ContextVar[Call] = ContextVar("liftgpu_call")
 
 
-class Hook(list[None]):
-    """A constant of the spliced code. It has an item for each call that waits to be advanced.
+class Hook(list[object]):
+    """A constant of the spliced code. It has an item for each call that waits to be advanced,
+    and perhaps a tick.
 
     Being a list makes the test before each iteration as cheap as one can be. It holds nothing
     else, since what a code object refers to is never collected as part of a cycle.
     """
 
-    __slots__ = ("exposed", "gate", "site")
+    __slots__ = ("exposed", "site")
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
@@ -47,17 +47,16 @@ class Hook(list[None]):
         super().__init__()
         self.site = site
         self.exposed = exposed
-        self.gate = _ALWAYS
 
-    def arm(self, call: Call, watching: bool = False) -> None:
-        """A call that is only `watching` the clock needs to do so but seldom."""
+    def arm(self, call: Call) -> None:
         if self.site not in call.armed:
             call.armed[self.site] = self
             self.append(None)
-        self.gate = cycle(_SELDOM) if watching and len(self) == 1 else _ALWAYS
 
     def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
         call, number, now = current.get(), self.site, perf_counter()
+        if number in call.visits:  # an exception has ended the last entry
+            call.abandon(number)
         if number in call.resting:
             call.visits[number] = call.resting[number], now, None
             return None
@@ -70,9 +69,10 @@ class Hook(list[None]):
         if stay is None and precedents.by_fingerprint:
             stay = precedents.by_fingerprint.get(precedents.fingerprint(length, values))
         if stay is None or stay.term.left <= 0:
-            stay, call.resting = None, NO_LOOPS
-            for routine in precedents.routines:
-                if (found := routine.match(values)) and is_lenient():
+            call.resting, lenient = NO_LOOPS, is_lenient()
+            stay = None if lenient else precedents.under_errstate
+            for routine in precedents.routines if lenient else ():
+                if found := routine.match(values):
                     if type(found[0]) is Stay:
                         stay = found[0]
                     elif (assigned := self._rerun(call, found, values, now)) is not None:
@@ -87,7 +87,7 @@ class Hook(list[None]):
         call.resting = stay.inner
         call.visits[number] = stay, now, None
         if stay.patience:
-            self.arm(call, True)
+            ticker.watch(self)
         return None
 
     def _rerun(
@@ -106,25 +106,26 @@ class Hook(list[None]):
             return None
         if values[0]:
             values[0].__setstate__(sys.maxsize)
-        if call.visits:  # an exception may have ended the last entry
-            call.visits.pop(self.site, None)
-            call.disarm(self.site)
         assigned, kernel_seconds = outcome
         rerun.term.observe(seconds := perf_counter() - since, kernel_seconds)
         call.log.append((rerun, seconds, kernel_seconds))
-        if len(call.log) > _LONGEST_LOG:
+        if len(call.log) > LONGEST_LOG:
             call.ledger()
         return [*map(assigned.get, before)]
 
     def advance(self, iterator: Any) -> Sequence[Any] | None:
         call = current.get()
-        if self.site not in call.armed:  # it is another call that waits
-            return None
-        keeper, since, key = call.visits[self.site]
+        if TICK in self:
+            with contextlib.suppress(ValueError):  # another thread has taken it
+                self.remove(TICK)
+            ticker.watch(self)
+        keeper, since, key = call.visits.get(self.site, _NOT_VISITED)
         if type(keeper) is Stay:
             if not keeper.patience or perf_counter() - since < keeper.patience:
                 return None
             (guard := self._guard(call)).relieve(keeper, iterator, since)
+        elif self.site not in call.armed:  # it is another call that waits
+            return None
         elif keeper is None:
             (guard := self._guard(call)).enter(since, key)
         else:
@@ -151,14 +152,14 @@ class Hook(list[None]):
         call = current.get()
         if visit := call.visits.pop(self.site, None):
             keeper, seconds = visit[0], perf_counter() - visit[1]
-            if self.site in call.armed:
-                call.armed.pop(self.site).pop()
+            if call.armed:
+                call.disarm(self.site)
             if type(keeper) is Stay:
                 keeper.term.left -= seconds
                 if keeper.times is not None:
                     keeper.times.append((seconds, seconds))
                 call.log.append((keeper, seconds, 0.0))
-                if len(call.log) > _LONGEST_LOG:
+                if len(call.log) > LONGEST_LOG:
                     call.ledger()
             elif keeper:
                 call.guards[self.site].leave(seconds)

@@ -12,10 +12,12 @@ from liftgpu.reruns import Rerun
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.sites import Site
 
+_MOST_DECIDED = 1024
 EMPTY = "It had no iterations."
 _SOMETIMES = "At other times CPython ran it:"
 _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
+_RECALLED = "That was worked out for an earlier entry of about this length."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
 
 
@@ -35,6 +37,7 @@ class Ledger:
     def __init__(self, sites: Mapping[int, Site]) -> None:
         self._sites = sites
         self._entries: dict[tuple[int, str], tuple[Site, LoopReport]] = {}
+        self.decided: set[Stay] = set()  # during this call
         self._report: Report | None = None
 
     def entry(self, site: Site) -> LoopReport:
@@ -67,9 +70,12 @@ class Ledger:
                 run = Run(True, times * precedent.direct.launches, seconds, kernel, Traffic())
                 self.ran(site, precedent.course, run)
             else:
-                self.stayed(site, precedent.reason)
+                recalled = precedent.course and precedent not in self.decided
+                self.stayed(site, precedent.reason + f" {_RECALLED}" * bool(recalled))
             if precedent.course and (isinstance(precedent, Rerun) or precedent.is_whole):
                 self.predicted(site, precedent.course, times)
+        if len(self.decided) > _MOST_DECIDED:
+            self.decided = set()
 
     def predicted(self, site: Site, course: Course, times: int = 1) -> None:
         """Once for each time that the loop is entered."""

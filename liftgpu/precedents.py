@@ -13,7 +13,8 @@ from liftgpu.runtime.decision import Decision
 from liftgpu.runtime.job import Usage
 
 _TERM = 0.02  # seconds
-_MOST_STAYS = 1024
+_MOST_LENGTHS, _MOST_FINGERPRINTS = 1024, 128
+LEAST_PATIENCE = 1e-3  # seconds
 
 
 class Course(NamedTuple):
@@ -39,7 +40,16 @@ class Refusal:
 class Stay:
     """A loop is left to CPython, for as long as its `term` has seconds left."""
 
-    __slots__ = ("course", "inner", "is_whole", "patience", "reason", "site", "term", "times")
+    __slots__ = (
+        "course",
+        "inner",
+        "is_whole",
+        "patience",
+        "reason",
+        "site",
+        "term",
+        "times",
+    )
 
     def __init__(
         self,
@@ -49,7 +59,7 @@ class Stay:
         patience: float = 0.0,
         inner: Sequence[int] = (),
     ) -> None:
-        """With `patience`, an entry is looked at again after so many seconds.
+        """With `patience`, an entry is looked at again soon after so many seconds.
 
         The `inner` loops stay with it.
         """
@@ -73,27 +83,38 @@ class Key(NamedTuple):
 class Precedents:
     """Of one loop, in the calls that ask for the same devices."""
 
-    __slots__ = ("by_fingerprint", "by_length", "fingerprint", "routines")
+    __slots__ = (
+        "by_fingerprint",
+        "by_length",
+        "fingerprint",
+        "overruns",
+        "routines",
+        "under_errstate",
+    )
 
     def __init__(self, fingerprint: Callable[[int, tuple[Any, ...]], object]) -> None:
         self.fingerprint = fingerprint
-        self.forget()
-
-    def forget(self) -> None:
-        self.by_length: dict[int, Stay] = {}  # where nothing else matters
+        self.by_length: dict[int, Stay] = {}  # where nothing else matters, or a watch will tell
         self.by_fingerprint: dict[object, Stay] = {}
         self.routines: list[Any] = []  # for `reruns`, the latest first
+        self.overruns = 0
+        self.under_errstate: Stay | None = None
 
     def remember(self, key: Key, stay: Stay, by_length: bool = False) -> None:
-        if len(self.by_length) + len(self.by_fingerprint) >= _MOST_STAYS:
-            self.by_length, self.by_fingerprint = {}, {}
-        self.by_length.pop(key.length, None)
+        if len(self.by_length) >= _MOST_LENGTHS:
+            self.by_length = {}
+        known = self.by_fingerprint
+        if not by_length and len(known) >= _MOST_FINGERPRINTS and key.fingerprint not in known:
+            by_length, stay.patience = True, stay.patience or LEAST_PATIENCE  # they vary too much
         if by_length:
             self.by_length[key.length] = stay
         else:
-            self.by_fingerprint[key.fingerprint] = stay
+            self.by_length.pop(key.length, None)
+            known[key.fingerprint] = stay
 
     def drop(self, stay: Stay) -> None:
+        """After an entry has overrun."""
+        self.overruns += 1
         for stays in (self.by_length, self.by_fingerprint):
             for key in [key for key, known in list(stays.items()) if known is stay]:
                 stays.pop(key, None)  # type: ignore[call-overload]

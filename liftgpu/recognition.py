@@ -13,7 +13,6 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.frontend.splice import RANGE_ITERATOR, remaining
@@ -217,11 +216,13 @@ class _Writer:
             dtype = self._name(np.dtype(token.kind))
             usual = f"{x}.dtype is {dtype} and {x}.ndim == {rank} and {x}.flags.carray"
         self._require(
-            f"type({x}) is ndarray and ({usual} or {self._name(_has)}({x}, {self._name(token)}))"
+            f"type({x}) is ndarray and {usual} or {self._name(_has)}({x}, {self._name(token)})"
         )
 
 
-def _has(array: NDArray[Any], token: ArrayToken) -> bool:
+def _has(array: Any, token: ArrayToken) -> bool:
+    if type(array) is not np.ndarray and type(array) is not np.memmap:
+        return False
     alike = array.dtype.type is token.kind and array.flags.writeable == token.writable
     return alike and layout(array) == (token.order, token.dense) and is_addressable(array)
 

@@ -42,6 +42,7 @@ class Decision:
         self.reason = ""
         self.owed: dict[str, float] = {}  # what preparing each faster way would cost
         self.terms: object = None  # what was asked
+        self._excused = False
         self.epoch = registry.epoch
         self.granted = self.left = 0.0
 
@@ -64,9 +65,12 @@ class Decision:
         """On a run that says nothing of the next."""
         self.left -= seconds
 
-    def excuse(self, seconds: float) -> None:
-        """A run that had to prepare the next ones, which should get their turn."""
-        self.granted += seconds
+    def excuse(self, seconds: float, kernel_seconds: float) -> None:
+        """A run that has prepared the next ones, which get their turn. That is believed once."""
+        if self._excused:
+            self.observe(seconds, kernel_seconds)
+        else:
+            self.granted, self._excused = self.granted + seconds, True
 
     def overran(self, seconds: float, whole: float) -> None:
         """CPython has been stopped after these seconds, and would have needed `whole`."""

@@ -25,7 +25,7 @@ from liftgpu.runtime.job import Extent, Job, Usage, words_of
 from liftgpu.runtime.launches import launches
 from liftgpu.runtime.memory import CELL, NO_FAULT, new_cells
 from liftgpu.runtime.outputs import Refuted, read_variables
-from liftgpu.runtime.sharing import is_contested, owner_of
+from liftgpu.runtime.sharing import is_contested, owner_of, store_changes
 from liftgpu.runtime.signals import Signals
 
 _MOST_SAVED = 1 << 20  # bytes
@@ -105,6 +105,17 @@ class Direct:
         self, scalars: Sequence[Scalar], arrays: Sequence[NDArray[Any]], before: Mapping[str, Any]
     ) -> tuple[dict[str, Any], float] | None:
         """The variables that it changed and the kernels' seconds, if it ran."""
+        saved, private = [], []
+        for k, order, rows, overwritten in self._saved:
+            if overwritten or not is_contested(owner_of(array := arrays[k])):
+                view = (arrays[k].transpose(order) if order else arrays[k])[rows]
+                saved.append((view, view.copy()))
+            elif array.nbytes <= _MOST_SAVED and array.flags.c_contiguous and array.ndim:
+                # An undo would lose what others write meanwhile, so the kernel gets a copy.
+                private.append((array, (old := np.array(array)).copy(), old))
+                arrays = (*arrays[:k], private[-1][1], *arrays[k + 1 :])
+            else:
+                return None
         words: list[Any] = [*map(scalars.__getitem__, self._scalars)]
         if self._widens:
             words = [word for scalar in words for word in words_of(scalar)]
@@ -112,12 +123,6 @@ class Direct:
             words += _word_at(id(arrays[k]) + _DATA).value, 0
             for axis in axes:
                 words.append(arrays[k].strides[axis] // itemsize)
-        saved = []
-        for k, order, rows, overwritten in self._saved:
-            if not overwritten and is_contested(owner_of(arrays[k])):
-                return None
-            view = arrays[k].transpose(order)[rows] if order else arrays[k][rows]
-            saved.append((view, view.copy()))
         data, assigned = self._pack(*words), None
         try:
             scratch = self._idle.pop()
@@ -134,7 +139,13 @@ class Direct:
                 if mark[0] != NO_FAULT:
                     return None
             seconds = perf_counter() - start
-            assigned = read_variables(outputs, before) if outputs else {}
+            values = read_variables(outputs, before) if outputs else {}
+            if private:
+                with Signals():
+                    for changes in private:
+                        store_changes(*changes)
+                    assigned = values
+            assigned = values
         except Refuted:
             return None
         finally:  # which a signal's handler may bring about, as soon as the kernel returns
@@ -168,8 +179,6 @@ def _transposition(order: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _restore(saved: list[tuple[NDArray[Any], NDArray[Any]]]) -> None:
-    signals = Signals()
-    signals.hold()
-    for view, rows in saved:
-        view[...] = rows
-    signals.release()
+    with Signals():
+        for view, rows in saved:
+            view[...] = rows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ _MEASURABLE = 50e-6  # seconds; a shorter kernel says more of its launch than of
 _TRUST = 8.0  # the most by which one size corrects another
 _REACH = 6.0  # doublings in size, over which that fades to its square root
 _SURPRISE = 4.0  # a change that is put down to the data, where trip counts depend on them
+_MOST_SWINGS = 2
 
 
 @dataclass
@@ -33,10 +35,13 @@ class Record:
     def is_sure(self) -> bool:
         return len(self.times) >= _SURE
 
-    def typical(self) -> tuple[float, float]:
-        """Noise only ever adds time, so it is below the median."""
-        times = sorted(list(self.times))  # noqa: C414 (another thread may be adding to it)
-        return times[(len(times) - 1) // 3]
+    def typical(self, steady: bool) -> tuple[float, float]:
+        """If the work is `steady`, the rest is noise, which only ever adds time."""
+        times = sorted(list(self.times)) or [(0.0, 0.0)]  # noqa: C414 (threads may change it)
+        if steady:
+            return times[(len(times) - 1) // 3]
+        total, kernel = map(statistics.fmean, zip(*times, strict=True))
+        return total, kernel
 
 
 class Case:
@@ -46,17 +51,17 @@ class Case:
         self.workload = workload
         self.records: defaultdict[str, Record] = defaultdict(Record)
         self.scale = math.log2(max(workload.count * sum(workload.runs), 1))
-        self._stretch = 1.0  # of the trip counts, beyond what was sampled
+        self._swings = 0  # times that the data have made it far longer than was thought
 
     def believed(self, way: str, modelled: Estimate, others: Iterable[Case]) -> Estimate:
         """From this size's own runs if there are any, and otherwise from the nearest size's."""
         record = self.records[way]
         record.modelled = modelled
-        expected = modelled.scaled(1.0, self._stretch * self._borrowed(way, others))
+        expected = modelled.scaled(1.0, self._borrowed(way, others))
         if not record.times or self.workload.plan.endless:
             return expected
-        total, kernel = record.typical()
-        if len(record.times) == 1:
+        total, kernel = record.typical(not self._swings)
+        if len(record.times) == 1 and total:
             warmer = min(max(expected.total / total, 1 / _COLD), 1.0)
             total, kernel = total * warmer, min(kernel, total * warmer)
         overhead = modelled.total - modelled.kernel
@@ -78,16 +83,23 @@ class Case:
         record, plan = self.records[way], self.workload.plan
         if not (record.times and record.modelled) or plan.endless:
             return
-        _, latest = record.times[-1]
-        surprise = max(latest, _MEASURABLE) / max(expected.kernel, _MEASURABLE)
-        if not plan.predictable and not 1 / _SURPRISE < surprise < _SURPRISE:
-            self._stretch *= surprise
-            kept = record.times[-1]
-            for other in list(self.records.values()):
-                other.times.clear()
-            record.times.append(kept)
-        if (kernel := record.typical()[1]) > _MEASURABLE:
-            record.ratio = kernel / (record.modelled.kernel * self._stretch)
+        if not plan.predictable and self._follows_data(record, expected):
+            return
+        if (kernel := record.typical(not self._swings)[1]) > _MEASURABLE:
+            record.ratio = kernel / record.modelled.kernel
+
+    def _follows_data(self, record: Record, expected: Estimate) -> bool:
+        """Data that keep swinging between light and heavy are taken to be heavy."""
+        latest = max(list(record.times)[-_SURE:], default=(0.0, 0.0))
+        surprise = max(latest[1], _MEASURABLE) / max(expected.kernel, _MEASURABLE)
+        if surprise <= _SURPRISE and (surprise >= 1 / _SURPRISE or self._swings >= _MOST_SWINGS):
+            return False
+        self._swings += surprise > 1
+        self.workload = self.workload.stretched(latest[1] / expected.kernel)
+        for other in list(self.records.values()):
+            other.times.clear()
+        record.times.append(latest)
+        return True
 
     def doubt(self, but: str) -> None:
         """Have the other ways measured again, in case the machine was busy when they were."""

@@ -30,13 +30,14 @@ class History:
         self._trials = 0
         self._doubted = 0.0  # after so many of its seconds
         self._trust = _FIRST_DOUBT
-        self._priced: dict[tuple[str, Profile], Estimate] = {}
+        self._priced: dict[str, tuple[Workload, Profile, Estimate]] = {}
 
     def believed(self, name: str, way: Way, others: Iterable[Case]) -> Estimate:
-        if (key := (name, way.rates)) not in self._priced:
-            workload, alone = self.case.workload, name == IN_ORDER
-            self._priced[key] = pricing.estimate(workload, way.rates, way.device, alone)
-        return self.case.believed(name, self._priced[key], others)
+        workload, rates, modelled = self._priced.get(name, (None, None, Estimate()))
+        if workload is not self.case.workload or rates is not way.rates:
+            modelled = pricing.estimate(self.case.workload, way.rates, way.device, name == IN_ORDER)
+            self._priced[name] = self.case.workload, way.rates, modelled
+        return self.case.believed(name, modelled, others)
 
     def optimism(self, way: str) -> float:
         record = self.case.records[way]

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import json
-import math
 import os
 import platform
 import re
@@ -109,9 +108,14 @@ def _stored(device: Device | str) -> Profile | None:
 
 def imported() -> dict[str, Profile]:
     """Those in the files that LIFTGPU_PROFILE names, as in "cuda@cluster" for `cluster.json`."""
-    paths = filter(None, os.environ.get("LIFTGPU_PROFILE", "").split(os.pathsep))
-    found = ((path.stem, read(path)) for path in (Path(x).expanduser() for x in paths))
-    return {f"{x.device}@{stem}": x for stem, profiles in found for x in profiles}
+    found: dict[str, Profile] = {}
+    for name in filter(None, os.environ.get("LIFTGPU_PROFILE", "").split(os.pathsep)):
+        path = Path(os.path.expanduser(name))
+        try:
+            found |= {f"{x.device}@{path.stem}": x for x in read(path)}
+        except DeviceError as error:
+            warnings.warn(f"{error} LIFTGPU_PROFILE names it.", LiftWarning, stacklevel=2)
+    return found
 
 
 def dumps(profiles: Iterable[Profile]) -> str:
@@ -164,7 +168,7 @@ def _profile(entry: Any) -> Profile:
     curves = {key: _curve(key, _field(fit, "seconds", list)) for key, fit in fits.items()}
     errors = {key: x["error"] for key, x in fits.items() if type(x.get("error")) in (int, float)}
     about, is_gpu = _field(entry, "description", str), _field(entry, "gpu", bool)
-    if is_gpu and name in (PYTHON, "cpu"):
+    if is_gpu and name.partition(":")[0] in (PYTHON, "cpu"):
         raise ValueError(f"{name!r} is no GPU")
     return Profile(name, about, is_gpu, threads, _field(entry, "basis", str), curves, errors)
 
@@ -178,8 +182,8 @@ def _field(entry: Any, name: str, kind: type) -> Any:
 def _curve(name: str, points: list[Any]) -> Curve:
     def is_point(point: Any) -> bool:
         pair = isinstance(point, list) and len(point) == 2
-        return pair and all(type(x) in (int, float) and 0 < x < math.inf for x in point)
+        return pair and all(type(x) in (int, float) and 1e-24 < x < 1e18 for x in point)
 
     if not points or not all(map(is_point, points)):
-        raise ValueError(f"{name!r} should be pairs of a size and seconds, both above zero")
+        raise ValueError(f"{name!r} should be pairs of a size and seconds, above zero and finite")
     return tuple(sorted(dict(points).items()))

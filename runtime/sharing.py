@@ -38,7 +38,13 @@ def write_back(part: Part, rows: NDArray[Any], before: NDArray[Any] | None) -> N
     """Store the written rows or, given what they held before, the elements that differ."""
     if before is None:
         transfer.copy(part.host[part.written], rows)
-        return
+    else:
+        store_changes(part.host[part.written], rows, before)
+
+
+def store_changes(target: NDArray[Any], rows: NDArray[Any], before: NDArray[Any]) -> None:
     word = f"u{min(rows.itemsize, 8)}"
-    changed = (rows.view(word) != before.view(word)).reshape(*rows.shape, -1).any(axis=-1)
-    np.copyto(part.host[part.written], rows, where=changed)
+    changed = rows.view(word) != before.view(word)
+    if changed.shape != rows.shape:
+        changed = changed.reshape(*rows.shape, -1).any(axis=-1)
+    np.copyto(target, rows, where=changed)

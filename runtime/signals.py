@@ -27,6 +27,12 @@ class Signals:
         self._handlers: dict[int, Callable[[int, FrameType | None], Any]] = {}
         self._arrived: list[tuple[Callable[..., Any], int, FrameType | None]] = []
 
+    def __enter__(self) -> None:
+        self.hold()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
     def hold(self) -> None:
         if not self._handlers and threading.current_thread() is threading.main_thread():
             for number in _HELD:

@@ -53,6 +53,11 @@ class Workload:
         pairs = zip(self.extent.rows(0, 1), self.extent.whole, strict=True)
         return [1 - _length(one.touched) / max(_length(whole.touched), 1) for one, whole in pairs]
 
+    def stretched(self, factor: float) -> Workload:
+        """With its inner loops this many times as long."""
+        inner = (max((runs + 1) * factor - 1, 0.0) for runs in self.runs[1:])
+        return replace(self, runs=(self.runs[0], *inner))
+
     def resized(self, count: int) -> Workload:
         """With this many iterations like its own, over arrays that grow to match."""
         growth = (count - self.count) / max(self.count - 1, 1)

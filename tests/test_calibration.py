@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from liftgpu import DeviceError, LiftWarning, parallel_loop
+from liftgpu import LiftWarning, parallel_loop
 from liftgpu.calibration import loops, routine
 from liftgpu.calibration.fitting import Evidence, fit
 from liftgpu.cli import main
@@ -136,8 +136,8 @@ def test_a_bad_file_gets_one_line(change, message, tmp_path, monkeypatch, capsys
     monkeypatch.setenv("LIFTGPU_PROFILE", str(path))
     (lifted := parallel_loop("i", device="cpu")(loops.update))(a := np.zeros(9))
     assert a.all()
-    with pytest.raises(DeviceError, match=r"bad\.json"):
-        str(lifted.last_report)
+    with pytest.warns(LiftWarning, match=r"bad\.json"):
+        assert "in parallel on cpu" in str(lifted.last_report)
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,28 @@ def test_no_decision_survives_a_change_of_devices(warm, monkeypatch):
     assert warm.run(large) == ["cpu"]
 
 
+def test_only_the_first_run_under_a_decision_is_excused(warm):
+    decision = warm.forecaster.decide(job(2000, 1), AUTO, ())
+    for _ in range(3):
+        decision.excuse(1e-3, 1e-6)
+    assert len(decision.times) == 2
+
+
+def test_data_that_swing_between_light_and_heavy_are_kept_from_cpython(warm):
+    def f(steps, out):
+        for i in range(len(steps)):
+            for _ in range(steps[i]):
+                out[i] += 1
+
+    light, ways = job_of(f, np.ones(2, int), np.zeros(2)), []
+    for heavy in ([False] * 9 + [True]) * 40:
+        decision = warm.forecaster.decide(light, AUTO, ())
+        seconds = {"python": (2e-6, 2e-2)}.get(decision.way, (1e-5, 4e-4))[heavy]
+        decision.observe(seconds, seconds)
+        ways.append(decision.way)
+    assert (ways[0], set(ways[100:])) == ("python", {"cpu"})
+
+
 def test_only_a_loop_that_has_run_for_long_pays_for_calibrating(machine):
     machine.devices.pop("opencl")
     machine.profiles[machine.devices["cpu"]] = replace(CPU, basis=GUESSED)

@@ -116,6 +116,50 @@ def test_so_does_one_whose_data_have():
     assert f.last_report.loops[0].device == "cpu"
 
 
+def test_ever_new_ints_do_not_keep_a_loop_from_settling(guarded, frozen):
+    @parallel_loop
+    def gcd(a, b):
+        while b:
+            a, b = b, a % b
+        return a
+
+    pairs = [(3**j, 2**k + 1) for j in range(35) for k in range(60)]
+    assert [gcd(*pair) for pair in pairs] == [math.gcd(*pair) for pair in pairs]
+    assert len(guarded) < 140
+
+
+def test_a_loop_under_errstate_is_refused_once(guarded):
+    lifted = parallel_loop(device="cpu")(scale)
+    with np.errstate(all="raise"):
+        for n in range(1, 9):
+            lifted(reals(n), reals(n), 2.0)
+    assert (len(guarded), "errstate" in lifted.last_report.loops[0].reason) == (1, True)
+    lifted(reals(8), reals(8), 2.0)
+    assert lifted.last_report.loops[0].device == "cpu"
+
+
+def test_a_rerun_keeps_what_another_thread_writes(guarded, frozen, monkeypatch):
+    def f(keys, counts):
+        for i in range(len(keys)):
+            counts[keys[i]] += 1
+
+    def run_and_write(*arguments):
+        run(*arguments)
+        counts[-1] += 1
+
+    cpu, counts = registry.find("cpu"), np.zeros(4, int)
+    run = cpu.native_run
+    monkeypatch.setattr(type(cpu), "native_run", property(lambda _: run_and_write))
+    with ThreadPoolExecutor(1) as other:
+        other.submit(int).result()
+        lifted = primed(f, np.array([0, 1, 1]), np.zeros(4, int))
+        lifted(np.array([0, 1, 1]), counts)
+        assert (counts.tolist(), len(guarded)) == ([1, 2, 0, 1], 1)
+        with pytest.raises(IndexError):
+            lifted(np.array([2, 9, 0]), counts)
+    assert counts.tolist() == [1, 2, 1, 2]
+
+
 def test_a_search_that_ends_at_once_goes_back_to_cpython():
     @parallel_loop
     def find(a):
@@ -156,7 +200,7 @@ def test_every_entry_to_an_inner_loop_is_timed(monkeypatch):
     clock = [0]
     for module in ("hooks", "guard"):
         monkeypatch.setattr(f"liftgpu.{module}.perf_counter", lambda: clock[0])
-    monkeypatch.setattr("liftgpu.hooks._LONGEST_LOG", 2)
+    monkeypatch.setattr("liftgpu.hooks.LONGEST_LOG", 2)
     f(clock)
     assert [loop.measured_seconds for loop in f.last_report.loops] == [20_000, 20_000]
 
@@ -392,10 +436,11 @@ def test_threads_share_a_rerun(monkeypatch):
 
 def test_a_report_keeps_no_array_alive():
     lifted = primed(scale, a := reals(), out := reals(), 2.0)
+    fresh = reals()
     before = sys.getrefcount(a), sys.getrefcount(out)
     lifted(a, out, 2.0)
     lifted.last_report.to_dict()
-    assert (sys.getrefcount(a), sys.getrefcount(out)) == before == (2, 2)
+    assert (sys.getrefcount(a), sys.getrefcount(out)) == before == (sys.getrefcount(fresh),) * 2
 
 
 def test_a_short_script_starts_no_driver_no_compiler_and_no_calibration(tmp_path):

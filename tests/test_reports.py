@@ -1,8 +1,10 @@
 """`explain`, and reports as data, as text and as a page."""
 
 import dataclasses
+import functools
 import json
 import pickle
+import random
 import threading
 from html.parser import HTMLParser
 
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 import liftgpu
-from liftgpu import explain, parallel_loop
+from liftgpu import LiftError, explain, parallel_loop
 from liftgpu.runtime import profile
 from tests.support import define, reals
 
@@ -204,6 +206,51 @@ def test_explain_changes_none_of_the_callers_data():
     assert lifted.last_report is None
     lifted(box, managed, out=out)
     assert names["TABLE"][-1] == kept[-1] == 50
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize(
+    ("setup", "statement"),
+    [
+        ("x = seen.append", "x(i)"),
+        ("x = {0: data}.values()", "for row in x: row[i] = 1"),
+        ("def g(i): global seen; seen = [i]\nx = [g]", "x[0](i)"),
+        ("x = data.flat", "x[i] = 1"),
+        ("x = memoryview(data)", "x[i] = 1"),
+        ("class X: held = data\nx = X()", "x.held[i] = 1"),
+        ("class X:\n def poke(self, i): data[i] = 1; seen.append(i)\nx = X()", "x.poke(i)"),
+        ("x = eval('lambda a: lambda i: a.put(i, 1)', {})(data)", "x(i)"),
+        ("x = functools.cache(lambda: data); x()", "x()[i] = 1"),
+        (
+            "x = multiprocessing.Lock()",
+            "data[i] = np.random.rand() + random.random(); f.calls += 1",
+        ),
+    ],
+)
+def test_explain_puts_back_what_it_cannot_copy(setup, statement):
+    imports = "import functools, multiprocessing, random, numpy as np; data, seen = np.zeros(3), []"
+    f = define(f"{imports}\n{setup}\ndef f(x):\n for i in range(3):\n  {statement}", __name__="m")
+    names, f.calls = f.__globals__, 0
+    states = random.getstate(), np.random.get_state()[1:3]
+    assert len(explain(f, names["x"]).loops) >= 1
+    assert (names["data"].any(), names["seen"], f.calls) == (False, [], 0)
+    np.testing.assert_equal((random.getstate(), np.random.get_state()[1:3]), states)
+
+
+def test_explain_refuses_to_use_up_a_generator():
+    with pytest.raises(LiftError, match="Pass a list"):
+        explain(lambda rows: [*rows], rows := (x for x in "ab"))
+    assert next(rows) == "a"
+
+
+def test_explain_reports_on_the_decorated_functions_that_are_called():
+    lifted = parallel_loop("i", device="cpu")(blend)
+
+    def main(a, out):
+        lifted(a, a, out)
+
+    (loop,) = explain(functools.partial(main, reals()), out=np.zeros(9)).loops
+    assert (loop.device, loop.parallel, lifted.last_report) == ("cpu", True, None)
 
 
 def test_explain_sees_the_overlap_between_views_wherever_they_are_held():

@@ -3,7 +3,7 @@
 Each guarded loop gets three pieces. None of them adds a variable or leaves anything on the stack.
 
     on the way in:      take(hook.enter((iterator, *<the variables that it reads>)))
-    before each test:   if hook and next(hook.gate): take(hook.advance(iterator))
+    before each test:   if hook: take(hook.advance(iterator))
     on each way out:    hook.leave(None)
 
 `enter` and `advance` may run whole iterations and move the iterator past them, and the original
@@ -15,7 +15,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from operator import attrgetter
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
@@ -35,8 +34,6 @@ _Piece = list[bytecode.Instr | bytecode.Label]
 
 class Hook(Protocol):
     """True while `advance` should be called. A `while` loop passes None for its iterator."""
-
-    gate: Iterator[bool]  # before which iterations, at a fraction of the cost of a call
 
     def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
         """The iterator, and then the variables that `Graph.inputs` names."""
@@ -127,10 +124,6 @@ class _Writer:
         done = bytecode.Label()
         items = [
             ("LOAD_CONST", self._hook),
-            *self._version.to_bool,
-            (self._version.jump_if_false, done),
-            *(("LOAD_CONST", x) for x in (next, attrgetter("gate"), self._hook)),
-            *self._version.call * 2,
             *self._version.to_bool,
             (self._version.jump_if_false, done),
             *self._call(self._hook.advance, self._loop.is_for),

@@ -9,3 +9,7 @@ class StandIn:
     """A callable that behaves as its original does, and so may be inlined as that."""
 
     _original: Any
+
+    def _for(self, original: Any) -> StandIn:
+        """The like of it for a copy of its original."""
+        raise NotImplementedError
