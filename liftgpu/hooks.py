@@ -66,13 +66,15 @@ class Hook(list[object]):
         elif (length := length_hint(values[0])) > 15:
             length = size_class(length)
         stay = precedents.by_length.get(length)
-        if stay is None and precedents.by_fingerprint:
+        if stay is None and length in precedents.fingerprinted:
             stay = precedents.by_fingerprint.get(precedents.fingerprint(length, values))
         if stay is None or stay.term.left <= 0:
             call.resting, lenient = NO_LOOPS, is_lenient()
             stay = None if lenient else precedents.under_errstate
             for routine in precedents.routines if lenient else ():
                 if found := routine.match(values):
+                    if routine is not precedents.routines[0]:
+                        precedents.prefer(routine)
                     if type(found[0]) is Stay:
                         stay = found[0]
                     elif (assigned := self._rerun(call, found, values, now)) is not None:

@@ -14,6 +14,7 @@ from liftgpu.runtime.job import Usage
 
 _TERM = 0.02  # seconds
 _MOST_LENGTHS, _MOST_FINGERPRINTS = 1024, 128
+_MOST_ROUTINES = 8
 LEAST_PATIENCE = 1e-3  # seconds
 
 
@@ -87,6 +88,7 @@ class Precedents:
         "by_fingerprint",
         "by_length",
         "fingerprint",
+        "fingerprinted",
         "overruns",
         "routines",
         "under_errstate",
@@ -96,7 +98,8 @@ class Precedents:
         self.fingerprint = fingerprint
         self.by_length: dict[int, Stay] = {}  # where nothing else matters, or a watch will tell
         self.by_fingerprint: dict[object, Stay] = {}
-        self.routines: list[Any] = []  # for `reruns`, the latest first
+        self.fingerprinted: set[int] = set()  # the lengths among those
+        self.routines: list[Any] = []  # for `reruns`, the latest to be used first
         self.overruns = 0
         self.under_errstate: Stay | None = None
 
@@ -111,6 +114,11 @@ class Precedents:
         else:
             self.by_length.pop(key.length, None)
             known[key.fingerprint] = stay
+            self.fingerprinted.add(key.length)
+
+    def prefer(self, routine: Any) -> None:
+        others = (x for x in self.routines if x is not routine)
+        self.routines = [routine, *others][:_MOST_ROUTINES]
 
     def drop(self, stay: Stay) -> None:
         """After an entry has overrun."""

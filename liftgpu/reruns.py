@@ -23,7 +23,7 @@ from liftgpu.runtime.job import Extent, Job
 from liftgpu.sites import Site
 from liftgpu.variants import Finding
 
-_MOST_ROUTINES, _MOST_SCALARS = 8, 256
+_MOST_SCALARS = 256
 _MOST_BYTES = 8 << 20  # of one routine's reruns
 _PENANCE = 8  # after a rerun is undone, this many jobs have to end well the long way
 
@@ -145,7 +145,6 @@ def routine_for(
         return None
     routine = next((x for x in precedents.routines if x.tests == tests), None)
     routine = routine or Routine(site, tests, course, any(x and x.reads_frame for x, _ in found))
-    others = [x for x in precedents.routines if x is not routine]
-    precedents.routines = [routine, *others][:_MOST_ROUTINES]
+    precedents.prefer(routine)
     routine.reconsider()
     return routine

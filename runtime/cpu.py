@@ -105,7 +105,7 @@ class Cpu(Device):
 
     def _pool_recipe(self) -> tuple[str, Callable[[], bytes]]:
         source = (resources.files(__package__) / "threads.c").read_text("ascii")
-        options = [*_SHARED, "-O1", "-pthread"]
+        options = [*_SHARED, "-O0", "-pthread"]  # nothing in it is hot, and a first call waits
         build = functools.partial(self._compiler.compile, source, options)
         return cache.key(self.identity, *options, source), build
 

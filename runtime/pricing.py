@@ -13,6 +13,8 @@ from liftgpu.runtime.kernel_time import kernel_seconds
 from liftgpu.runtime.profile import PYTHON, Profile
 from liftgpu.runtime.workload import Workload
 
+_CHILLING = 3e-3  # seconds of a kernel that have half the effect of a very long one
+
 
 class Estimate(NamedTuple):
     """In seconds, for a device that has been started and has the kernel."""
@@ -104,7 +106,7 @@ def _with_copies(
     found = _run(workload, rates, found)._replace(packing=packing)
     streamed = _streamed(workload)
     protected = sum(x.returned for x in plain if x.read_first) <= PROTECTED_BYTES
-    copies = 0.0
+    copies, chill = 0.0, rates.cost("chill") * found.kernel / (found.kernel + _CHILLING)
     for usage in workload.usage:
         if usage.home:
             sent = usage.home.lacking if usage.home.device is device else usage.sent
@@ -117,6 +119,7 @@ def _with_copies(
             )
             copies += usage.sent * rates.cost("upload", usage.sent)
             copies += usage.returned * rates.cost(back, usage.returned)
+            copies += (bool(usage.sent) / 2 + bool(usage.returned)) * chill
     if streamed:
         less, more = sorted((sum(x.sent for x in streamed), sum(x.returned for x in streamed)))
         overlapped = more * rates.cost("pieces", more) + less * rates.cost("overlap", more)

@@ -12,7 +12,7 @@ typedef void (*task)(const void *arguments, int64_t group, int64_t begin, int64_
 static void copy_part(const void *arguments, int64_t group, int64_t begin, int64_t end);
 
 /* How long a thread watches for news before it sleeps: some tens of microseconds. */
-#define SPINS 20000
+#define SPINS 10000
 
 static struct {
     pthread_mutex_t turn; /* held for a whole job */

@@ -142,6 +142,7 @@ class _Device:
         if self._is_cpu:
             yield "checkpoint", self._checkpoints
         else:
+            yield "chill", self._chilling
             yield "pack", self._packing
             if self._most >= 64 * _MIB:
                 yield "pieces", partial(self._in_pieces, loops.total)
@@ -206,12 +207,16 @@ class _Device:
             if name == "vector"
             else (np.ones(items),)
         )
+        yield _in_kernel(self._lasting(getattr(loops, name), data, way, _LONG_ENOUGH), way)
+
+    def _lasting(
+        self, function: Callable[..., None], data: Any, way: str, seconds: float
+    ) -> Sample:
+        """With as many rounds as make its kernel take that long."""
         rounds = 4
-        while (
-            sample := self._measure(getattr(loops, name), (*data, rounds), way)
-        ).kernel < _LONG_ENOUGH:
-            rounds = math.ceil(rounds * min(1.5 * _LONG_ENOUGH / max(sample.kernel, 1e-6), 64))
-        yield _in_kernel(sample, way)
+        while (sample := self._measure(function, (*data, rounds), way)).kernel < seconds:
+            rounds = math.ceil(rounds * min(1.5 * seconds / max(sample.kernel, 1e-6), 64))
+        return sample
 
     def _accesses(self, name: str, way: str) -> Iterator[Evidence]:
         if name == "atomic":
@@ -240,6 +245,9 @@ class _Device:
     def _in_pieces(self, function: Callable[..., Any]) -> Iterator[Evidence]:
         for size in self._sizes(64 * _MIB, 256 * _MIB):
             yield _in_copies(self._stream(function, size), size)
+
+    def _chilling(self) -> Iterator[Evidence]:
+        yield _in_copies(self._lasting(loops.simple, _vectors(1, 2048), "", 6 * _LONG_ENOUGH))
 
     def _packing(self) -> Iterator[Evidence]:
         a, out = _vectors(2, self._sizes(8 * _MIB)[0] // 8)
