@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import copy
 import json
+import math
 import random
 import statistics
 import sys
@@ -26,7 +27,6 @@ _SIZES, _ROUNDS = 7, 11
 _BURST, _WARMING = 3e-3, 0.06  # seconds of one contender: in a round, and beforehand
 _WARM_CALLS = 12  # the least for `auto`
 _TOO_SLOW = 0.25  # seconds: for one call in CPython, or for all of a hopeless contender's rounds
-_FIXED = 5e-6  # seconds that the guard may cost
 
 
 def main() -> int:
@@ -37,9 +37,8 @@ def main() -> int:
     options = parser.parse_args()
 
     devices = [x.name for x in liftgpu.devices() if ":" not in x.name]
-    for device in (name if name == "python" else registry.find(name) for name in devices):
-        if profile.of(device).basis != profile.FULL:
-            calibrate(device)
+    found = (name if name == "python" else registry.find(name) for name in devices)
+    calibrate([device for device in found if profile.of(device).basis != profile.FULL])
     shrink = 1 if "cuda" in devices else 8
     cases = [
         x for sweep in SWEEPS if sweep.name in options.only for x in _cases(sweep, devices, shrink)
@@ -207,10 +206,6 @@ def summarise(cases: list[dict[str, Any]]) -> dict[str, Any]:
         found["all"] = [x for values in found.values() for x in values] or [0.0]
         return {name: statistics.median(values) for name, values in found.items()}
 
-    def beyond_guard(case: dict[str, Any]) -> float:
-        others = (x for name, x in case["seconds"].items() if name != "auto")
-        return float((case["seconds"]["auto"] - _FIXED) / min(others))
-
     long = [x["ratio"] for x in cases if x["seconds"][x["best"]] > 1e-3]
     return {
         "cases": len(cases),
@@ -219,7 +214,10 @@ def summarise(cases: list[dict[str, Any]]) -> dict[str, Any]:
         "auto_to_oracle_over_1_ms_without_wins": statistics.mean(max(x, 1) for x in long or [1.0]),
         "auto_to_oracle_without_wins": statistics.mean(max(x["ratio"], 1) for x in cases),
         "auto_to_oracle": statistics.mean(x["ratio"] for x in cases),
-        "worst_beyond_guard": max(map(beyond_guard, cases)),
+        "worst_to_oracle": max(x["ratio"] for x in cases),
+        "most_seconds_lost": max(
+            x["seconds"]["auto"] - x["seconds"].get(PLAIN, math.inf) for x in cases
+        ),
         "median_error_of_copies": medians("copies"),
         "median_error_of_total": medians("total"),
     }

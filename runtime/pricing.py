@@ -13,7 +13,7 @@ from liftgpu.runtime.kernel_time import kernel_seconds
 from liftgpu.runtime.profile import PYTHON, Profile
 from liftgpu.runtime.workload import Workload
 
-_CHILLING = 3e-3  # seconds of a kernel that have half the effect of a very long one
+_CHILLING = 8e-3  # seconds of a kernel that have half the effect of a very long one
 
 
 class Estimate(NamedTuple):
@@ -106,7 +106,7 @@ def _with_copies(
     found = _run(workload, rates, found)._replace(packing=packing)
     streamed = _streamed(workload)
     protected = sum(x.returned for x in plain if x.read_first) <= PROTECTED_BYTES
-    copies, chill = 0.0, rates.cost("chill") * found.kernel / (found.kernel + _CHILLING)
+    copies, chill = 0.0, rates.cost("chill") * (1 - 1 / (1 + (found.kernel / _CHILLING) ** 2))
     for usage in workload.usage:
         if usage.home:
             sent = usage.home.lacking if usage.home.device is device else usage.sent

@@ -80,13 +80,13 @@ def test_the_command_shows_progress_and_a_table_and_exports(
 
 def test_clearing_the_cache_keeps_the_profiles(monkeypatch, tmp_path):
     monkeypatch.setenv("LIFTGPU_CACHE_DIR", str(tmp_path))
-    routine.calibrate("python", brief=True)
+    routine.calibrate(["python"], brief=True)
     cache.trim(0)
     assert len(list(profile.folder().iterdir())) == 1
 
 
 def test_a_damaged_profile_gives_a_warning_and_the_guesses(monkeypatch):
-    routine.calibrate("python", brief=True)
+    routine.calibrate(["python"], brief=True)
     next(profile.folder().iterdir()).write_text("{")
     monkeypatch.setattr(profile, "_known", {})
     with pytest.warns(LiftWarning, match="`liftgpu calibrate` replaces it"):

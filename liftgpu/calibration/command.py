@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from liftgpu.calibration.routine import calibrate
-from liftgpu.errors import DeviceError
 from liftgpu.options import check_name
 from liftgpu.reports.summary import printable
 from liftgpu.reports.units import format_bytes, format_seconds, table
@@ -23,26 +20,22 @@ _BAR = 24
 
 def run(names: Sequence[str], brief: bool, reuse: bool, export: Path | None) -> int:
     """With `reuse`, only a device that has never been measured is."""
-    profiles, status = [], 0
-    for device in _devices(names):
-        found, start = profile.of(device), time.perf_counter()
-        try:
-            if not reuse or found.basis == profile.GUESSED:
-                found = calibrate(device, brief, functools.partial(_progress, found.device))
-                _finish(
-                    f"{found.device}: measured in {format_seconds(time.perf_counter() - start)}"
-                )
-        except DeviceError as error:
-            _finish(f"liftgpu: {found.device} could not be measured. {error}")
-            status = 1
+    devices = _devices(names)
+    due = [x for x in devices if not reuse or profile.of(x).basis == profile.GUESSED]
+    outcomes = {x: profile.of(x) for x in devices} | calibrate(due, brief, _progress)
+    print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr)
+    profiles = [x for x in outcomes.values() if isinstance(x, Profile)]
+    for device, outcome in outcomes.items():
+        if isinstance(outcome, Profile):
+            print(describe(outcome), end="\n\n")
         else:
-            profiles.append(found)
-            print(describe(found), end="\n\n", flush=True)
+            name = profile.guess(device).device
+            print(f"liftgpu: {name} could not be measured. {outcome}", file=sys.stderr)
     print(f"Profiles are kept in {profile.folder()}")
     if export and profiles:
         export.write_text(profile.dumps(profiles), encoding="utf-8")
         print(f"Wrote {export}. Where LIFTGPU_PROFILE names it, reports predict for its devices.")
-    return status
+    return int(len(profiles) < len(devices))
 
 
 def _devices(names: Sequence[str]) -> list[Device | str]:
@@ -60,10 +53,6 @@ def _progress(device: str, done: int, steps: int, name: str) -> None:
         )
     else:
         print(f"{device} {done + 1}/{steps} {name}", file=sys.stderr, flush=True)
-
-
-def _finish(message: str) -> None:
-    print("\r\x1b[K" * sys.stderr.isatty() + message, file=sys.stderr)
 
 
 def describe(found: Profile) -> str:

@@ -21,6 +21,7 @@ from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import Profile
 
 _RANGE = 1000.0  # a parameter is sought within this factor of its guess
+_SMALL = 1 << 20  # bytes
 _DISTURBED = 1.25  # times as long as the quickest
 _LEAST_SHARE = 0.03  # of a measurement, which a parameter is given however little is left for it
 
@@ -52,9 +53,19 @@ def fit(profile: Profile, name: str, evidence: Iterable[Evidence]) -> Profile:
     curve = tuple(
         (size, _undisturbed(profile, name, pieces)) for size, pieces in sorted(by_size.items())
     )
-    fitted = _with(profile, name, curve)
+    fitted = _with(profile, name, _rising(curve, parameters.PARAMETERS[name].unit))
     errors = (abs(x.predict(fitted) / x.seconds - 1) for xs in by_size.values() for x in xs)
     return replace(fitted, errors={**profile.errors, name: round(statistics.mean(errors), 4)})
+
+
+def _rising(curve: Curve, unit: str) -> Curve:
+    """A small copy or entry that took longer than a larger one was disturbed."""
+    if unit not in ("byte", "entry"):
+        return curve
+    power = unit == "byte"
+    totals = [(size, value * size**power) for size, value in curve if size <= _SMALL]
+    least = [(size, min(total for _, total in totals[k:])) for k, (size, _) in enumerate(totals)]
+    return *((size, total / size**power) for size, total in least), *curve[len(totals) :]
 
 
 def _undisturbed(profile: Profile, name: str, pieces: Sequence[Evidence]) -> float:

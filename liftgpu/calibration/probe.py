@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+import timeit
 from collections.abc import Callable
 from time import perf_counter
 from types import FunctionType, SimpleNamespace
@@ -38,6 +39,25 @@ class Sample(NamedTuple):
         return max(self.total - self.kernel - self.copying_in - self.copying_out, 1e-7)
 
 
+class _Quiet:
+    """On a shared machine, Python's speed can halve for a while as a neighbour gets busy."""
+
+    def __init__(self) -> None:
+        self._best = math.inf
+
+    def wait(self, seconds: float) -> None:
+        """Until a short loop is nearly as quick as it has ever been, but no longer than this."""
+        end = perf_counter() + seconds
+        while True:
+            took = min(timeit.repeat(lambda: [x * 0.5 for x in range(300)], number=1, repeat=5))
+            self._best = min(self._best, took)
+            if took < 1.2 * self._best or perf_counter() > end:
+                return
+
+
+_quiet = _Quiet()
+
+
 class Probe:
     def __init__(self, function: Callable[..., Any], marks: str = "i") -> None:
         version = versions.current()
@@ -53,6 +73,7 @@ class Probe:
         terms, last = self._guarded.terms(way, remembers=not afresh), SimpleNamespace()
         runs: list[tuple[Call, float]] = []
         end = math.inf
+        _quiet.wait(3 * seconds)
         while len(runs) <= _LEAST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < end):
             start = perf_counter()
             self._guarded.run(arguments, {}, last, Call(terms))
@@ -67,6 +88,7 @@ class Probe:
     def in_python(self, arguments: Any, seconds: float) -> Sample:
         workload = self._workload(arguments)
         runs: list[float] = []
+        _quiet.wait(3 * seconds)
         end = perf_counter() + seconds
         while len(runs) < _LEAST_RUNS or perf_counter() < end:
             start = perf_counter()

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -18,6 +19,7 @@ import numpy as np
 from liftgpu.calibration import loops
 from liftgpu.calibration.fitting import Evidence, fit, in_proportion
 from liftgpu.calibration.probe import Probe, Sample
+from liftgpu.errors import DeviceError
 from liftgpu.runtime import profile
 from liftgpu.runtime.cpu import Cpu, thread_count
 from liftgpu.runtime.decision import IN_ORDER
@@ -28,11 +30,11 @@ from liftgpu.runtime.transfer import STAGED_BYTES
 
 # A parameter, and what measures it. They are fitted in their order.
 Step = tuple[str, Callable[[], Iterable[Evidence]]]
-Progress = Callable[[int, int, str], None]
+Progress = Callable[[str, int, int, str], None]  # a device, steps done and in all, and the next
 
 _Probes = Callable[..., Probe]
 
-_PASSES = 3
+_PASSES = 4
 _KIB, _MIB = 1 << 10, 1 << 20
 _LARGEST = 256 * _MIB  # of an array
 _ARITHMETIC = ("simple", "chain", "vector", "divide", "trigonometric", "exponential")
@@ -40,38 +42,50 @@ _LONG_ENOUGH = 1.5e-3  # seconds of a kernel
 
 
 def calibrate(
-    device: Device | str, brief: bool = False, progress: Progress | None = None
-) -> Profile:
-    """Measure a device or CPython, and keep its profile. Raises `DeviceError`."""
-    guessed = found = profile.guess(device)
-    evidence: defaultdict[str, list[Evidence]] = defaultdict(list)
+    devices: Sequence[Device | str], brief: bool = False, progress: Progress | None = None
+) -> dict[Device | str, Profile | DeviceError]:
+    """Measure devices or CPython, and keep their profiles.
+
+    Each pass goes over all of them, so that one's passes meet different loads on the machine.
+    """
+    evidence = {device: defaultdict[str, list[Evidence]](list) for device in devices}
+    failures: dict[Device | str, DeviceError] = {}
     probes, passes = functools.cache(Probe), 1 if brief else _PASSES
-    for number in range(passes):  # seconds apart, as a machine's load comes and goes
+    for number, device in itertools.product(range(passes), devices):
+        if device in failures:
+            continue
         steps = list(
             _Device(device, brief, probes).steps()
             if isinstance(device, Device)
             else _python(brief, probes)
         )
-        for done, (name, measure) in enumerate(steps, number * len(steps)):
-            if progress:
-                progress(done, passes * len(steps), name)
-            with np.errstate(all="ignore"):
-                evidence[name] += measure()
+        try:
+            for done, (name, measure) in enumerate(steps, number * len(steps)):
+                if progress:
+                    progress(profile.guess(device).device, done, passes * len(steps), name)
+                with np.errstate(all="ignore"):
+                    evidence[device][name] += measure()
+        except DeviceError as error:
+            failures[device] = error
+    return {x: failures.get(x) or _fitted(x, evidence[x], brief) for x in devices}
+
+
+def _fitted(device: Device | str, evidence: dict[str, list[Evidence]], brief: bool) -> Profile:
+    guessed = found = profile.guess(device)
     for name, pieces in evidence.items():
         found = fit(found, name, pieces)
-    if brief and isinstance(device, Device):
-        for way in ("", ALONE):
-            others = guessed.curves.keys() & {name + way for name in _ARITHMETIC}
-            found = in_proportion(found, guessed, "simple" + way, sorted(others))
+    for way in ("", ALONE) if brief and isinstance(device, Device) else ():
+        others = guessed.curves.keys() & {name + way for name in _ARITHMETIC}
+        found = in_proportion(found, guessed, "simple" + way, sorted(others))
     profile.keep(device, found := replace(found, basis=BRIEF if brief else FULL))
     return found
 
 
 def calibrate_briefly(device: Device) -> None:
-    """With a few kernels, and CPython if that has not been measured."""
-    if profile.of(PYTHON).basis == profile.GUESSED:
-        calibrate(PYTHON, brief=True)
-    calibrate(device, brief=True)
+    """With a few kernels, and CPython if that has not been measured. Raises `DeviceError`."""
+    python = [PYTHON] * (profile.of(PYTHON).basis == profile.GUESSED)
+    if isinstance(outcome := calibrate([*python, device], brief=True)[device], DeviceError):
+        raise outcome
 
 
 def _python(brief: bool, probes: _Probes) -> Iterator[Step]:
@@ -90,7 +104,7 @@ def _python(brief: bool, probes: _Probes) -> Iterator[Step]:
         }
 
     def measure(function: Callable[..., None]) -> Iterator[Evidence]:
-        sample = probes(function).in_python(cases(1000)[function], 0.001 if brief else 0.1)
+        sample = probes(function).in_python(cases(1000)[function], 0.001 if brief else 0.05)
         yield Evidence.of(sample, attrgetter("total"), sample.total)
 
     return ((function.__name__, partial(measure, function)) for function in cases(2))
@@ -101,7 +115,7 @@ class _Device:
         self._device = device
         self._brief = brief
         self._is_cpu = isinstance(device, Cpu)
-        self._seconds = 0.002 if brief else 0.02  # for one measurement
+        self._seconds = 0.002 if brief else 0.012  # for one measurement
         self._samples: dict[object, Sample] = {}
         self._probe = probes
         most = 16 * _MIB if brief else _LARGEST
@@ -247,7 +261,7 @@ class _Device:
             yield _in_copies(self._stream(function, size), size)
 
     def _chilling(self) -> Iterator[Evidence]:
-        yield _in_copies(self._lasting(loops.simple, _vectors(1, 2048), "", 6 * _LONG_ENOUGH))
+        yield _in_copies(self._lasting(loops.simple, _vectors(1, 2048), "", 10 * _LONG_ENOUGH))
 
     def _packing(self) -> Iterator[Evidence]:
         a, out = _vectors(2, self._sizes(8 * _MIB)[0] // 8)
