@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 from bench import programs
+from bench.sweep import SWEEPS
 from bench.workloads import WORKLOADS, idea_keys
 from liftgpu import parallel_loop
 from liftgpu.cli import main
-from tests.support import ROOT, python
+from tests.support import ROOT, compare, python
 
 NOTHING = {"PATH": "", "CC": None}
 HIDE = "import sys; sys.modules.update(ziglang=None, pyopencl=None, pycuda=None)\n"
@@ -86,6 +87,13 @@ def test_the_benchmarks_programs(workload, device):
     lifted(*actual)
     np.testing.assert_allclose(actual[-1], expected[-1], rtol=0, atol=workload.tolerance)
     assert {(loop.device, loop.replays) for loop in lifted.last_report.loops} == {(device, 0)}
+
+
+@pytest.mark.parametrize("sweep", SWEEPS, ids=lambda sweep: sweep.name)
+def test_the_programs_that_judge_the_model(sweep):
+    lifted = parallel_loop(*sweep.loops.split(), device="cpu")(sweep.function)
+    assert not compare(sweep.function, lifted, sweep.arguments(sweep.sizes(7, 8)[1]), 1e-9)
+    assert lifted.last_report.loops[0].device == "cpu"
 
 
 def test_idea_gives_its_published_test_vector():
