@@ -31,8 +31,7 @@ current: ContextVar[Call] = ContextVar("liftgpu_call")
 
 
 class Hook(list[object]):
-    """A constant of the spliced code. It has an item for each call that waits to be advanced,
-    and perhaps a tick.
+    """A constant of the spliced code, with an item for each call that waits, and perhaps a tick.
 
     Being a list makes the test before each iteration as cheap as one can be. It holds nothing
     else, since what a code object refers to is never collected as part of a cycle.

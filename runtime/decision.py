@@ -54,7 +54,7 @@ class Decision:
 
     @property
     def expected(self) -> float:
-        return self.estimates[self.way].total
+        return max(self.estimates[self.way].total, 1e-9)  # a coarse clock may measure nothing
 
     def observe(self, seconds: float, kernel_seconds: float) -> None:
         """Of a run of the whole job."""

@@ -95,7 +95,7 @@ class Case:
         if surprise <= _SURPRISE and (surprise >= 1 / _SURPRISE or self._swings >= _MOST_SWINGS):
             return False
         self._swings += surprise > 1
-        self.workload = self.workload.stretched(latest[1] / expected.kernel)
+        self.workload = self.workload.stretched(latest[1] / max(expected.kernel, 1e-9))
         for other in list(self.records.values()):
             other.times.clear()
         record.times.append(latest)
