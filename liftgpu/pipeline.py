@@ -113,8 +113,7 @@ class LoopCompiler:
         return verified(kernel)
 
     def _typed(self, inputs: Inputs, kept: Collection[str], in_order: bool) -> Kernel:
-        cells = {*self._graph.code.co_cellvars, *self._graph.code.co_freevars}
-        changing = frozenset(cells.intersection(self._loop.carried))
+        changing = self._graph.cells.intersection(self._loop.carried)
         context = Context(lifted_helper, self._floats == "exact", in_order, changing)
         function = verified(privatise(accepted(self._lifted), kept))
         kernel = clean(verified(specialise(function, inputs, context)))

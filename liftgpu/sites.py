@@ -74,10 +74,8 @@ class Site:
     @cached_property
     def is_exposed(self) -> bool:
         """Whether its variables can be read after an exception has ended it."""
-        code, handler = self.graph.code, self.graph.blocks[self.loop.header].handler
-        return handler is not None or not {*code.co_cellvars, *code.co_freevars}.isdisjoint(
-            self.loop.carried
-        )
+        handler = self.graph.blocks[self.loop.header].handler
+        return handler is not None or not self.graph.cells.isdisjoint(self.loop.carried)
 
     @cached_property
     def scope(self) -> Scope:

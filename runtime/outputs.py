@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import UNCHANGED, Array, Fold, Last, Output
 from liftgpu.ir.operators import OPERATORS
-from liftgpu.ir.types import KINDS, NUMBERS
+from liftgpu.ir.types import KINDS, NUMBERS, Type
 
 _UFUNCS = {"mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _WIDE, _ROOM = frozenset({int, float, np.int64, np.float64}), 1 << 62
@@ -52,20 +52,18 @@ class Totals(NamedTuple):
             return self
         folds, lasts = {**self.folds}, {**self.lasts}
         for k, output in enumerate(outputs):
-            cell = cells.item(k) if len(cells) == 1 else _merged(output, cells[:, k])
-            rank, key, high, low, real = cell
+            rank, key, value = _read(output, cells, k)
             if not key:
                 continue
             if isinstance(output, Last):
                 if not (known := lasts.get(output)) or rank + (key > 0) > known.rank:
-                    lasts[output] = _Offer(rank, _decoded(high, low, real))
-                continue
-            earlier = folds.get(output)
-            if output.operator == "mul" and output.is_float:
-                folds[output] = _product(output, cells[:, k], earlier, before)
-                continue
-            total = real if output.is_float else _whole(output, high, low, len(cells) > 1)
-            folds[output] = total if earlier is None else OPERATORS[output.operator](earlier, total)
+                    lasts[output] = _Offer(rank, value)
+            elif output.operator == "mul" and output.is_float:
+                folds[output] = _product(output, cells[:, k], folds.get(output), before)
+            elif output in folds:
+                folds[output] = OPERATORS[output.operator](folds[output], value)
+            else:
+                folds[output] = value
         return Totals(folds, lasts)
 
     def variables(self, before: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,17 +91,22 @@ def read_variables(
             if output.variable in values or not output.stands_alone:
                 totals = functools.reduce(lambda x, y: x.plus(*y, before), stages, Totals())
                 return totals.variables(before)
-            _, key, high, low, real = (
-                cells.item(k) if len(cells) == 1 else _merged(output, cells[:, k])
-            )
-            if not key:
-                values[output.variable] = None
-            elif isinstance(output, Last):
-                values[output.variable] = _decoded(high, low, real)
-            else:
-                total = real if output.is_float else _whole(output, high, low, len(cells) > 1)
-                values[output.variable] = _combined(output, before[output.variable], total)
+            _, key, value = _read(output, cells, k)
+            if key and isinstance(output, Fold):
+                value = _combined(output, before[output.variable], value)
+            values[output.variable] = value
     return values
+
+
+def _read(output: Output, cells: NDArray[Any], k: int) -> tuple[int, int, Any]:
+    """The rank, key and value of a run's `k`-th output. With a key of zero it has no value."""
+    merged = len(cells) > 1
+    rank, key, high, low, real = _merged(output, cells[:, k]) if merged else cells.item(k)
+    if not key:
+        return rank, key, None
+    if isinstance(output, Last):
+        return rank, key, _decoded(high, low, real)
+    return rank, key, real if output.is_float else _whole(output, high, low, merged)
 
 
 def _combined(fold: Fold, start: Any, total: Any) -> Any:
@@ -113,7 +116,7 @@ def _combined(fold: Fold, start: Any, total: Any) -> Any:
         return start + kind(total)
     machine = NUMBERS[kind]
     if kind is not int and machine.is_integer:
-        total = (total - machine.low) % (1 << machine.bits) + machine.low
+        total = _wrapped(total, machine)
     if machine.is_complex:
         total = complex(-0.0, total) if fold.imaginary else complex(total, -0.0)
     with np.errstate(all="ignore"):
@@ -146,11 +149,11 @@ def _whole(fold: Fold, high: int, low: int, merged: bool) -> int:
         return (high << 64) + low
     if high and fold.can_overflow:
         raise Refuted(fold)
-    return low if merged or fold.kind is not int else _signed(low)
+    return low if merged or fold.kind is not int else _wrapped(low, Type.I64)
 
 
-def _signed(bits: int) -> int:
-    return bits - (bits >> 63 << 64)
+def _wrapped(value: int, type: Type) -> int:
+    return (value - type.low) % (1 << type.bits) + type.low
 
 
 @np.errstate(all="ignore")
@@ -180,4 +183,4 @@ def _decoded(option: int, bits: int, imaginary: float) -> Any:
     if type.is_float or type.is_complex:
         (real,) = _AS_DOUBLE(bits.to_bytes(8, sys.byteorder))
         return kind(complex(real, imaginary) if type.is_complex else real)
-    return kind((bits - type.low) % (1 << type.bits) + type.low)
+    return kind(_wrapped(bits, type))

@@ -62,6 +62,7 @@ class Graph:
         edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
         self.flow = Flow(edges, self.entry)
         self._inputs: dict[int, list[str]] = {}
+        self.cells = frozenset({*code.co_cellvars, *code.co_freevars})
         self.introspects = not _INTROSPECTION.isdisjoint(code.co_names)
 
     def _basic_blocks(self) -> dict[int, BasicBlock]:
@@ -87,10 +88,12 @@ class Graph:
     @cached_property
     def live(self) -> dict[int, frozenset[str]]:
         """The variables whose values matter on entry to each block."""
-        always = {*self.code.co_cellvars, *self.code.co_freevars}
+        always = set(self.cells)
         if self.introspects:
             always.update(self.code.co_varnames)
-        reads = {n: always | _read_first(block) for n, block in self.blocks.items()}
+        return self._live({n: always | _read_first(block) for n, block in self.blocks.items()})
+
+    def _live(self, reads: dict[int, set[str]]) -> dict[int, frozenset[str]]:
         writes = {n: set(block.names(Do.STORE)) for n, block in self.blocks.items()}
         handlers = {n: block.handler for n, block in self.blocks.items()}
         return self.flow.live_variables(reads, writes, handlers)
@@ -114,18 +117,10 @@ class Graph:
 
     def _bound(self, names: list[str], at: int) -> list[str]:
         code = self.code
-        reads = {n: set(names if n == at else ()) for n in self.blocks}
-        writes = {n: set(block.names(Do.STORE)) for n, block in self.blocks.items()}
-        handlers = {n: block.handler for n, block in self.blocks.items()}
-        unset = self.flow.live_variables(reads, writes, handlers)[self.entry]
+        unset = self._live({n: set(names if n == at else ()) for n in self.blocks})[self.entry]
         starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
-        unsure = {
-            *unset.difference(parameters),
-            *self._unbound,
-            *code.co_cellvars,
-            *code.co_freevars,
-        }
+        unsure = {*unset.difference(parameters), *self._unbound, *self.cells}
         return [name for name in names if name not in unsure]
 
     def live_after(self, loop: SourceLoop) -> frozenset[str]:

@@ -211,8 +211,7 @@ def _work(job: Job) -> int:
 
 
 def _program(site: Site) -> LoopProgram:
-    code = site.graph.code
-    if not {*code.co_cellvars, *code.co_freevars}.isdisjoint(site.loop.carried):
+    if not site.graph.cells.isdisjoint(site.loop.carried):
         raise Declined("A helper would see the cells as they were before the loop.")
     if not site.program:
         site.program = LoopProgram(site.compiler.outline())
