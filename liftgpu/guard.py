@@ -60,7 +60,7 @@ class Guard:
         self._strategy = Strategy(site, call.terms.sites, self._device != AUTO, bool(call.observe))
         self._region: RegionEntry | None = None
         # Of the present entry:
-        self._handover = Handover(call, site, hook, None, 0.0)
+        self._handover: Handover
         self._skip = 0  # `advance` lets this many iterations pass
         self._backoff = 1
         self._piece: int | None = None

@@ -86,7 +86,7 @@ class Cpu(Device):
 
     def compile(self, source: str, floats: str) -> bytes:
         """The first kernel on a machine does not have to wait for the pool's turn."""
-        key, build = self._pool_recipe()
+        key, build = self._pool_recipe
         if "_pool" in vars(self) or cache.holds(key):
             return self._compiler.compile(source, self.options(floats))
         with ThreadPoolExecutor(1, "liftgpu-compile") as helper:
@@ -103,6 +103,7 @@ class Cpu(Device):
         """Compile the pool of threads, which may fail as a kernel may."""
         _ = self._pool
 
+    @functools.cached_property
     def _pool_recipe(self) -> tuple[str, Callable[[], bytes]]:
         source = (resources.files(__package__) / "threads.c").read_text("ascii")
         options = [*_SHARED, "-O0", "-pthread"]  # nothing in it is hot, and a first call waits
@@ -111,7 +112,7 @@ class Cpu(Device):
 
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
-        (key, build), early, self._early = self._pool_recipe(), self._early, None
+        (key, build), early, self._early = self._pool_recipe, self._early, None
         library = compiler.load(cache.fetch(key, early.result if early else build))
         library.lg_run.argtypes = [c_char_p, c_int64, c_int]
         library.lg_copy.argtypes = [c_void_p, c_void_p, c_int64, c_int]
