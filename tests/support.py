@@ -51,9 +51,15 @@ def compare(function, lifted, arguments, rtol=0.0, rerun=True):
         again, more = observe(lifted, make())
         difference = mismatch(actual, again, 0.0)
         assert difference is None, f"in a second call: {difference}"
+        if all(mark.options.device != "auto" for mark in lifted._marks):
+            assert placed(lifted.last_report) == placed(first.ledger().report(lifted.__qualname__))
         warned += more
         lifted._thread.call = first
     return warned
+
+
+def placed(report):
+    return [(loop.variable, loop.device, loop.parallel) for loop in report.loops]
 
 
 def has_reruns(lifted):
