@@ -24,9 +24,9 @@ _WINDOW = 160  # operations that a core looks ahead, so that short loops overlap
 def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[float, float]:
     moved = sum(usage.sent * usage.read_first + usage.returned for usage in workload.usage)
 
-    def times(way: str, share: float = 1.0) -> tuple[float, float]:
+    def times(way: str) -> tuple[float, float]:
         streaming = moved * rates.cost("memory" + way, workload.bytes)
-        return share * _Pricer(workload, rates, way).seconds(), share * streaming
+        return _Pricer(workload, rates, way).seconds(), streaming
 
     stages = len(workload.extent.stages)
     floor, share = stages * rates.cost("kernel" + ALONE), _busiest_share(workload, rates, alone)

@@ -31,28 +31,22 @@ _UNFINISHED = 16  # times as long as it was let run, is the guess for a sample t
 _STRIDES = [math.sqrt(prime) % 1 for prime in (5, 2, 3, 7, 11, 13, 17, 19)]
 
 _FUNCTIONS = {row.name: row.python for row in MATH if row.python}
-_SYMBOLS = dict(
-    zip(
-        (
-            "add",
-            "sub",
-            "mul",
-            "div",
-            "floordiv",
-            "mod",
-            "and",
-            "or",
-            "xor",
-            "lt",
-            "le",
-            "eq",
-            "ne",
-            "shr",
-        ),
-        ("+", "-", "*", "/", "//", "%", "&", "|", "^", "<", "<=", "==", "!=", ">>"),
-        strict=True,
-    )
-)
+_SYMBOLS = {
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "div": "/",
+    "floordiv": "//",
+    "mod": "%",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "lt": "<",
+    "le": "<=",
+    "eq": "==",
+    "ne": "!=",
+    "shr": ">>",
+}
 _TEMPLATES = {
     **{name: f"{{0}} {symbol} {{1}}" for name, symbol in _SYMBOLS.items()},
     "shl": "{0} << min({1}, 64)",
