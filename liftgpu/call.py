@@ -49,6 +49,7 @@ class Call:
         "observe",
         "precedents",
         "resting",
+        "successor",
         "terms",
         "visits",
     )
@@ -65,6 +66,7 @@ class Call:
         self.guards: dict[int, Guard] = NO_LOOPS
         self.held: Signals | None = None
         self.interruption: BaseException | None = None
+        self.successor: Any = None  # the iterator with which a loop is to go on
         self.observe: Observer | None = None
         self._ledger: Ledger | None = None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import BuiltinMethodType, MethodType
 
 
 class LiftError(Exception):
@@ -33,8 +34,8 @@ class Reason:
 class Declined(Exception):
     """Raised by any step of the compiler that cannot go on."""
 
-    def __init__(self, cause: str | Reason, remedy: str = "") -> None:
-        self.reason = cause if isinstance(cause, Reason) else Reason(cause, remedy)
+    def __init__(self, cause: str | Reason, remedy: str = "", passing: bool = False) -> None:
+        self.reason = cause if isinstance(cause, Reason) else Reason(cause, remedy, passing)
         super().__init__(str(self.reason))
 
 
@@ -55,3 +56,20 @@ class Unsupported(Exception):
 
     The message is a noun phrase, such as "a slice".
     """
+
+
+_RANDOM = (
+    "One generator has to be drawn from in order. The draws of `liftgpu.random`, by seed and "
+    "index, can run in parallel."
+)
+_REMEDIES = {
+    "pandas": "Take the column's array with `.to_numpy()`, before the loop.",
+    **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),
+}
+
+
+def remedy_for(value: object) -> str:
+    """For an object, or a method of one, from a library that has a well-known way round."""
+    owner = value.__self__ if isinstance(value, BuiltinMethodType | MethodType) else value
+    module = f"{type(owner).__module__}."
+    return next((text for name, text in _REMEDIES.items() if module.startswith(f"{name}.")), "")

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Sequence
-from operator import length_hint
 from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
-from liftgpu.frontend.lift import ITERABLE
-from liftgpu.frontend.splice import RANGE_ITERATOR, read_locals, remaining, skip
+from liftgpu.frontend.iterators import Cursor, cursor, length_of
+from liftgpu.frontend.lift import DISPLAY, ITERABLE
+from liftgpu.frontend.splice import read_locals
 from liftgpu.handover import Handover
+from liftgpu.ir.items import Span
 from liftgpu.ledger import EMPTY, Run
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
@@ -65,6 +66,7 @@ class Guard:
         self._backoff = 1
         self._piece: int | None = None
         self._private: set[int] = set()
+        self._cursor: Cursor | None = None  # while `advance` lasts
         self._decided = False
         self._started = 0.0  # the latest job, by a clock that stops for setting up
 
@@ -83,7 +85,7 @@ class Guard:
         self.enter(now, None)
         self._decided = bool(stay.course)
         if course := stay.course:
-            left = length_hint(iterator) if type(iterator) is RANGE_ITERATOR else 0
+            left = length_of(iterator) or 0
             whole = (now - since) * course.iterations / max(course.iterations - left, 1)
             course.decision.overran(now - since, whole)
             ran = course.iterations * (now - since) / course.decision.expected
@@ -94,8 +96,13 @@ class Guard:
         if self._region:
             self._region.explain()
 
-    def advance(self, iterator: Any, frame: FrameType) -> Sequence[Any] | None:
-        """Run iterations. Return the new value of each carried variable, or None to keep it."""
+    def advance(
+        self, iterator: Any, alone: bool, display: Any, frame: FrameType
+    ) -> Sequence[Any] | None:
+        """Run iterations. Return the new value of each carried variable, or None to keep it.
+
+        `alone` says that only the loop holds the iterator.
+        """
         self._skip -= 1
         if self._skip >= 0:
             return None
@@ -103,15 +110,21 @@ class Guard:
         call.disarm(site.loop.site)
         progress = Progress(self._signals, variables := read_locals(site.graph, frame))
         self._private = private_arrays(variables) if site.encloses else set()
+        if site.loop.display:
+            variables[DISPLAY] = display
+        start = Frame(variables, frame.f_globals, frame.f_builtins, adapt)
         try:
-            self._attempt(
-                iterator, Frame(variables, frame.f_globals, frame.f_builtins, adapt), progress
-            )
+            self._attempt(iterator, start, progress)
         except BaseException as interruption:
             call.interruption = interruption
         progress.settle()
-        if progress.settled and iterator is not None:
-            skip(iterator, progress.settled)
+        place, self._cursor = self._cursor, None
+        if place and progress.settled and alone:
+            call.successor = place.after(progress.settled)
+        elif place and progress.settled:
+            place.skip(progress.settled)
+        elif place:
+            place.show(0)
         call.ledger().entry(site).setup_seconds += setup_seconds() - setup
         self._handover.finish()
         return tuple(map(progress.assigned.get, site.loop.carried))
@@ -122,11 +135,11 @@ class Guard:
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         site = self._site
-        is_range = type(iterator) is RANGE_ITERATOR
+        length = length_of(iterator)
         try:
             if self._device == PYTHON:
                 self._handover.refuse("The device `python` was asked for.", lasting=True)
-            elif is_range and not length_hint(iterator):
+            elif length == 0:
                 self._handover.refuse(EMPTY, lasting=True)
             else:
                 self._run(iterator, frame, progress)
@@ -137,7 +150,7 @@ class Guard:
             if self._call.observe:
                 self._call.ledger().stayed(site, str(declined.reason))
                 self._call.observe(site, None)
-            self._decline(str(declined.reason), site.loop.is_for and not is_range)
+            self._decline(str(declined.reason), site.loop.is_for and length is None)
         except (LiftError, DeviceError, Warning):
             raise
         except Exception as error:
@@ -156,7 +169,7 @@ class Guard:
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Each job runs the rest of the loop, or leaves it with new variables for the next."""
-        span = self._span(iterator)
+        span = self._span(iterator, progress)
         while span is None or span[progress.settled :]:
             self._started = perf_counter() - setup_seconds()
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
@@ -176,10 +189,10 @@ class Guard:
             self._strategy.outlasted(progress.done)
             progress.settle()
 
-    def _as_region(self, span: range | None, frame: Frame, progress: Progress, why: str) -> bool:
+    def _as_region(self, span: Span | None, frame: Frame, progress: Progress, why: str) -> bool:
         """Whether any iterations ran. CPython gets ever more of them while none do."""
         call, settled = self._call, progress.settled
-        if call.observe or not self._site.encloses:
+        if call.observe or not self._site.encloses or not isinstance(span, range | None):
             return False
         self._region = self._region or RegionEntry(
             self._site, call.terms.sites, call.terms.devices, call.ledger
@@ -196,16 +209,20 @@ class Guard:
             self._strategy.outlasted(self._backoff)
         return ran
 
-    def _span(self, iterator: Any) -> range | None:
+    def _span(self, iterator: Any, progress: Progress) -> Span | None:
         """What is left of a `for` loop."""
         try:
             if not is_lenient():
                 self._handover.refuse_under_errstate(_ERRSTATE)
                 raise Declined(_ERRSTATE)
-            return remaining(iterator) if self._site.loop.is_for else None
+            if not self._site.loop.is_for:
+                return None
+            self._cursor = cursor(iterator)
         except Declined as declined:
-            self._strategy.refuse(self._site, declined.reason)
+            self._strategy.give_up(declined.reason)
             raise
+        progress.show = self._cursor.show
+        return self._cursor.items
 
     def _place(self, choice: Choice, frame: Frame, progress: Progress) -> bool:
         """Run a job where that is best, and return whether another is to follow."""

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from types import FunctionType, SimpleNamespace
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from liftgpu.call import Call, Observer, Terms
@@ -43,18 +43,23 @@ class Guarded:
     def __init__(
         self, function: FunctionType, marks: Sequence[Mark], version: Version, quiet: bool = False
     ) -> None:
-        graph = Graph(function.__code__, version)
-        chosen = _candidates(graph, marks)
+        graphs = _graphs(function.__code__, version, 0)
+        chosen = _candidates(graphs, marks)
         if function.__code__.co_flags & _SUSPENDS:
             raise Declined(
                 "It is a generator or a coroutine.", "Move the loop to a plain function."
             )
         told = None if quiet else set[object]()
-        self._sites = {x.site: Site(graph, x, chosen, told, function) for x in graph.loops}
+        self._sites = {
+            x.site: Site(graph, x, chosen, told, function) for graph in graphs for x in graph.loops
+        }
         self._guarded = {n: x for n, x in self._sites.items() if x.is_candidate or x.is_enclosing}
-        code = splice(
-            graph, {site.loop: Hook(n, site.is_exposed) for n, site in self._guarded.items()}
-        )
+        spliced: dict[int, CodeType] = {}
+        for graph in reversed(graphs):
+            own = (site for site in self._guarded.values() if site.graph is graph)
+            code = splice(graph, {x.loop: Hook(x.loop.site, x.is_exposed) for x in own})
+            constants = tuple(spliced.get(id(x), x) for x in code.co_consts)
+            code = spliced[id(graph.code)] = code.replace(co_consts=constants)
         self._original = function
         self._function = FunctionType(code, function.__globals__, closure=function.__closure__)
         self._defaults: Any = None  # and `_keywords`: those that the copy has been given
@@ -124,7 +129,7 @@ class Guarded:
             waiting.discard(site)
             if job and (job.plan.parallel or dialect is C):
                 plans.setdefault(site, job.plan)
-                waiting.difference_update([s for s in waiting if s.loop.header in site.loop.blocks])
+                waiting.difference_update([s for s in waiting if s.loop.site in site.inner])
             if not waiting:
                 raise Captured
 
@@ -135,17 +140,27 @@ class Guarded:
         return emit([plan.stages for plan in plans.values()], dialect)
 
 
-def _candidates(graph: Graph, marks: Sequence[Mark]) -> dict[int, Candidate]:
+def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:
+    """With those of the list comprehensions that are functions of their own, outermost first."""
+    graphs = [Graph(code, version, first_site)]
+    for inner in code.co_consts:
+        if type(inner) is CodeType and inner.co_name == "<listcomp>":
+            graphs += _graphs(inner, version, first_site + sum(len(x.loops) for x in graphs))
+    return graphs
+
+
+def _candidates(graphs: Sequence[Graph], marks: Sequence[Mark]) -> dict[int, Candidate]:
+    every = [loop for graph in graphs for loop in graph.loops]
     chosen: dict[int, Candidate] = {}
     for mark in sorted(marks, key=lambda mark: bool(mark.names)):
         if not mark.names:
-            chosen.update({x.site: Candidate(x.name, False, mark.options) for x in graph.loops})
+            chosen.update({x.site: Candidate(x.name, False, mark.options) for x in every})
         for name in mark.names:
-            if not (loops := [loop for loop in graph.loops if name in loop.variables]):
-                names = dict.fromkeys(repr(x) for loop in graph.loops for x in loop.variables)
+            if not (loops := [loop for loop in every if name in loop.variables]):
+                names = dict.fromkeys(repr(x) for loop in every for x in loop.variables)
                 known = (
                     f"Its loop variables are {', '.join(names)}." if names else "It has no loops."
                 )
-                raise LiftError(f"{graph.code.co_name} has no loop over {name!r}. {known}")
+                raise LiftError(f"{graphs[0].code.co_name} has no loop over {name!r}. {known}")
             chosen.update({loop.site: Candidate(name, True, mark.options) for loop in loops})
     return chosen

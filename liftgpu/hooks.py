@@ -15,7 +15,7 @@ from time import perf_counter
 from typing import Any
 
 from liftgpu.call import LONGEST_LOG, NO_LOOPS, Call
-from liftgpu.frontend.splice import RANGE_ITERATOR
+from liftgpu.frontend.iterators import RANGE_ITERATOR, length_of
 from liftgpu.guard import Guard
 from liftgpu.precedents import Key, Stay
 from liftgpu.reruns import Rerun
@@ -60,9 +60,11 @@ class Hook(list[object]):
             call.visits[number] = call.resting[number], now, None
             return None
         precedents = call.precedents[number]
-        if type(values[0]) is not RANGE_ITERATOR:
-            length = -id(type(values[0]))
-        elif (length := length_hint(values[0])) > 15:
+        kind = type(values[0])
+        length = length_hint(values[0]) if kind is RANGE_ITERATOR else length_of(values[0])
+        if length is None:
+            length = -id(kind)
+        elif length > 15:
             length = size_class(length)
         stay = precedents.by_length.get(length)
         if stay is None and length in precedents.fingerprinted:
@@ -114,7 +116,7 @@ class Hook(list[object]):
             call.ledger()
         return [*map(assigned.get, before)]
 
-    def advance(self, iterator: Any) -> Sequence[Any] | None:
+    def advance(self, iterator: Any, display: Any) -> Sequence[Any] | None:
         call = current.get()
         if TICK in self:
             with contextlib.suppress(ValueError):  # another thread has taken it
@@ -131,16 +133,20 @@ class Hook(list[object]):
             (guard := self._guard(call)).enter(since, key)
         else:
             guard = call.guards[self.site]
-        return guard.advance(iterator, sys._getframe(1))
+        probe = held = object()  # has two references, as has an iterator that only the loop holds
+        alone = sys.getrefcount(iterator) == sys.getrefcount(probe) and held is probe
+        return guard.advance(iterator, alone, display, sys._getframe(1))
 
     def _guard(self, call: Call) -> Guard:
         if self.site not in call.guards:
             call.guards = {**call.guards, self.site: Guard(call, self.site, self)}
         return call.guards[self.site]
 
-    def settle(self, _: None) -> None:
+    def settle(self, iterator: Any) -> Any:
         """Raise what interrupted the loop, now that the variables agree with the arrays."""
         call = current.get()
+        if call.successor is not None:
+            iterator, call.successor = call.successor, None
         if call.held:
             call.held.release()
         if call.interruption:
@@ -148,6 +154,7 @@ class Hook(list[object]):
                 raise call.interruption
             finally:
                 call.interruption = None
+        return iterator
 
     def leave(self, _: None) -> None:
         call = current.get()

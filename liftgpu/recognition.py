@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from liftgpu.frontend.iterators import RANGE_ITERATOR, remaining
 from liftgpu.frontend.lift import ITERABLE
-from liftgpu.frontend.splice import RANGE_ITERATOR, remaining
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.managed import ManagedArray
 from liftgpu.passes import shapes

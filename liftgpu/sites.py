@@ -95,6 +95,7 @@ class Site:
         """Those that the loop reads, less the modules and builtins, which seldom change."""
         outer, builtins = self._namespaces
         names = self.graph.reads(self.loop, Do.GLOBAL)
+        names += sorted(self.graph.globals.intersection(self.graph.reads(self.loop)))
         own = (name for name in names if name in outer or name not in builtins)
         return [name for name in own if type(dict.get(outer, name)) is not ModuleType]
 

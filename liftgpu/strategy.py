@@ -70,10 +70,7 @@ class Strategy:
                 obstacle = declined.reason
             else:
                 return self._parallel(job, variant)
-        if obstacle.passing and self._waited < _PATIENCE:
-            self._waited += (iterations := self._waited + 1)
-            raise Premature(obstacle, iterations)
-        self.refuse(site, obstacle)
+        self.give_up(obstacle)
         if site.options.strict:  # so that the loops inside get to raise
             raise Declined(obstacle)
         frame = frame._replace(locals={**frame.locals, HORIZON: self.horizon})
@@ -86,6 +83,13 @@ class Strategy:
         if levels.descends(job, variant, self._named, self._sites):
             raise Declined(obstacle)
         return self._with_inner(Choice(job, variant, obstacle))
+
+    def give_up(self, obstacle: Reason) -> None:
+        """On running the loop in parallel, unless the obstacle may yet pass."""
+        if obstacle.passing and self._waited < _PATIENCE:
+            self._waited += (iterations := self._waited + 1)
+            raise Premature(obstacle, iterations)
+        self.refuse(self.site, obstacle)
 
     def _parallel(self, job: Job, variant: Variant) -> Choice:
         if not self.site.marked and levels.prefers_inner(job, variant, self._named):

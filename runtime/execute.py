@@ -51,6 +51,7 @@ def execute(
                 piece = pieces[0][1]  # whatever is left starts with one that faults
         while progress.done < end and not (plan.stateful and progress.done):
             progress.signals.deliver()
+            progress.show(progress.settled + progress.done)
             mark = _attempt(runner, min(piece, longest, end - progress.done))
             if mark == NO_FAULT:
                 piece = min(piece * _GROWTH, longest)

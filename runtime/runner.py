@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ class Progress:
     launches: int = 0
     kernel_seconds: float = 0.0
     traffic: Traffic = field(default_factory=Traffic)
+    show: Callable[[int], None] = field(default=lambda _: None)  # is told how many are done
 
     def another(self, variables: dict[str, Any]) -> Progress:
         """For a loop that runs within this one."""

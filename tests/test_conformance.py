@@ -14,7 +14,7 @@ CASES = load(sorted((Path(__file__).parent / "conformance" / "cases").glob("*.py
 # Cases that could run in parallel and do not, with a part of the reason that they give.
 IN_ORDER = {
     "rows_and_slices_are_views": "a slice",
-    "enumerate_over_a_zip": "`enumerate`",
+    "enumerate_over_a_zip": "not supported",
 }
 # Those that need not run in parallel, but do.
 ALSO_PARALLEL = {

@@ -74,6 +74,34 @@ def decode(code: bytecode.Bytecode, version: Version) -> list[Node]:
     return nodes
 
 
+def as_variables(nodes: list[Node]) -> frozenset[str]:
+    """Make variables of the globals that the code assigns, and return their names."""
+    names = frozenset(x.instruction.argument for x in nodes if x.instruction.do is Do.STORE_GLOBAL)
+    for node in nodes:
+        do, name, _ = node.instruction
+        if do in (Do.GLOBAL, Do.STORE_GLOBAL) and name in names:
+            node.instruction = Instruction(Do.LOAD if do is Do.GLOBAL else Do.STORE, name)
+    return names
+
+
+def restoration(nodes: list[Node], save: int) -> int | None:
+    """The node that puts back what a `SAVE` has pushed, if the way there is understood."""
+    depth, number = 1, save + 1  # of the saved value on the stack
+    while True:
+        do, argument, _ = (node := nodes[number]).instruction
+        if do is Do.STORE and depth == 1:
+            return number
+        if do is Do.SWAP:
+            depth = {1: argument, argument: 1}.get(depth, depth)
+        elif do is Do.SAVE or (do is Do.APPLY and argument.kind == "py.list"):
+            depth += 1
+        elif do in (Do.STORE, Do.POP, Do.NEXT) and depth > 1:
+            depth -= 1
+        else:
+            return None
+        number = node.successors[-1]
+
+
 def _translate(opcode: bytecode.Instr, version: Version) -> list[Instruction]:
     if decoder := version.decoders.get(opcode.name):
         return list(decoder(opcode.arg))

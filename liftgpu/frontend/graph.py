@@ -5,13 +5,21 @@ from __future__ import annotations
 import inspect
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
+from typing import Any
 
 from liftgpu.analysis.flow import Flow
-from liftgpu.frontend.decode import Node, decode, disassemble, merge_copies
+from liftgpu.frontend.decode import (
+    Node,
+    as_variables,
+    decode,
+    disassemble,
+    merge_copies,
+    restoration,
+)
 from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.versions.common import Version
 
@@ -28,7 +36,7 @@ class BasicBlock:
     successors: list[int]
     handler: int | None
 
-    def names(self, do: Do) -> list[str]:
+    def names(self, do: Do) -> list[Any]:
         return [node.instruction.argument for node in self.nodes if node.instruction.do is do]
 
 
@@ -41,6 +49,7 @@ class SourceLoop:
     variables: tuple[str, ...]  # the names by which a mark may refer to it
     line: int
     carried: tuple[str, ...]  # assigned in the loop, and needed by later iterations or after it
+    display: int = 0  # in a list comprehension: how far beneath its iterator the list is
 
     @property
     def name(self) -> str:
@@ -48,21 +57,24 @@ class SourceLoop:
 
 
 class Graph:
-    """Blocks are numbered by their first node."""
+    """Blocks are numbered by their first node, and loops from `first_site`."""
 
-    def __init__(self, code: CodeType, version: Version) -> None:
+    def __init__(self, code: CodeType, version: Version, first_site: int = 0) -> None:
         self.code = code
+        self._first_site = first_site
         self.version = version
         instructions = disassemble(code, version)
         self._unbound = {x.arg for x in instructions if getattr(x, "name", "") in _UNBINDING}  # type: ignore[union-attr]
         self.nodes = decode(instructions, version)
+        self.globals = as_variables(self.nodes)
         self.canonical = merge_copies(self.nodes)
         self.entry = self.canonical[0]
         self.blocks = self._basic_blocks()
         edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
         self.flow = Flow(edges, self.entry)
         self._inputs: dict[int, list[str]] = {}
-        self.cells = frozenset({*code.co_cellvars, *code.co_freevars})
+        # The variables that other functions can see.
+        self.cells = frozenset({*code.co_cellvars, *code.co_freevars, *self.globals})
         self.introspects = not _INTROSPECTION.isdisjoint(code.co_names)
 
     def _basic_blocks(self) -> dict[int, BasicBlock]:
@@ -91,7 +103,35 @@ class Graph:
         always = set(self.cells)
         if self.introspects:
             always.update(self.code.co_varnames)
-        return self._live({n: always | _read_first(block) for n, block in self.blocks.items()})
+        return self._live_with(always)
+
+    @cached_property
+    def live_within(self) -> dict[int, frozenset[str]]:
+        """The same for a function that is inlined, whose frame nothing else can see."""
+        return self._live_with(set())
+
+    def _live_with(self, always: set[str]) -> dict[int, frozenset[str]]:
+        """A comprehension's saving a variable reads it only if it matters once it is put back."""
+        places = {id(x): (n, k) for n, b in self.blocks.items() for k, x in enumerate(b.nodes)}
+        saves = [n for n, x in enumerate(self.nodes) if x.instruction.do is Do.SAVE]
+        reading: set[int] = set()
+
+        def matters(save: int) -> bool:
+            end = restoration(self.nodes, save)
+            if end is None or not (place := places.get(id(self.nodes[self.canonical[end]]))):
+                return True
+            block, name = self.blocks[place[0]], self.nodes[save].instruction.argument
+            later = (live[n] for n in block.successors)
+            handled = block.handler is not None and name in live[block.handler]
+            return handled or name in _read_first(block.nodes[place[1] + 1 :], reading, later)
+
+        while True:
+            live = self._live(
+                {n: always | _read_first(x.nodes, reading) for n, x in self.blocks.items()}
+            )
+            if (found := {id(self.nodes[n]) for n in saves if matters(n)}) <= reading:
+                return live
+            reading |= found
 
     def _live(self, reads: dict[int, set[str]]) -> dict[int, frozenset[str]]:
         writes = {n: set(block.names(Do.STORE)) for n, block in self.blocks.items()}
@@ -101,9 +141,6 @@ class Graph:
     def assigned(self, blocks: Iterable[int]) -> list[str]:
         names = (name for n in sorted(blocks) for name in self.blocks[n].names(Do.STORE))
         return list(dict.fromkeys(names))
-
-    def carried(self, header: int, blocks: Iterable[int]) -> tuple[str, ...]:
-        return tuple(name for name in self.assigned(blocks) if name in self.live[header])
 
     def reads(self, loop: SourceLoop, do: Do = Do.LOAD) -> list[str]:
         names = (name for n in sorted(loop.blocks) for name in self.blocks[n].names(do))
@@ -144,18 +181,27 @@ class Graph:
         bodies = self.flow.natural_loops()
         for n in filter(self.is_for, self.flow.order):
             bodies.setdefault(n, frozenset({n}))  # its body never comes back
-        return [
-            SourceLoop(
-                site,
-                header,
-                blocks,
-                self.is_for(header),
-                self._targets(header) if self.is_for(header) else self._tested(header, blocks),
-                self.nodes[header].line,
-                self.carried(header, blocks),
-            )
-            for site, (header, blocks) in enumerate(sorted(bodies.items()))
-        ]
+        ordered = enumerate(sorted(bodies), self._first_site)
+        return [self._loop(site, header, bodies) for site, header in ordered]
+
+    def _loop(self, site: int, header: int, bodies: dict[int, frozenset[int]]) -> SourceLoop:
+        blocks, is_for, display = bodies[header], self.is_for(header), 0
+        for n in blocks:
+            for depth in self.blocks[n].names(Do.APPEND):
+                within = sum(n in inner and other in blocks for other, inner in bodies.items())
+                display = max(display, depth - within)
+        # A comprehension's variables may share their names with a module's.
+        own = {x for b in self.blocks.values() for x in b.names(Do.SAVE)} if display else set()
+        return SourceLoop(
+            site,
+            header,
+            blocks,
+            is_for,
+            self._targets(header) if is_for else self._tested(header, blocks),
+            self.nodes[header].line,
+            tuple(x for x in self.assigned(blocks) if x in self.live[header] - own),
+            display,
+        )
 
     def _targets(self, header: int) -> tuple[str, ...]:
         """The names between `for` and `in`."""
@@ -189,10 +235,13 @@ def with_handler(successors: list[int], handler: int | None) -> list[int]:
     return successors if handler is None else [*successors, handler]
 
 
-def _read_first(block: BasicBlock) -> set[str]:
-    read: set[str] = set()
-    for node in reversed(block.nodes):
-        if node.instruction.do is Do.LOAD:
+def _read_first(
+    nodes: list[Node], saves: Container[int], later: Iterable[frozenset[str]] = ()
+) -> set[str]:
+    """`saves` has the ids of those that count as reads."""
+    read = set[str]().union(*later)
+    for node in reversed(nodes):
+        if node.instruction.do is Do.LOAD or id(node) in saves:
             read.add(node.instruction.argument)
         elif node.instruction.do is Do.STORE:
             read.discard(node.instruction.argument)

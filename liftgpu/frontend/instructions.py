@@ -7,24 +7,32 @@ from typing import Any, NamedTuple
 
 
 class Do(enum.Enum):
-    """What an instruction does to the operand stack, which never holds CPython's NULL."""
+    """What an instruction does to the operand stack."""
 
     CONST = enum.auto()  # push the argument
     LOAD = enum.auto()  # push a local variable or a cell's content
     STORE = enum.auto()
+    SAVE = enum.auto()  # push a variable, bound or not, which a comprehension will put back
     GLOBAL = enum.auto()
+    STORE_GLOBAL = enum.auto()  # `decode` makes that global a variable
     POP = enum.auto()
     COPY = enum.auto()  # push the n-th item again
     SWAP = enum.auto()  # exchange the top with the n-th item
     APPLY = enum.auto()  # the argument is an `Apply`
+    APPEND = enum.auto()  # pop, and append that to the list which is then the n-th item
     KEYWORDS = enum.auto()  # pop the names of the next call's last arguments
-    CALL = enum.auto()  # the argument is the number of arguments
+    CALL = enum.auto()  # pop so many arguments, and beneath them the callee with a NULL or one more
+    SPREAD = enum.auto()  # the same, where one argument is a sequence of them all
     JUMP = enum.auto()
     BRANCH = enum.auto()  # pop, and jump if the truth of it equals the argument
     NEXT = enum.auto()  # push the iterator's next item, or pop the iterator and jump
     RETURN = enum.auto()
     RAISE = enum.auto()
     OPAQUE = enum.auto()  # not understood; the argument describes it, and it may have a target
+
+
+class Filler(enum.Enum):
+    NULL = "NULL"
 
 
 class Apply(NamedTuple):
@@ -44,6 +52,10 @@ class Instruction(NamedTuple):
 
 def apply(kind: str, operands: int, results: int = 1, attribute: Any = None) -> Instruction:
     return Instruction(Do.APPLY, Apply(f"py.{kind}", operands, results, attribute))
+
+
+def null(wanted: bool = True) -> list[Instruction]:
+    return [Instruction(Do.CONST, Filler.NULL)] * wanted
 
 
 def opaque(description: str, target: Any = None) -> Instruction:

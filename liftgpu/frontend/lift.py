@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,7 +10,7 @@ from functools import partial
 from liftgpu.errors import Declined
 from liftgpu.frontend.decode import Node
 from liftgpu.frontend.graph import Graph, SourceLoop
-from liftgpu.frontend.instructions import Apply, Do
+from liftgpu.frontend.instructions import Apply, Do, Filler
 from liftgpu.frontend.structure import Structure
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.model import Block, Const, Function, Label, Op, Position, Value
@@ -19,6 +20,8 @@ MAX_INSTRUCTIONS = 20_000
 
 # The parameter through which a lifted `for` loop gets what it has yet to iterate over.
 ITERABLE = ".iterable"
+# And the one through which a list comprehension gets the list that it is filling.
+DISPLAY = ".display"
 
 
 def lift_loop(graph: Graph, loop: SourceLoop, outline: bool = False) -> Function:
@@ -32,6 +35,8 @@ def lift_loop(graph: Graph, loop: SourceLoop, outline: bool = False) -> Function
     used = (name for n in sorted(loop.blocks) for name in graph.blocks[n].names(Do.LOAD))
     variables = {name: Value(name=name) for name in (*used, *loop.carried)}
     stack = [Value(name=ITERABLE)] if loop.is_for else []
+    if loop.display:
+        stack[:0] = Value(name=DISPLAY), *(Value(name=".outer") for _ in range(loop.display - 1))
     params = [*stack, *variables.values()]
     return Function(graph.code.co_name, lifter.run(loop.header, _State(variables, stack), params))
 
@@ -39,11 +44,19 @@ def lift_loop(graph: Graph, loop: SourceLoop, outline: bool = False) -> Function
 def lift_helper(graph: Graph) -> Function:
     """A whole function. The parameters are its arguments, and then its free variables."""
     code = graph.code
-    if changed := set(graph.assigned(graph.blocks)).intersection(code.co_freevars):
-        raise Declined(f"The helper `{code.co_name}` assigns to the nonlocal `{min(changed)}`.")
+    assigned, name = set(graph.assigned(graph.blocks)), code.co_name
+    for scope, names in (("nonlocal", code.co_freevars), ("global", graph.globals)):
+        if changed := assigned.intersection(names):
+            raise Declined(f"The helper `{name}` assigns to the {scope} `{min(changed)}`.")
     ends = {n for n, b in graph.blocks.items() if b.nodes[-1].instruction.do is Do.RETURN}
+    for n, block in graph.blocks.items():
+        if any(x.kind == "py.yield" for x in block.names(Do.APPLY)):
+            ends.add(n)
+            if block.handler and graph.nodes[block.handler].instruction.do is not Do.RAISE:
+                raise Declined(f"The generator `{name}` yields within `try` or `with`.")
     lifter = _Lifter(graph, Structure(graph, graph.entry, set(graph.blocks), ends), None)
-    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    starred = bool(code.co_flags & inspect.CO_VARARGS)
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
     variables = {name: Value(name=name) for name in (*arguments, *code.co_freevars)}
     state = _State(variables, [], {variables[name] for name in arguments})
     return Function(code.co_name, lifter.run(graph.entry, state, list(variables.values())))
@@ -83,6 +96,9 @@ class _Lifter:
         self._outline = outline
         self._helper = "" if root else graph.code.co_name
         self._sites = {loop.header: loop.site for loop in graph.loops} if root else {}
+        self._live = graph.live if root else graph.live_within
+        kinds = (x.kind for n in structure.blocks for x in graph.blocks[n].names(Do.APPLY))
+        self._captured = graph.cells - graph.globals if "py.function" in kinds else frozenset()
         self._builder = Builder()
         self._keywords: tuple[str, ...] = ()
         # The open scopes by the block that follows them, and the open loops by their header.
@@ -120,7 +136,7 @@ class _Lifter:
         del self._scopes[follower]
 
         states = list(arrivals.values())
-        live = self._graph.live[follower]
+        live = self._live[follower]
         names = sorted({name for s in states for name in s.variables if name in live})
         jumps = {jump: [*map(s.value, names), *s.stack] for jump, s in arrivals.items()}
         values = self._builder.scope(label, body, jumps)
@@ -152,13 +168,12 @@ class _Lifter:
         if self._root and header == self._root.header:
             names = self._root.carried
         else:
-            names = self._graph.carried(header, self._structure.loops[header])
+            assigned = self._graph.assigned(self._structure.loops[header])
+            names = tuple(name for name in assigned if name in self._live[header])
             if self._outline:
                 blocks = (self._graph.blocks[n] for n in sorted(self._structure.loops[header]))
                 used = [name for block in blocks for name in block.names(Do.LOAD)]
-                seen = tuple(
-                    x for x in dict.fromkeys((*used, *names)) if x in self._graph.live[header]
-                )
+                seen = tuple(x for x in dict.fromkeys((*used, *names)) if x in self._live[header])
                 self._builder.emit("py.enter", map(state.value, seen), attribute=seen)
         label = Label(self._sites.get(header))
         inits = [state.value(name) for name in names]
@@ -231,6 +246,13 @@ class _Lifter:
                 stack.append(value)
             case Do.STORE:
                 state.variables[argument] = _name(stack.pop(), argument)
+                if argument in self._captured:  # so closures that were made before are stale
+                    self._builder.emit("py.rebind", attribute=argument)
+            case Do.SAVE:
+                stack.append(state.value(argument))
+            case Do.APPEND:
+                item = stack.pop()
+                self._builder.emit("py.append", [stack[-argument], item])
             case Do.GLOBAL:
                 self._apply(Apply("py.global", 0, 1, argument), state)
             case Do.POP:
@@ -245,8 +267,11 @@ class _Lifter:
                 names = stack.pop()
                 assert isinstance(names, Const)
                 self._keywords = names.value
-            case Do.CALL:
-                self._apply(Apply("py.call", argument + 1, 1, self._keywords), state)
+            case Do.CALL | Do.SPREAD:
+                operands = [x for x in state.pop(argument + 2) if x != Const(Filler.NULL)]
+                stack += operands
+                kind = "py.call" if do is Do.CALL else "py.spread"
+                self._apply(Apply(kind, len(operands), 1, self._keywords), state)
                 self._keywords = ()
 
     def _apply(self, apply: Apply, state: _State) -> None:

@@ -3,16 +3,17 @@
 Each guarded loop gets three pieces. None of them adds a variable or leaves anything on the stack.
 
     on the way in:      take(hook.enter((iterator, *<the variables that it reads>)))
-    before each test:   if hook: take(hook.advance(iterator))
+    before each test:   if hook: take(hook.advance(iterator, <the list of a comprehension>))
     on each way out:    hook.leave(None)
 
 `enter` and `advance` may run whole iterations and move the iterator past them, and the original
 loop then goes on from there. Unless they return None, `take` sets the carried variables, but for
-any whose new value is None, and calls `hook.settle(None)`.
+any whose new value is None, and replaces the iterator by `hook.settle(iterator)`.
 """
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
@@ -22,12 +23,9 @@ import bytecode
 from bytecode.instr import CellVar, FreeVar
 
 from liftgpu.analysis.flow import Flow
-from liftgpu.errors import Declined
 from liftgpu.frontend.decode import disassemble
 from liftgpu.frontend.graph import Graph, SourceLoop, with_handler
 from liftgpu.frontend.instructions import Do
-
-RANGE_ITERATOR: Any = type(iter(range(0)))
 
 _Piece = list[bytecode.Instr | bytecode.Label]
 
@@ -38,10 +36,10 @@ class Hook(Protocol):
     def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
         """The iterator, and then the variables that `Graph.inputs` names."""
 
-    def advance(self, iterator: Any) -> Sequence[Any] | None: ...
+    def advance(self, iterator: Any, display: Any) -> Sequence[Any] | None: ...
 
-    def settle(self, _: None) -> None:
-        """Raises what had to wait until the variables were set."""
+    def settle(self, iterator: Any) -> Any:
+        """The iterator to go on with. Raises what had to wait until the variables were set."""
 
     def leave(self, _: None) -> None: ...
 
@@ -78,27 +76,14 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     return code.to_code()
 
 
-def remaining(iterator: Any) -> range:
-    if type(iterator) is not RANGE_ITERATOR:
-        kind = type(iterator).__name__.removesuffix("_iterator")
-        what = "an array" if kind == "iterator" else f"an object of type `{kind}`"
-        raise Declined(f"It iterates over {what}, which is not supported.", "Loop over a range.")
-    # Some versions keep an index into the range, and the others shorten the range.
-    _, (whole,), index = iterator.__reduce__()
-    rest: range = whole[index:] if index else whole
-    return rest
-
-
-def skip(iterator: Any, count: int) -> None:
-    """Move a range's iterator on, in place, since the function may hold it elsewhere too."""
-    iterator.__setstate__((iterator.__reduce__()[2] or 0) + count)
-
-
 def read_locals(graph: Graph, frame: FrameType) -> dict[str, Any]:
     """The frame's bound variables. Loading one that is unbound would crash or raise."""
-    variables = dict(frame.f_locals)
-    if graph.version.locals_are_copied and not graph.introspects:
+    variables, is_function = dict(frame.f_locals), frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if graph.version.locals_are_copied and is_function and not graph.introspects:
         frame.f_locals.clear()  # or it keeps alive what the function later drops
+    if graph.globals:
+        spaces = frame.f_builtins, frame.f_globals
+        return {x: space[x] for space in spaces for x in graph.globals if x in space} | variables
     return variables
 
 
@@ -108,6 +93,7 @@ class _Writer:
         self._loop = loop
         self._hook = hook
         self._inputs = graph.inputs(loop)
+        self._globals = graph.globals
         self._cells: dict[str, Any] = {name: FreeVar(name) for name in code.freevars}
         self._cells.update({name: CellVar(name) for name in code.cellvars})
 
@@ -121,12 +107,13 @@ class _Writer:
         return self._assemble([*self._call(self._hook.leave, False), ("POP_TOP",)], line)
 
     def advance(self) -> _Piece:
-        done = bytecode.Label()
+        done, depth = bytecode.Label(), self._loop.display
+        display = ("COPY", depth + 4) if depth else ("LOAD_CONST", None)
         items = [
             ("LOAD_CONST", self._hook),
             *self._version.to_bool,
             (self._version.jump_if_false, done),
-            *self._call(self._hook.advance, self._loop.is_for),
+            *self._call(self._hook.advance, self._loop.is_for, [display], 2),
             *self._take(),
             done,
         ]
@@ -139,21 +126,27 @@ class _Writer:
             (self._version.jump_if_none, idle),
             ("UNPACK_SEQUENCE", len(self._loop.carried)),
             *(item for name in self._loop.carried for item in self._store(name)),
-            *self._call(self._hook.settle, False),
+            *self._call(self._hook.settle, self._loop.is_for),
+            *[("SWAP", 2)] * self._loop.is_for,
             idle,
             ("POP_TOP",),
         ]
 
-    def _call(self, method: Any, with_iterator: bool, more: Sequence[Any] = ()) -> list[Any]:
+    def _call(
+        self, method: Any, with_iterator: bool, more: Sequence[Any] = (), count: int = 1
+    ) -> list[Any]:
         """As CPython calls a method, which then runs in the same loop of the interpreter."""
         argument = ("COPY", 3) if with_iterator else ("LOAD_CONST", None)
         receiver = [("LOAD_CONST", method.__func__), ("LOAD_CONST", method.__self__)]
-        return [*receiver, argument, *more, *((opcode, 1) for opcode, _ in self._version.call)]
+        return [*receiver, argument, *more, *((opcode, count) for opcode, _ in self._version.call)]
 
     def _store(self, name: str) -> Iterator[Any]:
         keep = bytecode.Label()
         yield from [("COPY", 1), (self._version.jump_if_none, keep), ("COPY", 1)]
-        yield ("STORE_DEREF", self._cells[name]) if name in self._cells else ("STORE_FAST", name)
+        if name in self._cells:
+            yield "STORE_DEREF", self._cells[name]
+        else:
+            yield "STORE_GLOBAL" if name in self._globals else "STORE_FAST", name
         yield from [keep, ("POP_TOP",)]
 
     def _assemble(self, items: list[Any], line: int | None = None) -> _Piece:

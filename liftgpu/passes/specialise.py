@@ -120,8 +120,18 @@ class _Specialiser:
                 return self.paths.switch(shapes.cases(shapes.bound(operands[0])), iterate)
             case "py.opaque":
                 raise Unsupported(op.attribute)
-            case "py.slice":
-                raise Unsupported("a slice")
+            case (
+                "py.slice"
+                | "py.append"
+                | "py.freeze"
+                | "py.setattr"
+                | "py.function"
+                | "py.define"
+                | "py.spread"
+                | "py.matmul"
+                | "py.rebind"
+            ):
+                raise Unsupported("a slice" if op.kind == "py.slice" else f"`{op.kind}`")
             case "py.bound":
                 for flag, case in shapes.cases(operands[0]):
                     if case.shape == NOTHING:

@@ -100,8 +100,6 @@ _STATELESS: dict[str, Callable[..., Any]] = {
     "py.is": lambda _, a, b: a is b,
     "py.tuple": lambda _, *items: items,
     "py.unpack": _unpack,
-    "py.list": _refuse,
-    "py.extend": _refuse,
 }
 
 

@@ -41,6 +41,10 @@ Slots = list[Any]
 _Step = Callable[[Slots], Label | None]
 
 _RETURN = Label()
+_NEVER = frozenset(
+    {"fault", "py.opaque", "py.list", "py.extend", "py.append", "py.freeze", "py.setattr"}
+    | {"py.function", "py.define", "py.spread", "py.matmul"}
+)
 
 
 class Program:
@@ -99,6 +103,7 @@ class Program:
         kind, label, operands = op.kind, op.attribute, self._getter(op.operands)
         if kind == "py.enter":
             self._enter = op
+        if kind in ("py.enter", "py.rebind"):
             return None
         if kind in LOOPS:
             return self._loop(op)
@@ -123,7 +128,7 @@ class Program:
         if kind == "py.bound":
             k = self._slot(op.operands[0])
             return lambda slots: _leave() if slots[k] is UNBOUND else None
-        if kind in ("fault", "py.opaque"):
+        if kind in _NEVER:
             return lambda _: _leave()
         if kind == "py.unpack" or not op.results:
             assign, count = self._setter(op.results), len(op.results)

@@ -83,6 +83,7 @@ class Region:
         careful = 0  # up to here each iteration is waited for, to find the one that faults
         while (state := self._safe).done < stop:
             progress.signals.deliver()
+            progress.show(progress.settled + state.done)
             single = state.done < careful
             try:
                 try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from liftgpu.frontend.instructions import Do, Instruction, apply, opaque
+from liftgpu.frontend.instructions import Do, Instruction, apply, null, opaque
 from liftgpu.ir.operators import IN_PLACE
 
 # From the argument of an opcode to what the opcode does.
@@ -81,14 +81,28 @@ _BINARY = {
     "AND": "and",
     "OR": "or",
     "XOR": "xor",
+    "MATRIX_MULTIPLY": "matmul",
     "SUBSCR": "getitem",
 }
 
 
 def _binary(operator: Any) -> list[Instruction]:
     name = operator.name.removeprefix("INPLACE_")
-    kind, how = _BINARY.get(name), IN_PLACE if name != operator.name else None
-    return [apply(kind, 2, attribute=how) if kind else opaque("the operator `@`")]
+    return [apply(_BINARY[name], 2, attribute=IN_PLACE if name != operator.name else None)]
+
+
+def function_parts(flags: int) -> list[Instruction]:
+    """Give the function on top those parts, from beneath it, that have their bits set."""
+    parts = {16: "annotations", 8: "cells", 4: "annotations", 2: "keywords", 1: "defaults"}
+    return [apply("define", 2, attribute=name) for bit, name in parts.items() if flags & bit]
+
+
+def _spread(keywords: int) -> list[Instruction]:
+    return [opaque("`**` in a call") if keywords else Instruction(Do.SPREAD, 1)]
+
+
+def _append(depth: int) -> list[Instruction]:
+    return [Instruction(Do.APPEND, depth)] if depth > 1 else [apply("tuple", 1), apply("extend", 2)]
 
 
 def _compare(comparison: Any) -> list[Instruction]:
@@ -105,9 +119,7 @@ def _delete(variable: Any) -> list[Instruction]:
 
 
 COMMON: dict[str, Decoder] = {
-    **dict.fromkeys(
-        ["NOP", "RESUME", "PUSH_NULL", "MAKE_CELL", "COPY_FREE_VARS", "GET_ITER"], nothing
-    ),
+    **dict.fromkeys(["NOP", "RESUME", "MAKE_CELL", "COPY_FREE_VARS", "GET_ITER"], nothing),
     "LOAD_CONST": constant,
     "LOAD_FAST": load,
     "LOAD_DEREF": load,
@@ -115,7 +127,11 @@ COMMON: dict[str, Decoder] = {
     "STORE_DEREF": store,
     "DELETE_FAST": _delete,
     "DELETE_DEREF": _delete,
-    "LOAD_GLOBAL": lambda argument: [Instruction(Do.GLOBAL, argument[1])],
+    "LOAD_GLOBAL": lambda argument: [*null(argument[0]), Instruction(Do.GLOBAL, argument[1])],
+    "LOAD_NAME": lambda name: [Instruction(Do.GLOBAL, name)],
+    **dict.fromkeys(
+        ["STORE_GLOBAL", "STORE_NAME"], lambda name: [Instruction(Do.STORE_GLOBAL, name)]
+    ),
     "POP_TOP": always(Instruction(Do.POP)),
     "COPY": lambda depth: [Instruction(Do.COPY, depth)],
     "SWAP": lambda depth: [Instruction(Do.SWAP, depth)],
@@ -140,18 +156,25 @@ COMMON: dict[str, Decoder] = {
     "RERAISE": always(Instruction(Do.RAISE)),
     "BUILD_LIST": lambda length: [apply("list", length)],
     "LIST_EXTEND": always(apply("extend", 2)),  # of the list display that is being built
-    **unsupported("a comprehension or a long list", "LIST_APPEND"),
+    "LIST_APPEND": _append,
+    "LIST_TO_TUPLE": always(apply("freeze", 1)),
     **unsupported("a dict", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"),
     **unsupported("a set", "BUILD_SET", "SET_ADD"),
     "BUILD_SLICE": lambda count: [apply("slice", count)],
     "BINARY_SLICE": always(apply("slice", 2), apply("getitem", 2)),
     "STORE_SLICE": always(apply("slice", 2), apply("setitem", 3, 0)),
     **unsupported("a formatted string", "FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"),
-    **unsupported("a comprehension or a nested function", "MAKE_FUNCTION", "LOAD_CLOSURE"),
-    **unsupported("an assignment to an attribute", "STORE_ATTR"),
-    **unsupported("an assignment to a global", "STORE_GLOBAL"),
-    **unsupported("a starred argument or target", "CALL_FUNCTION_EX", "UNPACK_EX"),
+    "LOAD_CLOSURE": load,  # a closure takes the cell's value; see `py.rebind`
+    "MAKE_FUNCTION": lambda flags: [apply("function", 1), *function_parts(flags)],
+    "STORE_ATTR": lambda name: [apply("setattr", 2, 0, name)],
+    "CALL_FUNCTION_EX": _spread,
+    "PUSH_NULL": always(*null()),
+    "RETURN_GENERATOR": always(*constant(None)),
+    "YIELD_VALUE": always(apply("yield", 1)),
+    **unsupported("a starred target", "UNPACK_EX"),
     **unsupported("`with`", "BEFORE_WITH", "LOAD_SPECIAL"),
     **unsupported("`import`", "IMPORT_NAME"),
-    **unsupported("a generator", "YIELD_VALUE", "RETURN_GENERATOR"),
+    **unsupported("`yield from`", "GET_YIELD_FROM_ITER"),
+    **unsupported("`super()`", "LOAD_SUPER_ATTR"),
+    **unsupported("`del`", "DELETE_NAME", "DELETE_GLOBAL", "DELETE_SUBSCR", "DELETE_ATTR"),
 }

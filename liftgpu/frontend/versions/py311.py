@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from liftgpu.frontend.instructions import Do, Instruction, apply
+from liftgpu.frontend.instructions import Do, Instruction, apply, null
 from liftgpu.frontend.versions import common
 
 
@@ -33,7 +33,7 @@ PY311 = common.Version(
         "JUMP_IF_TRUE_OR_POP": _jump_or_pop(True),
         "JUMP_IF_FALSE_OR_POP": _jump_or_pop(False),
         "LOAD_ATTR": _attribute,
-        "LOAD_METHOD": _attribute,
+        "LOAD_METHOD": lambda name: [*_attribute(name), *null()],
         "KW_NAMES": common.keywords,
         "PRECALL": common.nothing,
         "UNARY_POSITIVE": common.always(apply("pos", 1)),

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from liftgpu.frontend.instructions import Do, Instruction, apply, opaque
+from liftgpu.frontend.instructions import Do, Instruction, apply, null, opaque
 from liftgpu.frontend.versions import common
+
+_INTRINSICS = {
+    "INTRINSIC_UNARY_POSITIVE": [apply("pos", 1)],
+    "INTRINSIC_LIST_TO_TUPLE": [apply("freeze", 1)],
+    "INTRINSIC_STOPITERATION_ERROR": [],  # it starts the handler that every generator has
+}
 
 
 def _intrinsic(intrinsic: Any) -> list[Instruction]:
-    positive = intrinsic.name == "INTRINSIC_UNARY_POSITIVE"
-    return [apply("pos", 1) if positive else opaque(f"the operation {intrinsic.name}")]
+    return _INTRINSICS.get(intrinsic.name, [opaque(f"the operation {intrinsic.name}")])
 
 
 PY312 = common.Version(
@@ -21,8 +26,11 @@ PY312 = common.Version(
         "POP_JUMP_IF_NONE": common.branch_on_none(True),
         "POP_JUMP_IF_NOT_NONE": common.branch_on_none(False),
         "LOAD_FAST_CHECK": common.load,
-        "LOAD_FAST_AND_CLEAR": lambda name: [*common.load(name), opaque("a comprehension")],
-        "LOAD_ATTR": lambda argument: [apply("attribute", 1, attribute=argument[1])],
+        "LOAD_FAST_AND_CLEAR": lambda name: [Instruction(Do.SAVE, getattr(name, "name", name))],
+        "LOAD_ATTR": lambda argument: [
+            apply("attribute", 1, attribute=argument[1]),
+            *null(argument[0]),
+        ],
         "KW_NAMES": common.keywords,
         "CALL_INTRINSIC_1": _intrinsic,
         "RETURN_CONST": lambda value: [*common.constant(value), Instruction(Do.RETURN)],

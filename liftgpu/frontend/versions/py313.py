@@ -19,6 +19,8 @@ PY313 = replace(
         **PY312.decoders,
         "LOAD_FAST_LOAD_FAST": pair(common.load, common.load),
         "STORE_FAST_STORE_FAST": pair(common.store, common.store),
+        "MAKE_FUNCTION": common.always(apply("function", 1)),
+        "SET_FUNCTION_ATTRIBUTE": common.function_parts,
         "TO_BOOL": common.always(apply("truth", 1)),
         "CALL_KW": lambda count: [Instruction(Do.KEYWORDS), Instruction(Do.CALL, count)],
     },

@@ -1,0 +1,260 @@
+"""What a running `for` loop has yet to yield, and how to move its iterator on.
+
+Only iterators of exact built-in classes are looked into, so none of the user's code runs.
+"""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextlib
+import gc
+import itertools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Declined, remedy_for
+from liftgpu.ir.items import Items
+
+RANGE_ITERATOR: Any = type(iter(range(0)))
+
+_SAMPLES: list[Any] = [[], (), b"", bytearray(), array.array("b"), np.empty(0)]
+SEQUENCES = frozenset({range, np.memmap, np.recarray, *map(type, _SAMPLES)})
+_BARS = ("tqdm.std", "tqdm.notebook")
+_NUMPY_BEFORE_2_4 = not hasattr(np.ndindex(), "_iter")
+
+
+class Cursor:
+    """An iterator with `length` items to come, which `source` describes as `Items` says."""
+
+    def __init__(
+        self, iterator: Any, length: int, source: Any, parts: Sequence[Cursor] = ()
+    ) -> None:
+        self._iterator = iterator
+        self._parts = parts
+        self.length = length
+        self.source = source
+
+    @property
+    def items(self) -> range | Items:
+        return self.source if type(self.source) is range else Items(range(self.length), self.source)
+
+    def show(self, count: int) -> None:
+        """Let progress bars say that so many items are done, though the iterator stays."""
+        for part in self._parts:
+            part.show(count)
+
+    def skip(self, count: int) -> None:
+        """In place, since the function may hold the iterator elsewhere too."""
+        for part in self._parts:
+            part.skip(count)
+
+    def after(self, count: int) -> Any:
+        """As `skip`, for an iterator that only the loop holds. Returns the one to go on with."""
+        self.skip(count)
+        return self._iterator
+
+    def _consume(self, count: int) -> None:
+        self.show(0)
+        collections.deque(itertools.islice(self._iterator, count), maxlen=0)
+
+
+def cursor(iterator: Any) -> Cursor:
+    if not (make := _CURSORS.get(type(iterator))):
+        raise _declined(iterator)
+    return make(iterator)
+
+
+def length_of(iterator: Any) -> int | None:
+    if type(iterator) in _CURSORS:
+        with contextlib.suppress(Declined):
+            return cursor(iterator).length
+    return None
+
+
+def remaining(iterator: Any) -> range:
+    """Some versions keep an index into a range, and the others shorten the range."""
+    _, (whole,), index = iterator.__reduce__()
+    rest: range = whole[index:] if index else whole
+    return rest
+
+
+def _declined(value: Any) -> Declined:
+    kind = type(value).__name__.removesuffix("_iterator")
+    return Declined(
+        f"It iterates over an object of type `{kind}`, which is not supported.",
+        remedy_for(value) or "Loop over a range, a list or an array.",
+    )
+
+
+class _Range(Cursor):
+    def __init__(self, iterator: Any) -> None:
+        super().__init__(iterator, operator.length_hint(iterator), remaining(iterator))
+
+    def skip(self, count: int) -> None:
+        self._iterator.__setstate__((self._iterator.__reduce__()[2] or 0) + count)
+
+
+class _Indexed(Cursor):
+    def __init__(self, iterator: Any) -> None:
+        how, (sequence,), *position = iterator.__reduce__()
+        if type(sequence) not in SEQUENCES and not isinstance(sequence, tuple):
+            raise _declined(sequence)
+        self._step = -1 if how is reversed else 1
+        self._first = first = position[0] if position else 0
+        size = tuple.__len__(sequence) if isinstance(sequence, tuple) else len(sequence)
+        length = (first + 1) * (first < size) if how is reversed else max(size - first, 0)
+        super().__init__(iterator, length, ("down" if how is reversed else "up", sequence, first))
+
+    def skip(self, count: int) -> None:
+        self._iterator.__setstate__(self._first + self._step * count)
+
+
+class _Enumerate(Cursor):
+    """Its count cannot be set."""
+
+    def __init__(self, iterator: Any) -> None:
+        _, (self._inner, self._start) = iterator.__reduce__()
+        part = cursor(self._inner)
+        numbers = range(self._start, self._start + part.length)
+        super().__init__(iterator, part.length, ("zip", numbers, part.source), [part])
+
+    def skip(self, count: int) -> None:
+        super().skip(count) if count == self.length else self._consume(count)
+
+    def after(self, count: int) -> Any:
+        super().skip(count)
+        return enumerate(self._inner, self._start + count)
+
+
+def _zip(iterator: Any) -> Cursor:
+    parts = list(map(cursor, iterator.__reduce__()[1]))
+    length = min((part.length for part in parts), default=0)
+    whole = Cursor(iterator, length, ("zip", *(part.source for part in parts)), parts)
+    if len(set(found := list(_iterators(whole)))) < len(found):
+        raise Declined("It takes several items at a time from one iterator.")
+    return whole
+
+
+def _iterators(whole: Cursor) -> Iterator[int]:
+    yield id(whole._iterator)
+    for part in whole._parts:
+        yield from _iterators(part)
+
+
+class _Product(Cursor):
+    def __init__(self, iterator: Any, pools: Sequence[Sequence[Any]], done: int) -> None:
+        length = math.prod(map(len, pools)) - done
+        super().__init__(iterator, length, ("product", done, *pools))
+
+    def skip(self, count: int) -> None:
+        self._consume(count)
+
+    def after(self, count: int) -> Any:
+        return iter(()) if count == self.length else super().after(count)
+
+
+def _product(iterator: Any) -> Cursor:
+    """It has no way to say where it is, but the collector knows its pools and its latest item."""
+    pools, *latest = (x for x in gc.get_referents(iterator) if type(x) is tuple)
+    done = 0
+    for pool, item in zip(pools, latest[0] if latest else (), strict=False):
+        places = [k for k, x in enumerate(pool) if x is item]
+        if len(places) != 1:
+            raise Declined("It is partway through a product in which items repeat.")
+        done = done * len(pool) + places[0]
+    if latest and not any(_index(pools, done)):
+        # Having yielded its first item, it looks as it does once it has wrapped round and stopped.
+        raise Declined("It is just past the start of a product.", passing=True)
+    return _Product(iterator, list(map(_as_range, pools)), done + len(latest))
+
+
+def _index(pools: Sequence[Sequence[Any]], number: int) -> Iterator[int]:
+    for pool in reversed(pools):
+        number, place = divmod(number, len(pool))
+        yield place
+
+
+def _as_range(pool: tuple[Any, ...]) -> Sequence[Any]:
+    if set(map(type, pool)) != {int}:
+        return pool
+    step = (pool[1] - pool[0] if len(pool) > 1 else 1) or 1
+    numbers = range(pool[0], pool[0] + step * len(pool), step)
+    return numbers if pool == tuple(numbers) else pool
+
+
+def _ndindex(iterator: Any) -> Cursor:
+    if not _NUMPY_BEFORE_2_4:
+        return _product(iterator._iter)
+    if next(ahead := iterator._it.copy(), None) is None:
+        return _Product(iterator, [()], 0)
+    return _Product(iterator, list(map(range, ahead.shape)), ahead.iterindex)
+
+
+class _Handover:
+    """Stands for a bar's iterable until the bar's generator starts, and gives it our iterator."""
+
+    def __init__(self, bar: Any) -> None:
+        self._bar, self._iterable = weakref.ref(bar), bar.iterable
+        self.iterator = iter(bar.iterable)
+
+    def __iter__(self) -> Any:
+        if (bar := self._bar()) is not None:
+            bar.iterable = self._iterable
+        return self.iterator
+
+    def __len__(self) -> int:
+        return len(self._iterable)
+
+
+_behind_bars: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+class _Bar(Cursor):
+    """Of tqdm. Once its generator has started, that keeps a count of its own."""
+
+    def __init__(self, generator: Any) -> None:
+        frame = generator.gi_frame
+        if not frame or frame.f_code.co_name != "__iter__":
+            raise _declined(generator)
+        if frame.f_globals.get("__name__") not in _BARS:
+            raise _declined(frame.f_locals.get("self", generator))
+        self._bar, self._shown = frame.f_locals["self"], 0
+        if generator not in _behind_bars:
+            iterable = self._bar.iterable
+            if generator.gi_suspended or type(iterable) not in (*SEQUENCES, *_CURSORS):
+                raise _declined(iterable)
+            self._bar.iterable = handover = _Handover(self._bar)
+            _behind_bars[generator] = handover.iterator
+        part = cursor(_behind_bars[generator])
+        super().__init__(generator, part.length, part.source, [part])
+
+    def show(self, count: int) -> None:
+        super().show(count)
+        step, self._shown = count - self._shown, count
+        if step:
+            self._bar.update(step)
+
+    def skip(self, count: int) -> None:
+        if self._iterator.gi_suspended:
+            self._consume(count)
+        else:
+            self.show(count)
+            super().skip(count)
+
+
+_CURSORS: dict[type, Callable[[Any], Cursor]] = {
+    RANGE_ITERATOR: _Range,
+    **{type(how(sample)): _Indexed for how in (iter, reversed) for sample in _SAMPLES},
+    enumerate: _Enumerate,
+    zip: _zip,
+    itertools.product: _product,
+    np.ndindex: _ndindex,
+    GeneratorType: _Bar,
+}
