@@ -18,6 +18,7 @@ class Outcome:
 
     value: Poly | Span
     hint: Hint | None = None
+    also: tuple[Span, ...] = ()  # more that hold it
 
 
 def whole(type: Type) -> Span:
@@ -64,12 +65,31 @@ def outcome(kind: str, operands: Sequence[Poly], type: Type, bounds: Bounds) -> 
                 return Outcome(Span(ZERO, minimum(*masks)))
         case "or" | "xor" if bounds.proves(a) and bounds.proves(b):
             return Outcome(Span(ZERO, derive(_ones, maximum(bounds.upper(a), bounds.upper(b)))))
+        case "max" | "min":
+            return _extreme(a, b, kind == "max", bounds)
+        case "clamp" if bounds.proves(a):
+            return _extreme(a, b, False, bounds)
+        case "clamp" if bounds.proves(-a - 1):
+            return _extreme(a + b, ZERO, True, bounds)
+        case "clamp":
+            return Outcome(Span(ZERO, b))
         case "wrap":
             if bounds.proves(a):
                 return Outcome(a, Hint.NATURAL)
             # The checks in front of a `wrap` keep it within the axis.
             return Outcome(a + b if bounds.proves(-a - 1) else Span(ZERO, b - 1))
     return None
+
+
+def _extreme(a: Poly, b: Poly, greater: bool, bounds: Bounds) -> Outcome:
+    for high, low in ((a, b), (b, a)):
+        if bounds.proves(high - low):
+            return Outcome(high if greater else low)
+    if greater:
+        top = maximum(bounds.upper(a), bounds.upper(b))
+        return Outcome(Span(a, top), also=(Span(b, top),))
+    bottom = minimum(bounds.lower(a), bounds.lower(b))
+    return Outcome(Span(bottom, a), also=(Span(bottom, b),))
 
 
 def _root(value: int) -> int:

@@ -122,14 +122,19 @@ class _Change:
     next: Span  # unless it stays as it is
 
 
-def analyse(kernel: Kernel, entry: Entry, margins: Mapping[Label, int] | None = None) -> Ranges:
+def analyse(
+    kernel: Kernel, entry: Entry, margins: Mapping[Label, int] | None = None, depth: int = 1
+) -> Ranges:
     """With `margins`, only for iterations that are so many away from both ends of those loops.
 
-    The first walk learns how carried integers change, and the second uses that.
+    The first walk learns how carried integers change, and the next uses that. Each further walk,
+    up to `depth`, bounds those that pass through one more loop.
     """
     changes: dict[Value, _Change] = {}
     ranges = _Walk(kernel, entry, changes, margins or {}).ranges
-    return _Walk(kernel, entry, changes, margins or {}).ranges if changes else ranges
+    for _ in range(depth if changes else 0):
+        ranges = _Walk(kernel, entry, changes, margins or {}).ranges
+    return ranges
 
 
 @functools.lru_cache(maxsize=1024)
@@ -237,7 +242,7 @@ class _Walk:
             self.ranges.forms[result] = derive(function, *map(self._form, op.operands))
         elif known:
             assert isinstance(known.value, Span)
-            self._bind(result, [known.value], bounds)
+            self._bind(result, [known.value, *known.also], bounds)
             self._note_division(op)
         elif op.kind == "select" and result.type.is_integer:
             test, *arms = op.operands

@@ -17,7 +17,8 @@ from liftgpu.ir.items import Span
 from liftgpu.ledger import EMPTY, Run
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
-from liftgpu.passes.inputs import Frame
+from liftgpu.passes.packing.heap import Heap
+from liftgpu.passes.signature import Frame
 from liftgpu.placement import Placement
 from liftgpu.precedents import Course, Key, Stay
 from liftgpu.regions.entry import Outcome, RegionEntry
@@ -112,12 +113,15 @@ class Guard:
         self._private = private_arrays(variables) if site.encloses else set()
         if site.loop.display:
             variables[DISPLAY] = display
-        start = Frame(variables, frame.f_globals, frame.f_builtins, adapt)
+        start = Frame(variables, frame.f_globals, frame.f_builtins, adapt, heap := Heap())
         try:
             self._attempt(iterator, start, progress)
         except BaseException as interruption:
             call.interruption = interruption
-        progress.settle()
+        try:
+            progress.settle()
+        finally:
+            heap.close()
         place, self._cursor = self._cursor, None
         if place and progress.settled and alone:
             call.successor = place.after(progress.settled)
@@ -260,6 +264,7 @@ class Guard:
         done, launches, kernel = progress.done, progress.launches, progress.kernel_seconds
         progress.traffic, piece, start = Traffic(), self._piece, perf_counter()
         setup = setup_seconds()
+        progress.begin(job)
         try:
             execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
         except LostResults:

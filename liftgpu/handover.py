@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from liftgpu.passes.inputs import Frame
+from liftgpu.passes.signature import Frame
 from liftgpu.precedents import LEAST_PATIENCE, Course, Key, Refusal, Stay
 from liftgpu.reruns import Routine, routine_for
 from liftgpu.runtime import direct

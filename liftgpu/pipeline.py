@@ -5,6 +5,7 @@
     specialise  types, inlining and explicit checks             once for a signature of classes
     count       `while` loops and increment variables
     scan        running totals and extremes
+    size        room for lists that grow
     plan        ranges, dependences, stages and checks          once for a set of entry conditions
     tune        the passes and tiles of `tuning`, for a large job
 
@@ -28,14 +29,16 @@ from liftgpu.frontend.lift import lift_helper, lift_loop
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.model import LOOPS, Function
 from liftgpu.options import FLOATS, Candidate
-from liftgpu.passes.calls import Context
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.counted import count_loops, with_horizon
 from liftgpu.passes.folds import check_folds
-from liftgpu.passes.inputs import FRAME, Frame, Inputs, read_local
+from liftgpu.passes.inputs import Inputs
 from liftgpu.passes.privatise import privatise, recurrences
 from liftgpu.passes.scans import scan_carried
+from liftgpu.passes.signature import FRAME, Frame, read_local
+from liftgpu.passes.sizing import close_arrays
 from liftgpu.passes.specialise import specialise
+from liftgpu.passes.walk import Context
 from liftgpu.planning import Planner, Variant
 from liftgpu.runtime.in_place import needs_copy
 from liftgpu.runtime.job import Job
@@ -54,26 +57,37 @@ class LoopCompiler:
         nested = [x.site for x in graph.loops if x.header in loop.blocks and x.site in candidates]
         self._candidates = {site: candidates[site] for site in nested}
         self._floats = min((candidates[site].options.floats for site in nested), key=FLOATS.index)
+        # The variables that it assigns and other functions can see.
+        self.changing = graph.cells.intersection(loop.carried)
         self._parallel = Variants(self._specialise_parallel, self._plan_parallel)
         self._in_order = Variants(self._specialise_in_order, self._plan_in_order)
 
     def parallel(self, frame: Frame) -> tuple[Job, Variant]:
-        job, variant = self._parallel.job(frame)
+        job, variant = self._job(self._parallel, frame)
         if reason := _overlap(job):
             raise Declined(reason)
         return job, variant
 
     def in_order(self, frame: Frame) -> tuple[Job, Variant]:
-        job, variant = self._in_order.job(frame)
+        job, variant = self._job(self._in_order, frame)
         parts = (part._replace(overwritten=False) for part in job.whole)  # as a piece may be
         if any(needs_copy(part, job.plan.can_fault) for part in parts) and _overlap(job):
             raise Declined("Arrays that overlap would have to be copied.")
         return job, variant
 
+    def _job(self, variants: Variants, frame: Frame) -> tuple[Job, Variant]:
+        job, variant = variants.job(self._within(frame))
+        if job.cargo:
+            job.cargo.admit(job.whole, [job.arrays[k] for k in job.plan.interface.arrays])
+        return job, variant
+
+    def _within(self, frame: Frame) -> Frame:
+        return frame._replace(changing=frame.changing | self.changing) if self.changing else frame
+
     def findings(self, frame: Frame, in_order: bool) -> list[Finding | None]:
         """What the loop's job at this entry rests on, apart from where its arrays lie."""
         tried = (self._parallel, self._in_order) if in_order else (self._parallel,)
-        return [variants.finding(frame) for variants in tried]
+        return [variants.finding(self._within(frame)) for variants in tried]
 
     @property
     def is_liftable(self) -> bool:
@@ -115,8 +129,7 @@ class LoopCompiler:
         return verified(kernel)
 
     def _typed(self, inputs: Inputs, kept: Collection[str], in_order: bool) -> Kernel:
-        changing = self._graph.cells.intersection(self._loop.carried)
-        context = Context(lifted_helper, self._floats == "exact", in_order, changing)
+        context = Context(lifted_helper, self._floats == "exact", in_order)
         function = verified(privatise(accepted(self._lifted), kept))
         kernel = clean(verified(specialise(function, inputs, context)))
         if not any(op.kind in LOOPS and op.body.jumps_to(op.attribute) for op in kernel.body.ops):
@@ -124,13 +137,13 @@ class LoopCompiler:
         return kernel
 
     def _plan_parallel(self, kernel: Kernel, entry: Entry) -> Variant:
-        variant = self._planner(entry).parallel(kernel)
+        variant = self._planner(entry).parallel(close_arrays(kernel, entry))
         if kernel.provisional:
             raise Declined(reasons.UNSETTLED)
         return variant
 
     def _plan_in_order(self, kernel: Kernel, entry: Entry) -> Variant:
-        return self._planner(entry).in_order(kernel)
+        return self._planner(entry).in_order(close_arrays(kernel, entry))
 
     def _planner(self, entry: Entry) -> Planner:
         return Planner(entry, self._candidates, self._recurrences, self._floats)

@@ -16,14 +16,18 @@ import numpy as np
 
 from liftgpu.frontend.iterators import RANGE_ITERATOR, remaining
 from liftgpu.frontend.lift import ITERABLE
+from liftgpu.ir.items import Items
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.managed import ManagedArray
 from liftgpu.passes import shapes
-from liftgpu.passes.inputs import (
+from liftgpu.passes.signature import (
     FRAME,
     MAX_BOUND,
     MAX_TUPLE,
     ArrayToken,
+    BufferToken,
+    PartsToken,
+    RecordsToken,
     Signature,
     Step,
     layout,
@@ -81,6 +85,8 @@ def _trait(value: Any) -> object:
     kind = type(value)
     if kind is tuple and len(value) <= MAX_TUPLE:
         return tuple([x.bit_length() if type(x) is int else id(type(x)) for x in value])
+    if kind is list:
+        return kind, len(value).bit_length()
     if kind is FunctionType:
         return kind, id(value.__code__)
     if kind is range:
@@ -95,18 +101,20 @@ _INTEGERS = {id(kind) for kind, type in NUMBERS.items() if type.is_integer}
 
 def shows(signature: Signature, scalars: Collection[int], names: Collection[str]) -> bool:
     """Whether a fingerprint of these variables gives the sizes of the scalars at these places."""
-    seen, place, arrays = {FRAME: False}, 0, 0
-    for number, (step, token) in enumerate(signature.steps, 1):
+    seen, place, items = {FRAME: False}, 0, set()
+    for number, ((step, token), count) in enumerate(
+        zip(signature.steps, signature.scalars, strict=True), 1
+    ):
         named = step.parent == FRAME and step.key in names
-        seen[number] = named or (step.read is read_item and seen[step.parent])
-        count = 0
-        if isinstance(token, ArrayToken):
-            count = len(token.order) * (token.same_as == arrays)
-            arrays += token.same_as == arrays
+        hidden = step.parent in items and step.key  # all but their number
+        seen[number] = named or (step.read is read_item and seen[step.parent] and not hidden)
+        if isinstance(token, PartsToken):
+            items.add(number)
+            seen[number] &= token.kind is Items
         elif isinstance(token, type) and token in NUMBERS:
-            count, seen[number] = 1, seen[number] and NUMBERS[token].is_integer
-        elif isinstance(token, tuple) and token[0] is range:
-            count = 3
+            seen[number] &= NUMBERS[token].is_integer
+        elif isinstance(token, BufferToken | RecordsToken):
+            seen[number] &= isinstance(token, RecordsToken) and token.kind is np.ndarray
         if not seen[number] and any(k in scalars for k in range(place, place + count)):
             return False
         place += count

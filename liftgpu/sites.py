@@ -14,7 +14,7 @@ from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.options import FLOATS, Candidate, Options
-from liftgpu.passes.inputs import Frame, Signature
+from liftgpu.passes.signature import Frame, Signature
 from liftgpu.pipeline import LoopCompiler
 from liftgpu.recognition import Recognition, Scope, fingerprint, recogniser, shows
 from liftgpu.regions.program import LoopProgram

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from liftgpu import levels, reasons
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.kernel import Array, Fold
-from liftgpu.passes.inputs import Frame
+from liftgpu.passes.signature import Frame
 from liftgpu.pipeline import HORIZON
 from liftgpu.planning import Variant
 from liftgpu.precedents import Course

@@ -13,10 +13,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from liftgpu.analysis.entry import Conditions, Entry
+from liftgpu.cargo import Shipper
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.types import Scalar
-from liftgpu.passes.inputs import Arguments, Frame, Inputs, Signature
+from liftgpu.passes.inputs import Inputs
+from liftgpu.passes.signature import Arguments, Frame, Signature
 from liftgpu.planning import Variant
 from liftgpu.runtime.job import Extent, Job
 from liftgpu.runtime.stopwatch import Setup
@@ -34,6 +36,7 @@ _compiling = threading.RLock()
 class _Specialisation:
     signature: Signature
     kernel: Kernel | Reason
+    shipper: Shipper | None
     variants: list[tuple[Conditions, Variant | Reason]] = field(default_factory=list)
     by_scalars: dict[bytes, tuple[Variant, Extent] | Reason] = field(default_factory=dict)
 
@@ -61,13 +64,14 @@ class Variants:
         else:
             known, arguments = self._new_specialisation(frame)
         kernel = accepted(known.kernel)
+        cargo = known.shipper.load(arguments) if known.shipper else None
         key = marshal.dumps(arguments.scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
         if not (found := known.by_scalars.get(key)):
             if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._measured(known, kernel, arguments)
         variant, extent = accepted(found)
-        return Job(extent, arguments.arrays, arguments.mirrors), variant
+        return Job(extent, arguments.arrays, arguments.mirrors, cargo), variant
 
     def finding(self, frame: Frame) -> Finding | None:
         """Of an entry for which `job` has been asked."""
@@ -75,6 +79,8 @@ class Variants:
             if arguments := known.signature.bind(frame):
                 if isinstance(known.kernel, Reason):
                     return Finding(known.signature, None, known.kernel)
+                if known.shipper:
+                    known.shipper.load(arguments)
                 met = (pair for pair in known.variants if pair[0].match(arguments.scalars))
                 return next((Finding(known.signature, *pair) for pair in met), None)
         return None
@@ -87,7 +93,9 @@ class Variants:
         inputs = Inputs(frame)
         with Setup(), _compiling:
             kernel = attempt(lambda: self._specialise(inputs))
-            self._specialisations.append(known := _Specialisation(inputs.signature, kernel))
+            signature = inputs.signature
+            shipper = None if isinstance(kernel, Reason) else Shipper(signature, kernel)
+            self._specialisations.append(known := _Specialisation(signature, kernel, shipper))
         return known, inputs.finish()
 
     def _measured(

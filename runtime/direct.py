@@ -41,7 +41,7 @@ _AVAILABLE = _word_at(id(_probe) + _DATA).value == _probe.ctypes.data
 
 def fits(extent: Extent, count: int, usage: Sequence[Usage]) -> bool:
     plan = extent.plan
-    if plan.endless or any(x.home for x in usage) or not _AVAILABLE:
+    if plan.endless or plan.defers or plan.refers or any(x.home for x in usage) or not _AVAILABLE:
         return False
     if plan.polls and count * (extent.width if plan.parallel else 1) > _MOST_POLLING:
         return False

@@ -2,6 +2,9 @@
 
 When iteration k faults, the piece is undone and run again up to k. Those iterations are committed,
 and iteration k is left to CPython, which raises, handles or computes whatever the kernel could not.
+
+The last iteration of a piece to leave an object of its own making in a variable counts as one that
+faults, since CPython has to make that object.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from liftgpu.runtime.job import Job
 from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.memory import NO_FAULT, Workspace
 from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.outputs import Deferred
 from liftgpu.runtime.pieces import longest_piece, room_for_arrays
 from liftgpu.runtime.runner import Progress, Runner
 
@@ -37,6 +41,7 @@ def execute(
     where the kernel works, and it is the caller who undoes a run that faults.
     """
     plan, longest = job.plan, longest_piece(job, device)
+    deferring = plan.defers
     piece, end = first_piece or longest, job.count
     programs = job.programs(device)
     progress.signals.hold()
@@ -52,8 +57,10 @@ def execute(
         while progress.done < end and not (plan.stateful and progress.done):
             progress.signals.deliver()
             progress.show(progress.settled + progress.done)
-            mark = _attempt(runner, min(piece, longest, end - progress.done))
-            if mark == NO_FAULT:
+            mark = _attempt(runner, min(piece, longest, end - progress.done), deferring)
+            if isinstance(mark, Deferred):
+                end, deferring = mark.iteration, False  # so what the rerun defers is overwritten
+            elif mark == NO_FAULT:
                 piece = min(piece * _GROWTH, longest)
             elif mark % 2 and mark > 1 and len(plan.stages) > 1 and journal is None:
                 piece = mark // 2  # a later stage may yet fault before the one that is so long
@@ -69,12 +76,15 @@ def execute(
     progress.faulted = progress.done == end < job.count
 
 
-def _attempt(runner: Runner, count: int) -> int:
+def _attempt(runner: Runner, count: int, deferring: bool) -> int | Deferred:
     """Run the next iterations and commit them, or undo them and return the lowest mark."""
     progress = runner.progress
     outcome = runner.run(progress.done, count, runner.job.parts(progress.done, count))
     if not outcome.faulted:
         totals = outcome.added_to(progress.totals, progress.variables)
+        if deferring and (iteration := totals.deferred) is not None:
+            runner.memory.release()
+            return Deferred(iteration)
         runner.memory.commit()
         progress.totals, progress.done = totals, progress.done + count
     runner.memory.release()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -181,10 +181,41 @@ def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
     return Reach(touched, written, whole, across, step)
 
 
+class Cargo(Protocol):
+    """The Python objects that go with a job."""
+
+    @property
+    def objects(self) -> tuple[int, int]:
+        """How many are packed, and how many may have to be made or written back."""
+
+    @property
+    def sends(self) -> bool:
+        """Whether there is anything to `deliver`."""
+
+    @property
+    def copies_arrays(self) -> bool: ...
+
+    def admit(self, parts: Sequence[Part], arrays: Sequence[Any]) -> None:
+        """Raises `Declined` if the job would change an object that it also reaches another way."""
+
+    def embark(self) -> None:
+        """Before it runs."""
+
+    def referent(self, source: int, place: int) -> Any: ...
+
+    def deliver(self, iterations: int, faulted: bool) -> None:
+        """Append and assign what these first iterations have sent."""
+
+
 class Job:
     def __init__(
-        self, extent: Extent, arrays: Sequence[NDArray[Any]], mirrors: Sequence[Mirror | None] = ()
+        self,
+        extent: Extent,
+        arrays: Sequence[NDArray[Any]],
+        mirrors: Sequence[Mirror | None] = (),
+        cargo: Cargo | None = None,
     ) -> None:
+        self.cargo = cargo
         self.mirrors = mirrors or [None] * len(arrays)
         self.extent = extent
         self.plan = plan = extent.plan

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.ir.kernel import UNCHANGED, Array, Fold, Last, Output
+from liftgpu.ir.kernel import DEFERRED, REFERENCE, UNCHANGED, Array, Fold, Last, Output
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
@@ -28,6 +28,19 @@ class Refuted(Exception):
     def __init__(self, culprit: Array | Fold) -> None:
         super().__init__(culprit)
         self.culprit = culprit
+
+
+class Reference(NamedTuple):
+    """To an object that the loop was given."""
+
+    source: int
+    place: int
+
+
+class Deferred(NamedTuple):
+    """An object that only CPython can make, by running this iteration."""
+
+    iteration: int
 
 
 class _Offer(NamedTuple):
@@ -66,11 +79,17 @@ class Totals(NamedTuple):
                 folds[output] = value
         return Totals(folds, lasts)
 
+    @property
+    def deferred(self) -> int | None:
+        """The first of the iterations that leave such an object in a variable."""
+        values = (offer.value for offer in self.lasts.values())
+        return min((x.iteration for x in values if type(x) is Deferred), default=None)
+
     def variables(self, before: Mapping[str, Any]) -> dict[str, Any]:
         """The new value of each variable that the runs changed."""
         values: dict[str, Any] = {}
         for last, (_, value) in self.lasts.items():  # a tuple's items come in order
-            if value is not None:
+            if value is not None and type(value) is not Deferred:
                 values[last.variable] = (
                     (*values.get(last.variable, ()), value) if last.item else value
                 )
@@ -179,6 +198,8 @@ def _product(
 def _decoded(option: int, bits: int, imaginary: float) -> Any:
     if option == UNCHANGED:
         return None
+    if option >= DEFERRED:
+        return Deferred(bits) if option == DEFERRED else Reference(option - REFERENCE, bits)
     type = NUMBERS[kind := KINDS[option]]
     if type.is_float or type.is_complex:
         (real,) = _AS_DOUBLE(bits.to_bytes(8, sys.byteorder))

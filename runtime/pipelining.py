@@ -36,7 +36,7 @@ Piece = tuple[int, int, list[Part]]
 
 def admits(plan: Plan) -> bool:
     claims = any(needs.claimed for needs in plan.needs)
-    return plan.parallel and not (plan.stateful or plan.polls or claims)
+    return plan.parallel and not (plan.stateful or plan.polls or plan.defers or claims)
 
 
 def pays(usage: Sequence[Usage], work: int) -> bool:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import Output
 from liftgpu.runtime.device import Device
-from liftgpu.runtime.job import Job, Part
+from liftgpu.runtime.job import Cargo, Job, Part
 from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.launches import Launch, launches
 from liftgpu.runtime.memory import NO_FAULT, Workspace
 from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.outputs import Refuted, Totals
+from liftgpu.runtime.outputs import Reference, Refuted, Totals
 from liftgpu.runtime.pieces import effort, longest_work
 from liftgpu.runtime.signals import Signals
 
@@ -30,6 +30,7 @@ class Progress:
     totals: Totals = field(default_factory=Totals)  # of those
     settled: int = 0  # iterations of earlier jobs
     assigned: dict[str, Any] = field(default_factory=dict)  # the variables that those changed
+    cargo: Cargo | None = None  # of the present job
     faulted: bool = False
     launches: int = 0
     kernel_seconds: float = 0.0
@@ -40,9 +41,20 @@ class Progress:
         """For a loop that runs within this one."""
         return Progress(self.signals, variables, traffic=self.traffic)
 
+    def begin(self, job: Job) -> None:
+        """Before it runs."""
+        if cargo := job.cargo:
+            cargo.embark()
+        self.cargo = cargo
+
     def settle(self) -> None:
         """End the present job."""
-        self.assigned |= self.totals.variables(self.variables)
+        for name, value in self.totals.variables(self.variables).items():
+            refers = type(value) is Reference and self.cargo
+            self.assigned[name] = refers.referent(*value) if refers else value
+        if self.cargo:
+            cargo, self.cargo = self.cargo, None
+            cargo.deliver(self.done, self.faulted)
         self.variables |= self.assigned
         self.settled, self.done, self.totals = self.settled + self.done, 0, Totals()
 

@@ -57,7 +57,9 @@ def execute(job, device, progress, first_piece):
     progress.launches += 1
     while True:
         try:
-            run(job, count, progress, backwards=False)
+            deferred = run(job, count, progress, backwards=False).deferred
+            if deferred is not None:
+                count, progress.faulted = deferred, True
             break
         except Fault as fault:
             count, progress.faulted = fault.iteration, True

@@ -11,11 +11,6 @@ from tests.support import compare
 
 CASES = load(sorted((Path(__file__).parent / "conformance" / "cases").glob("*.py")))
 
-# Cases that could run in parallel and do not, with a part of the reason that they give.
-IN_ORDER = {
-    "rows_and_slices_are_views": "a slice",
-    "enumerate_over_a_zip": "not supported",
-}
 # Those that need not run in parallel, but do.
 ALSO_PARALLEL = {
     "arrays_with_no_elements",
@@ -46,12 +41,7 @@ def test_case(case, device):
     loops = lifted.last_report.loops
     parallel = any(loop.parallel and loop.device == device for loop in loops)
     assert all(loop.reason for loop in loops)
-    if name in IN_ORDER:
-        assert not parallel
-        assert any(IN_ORDER[name] in loop.reason for loop in loops)
-    elif group == "programs_idiomatic" and name != "simpson_table":
-        assert not parallel
-    elif case.parallel or name in ALSO_PARALLEL:
+    if case.parallel or name in ALSO_PARALLEL:
         assert parallel, str(lifted.last_report)
     if group == "faults" and name not in NO_REPLAY:
         assert parallel

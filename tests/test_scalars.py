@@ -20,13 +20,14 @@ from liftgpu.frontend.lift import ITERABLE, lift_helper, lift_loop
 from liftgpu.ir.interpreter import Fault, interpret
 from liftgpu.ir.operators import OPERATORS, PRIMITIVES
 from liftgpu.ir.types import NUMBERS
-from liftgpu.passes.calls import Context
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.functions import RULES
-from liftgpu.passes.inputs import Frame, Inputs
+from liftgpu.passes.inputs import Inputs
 from liftgpu.passes.library import RECIPES
 from liftgpu.passes.privatise import privatise
+from liftgpu.passes.signature import Frame
 from liftgpu.passes.specialise import specialise
+from liftgpu.passes.walk import Context
 from tests.interpreted import totals
 from tests.support import define
 
@@ -91,7 +92,7 @@ class Lowered:
         found = graph(loop.__code__)
         self.lifted = privatise(lift_loop(found, found.loops[0]))
         self.namespaces = loop.__globals__, loop.__builtins__
-        self.context = Context(lambda code: lift_helper(graph(code)), False, False, frozenset())
+        self.context = Context(lambda code: lift_helper(graph(code)), False, False)
 
     def frame(self, values):
         return Frame({ITERABLE: range(1), **dict(zip("abc", values))}, *self.namespaces)

@@ -87,6 +87,11 @@ LG_FUNCTION T lg_mod_T(T a, T b) {
 //: near signed unsigned
 LG_FUNCTION T lg_near_T(T a, T b) { return (T)(a >= b ? a - b : a < 0 ? a + b : a); }
 
+//: clamp signed
+LG_FUNCTION T lg_clamp_T(T end, T length) {
+    return end < 0 ? (end + length < 0 ? 0 : end + length) : (end < length ? end : length);
+}
+
 //: wrap signed
 LG_FUNCTION T lg_wrap_T(T index, T length) { return index < 0 ? index + length : index; }
 

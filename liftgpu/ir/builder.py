@@ -100,6 +100,11 @@ class Builder:
     def convert(self, value: Value, type: Type) -> Value:
         return self.apply("convert", value, type=type)
 
+    def know(self, value: Value, converted: Value) -> None:
+        """Wherever the value matters, converting it gives this other one."""
+        if value.type is not converted.type:
+            self._known["convert", converted.type, value] = converted
+
     def load(self, array: Array, indices: Sequence[Value], steady: bool = False) -> Value:
         """A `steady` array is one that no store can change."""
         if (key := ("load", array, None if steady else self._memory, *indices)) not in self._known:
@@ -144,6 +149,10 @@ def _simplified(name: str, operands: Sequence[Value], type: Type) -> Value | Non
             return first
         if first == neutral and name != "sub":
             return last
+    if name == "clamp" and first == Const(0, type):
+        return first
+    if name == "eq" and first == last and first.type.is_integer:
+        return TRUE
     if name == "wrap" and isinstance(first, Const) and first.value >= 0:
         return first
     return None

@@ -27,7 +27,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
-from liftgpu.ir.model import LOOPS, Block, Op, Value
+from liftgpu.ir.model import LOOPS, Block, Const, Op, Value
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
 FAULTS = frozenset({"check", "doubt", "poll", "fault", "claim"})
@@ -35,6 +35,13 @@ WRITES = frozenset({"store", "update", "keep"})
 
 # The option of a `Last` that stands for the object which the variable held before the loop.
 UNCHANGED = len(KINDS)
+# For an object that only CPython can make. The bits are the number of the iteration that does.
+DEFERRED = UNCHANGED + 1
+# With the number of an input added, for the object at the place in that input which the bits give.
+REFERENCE = DEFERRED + 1
+
+# The length of an axis of a local array that grows, until `passes.sizing` has found a bound.
+OPEN = Const(1 << 40, Type.I64)
 
 
 class Poll(enum.Enum):
@@ -50,6 +57,7 @@ class Array:
     order: tuple[int, ...]  # the axes from the longest stride to the shortest
     dense: bool  # along the last axis of `order`, neighbours are adjacent in memory
     local: bool = False  # it is made within an iteration, and is no argument
+    boxed: bool = False  # in CPython its elements are objects in lists or attributes
 
 
 @dataclass(frozen=True)
@@ -123,6 +131,8 @@ class Kernel:
     body: Block
     provisional: bool = False  # it assumes classes that the variables take only after a while
     endless: bool = False  # it is a `while` loop, which goes on when its range is used up
+    refers: bool = False  # it may leave a `REFERENCE` in a variable
+    defers: bool = False  # or a `DEFERRED` object
 
     @property
     def loop(self) -> Op:

@@ -77,6 +77,7 @@ class Position:
 
     line: int = 0
     helper: str = ""
+    in_bulk: bool = False  # CPython leaves this to a loop of NumPy's or its own
 
     def __str__(self) -> str:
         return f"line {self.line}" + (f", in {self.helper}" if self.helper else "")

@@ -201,6 +201,8 @@ _PRIMITIVES = (
     Primitive("bits", 1, lambda a: a.view(np.int64)),
     # An index that may count from the end of an axis of the given length.
     Primitive("wrap", 2, lambda index, length: index + length if index < 0 else index),
+    # The same for an end of a slice, which is then kept between 0 and the length.
+    Primitive("clamp", 2, lambda end, n: max(end + n, n - n) if end < 0 else min(end, n), cost=3),
     # Whether the exact result of an operation on two `I64` is an `I64`.
     Primitive("can_add", 2, _fits(operator.add), test=True),
     Primitive("can_sub", 2, _fits(operator.sub), test=True),

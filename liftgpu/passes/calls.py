@@ -2,141 +2,153 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from types import CodeType
 from typing import Any
 
-from liftgpu.errors import Declined, Unsupported
-from liftgpu.ir.model import Block, Function
-from liftgpu.passes import inputs, shapes
-from liftgpu.passes.functions import is_known
-from liftgpu.passes.library import RECIPES, Recipe
-from liftgpu.passes.objects import Objects, as_number
-from liftgpu.passes.paths import Paths
-from liftgpu.passes.scalars import Raises, result_kinds
-from liftgpu.passes.shapes import Helper, Number, Object, describe
+import numpy as np
 
-MAX_INLINING_DEPTH = 16
+from liftgpu.errors import Unsupported
+from liftgpu.ir.operators import OPERATORS
+from liftgpu.passes import shapes
+from liftgpu.passes.functions import is_known
+from liftgpu.passes.idioms import arrays, attributes, sequences
+from liftgpu.passes.idioms.registry import IDIOMS
+from liftgpu.passes.library import RECIPES, Recipe
+from liftgpu.passes.objects import as_number
+from liftgpu.passes.scalars import Raises, result_kinds
+from liftgpu.passes.shapes import Closure, Helper, Number, Object, Static, describe
+from liftgpu.passes.signature import read_default
+from liftgpu.passes.walk import Walk
 
 NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_NOT_INLINED = NOT_PLAIN & ~inspect.CO_VARARGS & ~inspect.CO_GENERATOR
 
-Callers = tuple[CodeType, ...]
+_OPERATORS = {id(function): name for name, function in OPERATORS.items()}
+_ELEMENTWISE = frozenset(map(id, (np.clip, np.round)))
 
-
-@dataclass(frozen=True)
-class Context:
-    lift: Callable[[CodeType], Function]
-    exact: bool
-    in_order: bool
-    changing_cells: frozenset[str]  # a helper would see these as they were before the loop
+Keywords = Mapping[str, Object]
+# Specialises a function's body, given the values of its parameters.
+Inliner = Callable[[Object, Sequence[Object]], Object]
 
 
-@dataclass(frozen=True)
-class Calls:
-    paths: Paths
-    objects: Objects
-    values: inputs.Inputs
-    context: Context
-    # Specialises a helper's body, given its source among the inputs and its parameters' values.
-    run: Callable[[Block, int, Callers, list[Object]], list[Object]]
+def call(
+    m: Walk, inline: Inliner, callee: Object, given: Sequence[Object], keywords: Keywords
+) -> Object:
+    """The callee is no choice."""
+    match callee.shape:
+        case Helper(code=code) | Closure(code=code):
+            if code.co_flags & _NOT_INLINED:
+                raise Unsupported(f"`{code.co_name}`, a coroutine or a function with `**`")
+            values = _bind(m, callee, code, given, keywords)
+            if code.co_flags & inspect.CO_GENERATOR:
+                return shapes.compound(shapes.Generator, [callee, *values], m.birth())
+            return inline(callee, values)
+        case shapes.Method():
+            function, receiver = shapes.parts(callee)
+            return m.call(function, receiver, *given, **keywords)
+        case Static(function) if id(function) in IDIOMS or is_known(function):
 
-    def call(
-        self, callers: Callers, callee: Object, arguments: list[Object], keywords: tuple[str, ...]
-    ) -> Sequence[Object]:
-        match callee.shape:
-            case Helper() as helper:
-                return self._inline(callers, helper, arguments, keywords)
-            case shapes.Method(function, receiver):
-                return self._known(
-                    callers, function, [Object(receiver, callee.leaves), *arguments], keywords
-                )
-            case shapes.Static(function) if is_known(function):
-                return self._known(callers, function, arguments, keywords)
-        raise Unsupported(f"a call to {describe(callee.shape)}")
+            def settled(values: list[Object]) -> list[Object]:
+                named = dict(zip(keywords, values[len(given) :], strict=True))
+                return [_library(m, function, values[: len(given)], named)]
 
-    def _known(
-        self, callers: Callers, function: Any, arguments: list[Object], keywords: tuple[str, ...]
-    ) -> Sequence[Object]:
-        """Branch on the arguments' classes while a recipe may apply, and else use the rule."""
-        count = len(arguments) - len(keywords)
-        options = [shapes.options(x.shape) for x in arguments[:count]]
-        classes = [[o.kind for o in found if isinstance(o, Number)] for found in options]
-        recipe = next((r for r in RECIPES.get(function, ()) if r.may_apply(classes)), None)
-        if not recipe:
-            if keywords:
-                raise Unsupported(f"{describe(shapes.Static(function))} with keywords")
-            return [self.objects.call(function, arguments)]
-        if (k := next((k for k, found in enumerate(options) if len(found) > 1), None)) is not None:
-            return self.paths.switch(
-                shapes.cases(arguments[k]),
-                lambda x: self._known(
-                    callers, function, [*arguments[:k], x, *arguments[k + 1 :]], keywords
-                ),
-            )
-        return [self._follow(callers, function, recipe, arguments, keywords)]
+            return m.split([*given, *keywords.values()], settled)[0]
+        case Static(type() as kind):
+            return attributes.construct(m, kind, given, dict(keywords))
+    if method := attributes.special(m, callee, "__call__"):
+        return m.call(method, *given, **keywords)
+    raise Unsupported(f"a call to {describe(callee.shape)}")
 
-    def _follow(
-        self,
-        callers: Callers,
-        function: Any,
-        recipe: Recipe,
-        arguments: list[Object],
-        keywords: tuple[str, ...],
-    ) -> Object:
-        name = describe(shapes.Static(function))
-        if recipe.approximate and self.context.exact:
-            raise Unsupported(f'{name}, whose last bits `floats="exact"` cannot promise')
-        count = len(arguments) - len(keywords)
-        kinds = result_kinds(
-            function, *(as_number(x, f"{name} of").kind for x in arguments[:count])
-        )
-        if recipe.promoted and kinds[0] not in recipe.kinds:
-            return self.objects.call(function, arguments)
-        if not set(keywords) <= set(recipe.keywords):
-            raise Unsupported(f"{name} with keywords")
-        promoted = [self.objects.cast(x, kinds[0]) for x in arguments[: recipe.promoted]]
-        helper = self.values.get(inputs.read_constant, inputs.FRAME, recipe.function, name).shape
-        assert isinstance(helper, Helper)
-        (result,) = self._inline(
-            callers, helper, [*promoted, *arguments[len(promoted) :]], keywords
-        )
-        if len(kinds) == 1:
-            return self.objects.cast(result, kinds[0])
-        return shapes.pack(list(map(self.objects.cast, self.objects.items(result), kinds)))
 
-    def _inline(
-        self, callers: Callers, helper: Helper, arguments: list[Object], keywords: tuple[str, ...]
-    ) -> Sequence[Object]:
-        code, name = helper.code, f"`{helper.code.co_name}`"
-        if code in callers:
-            raise Declined(f"The helper {name} is recursive.", "Write it as a loop.")
-        if len(callers) >= MAX_INLINING_DEPTH:
-            raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
-        if code.co_flags & NOT_PLAIN:
-            raise Unsupported(f"{name}, a generator or a function with starred parameters")
-        if shared := self.context.changing_cells.intersection(code.co_freevars):
-            raise Unsupported(f"{name}, which reads `{min(shared)}` as the loop changes it")
-        values = self._bind(helper, arguments, keywords)
-        for k, variable in enumerate(code.co_freevars):
-            values.append(self.values.get(inputs.read_cell, helper.source, k, variable))
-        return self.run(self.context.lift(code).body, helper.source, (*callers, code), values)
+def _library(m: Walk, function: Any, given: list[Object], keywords: Keywords) -> Object:
+    name = describe(Static(function))
+    if handler := IDIOMS.get(id(function)):
+        try:
+            _signature(handler).bind(m, *given, **keywords)
+        except TypeError:
+            raise Unsupported(f"{name} with these arguments") from None
+        if result := handler(m, *given, **keywords):
+            return result
+    if all(shapes.is_number(x.shape) or isinstance(x.shape, Static) for x in given):
+        return _on_numbers(m, function, given, keywords)
+    if id(function) in _OPERATORS and not keywords:
+        return m.operate(_OPERATORS[id(function)], *given)
+    if function is bool and len(given) == 1:
+        return m.operate("truth", *given)
+    if function in (abs, float) and (
+        method := attributes.special(m, given[0], f"__{function.__name__}__")
+    ):
+        return m.call(method) if function is abs else m.objects.call(float, [m.call(method)])
+    function = np.absolute if function is abs and arrays.is_array(given[0]) else function
+    whole = any(sequences.has_positions(x.shape) for x in given)
+    if whole and not keywords and (type(function) is np.ufunc or id(function) in _ELEMENTWISE):
+        if isinstance(function, np.ufunc) and (function.nin, function.nout) != (len(given), 1):
+            raise Unsupported(f"{name} with these arguments")
+        return arrays.elementwise(m, function, given, partial(m.apply, function))
+    return _on_numbers(m, function, given, keywords)
 
-    def _bind(
-        self, helper: Helper, arguments: list[Object], keywords: tuple[str, ...]
-    ) -> list[Object]:
-        """The value of each parameter."""
-        code = helper.code
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        count = len(arguments) - len(keywords)
-        by_name = set(names[max(count, code.co_posonlyargcount) :])
-        if count > code.co_argcount or not by_name.issuperset(keywords):
+
+_signature = functools.cache(inspect.signature)
+
+
+def _on_numbers(m: Walk, function: Any, given: list[Object], keywords: Keywords) -> Object:
+    """Branch on the arguments' classes while a recipe may apply, and else use the rule."""
+    options = [shapes.options(x.shape) for x in given]
+    classes = [[o.kind for o in found if isinstance(o, Number)] for found in options]
+    recipe = next((r for r in RECIPES.get(function, ()) if r.may_apply(classes)), None)
+    if not recipe:
+        if keywords:
+            raise Unsupported(f"{describe(Static(function))} with keywords")
+        return m.objects.call(function, given)
+    if (k := next((k for k, found in enumerate(options) if len(found) > 1), None)) is not None:
+        return m.paths.switch(
+            shapes.cases(given[k]),
+            lambda x: [_on_numbers(m, function, [*given[:k], x, *given[k + 1 :]], keywords)],
+        )[0]
+    return _follow(m, function, recipe, given, keywords)
+
+
+def _follow(
+    m: Walk, function: Any, recipe: Recipe, given: list[Object], keywords: Keywords
+) -> Object:
+    name, objects = describe(Static(function)), m.objects
+    if recipe.approximate and m.context.exact:
+        raise Unsupported(f'{name}, whose last bits `floats="exact"` cannot promise')
+    kinds = result_kinds(function, *(as_number(x, f"{name} of").kind for x in given))
+    if recipe.promoted and kinds[0] not in recipe.kinds:
+        return objects.call(function, given)
+    if not set(keywords) <= set(recipe.keywords):
+        raise Unsupported(f"{name} with keywords")
+    promoted = [objects.cast(x, kinds[0]) for x in given[: recipe.promoted]]
+    result = m.apply(recipe.function, *promoted, *given[len(promoted) :], **keywords)
+    if len(kinds) == 1:
+        return objects.cast(result, kinds[0])
+    return shapes.pack(list(map(objects.cast, shapes.parts(result), kinds)))
+
+
+def _bind(
+    m: Walk, callee: Object, code: CodeType, given: Sequence[Object], keywords: Keywords
+) -> list[Object]:
+    """The value of each parameter."""
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    given, extra = given[: code.co_argcount], given[code.co_argcount :]
+    starred = [shapes.pack(extra)] * bool(code.co_flags & inspect.CO_VARARGS)
+    by_name = set(names[max(len(given), code.co_posonlyargcount) :])
+    if (extra and not starred) or not by_name.issuperset(keywords):
+        raise Raises
+
+    def default(k: int, name: str) -> Object:
+        if isinstance(callee.shape, Helper):
+            return shapes.bound(m.inputs.get(read_default, callee.shape.source, k, name))
+        defaults = shapes.parts(shapes.parts(callee)[1])
+        if not -len(defaults) <= k - code.co_argcount < 0:
             raise Raises
-        given = dict(zip((*names[:count], *keywords), arguments, strict=True))
-        return [
-            given.get(name)
-            or shapes.bound(self.values.get(inputs.read_default, helper.source, k, name))
-            for k, name in enumerate(names)
-        ]
+        return defaults[k - code.co_argcount]
+
+    values = {**dict(zip(names, given, strict=False)), **keywords}
+    return [values.get(name) or default(k, name) for k, name in enumerate(names)] + starred

@@ -69,8 +69,7 @@ def _offer(loop: Op, contest: Contest, gate: Gate, win: Op) -> Iterator[Op]:
     values = {holder: new[k] for k, web in contest.webs.items() for holder in web.holders}
     names = tuple(loop.carried[k].name for k in new)
     for op in clone(gate.recipe, values):
-        if op.kind in ("py.getitem", "py.call"):
-            yield Op("py.steady", op.operands[:1], (), names[0], position=op.position)
+        yield Op("py.steady", op.operands, (), names[0], position=op.position)
         yield op
     operands = (values.get(gate.incumbent, gate.incumbent), *new.values())
     if gate.candidate:

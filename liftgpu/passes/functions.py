@@ -20,8 +20,6 @@ from liftgpu.passes.scalars import Num, Raises, Scalars, result_kind
 
 # Those that take or give more than single numbers. The specialiser handles them by name.
 STRUCTURAL = (len, range, min, max, divmod)
-# Those that make an array, with what they fill it with.
-ALLOCATORS: dict[object, int] = {np.empty: 0, np.zeros: 0, np.ones: 1}
 
 
 class Rule(NamedTuple):
@@ -200,7 +198,7 @@ _ROUNDINGS = {
 _CLASSIFIERS = [
     getattr(m, name) for m in (math, cmath, np) for name in ("isnan", "isinf", "isfinite")
 ]
-_UFUNCS = {
+UFUNCS = {
     np.add: "add",
     np.subtract: "sub",
     np.multiply: "mul",
@@ -235,7 +233,7 @@ RULES: dict[Any, Rule] = {
     bool: _rule(1, _construct, bool),
     float: _rule(1, _construct, float),
     complex: Rule((1, 2), _complex),
-    **{f: _rule(f.nin, _numpy_operator, f, name) for f, name in _UFUNCS.items()},
+    **{f: _rule(f.nin, _numpy_operator, f, name) for f, name in UFUNCS.items()},
     **{f: _rule(1, _angle, f) for f in (np.radians, np.deg2rad, np.degrees, np.rad2deg)},
     **{f: _rule(1, _converted, f) for f in (operator.index, METHODS["item"])},
     **{f: _rule(1, _part, 0, f) for f in (np.real, ATTRIBUTES["real"])},
@@ -247,4 +245,4 @@ RULES: dict[Any, Rule] = {
     math.degrees: _rule(1, _scaled, 180 / math.pi),
 }
 
-_KNOWN = frozenset(map(id, (*RULES, *RECIPES, *STRUCTURAL, *ALLOCATORS)))
+_KNOWN = frozenset(map(id, (*RULES, *RECIPES, *STRUCTURAL)))

@@ -1,4 +1,4 @@
-"""What Python's operations do to objects: arithmetic, subscripts, attributes and calls."""
+"""What Python's operations and built-in functions do to numbers."""
 
 from __future__ import annotations
 
@@ -11,22 +11,16 @@ from typing import Any
 from liftgpu.errors import Unsupported
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.model import FALSE, TRUE, Const, Value, integer
-from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.ir.types import Type
 from liftgpu.passes import shapes
 from liftgpu.passes.arithmetic import operate
 from liftgpu.passes.functions import RULES
-from liftgpu.passes.inputs import Inputs, read_attribute
-from liftgpu.passes.library import ATTRIBUTES, METHODS
 from liftgpu.passes.scalars import Num, Raises, Scalars
-from liftgpu.passes.shapes import NOTHING, Number, Object, Range, Static, Tuple, View, describe
+from liftgpu.passes.shapes import Number, Object, Range, Static, describe
 
 
 def _bool(value: Value) -> Object:
     return shapes.number(bool, value)
-
-
-def _int(value: Value) -> Object:
-    return shapes.number(int, value)
 
 
 def as_number(value: Object, what: str) -> Num:
@@ -41,9 +35,8 @@ def as_number(value: Object, what: str) -> Num:
 class Objects:
     """Operands may be choices of numbers, but of nothing else: the caller branches on those."""
 
-    def __init__(self, builder: Builder, inputs: Inputs, exact: bool) -> None:
+    def __init__(self, builder: Builder, exact: bool) -> None:
         self._builder = builder
-        self._inputs = inputs
         self._scalars = Scalars(builder, exact)
 
     def numeric(self, lower: Callable[..., Num], what: str, *operands: Object) -> Object:
@@ -68,7 +61,7 @@ class Objects:
             raise Raises
         return shapes.choose(self._builder, results)
 
-    def _converted(self, convert: Callable[[Scalars, Num], Value], what: str, x: Object) -> Value:
+    def converted(self, convert: Callable[[Scalars, Num], Value], what: str, x: Object) -> Value:
         def lower(scalars: Scalars, number: Num) -> Num:
             value = convert(scalars, number)
             return Num(value.type.dtype.type, value)
@@ -91,99 +84,21 @@ class Objects:
         match value.shape:
             case Static(known):
                 return TRUE if known else FALSE
-            case Tuple(items):
-                return TRUE if items else FALSE
-        return self._converted(Scalars.truth, "the truth of", value)
+        return self.converted(Scalars.truth, "the truth of", value)
 
     def negation(self, value: Object) -> Object:
         return _bool(self._builder.apply("not", self.truth(value)))
 
-    def identical(self, a: Object, b: Object) -> Object:
-        if Static(None) not in (a.shape, b.shape):
-            raise Unsupported("`is` with anything but None")
-        return shapes.literal(a.shape == b.shape)
-
-    def contains(self, item: Object, items: Object) -> Object:
-        if not isinstance(items.shape, Tuple):
-            raise Unsupported(f"`in` with {describe(items.shape)}")
-        found: Value = FALSE
-        for other in self.items(items):
-            # `in` tests identity first, which decides for a NaN and which a kernel cannot see.
-            if not any(isinstance(x.shape, Static) for x in (item, other)):
-                either = (self.truth(self.operator("eq", x, x)) for x in (item, other))
-                self._builder.check(self._builder.apply("or", *either))
-            found = self._builder.apply("or", found, self.truth(self.operator("eq", item, other)))
-        return _bool(found)
-
-    def items(self, value: Object) -> list[Object]:
-        """The items of a tuple."""
-        if not isinstance(value.shape, Tuple):
-            raise Unsupported(f"unpacking {describe(value.shape)}")
-        return shapes.unpack(value.shape.items, value.leaves)
-
-    def attribute(self, value: Object, name: str) -> Object:
-        if all(isinstance(option, Number) for option in shapes.options(value.shape)):
-            if name in ATTRIBUTES:
-                return self.numeric(RULES[ATTRIBUTES[name]].lower, name, value)
-            if name in METHODS:
-                return Object(shapes.Method(METHODS[name], value.shape), value.leaves)
-        match value.shape, name:
-            case shapes.Module(source), _:
-                found = self._inputs.get(read_attribute, source, name, name)
-                if found.shape != NOTHING:
-                    return found
-            case View(array, depth), "shape":
-                return shapes.pack([_int(length) for length in array.shape[depth:]])
-            case View(array, depth), "ndim":
-                return shapes.literal(len(array.shape) - depth)
-            case View(array, depth), "size":
-                multiply = partial(self._builder.apply, "mul")
-                return _int(functools.reduce(multiply, array.shape[depth:], integer(1)))
-        raise Unsupported(f"the attribute `{name}` of {describe(value.shape)}")
-
     # Subscripts
 
-    def get_item(self, value: Object, subscript: Object) -> Object:
-        if isinstance(value.shape, Tuple):
-            return self._tuple_item(self.items(value), subscript)
-        view, indices = self._indexed(value, subscript)
-        if view.depth < len(view.array.shape):
-            return Object(view, indices)
-        return shapes.number(
-            self._inputs.elements[view.array], self._builder.load(view.array, indices)
-        )
-
-    def set_item(self, item: Object, value: Object, subscript: Object) -> None:
-        view, indices = self._indexed(value, subscript)
-        if view.depth < len(view.array.shape):
-            raise Unsupported(f"an assignment to {describe(view)}")
-        if view.array in self._inputs.read_only:
-            raise Raises
-        kind = self._inputs.elements[view.array]
-        stored = self._converted(lambda s, x: s.stored(x, kind), "a store of", item)
-        self._builder.store(view.array, indices, stored)
-
-    def _indexed(self, value: Object, subscript: Object) -> tuple[View, tuple[Value, ...]]:
-        if not isinstance(view := value.shape, View):
-            raise Unsupported(f"a subscript of {describe(view)}")
-        parts = self.items(subscript) if isinstance(subscript.shape, Tuple) else [subscript]
-        if any(Number(kind) in shapes.options(x.shape) for x in parts for kind in _BOOLS):
-            raise Unsupported("a bool as a subscript")
-        indices = list(map(self.index, parts))
-        lengths = view.array.shape[view.depth :]
-        if len(indices) > len(lengths):
-            raise Raises
-        wrapped = tuple(map(self._wrapped, indices, lengths))
-        return View(view.array, view.depth + len(indices)), value.leaves + wrapped
-
-    def _wrapped(self, index: Value, length: Value) -> Value:
+    def wrapped(self, index: Value, length: Value) -> Value:
         apply = self._builder.apply
         self._builder.check(apply("lt", index, length))
         self._builder.check(apply("le", apply("neg", length), index))
         return apply("wrap", index, length)
 
     def index(self, value: Object, what: str = "a subscript that is") -> Value:
-        return self._converted(Scalars.index, what, value)
+        return self.converted(Scalars.index, what, value)
 
     def position(self, subscript: Object, length: Value) -> Value:
         """In a tuple or a list."""
@@ -192,15 +107,7 @@ class Objects:
             known = index.value if isinstance(index, Const) else 0
             if not -length.value <= known < length.value:
                 raise Raises
-        return self._wrapped(index, length)
-
-    def _tuple_item(self, items: list[Object], subscript: Object) -> Object:
-        index = self.position(subscript, integer(len(items)))
-        if isinstance(index, Const):
-            chosen: Object = items[index.value]
-            return chosen
-        tests = (self._builder.apply("eq", index, integer(k)) for k in range(len(items)))
-        return shapes.choose(self._builder, list(zip(tests, items, strict=True)))
+        return self.wrapped(index, length)
 
     # Calls
 
@@ -208,29 +115,17 @@ class Objects:
         """A call to a known function, with positional arguments."""
         name = getattr(function, "__name__", "a method")
         what, count = f"`{name}` of", len(arguments)
-        if function is len and count == 1:
-            return self._length(arguments[0])
         if function is range and 1 <= count <= 3:
             return self._range([self.index(x, what) for x in arguments])
         if function is divmod and count == 2:
             return shapes.pack([self.operator(name, *arguments) for name in ("floordiv", "mod")])
-        if function in (min, max) and count:
-            return self.extreme("lt" if function is min else "gt", arguments, what)
+        if function in (min, max) and count > 1:
+            return self.extreme("lt" if function is min else "gt", arguments)
         if function is float and count == 1 and isinstance(text := arguments[0].shape, Static):
             return shapes.literal(_parsed(text.value))
         if function in RULES and count in RULES[function].arities:
             return self.numeric(RULES[function].lower, what, *arguments)
         raise Unsupported(f"`{name}` with {count} arguments")
-
-    def _length(self, value: Object) -> Object:
-        match value.shape:
-            case View(array, depth) if depth < len(array.shape):
-                return _int(array.shape[depth])
-            case Tuple(items):
-                return shapes.literal(len(items))
-            case shapes.List(length=length):
-                return _int(length)
-        raise Unsupported(f"`len` of {describe(value.shape)}")
 
     def _range(self, values: list[Value]) -> Object:
         start, stop, step = [integer(0), *values, integer(1)][len(values) > 1 :][:3]
@@ -239,20 +134,12 @@ class Objects:
             self._builder.check(self._builder.apply("can_add", stop, step))
         return Object(Range(), (start, stop, step))
 
-    def extreme(self, beats: str, arguments: Sequence[Object], what: str) -> Object:
-        if len(arguments) == 1 and not isinstance(arguments[0].shape, Tuple):
-            raise Unsupported(f"{what} {describe(arguments[0].shape)}")
-        items = self.items(arguments[0]) if len(arguments) == 1 else arguments
-        if not items:
-            raise Raises
+    def extreme(self, beats: str, items: Sequence[Object]) -> Object:
         best = items[0]
         for item in items[1:]:
             wins = self.truth(self.operator(beats, item, best))
             best = shapes.choose(self._builder, [(wins, item), (TRUE, best)])
         return best
-
-
-_BOOLS = [kind for kind, type in NUMBERS.items() if type is Type.BOOL]
 
 
 def _parsed(value: Any) -> float:

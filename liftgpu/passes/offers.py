@@ -18,27 +18,30 @@ from liftgpu.ir.kernel import Array, Kernel, Last
 from liftgpu.ir.model import FALSE, TRUE, Block, Value, integer
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
 from liftgpu.passes import shapes
-from liftgpu.passes.objects import Objects
 from liftgpu.passes.outputs import Standing, record
-from liftgpu.passes.paths import PathEnds, Paths
+from liftgpu.passes.paths import PathEnds
 from liftgpu.passes.scalars import Num, Scalars
 from liftgpu.passes.shapes import Number, Object, Static
+from liftgpu.passes.walk import Walk
 
 _UFUNCS = (np.maximum, np.minimum, np.fmax, np.fmin)
 # A comparison of one of these with another type may round, or cannot be ranked in 64 bits.
 _NARROW = frozenset({Type.F16, Type.F32, Type.U64})
+_STEADY = (Number, Static, shapes.Tuple, shapes.Choice, shapes.Range, shapes.Module, shapes.Slice)
 
 
 class Offers:
-    def __init__(self, paths: Paths, objects: Objects) -> None:
-        self._paths = paths
-        self._builder = paths.builder
-        self._objects = objects
-        self._steady: dict[Array, str] = {}
+    def __init__(self, walk: Walk) -> None:
+        self._walk = walk
+        self._paths = walk.paths
+        self._builder = walk.builder
+        self._objects = walk.objects
+        self._steady: dict[Array | None, str] = {}  # None is for all that is not local
 
     def verify(self, kernel: Kernel) -> None:
-        for array in kernel.written.intersection(self._steady):
-            raise Recurrence(self._steady[array])
+        for array in kernel.written:
+            if variable := self._steady.get(array, None if array.local else self._steady.get(None)):
+                raise Recurrence(variable)
         forms: dict[str, object] = {}
         for last in kernel.outputs:
             if isinstance(last, Last):
@@ -57,12 +60,15 @@ class Offers:
                 raise Recurrence(names[0])
         raise PathEnds
 
-    def steady(self, variable: str, source: Object) -> None:
+    def steady(self, variable: str, sources: Sequence[Object]) -> None:
         """What an incumbent is read from or computed by must not change during the loop."""
-        if isinstance(source.shape, shapes.View):
-            self._steady[source.shape.array] = variable
-        elif isinstance(source.shape, shapes.Helper | shapes.List):
-            raise Recurrence(variable)
+        for part in (part for source in sources for part in shapes.within(source.shape)):
+            if isinstance(part, shapes.View | shapes.Buffer):
+                self._steady[part.array] = variable
+            elif isinstance(part, shapes.Packed | shapes.Records):
+                self._steady[None] = variable
+            elif not isinstance(part, _STEADY):
+                raise Recurrence(variable)
 
     def unset(self, variable: str, start: Object) -> None:
         if start.shape == Static(None):
@@ -70,7 +76,7 @@ class Offers:
 
     def latch(self, names: Sequence[str], opens: bool, condition: Object, *values: Object) -> None:
         """The first offer that closes the latch wins, and failing that the last."""
-        truth = self._objects.truth(condition)
+        truth = self._walk.truth(condition)
         closed = self._builder.apply("not", truth) if opens else truth
         self._offer(
             names, values, Standing(self._builder.convert(closed, Type.I64), closed, "latch")
@@ -109,14 +115,18 @@ class Offers:
     ) -> None:
         """For `variable = function(*arguments)`, whose argument at `place` is the variable."""
         known = function.shape.value if isinstance(function.shape, Static) else None
-        if known in _UFUNCS and len(arguments) == 2:
+        if (
+            known in _UFUNCS
+            and all(shapes.is_number(x.shape) for x in arguments)
+            and len(arguments) == 2
+        ):
             self._ufunc(variable, place, known, arguments)
             return
-        if known not in (min, max):
+        if known not in (min, max) or not all(shapes.is_number(x.shape) for x in arguments):
             raise Recurrence(variable)
         beats, start = "lt" if known is min else "gt", arguments[place]
         if place:  # the best of those before it stays, unless the variable beats that
-            first = self._objects.extreme(beats, [shapes.pack(arguments[:place])], "the least of")
+            first = self._objects.extreme(beats, arguments[:place])
             self._compare(variable, "gt" if known is min else "lt", False, first, start)
         for candidate in arguments[place + 1 :]:
             self._compare(variable, beats, True, candidate, start)
@@ -158,7 +168,7 @@ class Offers:
 
     def _offer(self, names: Sequence[str], values: Sequence[Object], standing: Standing) -> None:
         for name, value in zip(names, values, strict=True):
-            record(self._builder, name, value, standing)
+            record(self._walk, name, value, standing)
 
     @staticmethod
     def _kinds(variable: str, value: Object) -> list[type]:

@@ -7,16 +7,20 @@ from typing import NamedTuple
 
 from liftgpu.errors import Recurrence, Unsupported
 from liftgpu.ir.builder import Builder
-from liftgpu.ir.kernel import UNCHANGED, Fold, Last
+from liftgpu.ir.kernel import DEFERRED, REFERENCE, UNCHANGED, Fold, Last
 from liftgpu.ir.model import FALSE, Const, Value, integer
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.arithmetic import operate
+from liftgpu.passes.idioms.emission import reference
 from liftgpu.passes.objects import as_number
 from liftgpu.passes.paths import Paths
 from liftgpu.passes.scalars import Num, Scalars, result_kind
 from liftgpu.passes.shapes import HUGE, NOTHING, Number, Object, Shape, Static, Tuple, describe
+from liftgpu.passes.walk import Walk
+
+_MUTABLE = (shapes.View, shapes.Lazy, shapes.Packed, shapes.Tuple)
 
 
 class Standing(NamedTuple):
@@ -35,6 +39,10 @@ def accumulate(
     `place` is the total's among the operands.
     """
     builder, scalars = paths.builder, Scalars(paths.builder)
+    if any(
+        shapes.class_of(x.shape) is list or isinstance(x.shape, _MUTABLE) for x in (total, term)
+    ):
+        raise Recurrence(variable)  # `+=` may change it in place
     large = total.shape == HUGE or (
         isinstance(total.shape, Static) and type(total.shape.value) is int
     )
@@ -65,32 +73,50 @@ def accumulate(
 
 
 def record(
-    builder: Builder, variable: str, value: Object, standing: Standing, start: Shape = NOTHING
+    m: Walk, variable: str, value: Object, standing: Standing, start: Shape = NOTHING
 ) -> None:
-    """A value that is not a number, or a tuple of them, can only be the one from the `start`."""
-    cases = shapes.cases(value)
-    tuples = [x.shape for _, x in cases if isinstance(x.shape, Tuple) and x.shape.items]
-    length = len(tuples[0].items) if tuples else 0
+    """What is no number, nor a tuple of them, is referred to or left for CPython to make.
+
+    A variable that has a `start` stays carried, and can hold nothing else but that.
+    """
+    builder, cases = m.builder, shapes.cases(value)
+    tuples = [x.shape for _, x in cases if isinstance(x.shape, Tuple) and x.shape.kind is tuple]
+    plain = bool(tuples) and all(map(shapes.is_number, tuples[0].items))
+    idle = [x.shape == NOTHING or (x.shape == start and not x.leaves) for _, x in cases]
+    length = len(tuples[0].items) if plain and len(cases) == sum(idle) + 1 else 0
     for k in range(length or 1):
         words = []
-        for flag, case in cases:
-            if case.shape == NOTHING or (case.shape == start and not case.leaves):
+        for (flag, case), is_idle in zip(cases, idle, strict=True):
+            if is_idle:
                 words.append((flag, _words(-1 if case.shape == NOTHING else UNCHANGED)))
                 continue
-            if tuples and case.shape == tuples[0]:
-                case = shapes.unpack(tuples[0].items, case.leaves)[k]
-            elif tuples:
-                raise Unsupported(f"{describe(value.shape)}, kept in `{variable}` for later")
-            numbers = [(on, _number(builder, variable, x)) for on, x in shapes.cases(case)]
-            words.append((flag, shapes.choose(builder, numbers)))
+            case = shapes.parts(case)[k] if length else case
+            if shapes.is_number(case.shape):
+                numbers = [(on, _number(builder, x)) for on, x in shapes.cases(case)]
+                words.append((flag, shapes.choose(builder, numbers)))
+            else:
+                words.append(
+                    (flag, _object(m, variable, case, start != NOTHING, bool(standing.scale)))
+                )
         operands = (standing.rank, standing.early, *shapes.choose(builder, words).leaves)
         last = Last(variable, (k, length) if length else None, standing.scale)
         builder.emit("record", operands, attribute=last)
 
 
-def _number(builder: Builder, variable: str, value: Object) -> Object:
-    if not isinstance(value.shape, Number):
+def _object(m: Walk, variable: str, value: Object, is_carried: bool, is_contested: bool) -> Object:
+    if not is_carried and (found := reference(m, value)):
+        m.facts.need("refers")
+        return _words(REFERENCE + found[0], found[1])
+    if is_contested:
+        raise Recurrence(variable)
+    if is_carried:
         raise Unsupported(f"{describe(value.shape)}, kept in `{variable}` for later")
+    m.facts.need("rounds", "defers")
+    return _words(DEFERRED, m.round)
+
+
+def _number(builder: Builder, value: Object) -> Object:
+    assert isinstance(value.shape, Number)
     bits, imaginary = Scalars(builder).parts(value.leaves[0])
     if bits.type.is_float:
         bits = builder.apply("bits", builder.convert(bits, Type.F64), type=Type.I64)

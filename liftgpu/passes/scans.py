@@ -15,7 +15,7 @@ from liftgpu.analysis.running import Running, follow, steers
 from liftgpu.errors import Declined, Recurrence
 from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.kernel import Array, Kernel
-from liftgpu.ir.model import LOOPS, Block, Const, Label, Op, Value, integer
+from liftgpu.ir.model import LOOPS, Block, Label, Op, Value, integer
 from liftgpu.ir.operators import identity
 from liftgpu.ir.rewrite import clone, exchange, rewrite, substitute
 from liftgpu.passes.cleanup import clean_block
@@ -118,8 +118,8 @@ def _guarded(head: Block, running: Sequence[Running], inits: Sequence[Value]) ->
             check(apply("le", apply("neg", length), index))
         elif op.kind == "load":
             for index, length in zip(op.operands, op.attribute.shape, strict=True):
-                if isinstance(index, Const):
-                    check(apply("lt", index, length))
+                check(apply("lt", index, length))
+                check(apply("le", integer(0), index))
         elif op.kind == "for" and op.operands[2] not in (integer(1), integer(-1)):
             check(apply("ne", op.operands[2], integer(0)))
             check(apply("can_add", *op.operands[1:3]))

@@ -1,19 +1,22 @@
 """Python values during specialisation: a shape that is known now, and machine values that are not.
 
-Tuples, ranges, views, functions and modules exist only as shapes, so a kernel holds nothing but
+Tuples, views, iterators, functions and the like exist only as shapes, so a kernel holds nothing but
 scalars. A variable whose class depends on the path has a `Choice` of shapes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import enum
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from types import CodeType
-from typing import Any
+from typing import Any, TypeGuard
+
+import numpy as np
 
 from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.kernel import Array
-from liftgpu.ir.model import FALSE, TRUE, Const, Value
+from liftgpu.ir.model import FALSE, TRUE, Value
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.passes.scalars import Raises
 
@@ -25,9 +28,14 @@ class Number:
 
 @dataclass(frozen=True)
 class Static:
-    """None, a string, a known function, an int beyond 64 bits, or `UNBOUND`."""
+    """None, `...`, a string, a class, a library's function, an int beyond 64 bits, or `UNBOUND`."""
 
     value: Hashable
+
+
+@dataclass(frozen=True)
+class DType:
+    kind: type
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Foreign:
     """An object with which a kernel can do nothing but pass it on."""
 
     description: str
+    remedy: str = ""
 
 
 @dataclass(frozen=True)
@@ -49,39 +58,150 @@ class Helper:
 
 
 @dataclass(frozen=True)
-class Method:
-    """Of a number, whose leaves it has."""
-
-    function: Any
-    receiver: Shape
-
-
-@dataclass(frozen=True)
 class Range:
     """Its leaves are start, stop and step."""
 
 
+class Pick(enum.Enum):
+    """How a view takes an axis of its array. The value names the leaves that it needs."""
+
+    WHOLE = ()
+    FIXED = ("start",)
+    PREFIX = ("extent",)
+    SPAN = ("start", "extent")
+    STRIDED = ("start", "extent", "step")
+
+
 @dataclass(frozen=True)
 class View:
-    """An array with its first axes indexed. Its leaves are those indices."""
+    array: Array
+    picks: tuple[Pick, ...]
+    axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
+
+    @staticmethod
+    def of(array: Array) -> View:
+        return View(array, (Pick.WHOLE,) * len(array.shape), tuple(range(len(array.shape))))
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`bytes`, a `bytearray` or an `array.array`."""
 
     array: Array
-    depth: int = 0
+    kind: type
+
+
+@dataclass(frozen=True)
+class Packed:
+    """An object of class `kind` in a column. Its leaves are its place there."""
+
+    source: int
+    kind: type
+    rank: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Birth:
+    """Where and when an iteration made an object. It also is that object's identity."""
+
+    origin: Hashable
+    time: int
 
 
 @dataclass(frozen=True)
 class List:
     """One that an iteration makes. It has a local array for each leaf of its items."""
 
-    origin: Hashable  # the operation that made it
-    item: Shape | None  # None if it is empty
+    birth: Birth
+    item: Shape | None  # None if nothing is ever put in it
     arrays: tuple[Array, ...]
-    length: Value
+    length: Value | None  # None if it grows, and the length is part of the path's state
+    kind: type = list  # or a tuple whose length is not known
 
 
 @dataclass(frozen=True)
-class Tuple:
+class Compound:
+    """Its leaves are those of its items."""
+
     items: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
+class Tuple(Compound):
+    """Also a named tuple, a list that is never changed, or an instance once it is initialised."""
+
+    kind: type = tuple
+    origin: Hashable = None  # of a list
+    names: tuple[str, ...] | None = None  # of an instance's attributes
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """An instance in its `__init__`. Its attributes are part of the path's state."""
+
+    birth: Birth
+    kind: type
+
+
+@dataclass(frozen=True)
+class Slice(Compound):
+    pass
+
+
+@dataclass(frozen=True)
+class Records(Compound):
+    """A view, which is its item, of an array with a structured dtype."""
+
+    source: int
+    has_attributes: bool
+
+
+@dataclass(frozen=True)
+class Lazy(Compound):
+    """An array whose elements are computed where they are used: its extents, then its operands."""
+
+    birth: Birth
+    kind: type
+    rank: int
+    element: Callable[[Sequence[Object], Sequence[Value]], Object]  # from operands and indices
+
+
+@dataclass(frozen=True)
+class Window(Compound):
+    """A slice of a list that has not been copied: the list, a start, a step and an extent."""
+
+    birth: Birth
+    kind: type
+
+
+@dataclass(frozen=True)
+class Stream(Compound):
+    """An iterator over its items, made by `how`, which is `zip` or the like. It serves once."""
+
+    birth: Birth | None
+    how: Any
+
+
+@dataclass(frozen=True)
+class Method(Compound):
+    """The function that is its first item, with the second as its first argument."""
+
+
+@dataclass(frozen=True)
+class Closure(Compound):
+    """A function that an iteration makes: a tuple of its cells' values, and one of its defaults."""
+
+    birth: Birth
+    source: int  # where its globals are
+    code: CodeType
+    cells: tuple[Hashable, ...]  # which variables those are
+
+
+@dataclass(frozen=True)
+class Generator(Compound):
+    """A call that has yet to run: the function, and the values of its parameters."""
+
+    birth: Birth
 
 
 @dataclass(frozen=True)
@@ -96,7 +216,22 @@ class Choice:
         return list(dict.fromkeys(NUMBERS[o.kind] for o in self.options if isinstance(o, Number)))
 
 
-Shape = Number | Static | Foreign | Module | Helper | Method | Range | View | List | Tuple | Choice
+Shape = (
+    Number
+    | Static
+    | DType
+    | Foreign
+    | Module
+    | Helper
+    | Range
+    | View
+    | Buffer
+    | Packed
+    | List
+    | Unfinished
+    | Compound
+    | Choice
+)
 
 NOTHING = Static(UNBOUND)
 HUGE = Foreign("an int beyond 64 bits")
@@ -112,9 +247,34 @@ def number(kind: type, value: Value) -> Object:
     return Object(Number(kind), (value,))
 
 
-def pack(items: Sequence[Object]) -> Object:
+def whole_number(value: Value) -> Object:
+    return number(int, value)
+
+
+def compound(make: Callable[..., Shape], items: Sequence[Object], *fields: Any) -> Object:
     leaves = (leaf for item in items for leaf in item.leaves)
-    return Object(Tuple(tuple(item.shape for item in items)), tuple(leaves))
+    return Object(make(tuple(item.shape for item in items), *fields), tuple(leaves))
+
+
+def pack(items: Sequence[Object]) -> Object:
+    return compound(Tuple, items)
+
+
+def parts(value: Object) -> list[Object]:
+    assert isinstance(value.shape, Compound)
+    return unpack(value.shape.items, value.leaves)
+
+
+def with_parts(shape: Compound, items: Sequence[Object]) -> Object:
+    return compound(lambda new: replace(shape, items=new), items)
+
+
+def is_tuple(shape: Shape) -> TypeGuard[Tuple]:
+    return isinstance(shape, Tuple) and issubclass(shape.kind, tuple)
+
+
+def is_number(shape: Shape) -> bool:
+    return all(isinstance(option, Number) for option in options(shape))
 
 
 def unpack(shapes: Iterable[Shape], leaves: Iterable[Value]) -> list[Object]:
@@ -130,8 +290,10 @@ def literal(value: Any) -> Object:
     if kind is frozenset and all(type(x) is str or x in range(-2048, 2049) for x in value):
         return literal(tuple(sorted(value, key=repr)))
     if kind in NUMBERS and (kind is not int or Type.I64.low <= value <= Type.I64.high):
-        return number(kind, Const(value, NUMBERS[kind]))
-    if value is None or value is UNBOUND or kind in (str, int):
+        return number(kind, constant(value, NUMBERS[kind]))
+    if kind is slice:
+        return compound(Slice, [literal(x) for x in (value.start, value.stop, value.step)])
+    if value in (None, UNBOUND, ..., all, any, tuple) or kind in (str, int, CodeType):
         return Object(Static(value))
     return Object(Foreign(f"a constant of type `{kind.__name__}`"))
 
@@ -141,13 +303,13 @@ def slots(shape: Shape) -> list[Type]:
     match shape:
         case Number(kind):
             return [NUMBERS[kind]]
-        case Method(_, receiver):
-            return slots(receiver)
         case Range():
             return [Type.I64] * 3
-        case View(_, depth):
-            return [Type.I64] * depth
-        case Tuple(items):
+        case View(_, picks):
+            return [Type.I64 for pick in picks for _ in pick.value]
+        case Packed(rank=rank):
+            return [Type.I64] * rank
+        case Compound(items):
             return [type for item in items for type in slots(item)]
         case Choice(options):
             others = (t for o in options if not isinstance(o, Number) for t in slots(o))
@@ -159,20 +321,19 @@ def options(shape: Shape) -> tuple[Shape, ...]:
     return shape.options if isinstance(shape, Choice) else (shape,)
 
 
-def local_arrays(shape: Shape) -> Iterator[Array]:
-    match shape:
-        case View(array) if array.local:
-            yield array
-        case List():
-            yield from shape.arrays
-        case Tuple(parts) | Choice(parts):
-            for part in parts:
-                yield from local_arrays(part)
+def within(shape: Shape) -> Iterator[Shape]:
+    """The shape and all that it is made of."""
+    yield shape
+    if isinstance(shape, Compound | Choice):
+        for part in shape.items if isinstance(shape, Compound) else shape.options:
+            yield from within(part)
 
 
 def _family(shape: Shape) -> Hashable:
     """Shapes of one family join without a `Choice`."""
-    return len(shape.items) if isinstance(shape, Tuple) else shape
+    if isinstance(shape, Tuple):
+        return len(shape.items), shape.kind, shape.origin, shape.names
+    return shape
 
 
 def join(shapes: Iterable[Shape]) -> Shape:
@@ -182,7 +343,7 @@ def join(shapes: Iterable[Shape]) -> Shape:
         known = families.setdefault(_family(option), option)
         if isinstance(known, Tuple) and isinstance(option, Tuple):
             items = zip(known.items, option.items, strict=True)
-            families[_family(option)] = Tuple(tuple(map(join, items)))
+            families[_family(option)] = replace(known, items=tuple(map(join, items)))
     found = tuple(families.values())
     return Choice(found) if len(found) > 1 else found[0]
 
@@ -191,7 +352,7 @@ def cases(value: Object) -> list[tuple[Value, Object]]:
     """What it may be, each with the condition under which it is that."""
     if not isinstance(shape := value.shape, Choice):
         return [(TRUE, value)]
-    leaves: Iterator[Value] = iter(value.leaves)
+    leaves = iter(value.leaves)
     flags = [next(leaves) for _ in shape.options]
     numbers = {type: next(leaves) for type in shape.number_types}
     found = [
@@ -271,10 +432,30 @@ def describe(shape: Shape) -> str:
             return f"`{getattr(value, '__name__', None) or repr(value)[:40]}`"
         case Foreign(description):
             return description
-        case Helper(_, code):
+        case Helper(code=code) | Closure(code=code):
             return f"the function `{code.co_name}`"
-        case View(array, depth):
-            return f"a whole row of `{array.name}`" if depth else f"the whole array `{array.name}`"
+        case View(array, picks):
+            whole = set(picks) <= {Pick.WHOLE}
+            return f"the array `{array.name}`" if whole else f"a part of the array `{array.name}`"
         case Choice(found):
             return " or ".join(map(describe, found))
-    return f"a {type(shape).__name__.lower()}"
+    if exact := class_of(shape):
+        common = {list: "a list", tuple: "a tuple", dict: "a dict", np.ndarray: "an array"}
+        return common.get(exact, f"an object of type `{exact.__name__}`")
+    return "an iterator" if isinstance(shape, Stream) else f"a {type(shape).__name__.lower()}"
+
+
+def class_of(shape: Shape) -> type | None:
+    """Where it is known exactly."""
+    match shape:
+        case Lazy():
+            return np.ndarray
+        case View(array):
+            return np.ndarray if array.local else None
+        case Static(value):
+            return type(value)
+        case Range():
+            return range
+        case Number() | Buffer() | Packed() | List() | Tuple() | Unfinished() | Window():
+            return shape.kind
+    return None

@@ -6,100 +6,142 @@ which function a call reaches and which branches are dead, and the rest is emitt
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType
 
 from liftgpu.errors import Declined, Unsupported
-from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Value, integer
-from liftgpu.ir.operators import OPERATORS
-from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.passes import inputs, outputs, shapes
-from liftgpu.passes.calls import Calls, Context
-from liftgpu.passes.objects import Objects
+from liftgpu.ir.model import Block, Const, Function, Label, Op, Position, Value, integer
+from liftgpu.ir.operators import IN_PLACE
+from liftgpu.passes import calls, outputs, shapes
+from liftgpu.passes.facts import Again, Facts
+from liftgpu.passes.idioms import (
+    array_recipes,
+    attributes,
+    emission,
+    iteration,
+    lists,
+    operators,
+    sequence_functions,
+    sequence_recipes,
+    sequences,
+)
+from liftgpu.passes.idioms.loops import Heading, repeat
+from liftgpu.passes.idioms.moves import Moves
+from liftgpu.passes.inputs import Inputs
 from liftgpu.passes.offers import Offers
-from liftgpu.passes.paths import MAX_ROUNDS, Iteration, PathEnds, Paths, Target, fresh, leaves
-from liftgpu.passes.scalars import Raises
-from liftgpu.passes.scratch import Scratch, allocates
-from liftgpu.passes.shapes import NOTHING, Choice, Number, Object, Shape, describe
+from liftgpu.passes.paths import PathEnds, Target
+from liftgpu.passes.shapes import Closure, Helper, Object
+from liftgpu.passes.signature import FRAME, read_cell, read_global, read_local
+from liftgpu.passes.walk import NONE, Context, Walk, static
 
 MAX_STEPS = 100_000
+MAX_WALKS = 400
+MAX_INLINING_DEPTH = 16
+_MOST_NESTED = 3  # activations of one function, as when it is handed a lambda that calls it
+_LIBRARY = {array_recipes.__file__, sequence_recipes.__file__}
 
 
-def specialise(function: Function, values: inputs.Inputs, context: Context) -> Kernel:
-    """A list's items get the shape of all that is stored in it, which may take several walks."""
-    items: dict[Op, Shape] = {}
-    for _ in range(MAX_ROUNDS):
-        before, specialiser = dict(items), _Specialiser(values, context, items)
-        body = specialiser.paths.block(partial(specialiser.run, function.body, _Call()))
-        if items == before:
-            break
-    else:
-        raise Declined("It has a list whose items' type grows with every store.")
-    body = Block(tuple(values.params), body.ops)
-    kernel = Kernel(function.name, tuple(values.arrays), body, specialiser.provisional)
-    specialiser.offers.verify(kernel)
-    return kernel
+def specialise(function: Function, inputs: Inputs, context: Context) -> Kernel:
+    facts = Facts()
+    for _ in range(MAX_WALKS):
+        try:
+            return _Specialiser(inputs, facts, context).kernel(function)
+        except Again as again:
+            if again.forget_shapes:
+                facts.shapes.clear()
+    raise Declined("It has a list whose items' type grows with every store.")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Call:
     """One activation: of the decorated function, or of a helper that is being inlined."""
 
-    source: int = inputs.FRAME
+    source: int = FRAME  # where its globals are
+    origin: Hashable = None
     callers: tuple[CodeType, ...] = ()
+    position: Position | None = None  # for a function of a library, the call's
     returns: Target | None = None
+    consume: Callable[[Object], None] | None = None  # of a generator
+    cells: dict[str, Hashable] = field(default_factory=dict)  # those that are other calls' own
     objects: dict[Value, Object] = field(default_factory=dict)
     targets: dict[Label, Target] = field(default_factory=dict)
 
+    def cell(self, name: str) -> Hashable:
+        return self.cells.get(name, (self, name))
 
-class _Specialiser:
-    def __init__(self, values: inputs.Inputs, context: Context, items: dict[Op, Shape]) -> None:
-        self._builder = Builder()
-        self.paths = Paths(self._builder)
-        self._objects = Objects(self._builder, values, context.exact)
-        self._inputs = values
-        self._calls = Calls(self.paths, self._objects, values, context, self._inline)
-        self._scratch = Scratch(self._builder, self._objects, values, items)
-        self.offers = Offers(self.paths, self._objects)
-        self.provisional = False
-        self._in_order = context.in_order
+
+class _Specialiser(Walk):
+    def __init__(self, inputs: Inputs, facts: Facts, context: Context) -> None:
+        super().__init__(inputs, facts, context)
+        self._offers = Offers(self)
+        self._call = _Call()
+        self._closures: list[Closure] = []
         self._steps = 0
-        self._loop_depth = 0
 
-    def run(self, block: Block, call: _Call, arguments: Sequence[Object] = ()) -> None:
+    def kernel(self, function: Function) -> Kernel:
+        if "rounds" in self.facts:
+            self.paths.state["round"] = shapes.literal(0)
+        ops = self.paths.block(partial(self._run, function.body, self._call)).ops
+        body = Block(tuple(self.inputs.params), ops)
+        refers, defers = "refers" in self.facts, "defers" in self.facts
+        kernel = Kernel(
+            function.name, tuple(self.inputs.arrays), body, self.provisional, False, refers, defers
+        )
+        self._offers.verify(kernel)
+        if self.pinned and (
+            self.pinned & kernel.written
+            or (
+                self.context.in_order
+                and self.inputs.arrays
+                and not all(x.local for x in kernel.written)
+            )
+        ):
+            raise Declined("It uses `ravel` on an array that it may write.", "Use `flatten`.")
+        return kernel
+
+    def porter(self, is_loop: bool) -> Moves:
+        return Moves(self, is_loop)
+
+    def _run(self, block: Block, call: _Call, arguments: Sequence[Object] = ()) -> None:
         call.objects.update(zip(block.params, arguments, strict=False))
-        for op in block.ops:
-            self._steps += 1
-            if self._steps > MAX_STEPS:
-                raise Declined(
-                    f"With its helpers inlined, it takes over {MAX_STEPS} steps to type."
-                )
-            self._builder.position = op.position
-            try:
-                results = self._op(op, call, [self._object(x, call) for x in op.operands])
-            except Unsupported as what:
-                raise Declined(f"It uses {what} ({op.position}), which is not supported.") from None
-            for value, result in zip(op.results, results, strict=True):
-                call.objects[value] = result
-                for leaf in result.leaves:
-                    if not leaf.name and not isinstance(leaf, Const):
-                        leaf.name = value.name
+        outer = self._call, self.origin, self.name, self.builder.position
+        try:
+            for op in block.ops:
+                self._step(op, call)
+        finally:
+            self._call, self.origin, self.name, self.builder.position = outer
 
-    def _inline(
-        self, body: Block, source: int, callers: tuple[CodeType, ...], arguments: list[Object]
-    ) -> list[Object]:
-        return self.paths.scope(lambda end: self.run(body, _Call(source, callers, end), arguments))
+    def _step(self, op: Op, call: _Call) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise Declined(f"With its helpers inlined, it takes over {MAX_STEPS} steps to type.")
+        self._call, self.origin = call, (call.origin, op)
+        self.builder.position = position = call.position or op.position
+        self.name = op.results[0].name if op.results else ""
+        operands = [self._object(x, call) for x in op.operands]
+        try:
+            results = self._op(op, call, operands)
+        except Unsupported as what:
+            found = (x for operand in operands for x in shapes.within(operand.shape))
+            remedy = next((x.remedy for x in found if isinstance(x, shapes.Foreign)), "")
+            raise Declined(
+                f"It uses {what} ({position}), which is not supported.", remedy
+            ) from None
+        for value, result in zip(op.results, results, strict=True):
+            call.objects[value] = result
+            for leaf in result.leaves:
+                if not leaf.name and not isinstance(leaf, Const):
+                    leaf.name = value.name
 
     def _object(self, value: Value, call: _Call) -> Object:
         if isinstance(value, Const):
             return shapes.literal(value.value)
         if value in call.objects:
             return call.objects[value]
-        return self._inputs.get(inputs.read_local, inputs.FRAME, value.name, value.name)
+        return self.inputs.get(read_local, FRAME, value.name, value.name)
 
     def _op(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
         """Operations that take their operands as they are, choices and all."""
@@ -109,127 +151,188 @@ class _Specialiser:
             case "return" if call.returns:
                 self.paths.jump(call.returns, [shapes.bound(operands[0])])
             case "return" | "fault":
-                self._builder.emit(op.kind)
+                self.builder.emit(op.kind)
                 raise PathEnds
             case "scope":
                 return self.paths.scope(partial(self._body, op, call, ()))
             case "loop":
-                return self._loop(op, call, (), operands)
+                return self._while(op, call, operands)
             case "py.for":
                 iterate = partial(self._for, op, call, operands[1:])
                 return self.paths.switch(shapes.cases(shapes.bound(operands[0])), iterate)
             case "py.opaque":
                 raise Unsupported(op.attribute)
-            case (
-                "py.slice"
-                | "py.append"
-                | "py.freeze"
-                | "py.setattr"
-                | "py.function"
-                | "py.define"
-                | "py.spread"
-                | "py.matmul"
-                | "py.rebind"
-            ):
-                raise Unsupported("a slice" if op.kind == "py.slice" else f"`{op.kind}`")
             case "py.bound":
-                for flag, case in shapes.cases(operands[0]):
-                    if case.shape == NOTHING:
-                        shapes.bound(operands[0])
-                        self._builder.check(self._builder.apply("not", flag))
+                self.bound(operands[0])
+                return []
+            case "py.rebind":
+                for closure in self._closures:
+                    if call.cell(op.attribute) in closure.cells:
+                        self.spoil(closure.birth)
                 return []
             case "py.record":
                 value, start = operands
-                outputs.record(self._builder, op.attribute, value, outputs.Standing(), start.shape)
+                outputs.record(self, op.attribute, value, outputs.Standing(), start.shape)
                 return []
             case "py.aside":
-                self.offers.aside(op.attribute, partial(self.run, op.body, call))
+                self._offers.aside(op.attribute, partial(self._run, op.body, call))
+        operands = [shapes.bound(x) for x in operands]
+        match op.kind:
             case "py.contend":
-                self.offers.contend(*op.attribute, *map(shapes.bound, operands))
-                return []
+                self._offers.contend(*op.attribute, *operands)
+            case "py.steady":
+                self._offers.steady(op.attribute, operands)
             case "py.list":
-                return [self._scratch.display(op, [shapes.bound(x) for x in operands])]
+                return [lists.display(self, operands)]
             case "py.tuple":
-                return [shapes.pack([shapes.bound(x) for x in operands])]
-            case "if":
-                (truth,) = self._split(op, call, [shapes.bound(operands[0])])
-                then, otherwise = (partial(self.run, arm, call) for arm in op.bodies)
-                self.paths.branch(truth.leaves[0], then, otherwise)
-        return self._split(op, call, [shapes.bound(x) for x in operands])
-
-    def _split(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
-        """Branch until no operand is a choice, other than among numbers."""
-        inlined = op.kind == "py.call" and isinstance(operands[0].shape, shapes.Helper)
-        for k, operand in enumerate([] if inlined else operands):
-            cases = shapes.cases(operand)
-            numbers = [case for case in cases if isinstance(case[1].shape, Number)]
-            if len(cases) > 1 and len(numbers) < len(cases):
-                cases = [case for case in cases if case not in numbers]
-                cases += [(numbers[0][0], shapes.gather(numbers))] if numbers else []
-                return self.paths.switch(cases, partial(self._with_operand, op, call, operands, k))
-        return self._operate(op, call, operands)
-
-    def _with_operand(
-        self, op: Op, call: _Call, operands: list[Object], k: int, operand: Object
-    ) -> Sequence[Object]:
-        return self._split(op, call, [*operands[:k], operand, *operands[k + 1 :]])
-
-    def _operate(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
-        objects = self._objects
-        match name := op.kind.removeprefix("py."):
-            case "global":
-                found = self._inputs.get(
-                    inputs.read_global, call.source, op.attribute, op.attribute
+                return [shapes.pack(operands)]
+            case "py.function":
+                return [self._closure(call, static(operands[0]))]
+            case "py.define":
+                return [_defined(op.attribute, *operands)]
+            case "py.yield":
+                assert call.consume
+                call.consume(operands[0])
+                return [NONE]
+            case "py.append":
+                self.split(
+                    operands[:1], lambda x: [sequence_functions.append(self, x[0], operands[1])]
                 )
-                return [shapes.bound(found)]
-            case "attribute":
-                return [objects.attribute(operands[0], op.attribute)]
-            case "getitem" if isinstance(operands[0].shape, shapes.List):
-                return [self._scratch.get_item(*operands)]
-            case "setitem" if isinstance(operands[1].shape, shapes.List):
-                self._scratch.set_item(*operands)
-            case "extend":
-                return [self._scratch.extended(op, *operands)]
-            case "mul" if any(isinstance(x.shape, shapes.List) for x in operands):
-                return [self._scratch.repeated(op, *operands)]
-            case "call" if allocates(operands[0]):
-                return [self._scratch.array(op, operands[0], operands[1:], op.attribute)]
-            case "getitem":
-                return [objects.get_item(*operands)]
-            case "setitem":
-                objects.set_item(*operands)
-            case "accumulate":
-                variable, operator, place = op.attribute
-                outputs.accumulate(self.paths, variable, operator, place, *operands)
-            case "extreme":
-                variable, place = op.attribute
-                self.offers.extreme(variable, place, operands[0], operands[1:])
-            case "latch":
-                self.offers.latch(*op.attribute, *operands)
-            case "steady":
-                self.offers.steady(op.attribute, operands[0])
-            case "unset":
-                self.offers.unset(op.attribute, operands[0])
-            case "never":
-                self._builder.check(objects.negation(operands[0]).leaves[0])
-            case "unpack":
-                if len(items := objects.items(operands[0])) != len(op.results):
-                    raise Raises
-                return items
-            case "if" | "truth":
-                return [shapes.number(bool, objects.truth(operands[0]))]
-            case "not":
-                return [objects.negation(operands[0])]
-            case "is":
-                return [objects.identical(*operands)]
-            case "in":
-                return [objects.contains(*operands)]
-            case "call":
-                return self._calls.call(call.callers, operands[0], operands[1:], op.attribute)
+            case "py.call":
+                callee, *given = operands
+                count = len(given) - len(op.attribute)
+                return [
+                    self.call(
+                        callee,
+                        *given[:count],
+                        **dict(zip(op.attribute, given[count:], strict=True)),
+                    )
+                ]
+            case "if":
+                then, otherwise = (partial(self._run, arm, call) for arm in op.bodies)
+                self.paths.branch(self.truth(operands[0]), then, otherwise)
             case _:
-                assert name in OPERATORS, name
-                return [objects.operator(name, *operands)]
+                name, count = op.kind.removeprefix("py."), len(op.results)
+                return self.split(operands, partial(self._operate, name, op.attribute, count))
         return []
+
+    def operate(self, name: str, *operands: Object) -> Object:
+        results = self.split(operands, partial(self._operate, name, None, 1))
+        return results[0] if results else NONE
+
+    def _operate(
+        self, name: str, attribute: object, count: int, operands: list[Object]
+    ) -> Sequence[Object]:
+        match name, attribute:
+            case "global", str(variable):
+                return [
+                    shapes.bound(
+                        self.inputs.get(read_global, self._call.source, variable, variable)
+                    )
+                ]
+            case "attribute", str(field):
+                return [attributes.get(self, operands[0], field)]
+            case "setattr", str(field):
+                attributes.put(self, operands[0], operands[1], field)
+            case "getitem", _:
+                return [operators.get_item(self, *operands)]
+            case "setitem", _:
+                operators.set_item(self, *operands)
+            case "slice", _:
+                return [shapes.compound(shapes.Slice, [*operands, NONE][:3])]
+            case "extend", _:
+                return [lists.joined(self, [iteration.positional(self, x) for x in operands], list)]
+            case "freeze", _:
+                return [self.apply(tuple, *operands)]
+            case "spread", _:
+                return [self.call(operands[0], *iteration.arguments(self, *operands))]
+            case "unpack", _:
+                return iteration.unpack(self, operands[0], count)
+            case "accumulate", (str(variable), str(operator), int(place)):
+                outputs.accumulate(self.paths, variable, operator, place, *operands)
+            case "extreme", (str(variable), int(place)):
+                self._offers.extreme(variable, place, operands[0], operands[1:])
+            case "latch", (tuple(names), bool(opens)):
+                self._offers.latch(names, opens, *operands)
+            case "unset", str(variable):
+                self._offers.unset(variable, operands[0])
+            case "never", _:
+                self.builder.check(self.operate("not", *operands).leaves[0])
+            case "truth", _:
+                return [shapes.number(bool, operators.truth(self, operands[0]))]
+            case "not", _:
+                return [shapes.number(bool, self.builder.apply("not", self.truth(*operands)))]
+            case "is", _:
+                return [shapes.number(bool, operators.identical(self, *operands))]
+            case "in", _:
+                return [operators.contains(self, *operands)]
+            case _:
+                return [operators.operate(self, name, operands, attribute == IN_PLACE)]
+        return []
+
+    # Functions
+
+    def call(self, callee: Object, /, *arguments: Object, **keywords: Object) -> Object:
+        (result,) = self.split(
+            [callee], lambda x: [calls.call(self, self._inline, x[0], arguments, keywords)]
+        )
+        return result
+
+    def _closure(self, call: _Call, code: CodeType) -> Object:
+        cells = tuple(map(call.cell, code.co_freevars))
+        shape = Closure((), self.birth(), call.source, code, cells)
+        self._closures.append(shape)
+        return shapes.with_parts(shape, [shapes.pack([])] * 2)
+
+    def _inline(
+        self,
+        function: Object,
+        values: Sequence[Object],
+        consume: Callable[[Object], None] | None = None,
+    ) -> Object:
+        shape = function.shape
+        assert isinstance(shape, Helper | Closure)
+        code, callers = shape.code, self._call.callers
+        call = _Call(shape.source, (self.origin, code), callers, consume=consume)
+        if code.co_filename in _LIBRARY:
+            call.position = replace(self.builder.position, in_bulk=True)
+        elif callers.count(code) >= _MOST_NESTED:
+            raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
+        elif len(callers) >= MAX_INLINING_DEPTH:
+            raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
+        else:
+            call.callers = (*callers, code)
+        if isinstance(shape, Closure):
+            self._check_cells(function)
+            cells = shapes.parts(shapes.parts(function)[0])
+            call.cells = dict(zip(code.co_freevars, shape.cells, strict=True))
+        else:
+            cells = [self.inputs.get(read_cell, shape.source, x, x) for x in code.co_freevars]
+
+        def run(end: Target) -> None:
+            call.returns = end
+            self._run(self.context.lift(code).body, call, [*values, *cells])
+
+        return self.paths.scope(run)[0]
+
+    def _check_cells(self, function: Object) -> None:
+        if isinstance(shape := function.shape, Closure) and not self.is_fresh(shape.birth):
+            raise Unsupported(f"`{shape.code.co_name}`, whose variables change after it is made")
+
+    def resume(self, generator: Object, consume: Callable[[Object], None]) -> None:
+        assert isinstance(generator.shape, shapes.Generator)
+        sequences.use_up(self, generator.shape.birth)
+        (function, *values), call = shapes.parts(generator), self._call
+        here = self.builder.position, self.loop_start
+
+        def on_yield(item: Object) -> None:
+            there = self._call, self.origin, self.builder.position
+            self._call, self.builder.position = call, here[0]
+            consume(item)
+            self._call, self.origin, self.builder.position = there
+            self._check_cells(function)
+
+        self._inline(function, values, on_yield)
 
     # Loops
 
@@ -242,81 +345,49 @@ class _Specialiser:
         carried: Sequence[Object] = (),
     ) -> None:
         call.targets[op.attribute] = target
-        self._loop_depth += op.kind in LOOPS
-        try:
-            self.run(op.body, call, [*first, *carried])
-        finally:
-            self._loop_depth -= op.kind in LOOPS
+        self._run(op.body, call, [*first, *carried])
+
+    def _iteration(
+        self,
+        op: Op,
+        call: _Call,
+        first: Sequence[Object],
+        target: Target,
+        carried: Sequence[Object],
+    ) -> None:
+        if self.depth == 1 and "rounds" in self.facts:
+            (self.round,) = self.paths.state["round"].leaves
+            self.paths.state["round"] = shapes.whole_number(
+                self.builder.apply("add", self.round, integer(1))
+            )
+            emission.begin_iteration(self)
+        self._body(op, call, first, target, carried)
 
     def _for(self, op: Op, call: _Call, inits: list[Object], iterable: Object) -> Sequence[Object]:
-        if not isinstance(iterable.shape, shapes.Range):
-            raise Unsupported(f"a loop over {describe(iterable.shape)}")
-        return self._loop(op, call, iterable.leaves, inits)
-
-    def _loop(
-        self, op: Op, call: _Call, span: Sequence[Value], inits: Sequence[Object], peel: bool = True
-    ) -> Sequence[Object]:
-        """`span` is the start, stop and step of a `for` loop, and empty for any other."""
-        index = [Value(Type.I64, op.body.params[0].name)] if span else []
-        names = [param.name for param in op.carried]
-        body = partial(self._body, op, call, [shapes.number(int, x) for x in index])
-        loop = self.paths.iteration(op.attribute.site, [x.shape for x in inits], names, body)
-        if peel and self._loop_depth and _settles(loop):
-            return self._peeled(op, call, span, inits)
-        settled = list(map(_settled, inits, loop.shapes))
-        if settled != list(inits) and not (self._loop_depth or self._in_order or self.provisional):
-            self.provisional = True
-            return self._loop(op, call, span, settled)
-        block = Block((*index, *loop.body.params), loop.body.ops)
-        results = fresh(loop.shapes, names) if span else []
-        operands = [*span, *leaves(inits, loop.shapes)]
-        self._builder.emit("for" if span else "loop", operands, results, loop.target.label, [block])
-        if not span:
-            raise PathEnds
-        return shapes.unpack(loop.shapes, results)
-
-    def _peeled(
-        self, op: Op, call: _Call, span: Sequence[Value], inits: Sequence[Object]
-    ) -> Sequence[Object]:
-        """Run the first iteration apart, so that a sum from `0` is a float in all the others."""
-        apply = self._builder.apply
-
-        def run() -> Sequence[Object]:
-            first = partial(self._body, op, call, [shapes.number(int, x) for x in span[:1]])
-            carried = self.paths.scope(lambda target: first(target, inits))
-            rest = [apply("add", span[0], span[2]), *span[1:]] if span else []
-            return self._loop(op, call, rest, carried, peel=False)
-
-        if not span:
-            return run()
-        start, stop, step = span
-        rising = apply("lt", integer(0), step)
-        entered = apply("select", rising, apply("lt", start, stop), apply("lt", stop, start))
-        jump = self.paths.jump
-        return self.paths.scope(
-            lambda end: self.paths.branch(
-                entered, lambda: jump(end, run()), lambda: jump(end, inits)
-            )
+        heading = Heading(op.attribute.site, op.body.params[0].name, [x.name for x in op.carried])
+        if method := attributes.special(self, iterable, "__iter__"):
+            iterable = self.call(method)
+        return iteration.iterate(
+            self, iterable, inits, heading, lambda x, *rest: self._iteration(op, call, [x], *rest)
         )
 
+    def _while(self, op: Op, call: _Call, inits: list[Object]) -> Sequence[Object]:
+        heading = Heading(op.attribute.site, "", [x.name for x in op.carried])
+        outer, self.loop_start = self.loop_start, self.now()
+        try:
+            return repeat(
+                self, (), inits, heading, lambda _, *rest: self._iteration(op, call, [], *rest)
+            )
+        finally:
+            self.loop_start = outer
 
-def _settled(start: Object, carried: Shape) -> Object:
-    """A stand-in for the start of a variable that the loop gives one other class of number."""
-    match [option for option in shapes.options(carried) if option != start.shape]:
-        case [Number(kind) as shape] if start.shape != NOTHING:
-            return Object(shape, (constant(0, NUMBERS[kind]),))
-    return start
 
-
-def _settles(loop: Iteration) -> bool:
-    """Whether an innermost loop needs fewer machine types after its first iteration."""
-
-    def types(found: Sequence[Shape]) -> int:
-        return sum(max(len(x.number_types) - 1, 0) for x in found if isinstance(x, Choice))
-
-    innermost = not any(op.kind in LOOPS for op in loop.body.walk())
-    return (
-        innermost
-        and bool(loop.target.arrivals)
-        and types(loop.target.shapes()) < types(loop.shapes)
-    )
+def _defined(part: str, value: Object, function: Object) -> Object:
+    assert isinstance(function.shape, Closure)
+    cells, defaults = shapes.parts(function)
+    parts = {
+        "cells": [value, defaults],
+        "defaults": [cells, value],
+        "annotations": [cells, defaults],
+    }
+    return shapes.with_parts(function.shape, parts[part])

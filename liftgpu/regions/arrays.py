@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from liftgpu.errors import Declined
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.types import NUMBERS
-from liftgpu.passes.inputs import Frame
+from liftgpu.passes.signature import Frame
 from liftgpu.regions import copying
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.program import SideExit

@@ -12,7 +12,7 @@ import numpy as np
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.ir.types import UNBOUND
 from liftgpu.ledger import Ledger, Run
-from liftgpu.passes.inputs import Frame
+from liftgpu.passes.signature import Frame
 from liftgpu.placement import Placement
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.kernels import Chooser, Kernels
@@ -68,6 +68,7 @@ class RegionEntry:
             program = _program(self._site)
         except Declined:
             return Outcome.NEVER
+        frame = frame._replace(changing=self._site.compiler.changing)
         chooser = partial(Chooser, self._sites, frame, self._wanted != AUTO)
         start, settled = perf_counter() - setup_seconds(), progress.settled
         with np.errstate(all="ignore"):
@@ -211,8 +212,6 @@ def _work(job: Job) -> int:
 
 
 def _program(site: Site) -> LoopProgram:
-    if not site.graph.cells.isdisjoint(site.loop.carried):
-        raise Declined("A helper would see the cells as they were before the loop.")
     if not site.program:
         site.program = LoopProgram(site.compiler.outline())
     return site.program

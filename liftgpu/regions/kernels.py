@@ -10,12 +10,14 @@ import numpy as np
 
 from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.lift import ITERABLE
+from liftgpu.ir.items import Span
 from liftgpu.ir.kernel import Fold
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
-from liftgpu.passes.inputs import Frame
+from liftgpu.passes.signature import Frame
 from liftgpu.regions.arrays import identity
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
+from liftgpu.regions.spans import key_of
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.runner import Progress
@@ -35,7 +37,7 @@ class Chooser:
         self._named = named
         self._quiet = quiet
 
-    def choose(self, number: int, variables: dict[str, Any], span: range | None) -> Choice | None:
+    def choose(self, number: int, variables: dict[str, Any], span: Span | None) -> Choice | None:
         """None if the loop's body is part of the region's code."""
         site = self._sites[number]
         if site.is_enclosing:
@@ -51,7 +53,8 @@ class Chooser:
             raise SideExit from None
         except (Premature, LiftError):
             raise SideExit from None
-        if choice.job.plan.endless:
+        plan, cargo = choice.job.plan, choice.job.cargo
+        if plan.endless or plan.defers or (cargo and (cargo.sends or cargo.copies_arrays)):
             raise SideExit
         return choice
 
@@ -94,12 +97,12 @@ class Kernels:
         self._ticks = itertools.count(1)
 
     def offload(
-        self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
+        self, site: int, names: Sequence[str], values: Sequence[Any], span: Span | None
     ) -> Mapping[str, Any] | None:
-        key = (site, span, *[x if type(x) is int else identity(x) for x in values])
+        key = (site, items := key_of(span), *[x if type(x) is int else identity(x) for x in values])
         if self._queue.repeat(key) or not (span or span is None):
             return NOTHING_ASSIGNED
-        likeness = (None, site, span, *[type(x) if _is_scalar(x) else identity(x) for x in values])
+        likeness = (None, site, items, *[type(x) if _is_scalar(x) else identity(x) for x in values])
         numbers = [
             (name, x.item() if isinstance(x, np.generic) else x)
             for name, x in zip(names, values, strict=True)
@@ -115,7 +118,8 @@ class Kernels:
             self._check_place(*label)
             if job.count <= 0:
                 return progress.assigned
-            if not progress.settled and self._queue.offer(key, job, values, label):
+            progress.begin(job)
+            if not progress.settled and self._queue.offer(key, job, (values, span), label):
                 self._queue.alias(key, likeness)
                 return NOTHING_ASSIGNED
             try:

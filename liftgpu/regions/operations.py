@@ -28,10 +28,12 @@ from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import NUMBERS, UNBOUND
 from liftgpu.passes.calls import NOT_PLAIN
 from liftgpu.passes.functions import is_known
-from liftgpu.passes.inputs import Frame, read_attribute, read_global
+from liftgpu.passes.packing.columns import By, Slot, content
+from liftgpu.passes.signature import Frame, read_attribute, read_global
 from liftgpu.pipeline import lifted_helper
 from liftgpu.regions.arrays import CREATORS, Arrays
 from liftgpu.regions.program import HelperProgram, Loops, SideExit
+from liftgpu.regions.spans import MAKERS, Spans
 
 _PLAIN = frozenset({*NUMBERS, str, type(None), range})
 _DESCRIPTIONS = frozenset({"shape", "size", "ndim", "dtype"})
@@ -104,20 +106,26 @@ _STATELESS: dict[str, Callable[..., Any]] = {
 
 
 class Operations:
-    """`namespace` is where the code finds its globals."""
+    """For the region's own code, or for the last of the `helpers` that it has called in turn."""
 
     def __init__(
-        self, loops: Loops, arrays: Arrays, namespace: Frame | FunctionType, depth: int = 0
+        self, loops: Loops, arrays: Arrays, frame: Frame, helpers: tuple[FunctionType, ...] = ()
     ) -> None:
+        namespace = helpers[-1] if helpers else frame
+        stale = frame.changing if helpers and helpers[-1].__globals__ is frame.globals else ()
+        self.spans = Spans()
+        self.span = self.spans.of
         self._loops = loops
         self._arrays = arrays
-        self._namespace = namespace
-        self._depth = depth
+        self._frame = frame
+        self._helpers = helpers
         self.offload, self.tick = loops.offload, loops.tick
         # A cycle would keep the region's arrays until the next full collection.
         this = weakref.proxy(self)
         self.operations: Mapping[str, Callable[..., Any]] = _STATELESS | {
-            "py.global": functools.cache(lambda name: _bound(read_global(namespace, name))),
+            "py.global": functools.cache(
+                lambda name: _bound(UNBOUND if name in stale else read_global(namespace, name))
+            ),
             "py.attribute": functools.partial(Operations._attribute, this),
             "py.getitem": functools.partial(Operations._get_item, this),
             "py.setitem": functools.partial(Operations._set_item, this),
@@ -128,21 +136,30 @@ class Operations:
         if type(value) is np.ndarray and name in _DESCRIPTIONS:
             return getattr(value, name)
         if type(value) is ModuleType:
-            return _bound(read_attribute(value, name))
+            stale = name in self._frame.changing and vars(value) is self._frame.globals
+            return _bound(UNBOUND if stale else read_attribute(value, name))
         if (array := self._arrays.view(value)) is not None:
             if name in _DESCRIPTIONS or (name in _METHODS and array is value):
                 return getattr(array, name)
         elif type(value) in NUMBERS and name in ("real", "imag"):
             return getattr(value, name)
         elif _is_plain_attribute(type(value), name) and type(held := vars(value)) is dict:
-            return _bound(held.get(name, UNBOUND))
+            return self._content(value, Slot(By.ATTRIBUTE, name), held)
         raise SideExit
 
+    def _content(self, holder: Any, slot: Slot, held: Any = None) -> Any:
+        """Unless a kernel has a packed copy that it changes."""
+        if self._frame.heap and self._frame.heap.is_stale(holder, slot):
+            raise SideExit
+        return _bound(content(holder, slot) if held is None else held.get(slot.name, UNBOUND))
+
     def _get_item(self, _: None, value: Any, subscript: Any) -> Any:
-        if type(value) in (tuple, list, range) and type(subscript) is int:
+        if type(value) is list and type(subscript) is int:
+            return self._content(value, Slot(By.INDEX, subscript))
+        if type(value) in (tuple, range) and type(subscript) is int:
             return value[subscript] if -len(value) <= subscript < len(value) else _refuse()
         if type(value) is dict and type(subscript) is str and all(type(k) is str for k in value):
-            return _bound(value.get(subscript, UNBOUND))
+            return self._content(value, Slot(By.KEY, subscript))
         view, is_element = self._select(value, subscript)
         if not is_element and self._arrays.view(value) is not value:
             raise SideExit  # a view of a managed array is one too
@@ -193,6 +210,10 @@ class Operations:
         elif callee is np.copyto and len(arguments) == 2 and not keywords:
             if all(type(x) is np.ndarray and x.dtype.type in NUMBERS for x in arguments):
                 return self._assign(*arguments)
+        elif id(callee) in MAKERS and not self._helpers:
+            count = len(arguments) - len(keywords)
+            named = dict(zip(keywords, arguments[count:], strict=True))
+            return self.spans.make(callee, *arguments[:count], **named)
         elif id(callee) in CREATORS:
             return self._create(callee, keywords, arguments)
         elif is_known(callee) and not keywords:
@@ -224,11 +245,15 @@ class Operations:
         code = function.__code__
         if (missing := code.co_argcount - len(arguments)) > 0:
             arguments += (function.__defaults__ or ())[-missing:]
-        if len(arguments) != code.co_argcount or self._depth == _MOST_CALLS or code.co_freevars:
+        if (
+            len(arguments) != code.co_argcount
+            or len(self._helpers) == _MOST_CALLS
+            or code.co_freevars
+        ):
             raise SideExit
         if not (program := _program(code)):
             raise SideExit
-        inner = Operations(self._loops, self._arrays, function, self._depth + 1)
+        inner = Operations(self._loops, self._arrays, self._frame, (*self._helpers, function))
         return program.call(inner, dict(zip(code.co_varnames, arguments, strict=False)))
 
 

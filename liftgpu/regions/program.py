@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Protocol
 
+from liftgpu.ir.items import Span
 from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Value
 from liftgpu.ir.types import UNBOUND
 
@@ -23,7 +24,7 @@ class SideExit(Exception):
 
 class Loops(Protocol):
     def offload(
-        self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
+        self, site: int, names: Sequence[str], values: Sequence[Any], span: Span | None
     ) -> Mapping[str, Any] | None:
         """Run a loop as a kernel, and return what it assigns. None to have its body interpreted."""
 
@@ -33,6 +34,8 @@ class Loops(Protocol):
 
 class World(Loops, Protocol):
     operations: Mapping[str, Callable[..., Any]]  # by kind; each takes the attribute first
+
+    def span(self, iterable: Any) -> Span: ...
 
 
 # The world, and then each value of the model.
@@ -157,14 +160,15 @@ class Program:
         iterable, index = map(self._slot, (op.operands[0], op.body.params[0])) if is_for else (0, 0)
 
         def run(slots: Slots) -> Label | None:
-            world, values, span = slots[0], inits(slots), slots[iterable] if is_for else None
-            if is_for and type(span) is not range:
-                raise SideExit
+            world, values = slots[0], inits(slots)
+            span = world.span(slots[iterable]) if is_for else None
             assigned = world.offload(label.site, names, seen(slots), span) if seen else None
             if assigned:
                 values = list(map(assigned.get, carried_names, values))
             if assigned is not None and is_for:
                 return finish(slots, values)
+            if is_for and type(span) is not range:
+                raise SideExit
             start(slots, values)  # a `while` loop that has been offloaded now fails its test
             for item in itertools.count() if span is None else span:
                 world.tick()

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from liftgpu.errors import DeviceError
 from liftgpu.ir.types import UNBOUND
-from liftgpu.passes.inputs import Frame
+from liftgpu.passes.signature import Frame
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.kernels import Kernels
 from liftgpu.regions.lifetimes import held_by
@@ -53,7 +53,8 @@ class Region:
         self._queue = queue
         self._variables = frame.locals
         self._arrays = Arrays(queue, frame)
-        self._slots = program.slots(Operations(kernels, self._arrays, frame), frame.locals)
+        operations = Operations(kernels, self._arrays, frame)
+        self._spans, self._slots = operations.spans, program.slots(operations, frame.locals)
         self._first = self._safe = _State(0, [frame.locals.get(name, UNBOUND) for name in names])
 
     def run(self, span: range | None, progress: Progress, fate: Fate) -> None:
@@ -117,6 +118,7 @@ class Region:
         for new, old in zip(values, self._first.values, strict=True):
             if new is None and old is not None:  # which the guard has no way to assign
                 raise SideExit
+        self._spans.end_iteration(values)
         self._queue.end_iteration()
         return _State(state.done + 1, values)
 

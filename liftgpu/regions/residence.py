@@ -66,7 +66,7 @@ class Residence:
                 raise SideExit
             assert self._device
             mirror.move(self._device, self._traffic)
-        return Job(job.extent, job.arrays, mirrors)
+        return Job(job.extent, job.arrays, mirrors, job.cargo)
 
     def check_unshared(self, array: NDArray[Any]) -> None:
         """Two arrays that do not own their memory may have the same, unknown to their mirrors."""

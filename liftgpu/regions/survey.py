@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from liftgpu.ir.items import Span
 from liftgpu.regions.kernels import NOTHING_ASSIGNED, Chooser, bound_variables
 from liftgpu.regions.program import SideExit
 from liftgpu.runtime.job import Job
@@ -32,7 +33,7 @@ class Survey:
         self._written: set[int] = set()
 
     def offload(
-        self, site: int, names: Sequence[str], values: Sequence[Any], span: range | None
+        self, site: int, names: Sequence[str], values: Sequence[Any], span: Span | None
     ) -> Mapping[str, Any] | None:
         if not (span or span is None):
             return NOTHING_ASSIGNED

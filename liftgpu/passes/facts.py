@@ -1,0 +1,35 @@
+"""What one walk of specialisation finds out too late, for the next to start with."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+
+class Again(Exception):
+    """Something has been learnt, so the walk has to start again."""
+
+    def __init__(self, forget_shapes: bool = False) -> None:
+        super().__init__()
+        self.forget_shapes = forget_shapes  # as the inputs that they name are gone
+
+
+class Facts:
+    """They only grow, so the walks come to an end."""
+
+    def __init__(self) -> None:
+        self._flags: set[Hashable] = set()
+        self.shapes: dict[Hashable, Any] = {}
+
+    def __contains__(self, flag: Hashable) -> bool:
+        return flag in self._flags
+
+    def need(self, *flags: Hashable) -> None:
+        if not self._flags.issuperset(flags):
+            self._flags.update(flags)
+            raise Again
+
+    def settle(self, key: Hashable, value: Any) -> None:
+        if self.shapes.get(key) != value:
+            self.shapes[key] = value
+            raise Again

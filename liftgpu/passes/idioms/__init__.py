@@ -1,0 +1,1 @@
+"""Lowerings of Python as people write it, to loads, stores and loops over numbers."""

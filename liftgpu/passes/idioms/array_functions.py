@@ -1,0 +1,428 @@
+"""NumPy's functions and methods that make, reduce and multiply arrays."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.model import TRUE, Const, Value
+from liftgpu.ir.types import NUMBERS
+from liftgpu.passes import shapes
+from liftgpu.passes.idioms import array_recipes as recipes
+from liftgpu.passes.idioms import arrays, views
+from liftgpu.passes.idioms.arrays import as_array, element, extents, kind_of
+from liftgpu.passes.idioms.registry import idiom
+from liftgpu.passes.idioms.views import ZERO, Layout
+from liftgpu.passes.library import METHODS
+from liftgpu.passes.scalars import Raises, Scalars
+from liftgpu.passes.shapes import Number, Object, Static, literal, whole_number
+from liftgpu.passes.walk import NONE, Walk, static
+
+_ND: Any = np.ndarray
+_FLOAT, _YES = Object(Static(float)), literal(True)
+
+
+def _dtype(value: Object) -> type | None:
+    if isinstance(value.shape, shapes.DType):
+        return value.shape.kind
+    if value == NONE:
+        return None
+    named = value.shape.value if isinstance(value.shape, Static) else None
+    kind = np.sctypeDict.get(named) if isinstance(named, str) else named
+    if isinstance(kind, type) and kind in NUMBERS:
+        element: type = np.dtype(kind).type
+        return element
+    raise Unsupported("a dtype that is not a class of numbers")
+
+
+def _kind(m: Walk, function: Callable[..., Any], *operands: Object) -> type:
+    kind, *others = arrays.result_kinds(m, function, operands)
+    if others:
+        raise Unsupported("an array whose dtype depends on the path")
+    return kind
+
+
+# Making arrays
+
+
+def _filled(m: Walk, lengths: Sequence[Value], value: Object, kind: type | None) -> Object:
+    if not shapes.is_number(value.shape):
+        raise Unsupported(f"an array full of {shapes.describe(value.shape)}")
+    target = views.allocate(m, kind or _kind(m, np.array, value), lengths)
+    return arrays.assign(m, target, value)
+
+
+@idiom(np.full)
+def _full(m: Walk, shape: Object, fill_value: Object, dtype: Object = NONE) -> Object:
+    sizes = shapes.parts(shape) if isinstance(shape.shape, shapes.Tuple) else [shape]
+    return _filled(m, arrays.lengths_from(m, sizes), fill_value, _dtype(dtype))
+
+
+@idiom(np.full_like)
+def _full_like(m: Walk, a: Object, fill_value: Object, dtype: Object = NONE) -> Object:
+    a = as_array(m, a)
+    lengths = [views.length(m, n) for n in extents(a)]
+    return _filled(m, lengths, fill_value, _dtype(dtype) or kind_of(m, a))
+
+
+def _blank(value: int, m: Walk, shape: Object, dtype: Object = NONE) -> Object:
+    return _full(m, shape, literal(value), _FLOAT if dtype == NONE else dtype)
+
+
+def _blank_like(value: int, m: Walk, a: Object, /, dtype: Object = NONE) -> Object:
+    return _full_like(m, a, literal(value), dtype)
+
+
+idiom(np.zeros, np.empty)(partial(_blank, 0))
+idiom(np.ones)(partial(_blank, 1))
+idiom(np.zeros_like, np.empty_like)(partial(_blank_like, 0))
+idiom(np.ones_like)(partial(_blank_like, 1))
+
+
+@idiom(np.array, _ND.astype)
+def _array(m: Walk, a: Object, /, dtype: Object = NONE) -> Object:
+    was_array, kind = isinstance(a.shape, shapes.View | shapes.Lazy | shapes.Buffer), _dtype(dtype)
+    a = as_array(m, a, kind)
+    if not was_array:
+        return a
+    kind = kind or kind_of(m, a)
+
+    def how(operands: Sequence[Object], at: Sequence[Value]) -> Object:
+        return arrays.converted(m, element(m, operands[0], at), kind)
+
+    if not extents(a):
+        raise Unsupported("an array with no axes")
+    return arrays.lazy(m, kind, extents(a), [a], how)
+
+
+@idiom(np.copy, _ND.copy)
+def _copy(m: Walk, a: Object, /) -> Object:
+    return _array(m, a)
+
+
+@idiom(np.asarray)
+def _asarray(m: Walk, a: Object, /, dtype: Object = NONE) -> Object:
+    a = as_array(m, a, kind := _dtype(dtype))
+    same = kind is None or np.dtype(kind) == np.dtype(kind_of(m, a))
+    return a if same else _array(m, a, dtype)
+
+
+@idiom(np.arange)
+def _arange(m: Walk, /, *ends: Object) -> Object:
+    if not all({Number(int), Number(np.int64)}.issuperset(shapes.options(x.shape)) for x in ends):
+        raise Unsupported("`np.arange` of anything but ints")
+    return as_array(m, m.apply(range, *ends), np.int64)
+
+
+@idiom(np.linspace)
+def _linspace(m: Walk, start: Object, stop: Object, num: Object, endpoint: Object = _YES) -> Object:
+    if _kind(m, np.linspace, start, stop) is not np.float64:
+        raise Unsupported("`np.linspace` of anything but doubles")
+    s, (count,), closed = Scalars(m.builder), arrays.lengths_from(m, [num]), static(endpoint)
+    ends = [m.objects.cast(x, np.float64) for x in (start, stop)]
+    last = s.apply("sub", count, 1) if closed else count
+    step = m.operate("div", m.operate("sub", ends[1], ends[0]), whole_number(last))
+    # NumPy takes another way with fewer points, and with a step of zero.
+    m.builder.check(s.apply("lt", 0, last))
+    m.builder.check(m.truth(step))
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        first, end, stride, final = parts
+        point = m.operate("add", m.operate("mul", whole_number(at[0]), stride), first)
+        return shapes.choose(
+            m.builder, [(s.apply("eq", at[0], final.leaves[0]), end), (TRUE, point)]
+        )
+
+    return arrays.lazy(m, np.float64, [count], [*ends, step, whole_number(last)], how)
+
+
+@idiom(np.eye, np.identity)
+def _eye(m: Walk, n: Object, /, *, dtype: Object = NONE) -> Object:
+    kind = _dtype(dtype) or np.float64
+
+    def how(_: object, at: Sequence[Value]) -> Object:
+        return arrays.converted(m, shapes.number(bool, m.builder.apply("eq", *at)), kind)
+
+    return arrays.lazy(m, kind, arrays.lengths_from(m, [n]) * 2, [], how)
+
+
+# Other arrangements
+
+
+@idiom(np.transpose, _ND.transpose)
+def transpose(m: Walk, a: Object, /) -> Object:
+    layout = arrays.as_view(m, as_array(m, a))
+    return layout._replace(axes=layout.axes[::-1]).view()
+
+
+@idiom(np.ravel, _ND.ravel)
+def _ravel(m: Walk, a: Object, /) -> Object:
+    """Strides decide whether NumPy gives a view or a copy, so neither may be written."""
+    flat = m.apply(recipes.flatten, a := as_array(m, a))
+    if isinstance(a.shape, shapes.Lazy):
+        m.spoil(a.shape.birth)
+    elif (array := Layout.of(a).array).local:
+        m.spoil(array)
+    else:
+        m.pinned.add(array)
+    m.spoil(Layout.of(flat).array)
+    return flat
+
+
+@idiom(_ND.flatten)
+def _flatten(m: Walk, a: Object, /) -> Object:
+    return m.apply(recipes.flatten, a)
+
+
+@idiom(_ND.fill)
+def _fill(m: Walk, a: Object, value: Object, /) -> Object:
+    if not arrays.is_scalar(value):
+        raise Raises
+    arrays.assign(m, arrays.as_view(m, a), value)
+    return NONE
+
+
+@idiom(_ND.tolist)
+def _tolist(m: Walk, a: Object, /) -> Object:
+    if len(extents(a)) != 1:
+        raise Unsupported("`tolist` of anything but a vector")
+    return m.apply(list, m.apply(map, Object(Static(METHODS["item"])), a))
+
+
+def _of_vectors(recipe: Callable[..., Any], m: Walk, /, *operands: Object) -> Object:
+    vectors = [as_array(m, x) for x in operands]
+    if any(len(extents(x)) != 1 or kind_of(m, x) is np.bool_ for x in vectors):
+        raise Unsupported(f"`{recipe.__name__}` of anything but vectors of numbers")
+    if any(NUMBERS[kind_of(m, x)].is_complex for x in vectors):
+        raise Unsupported(f"`{recipe.__name__}` of complex numbers")
+    return m.apply(recipe, *vectors)
+
+
+idiom(np.sort)(partial(_of_vectors, recipes.sort))
+idiom(np.argsort, _ND.argsort)(partial(_of_vectors, recipes.argsort))
+idiom(np.diff)(partial(_of_vectors, recipes.differences))
+idiom(np.outer)(partial(_of_vectors, recipes.outer))
+idiom(np.cross)(partial(_of_vectors, recipes.cross))
+
+
+@idiom(_ND.sort)
+def _sort(m: Walk, a: Object, /) -> Object:
+    arrays.assign(m, arrays.as_view(m, a), m.apply(np.sort, a))
+    return NONE
+
+
+@idiom(np.cumsum, _ND.cumsum)
+def _cumsum(m: Walk, a: Object, /) -> Object:
+    a = as_array(m, a)
+    out = views.allocate(m, _kind(m, np.cumsum, a), [size(m, a)])
+    return m.apply(recipes.cumulative_sum, a, out.view())
+
+
+def size(m: Walk, a: Object) -> Value:
+    lengths = (views.length(m, n) for n in extents(a))
+    return functools.reduce(partial(m.builder.apply, "mul"), lengths, views.ONE)
+
+
+def picked(m: Walk, a: Object, picker: Object) -> Object:
+    """`a[picker]`, for a vector of indices or of bools."""
+    picker, sizes = as_array(m, picker), extents(m.consult(a))
+    if len(extents(picker)) != 1 or not sizes:
+        raise Unsupported("a subscript with several axes")
+    if kind_of(m, picker) is np.bool_:
+        if len(sizes) == 1:
+            return m.apply(recipes.masked, a, picker)
+        rows = m.apply(np.arange, whole_number(views.length(m, sizes[0])))
+        picker = m.apply(recipes.masked, rows, picker)
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        index = m.objects.index(element(m, parts[1], at[:1]))
+        return element(m, parts[0], [m.objects.wrapped(index, sizes[0]), *at[1:]])
+
+    wanted = [*extents(picker), *sizes[1:]]
+    for n in sizes[1:]:  # or no index would be checked
+        m.builder.check(m.builder.apply("lt", ZERO, n))
+    return arrays.made(m, arrays.unmade(m, kind_of(m, a), wanted, [a, picker], how))
+
+
+def fill_picked(m: Walk, value: Object, a: Object, mask: Object) -> None:
+    mask = as_array(m, mask)
+    vectors = len(extents(mask)) == len(extents(a)) == 1
+    if not (vectors and kind_of(m, mask) is np.bool_ and arrays.is_scalar(value)):
+        raise Unsupported("an assignment through an array of subscripts")
+    m.apply(recipes.fill_masked, a, arrays.made(m, mask), arrays.stored(m, value, kind_of(m, a)))
+
+
+# Element-wise
+
+
+@idiom(np.where)
+def _where(m: Walk, condition: Object, x: Object, y: Object, /) -> Object:
+    if not any(map(arrays.is_array, (condition, x, y))):
+        raise Unsupported("`np.where` of single numbers, which is an array with no axes")
+
+    def lower(test: Object, a: Object, b: Object) -> Object:
+        return shapes.choose(m.builder, [(m.truth(test), a), (TRUE, b)])
+
+    return arrays.elementwise(m, np.where, [condition, x, y], lower)
+
+
+@idiom(_ND.clip)
+def _clip(m: Walk, a: Object, low: Object, high: Object, /) -> Object:
+    return m.apply(np.clip, a, low, high)
+
+
+@idiom(_ND.round)
+def _round(m: Walk, a: Object, /, *decimals: Object) -> Object:
+    return m.apply(np.round, a, *decimals)
+
+
+# Reductions
+
+
+def along(m: Walk, a: Object, axis: int, others: Sequence[Value]) -> Object:
+    """The vector along an axis, at these indices of the others."""
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        indices = [x.leaves[0] for x in parts[1:]]
+        return element(m, parts[0], [*indices[:axis], *at, *indices[axis:]])
+
+    return arrays.unmade(m, kind_of(m, a), [extents(a)[axis]], [a, *map(whole_number, others)], how)
+
+
+def _wide(m: Walk, kind: type) -> type:
+    """The class in which a sum is taken, since its order is not NumPy's."""
+    if NUMBERS[kind].part.is_float:
+        Scalars(m.builder, m.context.exact).inexact("one of NumPy's sums of floats")
+        return np.complex128 if NUMBERS[kind].is_complex else np.float64
+    return kind
+
+
+def _zero(m: Walk, a: Object, kind: type) -> Object:
+    is_complex = NUMBERS[kind_of(m, a)].is_complex
+    return literal(_wide(m, np.complex128 if is_complex else kind)(0))
+
+
+def _one(m: Walk, a: Object, kind: type) -> Object:
+    if NUMBERS[kind].is_complex or kind is np.float16:
+        raise Unsupported(f"a product of `{kind.__name__}`")
+    return literal(kind(1))
+
+
+def _first(m: Walk, a: Object, _: type) -> Object:
+    for extent in extents(a):
+        m.builder.check(m.builder.apply("lt", ZERO, extent))
+    return element(m, a, [ZERO] * len(extents(a)))
+
+
+def _own_zero(m: Walk, a: Object, kind: type) -> Object:
+    if kind is np.float16:
+        raise Unsupported("a median of halves")
+    return literal(kind(0))
+
+
+def _nothing(*_: object) -> Object:
+    return NONE
+
+
+def _reduced(
+    m: Walk,
+    real: Callable[..., Any],
+    recipe: Callable[..., Any],
+    start: Callable[[Walk, Object, type], Object],
+    a: Object,
+    axis: Object,
+    *more: Object,
+) -> Object:
+    """The recipe gets an array, what `start` gives for it, and any `more`."""
+    sizes = extents(a := as_array(m, a))
+    kind = _kind(m, real, a)
+
+    def reduce(part: Object) -> Object:
+        return m.objects.cast(m.apply(recipe, part, start(m, part, kind), *more), kind)
+
+    if axis == NONE:
+        return reduce(a)
+    if type(number := static(axis)) is not int or not -len(sizes) <= number < len(sizes):
+        raise Raises
+    del sizes[number := number % len(sizes)]
+    if not sizes:
+        return reduce(a)
+    m.builder.check(m.builder.apply("lt", ZERO, extents(a)[number]))
+    result = arrays.unmade(m, kind, sizes, [a], lambda x, at: reduce(along(m, x[0], number, at)))
+    return arrays.made(m, result)
+
+
+def _reduction(name: str, recipe: Callable[..., Any], start: Any, *more: object) -> None:
+    real, others = getattr(np, name), [Object(Static(x)) for x in more]
+
+    def plain(m: Walk, a: Object, axis: Object = NONE) -> Object:
+        return _reduced(m, real, recipe, start, a, axis, *others)
+
+    def with_ddof(m: Walk, a: Object, axis: Object = NONE, *, ddof: Object = NONE) -> Object:
+        return _reduced(m, real, recipe, start, a, axis, *[ddof] * (ddof != NONE))
+
+    methods = [getattr(_ND, name)] if callable(getattr(_ND, name, None)) and name != "ptp" else []
+    idiom(real, *methods)(with_ddof if name in ("std", "var") else plain)
+
+
+_reduction("sum", recipes.total, _zero)
+_reduction("prod", recipes.product, _one)
+_reduction("mean", recipes.mean, _zero)
+_reduction("var", recipes.variance, _zero)
+_reduction("std", recipes.deviation, _zero)
+_reduction("median", recipes.median, _own_zero)
+_reduction("ptp", recipes.spread, _nothing)
+_reduction("any", recipes.any_true, _nothing)
+_reduction("all", recipes.all_true, _nothing)
+_reduction("count_nonzero", recipes.count_nonzero, _nothing)
+_reduction("argmin", recipes.place_of_extreme, _first, operator.le)
+_reduction("argmax", recipes.place_of_extreme, _first, operator.ge)
+for _name in ("min", "amin"):
+    _reduction(_name, recipes.extreme, _first, np.minimum)
+for _name in ("max", "amax"):
+    _reduction(_name, recipes.extreme, _first, np.maximum)
+
+
+@idiom(np.linalg.norm)
+def _norm(m: Walk, x: Object, ord: Object = NONE, axis: Object = NONE) -> Object:
+    if ord != NONE and axis == NONE and len(extents(as_array(m, x))) != 1:
+        raise Unsupported("a norm of a matrix")
+    if ord.leaves and isinstance(ord.leaves[0], Const) and static(ord) not in (1, 2):
+        raise Unsupported("a norm of this order")
+    return _reduced(m, np.linalg.norm, recipes.norm, _zero, x, axis, ord)
+
+
+# Products
+
+
+def _inner(m: Walk, a: Object, b: Object, kind: type) -> Object:
+    wide = _wide(m, kind)
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        return m.operate("mul", *(m.objects.cast(element(m, x, at), wide) for x in parts))
+
+    terms = arrays.unmade(m, wide, extents(a), [a, b], how)
+    return m.objects.cast(m.apply(recipes.total, terms, literal(wide(0))), kind)
+
+
+@idiom(np.matmul, np.dot, _ND.dot)
+def _dot(m: Walk, a: Object, b: Object, /) -> Object:
+    a, b = as_array(m, a), as_array(m, b)
+    left, right = extents(a), extents(b)
+    if not {len(left), len(right)} <= {1, 2}:
+        raise Unsupported("a product of arrays that are neither vectors nor matrices")
+    kind, rows = _kind(m, np.matmul, a, b), len(left) - 1
+    arrays.check_same(m, left[-1], right[0])
+    if not (sizes := [*left[:-1], *right[1:]]):
+        return _inner(m, a, b, kind)
+
+    def how(x: Sequence[Object], at: Sequence[Value]) -> Object:
+        return _inner(m, along(m, x[0], rows, at[:rows]), along(m, x[1], 0, at[rows:]), kind)
+
+    return arrays.made(m, arrays.unmade(m, kind, sizes, [a, b], how))

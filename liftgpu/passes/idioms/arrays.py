@@ -1,0 +1,408 @@
+"""Whole arrays within an iteration: element-wise expressions, subscripts and assignments.
+
+An expression is lazy, and so fused into whatever reads it. It gets memory only if it is changed,
+if its operands change before it is read, or if it is read again and again.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.model import FALSE, Const, Value
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.passes import shapes
+from liftgpu.passes.functions import UFUNCS
+from liftgpu.passes.idioms import sequences, views
+from liftgpu.passes.idioms.loops import Heading, each, repeat, up_to
+from liftgpu.passes.idioms.views import ONE, ZERO, Layout
+from liftgpu.passes.paths import Target
+from liftgpu.passes.scalars import Raises
+from liftgpu.passes.shapes import Lazy, Number, Object, Static, View, describe, whole_number
+from liftgpu.passes.walk import Walk
+
+Element = Callable[[Sequence[Object], Sequence[Value]], Object]
+_UFUNCS = {name: ufunc for ufunc, name in UFUNCS.items()} | {"pow": np.power}
+
+
+def is_array(value: Object) -> bool:
+    return isinstance(value.shape, View | Lazy)
+
+
+def is_scalar(value: Object) -> bool:
+    large = isinstance(value.shape, Static) and type(value.shape.value) is int
+    return large or shapes.is_number(value.shape)
+
+
+def extents(value: Object) -> list[Value]:
+    if isinstance(value.shape, Lazy):
+        return list(value.leaves[: value.shape.rank])
+    return [axis.extent for axis in Layout.of(value).axes] if is_array(value) else []
+
+
+def kind_of(m: Walk, value: Object) -> type:
+    if isinstance(value.shape, Lazy):
+        return value.shape.kind
+    assert isinstance(value.shape, View)
+    return m.inputs.elements[value.shape.array]
+
+
+def element(m: Walk, value: Object, indices: Sequence[Value]) -> Object:
+    """Which is known to be there. A number is its own every element."""
+    if isinstance(value.shape, Lazy):
+        return value.shape.element(shapes.parts(value)[value.shape.rank :], indices)
+    return Layout.of(value).load(m, indices) if is_array(value) else value
+
+
+def in_bulk(m: Walk) -> None:
+    m.builder.position = replace(m.builder.position, in_bulk=True)
+
+
+def lazy(
+    m: Walk, kind: type, sizes: Sequence[Value], operands: Sequence[Object], how: Element
+) -> Object:
+    """Nothing that `how` does may raise in NumPy, since it may never be done. It reads each array
+    among the operands only at the element's own indices, as broadcasting aligns them."""
+    value = unmade(m, kind, sizes, operands, how)
+    return made(m, value) if m.is_eager else value
+
+
+def unmade(
+    m: Walk, kind: type, sizes: Sequence[Value], operands: Sequence[Object], how: Element
+) -> Object:
+    parts = [*map(whole_number, sizes), *operands]
+    return shapes.compound(Lazy, parts, m.birth(), kind, len(sizes), how)
+
+
+def made(m: Walk, value: Object) -> Object:
+    """A copy in memory of its own."""
+    target = views.allocate(m, kind_of(m, value), [views.length(m, n) for n in extents(value)])
+    copy_into(m, target, value)
+    return target.view()
+
+
+def copy_into(m: Walk, target: Layout, value: Object) -> None:
+    in_bulk(m)
+    each(m, extents(value), lambda *at: target.store(m, at, element(m, value, at).leaves[0]))
+
+
+def as_view(m: Walk, value: Object) -> Layout:
+    if isinstance(value.shape, Lazy):
+        m.realise(value.shape.birth)
+    return Layout.of(value)
+
+
+def lengths_from(m: Walk, sizes: Sequence[Object]) -> list[Value]:
+    if any(Number(bool) in shapes.options(x.shape) for x in sizes):
+        raise Raises
+    lengths = [m.objects.index(x, "a length that is") for x in sizes]
+    for length in lengths:
+        m.builder.check(m.builder.apply("le", ZERO, length))
+    return lengths
+
+
+def check_same(m: Walk, a: Value, b: Value) -> None:
+    if (same := m.builder.apply("eq", views.length(m, a), views.length(m, b))) == FALSE:
+        raise Raises
+    m.builder.check(same)
+
+
+# Classes
+
+
+@functools.lru_cache(maxsize=4096)
+def _tried(function: Callable[..., Any], *samples: tuple[type, int | None]) -> type:
+    """The class of the result's elements. A sample is a class and a rank, or None for a number."""
+    operands: Iterator[Any] = (k(2) if n is None else np.full((3,) * n, 2, k) for k, n in samples)
+    try:
+        with np.errstate(all="ignore"):
+            result = function(*operands)
+    except (TypeError, ValueError, ArithmeticError, IndexError, Warning):
+        raise Raises from None
+    kind: type = result.dtype.type if isinstance(result, np.ndarray) else type(result)
+    if kind not in NUMBERS:
+        raise Unsupported(f"a result of type `{kind.__name__}`")
+    return kind
+
+
+def result_kinds(m: Walk, function: Callable[..., Any], operands: Sequence[Object]) -> set[type]:
+    """One for each combination of the numbers' classes, as the real function gives them."""
+
+    def samples(x: Object) -> list[tuple[type, int | None]]:
+        if is_array(x):
+            return [(kind_of(m, x), len(extents(x)))]
+        return [(o.kind if isinstance(o, Number) else int, None) for o in shapes.options(x.shape)]
+
+    return {
+        _tried(function, *combination) for combination in itertools.product(*map(samples, operands))
+    }
+
+
+def converted(m: Walk, number: Object, kind: type) -> Object:
+    """As `astype`, but for a fault where a float does not fit."""
+    return m.objects.call(kind, [number])
+
+
+def stored(m: Walk, number: Object, kind: type) -> Object:
+    return shapes.number(
+        kind, m.objects.converted(lambda s, x: s.stored(x, kind), "a store of", number)
+    )
+
+
+# Sequences as arrays
+
+
+def as_array(m: Walk, value: Object, kind: type | None = None) -> Object:
+    """`kind` is for the numbers of a sequence. An array stays as it is."""
+    if is_array(value):
+        return m.consult(value)
+    one_shot = isinstance(value.shape, shapes.Stream | shapes.Records)
+    if (
+        one_shot
+        or shapes.class_of(value.shape) is bytes
+        or not sequences.has_positions(value.shape)
+    ):
+        raise Unsupported(f"{describe(value.shape)} as an array")
+    if isinstance(value.shape, shapes.Buffer):
+        return Object(View.of(value.shape.array))
+    run = sequences.run(m, m.consult(value))
+    item = sequences.sample(m, run.at)
+    if item and not shapes.is_number(item):
+        return _of_rows(m, value, run, kind)
+    kind = kind or _discovered(m, value, run, item)
+
+    def how(operands: Sequence[Object], at: Sequence[Value]) -> Object:
+        return stored(m, sequences.run(m, operands[0]).at(at[0]), kind)
+
+    result = unmade(m, kind, [run.extent], [value], how)
+    raises = NUMBERS[kind].is_integer and item not in (Number(kind), Number(bool))
+    raises &= not (item == Number(int) and NUMBERS[kind] is Type.I64)
+    return (
+        made(m, result) if raises or m.is_eager or isinstance(value.shape, shapes.Tuple) else result
+    )
+
+
+def _discovered(m: Walk, value: Object, run: sequences.Run, item: shapes.Shape | None) -> type:
+    """The class that NumPy finds for a list's numbers. Where the data decide, it takes the widest,
+    and is wrong about a list with no such number, which is then a fault."""
+    if not item:
+        return np.float64
+    kinds = [x.kind for x in shapes.options(item) if isinstance(x, Number)]
+    widest = _tried(_array_of, *((kind, None) for kind in kinds))
+    enough = {Number(kind) for kind in kinds if _tried(_array_of, (kind, None)) is widest}
+    apply = m.builder.apply
+    if isinstance(value.shape, shapes.Tuple):
+        if all(isinstance(x, Number) for x in value.shape.items) or enough & set(value.shape.items):
+            return widest
+    elif widest is np.float64 and len(enough) == len(kinds):
+        return widest
+
+    def body(k: Value, target: Target, found: Sequence[Object]) -> None:
+        flags = (flag for flag, case in shapes.cases(run.at(k)) if case.shape in enough)
+        either = functools.reduce(functools.partial(apply, "or"), flags, found[0].leaves[0])
+        m.paths.jump(target, [shapes.number(bool, either)])
+
+    if len(enough) == len(kinds):
+        m.builder.check(apply("lt", ZERO, run.extent))
+    else:
+        (found,) = repeat(m, up_to(run.extent), [shapes.literal(False)], Heading(), body)
+        m.builder.check(found.leaves[0])
+    return widest
+
+
+def _array_of(*items: Any) -> Any:
+    return np.array(items)
+
+
+def _of_rows(m: Walk, value: Object, run: sequences.Run, kind: type | None) -> Object:
+    m.builder.check(m.builder.apply("lt", ZERO, run.extent))
+    spelt = isinstance(value.shape, shapes.Tuple)
+    rows = [as_array(m, x, kind) for x in (shapes.parts(value) if spelt else [run.at(ZERO)])]
+    kind = kind or _tried(_array_of, *((kind_of(m, x), 1) for x in rows))
+    sizes = extents(rows[0])
+    target = views.allocate(m, kind, [views.length(m, n) for n in (run.extent, *sizes)])
+
+    def fill(k: Value, row: Object) -> None:
+        if len(extents(row)) != len(sizes):
+            raise Raises
+        for a, b in zip(sizes, extents(row), strict=True):
+            check_same(m, a, b)
+        _write(m, views.row(m, target, k), row)
+
+    if spelt:
+        for k, row in enumerate(rows):
+            fill(shapes.literal(k).leaves[0], row)
+    else:
+        given = kind if kind is not kind_of(m, rows[0]) else None
+        each(m, [run.extent], lambda k: fill(k, as_array(m, run.at(k), given)))
+    return target.view()
+
+
+# Element-wise operations
+
+
+def broadcast(m: Walk, operands: Sequence[Object]) -> tuple[list[Value], list[list[bool]]]:
+    """The extents of the result, and along which of its own axes each operand moves.
+
+    An axis is stretched if it is known to have one element. Other lengths that differ are a fault.
+    """
+    own = list(map(extents, operands))
+    moves, result = [[True] * len(x) for x in own], list[Value]()
+    for axis in range(-max(map(len, own)), 0):
+        found = {k: x[axis] for k, x in enumerate(own) if len(x) >= -axis}
+        if len(set(found.values())) > 1:
+            for k, extent in found.items():
+                moves[k][axis] = extent != ONE and not m.inputs.is_one(extent)
+        lengths = [extent for k, extent in found.items() if moves[k][axis]] or [ONE]
+        best = min(lengths, key=lambda x: (not isinstance(x, Const), x not in m.inputs.params))
+        for other in lengths:
+            check_same(m, best, other)
+        result.append(best)
+    return result, moves
+
+
+def _stretched(indices: Sequence[Value], moves: Sequence[bool]) -> list[Value]:
+    own = indices[len(indices) - len(moves) :]
+    return [index if moving else ZERO for index, moving in zip(own, moves, strict=True)]
+
+
+def elementwise(
+    m: Walk, real: Callable[..., Any], operands: Sequence[Object], lower: Callable[..., Object]
+) -> Object:
+    """`lower` does for single numbers what the `real` function does for arrays."""
+    operands = [x if is_scalar(x) else as_array(m, x) for x in operands]
+    kind, *others = result_kinds(m, real, operands)
+    if others:
+        k = next(k for k, x in enumerate(operands) if len(shapes.options(x.shape)) > 1)
+        (result,) = m.paths.switch(
+            shapes.cases(operands[k]),
+            lambda x: [elementwise(m, real, [*operands[:k], x, *operands[k + 1 :]], lower)],
+        )
+        return result
+    sizes, moves = broadcast(m, operands)
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        pairs = zip(parts, moves, strict=True)
+        return m.objects.cast(lower(*(element(m, x, _stretched(at, y)) for x, y in pairs)), kind)
+
+    if not sizes:
+        return how(operands, ())
+    if any(map(is_scalar, operands)):  # for the checks on those, as that an int fits
+        ones = [x if is_scalar(x) else shapes.literal(kind_of(m, x)(1)) for x in operands]
+        m.objects.cast(lower(*ones), kind)
+    if real in (np.power, operator.pow) and NUMBERS[kind].is_integer and is_array(operands[1]):
+        return made(m, unmade(m, kind, sizes, operands, how))
+    return lazy(m, kind, sizes, operands, how)
+
+
+def operate(m: Walk, name: str, operands: Sequence[Object], in_place: bool) -> Object:
+    if name == "matmul":
+        if in_place:
+            raise Unsupported("`@=`")
+        return m.apply(np.matmul, *operands)
+    ufunc, lower = _UFUNCS[name], functools.partial(m.apply, _UFUNCS[name])
+    if name == "pow" and is_array(operands[0]) and kind_of(m, operands[0]) is np.bool_:
+        raise Unsupported("a power of bools")
+    if name == "pow" and operands[1] in (shapes.literal(2), shapes.literal(2.0)):
+        lower = functools.partial(_squared, m)
+    if not (in_place and is_array(operands[0])):
+        return elementwise(m, ufunc, operands, lower)
+    target = as_view(m, operands[0])
+    operands = [x if is_scalar(x) else as_array(m, x) for x in operands]
+    if len(extents(operands[1])) > len(target.axes):
+        raise Raises
+    result_kinds(m, _in_place(ufunc), operands)
+    (_,) = m.split([elementwise(m, ufunc, operands, lower)], lambda x: [assign(m, target, *x)])
+    return operands[0]
+
+
+@functools.cache
+def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda a, b: ufunc(a, b, out=a)
+
+
+def _squared(m: Walk, base: Object, two: Object) -> Object:
+    """Which is what `**` does for an array."""
+    base = m.objects.cast(
+        base,
+        _tried(
+            np.power, *((x.shape.kind, None) for x in (base, two) if isinstance(x.shape, Number))
+        ),
+    )
+    return m.apply(np.multiply, base, base)
+
+
+# Subscripts
+
+
+def get_item(m: Walk, value: Object, parts: Sequence[Object]) -> Object:
+    sizes = extents(value)
+    if isinstance(value.shape, Lazy) and len(parts) == len(sizes) and all(map(is_scalar, parts)):
+        pairs = zip(parts, sizes, strict=True)
+        return element(
+            m, m.consult(value), [m.objects.wrapped(m.objects.index(x), n) for x, n in pairs]
+        )
+    view, is_element = views.select(m, as_view(m, value), parts)
+    return view.load(m) if is_element else view.view()
+
+
+def set_item(m: Walk, item: Object, value: Object, parts: Sequence[Object]) -> None:
+    view, is_element = views.select(m, as_view(m, value), parts)
+    if is_element and not is_scalar(item):
+        raise Unsupported(f"a store of {describe(item.shape)}")
+    assign(m, view, item)
+
+
+def assign(m: Walk, target: Layout, value: Object) -> Object:
+    """All of the value is read before any of it is stored."""
+    kind, whole = m.inputs.elements[target.array], target.view()
+    if target.array in m.inputs.read_only:
+        raise Raises
+    value = stored(m, value, kind) if is_scalar(value) else as_array(m, value, kind)
+    if value == whole:
+        return whole
+    if len(extents(value)) > len(target.axes):
+        raise Unsupported("an assignment from an array with more axes")
+    if _overtakes(m, whole, value):
+        value = made(m, value)
+    views.prepare_store(m, target.array)
+    _write(m, target, value)
+    return whole
+
+
+def _write(m: Walk, target: Layout, value: Object) -> None:
+    kind, sizes = m.inputs.elements[target.array], [axis.extent for axis in target.axes]
+    own = extents(value)
+    moves = [
+        n == size or not (n == ONE or m.inputs.is_one(n))
+        for n, size in zip(own, sizes[len(sizes) - len(own) :], strict=True)
+    ]
+    for n, size, moving in zip(own, sizes[len(sizes) - len(own) :], moves, strict=True):
+        if moving:
+            check_same(m, n, size)
+
+    def fill(*at: Value) -> None:
+        number = element(m, value, _stretched(at, moves))
+        target.store(m, at, (converted(m, number, kind) if is_array(value) else number).leaves[0])
+
+    if sizes:
+        in_bulk(m)
+    each(m, sizes, fill)
+
+
+def _overtakes(m: Walk, target: Object, value: Object) -> bool:
+    """Whether a store might change an element of the value that has yet to be read."""
+    if value == target:
+        return False
+    if isinstance(value.shape, Lazy) and all(
+        is_array(x) or is_scalar(x) for x in shapes.parts(value)
+    ):
+        return any(_overtakes(m, target, x) for x in shapes.parts(value))
+    return not set(m.memories(target.shape)).isdisjoint(m.memories(value.shape))

@@ -1,0 +1,168 @@
+"""Objects that an iteration appends or assigns to what the loop was given, through outboxes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.model import Value, integer
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.passes import shapes
+from liftgpu.passes.facts import Again
+from liftgpu.passes.idioms import arrays, lists, packed, sequences, views
+from liftgpu.passes.idioms.loops import each
+from liftgpu.passes.idioms.views import ONE, ZERO, Layout
+from liftgpu.passes.packing import outboxes
+from liftgpu.passes.packing.columns import ITEMS, LENGTH, Slot
+from liftgpu.passes.packing.outboxes import Form, Outbox, Path, Stream
+from liftgpu.passes.shapes import Object, Packed, Pick, View, describe, whole_number
+from liftgpu.passes.signature import FRAME
+from liftgpu.passes.walk import Walk
+
+
+def _read_blank(_: Any, key: tuple[Any, ...]) -> Any:
+    """It gets its real size once the kernel is known."""
+    return np.empty((1,) * key[0], key[1].dtype)
+
+
+def assign(m: Walk, holder: Object, slot: Slot, key: Object | None, item: Object) -> None:
+    """To a list's item, a dict's key or an attribute. `key` is for a slot that names none."""
+    index = key.leaves[0] if key and slot == ITEMS else None
+    if slot == ITEMS or slot.name is not None:
+        if packed.put(m, holder, slot, index, item):
+            return
+        if isinstance(item.shape, View | Packed) and packed.holds(m, holder, slot, index, item):
+            return
+    send(m, holder, slot, key or shapes.literal(slot.name), item)
+
+
+def send(m: Walk, holder: Object, slot: Slot, key: Object | None, item: Object) -> None:
+    assert isinstance(holder.shape, Packed)
+    m.facts.need("rounds")
+    source, bare = holder.shape.source, slot == LENGTH and not holder.shape.rank
+    outbox = m.inputs.outboxes.setdefault((source, slot), Outbox(source, slot, bare))
+    m.inputs.claim(source, slot, outbox, writes=True)
+    lists.hand_over(m, item.shape)
+    _Sender(m, outbox).write(
+        (), item if bare else shapes.pack([holder, *filter(None, [key]), item])
+    )
+
+
+def begin_iteration(m: Walk) -> None:
+    for outbox in m.inputs.outboxes.values():
+        m.paths.state.update({("sent", x): whole_number(ZERO) for x in outbox.streams.values()})
+
+
+def reference(m: Walk, value: Object) -> tuple[int, Value] | None:
+    """For an object that the loop was given: the input in which it is, and its place there."""
+    if isinstance(shape := value.shape, Packed):
+        return shape.source, packed.place(m, shape.source, value.leaves)
+    if not isinstance(shape, View) or shape.array.local:
+        return None
+    source = m.inputs.stacks.get(shape.array)
+    rank = 1 if source is None else len(m.inputs.extents[source])
+    picks = (Pick.FIXED,) * rank + (Pick.WHOLE,) * (len(shape.picks) - rank)
+    if shape != View(shape.array, picks, tuple(range(rank, len(picks)))):
+        return None
+    if source is not None:
+        return source, packed.place(m, source, value.leaves)
+    return m.inputs.sources[shape.array], value.leaves[0]
+
+
+class _Sender:
+    def __init__(self, m: Walk, outbox: Outbox) -> None:
+        self._m = m
+        self._outbox = outbox
+
+    def write(self, path: Path, value: Object) -> None:
+        self._m.paths.switch(shapes.cases(value), lambda case: self._one(path, case))
+
+    def _one(self, path: Path, value: Object) -> list[Object]:
+        m = self._m
+        if found := reference(m, value):
+            self._push(self._choose(path, outboxes.Reference(found[0])), found[1])
+            return []
+        match value.shape:
+            case shapes.Number(kind):
+                self._push(self._choose(path, outboxes.Number(kind)), value.leaves[0])
+            case shapes.Static(str() | None as constant):
+                self._choose(path, outboxes.Constant(constant))
+            case shapes.Tuple(items, kind, names=None):
+                path = self._choose(path, outboxes.Record(kind, len(items)))
+                for k, part in enumerate(shapes.parts(value)):
+                    self.write((*path, k), part)
+            case shapes.List(birth, kind=kind) | shapes.Window(birth=birth, kind=kind) if kind in (
+                list,
+                tuple,
+            ):
+                self._give_up(birth, kind is list)
+                extent, at = sequences.run(m, m.consult(value))
+                self._push(
+                    path := self._choose(path, outboxes.Run(kind, 1, None)), views.length(m, extent)
+                )
+                each(m, [extent], lambda k: self.write((*path, 0), at(k)))
+            case shapes.Lazy(birth=birth):
+                self._give_up(birth, True)
+                self._array(path, m.consult(value))
+            case View(array, axes=axes) if array.local and axes:
+                self._give_up(Layout.of(value).array, True)
+                self._array(path, value)
+            case _:
+                raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
+        return []
+
+    def _give_up(self, thing: shapes.Birth | Array, is_mutable: bool) -> None:
+        if is_mutable and not self._m.spoil(thing):
+            raise Unsupported("a list or an array that is kept in several places")
+
+    def _array(self, path: Path, value: Object) -> None:
+        m, extents = self._m, arrays.extents(value)
+        path = self._choose(path, outboxes.Run(np.ndarray, len(extents), arrays.kind_of(m, value)))
+        for extent in extents:
+            self._push(path, views.length(m, extent))
+        each(
+            m,
+            extents,
+            lambda *at: self._push((*path, 0, 0), arrays.element(m, value, at).leaves[0]),
+        )
+
+    def _choose(self, path: Path, form: Form) -> Path:
+        """Say which of the forms at a path comes next. The outermost says so even if it has one."""
+        forms = self._outbox.forms.setdefault(path, [])
+        number = next(
+            (k for k, x in enumerate(forms) if (type(x), x) == (type(form), form)), len(forms)
+        )
+        forms[number : number + 1] = [form]
+        counted = not path and isinstance(form, outboxes.Constant | outboxes.Record)
+        if counted or len(forms) > 1:
+            self._push(path, self._m.builder.convert(integer(number), Type.U8))
+        return *path, number
+
+    def _push(self, path: Path, value: Value) -> None:
+        m, builder, streams = self._m, self._m.builder, self._outbox.streams
+        if path not in streams:
+            name = m.inputs.names[self._outbox.source].lstrip(".")
+            for rank, type, suffix in ((2, value.type, ""), (1, Type.I32, "_count")):
+                m.inputs.take(
+                    _read_blank, FRAME, (rank, type, self._outbox, path), name + suffix, True
+                )
+            streams[path] = Stream(len(m.inputs.arrays) - 2, len(m.inputs.arrays) - 1)
+            raise Again
+        values, counts = (m.inputs.arrays[k] for k in streams[path])
+        assert m.round
+        assert value.type in NUMBERS.values()
+        count = m.paths.state["sent", streams[path]].leaves[0]
+        for index, length in (
+            (m.round, values.shape[0]),
+            (m.round, counts.shape[0]),
+            (count, values.shape[1]),
+        ):
+            builder.check(builder.apply("lt", index, length))
+        builder.store(values, [m.round, count], value)
+        builder.store(
+            counts, [m.round], builder.convert(count := builder.apply("add", count, ONE), Type.I32)
+        )
+        m.paths.state["sent", streams[path]] = whole_number(count)

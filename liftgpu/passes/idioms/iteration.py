@@ -1,0 +1,190 @@
+"""`for` over anything: a range, what has positions, the elements of an array, or a generator."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.model import Value
+from liftgpu.passes import shapes
+from liftgpu.passes.idioms import arrays, sequence_recipes, sequences
+from liftgpu.passes.idioms.loops import Heading, repeat, up_to
+from liftgpu.passes.idioms.registry import idiom
+from liftgpu.passes.paths import Target
+from liftgpu.passes.scalars import Raises
+from liftgpu.passes.shapes import Object, Stream, whole_number
+from liftgpu.passes.walk import Walk, static
+
+# Given an item, the target that goes on to the next, and the carried objects.
+Body = Callable[[Object, Target, Sequence[Object]], object]
+_NO, _START = shapes.literal(False), shapes.literal(0)
+
+
+def iterate(
+    m: Walk, iterable: Object, inits: Sequence[Object], heading: Heading, body: Body
+) -> Sequence[Object]:
+    shape, outer = iterable.shape, m.loop_start
+    if isinstance(shape, shapes.Generator):
+        return _generated(m, iterable, inits, body)
+    m.consult(iterable)
+    at: Callable[[Value], Object]
+    start = m.now()
+
+    def step(item: Callable[[], Object], target: Target, carried: Sequence[Object]) -> None:
+        found, m.loop_start = item(), start
+        try:
+            body(found, target, carried)
+        finally:
+            m.loop_start = outer
+
+    if isinstance(shape, Stream) and shape.how is np.flatiter:
+        sequences.use_up(m, shape.birth)
+        results = _nest(m, shapes.parts(iterable)[0], inits, heading, step, ())
+    else:
+        if isinstance(shape, shapes.Range):
+            span, at = iterable.leaves, whole_number
+        elif sequences.is_given(shape):
+            numbers, source = shapes.parts(iterable)
+            span, at = numbers.leaves, sequences.given(m, source)
+        else:
+            extent, at = sequences.run(m, iterable)
+            span = up_to(extent)
+        results = repeat(m, span, inits, heading, lambda k, *rest: step(partial(at, k), *rest))
+    m.consult(iterable, repeatedly=False)
+    for part in shapes.within(shape):
+        if isinstance(part, shapes.List) and m.changed.get(("length", part.birth), 0) > start:
+            raise Unsupported("a loop over a list whose length it changes")
+    return results
+
+
+def _nest(
+    m: Walk,
+    array: Object,
+    inits: Sequence[Object],
+    heading: Heading,
+    step: Callable[..., None],
+    indices: tuple[Value, ...],
+) -> Sequence[Object]:
+    extents = arrays.extents(array)
+
+    def body(index: Value, target: Target, carried: Sequence[Object]) -> None:
+        if len(indices) + 1 == len(extents):
+            step(partial(arrays.element, m, array, (*indices, index)), target, carried)
+        else:
+            inner = Heading(None, heading.index, heading.names)
+            m.paths.jump(target, _nest(m, array, carried, inner, step, (*indices, index)))
+
+    if not extents:
+        raise Unsupported("an array with no axes")
+    return repeat(m, up_to(extents[len(indices)]), inits, heading, body)
+
+
+def _generated(m: Walk, generator: Object, inits: Sequence[Object], body: Body) -> Sequence[Object]:
+    """The generator's own loops carry the consumer's objects as a part of the state."""
+    origin = m.origin
+    keys = [("carried", origin, k) for k in range(len(inits))]
+    m.paths.state.update(zip(keys, inits, strict=True))
+
+    def consume(item: Object) -> None:
+        m.origin, carried = origin, [m.paths.state[key] for key in keys]
+        results = m.paths.scope(lambda target: body(item, target, carried))
+        m.paths.state.update(zip(keys, results, strict=True))
+
+    m.resume(generator, consume)
+    return [m.paths.state.pop(key) for key in keys]
+
+
+def for_each(m: Walk, iterable: Object, action: Callable[[Object], object]) -> None:
+    origin = m.origin
+
+    def body(item: Object, target: Target, _: object) -> None:
+        m.origin = origin
+        action(item)
+        m.paths.jump(target, [])
+
+    iterate(m, iterable, [], Heading(), body)
+    m.origin = origin
+
+
+def stream(m: Walk, how: object, *parts: Object) -> Object:
+    return shapes.compound(Stream, parts, m.birth(), how)
+
+
+def positional(m: Walk, iterable: Object) -> Object:
+    """A generator is run to its end first."""
+    return iterable if sequences.has_positions(iterable.shape) else m.apply(list, iterable)
+
+
+@idiom(enumerate)
+def _enumerate(m: Walk, iterable: Object, start: Object = _START) -> Object:
+    first = whole_number(m.objects.index(start, "a count from"))
+    if sequences.has_positions(iterable.shape):
+        return stream(m, enumerate, iterable, first)
+    return m.apply(sequence_recipes.numbered, iterable, first)
+
+
+@idiom(zip)
+def _zip(m: Walk, /, *iterables: Object, strict: Object = _NO) -> Object:
+    for x in iterables:
+        if not sequences.has_positions(x.shape):
+            raise Unsupported(f"`zip` of {shapes.describe(x.shape)}")
+    return stream(m, zip, shapes.number(bool, m.truth(strict)), *iterables)
+
+
+@idiom(map)
+def _map(m: Walk, function: Object, first: Object, /, *others: Object) -> Object:
+    if all(sequences.has_positions(x.shape) for x in (first, *others)):
+        return stream(m, map, function, first, *others)
+    if others:
+        raise Unsupported("`map` over a generator and more")
+    return m.apply(sequence_recipes.mapped, function, first)
+
+
+@idiom(filter)
+def _filter(m: Walk, function: Object, iterable: Object, /) -> Object:
+    return m.apply(sequence_recipes.filtered, function, iterable)
+
+
+@idiom(reversed)
+def _reversed(m: Walk, sequence: Object, /) -> Object:
+    if isinstance(sequence.shape, Stream | shapes.Generator):
+        raise Raises
+    return stream(m, reversed, sequence)
+
+
+@idiom(itertools.product)
+def _product(m: Walk, /, *iterables: Object, repeat: Object | None = None) -> Object:
+    """It copies all that it is given, which a range or a tuple can do without."""
+    fixed = (isinstance(x.shape, shapes.Range) or shapes.is_tuple(x.shape) for x in iterables)
+    pools = [x if plain else m.apply(list, x) for x, plain in zip(iterables, fixed, strict=True)]
+    if (times := static(repeat) if repeat else 1) not in range(9):
+        raise Unsupported("so many repeats of a product")
+    return stream(m, itertools.product, *pools * times)
+
+
+@idiom(np.ndindex)
+def _ndindex(m: Walk, /, *lengths: Object) -> Object:
+    if len(lengths) == 1 and shapes.is_tuple(lengths[0].shape):
+        lengths = tuple(shapes.parts(lengths[0]))
+    return _product(m, *(m.apply(range, whole_number(x)) for x in arrays.lengths_from(m, lengths)))
+
+
+def unpack(m: Walk, value: Object, count: int) -> list[Object]:
+    extent, at = sequences.run(m, m.consult(positional(m, value)), "unpacking")
+    if (fits := m.builder.apply("eq", extent, shapes.literal(count).leaves[0])) == _NO.leaves[0]:
+        raise Raises
+    m.builder.check(fits)
+    return [at(shapes.literal(k).leaves[0]) for k in range(count)]
+
+
+def arguments(m: Walk, callee: Object, starred: Object) -> list[Object]:
+    """For `callee(*starred)`. If their number is not known, it is taken to be what it asks for."""
+    if isinstance(starred.shape, shapes.Tuple) and starred.shape.names is None:
+        return shapes.parts(starred)
+    if isinstance(callee.shape, shapes.Helper | shapes.Closure):
+        return unpack(m, starred, callee.shape.code.co_argcount)
+    raise Unsupported(f"{shapes.describe(starred.shape)} as a starred argument")

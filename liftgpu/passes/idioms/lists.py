@@ -1,0 +1,199 @@
+"""Lists that an iteration makes, and subscripts of any sequence.
+
+A display that is never changed is held as a tuple is. Any other list has a local array for each
+leaf of its items, whose shape grows from walk to walk until it covers all that is stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.kernel import OPEN
+from liftgpu.ir.model import Const, Value, integer
+from liftgpu.ir.types import Type
+from liftgpu.passes import shapes
+from liftgpu.passes.arithmetic import python_int
+from liftgpu.passes.idioms import packed, sequences, views
+from liftgpu.passes.idioms.loops import each
+from liftgpu.passes.idioms.views import ONE, ZERO
+from liftgpu.passes.scalars import Num, Raises, Scalars
+from liftgpu.passes.shapes import List, Number, Object, Tuple, Window, describe, whole_number
+from liftgpu.passes.walk import Walk
+
+_STORABLE = (
+    Number,
+    shapes.Static,
+    shapes.Range,
+    shapes.Packed,
+    shapes.Records,
+    Tuple,
+    shapes.Choice,
+)
+
+
+def make(m: Walk, length: Value | None, kind: type = list, origin: Hashable = None) -> List:
+    """Its items have yet to be stored. With no length it is empty, and may grow."""
+    birth = shapes.Birth(origin or m.origin, m.now())
+    m.renew(birth)
+    if length is None or ("grows", birth.origin) in m.facts:
+        m.paths.state["length", birth], length = whole_number(length or ZERO), None
+    item = m.facts.shapes.get(("item", birth.origin))
+    arrays = (
+        views.local(m, type, [length or OPEN]) for type in (shapes.slots(item) if item else ())
+    )
+    return List(birth, item, tuple(arrays), length, kind)
+
+
+def display(m: Walk, items: Sequence[Object]) -> Object:
+    if ("changes", m.origin) not in m.facts:
+        m.renew(m.origin)
+        return shapes.compound(Tuple, items, list, m.origin)
+    made = make(m, integer(len(items)))
+    for k, item in enumerate(items):
+        store(m, made, integer(k), item)
+    return Object(made)
+
+
+def hand_over(m: Walk, shape: shapes.Shape) -> None:
+    """Displays are kept by value, so each may be put in only one place."""
+    for part in shapes.within(shape):
+        if isinstance(part, Tuple) and part.origin and not m.spoil(part.origin):
+            raise Unsupported("a list that is kept in several places")
+
+
+def store(m: Walk, target: List, index: Value, item: Object) -> None:
+    for part in shapes.within(item.shape):
+        shared = isinstance(part, shapes.View) and not part.array.local
+        if not (shared or isinstance(part, _STORABLE)):
+            raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
+    known = [target.item] if target.item else []
+    m.facts.settle(("item", target.birth.origin), wide := shapes.join([*known, item.shape]))
+    for array, leaf in zip(
+        target.arrays, shapes.filled(shapes.widen(item, wide), wide), strict=True
+    ):
+        m.builder.store(array, [index], leaf)
+
+
+def changeable(m: Walk, value: Object, resized: bool = False) -> List:
+    """The list, which the source is about to change."""
+    match value.shape:
+        case List(birth, length=length, kind=kind) if kind is list:
+            if resized and length:
+                m.facts.need(("grows", birth.origin))
+            m.change(birth)
+            if resized:
+                m.changed["length", birth] = m.now()
+            return value.shape
+        case Tuple(origin=origin) if origin:
+            m.facts.need(("changes", origin), *[("grows", origin)] * resized)
+        case Window(birth=birth, kind=kind) if kind is list:
+            m.realise(birth)
+    raise Unsupported(f"a change to {describe(value.shape)}")
+
+
+def resize(m: Walk, target: List, length: Value) -> None:
+    m.paths.state["length", target.birth] = whole_number(length)
+
+
+def push(m: Walk, target: List, item: Object) -> None:
+    store(m, target, length := sequences.list_length(m, target), item)
+    resize(m, target, python_int(Scalars(m.builder), "add", length, ONE))
+
+
+def copy_into(m: Walk, target: List, source: sequences.Run, start: Value = ZERO) -> None:
+    apply = m.builder.apply
+    each(m, [source.extent], lambda k: store(m, target, apply("add", start, k), source.at(k)))
+
+
+def joined(m: Walk, parts: Sequence[Object], kind: type) -> Object:
+    """A new sequence with the items of others."""
+    runs = [sequences.run(m, m.consult(x), "a copy of") for x in parts]
+    if all(isinstance(x.shape, Tuple) for x in parts) or (
+        kind is tuple and all(isinstance(x.extent, Const) and x.extent.value <= 8 for x in runs)
+    ):
+        counts = [x.extent.value for x in runs if isinstance(x.extent, Const)]
+        items = [
+            x.at(integer(k)) for x, count in zip(runs, counts, strict=True) for k in range(count)
+        ]
+        return shapes.pack(items) if kind is tuple else display(m, items)
+    starts = [ZERO]
+    for x in runs:
+        starts.append(python_int(Scalars(m.builder), "add", starts[-1], views.length(m, x.extent)))
+    made = make(m, starts[-1], kind)
+    for x, start in zip(runs, starts, strict=False):
+        copy_into(m, made, x, start)
+    return Object(made)
+
+
+def repeated(m: Walk, value: Object, times: Object) -> Object:
+    builder, source = m.builder, sequences.run(m, m.consult(value))
+    if any(isinstance(x, Tuple) and x.origin for x in list(shapes.within(value.shape))[1:]):
+        raise Unsupported("a list of lists that are one and the same")
+    count = builder.apply("max", m.objects.index(times, "a list repeated by"), ZERO)
+    size, kind = views.length(m, source.extent), shapes.class_of(value.shape)
+    made = make(
+        m, python_int(Scalars(builder), "mul", size, count), list if kind is list else tuple
+    )
+    each(m, [count], lambda turn: copy_into(m, made, source, builder.apply("mul", turn, size)))
+    return Object(made)
+
+
+def get_item(m: Walk, value: Object, subscript: Object) -> Object:
+    if isinstance(subscript.shape, shapes.Slice):
+        return _sliced(m, value, subscript)
+    constant = isinstance(subscript.shape, Number) and isinstance(subscript.leaves[0], Const)
+    if constant and isinstance(value.shape, shapes.Packed):
+        index = m.objects.index(subscript)
+        if isinstance(index, Const) and (found := packed.single_item(m, value, index.value)):
+            return found
+    extent, at = sequences.run(m, m.consult(value, repeatedly=False), "a subscript of")
+    return at(m.objects.position(subscript, extent))
+
+
+def _sliced(m: Walk, value: Object, ends: Object) -> Object:
+    kind = shapes.class_of(value.shape)
+    assert kind
+    kind = tuple if issubclass(kind, tuple) else kind
+    first, extent, step = views.cut(m, ends, sequences.run(m, m.consult(value, False)).extent)
+    if isinstance(value.shape, Tuple) and all(isinstance(x, Const) for x in (first, extent, step)):
+        start, count, stride = (x.value for x in (first, extent, step) if isinstance(x, Const))
+        items = [shapes.parts(value)[start + k * stride] for k in range(count)]
+        return shapes.pack(items) if kind is tuple else display(m, items)
+    parts = [value, *map(whole_number, (first, extent, step))]
+    window = shapes.compound(Window, parts, m.birth(), kind)
+    if m.is_eager and kind not in (list, tuple):
+        raise Unsupported(f"a copy of a part of {describe(value.shape)}")
+    return joined(m, [window], kind) if m.is_eager else window
+
+
+def set_item(m: Walk, item: Object, value: Object, subscript: Object) -> None:
+    if isinstance(value.shape, shapes.Buffer):
+        array = value.shape.array
+        index = m.objects.position(subscript, array.shape[0])
+        views.prepare_store(m, array)
+        m.builder.store(
+            array, [index], m.objects.converted(_buffered(array.type), "a store of", item)
+        )
+        return
+    target = changeable(m, value)
+    hand_over(m, item.shape)
+    store(m, target, m.objects.position(subscript, sequences.list_length(m, target)), item)
+
+
+def _buffered(type: Type) -> Callable[[Scalars, Num], Value]:
+    def convert(scalars: Scalars, x: Num) -> Value:
+        if type.is_float:
+            return scalars.builder.convert(scalars.cast(x, Type.F64), type)
+        return scalars.narrow(Num(int, scalars.index(x)), type)
+
+    return convert
+
+
+def pop(m: Walk, value: Object) -> Object:
+    target = changeable(m, value, resized=True)
+    if not target.item:
+        raise Raises
+    m.builder.check(m.builder.apply("lt", ZERO, length := sequences.list_length(m, target)))
+    resize(m, target, last := m.builder.apply("sub", length, ONE))
+    return sequences.list_item(m, target, last)

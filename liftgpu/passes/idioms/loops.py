@@ -1,0 +1,127 @@
+"""Loops over ranges, and `while` loops, typed to a fixed point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from liftgpu.ir.builder import constant
+from liftgpu.ir.model import LOOPS, Block, Value, integer
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.passes import shapes
+from liftgpu.passes.paths import Iteration, PathEnds, Target, fresh, leaves
+from liftgpu.passes.shapes import NOTHING, Choice, Number, Object, Shape
+from liftgpu.passes.walk import Walk
+
+# Given the index, the target that starts the next iteration, and the carried objects.
+Body = Callable[[Value, Target, Sequence[Object]], object]
+
+
+@dataclass(frozen=True)
+class Heading:
+    """What the source says of a loop."""
+
+    site: int | None = None
+    index: str = "k"
+    names: Sequence[str] = ()
+
+
+def up_to(extent: Value) -> tuple[Value, ...]:
+    return integer(0), extent, integer(1)
+
+
+def each(m: Walk, extents: Sequence[Value], fill: Callable[..., object], *indices: Value) -> None:
+    """A nest of loops that carry nothing."""
+    if len(indices) == len(extents):
+        fill(*indices)
+        return
+
+    def body(index: Value, target: Target, _: object) -> None:
+        each(m, extents, fill, *indices, index)
+        m.paths.jump(target, [])
+
+    repeat(m, up_to(extents[len(indices)]), [], Heading(), body)
+
+
+def repeat(
+    m: Walk,
+    span: Sequence[Value],
+    inits: Sequence[Object],
+    heading: Heading,
+    body: Body,
+    peel: bool = True,
+) -> Sequence[Object]:
+    """`span` is the start, stop and step of a `for` loop, and empty for any other."""
+    index, origin, marks = Value(Type.I64, heading.index), m.origin, m.paths.marks
+    fill = partial(_deeper, m, body, index)
+    loop = m.paths.iteration(heading.site, [x.shape for x in inits], heading.names, fill)
+    m.origin = origin
+    if peel and m.depth and _settles(loop):
+        m.paths.marks = marks
+        return _peeled(m, span, inits, heading, body)
+    settled = list(map(_settled, inits, loop.shapes))
+    if settled != list(inits) and not (m.depth or m.context.in_order or m.provisional):
+        m.provisional = True
+        return repeat(m, span, settled, heading, body)
+    block = Block((*[index] * bool(span), *loop.body.params), loop.body.ops)
+    results = fresh(loop.shapes, heading.names) if span else []
+    operands = [*span, *leaves([*inits, *map(m.paths.state.__getitem__, loop.keys)], loop.shapes)]
+    m.builder.emit("for" if span else "loop", operands, results, loop.target.label, [block])
+    if not span:
+        raise PathEnds
+    return m.paths.resume(m.paths.state, loop.keys, shapes.unpack(loop.shapes, results))
+
+
+def _deeper(m: Walk, body: Body, index: Value, target: Target, carried: Sequence[Object]) -> None:
+    m.depth += 1
+    try:
+        body(index, target, carried)
+    finally:
+        m.depth -= 1
+
+
+def _peeled(
+    m: Walk, span: Sequence[Value], inits: Sequence[Object], heading: Heading, body: Body
+) -> Sequence[Object]:
+    """Run the first iteration apart, so that a sum from `0` is a float in all the others."""
+    apply, origin = m.builder.apply, m.origin
+
+    def run() -> Sequence[Object]:
+        first = span[0] if span else integer(0)
+        carried = m.paths.scope(lambda target: _deeper(m, body, first, target, inits))
+        rest = [apply("add", span[0], span[2]), *span[1:]] if span else []
+        m.origin = origin
+        return repeat(m, rest, carried, heading, body, peel=False)
+
+    if not span:
+        return run()
+    start, stop, step = span
+    rising = apply("lt", integer(0), step)
+    entered = apply("select", rising, apply("lt", start, stop), apply("lt", stop, start))
+    jump = m.paths.jump
+    return m.paths.scope(
+        lambda end: m.paths.branch(entered, lambda: jump(end, run()), lambda: jump(end, inits))
+    )
+
+
+def _settled(start: Object, carried: Shape) -> Object:
+    """A stand-in for the start of a variable that the loop gives one other class of number."""
+    match [option for option in shapes.options(carried) if option != start.shape]:
+        case [Number(kind) as shape] if start.shape != NOTHING:
+            return Object(shape, (constant(0, NUMBERS[kind]),))
+    return start
+
+
+def _settles(loop: Iteration) -> bool:
+    """Whether an innermost loop needs fewer machine types after its first iteration."""
+
+    def types(found: Sequence[Shape]) -> int:
+        return sum(max(len(x.number_types) - 1, 0) for x in found if isinstance(x, Choice))
+
+    innermost = not any(op.kind in LOOPS for op in loop.body.walk())
+    return (
+        innermost
+        and bool(loop.target.arrivals)
+        and types(loop.target.shapes()) < types(loop.shapes)
+    )

@@ -1,0 +1,274 @@
+"""Columns: all the objects that a loop reaches by one path, such as `balls[...].x`."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import itertools
+import operator
+import struct
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.ir.types import NUMBERS, UNBOUND, Type
+from liftgpu.passes.packing import classes
+
+_EXACT_IN_DOUBLE = 1 << 53
+_ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
+
+
+class By(enum.Enum):
+    ATTRIBUTE = enum.auto()
+    KEY = enum.auto()
+    INDEX = enum.auto()
+
+
+class Slot(NamedTuple):
+    """A place in an object. With no name, it stands for all the items of a list or a dict."""
+
+    by: By
+    name: Hashable = None
+
+
+ITEMS = Slot(By.INDEX)
+LENGTH = Slot(By.INDEX, "length")
+
+
+def is_sequence(kind: type) -> bool:
+    return kind is list or kind is tuple or classes.is_named_tuple(kind)
+
+
+def content(holder: Any, slot: Slot) -> Any:
+    """`UNBOUND` if there is none."""
+    name: Any = slot.name
+    if slot.by is By.ATTRIBUTE:
+        if classes.always_has_own(type(holder), name):
+            return getattr(holder, name, UNBOUND)
+        return classes.own_attribute(holder, name)
+    if slot.by is By.KEY:
+        return holder.get(name, UNBOUND) if type(holder) is dict else UNBOUND
+    inside = is_sequence(type(holder)) and -len(holder) <= name < len(holder)
+    return holder[name] if inside else UNBOUND
+
+
+def drain(results: Iterable[object]) -> None:
+    collections.deque(results, maxlen=0)
+
+
+def carrier(kinds: Iterable[type]) -> Type | None:
+    """The one machine type in which a column keeps numbers of all these classes."""
+    types = {NUMBERS[kind] for kind in kinds if kind in NUMBERS}
+    if len(types) < 2:
+        return next(iter(types), None)
+    if any(type.is_complex for type in types):
+        return Type.C128
+    return Type.F64 if any(type.is_float for type in types) else Type.I64
+
+
+def boxed(values: NDArray[Any], kind: type) -> list[Any]:
+    """Objects of the class, from a vector that holds their values exactly."""
+    type = NUMBERS[kind]
+    values = values if type.is_complex else values.real
+    if issubclass(kind, np.generic):
+        return list(values.astype(kind))
+    items: list[Any] = values.astype(type.dtype, copy=False).tolist()
+    return items
+
+
+class Column:
+    """Its objects are in the order of a C array of this `shape`."""
+
+    def __init__(self, objects: list[Any], shape: tuple[int, ...]) -> None:
+        self.objects = objects
+        self.shape = shape
+        self.children: dict[Slot, Column] = {}
+        self.packs: dict[tuple[type, ...], Pack] = {}
+
+    @cached_property
+    def kinds(self) -> tuple[type, ...]:
+        first = type(self.objects[0]) if self.objects else type(UNBOUND)
+        if operator.countOf(map(type, self.objects), first) == len(self.objects):
+            return (first,)
+        return tuple(sorted(set(map(type, self.objects)), key=lambda x: (x.__name__, id(x))))
+
+    @cached_property
+    def lengths(self) -> int | NDArray[np.int64]:
+        """One that all have, or else each one's. What is no list or tuple has none."""
+        if all(map(is_sequence, self.kinds)):
+            found = list(map(len, self.objects))
+        else:
+            sized = set(filter(is_sequence, self.kinds))
+            found = [len(x) if type(x) in sized else 0 for x in self.objects]
+        if len(distinct := set(found)) < 2:
+            return max(distinct, default=0)
+        return np.array(found, np.int64).reshape(self.shape)
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """Of each one's items, which lie end to end if their lengths differ."""
+        lengths = np.broadcast_to(self.lengths, self.shape).ravel()
+        return np.asarray(np.cumsum(lengths) - lengths).reshape(self.shape)
+
+    @cached_property
+    def ids(self) -> NDArray[np.int64]:
+        return np.fromiter(map(id, self.objects), np.int64, len(self.objects)).reshape(self.shape)
+
+    @cached_property
+    def holders(self) -> NDArray[np.int64]:
+        """The sorted ids of the objects that can hold others."""
+        if _ATOMS.isdisjoint(self.kinds):
+            return np.sort(self.ids, axis=None)
+        return np.sort(np.array([id(x) for x in self.objects if type(x) not in _ATOMS], np.int64))
+
+    @property
+    def repeats(self) -> bool:
+        return bool((self.holders[1:] == self.holders[:-1]).any())
+
+    def meets(self, other: Column) -> bool:
+        few, many = sorted((self.holders, other.holders), key=len)
+        return bool(len(few) and (many.take(many.searchsorted(few), mode="clip") == few).any())
+
+    def read(self, slot: Slot) -> Column:
+        if slot != ITEMS:
+            return Column(self._contents(slot), self.shape)
+        sized = set(filter(is_sequence, self.kinds))
+        items: list[Any] = []
+        drain(map(items.extend, (x for x in self.objects if type(x) in sized)))
+        even = isinstance(self.lengths, int)
+        return Column(items, (*self.shape, int(self.lengths)) if even else (len(items),))
+
+    def _contents(self, slot: Slot) -> list[Any]:
+        name: Any = slot.name
+        with contextlib.suppress(AttributeError, LookupError):
+            if slot.by is By.ATTRIBUTE:
+                if all(classes.always_has_own(kind, name) for kind in self.kinds):
+                    return list(map(operator.attrgetter(name), self.objects))
+            elif all(is_sequence(x) if slot.by is By.INDEX else x is dict for x in self.kinds):
+                return list(map(operator.itemgetter(name), self.objects))
+        return [content(x, slot) for x in self.objects]
+
+    def pack(self, kinds: tuple[type, ...]) -> Pack:
+        """`kinds` has its classes, and any more that a loop stores."""
+        if kinds not in self.packs:
+            self.packs[kinds] = Pack(self.objects, self.shape, self.kinds, kinds)
+        return self.packs[kinds]
+
+    @cached_property
+    def stack(self) -> NDArray[Any] | None:
+        """A copy of its arrays as one, if they are alike."""
+        if self.kinds != (np.ndarray,):
+            return None
+        forms = set(map(operator.attrgetter("shape", "dtype.type"), self.objects))
+        (shape, kind), *others = forms
+        if others or kind not in NUMBERS:
+            return None
+        whole = np.array(self.objects, kind).reshape(self.shape + shape)
+        whole.flags.writeable = all(map(operator.attrgetter("flags.writeable"), self.objects))
+        return whole
+
+
+class Pack:
+    """A column's numbers in one array, and each object's class as its place in `kinds`."""
+
+    def __init__(
+        self,
+        objects: Sequence[Any],
+        shape: tuple[int, ...],
+        present: tuple[type, ...],
+        kinds: tuple[type, ...],
+    ) -> None:
+        self._kinds = kinds
+        if len(present) == 1:
+            self.tags = np.full(shape, kinds.index(present[0]) if objects else 0, np.uint8)
+        else:
+            tags = map({kind: k for k, kind in enumerate(kinds)}.__getitem__, map(type, objects))
+            self.tags = np.fromiter(tags, np.uint8, len(objects)).reshape(shape)
+        # None if it has no numbers, or an int that does not fit.
+        self.values: NDArray[Any] | None = None
+        if machine := carrier(kinds):
+            with contextlib.suppress(OverflowError, struct.error):
+                self.values = self._values(objects, present, machine)
+        self._before: tuple[NDArray[Any], NDArray[Any]] | None = None
+
+    def _values(self, objects: Sequence[Any], present: Sequence[type], type: Type) -> NDArray[Any]:
+        values = np.zeros(self.tags.shape, type.dtype)
+        flat = values.reshape(-1)
+        for kind in filter(NUMBERS.__contains__, present):
+            where: Any = ...
+            own = objects
+            if len(present) > 1:
+                where = self.tags.reshape(-1) == self._kinds.index(kind)
+                own = list(itertools.compress(objects, where.tolist()))
+            if kind is float or kind is int:  # several times as fast as NumPy's conversion
+                code = "d" if kind is float else "q"
+                found = np.frombuffer(struct.Struct(f"{len(own)}{code}").pack(*own), code)
+            else:
+                found = np.array(own, kind)
+            most = Type.I64.high if type is Type.I64 else _EXACT_IN_DOUBLE
+            converts = NUMBERS[kind].is_integer and NUMBERS[kind] is not type and found.size
+            if converts and not -most <= int(found.min()) <= int(found.max()) <= most:
+                raise OverflowError
+            flat[where] = found
+        return values
+
+    def remember(self) -> None:
+        """Before a kernel first writes it."""
+        if not self._before:
+            self._before = self.tags.copy(), np.array(0 if self.values is None else self.values)
+
+    def changes(self) -> tuple[NDArray[np.intp], list[Any]]:
+        """The places whose class or bits differ from then, and what belongs there now."""
+        assert self._before
+        tags = self.tags.reshape(-1)
+        changed = tags != self._before[0].reshape(-1)
+        if self.values is not None:
+            changed |= differing(self.values, self._before[1], tags.size)
+        places = np.flatnonzero(changed)
+        tags, values = tags[places], places if self.values is None else self.values.flat[places]
+        if len(places) and tags.min() == tags.max() and self._kinds[tags[0]] in NUMBERS:
+            return places, boxed(values, self._kinds[tags[0]])
+        objects = np.full(len(places), None, object)
+        for k, kind in enumerate(self._kinds):
+            if kind in NUMBERS:
+                objects[tags == k] = np.fromiter(boxed(values[tags == k], kind), object)
+        return places, objects.tolist()
+
+
+def differing(now: NDArray[Any], before: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    """For each of so many equal parts of two dense arrays, whether their bits differ."""
+    word = f"u{min(now.itemsize, 8)}"
+    unequal: NDArray[np.bool_] = now.reshape(-1).view(word) != before.reshape(-1).view(word)
+    if unequal.size == count:
+        return unequal
+    return np.asarray(unequal.reshape(count, unequal.size // count).any(axis=1))
+
+
+def storer(kinds: Iterable[type], slot: Slot) -> Callable[[Any, Any, Any], None]:
+    """The kernel has already done what a class's own `__setattr__` does."""
+    if slot.by is not By.ATTRIBUTE:
+        return operator.setitem
+    hooked = any(classes.is_hooked(kind, "__setattr__") for kind in kinds)
+    return object.__setattr__ if hooked else setattr
+
+
+def put(column: Column, slot: Slot, places: NDArray[np.intp], objects: list[Any]) -> None:
+    """Store objects in a slot of the column's objects, at these places of the child column."""
+    holders = column.objects
+    if slot != ITEMS:
+        own = holders if len(places) == len(holders) else map(holders.__getitem__, places.tolist())
+        drain(map(storer(column.kinds, slot), own, itertools.repeat(slot.name), objects))
+        return
+    starts = column.starts.reshape(-1)
+    cuts = places.searchsorted(starts).tolist()
+    rows = zip(holders, starts.tolist(), cuts, [*cuts[1:], len(places)], strict=True)
+    for row, start, low, high in rows:
+        if low < high and places[high - 1] - places[low] == high - 1 - low:
+            first = int(places[low]) - start
+            row[first : first + high - low] = objects[low:high]
+        elif low < high:
+            drain(map(row.__setitem__, (places[low:high] - start).tolist(), objects[low:high]))

@@ -1,0 +1,184 @@
+"""The columns of one entry to a loop. Each is packed once, however many kernels take it."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import Declined
+from liftgpu.ir.types import NUMBERS
+from liftgpu.passes.packing.columns import By, Column, Slot, differing, put
+
+STACK = Slot(By.INDEX, "elements")  # of a column of arrays
+
+
+class Use(NamedTuple):
+    """What a kernel does with one slot of a column's objects."""
+
+    column: Column
+    slot: Slot
+    # Two uses see each other's writes only if this is the same: the classes of a pack, or None for
+    # a value that is read on entry, or the token of an outbox.
+    through: Hashable
+    writes: bool = False
+    name: str = ""
+
+
+class Heap:
+    """Packs are ahead of the objects from the first `activate` until `close`."""
+
+    def __init__(self) -> None:
+        self._roots: dict[int, Column] = {}
+        self._holding: list[Column] = []
+        self._active: dict[tuple[Any, ...], Use] = {}
+        self._stacks: dict[Column, NDArray[Any]] = {}  # those that are written, as they were
+        self._buffers: dict[int, tuple[memoryview, NDArray[Any]]] = {}
+
+    def root(self, value: Any) -> Column:
+        if id(value) not in self._roots:
+            self._roots[id(value)] = Column([value], ())
+        return self._roots[id(value)]
+
+    def child(self, column: Column, slot: Slot) -> Column:
+        """The very same containers in the same order are one column, by whatever path."""
+        if slot not in column.children:
+            new = column.read(slot)
+            if new.objects and NUMBERS.keys().isdisjoint(new.kinds) and len(new.kinds) == 1:
+                alike = (x for x in self._holding if x.shape == new.shape and x is not column)
+                same = (x for x in alike if all(map(operator.is_, x.objects, new.objects)))
+                if type(new.objects[0]) is not type(None) and len(new.holders):
+                    self._holding.append(new := next(same, new))
+            column.children[slot] = new
+        return column.children[slot]
+
+    def buffer(self, value: Any) -> NDArray[Any] | None:
+        """An array on the memory of `bytes` or the like, which keeps its size until `close`.
+
+        NumPy's own view would pin it for as long as any garbage refers to that.
+        """
+        if id(value) not in self._buffers:
+            if (view := memoryview(value)).format not in tuple("bBhHiIlLqQfd"):
+                return None
+            address = np.frombuffer(view, np.uint8).ctypes.data
+            array = np.frombuffer((ctypes.c_char * view.nbytes).from_address(address), view.format)
+            array.flags.writeable = not view.readonly
+            self._buffers[id(value)] = view, array
+        return self._buffers[id(value)][1]
+
+    def admit(self, uses: Sequence[Use], written: Sequence[Any], read: Sequence[Any]) -> None:
+        """Decline a kernel that would change an object which is also reached by another path.
+
+        `written` and `read` are its arrays.
+        """
+        every = [*self._active.values(), *uses]
+        for write in (use for use in every if use.writes and use.slot != STACK):
+            if isinstance(write.through, tuple) and write.column.repeats:
+                raise Declined(
+                    f"It changes `{write.name}`, where one object appears several times.",
+                    "To run it in parallel, make a new object for each place.",
+                )
+            for other in every:
+                if _clash(write, other):
+                    raise Declined(
+                        f"It changes `{write.name}`, which it also reaches in another way.",
+                        "To run it in parallel, put the results in a second list.",
+                    )
+        if stacks := {use.column: use for use in uses if use.slot == STACK}:
+            _check_memory(stacks.values(), written, read)
+
+    def is_stale(self, holder: Any, slot: Slot) -> bool:
+        """Whether a kernel may have changed it. If not, none is admitted that would."""
+        use = Use(self.root(holder), slot, None)
+        if (key := use[:4]) in self._active:
+            return False
+        if not (stale := any(x.writes and _clash(x, use) for x in self._active.values())):
+            self._active[key] = use
+        return stale
+
+    def activate(self, uses: Iterable[Use]) -> None:
+        """Before a kernel runs."""
+        for use in uses:
+            self._active.setdefault(use[:4], use)
+            if use.writes and use.slot == STACK and use.column not in self._stacks:
+                self._stacks[use.column] = np.array(use.column.stack)
+            elif use.writes and isinstance(use.through, tuple):
+                use.column.children[use.slot].pack(use.through).remember()
+
+    def close(self) -> None:
+        """Bring the objects up to date, and let go of them."""
+        try:
+            for use in self._active.values():
+                if use.writes and isinstance(use.through, tuple):
+                    pack = use.column.children[use.slot].pack(use.through)
+                    put(use.column, use.slot, *pack.changes())
+            for column, before in self._stacks.items():
+                now, count = column.stack, len(column.objects)
+                assert now is not None
+                rows = now.reshape(count, *column.objects[0].shape)
+                for k in np.flatnonzero(differing(now, before, count)).tolist():
+                    column.objects[k][...] = rows[k]
+        finally:
+            for view, _ in self._buffers.values():
+                view.release()
+            for column in (*self._roots.values(), *self._holding):
+                column.children.clear()
+            self._roots, self._holding, self._active, self._stacks = {}, [], {}, {}
+            self._buffers = {}
+
+
+def _clash(write: Use, other: Use) -> bool:
+    ours, theirs = write.slot, other.slot
+    if other.column is write.column and ours == theirs and write.through == other.through:
+        return False
+    if {ours.by, theirs.by} == {By.ATTRIBUTE, By.KEY}:  # the dict may be the object's own
+        dicts, owners = (x.column for x in (write, other)[:: 1 if ours.by is By.KEY else -1])
+        named = None in (ours.name, theirs.name) or ours.name == theirs.name
+        return named and not {id(vars(x)) for x in owners.objects if _has_dict(x)}.isdisjoint(
+            map(id, dicts.objects)
+        )
+    if ours.by is not theirs.by or theirs == STACK:
+        return False
+    if ours.by is By.INDEX:  # only an append changes the length, and it changes no item
+        touches = theirs.name != "length" or ours == theirs
+    else:
+        touches = None in (ours.name, theirs.name) or ours.name == theirs.name
+    return touches and write.column.meets(other.column)
+
+
+def _has_dict(value: Any) -> bool:
+    return type(value).__dictoffset__ != 0
+
+
+def _owner(array: Any) -> int:
+    """Arrays with different ones share no memory. Zero is for memory that is borrowed."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return id(array) * bool(array.flags.owndata)
+
+
+def _check_memory(stacks: Iterable[Use], written: Sequence[Any], read: Sequence[Any]) -> None:
+    """A stack is a copy, so nothing may be written in its arrays but through it, and vice versa."""
+    owners = {id(x.column.stack): (x, list(map(_owner, x.column.objects))) for x in stacks}
+
+    def behind(array: Any) -> list[int]:
+        return owners[id(array)][1] if id(array) in owners else [_owner(array)]
+
+    for array in written:
+        ours = behind(array)
+        for other in read:
+            if found := owners.get(id(array)) or owners.get(id(other)):
+                theirs, distinct = behind(other), set(ours)
+                if other is array:
+                    shared = len(distinct) < len(ours)
+                else:
+                    shared = 0 in ours or 0 in theirs or not distinct.isdisjoint(theirs)
+                if shared:
+                    raise Declined(
+                        f"It writes memory that the arrays in `{found[0].name}` may share.",
+                        "Use one array with an axis more.",
+                    )

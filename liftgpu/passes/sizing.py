@@ -1,0 +1,77 @@
+"""Room for the local arrays that grow as an iteration runs, and for a kernel's outboxes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from liftgpu.analysis.bounds import Bounds
+from liftgpu.analysis.entry import Entry
+from liftgpu.analysis.ranges import Ranges, analyse, by_array
+from liftgpu.analysis.symbolic import ONE, Poly, compile_function, maximum
+from liftgpu.ir.builder import Builder
+from liftgpu.ir.kernel import OPEN, Array, Kernel
+from liftgpu.ir.model import Op, Value, integer
+from liftgpu.ir.rewrite import rewrite
+from liftgpu.ir.types import Scalar
+
+_DEPTH = 4  # of the loops through which a length is followed
+_MOST = 1 << 16  # items of a list that has room for all it may ever get
+_USUAL = 1 << 12  # the same, where it may get more. CPython runs an iteration that needs that
+
+
+def _needs(ranges: Ranges, array: Array) -> list[Poly]:
+    """For each axis, a length that no store exceeds."""
+    plain = Bounds(ranges.entry)
+    stores = [x for x in by_array(ranges.accesses.values()).get(array, ()) if x.writes]
+    axes = range(len(array.shape))
+    return [maximum(ONE, *(plain.upper(x.indices[k]) + 1 for x in stores)) for k in axes]
+
+
+def close_arrays(kernel: Kernel, entry: Entry) -> Kernel:
+    """Give each `OPEN` axis a constant length, and check the stores against that."""
+    growing = [op.attribute for op in kernel.find("allocate") if OPEN in op.operands]
+    if not growing:
+        return kernel
+    ranges = analyse(kernel, entry, depth=_DEPTH)
+
+    def closed(array: Array) -> Array:
+        share = array.shape.count(OPEN)
+
+        def room(need: Poly) -> Value:
+            if not entry.holds(-need + round(_MOST ** (1 / share))):
+                return integer(round(_USUAL ** (1 / share)))
+            sizes = (1 << k for k in itertools.count(2))
+            return integer(need.constant or next(n for n in sizes if entry.holds(-need + n)))
+
+        pairs = zip(array.shape, _needs(ranges, array), strict=True)
+        return replace(array, shape=tuple(room(need) if n == OPEN else n for n, need in pairs))
+
+    new = {array: closed(array) for array in growing}
+
+    def rule(op: Op) -> Iterable[Op]:
+        if not (isinstance(op.attribute, Array) and (array := new.get(op.attribute))):
+            return (op,)
+        if op.kind == "allocate":
+            return (replace(op, operands=array.shape, attribute=array),)
+        builder = Builder(op.position)
+        for index, old, length in zip(op.operands, op.attribute.shape, array.shape, strict=False):
+            if old == OPEN and op.kind == "store":
+                builder.check(builder.apply("lt", index, length))
+        return (*builder.ops, replace(op, attribute=array))
+
+    return replace(kernel, body=rewrite(kernel.body, rule))
+
+
+def outbox_needs(
+    kernel: Kernel, streams: Sequence[Array], scalars: Sequence[Scalar]
+) -> Callable[..., tuple[Any, ...]]:
+    """From the scalars to the rows and the columns that each of these arrays may need.
+
+    The kernel checks its stores, so that is only a guide. It is asked with vast arrays.
+    """
+    ranges = analyse(kernel, entry := Entry(kernel.body.params, scalars), depth=_DEPTH)
+    needs = [need for array in streams for need in _needs(ranges, array)]
+    return compile_function(list(entry.symbols.values()), needs)
