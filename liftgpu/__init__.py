@@ -1,11 +1,12 @@
 """Run plain Python loops on a GPU or on CPU threads, with the result that CPython gives.
 
-The names in `__all__` are the whole public interface. Every module is private.
+The names in `__all__` are the whole public interface. Every module but `random` is private.
 """
 
 import importlib
 from typing import TYPE_CHECKING
 
+from liftgpu import random  # not on demand, since the compiler calls no module's `__getattr__`
 from liftgpu.decorator import parallel_loop
 from liftgpu.errors import DeviceError, LiftError, LiftWarning
 
@@ -19,6 +20,7 @@ __all__ = [
     "empty",
     "explain",
     "parallel_loop",
+    "random",
     "to_device",
     "zeros",
 ]
