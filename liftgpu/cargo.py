@@ -87,9 +87,9 @@ class Cargo:
         packs = {
             (x.column.children[x.slot], x.writes) for x in self._uses if type(x.through) is tuple
         }
-        read = sum(len(column.objects) for column in {column for column, _ in packs})
-        written = sum(len(column.objects) for column, writes in packs if writes)
-        stacked = [(len(x.column.objects), x.writes) for x in self._uses if x.slot == STACK]
+        read = sum(column.size for column in {column for column, _ in packs})
+        written = sum(column.size for column, writes in packs if writes)
+        stacked = [(x.column.size, x.writes) for x in self._uses if x.slot == STACK]
         read += _ARRAY * sum(count for count, writes in stacked if not writes)
         written += _ARRAY * sum(count for count, writes in stacked if writes)
         streams = (x for outbox in self._outboxes for x in outbox.streams.values())

@@ -1,5 +1,6 @@
 """The decorator, its options and its reports."""
 
+import collections
 import functools
 import gc
 import inspect
@@ -41,6 +42,7 @@ def test_the_public_names():
         "empty",
         "explain",
         "parallel_loop",
+        "random",
         "to_device",
         "zeros",
     ]
@@ -238,8 +240,8 @@ def test_the_arguments_are_not_kept():
 
 
 def test_kernel_source_of_a_declined_loop_gives_the_reason():
-    with pytest.raises(LiftError, match="`a`, an object of type `list`"):
-        parallel_loop("i")(scale).kernel_source("cuda", [1.0], [0.0])
+    with pytest.raises(LiftError, match="`a`, an object of type `deque`"):
+        parallel_loop("i")(scale).kernel_source("cuda", collections.deque([1.0]), [0.0])
 
 
 @pytest.mark.parametrize(("order", "fastest"), [("C", 1), ("F", 0)])

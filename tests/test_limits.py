@@ -6,7 +6,7 @@ import pytest
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorator import MAX_CODE_BYTES
 from liftgpu.frontend.lift import MAX_INSTRUCTIONS
-from liftgpu.passes.calls import MAX_INLINING_DEPTH
+from liftgpu.passes.specialise import MAX_INLINING_DEPTH
 from liftgpu.variants import MAX_SPECIALISATIONS, MAX_VARIANTS
 from tests.support import compare, declined, define, in_parallel, reals
 

@@ -267,7 +267,7 @@ def test_a_helper_that_reads_the_loop_variable_as_a_cell_is_declined():
         for i in range(len(out)):
             out[i] = current()
 
-    declined(f, (np.zeros(50),), "reads `i` as the loop changes it")
+    declined(f, (np.zeros(50),), "`i`, which a helper reads as the loop changes it")
 
 
 def test_a_nonlocal_sum():

@@ -1,5 +1,6 @@
 """Entries that follow a precedent skip the guard, and must still behave as CPython does."""
 
+import collections
 import math
 import signal
 import sys
@@ -64,10 +65,10 @@ def test_so_is_one_that_cannot_be_lifted(loop, guarded, frozen):
 
 def test_a_refusal_is_not_applied_to_other_classes(frozen):
     lifted = parallel_loop(scale)
-    lifted([1.0] * 3, [0.0] * 3, 2.0)
-    assert "`list`" in lifted.last_report.loops[0].reason
+    lifted(collections.deque([1.0] * 3), [0.0] * 3, 2.0)
+    assert "`deque`" in lifted.last_report.loops[0].reason
     lifted(reals(3), reals(3), 2.0)
-    assert "`list`" not in lifted.last_report.loops[0].reason
+    assert "`deque`" not in lifted.last_report.loops[0].reason
 
 
 @pytest.mark.parametrize("rounds", ["n", "N", "len(b)", "shape[1]", "helper()", "int(x)"])

@@ -73,9 +73,9 @@ def test_what_is_not_overwritten_first_is_shared(body):
 @pytest.mark.parametrize(
     ("body", "why"),
     [
-        ("p = [0]\nfor j in range(n): q = [j]; out[i] += p[0]; p = q", "outlives"),
+        ("p = [0]\nfor j in range(n): q = p = [j]\np[0] = 5; out[i] = q[0]", "kept elsewhere"),
         ("p = q = [1, 2]; p *= 2; out[i] = len(q)", "arithmetic on a list"),
-        ("p = [[0]] * 2; p[0][0] = 1; out[i] = p[1][0]", "a list that holds"),
+        ("p = [[0]] * 2; p[0][0] = 1; out[i] = p[1][0]", "a list of lists"),
         ("if i == 999: p = [0] * (n << 22); out[i] = p[i]", "of over"),
     ],
 )

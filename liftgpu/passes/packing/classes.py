@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+from collections.abc import Callable
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
@@ -51,11 +52,18 @@ def is_hooked(kind: type, hook: str) -> bool:
     return all(member(kind, hook) is not member(x, hook) for x in (object, SimpleNamespace, tuple))
 
 
-def own_attribute(value: Any, name: str) -> Any:
-    """What an instance holds in a slot or its dictionary, or else `UNBOUND`."""
-    try:
-        if type(found := member(type(value), name)) is MemberDescriptorType:
-            return found.__get__(value)
-        return dict.get(object.__getattribute__(value, "__dict__"), name, UNBOUND)
-    except (AttributeError, TypeError):
-        return UNBOUND
+def own_attribute(kind: type, name: str) -> Callable[[Any], Any]:
+    """From an instance to what it holds in a slot or its dictionary, or else `UNBOUND`."""
+    if always_has_own(kind, name):
+        return lambda value: getattr(value, name, UNBOUND)
+    found = member(kind, name)
+
+    def read(value: Any) -> Any:
+        try:
+            if type(found) is MemberDescriptorType:
+                return found.__get__(value)
+            return dict.get(object.__getattribute__(value, "__dict__"), name, UNBOUND)
+        except (AttributeError, TypeError):
+            return UNBOUND
+
+    return read

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import enum
 import itertools
+import math
 import operator
 import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
-from liftgpu.passes.packing import classes
+from liftgpu.passes.packing import bulk, classes
+from liftgpu.passes.packing.bulk import drain
 
 _EXACT_IN_DOUBLE = 1 << 53
 _ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
@@ -43,21 +45,20 @@ def is_sequence(kind: type) -> bool:
     return kind is list or kind is tuple or classes.is_named_tuple(kind)
 
 
-def content(holder: Any, slot: Slot) -> Any:
-    """`UNBOUND` if there is none."""
+def reader(kind: type, slot: Slot) -> Callable[[Any], Any]:
+    """From an object of the class to what it has in the slot, or else `UNBOUND`."""
     name: Any = slot.name
     if slot.by is By.ATTRIBUTE:
-        if classes.always_has_own(type(holder), name):
-            return getattr(holder, name, UNBOUND)
-        return classes.own_attribute(holder, name)
-    if slot.by is By.KEY:
-        return holder.get(name, UNBOUND) if type(holder) is dict else UNBOUND
-    inside = is_sequence(type(holder)) and -len(holder) <= name < len(holder)
-    return holder[name] if inside else UNBOUND
+        return classes.own_attribute(kind, name)
+    if slot.by is By.KEY and kind is dict:
+        return lambda x: x.get(name, UNBOUND)
+    if slot.by is By.INDEX and is_sequence(kind):
+        return lambda x: x[name] if -len(x) <= name < len(x) else UNBOUND
+    return lambda _: UNBOUND
 
 
-def drain(results: Iterable[object]) -> None:
-    collections.deque(results, maxlen=0)
+def content(holder: Any, slot: Slot) -> Any:
+    return reader(type(holder), slot)(holder)
 
 
 def carrier(kinds: Iterable[type]) -> Type | None:
@@ -81,16 +82,20 @@ def boxed(values: NDArray[Any], kind: type) -> list[Any]:
 
 
 class Column:
-    """Its objects are in the order of a C array of this `shape`."""
+    """Its objects are in the order of a C array of this `shape`. Of floats, it keeps the values."""
 
     def __init__(self, objects: list[Any], shape: tuple[int, ...]) -> None:
-        self.objects = objects
+        self.doubles = bulk.doubles(objects)
+        self.objects = objects if self.doubles is None else []
         self.shape = shape
+        self.size = math.prod(shape)
         self.children: dict[Slot, Column] = {}
         self.packs: dict[tuple[type, ...], Pack] = {}
 
     @cached_property
     def kinds(self) -> tuple[type, ...]:
+        if self.doubles is not None:
+            return (float,)
         first = type(self.objects[0]) if self.objects else type(UNBOUND)
         if operator.countOf(map(type, self.objects), first) == len(self.objects):
             return (first,)
@@ -116,7 +121,7 @@ class Column:
 
     @cached_property
     def ids(self) -> NDArray[np.int64]:
-        return np.fromiter(map(id, self.objects), np.int64, len(self.objects)).reshape(self.shape)
+        return bulk.ids(self.objects).reshape(self.shape)
 
     @cached_property
     def holders(self) -> NDArray[np.int64]:
@@ -146,16 +151,26 @@ class Column:
         name: Any = slot.name
         with contextlib.suppress(AttributeError, LookupError):
             if slot.by is By.ATTRIBUTE:
-                if all(classes.always_has_own(kind, name) for kind in self.kinds):
-                    return list(map(operator.attrgetter(name), self.objects))
-            elif all(is_sequence(x) if slot.by is By.INDEX else x is dict for x in self.kinds):
+                return self._attributes(name)
+            if all(is_sequence(x) if slot.by is By.INDEX else x is dict for x in self.kinds):
                 return list(map(operator.itemgetter(name), self.objects))
-        return [content(x, slot) for x in self.objects]
+        readers = {kind: reader(kind, slot) for kind in self.kinds}
+        return [readers[type(x)](x) for x in self.objects]
+
+    def _attributes(self, name: str) -> list[Any]:
+        """Raises `AttributeError` where there is no short cut."""
+        if all(classes.always_has_own(kind, name) for kind in self.kinds):
+            return bulk.get_all(self.objects, name)
+        (kind, *others), method = self.kinds, classes.member(self.kinds[0], name)
+        plain = type(method) is FunctionType and not classes.is_hooked(kind, "__getattribute__")
+        if plain and not others and bulk.all_inherit(self.objects, name, method):
+            return []  # which stands for nothing in every place
+        raise AttributeError(name)
 
     def pack(self, kinds: tuple[type, ...]) -> Pack:
         """`kinds` has its classes, and any more that a loop stores."""
         if kinds not in self.packs:
-            self.packs[kinds] = Pack(self.objects, self.shape, self.kinds, kinds)
+            self.packs[kinds] = Pack(self, kinds)
         return self.packs[kinds]
 
     @cached_property
@@ -175,16 +190,11 @@ class Column:
 class Pack:
     """A column's numbers in one array, and each object's class as its place in `kinds`."""
 
-    def __init__(
-        self,
-        objects: Sequence[Any],
-        shape: tuple[int, ...],
-        present: tuple[type, ...],
-        kinds: tuple[type, ...],
-    ) -> None:
+    def __init__(self, column: Column, kinds: tuple[type, ...]) -> None:
+        objects, shape, present = column.objects, column.shape, column.kinds
         self._kinds = kinds
         if len(present) == 1:
-            self.tags = np.full(shape, kinds.index(present[0]) if objects else 0, np.uint8)
+            self.tags = np.full(shape, kinds.index(present[0]), np.uint8)
         else:
             tags = map({kind: k for k, kind in enumerate(kinds)}.__getitem__, map(type, objects))
             self.tags = np.fromiter(tags, np.uint8, len(objects)).reshape(shape)
@@ -192,10 +202,11 @@ class Pack:
         self.values: NDArray[Any] | None = None
         if machine := carrier(kinds):
             with contextlib.suppress(OverflowError, struct.error):
-                self.values = self._values(objects, present, machine)
+                self.values = self._values(column, machine)
         self._before: tuple[NDArray[Any], NDArray[Any]] | None = None
 
-    def _values(self, objects: Sequence[Any], present: Sequence[type], type: Type) -> NDArray[Any]:
+    def _values(self, column: Column, type: Type) -> NDArray[Any]:
+        objects, present = column.objects, column.kinds
         values = np.zeros(self.tags.shape, type.dtype)
         flat = values.reshape(-1)
         for kind in filter(NUMBERS.__contains__, present):
@@ -204,7 +215,9 @@ class Pack:
             if len(present) > 1:
                 where = self.tags.reshape(-1) == self._kinds.index(kind)
                 own = list(itertools.compress(objects, where.tolist()))
-            if kind is float or kind is int:  # several times as fast as NumPy's conversion
+            if column.doubles is not None:
+                found = column.doubles
+            elif kind is float or kind is int:  # several times as fast as NumPy's conversion
                 code = "d" if kind is float else "q"
                 found = np.frombuffer(struct.Struct(f"{len(own)}{code}").pack(*own), code)
             else:
@@ -221,22 +234,17 @@ class Pack:
         if not self._before:
             self._before = self.tags.copy(), np.array(0 if self.values is None else self.values)
 
-    def changes(self) -> tuple[NDArray[np.intp], list[Any]]:
-        """The places whose class or bits differ from then, and what belongs there now."""
+    def changes(self) -> Iterator[tuple[NDArray[np.intp], type, NDArray[Any]]]:
+        """By class: the places whose class or bits differ from then, and their values."""
         assert self._before
         tags = self.tags.reshape(-1)
         changed = tags != self._before[0].reshape(-1)
         if self.values is not None:
             changed |= differing(self.values, self._before[1], tags.size)
-        places = np.flatnonzero(changed)
-        tags, values = tags[places], places if self.values is None else self.values.flat[places]
-        if len(places) and tags.min() == tags.max() and self._kinds[tags[0]] in NUMBERS:
-            return places, boxed(values, self._kinds[tags[0]])
-        objects = np.full(len(places), None, object)
+        values = tags if self.values is None else self.values.reshape(-1)
         for k, kind in enumerate(self._kinds):
-            if kind in NUMBERS:
-                objects[tags == k] = np.fromiter(boxed(values[tags == k], kind), object)
-        return places, objects.tolist()
+            if len(places := np.flatnonzero(changed & (tags == k))):
+                yield places, kind, values[places] if len(places) < len(tags) else values
 
 
 def differing(now: NDArray[Any], before: NDArray[Any], count: int) -> NDArray[np.bool_]:
@@ -256,16 +264,28 @@ def storer(kinds: Iterable[type], slot: Slot) -> Callable[[Any, Any, Any], None]
     return object.__setattr__ if hooked else setattr
 
 
-def put(column: Column, slot: Slot, places: NDArray[np.intp], objects: list[Any]) -> None:
-    """Store objects in a slot of the column's objects, at these places of the child column."""
-    holders = column.objects
-    if slot != ITEMS:
+def put(column: Column, slot: Slot, pack: Pack) -> None:
+    """Store what has changed in a pack in the slot that it came from."""
+    for places, kind, values in pack.changes():
+        objects: Any = [None] * len(places) if kind not in NUMBERS else None
+        if kind in (float, int) and slot != ITEMS:  # each is made as it is stored
+            objects = memoryview(np.ascontiguousarray(values.real, kind))
+        objects = objects or boxed(values, kind)
+        if slot == ITEMS:
+            _put_items(column, places, objects)
+            continue
+        holders = column.objects
         own = holders if len(places) == len(holders) else map(holders.__getitem__, places.tolist())
-        drain(map(storer(column.kinds, slot), own, itertools.repeat(slot.name), objects))
-        return
+        if (store := storer(column.kinds, slot)) is setattr:
+            bulk.set_all(own, str(slot.name), objects)
+        else:
+            drain(map(store, own, itertools.repeat(slot.name), objects))
+
+
+def _put_items(column: Column, places: NDArray[np.intp], objects: list[Any]) -> None:
     starts = column.starts.reshape(-1)
     cuts = places.searchsorted(starts).tolist()
-    rows = zip(holders, starts.tolist(), cuts, [*cuts[1:], len(places)], strict=True)
+    rows = zip(column.objects, starts.tolist(), cuts, [*cuts[1:], len(places)], strict=True)
     for row, start, low, high in rows:
         if low < high and places[high - 1] - places[low] == high - 1 - low:
             first = int(places[low]) - start

@@ -115,7 +115,7 @@ class Heap:
             for use in self._active.values():
                 if use.writes and isinstance(use.through, tuple):
                     pack = use.column.children[use.slot].pack(use.through)
-                    put(use.column, use.slot, *pack.changes())
+                    put(use.column, use.slot, pack)
             for column, before in self._stacks.items():
                 now, count = column.stack, len(column.objects)
                 assert now is not None

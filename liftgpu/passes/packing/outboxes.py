@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.passes.packing.columns import LENGTH, Slot, boxed, drain, storer
+from liftgpu.passes.packing.bulk import drain
+from liftgpu.passes.packing.columns import LENGTH, Slot, boxed, storer
 
 # From the outbox down to a part of its objects: the number of a form, and then of a part of that.
 Path = tuple[int, ...]
