@@ -22,9 +22,18 @@ from liftgpu.ir.operators import MATH, PRIMITIVES, Hint
 _FUNCTIONS = {row.name: row for row in MATH}
 _EXPONENTIALS = frozenset({"exp", "exp2", "log", "log2", "pow"})
 _FREE = frozenset({"scope", "jump", "return", "fault", "real", "imag", "complex", "bits"})
-_IMPLIED = ("convert", "wrap", "real", "imag", "complex", "bits")  # and not written in the source
+_IMPLIED = (
+    "convert",
+    "wrap",
+    "clamp",
+    "real",
+    "imag",
+    "complex",
+    "bits",
+)  # and not written in the source
 _ARITHMETIC = frozenset({"accumulate", "scan", *PRIMITIVES}).difference(_IMPLIED)
 _HEAVY = {"record": 6, "scan": 8}
+_NUMPY_CALL = 12  # operations on NumPy's scalars, that take as long as one on a small array
 _FAR = 64  # elements
 # How long a result takes to arrive, where that of a float sum takes 1.
 _LATENCIES = {"simple": 0.3, "divide": 4.0, "trigonometric": 15.0, "exponential": 8.0}
@@ -81,13 +90,14 @@ class _Counter:
         self._lasts: dict[Symbol, Poly] = {
             x.counter: x.last for x in ranges.loops.values() if x.counter
         }
+        self._bulky: set[Label] = set()  # the loops that CPython leaves to a library
         self._helper = ""  # in which the latest operation was written
         self.mixes: list[Mix] = []
         self._loop(kernel.loop, [], 1.0)
 
     def _loop(self, loop: Op, around: list[Mix], share: float) -> None:
         if around:
-            around[-1].python["start"] += share
+            around[-1].python["start"] += share * (not loop.position.in_bulk)
             around[-1].native["simple"] += 4 * share
             outer = around[-1]
             place = next(k for k, x in enumerate(self.mixes) if x is outer)
@@ -96,6 +106,12 @@ class _Counter:
             mix = Mix(loop.attribute, ONE, 1.0, None)
         self.mixes.append(mix)
         mix.python["iteration"] = mix.native["simple"] = 1.0
+        if around and loop.position.in_bulk:
+            self._bulky.add(mix.label)
+            mix.python["iteration"] = 1 / 64
+            around[-1].python["numpy"] += (
+                _NUMPY_CALL * share * (around[-1].label not in self._bulky)
+            )
         self._depths.update(dict.fromkeys(loop.body.params, len(around) + 1))
         self._block(loop.body, [*around, mix], 1.0)
         self._depths.update(dict.fromkeys(loop.results, len(around)))
@@ -117,7 +133,9 @@ class _Counter:
 
     def _block(self, block: Block, nest: list[Mix], share: float) -> None:
         for op in block.ops:
-            if op in self._source:
+            if op.position.in_bulk and op in self._source:
+                self._in_bulk(op, nest, share)
+            elif op in self._source:
                 for kind, count in self._in_python(op):
                     nest[-1].python[kind] += count * share
                 if op.position.helper not in ("", self._helper):
@@ -134,9 +152,18 @@ class _Counter:
                 for arm, chance in zip(op.bodies, _chances(op, nest[-1].label), strict=True):
                     self._block(arm, nest, share * chance)
 
+    def _in_bulk(self, op: Op, nest: list[Mix], share: float) -> None:
+        """CPython pays dearly for each call of NumPy, and next to nothing for each element."""
+        if op.kind in _ARITHMETIC and self._numpy.intersection(op.operands):
+            nest[-1].python["operation"] += share / 16
+            caller = next(mix for mix in reversed(nest) if mix.label not in self._bulky)
+            caller.python["numpy"] += _NUMPY_CALL * share
+        elif op.kind in _ARITHMETIC:
+            nest[-1].python["operation"] += share / 4
+
     def _in_python(self, op: Op) -> Iterator[tuple[str, float]]:
         if op.kind in ("load", "store"):
-            if op.attribute.local:
+            if op.attribute.local or op.attribute.boxed:
                 yield "operation", 1
             else:
                 yield op.kind, 1
@@ -256,7 +283,7 @@ def _numpy_scalars(body: Block) -> set[Value]:
     ops = list(body.walk())
     targets = {op.attribute: op for op in ops if op.bodies}
     for op in ops * 2:
-        if op.kind == "load" and not op.attribute.local:
+        if op.kind == "load" and not (op.attribute.local or op.attribute.boxed):
             found.add(op.result)
         elif op.kind == "jump":
             target = targets[op.attribute]

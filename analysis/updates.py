@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from liftgpu.ir.kernel import Array
-from liftgpu.ir.model import Block, Op, Value
+from liftgpu.ir.model import Block, Const, Op, Value
 from liftgpu.ir.types import Type
 
 ASSOCIATIVE = ("add", "mul", "and", "or", "xor")
+ROOMY = 1 << 62
 
 
 class Step(NamedTuple):
@@ -42,12 +43,27 @@ def step(op: Op, running: Value, definitions: Mapping[Value, Op]) -> Step | None
     return None
 
 
+def counter_of(op: Op, definitions: Mapping[Value, Op]) -> Value | None:
+    """The Python int in a list or an attribute, if this tests that it can take a small step.
+
+    No run takes enough of those to overflow from below `ROOMY`, whatever their order.
+    """
+    if op.kind not in ("can_add", "can_sub"):
+        return None
+    old, term = op.operands
+    load, source = definitions.get(old), definitions.get(term)
+    small = isinstance(term, Const) and abs(term.value) <= 1 << 16
+    small |= bool(source and source.kind == "convert" and source.operands[0].type.bits <= 16)
+    return old if small and load and load.kind == "load" and load.attribute.boxed else None
+
+
 class Updates:
     """Finds them within a block."""
 
     def __init__(self, block: Block) -> None:
         self._definitions = block.definitions()
         self._uses = block.uses()
+        self._uses.subtract(x for op in block.walk() if (x := counter_of(op, self._definitions)))
         self._steps: dict[Op, Step] = {}
         self._loads: set[Op] = set()
         self._visit(block)

@@ -83,17 +83,18 @@ class Cargo:
         return any(use.slot == STACK for use in self._uses)
 
     @property
-    def objects(self) -> tuple[int, int]:
+    def objects(self) -> int:
         packs = {
             (x.column.children[x.slot], x.writes) for x in self._uses if type(x.through) is tuple
         }
-        read = sum(column.size for column in {column for column, _ in packs})
-        written = sum(column.size for column, writes in packs if writes)
-        stacked = [(x.column.size, x.writes) for x in self._uses if x.slot == STACK]
-        read += _ARRAY * sum(count for count, writes in stacked if not writes)
-        written += _ARRAY * sum(count for count, writes in stacked if writes)
-        streams = (x for outbox in self._outboxes for x in outbox.streams.values())
-        return read, written + sum(len(self._arrays[x.counts]) for x in streams)
+        columns = [
+            *{column for column, _ in packs},
+            *(column for column, writes in packs if writes),
+        ]
+        arrays = sum(use.column.size for use in self._uses if use.slot == STACK)
+        streams = (self._arrays[x.values] for box in self._outboxes for x in box.streams.values())
+        sent = sum(min(stream.size, _LEAST_ROW * len(stream)) for stream in streams)
+        return sum(column.size for column in columns) + _ARRAY * arrays + sent
 
     def admit(self, parts: Sequence[Part], arrays: Sequence[Any]) -> None:
         written = [array for array, part in zip(arrays, parts, strict=True) if part.is_written]

@@ -19,6 +19,7 @@ _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
 _RECALLED = "That was worked out for an earlier entry of about this length."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
+_DEFERRED = "CPython ran the iterations that faulted or left a new object in a variable."
 
 
 class Run(NamedTuple):
@@ -116,8 +117,9 @@ class Ledger:
             entry.kernel_seconds += run.kernel_seconds
             if entry is not own:
                 entry.measured_seconds += run.seconds - run.setup_seconds
-            if entry.replays and _REPLAYED not in entry.reason:
-                entry.reason += f" {_REPLAYED}"
+            replayed = _DEFERRED if course.variant.plan.defers else _REPLAYED
+            if entry.replays and replayed not in entry.reason:
+                entry.reason += f" {replayed}"
 
     def ran_as_region(self, site: Site, device: str, reason: str) -> None:
         _ran(self.entry(site), device, False, f"{reason} {_REGION}")

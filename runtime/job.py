@@ -185,8 +185,8 @@ class Cargo(Protocol):
     """The Python objects that go with a job."""
 
     @property
-    def objects(self) -> tuple[int, int]:
-        """How many are packed, and how many may have to be made or written back."""
+    def objects(self) -> int:
+        """How many are packed, with those that may have to be made or written back."""
 
     @property
     def sends(self) -> bool:

@@ -52,6 +52,7 @@ HOST = {
     "pieces": Parameter("byte", "copying one way, in pieces that overlap"),
     "overlap": Parameter("byte", "copying the other way meanwhile"),
     "pack": Parameter("byte", "making a view contiguous"),
+    "object": Parameter("object", "packing a Python object's number, or writing it back"),
 }
 KERNEL = {
     "kernel": Parameter("launch", "a kernel with nothing to do"),
@@ -118,11 +119,11 @@ _GPU = _curves(1e-12, {
 })  # fmt: skip
 _IN_PLACE = _curves(1e-6, {
     "compile": 8e4, "guard": 180, "array": 20, "rerun": {1e5: 14, 1e8: 80}, "launch": 3,
-    "status": 5, "merge": 3, "watch": 300, "region": 800, "step": 10,
+    "status": 5, "merge": 3, "watch": 300, "region": 800, "step": 10, "object": 0.04,
 }) | _curves(1e-9, {"checkpoint": {5e5: 0.1, 1e8: 0.08}})  # fmt: skip
 _COPYING = _curves(1e-6, {
     "compile": 9e4, "guard": {1e5: 250, 2e7: 700}, "array": 50, "launch": 50, "status": 100,
-    "merge": 25, "watch": 500, "region": 1200, "step": 10,
+    "merge": 25, "watch": 500, "region": 1200, "step": 10, "object": 0.04,
 }) | _curves(1e-9, {
     "upload": _copying(2.5e4, {1e6: 6, 2e7: 14}), "download": _copying(4.5e4, {1e6: 6, 2e7: 15}),
     "update": _copying(5.5e4, {1e6: 6, 2e7: 15}), "pieces": 0.07, "overlap": 0.02, "pack": 0.4,

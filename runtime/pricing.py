@@ -57,7 +57,8 @@ def estimate(
     if repetition:
         each = repetition.launches * rates.cost("step") + repetition.waits * rates.cost("guard")
         found = found._replace(guard=rates.cost("region"), launches=repetition.steps * each)
-    return found._replace(copies=found.copies + fetching)
+    packing = found.packing + (workload.objects or 0) * rates.cost("object")
+    return found._replace(packing=packing, copies=found.copies + fetching)
 
 
 def is_threaded(workload: Workload, threads: int) -> bool:
@@ -93,7 +94,7 @@ def _in_place(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     found = _run(workload, rates, found)._replace(
         checkpoints=saved * rates.cost("checkpoint", saved)
     )
-    if direct.fits(workload.extent, workload.count, workload.usage):
+    if workload.objects is None and direct.fits(workload.extent, workload.count, workload.usage):
         return found._replace(guard=rates.cost("rerun", workload.bytes))
     return found
 

@@ -26,6 +26,7 @@ class Workload:
     runs: tuple[float, ...]  # of each of the plan's mixes, in one of those
     usage: tuple[Usage, ...]
     repetition: Repetition | None = None
+    objects: float | None = None  # of Python's, that are packed or written back, if it has any
 
     @staticmethod
     def of(job: Job, repetition: Repetition | None) -> Workload:
@@ -37,7 +38,8 @@ class Workload:
             )
         expected = zip(plan.mixes, plan.runs(*extent.scalars), strict=True)
         runs = runs or [mix.share * count for mix, count in expected]
-        return Workload(extent, job.count, tuple(runs), job.usage, repetition)
+        objects = job.cargo.objects if job.cargo else None
+        return Workload(extent, job.count, tuple(runs), job.usage, repetition, objects)
 
     @property
     def plan(self) -> Plan:
@@ -70,7 +72,10 @@ class Workload:
             )
             return usage._replace(touched=touched, sent=sent, returned=returned, home=home)
 
-        return replace(self, count=count, usage=tuple(map(grown, self.usage, self.moving)))
+        usage = tuple(map(grown, self.usage, self.moving))
+        before, after = (sum(x.touched for x in y if x.array.boxed) for y in (self.usage, usage))
+        objects = self.objects and self.objects * after / max(before, 1)
+        return replace(self, count=count, usage=usage, objects=objects)
 
 
 def _length(rows: slice) -> int:

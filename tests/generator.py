@@ -154,7 +154,7 @@ def _array(random, shape, dtype, layout):
     return np.asfortranarray(values) if layout == "fortran" else values
 
 
-class _Sorts(dict):
+class Sorts(dict):
     def __init__(self, make):
         self.make = make
 
@@ -162,7 +162,7 @@ class _Sorts(dict):
         return self.make(sort)
 
 
-class _Writer:
+class Writer:
     def __init__(self, draw):
         self.draw = draw
         self.helpers = []
@@ -179,7 +179,7 @@ class _Writer:
         return f"{stem}{self.serial}"
 
     def fill(self, form, atoms, depth=2):
-        return form.format_map(_Sorts(lambda sort: self.expression(sort, atoms, depth)))
+        return form.format_map(Sorts(lambda sort: self.expression(sort, atoms, depth)))
 
     def expression(self, sort, atoms, depth):
         if sort == "N":
@@ -208,7 +208,7 @@ class _Writer:
         atoms = {"I": ["a", "c", "GAIN", "2", "(c * 70001)"], "R": ["b", "0.5"], "C": ["z"]}
         body = self.block(atoms, None, 1, leave=f"return {{{sort}}}")
         body.append(self.fill(f"return {{{sort}}}", atoms, 1))
-        self.helpers[position] = "\n".join([f"def {name}(a, b, c=4, k=2, z=1j):", *_indent(body)])
+        self.helpers[position] = "\n".join([f"def {name}(a, b, c=4, k=2, z=1j):", *indent(body)])
         return self.pick([f"{name}({{I}}, {{R}})", f"{name}({{I}}, c={{I}}, b={{R}})"])
 
     def block(self, atoms, effects, depth, leave=None):
@@ -238,12 +238,12 @@ class _Writer:
         if kind == "if":
             lines = [
                 self.fill("if {B}:", atoms),
-                *_indent(self.block(atoms, effects, depth - 1, leave)),
+                *indent(self.block(atoms, effects, depth - 1, leave)),
             ]
             if leave and self.rarely(2):
-                lines += _indent([self.fill(self.pick(leave.split(";")), atoms, 1)])
+                lines += indent([self.fill(self.pick(leave.split(";")), atoms, 1)])
             if self.rarely(2):
-                lines += ["else:", *_indent(self.block(atoms, effects, depth - 1, leave))]
+                lines += ["else:", *indent(self.block(atoms, effects, depth - 1, leave))]
             return lines
         j = self.name("j")
         inner = {**atoms, "I": [*atoms["I"], j, j]}
@@ -253,7 +253,7 @@ class _Writer:
         body = self.block(inner, effects, depth - 1, "break;continue")
         if kind == "for":
             ranges = ["5", "1, 4", "4, -1, -2", "k % 4", "int({I}) % 5", "int({I}) % 3, 5, 2"]
-            lines = [self.fill(f"for {j} in range({self.pick(ranges)}):", atoms, 0), *_indent(body)]
+            lines = [self.fill(f"for {j} in range({self.pick(ranges)}):", atoms, 0), *indent(body)]
         else:
             test = self.pick(
                 [f"{j} < 4", f"{j} + 1 <= 3", f"{j} < 3 and {{B}}", f"{{B}} and 4 > {j}"]
@@ -261,22 +261,22 @@ class _Writer:
             lines = [
                 f"{j} = -1",
                 self.fill(f"while {test}:", atoms, 1),
-                *_indent([f"{j} += 1", *body]),
+                *indent([f"{j} += 1", *body]),
             ]
         if kind == "while" and self.rarely(2):
             atoms["I"] += [j, f"({j} * 50021)"]
         if self.rarely(4):
-            lines += ["else:", *_indent(self.block(atoms, effects and effects[:-2], 0))]
+            lines += ["else:", *indent(self.block(atoms, effects and effects[:-2], 0))]
         return lines
 
 
-def _indent(lines):
+def indent(lines):
     return ["    " + part for line in lines for part in line.split("\n")]
 
 
 @st.composite
 def programs(draw):
-    w = _Writer(draw)
+    w = Writer(draw)
     length = w.pick([24, 40, 3, 300])
     atoms = {
         "I": [
@@ -322,7 +322,7 @@ def programs(draw):
         body = [
             *before,
             head,
-            *_indent([*w.block(inner, stores, 1, "continue"), w.fill(stores[0], inner, 1)]),
+            *indent([*w.block(inner, stores, 1, "continue"), w.fill(stores[0], inner, 1)]),
         ]
     else:
         body = [
@@ -345,11 +345,11 @@ def programs(draw):
             ]
         )
         head, body = [f"i = {start}", f"while {test}:"], body + steps
-    lines = [*head, *_indent(body)]
+    lines = [*head, *indent(body)]
     if w.rarely(3):
         lines = [
             "try:",
-            *_indent(lines),
+            *indent(lines),
             "except Exception as error:",
             "    return repr(error), i, total, count, last",
         ]
@@ -362,7 +362,7 @@ def programs(draw):
         f"return more, count, total, wrapped, mass, last{w.pick(['', ', i'])}",
     ]
     signature = "def program(p, q, u, table, out, res, grid, bins, work, order, n, k, x, z):"
-    source = "\n".join([*w.helpers, signature, *_indent(lines), ""])
+    source = "\n".join([*w.helpers, signature, *indent(lines), ""])
     dtypes = [INTEGERS, INTEGERS, FLOATS, FLOATS, [*INTEGERS, "i8", "i8", "?"], FLOATS, FLOATS]
     dtypes += [INTEGERS, FLOATS]
     return Program(

@@ -2,6 +2,7 @@
 
 import array
 import ast
+import functools
 import itertools
 import math
 import operator
@@ -205,6 +206,8 @@ DATA = {
     "ragged": lambda r: [r.ints(k % 6).tolist() for k in range(N)],
     "pairs": lambda r: [tuple(x) for x in r.reals((N, 2)).tolist()],
     "vectors": lambda r: [x.copy() for x in r.reals((N, 3))],
+    "signals": lambda r: [r.reals(k % 5) for k in range(N)],
+    "halve": lambda r: functools.partial(twice, lambda x: x / 2, times=1),
     "res": lambda r: [],
     "more": lambda r: [1.5],
     "blank": lambda r: [None] * N,

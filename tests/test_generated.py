@@ -11,6 +11,7 @@ from liftgpu import LiftError, parallel_loop
 from liftgpu.runtime import nvrtc
 from tests.conftest import available
 from tests.generator import programs
+from tests.idiom_generator import idiomatic_programs
 from tests.interpreted import interpreting
 from tests.support import compare
 
@@ -18,12 +19,12 @@ QUICK = {"interpreter": 240, "cpu": 160, "opencl": 32, "cuda": 64}
 BATCHES = 16  # so that workers can share them
 
 
-def batch_of(config, number, count):
+def batch_of(config, number, count, strategy=programs):
     def decorate(test):
         size = -(-count // BATCHES)
         phases = [Phase.generate, *[Phase.shrink] * bool(config.getoption("programs"))]
         test = settings(max_examples=size, phases=phases, report_multiple_bugs=False)(
-            given(programs())(test)
+            given(strategy())(test)
         )
         return seed(config.getoption("seed") * BATCHES + number)(test)
 
@@ -34,13 +35,18 @@ def batch_of(config, number, count):
 @pytest.mark.parametrize(
     "where", [pytest.param("interpreter", marks=pytest.mark.bytecode), "cpu", "opencl", "cuda"]
 )
-def test_programs_behave_as_in_cpython(where, number, pytestconfig, record_property, request):
+@pytest.mark.parametrize("strategy", [programs, idiomatic_programs], ids=["scalar", "idiomatic"])
+def test_programs_behave_as_in_cpython(
+    strategy, where, number, pytestconfig, record_property, request
+):
     if number % 2:
         request.getfixturevalue("tuned")
     device = "cpu" if where == "interpreter" else available(where)
     tally = Counter()
 
-    @batch_of(pytestconfig, number, pytestconfig.getoption("programs") or QUICK[where])
+    count = pytestconfig.getoption("programs") or QUICK[where] // (1 if strategy is programs else 2)
+
+    @batch_of(pytestconfig, number, count, strategy)
     def check(program):
         function = program.function()
         lifted = parallel_loop(*program.marks, device=device)(function)
@@ -53,8 +59,10 @@ def test_programs_behave_as_in_cpython(where, number, pytestconfig, record_prope
         tally["replayed"] += any(loop.replays for loop in loops)
 
     check()
-    record_property("tally", (where, dict(tally)))
-    assert tally["in parallel"] + tally["in order"] >= tally["programs"] / 2
+    record_property("tally", (f"{where}, {strategy.__name__}", dict(tally)))
+    assert tally["in parallel"] + tally["in order"] >= tally["programs"] / 2 or (
+        tally["programs"] < 8 and strategy is not programs
+    )
 
 
 @pytest.mark.parametrize("number", range(4))

@@ -154,6 +154,7 @@ VIEWS = values("""
     np.linalg.norm(P[i] - P[0]), np.linalg.norm(u8[i]), np.linalg.norm(cube[i])
     np.linalg.norm(P[i], 1), np.linalg.norm(P[i], ord=np.inf), np.linalg.norm(P - P[i], axis=1)
     np.median(X[i]), np.median(u8[i, :4]), np.sort(X[i]), np.argsort(np.arange(5) * 3 % 5 + i)
+    cube[i].sum(axis=(0, 1)), cube[i : i + 2].max(axis=(0, -1)), signals[i].sum(), signals[i] * 2
     unit(P[i] * (i % 3))[0], unit(unit(P[i] + 0) * 3) * 1
 """) + bodies("""
     out5[i] = X[i]
@@ -229,6 +230,8 @@ LISTS = (
     [[i, k] for k in range(3)], [(p.name, p) for p in balls[i : i + 2]], rows[i], X[i], vectors[i]
     twice(lambda x, k: x * k + i, 1.5, 3), twice(scaler(i), 2, times=3), twice(operator.neg, i)
     (lambda x, k=i: x + k)(1), Ball.half(i), Ball.weight(i), math.hypot(*(3, 4)), max(*pairs[i])
+    [sum(x * y for x, y in zip(rows[i], c)) for c in zip(*rough[:5])], [max(c) for c in zip(*pairs)]
+    [[[i, p, q] for q in range(p)] for p in range(3)], Vec(i, 1) + vecs[i], Frozen(i), halve(i)
     isinstance(mixed[i], (int, np.floating)), type(mixed[i]) is float, gaps[i] is None
 """)
     + bodies("""
@@ -254,6 +257,12 @@ LISTS = (
         for j in range(1, 5): row[j] = row[j - 1] + last[j]
         last = row
     out[i] = last[-1]
+
+    best = [[0] * (i + 1) for _ in range(4)]
+    for p in range(1, 4):
+        for q in range(1, i + 1): best[p][q] = max(best[p - 1][q], best[p][q - 1]) + xs[q]
+    best[0], best[3] = best[3], best[0]
+    out[i] = best[0][-1] + sum(map(sum, best))
 
     v = rows[i]
     for _ in range(i % 3): v = [x + y for x, y in zip(v, v[1:])]
@@ -364,6 +373,18 @@ OBJECTS = bodies("""
     p = bodies[i]; p.position += p.velocity * p.owner.x; p.seen += 0
 
     hooked[i].x = hooked[i].x + hooked[i].spare
+
+    p = bodies[i]; p.velocity = p.velocity + 1; p.position = p.position + p.velocity / 2
+
+    x, y = pairs[i]; pairs[i] = y, x; balls[i].spot = balls[i].spot[::-1]; out[i] = pairs[i][0]
+
+    signals[i] *= 2
+
+    zeros[js[i]] += 1; balls[0].hits -= js[i] > 5
+
+    v = Vec(i, 1.0)
+    for k in range(i): v.x += k * v.y
+    out[i] = v.x
 
     ring[i] = ring(i) + len(ring)
 

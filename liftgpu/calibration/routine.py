@@ -156,6 +156,7 @@ class _Device:
         yield "merge", partial(self._host, loops.total, _vectors(1, 8))
         yield "status", partial(self._host, loops.random, _gather(64))
         yield "watch", self._watching
+        yield "object", partial(self._host, loops.update, ([0.0] * (1 << 15),))
         if self._is_cpu:
             yield "checkpoint", self._checkpoints
         else:
@@ -308,7 +309,7 @@ class _Device:
     ) -> Iterator[Evidence]:
         sample = self._measure(function, arguments)
         yield Evidence.of(
-            sample, lambda x: x.guard + x.launches + x.checkpoints, sample.on_host, size
+            sample, lambda x: x.guard + x.launches + x.checkpoints + x.packing, sample.on_host, size
         )
 
     def _checkpoints(self) -> Iterator[Evidence]:

@@ -22,7 +22,7 @@ from liftgpu.passes.objects import as_number
 from liftgpu.passes.scalars import Raises, result_kinds
 from liftgpu.passes.shapes import Closure, Helper, Number, Object, Static, describe
 from liftgpu.passes.signature import read_default
-from liftgpu.passes.walk import Walk
+from liftgpu.passes.walk import Walk, static
 
 NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -49,8 +49,14 @@ def call(
                 return shapes.compound(shapes.Generator, [callee, *values], m.birth())
             return inline(callee, values)
         case shapes.Method():
-            function, receiver = shapes.parts(callee)
-            return m.call(function, receiver, *given, **keywords)
+            inner, receiver = shapes.parts(callee)
+            return m.call(inner, receiver, *given, **keywords)
+        case shapes.Partial():
+            inner, *rest = shapes.parts(callee)
+            if all(isinstance(x.shape, shapes.Tuple) for x in rest):
+                first, names, values = map(shapes.parts, rest)
+                named = {**dict(zip(map(static, names), values, strict=True)), **keywords}
+                return m.call(inner, *first, *given, **named)
         case Static(function) if id(function) in IDIOMS or is_known(function):
 
             def settled(values: list[Object]) -> list[Object]:

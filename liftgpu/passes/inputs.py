@@ -6,6 +6,7 @@ step of the `Signature`, and perhaps a parameter or an array of the kernel.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from types import CodeType, MethodType, ModuleType
@@ -104,8 +105,12 @@ class Inputs:
             self._inputs[step] = Input(source, token, self._object(source, token, name, boxed))
         return self._inputs[step]
 
-    def taken(self, read: Read, parent: int, key: Hashable) -> Input | None:
-        return self._inputs.get(Step(read, parent, key))
+    def begin_walk(self) -> None:
+        self._claims = {}
+
+    def is_read(self, source: int, slot: Slot) -> bool:
+        """So far in this walk."""
+        return any(x[:2] == (source, slot) and not x.writes for x in self._claims)
 
     def claim(self, source: int, slot: Slot, through: Hashable, writes: bool = False) -> None:
         named = isinstance(slot.name, str) and slot.name.isidentifier() and slot.by.name != "INDEX"
@@ -157,8 +162,10 @@ class Inputs:
                 return Object(shapes.Helper(source, token))
             case PartsToken(kind, length):
                 parts = self._parts(source, length, name)
-                if kind is MethodType:
-                    return shapes.compound(shapes.Method, parts)
+                if kind is MethodType or kind is functools.partial:
+                    return shapes.compound(
+                        shapes.Method if kind is MethodType else shapes.Partial, parts
+                    )
                 if kind is Items:
                     return shapes.compound(shapes.Stream, parts, None, Items)
                 return shapes.compound(shapes.Tuple, parts, kind)

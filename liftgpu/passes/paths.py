@@ -53,9 +53,10 @@ class Target:
     states: dict[Op, Luggage] = field(default_factory=dict)
     marks: dict[Hashable, bool] = field(default_factory=dict)
 
-    def inspect(self) -> None:
+    def inspect(self, keys: Iterable[Hashable]) -> None:
         for jump, objects in self.arrivals.items():
-            self.porter.inspect({**dict(enumerate(objects)), **self.states[jump]})
+            state = {key: self.states[jump][key] for key in keys}
+            self.porter.inspect({**dict(enumerate(objects)), **state})
 
     def include(self, keys: Sequence[Hashable]) -> None:
         for jump, state in self.states.items():
@@ -135,10 +136,10 @@ class Paths:
         """The objects that `fill` passes to the target, merged."""
         target = Target(self._porter(False))
         body = self.block(partial(fill, target))
-        if list(target.arrivals) != [body.ops[-1]]:
-            target.inspect()
         first, *others = target.states.values() or [{}]
         kept = {key: x for key, x in first.items() if all(key in state for state in others)}
+        if list(target.arrivals) != [body.ops[-1]]:
+            target.inspect(kept)
         states = target.states.values()
         keys = [key for key in kept if any(x[key] is not self.state.get(key) for x in states)]
         target.include(keys)
@@ -189,7 +190,7 @@ class Paths:
             target, params = Target(porter, Label(site)), fresh(merged, names)
             self.builder.forget_loads()
             body = self.block(partial(run, target, shapes.unpack(merged, params)), params)
-            target.inspect()
+            target.inspect(entry)
             states, before = target.states.values(), self.marks
             self.marks = {key: x and target.marks.get(key, x) for key, x in before.items()}
             changed = (key for key, x in entry.items() if any(s[key] != x for s in states))

@@ -117,6 +117,7 @@ class List:
     arrays: tuple[Array, ...]
     length: Value | None  # None if it grows, and the length is part of the path's state
     kind: type = list  # or a tuple whose length is not known
+    pool: List | None = None  # if its items are lists
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class Compound:
 
 @dataclass(frozen=True)
 class Tuple(Compound):
-    """Also a named tuple, a list that is never changed, or an instance once it is initialised."""
+    """Also a named tuple, a list that is never changed, or an instance that no longer is."""
 
     kind: type = tuple
     origin: Hashable = None  # of a list
@@ -136,8 +137,8 @@ class Tuple(Compound):
 
 
 @dataclass(frozen=True)
-class Unfinished:
-    """An instance in its `__init__`. Its attributes are part of the path's state."""
+class Instance:
+    """One that may yet be assigned to. Its attributes are part of the path's state."""
 
     birth: Birth
     kind: type
@@ -172,6 +173,21 @@ class Window(Compound):
 
     birth: Birth
     kind: type
+
+
+@dataclass(frozen=True)
+class Across(Compound):
+    """What the rows in a sequence have at one position: that sequence, and the position."""
+
+
+@dataclass(frozen=True)
+class Row(Compound):
+    """A list in a local list: the pool that has its items, where they start, and how many."""
+
+
+@dataclass(frozen=True)
+class Partial(Compound):
+    """A function, and tuples of its first arguments, of keywords and of their values."""
 
 
 @dataclass(frozen=True)
@@ -228,7 +244,7 @@ Shape = (
     | Buffer
     | Packed
     | List
-    | Unfinished
+    | Instance
     | Compound
     | Choice
 )
@@ -324,6 +340,8 @@ def options(shape: Shape) -> tuple[Shape, ...]:
 def within(shape: Shape) -> Iterator[Shape]:
     """The shape and all that it is made of."""
     yield shape
+    if isinstance(shape, List) and shape.pool:
+        yield from within(shape.pool)
     if isinstance(shape, Compound | Choice):
         for part in shape.items if isinstance(shape, Compound) else shape.options:
             yield from within(part)
@@ -456,6 +474,8 @@ def class_of(shape: Shape) -> type | None:
             return type(value)
         case Range():
             return range
-        case Number() | Buffer() | Packed() | List() | Tuple() | Unfinished() | Window():
+        case Row():
+            return list
+        case Number() | Buffer() | Packed() | List() | Tuple() | Instance() | Window():
             return shape.kind
     return None

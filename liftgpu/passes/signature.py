@@ -7,6 +7,7 @@ later entry the steps are taken afresh and the tokens compared.
 from __future__ import annotations
 
 import array
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import (
@@ -127,7 +128,7 @@ class ColumnToken:
 
 @dataclass(frozen=True)
 class PartsToken:
-    """Of a named tuple, a bound method or `Items`, whose parts are then read as a tuple's."""
+    """Of a named tuple, a bound method, a `partial` or `Items`, whose parts are then a tuple."""
 
     kind: type
     length: int
@@ -247,6 +248,10 @@ class Arguments:
             names = ("numbers", "source") if kind is Items else ("__func__", "__self__")
             self.values[-1] = tuple(getattr(value, name) for name in names)
             return PartsToken(kind, 2)
+        if kind is functools.partial:
+            named = tuple(value.keywords), tuple(value.keywords.values())
+            self.values[-1] = value.func, value.args, *named
+            return PartsToken(kind, 4)
         if classes.is_named_tuple(kind):
             return len(value) <= MAX_TUPLE and PartsToken(kind, len(value))
         if kind in (list, tuple, dict, Column) or classes.is_written_in_python(kind):

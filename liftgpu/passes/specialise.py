@@ -82,6 +82,7 @@ class _Specialiser(Walk):
         self._steps = 0
 
     def kernel(self, function: Function) -> Kernel:
+        self.inputs.begin_walk()
         if "rounds" in self.facts:
             self.paths.state["round"] = shapes.literal(0)
         ops = self.paths.block(partial(self._run, function.body, self._call)).ops
@@ -245,7 +246,7 @@ class _Specialiser(Walk):
             case "freeze", _:
                 return [self.apply(tuple, *operands)]
             case "spread", _:
-                return [self.call(operands[0], *iteration.arguments(self, *operands))]
+                return [iteration.spread(self, *operands)]
             case "unpack", _:
                 return iteration.unpack(self, operands[0], count)
             case "accumulate", (str(variable), str(operator), int(place)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
+from liftgpu.analysis.updates import ROOMY, counter_of
 from liftgpu.analysis.verdicts import Verdict
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.kernel import Array, Kernel, Update
@@ -20,6 +21,7 @@ def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[A
         for x in verdict.scratch
     }
     claimed = [array for array in kernel.arrays if array in verdict.claimed]
+    definitions = kernel.body.definitions()
 
     def rule(op: Op) -> Iterable[Op]:
         if op.bodies and op.attribute is item:
@@ -27,6 +29,13 @@ def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[A
             ops = op.body.ops
             at = max((k + 1 for k, x in enumerate(ops) if x.kind == "scan"), default=0)
             return [replace(op, bodies=(Block(op.body.params, (*ops[:at], *births, *ops[at:])),))]
+        if (old := counter_of(op, definitions)) and definitions[old].attribute in verdict.updated:
+            builder = Builder(op.position)  # so the element is read while others update it
+            ends = (
+                builder.apply("lt", integer(-ROOMY), old),
+                builder.apply("lt", old, integer(ROOMY)),
+            )
+            return [*builder.ops, replace(op, kind="and", operands=ends)]
         if op.kind not in ("load", "store") or op in kernel.body.ops:
             return [op]
         array, builder = op.attribute, Builder(op.position)

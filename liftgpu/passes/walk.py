@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.builder import Builder
@@ -52,6 +52,7 @@ class Walk(ABC):
         self.born: dict[Hashable, int] = {}  # when each local array was made
         self.changed: dict[Hashable, int] = {}  # when each memory was last written
         self.pinned: set[Array] = set()  # a copy stands for a view of each, so none may be written
+        self.instances: dict[Object, Birth] = {}  # those that are values, as they were made
         self.creating: dict[int, list[Any]] = {}  # by column, those that give its objects new slots
         self._clock = itertools.count(1)
 
@@ -165,9 +166,9 @@ class Walk(ABC):
                     break
         return value
 
-    def realise(self, birth: Birth) -> None:
+    def realise(self, birth: Birth) -> NoReturn:
         self.facts.need(("eager", birth.origin))
-        raise AssertionError("what is known to be needed at once is never lazy")
+        raise Unsupported("a part of a sequence that changes before it is read")
 
     @property
     def is_eager(self) -> bool:

@@ -285,14 +285,16 @@ def _round(m: Walk, a: Object, /, *decimals: Object) -> Object:
 # Reductions
 
 
-def along(m: Walk, a: Object, axis: int, others: Sequence[Value]) -> Object:
-    """The vector along an axis, at these indices of the others."""
+def along(m: Walk, a: Object, axes: Sequence[int], others: Sequence[Value]) -> Object:
+    """The part that has these axes, at these indices of the others."""
 
     def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        indices = [x.leaves[0] for x in parts[1:]]
-        return element(m, parts[0], [*indices[:axis], *at, *indices[axis:]])
+        moving, fixed = iter(at), (x.leaves[0] for x in parts[1:])
+        indices = [next(moving if k in axes else fixed) for k in range(len(at) + len(others))]
+        return element(m, parts[0], indices)
 
-    return arrays.unmade(m, kind_of(m, a), [extents(a)[axis]], [a, *map(whole_number, others)], how)
+    sizes = [extent for k, extent in enumerate(extents(a)) if k in axes]
+    return arrays.unmade(m, kind_of(m, a), sizes, [a, *map(whole_number, others)], how)
 
 
 def _wide(m: Walk, kind: type) -> type:
@@ -348,13 +350,17 @@ def _reduced(
 
     if axis == NONE:
         return reduce(a)
-    if type(number := static(axis)) is not int or not -len(sizes) <= number < len(sizes):
+    several = shapes.is_tuple(axis.shape) and recipe is not recipes.place_of_extreme
+    given = list(map(static, shapes.parts(axis) if several else [axis]))
+    if not all(type(k) is int and -len(sizes) <= k < len(sizes) for k in given):
         raise Raises
-    del sizes[number := number % len(sizes)]
-    if not sizes:
+    if len(axes := sorted({k % len(sizes) for k in given})) < len(given):
+        raise Raises
+    if not (kept := [extent for k, extent in enumerate(sizes) if k not in axes]):
         return reduce(a)
-    m.builder.check(m.builder.apply("lt", ZERO, extents(a)[number]))
-    result = arrays.unmade(m, kind, sizes, [a], lambda x, at: reduce(along(m, x[0], number, at)))
+    for k in axes:
+        m.builder.check(m.builder.apply("lt", ZERO, sizes[k]))
+    result = arrays.unmade(m, kind, kept, [a], lambda x, at: reduce(along(m, x[0], axes, at)))
     return arrays.made(m, result)
 
 
@@ -391,7 +397,9 @@ for _name in ("max", "amax"):
 
 @idiom(np.linalg.norm)
 def _norm(m: Walk, x: Object, ord: Object = NONE, axis: Object = NONE) -> Object:
-    if ord != NONE and axis == NONE and len(extents(as_array(m, x))) != 1:
+    if shapes.is_tuple(axis.shape) or (
+        ord != NONE and axis == NONE and len(extents(as_array(m, x))) != 1
+    ):
         raise Unsupported("a norm of a matrix")
     if ord.leaves and isinstance(ord.leaves[0], Const) and static(ord) not in (1, 2):
         raise Unsupported("a norm of this order")
@@ -423,6 +431,6 @@ def _dot(m: Walk, a: Object, b: Object, /) -> Object:
         return _inner(m, a, b, kind)
 
     def how(x: Sequence[Object], at: Sequence[Value]) -> Object:
-        return _inner(m, along(m, x[0], rows, at[:rows]), along(m, x[1], 0, at[rows:]), kind)
+        return _inner(m, along(m, x[0], [rows], at[:rows]), along(m, x[1], [0], at[rows:]), kind)
 
     return arrays.made(m, arrays.unmade(m, kind, sizes, [a, b], how))

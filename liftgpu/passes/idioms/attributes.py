@@ -26,7 +26,7 @@ from liftgpu.passes.library import ATTRIBUTES, METHODS
 from liftgpu.passes.packing import classes
 from liftgpu.passes.packing.columns import By, Slot
 from liftgpu.passes.scalars import Raises
-from liftgpu.passes.shapes import NOTHING, Object, Packed, Static, Tuple, Unfinished, describe
+from liftgpu.passes.shapes import NOTHING, Instance, Object, Packed, Static, Tuple, describe
 from liftgpu.passes.signature import FRAME, read_attribute
 from liftgpu.passes.standin import StandIn
 from liftgpu.passes.walk import NONE, Walk, static
@@ -71,7 +71,7 @@ def _method(function: Object, receiver: Object) -> Object:
 
 
 def _user_class(value: Object) -> type | None:
-    if isinstance(value.shape, Packed | Tuple | Unfinished):
+    if isinstance(value.shape, Packed | Tuple | Instance):
         kind = value.shape.kind
         return kind if classes.is_written_in_python(kind) or classes.is_named_tuple(kind) else None
     return None
@@ -187,7 +187,7 @@ def _own(m: Walk, value: Object, name: str) -> Object:
     match value.shape:
         case Packed():
             return packed.get(m, value, Slot(By.ATTRIBUTE, name))
-        case Unfinished(birth):
+        case Instance(birth):
             if (
                 not m.is_fresh(birth)
                 or ("attribute", birth, name) in m.changed.keys() - m.paths.state.keys()
@@ -222,13 +222,18 @@ def _set(m: Walk, value: Object, attribute: Object, item: Object, /) -> Object:
     if sort == "property":
         m.call(parts[1], value, item)
         return NONE
+    if isinstance(value.shape, Tuple) and value.shape.names is not None:
+        m.facts.need(("assigned", kind))
     has_room = kind.__dictoffset__ or type(classes.member(kind, name)) is MemberDescriptorType
     if sort in ("overriding", "field") or not has_room or isinstance(value.shape, Tuple):
-        raise Unsupported(f"an assignment to `{name}` of {describe(value.shape)} that is complete")
-    if isinstance(value.shape, Unfinished):
-        if not m.is_fresh(value.shape.birth):
-            raise Unsupported("an instance that is changed after its `__init__`")
-        m.paths.state[key := ("attribute", value.shape.birth, name)] = item
+        raise Unsupported(f"an assignment to `{name}` of {describe(value.shape)}")
+    if isinstance(value.shape, Instance):
+        key = "attribute", (birth := value.shape.birth), name
+        if not (
+            m.is_fresh(birth) and (key in m.paths.state or m.is_fresh(("initialising", birth)))
+        ):
+            raise Unsupported("an attribute that an instance gets after its `__init__`")
+        m.paths.state[key] = item
         m.changed[key] = m.now()
     else:
         emission.assign(m, value, slot, None, item)
@@ -245,7 +250,7 @@ def _new_tuple(m: Walk, kind: Object, items: Object, /) -> Object:
 def construct(
     m: Walk, kind: type, arguments: Sequence[Object], keywords: dict[str, Object]
 ) -> Object:
-    """The instance is then a value, as a tuple is, so nothing may assign to it later."""
+    """It is then a value, as a tuple is, unless some instance of its class is assigned to."""
     owner, member = Object(Static(kind)), classes.member
     plain = member(type(kind), "__call__") is member(type, "__call__")
     plain &= member(kind, "__del__") is UNBOUND and not getattr(kind, "__abstractmethods__", ())
@@ -258,15 +263,19 @@ def construct(
     plain &= classes.is_written_in_python(kind) and member(kind, "__new__") is member(
         object, "__new__"
     )
-    birth = m.birth()
-    if not plain or not (initialise := special(m, Object(Unfinished(birth, kind)), "__init__")):
+    m.renew(("initialising", birth := m.birth()))
+    if not plain or not (initialise := special(m, Object(Instance(birth, kind)), "__init__")):
         raise Unsupported(f"a call to `{kind.__name__}`")
     if m.call(initialise, *arguments, **keywords) != NONE:
         raise Raises
     keys = (key for key in m.changed if isinstance(key, tuple) and key[:2] == ("attribute", birth))
     names = tuple(key[2] for key in keys)
-    values = [_own(m, Object(Unfinished(birth, kind)), name) for name in names]
+    if ("assigned", kind) in m.facts:
+        m.spoil(("initialising", birth))
+        return Object(Instance(birth, kind))
+    values = [_own(m, Object(Instance(birth, kind)), name) for name in names]
     for name in names:
         del m.paths.state["attribute", birth, name]
     m.spoil(birth)
-    return shapes.compound(Tuple, values, kind, None, names)
+    m.instances[made := shapes.compound(Tuple, values, kind, None, names)] = m.birth()
+    return made

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.kernel import Array
 from liftgpu.ir.model import Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
@@ -37,6 +37,7 @@ def assign(m: Walk, holder: Object, slot: Slot, key: Object | None, item: Object
         if isinstance(item.shape, View | Packed) and packed.holds(m, holder, slot, index, item):
             return
     send(m, holder, slot, key or shapes.literal(slot.name), item)
+    packed.replaced(m, holder, slot, index, item)
 
 
 def send(m: Walk, holder: Object, slot: Slot, key: Object | None, item: Object) -> None:
@@ -67,9 +68,9 @@ def reference(m: Walk, value: Object) -> tuple[int, Value] | None:
     picks = (Pick.FIXED,) * rank + (Pick.WHOLE,) * (len(shape.picks) - rank)
     if shape != View(shape.array, picks, tuple(range(rank, len(picks)))):
         return None
-    if source is not None:
+    if source is not None and isinstance(m.inputs.arguments.values[source].heights, int):
         return source, packed.place(m, source, value.leaves)
-    return m.inputs.sources[shape.array], value.leaves[0]
+    return (m.inputs.sources[shape.array], value.leaves[0]) if source is None else None
 
 
 class _Sender:
@@ -90,8 +91,9 @@ class _Sender:
                 self._push(self._choose(path, outboxes.Number(kind)), value.leaves[0])
             case shapes.Static(str() | None as constant):
                 self._choose(path, outboxes.Constant(constant))
-            case shapes.Tuple(items, kind, names=None):
-                path = self._choose(path, outboxes.Record(kind, len(items)))
+            case shapes.Tuple(items, kind, names=names):
+                self._give_up(m.instances.get(value), names is not None)
+                path = self._choose(path, outboxes.Record(kind, len(items), names))
                 for k, part in enumerate(shapes.parts(value)):
                     self.write((*path, k), part)
             case shapes.List(birth, kind=kind) | shapes.Window(birth=birth, kind=kind) if kind in (
@@ -99,11 +101,12 @@ class _Sender:
                 tuple,
             ):
                 self._give_up(birth, kind is list)
-                extent, at = sequences.run(m, m.consult(value))
-                self._push(
-                    path := self._choose(path, outboxes.Run(kind, 1, None)), views.length(m, extent)
+                self._run(
+                    path,
+                    kind,
+                    sequences.run(m, m.consult(value)),
+                    getattr(value.shape, "pool", None),
                 )
-                each(m, [extent], lambda k: self.write((*path, 0), at(k)))
             case shapes.Lazy(birth=birth):
                 self._give_up(birth, True)
                 self._array(path, m.consult(value))
@@ -114,7 +117,24 @@ class _Sender:
                 raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
         return []
 
-    def _give_up(self, thing: shapes.Birth | Array, is_mutable: bool) -> None:
+    def _run(
+        self, path: Path, kind: type, items: sequences.Run, pool: shapes.List | None = None
+    ) -> None:
+        """With a `pool`, the items are rows in that."""
+        m, path = self._m, self._choose(path, outboxes.Run(kind, 1, None))
+        self._push(path, views.length(m, items.extent))
+        if pool:
+            self._give_up(pool.birth, True)
+            self._give_up(("single", pool.birth), True)
+            each(
+                m,
+                [items.extent],
+                lambda k: self._run((*path, 0), list, sequences.run(m, items.at(k))),
+            )
+        else:
+            each(m, [items.extent], lambda k: self.write((*path, 0), items.at(k)))
+
+    def _give_up(self, thing: Hashable, is_mutable: bool) -> None:
         if is_mutable and not self._m.spoil(thing):
             raise Unsupported("a list or an array that is kept in several places")
 

@@ -181,10 +181,14 @@ def unpack(m: Walk, value: Object, count: int) -> list[Object]:
     return [at(shapes.literal(k).leaves[0]) for k in range(count)]
 
 
-def arguments(m: Walk, callee: Object, starred: Object) -> list[Object]:
-    """For `callee(*starred)`. If their number is not known, it is taken to be what it asks for."""
+def spread(m: Walk, callee: Object, starred: Object) -> Object:
+    """`callee(*starred)`. If their number is not known, it is taken to be what it asks for."""
     if isinstance(starred.shape, shapes.Tuple) and starred.shape.names is None:
-        return shapes.parts(starred)
+        return m.call(callee, *shapes.parts(starred))
     if isinstance(callee.shape, shapes.Helper | shapes.Closure):
-        return unpack(m, starred, callee.shape.code.co_argcount)
+        return m.call(callee, *unpack(m, starred, callee.shape.code.co_argcount))
+    if callee.shape == shapes.Static(zip) and not isinstance(
+        starred.shape, Stream | shapes.Generator
+    ):
+        return stream(m, shapes.Across, starred)
     raise Unsupported(f"{shapes.describe(starred.shape)} as a starred argument")

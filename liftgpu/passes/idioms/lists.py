@@ -36,13 +36,18 @@ def make(m: Walk, length: Value | None, kind: type = list, origin: Hashable = No
     """Its items have yet to be stored. With no length it is empty, and may grow."""
     birth = shapes.Birth(origin or m.origin, m.now())
     m.renew(birth)
+    m.renew(("own", birth))
+    m.renew(("single", birth))
     if length is None or ("grows", birth.origin) in m.facts:
         m.paths.state["length", birth], length = whole_number(length or ZERO), None
     item = m.facts.shapes.get(("item", birth.origin))
     arrays = (
         views.local(m, type, [length or OPEN]) for type in (shapes.slots(item) if item else ())
     )
-    return List(birth, item, tuple(arrays), length, kind)
+    pool = (
+        make(m, None, list, (birth.origin, "pool")) if ("nests", birth.origin) in m.facts else None
+    )
+    return List(birth, item, tuple(arrays), length, kind, pool)
 
 
 def display(m: Walk, items: Sequence[Object]) -> Object:
@@ -62,7 +67,35 @@ def hand_over(m: Walk, shape: shapes.Shape) -> None:
             raise Unsupported("a list that is kept in several places")
 
 
+def _as_row(m: Walk, target: List, item: Object) -> Object:
+    """Where its items are in the target's pool. A list gives them up to that."""
+    m.facts.need(("nests", target.birth.origin))
+    pool, shape = target.pool, item.shape
+    assert pool
+    if isinstance(shape, shapes.Row) and shape.items[0] == pool:
+        m.spoil(("single", pool.birth))
+        return shapes.pack(shapes.parts(item)[1:])
+    if isinstance(shape, Tuple) and shape.origin:
+        m.facts.need(("changes", shape.origin))
+    if isinstance(shape, Window) and shape.kind is list:
+        m.realise(shape.birth)
+    if not (
+        isinstance(shape, List) and shape.kind is list and not shape.pool and m.spoil(shape.birth)
+    ):
+        raise Unsupported(f"a list of lists that also holds {describe(shape)}, or one list twice")
+    source, start = sequences.run(m, item), sequences.list_length(m, pool)
+    copy_into(m, pool, source, start)
+    resize(m, pool, python_int(Scalars(m.builder), "add", start, source.extent))
+    m.spoil(("own", shape.birth))
+    return shapes.pack([whole_number(start), whole_number(source.extent)])
+
+
 def store(m: Walk, target: List, index: Value, item: Object) -> None:
+    is_own = (
+        isinstance(item.shape, List | Window | shapes.Row) and shapes.class_of(item.shape) is list
+    )
+    if target.pool or is_own:
+        item = _as_row(m, target, item)
     for part in shapes.within(item.shape):
         shared = isinstance(part, shapes.View) and not part.array.local
         if not (shared or isinstance(part, _STORABLE)):
@@ -176,9 +209,13 @@ def set_item(m: Walk, item: Object, value: Object, subscript: Object) -> None:
             array, [index], m.objects.converted(_buffered(array.type), "a store of", item)
         )
         return
+    start, length = ZERO, None
+    if isinstance(value.shape, shapes.Row):
+        value, (start, length) = shapes.parts(value)[0], value.leaves
     target = changeable(m, value)
     hand_over(m, item.shape)
-    store(m, target, m.objects.position(subscript, sequences.list_length(m, target)), item)
+    index = m.objects.position(subscript, length or sequences.list_length(m, target))
+    store(m, target, m.builder.apply("add", start, index), item)
 
 
 def _buffered(type: Type) -> Callable[[Scalars, Num], Value]:

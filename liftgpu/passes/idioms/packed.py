@@ -38,6 +38,10 @@ def _read_whole(column: Column, name: str) -> Any:
     return getattr(column, name)
 
 
+def _read_flags(column: Column, slot: Slot) -> Any:
+    return column.replaced.setdefault(slot, np.zeros(column.children[slot].shape, bool))
+
+
 def _read_pack(column: Column, key: tuple[tuple[type, ...], str]) -> Any:
     return getattr(column.pack(key[0]), key[1])
 
@@ -83,7 +87,8 @@ def _table(m: Walk, holder: Packed, slot: Slot, writes: bool = False) -> Table:
     kinds = tuple(dict.fromkeys((*token.kinds, *m.inputs.stored(holder.source, slot))))
     if len(kinds) > _MOST_KINDS:
         raise Unsupported(f"`{_name(m, holder, slot)}`, with over {_MOST_KINDS} classes of object")
-    m.inputs.claim(holder.source, slot, kinds, writes)
+    outbox = None if writes else m.inputs.outboxes.get((holder.source, slot))
+    m.inputs.claim(holder.source, slot, outbox or kinds, writes)
     extents = m.inputs.extents.get(holder.source, ())
     if slot == ITEMS:
         common = _lengths(m, holder)
@@ -141,7 +146,7 @@ def _item_indices(m: Walk, value: Object, index: Value) -> tuple[Value, ...]:
 def item(m: Walk, value: Object, index: Value) -> Object:
     """Of a list or a tuple, which is known to have it."""
     holder = _holder(value)
-    return shapes.bound(_load(m, _table(m, holder, ITEMS), _item_indices(m, value, index)))
+    return shapes.bound(_current(m, holder, ITEMS, _item_indices(m, value, index)))
 
 
 def single_item(m: Walk, value: Object, index: int) -> Object | None:
@@ -161,9 +166,41 @@ def get(m: Walk, value: Object, slot: Slot) -> Object:
     """What it has under a name, which may be nothing."""
     holder = _holder(value)
     if holder.rank or m.inputs.stored(holder.source, slot):
-        return _load(m, _table(m, holder, slot), value.leaves)
+        return _current(m, holder, slot, value.leaves)
     m.inputs.claim(holder.source, slot, None)
     return m.inputs.get(_read_content, holder.source, slot, _name(m, holder, slot))
+
+
+def _current(m: Walk, holder: Packed, slot: Slot, indices: Sequence[Value]) -> Object:
+    """What an outbox replaces stays in the column, so to read that is a fault, unless it is the
+    object that this iteration has just put there. The flags also show the dependences."""
+    table = _table(m, holder, slot)
+    if outbox := m.inputs.outboxes.get((holder.source, slot)):
+        m.facts.need(("read", outbox))
+        if (latest := m.paths.state.get(("latest", outbox))) and latest.leaves[
+            : len(indices)
+        ] == tuple(indices):
+            return shapes.parts(latest)[-1]
+        m.builder.check(m.builder.apply("not", m.builder.load(_flags(m, holder, slot), indices)))
+    return _load(m, table, indices)
+
+
+def _flags(m: Walk, holder: Packed, slot: Slot) -> Array:
+    name = f"{_name(m, holder, slot)}_replaced"
+    view = m.inputs.take(_read_flags, holder.source, slot, name, boxed=True).object.shape
+    assert isinstance(view, View)
+    return view.array
+
+
+def replaced(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -> None:
+    """After the item has been sent to the slot's outbox."""
+    holder = _holder(value)
+    if ("read", outbox := m.inputs.outboxes[holder.source, slot]) in m.facts:
+        _table(m, holder, slot)
+        indices = value.leaves if index is None else _item_indices(m, value, index)
+        m.builder.store(_flags(m, holder, slot), indices, TRUE)
+        m.change(Packed)
+        m.paths.state["latest", outbox] = shapes.pack([*map(shapes.whole_number, indices), item])
 
 
 def _load(m: Walk, table: Table, indices: Sequence[Value]) -> Object:
@@ -207,7 +244,11 @@ def _stacked(m: Walk, holder: Packed, indices: Sequence[Value]) -> Object:
         )
     m.inputs.stacks[found.shape.array] = holder.source
     m.inputs.claim(holder.source, STACK, None)
-    layout = Layout.of(found)
+    layout, value = Layout.of(found), Object(holder, tuple(indices))
+    if isinstance((heights := _whole(m, holder, "heights")).shape, View):
+        first = layout.axes[0]._replace(extent=_of_each(m, value, heights))
+        starts = _of_each(m, value, _whole(m, holder, "floors")), *layout.starts[1:]
+        return Layout(layout.array, starts, (first, *layout.axes[1:])).view()
     for index in indices:
         layout = row(m, layout, index)
     return layout.view()
@@ -216,11 +257,11 @@ def _stacked(m: Walk, holder: Packed, indices: Sequence[Value]) -> Object:
 def holds(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -> bool:
     """Whether the item is what has been read from there, as it is after `a.b += c` on an array."""
     holder = _holder(value)
-    if not any(m.inputs.taken(read, holder.source, slot) for read in (read_column, _read_content)):
+    if not m.inputs.is_read(holder.source, slot):
         return False
     if index is None:
         return get(m, value, slot) == item
-    return _load(m, _table(m, holder, slot), _item_indices(m, value, index)) == item
+    return _current(m, holder, slot, _item_indices(m, value, index)) == item
 
 
 def put(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -> bool:

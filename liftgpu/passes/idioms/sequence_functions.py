@@ -72,9 +72,9 @@ def _rounding_error(m: Walk, total: Object, term: Object) -> Object:
         if a.kind is not float or b.kind not in _COMPENSATED:
             return Num(float, Const(0.0, Type.F64))
         x, y = a.value, s.cast(b, Type.F64)
-        first = s.apply("le", s.apply("fabs", y), s.apply("fabs", x))
-        large, small = s.apply("select", first, x, y), s.apply("select", first, y, x)
-        return Num(float, s.apply("add", s.apply("sub", large, s.apply("add", x, y)), small))
+        taken = s.apply("sub", both := s.apply("add", x, y), x)  # Knuth's way, which has no branch
+        errors = s.apply("sub", x, s.apply("sub", both, taken)), s.apply("sub", y, taken)
+        return Num(float, s.apply("add", *errors))
 
     plain = shapes.is_number(total.shape) and shapes.is_number(term.shape)
     return m.objects.numeric(lower, "a sum of", total, term) if plain else literal(0.0)
@@ -86,7 +86,9 @@ def _corrected(m: Walk, total: Object, lost: Object, term: Object = NONE) -> Obj
         goes_on = any(x.kind in PYTHON_NUMBERS and x.kind is not complex for x in following)
         if a.kind is not float or goes_on or not _COMPENSATED:
             return a
-        counts = s.apply("and", s.apply("ne", error.value, 0), s.apply("isfinite", error.value))
+        finite = s.apply("isfinite", error.value)  # unless the sum is not, or an error overflowed
+        s.require(s.apply("or", finite, s.apply("not", s.apply("isfinite", a.value))))
+        counts = s.apply("and", s.apply("ne", error.value, 0), finite)
         return Num(float, s.apply("select", counts, s.apply("add", a.value, error.value), a.value))
 
     if not shapes.is_number(total.shape):

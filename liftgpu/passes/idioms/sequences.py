@@ -18,6 +18,7 @@ from liftgpu.ir.types import Type
 from liftgpu.passes import shapes
 from liftgpu.passes.arithmetic import python_int
 from liftgpu.passes.idioms import packed, records, views
+from liftgpu.passes.idioms.loops import each
 from liftgpu.passes.idioms.views import ONE, ZERO, Layout
 from liftgpu.passes.packing.columns import is_sequence
 from liftgpu.passes.scalars import Raises, Scalars
@@ -53,6 +54,7 @@ _POSITIONAL = (
     shapes.Buffer,
     shapes.List,
     shapes.Window,
+    shapes.Row,
 )
 
 
@@ -83,10 +85,19 @@ def run(m: Walk, value: Object, what: str = "a loop over") -> Run:
         case shapes.Packed(kind=kind) if is_sequence(kind):
             return Run(packed.length(m, value), partial(packed.item, m, value))
         case shapes.List() as shape:
+            if not m.is_fresh(("own", shape.birth)):
+                raise Unsupported("a list that is used after it has been put in another")
             return Run(list_length(m, shape), partial(list_item, m, shape))
         case shapes.Window():
             source, first, size, stride = shapes.parts(value)
             return _strided(m, run(m, source), first.leaves[0], size.leaves[0], stride.leaves[0])
+        case shapes.Row():
+            pool, first, size = shapes.parts(value)
+            return _strided(m, run(m, pool), first.leaves[0], size.leaves[0], ONE)
+        case shapes.Across():
+            rows, position = shapes.parts(value)
+            height, row = run(m, rows)
+            return Run(height, lambda k: _in_row(m, row(k), position.leaves[0]))
         case shapes.Stream() if has_positions(value.shape):
             return _stream(m, value)
     raise Unsupported(f"{what} {describe(value.shape)}")
@@ -132,7 +143,38 @@ def list_length(m: Walk, shape: shapes.List) -> Value:
 def list_item(m: Walk, shape: shapes.List, index: Value) -> Object:
     if not shape.item:
         raise Raises
-    return Object(shape.item, tuple(m.builder.load(array, [index]) for array in shape.arrays))
+    item = Object(shape.item, tuple(m.builder.load(array, [index]) for array in shape.arrays))
+    return (
+        shapes.compound(shapes.Row, [Object(shape.pool), *shapes.parts(item)])
+        if shape.pool
+        else item
+    )
+
+
+def _in_row(m: Walk, row: Object, position: Value) -> Object:
+    return m.split([row], lambda x: [run(m, x[0]).at(position)])[0]
+
+
+def _columns(m: Walk, rows: Object) -> Run:
+    """`zip(*rows)`, where a row of another length than the first is a fault."""
+    count, row = run(m, rows)
+    m.builder.check(m.builder.apply("lt", ZERO, count))
+
+    def width(k: Value) -> Value:
+        if not has_positions((found := row(k)).shape) or isinstance(found.shape, shapes.Stream):
+            raise Unsupported(f"`zip` of {describe(found.shape)}")
+        return run(m, found).extent
+
+    first = width(ZERO)
+    if first not in m.inputs.params:
+        each(m, [count], lambda k: m.builder.check(m.builder.apply("eq", width(k), first)))
+
+    def column(position: Value) -> Object:
+        across = shapes.compound(shapes.Across, [rows, whole_number(position)])
+        window = [across, *map(whole_number, (ZERO, count, ONE))]
+        return shapes.compound(shapes.Window, window, m.birth(), tuple)
+
+    return Run(first, column)
 
 
 def _strided(m: Walk, whole: Run, first: Value, extent: Value, step: Value) -> Run:
@@ -156,6 +198,8 @@ def _stream(m: Walk, value: Object) -> Run:
         return Run(
             inner.extent, lambda k: shapes.pack([whole_number(apply("add", start, k)), inner.at(k)])
         )
+    if shape.how is shapes.Across:
+        return _columns(m, parts[0])
     if shape.how is reversed:
         inner = run(m, parts[0])
         return _strided(m, inner, apply("sub", inner.extent, ONE), inner.extent, integer(-1))
@@ -182,8 +226,8 @@ def _product(m: Walk, runs: Sequence[Run], done: Value) -> Run:
 
     def at(k: Value) -> Object:
         rest, items = apply("add", done, k), list[Object]()
-        for position, (each, length) in reversed(list(enumerate(zip(runs, lengths, strict=True)))):
-            items.insert(0, each.at(apply("mod", rest, length) if position else rest))
+        for position, (pool, length) in reversed(list(enumerate(zip(runs, lengths, strict=True)))):
+            items.insert(0, pool.at(apply("mod", rest, length) if position else rest))
             rest = apply("floordiv", rest, length)
         return shapes.pack(items)
 
@@ -196,8 +240,8 @@ def given(m: Walk, source: Object) -> Callable[[Value], Object]:
         return run(m, source).at
     how, *parts = shapes.parts(source)
     if static(how) == "zip":
-        each = [given(m, x) for x in parts]
-        return lambda k: shapes.pack([at(k) for at in each])
+        zipped = [given(m, x) for x in parts]
+        return lambda k: shapes.pack([at(k) for at in zipped])
     if static(how) == "product":
         return _product(m, [run(m, x) for x in parts[1:]], parts[0].leaves[0]).at
     step = integer(1 if static(how) == "up" else -1)

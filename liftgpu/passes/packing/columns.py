@@ -90,6 +90,9 @@ class Column:
         self.shape = shape
         self.size = math.prod(shape)
         self.children: dict[Slot, Column] = {}
+        self.replaced: dict[
+            Slot, NDArray[np.bool_]
+        ] = {}  # the children for which outboxes have more
         self.packs: dict[tuple[type, ...], Pack] = {}
 
     @cached_property
@@ -116,8 +119,7 @@ class Column:
     @cached_property
     def starts(self) -> NDArray[np.int64]:
         """Of each one's items, which lie end to end if their lengths differ."""
-        lengths = np.broadcast_to(self.lengths, self.shape).ravel()
-        return np.asarray(np.cumsum(lengths) - lengths).reshape(self.shape)
+        return _starts(self.lengths, self.shape)
 
     @cached_property
     def ids(self) -> NDArray[np.int64]:
@@ -174,17 +176,46 @@ class Column:
         return self.packs[kinds]
 
     @cached_property
+    def heights(self) -> int | NDArray[np.int64]:
+        """As `lengths`, for the first axes of arrays."""
+        found = [x.shape[0] if x.ndim else -1 for x in self.objects]
+        return found[0] if len(set(found)) == 1 else np.array(found).reshape(self.shape)
+
+    @cached_property
+    def floors(self) -> NDArray[np.int64]:
+        return _starts(self.heights, self.shape)
+
+    @cached_property
     def stack(self) -> NDArray[Any] | None:
-        """A copy of its arrays as one, if they are alike."""
+        """A copy of its arrays as one, if they are alike. They lie end to end if heights differ."""
         if self.kinds != (np.ndarray,):
             return None
         forms = set(map(operator.attrgetter("shape", "dtype.type"), self.objects))
         (shape, kind), *others = forms
-        if others or kind not in NUMBERS:
+        if len({(len(x), x[1:], k) for x, k in forms}) > 1 or kind not in NUMBERS:
             return None
-        whole = np.array(self.objects, kind).reshape(self.shape + shape)
+        if others:
+            whole = np.concatenate(
+                self.objects, out=np.empty((sum(map(len, self.objects)), *shape[1:]), kind)
+            )
+        else:
+            whole = np.array(self.objects, kind).reshape(self.shape + shape)
         whole.flags.writeable = all(map(operator.attrgetter("flags.writeable"), self.objects))
         return whole
+
+    def unstack(self, before: NDArray[Any]) -> None:
+        """Copy back those arrays that differ from this earlier copy of the stack."""
+        assert self.stack is not None
+        sizes = np.array([x.size for x in self.objects])
+        flat, ends = self.stack.reshape(-1), np.cumsum(sizes)
+        changed = np.flatnonzero(differing(flat, before, flat.size))
+        for k in np.unique(ends.searchsorted(changed, "right")).tolist():
+            self.objects[k][...] = flat[ends[k] - sizes[k] : ends[k]].reshape(self.objects[k].shape)
+
+
+def _starts(lengths: int | NDArray[np.int64], shape: tuple[int, ...]) -> NDArray[np.int64]:
+    each = np.broadcast_to(lengths, shape).ravel()
+    return np.asarray(np.cumsum(each) - each).reshape(shape)
 
 
 class Pack:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import Declined
 from liftgpu.ir.types import NUMBERS
-from liftgpu.passes.packing.columns import By, Column, Slot, differing, put
+from liftgpu.passes.packing.columns import By, Column, Slot, put
 
 STACK = Slot(By.INDEX, "elements")  # of a column of arrays
 
@@ -77,7 +77,12 @@ class Heap:
         """
         every = [*self._active.values(), *uses]
         for write in (use for use in every if use.writes and use.slot != STACK):
-            if isinstance(write.through, tuple) and write.column.repeats:
+            seen = any(
+                x.through == write.through and x.column is write.column
+                for x in every
+                if not x.writes
+            )
+            if (seen or isinstance(write.through, tuple)) and write.column.repeats:
                 raise Declined(
                     f"It changes `{write.name}`, where one object appears several times.",
                     "To run it in parallel, make a new object for each place.",
@@ -117,11 +122,7 @@ class Heap:
                     pack = use.column.children[use.slot].pack(use.through)
                     put(use.column, use.slot, pack)
             for column, before in self._stacks.items():
-                now, count = column.stack, len(column.objects)
-                assert now is not None
-                rows = now.reshape(count, *column.objects[0].shape)
-                for k in np.flatnonzero(differing(now, before, count)).tolist():
-                    column.objects[k][...] = rows[k]
+                column.unstack(before)
         finally:
             for view, _ in self._buffers.values():
                 view.release()

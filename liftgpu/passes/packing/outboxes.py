@@ -39,10 +39,11 @@ class Reference(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A tuple or a list whose parts each have a path."""
+    """A tuple, a list or an instance, whose parts each have a path."""
 
     kind: type
     length: int
+    names: tuple[str, ...] | None
 
 
 class Run(NamedTuple):
@@ -126,6 +127,11 @@ class _Reader:
         if isinstance(form, Constant):
             return [form.value] * count
         parts = [self.read((*path, k), count) for k in range(form.length)]
+        if form.names is not None:
+            made: list[Any] = [object.__new__(form.kind) for _ in range(count)]
+            for name, values in zip(form.names, parts, strict=True):
+                drain(map(object.__setattr__, made, itertools.repeat(name), values))
+            return made
         records = zip(*parts, strict=True) if parts else [()] * count
         if form.kind is tuple or form.kind is list:
             return list(map(form.kind, records))
