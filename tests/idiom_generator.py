@@ -40,7 +40,8 @@ FORMS = {
     ],
     "G": [
         "{L}", "{L}", "{V}", "range({K})", "reversed({L})", "neighbours(i, n)", "map(abs, {G})",
-        "({X} for x in {G})", "(x + y for x, y in zip({L}, {V}))", "(k * x for k, x in enumerate({G}))",
+        "({X} for x in {G})", "(x + y for x, y in zip({L}, {V}))",
+        "(k * x for k, x in enumerate({G}))",
     ],
 }  # fmt: skip
 ATOMS = {

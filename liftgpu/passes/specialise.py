@@ -13,7 +13,7 @@ from types import CodeType
 
 from liftgpu.errors import Declined, Unsupported
 from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import Block, Const, Function, Label, Op, Position, Value, integer
+from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Position, Value, integer
 from liftgpu.ir.operators import IN_PLACE
 from liftgpu.passes import calls, outputs, shapes
 from liftgpu.passes.facts import Again, Facts
@@ -79,10 +79,12 @@ class _Specialiser(Walk):
         self._offers = Offers(self)
         self._call = _Call()
         self._closures: list[Closure] = []
+        self._outermost: Op | None = None
         self._steps = 0
 
     def kernel(self, function: Function) -> Kernel:
         self.inputs.begin_walk()
+        self._outermost = next(op for op in function.body.ops if op.kind in LOOPS)
         if "rounds" in self.facts:
             self.paths.state["round"] = shapes.literal(0)
         ops = self.paths.block(partial(self._run, function.body, self._call)).ops
@@ -356,7 +358,7 @@ class _Specialiser(Walk):
         target: Target,
         carried: Sequence[Object],
     ) -> None:
-        if self.depth == 1 and "rounds" in self.facts:
+        if op is self._outermost and "rounds" in self.facts:
             (self.round,) = self.paths.state["round"].leaves
             self.paths.state["round"] = shapes.whole_number(
                 self.builder.apply("add", self.round, integer(1))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from liftgpu.errors import Declined
@@ -162,24 +164,43 @@ def _owner(array: Any) -> int:
     return id(array) * bool(array.flags.owndata)
 
 
-def _check_memory(stacks: Iterable[Use], written: Sequence[Any], read: Sequence[Any]) -> None:
+def _overlap(arrays: Sequence[Any]) -> bool:
+    owners = set(map(_owner, arrays))
+    if len(owners) == len(arrays) and 0 not in owners:
+        return False
+    spans = sorted(byte_bounds(x) for x in arrays if x.size)
+    return any(low < high for (_, high), (low, _) in itertools.pairwise(spans))
+
+
+def _check_memory(stacks: Collection[Use], written: Sequence[Any], read: Sequence[Any]) -> None:
     """A stack is a copy, so nothing may be written in its arrays but through it, and vice versa."""
-    owners = {id(x.column.stack): (x, list(map(_owner, x.column.objects))) for x in stacks}
+    for use in stacks:
+        stack, members = use.column.stack, use.column.objects
+        is_written = any(x is stack for x in written)
+        others = {id(x.column.stack): x.column.objects for x in stacks}
+        rivals = (
+            others.get(id(x), [x]) for x in (read if is_written else written) if x is not stack
+        )
+        if (is_written and _overlap(members)) or any(_meet(members, x) for x in rivals):
+            raise Declined(
+                f"It writes memory that the arrays in `{use.name}` may share.",
+                "Use one array with an axis more.",
+            )
 
-    def behind(array: Any) -> list[int]:
-        return owners[id(array)][1] if id(array) in owners else [_owner(array)]
 
-    for array in written:
-        ours = behind(array)
-        for other in read:
-            if found := owners.get(id(array)) or owners.get(id(other)):
-                theirs, distinct = behind(other), set(ours)
-                if other is array:
-                    shared = len(distinct) < len(ours)
-                else:
-                    shared = 0 in ours or 0 in theirs or not distinct.isdisjoint(theirs)
-                if shared:
-                    raise Declined(
-                        f"It writes memory that the arrays in `{found[0].name}` may share.",
-                        "Use one array with an axis more.",
-                    )
+def _meet(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
+    owners = set(map(_owner, ours)), set(map(_owner, theirs))
+    if 0 not in owners[0] | owners[1] and owners[0].isdisjoint(owners[1]):
+        return False
+    spans = sorted(
+        (*byte_bounds(x), side)
+        for side, found in enumerate((ours, theirs))
+        for x in found
+        if x.size
+    )
+    reach = [0, 0]
+    for low, high, side in spans:
+        if low < reach[1 - side]:
+            return True
+        reach[side] = max(reach[side], high)
+    return False
