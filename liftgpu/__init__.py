@@ -43,3 +43,8 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext liftgpu` calls this, which adds the cell magic `%%liftgpu`."""
+    importlib.import_module(f"{__name__}.scripts.magic").load(shell)

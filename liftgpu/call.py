@@ -54,7 +54,8 @@ class Call:
         "visits",
     )
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, ledger: Ledger | None = None) -> None:
+        """Calls that are given the same `ledger` are summed in it."""
         self.terms = terms
         self.precedents = terms.precedents
         # For each loop that is running: who has it, if anyone has yet, and since when.
@@ -68,7 +69,7 @@ class Call:
         self.interruption: BaseException | None = None
         self.successor: Any = None  # the iterator with which a loop is to go on
         self.observe: Observer | None = None
-        self._ledger: Ledger | None = None
+        self._ledger = ledger
 
     def disarm(self, number: int) -> None:
         if number in self.armed:
@@ -86,17 +87,21 @@ class Call:
             self._ledger.take(log)
         return self._ledger
 
-    def abandon(self, number: int) -> None:
-        """A loop that an exception has ended says nothing of how long it takes."""
+    def abandon(self, number: int, seconds: float | None = None) -> None:
+        """A loop whose end was not seen, as after an exception, says nothing of how long it takes.
+
+        Unless its `seconds` are given, it is taken to have lasted until now.
+        """
         keeper, since, _ = self.visits.pop(number)
+        seconds = perf_counter() - since if seconds is None else seconds
         self.disarm(number)
         if isinstance(keeper, Stay):
-            keeper.term.left -= (seconds := perf_counter() - since)
+            keeper.term.left -= seconds
             self.log.append((keeper, seconds, 0.0))
             if len(self.log) > LONGEST_LOG:
                 self.ledger()
         elif keeper:
-            keeper.leave(perf_counter() - since)
+            keeper.leave(seconds)
 
     def close(self) -> None:
         for number in list(self.visits):

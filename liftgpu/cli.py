@@ -1,4 +1,4 @@
-"""The command `liftgpu`."""
+"""The command `liftgpu`. Each subcommand imports what it needs, since `run` has to start fast."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import liftgpu
-from liftgpu.calibration import command as calibration
-from liftgpu.demo import demo
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import cache, profile, registry
+from liftgpu.scripts import launch
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a device's name may be beyond the locale
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = _parser().parse_args(arguments)
+    ours, theirs = _split(sys.argv[1:] if arguments is None else list(arguments))
+    known = argparse.Namespace(arguments=theirs, owns_process=arguments is None)
+    options = _parser().parse_args(ours, known)
     try:
         return int(options.run(options))
     except (DeviceError, OSError) as error:
@@ -28,6 +28,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """After the name of a script to run, since argparse would take even some of what follows."""
+    if arguments[:1] != ["run"]:
+        return arguments, []
+    end = 1
+    while end < len(arguments) and arguments[end].startswith("-"):
+        if arguments[end] == "--":
+            return arguments[: end + 2], arguments[end + 2 :]
+        end += 2 if arguments[end] in ("--report", "--device") else 1
+    return arguments[: end + 1], arguments[end + 1 :]
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="liftgpu", description="Run plain Python loops on a GPU or on CPU threads."
@@ -35,13 +47,23 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=liftgpu.__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
+    command = commands.add_parser(
+        "run",
+        help="run a script as `python` does, with its hot loops offloaded",
+        usage="%(prog)s [--report FILE] [--device D] script.py [args]",
+        allow_abbrev=False,
+    )
+    launch.add_options(command)
+    command.add_argument("script", metavar="script.py", help="all that follows it is its own")
+    command.set_defaults(run=launch.run)
+
     command = commands.add_parser("demo", help="draw the Mandelbrot set and compare with CPython")
     command.add_argument("--device", default="auto", help="auto, python, cpu, opencl or cuda")
     command.add_argument("--size", type=_size, metavar="PIXELS", help="the picture's width")
     command.add_argument(
         "-o", "--output", type=Path, default=Path("mandelbrot.png"), metavar="FILE"
     )
-    command.set_defaults(run=lambda options: demo(options.device, options.size, options.output))
+    command.set_defaults(run=_demo)
 
     command = commands.add_parser("devices", help="list the devices, and how to get missing ones")
     command.set_defaults(run=_devices)
@@ -68,7 +90,15 @@ def _size(text: str) -> int:
     return int(text)
 
 
+def _demo(options: argparse.Namespace) -> int:
+    from liftgpu.demo import demo
+
+    return demo(options.device, options.size, options.output)
+
+
 def _devices(_: argparse.Namespace) -> int:
+    from liftgpu.runtime import registry
+
     for device in registry.devices():
         print(f"{device.name:<9} {device.description}")
     for backend, why in registry.missing().items():
@@ -77,6 +107,9 @@ def _devices(_: argparse.Namespace) -> int:
 
 
 def _calibrate(options: argparse.Namespace) -> int:
+    from liftgpu.calibration import command as calibration
+    from liftgpu.runtime import profile
+
     if options.show:
         print("\n\n".join(map(calibration.describe, profile.read(options.show))))
         return 0
@@ -86,6 +119,8 @@ def _calibrate(options: argparse.Namespace) -> int:
 
 
 def _cache(options: argparse.Namespace) -> int:
+    from liftgpu.runtime import cache
+
     if options.clear:
         cache.trim(0)
     sizes = [status.st_size for _, status in cache.entries()]

@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from liftgpu.errors import Declined, DeviceError, LiftError, LiftWarning
@@ -15,6 +15,7 @@ from liftgpu.options import Mark, Options, debugging
 from liftgpu.passes.standin import StandIn
 
 if TYPE_CHECKING:
+    from liftgpu.frontend.versions.common import Version
     from liftgpu.guarded import Guarded
     from liftgpu.reports.report import Report
 
@@ -115,14 +116,21 @@ class ParallelFunction(StandIn, Generic[P, R]):
         return f"<parallel function {self.__qualname__}>"
 
 
-def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
+def version_for(code: CodeType) -> Version | str:
+    """What the code is to be read as, or why it cannot be."""
     from liftgpu.frontend import versions
 
     if not (version := versions.current()):
         name, number = sys.implementation.name, sys.version.split()[0]
         return f"liftgpu does not know the bytecode of {name} {number}. Use CPython 3.11 to 3.14."
-    if len(function.__code__.co_code) > MAX_CODE_BYTES:
+    if len(code.co_code) > MAX_CODE_BYTES:
         return f"It has over {MAX_CODE_BYTES} bytes of bytecode. Move the loop to its own function."
+    return version
+
+
+def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
+    if isinstance(version := version_for(function.__code__), str):
+        return version
     # Only now, since `bytecode` may not even import on a Python that it does not know.
     from liftgpu.guarded import Guarded
 

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import os
 from collections.abc import Mapping, Sequence
-from types import CodeType, FunctionType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from liftgpu.call import Call, Observer, Terms
@@ -18,7 +18,7 @@ from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
 from liftgpu.hooks import Hook, current
 from liftgpu.ledger import Ledger
-from liftgpu.options import Candidate, Mark, device_name
+from liftgpu.options import Candidate, Mark, Options, device_name
 from liftgpu.passes.standin import StandIn
 from liftgpu.runtime import registry
 from liftgpu.runtime.job import Job
@@ -45,10 +45,7 @@ class Guarded:
     ) -> None:
         graphs = _graphs(function.__code__, version, 0)
         chosen = _candidates(graphs, marks)
-        if function.__code__.co_flags & _SUSPENDS:
-            raise Declined(
-                "It is a generator or a coroutine.", "Move the loop to a plain function."
-            )
+        _check_plain(function.__code__)
         told = None if quiet else set[object]()
         self._sites = {
             x.site: Site(graph, x, chosen, told, function) for graph in graphs for x in graph.loops
@@ -138,6 +135,23 @@ class Guarded:
             report = ledger.report(self._original.__qualname__)
             raise LiftError(f"This call runs no kernel.\n{report}")
         return emit([plan.stages for plan in plans.values()], dialect)
+
+
+def detect(
+    code: CodeType, namespace: dict[str, Any], version: Version, device: str
+) -> tuple[Graph, Terms]:
+    """Each loop as a bare mark would have it, for guards that are not spliced in."""
+    _check_plain(code)
+    graph = Graph(code, version)
+    chosen, told = _candidates([graph], [Mark((), Options(device))]), set[object]()
+    function = FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
+    sites = {x.site: Site(graph, x, chosen, told, function) for x in graph.loops}
+    return graph, Terms(sites, dict.fromkeys(sites, device), remembers=True)
+
+
+def _check_plain(code: CodeType) -> None:
+    if code.co_flags & _SUSPENDS:
+        raise Declined("It is a generator or a coroutine.", "Move the loop to a plain function.")
 
 
 def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:

@@ -117,6 +117,14 @@ class Hook(list[object]):
         return [*map(assigned.get, before)]
 
     def advance(self, iterator: Any, display: Any) -> Sequence[Any] | None:
+        if not (guard := self.guard_due(iterator)):
+            return None
+        probe = held = object()  # has two references, as has an iterator that only the loop holds
+        alone = sys.getrefcount(iterator) == sys.getrefcount(probe) and held is probe
+        return guard.advance(iterator, alone, display, sys._getframe(1))
+
+    def guard_due(self, iterator: Any) -> Guard | None:
+        """The guard, if it is to have a turn before this iteration."""
         call = current.get()
         if TICK in self:
             with contextlib.suppress(ValueError):  # another thread has taken it
@@ -133,9 +141,7 @@ class Hook(list[object]):
             (guard := self._guard(call)).enter(since, key)
         else:
             guard = call.guards[self.site]
-        probe = held = object()  # has two references, as has an iterator that only the loop holds
-        alone = sys.getrefcount(iterator) == sys.getrefcount(probe) and held is probe
-        return guard.advance(iterator, alone, display, sys._getframe(1))
+        return guard
 
     def _guard(self, call: Call) -> Guard:
         if self.site not in call.guards:

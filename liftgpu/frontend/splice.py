@@ -17,7 +17,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import bytecode
 from bytecode.instr import CellVar, FreeVar
@@ -46,12 +46,7 @@ class Hook(Protocol):
 
 def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     code = disassemble(graph.code, graph.version)
-    edges = {n: with_handler(x.successors, x.handler) for n, x in enumerate(graph.nodes)}
-    flow = Flow(edges, 0)
-    copies = defaultdict(list)
-    for n in sorted(flow.order):
-        if graph.nodes[n].instruction.do is not Do.JUMP:
-            copies[graph.canonical[n]].append(n)
+    flow, copies = _copies(graph)
 
     # A loop's exit can be the header of the loop around it, whose back edges skip `entering`.
     entering, leaving, advancing = (defaultdict[int, _Piece](list) for _ in range(3))
@@ -74,6 +69,49 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     for index in sorted({*leaving, *advancing}, reverse=True):
         code[index:index] = entering[index] + leaving[index] + advancing[index]
     return code.to_code()
+
+
+def _copies(graph: Graph) -> tuple[Flow, dict[int, list[int]]]:
+    """The flow between single nodes, and for each node of a block those that it stands for."""
+    edges = {n: with_handler(x.successors, x.handler) for n, x in enumerate(graph.nodes)}
+    flow = Flow(edges, 0)
+    copies = defaultdict(list)
+    for n in sorted(flow.order):
+        if graph.nodes[n].instruction.do is not Do.JUMP:
+            copies[graph.canonical[n]].append(n)
+    return flow, copies
+
+
+class Places(NamedTuple):
+    """Of a loop in the code as it is, in bytes. Each is where an opcode's prefixes start."""
+
+    tests: list[int]  # before which `advance` would be called. The first is on the way in.
+    body: frozenset[int]
+
+
+def places(graph: Graph, offsets: Sequence[tuple[int, str]]) -> dict[SourceLoop, Places]:
+    """For a guard that is not spliced in. `offsets` has each opcode's, with its name."""
+    split = graph.version.split
+    starts = [offset for offset, name in offsets for _ in split.get(name, (name,))]
+    code = disassemble(graph.code, graph.version)
+    indices = (k for k, item in enumerate(code) if isinstance(item, bytecode.Instr))
+    at = dict(zip(indices, starts, strict=True))
+    _, copies = _copies(graph)
+    block_of = {id(node): n for n, block in graph.blocks.items() for node in block.nodes}
+    within = defaultdict(set)  # by block; an opcode that has no node goes with the next
+    earlier = iter(at.items())
+    done = -1
+    for n, node in enumerate(graph.nodes):
+        while done < node.index:
+            done, offset = next(earlier)
+            within[block_of.get(id(graph.nodes[graph.canonical[n]]))].add(offset)
+    return {
+        loop: Places(
+            [at[graph.nodes[n].index] for n in copies[loop.header]],
+            frozenset(offset for n in loop.blocks for offset in within[n]),
+        )
+        for loop in graph.loops
+    }
 
 
 def read_locals(graph: Graph, frame: FrameType) -> dict[str, Any]:

@@ -25,21 +25,30 @@ _HEAD = Markup(
 
 def document(report: Report) -> str:
     head = tag("head", _HEAD, tag("title", f"{report.function}: liftgpu report"))
-    return f"<!DOCTYPE html>\n{tag('html', head, tag('body', fragment(report)), lang='en')}\n"
+    body = tag("body", Markup(report._repr_html_()))
+    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
 
 
 def fragment(report: Report) -> Markup:
-    style = Markup((resources.files(__package__) / "page.css").read_text("ascii"))
     sections = [tag("section", _loop(loop)) for loop in report.loops]
-    body = sections or [tag("p", "The call reached no marked loop.")]
+    return _titled(report.function, sections or [tag("p", "The call reached no marked loop.")])
+
+
+def of_script(name: str, functions: Sequence[Report], note: str) -> Markup:
+    loops = (_loop(loop, f" in {x.function}") for x in functions for loop in x.loops)
+    return _titled(name, [*(tag("section", x) for x in loops), tag("p", note, class_="aside")])
+
+
+def _titled(title: str, body: Sequence[Markup]) -> Markup:
+    style = Markup((resources.files(__package__) / "page.css").read_text("ascii"))
     # The last two keep a notebook from setting what is between dollar signs as mathematics.
     classes = "liftgpu tex2jax_ignore mathjax_ignore"
-    return tag("div", tag("style", style), tag("h1", report.function), body, class_=classes)
+    return tag("div", tag("style", style), tag("h1", title), body, class_=classes)
 
 
-def _loop(loop: LoopReport) -> Iterator[Markup]:
+def _loop(loop: LoopReport, where: str = "") -> Iterator[Markup]:
     badge = tag("span", summary.verdict(loop), class_="parallel" if loop.parallel else "serial")
-    yield tag("h2", "Loop ", tag("code", loop.variable), f", line {loop.line} ", badge)
+    yield tag("h2", "Loop ", tag("code", loop.variable), f"{where}, line {loop.line} ", badge)
     yield tag("p", _prose(loop.reason))
     if not summary.has_own_figures(loop):
         yield from () if loop.launches or not loop.source else (_source(loop.source),)

@@ -1,0 +1,135 @@
+"""What `liftgpu run` gains on scripts with a hot loop, and what it costs those with none."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.measure import machine
+
+_PROCESSES = 3
+
+_SUM = """
+total = 0
+for i in range(300):
+    for j in range(300):
+        for k in range(500):
+            total += (i * j + k) % 7
+print(total)
+"""
+# Each has 45 million steps.
+HOT = {
+    "sum": _SUM,
+    "sum_in_function": f"def main():{textwrap.indent(_SUM, '    ')}main()",
+    "arrays": """
+import numpy as np
+n = 356
+a, b, c = np.ones((n, n)), np.arange(n * n).reshape(n, n) / n, np.zeros((n, n))
+for i in range(n):
+    for j in range(n):
+        for k in range(n):
+            c[i, j] += a[i, k] * b[k, j]
+print(c.sum())
+""",
+    "while": """
+total = i = 0
+while i < 300:
+    j = 0
+    while j < 300:
+        k = 0
+        while k < 500:
+            total += (i * j + k) % 7
+            k += 1
+        j += 1
+    i += 1
+print(total)
+""",
+}
+_FUNCTION = """
+def f{0}(n):
+    total = 0
+    for i in range(n):
+        total += i * {0}
+    return total
+f{0}(100)
+"""
+COLD = {
+    "empty": "print('hello')",
+    "short_loop": "total = 0\nfor i in range(500_000):\n    total += i % 7\nprint(total)",
+    "many_functions": "".join(map(_FUNCTION.format, range(3000))),
+    "many_calls": """
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+print(fib(33))
+""",
+    "many_short_loops": """
+def weight(n):
+    total = 0
+    for k in range(3):
+        total += n * k
+    return total
+print(sum(map(weight, range(2_000_000))))
+""",
+    "text": """
+counts = {}
+for i in range(2_000_000):
+    word = str(i % 1000)
+    counts[word] = counts.get(word, 0) + 1
+print(len(counts))
+""",
+}
+
+
+def _timed(command: Sequence[object], cache: Path) -> tuple[float, bytes]:
+    environment = {**os.environ, "LIFTGPU_CACHE_DIR": str(cache)}
+    start = time.perf_counter()
+    output = subprocess.check_output([sys.executable, *map(str, command)], env=environment)
+    return time.perf_counter() - start, output
+
+
+def seconds(source: str, processes: int) -> dict[str, float]:
+    """The least of whole processes: plain, with an empty cache, and with what that one left."""
+    times: dict[str, list[float]] = {"python": [], "cold": [], "warm": []}
+    for _ in range(processes):
+        with tempfile.TemporaryDirectory() as folder:
+            script, outputs = Path(folder, "script.py"), set()
+            script.write_text(source)
+            for name, taken in times.items():
+                runner = [] if name == "python" else ["-m", "liftgpu", "run"]
+                elapsed, output = _timed([*runner, script], Path(folder, "cache"))
+                taken.append(elapsed)
+                outputs.add(output)
+            assert len(outputs) == 1, outputs
+    return {name: min(taken) for name, taken in times.items()}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.scripts", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="only these scripts")
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
+    parser.add_argument("--processes", type=int, default=_PROCESSES, help="for each figure")
+    options = parser.parse_args()
+    results = {}
+    for name, source in (HOT | COLD).items():
+        if name in (options.names or [name]):
+            found = results[name] = seconds(source, options.processes)
+            for state in ("cold", "warm"):
+                if name in HOT:
+                    found[f"{state}_speed_up"] = found["python"] / found[state]
+                else:
+                    found[f"{state}_delay"] = found[state] - found["python"]
+            print(name, *(f"{key} {value:.3f}" for key, value in found.items()), sep="  ")
+    options.output.write_text(json.dumps(machine() | {"scripts": results}, indent=1) + "\n")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

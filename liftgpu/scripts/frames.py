@@ -1,0 +1,112 @@
+"""The operand stack and the variables of a frame that has stopped at a trap.
+
+Python has no way to ask for a running loop's iterator, so it is read from the frame's memory. Where
+the stack lies is found by a probe, and each frame is checked against what the probe saw.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import inspect
+import sys
+from collections.abc import Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+from liftgpu.errors import Declined
+
+_WORD = ctypes.sizeof(ctypes.c_size_t)
+_DATA = object.__basicsize__ + _WORD  # in a frame object: the address of the interpreter's frame
+_LONGEST_HEADER = 12  # words of that, before its variables
+_TAGS = 3  # the low bits of a reference may say how it is counted
+_KEEPS_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
+_UNKNOWN = "liftgpu cannot read the frames of this build of Python."
+
+# `f_locals` is a dict that has to be copied back, and not a view.
+_IS_COPY = (lambda: type(sys._getframe().f_locals) is dict)()
+if _IS_COPY:
+    _to_fast = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(
+        ("PyFrame_LocalsToFast", ctypes.pythonapi)
+    )
+
+
+def _word(address: int) -> int:
+    return ctypes.c_size_t.from_address(address).value
+
+
+def _slots(code: CodeType) -> int:
+    return len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)
+
+
+@functools.cache
+def _layout() -> tuple[int, int]:
+    """Where the interpreter's frame has its frame object, and its first variable."""
+
+    def probe(marker: object, iterator: Any) -> tuple[int, int]:
+        for _ in iterator:
+            data = _word(id(sys._getframe()) + _DATA)
+            count = _LONGEST_HEADER + _slots(probe.__code__) + 1
+            words = [x & ~_TAGS for x in (ctypes.c_size_t * count).from_address(data)]
+            owner, first = words.index(id(sys._getframe())), words.index(id(marker))
+            if words[first + _slots(probe.__code__)] == id(iterator):
+                return owner * _WORD, first * _WORD
+        raise ValueError
+
+    if sys.implementation.name != "cpython" or not getattr(sys, "_is_gil_enabled", lambda: True)():
+        raise Declined(_UNKNOWN)
+    try:
+        return probe(object(), iter(range(1)))
+    except ValueError:
+        raise Declined(_UNKNOWN) from None
+
+
+class Stack:
+    """Of the frames that run one code object."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._owner, first = _layout()
+        self._bottom = first + _slots(code) * _WORD
+
+    def item(self, frame: FrameType, index: int) -> Any:
+        """From the bottom. It must be an object that the stack now holds."""
+        data = _word(id(frame) + _DATA)
+        if _word(data + self._owner) != id(frame):
+            raise Declined(_UNKNOWN)
+        address = ctypes.c_size_t(_word(data + self._bottom + index * _WORD) & ~_TAGS)
+        return ctypes.py_object.from_buffer(address).value
+
+
+def exchange(frame: FrameType, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Set these local variables, and return a copy of all as they were."""
+    live = frame.f_locals
+    found = dict(live)
+    if not (_IS_COPY and frame.f_code.co_flags & inspect.CO_OPTIMIZED):
+        for name, value in values.items():
+            live[name] = value
+        return found
+    # What the dict lacks is left alone, so another thread's write to a cell is not undone.
+    try:
+        live.clear()
+        live.update(values)
+    finally:
+        _to_fast(frame, 0)
+    if _KEEPS_LOCALS.isdisjoint(frame.f_code.co_names):
+        live.clear()  # or it keeps alive what the function later drops
+    else:
+        live.update({**found, **values})
+    return found
+
+
+class View:
+    """What the guard needs of a frame. Unlike the frame's own, its `f_locals` may be cleared."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self._frame = frame
+        self.f_code = frame.f_code
+        self.f_globals = frame.f_globals
+        self.f_builtins = frame.f_builtins
+
+    @property
+    def f_locals(self) -> dict[str, Any]:
+        return exchange(self._frame, {})

@@ -1,0 +1,60 @@
+"""A script's folder may hold a `random.py` or a `token.py`. Each side has to get its own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Set
+from types import ModuleType
+
+_LIBRARIES = {"bytecode", "cuda", "numpy", "platformdirs", "pycuda", "pyopencl", "pytools"}
+
+
+class OwnImports:
+    """Within this context, liftgpu's modules have those names. Mostly there is nothing to do."""
+
+    def __init__(self) -> None:
+        self._folder = ""
+        self._clashes: set[str] = set()
+        self._hidden: dict[str, ModuleType] = {}  # the side's that is not running
+        self._users: list[None] = []
+        self._place: int | None = None  # of the folder, while it is off the path
+
+    def keep_apart_from(self, folder: str, before: Set[str]) -> None:
+        """The modules from `before` are the ones that the script would get in any case."""
+        self._folder = folder
+        with contextlib.suppress(OSError):
+            names = {x.removesuffix(".py"): x for x in os.listdir(folder)}
+            for name in (sys.stdlib_module_names | _LIBRARIES).difference(before) & names.keys():
+                package = os.path.join(folder, name, "__init__.py")
+                if names[name].endswith(".py") or os.path.exists(package):
+                    self._clashes.add(name)
+        self._clashes.difference_update(sys.builtin_module_names)
+        self._exchange()
+
+    def _exchange(self) -> None:
+        names = [x for x in list(sys.modules) if x.partition(".")[0] in self._clashes]
+        shown, self._hidden = self._hidden, {name: sys.modules.pop(name) for name in names}
+        sys.modules.update(shown)
+
+    def __enter__(self) -> None:
+        if self._clashes:
+            self._users.append(None)
+            if len(self._users) == 1:
+                self._exchange()
+                if self._folder in sys.path:
+                    self._place = sys.path.index(self._folder)
+                    del sys.path[self._place]
+
+    def __exit__(self, *_: object) -> None:
+        if self._clashes:
+            if len(self._users) == 1:
+                self._exchange()
+                if self._place is not None:
+                    sys.path.insert(self._place, self._folder)
+                    self._place = None
+            self._users.pop()
+
+
+own_imports = OwnImports()

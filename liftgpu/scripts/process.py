@@ -1,0 +1,32 @@
+"""`liftgpu run`, in the script's interpreter: what happens before and after the script."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Set
+
+from liftgpu.errors import DeviceError
+from liftgpu.scripts.imports import own_imports
+from liftgpu.scripts.settings import Settings
+from liftgpu.scripts.watch import Watch, watcher
+
+
+def start(before: Set[str]) -> None:
+    """`before` names the modules that Python had imported by itself."""
+    settings = Settings.imported()
+    try:
+        watch = watcher.add(settings)
+    except DeviceError as error:
+        print(f"liftgpu: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # `site` would go on after an exception
+    own_imports.keep_apart_from(os.path.dirname(os.path.realpath(settings.file)), before)
+    # As the first to be registered it comes last, after the script's threads and own handlers.
+    atexit.register(_finish, watch, os.getpid())
+
+
+def _finish(watch: Watch, owner: int) -> None:
+    watcher.stop()
+    if os.getpid() == owner:
+        watch.save()

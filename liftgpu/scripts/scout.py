@@ -1,0 +1,95 @@
+"""Whether the loops of one code object will run long enough to repay the compiler."""
+
+from __future__ import annotations
+
+from collections import ChainMap, defaultdict
+from operator import length_hint
+from time import perf_counter
+from types import FrameType
+from typing import NamedTuple
+
+from liftgpu.scripts import frames
+from liftgpu.scripts.doubts import is_doubtful
+from liftgpu.scripts.outline import Outline
+
+_GROWTH = 1.4  # of a loop's seconds, from one look to the next
+_FUTURE = 3  # times as long as it has run, a loop with no known end is taken to go on
+_DOUBT = 20  # times as long, a loop has to run that seems hopeless
+_SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
+_COUNTED = {type(iter(x)) for x in (range(0), [], ())}
+
+
+class _Sighting(NamedTuple):
+    """Of one entry to a `for` loop."""
+
+    iterator: int
+    left: int
+    time: float
+
+
+class Scout:
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+        self._stack = frames.Stack(outline.code)
+        self.heat: defaultdict[int, float] = defaultdict(float)  # seconds, by the loop's head
+        self._looked: defaultdict[int, float] = defaultdict(float)  # its heat at the last look
+        self._sightings: dict[int, list[_Sighting]] = {}
+        self._longest: defaultdict[int, int] = defaultdict(int)
+        self.doubted: set[int] = set()
+        self.wanted: set[int] = set()  # the heads at which to look
+
+    def _around(self, offset: int) -> list[int]:
+        return [head for head, body in self._outline.loops.items() if offset in body]
+
+    def sample(self, offset: int, seconds: float) -> bool:
+        """Whether it is time for a look."""
+        heads = self._around(offset)
+        for head in heads:
+            self.heat[head] += seconds
+        due = [head for head in heads if self.heat[head] > _GROWTH * self._looked[head] + 0.002]
+        for head in due:
+            self._looked[head] = self.heat[head]
+        if due:
+            self.wanted.update(heads)
+        return bool(due)
+
+    def promise(self, frame: FrameType, at: int) -> float:
+        """The most seconds that compiling a loop around this head may be hoped to save."""
+        heads, outline = self._around(at), self._outline
+        self.wanted.difference_update(heads)
+        names = ChainMap(frames.exchange(frame, {}), frame.f_globals, frame.f_builtins)
+        futures = [self._future(frame, head) for head in heads]
+        best = 0.0
+        for head in heads:
+            heat, share = self.heat[head], self.heat[head] / (self.heat[heads[0]] or 1.0)
+            hope = heat * _FUTURE if futures[0] is None else max(heat, futures[0] * min(share, 1))
+            opcodes = [outline.opcodes[offset] for offset in outline.loops[head]]
+            is_bare = not any(x != head and x in outline.loops[head] for x in outline.loops)
+            is_bare &= not any(x.opname.startswith("CALL") for x in opcodes)
+            is_short = head in self._longest and self._longest[head] < _SHORT
+            self.doubted.discard(head)
+            if (is_bare and is_short) or is_doubtful(opcodes, names):
+                self.doubted.add(head)
+                hope /= _DOUBT
+            best = max(best, hope)
+        return best
+
+    def _future(self, frame: FrameType, head: int) -> float | None:
+        """The seconds that this entry will yet take, if it has been seen moving towards its end."""
+        if self._outline.opcodes[head].opname != "FOR_ITER":
+            return None
+        iterator = self._stack.item(frame, self._outline.depths[head] - 1)
+        try:
+            if type(iterator) not in _COUNTED:
+                return None
+            now = _Sighting(id(iterator), length_hint(iterator), perf_counter())
+        except OverflowError:
+            return None
+        self._longest[head] = max(self._longest[head], now.left)
+        seen = self._sightings.get(head)
+        if not seen or seen[-1].iterator != now.iterator or seen[-1].left < now.left:
+            seen = self._sightings[head] = []
+        seen.append(now)
+        if len(seen) < 3:  # another entry's iterator may well have the same address
+            return None
+        return now.left * (now.time - seen[0].time) / max(seen[0].left - now.left, 1)

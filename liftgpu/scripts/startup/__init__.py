@@ -1,0 +1,1 @@
+"""This folder is first on the path while the interpreter of `liftgpu run` starts."""

@@ -1,0 +1,148 @@
+"""The loops of one code object, once the compiler is loaded: which of them have traps, and when.
+
+A trap costs as much as a hundred opcodes. So one stays only while it leads to kernels, and
+otherwise is set again by the sampler, at ever longer intervals.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections import defaultdict
+from types import FrameType
+from typing import Protocol
+
+from liftgpu.errors import Declined
+from liftgpu.frontend.splice import Places, places
+from liftgpu.frontend.versions.common import Version
+from liftgpu.guarded import detect
+from liftgpu.ledger import Ledger
+from liftgpu.reports.report import Report
+from liftgpu.scripts.frames import Stack
+from liftgpu.scripts.outline import Outline
+from liftgpu.scripts.turns import Outcome, Turns
+
+_FIRST = 0.015  # seconds that a loop runs before it gets a trap
+_WAIT = 0.08  # seconds for which a loop's trap keeps those within it from getting theirs
+_BACKOFF = 0.5  # of the time that a loop has been in CPython, until its next trap
+# Entries that may come to nothing: at first, after each that did not, and with a named device.
+_CREDIT, _REWARD, _MOST_CREDIT, _EAGER_CREDIT = 2, 8, 64, 1000
+_MOST_WAITING = 64  # iterations in a row for which the guard may be called only to let them pass
+
+
+class Owner(Protocol):
+    def set_traps(self, far: bool) -> None: ...
+
+    def paid_off(self) -> None: ...
+
+
+class _Loop:
+    def __init__(self, turns: Turns, where: Places, credit: int) -> None:
+        self.turns = turns
+        self.body = where.body
+        self.credit = credit  # while there is any, its entries are trapped
+        self.ready: set[int] = set()  # the threads that are to stop at its next test
+        self.heat = 0.0  # seconds in CPython since it last ran on a device
+        self.due = _FIRST
+        self.opened = 0.0  # its heat when the sampler last set its trap
+        self.waiting = 0
+        self.is_doubted = False  # and so not waited for
+
+
+class Takeover:
+    def __init__(
+        self, outline: Outline, frame: FrameType, version: Version, device: str, owner: Owner
+    ) -> None:
+        """Raises `Declined` if the code is to run as it is."""
+        self.code = outline.code
+        self._owner = owner
+        self._globals = frame.f_globals
+        self._is_eager = device != "auto"
+        if not self.code.co_flags & inspect.CO_OPTIMIZED and frame.f_locals is not frame.f_globals:
+            raise Declined("It is in the body of a class.", "Move the loop to a function.")
+        graph, terms = detect(self.code, frame.f_globals, version, device)
+        self._ledger = Ledger(terms.sites)
+        self._loops: list[_Loop] = []  # outer ones first
+        self._tests: dict[int, _Loop] = {}
+        self._entries: defaultdict[int, list[_Loop]] = defaultdict(list)
+        stack, names = Stack(self.code), [(n, x.opname) for n, x in outline.opcodes.items()]
+        for source, where in places(graph, names).items():
+            first = where.tests[0]
+            turns = Turns(terms, source.site, self._ledger, stack, outline.depths[first])
+            self._loops.append(loop := _Loop(turns, where, _EAGER_CREDIT * self._is_eager))
+            self._tests.update(dict.fromkeys(where.tests, loop))
+            for offset in outline.predecessors[first]:
+                if offset < first:
+                    self._entries[offset].append(loop)
+            # No trap is sprung by the opcodes that start a function or end a loop.
+            loop.ready.update([threading.get_ident()] * self._is_eager)
+        self._loops.sort(key=lambda loop: -len(loop.body))
+        self._is_closed: set[_Loop] = set()  # CPython has been told to pass over one of its tests
+
+    def inherit(self, head: int, heat: float, is_doubted: bool) -> None:
+        """What was known of the innermost loop with this opcode before the compiler was loaded."""
+        if around := [loop for loop in self._loops if head in loop.body]:
+            around[-1].heat, around[-1].is_doubted = max(heat, _FIRST), is_doubted
+
+    def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
+        """Returns whether loops further in are `blocked`, as one around them has its chance."""
+        for loop in self._loops:
+            if offset not in loop.body:
+                continue
+            loop.heat += seconds
+            loop.turns.ran_in_cpython(thread, seconds)
+            if not blocked and loop.heat >= loop.due:
+                if thread not in loop.ready:
+                    loop.opened = loop.heat
+                loop.due = loop.heat + max(_FIRST, _BACKOFF * loop.heat)
+                loop.credit = max(loop.credit, _CREDIT)
+                loop.ready.add(thread)
+                self._set(far=True)
+            is_awaited = thread in loop.ready and loop.heat - loop.opened < _WAIT
+            blocked = blocked or (is_awaited and not loop.is_doubted) or loop.turns.is_too_short
+        return blocked
+
+    def _set(self, far: bool = False) -> None:
+        self._is_closed.clear()
+        self._owner.set_traps(far)
+
+    def has_trap(self, offset: int) -> bool:
+        return offset in self._tests or offset in self._entries
+
+    def caught(self, frame: FrameType, offset: int) -> bool:
+        wanted = False
+        if loop := self._tests.get(offset):
+            wanted = self._at_test(loop, frame)
+        for loop in self._entries.get(offset, ()):
+            thread = threading.get_ident()
+            loop.turns.end(thread)
+            if loop.credit > 0:
+                wanted = True
+                loop.ready.add(thread)
+                if loop in self._is_closed:
+                    self._set()
+        return wanted
+
+    def _at_test(self, loop: _Loop, frame: FrameType) -> bool:
+        thread = threading.get_ident()
+        if thread in loop.ready and frame.f_globals is self._globals:
+            loop.ready.discard(thread)
+            outcome = loop.turns.take(frame, thread)
+            loop.waiting = loop.waiting + 1 if outcome is Outcome.WAITING else 0
+            if outcome is Outcome.RAN:
+                loop.heat = loop.due = loop.opened = 0.0
+                loop.credit = max(loop.credit, min(loop.credit + _REWARD, _MOST_CREDIT))
+                self._owner.paid_off()
+            if outcome is not Outcome.LEFT and loop.waiting < _MOST_WAITING:
+                loop.ready.add(thread)
+                return True
+            loop.turns.give_way(thread)
+            loop.credit, loop.waiting = loop.credit - 1, 0
+        self._is_closed.add(loop)
+        return False
+
+    def report(self, otherwise: str) -> Report:
+        """`otherwise` is the reason for a loop that was seen to run, but never had a turn."""
+        for loop in self._loops:
+            loop.turns.account(otherwise)
+        return self._ledger.report(self.code.co_qualname)

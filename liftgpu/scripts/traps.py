@@ -1,0 +1,204 @@
+"""Calls made before chosen opcodes of code that is already running, in the thread that runs it.
+
+CPython 3.12 and later have `sys.monitoring`, under which an opcode that is of no interest costs
+nothing. CPython 3.11 has only tracing, which slows a whole thread, and so is kept brief.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from liftgpu.errors import Declined
+from liftgpu.options import debugging
+
+_TOOLS = (4, 3)  # the numbers that are not set aside for debuggers, profilers and the like
+# Opcodes that are traced in the hope of meeting a trap. A thousand take a third of a millisecond.
+_FEW, _MANY, _EAGER = 1_500, 20_000, 100_000
+
+
+class Catcher(Protocol):
+    code: CodeType
+
+    def caught(self, frame: FrameType, offset: int) -> bool:
+        """Whether this opcode is still of interest."""
+
+
+class Traps:
+    """`catchers` has those whose code has traps, by the code's id."""
+
+    def __init__(self) -> None:
+        self.catchers: dict[int, Catcher] = {}
+        self._greet: Callable[[FrameType], None] | None = None
+
+    def set(self, catcher: Catcher, far: bool = False) -> None:
+        """Each opcode of its code is of interest again. Any thread may call this.
+
+        A trap that is `far` may not be met in the next thousand opcodes.
+        """
+        raise NotImplementedError
+
+    def reaches(self, thread: int) -> bool:
+        return True
+
+    def paid_off(self) -> None:
+        """The trap in which this thread is has been of use."""
+
+    def greet(self, function: Callable[[FrameType], None] | None) -> None:
+        """Have it called when any code first starts."""
+        self._greet = function
+
+
+def _hide(error: BaseException) -> None:
+    """Drop liftgpu's frames from the traceback of what interrupts a loop, but not a handler's."""
+    entry, kept = error.__traceback__, None
+    if debugging() and isinstance(error, Exception):
+        return
+    while entry:
+        module = str(entry.tb_frame.f_globals.get("__name__"))
+        if module.startswith("liftgpu."):
+            kept = None
+        elif module == "__main__" and not kept:
+            kept = entry
+        entry = entry.tb_next
+    error.__traceback__ = kept
+
+
+class Monitoring(Traps):
+    def __init__(self, monitoring: Any) -> None:
+        super().__init__()
+        self._monitoring, self._events = monitoring, monitoring.events
+        self._tool = next((n for n in _TOOLS if monitoring.get_tool(n) is None), None)
+        if self._tool is None:
+            raise Declined("Other tools have taken all the places in `sys.monitoring`.")
+        monitoring.use_tool_id(self._tool, "liftgpu")
+        monitoring.register_callback(self._tool, self._events.INSTRUCTION, self._opcode)
+        monitoring.register_callback(self._tool, self._events.PY_START, self._start)
+
+    def set(self, catcher: Catcher, far: bool = False) -> None:
+        self.catchers[id(catcher.code)] = catcher
+        for events in (self._events.NO_EVENTS, self._events.INSTRUCTION):
+            self._monitoring.set_local_events(self._tool, catcher.code, events)
+
+    def greet(self, function: Callable[[FrameType], None] | None) -> None:
+        super().greet(function)
+        self._monitoring.set_events(self._tool, self._events.PY_START if function else 0)
+
+    def _opcode(self, code: CodeType, offset: int) -> object:
+        try:
+            catcher = self.catchers.get(id(code))
+            wanted = catcher and catcher.caught(sys._getframe(1), offset)
+            return None if wanted else self._monitoring.DISABLE
+        except BaseException as error:
+            _hide(error)
+            raise
+
+    def _start(self, code: CodeType, offset: int) -> object:
+        try:
+            if self._greet:
+                self._greet(sys._getframe(1))
+            return self._monitoring.DISABLE
+        except BaseException as error:
+            _hide(error)
+            raise
+
+
+class Tracing(Traps):
+    """Only the main thread can be asked to start. Others are traced as they start, if eager."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._left: dict[int, int] = {}  # events, by thread
+        self._asked = 0  # for the main thread, until it has taken the pending call
+        self._pend = self._pending_call()
+
+    def reaches(self, thread: int) -> bool:
+        return thread == threading.main_thread().ident
+
+    def set(self, catcher: Catcher, far: bool = False) -> None:
+        self.catchers[id(catcher.code)] = catcher
+        if threading.get_ident() in self._left:
+            self._allow(_MANY * far)
+            self._trace_stack()
+        else:
+            pending, self._asked = self._asked, max(self._asked, _MANY if far else _FEW)
+            if not pending and self._pend():  # CPython's queue is full
+                self._asked = 0
+
+    def _pending_call(self) -> Callable[[], object]:
+        """CPython wants a C function that returns 0, or -1 if it raises, as this one does."""
+        signature = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)
+        add = signature(("Py_AddPendingCall", ctypes.pythonapi))
+        function = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
+        return lambda: add(function, self)
+
+    def __bool__(self) -> bool:
+        """The pending call."""
+        asked, self._asked = self._asked, 0
+        self._begin(asked)
+        return False
+
+    def greet(self, function: Callable[[FrameType], None] | None) -> None:
+        super().greet(function)
+        if threading.gettrace() in (None, self._event):
+            threading.settrace(self._event if function else None)
+        if function:
+            self._begin(_EAGER)
+
+    def paid_off(self) -> None:
+        self._allow(_EAGER if self._greet else _FEW)
+
+    def _allow(self, events: int) -> None:
+        thread = threading.get_ident()
+        self._left[thread] = max(self._left.get(thread, 0), events)
+
+    def _begin(self, events: int) -> None:
+        if sys.gettrace() in (None, self._event):  # and not a debugger's
+            self._allow(events)
+            self._trace_stack()
+            sys.settrace(self._event)
+
+    def _trace_stack(self) -> None:
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            if id(frame.f_code) in self.catchers:
+                self._trace(frame)
+            frame = frame.f_back
+
+    def _trace(self, frame: FrameType) -> None:
+        frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = self._event, True, False
+
+    def _end(self, frame: FrameType | None) -> None:
+        sys.settrace(None)
+        del self._left[threading.get_ident()]
+        while frame:
+            if frame.f_trace == self._event:
+                frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = None, False, True
+            frame = frame.f_back
+
+    def _event(self, frame: FrameType, event: str, _: object) -> Any:
+        thread = threading.get_ident()
+        try:
+            left = self._left[thread] = self._left.get(thread, _EAGER) - 1
+            if left <= 0:
+                self._end(frame)
+            elif event == "opcode":
+                if catcher := self.catchers.get(id(frame.f_code)):
+                    catcher.caught(frame, frame.f_lasti)
+            elif event == "call":
+                if self._greet:
+                    self._greet(frame)
+                if id(frame.f_code) in self.catchers:
+                    self._trace(frame)
+        except BaseException as error:
+            self._left.pop(thread, None)  # CPython stops tracing
+            _hide(error)
+            raise
+
+
+def traps() -> Traps:
+    return Monitoring(sys.monitoring) if hasattr(sys, "monitoring") else Tracing()

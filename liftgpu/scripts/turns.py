@@ -1,0 +1,183 @@
+"""What spliced bytecode does for a loop, done from a trap at its test."""
+
+from __future__ import annotations
+
+import enum
+import threading
+from collections.abc import Sequence
+from time import perf_counter
+from types import FrameType
+from typing import Any, cast
+
+from liftgpu.call import Call, Terms
+from liftgpu.hooks import Hook, current
+from liftgpu.ledger import Ledger
+from liftgpu.precedents import Stay
+from liftgpu.reruns import Rerun
+from liftgpu.runtime.profile import PYTHON
+from liftgpu.scripts import frames
+from liftgpu.scripts.sampler import threads
+
+_LEAST_GAIN = 50e-6  # seconds in CPython; a shorter entry does not repay its traps
+_SHARED = "It assigns to `{}`, which another thread may be using."
+
+
+class Outcome(enum.Enum):
+    RAN = enum.auto()  # some iterations, on a device
+    WAITING = enum.auto()  # the guard wants to be called before the next iteration
+    LEFT = enum.auto()  # to CPython
+
+
+class _Visitor:
+    """A thread, with the seconds of its present entry. No trap says when that ends."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.seconds = 0.0
+
+
+class Turns:
+    def __init__(
+        self, terms: Terms, number: int, ledger: Ledger, stack: frames.Stack, depth: int
+    ) -> None:
+        """`depth` is that of the stack at the loop's test."""
+        self._terms = terms
+        self._number = number
+        self._site = site = terms.sites[number]
+        self._ledger = ledger
+        self._stack = stack
+        self._top = depth - 1
+        self._hook = Hook(number)
+        self._nest = [site, *(terms.sites[n] for n in site.inner)]
+        self._visitors: dict[int, _Visitor] = {}
+        self._unclaimed = 0.0  # seconds in CPython of entries that had no turn
+        self._last: Stay | None = None
+        self._is_auto = terms.devices[number] == "auto"
+        self._shared = site.graph.cells.intersection(site.loop.carried)
+
+    @property
+    def is_too_short(self) -> bool:
+        """For a kernel, and with it the loops inside it."""
+        return bool(self._last and self._last.course)
+
+    def ran_in_cpython(self, thread: int, seconds: float) -> None:
+        if (visitor := self._visitors.get(thread)) and visitor.call.visits:
+            visitor.seconds += seconds
+        else:
+            self._unclaimed += seconds
+
+    def end(self, thread: int) -> None:
+        """The thread's entry, if it had one."""
+        if (visitor := self._visitors.get(thread)) and self._number in visitor.call.visits:
+            visitor.call.abandon(self._number, visitor.seconds)
+            visitor.call.close()
+            visitor.seconds = 0.0
+
+    def give_way(self, thread: int) -> None:
+        """CPython goes on. A stay lasts, so that the guard can relieve it if it overruns."""
+        if not isinstance(self._keeper(thread), Stay):
+            self.end(thread)
+
+    def _keeper(self, thread: int) -> object:
+        visitor = self._visitors.get(thread)
+        return visitor and visitor.call.visits.get(self._number, [None])[0]
+
+    def take(self, frame: FrameType, thread: int) -> Outcome:
+        if self._shared and (name := self._contested(thread)):
+            self._ledger.stayed(self._site, _SHARED.format(name))
+            return Outcome.LEFT
+        if not (visitor := self._visitors.get(thread)):
+            visitor = self._visitors[thread] = _Visitor(Call(self._terms, self._ledger))
+        call = visitor.call
+        if self._last:
+            self._last.term.left -= self._unclaimed
+        self._ledger.entry(self._site).measured_seconds += self._unclaimed
+        self._unclaimed = 0.0
+        stay = self._keeper(thread)
+        if isinstance(stay, Stay) and (not stay.patience or visitor.seconds < stay.patience):
+            self.end(thread)
+        elif isinstance(stay, Stay):  # for as long as it has been seen to run
+            call.visits[self._number] = stay, perf_counter() - visitor.seconds, None
+            visitor.seconds = 0.0
+        launches, token, start = self._launches(), current.set(call), perf_counter()
+        try:
+            rerun = self._run(call, frame)
+        finally:
+            current.reset(token)
+            if call.held:
+                call.held.release()
+            keeper = self._keeper(thread)
+            self._last = keeper if isinstance(keeper, Stay) else None
+            if keeper and not self._last:
+                visitor.seconds += perf_counter() - start
+        if rerun:
+            gain = rerun.course.decision.estimates[PYTHON].total
+            return Outcome.LEFT if self._is_auto and gain < _LEAST_GAIN else Outcome.RAN
+        is_armed = self._number in call.armed
+        if not (is_armed or self._last):
+            self.end(thread)
+        if self._launches() > launches and not self._last:
+            return Outcome.RAN
+        return Outcome.WAITING if is_armed else Outcome.LEFT
+
+    def _launches(self) -> int:
+        return sum(entry.launches for entry in self._ledger.reached(self._nest))
+
+    def _run(self, call: Call, frame: FrameType) -> Rerun | None:
+        loop, hook = self._site.loop, self._hook
+        iterator = self._stack.item(frame, self._top) if loop.is_for else None
+        if self._number not in call.visits:
+            call.resting = {}
+            if (values := hook.enter((iterator, *self._inputs(frame)))) is not None:
+                self._store(frame, values)
+                rerun = call.log[-1][0] if call.log else None
+                return rerun if isinstance(rerun, Rerun) else None
+        if guard := hook.guard_due(iterator):
+            display = self._stack.item(frame, self._top - loop.display) if loop.display else None
+            values = guard.advance(iterator, False, display, cast(FrameType, frames.View(frame)))
+            if values is not None:
+                self._store(frame, values)
+        return None
+
+    def _inputs(self, frame: FrameType) -> list[Any]:
+        names = self._site.graph.inputs(self._site.loop)
+        return [*map(frames.exchange(frame, {}).get, names)] if names else []
+
+    def _store(self, frame: FrameType, values: Sequence[Any]) -> None:
+        graph, own = self._site.graph, {}
+        for name, value in zip(self._site.loop.carried, values, strict=True):
+            if value is not None and name in graph.globals:
+                frame.f_globals[name] = value
+            elif value is not None:
+                own[name] = value
+        if own:
+            frames.exchange(frame, own)
+        self._hook.settle(None)
+
+    def _contested(self, thread: int) -> str | None:
+        """A variable that a kernel would keep to itself, while CPython shares each assignment."""
+        code = self._site.graph.code
+        outer = self._shared.difference(code.co_cellvars)
+        if outer and thread != threading.main_thread().ident:
+            return min(outer)
+        if threading.active_count() > 1:
+            frame: FrameType | None
+            for other, frame in threads().items():
+                while frame and other != thread:
+                    theirs = frame.f_code
+                    if theirs.co_filename == code.co_filename:
+                        names = *theirs.co_names, *theirs.co_freevars, *theirs.co_cellvars
+                        if both := self._shared.intersection(names):
+                            return min(both)
+                    frame = frame.f_back
+        return None
+
+    def account(self, otherwise: str) -> None:
+        """Bring the ledger up to date."""
+        for thread, visitor in list(self._visitors.items()):
+            self.end(thread)
+            visitor.call.ledger()
+        if self._unclaimed:
+            entry = self._ledger.entry(self._site)
+            entry.measured_seconds += self._unclaimed
+            entry.reason, self._unclaimed = entry.reason or otherwise, 0.0

@@ -1,0 +1,146 @@
+"""One code object of a script, from its first sample until its loops are taken over."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING
+
+from liftgpu.errors import Declined, LiftWarning
+from liftgpu.options import debugging
+from liftgpu.scripts.imports import own_imports
+from liftgpu.scripts.outline import Outline
+from liftgpu.scripts.scout import Scout
+from liftgpu.scripts.traps import Traps
+
+if TYPE_CHECKING:
+    from liftgpu.reports.report import Report
+    from liftgpu.scripts.takeover import Takeover
+
+# The seconds that a loop has to promise, while the compiler is yet to be loaded and afterwards.
+_LOADING, _ANALYSING = 0.3, 0.06
+_HEADROOM = 120  # frames, which the compiler may need
+_COLD = "It did not run for long enough to repay compiling it."
+_DOUBTED = (
+    "It seems to use text, dicts, sets or a library, or to have few iterations, and did not run "
+    "for long enough to have the compiler make sure."
+)
+_UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
+_PYTHON = "The device `python` was asked for."
+
+
+class Unit:
+    def __init__(self, code: CodeType, device: str, traps: Traps) -> None:
+        self.code = code
+        self._device = device
+        self._traps = traps
+        self._outline = Outline(code)
+        self._scout = Scout(self._outline)
+        self._takeover: Takeover | None = None
+        self._refusal = _PYTHON if device == "python" else ""
+        self._is_unreached = False
+        self._is_busy = False
+        self._reached: set[int] = set()  # heads of loops
+
+    def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
+        """As `Takeover.sample`."""
+        offset = self._outline.start(offset)
+        is_reached = self._traps.reaches(thread)
+        self._is_unreached |= not is_reached
+        if self._takeover:
+            return self._takeover.sample(thread, offset, seconds, blocked or not is_reached)
+        if self._scout.sample(offset, seconds) and is_reached and not self._refusal:
+            self._traps.set(self)
+        return blocked
+
+    def set_traps(self, far: bool) -> None:
+        self._traps.set(self, far)
+
+    def paid_off(self) -> None:
+        self._traps.paid_off()
+
+    def greet(self, frame: FrameType) -> None:
+        """With a named device, each loop is tried from its first entry."""
+        self._safely(lambda: self._take_over(frame))
+        if self._refusal:
+            self._reached.update(self._outline.loops)
+        self._traps.set(self)
+
+    def caught(self, frame: FrameType, offset: int) -> bool:
+        if self._takeover:
+            if not self._takeover.has_trap(offset) or not _has_headroom():
+                return False
+            with own_imports:
+                return self._takeover.caught(frame, offset)
+        if offset in self._scout.wanted and not self._refusal and _has_headroom():
+            self._safely(lambda: self._look(frame, offset))
+        return False
+
+    def _look(self, frame: FrameType, offset: int) -> None:
+        price = _ANALYSING if "liftgpu.guarded" in sys.modules else _LOADING
+        if self._scout.promise(frame, offset) < price:
+            return
+        self._take_over(frame)
+        if self._takeover:
+            heads = [head for head, body in self._outline.loops.items() if offset in body]
+            for head in heads:
+                self._takeover.inherit(head, self._scout.heat[head], head in self._scout.doubted)
+            self._takeover.sample(threading.get_ident(), offset, 0.0, False)
+
+    def _take_over(self, frame: FrameType) -> None:
+        from liftgpu.decorator import version_for
+        from liftgpu.runtime.signals import Signals
+
+        with Signals():  # a handler that raised would leave NumPy half imported
+            if isinstance(version := version_for(self.code), str):
+                raise Declined(version)
+            from liftgpu.scripts.takeover import Takeover
+
+            self._takeover = Takeover(self._outline, frame, version, self._device, self)
+
+    def _safely(self, step: Callable[[], None]) -> None:
+        """For one thread at a time. If it fails, the code runs as it is."""
+        if self._is_busy:
+            return
+        self._is_busy = True
+        try:
+            with own_imports:
+                step()
+        except Declined as declined:
+            self._refusal = str(declined)
+        except Exception as error:
+            from liftgpu.runtime.signals import pass_on_if_signalled
+
+            pass_on_if_signalled(error)
+            if debugging():
+                raise
+            code, self._refusal = self.code, f"This is a bug in liftgpu: {error!r}."
+            message = f"{code.co_name} runs in CPython. {self._refusal}"
+            warnings.warn_explicit(message, LiftWarning, code.co_filename, code.co_firstlineno)
+        finally:
+            self._is_busy = False
+
+    def report(self) -> Report:
+        from liftgpu.reports.report import LoopReport, Report
+
+        otherwise = _UNREACHED if self._is_unreached else _COLD
+        if self._takeover:
+            return self._takeover.report(otherwise)
+        loops: dict[tuple[int, str], LoopReport] = {}
+        for head in sorted({*self._scout.heat, *self._reached}):
+            reason = self._refusal or (_DOUBTED if head in self._scout.doubted else otherwise)
+            line, name = key = self._outline.title(head)
+            seconds = self._scout.heat[head]
+            loops.setdefault(key, LoopReport(name, line, reason=reason, measured_seconds=seconds))
+        return Report(self.code.co_qualname, list(loops.values()))
+
+
+def _has_headroom() -> bool:
+    try:
+        sys._getframe(max(sys.getrecursionlimit() - _HEADROOM, 0))
+    except ValueError:
+        return True
+    return False
