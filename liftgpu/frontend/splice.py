@@ -83,35 +83,33 @@ def _copies(graph: Graph) -> tuple[Flow, dict[int, list[int]]]:
 
 
 class Places(NamedTuple):
-    """Of a loop in the code as it is, in bytes. Each is where an opcode's prefixes start."""
+    """Of a loop in the code as it is, as offsets of opcodes."""
 
     tests: list[int]  # before which `advance` would be called. The first is on the way in.
     body: frozenset[int]
 
 
-def places(graph: Graph, offsets: Sequence[tuple[int, str]]) -> dict[SourceLoop, Places]:
-    """For a guard that is not spliced in. `offsets` has each opcode's, with its name."""
+def places(graph: Graph, opcodes: Sequence[tuple[int, str]]) -> dict[SourceLoop, Places]:
+    """For guards that are not spliced in. `opcodes` has the offset and the name of each."""
     split = graph.version.split
-    starts = [offset for offset, name in offsets for _ in split.get(name, (name,))]
+    halves = [(offset, k) for offset, name in opcodes for k, _ in enumerate(split.get(name, " "))]
     code = disassemble(graph.code, graph.version)
     indices = (k for k, item in enumerate(code) if isinstance(item, bytecode.Instr))
-    at = dict(zip(indices, starts, strict=True))
-    _, copies = _copies(graph)
+    at = dict(zip(indices, halves, strict=True))
     block_of = {id(node): n for n, block in graph.blocks.items() for node in block.nodes}
-    within = defaultdict(set)  # by block; an opcode that has no node goes with the next
-    earlier = iter(at.items())
-    done = -1
+    within, onward, done = defaultdict(set), iter(at.items()), -1
     for n, node in enumerate(graph.nodes):
-        while done < node.index:
-            done, offset = next(earlier)
+        while done < node.index:  # an opcode that has no node goes with the next
+            done, (offset, _) = next(onward)
             within[block_of.get(id(graph.nodes[graph.canonical[n]]))].add(offset)
-    return {
-        loop: Places(
-            [at[graph.nodes[n].index] for n in copies[loop.header]],
-            frozenset(offset for n in loop.blocks for offset in within[n]),
-        )
-        for loop in graph.loops
-    }
+    _, copies = _copies(graph)
+    found = {}
+    for loop in graph.loops:
+        starts = (at[graph.nodes[n].index] for n in copies[loop.header])
+        # Nothing can come between the halves of an opcode.
+        if tests := [offset for offset, half in starts if not half]:
+            found[loop] = Places(tests, frozenset(x for n in loop.blocks for x in within[n]))
+    return found
 
 
 def read_locals(graph: Graph, frame: FrameType) -> dict[str, Any]:

@@ -48,6 +48,17 @@ class Outline:
         name = next(stored, "") if body[0].opname == "FOR_ITER" else "while"
         return min(lines, default=0), name[0] if type(name) is tuple else str(name)
 
+    def may_end_early(self, head: int) -> bool:
+        """Whether its body has a way out that does not at once raise."""
+        body = self.loops[head]
+        for offset, sources in self.predecessors.items():
+            if offset not in body and any(x in body and x != head for x in sources):
+                onward = self._offsets[bisect_right(self._offsets, offset) - 1 :]
+                names = (self.opcodes[x].opname for x in onward)
+                if next((x for x in names if x in _ENDS), "") != "RAISE_VARARGS":
+                    return True
+        return False
+
     def _walk(self, handlers: list[Any]) -> None:
         following = dict(zip(self._offsets, self._offsets[1:], strict=False))
         pending = [(0, 0), *((x.target, x.depth + 1 + x.lasti) for x in handlers)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import sys
 from collections.abc import Set
@@ -21,6 +22,8 @@ def start(before: Set[str]) -> None:
     except DeviceError as error:
         print(f"liftgpu: {error}", file=sys.stderr, flush=True)
         os._exit(1)  # `site` would go on after an exception
+    # The runtime needs this, and a thread that outlives the main one is not allowed to import it.
+    __import__("concurrent.futures.thread")
     own_imports.keep_apart_from(os.path.dirname(os.path.realpath(settings.file)), before)
     # As the first to be registered it comes last, after the script's threads and own handlers.
     atexit.register(_finish, watch, os.getpid())
@@ -28,5 +31,9 @@ def start(before: Set[str]) -> None:
 
 def _finish(watch: Watch, owner: int) -> None:
     watcher.stop()
-    if os.getpid() == owner:
+    if os.getpid() == owner and watch.settings.report:
         watch.save()
+        # Any `exec` of a string, as in an import, makes CPython forget that it is to die of SIGINT.
+        if getattr(sys, "last_type", None) is KeyboardInterrupt:
+            with contextlib.suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")

@@ -7,13 +7,16 @@ import gc
 import os
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable, Container
+from time import perf_counter, process_time, sleep
 from types import CodeType, FrameType
+from typing import NamedTuple
 
-# A busy thread takes as long again to give up the GIL.
 _SECONDS, _SECONDS_WHEN_IDLE = 0.005, 0.02
+_YOUTH = 1.0  # seconds of the processor's, after which samples are half as frequent
+_USUAL, _SHORT = 5000, 137  # switch intervals in microseconds: CPython's, and no script's own
+_DEEPEST = 200  # frames that are looked at
 _LONGEST = 0.1  # seconds that one sample can stand for
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen")
@@ -21,6 +24,13 @@ _LIBRARY_WEIGHT = 0.1
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
 
 Places = list[tuple[CodeType, int]]  # each frame's code and offset, outermost first
+_Top = tuple[int, int, int]  # a thread, the id of the code that it is in, and the offset
+
+
+class _Sample(NamedTuple):
+    top: _Top
+    places: Places
+    weight: float
 
 
 def threads() -> dict[int, FrameType]:
@@ -50,6 +60,7 @@ class Sampler:
             os.register_at_fork(before=self._before_fork, after_in_child=self._start)
 
     def _start(self) -> None:
+        self._hasten(True)
         try:
             _thread.start_new_thread(self._run, ())
         except RuntimeError:  # no more threads are to be had
@@ -57,6 +68,7 @@ class Sampler:
 
     def stop(self) -> None:
         self._is_stopped = True
+        self._hasten(False)
 
     def _before_fork(self) -> None:
         """CPython warns of a fork among threads, but ours hold no lock that the child needs."""
@@ -67,32 +79,46 @@ class Sampler:
             self._filter = warnings.filters[0]
 
     def _run(self) -> None:
-        clocks, pause = (time.perf_counter(), time.process_time()), _SECONDS
-        sleep, wall, processor = time.sleep, time.perf_counter, time.process_time  # not mocks
+        clocks, pause = (perf_counter(), process_time()), _SECONDS
+        own, tops = _thread.get_ident(), set[_Top]()
         while not self._is_stopped:
             sleep(pause)
-            before, clocks = clocks, (wall(), processor())
+            before, clocks = clocks, (perf_counter(), process_time())
             seconds = min(clocks[0] - before[0], clocks[1] - before[1], _LONGEST)
             if seconds < pause / 10:
                 pause = _SECONDS_WHEN_IDLE
                 continue
-            pause = _SECONDS
             # The frames are let go first, so that no variable outlives its function.
-            for thread, places, weight in [self._places(*x) for x in threads().items()]:
-                if places:
-                    self._take(thread, places, seconds * weight)
+            samples = [self._sample(*x) for x in threads().items() if x[0] != own]
+            earlier, tops = tops, {x.top for x in samples}
+            self._hasten(len(tops - earlier) < 2)
+            for sample in samples:
+                if sample.places:
+                    self._take(sample.top[0], sample.places, seconds * sample.weight)
+            pause = _SECONDS if clocks[1] < _YOUTH else 2 * _SECONDS
 
-    def _places(self, thread: int, frame: FrameType | None) -> tuple[int, Places, float]:
+    def _hasten(self, wanted: bool) -> None:
+        """Shorten the switch interval, unless several threads are busy or the script has set it.
+
+        A thread that lets go of the GIL more often than that, as in `print` or NumPy, takes it
+        back each time before a waiting one can, and so would never be sampled.
+        """
+        if round(sys.getswitchinterval() * 1e6) in (_USUAL, _SHORT):
+            sys.setswitchinterval(((_SHORT if wanted else _USUAL) + 0.5) / 1e6)
+
+    def _sample(self, thread: int, top: FrameType) -> _Sample:
         """No places within a trap or a decorated function. A library's time counts for little."""
+        frame: FrameType | None = top
         places: Places = []
-        weight = 1.0
-        while frame:
+        weight, depth = 1.0, 0
+        while frame and (depth := depth + 1) < _DEEPEST:
             file = frame.f_code.co_filename
             if file in self._files:
                 places.append((frame.f_code, frame.f_lasti))
             elif file.startswith(_OURS) and not file.endswith("magic.py"):
-                return thread, [], 0.0
+                places = []
+                break
             elif not places and file.startswith(_LIBRARIES):
                 weight = _LIBRARY_WEIGHT
             frame = frame.f_back
-        return thread, places[::-1], weight
+        return _Sample((thread, id(top.f_code), top.f_lasti), places[::-1], weight)

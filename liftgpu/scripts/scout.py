@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import ChainMap, defaultdict
 from operator import length_hint
 from time import perf_counter
@@ -12,11 +13,11 @@ from liftgpu.scripts import frames
 from liftgpu.scripts.doubts import is_doubtful
 from liftgpu.scripts.outline import Outline
 
-_GROWTH = 1.4  # of a loop's seconds, from one look to the next
+_EARLY, _GROWTH = 0.04, 1.4  # after so many seconds, a loop's grow so much from look to look
 _FUTURE = 3  # times as long as it has run, a loop with no known end is taken to go on
 _DOUBT = 20  # times as long, a loop has to run that seems hopeless
 _SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
-_COUNTED = {type(iter(x)) for x in (range(0), [], ())}
+_COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}
 
 
 class _Sighting(NamedTuple):
@@ -46,7 +47,9 @@ class Scout:
         heads = self._around(offset)
         for head in heads:
             self.heat[head] += seconds
-        due = [head for head in heads if self.heat[head] > _GROWTH * self._looked[head] + 0.002]
+        due = [
+            head for head in heads if not _EARLY < self.heat[head] < _GROWTH * self._looked[head]
+        ]
         for head in due:
             self._looked[head] = self.heat[head]
         if due:
@@ -90,6 +93,8 @@ class Scout:
         if not seen or seen[-1].iterator != now.iterator or seen[-1].left < now.left:
             seen = self._sightings[head] = []
         seen.append(now)
-        if len(seen) < 3:  # another entry's iterator may well have the same address
+        # In a function, another entry's iterator may well have the same address.
+        enough = 3 if frame.f_code.co_flags & inspect.CO_OPTIMIZED else 2
+        if len(seen) < enough or self._outline.may_end_early(head):
             return None
         return now.left * (now.time - seen[0].time) / max(seen[0].left - now.left, 1)

@@ -71,7 +71,7 @@ class Takeover:
             turns = Turns(terms, source.site, self._ledger, stack, outline.depths[first])
             self._loops.append(loop := _Loop(turns, where, _EAGER_CREDIT * self._is_eager))
             self._tests.update(dict.fromkeys(where.tests, loop))
-            for offset in outline.predecessors[first]:
+            for offset in outline.predecessors.get(first, ()):
                 if offset < first:
                     self._entries[offset].append(loop)
             # No trap is sprung by the opcodes that start a function or end a loop.

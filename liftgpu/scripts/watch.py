@@ -49,8 +49,11 @@ class Watch:
                 if os.path.splitext(path)[1].lower() in (".html", ".json"):
                     report.save(path)
                 else:
-                    sys.stdout.flush()  # in case the report goes there too
-                    with open(path, "w", encoding="utf-8") as file:
+                    mode = "w"
+                    if path.startswith("/dev/"):  # it follows the script's own output
+                        mode = "a"
+                        sys.stdout.flush()
+                    with open(path, mode, encoding="utf-8") as file:
                         print(report.to_text(), file=file)
         except OSError as error:
             print(f"liftgpu: The report was not written: {error}", file=sys.stderr)
