@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from liftgpu.scripts.outline import names_in
+
 _OPCODES = ("BUILD_MAP", "BUILD_CONST_KEY", "BUILD_SET", "MAP_ADD", "SET_ADD", "FORMAT_", "IMPORT_")
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD")
 _CLASSES = {dict, set, frozenset, deque, io.IOBase.__base__}
@@ -25,10 +27,9 @@ def is_doubtful(
     for opcode in opcodes:
         if opcode.opname.startswith(_OPCODES):
             return True
-        if opcode.opname.startswith(_LOADS):
-            read = opcode.argval if type(opcode.argval) is tuple else (opcode.argval,)
-            if any(_is_foreign(names.get(name), callers) for name in read):
-                return True
+        read = names_in(opcode) if opcode.opname.startswith(_LOADS) else ()
+        if any(_is_foreign(names.get(name), callers) for name in read):
+            return True
     return False
 
 

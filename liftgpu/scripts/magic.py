@@ -50,8 +50,11 @@ def begin(line: str) -> None:
     """Watch the cell that calls this."""
     parser = _Parser(prog="%%liftgpu", add_help=False, allow_abbrev=False)
     launch.add_options(parser)
-    file = sys._getframe(1).f_code.co_filename
+    frame = sys._getframe(1)
+    file = frame.f_code.co_filename
     try:
+        if frame.f_locals is not frame.f_globals:
+            raise ValueError("This shell's variables are not a module's, as they have to be.")
         options = parser.parse_args(shlex.split(line, comments=True))
         _running.append(watcher.add(launch.checked(options, "cell", file)))
     except (DeviceError, OSError, ValueError) as error:

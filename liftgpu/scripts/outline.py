@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import sys
 from bisect import bisect_right
 from collections import defaultdict
 from types import CodeType
@@ -17,6 +18,11 @@ _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", *_GOTOS}
 
 def has_loops(code: CodeType) -> bool:
     return not _BACKWARD.isdisjoint(code.co_code[::2])
+
+
+def names_in(opcode: dis.Instruction) -> tuple[str, ...]:
+    """Of one that loads or stores a variable, or two at once."""
+    return opcode.argval if type(opcode.argval) is tuple else (str(opcode.argval),)
 
 
 class Outline:
@@ -40,19 +46,28 @@ class Outline:
         """Of the opcode that a frame's `f_lasti` is in."""
         return self._offsets[max(bisect_right(self._offsets, offset) - 1, 0)]
 
+    def _line(self, offset: int) -> int:
+        positions = self.opcodes[offset].positions
+        return (positions and positions.lineno) or sys.maxsize
+
+    def header(self, head: int) -> list[dis.Instruction]:
+        """The opcodes of a loop that are on its first line."""
+        line = min(map(self._line, self.loops[head]))
+        return [self.opcodes[x] for x in sorted(self.loops[head]) if self._line(x) == line]
+
     def title(self, head: int) -> tuple[int, str]:
         """The line of a loop, and its variable or else `while`."""
-        body = [self.opcodes[offset] for offset in sorted(self.loops[head])]
-        lines = [x.positions.lineno for x in body if x.positions and x.positions.lineno]
-        stored = (x.argval for x in body if x.opname.startswith("STORE_"))
-        name = next(stored, "") if body[0].opname == "FOR_ITER" else "while"
-        return min(lines, default=0), name[0] if type(name) is tuple else str(name)
+        line = min(map(self._line, self.loops[head]))
+        if self.opcodes[head].opname != "FOR_ITER":
+            return line, "while"
+        body = (self.opcodes[x] for x in sorted(self.loops[head]))
+        return line, next((names_in(x)[0] for x in body if x.opname.startswith("STORE_")), "")
 
     def may_end_early(self, head: int) -> bool:
         """Whether its body has a way out that does not at once raise."""
-        body = self.loops[head]
+        body, (line, _) = self.loops[head], self.title(head)
         for offset, sources in self.predecessors.items():
-            if offset not in body and any(x in body and x != head for x in sources):
+            if offset not in body and any(x in body and self._line(x) != line for x in sources):
                 onward = self._offsets[bisect_right(self._offsets, offset) - 1 :]
                 names = (self.opcodes[x].opname for x in onward)
                 if next((x for x in names if x in _ENDS), "") != "RAISE_VARARGS":

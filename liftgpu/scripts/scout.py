@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections import ChainMap, defaultdict
+from collections.abc import Mapping
 from operator import length_hint
 from time import perf_counter
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from liftgpu.scripts import frames
 from liftgpu.scripts.doubts import is_doubtful
-from liftgpu.scripts.outline import Outline
+from liftgpu.scripts.outline import Outline, names_in
 
 _EARLY, _GROWTH = 0.04, 1.4  # after so many seconds, a loop's grow so much from look to look
-_FUTURE = 3  # times as long as it has run, a loop with no known end is taken to go on
+_FUTURE = 2  # times as long as it has run, a loop with no known end is taken to go on
 _DOUBT = 20  # times as long, a loop has to run that seems hopeless
 _SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
-_COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}
+_COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}  # each knows what is left
 
 
 class _Sighting(NamedTuple):
-    """Of one entry to a `for` loop."""
-
-    iterator: int
-    left: int
+    entry: int  # the same throughout one entry to the loop
+    left: int  # iterations
     time: float
 
 
@@ -61,7 +61,7 @@ class Scout:
         heads, outline = self._around(at), self._outline
         self.wanted.difference_update(heads)
         names = ChainMap(frames.exchange(frame, {}), frame.f_globals, frame.f_builtins)
-        futures = [self._future(frame, head) for head in heads]
+        futures = [self._future(frame, head, names) for head in heads]
         best = 0.0
         for head in heads:
             heat, share = self.heat[head], self.heat[head] / (self.heat[heads[0]] or 1.0)
@@ -77,24 +77,38 @@ class Scout:
             best = max(best, hope)
         return best
 
-    def _future(self, frame: FrameType, head: int) -> float | None:
+    def _future(self, frame: FrameType, head: int, names: Mapping[str, Any]) -> float | None:
         """The seconds that this entry will yet take, if it has been seen moving towards its end."""
-        if self._outline.opcodes[head].opname != "FOR_ITER":
-            return None
-        iterator = self._stack.item(frame, self._outline.depths[head] - 1)
-        try:
-            if type(iterator) not in _COUNTED:
-                return None
-            now = _Sighting(id(iterator), length_hint(iterator), perf_counter())
-        except OverflowError:
+        is_for = self._outline.opcodes[head].opname == "FOR_ITER"
+        if not (now := self._of_for(frame, head) if is_for else self._of_while(head, names)):
             return None
         self._longest[head] = max(self._longest[head], now.left)
         seen = self._sightings.get(head)
-        if not seen or seen[-1].iterator != now.iterator or seen[-1].left < now.left:
+        if not seen or seen[-1].entry != now.entry or seen[-1].left < now.left:
             seen = self._sightings[head] = []
         seen.append(now)
-        # In a function, another entry's iterator may well have the same address.
-        enough = 3 if frame.f_code.co_flags & inspect.CO_OPTIMIZED else 2
+        # In a function, another entry may well look like the same one.
+        enough = 4 if frame.f_code.co_flags & inspect.CO_OPTIMIZED else 2
         if len(seen) < enough or self._outline.may_end_early(head):
             return None
         return now.left * (now.time - seen[0].time) / max(seen[0].left - now.left, 1)
+
+    def _of_for(self, frame: FrameType, head: int) -> _Sighting | None:
+        iterator = self._stack.item(frame, self._outline.depths[head] - 1)
+        if type(iterator) not in _COUNTED:
+            return None
+        return _Sighting(id(iterator), length_hint(iterator), perf_counter())
+
+    def _of_while(self, head: int, names: Mapping[str, Any]) -> _Sighting | None:
+        """If all that its test reads is two ints, they are taken to be closing in on each other."""
+        values = []
+        for opcode in self._outline.header(head):
+            if opcode.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+                values.append(opcode.argval)
+            elif opcode.opname.startswith("LOAD_"):
+                values += map(names.get, names_in(opcode))
+            elif opcode.opname == "BINARY_OP":
+                return None
+        if [*map(type, values)] != [int, int]:
+            return None
+        return _Sighting(0, min(abs(values[0] - values[1]), sys.maxsize), perf_counter())

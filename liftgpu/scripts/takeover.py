@@ -58,7 +58,7 @@ class Takeover:
         self._owner = owner
         self._globals = frame.f_globals
         self._is_eager = device != "auto"
-        if not self.code.co_flags & inspect.CO_OPTIMIZED and frame.f_locals is not frame.f_globals:
+        if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
             raise Declined("It is in the body of a class.", "Move the loop to a function.")
         graph, terms = detect(self.code, frame.f_globals, version, device)
         self._ledger = Ledger(terms.sites)
@@ -146,3 +146,9 @@ class Takeover:
         for loop in self._loops:
             loop.turns.account(otherwise)
         return self._ledger.report(self.code.co_qualname)
+
+
+def _is_module(frame: FrameType) -> bool:
+    """Within a comprehension, a module's `f_locals` has that one's variables."""
+    code = frame.f_code
+    return code.co_name == "<module>" and (frame.f_locals is frame.f_globals or code.co_nlocals > 0)

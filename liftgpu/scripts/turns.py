@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import threading
 from collections.abc import Sequence
 from time import perf_counter
 from types import FrameType
@@ -16,10 +15,9 @@ from liftgpu.precedents import Stay
 from liftgpu.reruns import Rerun
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.scripts import frames
-from liftgpu.scripts.sampler import threads
+from liftgpu.scripts.company import Company
 
 _LEAST_GAIN = 50e-6  # seconds in CPython; a shorter entry does not repay its traps
-_SHARED = "It assigns to `{}`, which another thread may be using."
 
 
 class Outcome(enum.Enum):
@@ -53,7 +51,7 @@ class Turns:
         self._unclaimed = 0.0  # seconds in CPython of entries that had no turn
         self._last: Stay | None = None
         self._is_auto = terms.devices[number] == "auto"
-        self._shared = site.graph.cells.intersection(site.loop.carried)
+        self._company = Company(self._nest, site.scope.globals)
 
     @property
     def is_too_short(self) -> bool:
@@ -83,8 +81,8 @@ class Turns:
         return visitor and visitor.call.visits.get(self._number, [None])[0]
 
     def take(self, frame: FrameType, thread: int) -> Outcome:
-        if self._shared and (name := self._contested(thread)):
-            self._ledger.stayed(self._site, _SHARED.format(name))
+        if objection := self._company.objection():
+            self._ledger.stayed(self._site, objection)
             return Outcome.LEFT
         if not (visitor := self._visitors.get(thread)):
             visitor = self._visitors[thread] = _Visitor(Call(self._terms, self._ledger))
@@ -153,24 +151,6 @@ class Turns:
         if own:
             frames.exchange(frame, own)
         self._hook.settle(None)
-
-    def _contested(self, thread: int) -> str | None:
-        """A variable that a kernel would keep to itself, while CPython shares each assignment."""
-        code = self._site.graph.code
-        outer = self._shared.difference(code.co_cellvars)
-        if outer and thread != threading.main_thread().ident:
-            return min(outer)
-        if threading.active_count() > 1:
-            frame: FrameType | None
-            for other, frame in threads().items():
-                while frame and other != thread:
-                    theirs = frame.f_code
-                    if theirs.co_filename == code.co_filename:
-                        names = *theirs.co_names, *theirs.co_freevars, *theirs.co_cellvars
-                        if both := self._shared.intersection(names):
-                            return min(both)
-                    frame = frame.f_back
-        return None
 
     def account(self, otherwise: str) -> None:
         """Bring the ledger up to date."""

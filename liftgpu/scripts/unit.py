@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from liftgpu.scripts.takeover import Takeover
 
 # The seconds that a loop has to promise, while the compiler is yet to be loaded and afterwards.
-_LOADING, _ANALYSING = 0.3, 0.06
+_LOADING, _ANALYSING = 0.5, 0.06
 _HEADROOM = 120  # frames, which the compiler may need
 _COLD = "It did not run for long enough to repay compiling it."
 _DOUBTED = (
