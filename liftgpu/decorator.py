@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 import threading
 import warnings
@@ -23,6 +24,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_CODE_BYTES = 200_000
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _FOR_INSPECT = ("__code__", "__defaults__", "__kwdefaults__")
 
 
@@ -114,6 +116,11 @@ class ParallelFunction(StandIn, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<parallel function {self.__qualname__}>"
+
+
+def check_plain(code: CodeType) -> None:
+    if code.co_flags & _SUSPENDS:
+        raise Declined("It is a generator or a coroutine.", "Move the loop to a plain function.")
 
 
 def version_for(code: CodeType) -> Version | str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 from collections.abc import Mapping, Sequence
 from types import CellType, CodeType, FunctionType, SimpleNamespace
@@ -12,7 +11,8 @@ from typing import Any
 from liftgpu.call import Call, Observer, Terms
 from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
-from liftgpu.errors import Declined, LiftError
+from liftgpu.decorator import check_plain
+from liftgpu.errors import LiftError
 from liftgpu.frontend.graph import Graph
 from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
@@ -26,7 +26,6 @@ from liftgpu.runtime.plan import Plan
 from liftgpu.sites import Site
 from liftgpu.snapshot import Snapshot
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # `os.environ.get` raises and catches two exceptions for a name that is not set, which takes as
 # long as all else that a short call does. This is the dict behind it.
 _environment: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
@@ -45,7 +44,7 @@ class Guarded:
     ) -> None:
         graphs = _graphs(function.__code__, version, 0)
         chosen = _candidates(graphs, marks)
-        _check_plain(function.__code__)
+        check_plain(function.__code__)
         told = None if quiet else set[object]()
         self._sites = {
             x.site: Site(graph, x, chosen, told, function) for graph in graphs for x in graph.loops
@@ -141,17 +140,11 @@ def detect(
     code: CodeType, namespace: dict[str, Any], version: Version, device: str
 ) -> tuple[Graph, Terms]:
     """Each loop as a bare mark would have it, for guards that are not spliced in."""
-    _check_plain(code)
     graph = Graph(code, version)
     chosen, told = _candidates([graph], [Mark((), Options(device))]), set[object]()
     function = FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
     sites = {x.site: Site(graph, x, chosen, told, function) for x in graph.loops}
     return graph, Terms(sites, dict.fromkeys(sites, device), remembers=True)
-
-
-def _check_plain(code: CodeType) -> None:
-    if code.co_flags & _SUSPENDS:
-        raise Declined("It is a generator or a coroutine.", "Move the loop to a plain function.")
 
 
 def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:

@@ -250,6 +250,24 @@ def test_a_long_entry_in_another_thread():
         assert "only the main thread" in reasons(loops, "f")
 
 
+@pytest.mark.bytecode
+def test_a_loop_that_waits_for_a_handler_ends():
+    source = """
+        import signal
+
+        def stop(*_):
+            global running
+            running = False
+
+        running, steps = True, 0
+        signal.signal(signal.SIGALRM, stop)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        while running:
+            steps += 1
+    """
+    assert "assign to `running`" in reasons(alike(source, device="cpu"), "<module>")
+
+
 def test_a_script_that_uses_the_decorator():
     source = """
         import numpy as np

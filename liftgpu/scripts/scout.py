@@ -58,8 +58,9 @@ class Scout:
 
     def promise(self, frame: FrameType, at: int) -> float:
         """The most seconds that compiling a loop around this head may be hoped to save."""
-        heads, outline = self._around(at), self._outline
-        self.wanted.difference_update(heads)
+        self.wanted.difference_update(self._around(at))
+        outline = self._outline
+        heads = [head for head in self._around(at) if outline.depths[head] <= outline.depths[at]]
         names = ChainMap(frames.exchange(frame, {}), frame.f_globals, frame.f_builtins)
         futures = [self._future(frame, head, names) for head in heads]
         best = 0.0

@@ -6,13 +6,11 @@ otherwise is set again by the sampler, at ever longer intervals.
 
 from __future__ import annotations
 
-import inspect
 import threading
 from collections import defaultdict
 from types import FrameType
 from typing import Protocol
 
-from liftgpu.errors import Declined
 from liftgpu.frontend.splice import Places, places
 from liftgpu.frontend.versions.common import Version
 from liftgpu.guarded import detect
@@ -46,6 +44,7 @@ class _Loop:
         self.due = _FIRST
         self.opened = 0.0  # its heat when the sampler last set its trap
         self.waiting = 0
+        self.is_entered = False  # and has yet to come to its test
         self.is_doubted = False  # and so not waited for
 
 
@@ -53,13 +52,10 @@ class Takeover:
     def __init__(
         self, outline: Outline, frame: FrameType, version: Version, device: str, owner: Owner
     ) -> None:
-        """Raises `Declined` if the code is to run as it is."""
         self.code = outline.code
         self._owner = owner
         self._globals = frame.f_globals
         self._is_eager = device != "auto"
-        if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
-            raise Declined("It is in the body of a class.", "Move the loop to a function.")
         graph, terms = detect(self.code, frame.f_globals, version, device)
         self._ledger = Ledger(terms.sites)
         self._loops: list[_Loop] = []  # outer ones first
@@ -119,12 +115,15 @@ class Takeover:
             if loop.credit > 0:
                 wanted = True
                 loop.ready.add(thread)
-                if loop in self._is_closed:
+                if loop.is_entered:  # the last entry met no trap, which a race can bring about
+                    loop.credit -= 1
+                if loop.is_entered or loop in self._is_closed:
                     self._set()
+                loop.is_entered = True
         return wanted
 
     def _at_test(self, loop: _Loop, frame: FrameType) -> bool:
-        thread = threading.get_ident()
+        thread, loop.is_entered = threading.get_ident(), False
         if thread in loop.ready and frame.f_globals is self._globals:
             loop.ready.discard(thread)
             outcome = loop.turns.take(frame, thread)
@@ -146,9 +145,3 @@ class Takeover:
         for loop in self._loops:
             loop.turns.account(otherwise)
         return self._ledger.report(self.code.co_qualname)
-
-
-def _is_module(frame: FrameType) -> bool:
-    """Within a comprehension, a module's `f_locals` has that one's variables."""
-    code = frame.f_code
-    return code.co_name == "<module>" and (frame.f_locals is frame.f_globals or code.co_nlocals > 0)

@@ -17,7 +17,7 @@ from liftgpu.runtime.profile import PYTHON
 from liftgpu.scripts import frames
 from liftgpu.scripts.company import Company
 
-_LEAST_GAIN = 50e-6  # seconds in CPython; a shorter entry does not repay its traps
+_LEAST_GAIN = 100e-6  # seconds in CPython; a shorter entry does not repay its traps
 
 
 class Outcome(enum.Enum):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 import warnings
@@ -9,6 +10,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
+from liftgpu.decorator import check_plain, version_for
 from liftgpu.errors import Declined, LiftWarning
 from liftgpu.options import debugging
 from liftgpu.scripts.imports import own_imports
@@ -77,7 +79,7 @@ class Unit:
                 return self._takeover.caught(frame, offset)
         if offset in self._scout.wanted and not self._refusal and _has_headroom():
             self._safely(lambda: self._look(frame, offset))
-        return False
+        return self._takeover is not None
 
     def _look(self, frame: FrameType, offset: int) -> None:
         price = _ANALYSING if "liftgpu.guarded" in sys.modules else _LOADING
@@ -91,7 +93,9 @@ class Unit:
             self._takeover.sample(threading.get_ident(), offset, 0.0, False)
 
     def _take_over(self, frame: FrameType) -> None:
-        from liftgpu.decorator import version_for
+        check_plain(self.code)
+        if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
+            raise Declined("It is in the body of a class.", "Move the loop to a function.")
         from liftgpu.runtime.signals import Signals
 
         with Signals():  # a handler that raised would leave NumPy half imported
@@ -144,3 +148,9 @@ def _has_headroom() -> bool:
     except ValueError:
         return True
     return False
+
+
+def _is_module(frame: FrameType) -> bool:
+    """Within a comprehension, a module's `f_locals` has that one's variables."""
+    code = frame.f_code
+    return code.co_name == "<module>" and (frame.f_locals is frame.f_globals or code.co_nlocals > 0)
