@@ -268,6 +268,28 @@ def test_a_loop_that_waits_for_a_handler_ends():
     assert "assign to `running`" in reasons(alike(source, device="cpu"), "<module>")
 
 
+@pytest.mark.bytecode
+def test_threads_that_share_a_counter_lose_no_update():
+    source = """
+        import threading
+
+        def count():
+            global counter
+            for i in range(2_000_000):
+                counter += 1
+
+        counter, threads = 0, [threading.Thread(target=count) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        count()
+        for thread in threads:
+            thread.join()
+        print(counter)
+    """
+    done, _ = lifted(source)
+    assert seen(done) == (0, "6000000\n", "")
+
+
 def test_a_script_that_uses_the_decorator():
     source = """
         import numpy as np

@@ -6,6 +6,9 @@ import dis
 import sys
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Set
+from functools import cached_property
+from itertools import pairwise
 from types import CodeType
 from typing import Any, cast
 
@@ -13,6 +16,7 @@ _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _BACKWARD = {code for name, code in dis.opmap.items() if "BACKWARD" in name and code < 256}
 _BACKWARD.discard(dis.opmap.get("JUMP_BACKWARD_NO_INTERRUPT", -1))
 _GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
+_SHARING = {"STORE_GLOBAL", "STORE_NAME", "STORE_ATTR"}
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", *_GOTOS}
 
 
@@ -63,6 +67,23 @@ class Outline:
         body = (self.opcodes[x] for x in sorted(self.loops[head]))
         return line, next((names_in(x)[0] for x in body if x.opname.startswith("STORE_")), "")
 
+    def is_bare(self, body: Set[int]) -> bool:
+        """Whether a loop has no loop and no call within it."""
+        calls = any(self.opcodes[offset].opname.startswith("CALL") for offset in body)
+        return not calls and len(self.loops.keys() & body) < 2
+
+    @cached_property
+    def updates_shared(self) -> bool:
+        """Whether the code assigns to a global, a nonlocal or an attribute, or updates an item."""
+        opcodes = list(self.opcodes.values())
+        for before, opcode in pairwise(opcodes):
+            if opcode.opname in _SHARING or (opcode.opname, before.opname) == (
+                "STORE_SUBSCR",
+                "SWAP",
+            ):
+                return True
+        return any(x.opname == "STORE_DEREF" and x.argval in self.code.co_freevars for x in opcodes)
+
     def may_end_early(self, head: int) -> bool:
         """Whether its body has a way out that does not at once raise."""
         body, (line, _) = self.loops[head], self.title(head)
@@ -75,7 +96,7 @@ class Outline:
         return False
 
     def _walk(self, handlers: list[Any]) -> None:
-        following = dict(zip(self._offsets, self._offsets[1:], strict=False))
+        following = dict(pairwise(self._offsets))
         pending = [(0, 0), *((x.target, x.depth + 1 + x.lasti) for x in handlers)]
         while pending:
             offset, depth = pending.pop()

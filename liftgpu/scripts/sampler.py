@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import dis
 import gc
 import os
 import sys
@@ -21,6 +22,7 @@ _LONGEST = 0.1  # seconds that one sample can stand for
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen")
 _LIBRARY_WEIGHT = 0.1
+_CALLS = {code for name, code in dis.opmap.items() if "CALL" in name or "WITH" in name}
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
 
 Places = list[tuple[CodeType, int]]  # each frame's code and offset, outermost first
@@ -29,6 +31,7 @@ _Top = tuple[int, int, int]  # a thread, the id of the code that it is in, and t
 
 class _Sample(NamedTuple):
     top: _Top
+    is_calling: bool  # as a thread that waits is
     places: Places
     weight: float
 
@@ -45,12 +48,15 @@ def threads() -> dict[int, FrameType]:
 
 
 class Sampler:
-    """Calls `take` with a thread, its places in the `files`, and the seconds that they stand for.
+    """Calls `take` with a thread, its places in the `files`, the seconds that they stand for, and
+    whether several threads are busy in those files.
 
-    Those are the processor's, so a loop that sleeps or waits never gets hot.
+    The seconds are the processor's, so a loop that sleeps or waits never gets hot.
     """
 
-    def __init__(self, files: Container[str], take: Callable[[int, Places, float], None]) -> None:
+    def __init__(
+        self, files: Container[str], take: Callable[[int, Places, float, bool], None]
+    ) -> None:
         self._files = files
         self._take = take
         self._is_stopped = False
@@ -91,10 +97,12 @@ class Sampler:
             # The frames are let go first, so that no variable outlives its function.
             samples = [self._sample(*x) for x in threads().items() if x[0] != own]
             earlier, tops = tops, {x.top for x in samples}
-            self._hasten(len(tops - earlier) < 2)
+            busy = [x for x in samples if not (x.is_calling and x.top in earlier)]
+            self._hasten(len(busy) < 2)
+            is_crowded = sum(bool(x.places) for x in busy) > 1
             for sample in samples:
                 if sample.places:
-                    self._take(sample.top[0], sample.places, seconds * sample.weight)
+                    self._take(sample.top[0], sample.places, seconds * sample.weight, is_crowded)
             pause = _SECONDS if clocks[1] < _YOUTH else 2 * _SECONDS
 
     def _hasten(self, wanted: bool) -> None:
@@ -121,4 +129,6 @@ class Sampler:
             elif not places and file.startswith(_LIBRARIES):
                 weight = _LIBRARY_WEIGHT
             frame = frame.f_back
-        return _Sample((thread, id(top.f_code), top.f_lasti), places[::-1], weight)
+        code, offset = top.f_code, top.f_lasti
+        is_calling = code.co_code[offset] in _CALLS
+        return _Sample((thread, id(code), offset), is_calling, places[::-1], weight)

@@ -68,11 +68,9 @@ class Scout:
             heat, share = self.heat[head], self.heat[head] / (self.heat[heads[0]] or 1.0)
             hope = heat * _FUTURE if futures[0] is None else max(heat, futures[0] * min(share, 1))
             opcodes = [outline.opcodes[offset] for offset in outline.loops[head]]
-            is_bare = not any(x != head and x in outline.loops[head] for x in outline.loops)
-            is_bare &= not any(x.opname.startswith("CALL") for x in opcodes)
             is_short = head in self._longest and self._longest[head] < _SHORT
             self.doubted.discard(head)
-            if (is_bare and is_short) or is_doubtful(opcodes, names):
+            if (is_short and outline.is_bare(outline.loops[head])) or is_doubtful(opcodes, names):
                 self.doubted.add(head)
                 hope /= _DOUBT
             best = max(best, hope)

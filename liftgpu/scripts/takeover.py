@@ -35,9 +35,10 @@ class Owner(Protocol):
 
 
 class _Loop:
-    def __init__(self, turns: Turns, where: Places, credit: int) -> None:
+    def __init__(self, turns: Turns, where: Places, is_bare: bool, credit: int) -> None:
         self.turns = turns
         self.body = where.body
+        self.is_bare = is_bare
         self.credit = credit  # while there is any, its entries are trapped
         self.ready: set[int] = set()  # the threads that are to stop at its next test
         self.heat = 0.0  # seconds in CPython since it last ran on a device
@@ -65,7 +66,8 @@ class Takeover:
         for source, where in places(graph, names).items():
             first = where.tests[0]
             turns = Turns(terms, source.site, self._ledger, stack, outline.depths[first])
-            self._loops.append(loop := _Loop(turns, where, _EAGER_CREDIT * self._is_eager))
+            loop = _Loop(turns, where, outline.is_bare(where.body), _EAGER_CREDIT * self._is_eager)
+            self._loops.append(loop)
             self._tests.update(dict.fromkeys(where.tests, loop))
             for offset in outline.predecessors.get(first, ()):
                 if offset < first:
@@ -93,7 +95,7 @@ class Takeover:
                 loop.due = loop.heat + max(_FIRST, _BACKOFF * loop.heat)
                 loop.credit = max(loop.credit, _CREDIT)
                 loop.ready.add(thread)
-                self._set(far=True)
+                self._set(far=not loop.is_bare)
             is_awaited = thread in loop.ready and loop.heat - loop.opened < _WAIT
             blocked = blocked or (is_awaited and not loop.is_doubted) or loop.turns.is_too_short
         return blocked

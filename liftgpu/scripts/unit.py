@@ -31,6 +31,7 @@ _DOUBTED = (
     "for long enough to have the compiler make sure."
 )
 _UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
+_CROWDED = "Its function updates what another thread may be using."
 _PYTHON = "The device `python` was asked for."
 
 
@@ -43,7 +44,8 @@ class Unit:
         self._scout = Scout(self._outline)
         self._takeover: Takeover | None = None
         self._refusal = _PYTHON if device == "python" else ""
-        self._is_unreached = False
+        self._otherwise = _COLD  # why a loop has had no turn
+        self.is_crowded = False  # other threads are busy in the script
         self._is_busy = False
         self._reached: set[int] = set()  # heads of loops
 
@@ -51,25 +53,41 @@ class Unit:
         """As `Takeover.sample`."""
         offset = self._outline.start(offset)
         is_reached = self._traps.reaches(thread)
-        self._is_unreached |= not is_reached
+        if not is_reached:
+            self._otherwise = _UNREACHED
+        is_reached = self._may_trap() and is_reached
         if self._takeover:
             return self._takeover.sample(thread, offset, seconds, blocked or not is_reached)
         if self._scout.sample(offset, seconds) and is_reached and not self._refusal:
             self._traps.set(self)
         return blocked
 
+    def _may_trap(self) -> bool:
+        """Once traps are set, threads can change between any two opcodes.
+
+        CPython never lets them within `count += 1`, and scripts have come to rely on that.
+        """
+        if self.is_crowded and self._outline.updates_shared:
+            self._otherwise = _CROWDED
+            return False
+        return True
+
     def set_traps(self, far: bool) -> None:
-        self._traps.set(self, far)
+        if self._may_trap():
+            self._traps.set(self, far)
 
     def paid_off(self) -> None:
         self._traps.paid_off()
 
     def greet(self, frame: FrameType) -> None:
         """With a named device, each loop is tried from its first entry."""
-        self._safely(lambda: self._take_over(frame))
-        if self._refusal:
+        self.is_crowded = threading.get_ident() != threading.main_thread().ident
+        if self._may_trap():
+            self._safely(lambda: self._take_over(frame))
+        if self._takeover:
+            self._traps.set(self)
+        else:
             self._reached.update(self._outline.loops)
-        self._traps.set(self)
 
     def caught(self, frame: FrameType, offset: int) -> bool:
         if self._takeover:
@@ -130,7 +148,7 @@ class Unit:
     def report(self) -> Report:
         from liftgpu.reports.report import LoopReport, Report
 
-        otherwise = _UNREACHED if self._is_unreached else _COLD
+        otherwise = self._otherwise
         if self._takeover:
             return self._takeover.report(otherwise)
         loops: dict[tuple[int, str], LoopReport] = {}

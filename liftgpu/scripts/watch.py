@@ -116,7 +116,7 @@ class Watcher:
         if watch and is_new and (unit := self._read(watch, code)):
             unit.greet(frame)
 
-    def _take(self, thread: int, places: Places, seconds: float) -> None:
+    def _take(self, thread: int, places: Places, seconds: float, is_crowded: bool) -> None:
         blocked, seen = False, set()
         for code, offset in places:
             watch = self._watches.get(code.co_filename)
@@ -131,6 +131,7 @@ class Watcher:
                     continue
                 self._read(watch, code)
             if unit := watch.units.get(id(code)):
+                unit.is_crowded = is_crowded
                 blocked = unit.sample(thread, offset, own, blocked)
 
 
