@@ -39,6 +39,16 @@ for i in range(n):
             c[i, j] += a[i, k] * b[k, j]
 print(c.sum())
 """,
+    "lists": """
+n = 356
+a, b = ([[float(i + sign * j) for j in range(n)] for i in range(n)] for sign in (1, -1))
+c = [[0.0] * n for _ in range(n)]
+for i in range(n):
+    for j in range(n):
+        for k in range(n):
+            c[i][j] += a[i][k] * b[k][j]
+print(sum(map(sum, c)))
+""",
     "while": """
 total = i = 0
 while i < 300:

@@ -92,6 +92,21 @@ def test_one_long_entry_is_taken_over_as_it_runs(nest, function):
 
 
 @pytest.mark.bytecode
+def test_a_loop_with_no_known_end():
+    done, loops = lifted("""
+        x, steps = 1, 0
+        while True:
+            x = x * 48271 % 2147483647
+            steps += 1
+            if x < 50:
+                break
+        print(steps)
+    """)
+    assert seen(done) == (0, "29744975\n", "")
+    assert on_cpu(loops) == {("<module>", "x")}
+
+
+@pytest.mark.bytecode
 def test_short_entries_add_up_within_a_loop_that_prints():
     done, loops = lifted("""
         def step(n, t):

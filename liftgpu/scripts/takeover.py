@@ -69,8 +69,9 @@ class Takeover:
             loop = _Loop(turns, where, outline.is_bare(where.body), _EAGER_CREDIT * self._is_eager)
             self._loops.append(loop)
             self._tests.update(dict.fromkeys(where.tests, loop))
-            for offset in outline.predecessors.get(first, ()):
-                if offset < first:
+            start = min([first, *outline.loops.keys() & where.body])  # perhaps at a `NOP`
+            for offset in outline.predecessors.get(start, ()):
+                if offset < start:
                     self._entries[offset].append(loop)
             # No trap is sprung by the opcodes that start a function or end a loop.
             loop.ready.update([threading.get_ident()] * self._is_eager)
