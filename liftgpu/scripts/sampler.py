@@ -19,6 +19,7 @@ _YOUTH = 1.0  # seconds of the processor's, after which samples are half as freq
 _USUAL, _SHORT = 5000, 137  # switch intervals in microseconds: CPython's, and no script's own
 _DEEPEST = 200  # frames that are looked at
 _LONGEST = 0.1  # seconds that one sample can stand for
+_USUAL_LIMIT, _TRAP_FRAMES = 1000, 20  # of recursion
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen")
 _LIBRARY_WEIGHT = 0.1
@@ -129,6 +130,10 @@ class Sampler:
             elif not places and file.startswith(_LIBRARIES):
                 weight = _LIBRARY_WEIGHT
             frame = frame.f_back
+        while frame and places and (depth := depth + 1) < _USUAL_LIMIT:
+            frame = frame.f_back
+        if depth > sys.getrecursionlimit() - _TRAP_FRAMES:  # a trap itself might overflow it
+            places = []
         code, offset = top.f_code, top.f_lasti
         is_calling = code.co_code[offset] in _CALLS
         return _Sample((thread, id(code), offset), is_calling, places[::-1], weight)
