@@ -17,7 +17,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import bytecode
 from bytecode.instr import CellVar, FreeVar
@@ -46,12 +46,7 @@ class Hook(Protocol):
 
 def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     code = disassemble(graph.code, graph.version)
-    edges = {n: with_handler(x.successors, x.handler) for n, x in enumerate(graph.nodes)}
-    flow = Flow(edges, 0)
-    copies = defaultdict(list)
-    for n in sorted(flow.order):
-        if graph.nodes[n].instruction.do is not Do.JUMP:
-            copies[graph.canonical[n]].append(n)
+    flow, copies = _copies(graph)
 
     # A loop's exit can be the header of the loop around it, whose back edges skip `entering`.
     entering, leaving, advancing = (defaultdict[int, _Piece](list) for _ in range(3))
@@ -62,7 +57,7 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
         entering[graph.nodes[first].index] += [*writer.enter(), again]
         for n in copies[loop.header]:
             advancing[graph.nodes[n].index] += writer.advance()
-        for n in flow.graph.predecessors(first):
+        for n in flow.predecessors[first]:
             jump = code[graph.nodes[n].index]
             if n >= first and flow.dominates(first, n) and graph.nodes[n].instruction.target:
                 assert isinstance(jump, bytecode.Instr)
@@ -74,6 +69,47 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     for index in sorted({*leaving, *advancing}, reverse=True):
         code[index:index] = entering[index] + leaving[index] + advancing[index]
     return code.to_code()
+
+
+def _copies(graph: Graph) -> tuple[Flow, dict[int, list[int]]]:
+    """The flow between single nodes, and for each node of a block those that it stands for."""
+    edges = {n: with_handler(x.successors, x.handler) for n, x in enumerate(graph.nodes)}
+    flow = Flow(edges, 0)
+    copies = defaultdict(list)
+    for n in sorted(flow.order):
+        if graph.nodes[n].instruction.do is not Do.JUMP:
+            copies[graph.canonical[n]].append(n)
+    return flow, copies
+
+
+class Places(NamedTuple):
+    """Of a loop in the code as it is, as offsets of opcodes."""
+
+    tests: list[int]  # before which `advance` would be called. The first is on the way in.
+    body: frozenset[int]
+
+
+def places(graph: Graph, opcodes: Sequence[tuple[int, str]]) -> dict[SourceLoop, Places]:
+    """For guards that are not spliced in. `opcodes` has the offset and the name of each."""
+    split = graph.version.split
+    halves = [(offset, k) for offset, name in opcodes for k, _ in enumerate(split.get(name, " "))]
+    code = disassemble(graph.code, graph.version)
+    indices = (k for k, item in enumerate(code) if isinstance(item, bytecode.Instr))
+    at = dict(zip(indices, halves, strict=True))
+    block_of = {id(node): n for n, block in graph.blocks.items() for node in block.nodes}
+    within, onward, done = defaultdict(set), iter(at.items()), -1
+    for n, node in enumerate(graph.nodes):
+        while done < node.index:  # an opcode that has no node goes with the next
+            done, (offset, _) = next(onward)
+            within[block_of.get(id(graph.nodes[graph.canonical[n]]))].add(offset)
+    _, copies = _copies(graph)
+    found = {}
+    for loop in graph.loops:
+        starts = (at[graph.nodes[n].index] for n in copies[loop.header])
+        # Nothing can come between the halves of an opcode.
+        if tests := [offset for offset, half in starts if not half]:
+            found[loop] = Places(tests, frozenset(x for n in loop.blocks for x in within[n]))
+    return found
 
 
 def read_locals(graph: Graph, frame: FrameType) -> dict[str, Any]:
