@@ -3,43 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence, Set
-from functools import reduce
+
+import networkx as nx
 
 
 class Flow:
-    """The part of a graph that can be reached from `entry`.
-
-    No graph library is used, since importing one takes as long as importing the whole compiler.
-    """
+    """The part of a graph that can be reached from `entry`."""
 
     def __init__(self, successors: Mapping[int, Sequence[int]], entry: int) -> None:
-        self.order = _postorder(successors, entry)[::-1]
+        whole: nx.DiGraph[int] = nx.DiGraph()
+        whole.add_nodes_from(successors)
+        whole.add_edges_from((a, b) for a, targets in successors.items() for b in targets)
+        self.order = list(nx.dfs_postorder_nodes(whole, entry))[::-1]
         self.rank = {node: rank for rank, node in enumerate(self.order)}
-        self.successors = {n: list(dict.fromkeys(successors.get(n, ()))) for n in self.order}
-        self.predecessors: dict[int, list[int]] = {node: [] for node in self.order}
-        for node, targets in self.successors.items():
-            for target in targets:
-                self.predecessors[target].append(node)
-        self.dominator = self._immediate_dominators(entry)
-
-    def _immediate_dominators(self, entry: int) -> dict[int, int]:
-        """Each node's is the nearest that its predecessors have in common, until none changes."""
-        above = {entry: entry}
-
-        def common(a: int, b: int) -> int:
-            while a != b:
-                a, b = (above[a], b) if self.rank[a] > self.rank[b] else (a, above[b])
-            return a
-
-        changed = True
-        while changed:
-            changed = False
-            for node in self.order[1:]:
-                nearest = reduce(common, (n for n in self.predecessors[node] if n in above))
-                changed |= above.get(node) != nearest
-                above[node] = nearest
-        del above[entry]
-        return above
+        whole.remove_nodes_from(set(successors) - set(self.order))
+        self.graph = whole
+        self.dominator: dict[int, int] = nx.immediate_dominators(whole, entry)
+        self.dominator.pop(entry, None)
 
     def dominates(self, a: int, b: int) -> bool:
         while self.rank[b] > self.rank[a]:
@@ -49,32 +29,29 @@ class Flow:
     @property
     def reducible(self) -> bool:
         """Whether every cycle is entered through one header."""
-        edges = ((a, b) for a, targets in self.successors.items() for b in targets)
+        edges = self.graph.edges
         return all(self.rank[a] < self.rank[b] or self.dominates(b, a) for a, b in edges)
 
     def natural_loops(self) -> dict[int, frozenset[int]]:
         """The nodes of each loop by its header, outer loops first."""
         loops = {}
         for header in self.order:
-            pending = [n for n in self.predecessors[header] if self.dominates(header, n)]
+            pending = [n for n in self.graph.predecessors(header) if self.dominates(header, n)]
             if not pending:
                 continue
             body = {header}
             while pending:
                 if (node := pending.pop()) not in body:
                     body.add(node)
-                    pending.extend(self.predecessors[node])
+                    pending.extend(self.graph.predecessors(node))
             loops[header] = frozenset(body)
         return loops
 
     def reaching(self, targets: Set[int]) -> set[int]:
         """The nodes from which one of the targets can be reached, themselves included."""
-        found, pending = set(), [node for node in targets if node in self.rank]
-        while pending:
-            if (node := pending.pop()) not in found:
-                found.add(node)
-                pending.extend(self.predecessors[node])
-        return found
+        starts = [node for node in targets if node in self.rank]
+        layers = nx.bfs_layers(self.graph.reverse(copy=False), starts)
+        return {node for layer in layers for node in layer}
 
     def live_variables(
         self,
@@ -92,23 +69,10 @@ class Flow:
         while changed:
             changed = False
             for node in reversed(self.order):
-                after = frozenset[str]().union(*(live[n] for n in self.successors[node]))
+                after = frozenset[str]().union(*(live[n] for n in self.graph.successors(node)))
                 before = (after - writes[node]).union(reads[node])
                 if (handler := handlers[node]) is not None:
                     before |= live[handler]
                 changed |= before != live[node]
                 live[node] = before
         return live
-
-
-def _postorder(successors: Mapping[int, Sequence[int]], entry: int) -> list[int]:
-    order, seen, path = [], {entry}, [(entry, iter(successors.get(entry, ())))]
-    while path:
-        node, targets = path[-1]
-        if (target := next((n for n in targets if n not in seen), None)) is None:
-            order.append(node)
-            path.pop()
-        else:
-            seen.add(target)
-            path.append((target, iter(successors.get(target, ()))))
-    return order

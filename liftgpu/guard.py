@@ -192,6 +192,9 @@ class Guard:
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
             progress.settle()
+            if choice.job.plan.endless and self._site.may_be_waiting:
+                self._arm(skip=0)  # so that its variables are read again
+                return
 
     def _as_region(self, span: Span | None, frame: Frame, progress: Progress, why: str) -> bool:
         """Whether any iterations ran. CPython gets ever more of them while none do."""

@@ -72,6 +72,12 @@ class Site:
         return any(blocks[n].nodes[-1].instruction.do is not Do.RAISE for n in exits)
 
     @cached_property
+    def may_be_waiting(self) -> bool:
+        """Whether it reads a variable that only another thread could assign meanwhile."""
+        shared = self.graph.cells.intersection(self.graph.reads(self.loop))
+        return not shared.issubset(self.loop.carried)
+
+    @cached_property
     def is_exposed(self) -> bool:
         """Whether its variables can be read after an exception has ended it."""
         handler = self.graph.blocks[self.loop.header].handler

@@ -213,27 +213,34 @@ class _Handover:
         return len(self._iterable)
 
 
-_behind_bars: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+def _bar(generator: Any) -> Cursor:
+    frame = generator.gi_frame
+    if not frame or frame.f_code.co_name != "__iter__":
+        raise _declined(generator)
+    if frame.f_globals.get("__name__") not in _BARS:
+        raise _declined(frame.f_locals.get("self", generator))
+    bar = frame.f_locals["self"]
+    if generator.gi_yieldfrom is not None:  # a notebook's bar, or one that is disabled
+        return cursor(generator.gi_yieldfrom)
+    if generator.gi_suspended:  # its own loop's iterator is the last thing on its stack
+        item = frame.f_locals.get("obj")
+        held = [x for x in gc.get_referents(generator) if type(x) in _CURSORS and x is not item]
+        if not held:
+            raise _declined(bar.iterable)
+        return _Bar(generator, bar, cursor(held[-1]))
+    if type(bar.iterable) is not _Handover:
+        if type(bar.iterable) not in (*SEQUENCES, *_CURSORS):
+            raise _declined(bar.iterable)
+        bar.iterable = _Handover(bar)
+    return _Bar(generator, bar, cursor(bar.iterable.iterator))
 
 
 class _Bar(Cursor):
     """Of tqdm. Once its generator has started, that keeps a count of its own."""
 
-    def __init__(self, generator: Any) -> None:
-        frame = generator.gi_frame
-        if not frame or frame.f_code.co_name != "__iter__":
-            raise _declined(generator)
-        if frame.f_globals.get("__name__") not in _BARS:
-            raise _declined(frame.f_locals.get("self", generator))
-        self._bar, self._shown = frame.f_locals["self"], 0
-        if generator not in _behind_bars:
-            iterable = self._bar.iterable
-            if generator.gi_suspended or type(iterable) not in (*SEQUENCES, *_CURSORS):
-                raise _declined(iterable)
-            self._bar.iterable = handover = _Handover(self._bar)
-            _behind_bars[generator] = handover.iterator
-        part = cursor(_behind_bars[generator])
+    def __init__(self, generator: Any, bar: Any, part: Cursor) -> None:
         super().__init__(generator, part.length, part.source, [part])
+        self._bar, self._shown = bar, 0
 
     def show(self, count: int) -> None:
         super().show(count)
@@ -256,5 +263,5 @@ _CURSORS: dict[type, Callable[[Any], Cursor]] = {
     zip: _zip,
     itertools.product: _product,
     np.ndindex: _ndindex,
-    GeneratorType: _Bar,
+    GeneratorType: _bar,
 }

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import dis
 import gc
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from time import perf_counter, process_time, sleep
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -37,15 +38,21 @@ class _Sample(NamedTuple):
     weight: float
 
 
-def threads() -> dict[int, FrameType]:
-    """Each thread's innermost frame. A collection meanwhile can deadlock CPython 3.11."""
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
     collects = gc.isenabled()
     gc.disable()
     try:
-        return sys._current_frames()
+        yield
     finally:
         if collects:
             gc.enable()
+
+
+def threads() -> dict[int, FrameType]:
+    """Each thread's innermost frame. A collection meanwhile can deadlock CPython 3.11."""
+    with uncollected():
+        return sys._current_frames()
 
 
 class Sampler:

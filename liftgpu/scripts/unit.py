@@ -15,6 +15,7 @@ from liftgpu.errors import Declined, LiftWarning
 from liftgpu.options import debugging
 from liftgpu.scripts.imports import own_imports
 from liftgpu.scripts.outline import Outline
+from liftgpu.scripts.sampler import uncollected
 from liftgpu.scripts.scout import Scout
 from liftgpu.scripts.traps import Traps
 
@@ -116,7 +117,8 @@ class Unit:
             raise Declined("It is in the body of a class.", "Move the loop to a function.")
         from liftgpu.runtime.signals import Signals
 
-        with Signals():  # a handler that raised would leave NumPy half imported
+        # A handler that raised would leave NumPy half imported, and an import makes no garbage.
+        with Signals(), uncollected():
             if isinstance(version := version_for(self.code), str):
                 raise Declined(version)
             from liftgpu.scripts.takeover import Takeover
