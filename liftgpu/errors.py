@@ -58,12 +58,13 @@ class Unsupported(Exception):
     """
 
 
+TO_NUMPY = "Take the array of each pandas column with `.to_numpy()`, before the loop."
 _RANDOM = (
     "One generator has to be drawn from in order. The draws of `liftgpu.random`, by seed and "
     "index, can run in parallel."
 )
 _REMEDIES = {
-    "pandas": "Take the column's array with `.to_numpy()`, before the loop.",
+    "pandas": TO_NUMPY,
     **dict.fromkeys(("random", "_random", "numpy.random"), _RANDOM),
 }
 
@@ -71,5 +72,5 @@ _REMEDIES = {
 def remedy_for(value: object) -> str:
     """For an object, or a method of one, from a library that has a well-known way round."""
     owner = value.__self__ if isinstance(value, BuiltinMethodType | MethodType) else value
-    module = f"{type(owner).__module__}."
+    module = f"{(owner if isinstance(owner, type) else type(owner)).__module__}."
     return next((text for name, text in _REMEDIES.items() if module.startswith(f"{name}.")), "")

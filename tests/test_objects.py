@@ -46,9 +46,7 @@ def loop(body, before=""):
         ("", "t = [i]\nfor x in t:\n if x % 3: t.append(x - 1)", "whose length it changes"),
         ("", "t = [0]; u = [[1] * 2]; u.append(t); u[1][0] = i; out[i] = t[0]", "put in another"),
         ("", "out[i] = options[js[i] * 0 + 7]", "a key which is no constant"),
-        ("js[3] = 1 << 70", "out[i] = js[i]", "cannot hold exactly"),
-        ("mixed[0] = (1 << 53) + 1", "res.append(mixed[i])", "cannot hold exactly"),
-        ("v = np.zeros(3)", "v = v + P[i]; out3[i] = v", "one iteration makes for the next"),
+        ("v = np.zeros(3)", "v = v + P[i]; out3[i] = v", "kept in `v` for later"),
     ],
 )
 def test_what_a_kernel_could_get_wrong_is_declined(before, body, why):
@@ -67,6 +65,12 @@ def test_what_a_kernel_could_get_wrong_is_declined(before, body, why):
 )
 def test_a_dependence_through_objects_runs_in_order(before, body):
     in_order(*loop(body, before), "teration")
+
+
+@pytest.mark.parametrize("before", ["js[3] = 1 << 70", "js[2:4] = 0.5, (1 << 53) + 1"])
+def test_an_int_that_does_not_fit_costs_one_iteration(before):
+    assert in_parallel(*loop("res.append(js[i])", before), replays=1)
+    in_parallel(*loop("js[i] = i", before))
 
 
 def test_objects_that_are_only_read_may_repeat(device):
@@ -275,7 +279,7 @@ def test_a_bar_keeps_moving(head, fault, monkeypatch):
         f"def f(a):\n for {head}:\n{body}", bar=lambda x: bars.append(Watched(x)) or bars[-1]
     )
     assert in_parallel(f, (reals(100),), replays=int(fault > 0)).launches >= 10
-    assert [bar.n for bar in bars] == [100, 100]
+    assert {bar.n for bar in bars} == {100}
     assert bars[1].counts[:4] == [10, 20, 30, 40]
     assert type(bars[1].iterable) is type(bars[0].iterable)
 
@@ -305,7 +309,13 @@ def test_a_shared_generator_points_to_liftgpu_random(draw):
 
 
 @pytest.mark.parametrize(
-    "source", ["for i in range(9): out[i] = table['x'][i]", "for i in table.x: out[0] += i"]
+    "source",
+    [
+        "for i in range(9): out[i] = table['x'][i]",
+        "for i in table.x: out[0] += i",
+        "for i in table.itertuples(): out[0] += i.x",
+        "for i, row in table.iterrows(): out[i] = 1",
+    ],
 )
 def test_a_pandas_column_points_to_its_array(source):
     pandas = pytest.importorskip("pandas")

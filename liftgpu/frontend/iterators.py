@@ -14,12 +14,12 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from types import GeneratorType
+from types import BuiltinMethodType, GeneratorType
 from typing import Any
 
 import numpy as np
 
-from liftgpu.errors import Declined, remedy_for
+from liftgpu.errors import TO_NUMPY, Declined, remedy_for
 from liftgpu.ir.items import Items
 
 RANGE_ITERATOR: Any = type(iter(range(0)))
@@ -86,10 +86,15 @@ def remaining(iterator: Any) -> range:
 
 
 def _declined(value: Any) -> Declined:
-    kind = type(value).__name__.removesuffix("_iterator")
+    kind, origin = type(value).__name__.removesuffix("_iterator"), value
+    if type(value) is map:  # as pandas iterates
+        origin = value.__reduce__()[1][0]
+    elif type(value) is GeneratorType and value.gi_frame:
+        origin = value.gi_frame.f_locals.get("self")
+    is_column = type(origin) is BuiltinMethodType and origin.__qualname__ == "ndarray.item"
     return Declined(
         f"It iterates over an object of type `{kind}`, which is not supported.",
-        remedy_for(value) or "Loop over a range, a list or an array.",
+        TO_NUMPY if is_column else remedy_for(origin) or "Loop over a range, a list or an array.",
     )
 
 
@@ -215,10 +220,12 @@ class _Handover:
 
 def _bar(generator: Any) -> Cursor:
     frame = generator.gi_frame
-    if not frame or frame.f_code.co_name != "__iter__":
+    if (
+        not frame
+        or frame.f_code.co_name != "__iter__"
+        or frame.f_globals.get("__name__") not in _BARS
+    ):
         raise _declined(generator)
-    if frame.f_globals.get("__name__") not in _BARS:
-        raise _declined(frame.f_locals.get("self", generator))
     bar = frame.f_locals["self"]
     if generator.gi_yieldfrom is not None:  # a notebook's bar, or one that is disabled
         return cursor(generator.gi_yieldfrom)

@@ -18,7 +18,7 @@ from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.idioms.views import ZERO, Layout, row
 from liftgpu.passes.packing import classes
-from liftgpu.passes.packing.columns import ITEMS, LENGTH, By, Column, Slot, carrier, content
+from liftgpu.passes.packing.columns import ITEMS, LENGTH, MISFIT, By, Column, Slot, carrier, content
 from liftgpu.passes.packing.heap import STACK
 from liftgpu.passes.scalars import Num, Raises, Scalars
 from liftgpu.passes.shapes import NOTHING, Number, Object, Packed, View
@@ -46,6 +46,10 @@ def _read_pack(column: Column, key: tuple[tuple[type, ...], str]) -> Any:
     return getattr(column.pack(key[0]), key[1])
 
 
+def _read_misfits(column: Column, kinds: tuple[type, ...]) -> str:
+    return "misfits" * column.pack(kinds).has_misfits
+
+
 def _read_tuple_length(column: Column, kind: type[tuple[Any, ...]]) -> str:
     """As text, so that it is part of the signature. Empty if they differ or are long."""
     lengths = {len(x) for x in column.objects if type(x) is kind}
@@ -63,13 +67,17 @@ class Table(NamedTuple):
 
     source: int
     kinds: tuple[type, ...]
+    has_misfits: bool
+
+    @property
+    def is_tagged(self) -> bool:
+        return self.has_misfits or len(self.kinds) > 1
 
     def array(self, m: Walk, part: str) -> Array:
         name = m.inputs.names[self.source] + "_kind" * (part == "tags")
         found = m.inputs.take(_read_pack, self.source, (self.kinds, part), name, boxed=True)
-        if not isinstance(view := found.object.shape, View):
-            raise Unsupported(f"`{name}`, whose ints a kernel cannot hold exactly")
-        return view.array
+        assert isinstance(found.object.shape, View)
+        return found.object.shape.array
 
 
 def _holder(value: Object) -> Packed:
@@ -94,7 +102,9 @@ def _table(m: Walk, holder: Packed, slot: Slot, writes: bool = False) -> Table:
         common = _lengths(m, holder)
         extents = (*extents, *common.leaves) if common.leaves else (ZERO,)
     m.inputs.extents.setdefault(token.same_as, extents)
-    return Table(token.same_as, kinds)
+    has_ints = any(kind in NUMBERS and NUMBERS[kind].is_integer for kind in token.kinds)
+    misfits = has_ints and m.inputs.take(_read_misfits, token.same_as, kinds, "").token.value
+    return Table(token.same_as, kinds, bool(misfits))
 
 
 def _of_each(m: Walk, value: Object, found: Object) -> Value:
@@ -205,8 +215,10 @@ def replaced(m: Walk, value: Object, slot: Slot, index: Value | None, item: Obje
 
 def _load(m: Walk, table: Table, indices: Sequence[Value]) -> Object:
     builder, flags = m.builder, [TRUE]
-    if len(table.kinds) > 1:
+    if table.is_tagged:
         tag = builder.convert(builder.load(table.array(m, "tags"), indices), Type.I64)
+        if table.has_misfits:
+            builder.check(builder.apply("ne", tag, integer(MISFIT)))
         flags = [builder.apply("eq", tag, integer(k)) for k in range(len(table.kinds))]
     cases = [_as(m, table, kind, tuple(indices)) for kind in table.kinds]
     return shapes.gather(list(zip(flags, cases, strict=True)))
@@ -286,7 +298,7 @@ def put(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -
     if machine and (numbers := [case for case in cases if case[1] != NONE]):
         held = m.objects.converted(_carried(machine), "a store of", shapes.gather(numbers))
         m.builder.store(table.array(m, "values"), indices, held)
-    if len(table.kinds) > 1:
+    if table.is_tagged:
         tags = [shapes.literal(table.kinds.index(kind)) for kind in new]
         tag = shapes.choose(m.builder, [(x[0], t) for x, t in zip(cases, tags, strict=True)])
         m.builder.store(table.array(m, "tags"), indices, m.builder.convert(tag.leaves[0], Type.U8))

@@ -21,6 +21,7 @@ from liftgpu.passes.packing import bulk, classes
 from liftgpu.passes.packing.bulk import drain
 
 _EXACT_IN_DOUBLE = 1 << 53
+MISFIT = 255
 _ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
 
 
@@ -229,34 +230,25 @@ class Pack:
         else:
             tags = map({kind: k for k, kind in enumerate(kinds)}.__getitem__, map(type, objects))
             self.tags = np.fromiter(tags, np.uint8, len(objects)).reshape(shape)
-        # None if it has no numbers, or an int that does not fit.
-        self.values: NDArray[Any] | None = None
-        if machine := carrier(kinds):
-            with contextlib.suppress(OverflowError, struct.error):
-                self.values = self._values(column, machine)
+        self.has_misfits = False  # ints that it cannot hold exactly, which get the tag `MISFIT`
+        self.values = self._values(column, machine) if (machine := carrier(kinds)) else None
         self._before: tuple[NDArray[Any], NDArray[Any]] | None = None
 
     def _values(self, column: Column, type: Type) -> NDArray[Any]:
-        objects, present = column.objects, column.kinds
         values = np.zeros(self.tags.shape, type.dtype)
-        flat = values.reshape(-1)
-        for kind in filter(NUMBERS.__contains__, present):
+        flat, tags = values.reshape(-1), self.tags.reshape(-1)
+        for kind in filter(NUMBERS.__contains__, column.kinds):
             where: Any = ...
-            own = objects
-            if len(present) > 1:
-                where = self.tags.reshape(-1) == self._kinds.index(kind)
-                own = list(itertools.compress(objects, where.tolist()))
-            if column.doubles is not None:
-                found = column.doubles
-            elif kind is float or kind is int:  # several times as fast as NumPy's conversion
-                code = "d" if kind is float else "q"
-                found = np.frombuffer(struct.Struct(f"{len(own)}{code}").pack(*own), code)
-            else:
-                found = np.array(own, kind)
-            most = Type.I64.high if type is Type.I64 else _EXACT_IN_DOUBLE
-            converts = NUMBERS[kind].is_integer and NUMBERS[kind] is not type and found.size
-            if converts and not -most <= int(found.min()) <= int(found.max()) <= most:
-                raise OverflowError
+            own = column.objects
+            if len(column.kinds) > 1:
+                where = tags == self._kinds.index(kind)
+                own = list(itertools.compress(own, where.tolist()))
+            found = _unboxed(own, kind) if column.doubles is None else column.doubles
+            if NUMBERS[kind].is_integer and found.dtype != type.dtype:
+                most = Type.I64.high if type is Type.I64 else _EXACT_IN_DOUBLE
+                if not (fits := (-most <= found) & (found <= most)).all():
+                    self.has_misfits, found = True, np.where(fits, found, 0)
+                    tags[where] = np.where(fits, tags[where], MISFIT)
             flat[where] = found
         return values
 
@@ -276,6 +268,16 @@ class Pack:
         for k, kind in enumerate(self._kinds):
             if len(places := np.flatnonzero(changed & (tags == k))):
                 yield places, kind, values[places] if len(places) < len(tags) else values
+
+
+def _unboxed(objects: list[Any], kind: type) -> NDArray[Any]:
+    if kind is not float and kind is not int:
+        return np.array(objects, kind)
+    code = "d" if kind is float else "q"
+    try:  # several times as fast as NumPy's conversion
+        return np.frombuffer(struct.Struct(f"{len(objects)}{code}").pack(*objects), code)
+    except struct.error:
+        return np.array(objects, object)
 
 
 def differing(now: NDArray[Any], before: NDArray[Any], count: int) -> NDArray[np.bool_]:
