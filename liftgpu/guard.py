@@ -124,9 +124,9 @@ class Guard:
             heap.close()
         place, self._cursor = self._cursor, None
         if place and progress.settled and alone:
-            call.successor = place.after(progress.settled)
+            call.successor = place.after(progress.settled * place.batch)
         elif place and progress.settled:
-            place.skip(progress.settled)
+            place.skip(progress.settled * place.batch)
         elif place:
             place.show(0)
         call.ledger().entry(site).setup_seconds += setup_seconds() - setup
@@ -224,12 +224,12 @@ class Guard:
                 raise Declined(_ERRSTATE)
             if not self._site.loop.is_for:
                 return None
-            self._cursor = cursor(iterator)
+            self._cursor = place = cursor(iterator)
         except Declined as declined:
             self._strategy.give_up(declined.reason)
             raise
-        progress.show = self._cursor.show
-        return self._cursor.items
+        progress.show = lambda done: place.show(done * place.batch)
+        return place.items
 
     def _place(self, choice: Choice, frame: Frame, progress: Progress) -> bool:
         """Run a job where that is best, and return whether another is to follow."""

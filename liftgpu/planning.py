@@ -86,7 +86,8 @@ class Planner:
         return ranges
 
     def _judge(self, loop: Op, ranges: Ranges, around: Op | None = None) -> Verdict:
-        trusting = self._candidates[loop.attribute.site].options.assume_independent
+        candidate = self._candidates.get(loop.attribute.site)
+        trusting = bool(candidate and candidate.options.assume_independent)
         policy = Policy(self._floats == "exact", trusting)
         return judge(loop, ranges, policy, around.body if around else None)
 
@@ -164,7 +165,7 @@ class Planner:
         root = kernel.loop
 
         def collapses(loop: Op) -> bool:
-            if not (verdict and self._is_candidate(loop)):
+            if not (verdict and (self._is_candidate(loop) or loop.attribute.joined)):
                 return False
             own = self._judge(loop, ranges, around=root)
             if own.conflict or own.claimed or not own.updated.keys() <= verdict.updated.keys():

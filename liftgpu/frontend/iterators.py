@@ -40,6 +40,7 @@ class Cursor:
         self._parts = parts
         self.length = length
         self.source = source
+        self.batch = 1  # how many each of `items` stands for
 
     @property
     def items(self) -> range | Items:
@@ -157,6 +158,13 @@ class _Product(Cursor):
     def __init__(self, iterator: Any, pools: Sequence[Sequence[Any]], done: int) -> None:
         length = math.prod(map(len, pools)) - done
         super().__init__(iterator, length, ("product", done, *pools))
+        row = math.prod(map(len, pools[1:]))
+        self._rows = ("rows", done // row, *pools) if row > 1 and not done % row else None
+        self.batch = row if self._rows else 1
+
+    @property
+    def items(self) -> range | Items:
+        return Items(range(self.length // self.batch), self._rows or self.source)
 
     def skip(self, count: int) -> None:
         self._consume(count)
@@ -247,7 +255,11 @@ class _Bar(Cursor):
 
     def __init__(self, generator: Any, bar: Any, part: Cursor) -> None:
         super().__init__(generator, part.length, part.source, [part])
-        self._bar, self._shown = bar, 0
+        self._bar, self._shown, self.batch = bar, 0, part.batch
+
+    @property
+    def items(self) -> range | Items:
+        return self._parts[0].items
 
     def show(self, count: int) -> None:
         super().show(count)

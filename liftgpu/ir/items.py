@@ -15,6 +15,8 @@ class Items:
     ("down", sequence, first)       sequence[first - k]
     ("zip", *sources)               a tuple of the k-th item of each
     ("product", done, *sequences)   item done + k of their product
+    ("rows", done, *sequences)      all the items of their product that start with the first one's
+                                    item done + k. Such a loop becomes a nest
     """
 
     numbers: range

@@ -69,6 +69,7 @@ class Label:
     """The target of jumps. A loop of the decorated function carries its number as `site`."""
 
     site: int | None = None
+    joined: bool = False  # in the source, this loop and the one around it are one
 
 
 @dataclass(frozen=True)

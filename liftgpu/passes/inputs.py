@@ -20,7 +20,7 @@ from liftgpu.ir.model import Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.facts import Again
-from liftgpu.passes.packing.columns import Slot
+from liftgpu.passes.packing.columns import Column, Slot
 from liftgpu.passes.packing.outboxes import Outbox
 from liftgpu.passes.shapes import Object
 from liftgpu.passes.signature import (
@@ -99,7 +99,9 @@ class Inputs:
         if step not in self._inputs:
             before, source = len(self.arguments.scalars), len(self.tokens)
             self.tokens.append(token := self.arguments.take(step))
-            self.names.append(name)
+            self.names.append(
+                name := self._called(source) or name if name.startswith(".") else name
+            )
             self._paths.append((self._paths[parent], read, key))
             self._scalars.append(len(self.arguments.scalars) - before)
             self._inputs[step] = Input(source, token, self._object(source, token, name, boxed))
@@ -135,6 +137,17 @@ class Inputs:
                     self.take(_read_is_one, source, array.shape.index(length), "").token.value
                 )
         return False
+
+    def _called(self, source: int) -> str:
+        """A variable's name for what a loop has from the operand stack, if it is in one."""
+        assert self._frame
+        value = self.arguments.values[source]
+        if type(value) is Column and not value.shape:
+            (value,) = value.objects or [None]
+        if type(value) in (tuple, int, str, range):
+            return ""
+        variables = (*self._frame.locals.items(), *self._frame.globals.items())
+        return next((x for x, held in variables if held is value and x[:1] != "."), "items")
 
     def _param(self, type: Type, name: str) -> Value:
         self.params.append(Value(type, name))

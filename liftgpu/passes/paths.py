@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NoReturn, Protocol
 
@@ -175,7 +175,7 @@ class Paths:
 
     def iteration(
         self,
-        site: int | None,
+        label: Label,
         start: Sequence[Shape],
         names: Sequence[str],
         fill: Callable[[Target, list[Object]], object],
@@ -187,7 +187,7 @@ class Paths:
             fill(target, self.resume(entry, keys, carried))
 
         for _ in range(MAX_ROUNDS):
-            target, params = Target(porter, Label(site)), fresh(merged, names)
+            target, params = Target(porter, replace(label)), fresh(merged, names)
             self.builder.forget_loads()
             body = self.block(partial(run, target, shapes.unpack(merged, params)), params)
             target.inspect(entry)

@@ -13,7 +13,7 @@ from types import CodeType
 
 from liftgpu.errors import Declined, Unsupported
 from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Position, Value, integer
+from liftgpu.ir.model import Block, Const, Function, Label, Op, Position, Value, integer
 from liftgpu.ir.operators import IN_PLACE
 from liftgpu.passes import calls, outputs, shapes
 from liftgpu.passes.facts import Again, Facts
@@ -79,12 +79,10 @@ class _Specialiser(Walk):
         self._offers = Offers(self)
         self._call = _Call()
         self._closures: list[Closure] = []
-        self._outermost: Op | None = None
         self._steps = 0
 
     def kernel(self, function: Function) -> Kernel:
         self.inputs.begin_walk()
-        self._outermost = next(op for op in function.body.ops if op.kind in LOOPS)
         if "rounds" in self.facts:
             self.paths.state["round"] = shapes.literal(0)
         ops = self.paths.block(partial(self._run, function.body, self._call)).ops
@@ -350,36 +348,27 @@ class _Specialiser(Walk):
         call.targets[op.attribute] = target
         self._run(op.body, call, [*first, *carried])
 
-    def _iteration(
-        self,
-        op: Op,
-        call: _Call,
-        first: Sequence[Object],
-        target: Target,
-        carried: Sequence[Object],
-    ) -> None:
-        if op is self._outermost and "rounds" in self.facts:
+    def begin_round(self) -> None:
+        if "rounds" in self.facts:
             (self.round,) = self.paths.state["round"].leaves
-            self.paths.state["round"] = shapes.whole_number(
-                self.builder.apply("add", self.round, integer(1))
-            )
+            following = self.builder.apply("add", self.round, integer(1))
+            self.paths.state["round"] = shapes.whole_number(following)
             emission.begin_iteration(self)
-        self._body(op, call, first, target, carried)
 
     def _for(self, op: Op, call: _Call, inits: list[Object], iterable: Object) -> Sequence[Object]:
-        heading = Heading(op.attribute.site, op.body.params[0].name, [x.name for x in op.carried])
+        heading = Heading(op.attribute, op.body.params[0].name, [x.name for x in op.carried])
         if method := attributes.special(self, iterable, "__iter__"):
             iterable = self.call(method)
         return iteration.iterate(
-            self, iterable, inits, heading, lambda x, *rest: self._iteration(op, call, [x], *rest)
+            self, iterable, inits, heading, lambda x, *rest: self._body(op, call, [x], *rest)
         )
 
     def _while(self, op: Op, call: _Call, inits: list[Object]) -> Sequence[Object]:
-        heading = Heading(op.attribute.site, "", [x.name for x in op.carried])
+        heading = Heading(op.attribute, "", [x.name for x in op.carried])
         outer, self.loop_start = self.loop_start, self.now()
         try:
             return repeat(
-                self, (), inits, heading, lambda _, *rest: self._iteration(op, call, [], *rest)
+                self, (), inits, heading, lambda _, *rest: self._body(op, call, [], *rest)
             )
         finally:
             self.loop_start = outer

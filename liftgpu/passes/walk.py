@@ -72,6 +72,10 @@ class Walk(ABC):
     def resume(self, generator: Object, consume: Callable[[Object], None]) -> None:
         """Inline a generator's body, with `consume` in the place of each `yield`."""
 
+    @abstractmethod
+    def begin_round(self) -> None:
+        """At the start of the outermost loop's body."""
+
     def apply(self, function: Any, /, *arguments: Object, **keywords: Object) -> Object:
         """Call a recipe, or a function of a library."""
         callee = Object(Static(function))

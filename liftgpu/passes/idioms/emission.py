@@ -164,7 +164,7 @@ class _Sender:
     def _push(self, path: Path, value: Value) -> None:
         m, builder, streams = self._m, self._m.builder, self._outbox.streams
         if path not in streams:
-            name = m.inputs.names[self._outbox.source].lstrip(".")
+            name = m.inputs.names[self._outbox.source]
             for rank, type, suffix in ((2, value.type, ""), (1, Type.I32, "_count")):
                 m.inputs.take(
                     _read_blank, FRAME, (rank, type, self._outbox, path), name + suffix, True

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.model import Value
+from liftgpu.ir.items import Items
+from liftgpu.ir.model import Label, Value
 from liftgpu.passes import shapes
 from liftgpu.passes.idioms import arrays, sequence_recipes, sequences
 from liftgpu.passes.idioms.loops import Heading, repeat, up_to
@@ -31,7 +33,6 @@ def iterate(
     if isinstance(shape, shapes.Generator):
         return _generated(m, iterable, inits, body)
     m.consult(iterable)
-    at: Callable[[Value], Object]
     start = m.now()
 
     def step(item: Callable[[], Object], target: Target, carried: Sequence[Object]) -> None:
@@ -41,19 +42,8 @@ def iterate(
         finally:
             m.loop_start = outer
 
-    if isinstance(shape, Stream) and shape.how is np.flatiter:
-        sequences.use_up(m, shape.birth)
-        results = _nest(m, shapes.parts(iterable)[0], inits, heading, step, ())
-    else:
-        if isinstance(shape, shapes.Range):
-            span, at = iterable.leaves, whole_number
-        elif sequences.is_given(shape):
-            numbers, source = shapes.parts(iterable)
-            span, at = numbers.leaves, sequences.given(m, source)
-        else:
-            extent, at = sequences.run(m, iterable)
-            span = up_to(extent)
-        results = repeat(m, span, inits, heading, lambda k, *rest: step(partial(at, k), *rest))
+    spans, at = _spans(m, iterable)
+    results = _nest(m, spans, inits, heading, lambda place, *rest: step(partial(at, *place), *rest))
     m.consult(iterable, repeatedly=False)
     for part in shapes.within(shape):
         if isinstance(part, shapes.List) and m.changed.get(("length", part.birth), 0) > start:
@@ -61,26 +51,52 @@ def iterate(
     return results
 
 
+def _spans(m: Walk, iterable: Object) -> tuple[list[Sequence[Value]], Callable[..., Object]]:
+    """The ranges of a nest of loops, and the item at their indices."""
+    shape = iterable.shape
+    if isinstance(shape, shapes.Range):
+        return [iterable.leaves], whole_number
+    if not isinstance(shape, Stream) or shape.how not in (np.flatiter, itertools.product, Items):
+        extent, at = sequences.run(m, iterable)
+        return [up_to(extent)], at
+    sequences.use_up(m, shape.birth)
+    if not shape.items:
+        raise Unsupported("a product of nothing")
+    first, *others = parts = shapes.parts(iterable)
+    if shape.how is np.flatiter:
+        if not (extents := arrays.extents(first)):
+            raise Unsupported("an array with no axes")
+        return list(map(up_to, extents)), lambda *at: arrays.element(m, first, at)
+    if shape.how is not Items:
+        pools = [sequences.run(m, x) for x in parts]
+        return [up_to(x.extent) for x in pools], partial(_picked, pools)
+    if pools := sequences.given_rows(m, others[0]):
+        return [first.leaves, *(up_to(x.extent) for x in pools[1:])], partial(_picked, pools)
+    return [first.leaves], sequences.given(m, others[0])
+
+
+def _picked(pools: Sequence[sequences.Run], *indices: Value) -> Object:
+    return shapes.pack([pool.at(k) for pool, k in zip(pools, indices, strict=True)])
+
+
 def _nest(
     m: Walk,
-    array: Object,
+    spans: Sequence[Sequence[Value]],
     inits: Sequence[Object],
     heading: Heading,
     step: Callable[..., None],
-    indices: tuple[Value, ...],
+    indices: tuple[Value, ...] = (),
 ) -> Sequence[Object]:
-    extents = arrays.extents(array)
-
     def body(index: Value, target: Target, carried: Sequence[Object]) -> None:
-        if len(indices) + 1 == len(extents):
-            step(partial(arrays.element, m, array, (*indices, index)), target, carried)
+        if len(spans) == 1:
+            step((*indices, index), target, carried)
         else:
-            inner = Heading(None, heading.index, heading.names)
-            m.paths.jump(target, _nest(m, array, carried, inner, step, (*indices, index)))
+            inner = replace(
+                heading, label=Label(joined=heading.label.site is not None or heading.label.joined)
+            )
+            m.paths.jump(target, _nest(m, spans[1:], carried, inner, step, (*indices, index)))
 
-    if not extents:
-        raise Unsupported("an array with no axes")
-    return repeat(m, up_to(extents[len(indices)]), inits, heading, body)
+    return repeat(m, spans[0], inits, heading, body)
 
 
 def _generated(m: Walk, generator: Object, inits: Sequence[Object], body: Body) -> Sequence[Object]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from liftgpu.ir.builder import constant
-from liftgpu.ir.model import LOOPS, Block, Value, integer
+from liftgpu.ir.model import LOOPS, Block, Label, Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.paths import Iteration, PathEnds, Target, fresh, leaves
@@ -22,7 +22,7 @@ Body = Callable[[Value, Target, Sequence[Object]], object]
 class Heading:
     """What the source says of a loop."""
 
-    site: int | None = None
+    label: Label = field(default_factory=Label)  # of which each of its copies gets a copy
     index: str = "k"
     names: Sequence[str] = ()
 
@@ -55,7 +55,7 @@ def repeat(
     """`span` is the start, stop and step of a `for` loop, and empty for any other."""
     index, origin, marks = Value(Type.I64, heading.index), m.origin, m.paths.marks
     fill = partial(_deeper, m, body, index)
-    loop = m.paths.iteration(heading.site, [x.shape for x in inits], heading.names, fill)
+    loop = m.paths.iteration(heading.label, [x.shape for x in inits], heading.names, fill)
     m.origin = origin
     if peel and m.depth and _settles(loop):
         m.paths.marks = marks
@@ -74,6 +74,8 @@ def repeat(
 
 
 def _deeper(m: Walk, body: Body, index: Value, target: Target, carried: Sequence[Object]) -> None:
+    if not m.depth:
+        m.begin_round()
     m.depth += 1
     try:
         body(index, target, carried)

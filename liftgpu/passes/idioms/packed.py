@@ -18,7 +18,17 @@ from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.idioms.views import ZERO, Layout, row
 from liftgpu.passes.packing import classes
-from liftgpu.passes.packing.columns import ITEMS, LENGTH, MISFIT, By, Column, Slot, carrier, content
+from liftgpu.passes.packing.columns import (
+    ATOMS,
+    ITEMS,
+    LENGTH,
+    MISFIT,
+    By,
+    Column,
+    Slot,
+    carrier,
+    content,
+)
 from liftgpu.passes.packing.heap import STACK
 from liftgpu.passes.scalars import Num, Raises, Scalars
 from liftgpu.passes.shapes import NOTHING, Number, Object, Packed, View
@@ -52,14 +62,12 @@ def _read_misfits(column: Column, kinds: tuple[type, ...]) -> str:
 
 def _read_tuple_length(column: Column, kind: type[tuple[Any, ...]]) -> str:
     """As text, so that it is part of the signature. Empty if they differ or are long."""
-    lengths = {len(x) for x in column.objects if type(x) is kind}
-    short = len(lengths) == 1 and (kind is not tuple or max(lengths) <= _SHORT_TUPLE)
-    return str(max(lengths)) * short
+    length = column.length_of(kind)
+    return "" if length is None or (kind is tuple and length > _SHORT_TUPLE) else str(length)
 
 
 def _read_equals(column: Column, text: str) -> Any:
-    found = [type(x) is str and x == text for x in column.objects]
-    return np.array(found, bool).reshape(column.shape)
+    return column.equal_to(text)
 
 
 class Table(NamedTuple):
@@ -285,7 +293,7 @@ def put(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -
     new = tuple(x.kind if isinstance(x, Number) else _NONE for x in options)
     known = m.inputs.stored(holder.source, slot)
     present = m.inputs.take(read_column, holder.source, slot, _name(m, holder, slot)).token.kinds
-    if len(present) == 1 and present[0] not in (*NUMBERS, _MISSING, _NONE, str):
+    if len(present) == 1 and present[0] not in ATOMS:
         return False  # the heap may have made it one column with another list's
     if not {*present, *known}.issuperset(new) or not (known or holder.rank):
         m.inputs.store(holder.source, slot, tuple(dict.fromkeys((*known, *new))))

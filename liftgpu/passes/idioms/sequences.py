@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.items import Items
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.model import Const, Value, integer
 from liftgpu.ir.types import Type
@@ -248,8 +247,12 @@ def given(m: Walk, source: Object) -> Callable[[Value], Object]:
     return _strided(m, run(m, parts[0]), parts[1].leaves[0], ZERO, step).at
 
 
-def is_given(shape: shapes.Shape) -> bool:
-    return isinstance(shape, shapes.Stream) and shape.how is Items
+def given_rows(m: Walk, source: Object) -> list[Run]:
+    """The sequences, if the source is the rows of a product."""
+    if isinstance(source.shape, shapes.Range) or static(shapes.parts(source)[0]) != "rows":
+        return []
+    _, done, first, *others = shapes.parts(source)
+    return [_strided(m, run(m, first), done.leaves[0], ZERO, ONE), *(run(m, x) for x in others)]
 
 
 def sample(m: Walk, at: Callable[[Value], Object]) -> shapes.Shape | None:

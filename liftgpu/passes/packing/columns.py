@@ -22,7 +22,7 @@ from liftgpu.passes.packing.bulk import drain
 
 _EXACT_IN_DOUBLE = 1 << 53
 MISFIT = 255
-_ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
+ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
 
 
 class By(enum.Enum):
@@ -94,6 +94,7 @@ class Column:
         self.replaced: dict[
             Slot, NDArray[np.bool_]
         ] = {}  # the children for which outboxes have more
+        self._findings: dict[type | str, Any] = {}
         self.packs: dict[tuple[type, ...], Pack] = {}
 
     @cached_property
@@ -117,6 +118,22 @@ class Column:
             return max(distinct, default=0)
         return np.array(found, np.int64).reshape(self.shape)
 
+    def length_of(self, kind: type) -> int | None:
+        """That which all its tuples of a class have, if there is one."""
+        if isinstance(self.lengths, int):
+            return self.lengths
+        if kind not in self._findings:
+            found = {len(x) for x in self.objects if type(x) is kind}  # type: ignore[arg-type]
+            self._findings[kind] = found.pop() if len(found) == 1 else None
+        length: int | None = self._findings[kind]
+        return length
+
+    def equal_to(self, text: str) -> Any:
+        if text not in self._findings:
+            found = [type(x) is str and x == text for x in self.objects]
+            self._findings[text] = np.array(found, bool).reshape(self.shape)
+        return self._findings[text]
+
     @cached_property
     def starts(self) -> NDArray[np.int64]:
         """Of each one's items, which lie end to end if their lengths differ."""
@@ -129,9 +146,9 @@ class Column:
     @cached_property
     def holders(self) -> NDArray[np.int64]:
         """The sorted ids of the objects that can hold others."""
-        if _ATOMS.isdisjoint(self.kinds):
+        if ATOMS.isdisjoint(self.kinds):
             return np.sort(self.ids, axis=None)
-        return np.sort(np.array([id(x) for x in self.objects if type(x) not in _ATOMS], np.int64))
+        return np.sort(np.array([id(x) for x in self.objects if type(x) not in ATOMS], np.int64))
 
     @property
     def repeats(self) -> bool:

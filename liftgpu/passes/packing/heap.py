@@ -13,8 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from liftgpu.errors import Declined
-from liftgpu.ir.types import NUMBERS
-from liftgpu.passes.packing.columns import By, Column, Slot, put
+from liftgpu.passes.packing.columns import ATOMS, By, Column, Slot, put
 
 STACK = Slot(By.INDEX, "elements")  # of a column of arrays
 
@@ -50,11 +49,10 @@ class Heap:
         """The very same containers in the same order are one column, by whatever path."""
         if slot not in column.children:
             new = column.read(slot)
-            if new.objects and NUMBERS.keys().isdisjoint(new.kinds) and len(new.kinds) == 1:
+            if len(new.kinds) == 1 and new.kinds[0] not in ATOMS:
                 alike = (x for x in self._holding if x.shape == new.shape and x is not column)
                 same = (x for x in alike if all(map(operator.is_, x.objects, new.objects)))
-                if type(new.objects[0]) is not type(None) and len(new.holders):
-                    self._holding.append(new := next(same, new))
+                self._holding.append(new := next(same, new))
             column.children[slot] = new
         return column.children[slot]
 
