@@ -12,7 +12,7 @@ from liftgpu.analysis.increments import varying
 from liftgpu.analysis.ranges import Access, Ranges, by_array
 from liftgpu.analysis.updates import Step, Updates
 from liftgpu.ir.kernel import Array
-from liftgpu.ir.model import Block, Op, Value
+from liftgpu.ir.model import Block, Const, Op, Value
 
 MAX_SCRATCH = 1 << 20  # elements of an array of which each thread gets a copy
 
@@ -43,7 +43,11 @@ def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None)
     verdict, remedies = Verdict(), _Remedies(loop, ranges, policy)
     private = {op.attribute for op in loop.body.walk() if op.kind == "allocate"}
     for array, accesses in by_array(ranges.within(around or loop.body)).items():
-        if array in private or not (found := find_dependence(ranges, loop.attribute, accesses)):
+        if (
+            array in private
+            or _only_marks(accesses)
+            or not (found := find_dependence(ranges, loop.attribute, accesses))
+        ):
             continue
         inside = all(loop.attribute in access.loops for access in accesses)
         if inside and (steps := remedies.updates(array, accesses)):
@@ -59,6 +63,17 @@ def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None)
             if found.distance:
                 break
     return verdict
+
+
+def _only_marks(accesses: list[Access]) -> bool:
+    """Whether all store one constant byte, as in the tags that say what class an item has."""
+    array, values = accesses[0].array, {x.op.operands[-1] if x.writes else None for x in accesses}
+    return (
+        array.boxed
+        and array.type.bits == 8
+        and len(values) == 1
+        and isinstance(values.pop(), Const)
+    )
 
 
 class _Remedies:

@@ -110,6 +110,7 @@ class Cargo:
     def deliver(self, iterations: int, faulted: bool) -> None:
         for outbox in self._outboxes:
             outbox.deliver(self._arrays, iterations, self.referent)
+            self._heap.retire(outbox)
             if faulted:
                 self._shipper.widen(
                     max(self._arrays[x.values].shape[1] for x in outbox.streams.values())

@@ -155,6 +155,9 @@ VIEWS = values("""
     np.linalg.norm(P[i], 1), np.linalg.norm(P[i], ord=np.inf), np.linalg.norm(P - P[i], axis=1)
     np.median(X[i]), np.median(u8[i, :4]), np.sort(X[i]), np.argsort(np.arange(5) * 3 % 5 + i)
     cube[i].sum(axis=(0, 1)), cube[i : i + 2].max(axis=(0, -1)), signals[i].sum(), signals[i] * 2
+    cube[i].reshape(-1)[7], (cube[i] + 1).reshape(2, -1).sum(axis=1), Z[i].real + Z[i].imag * 1j
+    cube[i] - cube[i].max(axis=1, keepdims=True), np.clip(X[i], 0, None), Z[i] * P[i]
+    M[tuple(k % 3 for k in (i, 1))], np.array(shorts[i:]) * 5000, np.sum(singles[:i])
     unit(P[i] * (i % 3))[0], unit(unit(P[i] + 0) * 3) * 1
 """) + bodies("""
     out5[i] = X[i]
@@ -177,7 +180,10 @@ VIEWS = values("""
 
     b[3 * (i // 3) + i % 3 : i + 1] = i
 
-    row = X[i]; row -= row[0]; row[row < 0] = 0
+    row = X[i]; row -= row[0]; row[row < 0] = 0; cube[i][cube[i] > 1] = i
+
+    def bump(x): X[i] += 1; return x
+    res.append(list(map(bump, X[i] * 2)))
 
     d = X[i] * 2; X[i, 0] = 100; out5[i] = d
 
@@ -267,6 +273,17 @@ LISTS = (
     v = rows[i]
     for _ in range(i % 3): v = [x + y for x, y in zip(v, v[1:])]
     out[i] = sum(v)
+
+    row = [1.0 * i] * 5; before = row[:]
+    for j in range(1, 5): row[j] = before[j - 1] + before[j]
+    out[i] = row[4]
+
+    before = rows[i][:]
+    for j in range(1, 5): rows[i][j] = before[j - 1]
+
+    rows[i][1:3] = pairs[i]; grid[i][::-1] = rows[i]; out[i] = max(ragged[i], default=-1)
+
+    first, *middle, last = rows[i]; *_, end = pairs[i]; res.append((last, middle, first, end))
 
     part = xs[i : i + 3]; part[0] = 9; out[i] = sum(part)
 
@@ -379,6 +396,12 @@ OBJECTS = bodies("""
     x, y = pairs[i]; pairs[i] = y, x; balls[i].spot = balls[i].spot[::-1]; out[i] = pairs[i][0]
 
     signals[i] *= 2
+
+    people[i]["score"] = 1.5; people[i]["grade"] = "A"; people[i]["rank"] = i
+
+    zeros[js[i]] += xs[i]
+
+    for x in table[i]["at"]: table[i]["at"]["y"] += x
 
     zeros[js[i]] += 1; balls[0].hits -= js[i] > 5
 

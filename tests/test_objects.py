@@ -45,6 +45,15 @@ def loop(body, before=""):
         ("", "k = 1; g = (x * k for x in xs); k = 2; out[i] = sum(g)", "variables change"),
         ("", "t = [i]\nfor x in t:\n if x % 3: t.append(x - 1)", "whose length it changes"),
         ("", "t = [0]; u = [[1] * 2]; u.append(t); u[1][0] = i; out[i] = t[0]", "put in another"),
+        ("", "t = [i]; r = reversed(t); t.append(7); out[i] = sum(r)", "length has changed"),
+        ("", "t = [[k, i] for k in range(3)]; res.append(t + t)", "several places"),
+        ("", "t = [[k, i] for k in range(3)]; res.append(t); more.append(t[:])", "several places"),
+        ("", "v = Vec(1, 2); res.append(v); w = Vec(1, 2); more.append(v)", "several places"),
+        ("", "res.append(vectors[i][:])", "kept in a list"),
+        ("", "res.append(a[i, ...])", "kept in a list"),
+        ("fs = [math.sin, math.cos] * n", "out[i] = fs[i] is math.sin", "`is` with"),
+        ("ma = np.ma.array(a)", "out[i] = ma[i : i + 3].sum()", "a slice of `ma`"),
+        ("", "row = X[i].ravel(); X[i] = 1; out[i] = row[0]", "an array that it may write"),
         ("", "out[i] = options[js[i] * 0 + 7]", "a key which is no constant"),
         ("v = np.zeros(3)", "v = v + P[i]; out3[i] = v", "kept in `v` for later"),
     ],
@@ -71,6 +80,10 @@ def test_a_dependence_through_objects_runs_in_order(before, body):
 def test_an_int_that_does_not_fit_costs_one_iteration(before):
     assert in_parallel(*loop("res.append(js[i])", before), replays=1)
     in_parallel(*loop("js[i] = i", before))
+
+
+def test_a_loop_that_appends_runs_in_order_once_iterations_have_met():
+    in_order(*loop("if not out[js[i]]: out[js[i]] = 1; res.append(i)"), "the same element")
 
 
 def test_objects_that_are_only_read_may_repeat(device):
@@ -114,6 +127,7 @@ def test_a_hook_that_cannot_be_inlined_is_declined():
         "balls[i].x = i\nif i == 17: break\nballs[i].fresh = 1",
         "res.append(max([1] * abs(i - 17)))",
         "shorts[i] = i * 2000",
+        "out[i] = sum(x for x, _ in zip(map(lambda k: 1 / k, [1, i - 17][: 1 + (i == 17)]), [1]))",
         "out3[i] = X[i, : 3 + (i == 17)]",
         "x, y = xs[: 2 + (i == 17)]; zeros[i] = x",
         "js[i] = js[i] + (1 << 62) + (1 << 62) * (i == 17)",

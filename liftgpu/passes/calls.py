@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from types import CodeType
+from types import CodeType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -73,6 +73,10 @@ def call(
 
 def _library(m: Walk, function: Any, given: list[Object], keywords: Keywords) -> Object:
     name = describe(Static(function))
+    if isinstance(function, MethodDescriptorType) and given:
+        kind = np.ndarray if arrays.is_array(given[0]) else shapes.class_of(given[0].shape)
+        if not (kind and issubclass(kind, function.__objclass__)):
+            raise Raises
     if handler := IDIOMS.get(id(function)):
         try:
             _signature(handler).bind(m, *given, **keywords)

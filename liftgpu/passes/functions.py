@@ -128,7 +128,7 @@ def _complex(s: Scalars, *arguments: Num) -> Num:
 
 def _numpy_operator(ufunc: np.ufunc, name: str, s: Scalars, *operands: Num) -> Num:
     kind = result_kind(ufunc, *(x.kind for x in operands))
-    if name == "mul" and NUMBERS[kind].is_complex:
+    if name == "mul" and all(x.type.is_complex for x in operands):
         raise Unsupported("`np.multiply` of complex numbers")  # whether it fuses varies
     return Num(kind, numpy_operator(s, name, kind, *operands))
 

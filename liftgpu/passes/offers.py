@@ -134,19 +134,20 @@ class Offers:
     def _compare(
         self, variable: str, comparison: str, wins_if: bool, candidate: Object, start: Object
     ) -> None:
-        paths, objects = self._paths, self._objects
-        test = objects.truth(objects.operator(comparison, candidate, start))
-
-        def arms(end: Callable[[], NoReturn]) -> None:
-            def win() -> None:
-                self.contend(
-                    [variable], comparison, wins_if, candidate, start, candidate, candidate
-                )
-                end()
-
-            paths.branch(test, *((win, end) if wins_if else (end, win)))
-
-        paths.scope(lambda target: arms(partial(paths.jump, target, [])))
+        test = self._objects.truth(self._objects.operator(comparison, candidate, start))
+        self._paths.when(
+            test if wins_if else self._builder.apply("not", test),
+            partial(
+                self.contend,
+                [variable],
+                comparison,
+                wins_if,
+                candidate,
+                start,
+                candidate,
+                candidate,
+            ),
+        )
 
     def _ufunc(self, variable: str, place: int, ufunc: object, arguments: Sequence[Object]) -> None:
         """Which of two zeros wins is up to NumPy's build, so it is asked."""

@@ -132,6 +132,16 @@ class Paths:
             self.builder.emit("if", [condition], bodies=[self.block(then), self.block(otherwise)])
         raise PathEnds
 
+    def when(self, condition: Value, action: Callable[[], object]) -> None:
+        def arm(taken: bool, end: Target) -> None:
+            if taken:
+                action()
+            self.jump(end, [])
+
+        self.scope(
+            lambda end: self.branch(condition, partial(arm, True, end), partial(arm, False, end))
+        )
+
     def scope(self, fill: Callable[[Target], object]) -> list[Object]:
         """The objects that `fill` passes to the target, merged."""
         target = Target(self._porter(False))

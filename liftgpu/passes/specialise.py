@@ -100,7 +100,7 @@ class _Specialiser(Walk):
                 and not all(x.local for x in kernel.written)
             )
         ):
-            raise Declined("It uses `ravel` on an array that it may write.", "Use `flatten`.")
+            raise Declined("It uses `reshape`, `ravel` or `.real` on an array that it may write.")
         return kernel
 
     def porter(self, is_loop: bool) -> Moves:
@@ -247,6 +247,8 @@ class _Specialiser(Walk):
                 return [self.apply(tuple, *operands)]
             case "spread", _:
                 return [iteration.spread(self, *operands)]
+            case "unpack", (int(before), int(after)):
+                return iteration.unpack_starred(self, operands[0], before, after)
             case "unpack", _:
                 return iteration.unpack(self, operands[0], count)
             case "accumulate", (str(variable), str(operator), int(place)):

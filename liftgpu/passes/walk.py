@@ -51,9 +51,14 @@ class Walk(ABC):
         self.loop_start = 0  # the time at which the innermost loop of the source was entered
         self.born: dict[Hashable, int] = {}  # when each local array was made
         self.changed: dict[Hashable, int] = {}  # when each memory was last written
+        self.consulted: list[Shape] = []  # a loop asks again at its end, as it may go round
+        self.resliced: set[Object] = set()  # views that equal an array of a stack, but are not it
         self.pinned: set[Array] = set()  # a copy stands for a view of each, so none may be written
         self.instances: dict[Object, Birth] = {}  # those that are values, as they were made
-        self.creating: dict[int, list[Any]] = {}  # by column, those that give its objects new slots
+        # By column, for the slots that its objects may not have yet: their packs, and for each
+        # whether stores go to a pack.
+        self.creating: dict[int, list[Any]] = {}
+        self.new_slots: dict[int, dict[Hashable, set[bool]]] = {}
         self._clock = itertools.count(1)
 
     # What the lowerings need of each other
@@ -166,6 +171,7 @@ class Walk(ABC):
                 times = (self.changed.get(x, 0) for x in self.memories(part))
                 if max([*times, self.loop_start * repeatedly]) > part.birth.time:
                     self.realise(part.birth)
+                self.consulted.append(part)
                 if part is value.shape:  # whose own parts were consulted when it was made
                     break
         return value

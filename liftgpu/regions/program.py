@@ -131,7 +131,7 @@ class Program:
         if kind == "py.bound":
             k = self._slot(op.operands[0])
             return lambda slots: _leave() if slots[k] is UNBOUND else None
-        if kind in _NEVER:
+        if kind in _NEVER or (kind == "py.unpack" and attribute):
             return lambda _: _leave()
         if kind == "py.unpack" or not op.results:
             assign, count = self._setter(op.results), len(op.results)

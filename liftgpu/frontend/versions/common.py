@@ -101,6 +101,11 @@ def _spread(keywords: int) -> list[Instruction]:
     return [opaque("`**` in a call") if keywords else Instruction(Do.SPREAD, 1)]
 
 
+def _unpack_starred(counts: int) -> list[Instruction]:
+    after, before = divmod(counts, 256)
+    return [apply("unpack", 1, before + 1 + after, (before, after))]
+
+
 def _append(depth: int) -> list[Instruction]:
     return [Instruction(Do.APPEND, depth)] if depth > 1 else [apply("tuple", 1), apply("extend", 2)]
 
@@ -171,7 +176,7 @@ COMMON: dict[str, Decoder] = {
     "PUSH_NULL": always(*null()),
     "RETURN_GENERATOR": always(*constant(None)),
     "YIELD_VALUE": always(apply("yield", 1)),
-    **unsupported("a starred target", "UNPACK_EX"),
+    "UNPACK_EX": _unpack_starred,
     **unsupported("`with`", "BEFORE_WITH", "LOAD_SPECIAL"),
     **unsupported("`import`", "IMPORT_NAME"),
     **unsupported("`yield from`", "GET_YIELD_FROM_ITER"),

@@ -14,9 +14,11 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.model import TRUE, Const, Value
 from liftgpu.ir.types import NUMBERS
 from liftgpu.passes import shapes
+from liftgpu.passes.arithmetic import python_int
 from liftgpu.passes.idioms import array_recipes as recipes
 from liftgpu.passes.idioms import arrays, views
 from liftgpu.passes.idioms.arrays import as_array, element, extents, kind_of
+from liftgpu.passes.idioms.loops import each
 from liftgpu.passes.idioms.registry import idiom
 from liftgpu.passes.idioms.views import ZERO, Layout
 from liftgpu.passes.library import METHODS
@@ -25,7 +27,7 @@ from liftgpu.passes.shapes import Number, Object, Static, literal, whole_number
 from liftgpu.passes.walk import NONE, Walk, static
 
 _ND: Any = np.ndarray
-_FLOAT, _YES = Object(Static(float)), literal(True)
+_FLOAT, _YES, _NO = Object(Static(float)), literal(True), literal(False)
 
 
 def _dtype(value: Object) -> type | None:
@@ -161,18 +163,58 @@ def transpose(m: Walk, a: Object, /) -> Object:
     return layout._replace(axes=layout.axes[::-1]).view()
 
 
+def _for_view(m: Walk, a: Object, copy: Object) -> Object:
+    """Where NumPy may give a view of the array, a copy serves as long as neither is written."""
+    for value in (a, copy):
+        if isinstance(value.shape, shapes.Lazy):
+            m.spoil(value.shape.birth)
+        elif (array := Layout.of(value).array).local:
+            m.spoil(array)
+        else:
+            m.pinned.add(array)
+    return copy
+
+
 @idiom(np.ravel, _ND.ravel)
 def _ravel(m: Walk, a: Object, /) -> Object:
-    """Strides decide whether NumPy gives a view or a copy, so neither may be written."""
-    flat = m.apply(recipes.flatten, a := as_array(m, a))
-    if isinstance(a.shape, shapes.Lazy):
-        m.spoil(a.shape.birth)
-    elif (array := Layout.of(a).array).local:
-        m.spoil(array)
-    else:
-        m.pinned.add(array)
-    m.spoil(Layout.of(flat).array)
-    return flat
+    return _reshape(m, a, literal(-1))
+
+
+@idiom(np.reshape, _ND.reshape)
+def _reshape(m: Walk, a: Object, first: Object, /, *others: Object) -> Object:
+    a, s = as_array(m, a), Scalars(m.builder)
+    given = (
+        shapes.parts(first)
+        if isinstance(first.shape, shapes.Tuple) and not others
+        else [first, *others]
+    )
+    if not given or given.count(literal(-1)) > 1:
+        raise Unsupported("`reshape` with these arguments")
+    known, total = iter(arrays.lengths_from(m, [x for x in given if x != literal(-1)])), size(m, a)
+    lengths = [None if x == literal(-1) else next(known) for x in given]
+    product = functools.reduce(partial(python_int, s, "mul"), filter(None, lengths), views.ONE)
+    rest = python_int(s, "floordiv", total, product) if product != views.ONE else total
+    m.builder.check(
+        s.apply("eq", total, s.apply("mul", product, rest) if None in lengths else product)
+    )
+    sizes, old = [x or rest for x in lengths], [views.length(m, n) for n in extents(a)]
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        number, indices = ZERO, list[Value]()
+        for index, n in zip(at, sizes, strict=True):
+            number = s.apply("add", s.apply("mul", number, n), index)
+        for n in old[:0:-1]:
+            indices.insert(0, s.apply("mod", number, n))
+            number = s.apply("floordiv", number, n)
+        return element(m, parts[0], [number, *indices][: len(old)])
+
+    return _for_view(m, a, arrays.made(m, arrays.unmade(m, kind_of(m, a), sizes, [a], how)))
+
+
+def part(m: Walk, a: Object, name: str) -> Object:
+    """`.real` or `.imag`."""
+    function = getattr(np, name)
+    return _for_view(m, a, arrays.elementwise(m, function, [a], partial(m.apply, function)))
 
 
 @idiom(_ND.flatten)
@@ -251,11 +293,19 @@ def picked(m: Walk, a: Object, picker: Object) -> Object:
 
 
 def fill_picked(m: Walk, value: Object, a: Object, mask: Object) -> None:
-    mask = as_array(m, mask)
-    vectors = len(extents(mask)) == len(extents(a)) == 1
-    if not (vectors and kind_of(m, mask) is np.bool_ and arrays.is_scalar(value)):
+    mask, target = as_array(m, mask), arrays.as_view(m, a)
+    alike = len(extents(mask)) == len(target.axes)
+    if not (alike and kind_of(m, mask) is np.bool_ and arrays.is_scalar(value)):
         raise Unsupported("an assignment through an array of subscripts")
-    m.apply(recipes.fill_masked, a, arrays.made(m, mask), arrays.stored(m, value, kind_of(m, a)))
+    for own, axis in zip(extents(mask), target.axes, strict=True):
+        arrays.check_same(m, own, axis.extent)
+    mask, number = arrays.made(m, mask), arrays.stored(m, value, kind_of(m, a))
+    views.prepare_store(m, target.array)
+
+    def fill(*at: Value) -> None:
+        m.paths.when(m.truth(element(m, mask, at)), lambda: target.store(m, at, number.leaves[0]))
+
+    each(m, extents(a), fill)
 
 
 # Element-wise
@@ -272,9 +322,18 @@ def _where(m: Walk, condition: Object, x: Object, y: Object, /) -> Object:
     return arrays.elementwise(m, np.where, [condition, x, y], lower)
 
 
+@idiom(np.clip)
+def _clip(m: Walk, a: Object, low: Object, high: Object, /) -> Object | None:
+    if (low == NONE) == (high == NONE) or not (
+        arrays.is_array(a) and NUMBERS[kind_of(m, a)].is_float
+    ):
+        return None
+    return m.apply(np.minimum, a, high) if low == NONE else m.apply(np.maximum, a, low)
+
+
 @idiom(_ND.clip)
-def _clip(m: Walk, a: Object, low: Object, high: Object, /) -> Object:
-    return m.apply(np.clip, a, low, high)
+def _clip_method(m: Walk, a: Object, /, min: Object = NONE, max: Object = NONE) -> Object:
+    return m.apply(np.clip, a, min, max)
 
 
 @idiom(_ND.round)
@@ -339,6 +398,7 @@ def _reduced(
     start: Callable[[Walk, Object, type], Object],
     a: Object,
     axis: Object,
+    keepdims: Object,
     *more: Object,
 ) -> Object:
     """The recipe gets an array, what `start` gives for it, and any `more`."""
@@ -348,30 +408,39 @@ def _reduced(
     def reduce(part: Object) -> Object:
         return m.objects.cast(m.apply(recipe, part, start(m, part, kind), *more), kind)
 
-    if axis == NONE:
+    keeps = static(keepdims)
+    if axis == NONE and not keeps:
         return reduce(a)
     several = shapes.is_tuple(axis.shape) and recipe is not recipes.place_of_extreme
     given = list(map(static, shapes.parts(axis) if several else [axis]))
+    given = list(range(len(sizes))) if axis == NONE else given
     if not all(type(k) is int and -len(sizes) <= k < len(sizes) for k in given):
         raise Raises
     if len(axes := sorted({k % len(sizes) for k in given})) < len(given):
         raise Raises
-    if not (kept := [extent for k, extent in enumerate(sizes) if k not in axes]):
+    places = [k for k in range(len(sizes)) if keeps or k not in axes]
+    if not (kept := [views.ONE if k in axes else sizes[k] for k in places]):
         return reduce(a)
     for k in axes:
         m.builder.check(m.builder.apply("lt", ZERO, sizes[k]))
-    result = arrays.unmade(m, kind, kept, [a], lambda x, at: reduce(along(m, x[0], axes, at)))
-    return arrays.made(m, result)
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        others = [index for k, index in zip(places, at, strict=True) if k not in axes]
+        return reduce(along(m, parts[0], axes, others))
+
+    return arrays.made(m, arrays.unmade(m, kind, kept, [a], how))
 
 
 def _reduction(name: str, recipe: Callable[..., Any], start: Any, *more: object) -> None:
     real, others = getattr(np, name), [Object(Static(x)) for x in more]
 
-    def plain(m: Walk, a: Object, axis: Object = NONE) -> Object:
-        return _reduced(m, real, recipe, start, a, axis, *others)
+    def plain(m: Walk, a: Object, axis: Object = NONE, *, keepdims: Object = _NO) -> Object:
+        return _reduced(m, real, recipe, start, a, axis, keepdims, *others)
 
-    def with_ddof(m: Walk, a: Object, axis: Object = NONE, *, ddof: Object = NONE) -> Object:
-        return _reduced(m, real, recipe, start, a, axis, *[ddof] * (ddof != NONE))
+    def with_ddof(
+        m: Walk, a: Object, axis: Object = NONE, *, ddof: Object = NONE, keepdims: Object = _NO
+    ) -> Object:
+        return _reduced(m, real, recipe, start, a, axis, keepdims, *[ddof] * (ddof != NONE))
 
     methods = [getattr(_ND, name)] if callable(getattr(_ND, name, None)) and name != "ptp" else []
     idiom(real, *methods)(with_ddof if name in ("std", "var") else plain)
@@ -396,14 +465,16 @@ for _name in ("max", "amax"):
 
 
 @idiom(np.linalg.norm)
-def _norm(m: Walk, x: Object, ord: Object = NONE, axis: Object = NONE) -> Object:
+def _norm(
+    m: Walk, x: Object, ord: Object = NONE, axis: Object = NONE, keepdims: Object = _NO
+) -> Object:
     if shapes.is_tuple(axis.shape) or (
         ord != NONE and axis == NONE and len(extents(as_array(m, x))) != 1
     ):
         raise Unsupported("a norm of a matrix")
     if ord.leaves and isinstance(ord.leaves[0], Const) and static(ord) not in (1, 2):
         raise Unsupported("a norm of this order")
-    return _reduced(m, np.linalg.norm, recipes.norm, _zero, x, axis, ord)
+    return _reduced(m, np.linalg.norm, recipes.norm, _zero, x, axis, keepdims, ord)
 
 
 # Products

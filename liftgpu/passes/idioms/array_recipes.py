@@ -151,9 +151,3 @@ def cross(a: Any, b: Any) -> Any:
 
 def masked(a: Any, mask: Any) -> Any:
     return np.array([x for x, wanted in zip(a, mask, strict=True) if wanted], a.dtype)
-
-
-def fill_masked(a: Any, mask: Any, value: Any) -> None:
-    for k, (_, wanted) in enumerate(zip(a, mask, strict=True)):
-        if wanted:
-            a[k] = value

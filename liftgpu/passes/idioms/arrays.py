@@ -11,12 +11,13 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.model import FALSE, Const, Value
+from liftgpu.ir.model import FALSE, Const, Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.functions import UFUNCS
@@ -26,9 +27,10 @@ from liftgpu.passes.idioms.views import ONE, ZERO, Layout
 from liftgpu.passes.paths import Target
 from liftgpu.passes.scalars import Raises
 from liftgpu.passes.shapes import Lazy, Number, Object, Static, View, describe, whole_number
-from liftgpu.passes.walk import Walk
+from liftgpu.passes.walk import NONE, Walk
 
 Element = Callable[[Sequence[Object], Sequence[Value]], Object]
+_MOST = integer(1 << 36)  # elements along an axis, beyond which NumPy would run out of memory
 _UFUNCS = {name: ufunc for ufunc, name in UFUNCS.items()} | {"pow": np.power}
 
 
@@ -105,6 +107,7 @@ def lengths_from(m: Walk, sizes: Sequence[Object]) -> list[Value]:
     lengths = [m.objects.index(x, "a length that is") for x in sizes]
     for length in lengths:
         m.builder.check(m.builder.apply("le", ZERO, length))
+        m.builder.check(m.builder.apply("le", length, _MOST))
     return lengths
 
 
@@ -176,17 +179,33 @@ def as_array(m: Walk, value: Object, kind: type | None = None) -> Object:
     item = sequences.sample(m, run.at)
     if item and not shapes.is_number(item):
         return _of_rows(m, value, run, kind)
+    buffers = (x.array for x in shapes.within(value.shape) if isinstance(x, shapes.Buffer))
+    if isinstance(value.shape, shapes.Window) and value.shape.kind not in (list, tuple):
+        whole = lazy(
+            m,
+            own := m.inputs.elements[next(buffers)],
+            [run.extent],
+            [value],
+            partial(_item, m, own),
+        )
+        return (
+            whole if kind in (None, own) else m.apply(np.array, whole, Object(shapes.DType(kind)))
+        )
+    if isinstance(value.shape, shapes.Range):
+        m.builder.check(m.builder.apply("le", run.extent, _MOST))
     kind = kind or _discovered(m, value, run, item)
 
-    def how(operands: Sequence[Object], at: Sequence[Value]) -> Object:
-        return stored(m, sequences.run(m, operands[0]).at(at[0]), kind)
-
-    result = unmade(m, kind, [run.extent], [value], how)
+    result = unmade(m, kind, [run.extent], [value], partial(_item, m, kind))
     raises = NUMBERS[kind].is_integer and item not in (Number(kind), Number(bool))
     raises &= not (item == Number(int) and NUMBERS[kind] is Type.I64)
+    raises |= not NUMBERS[kind].is_complex and Type.C128 in shapes.slots(item or NONE.shape)
     return (
         made(m, result) if raises or m.is_eager or isinstance(value.shape, shapes.Tuple) else result
     )
+
+
+def _item(m: Walk, kind: type, operands: Sequence[Object], at: Sequence[Value]) -> Object:
+    return stored(m, sequences.run(m, operands[0]).at(at[0]), kind)
 
 
 def _discovered(m: Walk, value: Object, run: sequences.Run, item: shapes.Shape | None) -> type:
@@ -206,7 +225,7 @@ def _discovered(m: Walk, value: Object, run: sequences.Run, item: shapes.Shape |
 
     def body(k: Value, target: Target, found: Sequence[Object]) -> None:
         flags = (flag for flag, case in shapes.cases(run.at(k)) if case.shape in enough)
-        either = functools.reduce(functools.partial(apply, "or"), flags, found[0].leaves[0])
+        either = functools.reduce(partial(apply, "or"), flags, found[0].leaves[0])
         m.paths.jump(target, [shapes.number(bool, either)])
 
     if len(enough) == len(kinds):
@@ -307,11 +326,11 @@ def operate(m: Walk, name: str, operands: Sequence[Object], in_place: bool) -> O
         if in_place:
             raise Unsupported("`@=`")
         return m.apply(np.matmul, *operands)
-    ufunc, lower = _UFUNCS[name], functools.partial(m.apply, _UFUNCS[name])
+    ufunc, lower = _UFUNCS[name], partial(m.apply, _UFUNCS[name])
     if name == "pow" and is_array(operands[0]) and kind_of(m, operands[0]) is np.bool_:
         raise Unsupported("a power of bools")
     if name == "pow" and operands[1] in (shapes.literal(2), shapes.literal(2.0)):
-        lower = functools.partial(_squared, m)
+        lower = partial(_squared, m)
     if not (in_place and is_array(operands[0])):
         return elementwise(m, ufunc, operands, lower)
     target = as_view(m, operands[0])
@@ -350,6 +369,8 @@ def get_item(m: Walk, value: Object, parts: Sequence[Object]) -> Object:
             m, m.consult(value), [m.objects.wrapped(m.objects.index(x), n) for x, n in pairs]
         )
     view, is_element = views.select(m, as_view(m, value), parts)
+    if view.array in m.inputs.stacks and view.view() == value:
+        m.resliced.add(value)
     return view.load(m) if is_element else view.view()
 
 

@@ -134,6 +134,8 @@ def _of_array(m: Walk, value: Object, name: str) -> Object | None:
             return Object(shapes.DType(arrays.kind_of(m, value)))
         case "T":
             return array_functions.transpose(m, value)
+        case "real" | "imag":
+            return array_functions.part(m, value, name)
         case "flat":
             return iteration.stream(m, np.flatiter, value)
     return None
@@ -277,5 +279,8 @@ def construct(
     for name in names:
         del m.paths.state["attribute", birth, name]
     m.spoil(birth)
-    m.instances[made := shapes.compound(Tuple, values, kind, None, names)] = m.birth()
+    made, identity = shapes.compound(Tuple, values, kind, None, names), m.birth()
+    if m.instances.get(made, identity).origin != identity.origin:  # the two cannot be told apart
+        m.spoil(identity)
+    m.instances[made] = identity
     return made

@@ -30,21 +30,39 @@ def _read_blank(_: Any, key: tuple[Any, ...]) -> Any:
 
 def assign(m: Walk, holder: Object, slot: Slot, key: Object | None, item: Object) -> None:
     """To a list's item, a dict's key or an attribute. `key` is for a slot that names none."""
-    index = key.leaves[0] if key and slot == ITEMS else None
-    if slot == ITEMS or slot.name is not None:
-        if packed.put(m, holder, slot, index, item):
-            return
-        if isinstance(item.shape, View | Packed) and packed.holds(m, holder, slot, index, item):
-            return
-    send(m, holder, slot, key or shapes.literal(slot.name), item)
-    packed.replaced(m, holder, slot, index, item)
+    assert isinstance(holder.shape, Packed)
+    index, source = key.leaves[0] if key and slot == ITEMS else None, holder.shape.source
+    key = key or shapes.literal(slot.name)
+    is_new = slot.name is not None and packed.may_lack(m, holder, slot)
+    if is_new and ("new in order", source) in m.facts:
+        send(m, holder, slot, key, item, Slot(slot.by))
+        return
+    is_packed = (slot == ITEMS or slot.name is not None) and packed.put(
+        m, holder, slot, index, item
+    )
+    if is_new:  # packs and outboxes are written back apart, which could change the order of slots
+        (ways := m.new_slots.setdefault(source, {})).setdefault(slot, set()).add(is_packed)
+        if len(ways) > 1 and not all(map(all, ways.values())):
+            m.facts.need(("new in order", source))
+    is_known = isinstance(item.shape, View | Packed) and item not in m.resliced
+    if not (is_packed or (is_known and packed.holds(m, holder, slot, index, item))):
+        send(m, holder, slot, key, item)
+        packed.replaced(m, holder, slot, index, item)
 
 
-def send(m: Walk, holder: Object, slot: Slot, key: Object | None, item: Object) -> None:
+def send(
+    m: Walk,
+    holder: Object,
+    slot: Slot,
+    key: Object | None,
+    item: Object,
+    shared: Slot | None = None,
+) -> None:
+    """With `shared`, through the outbox for that."""
     assert isinstance(holder.shape, Packed)
     m.facts.need("rounds")
     source, bare = holder.shape.source, slot == LENGTH and not holder.shape.rank
-    outbox = m.inputs.outboxes.setdefault((source, slot), Outbox(source, slot, bare))
+    outbox = m.inputs.outboxes.setdefault((source, shared or slot), Outbox(source, slot, bare))
     m.inputs.claim(source, slot, outbox, writes=True)
     lists.hand_over(m, item.shape)
     _Sender(m, outbox).write(
@@ -61,7 +79,7 @@ def reference(m: Walk, value: Object) -> tuple[int, Value] | None:
     """For an object that the loop was given: the input in which it is, and its place there."""
     if isinstance(shape := value.shape, Packed):
         return shape.source, packed.place(m, shape.source, value.leaves)
-    if not isinstance(shape, View) or shape.array.local:
+    if not isinstance(shape, View) or shape.array.local or not shape.axes or value in m.resliced:
         return None
     source = m.inputs.stacks.get(shape.array)
     rank = 1 if source is None else len(m.inputs.extents[source])
@@ -110,7 +128,11 @@ class _Sender:
             case shapes.Lazy(birth=birth):
                 self._give_up(birth, True)
                 self._array(path, m.consult(value))
-            case View(array, axes=axes) if array.local and axes:
+            case View(array, axes=axes) if (
+                array.local
+                and axes
+                and axes == tuple(range(len(array.shape) - len(axes), len(array.shape)))
+            ):
                 self._give_up(Layout.of(value).array, True)
                 self._array(path, value)
             case _:

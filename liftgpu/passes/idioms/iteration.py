@@ -45,9 +45,8 @@ def iterate(
     spans, at = _spans(m, iterable)
     results = _nest(m, spans, inits, heading, lambda place, *rest: step(partial(at, *place), *rest))
     m.consult(iterable, repeatedly=False)
-    for part in shapes.within(shape):
-        if isinstance(part, shapes.List) and m.changed.get(("length", part.birth), 0) > start:
-            raise Unsupported("a loop over a list whose length it changes")
+    if sequences.is_resized(m, shape, start):
+        raise Unsupported("a loop over a list whose length it changes")
     return results
 
 
@@ -195,6 +194,16 @@ def unpack(m: Walk, value: Object, count: int) -> list[Object]:
         raise Raises
     m.builder.check(fits)
     return [at(shapes.literal(k).leaves[0]) for k in range(count)]
+
+
+def unpack_starred(m: Walk, value: Object, before: int, after: int) -> list[Object]:
+    whole = m.apply(list, value)
+    ends = [shapes.literal(k) for k in (*range(before), *range(-after, 0))]
+    if before + after:
+        m.operate("getitem", whole, shapes.literal(before + after - 1))  # so that there are enough
+    items = [m.operate("getitem", whole, k) for k in ends]
+    rest = m.operate("getitem", whole, shapes.literal(slice(before, -after or None)))
+    return [*items[:before], rest, *items[before:]]
 
 
 def spread(m: Walk, callee: Object, starred: Object) -> Object:

@@ -21,6 +21,9 @@ from liftgpu.passes.scalars import Num, Raises, Scalars
 from liftgpu.passes.shapes import List, Number, Object, Tuple, Window, describe, whole_number
 from liftgpu.passes.walk import Walk
 
+# Of a list: its items are still its own, and have not moved to a pool; no row of it, as a pool, is
+# in two places; and no display among its items is.
+_MARKS = ("own", "single", "displays")
 _STORABLE = (
     Number,
     shapes.Static,
@@ -36,8 +39,8 @@ def make(m: Walk, length: Value | None, kind: type = list, origin: Hashable = No
     """Its items have yet to be stored. With no length it is empty, and may grow."""
     birth = shapes.Birth(origin or m.origin, m.now())
     m.renew(birth)
-    m.renew(("own", birth))
-    m.renew(("single", birth))
+    for mark in _MARKS:
+        m.renew((mark, birth))
     if length is None or ("grows", birth.origin) in m.facts:
         m.paths.state["length", birth], length = whole_number(length or ZERO), None
     item = m.facts.shapes.get(("item", birth.origin))
@@ -62,9 +65,20 @@ def display(m: Walk, items: Sequence[Object]) -> Object:
 
 def hand_over(m: Walk, shape: shapes.Shape) -> None:
     """Displays are kept by value, so each may be put in only one place."""
-    for part in shapes.within(shape):
-        if isinstance(part, Tuple) and part.origin and not m.spoil(part.origin):
-            raise Unsupported("a list that is kept in several places")
+    own = [part.origin for part in shapes.within(shape) if isinstance(part, Tuple) and part.origin]
+    if not all([*map(m.spoil, own), take_displays(m, shape)]):
+        raise Unsupported("a list that is kept in several places")
+
+
+def take_displays(m: Walk, shape: shapes.Shape) -> bool:
+    """Of the lists that have displays as items. Returns whether no other list has those too."""
+    holders = (x for x in shapes.within(shape) if isinstance(x, List) and x.item)
+    were = [m.spoil(("displays", x.birth)) for x in holders if x.item and _has_display(x.item)]
+    return all(were)
+
+
+def _has_display(shape: shapes.Shape) -> bool:
+    return any(isinstance(part, Tuple) and part.origin for part in shapes.within(shape))
 
 
 def _as_row(m: Walk, target: List, item: Object) -> Object:
@@ -156,6 +170,10 @@ def joined(m: Walk, parts: Sequence[Object], kind: type) -> Object:
     made = make(m, starts[-1], kind)
     for x, start in zip(runs, starts, strict=False):
         copy_into(m, made, x, start)
+    whole = shapes.pack([m.consult(x, repeatedly=False) for x in parts]).shape
+    inner = (y for x in parts if isinstance(x.shape, Tuple) for y in x.shape.items)
+    if not take_displays(m, whole) or any(map(_has_display, inner)):
+        m.spoil(("displays", made.birth))
     return Object(made)
 
 
@@ -169,6 +187,8 @@ def repeated(m: Walk, value: Object, times: Object) -> Object:
         m, python_int(Scalars(builder), "mul", size, count), list if kind is list else tuple
     )
     each(m, [count], lambda turn: copy_into(m, made, source, builder.apply("mul", turn, size)))
+    take_displays(m, value.shape)
+    m.spoil(("displays", made.birth))
     return Object(made)
 
 
@@ -185,10 +205,13 @@ def get_item(m: Walk, value: Object, subscript: Object) -> Object:
 
 
 def _sliced(m: Walk, value: Object, ends: Object) -> Object:
-    kind = shapes.class_of(value.shape)
+    whole, kind = (
+        sequences.run(m, m.consult(value, False), "a slice of"),
+        shapes.class_of(value.shape),
+    )
     assert kind
     kind = tuple if issubclass(kind, tuple) else kind
-    first, extent, step = views.cut(m, ends, sequences.run(m, m.consult(value, False)).extent)
+    first, extent, step = views.cut(m, ends, whole.extent)
     if isinstance(value.shape, Tuple) and all(isinstance(x, Const) for x in (first, extent, step)):
         start, count, stride = (x.value for x in (first, extent, step) if isinstance(x, Const))
         items = [shapes.parts(value)[start + k * stride] for k in range(count)]

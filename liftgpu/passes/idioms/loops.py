@@ -54,8 +54,12 @@ def repeat(
 ) -> Sequence[Object]:
     """`span` is the start, stop and step of a `for` loop, and empty for any other."""
     index, origin, marks = Value(Type.I64, heading.index), m.origin, m.paths.marks
-    fill = partial(_deeper, m, body, index)
+    fill, start, known = partial(_deeper, m, body, index), m.now(), len(m.consulted)
     loop = m.paths.iteration(heading.label, [x.shape for x in inits], heading.names, fill)
+    read, m.consulted[known:] = dict.fromkeys(m.consulted[known:]), []
+    for shape in read:
+        if isinstance(shape, shapes.Lazy | shapes.Window) and shape.birth.time < start:
+            m.consult(Object(shape), repeatedly=False)
     m.origin = origin
     if peel and m.depth and _settles(loop):
         m.paths.marks = marks

@@ -161,6 +161,7 @@ class Moves:
         m.consult(value, repeatedly=False)
         (m.renew if m.is_fresh(_identity(value.shape)) else m.spoil)(_thing(berth))
         if isinstance(berth, List):
+            (m.renew if lists.take_displays(m, value.shape) else m.spoil)(("displays", berth.birth))
             lists.copy_into(m, berth, run := sequences.run(m, value))
             lists.resize(m, berth, views.length(m, run.extent))
             return Object(berth)

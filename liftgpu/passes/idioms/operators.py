@@ -22,6 +22,7 @@ from liftgpu.passes.idioms import (
     records,
     sequence_functions,
     sequence_recipes,
+    sequences,
     views,
 )
 from liftgpu.passes.idioms.views import Layout
@@ -159,7 +160,7 @@ def identical(m: Walk, a: Object, b: Object) -> Value:
     ]
     if len(unique) == 2 or NONE in (a, b):
         return TRUE if a.shape == b.shape else FALSE
-    if unique and all(shapes.class_of(x.shape) for x in (a, b)):
+    if unique and len({None, shapes.class_of(a.shape), shapes.class_of(b.shape)}) == 3:
         return FALSE
     for x, y in ((a, b), (b, a)):
         if x.shape == Number(bool) and isinstance(x.leaves[0], Const):
@@ -206,6 +207,15 @@ def contains(m: Walk, item: Object, items: Object) -> Object:
     return m.apply(sequence_recipes.contains, items, item)
 
 
+def _subscripts(m: Walk, value: Object, subscript: Object) -> list[Object]:
+    """A tuple whose length is not known is taken to have an index for each axis."""
+    kind = shapes.class_of(subscript.shape)
+    if kind and issubclass(kind, tuple) and not isinstance(subscript.shape, Tuple):
+        view = shapes.parts(value)[0] if isinstance(value.shape, Records) else value
+        subscript = shapes.pack(iteration.unpack(m, subscript, len(arrays.extents(view))))
+    return views.subscripts(subscript)
+
+
 def _picker(parts: Sequence[Object]) -> Object | None:
     """The subscript, if it is an array or a list."""
     if not any(arrays.is_array(x) or _is_sequence(x) for x in parts):
@@ -229,12 +239,12 @@ def _field_name(m: Walk, value: Object, subscript: Object) -> str | None:
 
 def _records(m: Walk, value: Object, subscript: Object) -> Object:
     layout = Layout.of(shapes.parts(value)[0])
-    return records.at(value, views.select(m, layout, views.subscripts(subscript))[0])
+    return records.at(value, views.select(m, layout, _subscripts(m, value, subscript))[0])
 
 
 def get_item(m: Walk, value: Object, subscript: Object) -> Object:
     if arrays.is_array(value):
-        parts = views.subscripts(subscript)
+        parts = _subscripts(m, value, subscript)
         if picker := _picker(parts):
             if len(parts) > len(arrays.extents(value)):
                 raise Raises
@@ -254,7 +264,7 @@ def get_item(m: Walk, value: Object, subscript: Object) -> Object:
 
 def set_item(m: Walk, item: Object, value: Object, subscript: Object) -> None:
     if arrays.is_array(value):
-        parts = views.subscripts(subscript)
+        parts = _subscripts(m, value, subscript)
         if picker := _picker(parts):
             array_functions.fill_picked(m, item, value, picker)
         else:
@@ -268,6 +278,9 @@ def set_item(m: Walk, item: Object, value: Object, subscript: Object) -> None:
         )
     elif method := attributes.special(m, value, "__setitem__"):
         m.call(method, subscript, item)
+    elif isinstance(subscript.shape, shapes.Slice) and shapes.class_of(value.shape) is list:
+        ends = views.cut(m, subscript, sequences.run(m, m.consult(value)).extent)
+        m.apply(sequence_recipes.assign_slice, value, *map(shapes.whole_number, ends), item)
     elif not isinstance(value.shape, Packed):
         lists.set_item(m, item, value, subscript)
     elif value.shape.kind is list:

@@ -284,6 +284,14 @@ def holds(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object)
     return _current(m, holder, slot, _item_indices(m, value, index)) == item
 
 
+def may_lack(m: Walk, value: Object, slot: Slot) -> bool:
+    holder = _holder(value)
+    return (
+        _MISSING
+        in m.inputs.take(read_column, holder.source, slot, _name(m, holder, slot)).token.kinds
+    )
+
+
 def put(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -> bool:
     """Store a number or None. Returns whether the column can take it."""
     holder = _holder(value)

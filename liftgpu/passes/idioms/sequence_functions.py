@@ -106,9 +106,13 @@ def _dist(m: Walk, p: Object, q: Object, /) -> Object:
     return m.apply(recipes.distance, p, q)
 
 
-def _extreme(beats: object, m: Walk, /, *items: Object, key: Object = NONE) -> Object | None:
-    if not items:
+def _extreme(
+    beats: object, m: Walk, /, *items: Object, key: Object = NONE, default: Object | None = None
+) -> Object | None:
+    if not items or (default and len(items) > 1):
         raise Raises
+    if default:
+        return m.apply(recipes.best, items[0], key, Object(shapes.Static(beats)), default)
     if len(items) == 1 and isinstance(items[0].shape, shapes.Tuple) and not items[0].shape.names:
         items = tuple(shapes.parts(items[0]))
     elif len(items) == 1:

@@ -58,8 +58,8 @@ def distance(p: Any, q: Any) -> float:
     return length
 
 
-def best(items: Any, key: Any, beats: Any) -> Any:
-    """With no items its result is unbound, which is a fault."""
+def best(items: Any, key: Any, beats: Any, *default: Any) -> Any:
+    """With no items and no default its result is unbound, which is a fault."""
     first = True
     mark: Any
     for x in items:
@@ -67,7 +67,7 @@ def best(items: Any, key: Any, beats: Any) -> Any:
         if first or beats(rank, mark):  # noqa: F821
             winner, mark = x, rank
         first = False
-    return winner
+    return default[0] if default and first else winner
 
 
 def any_true(items: Any) -> bool:
@@ -100,6 +100,12 @@ def index(items: Any, wanted: Any) -> int:
         if wanted in (x,):
             return k
     raise ValueError
+
+
+def assign_slice(items: Any, first: int, count: int, step: int, values: Any) -> None:
+    """One that changes the list's length is a fault."""
+    for k, x in zip(range(count), list(values), strict=True):
+        items[first + k * step] = x
 
 
 def reverse(items: Any) -> None:

@@ -126,8 +126,10 @@ def _records(m: Walk, value: Object) -> Run:
     layout = Layout.of(shapes.parts(value)[0])
     if layout.axes:
         return Run(layout.axes[0].extent, lambda k: records.at(value, views.row(m, layout, k)))
-    fields = [records.field(m, value, name) for name in records.names(m, value)]
-    return Run(integer(len(fields)), partial(_chosen, m, fields))
+    names = records.names(m, value)
+    return Run(
+        integer(len(names)), lambda k: _chosen(m, [records.field(m, value, x) for x in names], k)
+    )
 
 
 def _buffered(m: Walk, array: Array, kind: type, index: Value) -> Object:
@@ -181,6 +183,11 @@ def _strided(m: Walk, whole: Run, first: Value, extent: Value, step: Value) -> R
     return Run(extent, lambda k: whole.at(apply("add", first, apply("mul", k, step))))
 
 
+def is_resized(m: Walk, shape: shapes.Shape, since: int) -> bool:
+    lists = (x for x in shapes.within(shape) if isinstance(x, shapes.List))
+    return any(m.changed.get(("length", x.birth), 0) > since for x in lists)
+
+
 def use_up(m: Walk, birth: shapes.Birth | None) -> None:
     if birth and not m.spoil(birth):
         raise Unsupported("an iterator that may have been used before")
@@ -191,6 +198,8 @@ def _stream(m: Walk, value: Object) -> Run:
     assert isinstance(shape, shapes.Stream)
     use_up(m, shape.birth)
     parts, apply = shapes.parts(value), m.builder.apply
+    if shape.birth and is_resized(m, shape, shape.birth.time):
+        raise Unsupported("an iterator over a list whose length has changed")
     if shape.how is enumerate:
         inner, start = run(m, parts[0]), parts[1].leaves[0]
         m.builder.check(apply("can_add", start, inner.extent))
@@ -208,6 +217,11 @@ def _stream(m: Walk, value: Object) -> Run:
         inner = _zipped(m, [run(m, x) for x in parts[1:]])
         return Run(inner.extent, lambda k: m.call(parts[0], *shapes.parts(inner.at(k))))
     strict, *runs = parts[0].leaves[0], *(run(m, x) for x in parts[1:])
+    for part, own in zip(parts[1:], runs[:-1], strict=False):
+        if any(getattr(x, "how", None) is map for x in shapes.within(part.shape)):
+            m.builder.check(
+                apply("le", own.extent, _zipped(m, runs).extent)
+            )  # or it is called once more
     for other in runs[1:]:
         same = apply("eq", views.length(m, runs[0].extent), views.length(m, other.extent))
         m.builder.check(apply("or", apply("not", strict), same))

@@ -114,6 +114,11 @@ class Heap:
             elif use.writes and isinstance(use.through, tuple):
                 use.column.children[use.slot].pack(use.through).remember()
 
+    def retire(self, outbox: Hashable) -> None:
+        """It has been delivered. That leaves nothing stale, unless its slot is also read."""
+        if all(x.writes for x in self._active.values() if x.through is outbox):
+            self._active = {key: x for key, x in self._active.items() if x.through is not outbox}
+
     def close(self) -> None:
         """Bring the objects up to date, and let go of them."""
         try:
