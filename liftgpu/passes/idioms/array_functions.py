@@ -1,9 +1,8 @@
-"""NumPy's functions and methods that make, reduce and multiply arrays."""
+"""NumPy's functions and methods that make and rearrange arrays."""
 
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.model import TRUE, Const, Value
+from liftgpu.ir.model import TRUE, Value
 from liftgpu.ir.types import NUMBERS
 from liftgpu.passes import shapes
 from liftgpu.passes.arithmetic import python_int
@@ -27,7 +26,7 @@ from liftgpu.passes.shapes import Number, Object, Static, literal, whole_number
 from liftgpu.passes.walk import NONE, Walk, static
 
 _ND: Any = np.ndarray
-_FLOAT, _YES, _NO = Object(Static(float)), literal(True), literal(False)
+_FLOAT, _YES = Object(Static(float)), literal(True)
 
 
 def _dtype(value: Object) -> type | None:
@@ -43,7 +42,7 @@ def _dtype(value: Object) -> type | None:
     raise Unsupported("a dtype that is not a class of numbers")
 
 
-def _kind(m: Walk, function: Callable[..., Any], *operands: Object) -> type:
+def result_kind(m: Walk, function: Callable[..., Any], *operands: Object) -> type:
     kind, *others = arrays.result_kinds(m, function, operands)
     if others:
         raise Unsupported("an array whose dtype depends on the path")
@@ -56,7 +55,7 @@ def _kind(m: Walk, function: Callable[..., Any], *operands: Object) -> type:
 def _filled(m: Walk, lengths: Sequence[Value], value: Object, kind: type | None) -> Object:
     if not shapes.is_number(value.shape):
         raise Unsupported(f"an array full of {shapes.describe(value.shape)}")
-    target = views.allocate(m, kind or _kind(m, np.array, value), lengths)
+    target = views.allocate(m, kind or result_kind(m, np.array, value), lengths)
     return arrays.assign(m, target, value)
 
 
@@ -124,7 +123,7 @@ def _arange(m: Walk, /, *ends: Object) -> Object:
 
 @idiom(np.linspace)
 def _linspace(m: Walk, start: Object, stop: Object, num: Object, endpoint: Object = _YES) -> Object:
-    if _kind(m, np.linspace, start, stop) is not np.float64:
+    if result_kind(m, np.linspace, start, stop) is not np.float64:
         raise Unsupported("`np.linspace` of anything but doubles")
     s, (count,), closed = Scalars(m.builder), arrays.lengths_from(m, [num]), static(endpoint)
     ends = [m.objects.cast(x, np.float64) for x in (start, stop)]
@@ -262,7 +261,7 @@ def _sort(m: Walk, a: Object, /) -> Object:
 @idiom(np.cumsum, _ND.cumsum)
 def _cumsum(m: Walk, a: Object, /) -> Object:
     a = as_array(m, a)
-    out = views.allocate(m, _kind(m, np.cumsum, a), [size(m, a)])
+    out = views.allocate(m, result_kind(m, np.cumsum, a), [size(m, a)])
     return m.apply(recipes.cumulative_sum, a, out.view())
 
 
@@ -339,169 +338,3 @@ def _clip_method(m: Walk, a: Object, /, min: Object = NONE, max: Object = NONE) 
 @idiom(_ND.round)
 def _round(m: Walk, a: Object, /, *decimals: Object) -> Object:
     return m.apply(np.round, a, *decimals)
-
-
-# Reductions
-
-
-def along(m: Walk, a: Object, axes: Sequence[int], others: Sequence[Value]) -> Object:
-    """The part that has these axes, at these indices of the others."""
-
-    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        moving, fixed = iter(at), (x.leaves[0] for x in parts[1:])
-        indices = [next(moving if k in axes else fixed) for k in range(len(at) + len(others))]
-        return element(m, parts[0], indices)
-
-    sizes = [extent for k, extent in enumerate(extents(a)) if k in axes]
-    return arrays.unmade(m, kind_of(m, a), sizes, [a, *map(whole_number, others)], how)
-
-
-def _wide(m: Walk, kind: type) -> type:
-    """The class in which a sum is taken, since its order is not NumPy's."""
-    if NUMBERS[kind].part.is_float:
-        Scalars(m.builder, m.context.exact).inexact("one of NumPy's sums of floats")
-        return np.complex128 if NUMBERS[kind].is_complex else np.float64
-    return kind
-
-
-def _zero(m: Walk, a: Object, kind: type) -> Object:
-    is_complex = NUMBERS[kind_of(m, a)].is_complex
-    return literal(_wide(m, np.complex128 if is_complex else kind)(0))
-
-
-def _one(m: Walk, a: Object, kind: type) -> Object:
-    if NUMBERS[kind].is_complex or kind is np.float16:
-        raise Unsupported(f"a product of `{kind.__name__}`")
-    return literal(kind(1))
-
-
-def _first(m: Walk, a: Object, _: type) -> Object:
-    for extent in extents(a):
-        m.builder.check(m.builder.apply("lt", ZERO, extent))
-    return element(m, a, [ZERO] * len(extents(a)))
-
-
-def _own_zero(m: Walk, a: Object, kind: type) -> Object:
-    if kind is np.float16:
-        raise Unsupported("a median of halves")
-    return literal(kind(0))
-
-
-def _nothing(*_: object) -> Object:
-    return NONE
-
-
-def _reduced(
-    m: Walk,
-    real: Callable[..., Any],
-    recipe: Callable[..., Any],
-    start: Callable[[Walk, Object, type], Object],
-    a: Object,
-    axis: Object,
-    keepdims: Object,
-    *more: Object,
-) -> Object:
-    """The recipe gets an array, what `start` gives for it, and any `more`."""
-    sizes = extents(a := as_array(m, a))
-    kind = _kind(m, real, a)
-
-    def reduce(part: Object) -> Object:
-        return m.objects.cast(m.apply(recipe, part, start(m, part, kind), *more), kind)
-
-    keeps = static(keepdims)
-    if axis == NONE and not keeps:
-        return reduce(a)
-    several = shapes.is_tuple(axis.shape) and recipe is not recipes.place_of_extreme
-    given = list(map(static, shapes.parts(axis) if several else [axis]))
-    given = list(range(len(sizes))) if axis == NONE else given
-    if not all(type(k) is int and -len(sizes) <= k < len(sizes) for k in given):
-        raise Raises
-    if len(axes := sorted({k % len(sizes) for k in given})) < len(given):
-        raise Raises
-    places = [k for k in range(len(sizes)) if keeps or k not in axes]
-    if not (kept := [views.ONE if k in axes else sizes[k] for k in places]):
-        return reduce(a)
-    for k in axes:
-        m.builder.check(m.builder.apply("lt", ZERO, sizes[k]))
-
-    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        others = [index for k, index in zip(places, at, strict=True) if k not in axes]
-        return reduce(along(m, parts[0], axes, others))
-
-    return arrays.made(m, arrays.unmade(m, kind, kept, [a], how))
-
-
-def _reduction(name: str, recipe: Callable[..., Any], start: Any, *more: object) -> None:
-    real, others = getattr(np, name), [Object(Static(x)) for x in more]
-
-    def plain(m: Walk, a: Object, axis: Object = NONE, *, keepdims: Object = _NO) -> Object:
-        return _reduced(m, real, recipe, start, a, axis, keepdims, *others)
-
-    def with_ddof(
-        m: Walk, a: Object, axis: Object = NONE, *, ddof: Object = NONE, keepdims: Object = _NO
-    ) -> Object:
-        return _reduced(m, real, recipe, start, a, axis, keepdims, *[ddof] * (ddof != NONE))
-
-    methods = [getattr(_ND, name)] if callable(getattr(_ND, name, None)) and name != "ptp" else []
-    idiom(real, *methods)(with_ddof if name in ("std", "var") else plain)
-
-
-_reduction("sum", recipes.total, _zero)
-_reduction("prod", recipes.product, _one)
-_reduction("mean", recipes.mean, _zero)
-_reduction("var", recipes.variance, _zero)
-_reduction("std", recipes.deviation, _zero)
-_reduction("median", recipes.median, _own_zero)
-_reduction("ptp", recipes.spread, _nothing)
-_reduction("any", recipes.any_true, _nothing)
-_reduction("all", recipes.all_true, _nothing)
-_reduction("count_nonzero", recipes.count_nonzero, _nothing)
-_reduction("argmin", recipes.place_of_extreme, _first, operator.le)
-_reduction("argmax", recipes.place_of_extreme, _first, operator.ge)
-for _name in ("min", "amin"):
-    _reduction(_name, recipes.extreme, _first, np.minimum)
-for _name in ("max", "amax"):
-    _reduction(_name, recipes.extreme, _first, np.maximum)
-
-
-@idiom(np.linalg.norm)
-def _norm(
-    m: Walk, x: Object, ord: Object = NONE, axis: Object = NONE, keepdims: Object = _NO
-) -> Object:
-    if shapes.is_tuple(axis.shape) or (
-        ord != NONE and axis == NONE and len(extents(as_array(m, x))) != 1
-    ):
-        raise Unsupported("a norm of a matrix")
-    if ord.leaves and isinstance(ord.leaves[0], Const) and static(ord) not in (1, 2):
-        raise Unsupported("a norm of this order")
-    return _reduced(m, np.linalg.norm, recipes.norm, _zero, x, axis, keepdims, ord)
-
-
-# Products
-
-
-def _inner(m: Walk, a: Object, b: Object, kind: type) -> Object:
-    wide = _wide(m, kind)
-
-    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        return m.operate("mul", *(m.objects.cast(element(m, x, at), wide) for x in parts))
-
-    terms = arrays.unmade(m, wide, extents(a), [a, b], how)
-    return m.objects.cast(m.apply(recipes.total, terms, literal(wide(0))), kind)
-
-
-@idiom(np.matmul, np.dot, _ND.dot)
-def _dot(m: Walk, a: Object, b: Object, /) -> Object:
-    a, b = as_array(m, a), as_array(m, b)
-    left, right = extents(a), extents(b)
-    if not {len(left), len(right)} <= {1, 2}:
-        raise Unsupported("a product of arrays that are neither vectors nor matrices")
-    kind, rows = _kind(m, np.matmul, a, b), len(left) - 1
-    arrays.check_same(m, left[-1], right[0])
-    if not (sizes := [*left[:-1], *right[1:]]):
-        return _inner(m, a, b, kind)
-
-    def how(x: Sequence[Object], at: Sequence[Value]) -> Object:
-        return _inner(m, along(m, x[0], [rows], at[:rows]), along(m, x[1], [0], at[rows:]), kind)
-
-    return arrays.made(m, arrays.unmade(m, kind, sizes, [a, b], how))

@@ -1,6 +1,6 @@
 """NumPy's functions of arrays, written in the Python that liftgpu lifts, as `recipes` are.
 
-`array_functions` converts their arguments and results.
+`array_functions` and `array_reductions` convert their arguments and results.
 """
 
 from __future__ import annotations

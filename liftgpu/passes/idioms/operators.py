@@ -13,6 +13,7 @@ from liftgpu.ir.model import FALSE, TRUE, Const, Value
 from liftgpu.passes import shapes
 from liftgpu.passes.idioms import (
     array_functions,
+    array_reductions,  # noqa: F401 (for the idioms that it registers)
     arrays,
     attributes,
     emission,
