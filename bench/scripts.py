@@ -27,9 +27,9 @@ print(total)
 """
 # Each has 45 million steps.
 HOT = {
-    "sum": _SUM,
-    "sum_in_function": f"def main():{textwrap.indent(_SUM, '    ')}main()",
-    "arrays": """
+    "A scalar sum at module level": _SUM,
+    "The same in a function": f"def main():{textwrap.indent(_SUM, '    ')}main()",
+    "A product of NumPy arrays": """
 import numpy as np
 n = 356
 a, b, c = np.ones((n, n)), np.arange(n * n).reshape(n, n) / n, np.zeros((n, n))
@@ -39,7 +39,7 @@ for i in range(n):
             c[i, j] += a[i, k] * b[k, j]
 print(c.sum())
 """,
-    "lists": """
+    "A product of nested lists": """
 n = 356
 a, b = ([[float(i + sign * j) for j in range(n)] for i in range(n)] for sign in (1, -1))
 c = [[0.0] * n for _ in range(n)]
@@ -49,7 +49,7 @@ for i in range(n):
             c[i][j] += a[i][k] * b[k][j]
 print(sum(map(sum, c)))
 """,
-    "while": """
+    "A scalar sum with `while`": """
 total = i = 0
 while i < 300:
     j = 0
@@ -71,16 +71,21 @@ def f{0}(n):
     return total
 f{0}(100)
 """
-COLD = {
-    "empty": "print('hello')",
-    "short_loop": "total = 0\nfor i in range(500_000):\n    total += i % 7\nprint(total)",
-    "many_functions": "".join(map(_FUNCTION.format, range(3000))),
-    "many_calls": """
+IDLE = {
+    "One `print`": "print('hello')",
+    "A loop of 500,000 steps": """
+total = 0
+for i in range(500_000):
+    total += i % 7
+print(total)
+""",
+    "3,000 functions with loops": "".join(map(_FUNCTION.format, range(3000))),
+    "11 million recursive calls": """
 def fib(n):
     return n if n < 2 else fib(n - 1) + fib(n - 2)
 print(fib(33))
 """,
-    "many_short_loops": """
+    "2 million loops of three steps": """
 def weight(n):
     total = 0
     for k in range(3):
@@ -88,7 +93,7 @@ def weight(n):
     return total
 print(sum(map(weight, range(2_000_000))))
 """,
-    "text": """
+    "2 million updates of a dict": """
 counts = {}
 for i in range(2_000_000):
     word = str(i % 1000)
@@ -121,25 +126,18 @@ def seconds(source: str, processes: int) -> dict[str, float]:
     return {name: min(taken) for name, taken in times.items()}
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.scripts", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help="only these scripts")
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/scripts.json"))
     parser.add_argument("--processes", type=int, default=_PROCESSES, help="for each figure")
     options = parser.parse_args()
-    results = {}
-    for name, source in (HOT | COLD).items():
-        if name in (options.names or [name]):
-            found = results[name] = seconds(source, options.processes)
-            for state in ("cold", "warm"):
-                if name in HOT:
-                    found[f"{state}_speed_up"] = found["python"] / found[state]
-                else:
-                    found[f"{state}_delay"] = found[state] - found["python"]
-            print(name, *(f"{key} {value:.3f}" for key, value in found.items()), sep="  ")
-    options.output.write_text(json.dumps(machine() | {"scripts": results}, indent=1) + "\n")
-    return 0
+    results = machine()
+    for kind, scripts in {"hot": HOT, "idle": IDLE}.items():
+        for title, source in scripts.items():
+            found = results.setdefault(kind, {})[title] = seconds(source, options.processes)
+            print(title, *(f"{key} {value:.3f}" for key, value in found.items()), sep="  ")
+    options.output.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

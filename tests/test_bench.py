@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bench import __main__ as command
-from bench import contenders, floors, inputs, limits, measure
+from bench import contenders, floors, idioms, inputs, limits, measure
 from bench.checks import Case, differing
 from bench.contenders import Contender, WrongResult
 from bench.peers import plans
@@ -167,3 +167,8 @@ def test_ratios():
         "kernel over CUDA C": {"a": 1.5},
     }
     assert geometric_mean([2.0, 8.0]) == pytest.approx(4.0)
+
+
+@pytest.mark.parametrize("title", idioms.PROGRAMS)
+def test_a_program_of_objects_is_checked_and_timed(title):
+    assert list(idioms.measure(idioms.PROGRAMS[title], "cpu", 0.01)) == ["python", "warm"]

@@ -7,7 +7,17 @@ import sys
 
 import pytest
 
-from bench.publish import detection, model, movement, overhead, page, reductions, suite, wording
+from bench.publish import (
+    detection,
+    idioms,
+    model,
+    movement,
+    overhead,
+    page,
+    reductions,
+    suite,
+    wording,
+)
 from bench.publish.comparisons import Comparison
 from bench.publish.results import RESULTS, ROOT, ResultError, host, load
 from bench.publish.table import Table, bold
@@ -53,7 +63,7 @@ def test_a_missing_or_old_file_is_named(tmp_path):
         load(tmp_path, "gpu", version=2)
 
 
-@pytest.mark.parametrize("subject", [detection, model, movement, overhead, reductions])
+@pytest.mark.parametrize("subject", [detection, idioms, model, movement, overhead, reductions])
 def test_the_kept_results_fill_every_slot(subject):
     assert all(map(str, subject.slots(RESULTS).values()))
 

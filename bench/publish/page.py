@@ -7,14 +7,23 @@ import string
 import textwrap
 from pathlib import Path
 
-from bench.publish import comparisons, detection, model, movement, overhead, reductions, suite
+from bench.publish import (
+    comparisons,
+    detection,
+    idioms,
+    model,
+    movement,
+    overhead,
+    reductions,
+    suite,
+)
 from bench.publish.table import Slots
 
 TEMPLATE = Path(__file__).with_name("performance.md")
 _NOTICE = (
     "<!-- `make paper` writes this page from bench/publish/performance.md and bench/results. -->"
 )
-_SUBJECTS = (suite, comparisons, model, overhead, movement, reductions, detection)
+_SUBJECTS = (suite, comparisons, model, overhead, movement, reductions, idioms, detection)
 _WIDTH = 100
 
 
