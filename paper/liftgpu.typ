@@ -292,9 +292,9 @@ the means that its kind needs. Of the #quoted("independent_loops") independent l
 
 = Limits and threats to validity
 
-Kernels hold numeric loops only: ranges and counted `while` loops over arrays and numbers, with
-branches, inner loops, helpers and scratch lists. Slices, objects, dicts and other iterables leave a
-loop to CPython. A job uses one device. A call on a GPU has a fixed cost that small jobs cannot
+Kernels hold what comes down to numbers. Slices, comprehensions, lists and objects are lowered to
+that, and packing them costs CPython's time for each value. Text, sets, recursion and dicts with
+varying keys leave a loop to CPython. A job uses one device. A call on a GPU has a fixed cost that small jobs cannot
 repay, and a loop that faults often runs mostly in CPython.
 
 The promise is tested and not proved: by conformance cases, by generated programs against CPython,
