@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from liftgpu import random  # not on demand, since the compiler calls no module's `__getattr__`
 from liftgpu.decorator import parallel_loop
 from liftgpu.errors import DeviceError, LiftError, LiftWarning
+from liftgpu.passes.workgroups import groups, items
 
 __version__ = "0.1.0"
 
@@ -19,6 +20,8 @@ __all__ = [
     "devices",
     "empty",
     "explain",
+    "groups",
+    "items",
     "parallel_loop",
     "random",
     "to_device",

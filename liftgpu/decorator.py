@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from liftgpu.errors import Declined, DeviceError, LiftError, LiftWarning
-from liftgpu.options import Mark, Options, debugging
+from liftgpu.options import Mark, Options, block_shape, debugging
 from liftgpu.passes.standin import StandIn
 
 if TYPE_CHECKING:
@@ -172,6 +172,7 @@ def parallel_loop(
     floats: str = ...,
     strict: bool = ...,
     assume_independent: bool = ...,
+    tile: int | Sequence[int] | None = ...,
 ) -> ParallelFunction[P, R]: ...
 @overload
 def parallel_loop(
@@ -180,6 +181,7 @@ def parallel_loop(
     floats: str = ...,
     strict: bool = ...,
     assume_independent: bool = ...,
+    tile: int | Sequence[int] | None = ...,
 ) -> Callable[[Callable[P, R]], ParallelFunction[P, R]]: ...
 def parallel_loop(
     *names: Any,
@@ -187,6 +189,7 @@ def parallel_loop(
     floats: str = "close",
     strict: bool = False,
     assume_independent: bool = False,
+    tile: int | Sequence[int] | None = None,
 ) -> Any:
     """Run the loops over the named variables in parallel, with the result that CPython gives.
 
@@ -197,8 +200,9 @@ def parallel_loop(
         and "fast" also allows fused multiply-add.
     strict: raise `LiftError`, instead of warning, if a loop cannot run in parallel.
     assume_independent: trust, and do not check, that accesses never meet where that is undecided.
+    tile: the shape of a block of threads, with a length for each loop of the nest.
     """
-    options = Options(device, floats, strict, assume_independent)
+    options = Options(device, floats, strict, assume_independent, block_shape(tile))
     if len(names) == 1 and (callable(names[0]) or isinstance(names[0], classmethod)):
         return _decorate(Mark((), options), names[0])
     flat = tuple(x for name in names for x in (name if isinstance(name, tuple) else (name,)))

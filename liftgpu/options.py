@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from liftgpu.errors import DeviceError
 
@@ -18,6 +19,7 @@ class Options:
     floats: str = "close"
     strict: bool = False
     assume_independent: bool = False
+    tile: tuple[int, ...] = ()
     tuned: bool = True  # only calibration goes without, to measure what a small job gets
 
     def __post_init__(self) -> None:
@@ -49,6 +51,20 @@ def check_name(name: object) -> None:
             f"There is no device {name!r}. Use 'auto', 'python', 'cpu', 'opencl' or 'cuda', "
             "the last two with an optional index as in 'cuda:1'."
         )
+
+
+def block_shape(tile: Any) -> tuple[int, ...]:
+    """The decorator's `tile`, which is empty if it is not given."""
+    if tile is None:
+        return ()
+    problem = f"tile must be one to three positive ints, as in (16, 16), not {tile!r}"
+    try:
+        shape = tuple(map(operator.index, tile if isinstance(tile, tuple | list) else [tile]))
+    except TypeError:
+        raise TypeError(problem) from None
+    if not 1 <= len(shape) <= 3 or min(shape) < 1:
+        raise ValueError(problem)
+    return shape
 
 
 def device_name(options: Options) -> str:

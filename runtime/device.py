@@ -160,6 +160,10 @@ class Device(abc.ABC):
 class Accelerator(Device):
     """A device with memory of its own."""
 
+    # The limits of a work-group, which are these on every CUDA device.
+    most_items = 1024
+    shared_bytes = 48 << 10
+
     def __init__(self, name: str, description: str, identity: str, memory: int) -> None:
         super().__init__(name, description, identity)
         self.pool = Pool(self.allocate, self.free, memory // 4, lambda: memory_limit(memory))

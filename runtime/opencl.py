@@ -84,6 +84,8 @@ class OpenCL(Accelerator):
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
         self._on_cpu = not self.is_gpu
         self.dialect = OPENCL if self.is_gpu else OPENCL_ON_CPU
+        self.most_items = min(unit.max_work_group_size, unit.max_work_item_sizes[0])
+        self.shared_bytes = unit.local_mem_size
         name, platform = unit.name.strip(), unit.platform
         super().__init__(
             f"opencl:{index}" if index else "opencl",
@@ -137,8 +139,8 @@ class OpenCL(Accelerator):
         """With the size of its groups, and room for the scalar arguments that it was last given."""
         info = self._cl.kernel_work_group_info
         required = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._unit)[0]
-        most = required or kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._unit)
-        return kernel, 1 << min(most, GROUP_SIZE).bit_length() - 1, {}
+        most = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._unit)
+        return kernel, required or 1 << min(most, GROUP_SIZE).bit_length() - 1, {}
 
     def _build(self, program: Any, options: list[str]) -> Any:
         try:

@@ -41,6 +41,8 @@ def test_the_public_names():
         "devices",
         "empty",
         "explain",
+        "groups",
+        "items",
         "parallel_loop",
         "random",
         "to_device",

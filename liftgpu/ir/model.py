@@ -70,6 +70,7 @@ class Label:
 
     site: int | None = None
     joined: bool = False  # in the source, this loop and the one around it are one
+    role: str = ""  # "groups" or "items", if it is over one of those ranges of `liftgpu`
 
 
 @dataclass(frozen=True)
