@@ -42,10 +42,21 @@ class Logic:
             strict = test.kind == "lt"
             return bounds.given(gap - strict if truth else -gap - (not strict))
         if (test.kind == "eq") == truth:
-            return bounds.given(gap).given(-gap)
+            return self._aligned(test, bounds.given(gap).given(-gap))
         bounds = replace(bounds, nonzero=(*bounds.nonzero, gap, -gap))
         sides = (side for side in (gap, -gap) if bounds.proves(side))
         return next((bounds.given(side - 1) for side in sides), bounds)
+
+    def _aligned(self, test: Op, bounds: Bounds) -> Bounds:
+        """Where `x % d == r`, x is at most the last such number below its bound."""
+        remainder = self.definitions.get(test.operands[0])
+        if not remainder or remainder.kind != "mod":
+            return bounds
+        (x, divisor), rest = map(self.form, remainder.operands), self.form(test.operands[1])
+        top, d, r = bounds.upper(x).constant, divisor.constant, rest.constant
+        if top is None or r is None or not d or d < 0:
+            return bounds
+        return bounds.given(-x + (top - (top - r) % d))
 
     def decide(self, condition: Value, truth: bool, bounds: Bounds) -> bool:
         """Whether the condition is sure to have this truth."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 
 from liftgpu.analysis.ranges import Ranges
 from liftgpu.analysis.symbolic import ONE, ZERO, Poly, floor_divide, maximum
@@ -46,10 +46,16 @@ def descent(block: Block, ranges: Ranges, parallel: Container[Label]) -> list[Po
     return [entries, python, native, items]
 
 
-def is_within(block: Block, ranges: Ranges, work: int) -> bool:
-    """Whether it never takes more than this many additions."""
-    most = _work(block, _native, lambda loop: ranges.loops[loop.attribute].trips)
-    return ranges.entry.holds(-most + work)
+def is_within(
+    block: Block, ranges: Ranges, work: int, sharing: Mapping[Label, int] | None = None
+) -> bool:
+    """Whether it never takes more than this many additions, of a thread that shares some loops."""
+
+    def trips(loop: Op) -> Poly:
+        threads = (sharing or {}).get(loop.attribute, 1)
+        return floor_divide(ranges.loops[loop.attribute].trips + (threads - 1), Poly.of(threads))
+
+    return ranges.entry.holds(-_work(block, _native, trips) + work)
 
 
 def is_bounded(loop: Op, ranges: Ranges) -> bool:

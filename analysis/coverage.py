@@ -42,7 +42,7 @@ class Coverage:
             if not _varies_within(box, counter)
         ]
         stores = {access.indices for access in accesses if access.writes}
-        return all(any(self._holds(box, indices) for box in later) for indices in stores)
+        return all(any(_holds(box, indices, self._bounds) for box in later) for indices in stores)
 
     def over(self, counter: Symbol, iterations: Span, each: _Written | None = None) -> _Written:
         """The boxes that those of single iterations join up to, with no gaps."""
@@ -76,7 +76,9 @@ class Coverage:
                     written.add(point)
                 elif not self.read_first and point not in written:
                     boxes = _merged(frozenset(written))
-                    self.read_first = not any(self._holds(box, access.indices) for box in boxes)
+                    self.read_first = not any(
+                        _holds(box, access.indices, access.bounds) for box in boxes
+                    )
             elif op.kind == "jump":
                 self._arrivals[op.attribute].append(frozenset(written))
             for body in op.bodies:
@@ -104,11 +106,12 @@ class Coverage:
             )
         return self.over(counter, Span(ZERO, loop.last), each)
 
-    def _holds(self, box: Box, indices: Sequence[Poly]) -> bool:
-        return all(
-            self._bounds.proves(index - span.low) and self._bounds.proves(span.high - index)
-            for span, index in zip(box, indices, strict=True)
-        )
+
+def _holds(box: Box, indices: Sequence[Poly], bounds: Bounds) -> bool:
+    return all(
+        bounds.proves(index - span.low) and bounds.proves(span.high - index)
+        for span, index in zip(box, indices, strict=True)
+    )
 
 
 def _varies_within(box: Box, counter: Symbol) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from liftgpu.analysis.coverage import Box, Coverage
@@ -21,6 +21,8 @@ MAX_SCRATCH = 1 << 20  # elements of an array of which each thread gets a copy
 class Policy:
     exact: bool  # floats must be combined in order
     trusting: bool  # accesses that cannot be decided are taken not to meet
+    copying: bool = True  # each thread may get a copy of a scratch array
+    proof: Callable[[Array], bool] | None = None  # another way to show that accesses never meet
 
 
 @dataclass
@@ -31,11 +33,22 @@ class Verdict:
     updated: dict[Array, dict[Op, Step]] = field(default_factory=dict)  # in any order
     scratch: dict[Array, bool] = field(default_factory=dict)  # with whether its box is fixed
     claimed: dict[Array, Dependence] = field(default_factory=dict)  # as the loop runs
+    # Where not the loop's iterations claim an array, but those of this nest within it.
+    owners: dict[Array, tuple[Op, ...]] = field(default_factory=dict)
 
     @property
     def is_plain(self) -> bool:
         """Whether the iterations are independent as they stand."""
         return not (self.conflict or self.updated or self.scratch or self.claimed)
+
+    def __or__(self, other: Verdict) -> Verdict:
+        """What two loops that have no conflict need together."""
+        updated = {
+            array: self.updated.get(array, {}) | other.updated.get(array, {})
+            for array in (*self.updated, *other.updated)
+        }
+        claimed, owners = self.claimed | other.claimed, self.owners | other.owners
+        return Verdict(None, updated, self.scratch | other.scratch, claimed, owners)
 
 
 def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None) -> Verdict:
@@ -47,12 +60,13 @@ def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None)
             array in private
             or _only_marks(accesses)
             or not (found := find_dependence(ranges, loop.attribute, accesses))
+            or (policy.proof and policy.proof(array))
         ):
             continue
         inside = all(loop.attribute in access.loops for access in accesses)
         if inside and (steps := remedies.updates(array, accesses)):
             verdict.updated[array] = steps
-        elif inside and (boxes := remedies.scratch(array, accesses)):
+        elif inside and policy.copying and (boxes := remedies.scratch(array, accesses)):
             verdict.scratch[array] = all(s.low.fixed and s.high.fixed for box in boxes for s in box)
         elif found.distance is None and policy.trusting:
             continue

@@ -18,6 +18,7 @@ from liftgpu.ir.types import NUMBERS, Type
 
 # The lanes of a group spread over several replicas of a copy, as far as this many elements in all.
 _REPLICATED, _MOST_REPLICAS = 2048, 32
+_TURN, _CELL_BYTES = 32, 40  # the cells that `lg_publish_by_turns` needs
 
 
 def strided_axes(array: Array) -> tuple[int, ...]:
@@ -31,6 +32,12 @@ def stored(type: Type) -> Type:
 
 def neutral(operator: str, type: Type, dialect: Dialect) -> str:
     return literal(constant(identity(operator, type), type), dialect).text
+
+
+def bookkeeping_bytes(stage: Stage) -> int:
+    """The shared memory that a team needs besides its arrays."""
+    votes = 16 * bool(stage.kernel.find("poll", "claim"))
+    return votes + _TURN * _CELL_BYTES * bool(stage.kernel.outputs)
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,9 @@ class Effects:
         self._cells = {output: f"lg_output{k}" for k, output in enumerate(self.needs.outputs)}
         self._lengths: dict[Array, Sequence[Expression]] = {}
         self._copies: dict[Update, _Copy] = {}
+        self._shared = stage.team.shared if stage.team else ()
+        self._chosen_lanes = stage.lanes(dialect)
+        self._lanes = self._chosen_lanes or "LG_LANES"
 
     def add_real(self, fold: Fold, term: str) -> str:
         return f"lg_add_real(&{self._cells[fold]}, {term});"
@@ -65,7 +75,15 @@ class Effects:
         """At the start of a group."""
         out = self._out
         if self._cells:
-            out.line("LG_SHARED lg_cell lg_cells[LG_MOST_LANES];")
+            out.line(
+                f"LG_SHARED lg_cell lg_cells[{_TURN if self._chosen_lanes else 'LG_MOST_LANES'}];"
+            )
+        if self._stage.team and self._stage.kernel.find("poll", "claim"):
+            out.line("LG_VOTES;")
+        for array in self._shared:
+            name = self.arrays[array] = out.names.new(array.name)
+            length = self._stage.shared_size(array) // array.type.dtype.itemsize
+            out.line(f"LG_SHARED LG_ALIGNED {stored(array.type)} {name}[{length}];")
         for output, cell in self._cells.items():
             out.line(f"lg_cell {cell} = LG_EMPTY; {comment(output.variable)}")
         room = self._dialect.shared_bytes
@@ -73,7 +91,7 @@ class Effects:
             type, capacity = stored(update.array.type), self._stage.capacities.get(update.array)
             small = type.bits < 32 or update in self._stage.counters
             type = Type.U32 if update.operator == "add" and small else type
-            if not capacity or capacity * type.dtype.itemsize > room:
+            if self._stage.team or not capacity or capacity * type.dtype.itemsize > room:
                 continue
             most = min(_REPLICATED, room // type.dtype.itemsize) // capacity
             replicas = max(min(most, _MOST_REPLICAS, self._dialect.lanes), 1)
@@ -82,7 +100,7 @@ class Effects:
             self._copies[update] = _Copy(name, type, replicas)
             out.line(f"LG_SHARED {type} {name}[{size}];")
             empty = neutral(update.operator, type, self._dialect)
-            out.line(f"for (int e = LG_LANE; e < {size}; e += LG_LANES) {name}[e] = {empty};")
+            out.line(f"for (int e = LG_LANE; e < {size}; e += {self._lanes}) {name}[e] = {empty};")
         if self._copies:
             out.line("LG_BARRIER;")
 
@@ -94,7 +112,9 @@ class Effects:
         for update, copy in self._copies.items():
             self._flush(update, copy)
         for k, (output, cell) in enumerate(self._cells.items()):
-            out.line(f"lg_publish({cell}, lg_merge_{_merging(output)}, {k}, {self.needs.columns});")
+            rest = f"{cell}, lg_merge_{_merging(output)}, {k}, {self.needs.columns}"
+            lanes = self._chosen_lanes
+            out.line(f"lg_publish_by_turns({lanes}, {rest});" if lanes else f"lg_publish({rest});")
 
     def _flush(self, update: Update, copy: _Copy) -> None:
         """Only an element that some item has updated is sure to be on the device."""
@@ -106,7 +126,7 @@ class Effects:
             indices[axis] = Expression(f"({rest})" if slowest else f"({rest} % {length})")
             rest = f"{rest} / {length}"
         capacity = self._stage.capacities[array]
-        with out.braces(f"for (int e = LG_LANE; e < {capacity}; e += LG_LANES)"):
+        with out.braces(f"for (int e = LG_LANE; e < {capacity}; e += {self._lanes})"):
             out.line(f"{type} total = {copy.name}[e * {copy.replicas}];")
             if copy.replicas > 1:
                 replica = f"{copy.name}[e * {copy.replicas} + r]"
@@ -133,7 +153,13 @@ class Effects:
             )
         return f"{name}[{' + '.join(terms) or 0}]"
 
-    def statement(self, op: Op, operands: Sequence[Expression], fault: Callable[[], str]) -> str:
+    def claim(self, array: Array, operands: Sequence[Expression]) -> str:
+        place, writes, *owner = operands
+        mark = f"2 * (u32){owner[0].atom}" if owner else "lg_mark"
+        number = self._stage.kernel.arrays.index(array)
+        return f"lg_claim(lg_status, lg_claims, {mark}, {number}, {place.text}, {writes.text})"
+
+    def statement(self, op: Op, operands: Sequence[Expression]) -> str:
         texts = ", ".join(x.text for x in operands)
         match op.kind:
             case "store" | "keep":
@@ -143,9 +169,6 @@ class Effects:
                 return self._allocate(op.attribute, operands)
             case "update":
                 return self._update(op.attribute, operands[:-1], operands[-1].text)
-            case "claim":
-                number = self._stage.kernel.arrays.index(op.attribute)
-                return f"if (!lg_claim(lg_status, lg_claims, lg_mark, {number}, {texts})) {fault()}"
             case "record":
                 return f"lg_record(&{self._cells[op.attribute]}, lg_key, {texts});"
         cell, fold, type = self._cells[op.attribute], op.attribute, op.operands[0].type
@@ -163,6 +186,8 @@ class Effects:
 
     def _allocate(self, array: Array, lengths: Sequence[Expression]) -> str:
         self._lengths[array] = lengths
+        if array in self._shared:
+            return comment(f"{self.arrays[array]} is shared")
         name = self.arrays[array] = self._out.names.new(array.name)
         type = stored(array.type)
         if (offset := self.needs.slab.get(array)) is None:
@@ -175,7 +200,8 @@ class Effects:
         array, operator = update.array, update.operator
         if not (copy := self._copies.get(update)):
             element = self.element(array, indices)
-            return _atomic("LG_GLOBAL", stored(array.type), operator, element, term)
+            space = "LG_SHARED_SPACE" if array in self._shared else "LG_GLOBAL"
+            return _atomic(space, stored(array.type), operator, element, term)
         place = _flat(array, indices, list(map(self._value, array.shape)))
         replica = f"{place.times(str(copy.replicas))} + LG_LANE % {copy.replicas}"
         element = f"{copy.name}[{replica if copy.replicas > 1 else place.text}]"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from liftgpu.codegen.blocks import emit_blocks
 from liftgpu.codegen.dialects import Dialect, header
 from liftgpu.codegen.effects import stored, strided_axes
 from liftgpu.codegen.helpers import helpers_for
@@ -11,6 +12,7 @@ from liftgpu.codegen.interface import Interface
 from liftgpu.codegen.items import Items
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
+from liftgpu.codegen.teams import TeamStatements
 from liftgpu.codegen.text import comment
 from liftgpu.codegen.tiles.staging import StagedLanes
 from liftgpu.codegen.tiles.threads import ThreadLanes
@@ -27,7 +29,7 @@ def entry_name(number: int) -> str:
 def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
     """One translation unit, whose stages are numbered in turn."""
     emitters = [
-        _Emitter(stage, interface, dialect)
+        _Emitter(stage.on(dialect), interface, dialect)
         for stages, interface in zip(loops, map(Interface.of, loops), strict=True)
         for stage in stages
     ]
@@ -48,7 +50,7 @@ class _Emitter:
         self._tile = stage.tile(dialect)
         numbers = {label: f"lg_n{k}" for k, label in enumerate(stage.loops)}
         numbers[stage.kernel.loop.attribute] = "(lg_first + lg_n0)"
-        self._out = Statements(stage, dialect, numbers)
+        self._out = (TeamStatements if stage.team else Statements)(stage, dialect, numbers)
 
     def source(self, entry: str) -> str:
         out, kernel = self._out, self._kernel
@@ -67,6 +69,8 @@ class _Emitter:
         return "\n".join(out.lines) + "\n"
 
     def _qualifier(self) -> str:
+        if lanes := self._stage.lanes(self._dialect):
+            return f"LG_KERNEL_FOR({lanes})"
         if not self._tile or self._dialect.tiling is not Tiling.THREADS:
             return "LG_KERNEL"
         return f"LG_KERNEL_OF({self._tile.group}, {self._tile.residents})"
@@ -97,7 +101,9 @@ class _Emitter:
     def _array(self, array: Array, narrowed: list[str]) -> list[str]:
         name = self._out.effects.arrays[array] = self._out.names.new(array.name)
         const = "" if array in self._written else "const "
-        restrict = "LG_RESTRICT " * bool(self._stage.loops)  # in order, views may overlap
+        # In order, views may overlap. In a team, other threads change an array at a barrier.
+        exchanged = self._stage.team and array in self._stage.team.exchanged
+        restrict = "LG_RESTRICT " * bool(self._stage.loops and not exchanged)
         strides = [f"{name}stride{axis}" for axis in strided_axes(array)]
         if self._out.effects.short_strides:
             narrowed.append(f"{name} += {name}offset;")
@@ -122,10 +128,12 @@ class _Emitter:
         out, kernel = self._out, self._kernel
         out.effects.prepare()
         if kernel.polls:
-            out.line("u32 lg_ticks = 0;")
+            out.line(f"u32 lg_ticks = 0{', lg_team_ticks = 0' * bool(self._stage.team)};")
         out.ops(kernel.setup, None)
         items = Items(self._stage, self._dialect, out)
-        if not (tile := self._tile):
+        if self._stage.team or self._stage.block:
+            emit_blocks(self._stage, self._dialect, out, items)
+        elif not (tile := self._tile):
             items.emit()
         elif self._dialect.tiling is Tiling.VECTORS:
             VectorLanes(self._stage, tile, out, items).emit()

@@ -4,7 +4,7 @@ the scalars that the loop uses, each as a 64-bit integer, a double, or two doubl
 for each array that it uses: a pointer, an offset and the strides, in elements
 the number of the first iteration to run, counted from 0
 how many iterations to run of the loop and of each that is collapsed into it, and how many items
-    or tiles that makes
+    or tiles or blocks that makes
 how many steps one item may take in loops that poll
 a pointer to the status: a cell with the fault word and the conflict word, and then all others
 those of `Needs` that the stage has
@@ -34,7 +34,8 @@ class Interface:
     @staticmethod
     def of(stages: Sequence[Stage]) -> Interface:
         used: set[Value | Array | None] = set()
-        for op in (op for stage in stages for op in stage.kernel.body.walk()):
+        kernels = (x.kernel for stage in stages for x in (stage, stage.teamed) if x)
+        for op in (op for kernel in kernels for op in kernel.body.walk()):
             used.update(op.operands, [array_of(op)])
             if isinstance(op.attribute, Update):
                 used.update(op.attribute.array.shape)
@@ -60,6 +61,8 @@ class Needs:
     def of(stage: Stage) -> Needs:
         kernel, slab, size = stage.kernel, {}, 0
         for array in dict.fromkeys(op.attribute for op in kernel.find("allocate")):
+            if stage.team and array in stage.team.shared:
+                continue
             if (length := stage.capacities[array] * array.type.dtype.itemsize) > _AUTOMATIC_BYTES:
                 slab[array] = size
                 size += -(-length // _ALIGNMENT) * _ALIGNMENT

@@ -144,7 +144,10 @@ class Items:
         key = "(i64)lg_n0"
         for k in range(1, len(self._stage.loops)):
             key = f"({key} * lg_count{k} + lg_n{k})"
-        self._out.line(f"const i64 lg_key = {key} + 1;")
+        if self._stage.team and self._stage.team.keyed:  # whose threads count on from there
+            self._out.line(f"i64 lg_key = ({key} << 32) + 1 + LG_LANE;")
+        else:
+            self._out.line(f"const i64 lg_key = {key} + 1;")
 
     def _part(
         self, ops: Sequence[Op], end: Label, stop: str = "", scans: Sequence[Op] = ()

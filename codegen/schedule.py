@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from liftgpu.analysis.bounds import Bounds
 from liftgpu.analysis.ranges import Access, Ranges
 from liftgpu.analysis.symbolic import ZERO, Poly
+from liftgpu.analysis.teams import Team
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.tiles.tile import Tile, Tiling
 from liftgpu.ir.kernel import Array, Kernel, Last, Update
@@ -41,6 +43,34 @@ class Stage:
     narrow: frozenset[Value] = frozenset()  # what 32 bits hold
     counters: frozenset[Update] = frozenset()  # the sums into arrays that 32 bits hold
     tiles: Mapping[Tiling, Tile] = field(default_factory=dict)
+
+    block: tuple[int, ...] = ()  # for each of `loops`, as the option `tile` asks
+    team: Team | None = None  # all the threads of a group run one item together
+    teamed: Stage | None = None  # the same stage with a team, for a dialect that has threads
+
+    def on(self, dialect: Dialect) -> Stage:
+        return self.teamed if self.teamed and dialect.tiling is Tiling.THREADS else self
+
+    @property
+    def threads(self) -> int:
+        """That the user has asked for in a group, or zero."""
+        if team := (self.teamed or self).team:
+            return team.size
+        return math.prod(self.block) if self.block else 0
+
+    @property
+    def shared_bytes(self) -> int:
+        """That the user has asked for in a group."""
+        stage = self.teamed or self
+        return sum(map(stage.shared_size, stage.team.shared)) if stage.team else 0
+
+    def shared_size(self, array: Array) -> int:
+        """In bytes, as it is aligned."""
+        return -(-self.capacities[array] * array.type.dtype.itemsize // 16) * 16
+
+    def lanes(self, dialect: Dialect) -> int:
+        """The threads in a group where their number is the user's, or else zero."""
+        return self.threads if dialect.tiling is Tiling.THREADS else 0
 
     def tile(self, dialect: Dialect) -> Tile | None:
         return self.tiles.get(dialect.tiling) if dialect.tiling else None
@@ -107,13 +137,13 @@ def _collapsible(outer: Op, ranges: Ranges) -> Op | None:
         return None
     inner = loops[0]
     around = Block((), tuple(op for op in ops if op is not inner))
-    if around.escapes() or any(map(_has_effect, around.walk())):
+    if around.escapes() or any(map(has_effect, around.walk())):
         return None
     counted = ranges.loops[inner.attribute].counter
     return inner if counted and not (inner.carried or inner.has_exit) else None
 
 
-def _has_effect(op: Op) -> bool:
+def has_effect(op: Op) -> bool:
     return op.kind in _EFFECTS or (isinstance(op.attribute, Last) and bool(op.attribute.scale))
 
 

@@ -175,10 +175,13 @@ class Statements(Text):
                 self.line(self._fault())
             case "poll":
                 leave = self.goto(self.on_stop, "next")
-                due = "++lg_ticks % 4096 == 0 && " * (op.attribute is Poll.SELDOM)
+                due = f"++{self._ticks()} % 4096 == 0 && " * (op.attribute is Poll.SELDOM)
                 poll = "lg_poll(lg_status, lg_mark, &lg_steps, lg_budget)"
                 poll = f"(lg_fault(lg_status, lg_lowest), {poll})" if self._in_lockstep else poll
-                self.line(f"if ({due}{poll}) {leave}")
+                self.line(f"if ({due}{self._for_anyone(poll)}) {leave}")
+            case "claim":
+                lost = self._for_anyone(f"!{self.effects.claim(op.attribute, operands)}")
+                self.line(f"if ({lost}) {self._fault()}")
             case "if":
                 self._if(op, operands[0], onward)
             case "scope":
@@ -191,7 +194,14 @@ class Statements(Text):
             case "for" | "loop":
                 self._loop(op, operands)
             case _:
-                self.line(self.effects.statement(op, operands, self._fault))
+                self.line(self.effects.statement(op, operands))
+
+    def _for_anyone(self, test: str) -> str:
+        """Where threads have to act alike: whether it holds for any of them."""
+        return test
+
+    def _ticks(self) -> str:
+        return "lg_ticks"
 
     def _fault(self) -> str:
         return self.goto(self.on_fault, "fault")

@@ -14,6 +14,7 @@ from liftgpu.codegen.emit import emit
 from liftgpu.decorator import check_plain
 from liftgpu.errors import LiftError
 from liftgpu.frontend.graph import Graph
+from liftgpu.frontend.roles import roles
 from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
 from liftgpu.hooks import Hook, current
@@ -43,7 +44,7 @@ class Guarded:
         self, function: FunctionType, marks: Sequence[Mark], version: Version, quiet: bool = False
     ) -> None:
         graphs = _graphs(function.__code__, version, 0)
-        chosen = _candidates(graphs, marks)
+        chosen = _candidates(graphs, marks, function)
         check_plain(function.__code__)
         told = None if quiet else set[object]()
         self._sites = {
@@ -141,8 +142,8 @@ def detect(
 ) -> tuple[Graph, Terms]:
     """Each loop as a bare mark would have it, for guards that are not spliced in."""
     graph = Graph(code, version)
-    chosen, told = _candidates([graph], [Mark((), Options(device))]), set[object]()
     function = FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
+    chosen, told = _candidates([graph], [Mark((), Options(device))], function), set[object]()
     sites = {x.site: Site(graph, x, chosen, told, function) for x in graph.loops}
     return graph, Terms(sites, dict.fromkeys(sites, device), remembers=True)
 
@@ -156,7 +157,9 @@ def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:
     return graphs
 
 
-def _candidates(graphs: Sequence[Graph], marks: Sequence[Mark]) -> dict[int, Candidate]:
+def _candidates(
+    graphs: Sequence[Graph], marks: Sequence[Mark], function: FunctionType
+) -> dict[int, Candidate]:
     every = [loop for graph in graphs for loop in graph.loops]
     chosen: dict[int, Candidate] = {}
     for mark in sorted(marks, key=lambda mark: bool(mark.names)):
@@ -170,4 +173,11 @@ def _candidates(graphs: Sequence[Graph], marks: Sequence[Mark]) -> dict[int, Can
                 )
                 raise LiftError(f"{graphs[0].code.co_name} has no loop over {name!r}. {known}")
             chosen.update({loop.site: Candidate(name, True, mark.options) for loop in loops})
+    for graph in graphs:
+        shaping = roles(graph, function)  # which need no mark, and take the options of their nest
+        for loop in (x for x in graph.loops if x.site in shaping):
+            nested = (x for x in graph.loops if not x.blocks.isdisjoint(loop.blocks))
+            named = (chosen[x.site] for x in (loop, *nested) if x.site in chosen)
+            nearest = max(named, key=lambda x: x.marked, default=marks[-1])
+            chosen[loop.site] = Candidate(loop.name, True, nearest.options)
     return chosen

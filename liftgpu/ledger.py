@@ -127,13 +127,18 @@ class Ledger:
     def _within(self, site: Site, course: Course) -> Iterator[tuple[LoopReport, bool, str]]:
         """The loops in its kernel: whether each is parallel, and why."""
         collapsed = {label.site for stage in course.variant.plan.stages for label in stage.loops}
+        teams = (x.teamed.team for x in course.variant.plan.stages if x.teamed and x.teamed.team)
+        spread = {axis.label.site for team in teams for nest in team.nests for axis in nest}
         outer = f"loop `{site.variable}`"
         for number, obstacle in course.variant.inner.items():
             inner = self._sites[number]
             if number in collapsed:
                 yield self.entry(inner), True, f"It is collapsed into {outer}."
+            elif number in spread and not obstacle:
+                yield self.entry(inner), True, f"It runs as the items of each group of {outer}."
             elif inner.marked:
-                why = obstacle or f"It runs within each parallel iteration of {outer}."
+                each = "each iteration" if course.obstacle else "each parallel iteration"
+                why = obstacle or f"It runs within {each} of {outer}."
                 yield self.entry(inner), not (course.obstacle or obstacle), str(why)
 
 

@@ -8,6 +8,7 @@ from liftgpu.runtime import registry
 from liftgpu.runtime.decision import AUTO, Decision, device_of
 from liftgpu.runtime.device import BuildError, InvalidKernel
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.limits import BeyondLimit
 from liftgpu.runtime.model import Unusable
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.workload import Repetition
@@ -55,6 +56,11 @@ class Placement:
         """A lack of memory may pass, so the next call tries again. A compiler is asked once."""
         if isinstance(error, InvalidKernel) and debugging():
             raise error
+        if isinstance(error, BeyondLimit):
+            self._site.remark(f"cannot run on `{name}`", Reason(str(error)))
+            self.failures[name] = str(error)
+            self._site.forecaster.reconsider()
+            return
         self.failures[name] = f"The device `{name}` failed. {error}"
         if lasting or isinstance(error, BuildError):
             self._site.broken[name] = self.failures[name]

@@ -13,18 +13,22 @@ from liftgpu.analysis.distribution import find_cuts, part
 from liftgpu.analysis.entry import Entry
 from liftgpu.analysis.ranges import Ranges, analyse
 from liftgpu.analysis.symbolic import Poly, compile_function
+from liftgpu.analysis.teams import is_items
 from liftgpu.analysis.verdicts import Policy, Verdict, judge
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.kernel import Array, Kernel
-from liftgpu.ir.model import LOOPS, Op
+from liftgpu.ir.model import LOOPS, Label, Op
 from liftgpu.ir.rewrite import exchange
 from liftgpu.options import Candidate
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.forwarding import scan_stores
+from liftgpu.passes.rounds import unroll_rounds
+from liftgpu.passes.teams import pin_shapes
 from liftgpu.passes.treatments import limit_sizes, treat
 from liftgpu.runtime.plan import Plan
+from liftgpu.teams import Roster, examine, for_threads
 from liftgpu.tuning import tune
 from liftgpu.verification import verified
 
@@ -42,6 +46,8 @@ class Variant:
     descent: Callable[..., tuple[Any, ...]] | None
     refutations: Mapping[Array, Reason]  # what to say if claims conflict
     reorders: bool  # it updates floats in an array in any order
+    # What else the user asked for and does not get: what the loop does instead, and why.
+    remarks: Sequence[tuple[str, Reason]] = ()
 
 
 class Planner:
@@ -60,6 +66,9 @@ class Planner:
         self._floats = floats
 
     def parallel(self, kernel: Kernel) -> Variant:
+        if any(map(is_items, kernel.loop.body.walk())):
+            kernel = verified(pin_shapes(kernel, self._analyse(kernel)))
+            kernel = verified(unroll_rounds(kernel, self._analyse(kernel)))
         ranges = self._analyse(kernel)
         verdict = self._judge(kernel.loop, ranges)
         if not verdict.conflict:
@@ -86,10 +95,12 @@ class Planner:
         return ranges
 
     def _judge(self, loop: Op, ranges: Ranges, around: Op | None = None) -> Verdict:
+        return judge(loop, ranges, self._policy(loop), around.body if around else None)
+
+    def _policy(self, loop: Op) -> Policy:
         candidate = self._candidates.get(loop.attribute.site)
         trusting = bool(candidate and candidate.options.assume_independent)
-        policy = Policy(self._floats == "exact", trusting)
-        return judge(loop, ranges, policy, around.body if around else None)
+        return Policy(self._floats == "exact", trusting)
 
     def _distributed(self, kernel: Kernel, ranges: Ranges) -> list[tuple[Op, Verdict | None]]:
         """The parts of the loop, each with its verdict if it is parallel. Empty if it stays whole.
@@ -122,26 +133,40 @@ class Planner:
     ) -> Variant:
         root = kernel.loop
         loops = [op for op in root.body.walk() if self._is_candidate(op)]
-        findings = {op: self._obstacle(kernel, ranges, op) for op in loops}
-        inner = {op.attribute.site: reason for op, (reason, _) in findings.items()}
+        kernels = [replace(kernel, body=exchange(kernel.body, root, loop)) for loop, _ in parts]
+        built = [
+            self._stage(x, ranges, verdict) for x, (_, verdict) in zip(kernels, parts, strict=True)
+        ]
+        stages, rosters = [stage for stage, _ in built], [roster for _, roster in built]
+        settled = {label: why for roster in rosters for label, why in roster.obstacles.items()}
+        findings = {
+            op: (settled[op.attribute], False)
+            if op.attribute in settled
+            else self._obstacle(kernel, ranges, op)
+            for op in loops
+        }
+        inner: dict[int, Reason | None] = {}
+        for op, (reason, _) in findings.items():  # of which several may be copies of one loop
+            inner[op.attribute.site] = inner.get(op.attribute.site) or reason
         descending = None
         if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
             sizes = descent(root.body, ranges, parallel)
             descending = compile_function(list(self._entry.symbols.values()), sizes)
-        stages = [
-            self._stage(replace(kernel, body=exchange(kernel.body, root, loop)), ranges, verdict)
-            for loop, verdict in parts
-        ]
-        verdicts = [verdict for _, verdict in parts if verdict]
-        name = self._candidates[root.attribute.site].variable
+        verdicts = [verdict for _, verdict in parts if verdict] + [x.verdict for x in rosters]
+        name, _, options = self._candidates[root.attribute.site]
         refutations = {
             array: reasons.dependence(kernel, found, name, refuted=True)
             for verdict in verdicts
             for array, found in verdict.claimed.items()
         }
         reorders = any(array.type.is_float for verdict in verdicts for array in verdict.updated)
+        # Such loops are in helpers, and have no entry in a report.
+        unlisted = (why for label, why in settled.items() if label.site not in inner and why)
+        remarks = [("has a loop over items that runs in order", why) for why in unlisted]
+        if options.tile and any(stage.loops and not stage.block for stage in stages):
+            remarks.append(("does not get its `tile`", reasons.untiled(options.tile)))
         plan = Plan(kernel, stages, ranges, self._floats)
-        return Variant(plan, inner, descending, refutations, reorders)
+        return Variant(plan, inner, descending, refutations, reorders, remarks)
 
     def _is_candidate(self, op: Op) -> bool:
         return op.kind in LOOPS and op.attribute.site in self._candidates
@@ -152,7 +177,7 @@ class Planner:
         if names := self._recurrences[site].intersection(param.name for param in loop.carried):
             return Recurrence(min(names)).reason, False
         if loop.kind != "for" or loop.has_exit:
-            return Reason("It can end before its last iteration."), False
+            return reasons.ENDS_EARLY, False
         verdict = self._judge(loop, ranges)
         if not (found := verdict.conflict or next(iter(verdict.claimed.values()), None)):
             return None, True
@@ -161,18 +186,45 @@ class Planner:
             reason, certain=bool(verdict.conflict and found.distance)
         ), not verdict.conflict
 
-    def _stage(self, kernel: Kernel, ranges: Ranges, verdict: Verdict | None) -> Stage:
-        root = kernel.loop
+    def _stage(
+        self, kernel: Kernel, ranges: Ranges, verdict: Verdict | None
+    ) -> tuple[Stage, Roster]:
+        if not verdict:
+            return self._treated(kernel, ranges, (), None)[0], Roster()
+        options = self._candidates[kernel.loop.attribute.site].options
+        nest = self._nest(kernel.loop, ranges, verdict, len(options.tile))
+        roster = examine(kernel, ranges, nest, verdict, self._policy)
+        claims = replace(roster.verdict, updated={})  # one thread needs no atomic operations
+        stage, treated = self._treated(kernel, ranges, nest, verdict | claims)
+        if roster.nests:
+            atomic = self._treated(kernel, ranges, nest, verdict | roster.verdict)
+            return replace(stage, teamed=for_threads(*atomic, roster.nests, self._entry)), roster
+        consecutive = kernel.find("scan") or kernel.multiplies_floats
+        if 0 < len(options.tile) <= len(nest) and not consecutive:
+            stage = replace(stage, block=(1,) * (len(nest) - len(options.tile)) + options.tile)
+        return tune(stage, treated, self._entry) if options.tuned else stage, roster
+
+    def _nest(self, root: Op, ranges: Ranges, verdict: Verdict, least: int) -> tuple[Label, ...]:
+        """With unmarked loops too, as far as it takes to have the `least` that are wanted."""
+        depth = itertools.count(2)
 
         def collapses(loop: Op) -> bool:
-            if not (verdict and (self._is_candidate(loop) or loop.attribute.joined)):
+            label = loop.attribute
+            asked = self._is_candidate(loop) or label.joined or label.role
+            if not (next(depth) <= least or asked) or is_items(loop):
                 return False
             own = self._judge(loop, ranges, around=root)
             if own.conflict or own.claimed or not own.updated.keys() <= verdict.updated.keys():
                 return False
             return own.scratch == verdict.scratch and all(own.scratch.values())
 
-        nest = collapse(root, ranges, collapses) if verdict else ()
+        return collapse(root, ranges, collapses)
+
+    def _treated(
+        self, kernel: Kernel, ranges: Ranges, nest: tuple[Label, ...], verdict: Verdict | None
+    ) -> tuple[Stage, Kernel]:
+        """With the stage's kernel as it was before its loops were given polls."""
+        root = kernel.loop
         order = (
             tuple(range(len(nest)))
             if kernel.multiplies_floats
@@ -192,7 +244,7 @@ class Planner:
         if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):
             raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
         for array in verdict.updated if verdict else ():
-            if self._entry.holds(-ranges.size(array) + _MOST_COPIED):
+            if not array.local and self._entry.holds(-ranges.size(array) + _MOST_COPIED):
                 sizes[array] = ranges.size(array)
         kernel = verified(clean(remove_checks(kernel, ranges)))
         stage = Stage(
@@ -204,8 +256,7 @@ class Planner:
             native_work(kernel.loop.body, ranges),
             tuple(ranges.loops[label].last + 1 for label in nest),
         )
-        tuned = nest and self._candidates[root.attribute.site].options.tuned
-        return tune(stage, kernel, self._entry) if tuned else stage
+        return stage, kernel
 
     def _capacity(self, size: Poly) -> int:
         """A constant that is at least the size. Few are used, so that kernels can be shared."""

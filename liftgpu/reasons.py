@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from liftgpu.analysis.dependence import Dependence
 from liftgpu.analysis.ranges import Access
@@ -72,6 +72,32 @@ UNSETTLED = Reason(
     "Start it with the type that it ends with, such as `np.float64(0)`.",
     passing=True,
 )
+
+
+ENDS_EARLY = Reason("It can end before its last iteration.")
+
+
+def passed_between_items(variables: Sequence[str]) -> Reason:
+    name = next((f"`{x}`" for x in variables if x), "a list or a value")
+    return Reason(
+        f"Its items hand {name} on, to the next item or to what follows the loop.",
+        "To run it in parallel, keep that in an array which the group's body makes, with an "
+        "element for each item or one that all add to.",
+    )
+
+
+def combined_by_items(array: str) -> Reason:
+    return Reason(
+        f"Several items update one element of `{array}`, which other groups may use too.",
+        "To run it in parallel, update an array that the group's body makes.",
+    )
+
+
+def untiled(tile: Sequence[int]) -> Reason:
+    return Reason(
+        f"{tuple(tile)} needs a perfect nest of {len(tile)} parallel "
+        f"loop{'s' * (len(tile) > 1)}, with no running total, product of floats or `items`."
+    )
 
 
 def overlap(written: str, other: str) -> Reason:

@@ -13,6 +13,7 @@ from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.lift import ITERABLE
+from liftgpu.frontend.roles import roles
 from liftgpu.options import FLOATS, Candidate, Options
 from liftgpu.passes.signature import Frame, Signature
 from liftgpu.pipeline import LoopCompiler
@@ -56,6 +57,7 @@ class Site:
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.inner = [x.site for x in inner]
         self._namespaces = function.__globals__, cast(Any, function).__builtins__
+        self._function = function
         self._told = told
 
     @cached_property
@@ -63,6 +65,10 @@ class Site:
         nodes = (node for n in self.loop.blocks for node in self.graph.blocks[n].nodes)
         ends = (getattr(node.place, "end_lineno", 0) or node.line for node in nodes)
         return range(self.loop.line, max(self.loop.line, *ends) + 1)
+
+    @cached_property
+    def is_of_groups(self) -> bool:
+        return roles(self.graph, self._function).get(self.loop.site) == "groups"
 
     @cached_property
     def may_end_early(self) -> bool:
@@ -122,6 +128,12 @@ class Site:
         if self.marked and self._told is not None and reason not in self._told:
             self._told.add(reason)
             self.warn("runs in order", reason)
+
+    def remark(self, what: str, reason: Reason) -> None:
+        """Tell the user that the loop runs in parallel, but not as was asked."""
+        if self.options.strict:
+            raise LiftError(self._message(what, reason))
+        self.warn(what, reason, (self, what))
 
     def warn(self, what: str, reason: Reason, topic: object = None) -> None:
         """Once for each topic, which by default is that this loop does not run as marked."""

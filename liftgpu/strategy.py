@@ -80,6 +80,8 @@ class Strategy:
             if declined.reason == obstacle:
                 raise
             raise Declined(f"{obstacle} Nor is it compiled to run in order. {declined}") from None
+        if site.is_of_groups:  # whose items share its arrays, and are not worth a kernel each
+            return Choice(job, variant, obstacle)
         if levels.descends(job, variant, self._named, self._sites):
             raise Declined(obstacle)
         return self._with_inner(Choice(job, variant, obstacle))
@@ -101,6 +103,8 @@ class Strategy:
         for number, reason in choice.variant.inner.items():
             if reason and self._sites[number].marked:
                 self.refuse(self._sites[number], reason)
+        for what, reason in () if self._quiet else choice.variant.remarks:
+            self.site.remark(what, reason)
         return choice
 
     def refuse(self, site: Site, reason: Reason) -> None:

@@ -61,14 +61,18 @@ def tune(stage: Stage, kernel: Kernel, entry: Entry) -> Stage:
     # What a claim, a copy of an array or a product of floats means depends on the nest as it is.
     if kernel.find("claim", "keep", "allocate") or kernel.multiplies_floats:
         return replace(stage, tuned=True, narrow=narrow_values(kernel, analyse(kernel, entry)))
+    if stage.block:
+        draft = _polished(Draft(kernel, entry), stage.loops)
+        kernel, _, narrow = draft.finished(stage.loops, polls=True)
+        return replace(stage, kernel=kernel, tuned=True, narrow=narrow)
     items = itertools.accumulate(stage.trips[:-1], operator.mul)
     needed = 1 + sum(not entry.holds(count - _ENOUGH_ITEMS) for count in items)
-    draft = _Draft(defer_checks(kernel, entry), entry).then(simplify, stage.loops[:needed])
+    draft = Draft(defer_checks(kernel, entry), entry).then(simplify, stage.loops[:needed])
     draft, nest = _reordered(draft, stage.loops)
     return _scheduled(stage, _polished(draft, nest), nest)
 
 
-class _Draft:
+class Draft:
     """A kernel, which is analysed when a step asks. With `margins`, for its interior alone."""
 
     def __init__(
@@ -87,12 +91,12 @@ class _Draft:
         step: Callable[Concatenate[Kernel, Ranges, _P], Kernel],
         *args: _P.args,
         **kwargs: _P.kwargs,
-    ) -> _Draft:
+    ) -> Draft:
         kernel = step(self.kernel, self.ranges, *args, **kwargs)
         return self if _outline(kernel) == _outline(self.kernel) else self._of(kernel)
 
-    def _of(self, kernel: Kernel) -> _Draft:
-        return _Draft(kernel, self.entry, self.margins)
+    def _of(self, kernel: Kernel) -> Draft:
+        return Draft(kernel, self.entry, self.margins)
 
     def finished(self, nest: Nest, polls: bool) -> tuple[Kernel, Ranges, frozenset[Value]]:
         draft = self._of(clean(remove_checks(self.kernel, self.ranges)))
@@ -105,10 +109,10 @@ def _outline(kernel: Kernel) -> list[object]:
     return [(op.kind, op.operands, op.results) for op in kernel.body.walk()]
 
 
-def _reordered(draft: _Draft, nest: Nest) -> tuple[_Draft, Nest]:
+def _reordered(draft: Draft, nest: Nest) -> tuple[Draft, Nest]:
     """An interchange is kept only if its loop collapses and tiles can undo its strides."""
 
-    def collapsed(draft: _Draft) -> tuple[_Draft, Nest]:
+    def collapsed(draft: Draft) -> tuple[Draft, Nest]:
         draft = draft.then(fuse)
         root, ranges = draft.kernel.loop, draft.ranges
 
@@ -127,7 +131,7 @@ def _reordered(draft: _Draft, nest: Nest) -> tuple[_Draft, Nest]:
     return max(plain, collapsed(turned), key=lambda found: len(found[1]))
 
 
-def _polished(draft: _Draft, nest: Nest) -> _Draft:
+def _polished(draft: Draft, nest: Nest) -> Draft:
     draft = draft.then(simplify, nest)
     if draft.kernel.find("scope"):
         draft = draft.then(convert_branches).then(simplify, nest)
@@ -138,7 +142,7 @@ def _polished(draft: _Draft, nest: Nest) -> _Draft:
     return draft
 
 
-def _scheduled(stage: Stage, draft: _Draft, nest: Nest) -> Stage:
+def _scheduled(stage: Stage, draft: Draft, nest: Nest) -> Stage:
     kernel, ranges, narrow = draft.finished(nest, polls=True)
     counts = tuple(trips(op, ranges) for op in kernel.find("for") if op.attribute in nest)
     ragged = not ranges.loops[nest[-1]].last.fixed
@@ -166,15 +170,15 @@ def _scheduled(stage: Stage, draft: _Draft, nest: Nest) -> Stage:
     return replace(stage, tiles=tiles, narrow=stage.narrow.union(narrow, item.numbers))
 
 
-def _interior(draft: _Draft, stage: Stage) -> _Draft | None:
+def _interior(draft: Draft, stage: Stage) -> Draft | None:
     """The kernel for items away from the ends, if it wraps, clamps or tests fewer subscripts."""
 
     def irregular(kernel: Kernel) -> int:
         tests = kernel.find("mod", "wrap", "lt", "le", "eq", "ne")
         return sum(op.operands[0].type.is_integer for op in tests)
 
-    def within(margins: Mapping[Label, int]) -> _Draft:
-        return _Draft(draft.kernel, draft.entry, margins).then(simplify, stage.loops)
+    def within(margins: Mapping[Label, int]) -> Draft:
+        return Draft(draft.kernel, draft.entry, margins).then(simplify, stage.loops)
 
     def broad(margin: int) -> dict[Label, int]:
         loops = zip(stage.loops, stage.trips, strict=True)

@@ -50,7 +50,12 @@ class Batcher:
     def command(self, job: Job, tally: Tally) -> Command | None:
         """None for a job whose end the host has to see."""
         plan, device = job.plan, self._device
-        if len(plan.stages) > 1 or plan.needs[0].parameters or plan.polls or plan.endless:
+        if (
+            len(plan.stages) > 1
+            or plan.on(device.dialect)[0][1].parameters
+            or plan.polls
+            or plan.endless
+        ):
             return None
         if not is_one_piece(job, device):
             return None

@@ -15,6 +15,7 @@ from liftgpu.analysis.footprints import Footprint
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Scalar, Type
 from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.limits import check_limits
 from liftgpu.runtime.mirror import Mirror
 from liftgpu.runtime.plan import Plan
 
@@ -237,6 +238,8 @@ class Job:
     def programs(self, device: Device) -> list[Any]:
         """For its stages."""
         plan, dialect = self.plan, device.dialect
+        if isinstance(device, Accelerator):
+            check_limits(plan.stages, device)
         if plan.tuned and dialect.short_strides and any(map(_is_vast, self._hosts)):
             dialect = replace(dialect, short_strides=False)
         return device.programs(plan.source(dialect), plan.floats, len(plan.stages))

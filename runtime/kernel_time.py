@@ -51,6 +51,8 @@ def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
             threads = 1 if alone else group_count(threads, count * size.work)
         elif not rates.is_gpu:
             threads //= GROUP_SIZE
+        elif stage.teamed:
+            threads *= stage.threads
         share += size.work / extent.work / max(threads, 1)
     return share
 

@@ -48,16 +48,20 @@ def launches(
     budget = _NO_BUDGET  # in order, no iteration starts that CPython would not reach
     if plan.may_not_end and plan.parallel:
         budget = min(_FIRST_BUDGET[device.is_gpu] * plan.budget_factor, budget)
-    for stage, needs, size in zip(plan.stages, plan.needs, job.extent.stages, strict=True):
+    for (stage, needs), size in zip(plan.on(device.dialect), job.extent.stages, strict=True):
         items, work = count * size.width if stage.loops else 1, count * size.work
         copied = sum(length for array, length in stage.capacities.items() if not array.local)
         counts = [first, count, *size.inner, items, max(steps // items, 1) if steps else budget]
         if tile := stage.tile(device.dialect):
             counts[-2] = items = tile.count([count, *size.inner])
-        threads = items * device.dialect.lanes if tile else items
+        if stage.block:
+            lengths = zip([count, *size.inner], stage.block, strict=True)
+            counts[-2] = items = math.prod(-(-n // extent) for n, extent in lengths)
+        lanes = stage.lanes(device.dialect)
+        threads = items * device.dialect.lanes if tile or lanes else items
         groups = device.groups(threads, work, bool(needs.columns or copied))
-        slab = needs.slab_bytes * device.dialect.lanes
-        if stage.by_rows and device.is_gpu and not tile:
+        slab = needs.slab_bytes * (lanes or device.dialect.lanes)
+        if stage.by_rows and device.is_gpu and not (tile or lanes):
             groups = min(groups, max(items // _ROW_ITEMS, _FULL_GPU))
         if needs.scans:
             groups = min(groups, _SCANNING_GROUPS[device.is_gpu])

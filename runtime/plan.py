@@ -36,11 +36,12 @@ class Plan:
         self._ranges = ranges
         self.stages = stages
         self.needs = [Needs.of(stage) for stage in stages]
+        self._forms: dict[Dialect, list[tuple[Stage, Needs]]] = {}
         self.arrays = whole.arrays
         self.floats = floats
         self.interface = Interface.of(stages)
         self.types = [whole.body.params[k].type for k in self.interface.scalars]
-        kernels = [stage.kernel for stage in stages]
+        kernels = [x.kernel for stage in stages for x in (stage, stage.teamed) if x]
         self.parallel = any(stage.loops for stage in stages)
         overflows = any(isinstance(x, Fold) and x.can_overflow for x in whole.outputs)
         self.defers, self.refers = whole.defers, whole.refers
@@ -58,7 +59,7 @@ class Plan:
         # Only the C library that CPython calls gives CPython's last bits.
         self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
         self.needs_host = self.needs_library or not self.parallel
-        self.tuned = any(stage.tuned for stage in stages)
+        self.tuned = any(stage.tuned or stage.teamed for stage in stages)
         by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
         self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]
         self._tile_work: dict[Tiling, _TileWork] = {}
@@ -72,10 +73,18 @@ class Plan:
         ends = [end for footprint in self.footprints for end in _ends(footprint, ranges)]
         self.ends = compile_function([FIRST, LAST, *symbols], ends)
 
+    def on(self, dialect: Dialect) -> list[tuple[Stage, Needs]]:
+        if dialect not in self._forms:
+            forms = (stage.on(dialect) for stage in self.stages)
+            self._forms[dialect] = [(form, Needs.of(form)) for form in forms]
+        return self._forms[dialect]
+
     @cached_property
     def mixes(self) -> list[Mix]:
         shared = (op for stage in self.stages for op in stage.kernel.find("update", "claim"))
-        across = next((x.loops[x.order[-1]] for x in self.stages if x.loops), None)
+        teams = (x.teamed.team for x in self.stages if x.teamed and x.teamed.team)
+        lanes = [team.nests[0][-1].label for team in teams if team.nests]
+        across = next(iter(lanes + [x.loops[x.order[-1]] for x in self.stages if x.loops]), None)
         return mixes(self._whole, self._ranges, across, set(filter(None, map(array_of, shared))))
 
     @cached_property
@@ -118,7 +127,8 @@ class Plan:
 
     def in_whole_tiles(self, count: int, dialect: Dialect) -> int:
         """A number of iterations, rounded up."""
-        rows = max(tile.extents[0] if (tile := x.tile(dialect)) else 1 for x in self.stages)
+        shapes = (tile.extents if (tile := x.tile(dialect)) else x.block for x in self.stages)
+        rows = max(shape[0] if shape else 1 for shape in shapes)
         return -(-count // rows) * rows
 
     def source(self, dialect: Dialect) -> str:

@@ -27,9 +27,12 @@ static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 #define sincos(x, s, c) (*(s) = sin(x), *(c) = cos(x))
 #define sincosf(x, s, c) (*(s) = sinf(x), *(c) = cosf(x))
 #define __syncthreads() (waits[threadIdx.x] = __LINE__, swapcontext(threads + threadIdx.x, &host))
+#define __syncthreads_or(test) \
+    ({ __syncthreads(); votes = 0; __syncthreads(); votes |= (test); __syncthreads(); votes; })
 
-static ucontext_t host, threads[256];
-static int waits[256]; /* the line of each thread's barrier, or 0 when it has ended */
+static bool votes;
+static ucontext_t host, threads[1024];
+static int waits[1024]; /* the line of each thread's barrier, or 0 when it has ended */
 static void (*kernel)(const word *);
 static const word *arguments;
 
@@ -40,7 +43,7 @@ static void thread(void) {
 
 /* Whether all the threads of each group met at the same barriers. */
 bool launch(void (*entry)(const word *), const word *words, int groups, int size, bool barriers) {
-    static char stacks[256][1 << 16];
+    static char stacks[1024][1 << 16];
     kernel = entry, arguments = words, gridDim.x = groups, blockDim.x = size;
     for (blockIdx.x = groups; blockIdx.x--;) {
         for (int k = 0; barriers && k < size; ++k) {

@@ -12,7 +12,9 @@ from liftgpu.codegen.dialects import CUDA
 from liftgpu.runtime import compiler
 from liftgpu.runtime.device import GROUP_SIZE, INTERRUPT_BYTES, Accelerator
 
-KERNEL = re.compile(r"^LG_KERNEL(?:_OF\((\d+), \d+\))? (\w+)\(([^)]*)\)(.*?)^}", re.M | re.S)
+KERNEL = re.compile(
+    r"^LG_KERNEL(?:_(?:OF|FOR)\((\d+)[, \d]*\))? (\w+)\(([^)]*)\)(.*?)^}", re.M | re.S
+)
 OPTIONS = ["-std=gnu11", "-fPIC", "-shared", "-O1", "-ffp-contract=off", "-fno-strict-aliasing"]
 
 
@@ -36,7 +38,7 @@ class Emulated(Accelerator):
                 for x in params.split(",")
             )
             words = ", ".join(f"words[{k}].{kind}" for k, kind in enumerate(kinds))
-            barriers = bool(re.search("LG_BARRIER|lg_publish|lg_scan", body))
+            barriers = bool(re.search("BARRIER|LG_ANY|lg_publish|lg_scan", body))
             text += f"void {name}_entry(const word *words) {{ {name}({words}); }}\n"
             text += f"const int {name}_shape[] = {{{size or GROUP_SIZE}, {barriers:d}}};\n"
         return compiler.find().compile(text, OPTIONS)

@@ -27,7 +27,7 @@ def tiny(name, sample, small):
     return dataclasses.replace(BY_NAME[name], sizes=(sample, small))
 
 
-@pytest.mark.parametrize("file", ["kernels.cu", "limits.cu"])
+@pytest.mark.parametrize("file", ["kernels.cu", "limits.cu", "groups.cu"])
 def test_the_cuda_c_compiles(file):
     pytest.importorskip("cuda.bindings.nvrtc")
     assert nvrtc.build((ROOT / "bench" / file).read_text(), nvrtc.options(90, "fast"))

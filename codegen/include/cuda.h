@@ -14,6 +14,7 @@ typedef struct { f64 real, imag; } c128;
 
 #define LG_KERNEL extern "C" __global__ void __launch_bounds__(256)
 #define LG_KERNEL_OF(lanes, groups) extern "C" __global__ void __launch_bounds__(lanes, groups)
+#define LG_KERNEL_FOR(lanes) extern "C" __global__ void __launch_bounds__(lanes)
 #define LG_FUNCTION static __device__ __forceinline__
 #define LG_GLOBAL
 #define LG_RESTRICT __restrict__
@@ -50,6 +51,9 @@ typedef struct { f64 real, imag; } c128;
 #define LG_LANES 256
 #define LG_MOST_LANES 256
 #define LG_BARRIER __syncthreads()
+#define LG_TEAM_BARRIER __syncthreads()
+#define LG_VOTES
+#define LG_ANY(test) __syncthreads_or(test)
 
 /* Where a group takes consecutive items, its share is a whole number of tiles. */
 #define LG_TILES lg_quotient((lg_items + LG_LANES - 1) / LG_LANES + LG_GROUPS - 1, LG_GROUPS)

@@ -19,6 +19,7 @@ typedef struct { f32 real, imag; } c64;
 typedef struct { f64 real, imag; } c128;
 
 #define LG_KERNEL_OF(lanes, groups) __kernel __attribute__((reqd_work_group_size(lanes, 1, 1))) void
+#define LG_KERNEL_FOR(lanes) LG_KERNEL_OF(lanes, 1)
 #define LG_FUNCTION static inline
 #define LG_GLOBAL __global
 #define LG_RESTRICT restrict
@@ -70,6 +71,17 @@ typedef struct { f64 real, imag; } c128;
 #define LG_LANES (int)get_local_size(0)
 #define LG_MOST_LANES 256
 #define LG_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+#define LG_TEAM_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define LG_VOTES __local u32 lg_votes
+#define LG_ANY(test) lg_any(&lg_votes, test)
+LG_FUNCTION bool lg_any(__local u32 *votes, bool test) {
+    LG_BARRIER;
+    if (LG_LANE == 0) *votes = 0;
+    LG_BARRIER;
+    if (test) atomic_or(votes, 1);
+    LG_BARRIER;
+    return *votes;
+}
 #define LG_SLAB(T, offset, size) (__global T *)(lg_slab + (offset) * LG_SLAB_STEP) + LG_BEGIN
 #define LG_SLAB_STEP LG_STRIDE(1)
 #endif

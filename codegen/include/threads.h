@@ -119,6 +119,19 @@ typedef struct { i64 rank, key, high; u64 low; f64 real; } lg_cell;
     }                                                                                           \
     if (LG_LANE == 0) *LG_CELL(LG_GROUP, k, n) = lg_cells[0]
 
+//: publish_by_turns
+/* The same for any number of lanes, with 32 cells. */
+#define lg_publish_by_turns(lanes, cell, merge, k, n)                                           \
+    for (int lg_from = 0; lg_from < (lanes); lg_from += 32) {                                   \
+        const u32 lg_at = (u32)LG_LANE - lg_from;                                               \
+        LG_BARRIER;                                                                             \
+        if (lg_at < 32) lg_cells[lg_at] = lg_from ? merge(lg_cells[lg_at], cell) : cell;        \
+    }                                                                                           \
+    LG_BARRIER;                                                                                 \
+    for (int lg_at = 1; LG_LANE == 0 && lg_at < (lanes) && lg_at < 32; ++lg_at)                 \
+        lg_cells[0] = merge(lg_cells[0], lg_cells[lg_at]);                                      \
+    if (LG_LANE == 0) *LG_CELL(LG_GROUP, k, n) = lg_cells[0]
+
 //: group_total
 /* Of a scan. It is kept in the place of an `lg_cell`. */
 #define lg_group_total(T, group, k, n) *(LG_GLOBAL T *)LG_CELL(group, k, n)

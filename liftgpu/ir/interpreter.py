@@ -121,7 +121,8 @@ class _Interpreter:
                 return [before]
             case "claim":
                 claims = self._claims.setdefault(operands[0], {})
-                claims[self._iteration] = claims.get(self._iteration) or operands[1]
+                owner = (*operands[2:], self._iteration)[0]
+                claims[owner] = claims.get(owner) or operands[1]
                 if len(claims) > 1 and any(claims.values()):
                     raise Conflict(op.attribute)
             case "accumulate" | "record":

@@ -17,7 +17,10 @@ These three stand in for accesses at which iterations may meet:
 
     update[update](indices, term)        combines the term into an element, in any order
     keep[array](indices, value)          a store that only the last iteration of a run need make
-    claim[array](place, writes)          gives the run up if another iteration's claim conflicts
+    claim[array](place, writes)          gives the run up if another iteration's claim conflicts.
+                                         A third operand numbers the claimant, if that is an item
+
+And where a team of threads runs one iteration, `barrier` waits for all of them.
 """
 
 from __future__ import annotations
@@ -58,6 +61,7 @@ class Array:
     dense: bool  # along the last axis of `order`, neighbours are adjacent in memory
     local: bool = False  # it is made within an iteration, and is no argument
     boxed: bool = False  # in CPython its elements are objects in lists or attributes
+    unset: bool = False  # `np.empty` makes it, and it is filled at once only so that C may read it
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from liftgpu.analysis.costs import is_within
@@ -33,11 +33,16 @@ def remove_checks(kernel: Kernel, ranges: Ranges) -> Kernel:
     return replace(kernel, body=substitute(rewrite(kernel.body, rule), same))
 
 
-def add_polls(kernel: Kernel, ranges: Ranges, parallel: Collection[Label]) -> Kernel:
+def add_polls(
+    kernel: Kernel,
+    ranges: Ranges,
+    parallel: Collection[Label],
+    sharing: Mapping[Label, int] | None = None,
+) -> Kernel:
     """A loop that may be long looks for a reason to stop.
 
     Ctrl-C is one. A fault in an earlier iteration is the other, since an iteration that CPython
-    would never reach may never end.
+    would never reach may never end. `sharing` says how many threads share a loop's iterations.
     """
     outermost = kernel.loop.attribute
 
@@ -45,8 +50,10 @@ def add_polls(kernel: Kernel, ranges: Ranges, parallel: Collection[Label]) -> Ke
         if op.kind not in LOOPS or op.attribute is outermost:  # which runs in pieces
             return (op,)
         limit = _LONG_PARALLEL_LOOP if op.attribute in parallel else _LONG_LOOP
-        if not is_within(Block((), (op,)), ranges, limit):
-            kind = Poll.SELDOM if is_within(op.body, ranges, _LONG_ITERATION) else Poll.ALWAYS
+        if not is_within(Block((), (op,)), ranges, limit, sharing):
+            kind = (
+                Poll.SELDOM if is_within(op.body, ranges, _LONG_ITERATION, sharing) else Poll.ALWAYS
+            )
             poll = Op("poll", attribute=kind, position=op.position)
             op = replace(op, bodies=(Block(op.body.params, (poll, *op.body.ops)),))
         return (op,)

@@ -61,6 +61,8 @@ class Helper:
 class Range:
     """Its leaves are start, stop and step."""
 
+    role: str = ""  # as a `Label` has it
+
 
 class Pick(enum.Enum):
     """How a view takes an axis of its array. The value names the leaves that it needs."""

@@ -26,10 +26,10 @@ _Application = tuple[str, list[Value]]
 
 def simplify(kernel: Kernel, ranges: Ranges, rolled: Container[Label]) -> Kernel:
     """The `rolled` loops stay loops. Each `for` loop without an exit then has one jump back."""
-    return clean(replace(kernel, body=_Copier(kernel, ranges, rolled).body))
+    return clean(replace(kernel, body=Copier(kernel, ranges, rolled).body))
 
 
-class _Copier:
+class Copier:
     def __init__(self, kernel: Kernel, ranges: Ranges, rolled: Container[Label]) -> None:
         self._ranges = ranges
         self._rolled = rolled
@@ -146,7 +146,7 @@ class _Copier:
 
     def _loop(self, op: Op, operands: list[Value]) -> Sequence[Value]:
         builder = self._builder
-        label = Label() if op.attribute in self._seen else op.attribute
+        label = replace(op.attribute) if op.attribute in self._seen else op.attribute
         self._seen.add(label)
         params = [Value(x.type, x.name) for x in op.body.params]
         self._values.update(zip(op.body.params, params, strict=True))

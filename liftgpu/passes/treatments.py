@@ -44,7 +44,9 @@ def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[A
             return [replace(op, attribute=copies[array]), *kept]
         if array in claimed:
             place = _place(builder, op.operands, array, claimed[: claimed.index(array)])
-            builder.emit("claim", (place, TRUE if op.kind == "store" else FALSE), attribute=array)
+            writes, owners = TRUE if op.kind == "store" else FALSE, verdict.owners.get(array)
+            owner = [_number(builder, owners)] if owners else []
+            builder.emit("claim", (place, writes, *owner), attribute=array)
         elif step := verdict.updated.get(array, {}).get(op):
             term = builder.convert(step.term, array.type)
             term = builder.apply("neg", term) if step.negated else term
@@ -78,6 +80,15 @@ def check_not_negative_zero(builder: Builder, value: Value) -> None:
     """Of two equal floats only zeros differ, so this makes an extreme independent of order."""
     bits = builder.apply("bits", builder.convert(value, Type.F64), type=Type.I64)
     builder.check(builder.apply("ne", bits, integer(Type.I64.low)))
+
+
+def _number(builder: Builder, nest: Sequence[Op]) -> Value:
+    """One that differs between the iterations of a nest, whose indices are not negative."""
+    number = nest[0].body.params[0]
+    for loop in nest[1:]:
+        row = builder.apply("mul", number, loop.operands[1])
+        number = builder.apply("add", row, loop.body.params[0])
+    return number
 
 
 def _place(builder: Builder, indices: Sequence[Value], array: Array, before: list[Array]) -> Value:

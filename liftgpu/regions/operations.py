@@ -30,6 +30,7 @@ from liftgpu.passes.calls import NOT_PLAIN
 from liftgpu.passes.functions import is_known
 from liftgpu.passes.packing.columns import By, Slot, content
 from liftgpu.passes.signature import Frame, read_attribute, read_global
+from liftgpu.passes.workgroups import groups, items
 from liftgpu.pipeline import lifted_helper
 from liftgpu.regions.arrays import CREATORS, Arrays
 from liftgpu.regions.program import HelperProgram, Loops, SideExit
@@ -192,7 +193,7 @@ class Operations:
         return view, not (whole or view.ndim)
 
     def _call(self, keywords: tuple[str, ...], callee: Any, *arguments: Any) -> Any:
-        if callee is range and not keywords:
+        if any(callee is x for x in (range, groups, items)) and not keywords:
             return _pure(range, *arguments)
         kind = type(callee)
         if callee is len and len(arguments) == 1 and not keywords and not _is_plain(arguments[0]):

@@ -27,6 +27,7 @@ from liftgpu.passes.walk import NONE, Walk, static
 
 _ND: Any = np.ndarray
 _FLOAT, _YES = Object(Static(float)), literal(True)
+_ANYTHING = Object(Static(np.empty))  # what an empty array is full of
 
 
 def _dtype(value: Object) -> type | None:
@@ -53,6 +54,10 @@ def result_kind(m: Walk, function: Callable[..., Any], *operands: Object) -> typ
 
 
 def _filled(m: Walk, lengths: Sequence[Value], value: Object, kind: type | None) -> Object:
+    if value is _ANYTHING:
+        return arrays.assign(
+            m, views.allocate(m, kind or np.float64, lengths, unset=True), literal(0)
+        )
     if not shapes.is_number(value.shape):
         raise Unsupported(f"an array full of {shapes.describe(value.shape)}")
     target = views.allocate(m, kind or result_kind(m, np.array, value), lengths)
@@ -72,18 +77,20 @@ def _full_like(m: Walk, a: Object, fill_value: Object, dtype: Object = NONE) -> 
     return _filled(m, lengths, fill_value, _dtype(dtype) or kind_of(m, a))
 
 
-def _blank(value: int, m: Walk, shape: Object, dtype: Object = NONE) -> Object:
-    return _full(m, shape, literal(value), _FLOAT if dtype == NONE else dtype)
+def _blank(value: Object, m: Walk, shape: Object, dtype: Object = NONE) -> Object:
+    return _full(m, shape, value, _FLOAT if dtype == NONE else dtype)
 
 
-def _blank_like(value: int, m: Walk, a: Object, /, dtype: Object = NONE) -> Object:
-    return _full_like(m, a, literal(value), dtype)
+def _blank_like(value: Object, m: Walk, a: Object, /, dtype: Object = NONE) -> Object:
+    return _full_like(m, a, value, dtype)
 
 
-idiom(np.zeros, np.empty)(partial(_blank, 0))
-idiom(np.ones)(partial(_blank, 1))
-idiom(np.zeros_like, np.empty_like)(partial(_blank_like, 0))
-idiom(np.ones_like)(partial(_blank_like, 1))
+idiom(np.empty)(partial(_blank, _ANYTHING))
+idiom(np.zeros)(partial(_blank, literal(0)))
+idiom(np.ones)(partial(_blank, literal(1)))
+idiom(np.empty_like)(partial(_blank_like, _ANYTHING))
+idiom(np.zeros_like)(partial(_blank_like, literal(0)))
+idiom(np.ones_like)(partial(_blank_like, literal(1)))
 
 
 @idiom(np.array, _ND.astype)

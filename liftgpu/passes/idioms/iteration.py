@@ -12,7 +12,7 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.items import Items
 from liftgpu.ir.model import Label, Value
-from liftgpu.passes import shapes
+from liftgpu.passes import shapes, workgroups
 from liftgpu.passes.idioms import arrays, sequence_recipes, sequences
 from liftgpu.passes.idioms.loops import Heading, repeat, up_to
 from liftgpu.passes.idioms.registry import idiom
@@ -43,6 +43,8 @@ def iterate(
             m.loop_start = outer
 
     spans, at = _spans(m, iterable)
+    if isinstance(shape, shapes.Range) and shape.role:
+        heading = replace(heading, label=replace(heading.label, role=shape.role))
     results = _nest(m, spans, inits, heading, lambda place, *rest: step(partial(at, *place), *rest))
     m.consult(iterable, repeatedly=False)
     if sequences.is_resized(m, shape, start):
@@ -132,6 +134,14 @@ def stream(m: Walk, how: object, *parts: Object) -> Object:
 def positional(m: Walk, iterable: Object) -> Object:
     """A generator is run to its end first."""
     return iterable if sequences.has_positions(iterable.shape) else m.apply(list, iterable)
+
+
+def _with_role(role: str, m: Walk, /, *bounds: Object) -> Object:
+    return Object(shapes.Range(role), m.apply(range, *bounds).leaves)
+
+
+idiom(workgroups.groups)(partial(_with_role, "groups"))
+idiom(workgroups.items)(partial(_with_role, "items"))
 
 
 @idiom(enumerate)

@@ -79,16 +79,18 @@ def length(m: Walk, extent: Value) -> Value:
     return extent if extent in m.inputs.params else m.builder.apply("max", extent, ZERO)
 
 
-def local(m: Walk, type: Type, lengths: Sequence[Value]) -> Array:
+def local(m: Walk, type: Type, lengths: Sequence[Value], unset: bool = False) -> Array:
     order = tuple(range(len(lengths)))
-    array = Array(m.name or "items", type, tuple(lengths), order, dense=True, local=True)
+    array = Array(
+        m.name or "items", type, tuple(lengths), order, dense=True, local=True, unset=unset
+    )
     m.builder.emit("allocate", lengths, attribute=array)
     return array
 
 
-def allocate(m: Walk, kind: type, lengths: Sequence[Value]) -> Layout:
+def allocate(m: Walk, kind: type, lengths: Sequence[Value], unset: bool = False) -> Layout:
     """An array whose elements have yet to be stored. A length may be `OPEN`."""
-    array = local(m, NUMBERS[kind], lengths)
+    array = local(m, NUMBERS[kind], lengths, unset)
     m.inputs.elements[array], m.born[array] = kind, m.now()
     m.renew(array)
     return Layout.of(Object(View.of(array)))
