@@ -45,7 +45,8 @@ class Team:
     nests: Sequence[Nest]
     shared: Sequence[Array]  # local arrays of which a group has one, and not each thread
     exchanged: frozenset[Array]  # those of which a thread may touch what another has written
-    keyed: bool = False  # several threads offer last values, so each offer needs its own key
+    few: bool  # the groups are few enough for one launch to have them all
+    keyed: bool  # several threads offer last values, so each offer needs its own key
 
 
 def is_items(op: Op) -> bool:

@@ -18,10 +18,13 @@ def emit_blocks(stage: Stage, dialect: Dialect, out: Statements, items: Items) -
     shape = stage.block or (1,) * len(stage.loops)
     turns = ("LG_BEGIN", "LG_END", "LG_STRIDE(1)")
     first, end, stride = ("LG_GROUP", "lg_items", "LG_GROUPS") if stage.lanes(dialect) else turns
-    with out.braces(f"for (i64 lg_item = {first}; lg_item < {end}; lg_item += {stride})"):
+    if one_each := out.effects.needs.one_each:
+        out.line("const u32 lg_item = LG_GROUP;")
+    head = f"for (i64 lg_item = {first}; lg_item < {end}; lg_item += {stride})"
+    with contextlib.nullcontext() if one_each else out.braces(head):
         corner = _corner(stage, shape, out)
         if stage.team:
-            if stage.team.shared:
+            if stage.team.shared and not one_each:
                 out.line("if (lg_item != LG_GROUP) LG_TEAM_BARRIER;")
             out.line(f"const i64 {', '.join(f'lg_n{k} = {x}' for k, x in corner.items())};")
             items.one()

@@ -56,6 +56,7 @@ class Needs:
     claimed: tuple[Array, ...]  # a pointer to a zeroed 32-bit word for each of their elements
     slab: dict[Array, int]  # the offsets of large local arrays
     slab_bytes: int  # a pointer to this many for each thread
+    one_each: bool  # as many groups are launched as it has items, which spares them a loop
 
     @staticmethod
     def of(stage: Stage) -> Needs:
@@ -69,7 +70,8 @@ class Needs:
         scans, outputs = len(kernel.find("scan")), kernel.outputs
         claims = {op.attribute for op in kernel.find("claim")}
         claimed = tuple(array for array in kernel.arrays if array in claims)
-        return Needs(outputs, len(outputs) + scans, bool(scans), claimed, slab, size)
+        one_each = bool(stage.team and stage.team.few and not (outputs or slab))
+        return Needs(outputs, len(outputs) + scans, bool(scans), claimed, slab, size, one_each)
 
     @property
     def parameters(self) -> list[str]:

@@ -55,6 +55,7 @@ from liftgpu.verification import verified
 
 # Keys of last values have 32 bits for a place within a group, and claims have 31 for an item.
 _MOST_NUMBERED = 1 << 30
+_MOST_THREADS = (1 << 31) - 1  # of a launch, on any device
 
 
 @dataclass
@@ -207,6 +208,7 @@ def for_threads(stage: Stage, kernel: Kernel, nests: Sequence[Nest], entry: Entr
         kernel, ranges, stage.loops, {x.label: x.threads for nest in nests for x in nest}
     )
     loops = {op.attribute: op for op in kernel.find("for")}
+    few = entry.holds(-math.prod(stage.trips, start=ONE) * size + _MOST_THREADS)
     keyed = any(op.kind == "record" for x in nests for op in loops[x[0].label].body.walk())
     made = dict.fromkeys(op.attribute for op in kernel.find("allocate"))
     shared = [array for array in made if array in arrays]
@@ -231,7 +233,7 @@ def for_threads(stage: Stage, kernel: Kernel, nests: Sequence[Nest], entry: Entr
         by_rows=False,
         tuned=True,
         narrow=narrow,
-        team=Team(size, nests, shared, exchanged, keyed),
+        team=Team(size, nests, shared, exchanged, few, keyed),
     )
 
 

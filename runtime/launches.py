@@ -71,6 +71,7 @@ def launches(
             groups = min(groups, max(work // (_WORK_PER_CONTESTED * copied), _BALANCING_GROUPS))
         if slab:
             groups = max(min(groups, _SLAB_BYTES[device.is_gpu] // slab), 1)
+        groups = items if needs.one_each else groups
         claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
         words = sum(math.prod(array.shape) for array in claimed)
         cells = slice(place, place := place + groups * needs.columns)
