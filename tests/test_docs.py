@@ -7,7 +7,7 @@ import pytest
 from liftgpu.decorator import ParallelFunction
 from tests.support import ROOT
 
-PAGES = ["guide.md"]
+PAGES = ["groups.md", "guide.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)
