@@ -23,6 +23,7 @@ from liftgpu.ir.rewrite import exchange
 from liftgpu.options import Candidate
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
+from liftgpu.passes.endings import compute_endings
 from liftgpu.passes.forwarding import scan_stores
 from liftgpu.passes.rounds import unroll_rounds
 from liftgpu.passes.teams import pin_shapes
@@ -68,7 +69,7 @@ class Planner:
     def parallel(self, kernel: Kernel) -> Variant:
         if any(map(is_items, kernel.loop.body.walk())):
             kernel = verified(pin_shapes(kernel, self._analyse(kernel)))
-            kernel = verified(unroll_rounds(kernel, self._analyse(kernel)))
+            kernel = verified(compute_endings(unroll_rounds(kernel, self._analyse(kernel))))
         ranges = self._analyse(kernel)
         verdict = self._judge(kernel.loop, ranges)
         if not verdict.conflict:

@@ -17,11 +17,10 @@ from functools import cache, partial
 
 from liftgpu import reasons
 from liftgpu.analysis.bounds import Bounds
-from liftgpu.analysis.costs import is_within
 from liftgpu.analysis.entry import Entry
 from liftgpu.analysis.enumeration import are_apart
 from liftgpu.analysis.ranges import Ranges, analyse
-from liftgpu.analysis.symbolic import ONE
+from liftgpu.analysis.symbolic import ONE, ZERO, Poly
 from liftgpu.analysis.teams import (
     MOST_AXES,
     Nest,
@@ -135,7 +134,7 @@ class _Examiner:
         if any(op.kind == "record" for op in loop.body.walk()):
             groups = math.prod((ranges.loops[x].trips for x in self._groups), start=ONE)
             few = ranges.entry.holds(-groups + _MOST_NUMBERED)
-            short = is_within(self._body, ranges, _MOST_NUMBERED // threads(nest))
+            short = ranges.entry.holds(-_offers(self._body, ranges) + _MOST_NUMBERED // 8)
             if any(axis.strided for axis in nest) or not (few and short):
                 return Reason("It assigns a variable for later, and its items cannot be counted.")
         return None
@@ -176,6 +175,15 @@ class _Examiner:
             and all(loops[-1].attribute in x.loops for x in accesses)
             and ranges.entry.holds(-items + _MOST_NUMBERED)
         )
+
+
+def _offers(block: Block, ranges: Ranges) -> Poly:
+    """Of last values, at most. A nest has under 8 times as many threads as it may have items."""
+    total = Poly.of(sum(op.kind == "record" for op in block.ops))
+    for op in block.ops:
+        inner = sum((_offers(body, ranges) for body in op.bodies), ZERO)
+        total += inner * ranges.loops[op.attribute].trips if op.kind in LOOPS else inner
+    return total
 
 
 def _loop(kernel: Kernel, label: Label) -> Op:

@@ -156,6 +156,20 @@ PARALLEL = {
                 if a[g * m + t] < 20: last = g * m + t
         return total, best, at, last, g, t
     """,
+    "variables that a generator reads": """
+        for g in groups(5):
+            tile, acc = np.empty((8, 8)), np.zeros((8, 8))
+            for k in range(keys[g]):
+                for y in items(8):
+                    for x in items(8): tile[y, x] = a[k + y * x]
+                for y in items(8):
+                    for x in items(8):
+                        i = 7 - y
+                        acc[y, x] += sum(tile[i, j] * tile[j, x] for j in range(8))
+            for y in items(order[g] % 9):
+                for x in items(7, 0, -2): out[g * m + y * 8 + x] = acc[y, x]
+        return x, y, i
+    """,
     "three axes": """
         for g0 in groups(2):
             for g1 in groups(1, 3):
