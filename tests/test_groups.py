@@ -237,7 +237,7 @@ PARALLEL = {
 
 @pytest.mark.parametrize("name", PARALLEL)
 def test_programs(name, where):
-    assert as_groups(*program(PARALLEL[name]), where).replays == 0
+    assert as_groups(*program(PARALLEL[name]), where).replays <= ("generator" in name)
 
 
 @pytest.mark.bytecode

@@ -6,6 +6,7 @@ loop. Without this, its loop would have to pass it on from item to item.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from liftgpu.ir.builder import Builder
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.model import TRUE, Const, Op, Value, integer
 from liftgpu.ir.operators import PRIMITIVES
-from liftgpu.ir.rewrite import rewrite, substitute
+from liftgpu.ir.rewrite import rewrite, splice, substitute
 from liftgpu.passes.cleanup import clean
 
 
@@ -21,7 +22,7 @@ def compute_endings(kernel: Kernel) -> Kernel:
     root, same = kernel.loop.attribute, dict[Value, Value]()
 
     def rule(op: Op) -> Iterable[Op]:
-        if op.kind != "for" or op.attribute is root or not op.carried or op.has_exit:
+        if op.kind != "for" or op.attribute is root or op.attribute.role == "groups" or op.has_exit:
             return (op,)
         op = replace(op, bodies=(substitute(op.body, same),))
         builder = Builder(op.position)
@@ -38,9 +39,23 @@ def compute_endings(kernel: Kernel) -> Kernel:
             passed = {values.get(jump.operands[k], jump.operands[k]) for jump in jumps}
             if len(passed) == 1 and (value := passed.pop()):
                 same[result] = builder.apply("select", entered, value, init)
-        return (op, *builder.ops)
+        moved = [x for x in _plain_records(op) if all(values.get(y, y) for y in x.operands)]
+        for record in moved:
+            rank, early, option, *bits = (values.get(x) or x for x in record.operands)
+            option = builder.apply("select", entered, option, integer(-1))
+            builder.emit("record", (rank, early, option, *bits), attribute=record.attribute)
+        return (replace(op, bodies=(splice(op.body, dict.fromkeys(moved, ())),)), *builder.ops)
 
     return clean(replace(kernel, body=substitute(rewrite(kernel.body, rule), same)))
+
+
+def _plain_records(loop: Op) -> Iterable[Op]:
+    """Those that every iteration makes, with no rival, so that the last one's counts."""
+    offers = Counter(op.attribute.variable for op in loop.body.walk() if op.kind == "record")
+    for op in loop.body.ops if loop.is_straight else ():
+        if op.kind == "record" and not op.attribute.scale and offers[op.attribute.variable] == 1:
+            option = op.operands[2]
+            yield from [op] * (isinstance(option, Const) and option.value >= 0)
 
 
 def _made(loop: Op) -> Iterable[Value]:
