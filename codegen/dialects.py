@@ -38,7 +38,8 @@ OPENCL = Dialect("opencl", single="", long="L")
 # Its drivers vectorise across items by themselves, and PoCL miscompiles some barriers.
 OPENCL_ON_CPU = replace(OPENCL, tiling=None, short_strides=False)
 
-DIALECTS = {"cpu": C, "c": C, "cuda": CUDA, "opencl": OPENCL}
+LANGUAGES = {dialect.name: dialect for dialect in (C, CUDA, OPENCL)}
+DIALECTS = {"cpu": C, **LANGUAGES}
 
 
 @functools.cache

@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=launch.run)
 
     command = commands.add_parser("demo", help="draw the Mandelbrot set and compare with CPython")
-    command.add_argument("--device", default="auto", help="auto, python, cpu, opencl or cuda")
+    command.add_argument("--device", default="auto", help="auto, or one that `devices` lists")
     command.add_argument("--size", type=_size, metavar="PIXELS", help="the picture's width")
     command.add_argument(
         "-o", "--output", type=Path, default=Path("mandelbrot.png"), metavar="FILE"

@@ -9,9 +9,9 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
-from liftgpu.errors import Declined, DeviceError, LiftError, LiftWarning
+from liftgpu.errors import Declined, LiftError, LiftWarning
 from liftgpu.options import Mark, Options, block_shape, debugging
 from liftgpu.passes.standin import StandIn
 
@@ -85,18 +85,25 @@ class ParallelFunction(StandIn, Generic[P, R]):
                 report.loops += inner.loops
         return report
 
-    def kernel_source(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> str:
+    @overload
+    def kernel_source(  # type: ignore[overload-overlap]
+        self, target: Literal["spirv"], /, *args: P.args, **kwargs: P.kwargs
+    ) -> bytes: ...
+    @overload
+    def kernel_source(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> str: ...
+    def kernel_source(self, target: str, /, *args: P.args, **kwargs: P.kwargs) -> str | bytes:
         """The code that a call would run on `"cpu"`, `"opencl"` or `"cuda"`, which need not exist.
 
+        `"spirv"` gives a SPIR-V module, and another package's device the code in its language.
         The function runs on copies of the arguments until it has reached each marked loop.
         """
-        from liftgpu.codegen.dialects import DIALECTS
+        from liftgpu import targets
 
-        if not (dialect := DIALECTS.get(str(target).partition(":")[0])):
-            raise DeviceError(f"There is no target {target!r}. Use 'cpu', 'opencl' or 'cuda'.")
+        dialect = targets.dialect_for(target)
         if isinstance(self._guarded, str):
             raise LiftError(f"This call runs no kernel. {self._guarded}")
-        return self._guarded.kernel_source(dialect, args, kwargs)
+        source = self._guarded.kernel_source(dialect, args, kwargs)
+        return targets.module(source, self._marks) if target == targets.SPIRV else source
 
     @overload
     def __get__(self, instance: None, owner: type | None = None) -> Self: ...
@@ -195,7 +202,8 @@ def parallel_loop(
 
     With no names, liftgpu finds the loops. One that must run in order is compiled for the CPU.
 
-    device: "auto", "python", "cpu", "opencl" or "cuda", the last two perhaps as "cuda:1".
+    device: "auto", "python", "cpu", "opencl" or "cuda", the last two perhaps as "cuda:1", or one
+        that another package adds.
     floats: "close" lets reductions and math functions differ in their last bits, "exact" does not,
         and "fast" also allows fused multiply-add.
     strict: raise `LiftError`, instead of warning, if a loop cannot run in parallel.

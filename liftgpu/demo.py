@@ -82,7 +82,7 @@ def _works(device: str) -> bool:
             out[i] = i
 
     if device == "auto":
-        device = next((found.name for found in registry.devices()[1:]), "python")
+        device = next((found.name for found in registry.usable()), "python")
     probe = parallel_loop("i", device=device)(count)
     probe(np.zeros(2))
     return bool(probe.last_report and probe.last_report.loops[0].parallel)

@@ -11,8 +11,10 @@ from typing import Any
 from liftgpu.calibration.routine import calibrate_briefly
 from liftgpu.decorator import ParallelFunction, parallel_loop
 from liftgpu.errors import DeviceError
+from liftgpu.options import device_name
 from liftgpu.reports.report import Report
 from liftgpu.runtime import profile, registry
+from liftgpu.runtime.plugins import is_allowed
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:
@@ -26,7 +28,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     if isinstance(function, partial):
         return explain(function.func, *function.args, *args, **function.keywords | kwargs)
     lifted = function if isinstance(function, ParallelFunction) else parallel_loop(function)
-    for device in map(registry.find, registry.devices()[1:]):
+    named = (device_name(mark.options).partition(":")[0] for mark in lifted._marks)
+    for device in registry.usable(dict.fromkeys([*registry.BACKENDS, *filter(is_allowed, named)])):
         if profile.of(device).basis == profile.GUESSED:
             with contextlib.suppress(DeviceError):  # the call says so, if it wants that device
                 calibrate_briefly(device)

@@ -17,6 +17,7 @@ from liftgpu.options import Options, device_name
 from liftgpu.runtime import dlpack, foreign, registry
 from liftgpu.runtime.cuda import Cuda
 from liftgpu.runtime.device import Accelerator
+from liftgpu.runtime.handwritten import Operand
 from liftgpu.runtime.mirror import NOTHING, Mirror, Traffic
 
 _DESCRIPTIONS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"})
@@ -97,6 +98,11 @@ class ManagedArray(NDArrayOperatorsMixin):
         self._storage.loans.add(loan := _Loan(self._read(), self._storage))
         mirror.valid = NOTHING
         return np.asarray(loan)
+
+    def _operand(self) -> Operand:
+        """For a hand-written kernel."""
+        self._storage.visits = 0
+        return Operand(self._view, self._storage.mirror, bool(self._storage.loans))
 
     # NumPy's protocols
 
@@ -272,10 +278,16 @@ def adapt(value: Any) -> tuple[NDArray[Any], Mirror | None] | None:
     return value._view, mirror
 
 
-def _accelerator(device: str) -> Accelerator | None:
+def device_for(device: str) -> str:
+    """The name of the device that arrays go to."""
     if (name := device_name(Options(device))) == "auto":
         found = (registry.discover(backend) for backend in ("cuda", "opencl"))
         name = next((x[0].name for x in found if isinstance(x, list) and x[0].is_gpu), "cpu")
+    return name
+
+
+def _accelerator(device: str) -> Accelerator | None:
+    name = device_for(device)
     chosen = None if name in ("cpu", "python") else registry.find(name)
     if chosen and chosen.flaw:
         raise DeviceError(str(chosen.flaw))

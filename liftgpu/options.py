@@ -44,12 +44,20 @@ class Candidate(NamedTuple):
 
 
 def check_name(name: object) -> None:
-    if not isinstance(name, str) or not re.fullmatch(
-        r"auto|python|cpu|(opencl|cuda)(:[0-9]+)?", name
-    ):
+    """Installed packages are looked through only for a name that is not built in."""
+    text = name if isinstance(name, str) else ""
+    if re.fullmatch(r"auto|python|cpu|(opencl|cuda)(:[0-9]+)?", text):
+        return
+    from liftgpu.runtime import plugins
+
+    found = re.fullmatch(r"([^:]+)(:[0-9]+)?", text)
+    if not (found and plugins.is_allowed(found[1]) and plugins.entries(found[1])):
+        added = ", ".join(map(repr, plugins.names()))
         raise DeviceError(
             f"There is no device {name!r}. Use 'auto', 'python', 'cpu', 'opencl' or 'cuda', "
             "the last two with an optional index as in 'cuda:1'."
+            + f" Other packages add {added}."
+            * bool(added)
         )
 
 

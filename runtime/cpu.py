@@ -5,42 +5,39 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import platform
 import struct
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import c_char_p, c_int, c_int64, c_void_p
-from importlib import resources
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.codegen.dialects import C
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import cache, compiler
+from liftgpu.runtime.convention import c_file, words
 from liftgpu.runtime.cores import thread_count
-from liftgpu.runtime.device import Device
+from liftgpu.runtime.device import Device, Shape
+from liftgpu.runtime.device import group_count as group_count
 from liftgpu.runtime.pool import Pool
 
-_MOST_GROUPS = 2048
-_LEAST_WORK = 1 << 15  # in a group: a few microseconds
-_WORTH_WAKING = 1 << 18  # the other threads
 _LARGE_COPY = 1 << 20
 _SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe"]
+# A hand-written function may have a name that the C library has too, such as `step`.
+_OWN_NAMES = ["-fno-semantic-interposition", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
 
 
 def discover() -> list[Device]:
     return [Cpu(compiler.find())]
 
 
-def group_count(items: int, work: int) -> int:
-    return min(items, work // _LEAST_WORK, _MOST_GROUPS) if work >= _WORTH_WAKING else 1
-
-
 class Cpu(Device):
-    dialect = C
+    language = "c"
     is_started = True
 
     def __init__(self, tool: compiler.Compiler) -> None:
@@ -63,6 +60,7 @@ class Cpu(Device):
         contract = f"-ffp-contract={'fast' if floats == 'fast' else 'off'}"
         return [
             *_SHARED,
+            *_OWN_NAMES,
             "-O3",
             *(x86 if platform.machine() == "x86_64" else ["-mcpu=native"]),
             contract,
@@ -94,7 +92,7 @@ class Cpu(Device):
 
     @functools.cached_property
     def _pool_recipe(self) -> tuple[str, Callable[[], bytes]]:
-        source = (resources.files(__package__) / "threads.c").read_text("ascii")
+        source = c_file("threads")
         options = [*_SHARED, "-O0", "-pthread"]  # nothing in it is hot, and a first call waits
         build = functools.partial(self._compiler.compile, source, options)
         return cache.key(self.identity, *options, source), build
@@ -104,11 +102,13 @@ class Cpu(Device):
         (key, build), early, self._early = self._pool_recipe, self._early, None
         library = compiler.load(cache.fetch(key, early.result if early else build))
         library.lg_run.argtypes = [c_char_p, c_int64, c_int]
+        library.lg_blocks.argtypes = [c_void_p, c_char_p, c_int64, c_int]
         library.lg_copy.argtypes = [c_void_p, c_void_p, c_int64, c_int]
         return library
 
-    def groups(self, items: int, work: int, merging: bool) -> int:
-        return group_count(items, work)
+    def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        """Its buffers are addresses on the host."""
+        self._pool.lg_blocks(kernel, words(arguments), math.prod(grid), self.threads)
 
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
         return b"".join(self.around(program, items, groups, 0, arguments))
@@ -117,9 +117,8 @@ class Cpu(Device):
         self, program: Any, items: int, groups: int, gap: int, arguments: Sequence[Any]
     ) -> tuple[bytes, bytes]:
         """A prepared launch in two halves, between which go the first `gap` arguments, packed."""
-        layout = "".join(["d" if type(x) is float else "q" for x in arguments])
         head = struct.pack("4q", program, items, groups, gap + len(arguments))
-        return head, struct.pack(layout, *arguments)
+        return head, words(arguments)
 
     def run(self, prepared: Sequence[Any]) -> float:
         start = time.perf_counter()

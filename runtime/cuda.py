@@ -5,19 +5,20 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import struct
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.codegen.dialects import CUDA
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import nvrtc
-from liftgpu.runtime.device import Accelerator, Device, Missing
+from liftgpu.runtime.convention import words
+from liftgpu.runtime.device import Accelerator, Device, Missing, Shape
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for the default stream
+_DEEPEST_BLOCK, _HIGHEST_GRID = 64, 65535  # on every CUDA device
 _DRIVER = "It needs an NVIDIA GPU and its driver; `nvidia-smi` should list the card."
 
 
@@ -39,7 +40,7 @@ def discover() -> list[Device]:
 
 
 class Cuda(Accelerator):
-    dialect = CUDA
+    language = "cuda"
     is_gpu = True
 
     def __init__(self, driver: Any, index: int) -> None:
@@ -51,10 +52,9 @@ class Cuda(Accelerator):
         self._capability = 10 * major + minor
         memory, compiler = card.total_memory(), f"NVRTC {nvrtc.version()}"
         super().__init__(
-            f"cuda:{index}" if index else "cuda",
-            f"{card.name()}, {memory / 2**30:.0f} GiB, {compiler}",
-            f"{card.name()} {compiler} {driver.get_driver_version()}",
-            memory,
+            description=f"{card.name()}, {memory / 2**30:.0f} GiB, {compiler}",
+            identity=f"{card.name()} {compiler} {driver.get_driver_version()}",
+            memory=memory,
         )
 
     @functools.cached_property
@@ -110,11 +110,20 @@ class Cuda(Accelerator):
         functions = map(self._driver.module_from_buffer(binary).get_function, entries)
         return [(function, (function.get_attribute(size), 1, 1)) for function in functions]
 
+    def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        function, (most, _, _) = kernel
+        if math.prod(block) > most:
+            raise DeviceError(f"A block of this kernel has at most {most} items on `{self.name}`.")
+        if block[2] > _DEEPEST_BLOCK or max(grid[1:]) > _HIGHEST_GRID:
+            raise DeviceError(
+                f"In CUDA, the third axis of a block is at most {_DEEPEST_BLOCK} long, and the "
+                f"second and third of a grid at most {_HIGHEST_GRID}."
+            )
+        self.run([(function._launch_kernel, grid, block, _packed(arguments))])
+
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
-        layout = "".join(["d" if type(x) is float else "q" for x in arguments])
-        words = struct.pack(layout, *[x if type(x) is float else int(x) for x in arguments])
         # What PyCUDA's own `prepared_async_call` ends in, after packing the arguments every time.
-        return program[0]._launch_kernel, (groups, 1), program[1], words
+        return program[0]._launch_kernel, (groups, 1), program[1], _packed(arguments)
 
     @contextlib.contextmanager
     def _stream(self) -> Iterator[Any]:
@@ -138,8 +147,8 @@ class Cuda(Accelerator):
     def _enqueue(self, prepared: Sequence[Any], stream: Any) -> Callable[[], float]:
         start, end = self._driver.Event(), self._driver.Event()
         start.record(stream)
-        for launch, grid, block, words in prepared:
-            launch(grid, block, words, 0, stream)
+        for launch, grid, block, arguments in prepared:
+            launch(grid, block, arguments, 0, stream)
         end.record(stream)
 
         def seconds() -> float:
@@ -207,3 +216,7 @@ class Cuda(Accelerator):
         copy.width_in_bytes = width = host.nbytes // len(host)
         copy.src_pitch, copy.dst_pitch = source_step * width, target_step * width
         copy(aligned=False)  # on the default stream, for which the others wait
+
+
+def _packed(arguments: Sequence[Any]) -> bytes:
+    return words([x if type(x) is float else int(x) for x in arguments])

@@ -1,4 +1,8 @@
-"""What the rest of the runtime needs from a device."""
+"""What the rest of the runtime needs from a device.
+
+The protocol is `compile`, `load` and `launch`, and for an accelerator `allocate`, `free`, `upload`
+and `download`. All else has a default in terms of those, which a device may replace for speed.
+"""
 
 from __future__ import annotations
 
@@ -8,26 +12,46 @@ import functools
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.codegen.dialects import Dialect, header
+from liftgpu.codegen.dialects import LANGUAGES, OPENCL_ON_CPU, Dialect, header
 from liftgpu.codegen.emit import entry_name
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import cache
+from liftgpu.runtime import cache, convention
+from liftgpu.runtime.convention import GROUP_SIZE as GROUP_SIZE
 from liftgpu.runtime.pool import Pool
 from liftgpu.runtime.stopwatch import Setup
 
-GROUP_SIZE = 256  # the headers' shared arrays have this length
+if TYPE_CHECKING:
+    from liftgpu.runtime.handwritten import Kernel
+
+Shape = tuple[int, int, int]
+
 # A small copy may wait for the running kernel, where one of this size has an engine of its own.
 INTERRUPT_BYTES = 1 << 18
 # With outputs to merge, the groups are this few at most, whatever the hardware, and take turns.
 _MERGING_GROUPS = 2048
 _MOST_GROUPS = 1 << 22
+# In C, a group is one call.
+_MOST_CALLS = 2048
+_LEAST_WORK = 1 << 15  # in a call: a few microseconds
+_WORTH_WAKING = 1 << 18  # the other threads
+_DETOUR_BYTES = 16 << 20  # that go through the host at a time
+
+
+def group_count(items: int, work: int) -> int:
+    return min(items, work // _LEAST_WORK, _MOST_CALLS) if work >= _WORTH_WAKING else 1
+
+
+def check_floats(floats: object) -> None:
+    if floats not in ("exact", "close", "fast"):
+        raise ValueError(f"floats must be 'close', 'exact' or 'fast', not {floats!r}")
 
 
 def memory_limit(memory: int) -> int:
@@ -60,9 +84,10 @@ class InvalidKernel(BuildError):
 class Device(abc.ABC):
     """A failure in any method is a `DeviceError`. All may be called from several threads."""
 
-    dialect: Dialect
-    pool: Pool
+    language: str  # of its kernels: "c", "cuda" or "opencl"
     is_gpu = False
+    most_items = 1024  # in a block or work-group, as on every CUDA device
+    pool: Pool
     flaw: Missing | None = None  # why it must not be used, though it is there
 
     def __init__(self, name: str, description: str, identity: str) -> None:
@@ -73,19 +98,76 @@ class Device(abc.ABC):
         self._programs: dict[tuple[str, str], list[Any]] = {}
         self._building = threading.RLock()
 
+    def __repr__(self) -> str:
+        return f"<device {self.name}: {self.description}>"
+
+    # The protocol
+
+    @abc.abstractmethod
+    def compile(self, source: str, floats: str) -> bytes:
+        """A binary, which may be kept on disk. Operations may be fused only for "fast"."""
+
+    @abc.abstractmethod
+    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        """For each of the names, a kernel that `launch` takes."""
+
+    def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        """Run a grid of blocks to its end. An argument is a buffer, a 64-bit int or a double.
+
+        Only a device that has its own `prepare` and `run`, and builds nothing, can do without.
+        """
+        raise DeviceError(f"The device `{self.name}` runs only generated kernels.")
+
+    # Kernels
+
+    def build(self, source: str, entry: str, floats: str = "close") -> Kernel:
+        """The hand-written kernel named `entry`, from source in the device's language."""
+        from liftgpu.runtime.handwritten import Kernel
+
+        return Kernel(self, source, entry, floats)
+
+    @functools.cached_property
+    def dialect(self) -> Dialect:
+        on_cpu = self.language == "opencl" and not self.is_gpu
+        return OPENCL_ON_CPU if on_cpu else LANGUAGES[self.language]
+
+    def kernel(self, source: str, floats: str, entry: str) -> Any:
+        """The one kernel that is wanted of a hand-written source."""
+
+        def load() -> list[Any]:
+            binary = cache.fetch(self._key(source, floats), lambda: self.compile(source, floats))
+            return self.load(binary, [entry])
+
+        return (self._known(source, floats) or self._kept(source, floats, load))[0]
+
     def programs(self, source: str, floats: str, count: int) -> list[Any]:
-        """The source's kernels, from memory, from the disk cache, or from the compiler."""
+        """A generated source's kernels, from memory, from the disk cache, or from the compiler."""
+        if known := self._known(source, floats):
+            return known
+
+        def load() -> list[Any]:
+            whole = self._completed(source, floats)
+            binary = cache.fetch(self._key(whole, floats), lambda: self._compiled(whole, floats))
+            return self._load_generated(whole, binary, list(map(entry_name, range(count))))
+
+        return self._kept(source, floats, load)
+
+    def _known(self, source: str, floats: str) -> list[Any] | None:
         if self.flaw:
             raise DeviceError(str(self.flaw))
-        if (source, floats) not in self._programs:
-            with Setup(), self._building, self.active():
-                if (source, floats) not in self._programs:
-                    key = self._key(source, floats)
-                    binary = cache.fetch(key, lambda: self._compiled(source, floats))
-                    self._programs[source, floats] = self.load(
-                        binary, list(map(entry_name, range(count)))
-                    )
-        return self._programs[source, floats]
+        return self._programs.get((source, floats))
+
+    def _kept(self, source: str, floats: str, load: Callable[[], list[Any]]) -> list[Any]:
+        with Setup(), self._building, self.active():
+            if (source, floats) not in self._programs:
+                self._programs[source, floats] = load()
+            return self._programs[source, floats]
+
+    def _completed(self, source: str, floats: str) -> str:
+        return source
+
+    def _load_generated(self, source: str, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        return self.load(binary, entries)
 
     def _compiled(self, source: str, floats: str) -> bytes:
         try:
@@ -100,13 +182,21 @@ class Device(abc.ABC):
         return bool(self._programs)
 
     def has_program(self, source: str, floats: str) -> bool:
-        return (source, floats) in self._programs or cache.holds(self._key(source, floats))
+        if (source, floats) in self._programs:
+            return True
+        return cache.holds(self._key(self._completed(source, floats), floats))
 
     def _key(self, source: str, floats: str) -> str:
         return cache.key(self.identity, *self.options(floats), source)
 
+    def options(self, floats: str) -> list[str]:
+        """What decides a binary besides its source, such as the compiler's flags."""
+        return [floats]
+
+    # Running
+
     def active(self) -> AbstractContextManager[object]:
-        """The context in which the calling thread may use the methods below."""
+        """The context in which the calling thread may call the methods of the protocol."""
         return contextlib.nullcontext()
 
     def recover(self) -> None:
@@ -119,27 +209,15 @@ class Device(abc.ABC):
         self._building = threading.RLock()
         self.pool.after_fork()
 
-    @abc.abstractmethod
-    def options(self, floats: str) -> list[str]:
-        """The compiler's flags."""
-
-    @abc.abstractmethod
-    def compile(self, source: str, floats: str) -> bytes: ...
-
-    @abc.abstractmethod
-    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]: ...
-
-    @abc.abstractmethod
     def groups(self, items: int, work: int, merging: bool) -> int:
         """How many groups share the items. Sums are merged by group, so this fixes their bits."""
-
-    def launch(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> float:
-        """Run a kernel to its end, and return the seconds that it took."""
-        return self.run([self.prepare(program, items, groups, arguments)])
+        if self.dialect.packed:
+            return group_count(items, work)
+        return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)
 
     @abc.abstractmethod
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
-        """A launch that `run` can make any number of times.
+        """A launch of a generated kernel, which `run` can make any number of times.
 
         Each argument is an int, a float, or what stands for a pointer on this device.
         """
@@ -158,47 +236,92 @@ class Device(abc.ABC):
 
 
 class Accelerator(Device):
-    """A device with memory of its own."""
+    """A device with memory of its own. All offsets and sizes are in bytes."""
 
-    # The limits of a work-group, which are these on every CUDA device.
-    most_items = 1024
-    shared_bytes = 48 << 10
+    shared_bytes = 48 << 10  # in a work-group, as on every CUDA device
 
-    def __init__(self, name: str, description: str, identity: str, memory: int) -> None:
-        super().__init__(name, description, identity)
-        self.pool = Pool(self.allocate, self.free, memory // 4, lambda: memory_limit(memory))
+    def __init__(
+        self, name: str = "", description: str = "", identity: str = "", memory: int = 1 << 62
+    ) -> None:
+        """The registry gives it its name."""
+        super().__init__(name, description or type(self).__name__, identity)
+        self.pool = Pool(
+            lambda size: self.allocate(size),  # which the registry may yet wrap
+            lambda buffer: self.free(buffer),
+            memory // 4,
+            lambda: memory_limit(memory),
+        )
         self.staging = Pool(self.pinned, lambda _: None, keep=256 << 20)
+        self._group_sizes: dict[int, int] = {}  # of the generated kernels, by their ids
 
-    def groups(self, items: int, work: int, merging: bool) -> int:
-        return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)
-
-    def wait_for_others(self) -> None:
-        """For the work of other libraries on this device, on whatever stream."""
+    # The protocol
 
     @abc.abstractmethod
-    def allocate(self, size: int) -> Any: ...
+    def allocate(self, size: int) -> Any:
+        """A buffer, which may be any object."""
 
     @abc.abstractmethod
     def free(self, buffer: Any) -> None: ...
 
     @abc.abstractmethod
-    def clear(self, buffer: Any, size: int) -> None:
-        """Zero the first bytes, of which there are a multiple of four."""
+    def upload(self, buffer: Any, host: NDArray[np.uint8], offset: int) -> None:
+        """Copy contiguous bytes into the buffer, starting `offset` bytes in."""
 
     @abc.abstractmethod
-    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
-        """Between two buffers, before whatever is asked for next. All numbers are bytes."""
+    def download(self, host: NDArray[np.uint8], buffer: Any, offset: int) -> None:
+        """Fill contiguous bytes from the buffer, starting `offset` bytes in."""
 
-    @abc.abstractmethod
-    def pinned(self, size: int) -> NDArray[np.uint8]:
-        """Host memory that the device copies to and from at the full speed of the bus."""
+    # Generated kernels, through `launch`
 
-    @abc.abstractmethod
+    def _completed(self, source: str, floats: str) -> str:
+        return convention.completed(source, self.dialect, floats, self.is_gpu)
+
+    def _load_generated(self, source: str, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        kernels = self.load(binary, [convention.block_entry(x, self.dialect) for x in entries])
+        for kernel, entry in zip(kernels, entries, strict=True):
+            size = convention.group_size(source, entry, self.dialect, self.most_items)
+            self._group_sizes[id(kernel)] = size
+        return kernels
+
+    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+        counts = [items, groups] if self.dialect.packed else []
+        block = self._group_sizes[id(program)], 1, 1
+        return program, (groups, 1, 1), block, [*counts, *arguments]
+
+    def run(self, prepared: Sequence[Any]) -> float:
+        start = time.perf_counter()
+        for kernel, grid, block, arguments in prepared:
+            self.launch(kernel, grid, block, list(arguments))
+        return time.perf_counter() - start
+
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         """A function that zeroes the buffer's first `INTERRUPT_BYTES` while a kernel is running.
 
-        All that it needs is made beforehand, since a driver may make nothing on a full GPU.
+        All that it needs is made beforehand, since a driver may make nothing on a full GPU. By
+        default the kernel is left to end, which one with no known bound does within its budget.
         """
+        return lambda: None
+
+    def wait_for_others(self) -> None:
+        """For the work of other libraries on this device, on whatever stream."""
+
+    # Memory, through `upload` and `download`
+
+    def clear(self, buffer: Any, size: int) -> None:
+        """Zero the first bytes, of which there are a multiple of four."""
+        for start in range(0, size, _DETOUR_BYTES):
+            self.upload(buffer, np.zeros(min(size - start, _DETOUR_BYTES), np.uint8), start)
+
+    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
+        """Between two buffers, before whatever is asked for next."""
+        for start in range(0, size, _DETOUR_BYTES):
+            host = np.empty(min(size - start, _DETOUR_BYTES), np.uint8)
+            self.download(host, source, offset + start)
+            self.upload(target, host, at + start)
+
+    def pinned(self, size: int) -> NDArray[np.uint8]:
+        """Host memory that the device copies to and from at the full speed of the bus."""
+        return np.empty(size, np.uint8)
 
     @functools.cached_property
     def _zeros(self) -> NDArray[np.uint8]:
@@ -206,18 +329,12 @@ class Accelerator(Device):
         zeros.fill(0)
         return zeros
 
-    @abc.abstractmethod
-    def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
-        """Copy a contiguous array into the buffer, starting `offset` bytes in."""
-
-    @abc.abstractmethod
-    def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
-        """Fill a contiguous array from the buffer, starting `offset` bytes in."""
-
-    @abc.abstractmethod
     def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
         """Copy the rows of a contiguous array to every `step`-th row of the buffer."""
+        for k, row in enumerate(host.reshape(len(host), -1).view(np.uint8)):
+            self.upload(buffer, row, k * step * len(row))
 
-    @abc.abstractmethod
     def download_rows(self, host: NDArray[Any], buffer: Any, step: int) -> None:
         """The reverse."""
+        for k, row in enumerate(host.reshape(len(host), -1).view(np.uint8)):
+            self.download(row, buffer, k * step * len(row))

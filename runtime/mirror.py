@@ -84,9 +84,8 @@ class Mirror:
     def fix(self, traffic: Traffic) -> None:
         assert self.device
         with self.device.active():
-            for span in without(self.whole, self.valid):
-                self.send(span, traffic)
-        self.valid = self.dirty = self.whole
+            self.cover(self.whole, traffic)
+        self.dirty = self.whole
         self.fixed = True
 
     @property
@@ -122,6 +121,12 @@ class Mirror:
         for span in self.lacks(part):
             self.send(span, traffic)
         self.valid, self.dirty = valid, hull(self.dirty, self.span(part.host[part.written]))
+
+    def cover(self, span: range, traffic: Traffic) -> None:
+        """Send what the device lacks of these bytes."""
+        for missing in without(valid := hull(self.valid, span), self.valid):
+            self.send(missing, traffic)
+        self.valid = valid
 
     def send(self, span: range, traffic: Traffic) -> None:
         assert self.device

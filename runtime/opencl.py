@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import re
 import shutil
 import struct
@@ -15,7 +16,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.codegen.dialects import OPENCL, OPENCL_ON_CPU
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.device import (
     GROUP_SIZE,
@@ -24,6 +24,7 @@ from liftgpu.runtime.device import (
     BuildError,
     Device,
     Missing,
+    Shape,
 )
 
 _PAGE = 4096
@@ -57,7 +58,7 @@ def discover() -> list[Device]:
         flaws = [f"{unit.name.strip()} {_flaw(cl, unit)}." for unit in units]
         raise Missing(" ".join(flaws) or "The OpenCL drivers found no device.", _REMEDY)
     usable.sort(key=lambda unit: [0] if unit.type & cl.device_type.GPU else [1, *_age(unit)])
-    return [OpenCL(cl, unit, index) for index, unit in enumerate(usable)]
+    return [OpenCL(cl, unit) for unit in usable]
 
 
 def _age(unit: Any) -> list[int]:
@@ -74,7 +75,9 @@ def _flaw(cl: Any, unit: Any) -> str:
 
 
 class OpenCL(Accelerator):
-    def __init__(self, cl: Any, unit: Any, index: int) -> None:
+    language = "opencl"
+
+    def __init__(self, cl: Any, unit: Any) -> None:
         self._cl = cl
         self._unit = unit
         self._made_context: Any = None
@@ -83,15 +86,13 @@ class OpenCL(Accelerator):
         self._turn = threading.RLock()
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
         self._on_cpu = not self.is_gpu
-        self.dialect = OPENCL if self.is_gpu else OPENCL_ON_CPU
         self.most_items = min(unit.max_work_group_size, unit.max_work_item_sizes[0])
         self.shared_bytes = unit.local_mem_size
         name, platform = unit.name.strip(), unit.platform
         super().__init__(
-            f"opencl:{index}" if index else "opencl",
-            f"{name}, {unit.global_mem_size / 2**30:.0f} GiB, {platform.name}",
-            f"{name} {platform.version} {unit.driver_version}",
-            unit.global_mem_size,
+            description=f"{name}, {unit.global_mem_size / 2**30:.0f} GiB, {platform.name}",
+            identity=f"{name} {platform.version} {unit.driver_version}",
+            memory=unit.global_mem_size,
         )
         if "Portable Computing" in platform.name and not shutil.which("ld"):
             cause = "PoCL would abort the process, since it finds no linker `ld`."
@@ -124,8 +125,7 @@ class OpenCL(Accelerator):
             raise DeviceError(f"The OpenCL driver reported: {error}.") from None
 
     def options(self, floats: str) -> list[str]:
-        macros = ["-DLG_FAST"] * (floats == "fast") + ["-DLG_ON_CPU"] * self._on_cpu
-        return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt", *macros]
+        return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"]
 
     def compile(self, source: str, floats: str) -> bytes:
         program = self._build(self._cl.Program(self._context, source), self.options(floats))
@@ -152,11 +152,21 @@ class OpenCL(Accelerator):
                 raise BuildError(_TOO_OLD) from None
             raise BuildError(f"The OpenCL compiler failed: {str(error)[:2000]}") from None
 
+    def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        function, _, scalars = kernel
+        info = self._cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        required = tuple(function.get_work_group_info(info, self._unit))
+        if any(required) and required != block:
+            raise DeviceError(f"The kernel requires blocks of the shape {required}.")
+        most = tuple(self._unit.max_work_item_sizes[:3])
+        if any(map(operator.gt, block, most)):
+            raise DeviceError(f"The axes of a block on `{self.name}` are at most {most} long.")
+        whole = tuple(map(operator.mul, grid, block))
+        self.run([(function, whole, block, _values(arguments), scalars)])
+
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
         kernel, size, scalars = program
-        codes = ({int: "q", float: "d"}.get(type(x)) for x in arguments)
-        values = [struct.pack(c, x) if c else x for c, x in zip(codes, arguments, strict=True)]
-        return kernel, (groups * size,), (size,), values, scalars
+        return kernel, (groups * size,), (size,), _values(arguments), scalars
 
     def run(self, prepared: Sequence[Any]) -> float:
         with self._queue() as queue:
@@ -237,6 +247,11 @@ class OpenCL(Accelerator):
     def download_rows(self, host: NDArray[Any], buffer: Any, step: int) -> None:
         with self._queue() as queue:
             self._cl.enqueue_copy(queue, host, buffer, **_rectangle(host, step))
+
+
+def _values(arguments: Sequence[Any]) -> list[Any]:
+    codes = ({int: "q", float: "d"}.get(type(x)) for x in arguments)
+    return [struct.pack(c, x) if c else x for c, x in zip(codes, arguments, strict=True)]
 
 
 def _rectangle(host: NDArray[Any], step: int) -> dict[str, tuple[int, ...]]:

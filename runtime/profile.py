@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import DeviceError, LiftWarning
-from liftgpu.runtime import cache, compiler, parameters
+from liftgpu.runtime import cache, compiler, parameters, plugins
 from liftgpu.runtime.cores import thread_count
 from liftgpu.runtime.device import Device
 from liftgpu.runtime.parameters import Curve
@@ -29,7 +29,7 @@ FORMAT, VERSION = "liftgpu profile", 1
 PYTHON = "python"
 GUESSED, BRIEF, FULL = "guessed", "brief", "full"
 
-_BACKENDS = (PYTHON, "cpu", "opencl", "cuda")
+_BACKENDS = (PYTHON, *plugins.BUILT_IN)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +126,7 @@ def dumps(profiles: Iterable[Profile]) -> str:
             "gpu": x.is_gpu,
             "threads": x.threads,
             "basis": x.basis,
+            **({} if x.backend in _BACKENDS else {"outside": True}),
             "parameters": {
                 name: {"seconds": curve, "error": x.errors.get(name)}
                 for name, curve in x.measured.items()
@@ -162,13 +163,15 @@ def _parsed(document: Any) -> list[Profile]:
 
 def _profile(entry: Any) -> Profile:
     name, threads = _field(entry, "device", str), _field(entry, "threads", int)
-    if name.partition(":")[0] not in _BACKENDS or not 0 < threads < 1 << 20:
+    backend = name.partition(":")[0]  # whose package need not be installed here
+    known = plugins.is_allowed(backend) if entry.get("outside") else backend in _BACKENDS
+    if not known or not 0 < threads < 1 << 20:
         raise ValueError(f"there is no device {name!r} with {threads} threads")
     fits = _field(entry, "parameters", dict)
     curves = {key: _curve(key, _field(fit, "seconds", list)) for key, fit in fits.items()}
     errors = {key: x["error"] for key, x in fits.items() if type(x.get("error")) in (int, float)}
     about, is_gpu = _field(entry, "description", str), _field(entry, "gpu", bool)
-    if is_gpu and name.partition(":")[0] in (PYTHON, "cpu"):
+    if is_gpu and backend in (PYTHON, "cpu"):
         raise ValueError(f"{name!r} is no GPU")
     return Profile(name, about, is_gpu, threads, _field(entry, "basis", str), curves, errors)
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import importlib
 import importlib.util
 import os
+import pkgutil
 import threading
+from collections.abc import Iterable
 
 from liftgpu.errors import DeviceError
+from liftgpu.runtime import plugins
 from liftgpu.runtime.device import Accelerator, Device, Missing
 
-# Each is a module of this package with a function `discover`, and the library that it needs.
+# Those that liftgpu turns to unasked, each with the library that it needs.
 BACKENDS = {"cpu": "ctypes", "cuda": "pycuda", "opencl": "pyopencl"}
 
 epoch = 0  # goes up whenever devices come or go
@@ -43,11 +45,33 @@ def discover(backend: str) -> list[Device] | Missing:
         with _lock:
             if backend not in _found:
                 try:
-                    _found[backend] = importlib.import_module(f"{__package__}.{backend}").discover()
+                    _found[backend] = _started(backend)
                 except Missing as missing:
                     _found[backend] = missing.with_traceback(None)
                 epoch += 1
     return _found[backend]
+
+
+def _started(backend: str) -> list[Device]:
+    entries = plugins.entries(backend)
+    if not entries:
+        raise Missing("No package adds it.", "`liftgpu devices` lists those that there are.")
+    if len(entries) > 1:
+        packages = " and ".join(f"`{entry.package}`" for entry in entries)
+        raise Missing(f"The packages {packages} each add a device of that name.", "Keep only one.")
+    if backend in BACKENDS:
+        found: list[Device] = pkgutil.resolve_name(entries[0].target)()
+    else:
+        from liftgpu.runtime import outside
+
+        found = outside.admit(entries[0], _named)
+    for index, device in enumerate(found):
+        device.name = f"{backend}:{index}" if index else backend
+    return found
+
+
+def _named() -> list[Device]:
+    return [device for found in _found.values() if isinstance(found, list) for device in found]
 
 
 def find(name: str) -> Device:
@@ -79,25 +103,32 @@ def _installed(library: str) -> bool:
     return importlib.util.find_spec(library) is not None
 
 
+def usable(backends: Iterable[str] = BACKENDS) -> list[Device]:
+    """This starts their drivers."""
+    present = (found for found in map(discover, backends) if isinstance(found, list))
+    return [device for found in present for device in found if not device.flaw]
+
+
 def devices() -> list[DeviceInfo]:
     """The devices that can run a loop here. This starts every driver."""
-    found = [_info("python", "CPython itself")]
-    for backend in BACKENDS:
-        if isinstance(present := discover(backend), list):
-            found += [
-                _info(device.name, device.description) for device in present if not device.flaw
-            ]
-    return found
+    found = usable([*BACKENDS, *plugins.names()])
+    return [_info("python", "CPython itself"), *(_info(x.name, x.description) for x in found)]
 
 
 def missing() -> dict[str, Missing]:
     """Why a backend has no device here, or a device cannot be used."""
     reasons = {}
-    for backend in BACKENDS:
+    for backend in [*BACKENDS, *plugins.names()]:
         if isinstance(found := discover(backend), Missing):
             reasons[backend] = found
         else:
             reasons |= {device.name: device.flaw for device in found if device.flaw}
+    for name, _, package, _ in plugins.scan():
+        if not plugins.is_allowed(name):
+            reasons[f"{name} of {package}"] = Missing(
+                f"The package `{package}` cannot add a device named {name!r}.",
+                "It needs a name in lower case that liftgpu does not use itself.",
+            )
     return reasons
 
 
@@ -110,7 +141,7 @@ def _after_fork() -> None:
             device.after_fork()
             if isinstance(device, Accelerator):
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(device))
-                _found[backend] = Missing(
+                _found[backend] = device.flaw = Missing(
                     "Its driver was started before this process forked, and cannot survive that.",
                     "Start processes with the `spawn` method.",
                 )

@@ -124,9 +124,8 @@ class Runner:
         progress.launches += 1
 
         def launch() -> None:
-            progress.kernel_seconds += self.device.launch(
-                program, stage.items, stage.groups, arguments
-            )
+            prepared = self.device.prepare(program, stage.items, stage.groups, arguments)
+            progress.kernel_seconds += self.device.run([prepared])
 
         def launch_on_another_thread() -> None:
             with self.device.active():

@@ -18,6 +18,7 @@ static void copy_part(const void *arguments, int64_t group, int64_t begin, int64
 #define PATIENCE_NS 500000
 #define SPINS 2000 /* between offers of the core to other threads */
 #define MOST_STRETCHES 64
+#define MOST_GROUPS 2048 /* into which the blocks of a grid are gathered */
 
 static struct {
     pthread_mutex_t turn; /* held for a whole job */
@@ -156,6 +157,21 @@ static void launch(
 void lg_run(const int64_t *next, int64_t launches, int threads) {
     for (; launches--; next += 4 + next[3])
         launch((task)next[0], next + 4, next[1], next[2], threads, 0);
+}
+
+typedef struct { void (*run)(const void *arguments, int64_t block); const void *arguments; } grid;
+
+static void run_blocks(const void *arguments, int64_t group, int64_t begin, int64_t end) {
+    const grid *const whole = arguments;
+    (void)group;
+    for (int64_t block = begin; block < end; ++block) whole->run(whole->arguments, block);
+}
+
+/* Call a kernel once for each block. */
+void lg_blocks(
+    void (*run)(const void *, int64_t), const void *arguments, int64_t blocks, int threads) {
+    const grid whole = {run, arguments};
+    launch(run_blocks, &whole, blocks, blocks < MOST_GROUPS ? blocks : MOST_GROUPS, threads, 0);
 }
 
 static void copy_part(const void *arguments, int64_t group, int64_t begin, int64_t end) {

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from liftgpu import tuning
 from liftgpu.codegen.tiles import choice
 from liftgpu.runtime import profile, registry
+from liftgpu.runtime.device import Missing
 from liftgpu.runtime.pool import Lease, Pool
 from tests.emulated import Emulated
 
@@ -27,6 +28,9 @@ def pytest_addoption(parser):
     parser.addoption("--programs", type=int, help="how many programs to generate for each device")
     parser.addoption("--seed", type=int, default=0, help="of the generated programs")
     parser.addoption(
+        "--require-spirv", action="store_true", help="fail where its tools or a driver are missing"
+    )
+    parser.addoption(
         "--exact-buffers", action="store_true", help="so that a sanitizer sees each end"
     )
 
@@ -43,7 +47,7 @@ def pytest_configure(config):
 
 def available(name):
     """Only CUDA may be absent, so that a broken installation cannot pass by skipping."""
-    if name == "cuda" and (why := registry.missing().get("cuda")):
+    if name == "cuda" and isinstance(why := registry.discover("cuda"), Missing):
         pytest.skip(why.cause)
     return name
 

@@ -266,8 +266,8 @@ def test_a_device_lost_with_pieces_in_flight(accelerator, small_pieces, monkeypa
             raise DeviceError("It fell off the bus.")
         return original(*arguments)
 
-    calls, original = itertools.count(), registry.find(accelerator).launch
-    monkeypatch.setattr(registry.find(accelerator), "launch", launch)
+    calls, original = itertools.count(), registry.find(accelerator).run
+    monkeypatch.setattr(registry.find(accelerator), "run", launch)
     lifted = parallel_loop("i", device=accelerator)(weigh)
     (warning,) = compare(weigh, lifted, (reals(3000), reals(7), reals(3000, 1), 0))
     assert "fell off the bus" in warning

@@ -176,7 +176,7 @@ def test_ctrl_c_leaves_whole_iterations(inner, device):
     assert process.returncode == 0
 
 
-@pytest.mark.parametrize("step", ["launch", "commit"])
+@pytest.mark.parametrize("step", ["run", "commit"])
 def test_a_signal_between_two_steps_loses_nothing(step, device, monkeypatch):
     def f(a, b):
         total = 0
@@ -188,7 +188,7 @@ def test_a_signal_between_two_steps_loses_nothing(step, device, monkeypatch):
         except KeyboardInterrupt:
             return total
 
-    owner = registry.find(device) if step == "launch" else InPlace if device == "cpu" else Copies
+    owner = registry.find(device) if step == "run" else InPlace if device == "cpu" else Copies
     original = getattr(owner, step)
 
     def interrupted(*arguments):
@@ -207,13 +207,13 @@ def test_a_signal_between_two_steps_loses_nothing(step, device, monkeypatch):
 def test_what_another_thread_writes_to_other_elements_is_kept(body, device, monkeypatch):
     f = define(f"def f(a):\n for i in range(len(a)):\n  {body}")
     found = registry.find(device)
-    launch, a, launches = found.launch, np.zeros((500, 2)), []
+    launch, a, launches = found.run, np.zeros((500, 2)), []
 
     def write_and_launch(*arguments):
         launches.append(other.submit(np.add, a[:, 1], 1, out=a[:, 1]).result())
         return launch(*arguments)
 
-    monkeypatch.setattr(found, "launch", write_and_launch)
+    monkeypatch.setattr(found, "run", write_and_launch)
     with ThreadPoolExecutor(1) as other, contextlib.suppress(ZeroDivisionError):
         other.submit(int).result()
         parallel_loop("i", device=device)(f)(a)

@@ -12,7 +12,7 @@ from typing import Any
 
 from liftgpu.codegen.dialects import DIALECTS
 from liftgpu.precedents import Course
-from liftgpu.runtime import pricing, profile, readiness
+from liftgpu.runtime import pricing, profile, readiness, registry
 from liftgpu.runtime.decision import IN_ORDER, Way, device_of
 from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import PYTHON
@@ -144,7 +144,8 @@ class Forecast:
             decision.way if decision.device else min(others, key=others.__getitem__, default="cpu")
         )
         target = device_of(name).partition(":")[0]
-        return {"target": target, "source": course.variant.plan.source(DIALECTS[target])}
+        dialect = DIALECTS.get(target) or registry.find(name).dialect
+        return {"target": target, "source": course.variant.plan.source(dialect)}
 
 
 def _curve(course: Course, name: str, way: Way, believed: Estimate) -> Callable[[int], float]:

@@ -23,7 +23,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--report", metavar="FILE", help="write what ran where and why: .json, .html, or else text"
     )
     parser.add_argument(
-        "--device", default="auto", metavar="D", help="auto, python, cpu, opencl or cuda"
+        "--device", default="auto", metavar="D", help="auto, or one that `liftgpu devices` lists"
     )
 
 

@@ -1,0 +1,19 @@
+"""The device interface: hand-written kernels, and what a package needs to add a device."""
+
+from __future__ import annotations
+
+from liftgpu.errors import DeviceError
+from liftgpu.managed import device_for
+from liftgpu.runtime import registry
+from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.handwritten import Kernel
+from liftgpu.runtime.spirv import to_spirv
+
+__all__ = ["Accelerator", "Device", "Kernel", "find", "to_spirv"]
+
+
+def find(name: str = "auto") -> Device:
+    """The device of that name. "auto" is the one that `liftgpu.to_device` would choose."""
+    if (chosen := device_for(name)) == "python":
+        raise DeviceError("The device 'python' is CPython itself, which runs no kernels.")
+    return registry.find(chosen)
