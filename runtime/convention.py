@@ -42,7 +42,7 @@ def block_entry(entry: str, dialect: Dialect) -> str:
 
 def group_size(source: str, entry: str, dialect: Dialect, most: int) -> int:
     """Of a kernel in completed source, on a device whose groups have so many items at `most`."""
-    if declared := re.search(rf"^LG_KERNEL_OF\((\d+),[^)]*\) {entry}\(", source, re.M):
+    if declared := re.search(rf"^LG_KERNEL_\w+\((\d+)[^)]*\) {entry}\(", source, re.M):
         return int(declared[1])
     if dialect.name == "cuda":
         return GROUP_SIZE

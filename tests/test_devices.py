@@ -9,7 +9,8 @@ import liftgpu
 from liftgpu import DeviceError, parallel_loop
 from liftgpu.backend import find
 from liftgpu.cli import main
-from liftgpu.runtime import profile
+from liftgpu.codegen.dialects import CUDA, OPENCL
+from liftgpu.runtime import convention, profile
 from liftgpu.testing import DeviceTests
 from tests import outside
 from tests.conftest import available
@@ -47,6 +48,20 @@ class TestCudaByTheProtocolAlone(DeviceTests):
 
 def plain_cuda():
     return Plain("cuda")
+
+
+@pytest.mark.parametrize(
+    ("qualifier", "dialect", "size"),
+    [
+        ("LG_KERNEL", CUDA, 256),
+        ("LG_KERNEL", OPENCL, 128),
+        ("LG_KERNEL_OF(64, 2)", CUDA, 64),
+        ("LG_KERNEL_FOR(100)", OPENCL, 100),
+    ],
+)
+def test_a_block_has_the_size_that_the_source_declares(qualifier, dialect, size):
+    source = f"LG_KERNEL_OF(32, 1) lg_kernel2(\n{qualifier} lg_kernel(\n"
+    assert convention.group_size(source, "lg_kernel", dialect, 192) == size
 
 
 # The package of the manual
