@@ -216,7 +216,9 @@ class _Walk:
                     self._bind(op.result, [], bounds)
                 case "allocate":
                     lengths = (maximum(bounds.upper(self._form(x)), ZERO) for x in op.operands)
-                    self.ranges.sizes[op.attribute] = math.prod(lengths, start=ONE)
+                    size = math.prod(lengths, start=ONE)  # an unrolled loop makes it again
+                    sizes = self.ranges.sizes
+                    sizes[op.attribute] = maximum(size, sizes.get(op.attribute, size))
                 case kind if kind in PRIMITIVES:
                     self._apply(op, bounds, (kind, *op.operands) in checked)
 

@@ -29,7 +29,7 @@ class Axis(NamedTuple):
     threads: int
     step: int
     trips: int | None  # if they are constant
-    strided: bool  # a thread may have more than one iteration
+    strided: bool  # a thread may have another number of iterations than one
 
 
 Nest = tuple[Axis, ...]  # outermost first
@@ -65,13 +65,15 @@ def outside(block: Block, labels: Iterable[Label]) -> Iterator[Op]:
 def requested(loops: Sequence[Op], ranges: Ranges) -> Nest:
     """A thread for each item. Where their number varies, for the most that there can be."""
     exact = [_trips(loop, ranges) for loop in loops]
-    most = [n or _bound(loop, ranges) for n, loop in zip(exact, loops, strict=True)]
+    counts = [max(n or 0, 1) for n in exact]
+    most = [
+        _bound(x, ranges) if n is None else m for x, n, m in zip(loops, exact, counts, strict=True)
+    ]
     if None not in exact or (all(most) and math.prod(most) <= _MOST_GUESSED):
-        return _nest(loops, most, exact, [False] * len(loops))
-    counts = [n or 1 for n in exact]
+        return _nest(loops, most, exact, [n == 0 for n in exact])
     last = max(k for k, n in enumerate(exact) if n is None)
     counts[last] = max(_USUAL // math.prod(counts), 1)
-    return _nest(loops, counts, exact, [n is None for n in exact])
+    return _nest(loops, counts, exact, [not n for n in exact])
 
 
 def fitted(loops: Sequence[Op], ranges: Ranges, size: int) -> Nest:
@@ -97,7 +99,7 @@ def _nest(
 
 def _trips(loop: Op, ranges: Ranges) -> int | None:
     last = ranges.loops[loop.attribute].last.constant
-    return last + 1 if last is not None and last >= 0 else None
+    return None if last is None else max(last + 1, 0)
 
 
 def _bound(loop: Op, ranges: Ranges) -> int:

@@ -68,7 +68,7 @@ def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None)
             verdict.updated[array] = steps
         elif inside and policy.copying and (boxes := remedies.scratch(array, accesses)):
             verdict.scratch[array] = all(s.low.fixed and s.high.fixed for box in boxes for s in box)
-        elif found.distance is None and policy.trusting:
+        elif inside and found.distance is None and policy.trusting:
             continue
         elif remedies.may_be_apart(found):
             verdict.claimed[array] = found

@@ -17,6 +17,7 @@ EMPTY = "It had no iterations."
 _SOMETIMES = "At other times CPython ran it:"
 _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
+_NO_THREADS = "It gets no threads of its own, since its nest is not perfect or is too deep."
 _RECALLED = "That was worked out for an earlier entry of about this length."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
 _DEFERRED = "CPython ran the iterations that faulted or left a new object in a variable."
@@ -139,6 +140,8 @@ class Ledger:
             elif inner.marked:
                 each = "each iteration" if course.obstacle else "each parallel iteration"
                 why = obstacle or f"It runs within {each} of {outer}."
+                if inner.role and not (course.obstacle or obstacle):
+                    why = f"{why} {_NO_THREADS}"
                 yield self.entry(inner), not (course.obstacle or obstacle), str(why)
 
 

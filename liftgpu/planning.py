@@ -47,8 +47,8 @@ class Variant:
     descent: Callable[..., tuple[Any, ...]] | None
     refutations: Mapping[Array, Reason]  # what to say if claims conflict
     reorders: bool  # it updates floats in an array in any order
-    # What else the user asked for and does not get: what the loop does instead, and why.
-    remarks: Sequence[tuple[str, Reason]] = ()
+    unmarked: Sequence[Reason] = ()  # why loops over items run in order that no mark stands for
+    untiled: Reason | None = None  # why it does not get its `tile`
 
 
 class Planner:
@@ -65,6 +65,7 @@ class Planner:
         self._candidates = candidates
         self._recurrences = recurrences
         self._floats = floats
+        self._tile = next(filter(None, (x.options.tile for x in candidates.values())), ())
 
     def parallel(self, kernel: Kernel) -> Variant:
         if any(map(is_items, kernel.loop.body.walk())):
@@ -154,20 +155,19 @@ class Planner:
             sizes = descent(root.body, ranges, parallel)
             descending = compile_function(list(self._entry.symbols.values()), sizes)
         verdicts = [verdict for _, verdict in parts if verdict] + [x.verdict for x in rosters]
-        name, _, options = self._candidates[root.attribute.site]
+        name = self._candidates[root.attribute.site].variable
         refutations = {
             array: reasons.dependence(kernel, found, name, refuted=True)
             for verdict in verdicts
             for array, found in verdict.claimed.items()
         }
         reorders = any(array.type.is_float for verdict in verdicts for array in verdict.updated)
-        # Such loops are in helpers, and have no entry in a report.
-        unlisted = (why for label, why in settled.items() if label.site not in inner and why)
-        remarks = [("has a loop over items that runs in order", why) for why in unlisted]
-        if options.tile and any(stage.loops and not stage.block for stage in stages):
-            remarks.append(("does not get its `tile`", reasons.untiled(options.tile)))
+        marked = {site for site, candidate in self._candidates.items() if candidate.marked}
+        unmarked = [why for label, why in settled.items() if why and label.site not in marked]
+        shapeless = self._tile and any(stage.loops and not stage.block for stage in stages)
+        untiled = reasons.untiled(self._tile) if shapeless else None
         plan = Plan(kernel, stages, ranges, self._floats)
-        return Variant(plan, inner, descending, refutations, reorders, remarks)
+        return Variant(plan, inner, descending, refutations, reorders, unmarked, untiled)
 
     def _is_candidate(self, op: Op) -> bool:
         return op.kind in LOOPS and op.attribute.site in self._candidates
@@ -193,7 +193,7 @@ class Planner:
         if not verdict:
             return self._treated(kernel, ranges, (), None)[0], Roster()
         options = self._candidates[kernel.loop.attribute.site].options
-        nest = self._nest(kernel.loop, ranges, verdict, len(options.tile))
+        nest = self._nest(kernel.loop, ranges, verdict, len(self._tile))
         roster = examine(kernel, ranges, nest, verdict, self._policy)
         claims = replace(roster.verdict, updated={})  # one thread needs no atomic operations
         stage, treated = self._treated(kernel, ranges, nest, verdict | claims)
@@ -201,8 +201,8 @@ class Planner:
             atomic = self._treated(kernel, ranges, nest, verdict | roster.verdict)
             return replace(stage, teamed=for_threads(*atomic, roster.nests, self._entry)), roster
         consecutive = kernel.find("scan") or kernel.multiplies_floats
-        if 0 < len(options.tile) <= len(nest) and not consecutive:
-            stage = replace(stage, block=(1,) * (len(nest) - len(options.tile)) + options.tile)
+        if 0 < len(self._tile) <= len(nest) and not consecutive:
+            stage = replace(stage, block=(1,) * (len(nest) - len(self._tile)) + self._tile)
         return tune(stage, treated, self._entry) if options.tuned else stage, roster
 
     def _nest(self, root: Op, ranges: Ranges, verdict: Verdict, least: int) -> tuple[Label, ...]:

@@ -67,8 +67,8 @@ class Site:
         return range(self.loop.line, max(self.loop.line, *ends) + 1)
 
     @cached_property
-    def is_of_groups(self) -> bool:
-        return roles(self.graph, self._function).get(self.loop.site) == "groups"
+    def role(self) -> str:
+        return roles(self.graph, self._function).get(self.loop.site, "")
 
     @cached_property
     def may_end_early(self) -> bool:

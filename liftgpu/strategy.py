@@ -80,7 +80,7 @@ class Strategy:
             if declined.reason == obstacle:
                 raise
             raise Declined(f"{obstacle} Nor is it compiled to run in order. {declined}") from None
-        if site.is_of_groups:  # whose items share its arrays, and are not worth a kernel each
+        if site.role == "groups":  # whose items share its arrays, and are not worth a kernel each
             return Choice(job, variant, obstacle)
         if levels.descends(job, variant, self._named, self._sites):
             raise Declined(obstacle)
@@ -103,9 +103,18 @@ class Strategy:
         for number, reason in choice.variant.inner.items():
             if reason and self._sites[number].marked:
                 self.refuse(self._sites[number], reason)
-        for what, reason in () if self._quiet else choice.variant.remarks:
-            self.site.remark(what, reason)
+        if not self._quiet:
+            self._remark(choice.variant)
         return choice
+
+    def _remark(self, variant: Variant) -> None:
+        site = self.site
+        for reason in variant.unmarked:
+            site.remark("has a loop over items that runs in order", reason)
+        # Within an iteration that CPython runs, only a part of the nest is left to be tiled.
+        around = (x for x in self._sites.values() if site.loop.site in x.encloses)
+        if variant.untiled and not any(x.marked and x.options.tile for x in around):
+            site.remark("does not get its `tile`", variant.untiled)
 
     def refuse(self, site: Site, reason: Reason) -> None:
         if not self._quiet:

@@ -128,7 +128,7 @@ class _Examiner:
         if loop.has_exit:
             return reasons.ENDS_EARLY
         if not is_spreadable(loop, ranges):
-            return Reason("Its step is not a constant.")
+            return Reason("Its step varies, or is more than 1 between ends that vary.")
         if self._kernel.find("scan") or self._kernel.multiplies_floats:
             return Reason("A running total or a product of floats keeps each group in one thread.")
         if any(op.kind == "record" for op in loop.body.walk()):

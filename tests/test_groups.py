@@ -1,5 +1,6 @@
 """Work-groups give CPython's result, with their items as threads, and `tile` shapes a block."""
 
+import itertools  # noqa: F401 (for the programs)
 import random
 import re
 import textwrap
@@ -202,6 +203,31 @@ PARALLEL = {
             counts[g] = np.argmax(row > top / 2)
             for t in items(m): out[g * m + t] = row[t] / top
     """,
+    "an array that each round makes anew": """
+        for g in groups(5):
+            for k in range(3):
+                row, rest = np.empty(64 >> k), np.zeros(m)
+                for t in items(64 >> k): row[t] = rest[t] = a[g * m + t]
+                for t in items(64 >> k): out[g * m + t] += row[-1 - t] + rest.sum()
+    """,
+    "an item that fills the whole array": """
+        for g in groups(5):
+            own = np.zeros(m)
+            for t in items(m):
+                if t == 0: own[:] = 5.0
+            for t in items(m): out[g * m + t] = own[t]
+    """,
+    "no items": """
+        for g in groups(5):
+            for t in items(m, 62, 2): out[g * m + 1] = 7
+            for t in items(4): out[g * m + t + 20] = 3
+    """,
+    "wrapped ranges": """
+        for g in groups(5):
+            tile = np.empty((8, 8))
+            for y, x in itertools.product(items(8), items(8)): tile[y, x] = a[g * m + y * 8 + x]
+            for t, k in enumerate(items(m)): out[g * m + t] = tile[k % 8, k // 8]
+    """,
     "scatter": """
         for g in groups(5):
             for t in items(m): out[order[g * m + t]] = a[g * m + t]
@@ -247,7 +273,7 @@ def test_the_loops_are_found_in_any_version(name):
     lifted = parallel_loop(device="python")(function)
     sites = lifted._guarded._sites.values()
     assert all(site.marked for site in sites)
-    assert sum(site.is_of_groups for site in sites) == PARALLEL[name].count("groups(")
+    assert sum(site.role == "groups" for site in sites) == PARALLEL[name].count("groups(")
     assert function(*arguments) is None
 
 
@@ -351,6 +377,32 @@ def test_a_race_in_a_helper_is_reported():
     assert "has a loop over items that runs in order" in warning
 
 
+@pytest.mark.parametrize("span", ["reversed(items(1, m))", "[items(1, m)][0]"])
+def test_a_race_in_a_wrapped_range_is_reported(span):
+    body = f"for g in groups(5):\n for t in {span}: a[g * m + t] += a[g * m + t - 1] / 2"
+    function, arguments = program(body)
+    (warning,) = compare(function, parallel_loop(device="cpu")(function), arguments)
+    assert "has a loop over items that runs in order" in warning
+
+
+@pytest.mark.parametrize("inner", ["items", "range"])
+def test_trust_does_not_cover_what_an_inner_loop_would_repeat(inner, where):
+    function, arguments = program(f"""
+        cube = a.reshape(5, 8, 8)
+        for g in groups(5):
+            for y in {inner}(8):
+                pivot = cube[g, y, keys[y]]
+                for x in {inner}(8): cube[g, y, x] -= pivot
+    """)
+    lifted = parallel_loop("y", "x", device=where, assume_independent=True)(function)
+    assert not compare(function, lifted, arguments)
+    assert (lifted.last_report.loops[0].device, lifted.last_report.loops[0].parallel) == (
+        where,
+        True,
+    )
+    assert "within each" in lifted.last_report.loops[-1].reason
+
+
 def test_trust_covers_items(where):
     body = """
         for g in groups(5):
@@ -432,6 +484,17 @@ def test_a_tile_takes_in_the_loops_that_it_needs():
     lifted = parallel_loop("y", "x", tile=(2, 2, 2), device="cpu")(stencil)
     (warning,) = compare(stencil, lifted, arguments)
     assert "does not get its `tile`" in warning and "3 parallel loops" in warning
+
+
+def test_the_tile_of_an_inner_mark_counts():
+    arguments = integers(0, 99, (37, 45)), np.zeros((37, 45)), np.zeros(5, int)
+    lifted = parallel_loop("y")(parallel_loop("x", tile=8)(stencil))
+    assert "LG_KERNEL_FOR(8)" in lifted.kernel_source("cuda", *arguments)
+
+
+def test_a_fault_in_a_tiled_nest():
+    arguments = integers(0, 99, (37, 45)), np.zeros((30, 45)), np.zeros(5, int)
+    in_parallel(stencil, arguments, "y x", tile=(4, 8), strict=True, replays=1)
 
 
 def test_a_tile_beyond_the_limit(accelerator):

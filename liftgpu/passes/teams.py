@@ -40,7 +40,9 @@ def to_registers(
 ) -> tuple[Kernel, dict[Array, Array]]:
     """Where each thread has its own part of an array, it gets that part alone. Returns those."""
     by_label = {nest[-1].label: nest for nest in nests}
-    accesses, loops = by_array(ranges.accesses.values()), kernel.find("for")
+    accesses = by_array(ranges.accesses.values())
+    together = outside(kernel.body, (nest[0].label for nest in by_label.values()))
+    loops = [op for op in together if op.kind == "for"]
     others = {array_of(op) for op in kernel.find("update")}
     parts: dict[Array, Array] = {}
     dropped: dict[Array, tuple[int, ...]] = {}
@@ -73,7 +75,8 @@ def drop_fills(kernel: Kernel, ranges: Ranges, group: Op, arrays: Collection[Arr
         if birth.kind == "allocate" and array in arrays and _fill(loop, array, kernel, ranges):
             rest = replace(group, bodies=(_without_loops(group.body, {loop.attribute}),))
             writes = {op.kind for op in rest.body.walk() if array_of(op) is array} & WRITES
-            once_only = any(op is birth for op in group.body.ops)
+            births = [op for op in kernel.find("allocate") if op.attribute is array]
+            once_only = births == [birth] and birth in group.body.ops
             if (array.unset and writes) or (
                 once_only and writes == {"store"} and not Coverage(rest, array, ranges).read_first
             ):

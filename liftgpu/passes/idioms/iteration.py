@@ -43,9 +43,10 @@ def iterate(
             m.loop_start = outer
 
     spans, at = _spans(m, iterable)
-    if isinstance(shape, shapes.Range) and shape.role:
-        heading = replace(heading, label=replace(heading.label, role=shape.role))
-    results = _nest(m, spans, inits, heading, lambda place, *rest: step(partial(at, *place), *rest))
+    levels = list(zip(spans, _roles(shape, len(spans)), strict=True))
+    results = _nest(
+        m, levels, inits, heading, lambda place, *rest: step(partial(at, *place), *rest)
+    )
     m.consult(iterable, repeatedly=False)
     if sequences.is_resized(m, shape, start):
         raise Unsupported("a loop over a list whose length it changes")
@@ -76,13 +77,22 @@ def _spans(m: Walk, iterable: Object) -> tuple[list[Sequence[Value]], Callable[.
     return [first.leaves], sequences.given(m, others[0])
 
 
+def _roles(shape: shapes.Shape, count: int) -> list[str]:
+    """Of each loop of the nest, from the ranges that it goes through, however they are wrapped."""
+    if isinstance(shape, Stream) and shape.how is itertools.product:
+        return [_roles(pool, 1)[0] for pool in shape.items]
+    if isinstance(shape, Stream) and shape.how in (enumerate, zip, reversed):
+        return [max(_roles(part, 1)[0] for part in shape.items)]
+    return [shape.role if isinstance(shape, shapes.Range) else ""] * count
+
+
 def _picked(pools: Sequence[sequences.Run], *indices: Value) -> Object:
     return shapes.pack([pool.at(k) for pool, k in zip(pools, indices, strict=True)])
 
 
 def _nest(
     m: Walk,
-    spans: Sequence[Sequence[Value]],
+    spans: Sequence[tuple[Sequence[Value], str]],
     inits: Sequence[Object],
     heading: Heading,
     step: Callable[..., None],
@@ -97,7 +107,8 @@ def _nest(
             )
             m.paths.jump(target, _nest(m, spans[1:], carried, inner, step, (*indices, index)))
 
-    return repeat(m, spans[0], inits, heading, body)
+    span, role = spans[0]
+    return repeat(m, span, inits, replace(heading, label=replace(heading.label, role=role)), body)
 
 
 def _generated(m: Walk, generator: Object, inits: Sequence[Object], body: Body) -> Sequence[Object]:
