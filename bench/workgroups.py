@@ -1,4 +1,4 @@
-"""Three classic kernels, written with work-groups. `groups.cu` has the same algorithms in CUDA C."""
+"""Three classic kernels as work-groups. `groups.cu` has the same algorithms in CUDA C."""
 
 from __future__ import annotations
 
