@@ -28,11 +28,15 @@ class Node:
     place: Hashable  # its span in the source
     successors: list[int] = field(default_factory=list)
     handler: int | None = None
+    protection: TryBegin | None = None  # the entry of the exception table that names the handler
 
 
-def disassemble(code: CodeType, version: Version) -> bytecode.Bytecode:
-    """With an opcode boundary at the start of every statement, where a guard may have to go."""
-    items = bytecode.Bytecode.from_code(code)
+def disassemble(code: CodeType, version: Version, depths: bool = False) -> bytecode.Bytecode:
+    """With an opcode boundary at the start of every statement, where a guard may have to go.
+
+    With `depths`, each `TryBegin` says how much of the stack its handler keeps.
+    """
+    items = bytecode.Bytecode.from_code(code, conserve_exception_block_stackdepth=depths)
     for index, item in reversed(list(enumerate(items))):
         if isinstance(item, bytecode.Instr) and item.name in version.split:
             halves = zip(version.split[item.name], cast(Any, item.arg), strict=True)
@@ -44,28 +48,27 @@ def decode(code: bytecode.Bytecode, version: Version) -> list[Node]:
     """One node or more for each opcode, in their order. Execution starts at the first."""
     nodes: list[Node] = []
     labels: dict[bytecode.Label, int] = {}
-    handlers: list[bytecode.Label | None] = []
     loop_ends = {i.arg for i in code if isinstance(i, bytecode.Instr) and i.name == "FOR_ITER"}
-    handler, line, skip = None, code.first_lineno, 0
+    protection, line, skip = None, code.first_lineno, 0
     for index, item in enumerate(code):
         if isinstance(item, bytecode.Label):
             labels[item] = len(nodes)
             skip = version.loop_end if item in loop_ends else skip
         elif isinstance(item, TryBegin):
-            assert isinstance(item.target, bytecode.Label)
-            handler = item.target
+            protection = item
         elif isinstance(item, TryEnd):
-            handler = None
+            protection = None
         elif isinstance(item, bytecode.Instr):
             if skip:
                 skip -= 1
                 continue
             line = item.lineno if isinstance(item.lineno, int) else line
             for instruction in _translate(item, version):
-                nodes.append(Node(instruction, index, line, item.location))
-                handlers.append(handler)
-    for number, (node, handler) in enumerate(zip(nodes, handlers, strict=True)):
-        node.handler = None if handler is None else labels[handler]
+                nodes.append(Node(instruction, index, line, item.location, protection=protection))
+    for number, node in enumerate(nodes):
+        if node.protection:
+            assert isinstance(node.protection.target, bytecode.Label)
+            node.handler = labels[node.protection.target]
         do, argument, target = node.instruction
         if do not in (Do.JUMP, Do.RETURN, Do.RAISE):
             node.successors.append(number + 1)
@@ -108,7 +111,7 @@ def _translate(opcode: bytecode.Instr, version: Version) -> list[Instruction]:
     return [opaque(f"the operation {opcode.name}", opcode.arg if opcode.has_jump() else None)]
 
 
-def merge_copies(nodes: list[Node]) -> list[int]:
+def merge_copies(nodes: list[Node], only_jumps: bool = False) -> list[int]:
     """For each node, the one that stands for it once jumps and the compiler's copies are gone.
 
     CPython repeats a `while` test at the end of the body, and a function's last statement on each
@@ -126,7 +129,7 @@ def merge_copies(nodes: list[Node]) -> list[int]:
     for number, node in enumerate(nodes):
         if node.instruction.do is Do.JUMP:
             parent[number] = find(node.successors[0])
-    changed = True
+    changed = not only_jumps
     while changed:
         changed = False
         seen: dict[Hashable, int] = {}
@@ -145,12 +148,15 @@ def _meaning(nodes: list[Node], number: int, find: Callable[[int], int]) -> Hash
     if do in (Do.NEXT, Do.JUMP):
         return number
     # Copies of what the compiler adds by itself take their places from their neighbours.
-    if do in (Do.BRANCH, Do.RETURN):
-        return do, None if do is Do.RETURN else nodes[number - 1].line
+    if do is Do.RETURN:
+        return do
+    handler = node.handler and find(node.handler)
+    if do is Do.BRANCH:
+        return do, nodes[number - 1].line, handler
     if do is Do.CONST:
         argument = Const(argument)
         if nodes[number + 1].instruction.do is Do.RETURN:
             return do, argument
     # A load that was fused with its neighbour has that one's place.
     place = node.line if do is Do.LOAD else node.place
-    return do, argument, place, node.handler and find(node.handler)
+    return do, argument, place, handler

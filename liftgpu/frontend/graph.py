@@ -69,33 +69,13 @@ class Graph:
         self.globals = as_variables(self.nodes)
         self.canonical = merge_copies(self.nodes)
         self.entry = self.canonical[0]
-        self.blocks = self._basic_blocks()
+        self.blocks = basic_blocks(self.nodes, self.canonical)
         edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
         self.flow = Flow(edges, self.entry)
         self._inputs: dict[int, list[str]] = {}
         # The variables that other functions can see.
         self.cells = frozenset({*code.co_cellvars, *code.co_freevars, *self.globals})
         self.introspects = not _INTROSPECTION.isdisjoint(code.co_names)
-
-    def _basic_blocks(self) -> dict[int, BasicBlock]:
-        find = self.canonical
-        kept = {n: node for n, node in enumerate(self.nodes) if find[n] == n}
-        after = {n: [find[s] for s in node.successors] for n, node in kept.items()}
-        handler = {n: None if x.handler is None else find[x.handler] for n, x in kept.items()}
-        entries = Counter(s for successors in after.values() for s in successors)
-        leaders = {self.entry, *(h for h in handler.values() if h is not None)}
-        for n, successors in after.items():
-            for s in successors:
-                if len(successors) > 1 or entries[s] > 1 or handler[s] != handler[n]:
-                    leaders.add(s)
-        leaders.update(n for n, node in kept.items() if node.instruction.do is Do.NEXT)
-        blocks = {}
-        for leader in sorted(leaders):
-            run = [leader]
-            while len(after[run[-1]]) == 1 and after[run[-1]][0] not in leaders:
-                run.append(after[run[-1]][0])
-            blocks[leader] = BasicBlock([kept[n] for n in run], after[run[-1]], handler[leader])
-        return blocks
 
     @cached_property
     def live(self) -> dict[int, frozenset[str]]:
@@ -229,6 +209,27 @@ class Graph:
         assigned = self.assigned(blocks)
         read = (name for n in test for name in self.blocks[n].names(Do.LOAD))
         return tuple(dict.fromkeys(name for name in read if name in assigned))
+
+
+def basic_blocks(nodes: list[Node], find: list[int]) -> dict[int, BasicBlock]:
+    """`find` has the node that stands for each."""
+    kept = {n: node for n, node in enumerate(nodes) if find[n] == n}
+    after = {n: [find[s] for s in node.successors] for n, node in kept.items()}
+    handler = {n: None if x.handler is None else find[x.handler] for n, x in kept.items()}
+    entries = Counter(s for successors in after.values() for s in successors)
+    leaders = {find[0], *(h for h in handler.values() if h is not None)}
+    for n, successors in after.items():
+        for s in successors:
+            if len(successors) > 1 or entries[s] > 1 or handler[s] != handler[n]:
+                leaders.add(s)
+    leaders.update(n for n, node in kept.items() if node.instruction.do is Do.NEXT)
+    blocks = {}
+    for leader in sorted(leaders):
+        run = [leader]
+        while len(after[run[-1]]) == 1 and after[run[-1]][0] not in leaders:
+            run.append(after[run[-1]][0])
+        blocks[leader] = BasicBlock([kept[n] for n in run], after[run[-1]], handler[leader])
+    return blocks
 
 
 def with_handler(successors: list[int], handler: int | None) -> list[int]:

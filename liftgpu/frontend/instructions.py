@@ -29,6 +29,13 @@ class Do(enum.Enum):
     RETURN = enum.auto()
     RAISE = enum.auto()
     OPAQUE = enum.auto()  # not understood; the argument describes it, and it may have a target
+    # Only in a function that is lifted whole, where a `RAISE` pops as many items as its argument.
+    CATCH = enum.auto()  # start a handler: put a filler beneath the exception
+    PRODUCE = enum.auto()  # pop (so many) items for the comprehension that is then (so deep)
+    MERGE = enum.auto()  # pop a mapping, and add it to the keyword arguments beneath it
+    DEFINE = enum.auto()  # pop a code object and the parts that the argument names
+    TRY = enum.auto()  # go on to the first successor, and to the second on an exception
+    COMPREHEND = enum.auto()  # run an inlined comprehension, whose first block is the argument
 
 
 class Filler(enum.Enum):

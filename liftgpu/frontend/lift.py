@@ -29,16 +29,14 @@ def lift_loop(graph: Graph, loop: SourceLoop, outline: bool = False) -> Function
 
     In an `outline`, a `py.enter` before each inner loop names the variables that that one uses.
     """
-    lifter = _Lifter(
-        graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop, outline
-    )
+    lifter = Lifter(graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop, outline)
     used = (name for n in sorted(loop.blocks) for name in graph.blocks[n].names(Do.LOAD))
     variables = {name: Value(name=name) for name in (*used, *loop.carried)}
     stack = [Value(name=ITERABLE)] if loop.is_for else []
     if loop.display:
         stack[:0] = Value(name=DISPLAY), *(Value(name=".outer") for _ in range(loop.display - 1))
     params = [*stack, *variables.values()]
-    return Function(graph.code.co_name, lifter.run(loop.header, _State(variables, stack), params))
+    return Function(graph.code.co_name, lifter.run(loop.header, State(variables, stack), params))
 
 
 def lift_helper(graph: Graph) -> Function:
@@ -54,22 +52,22 @@ def lift_helper(graph: Graph) -> Function:
             ends.add(n)
             if block.handler and graph.nodes[block.handler].instruction.do is not Do.RAISE:
                 raise Declined(f"The generator `{name}` yields within `try` or `with`.")
-    lifter = _Lifter(graph, Structure(graph, graph.entry, set(graph.blocks), ends), None)
+    lifter = Lifter(graph, Structure(graph, graph.entry, set(graph.blocks), ends), None)
     starred = bool(code.co_flags & inspect.CO_VARARGS)
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
     variables = {name: Value(name=name) for name in (*arguments, *code.co_freevars)}
-    state = _State(variables, [], {variables[name] for name in arguments})
+    state = State(variables, [], {variables[name] for name in arguments})
     return Function(code.co_name, lifter.run(graph.entry, state, list(variables.values())))
 
 
 @dataclass
-class _State:
+class State:
     variables: dict[str, Value]
     stack: list[Value]
     bound: set[Value] = field(default_factory=set)  # values known not to be `UNBOUND`
 
-    def copy(self) -> _State:
-        return _State(dict(self.variables), list(self.stack), set(self.bound))
+    def copy(self) -> State:
+        return State(dict(self.variables), list(self.stack), set(self.bound))
 
     def value(self, name: str) -> Value:
         return self.variables.get(name, Const(UNBOUND))
@@ -81,10 +79,10 @@ class _State:
 
 
 # Where execution goes on in the current block of the model, or None if that block has ended.
-_Next = tuple[int, _State] | None
+Next = tuple[int, State] | None
 
 
-class _Lifter:
+class Lifter:
     def __init__(
         self, graph: Graph, structure: Structure, root: SourceLoop | None, outline: bool = False
     ) -> None:
@@ -102,13 +100,13 @@ class _Lifter:
         self._builder = Builder()
         self._keywords: tuple[str, ...] = ()
         # The open scopes by the block that follows them, and the open loops by their header.
-        self._scopes: dict[int, tuple[Label, dict[Op, _State]]] = {}
+        self._scopes: dict[int, tuple[Label, dict[Op, State]]] = {}
         self._loops: dict[int, tuple[Label, tuple[str, ...], list[Value]]] = {}
 
-    def run(self, entry: int, state: _State, params: list[Value]) -> Block:
+    def run(self, entry: int, state: State, params: list[Value]) -> Block:
         return self._block(lambda: (entry, state), params)
 
-    def _block(self, start: Callable[[], _Next], params: list[Value] | None = None) -> Block:
+    def _block(self, start: Callable[[], Next], params: list[Value] | None = None) -> Block:
         def fill() -> None:
             following = start()
             while following:
@@ -116,17 +114,17 @@ class _Lifter:
 
         return self._builder.block(fill, params or ())
 
-    def _enter(self, number: int, state: _State) -> _Next:
+    def _enter(self, number: int, state: State) -> Next:
         self._locate(self._graph.blocks[number].nodes[0])
         is_root = self._root is not None and number == self._root.header
         if number in self._structure.loops or is_root:
             return self._scoped(self._structure.exits[number], partial(self._loop, number, state))
         return self._code(number, state)
 
-    def _code(self, number: int, state: _State) -> _Next:
+    def _code(self, number: int, state: State) -> Next:
         return self._scoped(self._structure.joins[number], partial(self._execute, number, state))
 
-    def _scoped(self, followers: list[int], start: Callable[[], _Next]) -> _Next:
+    def _scoped(self, followers: list[int], start: Callable[[], Next]) -> Next:
         """Run `start` within one scope for each follower, the last of them outermost."""
         if not followers:
             return start()
@@ -143,12 +141,12 @@ class _Lifter:
         if not states:
             return None
         bound = set.intersection(*(s.bound for s in states))
-        merged = _State(dict(zip(names, values, strict=False)), values[len(names) :], bound)
+        merged = State(dict(zip(names, values, strict=False)), values[len(names) :], bound)
         for name, value in merged.variables.items():
             _name(value, name)
         return follower, merged
 
-    def _goto(self, source: int, target: int, state: _State) -> _Next:
+    def _goto(self, source: int, target: int, state: State) -> Next:
         if target in self._loops:
             label, names, stack = self._loops[target]
             if state.stack != stack:
@@ -164,7 +162,7 @@ class _Lifter:
             self._builder.emit("return" if finished else "fault")
         return None
 
-    def _loop(self, header: int, state: _State) -> _Next:
+    def _loop(self, header: int, state: State) -> Next:
         if self._root and header == self._root.header:
             names = self._root.carried
         else:
@@ -192,7 +190,7 @@ class _Lifter:
         inner.stack.append(item)
         inner.bound.add(item)
 
-        def iteration() -> _Next:
+        def iteration() -> Next:
             if first not in self._structure.blocks:
                 self._builder.emit("fault")
                 return None
@@ -206,12 +204,11 @@ class _Lifter:
         state.variables.update(zip(names, results, strict=True))
         return self._goto(header, exhausted, state)
 
-    def _execute(self, number: int, state: _State) -> _Next:
+    def _execute(self, number: int, state: State) -> Next:
         block = self._graph.blocks[number]
         for node in block.nodes:
             self._locate(node)
-            do, argument, _ = node.instruction
-            match do:
+            match node.instruction.do:
                 case Do.BRANCH:
                     condition = state.pop(1)
                     arms = [
@@ -221,17 +218,21 @@ class _Lifter:
                     self._builder.emit("if", condition, bodies=arms)
                 case Do.RETURN:
                     self._builder.emit("return", state.pop(1))
-                case Do.RAISE:
-                    self._builder.emit("fault")
-                case Do.OPAQUE:
-                    self._builder.emit("py.opaque", attribute=argument)
+                case Do.RAISE | Do.OPAQUE:
+                    self._stop(node, state)
                 case _:
                     self._step(node, state)
                     continue
             return None
         return self._goto(number, block.successors[0], state)
 
-    def _step(self, node: Node, state: _State) -> None:
+    def _stop(self, node: Node, state: State) -> None:
+        if node.instruction.do is Do.RAISE:
+            self._builder.emit("fault")
+        else:
+            self._builder.emit("py.opaque", attribute=node.instruction.argument)
+
+    def _step(self, node: Node, state: State) -> None:
         do, argument, _ = node.instruction
         stack = state.stack
         match do:
@@ -274,7 +275,7 @@ class _Lifter:
                 self._apply(Apply(kind, len(operands), 1, self._keywords), state)
                 self._keywords = ()
 
-    def _apply(self, apply: Apply, state: _State) -> None:
+    def _apply(self, apply: Apply, state: State) -> None:
         results = [Value() for _ in range(apply.results)]
         self._builder.emit(apply.kind, state.pop(apply.operands), results, apply.attribute)
         state.stack.extend(reversed(results))

@@ -47,13 +47,20 @@ class Const(Value):
     def __init__(self, value: Any, type: Type = Type.OBJECT) -> None:
         super().__init__(type)
         self.value = value
-        self._key = (type, hex(value) if value.__class__ is int else repr(value))
+        self._key = (type, _spelling(value))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Const) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
+
+
+def _spelling(value: Any) -> str:
+    """As `repr`, which refuses an int of thousands of digits."""
+    if type(value) in (tuple, frozenset):
+        return f"{type(value).__name__}({', '.join(map(_spelling, value))})"
+    return hex(value) if type(value) is int else repr(value)
 
 
 TRUE: Value = Const(True, Type.BOOL)

@@ -18,6 +18,7 @@ Snippet = tuple[tuple[Any, ...], ...]
 @dataclass(frozen=True)
 class Version:
     decoders: Mapping[str, Decoder]
+    lossless: Mapping[str, Decoder]  # these replace them for a function that is lifted whole
     split: Mapping[str, tuple[str, str]]  # opcodes that may span two statements, as their halves
     call: Snippet  # calls the second item of the stack with the top as its argument
     to_bool: Snippet  # prepares the top for a conditional jump

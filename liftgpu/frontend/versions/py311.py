@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from liftgpu.frontend.instructions import Do, Instruction, apply, null
-from liftgpu.frontend.versions import common
+from liftgpu.frontend.versions import common, lossless
 
 
 def _jump_or_pop(when: bool) -> common.Decoder:
@@ -38,6 +38,7 @@ PY311 = common.Version(
         "PRECALL": common.nothing,
         "UNARY_POSITIVE": common.always(apply("pos", 1)),
     },
+    lossless=lossless.COMMON,
     split={},
     call=(("PRECALL", 0), ("CALL", 0)),
     to_bool=(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from liftgpu.frontend.instructions import Do, Instruction, apply, null, opaque
-from liftgpu.frontend.versions import common
+from liftgpu.frontend.versions import common, lossless
 
 _INTRINSICS = {
     "INTRINSIC_UNARY_POSITIVE": [apply("pos", 1)],
@@ -35,6 +35,7 @@ PY312 = common.Version(
         "CALL_INTRINSIC_1": _intrinsic,
         "RETURN_CONST": lambda value: [*common.constant(value), Instruction(Do.RETURN)],
     },
+    lossless=lossless.COMMON,
     split={},
     call=(("CALL", 0),),
     to_bool=(),

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
-from liftgpu.frontend.instructions import Do, Instruction
-from liftgpu.frontend.versions import common
+from liftgpu.frontend.instructions import Do, Instruction, apply, null
+from liftgpu.frontend.versions import common, lossless
 from liftgpu.frontend.versions.py313 import PY313, pair
 
 # A call such as `any(x for x in y)` becomes a loop, behind a test that `any` is the built-in one.
 _CONSTANTS = {f"BUILTIN_{f.__name__.upper()}": f for f in (all, any, tuple)}
+_ERRORS = {"ASSERTION_ERROR": "AssertionError", "NOT_IMPLEMENTED_ERROR": "NotImplementedError"}
+
+
+def _common_constant(which: Any) -> list[Instruction]:
+    if which.name in _ERRORS:
+        return [apply("builtin", 0, 1, _ERRORS[which.name])]
+    return common.constant(_CONSTANTS[which.name])
+
+
+def _special(method: Any) -> list[Instruction]:
+    return [apply("special", 1, 1, f"__{method.name.strip('_').lower()}__"), *null()]
+
 
 PY314 = replace(
     PY313,
@@ -22,5 +35,12 @@ PY314 = replace(
         "CALL_FUNCTION_EX": common.always(Instruction(Do.SPREAD, 2)),  # a dict would be opaque
         "NOT_TAKEN": common.nothing,
         "POP_ITER": common.always(Instruction(Do.POP)),
+    },
+    lossless={
+        **lossless.COMMON,
+        "CALL_FUNCTION_EX": common.always(Instruction(Do.SPREAD, 2)),
+        "LOAD_COMMON_CONSTANT": _common_constant,
+        "LOAD_SPECIAL": _special,
+        "WITH_EXCEPT_START": lossless.call_exit(5),
     },
 )
