@@ -14,9 +14,11 @@ from liftgpu.passes.workgroups import groups, items
 __version__ = "0.1.0"
 
 __all__ = [
+    "CodeModel",
     "DeviceError",
     "LiftError",
     "LiftWarning",
+    "code_model",
     "devices",
     "empty",
     "explain",
@@ -31,6 +33,7 @@ __all__ = [
 if TYPE_CHECKING:
     from liftgpu.explanation import explain
     from liftgpu.managed import empty, to_device, zeros
+    from liftgpu.models.model import CodeModel, code_model
     from liftgpu.runtime.registry import devices
 else:
     # These bring in the compiler and the runtime, which importing the package should not.
@@ -38,6 +41,7 @@ else:
         "devices": "runtime.registry",
         "explain": "explanation",
         **dict.fromkeys(("empty", "to_device", "zeros"), "managed"),
+        **dict.fromkeys(("CodeModel", "code_model"), "models.model"),
     }
 
     def __getattr__(name: str) -> object:

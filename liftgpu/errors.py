@@ -7,7 +7,22 @@ from types import BuiltinMethodType, MethodType
 
 
 class LiftError(Exception):
-    """A mark names no loop, or a loop marked with `strict=True` cannot run in parallel."""
+    """A mark names no loop, or a loop marked with `strict=True` cannot run in parallel.
+
+    Also, a function cannot be modelled, or a code model is invalid.
+    """
+
+
+class ModelSyntaxError(ValueError):
+    """A text is no code model. Its line and its column count from 1."""
+
+    def __init__(self, message: str, line: int, column: int) -> None:
+        super().__init__(message, line, column)
+        self.line = line
+        self.column = column
+
+    def __str__(self) -> str:
+        return f"line {self.line}, column {self.column}: {self.args[0]}"
 
 
 class DeviceError(Exception):

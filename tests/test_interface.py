@@ -35,9 +35,11 @@ def total(a):
 
 def test_the_public_names():
     assert liftgpu.__all__ == [
+        "CodeModel",
         "DeviceError",
         "LiftError",
         "LiftWarning",
+        "code_model",
         "devices",
         "empty",
         "explain",

@@ -1,0 +1,71 @@
+"""The values that a model's text spells out, and references to those that it cannot."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import islice, permutations
+from typing import Any
+
+from liftgpu.ir.whole import MAX_DEPTH
+
+WORDS = {"None": None, "True": True, "False": False, "nan": math.nan, "inf": math.inf}
+CONSTRUCTORS = ("complex", "frozenset", "slice")
+
+_ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
+_WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """To an entry in a model's table of objects."""
+
+    number: int
+
+
+def is_literal(value: Any, depth: int = MAX_DEPTH // 4) -> bool:
+    if type(value) is slice:
+        value = value.start, value.stop, value.step
+    if type(value) in (tuple, frozenset):
+        return depth > 0 and all(is_literal(item, depth - 1) for item in value)
+    return type(value) in _ATOMS
+
+
+def spell(value: Any, bare: bool = False) -> str:
+    """In ASCII, and alike on every version. If `bare`, a string that is a word has no quotes."""
+    match value:
+        case Reference(number):
+            return f"${number}"
+        case None | bool():
+            return str(value)
+        case int():
+            return str(value) if value.bit_length() <= 128 else hex(value)
+        case float():
+            return "-nan" if math.isnan(value) and math.copysign(1, value) < 0 else repr(value)
+        case complex():
+            return f"complex({spell(value.real)}, {spell(value.imag)})"
+        case str() if bare and _WORD.fullmatch(value) and value not in (*WORDS, *CONSTRUCTORS):
+            return value
+        case str():
+            return '"' + value.encode("unicode_escape").decode().replace('"', r"\"") + '"'
+        case bytes():
+            return "b" + spell(value.decode("latin-1"))
+        case tuple():
+            return f"({', '.join(spell(x, bare) for x in value)}{',' * (len(value) == 1)})"
+        case frozenset():
+            return f"frozenset({', '.join(map(spell, insertion_order(value)))})"
+        case slice():
+            return f"slice({spell(value.start)}, {spell(value.stop)}, {spell(value.step)})"
+    assert value is ...
+    return "..."
+
+
+def insertion_order(items: frozenset[Any] | set[Any]) -> list[Any]:
+    """Sorted, unless they are numbers and a set would then iterate over them in another order."""
+    ordered, seen = sorted(items, key=spell), list(items)
+    if not all(type(x) in (int, bool, float) and x == x for x in seen):
+        return ordered
+    others = islice(permutations(seen), 720 if len(seen) <= 6 else 1)
+    orders = [ordered, sorted(seen), *map(list, others), seen[::-1]]
+    return next((order for order in orders if list(frozenset(order)) == seen), ordered)
