@@ -26,6 +26,7 @@ class Layout(Structure):
 
     def __init__(self, graph: WholeGraph, entry: int) -> None:
         self._graph = graph
+        self._given = graph.chains[entry]  # the regions around an inlined comprehension
         self.tails = {n for n, block in graph.blocks.items() if is_silent(block)}
         self.tails |= {
             n
@@ -75,8 +76,7 @@ class Layout(Structure):
             if self._ways_in[n] > 1:
                 self.joins[above].append(n)
         self._open[n] = around
-        handled = {region for _, region in around}
-        if not anywhere and not all(x in handled or self._graph.is_comprehension(x) for x in chain):
+        if not anywhere and not {*self._given, *(x for _, x in around)}.issuperset(chain):
             line = self._graph.blocks[n].nodes[0].line
             raise Declined(f"A handler is entered from the side (line {line}).")
 

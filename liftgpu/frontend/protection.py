@@ -10,8 +10,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from types import BuiltinFunctionType, CodeType
 from typing import NamedTuple
+
+import bytecode
 
 from liftgpu.errors import Declined
 from liftgpu.frontend.decode import Node, decode, disassemble, merge_copies
@@ -38,7 +41,8 @@ class WholeGraph(Graph):
     def __init__(self, code: CodeType, version: Version, merged: bool) -> None:
         self.code = code
         self.version = replace(version, decoders={**version.decoders, **version.lossless})
-        self.nodes = decode(disassemble(code, version, depths=True), self.version)
+        self.nodes = decode(_disassemble(code, version), self.version)
+        _protect_branches(self.nodes)
         _simplify(self.nodes)
         self.canonical = merge_copies(self.nodes, only_jumps=not merged)
         self.live_within = defaultdict(frozenset)
@@ -54,6 +58,8 @@ class WholeGraph(Graph):
                 chain = self.chains[number] = self._chain(block.handler)
                 onward = [] if block.names(Do.OPAQUE) else block.successors
                 onward = [self._edge(chain, target) for target in onward]
+                if END in (onward[:1] if block.names(Do.NEXT) else onward):
+                    raise Declined(f"A comprehension is left early (line {block.nodes[0].line}).")
                 self.blocks[number] = replace(block, successors=onward)
 
     def _starts_with(self, handler: int) -> Do:
@@ -101,8 +107,7 @@ class WholeGraph(Graph):
 
     def _way_out(self, region: int, first: int) -> int:
         """A comprehension is over when its outermost loop is."""
-        loops = [n for n in self._plain[first].successors if n != END]
-        header = self._plain[loops[0]]
+        header = self._plain[self._plain[first].successors[0]]
         if header.nodes[0].instruction.do is not Do.NEXT or header.handler != region:
             raise Declined(f"It has a comprehension with no loop (line {header.nodes[0].line}).")
         return header.successors[1]
@@ -122,6 +127,24 @@ def is_silent(block: BasicBlock) -> bool:
     """Whether it only returns, which it may as well do in any region."""
     *before, last = (node.instruction.do for node in block.nodes)
     return last is Do.RETURN and set(before) <= {Do.CONST}
+
+
+def _disassemble(code: CodeType, version: Version) -> bytecode.Bytecode:
+    """`bytecode` miscounts if a comprehension's variable has the name of a free one."""
+    aliases = {f".{name}": name for name in code.co_freevars}
+    items = disassemble(code.replace(co_freevars=tuple(aliases)), version, depths=True)
+    for item in items:
+        if isinstance(item, bytecode.Instr) and isinstance(item.arg, bytecode.FreeVar):
+            item.arg = bytecode.FreeVar(aliases[item.arg.name])
+    return items
+
+
+def _protect_branches(nodes: list[Node]) -> None:
+    """From 3.13 one that goes backwards has no handler, since it cannot raise. It gets its test's."""
+    branches = {node.index for node in nodes if node.instruction.do is Do.BRANCH}
+    for before, node in pairwise(nodes):
+        if node.index in branches and node.handler is None:
+            node.handler, node.protection = before.handler, before.protection
 
 
 def _simplify(nodes: list[Node]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -13,6 +14,7 @@ from liftgpu.ir.model import Const, Op
 from liftgpu.models.frames import Around, definition_of, function
 from liftgpu.models.literals import Reference, is_literal, spell
 from liftgpu.models.names import Names
+from liftgpu.models.nesting import nest
 
 
 def assemble(
@@ -39,7 +41,7 @@ def assemble(
 
 def _compile(op: Op, names: Names, filename: str) -> CodeType:
     """Within a function that is never run, whose parameters are its cells."""
-    tree = function(op, [], Around(names))
+    tree = function(replace(op, bodies=(nest(op.body),)), [], Around(names))
     cells = [ast.arg(name) for name in (*op.attribute.cells, *names.hidden)]
     outer = definition_of("outer", ast.arguments([], cells, None, [], [], None, []), [tree])
     module = ast.fix_missing_locations(ast.Module([outer], []))

@@ -59,8 +59,7 @@ def function(op: Op, defaults: Sequence[ast.expr], around: Around) -> ast.Functi
         else:
             translator.held[value] = name
     statements = [*copies, *_statements(translator, body, around.names)]
-    if not translator.is_flat:
-        _release(statements, around.names.temporaries)
+    _release(statements, around.names.temporaries)
     if definition.generator and not any(x.kind == "py.yield" for x in own_operations(body)):
         statements.append(ast.Expr(ast.Yield(None)))  # never reached
     declared = _declarations(body, own - {*definition.arguments}, definition.cells, around)

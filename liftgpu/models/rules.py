@@ -236,6 +236,8 @@ def _dominated(owner: Op, body: Block) -> dict[int, list[int]]:
     flow = Flow(edges := successors(body), 0)
     if len(flow.order) < len(edges):
         raise Broken(owner, "has a block that cannot be reached")
+    if not flow.reducible:
+        raise Broken(owner, "has a cycle of blocks with two ways in")
     below = defaultdict(list)
     for block, above in flow.dominator.items():
         below[above].append(block)

@@ -8,8 +8,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-DONE = object()  # from an iterator that is used up
-
 
 def matches(exception: BaseException, classes: Any) -> bool:
     """As an `except` clause decides, which asks no `__instancecheck__`."""

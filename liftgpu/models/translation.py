@@ -7,9 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from liftgpu.ir.model import Block, Const, Label, Op, Value
-from liftgpu.ir.whole import blocks_of
-from liftgpu.models import support
-from liftgpu.models.expressions import ARITHMETIC, call, constant, expression
+from liftgpu.models.expressions import ARITHMETIC, constant, expression
 from liftgpu.models.literals import Reference
 from liftgpu.models.names import Names
 from liftgpu.models.steps import (
@@ -47,13 +45,11 @@ class Translator:
         self.joiner = Joiner()
         self.held: dict[Value, str] = {}  # the variable that holds each value
         self.produced: list[ast.Expr] = []  # the statement of each `py.produce`
-        self.is_flat = False
         self._names = names
         self._nested = nested
         self._pinned = pinned
         self._uses = body.uses()
         self._takers: dict[Label, Sequence[Value]] = {}  # what a jump to each label sets
-        self._dispatch: dict[Label, tuple[str, int, Label]] = {}
         self._line = 1
 
     def name(self, value: Value) -> str:
@@ -62,23 +58,9 @@ class Translator:
             self.joiner.reads[self.held[value]] = self._uses[value]
         return self.held[value]
 
-    def body(self, body: Block) -> list[Step]:
-        blocks = blocks_of(body)
-        if None in blocks:
-            return self._block(body)
-        self.is_flat = True
-        state, again = self._names.temporary(), Label()
-        for number, (label, block) in enumerate(blocks.items()):
-            assert label
-            self._takers[label] = block.params if number else ()
-            self._dispatch[label] = state, number, again
-        arms = list(map(self._block, blocks.values()))
-        loop = Loop(again, _select(state, arms, 0), ast.While(ast.Constant(True), [], []))
-        return [Plain(assign(state, ast.Constant(0))), loop]
-
-    def _block(self, block: Block, skipped: int = 0) -> list[Step]:
+    def body(self, block: Block) -> list[Step]:
         steps: list[Step] = []
-        pending = list(reversed(block.ops[skipped:]))
+        pending = list(reversed(block.ops))
         while pending:
             op = pending.pop()
             self._line = op.position.line or self._line
@@ -202,7 +184,9 @@ class Translator:
             case "return":
                 self._plain(steps, ast.Return(holes[0]), holes)
             case "jump":
-                self._jump(steps, op.attribute, holes)
+                self._set(steps, self._takers[op.attribute], holes)
+                joiner.jumps[op.attribute] += 1
+                steps.append(Goto(op.attribute))
             case "scope":
                 self._takers[op.attribute] = op.results
                 joiner.scope(steps, op.attribute, self.body(op.body))
@@ -210,11 +194,6 @@ class Translator:
                 arms = list(map(self.body, op.bodies))
                 for step in joiner.branch(If(holes[0], arms[0], arms[1], holes=holes)):
                     joiner.append(steps, step)
-            case "branch":
-                arms = [self._jump([], label, []) for label in op.attribute]
-                joiner.append(steps, If(holes[0], arms[0], arms[1], holes=holes))
-            case "next":
-                self._next(steps, holes[0], *op.attribute)
             case "py.try":
                 caught, name = self._names.hide(BaseException), self.name(op.bodies[1].params[0])
                 handler = at(line, ast.ExceptHandler(caught, name, []))
@@ -239,14 +218,6 @@ class Translator:
         head = at(line, ast.For(target, holes[0], [], []))
         self.joiner.append(steps, Loop(op.attribute, body, head, holes=holes[:1]))
 
-    def _next(self, steps: list[Step], iterator: Hole, onward: Label, done: Label) -> None:
-        name, hide = self._names.temporary(), self._names.hide
-        self._plain(steps, assign(name, call(hide(next), iterator, hide(support.DONE))))
-        item = Hole()
-        item.value = load(name)
-        is_done = ast.Compare(load(name), [ast.Is()], [hide(support.DONE)])
-        steps.append(If(is_done, self._jump([], done, []), self._jump([], onward, [item])))
-
     def _set(self, steps: list[Step], values: Sequence[Value], holes: list[Hole]) -> None:
         names = list(map(self.name, values))
         if len(names) == 1:
@@ -256,26 +227,9 @@ class Translator:
             targets = ast.Tuple([*map(store, names)], ast.Store())
             self._plain(steps, ast.Assign([targets], ast.Tuple([*holes], ast.Load())), holes)
 
-    def _jump(self, steps: list[Step], label: Label, holes: list[Hole]) -> list[Step]:
-        self._set(steps, self._takers[label], holes)
-        if label in self._dispatch:
-            state, number, label = self._dispatch[label]
-            self._plain(steps, assign(state, ast.Constant(number)))
-        self.joiner.jumps[label] += 1
-        steps.append(Goto(label))
-        return steps
-
 
 def _stored(value: Value, pending: list[Op]) -> Any:
     """The variable in which the next operation stores the value, if it does."""
     if pending and (op := pending[-1]).kind in ("py.store", "py.store_global"):
         return op.attribute if op.operands[0] is value else None
     return None
-
-
-def _select(state: str, arms: list[list[Step]], first: int) -> list[Step]:
-    """The arm whose number the variable holds, by bisection."""
-    if not (half := len(arms) // 2):
-        return arms[0]
-    test = ast.Compare(load(state), [ast.Lt()], [ast.Constant(first + half)])
-    return [If(test, _select(state, arms[:half], first), _select(state, arms[half:], first + half))]
