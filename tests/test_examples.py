@@ -11,6 +11,7 @@ from tests.support import ROOT
 
 # Arguments for a small run, and a tolerance where there are NumPy's sums or math functions.
 EXAMPLES = {
+    "differentiate": ("--size 20 --steps 60", 1e-11),
     "heat": ("--size 24 --steps 40", 0.0),
     "image_filter": ("--size 40", 1e-14),
     "life": ("--size 24 --generations 12", 0.0),

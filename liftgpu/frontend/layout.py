@@ -92,7 +92,12 @@ class Layout(Structure):
     def _following(self, header: int) -> set[int]:
         """The blocks that are placed after a loop though their dominator is within it."""
         flow, body = self._flow, self.loops[header]
-        outside = [n for n, above in flow.dominator.items() if above in body and n not in body]
+        regions = set(self._graph.chains[header])
+        outside = [
+            n
+            for n, above in flow.dominator.items()
+            if above in body and n not in body and regions.issuperset(self._graph.chains[n])
+        ]
         if self._graph.is_for(header):
             return {n for n in outside if flow.dominator[n] == header and self._ways_in[n] > 1}
         if not outside:

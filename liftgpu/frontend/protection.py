@@ -15,6 +15,7 @@ from types import BuiltinFunctionType, CodeType
 from typing import NamedTuple
 
 import bytecode
+from bytecode.instr import FreeVar
 
 from liftgpu.errors import Declined
 from liftgpu.frontend.decode import Node, decode, disassemble, merge_copies
@@ -134,13 +135,13 @@ def _disassemble(code: CodeType, version: Version) -> bytecode.Bytecode:
     aliases = {f".{name}": name for name in code.co_freevars}
     items = disassemble(code.replace(co_freevars=tuple(aliases)), version, depths=True)
     for item in items:
-        if isinstance(item, bytecode.Instr) and isinstance(item.arg, bytecode.FreeVar):
-            item.arg = bytecode.FreeVar(aliases[item.arg.name])
+        if isinstance(item, bytecode.Instr) and isinstance(item.arg, FreeVar):
+            item.arg = FreeVar(aliases[item.arg.name])
     return items
 
 
 def _protect_branches(nodes: list[Node]) -> None:
-    """From 3.13 one that goes backwards has no handler, since it cannot raise. It gets its test's."""
+    """From 3.13 one that goes backwards has no handler, as it cannot raise. Use its test's."""
     branches = {node.index for node in nodes if node.instruction.do is Do.BRANCH}
     for before, node in pairwise(nodes):
         if node.index in branches and node.handler is None:

@@ -21,6 +21,7 @@ from typing import NamedTuple
 from liftgpu.ir.model import Block, Label, Op
 
 MAX_DEPTH = 100  # of bodies within bodies, and of literals within literals
+MAX_BLOCKS = 5000  # in one body, since finding dominators can take quadratic time
 
 
 class Definition(NamedTuple):
@@ -76,9 +77,12 @@ ARITHMETIC = (
 )
 _BINARY = (
     *("lt", "le", "gt", "ge", "eq", "ne", "is", "in", "getitem"),
-    *("extend", "include", "update", "matches", "exit"),
+    *("extend", "include", "update", "matches", "exit", "match_keys"),
 )
-_UNARY = ("neg", "pos", "invert", "not", "truth", "freeze", "iter", "yield", "delegate")
+_UNARY = (
+    *("neg", "pos", "invert", "not", "truth", "freeze", "iter"),
+    *("yield", "delegate", "is_sequence", "is_mapping"),
+)
 
 FORMS: dict[str, Form] = {
     **{f"py.{name}": Form(2, 2, takes=Takes.IN_PLACE) for name in ARITHMETIC},
@@ -99,6 +103,7 @@ FORMS: dict[str, Form] = {
     "py.convert": Form(1, 1, 1, Takes.CONVERSION),
     "py.format": Form(1, 2),
     "py.import": Form(2, 2, 1, Takes.MODULE),
+    "py.match_class": Form(4, 4),
     "py.function": Form(0, None, 1, Takes.DEFINITION, bodies=1),
     "py.comprehension": Form(1, 1, 1, Takes.CLAUSES, bodies=1),
     "py.produce": Form(1, 2, 0),

@@ -27,8 +27,8 @@ def assemble(
     names = Names(op, resolve)
     try:
         code = _compile(op, names, filename)
-    except (SyntaxError, RecursionError) as error:
-        why = error.msg if isinstance(error, SyntaxError) else "it nests too deeply"
+    except (SyntaxError, UnicodeError, RecursionError) as error:
+        why = "it nests too deeply" if isinstance(error, RecursionError) else error.args[0]
         raise LiftError(f"Python cannot compile the model of {op.attribute.name}: {why}.") from None
     constants = (
         x.value for inner in op.body.walk() for x in inner.operands if isinstance(x, Const)

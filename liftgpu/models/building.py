@@ -12,7 +12,7 @@ from liftgpu.errors import LiftError
 from liftgpu.ir import model as ir
 from liftgpu.ir.whole import FORMS, Takes, flat, parameter_counts, successors, targets
 from liftgpu.models.describer import Describer
-from liftgpu.models.literals import is_literal
+from liftgpu.models.literals import Reference, is_literal
 from liftgpu.models.rules import form_problem, result_count
 from liftgpu.models.views import Block, Body, Operation, Value
 
@@ -88,8 +88,13 @@ class Builder:
     def _operand(self, operand: Any) -> ir.Value:
         if isinstance(operand, Operation | Block | Body):
             raise TypeError(f"an operand is a value or a constant, not {operand!r}")
-        value = (operand if isinstance(operand, Value) else self.constant(operand))._value
-        return self._values.get(value, value)
+        if not isinstance(operand, Value):
+            return self.constant(operand)._value
+        if operand.is_constant and not isinstance(operand.constant, Reference):
+            return self.constant(operand.constant)._value  # it may be from another model's table
+        if operand.is_constant and not self._rule:
+            raise LiftError("An object that only another model's text names cannot be an operand.")
+        return self._values.get(operand._value, operand._value)
 
     def _renew(self, old: Sequence[Value]) -> tuple[ir.Value, ...]:
         new = {value._value: ir.Value(name=value.name) for value in old}
@@ -127,7 +132,7 @@ class Builder:
             self._line = op.line
             self._copied.discard(op)
             given = self._rule(op, self) if self._rule else None
-            if given is None:
+            if given is None or given is op:
                 if op not in self._copied:
                     self.copy(op)
                 continue

@@ -27,14 +27,14 @@ from liftgpu.errors import Declined
 from liftgpu.frontend.whole import lift_function
 from liftgpu.ir.model import Op
 from liftgpu.ir.whole import globals_in
-from liftgpu.models.literals import Reference, insertion_order, is_literal
+from liftgpu.models.literals import MAX_SET, Reference, insertion_order, is_literal
 from liftgpu.models.rules import Broken, verify
 from liftgpu.models.table import Contents, Entry
-from liftgpu.models.tokens import MAX_SET
 
 MAX_ITEMS = 100_000  # of a list, a tuple or a dict
 MAX_BYTES = 1 << 24  # of an array
 _MAX_NESTING = 40
+_MAX_ENTRIES = 20_000
 
 # These hand out functions and classes that do not say where to find them.
 _USUAL_HOMES = ("builtins", "types", "numpy", "numpy.random", "random")
@@ -66,6 +66,7 @@ class Describer:
         for number, thing in self.live.items():
             if self.entries[number].kind == "globals":
                 self._spaces[id(thing)] = Reference(self._numbers.pop(id(thing)))
+        self._views: dict[int, list[Any]] = {}  # the arrays so far, by the id of their owner
         self._depth = 0
 
     def contents(self) -> Contents:
@@ -80,7 +81,7 @@ class Describer:
 
     def part(self, thing: Any) -> Any:
         """A literal, a reference or a tuple of such."""
-        if is_literal(thing) and _is_small(thing):
+        if is_literal(thing):
             return thing
         if id(thing) in self._numbers:
             return Reference(self._numbers[id(thing)])
@@ -96,7 +97,8 @@ class Describer:
         if (number := self._numbers.get(id(thing))) is None:
             number = self._numbers[id(thing)] = self._add(_missing(thing)).number
             self.live[number] = thing
-            if self._depth < _MAX_NESTING and (entry := self._entry(thing)):
+            fits = self._depth < _MAX_NESTING and number < _MAX_ENTRIES
+            if fits and (entry := self._entry(thing)):
                 self.entries[number] = entry
         return Reference(number)
 
@@ -119,12 +121,10 @@ class Describer:
     def _variable(self, thing: Any, module: ModuleType | None, name: str) -> Any:
         """What cannot be written down may still be found in its module."""
         part = self.part(thing)
-        if module and isinstance(part, Reference) and self._is_missing(part, thing):
+        is_missing = isinstance(part, Reference) and self.entries[part.number].kind == "missing"
+        if module and is_missing:
             self.entries[part.number] = Entry("attribute", (self.reference(module), name))
         return part
-
-    def _is_missing(self, reference: Reference, thing: Any) -> bool:
-        return self.entries[reference.number].kind == "missing" and type(thing) is not FunctionType
 
     def _add(self, entry: Entry) -> Reference:
         self.entries.append(entry)
@@ -213,7 +213,10 @@ class Describer:
             return None
         if is_scalar:
             return Entry("scalar", (thing.dtype.str, base64.b64encode(thing.tobytes()).decode()))
-        others = (x for x in self.live.values() if type(x) is np.ndarray and x is not thing)
+        owner = thing
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        *others, _ = self._views[id(owner)] = [*self._views.get(id(owner), ()), thing]
         if any(np.may_share_memory(thing, other) for other in others):
             return None  # a copy would no longer see the other's changes
         order = "F" if thing.flags.fnc else "C"
@@ -239,7 +242,7 @@ class Describer:
             return Entry("method", (self.reference(thing.__func__), self.part(thing.__self__)))
         if kind is BuiltinMethodType and thing.__self__ is not None:
             return Entry("attribute", (self.reference(thing.__self__), thing.__name__))
-        if isinstance(thing, enum.Enum) and getattr(kind, str(thing.name), None) is thing:
+        if isinstance(thing, enum.Enum) and thing in kind.__members__.values():
             return Entry("attribute", (self.reference(kind), thing.name))
         if kind is functools.partial:
             parts = tuple(map(self.part, (thing.func, *thing.args)))
@@ -252,6 +255,10 @@ class Describer:
                     if generic[given] == thing:  # type: ignore[index]
                         return Entry("subscript", (self.reference(generic), self.part(given)))
             return None
+        home = sys.modules.get(kind.__module__)
+        for name, value in list(getattr(home, "__dict__", {}).items()):
+            if value is thing and vars(home) is not self._home:  # a library's own, such as a marker
+                return Entry("attribute", (self.reference(home), name))
         if _is_ordinary(kind):
             return Entry("instance", (self.reference(kind),), self._named(vars(thing)))
         return None
@@ -266,12 +273,6 @@ def _member(owner: Any, name: str) -> Any:
     return vars(owner).get(name) if isinstance(owner, ModuleType) else getattr(owner, name, None)
 
 
-def _is_small(literal: Any) -> bool:
-    if type(literal) is frozenset:
-        return len(literal) <= MAX_SET
-    return type(literal) is not tuple or all(map(_is_small, literal))
-
-
 def _is_plain(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufcSUMm" and np.dtype(dtype.str).type is dtype.type
 
@@ -281,7 +282,5 @@ def _is_ordinary(kind: type) -> bool:
     if kind is SimpleNamespace:
         return True
     special = {"__slots__", "__new__", "__del__", "__reduce__", "__reduce_ex__", "__getstate__"}
-    own = [vars(x) for x in kind.__mro__[:-1]]
-    return any("__dict__" in x for x in own) and not any(
-        special.intersection(name for name, value in x.items() if value != ()) for x in own
-    )
+    own = [vars(base) for base in kind.__mro__[:-1]]
+    return any("__dict__" in x for x in own) and not any(x.get(y) for x in own for y in special)

@@ -49,6 +49,10 @@ _CALLED: dict[str, Callable[..., Any]] = {
     "py.exit": support.exit_with,
     "py.special": support.special,
     "py.import_from": support.import_from,
+    "py.is_sequence": support.is_sequence,
+    "py.is_mapping": support.is_mapping,
+    "py.match_keys": support.match_keys,
+    "py.match_class": support.match_class,
 }
 LOAD = ast.Load()
 

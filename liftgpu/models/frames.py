@@ -115,7 +115,8 @@ def _collect(
 ) -> None:
     """Make them fill a container and return it, and not yield."""
     for statement in produced:
-        assert isinstance(statement.value, ast.Yield) and (item := statement.value.value)
+        assert isinstance(statement.value, ast.Yield) and statement.value.value
+        item = statement.value.value
         items = item.elts if makes == "dict" and isinstance(item, ast.Tuple) else [item]
         statement.value = call(ast.Attribute(load(name), method, ast.Load()), *items)
     pending = list(statements)

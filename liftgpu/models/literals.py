@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
-from itertools import islice, permutations
+from itertools import chain, permutations
 from typing import Any
 
 from liftgpu.ir.whole import MAX_DEPTH
 
 WORDS = {"None": None, "True": True, "False": False, "nan": math.nan, "inf": math.inf}
 CONSTRUCTORS = ("complex", "frozenset", "slice")
+MAX_SET = 10_000  # items whose hashes collide take quadratic time to put in a set
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes)
 _WORD = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -24,11 +25,12 @@ class Reference:
     number: int
 
 
-def is_literal(value: Any, depth: int = MAX_DEPTH // 4) -> bool:
+def is_literal(value: Any, depth: int = MAX_DEPTH // 2) -> bool:
     if type(value) is slice:
         value = value.start, value.stop, value.step
     if type(value) in (tuple, frozenset):
-        return depth > 0 and all(is_literal(item, depth - 1) for item in value)
+        fits = depth > 0 and (type(value) is tuple or len(value) <= MAX_SET)
+        return fits and all(is_literal(item, depth - 1) for item in value)
     return type(value) in _ATOMS
 
 
@@ -66,6 +68,5 @@ def insertion_order(items: frozenset[Any] | set[Any]) -> list[Any]:
     ordered, seen = sorted(items, key=spell), list(items)
     if not all(type(x) in (int, bool, float) and x == x for x in seen):
         return ordered
-    others = islice(permutations(seen), 720 if len(seen) <= 6 else 1)
-    orders = [ordered, sorted(seen), *map(list, others), seen[::-1]]
-    return next((order for order in orders if list(frozenset(order)) == seen), ordered)
+    orders = chain([ordered, sorted(seen), seen], permutations(seen) if len(seen) <= 5 else ())
+    return next((list(order) for order in orders if list(frozenset(order)) == seen), ordered)

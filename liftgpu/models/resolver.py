@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import builtins
 import functools
 import importlib
 import sys
@@ -115,7 +116,7 @@ class _Resolver:
                 first = (*self._contents.codes[0].attribute.parameters, "self")[0]
                 return MethodType(self._object(function), self.variable(first, receiver))
             case "globals", _:
-                thing = self._made[number] = {}
+                thing = self._made[number] = {"__builtins__": vars(builtins)}
                 thing.update(self._variables(entry))
                 given = self._namespace.keys() & self._names.get(number, ())
                 thing.update({name: self._namespace[name] for name in given})

@@ -13,6 +13,7 @@ from liftgpu.ir.operators import IN_PLACE
 from liftgpu.ir.whole import (
     FORMS,
     FRAMES,
+    MAX_BLOCKS,
     MAX_DEPTH,
     ON_GLOBALS,
     Definition,
@@ -227,12 +228,8 @@ class _Verifier:
 
 def _dominated(owner: Op, body: Block) -> dict[int, list[int]]:
     """The blocks that each one dominates immediately."""
-    for op in body.ops[0].bodies:
-        for inner in op.walk():
-            if inner.kind in ("jump", "branch", "next") and (
-                problem := form_problem(inner.kind, len(inner.operands), inner.attribute)
-            ):
-                raise Broken(inner, problem)
+    if len(body.ops[0].bodies) > MAX_BLOCKS:
+        raise Broken(owner, f"has over {MAX_BLOCKS} blocks in one body")
     flow = Flow(edges := successors(body), 0)
     if len(flow.order) < len(edges):
         raise Broken(owner, "has a block that cannot be reached")

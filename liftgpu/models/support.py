@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import CodeType
 from typing import Any
+
+from liftgpu.models.steps import load
 
 
 def matches(exception: BaseException, classes: Any) -> bool:
@@ -38,11 +42,55 @@ def import_module(name: str, level: int, members: tuple[str, ...] | None) -> Any
 
 def import_from(module: Any, name: str) -> Any:
     """By the statement itself, for its search of submodules and for its messages."""
-    statement = ast.ImportFrom("module", [ast.alias(name, "member")], 0)
-    tree = ast.fix_missing_locations(ast.Module([statement], []))
     names: dict[str, Any] = {"__builtins__": {"__import__": lambda *_: module}}
-    exec(compile(tree, "<import>", "exec"), names)
+    exec(_compiled(ast.ImportFrom("module", [ast.alias(name, "member")], 0)), names)
     return names["member"]
+
+
+def is_sequence(subject: Any) -> bool:
+    match subject:
+        case [*_]:
+            return True
+    return False
+
+
+def is_mapping(subject: Any) -> bool:
+    match subject:
+        case {}:
+            return True
+    return False
+
+
+def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    values, absent = dict[Any, Any](), object()
+    for key in keys:
+        if key in values:
+            raise ValueError(f"mapping pattern checks duplicate key ({key!r})")
+        values[key] = subject.get(key, absent)
+        if values[key] is absent:
+            return None
+    return tuple(values.values())
+
+
+def match_class(subject: Any, kind: Any, keywords: tuple[str, ...], count: int) -> Any:
+    """The attributes that a class pattern takes, or None."""
+    names = {"subject": subject, "kind": kind}
+    exec(_class_pattern(keywords, count), names)
+    if "matched" in names:
+        return tuple(names[f"part{k}"] for k in range(count + len(keywords)))
+    return None
+
+
+@functools.lru_cache
+def _class_pattern(keywords: tuple[str, ...], count: int) -> CodeType:
+    parts: list[ast.pattern] = [ast.MatchAs(None, f"part{k}") for k in range(count + len(keywords))]
+    pattern = ast.MatchClass(load("kind"), parts[:count], list(keywords), parts[count:])
+    case = ast.match_case(ast.MatchAs(pattern, "matched"), None, [ast.Pass()])
+    return _compiled(ast.Match(load("subject"), [case]))
+
+
+def _compiled(statement: ast.stmt) -> CodeType:
+    return compile(ast.fix_missing_locations(ast.Module([statement], [])), "<code model>", "exec")
 
 
 class Started:

@@ -9,11 +9,9 @@ from typing import Any, TypeVar
 
 from liftgpu.errors import ModelSyntaxError
 from liftgpu.ir.whole import MAX_DEPTH
-from liftgpu.models.literals import CONSTRUCTORS, WORDS, Reference, is_literal
+from liftgpu.models.literals import CONSTRUCTORS, MAX_SET, WORDS, Reference, is_literal
 
 T = TypeVar("T")
-
-MAX_SET = 10_000  # items whose hashes collide take quadratic time to put in a set
 
 _TOKEN = re.compile(
     r"""(?:[ \t\r]|\#[^\n]*+)*+(?:
@@ -129,9 +127,9 @@ class Tokens:
             return complex(*items)
         if name == "slice" and len(items) == 3 and is_literal(items):
             return slice(*items)
-        if name == "frozenset" and len(items) <= MAX_SET and is_literal(items):
-            if not any(map(_has_slice, items)):  # 3.11 cannot hash one
-                return frozenset(items)
+        hashable = is_literal(items) and not _has_slice(items)  # 3.11 cannot hash a slice
+        if name == "frozenset" and len(items) <= MAX_SET and hashable:
+            return frozenset(items)
         raise self.error(f"these are not the parts of a {name}", at)
 
     def _number(self) -> int | float:

@@ -153,10 +153,10 @@ class Translator:
         self._define(steps, name, left, [left])
         self.joiner.writes[name] += 1
         variable = _stored(op.result, pending)
-        if isinstance(left.value, ast.Name) and left.value.id == variable:
-            if self._uses[op.result] == 1:
-                del steps[-1], pending[-1]
-                update.target = store(variable)
+        is_same = isinstance(left.value, ast.Name) and left.value.id == variable
+        if is_same and self._uses[op.result] == 1:  # it was `x += y`
+            del steps[-1], pending[-1]
+            update.target = store(variable)
         steps.append(Plain(update))
 
     def _targets(self, unpack: Op, pending: list[Op]) -> ast.expr:

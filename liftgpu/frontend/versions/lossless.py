@@ -19,6 +19,13 @@ def _adding(count: int, *to_display: Instruction) -> Decoder:
     return lambda depth: [Instruction(Do.PRODUCE, (count, depth))] if depth > 1 else to_display
 
 
+def _update(depth: int) -> list[Instruction]:
+    """For `**rest` in a pattern, the keys lie between the dict and the mapping."""
+    if depth == 1:
+        return [apply("update", 2)]
+    return [_SWAP, Instruction(Do.SWAP, 3), _SWAP, apply("update", 2), _SWAP]
+
+
 def _convert(conversion: int) -> list[Instruction]:
     return [apply("convert", 1, 1, "sra"[conversion - 1])] if conversion else []
 
@@ -30,9 +37,9 @@ def _format(flags: int) -> list[Instruction]:
 
 
 def _super_attribute(argument: Any) -> list[Instruction]:
-    is_method, has_arguments, name = argument
-    call = [apply("call", 3, 1, ())] if has_arguments else [_POP, _POP, apply("call", 1, 1, ())]
-    return [*call, apply("attribute", 1, 1, name), *null(is_method)]
+    """Its class and its instance are on the stack, even if the source does not give them."""
+    is_method, _, name = argument
+    return [apply("call", 3, 1, ()), apply("attribute", 1, 1, name), *null(is_method)]
 
 
 def call_exit(depth: int) -> Decoder:
@@ -56,7 +63,7 @@ COMMON: dict[str, Decoder] = {
     "SET_ADD": _adding(1, apply("tuple", 1), apply("include", 2)),
     "MAP_ADD": _adding(2, apply("dict", 2), apply("update", 2)),
     "SET_UPDATE": always(apply("include", 2)),
-    "DICT_UPDATE": always(apply("update", 2)),
+    "DICT_UPDATE": _update,
     "DICT_MERGE": always(Instruction(Do.MERGE)),
     "CALL_FUNCTION_EX": lambda keywords: [Instruction(Do.SPREAD, 1 + keywords)],
     "FORMAT_VALUE": _format,
@@ -79,6 +86,13 @@ COMMON: dict[str, Decoder] = {
         apply("call", 1, 1, ()),
     ),
     "WITH_EXCEPT_START": call_exit(4),
+    "GET_LEN": always(
+        apply("builtin", 0, 1, "len"), Instruction(Do.COPY, 2), apply("call", 2, 1, ())
+    ),
+    "MATCH_SEQUENCE": always(Instruction(Do.COPY, 1), apply("is_sequence", 1)),
+    "MATCH_MAPPING": always(Instruction(Do.COPY, 1), apply("is_mapping", 1)),
+    "MATCH_KEYS": always(*[Instruction(Do.COPY, 2)] * 2, apply("match_keys", 2)),
+    "MATCH_CLASS": lambda count: [Instruction(Do.CONST, count), apply("match_class", 4)],
     # One operation stands for the loop that sends and yields, so that loop is jumped over.
     "GET_YIELD_FROM_ITER": always(apply("delegate", 1)),
     "SEND": lambda end: [_POP, *jump(end)],
@@ -86,8 +100,5 @@ COMMON: dict[str, Decoder] = {
     **unsupported("a `class` statement", "LOAD_BUILD_CLASS"),
     **unsupported("`except*`", "CHECK_EG_MATCH", "PREP_RERAISE_STAR"),
     **unsupported("a template string", "BUILD_TEMPLATE", "BUILD_INTERPOLATION"),
-    **unsupported("a class pattern", "MATCH_CLASS"),
-    **unsupported("a sequence pattern", "MATCH_SEQUENCE"),
-    **unsupported("a mapping pattern", "MATCH_MAPPING"),
     **unsupported("the variables of a module or a class", "LOAD_NAME", "STORE_NAME"),
 }
