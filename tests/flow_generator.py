@@ -29,7 +29,7 @@ JUMPS = ["break", "continue", "if {E}: break", "if {E}: continue", "if {E}: brea
 COMPOUNDS = [
     "if {E}:\n{B}", "if {E}:\n{B}\nelse:\n{B}", "if {E}:\n{B}\nelif {E}:\n{B}\nelse:\n{B}",
     "for {V} in {I}:\n{L}", "for {V} in {I}:\n{L}\nelse:\n{B}", "while tick() and {E}:\n{L}",
-    "while {E} < tick() < 99:\n{L}\nelse:\n{B}", "while True:\n    if not tick(): break\n{L}",
+    "while 0 < tick() > {E}:\n{L}\nelse:\n{B}", "while True:\n    if not tick(): break\n{L}",
     "try:\n{B}\nexcept (KeyError, NameError):\n{B}", "try:\n{B}\nfinally:\n{B}",
     "try:\n{B}\nexcept ArithmeticError as error:\n{B}\nexcept Exception:\n{B}\nelse:\n{B}",
     "try:\n{B}\nexcept:\n{B}\nfinally:\n{B}", "with Manager({K}) as {V}:\n{B}",

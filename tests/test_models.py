@@ -290,12 +290,19 @@ def counted(a, out):
     return total, i
 
 
+def chosen(a, out):
+    options = {"gain": 2.0}
+    for i in range(len(a)):
+        out[i] = abs(options["gain"] if i % 3 else a[i])
+
+
 def gathered(a, out):
     return [sum(a[j] for j in range(i) if 3 < j < 9) or -1.0 for i in range(len(a))]
 
 
-@pytest.mark.parametrize(("function", "mark"), [(grouped, "g"), (counted, "i"), (gathered, "i")])
-def test_loops_keep_their_shapes(function, mark):
+@pytest.mark.parametrize("function", [grouped, counted, chosen, gathered])
+def test_loops_keep_their_shapes(function):
+    mark = "g" if function is grouped else "i"
     for made in copies(function):
         in_parallel(made, (reals(), np.zeros(500)), mark)
         compare(function, made, (reals(), np.zeros(500)))

@@ -85,7 +85,7 @@ def _body(code: CodeType, version: Version, arguments: Sequence[str]) -> Block:
         return _WholeLifter(graph, graph.entry, _COMPREHENSIONS.get(code.co_name)).frame(arguments)
 
     try:
-        return attempt(merged=True)
+        return attempt(merged=code.co_name not in _COMPREHENSIONS)  # which have no `while`
     except _Refused:
         raise
     except Declined:  # merging the compiler's copies has tangled two paths

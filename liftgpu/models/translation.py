@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -27,13 +28,16 @@ from liftgpu.models.steps import (
 
 N = TypeVar("N", bound=ast.AST)
 
+_COLUMNS = itertools.cycle(range(1000, 3000))  # beyond any line, so that tracebacks mark nothing
+
 # Gives a function or a comprehension as an expression, or as a `def` and an expression to follow.
 Nested = Callable[[Op, list[Hole]], tuple[ast.stmt | None, ast.expr]]
 
 
 def at(line: int, node: N) -> N:
-    """Columns are not known."""
-    vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
+    """With a column of its own, or the front end would take two like nodes for one's copies."""
+    column = next(_COLUMNS)
+    vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=column)
     return node
 
 
