@@ -57,6 +57,9 @@ class Poly:
             self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Poly, (self.terms,)  # since its hash is of addresses
+
     def __add__(self, other: Poly | Symbol | int) -> Poly:
         terms = dict(self.terms)
         for monomial, factor in Poly.of(other).terms.items():

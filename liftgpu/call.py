@@ -45,6 +45,7 @@ class Call:
         "guards",
         "held",
         "interruption",
+        "kept",
         "log",
         "observe",
         "precedents",
@@ -66,6 +67,7 @@ class Call:
         self.armed: dict[int, list[object]] = {}
         self.guards: dict[int, Guard] = NO_LOOPS
         self.held: Signals | None = None
+        self.kept: dict[Any, Any] | None = None
         self.interruption: BaseException | None = None
         self.successor: Any = None  # the iterator with which a loop is to go on
         self.observe: Observer | None = None
@@ -78,6 +80,12 @@ class Call:
     def signals(self) -> Signals:
         self.held = self.held or Signals()
         return self.held
+
+    def keepsakes(self) -> dict[Any, Any]:
+        """What devices may keep from one loop to the next, until the call ends."""
+        if self.kept is None:
+            self.kept = {}
+        return self.kept
 
     def ledger(self) -> Ledger:
         """With all that has happened so far."""
@@ -106,6 +114,6 @@ class Call:
     def close(self) -> None:
         for number in list(self.visits):
             self.abandon(number)
-        self.guards = NO_LOOPS
+        self.guards, self.kept = NO_LOOPS, None
         if self.held:
             self.held.release()

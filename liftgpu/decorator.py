@@ -12,7 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
 from liftgpu.errors import Declined, LiftError, LiftWarning
-from liftgpu.options import Mark, Options, block_shape, debugging
+from liftgpu.options import Mark, Options, block_shape, canonical, debugging
 from liftgpu.passes.standin import StandIn
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ def parallel_loop(
     function: Callable[P, R],
     /,
     *,
-    device: str = ...,
+    device: str | Sequence[str] = ...,
     floats: str = ...,
     strict: bool = ...,
     assume_independent: bool = ...,
@@ -184,7 +184,7 @@ def parallel_loop(
 @overload
 def parallel_loop(
     *names: str | tuple[str, ...],
-    device: str = ...,
+    device: str | Sequence[str] = ...,
     floats: str = ...,
     strict: bool = ...,
     assume_independent: bool = ...,
@@ -192,7 +192,7 @@ def parallel_loop(
 ) -> Callable[[Callable[P, R]], ParallelFunction[P, R]]: ...
 def parallel_loop(
     *names: Any,
-    device: str = "auto",
+    device: str | Sequence[str] = "auto",
     floats: str = "close",
     strict: bool = False,
     assume_independent: bool = False,
@@ -203,14 +203,15 @@ def parallel_loop(
     With no names, liftgpu finds the loops. One that must run in order is compiled for the CPU.
 
     device: "auto", "python", "cpu", "opencl" or "cuda", the last two perhaps as "cuda:1", or one
-        that another package adds.
+        that another package adds. A list of devices splits the loop among them, and "dask" among
+        the workers of the current client.
     floats: "close" lets reductions and math functions differ in their last bits, "exact" does not,
         and "fast" also allows fused multiply-add.
     strict: raise `LiftError`, instead of warning, if a loop cannot run in parallel.
     assume_independent: trust, and do not check, that accesses never meet where that is undecided.
     tile: the shape of a block of threads, with a length for each loop of the nest.
     """
-    options = Options(device, floats, strict, assume_independent, block_shape(tile))
+    options = Options(canonical(device), floats, strict, assume_independent, block_shape(tile))
     if len(names) == 1 and (callable(names[0]) or isinstance(names[0], classmethod)):
         return _decorate(Mark((), options), names[0])
     flat = tuple(x for name in names for x in (name if isinstance(name, tuple) else (name,)))

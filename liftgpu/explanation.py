@@ -28,7 +28,9 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
     if isinstance(function, partial):
         return explain(function.func, *function.args, *args, **function.keywords | kwargs)
     lifted = function if isinstance(function, ParallelFunction) else parallel_loop(function)
-    named = (device_name(mark.options).partition(":")[0] for mark in lifted._marks)
+    named = (
+        x.partition(":")[0] for mark in lifted._marks for x in device_name(mark.options).split("+")
+    )
     for device in registry.usable(dict.fromkeys([*registry.BACKENDS, *filter(is_allowed, named)])):
         if profile.of(device).basis == profile.GUESSED:
             with contextlib.suppress(DeviceError):  # the call says so, if it wants that device

@@ -109,7 +109,8 @@ class Guard:
             return None
         call, site, setup = self._call, self._site, setup_seconds()
         call.disarm(site.loop.site)
-        progress = Progress(self._signals, variables := read_locals(site.graph, frame))
+        variables = read_locals(site.graph, frame)
+        progress = Progress(self._signals, variables, kept=call.keepsakes())
         self._private = private_arrays(variables) if site.encloses else set()
         if site.loop.display:
             variables[DISPLAY] = display

@@ -21,7 +21,7 @@ from liftgpu.hooks import Hook, current
 from liftgpu.ledger import Ledger
 from liftgpu.options import Candidate, Mark, Options, device_name
 from liftgpu.passes.standin import StandIn
-from liftgpu.runtime import registry
+from liftgpu.runtime import places
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.plan import Plan
 from liftgpu.sites import Site
@@ -70,7 +70,7 @@ class Guarded:
             for n, x in self._guarded.items()
         }
         for name in {*devices.values()} - {"auto", "python", way}:
-            registry.find(name)  # before the call has had any effect
+            places.find(name)  # before the call has had any effect
         return Terms(self._sites, devices, remembers)
 
     def run(
@@ -85,7 +85,7 @@ class Guarded:
                 terms = self._terms[_environment.get(_VARIABLE)] = self.terms()
             if terms.named:
                 for name in terms.named:
-                    registry.find(name)
+                    places.find(name)
             call = Call(terms)
         function, original = self._function, self._original
         if home:

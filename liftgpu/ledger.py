@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 from typing import NamedTuple
 
 from liftgpu.precedents import Course, Stay
@@ -102,6 +103,11 @@ class Ledger:
         own.bytes_from_device += traffic.from_device
         own.seconds_to_device += traffic.seconds_in
         own.seconds_from_device += traffic.seconds_out
+        for name, share in traffic.shares.items():
+            new, old = asdict(share), own.shares.get(name, {})
+            own.shares[name] = {
+                k: x if k == "device" else x + old.get(k, 0) for k, x in new.items()
+            }
         stages, reason = course.variant.plan.stages, course.reason
         if len(stages) > 1:
             serial = sum(not stage.loops for stage in stages)

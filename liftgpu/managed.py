@@ -283,7 +283,7 @@ def device_for(device: str) -> str:
     if (name := device_name(Options(device))) == "auto":
         found = (registry.discover(backend) for backend in ("cuda", "opencl"))
         name = next((x[0].name for x in found if isinstance(x, list) and x[0].is_gpu), "cpu")
-    return name
+    return "cpu" if name == "dask" else name.partition("+")[0]
 
 
 def _accelerator(device: str) -> Accelerator | None:

@@ -23,7 +23,7 @@ class Options:
     tuned: bool = True  # only calibration goes without, to measure what a small job gets
 
     def __post_init__(self) -> None:
-        check_name(self.device)
+        object.__setattr__(self, "device", canonical(self.device))
         if self.floats not in FLOATS:
             raise ValueError(f"floats must be 'close', 'exact' or 'fast', not {self.floats!r}")
 
@@ -43,10 +43,23 @@ class Candidate(NamedTuple):
     options: Options
 
 
+def canonical(device: object) -> str:
+    """Its name. That of several devices has `+` between theirs."""
+    several = isinstance(device, list | tuple) and device
+    names: Any = re.split(r" *[+,] *", device) if isinstance(device, str) else several or [device]
+    for name in names:
+        check_name(name)
+    if len(names) > 1 and (odd := {"auto", "python", "dask"}.intersection(names)):
+        raise DeviceError(f"{min(odd)!r} cannot be one of several devices.")
+    if len({re.sub(":0+$|(?<=:)0+", "", name) for name in names}) < len(names):
+        raise DeviceError(f"A device is named twice in {device!r}.")
+    return "+".join(names)
+
+
 def check_name(name: object) -> None:
     """Installed packages are looked through only for a name that is not built in."""
     text = name if isinstance(name, str) else ""
-    if re.fullmatch(r"auto|python|cpu|(opencl|cuda)(:[0-9]+)?", text):
+    if re.fullmatch(r"auto|python|cpu|dask|(opencl|cuda)(:[0-9]+)?", text):
         return
     from liftgpu.runtime import plugins
 
@@ -54,8 +67,8 @@ def check_name(name: object) -> None:
     if not (found and plugins.is_allowed(found[1]) and plugins.entries(found[1])):
         added = ", ".join(map(repr, plugins.names()))
         raise DeviceError(
-            f"There is no device {name!r}. Use 'auto', 'python', 'cpu', 'opencl' or 'cuda', "
-            "the last two with an optional index as in 'cuda:1'."
+            f"There is no device {name!r}. Use 'auto', 'python', 'dask', 'cpu', 'opencl' or "
+            "'cuda', the last two with an optional index as in 'cuda:1'."
             + f" Other packages add {added}."
             * bool(added)
         )
@@ -79,10 +92,9 @@ def device_name(options: Options) -> str:
     if options.device != "auto" or not (chosen := os.environ.get("LIFTGPU_DEVICE", "").strip()):
         return options.device
     try:
-        check_name(chosen)
+        return canonical(chosen)
     except DeviceError as error:
         raise DeviceError(f"LIFTGPU_DEVICE is not valid. {error}") from None
-    return chosen
 
 
 def debugging() -> bool:

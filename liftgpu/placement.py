@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from liftgpu.errors import DeviceError, Reason
 from liftgpu.options import debugging
-from liftgpu.runtime import registry
-from liftgpu.runtime.decision import AUTO, Decision, device_of
+from liftgpu.runtime import partition, places, registry
+from liftgpu.runtime.cluster import is_on_a_worker
+from liftgpu.runtime.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.device import BuildError, InvalidKernel
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.limits import BeyondLimit
 from liftgpu.runtime.model import Unusable
 from liftgpu.runtime.profile import PYTHON
+from liftgpu.runtime.split import Split
 from liftgpu.runtime.workload import Repetition
 from liftgpu.sites import Site
 
@@ -40,11 +42,14 @@ class Placement:
             if apart or home.name in self.failures or job.plan.needs_library:
                 return PYTHON, f"Its arrays are on `{home.name}`, which cannot run it."
             return home.name, "Its arrays are there."
-        if wanted == AUTO:
+        if wanted == AUTO or (
+            wanted == DASK and is_on_a_worker()
+        ):  # which must not wait for others
             return None
         stays = job.plan.needs_host and device_of(wanted) not in ("cpu", PYTHON)
-        if not stays and device_of(wanted).removesuffix(":0") not in self.failures:
-            return wanted, f"The device `{wanted}` was asked for."
+        way, reason = _as_asked(wanted, job)
+        if not stays and self.failures.keys().isdisjoint({way, device_of(way).removesuffix(":0")}):
+            return way, reason
         for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
             found = registry.discover(backend)
             if backend not in self.failures and isinstance(found, list) and not found[0].flaw:
@@ -66,3 +71,13 @@ class Placement:
             self._site.broken[name] = self.failures[name]
         self._site.forecaster.reconsider()
         self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)
+
+
+def _as_asked(wanted: str, job: Job) -> tuple[str, str]:
+    """A job that cannot be split goes to the quickest of several devices, or to one worker."""
+    why = partition.obstacle(job.plan) or "It has only one iteration" * (job.count == 1)
+    if why and wanted == DASK:
+        return wanted, f"{why}, so one worker has all of it."
+    if why and "+" in wanted and isinstance(split := places.find(wanted), Split):
+        return split.quickest(job), f"{why}, so it is not split over `{wanted}`."
+    return wanted, f"The device `{wanted}` was asked for."

@@ -59,12 +59,12 @@ class Copies(Workspace):
                 arguments += self.arguments(part)
                 continue
             rows, lease = self._place(part)
-            lengths = _distinct(part, rows).shape
+            lengths = distinct(part, rows).shape
             strides = [
                 math.prod(lengths[k + 1 :]) * bool(s) for k, s in enumerate(part.host.strides)
             ]
             arguments += array_arguments(
-                part.array, lease.buffer, (rows.start, *part.origin), strides
+                part.array, lease.buffer, (part.top + rows.start, *part.origin), strides
             )
         return arguments
 
@@ -108,7 +108,7 @@ class Copies(Workspace):
             self._written.append((part, lease))
         if part.copy_in and size:
             start = perf_counter()
-            packed = np.ascontiguousarray(_distinct(part, rows), part.array.type.dtype)
+            packed = np.ascontiguousarray(distinct(part, rows), part.array.type.dtype)
             if has_other_writers(part):
                 packed = packed.copy()
                 written = slice(part.written.start - rows.start, part.written.stop - rows.start)
@@ -223,7 +223,7 @@ class Copies(Workspace):
         self.release()
 
 
-def _distinct(part: Part, rows: slice) -> NDArray[Any]:
+def distinct(part: Part, rows: slice) -> NDArray[Any]:
     """The rows, with one element along each axis of stride zero."""
     if all(part.host.strides):
         return part.host[rows]

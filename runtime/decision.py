@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from liftgpu.runtime import registry
-from liftgpu.runtime.device import Device
+from liftgpu.runtime.ensemble import Target
 from liftgpu.runtime.experience import Case
 from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import Profile
 
-# A way is named by its device, or by one of these.
+# A way is named by its device, by several with `+` between them, or by one of these.
 AUTO = "auto"
+DASK = "dask"
 IN_ORDER = "cpu in order"  # a parallel loop's groups, one after another on the calling thread
 
 
@@ -21,7 +22,7 @@ def device_of(way: str) -> str:
 
 
 class Way(NamedTuple):
-    device: Device | None  # None for CPython, and for a backend that has not been started
+    device: Target | None  # None for CPython, and for a backend that has not been started
     rates: Profile
 
 

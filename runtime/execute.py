@@ -10,18 +10,21 @@ faults, since CPython has to make that object.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
+from typing import cast
 
 from liftgpu.runtime import pipelining
 from liftgpu.runtime.copies import Copies
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Accelerator, Device
+from liftgpu.runtime.ensemble import Ensemble, Session
 from liftgpu.runtime.in_place import InPlace
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.memory import NO_FAULT, Workspace
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.outputs import Deferred
-from liftgpu.runtime.pieces import longest_piece, room_for_arrays
+from liftgpu.runtime.pieces import longest_piece
 from liftgpu.runtime.runner import Progress, Runner
 
 _GROWTH = 4
@@ -29,10 +32,10 @@ _GROWTH = 4
 
 def execute(
     job: Job,
-    device: Device,
+    device: Device | Ensemble,
     progress: Progress,
     first_piece: int | None = None,
-    journal: Journal | None = None,
+    journal: Journal | Ensemble | None = None,
 ) -> None:
     """Run iterations from `progress.done` until the last, or until one that faults.
 
@@ -40,24 +43,19 @@ def execute(
     releases `progress.signals` once it has taken in the results. With a `journal`, the arrays stay
     where the kernel works, and it is the caller who undoes a run that faults.
     """
-    plan, longest = job.plan, longest_piece(job, device)
-    deferring = plan.defers
-    piece, end = first_piece or longest, job.count
-    programs = job.programs(device)
-    progress.signals.hold()
-    with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
-        runner = Runner(job, device, programs, memory, progress, journal)
-        if isinstance(memory, Copies) and not first_piece and not job.indivisible:
-            assert isinstance(device, Accelerator)
-            if pieces := pipelining.cut(job, device, progress.done, longest):
-                pipelining.Pipeline(job, device, programs, progress).run(
-                    pieces, memory, room_for_arrays(device)
-                )
-                piece = pieces[0][1]  # whatever is left starts with one that faults
+    plan, end, deferring = job.plan, job.count, job.plan.defers
+    longest = (
+        device.longest_piece(job) if isinstance(device, Ensemble) else longest_piece(job, device)
+    )
+    piece = first_piece or longest
+    with _session(job, device, progress, journal) as session:
+        streams = isinstance(session, Runner) and not (first_piece or job.indivisible)
+        if streams and (length := pipelining.stream(cast(Runner, session), longest)):
+            piece = length  # whatever is left starts with one that faults
         while progress.done < end and not (plan.stateful and progress.done):
             progress.signals.deliver()
             progress.show(progress.settled + progress.done)
-            mark = _attempt(runner, min(piece, longest, end - progress.done), deferring)
+            mark = _attempt(session, progress, min(piece, longest, end - progress.done), deferring)
             if isinstance(mark, Deferred):
                 end, deferring = mark.iteration, False  # so what the rerun defers is overwritten
             elif mark == NO_FAULT:
@@ -76,19 +74,35 @@ def execute(
     progress.faulted = progress.done == end < job.count
 
 
-def _attempt(runner: Runner, count: int, deferring: bool) -> int | Deferred:
+@contextlib.contextmanager
+def _session(
+    job: Job, device: Device | Ensemble, progress: Progress, journal: Journal | Ensemble | None
+) -> Iterator[Session]:
+    if isinstance(device, Ensemble):
+        progress.signals.hold()
+        with device.session(job, progress) as session:
+            yield session
+        return
+    assert not isinstance(journal, Ensemble)
+    programs = job.programs(device)
+    progress.signals.hold()
+    with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
+        yield Runner(job, device, programs, memory, progress, journal)
+
+
+def _attempt(session: Session, progress: Progress, count: int, deferring: bool) -> int | Deferred:
     """Run the next iterations and commit them, or undo them and return the lowest mark."""
-    progress = runner.progress
-    outcome = runner.run(progress.done, count, runner.job.parts(progress.done, count))
-    if not outcome.faulted:
-        totals = outcome.added_to(progress.totals, progress.variables)
-        if deferring and (iteration := totals.deferred) is not None:
-            runner.memory.release()
-            return Deferred(iteration)
-        runner.memory.commit()
-        progress.totals, progress.done = totals, progress.done + count
-    runner.memory.release()
-    return outcome.mark
+    try:
+        outcome = session.attempt(progress.done, count)
+        if not outcome.faulted:
+            totals = outcome.added_to(progress.totals, progress.variables)
+            if deferring and (iteration := totals.deferred) is not None:
+                return Deferred(iteration)
+            session.commit()
+            progress.totals, progress.done = totals, progress.done + count
+        return outcome.mark
+    finally:
+        session.release()
 
 
 def workspace(device: Device, traffic: Traffic) -> Workspace:

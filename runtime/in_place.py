@@ -49,7 +49,7 @@ class InPlace(Workspace):
                 self._to_undo.append(partial(self._device.copy, host[part.written], saved))
             strides = [stride // host.itemsize for stride in host.strides]
             arguments += array_arguments(
-                part.array, host.ctypes.data, (first, *part.origin), strides
+                part.array, host.ctypes.data, (part.top + first, *part.origin), strides
             )
         return arguments
 

@@ -16,7 +16,7 @@ from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Scalar, Type
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.limits import check_limits
-from liftgpu.runtime.mirror import Mirror
+from liftgpu.runtime.mirror import NOTHING, Mirror, Traffic
 from liftgpu.runtime.plan import Plan
 
 # Rows that are this far apart are worth copying one by one.
@@ -35,6 +35,20 @@ class Part(NamedTuple):
     mirror: Mirror | None = None
     origin: tuple[int, ...] = ()  # where `host` starts along the faster axes, if it is cut there
     step: int = 1  # of the rows, only every so many need to be copied
+    shared: bool = False  # a piece that runs at the same time writes some of these rows
+    top: int = 0  # the row of the array that `host` starts at
+
+    def excerpt(self, rows: NDArray[Any]) -> Part:
+        """With these in the place of the rows that it touches, and no others."""
+        top = self.touched.start
+        written = slice(self.written.start - top, self.written.stop - top)
+        return self._replace(
+            host=rows,
+            touched=slice(0, len(rows)),
+            written=written if self.is_written else slice(0, 0),
+            mirror=None,
+            top=self.top + top,
+        )
 
     @property
     def copy_in(self) -> bool:
@@ -235,6 +249,14 @@ class Job:
         """The device that it has to run on, because other libraries hold its arrays there."""
         return next((mirror.device for mirror in self.mirrors if mirror and mirror.fixed), None)
 
+    def on_host(self, traffic: Traffic) -> Job:
+        """With its managed arrays brought back, and left there if it writes them."""
+        for part in self.whole:
+            if part.mirror:
+                part.mirror.fetch(traffic)
+                part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
+        return Job(self.extent, self.arrays, (), self.cargo) if any(self.mirrors) else self
+
     def programs(self, device: Device) -> list[Any]:
         """For its stages."""
         plan, dialect = self.plan, device.dialect
@@ -272,7 +294,7 @@ class Job:
 
     @cached_property
     def usage(self) -> tuple[Usage, ...]:
-        return tuple(map(_usage, self.whole))
+        return tuple(map(usage_of, self.whole))
 
 
 def _is_vast(array: NDArray[Any]) -> bool:
@@ -283,7 +305,7 @@ def _is_vast(array: NDArray[Any]) -> bool:
     return max(span // array.itemsize, array.size) > Type.I32.high
 
 
-def _usage(part: Part) -> Usage:
+def usage_of(part: Part) -> Usage:
     touched, mirror = part.size(part.touched) // part.step, part.mirror
     returned = part.size(part.written) // part.step if part.is_written else 0
     packed = part.step > 1 or not (part.host.flags.c_contiguous and part.host.dtype.isnative)

@@ -7,7 +7,8 @@ its place there, and views that overlap share one buffer.
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -27,11 +28,41 @@ NOTHING = range(0)
 
 
 @dataclass
+class Share:
+    """What one device or worker of several has done."""
+
+    device: str
+    iterations: int = 0
+    kernel_seconds: float = 0.0
+    bytes_to_device: int = 0
+    bytes_from_device: int = 0
+
+
+@dataclass
 class Traffic:
     to_device: int = 0
     from_device: int = 0
     seconds_in: float = 0.0
     seconds_out: float = 0.0
+    shares: dict[str, Share] = field(default_factory=dict)
+
+    def clear(self) -> None:
+        vars(self).update(vars(Traffic()))
+
+    def add_beside(self, others: Sequence[Traffic]) -> None:
+        """Copies that were made at the same time as each other."""
+        self.to_device += sum(x.to_device for x in others)
+        self.from_device += sum(x.from_device for x in others)
+        self.seconds_in += max((x.seconds_in for x in others), default=0.0)
+        self.seconds_out += max((x.seconds_out for x in others), default=0.0)
+
+    def credit(self, name: str, device: str, iterations: int, seconds: float, own: Traffic) -> None:
+        share = self.shares.setdefault(name, Share(device))
+        share.device = device
+        share.iterations += iterations
+        share.kernel_seconds += seconds
+        share.bytes_to_device += own.to_device
+        share.bytes_from_device += own.from_device
 
 
 def hull(a: range, b: range) -> range:

@@ -17,22 +17,27 @@ from collections.abc import Callable, Collection, Mapping
 from typing import cast
 
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import pricing, profile, readiness, registry
+from liftgpu.runtime import partition, places, pricing, profile, readiness, registry
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.decision import AUTO, IN_ORDER, Decision, Way, device_of
 from liftgpu.runtime.device import Device
+from liftgpu.runtime.ensemble import Priced
 from liftgpu.runtime.experience import Case
 from liftgpu.runtime.history import CLOSE, MOST_OPTIMISM, History
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import GUESSED, PYTHON
+from liftgpu.runtime.split import Split
 from liftgpu.runtime.stopwatch import Setup
 from liftgpu.runtime.workload import Repetition, Workload, size_class
 
 _PATIENCE = 6  # times as long as it takes, a loop runs on guesses before its device is calibrated
 _HANDICAP = 1.15  # of `IN_ORDER`, since threads that fail to help cost little and may help again
 _MOST_CASES = 512
+# Among what to do without: CPython, and every core but the calling thread's.
+ONE_THREAD = "other threads"
+_WORTH_SPLITTING, _GAIN = 2e-3, 1.2  # seconds, and the least speed-up
 
 
 class Unusable(Exception):
@@ -47,7 +52,7 @@ class Unusable(Exception):
 class Forecaster:
     """Decides for one loop. `calibrate` measures a device briefly, and keeps its profile."""
 
-    def __init__(self, calibrate: Callable[[Device], None]) -> None:
+    def __init__(self, calibrate: Callable[[Device], None] | None) -> None:
         self._calibrate = calibrate
         self._histories: dict[object, History] = {}
         self._cases: defaultdict[Plan, list[Case]] = defaultdict(list)
@@ -64,12 +69,18 @@ class Forecaster:
         self, job: Job, wanted: str, without: Collection[str], repetition: Repetition | None = None
     ) -> Decision:
         """`wanted` is a way, or else `AUTO`. Raises `Unusable`."""
-        key, terms = _likeness(job, repetition), (wanted, *without)
-        history = self._histories.get(key)
+        key = _likeness(job, repetition)
+        return self.decide_on(key, lambda: Workload.of(job, repetition), wanted, without)
+
+    def decide_on(
+        self, key: object, workload: Callable[[], Workload], wanted: str, without: Collection[str]
+    ) -> Decision:
+        """Workloads with the same key are taken to be alike."""
+        history, terms = self._histories.get(key), (wanted, *without)
         if history and (last := history.decision) and last.stands(terms):
             return last
         with Setup():
-            history = history or self._begin(key, Workload.of(job, repetition))
+            history = history or self._begin(key, workload())
             self._review(history)
             history.decision = decision = self._decide(history, wanted, without)
             decision.terms = terms
@@ -108,6 +119,8 @@ class Forecaster:
                 decision = Decision(history.case, wanted, ways, estimates)
                 decision.grant(history.term(on_trial=False))
                 return decision
+            for name, way in _splits(history.case.workload, estimates, without):
+                ways[name], estimates[name] = way, history.believed(name, way, others)
             decision = self._best(history, ways, estimates)
             if not self._prepare(decision):
                 self._lost[decision.name] = 0.0
@@ -123,7 +136,7 @@ class Forecaster:
         for name in sorted(totals, key=totals.__getitem__):
             if totals[name] / MOST_OPTIMISM >= min(costs.values(), default=math.inf):
                 break
-            if once := readiness.setup(plan, ways[name]):
+            if once := readiness.setup(plan, *ways[name]):
                 owed[name] = max(once - self._lost[device_of(name)], 0.0)
             bias = _HANDICAP if name == IN_ORDER else 1.0 if once else 1 / history.optimism(name)
             costs[name] = totals[name] * bias + owed.get(name, 0.0)
@@ -150,16 +163,25 @@ class Forecaster:
         if device is None:
             registry.discover(decision.way)
             return True
+        if isinstance(device, Split):
+            guessed = (x for x in device.members.values() if profile.of(x).basis == GUESSED)
+            return any(map(self._measure, guessed))
+        assert isinstance(device, Device)
         at_stake = self._seconds + decision.expected
         due = at_stake > _PATIENCE * readiness.calibration(rates)
         if rates.basis != GUESSED or not (
             due or readiness.is_new(device, decision.case.workload.plan)
         ):
             return False
+        return self._measure(registry.find(decision.name))
+
+    def _measure(self, device: Device) -> bool:
+        if not self._calibrate:
+            return False
         try:
-            self._calibrate(registry.find(decision.name))
+            self._calibrate(device)
         except DeviceError as error:
-            raise Unusable(decision.name, error) from None
+            raise Unusable(device.name, error) from None
         return True
 
 
@@ -175,18 +197,40 @@ def _likeness(job: Job, repetition: Repetition | None) -> object:
 
 def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str, Way]:
     registry.discover("cpu")  # which only looks for a compiler
-    named = (
-        {} if wanted in (AUTO, PYTHON) else {device_of(wanted): registry.find(device_of(wanted))}
-    )
+    named = {} if wanted in (AUTO, PYTHON) else {device_of(wanted): places.find(device_of(wanted))}
     ways = {PYTHON: Way(None, profile.of(PYTHON))}
     for name, device in {**registry.candidates(), **named}.items():
         able = name == "cpu" or not workload.plan.needs_host
         if name in named or (able and name not in without):
-            ways[name] = Way(device, rates := profile.of(device or name))
+            rates = device.rates() if isinstance(device, Priced) else profile.of(device or name)
+            ways[name] = Way(device, rates)
             is_cpu = isinstance(device, Cpu)
             if is_cpu and (wanted == IN_ORDER or pricing.is_threaded(workload, rates.threads)):
                 ways[IN_ORDER] = Way(cast(Cpu, device).alone, rates)
+    if ONE_THREAD in without:
+        cpu, ways = (
+            ways.get("cpu"),
+            {name: x for name, x in ways.items() if x.rates.is_gpu or name == wanted},
+        )
+        if cpu:
+            ways[IN_ORDER] = Way(cast(Cpu, cpu.device).alone, cpu.rates)
     return ways
+
+
+def _splits(
+    workload: Workload, singles: Mapping[str, Estimate], without: Collection[str]
+) -> list[tuple[str, Way]]:
+    """Those that promise a clear gain, since they take the host's attention and more memory."""
+    least = min(estimate.total for estimate in singles.values())
+    if (
+        least < _WORTH_SPLITTING
+        or ONE_THREAD in without
+        or workload.plan.needs_host
+        or partition.obstacle(workload.plan)
+    ):
+        return []
+    gaining = (x for x in places.splits(without) if x.estimate(workload).total * _GAIN < least)
+    return [(split.name, Way(split, split.rates())) for split in gaining]
 
 
 def _explain(decision: Decision, totals: Mapping[str, float]) -> str:

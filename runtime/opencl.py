@@ -28,6 +28,7 @@ from liftgpu.runtime.device import (
 )
 
 _PAGE = 4096
+_CPU_TURN = threading.RLock()
 _REMEDY = (
     "Install your GPU's OpenCL driver or, for one that runs on the CPU, liftgpu's extra `pocl`, "
     "which is `pip install 'pyopencl[pocl]'`."
@@ -82,8 +83,8 @@ class OpenCL(Accelerator):
         self._unit = unit
         self._made_context: Any = None
         self._queues: list[Any] = []
-        # PoCL crashes if two threads enqueue at once.
-        self._turn = threading.RLock()
+        # PoCL crashes if two threads enqueue at once, so a CPU's devices share the lock.
+        self._turn = threading.RLock() if unit.type & cl.device_type.GPU else _CPU_TURN
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
         self._on_cpu = not self.is_gpu
         self.most_items = min(unit.max_work_group_size, unit.max_work_item_sizes[0])

@@ -70,9 +70,16 @@ KERNEL = {
     "strided": Parameter("element", "an access with a long stride"),
     "random": Parameter("element", "an access through an index array"),
 }
+NETWORK = {
+    "round trip": Parameter("run", "from submitting tasks to having their results"),
+    "task": Parameter("piece", "what each further task adds to that"),
+    "send": Parameter("byte", "from the client to a worker"),
+    "receive": Parameter("byte", "from a worker to the client"),
+}
 PARAMETERS = {
     **PYTHON,
     **HOST,
+    **NETWORK,
     **KERNEL,
     **{name + ALONE: Parameter(x.unit, "the same, on one thread") for name, x in KERNEL.items()},
 }

@@ -12,7 +12,7 @@ _PIECE_WORK = {True: 1 << 39, False: 1 << 28}  # by whether the device is a GPU
 _PIECE_ITEMS = {True: 1 << 20, False: 1 << 8}
 _PIECE_TILES = 128
 _TILE_GAIN = 8  # on a CPU, work that is tiled passes at least this many times as fast
-_PIECE_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
+MOST_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
 _CHECKPOINT_BYTES = 16 << 20
 
 
@@ -28,23 +28,27 @@ def effort(job: Job, device: Device) -> int:
 
 def is_one_piece(job: Job, device: Device) -> bool:
     short = job.count * effort(job, device) <= longest_work(device)
-    return short and job.count <= _PIECE_ITERATIONS
+    return short and job.count <= MOST_ITERATIONS
 
 
-def longest_piece(job: Job, device: Device) -> int:
+def longest_piece(job: Job, device: Device, resident: bool = False) -> int:
+    """If its arrays are `resident`, they need no checkpoint or room for each piece."""
     if job.indivisible:
-        return _PIECE_ITERATIONS
+        return MOST_ITERATIONS
     tiles = [stage.tile(device.dialect) for stage in job.plan.stages]
     items = max([_PIECE_ITEMS[device.is_gpu], *(_PIECE_TILES * x.items for x in tiles if x)])
     least = -(-items // job.extent.width) if job.plan.parallel else 1
     piece = longest_work(device) // effort(job, device)
-    if job.plan.can_fault and not isinstance(device, Accelerator) and job.count > least:
+    saves = job.plan.can_fault and not (resident or isinstance(device, Accelerator))
+    if saves and job.count > least:
         whole = _written_bytes(job, job.count)
         if whole > _CHECKPOINT_BYTES:
             one = _written_bytes(job, 1)  # all of it, if every iteration may write anywhere
             piece = min(piece, job.count * max(_CHECKPOINT_BYTES, one) // max(whole - one, 1))
-    piece = min(job.plan.in_whole_tiles(max(piece, least), device.dialect), _PIECE_ITERATIONS)
-    return _fitting_piece(job, device, piece) if isinstance(device, Accelerator) else piece
+    piece = min(job.plan.in_whole_tiles(max(piece, least), device.dialect), MOST_ITERATIONS)
+    if resident or not isinstance(device, Accelerator):
+        return piece
+    return _fitting_piece(job, device, piece)
 
 
 def _written_bytes(job: Job, count: int) -> int:

@@ -15,11 +15,13 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from liftgpu.runtime import transfer
+from liftgpu.runtime import partition, transfer
 from liftgpu.runtime.copies import Copies
 from liftgpu.runtime.device import Accelerator
-from liftgpu.runtime.job import Job, Part, Usage
+from liftgpu.runtime.job import Job, Usage
 from liftgpu.runtime.memory import LostResults
+from liftgpu.runtime.partition import Piece
+from liftgpu.runtime.pieces import room_for_arrays
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.runner import Outcome, Progress, Runner
 
@@ -30,8 +32,6 @@ _PIECE_BYTES = 32 << 20, 64 << 20
 _WORK_PER_BYTE = 1000  # additions that a GPU makes while the bus carries one
 _HIDDEN_SHARE = 5
 _LATENCY = 0.02  # seconds
-
-Piece = tuple[int, int, list[Part]]
 
 
 def admits(plan: Plan) -> bool:
@@ -54,6 +54,19 @@ def piece_bytes(total: int) -> int:
     return min(max(total // _PIECES, _PIECE_BYTES[0]), _PIECE_BYTES[1])
 
 
+def stream(runner: Runner, longest: int) -> int:
+    """Run the rest of its job, up to a piece that faults. Returns their length, or zero if it
+    does not pay to."""
+    job, device, memory, progress = runner.job, runner.device, runner.memory, runner.progress
+    if not isinstance(device, Accelerator) or not (
+        pieces := cut(job, device, progress.done, longest)
+    ):
+        return 0
+    assert isinstance(memory, Copies)
+    Pipeline(job, device, runner.programs, progress).run(pieces, memory, room_for_arrays(device))
+    return pieces[0].length
+
+
 def cut(job: Job, device: Accelerator, first: int, longest: int) -> list[Piece]:
     """The rest of the job in pieces, or nothing if they could not be in flight together."""
     plan, count = job.plan, job.count - first
@@ -71,12 +84,12 @@ def cut(job: Job, device: Accelerator, first: int, longest: int) -> list[Piece]:
         return []
     length = max(count * piece_bytes(total) // total, 1)
     length = min(plan.in_whole_tiles(length, device.dialect), longest)
-    spans = [(at, min(length, job.count - at)) for at in range(first, job.count, length)]
-    pieces = [(at, n, job.parts(at, n)) for at, n in spans]
+    pieces = partition.cut(job, first, partition.evenly(count, length))
     for k in moving:
-        rows = sorted((parts[k].touched for _, _, parts in pieces), key=lambda x: x.start)
-        twice = sum(max(a.stop - b.start, 0) for a, b in itertools.pairwise(rows))
-        allowed = 0 if whole[k].is_written else (rows[-1].stop - rows[0].start) // 8
+        twice = partition.repeated_rows(piece.parts[k].touched for piece in pieces)
+        allowed = (
+            0 if whole[k].is_written else (whole[k].touched.stop - whole[k].touched.start) // 8
+        )
         if twice > allowed:
             return []
     return pieces
@@ -98,7 +111,7 @@ class Pipeline:
 
     def run(self, pieces: list[Piece], memory: Copies, room: int) -> None:
         """Commit pieces up to the first that faults. `memory` keeps what all of them read."""
-        first, last = pieces[0][2], pieces[-1][2]
+        first, last = pieces[0].parts, pieces[-1].parts
         fixed = [
             a
             for a, b in zip(first, last, strict=True)

@@ -42,6 +42,9 @@ class Plan:
         self.interface = Interface.of(stages)
         self.types = [whole.body.params[k].type for k in self.interface.scalars]
         kernels = [x.kernel for stage in stages for x in (stage, stage.teamed) if x]
+        plain = [op for stage in stages for op in stage.kernel.find("update", "keep")]
+        self.updates = list(dict.fromkeys(op.attribute for op in plain if op.kind == "update"))
+        self.scratch = {op.attribute for op in plain if op.kind == "keep"}
         self.parallel = any(stage.loops for stage in stages)
         overflows = any(isinstance(x, Fold) and x.can_overflow for x in whole.outputs)
         self.defers, self.refers = whole.defers, whole.refers

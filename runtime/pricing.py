@@ -8,6 +8,7 @@ from liftgpu.runtime import direct, pipelining, profile
 from liftgpu.runtime.copies import PROTECTED_BYTES
 from liftgpu.runtime.cpu import group_count
 from liftgpu.runtime.device import Device
+from liftgpu.runtime.ensemble import Priced, Target
 from liftgpu.runtime.job import Usage
 from liftgpu.runtime.kernel_time import kernel_seconds
 from liftgpu.runtime.profile import PYTHON, Profile
@@ -40,9 +41,11 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    workload: Workload, rates: Profile, device: Device | None = None, alone: bool = False
+    workload: Workload, rates: Profile, device: Target | None = None, alone: bool = False
 ) -> Estimate:
     """`device` tells whether managed arrays are there. `alone` is for `cpu` on one thread."""
+    if isinstance(device, Priced):
+        return device.estimate(workload)
     repetition = workload.repetition
     repeats = repetition.steps * repetition.weight if repetition else 1
     fetching = sum(_fetching(usage, device) for usage in workload.usage)

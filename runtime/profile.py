@@ -140,7 +140,7 @@ def dumps(profiles: Iterable[Profile]) -> str:
 
 def read(path: Path) -> list[Profile]:
     try:
-        return _parsed(json.loads(path.read_bytes()))
+        return parsed(json.loads(path.read_bytes()))
     except OSError as error:
         pass_on_if_signalled(error)
         problem = error.strerror or str(error)
@@ -151,7 +151,7 @@ def read(path: Path) -> list[Profile]:
     raise DeviceError(f"The profile {path} cannot be read: {problem}.")
 
 
-def _parsed(document: Any) -> list[Profile]:
+def parsed(document: Any) -> list[Profile]:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ValueError("it was not written by `liftgpu calibrate`")
     if (version := _field(document, "version", int)) > VERSION:

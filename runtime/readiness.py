@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.decision import Way
 from liftgpu.runtime.device import Device
+from liftgpu.runtime.ensemble import Priced, Target
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.profile import GUESSED, PYTHON, Profile
 
@@ -26,9 +26,10 @@ def is_new(device: Device, plan: Plan) -> bool:
     return not isinstance(device, Cpu) and not _has_kernel(device, plan)
 
 
-def setup(plan: Plan, way: Way) -> float:
-    """The seconds that it would take, once, to make the way ready for this plan."""
-    device, rates = way
+def setup(plan: Plan, device: Target | None, rates: Profile) -> float:
+    """The seconds that it would take, once, to make a way ready for this plan."""
+    if isinstance(device, Priced):
+        return device.setup(plan)
     if rates.backend == PYTHON:
         return 0.0
     if device is None:

@@ -36,6 +36,7 @@ class Progress:
     kernel_seconds: float = 0.0
     traffic: Traffic = field(default_factory=Traffic)
     show: Callable[[int], None] = field(default=lambda _: None)  # is told how many are done
+    kept: dict[Any, Any] = field(default_factory=dict)  # for an ensemble, until the call ends
 
     def another(self, variables: dict[str, Any]) -> Progress:
         """For a loop that runs within this one."""
@@ -84,12 +85,25 @@ class Runner:
     progress: Progress  # which it tells of launches alone
     journal: Journal | None = None
 
+    def attempt(self, first: int, count: int) -> Outcome:
+        """The caller then commits or releases it."""
+        return self.run(first, count, self.job.parts(first, count))
+
+    def commit(self) -> None:
+        self.memory.commit()
+
+    def release(self) -> None:
+        self.memory.release()
+
     def run(self, first: int, count: int, parts: list[Part]) -> Outcome:
-        """The caller then commits or releases the workspace."""
+        return self.launch(first, count, self._stage(parts))
+
+    def launch(self, first: int, count: int, arrays: Sequence[Any]) -> Outcome:
+        """With the arguments for arrays that are ready."""
         job, memory = self.job, self.memory
         cells: list[tuple[Sequence[Output], NDArray[Any]]] = []
         stages = list(launches(job, self.device, first, count))
-        data = [*job.extent.words, *self._stage(parts)]
+        data = [*job.extent.words, *arrays]
         status = memory.status(stages[-1].cells.stop - 1, job.plan.can_fault)
         # What is sure to be no longer than a piece needs no thread to listen for Ctrl-C.
         brief = job.plan.predictable and count * effort(job, self.device) <= longest_work(

@@ -1,4 +1,4 @@
-"""Arrays that another thread or process may be writing while a kernel runs.
+"""Arrays that another thread, process or device may be writing while a kernel runs.
 
 Results return in whole rows. Where a loop skips elements of those rows, writing their old values
 back would undo what others stored there meanwhile, so then only the changes are written.
@@ -17,7 +17,11 @@ from liftgpu.runtime.job import Part
 
 
 def has_other_writers(part: Part) -> bool:
-    return part.is_written and not part.overwritten and is_contested(owner_of(part.host))
+    return (
+        part.is_written
+        and not part.overwritten
+        and (part.shared or is_contested(owner_of(part.host)))
+    )
 
 
 def owner_of(array: NDArray[Any]) -> NDArray[Any]:
@@ -43,8 +47,11 @@ def write_back(part: Part, rows: NDArray[Any], before: NDArray[Any] | None) -> N
 
 
 def store_changes(target: NDArray[Any], rows: NDArray[Any], before: NDArray[Any]) -> None:
+    np.copyto(target, rows, where=differs(rows, before))
+
+
+def differs(rows: NDArray[Any], before: NDArray[Any]) -> NDArray[np.bool_]:
+    """By their bits."""
     word = f"u{min(rows.itemsize, 8)}"
-    changed = rows.view(word) != before.view(word)
-    if changed.shape != rows.shape:
-        changed = changed.reshape(*rows.shape, -1).any(axis=-1)
-    np.copyto(target, rows, where=changed)
+    changed: NDArray[np.bool_] = rows.view(word) != before.view(word)
+    return changed if changed.shape == rows.shape else changed.reshape(*rows.shape, -1).any(axis=-1)

@@ -79,6 +79,25 @@ class Signals:
         outcome.result()
 
 
+class Relay(Signals):
+    """For runners on other threads, whose kernels the thread that has the signals may stop."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._stops: list[Callable[[], None]] = []
+
+    def during(self, action: Callable[[], None], stop: Callable[[], None]) -> None:
+        self._stops.append(stop)
+        try:
+            action()
+        finally:
+            self._stops.remove(stop)
+
+    def stop(self) -> None:
+        for stop in list(self._stops):
+            stop()
+
+
 def _started(work: Callable[[], None]) -> bool:
     try:
         threading.Thread(target=work, name="liftgpu-launch", daemon=True).start()

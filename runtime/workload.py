@@ -29,10 +29,10 @@ class Workload:
     objects: float | None = None  # of Python's, that are packed or written back, if it has any
 
     @staticmethod
-    def of(job: Job, repetition: Repetition | None) -> Workload:
+    def of(job: Job, repetition: Repetition | None, sampled: bool = True) -> Workload:
         plan, extent, runs = job.plan, job.extent, None
         on_host = not any(mirror and mirror.dirty for mirror in job.mirrors)
-        if not plan.predictable and on_host:
+        if sampled and not plan.predictable and on_host:
             runs = plan.sampler.runs(
                 extent.scalars, job.arrays, job.count, job.count * extent.width
             )

@@ -20,13 +20,17 @@ from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import Fate, Region
+from liftgpu.regions.spread import Spread
 from liftgpu.regions.survey import Survey
-from liftgpu.runtime.decision import AUTO, Decision, device_of
+from liftgpu.runtime.decision import AUTO, DASK, Decision, device_of
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.ensemble import Target
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
+from liftgpu.runtime.split import Split
 from liftgpu.runtime.stopwatch import setup_seconds
 from liftgpu.runtime.workload import Repetition
 from liftgpu.sites import Site
@@ -62,7 +66,7 @@ class RegionEntry:
     ) -> Outcome:
         """`horizon` is a guess at the iterations of a `while` loop. `private` is for `Fate`."""
         self.against = None
-        if self._wanted == PYTHON or (span is not None and not span[1:]):
+        if self._wanted in (PYTHON, DASK) or (span is not None and not span[1:]):
             return Outcome.NEVER
         try:
             program = _program(self._site)
@@ -85,8 +89,18 @@ class RegionEntry:
                 return Outcome.NEVER if span else Outcome.LATER
             fate = Fate(self._site.graph.live_after(self._site.loop), private)
             try:
+                progress.traffic = Traffic()
+                device = _resident(decision.device, job, repetition, progress.traffic)
                 kernel_seconds = self._run(
-                    program, chooser(quiet=False), decision, reason, span, frame, progress, fate
+                    program,
+                    chooser(quiet=False),
+                    device,
+                    decision,
+                    reason,
+                    span,
+                    frame,
+                    progress,
+                    fate,
                 )
                 seconds = perf_counter() - setup_seconds() - start
                 if span is not None and not span[progress.settled - settled :]:
@@ -103,7 +117,8 @@ class RegionEntry:
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:
         """A few short steps are done sooner with CPython between the kernels."""
         if job.home or self._wanted != AUTO:
-            return bool(job.home) or decision.name == device_of(self._wanted)
+            asked = device_of(self._wanted), *self._wanted.split("+")
+            return bool(job.home) or decision.name in asked
         repetition, (single, _) = decision.case.workload.repetition, placement.decide(job)
         assert repetition
         steps = repetition.steps * repetition.weight
@@ -143,6 +158,7 @@ class RegionEntry:
         self,
         program: LoopProgram,
         chooser: Chooser,
+        device: Device | Spread,
         decision: Decision,
         reason: str,
         span: range | None,
@@ -151,17 +167,16 @@ class RegionEntry:
         fate: Fate,
     ) -> float:
         """Returns the seconds in kernels."""
-        assert decision.device
         runs: dict[Site, tuple[Choice, int, float]] = {}
 
         def ran(site: Site, choice: Choice, launches: int, seconds: float) -> None:
             _, more, longer = runs.get(site, (choice, 0, 0.0))
             runs[site] = choice, launches + more, seconds + longer
 
-        start, settled, progress.traffic = perf_counter(), progress.settled, Traffic()
+        start, settled = perf_counter(), progress.settled
         progress.signals.hold()
-        with decision.device.active():
-            queue = Queue(decision.device, progress)
+        with device.active():
+            queue = Queue(device, progress)
             try:
                 kernels = Kernels(chooser, queue, progress, ran)
                 Region(program, self._site.loop.carried, kernels, queue, frame).run(
@@ -205,6 +220,15 @@ class RegionEntry:
                 if rest:
                     ledger.predicted(site, course)
                 traffic, rest = Traffic(), 0.0
+
+
+def _resident(
+    device: Target, job: Job, repetition: Repetition, traffic: Traffic
+) -> Device | Spread:
+    if isinstance(device, Split):
+        return Spread(device, device.weights(job, repetition), traffic)
+    assert isinstance(device, Device)
+    return device
 
 
 def _work(job: Job) -> int:

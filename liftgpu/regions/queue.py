@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.residence import Residence
+from liftgpu.regions.spread import Spread
 from liftgpu.runtime.batch import Batcher, Command, Tally
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Device
@@ -36,16 +37,22 @@ class Unsafe(Exception):
 class Queue:
     """Kernels wait here until a value is needed, so most side exits have nothing to undo."""
 
-    def __init__(self, device: Device, progress: Progress) -> None:
-        self.residence = Residence(device, progress.traffic)
-        self.journal = Journal(device)
+    def __init__(self, device: Device | Spread, progress: Progress) -> None:
+        self.residence: Residence | Spread
+        self.journal: Journal | Spread
+        if isinstance(device, Spread):
+            self.residence = self.journal = device
+            self._batcher: Batcher | None = None  # since its kernels exchange halos
+        else:
+            self.residence, self.journal = Residence(device, progress.traffic), Journal(device)
+            self._batcher = Batcher(device, progress.traffic)
         self.waiting: list[Command] = []
         self.spoiled = False  # a part of the present iteration has run
         self.work = 0  # of all that was asked for since the last checkpoint
         self.device = device
         self._progress = progress
-        self._batcher = Batcher(device, progress.traffic)
-        self._most_work = longest_work(device)
+        self._pace = next(iter(device.members.values())) if isinstance(device, Spread) else device
+        self._most_work = longest_work(self._pace)
         self._known: dict[object, tuple[Command, object]] = {}
         self._written: set[int] = set()  # the ids of arrays that have been, or are about to be
         self._writes_borrowed = False  # memory, which another array may own
@@ -68,7 +75,7 @@ class Queue:
         """Whether the device should start now on what is waiting, which will never be undone."""
         if len(self.waiting) < _HEAD_START[0] or self.work < _HEAD_START[1]:
             return False
-        return self.device.is_gpu and not (self._can_fault or self.residence.has_managed)
+        return self._pace.is_gpu and not (self._can_fault or self.residence.has_managed)
 
     def repeat(self, key: object) -> bool:
         if known := self._known.get(key):
@@ -97,7 +104,7 @@ class Queue:
     def offer(self, key: object, job: Job, keep: object, label: tuple[Any, ...] | None) -> bool:
         """Whether the job can wait its turn. Those whose labels start alike are counted as one."""
         tally = self._tallies.setdefault(label[0], (label, Tally()))[1] if label else Tally()
-        if not (command := self._batcher.command(self._settled(job), tally)):
+        if not (command := self._batcher and self._batcher.command(self._settled(job), tally)):
             return False
         if len(self._known) >= _MOST_COMMANDS:
             self._known.clear()
@@ -108,7 +115,7 @@ class Queue:
     def run_now(self, job: Job, progress: Progress) -> None:
         job = self._settled(job)
         self.flush(whole=False)
-        self.work += job.count * effort(job, self.device)
+        self.work += job.count * effort(job, self._pace)
         self._check_safe(job)
         execute(job, self.device, progress, journal=self.journal)
         if progress.faulted:
@@ -123,12 +130,10 @@ class Queue:
 
     def read(self, element: NDArray[Any]) -> Any:
         owner = owner_of(element)
-        self.residence.check_unshared(owner)
         shared = self._writes_borrowed or not owner.flags.owndata
         if self.waiting and (shared or id(owner) in self._written):
             self.flush(whole=False)
-        mirror = self.residence.find(element)
-        return (mirror.read(element, self._progress.traffic) if mirror else element)[()]
+        return self.residence.read(element)[()]
 
     def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
         self.residence.adopt(array, mirror)
@@ -142,6 +147,7 @@ class Queue:
     def go_ahead(self) -> None:
         """Between iterations. No more is under way than Ctrl-C could wait for."""
         commands, self.waiting, self._boundary = self.waiting, [], 0
+        assert self._batcher
         self._batcher.begin(commands)
         self._ahead += self.work
         if self._ahead >= self._most_work:
@@ -149,18 +155,20 @@ class Queue:
 
     def wait(self) -> None:
         self._ahead = 0
-        self._batcher.wait()
+        if self._batcher:
+            self._batcher.wait()
 
     def flush(self, whole: bool) -> None:
         """`whole` is between iterations, where kernels that cannot fault need no checkpoint."""
         commands, self.waiting, self._boundary = self.waiting, [], 0
         self.spoiled = not whole
-        if commands:
+        if commands and self._batcher:
             jobs = {command.job for command in commands}
             risky = not whole or self.residence.has_managed  # which a failing device may spoil
             risky = risky or any(job.plan.can_fault for job in jobs)
             for job in jobs if risky else ():
                 self._check_safe(job)
+            assert isinstance(self.journal, Journal)
             if not self._batcher.run(commands, self.journal if risky else None):
                 raise Faulted
 
@@ -183,5 +191,7 @@ class Queue:
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
-            for action in (self.residence.close, self._batcher.close, self.journal.forget):
-                stack.callback(action)
+            stack.callback(self.residence.close)
+            if self._batcher:
+                stack.callback(self._batcher.close)
+            stack.callback(self.journal.forget)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -54,37 +54,20 @@ class Residence:
                 self.adopt(array, mirror)
         mirrors = list(map(self.find, job.arrays))
         for k in job.plan.interface.arrays if self._device else ():
-            owner = owner_of(array := job.arrays[k])
-            if owner.nbytes > 2 * array.nbytes + _MOST_UNUSED or not (
-                owner.flags.forc and owner.size
-            ):
-                raise SideExit
+            owner = check_mirrorable(array := job.arrays[k])
             mirror = mirrors[k] = self.find(array) or self._mirror(owner, is_contested(owner))
-            if (
-                array.ctypes.data - mirror.start
-            ) % array.itemsize or array.flags.writeable > owner.flags.writeable:
-                raise SideExit
             assert self._device
             mirror.move(self._device, self._traffic)
         return Job(job.extent, job.arrays, mirrors, job.cargo)
 
-    def check_unshared(self, array: NDArray[Any]) -> None:
-        """Two arrays that do not own their memory may have the same, unknown to their mirrors."""
-        if not (owner := owner_of(array)).flags.owndata or any(
-            not other.flags.owndata for other, _ in self._own.values()
-        ):
-            low, high = byte_bounds(owner)
-            for other, mirror in self._own.values():
-                if (
-                    other is not owner
-                    and low < mirror.start + len(mirror.whole)
-                    and mirror.start < high
-                ):
-                    raise SideExit
+    def read(self, element: NDArray[Any]) -> NDArray[Any]:
+        check_unshared(owner_of(element), (other for other, _ in self._own.values()))
+        mirror = self.find(element)
+        return mirror.read(element, self._traffic) if mirror else element
 
     def _mirror(self, owner: NDArray[Any], contested: bool) -> Mirror:
         assert self._device
-        self.check_unshared(owner)
+        check_unshared(owner, (other for other, _ in self._own.values()))
         mirror = Mirror(np.asarray(owner), contested)
         mirror.move(self._device, self._traffic)
         self._own[id(owner)] = owner, mirror
@@ -99,3 +82,22 @@ class Residence:
     def close(self) -> None:
         while self._own:
             self._own.popitem()[1][1].close()
+
+
+def check_mirrorable(array: NDArray[Any]) -> NDArray[Any]:
+    """Returns its owner, whose layout a device's memory would have."""
+    owner = owner_of(array)
+    if owner.nbytes > 2 * array.nbytes + _MOST_UNUSED or not (owner.flags.forc and owner.size):
+        raise SideExit
+    aligned = (array.ctypes.data - byte_bounds(owner)[0]) % array.itemsize == 0
+    if not (aligned and is_addressable(array)) or array.flags.writeable > owner.flags.writeable:
+        raise SideExit
+    return owner
+
+
+def check_unshared(owner: NDArray[Any], mirrored: Iterable[NDArray[Any]]) -> None:
+    """Two arrays that do not own their memory may have the same, unknown to their mirrors."""
+    for other in mirrored:
+        borrowed = not (owner.flags.owndata and other.flags.owndata)
+        if borrowed and other is not owner and np.may_share_memory(owner, other):
+            raise SideExit

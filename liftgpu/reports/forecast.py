@@ -13,7 +13,7 @@ from typing import Any
 from liftgpu.codegen.dialects import DIALECTS
 from liftgpu.precedents import Course
 from liftgpu.runtime import pricing, profile, readiness, registry
-from liftgpu.runtime.decision import IN_ORDER, Way, device_of
+from liftgpu.runtime.decision import DASK, IN_ORDER, Way, device_of
 from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.workload import Workload
@@ -78,7 +78,7 @@ class Forecast:
             "chosen": False,
             "seconds": 0.0,
             "parts": dict.fromkeys(Estimate._fields, 0.0),
-            "setup_seconds": readiness.setup(course.variant.plan, way) if here else None,
+            "setup_seconds": readiness.setup(course.variant.plan, *way) if here else None,
         }
 
     @cached_property
@@ -143,8 +143,10 @@ class Forecast:
         name = (
             decision.way if decision.device else min(others, key=others.__getitem__, default="cpu")
         )
-        target = device_of(name).partition(":")[0]
-        dialect = DIALECTS.get(target) or registry.find(name).dialect
+        if name == DASK:  # whose workers each choose their own
+            name = "cpu"
+        target = device_of(name).partition("+")[0].partition(":")[0]
+        dialect = DIALECTS.get(target) or registry.find(target).dialect
         return {"target": target, "source": course.variant.plan.source(dialect)}
 
 

@@ -81,6 +81,7 @@ def _facts(loop: LoopReport) -> Iterator[Markup]:
         "Copy in": summary.arrays(loop.copy_in),
         "Copy out": summary.arrays(loop.copy_out),
         "This call": summary.activity(loop) * bool(loop.launches),
+        "Shares": "; ".join(summary.shares(loop)),
         "Break-even": summary.break_even(loop),
     }
     for name, fact in facts.items():

@@ -45,6 +45,7 @@ class LoopReport:
     seconds_to_device: float = 0.0
     seconds_from_device: float = 0.0
     kernel_seconds: float = 0.0
+    shares: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     predicted_seconds = _worked_out("predicted_seconds", dict)
     predictions = _worked_out("predictions", dict)

@@ -75,6 +75,18 @@ def activity(loop: LoopReport) -> str:
     return f"launches {loop.launches}, replays {loop.replays}, {sent} in, {returned} out"
 
 
+def shares(loop: LoopReport) -> list[str]:
+    """A line for each device or worker, if it ran on several."""
+    whole = max(sum(share["iterations"] for share in loop.shares.values()), 1)
+    return [
+        f"{name}{f' on {device}' * (device != name)}: {count / whole:.0%} of the iterations "
+        f"({format_count(count)}), kernels {format_seconds(seconds)}, "
+        f"{format_bytes(sent)} in, {format_bytes(returned)} out"
+        for name, share in loop.shares.items()
+        for device, count, seconds, sent, returned in [share.values()]
+    ]
+
+
 def break_even(loop: LoopReport) -> str:
     if not (scaling := loop.scaling) or not scaling["break_even"]:
         return ""

@@ -30,7 +30,7 @@ def loop(entry: LoopReport, kernel: bool = False) -> str:
         lines.append(f"copy in: {summary.arrays(entry.copy_in)}")
         lines.append(f"copy out: {summary.arrays(entry.copy_out)}")
     if entry.launches:
-        lines.append(summary.activity(entry))
+        lines += [summary.activity(entry), *summary.shares(entry)]
     if summary.has_own_figures(entry):
         lines += _times(entry)
     else:

@@ -67,10 +67,10 @@ class Watcher:
     def add(self, settings: Settings) -> Watch:
         """Raises `DeviceError` if the device is missing."""
         watch = Watch(settings)
-        if watch.is_eager:
-            from liftgpu.runtime import registry
+        if watch.is_eager and settings.device != "dask":  # whose client the script will start
+            from liftgpu.runtime import places
 
-            registry.find(settings.device)
+            places.find(settings.device)
         try:
             if not self._sampler:
                 self._traps = traps()

@@ -1,0 +1,168 @@
+"""A region on several devices, each of which keeps its part of the arrays from step to step."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from liftgpu.regions.program import SideExit
+from liftgpu.regions.residence import check_mirrorable, check_unshared
+from liftgpu.runtime import partition
+from liftgpu.runtime.ensemble import Ensemble, Session
+from liftgpu.runtime.intervals import Intervals
+from liftgpu.runtime.job import Job, Part
+from liftgpu.runtime.mirror import Mirror, Traffic
+from liftgpu.runtime.partition import Piece
+from liftgpu.runtime.replicas import Replicated
+from liftgpu.runtime.runner import Outcome, Progress, Runner
+from liftgpu.runtime.sharing import is_contested, owner_of
+from liftgpu.runtime.split import Crew, Split
+
+
+class Spread(Ensemble):
+    """It is the region's device, its residence and its journal.
+
+    All kernels are split by the same `weights`, so that a device keeps meeting the same rows.
+    """
+
+    has_managed = False  # which come to the host, and are then as any other array
+
+    def __init__(self, split: Split, weights: Sequence[float], traffic: Traffic) -> None:
+        self.name = split.name
+        self.members = split.members
+        self.weights = weights
+        self._split = split
+        self._traffic = traffic
+        self._own = {name: (device, Traffic()) for name, device in split.members.items()}
+        self._arrays: dict[int, tuple[NDArray[Any], Replicated]] = {}  # by the id of their owner
+
+    def longest_piece(self, job: Job) -> int:
+        return self._split.longest_run(job, self.weights, resident=True)
+
+    @contextlib.contextmanager
+    def session(self, job: Job, progress: Progress) -> Iterator[Session]:
+        with Crew(self.members, job, progress) as crew:
+            yield _Resident(self, crew, job)
+
+    def of(self, part: Part) -> Replicated:
+        return self._arrays[id(owner_of(part.host))][1]
+
+    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
+        if mirror:
+            self._bring_home(mirror)
+        elif array.size:
+            self._replicate(owner_of(array), blank=True)
+
+    def _bring_home(self, mirror: Mirror) -> None:
+        if mirror.fixed:
+            raise SideExit
+        mirror.fetch(self._traffic)
+        mirror.close()
+
+    def settle(self, job: Job) -> Job:
+        for mirror in filter(None, job.mirrors):
+            self._bring_home(mirror)
+        for k in job.plan.interface.arrays:
+            if id(owner := check_mirrorable(job.arrays[k])) not in self._arrays:
+                self._replicate(owner, blank=False)
+        return Job(job.extent, job.arrays, (), job.cargo)
+
+    def _replicate(self, owner: NDArray[Any], blank: bool) -> None:
+        check_unshared(owner, (other for other, _ in self._arrays.values()))
+        contested = not blank and owner.flags.writeable and is_contested(owner)
+        self._arrays[id(owner)] = owner, Replicated(np.asarray(owner), self._own, contested, blank)
+
+    def read(self, element: NDArray[Any]) -> NDArray[Any]:
+        check_unshared(owner := owner_of(element), (other for other, _ in self._arrays.values()))
+        return self._arrays[id(owner)][1].read(element) if id(owner) in self._arrays else element
+
+    def fetch(self, dead: Container[int]) -> None:
+        for key, (_, array) in self._arrays.items():
+            if key not in dead:
+                array.fetch()
+
+    def __bool__(self) -> bool:
+        """Whether there is anything to undo."""
+        return any(array.is_changed for _, array in self._arrays.values())
+
+    def forget(self) -> None:
+        for _, array in self._arrays.values():
+            array.checkpoint()
+
+    def undo(self) -> None:
+        for _, array in self._arrays.values():
+            if array.is_changed:
+                array.undo()
+
+    def close(self) -> None:
+        for name, (_, own) in self._own.items():
+            self._traffic.credit(name, name, 0, 0.0, own)
+            self._traffic.add_beside([own])
+            own.clear()
+        with contextlib.ExitStack() as stack:
+            while self._arrays:
+                stack.callback(self._arrays.popitem()[1][1].close)
+
+
+class _Resident:
+    """What a run writes stays where it is, and it is the region that undoes one which faults."""
+
+    def __init__(self, spread: Spread, crew: Crew, job: Job) -> None:
+        self._spread = spread
+        self._crew = crew
+        self._job = job
+        self._pieces: dict[str, Piece] = {}
+        self._committed = False
+
+    def attempt(self, first: int, count: int) -> Outcome:
+        self._pieces, self._committed = self._deal(first, count), False
+        spread = self._spread
+        parts = [(name, part) for name, piece in self._pieces.items() for part in piece.parts]
+        for name, part in parts:
+            spread.of(part).supply(name, part)
+        for name, part in (x for x in parts if x[1].is_written):
+            spread.of(part).hand_over(name, self._written(part))
+
+        def launch(name: str, runner: Runner, piece: Piece) -> Outcome:
+            arguments = [x for part in piece.parts for x in spread.of(part).arguments(name, part)]
+            return runner.launch(piece.first, piece.length, arguments)
+
+        return self._crew.run(self._pieces, launch)
+
+    def _written(self, part: Part) -> range:
+        return self._spread.of(part).span(part.host[part.written])
+
+    def _deal(self, first: int, count: int) -> dict[str, Piece]:
+        """If the pieces would write the same memory, the device that lacks the least has it all."""
+        spread, plan = self._spread, self._job.plan
+        if count > 1 and not partition.obstacle(plan):
+            pieces = self._crew.deal(first, count, spread.weights)
+            if not self._collide(list(pieces.values())):
+                return pieces
+        (whole,) = partition.cut(self._job, first, [count])
+
+        def missing(name: str) -> int:
+            return sum(len(spread.of(part).lacks(name, part)) for part in whole.parts)
+
+        by_speed = sorted(zip(spread.weights, spread.members, strict=True), key=lambda x: -x[0])
+        return {min((name for _, name in by_speed), key=missing): whole}
+
+    def _collide(self, pieces: Sequence[Piece]) -> bool:
+        def spans(piece: Piece) -> Intervals:
+            written = (part for part in piece.parts if part.is_written)
+            return Intervals(range(*byte_bounds(part.host[part.written])) for part in written)
+
+        return bool(partition.repeated_rows(x for piece in pieces for x in spans(piece)))
+
+    def commit(self) -> None:
+        self._committed = True
+
+    def release(self) -> None:
+        for name in self._pieces:
+            self._crew.on(name, Runner.release)
+        self._crew.account(self._pieces if self._committed else {})

@@ -1,0 +1,201 @@
+"""A job's pieces as Dask's tasks. Nothing is written here until all their results are back."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import time
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime import partition
+from liftgpu.runtime.cluster import worker
+from liftgpu.runtime.cluster.client import piece_count, reported
+from liftgpu.runtime.cluster.network import large_tasks
+from liftgpu.runtime.cluster.worker import Order, Parcel, Receipt, Rows
+from liftgpu.runtime.copies import distinct
+from liftgpu.runtime.ensemble import joined
+from liftgpu.runtime.job import Job, Part
+from liftgpu.runtime.merging import Merger
+from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.outputs import Refuted
+from liftgpu.runtime.partition import Piece
+from liftgpu.runtime.plan import Plan
+from liftgpu.runtime.runner import Outcome, Progress
+from liftgpu.runtime.sharing import has_other_writers, write_back
+from liftgpu.runtime.stopwatch import Setup
+from liftgpu.runtime.workload import Workload
+
+_WORTH_KEEPING = 1 << 16  # bytes that one piece alone reads, for the next step of a time loop
+_FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
+
+_Common = dict[int, tuple[Part, NDArray[Any], object]]  # by the part's place: its data and digest
+
+_pickled: weakref.WeakKeyDictionary[Plan, tuple[str, NDArray[np.uint8]]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def _packed(plan: Plan) -> tuple[str, NDArray[np.uint8]]:
+    """A token for it, and all that a worker needs to price it and to write its code."""
+    if plan not in _pickled:
+        with Setup():
+            _ = plan.runs  # which makes symbols, whose order only this process can keep
+            try:
+                data = np.frombuffer(cloudpickle.dumps(plan), np.uint8)
+            except (RecursionError, cloudpickle.pickle.PicklingError):
+                raise DeviceError("The loop nests too deeply to be sent to a worker.") from None
+        _pickled[plan] = uuid.uuid4().hex, data
+    return _pickled[plan]
+
+
+class Dispatch:
+    def __init__(self, client: Any, job: Job, progress: Progress) -> None:
+        self._client = client
+        self._job = job
+        self._progress = progress
+        self._runs = Workload.of(job, None, sampled=False).runs
+        # What the cluster has of the data that this loop only reads, by their digests.
+        self._kept: dict[object, Any] = progress.kept.setdefault((client.id, job.plan), {})
+        self._used: dict[object, Any] = {}
+        self._results: list[tuple[Piece, Order, Traffic, Receipt]] = []
+        self._committed = False
+
+    def attempt(self, first: int, count: int) -> Outcome:
+        plan, start = self._job.plan, time.perf_counter()
+        with reported():
+            threads = sorted(self._client.nthreads().items())
+        turns = itertools.zip_longest(*([address] * n for address, n in threads))
+        places = list(filter(None, itertools.chain(*turns))) or [None]
+        number = piece_count(plan, count, count * self._job.extent.work, len(places))
+        pieces = partition.cut(self._job, first, partition.in_proportion(count, [1] * number))
+        self._merger, self._committed = Merger(plan, pieces), False
+        common = self._common(pieces, self._job.parts(first, count))
+        sent = [self._submit(*pair, common) for pair in zip(pieces, itertools.cycle(places))]
+        self._kept.clear()
+        self._kept.update(self._used)
+        self._used = {}
+        receipts = self._gathered([task for _, _, task in sent])
+        self._results = [(x, *y[:2], z) for x, y, z in zip(pieces, sent, receipts, strict=True)]
+        self._time(time.perf_counter() - start, receipts)
+        for receipt in (x for x in receipts if x.refuted is not None):
+            raise Refuted(plan.arrays[receipt.refuted or 0])
+        outputs = [needs.outputs for needs in plan.needs]
+        outcomes = [Outcome(x.mark, list(zip(outputs, x.cells, strict=False))) for x in receipts]
+        return joined(pieces, outcomes)
+
+    def _common(self, pieces: Sequence[Piece], whole: Sequence[Part]) -> _Common:
+        """What the pieces mostly read alike goes to the cluster once, and from worker to worker."""
+        found = {}
+        for k, part in enumerate(whole):
+            rows = part.touched.stop - part.touched.start
+            twice = partition.repeated_rows(piece.parts[k].touched for piece in pieces)
+            if part.copy_in and not part.is_written and 4 * twice > rows:
+                data = _contents(part)
+                found[k] = part, data, _digest(data)
+        return found
+
+    def _submit(
+        self, piece: Piece, place: str | None, common: _Common
+    ) -> tuple[Order, Traffic, Any]:
+        job, traffic, rows = self._job, Traffic(), []
+        token, plan = _packed(job.plan)
+        apart = [self._datum(token, plan, None, Traffic())]
+        for k, part in enumerate(piece.parts):
+            part, data, digest = common.get(k) or _loaded(part)
+            if digest and data is not None:
+                apart.append(self._datum(digest, data, place, traffic))
+            elif data is not None:
+                traffic.to_device += data.nbytes
+            x = part.excerpt(part.host[part.touched])
+            use = x.host.shape, x.written, x.read_first, x.overwritten, x.origin, x.top
+            rows.append(Rows(*use, None if digest else data, bool(digest)))
+        shapes = [array.shape for array in job.arrays]
+        order = Order(
+            token,
+            job.extent.scalars,
+            shapes,
+            self._runs,
+            job.plan.budget_factor,
+            piece.first,
+            piece.length,
+            rows,
+        )
+        return order, traffic, self._task(worker.run, place, Parcel(order), *apart)
+
+    def _datum(self, key: object, data: NDArray[Any], place: str | None, traffic: Traffic) -> Any:
+        if key not in self._used:
+            if (task := self._kept.get(key)) is None or task.status in ("cancelled", "error"):
+                task = self._task(worker.keep, place, Parcel(data))
+                traffic.to_device += data.nbytes
+            self._used[key] = task
+        return self._used[key]
+
+    def _task(self, function: Any, place: str | None, *arguments: Any) -> Any:
+        """The place is a wish. Dask moves the task if that worker is busy or gone."""
+        wish = {"workers": [place], "allow_other_workers": True} if place else {}
+        with reported(), large_tasks():
+            key = f"liftgpu-{function.__name__}-{uuid.uuid4().hex}"
+            return self._client.submit(function, *arguments, key=key, **wish)
+
+    def _gathered(self, tasks: Sequence[Any]) -> list[Receipt]:
+        """Tasks are dropped with their futures, as when a signal's handler raises."""
+        pause = _FIRST_WAIT
+        while not all(task.done() for task in tasks):
+            self._progress.signals.deliver()
+            time.sleep(pause := min(pause * 1.1, _LONGEST_WAIT))
+        with reported():
+            return [parcel.value for parcel in self._client.gather(tasks)]
+
+    def _time(self, seconds: float, receipts: Sequence[Receipt]) -> None:
+        """The network is charged with what the busiest thread's kernels do not account for."""
+        progress = self._progress
+        busy = min(
+            sum(x.kernel_seconds for x in receipts) / len({x.worker for x in receipts}), seconds
+        )
+        progress.launches += sum(x.launches for x in receipts)
+        progress.kernel_seconds += busy
+        progress.traffic.seconds_in += (seconds - busy) / 2
+        progress.traffic.seconds_out += (seconds - busy) / 2
+
+    def commit(self) -> None:
+        for piece, order, _, receipt in self._results:
+            for part, sent, rows in zip(piece.parts, order.rows, receipt.written, strict=True):
+                if rows is not None:
+                    before = sent.data if has_other_writers(part) else None
+                    write_back(part, rows, None if before is None else before[sent.written])
+        self._merger.merge()
+        self._committed = True
+
+    def release(self) -> None:
+        whole, results, self._results = self._progress.traffic, self._results, []
+        for piece, _, traffic, receipt in results:
+            traffic.from_device = sum(x.nbytes for x in receipt.written if x is not None)
+            done = piece.length * self._committed
+            whole.credit(receipt.worker, receipt.device, done, receipt.kernel_seconds, traffic)
+            whole.add_beside([traffic])
+
+
+def _loaded(part: Part) -> tuple[Part, NDArray[Any] | None, object]:
+    """With what has to be sent of it, and a digest if that is worth keeping there."""
+    if not part.copy_in:
+        return part, None, None
+    data = _contents(part)
+    if part.is_written:  # a copy tells what the piece has changed
+        return part, data.copy() if has_other_writers(part) else data, None
+    return part, data, _digest(data) if data.nbytes >= _WORTH_KEEPING else None
+
+
+def _contents(part: Part) -> NDArray[Any]:
+    return np.ascontiguousarray(distinct(part, part.touched), part.array.type.dtype)
+
+
+def _digest(data: NDArray[Any]) -> object:
+    return hashlib.sha256(data.reshape(-1).view(np.uint8).data).digest(), data.shape, data.dtype

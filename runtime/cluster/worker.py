@@ -1,0 +1,183 @@
+"""What runs on a Dask worker: one piece of a job, on the device that is best there.
+
+A task changes nothing but its own copies, and returns what it wrote. So Dask may run it again,
+or twice at once, and the client applies one result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import get_worker
+from numpy.typing import NDArray
+
+from liftgpu.errors import DeviceError
+from liftgpu.ir.types import Scalar
+from liftgpu.runtime import profile, registry
+from liftgpu.runtime.cpu import Cpu
+from liftgpu.runtime.decision import AUTO, DASK, IN_ORDER, Decision
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.execute import workspace
+from liftgpu.runtime.job import Extent, Job, Part, usage_of
+from liftgpu.runtime.model import ONE_THREAD, Forecaster
+from liftgpu.runtime.outputs import Refuted
+from liftgpu.runtime.plan import Plan
+from liftgpu.runtime.runner import Progress, Runner
+from liftgpu.runtime.workload import Workload, size_class
+
+_MOST_PLANS = 64
+
+
+class Parcel:
+    """Holds a value that Dask is to move, and not to search for tasks."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __sizeof__(self) -> int:
+        return int(getattr(self.value, "nbytes", 0))
+
+
+class Rows(NamedTuple):
+    """Of a part, as `Part.excerpt` has it. They are `data`, or come apart, or do not matter."""
+
+    shape: tuple[int, ...]
+    written: slice
+    read_first: bool
+    overwritten: bool
+    origin: tuple[int, ...]
+    top: int
+    data: NDArray[Any] | None
+    is_apart: bool
+
+
+class Order(NamedTuple):
+    token: str  # of the plan
+    scalars: Sequence[Scalar]
+    shapes: Sequence[tuple[int, ...]]  # of the job's arrays
+    runs: tuple[float, ...]  # as a `Workload` has them
+    budget_factor: int
+    first: int
+    length: int
+    rows: Sequence[Rows]
+
+
+class Receipt(NamedTuple):
+    worker: str
+    device: str
+    launches: int
+    kernel_seconds: float
+    mark: int = 0
+    cells: Sequence[NDArray[Any]] = ()  # of each stage
+    written: Sequence[NDArray[Any] | None] = ()  # for each part
+    refuted: int | None = None  # the number of an array in which claims conflicted
+
+
+_plans: OrderedDict[str, tuple[Plan, Forecaster]] = OrderedDict()
+_lock = threading.Lock()
+
+
+def keep(parcel: Parcel) -> Parcel:
+    """As a task, so that Dask can make it again if its worker is lost."""
+    return parcel
+
+
+def run(parcel: Parcel, plan: Parcel, *apart: Parcel) -> Parcel:
+    order: Order = parcel.value
+    known, forecaster = _plan(order.token, plan.value)
+    known.budget_factor = order.budget_factor
+    pairs = zip(known.arrays, order.shapes, strict=True)
+    shells = [np.broadcast_to(np.zeros((), x.type.dtype), shape) for x, shape in pairs]
+    job, failures = Job(Extent(known, order.scalars), shells), list[str]()
+    while True:
+        parts = _parts(known, order, apart)
+        decision = _decide(forecaster, job, order, parts, failures)
+        try:
+            return Parcel(_run(job, decision, order, parts))
+        except DeviceError:
+            if decision.name == "cpu":
+                raise
+            assert decision.device
+            decision.device.recover()
+            failures.append(decision.name)
+
+
+def _plan(token: str, pickled: NDArray[np.uint8]) -> tuple[Plan, Forecaster]:
+    with _lock:
+        if token not in _plans:
+            _plans[token] = pickle.loads(pickled.data), Forecaster(None)
+        _plans.move_to_end(token)
+        while len(_plans) > _MOST_PLANS:
+            _plans.popitem(last=False)
+        return _plans[token]
+
+
+def _parts(plan: Plan, order: Order, apart: Sequence[Parcel]) -> list[Part]:
+    parts, others = [], iter(apart)
+    for footprint, rows in zip(plan.footprints, order.rows, strict=True):
+        data, array = next(others).value if rows.is_apart else rows.data, footprint.array
+        if data is None:
+            data = np.zeros(rows.shape, array.type.dtype)
+        elif rows.written.stop > rows.written.start or not data.flags.aligned:
+            data = data.copy()
+        host = data if data.shape == rows.shape else np.broadcast_to(data, rows.shape)
+        use = slice(0, len(host)), rows.written, rows.read_first, rows.overwritten
+        parts.append(Part(array, host, *use, origin=rows.origin, top=rows.top))
+    return parts
+
+
+def _decide(
+    forecaster: Forecaster, job: Job, order: Order, parts: Sequence[Part], failures: Sequence[str]
+) -> Decision:
+    """On `cpu` a task has one thread, since Dask has given the worker's others their own tasks."""
+    wanted = os.environ.get("LIFTGPU_DEVICE", "").strip() or AUTO
+    if wanted == "cpu" or job.plan.needs_host:
+        wanted = IN_ORDER
+    elif wanted in (DASK, profile.PYTHON, *failures) or not {"+", ","}.isdisjoint(wanted):
+        wanted = AUTO
+
+    def workload() -> Workload:
+        return Workload(job.extent, order.length, order.runs, tuple(map(usage_of, parts)))
+
+    key = size_class(order.length), size_class(job.extent.work)
+    return forecaster.decide_on(key, workload, wanted, (ONE_THREAD, *failures))
+
+
+def _run(job: Job, decision: Decision, order: Order, parts: list[Part]) -> Receipt:
+    device, progress, start = decision.device, Progress(), perf_counter()
+    assert isinstance(device, Device)
+    programs, name = job.programs(device), str(get_worker().address)
+    with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
+        runner = Runner(job, device, programs, memory, progress)
+        try:  # what is staged is the task's own, and needs no checkpoint
+            outcome = runner.launch(order.first, order.length, memory.stage(parts, can_fault=False))
+        except Refuted as refuted:
+            number = [x is refuted.culprit for x in job.plan.arrays].index(True)
+            return Receipt(name, decision.name, progress.launches, 0.0, refuted=number)
+        if not outcome.faulted:
+            memory.commit()
+        cells = [rows.copy() for _, rows in outcome.cells]
+    decision.spend(perf_counter() - start)
+    written = [x.host[x.written] if x.is_written and not outcome.faulted else None for x in parts]
+    figures = progress.launches, progress.kernel_seconds
+    return Receipt(name, decision.name, *figures, outcome.mark, cells, written)
+
+
+def describe() -> str:
+    """The profile of this worker's `cpu`."""
+    device = registry.find("cpu")
+    assert isinstance(device, Cpu)
+    return profile.dumps([profile.of(device)])
+
+
+def echo(parcel: Parcel, size: int) -> Parcel:
+    """For measuring the network."""
+    return Parcel(np.ones(size, np.uint8))

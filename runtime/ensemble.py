@@ -1,0 +1,79 @@
+"""Several devices or workers that run a job together, and stand where one device would.
+
+To `execute`, a run on an ensemble is like any other: all of it is committed or none, and its fault
+is the lowest. So faults, reductions and variables need no rules of their own.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Protocol
+
+from liftgpu.runtime.device import Device
+from liftgpu.runtime.memory import NO_FAULT
+from liftgpu.runtime.runner import Outcome
+
+if TYPE_CHECKING:
+    from liftgpu.runtime.job import Job
+    from liftgpu.runtime.partition import Piece
+    from liftgpu.runtime.plan import Plan
+    from liftgpu.runtime.pricing import Estimate
+    from liftgpu.runtime.profile import Profile
+    from liftgpu.runtime.runner import Progress
+    from liftgpu.runtime.workload import Workload
+
+
+class Session(Protocol):
+    """A job on a device or an ensemble. Each run ends with `release`, after a `commit` or not."""
+
+    def attempt(self, first: int, count: int) -> Outcome: ...
+
+    def commit(self) -> None: ...
+
+    def release(self) -> None: ...
+
+
+class Ensemble(abc.ABC):
+    name: str
+
+    @abc.abstractmethod
+    def session(self, job: Job, progress: Progress) -> AbstractContextManager[Session]: ...
+
+    @abc.abstractmethod
+    def longest_piece(self, job: Job) -> int:
+        """The most iterations in one run."""
+
+    def active(self) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def recover(self) -> None:  # noqa: B027 (which it need not)
+        """After a failure."""
+
+
+class Priced(Ensemble):
+    """One that the overhead model can set beside single devices."""
+
+    @abc.abstractmethod
+    def rates(self) -> Profile:
+        """What a report says of it."""
+
+    @abc.abstractmethod
+    def estimate(self, workload: Workload) -> Estimate: ...
+
+    @abc.abstractmethod
+    def setup(self, plan: Plan) -> float:
+        """The seconds that it would take, once, to make it ready for the plan."""
+
+
+Target = Device | Priced
+
+
+def joined(pieces: Sequence[Piece], outcomes: Sequence[Outcome]) -> Outcome:
+    """As one run of all the pieces would have ended. Their cells stay in order, and so do sums."""
+    for piece, outcome in zip(pieces, outcomes, strict=True):
+        if outcome.faulted:
+            return Outcome(outcome.mark + 2 * (piece.first - pieces[0].first), [])
+    return Outcome(NO_FAULT, [cells for outcome in outcomes for cells in outcome.cells])
