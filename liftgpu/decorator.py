@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, cast, overload
 
 from liftgpu.errors import Declined, LiftError, LiftWarning
 from liftgpu.options import Mark, Options, block_shape, canonical, debugging
@@ -25,6 +25,7 @@ R = TypeVar("R")
 
 MAX_CODE_BYTES = 200_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_TWIN = "._twin"
 _FOR_INSPECT = ("__code__", "__defaults__", "__kwdefaults__")
 
 
@@ -114,15 +115,51 @@ class ParallelFunction(StandIn, Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name where that finds it, as functions are, and otherwise by its original."""
-        found: Any = sys.modules.get(self.__module__)
-        for name in self.__qualname__.split("."):
-            found = getattr(found, name, None)
-        if found is self:
-            return str(self.__qualname__)
-        return ParallelFunction, (self._original, self._marks)
+        if _named(self.__module__, self.__qualname__) is not self:
+            return _restored, (self._original, self._marks)
+        return (
+            (_restored, (self._twin, self._marks))
+            if self.__module__ == "__main__"
+            else str(self.__qualname__)
+        )
+
+    @functools.cached_property
+    def _twin(self) -> FunctionType:
+        """Its original under a name that leads here. So `pickle` takes a function of the main
+        script by name, and `cloudpickle`, as Dask uses it, takes it by value."""
+        original = self._original
+        twin = FunctionType(original.__code__, original.__globals__, closure=original.__closure__)
+        functools.update_wrapper(twin, original, (*functools.WRAPPER_ASSIGNMENTS, *_FOR_INSPECT))
+        del vars(twin)["__wrapped__"]
+        twin.__qualname__ += _TWIN
+        return twin
 
     def __repr__(self) -> str:
         return f"<parallel function {self.__qualname__}>"
+
+
+def _named(module: str, path: str) -> Any:
+    found: Any = sys.modules.get(module)
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _restored(function: FunctionType, marks: tuple[Mark, ...]) -> ParallelFunction[..., Any]:
+    """Each task of a cluster unpickles a copy, and need not compile it again."""
+    name = function.__qualname__.removesuffix(_TWIN)
+    if name != function.__qualname__ and _named("__main__", function.__qualname__) is function:
+        return cast("ParallelFunction[..., Any]", _named("__main__", name))
+    function.__qualname__ = name
+    restored: ParallelFunction[..., Any] = ParallelFunction(function, marks)
+    if not isinstance(guarded := restored._guarded, str):
+        guarded.share(_compiled(function.__code__, marks))
+    return restored
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(code: CodeType, marks: tuple[Mark, ...]) -> dict[Any, Any]:
+    return {}
 
 
 def check_plain(code: CodeType) -> None:

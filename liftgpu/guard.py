@@ -23,7 +23,6 @@ from liftgpu.placement import Placement
 from liftgpu.precedents import Course, Key, Stay
 from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.regions.lifetimes import private_arrays
-from liftgpu.runtime.decision import AUTO
 from liftgpu.runtime.errstate import is_lenient
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
@@ -59,7 +58,7 @@ class Guard:
         self._signals = call.signals()
         self._device = call.terms.devices[number]
         self._placement = Placement(site, self._device)
-        self._strategy = Strategy(site, call.terms.sites, self._device != AUTO, bool(call.observe))
+        self._strategy = Strategy(site, call.terms.sites, self._device, bool(call.observe))
         self._region: RegionEntry | None = None
         # Of the present entry:
         self._handover: Handover

@@ -63,6 +63,14 @@ class Guarded:
         self._keywords: Any = None
         self._terms: dict[object, Terms] = {}  # by the value of LIFTGPU_DEVICE
 
+    def share(self, compiled: dict[Any, Any]) -> None:
+        """With other functions of the same code and marks. A compiler reads no value but through
+        the frame that it is given, so their globals and cells may differ."""
+        marked = frozenset(n for n, site in self._sites.items() if site.marked)
+        for number, site in self._sites.items():
+            own = site.compiler, site.forecaster
+            site.compiler, site.forecaster = compiled.setdefault((number, marked), own)
+
     def terms(self, way: str | None = None, remembers: bool = True) -> Terms:
         """With no precedents yet. A `way` is for all loops, whatever their marks say."""
         devices = {

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from liftgpu.planning import Variant
+from liftgpu.runtime.decision import AUTO, DASK
 from liftgpu.runtime.job import Job
 from liftgpu.sites import Site
 
@@ -17,6 +18,7 @@ from liftgpu.sites import Site
 _ENTRY = 1 << 19  # offloading an inner loop once
 _PYTHON_OPERATION = 64
 _AFFORDABLE = 1 << 32  # a few seconds, which may be spent on using a device that was named
+_ON_SEVERAL, _ON_A_CLUSTER = 3, 64  # entries that one costs there
 
 _GAIN = 4  # of running in parallel
 _FEW_ITEMS = 256  # too few to fill a device
@@ -29,18 +31,18 @@ class _Descent(NamedTuple):
     items: int  # of the widest of them
 
 
-def prefers_inner(job: Job, variant: Variant, named: bool) -> bool:
+def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
     """Of a parallel loop that liftgpu found itself."""
     if not (descent := _descent(job, variant)):
         return False
     items, cheap = job.count * job.extent.width, descent.overhead * 2 * _GAIN <= descent.work
     if variant.reorders and descent.items >= min(job.count, _ENOUGH_ITEMS):
         # The inner loops need no atomic sums, and keep CPython's order.
-        return cheap or (named and descent.overhead <= _AFFORDABLE)
+        return cheap or _is_affordable(descent, device)
     return cheap and items < _FEW_ITEMS <= descent.items // items
 
 
-def descends(job: Job, variant: Variant, named: bool, sites: Mapping[int, Site]) -> bool:
+def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site]) -> bool:
     """Of a loop that must run in order. A marked loop inside it gets its chance, at any cost."""
     for number, obstacle in variant.inner.items():
         if sites[number].marked and not (obstacle and obstacle.certain):
@@ -48,7 +50,12 @@ def descends(job: Job, variant: Variant, named: bool, sites: Mapping[int, Site])
     if not (descent := _descent(job, variant)):
         return False
     pays = descent.overhead + descent.work // _GAIN < job.count * job.extent.work
-    return pays or (named and descent.overhead <= _AFFORDABLE)
+    return pays or _is_affordable(descent, device)
+
+
+def _is_affordable(descent: _Descent, device: str) -> bool:
+    dearer = _ON_A_CLUSTER if device == DASK else 1 + device.count("+") * _ON_SEVERAL
+    return device != AUTO and descent.overhead * dearer <= _AFFORDABLE
 
 
 def _descent(job: Job, variant: Variant) -> _Descent | None:

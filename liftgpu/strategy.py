@@ -43,10 +43,10 @@ class Premature(Exception):
 class Strategy:
     """For one loop during one call. With `quiet`, a refusal neither warns nor raises."""
 
-    def __init__(self, site: Site, sites: Mapping[int, Site], named: bool, quiet: bool) -> None:
+    def __init__(self, site: Site, sites: Mapping[int, Site], device: str, quiet: bool) -> None:
         self.site = site
         self._sites = sites
-        self._named = named
+        self._device = device
         self._quiet = quiet
         self._refutations = 0
         self._refuted: Reason | None = None
@@ -82,7 +82,7 @@ class Strategy:
             raise Declined(f"{obstacle} Nor is it compiled to run in order. {declined}") from None
         if site.role == "groups":  # whose items share its arrays, and are not worth a kernel each
             return Choice(job, variant, obstacle)
-        if levels.descends(job, variant, self._named, self._sites):
+        if levels.descends(job, variant, self._device, self._sites):
             raise Declined(obstacle)
         return self._with_inner(Choice(job, variant, obstacle))
 
@@ -94,7 +94,7 @@ class Strategy:
         self.refuse(self.site, obstacle)
 
     def _parallel(self, job: Job, variant: Variant) -> Choice:
-        if not self.site.marked and levels.prefers_inner(job, variant, self._named):
+        if not self.site.marked and levels.prefers_inner(job, variant, self._device):
             raise Declined(_INNER)
         job.indivisible = self.site.options.strict and bool(variant.refutations)
         return self._with_inner(Choice(job, variant))

@@ -73,7 +73,7 @@ class RegionEntry:
         except Declined:
             return Outcome.NEVER
         frame = frame._replace(changing=self._site.compiler.changing)
-        chooser = partial(Chooser, self._sites, frame, self._wanted != AUTO)
+        chooser = partial(Chooser, self._sites, frame, self._wanted)
         start, settled = perf_counter() - setup_seconds(), progress.settled
         with np.errstate(all="ignore"):
             if not (survey := self._survey(program, chooser(quiet=True), span, frame)):
@@ -210,6 +210,8 @@ class RegionEntry:
     ) -> None:
         """The first loop that is reported on gets the bytes, the prediction and the host's time."""
         reason += f" Its data stays there throughout loop `{self._site.variable}`."
+        if sum(bool(x.iterations) for x in progress.traffic.shares.values()) == 1:
+            reason += " It is not split, since its pieces would write the same rows."
         rest = seconds - sum(kernel for site, (_, _, kernel) in runs.items() if site.is_candidate)
         traffic = progress.traffic
         for site, (choice, launches, kernel) in runs.items():

@@ -31,10 +31,10 @@ NOTHING_ASSIGNED: Mapping[str, Any] = {}
 
 
 class Chooser:
-    def __init__(self, sites: Mapping[int, Site], frame: Frame, named: bool, quiet: bool) -> None:
+    def __init__(self, sites: Mapping[int, Site], frame: Frame, device: str, quiet: bool) -> None:
         self._sites = sites
         self._frame = frame
-        self._named = named
+        self._device = device
         self._quiet = quiet
 
     def choose(self, number: int, variables: dict[str, Any], span: Span | None) -> Choice | None:
@@ -44,7 +44,7 @@ class Chooser:
             return None
         frame = self._frame._replace(locals=variables | ({} if span is None else {ITERABLE: span}))
         try:
-            choice = Strategy(site, self._sites, self._named, self._quiet).choose(frame)
+            choice = Strategy(site, self._sites, self._device, self._quiet).choose(frame)
             if not site.is_candidate and _reorders(choice):  # nobody has asked for that
                 choice = Choice(*site.compiler.in_order(frame))
         except Declined:
