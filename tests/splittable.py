@@ -6,6 +6,7 @@ import numpy as np
 
 from liftgpu import parallel_loop
 from tests.support import compare, define, integers, reals
+from tests.test_generated import BATCHES, batch_of
 
 # The parallel conformance cases that one device or worker has to itself.
 UNSPLIT = {
@@ -40,6 +41,20 @@ def conforms(case, device):
     assert loops and {loop.device for loop in loops} <= {device, *device.split("+")}
     if max(map(busy, loops)) < 2:
         assert UNSPLIT[case.name] in loops[0].reason
+
+
+def generated(strategy, device, config):
+    split = []
+
+    @batch_of(config, len(device), BATCHES * (config.getoption("programs") or 6), strategy)
+    def check(program):
+        function = program.function()
+        lifted = parallel_loop(*program.marks, device=device)(function)
+        compare(function, lifted, program.arguments)
+        split.append(any(busy(loop) > 1 for loop in lifted.last_report.loops))
+
+    check()
+    assert sum(split) >= len(split) / 3
 
 
 def _function(body):

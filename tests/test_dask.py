@@ -13,6 +13,8 @@ from distributed import Client
 
 from liftgpu import DeviceError, parallel_loop
 from tests import splittable
+from tests.generator import programs
+from tests.idiom_generator import idiomatic_programs
 from tests.splittable import busy, scale
 from tests.support import compare, define, in_parallel, python, reals
 from tests.test_conformance import CASES
@@ -51,6 +53,11 @@ def test_a_loop_that_cannot_be_split_has_one_worker(name, client):
     function, arguments, why = splittable.whole(name)
     loop = in_parallel(function, arguments, device="dask")
     assert busy(loop) == 1 and why in loop.reason
+
+
+@pytest.mark.parametrize("strategy", [programs, idiomatic_programs], ids=["scalar", "idiomatic"])
+def test_generated_programs(strategy, client, pytestconfig):
+    splittable.generated(strategy, "dask", pytestconfig)
 
 
 def test_a_conflict_on_a_worker_leaves_the_loop_in_order(client):

@@ -15,9 +15,11 @@ from liftgpu.runtime import partition, profile, registry
 from liftgpu.runtime.intervals import Intervals
 from liftgpu.runtime.model import Forecaster
 from liftgpu.runtime.opencl import OpenCL
-from tests import splittable
+from tests import splittable, test_regions
 from tests.conftest import available
 from tests.emulated import Emulated
+from tests.generator import programs
+from tests.idiom_generator import idiomatic_programs
 from tests.splittable import busy, heat, scale
 from tests.support import compare, define, in_parallel, job_of, python, reals
 from tests.test_conformance import CASES
@@ -120,6 +122,15 @@ def test_time_loops(name, several):
     lifted = parallel_loop("i", device=several)(function)
     assert not compare(function, lifted, arguments)
     assert busy(lifted.last_report.loops[0]) == 2, str(lifted.last_report)
+
+
+def test_generated_time_loops(pytestconfig):
+    test_regions.test_generated_time_loops(2, "opencl+cpu", pytestconfig)
+
+
+@pytest.mark.parametrize("strategy", [programs, idiomatic_programs], ids=["scalar", "idiomatic"])
+def test_generated_programs(strategy, pytestconfig):
+    splittable.generated(strategy, "opencl+cpu", pytestconfig)
 
 
 def test_arrays_that_no_one_device_could_hold(pair, monkeypatch):
