@@ -20,7 +20,7 @@ from liftgpu.runtime import registry
 from liftgpu.runtime.cores import thread_count
 
 _WORKERS, _ROUNDS = (1, 2, 4, 8), 3
-_ORBITS, _STEPS = 1 << 16, 150_000
+_ORBITS, _STEPS = 1 << 16, 100_000
 
 
 def orbits(starts: NDArray[np.float64], ends: NDArray[np.float64], steps: int) -> None:
@@ -69,7 +69,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("bench/results/scaling.json"))
     parser.add_argument("--steps", type=int, default=_STEPS)
     options = parser.parse_args()
-    results = machine() | {"orbits": _ORBITS, "steps": options.steps, "workers": {}, "devices": {}}
+    results = machine()
+    results |= {"orbits": _ORBITS, "steps": options.steps, "workers": {}, "devices": {}}
     has_gpu, expected = "cuda" in liftgpu.devices(), _expected(_ORBITS, options.steps)
     for name in ("cpu", "cuda")[: 1 + has_gpu]:
         calibrate_briefly(registry.find(name))
