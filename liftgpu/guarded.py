@@ -21,7 +21,7 @@ from liftgpu.hooks import Hook, current
 from liftgpu.ledger import Ledger
 from liftgpu.options import Candidate, Mark, Options, device_name
 from liftgpu.passes.standin import StandIn
-from liftgpu.runtime import registry
+from liftgpu.runtime import places
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.plan import Plan
 from liftgpu.sites import Site
@@ -63,6 +63,14 @@ class Guarded:
         self._keywords: Any = None
         self._terms: dict[object, Terms] = {}  # by the value of LIFTGPU_DEVICE
 
+    def share(self, compiled: dict[Any, Any]) -> None:
+        """With other functions of the same code and marks. A compiler reads no value but through
+        the frame that it is given, so their globals and cells may differ."""
+        marked = frozenset(n for n, site in self._sites.items() if site.marked)
+        for number, site in self._sites.items():
+            own = site.compiler, site.forecaster
+            site.compiler, site.forecaster = compiled.setdefault((number, marked), own)
+
     def terms(self, way: str | None = None, remembers: bool = True) -> Terms:
         """With no precedents yet. A `way` is for all loops, whatever their marks say."""
         devices = {
@@ -70,7 +78,7 @@ class Guarded:
             for n, x in self._guarded.items()
         }
         for name in {*devices.values()} - {"auto", "python", way}:
-            registry.find(name)  # before the call has had any effect
+            places.find(name)  # before the call has had any effect
         return Terms(self._sites, devices, remembers)
 
     def run(
@@ -85,7 +93,7 @@ class Guarded:
                 terms = self._terms[_environment.get(_VARIABLE)] = self.terms()
             if terms.named:
                 for name in terms.named:
-                    registry.find(name)
+                    places.find(name)
             call = Call(terms)
         function, original = self._function, self._original
         if home:
