@@ -54,4 +54,6 @@ def differs(rows: NDArray[Any], before: NDArray[Any]) -> NDArray[np.bool_]:
     """By their bits."""
     word = f"u{min(rows.itemsize, 8)}"
     changed: NDArray[np.bool_] = rows.view(word) != before.view(word)
-    return changed if changed.shape == rows.shape else changed.reshape(*rows.shape, -1).any(axis=-1)
+    if changed.shape == rows.shape:
+        return changed
+    return np.asarray(changed.reshape(*rows.shape, -1).any(axis=-1))

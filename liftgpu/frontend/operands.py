@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from types import CodeType
 
 from liftgpu.frontend.decode import Node
 from liftgpu.frontend.instructions import Do, Filler, Instruction
-
-_CONSUMERS = frozenset({"all", "any", "list", "max", "min", "sorted", "sum", "tuple"})
-_DEFINING = ("py.define", "py.function")
 
 
 class Operands:
@@ -48,38 +44,6 @@ class Operands:
             if do is Do.APPLY and argument.kind == "py.attribute":
                 return (owner := self.path(self.maker(node, 0))) and [*owner, instruction]
         return []
-
-    def unshared_cells(self, code: CodeType) -> set[str]:
-        """Those that only generator expressions capture, which `sum` or the like uses up."""
-        if not code.co_cellvars:
-            return set()
-        spent = {self._consumed(n) for n in range(len(self._instructions))}
-        kept = (
-            x.argument
-            for n, x in enumerate(self._instructions)
-            if type(x.argument) is CodeType and n not in spent
-        )
-        return set(code.co_cellvars).difference(*(x.co_freevars for x in kept))
-
-    def _consumed(self, call: int) -> int | None:
-        """The node that loads the code of its first argument, if it is such a call."""
-        match self._instructions[call], self.path(self.callee(call)):
-            case Instruction(Do.CALL, count), [Instruction(Do.GLOBAL, name)] if count:
-                made = self.maker(call, count - 1) if name in _CONSUMERS else None
-            case _:
-                return None
-        node = None if made is None else self.callee(made)
-        while node is not None and (found := self._instructions[node]).do is Do.APPLY:
-            node = self.maker(node, 0) if found.argument.kind in _DEFINING else None
-        is_plain = node is not None and _is_plain_generator(self._instructions[node].argument)
-        return node if is_plain else None
-
-
-def _is_plain_generator(code: object) -> bool:
-    """One that makes no function of its own, which could outlive it."""
-    if type(code) is not CodeType or code.co_name != "<genexpr>":
-        return False
-    return not any(type(x) is CodeType for x in code.co_consts)
 
 
 def _effect(instruction: Instruction) -> tuple[int, int] | None:

@@ -26,8 +26,9 @@ from liftgpu.passes.shapes import Number, Object, Static, literal, whole_number
 from liftgpu.passes.walk import NONE, Walk, static
 
 _ND: Any = np.ndarray
+_EMPTY: Any = np.empty
 _FLOAT, _YES = Object(Static(float)), literal(True)
-_ANYTHING = Object(Static(np.empty))  # what an empty array is full of
+_ANYTHING = Object(Static(_EMPTY))  # what an empty array is full of
 
 
 def _dtype(value: Object) -> type | None:

@@ -319,7 +319,7 @@ def put(column: Column, slot: Slot, pack: Pack) -> None:
     for places, kind, values in pack.changes():
         objects: Any = [None] * len(places) if kind not in NUMBERS else None
         if kind in (float, int) and slot != ITEMS:  # each is made as it is stored
-            objects = memoryview(np.ascontiguousarray(values.real, kind))
+            objects = np.ascontiguousarray(values.real, kind).data
         objects = objects or boxed(values, kind)
         if slot == ITEMS:
             _put_items(column, places, objects)

@@ -65,7 +65,8 @@ class Heap:
             if (view := memoryview(value)).format not in tuple("bBhHiIlLqQfd"):
                 return None
             address = np.frombuffer(view, np.uint8).ctypes.data
-            array = np.frombuffer((ctypes.c_char * view.nbytes).from_address(address), view.format)
+            memory = memoryview((ctypes.c_char * view.nbytes).from_address(address))
+            array = np.frombuffer(memory, view.format)
             array.flags.writeable = not view.readonly
             self._buffers[id(value)] = view, array
         return self._buffers[id(value)][1]
