@@ -1,6 +1,6 @@
 """Run plain Python loops on a GPU or on CPU threads, with the result that CPython gives.
 
-The names in `__all__` are the whole public interface. Every module but `random` is private.
+Public are the names in `__all__` and the modules `backend`, `random` and `testing`.
 """
 
 import importlib

@@ -52,9 +52,11 @@ class Kernel:
     def _compilers_verdict(self, source: str) -> BuildError | None:
         """On the user's own text, which says more than any failure to read or adapt it."""
         device, floats = self._device, self._floats
+        if (language := device.dialect.name) != "opencl":  # where NVIDIA's ignores `#line`
+            source = prologue.with_prelude(source, language, floats)
         try:
             with device.active():
-                device.compile(prologue.with_prelude(source, device.dialect.name, floats), floats)
+                device.compile(source, floats)
         except BuildError as error:
             return error
         return None

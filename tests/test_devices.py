@@ -229,8 +229,9 @@ def test_names_that_clash(site, capsys):
     assert {"cpu", "toy"} == names.keys() & set(liftgpu.devices())
     with pytest.raises(DeviceError, match="`first` and `second` each add"):
         find("twice")
-    with pytest.raises(DeviceError, match="no device 'dask'"):
-        parallel_loop("i", device="dask")
+    for name in ("dask", "opencl,cpu"):
+        with pytest.raises(DeviceError, match="stands for several devices"):
+            find(name)
     main(["devices"])
     assert capsys.readouterr().out.count("`first` cannot add a device named") == 4
 

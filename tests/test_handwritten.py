@@ -186,7 +186,7 @@ def test_a_missing_entry(device):
 
 
 def test_the_log_has_the_lines_of_the_source(device):
-    with pytest.raises(DeviceError, match=r"<source>[:(]11\b") as caught:
+    with pytest.raises(DeviceError, match=r"(>|\.cl)[:(]11\b") as caught:
         build(device, ADVANCE.replace("k * a[ID]", "k * b[ID]"))
     assert "lg_by_hand" not in str(caught.value)
 

@@ -122,7 +122,7 @@ def test_a_device_out_of_memory_is_tried_again_by_the_next_call(accelerator, mon
 
 def test_a_device_lost_between_pieces_applies_no_write_twice(accelerator, monkeypatch):
     device = registry.find(accelerator)
-    monkeypatch.setattr(pieces, "_PIECE_ITERATIONS", 100)
+    monkeypatch.setattr(pieces, "MOST_ITERATIONS", 100)
     monkeypatch.setattr(device, "run", failing(DeviceError("It fell off the bus."), 2, device.run))
     lifted = parallel_loop("i", device=accelerator)(update)
     (warning,) = compare(update, lifted, (reals(),))
