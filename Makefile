@@ -27,14 +27,14 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy -p liftgpu -p bench
 
 fuzz: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto tests/test_generated.py tests/test_subscripts.py \
-		tests/test_idioms.py tests/test_tiles.py::test_generated_nests \
-		tests/test_regions.py::test_generated_time_loops --programs $(PROGRAMS) --seed $(SEED) $(ARGS)
+	$(BIN)/python -m pytest -n auto -k 'generated or test_subscripts.py or test_idioms.py or damaged_text' \
+		--programs $(PROGRAMS) --seed $(SEED) $(ARGS)
 
 sanitize: $(VENV)/has-test
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
 		$(BIN)/python -m pytest tests/test_conformance.py tests/test_reductions.py \
-		tests/test_scratch.py tests/test_idioms.py tests/test_tiles.py -k cuda --exact-buffers || exit; done
+		tests/test_scratch.py tests/test_idioms.py tests/test_tiles.py tests/test_groups.py \
+		-k cuda --exact-buffers || exit; done
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench $(ARGS)

@@ -128,6 +128,12 @@ undone are allowed. Any other, such as drawing every hundredth frame, is a side 
 runs that iteration as it would a fault's. Between calls, data can stay on the device in managed
 arrays, and those of CuPy and PyTorch are used in place.
 
+The same pieces spread a job over several devices, or over the workers of a Dask cluster. Such an
+_ensemble_ stands where one device would: a run on it commits whole or not at all, and its fault is
+the lowest of its pieces', so replay needs no new rule. A worker returns what it wrote and changes
+nothing else, so a task whose worker dies can simply run again. In a region, each device keeps its
+part of the arrays and is sent only the bytes that it lacks.
+
 = The overhead model <model>
 
 For each job the model predicts the time in CPython, on one thread, on all threads and on each GPU.
@@ -170,6 +176,10 @@ On the CPU each such run of code is a loop that the C compiler vectorises, with 
 (within 4 ULP), over arrays that fit the cache. On the GPU it unrolls into registers, up to 64 items a
 thread, and the common values are staged through shared memory. Adjacent accesses become wide ones.
 Tiles and groups shrink until there are enough to fill the card.
+
+A programmer may instead lay out the threads, with loops over `groups` and `items` that are plain
+ranges in CPython. Arrays that a group makes become shared memory, barriers are inserted, and races
+between items are found by the same dependence tests.
 
 = Evaluation
 
@@ -264,6 +274,17 @@ hardware, the language and the programs' text differ, so the columns do not rank
 
 #tabulated("calvert")[Speed-ups over serial compiled code, copies included.] <beside>
 
+== Work-groups and workers
+
+@groups sets three programs written with `groups` and `items` beside the same algorithms in CUDA C.
+@scaling has a compute-bound loop on worker processes of one machine, and on its GPU.
+
+#tabulated("groups", widths: (3fr, 1fr, 1fr, 1fr))[
+  Work-groups on an #quoted("groups_gpu"), as multiples of the time of hand-written CUDA C.
+] <groups>
+
+#tabulated("scaling", widths: (auto, 1fr, 1fr, 1fr, 1fr))[One loop on an #quoted("scaling_host").] <scaling>
+
 == Choosing a device
 
 We ran #quoted("model_programs") programs at #quoted("model_sizes") sizes on each device, and in
@@ -294,8 +315,8 @@ the means that its kind needs. Of the #quoted("independent_loops") independent l
 
 Kernels hold what comes down to numbers. Slices, comprehensions, lists and objects are lowered to
 that, and packing them costs CPython's time for each value. Text, sets, recursion and dicts with
-varying keys leave a loop to CPython. A job uses one device. A call on a GPU has a fixed cost that small jobs cannot
-repay, and a loop that faults often runs mostly in CPython.
+varying keys leave a loop to CPython. A call on a GPU has a fixed cost that small jobs cannot repay,
+and a loop that faults often runs mostly in CPython. All of a cluster's data pass through its client.
 
 The promise is tested and not proved: by conformance cases, by generated programs against CPython,
 and by an interpreter of the code model that runs parallel loops backwards. The tests run on Linux
@@ -308,7 +329,7 @@ analysis was extended to loops of the suite that it had missed, so @detection fl
 parameter of the model is fitted on the programs of @accuracy, but its form was improved by looking
 at its errors on them.
 
-The main benchmark ran on one GPU. Both hosts are shared virtual machines, whose load varies, and we
+The main benchmark ran on one GPU, and nothing was run on several GPUs or machines. Both hosts are shared virtual machines, whose load varies, and we
 give medians without intervals, so a ratio near 1 is a tie. Warm times leave out compiling and
 starting a driver.
 
@@ -330,11 +351,11 @@ it has learnt from calls, so the two cannot be compared. We have not run ALPyNA.
 
 Project Babylon @babylon gives Java code models, trees of operations, bodies and blocks, which are
 stored at compile time because bytecode loses structure and types. liftgpu's model is a similar
-tree, but recovered from bytecode. HAT @hat builds on Babylon. Its kernels are written in a subset
+tree, but recovered from bytecode, and users can likewise transform it and store it as text. HAT @hat builds on Babylon. Its kernels are written in a subset
 of Java with no exceptions, and a back end also sees the code that dispatches them, so that it can
 leave buffers on the device. Regions have that aim for ordinary loops. OCCA @occa runs one kernel,
 whose loops the programmer labels as outer or inner, through OpenMP, OpenCL or CUDA. liftgpu also
-has one kernel for all targets, and derives that structure itself.
+has one kernel for all targets, and derives that structure unless `groups` and `items` give it.
 
 Numba compiles numerical Python for CPUs and, as explicit kernels, for CUDA. It departs from Python
 by design: indices are unchecked by default, and integers have a fixed width and may wrap @numba.

@@ -9,12 +9,14 @@ import pytest
 
 from bench.publish import (
     detection,
+    groups,
     idioms,
     model,
     movement,
     overhead,
     page,
     reductions,
+    scaling,
     suite,
     wording,
 )
@@ -63,7 +65,9 @@ def test_a_missing_or_old_file_is_named(tmp_path):
         load(tmp_path, "gpu", version=2)
 
 
-@pytest.mark.parametrize("subject", [detection, idioms, model, movement, overhead, reductions])
+@pytest.mark.parametrize(
+    "subject", [detection, groups, idioms, model, movement, overhead, reductions, scaling]
+)
 def test_the_kept_results_fill_every_slot(subject):
     assert all(map(str, subject.slots(RESULTS).values()))
 

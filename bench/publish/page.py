@@ -10,11 +10,13 @@ from pathlib import Path
 from bench.publish import (
     comparisons,
     detection,
+    groups,
     idioms,
     model,
     movement,
     overhead,
     reductions,
+    scaling,
     suite,
 )
 from bench.publish.table import Slots
@@ -23,7 +25,18 @@ TEMPLATE = Path(__file__).with_name("performance.md")
 _NOTICE = (
     "<!-- `make paper` writes this page from bench/publish/performance.md and bench/results. -->"
 )
-_SUBJECTS = (suite, comparisons, model, overhead, movement, reductions, idioms, detection)
+_SUBJECTS = (
+    suite,
+    comparisons,
+    model,
+    overhead,
+    movement,
+    reductions,
+    groups,
+    scaling,
+    idioms,
+    detection,
+)
 _WIDTH = 100
 
 
