@@ -1,6 +1,8 @@
 import functools
 import os
+import signal
 import tempfile
+import threading
 from collections import Counter, defaultdict
 
 import pytest
@@ -36,6 +38,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
     if config.getoption("exact_buffers"):
         Pool.take = lambda pool, size: Lease(pool._allocate(max(-(-size // 4), 1) * 4), size)
         Pool.give = lambda pool, lease: pool._free(lease.buffer)
@@ -43,6 +46,14 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="liftgpu-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["LIFTGPU_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_other_writers():
+    """Dask and tqdm leave idle threads, which liftgpu would take for writers of every array."""
+    for thread in threading.enumerate():
+        if thread is not threading.main_thread() and not thread.name.startswith("liftgpu-"):
+            thread.name = f"liftgpu-tests: {thread.name}"
 
 
 def available(name):

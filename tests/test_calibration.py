@@ -14,7 +14,7 @@ from liftgpu.calibration import loops, routine
 from liftgpu.calibration.fitting import Evidence, fit
 from liftgpu.cli import main
 from liftgpu.runtime import cache, pricing, profile, registry
-from liftgpu.runtime.parameters import PARAMETERS
+from liftgpu.runtime.parameters import NETWORK, PARAMETERS
 from liftgpu.runtime.workload import Workload
 from tests.support import job_of, python
 
@@ -71,7 +71,8 @@ def test_the_command_shows_progress_and_a_table_and_exports(
     assert "GB/s" in table
     exported = profile.read(path)
     assert [x.device for x in exported] == devices
-    assert PARAMETERS.keys() - {name for x in exported for name in x.errors} == {"launch"}
+    measured = {name for x in exported for name in x.errors}
+    assert PARAMETERS.keys() - measured == {"launch", *NETWORK}
     main(["calibrate", "--show", str(path)])
     assert table.startswith(capsys.readouterr().out)
     main(["calibrate", *options, "--reuse"])

@@ -305,6 +305,22 @@ def test_threads_that_share_a_counter_lose_no_update():
     assert seen(done) == (0, "6000000\n", "")
 
 
+def test_a_named_device_outlasts_large_imports():
+    for name in "abc":
+        with open(f"library_{name}.py", "w") as file:
+            file.write("list(map(lambda x: x, range(60_000)))")
+    source = """
+        import library_a, library_b, library_c
+        def total(n):
+            s = 0
+            for i in range(n):
+                s += i % 7
+            return s
+        print(total(100))
+    """
+    assert [x["device"] for x in alike(source, device="cpu")] == ["cpu"]
+
+
 def test_a_script_that_uses_the_decorator():
     source = """
         import numpy as np
@@ -403,7 +419,10 @@ def test_ctrl_c_in_a_kernel():
         with pytest.raises(subprocess.TimeoutExpired):
             child.wait(0.6)
         child.send_signal(signal.SIGINT)
-        errors = child.stderr.read()
+        try:
+            errors = child.communicate(timeout=60)[1]
+        finally:
+            child.kill()
     assert child.returncode == -signal.SIGINT
     assert errors.count("  File ") == 1
     assert errors.endswith("\nKeyboardInterrupt\n")

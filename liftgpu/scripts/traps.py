@@ -19,6 +19,7 @@ from liftgpu.options import debugging
 _TOOLS = (4, 3)  # the numbers that are not set aside for debuggers, profilers and the like
 # Opcodes that are traced in the hope of meeting a trap. A thousand take a third of a millisecond.
 _FEW, _MANY, _EAGER = 1_500, 20_000, 100_000
+_IMPORTING = "_load_unlocked"  # a module, on 3.11. A large library would use up any allowance.
 
 
 class Catcher(Protocol):
@@ -192,6 +193,8 @@ class Tracing(Traps):
             elif event == "call":
                 if self._greet:
                     self._greet(frame)
+                    if frame.f_code.co_name == _IMPORTING:
+                        self._allow(_EAGER)
                 if id(frame.f_code) in self.catchers:
                     self._trace(frame)
         except BaseException as error:
