@@ -170,13 +170,16 @@ class Mirror:
     def read(self, view: NDArray[Any], traffic: Traffic) -> NDArray[Any]:
         """What a view of one element holds now. The host's memory stays as it is."""
         span = self.span(view)
-        if not self.device or span.start not in self.dirty:
+        # A kernel may have written a part of it, through `.real` or a view of another type.
+        newer = range(max(span.start, self.dirty.start), min(span.stop, self.dirty.stop))
+        if not (self.device and newer):
             return view
-        element = np.empty((), view.dtype)
+        element = np.empty((), view.dtype) if newer == span else np.array(view)
+        data = element.reshape(1).view(np.uint8)[newer.start - span.start :][: len(newer)]
         with self.device.active():
             self._wait()
-            transfer.download(self.device, element, self.buffer, span.start)
-        traffic.from_device += len(span)
+            transfer.download(self.device, data, self.buffer, newer.start)
+        traffic.from_device += len(newer)
         return element
 
     def fetch(self, traffic: Traffic) -> None:

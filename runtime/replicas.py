@@ -187,11 +187,13 @@ class Replicated:
         )
         return [pointer, start + offset // size, *rest]
 
-    def read(self, element: NDArray[Any]) -> NDArray[Any]:
-        span = self.span(element)
+    def read(self, view: NDArray[Any]) -> NDArray[Any]:
+        """What one element holds now. Its bytes may be dirty in several replicas, or in none."""
+        span, element = self.span(view), np.array(view)
+        data = element.reshape(1).view(np.uint8)
         for replica in self._replicas.values():
-            if replica.dirty & Intervals([span]):
-                return replica.get(span).view(element.dtype).reshape(())
+            for newer in replica.dirty & Intervals([span]):
+                replica.get(newer, data[newer.start - span.start :][: len(newer)])
         return element
 
     def fetch(self) -> None:

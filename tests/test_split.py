@@ -124,6 +124,23 @@ def test_time_loops(name, several):
     assert busy(lifted.last_report.loops[0]) == 2, str(lifted.last_report)
 
 
+@pytest.mark.parametrize("device", ["opencl", "opencl+cpu"])
+@pytest.mark.parametrize("half", ["real", "imag"])
+def test_the_host_reads_elements_of_which_kernels_wrote_half(half, device):
+    def f(z, x):
+        total = 0j
+        for t in range(len(z)):
+            for i in range(len(x)):
+                x[i] += 1
+            total += z[t]
+        return total
+
+    def arguments():
+        return (z := reals(12) * (1 + 2j)), getattr(z, half)
+
+    assert "throughout loop `t`" in in_parallel(f, arguments, device=device).reason
+
+
 def test_generated_time_loops(pytestconfig):
     test_regions.test_generated_time_loops(2, "opencl+cpu", pytestconfig)
 
