@@ -26,15 +26,19 @@ class Placement:
     def decide(self, job: Job, repetition: Repetition | None = None) -> tuple[Decision, str]:
         """With the reason for it."""
         while True:
-            wanted, reason = self._by_name(job) or (AUTO, "")
+            wanted, reason = self._by_name(job, repetition) or (AUTO, "")
             try:
                 decision = self._site.forecaster.decide(job, wanted, self.failures, repetition)
             except Unusable as unusable:
                 self.fail(unusable.name, unusable.error, lasting=True)
+            except DeviceError as error:
+                if wanted != DASK:
+                    raise
+                self.fail(DASK, error)  # its client has gone since the call began
             else:
                 return decision, " ".join([*self.failures.values(), reason or decision.reason])
 
-    def _by_name(self, job: Job) -> tuple[str, str] | None:
+    def _by_name(self, job: Job, repetition: Repetition | None) -> tuple[str, str] | None:
         """The device that was asked for, or else the next that works, whatever they cost."""
         wanted = self._wanted
         if home := job.home:
@@ -42,12 +46,10 @@ class Placement:
             if apart or home.name in self.failures or job.plan.needs_library:
                 return PYTHON, f"Its arrays are on `{home.name}`, which cannot run it."
             return home.name, "Its arrays are there."
-        if wanted == AUTO or (
-            wanted == DASK and is_on_a_worker()
-        ):  # which must not wait for others
+        if wanted == AUTO or (wanted == DASK and is_on_a_worker()):  # a task must not await others
             return None
         stays = job.plan.needs_host and device_of(wanted) not in ("cpu", PYTHON)
-        way, reason = _as_asked(wanted, job)
+        way, reason = _as_asked(wanted, job, repetition)
         if not stays and self.failures.keys().isdisjoint({way, device_of(way).removesuffix(":0")}):
             return way, reason
         for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
@@ -73,9 +75,9 @@ class Placement:
         self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)
 
 
-def _as_asked(wanted: str, job: Job) -> tuple[str, str]:
+def _as_asked(wanted: str, job: Job, repetition: Repetition | None) -> tuple[str, str]:
     """A job that cannot be split goes to the quickest of several devices, or to one worker."""
-    why = partition.obstacle(job.plan) or "It has only one iteration" * (job.count == 1)
+    why = partition.obstacle(job.plan, None if repetition else job.count)  # later steps may grow
     if why and wanted == DASK:
         return wanted, f"{why}, so one worker has all of it."
     if why and "+" in wanted and isinstance(split := places.find(wanted), Split):

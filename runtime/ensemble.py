@@ -77,3 +77,9 @@ def joined(pieces: Sequence[Piece], outcomes: Sequence[Outcome]) -> Outcome:
         if outcome.faulted:
             return Outcome(outcome.mark + 2 * (piece.first - pieces[0].first), [])
     return Outcome(NO_FAULT, [cells for outcome in outcomes for cells in outcome.cells])
+
+
+def searched(plan: Plan, first: int, outcome: Outcome) -> range:
+    """The iterations that stand with no commit: those of a search, up to the one that left it."""
+    stands = outcome.faulted and not (plan.has_effects or outcome.mark % 2)
+    return range(first, first + outcome.mark // 2 * stands)

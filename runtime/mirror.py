@@ -64,6 +64,11 @@ class Traffic:
         share.bytes_to_device += own.to_device
         share.bytes_from_device += own.from_device
 
+    def add_shares(self, other: Traffic) -> None:
+        for name, x in other.shares.items():
+            moved = Traffic(x.bytes_to_device, x.bytes_from_device)
+            self.credit(name, x.device, x.iterations, x.kernel_seconds, moved)
+
 
 def hull(a: range, b: range) -> range:
     return range(min(a.start, b.start), max(a.stop, b.stop)) if a and b else a or b

@@ -20,6 +20,17 @@ class Piece(NamedTuple):
     length: int
     parts: list[Part]
 
+    def among(self, iterations: range) -> int:
+        """How many of them are its own."""
+        stop = min(self.first + self.length, iterations.stop)
+        return max(stop - max(self.first, iterations.start), 0)
+
+
+def covered(pieces: Iterable[Piece]) -> range:
+    """The iterations of consecutive ones."""
+    first, *others = pieces
+    return range(first.first, first.first + sum(x.length for x in (first, *others)))
+
 
 def cut(job: Job, first: int, lengths: Iterable[int]) -> list[Piece]:
     """Consecutive ones. A part is `shared` if another piece writes some of the same rows."""
@@ -58,8 +69,8 @@ def repeated_rows(spans: Iterable[slice | range]) -> int:
     return total
 
 
-def obstacle(plan: Plan) -> str:
-    """Why its pieces have to run one after another, or nothing."""
+def obstacle(plan: Plan, count: int | None = None) -> str:
+    """Why no two pieces of so many iterations can run at once, or nothing."""
     if not plan.parallel:
         return "It has to run in order"
     if plan.stateful:
@@ -72,4 +83,4 @@ def obstacle(plan: Plan) -> str:
     read = {array_of(op) for op in kernel.find("load")}
     if counted := next((x.array for x in plan.updates if x.array in read), None):
         return f"It has to watch the Python ints in `{counted.name}` for overflow"
-    return ""
+    return "It has only one iteration" if count == 1 else ""

@@ -43,6 +43,11 @@ class Signals:
     def _note(self, number: int, frame: FrameType | None) -> None:
         self._arrived.append((self._handlers[number], number, frame))
 
+    @property
+    def listens(self) -> bool:
+        """Whether `deliver` may have anything to do."""
+        return bool(self._handlers)
+
     def deliver(self) -> None:
         """Call the handlers of the signals so far."""
         while self._arrived:
@@ -67,7 +72,7 @@ class Signals:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        if not (self._handlers and _started(work)):
+        if not (self.listens and _started(work)):
             work()
         try:
             while not wait([outcome], _LATENCY).done:

@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import partition, pricing, profile, readiness
 from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.ensemble import Priced, Session, joined
+from liftgpu.runtime.ensemble import Priced, Session, joined, searched
 from liftgpu.runtime.execute import workspace
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.merging import Merger
+from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.partition import Piece
 from liftgpu.runtime.pieces import MOST_ITERATIONS, longest_piece
 from liftgpu.runtime.plan import Plan
@@ -67,7 +68,7 @@ class Split(Priced):
     def session(self, job: Job, progress: Progress) -> Iterator[Session]:
         job = job.on_host(progress.traffic)
         with Crew(self.members, job, progress) as crew:
-            yield _Copying(crew, job, self.weights(job))
+            yield _Copying(crew, job, self.weights(job), progress.traffic)
 
     def recover(self) -> None:
         for device in self.members.values():
@@ -165,13 +166,13 @@ class Crew:
         }
         return joined(list(pieces.values()), self.together(actions, self._progress.signals))
 
-    def account(self, done: Mapping[str, Piece]) -> None:
+    def account(self, pieces: Mapping[str, Piece], done: range, shares: Traffic) -> None:
         """Pass on what the runners have counted. Time is that of the device that took longest."""
         whole = self._progress
         tallies = {name: runner.progress for name, runner in self._runners.items()}
         for name, own in tallies.items():
-            iterations = done[name].length if name in done else 0
-            whole.traffic.credit(name, name, iterations, own.kernel_seconds, own.traffic)
+            iterations = pieces[name].among(done) if name in pieces else 0
+            shares.credit(name, name, iterations, own.kernel_seconds, own.traffic)
         whole.launches += sum(own.launches for own in tallies.values())
         whole.kernel_seconds += max((own.kernel_seconds for own in tallies.values()), default=0.0)
         whole.traffic.add_beside([own.traffic for own in tallies.values()])
@@ -183,17 +184,18 @@ class Crew:
 class _Copying:
     """Each device gets the rows of its piece, and returns those that it wrote."""
 
-    def __init__(self, crew: Crew, job: Job, weights: Sequence[float]) -> None:
+    def __init__(self, crew: Crew, job: Job, weights: Sequence[float], traffic: Traffic) -> None:
         self._crew = crew
+        self._traffic = traffic
         self._job = job
         self._weights = weights
         self._pieces: dict[str, Piece] = {}
-        self._committed = False
+        self._done = range(0)  # the iterations of the present run that stand
         # Then a run that has partly taken effect cannot be repeated.
         self._updates = any(part.is_written and part.read_first for part in job.whole)
 
     def attempt(self, first: int, count: int) -> Outcome:
-        self._pieces, self._committed = self._crew.deal(first, count, self._weights), False
+        self._pieces, self._done = self._crew.deal(first, count, self._weights), range(0)
         self._merger = Merger(self._job.plan, list(self._pieces.values()))
         undoable = self._job.plan.can_fault or self._updates  # as another device may fail
 
@@ -202,7 +204,9 @@ class _Copying:
                 piece.first, piece.length, runner.memory.stage(piece.parts, undoable)
             )
 
-        return self._crew.run(self._pieces, launch)
+        outcome = self._crew.run(self._pieces, launch)
+        self._done = searched(self._job.plan, first, outcome)
+        return outcome
 
     def commit(self) -> None:
         commits = dict.fromkeys(self._pieces, Runner.commit)
@@ -215,12 +219,12 @@ class _Copying:
                 raise LostResults.of("+".join(self._pieces), error) from None
             raise
         self._merger.merge()
-        self._committed = True
+        self._done = partition.covered(self._pieces.values())
 
     def release(self) -> None:
         pieces, self._pieces = self._pieces, {}
         with contextlib.ExitStack() as stack:
-            stack.callback(self._crew.account, pieces if self._committed else {})
+            stack.callback(self._crew.account, pieces, self._done, self._traffic)
             for name in pieces:
                 stack.callback(self._crew.on, name, Runner.release)
 

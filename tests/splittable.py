@@ -99,6 +99,7 @@ PROGRAMS = {
         _loop("try: a[i] += 9 // (i - 20)\n except ZeroDivisionError: a[i] = -1"),
         1,
     ),
+    "a search": (_loop("if a[i] * i < 0 or i == 50: break", after="i"), 1),
     "an endless iteration after a fault": (
         _loop("x = i // (i - 3)\n while i > 40 and x > 0: x += keys[i] % 1\n out[i] = x"),
         1,
@@ -120,6 +121,7 @@ TIME_LOOPS = {
     "new arrays": f"v = np.zeros_like(u)\n{_STEP}\nu = v",
     "all is read": "for i in range(60): v[i] = (u[keys[i] * 7] + u[59 - i]) % 9\nu, v = v, u",
     "one of them whole": f"{_STEP}\nfor k in range(60): counts[keys[k]] += int(v[k])\nu, v = v, u",
+    "a growing range": "for i in range(t + 1): v[i] += u[i]",
     "a shrinking range": "for i in range(t, 60): v[i] += u[i]",
 }
 

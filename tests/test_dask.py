@@ -2,21 +2,24 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 import time
+from unittest import mock
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client
 
-from liftgpu import DeviceError, parallel_loop
+from liftgpu import DeviceError, LiftWarning, parallel_loop
 from tests import splittable
 from tests.generator import programs
 from tests.idiom_generator import idiomatic_programs
 from tests.splittable import busy, scale
-from tests.support import compare, define, in_parallel, python, reals
+from tests.support import ROOT, compare, define, in_parallel, python, reals
 from tests.test_conformance import CASES
 
 # So that one of pytest's workers has them all, and starts one cluster.
@@ -113,6 +116,13 @@ def running(client):
     return list(filter(None, client.run(process).values()))
 
 
+def falls_idle(client):
+    deadline = time.monotonic() + 30
+    while running(client) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return not running(client)
+
+
 def test_a_worker_that_is_killed(client):
     def arguments():
         return np.arange(64), np.zeros(4, int), 2_000_000
@@ -153,8 +163,49 @@ def test_a_signal_leaves_the_arrays_as_they_were(client):
     with contextlib.ExitStack() as stack, pytest.raises(TimeoutError):
         stack.callback(signal.signal, signal.SIGUSR1, before)
         stack.callback(thread.join)
-        parallel_loop("i", device="dask")(churn)(a, counts, 2_000_000)
+        parallel_loop("i", device="dask")(churn)(a, counts, 10**12)
     assert list(a) == list(range(64)) and not counts.any()
+    assert falls_idle(client)
+
+
+def test_a_search_does_not_wait_for_the_pieces_after_its_hit(client):
+    def search(rounds):
+        for i in range(len(rounds)):
+            x = i
+            for _ in range(rounds[i]):
+                x = (x * 1103515245 + 12345) % 2147483647
+            if x == 3:
+                return i
+        return None
+
+    loop = in_parallel(search, (np.repeat([0, 10**12], 4),), device="dask", replays=1)
+    assert [x["iterations"] for x in loop.shares.values()] == [3]
+    assert falls_idle(client)
+
+
+def test_a_client_that_is_closed_between_two_loops(cluster):
+    def both(a):
+        for i in range(len(a)):
+            a[i] += 1
+        own.close()
+        for i in range(len(a)):
+            a[i] *= 3
+
+    lifted = parallel_loop("i", device="dask")(both)
+    own = Client(cluster.scheduler.address, set_as_default=False)
+    with own.as_current(), pytest.warns(LiftWarning, match="closed"):
+        lifted(a := np.zeros(4))
+    assert list(a) == [3] * 4
+    assert [loop.device for loop in lifted.last_report.loops] == ["dask", "cpu"]
+
+
+def test_the_examples_of_the_manual(client, monkeypatch):
+    monkeypatch.setattr("dask.distributed.Client", mock.Mock())  # as there is a cluster already
+    page, names = (ROOT / "docs" / "scaling.md").read_text(), {"__name__": "__main__"}
+    with dask.config.set(scheduler=client):
+        for example in re.findall(r"(?s)```python\n(.*?)```", page):
+            exec(example, names)
+    assert [busy(names[x].last_report.loops[0]) for x in ("diffuse", "on_workers")] == [2, 2]
 
 
 def test_with_no_client_the_error_says_how_to_start_one():

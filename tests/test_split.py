@@ -124,6 +124,23 @@ def test_time_loops(name, several):
     assert busy(lifted.last_report.loops[0]) == 2, str(lifted.last_report)
 
 
+def test_each_loop_of_a_time_loop_has_its_own_shares():
+    def f(keys, counts, out):
+        for t in range(5):
+            for i in range(len(keys)):
+                counts[keys[i]] += 1
+            for i in range(len(out)):
+                out[i] += counts[keys[i]]
+            out[:30] = out[30:]
+
+    lifted = parallel_loop("i", device="opencl+cpu")(f)
+    assert not compare(f, lifted, (np.arange(60) % 8, np.zeros(8, int), np.zeros(60)))
+    whole, split = loops = lifted.last_report.loops
+    assert [sum(x["iterations"] for x in loop.shares.values()) for loop in loops] == [300, 300]
+    assert (busy(whole), busy(split)) == (1, 2)
+    assert "would write the same rows" in whole.reason and "not split" not in split.reason
+
+
 @pytest.mark.parametrize("device", ["opencl", "opencl+cpu"])
 @pytest.mark.parametrize("half", ["real", "imag"])
 def test_the_host_reads_elements_of_which_kernels_wrote_half(half, device):
@@ -202,12 +219,13 @@ def test_two_devices_of_one_driver():
     script = """if True:
         from tests.splittable import *
         from tests.support import *
+        os.environ["LIFTGPU_DEVICE"] = "opencl:0,opencl:1"  # which importing the tests unsets
         for function, arguments in ((scale, (reals(), reals())), (heat, (reals((20, 9)), 5))):
             lifted = parallel_loop("i")(function)
             assert not compare(function, lifted, arguments)
             print(*lifted.last_report.loops[0].shares, busy(lifted.last_report.loops[0]))
     """
-    done = python("-c", script, POCL_DEVICES="pthread pthread", LIFTGPU_DEVICE="opencl:0,opencl:1")
+    done = python("-c", script, POCL_DEVICES="pthread pthread")
     assert done.stdout.split() == ["opencl:0", "opencl:1", "2"] * 2
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
@@ -20,7 +21,7 @@ from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import Fate, Region
-from liftgpu.regions.spread import Spread
+from liftgpu.regions.spread import Division, Spread
 from liftgpu.regions.survey import Survey
 from liftgpu.runtime.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.device import Device
@@ -28,6 +29,7 @@ from liftgpu.runtime.ensemble import Target
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
 from liftgpu.runtime.split import Split
@@ -168,10 +170,12 @@ class RegionEntry:
     ) -> float:
         """Returns the seconds in kernels."""
         runs: dict[Site, tuple[Choice, int, float]] = {}
+        plans = defaultdict[Site, set[Plan]](set)
 
         def ran(site: Site, choice: Choice, launches: int, seconds: float) -> None:
             _, more, longer = runs.get(site, (choice, 0, 0.0))
             runs[site] = choice, launches + more, seconds + longer
+            plans[site].add(choice.job.plan)
 
         start, settled = perf_counter(), progress.settled
         progress.signals.hold()
@@ -189,8 +193,13 @@ class RegionEntry:
                     ran(site, choice, launches, seconds)
                 if progress.settled > settled:
                     self.device = decision.name
+                divisions = {
+                    site: device.division(plans[site]) if isinstance(device, Spread) else Division()
+                    for site in runs
+                }
                 self._note(
                     runs,
+                    divisions,
                     decision,
                     reason,
                     progress,
@@ -202,6 +211,7 @@ class RegionEntry:
     def _note(
         self,
         runs: Mapping[Site, tuple[Choice, int, float]],
+        divisions: Mapping[Site, Division],
         decision: Decision,
         reason: str,
         progress: Progress,
@@ -210,13 +220,13 @@ class RegionEntry:
     ) -> None:
         """The first loop that is reported on gets the bytes, the prediction and the host's time."""
         reason += f" Its data stays there throughout loop `{self._site.variable}`."
-        if sum(bool(x.iterations) for x in progress.traffic.shares.values()) == 1:
-            reason += " It is not split, since its pieces would write the same rows."
         rest = seconds - sum(kernel for site, (_, _, kernel) in runs.items() if site.is_candidate)
         traffic = progress.traffic
         for site, (choice, launches, kernel) in runs.items():
             if site.is_candidate and launches:
-                ledger, course = self._ledger(), choice.course(decision, reason)
+                ledger, division = self._ledger(), divisions[site]
+                course = choice.course(decision, reason + division.remark)
+                traffic.add_shares(division.traffic)
                 ledger.ran(site, course, Run(completed, launches, kernel + rest, kernel, traffic))
                 ledger.entry(site).measured_seconds += kernel + rest
                 if rest:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,10 +20,24 @@ from liftgpu.runtime.intervals import Intervals
 from liftgpu.runtime.job import Job, Part
 from liftgpu.runtime.mirror import Mirror, Traffic
 from liftgpu.runtime.partition import Piece
+from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.replicas import Replicated
 from liftgpu.runtime.runner import Outcome, Progress, Runner
 from liftgpu.runtime.sharing import is_contested, owner_of
 from liftgpu.runtime.split import Crew, Split
+
+
+@dataclass
+class Division:
+    """How the iterations of one loop have been shared out."""
+
+    traffic: Traffic = field(default_factory=Traffic)
+    was_split: bool = False
+    obstacle: str = ""  # the latest
+
+    @property
+    def remark(self) -> str:
+        return f" {self.obstacle}, so it is not split." * bool(self.obstacle and not self.was_split)
 
 
 class Spread(Ensemble):
@@ -40,6 +56,7 @@ class Spread(Ensemble):
         self._traffic = traffic
         self._own = {name: (device, Traffic()) for name, device in split.members.items()}
         self._arrays: dict[int, tuple[NDArray[Any], Replicated]] = {}  # by the id of their owner
+        self._divisions = defaultdict[Plan, Division](Division)
 
     def longest_piece(self, job: Job) -> int:
         return self._split.longest_run(job, self.weights, resident=True)
@@ -47,7 +64,16 @@ class Spread(Ensemble):
     @contextlib.contextmanager
     def session(self, job: Job, progress: Progress) -> Iterator[Session]:
         with Crew(self.members, job, progress) as crew:
-            yield _Resident(self, crew, job)
+            yield _Resident(self, crew, job, self._divisions[job.plan])
+
+    def division(self, plans: Iterable[Plan]) -> Division:
+        """Of a loop that has run as these."""
+        whole = Division()
+        for division in map(self._divisions.__getitem__, plans):
+            whole.traffic.add_shares(division.traffic)
+            whole.was_split |= division.was_split
+            whole.obstacle = division.obstacle or whole.obstacle
+        return whole
 
     def of(self, part: Part) -> Replicated:
         return self._arrays[id(owner_of(part.host))][1]
@@ -112,15 +138,16 @@ class Spread(Ensemble):
 class _Resident:
     """What a run writes stays where it is, and it is the region that undoes one which faults."""
 
-    def __init__(self, spread: Spread, crew: Crew, job: Job) -> None:
+    def __init__(self, spread: Spread, crew: Crew, job: Job, division: Division) -> None:
         self._spread = spread
         self._crew = crew
         self._job = job
+        self._division = division
         self._pieces: dict[str, Piece] = {}
-        self._committed = False
+        self._done = range(0)  # the iterations of the present run that stand
 
     def attempt(self, first: int, count: int) -> Outcome:
-        self._pieces, self._committed = self._deal(first, count), False
+        self._pieces, self._done = self._deal(first, count), range(0)
         spread = self._spread
         parts = [(name, part) for name, piece in self._pieces.items() for part in piece.parts]
         for name, part in parts:
@@ -139,11 +166,13 @@ class _Resident:
 
     def _deal(self, first: int, count: int) -> dict[str, Piece]:
         """If the pieces would write the same memory, the device that lacks the least has it all."""
-        spread, plan = self._spread, self._job.plan
-        if count > 1 and not partition.obstacle(plan):
+        spread, division = self._spread, self._division
+        if not (obstacle := partition.obstacle(self._job.plan, count)):
             pieces = self._crew.deal(first, count, spread.weights)
             if not self._collide(list(pieces.values())):
+                division.was_split = True
                 return pieces
+        division.obstacle = obstacle or "Its pieces would write the same rows"
         (whole,) = partition.cut(self._job, first, [count])
 
         def missing(name: str) -> int:
@@ -160,9 +189,9 @@ class _Resident:
         return bool(partition.repeated_rows(x for piece in pieces for x in spans(piece)))
 
     def commit(self) -> None:
-        self._committed = True
+        self._done = partition.covered(self._pieces.values())
 
     def release(self) -> None:
         for name in self._pieces:
             self._crew.on(name, Runner.release)
-        self._crew.account(self._pieces if self._committed else {})
+        self._crew.account(self._pieces, self._done, self._division.traffic)

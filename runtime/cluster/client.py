@@ -64,7 +64,8 @@ def reported() -> Iterator[None]:
     except Exception as error:
         pass_on_if_signalled(error)
         advice = " Every worker needs the same liftgpu." * isinstance(error, ImportError)
-        raise DeviceError(f"Dask reported: {type(error).__name__}: {error}.{advice}") from error
+        what = f"{type(error).__name__}: {error}".rstrip(".: ")
+        raise DeviceError(f"Dask reported: {what}.{advice}") from error
 
 
 def _measured(client: Any) -> tuple[Profile, Profile]:

@@ -21,8 +21,9 @@ from liftgpu.runtime.cluster.client import piece_count, reported
 from liftgpu.runtime.cluster.network import large_tasks
 from liftgpu.runtime.cluster.worker import Order, Parcel, Receipt, Rows
 from liftgpu.runtime.copies import distinct
-from liftgpu.runtime.ensemble import joined
+from liftgpu.runtime.ensemble import joined, searched
 from liftgpu.runtime.job import Job, Part
+from liftgpu.runtime.memory import NO_FAULT
 from liftgpu.runtime.merging import Merger
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.outputs import Refuted
@@ -30,11 +31,12 @@ from liftgpu.runtime.partition import Piece
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.runner import Outcome, Progress
 from liftgpu.runtime.sharing import has_other_writers, write_back
-from liftgpu.runtime.stopwatch import Setup
+from liftgpu.runtime.stopwatch import Setup, setup_seconds
 from liftgpu.runtime.workload import Workload
 
 _WORTH_KEEPING = 1 << 16  # bytes that one piece alone reads, for the next step of a time loop
 _FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
+_BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later pieces needless
 
 _Common = dict[int, tuple[Part, NDArray[Any], object]]  # by the part's place: its data and digest
 
@@ -66,30 +68,32 @@ class Dispatch:
         self._kept: dict[object, Any] = progress.kept.setdefault((client.id, job.plan), {})
         self._used: dict[object, Any] = {}
         self._results: list[tuple[Piece, Order, Traffic, Receipt]] = []
-        self._committed = False
+        self._done = range(0)  # the iterations of the present run that stand
 
     def attempt(self, first: int, count: int) -> Outcome:
-        plan, start = self._job.plan, time.perf_counter()
+        plan, start = self._job.plan, time.perf_counter() - setup_seconds()
         with reported():
             threads = sorted(self._client.nthreads().items())
         turns = itertools.zip_longest(*([address] * n for address, n in threads))
         places = list(filter(None, itertools.chain(*turns))) or [None]
         number = piece_count(plan, count, count * self._job.extent.work, len(places))
         pieces = partition.cut(self._job, first, partition.in_proportion(count, [1] * number))
-        self._merger, self._committed = Merger(plan, pieces), False
+        self._merger, self._done = Merger(plan, pieces), range(0)
         common = self._common(pieces, self._job.parts(first, count))
         sent = [self._submit(*pair, common) for pair in zip(pieces, itertools.cycle(places))]
         self._kept.clear()
         self._kept.update(self._used)
         self._used = {}
         receipts = self._gathered([task for _, _, task in sent])
-        self._results = [(x, *y[:2], z) for x, y, z in zip(pieces, sent, receipts, strict=True)]
-        self._time(time.perf_counter() - start, receipts)
+        self._results = [(x, *y[:2], z) for x, y, z in zip(pieces, sent, receipts, strict=False)]
+        self._time(time.perf_counter() - setup_seconds() - start, receipts)
         for receipt in (x for x in receipts if x.refuted is not None):
             raise Refuted(plan.arrays[receipt.refuted or 0])
         outputs = [needs.outputs for needs in plan.needs]
         outcomes = [Outcome(x.mark, list(zip(outputs, x.cells, strict=False))) for x in receipts]
-        return joined(pieces, outcomes)
+        outcome = joined(pieces[: len(outcomes)], outcomes)
+        self._done = searched(plan, first, outcome)
+        return outcome
 
     def _common(self, pieces: Sequence[Piece], whole: Sequence[Part]) -> _Common:
         """What the pieces mostly read alike goes to the cluster once, and from worker to worker."""
@@ -133,26 +137,41 @@ class Dispatch:
     def _datum(self, key: object, data: NDArray[Any], place: str | None, traffic: Traffic) -> Any:
         if key not in self._used:
             if (task := self._kept.get(key)) is None or task.status in ("cancelled", "error"):
-                task = self._task(worker.keep, place, Parcel(data))
+                # After a fault, CPython may change the array while this is still on its way.
+                task = self._task(worker.keep, place, Parcel(data.copy()))
                 traffic.to_device += data.nbytes
             self._used[key] = task
         return self._used[key]
 
     def _task(self, function: Any, place: str | None, *arguments: Any) -> Any:
-        """The place is a wish. Dask moves the task if that worker is busy or gone."""
+        """Tasks start in this order. Dask moves one if the worker wished for is busy or gone."""
         wish = {"workers": [place], "allow_other_workers": True} if place else {}
         with reported(), large_tasks():
             key = f"liftgpu-{function.__name__}-{uuid.uuid4().hex}"
-            return self._client.submit(function, *arguments, key=key, **wish)
+            return self._client.submit(function, *arguments, key=key, fifo_timeout=0, **wish)
 
     def _gathered(self, tasks: Sequence[Any]) -> list[Receipt]:
-        """Tasks are dropped with their futures, as when a signal's handler raises."""
-        pause = _FIRST_WAIT
-        while not all(task.done() for task in tasks):
+        """At least up to the first that faults. Workers then stop, as they do on Ctrl-C."""
+        receipts: list[Receipt] = []
+        try:
+            while len(receipts) < len(tasks) and all(x.mark == NO_FAULT for x in receipts):
+                ended = self._ended(tasks[len(receipts) :])
+                with reported():
+                    receipts += (parcel.value for parcel in self._client.gather(ended))
+        finally:
+            for task in tasks:  # which a traceback would otherwise keep running
+                task.release()
+        return receipts
+
+    def _ended(self, tasks: Sequence[Any]) -> list[Any]:
+        """All of them or, if that takes long, the first few."""
+        pause, enough = _FIRST_WAIT, time.perf_counter() + _BETWEEN_LOOKS
+        while True:
+            ended = list(itertools.takewhile(lambda task: task.done(), tasks))
+            if len(ended) == len(tasks) or (ended and time.perf_counter() > enough):
+                return ended
             self._progress.signals.deliver()
             time.sleep(pause := min(pause * 1.1, _LONGEST_WAIT))
-        with reported():
-            return [parcel.value for parcel in self._client.gather(tasks)]
 
     def _time(self, seconds: float, receipts: Sequence[Receipt]) -> None:
         """The network is charged with what the busiest thread's kernels do not account for."""
@@ -172,13 +191,13 @@ class Dispatch:
                     before = sent.data if has_other_writers(part) else None
                     write_back(part, rows, None if before is None else before[sent.written])
         self._merger.merge()
-        self._committed = True
+        self._done = partition.covered(piece for piece, *_ in self._results)
 
     def release(self) -> None:
         whole, results, self._results = self._progress.traffic, self._results, []
         for piece, _, traffic, receipt in results:
             traffic.from_device = sum(x.nbytes for x in receipt.written if x is not None)
-            done = piece.length * self._committed
+            done = piece.among(self._done)
             whole.credit(receipt.worker, receipt.device, done, receipt.kernel_seconds, traffic)
             whole.add_beside([traffic])
 

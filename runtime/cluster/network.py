@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -18,21 +19,29 @@ from liftgpu.runtime.cluster.worker import Parcel
 from liftgpu.runtime.decision import DASK
 from liftgpu.runtime.parameters import Curve
 from liftgpu.runtime.profile import BRIEF, Profile
+from liftgpu.runtime.signals import pass_on_if_signalled
 
 _PATIENCE = 120  # seconds, in which a cluster that adapts can start its first worker
 _TASKS, _BYTES, _ROUNDS = 8, 4 << 20, 2
+
+_configuring = threading.RLock()  # Dask's settings are global, and are put back as they were found
 
 
 @contextlib.contextmanager
 def large_tasks() -> Iterator[None]:
     """Data travel in tasks, which Dask can send again. It cannot do that with what is scattered."""
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": 1 << 62}):
+    unlimited = {"distributed.admin.large-graph-warning-threshold": 1 << 62}
+    with _configuring, dask.config.set(unlimited):
         yield
 
 
 def measure(client: Any) -> tuple[Profile, Profile]:
     """The network's profile, and that of a worker's `cpu`."""
-    text = client.submit(worker.describe, pure=False).result(timeout=_PATIENCE)
+    try:
+        text = client.submit(worker.describe, pure=False).result(timeout=_PATIENCE)
+    except TimeoutError as error:
+        pass_on_if_signalled(error)
+        raise TimeoutError(f"No worker was free within {_PATIENCE} seconds.") from None
     (cpu,) = profile.parsed(json.loads(text))
 
     def seconds(sizes: Sequence[tuple[int, int]]) -> float:

@@ -16,7 +16,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import get_worker
+from distributed import Reschedule, get_worker
 from numpy.typing import NDArray
 
 from liftgpu.errors import DeviceError
@@ -31,6 +31,7 @@ from liftgpu.runtime.model import ONE_THREAD, Forecaster
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.runner import Progress, Runner
+from liftgpu.runtime.signals import Signals
 from liftgpu.runtime.workload import Workload, size_class
 
 _MOST_PLANS = 64
@@ -79,6 +80,18 @@ class Receipt(NamedTuple):
     cells: Sequence[NDArray[Any]] = ()  # of each stage
     written: Sequence[NDArray[Any] | None] = ()  # for each part
     refuted: int | None = None  # the number of an array in which claims conflicted
+
+
+class _Cancellation(Signals):
+    """Dask cannot stop a thread, so a kernel whose result nobody waits for has to stop itself."""
+
+    listens = True
+
+    def deliver(self) -> None:
+        worker = get_worker()
+        task = worker.state.tasks.get(worker.get_current_task())
+        if task is None or task.state == "cancelled":
+            raise Reschedule  # in case it is wanted again by then
 
 
 _plans: OrderedDict[str, tuple[Plan, Forecaster]] = OrderedDict()
@@ -152,7 +165,7 @@ def _decide(
 
 
 def _run(job: Job, decision: Decision, order: Order, parts: list[Part]) -> Receipt:
-    device, progress, start = decision.device, Progress(), perf_counter()
+    device, progress, start = decision.device, Progress(_Cancellation()), perf_counter()
     assert isinstance(device, Device)
     programs, name = job.programs(device), str(get_worker().address)
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
