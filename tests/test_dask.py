@@ -98,6 +98,14 @@ def test_what_is_only_read_is_sent_once(client):
     assert once <= loop.bytes_to_device <= once + 5 * 150 * 8
 
 
+def test_pieces_that_each_return_a_whole_array_are_few(client, monkeypatch):
+    function = define("def f(a):\n for i in range(8):\n  for j in range(50): a[8 * j + i] += j")
+    monkeypatch.setattr("liftgpu.runtime.cluster.client._PIECE_WORK", 1)
+    assert in_parallel(function, (reals(400),), device="dask").launches == 8
+    monkeypatch.setattr("liftgpu.runtime.cluster.client._RUN_BYTES", 3 * 400 * 8)
+    assert in_parallel(function, (reals(400),), device="dask").bytes_from_device <= 3 * 400 * 8
+
+
 def churn(a, counts, rounds):
     for i in range(len(a)):
         x = a[i]

@@ -85,6 +85,12 @@ def piece_count(plan: Plan, count: int, work: int, threads: int) -> int:
     return min(threads * max(rounds, 1), count)
 
 
+def most_pieces(job: Job, first: int) -> int:
+    """Where every iteration may write all over a large array, each piece returns all of it."""
+    each = sum(part.size(part.written) for part in job.parts(first, 1))
+    return max(_RUN_BYTES // max(each, 1), 2)
+
+
 class Cluster(Priced):
     """It stands for whichever client is current, so that a decision may outlast one."""
 

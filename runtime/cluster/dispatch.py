@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import partition
 from liftgpu.runtime.cluster import worker
-from liftgpu.runtime.cluster.client import piece_count, reported
+from liftgpu.runtime.cluster.client import most_pieces, piece_count, reported
 from liftgpu.runtime.cluster.network import large_tasks
 from liftgpu.runtime.cluster.worker import Order, Parcel, Receipt, Rows
 from liftgpu.runtime.copies import distinct
@@ -77,6 +77,7 @@ class Dispatch:
         turns = itertools.zip_longest(*([address] * n for address, n in threads))
         places = list(filter(None, itertools.chain(*turns))) or [None]
         number = piece_count(plan, count, count * self._job.extent.work, len(places))
+        number = min(number, most_pieces(self._job, first))
         pieces = partition.cut(self._job, first, partition.in_proportion(count, [1] * number))
         self._merger, self._done = Merger(plan, pieces), range(0)
         common = self._common(pieces, self._job.parts(first, count))
