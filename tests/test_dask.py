@@ -155,6 +155,23 @@ def test_a_worker_that_is_killed(client):
     assert (loop.device, sum(x["iterations"] for x in loop.shares.values())) == ("dask", 64)
 
 
+def test_all_workers_are_killed_between_two_steps(client, monkeypatch):
+    def steps(a, out):
+        for t in range(2):
+            for i in range(len(a)):
+                out[i] += a[i]
+            if t == 0:
+                for process in client.run(os.getpid).values():
+                    os.kill(process, signal.SIGKILL)
+
+    monkeypatch.setattr("liftgpu.runtime.cluster.tasks._BETWEEN_CHECKS", 0.1)
+    lifted = parallel_loop("i", device="dask")(steps)
+    lifted(a := reals(20_000), out := np.zeros(20_000))
+    np.testing.assert_array_equal(out, 2 * a)
+    loop = lifted.last_report.loops[0]
+    assert sum(x["iterations"] for x in loop.shares.values()) == 40_000
+
+
 def test_a_signal_leaves_the_arrays_as_they_were(client):
     def stop(*_):
         raise TimeoutError

@@ -16,14 +16,12 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import partition
-from liftgpu.runtime.cluster import worker
 from liftgpu.runtime.cluster.client import most_pieces, piece_count, reported
-from liftgpu.runtime.cluster.network import large_tasks
+from liftgpu.runtime.cluster.tasks import Stranded, Task, Tasks
 from liftgpu.runtime.cluster.worker import Order, Parcel, Receipt, Rows
 from liftgpu.runtime.copies import distinct
 from liftgpu.runtime.ensemble import joined, searched
 from liftgpu.runtime.job import Job, Part
-from liftgpu.runtime.memory import NO_FAULT
 from liftgpu.runtime.merging import Merger
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.outputs import Refuted
@@ -35,8 +33,6 @@ from liftgpu.runtime.stopwatch import Setup, setup_seconds
 from liftgpu.runtime.workload import Workload
 
 _WORTH_KEEPING = 1 << 16  # bytes that one piece alone reads, for the next step of a time loop
-_FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
-_BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later pieces needless
 
 _Common = dict[int, tuple[Part, NDArray[Any], object]]  # by the part's place: its data and digest
 
@@ -64,9 +60,7 @@ class Dispatch:
         self._job = job
         self._progress = progress
         self._runs = Workload.of(job, None, sampled=False).runs
-        # What the cluster has of the data that this loop only reads, by their digests.
-        self._kept: dict[object, Any] = progress.kept.setdefault((client.id, job.plan), {})
-        self._used: dict[object, Any] = {}
+        self._kept: dict[object, Task] = progress.kept.setdefault((client.id, job.plan), {})
         self._results: list[tuple[Piece, Order, Traffic, Receipt]] = []
         self._done = range(0)  # the iterations of the present run that stand
 
@@ -81,12 +75,12 @@ class Dispatch:
         pieces = partition.cut(self._job, first, partition.in_proportion(count, [1] * number))
         self._merger, self._done = Merger(plan, pieces), range(0)
         common = self._common(pieces, self._job.parts(first, count))
-        sent = [self._submit(*pair, common) for pair in zip(pieces, itertools.cycle(places))]
-        self._kept.clear()
-        self._kept.update(self._used)
-        self._used = {}
-        receipts = self._gathered([task for _, _, task in sent])
-        self._results = [(x, *y[:2], z) for x, y, z in zip(pieces, sent, receipts, strict=False)]
+        try:
+            self._run(pieces, places, common)
+        except Stranded:
+            self._kept.clear()
+            self._run(pieces, [None], common)
+        receipts = [receipt for *_, receipt in self._results]
         self._time(time.perf_counter() - setup_seconds() - start, receipts)
         for receipt in (x for x in receipts if x.refuted is not None):
             raise Refuted(plan.arrays[receipt.refuted or 0])
@@ -95,6 +89,12 @@ class Dispatch:
         outcome = joined(pieces[: len(outcomes)], outcomes)
         self._done = searched(plan, first, outcome)
         return outcome
+
+    def _run(self, pieces: Sequence[Piece], places: Sequence[str | None], common: _Common) -> None:
+        tasks = Tasks(self._client, self._kept, self._progress.signals)
+        sent = [self._submit(tasks, *pair, common) for pair in zip(pieces, itertools.cycle(places))]
+        found = zip(pieces, sent, tasks.receipts(), strict=False)
+        self._results = [(piece, *order, receipt) for piece, order, receipt in found]
 
     def _common(self, pieces: Sequence[Piece], whole: Sequence[Part]) -> _Common:
         """What the pieces mostly read alike goes to the cluster once, and from worker to worker."""
@@ -108,15 +108,15 @@ class Dispatch:
         return found
 
     def _submit(
-        self, piece: Piece, place: str | None, common: _Common
-    ) -> tuple[Order, Traffic, Any]:
+        self, tasks: Tasks, piece: Piece, place: str | None, common: _Common
+    ) -> tuple[Order, Traffic]:
         job, traffic, rows = self._job, Traffic(), []
         token, plan = _packed(job.plan)
-        apart = [self._datum(token, plan, None, Traffic())]
+        apart = [tasks.datum(token, plan, None, Traffic())]
         for k, part in enumerate(piece.parts):
             part, data, digest = common.get(k) or _loaded(part)
             if digest and data is not None:
-                apart.append(self._datum(digest, data, place, traffic))
+                apart.append(tasks.datum(digest, data, place, traffic))
             elif data is not None:
                 traffic.to_device += data.nbytes
             x = part.excerpt(part.host[part.touched])
@@ -133,46 +133,8 @@ class Dispatch:
             piece.length,
             rows,
         )
-        return order, traffic, self._task(worker.run, place, Parcel(order), *apart)
-
-    def _datum(self, key: object, data: NDArray[Any], place: str | None, traffic: Traffic) -> Any:
-        if key not in self._used:
-            if (task := self._kept.get(key)) is None or task.status in ("cancelled", "error"):
-                # After a fault, CPython may change the array while this is still on its way.
-                task = self._task(worker.keep, place, Parcel(data.copy()))
-                traffic.to_device += data.nbytes
-            self._used[key] = task
-        return self._used[key]
-
-    def _task(self, function: Any, place: str | None, *arguments: Any) -> Any:
-        """Tasks start in this order. Dask moves one if the worker wished for is busy or gone."""
-        wish = {"workers": [place], "allow_other_workers": True} if place else {}
-        with reported(), large_tasks():
-            key = f"liftgpu-{function.__name__}-{uuid.uuid4().hex}"
-            return self._client.submit(function, *arguments, key=key, fifo_timeout=0, **wish)
-
-    def _gathered(self, tasks: Sequence[Any]) -> list[Receipt]:
-        """At least up to the first that faults. Workers then stop, as they do on Ctrl-C."""
-        receipts: list[Receipt] = []
-        try:
-            while len(receipts) < len(tasks) and all(x.mark == NO_FAULT for x in receipts):
-                ended = self._ended(tasks[len(receipts) :])
-                with reported():
-                    receipts += (parcel.value for parcel in self._client.gather(ended))
-        finally:
-            for task in tasks:  # which a traceback would otherwise keep running
-                task.release()
-        return receipts
-
-    def _ended(self, tasks: Sequence[Any]) -> list[Any]:
-        """All of them or, if that takes long, the first few."""
-        pause, enough = _FIRST_WAIT, time.perf_counter() + _BETWEEN_LOOKS
-        while True:
-            ended = list(itertools.takewhile(lambda task: task.done(), tasks))
-            if len(ended) == len(tasks) or (ended and time.perf_counter() > enough):
-                return ended
-            self._progress.signals.deliver()
-            time.sleep(pause := min(pause * 1.1, _LONGEST_WAIT))
+        tasks.piece(place, Parcel(order), *apart)
+        return order, traffic
 
     def _time(self, seconds: float, receipts: Sequence[Receipt]) -> None:
         """The network is charged with what the busiest thread's kernels do not account for."""

@@ -1,0 +1,123 @@
+"""Dask's tasks for one loop: the data that the cluster keeps, and waiting for results."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.cluster import worker
+from liftgpu.runtime.cluster.client import reported
+from liftgpu.runtime.cluster.network import large_tasks
+from liftgpu.runtime.cluster.worker import Parcel, Receipt
+from liftgpu.runtime.memory import NO_FAULT
+from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.signals import Signals
+
+_FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
+_BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later pieces needless
+_BETWEEN_CHECKS = 1.0  # seconds, that the tasks are not stranded
+
+
+class Stranded(Exception):
+    """If a task's worker dies while there is no other, Dask gives it to none that comes later."""
+
+
+class Task(NamedTuple):
+    future: Any
+    place: str | None  # the worker that was wished for
+
+
+class Tasks:
+    """Those of one run."""
+
+    def __init__(self, client: Any, kept: dict[object, Task], signals: Signals) -> None:
+        """`kept` is what the cluster has of the data that the loop only reads, by their digests."""
+        self._client = client
+        self._kept = kept
+        self._signals = signals
+        self._data: dict[object, Task] = {}
+        self._pieces: list[Task] = []
+
+    def datum(self, key: object, data: NDArray[Any], place: str | None, traffic: Traffic) -> Any:
+        if key not in self._data:
+            task = self._kept.get(key)
+            if task is None or task.future.status in ("cancelled", "error"):
+                # After a fault, CPython may change the array while this is still on its way.
+                task = self._submit(worker.keep, place, Parcel(data.copy()))
+                traffic.to_device += data.nbytes
+            self._data[key] = task
+        return self._data[key].future
+
+    def piece(self, place: str | None, *arguments: Any) -> None:
+        self._pieces.append(self._submit(worker.run, place, *arguments))
+
+    def _submit(self, function: Any, place: str | None, *arguments: Any) -> Task:
+        """Tasks start in this order. Dask moves one if the worker wished for is busy or gone."""
+        wish = {"workers": [place], "allow_other_workers": True} if place else {}
+        with reported(), large_tasks():
+            key = f"liftgpu-{function.__name__}-{uuid.uuid4().hex}"
+            future = self._client.submit(function, *arguments, key=key, fifo_timeout=0, **wish)
+        return Task(future, place)
+
+    def receipts(self) -> list[Receipt]:
+        """At least up to the first that faults. Workers then stop, as they do on Ctrl-C."""
+        self._kept.clear()
+        self._kept.update(self._data)
+        receipts: list[Receipt] = []
+        futures = [task.future for task in self._pieces]
+        try:
+            while len(receipts) < len(futures) and all(x.mark == NO_FAULT for x in receipts):
+                receipts += self._fetched(self._ended(futures[len(receipts) :]))
+        finally:
+            for future in futures:  # which a traceback would otherwise keep running
+                future.release()
+        return receipts
+
+    def _ended(self, futures: Sequence[Any]) -> list[Any]:
+        """All of them or, if that takes long, the first few."""
+        enough = time.perf_counter() + _BETWEEN_LOOKS
+
+        def ended() -> list[Any]:
+            return list(itertools.takewhile(lambda future: future.done(), futures))
+
+        self._wait(lambda: len(ended()) >= (len(futures) if time.perf_counter() < enough else 1))
+        return ended()
+
+    def _fetched(self, futures: Sequence[Any]) -> list[Receipt]:
+        """This takes as long as a piece if a result is lost with its worker."""
+        with reported():
+            gathering = self._client.gather(futures, asynchronous=True)
+            fetch = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
+        try:
+            self._wait(fetch.done)
+            with reported():
+                return [parcel.value for parcel in fetch.result()]
+        finally:
+            fetch.cancel()
+
+    def _wait(self, is_ready: Callable[[], bool]) -> None:
+        pause, due = _FIRST_WAIT, time.perf_counter() + _BETWEEN_CHECKS
+        while not is_ready():
+            self._signals.deliver()
+            if self._client.status == "closed":
+                raise DeviceError("The Dask client has been closed.")
+            if time.perf_counter() > due:
+                self._check()
+                due = time.perf_counter() + _BETWEEN_CHECKS
+            time.sleep(pause := min(pause * 1.1, _LONGEST_WAIT))
+
+    def _check(self) -> None:
+        waiting = [x for x in (*self._data.values(), *self._pieces) if not x.future.done()]
+        with reported():
+            workers = self._client.processing()
+        assigned = set(itertools.chain(*workers.values()))
+        orphaned = any(task.place and task.place not in workers for task in waiting)
+        if workers and orphaned and assigned.isdisjoint(task.future.key for task in waiting):
+            raise Stranded
