@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     command.set_defaults(run=launch.run)
 
     command = commands.add_parser("demo", help="draw the Mandelbrot set and compare with CPython")
-    command.add_argument("--device", default="auto", help="auto, or one that `devices` lists")
+    command.add_argument("--device", default="auto", help="auto, or some that `devices` lists")
     command.add_argument("--size", type=_size, metavar="PIXELS", help="the picture's width")
     command.add_argument(
         "-o", "--output", type=Path, default=Path("mandelbrot.png"), metavar="FILE"
@@ -92,7 +92,10 @@ def _size(text: str) -> int:
 
 def _demo(options: argparse.Namespace) -> int:
     from liftgpu.demo import demo
+    from liftgpu.options import Options, device_name
 
+    if device_name(Options(options.device)) == "dask":
+        raise DeviceError("The demo starts no Dask client. Name devices of this machine.")
     return demo(options.device, options.size, options.output)
 
 
@@ -108,6 +111,7 @@ def _devices(_: argparse.Namespace) -> int:
 
 def _calibrate(options: argparse.Namespace) -> int:
     from liftgpu.calibration import command as calibration
+    from liftgpu.options import canonical
     from liftgpu.runtime import profile
 
     if options.show:
@@ -115,7 +119,10 @@ def _calibrate(options: argparse.Namespace) -> int:
         return 0
     if options.export and not options.export.parent.is_dir():  # before minutes are spent
         raise NotADirectoryError(f"There is no folder {options.export.parent} to export to.")
-    return calibration.run(options.device, options.brief, options.reuse, options.export)
+    names = [name for several in options.device for name in canonical(several).split("+")]
+    if "dask" in names:
+        raise DeviceError("A cluster is measured at its client's first use. Calibrate its workers.")
+    return calibration.run(names, options.brief, options.reuse, options.export)
 
 
 def _cache(options: argparse.Namespace) -> int:

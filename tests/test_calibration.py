@@ -144,6 +144,8 @@ def test_a_bad_file_gets_one_line(change, message, tmp_path, monkeypatch, capsys
     ("arguments", "message"),
     [
         (["--device", "tpu"], "no device 'tpu'"),
+        (["--device", "cpu,opencl:99"], "no device 'opencl:99'"),
+        (["--device", "dask"], "Calibrate its workers"),
         (["--export", "/no/such/x.json"], "no folder /no/such"),
     ],
 )

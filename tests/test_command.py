@@ -57,6 +57,7 @@ def test_devices_says_how_to_get_what_is_missing():
     ("arguments", "message"),
     [
         (["--device", "tpu"], "There is no device 'tpu'"),
+        (["--device", "dask"], "starts no Dask client"),
         (["-o", "/no/such/folder.png"], "No such file"),
     ],
 )
