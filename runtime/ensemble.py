@@ -72,8 +72,11 @@ Target = Device | Priced
 
 
 def joined(pieces: Sequence[Piece], outcomes: Sequence[Outcome]) -> Outcome:
-    """As one run of all the pieces would have ended. Their cells stay in order, and so do sums."""
-    for piece, outcome in zip(pieces, outcomes, strict=True):
+    """As one run of all the pieces would have ended. Their cells stay in order, and so do sums.
+
+    Those after a fault need have no outcome.
+    """
+    for piece, outcome in zip(pieces, outcomes, strict=False):
         if outcome.faulted:
             return Outcome(outcome.mark + 2 * (piece.first - pieces[0].first), [])
     return Outcome(NO_FAULT, [cells for outcome in outcomes for cells in outcome.cells])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -108,7 +108,7 @@ class Crew:
         self._members = members
         self._job = job
         self._progress = progress
-        self._relay = Relay()
+        self._relays = {name: Relay() for name in members}
         self._runners: dict[str, Runner] = {}
 
     def __enter__(self) -> Crew:
@@ -126,7 +126,7 @@ class Crew:
 
     def _runner(self, name: str) -> Runner:
         if name not in self._runners:
-            device, own = self._members[name], Progress(self._relay)
+            device, own = self._members[name], Progress(self._relays[name])
             programs, memory = self._job.programs(device), workspace(device, own.traffic)
             self._runners[name] = Runner(self._job, device, programs, memory, own)
         return self._runners[name]
@@ -144,7 +144,8 @@ class Crew:
     def together(
         self, actions: Mapping[str, Callable[[Runner], _Result]], signals: Signals | None = None
     ) -> list[_Result]:
-        """If one of the `signals` raises meanwhile, the kernels are stopped."""
+        """The results up to the first that is a fault. Later kernels are stopped, and all are if
+        one of the `signals` raises."""
         for name in actions:  # on this thread, whose clock stops for compiling
             self.on(name, lambda _: None)
         tasks = [_started(self.on, name, action) for name, action in actions.items()]
@@ -152,11 +153,17 @@ class Crew:
             while wait(tasks, _LATENCY).not_done:
                 if signals:
                     signals.deliver()
+                self._stop(list(actions)[_needed(tasks) :])
         finally:
             while wait(tasks, 0).not_done:
-                self._relay.stop()
+                self._stop(actions)
                 wait(tasks, _LATENCY)
-        return [task.result() for task in tasks]
+        return [task.result() for task in tasks[: _needed(tasks)]]
+
+    def _stop(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._members[name].active():  # CUDA needs its context on this thread too
+                self._relays[name].stop()
 
     def run(
         self, pieces: Mapping[str, Piece], launch: Callable[[str, Runner, Piece], Outcome]
@@ -227,6 +234,14 @@ class _Copying:
             stack.callback(self._crew.account, pieces, self._done, self._traffic)
             for name in pieces:
                 stack.callback(self._crew.on, name, Runner.release)
+
+
+def _needed(tasks: Sequence[Future[Any]]) -> int:
+    """How many there are up to the first that is known to have faulted or failed."""
+    for k, task in enumerate(tasks, 1):
+        if task.done() and (task.exception() or getattr(task.result(), "faulted", False)):
+            return k
+    return len(tasks)
 
 
 def _started(function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:

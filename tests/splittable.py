@@ -30,6 +30,18 @@ def heat(start, steps):
     return u
 
 
+def search(rounds):
+    """Its later iterations, which CPython never reaches, take for ever."""
+    for i in range(8):
+        x = i
+        if i >= 4:
+            for _ in range(rounds):
+                x = (x * 1103515245 + 12345) % 2147483647
+        if x == 3:
+            return i
+    return None
+
+
 def busy(loop):
     return sum(share["iterations"] > 0 for share in loop.shares.values())
 

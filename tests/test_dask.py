@@ -18,7 +18,7 @@ from liftgpu import DeviceError, LiftWarning, parallel_loop
 from tests import splittable
 from tests.generator import programs
 from tests.idiom_generator import idiomatic_programs
-from tests.splittable import busy, scale
+from tests.splittable import busy, scale, search
 from tests.support import ROOT, compare, define, in_parallel, python, reals
 from tests.test_conformance import CASES
 
@@ -194,16 +194,7 @@ def test_a_signal_leaves_the_arrays_as_they_were(client):
 
 
 def test_a_search_does_not_wait_for_the_pieces_after_its_hit(client):
-    def search(rounds):
-        for i in range(len(rounds)):
-            x = i
-            for _ in range(rounds[i]):
-                x = (x * 1103515245 + 12345) % 2147483647
-            if x == 3:
-                return i
-        return None
-
-    loop = in_parallel(search, (np.repeat([0, 10**12], 4),), device="dask", replays=1)
+    loop = in_parallel(search, (10**12,), device="dask", replays=1)
     assert [x["iterations"] for x in loop.shares.values()] == [3]
     assert falls_idle(client)
 

@@ -20,7 +20,7 @@ from tests.conftest import available
 from tests.emulated import Emulated
 from tests.generator import programs
 from tests.idiom_generator import idiomatic_programs
-from tests.splittable import busy, heat, scale
+from tests.splittable import busy, heat, scale, search
 from tests.support import compare, define, in_parallel, job_of, python, reals
 from tests.test_conformance import CASES
 
@@ -67,6 +67,11 @@ def test_a_loop_that_cannot_be_split_says_why(name, pair):
     (loop,) = lifted.last_report.loops
     assert (loop.device, loop.parallel, loop.shares) == ("opencl", True, {})
     assert why in loop.reason and "not split" in loop.reason
+
+
+def test_a_search_does_not_wait_for_the_pieces_after_its_hit(several):
+    loop = in_parallel(search, (10**12,), device=several, replays=1)
+    assert sum(x["iterations"] for x in loop.shares.values()) == 3
 
 
 def test_work_groups(several):

@@ -86,7 +86,7 @@ class Dispatch:
             raise Refuted(plan.arrays[receipt.refuted or 0])
         outputs = [needs.outputs for needs in plan.needs]
         outcomes = [Outcome(x.mark, list(zip(outputs, x.cells, strict=False))) for x in receipts]
-        outcome = joined(pieces[: len(outcomes)], outcomes)
+        outcome = joined(pieces, outcomes)
         self._done = searched(plan, first, outcome)
         return outcome
 
