@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from liftgpu.errors import DeviceError, Reason
-from liftgpu.options import debugging
+from liftgpu.options import Options, debugging, device_name
 from liftgpu.runtime import partition, places, registry
 from liftgpu.runtime.cluster import is_on_a_worker
 from liftgpu.runtime.decision import AUTO, DASK, Decision, device_of
@@ -20,7 +20,7 @@ from liftgpu.sites import Site
 class Placement:
     def __init__(self, site: Site, wanted: str) -> None:
         self._site = site
-        self._wanted = wanted
+        self._wanted = meant(wanted)
         self.failures = dict(site.broken)  # a sentence for each device that is not to be tried
 
     def decide(self, job: Job, repetition: Repetition | None = None) -> tuple[Decision, str]:
@@ -46,7 +46,7 @@ class Placement:
             if apart or home.name in self.failures or job.plan.needs_library:
                 return PYTHON, f"Its arrays are on `{home.name}`, which cannot run it."
             return home.name, "Its arrays are there."
-        if wanted == AUTO or (wanted == DASK and is_on_a_worker()):  # a task must not await others
+        if wanted == AUTO:
             return None
         stays = job.plan.needs_host and device_of(wanted) not in ("cpu", PYTHON)
         way, reason = _as_asked(wanted, job, repetition)
@@ -73,6 +73,13 @@ class Placement:
             self._site.broken[name] = self.failures[name]
         self._site.forecaster.reconsider()
         self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)
+
+
+def meant(wanted: str) -> str:
+    """A task of Dask's must not wait for others, so within one `dask` is as `auto`."""
+    if wanted != DASK or not is_on_a_worker():
+        return wanted
+    return AUTO if (own := device_name(Options())) == DASK else own
 
 
 def _as_asked(wanted: str, job: Job, repetition: Repetition | None) -> tuple[str, str]:

@@ -31,8 +31,8 @@ def heat(start, steps):
 
 
 def search(rounds):
-    """Its later iterations, which CPython never reaches, take for ever."""
-    for i in range(8):
+    """Its later iterations, which CPython never reaches, take minutes."""
+    for i in range(4000):
         x = i
         if i >= 4:
             for _ in range(rounds):

@@ -183,18 +183,18 @@ def test_a_signal_leaves_the_arrays_as_they_were(client):
 
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("Only the main thread gets signals.")
-    a, counts, before = np.arange(64), np.zeros(4, int), signal.signal(signal.SIGUSR1, stop)
+    a, counts, before = np.arange(999), np.zeros(4, int), signal.signal(signal.SIGUSR1, stop)
     (thread := threading.Thread(target=interrupt)).start()
     with contextlib.ExitStack() as stack, pytest.raises(TimeoutError):
         stack.callback(signal.signal, signal.SIGUSR1, before)
         stack.callback(thread.join)
-        parallel_loop("i", device="dask")(churn)(a, counts, 10**12)
-    assert list(a) == list(range(64)) and not counts.any()
+        parallel_loop("i", device="dask")(churn)(a, counts, 10**8)
+    assert list(a) == list(range(999)) and not counts.any()
     assert falls_idle(client)
 
 
 def test_a_search_does_not_wait_for_the_pieces_after_its_hit(client):
-    loop = in_parallel(search, (10**12,), device="dask", replays=1)
+    loop = in_parallel(search, (10**8,), device="dask", replays=1)
     assert [x["iterations"] for x in loop.shares.values()] == [3]
     assert falls_idle(client)
 

@@ -70,7 +70,7 @@ def test_a_loop_that_cannot_be_split_says_why(name, pair):
 
 
 def test_a_search_does_not_wait_for_the_pieces_after_its_hit(several):
-    loop = in_parallel(search, (10**12,), device=several, replays=1)
+    loop = in_parallel(search, (10**8,), device=several, replays=1)
     assert sum(x["iterations"] for x in loop.shares.values()) == 3
 
 

@@ -14,7 +14,7 @@ from liftgpu.errors import Declined, DeviceError
 from liftgpu.ir.types import UNBOUND
 from liftgpu.ledger import Ledger, Run
 from liftgpu.passes.signature import Frame
-from liftgpu.placement import Placement
+from liftgpu.placement import Placement, meant
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.kernels import Chooser, Kernels
 from liftgpu.regions.operations import Operations
@@ -57,7 +57,7 @@ class RegionEntry:
         self._site = site
         self._sites = sites
         self._ledger = ledger
-        wanted = {devices[n] for n in site.encloses}
+        wanted = {meant(devices[n]) for n in site.encloses}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self.device = PYTHON  # the last that ran iterations
         self.against: Decision | None = None  # by which CPython is the quicker, for now
