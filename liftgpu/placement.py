@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from liftgpu.errors import DeviceError, Reason
-from liftgpu.options import debugging
+from liftgpu.options import Options, debugging, device_name
 from liftgpu.runtime import partition, places, registry
 from liftgpu.runtime.cluster import is_on_a_worker
 from liftgpu.runtime.decision import AUTO, DASK, Decision, device_of
@@ -20,21 +20,25 @@ from liftgpu.sites import Site
 class Placement:
     def __init__(self, site: Site, wanted: str) -> None:
         self._site = site
-        self._wanted = wanted
+        self._wanted = meant(wanted)
         self.failures = dict(site.broken)  # a sentence for each device that is not to be tried
 
     def decide(self, job: Job, repetition: Repetition | None = None) -> tuple[Decision, str]:
         """With the reason for it."""
         while True:
-            wanted, reason = self._by_name(job) or (AUTO, "")
+            wanted, reason = self._by_name(job, repetition) or (AUTO, "")
             try:
                 decision = self._site.forecaster.decide(job, wanted, self.failures, repetition)
             except Unusable as unusable:
                 self.fail(unusable.name, unusable.error, lasting=True)
+            except DeviceError as error:
+                if wanted != DASK:
+                    raise
+                self.fail(DASK, error)  # its client has gone since the call began
             else:
                 return decision, " ".join([*self.failures.values(), reason or decision.reason])
 
-    def _by_name(self, job: Job) -> tuple[str, str] | None:
+    def _by_name(self, job: Job, repetition: Repetition | None) -> tuple[str, str] | None:
         """The device that was asked for, or else the next that works, whatever they cost."""
         wanted = self._wanted
         if home := job.home:
@@ -42,12 +46,10 @@ class Placement:
             if apart or home.name in self.failures or job.plan.needs_library:
                 return PYTHON, f"Its arrays are on `{home.name}`, which cannot run it."
             return home.name, "Its arrays are there."
-        if wanted == AUTO or (
-            wanted == DASK and is_on_a_worker()
-        ):  # which must not wait for others
+        if wanted == AUTO:
             return None
         stays = job.plan.needs_host and device_of(wanted) not in ("cpu", PYTHON)
-        way, reason = _as_asked(wanted, job)
+        way, reason = _as_asked(wanted, job, repetition)
         if not stays and self.failures.keys().isdisjoint({way, device_of(way).removesuffix(":0")}):
             return way, reason
         for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
@@ -73,9 +75,16 @@ class Placement:
         self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)
 
 
-def _as_asked(wanted: str, job: Job) -> tuple[str, str]:
+def meant(wanted: str) -> str:
+    """A task of Dask's must not wait for others, so within one `dask` is as `auto`."""
+    if wanted != DASK or not is_on_a_worker():
+        return wanted
+    return AUTO if (own := device_name(Options())) == DASK else own
+
+
+def _as_asked(wanted: str, job: Job, repetition: Repetition | None) -> tuple[str, str]:
     """A job that cannot be split goes to the quickest of several devices, or to one worker."""
-    why = partition.obstacle(job.plan) or "It has only one iteration" * (job.count == 1)
+    why = partition.obstacle(job.plan, None if repetition else job.count)  # later steps may grow
     if why and wanted == DASK:
         return wanted, f"{why}, so one worker has all of it."
     if why and "+" in wanted and isinstance(split := places.find(wanted), Split):

@@ -64,6 +64,11 @@ class Traffic:
         share.bytes_to_device += own.to_device
         share.bytes_from_device += own.from_device
 
+    def add_shares(self, other: Traffic) -> None:
+        for name, x in other.shares.items():
+            moved = Traffic(x.bytes_to_device, x.bytes_from_device)
+            self.credit(name, x.device, x.iterations, x.kernel_seconds, moved)
+
 
 def hull(a: range, b: range) -> range:
     return range(min(a.start, b.start), max(a.stop, b.stop)) if a and b else a or b
@@ -170,13 +175,16 @@ class Mirror:
     def read(self, view: NDArray[Any], traffic: Traffic) -> NDArray[Any]:
         """What a view of one element holds now. The host's memory stays as it is."""
         span = self.span(view)
-        if not self.device or span.start not in self.dirty:
+        # A kernel may have written a part of it, through `.real` or a view of another type.
+        newer = range(max(span.start, self.dirty.start), min(span.stop, self.dirty.stop))
+        if not (self.device and newer):
             return view
-        element = np.empty((), view.dtype)
+        element = np.empty((), view.dtype) if newer == span else np.array(view)
+        data = element.reshape(1).view(np.uint8)[newer.start - span.start :][: len(newer)]
         with self.device.active():
             self._wait()
-            transfer.download(self.device, element, self.buffer, span.start)
-        traffic.from_device += len(span)
+            transfer.download(self.device, data, self.buffer, newer.start)
+        traffic.from_device += len(newer)
         return element
 
     def fetch(self, traffic: Traffic) -> None:

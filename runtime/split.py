@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import partition, pricing, profile, readiness
 from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.ensemble import Priced, Session, joined
+from liftgpu.runtime.ensemble import Priced, Session, joined, searched
 from liftgpu.runtime.execute import workspace
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.merging import Merger
+from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.partition import Piece
 from liftgpu.runtime.pieces import MOST_ITERATIONS, longest_piece
 from liftgpu.runtime.plan import Plan
@@ -67,7 +68,7 @@ class Split(Priced):
     def session(self, job: Job, progress: Progress) -> Iterator[Session]:
         job = job.on_host(progress.traffic)
         with Crew(self.members, job, progress) as crew:
-            yield _Copying(crew, job, self.weights(job))
+            yield _Copying(crew, job, self.weights(job), progress.traffic)
 
     def recover(self) -> None:
         for device in self.members.values():
@@ -107,7 +108,7 @@ class Crew:
         self._members = members
         self._job = job
         self._progress = progress
-        self._relay = Relay()
+        self._relays = {name: Relay() for name in members}
         self._runners: dict[str, Runner] = {}
 
     def __enter__(self) -> Crew:
@@ -125,7 +126,7 @@ class Crew:
 
     def _runner(self, name: str) -> Runner:
         if name not in self._runners:
-            device, own = self._members[name], Progress(self._relay)
+            device, own = self._members[name], Progress(self._relays[name])
             programs, memory = self._job.programs(device), workspace(device, own.traffic)
             self._runners[name] = Runner(self._job, device, programs, memory, own)
         return self._runners[name]
@@ -143,7 +144,8 @@ class Crew:
     def together(
         self, actions: Mapping[str, Callable[[Runner], _Result]], signals: Signals | None = None
     ) -> list[_Result]:
-        """If one of the `signals` raises meanwhile, the kernels are stopped."""
+        """The results up to the first that is a fault. Later kernels are stopped, and all are if
+        one of the `signals` raises."""
         for name in actions:  # on this thread, whose clock stops for compiling
             self.on(name, lambda _: None)
         tasks = [_started(self.on, name, action) for name, action in actions.items()]
@@ -151,11 +153,17 @@ class Crew:
             while wait(tasks, _LATENCY).not_done:
                 if signals:
                     signals.deliver()
+                self._stop(list(actions)[_needed(tasks) :])
         finally:
             while wait(tasks, 0).not_done:
-                self._relay.stop()
+                self._stop(actions)
                 wait(tasks, _LATENCY)
-        return [task.result() for task in tasks]
+        return [task.result() for task in tasks[: _needed(tasks)]]
+
+    def _stop(self, names: Iterable[str]) -> None:
+        for name in names:
+            with self._members[name].active():  # CUDA needs its context on this thread too
+                self._relays[name].stop()
 
     def run(
         self, pieces: Mapping[str, Piece], launch: Callable[[str, Runner, Piece], Outcome]
@@ -165,13 +173,13 @@ class Crew:
         }
         return joined(list(pieces.values()), self.together(actions, self._progress.signals))
 
-    def account(self, done: Mapping[str, Piece]) -> None:
+    def account(self, pieces: Mapping[str, Piece], done: range, shares: Traffic) -> None:
         """Pass on what the runners have counted. Time is that of the device that took longest."""
         whole = self._progress
         tallies = {name: runner.progress for name, runner in self._runners.items()}
         for name, own in tallies.items():
-            iterations = done[name].length if name in done else 0
-            whole.traffic.credit(name, name, iterations, own.kernel_seconds, own.traffic)
+            iterations = pieces[name].among(done) if name in pieces else 0
+            shares.credit(name, name, iterations, own.kernel_seconds, own.traffic)
         whole.launches += sum(own.launches for own in tallies.values())
         whole.kernel_seconds += max((own.kernel_seconds for own in tallies.values()), default=0.0)
         whole.traffic.add_beside([own.traffic for own in tallies.values()])
@@ -183,17 +191,18 @@ class Crew:
 class _Copying:
     """Each device gets the rows of its piece, and returns those that it wrote."""
 
-    def __init__(self, crew: Crew, job: Job, weights: Sequence[float]) -> None:
+    def __init__(self, crew: Crew, job: Job, weights: Sequence[float], traffic: Traffic) -> None:
         self._crew = crew
+        self._traffic = traffic
         self._job = job
         self._weights = weights
         self._pieces: dict[str, Piece] = {}
-        self._committed = False
+        self._done = range(0)  # the iterations of the present run that stand
         # Then a run that has partly taken effect cannot be repeated.
         self._updates = any(part.is_written and part.read_first for part in job.whole)
 
     def attempt(self, first: int, count: int) -> Outcome:
-        self._pieces, self._committed = self._crew.deal(first, count, self._weights), False
+        self._pieces, self._done = self._crew.deal(first, count, self._weights), range(0)
         self._merger = Merger(self._job.plan, list(self._pieces.values()))
         undoable = self._job.plan.can_fault or self._updates  # as another device may fail
 
@@ -202,7 +211,9 @@ class _Copying:
                 piece.first, piece.length, runner.memory.stage(piece.parts, undoable)
             )
 
-        return self._crew.run(self._pieces, launch)
+        outcome = self._crew.run(self._pieces, launch)
+        self._done = searched(self._job.plan, first, outcome)
+        return outcome
 
     def commit(self) -> None:
         commits = dict.fromkeys(self._pieces, Runner.commit)
@@ -215,14 +226,22 @@ class _Copying:
                 raise LostResults.of("+".join(self._pieces), error) from None
             raise
         self._merger.merge()
-        self._committed = True
+        self._done = partition.covered(self._pieces.values())
 
     def release(self) -> None:
         pieces, self._pieces = self._pieces, {}
         with contextlib.ExitStack() as stack:
-            stack.callback(self._crew.account, pieces if self._committed else {})
+            stack.callback(self._crew.account, pieces, self._done, self._traffic)
             for name in pieces:
                 stack.callback(self._crew.on, name, Runner.release)
+
+
+def _needed(tasks: Sequence[Future[Any]]) -> int:
+    """How many there are up to the first that is known to have faulted or failed."""
+    for k, task in enumerate(tasks, 1):
+        if task.done() and (task.exception() or getattr(task.result(), "faulted", False)):
+            return k
+    return len(tasks)
 
 
 def _started(function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:

@@ -2,21 +2,24 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 import time
+from unittest import mock
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
 from distributed import Client
 
-from liftgpu import DeviceError, parallel_loop
+from liftgpu import DeviceError, LiftWarning, parallel_loop
 from tests import splittable
 from tests.generator import programs
 from tests.idiom_generator import idiomatic_programs
-from tests.splittable import busy, scale
-from tests.support import compare, define, in_parallel, python, reals
+from tests.splittable import busy, scale, search
+from tests.support import ROOT, compare, define, in_parallel, python, reals
 from tests.test_conformance import CASES
 
 # So that one of pytest's workers has them all, and starts one cluster.
@@ -95,6 +98,14 @@ def test_what_is_only_read_is_sent_once(client):
     assert once <= loop.bytes_to_device <= once + 5 * 150 * 8
 
 
+def test_pieces_that_each_return_a_whole_array_are_few(client, monkeypatch):
+    function = define("def f(a):\n for i in range(8):\n  for j in range(50): a[8 * j + i] += j")
+    monkeypatch.setattr("liftgpu.runtime.cluster.client._PIECE_WORK", 1)
+    assert in_parallel(function, (reals(400),), device="dask").launches == 8
+    monkeypatch.setattr("liftgpu.runtime.cluster.client._RUN_BYTES", 3 * 400 * 8)
+    assert in_parallel(function, (reals(400),), device="dask").bytes_from_device <= 3 * 400 * 8
+
+
 def churn(a, counts, rounds):
     for i in range(len(a)):
         x = a[i]
@@ -111,6 +122,13 @@ def running(client):
         return any("liftgpu-run" in x.key for x in dask_worker.state.executing) and os.getpid()
 
     return list(filter(None, client.run(process).values()))
+
+
+def falls_idle(client):
+    deadline = time.monotonic() + 30
+    while running(client) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return not running(client)
 
 
 def test_a_worker_that_is_killed(client):
@@ -137,6 +155,23 @@ def test_a_worker_that_is_killed(client):
     assert (loop.device, sum(x["iterations"] for x in loop.shares.values())) == ("dask", 64)
 
 
+def test_all_workers_are_killed_between_two_steps(client, monkeypatch):
+    def steps(a, out):
+        for t in range(2):
+            for i in range(len(a)):
+                out[i] += a[i]
+            if t == 0:
+                for process in client.run(os.getpid).values():
+                    os.kill(process, signal.SIGKILL)
+
+    monkeypatch.setattr("liftgpu.runtime.cluster.tasks._BETWEEN_CHECKS", 0.1)
+    lifted = parallel_loop("i", device="dask")(steps)
+    lifted(a := reals(20_000), out := np.zeros(20_000))
+    np.testing.assert_array_equal(out, 2 * a)
+    loop = lifted.last_report.loops[0]
+    assert sum(x["iterations"] for x in loop.shares.values()) == 40_000
+
+
 def test_a_signal_leaves_the_arrays_as_they_were(client):
     def stop(*_):
         raise TimeoutError
@@ -148,13 +183,45 @@ def test_a_signal_leaves_the_arrays_as_they_were(client):
 
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("Only the main thread gets signals.")
-    a, counts, before = np.arange(64), np.zeros(4, int), signal.signal(signal.SIGUSR1, stop)
+    a, counts, before = np.arange(999), np.zeros(4, int), signal.signal(signal.SIGUSR1, stop)
     (thread := threading.Thread(target=interrupt)).start()
     with contextlib.ExitStack() as stack, pytest.raises(TimeoutError):
         stack.callback(signal.signal, signal.SIGUSR1, before)
         stack.callback(thread.join)
-        parallel_loop("i", device="dask")(churn)(a, counts, 2_000_000)
-    assert list(a) == list(range(64)) and not counts.any()
+        parallel_loop("i", device="dask")(churn)(a, counts, 10**8)
+    assert list(a) == list(range(999)) and not counts.any()
+    assert falls_idle(client)
+
+
+def test_a_search_does_not_wait_for_the_pieces_after_its_hit(client):
+    loop = in_parallel(search, (10**8,), device="dask", replays=1)
+    assert [x["iterations"] for x in loop.shares.values()] == [3]
+    assert falls_idle(client)
+
+
+def test_a_client_that_is_closed_between_two_loops(cluster):
+    def both(a):
+        for i in range(len(a)):
+            a[i] += 1
+        own.close()
+        for i in range(len(a)):
+            a[i] *= 3
+
+    lifted = parallel_loop("i", device="dask")(both)
+    own = Client(cluster.scheduler.address, set_as_default=False)
+    with own.as_current(), pytest.warns(LiftWarning, match="closed"):
+        lifted(a := np.zeros(4))
+    assert list(a) == [3] * 4
+    assert [loop.device for loop in lifted.last_report.loops] == ["dask", "cpu"]
+
+
+def test_the_examples_of_the_manual(client, monkeypatch):
+    monkeypatch.setattr("dask.distributed.Client", mock.Mock())  # as there is a cluster already
+    page, names = (ROOT / "docs" / "scaling.md").read_text(), {"__name__": "__main__"}
+    with dask.config.set(scheduler=client):
+        for example in re.findall(r"(?s)```python\n(.*?)```", page):
+            exec(example, names)
+    assert [busy(names[x].last_report.loops[0]) for x in ("diffuse", "on_workers")] == [2, 2]
 
 
 def test_with_no_client_the_error_says_how_to_start_one():

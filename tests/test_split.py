@@ -20,7 +20,7 @@ from tests.conftest import available
 from tests.emulated import Emulated
 from tests.generator import programs
 from tests.idiom_generator import idiomatic_programs
-from tests.splittable import busy, heat, scale
+from tests.splittable import busy, heat, scale, search
 from tests.support import compare, define, in_parallel, job_of, python, reals
 from tests.test_conformance import CASES
 
@@ -67,6 +67,11 @@ def test_a_loop_that_cannot_be_split_says_why(name, pair):
     (loop,) = lifted.last_report.loops
     assert (loop.device, loop.parallel, loop.shares) == ("opencl", True, {})
     assert why in loop.reason and "not split" in loop.reason
+
+
+def test_a_search_does_not_wait_for_the_pieces_after_its_hit(several):
+    loop = in_parallel(search, (10**8,), device=several, replays=1)
+    assert sum(x["iterations"] for x in loop.shares.values()) == 3
 
 
 def test_work_groups(several):
@@ -122,6 +127,40 @@ def test_time_loops(name, several):
     lifted = parallel_loop("i", device=several)(function)
     assert not compare(function, lifted, arguments)
     assert busy(lifted.last_report.loops[0]) == 2, str(lifted.last_report)
+
+
+def test_each_loop_of_a_time_loop_has_its_own_shares():
+    def f(keys, counts, out):
+        for t in range(5):
+            for i in range(len(keys)):
+                counts[keys[i]] += 1
+            for i in range(len(out)):
+                out[i] += counts[keys[i]]
+            out[:30] = out[30:]
+
+    lifted = parallel_loop("i", device="opencl+cpu")(f)
+    assert not compare(f, lifted, (np.arange(60) % 8, np.zeros(8, int), np.zeros(60)))
+    whole, split = loops = lifted.last_report.loops
+    assert [sum(x["iterations"] for x in loop.shares.values()) for loop in loops] == [300, 300]
+    assert (busy(whole), busy(split)) == (1, 2)
+    assert "would write the same rows" in whole.reason and "not split" not in split.reason
+
+
+@pytest.mark.parametrize("device", ["opencl", "opencl+cpu"])
+@pytest.mark.parametrize("half", ["real", "imag"])
+def test_the_host_reads_elements_of_which_kernels_wrote_half(half, device):
+    def f(z, x):
+        total = 0j
+        for t in range(len(z)):
+            for i in range(len(x)):
+                x[i] += 1
+            total += z[t]
+        return total
+
+    def arguments():
+        return (z := reals(12) * (1 + 2j)), getattr(z, half)
+
+    assert "throughout loop `t`" in in_parallel(f, arguments, device=device).reason
 
 
 def test_generated_time_loops(pytestconfig):
@@ -185,12 +224,13 @@ def test_two_devices_of_one_driver():
     script = """if True:
         from tests.splittable import *
         from tests.support import *
+        os.environ["LIFTGPU_DEVICE"] = "opencl:0,opencl:1"  # which importing the tests unsets
         for function, arguments in ((scale, (reals(), reals())), (heat, (reals((20, 9)), 5))):
             lifted = parallel_loop("i")(function)
             assert not compare(function, lifted, arguments)
             print(*lifted.last_report.loops[0].shares, busy(lifted.last_report.loops[0]))
     """
-    done = python("-c", script, POCL_DEVICES="pthread pthread", LIFTGPU_DEVICE="opencl:0,opencl:1")
+    done = python("-c", script, POCL_DEVICES="pthread pthread")
     assert done.stdout.split() == ["opencl:0", "opencl:1", "2"] * 2
 
 

@@ -64,7 +64,8 @@ def reported() -> Iterator[None]:
     except Exception as error:
         pass_on_if_signalled(error)
         advice = " Every worker needs the same liftgpu." * isinstance(error, ImportError)
-        raise DeviceError(f"Dask reported: {type(error).__name__}: {error}.{advice}") from error
+        what = f"{type(error).__name__}: {error}".rstrip(".: ")
+        raise DeviceError(f"Dask reported: {what}.{advice}") from error
 
 
 def _measured(client: Any) -> tuple[Profile, Profile]:
@@ -82,6 +83,12 @@ def piece_count(plan: Plan, count: int, work: int, threads: int) -> int:
         return 1
     rounds = 1 if plan.updates or plan.scratch else min(work // (_PIECE_WORK * threads), _EVENING)
     return min(threads * max(rounds, 1), count)
+
+
+def most_pieces(job: Job, first: int) -> int:
+    """Where every iteration may write all over a large array, each piece returns all of it."""
+    each = sum(part.size(part.written) for part in job.parts(first, 1))
+    return max(_RUN_BYTES // max(each, 1), 2)
 
 
 class Cluster(Priced):
