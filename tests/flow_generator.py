@@ -21,8 +21,9 @@ ITERABLES = ["range({K})", "range({V} % 4)", "(1, 0, 2)", "counted({K})", "cells
 STATEMENTS = [
     "{V} = {E}", "{V} = {E}", "see({E})", "see({E})", "{V} += {E}", "{V}, {V} = {E}, {E}",
     "{V} = {V} = {E}", "cells[{E} % 3] -= {E}", "{V}, *rest = {I}", "({V}, {V}), {V} = {I}, {E}",
-    "assert {E}, {E}", "TOTAL = {E}", "if {E}: del {V}", "if {E}: raise KeyError({E})",
-    "if {E}: return {E}", "if {E}: raise ValueError({K}) from None", "if {E}: raise",
+    "pass", "assert {E}, {E}", "TOTAL = {E}", "if {E}: del {V}",
+    "if {E}: raise KeyError({E})", "if {E}: return {E}", "if {E}: raise ValueError({K}) from None",
+    "if {E}: raise",
 ]  # fmt: skip
 JUMPS = ["break", "continue", "if {E}: break", "if {E}: continue", "if {E}: break"]
 # {B} is a block, {L} the body of a loop, and {F} that of a function.

@@ -211,13 +211,15 @@ class Graph:
         return tuple(dict.fromkeys(name for name in read if name in assigned))
 
 
-def basic_blocks(nodes: list[Node], find: list[int]) -> dict[int, BasicBlock]:
-    """`find` has the node that stands for each."""
+def basic_blocks(
+    nodes: list[Node], find: list[int], starts: Iterable[int] = ()
+) -> dict[int, BasicBlock]:
+    """`find` has the node that stands for each. Each of `starts` begins a block in any case."""
     kept = {n: node for n, node in enumerate(nodes) if find[n] == n}
     after = {n: [find[s] for s in node.successors] for n, node in kept.items()}
     handler = {n: None if x.handler is None else find[x.handler] for n, x in kept.items()}
     entries = Counter(s for successors in after.values() for s in successors)
-    leaders = {find[0], *(h for h in handler.values() if h is not None)}
+    leaders = {find[0], *starts, *(h for h in handler.values() if h is not None)}
     for n, successors in after.items():
         for s in successors:
             if len(successors) > 1 or entries[s] > 1 or handler[s] != handler[n]:

@@ -29,7 +29,8 @@ class Do(enum.Enum):
     RETURN = enum.auto()
     RAISE = enum.auto()
     OPAQUE = enum.auto()  # not understood; the argument describes it, and it may have a target
-    # Only in a function that is lifted whole, where a `RAISE` pops as many items as its argument.
+    # Only in a function that is lifted whole, where a `RAISE` pops as many items as its argument,
+    # and one with no argument raises again the exception on top.
     CATCH = enum.auto()  # start a handler: put a filler beneath the exception
     PRODUCE = enum.auto()  # pop (so many) items for the comprehension that is then (so deep)
     MERGE = enum.auto()  # pop a mapping, and add it to the keyword arguments beneath it

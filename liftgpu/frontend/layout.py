@@ -2,7 +2,7 @@
 
 As in `Structure`, a block is placed at its immediate dominator unless it leaves something that is
 open there. But a path that ends in `break`, `return` or `raise` stays in its loop, as it does in
-the source, so a loop is left for one place only.
+the source. It leaves a `for` loop just where it drops the iterator.
 """
 
 from __future__ import annotations
@@ -90,16 +90,19 @@ class Layout(Structure):
         )
 
     def _following(self, header: int) -> set[int]:
-        """The blocks that are placed after a loop though their dominator is within it."""
-        flow, body = self._flow, self.loops[header]
+        """The blocks that are placed after a loop if their dominator is within it."""
+        flow, body, open_loops = self._flow, self.loops[header], self._graph.open_loops
         regions = set(self._graph.chains[header])
         outside = [
             n
-            for n, above in flow.dominator.items()
-            if above in body and n not in body and regions.issuperset(self._graph.chains[n])
+            for n in flow.dominator
+            if n not in body
+            and regions.issuperset(self._graph.chains[n])
+            and open_loops[n] <= open_loops[header] - {header}
         ]
         if self._graph.is_for(header):
-            return {n for n in outside if flow.dominator[n] == header and self._ways_in[n] > 1}
+            return {n for n in outside if self._ways_in[n] > 1 or not self._graph.only_returns(n)}
+        outside = [n for n in outside if flow.dominator[n] in body]
         if not outside:
             return set()
         # What comes last in the source follows a `while`, unless some path gets past that.

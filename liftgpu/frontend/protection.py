@@ -9,6 +9,7 @@ which stands for the whole of an inlined comprehension.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from types import BuiltinFunctionType, CodeType
@@ -21,6 +22,7 @@ from liftgpu.errors import Declined
 from liftgpu.frontend.decode import Node, decode, disassemble, merge_copies
 from liftgpu.frontend.graph import BasicBlock, Graph, basic_blocks
 from liftgpu.frontend.instructions import Do, Instruction
+from liftgpu.frontend.lifetimes import only_returns, open_loops
 from liftgpu.frontend.versions.common import Version
 
 Chain = tuple[int, ...]  # outermost first
@@ -47,7 +49,8 @@ class WholeGraph(Graph):
         _simplify(self.nodes)
         self.canonical = merge_copies(self.nodes, only_jumps=not merged)
         self.live_within = defaultdict(frozenset)
-        self._plain = basic_blocks(self.nodes, self.canonical)
+        self.open_loops = open_loops(self.nodes, self.canonical)
+        self._plain = basic_blocks(self.nodes, self.canonical, self._after_breaks())
         self._gates: dict[tuple[int, int], int] = {}
         self.blocks = {}
         self.chains: dict[int, Chain] = {}
@@ -62,6 +65,16 @@ class WholeGraph(Graph):
                 if END in (onward[:1] if block.names(Do.NEXT) else onward):
                     raise Declined(f"A comprehension is left early (line {block.nodes[0].line}).")
                 self.blocks[number] = replace(block, successors=onward)
+
+    def only_returns(self, number: int) -> bool:
+        return number < len(self.nodes) and only_returns(self.nodes, self.canonical, number)
+
+    def _after_breaks(self) -> Iterator[int]:
+        for number, loops in self.open_loops.items():
+            if (node := self.nodes[number]).instruction.do is Do.POP:
+                following = self.canonical[node.successors[0]]
+                if self.open_loops[following] != loops and not self.only_returns(following):
+                    yield following
 
     def _starts_with(self, handler: int) -> Do:
         return self._plain[handler].nodes[0].instruction.do
@@ -96,6 +109,7 @@ class WholeGraph(Graph):
         region, outside = inside[-1], inside[:-1]
         number = self._gates[region, target] = len(self.nodes) + len(self._gates)
         first = self._edge(inside, target)
+        self.open_loops[number] = self.open_loops.get(target, frozenset())
         if self.is_comprehension(region):
             instruction = Instruction(Do.COMPREHEND, first)
             successors = [self._edge(outside, self._way_out(region, target))]

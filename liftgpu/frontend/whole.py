@@ -56,6 +56,11 @@ def lift_function(code: CodeType, version: Version) -> Op:
     return Op("py.function", (), (Value(),), definition, (body,), Position(code.co_firstlineno))
 
 
+def _made_by(code: CodeType) -> str | None:
+    """The kind of comprehension, if it is one. A function from a model may just have the name."""
+    return _COMPREHENSIONS.get(code.co_name) if code.co_varnames[:1] == (".0",) else None
+
+
 def _definition(code: CodeType) -> Definition:
     names, flags = list(code.co_varnames), code.co_flags
     positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
@@ -82,10 +87,10 @@ def _body(code: CodeType, version: Version, arguments: Sequence[str]) -> Block:
 
     def attempt(merged: bool) -> Block:
         graph = WholeGraph(code, version, merged)
-        return _WholeLifter(graph, graph.entry, _COMPREHENSIONS.get(code.co_name)).frame(arguments)
+        return _WholeLifter(graph, graph.entry, _made_by(code)).frame(arguments)
 
     try:
-        return attempt(merged=code.co_name not in _COMPREHENSIONS)  # which have no `while`
+        return attempt(merged=not _made_by(code))  # a comprehension has no `while`
     except _Refused:
         raise
     except Declined:  # merging the compiler's copies has tangled two paths
@@ -105,6 +110,7 @@ class _WholeLifter(Lifter):
         self._product = Value()  # on the stack, what the comprehension is making
         self._steady: dict[str, Value] = {}  # parameters that are used as values
         self._made: dict[Value, Op] = {}
+        self._handled: list[Value] = []  # the exception of each handler that is open
 
     def frame(self, arguments: Sequence[str]) -> Block:
         graph, params = self._graph, [Value(name=name.lstrip(".")) for name in arguments]
@@ -157,17 +163,19 @@ class _WholeLifter(Lifter):
         unwound = State(
             {}, [*state.stack[: unwinding.kept], *[_NULL] * unwinding.fillers, exception]
         )
-        arms = [
-            self._block(partial(self._goto, number, first, state)),
-            self._block(partial(self._goto, number, handler, unwound), [exception]),
-        ]
-        self._builder.emit("py.try", bodies=arms)
+        tried = self._block(partial(self._goto, number, first, state))
+        self._handled.append(exception)
+        caught = self._block(partial(self._goto, number, handler, unwound), [exception])
+        self._handled.pop()
+        self._builder.emit("py.try", bodies=[tried, caught])
 
     def _stop(self, node: Node, state: State) -> None:
         do, argument, _ = node.instruction
         if do is Do.OPAQUE:
             raise self._refusal(argument)
-        self._builder.emit("py.raise", state.pop(argument))
+        if argument is None and state.stack[-1:] != self._handled[-1:]:
+            raise Declined(f"An exception outlives its handler ({self._builder.position}).")
+        self._builder.emit("py.raise", state.pop(argument or 0))
 
     def _refusal(self, what: str) -> Declined:
         return _Refused(f"It uses {what} ({self._builder.position}), which is not supported.")
@@ -197,8 +205,12 @@ class _WholeLifter(Lifter):
                 self._builder.emit("py.produce", items)
             case Do.MERGE:
                 before, mapping = state.pop(2)
-                earlier = before.mappings if isinstance(before, _Keywords) else [before]
-                stack.append(_Keywords([*earlier, mapping]))
+                following = self._graph.nodes[self._graph.canonical[node.successors[0]]]
+                if following.instruction.do is Do.SPREAD:
+                    stack.append(_Keywords([before, mapping]))
+                else:  # a later argument may change the mapping
+                    (callee,) = (x for x in stack[-3:-1] if x != _NULL)
+                    stack.append(self._emit("py.keywords", [callee, before, mapping]))
             case Do.SPREAD:
                 *operands, last = (x for x in state.pop(argument + 2) if x != _NULL)
                 operands += last.mappings if isinstance(last, _Keywords) else [last]
@@ -277,7 +289,7 @@ class _WholeLifter(Lifter):
     def _define(self, names: Sequence[str], state: State) -> None:
         code = _filler(state.stack[-1])
         assert isinstance(code, CodeType)
-        if code.co_name in _COMPREHENSIONS:
+        if _made_by(code):
             return  # it stays on the stack until it is called
         state.stack.pop()
         parts = {name: state.stack.pop() for name in names}

@@ -16,6 +16,7 @@ Every block ends in a terminator, and a value is visible in the rest of its bloc
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -57,7 +58,13 @@ class Const(Value):
 
 
 def _spelling(value: Any) -> str:
-    """As `repr`, which refuses an int of thousands of digits."""
+    """As `repr`, which refuses an int of thousands of digits and hides the sign of a NaN."""
+    if type(value) is slice:
+        return f"slice {_spelling((value.start, value.stop, value.step))}"
+    if type(value) is complex:
+        return f"complex {_spelling((value.real, value.imag))}"
+    if type(value) is float and math.isnan(value) and math.copysign(1, value) < 0:
+        return "-nan"
     if type(value) in (tuple, frozenset):
         return f"{type(value).__name__}({', '.join(map(_spelling, value))})"
     return hex(value) if type(value) is int else repr(value)

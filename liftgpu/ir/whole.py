@@ -100,6 +100,7 @@ FORMS: dict[str, Form] = {
     "py.unpack": Form(1, 1, None, Takes.SPLIT),
     "py.call": Form(1, None, 1, Takes.NAMES),
     "py.spread": Form(2, None),
+    "py.keywords": Form(3, 3),
     "py.convert": Form(1, 1, 1, Takes.CONVERSION),
     "py.format": Form(1, 2),
     "py.import": Form(2, 2, 1, Takes.MODULE),

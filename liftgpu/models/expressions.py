@@ -45,6 +45,8 @@ _UNARY: dict[str, ast.unaryop] = {
 }
 _CALLED: dict[str, Callable[..., Any]] = {
     "py.iter": iter,
+    "py.include": support.include,
+    "py.keywords": support.keywords,
     "py.matches": support.matches,
     "py.exit": support.exit_with,
     "py.special": support.special,
@@ -114,8 +116,6 @@ def expression(kind: str, attribute: Any, given: Sequence[ast.expr], hide: Hide)
             return ast.Tuple(starred, LOAD)
         case "extend":
             return ast.List(starred, LOAD)
-        case "include":
-            return ast.Set(starred)
         case "update":
             return ast.Dict([None, None], operands)
         case "call":
@@ -152,15 +152,10 @@ class Tidier(ast.NodeTransformer):
 
     def visit_List(self, node: ast.List | ast.Tuple) -> ast.expr:
         self.generic_visit(node)
-        node.elts = [item for x in node.elts for item in _spliced(x, ast.List, ast.Tuple)]
+        node.elts = [item for x in node.elts for item in _spliced(x)]
         return node
 
     visit_Tuple = visit_List
-
-    def visit_Set(self, node: ast.Set) -> ast.expr:
-        self.generic_visit(node)
-        node.elts[:1] = [item for x in node.elts[:1] for item in _spliced(x, ast.Set)]
-        return node
 
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
         self.generic_visit(node)
@@ -171,6 +166,9 @@ class Tidier(ast.NodeTransformer):
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         self.generic_visit(node)
         match node:
+            case ast.IfExp(ast.NamedExpr(value=ast.BoolOp() | ast.IfExp())):
+                # In `(a or b) or c` some versions test `a` once, and 3.14 does so outside any `try`.
+                return node
             case ast.IfExp(ast.NamedExpr(ast.Name(name), first), rest, ast.Name(again)) if (
                 self._is_only(name, again)
             ):
@@ -202,7 +200,7 @@ class Tidier(ast.NodeTransformer):
         return kept == read and self._reads[kept] == 2
 
 
-def _spliced(item: ast.expr, *displays: type[ast.List | ast.Tuple | ast.Set]) -> list[ast.expr]:
-    if isinstance(item, ast.Starred) and isinstance(item.value, displays):
+def _spliced(item: ast.expr) -> list[ast.expr]:
+    if isinstance(item, ast.Starred) and isinstance(item.value, ast.List | ast.Tuple):
         return item.value.elts
     return [item]

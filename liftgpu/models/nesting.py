@@ -80,6 +80,9 @@ class _Nester:
             if header not in self._iterables
             for n in [x for x in order if flow.dominator.get(x) in inside and x not in inside][-1:]
         }
+        if order == list(edges):
+            for header in sorted(self._iterables, reverse=True):
+                self._delimit(header, flow, last)
         for n in order[1:]:
             above = flow.dominator[n]
             end = self._blocks[above].ops[-1]
@@ -90,6 +93,23 @@ class _Nester:
                 self._inline.add(n)
             else:
                 (self._exits if above in self._iterables else self._joins)[above].append(n)
+
+    def _delimit(self, header: int, flow: Flow, follows: dict[int, int]) -> None:
+        """A `for` loop holds its iterator in the blocks before the one that its `next` ends at.
+
+        `follows` has the loop after which a block is placed, for those that leave one.
+        """
+        done = self._numbers.get(self._blocks[header].ops[0].attribute[1], header)
+        span = range(header, done)
+        repeated = {n for x in span for n in self._loops.get(x, ())}
+        for n, above in flow.dominator.items():
+            leaves_outer = follows.get(n, header) < header
+            if above not in span or n in repeated:
+                continue
+            if n > done and not leaves_outer:
+                follows[n] = header
+            elif n < done and leaves_outer:
+                del follows[n]
 
     def _is_private(self, n: int) -> bool:
         return self._ways_in[n] == 1 and n not in self._inits

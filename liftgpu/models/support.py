@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import inspect
 import sys
@@ -33,6 +34,32 @@ def special(manager: Any, name: str) -> Any:
 
 def exit_with(method: Callable[..., Any], exception: BaseException) -> Any:
     return method(type(exception), exception, exception.__traceback__)
+
+
+def include(items: set[Any], more: Iterable[Any]) -> set[Any]:
+    """In place, since a copy of a set may have another order."""
+    set.update(items, more)
+    return items
+
+
+def keywords(function: Any, first: Any, second: Any) -> dict[str, Any]:
+    return _Callee(function)(**first, **second)
+
+
+class _Callee:
+    """Gives its keyword arguments, and goes by a function's name in the errors about them."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        for name in ("__qualname__", "__module__"):
+            with contextlib.suppress(AttributeError):
+                setattr(self, name, getattr(function, name))
+
+    def __call__(self, /, **given: Any) -> dict[str, Any]:
+        return given
+
+    def __str__(self) -> str:
+        return str(self._function)
 
 
 def import_module(name: str, level: int, members: tuple[str, ...] | None) -> Any:

@@ -73,7 +73,7 @@ COMMON: dict[str, Decoder] = {
     "BUILD_STRING": lambda count: [apply("concat", count)],
     "LOAD_ASSERTION_ERROR": always(apply("builtin", 0, 1, "AssertionError")),
     "RAISE_VARARGS": lambda count: [Instruction(Do.RAISE, count)],
-    "RERAISE": always(Instruction(Do.RAISE, 0)),
+    "RERAISE": always(Instruction(Do.RAISE)),
     "PUSH_EXC_INFO": always(Instruction(Do.CATCH)),
     "POP_EXCEPT": always(_POP),
     "CHECK_EXC_MATCH": always(Instruction(Do.COPY, 2), _SWAP, apply("matches", 2)),

@@ -11,6 +11,11 @@ _INTRINSICS = {
     "INTRINSIC_UNARY_POSITIVE": [apply("pos", 1)],
     "INTRINSIC_LIST_TO_TUPLE": [apply("freeze", 1)],
     "INTRINSIC_STOPITERATION_ERROR": [],  # it starts the handler that every generator has
+    **{
+        f"INTRINSIC_{name}": [opaque("type parameters")]
+        for name in ("TYPEVAR", "PARAMSPEC", "TYPEVARTUPLE")
+    },
+    "INTRINSIC_TYPEALIAS": [opaque("a `type` statement")],
 }
 
 
