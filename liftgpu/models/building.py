@@ -10,7 +10,7 @@ from typing import Any
 from liftgpu.analysis.flow import Flow
 from liftgpu.errors import LiftError
 from liftgpu.ir import model as ir
-from liftgpu.ir.whole import FORMS, Takes, flat, parameter_counts, successors, targets
+from liftgpu.ir.whole import FORMS, MAX_DEPTH, Takes, flat, parameter_counts, successors, targets
 from liftgpu.models.describer import Describer
 from liftgpu.models.literals import Reference, is_literal
 from liftgpu.models.rules import form_problem, result_count
@@ -26,8 +26,13 @@ class Builder:
     An operand is a value or a constant. A value of the old model stands for what replaced it.
     """
 
-    def __init__(self, describer: Describer, rule: Rule | None = None) -> None:
+    def __init__(
+        self, describer: Describer, rule: Rule | None = None, old: Body | None = None
+    ) -> None:
         self._describer = describer
+        # Only the old model's own references mean anything in the table that is being extended.
+        self._known = {id(x._value) for op in (old.walk() if old else ()) for x in op.operands}
+        self._depth = 0
         self._rule = rule
         self._ops: list[ir.Op] = []
         self._values: dict[ir.Value, ir.Value] = {}
@@ -37,6 +42,8 @@ class Builder:
 
     def constant(self, thing: Any) -> Value:
         """A literal, or any other object, which the model then refers to."""
+        self._check_open()
+        _check_constant(thing)
         part = thing if is_literal(thing) else self._describer.reference(thing)
         return Value(ir.Const(part), constant=thing)
 
@@ -53,6 +60,12 @@ class Builder:
         bodies: Sequence[Callable[..., object]] = (),
     ) -> Results:
         """Each of `bodies` is called with the builder and with that body's parameters."""
+        if not isinstance(kind, str):
+            raise TypeError(f"the kind of an operation is a str, not {type(kind).__name__!r}")
+        if not isinstance(bodies, Sequence) or not all(map(callable, bodies)):
+            raise TypeError("the bodies are a sequence of functions")
+        if results is not None and (type(results) is not int or results < 0):
+            raise TypeError(f"`results` is a count, not {results!r}")
         if attribute is None and kind in FORMS and FORMS[kind].takes is Takes.NAMES:
             attribute = ()
         if problem := form_problem(kind, len(operands), attribute):
@@ -60,6 +73,8 @@ class Builder:
         counts = parameter_counts(kind, len(operands), attribute)
         if len(bodies) != len(counts):
             raise LiftError(f"`{kind}` cannot have {len(bodies)} bodies.")
+        if results is None and kind == "py.unpack" and attribute is None:
+            raise LiftError("`py.unpack` needs `results`, the number of its targets.")
         if results is None:
             results = result_count(kind, len(operands), attribute) or 0
         given = tuple(map(self._operand, operands))
@@ -79,20 +94,23 @@ class Builder:
         self._copied.add(op)
         return self._add(ir.Op(op.kind, given, made, attribute, bodies))
 
+    def _check_open(self) -> None:
+        if not self._depth:
+            raise LiftError("This builder's model is complete, so nothing can be added to it.")
+
     def _add(self, op: ir.Op) -> Results:
+        self._check_open()
         if labels := tuple(self._labels.get(label, label) for label in targets(op)):
             op = replace(op, attribute=labels[0] if op.kind == "jump" else labels)
         self._ops.append(replace(op, position=ir.Position(self._line)))
         return Value(op.result) if len(op.results) == 1 else tuple(map(Value, op.results))
 
     def _operand(self, operand: Any) -> ir.Value:
-        if isinstance(operand, Operation | Block | Body):
-            raise TypeError(f"an operand is a value or a constant, not {operand!r}")
         if not isinstance(operand, Value):
             return self.constant(operand)._value
         if operand.is_constant and not isinstance(operand.constant, Reference):
             return self.constant(operand.constant)._value  # it may be from another model's table
-        if operand.is_constant and not self._rule:
+        if operand.is_constant and id(operand._value) not in self._known:
             raise LiftError("An object that only another model's text names cannot be an operand.")
         return self._values.get(operand._value, operand._value)
 
@@ -102,13 +120,15 @@ class Builder:
         return tuple(new.values())
 
     def _block(self, params: tuple[ir.Value, ...], fill: Callable[[], object]) -> ir.Block:
-        outer = self._ops, self._line
-        self._ops = []
+        if self._depth > MAX_DEPTH:
+            raise LiftError(f"The model's bodies are nested more than {MAX_DEPTH} deep.")
+        outer = self._ops, self._line, self._depth
+        self._ops, self._depth = [], self._depth + 1
         try:
             fill()
             return ir.Block(params, tuple(self._ops))
         finally:
-            self._ops, self._line = outer
+            self._ops, self._line, self._depth = outer
 
     def _fresh(self, fill: Callable[..., object], names: Sequence[str]) -> ir.Block:
         params = tuple(ir.Value(name=name) for name in names)
@@ -132,7 +152,7 @@ class Builder:
             self._line = op.line
             self._copied.discard(op)
             given = self._rule(op, self) if self._rule else None
-            if given is None or given is op:
+            if given is None or given is op or _are_results(given, op):
                 if op not in self._copied:
                     self.copy(op)
                 continue
@@ -144,9 +164,27 @@ class Builder:
                 self._values[old._value] = self._operand(new)
 
 
+def _are_results(given: object, op: Operation) -> bool:
+    values = given if isinstance(given, tuple | list) else (given,)
+    return bool(values) and list(map(id, values)) == list(map(id, op.results))
+
+
+def _check_constant(thing: object) -> None:
+    """A part of a model would otherwise become an object that the function gets as it is."""
+    pending, seen = [thing], set()
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Value | Operation | Block | Body | ir.Label | Reference):
+            remedy = "" if part is thing else " Emit a `py.tuple`, `py.list` or `py.dict` instead."
+            raise TypeError(f"{part!r} cannot be a constant, nor part of one.{remedy}")
+        if isinstance(part, tuple | list | set | frozenset | dict) and id(part) not in seen:
+            seen.add(id(part))
+            pending += [*part, *part.values()] if isinstance(part, dict) else part
+
+
 def fresh_body(describer: Describer, fill: Callable[..., object], names: Sequence[str]) -> ir.Block:
     return Builder(describer)._fresh(fill, names)
 
 
 def transformed_body(describer: Describer, body: Body, rule: Rule) -> ir.Block:
-    return Builder(describer, rule)._transformed(body)
+    return Builder(describer, rule, body)._transformed(body)

@@ -24,6 +24,9 @@ class Reference:
 
     number: int
 
+    def __repr__(self) -> str:
+        return f"<object ${self.number} of a model's text>"
+
 
 def is_literal(value: Any, depth: int = MAX_DEPTH // 2) -> bool:
     if type(value) is slice:

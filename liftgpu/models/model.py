@@ -20,7 +20,7 @@ from liftgpu.models.describer import Describer, lift
 from liftgpu.models.dot import draw
 from liftgpu.models.reader import read
 from liftgpu.models.resolver import resolve
-from liftgpu.models.rules import Broken, verify
+from liftgpu.models.rules import Broken, is_name, verify
 from liftgpu.models.table import Contents
 from liftgpu.models.views import Block, Body, Frozen, Operation, Value, Values
 from liftgpu.models.writer import write
@@ -70,9 +70,17 @@ class CodeModel(Frozen):
         """A new function. `fill` is called with a builder, and a value for each parameter."""
         if isinstance(parameters, str):
             raise TypeError("the parameters are a sequence of names, not one string")
+        if not callable(fill):
+            raise TypeError(f"`fill` is a function, not {type(fill).__name__!r}")
+        parameters = tuple(parameters)
+        for word in (name, *parameters):
+            if not is_name(word):
+                raise LiftError(f"{word!r} cannot name a function or a parameter.")
+        if len(set(parameters)) < len(parameters):
+            raise LiftError(f"Two parameters of {name} have one name.")
         describer = Describer(Contents(()), None)
         body = fresh_body(describer, fill, parameters)
-        code = ir.Op("py.function", (), (ir.Value(),), Definition(name, tuple(parameters)), (body,))
+        code = ir.Op("py.function", (), (ir.Value(),), Definition(name, parameters), (body,))
         return _checked(code, describer.contents())
 
     @classmethod
@@ -117,6 +125,8 @@ class CodeModel(Frozen):
 
         The rule returns None to keep the operation, or the values that replace its results.
         """
+        if not callable(rule):
+            raise TypeError(f"a rule is a function, not {type(rule).__name__!r}")
         space = self._contents.live.get(self._contents.function.parts[1].number)
         describer = Describer(self._contents, space)
         body = transformed_body(describer, self.body, rule)

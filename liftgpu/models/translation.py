@@ -30,6 +30,8 @@ N = TypeVar("N", bound=ast.AST)
 
 _COLUMNS = itertools.cycle(range(1000, 3000))  # beyond any line, so that tracebacks mark nothing
 
+_DISPLAYS = ("py.list", "py.dict", "py.extend", "py.update", "py.keywords")
+
 # Gives a function or a comprehension as an expression, or as a `def` and an expression to follow.
 Nested = Callable[[Op, list[Hole]], tuple[ast.stmt | None, ast.expr]]
 
@@ -53,6 +55,7 @@ class Translator:
         self._nested = nested
         self._pinned = pinned
         self._uses = body.uses()
+        self._displays = {op.result for op in body.walk() if op.kind in _DISPLAYS}
         self._takers: dict[Label, Sequence[Value]] = {}  # what a jump to each label sets
         self._line = 1
 
@@ -112,7 +115,15 @@ class Translator:
             self._result(op, value, [] if definition else holes, pending, steps)
         else:
             value = expression(op.kind, op.attribute, holes, self._names.hide)
-            self._result(op, value, holes, pending, steps)
+            self._result(op, value, holes[: self._before_unpacking(op)], pending, steps)
+
+    def _before_unpacking(self, op: Op) -> int | None:
+        """How many operands are evaluated before `*` or `**` reads one that others could change."""
+        first = {"py.extend": 0, "py.update": 0, "py.spread": 2}.get(op.kind, len(op.operands))
+        for number, x in list(enumerate(op.operands))[first:]:
+            if x not in self._displays or self._uses[x] > 1:
+                return number + 1
+        return None
 
     def _result(
         self, op: Op, value: ast.expr, holes: list[Hole], pending: list[Op], steps: list[Step]
