@@ -20,6 +20,9 @@ from liftgpu.frontend.structure import Structure
 # A loop as its header and None, or an arm of a `TRY` as that block and the region of the arm.
 _Open = tuple[tuple[int, int | None], ...]
 
+# CPython 3.14 leaves a gap in the exception table there.
+_REGROUP = "If it has `(a or b) or c` or `(a and b) and c`, remove the brackets."
+
 
 class Layout(Structure):
     """What leaves a `TRY` is among its `joins`. `tails` are lifted anew for each way in."""
@@ -66,7 +69,7 @@ class Layout(Structure):
                 around += ((above, unwinding.regions[block.successors.index(n)]),)
         anywhere = self._ways_in[n] == 1 and _is_quiet(self._graph.blocks[n])
         if is_arm and self._ways_in[n] > 1:
-            raise Declined(f"A `try` has two ways in (line {block.nodes[0].line}).")
+            raise Declined(f"A `try` has two ways in (line {block.nodes[0].line}).", _REGROUP)
         for depth, (head, region) in enumerate(() if is_arm else around):
             if n in self._after[head] if region is None else region not in chain and not anywhere:
                 (self.exits if region is None else self.joins)[head].append(n)
@@ -78,7 +81,7 @@ class Layout(Structure):
         self._open[n] = around
         if not anywhere and not {*self._given, *(x for _, x in around)}.issuperset(chain):
             line = self._graph.blocks[n].nodes[0].line
-            raise Declined(f"A handler is entered from the side (line {line}).")
+            raise Declined(f"A handler is entered from the side (line {line}).", _REGROUP)
 
     def _is_exhaustion(self, header: int, n: int) -> bool:
         """Whether the block simply comes after that `for` loop."""

@@ -50,6 +50,7 @@ def only_returns(nodes: list[Node], find: list[int], number: int) -> bool:
 
 def _after(node: Node, stack: _Stack) -> _Stack:
     do, argument, _ = node.instruction
+    growth: int
     match do:
         case Do.SWAP:
             items = list(stack)

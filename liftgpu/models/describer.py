@@ -67,6 +67,7 @@ class Describer:
             if self.entries[number].kind == "globals":
                 self._spaces[id(thing)] = Reference(self._numbers.pop(id(thing)))
         self._views: dict[int, list[Any]] = {}  # the arrays so far, by the id of their owner
+        self._variables: dict[int, tuple[ModuleType, str]] = {}  # where each global was found
         self._depth = 0
 
     def contents(self) -> Contents:
@@ -121,10 +122,17 @@ class Describer:
     def _variable(self, thing: Any, module: ModuleType | None, name: str) -> Any:
         """What cannot be written down may still be found in its module."""
         part = self.part(thing)
-        is_missing = isinstance(part, Reference) and self.entries[part.number].kind == "missing"
-        if module and is_missing:
-            self.entries[part.number] = Entry("attribute", (self.reference(module), name))
+        if module and isinstance(part, Reference):
+            self._variables.setdefault(part.number, (module, name))
+            if self.entries[part.number].kind == "missing":
+                self._give_up(part.number)
         return part
+
+    def _give_up(self, number: int) -> None:
+        self.entries[number] = _missing(self.live[number])
+        if number in self._variables:
+            module, name = self._variables[number]
+            self.entries[number] = Entry("attribute", (self.reference(module), name))
 
     def _add(self, entry: Entry) -> Reference:
         self.entries.append(entry)
@@ -209,19 +217,27 @@ class Describer:
         is_scalar = isinstance(thing, np.generic) and type(thing) is thing.dtype.type
         if not (is_scalar or type(thing) is np.ndarray):
             return None
+        if not is_scalar and self._overlaps(thing):
+            return None
         if not _is_plain(thing.dtype) or not thing.itemsize or thing.nbytes > MAX_BYTES:
             return None
         if is_scalar:
             return Entry("scalar", (thing.dtype.str, base64.b64encode(thing.tobytes()).decode()))
-        owner = thing
-        while isinstance(owner.base, np.ndarray):
-            owner = owner.base
-        *others, _ = self._views[id(owner)] = [*self._views.get(id(owner), ()), thing]
-        if any(np.may_share_memory(thing, other) for other in others):
-            return None  # a copy would no longer see the other's changes
         order = "F" if thing.flags.fnc else "C"
         data = base64.b64encode(thing.tobytes(order)).decode()
         return Entry("array", (thing.dtype.str, thing.shape, order, thing.flags.writeable, data))
+
+    def _overlaps(self, array: Any) -> bool:
+        """Then neither is written down, since a copy would no longer see the other's changes."""
+        owner = array
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        views = self._views.setdefault(id(owner), [])
+        overlapping = [other for other in views if np.may_share_memory(array, other)]
+        views.append(array)
+        for other in overlapping:
+            self._give_up(self._numbers[id(other)])
+        return bool(overlapping)
 
     def _by_name(self, thing: Any) -> Entry | None:
         if not callable(thing) and type(thing).__module__ != "typing":

@@ -167,7 +167,7 @@ class Tidier(ast.NodeTransformer):
         self.generic_visit(node)
         match node:
             case ast.IfExp(ast.NamedExpr(value=ast.BoolOp() | ast.IfExp())):
-                # In `(a or b) or c` some versions test `a` once, and 3.14 does so outside any `try`.
+                # In `(a or b) or c`, 3.11 tests `a` only once, and 3.14 outside any `try`.
                 return node
             case ast.IfExp(ast.NamedExpr(ast.Name(name), first), rest, ast.Name(again)) if (
                 self._is_only(name, again)

@@ -10,7 +10,15 @@ from liftgpu.ir.model import Block, Const, Label, Op, Position, Value
 from liftgpu.ir.whole import FORMS, MAX_DEPTH, Definition, Takes, flat
 from liftgpu.models.literals import Reference
 from liftgpu.models.rules import Broken, form_problem, verify
-from liftgpu.models.table import BARE_FUNCTION, KINDS, Contents, Entry, references
+from liftgpu.models.table import (
+    BARE_FUNCTION,
+    FUNCTION_FIELDS,
+    KINDS,
+    WITH_NAMES,
+    Contents,
+    Entry,
+    references,
+)
 from liftgpu.models.tokens import Tokens
 from liftgpu.models.writer import HEADING, VERSION
 
@@ -92,12 +100,21 @@ def _entry_problem(contents: Contents, number: int) -> str:
         return isinstance(part, Reference) and entries[part.number].kind == kind
 
     classes = KINDS[kind]
-    if classes is not None and not (
-        len(parts) == len(classes) and all(map(isinstance, parts, classes))
-    ):
+    if classes is None:
+        has_head = bool(parts) and isinstance(parts[0], Reference)
+        counts = {"cell": len(parts) < 2, "dict": not len(parts) % 2}
+        fits = has_head if kind in ("record", "partial") else counts.get(kind, True)
+    else:
+        fits = len(parts) == len(classes) and all(
+            isinstance(x, y) and not (y is int and type(x) is bool)
+            for x, y in zip(parts, classes, strict=True)
+        )
+    if not fits or (named and kind not in WITH_NAMES):
         return f"these are not the parts of a `{kind}`"
     if kind == "function":
         fields = dict(named)
+        if unknown := fields.keys() - FUNCTION_FIELDS:
+            return f"a `function` has no part {min(unknown)!a}"
         if not 0 <= parts[0] < len(contents.codes) or not is_a("globals", parts[1]):
             return "a `function` needs the number of its code, and its `globals`"
         cells, wanted = fields.get("cells", ()), contents.codes[parts[0]].attribute.cells
@@ -106,6 +123,10 @@ def _entry_problem(contents: Contents, number: int) -> str:
         for name in fields.keys() & {"defaults", "annotations", "attributes"}:
             if not is_a("names", fields[name]):
                 return f"the {name} of a `function` must be `names`"
+        given = dict(entries[fields["defaults"].number].named) if "defaults" in fields else {}
+        optional = [x in given for x in contents.codes[parts[0]].attribute.parameters]
+        if optional != sorted(optional):
+            return "a parameter with no default follows one that has a default"
     if not number and (contents.function.kind, contents.function.parts[:1]) != ("function", (0,)):
         return "$0 must be the `function` of the first code, or a `method` of that"
     return ""

@@ -22,6 +22,7 @@ from liftgpu.models.table import Contents, Entry
 from liftgpu.models.writer import write_code
 
 _ABSENT = object()
+_WITH_VARIABLES = ("function", "method", "partial", "cell")
 
 
 class _Unavailable(Exception):
@@ -60,30 +61,34 @@ class _Resolver:
         self._override()
 
     def _override(self) -> None:
-        """What the namespace replaces must not change for the function that was modelled."""
+        """What the namespace replaces changes for the helpers too, but not for the originals."""
         function = self._contents.function
         code, space = function.parts
-        given = self._namespace.keys() & self._names[space.number]
-        if given and space.number in self._made:
-            real = self._made[space.number]
-            self._made[space.number] = {**real, **{x: self._namespace[x] for x in given}}
         names = self._contents.codes[code].attribute.cells
+        if self._namespace.keys() & {*self._names[space.number], *names}:
+            for number, entry in enumerate(self._contents.entries):
+                if entry.kind in _WITH_VARIABLES or number == space.number:
+                    self._made.pop(number, None)
         for name, cell in zip(names, dict(function.named).get("cells", ()), strict=True):
             if name in self._namespace:
                 self._made[cell.number] = CellType(self._namespace[name])
 
-    def variable(self, name: str, part: Any, needed: bool = True) -> Any:
-        if name in self._namespace and needed:
+    def variable(self, name: str, part: Any, is_own: bool = False, needed: bool = True) -> Any:
+        """The namespace replaces the function's own, and only supplies what others lack."""
+        is_given = name in self._namespace and needed
+        if is_given and is_own:
             return self._namespace[name]
         try:
             return self._object(part)
         except _Unavailable as what:
+            if is_given:
+                return self._namespace[name]
             if needed:
                 self.lacking[name] = str(what)
             return _ABSENT
 
-    def _variables(self, entry: Entry, needed: bool = True) -> dict[str, Any]:
-        found = {name: self.variable(name, part, needed) for name, part in entry.named}
+    def _variables(self, entry: Entry, is_own: bool, needed: bool = True) -> dict[str, Any]:
+        found = {name: self.variable(name, part, is_own, needed) for name, part in entry.named}
         return {name: thing for name, thing in found.items() if thing is not _ABSENT}
 
     def _object(self, part: Any) -> Any:
@@ -114,12 +119,16 @@ class _Resolver:
                 if number:
                     return MethodType(self._object(function), self._object(receiver))
                 first = (*self._contents.codes[0].attribute.parameters, "self")[0]
-                return MethodType(self._object(function), self.variable(first, receiver))
+                return MethodType(
+                    self._object(function), self.variable(first, receiver, is_own=True)
+                )
             case "globals", _:
                 thing = self._made[number] = {"__builtins__": vars(builtins)}
-                thing.update(self._variables(entry))
-                given = self._namespace.keys() & self._names.get(number, ())
-                thing.update({name: self._namespace[name] for name in given})
+                is_own = number == self._contents.function.parts[1].number
+                thing.update(self._variables(entry, is_own))
+                if is_own:
+                    given = self._namespace.keys() & self._names[number]
+                    thing.update({name: self._namespace[name] for name in given})
             case "list", parts:
                 thing = self._made[number] = []
                 thing.extend(self._object(parts))
@@ -160,7 +169,8 @@ class _Resolver:
         def table(name: str, needed: bool) -> dict[str, Any]:
             if name not in fields:
                 return {}
-            return self._variables(contents.entries[fields[name].number], needed)
+            is_own = entry is contents.function
+            return self._variables(contents.entries[fields[name].number], is_own, needed)
 
         defaults = table("defaults", needed=True)
         positional = tuple(defaults.pop(x) for x in definition.parameters if x in defaults)

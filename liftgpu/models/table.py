@@ -42,6 +42,11 @@ KINDS: dict[str, tuple[Any, ...] | None] = {
     "missing": (str,),  # the name of its class
 }
 
+WITH_NAMES = frozenset({"function", "globals", "names", "instance", "partial"})
+FUNCTION_FIELDS = frozenset(
+    {"cells", "defaults", "annotations", "attributes", "name", "qualname", "module", "doc"}
+)
+
 BARE_FUNCTION = (Entry("function", (0, Reference(1))), Entry("globals", (None,)))
 
 
