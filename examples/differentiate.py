@@ -13,6 +13,7 @@ import liftgpu
 
 SLOPES = {"sin": math.cos, "cos": lambda x: -math.sin(x), "exp": math.exp}
 UNAFFECTED = {"py.lt", "py.le", "py.gt", "py.ge", "py.eq", "py.ne", "if"}
+NESTED = {"py.function", "py.comprehension"}
 
 
 def influenced(model, seed):
@@ -33,15 +34,21 @@ def influenced(model, seed):
 
 
 def differentiate(function, parameter):
-    """A function that returns, and stores in arrays, the derivative of what this one does."""
+    """A function that returns, and stores in arrays, the derivative of what this one does.
+
+    The function must not read an array that it writes.
+    """
     model = liftgpu.code_model(function)
     (seed,) = (x for x in model.parameters if x.name == parameter)
     values, variables = influenced(model, seed)
     tangents = {seed: 1.0}
+    written = {op.operands[1] for op in model.walk() if op.kind == "py.setitem"}
 
     def rule(op, b):
         x, y = (*op.operands, None, None)[:2]
         dx, dy = tangents.get(x, 0.0), tangents.get(y, 0.0)
+        if op.kind in NESTED or (op.kind == "py.getitem" and x in written):
+            raise NotImplementedError(f"no derivative for {op.kind} on line {op.line}")
         match op.kind:
             case "return" | "py.setitem" if values.isdisjoint(op.operands[1:]):
                 return b.copy(op, dx, *op.operands[1:])

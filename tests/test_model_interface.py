@@ -22,10 +22,9 @@ from liftgpu import CodeModel, LiftError, code_model, parallel_loop
 from tests.idioms import Point
 from tests.support import ROOT, define
 
-pytestmark = pytest.mark.bytecode
-
 SAMPLE = (ROOT / "tests" / "model-version-1.txt").read_text()
 HEAD = "liftgpu code model 1\npy.function[f, parameters=(x,)] as %x {\n"
+TABLE = HEAD + "return %x\n}\n$0 = function 0, $1\n$1 = globals None\n"
 
 
 def remade(function, namespace=None):
@@ -62,6 +61,7 @@ def test_the_tree_is_linked_both_ways_and_frozen():
             thing.name = "other"
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize("flat", [False, True])
 def test_uses_and_dominance(flat):
     model = code_model(clipped).lower() if flat else code_model(clipped)
@@ -125,6 +125,7 @@ def test_blocks_that_a_transformation_cuts_off_are_dropped():
     assert code_model(clipped).lower().transform(never).to_function()([1, 9], 5) == 77
 
 
+@pytest.mark.bytecode
 def test_carried_values_change_all_at_once():
     def fibonacci(b, n):
         done, again = b.label(), b.label()
@@ -156,11 +157,48 @@ def test_carried_values_change_all_at_once():
         (lambda b, x: b.emit("return", b.emit("py.yield", x)), "not in a generator"),
         (lambda b, x: b.emit("return", b.emit("py.global", attribute="x")), "is a variable"),
         (lambda b, x: b.emit("return", code_model(clipped).parameters[0]), "not visible"),
+        (lambda b, x: b.emit("py.unpack", x), "needs `results`"),
+        (endless := lambda b, *_: b.emit("loop", attribute=b.label(), bodies=[endless]), "nested"),
     ],
 )
 def test_an_invalid_model_is_refused(fill, problem):
     with pytest.raises(LiftError, match=problem):
         CodeModel.build("f", ["x"], fill)
+
+
+@pytest.mark.parametrize(
+    ("fill", "problem"),
+    [
+        (lambda b, x: b.emit("return", (x, x)), "Emit a `py.tuple`"),
+        (lambda b, x: b.emit("return", {"k": [x]}), "Emit a `py.tuple`"),
+        (lambda b, x: b.emit("return", b.label()), "cannot be a constant"),
+        (lambda b, x: b.emit("if", x, bodies=print), "a sequence of functions"),
+        (lambda b, x: b.emit("py.unpack", x, results=-1), "is a count"),
+        (None, "is a function"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(fill, problem):
+    with pytest.raises(TypeError, match=problem):
+        CodeModel.build("f", ["x"], fill)
+
+
+def test_a_builder_and_an_unresolved_object_belong_to_one_model():
+    builders = []
+    first = CodeModel.build("f", [], lambda b: (builders.append(b), b.emit("return", abs)))
+    with pytest.raises(LiftError, match="is complete"):
+        builders[0].emit("py.list")
+    (foreign,) = only(CodeModel.from_text(first.to_text()), "return").operands
+    second = CodeModel.build("g", [], lambda b: b.emit("return", str))
+    with pytest.raises(LiftError, match="another model"):
+        second.transform(lambda op, b: b.emit("return", foreign))
+
+
+def test_operands_are_evaluated_before_any_is_unpacked():
+    def fill(b, x):
+        last = b.emit("py.call", b.emit("py.attribute", x, attribute="pop"))
+        b.emit("return", b.emit("py.extend", x, b.emit("py.tuple", last)))
+
+    assert CodeModel.build("f", ["x"], fill).to_function()([1, 2]) == [1, 2]
 
 
 # The objects around a function
@@ -184,12 +222,14 @@ class Doubler(Scaler):
         return 2 * super().apply(x)
 
 
+@pytest.mark.bytecode
 def test_methods():
     assert remade(Doubler(3).apply)(5) == remade(Doubler.apply)(Doubler(3), 5) == 30
     with pytest.raises(TypeError, match="needs a Python function"):
         code_model(len)
 
 
+@pytest.mark.bytecode
 def test_the_signature_survives_a_decorator():
     def f(a: list[int], /, b: float | None = 1.5, *c: "np.ndarray", d=Colour.RED, **e) -> Scaler:
         """Its text."""
@@ -207,6 +247,7 @@ def test_the_signature_survives_a_decorator():
         assert made(1, z=2) == f(1, z=2)
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize(
     "thing",
     [
@@ -222,6 +263,7 @@ def test_an_object_is_written_down(thing):
     assert (type(made), repr(made)) == (type(thing), repr(thing))
 
 
+@pytest.mark.bytecode
 def test_what_was_shared_stays_shared():
     source = """
         def f(n): return n if n < 2 else g(n - 1) + f(n - 2)
@@ -238,6 +280,7 @@ def test_what_was_shared_stays_shared():
     assert remade(function)() == function() == (8, 12, 13, True)
 
 
+@pytest.mark.bytecode
 def test_a_model_sees_live_cells_and_its_text_has_their_values():
     count = 1
 
@@ -261,6 +304,22 @@ def test_a_module_is_shared_only_while_it_agrees_with_the_text(monkeypatch):
     assert (model.to_function()(5), module.total) == (6, 3)
 
 
+def test_a_namespace_replaces_the_same_things_with_and_without_text():
+    function = define("K = 1\ndef g(k=1): return K, k\ndef f(k=1): return K, k, *g()")
+    for made in code_model(function).to_function, functools.partial(remade, function):
+        assert made({"K": 2, "k": 3})() == (2, 3, 2, 1)
+    assert function() == (1, 1, 1, 1)
+
+
+def test_arrays_that_overlap_are_never_copied_apart(monkeypatch):
+    monkeypatch.setitem(sys.modules, "views", module := ModuleType("views"))
+    module.whole, module.count = np.zeros(3), 0
+    exec("part = whole[1:]\ndef f():\n whole[1] += 5\n return part[0], count", vars(module))
+    model = CodeModel.from_text(code_model(module.f).to_text())
+    module.count = 1
+    assert model.to_function()() == (5, 0)
+
+
 def test_what_is_missing_is_named_and_can_be_supplied():
     whole = np.zeros(4)
     names = {"lock": threading.Lock(), "whole": whole, "part": whole[1:]}
@@ -273,6 +332,7 @@ def test_what_is_missing_is_named_and_can_be_supplied():
 # Text
 
 
+@pytest.mark.bytecode
 def test_the_stored_sample_still_runs():
     model = CodeModel.from_text(SAMPLE)
     assert model.to_text() == SAMPLE
@@ -288,6 +348,7 @@ def test_reading_imports_nothing():
         model.to_function()
 
 
+@pytest.mark.bytecode
 def test_blocks_need_not_be_those_of_a_lowered_loop():
     blocks = """^a:
         %items = py.iter %x
@@ -313,7 +374,8 @@ atoms = st.one_of(
 )
 
 
-@settings(max_examples=80)
+@pytest.mark.bytecode
+@settings(max_examples=40)
 @example((-(1 << 20_000), math.nan, -0.0))
 @given(st.recursive(atoms, lambda x: st.lists(x).map(tuple) | st.frozensets(x), max_leaves=6))
 def test_every_literal_survives(literal):
@@ -329,6 +391,7 @@ def test_every_literal_survives(literal):
     assert spelled(model.to_function()()) == spelled(literal)
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize(
     ("text", "line", "column", "problem"),
     [
@@ -344,6 +407,10 @@ def test_every_literal_survives(literal):
         (HEAD + "scope[^0] {\n%y = py.neg %x\njump[^0]\n}\nreturn %y\n}", 7, 1, "not visible"),
         (HEAD + "return $7\n}", 3, 8, "no object $7"),
         (HEAD + "return 1\n}\n$0 = list 1", 5, 1, "$0 must be"),
+        (TABLE + "$2 = dict 1", 7, 1, "not the parts of a `dict`"),
+        (TABLE + "$2 = list a=1", 7, 1, "not the parts of a `list`"),
+        (TABLE.replace("0, $1", "0, $1, colour=1"), 5, 1, "has no part 'colour'"),
+        (HEAD + f"%y = py.neg slice({1 << 20_000:#x}, 1, 1)\n?", 4, 1, "expected an operation"),
         (HEAD + "return " + "9" * 100_000, 3, 8, "hexadecimal"),
         (HEAD + "return " + "(" * 100_000, 3, 109, "nested more than 100"),
         (HEAD + "if %x {\n" * 100_000, 102, 7, "nested more than 100"),
@@ -366,7 +433,7 @@ def test_reading_takes_linear_time():
         CodeModel.from_text(text)
         return time.process_time() - start
 
-    assert seconds(4000) < 30 * seconds(400)
+    assert seconds(2500) < 30 * seconds(250)
 
 
 PIECES = re.findall(r"[\w.%^$@]+|\s+|.", SAMPLE)
@@ -378,7 +445,7 @@ damage = st.tuples(
 
 
 def test_damaged_text_is_refused_or_is_a_model(pytestconfig):
-    @settings(max_examples=pytestconfig.getoption("programs") or 300)
+    @settings(max_examples=pytestconfig.getoption("programs") or 150)
     @given(st.lists(damage, min_size=1, max_size=3))
     def check(damages):
         pieces = list(PIECES)

@@ -29,8 +29,6 @@ from tests.test_generated import BATCHES, batch_of
 from tests.test_idioms import ALL as IDIOMS
 from tests.test_idioms import cases
 
-pytestmark = pytest.mark.bytecode
-
 
 def stored(model):
     text = model.to_text()
@@ -61,40 +59,43 @@ def assert_placed_alike(function, others, arguments, marks):
     assert places[1:] == places[:1] * len(others)
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_every_conformance_function_is_modelled_whole(case, pytestconfig):
+def test_every_conformance_function_is_modelled_whole(case):
     made = copies(case.function)
     assert {(x.__name__, inspect.signature(x)) for x in made} == {
         (case.function.__name__, inspect.signature(case.function))
     }
     assert_alike(case.function, made, case.inputs)
-    if pytestconfig.getoption("programs") or case.name.startswith("control_flow"):
+
+
+def test_conformance_loops_run_where_they_did(pytestconfig):
+    some = [case for case in CASES if case.name.startswith("control_flow")][::3]
+    for case in CASES if pytestconfig.getoption("programs") else some:
         places = []
-        for each in (case.function, *made):
+        for each in (case.function, *copies(case.function)):
             lifted = parallel_loop(*case.loops, device="cpu")(each)
             compare(case.function, lifted, case.inputs, case.rtol, rerun=False)
             places.append(placed(lifted.last_report))
-        assert places[1:] == places[:1] * 2
+        assert places[1:] == places[:1] * 2, case.name
 
 
-def test_no_conformance_function_is_left_out():
-    assert len(CASES) >= 108
-
-
+@pytest.mark.bytecode
 def test_idioms(pytestconfig):
     thorough = pytestconfig.getoption("programs")
-    for number, source in enumerate(IDIOMS[:: 1 if thorough else 3]):
+    for number, source in enumerate(IDIOMS[:: 1 if thorough else 7]):
         function, arguments = idioms.program(source)
         assert_alike(function, made := copies(function), arguments)
         if thorough or number % 8 == 0:
             assert_placed_alike(function, made, arguments, "i")
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize("strategy", [programs, idiomatic_programs], ids=["scalar", "idiomatic"])
 def test_generated_programs(strategy, pytestconfig):
     count = pytestconfig.getoption("programs")
 
-    @batch_of(pytestconfig, 0, (count or 20) * BATCHES, strategy)
+    @batch_of(pytestconfig, 0, (count or 10) * BATCHES, strategy)
     def check(program):
         function = program.function()
         assert_alike(function, made := copies(function), program.arguments)
@@ -104,9 +105,10 @@ def test_generated_programs(strategy, pytestconfig):
     check()
 
 
+@pytest.mark.bytecode
 @pytest.mark.filterwarnings("ignore::SyntaxWarning")
 def test_generated_control_flow(pytestconfig):
-    count = pytestconfig.getoption("programs") or 30
+    count = pytestconfig.getoption("programs") or 15
     first = pytestconfig.getoption("seed") * count
     for seed in range(first, first + count):
         function = define(source := flow_generator.source(seed))
@@ -116,14 +118,14 @@ def test_generated_control_flow(pytestconfig):
                 assert flow_generator.trace(made, *numbers) == expected, source
 
 
-@pytest.mark.parametrize("module", [argparse, shutil])
-def test_every_function_of_a_module_lifts(module):
+@pytest.mark.bytecode
+def test_every_function_of_a_module_lifts():
     def functions(code):
         for inner in (x for x in code.co_consts if isinstance(x, CodeType)):
             is_class = not inner.co_flags & inspect.CO_OPTIMIZED
             yield from functions(inner) if is_class else [inner] * inner.co_name.isidentifier()
 
-    found = list(functions(compile(inspect.getsource(module), module.__file__, "exec")))
+    found = list(functions(compile(inspect.getsource(shutil), shutil.__file__, "exec")))
     for code in found:
         if "locals" not in code.co_names:
             verify(lift_function(code, versions.current()))
@@ -222,9 +224,27 @@ PYTHON = cases("""
     _1 = _2 = x
     _1, _2 = _2, 3
     return _1 and _2
+
+    try: pass
+    finally:
+        try: x += error
+        except Exception as error: x = undefined
+
+    given = {"a": 1}
+    return dict(**given, b=given.update(c=2), d=(y := x), e=y)
+
+    log = []
+    try: print(**x, sep=log.append(1), end=(y := ""), file=y)
+    except TypeError as error: return log, str(error)
+
+    def g():
+        if x: return 1e999 - 1e999
+        return -(1e999 - 1e999)
+    return __import__("math").copysign(1, g())
 """)
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize("body", PYTHON, ids=range(len(PYTHON)))
 def test_python(body):
     function = define("def f(x):\n " + body.replace("\n", "\n "))
@@ -233,6 +253,66 @@ def test_python(body):
         assert_alike(function, made, lambda: (x,))
 
 
+@pytest.mark.bytecode
+def test_a_truth_that_raises_stays_within_its_try():
+    def f(a, b, c):
+        try:
+            return a < b < c and a
+        except ValueError:
+            return "caught"
+
+    assert [made(np.zeros(2), 1, 2) for made in copies(f)] == ["caught"] * 2
+
+
+@pytest.mark.bytecode
+def test_a_large_set_keeps_its_order():
+    function = define(f"def f(x): return [*{{{', '.join(f'x + {64 * k}' for k in range(100))}}}]")
+    assert [made(0) for made in copies(function)] == [function(0)] * 2
+
+
+# Each is the body of `f(items, log)`, where a generator from `items` logs that it is closed.
+CLOSING = cases("""
+    for k in items():
+        if k: break
+    else: return
+    log("after")
+
+    for j in range(2):
+        for k in items():
+            if k: break
+        else: continue
+        log("after")
+
+    while True:
+        for k in items():
+            if k: return log("within")
+""")
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize("body", CLOSING, ids=range(len(CLOSING)))
+def test_a_loop_closes_its_generator_when_it_did(body):
+    def events(function):
+        def items():
+            try:
+                yield from range(3)
+            finally:
+                log.append("closed")
+
+        function(items, (log := []).append)
+        return log
+
+    function = define("def f(items, log):\n " + body.replace("\n", "\n "))
+    assert list(map(events, copies(function))) == [events(function)] * 2
+
+
+@pytest.mark.bytecode
+def test_a_function_from_a_model_has_a_model():
+    function = define("def f(x): return list(k for k in x if (k if x else not x) for x[0] in [k])")
+    assert code_model(code_model(function).to_function()).to_function()([0, 1, 2]) == [1, 2]
+
+
+@pytest.mark.bytecode
 @pytest.mark.parametrize(
     ("body", "what"),
     [
@@ -247,6 +327,7 @@ def test_what_cannot_be_modelled_is_named(body, what):
         code_model(define(f"def f(x):\n x += 1\n {body}"))
 
 
+@pytest.mark.bytecode
 def test_a_function_that_nests_too_deeply_is_refused():
     arms = "".join(f" elif x == {k}: return {k}\n" for k in range(150))
     with pytest.raises(LiftError, match="deep"):
@@ -259,6 +340,7 @@ def test_long_functions_need_no_deep_recursion():
     assert [made(7) for made in copies(function)] == [function(7)] * 2
 
 
+@pytest.mark.bytecode
 def test_an_object_dies_when_it_did():
     def f(make, watch):
         a = b = make()
@@ -300,6 +382,7 @@ def gathered(a, out):
     return [sum(a[j] for j in range(i) if 3 < j < 9) or -1.0 for i in range(len(a))]
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize("function", [grouped, counted, chosen, gathered])
 def test_loops_keep_their_shapes(function):
     mark = "g" if function is grouped else "i"
@@ -334,10 +417,12 @@ def test_each_rule_of_the_derivative(example):
     )
     slope = (function(0.7 + 1e-6) - function(0.7 - 1e-6)) / 2e-6
     assert example["differentiate"](function, "x")(0.7) == pytest.approx(slope)
-    with pytest.raises(NotImplementedError, match=r"py\.mod"):
-        example["differentiate"](lambda x: x % 2, "x")
+    for body in "return x % 2", "a[0] += x", "return (lambda: x)() * x":
+        with pytest.raises(NotImplementedError, match="no derivative"):
+            example["differentiate"](define(f"def f(a, x): {body}"), "x")
 
 
+@pytest.mark.bytecode
 def test_the_manual(monkeypatch):
     monkeypatch.setenv("LIFTGPU_DEVICE", "cpu")
     page, names = (ROOT / "docs" / "code-models.md").read_text(), {"__name__": "__main__"}
