@@ -2,7 +2,7 @@
 
 As in `Structure`, a block is placed at its immediate dominator unless it leaves something that is
 open there. But a path that ends in `break`, `return` or `raise` stays in its loop, as it does in
-the source, so a loop is left for one place only.
+the source. It leaves a `for` loop just where it drops the iterator.
 """
 
 from __future__ import annotations
@@ -19,6 +19,9 @@ from liftgpu.frontend.structure import Structure
 
 # A loop as its header and None, or an arm of a `TRY` as that block and the region of the arm.
 _Open = tuple[tuple[int, int | None], ...]
+
+# CPython 3.14 leaves a gap in the exception table there.
+_REGROUP = "If it has `(a or b) or c` or `(a and b) and c`, remove the brackets."
 
 
 class Layout(Structure):
@@ -66,7 +69,7 @@ class Layout(Structure):
                 around += ((above, unwinding.regions[block.successors.index(n)]),)
         anywhere = self._ways_in[n] == 1 and _is_quiet(self._graph.blocks[n])
         if is_arm and self._ways_in[n] > 1:
-            raise Declined(f"A `try` has two ways in (line {block.nodes[0].line}).")
+            raise Declined(f"A `try` has two ways in (line {block.nodes[0].line}).", _REGROUP)
         for depth, (head, region) in enumerate(() if is_arm else around):
             if n in self._after[head] if region is None else region not in chain and not anywhere:
                 (self.exits if region is None else self.joins)[head].append(n)
@@ -78,7 +81,7 @@ class Layout(Structure):
         self._open[n] = around
         if not anywhere and not {*self._given, *(x for _, x in around)}.issuperset(chain):
             line = self._graph.blocks[n].nodes[0].line
-            raise Declined(f"A handler is entered from the side (line {line}).")
+            raise Declined(f"A handler is entered from the side (line {line}).", _REGROUP)
 
     def _is_exhaustion(self, header: int, n: int) -> bool:
         """Whether the block simply comes after that `for` loop."""
@@ -90,16 +93,19 @@ class Layout(Structure):
         )
 
     def _following(self, header: int) -> set[int]:
-        """The blocks that are placed after a loop though their dominator is within it."""
-        flow, body = self._flow, self.loops[header]
+        """The blocks that are placed after a loop if their dominator is within it."""
+        flow, body, open_loops = self._flow, self.loops[header], self._graph.open_loops
         regions = set(self._graph.chains[header])
         outside = [
             n
-            for n, above in flow.dominator.items()
-            if above in body and n not in body and regions.issuperset(self._graph.chains[n])
+            for n in flow.dominator
+            if n not in body
+            and regions.issuperset(self._graph.chains[n])
+            and open_loops[n] <= open_loops[header] - {header}
         ]
         if self._graph.is_for(header):
-            return {n for n in outside if flow.dominator[n] == header and self._ways_in[n] > 1}
+            return {n for n in outside if self._ways_in[n] > 1 or not self._graph.only_returns(n)}
+        outside = [n for n in outside if flow.dominator[n] in body]
         if not outside:
             return set()
         # What comes last in the source follows a `while`, unless some path gets past that.
