@@ -117,11 +117,11 @@ class ParallelFunction(StandIn, Generic[P, R]):
         """By name where that finds it, as functions are, and otherwise by its original."""
         if _named(self.__module__, self.__qualname__) is not self:
             return _restored, (self._original, self._marks)
-        return (
-            (_restored, (self._twin, self._marks))
-            if self.__module__ == "__main__"
-            else str(self.__qualname__)
-        )
+        if self.__module__ != "__main__":
+            return str(self.__qualname__)
+        twin, original = self._twin, self._original
+        twin.__defaults__, twin.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+        return _restored, (twin, self._marks)
 
     @functools.cached_property
     def _twin(self) -> FunctionType:

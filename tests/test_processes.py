@@ -117,6 +117,23 @@ if __name__ == "__main__":
     assert python(tmp_path / "main.py").stdout == "[2100000, 21] ['cpu']\n"
 
 
+def test_a_function_that_is_sent_by_value_has_its_latest_defaults():
+    script = """
+import cloudpickle, liftgpu
+@liftgpu.parallel_loop("i", device="cpu")
+def total(n=3, *, k=1):
+    result = 0
+    for i in range(n):
+        result += k * i
+    return result
+
+before = cloudpickle.dumps(total)
+total.__wrapped__.__defaults__, total.__wrapped__.__kwdefaults__ = (5,), {"k": 2}
+print(cloudpickle.loads(before)(), cloudpickle.loads(cloudpickle.dumps(total))(), total())
+"""
+    assert python("-c", script).stdout == "3 20 20\n"
+
+
 def test_a_clean_exit_after_use_in_threads(device):
     script = f"""{PRELUDE}
 thread = threading.Thread(target=lambda: print(use({device!r})))
