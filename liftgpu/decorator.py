@@ -26,7 +26,13 @@ R = TypeVar("R")
 MAX_CODE_BYTES = 200_000
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _TWIN = "._twin"
-_FOR_INSPECT = ("__code__", "__defaults__", "__kwdefaults__")
+
+
+def _of_original(name: str) -> property:
+    return property(
+        lambda self: getattr(self._original, name),
+        lambda self, value: setattr(self._original, name, value),
+    )
 
 
 class ParallelFunction(StandIn, Generic[P, R]):
@@ -34,9 +40,11 @@ class ParallelFunction(StandIn, Generic[P, R]):
 
     __name__: str
     __qualname__: str
+    __defaults__ = _of_original("__defaults__")
+    __kwdefaults__ = _of_original("__kwdefaults__")
 
     def __init__(self, function: FunctionType, marks: Sequence[Mark]) -> None:
-        functools.update_wrapper(self, function, (*functools.WRAPPER_ASSIGNMENTS, *_FOR_INSPECT))
+        functools.update_wrapper(self, function, (*functools.WRAPPER_ASSIGNMENTS, "__code__"))
         self._original = function
         self._marks = tuple(marks)
         self._thread = threading.local()
@@ -129,7 +137,7 @@ class ParallelFunction(StandIn, Generic[P, R]):
         script by name, and `cloudpickle`, as Dask uses it, takes it by value."""
         original = self._original
         twin = FunctionType(original.__code__, original.__globals__, closure=original.__closure__)
-        functools.update_wrapper(twin, original, (*functools.WRAPPER_ASSIGNMENTS, *_FOR_INSPECT))
+        functools.update_wrapper(twin, original)
         del vars(twin)["__wrapped__"]
         twin.__qualname__ += _TWIN
         return twin

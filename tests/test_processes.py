@@ -128,7 +128,7 @@ def total(n=3, *, k=1):
     return result
 
 before = cloudpickle.dumps(total)
-total.__wrapped__.__defaults__, total.__wrapped__.__kwdefaults__ = (5,), {"k": 2}
+total.__defaults__, total.__kwdefaults__ = (5,), {"k": 2}
 print(cloudpickle.loads(before)(), cloudpickle.loads(cloudpickle.dumps(total))(), total())
 """
     assert python("-c", script).stdout == "3 20 20\n"
