@@ -23,6 +23,7 @@ _SUFFIX = ".liftgpu"
 _DIGEST = hashlib.sha256().digest_size
 
 _warned: set[Path] = set()
+_room: dict[Path, int] = {}  # the bytes that this process may add before it lists the folder again
 
 
 def directory() -> Path:
@@ -71,9 +72,14 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, content: bytes) -> None:
-    if store(directory() / f"{name}{_SUFFIX}", hashlib.sha256(content).digest() + content):
+    folder, entry = directory(), hashlib.sha256(content).digest() + content
+    if not store(folder / f"{name}{_SUFFIX}", entry):
+        return
+    _room[folder] = _room.get(folder, 0) - len(entry)
+    if _room[folder] < 0:
+        _room[folder] = MAX_BYTES // 64
         with contextlib.suppress(OSError):
-            trim(MAX_BYTES)
+            trim(MAX_BYTES - _room[folder])
 
 
 def store(path: Path, content: bytes) -> bool:

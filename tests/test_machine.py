@@ -214,3 +214,14 @@ def test_the_cache_is_bounded_and_deletes_only_its_own_files(monkeypatch, tmp_pa
     cache.read("a")
     cache.write("c", bytes(1000))
     assert sorted(path.stem for path in tmp_path.iterdir()) == ["a", "c", "thesis"]
+
+
+def test_the_cache_is_not_listed_for_each_kernel(monkeypatch, tmp_path):
+    monkeypatch.setenv("LIFTGPU_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "MAX_BYTES", 64_000)
+    entries, listings = cache.entries, []
+    monkeypatch.setattr(cache, "entries", lambda: listings.append(1) or entries())
+    for k in range(800):
+        cache.write(str(k), bytes(68))
+    assert len(listings) < 80
+    assert 62_000 < sum(status.st_size for _, status in entries()) <= 64_000
