@@ -19,6 +19,7 @@ pytest.register_assert_rewrite("tests.support")
 
 os.environ["LIFTGPU_DEBUG"] = "1"
 os.environ.pop("LIFTGPU_DEVICE", None)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each child process compiles the package again
 
 settings.register_profile(
     "quick", deadline=None, suppress_health_check=list(HealthCheck), database=None

@@ -69,6 +69,8 @@ def test_a_loop_that_cannot_be_split_says_why(name, pair):
     assert why in loop.reason and "not split" in loop.reason
 
 
+# Not the twins: they share their threads, so the first piece may have to queue behind the second.
+@pytest.mark.parametrize("several", ["opencl+cpu", "cpu+opencl", "cuda+cpu"], indirect=True)
 def test_a_search_does_not_wait_for_the_pieces_after_its_hit(several):
     loop = in_parallel(search, (10**8,), device=several, replays=1)
     assert sum(x["iterations"] for x in loop.shares.values()) == 3
