@@ -35,7 +35,7 @@ class Premature(Exception):
     """CPython should run some iterations, and the guard then try again."""
 
     def __init__(self, reason: Reason, iterations: int) -> None:
-        super().__init__(reason)
+        super().__init__(reason, iterations)
         self.reason = reason
         self.iterations = iterations
 

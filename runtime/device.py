@@ -68,9 +68,12 @@ class Missing(DeviceError):
     """There is no such device here."""
 
     def __init__(self, cause: str, remedy: str) -> None:
-        super().__init__(f"{cause} {remedy}")
+        super().__init__(cause, remedy)
         self.cause = cause
         self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"
 
 
 class BuildError(DeviceError):

@@ -16,6 +16,7 @@ import pytest
 import liftgpu
 from liftgpu import DeviceError, LiftError, LiftWarning, parallel_loop
 from liftgpu.frontend import versions
+from liftgpu.runtime.device import Missing
 from tests.support import compare, declined, define, in_order, in_parallel, python, reals
 
 
@@ -291,6 +292,11 @@ def test_pickling():
         lifted(np.ones(9), out := np.zeros(9))
         assert out.tolist() == [2] * 9
         assert lifted.last_report.loops[0].device == "cpu"
+
+
+def test_the_error_for_a_missing_device_can_be_sent_to_another_process():
+    sent = pickle.loads(pickle.dumps(Missing("There is no GPU.", "Use `cpu`.")))
+    assert isinstance(sent, DeviceError) and str(sent) == "There is no GPU. Use `cpu`."
 
 
 def test_a_decorated_function_is_collected():

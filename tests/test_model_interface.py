@@ -423,6 +423,8 @@ def test_bad_text_is_located(text, line, column, problem):
     assert (caught.value.line, caught.value.column) == (line, column)
     sent = pickle.loads(pickle.dumps(caught.value))
     assert str(sent).startswith(f"line {line}, column {column}:")
+    context = caught.value.__context__  # which goes with it once Dask has been imported
+    assert str(pickle.loads(pickle.dumps(context))) == str(context)
 
 
 def test_reading_takes_linear_time():

@@ -30,8 +30,11 @@ from liftgpu.models.literals import Reference, is_literal
 
 class Broken(Exception):
     def __init__(self, op: Op, problem: str) -> None:
-        super().__init__(f"`{op.kind}` {problem}")
+        super().__init__(op, problem)
         self.op = op
+
+    def __str__(self) -> str:
+        return f"`{self.op.kind}` {self.args[1]}"
 
 
 def verify(function: Op) -> None:
