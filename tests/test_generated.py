@@ -15,8 +15,8 @@ from tests.idiom_generator import idiomatic_programs
 from tests.interpreted import interpreting
 from tests.support import compare
 
-QUICK = {"interpreter": 240, "cpu": 160, "opencl": 32, "cuda": 64}
-BATCHES = 16  # so that workers can share them
+QUICK = {"interpreter": 128, "cpu": 80, "opencl": 16, "cuda": 64}  # `make fuzz` has thousands
+BATCHES = 8  # so that workers can share them
 
 
 def batch_of(config, number, count, strategy=programs):
