@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -10,7 +9,6 @@ from bench.publish.results import HOSTS, Json, host, load
 from bench.publish.table import Slots, Table, bold
 
 PARTS = {"total": "the whole call", "copies": "copies"}
-_BEFORE_LOAD = 8  # the programs that had run when the GPU's host became busy
 
 
 def runs(folder: Path) -> list[Json]:
@@ -62,15 +60,4 @@ def slots(folder: Path) -> Slots:
         "model_programs": str(len(programs)),
         "model_sizes": str(len(gpu["cases"]) // len(programs)),
         "model_excess": f"{excess:.1%}",
-        "model_errors_at_rest": _errors(gpu, programs[:_BEFORE_LOAD]),
-        "model_errors_under_load": _errors(gpu, programs[_BEFORE_LOAD:]),
     }
-
-
-def _errors(run: Json, programs: list[str]) -> str:
-    cases = [case for case in run["cases"] if case["program"] in programs]
-    medians = (
-        statistics.median(abs(b / a - 1) for found in pairs(cases, part).values() for a, b in found)
-        for part in PARTS
-    )
-    return f"{' and '.join(f'{x:.0%}' for x in medians)} for the {len(programs)} programs"
