@@ -291,7 +291,7 @@ We ran #quoted("model_programs") programs at #quoted("model_sizes") sizes on eac
 CPython up to a limit, and call the quickest the oracle's choice. Predictions are rough
 (@predictions), but the choices are good (@accuracy), since they follow measured calls: once warm,
 `auto` is on average within #quoted("model_excess") of the oracle on either host. A case in which it
-beats the oracle counts as a tie. The GPU's figures here are of kernels without tuning.
+beats the oracle counts as a tie.
 
 #tabulated("model", widths: (2fr, 1fr, 1fr))[The model against an oracle and the clock.] <accuracy>
 
