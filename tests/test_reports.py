@@ -13,7 +13,7 @@ import pytest
 
 import liftgpu
 from liftgpu import LiftError, explain, parallel_loop
-from liftgpu.runtime import profile
+from liftgpu.runtime import profile, registry
 from tests.support import define, reals
 
 pytestmark = pytest.mark.usefixtures("uncalibrated")
@@ -66,6 +66,7 @@ def test_predictions_have_parts_that_add_up(device):
         assert sum(loop.predictions[name]["parts"].values()) == pytest.approx(seconds)
     assert (loop.predictions[device]["parts"]["copies"] > 0) == (device != "cpu")
     assert loop.predictions[device]["setup_seconds"] == 0
+    assert not loop.predictions[device]["assumed"]
     lifted = parallel_loop("i")(blend)
     assert loop.kernel["source"] == lifted.kernel_source(
         device, reals(2000), reals(9), np.zeros(1000)
@@ -79,6 +80,16 @@ def test_the_break_even_size_is_where_the_predictions_cross():
     )
     assert below["python"] < below["cpu"]
     assert above["python"] > above["cpu"]
+
+
+def test_a_driver_that_has_not_been_started_is_not_said_to_be_faster(monkeypatch):
+    for backend in ("cuda", "opencl"):
+        monkeypatch.delitem(registry._found, backend, raising=False)
+    (loop,) = report("cpu").loops
+    assumed = {name for name, found in loop.predictions.items() if found["assumed"]}
+    assert "opencl" in assumed and assumed <= {"cuda", "opencl"}
+    assert list(loop.scaling["break_even"]) == list(loop.scaling["fastest_from"]) == ["cpu"]
+    assert "guessed, if it has a GPU" in str(loop)
 
 
 def test_the_text_has_it_all():

@@ -75,6 +75,7 @@ class Forecast:
         return {
             "description": way.rates.description,
             "basis": "measured" if name in course.decision.measured else way.rates.basis,
+            "assumed": _is_assumed(course, name),
             "chosen": False,
             "seconds": 0.0,
             "parts": dict.fromkeys(Estimate._fields, 0.0),
@@ -118,7 +119,7 @@ class Forecast:
         def beats(name: str, rivals: list[str]) -> int | None:
             return _threshold(lambda n: all(curves[name](n) < curves[x](n) for x in rivals), counts)
 
-        devices = [name for name in curves if name not in (IN_ORDER, PYTHON)]
+        devices = [x for x in curves if x not in (IN_ORDER, PYTHON) and not _is_assumed(course, x)]
         here = [PYTHON, *(name for name in devices if "@" not in name)]
         return {
             "entries": self._own.total(),
@@ -148,6 +149,12 @@ class Forecast:
         target = device_of(name).partition("+")[0].partition(":")[0]
         dialect = DIALECTS.get(target) or registry.find(target).dialect
         return {"target": target, "source": course.variant.plan.source(dialect)}
+
+
+def _is_assumed(course: Course, name: str) -> bool:
+    """Its driver had not been started, so the machine may have no such device."""
+    way = course.decision.ways.get(name)
+    return way is not None and way.device is None and name != PYTHON
 
 
 def _curve(course: Course, name: str, way: Way, believed: Estimate) -> Callable[[int], float]:

@@ -44,6 +44,8 @@ def has_own_figures(loop: LoopReport) -> bool:
 def predicted(loop: LoopReport) -> list[Row]:
     def row(name: str, found: dict[str, Any]) -> Row:
         note = _BASES.get(found["basis"], found["basis"])
+        if found["assumed"]:
+            note += ", if it has a GPU"
         if setup := found["setup_seconds"]:
             note += f", and {format_seconds(setup)} to set up"
         return Row(name, found["seconds"], found["parts"], note, found["chosen"])
