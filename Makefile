@@ -34,7 +34,7 @@ sanitize: $(VENV)/has-test
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
 		$(BIN)/python -m pytest tests/test_conformance.py tests/test_reductions.py \
 		tests/test_scratch.py tests/test_idioms.py tests/test_tiles.py tests/test_groups.py \
-		-k cuda --exact-buffers || exit; done
+		tests/test_tile_option.py -k cuda --exact-buffers || exit; done
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench $(ARGS)

@@ -82,14 +82,20 @@ def tuned(monkeypatch):
 
 
 @pytest.fixture(params=["cpu", "emulated", "opencl", "cuda"])
-def tiler(request, monkeypatch):
-    """A device that runs tiles. The emulated GPU goes by the name `cuda`."""
+def where(request, monkeypatch):
+    """A device, or the emulated GPU, which goes by the name `cuda`."""
     if request.param == "emulated":
         monkeypatch.setitem(registry._found, "cuda", [Emulated()])
         return "cuda"
-    if request.param == "opencl" and not registry.find("opencl").is_gpu:
-        pytest.skip("OpenCL has tiles only on a GPU.")
     return available(request.param)
+
+
+@pytest.fixture
+def tiler(where):
+    """A device that runs tiles."""
+    if where == "opencl" and not registry.find("opencl").is_gpu:
+        pytest.skip("OpenCL has tiles only on a GPU.")
+    return where
 
 
 @pytest.fixture
