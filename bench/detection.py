@@ -140,7 +140,7 @@ def summary(found: list[Finding]) -> dict[str, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.detection", description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--output", type=Path, default=Path("bench/results/detection.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     options = parser.parse_args()
     warnings.simplefilter("error", liftgpu.LiftWarning)
 

@@ -5,19 +5,25 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pycuda import driver
 
 import liftgpu
 from bench import workgroups
 from bench.measure import machine
-from bench.peers import cuda_c, plans
 from bench.programs import Array
 from liftgpu.runtime import registry
+
+try:
+    from pycuda import driver
+
+    from bench.peers import cuda_c, plans
+except ImportError:
+    sys.exit("This benchmark needs an NVIDIA GPU, and liftgpu's extra `cuda`.")
 
 _ROUNDS, _IN_A_ROW = 7, 3
 
@@ -94,7 +100,7 @@ def measure(task: Task) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.groups", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/groups.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     output = parser.parse_args().output
     results: dict[str, Any] = {}
     for task in _tasks():

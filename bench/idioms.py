@@ -123,7 +123,7 @@ def measure(program: Program, device: str, scale: float = 1) -> dict[str, float]
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.idioms", description=__doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--output", type=Path, default=Path("bench/results/idioms.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     options = parser.parse_args()
     results = {}
     for title, program in PROGRAMS.items():

@@ -49,7 +49,7 @@ def copy_rates(device: Accelerator) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.movement", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/movement.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     output = parser.parse_args().output
     results: dict[str, Any] = {"version": 1, "devices": {}}
     for found in (x for x in liftgpu.devices() if x in ("cpu", "cuda", "opencl")):

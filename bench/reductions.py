@@ -11,11 +11,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import cupy
 import numpy as np
 
 import liftgpu
 from bench.programs import Array
+
+try:
+    import cupy
+except ImportError:
+    sys.exit("This benchmark needs an NVIDIA GPU, and CuPy as its peer.")
 
 _LENGTH, _BINS, _ROUNDS, _IN_A_ROW = 1 << 26, 256, 5, 3
 
@@ -116,7 +120,7 @@ def measure(task: Task, devices: list[str]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.reductions", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/reductions.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     options = parser.parse_args()
     found = {x.name: x.description for x in liftgpu.devices() if x.name in ("cuda", "opencl")}
     results: dict[str, Any] = {

@@ -66,7 +66,7 @@ def on_workers(count: int, expected: NDArray[np.float64], steps: int) -> dict[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.scaling", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/scaling.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     parser.add_argument("--steps", type=int, default=_STEPS)
     options = parser.parse_args()
     results = machine()

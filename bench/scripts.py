@@ -128,7 +128,7 @@ def seconds(source: str, processes: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.scripts", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/scripts.json"))
+    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     parser.add_argument("--processes", type=int, default=_PROCESSES, help="for each figure")
     options = parser.parse_args()
     results = machine()
