@@ -7,17 +7,17 @@ import json
 import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from bench import contenders, limits, table
 from bench.measure import machine, measure
+from bench.options import parser_for
 from bench.workloads import SIZES, WORKLOADS
 
 
 def _parser() -> argparse.ArgumentParser:
     names = [workload.name for workload in WORKLOADS]
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser = parser_for("bench", __doc__)
     parser.add_argument(
         "--only",
         nargs="+",
@@ -39,7 +39,6 @@ def _parser() -> argparse.ArgumentParser:
         help="time only the kernels of 'CUDA C' and 'liftgpu cuda', with the arrays on the device",
     )
     parser.add_argument("--size", choices=SIZES, help="default: full with CUDA, and else small")
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     return parser
 
 

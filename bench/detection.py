@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import ast
 import contextlib
 import inspect
@@ -10,7 +9,6 @@ import json
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -20,6 +18,7 @@ import liftgpu
 from bench.loops import patterns, polybench
 from bench.loops.oracle import Kind, classify
 from bench.loops.suite import Program
+from bench.options import parser_for
 from liftgpu.ir.kernel import Last
 from liftgpu.runtime.plan import Plan
 from liftgpu.strategy import Choice, Strategy
@@ -138,9 +137,8 @@ def summary(found: list[Finding]) -> dict[str, Any]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.detection", description=__doc__)
+    parser = parser_for("bench.detection", __doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     options = parser.parse_args()
     warnings.simplefilter("error", liftgpu.LiftWarning)
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import statistics
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ import numpy as np
 import liftgpu
 from bench import workgroups
 from bench.measure import machine
+from bench.options import parser_for
 from bench.programs import Array
 from liftgpu.runtime import registry
 
@@ -99,9 +98,7 @@ def measure(task: Task) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.groups", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
-    output = parser.parse_args().output
+    output = parser_for("bench.groups", __doc__).parse_args().output
     results: dict[str, Any] = {}
     for task in _tasks():
         found = results[task.title] = measure(task)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import random
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import liftgpu
 from bench.measure import machine
+from bench.options import parser_for
 
 Matrix = list[list[float]]
 _SIDE, _PARTICLES, _STEPS = 500, 100_000, 100
@@ -121,9 +120,8 @@ def measure(program: Program, device: str, scale: float = 1) -> dict[str, float]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.idioms", description=__doc__)
+    parser = parser_for("bench.idioms", __doc__)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     options = parser.parse_args()
     results = {}
     for title, program in PROGRAMS.items():

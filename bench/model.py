@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import copy
 import json
 import math
@@ -11,13 +10,13 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import liftgpu
 from bench.measure import WrongResult, machine
+from bench.options import parser_for
 from bench.sweep import SWEEPS, Sweep
 from liftgpu.calibration.routine import calibrate
 from liftgpu.runtime import profile, registry
@@ -31,9 +30,8 @@ _TOO_SLOW = 0.25  # seconds: for one call in CPython, or for all of a hopeless c
 
 def main() -> int:
     names = [sweep.name for sweep in SWEEPS]
-    parser = argparse.ArgumentParser(prog="python -m bench.model", description=__doc__)
+    parser = parser_for("bench.model", __doc__)
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="PROGRAM")
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
     options = parser.parse_args()
 
     devices = [x.name for x in liftgpu.devices() if ":" not in x.name]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 import liftgpu
 from bench import programs
 from bench.measure import least_seconds
+from bench.options import parser_for
 from liftgpu.runtime import registry, transfer
 from liftgpu.runtime.device import Accelerator
 
@@ -48,9 +47,7 @@ def copy_rates(device: Accelerator) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.movement", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
-    output = parser.parse_args().output
+    output = parser_for("bench.movement", __doc__).parse_args().output
     results: dict[str, Any] = {"version": 1, "devices": {}}
     for found in (x for x in liftgpu.devices() if x in ("cpu", "cuda", "opencl")):
         row = {"description": found.description, "step_seconds": (step := step_seconds(found.name))}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import gc
 import importlib.util
 import json
@@ -14,7 +13,6 @@ import tempfile
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +20,7 @@ import numpy as np
 import liftgpu
 from bench import scientific
 from bench.measure import machine
+from bench.options import parser_for
 from bench.programs import Array
 from bench.sweep import SWEEPS
 from liftgpu.runtime.cores import thread_count
@@ -133,8 +132,7 @@ def first_calls(processes: int) -> dict[str, dict[str, float]]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m bench.overhead", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
+    parser = parser_for("bench.overhead", __doc__)
     parser.add_argument("--processes", type=int, default=_PROCESSES, help="for each first call")
     options = parser.parse_args()
     results: dict[str, Any] = {

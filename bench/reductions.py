@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import liftgpu
+from bench.options import parser_for
 from bench.programs import Array
 
 try:
@@ -119,9 +118,7 @@ def measure(task: Task, devices: list[str]) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.reductions", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
-    options = parser.parse_args()
+    options = parser_for("bench.reductions", __doc__).parse_args()
     found = {x.name: x.description for x in liftgpu.devices() if x.name in ("cuda", "opencl")}
     results: dict[str, Any] = {
         "version": 1,

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import statistics
 import time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 
 import liftgpu
 from bench.measure import machine
+from bench.options import parser_for
 from liftgpu.calibration.routine import calibrate_briefly
 from liftgpu.runtime import registry
 from liftgpu.runtime.cores import thread_count
@@ -65,8 +64,7 @@ def on_workers(count: int, expected: NDArray[np.float64], steps: int) -> dict[st
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.scaling", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
+    parser = parser_for("bench.scaling", __doc__)
     parser.add_argument("--steps", type=int, default=_STEPS)
     options = parser.parse_args()
     results = machine()

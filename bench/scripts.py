@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import json
 import os
 import subprocess
@@ -14,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.measure import machine
+from bench.options import parser_for
 
 _PROCESSES = 3
 
@@ -127,8 +127,7 @@ def seconds(source: str, processes: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.scripts", description=__doc__)
-    parser.add_argument("--output", type=Path, default=Path("bench/results/latest.json"))
+    parser = parser_for("bench.scripts", __doc__)
     parser.add_argument("--processes", type=int, default=_PROCESSES, help="for each figure")
     options = parser.parse_args()
     results = machine()
