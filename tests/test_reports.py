@@ -86,6 +86,7 @@ def test_a_driver_that_has_not_been_started_is_not_said_to_be_faster(monkeypatch
     for backend in ("cuda", "opencl"):
         monkeypatch.delitem(registry._found, backend, raising=False)
     (loop,) = report("cpu").loops
+    assert (loop.device, loop.parallel) == ("cpu", True)
     assumed = {name for name, found in loop.predictions.items() if found["assumed"]}
     assert "opencl" in assumed and assumed <= {"cuda", "opencl"}
     assert list(loop.scaling["break_even"]) == list(loop.scaling["fastest_from"]) == ["cpu"]
