@@ -199,6 +199,13 @@ def test_a_search_does_not_wait_for_the_pieces_after_its_hit(client):
     assert falls_idle(client)
 
 
+def test_no_piece_of_a_search_queues_behind_another(client, monkeypatch):
+    function = define("def f(a):\n for i in range(len(a)):\n  if a[i] > 0: return i")
+    monkeypatch.setattr("liftgpu.runtime.cluster.client._PIECE_WORK", 1)
+    loop = in_parallel(function, (np.zeros(400),), device="dask")
+    assert loop.launches == busy(loop) == 2
+
+
 def test_a_client_that_is_closed_between_two_loops(cluster):
     def both(a):
         for i in range(len(a)):

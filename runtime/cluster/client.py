@@ -78,10 +78,14 @@ def _measured(client: Any) -> tuple[Profile, Profile]:
 
 
 def piece_count(plan: Plan, count: int, work: int, threads: int) -> int:
-    """Each thread gets one. If all write their own rows, long ones are cut further."""
+    """Each thread gets one. If all write their own rows, long ones are cut further.
+
+    Those of a search are not, since a worker may start a later piece ahead of the one with the hit.
+    """
     if partition.obstacle(plan):
         return 1
-    rounds = 1 if plan.updates or plan.scratch else min(work // (_PIECE_WORK * threads), _EVENING)
+    uncut = plan.updates or plan.scratch or not plan.has_effects
+    rounds = 1 if uncut else min(work // (_PIECE_WORK * threads), _EVENING)
     return min(threads * max(rounds, 1), count)
 
 

@@ -59,7 +59,7 @@ class Tasks:
         self._pieces.append(self._submit(worker.run, place, *arguments))
 
     def _submit(self, function: Any, place: str | None, *arguments: Any) -> Task:
-        """Tasks start in this order. Dask moves one if the worker wished for is busy or gone."""
+        """Ready tasks start in this order. Dask moves one if its worker is busy or gone."""
         wish = {"workers": [place], "allow_other_workers": True} if place else {}
         with reported(), large_tasks():
             key = f"liftgpu-{function.__name__}-{uuid.uuid4().hex}"
