@@ -67,11 +67,16 @@ class Range:
 class Pick(enum.Enum):
     """How a view takes an axis of its array. The value names the leaves that it needs."""
 
-    WHOLE = ()
-    FIXED = ("start",)
-    PREFIX = ("extent",)
-    SPAN = ("start", "extent")
-    STRIDED = ("start", "extent", "step")
+    # These are no tuples, since the `Enum` of CPython 3.11.2 turns an empty one into `object()`.
+    WHOLE = ""
+    FIXED = "start"
+    PREFIX = "extent"
+    SPAN = "start extent"
+    STRIDED = "start extent step"
+
+    @property
+    def leaves(self) -> list[str]:
+        return self.value.split()
 
 
 @dataclass(frozen=True)
@@ -324,7 +329,7 @@ def slots(shape: Shape) -> list[Type]:
         case Range():
             return [Type.I64] * 3
         case View(_, picks):
-            return [Type.I64 for pick in picks for _ in pick.value]
+            return [Type.I64 for pick in picks for _ in pick.leaves]
         case Packed(rank=rank):
             return [Type.I64] * rank
         case Compound(items):

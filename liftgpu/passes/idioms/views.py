@@ -35,7 +35,7 @@ class Layout(NamedTuple):
         view = value.shape
         assert isinstance(view, View)
         leaves = iter(value.leaves)
-        given = [{name: next(leaves) for name in pick.value} for pick in view.picks]
+        given = [{name: next(leaves) for name in pick.leaves} for pick in view.picks]
         axes = (
             Axis(None, ONE)
             if k is None
@@ -55,7 +55,7 @@ class Layout(NamedTuple):
                     if needed[name] != default:
                         break
                     del needed[name]
-            picks.append(Pick(tuple(needed)))
+            picks.append(Pick(" ".join(needed)))
             leaves += needed.values()
         return Object(View(self.array, tuple(picks), tuple(x.of for x in self.axes)), tuple(leaves))
 
