@@ -42,9 +42,9 @@ class Call:
     __slots__ = (
         "_ledger",
         "armed",
+        "failure",
         "guards",
         "held",
-        "interruption",
         "kept",
         "log",
         "observe",
@@ -68,14 +68,17 @@ class Call:
         self.guards: dict[int, Guard] = NO_LOOPS
         self.held: Signals | None = None
         self.kept: dict[Any, Any] | None = None
-        self.interruption: BaseException | None = None
+        self.failure: BaseException | None = None  # to raise once the variables are set
         self.successor: Any = None  # the iterator with which a loop is to go on
         self.observe: Observer | None = None
         self._ledger = ledger
 
     def disarm(self, number: int) -> None:
         if number in self.armed:
-            self.armed.pop(number).remove(None)
+            # A handler may raise after any call, so none comes between the two removals.
+            hook = self.armed[number]
+            del self.armed[number]
+            hook.remove(None)
 
     def signals(self) -> Signals:
         self.held = self.held or Signals()
@@ -117,3 +120,6 @@ class Call:
         self.guards, self.kept = NO_LOOPS, None
         if self.held:
             self.held.release()
+
+
+NO_CALL = Call(Terms({}, {}, remembers=False))  # the current one outside any decorated function

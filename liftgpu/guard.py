@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from liftgpu.ledger import EMPTY, Run
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.passes.packing.heap import Heap
+from liftgpu.passes.read_set import ReadSet
 from liftgpu.passes.signature import Frame
 from liftgpu.placement import Placement
 from liftgpu.precedents import Course, Key, Stay
@@ -29,10 +31,13 @@ from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.outputs import Refuted
+from liftgpu.runtime.pace import Pace
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
-from liftgpu.runtime.signals import pass_on_if_signalled
+from liftgpu.runtime.safepoints import Preempted, Preemption
+from liftgpu.runtime.signals import Interrupted
 from liftgpu.runtime.stopwatch import setup_seconds
+from liftgpu.shared_variables import SharedVariables, check_uncontested
 from liftgpu.strategy import Choice, Premature, Strategy
 
 if TYPE_CHECKING:
@@ -42,6 +47,7 @@ if TYPE_CHECKING:
 # What a fault costs, in CPython's operations: so many, and one for so many bytes of its arrays.
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
+_PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 _ERRSTATE = "`np.errstate` asks for more than a warning on floating-point errors."
 
 
@@ -68,11 +74,14 @@ class Guard:
         self._private: set[int] = set()
         self._cursor: Cursor | None = None  # while `advance` lasts
         self._decided = False
+        self._pace = Pace()
+        self._stalls = 0  # turns in a row that were preempted before any iteration had ended
         self._started = 0.0  # the latest job, by a clock that stops for setting up
 
     def enter(self, since: float, key: Key | None) -> None:
         self._handover = Handover(self._call, self._site, self._hook, key, since)
         self._skip, self._backoff, self._piece, self._decided = 0, 1, None, False
+        self._pace, self._stalls = Pace(), 0
         self._strategy.enter()
         self._call.visits[self._site.loop.site] = self, since, None
 
@@ -108,16 +117,21 @@ class Guard:
             return None
         call, site, setup = self._call, self._site, setup_seconds()
         call.disarm(site.loop.site)
-        variables = read_locals(site.graph, frame)
-        progress = Progress(self._signals, variables, kept=call.keepsakes())
+        read_variables = partial(read_locals, site.graph, frame)
+        variables = read_variables()
         self._private = private_arrays(variables) if site.encloses else set()
+        shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
-        start = Frame(variables, frame.f_globals, frame.f_builtins, adapt, heap := Heap())
-        try:
-            self._attempt(iterator, start, progress)
-        except BaseException as interruption:
-            call.interruption = interruption
+        heap, reads = Heap(), ReadSet()
+        start = Frame(variables, frame.f_globals, frame.f_builtins, adapt, heap, reads=reads)
+
+        def is_stale(thorough: bool) -> bool:
+            return bool(shared.changed()) or reads.is_stale(thorough)
+
+        safepoints = Preemption(self._signals, self._pace, is_stale)
+        progress = Progress(safepoints, variables, kept=call.keepsakes())
+        self._take_turn(iterator, start, progress)
         try:
             progress.settle()
         finally:
@@ -131,11 +145,45 @@ class Guard:
             place.show(0)
         call.ledger().entry(site).setup_seconds += setup_seconds() - setup
         self._handover.finish()
-        return tuple(map(progress.assigned.get, site.loop.carried))
+        return tuple(map(shared.to_store(progress.assigned).get, site.loop.carried))
 
     def _arm(self, skip: int) -> None:
+        """Have another turn after CPython has run so many iterations."""
         self._skip = skip
         self._hook.arm(self._call)
+
+    def _take_turn(self, iterator: Any, frame: Frame, progress: Progress) -> None:
+        """Run what can be run. Signals and exceptions are then held until `Hook.settle`."""
+        try:
+            try:
+                self._signals.intercept()
+                self._attempt(iterator, frame, progress)
+            finally:
+                self._signals.hold()
+        except Preempted as preempted:
+            self._resume_later(preempted, progress)
+        except Interrupted:
+            self._handover.set_no_precedent()
+        except BaseException as error:
+            self._call.failure = error
+
+    def _resume_later(self, preempted: Preempted, progress: Progress) -> None:
+        """Go on as soon as Python has caught up, unless the loop is getting nowhere that way.
+
+        CPython then runs some iterations, and the loops inside them are offloaded one by one.
+        """
+        self._handover.set_no_precedent()
+        ran = progress.settled + progress.done
+        was_shortest = self._pace.limit == 1 or bool(self._region)
+        if preempted.abandoned:
+            self._pace.abandoned()
+        if ran or (preempted.abandoned and not was_shortest):
+            self._stalls = 0
+            self._arm(skip=0)
+        else:
+            self._stalls += 1
+            self._arm(skip=1 << (self._stalls - 1))
+            self._call.ledger().stayed(self._site, _PREEMPTED)
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         site = self._site
@@ -149,7 +197,7 @@ class Guard:
                 self._run(iterator, frame, progress)
         except Premature as premature:
             self._call.ledger().stayed(site, str(premature.reason))
-            self._arm(skip=premature.iterations - 1)
+            self._arm(skip=premature.iterations)
         except Declined as declined:
             if self._call.observe:
                 self._call.ledger().stayed(site, str(declined.reason))
@@ -158,7 +206,6 @@ class Guard:
         except (LiftError, DeviceError, Warning):
             raise
         except Exception as error:
-            pass_on_if_signalled(error)
             self._survive(error)
 
     def _decline(self, reason: str, foreign: bool) -> None:
@@ -192,9 +239,6 @@ class Guard:
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
             progress.settle()
-            if choice.job.plan.endless and self._site.may_be_waiting:
-                self._arm(skip=0)  # so that its variables are read again
-                return
 
     def _as_region(self, span: Span | None, frame: Frame, progress: Progress, why: str) -> bool:
         """Whether any iterations ran. CPython gets ever more of them while none do."""
@@ -211,7 +255,7 @@ class Guard:
                 self._handover.set_no_precedent()
                 call.ledger().ran_as_region(self._site, self._region.device, why)
         if outcome is Outcome.LATER:
-            self._arm(skip=0 if ran else self._backoff - 1)
+            self._arm(skip=1 if ran else self._backoff)
             self._backoff = 1 if ran else 2 * self._backoff
             self._strategy.outlasted(self._backoff)
         return ran
@@ -222,6 +266,7 @@ class Guard:
             if not is_lenient():
                 self._handover.refuse_under_errstate(_ERRSTATE)
                 raise Declined(_ERRSTATE)
+            check_uncontested(self._site.graph.code, self._site.compiler.changing)
             if not self._site.loop.is_for:
                 return None
             self._cursor = place = cursor(iterator)
@@ -270,6 +315,9 @@ class Guard:
         progress.begin(job)
         try:
             execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
+        except Preempted:
+            decision.spend(perf_counter() - setup_seconds() - self._started)
+            raise
         except LostResults:
             raise
         except DeviceError as error:
@@ -310,7 +358,7 @@ class Guard:
         repaid = done * job.extent.python_work >= cost
         self._backoff = 1 if repaid or self._piece is None else 2 * self._backoff + done
         self._piece = 2 * done + self._backoff
-        self._arm(skip=self._backoff)
+        self._arm(skip=self._backoff + 1)
         replays = self._call.ledger().entry(self._site).replays
         if replays > 4 and self._backoff >= _FREQUENT_FAULTS and self._site.marked:
             cause = "Its iterations keep raising exceptions or needing ints beyond 64 bits."

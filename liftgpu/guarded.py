@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from types import CellType, CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from liftgpu.call import Call, Observer, Terms
+from liftgpu.call import NO_CALL, Call, Observer, Terms
 from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.decorator import check_plain
@@ -54,7 +54,10 @@ class Guarded:
         spliced: dict[int, CodeType] = {}
         for graph in reversed(graphs):
             own = (site for site in self._guarded.values() if site.graph is graph)
-            code = splice(graph, {x.loop: Hook(x.loop.site, x.is_exposed) for x in own})
+            hooks = {
+                x.loop: Hook(x.loop.site, x.is_exposed, bool(x.compiler.changing)) for x in own
+            }
+            code = splice(graph, hooks)
             constants = tuple(spliced.get(id(x), x) for x in code.co_consts)
             code = spliced[id(graph.code)] = code.replace(co_consts=constants)
         self._original = function
@@ -105,14 +108,18 @@ class Guarded:
         ):
             function.__defaults__ = self._defaults = original.__defaults__
             function.__kwdefaults__ = self._keywords = original.__kwdefaults__
-        token = current.set(call)
+        # A signal handler may raise after any of these calls.
+        caller = current.get(NO_CALL)
         try:
+            current.set(call)
             return function(*args, **kwargs)
         finally:
-            current.reset(token)
             last.call = call
-            if call.visits or call.held:
-                call.close()
+            try:
+                current.set(caller)
+            finally:
+                if call.visits or call.held:
+                    call.close()
 
     def rehearse(
         self, args: Any, kwargs: Any, observe: Observer | None = None

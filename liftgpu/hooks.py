@@ -20,6 +20,7 @@ from liftgpu.guard import Guard
 from liftgpu.precedents import Key, Stay
 from liftgpu.reruns import Rerun
 from liftgpu.runtime.errstate import is_lenient
+from liftgpu.runtime.other_threads import has_other_threads
 from liftgpu.runtime.workload import size_class
 from liftgpu.ticker import TICK, ticker
 
@@ -37,15 +38,19 @@ class Hook(list[object]):
     else, since what a code object refers to is never collected as part of a cycle.
     """
 
-    __slots__ = ("exposed", "site")
+    __slots__ = ("assigns_shared", "exposed", "site")
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
-    def __init__(self, site: int, exposed: bool = True) -> None:
-        """If the loop is `exposed`, its variables can be read after an exception has ended it."""
+    def __init__(self, site: int, exposed: bool, assigns_shared: bool) -> None:
+        """If the loop is `exposed`, its variables can be read after an exception has ended it.
+
+        `assigns_shared` says that it assigns a global or a closure cell.
+        """
         super().__init__()
         self.site = site
         self.exposed = exposed
+        self.assigns_shared = assigns_shared
 
     def arm(self, call: Call) -> None:
         if self.site not in call.armed:
@@ -72,7 +77,8 @@ class Hook(list[object]):
         if stay is None or stay.term.left <= 0:
             call.resting, lenient = NO_LOOPS, is_lenient()
             stay = None if lenient else precedents.under_errstate
-            for routine in precedents.routines if lenient else ():
+            needs_guard = not lenient or (self.assigns_shared and has_other_threads())
+            for routine in () if needs_guard else precedents.routines:
                 if found := routine.match(values):
                     if routine is not precedents.routines[0]:
                         precedents.prefer(routine)
@@ -98,10 +104,12 @@ class Hook(list[object]):
     ) -> Sequence[Any] | None:
         rerun, scalars, arrays, before = found
         direct = rerun.direct
-        # One launch is over before any handler runs, so that only what survives it needs care.
+        # A single launch that cannot be undone is over before any handler runs. Handlers then need
+        # to be held back only if they, or the code that catches their exception, see the variables.
         if (
             self.exposed
             or direct.launches > 1
+            or rerun.course.variant.plan.can_fault
             or (values[0] and sys.getrefcount(values[0]) > _SOLE_HOLDER)
         ):
             call.signals().hold()
@@ -149,17 +157,18 @@ class Hook(list[object]):
         return call.guards[self.site]
 
     def settle(self, iterator: Any) -> Any:
-        """Raise what interrupted the loop, now that the variables agree with the arrays."""
+        """Call signal handlers and raise what has waited, now that the variables are set."""
         call = current.get()
         if call.successor is not None:
             iterator, call.successor = call.successor, None
-        if call.held:
-            call.held.release()
-        if call.interruption:
-            try:
-                raise call.interruption
-            finally:
-                call.interruption = None
+        failure, call.failure = call.failure, None
+        try:
+            if failure:
+                raise failure
+        finally:
+            failure = None  # or its traceback would hold it through this frame
+            if call.held:
+                call.held.release()
         return iterator
 
     def leave(self, _: None) -> None:

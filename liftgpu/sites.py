@@ -77,11 +77,15 @@ class Site:
         exits = {s for n in inside - {self.loop.header} for s in blocks[n].successors} - inside
         return any(blocks[n].nodes[-1].instruction.do is not Do.RAISE for n in exits)
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether it has a test by which it could go on until a flag is set."""
+        return self.may_end_early or not self.loop.is_for
+
     @cached_property
-    def may_be_waiting(self) -> bool:
-        """Whether it reads a variable that only another thread could assign meanwhile."""
-        shared = self.graph.cells.intersection(self.graph.reads(self.loop))
-        return not shared.issubset(self.loop.carried)
+    def shared_variables(self) -> frozenset[str]:
+        """The variables that it reads or assigns and that other functions can see."""
+        return self.graph.cells.intersection([*self.graph.reads(self.loop), *self.loop.carried])
 
     @cached_property
     def is_exposed(self) -> bool:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from time import perf_counter
 from typing import cast
 
 from liftgpu.runtime import pipelining
@@ -24,7 +25,7 @@ from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.memory import NO_FAULT, Workspace
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.outputs import Deferred
-from liftgpu.runtime.pieces import longest_piece
+from liftgpu.runtime.pieces import longest_piece, shortest_piece
 from liftgpu.runtime.runner import Progress, Runner
 
 _GROWTH = 4
@@ -39,9 +40,9 @@ def execute(
 ) -> None:
     """Run iterations from `progress.done` until the last, or until one that faults.
 
-    A stateful loop stops after one piece, since what is left of it is another job. The caller
-    releases `progress.signals` once it has taken in the results. With a `journal`, the arrays stay
-    where the kernel works, and it is the caller who undoes a run that faults.
+    A stateful loop stops after one piece, since what is left of it is another job. With a
+    `journal`, the job is part of a region's step: the arrays stay where the kernel works, and it is
+    the caller who undoes a run that faults. Raises `Preempted`, with `progress` up to date.
     """
     plan, end, deferring = job.plan, job.count, job.plan.defers
     longest = (
@@ -53,9 +54,13 @@ def execute(
         if streams and (length := pipelining.stream(cast(Runner, session), longest)):
             piece = length  # whatever is left starts with one that faults
         while progress.done < end and not (plan.stateful and progress.done):
-            progress.signals.deliver()
+            count = min(piece, longest, end - progress.done)
             progress.show(progress.settled + progress.done)
-            mark = _attempt(session, progress, min(piece, longest, end - progress.done), deferring)
+            if journal is None and end == job.count:
+                mark = _attempt_from_safepoint(job, device, session, progress, count, deferring)
+            else:  # within a step, or on the way back to an iteration that has faulted
+                progress.safepoints.poll()
+                mark = _attempt(session, progress, count, deferring)
             if isinstance(mark, Deferred):
                 end, deferring = mark.iteration, False  # so what the rerun defers is overwritten
             elif mark == NO_FAULT:
@@ -79,15 +84,39 @@ def _session(
     job: Job, device: Device | Ensemble, progress: Progress, journal: Journal | Ensemble | None
 ) -> Iterator[Session]:
     if isinstance(device, Ensemble):
-        progress.signals.hold()
+        progress.safepoints.begin(job)
         with device.session(job, progress) as session:
             yield session
         return
     assert not isinstance(journal, Ensemble)
     programs = job.programs(device)
-    progress.signals.hold()
+    progress.safepoints.begin(job)
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
         yield Runner(job, device, programs, memory, progress, journal)
+
+
+def _attempt_from_safepoint(
+    job: Job,
+    device: Device | Ensemble,
+    session: Session,
+    progress: Progress,
+    count: int,
+    deferring: bool,
+) -> int | Deferred:
+    """As `_attempt`, unless the run is preempted first. The pace may allow fewer iterations."""
+    safepoints = progress.safepoints
+    safepoints.reach(progress.traffic.seconds_in)
+    count = safepoints.pace.allow(job, count)
+    if job.plan.polls or job.plan.endless or count < job.count:
+        safepoints.watch(job.whole, resident=False)
+    start, kernel_seconds = perf_counter(), progress.kernel_seconds
+    mark = _attempt(session, progress, count, deferring)
+    if mark == NO_FAULT and (job.plan.endless or progress.done < job.count):
+        seconds = progress.kernel_seconds - kernel_seconds
+        overhead = perf_counter() - start - seconds
+        least = job.count if isinstance(device, Ensemble) else shortest_piece(job, device)
+        safepoints.pace.completed(job, count, least, seconds, overhead)
+    return mark
 
 
 def _attempt(session: Session, progress: Progress, count: int, deferring: bool) -> int | Deferred:

@@ -31,13 +31,20 @@ def is_one_piece(job: Job, device: Device) -> bool:
     return short and job.count <= MOST_ITERATIONS
 
 
+def shortest_piece(job: Job, device: Device) -> int:
+    """The iterations that it takes to keep the whole device busy."""
+    if not job.plan.parallel:
+        return 1
+    tiles = [stage.tile(device.dialect) for stage in job.plan.stages]
+    items = max([_PIECE_ITEMS[device.is_gpu], *(_PIECE_TILES * x.items for x in tiles if x)])
+    return -(-items // job.extent.width)
+
+
 def longest_piece(job: Job, device: Device, resident: bool = False) -> int:
     """If its arrays are `resident`, they need no checkpoint or room for each piece."""
     if job.indivisible:
         return MOST_ITERATIONS
-    tiles = [stage.tile(device.dialect) for stage in job.plan.stages]
-    items = max([_PIECE_ITEMS[device.is_gpu], *(_PIECE_TILES * x.items for x in tiles if x)])
-    least = -(-items // job.extent.width) if job.plan.parallel else 1
+    least = shortest_piece(job, device)
     piece = longest_work(device) // effort(job, device)
     saves = job.plan.can_fault and not (resident or isinstance(device, Accelerator))
     if saves and job.count > least:

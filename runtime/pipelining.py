@@ -126,7 +126,7 @@ class Pipeline:
         tasks = transfer.spread([partial(self._work, numbered, memory, x) for x in shares])
         try:
             while wait(tasks, _LATENCY).not_done:
-                self._progress.signals.deliver()
+                self._progress.safepoints.poll()
         finally:
             self._halt()
             wait(tasks)

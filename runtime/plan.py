@@ -13,6 +13,7 @@ from liftgpu.analysis.footprints import FIRST, LAST, Footprint, footprints
 from liftgpu.analysis.mix import Mix, mixes
 from liftgpu.analysis.ranges import Ranges
 from liftgpu.analysis.symbolic import Poly, compile_function
+from liftgpu.analysis.waiting import may_wait
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.codegen.interface import Interface, Needs
@@ -81,6 +82,18 @@ class Plan:
             forms = (stage.on(dialect) for stage in self.stages)
             self._forms[dialect] = [(form, Needs.of(form)) for form in forms]
         return self._forms[dialect]
+
+    @cached_property
+    def waits(self) -> bool:
+        """Whether one iteration may last until another thread or a handler sets a flag."""
+        return self.polls and may_wait(self._whole)
+
+    @cached_property
+    def reorders_floats(self) -> bool:
+        """Whether the places at which its iterations are cut into pieces show in the results."""
+        folds = (x.is_float for x in self._whole.outputs if isinstance(x, Fold))
+        scans = (op.result.type.is_float for op in self._whole.find("scan"))
+        return self.parallel and any((*folds, *scans))
 
     @cached_property
     def mixes(self) -> list[Mix]:

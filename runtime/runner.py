@@ -17,14 +17,14 @@ from liftgpu.runtime.memory import NO_FAULT, Workspace
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.outputs import Reference, Refuted, Totals
 from liftgpu.runtime.pieces import effort, longest_work
-from liftgpu.runtime.signals import Signals
+from liftgpu.runtime.safepoints import Safepoints
 
 
 @dataclass
 class Progress:
     """What has been committed so far. It stays true if a run is interrupted or its device fails."""
 
-    signals: Signals = field(default_factory=Signals)  # held from the first launch on
+    safepoints: Safepoints = field(default_factory=Safepoints)
     variables: dict[str, Any] = field(default_factory=dict)  # as the present job found them
     done: int = 0  # iterations of the present job
     totals: Totals = field(default_factory=Totals)  # of those
@@ -40,7 +40,7 @@ class Progress:
 
     def another(self, variables: dict[str, Any]) -> Progress:
         """For a loop that runs within this one."""
-        return Progress(self.signals, variables, traffic=self.traffic)
+        return Progress(self.safepoints, variables, traffic=self.traffic)
 
     def begin(self, job: Job) -> None:
         """Before it runs."""
@@ -105,11 +105,9 @@ class Runner:
         stages = list(launches(job, self.device, first, count))
         data = [*job.extent.words, *arrays]
         status = memory.status(stages[-1].cells.stop - 1, job.plan.can_fault)
-        # What is sure to be no longer than a piece needs no thread to listen for Ctrl-C.
-        brief = job.plan.predictable and count * effort(job, self.device) <= longest_work(
-            self.device
-        )
-        watched = job.plan.polls and not brief
+        # What is sure to be no longer than a piece needs no thread to attend it.
+        is_short = count * effort(job, self.device) <= longest_work(self.device)
+        watched = job.plan.polls and not (job.plan.predictable and is_short)
         for stage, program in zip(stages, self.programs, strict=True):
             needs, buffers = stage.needs, []
             if needs.claimed:
@@ -146,6 +144,6 @@ class Runner:
                 launch()
 
         if watched:
-            progress.signals.during(launch_on_another_thread, self.memory.interrupter())
+            progress.safepoints.attend(launch_on_another_thread, self.memory.interrupter())
         else:
             launch()

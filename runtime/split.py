@@ -25,7 +25,7 @@ from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.pricing import Estimate
 from liftgpu.runtime.profile import BRIEF, FULL, GUESSED, Profile
 from liftgpu.runtime.runner import Outcome, Progress, Runner
-from liftgpu.runtime.signals import Relay, Signals
+from liftgpu.runtime.safepoints import Relay
 from liftgpu.runtime.workload import Repetition, Workload
 
 _HANDING_OUT = 2e-4  # seconds, to wake a device's thread and to wait for it
@@ -142,17 +142,17 @@ class Crew:
             raise
 
     def together(
-        self, actions: Mapping[str, Callable[[Runner], _Result]], signals: Signals | None = None
+        self, actions: Mapping[str, Callable[[Runner], _Result]], stoppable: bool = False
     ) -> list[_Result]:
         """The results up to the first that is a fault. Later kernels are stopped, and all are if
-        one of the `signals` raises."""
+        they are `stoppable` and the run is preempted."""
         for name in actions:  # on this thread, whose clock stops for compiling
             self.on(name, lambda _: None)
         tasks = [_started(self.on, name, action) for name, action in actions.items()]
         try:
             while wait(tasks, _LATENCY).not_done:
-                if signals:
-                    signals.deliver()
+                if stoppable:
+                    self._progress.safepoints.poll()
                 self._stop(list(actions)[_needed(tasks) :])
         finally:
             while wait(tasks, 0).not_done:
@@ -171,7 +171,7 @@ class Crew:
         actions = {
             name: lambda runner, name=name: launch(name, runner, pieces[name]) for name in pieces
         }
-        return joined(list(pieces.values()), self.together(actions, self._progress.signals))
+        return joined(list(pieces.values()), self.together(actions, self._job.plan.polls))
 
     def account(self, pieces: Mapping[str, Piece], done: range, shares: Traffic) -> None:
         """Pass on what the runners have counted. Time is that of the device that took longest."""

@@ -78,7 +78,6 @@ def run(kernel, a, b, device):
     ranges = analyse(kernel, Entry(kernel.body.params, [len(a)]))
     plan = Plan(kernel, [Stage(kernel, (kernel.loop.attribute,), (0,))], ranges, "close")
     execute(Job(Extent(plan, [len(a)]), arrays), registry.find(device), progress := Progress())
-    progress.signals.release()
     assert progress.done == len(a)
     return arrays
 

@@ -3,12 +3,13 @@
 Each guarded loop gets three pieces. None of them adds a variable or leaves anything on the stack.
 
     on the way in:      take(hook.enter((iterator, *<the variables that it reads>)))
-    before each test:   if hook: take(hook.advance(iterator, <the list of a comprehension>))
+    before each test:   while hook and take(hook.advance(iterator, <the list of a comprehension>))
     on each way out:    hook.leave(None)
 
 `enter` and `advance` may run whole iterations and move the iterator past them, and the original
 loop then goes on from there. Unless they return None, `take` sets the carried variables, but for
-any whose new value is None, and replaces the iterator by `hook.settle(iterator)`.
+any whose new value is None, and replaces the iterator by `hook.settle(iterator)`. `advance` is then
+asked again, so that a run which has paused for a signal handler resumes at once.
 """
 
 from __future__ import annotations
@@ -137,25 +138,27 @@ class _Writer:
         loads = [(self._version.load_checked, name) for name in self._inputs]
         values = [*loads, ("BUILD_TUPLE", 1 + len(loads))]
         call = self._call(self._hook.enter, self._loop.is_for, values)
-        return self._assemble([*call, *self._take()])
+        return self._assemble([*call, *self._take(then=[])])
 
     def leave(self, line: int) -> _Piece:
         return self._assemble([*self._call(self._hook.leave, False), ("POP_TOP",)], line)
 
     def advance(self) -> _Piece:
-        done, depth = bytecode.Label(), self._loop.display
+        again, done, depth = bytecode.Label(), bytecode.Label(), self._loop.display
         display = ("COPY", depth + 4) if depth else ("LOAD_CONST", None)
         items = [
+            again,
             ("LOAD_CONST", self._hook),
             *self._version.to_bool,
             (self._version.jump_if_false, done),
             *self._call(self._hook.advance, self._loop.is_for, [display], 2),
-            *self._take(),
+            *self._take(then=[("POP_TOP",), ("JUMP_BACKWARD", again)]),
             done,
         ]
         return self._assemble(items)
 
-    def _take(self) -> list[Any]:
+    def _take(self, then: Sequence[Any]) -> list[Any]:
+        """`then` follows only if there were values to store, with one spare item on the stack."""
         idle = bytecode.Label()
         return [
             ("COPY", 1),
@@ -164,6 +167,7 @@ class _Writer:
             *(item for name in self._loop.carried for item in self._store(name)),
             *self._call(self._hook.settle, self._loop.is_for),
             *[("SWAP", 2)] * self._loop.is_for,
+            *then,
             idle,
             ("POP_TOP",),
         ]

@@ -33,6 +33,7 @@ from liftgpu.passes.packing import classes
 from liftgpu.passes.packing.columns import Column, Slot
 from liftgpu.passes.packing.heap import Heap
 from liftgpu.passes.packing.outboxes import Outbox
+from liftgpu.passes.read_set import ReadSet
 from liftgpu.passes.standin import StandIn
 
 MAX_TUPLE = 64
@@ -53,6 +54,7 @@ class Frame(NamedTuple):
     adapt: Callable[[Any], tuple[NDArray[Any], Any] | None] = lambda _: None
     heap: Heap | None = None  # whoever gives one closes it. Without, nothing is written back
     changing: frozenset[str] = frozenset()  # cells and globals that a helper would find stale
+    reads: ReadSet | None = None  # is told of all that others could change
 
 
 def read_local(frame: Frame, name: str) -> Any:
@@ -192,6 +194,8 @@ class Arguments:
             value = self.heap.child(parent, cast(Slot, step.key))
         else:
             value = step.read(parent, step.key)
+        if self._frame.reads:
+            _note(self._frame.reads, step, parent, value)
         if issubclass(type(value), StandIn):
             value = value._original
         self.values.append(value)
@@ -271,6 +275,18 @@ class Arguments:
             self.mirrors.append(mirror)
             self.scalars += array.shape
         return ArrayToken(dtype.type, order, dense, flags.writeable, same_as)
+
+
+def _note(reads: ReadSet, step: Step, parent: Any, value: Any) -> None:
+    """Add a step to the read set, if it reads something that can change."""
+    if step.read is read_column:
+        reads.add_column(parent, cast(Slot, step.key), value)
+    elif type(parent) is Column and step.key == "lengths":
+        reads.add_lengths(parent)
+    elif step.read in (read_global, read_attribute, read_cell, read_default):
+        owner = None if step.parent == FRAME else id(parent)
+        read = functools.partial(step.read, parent, cast(Any, step.key))
+        reads.add((step.read, owner, step.key), read, value)
 
 
 def _foreign(value: Any) -> shapes.Foreign:

@@ -32,6 +32,7 @@ from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.runtime.runner import Progress
+from liftgpu.runtime.safepoints import Preempted
 from liftgpu.runtime.split import Split
 from liftgpu.runtime.stopwatch import setup_seconds
 from liftgpu.runtime.workload import Repetition
@@ -92,6 +93,7 @@ class RegionEntry:
             fate = Fate(self._site.graph.live_after(self._site.loop), private)
             try:
                 progress.traffic = Traffic()
+                progress.safepoints.begin(job)
                 device = _resident(decision.device, job, repetition, progress.traffic)
                 kernel_seconds = self._run(
                     program,
@@ -109,6 +111,9 @@ class RegionEntry:
                     decision.observe(seconds, kernel_seconds)
                 else:
                     decision.spend(seconds)
+            except Preempted:
+                decision.spend(perf_counter() - setup_seconds() - start)
+                raise
             except LostResults:
                 raise
             except DeviceError:  # the loops inside meet it too, if it lasts, and say so
@@ -178,7 +183,8 @@ class RegionEntry:
             plans[site].add(choice.job.plan)
 
         start, settled = perf_counter(), progress.settled
-        progress.signals.hold()
+        if any(self._sites[n].may_wait for n in self._site.inner if self._sites[n].encloses):
+            progress.safepoints.expect_waiting()
         with device.active():
             queue = Queue(device, progress)
             try:

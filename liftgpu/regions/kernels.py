@@ -149,4 +149,4 @@ class Kernels:
         if self._queue.is_full or next(self._ticks) % _UNCHECKED == 0:
             self._queue.flush(whole=False)
             self._queue.work = 0
-        self._progress.signals.deliver()
+        self._progress.safepoints.poll()

@@ -124,8 +124,8 @@ class Operations:
         # A cycle would keep the region's arrays until the next full collection.
         this = weakref.proxy(self)
         self.operations: Mapping[str, Callable[..., Any]] = _STATELESS | {
-            "py.global": functools.cache(
-                lambda name: _bound(UNBOUND if name in stale else read_global(namespace, name))
+            "py.global": lambda name: _bound(
+                UNBOUND if name in stale else read_global(namespace, name)
             ),
             "py.attribute": functools.partial(Operations._attribute, this),
             "py.getitem": functools.partial(Operations._get_item, this),

@@ -13,7 +13,7 @@ from liftgpu.regions.residence import Residence
 from liftgpu.regions.spread import Spread
 from liftgpu.runtime.batch import Batcher, Command, Tally
 from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.device import Device
+from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.journal import Journal
@@ -122,6 +122,9 @@ class Queue:
             raise SideExit
 
     def _settled(self, job: Job) -> Job:
+        self._progress.safepoints.begin(job)
+        if isinstance(self.device, Accelerator):
+            self._progress.safepoints.watch(job.whole, resident=True)
         job = self.residence.settle(job)
         owners = [owner_of(part.host) for part in job.whole if part.is_written]
         self._written.update(map(id, owners))

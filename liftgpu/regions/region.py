@@ -83,7 +83,7 @@ class Region:
         stop = _FOREVER if span is None else len(span[:_FOREVER])
         careful = 0  # up to here each iteration is waited for, to find the one that faults
         while (state := self._safe).done < stop:
-            progress.signals.deliver()
+            progress.safepoints.reach(progress.traffic.seconds_in)
             progress.show(progress.settled + state.done)
             single = state.done < careful
             try:

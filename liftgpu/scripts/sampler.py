@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import _thread
-import contextlib
 import dis
-import gc
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container
 from time import perf_counter, process_time, sleep
 from types import CodeType, FrameType
 from typing import NamedTuple
+
+from liftgpu.runtime.other_threads import innermost_frames
 
 _SECONDS, _SECONDS_WHEN_IDLE = 0.005, 0.02
 _YOUTH = 1.0  # seconds of the processor's, after which samples are half as frequent
@@ -36,23 +36,6 @@ class _Sample(NamedTuple):
     is_calling: bool  # as a thread that waits is
     places: Places
     weight: float
-
-
-@contextlib.contextmanager
-def uncollected() -> Iterator[None]:
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()
-
-
-def threads() -> dict[int, FrameType]:
-    """Each thread's innermost frame. A collection meanwhile can deadlock CPython 3.11."""
-    with uncollected():
-        return sys._current_frames()
 
 
 class Sampler:
@@ -103,7 +86,7 @@ class Sampler:
                 pause = _SECONDS_WHEN_IDLE
                 continue
             # The frames are let go first, so that no variable outlives its function.
-            samples = [self._sample(*x) for x in threads().items() if x[0] != own]
+            samples = [self._sample(*x) for x in innermost_frames().items() if x[0] != own]
             earlier, tops = tops, {x.top for x in samples}
             busy = [x for x in samples if not (x.is_calling and x.top in earlier)]
             self._hasten(len(busy) < 2)

@@ -15,7 +15,6 @@ from liftgpu.precedents import Stay
 from liftgpu.reruns import Rerun
 from liftgpu.runtime.profile import PYTHON
 from liftgpu.scripts import frames
-from liftgpu.scripts.company import Company
 
 _LEAST_GAIN = 100e-6  # seconds in CPython; a shorter entry does not repay its traps
 
@@ -45,13 +44,12 @@ class Turns:
         self._ledger = ledger
         self._stack = stack
         self._top = depth - 1
-        self._hook = Hook(number)
+        self._hook = Hook(number, exposed=True, assigns_shared=bool(site.compiler.changing))
         self._nest = [site, *(terms.sites[n] for n in site.inner)]
         self._visitors: dict[int, _Visitor] = {}
         self._unclaimed = 0.0  # seconds in CPython of entries that had no turn
         self._last: Stay | None = None
         self._is_auto = terms.devices[number] == "auto"
-        self._company = Company(self._nest, site.scope.globals)
 
     @property
     def is_too_short(self) -> bool:
@@ -81,9 +79,6 @@ class Turns:
         return visitor and visitor.call.visits.get(self._number, [None])[0]
 
     def take(self, frame: FrameType, thread: int) -> Outcome:
-        if objection := self._company.objection():
-            self._ledger.stayed(self._site, objection)
-            return Outcome.LEFT
         if not (visitor := self._visitors.get(thread)):
             visitor = self._visitors[thread] = _Visitor(Call(self._terms, self._ledger))
         call = visitor.call
@@ -130,11 +125,12 @@ class Turns:
                 self._store(frame, values)
                 rerun = call.log[-1][0] if call.log else None
                 return rerun if isinstance(rerun, Rerun) else None
-        if guard := hook.guard_due(iterator):
+        while guard := hook.guard_due(iterator):
             display = self._stack.item(frame, self._top - loop.display) if loop.display else None
             values = guard.advance(iterator, False, display, cast(FrameType, frames.View(frame)))
-            if values is not None:
-                self._store(frame, values)
+            if values is None:
+                break
+            self._store(frame, values)
         return None
 
     def _inputs(self, frame: FrameType) -> list[Any]:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from liftgpu.decorator import check_plain, version_for
 from liftgpu.errors import Declined, LiftWarning
 from liftgpu.options import debugging
+from liftgpu.runtime.other_threads import uncollected
 from liftgpu.scripts.imports import own_imports
 from liftgpu.scripts.outline import Outline
-from liftgpu.scripts.sampler import uncollected
 from liftgpu.scripts.scout import Scout
 from liftgpu.scripts.traps import Traps
 

@@ -91,7 +91,7 @@ class Dispatch:
         return outcome
 
     def _run(self, pieces: Sequence[Piece], places: Sequence[str | None], common: _Common) -> None:
-        tasks = Tasks(self._client, self._kept, self._progress.signals)
+        tasks = Tasks(self._client, self._kept, self._progress.safepoints)
         sent = [self._submit(tasks, *pair, common) for pair in zip(pieces, itertools.cycle(places))]
         found = zip(pieces, sent, tasks.receipts(), strict=False)
         self._results = [(piece, *order, receipt) for piece, order, receipt in found]

@@ -18,7 +18,7 @@ from liftgpu.runtime.cluster.network import large_tasks
 from liftgpu.runtime.cluster.worker import Parcel, Receipt
 from liftgpu.runtime.memory import NO_FAULT
 from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.signals import Signals
+from liftgpu.runtime.safepoints import Safepoints
 
 _FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
 _BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later pieces needless
@@ -37,11 +37,11 @@ class Task(NamedTuple):
 class Tasks:
     """Those of one run."""
 
-    def __init__(self, client: Any, kept: dict[object, Task], signals: Signals) -> None:
+    def __init__(self, client: Any, kept: dict[object, Task], safepoints: Safepoints) -> None:
         """`kept` is what the cluster has of the data that the loop only reads, by their digests."""
         self._client = client
         self._kept = kept
-        self._signals = signals
+        self._safepoints = safepoints
         self._data: dict[object, Task] = {}
         self._pieces: list[Task] = []
 
@@ -105,7 +105,7 @@ class Tasks:
     def _wait(self, is_ready: Callable[[], bool]) -> None:
         pause, due = _FIRST_WAIT, time.perf_counter() + _BETWEEN_CHECKS
         while not is_ready():
-            self._signals.deliver()
+            self._safepoints.poll()
             if self._client.status == "closed":
                 raise DeviceError("The Dask client has been closed.")
             if time.perf_counter() > due:

@@ -31,7 +31,7 @@ from liftgpu.runtime.model import ONE_THREAD, Forecaster
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.runner import Progress, Runner
-from liftgpu.runtime.signals import Signals
+from liftgpu.runtime.safepoints import Safepoints
 from liftgpu.runtime.workload import Workload, size_class
 
 _MOST_PLANS = 64
@@ -82,12 +82,15 @@ class Receipt(NamedTuple):
     refuted: int | None = None  # the number of an array in which claims conflicted
 
 
-class _Cancellation(Signals):
+class _Cancellation(Safepoints):
     """Dask cannot stop a thread, so a kernel whose result nobody waits for has to stop itself."""
 
     listens = True
 
-    def deliver(self) -> None:
+    def reach(self, copy_seconds: float) -> None:
+        self.poll()
+
+    def poll(self) -> None:
         worker = get_worker()
         task = worker.state.tasks.get(worker.get_current_task())
         if task is None or task.state == "cancelled":

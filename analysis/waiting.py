@@ -1,0 +1,67 @@
+"""Inner loops that poll a flag, such as `while not stop.is_set()`.
+
+A kernel reads its inputs once, so within one iteration it never sees the flag change. Such a loop
+shows by an exit test that the loop itself can never change, or by having no exit at all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from liftgpu.ir.kernel import WRITES, Kernel, array_of
+from liftgpu.ir.model import LOOPS, Block, Const, Label, Op, Value
+from liftgpu.ir.types import Type
+
+
+def may_wait(kernel: Kernel) -> bool:
+    """Whether one iteration of its outermost loop may wait for another thread or a handler."""
+    return any(_polls_a_flag(op) for op in kernel.loop.body.walk() if op.kind in LOOPS)
+
+
+def _polls_a_flag(loop: Op) -> bool:
+    if loop.kind == "loop" and not loop.has_exit:
+        return True
+    definitions, varying = loop.body.definitions(), _varying(loop)
+    exits = loop.body.escapes() - {loop.attribute}
+
+    def is_flag(value: Value) -> bool:
+        """Whether it is invariant, or a logical combination with something that is."""
+        if isinstance(value, Const) or value.type is not Type.BOOL:
+            return False
+        if value not in varying:
+            return True
+        return value in definitions and any(map(is_flag, definitions[value].operands))
+
+    return any(map(is_flag, _exit_tests(loop.body, exits)))
+
+
+def _exit_tests(body: Block, exits: set[Label]) -> Iterator[Value]:
+    """The conditions of the branches that have an arm which goes straight to one of the exits."""
+    for op in body.walk():
+        ends = (arm.ops[-1] for arm in op.bodies) if op.kind == "if" else ()
+        if any(end.kind == "jump" and end.attribute in exits for end in ends):
+            yield op.operands[0]
+
+
+def _varying(loop: Op) -> set[Value]:
+    """The values that the loop itself changes from one iteration to the next.
+
+    Storing a constant does not count as a change, since that is how a loop clears its own flag.
+    """
+    stores = [op for op in loop.body.walk() if op.kind in WRITES]
+    stores = [op for op in stores if not isinstance(op.operands[-1], Const)]
+    varying = set(loop.body.params)
+    for op in loop.body.walk():
+        is_overwritten = op.kind == "load" and any(_may_meet(op, store) for store in stores)
+        if op.bodies or is_overwritten or not varying.isdisjoint(op.operands):
+            varying.update(op.results)
+        for body in op.bodies:
+            varying.update(body.params)
+    return varying
+
+
+def _may_meet(load: Op, store: Op) -> bool:
+    if array_of(store) is not load.attribute:
+        return False
+    subscripts = zip(load.operands, store.operands[:-1], strict=True)
+    return not any(isinstance(a, Const) and isinstance(b, Const) and a != b for a, b in subscripts)
