@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, cast, overload
 
 from liftgpu.errors import Declined, LiftError, LiftWarning
+from liftgpu.frontend import versions
 from liftgpu.options import Mark, Options, block_shape, canonical, debugging
 from liftgpu.passes.standin import StandIn
 
@@ -175,25 +176,22 @@ def check_plain(code: CodeType) -> None:
         raise Declined("It is a generator or a coroutine.", "Move the loop to a plain function.")
 
 
-def version_for(code: CodeType) -> Version | str:
-    """What the code is to be read as, or why it cannot be."""
-    from liftgpu.frontend import versions
-
-    if not (version := versions.current()):
-        name, number = sys.implementation.name, sys.version.split()[0]
-        return f"liftgpu does not know the bytecode of {name} {number}. Use CPython 3.11 to 3.14."
+def version_for(code: CodeType) -> Version:
+    """What the code is to be read as. Raises `Declined` if it cannot be read."""
+    version = versions.current()
     if len(code.co_code) > MAX_CODE_BYTES:
-        return f"It has over {MAX_CODE_BYTES} bytes of bytecode. Move the loop to its own function."
+        raise Declined(
+            f"It has over {MAX_CODE_BYTES} bytes of bytecode.", "Move the loop to its own function."
+        )
     return version
 
 
 def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
-    if isinstance(version := version_for(function.__code__), str):
-        return version
-    # Only now, since `bytecode` may not even import on a Python that it does not know.
-    from liftgpu.guarded import Guarded
-
     try:
+        version = version_for(function.__code__)
+        # Only now, since `bytecode` may not even import on a Python that it does not know.
+        from liftgpu.guarded import Guarded
+
         return Guarded(function, marks, version)
     except Declined as declined:
         return str(declined)

@@ -35,7 +35,8 @@ def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
     """Of a parallel loop that liftgpu found itself."""
     if not (descent := _descent(job, variant)):
         return False
-    items, cheap = job.count * job.extent.width, descent.overhead * 2 * _GAIN <= descent.work
+    items = max(job.count * job.extent.width, 1)  # any loop of the nest may be empty
+    cheap = descent.overhead * 2 * _GAIN <= descent.work
     if variant.reorders and descent.items >= min(job.count, _ENOUGH_ITEMS):
         # The inner loops need no atomic sums, and keep CPython's order.
         return cheap or _is_affordable(descent, device)

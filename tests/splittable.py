@@ -6,7 +6,7 @@ import numpy as np
 
 from liftgpu import parallel_loop
 from tests.support import compare, define, integers, reals
-from tests.test_generated import BATCHES, batch_of
+from tests.test_generated import batch_of
 
 # The parallel conformance cases that one device or worker has to itself.
 UNSPLIT = {
@@ -58,7 +58,7 @@ def conforms(case, device):
 def generated(strategy, device, config):
     split = []
 
-    @batch_of(config, len(device), BATCHES * (config.getoption("programs") or 6), strategy)
+    @batch_of(config, len(device), config.getoption("programs") or 6, strategy)
     def check(program):
         function = program.function()
         lifted = parallel_loop(*program.marks, device=device)(function)

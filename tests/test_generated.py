@@ -15,13 +15,33 @@ from tests.idiom_generator import idiomatic_programs
 from tests.interpreted import interpreting
 from tests.support import compare
 
-QUICK = {"interpreter": 128, "cpu": 80, "opencl": 16, "cuda": 64}  # `make fuzz` has thousands
-BATCHES = 8  # so that workers can share them
+# Programs come in batches, so that workers can share them. `make fuzz` has thousands of programs.
+BATCHES = 8
+SMALLEST_BATCH = 8  # programs, so that the share of them that is compiled means something
+QUICK = {  # how many programs there are of each kind
+    programs: {"interpreter": 128, "cpu": 80, "opencl": 16, "cuda": 64},
+    idiomatic_programs: {"interpreter": 64, "cpu": 40, "opencl": 16, "cuda": 32},
+}
 
 
-def batch_of(config, number, count, strategy=programs):
+def pytest_generate_tests(metafunc):
+    if "strategy" not in metafunc.fixturenames:
+        return
+    cases = []
+    for name, strategy in {"scalar": programs, "idiomatic": idiomatic_programs}.items():
+        for where, quick in QUICK[strategy].items():
+            count = metafunc.config.getoption("programs") or quick
+            size = max(-(-count // BATCHES), SMALLEST_BATCH)
+            marks = [pytest.mark.bytecode] if where == "interpreter" else []
+            cases += [
+                pytest.param(strategy, where, n, size, marks=marks, id=f"{name}-{where}-{n}")
+                for n in range(-(-count // size))
+            ]
+    metafunc.parametrize(("strategy", "where", "number", "size"), cases)
+
+
+def batch_of(config, number, size, strategy=programs):
     def decorate(test):
-        size = -(-count // BATCHES)
         phases = [Phase.generate, *[Phase.shrink] * bool(config.getoption("programs"))]
         test = settings(max_examples=size, phases=phases, report_multiple_bugs=False)(
             given(strategy())(test)
@@ -31,22 +51,15 @@ def batch_of(config, number, count, strategy=programs):
     return decorate
 
 
-@pytest.mark.parametrize("number", range(BATCHES))
-@pytest.mark.parametrize(
-    "where", [pytest.param("interpreter", marks=pytest.mark.bytecode), "cpu", "opencl", "cuda"]
-)
-@pytest.mark.parametrize("strategy", [programs, idiomatic_programs], ids=["scalar", "idiomatic"])
 def test_programs_behave_as_in_cpython(
-    strategy, where, number, pytestconfig, record_property, request
+    strategy, where, number, size, pytestconfig, record_property, request
 ):
     if number % 2:
         request.getfixturevalue("tuned")
     device = "cpu" if where == "interpreter" else available(where)
     tally = Counter()
 
-    count = pytestconfig.getoption("programs") or QUICK[where] // (1 if strategy is programs else 2)
-
-    @batch_of(pytestconfig, number, count, strategy)
+    @batch_of(pytestconfig, number, size, strategy)
     def check(program):
         function = program.function()
         lifted = parallel_loop(*program.marks, device=device)(function)
@@ -60,9 +73,7 @@ def test_programs_behave_as_in_cpython(
 
     check()
     record_property("tally", (f"{where}, {strategy.__name__}", dict(tally)))
-    assert tally["in parallel"] + tally["in order"] >= tally["programs"] / 2 or (
-        tally["programs"] < 8 and strategy is not programs
-    )
+    assert tally["in parallel"] + tally["in order"] >= tally["programs"] / 2
 
 
 @pytest.mark.parametrize("number", range(4))
@@ -72,7 +83,7 @@ def test_cuda_source_compiles_with_no_gpu(number, pytestconfig, request):
     pytest.importorskip("cuda.bindings.nvrtc")
     built = []
 
-    @batch_of(pytestconfig, BATCHES + number, 8 * BATCHES)
+    @batch_of(pytestconfig, BATCHES + number, SMALLEST_BATCH)
     def check(program):
         lifted = parallel_loop(*program.marks)(program.function())
         with contextlib.suppress(LiftError), warnings.catch_warnings(action="ignore"):

@@ -25,7 +25,7 @@ from tests.idiom_generator import idiomatic_programs
 from tests.interpreted import interpreting
 from tests.support import ROOT, compare, define, in_parallel, observe, placed, reals
 from tests.test_conformance import CASES
-from tests.test_generated import BATCHES, batch_of
+from tests.test_generated import batch_of
 from tests.test_idioms import ALL as IDIOMS
 from tests.test_idioms import cases
 
@@ -95,7 +95,7 @@ def test_idioms(pytestconfig):
 def test_generated_programs(strategy, pytestconfig):
     count = pytestconfig.getoption("programs")
 
-    @batch_of(pytestconfig, 0, (count or 10) * BATCHES, strategy)
+    @batch_of(pytestconfig, 0, count or 10, strategy)
     def check(program):
         function = program.function()
         assert_alike(function, made := copies(function), program.arguments)

@@ -280,7 +280,22 @@ def test_a_loop_that_waits_for_a_handler_ends():
         while running:
             steps += 1
     """
-    assert "assign to `running`" in reasons(alike(source, device="cpu"), "<module>")
+    assert on_cpu(alike(source, device="cpu")) == {("<module>", "while")}
+
+
+def test_an_unknown_python_runs_the_script_with_one_warning():
+    write(NEST.replace("400", "100") + "import sys; print(total, 'liftgpu.guarded' in sys.modules)")
+    start = """if True:
+        import runpy
+        from liftgpu.frontend import versions
+        from liftgpu.scripts.settings import Settings
+        from liftgpu.scripts.watch import watcher
+        versions._KNOWN.clear()
+        watcher.add(Settings("script.py", "script.py", "cpu", ""))
+        runpy.run_path("script.py")"""
+    done = python("-c", start)
+    assert done.stdout == f"{3 * 100**2 * sum(range(100))} False\n"
+    assert done.stderr.count("It runs in CPython. liftgpu does not know the bytecode") == 1
 
 
 @pytest.mark.bytecode

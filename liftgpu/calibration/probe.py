@@ -11,7 +11,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 from liftgpu.call import Call
-from liftgpu.errors import DeviceError
+from liftgpu.errors import Declined, DeviceError
 from liftgpu.frontend import versions
 from liftgpu.guarded import Captured, Guarded
 from liftgpu.options import Mark, Options
@@ -60,9 +60,10 @@ _quiet = _Quiet()
 
 class Probe:
     def __init__(self, function: Callable[..., Any], marks: str = "i", tuned: bool = False) -> None:
-        version = versions.current()
-        if not version:
-            raise DeviceError("liftgpu does not know this Python's bytecode.")
+        try:
+            version = versions.current()
+        except Declined as declined:
+            raise DeviceError(str(declined)) from None
         self._function = cast(FunctionType, function)
         self._guarded = Guarded(
             self._function, [Mark(tuple(marks), Options(tuned=tuned))], version, quiet=True

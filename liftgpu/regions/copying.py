@@ -52,8 +52,6 @@ COPIES, FILLS = (copy1, copy2, copy3), (fill1, fill2, fill3)
 
 @functools.cache
 def compiler(function: Any) -> LoopCompiler:
-    version = versions.current()
-    assert version
-    graph = Graph(function.__code__, version)
+    graph = Graph(function.__code__, versions.current())
     candidates = {loop.site: Candidate(loop.name, True, Options()) for loop in graph.loops}
     return LoopCompiler(graph, graph.loops[0], candidates)

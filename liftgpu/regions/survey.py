@@ -39,6 +39,8 @@ class Survey:
             return NOTHING_ASSIGNED
         if not (choice := self._chooser.choose(site, bound_variables(names, values), span)):
             return None
+        if choice.job.count <= 0:  # a counted `while` whose test fails at once
+            return NOTHING_ASSIGNED
         if self._chooser.site(site).is_candidate:
             self.found.append((self._chooser.site(site), choice.job))
         self._written.update(id(owner_of(x.host)) for x in choice.job.whole if x.is_written)

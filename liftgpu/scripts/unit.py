@@ -119,8 +119,7 @@ class Unit:
 
         # A handler that raised would leave NumPy half imported, and an import makes no garbage.
         with Signals(), uncollected():
-            if isinstance(version := version_for(self.code), str):
-                raise Declined(version)
+            version = version_for(self.code)
             from liftgpu.scripts.takeover import Takeover
 
             self._takeover = Takeover(self._outline, frame, version, self._device, self)

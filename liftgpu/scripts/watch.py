@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
 from liftgpu.errors import Declined, LiftWarning
+from liftgpu.frontend import versions
 from liftgpu.scripts.imports import own_imports
 from liftgpu.scripts.outline import has_loops
 from liftgpu.scripts.sampler import Places, Sampler
@@ -67,11 +68,12 @@ class Watcher:
     def add(self, settings: Settings) -> Watch:
         """Raises `DeviceError` if the device is missing."""
         watch = Watch(settings)
-        if watch.is_eager and settings.device != "dask":  # whose client the script will start
-            from liftgpu.runtime import places
-
-            places.find(settings.device)
         try:
+            versions.check_known()
+            if watch.is_eager and settings.device != "dask":  # whose client the script will start
+                from liftgpu.runtime import places
+
+                places.find(settings.device)
             if not self._sampler:
                 self._traps = traps()
                 self._sampler = Sampler(self._watches, self._take)

@@ -1,18 +1,37 @@
-"""What differs between versions of CPython. Nothing outside this package asks for the version."""
+"""What differs between versions of CPython. Nothing outside this package asks for the version.
+
+This module imports nothing heavy, since `liftgpu run` consults it before the script starts.
+"""
 
 from __future__ import annotations
 
+import pkgutil
 import sys
+from typing import TYPE_CHECKING, cast
 
-from liftgpu.frontend.versions.common import Version
-from liftgpu.frontend.versions.py311 import PY311
-from liftgpu.frontend.versions.py312 import PY312
-from liftgpu.frontend.versions.py313 import PY313
-from liftgpu.frontend.versions.py314 import PY314
+from liftgpu.errors import Declined
 
-_KNOWN = {(3, 11): PY311, (3, 12): PY312, (3, 13): PY313, (3, 14): PY314}
+if TYPE_CHECKING:
+    from liftgpu.frontend.versions.common import Version
+
+_KNOWN = {
+    (3, 11): "py311:PY311",
+    (3, 12): "py312:PY312",
+    (3, 13): "py313:PY313",
+    (3, 14): "py314:PY314",
+}
 
 
-def current() -> Version | None:
-    """The running interpreter's version, or None if its bytecode is not known."""
-    return _KNOWN.get(sys.version_info[:2]) if sys.implementation.name == "cpython" else None
+def check_known() -> None:
+    """Raise `Declined` unless liftgpu knows this interpreter's bytecode and frames."""
+    if sys.implementation.name != "cpython" or sys.version_info[:2] not in _KNOWN:
+        name, number = sys.implementation.name, sys.version.split()[0]
+        raise Declined(
+            f"liftgpu does not know the bytecode of {name} {number}.", "Use CPython 3.11 to 3.14."
+        )
+
+
+def current() -> Version:
+    """The running interpreter's version. Raises `Declined` if it is not known."""
+    check_known()
+    return cast("Version", pkgutil.resolve_name(f"{__name__}.{_KNOWN[sys.version_info[:2]]}"))
