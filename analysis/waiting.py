@@ -6,41 +6,55 @@ shows by an exit test that the loop itself can never change, or by having no exi
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
 from liftgpu.ir.kernel import WRITES, Kernel, array_of
-from liftgpu.ir.model import LOOPS, Block, Const, Label, Op, Value
+from liftgpu.ir.model import LOOPS, Block, Const, Op, Value
 from liftgpu.ir.types import Type
 
 
 def may_wait(kernel: Kernel) -> bool:
     """Whether one iteration of its outermost loop may wait for another thread or a handler."""
-    return any(_polls_a_flag(op) for op in kernel.loop.body.walk() if op.kind in LOOPS)
+    inner = [op for op in kernel.loop.body.walk() if op.kind in LOOPS]
+    if any(map(_exits_on_a_flag, inner)):
+        return True
+    # A `return` is a fault. So are many checks, but few of those are the same in every iteration.
+    fault_tests = [test for loop in inner for test in _tests_before(loop.body, _is_fault)]
+    return _has_a_flag(fault_tests, kernel.loop)
 
 
-def _polls_a_flag(loop: Op) -> bool:
+def _exits_on_a_flag(loop: Op) -> bool:
     if loop.kind == "loop" and not loop.has_exit:
         return True
-    definitions, varying = loop.body.definitions(), _varying(loop)
     exits = loop.body.escapes() - {loop.attribute}
+    tests = _tests_before(loop.body, lambda end: end.kind == "jump" and end.attribute in exits)
+    return _has_a_flag(tests, loop)
+
+
+def _is_fault(end: Op) -> bool:
+    return end.kind in ("fault", "return")
+
+
+def _tests_before(body: Block, is_exit: Callable[[Op], bool]) -> list[Value]:
+    """The conditions of the branches that have an arm which ends in an exit."""
+    branches = (op for op in body.walk() if op.kind == "if")
+    return [op.operands[0] for op in branches if any(is_exit(arm.ops[-1]) for arm in op.bodies)]
+
+
+def _has_a_flag(tests: Sequence[Value], loop: Op) -> bool:
+    """Whether one is invariant in the loop, or a logical combination with something that is."""
+    if not tests:
+        return False
+    definitions, varying = loop.body.definitions(), _varying(loop)
 
     def is_flag(value: Value) -> bool:
-        """Whether it is invariant, or a logical combination with something that is."""
         if isinstance(value, Const) or value.type is not Type.BOOL:
             return False
         if value not in varying:
             return True
         return value in definitions and any(map(is_flag, definitions[value].operands))
 
-    return any(map(is_flag, _exit_tests(loop.body, exits)))
-
-
-def _exit_tests(body: Block, exits: set[Label]) -> Iterator[Value]:
-    """The conditions of the branches that have an arm which goes straight to one of the exits."""
-    for op in body.walk():
-        ends = (arm.ops[-1] for arm in op.bodies) if op.kind == "if" else ()
-        if any(end.kind == "jump" and end.attribute in exits for end in ends):
-            yield op.operands[0]
+    return any(map(is_flag, tests))
 
 
 def _varying(loop: Op) -> set[Value]:

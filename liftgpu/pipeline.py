@@ -165,6 +165,4 @@ def _overlap(job: Job) -> Reason | None:
 
 @functools.lru_cache(maxsize=256)
 def lifted_helper(code: CodeType) -> Function:
-    version = versions.current()
-    assert version
-    return verified(lift_helper(Graph(code, version)))
+    return verified(lift_helper(Graph(code, versions.current())))

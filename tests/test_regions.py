@@ -1,7 +1,9 @@
 """Time loops whose data stays on the device."""
 
 import gc
+import itertools
 import math
+import signal
 import textwrap
 import threading
 import tracemalloc
@@ -246,15 +248,17 @@ def test_a_device_that_fails_in_a_region_loses_nothing(accelerator, monkeypatch)
 
 
 def test_an_interrupt_leaves_whole_steps(device, monkeypatch):
-    def interrupt(self):
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
+    found, u, waits = registry.find(device), np.zeros(N), itertools.count()
+    original = found.run
 
-    calls, u = iter(range(1, 120)), np.zeros(N)
+    def run_and_interrupt(batch):
+        seconds = original(batch)
+        if next(waits) == 2:
+            signal.raise_signal(signal.SIGINT)
+        return seconds
+
+    monkeypatch.setattr(found, "run", run_and_interrupt)
     f = stepper("for i in range(N): u[i] += 1; s += 1\nfor i in range(N): u[i] += 1", N=N)
-    monkeypatch.setattr("liftgpu.runtime.signals.Signals.deliver", interrupt)
-    monkeypatch.setattr("liftgpu.runtime.signals.Signals.release", lambda self: None)
-    monkeypatch.setattr("liftgpu.runtime.signals.Signals.hold", lambda self: None)
     with pytest.raises(KeyboardInterrupt):
         parallel_loop("i", device=device)(f)(u, u, 10**6)
     assert u[0] > 0

@@ -283,6 +283,61 @@ def test_a_loop_that_waits_for_a_handler_ends():
     assert on_cpu(alike(source, device="cpu")) == {("<module>", "while")}
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while self.running: self.steps += 1",
+        "for _ in range(3):\n            while not self.stopped.is_set(): self.steps += 1",
+    ],
+    ids=["attribute", "event"],
+)
+def test_a_service_stops_when_its_handler_says_so(loop):
+    source = f"""\
+import signal, threading
+
+class Service:
+    def __init__(self):
+        self.running, self.stopped, self.steps = True, threading.Event(), 0
+
+    def stop(self, *_):
+        self.running = False
+        self.stopped.set()
+
+    def serve(self):
+        {loop}
+
+service = Service()
+signal.signal(signal.SIGALRM, service.stop)
+signal.setitimer(signal.ITIMER_REAL, 2)
+service.serve()
+print(service.steps > 0)
+"""
+    done, loops = lifted(source, device="cpu")
+    assert seen(done) == (0, "True\n", "")
+    assert any(x["launches"] for x in loops)
+
+
+def test_a_handler_saves_the_step_that_goes_with_the_array():
+    source = """
+        import signal, sys
+        import numpy as np
+
+        def save(*_):
+            print(step <= u.min() <= u.max() <= step + 1)
+            sys.exit()
+
+        u, step = np.zeros(64), 0
+        signal.signal(signal.SIGALRM, save)
+        signal.setitimer(signal.ITIMER_REAL, 3)
+        for step in range(10**11):
+            for i in range(64):
+                u[i] += 1.0
+    """
+    done, loops = lifted(source, device="cpu")
+    assert seen(done) == (0, "True\n", "")
+    assert on_cpu(loops)
+
+
 def test_an_unknown_python_runs_the_script_with_one_warning():
     write(NEST.replace("400", "100") + "import sys; print(total, 'liftgpu.guarded' in sys.modules)")
     start = """if True:

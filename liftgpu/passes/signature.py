@@ -33,7 +33,7 @@ from liftgpu.passes.packing import classes
 from liftgpu.passes.packing.columns import Column, Slot
 from liftgpu.passes.packing.heap import Heap
 from liftgpu.passes.packing.outboxes import Outbox
-from liftgpu.passes.read_set import ReadSet
+from liftgpu.passes.read_set import VOLATILE, ReadSet, volatile
 from liftgpu.passes.standin import StandIn
 
 MAX_TUPLE = 64
@@ -61,6 +61,7 @@ def read_local(frame: Frame, name: str) -> Any:
     return frame.locals.get(name, UNBOUND)
 
 
+@volatile
 def read_global(owner: Frame | FunctionType, name: str) -> Any:
     if isinstance(owner, Frame):
         namespaces = owner.globals, owner.builtins
@@ -74,10 +75,12 @@ def read_global(owner: Frame | FunctionType, name: str) -> Any:
     return UNBOUND
 
 
+@volatile
 def read_attribute(module: ModuleType, name: str) -> Any:
     return vars(module).get(name, UNBOUND)
 
 
+@volatile
 def read_cell(function: FunctionType, name: str) -> Any:
     assert function.__closure__
     try:
@@ -86,6 +89,7 @@ def read_cell(function: FunctionType, name: str) -> Any:
         return UNBOUND
 
 
+@volatile
 def read_default(function: FunctionType, position: int) -> Any:
     code, defaults = function.__code__, function.__defaults__ or ()
     if position >= code.co_argcount:
@@ -283,7 +287,9 @@ def _note(reads: ReadSet, step: Step, parent: Any, value: Any) -> None:
         reads.add_column(parent, cast(Slot, step.key), value)
     elif type(parent) is Column and step.key == "lengths":
         reads.add_lengths(parent)
-    elif step.read in (read_global, read_attribute, read_cell, read_default):
+    elif type(parent) is Column and step.key == "stack":
+        reads.add_stack(parent)
+    elif step.read in VOLATILE:
         owner = None if step.parent == FRAME else id(parent)
         read = functools.partial(step.read, parent, cast(Any, step.key))
         reads.add((step.read, owner, step.key), read, value)

@@ -25,6 +25,7 @@ from liftgpu.passes.idioms.registry import IDIOMS, idiom
 from liftgpu.passes.library import ATTRIBUTES, METHODS
 from liftgpu.passes.packing import classes
 from liftgpu.passes.packing.columns import By, Slot
+from liftgpu.passes.read_set import volatile
 from liftgpu.passes.scalars import Raises
 from liftgpu.passes.shapes import NOTHING, Instance, Object, Packed, Static, Tuple, describe
 from liftgpu.passes.signature import FRAME, read_attribute
@@ -32,6 +33,7 @@ from liftgpu.passes.standin import StandIn
 from liftgpu.passes.walk import NONE, Walk, static
 
 
+@volatile
 def _read_member(_: Any, key: tuple[type, str]) -> tuple[Any, ...]:
     """What sort of thing a class has under a name, and then the parts of that."""
     found = classes.member(*key)
@@ -41,7 +43,7 @@ def _read_member(_: Any, key: tuple[type, str]) -> tuple[Any, ...]:
     if kind is property:
         return "property", found.fget, found.fset
     if kind is staticmethod or kind is classmethod:
-        return kind.__name__, found.__func__
+        return "staticmethod" if kind is staticmethod else "classmethod", found.__func__
     if kind is FunctionType or issubclass(kind, StandIn):
         return "method", found
     if kind is classes.FIELD:

@@ -30,6 +30,7 @@ from liftgpu.passes.packing.columns import (
     content,
 )
 from liftgpu.passes.packing.heap import STACK
+from liftgpu.passes.read_set import volatile
 from liftgpu.passes.scalars import Num, Raises, Scalars
 from liftgpu.passes.shapes import NOTHING, Number, Object, Packed, View
 from liftgpu.passes.signature import ColumnToken, read_column
@@ -40,6 +41,7 @@ _SHORT_TUPLE = 8  # up to this length, each position of a column's tuples is a c
 _MISSING, _NONE = type(UNBOUND), type(None)
 
 
+@volatile
 def _read_content(column: Column, slot: Slot) -> Any:
     return content(column.objects[0], slot)
 
