@@ -2,7 +2,7 @@
 
 The dependence test takes different arrays, and different elements of one, to be different memory.
 That is no property of the code, so the guard asks here on every entry. Arguments that are the very
-same view have already become one array.
+same view have already become one array. `mappings` finds what addresses do not show.
 """
 
 from __future__ import annotations
@@ -10,11 +10,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-# Deciding overlap exactly is NP-complete. Usual views take a handful of steps.
-_MAX_WORK: Any = 10_000  # some versions of NumPy declare a narrower type than they take
+from liftgpu.analysis.mappings import find_alias, lender_of, share_addresses
 
 
 def find_overlap(
@@ -27,7 +25,7 @@ def find_overlap(
         if not part.flags.forc and _folds(part):
             return k, k
         for other, used in enumerate(touched):
-            if other != k and _share(part, used):
+            if other != k and share_addresses(part, used):
                 return k, other
     return None
 
@@ -41,16 +39,11 @@ def are_apart(arrays: Sequence[NDArray[Any]], written: Sequence[int]) -> bool:
         for position, other in enumerate(arrays):
             # Two arrays that each own their memory are the usual case, and the quickest to tell.
             separate = other is not array and flags.owndata and other.flags.owndata
-            if position != k and not separate and _share(array, other):
+            if position != k and not separate and share_addresses(array, other):
                 return False
+        if not flags.owndata and lender_of(array) is not None and find_alias([array], arrays):
+            return False
     return True
-
-
-def _share(a: NDArray[Any], b: NDArray[Any]) -> bool:
-    try:
-        return bool(np.shares_memory(a, b, max_work=_MAX_WORK))
-    except np.exceptions.TooHardError:
-        return True
 
 
 def _folds(array: NDArray[Any]) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from liftgpu.analysis.entry import Conditions, Entry
+from liftgpu.analysis.mappings import find_alias, lender_of
 from liftgpu.cargo import Shipper
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.kernel import Kernel
@@ -71,7 +72,9 @@ class Variants:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._measured(known, kernel, arguments)
         variant, extent = accepted(found)
-        return Job(extent, arguments.arrays, arguments.mirrors, cargo), variant
+        job = Job(extent, arguments.arrays, arguments.mirrors, cargo)
+        _check_mappings(job)
+        return job, variant
 
     def finding(self, frame: Frame) -> Finding | None:
         """Of an entry for which `job` has been asked."""
@@ -122,6 +125,23 @@ class Variants:
             found = entry.conditions(), variant
             known.variants = [*known.variants[1 - MAX_VARIANTS :], found]
         return found
+
+
+def _check_mappings(job: Job) -> None:
+    """Decline a job that writes a file which it also reaches at another address.
+
+    It cannot even run in order, since C compilers tell by addresses whether to vectorise.
+    """
+    parts = job.whole
+    if all(lender_of(part.host) is None for part in parts if part.is_written):
+        return
+    written, touched = [x.host[x.written] for x in parts], [x.host[x.touched] for x in parts]
+    if pair := find_alias(written, touched):
+        target, other = (parts[k].array.name for k in pair)
+        raise Declined(
+            f"It writes `{target}`, which may map the same file or shared memory as `{other}`.",
+            "To have it compiled, take both arrays from one mapping.",
+        )
 
 
 def attempt(step: Callable[[], _Result]) -> _Result | Reason:

@@ -7,27 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.analysis.mappings import Address
 from liftgpu.runtime import dlpack, registry
 from liftgpu.runtime.cuda import Cuda
 from liftgpu.runtime.dlpack import Layout
 from liftgpu.runtime.mirror import Mirror
 
 
-class _Address:
-    def __init__(self, layout: Layout, writable: bool, owner: object) -> None:
-        self.owner = owner
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (layout.pointer, not writable),
-            "shape": layout.shape,
-            "strides": layout.strides,
-            "typestr": layout.dtype.str,
-        }
-
-
 def outline(layout: Layout, owner: object, writable: bool = True) -> NDArray[Any]:
     """An array at the device's address, to reckon shapes and overlaps with. It must not be read."""
-    return np.asarray(_Address(layout, writable, owner))
+    interface = {
+        "version": 3,
+        "data": (layout.pointer, not writable),
+        "shape": layout.shape,
+        "strides": layout.strides,
+        "typestr": layout.dtype.str,
+    }
+    return np.asarray(Address(interface, owner))
 
 
 def adapt(value: Any) -> tuple[NDArray[Any], Mirror] | None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from liftgpu.analysis.mappings import find_alias, lender_of
 from liftgpu.regions.program import SideExit
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.in_place import is_addressable
@@ -97,7 +98,12 @@ def check_mirrorable(array: NDArray[Any]) -> NDArray[Any]:
 
 def check_unshared(owner: NDArray[Any], mirrored: Iterable[NDArray[Any]]) -> None:
     """Two arrays that do not own their memory may have the same, unknown to their mirrors."""
-    for other in mirrored:
+    others = [other for other in mirrored if other is not owner]
+    for other in others:
         borrowed = not (owner.flags.owndata and other.flags.owndata)
-        if borrowed and other is not owner and np.may_share_memory(owner, other):
+        if borrowed and np.may_share_memory(owner, other):
+            raise SideExit
+    if lender_of(owner) is not None:
+        writable = [x for x in (owner, *others) if x.flags.writeable]
+        if find_alias(writable, [owner, *others]):
             raise SideExit
