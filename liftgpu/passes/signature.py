@@ -61,13 +61,16 @@ def read_local(frame: Frame, name: str) -> Any:
     return frame.locals.get(name, UNBOUND)
 
 
+def global_namespaces(owner: Frame | FunctionType) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The dicts in which a global is looked up: the module's, and then that of the built-ins."""
+    if isinstance(owner, Frame):
+        return owner.globals, owner.builtins
+    return owner.__globals__, cast(Any, owner).__builtins__
+
+
 @volatile
 def read_global(owner: Frame | FunctionType, name: str) -> Any:
-    if isinstance(owner, Frame):
-        namespaces = owner.globals, owner.builtins
-    else:
-        namespaces = owner.__globals__, cast(Any, owner).__builtins__
-    for namespace in namespaces:
+    for namespace in global_namespaces(owner):
         try:
             return namespace[name]
         except KeyError:
@@ -176,6 +179,22 @@ def _is_fixed(value: Any) -> bool:
     return kind in _LIBRARY or issubclass(kind, type)
 
 
+def note_variables(frame: Frame, heap: Heap) -> None:
+    """Tell the heap of the frame's variables, any of which may be a global of its function."""
+    heap.note_variables(frame.globals, frame.locals, frame.changing)
+
+
+def _dict_entries(step: Step, parent: Any) -> Sequence[tuple[dict[str, Any], Hashable]]:
+    """The dicts and keys from which a step reads a variable."""
+    if step.read is read_global:
+        return [(namespace, step.key) for namespace in global_namespaces(parent)]
+    if step.read is read_attribute:
+        return [(vars(parent), step.key)]
+    if step.read is read_default and parent.__kwdefaults__:
+        return [(parent.__kwdefaults__, parent.__code__.co_varnames[step.key])]
+    return ()
+
+
 class Arguments:
     """The values of a kernel's parameters and arrays, in the order in which they were met."""
 
@@ -189,6 +208,7 @@ class Arguments:
         self._frame = frame
         self._views: dict[object, int] = {}
         self._columns: dict[Column, int] = {}
+        note_variables(frame, self.heap)
 
     def take(self, step: Step) -> object:
         """Add the value at the end of a step, and return its token."""
@@ -207,6 +227,8 @@ class Arguments:
             self.places[step.key] = len(self.scalars)
         elif step.key in self._frame.changing and self._is_shared(step, parent):
             return shapes.Foreign("which a helper reads as the loop changes it")
+        elif any(self.heap.is_variable_stale(*place) for place in _dict_entries(step, parent)):
+            return shapes.Foreign("which the loop changes through the dict that holds it")
         return self._token(value)
 
     def _is_shared(self, step: Step, parent: Any) -> bool:

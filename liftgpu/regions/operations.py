@@ -29,7 +29,7 @@ from liftgpu.ir.types import NUMBERS, UNBOUND
 from liftgpu.passes.calls import NOT_PLAIN
 from liftgpu.passes.functions import is_known
 from liftgpu.passes.packing.columns import By, Slot, content
-from liftgpu.passes.signature import Frame, read_attribute, read_global
+from liftgpu.passes.signature import Frame, global_namespaces, read_attribute, read_global
 from liftgpu.passes.workgroups import groups, items
 from liftgpu.pipeline import lifted_helper
 from liftgpu.regions.arrays import CREATORS, Arrays
@@ -112,33 +112,46 @@ class Operations:
     def __init__(
         self, loops: Loops, arrays: Arrays, frame: Frame, helpers: tuple[FunctionType, ...] = ()
     ) -> None:
-        namespace = helpers[-1] if helpers else frame
-        stale = frame.changing if helpers and helpers[-1].__globals__ is frame.globals else ()
         self.spans = Spans()
         self.span = self.spans.of
         self._loops = loops
         self._arrays = arrays
         self._frame = frame
         self._helpers = helpers
+        self._owner = helpers[-1] if helpers else frame  # of the globals
+        self._current_globals: set[str] = set()  # which no kernel is then admitted to change
         self.offload, self.tick = loops.offload, loops.tick
         # A cycle would keep the region's arrays until the next full collection.
         this = weakref.proxy(self)
         self.operations: Mapping[str, Callable[..., Any]] = _STATELESS | {
-            "py.global": lambda name: _bound(
-                UNBOUND if name in stale else read_global(namespace, name)
-            ),
+            "py.global": functools.partial(Operations._global, this),
             "py.attribute": functools.partial(Operations._attribute, this),
             "py.getitem": functools.partial(Operations._get_item, this),
             "py.setitem": functools.partial(Operations._set_item, this),
             "py.call": functools.partial(Operations._call, this),
         }
 
+    def _global(self, name: str) -> Any:
+        if name not in self._current_globals:
+            for namespace in global_namespaces(self._owner):
+                self._check_current(namespace, name)
+            self._current_globals.add(name)
+        return _bound(read_global(self._owner, name))
+
+    def _check_current(self, namespace: dict[str, Any], name: str) -> None:
+        """Leave the region if the loop has a newer value for a variable than its dict has."""
+        frame = self._frame
+        if name in frame.changing and namespace is frame.globals:
+            raise SideExit
+        if frame.heap and frame.heap.is_variable_stale(namespace, name):
+            raise SideExit
+
     def _attribute(self, name: str, value: Any) -> Any:
         if type(value) is np.ndarray and name in _DESCRIPTIONS:
             return getattr(value, name)
         if type(value) is ModuleType:
-            stale = name in self._frame.changing and vars(value) is self._frame.globals
-            return _bound(UNBOUND if stale else read_attribute(value, name))
+            self._check_current(vars(value), name)
+            return _bound(read_attribute(value, name))
         if (array := self._arrays.view(value)) is not None:
             if name in _DESCRIPTIONS or (name in _METHODS and array is value):
                 return getattr(array, name)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from liftgpu.errors import DeviceError
 from liftgpu.ir.types import UNBOUND
-from liftgpu.passes.signature import Frame
+from liftgpu.passes.signature import Frame, note_variables
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.kernels import Kernels
 from liftgpu.regions.lifetimes import held_by
@@ -52,6 +52,8 @@ class Region:
         self._names = names
         self._queue = queue
         self._variables = frame.locals
+        if frame.heap:
+            note_variables(frame, frame.heap)
         self._arrays = Arrays(queue, frame)
         operations = Operations(kernels, self._arrays, frame)
         self._spans, self._slots = operations.spans, program.slots(operations, frame.locals)

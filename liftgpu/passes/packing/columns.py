@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import gc
 import itertools
 import math
 import operator
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
-from types import FunctionType
-from typing import Any, NamedTuple
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -150,13 +151,31 @@ class Column:
             return np.sort(self.ids, axis=None)
         return np.sort(np.array([id(x) for x in self.objects if type(x) not in ATOMS], np.int64))
 
-    @property
-    def repeats(self) -> bool:
-        return bool((self.holders[1:] == self.holders[:-1]).any())
+    @cached_property
+    def _namespaces(self) -> NDArray[np.int64]:
+        """The sorted ids of its objects, and of the dicts in which they keep their attributes.
 
-    def meets(self, other: Column) -> bool:
-        few, many = sorted((self.holders, other.holders), key=len)
-        return bool(len(few) and (many.take(many.searchsorted(few), mode="clip") == few).any())
+        CPython makes an instance's dict only when it is asked for, and is slower afterwards. One
+        that has not been made cannot be shared, so they are asked for only if some may exist.
+        """
+        readers = {kind: _dict_reader(kind) for kind in self.kinds if kind.__dictoffset__}
+        held = gc.get_referents(*self.objects) if readers else []
+        if not any(issubclass(kind, dict) for kind in set(map(type, held))):
+            return self.holders
+        dicts: list[Any] = []
+        for kind, read in readers.items():
+            own = self.objects
+            if len(self.kinds) > 1:
+                own = [x for x in own if type(x) is kind]
+            if read:
+                dicts += map(read, own)
+            else:
+                dicts += (x for x in gc.get_referents(*own) if issubclass(type(x), dict))
+        return np.sort(np.concatenate([self.holders, bulk.ids(dicts)]))
+
+    def storage(self, slot: Slot) -> NDArray[np.int64]:
+        """The sorted ids of the objects that a store in this slot of each object may change."""
+        return self._namespaces if slot.by is By.ATTRIBUTE else self.holders
 
     def read(self, slot: Slot) -> Column:
         if slot != ITEMS:
@@ -229,6 +248,15 @@ class Column:
         changed = np.flatnonzero(differing(flat, before, flat.size))
         for k in np.unique(ends.searchsorted(changed, "right")).tolist():
             self.objects[k][...] = flat[ends[k] - sizes[k] : ends[k]].reshape(self.objects[k].shape)
+
+
+def _dict_reader(kind: type) -> Callable[[Any], Any] | None:
+    """From an instance to its dict, or None if the class hides that behind code of its own."""
+    for base in kind.__mro__:
+        found = vars(base).get("__dict__")
+        if type(found) in (GetSetDescriptorType, MemberDescriptorType):
+            return cast("Callable[[Any], Any]", cast(Any, found).__get__)
+    return None
 
 
 def _starts(lengths: int | NDArray[np.int64], shape: tuple[int, ...]) -> NDArray[np.int64]:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from liftgpu.analysis.mappings import Address, find_alias
 from liftgpu.errors import Declined
 from liftgpu.passes.packing.columns import ATOMS, By, Column, Slot, put
 
@@ -39,6 +40,9 @@ class Heap:
         self._active: dict[tuple[Any, ...], Use] = {}
         self._stacks: dict[Column, NDArray[Any]] = {}  # those that are written, as they were
         self._buffers: dict[int, tuple[memoryview, NDArray[Any]]] = {}
+        # By name, the ids of the dicts in which the loop reads variables, and assigns them.
+        self._read_variables = defaultdict[Hashable, set[int]](set)
+        self._assigned_variables = defaultdict[Hashable, set[int]](set)
 
     def root(self, value: Any) -> Column:
         if id(value) not in self._roots:
@@ -64,10 +68,8 @@ class Heap:
         if id(value) not in self._buffers:
             if (view := memoryview(value)).format not in tuple("bBhHiIlLqQfd"):
                 return None
-            address = np.frombuffer(view, np.uint8).ctypes.data
-            memory = memoryview((ctypes.c_char * view.nbytes).from_address(address))
-            array = np.frombuffer(memory, view.format)
-            array.flags.writeable = not view.readonly
+            interface = np.frombuffer(view, view.format).__array_interface__
+            array = np.asarray(Address(interface))
             self._buffers[id(value)] = view, array
         return self._buffers[id(value)][1]
 
@@ -76,6 +78,12 @@ class Heap:
 
         `written` and `read` are its arrays.
         """
+        for use in filter(self._meets_variable, uses):
+            raise Declined(
+                f"It reaches `{use.slot.name}` both as a variable and through `{use.name}`, "
+                "and changes it.",
+                "To have it compiled, use only the variable.",
+            )
         every = [*self._active.values(), *uses]
         for write in (use for use in every if use.writes and use.slot != STACK):
             seen = any(
@@ -83,7 +91,7 @@ class Heap:
                 for x in every
                 if not x.writes
             )
-            if (seen or isinstance(write.through, tuple)) and write.column.repeats:
+            if (seen or isinstance(write.through, tuple)) and _repeats(write):
                 raise Declined(
                     f"It changes `{write.name}`, where one object appears several times.",
                     "To run it in parallel, make a new object for each place.",
@@ -97,9 +105,35 @@ class Heap:
         if stacks := {use.column: use for use in uses if use.slot == STACK}:
             _check_memory(stacks.values(), written, read)
 
+    def note_variables(
+        self, namespace: dict[str, Any], read: Iterable[Hashable], assigned: Iterable[str]
+    ) -> None:
+        """Record that the loop uses these keys of a dict, such as a module's, as variables."""
+        for name in read:
+            self._read_variables[name].add(id(namespace))
+        for name in assigned:
+            self._assigned_variables[name].add(id(namespace))
+
+    def is_variable_stale(self, namespace: dict[str, Any], name: Hashable) -> bool:
+        """Whether a kernel may have changed it through the dict. If not, none will be admitted."""
+        written = (use for use in self._active.values() if use.writes and use.slot.name == name)
+        if any(_reaches(use, {id(namespace)}) for use in written):
+            return True
+        self._read_variables[name].add(id(namespace))
+        return False
+
+    def _meets_variable(self, use: Use) -> bool:
+        """Whether the slot is also a variable, and the loop changes it in either way."""
+        namespaces = self._assigned_variables.get(use.slot.name, set())
+        if use.writes:
+            namespaces = namespaces | self._read_variables.get(use.slot.name, set())
+        return _reaches(use, namespaces)
+
     def is_stale(self, holder: Any, slot: Slot) -> bool:
         """Whether a kernel may have changed it. If not, none is admitted that would."""
         use = Use(self.root(holder), slot, None)
+        if self._meets_variable(use):
+            return True
         if (key := use[:4]) in self._active:
             return False
         if not (stale := any(x.writes and _clash(x, use) for x in self._active.values())):
@@ -142,23 +176,32 @@ def _clash(write: Use, other: Use) -> bool:
     ours, theirs = write.slot, other.slot
     if other.column is write.column and ours == theirs and write.through == other.through:
         return False
-    if {ours.by, theirs.by} == {By.ATTRIBUTE, By.KEY}:  # the dict may be the object's own
-        dicts, owners = (x.column for x in (write, other)[:: 1 if ours.by is By.KEY else -1])
-        named = None in (ours.name, theirs.name) or ours.name == theirs.name
-        return named and not {id(vars(x)) for x in owners.objects if _has_dict(x)}.isdisjoint(
-            map(id, dicts.objects)
-        )
-    if ours.by is not theirs.by or theirs == STACK:
+    if (ours.by is By.INDEX) != (theirs.by is By.INDEX) or theirs == STACK:
         return False
     if ours.by is By.INDEX:  # only an append changes the length, and it changes no item
         touches = theirs.name != "length" or ours == theirs
-    else:
+    else:  # an attribute is a key of the object's dict
         touches = None in (ours.name, theirs.name) or ours.name == theirs.name
-    return touches and write.column.meets(other.column)
+    return touches and _intersect(write.column.storage(ours), other.column.storage(theirs))
 
 
-def _has_dict(value: Any) -> bool:
-    return type(value).__dictoffset__ != 0
+def _repeats(use: Use) -> bool:
+    """Whether two places of the column have the same slot."""
+    ids = use.column.storage(use.slot)
+    return bool((ids[1:] == ids[:-1]).any())
+
+
+def _reaches(use: Use, namespaces: Collection[int]) -> bool:
+    """Whether the slot is a key of one of the dicts with these ids."""
+    if use.slot.by is By.INDEX or not namespaces:
+        return False
+    return _intersect(use.column.storage(use.slot), np.array(sorted(namespaces), np.int64))
+
+
+def _intersect(a: NDArray[np.int64], b: NDArray[np.int64]) -> bool:
+    """Whether two sorted arrays have an element in common."""
+    few, many = sorted((a, b), key=len)
+    return bool(len(few) and (many.take(many.searchsorted(few), mode="clip") == few).any())
 
 
 def _owner(array: Any) -> int:
@@ -173,7 +216,9 @@ def _overlap(arrays: Sequence[Any]) -> bool:
     if len(owners) == len(arrays) and 0 not in owners:
         return False
     spans = sorted(byte_bounds(x) for x in arrays if x.size)
-    return any(low < high for (_, high), (low, _) in itertools.pairwise(spans))
+    if any(low < high for (_, high), (low, _) in itertools.pairwise(spans)):
+        return True
+    return find_alias(arrays, arrays) is not None
 
 
 def _check_memory(stacks: Collection[Use], written: Sequence[Any], read: Sequence[Any]) -> None:
@@ -207,4 +252,4 @@ def _meet(ours: Sequence[Any], theirs: Sequence[Any]) -> bool:
         if low < reach[1 - side]:
             return True
         reach[side] = max(reach[side], high)
-    return False
+    return bool(find_alias(ours, theirs) or find_alias(theirs, ours))
