@@ -344,7 +344,7 @@ class Guard:
             decision.spend(seconds)
             share = progress.done / job.count if progress.faulted else 1.0
             self._handover.ran_part(course, share, seconds)
-        elif self._handover.ran_whole(choice, course, frame) or setup_seconds() > setup:
+        elif self._handover.ran_whole(choice, course, frame, kernel) or setup_seconds() > setup:
             decision.excuse(seconds, kernel)  # the next run is a rerun, or has its kernel loaded
         else:
             decision.observe(seconds, kernel)

@@ -80,10 +80,14 @@ class Handover:
         if site.options.strict and (routine := self._routine(choice, course, frame)):
             routine.keep(stay, choice.job, _STAY_BYTES)
 
-    def ran_whole(self, choice: Choice, course: Course, frame: Frame) -> bool:
-        """A device has run all of the entry. Returns whether the next like it will be a rerun."""
+    def ran_whole(self, choice: Choice, course: Course, frame: Frame, seconds: float) -> bool:
+        """A device's kernels have run all of the entry in so many seconds.
+
+        Returns whether the next like it will be a rerun.
+        """
         job, routine = choice.job, None
-        if course.decision.name == "cpu" and direct.fits(job.extent, job.count, job.usage):
+        is_short = course.decision.name == "cpu" and seconds <= direct.LONGEST
+        if is_short and direct.fits(job.extent, job.count, job.usage):
             routine = self._routine(choice, course, frame)
         self._key = None
         return bool(routine and routine.add(course, job))

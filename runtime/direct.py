@@ -30,8 +30,10 @@ from liftgpu.runtime.signals import Signals
 
 _MOST_SAVED = 1 << 20  # bytes
 _MOST_KEPT, _OWN_BYTES = 1 << 18, 4096  # with its cells and temporaries, and without
-# Nothing listens for Ctrl-C meanwhile, so loops that may not end get this many steps in all.
-_STEPS, _MOST_POLLING = 1 << 28, 1 << 15
+# A run has no safepoint. So it is for jobs that have taken no more than this many seconds, and
+# loops that may not end get this many steps for each thread.
+LONGEST, _STEPS = 0.03, 1 << 25
+_MOST_POLLING = 1 << 15  # items
 
 # In NumPy's ABI an array's pointer follows the object's header. `ctypes.data` takes 1 us more.
 _word_at, _DATA = ctypes.c_size_t.from_address, object.__basicsize__
@@ -73,7 +75,8 @@ class Direct:
         self._cpu = cpu
         self._launch, self._threads = cpu.native_run, cpu.threads
         self._programs = job.programs(cpu)
-        self._launches = list(launches(job, cpu, 0, job.count, _STEPS if plan.polls else None))
+        steps = _STEPS * (cpu.threads if plan.parallel else 1) if plan.polls else None
+        self._launches = list(launches(job, cpu, 0, job.count, steps))
         self.bytes = _OWN_BYTES + sum(
             x.claim_bytes + x.slab_bytes + CELL.itemsize * x.cells.stop for x in self._launches
         )

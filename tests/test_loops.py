@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
-from tests.support import declined, define, in_order, in_parallel, integers, reals
+from tests.support import compare, declined, define, in_order, in_parallel, integers, reals
 
 pytestmark = pytest.mark.bytecode
 
@@ -432,3 +432,33 @@ def test_under_a_trace_function():
         sys.settrace(before)
     assert result == (4950, 99)
     assert lifted.last_report.loops[0].parallel
+
+
+def test_an_inner_while_that_is_mostly_empty_is_priced(device):
+    def f(n):
+        ring, turn, depth = [1, 2, 3], 0, 1
+        while turn < n:
+            while depth != 1:
+                ring[depth - 1] = depth
+                depth -= 1
+            ring.insert(1, ring.pop(0))
+            turn += 1
+            depth = 1 + (turn % 7 == 0)
+        return ring
+
+    lifted = parallel_loop(device=device)(f)
+    assert not compare(f, lifted, (30,), rerun=False)
+    assert any(loop.launches for loop in lifted.last_report.loops)
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_a_nest_with_an_empty_middle_loop(rows):
+    def f(out, rows, columns):
+        for i in range(rows):
+            for j in range(columns):
+                for k in range(out.shape[2]):
+                    out[i, j, k] = i + j + k
+
+    lifted = parallel_loop(device="cpu")(f)
+    assert not compare(f, lifted, (np.zeros((3, 3, 1000)), rows, 0), rerun=False)
+    assert lifted.last_report.loops[0].device == ("cpu" if rows else "python")
