@@ -58,6 +58,11 @@ def is_within(
     return ranges.entry.holds(-_work(block, _native, trips) + work)
 
 
+def most_runs(block: Block, ranges: Ranges, ops: Container[Op]) -> Poly:
+    """Bound the number of times that these operations run, all together."""
+    return _work(block, lambda op: op in ops, lambda loop: ranges.loops[loop.attribute].trips)
+
+
 def is_bounded(loop: Op, ranges: Ranges) -> bool:
     return ranges.entry.holds(-ranges.loops[loop.attribute].trips + _ENDLESS)
 

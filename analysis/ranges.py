@@ -185,7 +185,7 @@ class _Walk:
             self.ranges.places[op.attribute if op.bodies and op.attribute else op] = bounds
             match op.kind:
                 case "check":
-                    (condition,) = op.operands
+                    condition = op.operands[0]
                     if self._logic.decide(condition, True, bounds):
                         self.ranges.needless.add(op)
                     else:

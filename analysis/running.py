@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from liftgpu.analysis.carried import Focus, Merges
 from liftgpu.analysis.updates import step
+from liftgpu.ir.kernel import is_trap
 from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Type
@@ -74,7 +75,7 @@ def steers(value: Value, block: Block) -> bool:
         loads = (op for op in block.walk() if op.kind == "load" and op.attribute in written)
         sources = {op.result for op in loads} - held
     for op in block.walk():
-        if held.isdisjoint(op.operands) or op.kind in ("record", "jump"):
+        if held.isdisjoint(op.operands) or op.kind in ("record", "jump") or is_trap(op):
             continue
         if op.kind in ("if", "select"):
             decides = op.operands[0] in held

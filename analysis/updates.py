@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from liftgpu.ir.kernel import Array
+from liftgpu.ir.kernel import Array, is_trap
 from liftgpu.ir.model import Block, Const, Op, Value
+from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Type
 
 ASSOCIATIVE = ("add", "mul", "and", "or", "xor")
@@ -20,6 +22,8 @@ class Step(NamedTuple):
     term: Value
     negated: bool = False
     loose: bool = False  # with a NaN, or zeros of both signs, it differs from the primitive
+    element: Value | None = None  # of an update: what it loads
+    traps: tuple[Op, ...] = ()  # of an update: the checks for NumPy's errors in the primitive
 
 
 def step(op: Op, running: Value, definitions: Mapping[Value, Op]) -> Step | None:
@@ -64,6 +68,10 @@ class Updates:
         self._definitions = block.definitions()
         self._uses = block.uses()
         self._uses.subtract(x for op in block.walk() if (x := counter_of(op, self._definitions)))
+        self._traps: defaultdict[Value, list[Op]] = defaultdict(list)  # by the result they check
+        for op in filter(is_trap, block.walk()):
+            if op.operands[1:]:
+                self._traps[op.operands[1]].append(op)
         self._steps: dict[Op, Step] = {}
         self._loads: set[Op] = set()
         self._visit(block)
@@ -99,7 +107,9 @@ class Updates:
 
     def _step(self, old: Value, new: Value) -> Step | None:
         """The term may be a wider integer, since cutting the result down then loses nothing."""
-        op, uses = self._definitions.get(new), self._uses
+        op, element = self._definitions.get(new), old
+        traps = tuple(self._traps.get(op.operands[0] if op and op.kind == "convert" else new, ()))
+        uses = self._uses_without(traps)
         if op and op.kind == "convert" and uses[new] == 1:
             wide = op.operands[0]
             op = self._definitions.get(wide)
@@ -116,4 +126,17 @@ class Updates:
         if op.kind == "select":
             exact = not (found.loose and old.type.is_float)
             return found if exact and uses[old] == 2 and uses[op.operands[0]] == 1 else None
-        return found if uses[old] == 1 else None
+        return found._replace(element=element, traps=traps) if uses[old] == 1 else None
+
+    def _uses_without(self, ops: Sequence[Op]) -> Counter[Value]:
+        """Count the uses that are left once these are gone, with the primitives only they need."""
+        uses, gone = self._uses.copy() if ops else self._uses, list(ops)
+        while gone:
+            op = gone.pop()
+            uncounted = bool(counter_of(op, self._definitions))
+            for operand in op.operands[uncounted:]:
+                uses[operand] -= 1
+                source = self._definitions.get(operand)
+                if source and source.kind in PRIMITIVES and not uses[operand]:
+                    gone.append(source)
+        return uses

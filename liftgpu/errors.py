@@ -41,6 +41,7 @@ class Reason:
     remedy: str = ""
     passing: bool = False  # it may no longer hold once CPython has run a few iterations
     certain: bool = False  # it holds of an inner loop even if that is compiled by itself
+    silent: bool = False  # no warning gives it, since it comes of making warnings raise
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}".strip()

@@ -18,6 +18,7 @@ from liftgpu.ir.items import Span
 from liftgpu.ledger import EMPTY, Run
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
+from liftgpu.passes import errstate
 from liftgpu.passes.packing.heap import Heap
 from liftgpu.passes.read_set import ReadSet
 from liftgpu.passes.signature import Frame
@@ -25,7 +26,6 @@ from liftgpu.placement import Placement
 from liftgpu.precedents import Course, Key, Stay
 from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.regions.lifetimes import private_arrays
-from liftgpu.runtime.errstate import is_lenient
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.memory import LostResults
@@ -48,7 +48,6 @@ if TYPE_CHECKING:
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
-_ERRSTATE = "`np.errstate` asks for more than a warning on floating-point errors."
 
 
 class Guard:
@@ -124,7 +123,8 @@ class Guard:
         if site.loop.display:
             variables[DISPLAY] = display
         heap, reads = Heap(), ReadSet()
-        start = Frame(variables, frame.f_globals, frame.f_builtins, adapt, heap, reads=reads)
+        namespaces = frame.f_globals, frame.f_builtins
+        start = Frame(variables, *namespaces, adapt, heap, reads=reads, trapped=errstate.trapped())
 
         def is_stale(thorough: bool) -> bool:
             return bool(shared.changed()) or reads.is_stale(thorough)
@@ -157,7 +157,8 @@ class Guard:
         try:
             try:
                 self._signals.intercept()
-                self._attempt(iterator, frame, progress)
+                with errstate.shielded(frame.trapped):
+                    self._attempt(iterator, frame, progress)
             finally:
                 self._signals.hold()
         except Preempted as preempted:
@@ -263,9 +264,6 @@ class Guard:
     def _span(self, iterator: Any, progress: Progress) -> Span | None:
         """What is left of a `for` loop."""
         try:
-            if not is_lenient():
-                self._handover.refuse_under_errstate(_ERRSTATE)
-                raise Declined(_ERRSTATE)
             check_uncontested(self._site.graph.code, self._site.compiler.changing)
             if not self._site.loop.is_for:
                 return None
@@ -360,7 +358,12 @@ class Guard:
         self._piece = 2 * done + self._backoff
         self._arm(skip=self._backoff + 1)
         replays = self._call.ledger().entry(self._site).replays
-        if replays > 4 and self._backoff >= _FREQUENT_FAULTS and self._site.marked:
+        if replays <= 4 or self._backoff < _FREQUENT_FAULTS:
+            return
+        if job.plan.has_traps:  # which may fail needlessly
+            if job.plan.parallel and self._strategy.give_up_headroom():
+                self._piece = None
+        elif self._site.marked:
             cause = "Its iterations keep raising exceptions or needing ints beyond 64 bits."
             self._site.warn("runs mostly in CPython", Reason(cause))
 

@@ -50,12 +50,6 @@ class Handover:
         if not (lasting or self._is_auto):
             self._key = None
 
-    def refuse_under_errstate(self, reason: str) -> None:
-        if self._key and not self._site.options.strict:
-            stay = Stay(self._number, reason, Refusal(lasting=True))
-            self._call.precedents[self._number].under_errstate = stay
-        self._key = None
-
     def defer(self, reason: str, decision: Decision) -> None:
         """Leave the loop to CPython while the decision stands, but not those inside it."""
         self._stay = Stay(self._number, reason, decision)

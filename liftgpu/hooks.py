@@ -19,7 +19,6 @@ from liftgpu.frontend.iterators import RANGE_ITERATOR, length_of
 from liftgpu.guard import Guard
 from liftgpu.precedents import Key, Stay
 from liftgpu.reruns import Rerun
-from liftgpu.runtime.errstate import is_lenient
 from liftgpu.runtime.other_threads import has_other_threads
 from liftgpu.runtime.workload import size_class
 from liftgpu.ticker import TICK, ticker
@@ -75,9 +74,8 @@ class Hook(list[object]):
         if stay is None and length in precedents.fingerprinted:
             stay = precedents.by_fingerprint.get(precedents.fingerprint(length, values))
         if stay is None or stay.term.left <= 0:
-            call.resting, lenient = NO_LOOPS, is_lenient()
-            stay = None if lenient else precedents.under_errstate
-            needs_guard = not lenient or (self.assigns_shared and has_other_threads())
+            call.resting, stay = NO_LOOPS, None
+            needs_guard = self.assigns_shared and has_other_threads()
             for routine in () if needs_guard else precedents.routines:
                 if found := routine.match(values):
                     if routine is not precedents.routines[0]:

@@ -32,6 +32,7 @@ from liftgpu.options import FLOATS, Candidate
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.counted import count_loops, with_horizon
 from liftgpu.passes.folds import check_folds
+from liftgpu.passes.headroom import bound_folds
 from liftgpu.passes.inputs import Inputs
 from liftgpu.passes.privatise import privatise, recurrences
 from liftgpu.passes.scans import scan_carried
@@ -137,7 +138,7 @@ class LoopCompiler:
         return kernel
 
     def _plan_parallel(self, kernel: Kernel, entry: Entry) -> Variant:
-        variant = self._planner(entry).parallel(close_arrays(kernel, entry))
+        variant = self._planner(entry).parallel(bound_folds(close_arrays(kernel, entry), entry))
         if kernel.provisional:
             raise Declined(reasons.UNSETTLED)
         return variant

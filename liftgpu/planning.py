@@ -25,6 +25,7 @@ from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.endings import compute_endings
 from liftgpu.passes.forwarding import scan_stores
+from liftgpu.passes.headroom import bound_updates
 from liftgpu.passes.rounds import unroll_rounds
 from liftgpu.passes.teams import pin_shapes
 from liftgpu.passes.treatments import limit_sizes, treat
@@ -240,6 +241,7 @@ class Planner:
         }
         kernel, sizes = limit_sizes(kernel, unknown, _USUAL_LOCAL), sizes | unknown
         if verdict:
+            kernel = bound_updates(kernel, ranges, verdict.updated)
             kernel, copies = treat(kernel, verdict, nest[-1])
             sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
         if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):

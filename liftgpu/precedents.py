@@ -91,7 +91,6 @@ class Precedents:
         "fingerprinted",
         "overruns",
         "routines",
-        "under_errstate",
     )
 
     def __init__(self, fingerprint: Callable[[int, tuple[Any, ...]], object]) -> None:
@@ -101,7 +100,6 @@ class Precedents:
         self.fingerprinted: set[int] = set()  # the lengths among those
         self.routines: list[Any] = []  # for `reruns`, the latest to be used first
         self.overruns = 0
-        self.under_errstate: Stay | None = None
 
     def remember(self, key: Key, stay: Stay, by_length: bool = False) -> None:
         if len(self.by_length) >= _MOST_LENGTHS:

@@ -2,6 +2,7 @@
 
 Like the other recipes, these are inlined and never run by CPython. So a `raise` is just a fault,
 which leaves the error's message to the function of the same name in `liftgpu.random`.
+What may wrap goes through a ufunc, since to an operator that is an error which may be trapped.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from numpy import imag, int32, int64, uint32, uint64
+from numpy import add, imag, int32, int64, multiply, subtract, uint32, uint64
 
 
 def require(holds: bool, name: str, quality: str, value: Any) -> None:
@@ -33,18 +34,19 @@ def between(seed: Any, index: Any, draw: Any, low: Any, high: Any) -> int:
     if not start < high or (high > int64(2**63 - 1) and high != uint64(2**63)):
         raise ValueError
     first, second = _block(seed, index, draw, 2)
-    last = _word(high) - uint64(start) - 1  # of the offsets, whose number may not fit
+    # The last of the offsets, whose number may not fit.
+    last = subtract(subtract(_word(high), uint64(start)), 1)
     upper, middle = _times_next(first, last)
     carried = _times_next(second, last)[0]
-    return int(int64(uint64(start) + upper + uint64(middle + carried < middle)))
+    return int(int64(add(add(uint64(start), upper), uint64(add(middle, carried) < middle))))
 
 
 def _times_next(a: Any, b: Any) -> tuple[Any, Any]:
     """The high and low words of `a * (b + 1)`."""
     a0, a1, b0, b1 = a & 0xFFFFFFFF, a >> 32, b & 0xFFFFFFFF, b >> 32
-    inner = a1 * b0 + a1 + (a0 * b0 + a0 >> 32)
-    outer = a0 * b1 + (inner & 0xFFFFFFFF)
-    return a1 * b1 + (inner >> 32) + (outer >> 32), a * b + a
+    inner = multiply(a1, b0) + a1 + (multiply(a0, b0) + a0 >> 32)
+    outer = multiply(a0, b1) + (inner & 0xFFFFFFFF)
+    return multiply(a1, b1) + (inner >> 32) + (outer >> 32), add(multiply(a, b), a)
 
 
 def _block(seed: Any, index: Any, draw: Any, stream: int) -> tuple[Any, Any]:
@@ -58,10 +60,10 @@ def _philox(key: Any, first: Any, second: Any) -> tuple[Any, Any]:
     k0, k1 = uint32(key), uint32(key >> 32)
     c0, c1, c2, c3 = uint32(first), uint32(first >> 32), uint32(second), uint32(second >> 32)
     for _ in range(10):
-        p, q = uint64(c0) * 0xD2511F53, uint64(c2) * 0xCD9E8D57
+        p, q = multiply(uint64(c0), 0xD2511F53), multiply(uint64(c2), 0xCD9E8D57)
         c0, c2 = uint32(q >> 32) ^ c1 ^ k0, uint32(p >> 32) ^ c3 ^ k1
         c1, c3 = uint32(q), uint32(p)
-        k0, k1 = k0 + 0x9E3779B9, k1 + 0xBB67AE85
+        k0, k1 = add(k0, 0x9E3779B9), add(k1, 0xBB67AE85)
     return uint64(c1) << 32 | uint64(c0), uint64(c3) << 32 | uint64(c2)
 
 

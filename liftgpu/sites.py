@@ -129,7 +129,8 @@ class Site:
         """Tell the user that the loop cannot run in parallel, as its options ask."""
         if self.options.strict and (self.marked or not self.inner):
             raise LiftError(self._message("cannot run in parallel", reason))
-        if self.marked and self._told is not None and reason not in self._told:
+        warns = self.marked and not reason.silent
+        if warns and self._told is not None and reason not in self._told:
             self._told.add(reason)
             self.warn("runs in order", reason)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from liftgpu import levels, reasons
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.kernel import Array, Fold
+from liftgpu.passes.headroom import ORDER_MATTERS
 from liftgpu.passes.signature import Frame
 from liftgpu.pipeline import HORIZON
 from liftgpu.planning import Variant
@@ -124,9 +126,16 @@ class Strategy:
         """A run has shown that the loop cannot go in parallel with these values."""
         self._refutations += 1
         if isinstance(culprit, Fold):
-            self._refuted = reasons.overflow(culprit)
+            self._refuted = replace(reasons.overflow(culprit), silent=choice.job.plan.has_traps)
         else:
             self._refuted = choice.variant.refutations[culprit]
+
+    def give_up_headroom(self) -> bool:
+        """Run in order from now on, where sums are checked exactly, unless the loop is strict."""
+        if not self.site.options.strict:
+            self._refutations += 1
+            self._refuted = ORDER_MATTERS
+        return not self.site.options.strict
 
     def outlasted(self, iterations: int) -> None:
         """A `while` loop has run this many more iterations, and may well run as many again."""

@@ -82,5 +82,6 @@ def obstacle(plan: Plan, count: int | None = None) -> str:
     kernel = plan.stages[0].kernel
     read = {array_of(op) for op in kernel.find("load")}
     if counted := next((x.array for x in plan.updates if x.array in read), None):
-        return f"It has to watch the Python ints in `{counted.name}` for overflow"
+        numbers = "Python ints" if counted.boxed else "sums"
+        return f"It has to watch the {numbers} in `{counted.name}` for overflow"
     return "It has only one iteration" if count == 1 else ""

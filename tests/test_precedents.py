@@ -129,14 +129,14 @@ def test_ever_new_ints_do_not_keep_a_loop_from_settling(guarded, frozen):
     assert len(guarded) < 140
 
 
-def test_a_loop_under_errstate_is_refused_once(guarded):
+def test_a_loop_under_errstate_has_reruns_of_its_own(guarded):
     lifted = parallel_loop(device="cpu")(scale)
-    with np.errstate(all="raise"):
-        for n in range(1, 9):
-            lifted(reals(n), reals(n), 2.0)
-    assert (len(guarded), "errstate" in lifted.last_report.loops[0].reason) == (1, True)
-    lifted(reals(8), reals(8), 2.0)
-    assert lifted.last_report.loops[0].device == "cpu"
+    for _ in range(4):
+        for action in ("raise", "warn"):
+            with np.errstate(all=action):
+                lifted(reals(8), reals(8), 2.0)
+            assert lifted.last_report.loops[0].device == "cpu"
+    assert len(guarded) == 2
 
 
 def test_a_rerun_keeps_what_another_thread_writes(guarded, frozen, monkeypatch):
@@ -365,11 +365,7 @@ def test_a_loop_in_order_is_rerun_only_while_it_has_to_be(guarded, frozen):
 
 def test_a_rerun_heeds_errstate_and_the_environment(monkeypatch):
     lifted = primed(scale, *(arguments := (np.full(9, 1e308), reals(9), 10.0)))
-    with (
-        np.errstate(over="raise"),
-        pytest.warns(match="errstate"),
-        pytest.raises(FloatingPointError),
-    ):
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
         lifted(*arguments)
     lifted = parallel_loop("i")(scale)
     for device in ("cpu", "cpu", "python", "opencl", "cpu"):

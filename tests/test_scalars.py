@@ -20,6 +20,7 @@ from liftgpu.frontend.lift import ITERABLE, lift_helper, lift_loop
 from liftgpu.ir.interpreter import Fault, interpret
 from liftgpu.ir.operators import OPERATORS, PRIMITIVES
 from liftgpu.ir.types import NUMBERS
+from liftgpu.passes import errstate
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.functions import RULES
 from liftgpu.passes.inputs import Inputs
@@ -95,7 +96,8 @@ class Lowered:
         self.context = Context(lambda code: lift_helper(graph(code)), False, False)
 
     def frame(self, values):
-        return Frame({ITERABLE: range(1), **dict(zip("abc", values))}, *self.namespaces)
+        variables = {ITERABLE: range(1), **dict(zip("abc", values))}
+        return Frame(variables, *self.namespaces, trapped=errstate.trapped())
 
     def check(self, kinds, tally, most=60):
         rows = list(itertools.product(*map(samples, kinds)))

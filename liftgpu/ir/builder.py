@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from liftgpu.ir.kernel import Array
+import numpy as np
+
+from liftgpu.ir.kernel import TRAP, Array
 from liftgpu.ir.model import FALSE, TRUE, Block, Const, Label, Op, Position, Value
 from liftgpu.ir.operators import PRIMITIVES, evaluate
 from liftgpu.ir.rewrite import splice
@@ -15,7 +18,9 @@ from liftgpu.ir.types import Type
 
 
 def constant(value: complex, type: Type) -> Const:
-    return Const(type.dtype.type(value).item(), type)
+    """Round a number to a type. One that is too large for a float becomes an infinity."""
+    with np.errstate(all="ignore"):
+        return Const(type.dtype.type(value).item(), type)
 
 
 def with_operands(body: Block, jumps: Mapping[Op, Sequence[Value]]) -> Block:
@@ -24,8 +29,10 @@ def with_operands(body: Block, jumps: Mapping[Op, Sequence[Value]]) -> Block:
 
 
 class Builder:
-    def __init__(self, position: Position | None = None) -> None:
+    def __init__(self, position: Position | None = None, trapped: Iterable[str] = ()) -> None:
+        """`trapped` names the errors of NumPy's for which its operations get checks."""
         self.position = position or Position()
+        self.trapped = frozenset(trapped)
         self.ops: list[Op] = []
         self._known: ChainMap[tuple[Any, ...], Value] = ChainMap()
         self._memory = 0  # a load is shared only while this stays the same
@@ -123,6 +130,21 @@ class Builder:
         if condition != TRUE and (kind, condition) not in self._known:
             self._known[kind, condition] = condition
             self.emit(kind, [condition])
+
+    @contextlib.contextmanager
+    def untrapped(self) -> Iterator[None]:
+        """Emit no traps meanwhile."""
+        trapped, self.trapped = self.trapped, frozenset()
+        try:
+            yield
+        finally:
+            self.trapped = trapped
+
+    def trap(self, condition: Value, *result: Value) -> None:
+        """Emit a check that is needed only because one of NumPy's errors is trapped."""
+        if condition != TRUE and (key := (TRAP, condition, *result)) not in self._known:
+            self._known[key] = condition
+            self.emit("check", [condition, *result], attribute=TRAP)
 
 
 def _simplified(name: str, operands: Sequence[Value], type: Type) -> Value | None:

@@ -7,6 +7,8 @@ Besides control flow and primitives, a kernel has these operations:
     allocate[array](lengths)             starts the life of a local array
     check(condition)                     a fault unless the condition holds
     doubt(condition)                     the same, but the rest of the iteration may run first
+    check[trap](condition, result)       a check against an error of NumPy's that has to raise. The
+                                         result, if given, is that of the operation that signals
     poll[kind]                           stops if an earlier iteration faulted, or after too long
     accumulate[fold](term)               combines the term into a `Fold`
     record[last](rank, early, option, bits, imag)
@@ -35,6 +37,7 @@ from liftgpu.ir.types import KINDS, NUMBERS, Type
 
 FAULTS = frozenset({"check", "doubt", "poll", "fault", "claim"})
 WRITES = frozenset({"store", "update", "keep"})
+TRAP = "trap"
 
 # The option of a `Last` that stands for the object which the variable held before the loop.
 UNCHANGED = len(KINDS)
@@ -120,6 +123,11 @@ def truncates(op: Op) -> bool:
     return op.kind == "convert" and op.operands[0].type.is_float and op.result.type.is_integer
 
 
+def is_trap(op: Op) -> bool:
+    """Whether it is a check that is there only because one of NumPy's errors is trapped."""
+    return op.kind == "check" and op.attribute == TRAP
+
+
 def array_of(op: Op) -> Array | None:
     if isinstance(op.attribute, Update):
         return op.attribute.array
@@ -137,6 +145,7 @@ class Kernel:
     endless: bool = False  # it is a `while` loop, which goes on when its range is used up
     refers: bool = False  # it may leave a `REFERENCE` in a variable
     defers: bool = False  # or a `DEFERRED` object
+    trapped: frozenset[str] = frozenset()  # the errors of NumPy's for which it has checks
 
     @property
     def loop(self) -> Op:
@@ -166,6 +175,10 @@ class Kernel:
     @property
     def polls(self) -> bool:
         return bool(self.find("poll"))
+
+    @property
+    def has_traps(self) -> bool:
+        return any(map(is_trap, self.body.walk()))
 
     @property
     def can_fault(self) -> bool:

@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.builder import constant
-from liftgpu.ir.model import Const, Value, integer
+from liftgpu.ir.model import TRUE, Const, Value, integer
 from liftgpu.ir.operators import OPERATORS, PRIMITIVES
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
 from liftgpu.passes.complexes import complex_operator
+from liftgpu.passes.errstate import DEPRECATED
+from liftgpu.passes.numpy_errors import check_integer, check_real
 from liftgpu.passes.scalars import Num, Scalars, result_kind
 
 _MIRRORED = {"gt": "lt", "ge": "le"}
@@ -21,11 +23,15 @@ _UNROLLED_POWER = 8
 
 
 def operate(s: Scalars, name: str, *operands: Num) -> Num:
+    if name == "invert" and operands[0].kind is bool:  # of which CPython at most warns
+        if DEPRECATED in s.builder.trapped:
+            s.forbid(TRUE)
+        operands = (Num(int, s.cast(operands[0], Type.I64)),)
     kind = result_kind(OPERATORS[name], *(x.kind for x in operands))
     if any(x.type.is_complex for x in operands):
         return Num(kind, complex_operator(s, name, kind, operands))
     if kind not in PYTHON_NUMBERS:
-        return Num(kind, numpy_operator(s, name, kind, *operands))
+        return Num(kind, numpy_operator(s, name, kind, *operands, wraps=False))
     if any(x.type is Type.U64 for x in operands):
         raise Unsupported("arithmetic on an int beyond 64 bits")
     if name in _COMPARISONS or name in _MIRRORED:
@@ -38,8 +44,11 @@ def operate(s: Scalars, name: str, *operands: Num) -> Num:
     return Num(kind, s.apply(name, *values) if kind is bool else python_int(s, name, *values))
 
 
-def numpy_operator(s: Scalars, name: str, kind: type, *operands: Num) -> Value:
-    """An operator under NumPy's rules, whose result has the given class."""
+def numpy_operator(s: Scalars, name: str, kind: type, *operands: Num, wraps: bool) -> Value:
+    """An operator under NumPy's rules, whose result has the given class.
+
+    `wraps` says that it is a ufunc, to which the overflow of an integer is no error.
+    """
     if any(x.type.is_complex for x in operands):
         return complex_operator(s, name, kind, operands)
     if name in _COMPARISONS or name in _MIRRORED:
@@ -51,10 +60,17 @@ def numpy_operator(s: Scalars, name: str, kind: type, *operands: Num) -> Value:
     if name == "pow" and type.is_float:
         if any(x.kind is not kind and not x.weak for x in operands):
             s.inexact("a power of mixed types")
-        return _power(s, *values)
+        result = _power(s, *values)
+        if _is_square(s, values[1]):
+            return check_real(s, "mul", result, values[0], values[0])
+        return check_real(s, "pow", result, *values)
     if name == "pow":
         s.within(values[1], 0, type.high)
         return _integer_power(values[0], values[1], s.apply)
+    if type.is_float:
+        return check_real(s, name, s.apply(name, *values), *values)
+    if type.is_integer:
+        check_integer(s, name, *values, wraps=wraps)
     name = _LOGICAL.get(name, name) if type is Type.BOOL else name
     return s.apply("not" if name == "invert" else name, *values)
 
@@ -89,8 +105,13 @@ def _integer_power(base: Value, power: Value, apply: Callable[..., Value]) -> Va
     return apply("ipow", base, power)
 
 
+def _is_square(s: Scalars, power: Value) -> bool:
+    """Whether this power is computed as a product."""
+    return not s.exact and power == constant(2, power.type)
+
+
 def _power(s: Scalars, base: Value, power: Value) -> Value:
-    if not s.exact and power == constant(2, power.type):
+    if _is_square(s, power):
         return s.apply("mul", base, base)
     return s.apply("pow", base, power)
 

@@ -18,8 +18,9 @@ from liftgpu.passes.functions import is_known
 from liftgpu.passes.idioms import arrays, attributes, sequences
 from liftgpu.passes.idioms.registry import IDIOMS
 from liftgpu.passes.library import RECIPES, Recipe
+from liftgpu.passes.numpy_errors import check_recipe
 from liftgpu.passes.objects import as_number
-from liftgpu.passes.scalars import Raises, result_kinds
+from liftgpu.passes.scalars import Raises, Scalars, result_kinds
 from liftgpu.passes.shapes import Closure, Helper, Number, Object, Static, describe
 from liftgpu.passes.signature import read_default
 from liftgpu.passes.walk import Walk, static
@@ -137,8 +138,12 @@ def _follow(
     promoted = [objects.cast(x, kinds[0]) for x in given[: recipe.promoted]]
     result = m.apply(recipe.function, *promoted, *given[len(promoted) :], **keywords)
     if len(kinds) == 1:
-        return objects.cast(result, kinds[0])
-    return shapes.pack(list(map(objects.cast, shapes.parts(result), kinds)))
+        result = objects.cast(result, kinds[0])
+    else:
+        result = shapes.pack(list(map(objects.cast, shapes.parts(result), kinds)))
+    if issubclass(kinds[0], np.inexact):
+        check_recipe(Scalars(m.builder), result.leaves, (x for y in given for x in y.leaves))
+    return result
 
 
 def _bind(

@@ -12,6 +12,7 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.builder import constant
 from liftgpu.ir.model import FALSE, Const, Value
 from liftgpu.ir.types import NUMBERS
+from liftgpu.passes.numpy_errors import check_complex
 from liftgpu.passes.scalars import Num, Scalars, result_kind
 
 # From 3.14, CPython does not give a real operand an imaginary zero, and mends some NaNs as C does.
@@ -73,7 +74,8 @@ def _select(test: _Real, a: _Complex, b: _Complex) -> _Complex:
 def complex_operator(s: Scalars, name: str, kind: type, operands: Sequence[Num]) -> Value:
     """`kind` is the class of the result."""
     type = NUMBERS[result_kind(operator.add, operands[0].kind, operands[-1].kind)]
-    values = [_Complex(*(_Real(s, p) for p in s.parts(s.cast(x, type)))) for x in operands]
+    given = [s.cast(x, type) for x in operands]
+    values = [_Complex(*(_Real(s, part) for part in s.parts(x))) for x in given]
     a, b = values[0], values[-1]
     if name in ("eq", "ne"):
         for x in operands:
@@ -116,7 +118,10 @@ def complex_operator(s: Scalars, name: str, kind: type, operands: Sequence[Num])
             raise Unsupported("an order among complex numbers")
     if python and _MIXED_MODE and name in ("mul", "div"):
         s.require(result.both("isnan")("not").value)
-    return s.builder.apply("complex", result.real.value, result.imag.value, type=type)
+    whole = s.builder.apply("complex", result.real.value, result.imag.value, type=type)
+    if not python:
+        check_complex(s, name, whole, *given)
+    return whole
 
 
 def _quotient(a: _Complex, b: _Complex, python: bool, of_real: bool = False) -> _Complex:

@@ -16,6 +16,7 @@ from liftgpu.ir.operators import MATH, OPERATORS, Domain, MathFunction
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
 from liftgpu.passes.arithmetic import numpy_operator, operate, python_int
 from liftgpu.passes.library import ATTRIBUTES, METHODS, RECIPES
+from liftgpu.passes.numpy_errors import check_integer, check_real
 from liftgpu.passes.scalars import Num, Raises, Scalars, result_kind
 
 # Those that take or give more than single numbers. The specialiser handles them by name.
@@ -60,7 +61,8 @@ def _ufunc(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
     if NUMBERS[kind].is_complex and row.name != "pow":
         raise Unsupported(f"`np.{row.numpy.__name__}` of a complex number")
     if not NUMBERS[kind].is_float:
-        return Num(kind, numpy_operator(s, "pow" if row.name == "pow" else "pos", kind, *arguments))
+        name = "pow" if row.name == "pow" else "pos"
+        return Num(kind, numpy_operator(s, name, kind, *arguments, wraps=True))
     if row.name == "nextafter" and NUMBERS[kind] is Type.F16:
         raise Unsupported("`np.nextafter` of halves")
     if row.approximate:
@@ -71,7 +73,7 @@ def _ufunc(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
         base, power = values
         positive = s.apply("lt", 0, s.apply("copysign", 1, base))
         s.require(s.apply("or", s.apply("ne", power, 0.5), positive))
-    return Num(kind, s.apply(row.name, *values))
+    return Num(kind, check_real(s, row.name, s.apply(row.name, *values), *values))
 
 
 def _rounded(function: Callable[..., Any], primitive: str, s: Scalars, x: Num) -> Num:
@@ -93,12 +95,15 @@ def _absolute(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
             s.inexact("`np.abs` of a complex number")
         parts = s.parts(x.value)
         size = s.apply("hypot", *parts)
+        if kind is not float:
+            check_real(s, "hypot", size, *parts)
         return Num(kind, s.finite_unless_nan(size, *parts) if x.weak else size)
     value = s.operand(x, kind)
     if kind is int:
         return Num(kind, python_int(s, "abs", value))
     if value.type.is_float:
         return Num(kind, s.apply("fabs", value))
+    check_integer(s, "abs", value, wraps=function is np.absolute)
     return Num(kind, s.apply("abs", value) if value.type.is_signed else value)
 
 
@@ -130,7 +135,7 @@ def _numpy_operator(ufunc: np.ufunc, name: str, s: Scalars, *operands: Num) -> N
     kind = result_kind(ufunc, *(x.kind for x in operands))
     if name == "mul" and all(x.type.is_complex for x in operands):
         raise Unsupported("`np.multiply` of complex numbers")  # whether it fuses varies
-    return Num(kind, numpy_operator(s, name, kind, *operands))
+    return Num(kind, numpy_operator(s, name, kind, *operands, wraps=True))
 
 
 def _angle(ufunc: np.ufunc, s: Scalars, x: Num) -> Num:
@@ -139,7 +144,8 @@ def _angle(ufunc: np.ufunc, s: Scalars, x: Num) -> Num:
     type = Type.F64 if NUMBERS[kind] is Type.F64 else Type.F32
     value = s.builder.convert(s.operand(x, kind), type)
     product = s.apply("mul", value, float(ufunc(type.dtype.type(1))))
-    return Num(kind, s.builder.convert(product, NUMBERS[kind]))
+    result = s.builder.convert(product, NUMBERS[kind])
+    return Num(kind, check_real(s, "mul", result, s.operand(x, kind)))
 
 
 def _isqrt(s: Scalars, x: Num) -> Num:

@@ -13,6 +13,7 @@ from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.arithmetic import operate
+from liftgpu.passes.headroom import check_start
 from liftgpu.passes.idioms.emission import reference
 from liftgpu.passes.objects import as_number
 from liftgpu.passes.paths import Paths
@@ -61,6 +62,7 @@ def accumulate(
             scalars.operand(start, kind)
             scalars.within(start.value, -(1 << 62), 1 << 62)
         value = scalars.operand(number, kind)
+        check_start(scalars, operator, kind, start, value)
         if operator == "sub":
             value = operate(scalars, "neg", Num(kind, value)).value
         for k, part in enumerate(scalars.parts(value)[: 1 + value.type.is_complex]):

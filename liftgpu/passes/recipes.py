@@ -85,7 +85,7 @@ def bit_length(n: int) -> int:
 def bit_count(n: Any) -> int:
     rest, count = np.uint64(n), 0
     if n < 0:
-        rest = -rest
+        rest = np.negative(rest)
     while rest:
         rest &= rest - 1
         count += 1
@@ -189,6 +189,7 @@ def fma(a: float, b: float, c: float) -> float:
 
 
 # NumPy's scalars. Unless `library` says otherwise, they arrive in the class of the result.
+# Integers that may wrap go through ufuncs, to which that is no error.
 
 
 def sign(x: Any) -> Any:
@@ -196,7 +197,7 @@ def sign(x: Any) -> Any:
 
 
 def square(x: Any) -> Any:
-    return x * x
+    return np.multiply(x, x)
 
 
 def reciprocal(x: Any) -> Any:
@@ -233,11 +234,13 @@ def heaviside(x: Any, at_zero: Any) -> Any:
 
 def logaddexp(a: Any, b: Any) -> Any:
     gap = 0.0 if a == b else float(abs(a - b))
+    np.exp(type(a)(-gap))  # for its check alone, since NumPy's underflows in this class
     return float(np.maximum(a, b)) + np.log1p(np.exp(-gap))
 
 
 def logaddexp2(a: Any, b: Any) -> Any:
     gap = 0.0 if a == b else float(abs(a - b))
+    np.exp2(type(a)(-gap))  # likewise
     return float(np.maximum(a, b)) + np.log1p(np.exp2(-gap)) * 1.4426950408889634
 
 
@@ -246,7 +249,7 @@ def power(a: Any, b: Any) -> Any:
 
 
 def _size(x: Any) -> Any:
-    return -np.uint64(x) if x < 0 else np.uint64(x)
+    return np.negative(np.uint64(x)) if x < 0 else np.uint64(x)
 
 
 def numpy_gcd(a: Any, b: Any) -> Any:

@@ -19,6 +19,7 @@ from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.model import TRUE, Value
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
+from liftgpu.passes.errstate import OVER, UNDER, own_warnings_raised
 
 _EXACT_IN_DOUBLE = 1 << 53
 
@@ -46,7 +47,7 @@ class Num(NamedTuple):
 def result_kinds(function: Callable[..., Any], *kinds: type) -> tuple[type, ...]:
     """Of the function's result, or of each item if that is a tuple."""
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), own_warnings_raised():
             result = function(*(kind(2) for kind in kinds))
     except (TypeError, ValueError, ArithmeticError, AttributeError, Warning):
         raise Raises from None
@@ -66,7 +67,8 @@ def _store_wraps(source: type, target: type) -> bool:
     """Whether NumPy stores an integer that does not fit by wrapping it."""
     try:
         for extreme in (NUMBERS[source].low, NUMBERS[source].high):
-            np.empty(1, target)[0] = source(extreme)
+            with np.errstate(all="ignore"):
+                np.empty(1, target)[0] = source(extreme)
     except OverflowError:
         return False
     return True
@@ -82,6 +84,14 @@ class Scalars:
 
     def require(self, condition: Value) -> None:
         self.builder.check(self.apply("or", self.apply("not", self.when), condition))
+
+    def require_quiet(self, condition: Value, *result: Value) -> None:
+        """Emit a trap: unless the condition holds, NumPy may signal an error for the result."""
+        self.builder.trap(self.apply("or", self.apply("not", self.when), condition), *result)
+
+    def forbid(self, error: Value, *result: Value) -> None:
+        """Emit a trap for the case that the condition does hold."""
+        self.require_quiet(self.apply("not", error), *result)
 
     def apply(self, name: str, *operands: Value | float) -> Value:
         """A primitive, with literals of the other operands' type. Halves compute as floats."""
@@ -119,7 +129,7 @@ class Scalars:
         return real, imag
 
     def cast(self, x: Num, type: Type) -> Value:
-        """With no check. A Python int becomes a double on its way to any float."""
+        """With no check but for trapped errors. A Python int goes to any float by a double."""
         if type is Type.BOOL:
             return self.truth(x)
         if type.is_complex and x.type is not type:
@@ -128,7 +138,24 @@ class Scalars:
         if x.type.is_complex and not type.is_complex:
             raise Raises
         value = self.builder.convert(x.value, Type.F64) if x.weak and type.is_float else x.value
-        return self.builder.convert(value, type)
+        result = self.builder.convert(value, type)
+        if type.is_float and self.builder.trapped:
+            self._check_rounding(value, result)
+        return result
+
+    def _check_rounding(self, value: Value, result: Value) -> None:
+        """Only a cast to a narrower float can overflow or underflow."""
+        source, target, trapped = value.type, result.type, self.builder.trapped
+        narrows = source.is_float and source.bits > target.bits
+        if OVER in trapped and narrows:
+            self.forbid(
+                self.apply("and", self.apply("isinf", result), self.apply("isfinite", value))
+            )
+        elif OVER in trapped and source.is_integer and target is Type.F16:
+            self.forbid(self.apply("isinf", result))
+        if UNDER in trapped and narrows:
+            small = self.apply("lt", self.apply("fabs", value), float(np.finfo(target.dtype).tiny))
+            self.forbid(self.apply("and", small, self.apply("ne", value, 0)))
 
     def within(self, value: Value, low: int, high: int) -> None:
         if low > value.type.low:

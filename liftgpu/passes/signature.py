@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from liftgpu.errors import remedy_for
 from liftgpu.ir.items import Items
 from liftgpu.ir.types import NUMBERS, UNBOUND, Scalar, Type
-from liftgpu.passes import shapes
+from liftgpu.passes import errstate, shapes
 from liftgpu.passes.functions import is_known
 from liftgpu.passes.idioms.registry import IDIOMS
 from liftgpu.passes.packing import classes
@@ -55,6 +55,7 @@ class Frame(NamedTuple):
     heap: Heap | None = None  # whoever gives one closes it. Without, nothing is written back
     changing: frozenset[str] = frozenset()  # cells and globals that a helper would find stale
     reads: ReadSet | None = None  # is told of all that others could change
+    trapped: str = ""  # the errors of NumPy's that have to raise, as `errstate.trapped` names them
 
 
 def read_local(frame: Frame, name: str) -> Any:
@@ -103,6 +104,11 @@ def read_default(function: FunctionType, position: int) -> Any:
 
 def read_constant(_: Frame, value: Any) -> Any:
     return value
+
+
+def read_trapped(frame: Frame | None, _: None) -> str:
+    """A recogniser has no frame, and runs in the user's own state."""
+    return frame.trapped if frame else errstate.trapped()
 
 
 def read_item(items: tuple[Any, ...], position: int) -> Any:

@@ -89,7 +89,13 @@ class _Specialiser(Walk):
         body = Block(tuple(self.inputs.params), ops)
         refers, defers = "refers" in self.facts, "defers" in self.facts
         kernel = Kernel(
-            function.name, tuple(self.inputs.arrays), body, self.provisional, False, refers, defers
+            function.name,
+            tuple(self.inputs.arrays),
+            body,
+            self.provisional,
+            refers=refers,
+            defers=defers,
+            trapped=self.builder.trapped,
         )
         self._offers.verify(kernel)
         if self.pinned and (

@@ -23,7 +23,7 @@ from liftgpu.passes.objects import Objects
 from liftgpu.passes.paths import Paths, Porter
 from liftgpu.passes.scalars import Raises
 from liftgpu.passes.shapes import Birth, Number, Object, Shape, Static
-from liftgpu.passes.signature import FRAME, read_constant
+from liftgpu.passes.signature import FRAME, read_constant, read_trapped
 
 NONE = shapes.literal(None)
 
@@ -40,7 +40,7 @@ class Walk(ABC):
         self.inputs = inputs
         self.facts = facts
         self.context = context
-        self.builder = Builder()
+        self.builder = Builder(trapped=trapped_errors(inputs))
         self.paths = Paths(self.builder, self.porter)
         self.objects = Objects(self.builder, context.exact)
         self.origin: Hashable = None  # the present operation, with the calls that lead to it
@@ -183,6 +183,12 @@ class Walk(ABC):
     @property
     def is_eager(self) -> bool:
         return ("eager", self.origin) in self.facts
+
+
+def trapped_errors(inputs: Inputs) -> list[str]:
+    """Find which of NumPy's errors are trapped, and make that part of the signature."""
+    names: str = static(inputs.get(read_trapped, FRAME, None, ""))
+    return names.split()
 
 
 def static(value: Object) -> Any:

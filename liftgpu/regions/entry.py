@@ -13,6 +13,7 @@ import numpy as np
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.ir.types import UNBOUND
 from liftgpu.ledger import Ledger, Run
+from liftgpu.passes.errstate import raising
 from liftgpu.passes.signature import Frame
 from liftgpu.placement import Placement, meant
 from liftgpu.regions.arrays import Arrays
@@ -154,7 +155,8 @@ class RegionEntry:
         slots = program.slots(Operations(survey, Arrays(survey, frame), frame), frame.locals)
         values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
         try:
-            program.iterate(slots, span[0] if span else 0, values)
+            with raising(frame.trapped):
+                program.iterate(slots, span[0] if span else 0, values)
         except SideExit as leaving:
             if not survey.guessing:
                 self._line = leaving.line
@@ -185,7 +187,7 @@ class RegionEntry:
         start, settled = perf_counter(), progress.settled
         if any(self._sites[n].may_wait for n in self._site.inner if self._sites[n].encloses):
             progress.safepoints.expect_waiting()
-        with device.active():
+        with device.active(), raising(frame.trapped):
             queue = Queue(device, progress)
             try:
                 kernels = Kernels(chooser, queue, progress, ran)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import Unsupported
+from liftgpu.ir.kernel import is_trap
 from liftgpu.ir.model import FALSE, Const, Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
@@ -73,7 +74,25 @@ def lazy(
     """Nothing that `how` does may raise in NumPy, since it may never be done. It reads each array
     among the operands only at the element's own indices, as broadcasting aligns them."""
     value = unmade(m, kind, sizes, operands, how)
-    return made(m, value) if m.is_eager else value
+    return made(m, value) if m.is_eager else _trapped_now(m, value)
+
+
+def _trapped_now(m: Walk, value: Object) -> Object:
+    """Check every element of a lazy array for NumPy's errors at once, and not when it is read."""
+    if not m.builder.trapped:
+        return value
+    assert isinstance(value.shape, Lazy)
+    how, sizes = value.shape.element, extents(value)
+    trial = m.paths.block(lambda: element(m, value, [Value(Type.I64) for _ in sizes]))
+    if any(map(is_trap, trial.walk())):
+        in_bulk(m)
+        each(m, sizes, lambda *at: element(m, value, at))
+
+    def unchecked(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        with m.builder.untrapped():
+            return how(parts, at)
+
+    return Object(replace(value.shape, element=unchecked), value.leaves)
 
 
 def unmade(
@@ -199,9 +218,9 @@ def as_array(m: Walk, value: Object, kind: type | None = None) -> Object:
     raises = NUMBERS[kind].is_integer and item not in (Number(kind), Number(bool))
     raises &= not (item == Number(int) and NUMBERS[kind] is Type.I64)
     raises |= not NUMBERS[kind].is_complex and Type.C128 in shapes.slots(item or NONE.shape)
-    return (
-        made(m, result) if raises or m.is_eager or isinstance(value.shape, shapes.Tuple) else result
-    )
+    if raises or m.is_eager or isinstance(value.shape, shapes.Tuple):
+        return made(m, result)
+    return _trapped_now(m, result)
 
 
 def _item(m: Walk, kind: type, operands: Sequence[Object], at: Sequence[Value]) -> Object:

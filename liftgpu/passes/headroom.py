@@ -1,0 +1,140 @@
+"""Rule out NumPy's errors in sums that are taken in any order.
+
+No iteration sees the partial sum that CPython has there, so none can check it. Instead the start is
+kept within one half of the type's range, and all the terms together within the other. A loop whose
+values keep failing those checks is run in order, where each addition is checked by itself.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from liftgpu.analysis.costs import most_runs
+from liftgpu.analysis.entry import Entry
+from liftgpu.analysis.ranges import Ranges, analyse
+from liftgpu.analysis.updates import Step
+from liftgpu.errors import Declined, Reason
+from liftgpu.ir.builder import Builder
+from liftgpu.ir.kernel import Array, Kernel
+from liftgpu.ir.model import Op, Value
+from liftgpu.ir.rewrite import splice
+from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
+from liftgpu.passes.errstate import INVALID, OVER
+from liftgpu.passes.numpy_errors import largest
+from liftgpu.passes.scalars import Num, Scalars
+
+ORDER_MATTERS = Reason(
+    "`np.errstate` or a warnings filter makes NumPy's overflows raise, and whether one of its "
+    "sums or products overflows depends on the order of the terms.",
+    silent=True,
+)
+_MOST_TERMS = 1 << 64
+
+
+def check_start(s: Scalars, operator: str, kind: type, start: Num, term: Value) -> None:
+    """Check the value that a reduction starts from, where a term of this class joins it."""
+    if not _may_signal(kind, operator, s.builder.trapped):
+        return
+    first = s.operand(start, kind)
+    if operator != "mul":
+        for part in s.parts(first):
+            _check_half(s, part)
+    elif term.type.is_float:  # the host finds an overflow, but not infinity times zero
+        s.forbid(s.apply("or", s.apply("isinf", first), s.apply("isinf", term)))
+
+
+def bound_folds(kernel: Kernel, entry: Entry) -> Kernel:
+    """Check the terms of each sum in a variable that may hold one of NumPy's numbers."""
+    terms: defaultdict[str, list[Op]] = defaultdict(list)
+    types: defaultdict[str, set[Type]] = defaultdict(set)
+    for op in kernel.find("accumulate"):
+        fold = op.attribute
+        terms[fold.variable].append(op)
+        if _may_signal(fold.kind, fold.operator, kernel.trapped):
+            if fold.operator == "add":
+                types[fold.variable].add(NUMBERS[fold.kind].part)
+            elif not fold.is_float:
+                raise Declined(ORDER_MATTERS)
+    if not types:
+        return kernel
+    ranges, checked = analyse(kernel, entry), {}
+    for variable, found in types.items():
+        type = min(found, key=lambda x: x.bits)
+        limit = _term_limit(type, kernel, ranges, terms[variable])
+        for op in terms[variable]:
+            builder = Builder(op.position)
+            if op.operands[0].type.is_float == type.is_float:  # no int is too large for a float
+                _check_term(Scalars(builder), op.operands[0], type, limit)
+            checked[op] = [*builder.ops, op]
+    return replace(kernel, body=splice(kernel.body, checked))
+
+
+def bound_updates(
+    kernel: Kernel, ranges: Ranges, updated: Mapping[Array, Mapping[Op, Step]]
+) -> Kernel:
+    """Replace the traps of the stores that are to become updates.
+
+    The element is read while other iterations update it. Whichever partial sum it then holds, all
+    the others are less than half of the range away from that.
+    """
+    replacements: dict[Op, list[Op]] = {}
+    for array, steps in updated.items():
+        if not any(step.traps for step in steps.values()):
+            continue
+        limit = _term_limit(array.type, kernel, ranges, steps)
+        for store, step in steps.items():
+            if step.operator != "add" or (step.negated and _is_unsigned(array.type)):
+                raise Declined(ORDER_MATTERS)
+            assert step.element
+            s = Scalars(Builder(store.position))
+            _check_half(s, step.element)
+            _check_term(s, step.term, array.type, limit)
+            replacements |= {trap: [] for trap in step.traps} | {store: [*s.builder.ops, store]}
+    return replace(kernel, body=splice(kernel.body, replacements)) if replacements else kernel
+
+
+def _may_signal(kind: type, operator: str, trapped: Collection[str]) -> bool:
+    if kind in PYTHON_NUMBERS or operator not in ("add", "sub", "mul"):
+        return False
+    return OVER in trapped or (INVALID in trapped and NUMBERS[kind].part.is_float)
+
+
+def _term_limit(type: Type, kernel: Kernel, ranges: Ranges, ops: Collection[Op]) -> float:
+    """Return how large the terms of these operations may be. Few limits are used, to share code."""
+    if type.is_float:  # rounding can double the effect of a term
+        return largest(type) / 4 / _MOST_TERMS
+    count = most_runs(kernel.body, ranges, ops)
+    for bits in range(0, type.bits - 2, 4):
+        if ranges.entry.holds(-count + (1 << bits)):
+            return type.high // 2 >> bits
+    raise Declined(ORDER_MATTERS)
+
+
+def _check_half(s: Scalars, value: Value) -> None:
+    """An infinity or a NaN passes, since terms within their limit leave it as it is."""
+    type = value.type
+    if type.is_float:
+        large = s.apply("lt", largest(type) / 4, s.apply("fabs", value))
+        s.forbid(s.apply("and", large, s.apply("isfinite", value)))
+    elif type.is_integer:
+        _check_between(s, value, type.low // 2, type.high // 2)
+
+
+def _check_term(s: Scalars, term: Value, total: Type, limit: float) -> None:
+    if term.type.is_float:
+        s.forbid(s.apply("lt", limit, s.apply("fabs", term)))
+    else:
+        _check_between(s, term, 0 if _is_unsigned(total) else -int(limit), int(limit))
+
+
+def _check_between(s: Scalars, value: Value, low: int, high: int) -> None:
+    if low > value.type.low:
+        s.require_quiet(s.apply("le", low, value))
+    if high < value.type.high:
+        s.require_quiet(s.apply("le", value, high))
+
+
+def _is_unsigned(type: Type) -> bool:
+    return type.is_integer and not type.is_signed
