@@ -19,6 +19,7 @@ class Dialect:
     shared_bytes: int = 16 << 10  # for a group's copies of the arrays that it updates
     tiling: Tiling | None = Tiling.THREADS
     sincos: bool = False  # its compiler does not pair a sine with a cosine by itself
+    marks_products: bool = False  # with `LG_ROUNDED`, since its compiler may ignore a flag
     # A tuned kernel takes 32-bit strides, unless it is for arrays that those cannot span.
     short_strides: bool = True
 
@@ -31,6 +32,7 @@ C = Dialect(
     lanes=1,
     shared_bytes=128 << 10,
     tiling=Tiling.VECTORS,
+    marks_products=True,
     short_strides=False,
 )
 CUDA = Dialect("cuda", single="f", long="LL", sincos=True)

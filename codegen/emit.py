@@ -37,6 +37,7 @@ def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
     kernels = (stage.kernel for stages in loops for stage in stages)
     teamwork = any(kernel.find("accumulate", "record", "update", "scan") for kernel in kernels)
     prelude = "#define LG_TEAMWORK\n" * teamwork + header(dialect.name)
+    prelude += header("rounding") * dialect.marks_products
     return f"{prelude}\n{helpers_for(prelude + code, dialect)}{code}"
 
 

@@ -164,6 +164,8 @@ def _primitive(op: Op, operands: Sequence[Expression], dialect: Dialect) -> tupl
         text = f"{a.within(_LOGIC)} ? {operands[1].within(_SUM)} : {b.within(_SUM)}"
         small = type.is_integer and all(isinstance(x, Const) for x in op.operands[1:])
         return (f"({type})({text})", _PREFIX) if small else (text, _LOOSE)
+    if kind == "mul" and type.is_float and dialect.marks_products:
+        return f"LG_ROUNDED({infix(*_INFIX[kind])[0]})", _ATOM
     if kind in _INFIX and not (wraps and kind in ("add", "sub", "mul")):
         return infix(*_INFIX[kind])
     if op.attribute is Hint.NATURAL:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _ctypes
+import contextlib
 import ctypes
 import functools
 import importlib.util
@@ -9,6 +11,7 @@ import os
 import platform
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -36,22 +39,39 @@ class Compiler:
                 code, library = Path(folder, "kernel.c"), Path(folder, "kernel.so")
                 code.write_text(source)
                 command = [*self.command, *options, "-o", str(library), str(code), "-lm"]
-                done = subprocess.run(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    text=True,
-                    errors="replace",
-                    timeout=_TIME_LIMIT,
-                    check=False,
-                )
-                if done.returncode:
-                    said = done.stderr.strip()[:2000] or "CC chooses another compiler."
-                    raise BuildError(f"`{self.name}` failed with status {done.returncode}. {said}")
+                status, errors = _run(command, folder)
+                if status:
+                    said = errors.strip()[:2000] or "CC chooses another compiler."
+                    raise BuildError(f"`{self.name}` failed with status {status}. {said}")
                 return library.read_bytes()
         except (OSError, subprocess.TimeoutExpired) as error:
             pass_on_if_signalled(error)
             raise BuildError(f"`{self.name}` could not compile a kernel: {error}") from None
+
+
+def _run(command: list[str], scratch: str) -> tuple[int, str]:
+    """Return the command's status and what it wrote to stderr.
+
+    It gets a session of its own. A terminal's Ctrl-C then reaches only Python, and cannot pass for
+    a failure of the compiler. If the handler raises, the compiler's children are ended with it.
+    """
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env={**os.environ, "TMPDIR": scratch},
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            _, errors = process.communicate(timeout=_TIME_LIMIT)
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+    return process.returncode, errors
 
 
 def find() -> Compiler:
@@ -104,3 +124,8 @@ def load(library: bytes) -> ctypes.CDLL:
             pass_on_if_signalled(error)
             problem = problem or error
     raise BuildError(f"A compiled kernel could not be loaded: {problem}")
+
+
+def unload(handle: int) -> None:
+    """Unmap a library that `load` gave. None of its code may be running, or be run again."""
+    _ctypes.dlclose(handle)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import math
@@ -10,14 +9,16 @@ import platform
 import struct
 import sys
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import c_char_p, c_int, c_int64, c_void_p
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.codegen.dialects import header
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import cache, compiler
 from liftgpu.runtime.convention import c_file, words
@@ -25,15 +26,25 @@ from liftgpu.runtime.cores import thread_count
 from liftgpu.runtime.device import Device, Shape
 from liftgpu.runtime.device import group_count as group_count
 from liftgpu.runtime.pool import Pool
+from liftgpu.runtime.rounding import Probe
+
+_T = TypeVar("_T")
 
 _LARGE_COPY = 1 << 20
-_SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe"]
+_SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe", "-fno-fast-math"]
 # A hand-written function may have a name that the C library has too, such as `step`.
 _OWN_NAMES = ["-fno-semantic-interposition", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
 
 
 def discover() -> list[Device]:
     return [Cpu(compiler.find())]
+
+
+class Entry(NamedTuple):
+    """A kernel. Its library stays loaded for as long as anything holds one of its entries."""
+
+    address: int
+    library: ctypes.CDLL
 
 
 class Cpu(Device):
@@ -44,6 +55,7 @@ class Cpu(Device):
         self.threads = thread_count()
         self._compiler = tool
         self._early: Future[bytes] | None = None  # the pool, compiled beside a kernel
+        self._probes: dict[tuple[str, bool], Probe] = {}
         name, features = compiler.processor()
         description = f"{name}, {self.threads} threads, {tool.name}"
         super().__init__("cpu", description, f"{name} {features} {tool.identity}")
@@ -57,13 +69,15 @@ class Cpu(Device):
 
     def options(self, floats: str) -> list[str]:
         x86 = ["-march=native", "-mprefer-vector-width=512"]
-        contract = f"-ffp-contract={'fast' if floats == 'fast' else 'off'}"
+        contract = (
+            ["-ffp-contract=fast", "-DLG_FAST"] if floats == "fast" else ["-ffp-contract=off"]
+        )
         return [
             *_SHARED,
             *_OWN_NAMES,
             "-O3",
             *(x86 if platform.machine() == "x86_64" else ["-mcpu=native"]),
-            contract,
+            *contract,
             "-fno-math-errno",
             "-fno-trapping-math",  # so that both sides of a select may be computed
             "-fno-strict-aliasing",  # views of different types may overlap
@@ -72,19 +86,37 @@ class Cpu(Device):
         ]
 
     def compile(self, source: str, floats: str) -> bytes:
-        """The first kernel on a machine does not have to wait for the pool's turn."""
+        """The first kernel on a machine is compiled beside the pool and the probe.
+
+        It is compiled a second time if the probe then asks for other flags, which is rare.
+        """
         key, build = self._pool_recipe
-        if "_pool" in vars(self) or cache.holds(key):
-            return self._compiler.compile(source, self.options(floats))
-        with ThreadPoolExecutor(1, "liftgpu-compile") as helper:
-            with contextlib.suppress(RuntimeError):  # no thread is to be had
-                self._early = helper.submit(build)
-            return self._compiler.compile(source, self.options(floats))
+        options = self.options(floats)
+        with ThreadPoolExecutor(2, "liftgpu-compile") as helpers:
+            if "_pool" not in vars(self) and not cache.holds(key):
+                self._early = _started(helpers, build)
+            if floats == "fast":
+                return self._compiler.compile(source, options)
+            probe = self._probe(floats, marked=header("rounding") in source)
+            if not probe.is_answered and (search := _started(helpers, probe.remedy)):
+                binary = self._compiler.compile(source, options)
+                if not search.result():
+                    return binary
+            return self._compiler.compile(source, options + probe.remedy())
+
+    def _probe(self, floats: str, marked: bool) -> Probe:
+        if (floats, marked) not in self._probes:
+            probe = Probe(self._compiler, self.identity, self.options(floats), marked)
+            self._probes[floats, marked] = probe
+        return self._probes[floats, marked]
 
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
         self.start()
         library = compiler.load(binary)
-        return [ctypes.cast(library[name], c_void_p).value for name in entries]
+        # At exit a daemon thread may still be running a kernel.
+        weakref.finalize(library, compiler.unload, library._handle).atexit = False
+        starts = (ctypes.c_char.in_dll(library, name) for name in entries)
+        return [Entry(ctypes.addressof(start), library) for start in starts]
 
     def start(self) -> None:
         """Compile the pool of threads, which may fail as a kernel may."""
@@ -108,21 +140,24 @@ class Cpu(Device):
 
     def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         """Its buffers are addresses on the host."""
-        self._pool.lg_blocks(kernel, words(arguments), math.prod(grid), self.threads)
+        self._pool.lg_blocks(kernel.address, words(arguments), math.prod(grid), self.threads)
 
     def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
-        return b"".join(self.around(program, items, groups, 0, arguments))
+        return program, b"".join(self.around(program, items, groups, 0, arguments))
 
     def around(
         self, program: Any, items: int, groups: int, gap: int, arguments: Sequence[Any]
     ) -> tuple[bytes, bytes]:
-        """A prepared launch in two halves, between which go the first `gap` arguments, packed."""
-        head = struct.pack("4q", program, items, groups, gap + len(arguments))
+        """A prepared launch in two halves, between which go the first `gap` arguments, packed.
+
+        They hold only the program's address, so the caller has to keep the program.
+        """
+        head = struct.pack("4q", program.address, items, groups, gap + len(arguments))
         return head, words(arguments)
 
     def run(self, prepared: Sequence[Any]) -> float:
         start = time.perf_counter()
-        self._pool.lg_run(b"".join(prepared), len(prepared), self.threads)
+        self._pool.lg_run(b"".join([packed for _, packed in prepared]), len(prepared), self.threads)
         return time.perf_counter() - start
 
     @property
@@ -154,6 +189,14 @@ class _Alone(Cpu):
 
     def compile(self, source: str, floats: str) -> bytes:
         return self._whole.compile(source, floats)
+
+
+def _started(helpers: ThreadPoolExecutor, task: Callable[[], _T]) -> Future[_T] | None:
+    """Start the task on another thread, unless none is to be had."""
+    try:
+        return helpers.submit(task)
+    except RuntimeError:
+        return None
 
 
 def _scratch(size: int) -> NDArray[np.uint8]:

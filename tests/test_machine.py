@@ -189,7 +189,7 @@ def test_processes_share_a_cache(tmp_path):
     with ThreadPoolExecutor(4) as threads:
         results = list(threads.map(lambda _: run("cpu", LIFTGPU_CACHE_DIR=tmp_path), range(4)))
     assert results == [("cpu", [])] * 4
-    assert len(list(tmp_path.iterdir())) == 2  # the kernel and the thread pool
+    assert len(list(tmp_path.iterdir())) == 3  # the kernel, the thread pool and the probe
 
 
 @pytest.mark.parametrize("shared", ["folder", "entry", "owner"])
