@@ -28,7 +28,6 @@ from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.pace import Pace
@@ -315,8 +314,6 @@ class Guard:
             execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
         except Preempted:
             decision.spend(perf_counter() - setup_seconds() - self._started)
-            raise
-        except LostResults:
             raise
         except DeviceError as error:
             decision.device.recover()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable
 from time import perf_counter
@@ -11,18 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.errors import DeviceError
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime import transfer
 from liftgpu.runtime.device import INTERRUPT_BYTES, Accelerator
 from liftgpu.runtime.job import Part
 from liftgpu.runtime.journal import Journal
-from liftgpu.runtime.memory import CELL, LostResults, Workspace, array_arguments, new_cells
+from liftgpu.runtime.memory import CELL, Workspace, array_arguments, new_cells
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.pool import Lease
-from liftgpu.runtime.sharing import has_other_writers, write_back
-
-PROTECTED_BYTES = 64 << 20
+from liftgpu.runtime.sharing import has_other_writers
+from liftgpu.runtime.staging import Staging
 
 
 class _Kept(NamedTuple):
@@ -34,7 +31,7 @@ class _Kept(NamedTuple):
 class Copies(Workspace):
     """The rows that a run touches are packed on the device. The host's are the checkpoint.
 
-    An array that has a mirror is worked on there, and saved on the device if the run can fault.
+    An array that has a mirror is worked on there, and saved on the device to undo a run.
     """
 
     def __init__(self, device: Accelerator, traffic: Traffic, lender: Copies | None = None) -> None:
@@ -45,14 +42,21 @@ class Copies(Workspace):
         self._leases: list[Lease] = []
         self._written: list[tuple[Part, Lease]] = []
         self._before: dict[Array, NDArray[Any]] = {}  # written rows as they were uploaded
-        self._sparse: list[tuple[Part, Lease, NDArray[Any]]] = []  # and what was uploaded
+        self._sparse: list[tuple[Part, Lease]] = []  # written too, and cut down to their rows
         self._can_fault = False
         self._status: Any = None
         self._journal = Journal(device)
+        self._staging = Staging()
+        self._is_committed = False
         self._kept: dict[Array, _Kept] = {}  # unchanged, so good for the next run
 
-    def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
-        self.reside([part for part in parts if part.mirror], self._journal if can_fault else None)
+    def stage(self, parts: list[Part], undoable: bool) -> list[Any]:
+        for part in parts:
+            if part.mirror:
+                part.mirror.move(self._device, self._traffic)
+                if undoable or not part.mirror.dirty:  # in which case nothing has to be copied
+                    self._journal.save(part)
+        self.reside([part for part in parts if part.mirror], None)
         arguments = []
         for part in parts:
             if part.mirror:
@@ -107,9 +111,9 @@ class Copies(Workspace):
         if part.is_written:
             self._written.append((part, lease))
         if part.copy_in and size:
-            start = perf_counter()
+            start, is_contested = perf_counter(), has_other_writers(part)
             packed = np.ascontiguousarray(distinct(part, rows), part.array.type.dtype)
-            if has_other_writers(part):
+            if is_contested:
                 packed = packed.copy()
                 written = slice(part.written.start - rows.start, part.written.stop - rows.start)
                 self._before[part.array] = packed[written]
@@ -122,15 +126,16 @@ class Copies(Workspace):
         """The buffer has room for the gaps, since the kernel's subscripts count them."""
         self._leases.append(lease := self._device.pool.take(part.size(part.touched)))
         rows, start = part.host[part.touched][:: part.step], perf_counter()
+        is_contested = has_other_writers(part)
         packed = np.array(rows, part.array.type.dtype, order="C")
         if packed.size:
             self._device.upload_rows(lease.buffer, packed, part.step)
             self._traffic.to_device += packed.nbytes
             self._traffic.seconds_in += perf_counter() - start
         if part.is_written:
-            self._sparse.append(
-                (part._replace(host=rows, written=slice(0, len(rows))), lease, packed)
-            )
+            self._sparse.append((part._replace(host=rows), lease))
+        if is_contested:
+            self._before[part.array] = packed
         return lease
 
     def status(self, outputs: int, can_fault: bool) -> Any:
@@ -159,62 +164,47 @@ class Copies(Workspace):
             transfer.download(self._device, cells, self._status, skipped * CELL.itemsize)
         return super().collect()
 
-    def commit(self) -> None:
-        if self._written or self._sparse:
-            start = perf_counter()
-            self._return()
-            self._traffic.seconds_out += perf_counter() - start
-        self._journal.forget()
+    def retrieve(self, is_final: bool) -> None:
+        start = perf_counter()
+        for part, lease in self._written:
+            self._download(part, lease, is_final)
+        for part, lease in self._sparse:
+            rows = np.empty(part.host.shape, part.array.type.dtype)
+            self._device.download_rows(rows, lease.buffer, part.step)
+            self._staging.add(part.host, rows, self._before.get(part.array))
+            self._traffic.from_device += rows.nbytes
+        self._count_time(start)
 
-    def _return(self) -> None:
-        """If the device fails meanwhile, the next one must be able to repeat the run.
-
-        So what the run read before it wrote is replaced only once everything has arrived, unless
-        that would take too much pinned memory.
-        """
-        updated = [part for part, _ in self._written if part.read_first]
-        protected = sum(part.size(part.written) for part in updated) <= PROTECTED_BYTES
-        with contextlib.ExitStack() as stack:
-            try:
-                with self._device.active():  # so that the driver's errors become ours here
-                    held = [self._fetch(*pair, stack, protected) for pair in self._written]
-                    sparse = [self._fetch_sparsely(*found) for found in self._sparse]
-            except DeviceError as error:
-                if protected:
-                    raise
-                raise LostResults.of(self._device.name, error) from None
-            for (part, _), rows in zip(self._written, held, strict=True):
-                if rows is not None:
-                    write_back(part, rows, self._before.get(part.array))
-            for (part, _, before), rows in zip(self._sparse, sparse, strict=True):
-                write_back(part, rows, before if has_other_writers(part) else None)
-
-    def _fetch_sparsely(self, part: Part, lease: Lease, before: NDArray[Any]) -> NDArray[Any]:
-        self._device.download_rows(rows := np.empty_like(before), lease.buffer, part.step)
-        self._traffic.from_device += rows.nbytes
-        return rows
-
-    def _fetch(
-        self, part: Part, lease: Lease, stack: contextlib.ExitStack, protected: bool
-    ) -> NDArray[Any] | None:
-        """Download the written rows. Return them, unless they went into the array itself."""
-        rows, dtype = part.host[part.written], part.array.type.dtype
+    def _download(self, part: Part, lease: Lease, is_final: bool) -> None:
+        """Rows that a repeated run would overwrite without reading them need no staging."""
+        rows = part.host[part.written]
         offset = part.size(slice(part.touched.start, part.written.start))
-        if protected and part.read_first:
-            memory = stack.enter_context(transfer.pinned(self._device, rows.nbytes))
-            self._device.download(memory, lease.buffer, offset)
-            packed = memory.view(dtype).reshape(rows.shape)
+        is_expendable = is_final and not (part.copy_in or part.shared)
+        if is_expendable and rows.flags.c_contiguous and rows.dtype.isnative:
+            transfer.download(self._device, rows, lease.buffer, offset)
         else:
-            direct = rows.flags.c_contiguous and rows.dtype == dtype
-            direct = direct and part.array not in self._before
-            packed = rows if direct else np.empty(rows.shape, dtype)
-            transfer.download(self._device, packed, lease.buffer, offset)
+            before = self._before.get(part.array)
+            self._staging.download(self._device, rows, lease.buffer, offset, before)
         self._traffic.from_device += rows.nbytes
-        return None if packed is rows else packed
+
+    def commit(self) -> None:
+        start = perf_counter()
+        self._staging.store()
+        self._count_time(start)
+        self._is_committed = True
+
+    def _count_time(self, start: float) -> None:
+        if self._written or self._sparse:
+            self._traffic.seconds_out += perf_counter() - start
 
     def release(self) -> None:
         self._written, self._sparse, self._before = [], [], {}
-        self._journal.undo()
+        self._staging.close()
+        is_committed, self._is_committed = self._is_committed, False
+        if is_committed:
+            self._journal.forget()
+        else:
+            self._journal.undo()
         while self._leases:
             self._device.pool.give(self._leases.pop())
 

@@ -42,6 +42,7 @@ def discover() -> list[Device]:
 class Cuda(Accelerator):
     language = "cuda"
     is_gpu = True
+    survives_failed_kernels = False  # every later call in the process returns the same error
 
     def __init__(self, driver: Any, index: int) -> None:
         self._driver = driver

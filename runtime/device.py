@@ -35,6 +35,7 @@ Shape = tuple[int, int, int]
 
 # A small copy may wait for the running kernel, where one of this size has an engine of its own.
 INTERRUPT_BYTES = 1 << 18
+PINNED_BYTES = 256 << 20  # in which the results of one commit may wait
 # With outputs to merge, the groups are this few at most, whatever the hardware, and take turns.
 _MERGING_GROUPS = 2048
 _MOST_GROUPS = 1 << 22
@@ -242,6 +243,7 @@ class Accelerator(Device):
     """A device with memory of its own. All offsets and sizes are in bytes."""
 
     shared_bytes = 48 << 10  # in a work-group, as on every CUDA device
+    survives_failed_kernels = True  # its memory may still be read after one has stopped halfway
 
     def __init__(
         self, name: str = "", description: str = "", identity: str = "", memory: int = 1 << 62
@@ -254,7 +256,7 @@ class Accelerator(Device):
             memory // 4,
             lambda: memory_limit(memory),
         )
-        self.staging = Pool(self.pinned, lambda _: None, keep=256 << 20)
+        self.staging = Pool(self.pinned, lambda _: None, keep=2 * PINNED_BYTES)
         self._group_sizes: dict[int, int] = {}  # of the generated kernels, by their ids
 
     # The protocol

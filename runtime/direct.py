@@ -94,7 +94,7 @@ class Direct:
                 k,
                 _transposition(x.array.order),
                 (x.written, *reach.across) if x.array.order else ...,
-                x.overwritten,
+                x.overwritten and not plan.exits,
             )
             for k, x, reach in parts
             if x.is_written and plan.can_fault

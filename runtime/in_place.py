@@ -16,7 +16,7 @@ from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.memory import Workspace, array_arguments, new_cells
 from liftgpu.runtime.mirror import NOTHING, Traffic
 from liftgpu.runtime.pool import Lease
-from liftgpu.runtime.sharing import has_other_writers, write_back
+from liftgpu.runtime.sharing import has_other_writers, store
 
 
 class InPlace(Workspace):
@@ -33,18 +33,19 @@ class InPlace(Workspace):
         self._to_commit: list[Callable[[], None]] = []
         self._to_undo: list[Callable[[], None]] = []
 
-    def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
+    def stage(self, parts: list[Part], undoable: bool) -> list[Any]:
         self.reside(parts, None)
         arguments = []
         for part in parts:
-            host, first = part.host, 0
-            if needs_copy(part, can_fault):
-                host, first = self._copy(host[part.touched], part.array), part.touched.start
+            host, first, is_contested = part.host, 0, has_other_writers(part)
+            if needs_copy(part, undoable):
+                make = self._copy if part.copy_in else self._blank
+                host, first = make(host[part.touched], part.array), part.touched.start
                 if part.is_written:
                     rows = host[part.written.start - first : part.written.stop - first]
-                    before = self._copy(rows, part.array) if has_other_writers(part) else None
-                    self._to_commit.append(partial(write_back, part, rows, before))
-            elif can_fault and part.is_written:
+                    before = self._copy(rows, part.array) if is_contested else None
+                    self._to_commit.append(partial(store, part.host[part.written], rows, before))
+            elif undoable and part.is_written:
                 saved = self._copy(host[part.written], part.array)
                 self._to_undo.append(partial(self._device.copy, host[part.written], saved))
             strides = [stride // host.itemsize for stride in host.strides]
@@ -65,10 +66,12 @@ class InPlace(Workspace):
         strides = [stride // part.host.itemsize for stride in part.host.strides]
         return array_arguments(part.array, part.host.ctypes.data, (0, *part.origin), strides)
 
-    def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
+    def _blank(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
         self._leases.append(lease := self._device.pool.take(rows.nbytes))
-        copy = np.ndarray(rows.shape, array.type.dtype, lease.buffer)
-        self._device.copy(copy, rows)
+        return np.ndarray(rows.shape, array.type.dtype, lease.buffer)
+
+    def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
+        self._device.copy(copy := self._blank(rows, array), rows)
         return copy
 
     def status(self, outputs: int, can_fault: bool) -> Any:
@@ -97,8 +100,8 @@ class InPlace(Workspace):
             self._device.pool.give(self._leases.pop())
 
 
-def needs_copy(part: Part, can_fault: bool) -> bool:
-    return not is_addressable(part.host) or (can_fault and has_other_writers(part))
+def needs_copy(part: Part, undoable: bool) -> bool:
+    return not is_addressable(part.host) or (undoable and has_other_writers(part, may_stop=True))
 
 
 def is_addressable(host: NDArray[Any]) -> bool:

@@ -67,10 +67,10 @@ class Journal:
 
     def undo(self) -> None:
         try:
+            for mirror, (valid, dirty) in self._states.items():  # which needs no working device
+                mirror.valid, mirror.dirty = valid, dirty
             for action in reversed(self._undoing):
                 action()
-            for mirror, (valid, dirty) in self._states.items():
-                mirror.valid, mirror.dirty = valid, dirty
         finally:
             self.forget()
 

@@ -1,7 +1,7 @@
 """Where a kernel's arrays are while it runs, and how a run that faulted is undone.
 
-A workspace takes a run from `stage` to `release`, with a `commit` between if nothing faulted. After
-`release` the host's arrays hold whole iterations only.
+A workspace takes a run from `stage` to `release`, with `retrieve` and `commit` between if nothing
+faulted. After `release` the host's arrays hold whole iterations only.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.effects import strided_axes
-from liftgpu.errors import DeviceError
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.job import Part
 from liftgpu.runtime.journal import Journal
@@ -23,20 +22,15 @@ NO_FAULT = 0xFFFFFFFF
 CELL = np.dtype([("rank", "i8"), ("key", "i8"), ("high", "i8"), ("low", "u8"), ("real", "f8")])
 
 
-class LostResults(DeviceError):
-    """A copy back failed part of the way, so no other device can take the run over."""
-
-    @staticmethod
-    def of(device: str, cause: BaseException) -> LostResults:
-        return LostResults(f"The device `{device}` failed while updating arrays in place. {cause}")
-
-
 class Workspace(abc.ABC):
     cells: NDArray[Any]  # the status, as `codegen.interface` describes it
 
     @abc.abstractmethod
-    def stage(self, parts: list[Part], can_fault: bool) -> list[Any]:
-        """Make the arrays ready, and return their arguments."""
+    def stage(self, parts: list[Part], undoable: bool) -> list[Any]:
+        """Make the arrays ready, and return their arguments.
+
+        A run that is not `undoable` may leave its writes behind although it is not committed.
+        """
 
     @abc.abstractmethod
     def reside(self, parts: list[Part], journal: Journal | None) -> None:
@@ -70,9 +64,15 @@ class Workspace(abc.ABC):
         """The number of an array in which claims conflicted, or else `NO_FAULT`."""
         return int(self.cells.view(np.uint32)[1])
 
+    def retrieve(self, is_final: bool) -> None:  # noqa: B027 (they may be there already)
+        """Bring the run's results to the host. If the device fails, the run can still be repeated.
+
+        A run `is_final` if no earlier iteration can still fault.
+        """
+
     @abc.abstractmethod
     def commit(self) -> None:
-        """Leave the run's results in the host's arrays."""
+        """Leave the results in the host's arrays. No failure of the device can stop that."""
 
     @abc.abstractmethod
     def release(self) -> None:

@@ -20,6 +20,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime import transfer
 from liftgpu.runtime.device import Accelerator
 from liftgpu.runtime.pool import Lease
+from liftgpu.runtime.staging import Staging
 
 if TYPE_CHECKING:
     from liftgpu.runtime.job import Part
@@ -151,18 +152,24 @@ class Mirror:
     def stage(self, part: Part, traffic: Traffic) -> None:
         """Get ready for a run, whose results count as there from now on."""
         valid = hull(self.valid, self.span(part.host[part.touched]))
-        if self._before is not None:
-            for span in without(valid, self.valid):
-                self._before[span.start : span.stop] = self.host[span.start : span.stop]
+        self._remember(valid)
         for span in self.lacks(part):
             self.send(span, traffic)
         self.valid, self.dirty = valid, hull(self.dirty, self.span(part.host[part.written]))
 
     def cover(self, span: range, traffic: Traffic) -> None:
         """Send what the device lacks of these bytes."""
-        for missing in without(valid := hull(self.valid, span), self.valid):
+        valid = hull(self.valid, span)
+        self._remember(valid)
+        for missing in without(valid, self.valid):
             self.send(missing, traffic)
         self.valid = valid
+
+    def _remember(self, valid: range) -> None:
+        """Keep what the host has in bytes that are about to become valid, if it is contested."""
+        if self._before is not None:
+            for span in without(valid, self.valid):
+                self._before[span.start : span.stop] = self.host[span.start : span.stop]
 
     def send(self, span: range, traffic: Traffic) -> None:
         assert self.device
@@ -188,20 +195,32 @@ class Mirror:
         return element
 
     def fetch(self, traffic: Traffic) -> None:
-        """Bring the host up to date."""
+        """Bring the host up to date, if nobody else writes there and its old bytes do not matter.
+
+        If the device fails, the bytes stay dirty.
+        """
+        if not (self.device and self.dirty):
+            return
+        assert self._before is None
+        dirty, start = self.dirty, perf_counter()
+        with self.device.active():
+            self._wait()
+            target = self.host[dirty.start : dirty.stop]
+            transfer.download(self.device, target, self.buffer, dirty.start)
+        traffic.from_device += len(dirty)
+        traffic.seconds_out += perf_counter() - start
+        self.dirty = dirty if self.fixed else NOTHING
+
+    def retrieve(self, staging: Staging, traffic: Traffic) -> None:
+        """Download what the host lacks, for the caller to store before it closes the mirror."""
         if not (self.device and self.dirty):
             return
         dirty, start = slice(self.dirty.start, self.dirty.stop), perf_counter()
-        target = self.host[dirty] if self._before is None else np.empty(len(self.dirty), np.uint8)
+        before = None if self._before is None else self._before[dirty]
         with self.device.active():
-            self._wait()
-            transfer.download(self.device, target, self.buffer, dirty.start)
-        if self._before is not None:
-            np.copyto(self.host[dirty], target, where=target != self._before[dirty])
-            self._before[dirty] = target
-        traffic.from_device += len(target)
+            staging.download(self.device, self.host[dirty], self.buffer, dirty.start, before)
+        traffic.from_device += len(self.dirty)
         traffic.seconds_out += perf_counter() - start
-        self.dirty = self.dirty if self.fixed else NOTHING
 
     def _wait(self) -> None:
         if self.fixed and self.device:

@@ -1,16 +1,15 @@
 """Pieces of a job in flight together, so that copies in, kernels and copies out overlap.
 
-Each thread takes a piece all the way. It writes its results only once every earlier piece is known
-not to have faulted, so the host's arrays always end with whole iterations.
+Each thread takes a piece all the way. It stores its results only once those of every earlier piece
+have reached the host, so the arrays end with whole iterations after a fault or a failure.
 """
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -19,7 +18,6 @@ from liftgpu.runtime import partition, transfer
 from liftgpu.runtime.copies import Copies
 from liftgpu.runtime.device import Accelerator
 from liftgpu.runtime.job import Job, Usage
-from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.partition import Piece
 from liftgpu.runtime.pieces import room_for_arrays
 from liftgpu.runtime.plan import Plan
@@ -104,10 +102,9 @@ class Pipeline:
         self._programs = programs
         self._progress = progress
         self._turn = threading.Condition()
-        self._cleared = 0  # how many pieces are known not to fault
+        self._cleared = 0  # how many pieces have their results on the host, and will store them
         self._stop = False
         self._totals = [progress.totals]  # before each of those, and after the last
-        self._committed: set[int] = set()
 
     def run(self, pieces: list[Piece], memory: Copies, room: int) -> None:
         """Commit pieces up to the first that faults. `memory` keeps what all of them read."""
@@ -117,7 +114,7 @@ class Pipeline:
             for a, b in zip(first, last, strict=True)
             if a.touched == b.touched and not a.is_written
         ]
-        memory.stage(fixed, can_fault=False)
+        memory.stage(fixed, undoable=False)
         each = sum(part.size(part.touched) for part in first if not any(part is x for x in fixed))
         room -= sum(part.size(part.touched) for part in fixed)
         threads = max(min(len(pieces), transfer.threads(), room // max(each + (1 << 19), 1)), 1)
@@ -131,7 +128,8 @@ class Pipeline:
             self._halt()
             wait(tasks)
             self._account(pieces, shares, perf_counter() - start)
-        self._raise(tasks)
+        for task in tasks:
+            task.result()
 
     def _work(self, numbered: Iterator[tuple[int, Piece]], lender: Copies, share: Progress) -> None:
         device, memory = self._device, Copies(self._device, share.traffic, lender)
@@ -139,10 +137,14 @@ class Pipeline:
             with device.active(), contextlib.closing(memory):
                 runner = Runner(self._job, device, self._programs, memory, share)
                 for number, (first, count, parts) in numbered:
-                    if self._stop or not self._clear(number, runner.run(first, count, parts)):
+                    if self._stop:
+                        return
+                    outcome = runner.run(first, count, parts)
+                    if not outcome.faulted:
+                        memory.retrieve(is_final=False)
+                    if not self._clear(number, outcome):
                         return
                     memory.commit()
-                    self._committed.add(number)
                     memory.release()
         except BaseException:
             self._halt()
@@ -171,20 +173,10 @@ class Pipeline:
         copying = max(seconds - sum(share.kernel_seconds for share in shares), 0.0)
         progress.traffic.seconds_in += copying / 2
         progress.traffic.seconds_out += copying / 2
-        whole = next(n for n in itertools.count() if n not in self._committed)
-        progress.done += sum(count for _, count, _ in pieces[:whole])
-        progress.totals = self._totals[whole]
+        progress.done += sum(count for _, count, _ in pieces[: self._cleared])
+        progress.totals = self._totals[self._cleared]
         for share in shares:
             progress.launches += share.launches
             progress.kernel_seconds += share.kernel_seconds
             progress.traffic.to_device += share.traffic.to_device
             progress.traffic.from_device += share.traffic.from_device
-
-    def _raise(self, tasks: list[Future[None]]) -> None:
-        """Pieces that were committed out of turn do no harm, unless they would be applied twice."""
-        if not (error := next(filter(None, (task.exception() for task in tasks)), None)):
-            return
-        ahead = self._committed != set(range(len(self._committed)))
-        if ahead and any(part.read_first and part.is_written for part in self._job.whole):
-            raise LostResults.of(self._device.name, error) from None
-        raise error

@@ -51,6 +51,7 @@ class Plan:
         self.defers, self.refers = whole.defers, whole.refers
         self.can_fault = overflows or self.defers or any(kernel.can_fault for kernel in kernels)
         self.has_traps = whole.has_traps
+        self.exits = bool(whole.find("fault"))  # by `break`, `return` or `raise`
         self.polls = any(kernel.polls for kernel in kernels)
         self.has_effects = bool(whole.outputs) or not all(x.local for x in whole.written)
         # A run of such a loop starts from variables that the run before it has changed.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from liftgpu.runtime import direct, pipelining, profile
-from liftgpu.runtime.copies import PROTECTED_BYTES
 from liftgpu.runtime.cpu import group_count
 from liftgpu.runtime.device import Device
 from liftgpu.runtime.ensemble import Priced, Target
@@ -109,18 +108,13 @@ def _with_copies(
     packing = sum(x.sent + x.returned for x in plain if x.packed) * rates.cost("pack")
     found = _run(workload, rates, found)._replace(packing=packing)
     streamed = _streamed(workload)
-    protected = sum(x.returned for x in plain if x.read_first) <= PROTECTED_BYTES
     copies, chill = 0.0, rates.cost("chill") * (1 - 1 / (1 + (found.kernel / _CHILLING) ** 2))
     for usage in workload.usage:
         if usage.home:
             sent = usage.home.lacking if usage.home.device is device else usage.sent
             copies += sent * rates.cost("upload", sent)
         elif usage not in streamed:
-            back = (
-                "update"
-                if usage.read_first and protected and not workload.repetition
-                else "download"
-            )
+            back = "update" if usage.read_first and not workload.repetition else "download"
             copies += usage.sent * rates.cost("upload", usage.sent)
             copies += usage.returned * rates.cost(back, usage.returned)
             copies += (bool(usage.sent) / 2 + bool(usage.returned)) * chill

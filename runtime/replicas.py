@@ -23,7 +23,7 @@ from liftgpu.runtime.job import Part
 from liftgpu.runtime.memory import array_arguments
 from liftgpu.runtime.mirror import NOTHING, Traffic, hull
 from liftgpu.runtime.pool import Lease
-from liftgpu.runtime.sharing import store_changes
+from liftgpu.runtime.staging import Staging
 
 _ALIGNMENT = 256
 _EMPTY = Intervals()
@@ -87,6 +87,16 @@ class _Replica:
                 transfer.copy(data, lease.buffer[at : at + len(span)])
         self._traffic.seconds_out += perf_counter() - start
         return data
+
+    def retrieve(self, span: range, staging: Staging, host: _Bytes, before: _Bytes | None) -> None:
+        start = perf_counter()
+        with self._at(span) as (lease, at):
+            if isinstance(self._device, Accelerator):
+                staging.download(self._device, host, lease.buffer, at, before)
+                self._traffic.from_device += len(span)
+            else:
+                staging.add(host, lease.buffer[at : at + len(span)], before)
+        self._traffic.seconds_out += perf_counter() - start
 
     @property
     def pointer(self) -> Any:
@@ -196,15 +206,16 @@ class Replicated:
                 replica.get(newer, data[newer.start - span.start :][: len(newer)])
         return element
 
-    def fetch(self) -> None:
-        """Bring the host's array up to date."""
+    def retrieve(self, staging: Staging) -> None:
+        """Bring the newest bytes to the host. A blank array has nothing to lose by taking them."""
         for replica in self._replicas.values():
             for span in replica.dirty:
                 rows = slice(span.start, span.stop)
-                if self._origin is self._host:
+                if self._blank:
                     replica.get(span, self._host[rows])
                 else:
-                    store_changes(self._host[rows], replica.get(span), self._origin[rows])
+                    before = None if self._origin is self._host else self._origin[rows]
+                    replica.retrieve(span, staging, self._host[rows], before)
 
     def _each(self, action: Callable[[_Replica], None]) -> None:
         self.is_changed = False

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import Output
-from liftgpu.runtime.device import Device
+from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.job import Cargo, Job, Part
 from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.launches import Launch, launches
@@ -90,6 +90,7 @@ class Runner:
         return self.run(first, count, self.job.parts(first, count))
 
     def commit(self) -> None:
+        self.memory.retrieve(is_final=True)
         self.memory.commit()
 
     def release(self) -> None:
@@ -127,9 +128,22 @@ class Runner:
 
     def _stage(self, parts: list[Part]) -> list[Any]:
         if self.journal is None:
-            return self.memory.stage(parts, self.job.plan.can_fault)
+            return self.memory.stage(parts, self.job.plan.can_fault or self._may_fail_late(parts))
         self.memory.reside(parts, self.journal)
         return [argument for part in parts for argument in self.memory.arguments(part)]
+
+    def _may_fail_late(self, parts: list[Part]) -> bool:
+        """Whether the device could fail after it has updated a mirror, and yet keep its memory.
+
+        The next device would then apply the update again.
+        """
+        written = [part for part in parts if part.is_written]
+        updates_mirror = any(part.mirror and part.read_first for part in written)
+        if not (updates_mirror and isinstance(self.device, Accelerator)):
+            return False
+        first, *later = self.job.plan.needs
+        goes_on = later or first.scans or first.outputs or not all(x.mirror for x in written)
+        return bool(goes_on) or self.device.survives_failed_kernels
 
     def _launch(self, program: Any, stage: Launch, arguments: list[Any], watched: bool) -> None:
         progress = self.progress

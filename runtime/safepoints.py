@@ -164,7 +164,7 @@ class Preemption(Safepoints):
                 continue
             if resident or not part.is_written:
                 self._for_the_run.add(part.host[part.touched])
-            elif has_other_writers(part):  # so the kernel works on a copy
+            elif has_other_writers(part, may_stop=True):  # so the kernel may work on a copy
                 self._for_the_piece.add(part.host[part.touched])
 
     def reach(self, copy_seconds: float) -> None:

@@ -6,20 +6,27 @@ back would undo what others stored there meanwhile, so then only the changes are
 
 from __future__ import annotations
 
-import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.runtime import transfer
-from liftgpu.runtime.job import Part
+from liftgpu.runtime.other_threads import has_other_threads
+
+if TYPE_CHECKING:
+    from liftgpu.runtime.job import Part
 
 
-def has_other_writers(part: Part) -> bool:
+def has_other_writers(part: Part, may_stop: bool = False) -> bool:
+    """Whether others may write elements of the written rows that the run does not store.
+
+    A run that `may_stop` early is not sure to store any. Ask before the rows are read, since a
+    thread may write them and then end.
+    """
     return (
         part.is_written
-        and not part.overwritten
+        and (may_stop or not part.overwritten)
         and (part.shared or is_contested(owner_of(part.host)))
     )
 
@@ -31,19 +38,16 @@ def owner_of(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def is_contested(owner: NDArray[Any]) -> bool:
-    if not owner.flags.owndata:  # it may be mapped or shared memory
-        return True
-    if threading.active_count() == 1:
-        return False
-    return sum(not thread.name.startswith("liftgpu-") for thread in threading.enumerate()) > 1
+    """Memory that an array does not own may be mapped, and so be other processes' too."""
+    return not owner.flags.owndata or has_other_threads()
 
 
-def write_back(part: Part, rows: NDArray[Any], before: NDArray[Any] | None) -> None:
-    """Store the written rows or, given what they held before, the elements that differ."""
+def store(target: NDArray[Any], rows: NDArray[Any], before: NDArray[Any] | None) -> None:
+    """Store the rows or, given what they held before, the elements that differ."""
     if before is None:
-        transfer.copy(part.host[part.written], rows)
+        transfer.copy(target, rows)
     else:
-        store_changes(part.host[part.written], rows, before)
+        store_changes(target, rows, before)
 
 
 def store_changes(target: NDArray[Any], rows: NDArray[Any], before: NDArray[Any]) -> None:

@@ -16,7 +16,6 @@ from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.ensemble import Priced, Session, joined, searched
 from liftgpu.runtime.execute import workspace
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.merging import Merger
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.partition import Piece
@@ -173,6 +172,10 @@ class Crew:
         }
         return joined(list(pieces.values()), self.together(actions, self._job.plan.polls))
 
+    def commit(self, name: str) -> None:
+        """Store the results that a device has retrieved, without calling its driver."""
+        self._runners[name].memory.commit()
+
     def account(self, pieces: Mapping[str, Piece], done: range, shares: Traffic) -> None:
         """Pass on what the runners have counted. Time is that of the device that took longest."""
         whole = self._progress
@@ -216,15 +219,10 @@ class _Copying:
         return outcome
 
     def commit(self) -> None:
-        commits = dict.fromkeys(self._pieces, Runner.commit)
-        apart = not any(part.shared for piece in self._pieces.values() for part in piece.parts)
-        try:
-            for actions in [commits] if apart else ({name: Runner.commit} for name in commits):
-                self._crew.together(actions)
-        except DeviceError as error:
-            if self._updates and len(self._pieces) > 1:
-                raise LostResults.of("+".join(self._pieces), error) from None
-            raise
+        """No piece is stored until all have reached the host. They are then stored in order."""
+        self._crew.together(dict.fromkeys(self._pieces, _retrieve))
+        for name in self._pieces:
+            self._crew.commit(name)
         self._merger.merge()
         self._done = partition.covered(self._pieces.values())
 
@@ -234,6 +232,10 @@ class _Copying:
             stack.callback(self._crew.account, pieces, self._done, self._traffic)
             for name in pieces:
                 stack.callback(self._crew.on, name, Runner.release)
+
+
+def _retrieve(runner: Runner) -> None:
+    runner.memory.retrieve(is_final=True)
 
 
 def _needed(tasks: Sequence[Future[Any]]) -> int:

@@ -24,9 +24,10 @@ from liftgpu.runtime import registry
 from liftgpu.runtime.cores import thread_count
 from liftgpu.runtime.cpu import Cpu
 from liftgpu.runtime.device import Accelerator
+from liftgpu.runtime.pool import Lease
 
 STAGED_BYTES = 2 << 20  # and more
-_PIECE = 32 << 20
+PIECE_BYTES = 32 << 20
 _THREADS = 3
 
 _thread = threading.local()
@@ -77,10 +78,14 @@ def _copier() -> Cpu | None:
     return None
 
 
+def lease_pinned(device: Accelerator, size: int) -> Lease:
+    """Sizes are rounded to a few, since pinning memory takes longer than copying it."""
+    return device.staging.take(1 << max(size - 1, 1 << 16).bit_length())
+
+
 @contextlib.contextmanager
 def pinned(device: Accelerator, size: int) -> Iterator[_Bytes]:
-    """Sizes are rounded to a few, since pinning memory takes longer than copying it."""
-    lease = device.staging.take(1 << max(size - 1, 1 << 16).bit_length())
+    lease = lease_pinned(device, size)
     try:
         yield lease.buffer[:size]
     finally:
@@ -118,8 +123,8 @@ def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
     """Move the bytes a piece at a time, unless they are too few to be worth staging."""
     if length < STAGED_BYTES:
         return False
-    count = 1 if getattr(_thread, "alone", False) or length < _PIECE else threads()
-    size = min(_PIECE, -(-length // count))
+    count = 1 if getattr(_thread, "alone", False) or length < PIECE_BYTES else threads()
+    size = min(PIECE_BYTES, -(-length // count))
     starts = iter(range(0, length, size))
 
     def work() -> None:

@@ -28,7 +28,6 @@ from liftgpu.runtime.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.device import Device
 from liftgpu.runtime.ensemble import Target
 from liftgpu.runtime.job import Job
-from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.profile import PYTHON
@@ -114,8 +113,6 @@ class RegionEntry:
                     decision.spend(seconds)
             except Preempted:
                 decision.spend(perf_counter() - setup_seconds() - start)
-                raise
-            except LostResults:
                 raise
             except DeviceError:  # the loops inside meet it too, if it lasts, and say so
                 decision.device.recover()

@@ -64,7 +64,7 @@ class Queue:
     @property
     def keeps_results(self) -> bool:
         """Whether kernels have changed what the user can see, and not copies of it."""
-        return isinstance(self.device, Cpu) or self.residence.has_managed
+        return isinstance(self.device, Cpu)
 
     @property
     def is_full(self) -> bool:
@@ -75,7 +75,7 @@ class Queue:
         """Whether the device should start now on what is waiting, which will never be undone."""
         if len(self.waiting) < _HEAD_START[0] or self.work < _HEAD_START[1]:
             return False
-        return self._pace.is_gpu and not (self._can_fault or self.residence.has_managed)
+        return self._pace.is_gpu and not self._can_fault
 
     def repeat(self, key: object) -> bool:
         if known := self._known.get(key):
@@ -167,8 +167,7 @@ class Queue:
         self.spoiled = not whole
         if commands and self._batcher:
             jobs = {command.job for command in commands}
-            risky = not whole or self.residence.has_managed  # which a failing device may spoil
-            risky = risky or any(job.plan.can_fault for job in jobs)
+            risky = not whole or any(job.plan.can_fault for job in jobs)
             for job in jobs if risky else ():
                 self._check_safe(job)
             assert isinstance(self.journal, Journal)
@@ -176,7 +175,8 @@ class Queue:
                 raise Faulted
 
     def _check_safe(self, job: Job) -> None:
-        if isinstance(self.device, Cpu) and any(map(has_other_writers, job.whole)):
+        exposed = (has_other_writers(part, may_stop=job.plan.exits) for part in job.whole)
+        if isinstance(self.device, Cpu) and any(exposed):
             raise Unsafe
 
     def checkpoint(self) -> None:

@@ -19,7 +19,6 @@ from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Faulted, Queue, Unsafe
-from liftgpu.runtime.memory import LostResults
 from liftgpu.runtime.runner import Progress
 
 # Between checkpoints, once there is something to undo. The most that is ever run again.
@@ -62,7 +61,7 @@ class Region:
     def run(self, span: range | None, progress: Progress, fate: Fate) -> None:
         """Run iterations, and then bring the host's arrays and `progress` up to date.
 
-        A device that fails leaves the host's arrays as they were, and so the loop at its start.
+        An accelerator that fails leaves all arrays as they were, and so the loop at its start.
         """
         try:
             try:
@@ -129,11 +128,7 @@ class Region:
         changed = {k: x for k, x in zip(self._names, values, strict=True) if x is not UNBOUND}
         kept = [x for k, x in {**self._variables, **changed}.items() if not fate or k in fate.live]
         dead = {*self._arrays.made, *(fate.private if fate else ())}.difference(held_by(kept))
-        try:
-            with self._queue.device.active():  # so that the driver's errors become ours here
-                self._queue.residence.fetch(dead)
-        except DeviceError as error:
-            raise LostResults.of(self._queue.device.name, error) from None
+        self._queue.residence.commit(dead)
         progress.assigned |= changed
         progress.variables |= changed
         progress.settled += done

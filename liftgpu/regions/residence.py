@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Container, Iterable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -14,23 +16,26 @@ from liftgpu.regions.program import SideExit
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.in_place import is_addressable
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.journal import Journal
 from liftgpu.runtime.mirror import Mirror, Traffic
 from liftgpu.runtime.sharing import is_contested, owner_of
+from liftgpu.runtime.staging import Staging
 
 # A mirror takes room for the whole of the array that a view is cut from.
 _MOST_UNUSED = 64 << 20
 
 
 class Residence:
+    """On an accelerator, all arrays go back to the region's start unless it is committed."""
+
     def __init__(self, device: Device, traffic: Traffic) -> None:
         self._device = device if isinstance(device, Accelerator) else None
         self._traffic = traffic
         self._own: dict[int, tuple[NDArray[Any], Mirror]] = {}  # by the id of their owner
         self._managed: dict[int, tuple[NDArray[Any], Mirror]] = {}
-
-    @property
-    def has_managed(self) -> bool:
-        return bool(self._managed)
+        self._blank: set[int] = set()  # the ids of the arrays that the region has made
+        self._origin = Journal(device)  # of the managed arrays, as the host is of the others
+        self._is_committed = False
 
     def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
         owner = owner_of(array)
@@ -41,6 +46,7 @@ class Residence:
         elif self._device and owner.size:
             mirror = self._mirror(owner, contested=False)
             mirror.valid = mirror.whole
+            self._blank.add(id(owner))
 
     def find(self, array: NDArray[Any]) -> Mirror | None:
         key = id(owner_of(array))
@@ -59,7 +65,11 @@ class Residence:
             mirror = mirrors[k] = self.find(array) or self._mirror(owner, is_contested(owner))
             assert self._device
             mirror.move(self._device, self._traffic)
-        return Job(job.extent, job.arrays, mirrors, job.cargo)
+        settled = Job(job.extent, job.arrays, mirrors, job.cargo)
+        for part in settled.whole if self._device and self._managed else ():
+            if id(owner_of(part.host)) not in self._own:
+                self._origin.save(part)
+        return settled
 
     def read(self, element: NDArray[Any]) -> NDArray[Any]:
         check_unshared(owner_of(element), (other for other, _ in self._own.values()))
@@ -74,15 +84,26 @@ class Residence:
         self._own[id(owner)] = owner, mirror
         return mirror
 
-    def fetch(self, dead: Container[int]) -> None:
+    def commit(self, dead: Container[int]) -> None:
         """Bring the host up to date, but for the arrays with these ids."""
-        for key, (_, mirror) in self._own.items():
-            if key not in dead:
-                mirror.fetch(self._traffic)
+        with contextlib.closing(Staging()) as staging:
+            for key, (_, mirror) in self._own.items():
+                if key in dead:
+                    continue
+                if key in self._blank:
+                    mirror.fetch(self._traffic)
+                else:
+                    mirror.retrieve(staging, self._traffic)
+            start = perf_counter()
+            staging.store()
+            self._traffic.seconds_out += perf_counter() - start
+            self._is_committed = True
 
     def close(self) -> None:
-        while self._own:
-            self._own.popitem()[1][1].close()
+        with contextlib.ExitStack() as stack:
+            while self._own:
+                stack.callback(self._own.popitem()[1][1].close)
+            stack.callback(self._origin.forget if self._is_committed else self._origin.undo)
 
 
 def check_mirrorable(array: NDArray[Any]) -> NDArray[Any]:

@@ -25,6 +25,7 @@ from liftgpu.runtime.replicas import Replicated
 from liftgpu.runtime.runner import Outcome, Progress, Runner
 from liftgpu.runtime.sharing import is_contested, owner_of
 from liftgpu.runtime.split import Crew, Split
+from liftgpu.runtime.staging import Staging
 
 
 @dataclass
@@ -44,9 +45,8 @@ class Spread(Ensemble):
     """It is the region's device, its residence and its journal.
 
     All kernels are split by the same `weights`, so that a device keeps meeting the same rows.
+    Managed arrays come to the host, and are then as any other array.
     """
-
-    has_managed = False  # which come to the host, and are then as any other array
 
     def __init__(self, split: Split, weights: Sequence[float], traffic: Traffic) -> None:
         self.name = split.name
@@ -107,10 +107,12 @@ class Spread(Ensemble):
         check_unshared(owner := owner_of(element), (other for other, _ in self._arrays.values()))
         return self._arrays[id(owner)][1].read(element) if id(owner) in self._arrays else element
 
-    def fetch(self, dead: Container[int]) -> None:
-        for key, (_, array) in self._arrays.items():
-            if key not in dead:
-                array.fetch()
+    def commit(self, dead: Container[int]) -> None:
+        with contextlib.closing(Staging()) as staging:
+            for key, (_, array) in self._arrays.items():
+                if key not in dead:
+                    array.retrieve(staging)
+            staging.store()
 
     def __bool__(self) -> bool:
         """Whether there is anything to undo."""

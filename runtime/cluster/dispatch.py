@@ -28,7 +28,7 @@ from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.partition import Piece
 from liftgpu.runtime.plan import Plan
 from liftgpu.runtime.runner import Outcome, Progress
-from liftgpu.runtime.sharing import has_other_writers, write_back
+from liftgpu.runtime.sharing import has_other_writers, store
 from liftgpu.runtime.stopwatch import Setup, setup_seconds
 from liftgpu.runtime.workload import Workload
 
@@ -151,8 +151,9 @@ class Dispatch:
         for piece, order, _, receipt in self._results:
             for part, sent, rows in zip(piece.parts, order.rows, receipt.written, strict=True):
                 if rows is not None:
-                    before = sent.data if has_other_writers(part) else None
-                    write_back(part, rows, None if before is None else before[sent.written])
+                    data = sent.data if has_other_writers(part) else None
+                    before = None if data is None else data[sent.written]
+                    store(part.host[part.written], rows, before)
         self._merger.merge()
         self._done = partition.covered(piece for piece, *_ in self._results)
 

@@ -174,12 +174,12 @@ def _run(job: Job, decision: Decision, order: Order, parts: list[Part]) -> Recei
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
         runner = Runner(job, device, programs, memory, progress)
         try:  # what is staged is the task's own, and needs no checkpoint
-            outcome = runner.launch(order.first, order.length, memory.stage(parts, can_fault=False))
+            outcome = runner.launch(order.first, order.length, memory.stage(parts, undoable=False))
         except Refuted as refuted:
             number = [x is refuted.culprit for x in job.plan.arrays].index(True)
             return Receipt(name, decision.name, progress.launches, 0.0, refuted=number)
         if not outcome.faulted:
-            memory.commit()
+            runner.commit()
         cells = [rows.copy() for _, rows in outcome.cells]
     decision.spend(perf_counter() - start)
     written = [x.host[x.written] if x.is_written and not outcome.faulted else None for x in parts]
