@@ -29,6 +29,7 @@ from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
 from liftgpu.runtime.mirror import Traffic
+from liftgpu.runtime.other_threads import has_other_threads
 from liftgpu.runtime.outputs import Refuted
 from liftgpu.runtime.pace import Pace
 from liftgpu.runtime.profile import PYTHON
@@ -121,7 +122,7 @@ class Guard:
         shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
-        heap, reads = Heap(), ReadSet()
+        heap, reads, among_threads = Heap(), ReadSet(), has_other_threads()
         namespaces = frame.f_globals, frame.f_builtins
         start = Frame(variables, *namespaces, adapt, heap, reads=reads, trapped=errstate.trapped())
 
@@ -134,7 +135,7 @@ class Guard:
         try:
             progress.settle()
         finally:
-            heap.close()
+            heap.close(among_threads)
         place, self._cursor = self._cursor, None
         if place and progress.settled and alone:
             call.successor = place.after(progress.settled * place.batch)

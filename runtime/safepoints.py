@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from liftgpu.runtime.job import Job, Part
 from liftgpu.runtime.other_threads import has_other_threads
 from liftgpu.runtime.pace import Pace
-from liftgpu.runtime.sharing import has_other_writers, is_contested, owner_of
+from liftgpu.runtime.sharing import CONTROL_BYTES, has_other_writers, is_contested, owner_of
 from liftgpu.runtime.signals import Signals
 from liftgpu.runtime.stopwatch import setup_seconds
 
@@ -37,7 +37,7 @@ _PUBLICATION_INTERVAL = 0.1
 
 # To publish its progress, a run must have lasted this many times as long as resuming it will take.
 _AMORTISATION = 20
-_WATCHED_ARRAY_BYTES, _WATCHED_BYTES = 1 << 18, 1 << 22  # of one array, and of all
+_WATCHED_BYTES = 1 << 22  # of all arrays together
 
 
 class Preempted(BaseException):
@@ -199,14 +199,14 @@ class Preemption(Safepoints):
 
 
 class _ArrayCopies:
-    """Small arrays, each with a copy of its bytes. A flag is seldom kept in a large one."""
+    """Small arrays, each with a copy of its bytes."""
 
     def __init__(self) -> None:
         self._copies: dict[object, tuple[NDArray[Any], bytes]] = {}
         self._bytes = 0
 
     def add(self, array: NDArray[Any]) -> None:
-        if array.nbytes > min(_WATCHED_ARRAY_BYTES, _WATCHED_BYTES - self._bytes):
+        if array.nbytes > min(CONTROL_BYTES, _WATCHED_BYTES - self._bytes):
             return
         view = array.ctypes.data, array.shape, array.strides
         if view not in self._copies:

@@ -17,18 +17,21 @@ from liftgpu.runtime.other_threads import has_other_threads
 if TYPE_CHECKING:
     from liftgpu.runtime.job import Part
 
+CONTROL_BYTES = 1 << 18  # an array that holds flags or counters is seldom larger
+
 
 def has_other_writers(part: Part, may_stop: bool = False) -> bool:
-    """Whether others may write elements of the written rows that the run does not store.
+    """Whether others may write elements of the written rows that have to stay as they wrote them.
 
-    A run that `may_stop` early is not sure to store any. Ask before the rows are read, since a
-    thread may write them and then end.
+    Those are the elements that the run does not store, and counters that it updates. A run that
+    `may_stop` early is not sure to store any. Ask before the rows are read, since a thread may
+    write them and then end.
     """
-    return (
-        part.is_written
-        and (may_stop or not part.overwritten)
-        and (part.shared or is_contested(owner_of(part.host)))
-    )
+    if not part.is_written:
+        return False
+    may_be_counters = part.read_first and part.host.nbytes <= CONTROL_BYTES
+    has_such_elements = may_stop or not part.overwritten or may_be_counters
+    return has_such_elements and (part.shared or is_contested(owner_of(part.host)))
 
 
 def owner_of(array: NDArray[Any]) -> NDArray[Any]:
@@ -51,7 +54,9 @@ def store(target: NDArray[Any], rows: NDArray[Any], before: NDArray[Any] | None)
 
 
 def store_changes(target: NDArray[Any], rows: NDArray[Any], before: NDArray[Any]) -> None:
-    np.copyto(target, rows, where=differs(rows, before))
+    """What someone else has stored meanwhile counts as the later write, and stays."""
+    theirs = differs(np.asarray(target, before.dtype, order="C"), before)
+    np.copyto(target, rows, where=differs(rows, before) & ~theirs)
 
 
 def differs(rows: NDArray[Any], before: NDArray[Any]) -> NDArray[np.bool_]:

@@ -48,7 +48,7 @@ class ReadSet:
         """Note what the objects of one column had in a slot."""
         checks = self._cheap if max(holders.size, found.size) <= _SMALL_COLUMN else self._costly
         if (holders, slot) not in checks:
-            checks[holders, slot] = partial(_holds_the_same, holders, slot, found)
+            checks[holders, slot] = partial(_holds_the_same, holders, slot)
 
     def add_lengths(self, holders: Column) -> None:
         """Note the lengths of the lists in a column."""
@@ -91,12 +91,6 @@ def _has_the_same_elements(holders: Column, before: bytes) -> bool:
     return stack is not None and stack.tobytes() == before
 
 
-def _holds_the_same(holders: Column, slot: Slot, found: Column) -> bool:
-    now = holders.read(slot)
-    if now.doubles is not None and found.doubles is not None:
-        return now.doubles.tobytes() == found.doubles.tobytes()
-    if now.doubles is not None or found.doubles is not None:
-        return False
-    return len(now.objects) == len(found.objects) and all(
-        map(operator.is_, now.objects, found.objects)
-    )
+def _holds_the_same(holders: Column, slot: Slot) -> bool:
+    changed = holders.changed_in(slot)
+    return changed is not None and not changed.any()

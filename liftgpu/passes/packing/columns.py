@@ -186,6 +186,21 @@ class Column:
         even = isinstance(self.lengths, int)
         return Column(items, (*self.shape, int(self.lengths)) if even else (len(items),))
 
+    def changed_in(self, slot: Slot) -> NDArray[np.bool_] | None:
+        """For each place in a child, whether it has been assigned since the child was read.
+
+        None if lists have changed in length, so that the places are not the same.
+        """
+        before, now = self.children[slot], Column(self.objects, self.shape).read(slot)
+        if before.shape != now.shape:
+            return None
+        if before.doubles is not None and now.doubles is not None:
+            return differing(now.doubles, before.doubles, now.size)
+        old, new = (x.objects if x.doubles is None else x.doubles.tolist() for x in (before, now))
+        if before.doubles is None and now.doubles is None:
+            return bulk.ids(old) != bulk.ids(new)
+        return np.array([type(a) is not type(b) or a != b for a, b in zip(old, new, strict=True)])
+
     def _contents(self, slot: Slot) -> list[Any]:
         name: Any = slot.name
         with contextlib.suppress(AttributeError, LookupError):
@@ -302,13 +317,17 @@ class Pack:
         if not self._before:
             self._before = self.tags.copy(), np.array(0 if self.values is None else self.values)
 
-    def changes(self) -> Iterator[tuple[NDArray[np.intp], type, NDArray[Any]]]:
+    def changes(
+        self, ignored: NDArray[np.bool_] | None
+    ) -> Iterator[tuple[NDArray[np.intp], type, NDArray[Any]]]:
         """By class: the places whose class or bits differ from then, and their values."""
         assert self._before
         tags = self.tags.reshape(-1)
         changed = tags != self._before[0].reshape(-1)
         if self.values is not None:
             changed |= differing(self.values, self._before[1], tags.size)
+        if ignored is not None:
+            changed &= ~ignored
         values = tags if self.values is None else self.values.reshape(-1)
         for k, kind in enumerate(self._kinds):
             if len(places := np.flatnonzero(changed & (tags == k))):
@@ -342,9 +361,9 @@ def storer(kinds: Iterable[type], slot: Slot) -> Callable[[Any, Any, Any], None]
     return object.__setattr__ if hooked else setattr
 
 
-def put(column: Column, slot: Slot, pack: Pack) -> None:
-    """Store what has changed in a pack in the slot that it came from."""
-    for places, kind, values in pack.changes():
+def put(column: Column, slot: Slot, pack: Pack, kept: NDArray[np.bool_] | None) -> None:
+    """Store what has changed in a pack in the slot that it came from, but for the places `kept`."""
+    for places, kind, values in pack.changes(kept):
         objects: Any = [None] * len(places) if kind not in NUMBERS else None
         if kind in (float, int) and slot != ITEMS:  # each is made as it is stored
             objects = np.ascontiguousarray(values.real, kind).data

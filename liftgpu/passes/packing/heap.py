@@ -154,13 +154,17 @@ class Heap:
         if all(x.writes for x in self._active.values() if x.through is outbox):
             self._active = {key: x for key, x in self._active.items() if x.through is not outbox}
 
-    def close(self) -> None:
-        """Bring the objects up to date, and let go of them."""
+    def close(self, among_threads: bool) -> None:
+        """Bring the objects up to date, and let go of them.
+
+        What another thread has assigned meanwhile counts as the later write, and stays.
+        """
         try:
             for use in self._active.values():
                 if use.writes and isinstance(use.through, tuple):
                     pack = use.column.children[use.slot].pack(use.through)
-                    put(use.column, use.slot, pack)
+                    kept = use.column.changed_in(use.slot) if among_threads else None
+                    put(use.column, use.slot, pack, kept)
             for column, before in self._stacks.items():
                 column.unstack(before)
         finally:
