@@ -28,6 +28,7 @@ from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.execute import execute
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.locks import LockSet
 from liftgpu.runtime.mirror import Traffic
 from liftgpu.runtime.other_threads import has_other_threads
 from liftgpu.runtime.outputs import Refuted
@@ -122,16 +123,24 @@ class Guard:
         shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
-        heap, reads, among_threads = Heap(), ReadSet(), has_other_threads()
+        heap, reads, locks, among_threads = Heap(), ReadSet(), LockSet(), has_other_threads()
         namespaces = frame.f_globals, frame.f_builtins
-        start = Frame(variables, *namespaces, adapt, heap, reads=reads, trapped=errstate.trapped())
+        start = Frame(
+            variables,
+            *namespaces,
+            partial(adapt, locks),
+            heap,
+            reads=reads,
+            trapped=errstate.trapped(),
+        )
 
         def is_stale(thorough: bool) -> bool:
-            return bool(shared.changed()) or reads.is_stale(thorough)
+            return locks.is_wanted or bool(shared.changed()) or reads.is_stale(thorough)
 
         safepoints = Preemption(self._signals, self._pace, is_stale)
         progress = Progress(safepoints, variables, kept=call.keepsakes())
         self._take_turn(iterator, start, progress)
+        locks.release()
         try:
             progress.settle()
         finally:

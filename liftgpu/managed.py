@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections import deque
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,9 @@ from liftgpu.runtime import dlpack, foreign, registry
 from liftgpu.runtime.cuda import Cuda
 from liftgpu.runtime.device import Accelerator
 from liftgpu.runtime.handwritten import Operand
+from liftgpu.runtime.locks import LockSet, holding
 from liftgpu.runtime.mirror import NOTHING, Mirror, Traffic
+from liftgpu.runtime.safepoints import Preempted
 
 _DESCRIPTIONS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"})
 # Methods and functions that neither write an array nor return a view of it.
@@ -69,7 +72,8 @@ class ManagedArray(NDArrayOperatorsMixin):
         return device.name if device else "cpu"
 
     def _read(self) -> NDArray[Any]:
-        self._storage.mirror.fetch(Traffic())
+        with _locked(self):
+            self._storage.mirror.fetch(Traffic())
         return self._view
 
     def _visit(self, element: NDArray[Any]) -> NDArray[Any]:
@@ -80,6 +84,7 @@ class ManagedArray(NDArrayOperatorsMixin):
         return element
 
     def _written(self, view: NDArray[Any]) -> None:
+        """The lock must have been held since the array was read."""
         mirror = self._storage.mirror
         span = mirror.span(view)
         if mirror.device and (mirror.fixed or (mirror.valid and len(span) <= _SMALL_WRITE)):
@@ -91,18 +96,19 @@ class ManagedArray(NDArrayOperatorsMixin):
     def _lend(self) -> NDArray[Any]:
         """While a view is out, the host has the data and kernels copy it as they would any."""
         mirror = self._storage.mirror
-        if mirror.fixed:  # other libraries hold the device's memory, which a view could not follow
-            snapshot = self._read().copy("K")
-            snapshot.flags.writeable = False
-            return snapshot
-        self._storage.loans.add(loan := _Loan(self._read(), self._storage))
-        mirror.valid = NOTHING
+        with _locked(self):
+            if mirror.fixed:  # others hold the device's memory, which a view could not follow
+                snapshot = self._read().copy("K")
+                snapshot.flags.writeable = False
+                return snapshot
+            self._storage.loans.add(loan := _Loan(self._read(), self._storage))
+            mirror.valid = NOTHING
         return np.asarray(loan)
 
     def _operand(self) -> Operand:
         """For a hand-written kernel."""
         self._storage.visits = 0
-        return Operand(self._view, self._storage.mirror, bool(self._storage.loans))
+        return Operand(self._view, self._storage.mirror, self._storage.loans)
 
     # NumPy's protocols
 
@@ -113,11 +119,15 @@ class ManagedArray(NDArrayOperatorsMixin):
         outputs = options.get("out", ())
         given = {name: _nested(value, ManagedArray._read) for name, value in options.items()}
         operands = _nested(inputs, ManagedArray._read)
-        try:
-            result = getattr(ufunc, method)(*operands, **given)
-        finally:
-            for target in inputs[:1] if method == "at" else outputs:
-                if isinstance(target, ManagedArray):
+        written = inputs[:1] if method == "at" else outputs
+        targets = [x for x in written if isinstance(x, ManagedArray)]
+        with _locked(*targets):
+            for target in targets:  # which another thread's loop may have changed since
+                target._read()
+            try:
+                result = getattr(ufunc, method)(*operands, **given)
+            finally:
+                for target in targets:
                     target._written(target._view)
         if not outputs:
             return result
@@ -166,20 +176,23 @@ class ManagedArray(NDArrayOperatorsMixin):
         parts = subscript if type(subscript) is tuple else (subscript,)
         if view.ndim or any(part is ... for part in parts):
             return ManagedArray(view, self._storage)
-        return self._storage.mirror.read(self._visit(view), Traffic())[()]
+        with _locked(self):
+            return self._storage.mirror.read(self._visit(view), Traffic())[()]
 
     def __setitem__(self, subscript: Any, value: Any) -> None:
         view = self._selected(subscript)
         if view is not None and not view.ndim and type(value) in NUMBERS:
-            self._visit(view)[()] = value
-            self._written(view)
+            with _locked(self):
+                self._visit(view)[()] = value
+                self._written(view)
             return
-        try:
-            self._read()[_nested(subscript, ManagedArray._read)] = _nested(
-                value, ManagedArray._read
-            )
-        finally:
-            self._written(self._view if view is None else view)
+        subscript, value = _nested((subscript, value), ManagedArray._read)
+        with _locked(self):
+            current = self._read()
+            try:
+                current[subscript] = value
+            finally:
+                self._written(self._view if view is None else view)
 
     def _selected(self, subscript: Any) -> NDArray[Any] | None:
         """The view that a subscript picks, unless it makes a copy."""
@@ -228,9 +241,12 @@ class ManagedArray(NDArrayOperatorsMixin):
     def _exported(self) -> NDArray[Any]:
         """From now on others may write the device's memory, so that is where the array stays."""
         mirror = self._storage.mirror
-        if self._storage.loans:
-            raise BufferError("NumPy views of this array are in use. Delete them, or copy them.")
-        mirror.fix(Traffic())
+        with _locked(self):
+            if self._storage.loans:
+                raise BufferError(
+                    "NumPy views of this array are in use. Delete them, or copy them."
+                )
+            mirror.fix(Traffic())
         pointer = int(mirror.buffer) + self._view.ctypes.data - mirror.start
         return foreign.outline(dlpack.Layout(pointer, self.shape, self.strides, self.dtype), self)
 
@@ -255,6 +271,10 @@ class ManagedArray(NDArrayOperatorsMixin):
         return dlpack.on_device(self._exported().__dlpack__(), index)
 
 
+def _locked(*arrays: ManagedArray) -> AbstractContextManager[None]:
+    return holding(array._storage.mirror.lock for array in arrays)
+
+
 def _nested(value: Any, convert: Any) -> Any:
     if type(value) in (tuple, list, deque):
         return type(value)(_nested(item, convert) for item in value)
@@ -265,11 +285,16 @@ def _restored(array: NDArray[Any]) -> ManagedArray:
     return to_device(array, "cpu")
 
 
-def adapt(value: Any) -> tuple[NDArray[Any], Mirror | None] | None:
-    """The array that a kernel takes in place of the value, and where its contents are."""
+def adapt(locks: LockSet, value: Any) -> tuple[NDArray[Any], Mirror | None] | None:
+    """The array that a kernel takes in place of the value, and where its contents are.
+
+    Raises `Preempted` if the loop has to make way for another thread first.
+    """
     if type(value) is not ManagedArray:
         return foreign.adapt(value)
     mirror, value._storage.visits = value._storage.mirror, 0
+    if not locks.take(mirror.lock):
+        raise Preempted(abandoned=False)
     if value._storage.loans or not value.size:
         mirror.valid = NOTHING
         return value._view, None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime import declarations, prologue
 from liftgpu.runtime.declarations import Parameter
 from liftgpu.runtime.device import Accelerator, BuildError, Device, Shape, check_floats
+from liftgpu.runtime.locks import holding
 from liftgpu.runtime.mirror import NOTHING, Mirror, Traffic, hull
 
 _MOST_BLOCKS = (1 << 31) - 1
@@ -25,7 +26,7 @@ class Operand(NamedTuple):
 
     view: NDArray[Any]
     mirror: Mirror
-    is_lent: bool  # NumPy has a view of it, so the host must stay current
+    loans: Sized  # NumPy's views of it. While there are any, the host must stay current
 
 
 class Kernel:
@@ -110,7 +111,8 @@ class Kernel:
         if 0 in blocks:
             return
         kernel = self._loaded()
-        with device.active(), _staged(device, arrays):
+        locks = [operand.mirror.lock for operand, _ in arrays]
+        with holding(locks), device.active(), _staged(device, arrays):
             words = [word for value in values for word in _words(device, value)]
             shapes = [*blocks, *items] if device.dialect.packed else []
             device.launch(kernel, blocks, items, [*shapes, *words])
@@ -205,7 +207,7 @@ def _staged(device: Device, arrays: Sequence[tuple[Operand, bool]]) -> Iterator[
             mirror.valid = mirror.dirty = dirty
         raise
     finally:
-        for (_, mirror, is_lent), _ in arrays:
-            if is_lent:
+        for (_, mirror, loans), _ in arrays:
+            if loans:
                 mirror.fetch(traffic)
                 mirror.valid = NOTHING

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from liftgpu.errors import DeviceError
 from liftgpu.runtime import transfer
 from liftgpu.runtime.device import Accelerator
+from liftgpu.runtime.locks import Lock
 from liftgpu.runtime.pool import Lease
 from liftgpu.runtime.staging import Staging
 
@@ -94,6 +95,7 @@ class Mirror:
         self.valid = self.dirty = NOTHING
         self.fixed = False  # others use the device's memory too, so it is always the one to trust
         self.host = owner.ravel("K").view(np.uint8)
+        self.lock = Lock()
         self._lease: Lease | None = None
         self._process = os.getpid()
         self._before = np.empty_like(self.host) if contested else None
@@ -109,14 +111,16 @@ class Mirror:
 
     def check_process(self) -> None:
         """A driver does not survive a fork, so a child has only what the host had."""
-        if self._process != os.getpid() and self.device:
+        if self._process == os.getpid():
+            return
+        if self.device:
             if self.dirty:
                 raise DeviceError(
                     f"The array's contents are on `{self.device.name}`, which a forked process "
                     "cannot reach. Read it before forking, or start processes with `spawn`."
                 )
             self._lease, self.device, self.valid = None, None, NOTHING
-        self._process = os.getpid()
+        self._process, self.lock = os.getpid(), Lock()
 
     def fix(self, traffic: Traffic) -> None:
         assert self.device

@@ -77,6 +77,7 @@ def sweep(function, make, device, accelerator, lasting=True):
             assert report.device == device
             return downloads
         assert report.device != "python"
+    raise AssertionError
 
 
 @pytest.mark.parametrize("function", [update, steps])

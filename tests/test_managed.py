@@ -4,6 +4,8 @@ import copy
 import gc
 import os
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -267,3 +269,52 @@ def test_other_libraries_can_use_a_managed_array(way):
     gc.collect()
     liftgpu.zeros(6, device="cuda")
     assert theirs.tolist() == [22, 1, 26]
+
+
+def test_threads_on_halves_of_one_array_lose_no_write(accelerator):
+    lifted = parallel_loop("i", device=accelerator)(add)
+    managed, ones = liftgpu.zeros(200_000, device=accelerator), np.ones(100_000)
+
+    def work(half):
+        for _ in range(30):
+            lifted(ones, half)
+            half += 1
+            half[:] = half + 1
+            half[7] += 1
+        return lifted.last_report.loops[0].device
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(work, (managed[:100_000], managed[100_000:]))) == {accelerator}
+    expected = np.full(200_000, 90.0)
+    expected[[7, 100_007]] = 120
+    assert np.array_equal(managed, expected)
+
+
+def test_threads_that_meet_two_arrays_in_opposite_orders_do_not_deadlock(accelerator):
+    lifted = parallel_loop("i", device=accelerator)(add)
+    a, b = (liftgpu.to_device([[1.0] * N, [0.0] * N], accelerator) for _ in range(2))
+
+    def work(source, target):
+        for _ in range(50):
+            lifted(source[0], target[1])
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, (a, b), (b, a), timeout=60))
+    assert a[1].tolist() == b[1].tolist() == [50] * N
+    assert a.device == b.device == accelerator
+
+
+def test_a_loop_makes_way_for_a_thread_that_sets_its_flag():
+    @parallel_loop(device="cpu")
+    def spin(flag):
+        n, x = 0, 0.0
+        while flag[0] == 0 and n < 10**11:
+            n, x = n + 1, x * 0.9 + n
+        return n + (x < 0)
+
+    spin(liftgpu.to_device([1], "cpu"))
+    flag = liftgpu.zeros(1, int, "cpu")
+    (timer := threading.Timer(1.0, flag.__setitem__, (0, 1))).start()
+    assert spin(flag) < 10**11
+    timer.join()
+    assert spin.last_report.loops[0].launches

@@ -1,0 +1,63 @@
+"""One thread at a time works with a mirror, since that knows who has which of an array's bytes.
+
+Nobody waits for a lock while holding one, unless both were asked for together. So there is no
+deadlock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+
+
+class Lock:
+    """A reentrant lock that knows when others are waiting for it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self.waiting: set[int] = set()  # the ids of those threads
+
+    def acquire(self, blocking: bool = True) -> bool:
+        if self._lock.acquire(blocking=False):
+            return True
+        self.waiting.add(thread := threading.get_ident())
+        try:
+            return self._lock.acquire(blocking)
+        finally:
+            self.waiting.discard(thread)
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+@contextlib.contextmanager
+def holding(locks: Iterable[Lock]) -> Iterator[None]:
+    """Hold them all. Every thread takes them in the same order."""
+    with contextlib.ExitStack() as stack:
+        for lock in sorted(locks, key=id):
+            lock.acquire()
+            stack.callback(lock.release)
+        yield
+
+
+class LockSet:
+    """The locks of one run of a loop, which takes them as it meets their arrays."""
+
+    def __init__(self) -> None:
+        self._held: set[Lock] = set()
+
+    def take(self, lock: Lock) -> bool:
+        """Return False if the run has to let go of the others before it may wait for this one."""
+        if lock not in self._held and lock.acquire(blocking=not self._held):
+            self._held.add(lock)
+        return lock in self._held
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether another thread is waiting for one of them."""
+        return any(lock.waiting for lock in self._held)
+
+    def release(self) -> None:
+        while self._held:
+            self._held.pop().release()
