@@ -1,6 +1,7 @@
 """A copy of all that a call could change, which the function cannot tell from the original.
 
 What cannot be copied is shared, and the data that can be reached through it is put back afterwards.
+That is no protection for data that other processes or a file would see meanwhile, so it is refused.
 """
 
 from __future__ import annotations
@@ -8,8 +9,10 @@ from __future__ import annotations
 import array
 import contextlib
 import copy
+import ctypes
 import gc
 import io
+import mmap
 import pickle
 import random
 import sys
@@ -33,6 +36,7 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import LiftError
 from liftgpu.passes.standin import StandIn
+from liftgpu.runtime.sharing import owner_of
 
 _ALIGNMENT = 64
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), CodeType})
@@ -70,12 +74,15 @@ class Snapshot:
             if type(value := pending.pop()) in _ATOMS or id(value) in seen:
                 continue
             seen.add(id(value))
+            _check_private(value)
             if type(value) is GeneratorType:
                 raise LiftError(f"{value!r} cannot be copied, and would be used up. Pass a list.")
             if self._is_own(value):
                 pending += _parts(value, named=True)
             elif isinstance(value, StandIn) and self._is_own(value._original):
                 pending.append(value._original)
+            elif type(value) is np.memmap:  # whose twin has no mapping
+                pass
             elif _is_namespace(value) or type(value).__module__ in _MACHINERY:
                 self._copies[id(value)] = value
                 continue
@@ -122,6 +129,7 @@ class Snapshot:
         if "numpy.random" in sys.modules:
             self._undoing.callback(np.random.set_state, np.random.get_state(legacy=False))
         for value in self._behind_shared():
+            _check_private(value)
             if restore := _restorer(value):
                 self._undoing.callback(restore)
         return self
@@ -148,6 +156,8 @@ class Snapshot:
             elif not isinstance(value, ModuleType):
                 with contextlib.suppress(AttributeError):  # so that its attributes are in a dict
                     pending.append(object.__getattribute__(value, "__dict__"))
+                if isinstance(value, np.ndarray) and value.flags.writeable:
+                    pending.append(owner_of(value).base)
                 pending += (x for x in gc.get_referents(value) if not _is_namespace(x))
                 yield value
 
@@ -199,10 +209,23 @@ def _can_copy(value: Any) -> bool:
         return False
 
 
+def _check_private(value: Any) -> None:
+    """Refuse what would show a change to another process, or keep it in a file."""
+    is_mapping = isinstance(value, mmap.mmap) and not (value.closed or memoryview(value).readonly)
+    managers = sys.modules.get("multiprocessing.managers")
+    if is_mapping or (managers and isinstance(value, managers.BaseProxy)):
+        raise LiftError(
+            "The function can reach shared memory or a mapped file, which cannot be copied. "
+            "Pass a NumPy array on that memory, and not the object that holds it."
+        )
+
+
 def _restorer(value: Any) -> Callable[[], None] | None:
     """Which writes only if something has changed, since others may be using the object."""
     if isinstance(value, np.ndarray) and value.flags.writeable:
         return partial(_restore_array, value, np.array(value))
+    if isinstance(value, ctypes.Array | ctypes.Structure) and ctypes.sizeof(value):
+        return _restorer(np.frombuffer(value, np.uint8))
     if type(value) in (list, dict, set, deque, bytearray, array.array):
         return partial(_restore_items, value, copy.copy(value))
     return None
@@ -247,5 +270,5 @@ def _twins(arrays: list[NDArray[Any]]) -> dict[int, Any]:
             )
             twin[...] = view
             twin.flags.writeable = view.flags.writeable
-            copies[id(view)] = twin
+            copies[id(view)] = twin.view(type(view))
     return copies

@@ -218,7 +218,9 @@ def test_kernel_source_keeps_names_and_leaves_the_arguments_alone(target, word):
     out = np.zeros(500)
     source = parallel_loop("i")(scale).kernel_source(target, reals(), out, k=3)
     assert word in source
-    assert "out_[out_offset + i_] = (f64)k_ * a_[a_offset + i_];" in source
+    product = "(f64)k_ * a_[a_offset + i_]"
+    product = f"LG_ROUNDED({product})" if target == "cpu" else product
+    assert f"out_[out_offset + i_] = {product};" in source
     assert f"/* line {scale.__code__.co_firstlineno + 3} */" in source
     assert not out.any()
 
