@@ -16,6 +16,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime import nvrtc
 from liftgpu.runtime.convention import words
 from liftgpu.runtime.device import Accelerator, Device, Missing, Shape
+from liftgpu.runtime.shutdown import in_driver
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for the default stream
 _DEEPEST_BLOCK, _HIGHEST_GRID = 64, 65535  # on every CUDA device
@@ -67,12 +68,13 @@ class Cuda(Accelerator):
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         try:
-            self._context.push()
-            try:
-                yield
-            finally:
-                # PyCUDA aborts the process if a thread ends with a context still pushed.
-                self._context.pop()
+            with in_driver():
+                self._context.push()
+                try:
+                    yield
+                finally:
+                    # PyCUDA aborts the process if a thread ends with a context still pushed.
+                    self._context.pop()
         except self._driver.Error as error:
             raise DeviceError(f"The CUDA driver reported: {error}.") from None
 

@@ -13,9 +13,10 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,7 @@ _MOST_GROUPS = 1 << 22
 _MOST_CALLS = 2048
 _LEAST_WORK = 1 << 15  # in a call: a few microseconds
 _WORTH_WAKING = 1 << 18  # the other threads
+_SPARE_PROGRAMS = 8  # that nothing uses now, kept for a function that is made again and again
 _DETOUR_BYTES = 16 << 20  # that go through the host at a time
 
 
@@ -85,6 +87,11 @@ class InvalidKernel(BuildError):
     """A compiler that works refused a kernel, which is most likely a bug in liftgpu."""
 
 
+class _Loaded(NamedTuple):
+    kernels: list[Any]
+    users: weakref.WeakSet[Any]
+
+
 class Device(abc.ABC):
     """A failure in any method is a `DeviceError`. All may be called from several threads."""
 
@@ -99,7 +106,7 @@ class Device(abc.ABC):
         self.name = name
         self.description = description
         self.identity = identity
-        self._programs: dict[tuple[str, str], list[Any]] = {}
+        self._programs: dict[tuple[str, str], _Loaded] = {}  # by source and `floats`
         self._building = threading.RLock()
 
     def __repr__(self) -> str:
@@ -135,37 +142,47 @@ class Device(abc.ABC):
         on_cpu = self.language == "opencl" and not self.is_gpu
         return OPENCL_ON_CPU if on_cpu else LANGUAGES[self.language]
 
-    def kernel(self, source: str, floats: str, entry: str) -> Any:
+    def kernel(self, source: str, floats: str, entry: str, user: object) -> Any:
         """The one kernel that is wanted of a hand-written source."""
 
         def load() -> list[Any]:
             binary = cache.fetch(self._key(source, floats), lambda: self.compile(source, floats))
             return self.load(binary, [entry])
 
-        return (self._known(source, floats) or self._kept(source, floats, load))[0]
+        return self._kept(source, floats, user, load)[0]
 
-    def programs(self, source: str, floats: str, count: int) -> list[Any]:
-        """A generated source's kernels, from memory, from the disk cache, or from the compiler."""
-        if known := self._known(source, floats):
-            return known
+    def programs(self, source: str, floats: str, count: int, user: object) -> list[Any]:
+        """A generated source's kernels, from memory, from the disk cache, or from the compiler.
+
+        They stay loaded for as long as their `user` lives.
+        """
 
         def load() -> list[Any]:
             whole = self._completed(source, floats)
             binary = cache.fetch(self._key(whole, floats), lambda: self._compiled(whole, floats))
             return self._load_generated(whole, binary, list(map(entry_name, range(count))))
 
-        return self._kept(source, floats, load)
+        return self._kept(source, floats, user, load)
 
-    def _known(self, source: str, floats: str) -> list[Any] | None:
+    def _kept(
+        self, source: str, floats: str, user: object, load: Callable[[], list[Any]]
+    ) -> list[Any]:
         if self.flaw:
             raise DeviceError(str(self.flaw))
-        return self._programs.get((source, floats))
+        loaded = self._programs.get((source, floats))
+        if not (loaded and user in loaded.users):
+            with Setup(), self._building, self.active():
+                if not (loaded := self._programs.get((source, floats))):
+                    self._unload_unused()
+                    loaded = self._programs[source, floats] = _Loaded(load(), weakref.WeakSet())
+                loaded.users.add(user)
+        return loaded.kernels
 
-    def _kept(self, source: str, floats: str, load: Callable[[], list[Any]]) -> list[Any]:
-        with Setup(), self._building, self.active():
-            if (source, floats) not in self._programs:
-                self._programs[source, floats] = load()
-            return self._programs[source, floats]
+    def _unload_unused(self) -> None:
+        """It is not left to the garbage collector, which may run where the device is not active."""
+        unused = [key for key, loaded in self._programs.items() if not loaded.users]
+        for key in unused[:-_SPARE_PROGRAMS]:
+            del self._programs[key]
 
     def _completed(self, source: str, floats: str) -> str:
         return source

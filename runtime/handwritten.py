@@ -78,7 +78,9 @@ class Kernel:
 
     def _loaded(self) -> Any:
         """The device keeps it, so that it can be unloaded before the driver ends."""
-        return self._device.kernel(self._source, self._floats, prologue.entry_for(self._entry))
+        return self._device.kernel(
+            self._source, self._floats, prologue.entry_for(self._entry), self
+        )
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature} on {self._device.name}>"

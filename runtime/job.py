@@ -264,7 +264,7 @@ class Job:
             check_limits(plan.stages, device)
         if plan.tuned and dialect.short_strides and any(map(_is_vast, self._hosts)):
             dialect = replace(dialect, short_strides=False)
-        return device.programs(plan.source(dialect), plan.floats, len(plan.stages))
+        return device.programs(plan.source(dialect), plan.floats, len(plan.stages), plan)
 
     def parts(self, first: int, count: int) -> list[Part]:
         """For a run of `count` iterations of the outermost loop."""

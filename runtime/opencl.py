@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import os
 import re
 import shutil
 import struct
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,8 +29,11 @@ from liftgpu.runtime.device import (
     Missing,
     Shape,
 )
+from liftgpu.runtime.shutdown import in_driver
+from liftgpu.runtime.signals import pass_on_if_signalled
 
 _PAGE = 4096
+_POCL_SCRATCH_BYTES = 8 << 20  # several times what it writes for a large kernel
 _CPU_TURN = threading.RLock()
 _REMEDY = (
     "Install your GPU's OpenCL driver or, for one that runs on the CPU, liftgpu's extra `pocl`, "
@@ -75,6 +81,18 @@ def _flaw(cl: Any, unit: Any) -> str:
     return ""
 
 
+def _check_room_for_pocl() -> None:
+    """Its compiler aborts the process if it cannot write a file in its cache."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.join(os.environ.get("HOME", ""), ".cache")
+    folder = Path(os.environ.get("POCL_CACHE_DIR") or Path(caches, "pocl"))
+    try:
+        with tempfile.TemporaryFile(dir=folder if folder.is_dir() else None) as file:
+            file.write(bytes(_POCL_SCRATCH_BYTES))
+    except OSError as error:
+        pass_on_if_signalled(error)
+        raise DeviceError(f"PoCL has no room to write in {folder} ({error.strerror}).") from None
+
+
 class OpenCL(Accelerator):
     language = "opencl"
 
@@ -95,7 +113,8 @@ class OpenCL(Accelerator):
             identity=f"{name} {platform.version} {unit.driver_version}",
             memory=unit.global_mem_size,
         )
-        if "Portable Computing" in platform.name and not shutil.which("ld"):
+        self._is_pocl = "Portable Computing" in platform.name
+        if self._is_pocl and not shutil.which("ld"):
             cause = "PoCL would abort the process, since it finds no linker `ld`."
             self.flaw = Missing(cause, "Install binutils.")
 
@@ -121,7 +140,8 @@ class OpenCL(Accelerator):
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         try:
-            yield
+            with in_driver():
+                yield
         except self._cl.Error as error:
             raise DeviceError(f"The OpenCL driver reported: {error}.") from None
 
@@ -144,6 +164,8 @@ class OpenCL(Accelerator):
         return kernel, required or 1 << min(most, GROUP_SIZE).bit_length() - 1, {}
 
     def _build(self, program: Any, options: list[str]) -> Any:
+        if self._is_pocl:
+            _check_room_for_pocl()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", self._cl.CompilerWarning)

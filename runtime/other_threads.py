@@ -14,7 +14,11 @@ def has_other_threads() -> bool:
     """Whether the program runs more than one thread, not counting liftgpu's own."""
     if threading.active_count() == 1:
         return False
-    return sum(not thread.name.startswith("liftgpu-") for thread in threading.enumerate()) > 1
+    return sum(not is_own(thread) for thread in threading.enumerate()) > 1
+
+
+def is_own(thread: threading.Thread) -> bool:
+    return thread.name.startswith("liftgpu-")
 
 
 @contextlib.contextmanager

@@ -2,11 +2,12 @@
 
 A *safepoint* is a moment between two iterations at which all earlier ones are committed. A run is
 *preempted* there, so that its variables can be stored, signal handlers called, and its inputs read
-again. That happens for one of three reasons:
+again. That happens for one of four reasons:
 
 - A signal has arrived.
 - Another thread or process has changed something that the run has read.
 - Other threads have not seen the loop's progress for a while. They may be waiting for it.
+- The run is on a daemon thread, and the process is exiting.
 
 Work that takes too long to reach a safepoint is abandoned, which takes the loop back to the last.
 A run that nobody disturbs is never preempted in a way that would change the order of a float sum.
@@ -26,6 +27,7 @@ from liftgpu.runtime.job import Job, Part
 from liftgpu.runtime.other_threads import has_other_threads
 from liftgpu.runtime.pace import Pace
 from liftgpu.runtime.sharing import CONTROL_BYTES, has_other_writers, is_contested, owner_of
+from liftgpu.runtime.shutdown import exiting
 from liftgpu.runtime.signals import Signals
 from liftgpu.runtime.stopwatch import setup_seconds
 
@@ -178,7 +180,7 @@ class Preemption(Safepoints):
             resuming = self._entry_seconds + 2 * copy_seconds
             is_overdue = now - self._start > max(_PUBLICATION_INTERVAL, _AMORTISATION * resuming)
             must_publish = is_overdue and self._has_writers and self._may_publish
-            must_yield = must_publish or self._inputs_changed(now)
+            must_yield = must_publish or self._is_disturbed(now)
         if must_yield or self._signals.pending:
             raise Preempted(abandoned=False)
 
@@ -187,15 +189,15 @@ class Preemption(Safepoints):
         if now - self._last_safepoint < _GRACE:
             return
         # An iteration that waits is given up at once, since its work would be lost at the end.
-        if self._may_wait or self._signals.pending or self._inputs_changed(now):
+        if self._may_wait or self._signals.pending or self._is_disturbed(now):
             raise Preempted(abandoned=True)
 
-    def _inputs_changed(self, now: float) -> bool:
+    def _is_disturbed(self, now: float) -> bool:
         if now - self._last_validation < _VALIDATION_INTERVAL:
             return False
         self._last_validation = now
         arrays_changed = self._for_the_run.differ() or self._for_the_piece.differ()
-        return arrays_changed or self._objects_changed(self._has_writers)
+        return exiting.is_set() or arrays_changed or self._objects_changed(self._has_writers)
 
 
 class _ArrayCopies:
