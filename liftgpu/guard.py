@@ -141,6 +141,7 @@ class Guard:
         progress = Progress(safepoints, variables, kept=call.keepsakes())
         self._take_turn(iterator, start, progress)
         locks.release()
+        reads.clear()
         try:
             progress.settle()
         finally:

@@ -5,6 +5,7 @@
     specialise  types, inlining and explicit checks             once for a signature of classes
     count       `while` loops and increment variables
     scan        running totals and extremes
+    prune       a library's ways for other lengths
     size        room for lists that grow
     plan        ranges, dependences, stages and checks          once for a set of entry conditions
     tune        the passes and tiles of `tuning`, for a large job
@@ -33,8 +34,10 @@ from liftgpu.passes.cleanup import clean
 from liftgpu.passes.counted import count_loops, with_horizon
 from liftgpu.passes.folds import check_folds
 from liftgpu.passes.headroom import bound_folds
+from liftgpu.passes.identities import check_copied_nans
 from liftgpu.passes.inputs import Inputs
 from liftgpu.passes.privatise import privatise, recurrences
+from liftgpu.passes.pruning import prune
 from liftgpu.passes.scans import scan_carried
 from liftgpu.passes.signature import FRAME, Frame, read_local
 from liftgpu.passes.sizing import close_arrays
@@ -133,18 +136,20 @@ class LoopCompiler:
         context = Context(lifted_helper, self._floats == "exact", in_order)
         function = verified(privatise(accepted(self._lifted), kept))
         kernel = clean(verified(specialise(function, inputs, context)))
+        kernel = check_copied_nans(kernel, inputs.buffers)
         if not any(op.kind in LOOPS and op.body.jumps_to(op.attribute) for op in kernel.body.ops):
             raise Declined("With these values, its first iteration always raises or leaves it.")
         return kernel
 
     def _plan_parallel(self, kernel: Kernel, entry: Entry) -> Variant:
-        variant = self._planner(entry).parallel(bound_folds(close_arrays(kernel, entry), entry))
+        sized = close_arrays(prune(kernel, entry), entry)
+        variant = self._planner(entry).parallel(bound_folds(sized, entry))
         if kernel.provisional:
             raise Declined(reasons.UNSETTLED)
         return variant
 
     def _plan_in_order(self, kernel: Kernel, entry: Entry) -> Variant:
-        return self._planner(entry).in_order(close_arrays(kernel, entry))
+        return self._planner(entry).in_order(close_arrays(prune(kernel, entry), entry))
 
     def _planner(self, entry: Entry) -> Planner:
         return Planner(entry, self._candidates, self._recurrences, self._floats)

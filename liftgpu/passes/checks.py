@@ -23,6 +23,11 @@ def remove_checks(kernel: Kernel, ranges: Ranges) -> Kernel:
     def rule(op: Op) -> Iterable[Op]:
         if op in ranges.needless:
             return ()
+        if op.kind in ("min", "max", "select") and op.result.type.is_integer:
+            form = ranges.form(op.result)
+            if chosen := next((x for x in op.operands[-2:] if ranges.form(x) == form), None):
+                same[op.result] = chosen
+                return ()
         if hint := ranges.hints.get(op):
             if op.kind == "wrap":
                 same[op.result] = op.operands[0]

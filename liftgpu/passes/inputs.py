@@ -67,6 +67,7 @@ class Inputs:
         self.elements: dict[Array, type] = {}
         self.read_only: set[Array] = set()
         self.sources: dict[Array, int] = {}
+        self.buffers: set[Array] = set()  # the arrays that stand for `bytes` and the like
         self.names = [""]  # of each input
         self.tokens: list[Any] = [None]
         self.extents: dict[int, tuple[Value, ...]] = {}  # the shape of each column
@@ -129,14 +130,14 @@ class Inputs:
         self._start()
         raise Again(forget_shapes=True)
 
-    def is_one(self, length: Value) -> bool:
-        """Whether it is the length of an argument's axis, and 1 from now on."""
+    def is_one(self, length: Value) -> bool | None:
+        """For the length of an argument's axis, whether it is 1 from now on. Else None."""
         for array, source in self.sources.items():
             if length in array.shape:
                 return bool(
                     self.take(_read_is_one, source, array.shape.index(length), "").token.value
                 )
-        return False
+        return None
 
     def _called(self, source: int) -> str:
         """A variable's name for what a loop has from the operand stack, if it is in one."""
@@ -164,7 +165,10 @@ class Inputs:
                 self.sources.setdefault(array, source)
                 return Object(shapes.View.of(array))
             case BufferToken(kind, ArrayToken() as inner):
-                return Object(shapes.Buffer(self._array(inner, name, boxed=True), kind))
+                array = self._array(inner, name, boxed=True)
+                self.sources.setdefault(array, source)
+                self.buffers.add(array)
+                return Object(shapes.Buffer(array, kind))
             case RecordsToken(kind, _, rank):
                 outline = Array(name, Type.OBJECT, self._shape(name, rank), (), dense=False)
                 view = shapes.View.of(outline)

@@ -62,6 +62,10 @@ class ReadSet:
         if stack is not None and stack.size <= _SMALL_COLUMN and key not in self._cheap:
             self._cheap[key] = partial(_has_the_same_elements, holders, stack.tobytes())
 
+    def clear(self) -> None:
+        """Let go of the objects, which the compiler's garbage would keep alive through this."""
+        self._cheap, self._costly = {}, {}
+
     def is_stale(self, thorough: bool) -> bool:
         """Whether anything has changed. Large columns count only if `thorough`, and not always."""
         if not all(holds() for holds in self._cheap.values()):

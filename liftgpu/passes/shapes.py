@@ -10,7 +10,7 @@ import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from types import CodeType
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -88,6 +88,16 @@ class View:
     @staticmethod
     def of(array: Array) -> View:
         return View(array, (Pick.WHOLE,) * len(array.shape), tuple(range(len(array.shape))))
+
+
+Order = tuple[int, ...]  # an array's axes, from the longest stride to the shortest
+
+
+class Storage(NamedTuple):
+    """How NumPy stores an array that an iteration makes."""
+
+    order: Order
+    is_view: bool = False  # there it is a view, whose strides are not known, and here a copy
 
 
 @dataclass(frozen=True)

@@ -212,13 +212,14 @@ class Arguments:
         self.values: list[Any] = [frame]
         self.heap = frame.heap or Heap()
         self._frame = frame
+        self._arrays: dict[int, NDArray[Any]] = {}  # the one that stands for each of some values
         self._views: dict[object, int] = {}
         self._columns: dict[Column, int] = {}
         note_variables(frame, self.heap)
 
     def take(self, step: Step) -> object:
         """Add the value at the end of a step, and return its token."""
-        parent = self.values[step.parent]
+        parent: Any = self._arrays.get(step.parent, self.values[step.parent])
         value: Any
         if step.read is read_column:
             value = self.heap.child(parent, cast(Slot, step.key))
@@ -299,6 +300,7 @@ class Arguments:
         dtype, flags, strides = array.dtype, array.flags, array.strides
         if dtype.type not in NUMBERS:
             return shapes.Foreign(f"an array of dtype `{dtype}`")
+        self._arrays[len(self.values) - 1] = array
         order, dense = layout(array)
         view = (array.ctypes.data, array.shape, strides, dtype, flags.writeable)
         same_as = self._views.setdefault(view, len(self.arrays))

@@ -13,10 +13,11 @@ from liftgpu.analysis.ranges import Ranges, analyse, by_array
 from liftgpu.analysis.symbolic import ONE, Poly, compile_function, maximum
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.kernel import OPEN, Array, Kernel
-from liftgpu.ir.model import Block, Op, Value, integer
+from liftgpu.ir.model import Op, Value, integer
 from liftgpu.ir.rewrite import rewrite
 from liftgpu.ir.types import Scalar
 from liftgpu.passes.cleanup import clean
+from liftgpu.passes.pruning import pruned
 
 _DEPTH = 4  # of the loops through which a length is followed
 _MOST = 1 << 16  # items of a list that has room for all it may ever get
@@ -32,10 +33,7 @@ def _needs(ranges: Ranges, array: Array) -> list[Poly]:
 
 
 def close_arrays(kernel: Kernel, entry: Entry) -> Kernel:
-    """Give each `OPEN` axis a constant length, and check the stores against that.
-
-    What a library's recipe does only for longer lists goes, since it would count as work.
-    """
+    """Give each `OPEN` axis a constant length, and check the stores against that."""
     growing = [op.attribute for op in kernel.find("allocate") if OPEN in op.operands]
     if not growing:
         return kernel
@@ -55,22 +53,6 @@ def close_arrays(kernel: Kernel, entry: Entry) -> Kernel:
 
     new = {array: closed(array) for array in growing}
 
-    def pruned(block: Block) -> Block:
-        *ops, end = block.ops
-        if end.kind == "if" and end.position.in_bulk:
-            truth = ranges.logic.truth(end.operands[0], ranges.places[end])
-            if (
-                truth is not None
-                and end.bodies[not truth].ops[-1].kind == "jump"
-                and end.bodies[truth].escapes() <= end.bodies[not truth].escapes()
-            ):
-                return pruned(Block(block.params, (*ops, *end.bodies[not truth].ops)))
-        inner = (
-            replace(op, bodies=tuple(map(pruned, op.bodies))) if op.bodies else op
-            for op in block.ops
-        )
-        return Block(block.params, tuple(inner))
-
     def rule(op: Op) -> Iterable[Op]:
         if not (isinstance(op.attribute, Array) and (array := new.get(op.attribute))):
             return (op,)
@@ -82,7 +64,7 @@ def close_arrays(kernel: Kernel, entry: Entry) -> Kernel:
                 builder.check(builder.apply("lt", index, length))
         return (*builder.ops, replace(op, attribute=array))
 
-    return clean(replace(kernel, body=rewrite(pruned(kernel.body), rule)))
+    return clean(replace(kernel, body=rewrite(pruned(kernel.body, ranges), rule)))
 
 
 def outbox_needs(

@@ -50,6 +50,7 @@ class Walk(ABC):
         self.round: Value | None = None  # the number of the outermost iteration, if it is needed
         self.loop_start = 0  # the time at which the innermost loop of the source was entered
         self.born: dict[Hashable, int] = {}  # when each local array was made
+        self.storage: dict[Hashable, shapes.Storage] = {}  # by birth or local array; else C order
         self.changed: dict[Hashable, int] = {}  # when each memory was last written
         self.consulted: list[Shape] = []  # a loop asks again at its end, as it may go round
         self.resliced: set[Object] = set()  # views that equal an array of a stack, but are not it

@@ -15,14 +15,14 @@ from liftgpu.ir.types import NUMBERS
 from liftgpu.passes import shapes
 from liftgpu.passes.arithmetic import python_int
 from liftgpu.passes.idioms import array_recipes as recipes
-from liftgpu.passes.idioms import arrays, views
+from liftgpu.passes.idioms import arrays, strides, views
 from liftgpu.passes.idioms.arrays import as_array, element, extents, kind_of
 from liftgpu.passes.idioms.loops import each
 from liftgpu.passes.idioms.registry import idiom
 from liftgpu.passes.idioms.views import ZERO, Layout
 from liftgpu.passes.library import METHODS
 from liftgpu.passes.scalars import Raises, Scalars
-from liftgpu.passes.shapes import Number, Object, Static, literal, whole_number
+from liftgpu.passes.shapes import Number, Object, Static, Storage, literal, whole_number
 from liftgpu.passes.walk import NONE, Walk, static
 
 _ND: Any = np.ndarray
@@ -75,7 +75,9 @@ def _full(m: Walk, shape: Object, fill_value: Object, dtype: Object = NONE) -> O
 def _full_like(m: Walk, a: Object, fill_value: Object, dtype: Object = NONE) -> Object:
     a = as_array(m, a)
     lengths = [views.length(m, n) for n in extents(a)]
-    return _filled(m, lengths, fill_value, _dtype(dtype) or kind_of(m, a))
+    strides.require_plain(m, a)
+    filled = _filled(m, lengths, fill_value, _dtype(dtype) or kind_of(m, a))
+    return strides.store(m, filled, strides.like(m, a))
 
 
 def _blank(value: Object, m: Walk, shape: Object, dtype: Object = NONE) -> Object:
@@ -94,25 +96,42 @@ idiom(np.zeros_like)(partial(_blank_like, literal(0)))
 idiom(np.ones_like)(partial(_blank_like, literal(1)))
 
 
-@idiom(np.array, _ND.astype)
+@idiom(np.array)
 def _array(m: Walk, a: Object, /, dtype: Object = NONE) -> Object:
     was_array, kind = isinstance(a.shape, shapes.View | shapes.Lazy | shapes.Buffer), _dtype(dtype)
     a = as_array(m, a, kind)
     if not was_array:
         return a
-    kind = kind or kind_of(m, a)
+    if not kind:
+        strides.require_plain(m, a, inherits_class=False)
+    return _copied(m, a, kind or kind_of(m, a), strides.like(m, a))
 
+
+def _copied(m: Walk, a: Object, kind: type, storage: Storage | None) -> Object:
     def how(operands: Sequence[Object], at: Sequence[Value]) -> Object:
         return arrays.converted(m, element(m, operands[0], at), kind)
 
     if not extents(a):
         raise Unsupported("an array with no axes")
-    return arrays.lazy(m, kind, extents(a), [a], how)
+    return arrays.lazy(m, kind, extents(a), [a], how, storage)
 
 
-@idiom(np.copy, _ND.copy)
+@idiom(_ND.astype)
+def _astype(m: Walk, a: Object, /, dtype: Object) -> Object:
+    strides.require_plain(m, a, inherits_dtype=False)
+    return _array(m, a, _FLOAT if dtype == NONE else dtype)
+
+
+@idiom(np.copy)
 def _copy(m: Walk, a: Object, /) -> Object:
     return _array(m, a)
+
+
+@idiom(_ND.copy)
+def _copy_method(m: Walk, a: Object, /) -> Object:
+    """Unlike the function, it gives C order."""
+    strides.require_plain(m, a)
+    return _copied(m, as_array(m, a), kind_of(m, a), None)
 
 
 @idiom(np.asarray)
@@ -172,6 +191,8 @@ def transpose(m: Walk, a: Object, /) -> Object:
 
 def _for_view(m: Walk, a: Object, copy: Object) -> Object:
     """Where NumPy may give a view of the array, a copy serves as long as neither is written."""
+    strides.require_plain(m, a)
+    strides.store(m, copy, strides.stored(m, copy)._replace(is_view=not strides.is_single(m, a)))
     for value in (a, copy):
         if isinstance(value.shape, shapes.Lazy):
             m.spoil(value.shape.birth)
@@ -207,14 +228,13 @@ def _reshape(m: Walk, a: Object, first: Object, /, *others: Object) -> Object:
     sizes, old = [x or rest for x in lengths], [views.length(m, n) for n in extents(a)]
 
     def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        number, indices = ZERO, list[Value]()
+        number = ZERO
         for index, n in zip(at, sizes, strict=True):
             number = s.apply("add", s.apply("mul", number, n), index)
-        for n in old[:0:-1]:
-            indices.insert(0, s.apply("mod", number, n))
-            number = s.apply("floordiv", number, n)
-        return element(m, parts[0], [number, *indices][: len(old)])
+        return element(m, parts[0], arrays.unravelled(m, number, old))
 
+    if len(sizes) > 1:
+        strides.require_c_order(m, a, "`reshape`")
     return _for_view(m, a, arrays.made(m, arrays.unmade(m, kind_of(m, a), sizes, [a], how)))
 
 
@@ -226,6 +246,7 @@ def part(m: Walk, a: Object, name: str) -> Object:
 
 @idiom(_ND.flatten)
 def _flatten(m: Walk, a: Object, /) -> Object:
+    strides.require_plain(m, a)
     return m.apply(recipes.flatten, a)
 
 
@@ -250,6 +271,8 @@ def _of_vectors(recipe: Callable[..., Any], m: Walk, /, *operands: Object) -> Ob
         raise Unsupported(f"`{recipe.__name__}` of anything but vectors of numbers")
     if any(NUMBERS[kind_of(m, x)].is_complex for x in vectors):
         raise Unsupported(f"`{recipe.__name__}` of complex numbers")
+    if recipe is recipes.sort:
+        strides.require_plain(m, vectors[0])
     return m.apply(recipe, *vectors)
 
 
@@ -293,6 +316,9 @@ def picked(m: Walk, a: Object, picker: Object) -> Object:
         index = m.objects.index(element(m, parts[1], at[:1]))
         return element(m, parts[0], [m.objects.wrapped(index, sizes[0]), *at[1:]])
 
+    if len(sizes) > 2:
+        strides.require_c_order(m, a, "a selection")
+    strides.require_plain(m, a, inherits_class=False)
     wanted = [*extents(picker), *sizes[1:]]
     for n in sizes[1:]:  # or no index would be checked
         m.builder.check(m.builder.apply("lt", ZERO, n))

@@ -22,39 +22,66 @@ def product(a: Any, start: Any) -> Any:
     return start
 
 
-def mean(a: Any, zero: Any) -> Any:
-    if not a.size:
-        raise ValueError
-    return total(a, zero) / a.size
+def block_total(terms: Any, start: int, stop: int) -> Any:
+    """The sum of a block of the terms. `summation` has the lowering, and explains the words."""
+    raise NotImplementedError
 
 
-def _squared(x: Any) -> Any:
+def pairwise_total(
+    terms: Any, total: Any, period: int, chunk: int, lanes: int, block: int, lefts: Any, ends: Any
+) -> Any:
+    """Add each chunk to the total, one block at a time. No chunk crosses a multiple of `period`.
+
+    For each part that has been halved and is not done, `ends` has where it ends, and `lefts` the
+    sum of its first half once that is known.
+    """
+    start = boundary = depth = 0
+    for _ in range(terms.size // (block // 4)):
+        if depth:
+            end = int(ends[depth - 1])
+        else:
+            if start == boundary:
+                boundary += period
+            end = min(start + chunk, boundary)
+        for _ in range(len(ends)):
+            if end - start <= block:
+                break
+            ends[depth] = end
+            depth += 1
+            end = start + (end - start) // (2 * lanes) * lanes
+        part = block_total(terms, start, end)
+        for _ in range(len(ends)):
+            if not depth or ends[depth - 1] != end:
+                break
+            depth -= 1
+            part = lefts[depth] + part
+        if depth:
+            lefts[depth - 1] = part
+        else:
+            total = type(total)(total + part)
+        if end == terms.size:
+            break
+        start = end
+    return total
+
+
+def squared(x: Any) -> Any:
+    """Its absolute value, squared."""
     return x.real * x.real + x.imag * x.imag if isinstance(x, np.complexfloating) else x * x
 
 
-def variance(a: Any, zero: Any, ddof: Any = 0) -> Any:
-    middle, squares = mean(a, zero), zero.real
-    if a.size <= ddof:
-        raise ValueError
-    for x in a.flat:
-        squares = squares + _squared(x - middle)
-    return squares / (a.size - ddof)
+def euclidean_norm(a: Any, axis: Any, keepdims: bool) -> Any:
+    """`array_reductions` has the lowering."""
+    raise NotImplementedError
 
 
-def deviation(a: Any, zero: Any, ddof: Any = 0) -> Any:
-    return np.sqrt(variance(a, zero, ddof))
-
-
-def norm(a: Any, zero: Any, order: Any = None) -> Any:
-    if order is None or (order == 2 and a.ndim == 1):
-        squares = zero.real
-        for x in a.flat:
-            squares = squares + _squared(zero + x)
-        return np.sqrt(squares)
-    if a.ndim == 1 and order == 1:
-        return total(np.abs(a + zero), zero.real)
-    if a.ndim == 1 and order == np.inf:
-        return np.max(np.abs(a + zero))
+def norm(a: Any, order: Any, axis: Any, keepdims: Any) -> Any:
+    if order is None or order == 2:
+        return euclidean_norm(a, axis, keepdims)
+    if order == 1:
+        return np.sum(np.abs(a), axis, keepdims=keepdims)
+    if order == np.inf:
+        return np.max(np.abs(a), axis, keepdims=keepdims)
     raise ValueError
 
 

@@ -6,6 +6,7 @@ if its operands change before it is read, or if it is read again and again.
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
 import operator
@@ -17,17 +18,26 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.kernel import is_trap
-from liftgpu.ir.model import FALSE, Const, Value, integer
+from liftgpu.ir.kernel import OPEN, is_trap
+from liftgpu.ir.model import FALSE, TRUE, Const, Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.functions import UFUNCS
-from liftgpu.passes.idioms import sequences, views
-from liftgpu.passes.idioms.loops import Heading, each, repeat, up_to
+from liftgpu.passes.idioms import sequences, strides, views
+from liftgpu.passes.idioms.loops import Heading, each, either, repeat, up_to
 from liftgpu.passes.idioms.views import ONE, ZERO, Layout
 from liftgpu.passes.paths import Target
 from liftgpu.passes.scalars import Raises
-from liftgpu.passes.shapes import Lazy, Number, Object, Static, View, describe, whole_number
+from liftgpu.passes.shapes import (
+    Lazy,
+    Number,
+    Object,
+    Static,
+    Storage,
+    View,
+    describe,
+    whole_number,
+)
 from liftgpu.passes.walk import NONE, Walk
 
 Element = Callable[[Sequence[Object], Sequence[Value]], Object]
@@ -69,11 +79,16 @@ def in_bulk(m: Walk) -> None:
 
 
 def lazy(
-    m: Walk, kind: type, sizes: Sequence[Value], operands: Sequence[Object], how: Element
+    m: Walk,
+    kind: type,
+    sizes: Sequence[Value],
+    operands: Sequence[Object],
+    how: Element,
+    storage: Storage | None = None,
 ) -> Object:
     """Nothing that `how` does may raise in NumPy, since it may never be done. It reads each array
     among the operands only at the element's own indices, as broadcasting aligns them."""
-    value = unmade(m, kind, sizes, operands, how)
+    value = strides.store(m, unmade(m, kind, sizes, operands, how), storage)
     return made(m, value) if m.is_eager else _trapped_now(m, value)
 
 
@@ -102,11 +117,38 @@ def unmade(
     return shapes.compound(Lazy, parts, m.birth(), kind, len(sizes), how)
 
 
+def mapped(m: Walk, kind: type, a: Object, function: Callable[[Object], Object]) -> Object:
+    """A function of each element, which is never given memory."""
+    return unmade(m, kind, extents(a), [a], lambda parts, at: function(element(m, parts[0], at)))
+
+
+def along(m: Walk, a: Object, axes: Sequence[int], others: Sequence[Value]) -> Object:
+    """The part that has these axes, in this order, at these indices of the others."""
+
+    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+        moving, fixed = dict(zip(axes, at, strict=True)), (x.leaves[0] for x in parts[1:])
+        indices = [moving.get(k) or next(fixed) for k in range(len(at) + len(others))]
+        return element(m, parts[0], indices)
+
+    sizes = [extents(a)[k] for k in axes]
+    return unmade(m, kind_of(m, a), sizes, [a, *map(whole_number, others)], how)
+
+
+def unravelled(m: Walk, number: Value, lengths: Sequence[Value]) -> list[Value]:
+    """The indices of the element that has this number in C order."""
+    indices = list[Value]()
+    for n in lengths[:0:-1]:
+        indices.insert(0, m.builder.apply("mod", number, n))
+        number = m.builder.apply("floordiv", number, n)
+    return [number, *indices][: len(lengths)]
+
+
 def made(m: Walk, value: Object) -> Object:
     """A copy in memory of its own."""
     target = views.allocate(m, kind_of(m, value), [views.length(m, n) for n in extents(value)])
     copy_into(m, target, value)
-    return target.view()
+    storage = strides.stored(m, value) if isinstance(value.shape, Lazy) else None
+    return strides.store(m, target.view(), storage)
 
 
 def copy_into(m: Walk, target: Layout, value: Object) -> None:
@@ -286,29 +328,63 @@ def _of_rows(m: Walk, value: Object, run: sequences.Run, kind: type | None) -> O
 # Element-wise operations
 
 
-def broadcast(m: Walk, operands: Sequence[Object]) -> tuple[list[Value], list[list[bool]]]:
-    """The extents of the result, and along which of its own axes each operand moves.
+class Fit(enum.Enum):
+    """How an operand's axis meets that of the result."""
 
-    An axis is stretched if it is known to have one element. Other lengths that differ are a fault.
-    """
-    own = list(map(extents, operands))
-    moves, result = [[True] * len(x) for x in own], list[Value]()
+    EQUAL = enum.auto()
+    STRETCHED = enum.auto()
+    EITHER = enum.auto()  # as its length turns out
+
+
+def broadcast(m: Walk, operands: Sequence[Object]) -> tuple[list[Value], list[list[Fit]]]:
+    """The extents of the result, and how each operand's axes meet them."""
+    own, result = list(map(extents, operands)), list[Value]()
     for axis in range(-max(map(len, own)), 0):
-        found = {k: x[axis] for k, x in enumerate(own) if len(x) >= -axis}
-        if len(set(found.values())) > 1:
-            for k, extent in found.items():
-                moves[k][axis] = extent != ONE and not m.inputs.is_one(extent)
-        lengths = [extent for k, extent in found.items() if moves[k][axis]] or [ONE]
-        best = min(lengths, key=lambda x: (not isinstance(x, Const), x not in m.inputs.params))
-        for other in lengths:
-            check_same(m, best, other)
-        result.append(best)
-    return result, moves
+        result.append(_common(m, [x[axis] for x in own if len(x) >= -axis]))
+    return result, [_fits(m, x, result) for x in own]
 
 
-def _stretched(indices: Sequence[Value], moves: Sequence[bool]) -> list[Value]:
-    own = indices[len(indices) - len(moves) :]
-    return [index if moving else ZERO for index, moving in zip(own, moves, strict=True)]
+def _common(m: Walk, lengths: Sequence[Value]) -> Value:
+    """One that is not 1, if there is such."""
+    if len(set(lengths)) == 1:
+        return lengths[0]
+    known = {n: strides.is_one(m, n) for n in lengths}
+    if long := [n for n, is_one in known.items() if is_one is False]:
+        return min(long, key=lambda n: not isinstance(n, Const))
+    apply, (best, *others) = m.builder.apply, [n for n in known if not known[n]] or [ONE]
+    for other in others:
+        best = apply("select", apply("eq", best, ONE), other, best)
+    return best
+
+
+def _fits(m: Walk, own: Sequence[Value], sizes: Sequence[Value]) -> list[Fit]:
+    """Lengths that cannot be broadcast to the last of the sizes are a fault."""
+
+    def fit(length: Value, size: Value) -> Fit:
+        if length == size:
+            return Fit.EQUAL
+        if is_one := strides.is_one(m, length):
+            return Fit.STRETCHED
+        if is_one is False:
+            check_same(m, length, size)
+            return Fit.EQUAL
+        apply = m.builder.apply
+        same = apply("eq", views.length(m, length), views.length(m, size))
+        m.builder.check(apply("or", same, apply("eq", length, ONE)))
+        return Fit.EITHER
+
+    return list(map(fit, own, sizes[len(sizes) - len(own) :]))
+
+
+def _stretched(m: Walk, value: Object, at: Sequence[Value], fits: Sequence[Fit]) -> Object:
+    """Its element at these indices of the result."""
+
+    def index(k: Value, length: Value, fit: Fit) -> Value:
+        if fit is Fit.EITHER:
+            return m.builder.apply("min", k, m.builder.apply("sub", length, ONE))
+        return k if fit is Fit.EQUAL else ZERO
+
+    return element(m, value, list(map(index, at[len(at) - len(fits) :], extents(value), fits)))
 
 
 def elementwise(
@@ -324,20 +400,25 @@ def elementwise(
             lambda x: [elementwise(m, real, [*operands[:k], x, *operands[k + 1 :]], lower)],
         )
         return result
-    sizes, moves = broadcast(m, operands)
+    sizes, fits = broadcast(m, operands)
 
     def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        pairs = zip(parts, moves, strict=True)
-        return m.objects.cast(lower(*(element(m, x, _stretched(at, y)) for x, y in pairs)), kind)
+        pairs = zip(parts, fits, strict=True)
+        return m.objects.cast(lower(*(_stretched(m, x, at, fit) for x, fit in pairs)), kind)
 
     if not sizes:
         return how(operands, ())
     if any(map(is_scalar, operands)):  # for the checks on those, as that an int fits
         ones = [x if is_scalar(x) else shapes.literal(kind_of(m, x)(1)) for x in operands]
         m.objects.cast(lower(*ones), kind)
-    if real in (np.power, operator.pow) and NUMBERS[kind].is_integer and is_array(operands[1]):
-        return made(m, unmade(m, kind, sizes, operands, how))
-    return lazy(m, kind, sizes, operands, how)
+    whole = list(filter(is_array, operands))
+    if real is np.round:
+        strides.require_c_order(m, operands[0], "`round`")
+    result = strides.store(m, unmade(m, kind, sizes, operands, how), strides.iterated(m, whole))
+    for operand in whole:
+        strides.check_elision(m, operand, result)
+    raises = real in (np.power, operator.pow) and NUMBERS[kind].is_integer and is_array(operands[1])
+    return made(m, result) if raises or m.is_eager else _trapped_now(m, result)
 
 
 def operate(m: Walk, name: str, operands: Sequence[Object], in_place: bool) -> Object:
@@ -390,6 +471,8 @@ def get_item(m: Walk, value: Object, parts: Sequence[Object]) -> Object:
     view, is_element = views.select(m, as_view(m, value), parts)
     if view.array in m.inputs.stacks and view.view() == value:
         m.resliced.add(value)
+    if OPEN in view.array.shape and view.view().shape == value.shape:  # no shape tells them apart
+        m.spoil(("whole", view.array))
     return view.load(m) if is_element else view.view()
 
 
@@ -401,35 +484,124 @@ def set_item(m: Walk, item: Object, value: Object, parts: Sequence[Object]) -> N
 
 
 def assign(m: Walk, target: Layout, value: Object) -> Object:
-    """All of the value is read before any of it is stored."""
+    """NumPy reads all of the value before it stores any, unless it is a vector or a sequence."""
     kind, whole = m.inputs.elements[target.array], target.view()
     if target.array in m.inputs.read_only:
         raise Raises
+    if len(target.axes) > 1 and _holds_views(m, value, whole):
+        _assign_rows(m, target, value)
+        return whole
     value = stored(m, value, kind) if is_scalar(value) else as_array(m, value, kind)
     if value == whole:
         return whole
     if len(extents(value)) > len(target.axes):
         raise Unsupported("an assignment from an array with more axes")
-    if _overtakes(m, whole, value):
-        value = made(m, value)
+    if not _overtakes(m, whole, value):
+        views.prepare_store(m, target.array)
+        _write(m, target, value)
+    elif _may_trail(m, target, value):
+        views.prepare_store(m, target.array)
+        _copy_unbuffered(m, target, value)
+    else:
+        _copy_buffered(m, target, value)
+    return whole
+
+
+def _holds_views(m: Walk, value: Object, target: Object) -> bool:
+    """Whether it is a sequence with views among its items that may overlap the target."""
+    if is_array(value) or not sequences.has_positions(value.shape):
+        return False
+    items = (x.item for x in shapes.within(value.shape) if isinstance(x, shapes.List) and x.item)
+    held = (memory for shape in (value.shape, *items) for memory in m.memories(shape))
+    return not set(m.memories(target.shape)).isdisjoint(held)
+
+
+def _assign_rows(m: Walk, target: Layout, rows: Object) -> None:
+    """A sequence of the target's shape is stored item by item, so each sees the earlier stores."""
+    kind, sizes = m.inputs.elements[target.array], [axis.extent for axis in target.axes]
+    value = as_array(m, rows, kind)
+    if len(extents(value)) > len(sizes):
+        raise Unsupported("an assignment from an array with more axes")
+
+    def in_turn() -> Object:
+        def store(k: Value, row: Object) -> None:
+            m.split([row], lambda x: [assign(m, views.row(m, target, k), x[0])][:0])
+
+        if isinstance(rows.shape, shapes.Tuple):
+            for k, row in enumerate(shapes.parts(rows)):
+                store(integer(k), row)
+        else:
+            run = sequences.run(m, rows)
+            each(m, [run.extent], lambda k: store(k, run.at(k)))
+        return NONE
+
+    apply = m.builder.apply
+    same = map(partial(apply, "eq"), extents(value), (views.length(m, n) for n in sizes))
+    alike = TRUE if len(extents(value)) == len(sizes) else FALSE
+    alike = functools.reduce(partial(apply, "and"), same, alike)
+    either(m, alike, in_turn, partial(_copy_buffered, m, target, value))
+
+
+def _copy_buffered(m: Walk, target: Layout, value: Object) -> Object:
+    value = made(m, value)
     views.prepare_store(m, target.array)
     _write(m, target, value)
-    return whole
+    return NONE
+
+
+def _may_trail(m: Walk, target: Layout, value: Object) -> bool:
+    """Whether both are vectors in memory, and their strides may differ."""
+    if not (isinstance(value.shape, View) and len(value.shape.axes) == len(target.axes) == 1):
+        return False
+    source = Layout.of(value)
+    (own,), (other,) = target.axes, source.axes
+    if source.array is target.array:
+        alike = own.of == other.of
+    elif source.array in m.inputs.stacks or target.array in m.inputs.stacks:
+        return False  # the heap sees to it that they are apart
+    else:
+        dense = (x.array.dense and x.axes[0].of == x.array.order[-1] for x in (target, source))
+        alike = all(dense) and source.array.type is target.array.type
+    if alike and isinstance(own.step, Const) and isinstance(other.step, Const):
+        return own.step != other.step and own.step.value * other.step.value > 0
+    return not (alike and own.step == other.step) and None not in (own.of, other.of)
+
+
+def _copy_unbuffered(m: Walk, target: Layout, value: Object) -> None:
+    """Unless their strides have opposite signs, NumPy copies one vector to another in place.
+
+    It starts at the highest address if the source starts below the target, and else at the lowest.
+    """
+    strides.track(m)
+    apply, whole, (axis,) = m.builder.apply, target.view(), target.axes
+    own, other = strides.of_view(m, whole), strides.of_view(m, value)
+    if not (own and other and (gap := strides.distance(m, value, whole))):
+        raise Unsupported("a copy between views that may overlap, and whose strides are not known")
+    last, falls = apply("sub", axis.extent, ONE), apply("lt", own[0], ZERO)
+    gap_at_end = apply("add", gap, apply("mul", last, apply("sub", own[0], other[0])))
+    backwards = apply("select", falls, apply("le", gap_at_end, ZERO), apply("lt", ZERO, gap))
+    alike = apply("select", falls, apply("lt", other[0], ZERO), apply("lt", ZERO, other[0]))
+
+    def in_place() -> Object:
+        def copy(turn: Value) -> None:
+            k = apply("select", backwards, apply("sub", last, turn), turn)
+            number = converted(m, element(m, value, [k]), m.inputs.elements[target.array])
+            target.store(m, [k], number.leaves[0])
+
+        each(m, [axis.extent], copy)
+        return NONE
+
+    in_bulk(m)
+    unstretched = apply("eq", extents(value)[0], axis.extent)
+    either(m, apply("and", alike, unstretched), in_place, partial(_copy_buffered, m, target, value))
 
 
 def _write(m: Walk, target: Layout, value: Object) -> None:
     kind, sizes = m.inputs.elements[target.array], [axis.extent for axis in target.axes]
-    own = extents(value)
-    moves = [
-        n == size or not (n == ONE or m.inputs.is_one(n))
-        for n, size in zip(own, sizes[len(sizes) - len(own) :], strict=True)
-    ]
-    for n, size, moving in zip(own, sizes[len(sizes) - len(own) :], moves, strict=True):
-        if moving:
-            check_same(m, n, size)
+    fits = _fits(m, extents(value), sizes)
 
     def fill(*at: Value) -> None:
-        number = element(m, value, _stretched(at, moves))
+        number = _stretched(m, value, at, fits)
         target.store(m, at, (converted(m, number, kind) if is_array(value) else number).leaves[0])
 
     if sizes:

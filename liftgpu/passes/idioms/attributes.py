@@ -19,6 +19,7 @@ from liftgpu.passes.idioms import (
     iteration,
     packed,
     records,
+    strides,
     views,
 )
 from liftgpu.passes.idioms.registry import IDIOMS, idiom
@@ -133,6 +134,7 @@ def _of_array(m: Walk, value: Object, name: str) -> Object | None:
         case "size":
             return shapes.whole_number(array_functions.size(m, value))
         case "dtype":
+            strides.require_plain(m, value, inherits_class=False)
             return Object(shapes.DType(arrays.kind_of(m, value)))
         case "T":
             return array_functions.transpose(m, value)

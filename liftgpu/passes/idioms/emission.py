@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import Unsupported
+from liftgpu.ir.kernel import OPEN
 from liftgpu.ir.model import Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.passes import shapes
 from liftgpu.passes.facts import Again
-from liftgpu.passes.idioms import arrays, lists, packed, sequences, views
+from liftgpu.passes.idioms import arrays, lists, packed, sequences, strides, views
 from liftgpu.passes.idioms.loops import each
 from liftgpu.passes.idioms.views import ONE, ZERO, Layout
 from liftgpu.passes.packing import outboxes
@@ -128,13 +129,9 @@ class _Sender:
             case shapes.Lazy(birth=birth):
                 self._give_up(birth, True)
                 self._array(path, m.consult(value))
-            case View(array, axes=axes) if (
-                array.local
-                and axes
-                and axes == tuple(range(len(array.shape) - len(axes), len(array.shape)))
-            ):
-                self._give_up(Layout.of(value).array, True)
-                self._array(path, value)
+            case View(array) if array.local:
+                self._give_up(array, True)
+                self._view(path, value)
             case _:
                 raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
         return []
@@ -143,7 +140,7 @@ class _Sender:
         self, path: Path, kind: type, items: sequences.Run, pool: shapes.List | None = None
     ) -> None:
         """With a `pool`, the items are rows in that."""
-        m, path = self._m, self._choose(path, outboxes.Run(kind, 1, None))
+        m, path = self._m, self._choose(path, outboxes.Run(kind))
         self._push(path, views.length(m, items.extent))
         if pool:
             self._give_up(pool.birth, True)
@@ -160,9 +157,33 @@ class _Sender:
         if is_mutable and not self._m.spoil(thing):
             raise Unsupported("a list or an array that is kept in several places")
 
+    def _view(self, path: Path, value: Object) -> None:
+        """A view of a local array goes with all of that array."""
+        m, layout = self._m, Layout.of(value)
+        strides.track(m, kept=True)
+        if not layout.array.shape:
+            raise Unsupported("an array with no axes")
+        if strides.is_whole(m, value):
+            self._array(path, value)
+            return
+        if OPEN in layout.array.shape:
+            raise Unsupported("a view of an array whose length varies, kept for later")
+        path = self._choose(path, outboxes.View(tuple(axis.of for axis in layout.axes)))
+        moving = {axis.of: axis for axis in layout.axes}
+        for k, start in enumerate(layout.starts):
+            axis = moving.get(k, views.Axis(k, ONE))
+            for number in (start, views.length(m, axis.extent), axis.step):
+                self._push(path, number)
+        self._array((*path, 0), Object(View.of(layout.array)))
+
     def _array(self, path: Path, value: Object) -> None:
-        m, extents = self._m, arrays.extents(value)
-        path = self._choose(path, outboxes.Run(np.ndarray, len(extents), arrays.kind_of(m, value)))
+        m = self._m
+        strides.track(m, kept=True)
+        order, is_view = strides.stored(m, value)
+        if is_view:
+            raise Unsupported("a view that outlives the branch that made it, kept for later")
+        path = self._choose(path, outboxes.Array(order, arrays.kind_of(m, value)))
+        extents = arrays.extents(value := arrays.along(m, value, order, ()))
         for extent in extents:
             self._push(path, views.length(m, extent))
         each(

@@ -43,13 +43,12 @@ def make(m: Walk, length: Value | None, kind: type = list, origin: Hashable = No
         m.renew((mark, birth))
     if length is None or ("grows", birth.origin) in m.facts:
         m.paths.state["length", birth], length = whole_number(length or ZERO), None
-    item = m.facts.shapes.get(("item", birth.origin))
+    nests = ("nests", birth.origin) in m.facts
+    item = m.facts.shapes.get(("item", birth.origin, nests))
     arrays = (
         views.local(m, type, [length or OPEN]) for type in (shapes.slots(item) if item else ())
     )
-    pool = (
-        make(m, None, list, (birth.origin, "pool")) if ("nests", birth.origin) in m.facts else None
-    )
+    pool = make(m, None, list, (birth.origin, "pool")) if nests else None
     return List(birth, item, tuple(arrays), length, kind, pool)
 
 
@@ -115,7 +114,8 @@ def store(m: Walk, target: List, index: Value, item: Object) -> None:
         if not (shared or isinstance(part, _STORABLE)):
             raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
     known = [target.item] if target.item else []
-    m.facts.settle(("item", target.birth.origin), wide := shapes.join([*known, item.shape]))
+    wide = shapes.join([*known, item.shape])
+    m.facts.settle(("item", target.birth.origin, bool(target.pool)), wide)
     for array, leaf in zip(
         target.arrays, shapes.filled(shapes.widen(item, wide), wide), strict=True
     ):

@@ -44,6 +44,33 @@ def each(m: Walk, extents: Sequence[Value], fill: Callable[..., object], *indice
     repeat(m, up_to(extents[len(indices)]), [], Heading(), body)
 
 
+def fold(
+    m: Walk,
+    span: Sequence[Value],
+    inits: Sequence[Object],
+    step: Callable[[Value, Sequence[Object]], Sequence[Object]],
+) -> Sequence[Object]:
+    """A loop with no exit. From its index and the carried objects, `step` gives the next ones."""
+
+    def body(index: Value, target: Target, carried: Sequence[Object]) -> None:
+        m.paths.jump(target, step(index, carried))
+
+    return repeat(m, span, inits, Heading(), body)
+
+
+def either(
+    m: Walk, condition: Value, then: Callable[[], Object], otherwise: Callable[[], Object]
+) -> Object:
+    """A conditional expression."""
+
+    def arm(make: Callable[[], Object], end: Target) -> None:
+        m.paths.jump(end, [make()])
+
+    return m.paths.scope(
+        lambda end: m.paths.branch(condition, partial(arm, then, end), partial(arm, otherwise, end))
+    )[0]
+
+
 def repeat(
     m: Walk,
     span: Sequence[Value],

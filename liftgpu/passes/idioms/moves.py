@@ -15,10 +15,10 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.kernel import OPEN
 from liftgpu.ir.model import Const, Value
 from liftgpu.passes import shapes
-from liftgpu.passes.idioms import arrays, lists, sequences, views
+from liftgpu.passes.idioms import arrays, lists, sequences, strides, views
 from liftgpu.passes.idioms.views import Layout
 from liftgpu.passes.paths import Luggage
-from liftgpu.passes.shapes import Lazy, List, Object, Shape, Tuple, View, Window
+from liftgpu.passes.shapes import Lazy, List, Object, Shape, Storage, Tuple, View, Window
 from liftgpu.passes.walk import Walk
 
 
@@ -28,6 +28,7 @@ class Form(NamedTuple):
     place: Hashable  # among a jump's objects
     kind: type
     lengths: tuple[Value, ...] | None  # of an array
+    storage: Storage | None = None
 
 
 _Berths = dict[Form, Layout | List]
@@ -72,7 +73,8 @@ class Moves:
             if form.lengths is None:
                 made[form] = lists.make(m, None, form.kind, (self._key, role, form))
             else:
-                made[form] = views.allocate(m, form.kind, form.lengths)
+                made[form] = berth = views.allocate(m, form.kind, form.lengths)
+                strides.store(m, berth.view(), form.storage)
         return made
 
     def _is_inside(self, shape: Shape) -> bool:
@@ -93,7 +95,7 @@ class Moves:
                 for x in arrays.extents(value)
             )
             lengths = tuple(views.length(m, x) for x in known)
-            form = Form(place, arrays.kind_of(m, value), lengths)
+            form = Form(place, arrays.kind_of(m, value), lengths, strides.moved(m, value))
         else:
             raise Unsupported(f"{shapes.describe(shape)} that outlives the branch that made it")
         own = (x for other, x in self._berths.items() if other.place == place)

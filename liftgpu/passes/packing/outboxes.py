@@ -47,14 +47,25 @@ class Record(NamedTuple):
 
 
 class Run(NamedTuple):
-    """A list, a tuple or an array. Its stream has the lengths, and its one part the items."""
+    """A list or a tuple. Its stream has the length, and its one part the items."""
 
     kind: type
-    rank: int
-    element: type | None  # of an array
 
 
-Form = Number | Constant | Reference | Record | Run
+class Array(NamedTuple):
+    """Its stream has the lengths, and its one part the elements, both in the order of memory."""
+
+    order: tuple[int, ...]  # the axes, from the longest stride to the shortest
+    element: type
+
+
+class View(NamedTuple):
+    """Of the array that is its one part. Its stream has a start, length and step for each axis."""
+
+    axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
+
+
+Form = Number | Constant | Reference | Record | Run | Array | View
 
 
 class Stream(NamedTuple):
@@ -123,6 +134,12 @@ class _Reader:
                 return [self.referent(source, k) for k in self.numbers(path).tolist()]
             case Run():
                 return self._runs(form, path)
+            case Array():
+                return self._arrays(form, path)
+            case View():
+                bases = self.read((*path, 0), None)
+                cuts = self.numbers(path).reshape(len(bases), -1, 3).tolist() if bases else []
+                return [_view(base, cut, form.axes) for base, cut in zip(bases, cuts, strict=True)]
         assert count is not None
         if isinstance(form, Constant):
             return [form.value] * count
@@ -138,11 +155,30 @@ class _Reader:
         return [tuple.__new__(form.kind, record) for record in records]
 
     def _runs(self, form: Run, path: Path) -> list[Any]:
-        shapes = self.numbers(path).reshape(-1, form.rank).tolist()
-        ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+        ends = [0, *itertools.accumulate(self.numbers(path).tolist())]
         cuts = itertools.starmap(slice, itertools.pairwise(ends))
-        if form.element:
-            flat: NDArray[Any] = self.numbers((*path, 0, 0)).astype(form.element, copy=False)
-            return [flat[cut].reshape(x).copy() for cut, x in zip(cuts, shapes, strict=True)]
         runs = map(self.read((*path, 0), ends[-1]).__getitem__, cuts)
         return list(runs if form.kind is list else map(tuple, runs))
+
+    def _arrays(self, form: Array, path: Path) -> list[Any]:
+        shapes = self.numbers(path).reshape(-1, len(form.order)).tolist()
+        ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+        cuts = itertools.starmap(slice, itertools.pairwise(ends))
+        flat: NDArray[Any] = self.numbers((*path, 0, 0)).astype(form.element, copy=False)
+        arrays = (flat[cut].reshape(shape) for cut, shape in zip(cuts, shapes, strict=True))
+        if (axes := np.argsort(form.order).tolist()) != sorted(axes):
+            arrays = (array.transpose(axes) for array in arrays)
+        return [array.copy("K") for array in arrays]
+
+
+def _view(base: NDArray[Any], cuts: list[list[int]], axes: tuple[int | None, ...]) -> Any:
+    def subscript(axis: int, start: int, length: int, step: int) -> int | slice:
+        if axis not in axes:
+            return start
+        stop = start + length * step
+        return slice(start, stop if stop >= 0 else None, step) if length else slice(0)
+
+    own = [axis for axis in axes if axis is not None]
+    part = base[*(subscript(axis, *cut) for axis, cut in enumerate(cuts)), ...]
+    part = part.transpose([sorted(own).index(axis) for axis in own])
+    return part[*(None if axis is None else slice(None) for axis in axes), ...]
