@@ -19,6 +19,9 @@ class Dialect:
     shared_bytes: int = 16 << 10  # for a group's copies of the arrays that it updates
     tiling: Tiling | None = Tiling.THREADS
     sincos: bool = False  # its compiler does not pair a sine with a cosine by itself
+    functions: str = "device_functions"  # the header with its transcendental functions
+    # The functions that it takes from the library for vectors. With None, the stages choose.
+    vector_math: frozenset[str] | None = None
     marks_products: bool = False  # with `LG_ROUNDED`, since its compiler may ignore a flag
     # A tuned kernel takes 32-bit strides, unless it is for arrays that those cannot span.
     short_strides: bool = True
@@ -32,6 +35,7 @@ C = Dialect(
     lanes=1,
     shared_bytes=128 << 10,
     tiling=Tiling.VECTORS,
+    functions="c_functions",
     marks_products=True,
     short_strides=False,
 )

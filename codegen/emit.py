@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from liftgpu.codegen.blocks import emit_blocks
 from liftgpu.codegen.dialects import Dialect, header
@@ -19,6 +20,7 @@ from liftgpu.codegen.tiles.threads import ThreadLanes
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.codegen.tiles.vectors import VectorLanes
 from liftgpu.ir.kernel import Array
+from liftgpu.ir.operators import MATH
 from liftgpu.ir.types import Type
 
 
@@ -26,8 +28,22 @@ def entry_name(number: int) -> str:
     return f"lg_kernel{number + 1 if number else ''}"
 
 
+def vector_math(stages: Sequence[Stage], dialect: Dialect) -> dict[str, bool]:
+    """For each function that they call and that has a version for vectors, whether that pays."""
+    if dialect.tiling is not Tiling.VECTORS:
+        return {}
+    found: dict[str, bool] = {}
+    for stage in stages:
+        for op in stage.kernel.find(*(row.name for row in MATH if row.vectors)):
+            found[op.kind] = found.get(op.kind) or bool(stage.tile(dialect))
+    return found
+
+
 def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
     """One translation unit, whose stages are numbered in turn."""
+    if dialect.vector_math is None:
+        wanted = vector_math([stage for stages in loops for stage in stages], dialect)
+        dialect = replace(dialect, vector_math=frozenset(filter(wanted.get, wanted)))
     emitters = [
         _Emitter(stage.on(dialect), interface, dialect)
         for stages, interface in zip(loops, map(Interface.of, loops), strict=True)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.helpers import function_name
 from liftgpu.ir.model import Const, Op, Value
 from liftgpu.ir.operators import MATH, Hint
 from liftgpu.ir.types import Type
@@ -31,7 +32,6 @@ _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 # These skip their second operand, which may be a conversion that is undefined where it is unused.
 _BOOLEAN = {"and": "&&", "or": "||"}
 _LIBRARY = frozenset(row.name for row in MATH) - {"scale"}
-_FOR_VECTORS = frozenset(row.name for row in MATH if row.vectors)
 # On operands and a result that 32 bits hold, these give the same at either width.
 _NARROWABLE = frozenset(
     {
@@ -106,13 +106,10 @@ def literal(constant: Const, dialect: Dialect) -> Expression:
 
 
 def primitive(
-    op: Op, operands: Sequence[Expression], dialect: Dialect, narrow: Container[Value], vector: bool
+    op: Op, operands: Sequence[Expression], dialect: Dialect, narrow: Container[Value]
 ) -> Expression:
-    """The `narrow` values are held in 32 bits. With `vector`, its loop may be vectorised."""
-    if vector and op.kind in _FOR_VECTORS:
-        arguments = ", ".join(x.text for x in operands)
-        text, looseness = f"lg_{op.kind}_{op.result.type}({arguments})", _ATOM
-    elif any(x in narrow for x in (op.result, *op.operands)):
+    """The `narrow` values are held in 32 bits."""
+    if any(x in narrow for x in (op.result, *op.operands)):
         text, looseness = _narrowed(op, operands, dialect, narrow)
     else:
         text, looseness = _primitive(op, operands, dialect)
@@ -184,7 +181,7 @@ def _primitive(op: Op, operands: Sequence[Expression], dialect: Dialect) -> tupl
     if kind == "neg" and not wraps:
         return f"-{a.within(_ATOM)}", _PREFIX
     if kind in _LIBRARY:
-        return call(kind + dialect.single * (type is Type.F32))
+        return call(function_name(kind, type, dialect))
     if kind in ("isnan", "isinf", "isfinite"):
         return f"(bool){call(kind)[0]}", _PREFIX
     if kind in ("real", "imag"):

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from liftgpu.codegen.dialects import Dialect, header
-from liftgpu.ir.operators import MATH
+from liftgpu.ir.operators import MATH, MathFunction
 from liftgpu.ir.types import Type
+
+_KINDS = {"i": "signed", "u": "unsigned", "f": "float", "c": "complex"}
 
 
 def helpers_for(code: str, dialect: Dialect) -> str:
     """The definitions of the helpers that the code names, each after those that it names."""
-    library = _library()
+    library = _library(dialect.functions)
     needed: dict[str, str] = {}
     seen = set()
 
@@ -29,31 +31,51 @@ def helpers_for(code: str, dialect: Dialect) -> str:
     return "".join(needed.values())
 
 
+def function_name(name: str, type: Type, dialect: Dialect) -> str:
+    """What a kernel calls for a function of the math library."""
+    if name in (dialect.vector_math or ()):
+        return f"lg_vector_{name}_{type}"
+    if (helper := f"lg_{name}_{type}") in _library(dialect.functions):
+        return helper
+    return name + dialect.single * (type is Type.F32)
+
+
 @functools.cache
-def _library() -> dict[str, tuple[str, Type | None]]:
+def _library(functions: str) -> dict[str, tuple[str, Type | None]]:
     """Each helper's text, and the type for which that is a template."""
-    return dict(_definitions())
+    return dict(_definitions((functions, "arithmetic", "threads")))
 
 
-def _definitions() -> Iterator[tuple[str, tuple[str, Type | None]]]:
-    files = (header(name).split("\n//: ")[1:] for name in ("arithmetic", "threads"))
-    for section in itertools.chain(*files, _vector_functions()):
+def _definitions(files: Iterable[str]) -> Iterator[tuple[str, tuple[str, Type | None]]]:
+    sections = (section for name in files for section in header(name).split("\n//: ")[1:])
+    for section in itertools.chain.from_iterable(map(_for_each_function, sections)):
         title, text = section.split("\n", 1)
         name, *kinds = title.split()
         text = text.rstrip() + "\n\n"
         if not kinds:
             yield f"lg_{name}", (text, None)
         for type in Type:
-            if {"i": "signed", "u": "unsigned", "f": "float", "c": "complex"}.get(
-                type.dtype.kind
-            ) in kinds:
+            if _KINDS.get(type.dtype.kind) in kinds:
                 yield f"lg_{name}_{type}", (text, type)
 
 
-def _vector_functions() -> Iterator[str]:
-    for row in (row for row in MATH if row.vectors):
-        names = f"lg_{row.name}_T, {row.name}_F"
-        yield f"{row.name} float\nLG_VECTOR({row.vectors}, T, {names}{', T' * row.arity});"
+def _for_each_function(section: str) -> Iterable[str]:
+    """Expand the templates that `c_functions.h` describes."""
+    if section.startswith("NAME"):
+        return (_for_function(section, row) for row in MATH if row.approximate)
+    if section.startswith("vector_NAME"):
+        return (_for_function(section, row) for row in MATH if row.vectors)
+    return [section]
+
+
+def _for_function(template: str, row: MathFunction) -> str:
+    def each(found: re.Match[str]) -> str:
+        return ", ".join(re.sub(r"(?<![a-z])x\b", name, found[1]) for name in "xy"[: row.arity])
+
+    special = f" | lg_may_be_exact_{row.name}_T(EACH(x))" if row.name in ("pow", "log") else ""
+    words = {"NAME": row.name, "MINOR": row.vectors, "VS": "v" * row.arity, "SPECIAL": special}
+    text = re.sub("|".join(words), lambda word: str(words[word[0]]), template)
+    return re.sub(r"EACH\((.*?)\)", each, text)
 
 
 def _instance(template: str, type: Type | None, dialect: Dialect) -> str:
@@ -67,4 +89,6 @@ def _instance(template: str, type: Type | None, dialect: Dialect) -> str:
         "PART": str(type.part),
         "_F": dialect.single if type is Type.F32 else "",
     }
-    return re.sub(r"\b(?:T|U|BITS|PART)\b|_[TF]\b", lambda word: words[word[0]], template)
+    return re.sub(
+        r"\b(?:T|U|PART)\b|(?<!LG_)(?<!FROM_)BITS\b|_[TF]\b", lambda word: words[word[0]], template
+    )

@@ -73,8 +73,7 @@ class Statements(Text):
 
     @contextlib.contextmanager
     def in_lockstep(self, on_stop: Label) -> Iterator[None]:
-        """A doubt then only clears `lg_sound`, and a poll reports the `lg_lowest` of those so far.
-        Math functions may be those for vectors."""
+        """A doubt then only clears `lg_sound`, and a poll reports the `lg_lowest` so far."""
         self._in_lockstep, self.on_stop = True, on_stop
         with self.apart():
             yield
@@ -133,8 +132,7 @@ class Statements(Text):
                 f"({text} != 0)" if op.result.type is Type.BOOL else text, reads_memory=True
             )
         else:
-            vector = self._in_lockstep and self._dialect.lanes == 1
-            expression = primitive(op, operands, self._dialect, self._narrow, vector)
+            expression = primitive(op, operands, self._dialect, self._narrow)
         if self._refloats and truncates(op):
             expression = expression._replace(text=f"LG_OPAQUE({expression.text})")
         # Within a select or an `&&`, a load would be conditional, and need a branch or a mask.

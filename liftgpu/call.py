@@ -10,6 +10,7 @@ from liftgpu.ledger import Ledger
 from liftgpu.precedents import Key, Precedents, Stay
 from liftgpu.reruns import Rerun
 from liftgpu.runtime.job import Job
+from liftgpu.runtime.math_choices import MathChoices
 from liftgpu.runtime.signals import Signals
 from liftgpu.sites import Site
 
@@ -47,6 +48,7 @@ class Call:
         "held",
         "kept",
         "log",
+        "math",
         "observe",
         "precedents",
         "resting",
@@ -68,6 +70,7 @@ class Call:
         self.guards: dict[int, Guard] = NO_LOOPS
         self.held: Signals | None = None
         self.kept: dict[Any, Any] | None = None
+        self.math: MathChoices | None = None
         self.failure: BaseException | None = None  # to raise once the variables are set
         self.successor: Any = None  # the iterator with which a loop is to go on
         self.observe: Observer | None = None
@@ -83,6 +86,11 @@ class Call:
     def signals(self) -> Signals:
         self.held = self.held or Signals()
         return self.held
+
+    def math_choices(self) -> MathChoices:
+        if self.math is None:
+            self.math = MathChoices()
+        return self.math
 
     def keepsakes(self) -> dict[Any, Any]:
         """What devices may keep from one loop to the next, until the call ends."""

@@ -131,6 +131,7 @@ class Guard:
             partial(adapt, locks),
             heap,
             reads=reads,
+            math=call.math_choices(),
             trapped=errstate.trapped(),
         )
 

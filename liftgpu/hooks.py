@@ -102,6 +102,8 @@ class Hook(list[object]):
     ) -> Sequence[Any] | None:
         rerun, scalars, arrays, before = found
         direct = rerun.direct
+        if direct.math and not call.math_choices().adopt(direct.math):
+            return None
         # A single launch that cannot be undone is over before any handler runs. Handlers then need
         # to be held back only if they, or the code that catches their exception, see the variables.
         if (

@@ -72,7 +72,7 @@ class Variants:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._measured(known, kernel, arguments)
         variant, extent = accepted(found)
-        job = Job(extent, arguments.arrays, arguments.mirrors, cargo)
+        job = Job(extent, arguments.arrays, arguments.mirrors, cargo, frame.math)
         _check_mappings(job)
         return job, variant
 

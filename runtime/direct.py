@@ -75,6 +75,7 @@ class Direct:
         self._cpu = cpu
         self._launch, self._threads = cpu.native_run, cpu.threads
         self._programs = job.programs(cpu)
+        self.math = {name: job.math[name] for name in plan.vector_math}
         steps = _STEPS * (cpu.threads if plan.parallel else 1) if plan.polls else None
         self._launches = list(launches(job, cpu, 0, job.count, steps))
         self.bytes = _OWN_BYTES + sum(

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from liftgpu.analysis.entry import Conditions
 from liftgpu.analysis.footprints import Footprint
+from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Scalar, Type
 from liftgpu.runtime.device import Accelerator, Device
 from liftgpu.runtime.limits import check_limits
+from liftgpu.runtime.math_choices import MathChoices
 from liftgpu.runtime.mirror import NOTHING, Mirror, Traffic
 from liftgpu.runtime.plan import Plan
 
@@ -229,8 +231,10 @@ class Job:
         arrays: Sequence[NDArray[Any]],
         mirrors: Sequence[Mirror | None] = (),
         cargo: Cargo | None = None,
+        math: MathChoices | None = None,
     ) -> None:
         self.cargo = cargo
+        self.math = MathChoices() if math is None else math
         self.mirrors = mirrors or [None] * len(arrays)
         self.extent = extent
         self.plan = plan = extent.plan
@@ -255,7 +259,10 @@ class Job:
             if part.mirror:
                 part.mirror.fetch(traffic)
                 part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
-        return Job(self.extent, self.arrays, (), self.cargo) if any(self.mirrors) else self
+        return self.with_mirrors(()) if any(self.mirrors) else self
+
+    def with_mirrors(self, mirrors: Sequence[Mirror | None]) -> Job:
+        return Job(self.extent, self.arrays, mirrors, self.cargo, self.math)
 
     def programs(self, device: Device) -> list[Any]:
         """For its stages."""
@@ -264,6 +271,8 @@ class Job:
             check_limits(plan.stages, device)
         if plan.tuned and dialect.short_strides and any(map(_is_vast, self._hosts)):
             dialect = replace(dialect, short_strides=False)
+        if dialect.tiling is Tiling.VECTORS and not self.math.adopt(plan.vector_math):
+            dialect = replace(dialect, vector_math=self.math.for_vectors(plan.vector_math))
         return device.programs(plan.source(dialect), plan.floats, len(plan.stages), plan)
 
     def parts(self, first: int, count: int) -> list[Part]:

@@ -14,8 +14,8 @@ from liftgpu.analysis.mix import Mix, mixes
 from liftgpu.analysis.ranges import Ranges
 from liftgpu.analysis.symbolic import Poly, compile_function
 from liftgpu.analysis.waiting import may_wait
-from liftgpu.codegen.dialects import Dialect
-from liftgpu.codegen.emit import emit
+from liftgpu.codegen.dialects import C, Dialect
+from liftgpu.codegen.emit import emit, vector_math
 from liftgpu.codegen.interface import Interface, Needs
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.tiles.tile import Tiling
@@ -84,6 +84,11 @@ class Plan:
             forms = (stage.on(dialect) for stage in self.stages)
             self._forms[dialect] = [(form, Needs.of(form)) for form in forms]
         return self._forms[dialect]
+
+    @cached_property
+    def vector_math(self) -> dict[str, bool]:
+        """For each math function that `cpu` has in two versions, whether the vectors' pays."""
+        return {} if self.floats == "exact" else vector_math(self.stages, C)
 
     @cached_property
     def waits(self) -> bool:

@@ -341,7 +341,7 @@ def test_math_for_vectors_is_within_4_ulp(dtype):
     wrong = np.argwhere(~((same | close) & signed))
     assert not [(rows[k].name, x[i], y[i], got[k, i], exact[k, i]) for k, i in wrong]
     assert (lifted.last_report.loops[0].device, lifted.last_report.loops[0].replays) == ("cpu", 0)
-    assert "LG_VECTOR(" in lifted.kernel_source("cpu", x, y, got).split("LG_BARRIER")[-1]
+    assert "= lg_vector_sin_" in lifted.kernel_source("cpu", x, y, got)
 
 
 def test_exact_floats_keep_the_bits_of_the_library():

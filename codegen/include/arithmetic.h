@@ -161,3 +161,12 @@ LG_FUNCTION f16 lg_to_half(f64 x) {
     const i64 units = (i64)rint(size * LG_FROM_BITS((1033 - exponent) << 52));
     return (f16)(sign | (((exponent + 14) << 10) + units));
 }
+
+//: tgamma float
+/* CPython has a table of the factorials that a double holds. */
+LG_FUNCTION T lg_tgamma_T(T x) {
+    if (!(x >= 1 && x <= 23 && x == rint_F(x))) return tgamma_F(x);
+    T factorial = 1;
+    for (int k = 2; k < (int)x; ++k) factorial *= (T)k;
+    return factorial;
+}

@@ -45,23 +45,6 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define LG_APART _Pragma("GCC ivdep")
 #endif
 
-/* A math function under a second name, by which GCC may call glibc's version of it for vectors.
- * The name also keeps it from joining a sine and a cosine into one call that has none. */
-#if defined LG_VECTOR_MATH && defined __GLIBC__ && defined __x86_64__ && !defined __clang__
-#define LG_SINCE22 __attribute__((simd("notinbranch")))
-#if __GLIBC_PREREQ(2, 35)
-#define LG_SINCE35 LG_SINCE22
-#else
-#define LG_SINCE35
-#endif
-#endif
-#if defined LG_SINCE22 && __GLIBC_MINOR__ >= 22
-#define LG_VECTOR(minor, T, name, symbol, ...) \
-    extern T name(__VA_ARGS__) __asm__(#symbol) __attribute__((const, nothrow)) LG_SINCE##minor
-#else
-#define LG_VECTOR(minor, T, name, symbol, ...) static T (*const name)(__VA_ARGS__) = symbol
-#endif
-
 /* A group is one call, and takes consecutive items a row at a time. */
 #define LG_GROUP lg_group
 #define LG_BEGIN lg_begin

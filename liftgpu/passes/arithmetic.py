@@ -113,7 +113,10 @@ def _is_square(s: Scalars, power: Value) -> bool:
 def _power(s: Scalars, base: Value, power: Value) -> Value:
     if _is_square(s, power):
         return s.apply("mul", base, base)
-    return s.apply("pow", base, power)
+    result = s.apply("pow", base, power)
+    if s.exact or isinstance(power, Const):
+        return result
+    return s.apply("select", s.apply("eq", power, 2), s.apply("mul", base, base), result)
 
 
 def _python_float(s: Scalars, name: str, *operands: Num) -> Value:

@@ -55,6 +55,7 @@ class Frame(NamedTuple):
     heap: Heap | None = None  # whoever gives one closes it. Without, nothing is written back
     changing: frozenset[str] = frozenset()  # cells and globals that a helper would find stale
     reads: ReadSet | None = None  # is told of all that others could change
+    math: Any = None  # the call's `MathChoices`, which its jobs share
     trapped: str = ""  # the errors of NumPy's that have to raise, as `errstate.trapped` names them
 
 

@@ -65,7 +65,7 @@ class Residence:
             mirror = mirrors[k] = self.find(array) or self._mirror(owner, is_contested(owner))
             assert self._device
             mirror.move(self._device, self._traffic)
-        settled = Job(job.extent, job.arrays, mirrors, job.cargo)
+        settled = job.with_mirrors(mirrors)
         for part in settled.whole if self._device and self._managed else ():
             if id(owner_of(part.host)) not in self._own:
                 self._origin.save(part)

@@ -96,7 +96,7 @@ class Spread(Ensemble):
         for k in job.plan.interface.arrays:
             if id(owner := check_mirrorable(job.arrays[k])) not in self._arrays:
                 self._replicate(owner, blank=False)
-        return Job(job.extent, job.arrays, (), job.cargo)
+        return job.with_mirrors(())
 
     def _replicate(self, owner: NDArray[Any], blank: bool) -> None:
         check_unshared(owner, (other for other, _ in self._arrays.values()))

@@ -1,0 +1,114 @@
+/* Transcendental functions in C, in the format that `arithmetic.h` describes.
+ *
+ * A section whose name has NAME is a template for several rows of `operators.MATH`. MINOR is the
+ * version of glibc that has the function for vectors. `EACH(a x b)` is a list with `a x b` for the
+ * first argument and `a y b` for a second, and VS has a `v` for each.
+ */
+
+//: NAME float
+/* The library's, under a name by which the compiler neither works it out itself nor merges it with
+ * another. Either would change the last bit. */
+#ifdef __ELF__
+extern T lg_NAME_T(EACH(T x)) __asm__("NAME_F") __attribute__((const, nothrow));
+#else
+#define lg_NAME_T NAME_F
+#endif
+
+//: vectors
+/* glibc has a version of a function for each width of vector, and their last bits differ. So only
+ * the widest is called, also for a narrower vector or a single number. */
+#if defined LG_VECTOR_MATH && defined __GLIBC__ && defined __AVX2__ && !defined __clang__
+#define LG_GLIBC __GLIBC_MINOR__
+typedef int lg_i32x16 __attribute__((vector_size(64)));
+typedef float lg_f32x8 __attribute__((vector_size(32)));
+#ifdef __AVX512F__
+#define LG_WIDEST 64
+#define LG_WIDEST_64 "_ZGVeN8"
+#define LG_WIDEST_32 "_ZGVeN16"
+#define LG_HAS_ANY(mask) __builtin_ia32_ptestmd512((lg_i32x16)(mask), (lg_i32x16)(mask), 0xffff)
+#else
+#define LG_WIDEST 32
+#define LG_WIDEST_64 "_ZGVdN4"
+#define LG_WIDEST_32 "_ZGVdN8"
+#define LG_HAS_ANY(mask) __builtin_ia32_movmskps256((lg_f32x8)(mask))
+#endif
+/* The beginnings of the names that GCC calls for vectors of 16 and 32 bytes. */
+#define LG_SSE_64 "_ZGVbN2"
+#define LG_SSE_32 "_ZGVbN4"
+#define LG_AVX_64 "_ZGVcN4"
+#define LG_AVX_32 "_ZGVcN8"
+#define LG_AVX2_64 "_ZGVdN4"
+#define LG_AVX2_32 "_ZGVdN8"
+#define LG_ALIAS(name, function) __asm__(".set " name ", " #function)
+#else
+#define LG_GLIBC 0
+#endif
+
+//: lanes float
+/* For lg_vectors. */
+#if LG_GLIBC
+typedef T lg_wide_T __attribute__((vector_size(LG_WIDEST)));
+typedef T lg_avx_T __attribute__((vector_size(32)));
+typedef T lg_sse_T __attribute__((vector_size(16)));
+typedef iBITS lg_mask_T __attribute__((vector_size(LG_WIDEST)));
+
+/* The lanes in which the lower half of the digits is zero. */
+LG_FUNCTION lg_mask_T lg_are_short_T(lg_wide_T x) {
+    return ((lg_mask_T)x & (BITS == 64 ? 0xffffff : 0x7ff)) == 0;
+}
+
+/* Those that miss such a number by a few ULP. */
+LG_FUNCTION lg_mask_T lg_are_nearly_short_T(lg_wide_T x) {
+    const lg_mask_T low = (lg_mask_T)x & (BITS == 64 ? 0xffffff : 0x7ff);
+    return (((low + 4) & (BITS == 64 ? 0xffffff : 0x7ff)) <= 8) & (low != 0);
+}
+
+/* An exact power may be long, but its base is short, unless the exponent is 1. */
+LG_FUNCTION lg_mask_T lg_may_be_exact_pow_T(lg_wide_T x, lg_wide_T y) {
+    return (lg_are_short_T(x) & lg_are_short_T(y)) | (y == 1);
+}
+
+/* Whether `log(x, base)` is exact depends on the last bits of two logarithms. */
+LG_FUNCTION lg_mask_T lg_may_be_exact_log_T(lg_wide_T x) {
+    const T far = BITS == 64 ? 0x1p52 : 0x1p23;
+    return ((x + far) - far == x) | ((lg_mask_T)x << (BITS == 64 ? 12 : 9) == 0);
+}
+#endif
+
+//: vector_NAME float
+/* It needs lg_lanes_T. A lane whose result may be meant to be exact gets the scalar function's. */
+#if LG_GLIBC >= MINOR
+extern lg_wide_T lg_glibc_NAME_T(EACH(lg_wide_T x)) __asm__(LG_WIDEST_BITS "VS_NAME_F");
+
+static __attribute__((used, noinline)) lg_wide_T lg_wide_NAME_T(EACH(lg_wide_T x)) {
+    lg_wide_T result = lg_glibc_NAME_T(EACH(x));
+    const lg_mask_T scalar = lg_are_nearly_short_T(result)SPECIAL;
+    if (__builtin_expect(LG_HAS_ANY(scalar), 0))
+        _Pragma("GCC unroll 1") for (int k = 0; k < LG_WIDEST / sizeof(T); ++k)
+            if (scalar[k]) result[k] = lg_NAME_T(EACH(x[k]));
+    return result;
+}
+
+#define LG_NARROW_NAME_T(V, name)                                                              \
+    static __attribute__((used)) V name(EACH(V x)) {                                           \
+        union { lg_wide_T wide; V parts[LG_WIDEST / sizeof(V)]; } EACH(all_x), result;         \
+        for (int k = 0; k < LG_WIDEST / sizeof(V); ++k) EACH(all_x.parts[k] = x);              \
+        result.wide = lg_wide_NAME_T(EACH(all_x.wide));                                        \
+        return result.parts[0];                                                                \
+    }
+LG_NARROW_NAME_T(T, lg_one_NAME_T)
+LG_NARROW_NAME_T(lg_sse_T, lg_sse_NAME_T)
+LG_NARROW_NAME_T(lg_avx_T, lg_avx_NAME_T)
+
+extern T lg_vector_NAME_T(EACH(T x))
+    __attribute__((const, nothrow, simd("notinbranch"), visibility("hidden")));
+LG_ALIAS("lg_vector_NAME_T", lg_one_NAME_T);
+LG_ALIAS(LG_SSE_BITS "VS_lg_vector_NAME_T", lg_sse_NAME_T);
+LG_ALIAS(LG_AVX_BITS "VS_lg_vector_NAME_T", lg_avx_NAME_T);
+LG_ALIAS(LG_AVX2_BITS "VS_lg_vector_NAME_T", lg_avx_NAME_T);
+#ifdef __AVX512F__
+LG_ALIAS(LG_WIDEST_BITS "VS_lg_vector_NAME_T", lg_wide_NAME_T);
+#endif
+#else
+#define lg_vector_NAME_T lg_NAME_T
+#endif

@@ -1,0 +1,20 @@
+"""Which version of each math function `cpu` uses during one call.
+
+The version for vectors is several times as fast, and the scalar one has CPython's last bits. Equal
+arguments have to give equal results, so the first kernel that calls a function chooses for all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+
+class MathChoices(dict[str, bool]):
+    """By a function's name, whether it is the version for vectors."""
+
+    def adopt(self, wishes: Mapping[str, bool]) -> bool:
+        """Make the choices that are still open. Return whether all are now as wished."""
+        return wishes == {name: self.setdefault(name, wish) for name, wish in wishes.items()}
+
+    def for_vectors(self, names: Iterable[str]) -> frozenset[str]:
+        return frozenset(filter(self.get, names))
