@@ -213,7 +213,8 @@ class _Walk:
                     for result in op.results:
                         self._bind(result, [], bounds)
                 case "scan":
-                    self._bind(op.result, [], bounds)
+                    for result in op.results:
+                        self._bind(result, [], bounds)
                 case "allocate":
                     lengths = (maximum(bounds.upper(self._form(x)), ZERO) for x in op.operands)
                     size = math.prod(lengths, start=ONE)  # an unrolled loop makes it again

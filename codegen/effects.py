@@ -55,7 +55,8 @@ class Effects:
     ) -> None:
         self.needs = Needs.of(stage)
         self.arrays: dict[Array, str] = {}
-        self.totals: dict[Op, str] = {}  # where a lane adds the terms of these sums
+        # Where a lane adds the terms of these sums, as they are and scaled.
+        self.totals: dict[Op, tuple[str, str]] = {}
         self.short_strides = stage.tuned and dialect.short_strides
         self._stage = stage
         self._dialect = dialect
@@ -68,8 +69,10 @@ class Effects:
         self._chosen_lanes = stage.lanes(dialect)
         self._lanes = self._chosen_lanes or "LG_LANES"
 
-    def add_real(self, fold: Fold, term: str) -> str:
-        return f"lg_add_real(&{self._cells[fold]}, {term});"
+    def add_lane(self, op: Op) -> str:
+        """Add a lane's totals of this sum to the group's."""
+        total, scaled = self.totals.pop(op)
+        return f"lg_add_total(&{self._cells[op.attribute]}, {total}, {scaled});"
 
     def prepare(self) -> None:
         """At the start of a group."""
@@ -176,12 +179,11 @@ class Effects:
             return f"lg_mul_real(&{cell}, {texts});"
         if fold.operator != "add":
             return f"{cell} = lg_merge_{_merging(fold)}({cell}, lg_whole({texts}));"
+        if op in self.totals:
+            total, scaled = self.totals[op]
+            return f"lg_add_to_lane(&{total}, &{scaled}, {texts});"
         if type.is_float:
-            return (
-                f"{self.totals[op]} += {texts};"
-                if op in self.totals
-                else self.add_real(fold, texts)
-            )
+            return f"lg_add_real(&{cell}, {texts});"
         return f"lg_add_{'exact' if fold.kind is int else 'wrapping'}(&{cell}, {texts});"
 
     def _allocate(self, array: Array, lengths: Sequence[Expression]) -> str:
@@ -234,6 +236,8 @@ def _atomic(space: str, type: Type, operator: str, element: str, term: str) -> s
 def _merging(output: Output) -> str:
     if not isinstance(output, Fold):
         return "last"
+    if output.operator == "add" and output.is_float:
+        return "add_real"
     if output.operator != "mul":
         return output.operator
     return "mul_real" if NUMBERS[output.kind].is_float else "mul_whole"

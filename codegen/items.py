@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.effects import neutral, stored
+from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
 from liftgpu.ir.model import LOOPS, Label, Op
@@ -13,6 +15,15 @@ from liftgpu.ir.model import LOOPS, Label, Op
 # A thread's first item, the end of them, and its stride.
 _SPREAD = "LG_BEGIN", "LG_END", "LG_STRIDE(lg_run)"
 _BY_ROWS = "LG_SHARE(0)", "LG_SHARE(1)", "lg_run"
+
+
+class _Scan(NamedTuple):
+    """The pieces of C for one running value."""
+
+    identity: str
+    combine: str
+    step: str  # the statement that scans a tile
+    published: str  # where later groups find this one's total
 
 
 class Items:
@@ -74,57 +85,59 @@ class Items:
 
     def _scanned(self, scans: Sequence[Op]) -> None:
         """A group takes consecutive items. Phase 0 only finds their totals, for later groups."""
-        out, ops, needs = self._out, self._loop.body.ops, self._out.effects.needs
+        out, ops = self._out, self._loop.body.ops
         head, body = ops[: ops.index(scans[0])], ops[ops.index(scans[-1]) + 1 :]
-        steps, totals, identities = [], [], []
-        for k, op in enumerate(scans):
-            type, before = stored(op.result.type), out.variable(op.result)
-            identities.append(empty := neutral(op.attribute, op.result.type, self._dialect))
-            (start,) = out.take(op.operands[1:])
-            out.line(f"LG_SHARED {type} lg_lanes{k}[LG_MOST_LANES];")
-            out.line(
-                f"{type} {before}, lg_term{k}, lg_total{k} = lg_phase ? {start.side} : {empty};"
-            )
-            combine = f"lg_{op.attribute}_{type}"
-            steps.append(
-                f"lg_scan({type}, {combine}, lg_lanes{k}, lg_term{k}, {before}, lg_total{k});"
-            )
-            totals.append(
-                f"lg_group_total({type}, {{}}, {len(needs.outputs) + k}, {needs.columns})"
-            )
-        # Which of two zeros is the greater depends on their order.
-        commute = all(op.attribute == "add" or not op.result.type.is_float for op in scans)
+        # A float's bits depend on the order, so both phases have to take the same steps.
+        commute = not any(op.results[0].type.is_float for op in scans)
+        parts = [self._declare_scan(k, op, commute) for k, op in enumerate(scans)]
 
-        with out.braces("for (i64 g = 0; lg_phase && g < LG_GROUP; g += LG_LANES)"):
-            for k, (total, empty) in enumerate(zip(totals, identities, strict=True)):
-                earlier = total.format("g + LG_LANE")
-                out.line(f"lg_term{k} = g + LG_LANE < LG_GROUP ? {earlier} : {empty};")
-                out.line(steps[k])
         out.line("const i64 lg_start = LG_SHARE(0), lg_stop = LG_SHARE(1);")
         with out.braces("for (i64 lg_tile = lg_start; lg_tile < lg_stop; lg_tile += LG_LANES)"):
             out.line("const i64 lg_n0 = lg_tile + LG_LANE;")
             self._begin()
-            for k, empty in enumerate(identities):
-                out.line(f"lg_term{k} = {empty};")
+            for k, part in enumerate(parts):
+                out.line(f"lg_term{k} = {part.identity};")
             out.line("bool lg_ready = false;")  # the body relies on the checks of the head
             with out.braces("if (lg_n0 < lg_stop)"):
                 self._part(head, Label(), scans=scans)
             if commute:
                 with out.braces("if (!lg_phase)"):
-                    for k, op in enumerate(scans):
-                        combine = f"lg_{op.attribute}_{stored(op.result.type)}"
-                        out.line(f"lg_total{k} = {combine}(lg_total{k}, lg_term{k});")
+                    for k, part in enumerate(parts):
+                        out.line(f"lg_total{k} = {part.combine}(lg_total{k}, lg_term{k});")
                     out.line("continue;")
-            for step in steps:
-                out.line(step)
+            for part in parts:
+                out.line(part.step)
             wanted = " && LG_LOAD(lg_status) >= lg_mark" * self._stage.kernel.polls
             with out.braces(f"if (lg_phase && lg_ready{wanted})"):
+                for k, (op, part) in enumerate(zip(scans, parts, strict=True)):
+                    for result, own in zip(op.results, ("before", "after"), strict=True):
+                        out.declare(result, f"{part.combine}(lg_base{k}, lg_{own}{k})")
+                    if op.results[0].type.is_float:  # `passes.running_sums` reads it
+                        out.bind(op.operands[0], Expression(f"lg_term{k}"))
                 self._part(body, self._loop.attribute)
-        for k, total in enumerate(totals):
+        for k, part in enumerate(parts):
             if commute:
-                out.line(f"lg_term{k} = lg_total{k}, lg_total{k} = {identities[k]};")
-                out.line(steps[k])
-            out.line(f"if (!lg_phase && LG_LANE == 0) {total.format('LG_GROUP')} = lg_total{k};")
+                out.line(f"lg_term{k} = lg_total{k}, lg_total{k} = {part.identity};")
+                out.line(part.step)
+            out.line(f"if (!lg_phase && LG_LANE == 0) {part.published} = lg_total{k};")
+
+    def _declare_scan(self, k: int, op: Op, commute: bool) -> _Scan:
+        """`lg_base` has the totals of the earlier groups, and `lg_total` the group's own so far.
+
+        The first group begins with the loop's start, and so adds as CPython does if it is alone.
+        """
+        out, needs, type = self._out, self._out.effects.needs, stored(op.results[0].type)
+        empty = neutral(op.attribute, op.results[0].type, self._dialect)
+        combine, place = f"lg_{op.attribute}_{type}", f"{len(needs.outputs) + k}, {needs.columns}"
+        (start,) = out.take(op.operands[1:])
+        out.line(f"LG_SHARED {type} lg_lanes{k}[LG_MOST_LANES];")
+        out.line(f"{type} lg_term{k}, lg_before{k}, lg_after{k}, lg_base{k} = {empty};")
+        apart = " || (!lg_phase && LG_LANE)" * commute  # each lane then has a total of its own
+        out.line(f"{type} lg_total{k} = LG_GROUP{apart} ? {empty} : {start.side};")
+        out.line(f"lg_earlier_groups({type}, {combine}, lg_lanes{k}, lg_base{k}, {place})")
+        variables = ", ".join(f"lg_{x}{k}" for x in ("lanes", "term", "before", "after", "total"))
+        step = f"lg_scan({type}, {combine}, {variables});"
+        return _Scan(empty, combine, step, f"lg_group_total({type}, LG_GROUP, {place})")
 
     def _begin(self) -> None:
         out, kernel = self._out, self._stage.kernel

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import cmath
 import functools
+import math
 import struct
 import sys
 from collections.abc import Mapping, Sequence
@@ -43,6 +45,16 @@ class Deferred(NamedTuple):
     iteration: int
 
 
+class _Sum(NamedTuple):
+    """Of floats. Where a part of it has overflowed, the whole may still be finite."""
+
+    total: float
+    scaled: float  # times `_SCALE`
+
+    def __add__(self, other: Any) -> _Sum:
+        return _Sum(self.total + other.total, self.scaled + other.scaled)
+
+
 class _Offer(NamedTuple):
     rank: int
     value: Any  # None for what the variable held before
@@ -51,6 +63,7 @@ class _Offer(NamedTuple):
 # A cell, as `memory.CELL` lays it out.
 _Cell = tuple[int, int, int, int, float]
 _AS_DOUBLE = struct.Struct("d").unpack
+_SCALE = 2.0**-64  # as `lg_scaled` has it
 
 
 class Totals(NamedTuple):
@@ -125,10 +138,34 @@ def _read(output: Output, cells: NDArray[Any], k: int) -> tuple[int, int, Any]:
         return rank, key, None
     if isinstance(output, Last):
         return rank, key, _decoded(high, low, real)
-    return rank, key, real if output.is_float else _whole(output, high, low, merged)
+    if not output.is_float:
+        return rank, key, _whole(output, high, low, merged)
+    if output.operator != "add":
+        return rank, key, real
+    return rank, key, _Sum(real, *_AS_DOUBLE(high.to_bytes(8, sys.byteorder, signed=True)))
 
 
 def _combined(fold: Fold, start: Any, total: Any) -> Any:
+    if type(total) is not _Sum:
+        return _applied(fold, start, total)
+    if cmath.isfinite(result := _applied(fold, start, total.total)):
+        return result
+    return _rescued(fold, complex(start), total, result)
+
+
+@np.errstate(all="ignore")
+def _rescued(fold: Fold, start: complex, terms: _Sum, result: Any) -> Any:
+    """The result of a sum, worked out again where nothing overflows."""
+    own = start.imag if fold.imaginary else start.real
+    part = own + terms.total
+    part = part if math.isfinite(part) else (own * _SCALE + terms.scaled) / _SCALE
+    if not isinstance(result, complex | np.complexfloating):
+        return type(result)(part)
+    parts = (result.real, part) if fold.imaginary else (part, result.imag)
+    return type(result)(complex(*parts))
+
+
+def _applied(fold: Fold, start: Any, total: Any) -> Any:
     kind = fold.kind
     roomy = kind in _WIDE and type(start) in (kind, int, float) and fold.operator == "add"
     if roomy and -_ROOM < start < _ROOM and -_ROOM < total < _ROOM:  # so NumPy will not warn
@@ -153,7 +190,8 @@ def _merged(output: Output, column: NDArray[Any]) -> _Cell:
         best: _Cell = column.item(used[column["key"][used].argmax()])
         return best
     if output.is_float:
-        return 0, 1, 0, 0, float(np.add.reduce(column["real"][used], initial=-0.0))
+        scaled = int(np.add.reduce(column["high"][used].view(np.float64)).view(np.int64))
+        return 0, 1, scaled, 0, float(np.add.reduce(column["real"][used], initial=-0.0))
     highs, lows = column["high"][used], column["low"][used]
     if output.operator == "add":
         return 0, 1, sum(highs.tolist()), sum(lows.tolist()), 0.0

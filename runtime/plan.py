@@ -99,7 +99,7 @@ class Plan:
     def reorders_floats(self) -> bool:
         """Whether the places at which its iterations are cut into pieces show in the results."""
         folds = (x.is_float for x in self._whole.outputs if isinstance(x, Fold))
-        scans = (op.result.type.is_float for op in self._whole.find("scan"))
+        scans = (op.results[0].type.is_float for op in self._whole.find("scan"))
         return self.parallel and any((*folds, *scans))
 
     @cached_property

@@ -223,7 +223,7 @@ class _Writer:
     def _statement(self, op: Op) -> str:
         operands = list(map(self._name, op.operands))
         if op.kind == "scan":
-            return f"{self._name(op.result)} = {operands[1]}"
+            return " = ".join([*map(self._name, op.results), operands[1]])
         if op.kind == "store":
             place = "".join(f"{x}," for x in operands[:-1])
             return f"{self._name(op.attribute)}_stores[({place})] = {operands[-1]}"

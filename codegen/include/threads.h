@@ -137,45 +137,74 @@ typedef struct { i64 rank, key, high; u64 low; f64 real; } lg_cell;
 #define lg_group_total(T, group, k, n) *(LG_GLOBAL T *)LG_CELL(group, k, n)
 
 //: scan
-/* Set `before` to the total with the terms of all lower lanes, and add every lane's to the total. */
+/* Set `before` to the total with the terms of all lower lanes, and `after` to that with this lane's
+ * too. Then add every lane's to the total.
+ *
+ * It is Sklansky's network: the upper half of each block of lanes takes the total of the lower half.
+ * Unlike those of other networks, its sums of floats never fall where the terms are not negative. */
 #ifdef LG_FROM_BELOW
-#define lg_scan(T, combine, warps, term, before, total) do {                                    \
+#define lg_scan(T, combine, warps, term, before, after, total) do {                             \
+    T lg_own = term;                                                                            \
     for (int lg_gap = 1; lg_gap < 32; lg_gap *= 2) {                                            \
-        const T lg_lower = (T)LG_FROM_BELOW(term, lg_gap);                                      \
-        if (LG_LANE % 32 >= lg_gap) term = combine(lg_lower, term);                             \
+        const T lg_lower = (T)LG_FROM_BELOW(lg_own, LG_LANE % lg_gap + 1);                      \
+        if (LG_LANE & lg_gap) lg_own = combine(lg_lower, lg_own);                               \
     }                                                                                           \
-    if (LG_LANE % 32 == 31) warps[LG_LANE / 32] = term;                                         \
-    term = (T)LG_FROM_BELOW(term, 1);                                                           \
+    if (LG_LANE % 32 == 31) warps[LG_LANE / 32] = lg_own;                                       \
+    const T lg_below = (T)LG_FROM_BELOW(lg_own, 1);                                             \
     LG_BARRIER;                                                                                 \
     for (int lg_warp = 0; lg_warp < LG_LANES / 32; ++lg_warp) {                                 \
         if (lg_warp == LG_LANE / 32) before = total;                                            \
         total = combine(total, warps[lg_warp]);                                                 \
     }                                                                                           \
-    if (LG_LANE % 32) before = combine(before, term);                                           \
+    after = combine(before, lg_own);                                                            \
+    if (LG_LANE % 32) before = combine(before, lg_below);                                       \
     LG_BARRIER;                                                                                 \
 } while (0)
 #else
-#define lg_scan(T, combine, lanes, term, before, total) do {                                    \
-    lanes[LG_LANE] = term;                                                                      \
+#define lg_scan(T, combine, lanes, term, before, after, total) do {                             \
+    T lg_own = lanes[LG_LANE] = term;                                                           \
     LG_BARRIER;                                                                                 \
     for (int lg_gap = 1; lg_gap < LG_LANES; lg_gap *= 2) {                                      \
-        if (LG_LANE >= lg_gap) term = combine(lanes[LG_LANE - lg_gap], term);                   \
-        LG_BARRIER;                                                                             \
-        lanes[LG_LANE] = term;                                                                  \
+        if (LG_LANE & lg_gap)                                                                   \
+            lanes[LG_LANE] = lg_own = combine(lanes[LG_LANE / lg_gap * lg_gap - 1], lg_own);    \
         LG_BARRIER;                                                                             \
     }                                                                                           \
     before = LG_LANE ? combine(total, lanes[LG_LANE - 1]) : total;                              \
+    after = combine(total, lg_own);                                                             \
     total = combine(total, lanes[LG_LANES - 1]);                                                \
     LG_BARRIER;                                                                                 \
 } while (0)
 #endif
+
+//: earlier_groups
+/* Combine their totals into `base` one after another, so that each group starts exactly where the
+ * one before it has ended. The lanes only fetch them. */
+#define lg_earlier_groups(T, combine, lanes, base, k, n)                                        \
+    for (i64 lg_from = 0; lg_phase && lg_from < LG_GROUP; lg_from += LG_LANES) {                \
+        if (lg_from + LG_LANE < LG_GROUP)                                                       \
+            lanes[LG_LANE] = lg_group_total(T, lg_from + LG_LANE, k, n);                        \
+        LG_BARRIER;                                                                             \
+        const int lg_count = LG_LANE ? 0 : (int)lg_min_i64(LG_GROUP - lg_from, LG_LANES);       \
+        for (int lg_at = 0; lg_at < lg_count; ++lg_at) base = combine(base, lanes[lg_at]);      \
+        if (LG_LANE == 0) lanes[0] = base;                                                      \
+        LG_BARRIER;                                                                             \
+        base = lanes[0];                                                                        \
+        LG_BARRIER;                                                                             \
+    }
 
 //: merge_add
 LG_FUNCTION lg_cell lg_merge_add(lg_cell a, lg_cell b) {
     a.key |= b.key;
     a.low += b.low;
     a.high += b.high + (a.low < b.low);
+    return a;
+}
+
+//: merge_add_real
+LG_FUNCTION lg_cell lg_merge_add_real(lg_cell a, lg_cell b) {
+    a.key |= b.key;
     a.real += b.real;
+    a.high = LG_BITS(LG_FROM_BITS(a.high) + LG_FROM_BITS(b.high));
     return a;
 }
 
@@ -240,10 +269,24 @@ LG_FUNCTION lg_cell lg_whole(i64 term) {
     return cell;
 }
 
-//: add_real
-LG_FUNCTION void lg_add_real(lg_cell *cell, f64 term) {
+//: scaled
+/* A float sum is taken twice. Times 2^-64, in `high`, it overflows in no order of its terms. */
+LG_FUNCTION f64 lg_scaled(f64 term) { return term * 5.421010862427522e-20; }
+
+//: add_total
+LG_FUNCTION void lg_add_total(lg_cell *cell, f64 total, f64 scaled) {
     cell->key = 1;
-    cell->real += term;
+    cell->real += total;
+    cell->high = LG_BITS(LG_FROM_BITS(cell->high) + scaled);
+}
+
+//: add_real
+LG_FUNCTION void lg_add_real(lg_cell *cell, f64 term) { lg_add_total(cell, term, lg_scaled(term)); }
+
+//: add_to_lane
+LG_FUNCTION void lg_add_to_lane(f64 *total, f64 *scaled, f64 term) {
+    *total += term;
+    *scaled += lg_scaled(term);
 }
 
 //: add_wrapping

@@ -20,17 +20,17 @@ class VectorLanes(Lanes):
     def emit(self) -> None:
         """A lane keeps a total for each sum, through all the tiles of its group."""
         out, sums = self._out, list(filter(self._lockstep.is_sum, self._item.ops))
-        names = [out.names.new(op.attribute.variable) for op in sums]
-        each = (
-            f"for (i32 lg_column = 0; lg_column < {self._tile.each[self._axes[-1]]}; ++lg_column)"
-        )
-        for op, name in zip(sums, names, strict=True):
-            out.line(f"f64 {name}[{self._tile.each[self._axes[-1]]}];")
-            out.line(f"{each} {name}[lg_column] = -0.0;")
-            out.effects.totals[op] = f"{name}[lg_column]"
+        lanes = self._tile.each[self._axes[-1]]
+        each = f"for (i32 lg_column = 0; lg_column < {lanes}; ++lg_column)"
+        for op in sums:
+            total = out.names.new(op.attribute.variable)
+            scaled = out.names.new(f"{op.attribute.variable}_scaled")
+            out.line(f"f64 {total}[{lanes}], {scaled}[{lanes}];")
+            out.line(f"{each} {total}[lg_column] = {scaled}[lg_column] = -0.0;")
+            out.effects.totals[op] = f"{total}[lg_column]", f"{scaled}[lg_column]"
         super().emit()
         for op in sums:
-            out.line(f"{each} {out.effects.add_real(op.attribute, out.effects.totals.pop(op))}")
+            out.line(f"{each} {out.effects.add_lane(op)}")
 
     @property
     def _turns(self) -> str:

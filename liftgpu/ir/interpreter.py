@@ -118,7 +118,7 @@ class _Interpreter:
             case "scan":
                 before = self._scanned.get(op, operands[1])
                 self._scanned[op] = _combined(op.attribute, op, before, operands[0])
-                return [before]
+                return [before, self._scanned[op]]
             case "claim":
                 claims = self._claims.setdefault(operands[0], {})
                 owner = (*operands[2:], self._iteration)[0]

@@ -13,7 +13,8 @@ Besides control flow and primitives, a kernel has these operations:
     accumulate[fold](term)               combines the term into a `Fold`
     record[last](rank, early, option, bits, imag)
                                          offers a value for a `Last`, unless the option is negative
-    scan[operator](term, start)          `start` combined with the terms of all earlier iterations
+    scan[operator](term, start)          `start` combined with the terms of all earlier iterations.
+                                         A second result has this iteration's term too
 
 These three stand in for accesses at which iterations may meet:
 

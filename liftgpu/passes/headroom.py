@@ -1,4 +1,4 @@
-"""Rule out NumPy's errors in sums that are taken in any order.
+"""Rule out overflow, and so NumPy's errors, in sums that are taken in any order.
 
 No iteration sees the partial sum that CPython has there, so none can check it. Instead the start is
 kept within one half of the type's range, and all the terms together within the other. A loop whose
@@ -31,6 +31,7 @@ ORDER_MATTERS = Reason(
     silent=True,
 )
 _MOST_TERMS = 1 << 64
+_FEW = 1 << 28  # terms, which leaves those of a float32 sum more room
 
 
 def check_start(s: Scalars, operator: str, kind: type, start: Num, term: Value) -> None:
@@ -74,14 +75,15 @@ def bound_folds(kernel: Kernel, entry: Entry) -> Kernel:
 def bound_updates(
     kernel: Kernel, ranges: Ranges, updated: Mapping[Array, Mapping[Op, Step]]
 ) -> Kernel:
-    """Replace the traps of the stores that are to become updates.
+    """Bound the terms of the stores that are to become updates, and replace their traps.
 
-    The element is read while other iterations update it. Whichever partial sum it then holds, all
-    the others are less than half of the range away from that.
+    For a trap, the element is read while other iterations update it. Whichever partial sum it then
+    holds, all the others are less than half of the range away from that.
     """
     replacements: dict[Op, list[Op]] = {}
     for array, steps in updated.items():
         if not any(step.traps for step in steps.values()):
+            replacements |= _bound_float_terms(array.type, kernel, ranges, steps)
             continue
         limit = _term_limit(array.type, kernel, ranges, steps)
         for store, step in steps.items():
@@ -93,6 +95,23 @@ def bound_updates(
             _check_term(s, step.term, array.type, limit)
             replacements |= {trap: [] for trap in step.traps} | {store: [*s.builder.ops, store]}
     return replace(kernel, body=splice(kernel.body, replacements)) if replacements else kernel
+
+
+def _bound_float_terms(
+    type: Type, kernel: Kernel, ranges: Ranges, steps: Mapping[Op, Step]
+) -> dict[Op, list[Op]]:
+    """Keep a sum into an element from overflowing in any order, unless a term is not finite."""
+    sums = {store: step for store, step in steps.items() if step.operator == "add"}
+    if not (type.is_float and sums):
+        return {}
+    is_few = type is Type.F32 and ranges.entry.holds(-most_runs(kernel.body, ranges, sums) + _FEW)
+    limit, checked = largest(type) / 4 / (_FEW if is_few else _MOST_TERMS), {}
+    for store, step in sums.items():
+        s = Scalars(Builder(store.position))
+        is_large = s.apply("lt", limit, s.apply("fabs", step.term))
+        s.require(s.apply("not", s.apply("and", is_large, s.apply("isfinite", step.term))))
+        checked[store] = [*s.builder.ops, store]
+    return checked
 
 
 def _may_signal(kind: type, operator: str, trapped: Collection[str]) -> bool:

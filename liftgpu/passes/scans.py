@@ -3,6 +3,7 @@
 A *head* goes in front of the body. It is the body cut down to what updates the running values,
 started from each operator's identity, so it gives the iteration's own contribution. A `scan` of
 those gives the value with which the iteration starts, and the body then runs as it was written.
+Only a sum of floats needs more, which `running_sums` explains.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from liftgpu.ir.model import LOOPS, Block, Label, Op, Value, integer
 from liftgpu.ir.operators import identity
 from liftgpu.ir.rewrite import clone, exchange, rewrite, substitute
 from liftgpu.passes.cleanup import clean_block
+from liftgpu.passes.running_sums import read_from_scan
 from liftgpu.passes.treatments import check_not_negative_zero
 
 _EFFECTS = ("store", "accumulate", "record", "check", "allocate")
@@ -34,7 +36,7 @@ def scan_carried(kernel: Kernel, exact: bool) -> Kernel:
     builder = Builder(loop.position)
     builder.ops.extend(_guarded(head, running, loop.inits).ops)
     for param, init, term, how in zip(loop.carried, loop.inits, terms, running, strict=True):
-        builder.emit("scan", (term, init), (param,), how.operator)
+        builder.emit("scan", (term, init), (param, Value(param.type, param.name)), how.operator)
     neutral = {
         start: constant(identity(how.operator, start.type), start.type)
         for start, how in zip(starts, running, strict=True)
@@ -44,11 +46,17 @@ def scan_carried(kernel: Kernel, exact: bool) -> Kernel:
         again = op.kind == "jump" and op.attribute is loop.attribute
         return [replace(op, operands=()) if again else op]
 
-    ops = (*substitute(Block((), tuple(builder.ops)), neutral).ops, *rewrite(loop.body, rule).ops)
+    ops = (*substitute(Block((), tuple(builder.ops)), neutral).ops, *loop.body.ops)
     body = Block(loop.body.params[:1], ops)
     new = replace(loop, operands=loop.operands[:3], results=(), bodies=(body,))
     _check_float_sums(new, exact)
-    return replace(kernel, body=exchange(kernel.body, loop, new))
+    setup = Builder(loop.position)
+    for place, scan in enumerate(op for op in ops if op.kind == "scan"):
+        if _is_float_sum(scan):
+            ends = {jump.operands[place] for jump in body.jumps_to(loop.attribute)}
+            body = read_from_scan(body, scan.results[0], ends, setup)
+    new = replace(new, bodies=(rewrite(body, rule),))
+    return replace(kernel, body=exchange(kernel.body, loop, *setup.ops, new))
 
 
 def _head(loop: Op) -> tuple[Block, Sequence[Value], list[Value]]:
@@ -134,15 +142,20 @@ def _guarded(head: Block, running: Sequence[Running], inits: Sequence[Value]) ->
     return Block((), (*builder.ops, *rewrite(head, rule).ops))
 
 
+def _is_float_sum(op: Op) -> bool:
+    return op.kind == "scan" and op.attribute == "add" and op.results[0].type.is_float
+
+
 def _check_float_sums(loop: Op, exact: bool) -> None:
     """A sum taken in another order differs in its last bits, and nothing may magnify that."""
     changing = varying(loop)
     for op in loop.body.ops:
-        if op.kind == "scan" and op.attribute == "add" and op.result.type.is_float:
+        if _is_float_sum(op):
+            running = op.results[0]
             if exact:
                 raise Declined(
-                    f'With `floats="exact"`, the running sum `{op.result.name}` must be in order.',
+                    f'With `floats="exact"`, the running sum `{running.name}` must be in order.',
                     'To take it in any order, use `floats="close"`.',
                 )
-            if op.operands[0] not in changing or steers(op.result, loop.body):
-                raise Recurrence(op.result.name)
+            if op.operands[0] not in changing or steers(running, loop.body):
+                raise Recurrence(running.name)

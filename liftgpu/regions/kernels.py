@@ -66,7 +66,10 @@ def _reorders(choice: Choice) -> bool:
     kernels = [stage.kernel for stage in choice.job.plan.stages]
     folds = (x.kind for kernel in kernels for x in kernel.outputs if isinstance(x, Fold))
     scans = (
-        op.result.type for kernel in kernels for op in kernel.find("scan") if op.attribute == "add"
+        op.results[0].type
+        for kernel in kernels
+        for op in kernel.find("scan")
+        if op.attribute == "add"
     )
     types = (*map(NUMBERS.__getitem__, folds), *scans)
     return choice.variant.reorders or any(type.part.is_float for type in types)
