@@ -45,7 +45,8 @@ if TYPE_CHECKING:
     from liftgpu.call import Call
     from liftgpu.hooks import Hook
 
-# What a fault costs, in CPython's operations: so many, and one for so many bytes of its arrays.
+# What a fault costs, in CPython's operations: so many, one for so many bytes of its arrays, and
+# one for each object.
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
@@ -362,6 +363,7 @@ class Guard:
         No clock is asked, so that a sum is split in the same places on every run.
         """
         cost = _FAULT_WORK + sum(x.size(x.touched) for x in job.parts(0, 1)) // _BYTES_PER_WORK
+        cost += job.cargo.objects if job.cargo else 0  # which are packed again
         repaid = done * job.extent.python_work >= cost
         self._backoff = 1 if repaid or self._piece is None else 2 * self._backoff + done
         self._piece = 2 * done + self._backoff

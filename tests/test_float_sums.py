@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop, tuning
-from tests.support import define, in_parallel
+from tests.support import compare, define, in_parallel
 
 N = 400_000
 HUGE = np.tile([-1e308, 1e308, 1e308, -1e308], N // 4)
@@ -90,3 +90,16 @@ def test_a_running_sum_of_non_negative_terms_never_falls(body, delay, dtype, dev
     assert not steps[zeros].any()
     assert total >= out[N - 1] or "s" not in body
     np.testing.assert_allclose(out, expected, rtol=2000 * np.finfo(dtype).eps)
+
+
+def test_many_terms_near_the_limit_are_summed_in_order():
+    def f(x, bins, out):
+        for i in range(len(x)):
+            out[bins[i]] += x[i]
+
+    lifted = parallel_loop("i", device="cpu")(f)
+    arguments = np.full(N, 2e30, np.float32), np.arange(N) % 16, np.zeros(16, np.float32)
+    assert not compare(f, lifted, arguments)
+    loop = lifted.last_report.loops[0]
+    assert (loop.device, loop.parallel) == ("cpu", False)
+    assert loop.replays < 12

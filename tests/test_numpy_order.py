@@ -142,3 +142,12 @@ def test_a_nan_that_is_computed_or_kept_in_a_buffer_is_no_fault():
     lifted([math.nan] * 50, out := [0.0] * 50, array.array("d", out))
     assert all(map(math.isnan, out))
     assert (lifted.last_report.loops[0].parallel, lifted.last_report.loops[0].replays) == (True, 0)
+
+
+def test_a_long_list_is_not_packed_again_for_every_such_nan():
+    def f(a):
+        return [x if x else math.nan for x in a]
+
+    lifted = parallel_loop(device="cpu")(f)
+    assert lifted([float(k % 1000) for k in range(300_000)]).count(math.nan) == 300
+    assert 0 < lifted.last_report.loops[0].replays < 20

@@ -26,8 +26,7 @@ from liftgpu.passes.numpy_errors import largest
 from liftgpu.passes.scalars import Num, Scalars
 
 ORDER_MATTERS = Reason(
-    "`np.errstate` or a warnings filter makes NumPy's overflows raise, and whether one of its "
-    "sums or products overflows depends on the order of the terms.",
+    "Whether one of its sums or products overflows may depend on the order of the terms.",
     silent=True,
 )
 _MOST_TERMS = 1 << 64
@@ -109,7 +108,7 @@ def _bound_float_terms(
     for store, step in sums.items():
         s = Scalars(Builder(store.position))
         is_large = s.apply("lt", limit, s.apply("fabs", step.term))
-        s.require(s.apply("not", s.apply("and", is_large, s.apply("isfinite", step.term))))
+        s.forbid(s.apply("and", is_large, s.apply("isfinite", step.term)))
         checked[store] = [*s.builder.ops, store]
     return checked
 
