@@ -10,25 +10,38 @@ from collections.abc import Callable, Sequence
 
 from liftgpu.ir.kernel import WRITES, Kernel, array_of
 from liftgpu.ir.model import LOOPS, Block, Const, Op, Value
+from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Type
+
+_ARITHMETIC = PRIMITIVES.keys() - {"and", "or"}
 
 
 def may_wait(kernel: Kernel) -> bool:
     """Whether one iteration of its outermost loop may wait for another thread or a handler."""
     inner = [op for op in kernel.loop.body.walk() if op.kind in LOOPS]
-    if any(map(_exits_on_a_flag, inner)):
+    counted = _from_index(kernel.loop)
+    if any(_exits_on_a_flag(loop, counted) for loop in inner):
         return True
     # A `return` is a fault. So are many checks, but few of those are the same in every iteration.
     fault_tests = [test for loop in inner for test in _tests_before(loop.body, _is_fault)]
-    return _has_a_flag(fault_tests, kernel.loop)
+    return _has_a_flag(fault_tests, kernel.loop, counted)
 
 
-def _exits_on_a_flag(loop: Op) -> bool:
+def _from_index(loop: Op) -> set[Value]:
+    """What is worked out from the loop's index with no load between, and so is no flag."""
+    found = set(loop.body.params[:1])
+    for op in loop.body.walk():
+        if op.kind in _ARITHMETIC and not found.isdisjoint(op.operands):
+            found.add(op.result)
+    return found
+
+
+def _exits_on_a_flag(loop: Op, counted: set[Value]) -> bool:
     if loop.kind == "loop" and not loop.has_exit:
         return True
     exits = loop.body.escapes() - {loop.attribute}
     tests = _tests_before(loop.body, lambda end: end.kind == "jump" and end.attribute in exits)
-    return _has_a_flag(tests, loop)
+    return _has_a_flag(tests, loop, counted)
 
 
 def _is_fault(end: Op) -> bool:
@@ -41,7 +54,7 @@ def _tests_before(body: Block, is_exit: Callable[[Op], bool]) -> list[Value]:
     return [op.operands[0] for op in branches if any(is_exit(arm.ops[-1]) for arm in op.bodies)]
 
 
-def _has_a_flag(tests: Sequence[Value], loop: Op) -> bool:
+def _has_a_flag(tests: Sequence[Value], loop: Op, counted: set[Value]) -> bool:
     """Whether one is invariant in the loop, or a logical combination with something that is."""
     if not tests:
         return False
@@ -51,7 +64,7 @@ def _has_a_flag(tests: Sequence[Value], loop: Op) -> bool:
         if isinstance(value, Const) or value.type is not Type.BOOL:
             return False
         if value not in varying:
-            return True
+            return value not in counted
         return value in definitions and any(map(is_flag, definitions[value].operands))
 
     return any(map(is_flag, tests))

@@ -50,7 +50,8 @@ class Plan:
         overflows = any(isinstance(x, Fold) and x.can_overflow for x in whole.outputs)
         self.defers, self.refers = whole.defers, whole.refers
         self.can_fault = overflows or self.defers or any(kernel.can_fault for kernel in kernels)
-        self.has_traps = any(kernel.has_traps for kernel in (whole, *kernels))
+        float_sums = (x.operator == "add" and x.array.type.is_float for x in self.updates)
+        self.has_traps = whole.has_traps or any(float_sums)  # `passes.headroom` bounds their terms
         self.exits = bool(whole.find("fault"))  # by `break`, `return` or `raise`
         self.polls = any(kernel.polls for kernel in kernels)
         self.has_effects = bool(whole.outputs) or not all(x.local for x in whole.written)

@@ -125,8 +125,8 @@ def truncates(op: Op) -> bool:
 
 
 def is_trap(op: Op) -> bool:
-    """Whether it is a check against one of NumPy's errors, which may fail where there is none."""
-    return op.kind in ("check", "doubt") and op.attribute == TRAP
+    """Whether it is a check that is there only because one of NumPy's errors is trapped."""
+    return op.kind == "check" and op.attribute == TRAP
 
 
 def array_of(op: Op) -> Array | None:
