@@ -51,7 +51,7 @@ def test_every_loop_in_a_module_lifts_and_splices(module):
         with contextlib.suppress(Declined):
             verify(lift_helper(found))
         if found.loops:
-            spliced = splice(found, {loop: Hook(loop.site) for loop in found.loops})
+            spliced = splice(found, {loop: Hook(loop.site, True, True) for loop in found.loops})
             assert set(spliced.co_varnames) == set(code.co_varnames)
     assert count > 10
 
