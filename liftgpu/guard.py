@@ -67,6 +67,7 @@ class Guard:
         self._placement = Placement(site, self._device)
         self._strategy = Strategy(site, call.terms.sites, self._device, bool(call.observe))
         self._region: RegionEntry | None = None
+        self._locks = LockSet()
         # Of the present entry:
         self._handover: Handover
         self._skip = 0  # `advance` lets this many iterations pass
@@ -124,7 +125,7 @@ class Guard:
         shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
-        heap, reads, locks, among_threads = Heap(), ReadSet(), LockSet(), has_other_threads()
+        heap, reads, locks, among_threads = Heap(), ReadSet(), self._locks, has_other_threads()
         namespaces = frame.f_globals, frame.f_builtins
         start = Frame(
             variables,
@@ -169,6 +170,7 @@ class Guard:
         try:
             try:
                 self._signals.intercept()
+                self._locks.begin()
                 with errstate.shielded(frame.trapped):
                     self._attempt(iterator, frame, progress)
             finally:

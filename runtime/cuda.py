@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import math
@@ -16,7 +15,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime import nvrtc
 from liftgpu.runtime.convention import words
 from liftgpu.runtime.device import Accelerator, Device, Missing, Shape
-from liftgpu.runtime.shutdown import in_driver
+from liftgpu.runtime.shutdown import finalisers, in_driver
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for the default stream
 _DEEPEST_BLOCK, _HIGHEST_GRID = 64, 65535  # on every CUDA device
@@ -62,7 +61,7 @@ class Cuda(Accelerator):
     @functools.cached_property
     def _context(self) -> Any:
         """The primary context, which CuPy, Numba and PyTorch share."""
-        atexit.register(self.close)
+        finalisers.append(self.close)
         return self._card.retain_primary_context()
 
     @contextlib.contextmanager
@@ -99,7 +98,7 @@ class Cuda(Accelerator):
             self._streams.clear()
 
     def after_fork(self) -> None:
-        atexit.unregister(self.close)
+        finalisers[:] = [x for x in finalisers if x != self.close]
 
     def options(self, floats: str) -> list[str]:
         return nvrtc.options(self._capability, floats)

@@ -42,15 +42,25 @@ def holding(locks: Iterable[Lock]) -> Iterator[None]:
 
 
 class LockSet:
-    """The locks of one run of a loop, which takes them as it meets their arrays."""
+    """The locks of a loop. Each of its runs takes them as it meets their arrays."""
 
     def __init__(self) -> None:
         self._held: set[Lock] = set()
+        self._needed: set[Lock] = set()  # by the last run, if it could not get them all
+
+    def begin(self) -> None:
+        """Start a run. Wait for the locks that have stopped the one before it."""
+        needed, self._needed = self._needed, set()
+        for lock in sorted(needed, key=id):
+            lock.acquire()
+            self._held.add(lock)
 
     def take(self, lock: Lock) -> bool:
         """Return False if the run has to let go of the others before it may wait for this one."""
         if lock not in self._held and lock.acquire(blocking=not self._held):
             self._held.add(lock)
+        if lock not in self._held:
+            self._needed = {*self._held, lock}
         return lock in self._held
 
     @property

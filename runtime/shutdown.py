@@ -10,13 +10,14 @@ import atexit
 import contextlib
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from liftgpu.runtime.other_threads import is_own
 
 _PATIENCE = 5.0  # seconds, for a kernel or a build that cannot be stopped
 
 exiting = threading.Event()  # a loop that sees it is preempted, and so leaves its driver
+finalisers: list[Callable[[], None]] = []  # are called once the drivers are idle
 _in_drivers: set[int] = set()  # the ids of threads
 
 
@@ -56,6 +57,8 @@ class _AfterExitHandlers:
             if time.monotonic() > deadline:
                 return
             time.sleep(0.002)
+        while finalisers:
+            finalisers.pop()()
 
 
 atexit.register(id, _AfterExitHandlers())

@@ -116,6 +116,7 @@ def test_no_operation_misses_an_error(expression, error):
                     with pytest.raises(Fault):
                         scalars = inputs.signature.bind(lowered.frame(values)).scalars
                         interpret(kernel, scalars, {}, 1)
+                        pytest.fail(f"NumPy signals for {values}")
 
 
 @pytest.mark.parametrize("state", [fatal, lambda: np.errstate(all="raise")])

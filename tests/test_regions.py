@@ -253,7 +253,7 @@ def test_an_interrupt_leaves_whole_steps(device, monkeypatch):
 
     def run_and_interrupt(batch):
         seconds = original(batch)
-        if next(waits) == 2:
+        if next(waits) == 100:  # which is after a checkpoint
             signal.raise_signal(signal.SIGINT)
         return seconds
 

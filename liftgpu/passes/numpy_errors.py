@@ -62,6 +62,8 @@ def _infinite(s: Scalars, name: str, result: Value, operands: Sequence[Value]) -
         infinite = s.apply("lt", largest(result.type) / 2, s.apply("fabs", result))
     else:
         infinite = s.apply("isinf", result)
+    if name == "pow" and OVER in trapped:  # which NumPy's AVX-512 version signals more freely
+        return infinite
     # Zero to the power of minus infinity is a pole too.
     causes = operands[:1] if name == "pow" and DIVIDE in trapped else operands
     inherited = _any(s, (s.apply("isinf", x) for x in causes))

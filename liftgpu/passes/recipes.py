@@ -232,14 +232,20 @@ def heaviside(x: Any, at_zero: Any) -> Any:
     return x if x != x else at_zero if x == 0 else x > 0
 
 
-def logaddexp(a: Any, b: Any) -> Any:
+def _gap(a: Any, b: Any) -> float:
     gap = 0.0 if a == b else float(abs(a - b))
+    np.sqrt(-1.0 if gap != gap else 0.0)  # for its check alone: some builds signal for a NaN
+    return gap
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    gap = _gap(a, b)
     np.exp(type(a)(-gap))  # for its check alone, since NumPy's underflows in this class
     return float(np.maximum(a, b)) + np.log1p(np.exp(-gap))
 
 
 def logaddexp2(a: Any, b: Any) -> Any:
-    gap = 0.0 if a == b else float(abs(a - b))
+    gap = _gap(a, b)
     np.exp2(type(a)(-gap))  # likewise
     return float(np.maximum(a, b)) + np.log1p(np.exp2(-gap)) * 1.4426950408889634
 
