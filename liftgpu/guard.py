@@ -192,7 +192,7 @@ class Guard:
         was_shortest = self._pace.limit == 1 or bool(self._region)
         if preempted.abandoned:
             self._pace.abandoned()
-        if ran or (preempted.abandoned and not was_shortest):
+        if ran or self._locks.was_refused or (preempted.abandoned and not was_shortest):
             self._stalls = 0
             self._arm(skip=0)
         else:

@@ -1,7 +1,7 @@
 """One thread at a time works with a mirror, since that knows who has which of an array's bytes.
 
-Nobody waits for a lock while holding one, unless both were asked for together. So there is no
-deadlock.
+A thread waits only for locks that it asks for together, in one order, and while it holds no other
+lock of liftgpu's. So there is no deadlock.
 """
 
 from __future__ import annotations
@@ -56,12 +56,16 @@ class LockSet:
             self._held.add(lock)
 
     def take(self, lock: Lock) -> bool:
-        """Return False if the run has to let go of the others before it may wait for this one."""
-        if lock not in self._held and lock.acquire(blocking=not self._held):
+        """Return False if another thread has it. The run has to end then, and the next one waits."""
+        if lock not in self._held and lock.acquire(blocking=False):
             self._held.add(lock)
         if lock not in self._held:
             self._needed = {*self._held, lock}
         return lock in self._held
+
+    @property
+    def was_refused(self) -> bool:
+        return bool(self._needed)
 
     @property
     def is_wanted(self) -> bool:
