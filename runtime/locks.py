@@ -56,7 +56,7 @@ class LockSet:
             self._held.add(lock)
 
     def take(self, lock: Lock) -> bool:
-        """Return False if another thread has it. The run has to end then, and the next one waits."""
+        """Return False if another thread has it. The run then ends, and the next one waits."""
         if lock not in self._held and lock.acquire(blocking=False):
             self._held.add(lock)
         if lock not in self._held:
