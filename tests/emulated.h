@@ -14,6 +14,7 @@ static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 #define __global__ static
 #define __device__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(...)
 #define __shared__ static
 #define __align__(n) __attribute__((aligned(n)))

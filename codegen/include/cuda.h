@@ -16,6 +16,7 @@ typedef struct { f64 real, imag; } c128;
 #define LG_KERNEL_OF(lanes, groups) extern "C" __global__ void __launch_bounds__(lanes, groups)
 #define LG_KERNEL_FOR(lanes) extern "C" __global__ void __launch_bounds__(lanes)
 #define LG_FUNCTION static __device__ __forceinline__
+#define LG_RARE static __device__ __noinline__
 #define LG_GLOBAL
 #define LG_RESTRICT __restrict__
 #define LG_INF __longlong_as_double(0x7ff0000000000000LL)

@@ -4,20 +4,35 @@
  * may be meant to be exact is worked out again, with twice the precision where that is needed.
  */
 
+//: low_bits float
+/* A float is *short* if these are zero. The exact results of most functions are short, and few
+ * others come within some ULP of a short number. */
+LG_FUNCTION u32 lg_low_bits_T(T y, int added) {
+    union { T real; U bits; } word;
+    word.real = y;
+    return ((u32)word.bits + added) & (BITS == 64 ? 0xffffff : 0x7ff);
+}
+
+//: is_short float
+LG_FUNCTION bool lg_is_short_T(T y) { return lg_low_bits_T(y, 0) == 0; }
+
+//: is_nearly_short float
+LG_FUNCTION bool lg_is_nearly_short_T(T y) {
+    return lg_low_bits_T(y, 8) <= 16 && !lg_is_short_T(y) && isfinite(y);
+}
+
 //: shortened float
-/* The float within 8 ULP of `y` whose last 12 or 24 bits are zero, or else `y`. The exact results
- * of most functions are of that form, and few others come so close to it. */
+/* Of a number that is nearly short. */
 LG_FUNCTION T lg_shortened_T(T y) {
     union { T real; U bits; } word;
     word.real = y;
-    const U above = (word.bits + 8) & (BITS == 64 ? 0xffffff : 0xfff);
-    if (above <= 16 && isfinite(y)) word.bits += 8 - above;
+    word.bits += (U)8 - lg_low_bits_T(y, 8);
     return word.real;
 }
 
 //: cbrt float
 LG_FUNCTION T lg_cbrt_T(T x) {
-    const T y = cbrt_F(x), root = lg_shortened_T(y);
+    const T y = cbrt_F(x), root = lg_is_nearly_short_T(y) ? lg_shortened_T(y) : y;
     return root * root * root == x ? root : y;
 }
 
@@ -27,7 +42,7 @@ typedef struct { f64 high, low; } lg_pair;
 
 //: precise_log
 /* Of a positive finite number, to 2^-64 of the result, by the series of 2 atanh(s). */
-LG_FUNCTION lg_pair lg_precise_log(f64 x) {
+LG_RARE lg_pair lg_precise_log(f64 x) {
     int exponent;
     f64 m = frexp(x, &exponent);
     if (m < 0.7071) m *= 2, --exponent;
@@ -56,8 +71,6 @@ LG_FUNCTION f64 lg_scaled_log(f64 x, f64 high, f64 low) {
     return fma(natural.high, high, natural.high * low + natural.low * high);
 }
 
-//: is_nearly_short float
-LG_FUNCTION bool lg_is_nearly_short_T(T y) { return isfinite(y) && lg_shortened_T(y) != y; }
 
 //: log float
 /* Whether `log(x, base)` is exact depends on the last bits of two logarithms. */
@@ -107,13 +120,20 @@ LG_FUNCTION f64 lg_corrected_power(f64 x, f64 y, f64 near) {
     return fma(near, fma(y, base.high, -reached.high) + (y * base.low - reached.low), near);
 }
 
-//: pow float
+//: careful_pow float
 /* An exact power is one of two, or else its exponent is a multiple of 1/32 between 0 and 34. */
-LG_FUNCTION T lg_pow_T(T x, T y) {
+LG_RARE T lg_careful_pow_T(T x, T y, T near) {
     const T exact = y > 0 && y < 34 && y * 32 == rint_F(y * 32) ? lg_exact_power_T(x, y) : 0;
     if (fabs_F(exact) > (T)(BITS == 64 ? 1e-290 : 1e-30)) return exact; /* no error underflowed */
-    const T near = pow_F(x, y);
     return lg_is_nearly_short_T(near) ? (T)lg_corrected_power(x, y, near) : near;
+}
+
+//: pow float
+/* An exact power may be long, but its base is short, unless the exponent is 1. */
+LG_FUNCTION T lg_pow_T(T x, T y) {
+    const T near = pow_F(x, y);
+    const bool may_be_exact = (lg_is_short_T(x) && lg_is_short_T(y)) || y == 1;
+    return may_be_exact || lg_is_nearly_short_T(near) ? lg_careful_pow_T(x, y, near) : near;
 }
 
 //: hypot float

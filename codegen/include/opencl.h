@@ -21,6 +21,7 @@ typedef struct { f64 real, imag; } c128;
 #define LG_KERNEL_OF(lanes, groups) __kernel __attribute__((reqd_work_group_size(lanes, 1, 1))) void
 #define LG_KERNEL_FOR(lanes) LG_KERNEL_OF(lanes, 1)
 #define LG_FUNCTION static inline
+#define LG_RARE static __attribute__((noinline))
 #define LG_GLOBAL __global
 #define LG_RESTRICT restrict
 #define LG_INF INFINITY
