@@ -225,7 +225,7 @@ def _restorer(value: Any) -> Callable[[], None] | None:
     if isinstance(value, np.ndarray) and value.flags.writeable:
         return partial(_restore_array, value, np.array(value))
     if isinstance(value, ctypes.Array | ctypes.Structure) and ctypes.sizeof(value):
-        return _restorer(np.frombuffer(value, np.uint8))
+        return _restorer(np.frombuffer(memoryview(value), np.uint8))
     if type(value) in (list, dict, set, deque, bytearray, array.array):
         return partial(_restore_items, value, copy.copy(value))
     return None

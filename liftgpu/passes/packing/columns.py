@@ -198,7 +198,7 @@ class Column:
             return differing(now.doubles, before.doubles, now.size)
         old, new = (x.objects if x.doubles is None else x.doubles.tolist() for x in (before, now))
         if before.doubles is None and now.doubles is None:
-            return bulk.ids(old) != bulk.ids(new)
+            return np.asarray(bulk.ids(old) != bulk.ids(new))
         return np.array([type(a) is not type(b) or a != b for a, b in zip(old, new, strict=True)])
 
     def _contents(self, slot: Slot) -> list[Any]:
