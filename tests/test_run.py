@@ -494,7 +494,10 @@ def test_ctrl_c_in_a_kernel():
         finally:
             child.kill()
     assert child.returncode == -signal.SIGINT
-    assert errors.count("  File ") == 1
+    # Before 3.11.4, CPython lists a frame twice if its trace function raises (gh-102818).
+    assert (
+        errors.count("  File ") == errors.count('script.py"') == 1 + (sys.version_info < (3, 11, 4))
+    )
     assert errors.endswith("\nKeyboardInterrupt\n")
     with open("report.txt") as file:
         assert "<module>: loop `i` (line 4)" in file.read()
