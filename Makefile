@@ -32,9 +32,10 @@ fuzz: $(VENV)/has-test
 
 sanitize: $(VENV)/has-test
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
-		$(BIN)/python -m pytest tests/test_conformance.py tests/test_reductions.py \
-		tests/test_scratch.py tests/test_idioms.py tests/test_tiles.py tests/test_groups.py \
-		tests/test_tile_option.py -k cuda --exact-buffers || exit; done
+		$(BIN)/python -m pytest tests/conformance/test_conformance.py \
+		tests/passes/test_reductions.py tests/passes/test_scratch.py tests/passes/test_groups.py \
+		tests/specialise/test_idioms.py tests/codegen/test_tiles.py \
+		tests/codegen/test_tile_option.py -k cuda --exact-buffers || exit; done
 
 bench: $(VENV)/has-bench
 	$(BIN)/python -m bench $(ARGS)

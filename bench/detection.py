@@ -19,9 +19,9 @@ from bench.loops import patterns, polybench
 from bench.loops.oracle import Kind, classify
 from bench.loops.suite import Program
 from bench.options import parser_for
+from liftgpu.codegen.plan import Plan
+from liftgpu.dispatch.strategy import Choice, Strategy
 from liftgpu.ir.kernel import Last
-from liftgpu.runtime.plan import Plan
-from liftgpu.strategy import Choice, Strategy
 
 SUITES = {"PolyBench": polybench.PROGRAMS, "patterns": patterns.PROGRAMS}
 _MARK = "marked_"

@@ -15,7 +15,7 @@ from bench import workgroups
 from bench.measure import machine
 from bench.options import parser_for
 from bench.programs import Array
-from liftgpu.runtime import registry
+from liftgpu.runtime.devices import registry
 
 try:
     from pycuda import driver

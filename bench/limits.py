@@ -18,8 +18,8 @@ import numpy as np
 
 from bench.peers.plans import GROUP, Launch
 from bench.pieces import assign
-from liftgpu.runtime import compiler, registry
-from liftgpu.runtime.cores import thread_count
+from liftgpu.runtime.devices import compiler, registry
+from liftgpu.runtime.support.cores import thread_count
 
 _RUNS = 5
 _MEMORY_BYTES, _BUS_BYTES = 1 << 30, 1 << 28

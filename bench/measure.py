@@ -20,7 +20,7 @@ from bench.checks import Case
 from bench.contenders import Choice, Contender, contender
 from bench.contenders import WrongResult as WrongResult
 from bench.workloads import Workload
-from liftgpu.runtime.cores import thread_count
+from liftgpu.runtime.support.cores import thread_count
 
 _LIBRARIES = (
     "numpy",

@@ -19,7 +19,8 @@ from bench.measure import WrongResult, machine
 from bench.options import parser_for
 from bench.sweep import SWEEPS, Sweep
 from liftgpu.calibration.routine import calibrate
-from liftgpu.runtime import profile, registry
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.devices import registry
 
 PLAIN = "undecorated"
 _SIZES, _ROUNDS = 7, 11

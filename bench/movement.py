@@ -11,8 +11,8 @@ import liftgpu
 from bench import programs
 from bench.measure import least_seconds
 from bench.options import parser_for
-from liftgpu.runtime import registry, transfer
-from liftgpu.runtime.device import Accelerator
+from liftgpu.runtime.devices import registry, transfer
+from liftgpu.runtime.devices.device import Accelerator
 
 _SIDE, _STEPS, _BYTES, _ROUNDS = 32, 20_000, 512 << 20, 6
 

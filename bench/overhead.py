@@ -23,7 +23,7 @@ from bench.measure import machine
 from bench.options import parser_for
 from bench.programs import Array
 from bench.sweep import SWEEPS
-from liftgpu.runtime.cores import thread_count
+from liftgpu.runtime.support.cores import thread_count
 
 _ROUNDS, _CALLS = 200, 200
 _PROCESSES = 3

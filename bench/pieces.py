@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from bench.programs import Array
-from liftgpu.runtime.cores import thread_count
+from liftgpu.runtime.support.cores import thread_count
 
 _Result = TypeVar("_Result")
 

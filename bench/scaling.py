@@ -15,8 +15,8 @@ import liftgpu
 from bench.measure import machine
 from bench.options import parser_for
 from liftgpu.calibration.routine import calibrate_briefly
-from liftgpu.runtime import registry
-from liftgpu.runtime.cores import thread_count
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.support.cores import thread_count
 
 _WORKERS, _ROUNDS = (1, 2, 4, 8), 3
 _ORBITS, _STEPS = 1 << 16, 100_000

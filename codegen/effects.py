@@ -11,8 +11,8 @@ from liftgpu.codegen.interface import Needs
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
 from liftgpu.ir.builder import constant
+from liftgpu.ir.core import Op, Value
 from liftgpu.ir.kernel import Array, Fold, Output, Update
-from liftgpu.ir.model import Op, Value
 from liftgpu.ir.operators import identity
 from liftgpu.ir.types import NUMBERS, Type
 

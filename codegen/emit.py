@@ -13,12 +13,12 @@ from liftgpu.codegen.interface import Interface
 from liftgpu.codegen.items import Items
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
-from liftgpu.codegen.teams import TeamStatements
 from liftgpu.codegen.text import comment
 from liftgpu.codegen.tiles.staging import StagedLanes
 from liftgpu.codegen.tiles.threads import ThreadLanes
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.codegen.tiles.vectors import VectorLanes
+from liftgpu.codegen.workgroups import TeamStatements
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import MATH
 from liftgpu.ir.types import Type

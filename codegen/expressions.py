@@ -11,7 +11,7 @@ import numpy as np
 
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.helpers import function_name
-from liftgpu.ir.model import Const, Op, Value
+from liftgpu.ir.core import Const, Op, Value
 from liftgpu.ir.operators import MATH, Hint
 from liftgpu.ir.types import Type
 

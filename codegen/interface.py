@@ -16,8 +16,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from liftgpu.codegen.schedule import Stage
+from liftgpu.ir.core import Value
 from liftgpu.ir.kernel import Array, Output, Update, array_of
-from liftgpu.ir.model import Value
 
 # A local array of at most this many bytes is a C array, which a compiler may keep in registers.
 _AUTOMATIC_BYTES = 512

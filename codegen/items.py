@@ -10,7 +10,7 @@ from liftgpu.codegen.effects import neutral, stored
 from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
-from liftgpu.ir.model import LOOPS, Label, Op
+from liftgpu.ir.core import LOOPS, Label, Op
 
 # A thread's first item, the end of them, and its stride.
 _SPREAD = "LG_BEGIN", "LG_END", "LG_STRIDE(lg_run)"
@@ -112,7 +112,7 @@ class Items:
                 for k, (op, part) in enumerate(zip(scans, parts, strict=True)):
                     for result, own in zip(op.results, ("before", "after"), strict=True):
                         out.declare(result, f"{part.combine}(lg_base{k}, lg_{own}{k})")
-                    if op.results[0].type.is_float:  # `passes.running_sums` reads it
+                    if op.results[0].type.is_float:  # `passes.parallelise.running_sums` reads it
                         out.bind(op.operands[0], Expression(f"lg_term{k}"))
                 self._part(body, self._loop.attribute)
         for k, part in enumerate(parts):

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from liftgpu.analysis.bounds import Bounds
-from liftgpu.analysis.ranges import Access, Ranges
-from liftgpu.analysis.symbolic import ZERO, Poly
-from liftgpu.analysis.teams import Team
+from liftgpu.analysis.ranges.bounds import Bounds
+from liftgpu.analysis.ranges.ranges import Access, Ranges
+from liftgpu.analysis.ranges.symbolic import ZERO, Poly
+from liftgpu.analysis.workgroups.threads import Team
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.tiles.tile import Tile, Tiling
+from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
 from liftgpu.ir.kernel import Array, Kernel, Last, Update
-from liftgpu.ir.model import LOOPS, Block, Label, Op, Value, integer
 
 _EFFECTS = frozenset({"store", "update", "accumulate", "allocate", "scan", *LOOPS})
 _LONG_ROW = 1024

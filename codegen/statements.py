@@ -12,8 +12,8 @@ from liftgpu.codegen.effects import Effects
 from liftgpu.codegen.expressions import Expression, literal, primitive
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
+from liftgpu.ir.core import Block, Const, Label, Op, Position, Value, integer
 from liftgpu.ir.kernel import WRITES, Kernel, Poll, truncates
-from liftgpu.ir.model import Block, Const, Label, Op, Position, Value, integer
 from liftgpu.ir.types import Type
 
 _LONGEST_EXPRESSION = 72

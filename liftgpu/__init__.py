@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from liftgpu import random  # not on demand, since the compiler calls no module's `__getattr__`
 from liftgpu.decorator import parallel_loop
 from liftgpu.errors import DeviceError, LiftError, LiftWarning
-from liftgpu.passes.workgroups import groups, items
+from liftgpu.workgroups import groups, items
 
 __version__ = "0.1.0"
 
@@ -34,11 +34,11 @@ if TYPE_CHECKING:
     from liftgpu.explanation import explain
     from liftgpu.managed import empty, to_device, zeros
     from liftgpu.models.model import CodeModel, code_model
-    from liftgpu.runtime.registry import devices
+    from liftgpu.runtime.devices.registry import devices
 else:
     # These bring in the compiler and the runtime, which importing the package should not.
     _MODULES = {
-        "devices": "runtime.registry",
+        "devices": "runtime.devices.registry",
         "explain": "explanation",
         **dict.fromkeys(("empty", "to_device", "zeros"), "managed"),
         **dict.fromkeys(("CodeModel", "code_model"), "models.model"),

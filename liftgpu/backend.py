@@ -5,11 +5,11 @@ from __future__ import annotations
 from liftgpu.errors import DeviceError
 from liftgpu.managed import device_for
 from liftgpu.options import canonical
-from liftgpu.runtime import registry
-from liftgpu.runtime.decision import DASK
-from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.handwritten import Kernel
-from liftgpu.runtime.spirv import to_spirv
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.device import Accelerator, Device
+from liftgpu.runtime.devices.handwritten import Kernel
+from liftgpu.runtime.devices.spirv import to_spirv
+from liftgpu.runtime.placement.decision import DASK
 
 __all__ = ["Accelerator", "Device", "Kernel", "find", "to_spirv"]
 

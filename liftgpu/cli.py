@@ -100,7 +100,7 @@ def _demo(options: argparse.Namespace) -> int:
 
 
 def _devices(_: argparse.Namespace) -> int:
-    from liftgpu.runtime import registry
+    from liftgpu.runtime.devices import registry
 
     for device in registry.devices():
         print(f"{device.name:<9} {device.description}")
@@ -112,7 +112,7 @@ def _devices(_: argparse.Namespace) -> int:
 def _calibrate(options: argparse.Namespace) -> int:
     from liftgpu.calibration import command as calibration
     from liftgpu.options import canonical
-    from liftgpu.runtime import profile
+    from liftgpu.runtime.cost import profile
 
     if options.show:
         print("\n\n".join(map(calibration.describe, profile.read(options.show))))
@@ -126,7 +126,7 @@ def _calibrate(options: argparse.Namespace) -> int:
 
 
 def _cache(options: argparse.Namespace) -> int:
-    from liftgpu.runtime import cache
+    from liftgpu.runtime.support import cache
 
     if options.clear:
         cache.trim(0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 import threading
 import warnings
@@ -12,20 +11,17 @@ from types import CodeType, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, Self, TypeVar, cast, overload
 
 from liftgpu.errors import Declined, LiftError, LiftWarning
-from liftgpu.frontend import versions
+from liftgpu.frontend.admission import version_for
 from liftgpu.options import Mark, Options, block_shape, canonical, debugging
-from liftgpu.passes.standin import StandIn
+from liftgpu.packing.standin import StandIn
 
 if TYPE_CHECKING:
-    from liftgpu.frontend.versions.common import Version
-    from liftgpu.guarded import Guarded
+    from liftgpu.entry.guarded import Guarded
     from liftgpu.reports.report import Report
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MAX_CODE_BYTES = 200_000
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _TWIN = "._twin"
 
 
@@ -171,28 +167,14 @@ def _compiled(code: CodeType, marks: tuple[Mark, ...]) -> dict[Any, Any]:
     return {}
 
 
-def check_plain(code: CodeType) -> None:
-    if code.co_flags & _SUSPENDS:
-        raise Declined("It is a generator or a coroutine.", "Move the loop to a plain function.")
-
-
-def version_for(code: CodeType) -> Version:
-    """What the code is to be read as. Raises `Declined` if it cannot be read."""
-    version = versions.current()
-    if len(code.co_code) > MAX_CODE_BYTES:
-        raise Declined(
-            f"It has over {MAX_CODE_BYTES} bytes of bytecode.", "Move the loop to its own function."
-        )
-    return version
-
-
 def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
     try:
         version = version_for(function.__code__)
         # Only now, since `bytecode` may not even import on a Python that it does not know.
-        from liftgpu.guarded import Guarded
+        from liftgpu.calibration.on_demand import calibrate
+        from liftgpu.entry.guarded import Guarded
 
-        return Guarded(function, marks, version)
+        return Guarded(function, marks, version, calibrate)
     except Declined as declined:
         return str(declined)
     except Exception as error:

@@ -15,7 +15,7 @@ from liftgpu.decorator import parallel_loop
 from liftgpu.errors import LiftWarning
 from liftgpu.options import Options, device_name
 from liftgpu.reports.units import format_seconds
-from liftgpu.runtime import registry
+from liftgpu.runtime.devices import registry
 
 _LIMIT = 500
 _SAMPLE = 64  # CPython checks about this many rows and this many columns

@@ -13,8 +13,9 @@ from liftgpu.decorator import ParallelFunction, parallel_loop
 from liftgpu.errors import DeviceError
 from liftgpu.options import device_name
 from liftgpu.reports.report import Report
-from liftgpu.runtime import profile, registry
-from liftgpu.runtime.plugins import is_allowed
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.plugins import is_allowed
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Report:

@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from liftgpu.errors import DeviceError
 from liftgpu.ir.types import NUMBERS
 from liftgpu.options import Options, device_name
-from liftgpu.runtime import dlpack, foreign, registry
-from liftgpu.runtime.cuda import Cuda
-from liftgpu.runtime.device import Accelerator
-from liftgpu.runtime.handwritten import Operand
-from liftgpu.runtime.locks import LockSet, holding
-from liftgpu.runtime.mirror import NOTHING, Mirror, Traffic
-from liftgpu.runtime.safepoints import Preempted
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.cuda import Cuda
+from liftgpu.runtime.devices.device import Accelerator
+from liftgpu.runtime.launch.safepoints import Preempted
+from liftgpu.runtime.memory import dlpack, foreign
+from liftgpu.runtime.memory.mirror import NOTHING, Mirror, Traffic
+from liftgpu.runtime.memory.operands import Operand
+from liftgpu.runtime.support.locks import LockSet, holding
 
 _DESCRIPTIONS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"})
 # Methods and functions that neither write an array nor return a view of it.

@@ -61,7 +61,7 @@ def check_name(name: object) -> None:
     text = name if isinstance(name, str) else ""
     if re.fullmatch(r"auto|python|cpu|dask|(opencl|cuda)(:[0-9]+)?", text):
         return
-    from liftgpu.runtime import plugins
+    from liftgpu.runtime.devices import plugins
 
     found = re.fullmatch(r"([^:]+)(:[0-9]+)?", text)
     if not (found and plugins.is_allowed(found[1]) and plugins.entries(found[1])):

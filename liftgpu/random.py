@@ -16,7 +16,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, SupportsFloat, SupportsIndex, TypeVar, cast
 
-from liftgpu.passes.standin import StandIn
+from liftgpu.packing.standin import StandIn
 
 __all__ = ["integers", "normal", "uniform"]
 

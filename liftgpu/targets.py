@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from liftgpu.codegen.dialects import DIALECTS, OPENCL_ON_CPU, Dialect
 from liftgpu.errors import DeviceError
 from liftgpu.options import FLOATS, Mark
-from liftgpu.runtime import convention, plugins, registry
-from liftgpu.runtime.spirv import to_spirv
+from liftgpu.runtime.devices import convention, plugins, registry
+from liftgpu.runtime.devices.spirv import to_spirv
 
 SPIRV = "spirv"
 

@@ -8,14 +8,15 @@ from collections import Counter, defaultdict
 import pytest
 from hypothesis import HealthCheck, settings
 
-from liftgpu import tuning
 from liftgpu.codegen.tiles import choice
-from liftgpu.runtime import profile, registry
-from liftgpu.runtime.device import Missing
-from liftgpu.runtime.pool import Lease, Pool
-from tests.emulated import Emulated
+from liftgpu.compiler import tuning
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.errors import Missing
+from liftgpu.runtime.support.pool import Lease, Pool
+from tests.support.emulated import Emulated
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support.harness")
 
 os.environ["LIFTGPU_DEBUG"] = "1"
 os.environ.pop("LIFTGPU_DEVICE", None)

@@ -11,7 +11,7 @@ from pycuda import driver
 
 from bench.peers import plans
 from bench.programs import Array
-from liftgpu.runtime import nvrtc, registry
+from liftgpu.runtime.devices import nvrtc, registry
 
 
 @functools.cache

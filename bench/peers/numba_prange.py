@@ -16,7 +16,7 @@ from numba import prange
 
 from bench.peers.numba_helpers import helpers
 from bench.programs import Array
-from liftgpu.runtime.cores import thread_count
+from liftgpu.runtime.support.cores import thread_count
 
 _helpers = helpers(numba.njit(error_model="numpy"))
 escape_time, trapezoid = _helpers.escape_time, _helpers.trapezoid

@@ -6,16 +6,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from liftgpu.analysis.bounds import Bounds
-from liftgpu.analysis.costs import is_bounded, native_work
-from liftgpu.analysis.ranges import Ranges
-from liftgpu.analysis.symbolic import ONE, Poly
+from liftgpu.analysis.cost.costs import is_bounded, native_work
+from liftgpu.analysis.ranges.bounds import Bounds
+from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.analysis.ranges.symbolic import ONE, Poly
 from liftgpu.codegen.tiles.item import Item
 from liftgpu.codegen.tiles.lockstep import TALLIES, Lockstep, Run, Sweep
 from liftgpu.codegen.tiles.patterns import Patterns
 from liftgpu.codegen.tiles.tile import WIDEST_ACCESS, Bundle, Fill, Staging, Tile, Tiling
 from liftgpu.codegen.tiles.work import count_work
-from liftgpu.ir.model import Block, Label, Op
+from liftgpu.ir.core import Block, Label, Op
 from liftgpu.ir.operators import PRIMITIVES
 
 Shape = tuple[int, int]  # rows and columns

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from liftgpu.analysis.liveness import is_pure
+from liftgpu.analysis.cfg.liveness import is_pure
+from liftgpu.ir.core import Block, Label, Op, Value, integer
 from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import Block, Label, Op, Value, integer
 from liftgpu.ir.operators import Hint
 from liftgpu.ir.types import Type
 

@@ -13,7 +13,7 @@ from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
 from liftgpu.codegen.tiles.lockstep import Run, Step, Sweep
 from liftgpu.codegen.tiles.tile import Tile
-from liftgpu.ir.model import Label, Value
+from liftgpu.ir.core import Label, Value
 from liftgpu.ir.types import Type
 
 

@@ -12,9 +12,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from liftgpu.analysis.liveness import is_pure
+from liftgpu.analysis.cfg.liveness import is_pure
 from liftgpu.codegen.tiles.item import Item
-from liftgpu.ir.model import Block, Op, Value
+from liftgpu.ir.core import Block, Op, Value
 
 Variance = frozenset[int]  # positions in the nest
 NONE: Variance = frozenset()

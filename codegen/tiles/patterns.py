@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from liftgpu.analysis.bounds import Bounds
-from liftgpu.analysis.ranges import Ranges, by_array
+from liftgpu.analysis.ranges.bounds import Bounds
+from liftgpu.analysis.ranges.ranges import Ranges, by_array
 from liftgpu.codegen.tiles.lockstep import Lockstep, Run, Sweep, Variance
 from liftgpu.codegen.tiles.tile import ITERATION, Bundle, Fill
-from liftgpu.ir.model import Const, Label, Op, Value
+from liftgpu.ir.core import Const, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES
 
 _NEAR = 4  # elements

@@ -16,7 +16,7 @@ from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.tiles.lockstep import Run, Step, Sweep
 from liftgpu.codegen.tiles.threads import GroupLanes
 from liftgpu.codegen.tiles.tile import ITERATION, Fill, Staging
-from liftgpu.ir.model import Op, Value
+from liftgpu.ir.core import Op, Value
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Type
 

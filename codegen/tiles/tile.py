@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from liftgpu.analysis.symbolic import Poly
+from liftgpu.analysis.ranges.symbolic import Poly
 from liftgpu.codegen.tiles.lockstep import Lockstep, Variance
-from liftgpu.ir.model import Op, Value
+from liftgpu.ir.core import Op, Value
 
 WIDEST_ACCESS = 16  # bytes
 ITERATION = -1  # beside the positions in the nest: the axis of a sweep's iterations

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.tiles.lanes import Lanes
 from liftgpu.codegen.tiles.lockstep import TALLIES, Run, Sweep
-from liftgpu.ir.model import Block, integer
+from liftgpu.ir.core import Block, integer
 from liftgpu.ir.types import Type
 
 _SHORT_BODY = 12  # operations

@@ -6,14 +6,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from liftgpu.analysis.costs import expected_trips
-from liftgpu.analysis.mix import kind_of
-from liftgpu.analysis.ranges import Ranges
-from liftgpu.analysis.symbolic import ONE, Poly
+from liftgpu.analysis.cost.costs import expected_trips
+from liftgpu.analysis.cost.mix import kind_of
+from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.analysis.ranges.symbolic import ONE, Poly
 from liftgpu.codegen.tiles.lockstep import Run, Step, Sweep
 from liftgpu.codegen.tiles.patterns import Patterns
 from liftgpu.codegen.tiles.tile import Tile, Tiling, Work
-from liftgpu.ir.model import Block, Op
+from liftgpu.ir.core import Block, Op
 from liftgpu.ir.operators import Hint
 
 _ACCESS = 0.25  # of an operation, since a core has other units for those

@@ -10,10 +10,11 @@ from liftgpu.calibration.routine import calibrate
 from liftgpu.options import check_name
 from liftgpu.reports.summary import printable
 from liftgpu.reports.units import format_bytes, format_seconds, table
-from liftgpu.runtime import profile, registry
-from liftgpu.runtime.device import Device
-from liftgpu.runtime.parameters import PARAMETERS, Curve
-from liftgpu.runtime.profile import PYTHON, Profile
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost.parameters import PARAMETERS, Curve
+from liftgpu.runtime.cost.profile import PYTHON, Profile
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.device import Device
 
 _BAR = 24
 

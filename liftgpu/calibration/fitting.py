@@ -15,10 +15,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from liftgpu.calibration.probe import Sample
-from liftgpu.runtime import parameters, pricing
-from liftgpu.runtime.parameters import Curve
-from liftgpu.runtime.pricing import Estimate
-from liftgpu.runtime.profile import Profile
+from liftgpu.runtime.cost import parameters, pricing
+from liftgpu.runtime.cost.parameters import Curve
+from liftgpu.runtime.cost.pricing import Estimate
+from liftgpu.runtime.cost.profile import Profile
 
 _RANGE = 1000.0  # a parameter is sought within this factor of its guess
 _SMALL = 1 << 20  # bytes

@@ -10,15 +10,15 @@ from time import perf_counter
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple, cast
 
-from liftgpu.call import Call
+from liftgpu.dispatch.sites import Site
+from liftgpu.entry.call import Call
+from liftgpu.entry.guarded import Captured, Guarded
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.frontend import versions
-from liftgpu.guarded import Captured, Guarded
 from liftgpu.options import Mark, Options
-from liftgpu.runtime.decision import device_of
-from liftgpu.runtime.job import Job
-from liftgpu.runtime.workload import Workload
-from liftgpu.sites import Site
+from liftgpu.runtime.cost.workload import Workload
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.placement.decision import device_of
 
 _LEAST_RUNS, _MOST_RUNS = 4, 100
 
@@ -66,7 +66,7 @@ class Probe:
             raise DeviceError(str(declined)) from None
         self._function = cast(FunctionType, function)
         self._guarded = Guarded(
-            self._function, [Mark(tuple(marks), Options(tuned=tuned))], version, quiet=True
+            self._function, [Mark(tuple(marks), Options(tuned=tuned))], version, None, quiet=True
         )
 
     def measure(self, way: str, arguments: Any, seconds: float, afresh: bool = False) -> Sample:

@@ -20,14 +20,14 @@ from liftgpu.calibration import loops
 from liftgpu.calibration.fitting import Evidence, fit, in_proportion
 from liftgpu.calibration.probe import Probe, Sample
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import profile
-from liftgpu.runtime.cores import thread_count
-from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.decision import IN_ORDER
-from liftgpu.runtime.device import Device
-from liftgpu.runtime.parameters import ALONE
-from liftgpu.runtime.profile import BRIEF, FULL, PYTHON, Profile
-from liftgpu.runtime.transfer import STAGED_BYTES
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost.parameters import ALONE
+from liftgpu.runtime.cost.profile import BRIEF, FULL, PYTHON, Profile
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.devices.transfer import STAGED_BYTES
+from liftgpu.runtime.placement.decision import IN_ORDER
+from liftgpu.runtime.support.cores import thread_count
 
 # A parameter, and what measures it. They are fitted in their order.
 Step = tuple[str, Callable[[], Iterable[Evidence]]]

@@ -12,7 +12,7 @@ from bytecode.instr import TryBegin, TryEnd
 
 from liftgpu.frontend.instructions import Do, Instruction, opaque
 from liftgpu.frontend.versions.common import Version
-from liftgpu.ir.model import Const
+from liftgpu.ir.core import Const
 
 
 @dataclass

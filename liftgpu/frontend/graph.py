@@ -11,7 +11,7 @@ from functools import cached_property
 from types import CodeType
 from typing import Any
 
-from liftgpu.analysis.flow import Flow
+from liftgpu.analysis.cfg.flow import Flow
 from liftgpu.frontend.decode import (
     Node,
     as_variables,

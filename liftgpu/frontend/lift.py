@@ -13,7 +13,7 @@ from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Apply, Do, Filler
 from liftgpu.frontend.structure import Structure
 from liftgpu.ir.builder import Builder
-from liftgpu.ir.model import Block, Const, Function, Label, Op, Position, Value
+from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value
 from liftgpu.ir.types import UNBOUND
 
 MAX_INSTRUCTIONS = 20_000

@@ -15,7 +15,7 @@ from liftgpu.frontend.instructions import Do, Instruction
 from liftgpu.frontend.operands import Operands
 
 _NAMES = ("groups", "items")
-_HOME = "liftgpu.passes.workgroups"
+_HOME = "liftgpu.workgroups"
 _UNKNOWN = object()
 
 

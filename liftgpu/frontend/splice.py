@@ -23,7 +23,7 @@ from typing import Any, NamedTuple, Protocol
 import bytecode
 from bytecode.instr import CellVar, FreeVar
 
-from liftgpu.analysis.flow import Flow
+from liftgpu.analysis.cfg.flow import Flow
 from liftgpu.frontend.decode import disassemble
 from liftgpu.frontend.graph import Graph, SourceLoop, with_handler
 from liftgpu.frontend.instructions import Do

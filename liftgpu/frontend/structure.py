@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Set
 
-from liftgpu.analysis.flow import Flow
+from liftgpu.analysis.cfg.flow import Flow
 from liftgpu.errors import Declined
 from liftgpu.frontend.graph import Graph
 from liftgpu.frontend.instructions import Do

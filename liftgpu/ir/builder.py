@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from liftgpu.ir.core import FALSE, TRUE, Block, Const, Label, Op, Position, Value
 from liftgpu.ir.kernel import TRAP, Array
-from liftgpu.ir.model import FALSE, TRUE, Block, Const, Label, Op, Position, Value
 from liftgpu.ir.operators import PRIMITIVES, evaluate
 from liftgpu.ir.rewrite import splice
 from liftgpu.ir.types import Type

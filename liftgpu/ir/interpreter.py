@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.ir.core import Block, Const, Label, Op, Value
 from liftgpu.ir.kernel import Array, Kernel, Output
-from liftgpu.ir.model import Block, Const, Label, Op, Value
 from liftgpu.ir.operators import evaluate
 from liftgpu.ir.types import Scalar
 

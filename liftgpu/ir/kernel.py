@@ -33,7 +33,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
-from liftgpu.ir.model import LOOPS, Block, Const, Op, Value
+from liftgpu.ir.core import LOOPS, Block, Const, Op, Value
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
 FAULTS = frozenset({"check", "doubt", "poll", "fault", "claim"})

@@ -6,8 +6,8 @@ import enum
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from liftgpu.ir.core import Block, Const, Function, Label, Op, Value
 from liftgpu.ir.kernel import Array, Fold, Kernel, Last, Update
-from liftgpu.ir.model import Block, Const, Function, Label, Op, Value
 from liftgpu.ir.types import Type
 
 

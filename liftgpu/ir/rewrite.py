@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from liftgpu.ir.model import Block, Label, Op, Value
+from liftgpu.ir.core import Block, Label, Op, Value
 
 Rule = Callable[[Op], Iterable[Op]]
 

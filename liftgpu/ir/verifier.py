@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from liftgpu.ir.core import LOOPS, TERMINATORS, Block, Const, Function, Label, Op, Value
 from liftgpu.ir.kernel import WRITES, Kernel, array_of
-from liftgpu.ir.model import LOOPS, TERMINATORS, Block, Const, Function, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.printer import to_text
 from liftgpu.ir.types import Type

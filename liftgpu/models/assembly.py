@@ -10,11 +10,11 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from liftgpu.errors import LiftError
-from liftgpu.ir.model import Const, Op
+from liftgpu.ir.core import Const, Op
 from liftgpu.models.frames import Around, definition_of, function
-from liftgpu.models.literals import Reference, is_literal, spell
 from liftgpu.models.names import Names
 from liftgpu.models.nesting import nest
+from liftgpu.models.text.literals import Reference, is_literal, spell
 
 
 def assemble(

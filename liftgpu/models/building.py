@@ -7,13 +7,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from liftgpu.analysis.flow import Flow
+from liftgpu.analysis.cfg.flow import Flow
 from liftgpu.errors import LiftError
-from liftgpu.ir import model as ir
-from liftgpu.ir.whole import FORMS, MAX_DEPTH, Takes, flat, parameter_counts, successors, targets
-from liftgpu.models.describer import Describer
-from liftgpu.models.literals import Reference, is_literal
+from liftgpu.ir import core as ir
+from liftgpu.models.lifting.operations import (
+    FORMS,
+    MAX_DEPTH,
+    Takes,
+    flat,
+    parameter_counts,
+    successors,
+    targets,
+)
 from liftgpu.models.rules import form_problem, result_count
+from liftgpu.models.text.describer import Describer
+from liftgpu.models.text.literals import Reference, is_literal
 from liftgpu.models.views import Block, Body, Operation, Value
 
 Rule = Callable[[Operation, "Builder"], Any]

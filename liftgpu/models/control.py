@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from liftgpu.analysis.flow import Flow
-from liftgpu.ir.model import Label
-from liftgpu.ir.whole import FORMS, targets
+from liftgpu.analysis.cfg.flow import Flow
+from liftgpu.ir.core import Label
+from liftgpu.models.lifting.operations import FORMS, targets
 from liftgpu.models.views import Block, Body, Operation
 
 Place = Block | Operation

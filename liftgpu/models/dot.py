@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from liftgpu.models.control import Control
+from liftgpu.models.text.writer import Writer
 from liftgpu.models.views import Block, Body
-from liftgpu.models.writer import Writer
 
 _MAX_LABEL = 60
 

@@ -8,17 +8,17 @@ from collections.abc import Sequence, Set
 from functools import partial
 from typing import NamedTuple
 
-from liftgpu.ir.model import Block, Op
-from liftgpu.ir.whole import (
+from liftgpu.ir.core import Block, Op
+from liftgpu.models import gotos, support
+from liftgpu.models.comprehensions import comprehension
+from liftgpu.models.expressions import Tidier, call
+from liftgpu.models.lifting.operations import (
     FRAMES,
     ON_GLOBALS,
     Definition,
     own_operations,
     variables_in,
 )
-from liftgpu.models import gotos, support
-from liftgpu.models.comprehensions import comprehension
-from liftgpu.models.expressions import Tidier, call
 from liftgpu.models.names import Names
 from liftgpu.models.steps import Hole, assign, load, store
 from liftgpu.models.translation import Translator, at

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from liftgpu.ir.model import Label
+from liftgpu.ir.core import Label
 from liftgpu.models.steps import (
     Assign,
     Goto,

@@ -11,19 +11,19 @@ from typing import Any
 
 from liftgpu.decorator import ParallelFunction
 from liftgpu.errors import Declined, LiftError
-from liftgpu.ir import model as ir
-from liftgpu.ir.lowering import lower
-from liftgpu.ir.whole import Definition, globals_in
+from liftgpu.ir import core as ir
 from liftgpu.models.building import Rule, fresh_body, transformed_body
 from liftgpu.models.control import Control
-from liftgpu.models.describer import Describer, lift
 from liftgpu.models.dot import draw
-from liftgpu.models.reader import read
-from liftgpu.models.resolver import resolve
+from liftgpu.models.lifting.lowering import lower
+from liftgpu.models.lifting.operations import Definition, globals_in
 from liftgpu.models.rules import Broken, is_name, verify
-from liftgpu.models.table import Contents
+from liftgpu.models.text.describer import Describer, lift
+from liftgpu.models.text.reader import read
+from liftgpu.models.text.resolver import resolve
+from liftgpu.models.text.table import Contents
+from liftgpu.models.text.writer import write
 from liftgpu.models.views import Block, Body, Frozen, Operation, Value, Values
-from liftgpu.models.writer import write
 
 
 class _NoBytecode(LiftError, TypeError):

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Callable
 from typing import Any
 
-from liftgpu.ir.model import Op
-from liftgpu.ir.whole import Definition
-from liftgpu.models.literals import Reference
+from liftgpu.ir.core import Op
+from liftgpu.models.lifting.operations import Definition
 from liftgpu.models.steps import load
+from liftgpu.models.text.literals import Reference
 
 
 class Names:

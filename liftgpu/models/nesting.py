@@ -12,9 +12,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from liftgpu.analysis.flow import Flow
-from liftgpu.ir.model import Block, Label, Op, Value
-from liftgpu.ir.whole import blocks_of, successors
+from liftgpu.analysis.cfg.flow import Flow
+from liftgpu.ir.core import Block, Label, Op, Value
+from liftgpu.models.lifting.operations import blocks_of, successors
 
 
 def nest(body: Block, repeats: dict[Label, Label] | None = None) -> Block:

@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from liftgpu.analysis.flow import Flow
-from liftgpu.ir.model import Block, Const, Label, Op, Value
+from liftgpu.analysis.cfg.flow import Flow
+from liftgpu.ir.core import Block, Const, Label, Op, Value
 from liftgpu.ir.operators import IN_PLACE
-from liftgpu.ir.whole import (
+from liftgpu.models.lifting.operations import (
     FORMS,
     FRAMES,
     MAX_BLOCKS,
@@ -25,7 +25,7 @@ from liftgpu.ir.whole import (
     targets,
     variables_in,
 )
-from liftgpu.models.literals import Reference, is_literal
+from liftgpu.models.text.literals import Reference, is_literal
 
 
 class Broken(Exception):

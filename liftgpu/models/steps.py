@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from liftgpu.ir.model import Label
+from liftgpu.ir.core import Label
 
 _MAX_HEIGHT = 40  # of an expression, since compilers recurse
 _MAX_DISSOLVED = 24  # scopes in one block, each of which nests what follows it

@@ -7,9 +7,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from liftgpu.ir.model import Block, Const, Label, Op, Value
+from liftgpu.ir.core import Block, Const, Label, Op, Value
 from liftgpu.models.expressions import ARITHMETIC, constant, expression
-from liftgpu.models.literals import Reference
 from liftgpu.models.names import Names
 from liftgpu.models.steps import (
     Assign,
@@ -25,6 +24,7 @@ from liftgpu.models.steps import (
     load,
     store,
 )
+from liftgpu.models.text.literals import Reference
 
 N = TypeVar("N", bound=ast.AST)
 

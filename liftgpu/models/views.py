@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from liftgpu.ir import model as ir
-from liftgpu.ir.whole import blocks_of
-from liftgpu.models.literals import Reference
-from liftgpu.models.table import Contents
-from liftgpu.models.writer import Writer
+from liftgpu.ir import core as ir
+from liftgpu.models.lifting.operations import blocks_of
+from liftgpu.models.text.literals import Reference
+from liftgpu.models.text.table import Contents
+from liftgpu.models.text.writer import Writer
 
 
 class Frozen:

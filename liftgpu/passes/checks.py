@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from liftgpu.analysis.costs import is_within
-from liftgpu.analysis.ranges import Ranges
+from liftgpu.analysis.cost.costs import is_within
+from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.ir.core import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.kernel import Kernel, Poll
-from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.rewrite import rewrite, substitute
 
 # In additions.

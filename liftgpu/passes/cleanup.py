@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from liftgpu.analysis.liveness import is_pure, live_values
+from liftgpu.analysis.cfg.liveness import is_pure, live_values
+from liftgpu.ir.core import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.rewrite import rewrite, substitute
 
 

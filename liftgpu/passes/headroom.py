@@ -11,19 +11,19 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from liftgpu.analysis.costs import most_runs
-from liftgpu.analysis.entry import Entry
-from liftgpu.analysis.ranges import Ranges, analyse
-from liftgpu.analysis.updates import Step
+from liftgpu.analysis.cost.costs import most_runs
+from liftgpu.analysis.dependence.updates import Step
+from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.builder import Builder
+from liftgpu.ir.core import Op, Value
 from liftgpu.ir.kernel import Array, Kernel
-from liftgpu.ir.model import Op, Value
 from liftgpu.ir.rewrite import splice
-from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
-from liftgpu.passes.errstate import INVALID, OVER
-from liftgpu.passes.numpy_errors import largest
-from liftgpu.passes.scalars import Num, Scalars
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.specialise.core.headroom import check_between, check_half, may_signal
+from liftgpu.specialise.core.numpy_errors import largest
+from liftgpu.specialise.core.scalars import Scalars
 
 ORDER_MATTERS = Reason(
     "Whether one of its sums or products overflows may depend on the order of the terms.",
@@ -33,18 +33,6 @@ _MOST_TERMS = 1 << 64
 _FEW = 1 << 28  # terms, which leaves those of a float32 sum more room
 
 
-def check_start(s: Scalars, operator: str, kind: type, start: Num, term: Value) -> None:
-    """Check the value that a reduction starts from, where a term of this class joins it."""
-    if not _may_signal(kind, operator, s.builder.trapped):
-        return
-    first = s.operand(start, kind)
-    if operator != "mul":
-        for part in s.parts(first):
-            _check_half(s, part)
-    elif term.type.is_float:  # the host finds an overflow, but not infinity times zero
-        s.forbid(s.apply("or", s.apply("isinf", first), s.apply("isinf", term)))
-
-
 def bound_folds(kernel: Kernel, entry: Entry) -> Kernel:
     """Check the terms of each sum in a variable that may hold one of NumPy's numbers."""
     terms: defaultdict[str, list[Op]] = defaultdict(list)
@@ -52,7 +40,7 @@ def bound_folds(kernel: Kernel, entry: Entry) -> Kernel:
     for op in kernel.find("accumulate"):
         fold = op.attribute
         terms[fold.variable].append(op)
-        if _may_signal(fold.kind, fold.operator, kernel.trapped):
+        if may_signal(fold.kind, fold.operator, kernel.trapped):
             if fold.operator == "add":
                 types[fold.variable].add(NUMBERS[fold.kind].part)
             elif not fold.is_float:
@@ -90,7 +78,7 @@ def bound_updates(
                 raise Declined(ORDER_MATTERS)
             assert step.element
             s = Scalars(Builder(store.position))
-            _check_half(s, step.element)
+            check_half(s, step.element)
             _check_term(s, step.term, array.type, limit)
             replacements |= {trap: [] for trap in step.traps} | {store: [*s.builder.ops, store]}
     return replace(kernel, body=splice(kernel.body, replacements)) if replacements else kernel
@@ -113,12 +101,6 @@ def _bound_float_terms(
     return checked
 
 
-def _may_signal(kind: type, operator: str, trapped: Collection[str]) -> bool:
-    if kind in PYTHON_NUMBERS or operator not in ("add", "sub", "mul"):
-        return False
-    return OVER in trapped or (INVALID in trapped and NUMBERS[kind].part.is_float)
-
-
 def _term_limit(type: Type, kernel: Kernel, ranges: Ranges, ops: Collection[Op]) -> float:
     """Return how large the terms of these operations may be. Few limits are used, to share code."""
     if type.is_float:  # rounding can double the effect of a term
@@ -130,28 +112,11 @@ def _term_limit(type: Type, kernel: Kernel, ranges: Ranges, ops: Collection[Op])
     raise Declined(ORDER_MATTERS)
 
 
-def _check_half(s: Scalars, value: Value) -> None:
-    """An infinity or a NaN passes, since terms within their limit leave it as it is."""
-    type = value.type
-    if type.is_float:
-        large = s.apply("lt", largest(type) / 4, s.apply("fabs", value))
-        s.forbid(s.apply("and", large, s.apply("isfinite", value)))
-    elif type.is_integer:
-        _check_between(s, value, type.low // 2, type.high // 2)
-
-
 def _check_term(s: Scalars, term: Value, total: Type, limit: float) -> None:
     if term.type.is_float:
         s.forbid(s.apply("lt", limit, s.apply("fabs", term)))
     else:
-        _check_between(s, term, 0 if _is_unsigned(total) else -int(limit), int(limit))
-
-
-def _check_between(s: Scalars, value: Value, low: int, high: int) -> None:
-    if low > value.type.low:
-        s.require_quiet(s.apply("le", low, value))
-    if high < value.type.high:
-        s.require_quiet(s.apply("le", value, high))
+        check_between(s, term, 0 if _is_unsigned(total) else -int(limit), int(limit))
 
 
 def _is_unsigned(type: Type) -> bool:

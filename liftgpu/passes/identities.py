@@ -10,10 +10,10 @@ import math
 from collections.abc import Container, Iterable
 from dataclasses import replace
 
-from liftgpu.analysis.carried import Merges
+from liftgpu.analysis.recurrences.carried import Merges
 from liftgpu.ir.builder import Builder
+from liftgpu.ir.core import Const, Op, Value
 from liftgpu.ir.kernel import Array, Kernel, array_of
-from liftgpu.ir.model import Const, Op, Value
 from liftgpu.ir.rewrite import splice
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from liftgpu.analysis.entry import Entry
-from liftgpu.analysis.ranges import Ranges, analyse
+from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.ranges import Ranges, analyse
+from liftgpu.ir.core import Block, Op
 from liftgpu.ir.kernel import Kernel
-from liftgpu.ir.model import Block, Op
 from liftgpu.passes.cleanup import clean
 
 

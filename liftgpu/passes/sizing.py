@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from liftgpu.analysis.bounds import Bounds
-from liftgpu.analysis.entry import Entry
-from liftgpu.analysis.ranges import Ranges, analyse, by_array
-from liftgpu.analysis.symbolic import ONE, Poly, compile_function, maximum
+from liftgpu.analysis.ranges.bounds import Bounds
+from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.ranges import Ranges, analyse, by_array
+from liftgpu.analysis.ranges.symbolic import ONE, Poly, compile_function, maximum
 from liftgpu.ir.builder import Builder
+from liftgpu.ir.core import Op, Value, integer
 from liftgpu.ir.kernel import OPEN, Array, Kernel
-from liftgpu.ir.model import Op, Value, integer
 from liftgpu.ir.rewrite import rewrite
 from liftgpu.ir.types import Scalar
 from liftgpu.passes.cleanup import clean

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from liftgpu.errors import Declined
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.types import NUMBERS
-from liftgpu.passes.signature import Frame
 from liftgpu.regions import copying
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.program import SideExit
-from liftgpu.runtime.job import Job
-from liftgpu.runtime.mirror import Mirror
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.mirror import Mirror
+from liftgpu.specialise.core.signature import Frame
 
 _MOST_MADE = 32  # arrays, which are kept for as long as the region lasts
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from liftgpu.compiler.pipeline import LoopCompiler
 from liftgpu.frontend import versions
 from liftgpu.frontend.graph import Graph
 from liftgpu.options import Candidate, Options
-from liftgpu.pipeline import LoopCompiler
 
 
 def copy1(target: Any, source: Any) -> None:

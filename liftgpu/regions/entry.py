@@ -7,15 +7,17 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from liftgpu.codegen.plan import Plan
+from liftgpu.dispatch.ledger import Ledger, Run
+from liftgpu.dispatch.placement import Placement, meant
+from liftgpu.dispatch.sites import Site
+from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.ir.types import UNBOUND
-from liftgpu.ledger import Ledger, Run
-from liftgpu.passes.errstate import raising
-from liftgpu.passes.signature import Frame
-from liftgpu.placement import Placement, meant
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.kernels import Chooser, Kernels
 from liftgpu.regions.operations import Operations
@@ -24,20 +26,21 @@ from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import Fate, Region
 from liftgpu.regions.spread import Division, Spread
 from liftgpu.regions.survey import Survey
-from liftgpu.runtime.decision import AUTO, DASK, Decision, device_of
-from liftgpu.runtime.device import Device
-from liftgpu.runtime.ensemble import Target
-from liftgpu.runtime.job import Job
-from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.plan import Plan
-from liftgpu.runtime.profile import PYTHON
-from liftgpu.runtime.runner import Progress
-from liftgpu.runtime.safepoints import Preempted
-from liftgpu.runtime.split import Split
-from liftgpu.runtime.stopwatch import setup_seconds
-from liftgpu.runtime.workload import Repetition
-from liftgpu.sites import Site
-from liftgpu.strategy import Choice
+from liftgpu.runtime.cost.pricing import Target
+from liftgpu.runtime.cost.profile import PYTHON
+from liftgpu.runtime.cost.workload import Repetition
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.launch.safepoints import Preempted
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.multi.split import Split
+from liftgpu.runtime.placement.decision import AUTO, DASK, Decision, device_of
+from liftgpu.runtime.support.stopwatch import setup_seconds
+from liftgpu.specialise.core.errstate import raising
+from liftgpu.specialise.core.signature import Frame
+
+_programs: WeakKeyDictionary[Site, LoopProgram] = WeakKeyDictionary()
 
 
 class Outcome(enum.Enum):
@@ -253,6 +256,6 @@ def _work(job: Job) -> int:
 
 
 def _program(site: Site) -> LoopProgram:
-    if not site.program:
-        site.program = LoopProgram(site.compiler.outline())
-    return site.program
+    if site not in _programs:
+        _programs[site] = LoopProgram(site.compiler.outline())
+    return _programs[site]

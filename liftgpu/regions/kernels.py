@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from liftgpu.dispatch.sites import Site
+from liftgpu.dispatch.strategy import Choice, Premature, Strategy
 from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.items import Span
 from liftgpu.ir.kernel import Fold
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
-from liftgpu.passes.signature import Frame
 from liftgpu.regions.arrays import identity
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.spans import key_of
-from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.outputs import Refuted
-from liftgpu.runtime.runner import Progress
-from liftgpu.sites import Site
-from liftgpu.strategy import Choice, Premature, Strategy
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.launch.outputs import Refuted
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.specialise.core.signature import Frame
 
 _SHORT = 1 << 14  # additions: a loop in order that one thread of a GPU may run
 _UNCHECKED = 1 << 14  # iterations of inner loops between two waits

@@ -22,19 +22,19 @@ from typing import Any
 
 import numpy as np
 
+from liftgpu.compiler.pipeline import lifted_helper
 from liftgpu.errors import Declined
-from liftgpu.ir.model import LOOPS
+from liftgpu.ir.core import LOOPS
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import NUMBERS, UNBOUND
-from liftgpu.passes.calls import NOT_PLAIN
-from liftgpu.passes.functions import is_known
-from liftgpu.passes.packing.columns import By, Slot, content
-from liftgpu.passes.signature import Frame, global_namespaces, read_attribute, read_global
-from liftgpu.passes.workgroups import groups, items
-from liftgpu.pipeline import lifted_helper
+from liftgpu.packing.columns import By, Slot, content
 from liftgpu.regions.arrays import CREATORS, Arrays
 from liftgpu.regions.program import HelperProgram, Loops, SideExit
 from liftgpu.regions.spans import MAKERS, Spans
+from liftgpu.specialise.calls import NOT_PLAIN
+from liftgpu.specialise.core.functions import is_known
+from liftgpu.specialise.core.signature import Frame, global_namespaces, read_attribute, read_global
+from liftgpu.workgroups import groups, items
 
 _PLAIN = frozenset({*NUMBERS, str, type(None), range})
 _DESCRIPTIONS = frozenset({"shape", "size", "ndim", "dtype"})

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Protocol
 
+from liftgpu.ir.core import LOOPS, Block, Const, Function, Label, Op, Value
 from liftgpu.ir.items import Span
-from liftgpu.ir.model import LOOPS, Block, Const, Function, Label, Op, Value
 from liftgpu.ir.types import UNBOUND
 
 

@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.residence import Residence
 from liftgpu.regions.spread import Spread
-from liftgpu.runtime.batch import Batcher, Command, Tally
-from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.execute import execute
-from liftgpu.runtime.job import Job
-from liftgpu.runtime.journal import Journal
-from liftgpu.runtime.mirror import Mirror
-from liftgpu.runtime.pieces import effort, longest_work
-from liftgpu.runtime.runner import Progress
-from liftgpu.runtime.sharing import has_other_writers, owner_of
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Accelerator, Device
+from liftgpu.runtime.launch.batch import Batcher, Command, Tally
+from liftgpu.runtime.launch.execute import execute
+from liftgpu.runtime.launch.pieces import effort, longest_work
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.mirror import Mirror
+from liftgpu.runtime.memory.sharing import has_other_writers, owner_of
 
 _MOST_COMMANDS = 1 << 14  # in one batch, and to remember
 _HEAD_START = 32, 1 << 30  # commands, and their work, that a GPU gets while more are being queued

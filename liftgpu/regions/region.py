@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from liftgpu.errors import DeviceError
 from liftgpu.ir.types import UNBOUND
-from liftgpu.passes.signature import Frame, note_variables
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.kernels import Kernels
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Faulted, Queue, Unsafe
-from liftgpu.runtime.runner import Progress
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.specialise.core.signature import Frame, note_variables
 
 # Between checkpoints, once there is something to undo. The most that is ever run again.
 _ITERATIONS = 32

@@ -11,15 +11,15 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from liftgpu.analysis.mappings import find_alias, lender_of
+from liftgpu.analysis.dependence.mappings import find_alias, lender_of
 from liftgpu.regions.program import SideExit
-from liftgpu.runtime.device import Accelerator, Device
-from liftgpu.runtime.in_place import is_addressable
-from liftgpu.runtime.job import Job
-from liftgpu.runtime.journal import Journal
-from liftgpu.runtime.mirror import Mirror, Traffic
-from liftgpu.runtime.sharing import is_contested, owner_of
-from liftgpu.runtime.staging import Staging
+from liftgpu.runtime.devices.device import Accelerator, Device
+from liftgpu.runtime.memory.in_place import is_addressable
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.mirror import Mirror, Traffic
+from liftgpu.runtime.memory.sharing import is_contested, owner_of
+from liftgpu.runtime.memory.staging import Staging
 
 # A mirror takes room for the whole of the array that a view is cut from.
 _MOST_UNUSED = 64 << 20

@@ -12,20 +12,20 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from liftgpu.codegen.plan import Plan
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.residence import check_mirrorable, check_unshared
-from liftgpu.runtime import partition
-from liftgpu.runtime.ensemble import Ensemble, Session
-from liftgpu.runtime.intervals import Intervals
-from liftgpu.runtime.job import Job, Part
-from liftgpu.runtime.mirror import Mirror, Traffic
-from liftgpu.runtime.partition import Piece
-from liftgpu.runtime.plan import Plan
-from liftgpu.runtime.replicas import Replicated
-from liftgpu.runtime.runner import Outcome, Progress, Runner
-from liftgpu.runtime.sharing import is_contested, owner_of
-from liftgpu.runtime.split import Crew, Split
-from liftgpu.runtime.staging import Staging
+from liftgpu.runtime.launch import partition
+from liftgpu.runtime.launch.ensemble import Ensemble, Session
+from liftgpu.runtime.launch.partition import Piece
+from liftgpu.runtime.launch.runner import Outcome, Progress, Runner
+from liftgpu.runtime.memory.job import Job, Part
+from liftgpu.runtime.memory.mirror import Mirror, Traffic
+from liftgpu.runtime.memory.replicas import Replicated
+from liftgpu.runtime.memory.sharing import is_contested, owner_of
+from liftgpu.runtime.memory.staging import Staging
+from liftgpu.runtime.multi.split import Crew, Split
+from liftgpu.runtime.support.intervals import Intervals
 
 
 @dataclass

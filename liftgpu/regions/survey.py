@@ -7,13 +7,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from liftgpu.dispatch.sites import Site
 from liftgpu.ir.items import Span
 from liftgpu.regions.kernels import NOTHING_ASSIGNED, Chooser, bound_variables
 from liftgpu.regions.program import SideExit
-from liftgpu.runtime.job import Job
-from liftgpu.runtime.mirror import Mirror
-from liftgpu.runtime.sharing import owner_of
-from liftgpu.sites import Site
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.mirror import Mirror
+from liftgpu.runtime.memory.sharing import owner_of
 
 _SURVEYED = 64  # iterations of inner loops
 

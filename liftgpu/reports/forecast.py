@@ -11,12 +11,13 @@ from types import CodeType
 from typing import Any
 
 from liftgpu.codegen.dialects import DIALECTS
-from liftgpu.precedents import Course
-from liftgpu.runtime import pricing, profile, readiness, registry
-from liftgpu.runtime.decision import DASK, IN_ORDER, Way, device_of
-from liftgpu.runtime.pricing import Estimate
-from liftgpu.runtime.profile import PYTHON
-from liftgpu.runtime.workload import Workload
+from liftgpu.compiler.course import Course
+from liftgpu.runtime.cost import pricing, profile, readiness
+from liftgpu.runtime.cost.pricing import Estimate
+from liftgpu.runtime.cost.profile import PYTHON
+from liftgpu.runtime.cost.workload import Workload
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.placement.decision import DASK, IN_ORDER, Way, device_of
 
 _MOST_LINES = 60
 _BEYOND, _LEAST_END = 1 << 8, 1 << 27  # how far past the loop's own size the curves go

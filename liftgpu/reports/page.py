@@ -6,15 +6,13 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from liftgpu.reports import plots, summary
 from liftgpu.reports.markup import Markup, tag
+from liftgpu.reports.record import LoopRecord
 from liftgpu.reports.summary import Row
 from liftgpu.reports.units import format_seconds
-
-if TYPE_CHECKING:
-    from liftgpu.reports.report import LoopReport, Report
 
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -23,19 +21,20 @@ _HEAD = Markup(
 )
 
 
-def document(report: Report) -> str:
-    head = tag("head", _HEAD, tag("title", f"{report.function}: liftgpu report"))
-    body = tag("body", Markup(report._repr_html_()))
+def document(title: str, content: str) -> str:
+    head = tag("head", _HEAD, tag("title", f"{title}: liftgpu report"))
+    body = tag("body", Markup(content))
     return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
 
 
-def fragment(report: Report) -> Markup:
-    sections = [tag("section", _loop(loop)) for loop in report.loops]
-    return _titled(report.function, sections or [tag("p", "The call reached no marked loop.")])
+def fragment(function: str, loops: Sequence[LoopRecord]) -> Markup:
+    sections = [tag("section", _loop(loop)) for loop in loops]
+    return _titled(function, sections or [tag("p", "The call reached no marked loop.")])
 
 
-def of_script(name: str, functions: Sequence[Report], note: str) -> Markup:
-    loops = (_loop(loop, f" in {x.function}") for x in functions for loop in x.loops)
+def of_script(name: str, records: Iterable[tuple[str, LoopRecord]], note: str) -> Markup:
+    """Each record comes with the name of its function."""
+    loops = (_loop(loop, f" in {function}") for function, loop in records)
     return _titled(name, [*(tag("section", x) for x in loops), tag("p", note, class_="aside")])
 
 
@@ -46,7 +45,7 @@ def _titled(title: str, body: Sequence[Markup]) -> Markup:
     return tag("div", tag("style", style), tag("h1", title), body, class_=classes)
 
 
-def _loop(loop: LoopReport, where: str = "") -> Iterator[Markup]:
+def _loop(loop: LoopRecord, where: str = "") -> Iterator[Markup]:
     badge = tag("span", summary.verdict(loop), class_="parallel" if loop.parallel else "serial")
     yield tag("h2", "Loop ", tag("code", loop.variable), f"{where}, line {loop.line} ", badge)
     yield tag("p", _prose(loop.reason))
@@ -76,7 +75,7 @@ def _source(source: dict[str, Any]) -> Markup:
     return tag("pre", *([tag("span", f"{n:>4}  ", class_="aside"), f"{x}\n"] for n, x in numbered))
 
 
-def _facts(loop: LoopReport) -> Iterator[Markup]:
+def _facts(loop: LoopRecord) -> Iterator[Markup]:
     facts = {
         "Copy in": summary.arrays(loop.copy_in),
         "Copy out": summary.arrays(loop.copy_out),
@@ -88,7 +87,7 @@ def _facts(loop: LoopReport) -> Iterator[Markup]:
         yield from (tag("dt", name), tag("dd", fact)) if fact else ()
 
 
-def _figures(loop: LoopReport, rows: Sequence[Row]) -> Iterator[Markup]:
+def _figures(loop: LoopRecord, rows: Sequence[Row]) -> Iterator[Markup]:
     used = [part for part in rows[0].parts if any(row.parts.get(part) for row in rows[:-1])]
     legend = _legend((part, part) for part in used)
     note = tag("p", "Measured time is split only into host, copies and kernel.", class_="aside")

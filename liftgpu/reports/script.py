@@ -30,4 +30,5 @@ class ScriptReport(Report):
         return "\n".join([*(function.to_text(kernels) for function in self._functions), last])
 
     def _repr_html_(self) -> str:
-        return page.of_script(self.function, self._functions, self._note)
+        records = ((x.function, loop) for x in self._functions for loop in x.loops)
+        return page.of_script(self.function, records, self._note)

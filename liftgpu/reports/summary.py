@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from liftgpu.reports.record import LoopRecord
 from liftgpu.reports.units import format_bytes, format_count, format_seconds
-
-if TYPE_CHECKING:
-    from liftgpu.reports.report import LoopReport
 
 # As a measurement can tell them apart: the predicted parts that make up each.
 PARTS = {
@@ -32,16 +30,16 @@ class Row(NamedTuple):
     chosen: bool = False
 
 
-def verdict(loop: LoopReport) -> str:
+def verdict(loop: LoopRecord) -> str:
     return f"ran {'in parallel' if loop.parallel else 'in order'} on {loop.device}"
 
 
-def has_own_figures(loop: LoopReport) -> bool:
+def has_own_figures(loop: LoopRecord) -> bool:
     """Whether the model was asked about it, and not only about a loop around it."""
     return loop.kernel is not None
 
 
-def predicted(loop: LoopReport) -> list[Row]:
+def predicted(loop: LoopRecord) -> list[Row]:
     def row(name: str, found: dict[str, Any]) -> Row:
         note = _BASES.get(found["basis"], found["basis"])
         if found["assumed"]:
@@ -53,7 +51,7 @@ def predicted(loop: LoopReport) -> list[Row]:
     return [row(name, found) for name, found in loop.predictions.items()]
 
 
-def measured(loop: LoopReport) -> Row:
+def measured(loop: LoopRecord) -> Row:
     seconds = max(loop.measured_seconds - loop.setup_seconds, 0.0)
     copies = loop.seconds_to_device + loop.seconds_from_device
     kernel = loop.kernel_seconds if loop.launches else seconds
@@ -72,12 +70,12 @@ def arrays(sizes: dict[str, int]) -> str:
     return ", ".join(f"{name} ({format_bytes(size)})" for name, size in sizes.items()) or "nothing"
 
 
-def activity(loop: LoopReport) -> str:
+def activity(loop: LoopRecord) -> str:
     sent, returned = format_bytes(loop.bytes_to_device), format_bytes(loop.bytes_from_device)
     return f"launches {loop.launches}, replays {loop.replays}, {sent} in, {returned} out"
 
 
-def shares(loop: LoopReport) -> list[str]:
+def shares(loop: LoopRecord) -> list[str]:
     """A line for each device or worker, if it ran on several."""
     whole = max(sum(share["iterations"] for share in loop.shares.values()), 1)
     return [
@@ -89,7 +87,7 @@ def shares(loop: LoopReport) -> list[str]:
     ]
 
 
-def break_even(loop: LoopReport) -> str:
+def break_even(loop: LoopRecord) -> str:
     if not (scaling := loop.scaling) or not scaling["break_even"]:
         return ""
     pays = [f"{format_count(n)} on {name}" for name, n in scaling["break_even"].items() if n]

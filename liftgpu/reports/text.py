@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from liftgpu.reports import summary
+from liftgpu.reports.record import LoopRecord
 from liftgpu.reports.units import format_seconds, table
 
-if TYPE_CHECKING:
-    from liftgpu.reports.report import LoopReport, Report
 
-
-def report(whole: Report, kernels: bool) -> str:
-    function = summary.printable(whole.function)
-    if not whole.loops:
+def report(name: str, loops: Sequence[LoopRecord], kernels: bool) -> str:
+    function = summary.printable(name)
+    if not loops:
         return f"{function}: the call reached no marked loop."
-    return "\n".join(f"{function}: {loop(entry, kernels)}" for entry in whole.loops)
+    return "\n".join(f"{function}: {loop(entry, kernels)}" for entry in loops)
 
 
-def loop(entry: LoopReport, kernel: bool = False) -> str:
+def loop(entry: LoopRecord, kernel: bool = False) -> str:
     lines = [f"loop `{entry.variable}` (line {entry.line}) {summary.verdict(entry)}.", entry.reason]
     if source := entry.source if summary.has_own_figures(entry) or not entry.launches else None:
         numbered = enumerate(
@@ -41,7 +39,7 @@ def loop(entry: LoopReport, kernel: bool = False) -> str:
     return summary.printable("\n  ".join(lines))
 
 
-def _times(entry: LoopReport) -> list[str]:
+def _times(entry: LoopRecord) -> list[str]:
     rows = [["predicted", "total", *summary.PARTS, ""]]
     for row in (*summary.predicted(entry), summary.measured(entry)):
         parts = (format_seconds(x) if x else "" for x in summary.grouped(row).values())

@@ -13,7 +13,7 @@ from time import perf_counter, process_time, sleep
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from liftgpu.runtime.other_threads import innermost_frames
+from liftgpu.runtime.support.other_threads import innermost_frames
 
 _SECONDS, _SECONDS_WHEN_IDLE = 0.005, 0.02
 _YOUTH = 1.0  # seconds of the processor's, after which samples are half as frequent

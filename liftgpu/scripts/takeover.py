@@ -11,10 +11,11 @@ from collections import defaultdict
 from types import FrameType
 from typing import Protocol
 
+from liftgpu.calibration.on_demand import calibrate
+from liftgpu.dispatch.ledger import Ledger
+from liftgpu.entry.guarded import detect
 from liftgpu.frontend.splice import Places, places
 from liftgpu.frontend.versions.common import Version
-from liftgpu.guarded import detect
-from liftgpu.ledger import Ledger
 from liftgpu.reports.report import Report
 from liftgpu.scripts.frames import Stack
 from liftgpu.scripts.outline import Outline
@@ -57,7 +58,7 @@ class Takeover:
         self._owner = owner
         self._globals = frame.f_globals
         self._is_eager = device != "auto"
-        graph, terms = detect(self.code, frame.f_globals, version, device)
+        graph, terms = detect(self.code, frame.f_globals, version, device, calibrate)
         self._ledger = Ledger(terms.sites)
         self._loops: list[_Loop] = []  # outer ones first
         self._tests: dict[int, _Loop] = {}

@@ -8,12 +8,12 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, cast
 
-from liftgpu.call import Call, Terms
-from liftgpu.hooks import Hook, current
-from liftgpu.ledger import Ledger
-from liftgpu.precedents import Stay
-from liftgpu.reruns import Rerun
-from liftgpu.runtime.profile import PYTHON
+from liftgpu.dispatch.ledger import Ledger
+from liftgpu.dispatch.precedents import Stay
+from liftgpu.dispatch.reruns import Rerun
+from liftgpu.entry.call import Call, Terms
+from liftgpu.entry.hooks import Hook, current
+from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.scripts import frames
 
 _LEAST_GAIN = 100e-6  # seconds in CPython; a shorter entry does not repay its traps

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
-from liftgpu.decorator import check_plain, version_for
 from liftgpu.errors import Declined, LiftWarning
+from liftgpu.frontend.admission import check_plain, version_for
 from liftgpu.options import debugging
-from liftgpu.runtime.other_threads import uncollected
+from liftgpu.runtime.support.other_threads import uncollected
 from liftgpu.scripts.imports import own_imports
 from liftgpu.scripts.outline import Outline
 from liftgpu.scripts.scout import Scout
@@ -101,7 +101,7 @@ class Unit:
         return self._takeover is not None
 
     def _look(self, frame: FrameType, offset: int) -> None:
-        price = _ANALYSING if "liftgpu.guarded" in sys.modules else _LOADING
+        price = _ANALYSING if "liftgpu.entry.guarded" in sys.modules else _LOADING
         if self._scout.promise(frame, offset) < price:
             return
         self._take_over(frame)
@@ -115,7 +115,7 @@ class Unit:
         check_plain(self.code)
         if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
             raise Declined("It is in the body of a class.", "Move the loop to a function.")
-        from liftgpu.runtime.signals import Signals
+        from liftgpu.runtime.support.signals import Signals
 
         # A handler that raised would leave NumPy half imported, and an import makes no garbage.
         with Signals(), uncollected():
@@ -135,7 +135,7 @@ class Unit:
         except Declined as declined:
             self._refusal = str(declined)
         except Exception as error:
-            from liftgpu.runtime.signals import pass_on_if_signalled
+            from liftgpu.runtime.support.signals import pass_on_if_signalled
 
             pass_on_if_signalled(error)
             if debugging():

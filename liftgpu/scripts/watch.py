@@ -71,7 +71,7 @@ class Watcher:
         try:
             versions.check_known()
             if watch.is_eager and settings.device != "dask":  # whose client the script will start
-                from liftgpu.runtime import places
+                from liftgpu.runtime.placement import places
 
                 places.find(settings.device)
             if not self._sampler:
@@ -103,7 +103,7 @@ class Watcher:
 
     def _read(self, watch: Watch, code: CodeType) -> Unit | None:
         watch.codes[id(code)] = code, 0.0  # which keeps the id its own
-        is_spliced = any(type(x).__module__ == "liftgpu.hooks" for x in code.co_consts)
+        is_spliced = any(type(x).__module__ == "liftgpu.entry.hooks" for x in code.co_consts)
         is_ours = has_loops(code) and not is_spliced
         try:
             unit = Unit(code, watch.settings.device, self._traps) if is_ours else None

@@ -9,25 +9,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import partition, pricing
 from liftgpu.runtime.cluster import is_on_a_worker
-from liftgpu.runtime.decision import DASK
-from liftgpu.runtime.ensemble import Priced, Session
-from liftgpu.runtime.pieces import MOST_ITERATIONS
-from liftgpu.runtime.pricing import Estimate
-from liftgpu.runtime.profile import Profile
-from liftgpu.runtime.signals import pass_on_if_signalled
-from liftgpu.runtime.stopwatch import Setup
+from liftgpu.runtime.cluster.errors import reported
+from liftgpu.runtime.cluster.pieces import longest_run, piece_count
+from liftgpu.runtime.cost import pricing
+from liftgpu.runtime.cost.pricing import Estimate, Priced
+from liftgpu.runtime.cost.profile import Profile
+from liftgpu.runtime.launch.ensemble import Session
+from liftgpu.runtime.placement.decision import DASK
+from liftgpu.runtime.support.stopwatch import Setup
 
 if TYPE_CHECKING:
-    from liftgpu.runtime.job import Job
-    from liftgpu.runtime.plan import Plan
-    from liftgpu.runtime.runner import Progress
-    from liftgpu.runtime.workload import Workload
+    from liftgpu.codegen.plan import Plan
+    from liftgpu.runtime.cost.workload import Workload
+    from liftgpu.runtime.launch.runner import Progress
+    from liftgpu.runtime.memory.job import Job
 
-_RUN_BYTES = 1 << 30  # which the scheduler holds until the run ends
-_PIECE_WORK = 1 << 26  # additions, which repay a task
-_EVENING = 4  # pieces for each thread, so that a slow one holds the others up less
 _REMEDY = "Start a client, as in `from dask.distributed import Client; client = Client()`."
 
 _profiles: weakref.WeakKeyDictionary[Any, tuple[Profile, Profile]] = weakref.WeakKeyDictionary()
@@ -56,18 +53,6 @@ def current() -> Any:
     return client
 
 
-@contextlib.contextmanager
-def reported() -> Iterator[None]:
-    """Dask passes on whatever a worker, a connection or unpickling raises."""
-    try:
-        yield
-    except Exception as error:
-        pass_on_if_signalled(error)
-        advice = " Every worker needs the same liftgpu." * isinstance(error, ImportError)
-        what = f"{type(error).__name__}: {error}".rstrip(".: ")
-        raise DeviceError(f"Dask reported: {what}.{advice}") from error
-
-
 def _measured(client: Any) -> tuple[Profile, Profile]:
     from liftgpu.runtime.cluster import network
 
@@ -75,24 +60,6 @@ def _measured(client: Any) -> tuple[Profile, Profile]:
         with Setup(), reported():
             _profiles[client] = network.measure(client)
     return _profiles[client]
-
-
-def piece_count(plan: Plan, count: int, work: int, threads: int) -> int:
-    """Each thread gets one. If all write their own rows, long ones are cut further.
-
-    Those of a search are not, since a worker may start a later piece ahead of the one with the hit.
-    """
-    if partition.obstacle(plan):
-        return 1
-    uncut = plan.updates or plan.scratch or not plan.has_effects
-    rounds = 1 if uncut else min(work // (_PIECE_WORK * threads), _EVENING)
-    return min(threads * max(rounds, 1), count)
-
-
-def most_pieces(job: Job, first: int) -> int:
-    """Where every iteration may write all over a large array, each piece returns all of it."""
-    each = sum(part.size(part.written) for part in job.parts(first, 1))
-    return max(_RUN_BYTES // max(each, 1), 2)
 
 
 class Cluster(Priced):
@@ -132,10 +99,7 @@ class Cluster(Priced):
         return 0.0  # what the workers have compiled is not known here
 
     def longest_piece(self, job: Job) -> int:
-        one, whole = (sum(x.size(x.touched) for x in job.parts(0, n)) for n in (1, job.count))
-        if job.indivisible or whole - one <= _RUN_BYTES:
-            return MOST_ITERATIONS
-        return min(max(job.count * _RUN_BYTES // (whole - one), 1), MOST_ITERATIONS)
+        return longest_run(job)
 
     @contextlib.contextmanager
     def session(self, job: Job, progress: Progress) -> Iterator[Session]:

@@ -14,23 +14,25 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.codegen.plan import Plan
 from liftgpu.errors import DeviceError
-from liftgpu.runtime import partition
-from liftgpu.runtime.cluster.client import most_pieces, piece_count, reported
+from liftgpu.runtime.cluster.errors import reported
+from liftgpu.runtime.cluster.pieces import most_pieces, piece_count
 from liftgpu.runtime.cluster.tasks import Stranded, Task, Tasks
 from liftgpu.runtime.cluster.worker import Order, Parcel, Receipt, Rows
-from liftgpu.runtime.copies import distinct
-from liftgpu.runtime.ensemble import joined, searched
-from liftgpu.runtime.job import Job, Part
-from liftgpu.runtime.merging import Merger
-from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.outputs import Refuted
-from liftgpu.runtime.partition import Piece
-from liftgpu.runtime.plan import Plan
-from liftgpu.runtime.runner import Outcome, Progress
-from liftgpu.runtime.sharing import has_other_writers, store
-from liftgpu.runtime.stopwatch import Setup, setup_seconds
-from liftgpu.runtime.workload import Workload
+from liftgpu.runtime.cost.workload import Workload
+from liftgpu.runtime.launch import partition
+from liftgpu.runtime.launch.ensemble import joined, searched
+from liftgpu.runtime.launch.outputs import Refuted
+from liftgpu.runtime.launch.partition import Piece
+from liftgpu.runtime.launch.runner import Outcome, Progress
+from liftgpu.runtime.memory.copies import distinct
+from liftgpu.runtime.memory.job import Job, Part
+from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.sharing import has_other_writers
+from liftgpu.runtime.memory.stores import store
+from liftgpu.runtime.multi.merging import Merger
+from liftgpu.runtime.support.stopwatch import Setup, setup_seconds
 
 _WORTH_KEEPING = 1 << 16  # bytes that one piece alone reads, for the next step of a time loop
 

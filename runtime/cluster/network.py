@@ -13,13 +13,13 @@ from typing import Any
 import dask
 import numpy as np
 
-from liftgpu.runtime import profile
 from liftgpu.runtime.cluster import worker
 from liftgpu.runtime.cluster.worker import Parcel
-from liftgpu.runtime.decision import DASK
-from liftgpu.runtime.parameters import Curve
-from liftgpu.runtime.profile import BRIEF, Profile
-from liftgpu.runtime.signals import pass_on_if_signalled
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost.parameters import Curve
+from liftgpu.runtime.cost.profile import BRIEF, Profile
+from liftgpu.runtime.placement.decision import DASK
+from liftgpu.runtime.support.signals import pass_on_if_signalled
 
 _PATIENCE = 120  # seconds, in which a cluster that adapts can start its first worker
 _TASKS, _BYTES, _ROUNDS = 8, 4 << 20, 2

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.cluster import worker
-from liftgpu.runtime.cluster.client import reported
+from liftgpu.runtime.cluster.errors import reported
 from liftgpu.runtime.cluster.network import large_tasks
 from liftgpu.runtime.cluster.worker import Parcel, Receipt
-from liftgpu.runtime.memory import NO_FAULT
-from liftgpu.runtime.mirror import Traffic
-from liftgpu.runtime.safepoints import Safepoints
+from liftgpu.runtime.launch.safepoints import Safepoints
+from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.workspace import NO_FAULT
 
 _FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
 _BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later pieces needless

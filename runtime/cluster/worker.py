@@ -19,20 +19,21 @@ import numpy as np
 from distributed import Reschedule, get_worker
 from numpy.typing import NDArray
 
+from liftgpu.codegen.plan import Plan
 from liftgpu.errors import DeviceError
 from liftgpu.ir.types import Scalar
-from liftgpu.runtime import profile, registry
-from liftgpu.runtime.cpu import Cpu
-from liftgpu.runtime.decision import AUTO, DASK, IN_ORDER, Decision
-from liftgpu.runtime.device import Device
-from liftgpu.runtime.execute import workspace
-from liftgpu.runtime.job import Extent, Job, Part, usage_of
-from liftgpu.runtime.model import ONE_THREAD, Forecaster
-from liftgpu.runtime.outputs import Refuted
-from liftgpu.runtime.plan import Plan
-from liftgpu.runtime.runner import Progress, Runner
-from liftgpu.runtime.safepoints import Safepoints
-from liftgpu.runtime.workload import Workload, size_class
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost.workload import Workload, size_class
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.launch.execute import workspace
+from liftgpu.runtime.launch.outputs import Refuted
+from liftgpu.runtime.launch.runner import Progress, Runner
+from liftgpu.runtime.launch.safepoints import Safepoints
+from liftgpu.runtime.memory.job import Extent, Job, Part, usage_of
+from liftgpu.runtime.placement.decision import AUTO, DASK, IN_ORDER, Decision
+from liftgpu.runtime.placement.model import ONE_THREAD, Forecaster
 
 _MOST_PLANS = 64
 

@@ -1,0 +1,1 @@
+"""Control flow: dominators, loops, liveness, and loops that wait for a flag."""

@@ -1,0 +1,1 @@
+"""Counts of a kernel's work, for schedules and for the overhead model."""

@@ -1,0 +1,101 @@
+"""How much work a kernel does, as a function of the values on entry."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+
+from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, floor_divide, maximum
+from liftgpu.ir.core import LOOPS, Block, Label, Op
+from liftgpu.ir.operators import PRIMITIVES
+
+# A loop that may have more iterations than this may as well never end.
+_ENDLESS = 1 << 30
+# The guess for such a loop, and the share of its bound that a loop with an exit is taken to run.
+_GUESS = 32
+_EARLY = 4
+_OTHER_COSTS = {"scope": 0, "update": 8, "scan": 8, "claim": 24}
+
+
+def native_work(block: Block, ranges: Ranges) -> Poly:
+    """What is to be expected, in additions."""
+    return _work(block, _native, lambda loop: expected_trips(loop, ranges))
+
+
+def python_work(block: Block, ranges: Ranges) -> Poly:
+    """What is to be expected, in CPython's arithmetic operations on numbers."""
+    return _work(block, _python, lambda loop: expected_trips(loop, ranges))
+
+
+def descent(block: Block, ranges: Ranges, parallel: Container[Label]) -> list[Poly]:
+    """If CPython ran the block and offloaded the outermost of the parallel loops in it.
+
+    How many times it would offload, its own work, the native work, and the most items at a time.
+    """
+    entries, python, native, items = ZERO, Poly.of(sum(map(_python, block.ops))), ZERO, ONE
+    for op in block.ops:
+        trips = expected_trips(op, ranges) if op.kind in LOOPS else ONE
+        for body in op.bodies:
+            inner = descent(body, ranges, parallel)
+            if op.attribute in parallel:
+                inner = [ONE, ZERO, native_work(body, ranges) * trips, inner[3] * trips]
+            else:
+                inner[:3] = (count * trips for count in inner[:3])
+            entries, python, native = entries + inner[0], python + inner[1], native + inner[2]
+            items = maximum(items, inner[3])
+    return [entries, python, native, items]
+
+
+def is_within(
+    block: Block, ranges: Ranges, work: int, sharing: Mapping[Label, int] | None = None
+) -> bool:
+    """Whether it never takes more than this many additions, of a thread that shares some loops."""
+
+    def trips(loop: Op) -> Poly:
+        threads = (sharing or {}).get(loop.attribute, 1)
+        return floor_divide(ranges.loops[loop.attribute].trips + (threads - 1), Poly.of(threads))
+
+    return ranges.entry.holds(-_work(block, _native, trips) + work)
+
+
+def most_runs(block: Block, ranges: Ranges, ops: Container[Op]) -> Poly:
+    """Bound the number of times that these operations run, all together."""
+    return _work(block, lambda op: op in ops, lambda loop: ranges.loops[loop.attribute].trips)
+
+
+def is_bounded(loop: Op, ranges: Ranges) -> bool:
+    return ranges.entry.holds(-ranges.loops[loop.attribute].trips + _ENDLESS)
+
+
+def is_predictable(loop: Op, ranges: Ranges) -> bool:
+    """Whether the values on entry fix how often it runs."""
+    counted = ranges.loops[loop.attribute].counter is not None
+    return counted and is_bounded(loop, ranges) and not loop.has_exit
+
+
+def _native(op: Op) -> int:
+    return PRIMITIVES[op.kind].cost if op.kind in PRIMITIVES else _OTHER_COSTS.get(op.kind, 1)
+
+
+def _python(op: Op) -> int:
+    if op.kind in ("load", "store"):
+        return 2 + len(op.attribute.shape)
+    if op.kind in PRIMITIVES and op.kind not in ("convert", "wrap") and "can_" not in op.kind:
+        return 2 if PRIMITIVES[op.kind].approximate else 1
+    return int(op.kind in ("jump", "accumulate"))
+
+
+def _work(block: Block, weight: Callable[[Op], int], trips: Callable[[Op], Poly]) -> Poly:
+    total = Poly.of(sum(map(weight, block.ops)))
+    for op in block.ops:
+        if op.bodies:
+            inner = maximum(*(_work(body, weight, trips) for body in op.bodies))
+            total += inner * (trips(op) if op.kind in LOOPS else ONE)
+    return total
+
+
+def expected_trips(loop: Op, ranges: Ranges) -> Poly:
+    if not is_bounded(loop, ranges):
+        return Poly.of(_GUESS)
+    trips = ranges.loops[loop.attribute].trips
+    return floor_divide(trips, Poly.of(_EARLY)) + 1 if loop.has_exit else trips

@@ -1,0 +1,1 @@
+"""Dependence analysis: whether iterations touch separate memory, and the remedy where not."""

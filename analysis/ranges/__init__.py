@@ -1,0 +1,1 @@
+"""Range analysis: an affine form and bounds for every integer, and their preconditions."""

@@ -1,0 +1,173 @@
+"""A loop that is ready to run, with functions from its arguments to its sizes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from liftgpu.analysis.cfg.waiting import may_wait
+from liftgpu.analysis.cost.costs import is_bounded, is_predictable, python_work
+from liftgpu.analysis.cost.mix import Mix, mixes
+from liftgpu.analysis.cost.sampling import Sampler
+from liftgpu.analysis.dependence.footprints import FIRST, LAST, Footprint, footprints
+from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.analysis.ranges.symbolic import Poly, compile_function
+from liftgpu.codegen.dialects import C, Dialect
+from liftgpu.codegen.emit import emit, vector_math
+from liftgpu.codegen.interface import Interface, Needs
+from liftgpu.codegen.schedule import Stage
+from liftgpu.codegen.tiles.tile import Tiling
+from liftgpu.ir.core import LOOPS
+from liftgpu.ir.kernel import Fold, Kernel, array_of
+from liftgpu.ir.operators import PRIMITIVES
+from liftgpu.ir.types import Scalar
+
+_TileWork = tuple[list[Mapping[str, float]], Callable[..., tuple[Any, ...]]]
+
+
+class Plan:
+    """A run of iterations goes through each of the stages in turn."""
+
+    def __init__(self, whole: Kernel, stages: Sequence[Stage], ranges: Ranges, floats: str) -> None:
+        """`whole` is the kernel that was analysed, and of which the stages were made."""
+        self._whole = whole
+        self._ranges = ranges
+        self.stages = stages
+        self.needs = [Needs.of(stage) for stage in stages]
+        self._forms: dict[Dialect, list[tuple[Stage, Needs]]] = {}
+        self.arrays = whole.arrays
+        self.floats = floats
+        self.interface = Interface.of(stages)
+        self.types = [whole.body.params[k].type for k in self.interface.scalars]
+        kernels = [x.kernel for stage in stages for x in (stage, stage.teamed) if x]
+        plain = [op for stage in stages for op in stage.kernel.find("update", "keep")]
+        self.updates = list(dict.fromkeys(op.attribute for op in plain if op.kind == "update"))
+        self.scratch = {op.attribute for op in plain if op.kind == "keep"}
+        self.parallel = any(stage.loops for stage in stages)
+        overflows = any(isinstance(x, Fold) and x.can_overflow for x in whole.outputs)
+        self.defers, self.refers = whole.defers, whole.refers
+        self.can_fault = overflows or self.defers or any(kernel.can_fault for kernel in kernels)
+        float_sums = (x.operator == "add" and x.array.type.is_float for x in self.updates)
+        self.has_traps = whole.has_traps or any(float_sums)  # `passes.headroom` bounds their terms
+        self.exits = bool(whole.find("fault"))  # by `break`, `return` or `raise`
+        self.polls = any(kernel.polls for kernel in kernels)
+        self.has_effects = bool(whole.outputs) or not all(x.local for x in whole.written)
+        # A run of such a loop starts from variables that the run before it has changed.
+        self.stateful = bool(whole.loop.carried or whole.find("scan"))
+        self.endless = whole.endless
+        inner = [op for op in whole.loop.body.walk() if op.kind in LOOPS]
+        self.predictable = all(is_predictable(loop, ranges) for loop in inner)
+        self.may_not_end = not all(is_bounded(loop, ranges) for loop in inner)
+        self.budget_factor = 1  # grows when items run out of steps
+        primitives = (PRIMITIVES.get(op.kind) for op in whole.body.walk())
+        # Only the C library that CPython calls gives CPython's last bits.
+        self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
+        self.needs_host = self.needs_library or not self.parallel
+        self.tuned = any(stage.tuned or stage.teamed for stage in stages)
+        by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
+        self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]
+        self._tile_work: dict[Tiling, _TileWork] = {}
+        self._sources: dict[Dialect, str] = {}
+
+        symbols = list(ranges.entry.symbols.values())
+        sizes = [python_work(whole.loop.body, ranges), ranges.loops[whole.loop.attribute].last + 1]
+        for stage in stages:
+            sizes += stage.work, *stage.trips[1:]
+        self.sizes = compile_function(symbols, sizes)
+        ends = [end for footprint in self.footprints for end in _ends(footprint, ranges)]
+        self.ends = compile_function([FIRST, LAST, *symbols], ends)
+
+    def on(self, dialect: Dialect) -> list[tuple[Stage, Needs]]:
+        if dialect not in self._forms:
+            forms = (stage.on(dialect) for stage in self.stages)
+            self._forms[dialect] = [(form, Needs.of(form)) for form in forms]
+        return self._forms[dialect]
+
+    @cached_property
+    def vector_math(self) -> dict[str, bool]:
+        """For each math function that `cpu` has in two versions, whether the vectors' pays."""
+        return {} if self.floats == "exact" else vector_math(self.stages, C)
+
+    @cached_property
+    def waits(self) -> bool:
+        """Whether one iteration may last until another thread or a handler sets a flag."""
+        return self.polls and may_wait(self._whole)
+
+    @cached_property
+    def reorders_floats(self) -> bool:
+        """Whether the places at which its iterations are cut into pieces show in the results."""
+        folds = (x.is_float for x in self._whole.outputs if isinstance(x, Fold))
+        scans = (op.results[0].type.is_float for op in self._whole.find("scan"))
+        return self.parallel and any((*folds, *scans))
+
+    @cached_property
+    def mixes(self) -> list[Mix]:
+        shared = (op for stage in self.stages for op in stage.kernel.find("update", "claim"))
+        teams = (x.teamed.team for x in self.stages if x.teamed and x.teamed.team)
+        lanes = [team.nests[0][-1].label for team in teams if team.nests]
+        across = next(iter(lanes + [x.loops[x.order[-1]] for x in self.stages if x.loops]), None)
+        return mixes(self._whole, self._ranges, across, set(filter(None, map(array_of, shared))))
+
+    @cached_property
+    def runs(self) -> Callable[..., tuple[Any, ...]]:
+        """From the scalars to the `runs` of each mix."""
+        symbols = list(self._ranges.entry.symbols.values())
+        return compile_function(symbols, [mix.runs for mix in self.mixes])
+
+    def tile_work(self, tiling: Tiling, scalars: Sequence[Scalar]) -> dict[str, float] | None:
+        """The operations in one iteration of the outermost loop, if all run in lockstep."""
+        if tiling not in self._tile_work:
+            self._tile_work[tiling] = self._count_tile_work(tiling)
+        counts, times = self._tile_work[tiling]
+        total = defaultdict[str, float](float)
+        for each, n in zip(counts, times(*scalars), strict=True):
+            for kind, count in each.items():
+                total[kind] += count * n
+        return total or None
+
+    def _count_tile_work(self, tiling: Tiling) -> _TileWork:
+        tiles = [stage.tiles.get(tiling) for stage in self.stages]
+        found = [
+            (work.counts, math.prod(stage.trips[1:], start=work.times))
+            for stage, tile in zip(self.stages, tiles, strict=True)
+            for work in (tile.work if tile and all(x and x.work for x in tiles) else ())
+        ]
+        symbols = list(self._ranges.entry.symbols.values())
+        return [counts for counts, _ in found], compile_function(symbols, [n for _, n in found])
+
+    @cached_property
+    def deciding(self) -> set[int]:
+        """The places of the scalars that say how much work there is."""
+        last = self._ranges.loops[self._whole.loop.attribute].last
+        used = last.symbols.union(*(mix.runs.symbols for mix in self.mixes))
+        return {k for k, symbol in enumerate(self._ranges.entry.symbols.values()) if symbol in used}
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return Sampler(self._whole, [mix.label for mix in self.mixes])
+
+    def in_whole_tiles(self, count: int, dialect: Dialect) -> int:
+        """A number of iterations, rounded up."""
+        shapes = (tile.extents if (tile := x.tile(dialect)) else x.block for x in self.stages)
+        rows = max(shape[0] if shape else 1 for shape in shapes)
+        return -(-count // rows) * rows
+
+    def source(self, dialect: Dialect) -> str:
+        if dialect not in self._sources:
+            self._sources[dialect] = emit([self.stages], dialect)
+        return self._sources[dialect]
+
+
+def _ends(footprint: Footprint, ranges: Ranges) -> list[Poly]:
+    """The array's shape and the step, and then both ends of each span that the footprint has."""
+    spans = [
+        footprint.touched,
+        *footprint.across,
+        footprint.written,
+        *(footprint.overwritten or ()),
+    ]
+    ends = (end for span in spans if span for end in (span.low, span.high))
+    return [*map(ranges.form, footprint.array.shape), footprint.step, *ends]

@@ -1,0 +1,268 @@
+"""From a typed kernel to a plan, under the entry conditions that the analyses gather on the way."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from liftgpu.analysis.cost.costs import descent, native_work
+from liftgpu.analysis.dependence.distribution import find_cuts, part
+from liftgpu.analysis.dependence.legality import Policy, Verdict, judge
+from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.ranges import Ranges, analyse
+from liftgpu.analysis.ranges.symbolic import Poly, compile_function
+from liftgpu.analysis.workgroups.threads import is_items
+from liftgpu.codegen.plan import Plan
+from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order
+from liftgpu.compiler import reasons
+from liftgpu.compiler.tuning import tune
+from liftgpu.compiler.verification import verified
+from liftgpu.compiler.workgroups import Roster, examine, for_threads
+from liftgpu.errors import Declined, Reason, Recurrence
+from liftgpu.ir.core import LOOPS, Label, Op
+from liftgpu.ir.kernel import Array, Kernel
+from liftgpu.ir.rewrite import exchange
+from liftgpu.options import Candidate
+from liftgpu.passes.checks import add_polls, remove_checks
+from liftgpu.passes.cleanup import clean
+from liftgpu.passes.headroom import bound_updates
+from liftgpu.passes.parallelise.forwarding import scan_stores
+from liftgpu.passes.parallelise.treatments import limit_sizes, treat
+from liftgpu.passes.workgroups.distribute import pin_shapes
+from liftgpu.passes.workgroups.endings import compute_endings
+from liftgpu.passes.workgroups.rounds import unroll_rounds
+
+MAX_LOCAL = 1 << 24  # elements of a list or an array that an iteration makes
+_USUAL_LOCAL = 1 << 12  # the same, where the data decide; CPython runs an iteration that needs more
+_MOST_COPIED = 1 << 14  # elements of an array that groups update in copies of their own
+_PARALLEL_SHARE = 0.75  # of the work, without which a loop is not worth distributing
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    plan: Plan
+    inner: Mapping[int, Reason | None]  # for each candidate within: why it must run in order
+    # From the scalars to `analysis.costs.descent` of one iteration, if an inner loop is parallel.
+    descent: Callable[..., tuple[Any, ...]] | None
+    refutations: Mapping[Array, Reason]  # what to say if claims conflict
+    reorders: bool  # it updates floats in an array in any order
+    unmarked: Sequence[Reason] = ()  # why loops over items run in order that no mark stands for
+    untiled: Reason | None = None  # why it does not get its `tile`
+
+
+class Planner:
+    """`recurrences` has the variables that each inner candidate would carry if it stood alone."""
+
+    def __init__(
+        self,
+        entry: Entry,
+        candidates: Mapping[int, Candidate],
+        recurrences: Mapping[int, set[str]],
+        floats: str,
+    ) -> None:
+        self._entry = entry
+        self._candidates = candidates
+        self._recurrences = recurrences
+        self._floats = floats
+        self._tile = next(filter(None, (x.options.tile for x in candidates.values())), ())
+
+    def parallel(self, kernel: Kernel) -> Variant:
+        if any(map(is_items, kernel.loop.body.walk())):
+            kernel = verified(pin_shapes(kernel, self._analyse(kernel)))
+            kernel = verified(compute_endings(unroll_rounds(kernel, self._analyse(kernel))))
+        ranges = self._analyse(kernel)
+        verdict = self._judge(kernel.loop, ranges)
+        if not verdict.conflict:
+            return self._variant(kernel, ranges, [(kernel.loop, verdict)])
+        if scanned := scan_stores(kernel, ranges, self._floats == "exact"):
+            others = self._analyse(scanned := verified(clean(scanned)))
+            if not (better := self._judge(scanned.loop, others)).conflict:
+                return self._variant(scanned, others, [(scanned.loop, better)])
+        if parts := self._distributed(kernel, ranges):
+            return self._variant(kernel, ranges, parts)
+        name = self._candidates[kernel.loop.attribute.site].variable
+        raise Declined(reasons.dependence(kernel, verdict.conflict, name))
+
+    def in_order(self, kernel: Kernel) -> Variant:
+        return self._variant(kernel, self._analyse(kernel), [(kernel.loop, None)])
+
+    def _analyse(self, kernel: Kernel) -> Ranges:
+        ranges, root = analyse(kernel, self._entry), kernel.loop
+        loop = ranges.loops[root.attribute]
+        if not (loop.counter and loop.last.fixed):
+            raise Declined("Its bound is read from an array.", "Read the bound before the loop.")
+        if any(op.kind == "check" and op not in ranges.needless for op in kernel.setup):
+            raise Declined("Its test raises, or its step does not lead towards its bound.")
+        return ranges
+
+    def _judge(self, loop: Op, ranges: Ranges, around: Op | None = None) -> Verdict:
+        return judge(loop, ranges, self._policy(loop), around.body if around else None)
+
+    def _policy(self, loop: Op) -> Policy:
+        candidate = self._candidates.get(loop.attribute.site)
+        trusting = bool(candidate and candidate.options.assume_independent)
+        return Policy(self._floats == "exact", trusting)
+
+    def _distributed(self, kernel: Kernel, ranges: Ranges) -> list[tuple[Op, Verdict | None]]:
+        """The parts of the loop, each with its verdict if it is parallel. Empty if it stays whole.
+
+        A mark asks that all of the loop run in parallel, and is refused if a part would not.
+        """
+        loop = kernel.loop
+        if kernel.find("scan") or not (cuts := find_cuts(loop, ranges)):
+            return []
+        parts: list[tuple[Op, Verdict]] = []
+        start = 0
+        for at, stop in itertools.pairwise([0, *cuts, len(loop.body.ops)]):
+            verdict = self._judge(alone := part(loop, at, stop), ranges)
+            if parts and bool(verdict.conflict) == bool(parts[-1][1].conflict):
+                both = self._judge(joined := part(loop, start, stop), ranges)
+                if verdict.conflict or both.is_plain:
+                    parts[-1] = joined, both
+                    continue
+            parts.append((alone, verdict))
+            start = at
+        works = [self._entry.value(native_work(op.body, ranges)) for op, _ in parts]
+        serial = sum(work for work, (_, x) in zip(works, parts, strict=True) if x.conflict)
+        allowed = 0 if self._candidates[loop.attribute.site].marked else 1 - _PARALLEL_SHARE
+        if serial > allowed * sum(works):
+            return []
+        return [(op, None if verdict.conflict else verdict) for op, verdict in parts]
+
+    def _variant(
+        self, kernel: Kernel, ranges: Ranges, parts: Sequence[tuple[Op, Verdict | None]]
+    ) -> Variant:
+        root = kernel.loop
+        loops = [op for op in root.body.walk() if self._is_candidate(op)]
+        kernels = [replace(kernel, body=exchange(kernel.body, root, loop)) for loop, _ in parts]
+        built = [
+            self._stage(x, ranges, verdict) for x, (_, verdict) in zip(kernels, parts, strict=True)
+        ]
+        stages, rosters = [stage for stage, _ in built], [roster for _, roster in built]
+        settled = {label: why for roster in rosters for label, why in roster.obstacles.items()}
+        findings = {
+            op: (settled[op.attribute], False)
+            if op.attribute in settled
+            else self._obstacle(kernel, ranges, op)
+            for op in loops
+        }
+        inner: dict[int, Reason | None] = {}
+        for op, (reason, _) in findings.items():  # of which several may be copies of one loop
+            inner[op.attribute.site] = inner.get(op.attribute.site) or reason
+        descending = None
+        if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
+            sizes = descent(root.body, ranges, parallel)
+            descending = compile_function(list(self._entry.symbols.values()), sizes)
+        verdicts = [verdict for _, verdict in parts if verdict] + [x.verdict for x in rosters]
+        name = self._candidates[root.attribute.site].variable
+        refutations = {
+            array: reasons.dependence(kernel, found, name, refuted=True)
+            for verdict in verdicts
+            for array, found in verdict.claimed.items()
+        }
+        reorders = any(array.type.is_float for verdict in verdicts for array in verdict.updated)
+        marked = {site for site, candidate in self._candidates.items() if candidate.marked}
+        unmarked = [why for label, why in settled.items() if why and label.site not in marked]
+        shapeless = self._tile and any(stage.loops and not stage.block for stage in stages)
+        untiled = reasons.untiled(self._tile) if shapeless else None
+        plan = Plan(kernel, stages, ranges, self._floats)
+        return Variant(plan, inner, descending, refutations, reorders, unmarked, untiled)
+
+    def _is_candidate(self, op: Op) -> bool:
+        return op.kind in LOOPS and op.attribute.site in self._candidates
+
+    def _obstacle(self, kernel: Kernel, ranges: Ranges, loop: Op) -> tuple[Reason | None, bool]:
+        """Why an inner loop is not known to be parallel, and whether it may be, as a kernel."""
+        site = loop.attribute.site
+        if names := self._recurrences[site].intersection(param.name for param in loop.carried):
+            return Recurrence(min(names)).reason, False
+        if loop.kind != "for" or loop.has_exit:
+            return reasons.ENDS_EARLY, False
+        verdict = self._judge(loop, ranges)
+        if not (found := verdict.conflict or next(iter(verdict.claimed.values()), None)):
+            return None, True
+        reason = reasons.dependence(kernel, found, self._candidates[site].variable)
+        return replace(
+            reason, certain=bool(verdict.conflict and found.distance)
+        ), not verdict.conflict
+
+    def _stage(
+        self, kernel: Kernel, ranges: Ranges, verdict: Verdict | None
+    ) -> tuple[Stage, Roster]:
+        if not verdict:
+            return self._treated(kernel, ranges, (), None)[0], Roster()
+        options = self._candidates[kernel.loop.attribute.site].options
+        nest = self._nest(kernel.loop, ranges, verdict, len(self._tile))
+        roster = examine(kernel, ranges, nest, verdict, self._policy)
+        claims = replace(roster.verdict, updated={})  # one thread needs no atomic operations
+        stage, treated = self._treated(kernel, ranges, nest, verdict | claims)
+        if roster.nests:
+            atomic = self._treated(kernel, ranges, nest, verdict | roster.verdict)
+            return replace(stage, teamed=for_threads(*atomic, roster.nests, self._entry)), roster
+        consecutive = kernel.find("scan") or kernel.multiplies_floats
+        if 0 < len(self._tile) <= len(nest) and not consecutive:
+            stage = replace(stage, block=(1,) * (len(nest) - len(self._tile)) + self._tile)
+        return tune(stage, treated, self._entry) if options.tuned else stage, roster
+
+    def _nest(self, root: Op, ranges: Ranges, verdict: Verdict, least: int) -> tuple[Label, ...]:
+        """With unmarked loops too, as far as it takes to have the `least` that are wanted."""
+        depth = itertools.count(2)
+
+        def collapses(loop: Op) -> bool:
+            label = loop.attribute
+            asked = self._is_candidate(loop) or label.joined or label.role
+            if not (next(depth) <= least or asked) or is_items(loop):
+                return False
+            own = self._judge(loop, ranges, around=root)
+            if own.conflict or own.claimed or not own.updated.keys() <= verdict.updated.keys():
+                return False
+            return own.scratch == verdict.scratch and all(own.scratch.values())
+
+        return collapse(root, ranges, collapses)
+
+    def _treated(
+        self, kernel: Kernel, ranges: Ranges, nest: tuple[Label, ...], verdict: Verdict | None
+    ) -> tuple[Stage, Kernel]:
+        """With the stage's kernel as it was before its loops were given polls."""
+        root = kernel.loop
+        order = (
+            tuple(range(len(nest)))
+            if kernel.multiplies_floats
+            else thread_order(root, nest, ranges)
+        )
+        sizes = {op.attribute: ranges.size(op.attribute) for op in kernel.find("allocate")}
+        unknown = {
+            op.attribute: Poly.of(_USUAL_LOCAL)
+            for op in kernel.find("allocate")
+            if not all(map(ranges.is_fixed, op.operands))
+            and not self._entry.holds(-sizes[op.attribute] + MAX_LOCAL)
+        }
+        kernel, sizes = limit_sizes(kernel, unknown, _USUAL_LOCAL), sizes | unknown
+        if verdict:
+            kernel = bound_updates(kernel, ranges, verdict.updated)
+            kernel, copies = treat(kernel, verdict, nest[-1])
+            sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
+        if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):
+            raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
+        for array in verdict.updated if verdict else ():
+            if not array.local and self._entry.holds(-ranges.size(array) + _MOST_COPIED):
+                sizes[array] = ranges.size(array)
+        kernel = verified(clean(remove_checks(kernel, ranges)))
+        stage = Stage(
+            add_polls(kernel, ranges, nest),
+            nest,
+            order,
+            {array: self._capacity(size) for array, size in sizes.items()},
+            kernel.multiplies_floats or has_long_rows(kernel, nest, order, ranges),
+            native_work(kernel.loop.body, ranges),
+            tuple(ranges.loops[label].last + 1 for label in nest),
+        )
+        return stage, kernel
+
+    def _capacity(self, size: Poly) -> int:
+        """A constant that is at least the size. Few are used, so that kernels can be shared."""
+        if size.constant is not None:
+            return max(size.constant, 1)
+        return next(1 << k for k in itertools.count(4, 2) if self._entry.holds(-size + (1 << k)))

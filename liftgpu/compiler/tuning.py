@@ -1,0 +1,197 @@
+"""The steps that make a large parallel job faster. None changes the order of an element's sums.
+
+    defer       checks on floats, and on subscripts from data, no longer end an iteration
+    simplify    tests that the entry settles go, short loops unroll, and common terms are shared
+    reorder     inner loops are interchanged and fused, and all that are independent collapse
+    select      short branches become selects
+    hoist       what a loop does not change leaves it, and elements that accumulate become variables
+    gather      a loop whose range is read from data gets a copy with no checks on its index
+    narrow      integers take 32 bits where their ranges allow
+    tile        items run in lockstep, by a kernel for the interior if that is simpler
+
+A small job is left as it is, since it would not repay the time that these take.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Concatenate, ParamSpec
+
+from liftgpu.analysis.dependence.legality import Policy, judge
+from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.ranges import Ranges, analyse
+from liftgpu.analysis.ranges.widths import narrow_values, small_counters
+from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order, trips
+from liftgpu.codegen.tiles.choice import choose_tiles
+from liftgpu.codegen.tiles.item import Item
+from liftgpu.compiler.verification import verified
+from liftgpu.ir.core import Label, Op, Value
+from liftgpu.ir.kernel import Kernel
+from liftgpu.passes.checks import add_polls, remove_checks
+from liftgpu.passes.cleanup import clean
+from liftgpu.passes.optimise.deferred_checks import defer_checks
+from liftgpu.passes.optimise.gathers import interleave, version_loops
+from liftgpu.passes.optimise.hoisting import hoist, promote
+from liftgpu.passes.optimise.indexing import join_index_checks
+from liftgpu.passes.optimise.nests import fuse, interchange
+from liftgpu.passes.optimise.remainders import shorten_remainders
+from liftgpu.passes.optimise.selects import convert_branches
+from liftgpu.passes.optimise.simplify import simplify
+
+LEAST_WORK = 1 << 22  # additions
+_MOST_OPERATIONS = 2000
+_ENOUGH_ITEMS = 1 << 13  # beyond which a short loop is better unrolled than collapsed
+_MARGINS = (1, 3, 8)
+_BROAD = 8  # times its margin, a loop has to be to have an interior
+
+_P = ParamSpec("_P")
+Nest = tuple[Label, ...]
+
+
+def tune(stage: Stage, kernel: Kernel, entry: Entry) -> Stage:
+    """`kernel` is the stage's, before its loops were given polls."""
+    if not entry.holds(stage.trips[0] * stage.work - LEAST_WORK):
+        return stage
+    if kernel.find("scan") or sum(1 for _ in kernel.body.walk()) > _MOST_OPERATIONS:
+        return stage
+    # What a claim, a copy of an array or a product of floats means depends on the nest as it is.
+    if kernel.find("claim", "keep", "allocate") or kernel.multiplies_floats:
+        return replace(stage, tuned=True, narrow=narrow_values(kernel, analyse(kernel, entry)))
+    if stage.block:
+        draft = _polished(Draft(kernel, entry), stage.loops)
+        kernel, _, narrow = draft.finished(stage.loops, polls=True)
+        return replace(stage, kernel=kernel, tuned=True, narrow=narrow)
+    items = itertools.accumulate(stage.trips[:-1], operator.mul)
+    needed = 1 + sum(not entry.holds(count - _ENOUGH_ITEMS) for count in items)
+    draft = Draft(defer_checks(kernel, entry), entry).then(simplify, stage.loops[:needed])
+    draft, nest = _reordered(draft, stage.loops)
+    return _scheduled(stage, _polished(draft, nest), nest)
+
+
+class Draft:
+    """A kernel, which is analysed when a step asks. With `margins`, for its interior alone."""
+
+    def __init__(
+        self, kernel: Kernel, entry: Entry, margins: Mapping[Label, int] | None = None
+    ) -> None:
+        self.kernel = verified(kernel)
+        self.entry = entry
+        self.margins = margins or {}
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return analyse(self.kernel, self.entry, self.margins)
+
+    def then(
+        self,
+        step: Callable[Concatenate[Kernel, Ranges, _P], Kernel],
+        *args: _P.args,
+        **kwargs: _P.kwargs,
+    ) -> Draft:
+        kernel = step(self.kernel, self.ranges, *args, **kwargs)
+        return self if _outline(kernel) == _outline(self.kernel) else self._of(kernel)
+
+    def _of(self, kernel: Kernel) -> Draft:
+        return Draft(kernel, self.entry, self.margins)
+
+    def finished(self, nest: Nest, polls: bool) -> tuple[Kernel, Ranges, frozenset[Value]]:
+        draft = self._of(clean(remove_checks(self.kernel, self.ranges)))
+        narrow = narrow_values(draft.kernel, ranges := draft.ranges)
+        kernel = verified(join_index_checks(shorten_remainders(draft.kernel, ranges)))
+        return add_polls(kernel, ranges, nest) if polls else kernel, ranges, narrow
+
+
+def _outline(kernel: Kernel) -> list[object]:
+    return [(op.kind, op.operands, op.results) for op in kernel.body.walk()]
+
+
+def _reordered(draft: Draft, nest: Nest) -> tuple[Draft, Nest]:
+    """An interchange is kept only if its loop collapses and tiles can undo its strides."""
+
+    def collapsed(draft: Draft) -> tuple[Draft, Nest]:
+        draft = draft.then(fuse)
+        root, ranges = draft.kernel.loop, draft.ranges
+
+        def is_parallel(loop: Op) -> bool:
+            proof = Policy(exact=True, trusting=False)
+            return loop.attribute in nest or judge(loop, ranges, proof, root.body).is_plain
+
+        return draft, collapse(root, ranges, is_parallel, ragged=not draft.kernel.find("record"))
+
+    plain = collapsed(draft)
+    if len(draft.kernel.find("for")) < 3 or draft.kernel.find("check", "fault"):
+        return plain
+    hoisted = draft.then(hoist, nest)
+    if (turned := hoisted.then(interchange, nest)) is hoisted:
+        return plain
+    return max(plain, collapsed(turned), key=lambda found: len(found[1]))
+
+
+def _polished(draft: Draft, nest: Nest) -> Draft:
+    draft = draft.then(simplify, nest)
+    if draft.kernel.find("scope"):
+        draft = draft.then(convert_branches).then(simplify, nest)
+    if len(draft.kernel.find("for")) > len(nest):
+        draft = draft.then(hoist, nest).then(promote, nest)
+        if (versioned := draft.then(version_loops)) is not draft:
+            draft = versioned.then(simplify, nest).then(interleave)
+    return draft
+
+
+def _scheduled(stage: Stage, draft: Draft, nest: Nest) -> Stage:
+    kernel, ranges, narrow = draft.finished(nest, polls=True)
+    counts = tuple(trips(op, ranges) for op in kernel.find("for") if op.attribute in nest)
+    ragged = not ranges.loops[nest[-1]].last.fixed
+    order = tuple(range(len(nest))) if ragged else thread_order(kernel.loop, nest, ranges)
+    stage = replace(
+        stage,
+        kernel=kernel,
+        loops=nest,
+        order=order,
+        by_rows=has_long_rows(kernel, nest, order, ranges),
+        trips=counts,
+        tuned=True,
+        ragged=ragged,
+        narrow=narrow,
+        counters=small_counters(draft.kernel, draft.ranges),
+    )
+    margins = (0,) * len(nest)
+    if not ragged and (interior := _interior(draft, stage)):
+        kernel, ranges, narrow = _polished(interior, nest).finished(nest, kernel.polls)
+        margins = tuple(interior.margins.get(label, 0) for label in nest)
+    if not (item := Item.of(kernel, nest, ragged, margins)):
+        return stage
+    if not (tiles := choose_tiles(item, ranges, nest, order, counts)):
+        return stage
+    return replace(stage, tiles=tiles, narrow=stage.narrow.union(narrow, item.numbers))
+
+
+def _interior(draft: Draft, stage: Stage) -> Draft | None:
+    """The kernel for items away from the ends, if it wraps, clamps or tests fewer subscripts."""
+
+    def irregular(kernel: Kernel) -> int:
+        tests = kernel.find("mod", "wrap", "lt", "le", "eq", "ne")
+        return sum(op.operands[0].type.is_integer for op in tests)
+
+    def within(margins: Mapping[Label, int]) -> Draft:
+        return Draft(draft.kernel, draft.entry, margins).then(simplify, stage.loops)
+
+    def broad(margin: int) -> dict[Label, int]:
+        loops = zip(stage.loops, stage.trips, strict=True)
+        return {label: margin for label, n in loops if draft.entry.holds(n - _BROAD * margin)}
+
+    if not (before := irregular(draft.kernel)):
+        return None
+    best = within(broad(_MARGINS[-1]) or broad(_MARGINS[0]))
+    if (least := irregular(best.kernel)) >= before:
+        return None
+    narrower = (within(broad(margin)) for margin in _MARGINS[:-1])
+    best = next((x for x in narrower if irregular(x.kernel) <= least), best)
+    for label in list(best.margins) if len(best.margins) > 1 else ():
+        other = within({x: margin for x, margin in best.margins.items() if x is not label})
+        best = other if irregular(other.kernel) <= least else best
+    return best

@@ -1,0 +1,168 @@
+"""What has been compiled for a loop, by signature of classes and then by entry conditions.
+
+A refusal is remembered too, so that a later entry gives up quickly.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from liftgpu.analysis.dependence.mappings import find_alias, lender_of
+from liftgpu.analysis.ranges.preconditions import Conditions, Entry
+from liftgpu.compiler.cargo import Shipper
+from liftgpu.compiler.planning import Variant
+from liftgpu.errors import Declined, Reason
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.types import Scalar
+from liftgpu.runtime.memory.job import Extent, Job
+from liftgpu.runtime.support.stopwatch import Setup
+from liftgpu.specialise.core.inputs import Inputs
+from liftgpu.specialise.core.signature import Arguments, Frame, Signature
+
+MAX_SPECIALISATIONS = 32
+MAX_VARIANTS = 16
+_REMEMBERED_ARGUMENTS = 256
+
+_Result = TypeVar("_Result")
+
+_compiling = threading.RLock()
+
+
+@dataclass
+class _Specialisation:
+    signature: Signature
+    kernel: Kernel | Reason
+    shipper: Shipper | None
+    variants: list[tuple[Conditions, Variant | Reason]] = field(default_factory=list)
+    by_scalars: dict[bytes, tuple[Variant, Extent] | Reason] = field(default_factory=dict)
+
+
+class Finding(NamedTuple):
+    """What comes of every entry that has this signature and meets these conditions."""
+
+    signature: Signature
+    conditions: Conditions | None
+    outcome: Variant | Reason
+
+
+class Variants:
+    def __init__(
+        self, specialise: Callable[[Inputs], Kernel], plan: Callable[[Kernel, Entry], Variant]
+    ) -> None:
+        self._specialise = specialise
+        self._plan = plan
+        self._specialisations: list[_Specialisation] = []
+
+    def job(self, frame: Frame) -> tuple[Job, Variant]:
+        for known in self._specialisations:
+            if arguments := known.signature.bind(frame):
+                break
+        else:
+            known, arguments = self._new_specialisation(frame)
+        kernel = accepted(known.kernel)
+        cargo = known.shipper.load(arguments) if known.shipper else None
+        key = marshal.dumps(arguments.scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
+        if not (found := known.by_scalars.get(key)):
+            if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
+                known.by_scalars.clear()
+            found = known.by_scalars[key] = self._measured(known, kernel, arguments)
+        variant, extent = accepted(found)
+        job = Job(extent, arguments.arrays, arguments.mirrors, cargo, frame.math)
+        _check_mappings(job)
+        return job, variant
+
+    def finding(self, frame: Frame) -> Finding | None:
+        """Of an entry for which `job` has been asked."""
+        for known in self._specialisations:
+            if arguments := known.signature.bind(frame):
+                if isinstance(known.kernel, Reason):
+                    return Finding(known.signature, None, known.kernel)
+                if known.shipper:
+                    known.shipper.load(arguments)
+                met = (pair for pair in known.variants if pair[0].match(arguments.scalars))
+                return next((Finding(known.signature, *pair) for pair in met), None)
+        return None
+
+    def _new_specialisation(self, frame: Frame) -> tuple[_Specialisation, Arguments]:
+        if len(self._specialisations) >= MAX_SPECIALISATIONS:
+            raise Declined(
+                f"It has been entered with over {MAX_SPECIALISATIONS} combinations of types."
+            )
+        inputs = Inputs(frame)
+        with Setup(), _compiling:
+            kernel = attempt(lambda: self._specialise(inputs))
+            signature = inputs.signature
+            shipper = None if isinstance(kernel, Reason) else Shipper(signature, kernel)
+            self._specialisations.append(known := _Specialisation(signature, kernel, shipper))
+        return known, inputs.finish()
+
+    def _measured(
+        self, known: _Specialisation, kernel: Kernel, arguments: Arguments
+    ) -> tuple[Variant, Extent] | Reason:
+        conditions, variant = self._variant(known, kernel, arguments.scalars)
+        if isinstance(variant, Reason):
+            return variant
+        return variant, Extent(variant.plan, arguments.scalars, conditions, arguments.places)
+
+    def _variant(
+        self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
+    ) -> tuple[Conditions, Variant | Reason]:
+        for conditions, variant in known.variants:
+            if conditions.match(scalars):
+                return conditions, variant
+        if len(known.variants) >= MAX_VARIANTS:
+            for conditions, variant in known.variants:
+                if isinstance(variant, Variant) and conditions.admit(scalars):
+                    return conditions, variant
+        entry = Entry(kernel.body.params, scalars)
+        with Setup(), _compiling:
+            variant = attempt(lambda: self._plan(kernel, entry))
+            found = entry.conditions(), variant
+            known.variants = [*known.variants[1 - MAX_VARIANTS :], found]
+        return found
+
+
+def _check_mappings(job: Job) -> None:
+    """Decline a job that writes a file which it also reaches at another address.
+
+    It cannot even run in order, since C compilers tell by addresses whether to vectorise.
+    """
+    parts = job.whole
+    if all(lender_of(part.host) is None for part in parts if part.is_written):
+        return
+    written, touched = [x.host[x.written] for x in parts], [x.host[x.touched] for x in parts]
+    if pair := find_alias(written, touched):
+        target, other = (parts[k].array.name for k in pair)
+        raise Declined(
+            f"It writes `{target}`, which may map the same file or shared memory as `{other}`.",
+            "To have it compiled, take both arrays from one mapping.",
+        )
+
+
+def attempt(step: Callable[[], _Result]) -> _Result | Reason:
+    try:
+        return step()
+    except Declined as declined:
+        return declined.reason
+    except RecursionError:
+        return Reason("Its branches or expressions nest too deeply.")
+
+
+def accepted(result: _Result | Reason) -> _Result:
+    if isinstance(result, Reason):
+        raise Declined(result)
+    return result
+
+
+def _after_fork() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

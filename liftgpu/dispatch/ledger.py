@@ -1,0 +1,165 @@
+"""The account of one call, from which its report is made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from typing import NamedTuple
+
+from liftgpu.compiler.course import Course
+from liftgpu.dispatch.precedents import Stay
+from liftgpu.dispatch.reruns import Rerun
+from liftgpu.dispatch.sites import Site
+from liftgpu.reports.forecast import Forecast
+from liftgpu.reports.report import LoopReport, Report
+from liftgpu.runtime.memory.mirror import Traffic
+
+_MOST_DECIDED = 1024
+EMPTY = "It had no iterations."
+_SOMETIMES = "At other times CPython ran it:"
+_IN_ORDER = "At other times it ran in order:"
+_REGION = "It runs as a region, with the loops inside it as kernels."
+_NO_THREADS = "It gets no threads of its own, since its nest is not perfect or is too deep."
+_RECALLED = "That was worked out for an earlier entry of about this length."
+_REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
+_DEFERRED = "CPython ran the iterations that faulted or left a new object in a variable."
+
+
+class Run(NamedTuple):
+    """What a device did."""
+
+    completed: bool  # any iterations
+    launches: int
+    seconds: float
+    kernel_seconds: float
+    traffic: Traffic
+    faulted: bool = False
+    setup_seconds: float = 0.0
+
+
+class Ledger:
+    def __init__(self, sites: Mapping[int, Site]) -> None:
+        self._sites = sites
+        self._entries: dict[tuple[int, str], tuple[Site, LoopReport]] = {}
+        self.decided: set[Stay] = set()  # during this call
+        self._report: Report | None = None
+
+    def entry(self, site: Site) -> LoopReport:
+        """CPython may copy a loop, as it does one in a `finally`, and the copies share an entry."""
+        if (key := (site.loop.line, site.variable)) not in self._entries:
+            entry = LoopReport(site.variable, site.loop.line)
+            entry._forecast = Forecast(site.graph.code, site.lines)
+            self._entries[key] = site, entry
+        return self._entries[key][1]
+
+    def reached(self, sites: Iterable[Site]) -> list[LoopReport]:
+        keys = {(site.loop.line, site.variable) for site in sites}
+        return [entry for key, (_, entry) in self._entries.items() if key in keys]
+
+    def report(self, function: str) -> Report:
+        if not self._report:
+            pairs = sorted(self._entries.values(), key=lambda pair: pair[0].loop.site)
+            self._report = Report(function, [entry for site, entry in pairs if site.is_candidate])
+        return self._report
+
+    def take(self, log: Iterable[tuple[Stay | Rerun, float, float]]) -> None:
+        totals: dict[Stay | Rerun, tuple[int, float, float]] = {}
+        for precedent, seconds, kernel in log:
+            times, all_seconds, all_kernels = totals.get(precedent, (0, 0.0, 0.0))
+            totals[precedent] = times + 1, all_seconds + seconds, all_kernels + kernel
+        for precedent, (times, seconds, kernel) in totals.items():
+            site = self._sites[precedent.site]
+            self.entry(site).measured_seconds += seconds
+            if isinstance(precedent, Rerun):
+                run = Run(True, times * precedent.direct.launches, seconds, kernel, Traffic())
+                self.ran(site, precedent.course, run)
+            else:
+                recalled = precedent.course and precedent not in self.decided
+                self.stayed(site, precedent.reason + f" {_RECALLED}" * bool(recalled))
+            if precedent.course and (isinstance(precedent, Rerun) or precedent.is_whole):
+                self.predicted(site, precedent.course, times)
+        if len(self.decided) > _MOST_DECIDED:
+            self.decided = set()
+
+    def predicted(self, site: Site, course: Course, times: int = 1) -> None:
+        """Once for each time that the loop is entered."""
+        within = self._within(site, course) if course.decision.device else ()
+        for entry in (self.entry(site), *(entry for entry, _, _ in within)):
+            assert entry._forecast
+            entry._forecast.add(course, times, own=entry is self.entry(site))
+
+    def stayed(self, site: Site, reason: str) -> None:
+        """CPython runs the loop this time. An entry that ran in parallel still says so."""
+        entry = self.entry(site)
+        if reason == EMPTY:
+            entry.reason = entry.reason or reason
+        elif entry.device == "python":
+            entry.reason = reason
+        elif reason not in entry.reason:
+            entry.reason += f" {_SOMETIMES} {reason}"
+
+    def ran(self, site: Site, course: Course, run: Run) -> None:
+        own, traffic, device = self.entry(site), run.traffic, course.decision.name
+        own.bytes_to_device += traffic.to_device
+        own.bytes_from_device += traffic.from_device
+        own.seconds_to_device += traffic.seconds_in
+        own.seconds_from_device += traffic.seconds_out
+        for name, share in traffic.shares.items():
+            new, old = asdict(share), own.shares.get(name, {})
+            own.shares[name] = {
+                k: x if k == "device" else x + old.get(k, 0) for k, x in new.items()
+            }
+        stages, reason = course.variant.plan.stages, course.reason
+        if len(stages) > 1:
+            serial = sum(not stage.loops for stage in stages)
+            reason += f" It is distributed into {len(stages)} loops"
+            reason += f", of which {serial} must run in order." if serial else "."
+        first = own, not course.obstacle, str(course.obstacle or reason)
+        for entry, parallel, why in (first, *self._within(site, course)):
+            if run.completed:
+                _ran(entry, device, parallel, why)
+            elif entry.device == "python":
+                entry.reason = f"No iteration was completed on {device}."
+            entry.launches += run.launches
+            entry.replays += run.faulted
+            entry.kernel_seconds += run.kernel_seconds
+            if entry is not own:
+                entry.measured_seconds += run.seconds - run.setup_seconds
+            replayed = _DEFERRED if course.variant.plan.defers else _REPLAYED
+            if entry.replays and replayed not in entry.reason:
+                entry.reason += f" {replayed}"
+
+    def ran_as_region(self, site: Site, device: str, reason: str) -> None:
+        _ran(self.entry(site), device, False, f"{reason} {_REGION}")
+
+    def _within(self, site: Site, course: Course) -> Iterator[tuple[LoopReport, bool, str]]:
+        """The loops in its kernel: whether each is parallel, and why."""
+        collapsed = {label.site for stage in course.variant.plan.stages for label in stage.loops}
+        teams = (x.teamed.team for x in course.variant.plan.stages if x.teamed and x.teamed.team)
+        spread = {axis.label.site for team in teams for nest in team.nests for axis in nest}
+        outer = f"loop `{site.variable}`"
+        for number, obstacle in course.variant.inner.items():
+            inner = self._sites[number]
+            if number in collapsed:
+                yield self.entry(inner), True, f"It is collapsed into {outer}."
+            elif number in spread and not obstacle:
+                yield self.entry(inner), True, f"It runs as the items of each group of {outer}."
+            elif inner.marked:
+                each = "each iteration" if course.obstacle else "each parallel iteration"
+                why = obstacle or f"It runs within {each} of {outer}."
+                if inner.role and not (course.obstacle or obstacle):
+                    why = f"{why} {_NO_THREADS}"
+                yield self.entry(inner), not (course.obstacle or obstacle), str(why)
+
+
+def _ran(entry: LoopReport, device: str, parallel: bool, why: str) -> None:
+    """An entry that has once run in parallel keeps saying so."""
+    if entry.parallel and not parallel:
+        if why not in entry.reason:
+            entry.reason += f" {_IN_ORDER} {why}"
+    elif (entry.device, entry.parallel) != (device, parallel):
+        if entry.device != "python" and parallel != entry.parallel:
+            why += f" {_IN_ORDER} {entry.reason}"
+        elif entry.reason not in ("", EMPTY) and not entry.launches:
+            why += f" {_SOMETIMES} {entry.reason}"
+        entry.device, entry.parallel, entry.reason = device, parallel, why

@@ -1,0 +1,67 @@
+"""Whether a loop runs whole in one kernel, or in CPython with the loops inside it offloaded.
+
+The choice rests on counts of work and fixed costs, and not on measurements. It decides in which
+order floats are summed, and that must not change from one call to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from liftgpu.compiler.planning import Variant
+from liftgpu.dispatch.sites import Site
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.placement.decision import AUTO, DASK
+
+# In additions.
+_ENTRY = 1 << 19  # offloading an inner loop once
+_PYTHON_OPERATION = 64
+_AFFORDABLE = 1 << 32  # a few seconds, which may be spent on using a device that was named
+_ON_SEVERAL, _ON_A_CLUSTER = 3, 64  # entries that one costs there
+
+_GAIN = 4  # of running in parallel
+_FEW_ITEMS = 256  # too few to fill a device
+_ENOUGH_ITEMS = 32
+
+
+class _Descent(NamedTuple):
+    overhead: int
+    work: int  # in the inner parallel loops
+    items: int  # of the widest of them
+
+
+def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
+    """Of a parallel loop that liftgpu found itself."""
+    if not (descent := _descent(job, variant)):
+        return False
+    items = max(job.count * job.extent.width, 1)  # any loop of the nest may be empty
+    cheap = descent.overhead * 2 * _GAIN <= descent.work
+    if variant.reorders and descent.items >= min(job.count, _ENOUGH_ITEMS):
+        # The inner loops need no atomic sums, and keep CPython's order.
+        return cheap or _is_affordable(descent, device)
+    return cheap and items < _FEW_ITEMS <= descent.items // items
+
+
+def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site]) -> bool:
+    """Of a loop that must run in order. A marked loop inside it gets its chance, at any cost."""
+    for number, obstacle in variant.inner.items():
+        if sites[number].marked and not (obstacle and obstacle.certain):
+            return True
+    if not (descent := _descent(job, variant)):
+        return False
+    pays = descent.overhead + descent.work // _GAIN < job.count * job.extent.work
+    return pays or _is_affordable(descent, device)
+
+
+def _is_affordable(descent: _Descent, device: str) -> bool:
+    dearer = _ON_A_CLUSTER if device == DASK else 1 + device.count("+") * _ON_SEVERAL
+    return device != AUTO and descent.overhead * dearer <= _AFFORDABLE
+
+
+def _descent(job: Job, variant: Variant) -> _Descent | None:
+    if not variant.descent:
+        return None
+    entries, python, work, items = variant.descent(*job.extent.scalars)
+    overhead = entries * _ENTRY + python * _PYTHON_OPERATION
+    return _Descent(job.count * overhead, job.count * work, items)

@@ -1,0 +1,153 @@
+"""A loop of a decorated function, with all that outlives a single call."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, cast
+
+from liftgpu.codegen.plan import Plan
+from liftgpu.compiler.pipeline import LoopCompiler
+from liftgpu.dispatch.recognition import Recognition, Scope, fingerprint, recogniser, shows
+from liftgpu.errors import LiftError, LiftWarning, Reason
+from liftgpu.frontend.graph import Graph, SourceLoop
+from liftgpu.frontend.instructions import Do
+from liftgpu.frontend.lift import ITERABLE
+from liftgpu.frontend.roles import roles
+from liftgpu.options import FLOATS, Candidate, Options
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.placement.model import Forecaster
+from liftgpu.specialise.core.signature import Frame, Signature
+
+Calibrate = Callable[[Device], None]  # measures a device that has no profile
+
+
+class Site:
+    def __init__(
+        self,
+        graph: Graph,
+        loop: SourceLoop,
+        candidates: Mapping[int, Candidate],
+        told: set[object] | None,
+        function: FunctionType,
+        calibrate: Calibrate | None,
+    ) -> None:
+        """`told` is what the function's loops have warned of so far, or None if they never warn.
+
+        A loop that is no candidate may enclose one, or lie beside one in a region.
+        """
+        self.graph = graph
+        self.loop = loop
+        inner = [x for x in graph.loops if x.header in loop.blocks and x is not loop]
+        self.encloses = [x.site for x in inner if x.site in candidates]
+        self.is_candidate = loop.site in candidates
+        self.is_enclosing = bool(self.encloses) and not self.is_candidate
+        if not self.is_candidate:
+            floats = min((x.options.floats for x in candidates.values()), key=FLOATS.index)
+            candidates = {
+                x.site: Candidate(x.name, False, Options(floats=floats)) for x in (loop, *inner)
+            }
+        self.variable, self.marked, self.options = candidates[loop.site]
+        self.compiler = LoopCompiler(graph, loop, candidates)
+        self.forecaster = Forecaster(calibrate)
+        self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
+        self.inner = [x.site for x in inner]
+        self._namespaces = function.__globals__, cast(Any, function).__builtins__
+        self._function = function
+        self._told = told
+
+    @cached_property
+    def lines(self) -> range:
+        nodes = (node for n in self.loop.blocks for node in self.graph.blocks[n].nodes)
+        ends = (getattr(node.place, "end_lineno", 0) or node.line for node in nodes)
+        return range(self.loop.line, max(self.loop.line, *ends) + 1)
+
+    @cached_property
+    def role(self) -> str:
+        return roles(self.graph, self._function).get(self.loop.site, "")
+
+    @cached_property
+    def may_end_early(self) -> bool:
+        """By `break` or `return`."""
+        blocks, inside = self.graph.blocks, self.loop.blocks
+        exits = {s for n in inside - {self.loop.header} for s in blocks[n].successors} - inside
+        return any(blocks[n].nodes[-1].instruction.do is not Do.RAISE for n in exits)
+
+    @property
+    def may_wait(self) -> bool:
+        """Whether it has a test by which it could go on until a flag is set."""
+        return self.may_end_early or not self.loop.is_for
+
+    @cached_property
+    def shared_variables(self) -> frozenset[str]:
+        """The variables that it reads or assigns and that other functions can see."""
+        return self.graph.cells.intersection([*self.graph.reads(self.loop), *self.loop.carried])
+
+    @cached_property
+    def is_exposed(self) -> bool:
+        """Whether its variables can be read after an exception has ended it."""
+        handler = self.graph.blocks[self.loop.header].handler
+        return handler is not None or not self.graph.cells.isdisjoint(self.loop.carried)
+
+    @cached_property
+    def scope(self) -> Scope:
+        loop = self.loop
+        return Scope(self.graph.inputs(loop), loop.carried, loop.is_for, *self._namespaces)
+
+    @cached_property
+    def recogniser(self) -> Callable[[Signature], Recognition | None]:
+        return cache(partial(recogniser, scope=self.scope))
+
+    @cached_property
+    def fingerprint(self) -> Callable[[int, tuple[Any, ...]], object]:
+        return fingerprint(self.scope, self._globals)
+
+    @cached_property
+    def _globals(self) -> list[str]:
+        """Those that the loop reads, less the modules and builtins, which seldom change."""
+        outer, builtins = self._namespaces
+        names = self.graph.reads(self.loop, Do.GLOBAL)
+        names += sorted(self.graph.globals.intersection(self.graph.reads(self.loop)))
+        own = (name for name in names if name in outer or name not in builtins)
+        return [name for name in own if type(dict.get(outer, name)) is not ModuleType]
+
+    def sized_by(self, frame: Frame, plan: Plan, in_order: bool) -> tuple[bool, bool]:
+        """Whether its range's length tells how much work an entry is, and if a fingerprint does."""
+        if not (finding := self.compiler.findings(frame, in_order)[-1]):
+            return False, False
+        told = partial(shows, finding.signature, plan.deciding)
+        # Another helper may be passed, or defined, that does far more.
+        helped = any(isinstance(token, CodeType) for _, token in finding.signature.steps)
+        by_length = self.loop.is_for and not helped and told({ITERABLE})
+        return by_length, told({ITERABLE, *self.scope.inputs, *self._globals})
+
+    def refuse(self, reason: Reason) -> None:
+        """Tell the user that the loop cannot run in parallel, as its options ask."""
+        if self.options.strict and (self.marked or not self.inner):
+            raise LiftError(self._message("cannot run in parallel", reason))
+        warns = self.marked and not reason.silent
+        if warns and self._told is not None and reason not in self._told:
+            self._told.add(reason)
+            self.warn("runs in order", reason)
+
+    def remark(self, what: str, reason: Reason) -> None:
+        """Tell the user that the loop runs in parallel, but not as was asked."""
+        if self.options.strict:
+            raise LiftError(self._message(what, reason))
+        self.warn(what, reason, (self, what))
+
+    def warn(self, what: str, reason: Reason, topic: object = None) -> None:
+        """Once for each topic, which by default is that this loop does not run as marked."""
+        if self._told is not None and (topic := topic or self) not in self._told:
+            self._told.add(topic)
+            file, line = self.graph.code.co_filename, self.loop.line
+            warnings.warn_explicit(self._message(what, reason), LiftWarning, file, line)
+
+    def _message(self, what: str, reason: Reason) -> str:
+        code = self.graph.code
+        where = f"{code.co_name} ({os.path.basename(code.co_filename)}:{self.loop.line})"
+        lines = [f"{where}: loop `{self.variable}` {what}.", reason.cause, reason.remedy]
+        return "\n  ".join(filter(None, lines))

@@ -1,0 +1,143 @@
+"""How a loop is to run at one of its entries: in parallel, in order, or not as a kernel at all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from liftgpu.compiler import reasons
+from liftgpu.compiler.course import Course
+from liftgpu.compiler.pipeline import HORIZON
+from liftgpu.compiler.planning import Variant
+from liftgpu.dispatch import levels
+from liftgpu.dispatch.sites import Site
+from liftgpu.errors import Declined, Reason
+from liftgpu.ir.kernel import Array, Fold
+from liftgpu.passes.headroom import ORDER_MATTERS
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.placement.decision import Decision
+from liftgpu.specialise.core.signature import Frame
+
+_PATIENCE = 64  # iterations that CPython may run first, in the hope that a passing reason goes
+_REFUTATIONS = 4  # in one call, after which the loop is no longer tried in parallel
+_FIRST_HORIZON, _LAST_HORIZON = 64, 1 << 30
+_INNER = "The loops inside it are the better ones to run in parallel."
+
+
+class Choice(NamedTuple):
+    job: Job
+    variant: Variant
+    obstacle: Reason | None = None  # why the job runs in order
+
+    def course(self, decision: Decision, reason: str) -> Course:
+        return Course(self.variant, self.obstacle, decision, reason, self.job.usage, self.job.count)
+
+
+class Premature(Exception):
+    """CPython should run some iterations, and the guard then try again."""
+
+    def __init__(self, reason: Reason, iterations: int) -> None:
+        super().__init__(reason, iterations)
+        self.reason = reason
+        self.iterations = iterations
+
+
+class Strategy:
+    """For one loop during one call. With `quiet`, a refusal neither warns nor raises."""
+
+    def __init__(self, site: Site, sites: Mapping[int, Site], device: str, quiet: bool) -> None:
+        self.site = site
+        self._sites = sites
+        self._device = device
+        self._quiet = quiet
+        self._refutations = 0
+        self._refuted: Reason | None = None
+        self._waited = 0
+        self.horizon = _FIRST_HORIZON
+
+    def enter(self) -> None:
+        self._waited, self.horizon = 0, _FIRST_HORIZON
+        if self._refutations < _REFUTATIONS:
+            self._refuted = None
+
+    def choose(self, frame: Frame) -> Choice:
+        """Raises `Declined` if CPython is to run the loop."""
+        site, obstacle = self.site, self._refuted
+        if site.is_enclosing:
+            raise Declined(_INNER)
+        if not obstacle:
+            try:
+                job, variant = site.compiler.parallel(frame)
+            except Declined as declined:
+                obstacle = declined.reason
+            else:
+                return self._parallel(job, variant)
+        self.give_up(obstacle)
+        if site.options.strict:  # so that the loops inside get to raise
+            raise Declined(obstacle)
+        frame = frame._replace(locals={**frame.locals, HORIZON: self.horizon})
+        try:
+            job, variant = site.compiler.in_order(frame)
+        except Declined as declined:
+            if declined.reason == obstacle:
+                raise
+            raise Declined(f"{obstacle} Nor is it compiled to run in order. {declined}") from None
+        if site.role == "groups":  # whose items share its arrays, and are not worth a kernel each
+            return Choice(job, variant, obstacle)
+        if levels.descends(job, variant, self._device, self._sites):
+            raise Declined(obstacle)
+        return self._with_inner(Choice(job, variant, obstacle))
+
+    def give_up(self, obstacle: Reason) -> None:
+        """On running the loop in parallel, unless the obstacle may yet pass."""
+        if obstacle.passing and self._waited < _PATIENCE:
+            self._waited += (iterations := self._waited + 1)
+            raise Premature(obstacle, iterations)
+        self.refuse(self.site, obstacle)
+
+    def _parallel(self, job: Job, variant: Variant) -> Choice:
+        if not self.site.marked and levels.prefers_inner(job, variant, self._device):
+            raise Declined(_INNER)
+        job.indivisible = self.site.options.strict and bool(variant.refutations)
+        return self._with_inner(Choice(job, variant))
+
+    def _with_inner(self, choice: Choice) -> Choice:
+        for number, reason in choice.variant.inner.items():
+            if reason and self._sites[number].marked:
+                self.refuse(self._sites[number], reason)
+        if not self._quiet:
+            self._remark(choice.variant)
+        return choice
+
+    def _remark(self, variant: Variant) -> None:
+        site = self.site
+        for reason in variant.unmarked:
+            site.remark("has a loop over items that runs in order", reason)
+        # Within an iteration that CPython runs, only a part of the nest is left to be tiled.
+        around = (x for x in self._sites.values() if site.loop.site in x.encloses)
+        if variant.untiled and not any(x.marked and x.options.tile for x in around):
+            site.remark("does not get its `tile`", variant.untiled)
+
+    def refuse(self, site: Site, reason: Reason) -> None:
+        if not self._quiet:
+            site.refuse(reason)
+
+    def refute(self, choice: Choice, culprit: Array | Fold) -> None:
+        """A run has shown that the loop cannot go in parallel with these values."""
+        self._refutations += 1
+        if isinstance(culprit, Fold):
+            self._refuted = replace(reasons.overflow(culprit), silent=choice.job.plan.has_traps)
+        else:
+            self._refuted = choice.variant.refutations[culprit]
+
+    def give_up_headroom(self) -> bool:
+        """Run in order from now on, where sums are checked exactly, unless the loop is strict."""
+        if not self.site.options.strict:
+            self._refutations += 1
+            self._refuted = ORDER_MATTERS
+        return not self.site.options.strict
+
+    def outlasted(self, iterations: int) -> None:
+        """A `while` loop has run this many more iterations, and may well run as many again."""
+        self.horizon = min(max(self.horizon, 8 * iterations), _LAST_HORIZON)

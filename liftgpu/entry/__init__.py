@@ -1,0 +1,1 @@
+"""What a decorated function's bytecode calls at a loop, and the state of one call."""

@@ -1,0 +1,392 @@
+"""The guard of one loop during one call: it decides, runs what it can, and hands back the rest."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Sequence
+from functools import partial
+from time import perf_counter
+from types import FrameType
+from typing import Any
+
+from liftgpu.compiler.course import Course
+from liftgpu.dispatch.ledger import EMPTY, Run
+from liftgpu.dispatch.placement import Placement
+from liftgpu.dispatch.precedents import Key, Stay
+from liftgpu.dispatch.strategy import Choice, Premature, Strategy
+from liftgpu.entry.call import Call
+from liftgpu.entry.handover import Handover
+from liftgpu.entry.shared_variables import SharedVariables, check_uncontested
+from liftgpu.errors import Declined, DeviceError, LiftError, Reason
+from liftgpu.frontend.iterators import Cursor, cursor, length_of
+from liftgpu.frontend.lift import DISPLAY, ITERABLE
+from liftgpu.frontend.splice import read_locals
+from liftgpu.ir.items import Span
+from liftgpu.managed import adapt
+from liftgpu.options import debugging
+from liftgpu.packing.heap import Heap
+from liftgpu.packing.read_set import ReadSet
+from liftgpu.regions.entry import Outcome, RegionEntry
+from liftgpu.regions.lifetimes import private_arrays
+from liftgpu.runtime.cost.profile import PYTHON
+from liftgpu.runtime.launch.execute import execute
+from liftgpu.runtime.launch.outputs import Refuted
+from liftgpu.runtime.launch.pace import Pace
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.launch.safepoints import Preempted, Preemption
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.support.locks import LockSet
+from liftgpu.runtime.support.other_threads import has_other_threads
+from liftgpu.runtime.support.signals import Interrupted
+from liftgpu.runtime.support.stopwatch import setup_seconds
+from liftgpu.specialise.core import errstate
+from liftgpu.specialise.core.signature import Frame
+
+# What a fault costs, in CPython's operations: so many, one for so many bytes of its arrays, and
+# one for each object.
+_FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
+_FREQUENT_FAULTS = 256  # iterations left to CPython in a row
+_PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
+
+
+class Guard:
+    """While it is *armed*, the spliced code calls `advance` before every iteration.
+
+    That is how it takes over again after a fault.
+    """
+
+    def __init__(self, call: Call, number: int, hook: list[object]) -> None:
+        self._call = call
+        self._site = site = call.terms.sites[number]
+        self._hook = hook
+        self._signals = call.signals()
+        self._device = call.terms.devices[number]
+        self._placement = Placement(site, self._device)
+        self._strategy = Strategy(site, call.terms.sites, self._device, bool(call.observe))
+        self._region: RegionEntry | None = None
+        self._locks = LockSet()
+        # Of the present entry:
+        self._handover: Handover
+        self._skip = 0  # `advance` lets this many iterations pass
+        self._backoff = 1
+        self._piece: int | None = None
+        self._private: set[int] = set()
+        self._cursor: Cursor | None = None  # while `advance` lasts
+        self._decided = False
+        self._pace = Pace()
+        self._stalls = 0  # turns in a row that were preempted before any iteration had ended
+        self._started = 0.0  # the latest job, by a clock that stops for setting up
+
+    def enter(self, since: float, key: Key | None) -> None:
+        self._handover = Handover(self._call, self._site, self._hook, key, since)
+        self._skip, self._backoff, self._piece, self._decided = 0, 1, None, False
+        self._pace, self._stalls = Pace(), 0
+        self._strategy.enter()
+        self._call.visits[self._site.loop.site] = self, since, None
+
+    def relieve(self, stay: Stay, iterator: Any, since: float) -> None:
+        """Take over from CPython, which is taking far longer than was thought."""
+        call, now, horizon = self._call, perf_counter(), self._strategy.horizon
+        call.log.append((stay, now - since, 0.0))
+        call.resting = {}
+        call.precedents[stay.site].drop(stay)
+        self.enter(now, None)
+        self._decided = bool(stay.course)
+        if course := stay.course:
+            left = length_of(iterator) or 0
+            whole = (now - since) * course.iterations / max(course.iterations - left, 1)
+            course.decision.overran(now - since, whole)
+            ran = course.iterations * (now - since) / course.decision.expected
+            self._strategy.outlasted(max(round(ran), horizon))
+
+    def leave(self, seconds: float) -> None:
+        self._handover.leave(seconds)
+        if self._region:
+            self._region.explain()
+
+    def advance(
+        self, iterator: Any, alone: bool, display: Any, frame: FrameType
+    ) -> Sequence[Any] | None:
+        """Run iterations. Return the new value of each carried variable, or None to keep it.
+
+        `alone` says that only the loop holds the iterator.
+        """
+        self._skip -= 1
+        if self._skip >= 0:
+            return None
+        call, site, setup = self._call, self._site, setup_seconds()
+        call.disarm(site.loop.site)
+        read_variables = partial(read_locals, site.graph, frame)
+        variables = read_variables()
+        self._private = private_arrays(variables) if site.encloses else set()
+        shared = SharedVariables(site.shared_variables, variables, read_variables)
+        if site.loop.display:
+            variables[DISPLAY] = display
+        heap, reads, locks, among_threads = Heap(), ReadSet(), self._locks, has_other_threads()
+        namespaces = frame.f_globals, frame.f_builtins
+        start = Frame(
+            variables,
+            *namespaces,
+            partial(adapt, locks),
+            heap,
+            reads=reads,
+            math=call.math_choices(),
+            trapped=errstate.trapped(),
+        )
+
+        def is_stale(thorough: bool) -> bool:
+            return locks.is_wanted or bool(shared.changed()) or reads.is_stale(thorough)
+
+        safepoints = Preemption(self._signals, self._pace, is_stale)
+        progress = Progress(safepoints, variables, kept=call.keepsakes())
+        self._take_turn(iterator, start, progress)
+        locks.release()
+        reads.clear()
+        try:
+            progress.settle()
+        finally:
+            heap.close(among_threads)
+        place, self._cursor = self._cursor, None
+        if place and progress.settled and alone:
+            call.successor = place.after(progress.settled * place.batch)
+        elif place and progress.settled:
+            place.skip(progress.settled * place.batch)
+        elif place:
+            place.show(0)
+        call.ledger().entry(site).setup_seconds += setup_seconds() - setup
+        self._handover.finish()
+        return tuple(map(shared.to_store(progress.assigned).get, site.loop.carried))
+
+    def _arm(self, skip: int) -> None:
+        """Have another turn after CPython has run so many iterations."""
+        self._skip = skip
+        self._call.arm(self._site.loop.site, self._hook)
+
+    def _take_turn(self, iterator: Any, frame: Frame, progress: Progress) -> None:
+        """Run what can be run. Signals and exceptions are then held until `Hook.settle`."""
+        try:
+            try:
+                self._signals.intercept()
+                self._locks.begin()
+                with errstate.shielded(frame.trapped):
+                    self._attempt(iterator, frame, progress)
+            finally:
+                self._signals.hold()
+        except Preempted as preempted:
+            self._resume_later(preempted, progress)
+        except Interrupted:
+            self._handover.set_no_precedent()
+        except BaseException as error:
+            self._call.failure = error
+
+    def _resume_later(self, preempted: Preempted, progress: Progress) -> None:
+        """Go on as soon as Python has caught up, unless the loop is getting nowhere that way.
+
+        CPython then runs some iterations, and the loops inside them are offloaded one by one.
+        """
+        self._handover.set_no_precedent()
+        ran = progress.settled + progress.done
+        was_shortest = self._pace.limit == 1 or bool(self._region)
+        if preempted.abandoned:
+            self._pace.abandoned()
+        if ran or self._locks.was_refused or (preempted.abandoned and not was_shortest):
+            self._stalls = 0
+            self._arm(skip=0)
+        else:
+            self._stalls += 1
+            self._arm(skip=1 << (self._stalls - 1))
+            self._call.ledger().stayed(self._site, _PREEMPTED)
+
+    def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
+        site = self._site
+        length = length_of(iterator)
+        try:
+            if self._device == PYTHON:
+                self._handover.refuse("The device `python` was asked for.", lasting=True)
+            elif length == 0:
+                self._handover.refuse(EMPTY, lasting=True)
+            else:
+                self._run(iterator, frame, progress)
+        except Premature as premature:
+            self._call.ledger().stayed(site, str(premature.reason))
+            self._arm(skip=premature.iterations)
+        except Declined as declined:
+            if self._call.observe:
+                self._call.ledger().stayed(site, str(declined.reason))
+                self._call.observe(site, None)
+            self._decline(str(declined.reason), site.loop.is_for and length is None)
+        except (LiftError, DeviceError, Warning):
+            raise
+        except Exception as error:
+            self._survive(error)
+
+    def _decline(self, reason: str, foreign: bool) -> None:
+        site, region = self._site, self._region
+        if site.loop.site in self._call.armed or (region and region.is_notable):
+            self._handover.hesitate(reason)
+        elif region and region.against:
+            self._handover.defer(reason, region.against)
+        else:
+            hopeless = not site.encloses and not site.compiler.is_liftable
+            self._handover.refuse(reason, lasting=hopeless or foreign)
+
+    def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
+        """Each job runs the rest of the loop, or leaves it with new variables for the next."""
+        span = self._span(iterator, progress)
+        while span is None or span[progress.settled :]:
+            self._started = perf_counter() - setup_seconds()
+            rest = {} if span is None else {ITERABLE: span[progress.settled :]}
+            now = frame._replace(locals=progress.variables | rest)
+            try:
+                choice = self._strategy.choose(now)
+            except Declined as declined:
+                if not self._as_region(rest.get(ITERABLE), now, progress, str(declined)):
+                    raise
+                return
+            try:
+                if not self._place(choice, now, progress):
+                    return
+            except Refuted as refuted:
+                self._handover.set_no_precedent()
+                self._strategy.refute(choice, refuted.culprit)
+            self._strategy.outlasted(progress.done)
+            progress.settle()
+
+    def _as_region(self, span: Span | None, frame: Frame, progress: Progress, why: str) -> bool:
+        """Whether any iterations ran. CPython gets ever more of them while none do."""
+        call, settled = self._call, progress.settled
+        if call.observe or not self._site.encloses or not isinstance(span, range | None):
+            return False
+        self._region = self._region or RegionEntry(
+            self._site, call.terms.sites, call.terms.devices, call.ledger
+        )
+        try:
+            outcome = self._region.run(span, frame, progress, self._strategy.horizon, self._private)
+        finally:
+            if ran := progress.settled > settled:
+                self._handover.set_no_precedent()
+                call.ledger().ran_as_region(self._site, self._region.device, why)
+        if outcome is Outcome.LATER:
+            self._arm(skip=1 if ran else self._backoff)
+            self._backoff = 1 if ran else 2 * self._backoff
+            self._strategy.outlasted(self._backoff)
+        return ran
+
+    def _span(self, iterator: Any, progress: Progress) -> Span | None:
+        """What is left of a `for` loop."""
+        try:
+            check_uncontested(self._site.graph.code, self._site.compiler.changing)
+            if not self._site.loop.is_for:
+                return None
+            self._cursor = place = cursor(iterator)
+        except Declined as declined:
+            self._strategy.give_up(declined.reason)
+            raise
+        progress.show = lambda done: place.show(done * place.batch)
+        return place.items
+
+    def _place(self, choice: Choice, frame: Frame, progress: Progress) -> bool:
+        """Run a job where that is best, and return whether another is to follow."""
+        job, site = choice.job, self._site
+        if self._call.observe:
+            self._call.ledger().stayed(site, str(choice.obstacle or ""))
+            self._call.observe(site, job)
+        if job.count <= 0:
+            self._handover.refuse(EMPTY)
+            self._handover.set_no_precedent()
+        while progress.done < job.count and not progress.faulted:
+            if job.plan.stateful and progress.done:
+                return True
+            course = choice.course(*self._placement.decide(job))
+            if course.decision.device is None:
+                if (
+                    len(course.decision.estimates) == 1
+                    and site.marked
+                    and not self._placement.failures
+                ):
+                    site.warn("runs in CPython", Reason(course.reason))
+                self._handover.rest(choice, course, frame, whole=not self._decided)
+                return False
+            if not self._decided:
+                self._decided = True
+                self._call.ledger().predicted(site, course)
+            self._offload(choice, course, frame, progress)
+        if progress.faulted:
+            self._after_fault(job, progress.settled + progress.done)
+        return job.plan.endless and not progress.faulted
+
+    def _offload(self, choice: Choice, course: Course, frame: Frame, progress: Progress) -> None:
+        job, decision = choice.job, course.decision
+        assert decision.device
+        done, launches, kernel = progress.done, progress.launches, progress.kernel_seconds
+        progress.traffic, piece, start = Traffic(), self._piece, perf_counter()
+        setup = setup_seconds()
+        progress.begin(job)
+        try:
+            execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
+        except Preempted:
+            decision.spend(perf_counter() - setup_seconds() - self._started)
+            raise
+        except DeviceError as error:
+            decision.device.recover()
+            self._handover.set_no_precedent()
+            self._placement.fail(decision.name, error)
+            return
+        finally:
+            now, kernel = perf_counter(), progress.kernel_seconds - kernel
+            run = Run(
+                progress.done > done,
+                progress.launches - launches,
+                now - start,
+                kernel,
+                progress.traffic,
+                progress.faulted,
+                setup_seconds() - setup,
+            )
+            self._call.ledger().ran(self._site, course, run)
+        seconds = now - setup_seconds() - self._started
+        if self._placement.failures:
+            self._handover.set_no_precedent()
+        if done or piece or progress.done < job.count:
+            decision.spend(seconds)
+            share = progress.done / job.count if progress.faulted else 1.0
+            self._handover.ran_part(course, share, seconds)
+        elif self._handover.ran_whole(choice, course, frame, kernel) or setup_seconds() > setup:
+            decision.excuse(seconds, kernel)  # the next run is a rerun, or has its kernel loaded
+        else:
+            decision.observe(seconds, kernel)
+
+    def _after_fault(self, job: Job, done: int) -> None:
+        """CPython runs the iteration, or ever more of them while faults come close together.
+
+        No clock is asked, so that a sum is split in the same places on every run.
+        """
+        cost = _FAULT_WORK + sum(x.size(x.touched) for x in job.parts(0, 1)) // _BYTES_PER_WORK
+        cost += job.cargo.objects if job.cargo else 0  # which are packed again
+        repaid = done * job.extent.python_work >= cost
+        self._backoff = 1 if repaid or self._piece is None else 2 * self._backoff + done
+        self._piece = 2 * done + self._backoff
+        self._arm(skip=self._backoff + 1)
+        replays = self._call.ledger().entry(self._site).replays
+        if replays <= 4 or self._backoff < _FREQUENT_FAULTS:
+            return
+        if job.plan.has_traps:  # which may fail needlessly
+            if job.plan.parallel and self._strategy.give_up_headroom():
+                self._piece = None
+        elif self._site.marked:
+            cause = "Its iterations keep raising exceptions or needing ints beyond 64 bits."
+            self._site.warn("runs mostly in CPython", Reason(cause))
+
+    def _survive(self, error: Exception) -> None:
+        if debugging():
+            raise error
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        reason = Reason(
+            f"This is a bug in liftgpu: {error!r} in `{place.name}`.",
+            "The result is not affected. LIFTGPU_DEBUG=1 raises it, for a report.",
+        )
+        self._call.ledger().stayed(self._site, str(reason))
+        if self._site.options.strict:
+            self._site.refuse(reason)
+        self._site.warn("runs in CPython", reason, "bug")

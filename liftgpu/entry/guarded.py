@@ -1,0 +1,205 @@
+"""A copy of a function with guards in front of its candidate loops."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping, Sequence
+from types import CellType, CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+from liftgpu.codegen.dialects import C, Dialect
+from liftgpu.codegen.emit import emit
+from liftgpu.codegen.plan import Plan
+from liftgpu.dispatch.ledger import Ledger
+from liftgpu.dispatch.sites import Calibrate, Site
+from liftgpu.entry.call import NO_CALL, Call, Observer, Terms
+from liftgpu.entry.hooks import Hook, current
+from liftgpu.entry.snapshot import Snapshot
+from liftgpu.errors import LiftError
+from liftgpu.frontend.admission import check_plain
+from liftgpu.frontend.graph import Graph
+from liftgpu.frontend.roles import roles
+from liftgpu.frontend.splice import splice
+from liftgpu.frontend.versions.common import Version
+from liftgpu.options import Candidate, Mark, Options, device_name
+from liftgpu.packing.standin import StandIn
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.placement import places
+
+# `os.environ.get` raises and catches two exceptions for a name that is not set, which takes as
+# long as all else that a short call does. This is the dict behind it.
+_environment: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
+_VARIABLE = (
+    "LIFTGPU_DEVICE" if _environment is os.environ else os.environ.encodekey("LIFTGPU_DEVICE")
+)
+
+
+class Captured(BaseException):
+    """Ends a call that was made only to see its loops."""
+
+
+class Guarded:
+    def __init__(
+        self,
+        function: FunctionType,
+        marks: Sequence[Mark],
+        version: Version,
+        calibrate: Calibrate | None,
+        quiet: bool = False,
+    ) -> None:
+        graphs = _graphs(function.__code__, version, 0)
+        chosen = _candidates(graphs, marks, function)
+        check_plain(function.__code__)
+        told = None if quiet else set[object]()
+        self._sites = {
+            x.site: Site(graph, x, chosen, told, function, calibrate)
+            for graph in graphs
+            for x in graph.loops
+        }
+        self._guarded = {n: x for n, x in self._sites.items() if x.is_candidate or x.is_enclosing}
+        spliced: dict[int, CodeType] = {}
+        for graph in reversed(graphs):
+            own = (site for site in self._guarded.values() if site.graph is graph)
+            hooks = {
+                x.loop: Hook(x.loop.site, x.is_exposed, bool(x.compiler.changing)) for x in own
+            }
+            code = splice(graph, hooks)
+            constants = tuple(spliced.get(id(x), x) for x in code.co_consts)
+            code = spliced[id(graph.code)] = code.replace(co_consts=constants)
+        self._original = function
+        self._function = FunctionType(code, function.__globals__, closure=function.__closure__)
+        self._defaults: Any = None  # and `_keywords`: those that the copy has been given
+        self._keywords: Any = None
+        self._terms: dict[object, Terms] = {}  # by the value of LIFTGPU_DEVICE
+
+    def share(self, compiled: dict[Any, Any]) -> None:
+        """With other functions of the same code and marks. A compiler reads no value but through
+        the frame that it is given, so their globals and cells may differ."""
+        marked = frozenset(n for n, site in self._sites.items() if site.marked)
+        for number, site in self._sites.items():
+            own = site.compiler, site.forecaster
+            site.compiler, site.forecaster = compiled.setdefault((number, marked), own)
+
+    def terms(self, way: str | None = None, remembers: bool = True) -> Terms:
+        """With no precedents yet. A `way` is for all loops, whatever their marks say."""
+        devices = {
+            n: way or device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
+            for n, x in self._guarded.items()
+        }
+        for name in {*devices.values()} - {"auto", "python", way}:
+            places.find(name)  # before the call has had any effect
+        return Terms(self._sites, devices, remembers)
+
+    def run(
+        self, args: Any, kwargs: Any, last: Any, call: Call | None = None, home: Any = None
+    ) -> Any:
+        """Call the function, and leave the `Call` in `last.call`.
+
+        `home` is a copy of the original, whose globals and cells are to be used instead.
+        """
+        if call is None:
+            if (terms := self._terms.get(_environment.get(_VARIABLE))) is None:
+                terms = self._terms[_environment.get(_VARIABLE)] = self.terms()
+            if terms.named:
+                for name in terms.named:
+                    places.find(name)
+            call = Call(terms)
+        function, original = self._function, self._original
+        if home:
+            function = FunctionType(function.__code__, home.__globals__, closure=home.__closure__)
+            function.__defaults__, function.__kwdefaults__ = home.__defaults__, home.__kwdefaults__
+        elif (
+            original.__defaults__ is not self._defaults
+            or original.__kwdefaults__ is not self._keywords
+        ):
+            function.__defaults__ = self._defaults = original.__defaults__
+            function.__kwdefaults__ = self._keywords = original.__kwdefaults__
+        # A signal handler may raise after any of these calls.
+        caller = current.get(NO_CALL)
+        try:
+            current.set(call)
+            return function(*args, **kwargs)
+        finally:
+            last.call = call
+            try:
+                current.set(caller)
+            finally:
+                if call.visits or call.held:
+                    call.close()
+
+    def rehearse(
+        self, args: Any, kwargs: Any, observe: Observer | None = None
+    ) -> tuple[Ledger, list[StandIn]]:
+        """A call on copies, with each loop decided afresh. Also gives its callees' copies."""
+        for site in self._sites.values():
+            site.forecaster.reconsider()
+        call = Call(self.terms("auto" if observe else None, remembers=False))
+        call.observe = observe
+        with Snapshot(self._original, args, kwargs) as copy, contextlib.suppress(Captured):
+            self.run(copy.args, copy.kwargs, SimpleNamespace(), call, copy.function)
+        return call.ledger(), copy.decorated
+
+    def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
+        plans: dict[Site, Plan] = {}
+        waiting = {site for site in self._sites.values() if site.is_candidate}
+
+        def observe(site: Site, job: Job | None) -> None:
+            waiting.discard(site)
+            if job and (job.plan.parallel or dialect is C):
+                plans.setdefault(site, job.plan)
+                waiting.difference_update([s for s in waiting if s.loop.site in site.inner])
+            if not waiting:
+                raise Captured
+
+        ledger, _ = self.rehearse(args, kwargs, observe)
+        if not plans:
+            report = ledger.report(self._original.__qualname__)
+            raise LiftError(f"This call runs no kernel.\n{report}")
+        return emit([plan.stages for plan in plans.values()], dialect)
+
+
+def detect(
+    code: CodeType, namespace: dict[str, Any], version: Version, device: str, calibrate: Calibrate
+) -> tuple[Graph, Terms]:
+    """Each loop as a bare mark would have it, for guards that are not spliced in."""
+    graph = Graph(code, version)
+    function = FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
+    chosen, told = _candidates([graph], [Mark((), Options(device))], function), set[object]()
+    sites = {x.site: Site(graph, x, chosen, told, function, calibrate) for x in graph.loops}
+    return graph, Terms(sites, dict.fromkeys(sites, device), remembers=True)
+
+
+def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:
+    """With those of the list comprehensions that are functions of their own, outermost first."""
+    graphs = [Graph(code, version, first_site)]
+    for inner in code.co_consts:
+        if type(inner) is CodeType and inner.co_name == "<listcomp>":
+            graphs += _graphs(inner, version, first_site + sum(len(x.loops) for x in graphs))
+    return graphs
+
+
+def _candidates(
+    graphs: Sequence[Graph], marks: Sequence[Mark], function: FunctionType
+) -> dict[int, Candidate]:
+    every = [loop for graph in graphs for loop in graph.loops]
+    chosen: dict[int, Candidate] = {}
+    for mark in sorted(marks, key=lambda mark: bool(mark.names)):
+        if not mark.names:
+            chosen.update({x.site: Candidate(x.name, False, mark.options) for x in every})
+        for name in mark.names:
+            if not (loops := [loop for loop in every if name in loop.variables]):
+                names = dict.fromkeys(repr(x) for loop in every for x in loop.variables)
+                known = (
+                    f"Its loop variables are {', '.join(names)}." if names else "It has no loops."
+                )
+                raise LiftError(f"{graphs[0].code.co_name} has no loop over {name!r}. {known}")
+            chosen.update({loop.site: Candidate(name, True, mark.options) for loop in loops})
+    for graph in graphs:
+        shaping = roles(graph, function)  # which need no mark, and take the options of their nest
+        for loop in (x for x in graph.loops if x.site in shaping):
+            nested = (x for x in graph.loops if not x.blocks.isdisjoint(loop.blocks))
+            named = (chosen[x.site] for x in (loop, *nested) if x.site in chosen)
+            nearest = max(named, key=lambda x: x.marked, default=marks[-1])
+            chosen[loop.site] = Candidate(loop.name, True, nearest.options)
+    return chosen

@@ -1,0 +1,1 @@
+"""Lifting a whole function, with no path left to CPython."""

@@ -1,0 +1,391 @@
+"""Columns: all the objects that a loop reaches by one path, such as `balls[...].x`."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import gc
+import itertools
+import math
+import operator
+import struct
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.ir.types import NUMBERS, UNBOUND, Type
+from liftgpu.packing import bulk, classes
+from liftgpu.packing.bulk import drain
+
+_EXACT_IN_DOUBLE = 1 << 53
+MISFIT = 255
+ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
+
+
+class By(enum.Enum):
+    ATTRIBUTE = enum.auto()
+    KEY = enum.auto()
+    INDEX = enum.auto()
+
+
+class Slot(NamedTuple):
+    """A place in an object. With no name, it stands for all the items of a list or a dict."""
+
+    by: By
+    name: Hashable = None
+
+
+ITEMS = Slot(By.INDEX)
+LENGTH = Slot(By.INDEX, "length")
+
+
+def is_sequence(kind: type) -> bool:
+    return kind is list or kind is tuple or classes.is_named_tuple(kind)
+
+
+def reader(kind: type, slot: Slot) -> Callable[[Any], Any]:
+    """From an object of the class to what it has in the slot, or else `UNBOUND`."""
+    name: Any = slot.name
+    if slot.by is By.ATTRIBUTE:
+        return classes.own_attribute(kind, name)
+    if slot.by is By.KEY and kind is dict:
+        return lambda x: x.get(name, UNBOUND)
+    if slot.by is By.INDEX and is_sequence(kind):
+        return lambda x: x[name] if -len(x) <= name < len(x) else UNBOUND
+    return lambda _: UNBOUND
+
+
+def content(holder: Any, slot: Slot) -> Any:
+    return reader(type(holder), slot)(holder)
+
+
+def carrier(kinds: Iterable[type]) -> Type | None:
+    """The one machine type in which a column keeps numbers of all these classes."""
+    types = {NUMBERS[kind] for kind in kinds if kind in NUMBERS}
+    if len(types) < 2:
+        return next(iter(types), None)
+    if any(type.is_complex for type in types):
+        return Type.C128
+    return Type.F64 if any(type.is_float for type in types) else Type.I64
+
+
+def boxed(values: NDArray[Any], kind: type) -> list[Any]:
+    """Objects of the class, from a vector that holds their values exactly."""
+    type = NUMBERS[kind]
+    values = values if type.is_complex else values.real
+    if issubclass(kind, np.generic):
+        return list(values.astype(kind))
+    items: list[Any] = values.astype(type.dtype, copy=False).tolist()
+    return items
+
+
+class Column:
+    """Its objects are in the order of a C array of this `shape`. Of floats, it keeps the values."""
+
+    def __init__(self, objects: list[Any], shape: tuple[int, ...]) -> None:
+        self.doubles = bulk.doubles(objects)
+        self.objects = objects if self.doubles is None else []
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.children: dict[Slot, Column] = {}
+        self.replaced: dict[
+            Slot, NDArray[np.bool_]
+        ] = {}  # the children for which outboxes have more
+        self._findings: dict[type | str, Any] = {}
+        self.packs: dict[tuple[type, ...], Pack] = {}
+
+    @cached_property
+    def kinds(self) -> tuple[type, ...]:
+        if self.doubles is not None:
+            return (float,)
+        first = type(self.objects[0]) if self.objects else type(UNBOUND)
+        if operator.countOf(map(type, self.objects), first) == len(self.objects):
+            return (first,)
+        return tuple(sorted(set(map(type, self.objects)), key=lambda x: (x.__name__, id(x))))
+
+    @cached_property
+    def lengths(self) -> int | NDArray[np.int64]:
+        """One that all have, or else each one's. What is no list or tuple has none."""
+        if all(map(is_sequence, self.kinds)):
+            found = list(map(len, self.objects))
+        else:
+            sized = set(filter(is_sequence, self.kinds))
+            found = [len(x) if type(x) in sized else 0 for x in self.objects]
+        if len(distinct := set(found)) < 2:
+            return max(distinct, default=0)
+        return np.array(found, np.int64).reshape(self.shape)
+
+    def length_of(self, kind: type) -> int | None:
+        """That which all its tuples of a class have, if there is one."""
+        if isinstance(self.lengths, int):
+            return self.lengths
+        if kind not in self._findings:
+            found = {len(x) for x in self.objects if type(x) is kind}  # type: ignore[arg-type]
+            self._findings[kind] = found.pop() if len(found) == 1 else None
+        length: int | None = self._findings[kind]
+        return length
+
+    def equal_to(self, text: str) -> Any:
+        if text not in self._findings:
+            found = [type(x) is str and x == text for x in self.objects]
+            self._findings[text] = np.array(found, bool).reshape(self.shape)
+        return self._findings[text]
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        """Of each one's items, which lie end to end if their lengths differ."""
+        return _starts(self.lengths, self.shape)
+
+    @cached_property
+    def ids(self) -> NDArray[np.int64]:
+        return bulk.ids(self.objects).reshape(self.shape)
+
+    @cached_property
+    def holders(self) -> NDArray[np.int64]:
+        """The sorted ids of the objects that can hold others."""
+        if ATOMS.isdisjoint(self.kinds):
+            return np.sort(self.ids, axis=None)
+        return np.sort(np.array([id(x) for x in self.objects if type(x) not in ATOMS], np.int64))
+
+    @cached_property
+    def _namespaces(self) -> NDArray[np.int64]:
+        """The sorted ids of its objects, and of the dicts in which they keep their attributes.
+
+        CPython makes an instance's dict only when it is asked for, and is slower afterwards. One
+        that has not been made cannot be shared, so they are asked for only if some may exist.
+        """
+        readers = {kind: _dict_reader(kind) for kind in self.kinds if kind.__dictoffset__}
+        held = gc.get_referents(*self.objects) if readers else []
+        if not any(issubclass(kind, dict) for kind in set(map(type, held))):
+            return self.holders
+        dicts: list[Any] = []
+        for kind, read in readers.items():
+            own = self.objects
+            if len(self.kinds) > 1:
+                own = [x for x in own if type(x) is kind]
+            if read:
+                dicts += map(read, own)
+            else:
+                dicts += (x for x in gc.get_referents(*own) if issubclass(type(x), dict))
+        return np.sort(np.concatenate([self.holders, bulk.ids(dicts)]))
+
+    def storage(self, slot: Slot) -> NDArray[np.int64]:
+        """The sorted ids of the objects that a store in this slot of each object may change."""
+        return self._namespaces if slot.by is By.ATTRIBUTE else self.holders
+
+    def read(self, slot: Slot) -> Column:
+        if slot != ITEMS:
+            return Column(self._contents(slot), self.shape)
+        sized = set(filter(is_sequence, self.kinds))
+        items: list[Any] = []
+        drain(map(items.extend, (x for x in self.objects if type(x) in sized)))
+        even = isinstance(self.lengths, int)
+        return Column(items, (*self.shape, int(self.lengths)) if even else (len(items),))
+
+    def changed_in(self, slot: Slot) -> NDArray[np.bool_] | None:
+        """For each place in a child, whether it has been assigned since the child was read.
+
+        None if lists have changed in length, so that the places are not the same.
+        """
+        before, now = self.children[slot], Column(self.objects, self.shape).read(slot)
+        if before.shape != now.shape:
+            return None
+        if before.doubles is not None and now.doubles is not None:
+            return differing(now.doubles, before.doubles, now.size)
+        old, new = (x.objects if x.doubles is None else x.doubles.tolist() for x in (before, now))
+        if before.doubles is None and now.doubles is None:
+            return np.asarray(bulk.ids(old) != bulk.ids(new))
+        return np.array([type(a) is not type(b) or a != b for a, b in zip(old, new, strict=True)])
+
+    def _contents(self, slot: Slot) -> list[Any]:
+        name: Any = slot.name
+        with contextlib.suppress(AttributeError, LookupError):
+            if slot.by is By.ATTRIBUTE:
+                return self._attributes(name)
+            if all(is_sequence(x) if slot.by is By.INDEX else x is dict for x in self.kinds):
+                return list(map(operator.itemgetter(name), self.objects))
+        readers = {kind: reader(kind, slot) for kind in self.kinds}
+        return [readers[type(x)](x) for x in self.objects]
+
+    def _attributes(self, name: str) -> list[Any]:
+        """Raises `AttributeError` where there is no short cut."""
+        if all(classes.always_has_own(kind, name) for kind in self.kinds):
+            return bulk.get_all(self.objects, name)
+        (kind, *others), method = self.kinds, classes.member(self.kinds[0], name)
+        plain = type(method) is FunctionType and not classes.is_hooked(kind, "__getattribute__")
+        if plain and not others and bulk.all_inherit(self.objects, name, method):
+            return []  # which stands for nothing in every place
+        raise AttributeError(name)
+
+    def pack(self, kinds: tuple[type, ...]) -> Pack:
+        """`kinds` has its classes, and any more that a loop stores."""
+        if kinds not in self.packs:
+            self.packs[kinds] = Pack(self, kinds)
+        return self.packs[kinds]
+
+    @cached_property
+    def heights(self) -> int | NDArray[np.int64]:
+        """As `lengths`, for the first axes of arrays."""
+        found = [x.shape[0] if x.ndim else -1 for x in self.objects]
+        return found[0] if len(set(found)) == 1 else np.array(found).reshape(self.shape)
+
+    @cached_property
+    def floors(self) -> NDArray[np.int64]:
+        return _starts(self.heights, self.shape)
+
+    @cached_property
+    def stack(self) -> NDArray[Any] | None:
+        """A copy of its arrays as one, if they are alike. They lie end to end if heights differ."""
+        if self.kinds != (np.ndarray,):
+            return None
+        forms = set(map(operator.attrgetter("shape", "dtype.type"), self.objects))
+        (shape, kind), *others = forms
+        if len({(len(x), x[1:], k) for x, k in forms}) > 1 or kind not in NUMBERS:
+            return None
+        if others:
+            whole = np.concatenate(
+                self.objects, out=np.empty((sum(map(len, self.objects)), *shape[1:]), kind)
+            )
+        else:
+            whole = np.array(self.objects, kind).reshape(self.shape + shape)
+        whole.flags.writeable = all(map(operator.attrgetter("flags.writeable"), self.objects))
+        return whole
+
+    def unstack(self, before: NDArray[Any]) -> None:
+        """Copy back those arrays that differ from this earlier copy of the stack."""
+        assert self.stack is not None
+        sizes = np.array([x.size for x in self.objects])
+        flat, ends = self.stack.reshape(-1), np.cumsum(sizes)
+        changed = np.flatnonzero(differing(flat, before, flat.size))
+        for k in np.unique(ends.searchsorted(changed, "right")).tolist():
+            self.objects[k][...] = flat[ends[k] - sizes[k] : ends[k]].reshape(self.objects[k].shape)
+
+
+def _dict_reader(kind: type) -> Callable[[Any], Any] | None:
+    """From an instance to its dict, or None if the class hides that behind code of its own."""
+    for base in kind.__mro__:
+        found = vars(base).get("__dict__")
+        if type(found) in (GetSetDescriptorType, MemberDescriptorType):
+            return cast("Callable[[Any], Any]", cast(Any, found).__get__)
+    return None
+
+
+def _starts(lengths: int | NDArray[np.int64], shape: tuple[int, ...]) -> NDArray[np.int64]:
+    each = np.broadcast_to(lengths, shape).ravel()
+    return np.asarray(np.cumsum(each) - each).reshape(shape)
+
+
+class Pack:
+    """A column's numbers in one array, and each object's class as its place in `kinds`."""
+
+    def __init__(self, column: Column, kinds: tuple[type, ...]) -> None:
+        objects, shape, present = column.objects, column.shape, column.kinds
+        self._kinds = kinds
+        if len(present) == 1:
+            self.tags = np.full(shape, kinds.index(present[0]), np.uint8)
+        else:
+            tags = map({kind: k for k, kind in enumerate(kinds)}.__getitem__, map(type, objects))
+            self.tags = np.fromiter(tags, np.uint8, len(objects)).reshape(shape)
+        self.has_misfits = False  # ints that it cannot hold exactly, which get the tag `MISFIT`
+        self.values = self._values(column, machine) if (machine := carrier(kinds)) else None
+        self._before: tuple[NDArray[Any], NDArray[Any]] | None = None
+
+    def _values(self, column: Column, type: Type) -> NDArray[Any]:
+        values = np.zeros(self.tags.shape, type.dtype)
+        flat, tags = values.reshape(-1), self.tags.reshape(-1)
+        for kind in filter(NUMBERS.__contains__, column.kinds):
+            where: Any = ...
+            own = column.objects
+            if len(column.kinds) > 1:
+                where = tags == self._kinds.index(kind)
+                own = list(itertools.compress(own, where.tolist()))
+            found = _unboxed(own, kind) if column.doubles is None else column.doubles
+            if NUMBERS[kind].is_integer and found.dtype != type.dtype:
+                most = Type.I64.high if type is Type.I64 else _EXACT_IN_DOUBLE
+                if not (fits := (-most <= found) & (found <= most)).all():
+                    self.has_misfits, found = True, np.where(fits, found, 0)
+                    tags[where] = np.where(fits, tags[where], MISFIT)
+            flat[where] = found
+        return values
+
+    def remember(self) -> None:
+        """Before a kernel first writes it."""
+        if not self._before:
+            self._before = self.tags.copy(), np.array(0 if self.values is None else self.values)
+
+    def changes(
+        self, ignored: NDArray[np.bool_] | None
+    ) -> Iterator[tuple[NDArray[np.intp], type, NDArray[Any]]]:
+        """By class: the places whose class or bits differ from then, and their values."""
+        assert self._before
+        tags = self.tags.reshape(-1)
+        changed = tags != self._before[0].reshape(-1)
+        if self.values is not None:
+            changed |= differing(self.values, self._before[1], tags.size)
+        if ignored is not None:
+            changed &= ~ignored
+        values = tags if self.values is None else self.values.reshape(-1)
+        for k, kind in enumerate(self._kinds):
+            if len(places := np.flatnonzero(changed & (tags == k))):
+                yield places, kind, values[places] if len(places) < len(tags) else values
+
+
+def _unboxed(objects: list[Any], kind: type) -> NDArray[Any]:
+    if kind is not float and kind is not int:
+        return np.array(objects, kind)
+    code = "d" if kind is float else "q"
+    try:  # several times as fast as NumPy's conversion
+        return np.frombuffer(struct.Struct(f"{len(objects)}{code}").pack(*objects), code)
+    except struct.error:
+        return np.array(objects, object)
+
+
+def differing(now: NDArray[Any], before: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    """For each of so many equal parts of two dense arrays, whether their bits differ."""
+    word = f"u{min(now.itemsize, 8)}"
+    unequal: NDArray[np.bool_] = now.reshape(-1).view(word) != before.reshape(-1).view(word)
+    if unequal.size == count:
+        return unequal
+    return np.asarray(unequal.reshape(count, unequal.size // count).any(axis=1))
+
+
+def storer(kinds: Iterable[type], slot: Slot) -> Callable[[Any, Any, Any], None]:
+    """The kernel has already done what a class's own `__setattr__` does."""
+    if slot.by is not By.ATTRIBUTE:
+        return operator.setitem
+    hooked = any(classes.is_hooked(kind, "__setattr__") for kind in kinds)
+    return object.__setattr__ if hooked else setattr
+
+
+def put(column: Column, slot: Slot, pack: Pack, kept: NDArray[np.bool_] | None) -> None:
+    """Store what has changed in a pack in the slot that it came from, but for the places `kept`."""
+    for places, kind, values in pack.changes(kept):
+        objects: Any = [None] * len(places) if kind not in NUMBERS else None
+        if kind in (float, int) and slot != ITEMS:  # each is made as it is stored
+            objects = np.ascontiguousarray(values.real, kind).data
+        objects = objects or boxed(values, kind)
+        if slot == ITEMS:
+            _put_items(column, places, objects)
+            continue
+        holders = column.objects
+        own = holders if len(places) == len(holders) else map(holders.__getitem__, places.tolist())
+        if (store := storer(column.kinds, slot)) is setattr:
+            bulk.set_all(own, str(slot.name), objects)
+        else:
+            drain(map(store, own, itertools.repeat(slot.name), objects))
+
+
+def _put_items(column: Column, places: NDArray[np.intp], objects: list[Any]) -> None:
+    starts = column.starts.reshape(-1)
+    cuts = places.searchsorted(starts).tolist()
+    rows = zip(column.objects, starts.tolist(), cuts, [*cuts[1:], len(places)], strict=True)
+    for row, start, low, high in rows:
+        if low < high and places[high - 1] - places[low] == high - 1 - low:
+            first = int(places[low]) - start
+            row[first : first + high - low] = objects[low:high]
+        elif low < high:
+            drain(map(row.__setitem__, (places[low:high] - start).tolist(), objects[low:high]))

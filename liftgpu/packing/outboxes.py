@@ -1,0 +1,184 @@
+"""Outboxes: the objects that a kernel appends or assigns, in the order that CPython would.
+
+An object is taken apart into *streams* of numbers. Each iteration has its own row of each stream
+and a count of what it has put there, so iterations never meet.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.packing.bulk import drain
+from liftgpu.packing.columns import LENGTH, Slot, boxed, storer
+
+# From the outbox down to a part of its objects: the number of a form, and then of a part of that.
+Path = tuple[int, ...]
+Referent = Callable[[int, int], Any]  # from the number of an input, and a place in it
+
+
+class Number(NamedTuple):
+    kind: type
+
+
+class Constant(NamedTuple):
+    value: str | None
+    constant: bool = True
+
+
+class Reference(NamedTuple):
+    """To an object of a column. Its stream has the place."""
+
+    source: int
+
+
+class Record(NamedTuple):
+    """A tuple, a list or an instance, whose parts each have a path."""
+
+    kind: type
+    length: int
+    names: tuple[str, ...] | None
+
+
+class Run(NamedTuple):
+    """A list or a tuple. Its stream has the length, and its one part the items."""
+
+    kind: type
+
+
+class Array(NamedTuple):
+    """Its stream has the lengths, and its one part the elements, both in the order of memory."""
+
+    order: tuple[int, ...]  # the axes, from the longest stride to the shortest
+    element: type
+
+
+class View(NamedTuple):
+    """Of the array that is its one part. Its stream has a start, length and step for each axis."""
+
+    axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
+
+
+Form = Number | Constant | Reference | Record | Run | Array | View
+
+
+class Stream(NamedTuple):
+    """Positions among a kernel's arrays."""
+
+    values: int
+    counts: int
+
+
+@dataclass(eq=False)
+class Outbox:
+    """For one slot of the objects in the column `source`.
+
+    Each thing in it is a record of the holder, a key or an index if the slot names none, and the
+    value. For an append to a single list it is the value alone.
+    """
+
+    source: int
+    slot: Slot
+    is_bare: bool
+    forms: dict[Path, list[Form]] = field(default_factory=dict)
+    streams: dict[Path, Stream] = field(
+        default_factory=dict
+    )  # by the path of forms, which is taken
+
+    def deliver(self, arrays: Sequence[NDArray[Any]], rows: int, referent: Referent) -> None:
+        things = _Reader(self, arrays, rows, referent).read((), None)
+        if self.is_bare:
+            referent(self.source, 0).extend(things)
+        elif self.slot == LENGTH:
+            drain(itertools.starmap(list.append, things))
+        else:
+            store = storer({type(thing[0]) for thing in things}, self.slot)
+            drain(itertools.starmap(store, things))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    outbox: Outbox
+    arrays: Sequence[NDArray[Any]]
+    rows: int
+    referent: Referent
+
+    def numbers(self, path: Path) -> NDArray[Any]:
+        values, counts = (self.arrays[k][: self.rows] for k in self.outbox.streams[path])
+        most = int(counts.max(initial=0))
+        if counts.min(initial=most) == most:
+            return values[:, :most].reshape(-1)
+        return values[:, :most][np.arange(most) < counts[:, None]]
+
+    def read(self, path: Path, count: int | None) -> list[Any]:
+        """All the objects at a path. Their `count` is needed where they have no numbers."""
+        forms = self.outbox.forms.get(path, [])
+        if path not in self.outbox.streams:
+            return self._of(forms[0], (*path, 0), count) if forms else []
+        which = self.numbers(path)
+        counts = np.bincount(which, minlength=len(forms)).tolist()
+        each = [iter(self._of(x, (*path, k), counts[k])) for k, x in enumerate(forms)]
+        return list(map(next, map(each.__getitem__, which.tolist())))
+
+    def _of(self, form: Form, path: Path, count: int | None) -> list[Any]:
+        match form:
+            case Number(kind):
+                return boxed(self.numbers(path), kind)
+            case Reference(source):
+                return [self.referent(source, k) for k in self.numbers(path).tolist()]
+            case Run():
+                return self._runs(form, path)
+            case Array():
+                return self._arrays(form, path)
+            case View():
+                bases = self.read((*path, 0), None)
+                cuts = self.numbers(path).reshape(len(bases), -1, 3).tolist() if bases else []
+                return [_view(base, cut, form.axes) for base, cut in zip(bases, cuts, strict=True)]
+        assert count is not None
+        if isinstance(form, Constant):
+            return [form.value] * count
+        parts = [self.read((*path, k), count) for k in range(form.length)]
+        if form.names is not None:
+            made: list[Any] = [object.__new__(form.kind) for _ in range(count)]
+            for name, values in zip(form.names, parts, strict=True):
+                drain(map(object.__setattr__, made, itertools.repeat(name), values))
+            return made
+        records = zip(*parts, strict=True) if parts else [()] * count
+        if form.kind is tuple or form.kind is list:
+            return list(map(form.kind, records))
+        return [tuple.__new__(form.kind, record) for record in records]
+
+    def _runs(self, form: Run, path: Path) -> list[Any]:
+        ends = [0, *itertools.accumulate(self.numbers(path).tolist())]
+        cuts = itertools.starmap(slice, itertools.pairwise(ends))
+        runs = map(self.read((*path, 0), ends[-1]).__getitem__, cuts)
+        return list(runs if form.kind is list else map(tuple, runs))
+
+    def _arrays(self, form: Array, path: Path) -> list[Any]:
+        shapes = self.numbers(path).reshape(-1, len(form.order)).tolist()
+        ends = [0, *itertools.accumulate(map(math.prod, shapes))]
+        cuts = itertools.starmap(slice, itertools.pairwise(ends))
+        flat: NDArray[Any] = self.numbers((*path, 0, 0)).astype(form.element, copy=False)
+        arrays = (flat[cut].reshape(shape) for cut, shape in zip(cuts, shapes, strict=True))
+        if (axes := np.argsort(form.order).tolist()) != sorted(axes):
+            arrays = (array.transpose(axes) for array in arrays)
+        return [array.copy("K") for array in arrays]
+
+
+def _view(base: NDArray[Any], cuts: list[list[int]], axes: tuple[int | None, ...]) -> Any:
+    def subscript(axis: int, start: int, length: int, step: int) -> int | slice:
+        if axis not in axes:
+            return start
+        stop = start + length * step
+        return slice(start, stop if stop >= 0 else None, step) if length else slice(0)
+
+    own = [axis for axis in axes if axis is not None]
+    part = base[*(subscript(axis, *cut) for axis, cut in enumerate(cuts)), ...]
+    part = part.transpose([sorted(own).index(axis) for axis in own])
+    return part[*(None if axis is None else slice(None) for axis in axes), ...]

@@ -1,0 +1,1 @@
+"""Passes that speed up a large parallel kernel. None changes a result."""

@@ -1,0 +1,1 @@
+"""Passes that remove what one iteration passes to the next."""

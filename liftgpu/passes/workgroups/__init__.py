@@ -1,0 +1,1 @@
+"""Passes that give each iteration of a loop over `groups` its threads."""

@@ -1,0 +1,1 @@
+"""Specialisation: from operations on Python objects to a kernel on machine scalars."""

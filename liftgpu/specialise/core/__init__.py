@@ -1,0 +1,1 @@
+"""The specialiser's abstract values and state, and the semantics of numbers."""

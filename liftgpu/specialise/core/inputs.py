@@ -1,0 +1,217 @@
+"""The values that a loop takes from outside, as objects for specialisation.
+
+It asks for locals, globals, cells, defaults, attributes and items as it meets them. Each becomes a
+step of the `Signature`, and perhaps a parameter or an array of the kernel.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from types import CodeType, MethodType, ModuleType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from liftgpu.ir.core import Value, integer
+from liftgpu.ir.items import Items
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.packing.columns import Column, Slot
+from liftgpu.packing.outboxes import Outbox
+from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core.facts import Again
+from liftgpu.specialise.core.shapes import Object
+from liftgpu.specialise.core.signature import (
+    Arguments,
+    ArrayToken,
+    BufferToken,
+    Claim,
+    ColumnToken,
+    Frame,
+    PartsToken,
+    RecordsToken,
+    Signature,
+    Step,
+    read_item,
+)
+
+Read = Callable[[Any, Any], Any]
+
+
+class Input(NamedTuple):
+    source: int  # its number
+    token: Any
+    object: Object
+
+
+def _read_is_one(array: Any, axis: int) -> str:
+    return "one" if array.shape[axis] == 1 else ""
+
+
+class Inputs:
+    """Collects the signature, parameters and arrays of a kernel."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame: Frame | None = frame
+        # The classes that are stored in slots, by the steps that lead to them.
+        self._stored: dict[Hashable, tuple[type, ...]] = {}
+        self._start()
+
+    def _start(self) -> None:
+        assert self._frame
+        self.arguments = Arguments(self._frame)
+        self.params: list[Value] = []
+        self.arrays: list[Array] = []
+        self.elements: dict[Array, type] = {}
+        self.read_only: set[Array] = set()
+        self.sources: dict[Array, int] = {}
+        self.buffers: set[Array] = set()  # the arrays that stand for `bytes` and the like
+        self.names = [""]  # of each input
+        self.tokens: list[Any] = [None]
+        self.extents: dict[int, tuple[Value, ...]] = {}  # the shape of each column
+        self.stacks: dict[Array, int] = {}  # the column of which each is a copy
+        self.outboxes: dict[tuple[int, Slot], Outbox] = {}
+        self._inputs: dict[Step, Input] = {}
+        self._paths: list[Hashable] = [None]
+        self._scalars: list[int] = []
+        self._claims: dict[Claim, None] = {}
+
+    @property
+    def signature(self) -> Signature:
+        steps = tuple(
+            (step, found.token) for step, found in sorted(self._inputs.items(), key=_source)
+        )
+        return Signature(steps, self._scalars, list(self._claims), list(self.outboxes.values()))
+
+    def finish(self) -> Arguments:
+        """Give the arguments up, since the garbage that compiling leaves may outlive the call."""
+        arguments, self._frame = self.arguments, None
+        del self.arguments
+        return arguments
+
+    def get(self, read: Read, parent: int, key: Hashable, name: str) -> Object:
+        return self.take(read, parent, key, name).object
+
+    def take(self, read: Read, parent: int, key: Hashable, name: str, boxed: bool = False) -> Input:
+        """If it is an array, `boxed` says that it stands for Python objects."""
+        step = Step(read, parent, key)
+        if step not in self._inputs:
+            before, source = len(self.arguments.scalars), len(self.tokens)
+            self.tokens.append(token := self.arguments.take(step))
+            self.names.append(
+                name := self._called(source) or name if name.startswith(".") else name
+            )
+            self._paths.append((self._paths[parent], read, key))
+            self._scalars.append(len(self.arguments.scalars) - before)
+            self._inputs[step] = Input(source, token, self._object(source, token, name, boxed))
+        return self._inputs[step]
+
+    def begin_walk(self) -> None:
+        self._claims = {}
+
+    def is_read(self, source: int, slot: Slot) -> bool:
+        """So far in this walk."""
+        return any(x[:2] == (source, slot) and not x.writes for x in self._claims)
+
+    def claim(self, source: int, slot: Slot, through: Hashable, writes: bool = False) -> None:
+        named = isinstance(slot.name, str) and slot.name.isidentifier() and slot.by.name != "INDEX"
+        name = f"{self.names[source]}.{slot.name}" if named else self.names[source]
+        self._claims[Claim(source, slot, through, writes, name)] = None
+
+    def stored(self, source: int, slot: Slot) -> tuple[type, ...]:
+        """The classes that are known to be stored in a slot of a column."""
+        return self._stored.get((self._paths[source], slot), ())
+
+    def store(self, source: int, slot: Slot, kinds: tuple[type, ...]) -> NoReturn:
+        """The slot has to be packed in another way, so all starts again."""
+        self._stored[self._paths[source], slot] = kinds
+        self._start()
+        raise Again(forget_shapes=True)
+
+    def is_one(self, length: Value) -> bool | None:
+        """For the length of an argument's axis, whether it is 1 from now on. Else None."""
+        for array, source in self.sources.items():
+            if length in array.shape:
+                return bool(
+                    self.take(_read_is_one, source, array.shape.index(length), "").token.value
+                )
+        return None
+
+    def _called(self, source: int) -> str:
+        """A variable's name for what a loop has from the operand stack, if it is in one."""
+        assert self._frame
+        value = self.arguments.values[source]
+        if type(value) is Column and not value.shape:
+            (value,) = value.objects or [None]
+        if type(value) in (tuple, int, str, range):
+            return ""
+        variables = (*self._frame.locals.items(), *self._frame.globals.items())
+        return next((x for x, held in variables if held is value and x[:1] != "."), "items")
+
+    def _param(self, type: Type, name: str) -> Value:
+        self.params.append(Value(type, name))
+        return self.params[-1]
+
+    def _object(self, source: int, token: Any, name: str, boxed: bool) -> Object:
+        match token:
+            case shapes.Foreign(text) if token != shapes.HUGE and text != f"`{name}`":
+                return Object(replace(token, description=f"`{name}`, {text}"))
+            case shapes.Static() | shapes.Foreign() | shapes.DType():
+                return Object(token)
+            case ArrayToken():
+                array = self._array(token, name, boxed)
+                self.sources.setdefault(array, source)
+                return Object(shapes.View.of(array))
+            case BufferToken(kind, ArrayToken() as inner):
+                array = self._array(inner, name, boxed=True)
+                self.sources.setdefault(array, source)
+                self.buffers.add(array)
+                return Object(shapes.Buffer(array, kind))
+            case RecordsToken(kind, _, rank):
+                outline = Array(name, Type.OBJECT, self._shape(name, rank), (), dense=False)
+                view = shapes.View.of(outline)
+                return Object(shapes.Records((view,), source, kind is np.recarray))
+            case ColumnToken(kinds, same_as):
+                return Object(shapes.Packed(same_as, kinds[0]))
+            case CodeType():
+                return Object(shapes.Helper(source, token))
+            case PartsToken(kind, length):
+                parts = self._parts(source, length, name)
+                if kind is MethodType or kind is functools.partial:
+                    return shapes.compound(
+                        shapes.Method if kind is MethodType else shapes.Partial, parts
+                    )
+                if kind is Items:
+                    return shapes.compound(shapes.Stream, parts, None, Items)
+                return shapes.compound(shapes.Tuple, parts, kind)
+            case (kind, is_plain) if kind is range:
+                start, stop, step = (self._param(Type.I64, x) for x in ("start", "stop", "step"))
+                return Object(shapes.Range(), (start, stop, integer(1) if is_plain else step))
+            case (_, length):
+                return shapes.pack(self._parts(source, length, name))
+        if token is ModuleType:
+            return Object(shapes.Module(source))
+        return shapes.number(token, self._param(NUMBERS[token], name))
+
+    def _parts(self, source: int, length: int, name: str) -> list[Object]:
+        return [self.get(read_item, source, k, name) for k in range(length)]
+
+    def _shape(self, name: str, rank: int) -> tuple[Value, ...]:
+        return tuple(self._param(Type.I64, f"{name}_len{k}") for k in range(rank))
+
+    def _array(self, token: ArrayToken, name: str, boxed: bool) -> Array:
+        if token.same_as == len(self.arrays):
+            shape, type = self._shape(name, len(token.order)), NUMBERS[token.kind]
+            self.arrays.append(
+                array := Array(name, type, shape, token.order, token.dense, boxed=boxed)
+            )
+            self.elements[array] = token.kind
+            if not token.writable:
+                self.read_only.add(array)
+        return self.arrays[token.same_as]
+
+
+def _source(entry: tuple[Step, Input]) -> int:
+    return entry[1].source

@@ -1,0 +1,498 @@
+"""Python values during specialisation: a shape that is known now, and machine values that are not.
+
+Tuples, views, iterators, functions and the like exist only as shapes, so a kernel holds nothing but
+scalars. A variable whose class depends on the path has a `Choice` of shapes.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import CodeType
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
+
+from liftgpu.ir.builder import Builder, constant
+from liftgpu.ir.core import FALSE, TRUE, Value
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.types import NUMBERS, UNBOUND, Type
+from liftgpu.specialise.core.scalars import Raises
+
+
+@dataclass(frozen=True)
+class Number:
+    kind: type
+
+
+@dataclass(frozen=True)
+class Static:
+    """None, `...`, a string, a class, a library's function, an int beyond 64 bits, or `UNBOUND`."""
+
+    value: Hashable
+
+
+@dataclass(frozen=True)
+class DType:
+    kind: type
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """An object with which a kernel can do nothing but pass it on."""
+
+    description: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Module:
+    source: int
+
+
+@dataclass(frozen=True)
+class Helper:
+    source: int
+    code: CodeType
+
+
+@dataclass(frozen=True)
+class Range:
+    """Its leaves are start, stop and step."""
+
+    role: str = ""  # as a `Label` has it
+
+
+class Pick(enum.Enum):
+    """How a view takes an axis of its array. The value names the leaves that it needs."""
+
+    # These are no tuples, since the `Enum` of CPython 3.11.2 turns an empty one into `object()`.
+    WHOLE = ""
+    FIXED = "start"
+    PREFIX = "extent"
+    SPAN = "start extent"
+    STRIDED = "start extent step"
+
+    @property
+    def leaves(self) -> list[str]:
+        return self.value.split()
+
+
+@dataclass(frozen=True)
+class View:
+    array: Array
+    picks: tuple[Pick, ...]
+    axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
+
+    @staticmethod
+    def of(array: Array) -> View:
+        return View(array, (Pick.WHOLE,) * len(array.shape), tuple(range(len(array.shape))))
+
+
+Order = tuple[int, ...]  # an array's axes, from the longest stride to the shortest
+
+
+class Storage(NamedTuple):
+    """How NumPy stores an array that an iteration makes."""
+
+    order: Order
+    is_view: bool = False  # there it is a view, whose strides are not known, and here a copy
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`bytes`, a `bytearray` or an `array.array`."""
+
+    array: Array
+    kind: type
+
+
+@dataclass(frozen=True)
+class Packed:
+    """An object of class `kind` in a column. Its leaves are its place there."""
+
+    source: int
+    kind: type
+    rank: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Birth:
+    """Where and when an iteration made an object. It also is that object's identity."""
+
+    origin: Hashable
+    time: int
+
+
+@dataclass(frozen=True)
+class List:
+    """One that an iteration makes. It has a local array for each leaf of its items."""
+
+    birth: Birth
+    item: Shape | None  # None if nothing is ever put in it
+    arrays: tuple[Array, ...]
+    length: Value | None  # None if it grows, and the length is part of the path's state
+    kind: type = list  # or a tuple whose length is not known
+    pool: List | None = None  # if its items are lists
+
+
+@dataclass(frozen=True)
+class Compound:
+    """Its leaves are those of its items."""
+
+    items: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
+class Tuple(Compound):
+    """Also a named tuple, a list that is never changed, or an instance that no longer is."""
+
+    kind: type = tuple
+    origin: Hashable = None  # of a list
+    names: tuple[str, ...] | None = None  # of an instance's attributes
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One that may yet be assigned to. Its attributes are part of the path's state."""
+
+    birth: Birth
+    kind: type
+
+
+@dataclass(frozen=True)
+class Slice(Compound):
+    pass
+
+
+@dataclass(frozen=True)
+class Records(Compound):
+    """A view, which is its item, of an array with a structured dtype."""
+
+    source: int
+    has_attributes: bool
+
+
+@dataclass(frozen=True)
+class Lazy(Compound):
+    """An array whose elements are computed where they are used: its extents, then its operands."""
+
+    birth: Birth
+    kind: type
+    rank: int
+    element: Callable[[Sequence[Object], Sequence[Value]], Object]  # from operands and indices
+
+
+@dataclass(frozen=True)
+class Window(Compound):
+    """A slice of a list that has not been copied: the list, a start, a step and an extent."""
+
+    birth: Birth
+    kind: type
+
+
+@dataclass(frozen=True)
+class Across(Compound):
+    """What the rows in a sequence have at one position: that sequence, and the position."""
+
+
+@dataclass(frozen=True)
+class Row(Compound):
+    """A list in a local list: the pool that has its items, where they start, and how many."""
+
+
+@dataclass(frozen=True)
+class Partial(Compound):
+    """A function, and tuples of its first arguments, of keywords and of their values."""
+
+
+@dataclass(frozen=True)
+class Stream(Compound):
+    """An iterator over its items, made by `how`, which is `zip` or the like. It serves once."""
+
+    birth: Birth | None
+    how: Any
+
+
+@dataclass(frozen=True)
+class Method(Compound):
+    """The function that is its first item, with the second as its first argument."""
+
+
+@dataclass(frozen=True)
+class Closure(Compound):
+    """A function that an iteration makes: a tuple of its cells' values, and one of its defaults."""
+
+    birth: Birth
+    source: int  # where its globals are
+    code: CodeType
+    cells: tuple[Hashable, ...]  # which variables those are
+
+
+@dataclass(frozen=True)
+class Generator(Compound):
+    """A call that has yet to run: the function, and the values of its parameters."""
+
+    birth: Birth
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Its leaves are a flag for each option, one value for each machine type among its numbers,
+    and then the leaves of the other options. So `float` and `np.float64` share their value."""
+
+    options: tuple[Shape, ...]
+
+    @property
+    def number_types(self) -> list[Type]:
+        return list(dict.fromkeys(NUMBERS[o.kind] for o in self.options if isinstance(o, Number)))
+
+
+Shape = (
+    Number
+    | Static
+    | DType
+    | Foreign
+    | Module
+    | Helper
+    | Range
+    | View
+    | Buffer
+    | Packed
+    | List
+    | Instance
+    | Compound
+    | Choice
+)
+
+NOTHING = Static(UNBOUND)
+HUGE = Foreign("an int beyond 64 bits")
+
+
+@dataclass(frozen=True)
+class Object:
+    shape: Shape
+    leaves: tuple[Value, ...] = ()
+
+
+def number(kind: type, value: Value) -> Object:
+    return Object(Number(kind), (value,))
+
+
+def whole_number(value: Value) -> Object:
+    return number(int, value)
+
+
+def compound(make: Callable[..., Shape], items: Sequence[Object], *fields: Any) -> Object:
+    leaves = (leaf for item in items for leaf in item.leaves)
+    return Object(make(tuple(item.shape for item in items), *fields), tuple(leaves))
+
+
+def pack(items: Sequence[Object]) -> Object:
+    return compound(Tuple, items)
+
+
+def parts(value: Object) -> list[Object]:
+    assert isinstance(value.shape, Compound)
+    return unpack(value.shape.items, value.leaves)
+
+
+def with_parts(shape: Compound, items: Sequence[Object]) -> Object:
+    return compound(lambda new: replace(shape, items=new), items)
+
+
+def is_tuple(shape: Shape) -> TypeGuard[Tuple]:
+    return isinstance(shape, Tuple) and issubclass(shape.kind, tuple)
+
+
+def is_number(shape: Shape) -> bool:
+    return all(isinstance(option, Number) for option in options(shape))
+
+
+def unpack(shapes: Iterable[Shape], leaves: Iterable[Value]) -> list[Object]:
+    rest = iter(leaves)
+    return [Object(shape, tuple(next(rest) for _ in slots(shape))) for shape in shapes]
+
+
+def literal(value: Any) -> Object:
+    kind = type(value)
+    if kind is tuple:
+        return pack([literal(item) for item in value])
+    # For `x in {1, 2}`. Hashes agree with `==` for what every class of number holds exactly.
+    if kind is frozenset and all(type(x) is str or x in range(-2048, 2049) for x in value):
+        return literal(tuple(sorted(value, key=repr)))
+    if kind in NUMBERS and (kind is not int or Type.I64.low <= value <= Type.I64.high):
+        return number(kind, constant(value, NUMBERS[kind]))
+    if kind is slice:
+        return compound(Slice, [literal(x) for x in (value.start, value.stop, value.step)])
+    if value in (None, UNBOUND, ..., all, any, tuple) or kind in (str, int, CodeType):
+        return Object(Static(value))
+    return Object(Foreign(f"a constant of type `{kind.__name__}`"))
+
+
+def slots(shape: Shape) -> list[Type]:
+    """The types of a shape's leaves."""
+    match shape:
+        case Number(kind):
+            return [NUMBERS[kind]]
+        case Range():
+            return [Type.I64] * 3
+        case View(_, picks):
+            return [Type.I64 for pick in picks for _ in pick.leaves]
+        case Packed(rank=rank):
+            return [Type.I64] * rank
+        case Compound(items):
+            return [type for item in items for type in slots(item)]
+        case Choice(options):
+            others = (t for o in options if not isinstance(o, Number) for t in slots(o))
+            return [*[Type.BOOL] * len(options), *shape.number_types, *others]
+    return []
+
+
+def options(shape: Shape) -> tuple[Shape, ...]:
+    return shape.options if isinstance(shape, Choice) else (shape,)
+
+
+def within(shape: Shape) -> Iterator[Shape]:
+    """The shape and all that it is made of."""
+    yield shape
+    if isinstance(shape, List) and shape.pool:
+        yield from within(shape.pool)
+    if isinstance(shape, Compound | Choice):
+        for part in shape.items if isinstance(shape, Compound) else shape.options:
+            yield from within(part)
+
+
+def _family(shape: Shape) -> Hashable:
+    """Shapes of one family join without a `Choice`."""
+    if isinstance(shape, Tuple):
+        return len(shape.items), shape.kind, shape.origin, shape.names
+    return shape
+
+
+def join(shapes: Iterable[Shape]) -> Shape:
+    """The least shape that can hold all of these."""
+    families: dict[Hashable, Shape] = {}
+    for option in (option for shape in shapes for option in options(shape)):
+        known = families.setdefault(_family(option), option)
+        if isinstance(known, Tuple) and isinstance(option, Tuple):
+            items = zip(known.items, option.items, strict=True)
+            families[_family(option)] = replace(known, items=tuple(map(join, items)))
+    found = tuple(families.values())
+    return Choice(found) if len(found) > 1 else found[0]
+
+
+def cases(value: Object) -> list[tuple[Value, Object]]:
+    """What it may be, each with the condition under which it is that."""
+    if not isinstance(shape := value.shape, Choice):
+        return [(TRUE, value)]
+    leaves = iter(value.leaves)
+    flags = [next(leaves) for _ in shape.options]
+    numbers = {type: next(leaves) for type in shape.number_types}
+    found = [
+        number(o.kind, numbers[NUMBERS[o.kind]])
+        if isinstance(o, Number)
+        else unpack([o], leaves)[0]
+        for o in shape.options
+    ]
+    return list(zip(flags, found, strict=True))
+
+
+def gather(found: Sequence[tuple[Value, Object]]) -> Object:
+    """The inverse of `cases`, which also takes a part of its result."""
+    if len(found) == 1:
+        return found[0][1]
+    shape = Choice(tuple(value.shape for _, value in found))
+    return Object(shape, tuple(filled(_spread(found, shape), shape)))
+
+
+def bound(value: Object) -> Object:
+    """The value, given that reading it did not raise."""
+    if NOTHING not in options(value.shape):
+        return value
+    if value.shape == NOTHING:
+        raise Raises
+    return gather([case for case in cases(value) if case[1].shape != NOTHING])
+
+
+def widen(value: Object, shape: Shape) -> list[Value | None]:
+    """Its leaves within a wider shape, with None for those that do not matter."""
+    if value.shape == shape:
+        return list(value.leaves)
+    if isinstance(shape, Choice):
+        return _spread(cases(value), shape)
+    assert isinstance(shape, Tuple)
+    assert isinstance(value.shape, Tuple)
+    items = zip(unpack(value.shape.items, value.leaves), shape.items, strict=True)
+    return [leaf for item, wider in items for leaf in widen(item, wider)]
+
+
+def _spread(found: Sequence[tuple[Value, Object]], shape: Choice) -> list[Value | None]:
+    present = {_family(value.shape): (flag, value) for flag, value in found}
+    numbers = {v.leaves[0].type: v.leaves[0] for _, v in found if isinstance(v.shape, Number)}
+    leaves: list[Value | None] = [present.get(_family(o), (FALSE,))[0] for o in shape.options]
+    leaves += map(numbers.get, shape.number_types)
+    for option in shape.options:
+        if not isinstance(option, Number):
+            case = present.get(_family(option))
+            leaves += widen(case[1], option) if case else [None] * len(slots(option))
+    return leaves
+
+
+def filled(leaves: Iterable[Value | None], shape: Shape) -> list[Value]:
+    return [leaf or constant(0, type) for leaf, type in zip(leaves, slots(shape), strict=True)]
+
+
+def choose(builder: Builder, found: Sequence[tuple[Value, Object]]) -> Object:
+    """The object whose condition holds, or else the last, without a branch."""
+    shape = join(value.shape for _, value in found)
+    leaves = widen(found[-1][1], shape)
+    for condition, value in reversed(found[:-1]):
+        leaves = [
+            builder.apply("select", condition, new, old) if new and old else new or old
+            for new, old in zip(widen(value, shape), leaves, strict=True)
+        ]
+    return Object(shape, tuple(filled(leaves, shape)))
+
+
+def describe(shape: Shape) -> str:
+    """A noun phrase for messages."""
+    match shape:
+        case Number(kind):
+            return f"a number of type `{kind.__name__}`"
+        case Static(int()):
+            return "an int beyond 64 bits"
+        case Static(value):
+            return f"`{getattr(value, '__name__', None) or repr(value)[:40]}`"
+        case Foreign(description):
+            return description
+        case Helper(code=code) | Closure(code=code):
+            return f"the function `{code.co_name}`"
+        case View(array, picks):
+            whole = set(picks) <= {Pick.WHOLE}
+            return f"the array `{array.name}`" if whole else f"a part of the array `{array.name}`"
+        case Choice(found):
+            return " or ".join(map(describe, found))
+    if exact := class_of(shape):
+        common = {list: "a list", tuple: "a tuple", dict: "a dict", np.ndarray: "an array"}
+        return common.get(exact, f"an object of type `{exact.__name__}`")
+    return "an iterator" if isinstance(shape, Stream) else f"a {type(shape).__name__.lower()}"
+
+
+def class_of(shape: Shape) -> type | None:
+    """Where it is known exactly."""
+    match shape:
+        case Lazy():
+            return np.ndarray
+        case View(array):
+            return np.ndarray if array.local else None
+        case Static(value):
+            return type(value)
+        case Range():
+            return range
+        case Row():
+            return list
+        case Number() | Buffer() | Packed() | List() | Tuple() | Instance() | Window():
+            return shape.kind
+    return None

@@ -1,0 +1,358 @@
+"""How the guard finds a loop's inputs again.
+
+Each input is a *step* from an earlier one, with a *token* for all that was assumed of it. On every
+later entry the steps are taken afresh and the tokens compared.
+"""
+
+from __future__ import annotations
+
+import array
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import remedy_for
+from liftgpu.ir.items import Items
+from liftgpu.ir.types import NUMBERS, UNBOUND, Scalar, Type
+from liftgpu.packing import classes
+from liftgpu.packing.columns import Column, Slot
+from liftgpu.packing.heap import Heap
+from liftgpu.packing.outboxes import Outbox
+from liftgpu.packing.read_set import VOLATILE, ReadSet, volatile
+from liftgpu.packing.standin import StandIn
+from liftgpu.specialise.core import errstate, shapes
+from liftgpu.specialise.core.functions import is_known
+from liftgpu.specialise.core.registry import IDIOMS
+
+MAX_TUPLE = 64
+MAX_BOUND = 1 << 62  # of a range
+FRAME = 0
+
+_SINGLE = tuple(map(type, (None, UNBOUND, ..., NotImplemented)))
+_LIBRARY = (np.ufunc, type(np.sum), MethodDescriptorType, WrapperDescriptorType)
+
+
+class Frame(NamedTuple):
+    """The decorated function's variables at a loop's header."""
+
+    locals: Mapping[str, Any]
+    globals: dict[str, Any]
+    builtins: dict[str, Any]
+    # For an array that may be on a device: the NumPy array that stands for it, and its mirror.
+    adapt: Callable[[Any], tuple[NDArray[Any], Any] | None] = lambda _: None
+    heap: Heap | None = None  # whoever gives one closes it. Without, nothing is written back
+    changing: frozenset[str] = frozenset()  # cells and globals that a helper would find stale
+    reads: ReadSet | None = None  # is told of all that others could change
+    math: Any = None  # the call's `MathChoices`, which its jobs share
+    trapped: str = ""  # the errors of NumPy's that have to raise, as `errstate.trapped` names them
+
+
+def read_local(frame: Frame, name: str) -> Any:
+    return frame.locals.get(name, UNBOUND)
+
+
+def global_namespaces(owner: Frame | FunctionType) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The dicts in which a global is looked up: the module's, and then that of the built-ins."""
+    if isinstance(owner, Frame):
+        return owner.globals, owner.builtins
+    return owner.__globals__, cast(Any, owner).__builtins__
+
+
+@volatile
+def read_global(owner: Frame | FunctionType, name: str) -> Any:
+    for namespace in global_namespaces(owner):
+        try:
+            return namespace[name]
+        except KeyError:
+            pass
+    return UNBOUND
+
+
+@volatile
+def read_attribute(module: ModuleType, name: str) -> Any:
+    return vars(module).get(name, UNBOUND)
+
+
+@volatile
+def read_cell(function: FunctionType, name: str) -> Any:
+    assert function.__closure__
+    try:
+        return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents
+    except ValueError:
+        return UNBOUND
+
+
+@volatile
+def read_default(function: FunctionType, position: int) -> Any:
+    code, defaults = function.__code__, function.__defaults__ or ()
+    if position >= code.co_argcount:
+        return (function.__kwdefaults__ or {}).get(code.co_varnames[position], UNBOUND)
+    from_end = position - code.co_argcount
+    return defaults[from_end] if from_end >= -len(defaults) else UNBOUND
+
+
+def read_constant(_: Frame, value: Any) -> Any:
+    return value
+
+
+def read_trapped(frame: Frame | None, _: None) -> str:
+    """A recogniser has no frame, and runs in the user's own state."""
+    return frame.trapped if frame else errstate.trapped()
+
+
+def read_item(items: tuple[Any, ...], position: int) -> Any:
+    return items[position]
+
+
+def read_column(column: Column, slot: Slot) -> Any:
+    raise AssertionError("`Arguments` asks its heap")
+
+
+class Step(NamedTuple):
+    read: Callable[[Any, Any], Any]
+    parent: int
+    key: Hashable
+
+
+class ArrayToken(NamedTuple):
+    kind: type
+    order: tuple[int, ...]
+    dense: bool
+    writable: bool
+    same_as: int  # the number of the first array that is this very view
+
+
+@dataclass(frozen=True)
+class ColumnToken:
+    """Of one container or instance, or of all that a step has reached in a column's objects."""
+
+    kinds: tuple[type, ...]
+    same_as: int  # the first input that is this very column
+
+
+@dataclass(frozen=True)
+class PartsToken:
+    """Of a named tuple, a bound method, a `partial` or `Items`, whose parts are then a tuple."""
+
+    kind: type
+    length: int
+
+
+@dataclass(frozen=True)
+class BufferToken:
+    kind: type
+    array: object
+
+
+@dataclass(frozen=True)
+class RecordsToken:
+    kind: type
+    dtype: np.dtype[Any]
+    rank: int
+
+
+def layout(array: NDArray[Any]) -> tuple[tuple[int, ...], bool]:
+    """Its `order`, and whether it is `dense`."""
+    order = tuple(range(array.ndim))
+    if array.flags.c_contiguous:
+        return order, True
+    strides = array.strides
+    reach = [abs(s) if s and n > 1 else np.inf for s, n in zip(strides, array.shape, strict=True)]
+    order = tuple(sorted(order, key=lambda axis: -reach[axis]))
+    return order, strides[order[-1]] == array.itemsize
+
+
+def _is_fixed(value: Any) -> bool:
+    """Whether it is all that can be known of it, and no kernel looks inside."""
+    kind = type(value)
+    if kind in _SINGLE or kind is str or is_known(value) or id(value) in IDIOMS:
+        return True
+    if kind is BuiltinFunctionType:
+        return value.__self__ is None or isinstance(value.__self__, ModuleType | type)
+    if kind is FunctionType:
+        return str(value.__module__).partition(".")[0] == "numpy"
+    return kind in _LIBRARY or issubclass(kind, type)
+
+
+def note_variables(frame: Frame, heap: Heap) -> None:
+    """Tell the heap of the frame's variables, any of which may be a global of its function."""
+    heap.note_variables(frame.globals, frame.locals, frame.changing)
+
+
+def _dict_entries(step: Step, parent: Any) -> Sequence[tuple[dict[str, Any], Hashable]]:
+    """The dicts and keys from which a step reads a variable."""
+    if step.read is read_global:
+        return [(namespace, step.key) for namespace in global_namespaces(parent)]
+    if step.read is read_attribute:
+        return [(vars(parent), step.key)]
+    if step.read is read_default and parent.__kwdefaults__:
+        return [(parent.__kwdefaults__, parent.__code__.co_varnames[step.key])]
+    return ()
+
+
+class Arguments:
+    """The values of a kernel's parameters and arrays, in the order in which they were met."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.scalars: list[Scalar] = []
+        self.arrays: list[NDArray[Any]] = []
+        self.mirrors: list[Any] = []  # of each array, or None
+        self.places: dict[Hashable, int] = {}  # of each local variable's first scalar
+        self.values: list[Any] = [frame]
+        self.heap = frame.heap or Heap()
+        self._frame = frame
+        self._arrays: dict[int, NDArray[Any]] = {}  # the one that stands for each of some values
+        self._views: dict[object, int] = {}
+        self._columns: dict[Column, int] = {}
+        note_variables(frame, self.heap)
+
+    def take(self, step: Step) -> object:
+        """Add the value at the end of a step, and return its token."""
+        parent: Any = self._arrays.get(step.parent, self.values[step.parent])
+        value: Any
+        if step.read is read_column:
+            value = self.heap.child(parent, cast(Slot, step.key))
+        else:
+            value = step.read(parent, step.key)
+        if self._frame.reads:
+            _note(self._frame.reads, step, parent, value)
+        if issubclass(type(value), StandIn):
+            value = value._original
+        self.values.append(value)
+        if step.read is read_local:
+            self.places[step.key] = len(self.scalars)
+        elif step.key in self._frame.changing and self._is_shared(step, parent):
+            return shapes.Foreign("which a helper reads as the loop changes it")
+        elif any(self.heap.is_variable_stale(*place) for place in _dict_entries(step, parent)):
+            return shapes.Foreign("which the loop changes through the dict that holds it")
+        return self._token(value)
+
+    def _is_shared(self, step: Step, parent: Any) -> bool:
+        if step.read is read_global and step.parent != FRAME:
+            return parent.__globals__ is self._frame.globals
+        return step.read is read_cell or (
+            step.read is read_attribute and vars(parent) is self._frame.globals
+        )
+
+    def _token(self, value: Any) -> object:
+        kind = type(value)
+        if kind is int and not Type.I64.low <= value <= Type.I64.high:
+            return shapes.Static(value) if 0 < value <= Type.U64.high else shapes.HUGE
+        if kind in NUMBERS:
+            self.scalars.append(value.item() if isinstance(value, np.generic) else value)
+            return kind
+        if kind in (np.ndarray, np.memmap) and not value.dtype.names:
+            return self._array(value, None)
+        if kind is ModuleType:
+            return kind
+        if kind is range and max(map(abs, (value.start, value.stop, value.step))) < MAX_BOUND:
+            self.scalars += value.start, value.stop, value.step
+            return kind, value.step == 1
+        if kind is tuple and len(value) <= MAX_TUPLE:
+            return kind, len(value)
+        if _is_fixed(value):
+            return shapes.Static(value)
+        if kind is FunctionType:
+            return value.__code__
+        if kind not in (list, tuple, dict, Column, Items) and (found := self._frame.adapt(value)):
+            return self._array(*found)
+        return self._container(value) or _foreign(value)
+
+    def _container(self, value: Any) -> object:
+        kind = type(value)
+        if kind in (np.ndarray, np.memmap, np.recarray) and value.dtype.names:
+            self.scalars += value.shape
+            return RecordsToken(kind, value.dtype, value.ndim)
+        if kind in (bytes, bytearray, array.array):
+            memory = self.heap.buffer(value)
+            return memory is not None and BufferToken(kind, self._array(memory, None))
+        if issubclass(kind, np.dtype):
+            return value.isnative and value.type in NUMBERS and shapes.DType(value.type)
+        if remedy_for(value):
+            return None
+        if kind is Items or kind is MethodType:
+            names = ("numbers", "source") if kind is Items else ("__func__", "__self__")
+            self.values[-1] = tuple(getattr(value, name) for name in names)
+            return PartsToken(kind, 2)
+        if kind is functools.partial:
+            named = tuple(value.keywords), tuple(value.keywords.values())
+            self.values[-1] = value.func, value.args, *named
+            return PartsToken(kind, 4)
+        if classes.is_named_tuple(kind):
+            return len(value) <= MAX_TUPLE and PartsToken(kind, len(value))
+        if kind in (list, tuple, dict, Column) or classes.is_written_in_python(kind):
+            self.values[-1] = column = value if kind is Column else self.heap.root(value)
+            return ColumnToken(column.kinds, self._columns.setdefault(column, len(self.values) - 1))
+        return None
+
+    def _array(self, array: NDArray[Any], mirror: Any) -> object:
+        dtype, flags, strides = array.dtype, array.flags, array.strides
+        if dtype.type not in NUMBERS:
+            return shapes.Foreign(f"an array of dtype `{dtype}`")
+        self._arrays[len(self.values) - 1] = array
+        order, dense = layout(array)
+        view = (array.ctypes.data, array.shape, strides, dtype, flags.writeable)
+        same_as = self._views.setdefault(view, len(self.arrays))
+        if same_as == len(self.arrays):
+            self.arrays.append(array)
+            self.mirrors.append(mirror)
+            self.scalars += array.shape
+        return ArrayToken(dtype.type, order, dense, flags.writeable, same_as)
+
+
+def _note(reads: ReadSet, step: Step, parent: Any, value: Any) -> None:
+    """Add a step to the read set, if it reads something that can change."""
+    if step.read is read_column:
+        reads.add_column(parent, cast(Slot, step.key), value)
+    elif type(parent) is Column and step.key == "lengths":
+        reads.add_lengths(parent)
+    elif type(parent) is Column and step.key == "stack":
+        reads.add_stack(parent)
+    elif step.read in VOLATILE:
+        owner = None if step.parent == FRAME else id(parent)
+        read = functools.partial(step.read, parent, cast(Any, step.key))
+        reads.add((step.read, owner, step.key), read, value)
+
+
+def _foreign(value: Any) -> shapes.Foreign:
+    if callable(value) and type(name := getattr(value, "__name__", None)) is str:
+        return shapes.Foreign(f"`{name}`", remedy_for(value))
+    return shapes.Foreign(f"an object of type `{type(value).__name__}`", remedy_for(value))
+
+
+class Claim(NamedTuple):
+    """A `Use`, with its column as the number of an input."""
+
+    source: int
+    slot: Slot
+    through: Hashable
+    writes: bool
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    steps: tuple[tuple[Step, object], ...]
+    scalars: Sequence[int]  # how many each step gives
+    claims: Sequence[Claim]
+    outboxes: Sequence[Outbox]
+
+    def bind(self, frame: Frame) -> Arguments | None:
+        """The arguments, if all is as it was when the signature was made."""
+        arguments = Arguments(frame)
+        for step, token in self.steps:
+            if arguments.take(step) != token:
+                return None
+        return arguments

@@ -1,0 +1,201 @@
+"""One walk of specialisation, as the lowerings of Python's idioms see it."""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any, NoReturn
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.builder import Builder
+from liftgpu.ir.core import Const, Function, Value
+from liftgpu.ir.kernel import Array
+from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core.facts import Facts
+from liftgpu.specialise.core.functions import is_known
+from liftgpu.specialise.core.inputs import Inputs
+from liftgpu.specialise.core.objects import Objects
+from liftgpu.specialise.core.paths import Paths, Porter
+from liftgpu.specialise.core.registry import IDIOMS
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.shapes import Birth, Number, Object, Shape, Static
+from liftgpu.specialise.core.signature import FRAME, read_constant, read_trapped
+
+NONE = shapes.literal(None)
+
+
+@dataclass(frozen=True)
+class Context:
+    lift: Callable[[CodeType], Function]
+    exact: bool
+    in_order: bool
+
+
+class Walk(ABC):
+    def __init__(self, inputs: Inputs, facts: Facts, context: Context) -> None:
+        self.inputs = inputs
+        self.facts = facts
+        self.context = context
+        self.builder = Builder(trapped=trapped_errors(inputs))
+        self.paths = Paths(self.builder, self.porter)
+        self.objects = Objects(self.builder, context.exact)
+        self.origin: Hashable = None  # the present operation, with the calls that lead to it
+        self.name = ""  # of its result
+        self.depth = 0  # of loops
+        self.provisional = False
+        self.round: Value | None = None  # the number of the outermost iteration, if it is needed
+        self.loop_start = 0  # the time at which the innermost loop of the source was entered
+        self.born: dict[Hashable, int] = {}  # when each local array was made
+        self.storage: dict[Hashable, shapes.Storage] = {}  # by birth or local array; else C order
+        self.changed: dict[Hashable, int] = {}  # when each memory was last written
+        self.consulted: list[Shape] = []  # a loop asks again at its end, as it may go round
+        self.resliced: set[Object] = set()  # views that equal an array of a stack, but are not it
+        self.pinned: set[Array] = set()  # a copy stands for a view of each, so none may be written
+        self.instances: dict[Object, Birth] = {}  # those that are values, as they were made
+        # By column, for the slots that its objects may not have yet: their packs, and for each
+        # whether stores go to a pack.
+        self.creating: dict[int, list[Any]] = {}
+        self.new_slots: dict[int, dict[Hashable, set[bool]]] = {}
+        self._clock = itertools.count(1)
+
+    # What the lowerings need of each other
+
+    @abstractmethod
+    def porter(self, is_loop: bool) -> Porter: ...
+
+    @abstractmethod
+    def call(self, callee: Object, /, *arguments: Object, **keywords: Object) -> Object: ...
+
+    @abstractmethod
+    def operate(self, name: str, *operands: Object) -> Object:
+        """An operation of lifted code, such as "add" or "getitem", that has no attribute."""
+
+    @abstractmethod
+    def resume(self, generator: Object, consume: Callable[[Object], None]) -> None:
+        """Inline a generator's body, with `consume` in the place of each `yield`."""
+
+    @abstractmethod
+    def begin_round(self) -> None:
+        """At the start of the outermost loop's body."""
+
+    def apply(self, function: Any, /, *arguments: Object, **keywords: Object) -> Object:
+        """Call a recipe, or a function of a library."""
+        callee = Object(Static(function))
+        if type(function) is FunctionType and id(function) not in IDIOMS and not is_known(function):
+            callee = self.inputs.get(read_constant, FRAME, function, function.__name__)
+        return self.call(callee, *arguments, **keywords)
+
+    def truth(self, value: Object) -> Value:
+        return self.operate("truth", value).leaves[0]
+
+    def split(
+        self, operands: Sequence[Object], action: Callable[[list[Object]], Sequence[Object]]
+    ) -> Sequence[Object]:
+        """Branch until no operand is a choice, other than among numbers."""
+
+        def with_operand(k: int, case: Object) -> Sequence[Object]:
+            try:
+                return self.split([*operands[:k], case, *operands[k + 1 :]], action)
+            except Unsupported:
+                if case.shape == NONE.shape:  # as a rule, a test has ruled it out
+                    raise Raises from None
+                raise
+
+        for k, operand in enumerate(operands):
+            cases = shapes.cases(operand)
+            numbers = [case for case in cases if isinstance(case[1].shape, Number)]
+            if len(cases) > 1 and len(numbers) < len(cases):
+                cases = [case for case in cases if case not in numbers]
+                cases += [(numbers[0][0], shapes.gather(numbers))] if numbers else []
+                return self.paths.switch(cases, partial(with_operand, k))
+        return action(list(operands))
+
+    def bound(self, value: Object) -> Object:
+        """A fault where it is missing."""
+        present = shapes.bound(value)
+        for flag, case in shapes.cases(value):
+            if case.shape == shapes.NOTHING:
+                self.builder.check(self.builder.apply("not", flag))
+        return present
+
+    # Objects that an iteration makes
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def birth(self) -> Birth:
+        self.renew(birth := Birth(self.origin, self.now()))
+        return birth
+
+    def renew(self, thing: Hashable) -> None:
+        """It is *fresh* until it is used up or handed out, after which it must not change."""
+        self.paths.marks[thing] = True
+
+    def is_fresh(self, thing: Hashable) -> bool:
+        return self.paths.marks.get(thing, False)
+
+    def spoil(self, thing: Hashable) -> bool:
+        """Returns whether it was fresh."""
+        was, self.paths.marks[thing] = self.is_fresh(thing), False
+        return was
+
+    def change(self, memory: Hashable) -> None:
+        """Note a store that the source makes to an array, a local list, or `Packed` objects."""
+        if isinstance(memory, Birth) or (isinstance(memory, Array) and memory.local):
+            if not self.is_fresh(memory):
+                raise Unsupported("a change to a list or an array that is also kept elsewhere")
+        elif self.context.in_order:  # where arguments may overlap
+            self.changed[Array] = self.now()
+        self.changed[memory] = self.now()
+
+    def memories(self, shape: Shape) -> Iterator[Hashable]:
+        """All that may be read through an object."""
+        for part in shapes.within(shape):
+            if isinstance(part, shapes.View | shapes.Buffer):
+                yield part.array
+                if self.context.in_order and not part.array.local:
+                    yield Array
+            elif isinstance(part, shapes.List):
+                yield part.birth
+            elif isinstance(part, shapes.Packed):
+                yield from (shapes.Packed, *self.inputs.stacks)
+
+    def consult(self, value: Object, repeatedly: bool = True) -> Object:
+        """Before what has not been computed yet is read. It is made at once, on the next walk, if
+        its sources have changed, or if that spares computing it `repeatedly` in a loop."""
+        for part in shapes.within(value.shape):
+            if isinstance(part, shapes.Lazy | shapes.Window):
+                times = (self.changed.get(x, 0) for x in self.memories(part))
+                if max([*times, self.loop_start * repeatedly]) > part.birth.time:
+                    self.realise(part.birth)
+                self.consulted.append(part)
+                if part is value.shape:  # whose own parts were consulted when it was made
+                    break
+        return value
+
+    def realise(self, birth: Birth) -> NoReturn:
+        self.facts.need(("eager", birth.origin))
+        raise Unsupported("a part of a sequence that changes before it is read")
+
+    @property
+    def is_eager(self) -> bool:
+        return ("eager", self.origin) in self.facts
+
+
+def trapped_errors(inputs: Inputs) -> list[str]:
+    """Find which of NumPy's errors are trapped, and make that part of the signature."""
+    names: str = static(inputs.get(read_trapped, FRAME, None, ""))
+    return names.split()
+
+
+def static(value: Object) -> Any:
+    """Its value, if it is a constant."""
+    if isinstance(value.shape, Static):
+        return value.shape.value
+    if isinstance(value.shape, Number) and isinstance(value.leaves[0], Const):
+        return value.leaves[0].value
+    raise Unsupported(f"{shapes.describe(value.shape)} where a constant is needed")

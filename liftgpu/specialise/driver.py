@@ -1,0 +1,394 @@
+"""Specialisation: typing and inlining in one walk, for the values that the guard sees.
+
+The lifted loop is interpreted on shapes. What depends on classes alone is decided now, including
+which function a call reaches and which branches are dead, and the rest is emitted as a kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from types import CodeType
+
+from liftgpu.errors import Declined, Unsupported
+from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value, integer
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.operators import IN_PLACE
+from liftgpu.specialise import calls, outputs
+from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core.facts import Again, Facts
+from liftgpu.specialise.core.inputs import Inputs
+from liftgpu.specialise.core.paths import PathEnds, Target
+from liftgpu.specialise.core.shapes import Closure, Helper, Object
+from liftgpu.specialise.core.signature import FRAME, read_cell, read_global, read_local
+from liftgpu.specialise.core.walk import NONE, Context, Walk, static
+from liftgpu.specialise.library import (
+    array_recipes,
+    attributes,
+    emission,
+    iteration,
+    lists,
+    operators,
+    sequence_functions,
+    sequence_recipes,
+    sequences,
+)
+from liftgpu.specialise.library.loops import Heading, repeat
+from liftgpu.specialise.library.moves import Moves
+from liftgpu.specialise.offers import Offers
+
+MAX_STEPS = 100_000
+MAX_WALKS = 400
+MAX_INLINING_DEPTH = 16
+_MOST_NESTED = 3  # activations of one function, as when it is handed a lambda that calls it
+_LIBRARY = {array_recipes.__file__, sequence_recipes.__file__}
+
+
+def specialise(function: Function, inputs: Inputs, context: Context) -> Kernel:
+    facts = Facts()
+    for _ in range(MAX_WALKS):
+        try:
+            return _Specialiser(inputs, facts, context).kernel(function)
+        except Again as again:
+            if again.forget_shapes:
+                facts.shapes.clear()
+    raise Declined("It has a list whose items' type grows with every store.")
+
+
+@dataclass(eq=False)
+class _Call:
+    """One activation: of the decorated function, or of a helper that is being inlined."""
+
+    source: int = FRAME  # where its globals are
+    origin: Hashable = None
+    callers: tuple[CodeType, ...] = ()
+    position: Position | None = None  # for a function of a library, the call's
+    returns: Target | None = None
+    consume: Callable[[Object], None] | None = None  # of a generator
+    cells: dict[str, Hashable] = field(default_factory=dict)  # those that are other calls' own
+    objects: dict[Value, Object] = field(default_factory=dict)
+    targets: dict[Label, Target] = field(default_factory=dict)
+
+    def cell(self, name: str) -> Hashable:
+        return self.cells.get(name, (self, name))
+
+
+class _Specialiser(Walk):
+    def __init__(self, inputs: Inputs, facts: Facts, context: Context) -> None:
+        super().__init__(inputs, facts, context)
+        self._offers = Offers(self)
+        self._call = _Call()
+        self._closures: list[Closure] = []
+        self._steps = 0
+
+    def kernel(self, function: Function) -> Kernel:
+        self.inputs.begin_walk()
+        if "rounds" in self.facts:
+            self.paths.state["round"] = shapes.literal(0)
+        ops = self.paths.block(partial(self._run, function.body, self._call)).ops
+        body = Block(tuple(self.inputs.params), ops)
+        refers, defers = "refers" in self.facts, "defers" in self.facts
+        kernel = Kernel(
+            function.name,
+            tuple(self.inputs.arrays),
+            body,
+            self.provisional,
+            refers=refers,
+            defers=defers,
+            trapped=self.builder.trapped,
+        )
+        self._offers.verify(kernel)
+        if self.pinned and (
+            self.pinned & kernel.written
+            or (
+                self.context.in_order
+                and self.inputs.arrays
+                and not all(x.local for x in kernel.written)
+            )
+        ):
+            raise Declined("It uses `reshape`, `ravel` or `.real` on an array that it may write.")
+        return kernel
+
+    def porter(self, is_loop: bool) -> Moves:
+        return Moves(self, is_loop)
+
+    def _run(self, block: Block, call: _Call, arguments: Sequence[Object] = ()) -> None:
+        call.objects.update(zip(block.params, arguments, strict=False))
+        outer = self._call, self.origin, self.name, self.builder.position
+        try:
+            for op in block.ops:
+                self._step(op, call)
+        finally:
+            self._call, self.origin, self.name, self.builder.position = outer
+
+    def _step(self, op: Op, call: _Call) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise Declined(f"With its helpers inlined, it takes over {MAX_STEPS} steps to type.")
+        self._call, self.origin = call, (call.origin, op)
+        self.builder.position = position = call.position or op.position
+        self.name = op.results[0].name if op.results else ""
+        operands = [self._object(x, call) for x in op.operands]
+        try:
+            results = self._op(op, call, operands)
+        except Unsupported as what:
+            found = (x for operand in operands for x in shapes.within(operand.shape))
+            remedy = next((x.remedy for x in found if isinstance(x, shapes.Foreign)), "")
+            raise Declined(
+                f"It uses {what} ({position}), which is not supported.", remedy
+            ) from None
+        for value, result in zip(op.results, results, strict=True):
+            call.objects[value] = result
+            for leaf in result.leaves:
+                if not leaf.name and not isinstance(leaf, Const):
+                    leaf.name = value.name
+
+    def _object(self, value: Value, call: _Call) -> Object:
+        if isinstance(value, Const):
+            return shapes.literal(value.value)
+        if value in call.objects:
+            return call.objects[value]
+        return self.inputs.get(read_local, FRAME, value.name, value.name)
+
+    def _op(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
+        """Operations that take their operands as they are, choices and all."""
+        match op.kind:
+            case "jump":
+                self.paths.jump(call.targets[op.attribute], operands)
+            case "return" if call.returns:
+                self.paths.jump(call.returns, [shapes.bound(operands[0])])
+            case "return" | "fault":
+                self.builder.emit(op.kind)
+                raise PathEnds
+            case "scope":
+                return self.paths.scope(partial(self._body, op, call, ()))
+            case "loop":
+                return self._while(op, call, operands)
+            case "py.for":
+                iterate = partial(self._for, op, call, operands[1:])
+                return self.paths.switch(shapes.cases(shapes.bound(operands[0])), iterate)
+            case "py.opaque":
+                raise Unsupported(op.attribute)
+            case "py.bound":
+                self.bound(operands[0])
+                return []
+            case "py.rebind":
+                for closure in self._closures:
+                    if call.cell(op.attribute) in closure.cells:
+                        self.spoil(closure.birth)
+                return []
+            case "py.record":
+                value, start = operands
+                outputs.record(self, op.attribute, value, outputs.Standing(), start.shape)
+                return []
+            case "py.aside":
+                self._offers.aside(op.attribute, partial(self._run, op.body, call))
+        operands = [shapes.bound(x) for x in operands]
+        match op.kind:
+            case "py.contend":
+                self._offers.contend(*op.attribute, *operands)
+            case "py.steady":
+                self._offers.steady(op.attribute, operands)
+            case "py.list":
+                return [lists.display(self, operands)]
+            case "py.tuple":
+                return [shapes.pack(operands)]
+            case "py.function":
+                return [self._closure(call, static(operands[0]))]
+            case "py.define":
+                return [_defined(op.attribute, *operands)]
+            case "py.yield":
+                assert call.consume
+                call.consume(operands[0])
+                return [NONE]
+            case "py.append":
+                self.split(
+                    operands[:1], lambda x: [sequence_functions.append(self, x[0], operands[1])]
+                )
+            case "py.call":
+                callee, *given = operands
+                count = len(given) - len(op.attribute)
+                return [
+                    self.call(
+                        callee,
+                        *given[:count],
+                        **dict(zip(op.attribute, given[count:], strict=True)),
+                    )
+                ]
+            case "if":
+                then, otherwise = (partial(self._run, arm, call) for arm in op.bodies)
+                self.paths.branch(self.truth(operands[0]), then, otherwise)
+            case _:
+                name, count = op.kind.removeprefix("py."), len(op.results)
+                return self.split(operands, partial(self._operate, name, op.attribute, count))
+        return []
+
+    def operate(self, name: str, *operands: Object) -> Object:
+        results = self.split(operands, partial(self._operate, name, None, 1))
+        return results[0] if results else NONE
+
+    def _operate(
+        self, name: str, attribute: object, count: int, operands: list[Object]
+    ) -> Sequence[Object]:
+        match name, attribute:
+            case "global", str(variable):
+                return [
+                    shapes.bound(
+                        self.inputs.get(read_global, self._call.source, variable, variable)
+                    )
+                ]
+            case "attribute", str(field):
+                return [attributes.get(self, operands[0], field)]
+            case "setattr", str(field):
+                attributes.put(self, operands[0], operands[1], field)
+            case "getitem", _:
+                return [operators.get_item(self, *operands)]
+            case "setitem", _:
+                operators.set_item(self, *operands)
+            case "slice", _:
+                return [shapes.compound(shapes.Slice, [*operands, NONE][:3])]
+            case "extend", _:
+                return [lists.joined(self, [iteration.positional(self, x) for x in operands], list)]
+            case "freeze", _:
+                return [self.apply(tuple, *operands)]
+            case "spread", _:
+                return [iteration.spread(self, *operands)]
+            case "unpack", (int(before), int(after)):
+                return iteration.unpack_starred(self, operands[0], before, after)
+            case "unpack", _:
+                return iteration.unpack(self, operands[0], count)
+            case "accumulate", (str(variable), str(operator), int(place)):
+                outputs.accumulate(self.paths, variable, operator, place, *operands)
+            case "extreme", (str(variable), int(place)):
+                self._offers.extreme(variable, place, operands[0], operands[1:])
+            case "latch", (tuple(names), bool(opens)):
+                self._offers.latch(names, opens, *operands)
+            case "unset", str(variable):
+                self._offers.unset(variable, operands[0])
+            case "never", _:
+                self.builder.check(self.operate("not", *operands).leaves[0])
+            case "truth", _:
+                return [shapes.number(bool, operators.truth(self, operands[0]))]
+            case "not", _:
+                return [shapes.number(bool, self.builder.apply("not", self.truth(*operands)))]
+            case "is", _:
+                return [shapes.number(bool, operators.identical(self, *operands))]
+            case "in", _:
+                return [operators.contains(self, *operands)]
+            case _:
+                return [operators.operate(self, name, operands, attribute == IN_PLACE)]
+        return []
+
+    # Functions
+
+    def call(self, callee: Object, /, *arguments: Object, **keywords: Object) -> Object:
+        (result,) = self.split(
+            [callee], lambda x: [calls.call(self, self._inline, x[0], arguments, keywords)]
+        )
+        return result
+
+    def _closure(self, call: _Call, code: CodeType) -> Object:
+        cells = tuple(map(call.cell, code.co_freevars))
+        shape = Closure((), self.birth(), call.source, code, cells)
+        self._closures.append(shape)
+        return shapes.with_parts(shape, [shapes.pack([])] * 2)
+
+    def _inline(
+        self,
+        function: Object,
+        values: Sequence[Object],
+        consume: Callable[[Object], None] | None = None,
+    ) -> Object:
+        shape = function.shape
+        assert isinstance(shape, Helper | Closure)
+        code, callers = shape.code, self._call.callers
+        call = _Call(shape.source, (self.origin, code), callers, consume=consume)
+        if code.co_filename in _LIBRARY:
+            call.position = replace(self.builder.position, in_bulk=True)
+        elif callers.count(code) >= _MOST_NESTED:
+            raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
+        elif len(callers) >= MAX_INLINING_DEPTH:
+            raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
+        else:
+            call.callers = (*callers, code)
+        if isinstance(shape, Closure):
+            self._check_cells(function)
+            cells = shapes.parts(shapes.parts(function)[0])
+            call.cells = dict(zip(code.co_freevars, shape.cells, strict=True))
+        else:
+            cells = [self.inputs.get(read_cell, shape.source, x, x) for x in code.co_freevars]
+
+        def run(end: Target) -> None:
+            call.returns = end
+            self._run(self.context.lift(code).body, call, [*values, *cells])
+
+        return self.paths.scope(run)[0]
+
+    def _check_cells(self, function: Object) -> None:
+        if isinstance(shape := function.shape, Closure) and not self.is_fresh(shape.birth):
+            raise Unsupported(f"`{shape.code.co_name}`, whose variables change after it is made")
+
+    def resume(self, generator: Object, consume: Callable[[Object], None]) -> None:
+        assert isinstance(generator.shape, shapes.Generator)
+        sequences.use_up(self, generator.shape.birth)
+        (function, *values), call = shapes.parts(generator), self._call
+        here = self.builder.position, self.loop_start
+
+        def on_yield(item: Object) -> None:
+            there = self._call, self.origin, self.builder.position
+            self._call, self.builder.position = call, here[0]
+            consume(item)
+            self._call, self.origin, self.builder.position = there
+            self._check_cells(function)
+
+        self._inline(function, values, on_yield)
+
+    # Loops
+
+    def _body(
+        self,
+        op: Op,
+        call: _Call,
+        first: Sequence[Object],
+        target: Target,
+        carried: Sequence[Object] = (),
+    ) -> None:
+        call.targets[op.attribute] = target
+        self._run(op.body, call, [*first, *carried])
+
+    def begin_round(self) -> None:
+        if "rounds" in self.facts:
+            (self.round,) = self.paths.state["round"].leaves
+            following = self.builder.apply("add", self.round, integer(1))
+            self.paths.state["round"] = shapes.whole_number(following)
+            emission.begin_iteration(self)
+
+    def _for(self, op: Op, call: _Call, inits: list[Object], iterable: Object) -> Sequence[Object]:
+        heading = Heading(op.attribute, op.body.params[0].name, [x.name for x in op.carried])
+        if method := attributes.special(self, iterable, "__iter__"):
+            iterable = self.call(method)
+        return iteration.iterate(
+            self, iterable, inits, heading, lambda x, *rest: self._body(op, call, [x], *rest)
+        )
+
+    def _while(self, op: Op, call: _Call, inits: list[Object]) -> Sequence[Object]:
+        heading = Heading(op.attribute, "", [x.name for x in op.carried])
+        outer, self.loop_start = self.loop_start, self.now()
+        try:
+            return repeat(
+                self, (), inits, heading, lambda _, *rest: self._body(op, call, [], *rest)
+            )
+        finally:
+            self.loop_start = outer
+
+
+def _defined(part: str, value: Object, function: Object) -> Object:
+    assert isinstance(function.shape, Closure)
+    cells, defaults = shapes.parts(function)
+    parts = {
+        "cells": [value, defaults],
+        "defaults": [cells, value],
+        "annotations": [cells, defaults],
+    }
+    return shapes.with_parts(function.shape, parts[part])

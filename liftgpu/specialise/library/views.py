@@ -1,0 +1,173 @@
+"""Views of arrays: subscripts, slices, and the elements behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import Const, Value, integer
+from liftgpu.ir.kernel import OPEN, Array
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.packing.heap import STACK
+from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.shapes import Number, Object, Pick, Slice, Static, View
+from liftgpu.specialise.core.walk import NONE, Walk
+
+ZERO, ONE = integer(0), integer(1)
+_BOOLS = frozenset(Number(kind) for kind, type in NUMBERS.items() if type is Type.BOOL)
+
+
+class Axis(NamedTuple):
+    of: int | None  # the array's axis along which it moves
+    extent: Value  # its length, except that an empty one may have less than zero
+    step: Value = ONE
+
+
+class Layout(NamedTuple):
+    array: Array
+    starts: tuple[Value, ...]  # of the array's axes
+    axes: tuple[Axis, ...]
+
+    @staticmethod
+    def of(value: Object) -> Layout:
+        view = value.shape
+        assert isinstance(view, View)
+        leaves = iter(value.leaves)
+        given = [{name: next(leaves) for name in pick.leaves} for pick in view.picks]
+        axes = (
+            Axis(None, ONE)
+            if k is None
+            else Axis(k, given[k].get("extent", view.array.shape[k]), given[k].get("step", ONE))
+            for k in view.axes
+        )
+        return Layout(view.array, tuple(x.get("start", ZERO) for x in given), tuple(axes))
+
+    def view(self) -> Object:
+        moving, picks, leaves = {axis.of: axis for axis in self.axes}, [], list[Value]()
+        for k, start in enumerate(self.starts):
+            needed = {"start": start}
+            if axis := moving.get(k):
+                needed |= {"extent": axis.extent, "step": axis.step}
+                defaults = {"step": ONE, "start": ZERO, "extent": self.array.shape[k]}
+                for name, default in defaults.items():
+                    if needed[name] != default:
+                        break
+                    del needed[name]
+            picks.append(Pick(" ".join(needed)))
+            leaves += needed.values()
+        return Object(View(self.array, tuple(picks), tuple(x.of for x in self.axes)), tuple(leaves))
+
+    def place(self, m: Walk, indices: Sequence[Value]) -> list[Value]:
+        """In the array, of an element that is known to be within the view."""
+        place, apply = list(self.starts), m.builder.apply
+        for axis, index in zip(self.axes, indices, strict=True):
+            if axis.of is not None:
+                place[axis.of] = apply("add", place[axis.of], apply("mul", index, axis.step))
+        return place
+
+    def load(self, m: Walk, indices: Sequence[Value] = ()) -> Object:
+        value = m.builder.load(self.array, self.place(m, indices))
+        return shapes.number(m.inputs.elements[self.array], value)
+
+    def store(self, m: Walk, indices: Sequence[Value], value: Value) -> None:
+        m.builder.store(self.array, self.place(m, indices), value)
+
+
+def length(m: Walk, extent: Value) -> Value:
+    return extent if extent in m.inputs.params else m.builder.apply("max", extent, ZERO)
+
+
+def local(m: Walk, type: Type, lengths: Sequence[Value], unset: bool = False) -> Array:
+    order = tuple(range(len(lengths)))
+    array = Array(
+        m.name or "items", type, tuple(lengths), order, dense=True, local=True, unset=unset
+    )
+    m.builder.emit("allocate", lengths, attribute=array)
+    return array
+
+
+def allocate(m: Walk, kind: type, lengths: Sequence[Value], unset: bool = False) -> Layout:
+    """An array whose elements have yet to be stored. A length may be `OPEN`."""
+    array = local(m, NUMBERS[kind], lengths, unset)
+    m.inputs.elements[array], m.born[array] = kind, m.now()
+    m.renew(array)
+    return Layout.of(Object(View.of(array)))
+
+
+def resized(layout: Layout, extents: Sequence[Value]) -> Layout:
+    """Along the axes that are open."""
+    pairs = zip(layout.axes, extents, strict=True)
+    return layout._replace(
+        axes=tuple(x._replace(extent=n) if x.extent == OPEN else x for x, n in pairs)
+    )
+
+
+def prepare_store(m: Walk, array: Array) -> None:
+    """Before a store that the source makes."""
+    if array in m.inputs.read_only:
+        raise Raises
+    if array in m.inputs.stacks:
+        m.inputs.claim(m.inputs.stacks[array], STACK, None, writes=True)
+    m.change(array)
+
+
+def cut(m: Walk, ends: Object, extent: Value) -> tuple[Value, Value, Value]:
+    """The start, extent and step of a slice of an axis."""
+    apply, parts = m.builder.apply, [*shapes.parts(ends), NONE][:3]
+    start, stop, step = (None if x == NONE else m.objects.index(x, "a slice by") for x in parts)
+    step = step or ONE
+    if backwards := isinstance(step, Const) and step.value < 0:  # then it is cut from the end
+        start, stop, step = (
+            start and apply("not", start),
+            stop and apply("not", stop),
+            apply("neg", step),
+        )
+    m.builder.check(apply("lt", ZERO, step))
+    low = apply("clamp", start, length(m, extent)) if start else ZERO
+    span = apply("sub", apply("clamp", stop, length(m, extent)) if stop else extent, low)
+    if step != ONE:
+        span = apply("add", apply("floordiv", apply("sub", span, ONE), step), ONE)
+    if backwards:
+        return apply("sub", apply("sub", extent, ONE), low), span, apply("neg", step)
+    return low, span, step
+
+
+def subscripts(subscript: Object) -> list[Object]:
+    parts = shapes.parts(subscript) if shapes.is_tuple(subscript.shape) else [subscript]
+    if any(not _BOOLS.isdisjoint(shapes.options(x.shape)) for x in parts):
+        raise Unsupported("a bool as a subscript")
+    return parts
+
+
+def select(m: Walk, layout: Layout, parts: Sequence[Object]) -> tuple[Layout, bool]:
+    """What basic subscripts pick, and whether NumPy gives an element for it rather than a view."""
+    apply, dots = m.builder.apply, [x.shape for x in parts].count(Static(...))
+    spare = len(layout.axes) - sum(x.shape not in (NONE.shape, Static(...)) for x in parts)
+    if spare < 0 or dots > 1:
+        raise Raises
+    starts, rest, axes = list(layout.starts), list(layout.axes), list[Axis]()
+    for part in parts:
+        if part == NONE:
+            axes.append(Axis(None, ONE))
+        elif part.shape == Static(...):
+            axes, rest = axes + rest[:spare], rest[spare:]
+        else:
+            axis = rest.pop(0)
+            if isinstance(part.shape, Slice):
+                first, extent, step = cut(m, part, axis.extent)
+                if axis.of is None and extent != ONE:
+                    raise Unsupported("a slice of a new axis")
+                axes.append(Axis(axis.of, extent, apply("mul", axis.step, step)))
+            else:
+                first = m.objects.wrapped(m.objects.index(part), axis.extent)
+            if axis.of is not None:
+                starts[axis.of] = apply("add", starts[axis.of], apply("mul", first, axis.step))
+    return Layout(layout.array, tuple(starts), (*axes, *rest)), not (dots or axes or rest)
+
+
+def row(m: Walk, layout: Layout, index: Value) -> Layout:
+    """Which is known to be there."""
+    starts = layout.place(m, [index, *[ZERO] * len(layout.axes[1:])])
+    return Layout(layout.array, tuple(starts), layout.axes[1:])

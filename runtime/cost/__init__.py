@@ -1,0 +1,1 @@
+"""The overhead model's predictions, from a device's profile and a job's workload."""

@@ -1,0 +1,111 @@
+"""What a loop's calls have measured, and how that corrects the model."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from liftgpu.runtime.cost.pricing import Estimate
+from liftgpu.runtime.cost.workload import Workload
+
+_KEPT = 7  # measurements
+_SURE = 3  # measurements, since the first may be of cold caches, fresh buffers and idle threads
+_COLD = 3.0  # the most by which that slows a run
+_MEASURABLE = 50e-6  # seconds; a shorter kernel says more of its launch than of its work
+_TRUST = 8.0  # the most by which one size corrects another
+_REACH = 6.0  # doublings in size, over which that fades to its square root
+_SURPRISE = 4.0  # a change that is put down to the data, where trip counts depend on them
+_MOST_SWINGS = 2
+
+
+@dataclass
+class Record:
+    """Of jobs of one size, run in one way."""
+
+    # For each run, its seconds in all and in kernels. In CPython both are the same.
+    times: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_KEPT))
+    modelled: Estimate | None = None
+    doubted: bool = False
+    ratio: float | None = None  # of measured to modelled kernel time, if that is known
+
+    @property
+    def is_sure(self) -> bool:
+        return len(self.times) >= _SURE
+
+    def typical(self, steady: bool) -> tuple[float, float]:
+        """If the work is `steady`, the rest is noise, which only ever adds time."""
+        times = sorted(list(self.times)) or [(0.0, 0.0)]  # noqa: C414 (threads may change it)
+        if steady:
+            return times[(len(times) - 1) // 3]
+        total, kernel = map(statistics.fmean, zip(*times, strict=True))
+        return total, kernel
+
+
+class Case:
+    """Jobs of one plan and of about one size."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        self.records: defaultdict[str, Record] = defaultdict(Record)
+        self.scale = math.log2(max(workload.count * sum(workload.runs), 1))
+        self._swings = 0  # times that the data have made it far longer than was thought
+
+    def believed(self, way: str, modelled: Estimate, others: Iterable[Case]) -> Estimate:
+        """From this size's own runs if there are any, and otherwise from the nearest size's."""
+        record = self.records[way]
+        record.modelled = modelled
+        expected = modelled.scaled(1.0, self._borrowed(way, others))
+        if not record.times or self.workload.plan.endless:
+            return expected
+        total, kernel = record.typical(not self._swings)
+        if len(record.times) == 1 and total:
+            warmer = min(max(expected.total / total, 1 / _COLD), 1.0)
+            total, kernel = total * warmer, min(kernel, total * warmer)
+        overhead = modelled.total - modelled.kernel
+        if not overhead:
+            return Estimate(compute=total)
+        return modelled.scaled(max(total - kernel, 0.0) / overhead, kernel / modelled.kernel)
+
+    def _borrowed(self, way: str, others: Iterable[Case]) -> float:
+        known = (
+            (abs(other.scale - self.scale), ratio)
+            for other in others
+            if other is not self and (record := other.records.get(way)) and (ratio := record.ratio)
+        )
+        distance, ratio = min(known, default=(0.0, 1.0))
+        return float(min(max(ratio, 1 / _TRUST), _TRUST) ** (1 / (1 + distance / _REACH)))
+
+    def take_in(self, way: str, expected: Estimate) -> None:
+        """After runs that were expected to take this long."""
+        record, plan = self.records[way], self.workload.plan
+        if not (record.times and record.modelled) or plan.endless:
+            return
+        if not plan.predictable and self._follows_data(record, expected):
+            return
+        if (kernel := record.typical(not self._swings)[1]) > _MEASURABLE:
+            record.ratio = kernel / record.modelled.kernel
+
+    def _follows_data(self, record: Record, expected: Estimate) -> bool:
+        """Data that keep swinging between light and heavy are taken to be heavy."""
+        latest = max(list(record.times)[-_SURE:], default=(0.0, 0.0))
+        surprise = max(latest[1], _MEASURABLE) / max(expected.kernel, _MEASURABLE)
+        if surprise <= _SURPRISE and (surprise >= 1 / _SURPRISE or self._swings >= _MOST_SWINGS):
+            return False
+        self._swings += surprise > 1
+        self.workload = self.workload.stretched(latest[1] / max(expected.kernel, 1e-9))
+        for other in list(self.records.values()):
+            other.times.clear()
+        record.times.append(latest)
+        return True
+
+    def doubt(self, but: str) -> None:
+        """Have the other ways measured again, in case the machine was busy when they were."""
+        for way, record in list(self.records.items()):
+            if way != but and record.times:
+                best = min(list(record.times))
+                record.times.clear()
+                record.times.append(best)
+                record.doubted = True

@@ -1,0 +1,129 @@
+"""How long a workload's kernels take: their compute time and their memory time.
+
+Each is the longer of what the whole device needs for all of the work, and what its busiest thread
+needs for its share.
+"""
+
+from __future__ import annotations
+
+import math
+
+from liftgpu.analysis.cost.mix import Leap, Mix
+from liftgpu.codegen.tiles.tile import Tiling
+from liftgpu.runtime.cost.parameters import ALONE
+from liftgpu.runtime.cost.profile import Profile
+from liftgpu.runtime.cost.workload import Workload
+from liftgpu.runtime.devices.cpu import group_count
+from liftgpu.runtime.devices.device import GROUP_SIZE
+from liftgpu.runtime.memory.job import Usage
+
+_LINE_BYTES = 64
+_WARP = 32
+_WINDOW = 160  # operations that a core looks ahead, so that short loops overlap each other
+
+
+def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[float, float]:
+    moved = sum(usage.sent * usage.read_first + usage.returned for usage in workload.usage)
+
+    def times(way: str) -> tuple[float, float]:
+        streaming = moved * rates.cost("memory" + way, workload.bytes)
+        return _Pricer(workload, rates, way).seconds(), streaming
+
+    stages = len(workload.extent.stages)
+    floor, share = stages * rates.cost("kernel" + ALONE), _busiest_share(workload, rates, alone)
+    compute, memory = times(ALONE)
+    if share > 0.999:
+        return floor + compute, floor + memory
+    most = math.inf
+    if rates.backend == "cpu":  # whose caller never waits for a thread to wake
+        most = floor + max(compute, memory) + rates.cost("kernel") / 4
+    floor = stages * rates.cost("kernel")
+    pairs = zip(times(""), (compute, memory), strict=True)
+    compute, memory = (min(floor + max(whole, share * one), most) for whole, one in pairs)
+    return compute, memory
+
+
+def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
+    extent, count, share = workload.extent, workload.count, 0.0
+    for stage, size in zip(workload.plan.stages, extent.stages, strict=True):
+        threads = count * size.width if stage.loops else 1
+        if rates.backend == "cpu":
+            threads = 1 if alone else group_count(threads, count * size.work)
+        elif not rates.is_gpu:
+            threads //= GROUP_SIZE
+        elif stage.teamed:
+            threads *= stage.threads
+        share += size.work / extent.work / max(threads, 1)
+    return share
+
+
+class _Pricer:
+    def __init__(self, workload: Workload, rates: Profile, way: str) -> None:
+        self._workload = workload
+        self._rates = rates
+        self._way = way
+        self._usage = {usage.array: usage for usage in workload.usage}
+
+    def _cost(self, name: str, size: float = 1) -> float:
+        return self._rates.cost(name + self._way, size)
+
+    def seconds(self) -> float:
+        workload, total = self._workload, 0.0
+        if counts := self._in_lockstep():
+            return workload.count * sum(n * self._cost(kind) for kind, n in counts.items())
+        for mix, runs in zip(workload.plan.mixes, workload.runs, strict=True):
+            entries = 1 / workload.count if mix.parent is None else workload.runs[mix.parent]
+            if runs and entries:
+                total += (
+                    workload.count
+                    * runs
+                    * self._iteration(mix, workload.count * runs, runs / entries)
+                )
+        return total
+
+    def _in_lockstep(self) -> dict[str, float] | None:
+        rates, workload = self._rates, self._workload
+        if not workload.plan.tuned or not (rates.is_gpu or rates.backend == "cpu"):
+            return None
+        tiling = Tiling.THREADS if rates.is_gpu else Tiling.VECTORS
+        return workload.plan.tile_work(tiling, workload.extent.scalars)
+
+    def _iteration(self, mix: Mix, runs: float, trips: float) -> float:
+        gpu = self._rates.is_gpu
+        leaps = [
+            x
+            for x in (mix.across if gpu and not self._way else mix.along)
+            if x.array in self._usage
+        ]
+        far = [x for x in leaps if _bytes(x, self._usage[x.array]) >= _LINE_BYTES]
+        waiting = sum(x.share * self._access(x, runs, trips) for x in far)
+        if mix.vector_bytes and not far and not gpu:
+            return mix.native["simple"] * mix.vector_bytes / 8 * self._cost("vector")
+        issuing = sum(count * self._cost(kind) for kind, count in mix.native.items())
+        if gpu:  # a thread runs in order, and many hide each other's latency
+            return issuing + waiting
+        exposed = trips / (trips + _WINDOW / sum(mix.native.values()))
+        return max(issuing + waiting, exposed * mix.chain * self._cost("chain"))
+
+    def _access(self, leap: Leap, runs: float, trips: float) -> float:
+        size = self._usage[leap.array].touched
+        if leap.steps is None:
+            return self._missing("random", size)
+        # A walk that is repeated finds its lines where the last one left them.
+        fresh = min(size / leap.array.type.dtype.itemsize / runs, 1.0)
+        if self._rates.is_gpu and not self._way:
+            again = _WARP * self._cost("simple")
+        else:
+            again = self._missing("strided", min(trips * _LINE_BYTES, size))
+        return fresh * self._missing("strided", size) + (1 - fresh) * again
+
+    def _missing(self, kind: str, size: float) -> float:
+        """An array smaller than any that was measured is ever more likely to be at hand."""
+        smallest = self._rates.curves[kind + self._way][0][0]
+        return self._cost(kind, size) * min(size / smallest, 1.0)
+
+
+def _bytes(leap: Leap, usage: Usage) -> int:
+    if leap.steps is None:
+        return _LINE_BYTES
+    return abs(sum(step * stride for step, stride in zip(leap.steps, usage.strides, strict=True)))

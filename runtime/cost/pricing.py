@@ -1,0 +1,168 @@
+"""How long a workload takes on a device with a given profile, part by part."""
+
+from __future__ import annotations
+
+import abc
+from typing import NamedTuple
+
+from liftgpu.codegen.plan import Plan
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost.kernel_time import kernel_seconds
+from liftgpu.runtime.cost.profile import PYTHON, Profile
+from liftgpu.runtime.cost.workload import Workload
+from liftgpu.runtime.devices.cpu import group_count
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.launch import direct, pipelining
+from liftgpu.runtime.launch.ensemble import Ensemble
+from liftgpu.runtime.memory.job import Usage
+
+_CHILLING = 8e-3  # seconds of a kernel that have half the effect of a very long one
+
+
+class Estimate(NamedTuple):
+    """In seconds, for a device that has been started and has the kernel."""
+
+    guard: float = 0.0
+    packing: float = 0.0
+    checkpoints: float = 0.0
+    copies: float = 0.0  # as far as kernels do not hide them
+    launches: float = 0.0
+    compute: float = 0.0
+    memory: float = 0.0  # as far as computing does not hide it
+
+    @property
+    def kernel(self) -> float:
+        return self.compute + self.memory
+
+    @property
+    def total(self) -> float:
+        return sum(self)
+
+    def scaled(self, overhead: float, kernel: float) -> Estimate:
+        return Estimate(*(x * overhead for x in self[:-2]), *(x * kernel for x in self[-2:]))
+
+
+def estimate(
+    workload: Workload, rates: Profile, device: Target | None = None, alone: bool = False
+) -> Estimate:
+    """`device` tells whether managed arrays are there. `alone` is for `cpu` on one thread."""
+    if isinstance(device, Priced):
+        return device.estimate(workload)
+    repetition = workload.repetition
+    repeats = repetition.steps * repetition.weight if repetition else 1
+    fetching = sum(_fetching(usage, device) for usage in workload.usage)
+    if rates.backend == PYTHON:
+        return Estimate(copies=fetching, compute=repeats * _in_python(workload, rates))
+    compute, memory = kernel_seconds(workload, rates, alone)
+    found = Estimate(compute=repeats * compute, memory=repeats * max(memory - compute, 0.0))
+    if rates.backend == "cpu":
+        found = _in_place(workload, rates, found)
+    else:
+        found = _with_copies(workload, rates, device, found)
+    if repetition:
+        each = repetition.launches * rates.cost("step") + repetition.waits * rates.cost("guard")
+        found = found._replace(guard=rates.cost("region"), launches=repetition.steps * each)
+    packing = found.packing + (workload.objects or 0) * rates.cost("object")
+    return found._replace(packing=packing, copies=found.copies + fetching)
+
+
+def is_threaded(workload: Workload, threads: int) -> bool:
+    """Whether `cpu` would wake its threads."""
+    sizes = zip(workload.plan.stages, workload.extent.stages, strict=True)
+    count = workload.count
+    groups = (group_count(count * n.width, count * n.work) for x, n in sizes if x.loops)
+    return min(max(groups, default=1), threads) > 1
+
+
+def _in_python(workload: Workload, rates: Profile) -> float:
+    each = (
+        runs * count * rates.cost(kind)
+        for mix, runs in zip(workload.plan.mixes, workload.runs, strict=True)
+        for kind, count in mix.python.items()
+    )
+    return workload.count * sum(each) + rates.cost("start") + rates.cost("call")
+
+
+def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
+    """With what a run costs besides its data."""
+    plan = workload.plan
+    further = sum(1 + needs.scans for needs in plan.needs) - 1
+    launches = further * rates.cost("launch") + plan.can_fault * rates.cost("status")
+    launches += any(needs.outputs for needs in plan.needs) * rates.cost("merge")
+    guard = rates.cost("guard", workload.bytes) + len(workload.usage) * rates.cost("array")
+    guard += plan.polls * rates.cost("watch")
+    return found._replace(guard=guard, launches=launches)
+
+
+def _in_place(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
+    saved = sum(usage.returned for usage in workload.usage) * workload.plan.can_fault
+    found = _run(workload, rates, found)._replace(
+        checkpoints=saved * rates.cost("checkpoint", saved)
+    )
+    if workload.objects is None and direct.fits(workload.extent, workload.count, workload.usage):
+        return found._replace(guard=rates.cost("rerun", workload.bytes))
+    return found
+
+
+def _with_copies(
+    workload: Workload, rates: Profile, device: Device | None, found: Estimate
+) -> Estimate:
+    plain = [usage for usage in workload.usage if not usage.home]
+    packing = sum(x.sent + x.returned for x in plain if x.packed) * rates.cost("pack")
+    found = _run(workload, rates, found)._replace(packing=packing)
+    streamed = _streamed(workload)
+    copies, chill = 0.0, rates.cost("chill") * (1 - 1 / (1 + (found.kernel / _CHILLING) ** 2))
+    for usage in workload.usage:
+        if usage.home:
+            sent = usage.home.lacking if usage.home.device is device else usage.sent
+            copies += sent * rates.cost("upload", sent)
+        elif usage not in streamed:
+            back = "update" if usage.read_first and not workload.repetition else "download"
+            copies += usage.sent * rates.cost("upload", usage.sent)
+            copies += usage.returned * rates.cost(back, usage.returned)
+            copies += (bool(usage.sent) / 2 + bool(usage.returned)) * chill
+    if streamed:
+        less, more = sorted((sum(x.sent for x in streamed), sum(x.returned for x in streamed)))
+        overlapped = more * rates.cost("pieces", more) + less * rates.cost("overlap", more)
+        # Where the device is the processor that also copies, a kernel hides nothing.
+        hidden = min(overlapped, found.kernel) * (1 - pipelining.piece_bytes(more) / more)
+        copies += overlapped - max(hidden, 0.0) * rates.is_gpu
+    return found._replace(copies=copies)
+
+
+def _streamed(workload: Workload) -> list[Usage]:
+    """The arrays that would go in pieces, with copies and kernels overlapping."""
+    usage, least = workload.usage, pipelining.LEAST_BYTES
+    work = workload.count * workload.extent.work
+    if not pipelining.pays(usage, work) or any(x.home for x in usage):
+        return []
+    if workload.repetition or not pipelining.admits(workload.plan):
+        return []
+    moving = [x for x, share in zip(usage, workload.moving, strict=True) if share > 0.5]
+    stuck = any(x.returned for x in usage if x not in moving)
+    return [] if stuck or sum(x.touched for x in moving) < least else moving
+
+
+def _fetching(usage: Usage, device: Device | None) -> float:
+    """To bring back what a managed array has on another device."""
+    if not usage.home or usage.home.device is device:
+        return 0.0
+    return usage.home.dirty * profile.of(usage.home.device).cost("download", usage.home.dirty)
+
+
+class Priced(Ensemble):
+    """One that the overhead model can set beside single devices."""
+
+    @abc.abstractmethod
+    def rates(self) -> Profile:
+        """What a report says of it."""
+
+    @abc.abstractmethod
+    def estimate(self, workload: Workload) -> Estimate: ...
+
+    @abc.abstractmethod
+    def setup(self, plan: Plan) -> float:
+        """The seconds that it would take, once, to make it ready for the plan."""
+
+
+Target = Device | Priced

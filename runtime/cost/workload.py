@@ -1,0 +1,88 @@
+"""What the overhead model needs to know of a job. It holds no data, so a report may keep it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from liftgpu.codegen.plan import Plan
+from liftgpu.runtime.memory.job import Extent, Job, Usage
+
+
+class Repetition(NamedTuple):
+    """Of a job that is the largest in a region."""
+
+    steps: int
+    launches: int  # in each step
+    waits: int  # for a value, in each step
+    weight: float  # the work of a step, as a multiple of the job's
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    extent: Extent
+    count: int  # iterations of the outermost loop
+    runs: tuple[float, ...]  # of each of the plan's mixes, in one of those
+    usage: tuple[Usage, ...]
+    repetition: Repetition | None = None
+    objects: float | None = None  # of Python's, that are packed or written back, if it has any
+
+    @staticmethod
+    def of(job: Job, repetition: Repetition | None, sampled: bool = True) -> Workload:
+        plan, extent, runs = job.plan, job.extent, None
+        on_host = not any(mirror and mirror.dirty for mirror in job.mirrors)
+        if sampled and not plan.predictable and on_host:
+            runs = plan.sampler.runs(
+                extent.scalars, job.arrays, job.count, job.count * extent.width
+            )
+        expected = zip(plan.mixes, plan.runs(*extent.scalars), strict=True)
+        runs = runs or [mix.share * count for mix, count in expected]
+        objects = job.cargo.objects if job.cargo else None
+        return Workload(extent, job.count, tuple(runs), job.usage, repetition, objects)
+
+    @property
+    def plan(self) -> Plan:
+        return self.extent.plan
+
+    @property
+    def bytes(self) -> int:
+        return sum(usage.touched for usage in self.usage)
+
+    @cached_property
+    def moving(self) -> list[float]:
+        """For each array, the share of its bytes that are not touched by the first iteration."""
+        pairs = zip(self.extent.rows(0, 1), self.extent.whole, strict=True)
+        return [1 - _length(one.touched) / max(_length(whole.touched), 1) for one, whole in pairs]
+
+    def stretched(self, factor: float) -> Workload:
+        """With its inner loops this many times as long."""
+        inner = (max((runs + 1) * factor - 1, 0.0) for runs in self.runs[1:])
+        return replace(self, runs=(self.runs[0], *inner))
+
+    def resized(self, count: int) -> Workload:
+        """With this many iterations like its own, over arrays that grow to match."""
+        growth = (count - self.count) / max(self.count - 1, 1)
+
+        def grown(usage: Usage, moving: float) -> Usage:
+            factor = 1 + growth * moving
+            touched, sent, returned = (round(x * factor) for x in usage[1:4])
+            home = usage.home and usage.home._replace(
+                lacking=round(usage.home.lacking * factor), dirty=round(usage.home.dirty * factor)
+            )
+            return usage._replace(touched=touched, sent=sent, returned=returned, home=home)
+
+        usage = tuple(map(grown, self.usage, self.moving))
+        before, after = (sum(x.touched for x in y if x.array.boxed) for y in (self.usage, usage))
+        objects = self.objects and self.objects * after / max(before, 1)
+        return replace(self, count=count, usage=usage, objects=objects)
+
+
+def _length(rows: slice) -> int:
+    return int(rows.stop - rows.start)
+
+
+def size_class(size: int) -> int:
+    """Sizes within an eighth of each other are likely to have the same."""
+    spare = size.bit_length() - 4
+    return size >> spare << spare if spare > 0 else size

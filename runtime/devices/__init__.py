@@ -1,0 +1,1 @@
+"""The devices, their compilers and drivers, and the registry that finds them."""

@@ -1,0 +1,207 @@
+"""The `cpu` device: C on a pool of threads, working on the caller's arrays in place."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import platform
+import struct
+import sys
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from ctypes import c_char_p, c_int, c_int64, c_void_p
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.codegen.dialects import header
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.devices import compiler
+from liftgpu.runtime.devices.convention import c_file, words
+from liftgpu.runtime.devices.device import Device, Shape
+from liftgpu.runtime.devices.device import group_count as group_count
+from liftgpu.runtime.devices.rounding import Probe
+from liftgpu.runtime.support import cache
+from liftgpu.runtime.support.cores import thread_count
+from liftgpu.runtime.support.pool import Pool
+
+_T = TypeVar("_T")
+
+_LARGE_COPY = 1 << 20
+_SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe", "-fno-fast-math"]
+# A hand-written function may have a name that the C library has too, such as `step`.
+_OWN_NAMES = ["-fno-semantic-interposition", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
+
+
+def discover() -> list[Device]:
+    return [Cpu(compiler.find())]
+
+
+class Entry(NamedTuple):
+    """A kernel. Its library stays loaded for as long as anything holds one of its entries."""
+
+    address: int
+    library: ctypes.CDLL
+
+
+class Cpu(Device):
+    language = "c"
+    is_started = True
+
+    def __init__(self, tool: compiler.Compiler) -> None:
+        self.threads = thread_count()
+        self._compiler = tool
+        self._early: Future[bytes] | None = None  # the pool, compiled beside a kernel
+        self._probes: dict[tuple[str, bool], Probe] = {}
+        name, features = compiler.processor()
+        description = f"{name}, {self.threads} threads, {tool.name}"
+        super().__init__("cpu", description, f"{name} {features} {tool.identity}")
+        # For checkpoints: the pages of a fresh array would each have to be faulted in.
+        self.pool = Pool(_scratch, lambda _: None, keep=64 << 20)
+
+    @functools.cached_property
+    def alone(self) -> Cpu:
+        """The same device, with the calling thread running every group in turn."""
+        return _Alone(self)
+
+    def options(self, floats: str) -> list[str]:
+        x86 = ["-march=native", "-mprefer-vector-width=512"]
+        contract = (
+            ["-ffp-contract=fast", "-DLG_FAST"] if floats == "fast" else ["-ffp-contract=off"]
+        )
+        return [
+            *_SHARED,
+            *_OWN_NAMES,
+            "-O3",
+            *(x86 if platform.machine() == "x86_64" else ["-mcpu=native"]),
+            *contract,
+            "-fno-math-errno",
+            "-fno-trapping-math",  # so that both sides of a select may be computed
+            "-fno-strict-aliasing",  # views of different types may overlap
+            # A compiler may fold `pow` or `sin` to a result that is not the library's.
+            "-fno-builtin" if floats == "exact" else "-DLG_VECTOR_MATH",
+        ]
+
+    def compile(self, source: str, floats: str) -> bytes:
+        """The first kernel on a machine is compiled beside the pool and the probe.
+
+        It is compiled a second time if the probe then asks for other flags, which is rare.
+        """
+        key, build = self._pool_recipe
+        options = self.options(floats)
+        with ThreadPoolExecutor(2, "liftgpu-compile") as helpers:
+            if "_pool" not in vars(self) and not cache.holds(key):
+                self._early = _started(helpers, build)
+            if floats == "fast":
+                return self._compiler.compile(source, options)
+            probe = self._probe(floats, marked=header("rounding") in source)
+            if not probe.is_answered and (search := _started(helpers, probe.remedy)):
+                binary = self._compiler.compile(source, options)
+                if not search.result():
+                    return binary
+            return self._compiler.compile(source, options + probe.remedy())
+
+    def _probe(self, floats: str, marked: bool) -> Probe:
+        if (floats, marked) not in self._probes:
+            probe = Probe(self._compiler, self.identity, self.options(floats), marked)
+            self._probes[floats, marked] = probe
+        return self._probes[floats, marked]
+
+    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        self.start()
+        library = compiler.load(binary)
+        # At exit a daemon thread may still be running a kernel.
+        weakref.finalize(library, compiler.unload, library._handle).atexit = False
+        starts = (ctypes.c_char.in_dll(library, name) for name in entries)
+        return [Entry(ctypes.addressof(start), library) for start in starts]
+
+    def start(self) -> None:
+        """Compile the pool of threads, which may fail as a kernel may."""
+        _ = self._pool
+
+    @functools.cached_property
+    def _pool_recipe(self) -> tuple[str, Callable[[], bytes]]:
+        source = c_file("threads")
+        options = [*_SHARED, "-O0", "-pthread"]  # nothing in it is hot, and a first call waits
+        build = functools.partial(self._compiler.compile, source, options)
+        return cache.key(self.identity, *options, source), build
+
+    @functools.cached_property
+    def _pool(self) -> ctypes.CDLL:
+        (key, build), early, self._early = self._pool_recipe, self._early, None
+        library = compiler.load(cache.fetch(key, early.result if early else build))
+        library.lg_run.argtypes = [c_char_p, c_int64, c_int]
+        library.lg_blocks.argtypes = [c_void_p, c_char_p, c_int64, c_int]
+        library.lg_copy.argtypes = [c_void_p, c_void_p, c_int64, c_int]
+        return library
+
+    def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        """Its buffers are addresses on the host."""
+        self._pool.lg_blocks(kernel.address, words(arguments), math.prod(grid), self.threads)
+
+    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+        return program, b"".join(self.around(program, items, groups, 0, arguments))
+
+    def around(
+        self, program: Any, items: int, groups: int, gap: int, arguments: Sequence[Any]
+    ) -> tuple[bytes, bytes]:
+        """A prepared launch in two halves, between which go the first `gap` arguments, packed.
+
+        They hold only the program's address, so the caller has to keep the program.
+        """
+        head = struct.pack("4q", program.address, items, groups, gap + len(arguments))
+        return head, words(arguments)
+
+    def run(self, prepared: Sequence[Any]) -> float:
+        start = time.perf_counter()
+        self._pool.lg_run(b"".join([packed for _, packed in prepared]), len(prepared), self.threads)
+        return time.perf_counter() - start
+
+    @property
+    def native_run(self) -> Callable[[bytes, int, int], None]:
+        """It takes prepared launches as one string, how many they are, and the threads."""
+        return self._pool.lg_run
+
+    def copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+        dense = target.flags.c_contiguous and source.flags.c_contiguous
+        if dense and target.dtype == source.dtype and source.nbytes >= _LARGE_COPY:
+            threads = self.threads - self.threads // 5  # some cores wait for the bus meanwhile
+            self._pool.lg_copy(target.ctypes.data, source.ctypes.data, source.nbytes, threads)
+        else:
+            np.copyto(target, source)
+
+
+class _Alone(Cpu):
+    threads = 1
+
+    def __init__(self, whole: Cpu) -> None:
+        self._whole = whole
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
+
+    @functools.cached_property
+    def _pool(self) -> ctypes.CDLL:
+        return self._whole._pool
+
+    def compile(self, source: str, floats: str) -> bytes:
+        return self._whole.compile(source, floats)
+
+
+def _started(helpers: ThreadPoolExecutor, task: Callable[[], _T]) -> Future[_T] | None:
+    """Start the task on another thread, unless none is to be had."""
+    try:
+        return helpers.submit(task)
+    except RuntimeError:
+        return None
+
+
+def _scratch(size: int) -> NDArray[np.uint8]:
+    try:
+        return np.empty(size, np.uint8)
+    except MemoryError:
+        raise DeviceError(f"There is no memory for {size} more bytes.") from None

@@ -1,0 +1,277 @@
+"""The `opencl` devices, through PyOpenCL. Copies are explicit, even where the device is a CPU."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import os
+import re
+import shutil
+import struct
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.devices.device import GROUP_SIZE, INTERRUPT_BYTES, Accelerator, Device, Shape
+from liftgpu.runtime.devices.errors import BuildError, Missing
+from liftgpu.runtime.support.shutdown import in_driver
+from liftgpu.runtime.support.signals import pass_on_if_signalled
+
+_PAGE = 4096
+_POCL_SCRATCH_BYTES = 8 << 20  # several times what it writes for a large kernel
+_CPU_TURN = threading.RLock()
+_REMEDY = (
+    "Install your GPU's OpenCL driver or, for one that runs on the CPU, liftgpu's extra `pocl`, "
+    "which is `pip install 'pyopencl[pocl]'`."
+)
+_TOO_OLD = (
+    "This PoCL is older than the processor, and cannot compile for it. Install a newer one, such "
+    "as conda-forge's `pocl-cpu`, and set OCL_ICD_VENDORS to its folder `etc/OpenCL/vendors`."
+)
+
+
+def discover() -> list[Device]:
+    """GPUs come first, and then the newer of two drivers for the CPU."""
+    try:
+        import pyopencl as cl
+    except ImportError as error:
+        raise Missing(f"PyOpenCL could not be loaded ({error}).", _REMEDY) from None
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        raise Missing("No OpenCL driver was found.", _REMEDY) from None
+    units: list[Any] = []
+    # A driver that is registered twice is listed twice.
+    for platform in {(p.name, p.version): p for p in platforms}.values():
+        with contextlib.suppress(cl.Error):
+            units += platform.get_devices()
+    usable = [unit for unit in units if not _flaw(cl, unit)]
+    if not usable:
+        flaws = [f"{unit.name.strip()} {_flaw(cl, unit)}." for unit in units]
+        raise Missing(" ".join(flaws) or "The OpenCL drivers found no device.", _REMEDY)
+    usable.sort(key=lambda unit: [0] if unit.type & cl.device_type.GPU else [1, *_age(unit)])
+    return [OpenCL(cl, unit) for unit in usable]
+
+
+def _age(unit: Any) -> list[int]:
+    return [-int(number) for number in re.findall(r"\d+", unit.driver_version)[:2]]
+
+
+def _flaw(cl: Any, unit: Any) -> str:
+    exact = cl.device_fp_config.DENORM | cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    if "cl_khr_fp64" not in unit.extensions:
+        return "has no double precision"
+    if unit.single_fp_config & exact != exact:
+        return "does not round single precision as NumPy does"
+    return ""
+
+
+def _check_room_for_pocl() -> None:
+    """Its compiler aborts the process if it cannot write a file in its cache."""
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.join(os.environ.get("HOME", ""), ".cache")
+    folder = Path(os.environ.get("POCL_CACHE_DIR") or Path(caches, "pocl"))
+    try:
+        with tempfile.TemporaryFile(dir=folder if folder.is_dir() else None) as file:
+            file.write(bytes(_POCL_SCRATCH_BYTES))
+    except OSError as error:
+        pass_on_if_signalled(error)
+        raise DeviceError(f"PoCL has no room to write in {folder} ({error.strerror}).") from None
+
+
+class OpenCL(Accelerator):
+    language = "opencl"
+
+    def __init__(self, cl: Any, unit: Any) -> None:
+        self._cl = cl
+        self._unit = unit
+        self._made_context: Any = None
+        self._queues: list[Any] = []
+        # PoCL crashes if two threads enqueue at once, so a CPU's devices share the lock.
+        self._turn = threading.RLock() if unit.type & cl.device_type.GPU else _CPU_TURN
+        self.is_gpu = bool(unit.type & cl.device_type.GPU)
+        self._on_cpu = not self.is_gpu
+        self.most_items = min(unit.max_work_group_size, unit.max_work_item_sizes[0])
+        self.shared_bytes = unit.local_mem_size
+        name, platform = unit.name.strip(), unit.platform
+        super().__init__(
+            description=f"{name}, {unit.global_mem_size / 2**30:.0f} GiB, {platform.name}",
+            identity=f"{name} {platform.version} {unit.driver_version}",
+            memory=unit.global_mem_size,
+        )
+        self._is_pocl = "Portable Computing" in platform.name
+        if self._is_pocl and not shutil.which("ld"):
+            cause = "PoCL would abort the process, since it finds no linker `ld`."
+            self.flaw = Missing(cause, "Install binutils.")
+
+    @property
+    def _context(self) -> Any:
+        with self._turn:
+            if self._made_context is None:
+                self._made_context = self._cl.Context([self._unit])
+            return self._made_context
+
+    @contextlib.contextmanager
+    def _queue(self) -> Iterator[Any]:
+        """One that no other thread is using. A CPU's driver serves one thread at a time."""
+        with self._turn if self._on_cpu else contextlib.nullcontext():
+            try:
+                queue = self._queues.pop()
+            except IndexError:
+                profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+                queue = self._cl.CommandQueue(self._context, properties=profiling)
+            yield queue
+            self._queues.append(queue)
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        try:
+            with in_driver():
+                yield
+        except self._cl.Error as error:
+            raise DeviceError(f"The OpenCL driver reported: {error}.") from None
+
+    def options(self, floats: str) -> list[str]:
+        return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"]
+
+    def compile(self, source: str, floats: str) -> bytes:
+        program = self._build(self._cl.Program(self._context, source), self.options(floats))
+        return bytes(program.binaries[0])
+
+    def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
+        program = self._build(self._cl.Program(self._context, [self._unit], [binary]), [])
+        return [self._sized(self._cl.Kernel(program, name)) for name in entries]
+
+    def _sized(self, kernel: Any) -> tuple[Any, int, dict[int, bytes]]:
+        """With the size of its groups, and room for the scalar arguments that it was last given."""
+        info = self._cl.kernel_work_group_info
+        required = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._unit)[0]
+        most = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._unit)
+        return kernel, required or 1 << min(most, GROUP_SIZE).bit_length() - 1, {}
+
+    def _build(self, program: Any, options: list[str]) -> Any:
+        if self._is_pocl:
+            _check_room_for_pocl()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", self._cl.CompilerWarning)
+                return program.build(options, cache_dir=False)
+        except self._cl.Error as error:
+            if "unknown target CPU" in str(error):
+                raise BuildError(_TOO_OLD) from None
+            raise BuildError(f"The OpenCL compiler failed: {str(error)[:2000]}") from None
+
+    def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
+        function, _, scalars = kernel
+        info = self._cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        required = tuple(function.get_work_group_info(info, self._unit))
+        if any(required) and required != block:
+            raise DeviceError(f"The kernel requires blocks of the shape {required}.")
+        most = tuple(self._unit.max_work_item_sizes[:3])
+        if any(map(operator.gt, block, most)):
+            raise DeviceError(f"The axes of a block on `{self.name}` are at most {most} long.")
+        whole = tuple(map(operator.mul, grid, block))
+        self.run([(function, whole, block, _values(arguments), scalars)])
+
+    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+        kernel, size, scalars = program
+        return kernel, (groups * size,), (size,), _values(arguments), scalars
+
+    def run(self, prepared: Sequence[Any]) -> float:
+        with self._queue() as queue:
+            with self._turn:  # since a kernel holds its arguments
+                first, last = self._enqueue(queue, prepared)
+            last.wait()
+            nanoseconds = last.profile.end - first.profile.start
+            del first, last
+        return float(nanoseconds) / 1e9
+
+    def _enqueue(self, queue: Any, prepared: Sequence[Any]) -> tuple[Any, Any]:
+        """The events of the first launch and the last."""
+        first = last = None
+        for kernel, whole, group, values, scalars in prepared:
+            for position, value in enumerate(values):
+                if type(value) is not bytes:
+                    kernel.set_arg(position, value)
+                elif scalars.get(position) != value:  # which takes PyOpenCL far longer to set
+                    kernel.set_arg(position, value)
+                    scalars[position] = value
+            last = self._cl.enqueue_nd_range_kernel(queue, kernel, whole, group)
+            first = first or last
+        return first, last
+
+    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
+        places = {"src_offset": offset, "dst_offset": at, "byte_count": size}
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, target, source, **places).wait()
+
+    def allocate(self, size: int) -> Any:
+        flags, context = self._cl.mem_flags, self._context
+        try:
+            if self.is_gpu:
+                return self._cl.Buffer(context, flags.READ_WRITE, size)
+            # A CPU's driver queues even a copy behind its kernels, so `interrupter` needs a way in.
+            memory = np.empty(size + _PAGE, np.uint8)
+            aligned = memory[-memory.ctypes.data % _PAGE :][:size]
+            return self._cl.Buffer(context, flags.READ_WRITE | flags.USE_HOST_PTR, hostbuf=aligned)
+        except (self._cl.Error, MemoryError):
+            raise DeviceError(f"It has no memory left for {size} bytes.") from None
+
+    def free(self, buffer: Any) -> None:
+        with self._turn:
+            buffer.release()
+
+    def clear(self, buffer: Any, size: int) -> None:
+        with self._queue() as queue:
+            self._cl.enqueue_fill_buffer(queue, buffer, np.uint32(0), 0, size).wait()
+
+    def pinned(self, size: int) -> NDArray[np.uint8]:
+        cl = self._cl
+        buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        flags = cl.map_flags.READ | cl.map_flags.WRITE
+        with self._queue() as queue:
+            return np.asarray(cl.enqueue_map_buffer(queue, buffer, flags, 0, (size,), np.uint8)[0])
+
+    def interrupter(self, buffer: Any) -> Callable[[], None]:
+        if self.is_gpu:
+            return functools.partial(self._cl.enqueue_copy, self._side_queue, buffer, self._zeros)
+        return functools.partial(buffer.hostbuf[:INTERRUPT_BYTES].fill, 0)
+
+    @functools.cached_property
+    def _side_queue(self) -> Any:
+        return self._cl.CommandQueue(self._context)
+
+    def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, buffer, host, dst_offset=offset)
+
+    def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, host, buffer, src_offset=offset)
+
+    def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, buffer, host, **_rectangle(host, step))
+
+    def download_rows(self, host: NDArray[Any], buffer: Any, step: int) -> None:
+        with self._queue() as queue:
+            self._cl.enqueue_copy(queue, host, buffer, **_rectangle(host, step))
+
+
+def _values(arguments: Sequence[Any]) -> list[Any]:
+    codes = ({int: "q", float: "d"}.get(type(x)) for x in arguments)
+    return [struct.pack(c, x) if c else x for c, x in zip(codes, arguments, strict=True)]
+
+
+def _rectangle(host: NDArray[Any], step: int) -> dict[str, tuple[int, ...]]:
+    width = host.nbytes // len(host)
+    origins = {"buffer_origin": (0, 0), "host_origin": (0, 0)}
+    pitches = {"buffer_pitches": (width * step,), "host_pitches": (width,)}
+    return {"region": (width, len(host)), **origins, **pitches}

@@ -1,0 +1,71 @@
+"""The names of devices, and the entry points through which other packages add some.
+
+This imports little, since a name is checked when a function is decorated.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+GROUP = "liftgpu.devices"
+NAME = "[a-z][a-z0-9_-]*"
+
+
+class Entry(NamedTuple):
+    name: str
+    target: str  # a function that finds the devices, as `module:function`
+    package: str = "liftgpu"
+    version: str = ""
+
+
+# As entry points would have them. Reading those means opening every installed package.
+BUILT_IN = {x: Entry(x, f"liftgpu.runtime.devices.{x}:discover") for x in ("cpu", "cuda", "opencl")}
+_RESERVED = frozenset({*BUILT_IN, "auto", "python", "dask", "c", "spirv"})
+
+_seen: list[Entry] = []
+
+
+def scan() -> list[Entry]:
+    """Those of other packages, which are not imported."""
+    global _seen
+    _seen = sorted(_installed())
+    return _seen
+
+
+def _installed() -> Iterator[Entry]:
+    from importlib import metadata
+
+    packages = set()
+    for package in metadata.distributions():
+        try:
+            points = package.entry_points.select(group=GROUP)
+            name = re.sub(r"[-_.]+", "-", package.name).lower() if points else ""
+        except (OSError, TypeError, ValueError, KeyError):  # its metadata is damaged
+            continue
+        if name not in packages:  # the first on the path hides other copies
+            packages.add(name)
+            for point in points:
+                yield Entry(
+                    point.name, point.value.partition("[")[0].strip(), name, package.version
+                )
+
+
+def is_allowed(name: str) -> bool:
+    """For a device of another package."""
+    return name not in _RESERVED and bool(re.fullmatch(NAME, name))
+
+
+def entries(name: str) -> list[Entry]:
+    """All that claim the name. A package may have been installed since the last scan."""
+    if name in BUILT_IN:
+        return [BUILT_IN[name]]
+    if not is_allowed(name):
+        return []
+    return [x for x in _seen if x.name == name] or [x for x in scan() if x.name == name]
+
+
+def names() -> list[str]:
+    """Of the devices that other packages add."""
+    return list(dict.fromkeys(entry.name for entry in scan() if is_allowed(entry.name)))

@@ -1,0 +1,146 @@
+"""Copies between contiguous host arrays and a device's buffers.
+
+A driver copies ordinary memory through a pinned buffer of its own with one thread, at a fraction
+of the bus's speed. Large copies go through pooled pinned buffers instead, which the native threads
+of `cpu` fill and empty. A few of Python's threads take turns at that, so that the bus is kept busy
+meanwhile; more of them would only queue for the GIL.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Accelerator
+from liftgpu.runtime.support.cores import thread_count
+from liftgpu.runtime.support.pool import Lease
+
+STAGED_BYTES = 2 << 20  # and more
+PIECE_BYTES = 32 << 20
+_THREADS = 3
+
+_thread = threading.local()
+
+_Bytes = NDArray[np.uint8]
+
+
+def upload(device: Accelerator, buffer: Any, host: NDArray[Any], offset: int = 0) -> None:
+    data = _bytes(host)
+
+    def move(piece: slice) -> None:
+        with device.active(), pinned(device, len(data[piece])) as memory:
+            copy(memory, data[piece])
+            device.upload(buffer, memory, offset + piece.start)
+
+    if not (device.is_gpu and _in_pieces(len(data), move)):
+        device.upload(buffer, data, offset)
+
+
+def download(device: Accelerator, host: NDArray[Any], buffer: Any, offset: int) -> None:
+    data = _bytes(host)
+
+    def move(piece: slice) -> None:
+        with device.active(), pinned(device, len(data[piece])) as memory:
+            device.download(memory, buffer, offset + piece.start)
+            copy(data[piece], memory)
+
+    if not (device.is_gpu and _in_pieces(len(data), move)):
+        device.download(data, buffer, offset)
+
+
+def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """On the host."""
+    if source.nbytes >= STAGED_BYTES // 2 and (cpu := _copier()):
+        cpu.copy(target, source)
+    else:
+        np.copyto(target, source)
+
+
+@functools.cache
+def _copier() -> Cpu | None:
+    """None where there is no C compiler that works."""
+    with contextlib.suppress(DeviceError):
+        cpu = registry.find("cpu")
+        assert isinstance(cpu, Cpu)
+        cpu.start()
+        return cpu
+    return None
+
+
+def lease_pinned(device: Accelerator, size: int) -> Lease:
+    """Sizes are rounded to a few, since pinning memory takes longer than copying it."""
+    return device.staging.take(1 << max(size - 1, 1 << 16).bit_length())
+
+
+@contextlib.contextmanager
+def pinned(device: Accelerator, size: int) -> Iterator[_Bytes]:
+    lease = lease_pinned(device, size)
+    try:
+        yield lease.buffer[:size]
+    finally:
+        device.staging.give(lease)
+
+
+def _bytes(array: NDArray[Any]) -> _Bytes:
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+def threads() -> int:
+    return min(thread_count(), _THREADS)
+
+
+def spread(tasks: Sequence[Callable[[], None]]) -> list[Future[None]]:
+    """Start each on a thread, where its own copies stay. None may need another to have started."""
+
+    def alone(task: Callable[[], None]) -> None:
+        _thread.alone = True
+        try:
+            task()
+        finally:
+            _thread.alone = False
+
+    started = []
+    for task in tasks:
+        try:
+            started.append(_workers(os.getpid()).submit(alone, task))
+        except RuntimeError:  # the interpreter is shutting down, and starts no more threads
+            task()
+    return started
+
+
+def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
+    """Move the bytes a piece at a time, unless they are too few to be worth staging."""
+    if length < STAGED_BYTES:
+        return False
+    count = 1 if getattr(_thread, "alone", False) or length < PIECE_BYTES else threads()
+    size = min(PIECE_BYTES, -(-length // count))
+    starts = iter(range(0, length, size))
+
+    def work() -> None:
+        for start in starts:
+            move(slice(start, start + size))
+
+    tasks = spread([work] * (count - 1))
+    try:
+        work()
+    finally:
+        wait(tasks)
+    for task in tasks:
+        task.result()
+    return True
+
+
+@functools.cache
+def _workers(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS, "liftgpu-copy")

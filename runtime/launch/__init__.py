@@ -1,0 +1,1 @@
+"""Running a job: its launches, their results, and the rule for faults."""

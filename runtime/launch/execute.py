@@ -1,0 +1,141 @@
+"""Running a job in pieces, with one rule for faults.
+
+When iteration k faults, the piece is undone and run again up to k. Those iterations are committed,
+and iteration k is left to CPython, which raises, handles or computes whatever the kernel could not.
+
+The last iteration of a piece to leave an object of its own making in a variable counts as one that
+faults, since CPython has to make that object.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from time import perf_counter
+from typing import cast
+
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Accelerator, Device
+from liftgpu.runtime.launch import pipelining
+from liftgpu.runtime.launch.ensemble import Ensemble, Session
+from liftgpu.runtime.launch.outputs import Deferred
+from liftgpu.runtime.launch.pieces import longest_piece, shortest_piece
+from liftgpu.runtime.launch.runner import Progress, Runner
+from liftgpu.runtime.memory.copies import Copies
+from liftgpu.runtime.memory.in_place import InPlace
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.workspace import NO_FAULT, Workspace
+
+_GROWTH = 4
+
+
+def execute(
+    job: Job,
+    device: Device | Ensemble,
+    progress: Progress,
+    first_piece: int | None = None,
+    journal: Journal | Ensemble | None = None,
+) -> None:
+    """Run iterations from `progress.done` until the last, or until one that faults.
+
+    A stateful loop stops after one piece, since what is left of it is another job. With a
+    `journal`, the job is part of a region's step: the arrays stay where the kernel works, and it is
+    the caller who undoes a run that faults. Raises `Preempted`, with `progress` up to date.
+    """
+    plan, end, deferring = job.plan, job.count, job.plan.defers
+    longest = (
+        device.longest_piece(job) if isinstance(device, Ensemble) else longest_piece(job, device)
+    )
+    piece = first_piece or longest
+    with _session(job, device, progress, journal) as session:
+        streams = isinstance(session, Runner) and not (first_piece or job.indivisible)
+        if streams and (length := pipelining.stream(cast(Runner, session), longest)):
+            piece = length  # whatever is left starts with one that faults
+        while progress.done < end and not (plan.stateful and progress.done):
+            count = min(piece, longest, end - progress.done)
+            progress.show(progress.settled + progress.done)
+            if journal is None and end == job.count:
+                mark = _attempt_from_safepoint(job, device, session, progress, count, deferring)
+            else:  # within a step, or on the way back to an iteration that has faulted
+                progress.safepoints.poll()
+                mark = _attempt(session, progress, count, deferring)
+            if isinstance(mark, Deferred):
+                end, deferring = mark.iteration, False  # so what the rerun defers is overwritten
+            elif mark == NO_FAULT:
+                piece = min(piece * _GROWTH, longest)
+            elif mark % 2 and mark > 1 and len(plan.stages) > 1 and journal is None:
+                piece = mark // 2  # a later stage may yet fault before the one that is so long
+            elif mark % 2:
+                # The lowest iteration to stop only ran out of steps, and CPython would go on.
+                plan.budget_factor *= _GROWTH
+            else:
+                end = progress.done + mark // 2
+                if not plan.has_effects:  # a search, which has nothing to show for a second run
+                    progress.done = end
+            if mark != NO_FAULT and journal is not None:
+                end = progress.done
+    progress.faulted = progress.done == end < job.count
+
+
+@contextlib.contextmanager
+def _session(
+    job: Job, device: Device | Ensemble, progress: Progress, journal: Journal | Ensemble | None
+) -> Iterator[Session]:
+    if isinstance(device, Ensemble):
+        progress.safepoints.begin(job)
+        with device.session(job, progress) as session:
+            yield session
+        return
+    assert not isinstance(journal, Ensemble)
+    programs = job.programs(device)
+    progress.safepoints.begin(job)
+    with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
+        yield Runner(job, device, programs, memory, progress, journal)
+
+
+def _attempt_from_safepoint(
+    job: Job,
+    device: Device | Ensemble,
+    session: Session,
+    progress: Progress,
+    count: int,
+    deferring: bool,
+) -> int | Deferred:
+    """As `_attempt`, unless the run is preempted first. The pace may allow fewer iterations."""
+    safepoints = progress.safepoints
+    safepoints.reach(progress.traffic.seconds_in)
+    count = safepoints.pace.allow(job, count)
+    if job.plan.polls or job.plan.endless or count < job.count:
+        safepoints.watch(job.whole, resident=False)
+    start, kernel_seconds = perf_counter(), progress.kernel_seconds
+    mark = _attempt(session, progress, count, deferring)
+    if mark == NO_FAULT and (job.plan.endless or progress.done < job.count):
+        seconds = progress.kernel_seconds - kernel_seconds
+        overhead = perf_counter() - start - seconds
+        least = job.count if isinstance(device, Ensemble) else shortest_piece(job, device)
+        safepoints.pace.completed(job, count, least, seconds, overhead)
+    return mark
+
+
+def _attempt(session: Session, progress: Progress, count: int, deferring: bool) -> int | Deferred:
+    """Run the next iterations and commit them, or undo them and return the lowest mark."""
+    try:
+        outcome = session.attempt(progress.done, count)
+        if not outcome.faulted:
+            totals = outcome.added_to(progress.totals, progress.variables)
+            if deferring and (iteration := totals.deferred) is not None:
+                return Deferred(iteration)
+            session.commit()
+            progress.totals, progress.done = totals, progress.done + count
+        return outcome.mark
+    finally:
+        session.release()
+
+
+def workspace(device: Device, traffic: Traffic) -> Workspace:
+    if isinstance(device, Accelerator):
+        return Copies(device, traffic)
+    assert isinstance(device, Cpu)
+    return InPlace(device, traffic)

@@ -1,0 +1,78 @@
+"""The launches that make up one run of a job's iterations, and their arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from liftgpu.codegen.interface import Needs
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.memory.job import Job
+
+_FIRST_BUDGET = {True: 1 << 24, False: 1 << 28}  # steps in loops that poll, for one item
+_NO_BUDGET = 1 << 62
+_SLAB_BYTES = {True: 1 << 30, False: 1 << 28}  # for all the threads' local arrays
+_SCANNING_GROUPS = {True: 1024, False: 128}  # each reads the totals of all before it
+_ROW_ITEMS, _FULL_GPU = 4096, 2048  # items for a group that goes by rows, if it leaves so many
+_WORK_PER_COPIED = 16  # a group does at least this much for each element that it has to merge
+# Cores that merge at once pass the elements from cache to cache, which takes far longer.
+_WORK_PER_CONTESTED, _BALANCING_GROUPS = 1 << 13, 64
+
+
+class Launch(NamedTuple):
+    """Of one stage."""
+
+    needs: Needs
+    items: int
+    groups: int
+    counts: list[int]  # the arguments between the arrays and the status
+    cells: slice  # its own, among those of the status
+    claim_bytes: int
+    slab_bytes: int
+
+    def arguments(
+        self, data: Sequence[Any], status: Any, buffers: Sequence[Any]
+    ) -> list[list[Any]]:
+        """For each of its phases, as `codegen.interface` lists them."""
+        start = [*data, *self.counts, status, *[self.cells.start] * bool(self.needs.columns)]
+        phases = ([0], [1])[self.groups == 1 :] if self.needs.scans else ([],)
+        return [[*start, *phase, *buffers] for phase in phases]
+
+
+def launches(
+    job: Job, device: Device, first: int, count: int, steps: int | None = None
+) -> Iterator[Launch]:
+    """`steps` limits those that all the items together may take in loops that poll."""
+    plan, place = job.plan, 1
+    budget = _NO_BUDGET  # in order, no iteration starts that CPython would not reach
+    if plan.may_not_end and plan.parallel:
+        budget = min(_FIRST_BUDGET[device.is_gpu] * plan.budget_factor, budget)
+    for (stage, needs), size in zip(plan.on(device.dialect), job.extent.stages, strict=True):
+        items, work = count * size.width if stage.loops else 1, count * size.work
+        copied = sum(length for array, length in stage.capacities.items() if not array.local)
+        counts = [first, count, *size.inner, items, max(steps // items, 1) if steps else budget]
+        if tile := stage.tile(device.dialect):
+            counts[-2] = items = tile.count([count, *size.inner])
+        if stage.block:
+            lengths = zip([count, *size.inner], stage.block, strict=True)
+            counts[-2] = items = math.prod(-(-n // extent) for n, extent in lengths)
+        lanes = stage.lanes(device.dialect)
+        threads = items * device.dialect.lanes if tile or lanes else items
+        groups = device.groups(threads, work, bool(needs.columns or copied))
+        slab = needs.slab_bytes * (lanes or device.dialect.lanes)
+        if stage.by_rows and device.is_gpu and not (tile or lanes):
+            groups = min(groups, max(items // _ROW_ITEMS, _FULL_GPU))
+        if needs.scans:
+            groups = min(groups, _SCANNING_GROUPS[device.is_gpu])
+        if copied:
+            groups = max(min(groups, work // (_WORK_PER_COPIED * copied)), 1)
+        if copied and not device.is_gpu:
+            groups = min(groups, max(work // (_WORK_PER_CONTESTED * copied), _BALANCING_GROUPS))
+        if slab:
+            groups = max(min(groups, _SLAB_BYTES[device.is_gpu] // slab), 1)
+        groups = items if needs.one_each else groups
+        claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
+        words = sum(math.prod(array.shape) for array in claimed)
+        cells = slice(place, place := place + groups * needs.columns)
+        yield Launch(needs, items, groups, counts, cells, 4 * words, slab * groups)

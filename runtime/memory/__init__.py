@@ -1,0 +1,1 @@
+"""Where a job's arrays are while it runs, and how a run is undone."""

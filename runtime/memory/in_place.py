@@ -1,0 +1,111 @@
+"""The workspace of `cpu`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.ir.kernel import Array
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.memory.job import Part
+from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.mirror import NOTHING, Traffic
+from liftgpu.runtime.memory.sharing import has_other_writers
+from liftgpu.runtime.memory.stores import store
+from liftgpu.runtime.memory.workspace import Workspace, array_arguments, new_cells
+from liftgpu.runtime.support.pool import Lease
+
+
+class InPlace(Workspace):
+    """The kernel works on the caller's arrays. If it can fault, what it may write is saved.
+
+    It works on a copy of an array that C cannot address, being unaligned or byte-swapped, and of
+    one in which restoring what was saved could undo the writes of others.
+    """
+
+    def __init__(self, device: Cpu, traffic: Traffic) -> None:
+        self._traffic = traffic
+        self._device = device
+        self._leases: list[Lease] = []
+        self._to_commit: list[Callable[[], None]] = []
+        self._to_undo: list[Callable[[], None]] = []
+
+    def stage(self, parts: list[Part], undoable: bool) -> list[Any]:
+        self.reside(parts, None)
+        arguments = []
+        for part in parts:
+            host, first, is_contested = part.host, 0, has_other_writers(part)
+            if needs_copy(part, undoable):
+                make = self._copy if part.copy_in else self._blank
+                host, first = make(host[part.touched], part.array), part.touched.start
+                if part.is_written:
+                    rows = host[part.written.start - first : part.written.stop - first]
+                    before = self._copy(rows, part.array) if is_contested else None
+                    self._to_commit.append(partial(store, part.host[part.written], rows, before))
+            elif undoable and part.is_written:
+                saved = self._copy(host[part.written], part.array)
+                self._to_undo.append(partial(self._device.copy, host[part.written], saved))
+            strides = [stride // host.itemsize for stride in host.strides]
+            arguments += array_arguments(
+                part.array, host.ctypes.data, (part.top + first, *part.origin), strides
+            )
+        return arguments
+
+    def reside(self, parts: list[Part], journal: Journal | None) -> None:
+        for part in parts:
+            if part.mirror:
+                part.mirror.fetch(self._traffic)
+                part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
+            if journal is not None:
+                journal.save(part)
+
+    def arguments(self, part: Part) -> list[Any]:
+        strides = [stride // part.host.itemsize for stride in part.host.strides]
+        return array_arguments(part.array, part.host.ctypes.data, (0, *part.origin), strides)
+
+    def _blank(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
+        self._leases.append(lease := self._device.pool.take(rows.nbytes))
+        return np.ndarray(rows.shape, array.type.dtype, lease.buffer)
+
+    def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
+        self._device.copy(copy := self._blank(rows, array), rows)
+        return copy
+
+    def status(self, outputs: int, can_fault: bool) -> Any:
+        self.cells = new_cells(outputs)
+        return self.cells.ctypes.data
+
+    def temporary(self, size: int, zeroed: bool) -> Any:
+        self._leases.append(lease := self._device.pool.take(size))
+        if zeroed:
+            lease.buffer[:size].fill(0)
+        return lease.buffer.ctypes.data
+
+    def interrupter(self) -> Callable[[], None]:
+        return partial(self.cells.view(np.uint32)[:1].fill, 0)
+
+    def commit(self) -> None:
+        self._to_undo = []
+        for action in self._to_commit:
+            action()
+
+    def release(self) -> None:
+        for action in self._to_undo:
+            action()
+        self._to_commit, self._to_undo = [], []
+        while self._leases:
+            self._device.pool.give(self._leases.pop())
+
+
+def needs_copy(part: Part, undoable: bool) -> bool:
+    return not is_addressable(part.host) or (undoable and has_other_writers(part, may_stop=True))
+
+
+def is_addressable(host: NDArray[Any]) -> bool:
+    flags = host.flags
+    whole = flags.c_contiguous or not any(stride % host.itemsize for stride in host.strides)
+    return whole and flags.aligned and host.dtype.isnative

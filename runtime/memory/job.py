@@ -1,0 +1,334 @@
+"""A plan with the arguments of one entry to its loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
+
+from liftgpu.analysis.dependence.footprints import Footprint
+from liftgpu.analysis.ranges.preconditions import Conditions
+from liftgpu.codegen.plan import Plan
+from liftgpu.codegen.tiles.tile import Tiling
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.types import Scalar, Type
+from liftgpu.runtime.devices.device import Accelerator, Device
+from liftgpu.runtime.devices.limits import check_limits
+from liftgpu.runtime.devices.math_choices import MathChoices
+from liftgpu.runtime.memory.mirror import NOTHING, Mirror, Traffic
+
+# Rows that are this far apart are worth copying one by one.
+_SPARSE = 64
+
+
+class Part(NamedTuple):
+    """What a run does with one array. Rows are counted along its slowest axis."""
+
+    array: Array
+    host: NDArray[Any]  # with its axes from slowest to fastest, and at least one
+    touched: slice
+    written: slice  # empty if nothing is copied out
+    read_first: bool
+    overwritten: bool  # every element of the written rows is sure to be stored
+    mirror: Mirror | None = None
+    origin: tuple[int, ...] = ()  # where `host` starts along the faster axes, if it is cut there
+    step: int = 1  # of the rows, only every so many need to be copied
+    shared: bool = False  # a piece that runs at the same time writes some of these rows
+    top: int = 0  # the row of the array that `host` starts at
+
+    def excerpt(self, rows: NDArray[Any]) -> Part:
+        """With these in the place of the rows that it touches, and no others."""
+        top = self.touched.start
+        written = slice(self.written.start - top, self.written.stop - top)
+        return self._replace(
+            host=rows,
+            touched=slice(0, len(rows)),
+            written=written if self.is_written else slice(0, 0),
+            mirror=None,
+            top=self.top + top,
+        )
+
+    @property
+    def copy_in(self) -> bool:
+        return self.read_first or (self.is_written and not self.overwritten)
+
+    @property
+    def is_written(self) -> bool:
+        return self.written.stop > self.written.start and self.host.size > 0
+
+    def size(self, rows: slice) -> int:
+        """The bytes in these rows, where an axis of stride zero has one element."""
+        if self.host.flags.c_contiguous:
+            return int(rows.stop - rows.start) * self.host.nbytes // max(len(self.host), 1)
+        lengths = (rows.stop - rows.start, *self.host.shape[1:])
+        distinct = (n if s else min(n, 1) for n, s in zip(lengths, self.host.strides, strict=True))
+        return math.prod(distinct) * self.host.itemsize
+
+
+class Home(NamedTuple):
+    """Where a managed array is."""
+
+    device: Accelerator
+    lacking: int  # the bytes that a run would still have to send there
+    dirty: int  # those that would have to be fetched for a run elsewhere
+
+
+class Usage(NamedTuple):
+    """A part in bytes, as a device with its own memory would copy it. It holds no data."""
+
+    array: Array
+    touched: int
+    sent: int
+    returned: int
+    read_first: bool
+    packed: bool  # it is not one run of native numbers
+    home: Home | None
+    strides: tuple[int, ...]  # in the order of the array's own axes
+
+
+class Reach(NamedTuple):
+    touched: slice
+    written: slice
+    overwritten: bool
+    across: tuple[slice, ...]  # along the faster axes, if that leaves most of each row out
+    step: int
+
+
+class StageSize(NamedTuple):
+    """For one iteration of the outermost loop, as all work is."""
+
+    work: int
+    inner: list[int]  # the iterations of each loop that is collapsed into it
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.inner)
+
+
+class Extent:
+    """All that follows from the scalar arguments, which include the arrays' shapes.
+
+    It holds no array, so the guard keeps it for later entries.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        scalars: Sequence[Scalar],
+        conditions: Conditions | None = None,
+        places: Mapping[Any, int] | None = None,
+    ) -> None:
+        """`places` says which of the scalars are the loop's variables."""
+        self.plan = plan
+        self._conditions = conditions
+        self._places = places or {}
+        self.scalars = scalars
+        sizes: Iterator[int] = iter(plan.sizes(*scalars))
+        self.python_work, self.count = next(sizes), next(sizes)
+        self.stages = [
+            StageSize(next(sizes), [next(sizes) for _ in stage.loops[1:]]) for stage in plan.stages
+        ]
+        self.work = sum(stage.work for stage in self.stages)
+        self.width = min(stage.width for stage in self.stages)
+        self.words = [word for k in plan.interface.scalars for word in words_of(scalars[k])]
+        self.whole = self.rows(0, self.count)
+
+    def words_with(self, numbers: Iterable[tuple[str, Scalar]]) -> list[int | float] | None:
+        """The kernel's scalar arguments with these variables changed, if nothing else changes."""
+        scalars = list(self.scalars)
+        for name, value in numbers:
+            if name in self._places:
+                scalars[self._places[name]] = value
+        if not (self._conditions and self._conditions.match(scalars)):
+            return None
+        if self._measures(scalars) != self._own_measures:
+            return None
+        return [word for k in self.plan.interface.scalars for word in words_of(scalars[k])]
+
+    def _measures(self, scalars: Sequence[Scalar]) -> object:
+        return self.plan.sizes(*scalars), self.plan.ends(0, self.count - 1, *scalars)
+
+    @cached_property
+    def _own_measures(self) -> object:
+        return self._measures(self.scalars)
+
+    def rows(self, first: int, count: int) -> list[Reach]:
+        """For each array, in a run of these iterations."""
+        ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
+        return [_rows(footprint, ends) for footprint in self.plan.footprints]
+
+
+def words_of(value: Scalar) -> tuple[int | float, ...]:
+    """A scalar argument, widened as the kernel takes it."""
+    if isinstance(value, int):
+        return (value - (1 << 64) * (value > Type.I64.high),)
+    return (value.real, value.imag) if isinstance(value, complex) else (value,)
+
+
+def _clipped(low: int, high: int, length: int) -> slice:
+    low = min(max(low, 0), length)
+    return slice(low, max(min(high + 1, length), low))
+
+
+def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
+    def clipped(length: int) -> slice:
+        return _clipped(next(ends), next(ends), length)
+
+    order = footprint.array.order
+    shape = [next(ends) for _ in order]
+    slowest, *faster = [shape[axis] for axis in order] or [1]
+    step, low, high = abs(next(ends)), next(ends), next(ends)
+    touched, across = _clipped(low, high, slowest), tuple(map(clipped, faster))
+    step = step if _SPARSE <= step <= high - low and touched == slice(low, high + 1) else 1
+    if 2 * math.prod(x.stop - x.start for x in across) > math.prod(faster):
+        across = ()
+    if not footprint.written:
+        return Reach(touched, slice(0, 0), False, across, step)
+    written, whole = clipped(slowest), False
+    if footprint.overwritten is not None:
+        box = [clipped(length) for length in shape]
+        whole = [box[axis] for axis in order] == [
+            written,
+            *(across or (slice(0, n) for n in faster)),
+        ]
+    return Reach(touched, written, whole, across, step)
+
+
+class Cargo(Protocol):
+    """The Python objects that go with a job."""
+
+    @property
+    def objects(self) -> int:
+        """How many are packed, with those that may have to be made or written back."""
+
+    @property
+    def sends(self) -> bool:
+        """Whether there is anything to `deliver`."""
+
+    @property
+    def copies_arrays(self) -> bool: ...
+
+    def admit(self, parts: Sequence[Part], arrays: Sequence[Any]) -> None:
+        """Raises `Declined` if the job would change an object that it also reaches another way."""
+
+    def embark(self) -> None:
+        """Before it runs."""
+
+    def referent(self, source: int, place: int) -> Any: ...
+
+    def deliver(self, iterations: int, faulted: bool) -> None:
+        """Append and assign what these first iterations have sent."""
+
+
+class Job:
+    def __init__(
+        self,
+        extent: Extent,
+        arrays: Sequence[NDArray[Any]],
+        mirrors: Sequence[Mirror | None] = (),
+        cargo: Cargo | None = None,
+        math: MathChoices | None = None,
+    ) -> None:
+        self.cargo = cargo
+        self.math = MathChoices() if math is None else math
+        self.mirrors = mirrors or [None] * len(arrays)
+        self.extent = extent
+        self.plan = plan = extent.plan
+        self.count = extent.count
+        self.arrays = arrays
+        self.indivisible = False  # it must show a conflict before it commits anything
+        used = zip(plan.interface.arrays, plan.footprints, strict=True)
+        self._hosts = [
+            arrays[k].transpose(f.array.order) if f.array.order else arrays[k][None]
+            for k, f in used
+        ]
+        self.whole = self._parts(extent.whole)
+
+    @property
+    def home(self) -> Accelerator | None:
+        """The device that it has to run on, because other libraries hold its arrays there."""
+        return next((mirror.device for mirror in self.mirrors if mirror and mirror.fixed), None)
+
+    def on_host(self, traffic: Traffic) -> Job:
+        """With its managed arrays brought back, and left there if it writes them."""
+        for part in self.whole:
+            if part.mirror:
+                part.mirror.fetch(traffic)
+                part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
+        return self.with_mirrors(()) if any(self.mirrors) else self
+
+    def with_mirrors(self, mirrors: Sequence[Mirror | None]) -> Job:
+        return Job(self.extent, self.arrays, mirrors, self.cargo, self.math)
+
+    def programs(self, device: Device) -> list[Any]:
+        """For its stages."""
+        plan, dialect = self.plan, device.dialect
+        if isinstance(device, Accelerator):
+            check_limits(plan.stages, device)
+        if plan.tuned and dialect.short_strides and any(map(_is_vast, self._hosts)):
+            dialect = replace(dialect, short_strides=False)
+        if dialect.tiling is Tiling.VECTORS and not self.math.adopt(plan.vector_math):
+            dialect = replace(dialect, vector_math=self.math.for_vectors(plan.vector_math))
+        return device.programs(plan.source(dialect), plan.floats, len(plan.stages), plan)
+
+    def parts(self, first: int, count: int) -> list[Part]:
+        """For a run of `count` iterations of the outermost loop."""
+        return self.whole if count == self.count else self._parts(self.extent.rows(first, count))
+
+    def _parts(self, reaches: list[Reach]) -> list[Part]:
+        parts = []
+        used = zip(self.plan.interface.arrays, self.plan.footprints, self._hosts, strict=True)
+        for (k, f, host), (touched, written, whole, across, step) in zip(
+            used, reaches, strict=True
+        ):
+            host, origin = host[:, *across] if across else host, tuple(x.start for x in across)
+            parts.append(
+                Part(
+                    f.array,
+                    host,
+                    touched,
+                    written,
+                    f.read_first,
+                    whole,
+                    self.mirrors[k],
+                    origin,
+                    step,
+                )
+            )
+        return parts
+
+    @cached_property
+    def usage(self) -> tuple[Usage, ...]:
+        return tuple(map(usage_of, self.whole))
+
+
+def _is_vast(array: NDArray[Any]) -> bool:
+    """Whether 32 bits cannot reach all its elements, either as they lie or packed."""
+    span = sum(
+        abs(stride) * length for stride, length in zip(array.strides, array.shape, strict=True)
+    )
+    return max(span // array.itemsize, array.size) > Type.I32.high
+
+
+def usage_of(part: Part) -> Usage:
+    touched, mirror = part.size(part.touched) // part.step, part.mirror
+    returned = part.size(part.written) // part.step if part.is_written else 0
+    packed = part.step > 1 or not (part.host.flags.c_contiguous and part.host.dtype.isnative)
+    home = None
+    if mirror and mirror.device:
+        home = Home(mirror.device, sum(map(len, mirror.lacks(part))), len(mirror.dirty))
+    by_axis = sorted(zip(part.array.order, part.host.strides, strict=False))
+    return Usage(
+        part.array,
+        touched,
+        touched * part.copy_in,
+        returned,
+        part.read_first,
+        packed,
+        home,
+        tuple([x for _, x in by_axis]),
+    )

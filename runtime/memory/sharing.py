@@ -1,0 +1,44 @@
+"""Arrays that another thread, process or device may be writing while a kernel runs.
+
+Results return in whole rows. Where a loop skips elements of those rows, writing their old values
+back would undo what others stored there meanwhile, so then only the changes are written.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.runtime.support.other_threads import has_other_threads
+
+if TYPE_CHECKING:
+    from liftgpu.runtime.memory.job import Part
+
+CONTROL_BYTES = 1 << 18  # an array that holds flags or counters is seldom larger
+
+
+def has_other_writers(part: Part, may_stop: bool = False) -> bool:
+    """Whether others may write elements of the written rows that have to stay as they wrote them.
+
+    Those are the elements that the run does not store, and counters that it updates. A run that
+    `may_stop` early is not sure to store any. Ask before the rows are read, since a thread may
+    write them and then end.
+    """
+    if not part.is_written:
+        return False
+    may_be_counters = part.read_first and part.host.nbytes <= CONTROL_BYTES
+    has_such_elements = may_stop or not part.overwritten or may_be_counters
+    return has_such_elements and (part.shared or is_contested(owner_of(part.host)))
+
+
+def owner_of(array: NDArray[Any]) -> NDArray[Any]:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def is_contested(owner: NDArray[Any]) -> bool:
+    """Memory that an array does not own may be mapped, and so be other processes' too."""
+    return not owner.flags.owndata or has_other_threads()

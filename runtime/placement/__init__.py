@@ -1,0 +1,1 @@
+"""The choice of a device, from predictions and from what earlier calls measured."""

@@ -1,0 +1,248 @@
+"""The overhead model: where a job should run.
+
+`pricing` says how long each way of running it would take, and `experience` corrects that by what
+calls have measured. `history` gives a way that is not yet measured the benefit of the doubt, so
+that close rivals are each tried.
+
+A device may first have to be started, calibrated and given a compiled kernel. Those costs are paid
+once, so they are set against all that the loop has lost so far by running elsewhere. A loop too
+short to repay them stays where it is until its calls add up, which at worst doubles its cost.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from typing import cast
+
+from liftgpu.codegen.plan import Plan
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.cost import pricing, profile, readiness
+from liftgpu.runtime.cost.experience import Case
+from liftgpu.runtime.cost.pricing import Estimate, Priced
+from liftgpu.runtime.cost.profile import GUESSED, PYTHON
+from liftgpu.runtime.cost.workload import Repetition, Workload, size_class
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.launch import partition
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.multi.split import Split
+from liftgpu.runtime.placement import places
+from liftgpu.runtime.placement.decision import AUTO, IN_ORDER, Decision, Way, device_of
+from liftgpu.runtime.placement.history import CLOSE, MOST_OPTIMISM, History
+from liftgpu.runtime.support.stopwatch import Setup
+
+_PATIENCE = 6  # times as long as it takes, a loop runs on guesses before its device is calibrated
+_HANDICAP = 1.15  # of `IN_ORDER`, since threads that fail to help cost little and may help again
+_MOST_CASES = 512
+# Among what to do without: CPython, and every core but the calling thread's.
+ONE_THREAD = "other threads"
+_WORTH_SPLITTING, _GAIN = 2e-3, 1.2  # seconds, and the least speed-up
+
+
+class Unusable(Exception):
+    """A device failed while it was being measured."""
+
+    def __init__(self, name: str, error: DeviceError) -> None:
+        super().__init__(name, error)
+        self.name = name
+        self.error = error
+
+
+class Forecaster:
+    """Decides for one loop. `calibrate` measures a device briefly, and keeps its profile."""
+
+    def __init__(self, calibrate: Callable[[Device], None] | None) -> None:
+        self._calibrate = calibrate
+        self._histories: dict[object, History] = {}
+        self._cases: defaultdict[Plan, list[Case]] = defaultdict(list)
+        self._lost: defaultdict[str, float] = defaultdict(float)  # by not using each device
+        self._seconds = 0.0  # that the loop has run
+
+    def standing(self, job: Job, like: Decision) -> Decision | None:
+        """The decision that has been made for jobs of this size, on the same terms as another."""
+        history = self._histories.get(_likeness(job, None))
+        decision = history.decision if history else None
+        return decision if decision and decision.stands(like.terms) else None
+
+    def decide(
+        self, job: Job, wanted: str, without: Collection[str], repetition: Repetition | None = None
+    ) -> Decision:
+        """`wanted` is a way, or else `AUTO`. Raises `Unusable`."""
+        key = _likeness(job, repetition)
+        return self.decide_on(key, lambda: Workload.of(job, repetition), wanted, without)
+
+    def decide_on(
+        self, key: object, workload: Callable[[], Workload], wanted: str, without: Collection[str]
+    ) -> Decision:
+        """Workloads with the same key are taken to be alike."""
+        history, terms = self._histories.get(key), (wanted, *without)
+        if history and (last := history.decision) and last.stands(terms):
+            return last
+        with Setup():
+            history = history or self._begin(key, workload())
+            self._review(history)
+            history.decision = decision = self._decide(history, wanted, without)
+            decision.terms = terms
+        return decision
+
+    def reconsider(self) -> None:
+        """End every decision, as when there is a new device or a new profile."""
+        for history in list(self._histories.values()):
+            self._review(history)
+
+    def _begin(self, key: object, workload: Workload) -> History:
+        if len(self._histories) >= _MOST_CASES:
+            self._histories, self._cases = {}, defaultdict(list)
+        for other in list(self._histories.values()):  # which may never be met again
+            self._charge(other)
+        history = self._histories[key] = History(workload)
+        self._cases[workload.plan].append(history.case)
+        return history
+
+    def _charge(self, history: History) -> None:
+        if (spent := history.take_in()) and (last := history.decision):
+            self._seconds += spent
+            for name in last.owed:
+                self._lost[name] += spent * (1 - last.estimates[name].total / last.expected)
+
+    def _review(self, history: History) -> None:
+        self._charge(history)
+        history.end_term()
+
+    def _decide(self, history: History, wanted: str, without: Collection[str]) -> Decision:
+        others = self._cases[history.case.workload.plan]
+        while True:
+            ways = _ways(history.case.workload, wanted, without)
+            estimates = {name: history.believed(name, way, others) for name, way in ways.items()}
+            if wanted != AUTO:
+                decision = Decision(history.case, wanted, ways, estimates)
+                decision.grant(history.term(on_trial=False))
+                return decision
+            for name, way in _splits(history.case.workload, estimates, without):
+                ways[name], estimates[name] = way, history.believed(name, way, others)
+            decision = self._best(history, ways, estimates)
+            if not self._prepare(decision):
+                self._lost[decision.name] = 0.0
+                return decision
+
+    def _best(
+        self, history: History, ways: Mapping[str, Way], estimates: Mapping[str, Estimate]
+    ) -> Decision:
+        case, plan = history.case, history.case.workload.plan
+        totals = {name: estimate.total for name, estimate in estimates.items()}
+        costs: dict[str, float] = {}
+        owed: dict[str, float] = {}
+        for name in sorted(totals, key=totals.__getitem__):
+            if totals[name] / MOST_OPTIMISM >= min(costs.values(), default=math.inf):
+                break
+            if once := readiness.setup(plan, *ways[name]):
+                owed[name] = max(once - self._lost[device_of(name)], 0.0)
+            bias = _HANDICAP if name == IN_ORDER else 1.0 if once else 1 / history.optimism(name)
+            costs[name] = totals[name] * bias + owed.get(name, 0.0)
+        best = min(costs, key=costs.__getitem__)
+        decision = Decision(case, best, ways, estimates)
+        decision.owed = {
+            name: debt
+            for name, debt in owed.items()
+            if totals[name] < totals[best] and name != IN_ORDER
+        }
+        decision.reason = _explain(decision, totals)
+        repaid = (debt / (1 - totals[x] / totals[best]) for x, debt in decision.owed.items())
+        # While it has a close rival, a way is on trial until it has been measured.
+        close = any(x != best and cost < CLOSE * totals[best] for x, cost in costs.items())
+        term = history.term(on_trial=close and not case.records[best].is_sure)
+        decision.grant(max(min([term, *(x - totals[best] for x in repaid)]), 1e-9))
+        return decision
+
+    def _prepare(self, decision: Decision) -> bool:
+        """Take the chosen device a step nearer to being ready, if that sharpens its estimate."""
+        device, rates = decision.ways[decision.way]
+        if decision.way == PYTHON:
+            return False
+        if device is None:
+            registry.discover(decision.way)
+            return True
+        if isinstance(device, Split):
+            guessed = (x for x in device.members.values() if profile.of(x).basis == GUESSED)
+            return any(map(self._measure, guessed))
+        assert isinstance(device, Device)
+        at_stake = self._seconds + decision.expected
+        due = at_stake > _PATIENCE * readiness.calibration(rates)
+        if rates.basis != GUESSED or not (
+            due or readiness.is_new(device, decision.case.workload.plan)
+        ):
+            return False
+        return self._measure(registry.find(decision.name))
+
+    def _measure(self, device: Device) -> bool:
+        if not self._calibrate:
+            return False
+        try:
+            self._calibrate(device)
+        except DeviceError as error:
+            raise Unusable(device.name, error) from None
+        return True
+
+
+def _likeness(job: Job, repetition: Repetition | None) -> object:
+    """What jobs share that take about as long as each other, wherever they run."""
+    usage = job.usage
+    homes = [(x.home.device, not x.home.lacking, not x.home.dirty) for x in usage if x.home]
+    sizes = [job.count, job.extent.work, sum([x.sent + x.returned for x in usage])]
+    sizes += (job.cargo.objects,) if job.cargo else ()
+    steps = repetition and repetition._replace(steps=size_class(repetition.steps))
+    return job.plan, *map(size_class, sizes), steps, *homes
+
+
+def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str, Way]:
+    registry.discover("cpu")  # which only looks for a compiler
+    named = {} if wanted in (AUTO, PYTHON) else {device_of(wanted): places.find(device_of(wanted))}
+    ways = {PYTHON: Way(None, profile.of(PYTHON))}
+    for name, device in {**registry.candidates(), **named}.items():
+        able = name == "cpu" or not workload.plan.needs_host
+        if name in named or (able and name not in without):
+            rates = device.rates() if isinstance(device, Priced) else profile.of(device or name)
+            ways[name] = Way(device, rates)
+            is_cpu = isinstance(device, Cpu)
+            if is_cpu and (wanted == IN_ORDER or pricing.is_threaded(workload, rates.threads)):
+                ways[IN_ORDER] = Way(cast(Cpu, device).alone, rates)
+    if ONE_THREAD in without:
+        cpu, ways = (
+            ways.get("cpu"),
+            {name: x for name, x in ways.items() if x.rates.is_gpu or name == wanted},
+        )
+        if cpu:
+            ways[IN_ORDER] = Way(cast(Cpu, cpu.device).alone, cpu.rates)
+    return ways
+
+
+def _splits(
+    workload: Workload, singles: Mapping[str, Estimate], without: Collection[str]
+) -> list[tuple[str, Way]]:
+    """Those that promise a clear gain, since they take the host's attention and more memory."""
+    least = min(estimate.total for estimate in singles.values())
+    if (
+        least < _WORTH_SPLITTING
+        or ONE_THREAD in without
+        or workload.plan.needs_host
+        or partition.obstacle(workload.plan)
+    ):
+        return []
+    gaining = (x for x in places.splits(without) if x.estimate(workload).total * _GAIN < least)
+    return [(split.name, Way(split, split.rates())) for split in gaining]
+
+
+def _explain(decision: Decision, totals: Mapping[str, float]) -> str:
+    best, fastest = decision.way, min(totals, key=totals.__getitem__)
+    if len(totals) == 1:
+        return "No other device is available. `liftgpu devices` says what to install."
+    if fastest in decision.owed:
+        return f"Its calls so far have been too short to repay preparing {fastest}."
+    if fastest not in (best, IN_ORDER):
+        return f"The overhead model is trying {best}, which may be as fast as {fastest}."
+    if decision.case.records[best].is_sure:
+        return f"By the overhead model and its calls so far, {best} is fastest."
+    return f"The overhead model predicts that {best} is fastest."

@@ -1,0 +1,43 @@
+"""What the name of a device stands for, where that may be several devices or a cluster."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Collection, Iterator
+
+from liftgpu.errors import DeviceError
+from liftgpu.runtime.cost.pricing import Target
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.multi.split import Split
+from liftgpu.runtime.placement.decision import DASK
+
+# Named as a plug-in is, since its workers choose their own devices with this package.
+_FIND_CLUSTER = "liftgpu.runtime.cluster.client:find"
+
+
+def find(name: str) -> Target:
+    """Raises `DeviceError` with the remedy if it is missing."""
+    if name == DASK:
+        cluster: Target = pkgutil.resolve_name(_FIND_CLUSTER)()
+        return cluster
+    if "+" in name:
+        members = {member: registry.find(member) for member in name.split("+")}
+        if flaw := next(filter(None, (device.flaw for device in members.values())), None):
+            raise DeviceError(str(flaw))
+        return Split(members)
+    return registry.find(name)
+
+
+def splits(without: Collection[str]) -> Iterator[Split]:
+    """Those that `auto` considers: all the GPUs of one started driver, alone and with `cpu`.
+
+    Two drivers may list the same card, and an OpenCL device that is no GPU has `cpu`'s cores.
+    """
+    known = {name: x for name, x in registry.candidates().items() if x and name not in without}
+    for backend in ("cuda", "opencl"):
+        if gpus := {n: x for n, x in known.items() if x.is_gpu and n.partition(":")[0] == backend}:
+            teams = [gpus, gpus | {"cpu": known["cpu"]} if "cpu" in known else {}]
+            yield from (
+                x for x in map(Split, teams) if len(x.members) > 1 and x.name not in without
+            )
+            return

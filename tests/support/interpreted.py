@@ -1,0 +1,80 @@
+"""The reference interpreter in the place of a device."""
+
+import contextlib
+import functools
+from unittest import mock
+
+import numpy as np
+
+from liftgpu.ir.interpreter import Conflict, Fault, interpret
+from liftgpu.ir.kernel import Last
+from liftgpu.ir.operators import OPERATORS
+from liftgpu.regions.entry import Outcome, RegionEntry
+from liftgpu.runtime.launch.outputs import Refuted, Totals
+from liftgpu.runtime.memory.workspace import CELL
+
+
+def cell(output, events):
+    """From what the interpreter returns."""
+    if isinstance(output, Last):
+        offers = [
+            (rank, -key if early else key, option, bits % 2**64, imaginary)
+            for key, (rank, early, option, bits, imaginary) in enumerate(events, 1)
+            if option >= 0
+        ]
+        return max(offers, default=(0, 0, 0, 0, 0.0))
+    total = functools.reduce(OPERATORS[output.operator], (term for (term,) in events))
+    if isinstance(total, float) and output.operator == "mul":
+        sizes = np.abs(np.cumprod([1.0, *(x for (x,) in events if x and np.isfinite(x))]))
+        return 0, 1, sizes.max().view(np.int64), sizes.min().view(np.int64), total
+    if isinstance(total, float):
+        return 0, 1, 0, 0, total
+    high = total >> 64 if output.operator == "add" else not -(2**63) <= total < 2**63
+    return 0, 1, high, total % 2**64, 0.0
+
+
+def totals(outputs, earlier=None, before=None):
+    cells = np.array([[cell(*pair) for pair in outputs.items()]], CELL)
+    return (earlier or Totals()).plus(list(outputs), cells, before)
+
+
+def run(job, count, progress, backwards):
+    so_far = progress.totals
+    arrays = dict(zip(job.plan.arrays, job.arrays))
+    for stage in job.plan.stages:
+        nest = stage.loops if backwards and not stage.kernel.find("scan") else ()
+        so_far = totals(
+            interpret(stage.kernel, job.extent.scalars, arrays, count, nest),
+            so_far,
+            progress.variables,
+        )
+    return so_far
+
+
+def execute(job, device, progress, first_piece):
+    """Parallel loops run backwards, so that a dependence shows where a race might not."""
+    count, saved = job.count, [array.copy() for array in job.arrays]
+    progress.launches += 1
+    while True:
+        try:
+            deferred = run(job, count, progress, backwards=False).deferred
+            if deferred is not None:
+                count, progress.faulted = deferred, True
+            break
+        except Fault as fault:
+            count, progress.faulted = fault.iteration, True
+        except Conflict as conflict:
+            raise Refuted(conflict.array) from None
+        finally:
+            for array, before in zip(job.arrays, saved):
+                if array.flags.writeable:
+                    array[...] = before
+    progress.totals = run(job, count, progress, backwards=True)
+    progress.done = count
+
+
+@contextlib.contextmanager
+def interpreting():
+    regions = mock.patch.object(RegionEntry, "run", return_value=Outcome.NEVER)
+    with mock.patch("liftgpu.entry.guard.execute", execute), regions:
+        yield
