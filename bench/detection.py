@@ -21,7 +21,7 @@ from bench.loops.suite import Program
 from bench.options import parser_for
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.strategy import Choice, Strategy
-from liftgpu.ir.kernel import Last
+from liftgpu.ir.kernel import LastPrivate
 
 SUITES = {"PolyBench": polybench.PROGRAMS, "patterns": patterns.PROGRAMS}
 _MARK = "marked_"
@@ -49,7 +49,9 @@ def provides_for(plan: Plan) -> Kind:
         return Kind.ACYCLIC
     if kernel.find("scan"):
         return Kind.SCAN
-    if kernel.find("update") or any(not isinstance(x, Last) or x.scale for x in kernel.outputs):
+    if kernel.find("update") or any(
+        not isinstance(x, LastPrivate) or x.scale for x in kernel.outputs
+    ):
         return Kind.REDUCTION
     return Kind.PRIVATE if kernel.find("keep") else Kind.INDEPENDENT
 

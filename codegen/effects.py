@@ -12,7 +12,7 @@ from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
 from liftgpu.ir.builder import constant
 from liftgpu.ir.core import Op, Value
-from liftgpu.ir.kernel import Array, Fold, Output, Update
+from liftgpu.ir.kernel import Array, Output, Reduction, Update
 from liftgpu.ir.operators import identity
 from liftgpu.ir.types import NUMBERS, Type
 
@@ -174,17 +174,17 @@ class Effects:
                 return self._update(op.attribute, operands[:-1], operands[-1].text)
             case "record":
                 return f"lg_record(&{self._cells[op.attribute]}, lg_key, {texts});"
-        cell, fold, type = self._cells[op.attribute], op.attribute, op.operands[0].type
-        if fold.operator == "mul" and type.is_float:
+        cell, reduction, type = self._cells[op.attribute], op.attribute, op.operands[0].type
+        if reduction.operator == "mul" and type.is_float:
             return f"lg_mul_real(&{cell}, {texts});"
-        if fold.operator != "add":
-            return f"{cell} = lg_merge_{_merging(fold)}({cell}, lg_whole({texts}));"
+        if reduction.operator != "add":
+            return f"{cell} = lg_merge_{_merging(reduction)}({cell}, lg_whole({texts}));"
         if op in self.totals:
             total, scaled = self.totals[op]
             return f"lg_add_to_lane(&{total}, &{scaled}, {texts});"
         if type.is_float:
             return f"lg_add_real(&{cell}, {texts});"
-        return f"lg_add_{'exact' if fold.kind is int else 'wrapping'}(&{cell}, {texts});"
+        return f"lg_add_{'exact' if reduction.kind is int else 'wrapping'}(&{cell}, {texts});"
 
     def _allocate(self, array: Array, lengths: Sequence[Expression]) -> str:
         self._lengths[array] = lengths
@@ -234,7 +234,7 @@ def _atomic(space: str, type: Type, operator: str, element: str, term: str) -> s
 
 
 def _merging(output: Output) -> str:
-    if not isinstance(output, Fold):
+    if not isinstance(output, Reduction):
         return "last"
     if output.operator == "add" and output.is_float:
         return "add_real"

@@ -21,7 +21,7 @@ from liftgpu.codegen.interface import Interface, Needs
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.ir.core import LOOPS
-from liftgpu.ir.kernel import Fold, Kernel, array_of
+from liftgpu.ir.kernel import Kernel, Reduction, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Scalar
 
@@ -47,7 +47,7 @@ class Plan:
         self.updates = list(dict.fromkeys(op.attribute for op in plain if op.kind == "update"))
         self.scratch = {op.attribute for op in plain if op.kind == "keep"}
         self.parallel = any(stage.loops for stage in stages)
-        overflows = any(isinstance(x, Fold) and x.can_overflow for x in whole.outputs)
+        overflows = any(isinstance(x, Reduction) and x.can_overflow for x in whole.outputs)
         self.defers, self.refers = whole.defers, whole.refers
         self.can_fault = overflows or self.defers or any(kernel.can_fault for kernel in kernels)
         float_sums = (x.operator == "add" and x.array.type.is_float for x in self.updates)
@@ -98,10 +98,10 @@ class Plan:
 
     @cached_property
     def reorders_floats(self) -> bool:
-        """Whether the places at which its iterations are cut into pieces show in the results."""
-        folds = (x.is_float for x in self._whole.outputs if isinstance(x, Fold))
+        """Whether the places at which its iterations are cut into chunks show in the results."""
+        reductions = (x.is_float for x in self._whole.outputs if isinstance(x, Reduction))
         scans = (op.results[0].type.is_float for op in self._whole.find("scan"))
-        return self.parallel and any((*folds, *scans))
+        return self.parallel and any((*reductions, *scans))
 
     @cached_property
     def mixes(self) -> list[Mix]:

@@ -13,7 +13,7 @@ from liftgpu.analysis.workgroups.threads import Team
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.tiles.tile import Tile, Tiling
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
-from liftgpu.ir.kernel import Array, Kernel, Last, Update
+from liftgpu.ir.kernel import Array, Kernel, LastPrivate, Update
 
 _EFFECTS = frozenset({"store", "update", "accumulate", "allocate", "scan", *LOOPS})
 _LONG_ROW = 1024
@@ -144,7 +144,9 @@ def _collapsible(outer: Op, ranges: Ranges) -> Op | None:
 
 
 def has_effect(op: Op) -> bool:
-    return op.kind in _EFFECTS or (isinstance(op.attribute, Last) and bool(op.attribute.scale))
+    return op.kind in _EFFECTS or (
+        isinstance(op.attribute, LastPrivate) and bool(op.attribute.scale)
+    )
 
 
 def _locality(label: Label, accesses: Sequence[Access], ranges: Ranges) -> list[int]:

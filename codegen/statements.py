@@ -73,7 +73,7 @@ class Statements(Text):
 
     @contextlib.contextmanager
     def in_lockstep(self, on_stop: Label) -> Iterator[None]:
-        """A doubt then only clears `lg_sound`, and a poll reports the `lg_lowest` so far."""
+        """A deferred check then only clears `lg_sound`, and a poll reports `lg_lowest`."""
         self._in_lockstep, self.on_stop = True, on_stop
         with self.apart():
             yield
@@ -165,9 +165,9 @@ class Statements(Text):
             return
         self._locate(op)
         match op.kind:
-            case "doubt" if self._in_lockstep:
+            case "deferred_check" if self._in_lockstep:
                 self.line(f"lg_sound &= {operands[0].text};")
-            case "check" | "doubt":
+            case "check" | "deferred_check":
                 self.line(f"if ({operands[0].negated}) {self._fault()}")
             case "fault":
                 self.line(self._fault())

@@ -16,7 +16,7 @@ from liftgpu.options import Mark, Options, block_shape, canonical, debugging
 from liftgpu.packing.standin import StandIn
 
 if TYPE_CHECKING:
-    from liftgpu.entry.guarded import Guarded
+    from liftgpu.entry.instrumented import Instrumented
     from liftgpu.reports.report import Report
 
 P = ParamSpec("P")
@@ -45,12 +45,12 @@ class ParallelFunction(StandIn, Generic[P, R]):
         self._original = function
         self._marks = tuple(marks)
         self._thread = threading.local()
-        self._guarded = _guarded(function, marks)  # or why the function runs as it is
-        if isinstance(self._guarded, str):
+        self._instrumented = _instrumented(function, marks)  # or why the function runs as it is
+        if isinstance(self._instrumented, str):
             name, code = function.__name__, function.__code__
             if any(mark.options.strict for mark in marks):
-                raise LiftError(f"{name} cannot run in parallel. {self._guarded}")
-            message = f"{name} runs in CPython. {self._guarded}"
+                raise LiftError(f"{name} cannot run in parallel. {self._instrumented}")
+            message = f"{name} runs in CPython. {self._instrumented}"
             warnings.warn_explicit(message, LiftWarning, code.co_filename, code.co_firstlineno)
 
     @property
@@ -58,23 +58,23 @@ class ParallelFunction(StandIn, Generic[P, R]):
         """What this thread's last call did, or None if it has made none."""
         if (call := getattr(self._thread, "call", None)) is None:
             return None
-        return self._refusal() if isinstance(call, str) else call.ledger().report(self.__qualname__)
+        return self._refusal() if isinstance(call, str) else call.stats().report(self.__qualname__)
 
     def _refusal(self) -> Report:
         """The report of a function that runs as it is."""
         from liftgpu.reports.report import LoopReport, Report
 
-        line, reason = self._original.__code__.co_firstlineno, str(self._guarded)
+        line, reason = self._original.__code__.co_firstlineno, str(self._instrumented)
         names = (name for mark in self._marks for name in mark.names or ("",))
         return Report(self.__qualname__, [LoopReport(name, line, reason=reason) for name in names])
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R
-        if type(self._guarded) is str:
-            self._thread.call = self._guarded
+        if type(self._instrumented) is str:
+            self._thread.call = self._instrumented
             result = self._original(*args, **kwargs)
         else:
-            result = self._guarded.run(args, kwargs, self._thread)  # type: ignore[union-attr]
+            result = self._instrumented.run(args, kwargs, self._thread)  # type: ignore[union-attr]
         return result
 
     def _for(self, original: FunctionType) -> StandIn:
@@ -82,10 +82,10 @@ class ParallelFunction(StandIn, Generic[P, R]):
 
     def _rehearse(self, args: Any, kwargs: Any) -> Report:
         """With the last call of each decorated function from its module that it has called."""
-        if isinstance(self._guarded, str):
+        if isinstance(self._instrumented, str):
             return self._refusal()
-        ledger, callees = self._guarded.rehearse(args, kwargs)
-        report = ledger.report(self.__qualname__)
+        stats, callees = self._instrumented.rehearse(args, kwargs)
+        report = stats.report(self.__qualname__)
         for callee in callees:
             if isinstance(callee, ParallelFunction) and (inner := callee.last_report):
                 report.loops += inner.loops
@@ -106,9 +106,9 @@ class ParallelFunction(StandIn, Generic[P, R]):
         from liftgpu import targets
 
         dialect = targets.dialect_for(target)
-        if isinstance(self._guarded, str):
-            raise LiftError(f"This call runs no kernel. {self._guarded}")
-        source = self._guarded.kernel_source(dialect, args, kwargs)
+        if isinstance(self._instrumented, str):
+            raise LiftError(f"This call runs no kernel. {self._instrumented}")
+        source = self._instrumented.kernel_source(dialect, args, kwargs)
         return targets.module(source, self._marks) if target == targets.SPIRV else source
 
     @overload
@@ -157,8 +157,8 @@ def _restored(function: FunctionType, marks: tuple[Mark, ...]) -> ParallelFuncti
         return cast("ParallelFunction[..., Any]", _named("__main__", name))
     function.__qualname__ = name
     restored: ParallelFunction[..., Any] = ParallelFunction(function, marks)
-    if not isinstance(guarded := restored._guarded, str):
-        guarded.share(_compiled(function.__code__, marks))
+    if not isinstance(instrumented := restored._instrumented, str):
+        instrumented.share(_compiled(function.__code__, marks))
     return restored
 
 
@@ -167,14 +167,14 @@ def _compiled(code: CodeType, marks: tuple[Mark, ...]) -> dict[Any, Any]:
     return {}
 
 
-def _guarded(function: FunctionType, marks: Sequence[Mark]) -> Guarded | str:
+def _instrumented(function: FunctionType, marks: Sequence[Mark]) -> Instrumented | str:
     try:
         version = version_for(function.__code__)
         # Only now, since `bytecode` may not even import on a Python that it does not know.
         from liftgpu.calibration.on_demand import calibrate
-        from liftgpu.entry.guarded import Guarded
+        from liftgpu.entry.instrumented import Instrumented
 
-        return Guarded(function, marks, version, calibrate)
+        return Instrumented(function, marks, version, calibrate)
     except Declined as declined:
         return str(declined)
     except Exception as error:

@@ -36,7 +36,7 @@ class Mark(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A loop that gets a guard."""
+    """A loop that gets a dispatcher."""
 
     variable: str
     marked: bool  # by its variable, or else liftgpu is only trying it

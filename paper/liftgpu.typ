@@ -101,7 +101,7 @@ scatters hold exactly the iterations before $k$. If the loop goes on, the guard 
 and backs off where faults come close together.
 
 On a device with its own memory, the host's arrays are the checkpoint, at no cost. CPU threads work
-in place and save the rows that a piece of the job may write, unless the kernel has no check left.
+in place and save the rows that a chunk of the job may write, unless the kernel has no check left.
 
 Speculation also runs iterations that CPython would never reach, and one of those may never end.
 Long loops therefore poll the shared word. A loop with no known bound also has a budget of steps,
@@ -117,7 +117,7 @@ not copied in, and what is not written is not copied out.
 
 Large copies are staged through pinned buffers by native threads. From ordinary memory this reaches
 #quoted("upload_rate") on an #quoted("movement_gpu"), or #quoted("upload_share") of the rate from
-pinned memory. A large job goes in pieces whose copies and kernels overlap. A piece commits only
+pinned memory. A large job goes in chunks whose copies and kernels overlap. A chunk commits only
 when no earlier one can have faulted, and data larger than the device streams through in the same
 way.
 
@@ -128,9 +128,9 @@ undone are allowed. Any other, such as drawing every hundredth frame, is a side 
 runs that iteration as it would a fault's. Between calls, data can stay on the device in managed
 arrays, and those of CuPy and PyTorch are used in place.
 
-The same pieces spread a job over several devices, or over the workers of a Dask cluster. Such an
+The same chunks spread a job over several devices, or over the workers of a Dask cluster. Such an
 _ensemble_ stands where one device would: a run on it commits whole or not at all, and its fault is
-the lowest of its pieces', so replay needs no new rule. A worker returns what it wrote and changes
+the lowest of its chunks', so replay needs no new rule. A worker returns what it wrote and changes
 nothing else, so a task whose worker dies can simply run again. In a region, each device keeps its
 part of the arrays and is sent only the bytes that it lacks.
 

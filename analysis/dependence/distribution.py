@@ -8,7 +8,7 @@ from dataclasses import replace
 from liftgpu.analysis.dependence.dependence import never_precede
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.ir.core import LOOPS, Block, Op
-from liftgpu.ir.kernel import Fold, Last
+from liftgpu.ir.kernel import LastPrivate, Reduction
 from liftgpu.ir.operators import PRIMITIVES
 
 _MOST_CUTS = 32
@@ -51,8 +51,8 @@ def _can_cut(loop: Op, at: int, ranges: Ranges) -> bool:
         op.attribute
         for op in before.walk()
         if op.kind == "allocate"
-        or isinstance(op.attribute, Last)
-        or (isinstance(op.attribute, Fold) and op.attribute.operator == "mul")
+        or isinstance(op.attribute, LastPrivate)
+        or (isinstance(op.attribute, Reduction) and op.attribute.operator == "mul")
     }
     if any(op.attribute in owned for op in after.walk()):
         return False

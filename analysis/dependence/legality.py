@@ -26,7 +26,7 @@ class Policy:
 
 
 @dataclass
-class Verdict:
+class Legality:
     """With a `conflict`, the loop has to run in order and the rest is incomplete."""
 
     conflict: Dependence | None = None
@@ -41,19 +41,21 @@ class Verdict:
         """Whether the iterations are independent as they stand."""
         return not (self.conflict or self.updated or self.scratch or self.claimed)
 
-    def __or__(self, other: Verdict) -> Verdict:
+    def __or__(self, other: Legality) -> Legality:
         """What two loops that have no conflict need together."""
         updated = {
             array: self.updated.get(array, {}) | other.updated.get(array, {})
             for array in (*self.updated, *other.updated)
         }
         claimed, owners = self.claimed | other.claimed, self.owners | other.owners
-        return Verdict(None, updated, self.scratch | other.scratch, claimed, owners)
+        return Legality(None, updated, self.scratch | other.scratch, claimed, owners)
 
 
-def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None) -> Verdict:
+def check_parallel(
+    loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None
+) -> Legality:
     """With `around`, each iteration is taken to repeat all that is in that block."""
-    verdict, remedies = Verdict(), _Remedies(loop, ranges, policy)
+    legality, remedies = Legality(), _Remedies(loop, ranges, policy)
     private = {op.attribute for op in loop.body.walk() if op.kind == "allocate"}
     for array, accesses in by_array(ranges.within(around or loop.body)).items():
         if (
@@ -65,18 +67,20 @@ def judge(loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None)
             continue
         inside = all(loop.attribute in access.loops for access in accesses)
         if inside and (steps := remedies.updates(array, accesses)):
-            verdict.updated[array] = steps
+            legality.updated[array] = steps
         elif inside and policy.copying and (boxes := remedies.scratch(array, accesses)):
-            verdict.scratch[array] = all(s.low.fixed and s.high.fixed for box in boxes for s in box)
+            legality.scratch[array] = all(
+                s.low.fixed and s.high.fixed for box in boxes for s in box
+            )
         elif inside and found.distance is None and policy.trusting:
             continue
         elif remedies.may_be_apart(found):
-            verdict.claimed[array] = found
+            legality.claimed[array] = found
         else:
-            verdict.conflict = found if found.distance else verdict.conflict or found
+            legality.conflict = found if found.distance else legality.conflict or found
             if found.distance:
                 break
-    return verdict
+    return legality
 
 
 def _only_marks(accesses: list[Access]) -> bool:

@@ -1,6 +1,6 @@
 """Variables that are assigned only when an iteration passes a test of their present values.
 
-    if a[i] > best: best, where = a[i], i       a *contest*, of a candidate with the incumbent
+    if a[i] > best: best, where = a[i], i       a *select reduction*, such as an argmax
     if a[i] < a[least]: least = i
     if first < 0 and a[i] > 0: first = i        a *latch*, whose test reads nothing else that varies
     found = found or a[i] > 0
@@ -43,12 +43,14 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Contest:
+class SelectReduction:
     webs: dict[int, Web]
     gates: list[Gate]
 
 
-def find_contests(loop: Op, read: Collection[int], others: Collection[int]) -> list[Contest]:
+def find_select_reductions(
+    loop: Op, read: Collection[int], others: Collection[int]
+) -> list[SelectReduction]:
     """Among carried variables that later iterations read, and others that they do not."""
     if not read:
         return []
@@ -57,8 +59,10 @@ def find_contests(loop: Op, read: Collection[int], others: Collection[int]) -> l
     for op in loop.body.walk():
         if op.kind == "if" and (gate := finder.gate(op)):
             groups.setdefault(gate.variables, []).append(gate)
-    contests = (Contest({k: finder.webs[k] for k in ks}, gates) for ks, gates in groups.items())
-    return list(filter(finder.is_sealed, contests))
+    select_reductions = (
+        SelectReduction({k: finder.webs[k] for k in ks}, gates) for ks, gates in groups.items()
+    )
+    return list(filter(finder.is_sealed, select_reductions))
 
 
 class _Finder:
@@ -133,12 +137,12 @@ class _Finder:
 
         return tuple(ops) if visit(value) else None
 
-    def is_sealed(self, contest: Contest) -> bool:
+    def is_sealed(self, select_reduction: SelectReduction) -> bool:
         """Whether the gates alone read and assign the variables, and all ask the same question."""
-        gates = contest.gates
-        holders = {value for web in contest.webs.values() for value in web.holders}
+        gates = select_reduction.gates
+        holders = {value for web in select_reduction.webs.values() for value in web.holders}
         wins = {jump for gate in gates for jump in gate.wins}
-        if any(web.assignments != wins for web in contest.webs.values()):
+        if any(web.assignments != wins for web in select_reduction.webs.values()):
             return False
         if len(gates) > 1:
             asked = {self._owners.get(g.incumbent) if g.candidate else None for g in gates}

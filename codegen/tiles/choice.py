@@ -78,7 +78,7 @@ class _Chooser:
 
     @property
     def _is_bounded(self) -> bool:
-        """Lanes in lockstep report a doubt only at their end, so they must have one."""
+        """Lanes in lockstep report a deferred check only at their end, so they must have one."""
         return all(is_bounded(loop, self._ranges) for loop in self._item.kernel.find("for"))
 
     @property

@@ -32,7 +32,7 @@ class Lanes(abc.ABC):
         self._nest = range(len(stage.loops))
         self._axes = [k for k in stage.order if k in tile.lockstep.full]  # the slower first
         self._lanes = dict(zip(reversed(self._axes), ("lg_column", "lg_row"), strict=False))
-        self._reports = bool(item.kernel.find("doubt", "poll"))
+        self._reports = bool(item.kernel.find("deferred_check", "poll"))
         self._end = Label()
 
     def emit(self) -> None:
@@ -169,11 +169,11 @@ class Lanes(abc.ABC):
         places = {value: self._place(value) for value in (*made, *fresh)}
         for target in fresh:
             out.bind(target, places[target])
-        doubts = run.has("doubt")
+        deferred_checks = run.has("deferred_check")
         with self._over(run), out.apart(), self._catching(run):
             if run.has("record"):
                 self._items.key()
-            if doubts:
+            if deferred_checks:
                 out.line("u32 lg_sound = 1;")
             for bindings in rounds:
                 for value, expression in bindings.items():
@@ -182,7 +182,7 @@ class Lanes(abc.ABC):
                 for value in made:
                     out.line(f"{places[value].text} = {out.take([value])[0].text};")
                 out.move([target for target, _ in run.moves], [x for _, x in run.moves])
-            if doubts:
+            if deferred_checks:
                 mark = "2 * (u32)lg_n0 | (0 - lg_sound)"
                 out.line(f"lg_lowest = lg_min_u32(lg_lowest, {mark});")
         for value in made:

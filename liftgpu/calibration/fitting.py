@@ -48,10 +48,10 @@ class Evidence(NamedTuple):
 
 def fit(profile: Profile, name: str, evidence: Iterable[Evidence]) -> Profile:
     by_size: defaultdict[float, list[Evidence]] = defaultdict(list)
-    for piece in evidence:
-        by_size[piece.size].append(piece)
+    for chunk in evidence:
+        by_size[chunk.size].append(chunk)
     curve = tuple(
-        (size, _undisturbed(profile, name, pieces)) for size, pieces in sorted(by_size.items())
+        (size, _undisturbed(profile, name, chunks)) for size, chunks in sorted(by_size.items())
     )
     fitted = _with(profile, name, _rising(curve, parameters.PARAMETERS[name].unit))
     errors = (abs(x.predict(fitted) / x.seconds - 1) for xs in by_size.values() for x in xs)
@@ -68,13 +68,13 @@ def _rising(curve: Curve, unit: str) -> Curve:
     return *((size, total / size**power) for size, total in least), *curve[len(totals) :]
 
 
-def _undisturbed(profile: Profile, name: str, pieces: Sequence[Evidence]) -> float:
+def _undisturbed(profile: Profile, name: str, chunks: Sequence[Evidence]) -> float:
     """The median value, among measurements that other work on the machine did not slow."""
-    solved = [(value, x) for x in pieces if (value := _solve(profile, name, x))]
+    solved = [(value, x) for x in chunks if (value := _solve(profile, name, x))]
     if not solved:
-        return profile.cost(name, pieces[0].size)
+        return profile.cost(name, chunks[0].size)
     least = min(value for value, _ in solved)
-    lowest = _with(profile, name, ((pieces[0].size, least),))
+    lowest = _with(profile, name, ((chunks[0].size, least),))
     calm = [value for value, x in solved if x.seconds <= _DISTURBED * x.predict(lowest)]
     return statistics.median(calm or [least])
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from liftgpu.dispatch.sites import Site
 from liftgpu.entry.call import Call
-from liftgpu.entry.guarded import Captured, Guarded
+from liftgpu.entry.instrumented import Captured, Instrumented
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.frontend import versions
 from liftgpu.options import Mark, Options
@@ -65,19 +65,19 @@ class Probe:
         except Declined as declined:
             raise DeviceError(str(declined)) from None
         self._function = cast(FunctionType, function)
-        self._guarded = Guarded(
+        self._instrumented = Instrumented(
             self._function, [Mark(tuple(marks), Options(tuned=tuned))], version, None, quiet=True
         )
 
     def measure(self, way: str, arguments: Any, seconds: float, afresh: bool = False) -> Sample:
-        """For about so many seconds, some of them to warm up. `afresh` follows no precedent."""
-        terms, last = self._guarded.terms(way, remembers=not afresh), SimpleNamespace()
+        """Time it for about so many seconds. `afresh` ignores cached decisions."""
+        config, last = self._instrumented.config(way, remembers=not afresh), SimpleNamespace()
         runs: list[tuple[Call, float]] = []
         end = math.inf
         _quiet.wait(3 * seconds)
         while len(runs) <= _LEAST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < end):
             start = perf_counter()
-            self._guarded.run(arguments, {}, last, Call(terms))
+            self._instrumented.run(arguments, {}, last, Call(config))
             runs.append((last.call, perf_counter() - start))
             end = min(end, perf_counter() + seconds)
         # Only now, since making a report between two runs would cool the caches.
@@ -106,12 +106,12 @@ class Probe:
             jobs.append(job)
             raise Captured
 
-        self._guarded.rehearse(arguments, {}, observe)
+        self._instrumented.rehearse(arguments, {}, observe)
         return Workload.of(jobs[0], None)
 
 
 def _sample(way: str, call: Call, seconds: float) -> Sample:
-    loop = call.ledger().report("").loops[0]
+    loop = call.stats().report("").loops[0]
     if loop.device != device_of(way) or not loop._forecast:
         raise DeviceError(loop.reason)
     times = loop.kernel_seconds, loop.seconds_to_device, loop.seconds_from_device

@@ -74,8 +74,8 @@ def calibrate(
 
 def _fitted(device: Device | str, evidence: dict[str, list[Evidence]], brief: bool) -> Profile:
     guessed = found = profile.guess(device)
-    for name, pieces in evidence.items():
-        found = fit(found, name, pieces)
+    for name, chunks in evidence.items():
+        found = fit(found, name, chunks)
     for way in ("", ALONE) if brief and isinstance(device, Device) else ():
         others = guessed.curves.keys() & {name + way for name in _ARITHMETIC}
         found = in_proportion(found, guessed, "simple" + way, sorted(others))
@@ -163,8 +163,8 @@ class _Device:
             yield "chill", self._chilling
             yield "pack", self._packing
             if self._most >= 64 * _MIB:
-                yield "pieces", partial(self._in_pieces, loops.crowd, 5)
-                yield "overlap", partial(self._in_pieces, loops.stream, 1)
+                yield "pieces", partial(self._in_chunks, loops.crowd, 5)
+                yield "overlap", partial(self._in_chunks, loops.stream, 1)
         yield "region", partial(self._host, loops.region, _vectors(2, 64))
         yield "step", partial(self._host, loops.region, (*_vectors(2, 64), 2000))
 
@@ -219,7 +219,7 @@ class _Device:
             yield _in_kernel(self._measure(loops.simple, (np.ones(2048), 16 * thread_count())), way)
 
     def _memory(self, way: str) -> Iterator[Evidence]:
-        large = [48 * _MIB, 192 * _MIB] * self._is_cpu  # which an accelerator would take in pieces
+        large = [48 * _MIB, 192 * _MIB] * self._is_cpu  # which an accelerator would take in chunks
         for size in self._sizes(*self._cached_sizes(way), 15 * _MIB, *large):
             yield _in_kernel(self._stream(loops.confluence, size, way), way, 3 * size)
 
@@ -267,7 +267,7 @@ class _Device:
     def _copying(self, function: Callable[..., None], name: str) -> Iterator[Evidence]:
         """On both sides of the size from which copies are staged.
 
-        Larger ones are a region's, since those of a single loop would go in pieces.
+        Larger ones are a region's, since those of a single loop would go in chunks.
         """
         small = [8, 2 * _KIB, 16 * _KIB, 64 * _KIB, 256 * _KIB, _MIB, STAGED_BYTES - _KIB]
         large = [48 * _MIB, 192 * _MIB] * (name != "update")
@@ -276,7 +276,7 @@ class _Device:
             each = x.copying_in / x.bytes_in if name == "upload" else x.copying_out / x.bytes_out
             yield Evidence(partial(_per_byte, name, size), each * size, size)
 
-    def _in_pieces(self, function: Callable[..., Any], inputs: int) -> Iterator[Evidence]:
+    def _in_chunks(self, function: Callable[..., Any], inputs: int) -> Iterator[Evidence]:
         for size in self._sizes(64 * _MIB, 256 * _MIB):
             yield _in_copies(self._stream(function, size // inputs), size)
 

@@ -34,11 +34,11 @@ from liftgpu.ir.core import LOOPS, Function
 from liftgpu.ir.kernel import Kernel
 from liftgpu.options import FLOATS, Candidate
 from liftgpu.passes.cleanup import clean
-from liftgpu.passes.headroom import bound_folds
+from liftgpu.passes.headroom import bound_reductions
 from liftgpu.passes.identities import check_copied_nans
 from liftgpu.passes.parallelise.counted import count_loops, with_horizon
 from liftgpu.passes.parallelise.privatise import privatise, recurrences
-from liftgpu.passes.parallelise.reductions import check_folds
+from liftgpu.passes.parallelise.reductions import check_reductions
 from liftgpu.passes.parallelise.scans import scan_carried
 from liftgpu.passes.pruning import prune
 from liftgpu.passes.sizing import close_arrays
@@ -46,7 +46,7 @@ from liftgpu.runtime.memory.in_place import needs_copy
 from liftgpu.runtime.memory.job import Job
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.signature import FRAME, Frame, read_local
-from liftgpu.specialise.core.walk import Context
+from liftgpu.specialise.core.specialiser import Context
 from liftgpu.specialise.driver import specialise
 
 # The variable through which a `while` loop that cannot be counted learns how many rounds to run.
@@ -74,15 +74,15 @@ class LoopCompiler:
 
     def in_order(self, frame: Frame) -> tuple[Job, Variant]:
         job, variant = self._job(self._in_order, frame)
-        parts = (part._replace(overwritten=False) for part in job.whole)  # as a piece may be
+        parts = (part._replace(overwritten=False) for part in job.whole)  # as a chunk may be
         if any(needs_copy(part, job.plan.can_fault) for part in parts) and _overlap(job):
             raise Declined("Arrays that overlap would have to be copied.")
         return job, variant
 
     def _job(self, variants: Variants, frame: Frame) -> tuple[Job, Variant]:
         job, variant = variants.job(self._within(frame))
-        if job.cargo:
-            job.cargo.admit(job.whole, [job.arrays[k] for k in job.plan.interface.arrays])
+        if job.packed_args:
+            job.packed_args.admit(job.whole, [job.arrays[k] for k in job.plan.interface.arrays])
         return job, variant
 
     def _within(self, frame: Frame) -> Frame:
@@ -116,7 +116,7 @@ class LoopCompiler:
                 if found.variable in kept:
                     raise
                 kept.add(found.variable)
-        kernel = verified(clean(count_loops(check_folds(kernel, exact), overlapping=False)))
+        kernel = verified(clean(count_loops(check_reductions(kernel, exact), overlapping=False)))
         if kernel.loop.kind != "for":
             raise Declined(
                 "Its test does not compare an int that has a fixed step with a fixed bound.",
@@ -143,7 +143,7 @@ class LoopCompiler:
 
     def _plan_parallel(self, kernel: Kernel, entry: Entry) -> Variant:
         sized = close_arrays(prune(kernel, entry), entry)
-        variant = self._planner(entry).parallel(bound_folds(sized, entry))
+        variant = self._planner(entry).parallel(bound_reductions(sized, entry))
         if kernel.provisional:
             raise Declined(reasons.UNSETTLED)
         return variant

@@ -9,7 +9,7 @@ from typing import Any
 
 from liftgpu.analysis.cost.costs import descent, native_work
 from liftgpu.analysis.dependence.distribution import find_cuts, part
-from liftgpu.analysis.dependence.legality import Policy, Verdict, judge
+from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
 from liftgpu.analysis.ranges.preconditions import Entry
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.symbolic import Poly, compile_function
@@ -19,7 +19,7 @@ from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_orde
 from liftgpu.compiler import reasons
 from liftgpu.compiler.tuning import tune
 from liftgpu.compiler.verification import verified
-from liftgpu.compiler.workgroups import Roster, examine, for_threads
+from liftgpu.compiler.workgroups import WorkGroupInfo, examine, for_threads
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.core import LOOPS, Label, Op
 from liftgpu.ir.kernel import Array, Kernel
@@ -73,17 +73,17 @@ class Planner:
             kernel = verified(pin_shapes(kernel, self._analyse(kernel)))
             kernel = verified(compute_endings(unroll_rounds(kernel, self._analyse(kernel))))
         ranges = self._analyse(kernel)
-        verdict = self._judge(kernel.loop, ranges)
-        if not verdict.conflict:
-            return self._variant(kernel, ranges, [(kernel.loop, verdict)])
+        legality = self._check_parallel(kernel.loop, ranges)
+        if not legality.conflict:
+            return self._variant(kernel, ranges, [(kernel.loop, legality)])
         if scanned := scan_stores(kernel, ranges, self._floats == "exact"):
             others = self._analyse(scanned := verified(clean(scanned)))
-            if not (better := self._judge(scanned.loop, others)).conflict:
+            if not (better := self._check_parallel(scanned.loop, others)).conflict:
                 return self._variant(scanned, others, [(scanned.loop, better)])
         if parts := self._distributed(kernel, ranges):
             return self._variant(kernel, ranges, parts)
         name = self._candidates[kernel.loop.attribute.site].variable
-        raise Declined(reasons.dependence(kernel, verdict.conflict, name))
+        raise Declined(reasons.dependence(kernel, legality.conflict, name))
 
     def in_order(self, kernel: Kernel) -> Variant:
         return self._variant(kernel, self._analyse(kernel), [(kernel.loop, None)])
@@ -97,51 +97,52 @@ class Planner:
             raise Declined("Its test raises, or its step does not lead towards its bound.")
         return ranges
 
-    def _judge(self, loop: Op, ranges: Ranges, around: Op | None = None) -> Verdict:
-        return judge(loop, ranges, self._policy(loop), around.body if around else None)
+    def _check_parallel(self, loop: Op, ranges: Ranges, around: Op | None = None) -> Legality:
+        return check_parallel(loop, ranges, self._policy(loop), around.body if around else None)
 
     def _policy(self, loop: Op) -> Policy:
         candidate = self._candidates.get(loop.attribute.site)
         trusting = bool(candidate and candidate.options.assume_independent)
         return Policy(self._floats == "exact", trusting)
 
-    def _distributed(self, kernel: Kernel, ranges: Ranges) -> list[tuple[Op, Verdict | None]]:
-        """The parts of the loop, each with its verdict if it is parallel. Empty if it stays whole.
+    def _distributed(self, kernel: Kernel, ranges: Ranges) -> list[tuple[Op, Legality | None]]:
+        """The parts of the loop, each with its legality if it is parallel. Empty if it stays whole.
 
         A mark asks that all of the loop run in parallel, and is refused if a part would not.
         """
         loop = kernel.loop
         if kernel.find("scan") or not (cuts := find_cuts(loop, ranges)):
             return []
-        parts: list[tuple[Op, Verdict]] = []
+        parts: list[tuple[Op, Legality]] = []
         start = 0
         for at, stop in itertools.pairwise([0, *cuts, len(loop.body.ops)]):
-            verdict = self._judge(alone := part(loop, at, stop), ranges)
-            if parts and bool(verdict.conflict) == bool(parts[-1][1].conflict):
-                both = self._judge(joined := part(loop, start, stop), ranges)
-                if verdict.conflict or both.is_plain:
+            legality = self._check_parallel(alone := part(loop, at, stop), ranges)
+            if parts and bool(legality.conflict) == bool(parts[-1][1].conflict):
+                both = self._check_parallel(joined := part(loop, start, stop), ranges)
+                if legality.conflict or both.is_plain:
                     parts[-1] = joined, both
                     continue
-            parts.append((alone, verdict))
+            parts.append((alone, legality))
             start = at
         works = [self._entry.value(native_work(op.body, ranges)) for op, _ in parts]
         serial = sum(work for work, (_, x) in zip(works, parts, strict=True) if x.conflict)
         allowed = 0 if self._candidates[loop.attribute.site].marked else 1 - _PARALLEL_SHARE
         if serial > allowed * sum(works):
             return []
-        return [(op, None if verdict.conflict else verdict) for op, verdict in parts]
+        return [(op, None if legality.conflict else legality) for op, legality in parts]
 
     def _variant(
-        self, kernel: Kernel, ranges: Ranges, parts: Sequence[tuple[Op, Verdict | None]]
+        self, kernel: Kernel, ranges: Ranges, parts: Sequence[tuple[Op, Legality | None]]
     ) -> Variant:
         root = kernel.loop
         loops = [op for op in root.body.walk() if self._is_candidate(op)]
         kernels = [replace(kernel, body=exchange(kernel.body, root, loop)) for loop, _ in parts]
         built = [
-            self._stage(x, ranges, verdict) for x, (_, verdict) in zip(kernels, parts, strict=True)
+            self._stage(x, ranges, legality)
+            for x, (_, legality) in zip(kernels, parts, strict=True)
         ]
-        stages, rosters = [stage for stage, _ in built], [roster for _, roster in built]
-        settled = {label: why for roster in rosters for label, why in roster.obstacles.items()}
+        stages, rosters = [stage for stage, _ in built], [info for _, info in built]
+        settled = {label: why for info in rosters for label, why in info.obstacles.items()}
         findings = {
             op: (settled[op.attribute], False)
             if op.attribute in settled
@@ -155,14 +156,14 @@ class Planner:
         if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
             sizes = descent(root.body, ranges, parallel)
             descending = compile_function(list(self._entry.symbols.values()), sizes)
-        verdicts = [verdict for _, verdict in parts if verdict] + [x.verdict for x in rosters]
+        legalities = [legality for _, legality in parts if legality] + [x.legality for x in rosters]
         name = self._candidates[root.attribute.site].variable
         refutations = {
             array: reasons.dependence(kernel, found, name, refuted=True)
-            for verdict in verdicts
-            for array, found in verdict.claimed.items()
+            for legality in legalities
+            for array, found in legality.claimed.items()
         }
-        reorders = any(array.type.is_float for verdict in verdicts for array in verdict.updated)
+        reorders = any(array.type.is_float for legality in legalities for array in legality.updated)
         marked = {site for site, candidate in self._candidates.items() if candidate.marked}
         unmarked = [why for label, why in settled.items() if why and label.site not in marked]
         shapeless = self._tile and any(stage.loops and not stage.block for stage in stages)
@@ -180,33 +181,33 @@ class Planner:
             return Recurrence(min(names)).reason, False
         if loop.kind != "for" or loop.has_exit:
             return reasons.ENDS_EARLY, False
-        verdict = self._judge(loop, ranges)
-        if not (found := verdict.conflict or next(iter(verdict.claimed.values()), None)):
+        legality = self._check_parallel(loop, ranges)
+        if not (found := legality.conflict or next(iter(legality.claimed.values()), None)):
             return None, True
         reason = reasons.dependence(kernel, found, self._candidates[site].variable)
         return replace(
-            reason, certain=bool(verdict.conflict and found.distance)
-        ), not verdict.conflict
+            reason, certain=bool(legality.conflict and found.distance)
+        ), not legality.conflict
 
     def _stage(
-        self, kernel: Kernel, ranges: Ranges, verdict: Verdict | None
-    ) -> tuple[Stage, Roster]:
-        if not verdict:
-            return self._treated(kernel, ranges, (), None)[0], Roster()
+        self, kernel: Kernel, ranges: Ranges, legality: Legality | None
+    ) -> tuple[Stage, WorkGroupInfo]:
+        if not legality:
+            return self._treated(kernel, ranges, (), None)[0], WorkGroupInfo()
         options = self._candidates[kernel.loop.attribute.site].options
-        nest = self._nest(kernel.loop, ranges, verdict, len(self._tile))
-        roster = examine(kernel, ranges, nest, verdict, self._policy)
-        claims = replace(roster.verdict, updated={})  # one thread needs no atomic operations
-        stage, treated = self._treated(kernel, ranges, nest, verdict | claims)
-        if roster.nests:
-            atomic = self._treated(kernel, ranges, nest, verdict | roster.verdict)
-            return replace(stage, teamed=for_threads(*atomic, roster.nests, self._entry)), roster
+        nest = self._nest(kernel.loop, ranges, legality, len(self._tile))
+        info = examine(kernel, ranges, nest, legality, self._policy)
+        claims = replace(info.legality, updated={})  # one thread needs no atomic operations
+        stage, treated = self._treated(kernel, ranges, nest, legality | claims)
+        if info.nests:
+            atomic = self._treated(kernel, ranges, nest, legality | info.legality)
+            return replace(stage, teamed=for_threads(*atomic, info.nests, self._entry)), info
         consecutive = kernel.find("scan") or kernel.multiplies_floats
         if 0 < len(self._tile) <= len(nest) and not consecutive:
             stage = replace(stage, block=(1,) * (len(nest) - len(self._tile)) + self._tile)
-        return tune(stage, treated, self._entry) if options.tuned else stage, roster
+        return tune(stage, treated, self._entry) if options.tuned else stage, info
 
-    def _nest(self, root: Op, ranges: Ranges, verdict: Verdict, least: int) -> tuple[Label, ...]:
+    def _nest(self, root: Op, ranges: Ranges, legality: Legality, least: int) -> tuple[Label, ...]:
         """With unmarked loops too, as far as it takes to have the `least` that are wanted."""
         depth = itertools.count(2)
 
@@ -215,15 +216,15 @@ class Planner:
             asked = self._is_candidate(loop) or label.joined or label.role
             if not (next(depth) <= least or asked) or is_items(loop):
                 return False
-            own = self._judge(loop, ranges, around=root)
-            if own.conflict or own.claimed or not own.updated.keys() <= verdict.updated.keys():
+            own = self._check_parallel(loop, ranges, around=root)
+            if own.conflict or own.claimed or not own.updated.keys() <= legality.updated.keys():
                 return False
-            return own.scratch == verdict.scratch and all(own.scratch.values())
+            return own.scratch == legality.scratch and all(own.scratch.values())
 
         return collapse(root, ranges, collapses)
 
     def _treated(
-        self, kernel: Kernel, ranges: Ranges, nest: tuple[Label, ...], verdict: Verdict | None
+        self, kernel: Kernel, ranges: Ranges, nest: tuple[Label, ...], legality: Legality | None
     ) -> tuple[Stage, Kernel]:
         """With the stage's kernel as it was before its loops were given polls."""
         root = kernel.loop
@@ -240,13 +241,13 @@ class Planner:
             and not self._entry.holds(-sizes[op.attribute] + MAX_LOCAL)
         }
         kernel, sizes = limit_sizes(kernel, unknown, _USUAL_LOCAL), sizes | unknown
-        if verdict:
-            kernel = bound_updates(kernel, ranges, verdict.updated)
-            kernel, copies = treat(kernel, verdict, nest[-1])
+        if legality:
+            kernel = bound_updates(kernel, ranges, legality.updated)
+            kernel, copies = treat(kernel, legality, nest[-1])
             sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
         if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):
             raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
-        for array in verdict.updated if verdict else ():
+        for array in legality.updated if legality else ():
             if not array.local and self._entry.holds(-ranges.size(array) + _MOST_COPIED):
                 sizes[array] = ranges.size(array)
         kernel = verified(clean(remove_checks(kernel, ranges)))

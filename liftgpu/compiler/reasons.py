@@ -8,7 +8,7 @@ from liftgpu.analysis.dependence.dependence import Dependence
 from liftgpu.analysis.ranges.ranges import Access
 from liftgpu.errors import Reason
 from liftgpu.ir.core import Const, Op, Value
-from liftgpu.ir.kernel import Fold, Kernel
+from liftgpu.ir.kernel import Kernel, Reduction
 
 _SYMBOLS = {
     "add": "+",
@@ -62,7 +62,7 @@ def dependence(kernel: Kernel, found: Dependence, variable: str, refuted: bool =
     )
 
 
-def overflow(product: Fold) -> Reason:
+def overflow(product: Reduction) -> Reason:
     limit = "64 bits" if product.kind is int else "the range of floats"
     return Reason(f"The product `{product.variable}` goes beyond {limit}, where its order matters.")
 

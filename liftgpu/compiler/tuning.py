@@ -21,7 +21,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Concatenate, ParamSpec
 
-from liftgpu.analysis.dependence.legality import Policy, judge
+from liftgpu.analysis.dependence.legality import Policy, check_parallel
 from liftgpu.analysis.ranges.preconditions import Entry
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.widths import narrow_values, small_counters
@@ -118,7 +118,7 @@ def _reordered(draft: Draft, nest: Nest) -> tuple[Draft, Nest]:
 
         def is_parallel(loop: Op) -> bool:
             proof = Policy(exact=True, trusting=False)
-            return loop.attribute in nest or judge(loop, ranges, proof, root.body).is_plain
+            return loop.attribute in nest or check_parallel(loop, ranges, proof, root.body).is_plain
 
         return draft, collapse(root, ranges, is_parallel, ragged=not draft.kernel.find("record"))
 

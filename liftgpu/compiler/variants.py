@@ -14,12 +14,12 @@ from typing import NamedTuple, TypeVar
 
 from liftgpu.analysis.dependence.mappings import find_alias, lender_of
 from liftgpu.analysis.ranges.preconditions import Conditions, Entry
-from liftgpu.compiler.cargo import Shipper
+from liftgpu.compiler.marshalling import Marshaller
 from liftgpu.compiler.planning import Variant
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.types import Scalar
-from liftgpu.runtime.memory.job import Extent, Job
+from liftgpu.runtime.memory.job import Job, JobSizes
 from liftgpu.runtime.support.stopwatch import Setup
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.signature import Arguments, Frame, Signature
@@ -37,9 +37,9 @@ _compiling = threading.RLock()
 class _Specialisation:
     signature: Signature
     kernel: Kernel | Reason
-    shipper: Shipper | None
+    marshaller: Marshaller | None
     variants: list[tuple[Conditions, Variant | Reason]] = field(default_factory=list)
-    by_scalars: dict[bytes, tuple[Variant, Extent] | Reason] = field(default_factory=dict)
+    by_scalars: dict[bytes, tuple[Variant, JobSizes] | Reason] = field(default_factory=dict)
 
 
 class Finding(NamedTuple):
@@ -65,14 +65,14 @@ class Variants:
         else:
             known, arguments = self._new_specialisation(frame)
         kernel = accepted(known.kernel)
-        cargo = known.shipper.load(arguments) if known.shipper else None
+        packed_args = known.marshaller.load(arguments) if known.marshaller else None
         key = marshal.dumps(arguments.scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
         if not (found := known.by_scalars.get(key)):
             if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._measured(known, kernel, arguments)
         variant, extent = accepted(found)
-        job = Job(extent, arguments.arrays, arguments.mirrors, cargo, frame.math)
+        job = Job(extent, arguments.arrays, arguments.mirrors, packed_args, frame.math)
         _check_mappings(job)
         return job, variant
 
@@ -82,8 +82,8 @@ class Variants:
             if arguments := known.signature.bind(frame):
                 if isinstance(known.kernel, Reason):
                     return Finding(known.signature, None, known.kernel)
-                if known.shipper:
-                    known.shipper.load(arguments)
+                if known.marshaller:
+                    known.marshaller.load(arguments)
                 met = (pair for pair in known.variants if pair[0].match(arguments.scalars))
                 return next((Finding(known.signature, *pair) for pair in met), None)
         return None
@@ -97,17 +97,17 @@ class Variants:
         with Setup(), _compiling:
             kernel = attempt(lambda: self._specialise(inputs))
             signature = inputs.signature
-            shipper = None if isinstance(kernel, Reason) else Shipper(signature, kernel)
-            self._specialisations.append(known := _Specialisation(signature, kernel, shipper))
+            marshaller = None if isinstance(kernel, Reason) else Marshaller(signature, kernel)
+            self._specialisations.append(known := _Specialisation(signature, kernel, marshaller))
         return known, inputs.finish()
 
     def _measured(
         self, known: _Specialisation, kernel: Kernel, arguments: Arguments
-    ) -> tuple[Variant, Extent] | Reason:
+    ) -> tuple[Variant, JobSizes] | Reason:
         conditions, variant = self._variant(known, kernel, arguments.scalars)
         if isinstance(variant, Reason):
             return variant
-        return variant, Extent(variant.plan, arguments.scalars, conditions, arguments.places)
+        return variant, JobSizes(variant.plan, arguments.scalars, conditions, arguments.places)
 
     def _variant(
         self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
-from liftgpu.analysis.dependence.legality import Policy, Verdict, judge
+from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.preconditions import Entry
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
@@ -58,25 +58,25 @@ _MOST_THREADS = (1 << 31) - 1  # of a launch, on any device
 
 
 @dataclass
-class Roster:
+class WorkGroupInfo:
     """What is to become of the loops over items in one stage."""
 
     nests: list[Nest] = field(default_factory=list)
     # Of each loop that was examined: why it runs in order, or None if it is in a nest.
     obstacles: dict[Label, Reason | None] = field(default_factory=dict)
     # What the items of a group need, as `treat` takes it.
-    verdict: Verdict = field(default_factory=Verdict)
+    legality: Legality = field(default_factory=Legality)
 
 
 def examine(
     kernel: Kernel,
     ranges: Ranges,
     groups: Sequence[Label],
-    outer: Verdict,
+    outer: Legality,
     policy: Callable[[Op], Policy],
-) -> Roster:
-    """`groups` is the collapsed nest, and `outer` the verdict on its outermost loop."""
-    return _Examiner(kernel, ranges, groups, outer, policy).roster
+) -> WorkGroupInfo:
+    """`groups` is the collapsed nest, and `outer` the legality of its outermost loop."""
+    return _Examiner(kernel, ranges, groups, outer, policy).info
 
 
 class _Examiner:
@@ -85,10 +85,10 @@ class _Examiner:
         kernel: Kernel,
         ranges: Ranges,
         groups: Sequence[Label],
-        outer: Verdict,
+        outer: Legality,
         policy: Callable[[Op], Policy],
     ) -> None:
-        self.roster = Roster()
+        self.info = WorkGroupInfo()
         self._kernel = kernel
         self._ranges = ranges
         self._groups = groups
@@ -110,15 +110,15 @@ class _Examiner:
             loops.append(inner)
         while loops:
             nest = requested(loops, self._ranges)
-            found = self._unfit(loops, nest) or self._verdict(loops, nest, around)
-            if isinstance(found, Verdict):
-                self.roster.nests.append(nest)
-                self.roster.obstacles |= dict.fromkeys(axis.label for axis in nest)
-                self.roster.verdict |= found
+            found = self._unfit(loops, nest) or self._legality(loops, nest, around)
+            if isinstance(found, Legality):
+                self.info.nests.append(nest)
+                self.info.obstacles |= dict.fromkeys(axis.label for axis in nest)
+                self.info.legality |= found
                 return True
             last = loops.pop()
             if not loops:
-                self.roster.obstacles[last.attribute] = found
+                self.info.obstacles[last.attribute] = found
         return False
 
     def _unfit(self, loops: Sequence[Op], nest: Nest) -> Reason | None:
@@ -139,12 +139,12 @@ class _Examiner:
                 return Reason("It assigns a variable for later, and its items cannot be counted.")
         return None
 
-    def _verdict(self, loops: Sequence[Op], nest: Nest, around: list[Op]) -> Verdict | Reason:
+    def _legality(self, loops: Sequence[Op], nest: Nest, around: list[Op]) -> Legality | Reason:
         """Each item repeats what is around its own loop within the nest."""
-        whole, ranges = Verdict(), self._ranges
+        whole, ranges = Legality(), self._ranges
         proof = cache(partial(are_apart, self._body, nest, ranges=ranges))
         for loop in loops:
-            found = judge(
+            found = check_parallel(
                 loop, ranges, replace(self._policy(loop), copying=False, proof=proof), loops[0].body
             )
             unsafe = (
@@ -251,7 +251,7 @@ def _independent(op: Op | None, ranges: Ranges) -> Iterator[Op]:
     effects = {x.kind for x in Block((), (op,)).walk()} & {*EFFECTS, "claim"}
     first, proof = op, Policy(exact=True, trusting=False)
     while op and effects == {"store"} and is_spreadable(op, ranges) and not is_items(op):
-        if not judge(op, ranges, proof, first.body).is_plain:
+        if not check_parallel(op, ranges, proof, first.body).is_plain:
             return
         yield op
         op = _joining(op, ranges, role="")

@@ -13,10 +13,10 @@ from liftgpu.runtime.devices.errors import BuildError, InvalidKernel
 from liftgpu.runtime.devices.limits import BeyondLimit
 from liftgpu.runtime.launch import partition
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.multi.split import Split
+from liftgpu.runtime.multi.split import LocalGroup
 from liftgpu.runtime.placement import places
 from liftgpu.runtime.placement.decision import AUTO, DASK, Decision, device_of
-from liftgpu.runtime.placement.model import Unusable
+from liftgpu.runtime.placement.selector import Unusable
 
 
 class Placement:
@@ -30,7 +30,7 @@ class Placement:
         while True:
             wanted, reason = self._by_name(job, repetition) or (AUTO, "")
             try:
-                decision = self._site.forecaster.decide(job, wanted, self.failures, repetition)
+                decision = self._site.selector.decide(job, wanted, self.failures, repetition)
             except Unusable as unusable:
                 self.fail(unusable.name, unusable.error, lasting=True)
             except DeviceError as error:
@@ -68,12 +68,12 @@ class Placement:
         if isinstance(error, BeyondLimit):
             self._site.remark(f"cannot run on `{name}`", Reason(str(error)))
             self.failures[name] = str(error)
-            self._site.forecaster.reconsider()
+            self._site.selector.reconsider()
             return
         self.failures[name] = f"The device `{name}` failed. {error}"
         if lasting or isinstance(error, BuildError):
             self._site.broken[name] = self.failures[name]
-        self._site.forecaster.reconsider()
+        self._site.selector.reconsider()
         self._site.warn(f"moves off the device `{name}`, which failed", Reason(str(error)), name)
 
 
@@ -89,6 +89,6 @@ def _as_asked(wanted: str, job: Job, repetition: Repetition | None) -> tuple[str
     why = partition.obstacle(job.plan, None if repetition else job.count)  # later steps may grow
     if why and wanted == DASK:
         return wanted, f"{why}, so one worker has all of it."
-    if why and "+" in wanted and isinstance(split := places.find(wanted), Split):
+    if why and "+" in wanted and isinstance(split := places.find(wanted), LocalGroup):
         return split.quickest(job), f"{why}, so it is not split over `{wanted}`."
     return wanted, f"The device `{wanted}` was asked for."

@@ -21,7 +21,7 @@ from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.managed import ManagedArray
 from liftgpu.packing.standin import StandIn
 from liftgpu.runtime.memory.in_place import is_addressable
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.signature import (
     FRAME,
     MAX_BOUND,
@@ -186,7 +186,7 @@ class _Writer:
             self.lines.append(f" {x} = {self._name(step.read)}(v{step.parent}, {key})")
         if isinstance(token, ArrayToken):
             self._array(x, token)
-        elif isinstance(token, shapes.Static):
+        elif isinstance(token, abstract.Static):
             value, kind = self._name(token.value), type(token.value)
             equal = f" or type({x}) is {kind.__name__} and {x} == {value}" * (kind in (str, int))
             self._require(f"{x} is {value}{equal}")

@@ -19,7 +19,7 @@ from liftgpu.frontend.lift import ITERABLE
 from liftgpu.frontend.roles import roles
 from liftgpu.options import FLOATS, Candidate, Options
 from liftgpu.runtime.devices.device import Device
-from liftgpu.runtime.placement.model import Forecaster
+from liftgpu.runtime.placement.selector import DeviceSelector
 from liftgpu.specialise.core.signature import Frame, Signature
 
 Calibrate = Callable[[Device], None]  # measures a device that has no profile
@@ -52,7 +52,7 @@ class Site:
             }
         self.variable, self.marked, self.options = candidates[loop.site]
         self.compiler = LoopCompiler(graph, loop, candidates)
-        self.forecaster = Forecaster(calibrate)
+        self.selector = DeviceSelector(calibrate)
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.inner = [x.site for x in inner]
         self._namespaces = function.__globals__, cast(Any, function).__builtins__

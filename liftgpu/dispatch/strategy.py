@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from liftgpu.compiler import reasons
-from liftgpu.compiler.course import Course
+from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.compiler.pipeline import HORIZON
 from liftgpu.compiler.planning import Variant
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.sites import Site
 from liftgpu.errors import Declined, Reason
-from liftgpu.ir.kernel import Array, Fold
+from liftgpu.ir.kernel import Array, Reduction
 from liftgpu.passes.headroom import ORDER_MATTERS
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import Decision
@@ -30,12 +30,14 @@ class Choice(NamedTuple):
     variant: Variant
     obstacle: Reason | None = None  # why the job runs in order
 
-    def course(self, decision: Decision, reason: str) -> Course:
-        return Course(self.variant, self.obstacle, decision, reason, self.job.usage, self.job.count)
+    def course(self, decision: Decision, reason: str) -> DispatchDecision:
+        return DispatchDecision(
+            self.variant, self.obstacle, decision, reason, self.job.usage, self.job.count
+        )
 
 
-class Premature(Exception):
-    """CPython should run some iterations, and the guard then try again."""
+class RetryLater(Exception):
+    """CPython should run some iterations, and the dispatcher then try again."""
 
     def __init__(self, reason: Reason, iterations: int) -> None:
         super().__init__(reason, iterations)
@@ -93,7 +95,7 @@ class Strategy:
         """On running the loop in parallel, unless the obstacle may yet pass."""
         if obstacle.passing and self._waited < _PATIENCE:
             self._waited += (iterations := self._waited + 1)
-            raise Premature(obstacle, iterations)
+            raise RetryLater(obstacle, iterations)
         self.refuse(self.site, obstacle)
 
     def _parallel(self, job: Job, variant: Variant) -> Choice:
@@ -123,10 +125,10 @@ class Strategy:
         if not self._quiet:
             site.refuse(reason)
 
-    def refute(self, choice: Choice, culprit: Array | Fold) -> None:
+    def refute(self, choice: Choice, culprit: Array | Reduction) -> None:
         """A run has shown that the loop cannot go in parallel with these values."""
         self._refutations += 1
-        if isinstance(culprit, Fold):
+        if isinstance(culprit, Reduction):
             self._refuted = replace(reasons.overflow(culprit), silent=choice.job.plan.has_traps)
         else:
             self._refuted = choice.variant.refutations[culprit]

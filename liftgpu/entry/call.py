@@ -7,9 +7,9 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, Protocol
 
-from liftgpu.dispatch.ledger import Ledger
-from liftgpu.dispatch.precedents import Key, Precedents, Stay
-from liftgpu.dispatch.reruns import Rerun
+from liftgpu.dispatch.call_stats import CallStats
+from liftgpu.dispatch.inline_cache import InlineCache, Key, RunInCPython
+from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.dispatch.sites import Site
 from liftgpu.runtime.devices.math_choices import MathChoices
 from liftgpu.runtime.memory.job import Job
@@ -21,11 +21,11 @@ Observer = Callable[[Site, Job | None], None]  # is shown each job before it run
 
 
 class Dispatcher(Protocol):
-    """The slow path of one loop during one call. `guard.Guard` is the one that there is."""
+    """The slow path of one loop during one call, which `LoopDispatcher` implements."""
 
     def enter(self, since: float, key: Key | None) -> None: ...
 
-    def relieve(self, stay: Stay, iterator: Any, since: float) -> None: ...
+    def relieve(self, stay: RunInCPython, iterator: Any, since: float) -> None: ...
 
     def advance(
         self, iterator: Any, alone: bool, display: Any, frame: FrameType
@@ -34,10 +34,10 @@ class Dispatcher(Protocol):
     def leave(self, seconds: float) -> None: ...
 
 
-class Terms:
+class DispatchConfig:
     """What calls have in common if they ask for the same devices."""
 
-    __slots__ = ("devices", "named", "precedents", "remembers", "sites")
+    __slots__ = ("devices", "inline_cache", "named", "remembers", "sites")
 
     def __init__(
         self, sites: Mapping[int, Site], devices: Mapping[int, str], remembers: bool
@@ -46,47 +46,47 @@ class Terms:
         self.sites = sites
         self.devices = devices
         self.named = {*devices.values()} - {"auto", "python", "cpu"}  # which a fork may take away
-        self.precedents = {n: Precedents(sites[n].fingerprint) for n in devices}
+        self.inline_cache = {n: InlineCache(sites[n].fingerprint) for n in devices}
 
 
 class Call:
     """Most calls need little of this, so what can be is made only when it is needed."""
 
     __slots__ = (
-        "_ledger",
+        "_stats",
         "armed",
+        "config",
+        "dispatchers",
         "failure",
-        "guards",
         "held",
+        "inline_cache",
         "kept",
         "log",
         "math",
         "observe",
-        "precedents",
         "resting",
         "successor",
-        "terms",
         "visits",
     )
 
-    def __init__(self, terms: Terms, ledger: Ledger | None = None) -> None:
-        """Calls that are given the same `ledger` are summed in it."""
-        self.terms = terms
-        self.precedents = terms.precedents
+    def __init__(self, config: DispatchConfig, stats: CallStats | None = None) -> None:
+        """Calls that are given the same `stats` are summed in it."""
+        self.config = config
+        self.inline_cache = config.inline_cache
         # For each loop that is running: who has it, if anyone has yet, and since when.
-        self.visits: dict[int, tuple[Stay | Dispatcher | None, float, Key | None]] = {}
-        # Entries that the ledger has yet to see, with their seconds in all and in kernels.
-        self.log: list[tuple[Stay | Rerun, float, float]] = []
-        self.resting: dict[int, Stay] = NO_LOOPS  # within a loop that was left to CPython
+        self.visits: dict[int, tuple[RunInCPython | Dispatcher | None, float, Key | None]] = {}
+        # Entries that are not yet in `stats`, with their seconds in all and in kernels.
+        self.log: list[tuple[RunInCPython | CachedLaunch, float, float]] = []
+        self.resting: dict[int, RunInCPython] = NO_LOOPS  # within a loop that was left to CPython
         self.armed: dict[int, list[object]] = {}
-        self.guards: dict[int, Dispatcher] = NO_LOOPS
+        self.dispatchers: dict[int, Dispatcher] = NO_LOOPS
         self.held: Signals | None = None
         self.kept: dict[Any, Any] | None = None
         self.math: MathChoices | None = None
         self.failure: BaseException | None = None  # to raise once the variables are set
         self.successor: Any = None  # the iterator with which a loop is to go on
         self.observe: Observer | None = None
-        self._ledger = ledger
+        self._stats = stats
 
     def arm(self, number: int, hook: list[object]) -> None:
         """Make the loop's bytecode call its hook before every iteration."""
@@ -110,19 +110,19 @@ class Call:
             self.math = MathChoices()
         return self.math
 
-    def keepsakes(self) -> dict[Any, Any]:
+    def call_cache(self) -> dict[Any, Any]:
         """What devices may keep from one loop to the next, until the call ends."""
         if self.kept is None:
             self.kept = {}
         return self.kept
 
-    def ledger(self) -> Ledger:
+    def stats(self) -> CallStats:
         """With all that has happened so far."""
-        self._ledger = self._ledger or Ledger(self.terms.sites)
+        self._stats = self._stats or CallStats(self.config.sites)
         if self.log:
             log, self.log = self.log, []
-            self._ledger.take(log)
-        return self._ledger
+            self._stats.take(log)
+        return self._stats
 
     def abandon(self, number: int, seconds: float | None = None) -> None:
         """A loop whose end was not seen, as after an exception, says nothing of how long it takes.
@@ -132,20 +132,22 @@ class Call:
         keeper, since, _ = self.visits.pop(number)
         seconds = perf_counter() - since if seconds is None else seconds
         self.disarm(number)
-        if isinstance(keeper, Stay):
+        if isinstance(keeper, RunInCPython):
             keeper.term.left -= seconds
             self.log.append((keeper, seconds, 0.0))
             if len(self.log) > LONGEST_LOG:
-                self.ledger()
+                self.stats()
         elif keeper:
             keeper.leave(seconds)
 
     def close(self) -> None:
         for number in list(self.visits):
             self.abandon(number)
-        self.guards, self.kept = NO_LOOPS, None
+        self.dispatchers, self.kept = NO_LOOPS, None
         if self.held:
             self.held.release()
 
 
-NO_CALL = Call(Terms({}, {}, remembers=False))  # the current one outside any decorated function
+NO_CALL = Call(
+    DispatchConfig({}, {}, remembers=False)
+)  # the current one outside any decorated function

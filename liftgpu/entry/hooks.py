@@ -1,7 +1,8 @@
 """What spliced bytecode calls.
 
-An entry that has a precedent is dealt with here, and any other goes to a `Guard`. Each call of a
-Python function is a twentieth of what such an entry may cost, which is why these are so flat.
+An entry that has a cached decision is dealt with here, and any other goes to a `LoopDispatcher`.
+Each call of a Python function is a twentieth of what such an entry may cost, which is why these are
+so flat.
 """
 
 from __future__ import annotations
@@ -14,10 +15,10 @@ from operator import length_hint
 from time import perf_counter
 from typing import Any
 
-from liftgpu.dispatch.precedents import Key, Stay
-from liftgpu.dispatch.reruns import Rerun
+from liftgpu.dispatch.inline_cache import Key, RunInCPython
+from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import LONGEST_LOG, NO_LOOPS, Call, Dispatcher
-from liftgpu.entry.guard import Guard
+from liftgpu.entry.dispatcher import LoopDispatcher
 from liftgpu.entry.ticker import TICK, ticker
 from liftgpu.frontend.iterators import RANGE_ITERATOR, length_of
 from liftgpu.runtime.cost.workload import size_class
@@ -58,32 +59,36 @@ class Hook(list[object]):
         if number in call.resting:
             call.visits[number] = call.resting[number], now, None
             return None
-        precedents = call.precedents[number]
+        inline_cache = call.inline_cache[number]
         kind = type(values[0])
         length = length_hint(values[0]) if kind is RANGE_ITERATOR else length_of(values[0])
         if length is None:
             length = -id(kind)
         elif length > 15:
             length = size_class(length)
-        stay = precedents.by_length.get(length)
-        if stay is None and length in precedents.fingerprinted:
-            stay = precedents.by_fingerprint.get(precedents.fingerprint(length, values))
+        stay = inline_cache.by_length.get(length)
+        if stay is None and length in inline_cache.fingerprinted:
+            stay = inline_cache.by_fingerprint.get(inline_cache.fingerprint(length, values))
         if stay is None or stay.term.left <= 0:
             call.resting, stay = NO_LOOPS, None
-            needs_guard = self.assigns_shared and has_other_threads()
-            for routine in () if needs_guard else precedents.routines:
-                if found := routine.match(values):
-                    if routine is not precedents.routines[0]:
-                        precedents.prefer(routine)
-                    if type(found[0]) is Stay:
+            needs_dispatcher = self.assigns_shared and has_other_threads()
+            for launch_cache in () if needs_dispatcher else inline_cache.launch_caches:
+                if found := launch_cache.match(values):
+                    if launch_cache is not inline_cache.launch_caches[0]:
+                        inline_cache.prefer(launch_cache)
+                    if type(found[0]) is RunInCPython:
                         stay = found[0]
                     elif (assigned := self._rerun(call, found, values, now)) is not None:
                         return assigned
                     else:
-                        routine.failed()
+                        launch_cache.failed()
                     break
             if stay is None:
-                call.visits[number] = None, now, Key(length, precedents.fingerprint(length, values))
+                call.visits[number] = (
+                    None,
+                    now,
+                    Key(length, inline_cache.fingerprint(length, values)),
+                )
                 call.arm(self.site, self)
                 return None
         call.resting = stay.inner
@@ -93,7 +98,11 @@ class Hook(list[object]):
         return None
 
     def _rerun(
-        self, call: Call, found: tuple[Rerun, Any, Any, Any], values: tuple[Any, ...], since: float
+        self,
+        call: Call,
+        found: tuple[CachedLaunch, Any, Any, Any],
+        values: tuple[Any, ...],
+        since: float,
     ) -> Sequence[Any] | None:
         rerun, scalars, arrays, before = found
         direct = rerun.direct
@@ -116,40 +125,43 @@ class Hook(list[object]):
         rerun.term.observe(seconds := perf_counter() - since, kernel_seconds)
         call.log.append((rerun, seconds, kernel_seconds))
         if len(call.log) > LONGEST_LOG:
-            call.ledger()
+            call.stats()
         return [*map(assigned.get, before)]
 
     def advance(self, iterator: Any, display: Any) -> Sequence[Any] | None:
-        if not (guard := self.guard_due(iterator)):
+        if not (dispatcher := self.dispatcher_due(iterator)):
             return None
         probe = held = object()  # has two references, as has an iterator that only the loop holds
         alone = sys.getrefcount(iterator) == sys.getrefcount(probe) and held is probe
-        return guard.advance(iterator, alone, display, sys._getframe(1))
+        return dispatcher.advance(iterator, alone, display, sys._getframe(1))
 
-    def guard_due(self, iterator: Any) -> Dispatcher | None:
-        """The guard, if it is to have a turn before this iteration."""
+    def dispatcher_due(self, iterator: Any) -> Dispatcher | None:
+        """The dispatcher, if it is to have a turn before this iteration."""
         call = current.get()
         if TICK in self:
             with contextlib.suppress(ValueError):  # another thread has taken it
                 self.remove(TICK)
             ticker.watch(self)
         keeper, since, key = call.visits.get(self.site, _NOT_VISITED)
-        if type(keeper) is Stay:
+        if type(keeper) is RunInCPython:
             if not keeper.patience or perf_counter() - since < keeper.patience:
                 return None
-            (guard := self._guard(call)).relieve(keeper, iterator, since)
+            (dispatcher := self._dispatcher(call)).relieve(keeper, iterator, since)
         elif self.site not in call.armed:  # it is another call that waits
             return None
         elif keeper is None:
-            (guard := self._guard(call)).enter(since, key)
+            (dispatcher := self._dispatcher(call)).enter(since, key)
         else:
-            guard = call.guards[self.site]
-        return guard
+            dispatcher = call.dispatchers[self.site]
+        return dispatcher
 
-    def _guard(self, call: Call) -> Dispatcher:
-        if self.site not in call.guards:
-            call.guards = {**call.guards, self.site: Guard(call, self.site, self)}
-        return call.guards[self.site]
+    def _dispatcher(self, call: Call) -> Dispatcher:
+        if self.site not in call.dispatchers:
+            call.dispatchers = {
+                **call.dispatchers,
+                self.site: LoopDispatcher(call, self.site, self),
+            }
+        return call.dispatchers[self.site]
 
     def settle(self, iterator: Any) -> Any:
         """Call signal handlers and raise what has waited, now that the variables are set."""
@@ -172,12 +184,12 @@ class Hook(list[object]):
             keeper, seconds = visit[0], perf_counter() - visit[1]
             if call.armed:
                 call.disarm(self.site)
-            if type(keeper) is Stay:
+            if type(keeper) is RunInCPython:
                 keeper.term.left -= seconds
                 if keeper.times is not None:
                     keeper.times.append((seconds, seconds))
                 call.log.append((keeper, seconds, 0.0))
                 if len(call.log) > LONGEST_LOG:
-                    call.ledger()
+                    call.stats()
             elif keeper:
-                call.guards[self.site].leave(seconds)
+                call.dispatchers[self.site].leave(seconds)

@@ -41,7 +41,7 @@ from liftgpu.runtime.memory.sharing import owner_of
 _ALIGNMENT = 64
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), CodeType})
 _NEVER_COPIED = (type, ModuleType, BuiltinMethodType, MethodWrapperType, property)
-_MACHINERY = ("liftgpu.entry.guarded", "liftgpu.options")  # which `functools.wraps` hands on
+_MACHINERY = ("liftgpu.entry.instrumented", "liftgpu.options")  # which `functools.wraps` hands on
 _MOST_SHARED = 1 << 20  # objects that are looked at
 
 

@@ -1,1 +1,1 @@
-"""Bytecode to code model, and guards back into bytecode."""
+"""Bytecode to code model, and dispatchers back into bytecode."""

@@ -32,7 +32,7 @@ class Node:
 
 
 def disassemble(code: CodeType, version: Version, depths: bool = False) -> bytecode.Bytecode:
-    """With an opcode boundary at the start of every statement, where a guard may have to go.
+    """With an opcode boundary at the start of every statement, where a dispatcher may have to go.
 
     With `depths`, each `TryBegin` says how much of the stack its handler keeps.
     """

@@ -1,7 +1,7 @@
 """Which loops are over `liftgpu.groups` or `liftgpu.items`, before any of them runs.
 
-Both give plain ranges, so the guard cannot tell from the iterator. A wrong guess would only mark a
-loop, and every mark is checked.
+Both give plain ranges, so the dispatcher cannot tell from the iterator. A wrong guess would only
+mark a loop, and every mark is checked.
 """
 
 from __future__ import annotations

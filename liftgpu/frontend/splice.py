@@ -1,6 +1,6 @@
-"""Guards, spliced into a copy of a function's bytecode.
+"""Dispatchers, spliced into a copy of a function's bytecode.
 
-Each guarded loop gets three pieces. None of them adds a variable or leaves anything on the stack.
+Each guarded loop gets three chunks. None of them adds a variable or leaves anything on the stack.
 
     on the way in:      take(hook.enter((iterator, *<the variables that it reads>)))
     before each test:   while hook and take(hook.advance(iterator, <the list of a comprehension>))
@@ -28,7 +28,7 @@ from liftgpu.frontend.decode import disassemble
 from liftgpu.frontend.graph import Graph, SourceLoop, with_handler
 from liftgpu.frontend.instructions import Do
 
-_Piece = list[bytecode.Instr | bytecode.Label]
+_Chunk = list[bytecode.Instr | bytecode.Label]
 
 
 class Hook(Protocol):
@@ -50,7 +50,7 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     flow, copies = _copies(graph)
 
     # A loop's exit can be the header of the loop around it, whose back edges skip `entering`.
-    entering, leaving, advancing = (defaultdict[int, _Piece](list) for _ in range(3))
+    entering, leaving, advancing = (defaultdict[int, _Chunk](list) for _ in range(3))
     for loop, hook in hooks.items():
         writer = _Writer(graph, loop, hook, code)
         first = copies[loop.header][0]
@@ -91,7 +91,7 @@ class Places(NamedTuple):
 
 
 def places(graph: Graph, opcodes: Sequence[tuple[int, str]]) -> dict[SourceLoop, Places]:
-    """For guards that are not spliced in. `opcodes` has the offset and the name of each."""
+    """For dispatchers that are not spliced in. `opcodes` has the offset and the name of each."""
     split = graph.version.split
     halves = [(offset, k) for offset, name in opcodes for k, _ in enumerate(split.get(name, " "))]
     code = disassemble(graph.code, graph.version)
@@ -134,16 +134,16 @@ class _Writer:
         self._cells: dict[str, Any] = {name: FreeVar(name) for name in code.freevars}
         self._cells.update({name: CellVar(name) for name in code.cellvars})
 
-    def enter(self) -> _Piece:
+    def enter(self) -> _Chunk:
         loads = [(self._version.load_checked, name) for name in self._inputs]
         values = [*loads, ("BUILD_TUPLE", 1 + len(loads))]
         call = self._call(self._hook.enter, self._loop.is_for, values)
         return self._assemble([*call, *self._take(then=[])])
 
-    def leave(self, line: int) -> _Piece:
+    def leave(self, line: int) -> _Chunk:
         return self._assemble([*self._call(self._hook.leave, False), ("POP_TOP",)], line)
 
-    def advance(self) -> _Piece:
+    def advance(self) -> _Chunk:
         again, done, depth = bytecode.Label(), bytecode.Label(), self._loop.display
         display = ("COPY", depth + 4) if depth else ("LOAD_CONST", None)
         items = [
@@ -189,7 +189,7 @@ class _Writer:
             yield "STORE_GLOBAL" if name in self._globals else "STORE_FAST", name
         yield from [keep, ("POP_TOP",)]
 
-    def _assemble(self, items: list[Any], line: int | None = None) -> _Piece:
+    def _assemble(self, items: list[Any], line: int | None = None) -> _Chunk:
         lineno = line or self._loop.line
         return [
             item if isinstance(item, bytecode.Label) else bytecode.Instr(*item, lineno=lineno)

@@ -127,7 +127,7 @@ class _Interpreter:
                     raise Conflict(op.attribute)
             case "accumulate" | "record":
                 self.outputs.setdefault(op.attribute, []).append((self._item, operands))
-            case "check" | "doubt" | "fault":
+            case "check" | "deferred_check" | "fault":
                 if not (operands and operands[0]):
                     raise Fault(self._iteration)
             case "poll":

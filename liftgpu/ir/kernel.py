@@ -6,13 +6,13 @@ Besides control flow and primitives, a kernel has these operations:
     store[array](indices, value)
     allocate[array](lengths)             starts the life of a local array
     check(condition)                     a fault unless the condition holds
-    doubt(condition)                     the same, but the rest of the iteration may run first
+    deferred_check(condition)            the same, but the rest of the iteration may run first
     check[trap](condition, result)       a check against an error of NumPy's that has to raise. The
                                          result, if given, is that of the operation that signals
     poll[kind]                           stops if an earlier iteration faulted, or after too long
-    accumulate[fold](term)               combines the term into a `Fold`
+    accumulate[reduction](term)          combines the term into a `Reduction`
     record[last](rank, early, option, bits, imag)
-                                         offers a value for a `Last`, unless the option is negative
+                                         offers a `LastPrivate` a value, unless `option` is negative
     scan[operator](term, start)          `start` combined with the terms of all earlier iterations.
                                          A second result has this iteration's term too
 
@@ -36,11 +36,11 @@ from functools import cached_property
 from liftgpu.ir.core import LOOPS, Block, Const, Op, Value
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
-FAULTS = frozenset({"check", "doubt", "poll", "fault", "claim"})
+FAULTS = frozenset({"check", "deferred_check", "poll", "fault", "claim"})
 WRITES = frozenset({"store", "update", "keep"})
 TRAP = "trap"
 
-# The option of a `Last` that stands for the object which the variable held before the loop.
+# The option of a `LastPrivate` that stands for the object which the variable held before the loop.
 UNCHANGED = len(KINDS)
 # For an object that only CPython can make. The bits are the number of the iteration that does.
 DEFERRED = UNCHANGED + 1
@@ -75,7 +75,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Fold:
+class Reduction:
     """The terms of class `kind` that the loop combines into a variable, in any order."""
 
     variable: str
@@ -99,7 +99,7 @@ class Fold:
 
 
 @dataclass(frozen=True)
-class Last:
+class LastPrivate:
     """The value that a variable ends with: of those offered, the one of highest rank.
 
     Among equals it is the latest that is not `early`, or else the first. A plain assignment is
@@ -116,7 +116,7 @@ class Last:
         return not self.item
 
 
-Output = Fold | Last
+Output = Reduction | LastPrivate
 
 
 def truncates(op: Op) -> bool:
@@ -170,8 +170,8 @@ class Kernel:
     @property
     def multiplies_floats(self) -> bool:
         """Then each group must take consecutive iterations, so that an overflow can be seen."""
-        folds = (x for x in self.outputs if isinstance(x, Fold) and x.operator == "mul")
-        return any(NUMBERS[fold.kind].is_float for fold in folds)
+        reductions = (x for x in self.outputs if isinstance(x, Reduction) and x.operator == "mul")
+        return any(NUMBERS[reduction.kind].is_float for reduction in reductions)
 
     @property
     def polls(self) -> bool:

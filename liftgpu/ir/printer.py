@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from liftgpu.ir.core import Block, Const, Function, Label, Op, Value
-from liftgpu.ir.kernel import Array, Fold, Kernel, Last, Update
+from liftgpu.ir.kernel import Array, Kernel, LastPrivate, Reduction, Update
 from liftgpu.ir.types import Type
 
 
@@ -66,10 +66,10 @@ class _Printer:
                 return attribute.name
             case Update():
                 return f"{attribute.operator} {attribute.array.name}"
-            case Fold():
+            case Reduction():
                 part = ".imag" * attribute.imaginary
                 return f"{attribute.operator} {attribute.variable}: {attribute.kind.__name__}{part}"
-            case Last():
+            case LastPrivate():
                 return attribute.variable + (f".{attribute.item[0]}" if attribute.item else "")
             case enum.Enum():
                 return str(attribute.value)

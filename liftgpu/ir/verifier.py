@@ -57,7 +57,7 @@ def _problem(op: Op, last: bool, visible: set[Value], labels: dict[Label, list[T
         element = [array.type] if op.kind in WRITES else []
         if types != [Type.I64] * len(array.shape) + element:
             return "does not match its array"
-    if op.kind in ("check", "doubt", "select") and types[0] is not Type.BOOL:
+    if op.kind in ("check", "deferred_check", "select") and types[0] is not Type.BOOL:
         return "needs a bool"
     if op.kind in PRIMITIVES:
         if len(types) != PRIMITIVES[op.kind].arity:

@@ -94,7 +94,7 @@ class Column:
         self.children: dict[Slot, Column] = {}
         self.replaced: dict[
             Slot, NDArray[np.bool_]
-        ] = {}  # the children for which outboxes have more
+        ] = {}  # the children for which append buffers have more
         self._findings: dict[type | str, Any] = {}
         self.packs: dict[tuple[type, ...], Pack] = {}
 

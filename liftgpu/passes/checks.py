@@ -52,7 +52,7 @@ def add_polls(
     outermost = kernel.loop.attribute
 
     def rule(op: Op) -> Iterable[Op]:
-        if op.kind not in LOOPS or op.attribute is outermost:  # which runs in pieces
+        if op.kind not in LOOPS or op.attribute is outermost:  # which runs in chunks
             return (op,)
         limit = _LONG_PARALLEL_LOOP if op.attribute in parallel else _LONG_LOOP
         if not is_within(Block((), (op,)), ranges, limit, sharing):

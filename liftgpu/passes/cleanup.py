@@ -12,7 +12,7 @@ from liftgpu.ir.rewrite import rewrite, substitute
 
 
 def clean(kernel: Kernel) -> Kernel:
-    """Parameters and arrays stay, since the guard passes them by position."""
+    """Parameters and arrays stay, since the dispatcher passes them by position."""
     return replace(kernel, body=clean_block(kernel.body))
 
 

@@ -33,17 +33,17 @@ _MOST_TERMS = 1 << 64
 _FEW = 1 << 28  # terms, which leaves those of a float32 sum more room
 
 
-def bound_folds(kernel: Kernel, entry: Entry) -> Kernel:
+def bound_reductions(kernel: Kernel, entry: Entry) -> Kernel:
     """Check the terms of each sum in a variable that may hold one of NumPy's numbers."""
     terms: defaultdict[str, list[Op]] = defaultdict(list)
     types: defaultdict[str, set[Type]] = defaultdict(set)
     for op in kernel.find("accumulate"):
-        fold = op.attribute
-        terms[fold.variable].append(op)
-        if may_signal(fold.kind, fold.operator, kernel.trapped):
-            if fold.operator == "add":
-                types[fold.variable].add(NUMBERS[fold.kind].part)
-            elif not fold.is_float:
+        reduction = op.attribute
+        terms[reduction.variable].append(op)
+        if may_signal(reduction.kind, reduction.operator, kernel.trapped):
+            if reduction.operator == "add":
+                types[reduction.variable].add(NUMBERS[reduction.kind].part)
+            elif not reduction.is_float:
                 raise Declined(ORDER_MATTERS)
     if not types:
         return kernel

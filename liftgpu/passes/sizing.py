@@ -1,4 +1,4 @@
-"""Room for the local arrays that grow as an iteration runs, and for a kernel's outboxes."""
+"""Room for the local arrays that grow as an iteration runs, and for a kernel's append buffers."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def close_arrays(kernel: Kernel, entry: Entry) -> Kernel:
     return clean(replace(kernel, body=rewrite(pruned(kernel.body, ranges), rule)))
 
 
-def outbox_needs(
+def append_buffer_needs(
     kernel: Kernel, streams: Sequence[Array], scalars: Sequence[Scalar]
 ) -> Callable[..., tuple[Any, ...]]:
     """From the scalars to the rows and the columns that each of these arrays may need.

@@ -12,20 +12,20 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from liftgpu.codegen.plan import Plan
-from liftgpu.dispatch.ledger import Ledger, Run
+from liftgpu.dispatch.call_stats import CallStats, Run
 from liftgpu.dispatch.placement import Placement, meant
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.ir.types import UNBOUND
 from liftgpu.regions.arrays import Arrays
+from liftgpu.regions.dry_run import DryRun
 from liftgpu.regions.kernels import Chooser, Kernels
 from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
-from liftgpu.regions.region import Fate, Region
-from liftgpu.regions.spread import Division, Spread
-from liftgpu.regions.survey import Survey
+from liftgpu.regions.region import LiveOut, Region
+from liftgpu.regions.sharded import Division, ShardedBuffers
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition
@@ -34,7 +34,7 @@ from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.mirror import Traffic
-from liftgpu.runtime.multi.split import Split
+from liftgpu.runtime.multi.split import LocalGroup
 from liftgpu.runtime.placement.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.support.stopwatch import setup_seconds
 from liftgpu.specialise.core.errstate import raising
@@ -45,7 +45,7 @@ _programs: WeakKeyDictionary[Site, LoopProgram] = WeakKeyDictionary()
 
 class Outcome(enum.Enum):
     NEVER = enum.auto()  # CPython runs the rest of the loop
-    LATER = enum.auto()  # CPython runs an iteration, and the guard may then try again
+    LATER = enum.auto()  # CPython runs an iteration, and the dispatcher may then try again
 
 
 class RegionEntry:
@@ -56,11 +56,11 @@ class RegionEntry:
         site: Site,
         sites: Mapping[int, Site],
         devices: Mapping[int, str],
-        ledger: Callable[[], Ledger],
+        stats: Callable[[], CallStats],
     ) -> None:
         self._site = site
         self._sites = sites
-        self._ledger = ledger
+        self._stats = stats
         wanted = {meant(devices[n]) for n in site.encloses}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self.device = PYTHON  # the last that ran iterations
@@ -70,7 +70,7 @@ class RegionEntry:
     def run(
         self, span: range | None, frame: Frame, progress: Progress, horizon: int, private: set[int]
     ) -> Outcome:
-        """`horizon` is a guess at the iterations of a `while` loop. `private` is for `Fate`."""
+        """`horizon` is a guess at the iterations of a `while` loop. `private` is for `LiveOut`."""
         self.against = None
         if self._wanted in (PYTHON, DASK) or (span is not None and not span[1:]):
             return Outcome.NEVER
@@ -82,18 +82,18 @@ class RegionEntry:
         chooser = partial(Chooser, self._sites, frame, self._wanted)
         start, settled = perf_counter() - setup_seconds(), progress.settled
         with np.errstate(all="ignore"):
-            if not (survey := self._survey(program, chooser(quiet=True), span, frame)):
+            if not (dry_run := self._dry_run(program, chooser(quiet=True), span, frame)):
                 return Outcome.LATER
-            site, job = max(survey.found, key=lambda x: _work(x[1]))
+            site, job = max(dry_run.found, key=lambda x: _work(x[1]))
             steps = horizon if span is None else len(span[: 1 << 40])
-            weight = sum(_work(other) for _, other in survey.found) / max(_work(job), 1)
+            weight = sum(_work(other) for _, other in dry_run.found) / max(_work(job), 1)
             placement = Placement(site, self._wanted)
-            repetition = Repetition(steps, survey.launches, survey.waits, round(weight, 1))
+            repetition = Repetition(steps, dry_run.launches, dry_run.waits, round(weight, 1))
             decision, reason = placement.decide(job, repetition)
             if not decision.device or not self._pays(decision, placement, job):
                 self.against = None if decision.device or self._wanted != AUTO else decision
                 return Outcome.NEVER if span else Outcome.LATER
-            fate = Fate(self._site.graph.live_after(self._site.loop), private)
+            live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
             try:
                 progress.traffic = Traffic()
                 progress.safepoints.begin(job)
@@ -107,7 +107,7 @@ class RegionEntry:
                     span,
                     frame,
                     progress,
-                    fate,
+                    live_out,
                 )
                 seconds = perf_counter() - setup_seconds() - start
                 if span is not None and not span[progress.settled - settled :]:
@@ -143,37 +143,37 @@ class RegionEntry:
             return
         why = f" Its arrays cross in every step of loop `{self._site.variable}`, "
         why += f"since CPython has to run line {self._line}."
-        for entry in self._ledger().reached(map(self._sites.__getitem__, self._site.encloses)):
+        for entry in self._stats().reached(map(self._sites.__getitem__, self._site.encloses)):
             if entry.bytes_from_device and "cross in" not in entry.reason:
                 entry.reason += why
 
-    def _survey(
+    def _dry_run(
         self, program: LoopProgram, chooser: Chooser, span: range | None, frame: Frame
-    ) -> Survey | None:
+    ) -> DryRun | None:
         """None if the next iteration has no kernel or is sure to leave the region."""
-        survey = Survey(chooser)
-        slots = program.slots(Operations(survey, Arrays(survey, frame), frame), frame.locals)
+        dry_run = DryRun(chooser)
+        slots = program.slots(Operations(dry_run, Arrays(dry_run, frame), frame), frame.locals)
         values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
         try:
             with raising(frame.trapped):
                 program.iterate(slots, span[0] if span else 0, values)
         except SideExit as leaving:
-            if not survey.guessing:
+            if not dry_run.guessing:
                 self._line = leaving.line
                 return None
-        return survey if survey.found else None
+        return dry_run if dry_run.found else None
 
     def _run(
         self,
         program: LoopProgram,
         chooser: Chooser,
-        device: Device | Spread,
+        device: Device | ShardedBuffers,
         decision: Decision,
         reason: str,
         span: range | None,
         frame: Frame,
         progress: Progress,
-        fate: Fate,
+        live_out: LiveOut,
     ) -> float:
         """Returns the seconds in kernels."""
         runs: dict[Site, tuple[Choice, int, float]] = {}
@@ -192,7 +192,7 @@ class RegionEntry:
             try:
                 kernels = Kernels(chooser, queue, progress, ran)
                 Region(program, self._site.loop.carried, kernels, queue, frame).run(
-                    span, progress, fate
+                    span, progress, live_out
                 )
             finally:
                 queue.close()
@@ -202,7 +202,9 @@ class RegionEntry:
                 if progress.settled > settled:
                     self.device = decision.name
                 divisions = {
-                    site: device.division(plans[site]) if isinstance(device, Spread) else Division()
+                    site: device.division(plans[site])
+                    if isinstance(device, ShardedBuffers)
+                    else Division()
                     for site in runs
                 }
                 self._note(
@@ -232,21 +234,21 @@ class RegionEntry:
         traffic = progress.traffic
         for site, (choice, launches, kernel) in runs.items():
             if site.is_candidate and launches:
-                ledger, division = self._ledger(), divisions[site]
+                stats, division = self._stats(), divisions[site]
                 course = choice.course(decision, reason + division.remark)
                 traffic.add_shares(division.traffic)
-                ledger.ran(site, course, Run(completed, launches, kernel + rest, kernel, traffic))
-                ledger.entry(site).measured_seconds += kernel + rest
+                stats.ran(site, course, Run(completed, launches, kernel + rest, kernel, traffic))
+                stats.entry(site).measured_seconds += kernel + rest
                 if rest:
-                    ledger.predicted(site, course)
+                    stats.predicted(site, course)
                 traffic, rest = Traffic(), 0.0
 
 
 def _resident(
     device: Target, job: Job, repetition: Repetition, traffic: Traffic
-) -> Device | Spread:
-    if isinstance(device, Split):
-        return Spread(device, device.weights(job, repetition), traffic)
+) -> Device | ShardedBuffers:
+    if isinstance(device, LocalGroup):
+        return ShardedBuffers(device, device.weights(job, repetition), traffic)
     assert isinstance(device, Device)
     return device
 

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from liftgpu.dispatch.sites import Site
-from liftgpu.dispatch.strategy import Choice, Premature, Strategy
+from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.errors import Declined, LiftError
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.items import Span
-from liftgpu.ir.kernel import Fold
+from liftgpu.ir.kernel import Reduction
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.regions.arrays import identity
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.spans import key_of
 from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.launch.outputs import Refuted
+from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.specialise.core.signature import Frame
 
@@ -51,10 +51,14 @@ class Chooser:
             if site.encloses:
                 return None
             raise SideExit from None
-        except (Premature, LiftError):
+        except (RetryLater, LiftError):
             raise SideExit from None
-        plan, cargo = choice.job.plan, choice.job.cargo
-        if plan.endless or plan.defers or (cargo and (cargo.sends or cargo.copies_arrays)):
+        plan, packed_args = choice.job.plan, choice.job.packed_args
+        if (
+            plan.endless
+            or plan.defers
+            or (packed_args and (packed_args.sends or packed_args.copies_arrays))
+        ):
             raise SideExit
         return choice
 
@@ -64,14 +68,14 @@ class Chooser:
 
 def _reorders(choice: Choice) -> bool:
     kernels = [stage.kernel for stage in choice.job.plan.stages]
-    folds = (x.kind for kernel in kernels for x in kernel.outputs if isinstance(x, Fold))
+    reductions = (x.kind for kernel in kernels for x in kernel.outputs if isinstance(x, Reduction))
     scans = (
         op.results[0].type
         for kernel in kernels
         for op in kernel.find("scan")
         if op.attribute == "add"
     )
-    types = (*map(NUMBERS.__getitem__, folds), *scans)
+    types = (*map(NUMBERS.__getitem__, reductions), *scans)
     return choice.variant.reorders or any(type.part.is_float for type in types)
 
 
@@ -127,7 +131,7 @@ class Kernels:
                 return NOTHING_ASSIGNED
             try:
                 self._queue.run_now(job, progress)
-            except Refuted:
+            except Misspeculation:
                 raise SideExit from None
             finally:
                 self._ran(*label, progress.launches, progress.kernel_seconds)

@@ -143,7 +143,7 @@ class Operations:
         frame = self._frame
         if name in frame.changing and namespace is frame.globals:
             raise SideExit
-        if frame.heap and frame.heap.is_variable_stale(namespace, name):
+        if frame.column_store and frame.column_store.is_variable_stale(namespace, name):
             raise SideExit
 
     def _attribute(self, name: str, value: Any) -> Any:
@@ -163,7 +163,7 @@ class Operations:
 
     def _content(self, holder: Any, slot: Slot, held: Any = None) -> Any:
         """Unless a kernel has a packed copy that it changes."""
-        if self._frame.heap and self._frame.heap.is_stale(holder, slot):
+        if self._frame.column_store and self._frame.column_store.is_stale(holder, slot):
             raise SideExit
         return _bound(content(holder, slot) if held is None else held.get(slot.name, UNBOUND))
 

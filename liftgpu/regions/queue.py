@@ -8,19 +8,19 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from liftgpu.regions.buffer_table import BufferTable
 from liftgpu.regions.program import SideExit
-from liftgpu.regions.residence import Residence
-from liftgpu.regions.spread import Spread
+from liftgpu.regions.sharded import ShardedBuffers
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch.batch import Batcher, Command, Tally
+from liftgpu.runtime.launch.chunks import effort, longest_work
 from liftgpu.runtime.launch.execute import execute
-from liftgpu.runtime.launch.pieces import effort, longest_work
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.journal import Journal
 from liftgpu.runtime.memory.mirror import Mirror
 from liftgpu.runtime.memory.sharing import has_other_writers, owner_of
+from liftgpu.runtime.memory.undo_log import UndoLog
 
 _MOST_COMMANDS = 1 << 14  # in one batch, and to remember
 _HEAD_START = 32, 1 << 30  # commands, and their work, that a GPU gets while more are being queued
@@ -37,21 +37,26 @@ class Unsafe(Exception):
 class Queue:
     """Kernels wait here until a value is needed, so most side exits have nothing to undo."""
 
-    def __init__(self, device: Device | Spread, progress: Progress) -> None:
-        self.residence: Residence | Spread
-        self.journal: Journal | Spread
-        if isinstance(device, Spread):
-            self.residence = self.journal = device
+    def __init__(self, device: Device | ShardedBuffers, progress: Progress) -> None:
+        self.buffer_table: BufferTable | ShardedBuffers
+        self.undo_log: UndoLog | ShardedBuffers
+        if isinstance(device, ShardedBuffers):
+            self.buffer_table = self.undo_log = device
             self._batcher: Batcher | None = None  # since its kernels exchange halos
         else:
-            self.residence, self.journal = Residence(device, progress.traffic), Journal(device)
+            self.buffer_table, self.undo_log = (
+                BufferTable(device, progress.traffic),
+                UndoLog(device),
+            )
             self._batcher = Batcher(device, progress.traffic)
         self.waiting: list[Command] = []
         self.spoiled = False  # a part of the present iteration has run
         self.work = 0  # of all that was asked for since the last checkpoint
         self.device = device
         self._progress = progress
-        self._pace = next(iter(device.members.values())) if isinstance(device, Spread) else device
+        self._pace = (
+            next(iter(device.members.values())) if isinstance(device, ShardedBuffers) else device
+        )
         self._most_work = longest_work(self._pace)
         self._known: dict[object, tuple[Command, object]] = {}
         self._written: set[int] = set()  # the ids of arrays that have been, or are about to be
@@ -117,7 +122,7 @@ class Queue:
         self.flush(whole=False)
         self.work += job.count * effort(job, self._pace)
         self._check_safe(job)
-        execute(job, self.device, progress, journal=self.journal)
+        execute(job, self.device, progress, undo_log=self.undo_log)
         if progress.faulted:
             raise SideExit
 
@@ -125,7 +130,7 @@ class Queue:
         self._progress.safepoints.begin(job)
         if isinstance(self.device, Accelerator):
             self._progress.safepoints.watch(job.whole, resident=True)
-        job = self.residence.settle(job)
+        job = self.buffer_table.settle(job)
         owners = [owner_of(part.host) for part in job.whole if part.is_written]
         self._written.update(map(id, owners))
         self._writes_borrowed |= not all(owner.flags.owndata for owner in owners)
@@ -136,10 +141,10 @@ class Queue:
         shared = self._writes_borrowed or not owner.flags.owndata
         if self.waiting and (shared or id(owner) in self._written):
             self.flush(whole=False)
-        return self.residence.read(element)[()]
+        return self.buffer_table.read(element)[()]
 
     def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
-        self.residence.adopt(array, mirror)
+        self.buffer_table.adopt(array, mirror)
 
     def end_iteration(self) -> None:
         self._boundary, self.spoiled = len(self.waiting), False
@@ -170,8 +175,8 @@ class Queue:
             risky = not whole or any(job.plan.can_fault for job in jobs)
             for job in jobs if risky else ():
                 self._check_safe(job)
-            assert isinstance(self.journal, Journal)
-            if not self._batcher.run(commands, self.journal if risky else None):
+            assert isinstance(self.undo_log, UndoLog)
+            if not self._batcher.run(commands, self.undo_log if risky else None):
                 raise Faulted
 
     def _check_safe(self, job: Job) -> None:
@@ -180,13 +185,13 @@ class Queue:
             raise Unsafe
 
     def checkpoint(self) -> None:
-        self.journal.forget()
+        self.undo_log.forget()
         self.work = 0
 
     def undo(self) -> None:
         """Go back to the last checkpoint."""
         self.waiting, self._boundary, self.spoiled, self.work = [], 0, False, 0
-        self.journal.undo()
+        self.undo_log.undo()
 
     def tally(self) -> Iterator[tuple[Any, int, float]]:
         """For each job that had a label: that, its launches and their seconds."""
@@ -194,7 +199,7 @@ class Queue:
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:
-            stack.callback(self.residence.close)
+            stack.callback(self.buffer_table.close)
             if self._batcher:
                 stack.callback(self._batcher.close)
-            stack.callback(self.journal.forget)
+            stack.callback(self.undo_log.forget)

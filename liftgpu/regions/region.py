@@ -31,7 +31,7 @@ class _State(NamedTuple):
     values: Sequence[Any]  # of the carried variables
 
 
-class Fate(NamedTuple):
+class LiveOut(NamedTuple):
     """Of the arrays, once the loop has ended."""
 
     live: Container[str]  # the variables that may be read then
@@ -51,14 +51,14 @@ class Region:
         self._names = names
         self._queue = queue
         self._variables = frame.locals
-        if frame.heap:
-            note_variables(frame, frame.heap)
+        if frame.column_store:
+            note_variables(frame, frame.column_store)
         self._arrays = Arrays(queue, frame)
         operations = Operations(kernels, self._arrays, frame)
         self._spans, self._slots = operations.spans, program.slots(operations, frame.locals)
         self._first = self._safe = _State(0, [frame.locals.get(name, UNBOUND) for name in names])
 
-    def run(self, span: range | None, progress: Progress, fate: Fate) -> None:
+    def run(self, span: range | None, progress: Progress, live_out: LiveOut) -> None:
         """Run iterations, and then bring the host's arrays and `progress` up to date.
 
         An accelerator that fails leaves all arrays as they were, and so the loop at its start.
@@ -77,7 +77,7 @@ class Region:
                 raise
         else:
             ended = span is not None and not span[self._safe.done :]
-            self._commit(progress, fate if ended else None)
+            self._commit(progress, live_out if ended else None)
 
     def _advance(self, span: range | None, progress: Progress) -> None:
         queue = self._queue
@@ -91,7 +91,7 @@ class Region:
                 try:
                     while True:
                         state = self._iterate(state, span)
-                        long = queue.journal and state.done - self._safe.done >= _ITERATIONS
+                        long = queue.undo_log and state.done - self._safe.done >= _ITERATIONS
                         if single or long or state.done == stop or queue.is_full:
                             break
                         if queue.may_go_ahead:
@@ -117,18 +117,24 @@ class Region:
         item = 0 if span is None else span[state.done]
         values = self._program.iterate(self._slots, item, state.values)
         for new, old in zip(values, self._first.values, strict=True):
-            if new is None and old is not None:  # which the guard has no way to assign
+            if new is None and old is not None:  # which the dispatcher has no way to assign
                 raise SideExit
         self._spans.end_iteration(values)
         self._queue.end_iteration()
         return _State(state.done + 1, values)
 
-    def _commit(self, progress: Progress, fate: Fate | None) -> None:
+    def _commit(self, progress: Progress, live_out: LiveOut | None) -> None:
         done, values = self._safe
         changed = {k: x for k, x in zip(self._names, values, strict=True) if x is not UNBOUND}
-        kept = [x for k, x in {**self._variables, **changed}.items() if not fate or k in fate.live]
-        dead = {*self._arrays.made, *(fate.private if fate else ())}.difference(held_by(kept))
-        self._queue.residence.commit(dead)
+        kept = [
+            x
+            for k, x in {**self._variables, **changed}.items()
+            if not live_out or k in live_out.live
+        ]
+        dead = {*self._arrays.made, *(live_out.private if live_out else ())}.difference(
+            held_by(kept)
+        )
+        self._queue.buffer_table.commit(dead)
         progress.assigned |= changed
         progress.variables |= changed
         progress.settled += done

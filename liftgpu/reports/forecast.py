@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from liftgpu.codegen.dialects import DIALECTS
-from liftgpu.compiler.course import Course
+from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.runtime.cost import pricing, profile, readiness
 from liftgpu.runtime.cost.pricing import Estimate
 from liftgpu.runtime.cost.profile import PYTHON
@@ -27,10 +27,12 @@ class Forecast:
     def __init__(self, code: CodeType, lines: range) -> None:
         self._code = code
         self._lines = lines
-        self._courses: Counter[Course] = Counter()
-        self._own: Counter[Course] = Counter()  # those in which the kernel was this loop's
+        self._courses: Counter[DispatchDecision] = Counter()
+        self._own: Counter[DispatchDecision] = (
+            Counter()
+        )  # those in which the kernel was this loop's
 
-    def add(self, course: Course, times: int, own: bool) -> None:
+    def add(self, course: DispatchDecision, times: int, own: bool) -> None:
         self._courses[course] += times
         if own:
             self._own[course] += times
@@ -71,7 +73,7 @@ class Forecast:
                     found[name]["parts"][part] += times * seconds
         return found
 
-    def _heading(self, course: Course, name: str, way: Way) -> dict[str, Any]:
+    def _heading(self, course: DispatchDecision, name: str, way: Way) -> dict[str, Any]:
         here = name in course.decision.ways
         return {
             "description": way.rates.description,
@@ -91,7 +93,7 @@ class Forecast:
             if rates.backend != PYTHON
         }
 
-    def _estimates(self, course: Course) -> Iterator[tuple[str, Way, Estimate]]:
+    def _estimates(self, course: DispatchDecision) -> Iterator[tuple[str, Way, Estimate]]:
         decision = course.decision
         for name, estimate in decision.estimates.items():
             yield name, decision.ways[name], estimate
@@ -100,7 +102,7 @@ class Forecast:
                 yield name, way, pricing.estimate(decision.case.workload, way.rates)
 
     @cached_property
-    def _largest(self) -> Course | None:
+    def _largest(self) -> DispatchDecision | None:
         return max(self._own, key=lambda x: x.decision.estimates[PYTHON].total, default=None)
 
     @property
@@ -152,13 +154,15 @@ class Forecast:
         return {"target": target, "source": course.variant.plan.source(dialect)}
 
 
-def _is_assumed(course: Course, name: str) -> bool:
+def _is_assumed(course: DispatchDecision, name: str) -> bool:
     """Its driver had not been started, so the machine may have no such device."""
     way = course.decision.ways.get(name)
     return way is not None and way.device is None and name != PYTHON
 
 
-def _curve(course: Course, name: str, way: Way, believed: Estimate) -> Callable[[int], float]:
+def _curve(
+    course: DispatchDecision, name: str, way: Way, believed: Estimate
+) -> Callable[[int], float]:
     """The model's, with kernels corrected as they were for this size."""
     workload = course.decision.case.workload
 

@@ -99,7 +99,7 @@ def exchange(frame: FrameType, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class View:
-    """What the guard needs of a frame. Unlike the frame's own, its `f_locals` may be cleared."""
+    """What the dispatcher needs of a frame, with an `f_locals` that may be cleared."""
 
     def __init__(self, frame: FrameType) -> None:
         self._frame = frame

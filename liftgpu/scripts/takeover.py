@@ -12,21 +12,23 @@ from types import FrameType
 from typing import Protocol
 
 from liftgpu.calibration.on_demand import calibrate
-from liftgpu.dispatch.ledger import Ledger
-from liftgpu.entry.guarded import detect
+from liftgpu.dispatch.call_stats import CallStats
+from liftgpu.entry.instrumented import detect
 from liftgpu.frontend.splice import Places, places
 from liftgpu.frontend.versions.common import Version
 from liftgpu.reports.report import Report
 from liftgpu.scripts.frames import Stack
 from liftgpu.scripts.outline import Outline
-from liftgpu.scripts.turns import Outcome, Turns
+from liftgpu.scripts.turns import OsrEntry, Outcome
 
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
 _WAIT = 0.08  # seconds for which a loop's trap keeps those within it from getting theirs
 _BACKOFF = 0.5  # of the time that a loop has been in CPython, until its next trap
 # Entries that may come to nothing: at first, after each that did not, and with a named device.
 _CREDIT, _REWARD, _MOST_CREDIT, _EAGER_CREDIT = 2, 8, 64, 1000
-_MOST_WAITING = 64  # iterations in a row for which the guard may be called only to let them pass
+_MOST_WAITING = (
+    64  # iterations in a row for which the dispatcher may be called only to let them pass
+)
 
 
 class Owner(Protocol):
@@ -36,7 +38,7 @@ class Owner(Protocol):
 
 
 class _Loop:
-    def __init__(self, turns: Turns, where: Places, is_bare: bool, credit: int) -> None:
+    def __init__(self, turns: OsrEntry, where: Places, is_bare: bool, credit: int) -> None:
         self.turns = turns
         self.body = where.body
         self.is_bare = is_bare
@@ -58,15 +60,15 @@ class Takeover:
         self._owner = owner
         self._globals = frame.f_globals
         self._is_eager = device != "auto"
-        graph, terms = detect(self.code, frame.f_globals, version, device, calibrate)
-        self._ledger = Ledger(terms.sites)
+        graph, config = detect(self.code, frame.f_globals, version, device, calibrate)
+        self._stats = CallStats(config.sites)
         self._loops: list[_Loop] = []  # outer ones first
         self._tests: dict[int, _Loop] = {}
         self._entries: defaultdict[int, list[_Loop]] = defaultdict(list)
         stack, names = Stack(self.code), [(n, x.opname) for n, x in outline.opcodes.items()]
         for source, where in places(graph, names).items():
             first = where.tests[0]
-            turns = Turns(terms, source.site, self._ledger, stack, outline.depths[first])
+            turns = OsrEntry(config, source.site, self._stats, stack, outline.depths[first])
             loop = _Loop(turns, where, outline.is_bare(where.body), _EAGER_CREDIT * self._is_eager)
             self._loops.append(loop)
             self._tests.update(dict.fromkeys(where.tests, loop))
@@ -148,4 +150,4 @@ class Takeover:
         """`otherwise` is the reason for a loop that was seen to run, but never had a turn."""
         for loop in self._loops:
             loop.turns.account(otherwise)
-        return self._ledger.report(self.code.co_qualname)
+        return self._stats.report(self.code.co_qualname)

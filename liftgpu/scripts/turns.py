@@ -8,10 +8,10 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, cast
 
-from liftgpu.dispatch.ledger import Ledger
-from liftgpu.dispatch.precedents import Stay
-from liftgpu.dispatch.reruns import Rerun
-from liftgpu.entry.call import Call, Terms
+from liftgpu.dispatch.call_stats import CallStats
+from liftgpu.dispatch.inline_cache import RunInCPython
+from liftgpu.dispatch.launch_cache import CachedLaunch
+from liftgpu.entry.call import Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.scripts import frames
@@ -21,7 +21,7 @@ _LEAST_GAIN = 100e-6  # seconds in CPython; a shorter entry does not repay its t
 
 class Outcome(enum.Enum):
     RAN = enum.auto()  # some iterations, on a device
-    WAITING = enum.auto()  # the guard wants to be called before the next iteration
+    WAITING = enum.auto()  # the dispatcher wants to be called before the next iteration
     LEFT = enum.auto()  # to CPython
 
 
@@ -33,23 +33,23 @@ class _Visitor:
         self.seconds = 0.0
 
 
-class Turns:
+class OsrEntry:
     def __init__(
-        self, terms: Terms, number: int, ledger: Ledger, stack: frames.Stack, depth: int
+        self, config: DispatchConfig, number: int, stats: CallStats, stack: frames.Stack, depth: int
     ) -> None:
         """`depth` is that of the stack at the loop's test."""
-        self._terms = terms
+        self._configs = config
         self._number = number
-        self._site = site = terms.sites[number]
-        self._ledger = ledger
+        self._site = site = config.sites[number]
+        self._stats = stats
         self._stack = stack
         self._top = depth - 1
         self._hook = Hook(number, exposed=True, assigns_shared=bool(site.compiler.changing))
-        self._nest = [site, *(terms.sites[n] for n in site.inner)]
+        self._nest = [site, *(config.sites[n] for n in site.inner)]
         self._visitors: dict[int, _Visitor] = {}
         self._unclaimed = 0.0  # seconds in CPython of entries that had no turn
-        self._last: Stay | None = None
-        self._is_auto = terms.devices[number] == "auto"
+        self._last: RunInCPython | None = None
+        self._is_auto = config.devices[number] == "auto"
 
     @property
     def is_too_short(self) -> bool:
@@ -70,8 +70,8 @@ class Turns:
             visitor.seconds = 0.0
 
     def give_way(self, thread: int) -> None:
-        """CPython goes on. A stay lasts, so that the guard can relieve it if it overruns."""
-        if not isinstance(self._keeper(thread), Stay):
+        """CPython goes on. A stay lasts, so that the dispatcher can relieve it if it overruns."""
+        if not isinstance(self._keeper(thread), RunInCPython):
             self.end(thread)
 
     def _keeper(self, thread: int) -> object:
@@ -80,16 +80,18 @@ class Turns:
 
     def take(self, frame: FrameType, thread: int) -> Outcome:
         if not (visitor := self._visitors.get(thread)):
-            visitor = self._visitors[thread] = _Visitor(Call(self._terms, self._ledger))
+            visitor = self._visitors[thread] = _Visitor(Call(self._configs, self._stats))
         call = visitor.call
         if self._last:
             self._last.term.left -= self._unclaimed
-        self._ledger.entry(self._site).measured_seconds += self._unclaimed
+        self._stats.entry(self._site).measured_seconds += self._unclaimed
         self._unclaimed = 0.0
         stay = self._keeper(thread)
-        if isinstance(stay, Stay) and (not stay.patience or visitor.seconds < stay.patience):
+        if isinstance(stay, RunInCPython) and (
+            not stay.patience or visitor.seconds < stay.patience
+        ):
             self.end(thread)
-        elif isinstance(stay, Stay):  # for as long as it has been seen to run
+        elif isinstance(stay, RunInCPython):  # for as long as it has been seen to run
             call.visits[self._number] = stay, perf_counter() - visitor.seconds, None
             visitor.seconds = 0.0
         launches, token, start = self._launches(), current.set(call), perf_counter()
@@ -100,7 +102,7 @@ class Turns:
             if call.held:
                 call.held.release()
             keeper = self._keeper(thread)
-            self._last = keeper if isinstance(keeper, Stay) else None
+            self._last = keeper if isinstance(keeper, RunInCPython) else None
             if keeper and not self._last:
                 visitor.seconds += perf_counter() - start
         if rerun:
@@ -114,9 +116,9 @@ class Turns:
         return Outcome.WAITING if is_armed else Outcome.LEFT
 
     def _launches(self) -> int:
-        return sum(entry.launches for entry in self._ledger.reached(self._nest))
+        return sum(entry.launches for entry in self._stats.reached(self._nest))
 
-    def _run(self, call: Call, frame: FrameType) -> Rerun | None:
+    def _run(self, call: Call, frame: FrameType) -> CachedLaunch | None:
         loop, hook = self._site.loop, self._hook
         iterator = self._stack.item(frame, self._top) if loop.is_for else None
         if self._number not in call.visits:
@@ -124,10 +126,12 @@ class Turns:
             if (values := hook.enter((iterator, *self._inputs(frame)))) is not None:
                 self._store(frame, values)
                 rerun = call.log[-1][0] if call.log else None
-                return rerun if isinstance(rerun, Rerun) else None
-        while guard := hook.guard_due(iterator):
+                return rerun if isinstance(rerun, CachedLaunch) else None
+        while dispatcher := hook.dispatcher_due(iterator):
             display = self._stack.item(frame, self._top - loop.display) if loop.display else None
-            values = guard.advance(iterator, False, display, cast(FrameType, frames.View(frame)))
+            values = dispatcher.advance(
+                iterator, False, display, cast(FrameType, frames.View(frame))
+            )
             if values is None:
                 break
             self._store(frame, values)
@@ -149,11 +153,11 @@ class Turns:
         self._hook.settle(None)
 
     def account(self, otherwise: str) -> None:
-        """Bring the ledger up to date."""
+        """Bring the call's statistics up to date."""
         for thread, visitor in list(self._visitors.items()):
             self.end(thread)
-            visitor.call.ledger()
+            visitor.call.stats()
         if self._unclaimed:
-            entry = self._ledger.entry(self._site)
+            entry = self._stats.entry(self._site)
             entry.measured_seconds += self._unclaimed
             entry.reason, self._unclaimed = entry.reason or otherwise, 0.0

@@ -14,9 +14,9 @@ from liftgpu.errors import Declined, LiftWarning
 from liftgpu.frontend.admission import check_plain, version_for
 from liftgpu.options import debugging
 from liftgpu.runtime.support.other_threads import uncollected
+from liftgpu.scripts.hot_loops import HotLoopDetector
 from liftgpu.scripts.imports import own_imports
 from liftgpu.scripts.outline import Outline
-from liftgpu.scripts.scout import Scout
 from liftgpu.scripts.traps import Traps
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Unit:
         self._device = device
         self._traps = traps
         self._outline = Outline(code)
-        self._scout = Scout(self._outline)
+        self._detector = HotLoopDetector(self._outline)
         self._takeover: Takeover | None = None
         self._refusal = _PYTHON if device == "python" else ""
         self._otherwise = _COLD  # why a loop has had no turn
@@ -59,7 +59,7 @@ class Unit:
         is_reached = self._may_trap() and is_reached
         if self._takeover:
             return self._takeover.sample(thread, offset, seconds, blocked or not is_reached)
-        if self._scout.sample(offset, seconds) and is_reached and not self._refusal:
+        if self._detector.sample(offset, seconds) and is_reached and not self._refusal:
             self._traps.set(self)
         return blocked
 
@@ -96,19 +96,21 @@ class Unit:
                 return False
             with own_imports:
                 return self._takeover.caught(frame, offset)
-        if offset in self._scout.wanted and not self._refusal and _has_headroom():
+        if offset in self._detector.wanted and not self._refusal and _has_headroom():
             self._safely(lambda: self._look(frame, offset))
         return self._takeover is not None
 
     def _look(self, frame: FrameType, offset: int) -> None:
-        price = _ANALYSING if "liftgpu.entry.guarded" in sys.modules else _LOADING
-        if self._scout.promise(frame, offset) < price:
+        price = _ANALYSING if "liftgpu.entry.instrumented" in sys.modules else _LOADING
+        if self._detector.promise(frame, offset) < price:
             return
         self._take_over(frame)
         if self._takeover:
             heads = [head for head, body in self._outline.loops.items() if offset in body]
             for head in heads:
-                self._takeover.inherit(head, self._scout.heat[head], head in self._scout.doubted)
+                self._takeover.inherit(
+                    head, self._detector.heat[head], head in self._detector.doubted
+                )
             self._takeover.sample(threading.get_ident(), offset, 0.0, False)
 
     def _take_over(self, frame: FrameType) -> None:
@@ -153,10 +155,10 @@ class Unit:
         if self._takeover:
             return self._takeover.report(otherwise)
         loops: dict[tuple[int, str], LoopReport] = {}
-        for head in sorted({*self._scout.heat, *self._reached}):
-            reason = self._refusal or (_DOUBTED if head in self._scout.doubted else otherwise)
+        for head in sorted({*self._detector.heat, *self._reached}):
+            reason = self._refusal or (_DOUBTED if head in self._detector.doubted else otherwise)
             line, name = key = self._outline.title(head)
-            seconds = self._scout.heat[head]
+            seconds = self._detector.heat[head]
             loops.setdefault(key, LoopReport(name, line, reason=reason, measured_seconds=seconds))
         return Report(self.code.co_qualname, list(loops.values()))
 

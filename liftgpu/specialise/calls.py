@@ -13,16 +13,23 @@ import numpy as np
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.operators import OPERATORS
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
+    AbstractValue,
+    Closure,
+    Helper,
+    Number,
+    Static,
+    describe,
+)
 from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.library import RECIPES, Recipe
 from liftgpu.specialise.core.numpy_errors import check_recipe
 from liftgpu.specialise.core.objects import as_number
 from liftgpu.specialise.core.registry import IDIOMS
 from liftgpu.specialise.core.scalars import Raises, Scalars, result_kinds
-from liftgpu.specialise.core.shapes import Closure, Helper, Number, Object, Static, describe
 from liftgpu.specialise.core.signature import read_default
-from liftgpu.specialise.core.walk import Walk, static
+from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library import arrays, attributes, sequences
 
 NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
@@ -32,103 +39,111 @@ _NOT_INLINED = NOT_PLAIN & ~inspect.CO_VARARGS & ~inspect.CO_GENERATOR
 _OPERATORS = {id(function): name for name, function in OPERATORS.items()}
 _ELEMENTWISE = frozenset(map(id, (np.clip, np.round)))
 
-Keywords = Mapping[str, Object]
+Keywords = Mapping[str, AbstractValue]
 # Specialises a function's body, given the values of its parameters.
-Inliner = Callable[[Object, Sequence[Object]], Object]
+Inliner = Callable[[AbstractValue, Sequence[AbstractValue]], AbstractValue]
 
 
 def call(
-    m: Walk, inline: Inliner, callee: Object, given: Sequence[Object], keywords: Keywords
-) -> Object:
+    ctx: Specialiser,
+    inline: Inliner,
+    callee: AbstractValue,
+    given: Sequence[AbstractValue],
+    keywords: Keywords,
+) -> AbstractValue:
     """The callee is no choice."""
     match callee.shape:
         case Helper(code=code) | Closure(code=code):
             if code.co_flags & _NOT_INLINED:
                 raise Unsupported(f"`{code.co_name}`, a coroutine or a function with `**`")
-            values = _bind(m, callee, code, given, keywords)
+            values = _bind(ctx, callee, code, given, keywords)
             if code.co_flags & inspect.CO_GENERATOR:
-                return shapes.compound(shapes.Generator, [callee, *values], m.birth())
+                return abstract.compound(abstract.Generator, [callee, *values], ctx.alloc_site())
             return inline(callee, values)
-        case shapes.Method():
-            inner, receiver = shapes.parts(callee)
-            return m.call(inner, receiver, *given, **keywords)
-        case shapes.Partial():
-            inner, *rest = shapes.parts(callee)
-            if all(isinstance(x.shape, shapes.Tuple) for x in rest):
-                first, names, values = map(shapes.parts, rest)
+        case abstract.Method():
+            inner, receiver = abstract.parts(callee)
+            return ctx.call(inner, receiver, *given, **keywords)
+        case abstract.Partial():
+            inner, *rest = abstract.parts(callee)
+            if all(isinstance(x.shape, abstract.Tuple) for x in rest):
+                first, names, values = map(abstract.parts, rest)
                 named = {**dict(zip(map(static, names), values, strict=True)), **keywords}
-                return m.call(inner, *first, *given, **named)
+                return ctx.call(inner, *first, *given, **named)
         case Static(function) if id(function) in IDIOMS or is_known(function):
 
-            def settled(values: list[Object]) -> list[Object]:
+            def settled(values: list[AbstractValue]) -> list[AbstractValue]:
                 named = dict(zip(keywords, values[len(given) :], strict=True))
-                return [_library(m, function, values[: len(given)], named)]
+                return [_library(ctx, function, values[: len(given)], named)]
 
-            return m.split([*given, *keywords.values()], settled)[0]
+            return ctx.split([*given, *keywords.values()], settled)[0]
         case Static(type() as kind):
-            return attributes.construct(m, kind, given, dict(keywords))
-    if method := attributes.special(m, callee, "__call__"):
-        return m.call(method, *given, **keywords)
+            return attributes.construct(ctx, kind, given, dict(keywords))
+    if method := attributes.special(ctx, callee, "__call__"):
+        return ctx.call(method, *given, **keywords)
     raise Unsupported(f"a call to {describe(callee.shape)}")
 
 
-def _library(m: Walk, function: Any, given: list[Object], keywords: Keywords) -> Object:
+def _library(
+    ctx: Specialiser, function: Any, given: list[AbstractValue], keywords: Keywords
+) -> AbstractValue:
     name = describe(Static(function))
     if isinstance(function, MethodDescriptorType) and given:
-        kind = np.ndarray if arrays.is_array(given[0]) else shapes.class_of(given[0].shape)
+        kind = np.ndarray if arrays.is_array(given[0]) else abstract.class_of(given[0].shape)
         if not (kind and issubclass(kind, function.__objclass__)):
             raise Raises
     if handler := IDIOMS.get(id(function)):
         try:
-            _signature(handler).bind(m, *given, **keywords)
+            _signature(handler).bind(ctx, *given, **keywords)
         except TypeError:
             raise Unsupported(f"{name} with these arguments") from None
-        if result := handler(m, *given, **keywords):
+        if result := handler(ctx, *given, **keywords):
             return result
-    if all(shapes.is_number(x.shape) or isinstance(x.shape, Static) for x in given):
-        return _on_numbers(m, function, given, keywords)
+    if all(abstract.is_number(x.shape) or isinstance(x.shape, Static) for x in given):
+        return _on_numbers(ctx, function, given, keywords)
     if id(function) in _OPERATORS and not keywords:
-        return m.operate(_OPERATORS[id(function)], *given)
+        return ctx.operate(_OPERATORS[id(function)], *given)
     if function is bool and len(given) == 1:
-        return m.operate("truth", *given)
+        return ctx.operate("truth", *given)
     if function in (abs, float) and (
-        method := attributes.special(m, given[0], f"__{function.__name__}__")
+        method := attributes.special(ctx, given[0], f"__{function.__name__}__")
     ):
-        return m.call(method) if function is abs else m.objects.call(float, [m.call(method)])
+        return ctx.call(method) if function is abs else ctx.objects.call(float, [ctx.call(method)])
     function = np.absolute if function is abs and arrays.is_array(given[0]) else function
     whole = any(sequences.has_positions(x.shape) for x in given)
     if whole and not keywords and (type(function) is np.ufunc or id(function) in _ELEMENTWISE):
         if isinstance(function, np.ufunc) and (function.nin, function.nout) != (len(given), 1):
             raise Unsupported(f"{name} with these arguments")
-        return arrays.elementwise(m, function, given, partial(m.apply, function))
-    return _on_numbers(m, function, given, keywords)
+        return arrays.elementwise(ctx, function, given, partial(ctx.apply, function))
+    return _on_numbers(ctx, function, given, keywords)
 
 
 _signature = functools.cache(inspect.signature)
 
 
-def _on_numbers(m: Walk, function: Any, given: list[Object], keywords: Keywords) -> Object:
+def _on_numbers(
+    ctx: Specialiser, function: Any, given: list[AbstractValue], keywords: Keywords
+) -> AbstractValue:
     """Branch on the arguments' classes while a recipe may apply, and else use the rule."""
-    options = [shapes.options(x.shape) for x in given]
+    options = [abstract.options(x.shape) for x in given]
     classes = [[o.kind for o in found if isinstance(o, Number)] for found in options]
     recipe = next((r for r in RECIPES.get(function, ()) if r.may_apply(classes)), None)
     if not recipe:
         if keywords:
             raise Unsupported(f"{describe(Static(function))} with keywords")
-        return m.objects.call(function, given)
+        return ctx.objects.call(function, given)
     if (k := next((k for k, found in enumerate(options) if len(found) > 1), None)) is not None:
-        return m.paths.switch(
-            shapes.cases(given[k]),
-            lambda x: [_on_numbers(m, function, [*given[:k], x, *given[k + 1 :]], keywords)],
+        return ctx.paths.switch(
+            abstract.cases(given[k]),
+            lambda x: [_on_numbers(ctx, function, [*given[:k], x, *given[k + 1 :]], keywords)],
         )[0]
-    return _follow(m, function, recipe, given, keywords)
+    return _follow(ctx, function, recipe, given, keywords)
 
 
 def _follow(
-    m: Walk, function: Any, recipe: Recipe, given: list[Object], keywords: Keywords
-) -> Object:
-    name, objects = describe(Static(function)), m.objects
-    if recipe.approximate and m.context.exact:
+    ctx: Specialiser, function: Any, recipe: Recipe, given: list[AbstractValue], keywords: Keywords
+) -> AbstractValue:
+    name, objects = describe(Static(function)), ctx.objects
+    if recipe.approximate and ctx.context.exact:
         raise Unsupported(f'{name}, whose last bits `floats="exact"` cannot promise')
     kinds = result_kinds(function, *(as_number(x, f"{name} of").kind for x in given))
     if recipe.promoted and kinds[0] not in recipe.kinds:
@@ -136,31 +151,35 @@ def _follow(
     if not set(keywords) <= set(recipe.keywords):
         raise Unsupported(f"{name} with keywords")
     promoted = [objects.cast(x, kinds[0]) for x in given[: recipe.promoted]]
-    result = m.apply(recipe.function, *promoted, *given[len(promoted) :], **keywords)
+    result = ctx.apply(recipe.function, *promoted, *given[len(promoted) :], **keywords)
     if len(kinds) == 1:
         result = objects.cast(result, kinds[0])
     else:
-        result = shapes.pack(list(map(objects.cast, shapes.parts(result), kinds)))
+        result = abstract.pack(list(map(objects.cast, abstract.parts(result), kinds)))
     if issubclass(kinds[0], np.inexact):
-        check_recipe(Scalars(m.builder), result.leaves, (x for y in given for x in y.leaves))
+        check_recipe(Scalars(ctx.builder), result.leaves, (x for y in given for x in y.leaves))
     return result
 
 
 def _bind(
-    m: Walk, callee: Object, code: CodeType, given: Sequence[Object], keywords: Keywords
-) -> list[Object]:
+    ctx: Specialiser,
+    callee: AbstractValue,
+    code: CodeType,
+    given: Sequence[AbstractValue],
+    keywords: Keywords,
+) -> list[AbstractValue]:
     """The value of each parameter."""
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     given, extra = given[: code.co_argcount], given[code.co_argcount :]
-    starred = [shapes.pack(extra)] * bool(code.co_flags & inspect.CO_VARARGS)
+    starred = [abstract.pack(extra)] * bool(code.co_flags & inspect.CO_VARARGS)
     by_name = set(names[max(len(given), code.co_posonlyargcount) :])
     if (extra and not starred) or not by_name.issuperset(keywords):
         raise Raises
 
-    def default(k: int, name: str) -> Object:
+    def default(k: int, name: str) -> AbstractValue:
         if isinstance(callee.shape, Helper):
-            return shapes.bound(m.inputs.get(read_default, callee.shape.source, k, name))
-        defaults = shapes.parts(shapes.parts(callee)[1])
+            return abstract.bound(ctx.inputs.get(read_default, callee.shape.source, k, name))
+        defaults = abstract.parts(abstract.parts(callee)[1])
         if not -len(defaults) <= k - code.co_argcount < 0:
             raise Raises
         return defaults[k - code.co_argcount]

@@ -16,13 +16,13 @@ from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value, 
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.operators import IN_PLACE
 from liftgpu.specialise import calls, outputs
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.facts import Again, Facts
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, Closure, Helper
+from liftgpu.specialise.core.assumptions import Assumptions, Restart
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.paths import PathEnds, Target
-from liftgpu.specialise.core.shapes import Closure, Helper, Object
 from liftgpu.specialise.core.signature import FRAME, read_cell, read_global, read_local
-from liftgpu.specialise.core.walk import NONE, Context, Walk, static
+from liftgpu.specialise.core.specialiser import NONE, Context, Specialiser, static
 from liftgpu.specialise.library import (
     array_recipes,
     attributes,
@@ -46,13 +46,13 @@ _LIBRARY = {array_recipes.__file__, sequence_recipes.__file__}
 
 
 def specialise(function: Function, inputs: Inputs, context: Context) -> Kernel:
-    facts = Facts()
+    assumptions = Assumptions()
     for _ in range(MAX_WALKS):
         try:
-            return _Specialiser(inputs, facts, context).kernel(function)
-        except Again as again:
+            return _Driver(inputs, assumptions, context).kernel(function)
+        except Restart as again:
             if again.forget_shapes:
-                facts.shapes.clear()
+                assumptions.shapes.clear()
     raise Declined("It has a list whose items' type grows with every store.")
 
 
@@ -65,18 +65,18 @@ class _Call:
     callers: tuple[CodeType, ...] = ()
     position: Position | None = None  # for a function of a library, the call's
     returns: Target | None = None
-    consume: Callable[[Object], None] | None = None  # of a generator
+    consume: Callable[[AbstractValue], None] | None = None  # of a generator
     cells: dict[str, Hashable] = field(default_factory=dict)  # those that are other calls' own
-    objects: dict[Value, Object] = field(default_factory=dict)
+    objects: dict[Value, AbstractValue] = field(default_factory=dict)
     targets: dict[Label, Target] = field(default_factory=dict)
 
     def cell(self, name: str) -> Hashable:
         return self.cells.get(name, (self, name))
 
 
-class _Specialiser(Walk):
-    def __init__(self, inputs: Inputs, facts: Facts, context: Context) -> None:
-        super().__init__(inputs, facts, context)
+class _Driver(Specialiser):
+    def __init__(self, inputs: Inputs, assumptions: Assumptions, context: Context) -> None:
+        super().__init__(inputs, assumptions, context)
         self._offers = Offers(self)
         self._call = _Call()
         self._closures: list[Closure] = []
@@ -84,11 +84,11 @@ class _Specialiser(Walk):
 
     def kernel(self, function: Function) -> Kernel:
         self.inputs.begin_walk()
-        if "rounds" in self.facts:
-            self.paths.state["round"] = shapes.literal(0)
+        if "rounds" in self.assumptions:
+            self.paths.state["round"] = abstract.literal(0)
         ops = self.paths.block(partial(self._run, function.body, self._call)).ops
         body = Block(tuple(self.inputs.params), ops)
-        refers, defers = "refers" in self.facts, "defers" in self.facts
+        refers, defers = "refers" in self.assumptions, "defers" in self.assumptions
         kernel = Kernel(
             function.name,
             tuple(self.inputs.arrays),
@@ -110,10 +110,10 @@ class _Specialiser(Walk):
             raise Declined("It uses `reshape`, `ravel` or `.real` on an array that it may write.")
         return kernel
 
-    def porter(self, is_loop: bool) -> Moves:
+    def hoister(self, is_loop: bool) -> Moves:
         return Moves(self, is_loop)
 
-    def _run(self, block: Block, call: _Call, arguments: Sequence[Object] = ()) -> None:
+    def _run(self, block: Block, call: _Call, arguments: Sequence[AbstractValue] = ()) -> None:
         call.objects.update(zip(block.params, arguments, strict=False))
         outer = self._call, self.origin, self.name, self.builder.position
         try:
@@ -133,8 +133,8 @@ class _Specialiser(Walk):
         try:
             results = self._op(op, call, operands)
         except Unsupported as what:
-            found = (x for operand in operands for x in shapes.within(operand.shape))
-            remedy = next((x.remedy for x in found if isinstance(x, shapes.Foreign)), "")
+            found = (x for operand in operands for x in abstract.within(operand.shape))
+            remedy = next((x.remedy for x in found if isinstance(x, abstract.Foreign)), "")
             raise Declined(
                 f"It uses {what} ({position}), which is not supported.", remedy
             ) from None
@@ -144,20 +144,20 @@ class _Specialiser(Walk):
                 if not leaf.name and not isinstance(leaf, Const):
                     leaf.name = value.name
 
-    def _object(self, value: Value, call: _Call) -> Object:
+    def _object(self, value: Value, call: _Call) -> AbstractValue:
         if isinstance(value, Const):
-            return shapes.literal(value.value)
+            return abstract.literal(value.value)
         if value in call.objects:
             return call.objects[value]
         return self.inputs.get(read_local, FRAME, value.name, value.name)
 
-    def _op(self, op: Op, call: _Call, operands: list[Object]) -> Sequence[Object]:
+    def _op(self, op: Op, call: _Call, operands: list[AbstractValue]) -> Sequence[AbstractValue]:
         """Operations that take their operands as they are, choices and all."""
         match op.kind:
             case "jump":
                 self.paths.jump(call.targets[op.attribute], operands)
             case "return" if call.returns:
-                self.paths.jump(call.returns, [shapes.bound(operands[0])])
+                self.paths.jump(call.returns, [abstract.bound(operands[0])])
             case "return" | "fault":
                 self.builder.emit(op.kind)
                 raise PathEnds
@@ -167,7 +167,7 @@ class _Specialiser(Walk):
                 return self._while(op, call, operands)
             case "py.for":
                 iterate = partial(self._for, op, call, operands[1:])
-                return self.paths.switch(shapes.cases(shapes.bound(operands[0])), iterate)
+                return self.paths.switch(abstract.cases(abstract.bound(operands[0])), iterate)
             case "py.opaque":
                 raise Unsupported(op.attribute)
             case "py.bound":
@@ -176,7 +176,7 @@ class _Specialiser(Walk):
             case "py.rebind":
                 for closure in self._closures:
                     if call.cell(op.attribute) in closure.cells:
-                        self.spoil(closure.birth)
+                        self.mark_escaped(closure.alloc_site)
                 return []
             case "py.record":
                 value, start = operands
@@ -184,7 +184,7 @@ class _Specialiser(Walk):
                 return []
             case "py.aside":
                 self._offers.aside(op.attribute, partial(self._run, op.body, call))
-        operands = [shapes.bound(x) for x in operands]
+        operands = [abstract.bound(x) for x in operands]
         match op.kind:
             case "py.contend":
                 self._offers.contend(*op.attribute, *operands)
@@ -193,7 +193,7 @@ class _Specialiser(Walk):
             case "py.list":
                 return [lists.display(self, operands)]
             case "py.tuple":
-                return [shapes.pack(operands)]
+                return [abstract.pack(operands)]
             case "py.function":
                 return [self._closure(call, static(operands[0]))]
             case "py.define":
@@ -224,17 +224,17 @@ class _Specialiser(Walk):
                 return self.split(operands, partial(self._operate, name, op.attribute, count))
         return []
 
-    def operate(self, name: str, *operands: Object) -> Object:
+    def operate(self, name: str, *operands: AbstractValue) -> AbstractValue:
         results = self.split(operands, partial(self._operate, name, None, 1))
         return results[0] if results else NONE
 
     def _operate(
-        self, name: str, attribute: object, count: int, operands: list[Object]
-    ) -> Sequence[Object]:
+        self, name: str, attribute: object, count: int, operands: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
         match name, attribute:
             case "global", str(variable):
                 return [
-                    shapes.bound(
+                    abstract.bound(
                         self.inputs.get(read_global, self._call.source, variable, variable)
                     )
                 ]
@@ -247,7 +247,7 @@ class _Specialiser(Walk):
             case "setitem", _:
                 operators.set_item(self, *operands)
             case "slice", _:
-                return [shapes.compound(shapes.Slice, [*operands, NONE][:3])]
+                return [abstract.compound(abstract.Slice, [*operands, NONE][:3])]
             case "extend", _:
                 return [lists.joined(self, [iteration.positional(self, x) for x in operands], list)]
             case "freeze", _:
@@ -269,11 +269,11 @@ class _Specialiser(Walk):
             case "never", _:
                 self.builder.check(self.operate("not", *operands).leaves[0])
             case "truth", _:
-                return [shapes.number(bool, operators.truth(self, operands[0]))]
+                return [abstract.number(bool, operators.truth(self, operands[0]))]
             case "not", _:
-                return [shapes.number(bool, self.builder.apply("not", self.truth(*operands)))]
+                return [abstract.number(bool, self.builder.apply("not", self.truth(*operands)))]
             case "is", _:
-                return [shapes.number(bool, operators.identical(self, *operands))]
+                return [abstract.number(bool, operators.identical(self, *operands))]
             case "in", _:
                 return [operators.contains(self, *operands)]
             case _:
@@ -282,24 +282,26 @@ class _Specialiser(Walk):
 
     # Functions
 
-    def call(self, callee: Object, /, *arguments: Object, **keywords: Object) -> Object:
+    def call(
+        self, callee: AbstractValue, /, *arguments: AbstractValue, **keywords: AbstractValue
+    ) -> AbstractValue:
         (result,) = self.split(
             [callee], lambda x: [calls.call(self, self._inline, x[0], arguments, keywords)]
         )
         return result
 
-    def _closure(self, call: _Call, code: CodeType) -> Object:
+    def _closure(self, call: _Call, code: CodeType) -> AbstractValue:
         cells = tuple(map(call.cell, code.co_freevars))
-        shape = Closure((), self.birth(), call.source, code, cells)
+        shape = Closure((), self.alloc_site(), call.source, code, cells)
         self._closures.append(shape)
-        return shapes.with_parts(shape, [shapes.pack([])] * 2)
+        return abstract.with_parts(shape, [abstract.pack([])] * 2)
 
     def _inline(
         self,
-        function: Object,
-        values: Sequence[Object],
-        consume: Callable[[Object], None] | None = None,
-    ) -> Object:
+        function: AbstractValue,
+        values: Sequence[AbstractValue],
+        consume: Callable[[AbstractValue], None] | None = None,
+    ) -> AbstractValue:
         shape = function.shape
         assert isinstance(shape, Helper | Closure)
         code, callers = shape.code, self._call.callers
@@ -314,7 +316,7 @@ class _Specialiser(Walk):
             call.callers = (*callers, code)
         if isinstance(shape, Closure):
             self._check_cells(function)
-            cells = shapes.parts(shapes.parts(function)[0])
+            cells = abstract.parts(abstract.parts(function)[0])
             call.cells = dict(zip(code.co_freevars, shape.cells, strict=True))
         else:
             cells = [self.inputs.get(read_cell, shape.source, x, x) for x in code.co_freevars]
@@ -325,17 +327,17 @@ class _Specialiser(Walk):
 
         return self.paths.scope(run)[0]
 
-    def _check_cells(self, function: Object) -> None:
-        if isinstance(shape := function.shape, Closure) and not self.is_fresh(shape.birth):
+    def _check_cells(self, function: AbstractValue) -> None:
+        if isinstance(shape := function.shape, Closure) and not self.is_fresh(shape.alloc_site):
             raise Unsupported(f"`{shape.code.co_name}`, whose variables change after it is made")
 
-    def resume(self, generator: Object, consume: Callable[[Object], None]) -> None:
-        assert isinstance(generator.shape, shapes.Generator)
-        sequences.use_up(self, generator.shape.birth)
-        (function, *values), call = shapes.parts(generator), self._call
+    def resume(self, generator: AbstractValue, consume: Callable[[AbstractValue], None]) -> None:
+        assert isinstance(generator.shape, abstract.Generator)
+        sequences.use_up(self, generator.shape.alloc_site)
+        (function, *values), call = abstract.parts(generator), self._call
         here = self.builder.position, self.loop_start
 
-        def on_yield(item: Object) -> None:
+        def on_yield(item: AbstractValue) -> None:
             there = self._call, self.origin, self.builder.position
             self._call, self.builder.position = call, here[0]
             consume(item)
@@ -350,21 +352,23 @@ class _Specialiser(Walk):
         self,
         op: Op,
         call: _Call,
-        first: Sequence[Object],
+        first: Sequence[AbstractValue],
         target: Target,
-        carried: Sequence[Object] = (),
+        carried: Sequence[AbstractValue] = (),
     ) -> None:
         call.targets[op.attribute] = target
         self._run(op.body, call, [*first, *carried])
 
     def begin_round(self) -> None:
-        if "rounds" in self.facts:
+        if "rounds" in self.assumptions:
             (self.round,) = self.paths.state["round"].leaves
             following = self.builder.apply("add", self.round, integer(1))
-            self.paths.state["round"] = shapes.whole_number(following)
+            self.paths.state["round"] = abstract.whole_number(following)
             emission.begin_iteration(self)
 
-    def _for(self, op: Op, call: _Call, inits: list[Object], iterable: Object) -> Sequence[Object]:
+    def _for(
+        self, op: Op, call: _Call, inits: list[AbstractValue], iterable: AbstractValue
+    ) -> Sequence[AbstractValue]:
         heading = Heading(op.attribute, op.body.params[0].name, [x.name for x in op.carried])
         if method := attributes.special(self, iterable, "__iter__"):
             iterable = self.call(method)
@@ -372,7 +376,7 @@ class _Specialiser(Walk):
             self, iterable, inits, heading, lambda x, *rest: self._body(op, call, [x], *rest)
         )
 
-    def _while(self, op: Op, call: _Call, inits: list[Object]) -> Sequence[Object]:
+    def _while(self, op: Op, call: _Call, inits: list[AbstractValue]) -> Sequence[AbstractValue]:
         heading = Heading(op.attribute, "", [x.name for x in op.carried])
         outer, self.loop_start = self.loop_start, self.now()
         try:
@@ -383,12 +387,12 @@ class _Specialiser(Walk):
             self.loop_start = outer
 
 
-def _defined(part: str, value: Object, function: Object) -> Object:
+def _defined(part: str, value: AbstractValue, function: AbstractValue) -> AbstractValue:
     assert isinstance(function.shape, Closure)
-    cells, defaults = shapes.parts(function)
+    cells, defaults = abstract.parts(function)
     parts = {
         "cells": [value, defaults],
         "defaults": [cells, value],
         "annotations": [cells, defaults],
     }
-    return shapes.with_parts(function.shape, parts[part])
+    return abstract.with_parts(function.shape, parts[part])

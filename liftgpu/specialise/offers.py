@@ -1,4 +1,4 @@
-"""The wins of contests and the arguments of `min` and `max`, as ranked offers for last values.
+"""The candidates of select reductions, `min` and `max`, as ranked offers for last values.
 
 A rank is an integer that orders candidates as the loop's own comparison does. Where classes do not
 allow one, the variable is a recurrence after all.
@@ -15,23 +15,31 @@ import numpy as np
 
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.core import FALSE, TRUE, Block, Value, integer
-from liftgpu.ir.kernel import Array, Kernel, Last
+from liftgpu.ir.kernel import Array, Kernel, LastPrivate
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, Number, Static
 from liftgpu.specialise.core.paths import PathEnds
 from liftgpu.specialise.core.scalars import Num, Scalars
-from liftgpu.specialise.core.shapes import Number, Object, Static
-from liftgpu.specialise.core.walk import Walk
+from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.outputs import Standing, record
 
 _UFUNCS = (np.maximum, np.minimum, np.fmax, np.fmin)
 # A comparison of one of these with another type may round, or cannot be ranked in 64 bits.
 _NARROW = frozenset({Type.F16, Type.F32, Type.U64})
-_STEADY = (Number, Static, shapes.Tuple, shapes.Choice, shapes.Range, shapes.Module, shapes.Slice)
+_STEADY = (
+    Number,
+    Static,
+    abstract.Tuple,
+    abstract.Choice,
+    abstract.Range,
+    abstract.Module,
+    abstract.Slice,
+)
 
 
 class Offers:
-    def __init__(self, walk: Walk) -> None:
+    def __init__(self, walk: Specialiser) -> None:
         self._walk = walk
         self._paths = walk.paths
         self._builder = walk.builder
@@ -44,7 +52,7 @@ class Offers:
                 raise Recurrence(variable)
         forms: dict[str, object] = {}
         for last in kernel.outputs:
-            if isinstance(last, Last):
+            if isinstance(last, LastPrivate):
                 form = (last.scale, last.item and last.item[1])
                 if forms.setdefault(last.variable, form) != form:
                     raise Recurrence(last.variable)
@@ -60,21 +68,23 @@ class Offers:
                 raise Recurrence(names[0])
         raise PathEnds
 
-    def steady(self, variable: str, sources: Sequence[Object]) -> None:
+    def steady(self, variable: str, sources: Sequence[AbstractValue]) -> None:
         """What an incumbent is read from or computed by must not change during the loop."""
-        for part in (part for source in sources for part in shapes.within(source.shape)):
-            if isinstance(part, shapes.View | shapes.Buffer):
+        for part in (part for source in sources for part in abstract.within(source.shape)):
+            if isinstance(part, abstract.View | abstract.Buffer):
                 self._steady[part.array] = variable
-            elif isinstance(part, shapes.Packed | shapes.Records):
+            elif isinstance(part, abstract.Packed | abstract.Records):
                 self._steady[None] = variable
             elif not isinstance(part, _STEADY):
                 raise Recurrence(variable)
 
-    def unset(self, variable: str, start: Object) -> None:
+    def unset(self, variable: str, start: AbstractValue) -> None:
         if start.shape == Static(None):
             raise Declined(Reason(f"`{variable}` is still None.", passing=True))
 
-    def latch(self, names: Sequence[str], opens: bool, condition: Object, *values: Object) -> None:
+    def latch(
+        self, names: Sequence[str], opens: bool, condition: AbstractValue, *values: AbstractValue
+    ) -> None:
         """The first offer that closes the latch wins, and failing that the last."""
         truth = self._walk.truth(condition)
         closed = self._builder.apply("not", truth) if opens else truth
@@ -87,10 +97,10 @@ class Offers:
         names: Sequence[str],
         comparison: str,
         wins_if: bool,
-        candidate: Object,
-        start: Object,
-        incumbent: Object,
-        *values: Object,
+        candidate: AbstractValue,
+        start: AbstractValue,
+        incumbent: AbstractValue,
+        *values: AbstractValue,
     ) -> None:
         """The candidate has won against `start`, and later ones would meet `incumbent`."""
         key = self._key(names[0], candidate)
@@ -111,18 +121,18 @@ class Offers:
         self._offer(names, values, Standing(rank, early, tuple(scale)))
 
     def extreme(
-        self, variable: str, place: int, function: Object, arguments: Sequence[Object]
+        self, variable: str, place: int, function: AbstractValue, arguments: Sequence[AbstractValue]
     ) -> None:
         """For `variable = function(*arguments)`, whose argument at `place` is the variable."""
         known = function.shape.value if isinstance(function.shape, Static) else None
         if (
             known in _UFUNCS
-            and all(shapes.is_number(x.shape) for x in arguments)
+            and all(abstract.is_number(x.shape) for x in arguments)
             and len(arguments) == 2
         ):
             self._ufunc(variable, place, known, arguments)
             return
-        if known not in (min, max) or not all(shapes.is_number(x.shape) for x in arguments):
+        if known not in (min, max) or not all(abstract.is_number(x.shape) for x in arguments):
             raise Recurrence(variable)
         beats, start = "lt" if known is min else "gt", arguments[place]
         if place:  # the best of those before it stays, unless the variable beats that
@@ -132,7 +142,12 @@ class Offers:
             self._compare(variable, beats, True, candidate, start)
 
     def _compare(
-        self, variable: str, comparison: str, wins_if: bool, candidate: Object, start: Object
+        self,
+        variable: str,
+        comparison: str,
+        wins_if: bool,
+        candidate: AbstractValue,
+        start: AbstractValue,
     ) -> None:
         test = self._objects.truth(self._objects.operator(comparison, candidate, start))
         self._paths.when(
@@ -149,7 +164,9 @@ class Offers:
             ),
         )
 
-    def _ufunc(self, variable: str, place: int, ufunc: object, arguments: Sequence[Object]) -> None:
+    def _ufunc(
+        self, variable: str, place: int, ufunc: object, arguments: Sequence[AbstractValue]
+    ) -> None:
         """Which of two zeros wins is up to NumPy's build, so it is asked."""
         assert isinstance(ufunc, np.ufunc)
         result, apply = self._objects.call(ufunc, arguments), self._builder.apply
@@ -167,19 +184,21 @@ class Offers:
             rank = apply("select", apply("isnan", key), integer(nan), rank)
         self._offer([variable], [result], Standing(rank, early, (ufunc, kind, place)))
 
-    def _offer(self, names: Sequence[str], values: Sequence[Object], standing: Standing) -> None:
+    def _offer(
+        self, names: Sequence[str], values: Sequence[AbstractValue], standing: Standing
+    ) -> None:
         for name, value in zip(names, values, strict=True):
             record(self._walk, name, value, standing)
 
     @staticmethod
-    def _kinds(variable: str, value: Object) -> list[type]:
-        options = shapes.options(value.shape)
+    def _kinds(variable: str, value: AbstractValue) -> list[type]:
+        options = abstract.options(value.shape)
         kinds = [x.kind for x in options if isinstance(x, Number)]
         if len(kinds) < len(options) or any(NUMBERS[kind].is_complex for kind in kinds):
             raise Recurrence(variable)
         return kinds
 
-    def _key(self, variable: str, value: Object) -> Value:
+    def _key(self, variable: str, value: AbstractValue) -> Value:
         """The number as a double or a 64-bit integer, if that is how its classes compare."""
         types = {NUMBERS[kind] for kind in self._kinds(variable, value)}
         if len(types) > 1 and types & _NARROW:

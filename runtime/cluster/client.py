@@ -1,4 +1,4 @@
-"""The current Dask client, as an ensemble of its workers."""
+"""The current Dask client, as a device group of its workers."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.cluster import is_on_a_worker
+from liftgpu.runtime.cluster.chunks import chunk_count, longest_run
 from liftgpu.runtime.cluster.errors import reported
-from liftgpu.runtime.cluster.pieces import longest_run, piece_count
 from liftgpu.runtime.cost import pricing
 from liftgpu.runtime.cost.pricing import Estimate, Priced
 from liftgpu.runtime.cost.profile import Profile
-from liftgpu.runtime.launch.ensemble import Session
+from liftgpu.runtime.launch.device_group import Session
 from liftgpu.runtime.placement.decision import DASK
 from liftgpu.runtime.support.stopwatch import Setup
 
@@ -82,15 +82,15 @@ class Cluster(Priced):
         assert self._known
         network, cpu, threads = self._known
         work, usage = workload.count * workload.extent.work, workload.usage
-        pieces = piece_count(workload.plan, workload.count, work, threads)
-        each = pricing.estimate(workload.resized(-(-workload.count // pieces)), cpu, alone=True)
-        turns = -(-pieces // threads)
+        chunks = chunk_count(workload.plan, workload.count, work, threads)
+        each = pricing.estimate(workload.resized(-(-workload.count // chunks)), cpu, alone=True)
+        turns = -(-chunks // threads)
         sent, returned = sum(x.sent for x in usage), sum(x.returned for x in usage)
         return Estimate(
             guard=network.cost("round trip"),
             packing=(workload.objects or 0) * cpu.cost("object"),
             copies=sent * network.cost("send") + returned * network.cost("receive"),
-            launches=pieces * network.cost("task"),
+            launches=chunks * network.cost("task"),
             compute=turns * each.compute,
             memory=turns * each.memory,
         )
@@ -98,7 +98,7 @@ class Cluster(Priced):
     def setup(self, plan: Plan) -> float:
         return 0.0  # what the workers have compiled is not known here
 
-    def longest_piece(self, job: Job) -> int:
+    def longest_chunk(self, job: Job) -> int:
         return longest_run(job)
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""A job's pieces as Dask's tasks. Nothing is written here until all their results are back."""
+"""A job's chunks as Dask's tasks. Nothing is written here until all their results are back."""
 
 from __future__ import annotations
 
@@ -16,27 +16,29 @@ from numpy.typing import NDArray
 
 from liftgpu.codegen.plan import Plan
 from liftgpu.errors import DeviceError
+from liftgpu.runtime.cluster.chunks import chunk_count, most_chunks
 from liftgpu.runtime.cluster.errors import reported
-from liftgpu.runtime.cluster.pieces import most_pieces, piece_count
 from liftgpu.runtime.cluster.tasks import Stranded, Task, Tasks
 from liftgpu.runtime.cluster.worker import Order, Parcel, Receipt, Rows
 from liftgpu.runtime.cost.workload import Workload
 from liftgpu.runtime.launch import partition
-from liftgpu.runtime.launch.ensemble import joined, searched
-from liftgpu.runtime.launch.outputs import Refuted
-from liftgpu.runtime.launch.partition import Piece
+from liftgpu.runtime.launch.device_group import joined, searched
+from liftgpu.runtime.launch.outputs import Misspeculation
+from liftgpu.runtime.launch.partition import Chunk
 from liftgpu.runtime.launch.runner import Outcome, Progress
 from liftgpu.runtime.memory.copies import distinct
-from liftgpu.runtime.memory.job import Job, Part
+from liftgpu.runtime.memory.job import ArraySlice, Job
 from liftgpu.runtime.memory.mirror import Traffic
 from liftgpu.runtime.memory.sharing import has_other_writers
 from liftgpu.runtime.memory.stores import store
 from liftgpu.runtime.multi.merging import Merger
 from liftgpu.runtime.support.stopwatch import Setup, setup_seconds
 
-_WORTH_KEEPING = 1 << 16  # bytes that one piece alone reads, for the next step of a time loop
+_WORTH_KEEPING = 1 << 16  # bytes that one chunk alone reads, for the next step of a time loop
 
-_Common = dict[int, tuple[Part, NDArray[Any], object]]  # by the part's place: its data and digest
+_Common = dict[
+    int, tuple[ArraySlice, NDArray[Any], object]
+]  # by the part's place: its data and digest
 
 _pickled: weakref.WeakKeyDictionary[Plan, tuple[str, NDArray[np.uint8]]] = (
     weakref.WeakKeyDictionary()
@@ -63,7 +65,7 @@ class Dispatch:
         self._progress = progress
         self._runs = Workload.of(job, None, sampled=False).runs
         self._kept: dict[object, Task] = progress.kept.setdefault((client.id, job.plan), {})
-        self._results: list[tuple[Piece, Order, Traffic, Receipt]] = []
+        self._results: list[tuple[Chunk, Order, Traffic, Receipt]] = []
         self._done = range(0)  # the iterations of the present run that stand
 
     def attempt(self, first: int, count: int) -> Outcome:
@@ -72,50 +74,50 @@ class Dispatch:
             threads = sorted(self._client.nthreads().items())
         turns = itertools.zip_longest(*([address] * n for address, n in threads))
         places = list(filter(None, itertools.chain(*turns))) or [None]
-        number = piece_count(plan, count, count * self._job.extent.work, len(places))
-        number = min(number, most_pieces(self._job, first))
-        pieces = partition.cut(self._job, first, partition.in_proportion(count, [1] * number))
-        self._merger, self._done = Merger(plan, pieces), range(0)
-        common = self._common(pieces, self._job.parts(first, count))
+        number = chunk_count(plan, count, count * self._job.extent.work, len(places))
+        number = min(number, most_chunks(self._job, first))
+        chunks = partition.cut(self._job, first, partition.in_proportion(count, [1] * number))
+        self._merger, self._done = Merger(plan, chunks), range(0)
+        common = self._common(chunks, self._job.parts(first, count))
         try:
-            self._run(pieces, places, common)
+            self._run(chunks, places, common)
         except Stranded:
             self._kept.clear()
-            self._run(pieces, [None], common)
+            self._run(chunks, [None], common)
         receipts = [receipt for *_, receipt in self._results]
         self._time(time.perf_counter() - setup_seconds() - start, receipts)
         for receipt in (x for x in receipts if x.refuted is not None):
-            raise Refuted(plan.arrays[receipt.refuted or 0])
+            raise Misspeculation(plan.arrays[receipt.refuted or 0])
         outputs = [needs.outputs for needs in plan.needs]
         outcomes = [Outcome(x.mark, list(zip(outputs, x.cells, strict=False))) for x in receipts]
-        outcome = joined(pieces, outcomes)
+        outcome = joined(chunks, outcomes)
         self._done = searched(plan, first, outcome)
         return outcome
 
-    def _run(self, pieces: Sequence[Piece], places: Sequence[str | None], common: _Common) -> None:
+    def _run(self, chunks: Sequence[Chunk], places: Sequence[str | None], common: _Common) -> None:
         tasks = Tasks(self._client, self._kept, self._progress.safepoints)
-        sent = [self._submit(tasks, *pair, common) for pair in zip(pieces, itertools.cycle(places))]
-        found = zip(pieces, sent, tasks.receipts(), strict=False)
-        self._results = [(piece, *order, receipt) for piece, order, receipt in found]
+        sent = [self._submit(tasks, *pair, common) for pair in zip(chunks, itertools.cycle(places))]
+        found = zip(chunks, sent, tasks.receipts(), strict=False)
+        self._results = [(chunk, *order, receipt) for chunk, order, receipt in found]
 
-    def _common(self, pieces: Sequence[Piece], whole: Sequence[Part]) -> _Common:
-        """What the pieces mostly read alike goes to the cluster once, and from worker to worker."""
+    def _common(self, chunks: Sequence[Chunk], whole: Sequence[ArraySlice]) -> _Common:
+        """What the chunks mostly read alike goes to the cluster once, and from worker to worker."""
         found = {}
         for k, part in enumerate(whole):
             rows = part.touched.stop - part.touched.start
-            twice = partition.repeated_rows(piece.parts[k].touched for piece in pieces)
+            twice = partition.repeated_rows(chunk.parts[k].touched for chunk in chunks)
             if part.copy_in and not part.is_written and 4 * twice > rows:
                 data = _contents(part)
                 found[k] = part, data, _digest(data)
         return found
 
     def _submit(
-        self, tasks: Tasks, piece: Piece, place: str | None, common: _Common
+        self, tasks: Tasks, chunk: Chunk, place: str | None, common: _Common
     ) -> tuple[Order, Traffic]:
         job, traffic, rows = self._job, Traffic(), []
         token, plan = _packed(job.plan)
         apart = [tasks.datum(token, plan, None, Traffic())]
-        for k, part in enumerate(piece.parts):
+        for k, part in enumerate(chunk.parts):
             part, data, digest = common.get(k) or _loaded(part)
             if digest and data is not None:
                 apart.append(tasks.datum(digest, data, place, traffic))
@@ -131,11 +133,11 @@ class Dispatch:
             shapes,
             self._runs,
             job.plan.budget_factor,
-            piece.first,
-            piece.length,
+            chunk.first,
+            chunk.length,
             rows,
         )
-        tasks.piece(place, Parcel(order), *apart)
+        tasks.chunk(place, Parcel(order), *apart)
         return order, traffic
 
     def _time(self, seconds: float, receipts: Sequence[Receipt]) -> None:
@@ -150,35 +152,35 @@ class Dispatch:
         progress.traffic.seconds_out += (seconds - busy) / 2
 
     def commit(self) -> None:
-        for piece, order, _, receipt in self._results:
-            for part, sent, rows in zip(piece.parts, order.rows, receipt.written, strict=True):
+        for chunk, order, _, receipt in self._results:
+            for part, sent, rows in zip(chunk.parts, order.rows, receipt.written, strict=True):
                 if rows is not None:
                     data = sent.data if has_other_writers(part) else None
                     before = None if data is None else data[sent.written]
                     store(part.host[part.written], rows, before)
         self._merger.merge()
-        self._done = partition.covered(piece for piece, *_ in self._results)
+        self._done = partition.covered(chunk for chunk, *_ in self._results)
 
     def release(self) -> None:
         whole, results, self._results = self._progress.traffic, self._results, []
-        for piece, _, traffic, receipt in results:
+        for chunk, _, traffic, receipt in results:
             traffic.from_device = sum(x.nbytes for x in receipt.written if x is not None)
-            done = piece.among(self._done)
+            done = chunk.among(self._done)
             whole.credit(receipt.worker, receipt.device, done, receipt.kernel_seconds, traffic)
             whole.add_beside([traffic])
 
 
-def _loaded(part: Part) -> tuple[Part, NDArray[Any] | None, object]:
+def _loaded(part: ArraySlice) -> tuple[ArraySlice, NDArray[Any] | None, object]:
     """With what has to be sent of it, and a digest if that is worth keeping there."""
     if not part.copy_in:
         return part, None, None
     data = _contents(part)
-    if part.is_written:  # a copy tells what the piece has changed
+    if part.is_written:  # a copy tells what the chunk has changed
         return part, data.copy() if has_other_writers(part) else data, None
     return part, data, _digest(data) if data.nbytes >= _WORTH_KEEPING else None
 
 
-def _contents(part: Part) -> NDArray[Any]:
+def _contents(part: ArraySlice) -> NDArray[Any]:
     return np.ascontiguousarray(distinct(part, part.touched), part.array.type.dtype)
 
 

@@ -21,7 +21,7 @@ from liftgpu.runtime.memory.mirror import Traffic
 from liftgpu.runtime.memory.workspace import NO_FAULT
 
 _FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
-_BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later pieces needless
+_BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later chunks needless
 _BETWEEN_CHECKS = 1.0  # seconds, that the tasks are not stranded
 
 
@@ -43,7 +43,7 @@ class Tasks:
         self._kept = kept
         self._safepoints = safepoints
         self._data: dict[object, Task] = {}
-        self._pieces: list[Task] = []
+        self._chunks: list[Task] = []
 
     def datum(self, key: object, data: NDArray[Any], place: str | None, traffic: Traffic) -> Any:
         if key not in self._data:
@@ -55,8 +55,8 @@ class Tasks:
             self._data[key] = task
         return self._data[key].future
 
-    def piece(self, place: str | None, *arguments: Any) -> None:
-        self._pieces.append(self._submit(worker.run, place, *arguments))
+    def chunk(self, place: str | None, *arguments: Any) -> None:
+        self._chunks.append(self._submit(worker.run, place, *arguments))
 
     def _submit(self, function: Any, place: str | None, *arguments: Any) -> Task:
         """Ready tasks start in this order. Dask moves one if its worker is busy or gone."""
@@ -71,7 +71,7 @@ class Tasks:
         self._kept.clear()
         self._kept.update(self._data)
         receipts: list[Receipt] = []
-        futures = [task.future for task in self._pieces]
+        futures = [task.future for task in self._chunks]
         try:
             while len(receipts) < len(futures) and all(x.mark == NO_FAULT for x in receipts):
                 receipts += self._fetched(self._ended(futures[len(receipts) :]))
@@ -91,7 +91,7 @@ class Tasks:
         return ended()
 
     def _fetched(self, futures: Sequence[Any]) -> list[Receipt]:
-        """This takes as long as a piece if a result is lost with its worker."""
+        """This takes as long as a chunk if a result is lost with its worker."""
         with reported():
             gathering = self._client.gather(futures, asynchronous=True)
             fetch = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)
@@ -114,7 +114,7 @@ class Tasks:
             time.sleep(pause := min(pause * 1.1, _LONGEST_WAIT))
 
     def _check(self) -> None:
-        waiting = [x for x in (*self._data.values(), *self._pieces) if not x.future.done()]
+        waiting = [x for x in (*self._data.values(), *self._chunks) if not x.future.done()]
         with reported():
             workers = self._client.processing()
         assigned = set(itertools.chain(*workers.values()))

@@ -1,4 +1,4 @@
-"""What runs on a Dask worker: one piece of a job, on the device that is best there.
+"""What runs on a Dask worker: one chunk of a job, on the device that is best there.
 
 A task changes nothing but its own copies, and returns what it wrote. So Dask may run it again,
 or twice at once, and the client applies one result.
@@ -28,12 +28,12 @@ from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.launch.execute import workspace
-from liftgpu.runtime.launch.outputs import Refuted
+from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.runner import Progress, Runner
 from liftgpu.runtime.launch.safepoints import Safepoints
-from liftgpu.runtime.memory.job import Extent, Job, Part, usage_of
+from liftgpu.runtime.memory.job import ArraySlice, Job, JobSizes, usage_of
 from liftgpu.runtime.placement.decision import AUTO, DASK, IN_ORDER, Decision
-from liftgpu.runtime.placement.model import ONE_THREAD, Forecaster
+from liftgpu.runtime.placement.selector import ONE_THREAD, DeviceSelector
 
 _MOST_PLANS = 64
 
@@ -49,7 +49,7 @@ class Parcel:
 
 
 class Rows(NamedTuple):
-    """Of a part, as `Part.excerpt` has it. They are `data`, or come apart, or do not matter."""
+    """The rows of an `ArraySlice.excerpt`. They are `data`, or come apart, or do not matter."""
 
     shape: tuple[int, ...]
     written: slice
@@ -98,7 +98,7 @@ class _Cancellation(Safepoints):
             raise Reschedule  # in case it is wanted again by then
 
 
-_plans: OrderedDict[str, tuple[Plan, Forecaster]] = OrderedDict()
+_plans: OrderedDict[str, tuple[Plan, DeviceSelector]] = OrderedDict()
 _lock = threading.Lock()
 
 
@@ -109,14 +109,14 @@ def keep(parcel: Parcel) -> Parcel:
 
 def run(parcel: Parcel, plan: Parcel, *apart: Parcel) -> Parcel:
     order: Order = parcel.value
-    known, forecaster = _plan(order.token, plan.value)
+    known, selector = _plan(order.token, plan.value)
     known.budget_factor = order.budget_factor
     pairs = zip(known.arrays, order.shapes, strict=True)
     shells = [np.broadcast_to(np.zeros((), x.type.dtype), shape) for x, shape in pairs]
-    job, failures = Job(Extent(known, order.scalars), shells), list[str]()
+    job, failures = Job(JobSizes(known, order.scalars), shells), list[str]()
     while True:
         parts = _parts(known, order, apart)
-        decision = _decide(forecaster, job, order, parts, failures)
+        decision = _decide(selector, job, order, parts, failures)
         try:
             return Parcel(_run(job, decision, order, parts))
         except DeviceError:
@@ -127,17 +127,17 @@ def run(parcel: Parcel, plan: Parcel, *apart: Parcel) -> Parcel:
             failures.append(decision.name)
 
 
-def _plan(token: str, pickled: NDArray[np.uint8]) -> tuple[Plan, Forecaster]:
+def _plan(token: str, pickled: NDArray[np.uint8]) -> tuple[Plan, DeviceSelector]:
     with _lock:
         if token not in _plans:
-            _plans[token] = pickle.loads(pickled.data), Forecaster(None)
+            _plans[token] = pickle.loads(pickled.data), DeviceSelector(None)
         _plans.move_to_end(token)
         while len(_plans) > _MOST_PLANS:
             _plans.popitem(last=False)
         return _plans[token]
 
 
-def _parts(plan: Plan, order: Order, apart: Sequence[Parcel]) -> list[Part]:
+def _parts(plan: Plan, order: Order, apart: Sequence[Parcel]) -> list[ArraySlice]:
     parts, others = [], iter(apart)
     for footprint, rows in zip(plan.footprints, order.rows, strict=True):
         data, array = next(others).value if rows.is_apart else rows.data, footprint.array
@@ -147,12 +147,16 @@ def _parts(plan: Plan, order: Order, apart: Sequence[Parcel]) -> list[Part]:
             data = data.copy()
         host = data if data.shape == rows.shape else np.broadcast_to(data, rows.shape)
         use = slice(0, len(host)), rows.written, rows.read_first, rows.overwritten
-        parts.append(Part(array, host, *use, origin=rows.origin, top=rows.top))
+        parts.append(ArraySlice(array, host, *use, origin=rows.origin, top=rows.top))
     return parts
 
 
 def _decide(
-    forecaster: Forecaster, job: Job, order: Order, parts: Sequence[Part], failures: Sequence[str]
+    selector: DeviceSelector,
+    job: Job,
+    order: Order,
+    parts: Sequence[ArraySlice],
+    failures: Sequence[str],
 ) -> Decision:
     """On `cpu` a task has one thread, since Dask has given the worker's others their own tasks."""
     wanted = os.environ.get("LIFTGPU_DEVICE", "").strip() or AUTO
@@ -165,10 +169,10 @@ def _decide(
         return Workload(job.extent, order.length, order.runs, tuple(map(usage_of, parts)))
 
     key = size_class(order.length), size_class(job.extent.work)
-    return forecaster.decide_on(key, workload, wanted, (ONE_THREAD, *failures))
+    return selector.decide_on(key, workload, wanted, (ONE_THREAD, *failures))
 
 
-def _run(job: Job, decision: Decision, order: Order, parts: list[Part]) -> Receipt:
+def _run(job: Job, decision: Decision, order: Order, parts: list[ArraySlice]) -> Receipt:
     device, progress, start = decision.device, Progress(_Cancellation()), perf_counter()
     assert isinstance(device, Device)
     programs, name = job.programs(device), str(get_worker().address)
@@ -176,7 +180,7 @@ def _run(job: Job, decision: Decision, order: Order, parts: list[Part]) -> Recei
         runner = Runner(job, device, programs, memory, progress)
         try:  # what is staged is the task's own, and needs no checkpoint
             outcome = runner.launch(order.first, order.length, memory.stage(parts, undoable=False))
-        except Refuted as refuted:
+        except Misspeculation as refuted:
             number = [x is refuted.culprit for x in job.plan.arrays].index(True)
             return Receipt(name, decision.name, progress.launches, 0.0, refuted=number)
         if not outcome.faulted:

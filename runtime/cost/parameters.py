@@ -49,7 +49,7 @@ HOST = {
     "download": Parameter("byte", "copying out"),
     "update": Parameter("byte", "copying out what was also read"),
     "chill": Parameter("copy", "what a long kernel adds to that, as caches cool and threads sleep"),
-    "pieces": Parameter("byte", "copying one way, in pieces that overlap"),
+    "pieces": Parameter("byte", "copying one way, in chunks that overlap"),
     "overlap": Parameter("byte", "copying the other way meanwhile"),
     "pack": Parameter("byte", "making a view contiguous"),
     "object": Parameter("object", "packing a Python object's number, or writing it back"),
@@ -72,7 +72,7 @@ KERNEL = {
 }
 NETWORK = {
     "round trip": Parameter("run", "from submitting tasks to having their results"),
-    "task": Parameter("piece", "what each further task adds to that"),
+    "task": Parameter("chunk", "what each further task adds to that"),
     "send": Parameter("byte", "from the client to a worker"),
     "receive": Parameter("byte", "from a worker to the client"),
 }

@@ -12,8 +12,8 @@ from liftgpu.runtime.cost.profile import PYTHON, Profile
 from liftgpu.runtime.cost.workload import Workload
 from liftgpu.runtime.devices.cpu import group_count
 from liftgpu.runtime.devices.device import Device
-from liftgpu.runtime.launch import direct, pipelining
-from liftgpu.runtime.launch.ensemble import Ensemble
+from liftgpu.runtime.launch import pipelining, prepared
+from liftgpu.runtime.launch.device_group import DeviceGroup
 from liftgpu.runtime.memory.job import Usage
 
 _CHILLING = 8e-3  # seconds of a kernel that have half the effect of a very long one
@@ -99,7 +99,7 @@ def _in_place(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     found = _run(workload, rates, found)._replace(
         checkpoints=saved * rates.cost("checkpoint", saved)
     )
-    if workload.objects is None and direct.fits(workload.extent, workload.count, workload.usage):
+    if workload.objects is None and prepared.fits(workload.extent, workload.count, workload.usage):
         return found._replace(guard=rates.cost("rerun", workload.bytes))
     return found
 
@@ -125,13 +125,13 @@ def _with_copies(
         less, more = sorted((sum(x.sent for x in streamed), sum(x.returned for x in streamed)))
         overlapped = more * rates.cost("pieces", more) + less * rates.cost("overlap", more)
         # Where the device is the processor that also copies, a kernel hides nothing.
-        hidden = min(overlapped, found.kernel) * (1 - pipelining.piece_bytes(more) / more)
+        hidden = min(overlapped, found.kernel) * (1 - pipelining.chunk_bytes(more) / more)
         copies += overlapped - max(hidden, 0.0) * rates.is_gpu
     return found._replace(copies=copies)
 
 
 def _streamed(workload: Workload) -> list[Usage]:
-    """The arrays that would go in pieces, with copies and kernels overlapping."""
+    """The arrays that would go in chunks, with copies and kernels overlapping."""
     usage, least = workload.usage, pipelining.LEAST_BYTES
     work = workload.count * workload.extent.work
     if not pipelining.pays(usage, work) or any(x.home for x in usage):
@@ -150,7 +150,7 @@ def _fetching(usage: Usage, device: Device | None) -> float:
     return usage.home.dirty * profile.of(usage.home.device).cost("download", usage.home.dirty)
 
 
-class Priced(Ensemble):
+class Priced(DeviceGroup):
     """One that the overhead model can set beside single devices."""
 
     @abc.abstractmethod

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from liftgpu.codegen.plan import Plan
-from liftgpu.runtime.memory.job import Extent, Job, Usage
+from liftgpu.runtime.memory.job import Job, JobSizes, Usage
 
 
 class Repetition(NamedTuple):
@@ -21,7 +21,7 @@ class Repetition(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    extent: Extent
+    extent: JobSizes
     count: int  # iterations of the outermost loop
     runs: tuple[float, ...]  # of each of the plan's mixes, in one of those
     usage: tuple[Usage, ...]
@@ -38,7 +38,7 @@ class Workload:
             )
         expected = zip(plan.mixes, plan.runs(*extent.scalars), strict=True)
         runs = runs or [mix.share * count for mix, count in expected]
-        objects = job.cargo.objects if job.cargo else None
+        objects = job.packed_args.objects if job.packed_args else None
         return Workload(extent, job.count, tuple(runs), job.usage, repetition, objects)
 
     @property

@@ -27,7 +27,7 @@ from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.pool import Lease
 
 STAGED_BYTES = 2 << 20  # and more
-PIECE_BYTES = 32 << 20
+CHUNK_BYTES = 32 << 20
 _THREADS = 3
 
 _thread = threading.local()
@@ -38,24 +38,24 @@ _Bytes = NDArray[np.uint8]
 def upload(device: Accelerator, buffer: Any, host: NDArray[Any], offset: int = 0) -> None:
     data = _bytes(host)
 
-    def move(piece: slice) -> None:
-        with device.active(), pinned(device, len(data[piece])) as memory:
-            copy(memory, data[piece])
-            device.upload(buffer, memory, offset + piece.start)
+    def move(chunk: slice) -> None:
+        with device.active(), pinned(device, len(data[chunk])) as memory:
+            copy(memory, data[chunk])
+            device.upload(buffer, memory, offset + chunk.start)
 
-    if not (device.is_gpu and _in_pieces(len(data), move)):
+    if not (device.is_gpu and _in_chunks(len(data), move)):
         device.upload(buffer, data, offset)
 
 
 def download(device: Accelerator, host: NDArray[Any], buffer: Any, offset: int) -> None:
     data = _bytes(host)
 
-    def move(piece: slice) -> None:
-        with device.active(), pinned(device, len(data[piece])) as memory:
-            device.download(memory, buffer, offset + piece.start)
-            copy(data[piece], memory)
+    def move(chunk: slice) -> None:
+        with device.active(), pinned(device, len(data[chunk])) as memory:
+            device.download(memory, buffer, offset + chunk.start)
+            copy(data[chunk], memory)
 
-    if not (device.is_gpu and _in_pieces(len(data), move)):
+    if not (device.is_gpu and _in_chunks(len(data), move)):
         device.download(data, buffer, offset)
 
 
@@ -119,12 +119,12 @@ def spread(tasks: Sequence[Callable[[], None]]) -> list[Future[None]]:
     return started
 
 
-def _in_pieces(length: int, move: Callable[[slice], None]) -> bool:
-    """Move the bytes a piece at a time, unless they are too few to be worth staging."""
+def _in_chunks(length: int, move: Callable[[slice], None]) -> bool:
+    """Move the bytes a chunk at a time, unless they are too few to be worth staging."""
     if length < STAGED_BYTES:
         return False
-    count = 1 if getattr(_thread, "alone", False) or length < PIECE_BYTES else threads()
-    size = min(PIECE_BYTES, -(-length // count))
+    count = 1 if getattr(_thread, "alone", False) or length < CHUNK_BYTES else threads()
+    size = min(CHUNK_BYTES, -(-length // count))
     starts = iter(range(0, length, size))
 
     def work() -> None:

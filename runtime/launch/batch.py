@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.launch.chunks import effort, is_one_chunk
 from liftgpu.runtime.launch.execute import workspace
 from liftgpu.runtime.launch.launches import launches
-from liftgpu.runtime.launch.pieces import effort, is_one_piece
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.journal import Journal
 from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.memory.workspace import NO_FAULT
 
 
@@ -57,7 +57,7 @@ class Batcher:
             or plan.endless
         ):
             return None
-        if not is_one_piece(job, device):
+        if not is_one_chunk(job, device):
             return None
         (launch,) = launches(job, device, 0, job.count)
         (program,) = job.programs(device)
@@ -71,9 +71,11 @@ class Batcher:
             job, prepare(job.extent.words), job.count * effort(job, device), tally, prepare
         )
 
-    def run(self, commands: list[Command], journal: Journal | None) -> bool:
+    def run(self, commands: list[Command], undo_log: UndoLog | None) -> bool:
         """Whether none faulted. If one did, what the arrays hold means nothing."""
-        self._launch(commands, journal, lambda prepared: partial(float, self._device.run(prepared)))
+        self._launch(
+            commands, undo_log, lambda prepared: partial(float, self._device.run(prepared))
+        )
         self.wait()
         can_fault = any(command.job.plan.can_fault for command in set(commands))
         if faulted := can_fault and self._memory.collect() != NO_FAULT:
@@ -87,12 +89,12 @@ class Batcher:
     def _launch(
         self,
         commands: list[Command],
-        journal: Journal | None,
+        undo_log: UndoLog | None,
         start: Callable[[list[Any]], Callable[[], float]],
     ) -> None:
         distinct = Counter(commands)
         for job in dict.fromkeys(command.job for command in distinct):
-            self._memory.reside(job.whole, journal)
+            self._memory.reside(job.whole, undo_log)
         self._running.append((distinct, start([command.prepared for command in commands])))
 
     def wait(self) -> None:

@@ -1,9 +1,9 @@
-"""Running a job in pieces, with one rule for faults.
+"""Running a job in chunks, with one rule for faults.
 
-When iteration k faults, the piece is undone and run again up to k. Those iterations are committed,
+When iteration k faults, the chunk is undone and run again up to k. Those iterations are committed,
 and iteration k is left to CPython, which raises, handles or computes whatever the kernel could not.
 
-The last iteration of a piece to leave an object of its own making in a variable counts as one that
+The last iteration of a chunk to leave an object of its own making in a variable counts as one that
 faults, since CPython has to make that object.
 """
 
@@ -17,15 +17,15 @@ from typing import cast
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch import pipelining
-from liftgpu.runtime.launch.ensemble import Ensemble, Session
+from liftgpu.runtime.launch.chunks import longest_chunk, shortest_chunk
+from liftgpu.runtime.launch.device_group import DeviceGroup, Session
 from liftgpu.runtime.launch.outputs import Deferred
-from liftgpu.runtime.launch.pieces import longest_piece, shortest_piece
 from liftgpu.runtime.launch.runner import Progress, Runner
 from liftgpu.runtime.memory.copies import Copies
 from liftgpu.runtime.memory.in_place import InPlace
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.journal import Journal
 from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.memory.workspace import NO_FAULT, Workspace
 
 _GROWTH = 4
@@ -33,30 +33,30 @@ _GROWTH = 4
 
 def execute(
     job: Job,
-    device: Device | Ensemble,
+    device: Device | DeviceGroup,
     progress: Progress,
-    first_piece: int | None = None,
-    journal: Journal | Ensemble | None = None,
+    first_chunk: int | None = None,
+    undo_log: UndoLog | DeviceGroup | None = None,
 ) -> None:
     """Run iterations from `progress.done` until the last, or until one that faults.
 
-    A stateful loop stops after one piece, since what is left of it is another job. With a
-    `journal`, the job is part of a region's step: the arrays stay where the kernel works, and it is
-    the caller who undoes a run that faults. Raises `Preempted`, with `progress` up to date.
+    A stateful loop stops after one chunk, since what is left of it is another job. With a
+    `undo_log`, the job is part of a region's step: the arrays stay where the kernel works, and it
+    is the caller who undoes a run that faults. Raises `Preempted`, with `progress` up to date.
     """
     plan, end, deferring = job.plan, job.count, job.plan.defers
     longest = (
-        device.longest_piece(job) if isinstance(device, Ensemble) else longest_piece(job, device)
+        device.longest_chunk(job) if isinstance(device, DeviceGroup) else longest_chunk(job, device)
     )
-    piece = first_piece or longest
-    with _session(job, device, progress, journal) as session:
-        streams = isinstance(session, Runner) and not (first_piece or job.indivisible)
+    chunk = first_chunk or longest
+    with _session(job, device, progress, undo_log) as session:
+        streams = isinstance(session, Runner) and not (first_chunk or job.indivisible)
         if streams and (length := pipelining.stream(cast(Runner, session), longest)):
-            piece = length  # whatever is left starts with one that faults
+            chunk = length  # whatever is left starts with one that faults
         while progress.done < end and not (plan.stateful and progress.done):
-            count = min(piece, longest, end - progress.done)
+            count = min(chunk, longest, end - progress.done)
             progress.show(progress.settled + progress.done)
-            if journal is None and end == job.count:
+            if undo_log is None and end == job.count:
                 mark = _attempt_from_safepoint(job, device, session, progress, count, deferring)
             else:  # within a step, or on the way back to an iteration that has faulted
                 progress.safepoints.poll()
@@ -64,9 +64,9 @@ def execute(
             if isinstance(mark, Deferred):
                 end, deferring = mark.iteration, False  # so what the rerun defers is overwritten
             elif mark == NO_FAULT:
-                piece = min(piece * _GROWTH, longest)
-            elif mark % 2 and mark > 1 and len(plan.stages) > 1 and journal is None:
-                piece = mark // 2  # a later stage may yet fault before the one that is so long
+                chunk = min(chunk * _GROWTH, longest)
+            elif mark % 2 and mark > 1 and len(plan.stages) > 1 and undo_log is None:
+                chunk = mark // 2  # a later stage may yet fault before the one that is so long
             elif mark % 2:
                 # The lowest iteration to stop only ran out of steps, and CPython would go on.
                 plan.budget_factor *= _GROWTH
@@ -74,30 +74,33 @@ def execute(
                 end = progress.done + mark // 2
                 if not plan.has_effects:  # a search, which has nothing to show for a second run
                     progress.done = end
-            if mark != NO_FAULT and journal is not None:
+            if mark != NO_FAULT and undo_log is not None:
                 end = progress.done
     progress.faulted = progress.done == end < job.count
 
 
 @contextlib.contextmanager
 def _session(
-    job: Job, device: Device | Ensemble, progress: Progress, journal: Journal | Ensemble | None
+    job: Job,
+    device: Device | DeviceGroup,
+    progress: Progress,
+    undo_log: UndoLog | DeviceGroup | None,
 ) -> Iterator[Session]:
-    if isinstance(device, Ensemble):
+    if isinstance(device, DeviceGroup):
         progress.safepoints.begin(job)
         with device.session(job, progress) as session:
             yield session
         return
-    assert not isinstance(journal, Ensemble)
+    assert not isinstance(undo_log, DeviceGroup)
     programs = job.programs(device)
     progress.safepoints.begin(job)
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:
-        yield Runner(job, device, programs, memory, progress, journal)
+        yield Runner(job, device, programs, memory, progress, undo_log)
 
 
 def _attempt_from_safepoint(
     job: Job,
-    device: Device | Ensemble,
+    device: Device | DeviceGroup,
     session: Session,
     progress: Progress,
     count: int,
@@ -114,7 +117,7 @@ def _attempt_from_safepoint(
     if mark == NO_FAULT and (job.plan.endless or progress.done < job.count):
         seconds = progress.kernel_seconds - kernel_seconds
         overhead = perf_counter() - start - seconds
-        least = job.count if isinstance(device, Ensemble) else shortest_piece(job, device)
+        least = job.count if isinstance(device, DeviceGroup) else shortest_chunk(job, device)
         safepoints.pace.completed(job, count, least, seconds, overhead)
     return mark
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.ir.kernel import DEFERRED, REFERENCE, UNCHANGED, Array, Fold, Last, Output
+from liftgpu.ir.kernel import DEFERRED, REFERENCE, UNCHANGED, Array, LastPrivate, Output, Reduction
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
@@ -21,13 +21,13 @@ _UFUNCS = {"mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor"
 _WIDE, _ROOM = frozenset({int, float, np.int64, np.float64}), 1 << 62
 
 
-class Refuted(Exception):
+class Misspeculation(Exception):
     """A run has shown that the loop must go in order, and has left no trace.
 
     Two iterations met in an array, or a part of a product was out of range.
     """
 
-    def __init__(self, culprit: Array | Fold) -> None:
+    def __init__(self, culprit: Array | Reduction) -> None:
         super().__init__(culprit)
         self.culprit = culprit
 
@@ -67,8 +67,8 @@ _SCALE = 2.0**-64  # as `lg_scaled` has it
 
 
 class Totals(NamedTuple):
-    folds: Mapping[Fold, Any] = {}
-    lasts: Mapping[Last, _Offer] = {}
+    reductions: Mapping[Reduction, Any] = {}
+    lasts: Mapping[LastPrivate, _Offer] = {}
 
     def plus(
         self, outputs: Sequence[Output], cells: NDArray[Any], before: Mapping[str, Any]
@@ -76,21 +76,21 @@ class Totals(NamedTuple):
         """With one more run, which has a row of cells for each group. `before` precedes all."""
         if not outputs:
             return self
-        folds, lasts = {**self.folds}, {**self.lasts}
+        reductions, lasts = {**self.reductions}, {**self.lasts}
         for k, output in enumerate(outputs):
             rank, key, value = _read(output, cells, k)
             if not key:
                 continue
-            if isinstance(output, Last):
+            if isinstance(output, LastPrivate):
                 if not (known := lasts.get(output)) or rank + (key > 0) > known.rank:
                     lasts[output] = _Offer(rank, value)
             elif output.operator == "mul" and output.is_float:
-                folds[output] = _product(output, cells[:, k], folds.get(output), before)
-            elif output in folds:
-                folds[output] = OPERATORS[output.operator](folds[output], value)
+                reductions[output] = _product(output, cells[:, k], reductions.get(output), before)
+            elif output in reductions:
+                reductions[output] = OPERATORS[output.operator](reductions[output], value)
             else:
-                folds[output] = value
-        return Totals(folds, lasts)
+                reductions[output] = value
+        return Totals(reductions, lasts)
 
     @property
     def deferred(self) -> int | None:
@@ -107,9 +107,11 @@ class Totals(NamedTuple):
                     (*values.get(last.variable, ()), value) if last.item else value
                 )
         # Python's ints go first, as they would not fit a NumPy total's class if they were large.
-        for fold in sorted(self.folds, key=lambda fold: fold.kind is not int):
-            name = fold.variable
-            values[name] = _combined(fold, values.get(name, before[name]), self.folds[fold])
+        for reduction in sorted(self.reductions, key=lambda reduction: reduction.kind is not int):
+            name = reduction.variable
+            values[name] = _combined(
+                reduction, values.get(name, before[name]), self.reductions[reduction]
+            )
         return values
 
 
@@ -124,7 +126,7 @@ def read_variables(
                 totals = functools.reduce(lambda x, y: x.plus(*y, before), stages, Totals())
                 return totals.variables(before)
             _, key, value = _read(output, cells, k)
-            if key and isinstance(output, Fold):
+            if key and isinstance(output, Reduction):
                 value = _combined(output, before[output.variable], value)
             values[output.variable] = value
     return values
@@ -136,7 +138,7 @@ def _read(output: Output, cells: NDArray[Any], k: int) -> tuple[int, int, Any]:
     rank, key, high, low, real = _merged(output, cells[:, k]) if merged else cells.item(k)
     if not key:
         return rank, key, None
-    if isinstance(output, Last):
+    if isinstance(output, LastPrivate):
         return rank, key, _decoded(high, low, real)
     if not output.is_float:
         return rank, key, _whole(output, high, low, merged)
@@ -145,38 +147,38 @@ def _read(output: Output, cells: NDArray[Any], k: int) -> tuple[int, int, Any]:
     return rank, key, _Sum(real, *_AS_DOUBLE(high.to_bytes(8, sys.byteorder, signed=True)))
 
 
-def _combined(fold: Fold, start: Any, total: Any) -> Any:
+def _combined(reduction: Reduction, start: Any, total: Any) -> Any:
     if type(total) is not _Sum:
-        return _applied(fold, start, total)
-    if cmath.isfinite(result := _applied(fold, start, total.total)):
+        return _applied(reduction, start, total)
+    if cmath.isfinite(result := _applied(reduction, start, total.total)):
         return result
-    return _rescued(fold, complex(start), total, result)
+    return _rescued(reduction, complex(start), total, result)
 
 
 @np.errstate(all="ignore")
-def _rescued(fold: Fold, start: complex, terms: _Sum, result: Any) -> Any:
+def _rescued(reduction: Reduction, start: complex, terms: _Sum, result: Any) -> Any:
     """The result of a sum, worked out again where nothing overflows."""
-    own = start.imag if fold.imaginary else start.real
+    own = start.imag if reduction.imaginary else start.real
     part = own + terms.total
     part = part if math.isfinite(part) else (own * _SCALE + terms.scaled) / _SCALE
     if not isinstance(result, complex | np.complexfloating):
         return type(result)(part)
-    parts = (result.real, part) if fold.imaginary else (part, result.imag)
+    parts = (result.real, part) if reduction.imaginary else (part, result.imag)
     return type(result)(complex(*parts))
 
 
-def _applied(fold: Fold, start: Any, total: Any) -> Any:
-    kind = fold.kind
-    roomy = kind in _WIDE and type(start) in (kind, int, float) and fold.operator == "add"
+def _applied(reduction: Reduction, start: Any, total: Any) -> Any:
+    kind = reduction.kind
+    roomy = kind in _WIDE and type(start) in (kind, int, float) and reduction.operator == "add"
     if roomy and -_ROOM < start < _ROOM and -_ROOM < total < _ROOM:  # so NumPy will not warn
         return start + kind(total)
     machine = NUMBERS[kind]
     if kind is not int and machine.is_integer:
         total = _wrapped(total, machine)
     if machine.is_complex:
-        total = complex(-0.0, total) if fold.imaginary else complex(total, -0.0)
+        total = complex(-0.0, total) if reduction.imaginary else complex(total, -0.0)
     with np.errstate(all="ignore"):
-        return OPERATORS[fold.operator](start, kind(total))
+        return OPERATORS[reduction.operator](start, kind(total))
 
 
 @np.errstate(all="ignore")
@@ -184,7 +186,7 @@ def _merged(output: Output, column: NDArray[Any]) -> _Cell:
     """The groups' cells as one, whose fields need not fit 64 bits."""
     if not (used := column["key"].nonzero()[0]).size:
         return 0, 0, 0, 0, 0.0
-    if isinstance(output, Last):
+    if isinstance(output, LastPrivate):
         ranks = column["rank"][used]
         used = used[ranks == ranks.max()]
         best: _Cell = column.item(used[column["key"][used].argmax()])
@@ -201,12 +203,12 @@ def _merged(output: Output, column: NDArray[Any]) -> _Cell:
     return 0, 1, 0, int(_UFUNCS[output.operator].reduce(lows)), 0.0
 
 
-def _whole(fold: Fold, high: int, low: int, merged: bool) -> int:
-    if fold.operator == "add":
+def _whole(reduction: Reduction, high: int, low: int, merged: bool) -> int:
+    if reduction.operator == "add":
         return (high << 64) + low
-    if high and fold.can_overflow:
-        raise Refuted(fold)
-    return low if merged or fold.kind is not int else _wrapped(low, Type.I64)
+    if high and reduction.can_overflow:
+        raise Misspeculation(reduction)
+    return low if merged or reduction.kind is not int else _wrapped(low, Type.I64)
 
 
 def _wrapped(value: int, type: Type) -> int:
@@ -215,7 +217,7 @@ def _wrapped(value: int, type: Type) -> int:
 
 @np.errstate(all="ignore")
 def _product(
-    fold: Fold, column: NDArray[Any], earlier: float | None, before: Mapping[str, Any]
+    reduction: Reduction, column: NDArray[Any], earlier: float | None, before: Mapping[str, Any]
 ) -> float:
     """A product that overflows or underflows in CPython stays infinite or zero.
 
@@ -224,12 +226,12 @@ def _product(
     """
     column = column[column["key"] != 0]
     running = np.cumprod(np.append(1.0 if earlier is None else earlier, column["real"]))
-    limits, start = np.finfo(NUMBERS[fold.kind].dtype), abs(float(before[fold.variable]))
+    limits, start = np.finfo(NUMBERS[reduction.kind].dtype), abs(float(before[reduction.variable]))
     greatest, least = (column[end].view(np.float64) for end in ("high", "low"))
     for size in (np.ones(len(column)), abs(running[:-1]), start * abs(running[:-1])):
         outside = (size * greatest > float(limits.max) / 2) | (size * least < float(limits.tiny))
         if np.any(outside & np.isfinite(size) & (size != 0)):
-            raise Refuted(fold)
+            raise Misspeculation(reduction)
     return float(running[-1])
 
 

@@ -1,8 +1,8 @@
-"""How long a piece may be for the next safepoint to come soon.
+"""How long a chunk may be for the next safepoint to come soon.
 
-`pieces` sizes a piece by counts of work, which can be far out: a load may miss every cache, and an
+`chunks` sizes a chunk by counts of work, which can be far out: a load may miss every cache, and an
 inner loop may run for any time. Where someone may be waiting for the loop, its measured speed
-shortens the pieces further.
+shortens the chunks further.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from liftgpu.runtime.memory.job import Job
 
 _TARGET_SECONDS = 0.04
 _GROWTH = 8
-_FIRST_WORK = 1 << 24  # additions in the first piece of a loop that runs in order
+_FIRST_WORK = 1 << 24  # additions in the first chunk of a loop that runs in order
 
 
 class Pace:
-    """The limit on the iterations in a piece, during one entry to a loop."""
+    """The limit on the iterations in a chunk, during one entry to a loop."""
 
     def __init__(self) -> None:
         self.is_timed = False  # whether anyone may be waiting
@@ -23,17 +23,17 @@ class Pace:
         self._has_abandoned = False
 
     def allow(self, job: Job, count: int) -> int:
-        """How many of these next iterations may run as one piece."""
+        """How many of these next iterations may run as one chunk."""
         if self.limit is None and self.is_timed and not job.plan.parallel:
             self.limit = max(_FIRST_WORK // max(job.extent.work, 1), 1)
         return count if self.limit is None or job.indivisible else min(count, self.limit)
 
     def completed(self, job: Job, count: int, least: int, seconds: float, overhead: float) -> None:
-        """Take in a piece whose kernels ran for `seconds`, and whose copies took the `overhead`.
+        """Take in a chunk whose kernels ran for `seconds`, and whose copies took the `overhead`.
 
         `least` is the number of iterations that fill the device.
         """
-        # The pieces of a float sum decide its last bits, which must not depend on a clock.
+        # The chunks of a float sum decide its last bits, which must not depend on a clock.
         if not (self._has_abandoned or (self.is_timed and not job.plan.reorders_floats)):
             return
         fitting = int(count * max(_TARGET_SECONDS, 4 * overhead) / max(seconds, 1e-9))
@@ -44,5 +44,5 @@ class Pace:
         self.limit = max(fitting, 1)
 
     def abandoned(self) -> None:
-        """A piece took too long and was undone, so start again from a single iteration."""
+        """A chunk took too long and was undone, so start again from a single iteration."""
         self.limit, self._has_abandoned = 1, True

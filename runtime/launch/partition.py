@@ -1,6 +1,6 @@
-"""The partitioner: a run of iterations in pieces, and whether those can be in flight together.
+"""The partitioner: a run of iterations in chunks, and whether those can be in flight together.
 
-Streaming, several devices and a cluster's workers all get their pieces here. A piece knows the rows
+Streaming, several devices and a cluster's workers all get their chunks here. A chunk knows the rows
 of each array that it needs, which include its halo, and those that it writes.
 """
 
@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from liftgpu.codegen.plan import Plan
 from liftgpu.ir.kernel import array_of
-from liftgpu.runtime.memory.job import Job, Part
+from liftgpu.runtime.memory.job import ArraySlice, Job
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     first: int
     length: int
-    parts: list[Part]
+    parts: list[ArraySlice]
 
     def among(self, iterations: range) -> int:
         """How many of them are its own."""
@@ -26,22 +26,22 @@ class Piece(NamedTuple):
         return max(stop - max(self.first, iterations.start), 0)
 
 
-def covered(pieces: Iterable[Piece]) -> range:
+def covered(chunks: Iterable[Chunk]) -> range:
     """The iterations of consecutive ones."""
-    first, *others = pieces
+    first, *others = chunks
     return range(first.first, first.first + sum(x.length for x in (first, *others)))
 
 
-def cut(job: Job, first: int, lengths: Iterable[int]) -> list[Piece]:
-    """Consecutive ones. A part is `shared` if another piece writes some of the same rows."""
+def cut(job: Job, first: int, lengths: Iterable[int]) -> list[Chunk]:
+    """Consecutive ones. A part is `shared` if another chunk writes some of the same rows."""
     lengths = list(lengths)
     starts = itertools.accumulate(lengths, initial=first)
-    pieces = [Piece(at, n, list(job.parts(at, n))) for at, n in zip(starts, lengths, strict=False)]
-    for k, parts in enumerate(zip(*(piece.parts for piece in pieces), strict=True)):
+    chunks = [Chunk(at, n, list(job.parts(at, n))) for at, n in zip(starts, lengths, strict=False)]
+    for k, parts in enumerate(zip(*(chunk.parts for chunk in chunks), strict=True)):
         if repeated_rows(part.written for part in parts):
-            for piece in pieces:
-                piece.parts[k] = piece.parts[k]._replace(shared=True)
-    return pieces
+            for chunk in chunks:
+                chunk.parts[k] = chunk.parts[k]._replace(shared=True)
+    return chunks
 
 
 def evenly(count: int, length: int) -> list[int]:
@@ -70,7 +70,7 @@ def repeated_rows(spans: Iterable[slice | range]) -> int:
 
 
 def obstacle(plan: Plan, count: int | None = None) -> str:
-    """Why no two pieces of so many iterations can run at once, or nothing."""
+    """Why no two chunks of so many iterations can run at once, or nothing."""
     if not plan.parallel:
         return "It has to run in order"
     if plan.stateful:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import Output
 from liftgpu.runtime.devices.device import Accelerator, Device
+from liftgpu.runtime.launch.chunks import effort, longest_work
 from liftgpu.runtime.launch.launches import Launch, launches
-from liftgpu.runtime.launch.outputs import Reference, Refuted, Totals
-from liftgpu.runtime.launch.pieces import effort, longest_work
+from liftgpu.runtime.launch.outputs import Misspeculation, Reference, Totals
 from liftgpu.runtime.launch.safepoints import Safepoints
-from liftgpu.runtime.memory.job import Cargo, Job, Part
-from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.job import ArraySlice, Job, PackedArgs
 from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.memory.workspace import NO_FAULT, Workspace
 
 
@@ -30,13 +30,13 @@ class Progress:
     totals: Totals = field(default_factory=Totals)  # of those
     settled: int = 0  # iterations of earlier jobs
     assigned: dict[str, Any] = field(default_factory=dict)  # the variables that those changed
-    cargo: Cargo | None = None  # of the present job
+    packed_args: PackedArgs | None = None  # of the present job
     faulted: bool = False
     launches: int = 0
     kernel_seconds: float = 0.0
     traffic: Traffic = field(default_factory=Traffic)
     show: Callable[[int], None] = field(default=lambda _: None)  # is told how many are done
-    kept: dict[Any, Any] = field(default_factory=dict)  # for an ensemble, until the call ends
+    kept: dict[Any, Any] = field(default_factory=dict)  # for a device group, until the call ends
 
     def another(self, variables: dict[str, Any]) -> Progress:
         """For a loop that runs within this one."""
@@ -44,18 +44,18 @@ class Progress:
 
     def begin(self, job: Job) -> None:
         """Before it runs."""
-        if cargo := job.cargo:
-            cargo.embark()
-        self.cargo = cargo
+        if packed_args := job.packed_args:
+            packed_args.pack()
+        self.packed_args = packed_args
 
     def settle(self) -> None:
         """End the present job."""
         for name, value in self.totals.variables(self.variables).items():
-            refers = type(value) is Reference and self.cargo
+            refers = type(value) is Reference and self.packed_args
             self.assigned[name] = refers.referent(*value) if refers else value
-        if self.cargo:
-            cargo, self.cargo = self.cargo, None
-            cargo.deliver(self.done, self.faulted)
+        if self.packed_args:
+            packed_args, self.packed_args = self.packed_args, None
+            packed_args.deliver(self.done, self.faulted)
         self.variables |= self.assigned
         self.settled, self.done, self.totals = self.settled + self.done, 0, Totals()
 
@@ -76,14 +76,14 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Runner:
-    """With a `journal`, the arrays stay where the kernel works, and are saved there first."""
+    """With a `undo_log`, the arrays stay where the kernel works, and are saved there first."""
 
     job: Job
     device: Device
     programs: Sequence[Any]
     memory: Workspace
     progress: Progress  # which it tells of launches alone
-    journal: Journal | None = None
+    undo_log: UndoLog | None = None
 
     def attempt(self, first: int, count: int) -> Outcome:
         """The caller then commits or releases it."""
@@ -96,7 +96,7 @@ class Runner:
     def release(self) -> None:
         self.memory.release()
 
-    def run(self, first: int, count: int, parts: list[Part]) -> Outcome:
+    def run(self, first: int, count: int, parts: list[ArraySlice]) -> Outcome:
         return self.launch(first, count, self._stage(parts))
 
     def launch(self, first: int, count: int, arrays: Sequence[Any]) -> Outcome:
@@ -106,7 +106,7 @@ class Runner:
         stages = list(launches(job, self.device, first, count))
         data = [*job.extent.words, *arrays]
         status = memory.status(stages[-1].cells.stop - 1, job.plan.can_fault)
-        # What is sure to be no longer than a piece needs no thread to attend it.
+        # What is sure to be no longer than a chunk needs no thread to attend it.
         is_short = count * effort(job, self.device) <= longest_work(self.device)
         watched = job.plan.polls and not (job.plan.predictable and is_short)
         for stage, program in zip(stages, self.programs, strict=True):
@@ -123,16 +123,16 @@ class Runner:
                 (needs.outputs, memory.cells[stage.cells].reshape(stage.groups, needs.columns))
             )
         if memory.conflict != NO_FAULT:
-            raise Refuted(job.plan.arrays[memory.conflict])
+            raise Misspeculation(job.plan.arrays[memory.conflict])
         return Outcome(mark, cells)
 
-    def _stage(self, parts: list[Part]) -> list[Any]:
-        if self.journal is None:
+    def _stage(self, parts: list[ArraySlice]) -> list[Any]:
+        if self.undo_log is None:
             return self.memory.stage(parts, self.job.plan.can_fault or self._may_fail_late(parts))
-        self.memory.reside(parts, self.journal)
+        self.memory.reside(parts, self.undo_log)
         return [argument for part in parts for argument in self.memory.arguments(part)]
 
-    def _may_fail_late(self, parts: list[Part]) -> bool:
+    def _may_fail_late(self, parts: list[ArraySlice]) -> bool:
         """Whether the device could fail after it has updated a mirror, and yet keep its memory.
 
         The next device would then apply the update again.

@@ -24,14 +24,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from liftgpu.runtime.launch.pace import Pace
-from liftgpu.runtime.memory.job import Job, Part
-from liftgpu.runtime.memory.sharing import CONTROL_BYTES, has_other_writers, is_contested, owner_of
+from liftgpu.runtime.memory.job import ArraySlice, Job
+from liftgpu.runtime.memory.sharing import CONTROL_BYTES, has_other_writers, may_be_shared, owner_of
 from liftgpu.runtime.support.other_threads import has_other_threads
 from liftgpu.runtime.support.shutdown import exiting
 from liftgpu.runtime.support.signals import Signals
 from liftgpu.runtime.support.stopwatch import setup_seconds
 
-# In seconds. With the length of a piece, they keep the loop's answer within 0.2 s.
+# In seconds. With the length of a chunk, they keep the loop's answer within 0.2 s.
 POLL_INTERVAL = 0.02  # of a thread that waits for a kernel
 _VALIDATION_INTERVAL = 0.03
 _GRACE = 0.08  # that work has to reach a safepoint before it may be abandoned
@@ -64,7 +64,7 @@ class Safepoints:
     def expect_waiting(self) -> None:
         """Say that one iteration may last until someone else changes what it reads."""
 
-    def watch(self, parts: Iterable[Part], resident: bool) -> None:
+    def watch(self, parts: Iterable[ArraySlice], resident: bool) -> None:
         """Notice when someone else changes these arrays, which are about to be staged.
 
         If they are `resident`, the run's own writes stay off the host at safepoints.
@@ -124,7 +124,7 @@ class Relay(Safepoints):
 
 
 class Preemption(Safepoints):
-    """Decides when to preempt one run of a loop, from the guard's turn until its variables are set.
+    """Decides when to preempt a loop, during one turn of its dispatcher.
 
     `is_stale` says whether a Python object that the run has read has changed since. It is told
     whether to look at large collections too.
@@ -140,7 +140,7 @@ class Preemption(Safepoints):
         self._start = self._last_safepoint = self._last_validation = _clock()
         self._entry_seconds: float | None = None  # until the first safepoint
         self._for_the_run = _ArrayCopies()
-        self._for_the_piece = _ArrayCopies()
+        self._for_the_chunk = _ArrayCopies()
 
     def begin(self, job: Job) -> None:
         self._signals.hold()
@@ -160,18 +160,18 @@ class Preemption(Safepoints):
     def expect_waiting(self) -> None:
         self._may_wait = self._may_wait or self._may_be_disturbed
 
-    def watch(self, parts: Iterable[Part], resident: bool) -> None:
+    def watch(self, parts: Iterable[ArraySlice], resident: bool) -> None:
         for part in parts if self._has_writers else ():
             if part.mirror or not part.read_first or not _is_shared(part):
                 continue
             if resident or not part.is_written:
                 self._for_the_run.add(part.host[part.touched])
             elif has_other_writers(part, may_stop=True):  # so the kernel may work on a copy
-                self._for_the_piece.add(part.host[part.touched])
+                self._for_the_chunk.add(part.host[part.touched])
 
     def reach(self, copy_seconds: float) -> None:
         now = self._last_safepoint = _clock()
-        self._for_the_piece.clear()
+        self._for_the_chunk.clear()
         if self._entry_seconds is None:
             # Yielding to threads before anything has run could go on for ever.
             self._entry_seconds = now - self._start
@@ -196,7 +196,7 @@ class Preemption(Safepoints):
         if now - self._last_validation < _VALIDATION_INTERVAL:
             return False
         self._last_validation = now
-        arrays_changed = self._for_the_run.differ() or self._for_the_piece.differ()
+        arrays_changed = self._for_the_run.differ() or self._for_the_chunk.differ()
         return exiting.is_set() or arrays_changed or self._objects_changed(self._has_writers)
 
 
@@ -222,8 +222,8 @@ class _ArrayCopies:
         self._copies, self._bytes = {}, 0
 
 
-def _is_shared(part: Part) -> bool:
-    return is_contested(owner_of(part.host))
+def _is_shared(part: ArraySlice) -> bool:
+    return may_be_shared(owner_of(part.host))
 
 
 def _clock() -> float:

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.devices import transfer
 from liftgpu.runtime.devices.device import INTERRUPT_BYTES, Accelerator
-from liftgpu.runtime.memory.job import Part
-from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.job import ArraySlice
 from liftgpu.runtime.memory.mirror import Traffic
 from liftgpu.runtime.memory.sharing import has_other_writers
 from liftgpu.runtime.memory.staging import Staging
+from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.memory.workspace import CELL, Workspace, array_arguments, new_cells
 from liftgpu.runtime.support.pool import Lease
 
@@ -40,22 +40,22 @@ class Copies(Workspace):
         self._device = device
         self._traffic = traffic
         self._leases: list[Lease] = []
-        self._written: list[tuple[Part, Lease]] = []
+        self._written: list[tuple[ArraySlice, Lease]] = []
         self._before: dict[Array, NDArray[Any]] = {}  # written rows as they were uploaded
-        self._sparse: list[tuple[Part, Lease]] = []  # written too, and cut down to their rows
+        self._sparse: list[tuple[ArraySlice, Lease]] = []  # written too, and cut down to their rows
         self._can_fault = False
         self._status: Any = None
-        self._journal = Journal(device)
+        self._undo_log = UndoLog(device)
         self._staging = Staging()
         self._is_committed = False
         self._kept: dict[Array, _Kept] = {}  # unchanged, so good for the next run
 
-    def stage(self, parts: list[Part], undoable: bool) -> list[Any]:
+    def stage(self, parts: list[ArraySlice], undoable: bool) -> list[Any]:
         for part in parts:
             if part.mirror:
                 part.mirror.move(self._device, self._traffic)
                 if undoable or not part.mirror.dirty:  # in which case nothing has to be copied
-                    self._journal.save(part)
+                    self._undo_log.save(part)
         self.reside([part for part in parts if part.mirror], None)
         arguments = []
         for part in parts:
@@ -72,18 +72,18 @@ class Copies(Workspace):
             )
         return arguments
 
-    def reside(self, parts: list[Part], journal: Journal | None) -> None:
+    def reside(self, parts: list[ArraySlice], undo_log: UndoLog | None) -> None:
         for part in parts:
             assert part.mirror
             part.mirror.move(self._device, self._traffic)
-            if journal is not None:
-                journal.save(part)
+            if undo_log is not None:
+                undo_log.save(part)
         # Where views overlap, what one reads is sent before another says it will be overwritten.
         for part in sorted(parts, key=lambda part: not part.copy_in):
             assert part.mirror
             part.mirror.stage(part, self._traffic)
 
-    def arguments(self, part: Part) -> list[Any]:
+    def arguments(self, part: ArraySlice) -> list[Any]:
         assert part.mirror
         size, offset = part.host.itemsize, part.host.ctypes.data - part.mirror.start
         strides = [stride // size for stride in part.host.strides]
@@ -92,7 +92,7 @@ class Copies(Workspace):
         )
         return [pointer, start + offset // size, *rest]
 
-    def _place(self, part: Part) -> tuple[slice, Lease]:
+    def _place(self, part: ArraySlice) -> tuple[slice, Lease]:
         rows = part.touched
         box = (part.origin, part.host.shape)
         if part.step > 1 and all(part.host.strides):
@@ -111,9 +111,9 @@ class Copies(Workspace):
         if part.is_written:
             self._written.append((part, lease))
         if part.copy_in and size:
-            start, is_contested = perf_counter(), has_other_writers(part)
+            start, may_be_shared = perf_counter(), has_other_writers(part)
             packed = np.ascontiguousarray(distinct(part, rows), part.array.type.dtype)
-            if is_contested:
+            if may_be_shared:
                 packed = packed.copy()
                 written = slice(part.written.start - rows.start, part.written.stop - rows.start)
                 self._before[part.array] = packed[written]
@@ -122,11 +122,11 @@ class Copies(Workspace):
             self._traffic.seconds_in += perf_counter() - start
         return rows, lease
 
-    def _place_sparsely(self, part: Part) -> Lease:
+    def _place_sparsely(self, part: ArraySlice) -> Lease:
         """The buffer has room for the gaps, since the kernel's subscripts count them."""
         self._leases.append(lease := self._device.pool.take(part.size(part.touched)))
         rows, start = part.host[part.touched][:: part.step], perf_counter()
-        is_contested = has_other_writers(part)
+        may_be_shared = has_other_writers(part)
         packed = np.array(rows, part.array.type.dtype, order="C")
         if packed.size:
             self._device.upload_rows(lease.buffer, packed, part.step)
@@ -134,7 +134,7 @@ class Copies(Workspace):
             self._traffic.seconds_in += perf_counter() - start
         if part.is_written:
             self._sparse.append((part._replace(host=rows), lease))
-        if is_contested:
+        if may_be_shared:
             self._before[part.array] = packed
         return lease
 
@@ -175,7 +175,7 @@ class Copies(Workspace):
             self._traffic.from_device += rows.nbytes
         self._count_time(start)
 
-    def _download(self, part: Part, lease: Lease, is_final: bool) -> None:
+    def _download(self, part: ArraySlice, lease: Lease, is_final: bool) -> None:
         """Rows that a repeated run would overwrite without reading them need no staging."""
         rows = part.host[part.written]
         offset = part.size(slice(part.touched.start, part.written.start))
@@ -202,9 +202,9 @@ class Copies(Workspace):
         self._staging.close()
         is_committed, self._is_committed = self._is_committed, False
         if is_committed:
-            self._journal.forget()
+            self._undo_log.forget()
         else:
-            self._journal.undo()
+            self._undo_log.undo()
         while self._leases:
             self._device.pool.give(self._leases.pop())
 
@@ -213,7 +213,7 @@ class Copies(Workspace):
         self.release()
 
 
-def distinct(part: Part, rows: slice) -> NDArray[Any]:
+def distinct(part: ArraySlice, rows: slice) -> NDArray[Any]:
     """The rows, with one element along each axis of stride zero."""
     if all(part.host.strides):
         return part.host[rows]

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.memory.job import Part
-from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.job import ArraySlice
 from liftgpu.runtime.memory.mirror import NOTHING, Traffic
 from liftgpu.runtime.memory.sharing import has_other_writers
 from liftgpu.runtime.memory.stores import store
+from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.memory.workspace import Workspace, array_arguments, new_cells
 from liftgpu.runtime.support.pool import Lease
 
@@ -34,17 +34,17 @@ class InPlace(Workspace):
         self._to_commit: list[Callable[[], None]] = []
         self._to_undo: list[Callable[[], None]] = []
 
-    def stage(self, parts: list[Part], undoable: bool) -> list[Any]:
+    def stage(self, parts: list[ArraySlice], undoable: bool) -> list[Any]:
         self.reside(parts, None)
         arguments = []
         for part in parts:
-            host, first, is_contested = part.host, 0, has_other_writers(part)
+            host, first, may_be_shared = part.host, 0, has_other_writers(part)
             if needs_copy(part, undoable):
                 make = self._copy if part.copy_in else self._blank
                 host, first = make(host[part.touched], part.array), part.touched.start
                 if part.is_written:
                     rows = host[part.written.start - first : part.written.stop - first]
-                    before = self._copy(rows, part.array) if is_contested else None
+                    before = self._copy(rows, part.array) if may_be_shared else None
                     self._to_commit.append(partial(store, part.host[part.written], rows, before))
             elif undoable and part.is_written:
                 saved = self._copy(host[part.written], part.array)
@@ -55,15 +55,15 @@ class InPlace(Workspace):
             )
         return arguments
 
-    def reside(self, parts: list[Part], journal: Journal | None) -> None:
+    def reside(self, parts: list[ArraySlice], undo_log: UndoLog | None) -> None:
         for part in parts:
             if part.mirror:
                 part.mirror.fetch(self._traffic)
                 part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
-            if journal is not None:
-                journal.save(part)
+            if undo_log is not None:
+                undo_log.save(part)
 
-    def arguments(self, part: Part) -> list[Any]:
+    def arguments(self, part: ArraySlice) -> list[Any]:
         strides = [stride // part.host.itemsize for stride in part.host.strides]
         return array_arguments(part.array, part.host.ctypes.data, (0, *part.origin), strides)
 
@@ -101,7 +101,7 @@ class InPlace(Workspace):
             self._device.pool.give(self._leases.pop())
 
 
-def needs_copy(part: Part, undoable: bool) -> bool:
+def needs_copy(part: ArraySlice, undoable: bool) -> bool:
     return not is_addressable(part.host) or (undoable and has_other_writers(part, may_stop=True))
 
 

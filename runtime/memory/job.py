@@ -25,7 +25,7 @@ from liftgpu.runtime.memory.mirror import NOTHING, Mirror, Traffic
 _SPARSE = 64
 
 
-class Part(NamedTuple):
+class ArraySlice(NamedTuple):
     """What a run does with one array. Rows are counted along its slowest axis."""
 
     array: Array
@@ -37,10 +37,10 @@ class Part(NamedTuple):
     mirror: Mirror | None = None
     origin: tuple[int, ...] = ()  # where `host` starts along the faster axes, if it is cut there
     step: int = 1  # of the rows, only every so many need to be copied
-    shared: bool = False  # a piece that runs at the same time writes some of these rows
+    shared: bool = False  # a chunk that runs at the same time writes some of these rows
     top: int = 0  # the row of the array that `host` starts at
 
-    def excerpt(self, rows: NDArray[Any]) -> Part:
+    def excerpt(self, rows: NDArray[Any]) -> ArraySlice:
         """With these in the place of the rows that it touches, and no others."""
         top = self.touched.start
         written = slice(self.written.start - top, self.written.stop - top)
@@ -90,7 +90,7 @@ class Usage(NamedTuple):
     strides: tuple[int, ...]  # in the order of the array's own axes
 
 
-class Reach(NamedTuple):
+class RowRange(NamedTuple):
     touched: slice
     written: slice
     overwritten: bool
@@ -109,7 +109,7 @@ class StageSize(NamedTuple):
         return math.prod(self.inner)
 
 
-class Extent:
+class JobSizes:
     """All that follows from the scalar arguments, which include the arrays' shapes.
 
     It holds no array, so the guard keeps it for later entries.
@@ -156,7 +156,7 @@ class Extent:
     def _own_measures(self) -> object:
         return self._measures(self.scalars)
 
-    def rows(self, first: int, count: int) -> list[Reach]:
+    def rows(self, first: int, count: int) -> list[RowRange]:
         """For each array, in a run of these iterations."""
         ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
         return [_rows(footprint, ends) for footprint in self.plan.footprints]
@@ -174,7 +174,7 @@ def _clipped(low: int, high: int, length: int) -> slice:
     return slice(low, max(min(high + 1, length), low))
 
 
-def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
+def _rows(footprint: Footprint, ends: Iterator[int]) -> RowRange:
     def clipped(length: int) -> slice:
         return _clipped(next(ends), next(ends), length)
 
@@ -187,7 +187,7 @@ def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
     if 2 * math.prod(x.stop - x.start for x in across) > math.prod(faster):
         across = ()
     if not footprint.written:
-        return Reach(touched, slice(0, 0), False, across, step)
+        return RowRange(touched, slice(0, 0), False, across, step)
     written, whole = clipped(slowest), False
     if footprint.overwritten is not None:
         box = [clipped(length) for length in shape]
@@ -195,10 +195,10 @@ def _rows(footprint: Footprint, ends: Iterator[int]) -> Reach:
             written,
             *(across or (slice(0, n) for n in faster)),
         ]
-    return Reach(touched, written, whole, across, step)
+    return RowRange(touched, written, whole, across, step)
 
 
-class Cargo(Protocol):
+class PackedArgs(Protocol):
     """The Python objects that go with a job."""
 
     @property
@@ -212,10 +212,10 @@ class Cargo(Protocol):
     @property
     def copies_arrays(self) -> bool: ...
 
-    def admit(self, parts: Sequence[Part], arrays: Sequence[Any]) -> None:
+    def admit(self, parts: Sequence[ArraySlice], arrays: Sequence[Any]) -> None:
         """Raises `Declined` if the job would change an object that it also reaches another way."""
 
-    def embark(self) -> None:
+    def pack(self) -> None:
         """Before it runs."""
 
     def referent(self, source: int, place: int) -> Any: ...
@@ -227,13 +227,13 @@ class Cargo(Protocol):
 class Job:
     def __init__(
         self,
-        extent: Extent,
+        extent: JobSizes,
         arrays: Sequence[NDArray[Any]],
         mirrors: Sequence[Mirror | None] = (),
-        cargo: Cargo | None = None,
+        packed_args: PackedArgs | None = None,
         math: MathChoices | None = None,
     ) -> None:
-        self.cargo = cargo
+        self.packed_args = packed_args
         self.math = MathChoices() if math is None else math
         self.mirrors = mirrors or [None] * len(arrays)
         self.extent = extent
@@ -262,7 +262,7 @@ class Job:
         return self.with_mirrors(()) if any(self.mirrors) else self
 
     def with_mirrors(self, mirrors: Sequence[Mirror | None]) -> Job:
-        return Job(self.extent, self.arrays, mirrors, self.cargo, self.math)
+        return Job(self.extent, self.arrays, mirrors, self.packed_args, self.math)
 
     def programs(self, device: Device) -> list[Any]:
         """For its stages."""
@@ -275,11 +275,11 @@ class Job:
             dialect = replace(dialect, vector_math=self.math.for_vectors(plan.vector_math))
         return device.programs(plan.source(dialect), plan.floats, len(plan.stages), plan)
 
-    def parts(self, first: int, count: int) -> list[Part]:
+    def parts(self, first: int, count: int) -> list[ArraySlice]:
         """For a run of `count` iterations of the outermost loop."""
         return self.whole if count == self.count else self._parts(self.extent.rows(first, count))
 
-    def _parts(self, reaches: list[Reach]) -> list[Part]:
+    def _parts(self, reaches: list[RowRange]) -> list[ArraySlice]:
         parts = []
         used = zip(self.plan.interface.arrays, self.plan.footprints, self._hosts, strict=True)
         for (k, f, host), (touched, written, whole, across, step) in zip(
@@ -287,7 +287,7 @@ class Job:
         ):
             host, origin = host[:, *across] if across else host, tuple(x.start for x in across)
             parts.append(
-                Part(
+                ArraySlice(
                     f.array,
                     host,
                     touched,
@@ -314,7 +314,7 @@ def _is_vast(array: NDArray[Any]) -> bool:
     return max(span // array.itemsize, array.size) > Type.I32.high
 
 
-def usage_of(part: Part) -> Usage:
+def usage_of(part: ArraySlice) -> Usage:
     touched, mirror = part.size(part.touched) // part.step, part.mirror
     returned = part.size(part.written) // part.step if part.is_written else 0
     packed = part.step > 1 or not (part.host.flags.c_contiguous and part.host.dtype.isnative)

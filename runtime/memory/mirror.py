@@ -24,7 +24,7 @@ from liftgpu.runtime.support.locks import Lock
 from liftgpu.runtime.support.pool import Lease
 
 if TYPE_CHECKING:
-    from liftgpu.runtime.memory.job import Part
+    from liftgpu.runtime.memory.job import ArraySlice
 
 NOTHING = range(0)
 
@@ -87,8 +87,8 @@ def without(whole: range, part: range) -> list[range]:
 class Mirror:
     """`valid` are the bytes that the device has, and `dirty` those of them that the host lacks."""
 
-    def __init__(self, owner: NDArray[Any], contested: bool = False) -> None:
-        """`owner` fills its memory. If that is `contested`, others may write to it meanwhile."""
+    def __init__(self, owner: NDArray[Any], maybe_shared: bool = False) -> None:
+        """`owner` fills its memory. If that is `maybe_shared`, others may write to it meanwhile."""
         self.start, stop = byte_bounds(owner)
         self.whole = range(stop - self.start)
         self.device: Accelerator | None = None
@@ -98,7 +98,7 @@ class Mirror:
         self.lock = Lock()
         self._lease: Lease | None = None
         self._process = os.getpid()
-        self._before = np.empty_like(self.host) if contested else None
+        self._before = np.empty_like(self.host) if maybe_shared else None
 
     @staticmethod
     def foreign(view: NDArray[Any], device: Accelerator) -> Mirror:
@@ -145,7 +145,7 @@ class Mirror:
             self.close()
             self._lease, self.device = device.pool.take(len(self.whole)), device
 
-    def lacks(self, part: Part) -> list[range]:
+    def lacks(self, part: ArraySlice) -> list[range]:
         """The bytes that would have to be sent before a run."""
         missing = without(hull(self.valid, self.span(part.host[part.touched])), self.valid)
         written = part.host[part.written]
@@ -153,7 +153,7 @@ class Mirror:
             return missing
         return [rest for span in missing for rest in without(span, self.span(written))]
 
-    def stage(self, part: Part, traffic: Traffic) -> None:
+    def stage(self, part: ArraySlice, traffic: Traffic) -> None:
         """Get ready for a run, whose results count as there from now on."""
         valid = hull(self.valid, self.span(part.host[part.touched]))
         self._remember(valid)

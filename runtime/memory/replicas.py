@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from liftgpu.runtime.devices import transfer
 from liftgpu.runtime.devices.device import Accelerator, Device
-from liftgpu.runtime.memory.job import Part
+from liftgpu.runtime.memory.job import ArraySlice
 from liftgpu.runtime.memory.mirror import NOTHING, Traffic, hull
 from liftgpu.runtime.memory.staging import Staging
 from liftgpu.runtime.memory.workspace import array_arguments
@@ -138,16 +138,16 @@ class Replicated:
         self,
         owner: NDArray[Any],
         devices: Mapping[str, tuple[Device, Traffic]],
-        contested: bool = False,
+        maybe_shared: bool = False,
         blank: bool = False,
     ) -> None:
-        """`owner` fills its memory. Others may write it if it is `contested`. If it is `blank`,
+        """`owner` fills its memory. Others may write it if it is `maybe_shared`. If it is `blank`,
         what it holds does not matter."""
         self.start, stop = byte_bounds(owner)
         self.whole = range(stop - self.start)
         self.is_changed = False  # since the checkpoint
         self._host: _Bytes = owner.ravel("K").view(np.uint8)
-        self._origin = self._host.copy() if contested else self._host
+        self._origin = self._host.copy() if maybe_shared else self._host
         self._blank = blank
         self._replicas = {name: _Replica(*pair) for name, pair in devices.items()}
 
@@ -155,7 +155,7 @@ class Replicated:
         low, high = byte_bounds(view)
         return range(low - self.start, high - self.start) if view.size else NOTHING
 
-    def lacks(self, name: str, part: Part) -> Intervals:
+    def lacks(self, name: str, part: ArraySlice) -> Intervals:
         """What would have to be sent before a run."""
         missing = Intervals([self.span(part.host[part.touched])]) - self._replicas[name].valid
         written = part.host[part.written]
@@ -163,7 +163,7 @@ class Replicated:
             return missing
         return missing - Intervals([self.span(written)])
 
-    def supply(self, name: str, part: Part) -> None:
+    def supply(self, name: str, part: ArraySlice) -> None:
         replica, missing = self._replicas[name], self.lacks(name, part)
         replica.cover(self.span(part.host[part.touched]) or replica.window or range(1))
         untouched = missing
@@ -188,7 +188,7 @@ class Replicated:
                 change(replica.dirty, written),
             )
 
-    def arguments(self, name: str, part: Part) -> list[Any]:
+    def arguments(self, name: str, part: ArraySlice) -> list[Any]:
         replica, size = self._replicas[name], part.host.itemsize
         offset = part.host.ctypes.data - self.start - replica.window.start
         strides = [stride // size for stride in part.host.strides]

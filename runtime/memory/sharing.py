@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from liftgpu.runtime.support.other_threads import has_other_threads
 
 if TYPE_CHECKING:
-    from liftgpu.runtime.memory.job import Part
+    from liftgpu.runtime.memory.job import ArraySlice
 
 CONTROL_BYTES = 1 << 18  # an array that holds flags or counters is seldom larger
 
 
-def has_other_writers(part: Part, may_stop: bool = False) -> bool:
+def has_other_writers(part: ArraySlice, may_stop: bool = False) -> bool:
     """Whether others may write elements of the written rows that have to stay as they wrote them.
 
     Those are the elements that the run does not store, and counters that it updates. A run that
@@ -30,7 +30,7 @@ def has_other_writers(part: Part, may_stop: bool = False) -> bool:
         return False
     may_be_counters = part.read_first and part.host.nbytes <= CONTROL_BYTES
     has_such_elements = may_stop or not part.overwritten or may_be_counters
-    return has_such_elements and (part.shared or is_contested(owner_of(part.host)))
+    return has_such_elements and (part.shared or may_be_shared(owner_of(part.host)))
 
 
 def owner_of(array: NDArray[Any]) -> NDArray[Any]:
@@ -39,6 +39,6 @@ def owner_of(array: NDArray[Any]) -> NDArray[Any]:
     return array
 
 
-def is_contested(owner: NDArray[Any]) -> bool:
+def may_be_shared(owner: NDArray[Any]) -> bool:
     """Memory that an array does not own may be mapped, and so be other processes' too."""
     return not owner.flags.owndata or has_other_threads()

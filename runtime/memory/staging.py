@@ -44,10 +44,10 @@ class Staging:
             target, before = target.reshape(-1), None if before is None else before.reshape(-1)
         dtype, start = target.dtype.newbyteorder("="), 0
         row_bytes = target.nbytes // max(len(target), 1)
-        piece = transfer.PIECE_BYTES // max(row_bytes, 1)
+        chunk = transfer.CHUNK_BYTES // max(row_bytes, 1)
         while start < len(target):
-            is_pinned = piece > 0 and self._pinned_bytes < PINNED_BYTES
-            rows = slice(start, start + piece if is_pinned else len(target))
+            is_pinned = chunk > 0 and self._pinned_bytes < PINNED_BYTES
+            rows = slice(start, start + chunk if is_pinned else len(target))
             size, at = target[rows].nbytes, offset + start * row_bytes
             if is_pinned:
                 device.download(memory := self._pinned(device, size), buffer, at)

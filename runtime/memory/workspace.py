@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from liftgpu.codegen.effects import strided_axes
 from liftgpu.ir.kernel import Array
-from liftgpu.runtime.memory.job import Part
-from liftgpu.runtime.memory.journal import Journal
+from liftgpu.runtime.memory.job import ArraySlice
+from liftgpu.runtime.memory.undo_log import UndoLog
 
 NO_FAULT = 0xFFFFFFFF
 CELL = np.dtype([("rank", "i8"), ("key", "i8"), ("high", "i8"), ("low", "u8"), ("real", "f8")])
@@ -26,18 +26,18 @@ class Workspace(abc.ABC):
     cells: NDArray[Any]  # the status, as `codegen.interface` describes it
 
     @abc.abstractmethod
-    def stage(self, parts: list[Part], undoable: bool) -> list[Any]:
+    def stage(self, parts: list[ArraySlice], undoable: bool) -> list[Any]:
         """Make the arrays ready, and return their arguments.
 
         A run that is not `undoable` may leave its writes behind although it is not committed.
         """
 
     @abc.abstractmethod
-    def reside(self, parts: list[Part], journal: Journal | None) -> None:
+    def reside(self, parts: list[ArraySlice], undo_log: UndoLog | None) -> None:
         """Make arrays ready that stay where the kernel works, and whose undoing is the caller's."""
 
     @abc.abstractmethod
-    def arguments(self, part: Part) -> list[Any]:
+    def arguments(self, part: ArraySlice) -> list[Any]:
         """Of such an array."""
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""Several devices of this machine on one job. Each takes a piece in proportion to its speed."""
+"""Several devices of this machine on one job. Each takes a chunk in proportion to its speed."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from liftgpu.runtime.cost.profile import BRIEF, FULL, GUESSED, Profile
 from liftgpu.runtime.cost.workload import Repetition, Workload
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch import partition
-from liftgpu.runtime.launch.ensemble import Session, joined, searched
+from liftgpu.runtime.launch.chunks import MOST_ITERATIONS, longest_chunk
+from liftgpu.runtime.launch.device_group import Session, joined, searched
 from liftgpu.runtime.launch.execute import workspace
-from liftgpu.runtime.launch.partition import Piece
-from liftgpu.runtime.launch.pieces import MOST_ITERATIONS, longest_piece
+from liftgpu.runtime.launch.partition import Chunk
 from liftgpu.runtime.launch.runner import Outcome, Progress, Runner
 from liftgpu.runtime.launch.safepoints import Relay
 from liftgpu.runtime.memory.job import Job
@@ -35,7 +35,7 @@ _MOST_THREADS = 64
 _Result = TypeVar("_Result")
 
 
-class Split(Priced):
+class LocalGroup(Priced):
     """Shares rest on profiles, and not on what calls have measured, so sums keep their bits."""
 
     def __init__(self, members: Mapping[str, Device]) -> None:
@@ -53,22 +53,22 @@ class Split(Priced):
         weights = dict(zip(self.members, self.weights(job), strict=True))
         return max(weights, key=weights.__getitem__)
 
-    def longest_piece(self, job: Job) -> int:
+    def longest_chunk(self, job: Job) -> int:
         return self.longest_run(job, self.weights(job))
 
     def longest_run(self, job: Job, weights: Sequence[float], resident: bool = False) -> int:
         """In which no device gets more than it would take at a time if it were alone."""
         pairs = zip(self.members.values(), weights, strict=True)
         runs = (
-            longest_piece(job, device, resident) * sum(weights) / weight for device, weight in pairs
+            longest_chunk(job, device, resident) * sum(weights) / weight for device, weight in pairs
         )
         return max(min(int(min(runs)), MOST_ITERATIONS), len(weights))
 
     @contextlib.contextmanager
     def session(self, job: Job, progress: Progress) -> Iterator[Session]:
         job = job.on_host(progress.traffic)
-        with Crew(self.members, job, progress) as crew:
-            yield _Copying(crew, job, self.weights(job), progress.traffic)
+        with Workers(self.members, job, progress) as workers:
+            yield _Copying(workers, job, self.weights(job), progress.traffic)
 
     def recover(self) -> None:
         for device in self.members.values():
@@ -101,7 +101,7 @@ class Split(Priced):
         return sum(readiness.setup(plan, x, profile.of(x)) for x in self.members.values())
 
 
-class Crew:
+class Workers:
     """A runner for each device, on a thread of its own while they run."""
 
     def __init__(self, members: Mapping[str, Device], job: Job, progress: Progress) -> None:
@@ -111,7 +111,7 @@ class Crew:
         self._relays = {name: Relay() for name in members}
         self._runners: dict[str, Runner] = {}
 
-    def __enter__(self) -> Crew:
+    def __enter__(self) -> Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -119,7 +119,7 @@ class Crew:
             for name in self._runners:
                 stack.callback(self.on, name, lambda runner: runner.memory.close())
 
-    def deal(self, first: int, count: int, weights: Sequence[float]) -> dict[str, Piece]:
+    def deal(self, first: int, count: int, weights: Sequence[float]) -> dict[str, Chunk]:
         lengths = dict(zip(self._members, partition.in_proportion(count, weights), strict=True))
         busy = {name: length for name, length in lengths.items() if length}
         return dict(zip(busy, partition.cut(self._job, first, busy.values()), strict=True))
@@ -166,23 +166,23 @@ class Crew:
                 self._relays[name].stop()
 
     def run(
-        self, pieces: Mapping[str, Piece], launch: Callable[[str, Runner, Piece], Outcome]
+        self, chunks: Mapping[str, Chunk], launch: Callable[[str, Runner, Chunk], Outcome]
     ) -> Outcome:
         actions = {
-            name: lambda runner, name=name: launch(name, runner, pieces[name]) for name in pieces
+            name: lambda runner, name=name: launch(name, runner, chunks[name]) for name in chunks
         }
-        return joined(list(pieces.values()), self.together(actions, self._job.plan.polls))
+        return joined(list(chunks.values()), self.together(actions, self._job.plan.polls))
 
     def commit(self, name: str) -> None:
         """Store the results that a device has retrieved, without calling its driver."""
         self._runners[name].memory.commit()
 
-    def account(self, pieces: Mapping[str, Piece], done: range, shares: Traffic) -> None:
+    def account(self, chunks: Mapping[str, Chunk], done: range, shares: Traffic) -> None:
         """Pass on what the runners have counted. Time is that of the device that took longest."""
         whole = self._progress
         tallies = {name: runner.progress for name, runner in self._runners.items()}
         for name, own in tallies.items():
-            iterations = pieces[name].among(done) if name in pieces else 0
+            iterations = chunks[name].among(done) if name in chunks else 0
             shares.credit(name, name, iterations, own.kernel_seconds, own.traffic)
         whole.launches += sum(own.launches for own in tallies.values())
         whole.kernel_seconds += max((own.kernel_seconds for own in tallies.values()), default=0.0)
@@ -193,46 +193,48 @@ class Crew:
 
 
 class _Copying:
-    """Each device gets the rows of its piece, and returns those that it wrote."""
+    """Each device gets the rows of its chunk, and returns those that it wrote."""
 
-    def __init__(self, crew: Crew, job: Job, weights: Sequence[float], traffic: Traffic) -> None:
-        self._crew = crew
+    def __init__(
+        self, workers: Workers, job: Job, weights: Sequence[float], traffic: Traffic
+    ) -> None:
+        self._workers = workers
         self._traffic = traffic
         self._job = job
         self._weights = weights
-        self._pieces: dict[str, Piece] = {}
+        self._chunks: dict[str, Chunk] = {}
         self._done = range(0)  # the iterations of the present run that stand
         # Then a run that has partly taken effect cannot be repeated.
         self._updates = any(part.is_written and part.read_first for part in job.whole)
 
     def attempt(self, first: int, count: int) -> Outcome:
-        self._pieces, self._done = self._crew.deal(first, count, self._weights), range(0)
-        self._merger = Merger(self._job.plan, list(self._pieces.values()))
+        self._chunks, self._done = self._workers.deal(first, count, self._weights), range(0)
+        self._merger = Merger(self._job.plan, list(self._chunks.values()))
         undoable = self._job.plan.can_fault or self._updates  # as another device may fail
 
-        def launch(_: str, runner: Runner, piece: Piece) -> Outcome:
+        def launch(_: str, runner: Runner, chunk: Chunk) -> Outcome:
             return runner.launch(
-                piece.first, piece.length, runner.memory.stage(piece.parts, undoable)
+                chunk.first, chunk.length, runner.memory.stage(chunk.parts, undoable)
             )
 
-        outcome = self._crew.run(self._pieces, launch)
+        outcome = self._workers.run(self._chunks, launch)
         self._done = searched(self._job.plan, first, outcome)
         return outcome
 
     def commit(self) -> None:
-        """No piece is stored until all have reached the host. They are then stored in order."""
-        self._crew.together(dict.fromkeys(self._pieces, _retrieve))
-        for name in self._pieces:
-            self._crew.commit(name)
+        """No chunk is stored until all have reached the host. They are then stored in order."""
+        self._workers.together(dict.fromkeys(self._chunks, _retrieve))
+        for name in self._chunks:
+            self._workers.commit(name)
         self._merger.merge()
-        self._done = partition.covered(self._pieces.values())
+        self._done = partition.covered(self._chunks.values())
 
     def release(self) -> None:
-        pieces, self._pieces = self._pieces, {}
+        chunks, self._chunks = self._chunks, {}
         with contextlib.ExitStack() as stack:
-            stack.callback(self._crew.account, pieces, self._done, self._traffic)
-            for name in pieces:
-                stack.callback(self._crew.on, name, Runner.release)
+            stack.callback(self._workers.account, chunks, self._done, self._traffic)
+            for name in chunks:
+                stack.callback(self._workers.on, name, Runner.release)
 
 
 def _retrieve(runner: Runner) -> None:

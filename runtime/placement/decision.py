@@ -65,7 +65,7 @@ class Decision:
         """On a run that says nothing of the next."""
         self.left -= seconds
 
-    def excuse(self, seconds: float, kernel_seconds: float) -> None:
+    def skip_warmup(self, seconds: float, kernel_seconds: float) -> None:
         """A run that has prepared the next ones, which get their turn. That is believed once."""
         if self._excused:
             self.observe(seconds, kernel_seconds)

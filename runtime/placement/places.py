@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.devices import registry
-from liftgpu.runtime.multi.split import Split
+from liftgpu.runtime.multi.split import LocalGroup
 from liftgpu.runtime.placement.decision import DASK
 
 # Named as a plug-in is, since its workers choose their own devices with this package.
@@ -24,11 +24,11 @@ def find(name: str) -> Target:
         members = {member: registry.find(member) for member in name.split("+")}
         if flaw := next(filter(None, (device.flaw for device in members.values())), None):
             raise DeviceError(str(flaw))
-        return Split(members)
+        return LocalGroup(members)
     return registry.find(name)
 
 
-def splits(without: Collection[str]) -> Iterator[Split]:
+def splits(without: Collection[str]) -> Iterator[LocalGroup]:
     """Those that `auto` considers: all the GPUs of one started driver, alone and with `cpu`.
 
     Two drivers may list the same card, and an OpenCL device that is no GPU has `cpu`'s cores.
@@ -38,6 +38,6 @@ def splits(without: Collection[str]) -> Iterator[Split]:
         if gpus := {n: x for n, x in known.items() if x.is_gpu and n.partition(":")[0] == backend}:
             teams = [gpus, gpus | {"cpu": known["cpu"]} if "cpu" in known else {}]
             yield from (
-                x for x in map(Split, teams) if len(x.members) > 1 and x.name not in without
+                x for x in map(LocalGroup, teams) if len(x.members) > 1 and x.name not in without
             )
             return

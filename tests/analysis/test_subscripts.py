@@ -152,7 +152,9 @@ def test_claims_hold_in_cpythons_trace(number, pytestconfig):
             shape = (n, max(w, 1)) if tight else (9, 9)
             a, b = np.arange(shape[0] * shape[1]), np.ones(shape, int)
             arguments = a, b, np.arange(30) * 7 % 5 - 1, n, w
-            with mock.patch("liftgpu.entry.guard.execute", wraps=interpreted.execute) as execute:
+            with mock.patch(
+                "liftgpu.entry.dispatcher.execute", wraps=interpreted.execute
+            ) as execute:
                 compare(function, lifted, arguments)
             if (
                 execute.called

@@ -19,14 +19,14 @@ from liftgpu.ir.verifier import verify
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.launch.execute import execute
 from liftgpu.runtime.launch.runner import Progress
-from liftgpu.runtime.memory.job import Extent, Job
+from liftgpu.runtime.memory.job import Job, JobSizes
 from tests.specialise.test_scalars import samples
 
 INTEGERS = [type for type in Type if type.is_integer]
 FLOATS = [Type.F16, Type.F32, Type.F64]
 COMMON = "add sub mul neg floordiv mod lt le eq ne"
 # The table has no value for these where Python raises, and they are never used there.
-GUARDED = {row.name for row in MATH if not row.numpy}
+INSTRUMENTED = {row.name for row in MATH if not row.numpy}
 
 
 def names(type):
@@ -77,7 +77,7 @@ def run(kernel, a, b, device):
         return arrays
     ranges = analyse(kernel, Entry(kernel.body.params, [len(a)]))
     plan = Plan(kernel, [Stage(kernel, (kernel.loop.attribute,), (0,))], ranges, "close")
-    execute(Job(Extent(plan, [len(a)]), arrays), registry.find(device), progress := Progress())
+    execute(Job(JobSizes(plan, [len(a)]), arrays), registry.find(device), progress := Progress())
     assert progress.done == len(a)
     return arrays
 
@@ -95,7 +95,7 @@ def test_primitives_match_their_definitions(type, device):
     ):
         keep = (
             np.isfinite(expected) & np.isfinite(a) & np.isfinite(b) & (a != 0)
-            if array.name in GUARDED
+            if array.name in INSTRUMENTED
             else slice(None)
         )
         expected, got = expected[keep], got[keep]

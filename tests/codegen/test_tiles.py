@@ -119,8 +119,8 @@ def test_generated_nests(number, tiler, pytestconfig, monkeypatch):
 
 
 @pytest.mark.parametrize("function", [product, triangle, torus], ids=lambda x: x.__name__)
-def test_pieces_need_not_be_whole_tiles(function, tiler, monkeypatch):
-    monkeypatch.setattr("liftgpu.runtime.launch.execute.longest_piece", lambda job, device: 29)
+def test_chunks_need_not_be_whole_tiles(function, tiler, monkeypatch):
+    monkeypatch.setattr("liftgpu.runtime.launch.execute.longest_chunk", lambda job, device: 29)
     monkeypatch.setattr(pipelining, "LEAST_BYTES", 1000)
     assert in_parallel(function, PROGRAMS[function][0], device=tiler).launches >= 3
 
@@ -142,7 +142,7 @@ def test_a_doubt_names_its_own_iteration(body, tiler):
     a[45, 17] = a[60, 17] = -1
     in_parallel(function, (a, np.zeros((70, 70))), device=tiler, replays=1)
     (stage,) = job_of(function, a, a.copy()).plan.stages
-    assert stage.kernel.find("doubt")
+    assert stage.kernel.find("deferred_check")
     assert stage.tile(CUDA)
 
 

@@ -438,11 +438,11 @@ def test_reading_takes_linear_time():
     assert seconds(2500) < 30 * seconds(250)
 
 
-PIECES = re.findall(r"[\w.%^$@]+|\s+|.", SAMPLE)
+CHUNKS = re.findall(r"[\w.%^$@]+|\s+|.", SAMPLE)
 damage = st.tuples(
-    st.integers(0, len(PIECES)),
+    st.integers(0, len(CHUNKS)),
     st.integers(0, 3),
-    st.sampled_from(sorted(set(PIECES))) | st.text(max_size=2),
+    st.sampled_from(sorted(set(CHUNKS))) | st.text(max_size=2),
 )
 
 
@@ -450,10 +450,10 @@ def test_damaged_text_is_refused_or_is_a_model(pytestconfig):
     @settings(max_examples=pytestconfig.getoption("programs") or 150)
     @given(st.lists(damage, min_size=1, max_size=3))
     def check(damages):
-        pieces = list(PIECES)
+        chunks = list(CHUNKS)
         for at, length, new in damages:
-            pieces[at : at + length] = [new]
-        lines = (text := "".join(pieces)).split("\n")
+            chunks[at : at + length] = [new]
+        lines = (text := "".join(chunks)).split("\n")
         try:
             model = CodeModel.from_text(text)
         except ValueError as error:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from liftgpu import LiftError, parallel_loop
-from liftgpu.runtime.launch import pieces
+from liftgpu.runtime.launch import chunks
 from tests.support.harness import compare, define, in_order, in_parallel, integers, reals
 
 
@@ -25,8 +25,8 @@ def entries(lifted):
 
 
 @pytest.mark.parametrize("length", [2000, 3000])
-def test_variables_pass_from_piece_to_piece(length, device, monkeypatch):
-    monkeypatch.setattr(pieces, "_PIECE_WORK", {True: 5000, False: 5000})
+def test_variables_pass_from_chunk_to_chunk(length, device, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_WORK", {True: 5000, False: 5000})
     report = in_order(smooth, (reals(length), np.zeros(length)), "left in", device=device)
     assert report.launches > 5
     assert report.replays == (length > 2500)

@@ -1,4 +1,4 @@
-"""Reductions, contests, updates of arrays and scans, with CPython's classes, ties and NaNs."""
+"""Reductions, extremes, updates of arrays and scans, with CPython's classes, ties and NaNs."""
 
 import math
 import textwrap
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from liftgpu import LiftError, parallel_loop
-from liftgpu.runtime.launch import pieces
+from liftgpu.runtime.launch import chunks
 from tests.support.harness import compare, define, in_order, in_parallel, integers, reals
 
 N = 3000
@@ -38,9 +38,9 @@ def with_nans(*places):
 
 
 @pytest.fixture
-def short_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "_PIECE_WORK", {True: 1, False: 1})
-    monkeypatch.setattr(pieces, "_PIECE_ITEMS", {True: 700, False: 700})
+def short_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_WORK", {True: 1, False: 1})
+    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", {True: 700, False: 700})
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_a_product_that_leaves_its_range_is_cpythons(body, a, start, device):
     assert all("The product `s`" in warning for warning in warned)
 
 
-CONTESTS = [
+SELECT_REDUCTIONS = [
     "if a[i] > s: s = a[i]; w = i",
     "if a[i] >= s: s = a[i]; w = i",
     "if -s > -a[i] and i % 3: s, w = a[i], (i, a[i])",
@@ -102,8 +102,8 @@ CONTESTS = [
 ]
 
 
-@pytest.mark.parametrize("body", CONTESTS)
-def test_contests_keep_cpythons_winner(body, device, short_pieces):
+@pytest.mark.parametrize("body", SELECT_REDUCTIONS)
+def test_select_reductions_keep_cpythons_winner(body, device, short_chunks):
     f = loop(body)
     lifted = parallel_loop("i", device=device)(f)
     inputs = [(ties(), -9.0), (ties(), 0.0), (with_nans(0, 1500, N - 9), -9.0), (ties(), math.nan)]
@@ -152,7 +152,7 @@ def test_latches_and_first_winners(body, start, replays, device):
         "s = max(a[i] if i else math.nan, s); s = max(s, a[i] + 1)",
     ],
 )
-def test_what_only_looks_like_a_contest(body):
+def test_what_only_looks_like_a_select_reduction(body):
     f = loop(body)
     compare(f, lifted := parallel_loop("i", device="cpu")(f), given(reals(N), np.float64(0)))
     report = lifted.last_report.loops[0]
@@ -162,7 +162,7 @@ def test_what_only_looks_like_a_contest(body):
     )
 
 
-def test_a_contest_over_a_collapsed_nest(device):
+def test_a_select_reduction_over_a_collapsed_nest(device):
     def f(m):
         best, where = -1, None
         for y in range(m.shape[0]):
@@ -274,7 +274,7 @@ def test_exact_floats_are_not_updated_out_of_order():
         ("out[i] = s; s += a[i]\nif i > 2000 and s % 2: break", np.int64(0)),
     ],
 )
-def test_scans(body, start, device, short_pieces):
+def test_scans(body, start, device, short_chunks):
     in_parallel(loop(body), given(integers(-9, 10, N), start), device=device, replays=None)
 
 
@@ -297,7 +297,7 @@ def test_a_running_maximum_keeps_the_first_zero_and_skips_nans(device):
 @pytest.mark.parametrize(
     "update", ["out[i] = out[i - 1] + a[i]", "a[i] += a[i - 1]", "a[i] = max(a[i - 1], a[i] * i)"]
 )
-def test_scans_through_an_array(update, device, short_pieces):
+def test_scans_through_an_array(update, device, short_chunks):
     f = define(f"def f(a, out):\n for i in range(1, len(a)):\n  {update}")
     in_parallel(f, (integers(-9, 10, N), np.ones(N)), device=device)
 

@@ -48,7 +48,7 @@ def test_each_workload_has_kernels_that_take_what_they_are_given(workload):
                 assert parameter.split()[:-1] == [{int: "int", float: "double"}[type(value)]]
 
 
-def test_differences_are_counted_in_every_piece():
+def test_differences_are_counted_in_every_chunk():
     expected = np.zeros(1_000_000)
     got = expected.copy()
     got[[0, 500_000, -1]] = 1e-9, np.nan, 1.0

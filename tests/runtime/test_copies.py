@@ -235,14 +235,14 @@ def weigh(a, table, out, stop):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_chunks(monkeypatch):
     monkeypatch.setattr(pipelining, "LEAST_BYTES", 1000)
-    monkeypatch.setattr(pipelining, "_PIECE_BYTES", (1000, 1000))
+    monkeypatch.setattr(pipelining, "_CHUNK_BYTES", (1000, 1000))
     monkeypatch.setattr(transfer, "thread_count", lambda: 5)
 
 
 @pytest.mark.parametrize("stop", [0, 2, 1234, 2999])
-def test_pieces_in_flight_are_committed_in_order(stop, accelerator, small_pieces):
+def test_chunks_in_flight_are_committed_in_order(stop, accelerator, small_chunks):
     arguments = reals(3000), reals(7), reals(3000, 1), stop
     report = in_parallel(weigh, arguments, device=accelerator, replays=bool(stop))
     if not stop:
@@ -251,7 +251,7 @@ def test_pieces_in_flight_are_committed_in_order(stop, accelerator, small_pieces
         assert report.bytes_to_device == 8 * (2 * 2999 + report.launches + 7)
 
 
-def test_pieces_that_read_ever_less_of_a_shared_array(accelerator, small_pieces):
+def test_chunks_that_read_ever_less_of_a_shared_array(accelerator, small_chunks):
     def f(a, w, out):
         for i in range(len(a)):
             for j in range(i, len(a)):
@@ -261,7 +261,7 @@ def test_pieces_that_read_ever_less_of_a_shared_array(accelerator, small_pieces)
     assert in_parallel(f, arguments, device=accelerator).launches > 9
 
 
-def test_a_device_lost_with_pieces_in_flight(accelerator, small_pieces, monkeypatch):
+def test_a_device_lost_with_chunks_in_flight(accelerator, small_chunks, monkeypatch):
     def launch(*arguments):
         if next(calls) == 20:
             raise DeviceError("It fell off the bus.")
@@ -308,7 +308,7 @@ def test_data_that_cannot_stream_goes_to_the_next_device(accelerator, monkeypatc
         ("b[i // 1000] = max(b[i // 1000], a[i])", False),
     ],
 )
-def test_pieces_overlap_only_where_one_part_can_hide_another(body, overlaps):
+def test_chunks_overlap_only_where_one_part_can_hide_another(body, overlaps):
     function = define(f"def f(a, b):\n for i in range(len(a)):\n  {body}")
     job = job_of(function, np.zeros(8 << 20), np.zeros(8 << 20))
     assert pipelining.pays(job.usage, job.count * job.extent.work) == overlaps

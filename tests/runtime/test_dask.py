@@ -98,11 +98,11 @@ def test_what_is_only_read_is_sent_once(client):
     assert once <= loop.bytes_to_device <= once + 5 * 150 * 8
 
 
-def test_pieces_that_each_return_a_whole_array_are_few(client, monkeypatch):
+def test_chunks_that_each_return_a_whole_array_are_few(client, monkeypatch):
     function = define("def f(a):\n for i in range(8):\n  for j in range(50): a[8 * j + i] += j")
-    monkeypatch.setattr("liftgpu.runtime.cluster.pieces._PIECE_WORK", 1)
+    monkeypatch.setattr("liftgpu.runtime.cluster.chunks._CHUNK_WORK", 1)
     assert in_parallel(function, (reals(400),), device="dask").launches == 8
-    monkeypatch.setattr("liftgpu.runtime.cluster.pieces._RUN_BYTES", 3 * 400 * 8)
+    monkeypatch.setattr("liftgpu.runtime.cluster.chunks._RUN_BYTES", 3 * 400 * 8)
     assert in_parallel(function, (reals(400),), device="dask").bytes_from_device <= 3 * 400 * 8
 
 
@@ -193,15 +193,15 @@ def test_a_signal_leaves_the_arrays_as_they_were(client):
     assert falls_idle(client)
 
 
-def test_a_search_does_not_wait_for_the_pieces_after_its_hit(client):
+def test_a_search_does_not_wait_for_the_chunks_after_its_hit(client):
     loop = in_parallel(search, (10**8,), device="dask", replays=1)
     assert [x["iterations"] for x in loop.shares.values()] == [3]
     assert falls_idle(client)
 
 
-def test_no_piece_of_a_search_queues_behind_another(client, monkeypatch):
+def test_no_chunk_of_a_search_queues_behind_another(client, monkeypatch):
     function = define("def f(a):\n for i in range(len(a)):\n  if a[i] > 0: return i")
-    monkeypatch.setattr("liftgpu.runtime.cluster.pieces._PIECE_WORK", 1)
+    monkeypatch.setattr("liftgpu.runtime.cluster.chunks._CHUNK_WORK", 1)
     loop = in_parallel(function, (np.zeros(400),), device="dask")
     assert loop.launches == busy(loop) == 2
 

@@ -52,7 +52,7 @@ def arrays():
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
     """So that each array takes several downloads, and not all fit in pinned memory."""
-    monkeypatch.setattr(transfer, "PIECE_BYTES", 4 * N)
+    monkeypatch.setattr(transfer, "CHUNK_BYTES", 4 * N)
     monkeypatch.setattr(staging, "PINNED_BYTES", 3 << 17)
 
 
@@ -89,9 +89,9 @@ def test_while_results_are_copied_back(function, partner, accelerator):
 
 
 @pytest.mark.parametrize("lasting", [False, True])
-def test_while_pieces_are_in_flight(lasting, accelerator, monkeypatch):
+def test_while_chunks_are_in_flight(lasting, accelerator, monkeypatch):
     monkeypatch.setattr(pipelining, "LEAST_BYTES", 1000)
-    monkeypatch.setattr(pipelining, "_PIECE_BYTES", (6 * N, 6 * N))
+    monkeypatch.setattr(pipelining, "_CHUNK_BYTES", (6 * N, 6 * N))
     monkeypatch.setattr(transfer, "thread_count", lambda: 3)
     assert sweep(update, arrays, accelerator, accelerator, lasting) > 20
 
@@ -152,7 +152,7 @@ def test_a_managed_array_gives_no_stale_values_while_its_device_fails(accelerato
     "layout",
     [lambda a: a[:, ::2], lambda a: a.astype(">f8"), lambda a: a.reshape(2, -1)[:, 1:], np.ravel],
 )
-def test_results_of_any_layout_are_staged_in_pieces(layout, accelerator):
+def test_results_of_any_layout_are_staged_in_chunks(layout, accelerator):
     def f(a):
         for i in range(len(a)):
             a[i] += i

@@ -12,7 +12,7 @@ import pytest
 from liftgpu import DeviceError, parallel_loop
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.errors import BuildError
-from liftgpu.runtime.launch import pieces
+from liftgpu.runtime.launch import chunks
 from liftgpu.runtime.support import cache
 from tests.support.harness import compare, python, reals
 
@@ -122,9 +122,9 @@ def test_a_device_out_of_memory_is_tried_again_by_the_next_call(accelerator, mon
     assert lifted.last_report.loops[0].device == accelerator
 
 
-def test_a_device_lost_between_pieces_applies_no_write_twice(accelerator, monkeypatch):
+def test_a_device_lost_between_chunks_applies_no_write_twice(accelerator, monkeypatch):
     device = registry.find(accelerator)
-    monkeypatch.setattr(pieces, "MOST_ITERATIONS", 100)
+    monkeypatch.setattr(chunks, "MOST_ITERATIONS", 100)
     monkeypatch.setattr(device, "run", failing(DeviceError("It fell off the bus."), 2, device.run))
     lifted = parallel_loop("i", device=accelerator)(update)
     (warning,) = compare(update, lifted, (reals(),))

@@ -12,7 +12,7 @@ from liftgpu.runtime.cost import profile
 from liftgpu.runtime.cost.profile import FULL, GUESSED, Profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.placement.decision import AUTO, IN_ORDER
-from liftgpu.runtime.placement.model import Forecaster
+from liftgpu.runtime.placement.selector import DeviceSelector
 from tests.support.harness import job_of, reals
 
 CPU = Profile("cpu", "", False, 8, FULL)
@@ -26,7 +26,7 @@ class Machine:
     def __init__(self, monkeypatch):
         self.devices = {name: registry.find(name) for name in ("cpu", "opencl")}
         self.compiled, self.calibrated = set(), []
-        self.forecaster = Forecaster(self.calibrate)
+        self.selector = DeviceSelector(self.calibrate)
         self.profiles = {self.devices["cpu"]: CPU, self.devices["opencl"]: GPU}
         self.profiles["python"] = Profile("python", "", False, 8, FULL)
         monkeypatch.setattr(registry, "candidates", lambda: self.devices)
@@ -47,7 +47,7 @@ class Machine:
         """The ways that were taken. Each takes its factor times what the profile says."""
         ways = []
         for _ in range(times):
-            self.last = decision = self.forecaster.decide(job, AUTO, ())
+            self.last = decision = self.selector.decide(job, AUTO, ())
             modelled = decision.case.records[decision.way].modelled
             factor = factors.get(decision.way.replace(" ", "_"), 1.0)
             decision.observe(modelled.total * factor, modelled.kernel * factor)
@@ -162,7 +162,7 @@ def test_what_one_size_has_shown_corrects_the_next(warm):
     warm.devices.pop("opencl")
     lifted = parallel_loop("i")(iterate)
     warm.run(job_of(lifted, np.empty(100_000), 100), 60, cpu=3, cpu_in_order=3)
-    decision = warm.forecaster.decide(job_of(lifted, np.empty(200_000), 100), AUTO, ())
+    decision = warm.selector.decide(job_of(lifted, np.empty(200_000), 100), AUTO, ())
     ratio = decision.estimates["cpu"].kernel / decision.case.records["cpu"].modelled.kernel
     assert 2 < ratio <= 3
 
@@ -182,9 +182,9 @@ def test_no_decision_survives_a_change_of_devices(warm, monkeypatch):
 
 
 def test_only_the_first_run_under_a_decision_is_excused(warm):
-    decision = warm.forecaster.decide(job(2000, 1), AUTO, ())
+    decision = warm.selector.decide(job(2000, 1), AUTO, ())
     for _ in range(3):
-        decision.excuse(1e-3, 1e-6)
+        decision.skip_warmup(1e-3, 1e-6)
     assert len(decision.times) == 2
 
 
@@ -196,7 +196,7 @@ def test_data_that_swing_between_light_and_heavy_are_kept_from_cpython(warm):
 
     light, ways = job_of(f, np.ones(2, int), np.zeros(2)), []
     for heavy in ([False] * 9 + [True]) * 40:
-        decision = warm.forecaster.decide(light, AUTO, ())
+        decision = warm.selector.decide(light, AUTO, ())
         seconds = {"python": (2e-6, 2e-2)}.get(decision.way, (1e-5, 4e-4))[heavy]
         decision.observe(seconds, seconds)
         ways.append(decision.way)

@@ -236,7 +236,7 @@ def test_an_interruption_at_any_moment_leaves_whole_iterations(path, device, mon
     available(device.partition("+")[0])
     if path == "streamed":
         monkeypatch.setattr(pipelining, "LEAST_BYTES", 1000)
-        monkeypatch.setattr(pipelining, "_PIECE_BYTES", (100_000, 100_000))
+        monkeypatch.setattr(pipelining, "_CHUNK_BYTES", (100_000, 100_000))
     lifted = parallel_loop(*marks, device=device)(function)
     steps, moments, interrupted = 20, random.Random(0), 0
     for _ in range(4):

@@ -15,7 +15,7 @@ from liftgpu.runtime.cost import profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.opencl import OpenCL
 from liftgpu.runtime.launch import partition
-from liftgpu.runtime.placement.model import Forecaster
+from liftgpu.runtime.placement.selector import DeviceSelector
 from liftgpu.runtime.support.intervals import Intervals
 from tests.conformance.test_conformance import CASES
 from tests.conftest import available
@@ -72,9 +72,9 @@ def test_a_loop_that_cannot_be_split_says_why(name, pair):
     assert why in loop.reason and "not split" in loop.reason
 
 
-# Not the twins: they share their threads, so the first piece may have to queue behind the second.
+# Not the twins: they share their threads, so the first chunk may have to queue behind the second.
 @pytest.mark.parametrize("several", ["opencl+cpu", "cpu+opencl", "cuda+cpu"], indirect=True)
-def test_a_search_does_not_wait_for_the_pieces_after_its_hit(several):
+def test_a_search_does_not_wait_for_the_chunks_after_its_hit(several):
     loop = in_parallel(search, (10**8,), device=several, replays=1)
     assert sum(x["iterations"] for x in loop.shares.values()) == 3
 
@@ -219,7 +219,9 @@ def test_auto_splits_when_that_pays(rounds, splits, monkeypatch):
     monkeypatch.setitem(registry._found, "cuda", cards)
     monkeypatch.setattr(profile, "of", lambda x: replace(profile.guess(x), basis="brief"))
     source = "def f(a, n):\n for i in range(len(a)):\n  for k in range(n): a[i] = a[i] * 0.5 + 1"
-    decision = Forecaster(None).decide(job_of(define(source), np.zeros(10**6), rounds), "auto", ())
+    decision = DeviceSelector(None).decide(
+        job_of(define(source), np.zeros(10**6), rounds), "auto", ()
+    )
     assert decision.name.startswith("cuda+cuda:1") == splits
     if splits:
         assert decision.expected < 0.6 * decision.estimates["cuda"].total

@@ -341,7 +341,7 @@ def test_a_handler_saves_the_step_that_goes_with_the_array():
 def test_an_unknown_python_runs_the_script_with_one_warning():
     write(
         NEST.replace("400", "100")
-        + "import sys; print(total, 'liftgpu.entry.guarded' in sys.modules)"
+        + "import sys; print(total, 'liftgpu.entry.instrumented' in sys.modules)"
     )
     start = """if True:
         import runpy

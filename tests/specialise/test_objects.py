@@ -13,9 +13,9 @@ import pytest
 from tqdm import tqdm, trange
 
 from liftgpu import parallel_loop
-from liftgpu.compiler import cargo
+from liftgpu.compiler import marshalling
 from liftgpu.packing.columns import Column
-from liftgpu.runtime.launch import pieces
+from liftgpu.runtime.launch import chunks
 from tests.support import idioms
 from tests.support.harness import compare, declined, define, in_order, in_parallel, reals
 from tests.support.idioms import Ball, program
@@ -170,15 +170,15 @@ def test_cpython_makes_the_last_object_that_a_variable_holds(body, device):
     assert 1 <= report.replays <= 3
 
 
-def test_appends_keep_their_order_across_pieces(device, monkeypatch):
-    monkeypatch.setattr(pieces, "_PIECE_WORK", dict.fromkeys((True, False), 1))
-    monkeypatch.setattr(pieces, "_PIECE_ITEMS", dict.fromkeys((True, False), 5))
+def test_appends_keep_their_order_across_chunks(device, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_WORK", dict.fromkeys((True, False), 1))
+    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", dict.fromkeys((True, False), 5))
     report = in_parallel(*loop("res.extend(ragged[i]); balls[i].x += 1"), device=device)
     assert report.launches == 5
 
 
-def test_a_row_of_an_outbox_grows_when_it_is_full(monkeypatch):
-    monkeypatch.setattr(cargo, "_USUAL", 1)
+def test_a_row_of_an_append_buffer_grows_when_it_is_full(monkeypatch):
+    monkeypatch.setattr(marshalling, "_USUAL", 1)
     function, arguments = loop("k = 40 * i\nwhile k: k -= 1 + k % 2 * (k > 1); res.append(k)")
     assert in_parallel(function, arguments, replays=None).replays == 1
 
@@ -286,8 +286,8 @@ class Watched(tqdm):
     "head", ["i in bar(range(100))", "i, _ in enumerate(bar(a))", "i, _ in bar(enumerate(a))"]
 )
 def test_a_bar_keeps_moving(head, fault, monkeypatch):
-    monkeypatch.setattr(pieces, "_PIECE_WORK", dict.fromkeys((True, False), 1))
-    monkeypatch.setattr(pieces, "_PIECE_ITEMS", dict.fromkeys((True, False), 10))
+    monkeypatch.setattr(chunks, "_CHUNK_WORK", dict.fromkeys((True, False), 1))
+    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", dict.fromkeys((True, False), 10))
     bars = []
     body = f"  try: a[i] = 1 / (i - {fault})\n  except ZeroDivisionError: pass"
     f = define(

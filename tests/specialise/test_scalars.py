@@ -27,7 +27,7 @@ from liftgpu.specialise.core.functions import RULES
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.library import RECIPES
 from liftgpu.specialise.core.signature import Frame
-from liftgpu.specialise.core.walk import Context
+from liftgpu.specialise.core.specialiser import Context
 from liftgpu.specialise.driver import specialise
 from tests.support.harness import define
 from tests.support.interpreted import totals

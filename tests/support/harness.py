@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from liftgpu import LiftWarning, parallel_loop
-from liftgpu.entry.guarded import Captured
+from liftgpu.entry.instrumented import Captured
 from tests.conformance.casebook import Outcome, mismatch
 
 ROOT = Path(__file__).parents[2]
@@ -39,7 +39,7 @@ def observe(function, arguments):
 def compare(function, lifted, arguments, rtol=0.0, rerun=True):
     """Assert that both behave alike. Arguments that share memory come from a function.
 
-    Where the first call leaves `cpu` a precedent, a second follows it.
+    Where the first call leaves `cpu` a cached decision, a second follows it.
     """
     make = arguments if callable(arguments) else lambda: copy.deepcopy(arguments)
     expected, _ = observe(function, make())
@@ -52,7 +52,7 @@ def compare(function, lifted, arguments, rtol=0.0, rerun=True):
         difference = mismatch(actual, again, 0.0)
         assert difference is None, f"in a second call: {difference}"
         if all(mark.options.device != "auto" for mark in lifted._marks):
-            assert placed(lifted.last_report) == placed(first.ledger().report(lifted.__qualname__))
+            assert placed(lifted.last_report) == placed(first.stats().report(lifted.__qualname__))
         warned += more
         lifted._thread.call = first
     return warned
@@ -63,8 +63,8 @@ def placed(report):
 
 
 def has_reruns(lifted):
-    known = getattr(getattr(lifted, "_guarded", None), "_terms", {}).values()
-    return any(x.routines for terms in known for x in terms.precedents.values())
+    known = getattr(getattr(lifted, "_instrumented", None), "_configs", {}).values()
+    return any(x.launch_caches for config in known for x in config.inline_cache.values())
 
 
 def in_parallel(function, arguments, marks="i", device="cpu", *, replays=0, rtol=0.0, **options):
@@ -105,7 +105,7 @@ def declined(function, arguments, why, marks="i", **options):
 
 
 def job_of(function, *arguments, marks="i"):
-    """What the guard would make of the function's first marked loop."""
+    """What the dispatcher would make of the function's first marked loop."""
     jobs = []
 
     def observe(site, job):
@@ -113,8 +113,10 @@ def job_of(function, *arguments, marks="i"):
             jobs.append(job)
             raise Captured
 
-    lifted = function if hasattr(function, "_guarded") else parallel_loop(*marks.split())(function)
-    lifted._guarded.rehearse(arguments, {}, observe)
+    lifted = (
+        function if hasattr(function, "_instrumented") else parallel_loop(*marks.split())(function)
+    )
+    lifted._instrumented.rehearse(arguments, {}, observe)
     return jobs[0]
 
 

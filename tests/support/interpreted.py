@@ -7,16 +7,16 @@ from unittest import mock
 import numpy as np
 
 from liftgpu.ir.interpreter import Conflict, Fault, interpret
-from liftgpu.ir.kernel import Last
+from liftgpu.ir.kernel import LastPrivate
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.regions.entry import Outcome, RegionEntry
-from liftgpu.runtime.launch.outputs import Refuted, Totals
+from liftgpu.runtime.launch.outputs import Misspeculation, Totals
 from liftgpu.runtime.memory.workspace import CELL
 
 
 def cell(output, events):
     """From what the interpreter returns."""
-    if isinstance(output, Last):
+    if isinstance(output, LastPrivate):
         offers = [
             (rank, -key if early else key, option, bits % 2**64, imaginary)
             for key, (rank, early, option, bits, imaginary) in enumerate(events, 1)
@@ -51,7 +51,7 @@ def run(job, count, progress, backwards):
     return so_far
 
 
-def execute(job, device, progress, first_piece):
+def execute(job, device, progress, first_chunk):
     """Parallel loops run backwards, so that a dependence shows where a race might not."""
     count, saved = job.count, [array.copy() for array in job.arrays]
     progress.launches += 1
@@ -64,7 +64,7 @@ def execute(job, device, progress, first_piece):
         except Fault as fault:
             count, progress.faulted = fault.iteration, True
         except Conflict as conflict:
-            raise Refuted(conflict.array) from None
+            raise Misspeculation(conflict.array) from None
         finally:
             for array, before in zip(job.arrays, saved):
                 if array.flags.writeable:
@@ -76,5 +76,5 @@ def execute(job, device, progress, first_piece):
 @contextlib.contextmanager
 def interpreting():
     regions = mock.patch.object(RegionEntry, "run", return_value=Outcome.NEVER)
-    with mock.patch("liftgpu.entry.guard.execute", execute), regions:
+    with mock.patch("liftgpu.entry.dispatcher.execute", execute), regions:
         yield

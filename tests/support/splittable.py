@@ -1,4 +1,4 @@
-"""Programs for several devices and for a cluster, chosen for what happens between their pieces."""
+"""Programs for several devices and for a cluster, chosen for what happens between their chunks."""
 
 import textwrap
 
@@ -105,8 +105,8 @@ PROGRAMS = {
         0,
     ),
     "an array left in a variable": (_loop("row = grid[i] * 2; out[i] = row[i]", after="row"), 1),
-    "a fault in the first piece": (_loop("a[i] += 1 // (i - 7); counts[keys[i]] += 1"), 1),
-    "a fault in the last piece": (_loop("a[i] += 1 // (i - 59); counts[keys[i]] += 1"), 1),
+    "a fault in the first chunk": (_loop("a[i] += 1 // (i - 7); counts[keys[i]] += 1"), 1),
+    "a fault in the last chunk": (_loop("a[i] += 1 // (i - 59); counts[keys[i]] += 1"), 1),
     "a fault that is handled": (
         _loop("try: a[i] += 9 // (i - 20)\n except ZeroDivisionError: a[i] = -1"),
         1,

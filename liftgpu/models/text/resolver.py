@@ -201,7 +201,7 @@ _PUBLIC_HOMES = {
 _MAKERS: dict[str, Callable[..., Any]] = {
     "names": dict,
     "cell": CellType,
-    "module": lambda name: importlib.import_module(_PUBLIC_HOMES.get(name, name)),
+    "module": lambda name: importlib.import_module(_PUBLIC_HOMES.get(name) or name),
     "attribute": lambda owner, path: functools.reduce(getattr, path.split("."), owner),
     "subscript": lambda generic, given: generic[given],
     "record": lambda kind, *items: tuple.__new__(kind, items),

@@ -42,6 +42,6 @@ def _deferred(kernel: Kernel) -> Kernel:
 
     def rule(op: Op) -> Iterable[Op]:
         deferred = op.kind == "check" and not tests_integers(op.operands[0])
-        return (replace(op, kind="doubt") if deferred else op,)
+        return (replace(op, kind="deferred_check") if deferred else op,)
 
     return replace(kernel, body=rewrite(kernel.body, rule))

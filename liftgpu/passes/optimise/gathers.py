@@ -73,7 +73,7 @@ def interleave(kernel: Kernel, ranges: Ranges) -> Kernel:
         found, kinds = ranges.loops[loop.attribute], {op.kind for op in ops}
         if end.attribute is not loop.attribute or "check" not in kinds or found.last.fixed:
             return (loop,)
-        if not kinds <= {"load", "check", "doubt", *PRIMITIVES}:
+        if not kinds <= {"load", "check", "deferred_check", *PRIMITIVES}:
             return (loop,)
         late = set(loop.carried)
         for op in ops:

@@ -27,7 +27,9 @@ def hoist(kernel: Kernel, ranges: Ranges, nest: Container[Label]) -> Kernel:
         changing, moved = set(loop.body.params), []
         for op in loop.body.ops:
             harmless = op.kind in PRIMITIVES and op.kind != "wrap" and not truncates(op)
-            steady = op.kind in ("doubt", "load", *PRIMITIVES) and op.attribute not in written
+            steady = (
+                op.kind in ("deferred_check", "load", *PRIMITIVES) and op.attribute not in written
+            )
             if changing.isdisjoint(op.operands) and (harmless or (steady and op in certain)):
                 moved.append(op)
             else:

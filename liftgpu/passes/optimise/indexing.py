@@ -16,7 +16,7 @@ from liftgpu.passes.cleanup import clean
 
 
 def with_safe_subscripts(kernel: Kernel, entry: Entry) -> tuple[Kernel, set[Value]]:
-    """A subscript that is read from data becomes 0 if it is out of range, with a doubt.
+    """A subscript that is read from data becomes 0 if it is out of range, with a deferred check.
 
     That value passes the checks too, so what followed from them still holds. It must be a load or
     a truncated float that nothing has used before. Also returns the truncations that are now safe.
@@ -38,7 +38,7 @@ def with_safe_subscripts(kernel: Kernel, entry: Entry) -> tuple[Kernel, set[Valu
         builder, loaded = Builder(run[-1].position), definitions.get(raw)
         apply, convert = builder.apply, builder.convert
         if source.kind == "convert" and raw.type is Type.F64:
-            # One comparison for both ends. Rounding can only make it doubt too much.
+            # One comparison for both ends. Rounding can only make it fail too often.
             half = Const(0.5, Type.F64)
             limit = apply("add", convert(length, Type.F64), half)
             inside = apply("lt", apply("fabs", apply("add", raw, half)), limit)
@@ -52,7 +52,7 @@ def with_safe_subscripts(kernel: Kernel, entry: Entry) -> tuple[Kernel, set[Valu
             short = convert(apply("select", inside, index, integer(0)), Type.I32)
         else:
             return []
-        builder.check(inside, "doubt")
+        builder.check(inside, "deferred_check")
         same[index] = convert(short, Type.I64)
         return [*(op for op in earlier if not limits(op, raw)), *builder.ops]
 

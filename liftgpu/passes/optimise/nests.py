@@ -11,7 +11,7 @@ from liftgpu.analysis.cfg.liveness import is_pure
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.workgroups.ownership import owns
 from liftgpu.ir.core import Block, Label, Op, Value
-from liftgpu.ir.kernel import WRITES, Array, Fold, Kernel, array_of
+from liftgpu.ir.kernel import WRITES, Array, Kernel, Reduction, array_of
 from liftgpu.ir.rewrite import rewrite, substitute
 
 _FULL = 128  # operations in a body, beyond which it would run out of registers
@@ -30,7 +30,8 @@ def interchange(kernel: Kernel, ranges: Ranges, nest: Container[Label]) -> Kerne
         if not changing.isdisjoint(inner.operands):
             return (outer,)
         if not all(
-            is_pure(op) or (op.kind == "doubt" and ranges.always_runs(inner)) for op in before
+            is_pure(op) or (op.kind == "deferred_check" and ranges.always_runs(inner))
+            for op in before
         ):
             return (outer,)
         accesses, since = ranges.within(outer.body), outer.attribute
@@ -88,7 +89,7 @@ def _is_plain(op: Op) -> bool:
 
 
 def _is_ordered(op: Op) -> bool:
-    multiplies = isinstance(op.attribute, Fold) and op.attribute.operator == "mul"
+    multiplies = isinstance(op.attribute, Reduction) and op.attribute.operator == "mul"
     return multiplies or op.kind in ("record", "loop")
 
 
@@ -106,7 +107,9 @@ def _fused(first: Op, second: Op) -> Op:
 
 def _needed(first: Op, between: Sequence[Op], second: Op) -> list[Op] | None:
     """What has to go ahead of the first loop, if the second can move up past all the rest."""
-    if not all(is_pure(op) or op.kind in ("doubt", "store", "accumulate") for op in between):
+    if not all(
+        is_pure(op) or op.kind in ("deferred_check", "store", "accumulate") for op in between
+    ):
         return None
     (used, written), (theirs, changed) = _arrays([second]), _arrays(between)
     if used & changed or written & theirs:

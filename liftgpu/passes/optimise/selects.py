@@ -85,8 +85,10 @@ class _Flattener:
                         self._block(arm, path._replace(taken=apply("and", path.taken, test)))
                 case "scope":
                     path = self._scope(op, path)
-                case "doubt":
-                    builder.check(apply("or", apply("not", path.taken), operands[0]), "doubt")
+                case "deferred_check":
+                    builder.check(
+                        apply("or", apply("not", path.taken), operands[0]), "deferred_check"
+                    )
                 case "store" if all(array is not op.attribute for array, _ in path.stored):
                     element = op.attribute, tuple(operands[:-1])
                     path = path._replace(stored={**path.stored, element: operands[-1]})

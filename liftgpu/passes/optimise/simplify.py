@@ -77,7 +77,7 @@ class Copier:
                 return self._loop(op, operands)
             case "load":
                 return [builder.load(array, operands, steady=array not in self._written)]
-            case "check" | "doubt":
+            case "check" | "deferred_check":
                 if op not in self._ranges.needless:
                     builder.check(operands[0], op.kind)
             case kind if kind in PRIMITIVES:

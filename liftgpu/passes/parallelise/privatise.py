@@ -1,8 +1,8 @@
 """Turn what a loop leaves in its variables into effects, so that iterations can run apart.
 
-A reduction becomes `py.accumulate` or `py.extreme` at each update, and a contest an offer at each
-win. Any other variable gets a `py.record` at the end of each iteration, and stays carried only if a
-later iteration reads it.
+A reduction becomes `py.accumulate` or `py.extreme` at each update, and a select reduction an offer
+at each win. Any other variable gets a `py.record` at the end of each iteration, and stays carried
+only if a later iteration reads it.
 """
 
 from __future__ import annotations
@@ -12,12 +12,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from liftgpu.analysis.recurrences.carried import Merges, fold_updates, read_later
-from liftgpu.analysis.recurrences.select_reductions import Contest, find_contests
+from liftgpu.analysis.recurrences.select_reductions import SelectReduction, find_select_reductions
 from liftgpu.ir.core import LOOPS, Const, Function, Op, Value
 from liftgpu.ir.rewrite import exchange, rewrite, splice, substitute
 from liftgpu.ir.types import UNBOUND
 from liftgpu.passes.parallelise.select_reductions import (
-    hold_contests,
+    hold_select_reductions,
     without_idle_reads,
     without_openings,
 )
@@ -26,7 +26,7 @@ _GONE = Const(UNBOUND)
 
 
 def privatise(function: Function, kept: Collection[str] = ()) -> Function:
-    """The variables that are `kept` are not taken for reductions or contests."""
+    """The variables that are `kept` are not taken for reductions or select reductions."""
     loop = next(op for op in function.body.ops if op.kind in LOOPS)
     new, read, settled = _reduced(loop, kept)
     new = _recorded(new, {k: loop.carried[k].name for k in sorted(read)}, keep=True)
@@ -36,7 +36,7 @@ def privatise(function: Function, kept: Collection[str] = ()) -> Function:
 
 
 def recurrences(loop: Op) -> set[str]:
-    """The variables that later iterations read, other than in reductions and contests."""
+    """The variables that later iterations read, other than in reductions and select reductions."""
     return {loop.carried[k].name for k in _reduced(loop, ())[1]}
 
 
@@ -45,27 +45,35 @@ def _reduced(loop: Op, kept: Collection[str]) -> tuple[Op, set[int], set[int]]:
     merges = Merges(loop.body)
     read = read_later(loop, merges)
     free = {k for k, param in enumerate(loop.carried) if param.name not in kept}
-    folds = {k: ops for k in sorted(read & free) if (ops := fold_updates(loop, k, merges))}
+    reductions = {k: ops for k in sorted(read & free) if (ops := fold_updates(loop, k, merges))}
     # In `s + t`, which two variables both take for their update, neither is a mere term.
-    claims = Counter(op for updates in folds.values() for op in updates)
-    folds = {k: updates for k, updates in folds.items() if all(claims[op] == 1 for op in updates)}
-    loop, folded = _accumulated(loop, folds), set(folds)
+    claims = Counter(op for updates in reductions.values() for op in updates)
+    reductions = {
+        k: updates for k, updates in reductions.items() if all(claims[op] == 1 for op in updates)
+    }
+    loop, folded = _accumulated(loop, reductions), set(reductions)
     loop, idle = without_idle_reads(loop, sorted((read & free) - folded))
     read -= idle
 
-    def contests(loop: Op) -> tuple[list[Contest], set[int]]:
-        found = find_contests(loop, (read & free) - folded, free - read)
-        return found, {k for contest in found for k in contest.webs}
+    def select_reductions(loop: Op) -> tuple[list[SelectReduction], set[int]]:
+        found = find_select_reductions(loop, (read & free) - folded, free - read)
+        return found, {k for select_reduction in found for k in select_reduction.webs}
 
-    (found, contested), openings = contests(loop), {}
+    (found, contested), openings = select_reductions(loop), {}
     if (read & free) - folded - contested:
         opened, tests = without_openings(loop)
-        if (more := contests(opened))[1] > contested and more[1].issuperset(tests.values()):
+        if (more := select_reductions(opened))[1] > contested and more[1].issuperset(
+            tests.values()
+        ):
             loop, (found, contested), openings = opened, more, tests
-    return hold_contests(loop, found, openings), read - folded - contested, folded | contested
+    return (
+        hold_select_reductions(loop, found, openings),
+        read - folded - contested,
+        folded | contested,
+    )
 
 
-def _accumulated(loop: Op, folds: Mapping[int, Mapping[Op, int]]) -> Op:
+def _accumulated(loop: Op, reductions: Mapping[int, Mapping[Op, int]]) -> Op:
     """The variables' values all become None, which takes no room in a kernel."""
 
     def effect(position: int, op: Op, place: int) -> Op:
@@ -76,9 +84,11 @@ def _accumulated(loop: Op, folds: Mapping[int, Mapping[Op, int]]) -> Op:
         operands = (init, op.operands[1 - place])
         return Op("py.accumulate", operands, (), (name, op.kind[3:], place), position=op.position)
 
-    effects = {op: [effect(k, op, place)] for k in folds for op, place in folds[k].items()}
+    effects = {
+        op: [effect(k, op, place)] for k in reductions for op, place in reductions[k].items()
+    }
     body = substitute(splice(loop.body, effects), {op.result: Const(None) for op in effects})
-    return _started(replace(loop, bodies=(body,)), folds, Const(None))
+    return _started(replace(loop, bodies=(body,)), reductions, Const(None))
 
 
 def _last_values(loop: Op, names: Mapping[int, str]) -> Op:

@@ -11,7 +11,7 @@ import numpy as np
 from liftgpu.errors import Declined
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Op
-from liftgpu.ir.kernel import Fold, Kernel
+from liftgpu.ir.kernel import Kernel, Reduction
 from liftgpu.ir.rewrite import rewrite
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.specialise.core.scalars import Scalars
@@ -20,12 +20,12 @@ _SMALL = 1 << 16
 _NOUNS = {"add": "sum", "mul": "product"}
 
 
-def check_folds(kernel: Kernel, exact: bool) -> Kernel:
+def check_reductions(kernel: Kernel, exact: bool) -> Kernel:
     kinds: defaultdict[tuple[str, str], set[type]] = defaultdict(set)
     for output in kernel.outputs:
-        if isinstance(output, Fold):
+        if isinstance(output, Reduction):
             kinds[output.variable, output.operator].add(output.kind)
-    limits = {Fold(*key, int): _limit(*key, found, exact) for key, found in kinds.items()}
+    limits = {Reduction(*key, int): _limit(*key, found, exact) for key, found in kinds.items()}
 
     def rule(op: Op) -> Iterable[Op]:
         builder = Builder(op.position)

@@ -1,4 +1,4 @@
-"""Turn the contests that `analysis.recurrences.select_reductions` finds into effects.
+"""Turn the select reductions that `analysis.recurrences.select_reductions` finds into effects.
 
 Every test then reads the variables as they were before the loop. A win offers its values through
 `py.contend` or `py.latch`, with the incumbent as those values would make it.
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from liftgpu.analysis.recurrences.carried import Merges
-from liftgpu.analysis.recurrences.select_reductions import Contest, Gate, find_web
+from liftgpu.analysis.recurrences.select_reductions import Gate, SelectReduction, find_web
 from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
 from liftgpu.ir.rewrite import clone, rewrite, splice, substitute
 
@@ -19,22 +19,27 @@ _GONE = Const(None)
 _OPENING = ("py.is", "py.eq", "py.lt")
 
 
-def hold_contests(loop: Op, contests: Iterable[Contest], openings: Mapping[Op, int]) -> Op:
+def hold_select_reductions(
+    loop: Op, select_reductions: Iterable[SelectReduction], openings: Mapping[Op, int]
+) -> Op:
     """The variables' carried values all become None, which takes no room in a kernel."""
     offers: dict[Op, list[Op]] = {}
     asides: dict[Op, tuple[int, tuple[str, ...]]] = {}
     emptied: defaultdict[Label, list[int]] = defaultdict(list)
     starts: dict[Value, Value] = {}
-    for contest in contests:
-        for k, web in contest.webs.items():
+    for select_reduction in select_reductions:
+        for k, web in select_reduction.webs.items():
             starts.update(dict.fromkeys(web.holders, loop.inits[k]))
             for label, place in web.places.items():
                 emptied[label].append(place)
-        for gate in contest.gates:
+        for gate in select_reduction.gates:
             asides[gate.branch] = gate.arm, tuple(loop.carried[k].name for k in gate.variables)
             offers.update(
                 {
-                    win: [*_closed(contest, win, openings), *_offer(loop, contest, gate, win)]
+                    win: [
+                        *_closed(select_reduction, win, openings),
+                        *_offer(loop, select_reduction, gate, win),
+                    ]
                     for win in gate.wins
                 }
             )
@@ -55,18 +60,18 @@ def hold_contests(loop: Op, contests: Iterable[Contest], openings: Mapping[Op, i
     return replace(new, bodies=(substitute(new.body, starts),))
 
 
-def _closed(contest: Contest, win: Op, openings: Mapping[Op, int]) -> Iterator[Op]:
+def _closed(select_reduction: SelectReduction, win: Op, openings: Mapping[Op, int]) -> Iterator[Op]:
     """A win must not make the test of an opening true again."""
     for test, k in openings.items():
-        if web := contest.webs.get(k):
+        if web := select_reduction.webs.get(k):
             new = win.operands[web.places[win.attribute]]
             yield (again := replace(test, operands=(new, test.operands[1]), results=(Value(),)))
             yield Op("py.never", again.results, position=test.position)
 
 
-def _offer(loop: Op, contest: Contest, gate: Gate, win: Op) -> Iterator[Op]:
-    new = {k: win.operands[web.places[win.attribute]] for k, web in contest.webs.items()}
-    values = {holder: new[k] for k, web in contest.webs.items() for holder in web.holders}
+def _offer(loop: Op, select_reduction: SelectReduction, gate: Gate, win: Op) -> Iterator[Op]:
+    new = {k: win.operands[web.places[win.attribute]] for k, web in select_reduction.webs.items()}
+    values = {holder: new[k] for k, web in select_reduction.webs.items() for holder in web.holders}
     names = tuple(loop.carried[k].name for k in new)
     for op in clone(gate.recipe, values):
         yield Op("py.steady", op.operands, (), names[0], position=op.position)
@@ -89,7 +94,7 @@ def without_openings(loop: Op) -> tuple[Op, dict[Op, int]]:
     """Leave to CPython the first win of `best is None or x > best`, or of `k < 0 or`, `i == 0 or`.
 
     The code after the test then belongs to the comparison alone, which may make that a gate. The
-    result is right only if the variables whose tests are returned with it are in contests.
+    result is right only if the variables whose tests are returned with it are in select reductions.
     """
     definitions, merges = loop.body.definitions(), Merges(loop.body)
     owners = {x: k for k, param in enumerate(loop.carried) for x in merges.holders([param])}

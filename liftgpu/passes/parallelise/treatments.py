@@ -1,11 +1,11 @@
-"""Carry a verdict out: the accesses at which iterations may meet become ones that are safe."""
+"""Replace the accesses at which iterations may meet by the safe ones that `Legality` asks for."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
-from liftgpu.analysis.dependence.legality import Verdict
+from liftgpu.analysis.dependence.legality import Legality
 from liftgpu.analysis.dependence.updates import ROOMY, counter_of
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import FALSE, TRUE, Block, Label, Op, Value, integer
@@ -14,13 +14,13 @@ from liftgpu.ir.rewrite import rewrite
 from liftgpu.ir.types import Type
 
 
-def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[Array, Array]]:
+def treat(kernel: Kernel, legality: Legality, item: Label) -> tuple[Kernel, dict[Array, Array]]:
     """Each iteration of the loop `item` gets its own copy of a scratch array. Returns those too."""
     copies = {
         x: replace(x, order=tuple(range(len(x.shape))), dense=True, local=True)
-        for x in verdict.scratch
+        for x in legality.scratch
     }
-    claimed = [array for array in kernel.arrays if array in verdict.claimed]
+    claimed = [array for array in kernel.arrays if array in legality.claimed]
     definitions = kernel.body.definitions()
 
     def rule(op: Op) -> Iterable[Op]:
@@ -29,7 +29,7 @@ def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[A
             ops = op.body.ops
             at = max((k + 1 for k, x in enumerate(ops) if x.kind == "scan"), default=0)
             return [replace(op, bodies=(Block(op.body.params, (*ops[:at], *births, *ops[at:])),))]
-        if (old := counter_of(op, definitions)) and definitions[old].attribute in verdict.updated:
+        if (old := counter_of(op, definitions)) and definitions[old].attribute in legality.updated:
             builder = Builder(op.position)  # so the element is read while others update it
             ends = (
                 builder.apply("lt", integer(-ROOMY), old),
@@ -44,10 +44,10 @@ def treat(kernel: Kernel, verdict: Verdict, item: Label) -> tuple[Kernel, dict[A
             return [replace(op, attribute=copies[array]), *kept]
         if array in claimed:
             place = _place(builder, op.operands, array, claimed[: claimed.index(array)])
-            writes, owners = TRUE if op.kind == "store" else FALSE, verdict.owners.get(array)
+            writes, owners = TRUE if op.kind == "store" else FALSE, legality.owners.get(array)
             owner = [_number(builder, owners)] if owners else []
             builder.emit("claim", (place, writes, *owner), attribute=array)
-        elif step := verdict.updated.get(array, {}).get(op):
+        elif step := legality.updated.get(array, {}).get(op):
             term = builder.convert(step.term, array.type)
             term = builder.apply("neg", term) if step.negated else term
             if array.type.is_float and step.operator != "add":

@@ -202,7 +202,7 @@ _ROUNDINGS = {
     math.trunc: "trunc",
 }
 _CLASSIFIERS = [
-    getattr(m, name) for m in (math, cmath, np) for name in ("isnan", "isinf", "isfinite")
+    getattr(ctx, name) for ctx in (math, cmath, np) for name in ("isnan", "isinf", "isfinite")
 ]
 UFUNCS = {
     np.add: "add",

@@ -18,21 +18,21 @@ from liftgpu.ir.core import Value, integer
 from liftgpu.ir.items import Items
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.packing.append_buffers import AppendBuffer
 from liftgpu.packing.columns import Column, Slot
-from liftgpu.packing.outboxes import Outbox
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.facts import Again
-from liftgpu.specialise.core.shapes import Object
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue
+from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.signature import (
     Arguments,
     ArrayToken,
     BufferToken,
-    Claim,
     ColumnToken,
     Frame,
     PartsToken,
     RecordsToken,
     Signature,
+    SlotUse,
     Step,
     read_item,
 )
@@ -43,7 +43,7 @@ Read = Callable[[Any, Any], Any]
 class Input(NamedTuple):
     source: int  # its number
     token: Any
-    object: Object
+    object: AbstractValue
 
 
 def _read_is_one(array: Any, axis: int) -> str:
@@ -72,18 +72,20 @@ class Inputs:
         self.tokens: list[Any] = [None]
         self.extents: dict[int, tuple[Value, ...]] = {}  # the shape of each column
         self.stacks: dict[Array, int] = {}  # the column of which each is a copy
-        self.outboxes: dict[tuple[int, Slot], Outbox] = {}
+        self.append_buffers: dict[tuple[int, Slot], AppendBuffer] = {}
         self._inputs: dict[Step, Input] = {}
         self._paths: list[Hashable] = [None]
         self._scalars: list[int] = []
-        self._claims: dict[Claim, None] = {}
+        self._claims: dict[SlotUse, None] = {}
 
     @property
     def signature(self) -> Signature:
         steps = tuple(
             (step, found.token) for step, found in sorted(self._inputs.items(), key=_source)
         )
-        return Signature(steps, self._scalars, list(self._claims), list(self.outboxes.values()))
+        return Signature(
+            steps, self._scalars, list(self._claims), list(self.append_buffers.values())
+        )
 
     def finish(self) -> Arguments:
         """Give the arguments up, since the garbage that compiling leaves may outlive the call."""
@@ -91,7 +93,7 @@ class Inputs:
         del self.arguments
         return arguments
 
-    def get(self, read: Read, parent: int, key: Hashable, name: str) -> Object:
+    def get(self, read: Read, parent: int, key: Hashable, name: str) -> AbstractValue:
         return self.take(read, parent, key, name).object
 
     def take(self, read: Read, parent: int, key: Hashable, name: str, boxed: bool = False) -> Input:
@@ -118,7 +120,7 @@ class Inputs:
     def claim(self, source: int, slot: Slot, through: Hashable, writes: bool = False) -> None:
         named = isinstance(slot.name, str) and slot.name.isidentifier() and slot.by.name != "INDEX"
         name = f"{self.names[source]}.{slot.name}" if named else self.names[source]
-        self._claims[Claim(source, slot, through, writes, name)] = None
+        self._claims[SlotUse(source, slot, through, writes, name)] = None
 
     def stored(self, source: int, slot: Slot) -> tuple[type, ...]:
         """The classes that are known to be stored in a slot of a column."""
@@ -128,7 +130,7 @@ class Inputs:
         """The slot has to be packed in another way, so all starts again."""
         self._stored[self._paths[source], slot] = kinds
         self._start()
-        raise Again(forget_shapes=True)
+        raise Restart(forget_shapes=True)
 
     def is_one(self, length: Value) -> bool | None:
         """For the length of an argument's axis, whether it is 1 from now on. Else None."""
@@ -154,48 +156,50 @@ class Inputs:
         self.params.append(Value(type, name))
         return self.params[-1]
 
-    def _object(self, source: int, token: Any, name: str, boxed: bool) -> Object:
+    def _object(self, source: int, token: Any, name: str, boxed: bool) -> AbstractValue:
         match token:
-            case shapes.Foreign(text) if token != shapes.HUGE and text != f"`{name}`":
-                return Object(replace(token, description=f"`{name}`, {text}"))
-            case shapes.Static() | shapes.Foreign() | shapes.DType():
-                return Object(token)
+            case abstract.Foreign(text) if token != abstract.HUGE and text != f"`{name}`":
+                return AbstractValue(replace(token, description=f"`{name}`, {text}"))
+            case abstract.Static() | abstract.Foreign() | abstract.DType():
+                return AbstractValue(token)
             case ArrayToken():
                 array = self._array(token, name, boxed)
                 self.sources.setdefault(array, source)
-                return Object(shapes.View.of(array))
+                return AbstractValue(abstract.View.of(array))
             case BufferToken(kind, ArrayToken() as inner):
                 array = self._array(inner, name, boxed=True)
                 self.sources.setdefault(array, source)
                 self.buffers.add(array)
-                return Object(shapes.Buffer(array, kind))
+                return AbstractValue(abstract.Buffer(array, kind))
             case RecordsToken(kind, _, rank):
                 outline = Array(name, Type.OBJECT, self._shape(name, rank), (), dense=False)
-                view = shapes.View.of(outline)
-                return Object(shapes.Records((view,), source, kind is np.recarray))
+                view = abstract.View.of(outline)
+                return AbstractValue(abstract.Records((view,), source, kind is np.recarray))
             case ColumnToken(kinds, same_as):
-                return Object(shapes.Packed(same_as, kinds[0]))
+                return AbstractValue(abstract.Packed(same_as, kinds[0]))
             case CodeType():
-                return Object(shapes.Helper(source, token))
+                return AbstractValue(abstract.Helper(source, token))
             case PartsToken(kind, length):
                 parts = self._parts(source, length, name)
                 if kind is MethodType or kind is functools.partial:
-                    return shapes.compound(
-                        shapes.Method if kind is MethodType else shapes.Partial, parts
+                    return abstract.compound(
+                        abstract.Method if kind is MethodType else abstract.Partial, parts
                     )
                 if kind is Items:
-                    return shapes.compound(shapes.Stream, parts, None, Items)
-                return shapes.compound(shapes.Tuple, parts, kind)
+                    return abstract.compound(abstract.Stream, parts, None, Items)
+                return abstract.compound(abstract.Tuple, parts, kind)
             case (kind, is_plain) if kind is range:
                 start, stop, step = (self._param(Type.I64, x) for x in ("start", "stop", "step"))
-                return Object(shapes.Range(), (start, stop, integer(1) if is_plain else step))
+                return AbstractValue(
+                    abstract.Range(), (start, stop, integer(1) if is_plain else step)
+                )
             case (_, length):
-                return shapes.pack(self._parts(source, length, name))
+                return abstract.pack(self._parts(source, length, name))
         if token is ModuleType:
-            return Object(shapes.Module(source))
-        return shapes.number(token, self._param(NUMBERS[token], name))
+            return AbstractValue(abstract.Module(source))
+        return abstract.number(token, self._param(NUMBERS[token], name))
 
-    def _parts(self, source: int, length: int, name: str) -> list[Object]:
+    def _parts(self, source: int, length: int, name: str) -> list[AbstractValue]:
         return [self.get(read_item, source, k, name) for k in range(length)]
 
     def _shape(self, name: str, rank: int) -> tuple[Value, ...]:

@@ -17,9 +17,9 @@ from typing import NoReturn, Protocol
 from liftgpu.errors import Unsupported
 from liftgpu.ir.builder import Builder, with_operands
 from liftgpu.ir.core import Block, Const, Label, Op, Value
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractType, AbstractValue
 from liftgpu.specialise.core.scalars import Raises
-from liftgpu.specialise.core.shapes import Object, Shape
 
 # A carried variable whose shape still grows after this many rounds nests without end.
 MAX_ROUNDS = 16
@@ -30,10 +30,10 @@ class PathEnds(Exception):
 
 
 # The objects at a jump: its own by their positions, and the state's by their keys.
-Luggage = Mapping[Hashable, Object]
+Luggage = Mapping[Hashable, AbstractValue]
 
 
-class Porter(Protocol):
+class EscapeHoister(Protocol):
     """Sees to it that no object outlives the block that has its memory."""
 
     def carry(self, luggage: Luggage) -> Luggage:
@@ -47,26 +47,26 @@ class Porter(Protocol):
 class Target:
     """A label, with the objects and the state of each jump to it so far."""
 
-    porter: Porter
+    hoister: EscapeHoister
     label: Label = field(default_factory=Label)
-    arrivals: dict[Op, Sequence[Object]] = field(default_factory=dict)
+    arrivals: dict[Op, Sequence[AbstractValue]] = field(default_factory=dict)
     states: dict[Op, Luggage] = field(default_factory=dict)
     marks: dict[Hashable, bool] = field(default_factory=dict)
 
     def inspect(self, keys: Iterable[Hashable]) -> None:
         for jump, objects in self.arrivals.items():
             state = {key: self.states[jump][key] for key in keys}
-            self.porter.inspect({**dict(enumerate(objects)), **state})
+            self.hoister.inspect({**dict(enumerate(objects)), **state})
 
     def include(self, keys: Sequence[Hashable]) -> None:
         for jump, state in self.states.items():
             self.arrivals[jump] = [*self.arrivals[jump], *map(state.__getitem__, keys)]
 
-    def shapes(self, start: Iterable[Sequence[Shape]] = ()) -> list[Shape]:
+    def shapes(self, start: Iterable[Sequence[AbstractType]] = ()) -> list[AbstractType]:
         ways = [*start, *([x.shape for x in objects] for objects in self.arrivals.values())]
-        return [shapes.join(column) for column in zip(*ways, strict=True)]
+        return [abstract.join(column) for column in zip(*ways, strict=True)]
 
-    def leaves(self, merged: Sequence[Shape]) -> dict[Op, list[Value]]:
+    def leaves(self, merged: Sequence[AbstractType]) -> dict[Op, list[Value]]:
         return {jump: leaves(objects, merged) for jump, objects in self.arrivals.items()}
 
 
@@ -76,29 +76,29 @@ class Iteration:
 
     target: Target
     body: Block
-    shapes: list[Shape]
+    shapes: list[AbstractType]
     keys: list[Hashable]  # of the state that is carried, after the loop's own objects
 
 
-def leaves(objects: Sequence[Object], merged: Sequence[Shape]) -> list[Value]:
+def leaves(objects: Sequence[AbstractValue], merged: Sequence[AbstractType]) -> list[Value]:
     pairs = zip(objects, merged, strict=True)
-    return [leaf for x, shape in pairs for leaf in shapes.filled(shapes.widen(x, shape), shape)]
+    return [leaf for x, shape in pairs for leaf in abstract.filled(abstract.widen(x, shape), shape)]
 
 
-def fresh(merged: Sequence[Shape], names: Sequence[str]) -> list[Value]:
+def fresh(merged: Sequence[AbstractType], names: Sequence[str]) -> list[Value]:
     pairs = zip(merged, itertools.chain(names, itertools.repeat("")), strict=False)
-    return [Value(type, name) for shape, name in pairs for type in shapes.slots(shape)]
+    return [Value(type, name) for shape, name in pairs for type in abstract.slots(shape)]
 
 
 class Paths:
     """Every function that is passed in must end its path, by raising `PathEnds` or `Raises`."""
 
-    def __init__(self, builder: Builder, porter: Callable[[bool], Porter]) -> None:
-        """`porter` is told whether it is for a loop."""
+    def __init__(self, builder: Builder, hoister: Callable[[bool], EscapeHoister]) -> None:
+        """`hoister` is told whether it is for a loop."""
         self.builder = builder
-        self.state: dict[Hashable, Object] = {}  # no key is an int
+        self.state: dict[Hashable, AbstractValue] = {}  # no key is an int
         self.marks: dict[Hashable, bool] = {}
-        self._porter = porter
+        self._hoister = hoister
 
     def block(self, fill: Callable[[], object], params: Iterable[Value] = ()) -> Block:
         def run() -> None:
@@ -115,8 +115,8 @@ class Paths:
         finally:
             self.state, self.marks = outer
 
-    def jump(self, target: Target, objects: Sequence[Object]) -> NoReturn:
-        moved = {**target.porter.carry({**dict(enumerate(objects)), **self.state})}
+    def jump(self, target: Target, objects: Sequence[AbstractValue]) -> NoReturn:
+        moved = {**target.hoister.carry({**dict(enumerate(objects)), **self.state})}
         jump = self.builder.emit("jump", attribute=target.label)
         target.arrivals[jump] = [moved.pop(k, x) for k, x in enumerate(objects)]
         target.states[jump] = self.state | moved
@@ -142,9 +142,9 @@ class Paths:
             lambda end: self.branch(condition, partial(arm, True, end), partial(arm, False, end))
         )
 
-    def scope(self, fill: Callable[[Target], object]) -> list[Object]:
+    def scope(self, fill: Callable[[Target], object]) -> list[AbstractValue]:
         """The objects that `fill` passes to the target, merged."""
-        target = Target(self._porter(False))
+        target = Target(self._hoister(False))
         body = self.block(partial(fill, target))
         first, *others = target.states.values() or [{}]
         kept = {key: x for key, x in first.items() if all(key in state for state in others)}
@@ -158,22 +158,24 @@ class Paths:
         if not target.arrivals:
             raise PathEnds
         self.marks = target.marks
-        return self.resume(kept, keys, shapes.unpack(merged, values))
+        return self.resume(kept, keys, abstract.unpack(merged, values))
 
     def resume(
-        self, state: Luggage, keys: Sequence[Hashable], objects: Sequence[Object]
-    ) -> list[Object]:
+        self, state: Luggage, keys: Sequence[Hashable], objects: Sequence[AbstractValue]
+    ) -> list[AbstractValue]:
         """Take this state, with the last of the objects for these keys, and return the others."""
         own = len(objects) - len(keys)
         self.state = {**state, **dict(zip(keys, objects[own:], strict=True))}
         return list(objects[:own])
 
     def switch(
-        self, cases: Sequence[tuple[Value, Object]], action: Callable[[Object], Sequence[Object]]
-    ) -> Sequence[Object]:
+        self,
+        cases: Sequence[tuple[Value, AbstractValue]],
+        action: Callable[[AbstractValue], Sequence[AbstractValue]],
+    ) -> Sequence[AbstractValue]:
         """Take the action in a branch for each case, and merge the results."""
 
-        def select(rest: Sequence[tuple[Value, Object]], target: Target) -> None:
+        def select(rest: Sequence[tuple[Value, AbstractValue]], target: Target) -> None:
             (flag, value), *others = rest
 
             def act() -> None:
@@ -186,20 +188,20 @@ class Paths:
     def iteration(
         self,
         label: Label,
-        start: Sequence[Shape],
+        start: Sequence[AbstractType],
         names: Sequence[str],
-        fill: Callable[[Target, list[Object]], object],
+        fill: Callable[[Target, list[AbstractValue]], object],
     ) -> Iteration:
-        merged, porter, keys = list(start), self._porter(True), list[Hashable]()
+        merged, hoister, keys = list(start), self._hoister(True), list[Hashable]()
         entry = dict(self.state)
 
-        def run(target: Target, carried: Sequence[Object]) -> None:
+        def run(target: Target, carried: Sequence[AbstractValue]) -> None:
             fill(target, self.resume(entry, keys, carried))
 
         for _ in range(MAX_ROUNDS):
-            target, params = Target(porter, replace(label)), fresh(merged, names)
+            target, params = Target(hoister, replace(label)), fresh(merged, names)
             self.builder.forget_loads()
-            body = self.block(partial(run, target, shapes.unpack(merged, params)), params)
+            body = self.block(partial(run, target, abstract.unpack(merged, params)), params)
             target.inspect(entry)
             states, before = target.states.values(), self.marks
             self.marks = {key: x and target.marks.get(key, x) for key, x in before.items()}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from liftgpu.specialise.core.shapes import Object
+from liftgpu.specialise.core.abstract import AbstractValue
 
 # By the function's id. Each gets the walk and then the call's arguments, and returns None to leave
 # the call to the rules for numbers.
-IDIOMS: dict[int, Callable[..., Object | None]] = {}
-_Handler = TypeVar("_Handler", bound=Callable[..., Object | None])
+IDIOMS: dict[int, Callable[..., AbstractValue | None]] = {}
+_Handler = TypeVar("_Handler", bound=Callable[..., AbstractValue | None])
 
 
 def idiom(*functions: Any) -> Callable[[_Handler], _Handler]:

@@ -27,12 +27,12 @@ from liftgpu.errors import remedy_for
 from liftgpu.ir.items import Items
 from liftgpu.ir.types import NUMBERS, UNBOUND, Scalar, Type
 from liftgpu.packing import classes
+from liftgpu.packing.append_buffers import AppendBuffer
+from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.columns import Column, Slot
-from liftgpu.packing.heap import Heap
-from liftgpu.packing.outboxes import Outbox
 from liftgpu.packing.read_set import VOLATILE, ReadSet, volatile
 from liftgpu.packing.standin import StandIn
-from liftgpu.specialise.core import errstate, shapes
+from liftgpu.specialise.core import abstract, errstate
 from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.registry import IDIOMS
 
@@ -52,7 +52,9 @@ class Frame(NamedTuple):
     builtins: dict[str, Any]
     # For an array that may be on a device: the NumPy array that stands for it, and its mirror.
     adapt: Callable[[Any], tuple[NDArray[Any], Any] | None] = lambda _: None
-    heap: Heap | None = None  # whoever gives one closes it. Without, nothing is written back
+    column_store: ColumnStore | None = (
+        None  # whoever gives one closes it. Without, nothing is written back
+    )
     changing: frozenset[str] = frozenset()  # cells and globals that a helper would find stale
     reads: ReadSet | None = None  # is told of all that others could change
     math: Any = None  # the call's `MathChoices`, which its jobs share
@@ -186,9 +188,9 @@ def _is_fixed(value: Any) -> bool:
     return kind in _LIBRARY or issubclass(kind, type)
 
 
-def note_variables(frame: Frame, heap: Heap) -> None:
-    """Tell the heap of the frame's variables, any of which may be a global of its function."""
-    heap.note_variables(frame.globals, frame.locals, frame.changing)
+def note_variables(frame: Frame, column_store: ColumnStore) -> None:
+    """Tell the column store of the frame's variables, since any may be a global."""
+    column_store.note_variables(frame.globals, frame.locals, frame.changing)
 
 
 def _dict_entries(step: Step, parent: Any) -> Sequence[tuple[dict[str, Any], Hashable]]:
@@ -211,19 +213,19 @@ class Arguments:
         self.mirrors: list[Any] = []  # of each array, or None
         self.places: dict[Hashable, int] = {}  # of each local variable's first scalar
         self.values: list[Any] = [frame]
-        self.heap = frame.heap or Heap()
+        self.column_store = frame.column_store or ColumnStore()
         self._frame = frame
         self._arrays: dict[int, NDArray[Any]] = {}  # the one that stands for each of some values
         self._views: dict[object, int] = {}
         self._columns: dict[Column, int] = {}
-        note_variables(frame, self.heap)
+        note_variables(frame, self.column_store)
 
     def take(self, step: Step) -> object:
         """Add the value at the end of a step, and return its token."""
         parent: Any = self._arrays.get(step.parent, self.values[step.parent])
         value: Any
         if step.read is read_column:
-            value = self.heap.child(parent, cast(Slot, step.key))
+            value = self.column_store.child(parent, cast(Slot, step.key))
         else:
             value = step.read(parent, step.key)
         if self._frame.reads:
@@ -234,9 +236,11 @@ class Arguments:
         if step.read is read_local:
             self.places[step.key] = len(self.scalars)
         elif step.key in self._frame.changing and self._is_shared(step, parent):
-            return shapes.Foreign("which a helper reads as the loop changes it")
-        elif any(self.heap.is_variable_stale(*place) for place in _dict_entries(step, parent)):
-            return shapes.Foreign("which the loop changes through the dict that holds it")
+            return abstract.Foreign("which a helper reads as the loop changes it")
+        elif any(
+            self.column_store.is_variable_stale(*place) for place in _dict_entries(step, parent)
+        ):
+            return abstract.Foreign("which the loop changes through the dict that holds it")
         return self._token(value)
 
     def _is_shared(self, step: Step, parent: Any) -> bool:
@@ -249,7 +253,7 @@ class Arguments:
     def _token(self, value: Any) -> object:
         kind = type(value)
         if kind is int and not Type.I64.low <= value <= Type.I64.high:
-            return shapes.Static(value) if 0 < value <= Type.U64.high else shapes.HUGE
+            return abstract.Static(value) if 0 < value <= Type.U64.high else abstract.HUGE
         if kind in NUMBERS:
             self.scalars.append(value.item() if isinstance(value, np.generic) else value)
             return kind
@@ -263,7 +267,7 @@ class Arguments:
         if kind is tuple and len(value) <= MAX_TUPLE:
             return kind, len(value)
         if _is_fixed(value):
-            return shapes.Static(value)
+            return abstract.Static(value)
         if kind is FunctionType:
             return value.__code__
         if kind not in (list, tuple, dict, Column, Items) and (found := self._frame.adapt(value)):
@@ -276,10 +280,10 @@ class Arguments:
             self.scalars += value.shape
             return RecordsToken(kind, value.dtype, value.ndim)
         if kind in (bytes, bytearray, array.array):
-            memory = self.heap.buffer(value)
+            memory = self.column_store.buffer(value)
             return memory is not None and BufferToken(kind, self._array(memory, None))
         if issubclass(kind, np.dtype):
-            return value.isnative and value.type in NUMBERS and shapes.DType(value.type)
+            return value.isnative and value.type in NUMBERS and abstract.DType(value.type)
         if remedy_for(value):
             return None
         if kind is Items or kind is MethodType:
@@ -293,14 +297,14 @@ class Arguments:
         if classes.is_named_tuple(kind):
             return len(value) <= MAX_TUPLE and PartsToken(kind, len(value))
         if kind in (list, tuple, dict, Column) or classes.is_written_in_python(kind):
-            self.values[-1] = column = value if kind is Column else self.heap.root(value)
+            self.values[-1] = column = value if kind is Column else self.column_store.root(value)
             return ColumnToken(column.kinds, self._columns.setdefault(column, len(self.values) - 1))
         return None
 
     def _array(self, array: NDArray[Any], mirror: Any) -> object:
         dtype, flags, strides = array.dtype, array.flags, array.strides
         if dtype.type not in NUMBERS:
-            return shapes.Foreign(f"an array of dtype `{dtype}`")
+            return abstract.Foreign(f"an array of dtype `{dtype}`")
         self._arrays[len(self.values) - 1] = array
         order, dense = layout(array)
         view = (array.ctypes.data, array.shape, strides, dtype, flags.writeable)
@@ -326,13 +330,13 @@ def _note(reads: ReadSet, step: Step, parent: Any, value: Any) -> None:
         reads.add((step.read, owner, step.key), read, value)
 
 
-def _foreign(value: Any) -> shapes.Foreign:
+def _foreign(value: Any) -> abstract.Foreign:
     if callable(value) and type(name := getattr(value, "__name__", None)) is str:
-        return shapes.Foreign(f"`{name}`", remedy_for(value))
-    return shapes.Foreign(f"an object of type `{type(value).__name__}`", remedy_for(value))
+        return abstract.Foreign(f"`{name}`", remedy_for(value))
+    return abstract.Foreign(f"an object of type `{type(value).__name__}`", remedy_for(value))
 
 
-class Claim(NamedTuple):
+class SlotUse(NamedTuple):
     """A `Use`, with its column as the number of an input."""
 
     source: int
@@ -346,8 +350,8 @@ class Claim(NamedTuple):
 class Signature:
     steps: tuple[tuple[Step, object], ...]
     scalars: Sequence[int]  # how many each step gives
-    claims: Sequence[Claim]
-    outboxes: Sequence[Outbox]
+    claims: Sequence[SlotUse]
+    append_buffers: Sequence[AppendBuffer]
 
     def bind(self, frame: Frame) -> Arguments | None:
         """The arguments, if all is as it was when the signature was made."""

@@ -14,11 +14,11 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value
 from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, Static, Storage, literal
 from liftgpu.specialise.core.registry import idiom
 from liftgpu.specialise.core.scalars import Raises, Scalars
-from liftgpu.specialise.core.shapes import Object, Static, Storage, literal
-from liftgpu.specialise.core.walk import NONE, Walk, static
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import array_recipes as recipes
 from liftgpu.specialise.library import arrays, strides, summation
 from liftgpu.specialise.library.array_functions import result_kind
@@ -29,25 +29,25 @@ _ND: Any = np.ndarray
 _NO, _NONE_LOST = literal(False), literal(0)
 
 
-def _one(m: Walk, a: Object, kind: type) -> Object:
+def _one(ctx: Specialiser, a: AbstractValue, kind: type) -> AbstractValue:
     if NUMBERS[kind].is_complex or kind is np.float16:
         raise Unsupported(f"a product of `{kind.__name__}`")
     return literal(kind(1))
 
 
-def _first(m: Walk, a: Object, _: type) -> Object:
+def _first(ctx: Specialiser, a: AbstractValue, _: type) -> AbstractValue:
     for extent in extents(a):
-        m.builder.check(m.builder.apply("lt", ZERO, extent))
-    return element(m, a, [ZERO] * len(extents(a)))
+        ctx.builder.check(ctx.builder.apply("lt", ZERO, extent))
+    return element(ctx, a, [ZERO] * len(extents(a)))
 
 
-def _own_zero(m: Walk, a: Object, kind: type) -> Object:
+def _own_zero(ctx: Specialiser, a: AbstractValue, kind: type) -> AbstractValue:
     if kind is np.float16:
         raise Unsupported("a median of halves")
     return literal(kind(0))
 
 
-def _nothing(*_: object) -> Object:
+def _nothing(*_: object) -> AbstractValue:
     return NONE
 
 
@@ -55,88 +55,99 @@ def _nothing(*_: object) -> Object:
 class _Reduction:
     """Of an array along some of its axes."""
 
-    m: Walk
-    a: Object
+    ctx: Specialiser
+    a: AbstractValue
     axes: Sequence[int]
     keeps: bool  # those axes, with one element
 
     @staticmethod
-    def of(m: Walk, a: Object, axis: Object, keepdims: Object) -> _Reduction:
-        rank = len(extents(a := as_array(m, a)))
-        given = list(map(static, shapes.parts(axis) if shapes.is_tuple(axis.shape) else [axis]))
+    def of(
+        ctx: Specialiser, a: AbstractValue, axis: AbstractValue, keepdims: AbstractValue
+    ) -> _Reduction:
+        rank = len(extents(a := as_array(ctx, a)))
+        given = list(map(static, abstract.parts(axis) if abstract.is_tuple(axis.shape) else [axis]))
         given = list(range(rank)) if axis == NONE else given
         if not all(type(k) is int and -rank <= k < rank for k in given):
             raise Raises
         if len(axes := sorted({k % rank for k in given})) < len(given):
             raise Raises
-        return _Reduction(m, a, axes, bool(static(keepdims)))
+        return _Reduction(ctx, a, axes, bool(static(keepdims)))
 
     @property
     def places(self) -> list[int]:
         """The axes that the result has."""
         return [k for k in range(len(extents(self.a))) if self.keeps or k not in self.axes]
 
-    def count(self) -> Object:
+    def count(self) -> AbstractValue:
         """Of the elements behind each result. Of none, NumPy warns."""
-        m, lengths = self.m, extents(self.a)
+        ctx, lengths = self.ctx, extents(self.a)
         for k in self.axes:
-            m.builder.check(m.builder.apply("lt", ZERO, lengths[k]))
+            ctx.builder.check(ctx.builder.apply("lt", ZERO, lengths[k]))
         factors = (lengths[k] for k in self.axes)
-        return shapes.number(
-            np.intp, functools.reduce(partial(m.builder.apply, "mul"), factors, ONE)
+        return abstract.number(
+            np.intp, functools.reduce(partial(ctx.builder.apply, "mul"), factors, ONE)
         )
 
     def results(
-        self, kind: type, reduce: Callable[[Sequence[Value]], Object], in_c_order: bool = False
-    ) -> Object:
+        self,
+        kind: type,
+        reduce: Callable[[Sequence[Value]], AbstractValue],
+        in_c_order: bool = False,
+    ) -> AbstractValue:
         """A number or an array. `reduce` gets the indices along the axes that are not reduced."""
-        m, places, lengths = self.m, self.places, extents(self.a)
+        ctx, places, lengths = self.ctx, self.places, extents(self.a)
         if not places:
-            return m.objects.cast(reduce(()), kind)
+            return ctx.objects.cast(reduce(()), kind)
 
-        def how(_: Sequence[Object], at: Sequence[Value]) -> Object:
+        def how(_: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
             others = [index for k, index in zip(places, at, strict=True) if k not in self.axes]
-            return m.objects.cast(reduce(others), kind)
+            return ctx.objects.cast(reduce(others), kind)
 
         sizes = [ONE if k in self.axes else lengths[k] for k in places]
-        result = arrays.unmade(m, kind, sizes, [self.a], how)
-        if not in_c_order and len(places) > 1 and (source := strides.iterated(m, [self.a])):
+        result = arrays.unmade(ctx, kind, sizes, [self.a], how)
+        if not in_c_order and len(places) > 1 and (source := strides.iterated(ctx, [self.a])):
             order = tuple(places.index(k) for k in source.order if k in places)
-            strides.store(m, result, Storage(order))
-        return arrays.made(m, result)
+            strides.store(ctx, result, Storage(order))
+        return arrays.made(ctx, result)
 
-    def total(self, kind: type, others: Sequence[Value]) -> Object:
+    def total(self, kind: type, others: Sequence[Value]) -> AbstractValue:
         """One of the sums, taken in this class."""
-        m, own = self.m, NUMBERS[kind_of(self.m, self.a)]
+        ctx, own = self.ctx, NUMBERS[kind_of(self.ctx, self.a)]
         is_exact = not own.part.is_float and (own.dtype.itemsize <= 2 or NUMBERS[kind].is_integer)
         if is_exact:  # in any order
-            return m.apply(recipes.total, along(m, self.a, self.axes, others), literal(kind(0)))
-        return summation.total(m, self.a, self.axes, others, kind)
+            return ctx.apply(recipes.total, along(ctx, self.a, self.axes, others), literal(kind(0)))
+        return summation.total(ctx, self.a, self.axes, others, kind)
 
 
 def _reduction(name: str, recipe: Callable[..., Any], start: Any, *more: object) -> None:
     """The recipe gets an array, what `start` gives for it, and any `more`."""
-    real, arguments = getattr(np, name), [Object(Static(x)) for x in more]
+    real, arguments = getattr(np, name), [AbstractValue(Static(x)) for x in more]
     is_search = recipe is recipes.place_of_extreme
 
-    def lower(m: Walk, a: Object, axis: Object = NONE, *, keepdims: Object = _NO) -> Object:
-        if is_search and shapes.is_tuple(axis.shape):
+    def lower(
+        ctx: Specialiser,
+        a: AbstractValue,
+        axis: AbstractValue = NONE,
+        *,
+        keepdims: AbstractValue = _NO,
+    ) -> AbstractValue:
+        if is_search and abstract.is_tuple(axis.shape):
             raise Raises
-        reduction = _Reduction.of(m, a, axis, keepdims)
-        kind, axes = result_kind(m, real, a := reduction.a), reduction.axes
+        reduction = _Reduction.of(ctx, a, axis, keepdims)
+        kind, axes = result_kind(ctx, real, a := reduction.a), reduction.axes
         if reduction.places:
             reduction.count()
         if name == "median" and len(reduction.places) > 1:
-            strides.require_c_order(m, a, "a median")
+            strides.require_c_order(ctx, a, "a median")
         if name == "prod" and len(axes) > 1 and NUMBERS[kind].is_float:
-            strides.track(m)
-            storage = strides.iterated(m, [a])
+            strides.track(ctx)
+            storage = strides.iterated(ctx, [a])
             assert storage
             axes = [k for k in storage.order if k in axes]
 
-        def reduce(others: Sequence[Value]) -> Object:
-            part = along(m, a, axes, others)
-            return m.apply(recipe, part, start(m, part, kind), *arguments)
+        def reduce(others: Sequence[Value]) -> AbstractValue:
+            part = along(ctx, a, axes, others)
+            return ctx.apply(recipe, part, start(ctx, part, kind), *arguments)
 
         return reduction.results(kind, reduce, in_c_order=is_search)
 
@@ -162,48 +173,56 @@ for _name in ("max", "amax"):
 
 
 @idiom(np.sum, _ND.sum)
-def _sum(m: Walk, a: Object, axis: Object = NONE, *, keepdims: Object = _NO) -> Object:
-    reduction = _Reduction.of(m, a, axis, keepdims)
-    kind = result_kind(m, np.sum, reduction.a)
+def _sum(
+    ctx: Specialiser, a: AbstractValue, axis: AbstractValue = NONE, *, keepdims: AbstractValue = _NO
+) -> AbstractValue:
+    reduction = _Reduction.of(ctx, a, axis, keepdims)
+    kind = result_kind(ctx, np.sum, reduction.a)
     return reduction.results(kind, partial(reduction.total, kind))
 
 
 @idiom(np.mean, _ND.mean)
-def _mean(m: Walk, a: Object, axis: Object = NONE, *, keepdims: Object = _NO) -> Object:
-    reduction = _Reduction.of(m, a, axis, keepdims)
-    kind, count = result_kind(m, np.mean, reduction.a), reduction.count()
+def _mean(
+    ctx: Specialiser, a: AbstractValue, axis: AbstractValue = NONE, *, keepdims: AbstractValue = _NO
+) -> AbstractValue:
+    reduction = _Reduction.of(ctx, a, axis, keepdims)
+    kind, count = result_kind(ctx, np.mean, reduction.a), reduction.count()
     working = np.float32 if kind is np.float16 else kind
 
-    def mean(others: Sequence[Value]) -> Object:
-        quotient = m.operate("div", reduction.total(working, others), count)
-        return m.objects.cast(quotient, working) if reduction.places else quotient
+    def mean(others: Sequence[Value]) -> AbstractValue:
+        quotient = ctx.operate("div", reduction.total(working, others), count)
+        return ctx.objects.cast(quotient, working) if reduction.places else quotient
 
     return reduction.results(kind, mean)
 
 
 def _variance(
     rooted: bool,
-    m: Walk,
-    a: Object,
-    axis: Object = NONE,
+    ctx: Specialiser,
+    a: AbstractValue,
+    axis: AbstractValue = NONE,
     *,
-    ddof: Object = _NONE_LOST,
-    keepdims: Object = _NO,
-) -> Object:
-    reduction = _Reduction.of(m, a, axis, keepdims)
+    ddof: AbstractValue = _NONE_LOST,
+    keepdims: AbstractValue = _NO,
+) -> AbstractValue:
+    reduction = _Reduction.of(ctx, a, axis, keepdims)
     a, count = reduction.a, reduction.count()
-    working, kind = result_kind(m, np.mean, a), result_kind(m, np.var, a)
-    if not shapes.is_number(ddof.shape):
-        raise Unsupported(f"{shapes.describe(ddof.shape)} as `ddof`")
-    freedom = m.operate("sub", count, ddof)
-    m.builder.check(m.truth(m.operate("gt", freedom, literal(0))))
+    working, kind = result_kind(ctx, np.mean, a), result_kind(ctx, np.var, a)
+    if not abstract.is_number(ddof.shape):
+        raise Unsupported(f"{abstract.describe(ddof.shape)} as `ddof`")
+    freedom = ctx.operate("sub", count, ddof)
+    ctx.builder.check(ctx.truth(ctx.operate("gt", freedom, literal(0))))
 
-    def variance(others: Sequence[Value]) -> Object:
-        mean = m.objects.cast(m.operate("div", reduction.total(working, others), count), working)
-        squares = _squares(m, a, kind, lambda x: m.operate("sub", m.objects.cast(x, working), mean))
+    def variance(others: Sequence[Value]) -> AbstractValue:
+        mean = ctx.objects.cast(
+            ctx.operate("div", reduction.total(working, others), count), working
+        )
+        squares = _squares(
+            ctx, a, kind, lambda x: ctx.operate("sub", ctx.objects.cast(x, working), mean)
+        )
         total = replace(reduction, a=squares).total(kind, others)
-        quotient = m.objects.cast(m.operate("div", total, freedom), kind)
-        return m.apply(np.sqrt, quotient) if rooted else quotient
+        quotient = ctx.objects.cast(ctx.operate("div", total, freedom), kind)
+        return ctx.apply(np.sqrt, quotient) if rooted else quotient
 
     return reduction.results(kind, variance)
 
@@ -212,77 +231,90 @@ idiom(np.var, _ND.var)(partial(_variance, False))
 idiom(np.std, _ND.std)(partial(_variance, True))
 
 
-def _squares(m: Walk, a: Object, kind: type, function: Callable[[Object], Object]) -> Object:
+def _squares(
+    ctx: Specialiser,
+    a: AbstractValue,
+    kind: type,
+    function: Callable[[AbstractValue], AbstractValue],
+) -> AbstractValue:
     """The squared absolute values of a function of each element, as a ufunc would store them."""
-    squares = arrays.mapped(m, kind, a, lambda x: m.apply(recipes.squared, function(x)))
-    return strides.store(m, squares, strides.iterated(m, [a]))
+    squares = arrays.mapped(ctx, kind, a, lambda x: ctx.apply(recipes.squared, function(x)))
+    return strides.store(ctx, squares, strides.iterated(ctx, [a]))
 
 
 @idiom(np.linalg.norm)
 def _norm(
-    m: Walk, x: Object, ord: Object = NONE, axis: Object = NONE, keepdims: Object = _NO
-) -> Object:
-    x = as_array(m, x)
-    if shapes.is_tuple(axis.shape) or (ord != NONE and axis == NONE and len(extents(x)) != 1):
+    ctx: Specialiser,
+    x: AbstractValue,
+    ord: AbstractValue = NONE,
+    axis: AbstractValue = NONE,
+    keepdims: AbstractValue = _NO,
+) -> AbstractValue:
+    x = as_array(ctx, x)
+    if abstract.is_tuple(axis.shape) or (ord != NONE and axis == NONE and len(extents(x)) != 1):
         raise Unsupported("a norm of a matrix")
     if ord.leaves and isinstance(ord.leaves[0], Const) and static(ord) not in (1, 2):
         raise Unsupported("a norm of this order")
-    if not NUMBERS[kind_of(m, x)].part.is_float:
-        x = m.apply(np.array, x, Object(Static(float)))
-    return m.apply(recipes.norm, x, ord, axis, keepdims)
+    if not NUMBERS[kind_of(ctx, x)].part.is_float:
+        x = ctx.apply(np.array, x, AbstractValue(Static(float)))
+    return ctx.apply(recipes.norm, x, ord, axis, keepdims)
 
 
 @idiom(recipes.euclidean_norm)
-def _euclidean_norm(m: Walk, x: Object, axis: Object, keepdims: Object) -> Object:
+def _euclidean_norm(
+    ctx: Specialiser, x: AbstractValue, axis: AbstractValue, keepdims: AbstractValue
+) -> AbstractValue:
     """With no axis it is a dot product. Either way the squares overflow as NumPy's do."""
-    reduction = _Reduction.of(m, x, axis, keepdims)
-    x, kind = reduction.a, result_kind(m, np.linalg.norm, reduction.a)
+    reduction = _Reduction.of(ctx, x, axis, keepdims)
+    x, kind = reduction.a, result_kind(ctx, np.linalg.norm, reduction.a)
     if axis == NONE:
-        working = np.float32 if kind is np.float16 else kind_of(m, x)
-        squares = _squares(m, x, np.float64, lambda number: m.objects.cast(number, working))
-        total = m.objects.cast(_in_any_order(m, squares, np.float64), kind)
-        return reduction.results(kind, lambda _: m.apply(np.sqrt, total))
-    if NUMBERS[kind_of(m, x)].is_complex:  # NumPy may fuse the steps of the products
-        Scalars(m.builder, m.context.exact).inexact("a norm of complex numbers")
-    reduction = replace(reduction, a=_squares(m, x, kind, lambda number: number))
-    return reduction.results(kind, lambda others: m.apply(np.sqrt, reduction.total(kind, others)))
+        working = np.float32 if kind is np.float16 else kind_of(ctx, x)
+        squares = _squares(ctx, x, np.float64, lambda number: ctx.objects.cast(number, working))
+        total = ctx.objects.cast(_in_any_order(ctx, squares, np.float64), kind)
+        return reduction.results(kind, lambda _: ctx.apply(np.sqrt, total))
+    if NUMBERS[kind_of(ctx, x)].is_complex:  # NumPy may fuse the steps of the products
+        Scalars(ctx.builder, ctx.context.exact).inexact("a norm of complex numbers")
+    reduction = replace(reduction, a=_squares(ctx, x, kind, lambda number: number))
+    return reduction.results(kind, lambda others: ctx.apply(np.sqrt, reduction.total(kind, others)))
 
 
 # Products
 
 
-def _in_any_order(m: Walk, terms: Object, kind: type) -> Object:
+def _in_any_order(ctx: Specialiser, terms: AbstractValue, kind: type) -> AbstractValue:
     """A sum whose order NumPy leaves to its BLAS. Floats are added in double precision."""
     if NUMBERS[kind].part.is_float:
-        Scalars(m.builder, m.context.exact).inexact("a dot product of floats")
+        Scalars(ctx.builder, ctx.context.exact).inexact("a dot product of floats")
         kind = np.complex128 if NUMBERS[kind].is_complex else np.float64
-    return m.apply(recipes.total, terms, literal(kind(0)))
+    return ctx.apply(recipes.total, terms, literal(kind(0)))
 
 
-def _inner(m: Walk, a: Object, b: Object, kind: type) -> Object:
+def _inner(ctx: Specialiser, a: AbstractValue, b: AbstractValue, kind: type) -> AbstractValue:
     working = np.float32 if kind is np.float16 else kind
 
-    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        return m.operate("mul", *(m.objects.cast(element(m, x, at), working) for x in parts))
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        return ctx.operate("mul", *(ctx.objects.cast(element(ctx, x, at), working) for x in parts))
 
-    total = _in_any_order(m, arrays.unmade(m, working, extents(a), [a, b], how), kind)
+    total = _in_any_order(ctx, arrays.unmade(ctx, working, extents(a), [a, b], how), kind)
     if NUMBERS[kind].part is Type.F64:  # in another order, the sum might not have overflowed
-        m.builder.check(m.builder.apply("not", m.truth(m.apply(np.isinf, total))))
-    return m.objects.cast(total, kind)
+        ctx.builder.check(ctx.builder.apply("not", ctx.truth(ctx.apply(np.isinf, total))))
+    return ctx.objects.cast(total, kind)
 
 
 @idiom(np.matmul, np.dot, _ND.dot)
-def _dot(m: Walk, a: Object, b: Object, /) -> Object:
-    a, b = as_array(m, a), as_array(m, b)
+def _dot(ctx: Specialiser, a: AbstractValue, b: AbstractValue, /) -> AbstractValue:
+    a, b = as_array(ctx, a), as_array(ctx, b)
     left, right = extents(a), extents(b)
     if not {len(left), len(right)} <= {1, 2}:
         raise Unsupported("a product of arrays that are neither vectors nor matrices")
-    kind, rows = result_kind(m, np.matmul, a, b), len(left) - 1
-    arrays.check_same(m, left[-1], right[0])
+    kind, rows = result_kind(ctx, np.matmul, a, b), len(left) - 1
+    arrays.check_same(ctx, left[-1], right[0])
     if not (sizes := [*left[:-1], *right[1:]]):
-        return _inner(m, a, b, kind)
+        return _inner(ctx, a, b, kind)
 
-    def how(x: Sequence[Object], at: Sequence[Value]) -> Object:
-        return _inner(m, along(m, x[0], [rows], at[:rows]), along(m, x[1], [0], at[rows:]), kind)
+    def how(x: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        return _inner(
+            ctx, along(ctx, x[0], [rows], at[:rows]), along(ctx, x[1], [0], at[rows:]), kind
+        )
 
-    return arrays.made(m, arrays.unmade(m, kind, sizes, [a, b], how))
+    return arrays.made(ctx, arrays.unmade(ctx, kind, sizes, [a, b], how))

@@ -21,161 +21,176 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, TRUE, Const, Value, integer
 from liftgpu.ir.kernel import OPEN, is_trap
 from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.functions import UFUNCS
-from liftgpu.specialise.core.paths import Target
-from liftgpu.specialise.core.scalars import Raises
-from liftgpu.specialise.core.shapes import (
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
+    AbstractValue,
     Lazy,
     Number,
-    Object,
     Static,
     Storage,
     View,
     describe,
     whole_number,
 )
-from liftgpu.specialise.core.walk import NONE, Walk
+from liftgpu.specialise.core.functions import UFUNCS
+from liftgpu.specialise.core.paths import Target
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import sequences, strides, views
 from liftgpu.specialise.library.loops import Heading, each, either, repeat, up_to
 from liftgpu.specialise.library.views import ONE, ZERO, Layout
 
-Element = Callable[[Sequence[Object], Sequence[Value]], Object]
+Element = Callable[[Sequence[AbstractValue], Sequence[Value]], AbstractValue]
 _MOST = integer(1 << 36)  # elements along an axis, beyond which NumPy would run out of memory
 _UFUNCS = {name: ufunc for ufunc, name in UFUNCS.items()} | {"pow": np.power}
 
 
-def is_array(value: Object) -> bool:
+def is_array(value: AbstractValue) -> bool:
     return isinstance(value.shape, View | Lazy)
 
 
-def is_scalar(value: Object) -> bool:
+def is_scalar(value: AbstractValue) -> bool:
     large = isinstance(value.shape, Static) and type(value.shape.value) is int
-    return large or shapes.is_number(value.shape)
+    return large or abstract.is_number(value.shape)
 
 
-def extents(value: Object) -> list[Value]:
+def extents(value: AbstractValue) -> list[Value]:
     if isinstance(value.shape, Lazy):
         return list(value.leaves[: value.shape.rank])
     return [axis.extent for axis in Layout.of(value).axes] if is_array(value) else []
 
 
-def kind_of(m: Walk, value: Object) -> type:
+def kind_of(ctx: Specialiser, value: AbstractValue) -> type:
     if isinstance(value.shape, Lazy):
         return value.shape.kind
     assert isinstance(value.shape, View)
-    return m.inputs.elements[value.shape.array]
+    return ctx.inputs.elements[value.shape.array]
 
 
-def element(m: Walk, value: Object, indices: Sequence[Value]) -> Object:
+def element(ctx: Specialiser, value: AbstractValue, indices: Sequence[Value]) -> AbstractValue:
     """Which is known to be there. A number is its own every element."""
     if isinstance(value.shape, Lazy):
-        return value.shape.element(shapes.parts(value)[value.shape.rank :], indices)
-    return Layout.of(value).load(m, indices) if is_array(value) else value
+        return value.shape.element(abstract.parts(value)[value.shape.rank :], indices)
+    return Layout.of(value).load(ctx, indices) if is_array(value) else value
 
 
-def in_bulk(m: Walk) -> None:
-    m.builder.position = replace(m.builder.position, in_bulk=True)
+def in_bulk(ctx: Specialiser) -> None:
+    ctx.builder.position = replace(ctx.builder.position, in_bulk=True)
 
 
 def lazy(
-    m: Walk,
+    ctx: Specialiser,
     kind: type,
     sizes: Sequence[Value],
-    operands: Sequence[Object],
+    operands: Sequence[AbstractValue],
     how: Element,
     storage: Storage | None = None,
-) -> Object:
+) -> AbstractValue:
     """Nothing that `how` does may raise in NumPy, since it may never be done. It reads each array
     among the operands only at the element's own indices, as broadcasting aligns them."""
-    value = strides.store(m, unmade(m, kind, sizes, operands, how), storage)
-    return made(m, value) if m.is_eager else _trapped_now(m, value)
+    value = strides.store(ctx, unmade(ctx, kind, sizes, operands, how), storage)
+    return made(ctx, value) if ctx.is_eager else _trapped_now(ctx, value)
 
 
-def _trapped_now(m: Walk, value: Object) -> Object:
+def _trapped_now(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
     """Check every element of a lazy array for NumPy's errors at once, and not when it is read."""
-    if not m.builder.trapped:
+    if not ctx.builder.trapped:
         return value
     assert isinstance(value.shape, Lazy)
     how, sizes = value.shape.element, extents(value)
-    trial = m.paths.block(lambda: element(m, value, [Value(Type.I64) for _ in sizes]))
+    trial = ctx.paths.block(lambda: element(ctx, value, [Value(Type.I64) for _ in sizes]))
     if any(map(is_trap, trial.walk())):
-        in_bulk(m)
-        each(m, sizes, lambda *at: element(m, value, at))
+        in_bulk(ctx)
+        each(ctx, sizes, lambda *at: element(ctx, value, at))
 
-    def unchecked(parts: Sequence[Object], at: Sequence[Value]) -> Object:
-        with m.builder.untrapped():
+    def unchecked(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        with ctx.builder.untrapped():
             return how(parts, at)
 
-    return Object(replace(value.shape, element=unchecked), value.leaves)
+    return AbstractValue(replace(value.shape, element=unchecked), value.leaves)
 
 
 def unmade(
-    m: Walk, kind: type, sizes: Sequence[Value], operands: Sequence[Object], how: Element
-) -> Object:
+    ctx: Specialiser,
+    kind: type,
+    sizes: Sequence[Value],
+    operands: Sequence[AbstractValue],
+    how: Element,
+) -> AbstractValue:
     parts = [*map(whole_number, sizes), *operands]
-    return shapes.compound(Lazy, parts, m.birth(), kind, len(sizes), how)
+    return abstract.compound(Lazy, parts, ctx.alloc_site(), kind, len(sizes), how)
 
 
-def mapped(m: Walk, kind: type, a: Object, function: Callable[[Object], Object]) -> Object:
+def mapped(
+    ctx: Specialiser,
+    kind: type,
+    a: AbstractValue,
+    function: Callable[[AbstractValue], AbstractValue],
+) -> AbstractValue:
     """A function of each element, which is never given memory."""
-    return unmade(m, kind, extents(a), [a], lambda parts, at: function(element(m, parts[0], at)))
+    return unmade(
+        ctx, kind, extents(a), [a], lambda parts, at: function(element(ctx, parts[0], at))
+    )
 
 
-def along(m: Walk, a: Object, axes: Sequence[int], others: Sequence[Value]) -> Object:
+def along(
+    ctx: Specialiser, a: AbstractValue, axes: Sequence[int], others: Sequence[Value]
+) -> AbstractValue:
     """The part that has these axes, in this order, at these indices of the others."""
 
-    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
         moving, fixed = dict(zip(axes, at, strict=True)), (x.leaves[0] for x in parts[1:])
         indices = [moving.get(k) or next(fixed) for k in range(len(at) + len(others))]
-        return element(m, parts[0], indices)
+        return element(ctx, parts[0], indices)
 
     sizes = [extents(a)[k] for k in axes]
-    return unmade(m, kind_of(m, a), sizes, [a, *map(whole_number, others)], how)
+    return unmade(ctx, kind_of(ctx, a), sizes, [a, *map(whole_number, others)], how)
 
 
-def unravelled(m: Walk, number: Value, lengths: Sequence[Value]) -> list[Value]:
+def unravelled(ctx: Specialiser, number: Value, lengths: Sequence[Value]) -> list[Value]:
     """The indices of the element that has this number in C order."""
     indices = list[Value]()
     for n in lengths[:0:-1]:
-        indices.insert(0, m.builder.apply("mod", number, n))
-        number = m.builder.apply("floordiv", number, n)
+        indices.insert(0, ctx.builder.apply("mod", number, n))
+        number = ctx.builder.apply("floordiv", number, n)
     return [number, *indices][: len(lengths)]
 
 
-def made(m: Walk, value: Object) -> Object:
+def made(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
     """A copy in memory of its own."""
-    target = views.allocate(m, kind_of(m, value), [views.length(m, n) for n in extents(value)])
-    copy_into(m, target, value)
-    storage = strides.stored(m, value) if isinstance(value.shape, Lazy) else None
-    return strides.store(m, target.view(), storage)
+    target = views.allocate(
+        ctx, kind_of(ctx, value), [views.length(ctx, n) for n in extents(value)]
+    )
+    copy_into(ctx, target, value)
+    storage = strides.stored(ctx, value) if isinstance(value.shape, Lazy) else None
+    return strides.store(ctx, target.view(), storage)
 
 
-def copy_into(m: Walk, target: Layout, value: Object) -> None:
-    in_bulk(m)
-    each(m, extents(value), lambda *at: target.store(m, at, element(m, value, at).leaves[0]))
+def copy_into(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
+    in_bulk(ctx)
+    each(ctx, extents(value), lambda *at: target.store(ctx, at, element(ctx, value, at).leaves[0]))
 
 
-def as_view(m: Walk, value: Object) -> Layout:
+def as_view(ctx: Specialiser, value: AbstractValue) -> Layout:
     if isinstance(value.shape, Lazy):
-        m.realise(value.shape.birth)
+        ctx.realise(value.shape.alloc_site)
     return Layout.of(value)
 
 
-def lengths_from(m: Walk, sizes: Sequence[Object]) -> list[Value]:
-    if any(Number(bool) in shapes.options(x.shape) for x in sizes):
+def lengths_from(ctx: Specialiser, sizes: Sequence[AbstractValue]) -> list[Value]:
+    if any(Number(bool) in abstract.options(x.shape) for x in sizes):
         raise Raises
-    lengths = [m.objects.index(x, "a length that is") for x in sizes]
+    lengths = [ctx.objects.index(x, "a length that is") for x in sizes]
     for length in lengths:
-        m.builder.check(m.builder.apply("le", ZERO, length))
-        m.builder.check(m.builder.apply("le", length, _MOST))
+        ctx.builder.check(ctx.builder.apply("le", ZERO, length))
+        ctx.builder.check(ctx.builder.apply("le", length, _MOST))
     return lengths
 
 
-def check_same(m: Walk, a: Value, b: Value) -> None:
-    if (same := m.builder.apply("eq", views.length(m, a), views.length(m, b))) == FALSE:
+def check_same(ctx: Specialiser, a: Value, b: Value) -> None:
+    if (same := ctx.builder.apply("eq", views.length(ctx, a), views.length(ctx, b))) == FALSE:
         raise Raises
-    m.builder.check(same)
+    ctx.builder.check(same)
 
 
 # Classes
@@ -196,104 +211,112 @@ def _tried(function: Callable[..., Any], *samples: tuple[type, int | None]) -> t
     return kind
 
 
-def result_kinds(m: Walk, function: Callable[..., Any], operands: Sequence[Object]) -> set[type]:
+def result_kinds(
+    ctx: Specialiser, function: Callable[..., Any], operands: Sequence[AbstractValue]
+) -> set[type]:
     """One for each combination of the numbers' classes, as the real function gives them."""
 
-    def samples(x: Object) -> list[tuple[type, int | None]]:
+    def samples(x: AbstractValue) -> list[tuple[type, int | None]]:
         if is_array(x):
-            return [(kind_of(m, x), len(extents(x)))]
-        return [(o.kind if isinstance(o, Number) else int, None) for o in shapes.options(x.shape)]
+            return [(kind_of(ctx, x), len(extents(x)))]
+        return [(o.kind if isinstance(o, Number) else int, None) for o in abstract.options(x.shape)]
 
     return {
         _tried(function, *combination) for combination in itertools.product(*map(samples, operands))
     }
 
 
-def converted(m: Walk, number: Object, kind: type) -> Object:
+def converted(ctx: Specialiser, number: AbstractValue, kind: type) -> AbstractValue:
     """As `astype`, but for a fault where a float does not fit."""
-    return m.objects.call(kind, [number])
+    return ctx.objects.call(kind, [number])
 
 
-def stored(m: Walk, number: Object, kind: type) -> Object:
-    return shapes.number(
-        kind, m.objects.converted(lambda s, x: s.stored(x, kind), "a store of", number)
+def stored(ctx: Specialiser, number: AbstractValue, kind: type) -> AbstractValue:
+    return abstract.number(
+        kind, ctx.objects.converted(lambda s, x: s.stored(x, kind), "a store of", number)
     )
 
 
 # Sequences as arrays
 
 
-def as_array(m: Walk, value: Object, kind: type | None = None) -> Object:
+def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -> AbstractValue:
     """`kind` is for the numbers of a sequence. An array stays as it is."""
     if is_array(value):
-        return m.consult(value)
-    one_shot = isinstance(value.shape, shapes.Stream | shapes.Records)
+        return ctx.consult(value)
+    one_shot = isinstance(value.shape, abstract.Stream | abstract.Records)
     if (
         one_shot
-        or shapes.class_of(value.shape) is bytes
+        or abstract.class_of(value.shape) is bytes
         or not sequences.has_positions(value.shape)
     ):
         raise Unsupported(f"{describe(value.shape)} as an array")
-    if isinstance(value.shape, shapes.Buffer):
-        return Object(View.of(value.shape.array))
-    run = sequences.run(m, m.consult(value))
-    item = sequences.sample(m, run.at)
-    if item and not shapes.is_number(item):
-        return _of_rows(m, value, run, kind)
-    buffers = (x.array for x in shapes.within(value.shape) if isinstance(x, shapes.Buffer))
-    if isinstance(value.shape, shapes.Window) and value.shape.kind not in (list, tuple):
+    if isinstance(value.shape, abstract.Buffer):
+        return AbstractValue(View.of(value.shape.array))
+    run = sequences.run(ctx, ctx.consult(value))
+    item = sequences.sample(ctx, run.at)
+    if item and not abstract.is_number(item):
+        return _of_rows(ctx, value, run, kind)
+    buffers = (x.array for x in abstract.within(value.shape) if isinstance(x, abstract.Buffer))
+    if isinstance(value.shape, abstract.Window) and value.shape.kind not in (list, tuple):
         whole = lazy(
-            m,
-            own := m.inputs.elements[next(buffers)],
+            ctx,
+            own := ctx.inputs.elements[next(buffers)],
             [run.extent],
             [value],
-            partial(_item, m, own),
+            partial(_item, ctx, own),
         )
         return (
-            whole if kind in (None, own) else m.apply(np.array, whole, Object(shapes.DType(kind)))
+            whole
+            if kind in (None, own)
+            else ctx.apply(np.array, whole, AbstractValue(abstract.DType(kind)))
         )
-    if isinstance(value.shape, shapes.Range):
-        m.builder.check(m.builder.apply("le", run.extent, _MOST))
-    kind = kind or _discovered(m, value, run, item)
+    if isinstance(value.shape, abstract.Range):
+        ctx.builder.check(ctx.builder.apply("le", run.extent, _MOST))
+    kind = kind or _discovered(ctx, value, run, item)
 
-    result = unmade(m, kind, [run.extent], [value], partial(_item, m, kind))
+    result = unmade(ctx, kind, [run.extent], [value], partial(_item, ctx, kind))
     raises = NUMBERS[kind].is_integer and item not in (Number(kind), Number(bool))
     raises &= not (item == Number(int) and NUMBERS[kind] is Type.I64)
-    raises |= not NUMBERS[kind].is_complex and Type.C128 in shapes.slots(item or NONE.shape)
-    if raises or m.is_eager or isinstance(value.shape, shapes.Tuple):
-        return made(m, result)
-    return _trapped_now(m, result)
+    raises |= not NUMBERS[kind].is_complex and Type.C128 in abstract.slots(item or NONE.shape)
+    if raises or ctx.is_eager or isinstance(value.shape, abstract.Tuple):
+        return made(ctx, result)
+    return _trapped_now(ctx, result)
 
 
-def _item(m: Walk, kind: type, operands: Sequence[Object], at: Sequence[Value]) -> Object:
-    return stored(m, sequences.run(m, operands[0]).at(at[0]), kind)
+def _item(
+    ctx: Specialiser, kind: type, operands: Sequence[AbstractValue], at: Sequence[Value]
+) -> AbstractValue:
+    return stored(ctx, sequences.run(ctx, operands[0]).at(at[0]), kind)
 
 
-def _discovered(m: Walk, value: Object, run: sequences.Run, item: shapes.Shape | None) -> type:
+def _discovered(
+    ctx: Specialiser, value: AbstractValue, run: sequences.Run, item: abstract.AbstractType | None
+) -> type:
     """The class that NumPy finds for a list's numbers. Where the data decide, it takes the widest,
     and is wrong about a list with no such number, which is then a fault."""
     if not item:
         return np.float64
-    kinds = [x.kind for x in shapes.options(item) if isinstance(x, Number)]
+    kinds = [x.kind for x in abstract.options(item) if isinstance(x, Number)]
     widest = _tried(_array_of, *((kind, None) for kind in kinds))
     enough = {Number(kind) for kind in kinds if _tried(_array_of, (kind, None)) is widest}
-    apply = m.builder.apply
-    if isinstance(value.shape, shapes.Tuple):
+    apply = ctx.builder.apply
+    if isinstance(value.shape, abstract.Tuple):
         if all(isinstance(x, Number) for x in value.shape.items) or enough & set(value.shape.items):
             return widest
     elif widest is np.float64 and len(enough) == len(kinds):
         return widest
 
-    def body(k: Value, target: Target, found: Sequence[Object]) -> None:
-        flags = (flag for flag, case in shapes.cases(run.at(k)) if case.shape in enough)
+    def body(k: Value, target: Target, found: Sequence[AbstractValue]) -> None:
+        flags = (flag for flag, case in abstract.cases(run.at(k)) if case.shape in enough)
         either = functools.reduce(partial(apply, "or"), flags, found[0].leaves[0])
-        m.paths.jump(target, [shapes.number(bool, either)])
+        ctx.paths.jump(target, [abstract.number(bool, either)])
 
     if len(enough) == len(kinds):
-        m.builder.check(apply("lt", ZERO, run.extent))
+        ctx.builder.check(apply("lt", ZERO, run.extent))
     else:
-        (found,) = repeat(m, up_to(run.extent), [shapes.literal(False)], Heading(), body)
-        m.builder.check(found.leaves[0])
+        (found,) = repeat(ctx, up_to(run.extent), [abstract.literal(False)], Heading(), body)
+        ctx.builder.check(found.leaves[0])
     return widest
 
 
@@ -301,27 +324,29 @@ def _array_of(*items: Any) -> Any:
     return np.array(items)
 
 
-def _of_rows(m: Walk, value: Object, run: sequences.Run, kind: type | None) -> Object:
-    m.builder.check(m.builder.apply("lt", ZERO, run.extent))
-    spelt = isinstance(value.shape, shapes.Tuple)
-    rows = [as_array(m, x, kind) for x in (shapes.parts(value) if spelt else [run.at(ZERO)])]
-    kind = kind or _tried(_array_of, *((kind_of(m, x), 1) for x in rows))
+def _of_rows(
+    ctx: Specialiser, value: AbstractValue, run: sequences.Run, kind: type | None
+) -> AbstractValue:
+    ctx.builder.check(ctx.builder.apply("lt", ZERO, run.extent))
+    spelt = isinstance(value.shape, abstract.Tuple)
+    rows = [as_array(ctx, x, kind) for x in (abstract.parts(value) if spelt else [run.at(ZERO)])]
+    kind = kind or _tried(_array_of, *((kind_of(ctx, x), 1) for x in rows))
     sizes = extents(rows[0])
-    target = views.allocate(m, kind, [views.length(m, n) for n in (run.extent, *sizes)])
+    target = views.allocate(ctx, kind, [views.length(ctx, n) for n in (run.extent, *sizes)])
 
-    def fill(k: Value, row: Object) -> None:
+    def fill(k: Value, row: AbstractValue) -> None:
         if len(extents(row)) != len(sizes):
             raise Raises
         for a, b in zip(sizes, extents(row), strict=True):
-            check_same(m, a, b)
-        _write(m, views.row(m, target, k), row)
+            check_same(ctx, a, b)
+        _write(ctx, views.row(ctx, target, k), row)
 
     if spelt:
         for k, row in enumerate(rows):
-            fill(shapes.literal(k).leaves[0], row)
+            fill(abstract.literal(k).leaves[0], row)
     else:
-        given = kind if kind is not kind_of(m, rows[0]) else None
-        each(m, [run.extent], lambda k: fill(k, as_array(m, run.at(k), given)))
+        given = kind if kind is not kind_of(ctx, rows[0]) else None
+        each(ctx, [run.extent], lambda k: fill(k, as_array(ctx, run.at(k), given)))
     return target.view()
 
 
@@ -336,109 +361,122 @@ class Fit(enum.Enum):
     EITHER = enum.auto()  # as its length turns out
 
 
-def broadcast(m: Walk, operands: Sequence[Object]) -> tuple[list[Value], list[list[Fit]]]:
+def broadcast(
+    ctx: Specialiser, operands: Sequence[AbstractValue]
+) -> tuple[list[Value], list[list[Fit]]]:
     """The extents of the result, and how each operand's axes meet them."""
     own, result = list(map(extents, operands)), list[Value]()
     for axis in range(-max(map(len, own)), 0):
-        result.append(_common(m, [x[axis] for x in own if len(x) >= -axis]))
-    return result, [_fits(m, x, result) for x in own]
+        result.append(_common(ctx, [x[axis] for x in own if len(x) >= -axis]))
+    return result, [_fits(ctx, x, result) for x in own]
 
 
-def _common(m: Walk, lengths: Sequence[Value]) -> Value:
+def _common(ctx: Specialiser, lengths: Sequence[Value]) -> Value:
     """One that is not 1, if there is such."""
     if len(set(lengths)) == 1:
         return lengths[0]
-    known = {n: strides.is_one(m, n) for n in lengths}
+    known = {n: strides.is_one(ctx, n) for n in lengths}
     if long := [n for n, is_one in known.items() if is_one is False]:
         return min(long, key=lambda n: not isinstance(n, Const))
-    apply, (best, *others) = m.builder.apply, [n for n in known if not known[n]] or [ONE]
+    apply, (best, *others) = ctx.builder.apply, [n for n in known if not known[n]] or [ONE]
     for other in others:
         best = apply("select", apply("eq", best, ONE), other, best)
     return best
 
 
-def _fits(m: Walk, own: Sequence[Value], sizes: Sequence[Value]) -> list[Fit]:
+def _fits(ctx: Specialiser, own: Sequence[Value], sizes: Sequence[Value]) -> list[Fit]:
     """Lengths that cannot be broadcast to the last of the sizes are a fault."""
 
     def fit(length: Value, size: Value) -> Fit:
         if length == size:
             return Fit.EQUAL
-        if is_one := strides.is_one(m, length):
+        if is_one := strides.is_one(ctx, length):
             return Fit.STRETCHED
         if is_one is False:
-            check_same(m, length, size)
+            check_same(ctx, length, size)
             return Fit.EQUAL
-        apply = m.builder.apply
-        same = apply("eq", views.length(m, length), views.length(m, size))
-        m.builder.check(apply("or", same, apply("eq", length, ONE)))
+        apply = ctx.builder.apply
+        same = apply("eq", views.length(ctx, length), views.length(ctx, size))
+        ctx.builder.check(apply("or", same, apply("eq", length, ONE)))
         return Fit.EITHER
 
     return list(map(fit, own, sizes[len(sizes) - len(own) :]))
 
 
-def _stretched(m: Walk, value: Object, at: Sequence[Value], fits: Sequence[Fit]) -> Object:
+def _stretched(
+    ctx: Specialiser, value: AbstractValue, at: Sequence[Value], fits: Sequence[Fit]
+) -> AbstractValue:
     """Its element at these indices of the result."""
 
     def index(k: Value, length: Value, fit: Fit) -> Value:
         if fit is Fit.EITHER:
-            return m.builder.apply("min", k, m.builder.apply("sub", length, ONE))
+            return ctx.builder.apply("min", k, ctx.builder.apply("sub", length, ONE))
         return k if fit is Fit.EQUAL else ZERO
 
-    return element(m, value, list(map(index, at[len(at) - len(fits) :], extents(value), fits)))
+    return element(ctx, value, list(map(index, at[len(at) - len(fits) :], extents(value), fits)))
 
 
 def elementwise(
-    m: Walk, real: Callable[..., Any], operands: Sequence[Object], lower: Callable[..., Object]
-) -> Object:
+    ctx: Specialiser,
+    real: Callable[..., Any],
+    operands: Sequence[AbstractValue],
+    lower: Callable[..., AbstractValue],
+) -> AbstractValue:
     """`lower` does for single numbers what the `real` function does for arrays."""
-    operands = [x if is_scalar(x) else as_array(m, x) for x in operands]
-    kind, *others = result_kinds(m, real, operands)
+    operands = [x if is_scalar(x) else as_array(ctx, x) for x in operands]
+    kind, *others = result_kinds(ctx, real, operands)
     if others:
-        k = next(k for k, x in enumerate(operands) if len(shapes.options(x.shape)) > 1)
-        (result,) = m.paths.switch(
-            shapes.cases(operands[k]),
-            lambda x: [elementwise(m, real, [*operands[:k], x, *operands[k + 1 :]], lower)],
+        k = next(k for k, x in enumerate(operands) if len(abstract.options(x.shape)) > 1)
+        (result,) = ctx.paths.switch(
+            abstract.cases(operands[k]),
+            lambda x: [elementwise(ctx, real, [*operands[:k], x, *operands[k + 1 :]], lower)],
         )
         return result
-    sizes, fits = broadcast(m, operands)
+    sizes, fits = broadcast(ctx, operands)
 
-    def how(parts: Sequence[Object], at: Sequence[Value]) -> Object:
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
         pairs = zip(parts, fits, strict=True)
-        return m.objects.cast(lower(*(_stretched(m, x, at, fit) for x, fit in pairs)), kind)
+        return ctx.objects.cast(lower(*(_stretched(ctx, x, at, fit) for x, fit in pairs)), kind)
 
     if not sizes:
         return how(operands, ())
     if any(map(is_scalar, operands)):  # for the checks on those, as that an int fits
-        ones = [x if is_scalar(x) else shapes.literal(kind_of(m, x)(1)) for x in operands]
-        m.objects.cast(lower(*ones), kind)
+        ones = [x if is_scalar(x) else abstract.literal(kind_of(ctx, x)(1)) for x in operands]
+        ctx.objects.cast(lower(*ones), kind)
     whole = list(filter(is_array, operands))
     if real is np.round:
-        strides.require_c_order(m, operands[0], "`round`")
-    result = strides.store(m, unmade(m, kind, sizes, operands, how), strides.iterated(m, whole))
+        strides.require_c_order(ctx, operands[0], "`round`")
+    result = strides.store(
+        ctx, unmade(ctx, kind, sizes, operands, how), strides.iterated(ctx, whole)
+    )
     for operand in whole:
-        strides.check_elision(m, operand, result)
+        strides.check_elision(ctx, operand, result)
     raises = real in (np.power, operator.pow) and NUMBERS[kind].is_integer and is_array(operands[1])
-    return made(m, result) if raises or m.is_eager else _trapped_now(m, result)
+    return made(ctx, result) if raises or ctx.is_eager else _trapped_now(ctx, result)
 
 
-def operate(m: Walk, name: str, operands: Sequence[Object], in_place: bool) -> Object:
+def operate(
+    ctx: Specialiser, name: str, operands: Sequence[AbstractValue], in_place: bool
+) -> AbstractValue:
     if name == "matmul":
         if in_place:
             raise Unsupported("`@=`")
-        return m.apply(np.matmul, *operands)
-    ufunc, lower = _UFUNCS[name], partial(m.apply, _UFUNCS[name])
-    if name == "pow" and is_array(operands[0]) and kind_of(m, operands[0]) is np.bool_:
+        return ctx.apply(np.matmul, *operands)
+    ufunc, lower = _UFUNCS[name], partial(ctx.apply, _UFUNCS[name])
+    if name == "pow" and is_array(operands[0]) and kind_of(ctx, operands[0]) is np.bool_:
         raise Unsupported("a power of bools")
-    if name == "pow" and operands[1] in (shapes.literal(2), shapes.literal(2.0)):
-        lower = partial(_squared, m)
+    if name == "pow" and operands[1] in (abstract.literal(2), abstract.literal(2.0)):
+        lower = partial(_squared, ctx)
     if not (in_place and is_array(operands[0])):
-        return elementwise(m, ufunc, operands, lower)
-    target = as_view(m, operands[0])
-    operands = [x if is_scalar(x) else as_array(m, x) for x in operands]
+        return elementwise(ctx, ufunc, operands, lower)
+    target = as_view(ctx, operands[0])
+    operands = [x if is_scalar(x) else as_array(ctx, x) for x in operands]
     if len(extents(operands[1])) > len(target.axes):
         raise Raises
-    result_kinds(m, _in_place(ufunc), operands)
-    (_,) = m.split([elementwise(m, ufunc, operands, lower)], lambda x: [assign(m, target, *x)])
+    result_kinds(ctx, _in_place(ufunc), operands)
+    (_,) = ctx.split(
+        [elementwise(ctx, ufunc, operands, lower)], lambda x: [assign(ctx, target, *x)]
+    )
     return operands[0]
 
 
@@ -447,109 +485,117 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     return lambda a, b: ufunc(a, b, out=a)
 
 
-def _squared(m: Walk, base: Object, two: Object) -> Object:
+def _squared(ctx: Specialiser, base: AbstractValue, two: AbstractValue) -> AbstractValue:
     """Which is what `**` does for an array."""
-    base = m.objects.cast(
+    base = ctx.objects.cast(
         base,
         _tried(
             np.power, *((x.shape.kind, None) for x in (base, two) if isinstance(x.shape, Number))
         ),
     )
-    return m.apply(np.multiply, base, base)
+    return ctx.apply(np.multiply, base, base)
 
 
 # Subscripts
 
 
-def get_item(m: Walk, value: Object, parts: Sequence[Object]) -> Object:
+def get_item(
+    ctx: Specialiser, value: AbstractValue, parts: Sequence[AbstractValue]
+) -> AbstractValue:
     sizes = extents(value)
     if isinstance(value.shape, Lazy) and len(parts) == len(sizes) and all(map(is_scalar, parts)):
         pairs = zip(parts, sizes, strict=True)
         return element(
-            m, m.consult(value), [m.objects.wrapped(m.objects.index(x), n) for x, n in pairs]
+            ctx,
+            ctx.consult(value),
+            [ctx.objects.wrapped(ctx.objects.index(x), n) for x, n in pairs],
         )
-    view, is_element = views.select(m, as_view(m, value), parts)
-    if view.array in m.inputs.stacks and view.view() == value:
-        m.resliced.add(value)
+    view, is_element = views.select(ctx, as_view(ctx, value), parts)
+    if view.array in ctx.inputs.stacks and view.view() == value:
+        ctx.resliced.add(value)
     if OPEN in view.array.shape and view.view().shape == value.shape:  # no shape tells them apart
-        m.spoil(("whole", view.array))
-    return view.load(m) if is_element else view.view()
+        ctx.mark_escaped(("whole", view.array))
+    return view.load(ctx) if is_element else view.view()
 
 
-def set_item(m: Walk, item: Object, value: Object, parts: Sequence[Object]) -> None:
-    view, is_element = views.select(m, as_view(m, value), parts)
+def set_item(
+    ctx: Specialiser, item: AbstractValue, value: AbstractValue, parts: Sequence[AbstractValue]
+) -> None:
+    view, is_element = views.select(ctx, as_view(ctx, value), parts)
     if is_element and not is_scalar(item):
         raise Unsupported(f"a store of {describe(item.shape)}")
-    assign(m, view, item)
+    assign(ctx, view, item)
 
 
-def assign(m: Walk, target: Layout, value: Object) -> Object:
+def assign(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractValue:
     """NumPy reads all of the value before it stores any, unless it is a vector or a sequence."""
-    kind, whole = m.inputs.elements[target.array], target.view()
-    if target.array in m.inputs.read_only:
+    kind, whole = ctx.inputs.elements[target.array], target.view()
+    if target.array in ctx.inputs.read_only:
         raise Raises
-    if len(target.axes) > 1 and _holds_views(m, value, whole):
-        _assign_rows(m, target, value)
+    if len(target.axes) > 1 and _holds_views(ctx, value, whole):
+        _assign_rows(ctx, target, value)
         return whole
-    value = stored(m, value, kind) if is_scalar(value) else as_array(m, value, kind)
+    value = stored(ctx, value, kind) if is_scalar(value) else as_array(ctx, value, kind)
     if value == whole:
         return whole
     if len(extents(value)) > len(target.axes):
         raise Unsupported("an assignment from an array with more axes")
-    if not _overtakes(m, whole, value):
-        views.prepare_store(m, target.array)
-        _write(m, target, value)
-    elif _may_trail(m, target, value):
-        views.prepare_store(m, target.array)
-        _copy_unbuffered(m, target, value)
+    if not _overtakes(ctx, whole, value):
+        views.prepare_store(ctx, target.array)
+        _write(ctx, target, value)
+    elif _may_trail(ctx, target, value):
+        views.prepare_store(ctx, target.array)
+        _copy_unbuffered(ctx, target, value)
     else:
-        _copy_buffered(m, target, value)
+        _copy_buffered(ctx, target, value)
     return whole
 
 
-def _holds_views(m: Walk, value: Object, target: Object) -> bool:
+def _holds_views(ctx: Specialiser, value: AbstractValue, target: AbstractValue) -> bool:
     """Whether it is a sequence with views among its items that may overlap the target."""
     if is_array(value) or not sequences.has_positions(value.shape):
         return False
-    items = (x.item for x in shapes.within(value.shape) if isinstance(x, shapes.List) and x.item)
-    held = (memory for shape in (value.shape, *items) for memory in m.memories(shape))
-    return not set(m.memories(target.shape)).isdisjoint(held)
+    items = (
+        x.item for x in abstract.within(value.shape) if isinstance(x, abstract.List) and x.item
+    )
+    held = (memory for shape in (value.shape, *items) for memory in ctx.memories(shape))
+    return not set(ctx.memories(target.shape)).isdisjoint(held)
 
 
-def _assign_rows(m: Walk, target: Layout, rows: Object) -> None:
+def _assign_rows(ctx: Specialiser, target: Layout, rows: AbstractValue) -> None:
     """A sequence of the target's shape is stored item by item, so each sees the earlier stores."""
-    kind, sizes = m.inputs.elements[target.array], [axis.extent for axis in target.axes]
-    value = as_array(m, rows, kind)
+    kind, sizes = ctx.inputs.elements[target.array], [axis.extent for axis in target.axes]
+    value = as_array(ctx, rows, kind)
     if len(extents(value)) > len(sizes):
         raise Unsupported("an assignment from an array with more axes")
 
-    def in_turn() -> Object:
-        def store(k: Value, row: Object) -> None:
-            m.split([row], lambda x: [assign(m, views.row(m, target, k), x[0])][:0])
+    def in_turn() -> AbstractValue:
+        def store(k: Value, row: AbstractValue) -> None:
+            ctx.split([row], lambda x: [assign(ctx, views.row(ctx, target, k), x[0])][:0])
 
-        if isinstance(rows.shape, shapes.Tuple):
-            for k, row in enumerate(shapes.parts(rows)):
+        if isinstance(rows.shape, abstract.Tuple):
+            for k, row in enumerate(abstract.parts(rows)):
                 store(integer(k), row)
         else:
-            run = sequences.run(m, rows)
-            each(m, [run.extent], lambda k: store(k, run.at(k)))
+            run = sequences.run(ctx, rows)
+            each(ctx, [run.extent], lambda k: store(k, run.at(k)))
         return NONE
 
-    apply = m.builder.apply
-    same = map(partial(apply, "eq"), extents(value), (views.length(m, n) for n in sizes))
+    apply = ctx.builder.apply
+    same = map(partial(apply, "eq"), extents(value), (views.length(ctx, n) for n in sizes))
     alike = TRUE if len(extents(value)) == len(sizes) else FALSE
     alike = functools.reduce(partial(apply, "and"), same, alike)
-    either(m, alike, in_turn, partial(_copy_buffered, m, target, value))
+    either(ctx, alike, in_turn, partial(_copy_buffered, ctx, target, value))
 
 
-def _copy_buffered(m: Walk, target: Layout, value: Object) -> Object:
-    value = made(m, value)
-    views.prepare_store(m, target.array)
-    _write(m, target, value)
+def _copy_buffered(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractValue:
+    value = made(ctx, value)
+    views.prepare_store(ctx, target.array)
+    _write(ctx, target, value)
     return NONE
 
 
-def _may_trail(m: Walk, target: Layout, value: Object) -> bool:
+def _may_trail(ctx: Specialiser, target: Layout, value: AbstractValue) -> bool:
     """Whether both are vectors in memory, and their strides may differ."""
     if not (isinstance(value.shape, View) and len(value.shape.axes) == len(target.axes) == 1):
         return False
@@ -557,8 +603,8 @@ def _may_trail(m: Walk, target: Layout, value: Object) -> bool:
     (own,), (other,) = target.axes, source.axes
     if source.array is target.array:
         alike = own.of == other.of
-    elif source.array in m.inputs.stacks or target.array in m.inputs.stacks:
-        return False  # the heap sees to it that they are apart
+    elif source.array in ctx.inputs.stacks or target.array in ctx.inputs.stacks:
+        return False  # the column store sees to it that they are apart
     else:
         dense = (x.array.dense and x.axes[0].of == x.array.order[-1] for x in (target, source))
         alike = all(dense) and source.array.type is target.array.type
@@ -567,54 +613,58 @@ def _may_trail(m: Walk, target: Layout, value: Object) -> bool:
     return not (alike and own.step == other.step) and None not in (own.of, other.of)
 
 
-def _copy_unbuffered(m: Walk, target: Layout, value: Object) -> None:
+def _copy_unbuffered(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
     """Unless their strides have opposite signs, NumPy copies one vector to another in place.
 
     It starts at the highest address if the source starts below the target, and else at the lowest.
     """
-    strides.track(m)
-    apply, whole, (axis,) = m.builder.apply, target.view(), target.axes
-    own, other = strides.of_view(m, whole), strides.of_view(m, value)
-    if not (own and other and (gap := strides.distance(m, value, whole))):
+    strides.track(ctx)
+    apply, whole, (axis,) = ctx.builder.apply, target.view(), target.axes
+    own, other = strides.of_view(ctx, whole), strides.of_view(ctx, value)
+    if not (own and other and (gap := strides.distance(ctx, value, whole))):
         raise Unsupported("a copy between views that may overlap, and whose strides are not known")
     last, falls = apply("sub", axis.extent, ONE), apply("lt", own[0], ZERO)
     gap_at_end = apply("add", gap, apply("mul", last, apply("sub", own[0], other[0])))
     backwards = apply("select", falls, apply("le", gap_at_end, ZERO), apply("lt", ZERO, gap))
     alike = apply("select", falls, apply("lt", other[0], ZERO), apply("lt", ZERO, other[0]))
 
-    def in_place() -> Object:
+    def in_place() -> AbstractValue:
         def copy(turn: Value) -> None:
             k = apply("select", backwards, apply("sub", last, turn), turn)
-            number = converted(m, element(m, value, [k]), m.inputs.elements[target.array])
-            target.store(m, [k], number.leaves[0])
+            number = converted(ctx, element(ctx, value, [k]), ctx.inputs.elements[target.array])
+            target.store(ctx, [k], number.leaves[0])
 
-        each(m, [axis.extent], copy)
+        each(ctx, [axis.extent], copy)
         return NONE
 
-    in_bulk(m)
+    in_bulk(ctx)
     unstretched = apply("eq", extents(value)[0], axis.extent)
-    either(m, apply("and", alike, unstretched), in_place, partial(_copy_buffered, m, target, value))
+    either(
+        ctx, apply("and", alike, unstretched), in_place, partial(_copy_buffered, ctx, target, value)
+    )
 
 
-def _write(m: Walk, target: Layout, value: Object) -> None:
-    kind, sizes = m.inputs.elements[target.array], [axis.extent for axis in target.axes]
-    fits = _fits(m, extents(value), sizes)
+def _write(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
+    kind, sizes = ctx.inputs.elements[target.array], [axis.extent for axis in target.axes]
+    fits = _fits(ctx, extents(value), sizes)
 
     def fill(*at: Value) -> None:
-        number = _stretched(m, value, at, fits)
-        target.store(m, at, (converted(m, number, kind) if is_array(value) else number).leaves[0])
+        number = _stretched(ctx, value, at, fits)
+        target.store(
+            ctx, at, (converted(ctx, number, kind) if is_array(value) else number).leaves[0]
+        )
 
     if sizes:
-        in_bulk(m)
-    each(m, sizes, fill)
+        in_bulk(ctx)
+    each(ctx, sizes, fill)
 
 
-def _overtakes(m: Walk, target: Object, value: Object) -> bool:
+def _overtakes(ctx: Specialiser, target: AbstractValue, value: AbstractValue) -> bool:
     """Whether a store might change an element of the value that has yet to be read."""
     if value == target:
         return False
     if isinstance(value.shape, Lazy) and all(
-        is_array(x) or is_scalar(x) for x in shapes.parts(value)
+        is_array(x) or is_scalar(x) for x in abstract.parts(value)
     ):
-        return any(_overtakes(m, target, x) for x in shapes.parts(value))
-    return not set(m.memories(target.shape)).isdisjoint(m.memories(value.shape))
+        return any(_overtakes(ctx, target, x) for x in abstract.parts(value))
+    return not set(ctx.memories(target.shape)).isdisjoint(ctx.memories(value.shape))

@@ -1,4 +1,4 @@
-"""Objects that an iteration appends or assigns to what the loop was given, through outboxes."""
+"""Objects that an iteration appends or assigns to the lists and objects that it was given."""
 
 from __future__ import annotations
 
@@ -11,14 +11,21 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Value, integer
 from liftgpu.ir.kernel import OPEN
 from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.packing import outboxes
+from liftgpu.packing import append_buffers
+from liftgpu.packing.append_buffers import AppendBuffer, Form, Path, Stream
 from liftgpu.packing.columns import ITEMS, LENGTH, Slot
-from liftgpu.packing.outboxes import Form, Outbox, Path, Stream
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.facts import Again
-from liftgpu.specialise.core.shapes import Object, Packed, Pick, View, describe, whole_number
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
+    AbstractValue,
+    Packed,
+    Pick,
+    View,
+    describe,
+    whole_number,
+)
+from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.signature import FRAME
-from liftgpu.specialise.core.walk import Walk
+from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import arrays, lists, packed, sequences, strides, views
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.views import ONE, ZERO, Layout
@@ -29,106 +36,121 @@ def _read_blank(_: Any, key: tuple[Any, ...]) -> Any:
     return np.empty((1,) * key[0], key[1].dtype)
 
 
-def assign(m: Walk, holder: Object, slot: Slot, key: Object | None, item: Object) -> None:
+def assign(
+    ctx: Specialiser,
+    holder: AbstractValue,
+    slot: Slot,
+    key: AbstractValue | None,
+    item: AbstractValue,
+) -> None:
     """To a list's item, a dict's key or an attribute. `key` is for a slot that names none."""
     assert isinstance(holder.shape, Packed)
     index, source = key.leaves[0] if key and slot == ITEMS else None, holder.shape.source
-    key = key or shapes.literal(slot.name)
-    is_new = slot.name is not None and packed.may_lack(m, holder, slot)
-    if is_new and ("new in order", source) in m.facts:
-        send(m, holder, slot, key, item, Slot(slot.by))
+    key = key or abstract.literal(slot.name)
+    is_new = slot.name is not None and packed.may_lack(ctx, holder, slot)
+    if is_new and ("new in order", source) in ctx.assumptions:
+        send(ctx, holder, slot, key, item, Slot(slot.by))
         return
     is_packed = (slot == ITEMS or slot.name is not None) and packed.put(
-        m, holder, slot, index, item
+        ctx, holder, slot, index, item
     )
-    if is_new:  # packs and outboxes are written back apart, which could change the order of slots
-        (ways := m.new_slots.setdefault(source, {})).setdefault(slot, set()).add(is_packed)
+    if (
+        is_new
+    ):  # packs and append buffers are written back apart, which could change the order of slots
+        (ways := ctx.new_slots.setdefault(source, {})).setdefault(slot, set()).add(is_packed)
         if len(ways) > 1 and not all(map(all, ways.values())):
-            m.facts.need(("new in order", source))
-    is_known = isinstance(item.shape, View | Packed) and item not in m.resliced
-    if not (is_packed or (is_known and packed.holds(m, holder, slot, index, item))):
-        send(m, holder, slot, key, item)
-        packed.replaced(m, holder, slot, index, item)
+            ctx.assumptions.need(("new in order", source))
+    is_known = isinstance(item.shape, View | Packed) and item not in ctx.resliced
+    if not (is_packed or (is_known and packed.holds(ctx, holder, slot, index, item))):
+        send(ctx, holder, slot, key, item)
+        packed.replaced(ctx, holder, slot, index, item)
 
 
 def send(
-    m: Walk,
-    holder: Object,
+    ctx: Specialiser,
+    holder: AbstractValue,
     slot: Slot,
-    key: Object | None,
-    item: Object,
+    key: AbstractValue | None,
+    item: AbstractValue,
     shared: Slot | None = None,
 ) -> None:
-    """With `shared`, through the outbox for that."""
+    """With `shared`, through the append buffer for that."""
     assert isinstance(holder.shape, Packed)
-    m.facts.need("rounds")
+    ctx.assumptions.need("rounds")
     source, bare = holder.shape.source, slot == LENGTH and not holder.shape.rank
-    outbox = m.inputs.outboxes.setdefault((source, shared or slot), Outbox(source, slot, bare))
-    m.inputs.claim(source, slot, outbox, writes=True)
-    lists.hand_over(m, item.shape)
-    _Sender(m, outbox).write(
-        (), item if bare else shapes.pack([holder, *filter(None, [key]), item])
+    append_buffer = ctx.inputs.append_buffers.setdefault(
+        (source, shared or slot), AppendBuffer(source, slot, bare)
+    )
+    ctx.inputs.claim(source, slot, append_buffer, writes=True)
+    lists.hand_over(ctx, item.shape)
+    _Sender(ctx, append_buffer).write(
+        (), item if bare else abstract.pack([holder, *filter(None, [key]), item])
     )
 
 
-def begin_iteration(m: Walk) -> None:
-    for outbox in m.inputs.outboxes.values():
-        m.paths.state.update({("sent", x): whole_number(ZERO) for x in outbox.streams.values()})
+def begin_iteration(ctx: Specialiser) -> None:
+    for append_buffer in ctx.inputs.append_buffers.values():
+        ctx.paths.state.update(
+            {("sent", x): whole_number(ZERO) for x in append_buffer.streams.values()}
+        )
 
 
-def reference(m: Walk, value: Object) -> tuple[int, Value] | None:
+def reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value] | None:
     """For an object that the loop was given: the input in which it is, and its place there."""
     if isinstance(shape := value.shape, Packed):
-        return shape.source, packed.place(m, shape.source, value.leaves)
-    if not isinstance(shape, View) or shape.array.local or not shape.axes or value in m.resliced:
+        return shape.source, packed.place(ctx, shape.source, value.leaves)
+    if not isinstance(shape, View) or shape.array.local or not shape.axes or value in ctx.resliced:
         return None
-    source = m.inputs.stacks.get(shape.array)
-    rank = 1 if source is None else len(m.inputs.extents[source])
+    source = ctx.inputs.stacks.get(shape.array)
+    rank = 1 if source is None else len(ctx.inputs.extents[source])
     picks = (Pick.FIXED,) * rank + (Pick.WHOLE,) * (len(shape.picks) - rank)
     if shape != View(shape.array, picks, tuple(range(rank, len(picks)))):
         return None
-    if source is not None and isinstance(m.inputs.arguments.values[source].heights, int):
-        return source, packed.place(m, source, value.leaves)
-    return (m.inputs.sources[shape.array], value.leaves[0]) if source is None else None
+    if source is not None and isinstance(ctx.inputs.arguments.values[source].heights, int):
+        return source, packed.place(ctx, source, value.leaves)
+    return (ctx.inputs.sources[shape.array], value.leaves[0]) if source is None else None
 
 
 class _Sender:
-    def __init__(self, m: Walk, outbox: Outbox) -> None:
-        self._m = m
-        self._outbox = outbox
+    def __init__(self, ctx: Specialiser, append_buffer: AppendBuffer) -> None:
+        self._ctx = ctx
+        self._append_buffer = append_buffer
 
-    def write(self, path: Path, value: Object) -> None:
-        self._m.paths.switch(shapes.cases(value), lambda case: self._one(path, case))
+    def write(self, path: Path, value: AbstractValue) -> None:
+        self._ctx.paths.switch(abstract.cases(value), lambda case: self._one(path, case))
 
-    def _one(self, path: Path, value: Object) -> list[Object]:
-        m = self._m
-        if found := reference(m, value):
-            self._push(self._choose(path, outboxes.Reference(found[0])), found[1])
+    def _one(self, path: Path, value: AbstractValue) -> list[AbstractValue]:
+        ctx = self._ctx
+        if found := reference(ctx, value):
+            self._push(self._choose(path, append_buffers.Reference(found[0])), found[1])
             return []
         match value.shape:
-            case shapes.Number(kind):
-                self._push(self._choose(path, outboxes.Number(kind)), value.leaves[0])
-            case shapes.Static(str() | None as constant):
-                self._choose(path, outboxes.Constant(constant))
-            case shapes.Tuple(items, kind, names=names):
-                self._give_up(m.instances.get(value), names is not None)
-                path = self._choose(path, outboxes.Record(kind, len(items), names))
-                for k, part in enumerate(shapes.parts(value)):
+            case abstract.Number(kind):
+                self._push(self._choose(path, append_buffers.Number(kind)), value.leaves[0])
+            case abstract.Static(str() | None as constant):
+                self._choose(path, append_buffers.Constant(constant))
+            case abstract.Tuple(items, kind, names=names):
+                self._give_up(ctx.instances.get(value), names is not None)
+                path = self._choose(path, append_buffers.Record(kind, len(items), names))
+                for k, part in enumerate(abstract.parts(value)):
                     self.write((*path, k), part)
-            case shapes.List(birth, kind=kind) | shapes.Window(birth=birth, kind=kind) if kind in (
+            case (
+                abstract.List(alloc_site, kind=kind)
+                | abstract.Window(alloc_site=alloc_site, kind=kind)
+            ) if kind in (
                 list,
                 tuple,
             ):
-                self._give_up(birth, kind is list)
+                self._give_up(alloc_site, kind is list)
                 self._run(
                     path,
                     kind,
-                    sequences.run(m, m.consult(value)),
+                    sequences.run(ctx, ctx.consult(value)),
                     getattr(value.shape, "pool", None),
                 )
-            case shapes.Lazy(birth=birth):
-                self._give_up(birth, True)
-                self._array(path, m.consult(value))
+            case abstract.Lazy(alloc_site=alloc_site):
+                self._give_up(alloc_site, True)
+                self._array(path, ctx.consult(value))
             case View(array) if array.local:
                 self._give_up(array, True)
                 self._view(path, value)
@@ -137,95 +159,97 @@ class _Sender:
         return []
 
     def _run(
-        self, path: Path, kind: type, items: sequences.Run, pool: shapes.List | None = None
+        self, path: Path, kind: type, items: sequences.Run, pool: abstract.List | None = None
     ) -> None:
         """With a `pool`, the items are rows in that."""
-        m, path = self._m, self._choose(path, outboxes.Run(kind))
-        self._push(path, views.length(m, items.extent))
+        ctx, path = self._ctx, self._choose(path, append_buffers.Run(kind))
+        self._push(path, views.length(ctx, items.extent))
         if pool:
-            self._give_up(pool.birth, True)
-            self._give_up(("single", pool.birth), True)
+            self._give_up(pool.alloc_site, True)
+            self._give_up(("single", pool.alloc_site), True)
             each(
-                m,
+                ctx,
                 [items.extent],
-                lambda k: self._run((*path, 0), list, sequences.run(m, items.at(k))),
+                lambda k: self._run((*path, 0), list, sequences.run(ctx, items.at(k))),
             )
         else:
-            each(m, [items.extent], lambda k: self.write((*path, 0), items.at(k)))
+            each(ctx, [items.extent], lambda k: self.write((*path, 0), items.at(k)))
 
     def _give_up(self, thing: Hashable, is_mutable: bool) -> None:
-        if is_mutable and not self._m.spoil(thing):
+        if is_mutable and not self._ctx.mark_escaped(thing):
             raise Unsupported("a list or an array that is kept in several places")
 
-    def _view(self, path: Path, value: Object) -> None:
+    def _view(self, path: Path, value: AbstractValue) -> None:
         """A view of a local array goes with all of that array."""
-        m, layout = self._m, Layout.of(value)
-        strides.track(m, kept=True)
+        ctx, layout = self._ctx, Layout.of(value)
+        strides.track(ctx, kept=True)
         if not layout.array.shape:
             raise Unsupported("an array with no axes")
-        if strides.is_whole(m, value):
+        if strides.is_whole(ctx, value):
             self._array(path, value)
             return
         if OPEN in layout.array.shape:
             raise Unsupported("a view of an array whose length varies, kept for later")
-        path = self._choose(path, outboxes.View(tuple(axis.of for axis in layout.axes)))
+        path = self._choose(path, append_buffers.View(tuple(axis.of for axis in layout.axes)))
         moving = {axis.of: axis for axis in layout.axes}
         for k, start in enumerate(layout.starts):
             axis = moving.get(k, views.Axis(k, ONE))
-            for number in (start, views.length(m, axis.extent), axis.step):
+            for number in (start, views.length(ctx, axis.extent), axis.step):
                 self._push(path, number)
-        self._array((*path, 0), Object(View.of(layout.array)))
+        self._array((*path, 0), AbstractValue(View.of(layout.array)))
 
-    def _array(self, path: Path, value: Object) -> None:
-        m = self._m
-        strides.track(m, kept=True)
-        order, is_view = strides.stored(m, value)
+    def _array(self, path: Path, value: AbstractValue) -> None:
+        ctx = self._ctx
+        strides.track(ctx, kept=True)
+        order, is_view = strides.stored(ctx, value)
         if is_view:
             raise Unsupported("a view that outlives the branch that made it, kept for later")
-        path = self._choose(path, outboxes.Array(order, arrays.kind_of(m, value)))
-        extents = arrays.extents(value := arrays.along(m, value, order, ()))
+        path = self._choose(path, append_buffers.Array(order, arrays.kind_of(ctx, value)))
+        extents = arrays.extents(value := arrays.along(ctx, value, order, ()))
         for extent in extents:
-            self._push(path, views.length(m, extent))
+            self._push(path, views.length(ctx, extent))
         each(
-            m,
+            ctx,
             extents,
-            lambda *at: self._push((*path, 0, 0), arrays.element(m, value, at).leaves[0]),
+            lambda *at: self._push((*path, 0, 0), arrays.element(ctx, value, at).leaves[0]),
         )
 
     def _choose(self, path: Path, form: Form) -> Path:
         """Say which of the forms at a path comes next. The outermost says so even if it has one."""
-        forms = self._outbox.forms.setdefault(path, [])
+        forms = self._append_buffer.forms.setdefault(path, [])
         number = next(
             (k for k, x in enumerate(forms) if (type(x), x) == (type(form), form)), len(forms)
         )
         forms[number : number + 1] = [form]
-        counted = not path and isinstance(form, outboxes.Constant | outboxes.Record)
+        counted = not path and isinstance(form, append_buffers.Constant | append_buffers.Record)
         if counted or len(forms) > 1:
-            self._push(path, self._m.builder.convert(integer(number), Type.U8))
+            self._push(path, self._ctx.builder.convert(integer(number), Type.U8))
         return *path, number
 
     def _push(self, path: Path, value: Value) -> None:
-        m, builder, streams = self._m, self._m.builder, self._outbox.streams
+        ctx, builder, streams = self._ctx, self._ctx.builder, self._append_buffer.streams
         if path not in streams:
-            name = m.inputs.names[self._outbox.source]
+            name = ctx.inputs.names[self._append_buffer.source]
             for rank, type, suffix in ((2, value.type, ""), (1, Type.I32, "_count")):
-                m.inputs.take(
-                    _read_blank, FRAME, (rank, type, self._outbox, path), name + suffix, True
+                ctx.inputs.take(
+                    _read_blank, FRAME, (rank, type, self._append_buffer, path), name + suffix, True
                 )
-            streams[path] = Stream(len(m.inputs.arrays) - 2, len(m.inputs.arrays) - 1)
-            raise Again
-        values, counts = (m.inputs.arrays[k] for k in streams[path])
-        assert m.round
+            streams[path] = Stream(len(ctx.inputs.arrays) - 2, len(ctx.inputs.arrays) - 1)
+            raise Restart
+        values, counts = (ctx.inputs.arrays[k] for k in streams[path])
+        assert ctx.round
         assert value.type in NUMBERS.values()
-        count = m.paths.state["sent", streams[path]].leaves[0]
+        count = ctx.paths.state["sent", streams[path]].leaves[0]
         for index, length in (
-            (m.round, values.shape[0]),
-            (m.round, counts.shape[0]),
+            (ctx.round, values.shape[0]),
+            (ctx.round, counts.shape[0]),
             (count, values.shape[1]),
         ):
             builder.check(builder.apply("lt", index, length))
-        builder.store(values, [m.round, count], value)
+        builder.store(values, [ctx.round, count], value)
         builder.store(
-            counts, [m.round], builder.convert(count := builder.apply("add", count, ONE), Type.I32)
+            counts,
+            [ctx.round],
+            builder.convert(count := builder.apply("add", count, ONE), Type.I32),
         )
-        m.paths.state["sent", streams[path]] = whole_number(count)
+        ctx.paths.state["sent", streams[path]] = whole_number(count)

@@ -12,19 +12,19 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value, integer
 from liftgpu.ir.kernel import OPEN
 from liftgpu.ir.types import Type
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.arithmetic import python_int
-from liftgpu.specialise.core.scalars import Num, Raises, Scalars
-from liftgpu.specialise.core.shapes import (
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
+    AbstractValue,
     List,
     Number,
-    Object,
     Tuple,
     Window,
     describe,
     whole_number,
 )
-from liftgpu.specialise.core.walk import Walk
+from liftgpu.specialise.core.arithmetic import python_int
+from liftgpu.specialise.core.scalars import Num, Raises, Scalars
+from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import packed, sequences, views
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.views import ONE, ZERO
@@ -34,136 +34,148 @@ from liftgpu.specialise.library.views import ONE, ZERO
 _MARKS = ("own", "single", "displays")
 _STORABLE = (
     Number,
-    shapes.Static,
-    shapes.Range,
-    shapes.Packed,
-    shapes.Records,
+    abstract.Static,
+    abstract.Range,
+    abstract.Packed,
+    abstract.Records,
     Tuple,
-    shapes.Choice,
+    abstract.Choice,
 )
 
 
-def make(m: Walk, length: Value | None, kind: type = list, origin: Hashable = None) -> List:
+def make(
+    ctx: Specialiser, length: Value | None, kind: type = list, origin: Hashable = None
+) -> List:
     """Its items have yet to be stored. With no length it is empty, and may grow."""
-    birth = shapes.Birth(origin or m.origin, m.now())
-    m.renew(birth)
+    alloc_site = abstract.AllocSite(origin or ctx.origin, ctx.now())
+    ctx.renew(alloc_site)
     for mark in _MARKS:
-        m.renew((mark, birth))
-    if length is None or ("grows", birth.origin) in m.facts:
-        m.paths.state["length", birth], length = whole_number(length or ZERO), None
-    nests = ("nests", birth.origin) in m.facts
-    item = m.facts.shapes.get(("item", birth.origin, nests))
+        ctx.renew((mark, alloc_site))
+    if length is None or ("grows", alloc_site.origin) in ctx.assumptions:
+        ctx.paths.state["length", alloc_site], length = whole_number(length or ZERO), None
+    nests = ("nests", alloc_site.origin) in ctx.assumptions
+    item = ctx.assumptions.shapes.get(("item", alloc_site.origin, nests))
     arrays = (
-        views.local(m, type, [length or OPEN]) for type in (shapes.slots(item) if item else ())
+        views.local(ctx, type, [length or OPEN]) for type in (abstract.slots(item) if item else ())
     )
-    pool = make(m, None, list, (birth.origin, "pool")) if nests else None
-    return List(birth, item, tuple(arrays), length, kind, pool)
+    pool = make(ctx, None, list, (alloc_site.origin, "pool")) if nests else None
+    return List(alloc_site, item, tuple(arrays), length, kind, pool)
 
 
-def display(m: Walk, items: Sequence[Object]) -> Object:
-    if ("changes", m.origin) not in m.facts:
-        m.renew(m.origin)
-        return shapes.compound(Tuple, items, list, m.origin)
-    made = make(m, integer(len(items)))
+def display(ctx: Specialiser, items: Sequence[AbstractValue]) -> AbstractValue:
+    if ("changes", ctx.origin) not in ctx.assumptions:
+        ctx.renew(ctx.origin)
+        return abstract.compound(Tuple, items, list, ctx.origin)
+    made = make(ctx, integer(len(items)))
     for k, item in enumerate(items):
-        store(m, made, integer(k), item)
-    return Object(made)
+        store(ctx, made, integer(k), item)
+    return AbstractValue(made)
 
 
-def hand_over(m: Walk, shape: shapes.Shape) -> None:
+def hand_over(ctx: Specialiser, shape: abstract.AbstractType) -> None:
     """Displays are kept by value, so each may be put in only one place."""
-    own = [part.origin for part in shapes.within(shape) if isinstance(part, Tuple) and part.origin]
-    if not all([*map(m.spoil, own), take_displays(m, shape)]):
+    own = [
+        part.origin for part in abstract.within(shape) if isinstance(part, Tuple) and part.origin
+    ]
+    if not all([*map(ctx.mark_escaped, own), take_displays(ctx, shape)]):
         raise Unsupported("a list that is kept in several places")
 
 
-def take_displays(m: Walk, shape: shapes.Shape) -> bool:
+def take_displays(ctx: Specialiser, shape: abstract.AbstractType) -> bool:
     """Of the lists that have displays as items. Returns whether no other list has those too."""
-    holders = (x for x in shapes.within(shape) if isinstance(x, List) and x.item)
-    were = [m.spoil(("displays", x.birth)) for x in holders if x.item and _has_display(x.item)]
+    holders = (x for x in abstract.within(shape) if isinstance(x, List) and x.item)
+    were = [
+        ctx.mark_escaped(("displays", x.alloc_site))
+        for x in holders
+        if x.item and _has_display(x.item)
+    ]
     return all(were)
 
 
-def _has_display(shape: shapes.Shape) -> bool:
-    return any(isinstance(part, Tuple) and part.origin for part in shapes.within(shape))
+def _has_display(shape: abstract.AbstractType) -> bool:
+    return any(isinstance(part, Tuple) and part.origin for part in abstract.within(shape))
 
 
-def _as_row(m: Walk, target: List, item: Object) -> Object:
+def _as_row(ctx: Specialiser, target: List, item: AbstractValue) -> AbstractValue:
     """Where its items are in the target's pool. A list gives them up to that."""
-    m.facts.need(("nests", target.birth.origin))
+    ctx.assumptions.need(("nests", target.alloc_site.origin))
     pool, shape = target.pool, item.shape
     assert pool
-    if isinstance(shape, shapes.Row) and shape.items[0] == pool:
-        m.spoil(("single", pool.birth))
-        return shapes.pack(shapes.parts(item)[1:])
+    if isinstance(shape, abstract.Row) and shape.items[0] == pool:
+        ctx.mark_escaped(("single", pool.alloc_site))
+        return abstract.pack(abstract.parts(item)[1:])
     if isinstance(shape, Tuple) and shape.origin:
-        m.facts.need(("changes", shape.origin))
+        ctx.assumptions.need(("changes", shape.origin))
     if isinstance(shape, Window) and shape.kind is list:
-        m.realise(shape.birth)
+        ctx.realise(shape.alloc_site)
     if not (
-        isinstance(shape, List) and shape.kind is list and not shape.pool and m.spoil(shape.birth)
+        isinstance(shape, List)
+        and shape.kind is list
+        and not shape.pool
+        and ctx.mark_escaped(shape.alloc_site)
     ):
         raise Unsupported(f"a list of lists that also holds {describe(shape)}, or one list twice")
-    source, start = sequences.run(m, item), sequences.list_length(m, pool)
-    copy_into(m, pool, source, start)
-    resize(m, pool, python_int(Scalars(m.builder), "add", start, source.extent))
-    m.spoil(("own", shape.birth))
-    return shapes.pack([whole_number(start), whole_number(source.extent)])
+    source, start = sequences.run(ctx, item), sequences.list_length(ctx, pool)
+    copy_into(ctx, pool, source, start)
+    resize(ctx, pool, python_int(Scalars(ctx.builder), "add", start, source.extent))
+    ctx.mark_escaped(("own", shape.alloc_site))
+    return abstract.pack([whole_number(start), whole_number(source.extent)])
 
 
-def store(m: Walk, target: List, index: Value, item: Object) -> None:
+def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> None:
     is_own = (
-        isinstance(item.shape, List | Window | shapes.Row) and shapes.class_of(item.shape) is list
+        isinstance(item.shape, List | Window | abstract.Row)
+        and abstract.class_of(item.shape) is list
     )
     if target.pool or is_own:
-        item = _as_row(m, target, item)
-    for part in shapes.within(item.shape):
-        shared = isinstance(part, shapes.View) and not part.array.local
+        item = _as_row(ctx, target, item)
+    for part in abstract.within(item.shape):
+        shared = isinstance(part, abstract.View) and not part.array.local
         if not (shared or isinstance(part, _STORABLE)):
             raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
     known = [target.item] if target.item else []
-    wide = shapes.join([*known, item.shape])
-    m.facts.settle(("item", target.birth.origin, bool(target.pool)), wide)
+    wide = abstract.join([*known, item.shape])
+    ctx.assumptions.settle(("item", target.alloc_site.origin, bool(target.pool)), wide)
     for array, leaf in zip(
-        target.arrays, shapes.filled(shapes.widen(item, wide), wide), strict=True
+        target.arrays, abstract.filled(abstract.widen(item, wide), wide), strict=True
     ):
-        m.builder.store(array, [index], leaf)
+        ctx.builder.store(array, [index], leaf)
 
 
-def changeable(m: Walk, value: Object, resized: bool = False) -> List:
+def changeable(ctx: Specialiser, value: AbstractValue, resized: bool = False) -> List:
     """The list, which the source is about to change."""
     match value.shape:
-        case List(birth, length=length, kind=kind) if kind is list:
+        case List(alloc_site, length=length, kind=kind) if kind is list:
             if resized and length:
-                m.facts.need(("grows", birth.origin))
-            m.change(birth)
+                ctx.assumptions.need(("grows", alloc_site.origin))
+            ctx.change(alloc_site)
             if resized:
-                m.changed["length", birth] = m.now()
+                ctx.changed["length", alloc_site] = ctx.now()
             return value.shape
         case Tuple(origin=origin) if origin:
-            m.facts.need(("changes", origin), *[("grows", origin)] * resized)
-        case Window(birth=birth, kind=kind) if kind is list:
-            m.realise(birth)
+            ctx.assumptions.need(("changes", origin), *[("grows", origin)] * resized)
+        case Window(alloc_site=alloc_site, kind=kind) if kind is list:
+            ctx.realise(alloc_site)
     raise Unsupported(f"a change to {describe(value.shape)}")
 
 
-def resize(m: Walk, target: List, length: Value) -> None:
-    m.paths.state["length", target.birth] = whole_number(length)
+def resize(ctx: Specialiser, target: List, length: Value) -> None:
+    ctx.paths.state["length", target.alloc_site] = whole_number(length)
 
 
-def push(m: Walk, target: List, item: Object) -> None:
-    store(m, target, length := sequences.list_length(m, target), item)
-    resize(m, target, python_int(Scalars(m.builder), "add", length, ONE))
+def push(ctx: Specialiser, target: List, item: AbstractValue) -> None:
+    store(ctx, target, length := sequences.list_length(ctx, target), item)
+    resize(ctx, target, python_int(Scalars(ctx.builder), "add", length, ONE))
 
 
-def copy_into(m: Walk, target: List, source: sequences.Run, start: Value = ZERO) -> None:
-    apply = m.builder.apply
-    each(m, [source.extent], lambda k: store(m, target, apply("add", start, k), source.at(k)))
+def copy_into(ctx: Specialiser, target: List, source: sequences.Run, start: Value = ZERO) -> None:
+    apply = ctx.builder.apply
+    each(ctx, [source.extent], lambda k: store(ctx, target, apply("add", start, k), source.at(k)))
 
 
-def joined(m: Walk, parts: Sequence[Object], kind: type) -> Object:
+def joined(ctx: Specialiser, parts: Sequence[AbstractValue], kind: type) -> AbstractValue:
     """A new sequence with the items of others."""
-    runs = [sequences.run(m, m.consult(x), "a copy of") for x in parts]
+    runs = [sequences.run(ctx, ctx.consult(x), "a copy of") for x in parts]
     if all(isinstance(x.shape, Tuple) for x in parts) or (
         kind is tuple and all(isinstance(x.extent, Const) and x.extent.value <= 8 for x in runs)
     ):
@@ -171,82 +183,86 @@ def joined(m: Walk, parts: Sequence[Object], kind: type) -> Object:
         items = [
             x.at(integer(k)) for x, count in zip(runs, counts, strict=True) for k in range(count)
         ]
-        return shapes.pack(items) if kind is tuple else display(m, items)
+        return abstract.pack(items) if kind is tuple else display(ctx, items)
     starts = [ZERO]
     for x in runs:
-        starts.append(python_int(Scalars(m.builder), "add", starts[-1], views.length(m, x.extent)))
-    made = make(m, starts[-1], kind)
+        starts.append(
+            python_int(Scalars(ctx.builder), "add", starts[-1], views.length(ctx, x.extent))
+        )
+    made = make(ctx, starts[-1], kind)
     for x, start in zip(runs, starts, strict=False):
-        copy_into(m, made, x, start)
-    whole = shapes.pack([m.consult(x, repeatedly=False) for x in parts]).shape
+        copy_into(ctx, made, x, start)
+    whole = abstract.pack([ctx.consult(x, repeatedly=False) for x in parts]).shape
     inner = (y for x in parts if isinstance(x.shape, Tuple) for y in x.shape.items)
-    if not take_displays(m, whole) or any(map(_has_display, inner)):
-        m.spoil(("displays", made.birth))
-    return Object(made)
+    if not take_displays(ctx, whole) or any(map(_has_display, inner)):
+        ctx.mark_escaped(("displays", made.alloc_site))
+    return AbstractValue(made)
 
 
-def repeated(m: Walk, value: Object, times: Object) -> Object:
-    builder, source = m.builder, sequences.run(m, m.consult(value))
-    if any(isinstance(x, Tuple) and x.origin for x in list(shapes.within(value.shape))[1:]):
+def repeated(ctx: Specialiser, value: AbstractValue, times: AbstractValue) -> AbstractValue:
+    builder, source = ctx.builder, sequences.run(ctx, ctx.consult(value))
+    if any(isinstance(x, Tuple) and x.origin for x in list(abstract.within(value.shape))[1:]):
         raise Unsupported("a list of lists that are one and the same")
-    count = builder.apply("max", m.objects.index(times, "a list repeated by"), ZERO)
-    size, kind = views.length(m, source.extent), shapes.class_of(value.shape)
+    count = builder.apply("max", ctx.objects.index(times, "a list repeated by"), ZERO)
+    size, kind = views.length(ctx, source.extent), abstract.class_of(value.shape)
     made = make(
-        m, python_int(Scalars(builder), "mul", size, count), list if kind is list else tuple
+        ctx, python_int(Scalars(builder), "mul", size, count), list if kind is list else tuple
     )
-    each(m, [count], lambda turn: copy_into(m, made, source, builder.apply("mul", turn, size)))
-    take_displays(m, value.shape)
-    m.spoil(("displays", made.birth))
-    return Object(made)
+    each(ctx, [count], lambda turn: copy_into(ctx, made, source, builder.apply("mul", turn, size)))
+    take_displays(ctx, value.shape)
+    ctx.mark_escaped(("displays", made.alloc_site))
+    return AbstractValue(made)
 
 
-def get_item(m: Walk, value: Object, subscript: Object) -> Object:
-    if isinstance(subscript.shape, shapes.Slice):
-        return _sliced(m, value, subscript)
+def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> AbstractValue:
+    if isinstance(subscript.shape, abstract.Slice):
+        return _sliced(ctx, value, subscript)
     constant = isinstance(subscript.shape, Number) and isinstance(subscript.leaves[0], Const)
-    if constant and isinstance(value.shape, shapes.Packed):
-        index = m.objects.index(subscript)
-        if isinstance(index, Const) and (found := packed.single_item(m, value, index.value)):
+    if constant and isinstance(value.shape, abstract.Packed):
+        index = ctx.objects.index(subscript)
+        if isinstance(index, Const) and (found := packed.single_item(ctx, value, index.value)):
             return found
-    extent, at = sequences.run(m, m.consult(value, repeatedly=False), "a subscript of")
-    return at(m.objects.position(subscript, extent))
+    extent, at = sequences.run(ctx, ctx.consult(value, repeatedly=False), "a subscript of")
+    return at(ctx.objects.position(subscript, extent))
 
 
-def _sliced(m: Walk, value: Object, ends: Object) -> Object:
+def _sliced(ctx: Specialiser, value: AbstractValue, ends: AbstractValue) -> AbstractValue:
     whole, kind = (
-        sequences.run(m, m.consult(value, False), "a slice of"),
-        shapes.class_of(value.shape),
+        sequences.run(ctx, ctx.consult(value, False), "a slice of"),
+        abstract.class_of(value.shape),
     )
     assert kind
     kind = tuple if issubclass(kind, tuple) else kind
-    first, extent, step = views.cut(m, ends, whole.extent)
+    first, extent, step = views.cut(ctx, ends, whole.extent)
     if isinstance(value.shape, Tuple) and all(isinstance(x, Const) for x in (first, extent, step)):
         start, count, stride = (x.value for x in (first, extent, step) if isinstance(x, Const))
-        items = [shapes.parts(value)[start + k * stride] for k in range(count)]
-        return shapes.pack(items) if kind is tuple else display(m, items)
+        items = [abstract.parts(value)[start + k * stride] for k in range(count)]
+        return abstract.pack(items) if kind is tuple else display(ctx, items)
     parts = [value, *map(whole_number, (first, extent, step))]
-    window = shapes.compound(Window, parts, m.birth(), kind)
-    if m.is_eager and kind not in (list, tuple):
+    window = abstract.compound(Window, parts, ctx.alloc_site(), kind)
+    if ctx.is_eager and kind not in (list, tuple):
         raise Unsupported(f"a copy of a part of {describe(value.shape)}")
-    return joined(m, [window], kind) if m.is_eager else window
+    return joined(ctx, [window], kind) if ctx.is_eager else window
 
 
-def set_item(m: Walk, item: Object, value: Object, subscript: Object) -> None:
-    if isinstance(value.shape, shapes.Buffer):
+def set_item(
+    ctx: Specialiser, item: AbstractValue, value: AbstractValue, subscript: AbstractValue
+) -> None:
+    if isinstance(value.shape, abstract.Buffer):
         array = value.shape.array
-        index = m.objects.position(subscript, array.shape[0])
-        views.prepare_store(m, array)
-        m.builder.store(
-            array, [index], m.objects.converted(_buffered(array.type), "a store of", item)
+        index = ctx.objects.position(subscript, array.shape[0])
+        views.prepare_store(ctx, array)
+        ctx.builder.store(
+            array, [index], ctx.objects.converted(_buffered(array.type), "a store of", item)
         )
         return
     start, length = ZERO, None
-    if isinstance(value.shape, shapes.Row):
-        value, (start, length) = shapes.parts(value)[0], value.leaves
-    target = changeable(m, value)
-    hand_over(m, item.shape)
-    index = m.objects.position(subscript, length or sequences.list_length(m, target))
-    store(m, target, m.builder.apply("add", start, index), item)
+    if isinstance(value.shape, abstract.Row):
+        value, (start, length) = abstract.parts(value)[0], value.leaves
+    target = changeable(ctx, value)
+    hand_over(ctx, item.shape)
+    index = ctx.objects.position(subscript, length or sequences.list_length(ctx, target))
+    store(ctx, target, ctx.builder.apply("add", start, index), item)
 
 
 def _buffered(type: Type) -> Callable[[Scalars, Num], Value]:
@@ -258,10 +274,10 @@ def _buffered(type: Type) -> Callable[[Scalars, Num], Value]:
     return convert
 
 
-def pop(m: Walk, value: Object) -> Object:
-    target = changeable(m, value, resized=True)
+def pop(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
+    target = changeable(ctx, value, resized=True)
     if not target.item:
         raise Raises
-    m.builder.check(m.builder.apply("lt", ZERO, length := sequences.list_length(m, target)))
-    resize(m, target, last := m.builder.apply("sub", length, ONE))
-    return sequences.list_item(m, target, last)
+    ctx.builder.check(ctx.builder.apply("lt", ZERO, length := sequences.list_length(ctx, target)))
+    resize(ctx, target, last := ctx.builder.apply("sub", length, ONE))
+    return sequences.list_item(ctx, target, last)

@@ -8,16 +8,25 @@ the original, unless the same jump passes it twice, and then the copies may not 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value
 from liftgpu.ir.kernel import OPEN
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
+    AbstractType,
+    AbstractValue,
+    Lazy,
+    List,
+    Storage,
+    Tuple,
+    View,
+    Window,
+)
 from liftgpu.specialise.core.paths import Luggage
-from liftgpu.specialise.core.shapes import Lazy, List, Object, Shape, Storage, Tuple, View, Window
-from liftgpu.specialise.core.walk import Walk
+from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import arrays, lists, sequences, strides, views
 from liftgpu.specialise.library.views import Layout
 
@@ -34,84 +43,84 @@ class Form(NamedTuple):
 _Berths = dict[Form, Layout | List]
 
 
-def _identity(shape: Shape) -> Hashable:
+def _identity(shape: AbstractType) -> Hashable:
     """Of an object that an iteration has made."""
     if isinstance(shape, View):
         return shape.array if shape.array.local else None
-    return shape.birth if isinstance(shape, List | Lazy | Window) else None
+    return shape.alloc_site if isinstance(shape, List | Lazy | Window) else None
 
 
 def _thing(berth: Layout | List) -> Hashable:
-    return berth.birth if isinstance(berth, List) else berth.array
+    return berth.alloc_site if isinstance(berth, List) else berth.array
 
 
-def _contents(value: Object, place: Hashable) -> Iterator[tuple[Hashable, Object]]:
-    for _, case in shapes.cases(value):
+def _contents(value: AbstractValue, place: Hashable) -> Iterator[tuple[Hashable, AbstractValue]]:
+    for _, case in abstract.cases(value):
         if isinstance(case.shape, Tuple):
-            for k, part in enumerate(shapes.parts(case)):
+            for k, part in enumerate(abstract.parts(case)):
                 yield from _contents(part, (place, k))
         else:
             yield place, case
 
 
 class Moves:
-    """The `Porter` of one scope or loop."""
+    """The `EscapeHoister` of one scope or loop."""
 
-    def __init__(self, m: Walk, is_loop: bool) -> None:
-        self._m = m
-        self._key = "berths", m.origin, is_loop
-        self._since = m.now()
-        self._is_root = is_loop and not m.depth
+    def __init__(self, ctx: Specialiser, is_loop: bool) -> None:
+        self._ctx = ctx
+        self._key = "berths", ctx.origin, is_loop
+        self._since = ctx.now()
+        self._is_root = is_loop and not ctx.depth
         self._is_loop = is_loop
         self._berths = self._made("berth")
         # Where one iteration's objects are read to make the next's, those wait here meanwhile.
         self._quays = self._made("quay") if is_loop else {}
 
     def _made(self, role: str) -> _Berths:
-        m, made = self._m, dict[Form, Layout | List]()
-        for form in m.facts.shapes.get(self._key, ()):
+        ctx, made = self._ctx, dict[Form, Layout | List]()
+        for form in ctx.assumptions.shapes.get(self._key, ()):
             if form.lengths is None:
-                made[form] = lists.make(m, None, form.kind, (self._key, role, form))
+                made[form] = lists.make(ctx, None, form.kind, (self._key, role, form))
             else:
-                made[form] = berth = views.allocate(m, form.kind, form.lengths)
-                strides.store(m, berth.view(), form.storage)
+                made[form] = berth = views.allocate(ctx, form.kind, form.lengths)
+                strides.store(ctx, berth.view(), form.storage)
         return made
 
-    def _is_inside(self, shape: Shape) -> bool:
-        things = filter(None, map(_identity, shapes.within(shape)))
-        times = (x.time if isinstance(x, shapes.Birth) else self._m.born[x] for x in things)
+    def _is_inside(self, shape: AbstractType) -> bool:
+        things = filter(None, map(_identity, abstract.within(shape)))
+        times = (x.time if isinstance(x, abstract.AllocSite) else self._ctx.born[x] for x in things)
         return any(time > self._since for time in times)
 
-    def _form(self, place: Hashable, value: Object) -> Form | None:
+    def _form(self, place: Hashable, value: AbstractValue) -> Form | None:
         """None if it can stay where it is."""
-        m, shape = self._m, value.shape
+        ctx, shape = self._ctx, value.shape
         if not self._is_inside(shape):
             return None
         if isinstance(shape, List | Window):
             form = Form(place, shape.kind, None)
         elif arrays.is_array(value):
             known = (
-                x if isinstance(x, Const) or x in m.inputs.params else OPEN
+                x if isinstance(x, Const) or x in ctx.inputs.params else OPEN
                 for x in arrays.extents(value)
             )
-            lengths = tuple(views.length(m, x) for x in known)
-            form = Form(place, arrays.kind_of(m, value), lengths, strides.moved(m, value))
+            lengths = tuple(views.length(ctx, x) for x in known)
+            form = Form(place, arrays.kind_of(ctx, value), lengths, strides.moved(ctx, value))
         else:
-            raise Unsupported(f"{shapes.describe(shape)} that outlives the branch that made it")
+            raise Unsupported(f"{abstract.describe(shape)} that outlives the branch that made it")
         own = (x for other, x in self._berths.items() if other.place == place)
         at_home = _identity(shape) in map(_thing, own)
         return None if at_home and self._is_plain(value) else form
 
     @staticmethod
-    def _is_plain(value: Object) -> bool:
+    def _is_plain(value: AbstractValue) -> bool:
         return not isinstance(value.shape, View) or set(value.shape.picks) <= {
-            shapes.Pick.WHOLE,
-            shapes.Pick.PREFIX,
+            abstract.Pick.WHOLE,
+            abstract.Pick.PREFIX,
         }
 
-    def _forms(self, luggage: Luggage) -> Iterator[tuple[Form, Object]]:
+    def _forms(self, luggage: Luggage) -> Iterator[tuple[Form, AbstractValue]]:
         for key, value in luggage.items():
-            if value.leaves or isinstance(value.shape, View | List | Tuple | shapes.Compound):
+            if value.leaves or isinstance(value.shape, View | List | Tuple | abstract.Compound):
                 for place, part in _contents(value, key):
                     if form := self._form(place, part):
                         yield form, part
@@ -120,52 +129,57 @@ class Moves:
         if forms := [form for form, _ in self._forms(luggage)]:
             if self._is_root:
                 raise Unsupported("a list or an array that one iteration makes for the next")
-            known = self._m.facts.shapes.get(self._key, ())
-            self._m.facts.settle(self._key, tuple(dict.fromkeys((*known, *forms))))
+            known = self._ctx.assumptions.shapes.get(self._key, ())
+            self._ctx.assumptions.settle(self._key, tuple(dict.fromkeys((*known, *forms))))
 
     def carry(self, luggage: Luggage) -> Luggage:
-        m = self._m
+        ctx = self._ctx
         for value in luggage.values() if self._is_loop else ():
-            for part in shapes.within(value.shape):
+            for part in abstract.within(value.shape):
                 if isinstance(part, Tuple) and part.origin:
-                    m.spoil(part.origin)  # so it cannot be handed over
+                    ctx.mark_escaped(part.origin)  # so it cannot be handed over
         if not self._berths:
             return {}
         places = {(p, _identity(x.shape)) for k, v in luggage.items() for p, x in _contents(v, k)}
         for thing, times in Counter(thing for _, thing in places if thing).items():
             if (
                 times > 1
-                and (thing.time if isinstance(thing, shapes.Birth) else m.born[thing]) > self._since
+                and (thing.time if isinstance(thing, abstract.AllocSite) else ctx.born[thing])
+                > self._since
             ):
-                m.spoil(thing)
+                ctx.mark_escaped(thing)
         own = set(map(_thing, self._berths.values()))
         moving = {form.place for form, _ in self._forms(luggage) if form in self._berths}
-        reads_own = any(not own.isdisjoint(m.memories(x.shape)) for _, x in self._forms(luggage))
+        reads_own = any(not own.isdisjoint(ctx.memories(x.shape)) for _, x in self._forms(luggage))
         moved = {k: x for k, x in luggage.items() if any(p in moving for p, _ in _contents(x, k))}
         for berths in [self._quays] * (reads_own and self._is_loop) + [self._berths]:
             moved = {k: self._moved(x, k, berths) for k, x in moved.items()}
         return moved
 
-    def _moved(self, value: Object, place: Hashable, berths: _Berths) -> Object:
+    def _moved(self, value: AbstractValue, place: Hashable, berths: _Berths) -> AbstractValue:
         if not self._is_inside(value.shape):
             return value
-        if isinstance(value.shape, shapes.Choice):
-            action: Callable[[Object], list[Object]] = lambda x: [self._moved(x, place, berths)]  # noqa: E731
-            return self._m.paths.switch(shapes.cases(value), action)[0]
+        if isinstance(value.shape, abstract.Choice):
+            cases = abstract.cases(value)
+            return self._ctx.paths.switch(cases, lambda x: [self._moved(x, place, berths)])[0]
         if isinstance(value.shape, Tuple):
-            parts = (self._moved(x, (place, k), berths) for k, x in enumerate(shapes.parts(value)))
-            return shapes.with_parts(value.shape, list(parts))
+            parts = (
+                self._moved(x, (place, k), berths) for k, x in enumerate(abstract.parts(value))
+            )
+            return abstract.with_parts(value.shape, list(parts))
         form = self._form(place, value)
         return self._copy(value, berths[form]) if form and form in berths else value
 
-    def _copy(self, value: Object, berth: Layout | List) -> Object:
-        m = self._m
-        m.consult(value, repeatedly=False)
-        (m.renew if m.is_fresh(_identity(value.shape)) else m.spoil)(_thing(berth))
+    def _copy(self, value: AbstractValue, berth: Layout | List) -> AbstractValue:
+        ctx = self._ctx
+        ctx.consult(value, repeatedly=False)
+        (ctx.renew if ctx.is_fresh(_identity(value.shape)) else ctx.mark_escaped)(_thing(berth))
         if isinstance(berth, List):
-            (m.renew if lists.take_displays(m, value.shape) else m.spoil)(("displays", berth.birth))
-            lists.copy_into(m, berth, run := sequences.run(m, value))
-            lists.resize(m, berth, views.length(m, run.extent))
-            return Object(berth)
-        arrays.copy_into(m, berth := views.resized(berth, arrays.extents(value)), value)
+            (ctx.renew if lists.take_displays(ctx, value.shape) else ctx.mark_escaped)(
+                ("displays", berth.alloc_site)
+            )
+            lists.copy_into(ctx, berth, run := sequences.run(ctx, value))
+            lists.resize(ctx, berth, views.length(ctx, run.extent))
+            return AbstractValue(berth)
+        arrays.copy_into(ctx, berth := views.resized(berth, arrays.extents(value)), value)
         return berth.view()

@@ -16,6 +16,7 @@ from liftgpu.ir.core import TRUE, Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.packing import classes
+from liftgpu.packing.column_store import STACK
 from liftgpu.packing.columns import (
     ATOMS,
     ITEMS,
@@ -27,13 +28,12 @@ from liftgpu.packing.columns import (
     carrier,
     content,
 )
-from liftgpu.packing.heap import STACK
 from liftgpu.packing.read_set import volatile
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, Number, Packed, View
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
-from liftgpu.specialise.core.shapes import NOTHING, Number, Object, Packed, View
 from liftgpu.specialise.core.signature import ColumnToken, read_column
-from liftgpu.specialise.core.walk import NONE, Walk
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.views import ZERO, Layout, row
 
 _MOST_KINDS = 16
@@ -83,243 +83,263 @@ class Table(NamedTuple):
     def is_tagged(self) -> bool:
         return self.has_misfits or len(self.kinds) > 1
 
-    def array(self, m: Walk, part: str) -> Array:
-        name = m.inputs.names[self.source] + "_kind" * (part == "tags")
-        found = m.inputs.take(_read_pack, self.source, (self.kinds, part), name, boxed=True)
+    def array(self, ctx: Specialiser, part: str) -> Array:
+        name = ctx.inputs.names[self.source] + "_kind" * (part == "tags")
+        found = ctx.inputs.take(_read_pack, self.source, (self.kinds, part), name, boxed=True)
         assert isinstance(found.object.shape, View)
         return found.object.shape.array
 
 
-def _holder(value: Object) -> Packed:
+def _holder(value: AbstractValue) -> Packed:
     assert isinstance(value.shape, Packed)
     return value.shape
 
 
-def _name(m: Walk, holder: Packed, slot: Slot) -> str:
-    name = m.inputs.names[holder.source]
+def _name(ctx: Specialiser, holder: Packed, slot: Slot) -> str:
+    name = ctx.inputs.names[holder.source]
     return f"{name}.{slot.name}" if slot.by is not By.INDEX else name
 
 
-def _table(m: Walk, holder: Packed, slot: Slot, writes: bool = False) -> Table:
-    token = m.inputs.take(read_column, holder.source, slot, _name(m, holder, slot)).token
-    kinds = tuple(dict.fromkeys((*token.kinds, *m.inputs.stored(holder.source, slot))))
+def _table(ctx: Specialiser, holder: Packed, slot: Slot, writes: bool = False) -> Table:
+    token = ctx.inputs.take(read_column, holder.source, slot, _name(ctx, holder, slot)).token
+    kinds = tuple(dict.fromkeys((*token.kinds, *ctx.inputs.stored(holder.source, slot))))
     if len(kinds) > _MOST_KINDS:
-        raise Unsupported(f"`{_name(m, holder, slot)}`, with over {_MOST_KINDS} classes of object")
-    outbox = None if writes else m.inputs.outboxes.get((holder.source, slot))
-    m.inputs.claim(holder.source, slot, outbox or kinds, writes)
-    extents = m.inputs.extents.get(holder.source, ())
+        raise Unsupported(
+            f"`{_name(ctx, holder, slot)}`, with over {_MOST_KINDS} classes of object"
+        )
+    append_buffer = None if writes else ctx.inputs.append_buffers.get((holder.source, slot))
+    ctx.inputs.claim(holder.source, slot, append_buffer or kinds, writes)
+    extents = ctx.inputs.extents.get(holder.source, ())
     if slot == ITEMS:
-        common = _lengths(m, holder)
+        common = _lengths(ctx, holder)
         extents = (*extents, *common.leaves) if common.leaves else (ZERO,)
-    m.inputs.extents.setdefault(token.same_as, extents)
+    ctx.inputs.extents.setdefault(token.same_as, extents)
     has_ints = any(kind in NUMBERS and NUMBERS[kind].is_integer for kind in token.kinds)
-    misfits = has_ints and m.inputs.take(_read_misfits, token.same_as, kinds, "").token.value
+    misfits = has_ints and ctx.inputs.take(_read_misfits, token.same_as, kinds, "").token.value
     return Table(token.same_as, kinds, bool(misfits))
 
 
-def _of_each(m: Walk, value: Object, found: Object) -> Value:
+def _of_each(ctx: Specialiser, value: AbstractValue, found: AbstractValue) -> Value:
     """From what has been read for a whole column, as one number or an array, this object's."""
     if isinstance(found.shape, View):
-        return m.builder.load(found.shape.array, value.leaves, steady=True)
+        return ctx.builder.load(found.shape.array, value.leaves, steady=True)
     return found.leaves[0]
 
 
-def _whole(m: Walk, holder: Packed, what: str) -> Object:
-    name = f"{m.inputs.names[holder.source]}_{what}"
-    return m.inputs.take(_read_whole, holder.source, what, name, boxed=True).object
+def _whole(ctx: Specialiser, holder: Packed, what: str) -> AbstractValue:
+    name = f"{ctx.inputs.names[holder.source]}_{what}"
+    return ctx.inputs.take(_read_whole, holder.source, what, name, boxed=True).object
 
 
-def _lengths(m: Walk, holder: Packed) -> Object:
-    m.inputs.claim(holder.source, LENGTH, None)
-    return _whole(m, holder, "lengths")
+def _lengths(ctx: Specialiser, holder: Packed) -> AbstractValue:
+    ctx.inputs.claim(holder.source, LENGTH, None)
+    return _whole(ctx, holder, "lengths")
 
 
-def length(m: Walk, value: Object) -> Value:
-    return _of_each(m, value, _lengths(m, _holder(value)))
+def length(ctx: Specialiser, value: AbstractValue) -> Value:
+    return _of_each(ctx, value, _lengths(ctx, _holder(value)))
 
 
-def identity(m: Walk, value: Object) -> Value:
-    return _of_each(m, value, _whole(m, _holder(value), "ids"))
+def identity(ctx: Specialiser, value: AbstractValue) -> Value:
+    return _of_each(ctx, value, _whole(ctx, _holder(value), "ids"))
 
 
-def equals(m: Walk, value: Object, text: str) -> Value:
+def equals(ctx: Specialiser, value: AbstractValue, text: str) -> Value:
     holder = _holder(value)
-    name = f"{m.inputs.names[holder.source]}_is_{text}"
-    return _of_each(m, value, m.inputs.take(_read_equals, holder.source, text, name, True).object)
+    name = f"{ctx.inputs.names[holder.source]}_is_{text}"
+    return _of_each(
+        ctx, value, ctx.inputs.take(_read_equals, holder.source, text, name, True).object
+    )
 
 
-def place(m: Walk, source: int, indices: Sequence[Value]) -> Value:
+def place(ctx: Specialiser, source: int, indices: Sequence[Value]) -> Value:
     """The object's number in its column."""
-    number, apply = indices[0] if indices else ZERO, m.builder.apply
-    for index, extent in zip(indices[1:], m.inputs.extents.get(source, ())[1:], strict=False):
+    number, apply = indices[0] if indices else ZERO, ctx.builder.apply
+    for index, extent in zip(indices[1:], ctx.inputs.extents.get(source, ())[1:], strict=False):
         number = apply("add", apply("mul", number, extent), index)
     return number
 
 
-def _item_indices(m: Walk, value: Object, index: Value) -> tuple[Value, ...]:
+def _item_indices(ctx: Specialiser, value: AbstractValue, index: Value) -> tuple[Value, ...]:
     holder = _holder(value)
-    if _lengths(m, holder).leaves:
+    if _lengths(ctx, holder).leaves:
         return *value.leaves, index
-    return (m.builder.apply("add", _of_each(m, value, _whole(m, holder, "starts")), index),)
+    return (ctx.builder.apply("add", _of_each(ctx, value, _whole(ctx, holder, "starts")), index),)
 
 
-def item(m: Walk, value: Object, index: Value) -> Object:
+def item(ctx: Specialiser, value: AbstractValue, index: Value) -> AbstractValue:
     """Of a list or a tuple, which is known to have it."""
     holder = _holder(value)
-    return shapes.bound(_current(m, holder, ITEMS, _item_indices(m, value, index)))
+    return abstract.bound(_current(ctx, holder, ITEMS, _item_indices(ctx, value, index)))
 
 
-def single_item(m: Walk, value: Object, index: int) -> Object | None:
+def single_item(ctx: Specialiser, value: AbstractValue, index: int) -> AbstractValue | None:
     """Of one list, if that spares packing it and cannot hide an item that is reached twice."""
     holder = _holder(value)
-    if holder.rank or m.inputs.stored(holder.source, ITEMS):
+    if holder.rank or ctx.inputs.stored(holder.source, ITEMS):
         return None
     slot = Slot(By.INDEX, index)
-    found = m.inputs.take(_read_content, holder.source, slot, _name(m, holder, slot))
+    found = ctx.inputs.take(_read_content, holder.source, slot, _name(ctx, holder, slot))
     if isinstance(found.token, ColumnToken):
         return None
-    m.inputs.claim(holder.source, slot, None)
-    return shapes.bound(found.object)
+    ctx.inputs.claim(holder.source, slot, None)
+    return abstract.bound(found.object)
 
 
-def get(m: Walk, value: Object, slot: Slot) -> Object:
+def get(ctx: Specialiser, value: AbstractValue, slot: Slot) -> AbstractValue:
     """What it has under a name, which may be nothing."""
     holder = _holder(value)
-    if holder.rank or m.inputs.stored(holder.source, slot):
-        return _current(m, holder, slot, value.leaves)
-    m.inputs.claim(holder.source, slot, None)
-    return m.inputs.get(_read_content, holder.source, slot, _name(m, holder, slot))
+    if holder.rank or ctx.inputs.stored(holder.source, slot):
+        return _current(ctx, holder, slot, value.leaves)
+    ctx.inputs.claim(holder.source, slot, None)
+    return ctx.inputs.get(_read_content, holder.source, slot, _name(ctx, holder, slot))
 
 
-def _current(m: Walk, holder: Packed, slot: Slot, indices: Sequence[Value]) -> Object:
-    """What an outbox replaces stays in the column, so to read that is a fault, unless it is the
-    object that this iteration has just put there. The flags also show the dependences."""
-    table = _table(m, holder, slot)
-    if outbox := m.inputs.outboxes.get((holder.source, slot)):
-        m.facts.need(("read", outbox))
-        if (latest := m.paths.state.get(("latest", outbox))) and latest.leaves[
+def _current(
+    ctx: Specialiser, holder: Packed, slot: Slot, indices: Sequence[Value]
+) -> AbstractValue:
+    """What an append buffer replaces stays in the column, so to read that is a fault, unless it is
+    the object that this iteration has just put there. The flags also show the dependences."""
+    table = _table(ctx, holder, slot)
+    if append_buffer := ctx.inputs.append_buffers.get((holder.source, slot)):
+        ctx.assumptions.need(("read", append_buffer))
+        if (latest := ctx.paths.state.get(("latest", append_buffer))) and latest.leaves[
             : len(indices)
         ] == tuple(indices):
-            return shapes.parts(latest)[-1]
-        m.builder.check(m.builder.apply("not", m.builder.load(_flags(m, holder, slot), indices)))
-    return _load(m, table, indices)
+            return abstract.parts(latest)[-1]
+        ctx.builder.check(
+            ctx.builder.apply("not", ctx.builder.load(_flags(ctx, holder, slot), indices))
+        )
+    return _load(ctx, table, indices)
 
 
-def _flags(m: Walk, holder: Packed, slot: Slot) -> Array:
-    name = f"{_name(m, holder, slot)}_replaced"
-    view = m.inputs.take(_read_flags, holder.source, slot, name, boxed=True).object.shape
+def _flags(ctx: Specialiser, holder: Packed, slot: Slot) -> Array:
+    name = f"{_name(ctx, holder, slot)}_replaced"
+    view = ctx.inputs.take(_read_flags, holder.source, slot, name, boxed=True).object.shape
     assert isinstance(view, View)
     return view.array
 
 
-def replaced(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -> None:
-    """After the item has been sent to the slot's outbox."""
+def replaced(
+    ctx: Specialiser, value: AbstractValue, slot: Slot, index: Value | None, item: AbstractValue
+) -> None:
+    """After the item has been sent to the slot's append buffer."""
     holder = _holder(value)
-    if ("read", outbox := m.inputs.outboxes[holder.source, slot]) in m.facts:
-        _table(m, holder, slot)
-        indices = value.leaves if index is None else _item_indices(m, value, index)
-        m.builder.store(_flags(m, holder, slot), indices, TRUE)
-        m.change(Packed)
-        m.paths.state["latest", outbox] = shapes.pack([*map(shapes.whole_number, indices), item])
+    if ("read", append_buffer := ctx.inputs.append_buffers[holder.source, slot]) in ctx.assumptions:
+        _table(ctx, holder, slot)
+        indices = value.leaves if index is None else _item_indices(ctx, value, index)
+        ctx.builder.store(_flags(ctx, holder, slot), indices, TRUE)
+        ctx.change(Packed)
+        ctx.paths.state["latest", append_buffer] = abstract.pack(
+            [*map(abstract.whole_number, indices), item]
+        )
 
 
-def _load(m: Walk, table: Table, indices: Sequence[Value]) -> Object:
-    builder, flags = m.builder, [TRUE]
+def _load(ctx: Specialiser, table: Table, indices: Sequence[Value]) -> AbstractValue:
+    builder, flags = ctx.builder, [TRUE]
     if table.is_tagged:
-        tag = builder.convert(builder.load(table.array(m, "tags"), indices), Type.I64)
+        tag = builder.convert(builder.load(table.array(ctx, "tags"), indices), Type.I64)
         if table.has_misfits:
             builder.check(builder.apply("ne", tag, integer(MISFIT)))
         flags = [builder.apply("eq", tag, integer(k)) for k in range(len(table.kinds))]
-    cases = [_as(m, table, kind, tuple(indices)) for kind in table.kinds]
-    return shapes.gather(list(zip(flags, cases, strict=True)))
+    cases = [_as(ctx, table, kind, tuple(indices)) for kind in table.kinds]
+    return abstract.gather(list(zip(flags, cases, strict=True)))
 
 
-def _as(m: Walk, table: Table, kind: type, indices: tuple[Value, ...]) -> Object:
+def _as(ctx: Specialiser, table: Table, kind: type, indices: tuple[Value, ...]) -> AbstractValue:
     """The object, given that it is of this class."""
     if kind in NUMBERS:
-        held = m.builder.load(table.array(m, "values"), indices)
-        scalars = Scalars(m.builder)
+        held = ctx.builder.load(table.array(ctx, "values"), indices)
+        scalars = Scalars(ctx.builder)
         real = held if NUMBERS[kind].is_complex else scalars.parts(held)[0]
         value = scalars.cast(Num(real.type.dtype.type, real), NUMBERS[kind])
-        m.builder.know(value, real)
-        return shapes.number(kind, value)
+        ctx.builder.know(value, real)
+        return abstract.number(kind, value)
     if kind is _MISSING or kind is _NONE:
-        return Object(NOTHING) if kind is _MISSING else NONE
-    whole = Object(holder := Packed(table.source, kind, len(indices)), indices)
+        return AbstractValue(NOTHING) if kind is _MISSING else NONE
+    whole = AbstractValue(holder := Packed(table.source, kind, len(indices)), indices)
     if kind is np.ndarray:
-        return _stacked(m, holder, indices)
+        return _stacked(ctx, holder, indices)
     if kind is tuple or classes.is_named_tuple(kind):
-        count = m.inputs.take(_read_tuple_length, table.source, kind, "").token.value
+        count = ctx.inputs.take(_read_tuple_length, table.source, kind, "").token.value
         if count:
             slots = (Slot(By.INDEX, k) for k in range(int(count)))
-            parts = [shapes.bound(_load(m, _table(m, holder, x), indices)) for x in slots]
-            return shapes.compound(shapes.Tuple, parts, kind)
+            parts = [abstract.bound(_load(ctx, _table(ctx, holder, x), indices)) for x in slots]
+            return abstract.compound(abstract.Tuple, parts, kind)
     return whole
 
 
-def _stacked(m: Walk, holder: Packed, indices: Sequence[Value]) -> Object:
-    name = m.inputs.names[holder.source]
-    found = m.inputs.get(_read_whole, holder.source, "stack", name)
+def _stacked(ctx: Specialiser, holder: Packed, indices: Sequence[Value]) -> AbstractValue:
+    name = ctx.inputs.names[holder.source]
+    found = ctx.inputs.get(_read_whole, holder.source, "stack", name)
     if not isinstance(found.shape, View):
-        return Object(
-            shapes.Foreign(f"`{name}`, whose items are not arrays of one shape and dtype")
+        return AbstractValue(
+            abstract.Foreign(f"`{name}`, whose items are not arrays of one shape and dtype")
         )
-    m.inputs.stacks[found.shape.array] = holder.source
-    m.inputs.claim(holder.source, STACK, None)
-    layout, value = Layout.of(found), Object(holder, tuple(indices))
-    if isinstance((heights := _whole(m, holder, "heights")).shape, View):
-        first = layout.axes[0]._replace(extent=_of_each(m, value, heights))
-        starts = _of_each(m, value, _whole(m, holder, "floors")), *layout.starts[1:]
+    ctx.inputs.stacks[found.shape.array] = holder.source
+    ctx.inputs.claim(holder.source, STACK, None)
+    layout, value = Layout.of(found), AbstractValue(holder, tuple(indices))
+    if isinstance((heights := _whole(ctx, holder, "heights")).shape, View):
+        first = layout.axes[0]._replace(extent=_of_each(ctx, value, heights))
+        starts = _of_each(ctx, value, _whole(ctx, holder, "floors")), *layout.starts[1:]
         return Layout(layout.array, starts, (first, *layout.axes[1:])).view()
     for index in indices:
-        layout = row(m, layout, index)
+        layout = row(ctx, layout, index)
     return layout.view()
 
 
-def holds(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -> bool:
+def holds(
+    ctx: Specialiser, value: AbstractValue, slot: Slot, index: Value | None, item: AbstractValue
+) -> bool:
     """Whether the item is what has been read from there, as it is after `a.b += c` on an array."""
     holder = _holder(value)
-    if not m.inputs.is_read(holder.source, slot):
+    if not ctx.inputs.is_read(holder.source, slot):
         return False
     if index is None:
-        return get(m, value, slot) == item
-    return _current(m, holder, slot, _item_indices(m, value, index)) == item
+        return get(ctx, value, slot) == item
+    return _current(ctx, holder, slot, _item_indices(ctx, value, index)) == item
 
 
-def may_lack(m: Walk, value: Object, slot: Slot) -> bool:
+def may_lack(ctx: Specialiser, value: AbstractValue, slot: Slot) -> bool:
     holder = _holder(value)
     return (
         _MISSING
-        in m.inputs.take(read_column, holder.source, slot, _name(m, holder, slot)).token.kinds
+        in ctx.inputs.take(read_column, holder.source, slot, _name(ctx, holder, slot)).token.kinds
     )
 
 
-def put(m: Walk, value: Object, slot: Slot, index: Value | None, item: Object) -> bool:
+def put(
+    ctx: Specialiser, value: AbstractValue, slot: Slot, index: Value | None, item: AbstractValue
+) -> bool:
     """Store a number or None. Returns whether the column can take it."""
     holder = _holder(value)
-    options = shapes.options(item.shape)
+    options = abstract.options(item.shape)
     if not all(isinstance(x, Number) or x == NONE.shape for x in options):
         return False
     new = tuple(x.kind if isinstance(x, Number) else _NONE for x in options)
-    known = m.inputs.stored(holder.source, slot)
-    present = m.inputs.take(read_column, holder.source, slot, _name(m, holder, slot)).token.kinds
+    known = ctx.inputs.stored(holder.source, slot)
+    present = ctx.inputs.take(
+        read_column, holder.source, slot, _name(ctx, holder, slot)
+    ).token.kinds
     if len(present) == 1 and present[0] not in ATOMS:
-        return False  # the heap may have made it one column with another list's
+        return False  # the column store may have made it one column with another list's
     if not {*present, *known}.issuperset(new) or not (known or holder.rank):
-        m.inputs.store(holder.source, slot, tuple(dict.fromkeys((*known, *new))))
-    table = _table(m, holder, slot, writes=True)
-    indices = value.leaves if index is None else _item_indices(m, value, index)
+        ctx.inputs.store(holder.source, slot, tuple(dict.fromkeys((*known, *new))))
+    table = _table(ctx, holder, slot, writes=True)
+    indices = value.leaves if index is None else _item_indices(ctx, value, index)
     if _MISSING in present and slot != ITEMS:
-        _keep_order(m, holder, table, indices)
-    m.change(Packed)
-    cases, machine = shapes.cases(item), carrier(table.kinds)
+        _keep_order(ctx, holder, table, indices)
+    ctx.change(Packed)
+    cases, machine = abstract.cases(item), carrier(table.kinds)
     if machine and (numbers := [case for case in cases if case[1] != NONE]):
-        held = m.objects.converted(_carried(machine), "a store of", shapes.gather(numbers))
-        m.builder.store(table.array(m, "values"), indices, held)
+        held = ctx.objects.converted(_carried(machine), "a store of", abstract.gather(numbers))
+        ctx.builder.store(table.array(ctx, "values"), indices, held)
     if table.is_tagged:
-        tags = [shapes.literal(table.kinds.index(kind)) for kind in new]
-        tag = shapes.choose(m.builder, [(x[0], t) for x, t in zip(cases, tags, strict=True)])
-        m.builder.store(table.array(m, "tags"), indices, m.builder.convert(tag.leaves[0], Type.U8))
+        tags = [abstract.literal(table.kinds.index(kind)) for kind in new]
+        tag = abstract.choose(ctx.builder, [(x[0], t) for x, t in zip(cases, tags, strict=True)])
+        ctx.builder.store(
+            table.array(ctx, "tags"), indices, ctx.builder.convert(tag.leaves[0], Type.U8)
+        )
     return True
 
 
@@ -338,12 +358,12 @@ def _carried(machine: Type) -> Any:
     return convert
 
 
-def _keep_order(m: Walk, holder: Packed, table: Table, indices: Sequence[Value]) -> None:
+def _keep_order(ctx: Specialiser, holder: Packed, table: Table, indices: Sequence[Value]) -> None:
     """New attributes and keys are written back column by column, in the order of the source. An
     object that would get them in another order is left to CPython."""
-    earlier = m.creating.setdefault(holder.source, [])
+    earlier = ctx.creating.setdefault(holder.source, [])
     if table not in earlier:
         earlier.append(table)
     for other in earlier[: earlier.index(table)]:
-        tag = m.builder.convert(m.builder.load(other.array(m, "tags"), indices), Type.I64)
-        m.builder.check(m.builder.apply("ne", tag, integer(other.kinds.index(_MISSING))))
+        tag = ctx.builder.convert(ctx.builder.load(other.array(ctx, "tags"), indices), Type.I64)
+        ctx.builder.check(ctx.builder.apply("ne", tag, integer(other.kinds.index(_MISSING))))

@@ -11,19 +11,19 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Const
 from liftgpu.ir.types import PYTHON_NUMBERS, Type
 from liftgpu.packing.columns import LENGTH, By, Slot
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.registry import idiom
-from liftgpu.specialise.core.scalars import Num, Raises, Scalars
-from liftgpu.specialise.core.shapes import (
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
     NOTHING,
+    AbstractValue,
     Number,
-    Object,
     Packed,
     describe,
     literal,
     whole_number,
 )
-from liftgpu.specialise.core.walk import NONE, Walk, static
+from liftgpu.specialise.core.registry import idiom
+from liftgpu.specialise.core.scalars import Num, Raises, Scalars
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import (
     attributes,
     emission,
@@ -42,31 +42,33 @@ _ZERO, _ONE, _NO = literal(0), literal(1), literal(False)
 
 
 @idiom(len)
-def _len(m: Walk, value: Object, /) -> Object:
-    if method := attributes.special(m, value, "__len__"):
-        size = m.objects.index(m.call(method))
-        m.builder.check(m.builder.apply("le", views.ZERO, size))
+def _len(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
+    if method := attributes.special(ctx, value, "__len__"):
+        size = ctx.objects.index(ctx.call(method))
+        ctx.builder.check(ctx.builder.apply("le", views.ZERO, size))
         return whole_number(size)
-    if isinstance(value.shape, shapes.Stream):
+    if isinstance(value.shape, abstract.Stream):
         raise Raises
-    is_lazy = isinstance(value.shape, shapes.Lazy)
-    extent = value.leaves[0] if is_lazy else sequences.run(m, value, "`len` of").extent
-    plain = isinstance(value.shape, Packed | shapes.List)
-    return whole_number(extent if plain else views.length(m, extent))
+    is_lazy = isinstance(value.shape, abstract.Lazy)
+    extent = value.leaves[0] if is_lazy else sequences.run(ctx, value, "`len` of").extent
+    plain = isinstance(value.shape, Packed | abstract.List)
+    return whole_number(extent if plain else views.length(ctx, extent))
 
 
-def _collected(kind: type, m: Walk, items: Object | None = None, /) -> Object:
+def _collected(
+    kind: type, ctx: Specialiser, items: AbstractValue | None = None, /
+) -> AbstractValue:
     items = items or literal(())
     if sequences.has_positions(items.shape):
-        return lists.joined(m, [items], kind)
-    made = lists.make(m, None, kind)
+        return lists.joined(ctx, [items], kind)
+    made = lists.make(ctx, None, kind)
 
-    def add(item: Object) -> None:
-        lists.hand_over(m, item.shape)
-        lists.push(m, made, item)
+    def add(item: AbstractValue) -> None:
+        lists.hand_over(ctx, item.shape)
+        lists.push(ctx, made, item)
 
-    iteration.for_each(m, items, add)
-    return Object(made)
+    iteration.for_each(ctx, items, add)
+    return AbstractValue(made)
 
 
 idiom(list)(partial(_collected, list))
@@ -74,14 +76,14 @@ idiom(tuple)(partial(_collected, tuple))
 
 
 @idiom(sum)
-def _sum(m: Walk, items: Object, /, start: Object = _ZERO) -> Object:
-    if Number(bool) in shapes.options(start.shape):
+def _sum(ctx: Specialiser, items: AbstractValue, /, start: AbstractValue = _ZERO) -> AbstractValue:
+    if Number(bool) in abstract.options(start.shape):
         raise Unsupported("a `sum` that starts from a bool")
-    return m.apply(recipes.total, items, start)
+    return ctx.apply(recipes.total, items, start)
 
 
 @idiom(recipes.rounding_error)
-def _rounding_error(m: Walk, total: Object, term: Object) -> Object:
+def _rounding_error(ctx: Specialiser, total: AbstractValue, term: AbstractValue) -> AbstractValue:
     def lower(s: Scalars, a: Num, b: Num) -> Num:
         if _COMPENSATES_COMPLEX and complex in (a.kind, b.kind):
             raise Unsupported("a `sum` of complex numbers")
@@ -92,12 +94,14 @@ def _rounding_error(m: Walk, total: Object, term: Object) -> Object:
         errors = s.apply("sub", x, s.apply("sub", both, taken)), s.apply("sub", y, taken)
         return Num(float, s.apply("add", *errors))
 
-    plain = shapes.is_number(total.shape) and shapes.is_number(term.shape)
-    return m.objects.numeric(lower, "a sum of", total, term) if plain else literal(0.0)
+    plain = abstract.is_number(total.shape) and abstract.is_number(term.shape)
+    return ctx.objects.numeric(lower, "a sum of", total, term) if plain else literal(0.0)
 
 
 @idiom(recipes.corrected)
-def _corrected(m: Walk, total: Object, lost: Object, term: Object = NONE) -> Object:
+def _corrected(
+    ctx: Specialiser, total: AbstractValue, lost: AbstractValue, term: AbstractValue = NONE
+) -> AbstractValue:
     def lower(s: Scalars, a: Num, error: Num, *following: Num) -> Num:
         goes_on = any(x.kind in PYTHON_NUMBERS and x.kind is not complex for x in following)
         if a.kind is not float or goes_on or not _COMPENSATED:
@@ -107,35 +111,46 @@ def _corrected(m: Walk, total: Object, lost: Object, term: Object = NONE) -> Obj
         counts = s.apply("and", s.apply("ne", error.value, 0), finite)
         return Num(float, s.apply("select", counts, s.apply("add", a.value, error.value), a.value))
 
-    if not shapes.is_number(total.shape):
+    if not abstract.is_number(total.shape):
         return total
-    return m.objects.numeric(lower, "a sum of", total, lost, *[term] * shapes.is_number(term.shape))
+    return ctx.objects.numeric(
+        lower, "a sum of", total, lost, *[term] * abstract.is_number(term.shape)
+    )
 
 
 @idiom(math.prod)
-def _prod(m: Walk, items: Object, /, *, start: Object = _ONE) -> Object:
-    return m.apply(recipes.product, items, start)
+def _prod(
+    ctx: Specialiser, items: AbstractValue, /, *, start: AbstractValue = _ONE
+) -> AbstractValue:
+    return ctx.apply(recipes.product, items, start)
 
 
 @idiom(math.dist)
-def _dist(m: Walk, p: Object, q: Object, /) -> Object:
-    return m.apply(recipes.distance, p, q)
+def _dist(ctx: Specialiser, p: AbstractValue, q: AbstractValue, /) -> AbstractValue:
+    return ctx.apply(recipes.distance, p, q)
 
 
 def _extreme(
-    beats: object, m: Walk, /, *items: Object, key: Object = NONE, default: Object | None = None
-) -> Object | None:
+    beats: object,
+    ctx: Specialiser,
+    /,
+    *items: AbstractValue,
+    key: AbstractValue = NONE,
+    default: AbstractValue | None = None,
+) -> AbstractValue | None:
     if not items or (default and len(items) > 1):
         raise Raises
     if default:
-        return m.apply(recipes.best, items[0], key, Object(shapes.Static(beats)), default)
-    if len(items) == 1 and isinstance(items[0].shape, shapes.Tuple) and not items[0].shape.names:
-        items = tuple(shapes.parts(items[0]))
+        return ctx.apply(
+            recipes.best, items[0], key, AbstractValue(abstract.Static(beats)), default
+        )
+    if len(items) == 1 and isinstance(items[0].shape, abstract.Tuple) and not items[0].shape.names:
+        items = tuple(abstract.parts(items[0]))
     elif len(items) == 1:
-        return m.apply(recipes.best, items[0], key, Object(shapes.Static(beats)))
-    if items and key == NONE and all(shapes.is_number(x.shape) for x in items):
-        return m.objects.extreme("lt" if beats is operator.lt else "gt", items)
-    return m.apply(recipes.best, shapes.pack(items), key, Object(shapes.Static(beats)))
+        return ctx.apply(recipes.best, items[0], key, AbstractValue(abstract.Static(beats)))
+    if items and key == NONE and all(abstract.is_number(x.shape) for x in items):
+        return ctx.objects.extreme("lt" if beats is operator.lt else "gt", items)
+    return ctx.apply(recipes.best, abstract.pack(items), key, AbstractValue(abstract.Static(beats)))
 
 
 idiom(min)(partial(_extreme, operator.lt))
@@ -143,39 +158,46 @@ idiom(max)(partial(_extreme, operator.gt))
 
 
 @idiom(any)
-def _any(m: Walk, items: Object, /) -> Object:
-    return m.apply(recipes.any_true, items)
+def _any(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
+    return ctx.apply(recipes.any_true, items)
 
 
 @idiom(all)
-def _all(m: Walk, items: Object, /) -> Object:
-    return m.apply(recipes.all_true, items)
+def _all(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
+    return ctx.apply(recipes.all_true, items)
 
 
 @idiom(sorted)
-def _sorted(m: Walk, items: Object, /, *, key: Object = NONE, reverse: Object = _NO) -> Object:
-    m.apply(recipes.sort, copy := m.apply(list, items), key, reverse)
+def _sorted(
+    ctx: Specialiser,
+    items: AbstractValue,
+    /,
+    *,
+    key: AbstractValue = NONE,
+    reverse: AbstractValue = _NO,
+) -> AbstractValue:
+    ctx.apply(recipes.sort, copy := ctx.apply(list, items), key, reverse)
     return copy
 
 
 @idiom(isinstance)
-def _isinstance(m: Walk, value: Object, classes: Object, /) -> Object:
-    given = shapes.parts(classes) if shapes.is_tuple(classes.shape) else [classes]
+def _isinstance(ctx: Specialiser, value: AbstractValue, classes: AbstractValue, /) -> AbstractValue:
+    given = abstract.parts(classes) if abstract.is_tuple(classes.shape) else [classes]
     wanted = tuple(map(static, given))
     if not all(type(kind) is type for kind in wanted):
         raise Unsupported("`isinstance` with such a class")
-    flags = (flag for flag, x in shapes.cases(value) if issubclass(_class(x), wanted))
-    return shapes.number(bool, functools.reduce(partial(m.builder.apply, "or"), flags, FALSE))
+    flags = (flag for flag, x in abstract.cases(value) if issubclass(_class(x), wanted))
+    return abstract.number(bool, functools.reduce(partial(ctx.builder.apply, "or"), flags, FALSE))
 
 
 @idiom(type)
-def _type(m: Walk, value: Object, /) -> Object:
-    found = [(flag, Object(shapes.Static(_class(x)))) for flag, x in shapes.cases(value)]
-    return shapes.gather(found)
+def _type(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
+    found = [(flag, AbstractValue(abstract.Static(_class(x)))) for flag, x in abstract.cases(value)]
+    return abstract.gather(found)
 
 
-def _class(value: Object) -> type:
-    if not (kind := shapes.class_of(value.shape)):
+def _class(value: AbstractValue) -> type:
+    if not (kind := abstract.class_of(value.shape)):
         raise Unsupported(f"the class of {describe(value.shape)}")
     return kind
 
@@ -184,74 +206,85 @@ def _class(value: Object) -> type:
 
 
 @idiom(list.append)
-def append(m: Walk, target: Object, item: Object, /) -> Object:
+def append(ctx: Specialiser, target: AbstractValue, item: AbstractValue, /) -> AbstractValue:
     if isinstance(target.shape, Packed) and target.shape.kind is list:
-        emission.send(m, target, LENGTH, None, item)
+        emission.send(ctx, target, LENGTH, None, item)
     else:
-        own = lists.changeable(m, target, resized=True)
-        lists.hand_over(m, item.shape)
-        lists.push(m, own, item)
+        own = lists.changeable(ctx, target, resized=True)
+        lists.hand_over(ctx, item.shape)
+        lists.push(ctx, own, item)
     return NONE
 
 
 @idiom(list.extend)
-def extend(m: Walk, target: Object, items: Object, /) -> Object:
-    if isinstance(items.shape, shapes.Tuple) and items.shape.names is None:
-        for item in shapes.parts(items):
-            append(m, target, item)
+def extend(ctx: Specialiser, target: AbstractValue, items: AbstractValue, /) -> AbstractValue:
+    if isinstance(items.shape, abstract.Tuple) and items.shape.names is None:
+        for item in abstract.parts(items):
+            append(ctx, target, item)
     else:
-        iteration.for_each(m, items, partial(append, m, target))
+        iteration.for_each(ctx, items, partial(append, ctx, target))
     return NONE
 
 
 @idiom(list.sort)
-def _sort(m: Walk, items: Object, /, *, key: Object = NONE, reverse: Object = _NO) -> Object:
-    return m.apply(recipes.sort, items, key, reverse)
+def _sort(
+    ctx: Specialiser,
+    items: AbstractValue,
+    /,
+    *,
+    key: AbstractValue = NONE,
+    reverse: AbstractValue = _NO,
+) -> AbstractValue:
+    return ctx.apply(recipes.sort, items, key, reverse)
 
 
 @idiom(list.reverse)
-def _reverse(m: Walk, items: Object, /) -> Object:
-    return m.apply(recipes.reverse, items)
+def _reverse(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
+    return ctx.apply(recipes.reverse, items)
 
 
 @idiom(list.pop)
-def _pop(m: Walk, items: Object, /) -> Object:
-    return lists.pop(m, items)
+def _pop(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
+    return lists.pop(ctx, items)
 
 
 @idiom(list.copy)
-def _copy(m: Walk, items: Object, /) -> Object:
-    return m.apply(list, items)
+def _copy(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
+    return ctx.apply(list, items)
 
 
 @idiom(list.count, tuple.count)
-def _count(m: Walk, items: Object, wanted: Object, /) -> Object:
-    return m.apply(recipes.count, items, wanted)
+def _count(ctx: Specialiser, items: AbstractValue, wanted: AbstractValue, /) -> AbstractValue:
+    return ctx.apply(recipes.count, items, wanted)
 
 
 @idiom(list.index, tuple.index)
-def _index(m: Walk, items: Object, wanted: Object, /) -> Object:
-    return m.apply(recipes.index, items, wanted)
+def _index(ctx: Specialiser, items: AbstractValue, wanted: AbstractValue, /) -> AbstractValue:
+    return ctx.apply(recipes.index, items, wanted)
 
 
-def key_slot(key: Object) -> Slot | None:
-    if isinstance(key.shape, shapes.Static) and type(key.shape.value) is str:
+def key_slot(key: AbstractValue) -> Slot | None:
+    if isinstance(key.shape, abstract.Static) and type(key.shape.value) is str:
         return Slot(By.KEY, key.shape.value)
     if key.shape == Number(int) and isinstance(key.leaves[0], Const):
         return Slot(By.KEY, key.leaves[0].value)
     return None
 
 
-def look_up(m: Walk, table: Object, key: Object) -> Object:
+def look_up(ctx: Specialiser, table: AbstractValue, key: AbstractValue) -> AbstractValue:
     """What a dict has under a key, which may be nothing."""
     if not isinstance(table.shape, Packed) or table.shape.kind is not dict:
         raise Raises
     if not (slot := key_slot(key)):
         raise Unsupported(f"{describe(table.shape)} that is read by a key which is no constant")
-    return packed.get(m, table, slot)
+    return packed.get(ctx, table, slot)
 
 
 @idiom(dict.get)
-def _get(m: Walk, table: Object, key: Object, default: Object = NONE, /) -> Object:
-    cases = shapes.cases(look_up(m, table, key))
-    return shapes.choose(m.builder, [(on, default if x.shape == NOTHING else x) for on, x in cases])
+def _get(
+    ctx: Specialiser, table: AbstractValue, key: AbstractValue, default: AbstractValue = NONE, /
+) -> AbstractValue:
+    cases = abstract.cases(look_up(ctx, table, key))
+    return abstract.choose(
+        ctx.builder, [(on, default if x.shape == NOTHING else x) for on, x in cases]
+    )

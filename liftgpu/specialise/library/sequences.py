@@ -15,11 +15,11 @@ from liftgpu.ir.core import Const, Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Type
 from liftgpu.packing.columns import is_sequence
-from liftgpu.specialise.core import shapes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, describe, whole_number
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.scalars import Raises, Scalars
-from liftgpu.specialise.core.shapes import Object, describe, whole_number
-from liftgpu.specialise.core.walk import Walk, static
+from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library import packed, records, views
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.views import ONE, ZERO, Layout
@@ -27,250 +27,259 @@ from liftgpu.specialise.library.views import ONE, ZERO, Layout
 
 class Run(NamedTuple):
     extent: Value  # its length, except that an empty one may have less than zero
-    at: Callable[[Value], Object]  # for a position that is known to be within it
+    at: Callable[[Value], AbstractValue]  # for a position that is known to be within it
 
 
-def has_positions(shape: shapes.Shape) -> bool:
+def has_positions(shape: abstract.AbstractType) -> bool:
     """Whether `run` can take it."""
     match shape:
-        case shapes.Packed(kind=kind):
+        case abstract.Packed(kind=kind):
             return is_sequence(kind)
-        case shapes.Tuple(names=names):
+        case abstract.Tuple(names=names):
             return names is None
-        case shapes.Stream(items, how=how):
+        case abstract.Stream(items, how=how):
             parts = items[1:] if how is map else items
             return how is not np.flatiter and all(
-                has_positions(x) or shapes.is_number(x) for x in parts
+                has_positions(x) or abstract.is_number(x) for x in parts
             )
     return isinstance(shape, _POSITIONAL)
 
 
 _POSITIONAL = (
-    shapes.Range,
-    shapes.View,
-    shapes.Lazy,
-    shapes.Records,
-    shapes.Buffer,
-    shapes.List,
-    shapes.Window,
-    shapes.Row,
+    abstract.Range,
+    abstract.View,
+    abstract.Lazy,
+    abstract.Records,
+    abstract.Buffer,
+    abstract.List,
+    abstract.Window,
+    abstract.Row,
 )
 
 
-def run(m: Walk, value: Object, what: str = "a loop over") -> Run:
+def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> Run:
     """The caller has consulted it. An iterator is used up."""
-    apply = m.builder.apply
+    apply = ctx.builder.apply
     match value.shape:
-        case shapes.Range():
+        case abstract.Range():
             start, _, step = value.leaves
-            count = _range_extent(m, *value.leaves)
+            count = _range_extent(ctx, *value.leaves)
             return Run(count, lambda k: whole_number(apply("add", start, apply("mul", k, step))))
-        case shapes.Tuple(items, names=None):
-            return Run(integer(len(items)), partial(_chosen, m, shapes.parts(value)))
-        case shapes.View(axes=axes) if axes:
+        case abstract.Tuple(items, names=None):
+            return Run(integer(len(items)), partial(_chosen, ctx, abstract.parts(value)))
+        case abstract.View(axes=axes) if axes:
             layout = Layout.of(value)
-            return Run(layout.axes[0].extent, lambda k: _row(m, views.row(m, layout, k)))
-        case shapes.Lazy(rank=rank, birth=birth):
+            return Run(layout.axes[0].extent, lambda k: _row(ctx, views.row(ctx, layout, k)))
+        case abstract.Lazy(rank=rank, alloc_site=alloc_site):
             if rank != 1:
-                m.realise(birth)
-            extent, *operands = shapes.parts(value)
+                ctx.realise(alloc_site)
+            extent, *operands = abstract.parts(value)
             element = value.shape.element
             return Run(extent.leaves[0], lambda k: element(operands, [k]))
-        case shapes.Records():
-            return _records(m, value)
-        case shapes.Buffer(array):
+        case abstract.Records():
+            return _records(ctx, value)
+        case abstract.Buffer(array):
             kind = float if array.type.is_float else int
-            return Run(array.shape[0], partial(_buffered, m, array, kind))
-        case shapes.Packed(kind=kind) if is_sequence(kind):
-            return Run(packed.length(m, value), partial(packed.item, m, value))
-        case shapes.List() as shape:
-            if not m.is_fresh(("own", shape.birth)):
+            return Run(array.shape[0], partial(_buffered, ctx, array, kind))
+        case abstract.Packed(kind=kind) if is_sequence(kind):
+            return Run(packed.length(ctx, value), partial(packed.item, ctx, value))
+        case abstract.List() as shape:
+            if not ctx.is_fresh(("own", shape.alloc_site)):
                 raise Unsupported("a list that is used after it has been put in another")
-            return Run(list_length(m, shape), partial(list_item, m, shape))
-        case shapes.Window():
-            source, first, size, stride = shapes.parts(value)
-            return _strided(m, run(m, source), first.leaves[0], size.leaves[0], stride.leaves[0])
-        case shapes.Row():
-            pool, first, size = shapes.parts(value)
-            return _strided(m, run(m, pool), first.leaves[0], size.leaves[0], ONE)
-        case shapes.Across():
-            rows, position = shapes.parts(value)
-            height, row = run(m, rows)
-            return Run(height, lambda k: _in_row(m, row(k), position.leaves[0]))
-        case shapes.Stream() if has_positions(value.shape):
-            return _stream(m, value)
+            return Run(list_length(ctx, shape), partial(list_item, ctx, shape))
+        case abstract.Window():
+            source, first, size, stride = abstract.parts(value)
+            return _strided(
+                ctx, run(ctx, source), first.leaves[0], size.leaves[0], stride.leaves[0]
+            )
+        case abstract.Row():
+            pool, first, size = abstract.parts(value)
+            return _strided(ctx, run(ctx, pool), first.leaves[0], size.leaves[0], ONE)
+        case abstract.Across():
+            rows, position = abstract.parts(value)
+            height, row = run(ctx, rows)
+            return Run(height, lambda k: _in_row(ctx, row(k), position.leaves[0]))
+        case abstract.Stream() if has_positions(value.shape):
+            return _stream(ctx, value)
     raise Unsupported(f"{what} {describe(value.shape)}")
 
 
-def _range_extent(m: Walk, start: Value, stop: Value, step: Value) -> Value:
-    checked = partial(python_int, Scalars(m.builder))
+def _range_extent(ctx: Specialiser, start: Value, stop: Value, step: Value) -> Value:
+    checked = partial(python_int, Scalars(ctx.builder))
     if step == ONE:
         return checked("sub", stop, start)
     return checked("neg", checked("floordiv", checked("sub", start, stop), step))
 
 
-def _chosen(m: Walk, items: Sequence[Object], index: Value) -> Object:
+def _chosen(ctx: Specialiser, items: Sequence[AbstractValue], index: Value) -> AbstractValue:
     if not items:
         raise Raises
     if isinstance(index, Const):
         return items[min(max(int(index.value), 0), len(items) - 1)]
-    tests = (m.builder.apply("eq", index, integer(k)) for k in range(len(items)))
-    return shapes.choose(m.builder, list(zip(tests, items, strict=True)))
+    tests = (ctx.builder.apply("eq", index, integer(k)) for k in range(len(items)))
+    return abstract.choose(ctx.builder, list(zip(tests, items, strict=True)))
 
 
-def _row(m: Walk, layout: Layout) -> Object:
-    return layout.view() if layout.axes else layout.load(m)
+def _row(ctx: Specialiser, layout: Layout) -> AbstractValue:
+    return layout.view() if layout.axes else layout.load(ctx)
 
 
-def _records(m: Walk, value: Object) -> Run:
-    layout = Layout.of(shapes.parts(value)[0])
+def _records(ctx: Specialiser, value: AbstractValue) -> Run:
+    layout = Layout.of(abstract.parts(value)[0])
     if layout.axes:
-        return Run(layout.axes[0].extent, lambda k: records.at(value, views.row(m, layout, k)))
-    names = records.names(m, value)
+        return Run(layout.axes[0].extent, lambda k: records.at(value, views.row(ctx, layout, k)))
+    names = records.names(ctx, value)
     return Run(
-        integer(len(names)), lambda k: _chosen(m, [records.field(m, value, x) for x in names], k)
+        integer(len(names)),
+        lambda k: _chosen(ctx, [records.field(ctx, value, x) for x in names], k),
     )
 
 
-def _buffered(m: Walk, array: Array, kind: type, index: Value) -> Object:
-    held = shapes.number(array.type.dtype.type, m.builder.load(array, [index]))
-    return m.objects.call(kind, [held])
+def _buffered(ctx: Specialiser, array: Array, kind: type, index: Value) -> AbstractValue:
+    held = abstract.number(array.type.dtype.type, ctx.builder.load(array, [index]))
+    return ctx.objects.call(kind, [held])
 
 
-def list_length(m: Walk, shape: shapes.List) -> Value:
-    return shape.length or m.paths.state["length", shape.birth].leaves[0]
+def list_length(ctx: Specialiser, shape: abstract.List) -> Value:
+    return shape.length or ctx.paths.state["length", shape.alloc_site].leaves[0]
 
 
-def list_item(m: Walk, shape: shapes.List, index: Value) -> Object:
+def list_item(ctx: Specialiser, shape: abstract.List, index: Value) -> AbstractValue:
     if not shape.item:
         raise Raises
-    item = Object(shape.item, tuple(m.builder.load(array, [index]) for array in shape.arrays))
+    item = AbstractValue(
+        shape.item, tuple(ctx.builder.load(array, [index]) for array in shape.arrays)
+    )
     return (
-        shapes.compound(shapes.Row, [Object(shape.pool), *shapes.parts(item)])
+        abstract.compound(abstract.Row, [AbstractValue(shape.pool), *abstract.parts(item)])
         if shape.pool
         else item
     )
 
 
-def _in_row(m: Walk, row: Object, position: Value) -> Object:
-    return m.split([row], lambda x: [run(m, x[0]).at(position)])[0]
+def _in_row(ctx: Specialiser, row: AbstractValue, position: Value) -> AbstractValue:
+    return ctx.split([row], lambda x: [run(ctx, x[0]).at(position)])[0]
 
 
-def _columns(m: Walk, rows: Object) -> Run:
+def _columns(ctx: Specialiser, rows: AbstractValue) -> Run:
     """`zip(*rows)`, where a row of another length than the first is a fault."""
-    count, row = run(m, rows)
-    m.builder.check(m.builder.apply("lt", ZERO, count))
+    count, row = run(ctx, rows)
+    ctx.builder.check(ctx.builder.apply("lt", ZERO, count))
 
     def width(k: Value) -> Value:
-        if not has_positions((found := row(k)).shape) or isinstance(found.shape, shapes.Stream):
+        if not has_positions((found := row(k)).shape) or isinstance(found.shape, abstract.Stream):
             raise Unsupported(f"`zip` of {describe(found.shape)}")
-        return run(m, found).extent
+        return run(ctx, found).extent
 
     first = width(ZERO)
-    if first not in m.inputs.params:
-        each(m, [count], lambda k: m.builder.check(m.builder.apply("eq", width(k), first)))
+    if first not in ctx.inputs.params:
+        each(ctx, [count], lambda k: ctx.builder.check(ctx.builder.apply("eq", width(k), first)))
 
-    def column(position: Value) -> Object:
-        across = shapes.compound(shapes.Across, [rows, whole_number(position)])
+    def column(position: Value) -> AbstractValue:
+        across = abstract.compound(abstract.Across, [rows, whole_number(position)])
         window = [across, *map(whole_number, (ZERO, count, ONE))]
-        return shapes.compound(shapes.Window, window, m.birth(), tuple)
+        return abstract.compound(abstract.Window, window, ctx.alloc_site(), tuple)
 
     return Run(first, column)
 
 
-def _strided(m: Walk, whole: Run, first: Value, extent: Value, step: Value) -> Run:
-    apply = m.builder.apply
+def _strided(ctx: Specialiser, whole: Run, first: Value, extent: Value, step: Value) -> Run:
+    apply = ctx.builder.apply
     return Run(extent, lambda k: whole.at(apply("add", first, apply("mul", k, step))))
 
 
-def is_resized(m: Walk, shape: shapes.Shape, since: int) -> bool:
-    lists = (x for x in shapes.within(shape) if isinstance(x, shapes.List))
-    return any(m.changed.get(("length", x.birth), 0) > since for x in lists)
+def is_resized(ctx: Specialiser, shape: abstract.AbstractType, since: int) -> bool:
+    lists = (x for x in abstract.within(shape) if isinstance(x, abstract.List))
+    return any(ctx.changed.get(("length", x.alloc_site), 0) > since for x in lists)
 
 
-def use_up(m: Walk, birth: shapes.Birth | None) -> None:
-    if birth and not m.spoil(birth):
+def use_up(ctx: Specialiser, alloc_site: abstract.AllocSite | None) -> None:
+    if alloc_site and not ctx.mark_escaped(alloc_site):
         raise Unsupported("an iterator that may have been used before")
 
 
-def _stream(m: Walk, value: Object) -> Run:
+def _stream(ctx: Specialiser, value: AbstractValue) -> Run:
     shape = value.shape
-    assert isinstance(shape, shapes.Stream)
-    use_up(m, shape.birth)
-    parts, apply = shapes.parts(value), m.builder.apply
-    if shape.birth and is_resized(m, shape, shape.birth.time):
+    assert isinstance(shape, abstract.Stream)
+    use_up(ctx, shape.alloc_site)
+    parts, apply = abstract.parts(value), ctx.builder.apply
+    if shape.alloc_site and is_resized(ctx, shape, shape.alloc_site.time):
         raise Unsupported("an iterator over a list whose length has changed")
     if shape.how is enumerate:
-        inner, start = run(m, parts[0]), parts[1].leaves[0]
-        m.builder.check(apply("can_add", start, inner.extent))
+        inner, start = run(ctx, parts[0]), parts[1].leaves[0]
+        ctx.builder.check(apply("can_add", start, inner.extent))
         return Run(
-            inner.extent, lambda k: shapes.pack([whole_number(apply("add", start, k)), inner.at(k)])
+            inner.extent,
+            lambda k: abstract.pack([whole_number(apply("add", start, k)), inner.at(k)]),
         )
-    if shape.how is shapes.Across:
-        return _columns(m, parts[0])
+    if shape.how is abstract.Across:
+        return _columns(ctx, parts[0])
     if shape.how is reversed:
-        inner = run(m, parts[0])
-        return _strided(m, inner, apply("sub", inner.extent, ONE), inner.extent, integer(-1))
+        inner = run(ctx, parts[0])
+        return _strided(ctx, inner, apply("sub", inner.extent, ONE), inner.extent, integer(-1))
     if shape.how is itertools.product:
-        return _product(m, [run(m, x) for x in parts], ZERO)
+        return _product(ctx, [run(ctx, x) for x in parts], ZERO)
     if shape.how is map:
-        inner = _zipped(m, [run(m, x) for x in parts[1:]])
-        return Run(inner.extent, lambda k: m.call(parts[0], *shapes.parts(inner.at(k))))
-    strict, *runs = parts[0].leaves[0], *(run(m, x) for x in parts[1:])
+        inner = _zipped(ctx, [run(ctx, x) for x in parts[1:]])
+        return Run(inner.extent, lambda k: ctx.call(parts[0], *abstract.parts(inner.at(k))))
+    strict, *runs = parts[0].leaves[0], *(run(ctx, x) for x in parts[1:])
     for part, own in zip(parts[1:], runs[:-1], strict=False):
-        if any(getattr(x, "how", None) is map for x in shapes.within(part.shape)):
-            m.builder.check(
-                apply("le", own.extent, _zipped(m, runs).extent)
+        if any(getattr(x, "how", None) is map for x in abstract.within(part.shape)):
+            ctx.builder.check(
+                apply("le", own.extent, _zipped(ctx, runs).extent)
             )  # or it is called once more
     for other in runs[1:]:
-        same = apply("eq", views.length(m, runs[0].extent), views.length(m, other.extent))
-        m.builder.check(apply("or", apply("not", strict), same))
-    return _zipped(m, runs)
+        same = apply("eq", views.length(ctx, runs[0].extent), views.length(ctx, other.extent))
+        ctx.builder.check(apply("or", apply("not", strict), same))
+    return _zipped(ctx, runs)
 
 
-def _zipped(m: Walk, runs: Sequence[Run]) -> Run:
+def _zipped(ctx: Specialiser, runs: Sequence[Run]) -> Run:
     extents = dict.fromkeys(x.extent for x in runs) or [ZERO]
-    extent = functools.reduce(partial(m.builder.apply, "min"), extents)
-    return Run(extent, lambda k: shapes.pack([x.at(k) for x in runs]))
+    extent = functools.reduce(partial(ctx.builder.apply, "min"), extents)
+    return Run(extent, lambda k: abstract.pack([x.at(k) for x in runs]))
 
 
-def _product(m: Walk, runs: Sequence[Run], done: Value) -> Run:
-    apply, lengths = m.builder.apply, [views.length(m, x.extent) for x in runs]
+def _product(ctx: Specialiser, runs: Sequence[Run], done: Value) -> Run:
+    apply, lengths = ctx.builder.apply, [views.length(ctx, x.extent) for x in runs]
 
-    def at(k: Value) -> Object:
-        rest, items = apply("add", done, k), list[Object]()
+    def at(k: Value) -> AbstractValue:
+        rest, items = apply("add", done, k), list[AbstractValue]()
         for position, (pool, length) in reversed(list(enumerate(zip(runs, lengths, strict=True)))):
             items.insert(0, pool.at(apply("mod", rest, length) if position else rest))
             rest = apply("floordiv", rest, length)
-        return shapes.pack(items)
+        return abstract.pack(items)
 
-    return Run(functools.reduce(partial(python_int, Scalars(m.builder), "mul"), lengths, ONE), at)
+    return Run(functools.reduce(partial(python_int, Scalars(ctx.builder), "mul"), lengths, ONE), at)
 
 
-def given(m: Walk, source: Object) -> Callable[[Value], Object]:
+def given(ctx: Specialiser, source: AbstractValue) -> Callable[[Value], AbstractValue]:
     """The items of the outermost loop, from the source that `Items` describes."""
-    if isinstance(source.shape, shapes.Range):
-        return run(m, source).at
-    how, *parts = shapes.parts(source)
+    if isinstance(source.shape, abstract.Range):
+        return run(ctx, source).at
+    how, *parts = abstract.parts(source)
     if static(how) == "zip":
-        zipped = [given(m, x) for x in parts]
-        return lambda k: shapes.pack([at(k) for at in zipped])
+        zipped = [given(ctx, x) for x in parts]
+        return lambda k: abstract.pack([at(k) for at in zipped])
     if static(how) == "product":
-        return _product(m, [run(m, x) for x in parts[1:]], parts[0].leaves[0]).at
+        return _product(ctx, [run(ctx, x) for x in parts[1:]], parts[0].leaves[0]).at
     step = integer(1 if static(how) == "up" else -1)
-    return _strided(m, run(m, parts[0]), parts[1].leaves[0], ZERO, step).at
+    return _strided(ctx, run(ctx, parts[0]), parts[1].leaves[0], ZERO, step).at
 
 
-def given_rows(m: Walk, source: Object) -> list[Run]:
+def given_rows(ctx: Specialiser, source: AbstractValue) -> list[Run]:
     """The sequences, if the source is the rows of a product."""
-    if isinstance(source.shape, shapes.Range) or static(shapes.parts(source)[0]) != "rows":
+    if isinstance(source.shape, abstract.Range) or static(abstract.parts(source)[0]) != "rows":
         return []
-    _, done, first, *others = shapes.parts(source)
-    return [_strided(m, run(m, first), done.leaves[0], ZERO, ONE), *(run(m, x) for x in others)]
+    _, done, first, *others = abstract.parts(source)
+    return [
+        _strided(ctx, run(ctx, first), done.leaves[0], ZERO, ONE),
+        *(run(ctx, x) for x in others),
+    ]
 
 
-def sample(m: Walk, at: Callable[[Value], Object]) -> shapes.Shape | None:
+def sample(ctx: Specialiser, at: Callable[[Value], AbstractValue]) -> abstract.AbstractType | None:
     """The shape of an item, if there can be one. Nothing is emitted."""
-    found: list[Object] = []
-    m.paths.block(lambda: found.append(at(Value(Type.I64))))
+    found: list[AbstractValue] = []
+    ctx.paths.block(lambda: found.append(at(Value(Type.I64))))
     return found[0].shape if found else None

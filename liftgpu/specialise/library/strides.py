@@ -20,9 +20,9 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value, integer
 from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.packing.columns import Column
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.shapes import Lazy, Object, Order, Pick, Storage, View
-from liftgpu.specialise.core.walk import NONE, Walk, static
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, Lazy, Order, Pick, Storage, View
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.views import ONE, ZERO, Layout
 
 _TRACKED, _KEPT = "strides", "arrays are kept"
@@ -30,9 +30,9 @@ _MOST_UNSURE = 8  # extents that may be 1, of which every combination is tried
 _ELIDED_BYTES = 256 << 10  # from this size, an operator may reuse a temporary for its result
 
 
-def track(m: Walk, kept: bool = False) -> None:
+def track(ctx: Specialiser, kept: bool = False) -> None:
     """Before layouts are relied on. `kept` says that an array will outlive the loop."""
-    m.facts.need(_TRACKED, *[_KEPT] * kept)
+    ctx.assumptions.need(_TRACKED, *[_KEPT] * kept)
 
 
 def c_order(rank: int) -> Order:
@@ -89,58 +89,68 @@ def _read_class(owner: Any, _: None) -> str:
     return type(_members(owner)[0]).__name__
 
 
-def _ask(m: Walk, array: Array, read: Callable[[Any, Any], Any], key: Hashable = None) -> Object:
-    source = m.inputs.stacks.get(array) or m.inputs.sources[array]
-    return m.inputs.get(read, source, key, f"{array.name}_{read.__name__.removeprefix('_read_')}")
+def _ask(
+    ctx: Specialiser, array: Array, read: Callable[[Any, Any], Any], key: Hashable = None
+) -> AbstractValue:
+    source = ctx.inputs.stacks.get(array) or ctx.inputs.sources[array]
+    return ctx.inputs.get(read, source, key, f"{array.name}_{read.__name__.removeprefix('_read_')}")
 
 
-def _given(value: Object) -> Array | None:
+def _given(value: AbstractValue) -> Array | None:
     shape = value.shape
     return shape.array if isinstance(shape, View) and not shape.array.local else None
 
 
-def encoding(m: Walk, value: Object) -> str:
+def encoding(ctx: Specialiser, value: AbstractValue) -> str:
     """ "native", "swapped", or "irregular" if some of its views may not be aligned."""
     array = _given(value)
-    return str(static(_ask(m, array, _read_encoding))) if array else "native"
+    return str(static(_ask(ctx, array, _read_encoding))) if array else "native"
 
 
 def require_plain(
-    m: Walk, value: Object, *, inherits_class: bool = True, inherits_dtype: bool = True
+    ctx: Specialiser,
+    value: AbstractValue,
+    *,
+    inherits_class: bool = True,
+    inherits_dtype: bool = True,
 ) -> None:
     """Before an array is made after this one. A kernel's own are `ndarray`s of native numbers."""
-    if not (_TRACKED in m.facts and (array := _given(value))):
+    if not (_TRACKED in ctx.assumptions and (array := _given(value))):
         return
-    if inherits_dtype and encoding(m, value) != "native":
+    if inherits_dtype and encoding(ctx, value) != "native":
         raise Unsupported(f"an array made after `{array.name}`, which is byte-swapped or unaligned")
-    if inherits_class and _KEPT in m.facts and static(_ask(m, array, _read_class)) != "ndarray":
+    if (
+        inherits_class
+        and _KEPT in ctx.assumptions
+        and static(_ask(ctx, array, _read_class)) != "ndarray"
+    ):
         raise Unsupported(f"an array made after `{array.name}`, which is no plain `ndarray`")
 
 
 # Orders
 
 
-def _identity(value: Object) -> Hashable:
-    return value.shape.birth if isinstance(value.shape, Lazy) else Layout.of(value).array
+def _identity(value: AbstractValue) -> Hashable:
+    return value.shape.alloc_site if isinstance(value.shape, Lazy) else Layout.of(value).array
 
 
-def stored(m: Walk, value: Object) -> Storage:
+def stored(ctx: Specialiser, value: AbstractValue) -> Storage:
     """Of an array that the iteration has made, or of the one that it is a view of."""
     shape = value.shape
     rank = shape.rank if isinstance(shape, Lazy) else len(Layout.of(value).starts)
-    return m.storage.get(_identity(value), Storage(c_order(rank)))
+    return ctx.storage.get(_identity(value), Storage(c_order(rank)))
 
 
-def store(m: Walk, value: Object, storage: Storage | None) -> Object:
+def store(ctx: Specialiser, value: AbstractValue, storage: Storage | None) -> AbstractValue:
     """Note how NumPy stores an array that has just been made, and return that array."""
     if storage:
-        m.storage[_identity(value)] = storage
+        ctx.storage[_identity(value)] = storage
     return value
 
 
-def is_whole(m: Walk, value: Object) -> bool:
+def is_whole(ctx: Specialiser, value: AbstractValue) -> bool:
     """Whether it is an array that the iteration has made, and in NumPy no view of one."""
-    if _given(value) or stored(m, value).is_view:
+    if _given(value) or stored(ctx, value).is_view:
         return False
     if not isinstance(view := value.shape, View):
         return True
@@ -148,14 +158,14 @@ def is_whole(m: Walk, value: Object) -> bool:
     return (
         view.axes == c_order(len(view.picks))
         and all(pick is (Pick.PREFIX if n == OPEN else Pick.WHOLE) for pick, n in picks)
-        and m.paths.marks.get(("whole", view.array), True)
+        and ctx.paths.marks.get(("whole", view.array), True)
     )
 
 
-def is_single(m: Walk, value: Object) -> bool:
+def is_single(ctx: Specialiser, value: AbstractValue) -> bool:
     """Whether one stride is known to walk all of it."""
     is_vector = isinstance(value.shape, View) and len(value.shape.axes) == 1
-    return is_vector or is_whole(m, value)
+    return is_vector or is_whole(ctx, value)
 
 
 class _Axis(NamedTuple):
@@ -163,35 +173,35 @@ class _Axis(NamedTuple):
     rank: int  # it compares with the others' as the size of the stride does, and is 0 if that is
 
 
-def _axes(m: Walk, value: Object) -> list[_Axis]:
+def _axes(ctx: Specialiser, value: AbstractValue) -> list[_Axis]:
     if isinstance(value.shape, Lazy):
-        order = stored(m, value).order
+        order = stored(ctx, value).order
         return [_Axis(value.leaves[k], len(order) - order.index(k)) for k in sorted(order)]
     layout = Layout.of(value)
     array, own = layout.array, [axis.of for axis in layout.axes if axis.of is not None]
     if array.local or len(own) < 2:
-        order = stored(m, value).order
+        order = stored(ctx, value).order
         ranks = [len(order) - order.index(k) for k in own]
     else:
         stepped = any(axis.step not in (ONE, integer(-1)) for axis in layout.axes)
         key = tuple(k - len(array.shape) for k in own), stepped
-        if not (ranks := list(map(int, static(_ask(m, array, _read_ranks, key)).split()))):
+        if not (ranks := list(map(int, static(_ask(ctx, array, _read_ranks, key)).split()))):
             raise Unsupported(f"a part of `{array.name}` whose order in memory may vary")
     by_axis: dict[int | None, int] = dict(zip(own, ranks, strict=True))
     return [_Axis(axis.extent, by_axis.get(axis.of, 0)) for axis in layout.axes]
 
 
-def like(m: Walk, value: Object) -> Storage | None:
+def like(ctx: Specialiser, value: AbstractValue) -> Storage | None:
     """Of a copy with `order="K"`."""
-    if _TRACKED not in m.facts:
+    if _TRACKED not in ctx.assumptions:
         return None
-    axes = _axes(m, value)
+    axes = _axes(ctx, value)
     return Storage(tuple(sorted(c_order(len(axes)), key=lambda k: -axes[k].rank)))
 
 
-def is_one(m: Walk, extent: Value) -> bool | None:
+def is_one(ctx: Specialiser, extent: Value) -> bool | None:
     """None unless the signature settles it."""
-    return extent == ONE if isinstance(extent, Const) else m.inputs.is_one(extent)
+    return extent == ONE if isinstance(extent, Const) else ctx.inputs.is_one(extent)
 
 
 def _sorted(operands: Sequence[Sequence[_Axis]], ones: Collection[Value]) -> Order:
@@ -214,23 +224,23 @@ def _sorted(operands: Sequence[Sequence[_Axis]], ones: Collection[Value]) -> Ord
     return tuple(reversed(inwards))
 
 
-def iterated(m: Walk, values: Sequence[Object]) -> Storage | None:
+def iterated(ctx: Specialiser, values: Sequence[AbstractValue]) -> Storage | None:
     """The order in which a ufunc goes through these arrays, which is also that of its result.
 
     An axis of length 1 has no say. Where that would change the order, it is a fault.
     """
-    if _TRACKED not in m.facts:
+    if _TRACKED not in ctx.assumptions:
         return None
-    own = [_axes(m, value) for value in values]
+    own = [_axes(ctx, value) for value in values]
     rank = max(map(len, own))
     operands = [[_Axis(ONE, 0)] * (rank - len(axes)) + axes for axes in own]
     if all(_sorted([axes], ()) == c_order(rank) for axes in operands):
         return Storage(c_order(rank))
-    known = {axis.extent: is_one(m, axis.extent) for axes in operands for axis in axes}
+    known = {axis.extent: is_one(ctx, axis.extent) for axes in operands for axis in axes}
     ones, unsure = ([n for n, answer in known.items() if answer is x] for x in (True, None))
     if len(unsure) > _MOST_UNSURE:
         raise Unsupported("arrays with many axes that are not in C order")
-    order, excluded, apply = _sorted(operands, ones), list[set[Value]](), m.builder.apply
+    order, excluded, apply = _sorted(operands, ones), list[set[Value]](), ctx.builder.apply
     for count in range(1, len(unsure) + 1):
         for more in itertools.combinations(unsure, count):
             short = {*ones, *more}
@@ -239,80 +249,80 @@ def iterated(m: Walk, values: Sequence[Object]) -> Storage | None:
             if differs and not any(map(short.issuperset, excluded)):
                 excluded.append(short)
                 tests = (apply("ne", n, ONE) for n in more)
-                m.builder.check(functools.reduce(partial(apply, "or"), tests))
+                ctx.builder.check(functools.reduce(partial(apply, "or"), tests))
     return Storage(order)
 
 
-def check_elision(m: Walk, operand: Object, result: Object) -> None:
+def check_elision(ctx: Specialiser, operand: AbstractValue, result: AbstractValue) -> None:
     """A large temporary may become an operator's result, and so keep an order of its own."""
     assert isinstance(result.shape, Lazy)
-    if _TRACKED in m.facts and is_whole(m, operand):
-        own, order = stored(m, operand).order, stored(m, result).order
+    if _TRACKED in ctx.assumptions and is_whole(ctx, operand):
+        own, order = stored(ctx, operand).order, stored(ctx, result).order
         if len(own) == len(order) and own != order:
-            extents = (axis.extent for axis in _axes(m, operand))
-            size = functools.reduce(partial(m.builder.apply, "mul"), extents)
+            extents = (axis.extent for axis in _axes(ctx, operand))
+            size = functools.reduce(partial(ctx.builder.apply, "mul"), extents)
             most = integer(_ELIDED_BYTES // np.dtype(result.shape.kind).itemsize)
-            m.builder.check(m.builder.apply("lt", size, most))
+            ctx.builder.check(ctx.builder.apply("lt", size, most))
 
 
-def require_c_order(m: Walk, value: Object, what: str) -> None:
+def require_c_order(ctx: Specialiser, value: AbstractValue, what: str) -> None:
     """For an operation whose result is in C order if its operand is."""
-    if _TRACKED in m.facts:
-        axes = _axes(m, value)
+    if _TRACKED in ctx.assumptions:
+        axes = _axes(ctx, value)
         if _sorted([axes], ()) != c_order(len(axes)):
             raise Unsupported(f"{what} of an array that is not in C order")
 
 
-def moved(m: Walk, value: Object) -> Storage | None:
+def moved(ctx: Specialiser, value: AbstractValue) -> Storage | None:
     """Of a copy that stands for the array itself."""
-    if _TRACKED not in m.facts:
+    if _TRACKED not in ctx.assumptions:
         return None
-    if is_whole(m, value):
-        return stored(m, value)
-    found = iterated(m, [value])
+    if is_whole(ctx, value):
+        return stored(ctx, value)
+    found = iterated(ctx, [value])
     return found and found._replace(is_view=True)
 
 
 # Strides
 
 
-def _of_array(m: Walk, value: Object) -> list[Value] | None:
+def _of_array(ctx: Specialiser, value: AbstractValue) -> list[Value] | None:
     """Of the array that it is a view of, in bytes."""
     array = Layout.of(value).array
     if not array.local:
-        if (found := _ask(m, array, _read_strides)) == NONE:
+        if (found := _ask(ctx, array, _read_strides)) == NONE:
             return None
         return [*[ZERO] * (len(array.shape) - len(found.leaves)), *found.leaves]
-    if (storage := stored(m, value)).is_view:
+    if (storage := stored(ctx, value)).is_view:
         return None
     strides, stride = {}, integer(array.type.dtype.itemsize)
     for axis in reversed(storage.order):
         strides[axis] = stride
         length = _OPEN_LENGTH if array.shape[axis] == OPEN else array.shape[axis]
-        stride = m.builder.apply("mul", stride, length)
+        stride = ctx.builder.apply("mul", stride, length)
     return [strides[axis] for axis in sorted(strides)]
 
 
 _OPEN_LENGTH = integer(math.isqrt(OPEN.value))  # stands in for a length that is not known
 
 
-def of_view(m: Walk, value: Object) -> list[Value] | None:
+def of_view(ctx: Specialiser, value: AbstractValue) -> list[Value] | None:
     """In bytes, if they are known. Those of an array that grows are only in the right order."""
-    if (strides := _of_array(m, value)) is None:
+    if (strides := _of_array(ctx, value)) is None:
         return None
     return [
-        ZERO if axis.of is None else m.builder.apply("mul", strides[axis.of], axis.step)
+        ZERO if axis.of is None else ctx.builder.apply("mul", strides[axis.of], axis.step)
         for axis in Layout.of(value).axes
     ]
 
 
-def distance(m: Walk, first: Object, second: Object) -> Value | None:
+def distance(ctx: Specialiser, first: AbstractValue, second: AbstractValue) -> Value | None:
     """In bytes from the start of one view to that of another, if it is known."""
-    apply, layouts, places = m.builder.apply, [Layout.of(first), Layout.of(second)], []
+    apply, layouts, places = ctx.builder.apply, [Layout.of(first), Layout.of(second)], []
     for value, layout in zip((first, second), layouts, strict=True):
         is_shared = layouts[0].array is layouts[1].array
-        base = shapes.literal(0) if is_shared else _ask(m, layout.array, _read_address)
-        if base == NONE or (strides := _of_array(m, value)) is None:
+        base = abstract.literal(0) if is_shared else _ask(ctx, layout.array, _read_address)
+        if base == NONE or (strides := _of_array(ctx, value)) is None:
             return None
         offsets = map(partial(apply, "mul"), layout.starts, strides)
         places.append(functools.reduce(partial(apply, "add"), offsets, base.leaves[0]))

@@ -19,10 +19,10 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Value, integer
 from liftgpu.ir.kernel import OPEN
 from liftgpu.ir.types import NUMBERS
+from liftgpu.specialise.core.abstract import AbstractValue, View, literal, whole_number
 from liftgpu.specialise.core.registry import idiom
-from liftgpu.specialise.core.shapes import Object, View, literal, whole_number
 from liftgpu.specialise.core.signature import FRAME
-from liftgpu.specialise.core.walk import Walk, static
+from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library import array_recipes as recipes
 from liftgpu.specialise.library import arrays, strides, views
 from liftgpu.specialise.library.array_functions import size
@@ -43,114 +43,125 @@ def _read_buffer_size(_: Any, __: None) -> str:
     return str(np.getbufsize())
 
 
-def total(m: Walk, a: Object, axes: Collection[int], others: Sequence[Value], kind: type) -> Object:
+def total(
+    ctx: Specialiser, a: AbstractValue, axes: Collection[int], others: Sequence[Value], kind: type
+) -> AbstractValue:
     """Over these axes, at these indices of the others, in a class of floats."""
-    strides.track(m)
-    storage = strides.iterated(m, [a])
+    strides.track(ctx)
+    storage = strides.iterated(ctx, [a])
     assert storage
-    arrays.in_bulk(m)
+    arrays.in_bulk(ctx)
     kept = (k for k in range(len(storage.order)) if k not in axes)
-    return _over(m, a, storage.order, dict(zip(kept, others, strict=True)), kind)
+    return _over(ctx, a, storage.order, dict(zip(kept, others, strict=True)), kind)
 
 
-def _over(m: Walk, a: Object, order: Sequence[int], kept: dict[int, Value], kind: type) -> Object:
+def _over(
+    ctx: Specialiser, a: AbstractValue, order: Sequence[int], kept: dict[int, Value], kind: type
+) -> AbstractValue:
     """`order` has the axes from the outermost, and `kept` the index along those not summed."""
     lengths = extents(a)
     split = max((place + 1 for place, k in enumerate(order) if k in kept), default=0)
     outer, core = [k for k in order[:split] if k not in kept], order[split:]
 
-    def add_cores(start: Object, fixed: dict[int, Value]) -> Object:
+    def add_cores(start: AbstractValue, fixed: dict[int, Value]) -> AbstractValue:
         if (axis := next((k for k in outer if k not in fixed), None)) is None:
-            return _add_core(m, a, core, fixed, start, kind)
+            return _add_core(ctx, a, core, fixed, start, kind)
         span = up_to(lengths[axis])
-        return fold(m, span, [start], lambda k, x: [add_cores(x[0], {**fixed, axis: k})])[0]
+        return fold(ctx, span, [start], lambda k, x: [add_cores(x[0], {**fixed, axis: k})])[0]
 
     apart = partial(add_cores, literal(kind(0)), kept)
     if not outer:
         return apart()
     border = order[split - 1]  # which does not end the core if it has one element
-    joined = partial(_over, m, a, [k for k in order if k != border], kept, kind)
-    if (is_one := strides.is_one(m, lengths[border])) is not None:
+    joined = partial(_over, ctx, a, [k for k in order if k != border], kept, kind)
+    if (is_one := strides.is_one(ctx, lengths[border])) is not None:
         return joined() if is_one else apart()
-    return either(m, m.builder.apply("eq", lengths[border], ONE), joined, apart)
+    return either(ctx, ctx.builder.apply("eq", lengths[border], ONE), joined, apart)
 
 
 def _add_core(
-    m: Walk, a: Object, core: Sequence[int], fixed: dict[int, Value], start: Object, kind: type
-) -> Object:
+    ctx: Specialiser,
+    a: AbstractValue,
+    core: Sequence[int],
+    fixed: dict[int, Value],
+    start: AbstractValue,
+    kind: type,
+) -> AbstractValue:
     """Of its three ways, those that the lengths rule out are pruned once those are known."""
     working = np.float32 if kind is np.float16 else kind
-    whole = arrays.along(m, a, core, [fixed[k] for k in sorted(fixed)])
-    terms = arrays.mapped(m, working, whole, lambda x: m.objects.cast(x, working))
-    apply, lanes, count = m.builder.apply, _lanes(working), size(m, terms)
+    whole = arrays.along(ctx, a, core, [fixed[k] for k in sorted(fixed)])
+    terms = arrays.mapped(ctx, working, whole, lambda x: ctx.objects.cast(x, working))
+    apply, lanes, count = ctx.builder.apply, _lanes(working), size(ctx, terms)
 
-    def added(term: Object) -> Object:
-        return m.objects.cast(m.operate("add", start, term), kind)
+    def added(term: AbstractValue) -> AbstractValue:
+        return ctx.objects.cast(ctx.operate("add", start, term), kind)
 
     if not core:
-        return added(element(m, terms, ()))
+        return added(element(ctx, terms, ()))
 
-    def in_turn() -> Object:
-        return added(m.apply(recipes.total, terms, _nothing(working)))
+    def in_turn() -> AbstractValue:
+        return added(ctx.apply(recipes.total, terms, _nothing(working)))
 
-    def in_chunks() -> Object:
-        sizes = map(whole_number, _chunks(m, a, core, count, kind))
-        stacks = (views.allocate(m, x, [integer(_DEPTH)]).view() for x in (working, np.int64))
+    def in_chunks() -> AbstractValue:
+        sizes = map(whole_number, _chunks(ctx, a, core, count, kind))
+        stacks = (views.allocate(ctx, x, [integer(_DEPTH)]).view() for x in (working, np.int64))
         shape = literal(lanes), literal(lanes * _ROUNDS)
-        return m.apply(recipes.pairwise_total, terms, start, *sizes, *shape, *stacks)
+        return ctx.apply(recipes.pairwise_total, terms, start, *sizes, *shape, *stacks)
 
-    def pairwise() -> Object:
+    def pairwise() -> AbstractValue:
         is_block = apply("le", count, integer(lanes * _ROUNDS))
-        return either(m, is_block, lambda: added(_block(m, terms, ZERO, count)), in_chunks)
+        return either(ctx, is_block, lambda: added(_block(ctx, terms, ZERO, count)), in_chunks)
 
-    return either(m, apply("lt", count, integer(lanes)), in_turn, pairwise)
+    return either(ctx, apply("lt", count, integer(lanes)), in_turn, pairwise)
 
 
 def _lanes(kind: type) -> int:
     return _ACCUMULATORS // 2 if NUMBERS[kind].is_complex else _ACCUMULATORS
 
 
-def _nothing(kind: type) -> Object:
+def _nothing(kind: type) -> AbstractValue:
     """What leaves every number as it is when added, whichever sign a zero has."""
     return literal(-kind(0))
 
 
 def _chunks(
-    m: Walk, a: Object, core: Sequence[int], count: Value, kind: type
+    ctx: Specialiser, a: AbstractValue, core: Sequence[int], count: Value, kind: type
 ) -> tuple[Value, Value]:
     """A length that no chunk crosses a multiple of, and the length of a full chunk."""
-    apply, room = m.builder.apply, int(static(m.inputs.get(_read_buffer_size, FRAME, None, "")))
+    apply, room = ctx.builder.apply, int(static(ctx.inputs.get(_read_buffer_size, FRAME, None, "")))
     if room < _LEAST_BUFFER:
         raise Unsupported(f"a sum after `np.setbufsize({room})`")
     buffer = integer(room)
     if not _CHUNKS_FOLLOW_AXES:
         return count, buffer
-    encoding = strides.encoding(m, a)
+    encoding = strides.encoding(ctx, a)
     steps = None
-    if len(core) == 1 or strides.is_whole(m, a):
+    if len(core) == 1 or strides.is_whole(ctx, a):
         inner, run = ONE, count
     elif (
         isinstance(a.shape, View)
         and OPEN not in a.shape.array.shape
-        and (steps := strides.of_view(m, a))
+        and (steps := strides.of_view(ctx, a))
     ):
         axes = Layout.of(a).axes
-        inner, run = _runs(m, [(axes[k].extent, steps[k]) for k in reversed(core)], buffer)
+        inner, run = _runs(ctx, [(axes[k].extent, steps[k]) for k in reversed(core)], buffer)
     else:
         inner, run, encoding = ONE, count, "irregular"
     if encoding == "irregular":
-        m.builder.check(apply("le", count, buffer))
+        ctx.builder.check(apply("le", count, buffer))
     chunk = apply("mul", inner, apply("floordiv", buffer, inner))
-    if encoding == "native" and kind is kind_of(m, a):  # so a single run needs no buffer
+    if encoding == "native" and kind is kind_of(ctx, a):  # so a single run needs no buffer
         chunk = apply("select", apply("eq", inner, ONE), run, chunk)
     return apply("mul", inner, run), chunk
 
 
-def _runs(m: Walk, axes: Sequence[tuple[Value, Value]], buffer: Value) -> tuple[Value, Value]:
+def _runs(
+    ctx: Specialiser, axes: Sequence[tuple[Value, Value]], buffer: Value
+) -> tuple[Value, Value]:
     """From the lengths and strides of axes, innermost first. Neighbours that one stride can walk
     form a *run*. Returns the size of the first runs that fit the buffer together, and the length
     of the next. If all fit, the last counts as the next."""
-    apply = m.builder.apply
+    apply = ctx.builder.apply
     inner, run, reach, ended = ONE, ONE, ZERO, FALSE
     for length, stride in axes:
         ways = apply("eq", length, ONE), apply("eq", run, ONE), apply("eq", stride, reach)
@@ -163,59 +174,63 @@ def _runs(m: Walk, axes: Sequence[tuple[Value, Value]], buffer: Value) -> tuple[
 
 
 @idiom(recipes.block_total)
-def _block_total(m: Walk, terms: Object, start: Object, stop: Object) -> Object:
+def _block_total(
+    ctx: Specialiser, terms: AbstractValue, start: AbstractValue, stop: AbstractValue
+) -> AbstractValue:
     """The bounds change nothing, but show the analyses which terms it reads."""
-    apply, most = m.builder.apply, integer(_lanes(kind_of(m, terms)) * _ROUNDS)
-    first, end = (m.objects.index(x) for x in (start, stop))
-    first = apply("min", apply("max", first, ZERO), size(m, terms))
-    count = apply("sub", apply("min", end, size(m, terms)), first)
-    return _block(m, terms, first, apply("min", count, most))
+    apply, most = ctx.builder.apply, integer(_lanes(kind_of(ctx, terms)) * _ROUNDS)
+    first, end = (ctx.objects.index(x) for x in (start, stop))
+    first = apply("min", apply("max", first, ZERO), size(ctx, terms))
+    count = apply("sub", apply("min", end, size(ctx, terms)), first)
+    return _block(ctx, terms, first, apply("min", count, most))
 
 
-def _block(m: Walk, terms: Object, first: Value, count: Value) -> Object:
+def _block(ctx: Specialiser, terms: AbstractValue, first: Value, count: Value) -> AbstractValue:
     """The accumulators take turns at the front, so that a term's code is emitted once for all."""
-    apply, kind, lanes = m.builder.apply, kind_of(m, terms), _lanes(kind_of(m, terms))
-    place, read = _reader(m, terms, first)
+    apply, kind, lanes = ctx.builder.apply, kind_of(ctx, terms), _lanes(kind_of(ctx, terms))
+    place, read = _reader(ctx, terms, first)
 
-    def add(width: int, offset: Value, carried: Sequence[Object]) -> list[Object]:
+    def add(width: int, offset: Value, carried: Sequence[AbstractValue]) -> list[AbstractValue]:
         term, following = read(apply("add", first, offset), carried[width:])
-        return [*carried[1:width], m.operate("add", carried[0], term), *following]
+        return [*carried[1:width], ctx.operate("add", carried[0], term), *following]
 
-    def deal(offset: Value, carried: Sequence[Object]) -> Sequence[Object]:
+    def deal(offset: Value, carried: Sequence[AbstractValue]) -> Sequence[AbstractValue]:
         span = up_to(integer(lanes))
-        return fold(m, span, carried, lambda k, x: add(lanes, apply("add", offset, k), x))
+        return fold(ctx, span, carried, lambda k, x: add(lanes, apply("add", offset, k), x))
 
     rounds = ZERO, apply("sub", count, integer(lanes - 1)), integer(lanes)
-    dealt = fold(m, rounds, [*[_nothing(kind)] * lanes, *place], deal)
+    dealt = fold(ctx, rounds, [*[_nothing(kind)] * lanes, *place], deal)
     sums = dealt[:lanes]
     while len(sums) > 1:
-        sums = list(map(partial(m.operate, "add"), sums[::2], sums[1::2]))
+        sums = list(map(partial(ctx.operate, "add"), sums[::2], sums[1::2]))
     rest = apply("max", apply("sub", count, apply("mod", count, integer(lanes))), ZERO)
-    return fold(m, (rest, count, ONE), [*sums, *dealt[lanes:]], partial(add, 1))[0]
+    return fold(ctx, (rest, count, ONE), [*sums, *dealt[lanes:]], partial(add, 1))[0]
 
 
-_Read = Callable[[Value, Sequence[Object]], tuple[Object, list[Object]]]
+_Read = Callable[[Value, Sequence[AbstractValue]], tuple[AbstractValue, list[AbstractValue]]]
 
 
-def _reader(m: Walk, terms: Object, first: Value) -> tuple[list[Object], _Read]:
+def _reader(
+    ctx: Specialiser, terms: AbstractValue, first: Value
+) -> tuple[list[AbstractValue], _Read]:
     """The indices of the first term, and a function from a term's number and indices to that term
     and the next one's indices. Carrying them spares a division. A vector needs none."""
-    apply, lengths = m.builder.apply, extents(terms)
+    apply, lengths = ctx.builder.apply, extents(terms)
     if len(lengths) == 1:
-        return [], lambda number, _: (element(m, terms, [number]), [])
+        return [], lambda number, _: (element(ctx, terms, [number]), [])
 
-    def read(_: Value, place: Sequence[Object]) -> tuple[Object, list[Object]]:
+    def read(_: Value, place: Sequence[AbstractValue]) -> tuple[AbstractValue, list[AbstractValue]]:
         indices = [  # bounded for the analyses
             apply("min", apply("max", index.leaves[0], ZERO), apply("sub", length, ONE))
             for index, length in zip(place, lengths, strict=True)
         ]
-        following, carry = list[Object](), ONE
+        following, carry = list[AbstractValue](), ONE
         for index, length in zip(place[::-1], lengths[::-1], strict=True):
             raised = apply("add", index.leaves[0], carry)
             wraps = apply("eq", raised, length)
             following.insert(0, whole_number(apply("select", wraps, ZERO, raised)))
             carry = apply("select", wraps, ONE, ZERO)
-        return element(m, terms, indices), following
+        return element(ctx, terms, indices), following
 
-    start = [ZERO] * len(lengths) if first == ZERO else arrays.unravelled(m, first, lengths)
+    start = [ZERO] * len(lengths) if first == ZERO else arrays.unravelled(ctx, first, lengths)
     return list(map(whole_number, start)), read

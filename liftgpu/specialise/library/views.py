@@ -9,11 +9,11 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value, integer
 from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.packing.heap import STACK
-from liftgpu.specialise.core import shapes
+from liftgpu.packing.column_store import STACK
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, Number, Pick, Slice, Static, View
 from liftgpu.specialise.core.scalars import Raises
-from liftgpu.specialise.core.shapes import Number, Object, Pick, Slice, Static, View
-from liftgpu.specialise.core.walk import NONE, Walk
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
 
 ZERO, ONE = integer(0), integer(1)
 _BOOLS = frozenset(Number(kind) for kind, type in NUMBERS.items() if type is Type.BOOL)
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     axes: tuple[Axis, ...]
 
     @staticmethod
-    def of(value: Object) -> Layout:
+    def of(value: AbstractValue) -> Layout:
         view = value.shape
         assert isinstance(view, View)
         leaves = iter(value.leaves)
@@ -44,7 +44,7 @@ class Layout(NamedTuple):
         )
         return Layout(view.array, tuple(x.get("start", ZERO) for x in given), tuple(axes))
 
-    def view(self) -> Object:
+    def view(self) -> AbstractValue:
         moving, picks, leaves = {axis.of: axis for axis in self.axes}, [], list[Value]()
         for k, start in enumerate(self.starts):
             needed = {"start": start}
@@ -57,43 +57,45 @@ class Layout(NamedTuple):
                     del needed[name]
             picks.append(Pick(" ".join(needed)))
             leaves += needed.values()
-        return Object(View(self.array, tuple(picks), tuple(x.of for x in self.axes)), tuple(leaves))
+        return AbstractValue(
+            View(self.array, tuple(picks), tuple(x.of for x in self.axes)), tuple(leaves)
+        )
 
-    def place(self, m: Walk, indices: Sequence[Value]) -> list[Value]:
+    def place(self, ctx: Specialiser, indices: Sequence[Value]) -> list[Value]:
         """In the array, of an element that is known to be within the view."""
-        place, apply = list(self.starts), m.builder.apply
+        place, apply = list(self.starts), ctx.builder.apply
         for axis, index in zip(self.axes, indices, strict=True):
             if axis.of is not None:
                 place[axis.of] = apply("add", place[axis.of], apply("mul", index, axis.step))
         return place
 
-    def load(self, m: Walk, indices: Sequence[Value] = ()) -> Object:
-        value = m.builder.load(self.array, self.place(m, indices))
-        return shapes.number(m.inputs.elements[self.array], value)
+    def load(self, ctx: Specialiser, indices: Sequence[Value] = ()) -> AbstractValue:
+        value = ctx.builder.load(self.array, self.place(ctx, indices))
+        return abstract.number(ctx.inputs.elements[self.array], value)
 
-    def store(self, m: Walk, indices: Sequence[Value], value: Value) -> None:
-        m.builder.store(self.array, self.place(m, indices), value)
-
-
-def length(m: Walk, extent: Value) -> Value:
-    return extent if extent in m.inputs.params else m.builder.apply("max", extent, ZERO)
+    def store(self, ctx: Specialiser, indices: Sequence[Value], value: Value) -> None:
+        ctx.builder.store(self.array, self.place(ctx, indices), value)
 
 
-def local(m: Walk, type: Type, lengths: Sequence[Value], unset: bool = False) -> Array:
+def length(ctx: Specialiser, extent: Value) -> Value:
+    return extent if extent in ctx.inputs.params else ctx.builder.apply("max", extent, ZERO)
+
+
+def local(ctx: Specialiser, type: Type, lengths: Sequence[Value], unset: bool = False) -> Array:
     order = tuple(range(len(lengths)))
     array = Array(
-        m.name or "items", type, tuple(lengths), order, dense=True, local=True, unset=unset
+        ctx.name or "items", type, tuple(lengths), order, dense=True, local=True, unset=unset
     )
-    m.builder.emit("allocate", lengths, attribute=array)
+    ctx.builder.emit("allocate", lengths, attribute=array)
     return array
 
 
-def allocate(m: Walk, kind: type, lengths: Sequence[Value], unset: bool = False) -> Layout:
+def allocate(ctx: Specialiser, kind: type, lengths: Sequence[Value], unset: bool = False) -> Layout:
     """An array whose elements have yet to be stored. A length may be `OPEN`."""
-    array = local(m, NUMBERS[kind], lengths, unset)
-    m.inputs.elements[array], m.born[array] = kind, m.now()
-    m.renew(array)
-    return Layout.of(Object(View.of(array)))
+    array = local(ctx, NUMBERS[kind], lengths, unset)
+    ctx.inputs.elements[array], ctx.born[array] = kind, ctx.now()
+    ctx.renew(array)
+    return Layout.of(AbstractValue(View.of(array)))
 
 
 def resized(layout: Layout, extents: Sequence[Value]) -> Layout:
@@ -104,19 +106,19 @@ def resized(layout: Layout, extents: Sequence[Value]) -> Layout:
     )
 
 
-def prepare_store(m: Walk, array: Array) -> None:
+def prepare_store(ctx: Specialiser, array: Array) -> None:
     """Before a store that the source makes."""
-    if array in m.inputs.read_only:
+    if array in ctx.inputs.read_only:
         raise Raises
-    if array in m.inputs.stacks:
-        m.inputs.claim(m.inputs.stacks[array], STACK, None, writes=True)
-    m.change(array)
+    if array in ctx.inputs.stacks:
+        ctx.inputs.claim(ctx.inputs.stacks[array], STACK, None, writes=True)
+    ctx.change(array)
 
 
-def cut(m: Walk, ends: Object, extent: Value) -> tuple[Value, Value, Value]:
+def cut(ctx: Specialiser, ends: AbstractValue, extent: Value) -> tuple[Value, Value, Value]:
     """The start, extent and step of a slice of an axis."""
-    apply, parts = m.builder.apply, [*shapes.parts(ends), NONE][:3]
-    start, stop, step = (None if x == NONE else m.objects.index(x, "a slice by") for x in parts)
+    apply, parts = ctx.builder.apply, [*abstract.parts(ends), NONE][:3]
+    start, stop, step = (None if x == NONE else ctx.objects.index(x, "a slice by") for x in parts)
     step = step or ONE
     if backwards := isinstance(step, Const) and step.value < 0:  # then it is cut from the end
         start, stop, step = (
@@ -124,9 +126,9 @@ def cut(m: Walk, ends: Object, extent: Value) -> tuple[Value, Value, Value]:
             stop and apply("not", stop),
             apply("neg", step),
         )
-    m.builder.check(apply("lt", ZERO, step))
-    low = apply("clamp", start, length(m, extent)) if start else ZERO
-    span = apply("sub", apply("clamp", stop, length(m, extent)) if stop else extent, low)
+    ctx.builder.check(apply("lt", ZERO, step))
+    low = apply("clamp", start, length(ctx, extent)) if start else ZERO
+    span = apply("sub", apply("clamp", stop, length(ctx, extent)) if stop else extent, low)
     if step != ONE:
         span = apply("add", apply("floordiv", apply("sub", span, ONE), step), ONE)
     if backwards:
@@ -134,16 +136,16 @@ def cut(m: Walk, ends: Object, extent: Value) -> tuple[Value, Value, Value]:
     return low, span, step
 
 
-def subscripts(subscript: Object) -> list[Object]:
-    parts = shapes.parts(subscript) if shapes.is_tuple(subscript.shape) else [subscript]
-    if any(not _BOOLS.isdisjoint(shapes.options(x.shape)) for x in parts):
+def subscripts(subscript: AbstractValue) -> list[AbstractValue]:
+    parts = abstract.parts(subscript) if abstract.is_tuple(subscript.shape) else [subscript]
+    if any(not _BOOLS.isdisjoint(abstract.options(x.shape)) for x in parts):
         raise Unsupported("a bool as a subscript")
     return parts
 
 
-def select(m: Walk, layout: Layout, parts: Sequence[Object]) -> tuple[Layout, bool]:
+def select(ctx: Specialiser, layout: Layout, parts: Sequence[AbstractValue]) -> tuple[Layout, bool]:
     """What basic subscripts pick, and whether NumPy gives an element for it rather than a view."""
-    apply, dots = m.builder.apply, [x.shape for x in parts].count(Static(...))
+    apply, dots = ctx.builder.apply, [x.shape for x in parts].count(Static(...))
     spare = len(layout.axes) - sum(x.shape not in (NONE.shape, Static(...)) for x in parts)
     if spare < 0 or dots > 1:
         raise Raises
@@ -156,18 +158,18 @@ def select(m: Walk, layout: Layout, parts: Sequence[Object]) -> tuple[Layout, bo
         else:
             axis = rest.pop(0)
             if isinstance(part.shape, Slice):
-                first, extent, step = cut(m, part, axis.extent)
+                first, extent, step = cut(ctx, part, axis.extent)
                 if axis.of is None and extent != ONE:
                     raise Unsupported("a slice of a new axis")
                 axes.append(Axis(axis.of, extent, apply("mul", axis.step, step)))
             else:
-                first = m.objects.wrapped(m.objects.index(part), axis.extent)
+                first = ctx.objects.wrapped(ctx.objects.index(part), axis.extent)
             if axis.of is not None:
                 starts[axis.of] = apply("add", starts[axis.of], apply("mul", first, axis.step))
     return Layout(layout.array, tuple(starts), (*axes, *rest)), not (dots or axes or rest)
 
 
-def row(m: Walk, layout: Layout, index: Value) -> Layout:
+def row(ctx: Specialiser, layout: Layout, index: Value) -> Layout:
     """Which is known to be there."""
-    starts = layout.place(m, [index, *[ZERO] * len(layout.axes[1:])])
+    starts = layout.place(ctx, [index, *[ZERO] * len(layout.axes[1:])])
     return Layout(layout.array, tuple(starts), layout.axes[1:])

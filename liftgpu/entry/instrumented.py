@@ -1,4 +1,4 @@
-"""A copy of a function with guards in front of its candidate loops."""
+"""A copy of a function with dispatchers in front of its candidate loops."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Any
 from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.codegen.plan import Plan
-from liftgpu.dispatch.ledger import Ledger
+from liftgpu.dispatch.call_stats import CallStats
 from liftgpu.dispatch.sites import Calibrate, Site
-from liftgpu.entry.call import NO_CALL, Call, Observer, Terms
+from liftgpu.entry.call import NO_CALL, Call, DispatchConfig, Observer
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.entry.snapshot import Snapshot
 from liftgpu.errors import LiftError
@@ -39,7 +39,7 @@ class Captured(BaseException):
     """Ends a call that was made only to see its loops."""
 
 
-class Guarded:
+class Instrumented:
     def __init__(
         self,
         function: FunctionType,
@@ -57,10 +57,12 @@ class Guarded:
             for graph in graphs
             for x in graph.loops
         }
-        self._guarded = {n: x for n, x in self._sites.items() if x.is_candidate or x.is_enclosing}
+        self._instrumented = {
+            n: x for n, x in self._sites.items() if x.is_candidate or x.is_enclosing
+        }
         spliced: dict[int, CodeType] = {}
         for graph in reversed(graphs):
-            own = (site for site in self._guarded.values() if site.graph is graph)
+            own = (site for site in self._instrumented.values() if site.graph is graph)
             hooks = {
                 x.loop: Hook(x.loop.site, x.is_exposed, bool(x.compiler.changing)) for x in own
             }
@@ -71,25 +73,25 @@ class Guarded:
         self._function = FunctionType(code, function.__globals__, closure=function.__closure__)
         self._defaults: Any = None  # and `_keywords`: those that the copy has been given
         self._keywords: Any = None
-        self._terms: dict[object, Terms] = {}  # by the value of LIFTGPU_DEVICE
+        self._configs: dict[object, DispatchConfig] = {}  # by the value of LIFTGPU_DEVICE
 
     def share(self, compiled: dict[Any, Any]) -> None:
         """With other functions of the same code and marks. A compiler reads no value but through
         the frame that it is given, so their globals and cells may differ."""
         marked = frozenset(n for n, site in self._sites.items() if site.marked)
         for number, site in self._sites.items():
-            own = site.compiler, site.forecaster
-            site.compiler, site.forecaster = compiled.setdefault((number, marked), own)
+            own = site.compiler, site.selector
+            site.compiler, site.selector = compiled.setdefault((number, marked), own)
 
-    def terms(self, way: str | None = None, remembers: bool = True) -> Terms:
-        """With no precedents yet. A `way` is for all loops, whatever their marks say."""
+    def config(self, way: str | None = None, remembers: bool = True) -> DispatchConfig:
+        """With no cached decisions yet. A `way` is for all loops, whatever their marks say."""
         devices = {
             n: way or device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
-            for n, x in self._guarded.items()
+            for n, x in self._instrumented.items()
         }
         for name in {*devices.values()} - {"auto", "python", way}:
             places.find(name)  # before the call has had any effect
-        return Terms(self._sites, devices, remembers)
+        return DispatchConfig(self._sites, devices, remembers)
 
     def run(
         self, args: Any, kwargs: Any, last: Any, call: Call | None = None, home: Any = None
@@ -99,12 +101,12 @@ class Guarded:
         `home` is a copy of the original, whose globals and cells are to be used instead.
         """
         if call is None:
-            if (terms := self._terms.get(_environment.get(_VARIABLE))) is None:
-                terms = self._terms[_environment.get(_VARIABLE)] = self.terms()
-            if terms.named:
-                for name in terms.named:
+            if (config := self._configs.get(_environment.get(_VARIABLE))) is None:
+                config = self._configs[_environment.get(_VARIABLE)] = self.config()
+            if config.named:
+                for name in config.named:
                     places.find(name)
-            call = Call(terms)
+            call = Call(config)
         function, original = self._function, self._original
         if home:
             function = FunctionType(function.__code__, home.__globals__, closure=home.__closure__)
@@ -130,15 +132,15 @@ class Guarded:
 
     def rehearse(
         self, args: Any, kwargs: Any, observe: Observer | None = None
-    ) -> tuple[Ledger, list[StandIn]]:
+    ) -> tuple[CallStats, list[StandIn]]:
         """A call on copies, with each loop decided afresh. Also gives its callees' copies."""
         for site in self._sites.values():
-            site.forecaster.reconsider()
-        call = Call(self.terms("auto" if observe else None, remembers=False))
+            site.selector.reconsider()
+        call = Call(self.config("auto" if observe else None, remembers=False))
         call.observe = observe
         with Snapshot(self._original, args, kwargs) as copy, contextlib.suppress(Captured):
             self.run(copy.args, copy.kwargs, SimpleNamespace(), call, copy.function)
-        return call.ledger(), copy.decorated
+        return call.stats(), copy.decorated
 
     def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
         plans: dict[Site, Plan] = {}
@@ -152,22 +154,22 @@ class Guarded:
             if not waiting:
                 raise Captured
 
-        ledger, _ = self.rehearse(args, kwargs, observe)
+        stats, _ = self.rehearse(args, kwargs, observe)
         if not plans:
-            report = ledger.report(self._original.__qualname__)
+            report = stats.report(self._original.__qualname__)
             raise LiftError(f"This call runs no kernel.\n{report}")
         return emit([plan.stages for plan in plans.values()], dialect)
 
 
 def detect(
     code: CodeType, namespace: dict[str, Any], version: Version, device: str, calibrate: Calibrate
-) -> tuple[Graph, Terms]:
-    """Each loop as a bare mark would have it, for guards that are not spliced in."""
+) -> tuple[Graph, DispatchConfig]:
+    """Each loop as a bare mark would have it, for dispatchers that are not spliced in."""
     graph = Graph(code, version)
     function = FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
     chosen, told = _candidates([graph], [Mark((), Options(device))], function), set[object]()
     sites = {x.site: Site(graph, x, chosen, told, function, calibrate) for x in graph.loops}
-    return graph, Terms(sites, dict.fromkeys(sites, device), remembers=True)
+    return graph, DispatchConfig(sites, dict.fromkeys(sites, device), remembers=True)
 
 
 def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:

@@ -118,7 +118,7 @@ class Packed:
 
 
 @dataclass(frozen=True, eq=False)
-class Birth:
+class AllocSite:
     """Where and when an iteration made an object. It also is that object's identity."""
 
     origin: Hashable
@@ -129,8 +129,8 @@ class Birth:
 class List:
     """One that an iteration makes. It has a local array for each leaf of its items."""
 
-    birth: Birth
-    item: Shape | None  # None if nothing is ever put in it
+    alloc_site: AllocSite
+    item: AbstractType | None  # None if nothing is ever put in it
     arrays: tuple[Array, ...]
     length: Value | None  # None if it grows, and the length is part of the path's state
     kind: type = list  # or a tuple whose length is not known
@@ -141,7 +141,7 @@ class List:
 class Compound:
     """Its leaves are those of its items."""
 
-    items: tuple[Shape, ...]
+    items: tuple[AbstractType, ...]
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class Tuple(Compound):
 class Instance:
     """One that may yet be assigned to. Its attributes are part of the path's state."""
 
-    birth: Birth
+    alloc_site: AllocSite
     kind: type
 
 
@@ -178,17 +178,19 @@ class Records(Compound):
 class Lazy(Compound):
     """An array whose elements are computed where they are used: its extents, then its operands."""
 
-    birth: Birth
+    alloc_site: AllocSite
     kind: type
     rank: int
-    element: Callable[[Sequence[Object], Sequence[Value]], Object]  # from operands and indices
+    element: Callable[
+        [Sequence[AbstractValue], Sequence[Value]], AbstractValue
+    ]  # from operands and indices
 
 
 @dataclass(frozen=True)
 class Window(Compound):
     """A slice of a list that has not been copied: the list, a start, a step and an extent."""
 
-    birth: Birth
+    alloc_site: AllocSite
     kind: type
 
 
@@ -211,7 +213,7 @@ class Partial(Compound):
 class Stream(Compound):
     """An iterator over its items, made by `how`, which is `zip` or the like. It serves once."""
 
-    birth: Birth | None
+    alloc_site: AllocSite | None
     how: Any
 
 
@@ -224,7 +226,7 @@ class Method(Compound):
 class Closure(Compound):
     """A function that an iteration makes: a tuple of its cells' values, and one of its defaults."""
 
-    birth: Birth
+    alloc_site: AllocSite
     source: int  # where its globals are
     code: CodeType
     cells: tuple[Hashable, ...]  # which variables those are
@@ -234,7 +236,7 @@ class Closure(Compound):
 class Generator(Compound):
     """A call that has yet to run: the function, and the values of its parameters."""
 
-    birth: Birth
+    alloc_site: AllocSite
 
 
 @dataclass(frozen=True)
@@ -242,14 +244,14 @@ class Choice:
     """Its leaves are a flag for each option, one value for each machine type among its numbers,
     and then the leaves of the other options. So `float` and `np.float64` share their value."""
 
-    options: tuple[Shape, ...]
+    options: tuple[AbstractType, ...]
 
     @property
     def number_types(self) -> list[Type]:
         return list(dict.fromkeys(NUMBERS[o.kind] for o in self.options if isinstance(o, Number)))
 
 
-Shape = (
+AbstractType = (
     Number
     | Static
     | DType
@@ -271,51 +273,53 @@ HUGE = Foreign("an int beyond 64 bits")
 
 
 @dataclass(frozen=True)
-class Object:
-    shape: Shape
+class AbstractValue:
+    shape: AbstractType
     leaves: tuple[Value, ...] = ()
 
 
-def number(kind: type, value: Value) -> Object:
-    return Object(Number(kind), (value,))
+def number(kind: type, value: Value) -> AbstractValue:
+    return AbstractValue(Number(kind), (value,))
 
 
-def whole_number(value: Value) -> Object:
+def whole_number(value: Value) -> AbstractValue:
     return number(int, value)
 
 
-def compound(make: Callable[..., Shape], items: Sequence[Object], *fields: Any) -> Object:
+def compound(
+    make: Callable[..., AbstractType], items: Sequence[AbstractValue], *fields: Any
+) -> AbstractValue:
     leaves = (leaf for item in items for leaf in item.leaves)
-    return Object(make(tuple(item.shape for item in items), *fields), tuple(leaves))
+    return AbstractValue(make(tuple(item.shape for item in items), *fields), tuple(leaves))
 
 
-def pack(items: Sequence[Object]) -> Object:
+def pack(items: Sequence[AbstractValue]) -> AbstractValue:
     return compound(Tuple, items)
 
 
-def parts(value: Object) -> list[Object]:
+def parts(value: AbstractValue) -> list[AbstractValue]:
     assert isinstance(value.shape, Compound)
     return unpack(value.shape.items, value.leaves)
 
 
-def with_parts(shape: Compound, items: Sequence[Object]) -> Object:
+def with_parts(shape: Compound, items: Sequence[AbstractValue]) -> AbstractValue:
     return compound(lambda new: replace(shape, items=new), items)
 
 
-def is_tuple(shape: Shape) -> TypeGuard[Tuple]:
+def is_tuple(shape: AbstractType) -> TypeGuard[Tuple]:
     return isinstance(shape, Tuple) and issubclass(shape.kind, tuple)
 
 
-def is_number(shape: Shape) -> bool:
+def is_number(shape: AbstractType) -> bool:
     return all(isinstance(option, Number) for option in options(shape))
 
 
-def unpack(shapes: Iterable[Shape], leaves: Iterable[Value]) -> list[Object]:
+def unpack(shapes: Iterable[AbstractType], leaves: Iterable[Value]) -> list[AbstractValue]:
     rest = iter(leaves)
-    return [Object(shape, tuple(next(rest) for _ in slots(shape))) for shape in shapes]
+    return [AbstractValue(shape, tuple(next(rest) for _ in slots(shape))) for shape in shapes]
 
 
-def literal(value: Any) -> Object:
+def literal(value: Any) -> AbstractValue:
     kind = type(value)
     if kind is tuple:
         return pack([literal(item) for item in value])
@@ -327,11 +331,11 @@ def literal(value: Any) -> Object:
     if kind is slice:
         return compound(Slice, [literal(x) for x in (value.start, value.stop, value.step)])
     if value in (None, UNBOUND, ..., all, any, tuple) or kind in (str, int, CodeType):
-        return Object(Static(value))
-    return Object(Foreign(f"a constant of type `{kind.__name__}`"))
+        return AbstractValue(Static(value))
+    return AbstractValue(Foreign(f"a constant of type `{kind.__name__}`"))
 
 
-def slots(shape: Shape) -> list[Type]:
+def slots(shape: AbstractType) -> list[Type]:
     """The types of a shape's leaves."""
     match shape:
         case Number(kind):
@@ -350,11 +354,11 @@ def slots(shape: Shape) -> list[Type]:
     return []
 
 
-def options(shape: Shape) -> tuple[Shape, ...]:
+def options(shape: AbstractType) -> tuple[AbstractType, ...]:
     return shape.options if isinstance(shape, Choice) else (shape,)
 
 
-def within(shape: Shape) -> Iterator[Shape]:
+def within(shape: AbstractType) -> Iterator[AbstractType]:
     """The shape and all that it is made of."""
     yield shape
     if isinstance(shape, List) and shape.pool:
@@ -364,16 +368,16 @@ def within(shape: Shape) -> Iterator[Shape]:
             yield from within(part)
 
 
-def _family(shape: Shape) -> Hashable:
+def _family(shape: AbstractType) -> Hashable:
     """Shapes of one family join without a `Choice`."""
     if isinstance(shape, Tuple):
         return len(shape.items), shape.kind, shape.origin, shape.names
     return shape
 
 
-def join(shapes: Iterable[Shape]) -> Shape:
+def join(shapes: Iterable[AbstractType]) -> AbstractType:
     """The least shape that can hold all of these."""
-    families: dict[Hashable, Shape] = {}
+    families: dict[Hashable, AbstractType] = {}
     for option in (option for shape in shapes for option in options(shape)):
         known = families.setdefault(_family(option), option)
         if isinstance(known, Tuple) and isinstance(option, Tuple):
@@ -383,7 +387,7 @@ def join(shapes: Iterable[Shape]) -> Shape:
     return Choice(found) if len(found) > 1 else found[0]
 
 
-def cases(value: Object) -> list[tuple[Value, Object]]:
+def cases(value: AbstractValue) -> list[tuple[Value, AbstractValue]]:
     """What it may be, each with the condition under which it is that."""
     if not isinstance(shape := value.shape, Choice):
         return [(TRUE, value)]
@@ -399,15 +403,15 @@ def cases(value: Object) -> list[tuple[Value, Object]]:
     return list(zip(flags, found, strict=True))
 
 
-def gather(found: Sequence[tuple[Value, Object]]) -> Object:
+def gather(found: Sequence[tuple[Value, AbstractValue]]) -> AbstractValue:
     """The inverse of `cases`, which also takes a part of its result."""
     if len(found) == 1:
         return found[0][1]
     shape = Choice(tuple(value.shape for _, value in found))
-    return Object(shape, tuple(filled(_spread(found, shape), shape)))
+    return AbstractValue(shape, tuple(filled(_spread(found, shape), shape)))
 
 
-def bound(value: Object) -> Object:
+def bound(value: AbstractValue) -> AbstractValue:
     """The value, given that reading it did not raise."""
     if NOTHING not in options(value.shape):
         return value
@@ -416,7 +420,7 @@ def bound(value: Object) -> Object:
     return gather([case for case in cases(value) if case[1].shape != NOTHING])
 
 
-def widen(value: Object, shape: Shape) -> list[Value | None]:
+def widen(value: AbstractValue, shape: AbstractType) -> list[Value | None]:
     """Its leaves within a wider shape, with None for those that do not matter."""
     if value.shape == shape:
         return list(value.leaves)
@@ -428,7 +432,7 @@ def widen(value: Object, shape: Shape) -> list[Value | None]:
     return [leaf for item, wider in items for leaf in widen(item, wider)]
 
 
-def _spread(found: Sequence[tuple[Value, Object]], shape: Choice) -> list[Value | None]:
+def _spread(found: Sequence[tuple[Value, AbstractValue]], shape: Choice) -> list[Value | None]:
     present = {_family(value.shape): (flag, value) for flag, value in found}
     numbers = {v.leaves[0].type: v.leaves[0] for _, v in found if isinstance(v.shape, Number)}
     leaves: list[Value | None] = [present.get(_family(o), (FALSE,))[0] for o in shape.options]
@@ -440,11 +444,11 @@ def _spread(found: Sequence[tuple[Value, Object]], shape: Choice) -> list[Value 
     return leaves
 
 
-def filled(leaves: Iterable[Value | None], shape: Shape) -> list[Value]:
+def filled(leaves: Iterable[Value | None], shape: AbstractType) -> list[Value]:
     return [leaf or constant(0, type) for leaf, type in zip(leaves, slots(shape), strict=True)]
 
 
-def choose(builder: Builder, found: Sequence[tuple[Value, Object]]) -> Object:
+def choose(builder: Builder, found: Sequence[tuple[Value, AbstractValue]]) -> AbstractValue:
     """The object whose condition holds, or else the last, without a branch."""
     shape = join(value.shape for _, value in found)
     leaves = widen(found[-1][1], shape)
@@ -453,10 +457,10 @@ def choose(builder: Builder, found: Sequence[tuple[Value, Object]]) -> Object:
             builder.apply("select", condition, new, old) if new and old else new or old
             for new, old in zip(widen(value, shape), leaves, strict=True)
         ]
-    return Object(shape, tuple(filled(leaves, shape)))
+    return AbstractValue(shape, tuple(filled(leaves, shape)))
 
 
-def describe(shape: Shape) -> str:
+def describe(shape: AbstractType) -> str:
     """A noun phrase for messages."""
     match shape:
         case Number(kind):
@@ -480,7 +484,7 @@ def describe(shape: Shape) -> str:
     return "an iterator" if isinstance(shape, Stream) else f"a {type(shape).__name__.lower()}"
 
 
-def class_of(shape: Shape) -> type | None:
+def class_of(shape: AbstractType) -> type | None:
     """Where it is known exactly."""
     match shape:
         case Lazy():

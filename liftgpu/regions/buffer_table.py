@@ -16,16 +16,16 @@ from liftgpu.regions.program import SideExit
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.memory.in_place import is_addressable
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.journal import Journal
 from liftgpu.runtime.memory.mirror import Mirror, Traffic
-from liftgpu.runtime.memory.sharing import is_contested, owner_of
+from liftgpu.runtime.memory.sharing import may_be_shared, owner_of
 from liftgpu.runtime.memory.staging import Staging
+from liftgpu.runtime.memory.undo_log import UndoLog
 
 # A mirror takes room for the whole of the array that a view is cut from.
 _MOST_UNUSED = 64 << 20
 
 
-class Residence:
+class BufferTable:
     """On an accelerator, all arrays go back to the region's start unless it is committed."""
 
     def __init__(self, device: Device, traffic: Traffic) -> None:
@@ -34,7 +34,7 @@ class Residence:
         self._own: dict[int, tuple[NDArray[Any], Mirror]] = {}  # by the id of their owner
         self._managed: dict[int, tuple[NDArray[Any], Mirror]] = {}
         self._blank: set[int] = set()  # the ids of the arrays that the region has made
-        self._origin = Journal(device)  # of the managed arrays, as the host is of the others
+        self._origin = UndoLog(device)  # of the managed arrays, as the host is of the others
         self._is_committed = False
 
     def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
@@ -44,7 +44,7 @@ class Residence:
                 raise SideExit
             self._managed[id(owner)] = owner, mirror
         elif self._device and owner.size:
-            mirror = self._mirror(owner, contested=False)
+            mirror = self._mirror(owner, maybe_shared=False)
             mirror.valid = mirror.whole
             self._blank.add(id(owner))
 
@@ -62,7 +62,7 @@ class Residence:
         mirrors = list(map(self.find, job.arrays))
         for k in job.plan.interface.arrays if self._device else ():
             owner = check_mirrorable(array := job.arrays[k])
-            mirror = mirrors[k] = self.find(array) or self._mirror(owner, is_contested(owner))
+            mirror = mirrors[k] = self.find(array) or self._mirror(owner, may_be_shared(owner))
             assert self._device
             mirror.move(self._device, self._traffic)
         settled = job.with_mirrors(mirrors)
@@ -76,10 +76,10 @@ class Residence:
         mirror = self.find(element)
         return mirror.read(element, self._traffic) if mirror else element
 
-    def _mirror(self, owner: NDArray[Any], contested: bool) -> Mirror:
+    def _mirror(self, owner: NDArray[Any], maybe_shared: bool) -> Mirror:
         assert self._device
         check_unshared(owner, (other for other, _ in self._own.values()))
-        mirror = Mirror(np.asarray(owner), contested)
+        mirror = Mirror(np.asarray(owner), maybe_shared)
         mirror.move(self._device, self._traffic)
         self._own[id(owner)] = owner, mirror
         return mirror

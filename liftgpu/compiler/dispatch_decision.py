@@ -10,7 +10,7 @@ from liftgpu.runtime.memory.job import Usage
 from liftgpu.runtime.placement.decision import Decision
 
 
-class Course(NamedTuple):
+class DispatchDecision(NamedTuple):
     """How the model saw an entry, and what it decided. It holds none of the entry's data."""
 
     variant: Variant

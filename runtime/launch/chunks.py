@@ -6,56 +6,56 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices.device import INTERRUPT_BYTES, Accelerator, Device
 from liftgpu.runtime.memory.job import Job
 
-# Pieces depend on the job and the kind of device alone, so that sums come out the same every time.
+# Chunks depend on the job and the kind of device alone, so that sums come out the same every time.
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
-_PIECE_WORK = {True: 1 << 39, False: 1 << 28}  # by whether the device is a GPU
-_PIECE_ITEMS = {True: 1 << 20, False: 1 << 8}
-_PIECE_TILES = 128
+_CHUNK_WORK = {True: 1 << 39, False: 1 << 28}  # by whether the device is a GPU
+_CHUNK_ITEMS = {True: 1 << 20, False: 1 << 8}
+_CHUNK_TILES = 128
 _TILE_GAIN = 8  # on a CPU, work that is tiled passes at least this many times as fast
 MOST_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
 _CHECKPOINT_BYTES = 16 << 20
 
 
 def longest_work(device: Device) -> int:
-    return _PIECE_WORK[device.is_gpu]
+    return _CHUNK_WORK[device.is_gpu]
 
 
 def effort(job: Job, device: Device) -> int:
-    """The work of one iteration, as it counts towards the length of a piece."""
+    """The work of one iteration, as it counts towards the length of a chunk."""
     tiled = not device.is_gpu and all(stage.tile(device.dialect) for stage in job.plan.stages)
     return max(-(-job.extent.work // (_TILE_GAIN if tiled else 1)), 1)
 
 
-def is_one_piece(job: Job, device: Device) -> bool:
+def is_one_chunk(job: Job, device: Device) -> bool:
     short = job.count * effort(job, device) <= longest_work(device)
     return short and job.count <= MOST_ITERATIONS
 
 
-def shortest_piece(job: Job, device: Device) -> int:
+def shortest_chunk(job: Job, device: Device) -> int:
     """The iterations that it takes to keep the whole device busy."""
     if not job.plan.parallel:
         return 1
     tiles = [stage.tile(device.dialect) for stage in job.plan.stages]
-    items = max([_PIECE_ITEMS[device.is_gpu], *(_PIECE_TILES * x.items for x in tiles if x)])
+    items = max([_CHUNK_ITEMS[device.is_gpu], *(_CHUNK_TILES * x.items for x in tiles if x)])
     return -(-items // job.extent.width)
 
 
-def longest_piece(job: Job, device: Device, resident: bool = False) -> int:
-    """If its arrays are `resident`, they need no checkpoint or room for each piece."""
+def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
+    """If its arrays are `resident`, they need no checkpoint or room for each chunk."""
     if job.indivisible:
         return MOST_ITERATIONS
-    least = shortest_piece(job, device)
-    piece = longest_work(device) // effort(job, device)
+    least = shortest_chunk(job, device)
+    chunk = longest_work(device) // effort(job, device)
     saves = job.plan.can_fault and not (resident or isinstance(device, Accelerator))
     if saves and job.count > least:
         whole = _written_bytes(job, job.count)
         if whole > _CHECKPOINT_BYTES:
             one = _written_bytes(job, 1)  # all of it, if every iteration may write anywhere
-            piece = min(piece, job.count * max(_CHECKPOINT_BYTES, one) // max(whole - one, 1))
-    piece = min(job.plan.in_whole_tiles(max(piece, least), device.dialect), MOST_ITERATIONS)
+            chunk = min(chunk, job.count * max(_CHECKPOINT_BYTES, one) // max(whole - one, 1))
+    chunk = min(job.plan.in_whole_tiles(max(chunk, least), device.dialect), MOST_ITERATIONS)
     if resident or not isinstance(device, Accelerator):
-        return piece
-    return _fitting_piece(job, device, piece)
+        return chunk
+    return _fitting_chunk(job, device, chunk)
 
 
 def _written_bytes(job: Job, count: int) -> int:
@@ -67,7 +67,7 @@ def room_for_arrays(device: Accelerator) -> int:
     return max(device.pool.room() * 7 // 8 - INTERRUPT_BYTES, 0)
 
 
-def _fitting_piece(job: Job, device: Accelerator, piece: int) -> int:
+def _fitting_chunk(job: Job, device: Accelerator, chunk: int) -> int:
     """Data that is larger than the device's memory streams through it."""
     room = room_for_arrays(device)
 
@@ -77,13 +77,13 @@ def _fitting_piece(job: Job, device: Accelerator, piece: int) -> int:
         return max(sum(x.size(x.touched) for x in parts if not x.mirror) for parts in runs)
 
     if size(job.count) <= room:
-        return piece
-    piece = min(piece, job.count)
-    while (needed := size(piece)) > room:
-        if piece == 1:
+        return chunk
+    chunk = min(chunk, job.count)
+    while (needed := size(chunk)) > room:
+        if chunk == 1:
             raise DeviceError(
                 f"It has room for {room} bytes, and one iteration may touch {needed}, "
                 "so the data cannot stream through it."
             )
-        piece = max(min(piece // 2, piece * room // needed), 1)
-    return piece
+        chunk = max(min(chunk // 2, chunk * room // needed), 1)
+    return chunk

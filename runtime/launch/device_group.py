@@ -1,7 +1,7 @@
 """Several devices or workers that run a job together, and stand where one device would.
 
-To `execute`, a run on an ensemble is like any other: all of it is committed or none, and its fault
-is the lowest. So faults, reductions and variables need no rules of their own.
+To `execute`, a run on a device group is like any other: all of it is committed or none, and its
+fault is the lowest. So faults, reductions and variables need no rules of their own.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ from liftgpu.runtime.memory.workspace import NO_FAULT
 
 if TYPE_CHECKING:
     from liftgpu.codegen.plan import Plan
-    from liftgpu.runtime.launch.partition import Piece
+    from liftgpu.runtime.launch.partition import Chunk
     from liftgpu.runtime.launch.runner import Progress
     from liftgpu.runtime.memory.job import Job
 
 
 class Session(Protocol):
-    """A job on a device or an ensemble. Each run ends with `release`, after a `commit` or not."""
+    """A job on one device or several. Each run ends with `release`, after a `commit` or not."""
 
     def attempt(self, first: int, count: int) -> Outcome: ...
 
@@ -32,14 +32,14 @@ class Session(Protocol):
     def release(self) -> None: ...
 
 
-class Ensemble(abc.ABC):
+class DeviceGroup(abc.ABC):
     name: str
 
     @abc.abstractmethod
     def session(self, job: Job, progress: Progress) -> AbstractContextManager[Session]: ...
 
     @abc.abstractmethod
-    def longest_piece(self, job: Job) -> int:
+    def longest_chunk(self, job: Job) -> int:
         """The most iterations in one run."""
 
     def active(self) -> AbstractContextManager[object]:
@@ -49,14 +49,14 @@ class Ensemble(abc.ABC):
         """After a failure."""
 
 
-def joined(pieces: Sequence[Piece], outcomes: Sequence[Outcome]) -> Outcome:
-    """As one run of all the pieces would have ended. Their cells stay in order, and so do sums.
+def joined(chunks: Sequence[Chunk], outcomes: Sequence[Outcome]) -> Outcome:
+    """As one run of all the chunks would have ended. Their cells stay in order, and so do sums.
 
     Those after a fault need have no outcome.
     """
-    for piece, outcome in zip(pieces, outcomes, strict=False):
+    for chunk, outcome in zip(chunks, outcomes, strict=False):
         if outcome.faulted:
-            return Outcome(outcome.mark + 2 * (piece.first - pieces[0].first), [])
+            return Outcome(outcome.mark + 2 * (chunk.first - chunks[0].first), [])
     return Outcome(NO_FAULT, [cells for outcome in outcomes for cells in outcome.cells])
 
 

@@ -1,4 +1,4 @@
-"""The guard of one loop during one call: it decides, runs what it can, and hands back the rest."""
+"""The slow path of a loop: it decides, runs what it can, and leaves the rest to CPython."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
-from liftgpu.compiler.course import Course
-from liftgpu.dispatch.ledger import EMPTY, Run
+from liftgpu.compiler.dispatch_decision import DispatchDecision
+from liftgpu.dispatch.call_stats import EMPTY, Run
+from liftgpu.dispatch.inline_cache import Key, RunInCPython
 from liftgpu.dispatch.placement import Placement
-from liftgpu.dispatch.precedents import Key, Stay
-from liftgpu.dispatch.strategy import Choice, Premature, Strategy
+from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.entry.call import Call
 from liftgpu.entry.handover import Handover
 from liftgpu.entry.shared_variables import SharedVariables, check_uncontested
@@ -24,13 +24,13 @@ from liftgpu.frontend.splice import read_locals
 from liftgpu.ir.items import Span
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
-from liftgpu.packing.heap import Heap
+from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.read_set import ReadSet
 from liftgpu.regions.entry import Outcome, RegionEntry
 from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.execute import execute
-from liftgpu.runtime.launch.outputs import Refuted
+from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.pace import Pace
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted, Preemption
@@ -50,7 +50,7 @@ _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
 
-class Guard:
+class LoopDispatcher:
     """While it is *armed*, the spliced code calls `advance` before every iteration.
 
     That is how it takes over again after a fault.
@@ -58,19 +58,19 @@ class Guard:
 
     def __init__(self, call: Call, number: int, hook: list[object]) -> None:
         self._call = call
-        self._site = site = call.terms.sites[number]
+        self._site = site = call.config.sites[number]
         self._hook = hook
         self._signals = call.signals()
-        self._device = call.terms.devices[number]
+        self._device = call.config.devices[number]
         self._placement = Placement(site, self._device)
-        self._strategy = Strategy(site, call.terms.sites, self._device, bool(call.observe))
+        self._strategy = Strategy(site, call.config.sites, self._device, bool(call.observe))
         self._region: RegionEntry | None = None
         self._locks = LockSet()
         # Of the present entry:
         self._handover: Handover
         self._skip = 0  # `advance` lets this many iterations pass
         self._backoff = 1
-        self._piece: int | None = None
+        self._chunk: int | None = None
         self._private: set[int] = set()
         self._cursor: Cursor | None = None  # while `advance` lasts
         self._decided = False
@@ -80,17 +80,17 @@ class Guard:
 
     def enter(self, since: float, key: Key | None) -> None:
         self._handover = Handover(self._call, self._site, self._hook, key, since)
-        self._skip, self._backoff, self._piece, self._decided = 0, 1, None, False
+        self._skip, self._backoff, self._chunk, self._decided = 0, 1, None, False
         self._pace, self._stalls = Pace(), 0
         self._strategy.enter()
         self._call.visits[self._site.loop.site] = self, since, None
 
-    def relieve(self, stay: Stay, iterator: Any, since: float) -> None:
+    def relieve(self, stay: RunInCPython, iterator: Any, since: float) -> None:
         """Take over from CPython, which is taking far longer than was thought."""
         call, now, horizon = self._call, perf_counter(), self._strategy.horizon
         call.log.append((stay, now - since, 0.0))
         call.resting = {}
-        call.precedents[stay.site].drop(stay)
+        call.inline_cache[stay.site].drop(stay)
         self.enter(now, None)
         self._decided = bool(stay.course)
         if course := stay.course:
@@ -123,13 +123,18 @@ class Guard:
         shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
-        heap, reads, locks, among_threads = Heap(), ReadSet(), self._locks, has_other_threads()
+        column_store, reads, locks, among_threads = (
+            ColumnStore(),
+            ReadSet(),
+            self._locks,
+            has_other_threads(),
+        )
         namespaces = frame.f_globals, frame.f_builtins
         start = Frame(
             variables,
             *namespaces,
             partial(adapt, locks),
-            heap,
+            column_store,
             reads=reads,
             math=call.math_choices(),
             trapped=errstate.trapped(),
@@ -139,14 +144,14 @@ class Guard:
             return locks.is_wanted or bool(shared.changed()) or reads.is_stale(thorough)
 
         safepoints = Preemption(self._signals, self._pace, is_stale)
-        progress = Progress(safepoints, variables, kept=call.keepsakes())
+        progress = Progress(safepoints, variables, kept=call.call_cache())
         self._take_turn(iterator, start, progress)
         locks.release()
         reads.clear()
         try:
             progress.settle()
         finally:
-            heap.close(among_threads)
+            column_store.close(among_threads)
         place, self._cursor = self._cursor, None
         if place and progress.settled and alone:
             call.successor = place.after(progress.settled * place.batch)
@@ -154,7 +159,7 @@ class Guard:
             place.skip(progress.settled * place.batch)
         elif place:
             place.show(0)
-        call.ledger().entry(site).setup_seconds += setup_seconds() - setup
+        call.stats().entry(site).setup_seconds += setup_seconds() - setup
         self._handover.finish()
         return tuple(map(shared.to_store(progress.assigned).get, site.loop.carried))
 
@@ -176,7 +181,7 @@ class Guard:
         except Preempted as preempted:
             self._resume_later(preempted, progress)
         except Interrupted:
-            self._handover.set_no_precedent()
+            self._handover.do_not_cache()
         except BaseException as error:
             self._call.failure = error
 
@@ -185,7 +190,7 @@ class Guard:
 
         CPython then runs some iterations, and the loops inside them are offloaded one by one.
         """
-        self._handover.set_no_precedent()
+        self._handover.do_not_cache()
         ran = progress.settled + progress.done
         was_shortest = self._pace.limit == 1 or bool(self._region)
         if preempted.abandoned:
@@ -196,7 +201,7 @@ class Guard:
         else:
             self._stalls += 1
             self._arm(skip=1 << (self._stalls - 1))
-            self._call.ledger().stayed(self._site, _PREEMPTED)
+            self._call.stats().stayed(self._site, _PREEMPTED)
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         site = self._site
@@ -208,12 +213,12 @@ class Guard:
                 self._handover.refuse(EMPTY, lasting=True)
             else:
                 self._run(iterator, frame, progress)
-        except Premature as premature:
-            self._call.ledger().stayed(site, str(premature.reason))
+        except RetryLater as premature:
+            self._call.stats().stayed(site, str(premature.reason))
             self._arm(skip=premature.iterations)
         except Declined as declined:
             if self._call.observe:
-                self._call.ledger().stayed(site, str(declined.reason))
+                self._call.stats().stayed(site, str(declined.reason))
                 self._call.observe(site, None)
             self._decline(str(declined.reason), site.loop.is_for and length is None)
         except (LiftError, DeviceError, Warning):
@@ -247,8 +252,8 @@ class Guard:
             try:
                 if not self._place(choice, now, progress):
                     return
-            except Refuted as refuted:
-                self._handover.set_no_precedent()
+            except Misspeculation as refuted:
+                self._handover.do_not_cache()
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
             progress.settle()
@@ -259,14 +264,14 @@ class Guard:
         if call.observe or not self._site.encloses or not isinstance(span, range | None):
             return False
         self._region = self._region or RegionEntry(
-            self._site, call.terms.sites, call.terms.devices, call.ledger
+            self._site, call.config.sites, call.config.devices, call.stats
         )
         try:
             outcome = self._region.run(span, frame, progress, self._strategy.horizon, self._private)
         finally:
             if ran := progress.settled > settled:
-                self._handover.set_no_precedent()
-                call.ledger().ran_as_region(self._site, self._region.device, why)
+                self._handover.do_not_cache()
+                call.stats().ran_as_region(self._site, self._region.device, why)
         if outcome is Outcome.LATER:
             self._arm(skip=1 if ran else self._backoff)
             self._backoff = 1 if ran else 2 * self._backoff
@@ -290,11 +295,11 @@ class Guard:
         """Run a job where that is best, and return whether another is to follow."""
         job, site = choice.job, self._site
         if self._call.observe:
-            self._call.ledger().stayed(site, str(choice.obstacle or ""))
+            self._call.stats().stayed(site, str(choice.obstacle or ""))
             self._call.observe(site, job)
         if job.count <= 0:
             self._handover.refuse(EMPTY)
-            self._handover.set_no_precedent()
+            self._handover.do_not_cache()
         while progress.done < job.count and not progress.faulted:
             if job.plan.stateful and progress.done:
                 return True
@@ -310,27 +315,29 @@ class Guard:
                 return False
             if not self._decided:
                 self._decided = True
-                self._call.ledger().predicted(site, course)
+                self._call.stats().predicted(site, course)
             self._offload(choice, course, frame, progress)
         if progress.faulted:
             self._after_fault(job, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
 
-    def _offload(self, choice: Choice, course: Course, frame: Frame, progress: Progress) -> None:
+    def _offload(
+        self, choice: Choice, course: DispatchDecision, frame: Frame, progress: Progress
+    ) -> None:
         job, decision = choice.job, course.decision
         assert decision.device
         done, launches, kernel = progress.done, progress.launches, progress.kernel_seconds
-        progress.traffic, piece, start = Traffic(), self._piece, perf_counter()
+        progress.traffic, chunk, start = Traffic(), self._chunk, perf_counter()
         setup = setup_seconds()
         progress.begin(job)
         try:
-            execute(job, decision.device, progress, piece and max(piece, 4 * progress.settled))
+            execute(job, decision.device, progress, chunk and max(chunk, 4 * progress.settled))
         except Preempted:
             decision.spend(perf_counter() - setup_seconds() - self._started)
             raise
         except DeviceError as error:
             decision.device.recover()
-            self._handover.set_no_precedent()
+            self._handover.do_not_cache()
             self._placement.fail(decision.name, error)
             return
         finally:
@@ -344,16 +351,18 @@ class Guard:
                 progress.faulted,
                 setup_seconds() - setup,
             )
-            self._call.ledger().ran(self._site, course, run)
+            self._call.stats().ran(self._site, course, run)
         seconds = now - setup_seconds() - self._started
         if self._placement.failures:
-            self._handover.set_no_precedent()
-        if done or piece or progress.done < job.count:
+            self._handover.do_not_cache()
+        if done or chunk or progress.done < job.count:
             decision.spend(seconds)
             share = progress.done / job.count if progress.faulted else 1.0
             self._handover.ran_part(course, share, seconds)
         elif self._handover.ran_whole(choice, course, frame, kernel) or setup_seconds() > setup:
-            decision.excuse(seconds, kernel)  # the next run is a rerun, or has its kernel loaded
+            decision.skip_warmup(
+                seconds, kernel
+            )  # the next run is a rerun, or has its kernel loaded
         else:
             decision.observe(seconds, kernel)
 
@@ -363,17 +372,17 @@ class Guard:
         No clock is asked, so that a sum is split in the same places on every run.
         """
         cost = _FAULT_WORK + sum(x.size(x.touched) for x in job.parts(0, 1)) // _BYTES_PER_WORK
-        cost += job.cargo.objects if job.cargo else 0  # which are packed again
+        cost += job.packed_args.objects if job.packed_args else 0  # which are packed again
         repaid = done * job.extent.python_work >= cost
-        self._backoff = 1 if repaid or self._piece is None else 2 * self._backoff + done
-        self._piece = 2 * done + self._backoff
+        self._backoff = 1 if repaid or self._chunk is None else 2 * self._backoff + done
+        self._chunk = 2 * done + self._backoff
         self._arm(skip=self._backoff + 1)
-        replays = self._call.ledger().entry(self._site).replays
+        replays = self._call.stats().entry(self._site).replays
         if replays <= 4 or self._backoff < _FREQUENT_FAULTS:
             return
         if job.plan.has_traps:  # which may fail needlessly
             if job.plan.parallel and self._strategy.give_up_headroom():
-                self._piece = None
+                self._chunk = None
         elif self._site.marked:
             cause = "Its iterations keep raising exceptions or needing ints beyond 64 bits."
             self._site.warn("runs mostly in CPython", Reason(cause))
@@ -386,7 +395,7 @@ class Guard:
             f"This is a bug in liftgpu: {error!r} in `{place.name}`.",
             "The result is not affected. LIFTGPU_DEBUG=1 raises it, for a report.",
         )
-        self._call.ledger().stayed(self._site, str(reason))
+        self._call.stats().stayed(self._site, str(reason))
         if self._site.options.strict:
             self._site.refuse(reason)
         self._site.warn("runs in CPython", reason, "bug")

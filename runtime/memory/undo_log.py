@@ -9,12 +9,12 @@ import numpy as np
 
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator, Device
-from liftgpu.runtime.memory.job import Part
+from liftgpu.runtime.memory.job import ArraySlice
 from liftgpu.runtime.memory.mirror import NOTHING, Mirror, hull, without
 from liftgpu.runtime.support.pool import Lease
 
 
-class Journal:
+class UndoLog:
     """All methods need the device to be active."""
 
     def __init__(self, device: Device) -> None:
@@ -27,7 +27,7 @@ class Journal:
     def __bool__(self) -> bool:
         return bool(self._saved)
 
-    def save(self, part: Part) -> None:
+    def save(self, part: ArraySlice) -> None:
         """Before the part is staged or written."""
         if not part.is_written:
             return
@@ -43,7 +43,7 @@ class Journal:
         self._saved[key] = hull(known, wanted)
         return without(self._saved[key], known)
 
-    def _save_rows(self, device: Cpu, part: Part) -> None:
+    def _save_rows(self, device: Cpu, part: ArraySlice) -> None:
         host = part.host
         key = (host.ctypes.data, host.shape, host.strides, host.itemsize)
         for span in self._new(key, range(part.written.start, part.written.stop)):

@@ -28,7 +28,7 @@ from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.launch import partition
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.multi.split import Split
+from liftgpu.runtime.multi.split import LocalGroup
 from liftgpu.runtime.placement import places
 from liftgpu.runtime.placement.decision import AUTO, IN_ORDER, Decision, Way, device_of
 from liftgpu.runtime.placement.history import CLOSE, MOST_OPTIMISM, History
@@ -51,7 +51,7 @@ class Unusable(Exception):
         self.error = error
 
 
-class Forecaster:
+class DeviceSelector:
     """Decides for one loop. `calibrate` measures a device briefly, and keeps its profile."""
 
     def __init__(self, calibrate: Callable[[Device], None] | None) -> None:
@@ -165,7 +165,7 @@ class Forecaster:
         if device is None:
             registry.discover(decision.way)
             return True
-        if isinstance(device, Split):
+        if isinstance(device, LocalGroup):
             guessed = (x for x in device.members.values() if profile.of(x).basis == GUESSED)
             return any(map(self._measure, guessed))
         assert isinstance(device, Device)
@@ -192,7 +192,7 @@ def _likeness(job: Job, repetition: Repetition | None) -> object:
     usage = job.usage
     homes = [(x.home.device, not x.home.lacking, not x.home.dirty) for x in usage if x.home]
     sizes = [job.count, job.extent.work, sum([x.sent + x.returned for x in usage])]
-    sizes += (job.cargo.objects,) if job.cargo else ()
+    sizes += (job.packed_args.objects,) if job.packed_args else ()
     steps = repetition and repetition._replace(steps=size_class(repetition.steps))
     return job.plan, *map(size_class, sizes), steps, *homes
 

@@ -1,4 +1,4 @@
-"""Precedents that hold only for entries that the strategy would treat exactly alike.
+"""Cached decisions that hold only for entries that the strategy would treat exactly alike.
 
 Those are reruns on `cpu`, and the stays of a strict loop, which has to be checked however short.
 """
@@ -12,56 +12,62 @@ from typing import Any
 
 from liftgpu.analysis.dependence.aliases import are_apart
 from liftgpu.analysis.ranges.preconditions import Conditions
-from liftgpu.compiler.course import Course
+from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.compiler.variants import Finding
-from liftgpu.dispatch.precedents import Precedents, Refusal, Stay
+from liftgpu.dispatch.inline_cache import Expiry, InlineCache, RunInCPython
 from liftgpu.dispatch.recognition import Recogniser
 from liftgpu.dispatch.sites import Site
 from liftgpu.frontend.splice import read_locals
-from liftgpu.ir.kernel import Fold
+from liftgpu.ir.kernel import Reduction
 from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.launch.direct import Direct
-from liftgpu.runtime.memory.job import Extent, Job
+from liftgpu.runtime.launch.prepared import PreparedLaunch
+from liftgpu.runtime.memory.job import Job, JobSizes
 from liftgpu.runtime.placement.decision import Decision
 
 _MOST_SCALARS = 256
 _MOST_BYTES = 8 << 20  # of one routine's reruns
-_PENANCE = 8  # after a rerun is undone, this many jobs have to end well the long way
+_BACKOFF = 8  # after a rerun is undone, this many jobs have to end well the long way
 
 _Tests = list[tuple[Recogniser, Conditions | None]]
 
 
-class Rerun:
+class CachedLaunch:
     """A job that `cpu` has run, ready for any other with the same sizes."""
 
     __slots__ = ("course", "direct", "site", "term")
 
-    def __init__(self, site: int, course: Course, direct: Direct) -> None:
+    def __init__(self, site: int, course: DispatchDecision, direct: PreparedLaunch) -> None:
         self.site = site
         self.course = course
         self.term = course.decision
         self.direct = direct
 
 
-_Known = tuple[Decision | Refusal, Rerun | Stay | None]  # while that stands, the precedent
+_Known = tuple[
+    Decision | Expiry, CachedLaunch | RunInCPython | None
+]  # while that stands, the cached decision
 
 
-class Routine:
+class LaunchCache:
     """The entries that end in one variant. It asks all that the strategy asked on the way there."""
 
-    def __init__(self, site: Site, tests: _Tests, course: Course, reads_frame: bool) -> None:
+    def __init__(
+        self, site: Site, tests: _Tests, course: DispatchDecision, reads_frame: bool
+    ) -> None:
         self.tests = tests
         self._site = site
         self._course = course
         self._descent = course.variant.descent
         self._plan = plan = course.variant.plan
-        folds = (x for needs in plan.needs for x in needs.outputs if isinstance(x, Fold))
-        self._reads_frame = reads_frame or any(x.variable not in site.scope.inputs for x in folds)
+        reductions = (x for needs in plan.needs for x in needs.outputs if isinstance(x, Reduction))
+        self._reads_frame = reads_frame or any(
+            x.variable not in site.scope.inputs for x in reductions
+        )
         used = zip(plan.interface.arrays, plan.footprints, strict=True)
         self._written = [k for k, footprint in used if footprint.written]
-        self._reruns: dict[object, Rerun | Stay] = {}
+        self._reruns: dict[object, CachedLaunch | RunInCPython] = {}
         self._by_scalars: dict[bytes, _Known | None] = {}
-        self._bytes = self._penance = 0
+        self._bytes = self._backoff = 0
 
     def _sizes(self, *scalars: Any) -> object:
         """With those that a checkpoint and the choice of the loop's level depend on."""
@@ -69,8 +75,10 @@ class Routine:
         ends = self._plan.ends(0, sizes[1] - 1, *scalars) if self._plan.can_fault else None
         return sizes, ends, self._descent and self._descent(*scalars)
 
-    def match(self, values: tuple[Any, ...]) -> tuple[Rerun | Stay, Any, Any, Any] | None:
-        """For the hook: an entry's precedent, scalars, arrays and carried variables."""
+    def match(
+        self, values: tuple[Any, ...]
+    ) -> tuple[CachedLaunch | RunInCPython, Any, Any, Any] | None:
+        """For the hook: an entry's cached decision, scalars, arrays and carried variables."""
         variables = None
         if self._reads_frame:
             variables = read_locals(self._site.graph, sys._getframe(2))
@@ -99,44 +107,50 @@ class Routine:
         self._by_scalars[key] = known
         return known
 
-    def add(self, course: Course, job: Job) -> Rerun | None:
+    def add(self, course: DispatchDecision, job: Job) -> CachedLaunch | None:
         cpu = course.decision.device
-        self._penance -= self._penance > 0
-        if self._penance or not isinstance(cpu, Cpu) or not (direct := Direct.of(job, cpu)):
+        self._backoff -= self._backoff > 0
+        if self._backoff or not isinstance(cpu, Cpu) or not (direct := PreparedLaunch.of(job, cpu)):
             return None
-        self.keep(rerun := Rerun(self._site.loop.site, course, direct), job, direct.bytes)
+        self.keep(rerun := CachedLaunch(self._site.loop.site, course, direct), job, direct.bytes)
         return rerun
 
-    def keep(self, precedent: Rerun | Stay, job: Job, size: int) -> None:
+    def keep(self, cache_entry: CachedLaunch | RunInCPython, job: Job, size: int) -> None:
         if (sizes := self._sizes(*job.extent.scalars)) not in self._reruns:
             self._bytes += size
         if self._bytes > _MOST_BYTES:
             self._reruns, self._by_scalars, self._bytes = {}, {}, size
-        self._reruns[sizes] = precedent
+        self._reruns[sizes] = cache_entry
 
     def reconsider(self) -> None:
         """Forget for which scalars there was nothing to run."""
         self._by_scalars = {k: x for k, x in list(self._by_scalars.items()) if x and x[1]}
 
     def failed(self) -> None:
-        self._reruns, self._by_scalars, self._bytes, self._penance = {}, {}, 0, _PENANCE
+        self._reruns, self._by_scalars, self._bytes, self._backoff = {}, {}, 0, _BACKOFF
 
     def _resized(self, scalars: Sequence[Any], arrays: Any) -> _Known | None:
         """For new sizes, if a decision stands for those near them."""
-        job, first = Job(Extent(self._plan, scalars), arrays), self._course
-        if job.count <= 0 or not (decision := self._site.forecaster.standing(job, first.decision)):
+        job, first = Job(JobSizes(self._plan, scalars), arrays), self._course
+        if job.count <= 0 or not (decision := self._site.selector.standing(job, first.decision)):
             return None
-        if self._descent or self._penance:  # so only the guard may add it
+        if self._descent or self._backoff:  # so only the dispatcher may add it
             return decision, None
         reason = decision.reason or first.reason
-        course = Course(first.variant, first.obstacle, decision, reason, job.usage, job.count)
+        course = DispatchDecision(
+            first.variant, first.obstacle, decision, reason, job.usage, job.count
+        )
         return decision, self.add(course, job)
 
 
-def routine_for(
-    site: Site, precedents: Precedents, findings: Sequence[Finding | None], course: Course, job: Job
-) -> Routine | None:
-    """To which the entry's precedent can be added."""
+def launch_cache_for(
+    site: Site,
+    inline_cache: InlineCache,
+    findings: Sequence[Finding | None],
+    course: DispatchDecision,
+    job: Job,
+) -> LaunchCache | None:
+    """To which the entry's cached decision can be added."""
     outcomes = [x and x.outcome for x in findings]
     if outcomes != [course.obstacle, course.variant][-len(findings) :] or any(job.mirrors):
         return None  # the obstacle is not one that the signature and the conditions imply
@@ -144,8 +158,10 @@ def routine_for(
     tests = [(known.function, conditions) for known, conditions in found if known]
     if len(tests) < len(findings):
         return None
-    routine = next((x for x in precedents.routines if x.tests == tests), None)
-    routine = routine or Routine(site, tests, course, any(x and x.reads_frame for x, _ in found))
-    precedents.prefer(routine)
-    routine.reconsider()
-    return routine
+    launch_cache = next((x for x in inline_cache.launch_caches if x.tests == tests), None)
+    launch_cache = launch_cache or LaunchCache(
+        site, tests, course, any(x and x.reads_frame for x, _ in found)
+    )
+    inline_cache.prefer(launch_cache)
+    launch_cache.reconsider()
+    return launch_cache

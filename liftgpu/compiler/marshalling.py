@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from liftgpu.ir.kernel import OPEN, Kernel
+from liftgpu.packing.column_store import STACK, Use
 from liftgpu.packing.columns import Column
-from liftgpu.packing.heap import STACK, Use
-from liftgpu.passes.sizing import outbox_needs
-from liftgpu.runtime.memory.job import Part
+from liftgpu.passes.sizing import append_buffer_needs
+from liftgpu.runtime.memory.job import ArraySlice
 from liftgpu.specialise.core.signature import Arguments, Signature
 
-_USUAL, _MOST = 1 << 22, 1 << 26  # numbers in one stream of an outbox
+_USUAL, _MOST = 1 << 22, 1 << 26  # numbers in one stream of an append buffer
 _LEAST_ROW, _GROWTH = 64, 8
 _ARRAY = 8  # numbers that take as long to pack as one small array does
 
 
-class Shipper:
-    """Gives the outboxes of one kernel their sizes.
+class Marshaller:
+    """Gives the append buffers of one kernel their sizes.
 
     A row has room for all that an iteration could send, if that is little. If not, it has less, and
     gets more each time that a job faults, since a full row is a fault.
@@ -29,16 +29,18 @@ class Shipper:
     def __init__(self, signature: Signature, kernel: Kernel) -> None:
         self._signature = signature
         self._kernel = kernel
-        self._streams = [x for outbox in signature.outboxes for x in outbox.streams.values()]
+        self._streams = [
+            x for append_buffer in signature.append_buffers for x in append_buffer.streams.values()
+        ]
         self._needs: Callable[..., tuple[Any, ...]] | None = None
         self._row = _LEAST_ROW
 
-    def load(self, arguments: Arguments) -> Cargo | None:
+    def load(self, arguments: Arguments) -> PackedArgs | None:
         if self._streams:
             self._make_room(arguments)
         if not (self._signature.claims or self._kernel.refers):
             return None
-        return Cargo(self, self._signature, arguments)
+        return PackedArgs(self, self._signature, arguments)
 
     def _make_room(self, arguments: Arguments) -> None:
         arrays, place = self._kernel.arrays, self._kernel.body.params.index
@@ -52,7 +54,7 @@ class Shipper:
             resize(values, vast, vast)
             resize(counts, vast)
         streams = [arrays[stream.values] for stream in self._streams]
-        self._needs = self._needs or outbox_needs(self._kernel, streams, arguments.scalars)
+        self._needs = self._needs or append_buffer_needs(self._kernel, streams, arguments.scalars)
         needs = self._needs(*arguments.scalars)
         rows = max(min(max(needs[::2]), _MOST), 1)
         widths = [max(min(n, max(_USUAL // rows, self._row)), 1) for n in needs[1::2]]
@@ -67,16 +69,20 @@ class Shipper:
         self._row = min(max(self._row, _GROWTH * width), _MOST)
 
 
-class Cargo:
-    def __init__(self, shipper: Shipper, signature: Signature, arguments: Arguments) -> None:
-        self._shipper = shipper
-        self._outboxes = signature.outboxes
-        self._heap, self._values, self._arrays = arguments.heap, arguments.values, arguments.arrays
+class PackedArgs:
+    def __init__(self, marshaller: Marshaller, signature: Signature, arguments: Arguments) -> None:
+        self._marshaller = marshaller
+        self._append_buffers = signature.append_buffers
+        self._column_store, self._values, self._arrays = (
+            arguments.column_store,
+            arguments.values,
+            arguments.arrays,
+        )
         self._uses = [Use(self._values[x.source], *x[1:]) for x in signature.claims]
 
     @property
     def sends(self) -> bool:
-        return bool(self._outboxes)
+        return bool(self._append_buffers)
 
     @property
     def copies_arrays(self) -> bool:
@@ -92,26 +98,28 @@ class Cargo:
             *(column for column, writes in packs if writes),
         ]
         arrays = sum(use.column.size for use in self._uses if use.slot == STACK)
-        streams = (self._arrays[x.values] for box in self._outboxes for x in box.streams.values())
+        streams = (
+            self._arrays[x.values] for box in self._append_buffers for x in box.streams.values()
+        )
         sent = sum(min(stream.size, _LEAST_ROW * len(stream)) for stream in streams)
         return sum(column.size for column in columns) + _ARRAY * arrays + sent
 
-    def admit(self, parts: Sequence[Part], arrays: Sequence[Any]) -> None:
+    def admit(self, parts: Sequence[ArraySlice], arrays: Sequence[Any]) -> None:
         written = [array for array, part in zip(arrays, parts, strict=True) if part.is_written]
-        self._heap.admit(self._uses, written, arrays)
+        self._column_store.admit(self._uses, written, arrays)
 
-    def embark(self) -> None:
-        self._heap.activate(self._uses)
+    def pack(self) -> None:
+        self._column_store.activate(self._uses)
 
     def referent(self, source: int, place: int) -> Any:
         found = self._values[source]
         return found.objects[place] if type(found) is Column else found[place]
 
     def deliver(self, iterations: int, faulted: bool) -> None:
-        for outbox in self._outboxes:
-            outbox.deliver(self._arrays, iterations, self.referent)
-            self._heap.retire(outbox)
+        for append_buffer in self._append_buffers:
+            append_buffer.deliver(self._arrays, iterations, self.referent)
+            self._column_store.retire(append_buffer)
             if faulted:
-                self._shipper.widen(
-                    max(self._arrays[x.values].shape[1] for x in outbox.streams.values())
+                self._marshaller.widen(
+                    max(self._arrays[x.values].shape[1] for x in append_buffer.streams.values())
                 )

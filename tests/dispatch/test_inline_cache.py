@@ -1,4 +1,4 @@
-"""Entries that follow a precedent skip the guard, and must still behave as CPython does."""
+"""Entries that follow a cached decision skip the dispatcher, and still behave as in CPython."""
 
 import collections
 import math
@@ -11,19 +11,19 @@ import numpy as np
 import pytest
 
 from liftgpu import LiftError, parallel_loop
-from liftgpu.entry.guard import Guard
+from liftgpu.entry.dispatcher import LoopDispatcher
 from liftgpu.runtime.devices import registry
-from liftgpu.runtime.launch.direct import Direct
+from liftgpu.runtime.launch.prepared import PreparedLaunch
 from tests.support.harness import compare, define, integers, python, reals
 
 pytestmark = pytest.mark.bytecode
 
 
 @pytest.fixture
-def guarded(monkeypatch):
+def instrumented(monkeypatch):
     """An item for each entry that went the long way."""
-    entries, enter = [], Guard.enter
-    monkeypatch.setattr(Guard, "enter", lambda *x: entries.append(1) or enter(*x))
+    entries, enter = [], LoopDispatcher.enter
+    monkeypatch.setattr(LoopDispatcher, "enter", lambda *x: entries.append(1) or enter(*x))
     return entries
 
 
@@ -45,21 +45,21 @@ def primed(function, *arguments, marks="i", **options):
     return lifted
 
 
-def test_a_short_loop_is_decided_once(guarded, frozen):
+def test_a_short_loop_is_decided_once(instrumented, frozen):
     lifted = primed(scale, reals(3), reals(3), 2.0, device="auto")
     for k in range(20):
         lifted(reals(3), reals(3), k / 2)
     (loop,) = lifted.last_report.loops
-    assert (len(guarded), loop.device, loop.copy_in) == (1, "python", {"a": 24})
+    assert (len(instrumented), loop.device, loop.copy_in) == (1, "python", {"a": 24})
     assert "fastest" in loop.reason
 
 
 @pytest.mark.parametrize("loop", ["for i in a: seen.add(i)", "for i in range(3): seen.add(a[i])"])
-def test_so_is_one_that_cannot_be_lifted(loop, guarded, frozen):
+def test_so_is_one_that_cannot_be_lifted(loop, instrumented, frozen):
     lifted = parallel_loop(define(f"def f(a, seen):\n {loop}"))
     for _ in range(5):
         lifted(reals(3), set())
-    assert len(guarded) == 1
+    assert len(instrumented) == 1
     assert "not supported" in lifted.last_report.loops[0].reason
 
 
@@ -117,7 +117,7 @@ def test_so_does_one_whose_data_have():
     assert f.last_report.loops[0].device == "cpu"
 
 
-def test_ever_new_ints_do_not_keep_a_loop_from_settling(guarded, frozen):
+def test_ever_new_ints_do_not_keep_a_loop_from_settling(instrumented, frozen):
     @parallel_loop
     def gcd(a, b):
         while b:
@@ -126,20 +126,20 @@ def test_ever_new_ints_do_not_keep_a_loop_from_settling(guarded, frozen):
 
     pairs = [(3**j, 2**k + 1) for j in range(35) for k in range(60)]
     assert [gcd(*pair) for pair in pairs] == [math.gcd(*pair) for pair in pairs]
-    assert len(guarded) < 140
+    assert len(instrumented) < 140
 
 
-def test_a_loop_under_errstate_has_reruns_of_its_own(guarded):
+def test_a_loop_under_errstate_has_reruns_of_its_own(instrumented):
     lifted = parallel_loop(device="cpu")(scale)
     for _ in range(4):
         for action in ("raise", "warn"):
             with np.errstate(all=action):
                 lifted(reals(8), reals(8), 2.0)
             assert lifted.last_report.loops[0].device == "cpu"
-    assert len(guarded) == 2
+    assert len(instrumented) == 2
 
 
-def test_a_rerun_keeps_what_another_thread_writes(guarded, frozen, monkeypatch):
+def test_a_rerun_keeps_what_another_thread_writes(instrumented, frozen, monkeypatch):
     def f(keys, counts):
         for i in range(len(keys)):
             counts[keys[i]] += 1
@@ -155,7 +155,7 @@ def test_a_rerun_keeps_what_another_thread_writes(guarded, frozen, monkeypatch):
         other.submit(int).result()
         lifted = primed(f, np.array([0, 1, 1]), np.zeros(4, int))
         lifted(np.array([0, 1, 1]), counts)
-        assert (counts.tolist(), len(guarded)) == ([1, 2, 0, 1], 1)
+        assert (counts.tolist(), len(instrumented)) == ([1, 2, 0, 1], 1)
         with pytest.raises(IndexError):
             lifted(np.array([2, 9, 0]), counts)
     assert counts.tolist() == [1, 2, 1, 2]
@@ -177,7 +177,7 @@ def test_a_search_that_ends_at_once_goes_back_to_cpython():
     assert find.last_report.loops[0].device == "cpu"
 
 
-def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython(guarded):
+def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython(instrumented):
     @parallel_loop("y", "x")
     def f(m):
         for y in range(2):
@@ -186,7 +186,7 @@ def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython(guarded):
 
     f(np.zeros((2, 2)))
     outer, inner = f.last_report.loops
-    assert (inner.device, inner.reason, len(guarded)) == ("python", outer.reason, 1)
+    assert (inner.device, inner.reason, len(instrumented)) == ("python", outer.reason, 1)
     assert outer.measured_seconds >= inner.measured_seconds > 0
 
 
@@ -224,20 +224,20 @@ def test_a_variable_that_may_be_unbound_is_not_loaded_early(before):
         compare(f, lifted, (reals(9), n))
 
 
-def test_a_strict_loop_is_checked_however_short(guarded, frozen):
+def test_a_strict_loop_is_checked_however_short(instrumented, frozen):
     lifted = primed(scale, reals(3), reals(3), 2.0, device="auto", strict=True)
     lifted(reals(3), reals(3), 3.0)
-    assert (len(guarded), lifted.last_report.loops[0].device) == (1, "python")
+    assert (len(instrumented), lifted.last_report.loops[0].device) == (1, "python")
     with pytest.raises(LiftError, match="shares memory"):
         lifted((a := reals(4))[:3], a[1:], 2.0)
 
 
-def test_a_rerun_takes_new_arrays_scalars_and_sizes(guarded, frozen):
+def test_a_rerun_takes_new_arrays_scalars_and_sizes(instrumented, frozen):
     lifted = primed(scale, reals(500), reals(500), 2.0)
     for n, k in [(500, 3.0), (500, -0.0), (500, math.nan), (505, 1.0), (481, 1.0)]:
         compare(scale, lifted, (reals(n, n), reals(n), k))
     (loop,) = lifted.last_report.loops
-    assert (len(guarded), loop.device, loop.parallel, loop.launches) == (1, "cpu", True, 1)
+    assert (len(instrumented), loop.device, loop.parallel, loop.launches) == (1, "cpu", True, 1)
     assert loop.copy_out == {"out": 8 * 481}
 
 
@@ -278,7 +278,7 @@ def test_a_rerun_notices_whatever_has_changed(arguments):
         compare(scale, lifted, (reals(9), reals(9), 2.0))
 
 
-def test_a_rerun_reads_globals_cells_and_helpers_afresh(guarded, frozen):
+def test_a_rerun_reads_globals_cells_and_helpers_afresh(instrumented, frozen):
     outer = define("""
         import math
         GAIN = 2
@@ -294,7 +294,7 @@ def test_a_rerun_reads_globals_cells_and_helpers_afresh(guarded, frozen):
     lifted = primed(f, reals())
     names["GAIN"], names["helper"].__defaults__, f.__closure__[0].cell_contents = 3, (7.0,), 9.5
     compare(f, lifted, (reals(),))
-    assert len(guarded) == 1
+    assert len(instrumented) == 1
     for change in ({"helper": lambda x: -x}, {"GAIN": 0.25}, {"math": np}, {"len": lambda _: 5}):
         names.update(change)
         compare(f, lifted, (reals(),))
@@ -331,14 +331,14 @@ def test_a_rerun_gives_up_on_a_loop_that_takes_too_many_steps(monkeypatch):
             for _ in range(steps[i]):
                 out[i] += 1
 
-    monkeypatch.setattr("liftgpu.runtime.launch.direct._STEPS", 1 << 16)
+    monkeypatch.setattr("liftgpu.runtime.launch.prepared._STEPS", 1 << 16)
     lifted = primed(f, np.ones(4, int), np.zeros(4))
     lifted(np.full(4, 100_000), out := np.zeros(4))
     assert (out == 100_000).all()
     assert lifted.last_report.loops[0].replays == 0
 
 
-def test_a_rerun_sums_to_the_same_bits_on_any_number_of_threads(guarded, frozen):
+def test_a_rerun_sums_to_the_same_bits_on_any_number_of_threads(instrumented, frozen):
     def f(a):
         total, most, count = 0.0, -1.0, 0
         for i in range(len(a)):
@@ -349,10 +349,10 @@ def test_a_rerun_sums_to_the_same_bits_on_any_number_of_threads(guarded, frozen)
 
     lifted = parallel_loop("i", device="cpu")(f)
     assert lifted(a := reals(100_000)) == lifted(a)
-    assert len(guarded) == 1
+    assert len(instrumented) == 1
 
 
-def test_a_loop_in_order_is_rerun_only_while_it_has_to_be(guarded, frozen):
+def test_a_loop_in_order_is_rerun_only_while_it_has_to_be(instrumented, frozen):
     def f(a, gap):
         for i in range(100):
             a[i + gap] = a[i] + 1
@@ -360,7 +360,7 @@ def test_a_loop_in_order_is_rerun_only_while_it_has_to_be(guarded, frozen):
     lifted = primed(f, reals(), 1, marks="")
     for gap, parallel, entries in [(1, False, 1), (200, True, 2), (1, False, 2), (200, True, 2)]:
         compare(f, lifted, (reals(), gap))
-        assert (lifted.last_report.loops[0].parallel, len(guarded)) == (parallel, entries)
+        assert (lifted.last_report.loops[0].parallel, len(instrumented)) == (parallel, entries)
 
 
 def test_a_rerun_heeds_errstate_and_the_environment(monkeypatch):
@@ -414,8 +414,8 @@ def test_threads_share_a_rerun(monkeypatch):
             total += a[i]
         return total
 
-    reruns, run, ready = [], Direct.run, threading.Barrier(4)
-    monkeypatch.setattr(Direct, "run", lambda *x: reruns.append(1) or run(*x))
+    reruns, run, ready = [], PreparedLaunch.run, threading.Barrier(4)
+    monkeypatch.setattr(PreparedLaunch, "run", lambda *x: reruns.append(1) or run(*x))
     lifted = primed(f, np.ones(3000, int))
 
     def work(k):

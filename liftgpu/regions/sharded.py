@@ -13,18 +13,18 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from liftgpu.codegen.plan import Plan
+from liftgpu.regions.buffer_table import check_mirrorable, check_unshared
 from liftgpu.regions.program import SideExit
-from liftgpu.regions.residence import check_mirrorable, check_unshared
 from liftgpu.runtime.launch import partition
-from liftgpu.runtime.launch.ensemble import Ensemble, Session
-from liftgpu.runtime.launch.partition import Piece
+from liftgpu.runtime.launch.device_group import DeviceGroup, Session
+from liftgpu.runtime.launch.partition import Chunk
 from liftgpu.runtime.launch.runner import Outcome, Progress, Runner
-from liftgpu.runtime.memory.job import Job, Part
+from liftgpu.runtime.memory.job import ArraySlice, Job
 from liftgpu.runtime.memory.mirror import Mirror, Traffic
 from liftgpu.runtime.memory.replicas import Replicated
-from liftgpu.runtime.memory.sharing import is_contested, owner_of
+from liftgpu.runtime.memory.sharing import may_be_shared, owner_of
 from liftgpu.runtime.memory.staging import Staging
-from liftgpu.runtime.multi.split import Crew, Split
+from liftgpu.runtime.multi.split import LocalGroup, Workers
 from liftgpu.runtime.support.intervals import Intervals
 
 
@@ -41,14 +41,14 @@ class Division:
         return f" {self.obstacle}, so it is not split." * bool(self.obstacle and not self.was_split)
 
 
-class Spread(Ensemble):
-    """It is the region's device, its residence and its journal.
+class ShardedBuffers(DeviceGroup):
+    """It is the region's device, its residence and its undo log.
 
     All kernels are split by the same `weights`, so that a device keeps meeting the same rows.
     Managed arrays come to the host, and are then as any other array.
     """
 
-    def __init__(self, split: Split, weights: Sequence[float], traffic: Traffic) -> None:
+    def __init__(self, split: LocalGroup, weights: Sequence[float], traffic: Traffic) -> None:
         self.name = split.name
         self.members = split.members
         self.weights = weights
@@ -58,13 +58,13 @@ class Spread(Ensemble):
         self._arrays: dict[int, tuple[NDArray[Any], Replicated]] = {}  # by the id of their owner
         self._divisions = defaultdict[Plan, Division](Division)
 
-    def longest_piece(self, job: Job) -> int:
+    def longest_chunk(self, job: Job) -> int:
         return self._split.longest_run(job, self.weights, resident=True)
 
     @contextlib.contextmanager
     def session(self, job: Job, progress: Progress) -> Iterator[Session]:
-        with Crew(self.members, job, progress) as crew:
-            yield _Resident(self, crew, job, self._divisions[job.plan])
+        with Workers(self.members, job, progress) as workers:
+            yield _Resident(self, workers, job, self._divisions[job.plan])
 
     def division(self, plans: Iterable[Plan]) -> Division:
         """Of a loop that has run as these."""
@@ -75,7 +75,7 @@ class Spread(Ensemble):
             whole.obstacle = division.obstacle or whole.obstacle
         return whole
 
-    def of(self, part: Part) -> Replicated:
+    def of(self, part: ArraySlice) -> Replicated:
         return self._arrays[id(owner_of(part.host))][1]
 
     def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
@@ -100,8 +100,11 @@ class Spread(Ensemble):
 
     def _replicate(self, owner: NDArray[Any], blank: bool) -> None:
         check_unshared(owner, (other for other, _ in self._arrays.values()))
-        contested = not blank and owner.flags.writeable and is_contested(owner)
-        self._arrays[id(owner)] = owner, Replicated(np.asarray(owner), self._own, contested, blank)
+        maybe_shared = not blank and owner.flags.writeable and may_be_shared(owner)
+        self._arrays[id(owner)] = (
+            owner,
+            Replicated(np.asarray(owner), self._own, maybe_shared, blank),
+        )
 
     def read(self, element: NDArray[Any]) -> NDArray[Any]:
         check_unshared(owner := owner_of(element), (other for other, _ in self._arrays.values()))
@@ -140,41 +143,43 @@ class Spread(Ensemble):
 class _Resident:
     """What a run writes stays where it is, and it is the region that undoes one which faults."""
 
-    def __init__(self, spread: Spread, crew: Crew, job: Job, division: Division) -> None:
+    def __init__(
+        self, spread: ShardedBuffers, workers: Workers, job: Job, division: Division
+    ) -> None:
         self._spread = spread
-        self._crew = crew
+        self._workers = workers
         self._job = job
         self._division = division
-        self._pieces: dict[str, Piece] = {}
+        self._chunks: dict[str, Chunk] = {}
         self._done = range(0)  # the iterations of the present run that stand
 
     def attempt(self, first: int, count: int) -> Outcome:
-        self._pieces, self._done = self._deal(first, count), range(0)
+        self._chunks, self._done = self._deal(first, count), range(0)
         spread = self._spread
-        parts = [(name, part) for name, piece in self._pieces.items() for part in piece.parts]
+        parts = [(name, part) for name, chunk in self._chunks.items() for part in chunk.parts]
         for name, part in parts:
             spread.of(part).supply(name, part)
         for name, part in (x for x in parts if x[1].is_written):
             spread.of(part).hand_over(name, self._written(part))
 
-        def launch(name: str, runner: Runner, piece: Piece) -> Outcome:
-            arguments = [x for part in piece.parts for x in spread.of(part).arguments(name, part)]
-            return runner.launch(piece.first, piece.length, arguments)
+        def launch(name: str, runner: Runner, chunk: Chunk) -> Outcome:
+            arguments = [x for part in chunk.parts for x in spread.of(part).arguments(name, part)]
+            return runner.launch(chunk.first, chunk.length, arguments)
 
-        return self._crew.run(self._pieces, launch)
+        return self._workers.run(self._chunks, launch)
 
-    def _written(self, part: Part) -> range:
+    def _written(self, part: ArraySlice) -> range:
         return self._spread.of(part).span(part.host[part.written])
 
-    def _deal(self, first: int, count: int) -> dict[str, Piece]:
-        """If the pieces would write the same memory, the device that lacks the least has it all."""
+    def _deal(self, first: int, count: int) -> dict[str, Chunk]:
+        """If the chunks would write the same memory, the device that lacks the least has it all."""
         spread, division = self._spread, self._division
         if not (obstacle := partition.obstacle(self._job.plan, count)):
-            pieces = self._crew.deal(first, count, spread.weights)
-            if not self._collide(list(pieces.values())):
+            chunks = self._workers.deal(first, count, spread.weights)
+            if not self._collide(list(chunks.values())):
                 division.was_split = True
-                return pieces
-        division.obstacle = obstacle or "Its pieces would write the same rows"
+                return chunks
+        division.obstacle = obstacle or "Its chunks would write the same rows"
         (whole,) = partition.cut(self._job, first, [count])
 
         def missing(name: str) -> int:
@@ -183,17 +188,17 @@ class _Resident:
         by_speed = sorted(zip(spread.weights, spread.members, strict=True), key=lambda x: -x[0])
         return {min((name for _, name in by_speed), key=missing): whole}
 
-    def _collide(self, pieces: Sequence[Piece]) -> bool:
-        def spans(piece: Piece) -> Intervals:
-            written = (part for part in piece.parts if part.is_written)
+    def _collide(self, chunks: Sequence[Chunk]) -> bool:
+        def spans(chunk: Chunk) -> Intervals:
+            written = (part for part in chunk.parts if part.is_written)
             return Intervals(range(*byte_bounds(part.host[part.written])) for part in written)
 
-        return bool(partition.repeated_rows(x for piece in pieces for x in spans(piece)))
+        return bool(partition.repeated_rows(x for chunk in chunks for x in spans(chunk)))
 
     def commit(self) -> None:
-        self._done = partition.covered(self._pieces.values())
+        self._done = partition.covered(self._chunks.values())
 
     def release(self) -> None:
-        for name in self._pieces:
-            self._crew.on(name, Runner.release)
-        self._crew.account(self._pieces, self._done, self._division.traffic)
+        for name in self._chunks:
+            self._workers.on(name, Runner.release)
+        self._workers.account(self._chunks, self._done, self._division.traffic)

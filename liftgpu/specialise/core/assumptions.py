@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 
-class Again(Exception):
+class Restart(Exception):
     """Something has been learnt, so the walk has to start again."""
 
     def __init__(self, forget_shapes: bool = False) -> None:
@@ -14,7 +14,7 @@ class Again(Exception):
         self.forget_shapes = forget_shapes  # as the inputs that they name are gone
 
 
-class Facts:
+class Assumptions:
     """They only grow, so the walks come to an end."""
 
     def __init__(self) -> None:
@@ -27,9 +27,9 @@ class Facts:
     def need(self, *flags: Hashable) -> None:
         if not self._flags.issuperset(flags):
             self._flags.update(flags)
-            raise Again
+            raise Restart
 
     def settle(self, key: Hashable, value: Any) -> None:
         if self.shapes.get(key) != value:
             self.shapes[key] = value
-            raise Again
+            raise Restart

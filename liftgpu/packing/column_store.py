@@ -25,13 +25,13 @@ class Use(NamedTuple):
     column: Column
     slot: Slot
     # Two uses see each other's writes only if this is the same: the classes of a pack, or None for
-    # a value that is read on entry, or the token of an outbox.
+    # a value that is read on entry, or the token of an append buffer.
     through: Hashable
     writes: bool = False
     name: str = ""
 
 
-class Heap:
+class ColumnStore:
     """Packs are ahead of the objects from the first `activate` until `close`."""
 
     def __init__(self) -> None:
@@ -149,10 +149,12 @@ class Heap:
             elif use.writes and isinstance(use.through, tuple):
                 use.column.children[use.slot].pack(use.through).remember()
 
-    def retire(self, outbox: Hashable) -> None:
+    def retire(self, append_buffer: Hashable) -> None:
         """It has been delivered. That leaves nothing stale, unless its slot is also read."""
-        if all(x.writes for x in self._active.values() if x.through is outbox):
-            self._active = {key: x for key, x in self._active.items() if x.through is not outbox}
+        if all(x.writes for x in self._active.values() if x.through is append_buffer):
+            self._active = {
+                key: x for key, x in self._active.items() if x.through is not append_buffer
+            }
 
     def close(self, among_threads: bool) -> None:
         """Bring the objects up to date, and let go of them.

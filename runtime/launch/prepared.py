@@ -20,11 +20,11 @@ from liftgpu.codegen.effects import strided_axes
 from liftgpu.ir.kernel import Output
 from liftgpu.ir.types import Scalar
 from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.launch.chunks import is_one_chunk
 from liftgpu.runtime.launch.launches import launches
-from liftgpu.runtime.launch.outputs import Refuted, read_variables
-from liftgpu.runtime.launch.pieces import is_one_piece
-from liftgpu.runtime.memory.job import Extent, Job, Usage, words_of
-from liftgpu.runtime.memory.sharing import is_contested, owner_of
+from liftgpu.runtime.launch.outputs import Misspeculation, read_variables
+from liftgpu.runtime.memory.job import Job, JobSizes, Usage, words_of
+from liftgpu.runtime.memory.sharing import may_be_shared, owner_of
 from liftgpu.runtime.memory.stores import store_changes
 from liftgpu.runtime.memory.workspace import CELL, NO_FAULT, new_cells
 from liftgpu.runtime.support.signals import Signals
@@ -42,7 +42,7 @@ _probe = np.empty(1)
 _AVAILABLE = _word_at(id(_probe) + _DATA).value == _probe.ctypes.data
 
 
-def fits(extent: Extent, count: int, usage: Sequence[Usage]) -> bool:
+def fits(extent: JobSizes, count: int, usage: Sequence[Usage]) -> bool:
     plan = extent.plan
     if plan.endless or plan.defers or plan.refers or any(x.home for x in usage) or not _AVAILABLE:
         return False
@@ -61,14 +61,14 @@ class _Scratch(NamedTuple):
     outputs: list[tuple[Sequence[Output], NDArray[Any]]]  # with their cells, by stage
 
 
-class Direct:
+class PreparedLaunch:
     """For any scalars that give the job's sizes, and any separate arrays that C can address."""
 
     @staticmethod
-    def of(job: Job, cpu: Cpu) -> Direct | None:
-        if not (fits(job.extent, job.count, job.usage) and is_one_piece(job, cpu)):
+    def of(job: Job, cpu: Cpu) -> PreparedLaunch | None:
+        if not (fits(job.extent, job.count, job.usage) and is_one_chunk(job, cpu)):
             return None
-        direct = Direct(job, cpu)
+        direct = PreparedLaunch(job, cpu)
         return direct if direct.bytes <= _MOST_KEPT else None
 
     def __init__(self, job: Job, cpu: Cpu) -> None:
@@ -112,7 +112,7 @@ class Direct:
         """The variables that it changed and the kernels' seconds, if it ran."""
         saved, private = [], []
         for k, order, rows, overwritten in self._saved:
-            if overwritten or not is_contested(owner_of(array := arrays[k])):
+            if overwritten or not may_be_shared(owner_of(array := arrays[k])):
                 view = (arrays[k].transpose(order) if order else arrays[k])[rows]
                 saved.append((view, view.copy()))
             elif array.nbytes <= _MOST_SAVED and array.flags.c_contiguous and array.ndim:
@@ -151,7 +151,7 @@ class Direct:
                         store_changes(*changes)
                     assigned = values
             assigned = values
-        except Refuted:
+        except Misspeculation:
             return None
         finally:  # which a signal's handler may bring about, as soon as the kernel returns
             if assigned is None and saved:

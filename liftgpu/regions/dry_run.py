@@ -18,7 +18,7 @@ from liftgpu.runtime.memory.sharing import owner_of
 _SURVEYED = 64  # iterations of inner loops
 
 
-class Survey:
+class DryRun:
     """Stands in for a device, and notes what it is asked to run.
 
     Nothing is computed, so the code may take other branches than it will.

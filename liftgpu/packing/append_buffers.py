@@ -1,4 +1,4 @@
-"""Outboxes: the objects that a kernel appends or assigns, in the order that CPython would.
+"""Append buffers: the objects that a kernel appends or assigns, in the order that CPython would.
 
 An object is taken apart into *streams* of numbers. Each iteration has its own row of each stream
 and a count of what it has put there, so iterations never meet.
@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from liftgpu.packing.bulk import drain
 from liftgpu.packing.columns import LENGTH, Slot, boxed, storer
 
-# From the outbox down to a part of its objects: the number of a form, and then of a part of that.
+# From the append buffer down to a part of its objects: the number of a form, and then of a part of
+# that.
 Path = tuple[int, ...]
 Referent = Callable[[int, int], Any]  # from the number of an input, and a place in it
 
@@ -76,7 +77,7 @@ class Stream(NamedTuple):
 
 
 @dataclass(eq=False)
-class Outbox:
+class AppendBuffer:
     """For one slot of the objects in the column `source`.
 
     Each thing in it is a record of the holder, a key or an index if the slot names none, and the
@@ -104,13 +105,13 @@ class Outbox:
 
 @dataclass(frozen=True)
 class _Reader:
-    outbox: Outbox
+    append_buffer: AppendBuffer
     arrays: Sequence[NDArray[Any]]
     rows: int
     referent: Referent
 
     def numbers(self, path: Path) -> NDArray[Any]:
-        values, counts = (self.arrays[k][: self.rows] for k in self.outbox.streams[path])
+        values, counts = (self.arrays[k][: self.rows] for k in self.append_buffer.streams[path])
         most = int(counts.max(initial=0))
         if counts.min(initial=most) == most:
             return values[:, :most].reshape(-1)
@@ -118,8 +119,8 @@ class _Reader:
 
     def read(self, path: Path, count: int | None) -> list[Any]:
         """All the objects at a path. Their `count` is needed where they have no numbers."""
-        forms = self.outbox.forms.get(path, [])
-        if path not in self.outbox.streams:
+        forms = self.append_buffer.forms.get(path, [])
+        if path not in self.append_buffer.streams:
             return self._of(forms[0], (*path, 0), count) if forms else []
         which = self.numbers(path)
         counts = np.bincount(which, minlength=len(forms)).tolist()

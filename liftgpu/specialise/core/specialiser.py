@@ -14,18 +14,18 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Const, Function, Value
 from liftgpu.ir.kernel import Array
-from liftgpu.specialise.core import shapes
-from liftgpu.specialise.core.facts import Facts
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, AllocSite, Number, Static
+from liftgpu.specialise.core.assumptions import Assumptions
 from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.objects import Objects
-from liftgpu.specialise.core.paths import Paths, Porter
+from liftgpu.specialise.core.paths import EscapeHoister, Paths
 from liftgpu.specialise.core.registry import IDIOMS
 from liftgpu.specialise.core.scalars import Raises
-from liftgpu.specialise.core.shapes import Birth, Number, Object, Shape, Static
 from liftgpu.specialise.core.signature import FRAME, read_constant, read_trapped
 
-NONE = shapes.literal(None)
+NONE = abstract.literal(None)
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ class Context:
     in_order: bool
 
 
-class Walk(ABC):
-    def __init__(self, inputs: Inputs, facts: Facts, context: Context) -> None:
+class Specialiser(ABC):
+    def __init__(self, inputs: Inputs, assumptions: Assumptions, context: Context) -> None:
         self.inputs = inputs
-        self.facts = facts
+        self.assumptions = assumptions
         self.context = context
         self.builder = Builder(trapped=trapped_errors(inputs))
-        self.paths = Paths(self.builder, self.porter)
+        self.paths = Paths(self.builder, self.hoister)
         self.objects = Objects(self.builder, context.exact)
         self.origin: Hashable = None  # the present operation, with the calls that lead to it
         self.name = ""  # of its result
@@ -50,12 +50,16 @@ class Walk(ABC):
         self.round: Value | None = None  # the number of the outermost iteration, if it is needed
         self.loop_start = 0  # the time at which the innermost loop of the source was entered
         self.born: dict[Hashable, int] = {}  # when each local array was made
-        self.storage: dict[Hashable, shapes.Storage] = {}  # by birth or local array; else C order
+        self.storage: dict[Hashable, abstract.Storage] = {}  # by birth or local array; else C order
         self.changed: dict[Hashable, int] = {}  # when each memory was last written
-        self.consulted: list[Shape] = []  # a loop asks again at its end, as it may go round
-        self.resliced: set[Object] = set()  # views that equal an array of a stack, but are not it
+        self.consulted: list[AbstractType] = []  # a loop asks again at its end, as it may go round
+        self.resliced: set[AbstractValue] = (
+            set()
+        )  # views that equal an array of a stack, but are not it
         self.pinned: set[Array] = set()  # a copy stands for a view of each, so none may be written
-        self.instances: dict[Object, Birth] = {}  # those that are values, as they were made
+        self.instances: dict[
+            AbstractValue, AllocSite
+        ] = {}  # those that are values, as they were made
         # By column, for the slots that its objects may not have yet: their packs, and for each
         # whether stores go to a pack.
         self.creating: dict[int, list[Any]] = {}
@@ -65,39 +69,45 @@ class Walk(ABC):
     # What the lowerings need of each other
 
     @abstractmethod
-    def porter(self, is_loop: bool) -> Porter: ...
+    def hoister(self, is_loop: bool) -> EscapeHoister: ...
 
     @abstractmethod
-    def call(self, callee: Object, /, *arguments: Object, **keywords: Object) -> Object: ...
+    def call(
+        self, callee: AbstractValue, /, *arguments: AbstractValue, **keywords: AbstractValue
+    ) -> AbstractValue: ...
 
     @abstractmethod
-    def operate(self, name: str, *operands: Object) -> Object:
+    def operate(self, name: str, *operands: AbstractValue) -> AbstractValue:
         """An operation of lifted code, such as "add" or "getitem", that has no attribute."""
 
     @abstractmethod
-    def resume(self, generator: Object, consume: Callable[[Object], None]) -> None:
+    def resume(self, generator: AbstractValue, consume: Callable[[AbstractValue], None]) -> None:
         """Inline a generator's body, with `consume` in the place of each `yield`."""
 
     @abstractmethod
     def begin_round(self) -> None:
         """At the start of the outermost loop's body."""
 
-    def apply(self, function: Any, /, *arguments: Object, **keywords: Object) -> Object:
+    def apply(
+        self, function: Any, /, *arguments: AbstractValue, **keywords: AbstractValue
+    ) -> AbstractValue:
         """Call a recipe, or a function of a library."""
-        callee = Object(Static(function))
+        callee = AbstractValue(Static(function))
         if type(function) is FunctionType and id(function) not in IDIOMS and not is_known(function):
             callee = self.inputs.get(read_constant, FRAME, function, function.__name__)
         return self.call(callee, *arguments, **keywords)
 
-    def truth(self, value: Object) -> Value:
+    def truth(self, value: AbstractValue) -> Value:
         return self.operate("truth", value).leaves[0]
 
     def split(
-        self, operands: Sequence[Object], action: Callable[[list[Object]], Sequence[Object]]
-    ) -> Sequence[Object]:
+        self,
+        operands: Sequence[AbstractValue],
+        action: Callable[[list[AbstractValue]], Sequence[AbstractValue]],
+    ) -> Sequence[AbstractValue]:
         """Branch until no operand is a choice, other than among numbers."""
 
-        def with_operand(k: int, case: Object) -> Sequence[Object]:
+        def with_operand(k: int, case: AbstractValue) -> Sequence[AbstractValue]:
             try:
                 return self.split([*operands[:k], case, *operands[k + 1 :]], action)
             except Unsupported:
@@ -106,19 +116,19 @@ class Walk(ABC):
                 raise
 
         for k, operand in enumerate(operands):
-            cases = shapes.cases(operand)
+            cases = abstract.cases(operand)
             numbers = [case for case in cases if isinstance(case[1].shape, Number)]
             if len(cases) > 1 and len(numbers) < len(cases):
                 cases = [case for case in cases if case not in numbers]
-                cases += [(numbers[0][0], shapes.gather(numbers))] if numbers else []
+                cases += [(numbers[0][0], abstract.gather(numbers))] if numbers else []
                 return self.paths.switch(cases, partial(with_operand, k))
         return action(list(operands))
 
-    def bound(self, value: Object) -> Object:
+    def bound(self, value: AbstractValue) -> AbstractValue:
         """A fault where it is missing."""
-        present = shapes.bound(value)
-        for flag, case in shapes.cases(value):
-            if case.shape == shapes.NOTHING:
+        present = abstract.bound(value)
+        for flag, case in abstract.cases(value):
+            if case.shape == abstract.NOTHING:
                 self.builder.check(self.builder.apply("not", flag))
         return present
 
@@ -127,9 +137,9 @@ class Walk(ABC):
     def now(self) -> int:
         return next(self._clock)
 
-    def birth(self) -> Birth:
-        self.renew(birth := Birth(self.origin, self.now()))
-        return birth
+    def alloc_site(self) -> AllocSite:
+        self.renew(alloc_site := AllocSite(self.origin, self.now()))
+        return alloc_site
 
     def renew(self, thing: Hashable) -> None:
         """It is *fresh* until it is used up or handed out, after which it must not change."""
@@ -138,52 +148,52 @@ class Walk(ABC):
     def is_fresh(self, thing: Hashable) -> bool:
         return self.paths.marks.get(thing, False)
 
-    def spoil(self, thing: Hashable) -> bool:
+    def mark_escaped(self, thing: Hashable) -> bool:
         """Returns whether it was fresh."""
         was, self.paths.marks[thing] = self.is_fresh(thing), False
         return was
 
     def change(self, memory: Hashable) -> None:
         """Note a store that the source makes to an array, a local list, or `Packed` objects."""
-        if isinstance(memory, Birth) or (isinstance(memory, Array) and memory.local):
+        if isinstance(memory, AllocSite) or (isinstance(memory, Array) and memory.local):
             if not self.is_fresh(memory):
                 raise Unsupported("a change to a list or an array that is also kept elsewhere")
         elif self.context.in_order:  # where arguments may overlap
             self.changed[Array] = self.now()
         self.changed[memory] = self.now()
 
-    def memories(self, shape: Shape) -> Iterator[Hashable]:
+    def memories(self, shape: AbstractType) -> Iterator[Hashable]:
         """All that may be read through an object."""
-        for part in shapes.within(shape):
-            if isinstance(part, shapes.View | shapes.Buffer):
+        for part in abstract.within(shape):
+            if isinstance(part, abstract.View | abstract.Buffer):
                 yield part.array
                 if self.context.in_order and not part.array.local:
                     yield Array
-            elif isinstance(part, shapes.List):
-                yield part.birth
-            elif isinstance(part, shapes.Packed):
-                yield from (shapes.Packed, *self.inputs.stacks)
+            elif isinstance(part, abstract.List):
+                yield part.alloc_site
+            elif isinstance(part, abstract.Packed):
+                yield from (abstract.Packed, *self.inputs.stacks)
 
-    def consult(self, value: Object, repeatedly: bool = True) -> Object:
+    def consult(self, value: AbstractValue, repeatedly: bool = True) -> AbstractValue:
         """Before what has not been computed yet is read. It is made at once, on the next walk, if
         its sources have changed, or if that spares computing it `repeatedly` in a loop."""
-        for part in shapes.within(value.shape):
-            if isinstance(part, shapes.Lazy | shapes.Window):
+        for part in abstract.within(value.shape):
+            if isinstance(part, abstract.Lazy | abstract.Window):
                 times = (self.changed.get(x, 0) for x in self.memories(part))
-                if max([*times, self.loop_start * repeatedly]) > part.birth.time:
-                    self.realise(part.birth)
+                if max([*times, self.loop_start * repeatedly]) > part.alloc_site.time:
+                    self.realise(part.alloc_site)
                 self.consulted.append(part)
                 if part is value.shape:  # whose own parts were consulted when it was made
                     break
         return value
 
-    def realise(self, birth: Birth) -> NoReturn:
-        self.facts.need(("eager", birth.origin))
+    def realise(self, alloc_site: AllocSite) -> NoReturn:
+        self.assumptions.need(("eager", alloc_site.origin))
         raise Unsupported("a part of a sequence that changes before it is read")
 
     @property
     def is_eager(self) -> bool:
-        return ("eager", self.origin) in self.facts
+        return ("eager", self.origin) in self.assumptions
 
 
 def trapped_errors(inputs: Inputs) -> list[str]:
@@ -192,10 +202,10 @@ def trapped_errors(inputs: Inputs) -> list[str]:
     return names.split()
 
 
-def static(value: Object) -> Any:
+def static(value: AbstractValue) -> Any:
     """Its value, if it is a constant."""
     if isinstance(value.shape, Static):
         return value.shape.value
     if isinstance(value.shape, Number) and isinstance(value.leaves[0], Const):
         return value.leaves[0].value
-    raise Unsupported(f"{shapes.describe(value.shape)} where a constant is needed")
+    raise Unsupported(f"{abstract.describe(value.shape)} where a constant is needed")

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import NamedTuple
 
-from liftgpu.compiler.course import Course
-from liftgpu.dispatch.precedents import Stay
-from liftgpu.dispatch.reruns import Rerun
+from liftgpu.compiler.dispatch_decision import DispatchDecision
+from liftgpu.dispatch.inline_cache import RunInCPython
+from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.dispatch.sites import Site
 from liftgpu.reports.forecast import Forecast
 from liftgpu.reports.report import LoopReport, Report
@@ -37,11 +37,11 @@ class Run(NamedTuple):
     setup_seconds: float = 0.0
 
 
-class Ledger:
+class CallStats:
     def __init__(self, sites: Mapping[int, Site]) -> None:
         self._sites = sites
         self._entries: dict[tuple[int, str], tuple[Site, LoopReport]] = {}
-        self.decided: set[Stay] = set()  # during this call
+        self.decided: set[RunInCPython] = set()  # during this call
         self._report: Report | None = None
 
     def entry(self, site: Site) -> LoopReport:
@@ -62,26 +62,28 @@ class Ledger:
             self._report = Report(function, [entry for site, entry in pairs if site.is_candidate])
         return self._report
 
-    def take(self, log: Iterable[tuple[Stay | Rerun, float, float]]) -> None:
-        totals: dict[Stay | Rerun, tuple[int, float, float]] = {}
-        for precedent, seconds, kernel in log:
-            times, all_seconds, all_kernels = totals.get(precedent, (0, 0.0, 0.0))
-            totals[precedent] = times + 1, all_seconds + seconds, all_kernels + kernel
-        for precedent, (times, seconds, kernel) in totals.items():
-            site = self._sites[precedent.site]
+    def take(self, log: Iterable[tuple[RunInCPython | CachedLaunch, float, float]]) -> None:
+        totals: dict[RunInCPython | CachedLaunch, tuple[int, float, float]] = {}
+        for cache_entry, seconds, kernel in log:
+            times, all_seconds, all_kernels = totals.get(cache_entry, (0, 0.0, 0.0))
+            totals[cache_entry] = times + 1, all_seconds + seconds, all_kernels + kernel
+        for cache_entry, (times, seconds, kernel) in totals.items():
+            site = self._sites[cache_entry.site]
             self.entry(site).measured_seconds += seconds
-            if isinstance(precedent, Rerun):
-                run = Run(True, times * precedent.direct.launches, seconds, kernel, Traffic())
-                self.ran(site, precedent.course, run)
+            if isinstance(cache_entry, CachedLaunch):
+                run = Run(True, times * cache_entry.direct.launches, seconds, kernel, Traffic())
+                self.ran(site, cache_entry.course, run)
             else:
-                recalled = precedent.course and precedent not in self.decided
-                self.stayed(site, precedent.reason + f" {_RECALLED}" * bool(recalled))
-            if precedent.course and (isinstance(precedent, Rerun) or precedent.is_whole):
-                self.predicted(site, precedent.course, times)
+                recalled = cache_entry.course and cache_entry not in self.decided
+                self.stayed(site, cache_entry.reason + f" {_RECALLED}" * bool(recalled))
+            if cache_entry.course and (
+                isinstance(cache_entry, CachedLaunch) or cache_entry.is_whole
+            ):
+                self.predicted(site, cache_entry.course, times)
         if len(self.decided) > _MOST_DECIDED:
             self.decided = set()
 
-    def predicted(self, site: Site, course: Course, times: int = 1) -> None:
+    def predicted(self, site: Site, course: DispatchDecision, times: int = 1) -> None:
         """Once for each time that the loop is entered."""
         within = self._within(site, course) if course.decision.device else ()
         for entry in (self.entry(site), *(entry for entry, _, _ in within)):
@@ -98,7 +100,7 @@ class Ledger:
         elif reason not in entry.reason:
             entry.reason += f" {_SOMETIMES} {reason}"
 
-    def ran(self, site: Site, course: Course, run: Run) -> None:
+    def ran(self, site: Site, course: DispatchDecision, run: Run) -> None:
         own, traffic, device = self.entry(site), run.traffic, course.decision.name
         own.bytes_to_device += traffic.to_device
         own.bytes_from_device += traffic.from_device
@@ -132,7 +134,9 @@ class Ledger:
     def ran_as_region(self, site: Site, device: str, reason: str) -> None:
         _ran(self.entry(site), device, False, f"{reason} {_REGION}")
 
-    def _within(self, site: Site, course: Course) -> Iterator[tuple[LoopReport, bool, str]]:
+    def _within(
+        self, site: Site, course: DispatchDecision
+    ) -> Iterator[tuple[LoopReport, bool, str]]:
         """The loops in its kernel: whether each is parallel, and why."""
         collapsed = {label.site for stage in course.variant.plan.stages for label in stage.loops}
         teams = (x.teamed.team for x in course.variant.plan.stages if x.teamed and x.teamed.team)

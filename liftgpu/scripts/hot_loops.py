@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from liftgpu.scripts import frames
-from liftgpu.scripts.doubts import is_doubtful
+from liftgpu.scripts.likely_unsupported import is_doubtful
 from liftgpu.scripts.outline import Outline, names_in
 
 _EARLY, _GROWTH = 0.04, 1.4  # after so many seconds, a loop's grow so much from look to look
@@ -28,7 +28,7 @@ class _Sighting(NamedTuple):
     time: float
 
 
-class Scout:
+class HotLoopDetector:
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
         self._stack = frames.Stack(outline.code)

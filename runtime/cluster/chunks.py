@@ -1,31 +1,31 @@
-"""How many pieces a run on a cluster has, and how long it may be."""
+"""How many chunks a run on a cluster has, and how long it may be."""
 
 from __future__ import annotations
 
 from liftgpu.codegen.plan import Plan
 from liftgpu.runtime.launch import partition
-from liftgpu.runtime.launch.pieces import MOST_ITERATIONS
+from liftgpu.runtime.launch.chunks import MOST_ITERATIONS
 from liftgpu.runtime.memory.job import Job
 
 _RUN_BYTES = 1 << 30  # which the scheduler holds until the run ends
-_PIECE_WORK = 1 << 26  # additions, which repay a task
-_EVENING = 4  # pieces for each thread, so that a slow one holds the others up less
+_CHUNK_WORK = 1 << 26  # additions, which repay a task
+_EVENING = 4  # chunks for each thread, so that a slow one holds the others up less
 
 
-def piece_count(plan: Plan, count: int, work: int, threads: int) -> int:
+def chunk_count(plan: Plan, count: int, work: int, threads: int) -> int:
     """Each thread gets one. If all write their own rows, long ones are cut further.
 
-    Those of a search are not, since a worker may start a later piece ahead of the one with the hit.
+    Those of a search are not, since a worker may start a later chunk ahead of the one with the hit.
     """
     if partition.obstacle(plan):
         return 1
     uncut = plan.updates or plan.scratch or not plan.has_effects
-    rounds = 1 if uncut else min(work // (_PIECE_WORK * threads), _EVENING)
+    rounds = 1 if uncut else min(work // (_CHUNK_WORK * threads), _EVENING)
     return min(threads * max(rounds, 1), count)
 
 
-def most_pieces(job: Job, first: int) -> int:
-    """Where every iteration may write all over a large array, each piece returns all of it."""
+def most_chunks(job: Job, first: int) -> int:
+    """Where every iteration may write all over a large array, each chunk returns all of it."""
     each = sum(part.size(part.written) for part in job.parts(first, 1))
     return max(_RUN_BYTES // max(each, 1), 2)
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from liftgpu.compiler.course import Course
+from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.runtime.placement.decision import Decision
 
 _TERM = 0.02  # seconds
@@ -16,7 +16,7 @@ _MOST_ROUTINES = 8
 LEAST_PATIENCE = 1e-3  # seconds
 
 
-class Refusal:
+class Expiry:
     """It rests on more than a fingerprint shows, and so stands only for so long a time."""
 
     __slots__ = ("left",)
@@ -25,7 +25,7 @@ class Refusal:
         self.left = math.inf if lasting else _TERM
 
 
-class Stay:
+class RunInCPython:
     """A loop is left to CPython, for as long as its `term` has seconds left."""
 
     __slots__ = (
@@ -43,7 +43,7 @@ class Stay:
         self,
         site: int,
         reason: str,
-        term: Decision | Refusal,
+        term: Decision | Expiry,
         patience: float = 0.0,
         inner: Sequence[int] = (),
     ) -> None:
@@ -55,8 +55,10 @@ class Stay:
         self.reason = reason
         self.term = term
         self.patience = patience
-        self.inner: dict[int, Stay] = {n: Stay(n, reason, Refusal(lasting=True)) for n in inner}
-        self.course: Course | None = None
+        self.inner: dict[int, RunInCPython] = {
+            n: RunInCPython(n, reason, Expiry(lasting=True)) for n in inner
+        }
+        self.course: DispatchDecision | None = None
         self.is_whole = True  # and not the rest of an entry whose prediction has been counted
         self.times: deque[tuple[float, float]] | None = None  # where the model learns of its runs
 
@@ -68,7 +70,7 @@ class Key(NamedTuple):
     fingerprint: object
 
 
-class Precedents:
+class InlineCache:
     """Of one loop, in the calls that ask for the same devices."""
 
     __slots__ = (
@@ -76,19 +78,21 @@ class Precedents:
         "by_length",
         "fingerprint",
         "fingerprinted",
+        "launch_caches",
         "overruns",
-        "routines",
     )
 
     def __init__(self, fingerprint: Callable[[int, tuple[Any, ...]], object]) -> None:
         self.fingerprint = fingerprint
-        self.by_length: dict[int, Stay] = {}  # where nothing else matters, or a watch will tell
-        self.by_fingerprint: dict[object, Stay] = {}
+        self.by_length: dict[
+            int, RunInCPython
+        ] = {}  # where nothing else matters, or a watch will tell
+        self.by_fingerprint: dict[object, RunInCPython] = {}
         self.fingerprinted: set[int] = set()  # the lengths among those
-        self.routines: list[Any] = []  # for `reruns`, the latest to be used first
+        self.launch_caches: list[Any] = []  # for `reruns`, the latest to be used first
         self.overruns = 0
 
-    def remember(self, key: Key, stay: Stay, by_length: bool = False) -> None:
+    def remember(self, key: Key, stay: RunInCPython, by_length: bool = False) -> None:
         if len(self.by_length) >= _MOST_LENGTHS:
             self.by_length = {}
         known = self.by_fingerprint
@@ -101,11 +105,11 @@ class Precedents:
             known[key.fingerprint] = stay
             self.fingerprinted.add(key.length)
 
-    def prefer(self, routine: Any) -> None:
-        others = (x for x in self.routines if x is not routine)
-        self.routines = [routine, *others][:_MOST_ROUTINES]
+    def prefer(self, launch_cache: Any) -> None:
+        others = (x for x in self.launch_caches if x is not launch_cache)
+        self.launch_caches = [launch_cache, *others][:_MOST_ROUTINES]
 
-    def drop(self, stay: Stay) -> None:
+    def drop(self, stay: RunInCPython) -> None:
         """After an entry has overrun."""
         self.overruns += 1
         for stays in (self.by_length, self.by_fingerprint):
