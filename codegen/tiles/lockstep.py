@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 from liftgpu.analysis.cfg.liveness import is_pure
 from liftgpu.codegen.tiles.item import Item
 from liftgpu.ir.core import Block, Op, Value
+from liftgpu.ir.kernel import OUTPUTS
 
 Variance = frozenset[int]  # positions in the nest
 NONE: Variance = frozenset()
 
 # Of these, each run computes its own, so that a compiler sees how its addresses move.
 _SUBSCRIPTS = frozenset({"add", "sub", "mul", "neg", "shl", "convert"})
-TALLIES = frozenset({"accumulate", "record", "update"})
+TALLIES = OUTPUTS | {"update"}
 
 
 @dataclass(eq=False)

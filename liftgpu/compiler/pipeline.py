@@ -1,31 +1,31 @@
-"""The compiler, from a source loop and the values at its header to a job that a device can run.
+"""The compiler: from a source loop and the values at its header to a job that a device can run.
 
-    lift        bytecode to a dataflow graph                    once for a loop
-    privatise   reductions and last values become outputs
-    specialise  types, inlining and explicit checks             once for a signature of classes
-    count       `while` loops and increment variables
-    scan        running totals and extremes
-    prune       a library's ways for other lengths
-    size        room for lists that grow
-    plan        ranges, dependences, stages and checks          once for a set of entry conditions
-    tune        the passes and tiles of `tuning`, for a large job
+It works in three phases, each of which is repeated less often than the next:
 
-Any step may raise `Declined`. A loop that cannot run in parallel goes through the steps again to
-run in order, with all its variables carried as they are in CPython.
+1. Once for a loop, `lift` turns its bytecode into IR.
+2. Once for a signature, which is the types of its inputs, `privatise` and `specialise` make a typed
+   kernel of that. The passes of `TYPED` then give it one counted loop.
+3. Once for a set of preconditions on its sizes, the passes of `SIZED` run. `planning` then proves
+   which loops are parallel and schedules them, and `tuning` optimises a large job.
+
+Any step may raise `Declined`. A loop that cannot run in parallel goes through phases 2 and 3 again
+to run in order, with all its variables carried as they are in CPython.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from functools import partial
 from types import CodeType
+from typing import NamedTuple
 
 from liftgpu.analysis.dependence.aliases import find_overlap
 from liftgpu.analysis.ranges.preconditions import Entry
 from liftgpu.compiler import reasons
 from liftgpu.compiler.planning import Planner, Variant
+from liftgpu.compiler.tracing import Pass, after, run
 from liftgpu.compiler.variants import Finding, Variants, accepted, attempt
-from liftgpu.compiler.verification import verified
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.frontend import versions
 from liftgpu.frontend.graph import Graph, SourceLoop
@@ -53,6 +53,53 @@ from liftgpu.specialise.driver import specialise
 HORIZON = ".horizon"
 
 
+class Typing(NamedTuple):
+    """What the passes of phase 2 are told."""
+
+    inputs: Inputs
+    exact: bool
+    in_order: bool
+
+
+def _require_iterations(kernel: Kernel, _: Typing) -> Kernel:
+    if not any(op.kind in LOOPS and op.body.jumps_to(op.attribute) for op in kernel.body.ops):
+        raise Declined("With these values, its first iteration always raises or leaves it.")
+    return kernel
+
+
+def _bound_while(kernel: Kernel, typing: Typing) -> Kernel:
+    """Give a `while` loop that could not be counted a number of rounds, if it runs in order."""
+    if kernel.loop.kind == "for":
+        return kernel
+    if not typing.in_order:
+        raise Declined(
+            "Its test does not compare an int that has a fixed step with a fixed bound.",
+            "Write it as a `for` loop over a range.",
+        )
+    (horizon,) = typing.inputs.get(read_local, FRAME, HORIZON, "rounds").leaves
+    return with_horizon(kernel, horizon)
+
+
+def _scan(kernel: Kernel, typing: Typing) -> Kernel:
+    return clean(scan_carried(kernel, typing.exact)) if kernel.loop.carried else kernel
+
+
+TYPED: list[Pass[Typing]] = [
+    Pass("clean", lambda kernel, _: clean(kernel)),
+    Pass("check_nans", lambda kernel, x: check_copied_nans(kernel, x.inputs.buffers)),
+    Pass("require_iterations", _require_iterations),
+    Pass("check_reductions", lambda kernel, x: check_reductions(kernel, x.exact), parallel=True),
+    Pass("count_loops", lambda kernel, x: clean(count_loops(kernel, overlapping=x.in_order))),
+    Pass("bound_while", _bound_while),
+    Pass("scan", _scan, parallel=True),
+]
+SIZED: list[Pass[Entry]] = [
+    Pass("prune", prune),
+    Pass("close_arrays", close_arrays),
+    Pass("bound_reductions", bound_reductions, parallel=True),
+]
+
+
 class LoopCompiler:
     def __init__(self, graph: Graph, loop: SourceLoop, candidates: Mapping[int, Candidate]) -> None:
         """`candidates` has this loop and the function's others that are guarded, by site."""
@@ -63,8 +110,10 @@ class LoopCompiler:
         self._floats = min((candidates[site].options.floats for site in nested), key=FLOATS.index)
         # The variables that it assigns and other functions can see.
         self.changing = graph.cells.intersection(loop.carried)
-        self._parallel = Variants(self._specialise_parallel, self._plan_parallel)
-        self._in_order = Variants(self._specialise_in_order, self._plan_in_order)
+        self._parallel, self._in_order = (
+            Variants(partial(self._specialise, in_order=x), partial(self._plan, in_order=x))
+            for x in (False, True)
+        )
 
     def parallel(self, frame: Frame) -> tuple[Job, Variant]:
         job, variant = self._job(self._parallel, frame)
@@ -104,52 +153,31 @@ class LoopCompiler:
 
     @functools.cached_property
     def _lifted(self) -> Function | Reason:
-        return attempt(lambda: verified(lift_loop(self._graph, self._loop)))
+        return attempt(lambda: after("lift", lift_loop(self._graph, self._loop)))
 
-    def _specialise_parallel(self, inputs: Inputs) -> Kernel:
-        exact, kept = self._floats == "exact", set[str]()
+    def _specialise(self, inputs: Inputs, in_order: bool) -> Kernel:
+        exact = self._floats == "exact"
+        context = Context(lifted_helper, exact, in_order)
+        kept = set(self._loop.carried if in_order else ())  # the variables that stay carried
         while True:
             try:
-                kernel = self._typed(inputs, kept, in_order=False)
+                function = after("privatise", privatise(accepted(self._lifted), kept))
+                kernel = after("specialise", specialise(function, inputs, context))
                 break
             except Recurrence as found:  # what looked like a reduction may still be a scan
                 if found.variable in kept:
                     raise
                 kept.add(found.variable)
-        kernel = verified(clean(count_loops(check_reductions(kernel, exact), overlapping=False)))
-        if kernel.loop.kind != "for":
-            raise Declined(
-                "Its test does not compare an int that has a fixed step with a fixed bound.",
-                "Write it as a `for` loop over a range.",
-            )
-        return verified(clean(scan_carried(kernel, exact))) if kernel.loop.carried else kernel
+        return run(TYPED, kernel, Typing(inputs, exact, in_order), in_order)
 
-    def _specialise_in_order(self, inputs: Inputs) -> Kernel:
-        kernel = self._typed(inputs, self._loop.carried, in_order=True)
-        kernel = clean(count_loops(kernel, overlapping=True))
-        if kernel.loop.kind != "for":
-            (horizon,) = inputs.get(read_local, FRAME, HORIZON, "rounds").leaves
-            kernel = with_horizon(kernel, horizon)
-        return verified(kernel)
-
-    def _typed(self, inputs: Inputs, kept: Collection[str], in_order: bool) -> Kernel:
-        context = Context(lifted_helper, self._floats == "exact", in_order)
-        function = verified(privatise(accepted(self._lifted), kept))
-        kernel = clean(verified(specialise(function, inputs, context)))
-        kernel = check_copied_nans(kernel, inputs.buffers)
-        if not any(op.kind in LOOPS and op.body.jumps_to(op.attribute) for op in kernel.body.ops):
-            raise Declined("With these values, its first iteration always raises or leaves it.")
-        return kernel
-
-    def _plan_parallel(self, kernel: Kernel, entry: Entry) -> Variant:
-        sized = close_arrays(prune(kernel, entry), entry)
-        variant = self._planner(entry).parallel(bound_reductions(sized, entry))
+    def _plan(self, kernel: Kernel, entry: Entry, in_order: bool) -> Variant:
+        planner, sized = self._planner(entry), run(SIZED, kernel, entry, in_order)
+        if in_order:
+            return planner.in_order(sized)
+        variant = planner.parallel(sized)
         if kernel.provisional:
             raise Declined(reasons.UNSETTLED)
         return variant
-
-    def _plan_in_order(self, kernel: Kernel, entry: Entry) -> Variant:
-        return self._planner(entry).in_order(close_arrays(prune(kernel, entry), entry))
 
     def _planner(self, entry: Entry) -> Planner:
         return Planner(entry, self._candidates, self._recurrences, self._floats)
@@ -171,4 +199,4 @@ def _overlap(job: Job) -> Reason | None:
 
 @functools.lru_cache(maxsize=256)
 def lifted_helper(code: CodeType) -> Function:
-    return verified(lift_helper(Graph(code, versions.current())))
+    return after("lift", lift_helper(Graph(code, versions.current())))

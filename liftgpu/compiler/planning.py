@@ -17,8 +17,8 @@ from liftgpu.analysis.workgroups.threads import is_items
 from liftgpu.codegen.plan import Plan
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order
 from liftgpu.compiler import reasons
+from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import tune
-from liftgpu.compiler.verification import verified
 from liftgpu.compiler.workgroups import WorkGroupInfo, examine, for_threads
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.core import LOOPS, Label, Op
@@ -70,14 +70,16 @@ class Planner:
 
     def parallel(self, kernel: Kernel) -> Variant:
         if any(map(is_items, kernel.loop.body.walk())):
-            kernel = verified(pin_shapes(kernel, self._analyse(kernel)))
-            kernel = verified(compute_endings(unroll_rounds(kernel, self._analyse(kernel))))
+            kernel = after("pin_shapes", pin_shapes(kernel, self._analyse(kernel)))
+            kernel = after("unroll_rounds", unroll_rounds(kernel, self._analyse(kernel)))
+            kernel = after("compute_endings", compute_endings(kernel))
         ranges = self._analyse(kernel)
         legality = self._check_parallel(kernel.loop, ranges)
         if not legality.conflict:
             return self._variant(kernel, ranges, [(kernel.loop, legality)])
         if scanned := scan_stores(kernel, ranges, self._floats == "exact"):
-            others = self._analyse(scanned := verified(clean(scanned)))
+            scanned = after("scan_stores", clean(scanned))
+            others = self._analyse(scanned)
             if not (better := self._check_parallel(scanned.loop, others)).conflict:
                 return self._variant(scanned, others, [(scanned.loop, better)])
         if parts := self._distributed(kernel, ranges):
@@ -141,8 +143,8 @@ class Planner:
             self._stage(x, ranges, legality)
             for x, (_, legality) in zip(kernels, parts, strict=True)
         ]
-        stages, rosters = [stage for stage, _ in built], [info for _, info in built]
-        settled = {label: why for info in rosters for label, why in info.obstacles.items()}
+        stages, infos = [stage for stage, _ in built], [info for _, info in built]
+        settled = {label: why for info in infos for label, why in info.obstacles.items()}
         findings = {
             op: (settled[op.attribute], False)
             if op.attribute in settled
@@ -156,7 +158,7 @@ class Planner:
         if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
             sizes = descent(root.body, ranges, parallel)
             descending = compile_function(list(self._entry.symbols.values()), sizes)
-        legalities = [legality for _, legality in parts if legality] + [x.legality for x in rosters]
+        legalities = [legality for _, legality in parts if legality] + [x.legality for x in infos]
         name = self._candidates[root.attribute.site].variable
         refutations = {
             array: reasons.dependence(kernel, found, name, refuted=True)
@@ -244,13 +246,14 @@ class Planner:
         if legality:
             kernel = bound_updates(kernel, ranges, legality.updated)
             kernel, copies = treat(kernel, legality, nest[-1])
+            after("treat", kernel)
             sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
         if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):
             raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
         for array in legality.updated if legality else ():
             if not array.local and self._entry.holds(-ranges.size(array) + _MOST_COPIED):
                 sizes[array] = ranges.size(array)
-        kernel = verified(clean(remove_checks(kernel, ranges)))
+        kernel = after("remove_checks", clean(remove_checks(kernel, ranges)))
         stage = Stage(
             add_polls(kernel, ranges, nest),
             nest,

@@ -1,13 +1,14 @@
 """The steps that make a large parallel job faster. None changes the order of an element's sums.
 
-    defer       checks on floats, and on subscripts from data, no longer end an iteration
-    simplify    tests that the entry settles go, short loops unroll, and common terms are shared
-    reorder     inner loops are interchanged and fused, and all that are independent collapse
-    select      short branches become selects
-    hoist       what a loop does not change leaves it, and elements that accumulate become variables
-    gather      a loop whose range is read from data gets a copy with no checks on its index
-    narrow      integers take 32 bits where their ranges allow
-    tile        items run in lockstep, by a kernel for the interior if that is simpler
+    defer_checks        checks on floats, and on subscripts from data, no longer end an iteration
+    simplify            settled tests go, short loops unroll, and common terms are shared
+    interchange, fuse   inner loops are reordered, and all that are independent collapse
+    convert_branches    short branches become selects
+    hoist, promote      invariants leave a loop, and elements that accumulate become variables
+    version_loops       a loop whose range is read from data gets a copy with no index checks
+
+Integers then take 32 bits where their ranges allow, and items are tiled to run in lockstep. Some
+steps are tried and dropped, so this is a search and not a fixed list.
 
 A small job is left as it is, since it would not repay the time that these take.
 """
@@ -28,7 +29,7 @@ from liftgpu.analysis.ranges.widths import narrow_values, small_counters
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order, trips
 from liftgpu.codegen.tiles.choice import choose_tiles
 from liftgpu.codegen.tiles.item import Item
-from liftgpu.compiler.verification import verified
+from liftgpu.compiler.tracing import after
 from liftgpu.ir.core import Label, Op, Value
 from liftgpu.ir.kernel import Kernel
 from liftgpu.passes.checks import add_polls, remove_checks
@@ -67,7 +68,9 @@ def tune(stage: Stage, kernel: Kernel, entry: Entry) -> Stage:
         return replace(stage, kernel=kernel, tuned=True, narrow=narrow)
     items = itertools.accumulate(stage.trips[:-1], operator.mul)
     needed = 1 + sum(not entry.holds(count - _ENOUGH_ITEMS) for count in items)
-    draft = Draft(defer_checks(kernel, entry), entry).then(simplify, stage.loops[:needed])
+    draft = Draft(after("defer_checks", defer_checks(kernel, entry)), entry).then(
+        simplify, stage.loops[:needed]
+    )
     draft, nest = _reordered(draft, stage.loops)
     return _scheduled(stage, _polished(draft, nest), nest)
 
@@ -78,7 +81,7 @@ class Draft:
     def __init__(
         self, kernel: Kernel, entry: Entry, margins: Mapping[Label, int] | None = None
     ) -> None:
-        self.kernel = verified(kernel)
+        self.kernel = kernel
         self.entry = entry
         self.margins = margins or {}
 
@@ -92,16 +95,17 @@ class Draft:
         *args: _P.args,
         **kwargs: _P.kwargs,
     ) -> Draft:
-        kernel = step(self.kernel, self.ranges, *args, **kwargs)
+        kernel = after(step.__name__, step(self.kernel, self.ranges, *args, **kwargs))
         return self if _outline(kernel) == _outline(self.kernel) else self._of(kernel)
 
     def _of(self, kernel: Kernel) -> Draft:
         return Draft(kernel, self.entry, self.margins)
 
     def finished(self, nest: Nest, polls: bool) -> tuple[Kernel, Ranges, frozenset[Value]]:
-        draft = self._of(clean(remove_checks(self.kernel, self.ranges)))
+        draft = self._of(after("remove_checks", clean(remove_checks(self.kernel, self.ranges))))
         narrow = narrow_values(draft.kernel, ranges := draft.ranges)
-        kernel = verified(join_index_checks(shorten_remainders(draft.kernel, ranges)))
+        kernel = after("shorten_remainders", shorten_remainders(draft.kernel, ranges))
+        kernel = after("join_index_checks", join_index_checks(kernel))
         return add_polls(kernel, ranges, nest) if polls else kernel, ranges, narrow
 
 

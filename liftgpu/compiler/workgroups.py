@@ -34,8 +34,8 @@ from liftgpu.analysis.workgroups.threads import (
 )
 from liftgpu.codegen.schedule import Stage, has_effect
 from liftgpu.compiler import reasons
+from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import Draft
-from liftgpu.compiler.verification import verified
 from liftgpu.errors import Reason
 from liftgpu.ir.core import LOOPS, Block, Label, Op, integer
 from liftgpu.ir.kernel import Array, Kernel
@@ -235,7 +235,7 @@ def for_threads(stage: Stage, kernel: Kernel, nests: Sequence[Nest], entry: Entr
         capacities[part] = ranges.size(part).constant or capacities[array]
     return replace(
         stage,
-        kernel=verified(with_bodies(kernel, {group: body})),
+        kernel=after("distribute", with_bodies(kernel, {group: body})),
         order=tuple(range(len(stage.loops))),
         capacities=capacities,
         by_rows=False,

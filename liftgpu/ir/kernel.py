@@ -32,12 +32,12 @@ import enum
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
+from types import NoneType
+from typing import NamedTuple
 
-from liftgpu.ir.core import LOOPS, Block, Const, Op, Value
+from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
-FAULTS = frozenset({"check", "deferred_check", "poll", "fault", "claim"})
-WRITES = frozenset({"store", "update", "keep"})
 TRAP = "trap"
 
 # The option of a `LastPrivate` that stands for the object which the variable held before the loop.
@@ -119,6 +119,56 @@ class LastPrivate:
 Output = Reduction | LastPrivate
 
 
+class Effect(enum.Flag):
+    NONE = 0
+    READS = enum.auto()  # an element of its array
+    WRITES = enum.auto()  # likewise
+    OUTPUTS = enum.auto()  # it contributes to a variable that outlives the loop
+    FAULTS = enum.auto()  # it may leave the iteration to CPython
+    ALLOCATES = enum.auto()
+    COOPERATES = enum.auto()  # its meaning depends on what other iterations or threads do
+
+
+class Operation(NamedTuple):
+    effects: Effect
+    attribute: type | tuple[type, ...]  # the class of its attribute
+
+
+# All that a kernel may have besides `PRIMITIVES`, which have no effect. The verifier enforces it.
+OPERATIONS = {
+    "scope": Operation(Effect.NONE, Label),
+    "for": Operation(Effect.NONE, Label),
+    "loop": Operation(Effect.NONE, Label),
+    "jump": Operation(Effect.NONE, Label),
+    "if": Operation(Effect.NONE, NoneType),
+    "return": Operation(Effect.NONE, NoneType),
+    "fault": Operation(Effect.FAULTS, NoneType),
+    "check": Operation(Effect.FAULTS, (NoneType, str)),
+    "deferred_check": Operation(Effect.FAULTS, (NoneType, str)),
+    "poll": Operation(Effect.FAULTS, Poll),
+    "load": Operation(Effect.READS, Array),
+    "store": Operation(Effect.WRITES, Array),
+    "keep": Operation(Effect.WRITES, Array),
+    "update": Operation(Effect.READS | Effect.WRITES | Effect.COOPERATES, Update),
+    "claim": Operation(Effect.FAULTS | Effect.COOPERATES, Array),
+    "allocate": Operation(Effect.ALLOCATES, Array),
+    "accumulate": Operation(Effect.OUTPUTS | Effect.COOPERATES, Reduction),
+    "record": Operation(Effect.OUTPUTS | Effect.COOPERATES, LastPrivate),
+    "scan": Operation(Effect.COOPERATES, str),
+    "barrier": Operation(Effect.COOPERATES, NoneType),
+}
+
+
+def kinds_with(effects: Effect) -> frozenset[str]:
+    """Return the kinds of operation that have any of these effects."""
+    return frozenset(kind for kind, row in OPERATIONS.items() if row.effects & effects)
+
+
+FAULTS = kinds_with(Effect.FAULTS)
+WRITES = kinds_with(Effect.WRITES)
+OUTPUTS = kinds_with(Effect.OUTPUTS)
+
+
 def truncates(op: Op) -> bool:
     """Whether it makes an integer of a float, which C leaves undefined if that is too large."""
     return op.kind == "convert" and op.operands[0].type.is_float and op.result.type.is_integer
@@ -161,7 +211,7 @@ class Kernel:
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        return tuple(dict.fromkeys(op.attribute for op in self.find("accumulate", "record")))
+        return tuple(dict.fromkeys(op.attribute for op in self.find(*OUTPUTS)))
 
     @property
     def written(self) -> frozenset[Array]:

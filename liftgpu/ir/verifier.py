@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from liftgpu.ir.core import LOOPS, TERMINATORS, Block, Const, Function, Label, Op, Value
-from liftgpu.ir.kernel import WRITES, Kernel, array_of
+from liftgpu.ir.kernel import OPERATIONS, WRITES, Kernel, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.printer import to_text
 from liftgpu.ir.types import Type
@@ -18,8 +18,18 @@ class InvalidModel(Exception):
 def verify(model: Function | Kernel) -> None:
     try:
         _block(model.body, set(), {})
+        if isinstance(model, Kernel):
+            _check_declared(model)
     except InvalidModel as error:
         raise InvalidModel(f"{error}\n{to_text(model)}") from None
+
+
+def _check_declared(kernel: Kernel) -> None:
+    for op in (op for op in kernel.body.walk() if op.kind not in PRIMITIVES):
+        if op.kind not in OPERATIONS:
+            raise InvalidModel(f"`{op.kind}` ({op.position}) is not an operation of kernels")
+        if not isinstance(op.attribute, OPERATIONS[op.kind].attribute):
+            raise InvalidModel(f"`{op.kind}` ({op.position}) has the wrong kind of attribute")
 
 
 def _types(values: Iterable[Value]) -> list[Type]:

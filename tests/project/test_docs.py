@@ -7,7 +7,7 @@ import pytest
 from liftgpu.decorator import ParallelFunction
 from tests.support.harness import ROOT
 
-PAGES = ["groups.md", "guide.md"]
+PAGES = ["architecture.md", "groups.md", "guide.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -16,14 +16,14 @@ from liftgpu.analysis.recurrences.running import Running, follow, steers
 from liftgpu.errors import Declined, Recurrence
 from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
-from liftgpu.ir.kernel import Array, Kernel
+from liftgpu.ir.kernel import Array, Effect, Kernel, kinds_with
 from liftgpu.ir.operators import identity
 from liftgpu.ir.rewrite import clone, exchange, rewrite, substitute
 from liftgpu.passes.cleanup import clean_block
 from liftgpu.passes.parallelise.running_sums import read_from_scan
 from liftgpu.passes.parallelise.treatments import check_not_negative_zero
 
-_EFFECTS = ("store", "accumulate", "record", "check", "allocate")
+_EFFECTS = kinds_with(Effect.WRITES | Effect.OUTPUTS | Effect.ALLOCATES) | {"check"}
 
 
 def scan_carried(kernel: Kernel, exact: bool) -> Kernel:

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from liftgpu.analysis.workgroups.threads import Nest, threads
 from liftgpu.ir.core import LOOPS, Block, Label, Op
-from liftgpu.ir.kernel import WRITES, Array, array_of
+from liftgpu.ir.kernel import Array, Effect, array_of, kinds_with
+
+_ACCESSES = kinds_with(Effect.READS | Effect.WRITES)
 
 
 class _Touch(NamedTuple):
@@ -69,7 +71,7 @@ class _Placer:
 
     def _step(self, op: Op, pending: _Pending) -> _Pending:
         alone = bool(op.bodies) and self._spread[op.attribute]
-        accesses = (x for x in Block((), (op,)).walk() if x.kind == "load" or x.kind in WRITES)
+        accesses = (x for x in Block((), (op,)).walk() if x.kind in _ACCESSES)
         touches = frozenset(
             _Touch(array, x.kind != "load", alone)
             for x in accesses

@@ -11,12 +11,12 @@ from liftgpu.analysis.ranges.ranges import Ranges, by_array
 from liftgpu.analysis.ranges.symbolic import Poly
 from liftgpu.analysis.workgroups.threads import Nest, is_items, outside, own_axes
 from liftgpu.ir.core import Block, Const, Label, Op, Value, integer
-from liftgpu.ir.kernel import WRITES, Array, Kernel, array_of
+from liftgpu.ir.kernel import OUTPUTS, WRITES, Array, Kernel, array_of
 from liftgpu.ir.rewrite import rewrite, substitute
 from liftgpu.ir.types import Type
 from liftgpu.passes.cleanup import clean
 
-EFFECTS = WRITES | {"accumulate", "record"}
+EFFECTS = WRITES | OUTPUTS
 
 
 def pin_shapes(kernel: Kernel, ranges: Ranges) -> Kernel:
