@@ -72,7 +72,7 @@ class Plan:
         self._tile_work: dict[Tiling, _TileWork] = {}
         self._sources: dict[Dialect, str] = {}
 
-        symbols = list(ranges.entry.symbols.values())
+        symbols = list(ranges.preconditions.symbols.values())
         sizes = [python_work(whole.loop.body, ranges), ranges.loops[whole.loop.attribute].last + 1]
         for stage in stages:
             sizes += stage.work, *stage.trips[1:]
@@ -114,7 +114,7 @@ class Plan:
     @cached_property
     def runs(self) -> Callable[..., tuple[Any, ...]]:
         """From the scalars to the `runs` of each mix."""
-        symbols = list(self._ranges.entry.symbols.values())
+        symbols = list(self._ranges.preconditions.symbols.values())
         return compile_function(symbols, [mix.runs for mix in self.mixes])
 
     def tile_work(self, tiling: Tiling, scalars: Sequence[Scalar]) -> dict[str, float] | None:
@@ -135,7 +135,7 @@ class Plan:
             for stage, tile in zip(self.stages, tiles, strict=True)
             for work in (tile.work if tile and all(x and x.work for x in tiles) else ())
         ]
-        symbols = list(self._ranges.entry.symbols.values())
+        symbols = list(self._ranges.preconditions.symbols.values())
         return [counts for counts, _ in found], compile_function(symbols, [n for _, n in found])
 
     @cached_property
@@ -143,7 +143,11 @@ class Plan:
         """The places of the scalars that say how much work there is."""
         last = self._ranges.loops[self._whole.loop.attribute].last
         used = last.symbols.union(*(mix.runs.symbols for mix in self.mixes))
-        return {k for k, symbol in enumerate(self._ranges.entry.symbols.values()) if symbol in used}
+        return {
+            k
+            for k, symbol in enumerate(self._ranges.preconditions.symbols.values())
+            if symbol in used
+        }
 
     @cached_property
     def sampler(self) -> Sampler:

@@ -86,7 +86,11 @@ def collapse(
     nest = [loop]
     while inner := _collapsible(nest[-1], ranges):
         last = ranges.loops[inner.attribute].last
-        fits = ranges.entry.holds(last) if last.fixed else ragged and _is_broad(inner, nest, ranges)
+        fits = (
+            ranges.preconditions.holds(last)
+            if last.fixed
+            else ragged and _is_broad(inner, nest, ranges)
+        )
         if not (fits and parallel(inner)):
             break
         nest.append(inner)
@@ -99,7 +103,7 @@ def trips(loop: Op, ranges: Ranges) -> Poly:
     """Of a collapsed loop. For a ragged one, how many indices it has in all its runs together."""
     if (last := ranges.loops[loop.attribute].last).fixed:
         return last + 1
-    plain, (start, stop) = Bounds(ranges.entry), map(ranges.form, loop.operands[:2])
+    plain, (start, stop) = Bounds(ranges.preconditions), map(ranges.form, loop.operands[:2])
     return plain.upper(stop) - plain.lower(start)
 
 
@@ -109,7 +113,7 @@ def _is_broad(loop: Op, around: Sequence[Op], ranges: Ranges) -> bool:
     ends = map(ranges.form, loop.operands[:2])
     if loop.operands[2] != integer(1) or not all(counters.issuperset(x.variables) for x in ends):
         return False
-    holds, width = ranges.entry.holds, trips(loop, ranges)
+    holds, width = ranges.preconditions.holds, trips(loop, ranges)
     return holds(width - 1) and holds(ranges.loops[loop.attribute].trips * 2 - width)
 
 
@@ -126,7 +130,7 @@ def has_long_rows(
     if len(nest) < 2 or len(kernel.find(*LOOPS)) > len(nest):
         return False
     last = ranges.loops[nest[order[-1]]].last
-    return last.fixed and ranges.entry.holds(last + 1 - _LONG_ROW)
+    return last.fixed and ranges.preconditions.holds(last + 1 - _LONG_ROW)
 
 
 def _collapsible(outer: Op, ranges: Ranges) -> Op | None:
@@ -157,6 +161,6 @@ def _locality(label: Label, accesses: Sequence[Access], ranges: Ranges) -> list[
         for rank, axis in enumerate(reversed(access.array.order)):
             index = access.indices[axis]
             if counter and counter in index.variables:
-                near = abs(ranges.entry.value(index.split(counter)[0])) == 1
+                near = abs(ranges.preconditions.value(index.split(counter)[0])) == 1
                 score[rank] += (1 + access.writes) * (2 if near else 1)
     return score

@@ -249,7 +249,9 @@ class ManagedArray(NDArrayOperatorsMixin):
                 )
             mirror.fix(Traffic())
         pointer = int(mirror.buffer) + self._view.ctypes.data - mirror.start
-        return foreign.outline(dlpack.Layout(pointer, self.shape, self.strides, self.dtype), self)
+        return foreign.outline(
+            dlpack.TensorLayout(pointer, self.shape, self.strides, self.dtype), self
+        )
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

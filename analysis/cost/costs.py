@@ -55,7 +55,7 @@ def is_within(
         threads = (sharing or {}).get(loop.attribute, 1)
         return floor_divide(ranges.loops[loop.attribute].trips + (threads - 1), Poly.of(threads))
 
-    return ranges.entry.holds(-_work(block, _native, trips) + work)
+    return ranges.preconditions.holds(-_work(block, _native, trips) + work)
 
 
 def most_runs(block: Block, ranges: Ranges, ops: Container[Op]) -> Poly:
@@ -64,7 +64,7 @@ def most_runs(block: Block, ranges: Ranges, ops: Container[Op]) -> Poly:
 
 
 def is_bounded(loop: Op, ranges: Ranges) -> bool:
-    return ranges.entry.holds(-ranges.loops[loop.attribute].trips + _ENDLESS)
+    return ranges.preconditions.holds(-ranges.loops[loop.attribute].trips + _ENDLESS)
 
 
 def is_predictable(loop: Op, ranges: Ranges) -> bool:

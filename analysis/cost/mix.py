@@ -214,7 +214,7 @@ class _Counter:
         later = (x for index in indices for x in index.variables if x.age > counter.age)
         if any(x not in self._lasts for x in later):
             return None
-        return tuple(self._ranges.entry.value(index.split(counter)[0]) for index in indices)
+        return tuple(self._ranges.preconditions.value(index.split(counter)[0]) for index in indices)
 
     def _chain(self, loop: Op) -> float:
         """The longest way from a carried value, or from an element that stays put, to its next."""

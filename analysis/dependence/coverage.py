@@ -22,7 +22,7 @@ class Coverage:
         self.read_first = False  # a load may see what the array held before the iteration
         self._array = array
         self._ranges = ranges
-        self._bounds = Bounds(ranges.entry)
+        self._bounds = Bounds(ranges.preconditions)
         self._loop = ranges.loops[loop.attribute]
         self._arrivals: defaultdict[Label, list[_Written]] = defaultdict(list)
         self._block(loop.body, set())

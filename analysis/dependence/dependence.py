@@ -100,7 +100,7 @@ def _clusters(accesses: list[Access], ranges: Ranges, axis: int = 0) -> Iterator
     if len(accesses) <= _FEW or axis == len(accesses[0].indices):
         yield accesses
         return
-    plain, value = Bounds(ranges.entry), ranges.entry.value
+    plain, value = Bounds(ranges.preconditions), ranges.preconditions.value
     spans = sorted(
         ((plain.span(a.indices[axis]), a) for a in accesses), key=lambda x: value(x[0].low)
     )
@@ -117,7 +117,7 @@ def _clusters(accesses: list[Access], ranges: Ranges, axis: int = 0) -> Iterator
         for end in (minimum(*(s.low for s, _ in group)), maximum(*(s.high for s, _ in group)))
     ]
     steps = (b - a - k % 2 for k, (a, b) in enumerate(itertools.pairwise(ends)))
-    if len(groups) == 1 or not all(map(ranges.entry.holds, steps)):
+    if len(groups) == 1 or not all(map(ranges.preconditions.holds, steps)):
         yield from _clusters(accesses, ranges, axis + 1)
         return
     for group in groups:
@@ -128,7 +128,7 @@ def _separated(accesses: list[Access], loop: Loop, ranges: Ranges) -> bool:
     """Whether along some axis each iteration stays in a window of its own, as is usual."""
     if not (counter := loop.counter):
         return False
-    plain = Bounds(ranges.entry)
+    plain = Bounds(ranges.preconditions)
     for axis in range(len(accesses[0].indices)):
         spans = [plain.span(index, counter.age) for index in {a.indices[axis] for a in accesses}]
         parts = [end.split(counter) for span in spans for end in (span.low, span.high)]
@@ -138,7 +138,9 @@ def _separated(accesses: list[Access], loop: Loop, ranges: Ranges) -> bool:
             rests = [rest - origin for _, rest in parts]
             if all(rest.fixed for rest in rests):
                 width = maximum(*rests[1::2]) - minimum(*rests[::2])
-                if ranges.entry.holds((slope if plain.rises(slope) else -slope) - width - 1):
+                if ranges.preconditions.holds(
+                    (slope if plain.rises(slope) else -slope) - width - 1
+                ):
                     return True
     return False
 
@@ -160,7 +162,7 @@ def _independent(first: Access, second: Access, loop: Loop, ranges: Ranges, in_p
     """With `in_place`, what branches and checks say at each access is used as well."""
     if not (counter := loop.counter):
         return False
-    plain = Bounds(ranges.entry)
+    plain = Bounds(ranges.preconditions)
     gap = plain.variable("gap", [Span(ONE, loop.last - counter)])
     here, there = (first.bounds, second.bounds) if in_place else (plain, plain)
     for fact in there.inequalities(counter):
@@ -213,7 +215,7 @@ def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int |
             return value(origin[0], point) % max(value(origin[1], point), 1)
         for variable in form.variables:
             form = form.at(variable, point.get(variable, 0))
-        return int(ranges.entry.value(form))
+        return int(ranges.preconditions.value(form))
 
     def reached(access: Access, point: dict[Symbol, int]) -> bool:
         """As far as the counters tell."""

@@ -37,7 +37,7 @@ def footprints(kernel: Kernel, ranges: Ranges) -> list[Footprint]:
     loop = kernel.loop
     counter = ranges.loops[loop.attribute].counter
     assert counter
-    plain = Bounds(ranges.entry)
+    plain = Bounds(ranges.preconditions)
 
     def rows(accesses: list[Access], rank: int = 0) -> Span:
         if not accesses[0].indices:

@@ -119,7 +119,7 @@ class _Remedies:
         serves = coverage.is_scratch(accesses)
         return (
             coverage.boxes
-            if serves and ranges.entry.holds(-ranges.size(array) + MAX_SCRATCH)
+            if serves and ranges.preconditions.holds(-ranges.size(array) + MAX_SCRATCH)
             else ()
         )
 

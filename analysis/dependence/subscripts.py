@@ -64,7 +64,7 @@ class _Deducer:
         return [] if turns is None else [(x - divisor * turns, y)]
 
     def _delinearised(self, a: Poly, b: Poly) -> list[_Equation]:
-        value = self.ranges.entry.value
+        value = self.ranges.preconditions.value
         slopes = dict.fromkeys(form.split(v)[0] for form in (a, b) for v in form.variables)
         strides = [s if value(s) > 0 else -s for s in slopes if s.constant not in (1, -1)]
         for stride in sorted(strides, key=value, reverse=True):
@@ -75,13 +75,24 @@ class _Deducer:
 
     def _turns(self, x: Poly, y: Poly, divisor: Poly) -> int | None:
         """The one multiple of the divisor that `x - y` can be, if there is no other."""
-        entry, older = self.ranges.entry, self.counter.age - 1
-        if not entry.holds(divisor - 1):
+        preconditions, older = self.ranges.preconditions, self.counter.age - 1
+        if not preconditions.holds(divisor - 1):
             return None
         ours, theirs = self.here.span(x, older), self.there.span(y, older)
         low, high = self.here.lower(ours.low - theirs.high), self.here.upper(ours.high - theirs.low)
-        turns = 0 if entry.holds(low + divisor - 1) and entry.holds(divisor - high - 1) else None
-        if turns is None and abs(nearest := entry.value(high) // entry.value(divisor)) <= 4:
+        turns = (
+            0
+            if preconditions.holds(low + divisor - 1) and preconditions.holds(divisor - high - 1)
+            else None
+        )
+        if (
+            turns is None
+            and abs(nearest := preconditions.value(high) // preconditions.value(divisor)) <= 4
+        ):
             above, below = divisor * (nearest + 1) - high, low - divisor * (nearest - 1)
-            turns = nearest if entry.holds(above - 1) and entry.holds(below - 1) else None
+            turns = (
+                nearest
+                if preconditions.holds(above - 1) and preconditions.holds(below - 1)
+                else None
+            )
         return turns

@@ -13,7 +13,7 @@ from liftgpu.ir.types import Type
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Transfer:
     """The value of a primitive if nothing wraps, or a span that holds it."""
 
     value: Poly | Span
@@ -30,41 +30,41 @@ def fits(value: Poly | Span, type: Type, bounds: Bounds) -> bool:
     return bounds.proves(span.low - type.low) and bounds.proves(-span.high + type.high)
 
 
-def outcome(kind: str, operands: Sequence[Poly], type: Type, bounds: Bounds) -> Outcome | None:
+def outcome(kind: str, operands: Sequence[Poly], type: Type, bounds: Bounds) -> Transfer | None:
     a, b = operands[0], operands[-1]
     match kind:
         case "convert":
-            return Outcome(a)
+            return Transfer(a)
         case "add":
-            return Outcome(a + b, Hint.EXACT)
+            return Transfer(a + b, Hint.EXACT)
         case "sub":
-            return Outcome(a - b, Hint.EXACT)
+            return Transfer(a - b, Hint.EXACT)
         case "neg":
-            return Outcome(-a, Hint.EXACT)
+            return Transfer(-a, Hint.EXACT)
         case "mul":
-            return Outcome(_product(a, b, bounds), Hint.EXACT)
+            return Transfer(_product(a, b, bounds), Hint.EXACT)
         case "not":
-            return Outcome(-a + (-1 if type.is_signed else type.high))
+            return Transfer(-a + (-1 if type.is_signed else type.high))
         case "abs":
-            return Outcome(Span(ZERO, maximum(bounds.upper(a), bounds.upper(-a))))
+            return Transfer(Span(ZERO, maximum(bounds.upper(a), bounds.upper(-a))))
         case "isqrt":
-            return Outcome(Span(ZERO, derive(_root, bounds.upper(a))))
+            return Transfer(Span(ZERO, derive(_root, bounds.upper(a))))
         case "floordiv" if bounds.proves(b - 1):
-            return Outcome(_quotient(a, b, bounds), Hint.NATURAL if bounds.proves(a) else None)
+            return Transfer(_quotient(a, b, bounds), Hint.NATURAL if bounds.proves(a) else None)
         case "mod" if bounds.proves(b - 1):
             return _remainder(a, b, bounds)
         case "shl" | "shr" if b.constant is not None and 0 <= b.constant < type.bits:
             scale = Poly.of(1 << b.constant)
             if kind == "shl":
-                return Outcome(a * scale)
-            return Outcome(_quotient(a, scale, bounds), Hint.NATURAL)
+                return Transfer(a * scale)
+            return Transfer(_quotient(a, scale, bounds), Hint.NATURAL)
         case "shr" if bounds.proves(a):
-            return Outcome(Span(ZERO, bounds.upper(a)))
+            return Transfer(Span(ZERO, bounds.upper(a)))
         case "and":
             if masks := [bounds.upper(x) for x in operands if bounds.proves(x)]:
-                return Outcome(Span(ZERO, minimum(*masks)))
+                return Transfer(Span(ZERO, minimum(*masks)))
         case "or" | "xor" if bounds.proves(a) and bounds.proves(b):
-            return Outcome(Span(ZERO, derive(_ones, maximum(bounds.upper(a), bounds.upper(b)))))
+            return Transfer(Span(ZERO, derive(_ones, maximum(bounds.upper(a), bounds.upper(b)))))
         case "max" | "min":
             return _extreme(a, b, kind == "max", bounds)
         case "clamp" if bounds.proves(a):
@@ -72,24 +72,24 @@ def outcome(kind: str, operands: Sequence[Poly], type: Type, bounds: Bounds) -> 
         case "clamp" if bounds.proves(-a - 1):
             return _extreme(a + b, ZERO, True, bounds)
         case "clamp":
-            return Outcome(Span(ZERO, b))
+            return Transfer(Span(ZERO, b))
         case "wrap":
             if bounds.proves(a):
-                return Outcome(a, Hint.NATURAL)
+                return Transfer(a, Hint.NATURAL)
             # The checks in front of a `wrap` keep it within the axis.
-            return Outcome(a + b if bounds.proves(-a - 1) else Span(ZERO, b - 1))
+            return Transfer(a + b if bounds.proves(-a - 1) else Span(ZERO, b - 1))
     return None
 
 
-def _extreme(a: Poly, b: Poly, greater: bool, bounds: Bounds) -> Outcome:
+def _extreme(a: Poly, b: Poly, greater: bool, bounds: Bounds) -> Transfer:
     for high, low in ((a, b), (b, a)):
         if bounds.proves(high - low):
-            return Outcome(high if greater else low)
+            return Transfer(high if greater else low)
     if greater:
         top = maximum(bounds.upper(a), bounds.upper(b))
-        return Outcome(Span(a, top), also=(Span(b, top),))
+        return Transfer(Span(a, top), also=(Span(b, top),))
     bottom = minimum(bounds.lower(a), bounds.lower(b))
-    return Outcome(Span(bottom, a), also=(Span(bottom, b),))
+    return Transfer(Span(bottom, a), also=(Span(bottom, b),))
 
 
 def _root(value: int) -> int:
@@ -104,7 +104,7 @@ def _product(a: Poly, b: Poly, bounds: Bounds) -> Poly | Span:
     if a.fixed or b.fixed:
         return a * b
     x, y = bounds.span(a), bounds.span(b)
-    if bounds.entry.holds(x.low) and bounds.entry.holds(y.low):
+    if bounds.preconditions.holds(x.low) and bounds.preconditions.holds(y.low):
         return Span(x.low * y.low, x.high * y.high)
     corners = [p * q for p in (x.low, x.high) for q in (y.low, y.high)]
     return Span(ZERO if a == b else minimum(*corners), maximum(*corners))
@@ -120,10 +120,10 @@ def _quotient(a: Poly, b: Poly, bounds: Bounds) -> Poly | Span:
     return Span(minimum(x.low, ZERO), maximum(x.high, ZERO))
 
 
-def _remainder(a: Poly, b: Poly, bounds: Bounds) -> Outcome:
+def _remainder(a: Poly, b: Poly, bounds: Bounds) -> Transfer:
     """For a positive divisor."""
     natural = Hint.NATURAL if bounds.proves(a) else None
     if a.fixed and b.fixed:
-        return Outcome(a - b * floor_divide(a, b), natural)
+        return Transfer(a - b * floor_divide(a, b), natural)
     near = bounds.proves(a + b) and bounds.proves(b * 2 - ONE - a)
-    return Outcome(Span(ZERO, b - 1), Hint.NEAR if near else natural)
+    return Transfer(Span(ZERO, b - 1), Hint.NEAR if near else natural)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.symbolic import Poly, Symbol
 
 # How many replacements one question may try before it settles for each variable's span.
@@ -42,7 +42,7 @@ class Variable(Symbol):
 class Bounds:
     """What is known at one point in a kernel: each fact bounds a variable from above or below."""
 
-    entry: Entry
+    preconditions: Preconditions
     facts: Mapping[tuple[Symbol, bool], tuple[Poly, ...]] = field(default_factory=dict)
     nonzero: tuple[Poly, ...] = ()
     needs: tuple[Poly, ...] = ()  # fixed, and not negative if this point is ever reached
@@ -64,11 +64,11 @@ class Bounds:
         return [*(end - variable for end in above), *(-end + variable for end in below)]
 
     def is_unreachable(self) -> bool:
-        return any(self.entry.holds(-need - 1) for need in self.needs)
+        return any(self.preconditions.holds(-need - 1) for need in self.needs)
 
     def proves(self, poly: Poly) -> bool:
         """Whether it is never negative."""
-        return self.entry.holds(self.lower(poly))
+        return self.preconditions.holds(self.lower(poly))
 
     def upper(self, poly: Poly, keep: int = -1) -> Poly:
         """An upper bound in which only variables of age `keep` or older are left."""
@@ -100,13 +100,13 @@ class Bounds:
 
     def rises(self, slope: Poly) -> bool:
         """Whether a slope is not negative; if it is, that too becomes an entry condition."""
-        return self.entry.holds(slope) or not self.entry.holds(-slope)
+        return self.preconditions.holds(slope) or not self.preconditions.holds(-slope)
 
     def variable(self, name: str, spans: Iterable[Span]) -> Variable:
         """A new variable that lies in all the spans."""
         spans = list(spans)
-        low = max((self.lower(span.low) for span in spans), key=self.entry.value)
-        high = min((self.upper(span.high) for span in spans), key=self.entry.value)
+        low = max((self.lower(span.low) for span in spans), key=self.preconditions.value)
+        high = min((self.upper(span.high) for span in spans), key=self.preconditions.value)
         relative = [span for span in spans if not (span.low.fixed and span.high.fixed)]
         return Variable(name, Span(low, high), relative)
 
@@ -116,6 +116,6 @@ class Bounds:
         for variable in poly.variables:
             assert isinstance(variable, Variable)
             slope, poly = poly.split(variable)
-            middle = self.entry.value(variable.span.low + variable.span.high) // 2
-            reach += self.entry.value(slope) * middle
-        return int(reach + self.entry.value(poly))
+            middle = self.preconditions.value(variable.span.low + variable.span.high) // 2
+            reach += self.preconditions.value(slope) * middle
+        return int(reach + self.preconditions.value(poly))

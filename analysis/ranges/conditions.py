@@ -79,7 +79,7 @@ class Logic:
                 return fits(known.value, Type.I64, bounds)
         if self.is_fixed(condition):
             form = self.form(condition)
-            return bounds.entry.holds(form - 1 if truth else -form)
+            return bounds.preconditions.holds(form - 1 if truth else -form)
         return False
 
     def truth(self, condition: Value, bounds: Bounds) -> bool | None:

@@ -1,4 +1,4 @@
-"""Entry conditions: what the analyses ask about the values with which a loop is entered.
+"""Preconditions: what the analyses ask about the values with which a loop is entered.
 
 The analyses work on symbols, but may ask whether a fixed polynomial is not negative. The answer
 comes from the values of the present call, and is noted. Whatever was concluded then holds for
@@ -18,7 +18,7 @@ from liftgpu.ir.types import Scalar
 
 
 @dataclass(frozen=True)
-class Conditions:
+class CompiledPreconditions:
     ask: Callable[..., tuple[bool, ...]]
     answers: tuple[bool, ...]
 
@@ -33,7 +33,7 @@ class Conditions:
         )
 
 
-class Entry:
+class Preconditions:
     def __init__(self, params: Sequence[Value], scalars: Sequence[Scalar]) -> None:
         self.symbols = {param: Symbol(param.name) for param in params}
         self._values: dict[Symbol, Any] = dict(zip(self.symbols.values(), scalars, strict=True))
@@ -60,7 +60,7 @@ class Entry:
             self._values[symbol] = symbol.function(*map(self.value, symbol.arguments))
         return self._values[symbol]
 
-    def conditions(self) -> Conditions:
+    def conditions(self) -> CompiledPreconditions:
         """All that was asked so far. Of questions that differ by a constant, two are enough."""
         tightest: dict[tuple[Poly, bool], Poly] = {}
         for poly, answer in self._answers.items():
@@ -69,4 +69,4 @@ class Entry:
             if (offset < rival) == answer:
                 tightest[poly - offset, answer] = poly
         ask = compile_function(list(self.symbols.values()), tightest.values(), ">=0")
-        return Conditions(ask, tuple(answer for _, answer in tightest))
+        return CompiledPreconditions(ask, tuple(answer for _, answer in tightest))

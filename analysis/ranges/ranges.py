@@ -16,7 +16,7 @@ from typing import Any
 from liftgpu.analysis.ranges.arithmetic import fits, outcome, whole
 from liftgpu.analysis.ranges.bounds import Bounds, Span, Variable
 from liftgpu.analysis.ranges.conditions import Logic
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.symbolic import (
     ONE,
     ZERO,
@@ -71,7 +71,7 @@ def by_array(accesses: Iterable[Access]) -> dict[Array, list[Access]]:
 
 @dataclass
 class Ranges:
-    entry: Entry
+    preconditions: Preconditions
     definitions: Mapping[Value, Op]
     forms: dict[Value, Poly] = field(default_factory=dict)  # of other types too, if fixed
     loops: dict[Label, Loop] = field(default_factory=dict)
@@ -123,7 +123,10 @@ class _Change:
 
 
 def analyse(
-    kernel: Kernel, entry: Entry, margins: Mapping[Label, int] | None = None, depth: int = 1
+    kernel: Kernel,
+    preconditions: Preconditions,
+    margins: Mapping[Label, int] | None = None,
+    depth: int = 1,
 ) -> Ranges:
     """With `margins`, only for iterations that are so many away from both ends of those loops.
 
@@ -131,9 +134,9 @@ def analyse(
     up to `depth`, bounds those that pass through one more loop.
     """
     changes: dict[Value, _Change] = {}
-    ranges = _Walk(kernel, entry, changes, margins or {}).ranges
+    ranges = _Walk(kernel, preconditions, changes, margins or {}).ranges
     for _ in range(depth if changes else 0):
-        ranges = _Walk(kernel, entry, changes, margins or {}).ranges
+        ranges = _Walk(kernel, preconditions, changes, margins or {}).ranges
     return ranges
 
 
@@ -163,19 +166,19 @@ class _Walk:
     def __init__(
         self,
         kernel: Kernel,
-        entry: Entry,
+        preconditions: Preconditions,
         changes: dict[Value, _Change],
         margins: Mapping[Label, int],
     ) -> None:
         self._definitions = kernel.body.definitions()
-        params = {param: Poly.of(symbol) for param, symbol in entry.symbols.items()}
-        self.ranges = Ranges(entry, self._definitions, params)
+        params = {param: Poly.of(symbol) for param, symbol in preconditions.symbols.items()}
+        self.ranges = Ranges(preconditions, self._definitions, params)
         self._form = self.ranges.form
         self._logic = self.ranges.logic
         self._margins = margins
         self._changes = changes
         self._arrivals: defaultdict[Label, list[tuple[Op, Bounds]]] = defaultdict(list)
-        self._block(kernel.body, Bounds(entry), frozenset(), ())
+        self._block(kernel.body, Bounds(preconditions), frozenset(), ())
 
     def _block(
         self, block: Block, bounds: Bounds, checked: frozenset[object], loops: tuple[Label, ...]
@@ -296,7 +299,7 @@ class _Walk:
             return
         spans = [*known, _hull([there.span(form) for form, there in forms])]
         # What the ways share stays exact, so that `n` or `n + 1` is known to be near `n`.
-        outer = [Bounds(bounds.entry).upper(form, age) for form, _ in forms]
+        outer = [Bounds(bounds.preconditions).upper(form, age) for form, _ in forms]
         shared = set.intersection(*(set(form.terms.items()) for form in outer))
         base = Poly({m: f for m, f in shared if any(symbol.varies for symbol in m)})
         if base != ZERO:
@@ -311,7 +314,7 @@ class _Walk:
             loop, inside = self._range(op, bounds)
         else:
             limits = [self._limit(param, init, bounds) for _, param, init in integers]
-            loop, inside = Loop(min([*limits, _FOREVER], key=bounds.entry.value)), bounds
+            loop, inside = Loop(min([*limits, _FOREVER], key=bounds.preconditions.value)), bounds
         self.ranges.loops[op.attribute] = loop
         for _, param, init in integers:
             self._bind(param, self._carried(param, init, loop, bounds), bounds)
@@ -354,9 +357,9 @@ class _Walk:
         """The most iterations that a loop can have, judged by one carried integer."""
         if change := self._changes.get(param):
             start = bounds.span(self._form(init))
-            if bounds.entry.holds(change.step.low - 1):
+            if bounds.preconditions.holds(change.step.low - 1):
                 return maximum(change.next.high - start.low, ZERO) + 1
-            if bounds.entry.holds(-change.step.high - 1):
+            if bounds.preconditions.holds(-change.step.high - 1):
                 return maximum(start.high - change.next.low, ZERO) + 1
         return _FOREVER
 

@@ -23,7 +23,7 @@ def _narrow(kernel: Kernel, ranges: Ranges) -> Iterator[Value]:
     def is_narrow(value: Value, bounds: Bounds) -> bool:
         return value.type is Type.I64 and fits(ranges.form(value), Type.I32, bounds)
 
-    used, plain = kernel.body.uses(), Bounds(ranges.entry)
+    used, plain = kernel.body.uses(), Bounds(ranges.preconditions)
     yield from (x for x in kernel.body.params if x in used and is_narrow(x, plain))
     for op in kernel.body.walk():
         bounds = ranges.places[op.attribute if op.bodies and op.attribute else op]
@@ -42,7 +42,7 @@ def _narrow(kernel: Kernel, ranges: Ranges) -> Iterator[Value]:
 
 def small_counters(kernel: Kernel, ranges: Ranges) -> frozenset[Update]:
     """Sums into integer arrays, of natural numbers that come to less than 2 ** 32 in all."""
-    plain, totals = Bounds(ranges.entry), defaultdict[Update, Poly](lambda: ZERO)
+    plain, totals = Bounds(ranges.preconditions), defaultdict[Update, Poly](lambda: ZERO)
     others = set()
 
     def visit(block: Block, runs: Poly) -> None:
@@ -59,5 +59,7 @@ def small_counters(kernel: Kernel, ranges: Ranges) -> frozenset[Update]:
 
     if kernel.find("update"):
         visit(kernel.body, ONE)
-    fitting = (x for x, total in totals.items() if ranges.entry.holds(-total + Type.U32.high))
+    fitting = (
+        x for x, total in totals.items() if ranges.preconditions.holds(-total + Type.U32.high)
+    )
     return frozenset(fitting) - others

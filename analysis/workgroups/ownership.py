@@ -34,7 +34,7 @@ def owns(loops: Sequence[Label], accesses: Sequence[Access], since: Label, range
         }
 
     def moves(slope: Poly) -> bool:
-        return ranges.entry.holds(slope - 1) or ranges.entry.holds(-slope - 1)
+        return ranges.preconditions.holds(slope - 1) or ranges.preconditions.holds(-slope - 1)
 
     return all(
         any(moves(slope) for _, slope, _ in set.intersection(*map(subscripts, same)))

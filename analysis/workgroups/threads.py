@@ -105,7 +105,7 @@ def _trips(loop: Op, ranges: Ranges) -> int | None:
 def _bound(loop: Op, ranges: Ranges) -> int:
     """A power of two, so that kernels can be shared. Zero if there is no small one."""
     trips, powers = ranges.loops[loop.attribute].trips, range(_MOST_GUESSED.bit_length())
-    return next((1 << k for k in powers if ranges.entry.holds(-trips + (1 << k))), 0)
+    return next((1 << k for k in powers if ranges.preconditions.holds(-trips + (1 << k))), 0)
 
 
 def own_axes(

@@ -11,7 +11,7 @@ from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, Poly
 from liftgpu.codegen.tiles.item import Item
-from liftgpu.codegen.tiles.lockstep import TALLIES, Lockstep, Run, Sweep
+from liftgpu.codegen.tiles.lockstep import TALLIES, Lockstep, Segment, UniformLoop
 from liftgpu.codegen.tiles.patterns import Patterns
 from liftgpu.codegen.tiles.tile import WIDEST_ACCESS, Bundle, Fill, Staging, Tile, Tiling
 from liftgpu.codegen.tiles.work import count_work
@@ -44,7 +44,7 @@ def choose_tiles(
 ) -> dict[Tiling, Tile]:
     if len(item.kernel.find("for")) - len(nest) > _MOST_LOOPS:
         return {}
-    long = [k for k in order if ranges.entry.holds(trips[k] - _SHORTEST_AXIS)]
+    long = [k for k in order if ranges.preconditions.holds(trips[k] - _SHORTEST_AXIS)]
     if not long or not (chooser := _Chooser(item, ranges, nest, long, trips)).is_possible():
         return {}
     tiles = {Tiling.VECTORS: chooser.for_vectors(), Tiling.THREADS: chooser.for_threads()}
@@ -66,7 +66,7 @@ class _Chooser:
     ) -> None:
         self._item = item
         self._ranges = ranges
-        self._holds = ranges.entry.holds
+        self._holds = ranges.preconditions.holds
         self.patterns = Patterns(ranges, nest, order)
         self._trips = trips
         self._items = math.prod(trips, start=ONE)
@@ -92,7 +92,9 @@ class _Chooser:
         ):
             return False
         limits = [-x + _MOST_TRIPS for x in self._trips] + [-self._items + _MOST_ITEMS]
-        for end in map(Bounds(self._ranges.entry).span, map(self._ranges.form, self._item.ends)):
+        for end in map(
+            Bounds(self._ranges.preconditions).span, map(self._ranges.form, self._item.ends)
+        ):
             limits += end.low + _MOST_TRIPS // 2, -end.high + _MOST_TRIPS // 2
         return all(map(self._holds, limits))
 
@@ -246,16 +248,16 @@ class _Chooser:
         return max(4 // widest, 1)
 
 
-def _runs(sweep: Sweep) -> list[Run]:
-    return [step for step in sweep.steps if isinstance(step, Run)]
+def _runs(sweep: UniformLoop) -> list[Segment]:
+    return [step for step in sweep.steps if isinstance(step, Segment)]
 
 
-def _registers(sweep: Sweep) -> int:
+def _registers(sweep: UniformLoop) -> int:
     """That one lane takes. Wide sums count double, for their operands are as wide."""
     return sum(x.type.bits // 16 if x.type.bits > 32 else 1 for x in sweep.loop.carried)
 
 
-def _is_light(sweep: Sweep) -> bool:
+def _is_light(sweep: UniformLoop) -> bool:
     ops = _runs(sweep)[-1].ops
     return sum(PRIMITIVES[op.kind].cost if op.kind in PRIMITIVES else 4 for op in ops) <= 12
 

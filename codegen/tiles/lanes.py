@@ -11,7 +11,7 @@ from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.items import Items
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
-from liftgpu.codegen.tiles.lockstep import Run, Step, Sweep
+from liftgpu.codegen.tiles.lockstep import Segment, Step, UniformLoop
 from liftgpu.codegen.tiles.tile import Tile
 from liftgpu.ir.core import Label, Value
 from liftgpu.ir.types import Type
@@ -54,7 +54,7 @@ class Lanes(abc.ABC):
         """On the tile."""
 
     @abc.abstractmethod
-    def _over(self, run: Run) -> AbstractContextManager[object]:
+    def _over(self, run: Segment) -> AbstractContextManager[object]:
         """Loops over the lanes, within which `lg_n{k}` is defined for the run's variance."""
 
     def _prepare(self) -> None:  # noqa: B027
@@ -147,7 +147,7 @@ class Lanes(abc.ABC):
 
     def _steps(self, steps: Iterable[Step]) -> None:
         for step in steps:
-            if isinstance(step, Sweep):
+            if isinstance(step, UniformLoop):
                 self._sweep(step)
                 for result, carried in zip(step.loop.results, step.loop.carried, strict=True):
                     self._out.bind(result, *self._out.take([carried]))
@@ -156,12 +156,12 @@ class Lanes(abc.ABC):
             else:
                 self._out.ops(step.ops, None)
 
-    def _sweep(self, sweep: Sweep) -> None:
+    def _sweep(self, sweep: UniformLoop) -> None:
         out = self._out
         with out.braces(out.loop_head(sweep.loop, out.take(sweep.loop.operands[:3]))):
             self._steps(sweep.steps)
 
-    def _run(self, run: Run, rounds: Sequence[Mapping[Value, Expression]] = ({},)) -> None:
+    def _run(self, run: Segment, rounds: Sequence[Mapping[Value, Expression]] = ({},)) -> None:
         """Each lane goes through it once for each of the `rounds`, with what that defines."""
         out, kept = self._out, self._lockstep.kept
         made = [x for op in run.ops for x in op.results if x in kept]
@@ -189,7 +189,7 @@ class Lanes(abc.ABC):
             out.bind(value, places[value])
 
     @contextlib.contextmanager
-    def _catching(self, run: Run) -> Iterator[None]:
+    def _catching(self, run: Segment) -> Iterator[None]:
         """A lane whose check fails goes on to the next."""
         if not run.has("check", "fault"):
             yield

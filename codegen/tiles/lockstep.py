@@ -26,7 +26,7 @@ TALLIES = OUTPUTS | {"update"}
 
 
 @dataclass(eq=False)
-class Run:
+class Segment:
     variance: Variance
     ops: list[Op]
     moves: list[tuple[Value, Value]] = field(default_factory=list)  # to the first, all at its end
@@ -40,12 +40,12 @@ class Run:
 
 
 @dataclass(eq=False)
-class Sweep:
+class UniformLoop:
     loop: Op
-    steps: list[Run | Sweep]
+    steps: list[Segment | UniformLoop]
 
 
-Step = Run | Sweep
+Step = Segment | UniformLoop
 
 
 class Lockstep:
@@ -68,8 +68,8 @@ class Lockstep:
         self._subscripts: dict[Value, Op] = {}
         self._classify(item.ops)
         self.steps = self._sequence(item.ops, [], set())
-        self.sweeps = [step for step in walk(self.steps) if isinstance(step, Sweep)]
-        self.runs = [step for step in walk(self.steps) if isinstance(step, Run)]
+        self.sweeps = [step for step in walk(self.steps) if isinstance(step, UniformLoop)]
+        self.runs = [step for step in walk(self.steps) if isinstance(step, Segment)]
         # The values that outlast their run, each of which needs a place for each lane.
         self.kept = {x for sweep in self.sweeps for x in sweep.loop.carried}
         users = Counter(value for run in self.runs for value in run.uses)
@@ -90,7 +90,7 @@ class Lockstep:
         adds = op.kind == "accumulate" and op.attribute.operator == "add"
         return adds and op.operands[0].type.is_float and op in self.item.ops and not self.item.ends
 
-    def is_apart(self, run: Run) -> bool:
+    def is_apart(self, run: Segment) -> bool:
         """Whether its lanes may run in any order."""
         tallies = (op for op in Block((), tuple(run.ops)).walk() if op.kind in TALLIES)
         return all(map(self.is_sum, tallies))
@@ -137,7 +137,7 @@ class Lockstep:
             if op in self._sweeping:
                 *body, end = op.body.ops
                 inner = self._sequence(body, [*zip(op.carried, end.operands, strict=True)], wanted)
-                steps[:0] = Sweep(op, inner), *self._runs(straight[::-1], moves)
+                steps[:0] = UniformLoop(op, inner), *self._runs(straight[::-1], moves)
                 straight, moves = [], [*zip(op.carried, op.inits, strict=True)]
                 wanted.update(op.operands)
             elif op in self._diverted:
@@ -148,32 +148,32 @@ class Lockstep:
                 straight += [] if self.is_subscript(op) else [op]
         return [*self._runs(straight[::-1], moves), *steps]
 
-    def _runs(self, ops: Sequence[Op], moves: list[tuple[Value, Value]]) -> Iterator[Run]:
+    def _runs(self, ops: Sequence[Op], moves: list[tuple[Value, Value]]) -> Iterator[Segment]:
         """Any tally but a sum would keep the rest from vectorising, and has its own run."""
         variances = {op: self.of(op) for op in ops}
         for variance in sorted({*variances.values()} - {self.full}, key=sorted):
             yield self._run(variance, [op for op in ops if variances[op] == variance], [])
         rest = [op for op in ops if variances[op] == self.full]
         tallies = [op for op in rest if op.kind in TALLIES and not self.is_sum(op)]
-        if self.item.guarded or any(op.bodies and Run(NONE, [op]).has("record") for op in rest):
+        if self.item.guarded or any(op.bodies and Segment(NONE, [op]).has("record") for op in rest):
             tallies = []  # since they rely on checks, or since the later of two records wins
         others = [op for op in rest if op not in tallies]
         parts = [part for part in (others, tallies) if part] or [[]] * bool(moves)
         for part in parts:
             yield self._run(self.full, part, moves if part is parts[-1] else [])
 
-    def _run(self, variance: Variance, ops: list[Op], moves: list[tuple[Value, Value]]) -> Run:
-        needed = Run(variance, ops, moves).uses
+    def _run(self, variance: Variance, ops: list[Op], moves: list[tuple[Value, Value]]) -> Segment:
+        needed = Segment(variance, ops, moves).uses
         subscripts = []
         for value, op in reversed(self._subscripts.items()):
             if value in needed and value not in self._given:
                 subscripts.append(op)
                 needed.update(op.operands)
-        return Run(variance, subscripts[::-1] + ops, moves)
+        return Segment(variance, subscripts[::-1] + ops, moves)
 
 
 def walk(steps: Iterable[Step]) -> Iterator[Step]:
     for step in steps:
         yield step
-        if isinstance(step, Sweep):
+        if isinstance(step, UniformLoop):
             yield from walk(step.steps)

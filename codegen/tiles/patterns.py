@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.ranges import Ranges, by_array
-from liftgpu.codegen.tiles.lockstep import Lockstep, Run, Sweep, Variance
+from liftgpu.codegen.tiles.lockstep import Lockstep, Segment, UniformLoop, Variance
 from liftgpu.codegen.tiles.tile import ITERATION, Bundle, Fill
 from liftgpu.ir.core import Const, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES
@@ -29,12 +29,11 @@ class Patterns:
         indices = [self._ranges.remainders.get(x, (x,))[0] for x in access.indices]
         if not counter or not all(self._counters.issuperset(x.variables) for x in indices):
             return False
-        *slower, fastest = [0, *(
-            self._ranges.entry.value(indices[axis].split(counter)[0]) for axis in access.array.order
-        )]  # fmt: skip
+        slopes = (indices[axis].split(counter)[0] for axis in access.array.order)
+        *slower, fastest = [0, *map(self._ranges.preconditions.value, slopes)]
         return not any(slower) and abs(fastest) <= _NEAR
 
-    def scattered(self, lockstep: Lockstep, runs: Sequence[Run]) -> list[Op]:
+    def scattered(self, lockstep: Lockstep, runs: Sequence[Segment]) -> list[Op]:
         """The accesses in which each lane has its own element, far from its neighbour's."""
         ops = (op for run in runs if run.variance == lockstep.full for op in run.ops)
         accesses = (op for op in ops if op in self._ranges.accesses)
@@ -43,12 +42,12 @@ class Patterns:
     def transposed(self, lockstep: Lockstep) -> list[Op]:
         """Those of them, outside all sweeps, that are close together along the other axis."""
         rows = [self._nest[k] for k in lockstep.full - {self._column}]
-        scattered = self.scattered(lockstep, [x for x in lockstep.steps if isinstance(x, Run)])
+        scattered = self.scattered(lockstep, [x for x in lockstep.steps if isinstance(x, Segment)])
         return [op for op in scattered for label in rows if self.is_near(op, label)]
 
     def is_safe_beside(self, lockstep: Lockstep) -> bool:
         """Whether what lanes share may be computed where a ragged loop has no iteration."""
-        plain, form = Bounds(self._ranges.entry), self._ranges.form
+        plain, form = Bounds(self._ranges.preconditions), self._ranges.form
         for op in (op for run in lockstep.runs if run.variance != lockstep.full for op in run.ops):
             if op.bodies or (
                 op.kind in ("floordiv", "mod") and not isinstance(op.operands[1], Const)
@@ -63,10 +62,10 @@ class Patterns:
                         return False
         return True
 
-    def fills(self, lockstep: Lockstep, sweep: Sweep, few: bool) -> list[Fill]:
+    def fills(self, lockstep: Lockstep, sweep: UniformLoop, few: bool) -> list[Fill]:
         """What a group should stage for each iteration: costly values that its lanes share, and
         elements of which each lane reads a row. If the items are `few`, columns too."""
-        runs = [step for step in sweep.steps if isinstance(step, Run)]
+        runs = [step for step in sweep.steps if isinstance(step, Segment)]
         if len(runs) < len(sweep.steps):
             return []
         loop, full = sweep.loop, lockstep.full

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from liftgpu.codegen.effects import stored
 from liftgpu.codegen.expressions import Expression
-from liftgpu.codegen.tiles.lockstep import Run, Step, Sweep
+from liftgpu.codegen.tiles.lockstep import Segment, Step, UniformLoop
 from liftgpu.codegen.tiles.threads import GroupLanes
 from liftgpu.codegen.tiles.tile import ITERATION, Fill, Staging
 from liftgpu.ir.core import Op, Value
@@ -80,7 +80,7 @@ class StagedLanes(GroupLanes):
         self._number(k, _clamped(k))
 
     @contextlib.contextmanager
-    def _over(self, run: Run) -> Iterator[None]:
+    def _over(self, run: Segment) -> Iterator[None]:
         with self._unrolled([k for k in self._axes if k in run.variance]):
             if run.variance != self._lockstep.full or all(map(self._is_harmless, run.ops)):
                 yield
@@ -97,7 +97,7 @@ class StagedLanes(GroupLanes):
         divides = op.kind in ("floordiv", "mod") and op.result.type.is_integer
         return op.kind in PRIMITIVES and not (divides and self._item.ends)
 
-    def _sweep(self, sweep: Sweep) -> None:
+    def _sweep(self, sweep: UniformLoop) -> None:
         if not (staging := self._tile.staged.get(sweep.loop)):
             super()._sweep(sweep)
             return
@@ -173,7 +173,7 @@ def _clamped(k: int) -> str:
 def _without_polls(steps: list[Step]) -> list[Step]:
     return [
         replace(step, steps=_without_polls(step.steps))
-        if isinstance(step, Sweep)
+        if isinstance(step, UniformLoop)
         else replace(step, ops=[op for op in step.ops if op.kind != "poll"])
         for step in steps
     ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.tiles.lanes import Lanes
-from liftgpu.codegen.tiles.lockstep import Run
+from liftgpu.codegen.tiles.lockstep import Segment
 from liftgpu.codegen.tiles.tile import WIDEST_ACCESS, Bundle
 
 _WORDS = {4: "u32", 8: "u64", WIDEST_ACCESS: "uint4"}
@@ -100,5 +100,5 @@ class ThreadLanes(GroupLanes):
                     element = self._out.effects.element(first.attribute, start)
                     self._out.line(f"{helper}({name}, {element});")
 
-    def _over(self, run: Run) -> contextlib.AbstractContextManager[None]:
+    def _over(self, run: Segment) -> contextlib.AbstractContextManager[None]:
         return self._unrolled([k for k in self._axes if k in run.variance])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.tiles.lanes import Lanes
-from liftgpu.codegen.tiles.lockstep import TALLIES, Run, Sweep
+from liftgpu.codegen.tiles.lockstep import TALLIES, Segment, UniformLoop
 from liftgpu.ir.core import Block, integer
 from liftgpu.ir.types import Type
 
@@ -58,11 +58,11 @@ class VectorLanes(Lanes):
         for k in self._nest:
             out.line(f"lg_from{k} = lg_low{k}, lg_to{k} = lg_high{k};")
 
-    def _sweep(self, sweep: Sweep) -> None:
+    def _sweep(self, sweep: UniformLoop) -> None:
         """A short body takes several iterations in one pass over the lanes, so that what it
         carries is loaded and stored that much less often."""
         out, loop = self._out, sweep.loop
-        runs = [step for step in sweep.steps if isinstance(step, Run)]
+        runs = [step for step in sweep.steps if isinstance(step, Segment)]
         full = [run for run in runs if run.variance == self._lockstep.full]
         short = len(full) == 1 and full[0].moves and len(full[0].ops) <= _SHORT_BODY
         counts = loop.operands[2] == integer(1) and out.type_of(loop.body.params[0]) is Type.I32
@@ -82,7 +82,7 @@ class VectorLanes(Lanes):
                         rounds.append(out.bindings(last.uses - set(self._item.numbers)))
                 self._run(last, rounds)
 
-    def _overlap(self, run: Run) -> int:
+    def _overlap(self, run: Segment) -> int:
         """The lanes of a last vector that overlaps the one before, if any.
 
         Narrow elements would leave dozens of lanes to scalar code. Running some twice does no harm
@@ -96,7 +96,7 @@ class VectorLanes(Lanes):
         return 0 if rereads else _VECTOR_BYTES // min(sizes)
 
     @contextlib.contextmanager
-    def _over(self, run: Run) -> Iterator[None]:
+    def _over(self, run: Segment) -> Iterator[None]:
         out, axes = self._out, [k for k in self._axes if k in run.variance]
         with contextlib.ExitStack() as stack:
             for k in axes:

@@ -10,7 +10,7 @@ from liftgpu.analysis.cost.costs import expected_trips
 from liftgpu.analysis.cost.mix import kind_of
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, Poly
-from liftgpu.codegen.tiles.lockstep import Run, Step, Sweep
+from liftgpu.codegen.tiles.lockstep import Segment, Step, UniformLoop
 from liftgpu.codegen.tiles.patterns import Patterns
 from liftgpu.codegen.tiles.tile import Tile, Tiling, Work
 from liftgpu.ir.core import Block, Op
@@ -33,7 +33,7 @@ def count_work(tile: Tile, tiling: Tiling, ranges: Ranges, patterns: Patterns) -
     if tiling is Tiling.THREADS and scattered:  # and not staged, or they would not be in a run
         return []
 
-    def counts(run: Run) -> dict[str, float]:
+    def counts(run: Segment) -> dict[str, float]:
         # A ragged loop is taken to be a triangle.
         sharers = math.prod(tile.each[k] for k in lockstep.full - run.variance)
         share = 1 / sharers / (2 if lockstep.item.ends else 1)
@@ -53,7 +53,7 @@ def count_work(tile: Tile, tiling: Tiling, ranges: Ranges, patterns: Patterns) -
 
     def visit(steps: Iterable[Step], times: Poly) -> Iterator[Work]:
         for step in steps:
-            if isinstance(step, Sweep):
+            if isinstance(step, UniformLoop):
                 yield from visit(step.steps, times * expected_trips(step.loop, ranges))
             else:
                 yield Work(times, counts(step))

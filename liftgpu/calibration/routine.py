@@ -30,7 +30,7 @@ from liftgpu.runtime.placement.decision import IN_ORDER
 from liftgpu.runtime.support.cores import thread_count
 
 # A parameter, and what measures it. They are fitted in their order.
-Step = tuple[str, Callable[[], Iterable[Evidence]]]
+Measurement = tuple[str, Callable[[], Iterable[Evidence]]]
 Progress = Callable[[str, int, int, str], None]  # a device, steps done and in all, and the next
 
 _Probes = Callable[..., Probe]
@@ -90,7 +90,7 @@ def calibrate_briefly(device: Device) -> None:
         raise outcome
 
 
-def _python(brief: bool, probes: _Probes) -> Iterator[Step]:
+def _python(brief: bool, probes: _Probes) -> Iterator[Measurement]:
     def cases(n: int) -> dict[Callable[..., None], tuple[Any, ...]]:
         a, out = np.ones(n), np.ones(n)
         return {
@@ -123,7 +123,7 @@ class _Device:
         most = 16 * _MIB if brief else _LARGEST
         self._most = min(most, max(device.pool.room() // 8, 1 << 10))  # bytes in one array
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[Measurement]:
         yield "compile", self._compiling
         yield "kernel" + ALONE, partial(self._floor, ALONE)
         for way in (ALONE, ""):
@@ -140,7 +140,7 @@ class _Device:
         if not self._brief:
             yield from self._host_steps()
 
-    def _kernel_steps(self, way: str) -> Iterator[Step]:
+    def _kernel_steps(self, way: str) -> Iterator[Measurement]:
         names = [x for x in _ARITHMETIC if x + way in profile.guess(self._device).curves]
         names = [x for x in names if self._is_cpu or x not in _LANES]
         for name in names[: 1 if self._brief else None]:
@@ -152,7 +152,7 @@ class _Device:
             for name in () if self._brief else ("atomic", "strided", "random"):
                 yield name + way, partial(self._accesses, name, way)
 
-    def _host_steps(self) -> Iterator[Step]:
+    def _host_steps(self) -> Iterator[Measurement]:
         yield "merge", partial(self._host, loops.total, _vectors(1, 8))
         yield "status", partial(self._host, loops.random, _gather(64))
         yield "watch", self._watching

@@ -21,7 +21,7 @@ from types import CodeType
 from typing import NamedTuple
 
 from liftgpu.analysis.dependence.aliases import find_overlap
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.compiler import reasons
 from liftgpu.compiler.planning import Planner, Variant
 from liftgpu.compiler.tracing import Pass, after, run
@@ -93,7 +93,7 @@ TYPED: list[Pass[Typing]] = [
     Pass("bound_while", _bound_while),
     Pass("scan", _scan, parallel=True),
 ]
-SIZED: list[Pass[Entry]] = [
+SIZED: list[Pass[Preconditions]] = [
     Pass("prune", prune),
     Pass("close_arrays", close_arrays),
     Pass("bound_reductions", bound_reductions, parallel=True),
@@ -170,8 +170,8 @@ class LoopCompiler:
                 kept.add(found.variable)
         return run(TYPED, kernel, Typing(inputs, exact, in_order), in_order)
 
-    def _plan(self, kernel: Kernel, entry: Entry, in_order: bool) -> Variant:
-        planner, sized = self._planner(entry), run(SIZED, kernel, entry, in_order)
+    def _plan(self, kernel: Kernel, preconditions: Preconditions, in_order: bool) -> Variant:
+        planner, sized = self._planner(preconditions), run(SIZED, kernel, preconditions, in_order)
         if in_order:
             return planner.in_order(sized)
         variant = planner.parallel(sized)
@@ -179,8 +179,8 @@ class LoopCompiler:
             raise Declined(reasons.UNSETTLED)
         return variant
 
-    def _planner(self, entry: Entry) -> Planner:
-        return Planner(entry, self._candidates, self._recurrences, self._floats)
+    def _planner(self, preconditions: Preconditions) -> Planner:
+        return Planner(preconditions, self._candidates, self._recurrences, self._floats)
 
     @functools.cached_property
     def _recurrences(self) -> dict[int, set[str]]:

@@ -1,4 +1,4 @@
-"""From a typed kernel to a plan, under the entry conditions that the analyses gather on the way."""
+"""From a typed kernel to a plan, under the preconditions that the analyses gather on the way."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from liftgpu.analysis.cost.costs import descent, native_work
 from liftgpu.analysis.dependence.distribution import find_cuts, part
 from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.symbolic import Poly, compile_function
 from liftgpu.analysis.workgroups.threads import is_items
@@ -57,12 +57,12 @@ class Planner:
 
     def __init__(
         self,
-        entry: Entry,
+        preconditions: Preconditions,
         candidates: Mapping[int, Candidate],
         recurrences: Mapping[int, set[str]],
         floats: str,
     ) -> None:
-        self._entry = entry
+        self._preconditions = preconditions
         self._candidates = candidates
         self._recurrences = recurrences
         self._floats = floats
@@ -91,7 +91,7 @@ class Planner:
         return self._variant(kernel, self._analyse(kernel), [(kernel.loop, None)])
 
     def _analyse(self, kernel: Kernel) -> Ranges:
-        ranges, root = analyse(kernel, self._entry), kernel.loop
+        ranges, root = analyse(kernel, self._preconditions), kernel.loop
         loop = ranges.loops[root.attribute]
         if not (loop.counter and loop.last.fixed):
             raise Declined("Its bound is read from an array.", "Read the bound before the loop.")
@@ -126,7 +126,7 @@ class Planner:
                     continue
             parts.append((alone, legality))
             start = at
-        works = [self._entry.value(native_work(op.body, ranges)) for op, _ in parts]
+        works = [self._preconditions.value(native_work(op.body, ranges)) for op, _ in parts]
         serial = sum(work for work, (_, x) in zip(works, parts, strict=True) if x.conflict)
         allowed = 0 if self._candidates[loop.attribute.site].marked else 1 - _PARALLEL_SHARE
         if serial > allowed * sum(works):
@@ -157,7 +157,7 @@ class Planner:
         descending = None
         if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
             sizes = descent(root.body, ranges, parallel)
-            descending = compile_function(list(self._entry.symbols.values()), sizes)
+            descending = compile_function(list(self._preconditions.symbols.values()), sizes)
         legalities = [legality for _, legality in parts if legality] + [x.legality for x in infos]
         name = self._candidates[root.attribute.site].variable
         refutations = {
@@ -203,11 +203,13 @@ class Planner:
         stage, treated = self._treated(kernel, ranges, nest, legality | claims)
         if info.nests:
             atomic = self._treated(kernel, ranges, nest, legality | info.legality)
-            return replace(stage, teamed=for_threads(*atomic, info.nests, self._entry)), info
+            return replace(
+                stage, teamed=for_threads(*atomic, info.nests, self._preconditions)
+            ), info
         consecutive = kernel.find("scan") or kernel.multiplies_floats
         if 0 < len(self._tile) <= len(nest) and not consecutive:
             stage = replace(stage, block=(1,) * (len(nest) - len(self._tile)) + self._tile)
-        return tune(stage, treated, self._entry) if options.tuned else stage, info
+        return tune(stage, treated, self._preconditions) if options.tuned else stage, info
 
     def _nest(self, root: Op, ranges: Ranges, legality: Legality, least: int) -> tuple[Label, ...]:
         """With unmarked loops too, as far as it takes to have the `least` that are wanted."""
@@ -240,7 +242,7 @@ class Planner:
             op.attribute: Poly.of(_USUAL_LOCAL)
             for op in kernel.find("allocate")
             if not all(map(ranges.is_fixed, op.operands))
-            and not self._entry.holds(-sizes[op.attribute] + MAX_LOCAL)
+            and not self._preconditions.holds(-sizes[op.attribute] + MAX_LOCAL)
         }
         kernel, sizes = limit_sizes(kernel, unknown, _USUAL_LOCAL), sizes | unknown
         if legality:
@@ -248,10 +250,10 @@ class Planner:
             kernel, copies = treat(kernel, legality, nest[-1])
             after("treat", kernel)
             sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
-        if not all(self._entry.holds(-size + MAX_LOCAL) for size in sizes.values()):
+        if not all(self._preconditions.holds(-size + MAX_LOCAL) for size in sizes.values()):
             raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
         for array in legality.updated if legality else ():
-            if not array.local and self._entry.holds(-ranges.size(array) + _MOST_COPIED):
+            if not array.local and self._preconditions.holds(-ranges.size(array) + _MOST_COPIED):
                 sizes[array] = ranges.size(array)
         kernel = after("remove_checks", clean(remove_checks(kernel, ranges)))
         stage = Stage(
@@ -269,4 +271,6 @@ class Planner:
         """A constant that is at least the size. Few are used, so that kernels can be shared."""
         if size.constant is not None:
             return max(size.constant, 1)
-        return next(1 << k for k in itertools.count(4, 2) if self._entry.holds(-size + (1 << k)))
+        return next(
+            1 << k for k in itertools.count(4, 2) if self._preconditions.holds(-size + (1 << k))
+        )

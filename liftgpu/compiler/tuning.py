@@ -23,7 +23,7 @@ from functools import cached_property
 from typing import Concatenate, ParamSpec
 
 from liftgpu.analysis.dependence.legality import Policy, check_parallel
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.widths import narrow_values, small_counters
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order, trips
@@ -53,22 +53,24 @@ _P = ParamSpec("_P")
 Nest = tuple[Label, ...]
 
 
-def tune(stage: Stage, kernel: Kernel, entry: Entry) -> Stage:
+def tune(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
     """`kernel` is the stage's, before its loops were given polls."""
-    if not entry.holds(stage.trips[0] * stage.work - LEAST_WORK):
+    if not preconditions.holds(stage.trips[0] * stage.work - LEAST_WORK):
         return stage
     if kernel.find("scan") or sum(1 for _ in kernel.body.walk()) > _MOST_OPERATIONS:
         return stage
     # What a claim, a copy of an array or a product of floats means depends on the nest as it is.
     if kernel.find("claim", "keep", "allocate") or kernel.multiplies_floats:
-        return replace(stage, tuned=True, narrow=narrow_values(kernel, analyse(kernel, entry)))
+        return replace(
+            stage, tuned=True, narrow=narrow_values(kernel, analyse(kernel, preconditions))
+        )
     if stage.block:
-        draft = _polished(Draft(kernel, entry), stage.loops)
+        draft = _polished(Draft(kernel, preconditions), stage.loops)
         kernel, _, narrow = draft.finished(stage.loops, polls=True)
         return replace(stage, kernel=kernel, tuned=True, narrow=narrow)
     items = itertools.accumulate(stage.trips[:-1], operator.mul)
-    needed = 1 + sum(not entry.holds(count - _ENOUGH_ITEMS) for count in items)
-    draft = Draft(after("defer_checks", defer_checks(kernel, entry)), entry).then(
+    needed = 1 + sum(not preconditions.holds(count - _ENOUGH_ITEMS) for count in items)
+    draft = Draft(after("defer_checks", defer_checks(kernel, preconditions)), preconditions).then(
         simplify, stage.loops[:needed]
     )
     draft, nest = _reordered(draft, stage.loops)
@@ -79,15 +81,18 @@ class Draft:
     """A kernel, which is analysed when a step asks. With `margins`, for its interior alone."""
 
     def __init__(
-        self, kernel: Kernel, entry: Entry, margins: Mapping[Label, int] | None = None
+        self,
+        kernel: Kernel,
+        preconditions: Preconditions,
+        margins: Mapping[Label, int] | None = None,
     ) -> None:
         self.kernel = kernel
-        self.entry = entry
+        self.preconditions = preconditions
         self.margins = margins or {}
 
     @cached_property
     def ranges(self) -> Ranges:
-        return analyse(self.kernel, self.entry, self.margins)
+        return analyse(self.kernel, self.preconditions, self.margins)
 
     def then(
         self,
@@ -99,7 +104,7 @@ class Draft:
         return self if _outline(kernel) == _outline(self.kernel) else self._of(kernel)
 
     def _of(self, kernel: Kernel) -> Draft:
-        return Draft(kernel, self.entry, self.margins)
+        return Draft(kernel, self.preconditions, self.margins)
 
     def finished(self, nest: Nest, polls: bool) -> tuple[Kernel, Ranges, frozenset[Value]]:
         draft = self._of(after("remove_checks", clean(remove_checks(self.kernel, self.ranges))))
@@ -182,11 +187,13 @@ def _interior(draft: Draft, stage: Stage) -> Draft | None:
         return sum(op.operands[0].type.is_integer for op in tests)
 
     def within(margins: Mapping[Label, int]) -> Draft:
-        return Draft(draft.kernel, draft.entry, margins).then(simplify, stage.loops)
+        return Draft(draft.kernel, draft.preconditions, margins).then(simplify, stage.loops)
 
     def broad(margin: int) -> dict[Label, int]:
         loops = zip(stage.loops, stage.trips, strict=True)
-        return {label: margin for label, n in loops if draft.entry.holds(n - _BROAD * margin)}
+        return {
+            label: margin for label, n in loops if draft.preconditions.holds(n - _BROAD * margin)
+        }
 
     if not (before := irregular(draft.kernel)):
         return None

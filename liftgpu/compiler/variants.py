@@ -1,4 +1,4 @@
-"""What has been compiled for a loop, by signature of classes and then by entry conditions.
+"""What has been compiled for a loop, by signature of classes and then by preconditions.
 
 A refusal is remembered too, so that a later entry gives up quickly.
 """
@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from liftgpu.analysis.dependence.mappings import find_alias, lender_of
-from liftgpu.analysis.ranges.preconditions import Conditions, Entry
+from liftgpu.analysis.ranges.preconditions import CompiledPreconditions, Preconditions
 from liftgpu.compiler.marshalling import Marshaller
 from liftgpu.compiler.planning import Variant
 from liftgpu.errors import Declined, Reason
@@ -38,7 +38,7 @@ class _Specialisation:
     signature: Signature
     kernel: Kernel | Reason
     marshaller: Marshaller | None
-    variants: list[tuple[Conditions, Variant | Reason]] = field(default_factory=list)
+    variants: list[tuple[CompiledPreconditions, Variant | Reason]] = field(default_factory=list)
     by_scalars: dict[bytes, tuple[Variant, JobSizes] | Reason] = field(default_factory=dict)
 
 
@@ -46,13 +46,15 @@ class Finding(NamedTuple):
     """What comes of every entry that has this signature and meets these conditions."""
 
     signature: Signature
-    conditions: Conditions | None
+    conditions: CompiledPreconditions | None
     outcome: Variant | Reason
 
 
 class Variants:
     def __init__(
-        self, specialise: Callable[[Inputs], Kernel], plan: Callable[[Kernel, Entry], Variant]
+        self,
+        specialise: Callable[[Inputs], Kernel],
+        plan: Callable[[Kernel, Preconditions], Variant],
     ) -> None:
         self._specialise = specialise
         self._plan = plan
@@ -111,7 +113,7 @@ class Variants:
 
     def _variant(
         self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
-    ) -> tuple[Conditions, Variant | Reason]:
+    ) -> tuple[CompiledPreconditions, Variant | Reason]:
         for conditions, variant in known.variants:
             if conditions.match(scalars):
                 return conditions, variant
@@ -119,10 +121,10 @@ class Variants:
             for conditions, variant in known.variants:
                 if isinstance(variant, Variant) and conditions.admit(scalars):
                     return conditions, variant
-        entry = Entry(kernel.body.params, scalars)
+        preconditions = Preconditions(kernel.body.params, scalars)
         with Setup(), _compiling:
-            variant = attempt(lambda: self._plan(kernel, entry))
-            found = entry.conditions(), variant
+            variant = attempt(lambda: self._plan(kernel, preconditions))
+            found = preconditions.conditions(), variant
             known.variants = [*known.variants[1 - MAX_VARIANTS :], found]
         return found
 

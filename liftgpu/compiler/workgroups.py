@@ -17,7 +17,7 @@ from functools import cache, partial
 
 from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
 from liftgpu.analysis.ranges.bounds import Bounds
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly
 from liftgpu.analysis.workgroups.enumeration import are_apart
@@ -133,8 +133,8 @@ class _Examiner:
             return Reason("A running total or a product of floats keeps each group in one thread.")
         if any(op.kind == "record" for op in loop.body.walk()):
             groups = math.prod((ranges.loops[x].trips for x in self._groups), start=ONE)
-            few = ranges.entry.holds(-groups + _MOST_NUMBERED)
-            short = ranges.entry.holds(-_offers(self._body, ranges) + _MOST_NUMBERED // 8)
+            few = ranges.preconditions.holds(-groups + _MOST_NUMBERED)
+            short = ranges.preconditions.holds(-_offers(self._body, ranges) + _MOST_NUMBERED // 8)
             if any(axis.strided for axis in nest) or not (few and short):
                 return Reason("It assigns a variable for later, and its items cannot be counted.")
         return None
@@ -160,7 +160,7 @@ class _Examiner:
 
     def _claims(self, array: Array, loops: Sequence[Op], around: list[Op]) -> bool:
         """Whether each item can claim its elements: only this nest uses it, once in each group."""
-        ranges, plain, items = self._ranges, Bounds(self._ranges.entry), ONE
+        ranges, plain, items = self._ranges, Bounds(self._ranges.preconditions), ONE
         for op in (*around, *loops):
             parallel = op.attribute in self._groups or op.attribute.role == "groups" or op in loops
             if not (parallel and op.operands[2] == integer(1)):
@@ -173,7 +173,7 @@ class _Examiner:
         return (
             not (array.local or array in self._outer.scratch)
             and all(loops[-1].attribute in x.loops for x in accesses)
-            and ranges.entry.holds(-items + _MOST_NUMBERED)
+            and ranges.preconditions.holds(-items + _MOST_NUMBERED)
         )
 
 
@@ -199,14 +199,16 @@ def _joining(outer: Op, ranges: Ranges, role: str = "items") -> Op | None:
     return None if any(map(has_effect, rest)) else inner[0]
 
 
-def for_threads(stage: Stage, kernel: Kernel, nests: Sequence[Nest], entry: Entry) -> Stage:
+def for_threads(
+    stage: Stage, kernel: Kernel, nests: Sequence[Nest], preconditions: Preconditions
+) -> Stage:
     """`kernel` is the stage's, treated for its items too and with no polls yet."""
     group = stage.loops[-1]
     spread = {axis.label for nest in nests for axis in nest}
     births = (x for x in outside(_loop(kernel, group).body, spread) if x.kind == "allocate")
     arrays = list(dict.fromkeys(op.attribute for op in births))
-    kernel, parts = to_registers(kernel, analyse(kernel, entry), nests, arrays)
-    draft = Draft(kernel, entry).then(drop_fills, _loop(kernel, group), arrays)
+    kernel, parts = to_registers(kernel, analyse(kernel, preconditions), nests, arrays)
+    draft = Draft(kernel, preconditions).then(drop_fills, _loop(kernel, group), arrays)
     draft = draft.then(simplify, {*stage.loops, *spread})
     kernel, ranges, narrow = draft.finished(stage.loops, polls=False)
 
@@ -216,7 +218,7 @@ def for_threads(stage: Stage, kernel: Kernel, nests: Sequence[Nest], entry: Entr
         kernel, ranges, stage.loops, {x.label: x.threads for nest in nests for x in nest}
     )
     loops = {op.attribute: op for op in kernel.find("for")}
-    few = entry.holds(-math.prod(stage.trips, start=ONE) * size + _MOST_THREADS)
+    few = preconditions.holds(-math.prod(stage.trips, start=ONE) * size + _MOST_THREADS)
     keyed = any(op.kind == "record" for x in nests for op in loops[x[0].label].body.walk())
     made = dict.fromkeys(op.attribute for op in kernel.find("allocate"))
     shared = [array for array in made if array in arrays]

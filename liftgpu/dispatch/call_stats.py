@@ -25,7 +25,7 @@ _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64
 _DEFERRED = "CPython ran the iterations that faulted or left a new object in a variable."
 
 
-class Run(NamedTuple):
+class RunStats(NamedTuple):
     """What a device did."""
 
     completed: bool  # any iterations
@@ -71,7 +71,9 @@ class CallStats:
             site = self._sites[cache_entry.site]
             self.entry(site).measured_seconds += seconds
             if isinstance(cache_entry, CachedLaunch):
-                run = Run(True, times * cache_entry.direct.launches, seconds, kernel, Traffic())
+                run = RunStats(
+                    True, times * cache_entry.direct.launches, seconds, kernel, Traffic()
+                )
                 self.ran(site, cache_entry.course, run)
             else:
                 recalled = cache_entry.course and cache_entry not in self.decided
@@ -100,7 +102,7 @@ class CallStats:
         elif reason not in entry.reason:
             entry.reason += f" {_SOMETIMES} {reason}"
 
-    def ran(self, site: Site, course: DispatchDecision, run: Run) -> None:
+    def ran(self, site: Site, course: DispatchDecision, run: RunStats) -> None:
         own, traffic, device = self.entry(site), run.traffic, course.decision.name
         own.bytes_to_device += traffic.to_device
         own.bytes_from_device += traffic.from_device

@@ -11,7 +11,7 @@ from marshal import dumps
 from typing import Any
 
 from liftgpu.analysis.dependence.aliases import are_apart
-from liftgpu.analysis.ranges.preconditions import Conditions
+from liftgpu.analysis.ranges.preconditions import CompiledPreconditions
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.compiler.variants import Finding
 from liftgpu.dispatch.inline_cache import Expiry, InlineCache, RunInCPython
@@ -28,7 +28,7 @@ _MOST_SCALARS = 256
 _MOST_BYTES = 8 << 20  # of one routine's reruns
 _BACKOFF = 8  # after a rerun is undone, this many jobs have to end well the long way
 
-_Tests = list[tuple[Recogniser, Conditions | None]]
+_Tests = list[tuple[Recogniser, CompiledPreconditions | None]]
 
 
 class CachedLaunch:

@@ -31,7 +31,7 @@ from liftgpu.specialise.core.signature import (
     PartsToken,
     RecordsToken,
     Signature,
-    Step,
+    Source,
     layout,
     read_global,
     read_item,
@@ -173,7 +173,7 @@ class _Writer:
     def _require(self, condition: str) -> None:
         self.lines.append(f" if not ({condition}): return None")
 
-    def add(self, x: str, step: Step, token: Any) -> bool:
+    def add(self, x: str, step: Source, token: Any) -> bool:
         key = self._name(step.key)
         if step.read is read_local:
             self._reads_frame |= step.key not in self._given

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from liftgpu.compiler.dispatch_decision import DispatchDecision
-from liftgpu.dispatch.call_stats import EMPTY, Run
+from liftgpu.dispatch.call_stats import EMPTY, RunStats
 from liftgpu.dispatch.inline_cache import Key, RunInCPython
 from liftgpu.dispatch.placement import Placement
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
@@ -26,7 +26,7 @@ from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.read_set import ReadSet
-from liftgpu.regions.entry import Outcome, RegionEntry
+from liftgpu.regions.entry import RegionEntry, RegionOutcome
 from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.execute import execute
@@ -272,7 +272,7 @@ class LoopDispatcher:
             if ran := progress.settled > settled:
                 self._handover.do_not_cache()
                 call.stats().ran_as_region(self._site, self._region.device, why)
-        if outcome is Outcome.LATER:
+        if outcome is RegionOutcome.LATER:
             self._arm(skip=1 if ran else self._backoff)
             self._backoff = 1 if ran else 2 * self._backoff
             self._strategy.outlasted(self._backoff)
@@ -342,7 +342,7 @@ class LoopDispatcher:
             return
         finally:
             now, kernel = perf_counter(), progress.kernel_seconds - kernel
-            run = Run(
+            run = RunStats(
                 progress.done > done,
                 progress.launches - launches,
                 now - start,

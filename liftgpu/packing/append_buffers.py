@@ -33,7 +33,7 @@ class Constant(NamedTuple):
     constant: bool = True
 
 
-class Reference(NamedTuple):
+class GivenObject(NamedTuple):
     """To an object of a column. Its stream has the place."""
 
     source: int
@@ -47,7 +47,7 @@ class Record(NamedTuple):
     names: tuple[str, ...] | None
 
 
-class Run(NamedTuple):
+class Items(NamedTuple):
     """A list or a tuple. Its stream has the length, and its one part the items."""
 
     kind: type
@@ -66,7 +66,7 @@ class View(NamedTuple):
     axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
 
 
-Form = Number | Constant | Reference | Record | Run | Array | View
+Form = Number | Constant | GivenObject | Record | Items | Array | View
 
 
 class Stream(NamedTuple):
@@ -131,9 +131,9 @@ class _Reader:
         match form:
             case Number(kind):
                 return boxed(self.numbers(path), kind)
-            case Reference(source):
+            case GivenObject(source):
                 return [self.referent(source, k) for k in self.numbers(path).tolist()]
-            case Run():
+            case Items():
                 return self._runs(form, path)
             case Array():
                 return self._arrays(form, path)
@@ -155,7 +155,7 @@ class _Reader:
             return list(map(form.kind, records))
         return [tuple.__new__(form.kind, record) for record in records]
 
-    def _runs(self, form: Run, path: Path) -> list[Any]:
+    def _runs(self, form: Items, path: Path) -> list[Any]:
         ends = [0, *itertools.accumulate(self.numbers(path).tolist())]
         cuts = itertools.starmap(slice, itertools.pairwise(ends))
         runs = map(self.read((*path, 0), ends[-1]).__getitem__, cuts)

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from liftgpu.analysis.cost.costs import most_runs
 from liftgpu.analysis.dependence.updates import Step
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.builder import Builder
@@ -33,7 +33,7 @@ _MOST_TERMS = 1 << 64
 _FEW = 1 << 28  # terms, which leaves those of a float32 sum more room
 
 
-def bound_reductions(kernel: Kernel, entry: Entry) -> Kernel:
+def bound_reductions(kernel: Kernel, preconditions: Preconditions) -> Kernel:
     """Check the terms of each sum in a variable that may hold one of NumPy's numbers."""
     terms: defaultdict[str, list[Op]] = defaultdict(list)
     types: defaultdict[str, set[Type]] = defaultdict(set)
@@ -47,7 +47,7 @@ def bound_reductions(kernel: Kernel, entry: Entry) -> Kernel:
                 raise Declined(ORDER_MATTERS)
     if not types:
         return kernel
-    ranges, checked = analyse(kernel, entry), {}
+    ranges, checked = analyse(kernel, preconditions), {}
     for variable, found in types.items():
         type = min(found, key=lambda x: x.bits)
         limit = _term_limit(type, kernel, ranges, terms[variable])
@@ -91,7 +91,9 @@ def _bound_float_terms(
     sums = {store: step for store, step in steps.items() if step.operator == "add"}
     if not (type.is_float and sums):
         return {}
-    is_few = type is Type.F32 and ranges.entry.holds(-most_runs(kernel.body, ranges, sums) + _FEW)
+    is_few = type is Type.F32 and ranges.preconditions.holds(
+        -most_runs(kernel.body, ranges, sums) + _FEW
+    )
     limit, checked = largest(type) / 4 / (_FEW if is_few else _MOST_TERMS), {}
     for store, step in sums.items():
         s = Scalars(Builder(store.position))
@@ -107,7 +109,7 @@ def _term_limit(type: Type, kernel: Kernel, ranges: Ranges, ops: Collection[Op])
         return largest(type) / 4 / _MOST_TERMS
     count = most_runs(kernel.body, ranges, ops)
     for bits in range(0, type.bits - 2, 4):
-        if ranges.entry.holds(-count + (1 << bits)):
+        if ranges.preconditions.holds(-count + (1 << bits)):
             return type.high // 2 >> bits
     raise Declined(ORDER_MATTERS)
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.ir.core import Block, Op
 from liftgpu.ir.kernel import Kernel
 from liftgpu.passes.cleanup import clean
 
 
-def prune(kernel: Kernel, entry: Entry) -> Kernel:
+def prune(kernel: Kernel, preconditions: Preconditions) -> Kernel:
     if not any(map(_has_alternatives, kernel.find("if"))):
         return kernel
-    return clean(replace(kernel, body=pruned(kernel.body, analyse(kernel, entry))))
+    return clean(replace(kernel, body=pruned(kernel.body, analyse(kernel, preconditions))))
 
 
 def _has_alternatives(branch: Op) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from liftgpu.analysis.ranges.bounds import Bounds
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse, by_array
 from liftgpu.analysis.ranges.symbolic import ONE, Poly, compile_function, maximum
 from liftgpu.ir.builder import Builder
@@ -26,27 +26,29 @@ _USUAL = 1 << 12  # the same, where it may get more. CPython runs an iteration t
 
 def _needs(ranges: Ranges, array: Array) -> list[Poly]:
     """For each axis, a length that no store exceeds."""
-    plain = Bounds(ranges.entry)
+    plain = Bounds(ranges.preconditions)
     stores = [x for x in by_array(ranges.accesses.values()).get(array, ()) if x.writes]
     axes = range(len(array.shape))
     return [maximum(ONE, *(plain.upper(x.indices[k]) + 1 for x in stores)) for k in axes]
 
 
-def close_arrays(kernel: Kernel, entry: Entry) -> Kernel:
+def close_arrays(kernel: Kernel, preconditions: Preconditions) -> Kernel:
     """Give each `OPEN` axis a constant length, and check the stores against that."""
     growing = [op.attribute for op in kernel.find("allocate") if OPEN in op.operands]
     if not growing:
         return kernel
-    ranges = analyse(kernel, entry, depth=_DEPTH)
+    ranges = analyse(kernel, preconditions, depth=_DEPTH)
 
     def closed(array: Array) -> Array:
         share = array.shape.count(OPEN)
 
         def room(need: Poly) -> Value:
-            if not entry.holds(-need + round(_MOST ** (1 / share))):
+            if not preconditions.holds(-need + round(_MOST ** (1 / share))):
                 return integer(round(_USUAL ** (1 / share)))
             sizes = (1 << k for k in itertools.count(2))
-            return integer(need.constant or next(n for n in sizes if entry.holds(-need + n)))
+            return integer(
+                need.constant or next(n for n in sizes if preconditions.holds(-need + n))
+            )
 
         pairs = zip(array.shape, _needs(ranges, array), strict=True)
         return replace(array, shape=tuple(room(need) if n == OPEN else n for n, need in pairs))
@@ -74,6 +76,8 @@ def append_buffer_needs(
 
     The kernel checks its stores, so that is only a guide. It is asked with vast arrays.
     """
-    ranges = analyse(kernel, entry := Entry(kernel.body.params, scalars), depth=_DEPTH)
+    ranges = analyse(
+        kernel, preconditions := Preconditions(kernel.body.params, scalars), depth=_DEPTH
+    )
     needs = [need for array in streams for need in _needs(ranges, array)]
-    return compile_function(list(entry.symbols.values()), needs)
+    return compile_function(list(preconditions.symbols.values()), needs)

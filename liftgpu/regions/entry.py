@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from liftgpu.codegen.plan import Plan
-from liftgpu.dispatch.call_stats import CallStats, Run
+from liftgpu.dispatch.call_stats import CallStats, RunStats
 from liftgpu.dispatch.placement import Placement, meant
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
@@ -43,7 +43,7 @@ from liftgpu.specialise.core.signature import Frame
 _programs: WeakKeyDictionary[Site, LoopProgram] = WeakKeyDictionary()
 
 
-class Outcome(enum.Enum):
+class RegionOutcome(enum.Enum):
     NEVER = enum.auto()  # CPython runs the rest of the loop
     LATER = enum.auto()  # CPython runs an iteration, and the dispatcher may then try again
 
@@ -69,21 +69,21 @@ class RegionEntry:
 
     def run(
         self, span: range | None, frame: Frame, progress: Progress, horizon: int, private: set[int]
-    ) -> Outcome:
+    ) -> RegionOutcome:
         """`horizon` is a guess at the iterations of a `while` loop. `private` is for `LiveOut`."""
         self.against = None
         if self._wanted in (PYTHON, DASK) or (span is not None and not span[1:]):
-            return Outcome.NEVER
+            return RegionOutcome.NEVER
         try:
             program = _program(self._site)
         except Declined:
-            return Outcome.NEVER
+            return RegionOutcome.NEVER
         frame = frame._replace(changing=self._site.compiler.changing)
         chooser = partial(Chooser, self._sites, frame, self._wanted)
         start, settled = perf_counter() - setup_seconds(), progress.settled
         with np.errstate(all="ignore"):
             if not (dry_run := self._dry_run(program, chooser(quiet=True), span, frame)):
-                return Outcome.LATER
+                return RegionOutcome.LATER
             site, job = max(dry_run.found, key=lambda x: _work(x[1]))
             steps = horizon if span is None else len(span[: 1 << 40])
             weight = sum(_work(other) for _, other in dry_run.found) / max(_work(job), 1)
@@ -92,7 +92,7 @@ class RegionEntry:
             decision, reason = placement.decide(job, repetition)
             if not decision.device or not self._pays(decision, placement, job):
                 self.against = None if decision.device or self._wanted != AUTO else decision
-                return Outcome.NEVER if span else Outcome.LATER
+                return RegionOutcome.NEVER if span else RegionOutcome.LATER
             live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
             try:
                 progress.traffic = Traffic()
@@ -120,7 +120,7 @@ class RegionEntry:
             except DeviceError:  # the loops inside meet it too, if it lasts, and say so
                 decision.device.recover()
                 self._wanted = PYTHON
-        return Outcome.LATER
+        return RegionOutcome.LATER
 
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:
         """A few short steps are done sooner with CPython between the kernels."""
@@ -237,7 +237,9 @@ class RegionEntry:
                 stats, division = self._stats(), divisions[site]
                 course = choice.course(decision, reason + division.remark)
                 traffic.add_shares(division.traffic)
-                stats.ran(site, course, Run(completed, launches, kernel + rest, kernel, traffic))
+                stats.ran(
+                    site, course, RunStats(completed, launches, kernel + rest, kernel, traffic)
+                )
                 stats.entry(site).measured_seconds += kernel + rest
                 if rest:
                     stats.predicted(site, course)

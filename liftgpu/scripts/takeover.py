@@ -19,7 +19,7 @@ from liftgpu.frontend.versions.common import Version
 from liftgpu.reports.report import Report
 from liftgpu.scripts.frames import Stack
 from liftgpu.scripts.outline import Outline
-from liftgpu.scripts.turns import OsrEntry, Outcome
+from liftgpu.scripts.turns import OsrEntry, TurnOutcome
 
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
 _WAIT = 0.08  # seconds for which a loop's trap keeps those within it from getting theirs
@@ -133,12 +133,12 @@ class Takeover:
         if thread in loop.ready and frame.f_globals is self._globals:
             loop.ready.discard(thread)
             outcome = loop.turns.take(frame, thread)
-            loop.waiting = loop.waiting + 1 if outcome is Outcome.WAITING else 0
-            if outcome is Outcome.RAN:
+            loop.waiting = loop.waiting + 1 if outcome is TurnOutcome.WAITING else 0
+            if outcome is TurnOutcome.RAN:
                 loop.heat = loop.due = loop.opened = 0.0
                 loop.credit = max(loop.credit, min(loop.credit + _REWARD, _MOST_CREDIT))
                 self._owner.paid_off()
-            if outcome is not Outcome.LEFT and loop.waiting < _MOST_WAITING:
+            if outcome is not TurnOutcome.LEFT and loop.waiting < _MOST_WAITING:
                 loop.ready.add(thread)
                 return True
             loop.turns.give_way(thread)

@@ -19,7 +19,7 @@ from liftgpu.scripts import frames
 _LEAST_GAIN = 100e-6  # seconds in CPython; a shorter entry does not repay its traps
 
 
-class Outcome(enum.Enum):
+class TurnOutcome(enum.Enum):
     RAN = enum.auto()  # some iterations, on a device
     WAITING = enum.auto()  # the dispatcher wants to be called before the next iteration
     LEFT = enum.auto()  # to CPython
@@ -78,7 +78,7 @@ class OsrEntry:
         visitor = self._visitors.get(thread)
         return visitor and visitor.call.visits.get(self._number, [None])[0]
 
-    def take(self, frame: FrameType, thread: int) -> Outcome:
+    def take(self, frame: FrameType, thread: int) -> TurnOutcome:
         if not (visitor := self._visitors.get(thread)):
             visitor = self._visitors[thread] = _Visitor(Call(self._configs, self._stats))
         call = visitor.call
@@ -107,13 +107,13 @@ class OsrEntry:
                 visitor.seconds += perf_counter() - start
         if rerun:
             gain = rerun.course.decision.estimates[PYTHON].total
-            return Outcome.LEFT if self._is_auto and gain < _LEAST_GAIN else Outcome.RAN
+            return TurnOutcome.LEFT if self._is_auto and gain < _LEAST_GAIN else TurnOutcome.RAN
         is_armed = self._number in call.armed
         if not (is_armed or self._last):
             self.end(thread)
         if self._launches() > launches and not self._last:
-            return Outcome.RAN
-        return Outcome.WAITING if is_armed else Outcome.LEFT
+            return TurnOutcome.RAN
+        return TurnOutcome.WAITING if is_armed else TurnOutcome.LEFT
 
     def _launches(self) -> int:
         return sum(entry.launches for entry in self._stats.reached(self._nest))

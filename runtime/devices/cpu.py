@@ -24,7 +24,7 @@ from liftgpu.runtime.devices import compiler
 from liftgpu.runtime.devices.convention import c_file, words
 from liftgpu.runtime.devices.device import Device, Shape
 from liftgpu.runtime.devices.device import group_count as group_count
-from liftgpu.runtime.devices.rounding import Probe
+from liftgpu.runtime.devices.rounding import RoundingProbe
 from liftgpu.runtime.support import cache
 from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.pool import Pool
@@ -41,7 +41,7 @@ def discover() -> list[Device]:
     return [Cpu(compiler.find())]
 
 
-class Entry(NamedTuple):
+class LoadedKernel(NamedTuple):
     """A kernel. Its library stays loaded for as long as anything holds one of its entries."""
 
     address: int
@@ -56,7 +56,7 @@ class Cpu(Device):
         self.threads = thread_count()
         self._compiler = tool
         self._early: Future[bytes] | None = None  # the pool, compiled beside a kernel
-        self._probes: dict[tuple[str, bool], Probe] = {}
+        self._probes: dict[tuple[str, bool], RoundingProbe] = {}
         name, features = compiler.processor()
         description = f"{name}, {self.threads} threads, {tool.name}"
         super().__init__("cpu", description, f"{name} {features} {tool.identity}")
@@ -105,9 +105,9 @@ class Cpu(Device):
                     return binary
             return self._compiler.compile(source, options + probe.remedy())
 
-    def _probe(self, floats: str, marked: bool) -> Probe:
+    def _probe(self, floats: str, marked: bool) -> RoundingProbe:
         if (floats, marked) not in self._probes:
-            probe = Probe(self._compiler, self.identity, self.options(floats), marked)
+            probe = RoundingProbe(self._compiler, self.identity, self.options(floats), marked)
             self._probes[floats, marked] = probe
         return self._probes[floats, marked]
 
@@ -117,7 +117,7 @@ class Cpu(Device):
         # At exit a daemon thread may still be running a kernel.
         weakref.finalize(library, compiler.unload, library._handle).atexit = False
         starts = (ctypes.c_char.in_dll(library, name) for name in entries)
-        return [Entry(ctypes.addressof(start), library) for start in starts]
+        return [LoadedKernel(ctypes.addressof(start), library) for start in starts]
 
     def start(self) -> None:
         """Compile the pool of threads, which may fail as a kernel may."""

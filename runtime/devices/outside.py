@@ -14,13 +14,13 @@ from liftgpu.codegen.dialects import LANGUAGES
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.devices.errors import BuildError, Missing
-from liftgpu.runtime.devices.plugins import Entry
+from liftgpu.runtime.devices.plugins import EntryPoint
 from liftgpu.runtime.support.signals import pass_on_if_signalled
 
 _IN_TURN = ("launch", "upload", "download", "copy", "clear")
 
 
-def admit(entry: Entry, taken: Callable[[], Collection[Device]]) -> list[Device]:
+def admit(entry: EntryPoint, taken: Callable[[], Collection[Device]]) -> list[Device]:
     """The entry point's devices. Raises `Missing` if there is none, or one is not fit for use."""
     remedy = f"Mend or uninstall the package `{entry.package}`."
     try:

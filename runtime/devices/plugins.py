@@ -13,7 +13,7 @@ GROUP = "liftgpu.devices"
 NAME = "[a-z][a-z0-9_-]*"
 
 
-class Entry(NamedTuple):
+class EntryPoint(NamedTuple):
     name: str
     target: str  # a function that finds the devices, as `module:function`
     package: str = "liftgpu"
@@ -21,20 +21,22 @@ class Entry(NamedTuple):
 
 
 # As entry points would have them. Reading those means opening every installed package.
-BUILT_IN = {x: Entry(x, f"liftgpu.runtime.devices.{x}:discover") for x in ("cpu", "cuda", "opencl")}
+BUILT_IN = {
+    x: EntryPoint(x, f"liftgpu.runtime.devices.{x}:discover") for x in ("cpu", "cuda", "opencl")
+}
 _RESERVED = frozenset({*BUILT_IN, "auto", "python", "dask", "c", "spirv"})
 
-_seen: list[Entry] = []
+_seen: list[EntryPoint] = []
 
 
-def scan() -> list[Entry]:
+def scan() -> list[EntryPoint]:
     """Those of other packages, which are not imported."""
     global _seen
     _seen = sorted(_installed())
     return _seen
 
 
-def _installed() -> Iterator[Entry]:
+def _installed() -> Iterator[EntryPoint]:
     from importlib import metadata
 
     packages = set()
@@ -47,7 +49,7 @@ def _installed() -> Iterator[Entry]:
         if name not in packages:  # the first on the path hides other copies
             packages.add(name)
             for point in points:
-                yield Entry(
+                yield EntryPoint(
                     point.name, point.value.partition("[")[0].strip(), name, package.version
                 )
 
@@ -57,7 +59,7 @@ def is_allowed(name: str) -> bool:
     return name not in _RESERVED and bool(re.fullmatch(NAME, name))
 
 
-def entries(name: str) -> list[Entry]:
+def entries(name: str) -> list[EntryPoint]:
     """All that claim the name. A package may have been installed since the last scan."""
     if name in BUILT_IN:
         return [BUILT_IN[name]]

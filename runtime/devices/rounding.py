@@ -32,7 +32,7 @@ _REMEDIES: list[list[str]] = (
 )
 
 
-class Probe:
+class RoundingProbe:
     """A test of one compiler with its options.
 
     Generated kernels mark each product with `LG_ROUNDED`, which is enough for GCC 12 and costs

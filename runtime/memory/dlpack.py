@@ -13,7 +13,7 @@ _CODES = "iuf..cb"  # NumPy's kind for each of DLPack's type codes
 _NAME = b"dltensor"
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     pointer: int
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None  # in bytes; None for C's order
@@ -44,7 +44,7 @@ def _api(name: str, result: Any, *parameters: Any) -> Any:
 _pointer = _api("PyCapsule_GetPointer", c_void_p, ctypes.py_object, c_char_p)
 
 
-def read(capsule: object) -> Layout | None:
+def read(capsule: object) -> TensorLayout | None:
     """The capsule is not consumed, so it still owns the memory. None if NumPy has no such type."""
     tensor = _Tensor.from_address(_pointer(capsule, _NAME))
     if tensor.lanes != 1 or (kind := _CODES[tensor.code : tensor.code + 1]) in ("", "."):
@@ -53,7 +53,7 @@ def read(capsule: object) -> Layout | None:
     strides = (
         tuple(n * dtype.itemsize for n in tensor.strides[: tensor.ndim]) if tensor.strides else None
     )
-    return Layout(
+    return TensorLayout(
         (tensor.data or 0) + tensor.byte_offset, tuple(tensor.shape[: tensor.ndim]), strides, dtype
     )
 

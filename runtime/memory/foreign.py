@@ -11,11 +11,11 @@ from liftgpu.analysis.dependence.mappings import Address
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.cuda import Cuda
 from liftgpu.runtime.memory import dlpack
-from liftgpu.runtime.memory.dlpack import Layout
+from liftgpu.runtime.memory.dlpack import TensorLayout
 from liftgpu.runtime.memory.mirror import Mirror
 
 
-def outline(layout: Layout, owner: object, writable: bool = True) -> NDArray[Any]:
+def outline(layout: TensorLayout, owner: object, writable: bool = True) -> NDArray[Any]:
     """An array at the device's address, to reckon shapes and overlaps with. It must not be read."""
     interface = {
         "version": 3,
@@ -38,7 +38,9 @@ def adapt(value: Any) -> tuple[NDArray[Any], Mirror] | None:
         if interface := getattr(value, "__cuda_array_interface__", None):
             (pointer, read_only), strides = interface["data"], interface.get("strides")
             shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
-            layout: Layout | None = Layout(pointer, shape, strides and tuple(strides), dtype)
+            layout: TensorLayout | None = TensorLayout(
+                pointer, shape, strides and tuple(strides), dtype
+            )
             writable, layout = not read_only, None if interface.get("mask") else layout
         elif value.__dlpack_device__()[0] == dlpack.CUDA:
             layout = dlpack.read(value := value.__dlpack__())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from liftgpu.analysis.dependence.footprints import Footprint
-from liftgpu.analysis.ranges.preconditions import Conditions
+from liftgpu.analysis.ranges.preconditions import CompiledPreconditions
 from liftgpu.codegen.plan import Plan
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.ir.kernel import Array
@@ -119,7 +119,7 @@ class JobSizes:
         self,
         plan: Plan,
         scalars: Sequence[Scalar],
-        conditions: Conditions | None = None,
+        conditions: CompiledPreconditions | None = None,
         places: Mapping[Any, int] | None = None,
     ) -> None:
         """`places` says which of the scalars are the loop's variables."""

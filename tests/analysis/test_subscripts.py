@@ -1,7 +1,7 @@
 """Generated subscripts, with the analyses' claims checked against a trace of CPython's accesses.
 
 A race need not show in a result, and nor need a footprint that is too small. Each function is
-called with several sizes, so that conclusions are also reused under their entry conditions.
+called with several sizes, so that conclusions are also reused under their preconditions.
 """
 
 import sys

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import analyse
 from liftgpu.codegen.plan import Plan
 from liftgpu.codegen.schedule import Stage
@@ -75,7 +75,7 @@ def run(kernel, a, b, device):
     if device is None:
         interpret(kernel, [len(a)], dict(zip(kernel.arrays, arrays)), len(a))
         return arrays
-    ranges = analyse(kernel, Entry(kernel.body.params, [len(a)]))
+    ranges = analyse(kernel, Preconditions(kernel.body.params, [len(a)]))
     plan = Plan(kernel, [Stage(kernel, (kernel.loop.attribute,), (0,))], ranges, "close")
     execute(Job(JobSizes(plan, [len(a)]), arrays), registry.find(device), progress := Progress())
     assert progress.done == len(a)

@@ -9,7 +9,7 @@ import numpy as np
 from liftgpu.ir.interpreter import Conflict, Fault, interpret
 from liftgpu.ir.kernel import LastPrivate
 from liftgpu.ir.operators import OPERATORS
-from liftgpu.regions.entry import Outcome, RegionEntry
+from liftgpu.regions.entry import RegionEntry, RegionOutcome
 from liftgpu.runtime.launch.outputs import Misspeculation, Totals
 from liftgpu.runtime.memory.workspace import CELL
 
@@ -75,6 +75,6 @@ def execute(job, device, progress, first_chunk):
 
 @contextlib.contextmanager
 def interpreting():
-    regions = mock.patch.object(RegionEntry, "run", return_value=Outcome.NEVER)
+    regions = mock.patch.object(RegionEntry, "run", return_value=RegionOutcome.NEVER)
     with mock.patch("liftgpu.entry.dispatcher.execute", execute), regions:
         yield

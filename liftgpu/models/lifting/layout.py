@@ -24,7 +24,7 @@ _Open = tuple[tuple[int, int | None], ...]
 _REGROUP = "If it has `(a or b) or c` or `(a and b) and c`, remove the brackets."
 
 
-class Layout(Structure):
+class BlockLayout(Structure):
     """What leaves a `TRY` is among its `joins`. `tails` are lifted anew for each way in."""
 
     def __init__(self, graph: WholeGraph, entry: int) -> None:

@@ -15,7 +15,7 @@ from liftgpu.frontend.instructions import Apply, Do, Filler
 from liftgpu.frontend.lift import Lifter, Next, State
 from liftgpu.frontend.versions.common import Version
 from liftgpu.ir.core import Block, Const, Op, Position, Value
-from liftgpu.models.lifting.layout import Layout
+from liftgpu.models.lifting.layout import BlockLayout
 from liftgpu.models.lifting.operations import Definition, variables_in
 from liftgpu.models.lifting.protection import END, Unwinding, WholeGraph
 
@@ -100,11 +100,11 @@ def _body(code: CodeType, version: Version, arguments: Sequence[str]) -> Block:
 
 class _WholeLifter(Lifter):
     _graph: WholeGraph
-    _structure: Layout
+    _structure: BlockLayout
 
     def __init__(self, graph: WholeGraph, entry: int, makes: str | None) -> None:
         """`makes` is the kind of comprehension that it lifts, if any."""
-        super().__init__(graph, Layout(graph, entry), None)
+        super().__init__(graph, BlockLayout(graph, entry), None)
         self._helper = ""
         self._entry = entry
         self._makes = makes

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.ir.core import Op, Value
 from liftgpu.ir.kernel import Kernel, truncates
 from liftgpu.ir.operators import PRIMITIVES
@@ -17,7 +17,7 @@ from liftgpu.ir.rewrite import rewrite
 from liftgpu.passes.optimise.indexing import with_safe_subscripts
 
 
-def defer_checks(kernel: Kernel, entry: Entry) -> Kernel:
+def defer_checks(kernel: Kernel, preconditions: Preconditions) -> Kernel:
     """Not where a wrong float could keep a loop from ending, or be converted to an integer."""
     if kernel.find("loop"):
         return kernel
@@ -25,7 +25,7 @@ def defer_checks(kernel: Kernel, entry: Entry) -> Kernel:
     if not deferred.find("check"):
         return deferred
     # Safe subscripts cost more than branches do, unless no branch is left.
-    safe, conversions = with_safe_subscripts(kernel, entry)
+    safe, conversions = with_safe_subscripts(kernel, preconditions)
     if not all(op.result in conversions for op in safe.find("convert") if truncates(op)):
         return deferred
     return deferred if (safe := _deferred(safe)).find("check", "fault") else safe

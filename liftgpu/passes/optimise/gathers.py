@@ -81,7 +81,7 @@ def interleave(kernel: Kernel, ranges: Ranges) -> Kernel:
                 if op.kind not in PRIMITIVES:
                     return (loop,)
                 late.update(op.results)
-        short = ranges.entry.holds(-found.trips + _SHORT)
+        short = ranges.preconditions.holds(-found.trips + _SHORT)
         return _interleaved(loop, late) if short else (loop,)
 
     return replace(kernel, body=rewrite(kernel.body, rule))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from liftgpu.analysis.ranges.preconditions import Entry
+from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.symbolic import Poly
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Block, Const, Label, Op, Value, integer
@@ -15,7 +15,7 @@ from liftgpu.ir.types import Type
 from liftgpu.passes.cleanup import clean
 
 
-def with_safe_subscripts(kernel: Kernel, entry: Entry) -> tuple[Kernel, set[Value]]:
+def with_safe_subscripts(kernel: Kernel, preconditions: Preconditions) -> tuple[Kernel, set[Value]]:
     """A subscript that is read from data becomes 0 if it is out of range, with a deferred check.
 
     That value passes the checks too, so what followed from them still holds. It must be a load or
@@ -30,10 +30,10 @@ def with_safe_subscripts(kernel: Kernel, entry: Entry) -> tuple[Kernel, set[Valu
         index, length = run[-1].operands
         if not (source := definitions.get(index)) or source not in earlier:
             return []
-        if length not in entry.symbols or index in Block((), tuple(earlier)).uses():
+        if length not in preconditions.symbols or index in Block((), tuple(earlier)).uses():
             return []
-        size, (raw, *_) = Poly.of(entry.symbols[length]), source.operands or [index]
-        if not (entry.holds(size - 1) and entry.holds(-size + Type.I32.high)):
+        size, (raw, *_) = Poly.of(preconditions.symbols[length]), source.operands or [index]
+        if not (preconditions.holds(size - 1) and preconditions.holds(-size + Type.I32.high)):
             return []
         builder, loaded = Builder(run[-1].position), definitions.get(raw)
         apply, convert = builder.apply, builder.convert

@@ -28,8 +28,8 @@ def shorten_remainders(kernel: Kernel, ranges: Ranges) -> Kernel:
         dividend, divisor = op.operands
         if not isinstance(divisor, Const) or divisor.value.bit_count() == 1:
             return (op,)
-        most = Bounds(ranges.entry).upper(ranges.form(dividend))
-        shift, holds = divisor.value.bit_length() - 2, ranges.entry.holds
+        most = Bounds(ranges.preconditions).upper(ranges.form(dividend))
+        shift, holds = divisor.value.bit_length() - 2, ranges.preconditions.holds
         if divisor.value > Type.I32.high or holds(-most + Type.I32.high):
             return (op,)
         if not holds(-most + (1 << 31 + shift) - 1):

@@ -182,12 +182,12 @@ class Copier:
         return carried
 
     def _unrolls(self, loop: Op) -> bool:
-        """A loop does so with all those inside it. Their lengths become entry conditions."""
+        """A loop does so with all those inside it. Their lengths become preconditions."""
         if loop not in self._chosen:
             trips: dict[Op, int] = {}
             size = self._size(Block((), (loop,)), trips)
             if size is not None and size <= min(_MOST_UNROLLED, self._room):
-                holds, loops = self._ranges.entry.holds, self._ranges.loops
+                holds, loops = self._ranges.preconditions.holds, self._ranges.loops
                 excess = ((loops[op.attribute].last + 1 - n, n) for op, n in trips.items())
                 if all(holds(-x) and (n == 0 or holds(x)) for x, n in excess):
                     self._chosen |= trips
@@ -196,14 +196,14 @@ class Copier:
 
     def _size(self, block: Block, trips: dict[Op, int]) -> int | None:
         """With its loops unrolled, whose iterations are added to `trips`. None if one is long."""
-        entry, total = self._ranges.entry, 0
+        preconditions, total = self._ranges.preconditions, 0
         for op in block.ops:
             if op.kind in LOOPS:
                 loop = self._ranges.loops[op.attribute]
                 counted = loop.counter and loop.last.fixed and op.attribute not in self._rolled
-                if not (counted and entry.holds(-loop.last + _SHORT - 1)):
+                if not (counted and preconditions.holds(-loop.last + _SHORT - 1)):
                     return None
-                trips[op] = max(entry.value(loop.last) + 1, 0)
+                trips[op] = max(preconditions.value(loop.last) + 1, 0)
             for body in op.bodies:
                 if (size := self._size(body, trips)) is None:
                     return None

@@ -63,7 +63,7 @@ def scan_stores(kernel: Kernel, ranges: Ranges, exact: bool) -> Kernel | None:
 
 def _link(loop: Op, accesses: list[Access], ranges: Ranges) -> tuple[Op, list[Op]] | None:
     """An array's one store, if every iteration makes it, and the loads of the iteration after."""
-    counter, plain = ranges.loops[loop.attribute].counter, Bounds(ranges.entry)
+    counter, plain = ranges.loops[loop.attribute].counter, Bounds(ranges.preconditions)
     stores = [access for access in accesses if access.writes]
     if len(stores) != 1 or (store := stores[0]).op not in loop.body.ops or store.array.local:
         return None

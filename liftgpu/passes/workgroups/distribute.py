@@ -20,16 +20,16 @@ EFFECTS = WRITES | OUTPUTS
 
 
 def pin_shapes(kernel: Kernel, ranges: Ranges) -> Kernel:
-    """Make constants of the arguments that shape a group and its arrays, by entry conditions."""
+    """Make constants of the arguments that shape a group and its arrays, by preconditions."""
     loops = list(filter(is_items, kernel.loop.body.walk()))
     body = outside(kernel.loop.body, (op.attribute for op in loops))
     shaping = [x for op in loops for x in op.operands[:3]]
     shaping += (x for op in body if op.kind == "allocate" for x in op.operands)
-    entry, pinned = ranges.entry, dict[Poly, Value]()
+    preconditions, pinned = ranges.preconditions, dict[Poly, Value]()
     for form in (ranges.form(x) for x in shaping if ranges.is_fixed(x)):
-        value = int(entry.value(form))
-        if Type.I64.low <= value <= Type.I64.high and entry.holds(form - value):
-            pinned |= {form: integer(value)} if entry.holds(-form + value) else {}
+        value = int(preconditions.value(form))
+        if Type.I64.low <= value <= Type.I64.high and preconditions.holds(form - value):
+            pinned |= {form: integer(value)} if preconditions.holds(-form + value) else {}
     forms = ((x, form) for x, form in ranges.forms.items() if x.type is Type.I64)
     same = {x: pinned[form] for x, form in forms if form in pinned}
     return clean(replace(kernel, body=substitute(kernel.body, same)))

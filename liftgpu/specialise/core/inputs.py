@@ -33,7 +33,7 @@ from liftgpu.specialise.core.signature import (
     RecordsToken,
     Signature,
     SlotUse,
-    Step,
+    Source,
     read_item,
 )
 
@@ -73,7 +73,7 @@ class Inputs:
         self.extents: dict[int, tuple[Value, ...]] = {}  # the shape of each column
         self.stacks: dict[Array, int] = {}  # the column of which each is a copy
         self.append_buffers: dict[tuple[int, Slot], AppendBuffer] = {}
-        self._inputs: dict[Step, Input] = {}
+        self._inputs: dict[Source, Input] = {}
         self._paths: list[Hashable] = [None]
         self._scalars: list[int] = []
         self._claims: dict[SlotUse, None] = {}
@@ -98,7 +98,7 @@ class Inputs:
 
     def take(self, read: Read, parent: int, key: Hashable, name: str, boxed: bool = False) -> Input:
         """If it is an array, `boxed` says that it stands for Python objects."""
-        step = Step(read, parent, key)
+        step = Source(read, parent, key)
         if step not in self._inputs:
             before, source = len(self.arguments.scalars), len(self.tokens)
             self.tokens.append(token := self.arguments.take(step))
@@ -217,5 +217,5 @@ class Inputs:
         return self.arrays[token.same_as]
 
 
-def _source(entry: tuple[Step, Input]) -> int:
+def _source(entry: tuple[Source, Input]) -> int:
     return entry[1].source

@@ -122,7 +122,7 @@ def read_column(column: Column, slot: Slot) -> Any:
     raise AssertionError("`Arguments` asks its heap")
 
 
-class Step(NamedTuple):
+class Source(NamedTuple):
     read: Callable[[Any, Any], Any]
     parent: int
     key: Hashable
@@ -193,7 +193,7 @@ def note_variables(frame: Frame, column_store: ColumnStore) -> None:
     column_store.note_variables(frame.globals, frame.locals, frame.changing)
 
 
-def _dict_entries(step: Step, parent: Any) -> Sequence[tuple[dict[str, Any], Hashable]]:
+def _dict_entries(step: Source, parent: Any) -> Sequence[tuple[dict[str, Any], Hashable]]:
     """The dicts and keys from which a step reads a variable."""
     if step.read is read_global:
         return [(namespace, step.key) for namespace in global_namespaces(parent)]
@@ -220,7 +220,7 @@ class Arguments:
         self._columns: dict[Column, int] = {}
         note_variables(frame, self.column_store)
 
-    def take(self, step: Step) -> object:
+    def take(self, step: Source) -> object:
         """Add the value at the end of a step, and return its token."""
         parent: Any = self._arrays.get(step.parent, self.values[step.parent])
         value: Any
@@ -243,7 +243,7 @@ class Arguments:
             return abstract.Foreign("which the loop changes through the dict that holds it")
         return self._token(value)
 
-    def _is_shared(self, step: Step, parent: Any) -> bool:
+    def _is_shared(self, step: Source, parent: Any) -> bool:
         if step.read is read_global and step.parent != FRAME:
             return parent.__globals__ is self._frame.globals
         return step.read is read_cell or (
@@ -316,7 +316,7 @@ class Arguments:
         return ArrayToken(dtype.type, order, dense, flags.writeable, same_as)
 
 
-def _note(reads: ReadSet, step: Step, parent: Any, value: Any) -> None:
+def _note(reads: ReadSet, step: Source, parent: Any, value: Any) -> None:
     """Add a step to the read set, if it reads something that can change."""
     if step.read is read_column:
         reads.add_column(parent, cast(Slot, step.key), value)
@@ -348,7 +348,7 @@ class SlotUse(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    steps: tuple[tuple[Step, object], ...]
+    steps: tuple[tuple[Source, object], ...]
     scalars: Sequence[int]  # how many each step gives
     claims: Sequence[SlotUse]
     append_buffers: Sequence[AppendBuffer]

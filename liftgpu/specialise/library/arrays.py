@@ -291,7 +291,10 @@ def _item(
 
 
 def _discovered(
-    ctx: Specialiser, value: AbstractValue, run: sequences.Run, item: abstract.AbstractType | None
+    ctx: Specialiser,
+    value: AbstractValue,
+    run: sequences.Indexable,
+    item: abstract.AbstractType | None,
 ) -> type:
     """The class that NumPy finds for a list's numbers. Where the data decide, it takes the widest,
     and is wrong about a list with no such number, which is then a fault."""
@@ -325,7 +328,7 @@ def _array_of(*items: Any) -> Any:
 
 
 def _of_rows(
-    ctx: Specialiser, value: AbstractValue, run: sequences.Run, kind: type | None
+    ctx: Specialiser, value: AbstractValue, run: sequences.Indexable, kind: type | None
 ) -> AbstractValue:
     ctx.builder.check(ctx.builder.apply("lt", ZERO, run.extent))
     spelt = isinstance(value.shape, abstract.Tuple)

@@ -122,7 +122,7 @@ class _Sender:
     def _one(self, path: Path, value: AbstractValue) -> list[AbstractValue]:
         ctx = self._ctx
         if found := reference(ctx, value):
-            self._push(self._choose(path, append_buffers.Reference(found[0])), found[1])
+            self._push(self._choose(path, append_buffers.GivenObject(found[0])), found[1])
             return []
         match value.shape:
             case abstract.Number(kind):
@@ -159,10 +159,10 @@ class _Sender:
         return []
 
     def _run(
-        self, path: Path, kind: type, items: sequences.Run, pool: abstract.List | None = None
+        self, path: Path, kind: type, items: sequences.Indexable, pool: abstract.List | None = None
     ) -> None:
         """With a `pool`, the items are rows in that."""
-        ctx, path = self._ctx, self._choose(path, append_buffers.Run(kind))
+        ctx, path = self._ctx, self._choose(path, append_buffers.Items(kind))
         self._push(path, views.length(ctx, items.extent))
         if pool:
             self._give_up(pool.alloc_site, True)

@@ -95,7 +95,7 @@ def _roles(shape: abstract.AbstractType, count: int) -> list[str]:
     return [shape.role if isinstance(shape, abstract.Range) else ""] * count
 
 
-def _picked(pools: Sequence[sequences.Run], *indices: Value) -> AbstractValue:
+def _picked(pools: Sequence[sequences.Indexable], *indices: Value) -> AbstractValue:
     return abstract.pack([pool.at(k) for pool, k in zip(pools, indices, strict=True)])
 
 

@@ -168,7 +168,9 @@ def push(ctx: Specialiser, target: List, item: AbstractValue) -> None:
     resize(ctx, target, python_int(Scalars(ctx.builder), "add", length, ONE))
 
 
-def copy_into(ctx: Specialiser, target: List, source: sequences.Run, start: Value = ZERO) -> None:
+def copy_into(
+    ctx: Specialiser, target: List, source: sequences.Indexable, start: Value = ZERO
+) -> None:
     apply = ctx.builder.apply
     each(ctx, [source.extent], lambda k: store(ctx, target, apply("add", start, k), source.at(k)))
 

@@ -25,7 +25,7 @@ from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.views import ONE, ZERO, Layout
 
 
-class Run(NamedTuple):
+class Indexable(NamedTuple):
     extent: Value  # its length, except that an empty one may have less than zero
     at: Callable[[Value], AbstractValue]  # for a position that is known to be within it
 
@@ -57,36 +57,38 @@ _POSITIONAL = (
 )
 
 
-def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> Run:
+def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> Indexable:
     """The caller has consulted it. An iterator is used up."""
     apply = ctx.builder.apply
     match value.shape:
         case abstract.Range():
             start, _, step = value.leaves
             count = _range_extent(ctx, *value.leaves)
-            return Run(count, lambda k: whole_number(apply("add", start, apply("mul", k, step))))
+            return Indexable(
+                count, lambda k: whole_number(apply("add", start, apply("mul", k, step)))
+            )
         case abstract.Tuple(items, names=None):
-            return Run(integer(len(items)), partial(_chosen, ctx, abstract.parts(value)))
+            return Indexable(integer(len(items)), partial(_chosen, ctx, abstract.parts(value)))
         case abstract.View(axes=axes) if axes:
             layout = Layout.of(value)
-            return Run(layout.axes[0].extent, lambda k: _row(ctx, views.row(ctx, layout, k)))
+            return Indexable(layout.axes[0].extent, lambda k: _row(ctx, views.row(ctx, layout, k)))
         case abstract.Lazy(rank=rank, alloc_site=alloc_site):
             if rank != 1:
                 ctx.realise(alloc_site)
             extent, *operands = abstract.parts(value)
             element = value.shape.element
-            return Run(extent.leaves[0], lambda k: element(operands, [k]))
+            return Indexable(extent.leaves[0], lambda k: element(operands, [k]))
         case abstract.Records():
             return _records(ctx, value)
         case abstract.Buffer(array):
             kind = float if array.type.is_float else int
-            return Run(array.shape[0], partial(_buffered, ctx, array, kind))
+            return Indexable(array.shape[0], partial(_buffered, ctx, array, kind))
         case abstract.Packed(kind=kind) if is_sequence(kind):
-            return Run(packed.length(ctx, value), partial(packed.item, ctx, value))
+            return Indexable(packed.length(ctx, value), partial(packed.item, ctx, value))
         case abstract.List() as shape:
             if not ctx.is_fresh(("own", shape.alloc_site)):
                 raise Unsupported("a list that is used after it has been put in another")
-            return Run(list_length(ctx, shape), partial(list_item, ctx, shape))
+            return Indexable(list_length(ctx, shape), partial(list_item, ctx, shape))
         case abstract.Window():
             source, first, size, stride = abstract.parts(value)
             return _strided(
@@ -98,7 +100,7 @@ def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> Ru
         case abstract.Across():
             rows, position = abstract.parts(value)
             height, row = run(ctx, rows)
-            return Run(height, lambda k: _in_row(ctx, row(k), position.leaves[0]))
+            return Indexable(height, lambda k: _in_row(ctx, row(k), position.leaves[0]))
         case abstract.Stream() if has_positions(value.shape):
             return _stream(ctx, value)
     raise Unsupported(f"{what} {describe(value.shape)}")
@@ -124,12 +126,14 @@ def _row(ctx: Specialiser, layout: Layout) -> AbstractValue:
     return layout.view() if layout.axes else layout.load(ctx)
 
 
-def _records(ctx: Specialiser, value: AbstractValue) -> Run:
+def _records(ctx: Specialiser, value: AbstractValue) -> Indexable:
     layout = Layout.of(abstract.parts(value)[0])
     if layout.axes:
-        return Run(layout.axes[0].extent, lambda k: records.at(value, views.row(ctx, layout, k)))
+        return Indexable(
+            layout.axes[0].extent, lambda k: records.at(value, views.row(ctx, layout, k))
+        )
     names = records.names(ctx, value)
-    return Run(
+    return Indexable(
         integer(len(names)),
         lambda k: _chosen(ctx, [records.field(ctx, value, x) for x in names], k),
     )
@@ -161,7 +165,7 @@ def _in_row(ctx: Specialiser, row: AbstractValue, position: Value) -> AbstractVa
     return ctx.split([row], lambda x: [run(ctx, x[0]).at(position)])[0]
 
 
-def _columns(ctx: Specialiser, rows: AbstractValue) -> Run:
+def _columns(ctx: Specialiser, rows: AbstractValue) -> Indexable:
     """`zip(*rows)`, where a row of another length than the first is a fault."""
     count, row = run(ctx, rows)
     ctx.builder.check(ctx.builder.apply("lt", ZERO, count))
@@ -180,12 +184,14 @@ def _columns(ctx: Specialiser, rows: AbstractValue) -> Run:
         window = [across, *map(whole_number, (ZERO, count, ONE))]
         return abstract.compound(abstract.Window, window, ctx.alloc_site(), tuple)
 
-    return Run(first, column)
+    return Indexable(first, column)
 
 
-def _strided(ctx: Specialiser, whole: Run, first: Value, extent: Value, step: Value) -> Run:
+def _strided(
+    ctx: Specialiser, whole: Indexable, first: Value, extent: Value, step: Value
+) -> Indexable:
     apply = ctx.builder.apply
-    return Run(extent, lambda k: whole.at(apply("add", first, apply("mul", k, step))))
+    return Indexable(extent, lambda k: whole.at(apply("add", first, apply("mul", k, step))))
 
 
 def is_resized(ctx: Specialiser, shape: abstract.AbstractType, since: int) -> bool:
@@ -198,7 +204,7 @@ def use_up(ctx: Specialiser, alloc_site: abstract.AllocSite | None) -> None:
         raise Unsupported("an iterator that may have been used before")
 
 
-def _stream(ctx: Specialiser, value: AbstractValue) -> Run:
+def _stream(ctx: Specialiser, value: AbstractValue) -> Indexable:
     shape = value.shape
     assert isinstance(shape, abstract.Stream)
     use_up(ctx, shape.alloc_site)
@@ -208,7 +214,7 @@ def _stream(ctx: Specialiser, value: AbstractValue) -> Run:
     if shape.how is enumerate:
         inner, start = run(ctx, parts[0]), parts[1].leaves[0]
         ctx.builder.check(apply("can_add", start, inner.extent))
-        return Run(
+        return Indexable(
             inner.extent,
             lambda k: abstract.pack([whole_number(apply("add", start, k)), inner.at(k)]),
         )
@@ -221,7 +227,7 @@ def _stream(ctx: Specialiser, value: AbstractValue) -> Run:
         return _product(ctx, [run(ctx, x) for x in parts], ZERO)
     if shape.how is map:
         inner = _zipped(ctx, [run(ctx, x) for x in parts[1:]])
-        return Run(inner.extent, lambda k: ctx.call(parts[0], *abstract.parts(inner.at(k))))
+        return Indexable(inner.extent, lambda k: ctx.call(parts[0], *abstract.parts(inner.at(k))))
     strict, *runs = parts[0].leaves[0], *(run(ctx, x) for x in parts[1:])
     for part, own in zip(parts[1:], runs[:-1], strict=False):
         if any(getattr(x, "how", None) is map for x in abstract.within(part.shape)):
@@ -234,13 +240,13 @@ def _stream(ctx: Specialiser, value: AbstractValue) -> Run:
     return _zipped(ctx, runs)
 
 
-def _zipped(ctx: Specialiser, runs: Sequence[Run]) -> Run:
+def _zipped(ctx: Specialiser, runs: Sequence[Indexable]) -> Indexable:
     extents = dict.fromkeys(x.extent for x in runs) or [ZERO]
     extent = functools.reduce(partial(ctx.builder.apply, "min"), extents)
-    return Run(extent, lambda k: abstract.pack([x.at(k) for x in runs]))
+    return Indexable(extent, lambda k: abstract.pack([x.at(k) for x in runs]))
 
 
-def _product(ctx: Specialiser, runs: Sequence[Run], done: Value) -> Run:
+def _product(ctx: Specialiser, runs: Sequence[Indexable], done: Value) -> Indexable:
     apply, lengths = ctx.builder.apply, [views.length(ctx, x.extent) for x in runs]
 
     def at(k: Value) -> AbstractValue:
@@ -250,7 +256,9 @@ def _product(ctx: Specialiser, runs: Sequence[Run], done: Value) -> Run:
             rest = apply("floordiv", rest, length)
         return abstract.pack(items)
 
-    return Run(functools.reduce(partial(python_int, Scalars(ctx.builder), "mul"), lengths, ONE), at)
+    return Indexable(
+        functools.reduce(partial(python_int, Scalars(ctx.builder), "mul"), lengths, ONE), at
+    )
 
 
 def given(ctx: Specialiser, source: AbstractValue) -> Callable[[Value], AbstractValue]:
@@ -267,7 +275,7 @@ def given(ctx: Specialiser, source: AbstractValue) -> Callable[[Value], Abstract
     return _strided(ctx, run(ctx, parts[0]), parts[1].leaves[0], ZERO, step).at
 
 
-def given_rows(ctx: Specialiser, source: AbstractValue) -> list[Run]:
+def given_rows(ctx: Specialiser, source: AbstractValue) -> list[Indexable]:
     """The sequences, if the source is the rows of a product."""
     if isinstance(source.shape, abstract.Range) or static(abstract.parts(source)[0]) != "rows":
         return []
