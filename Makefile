@@ -9,13 +9,17 @@ COMPILER := $(shell command -v cc >/dev/null || echo ,cc)
 PROGRAMS ?= 5000
 SEED ?= $(shell date +%s)
 
-.PHONY: demo test test-bytecode lint fuzz sanitize bench paper
+.PHONY: demo test test-slow test-bytecode lint fuzz sanitize bench paper
 
 demo: $(VENV)/has-pocl
 	$(BIN)/python -m liftgpu demo
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto -m 'not slow' $(ARGS)
+
+# The rest: large corpora, generated programs, Dask, and most tests on OpenCL.
+test-slow: $(VENV)/has-test
+	$(BIN)/python -m pytest -n auto -m slow $(ARGS)
 
 # The tests that depend on the version of CPython, as in `make test-bytecode PYTHON=python3.14 VENV=.venv314`.
 test-bytecode: $(VENV)/has-test

@@ -50,6 +50,14 @@ def pytest_configure(config):
         os.environ["LIFTGPU_CACHE_DIR"] = folder.name
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """PoCL takes about a second to build a kernel, so only the tests of copies are quick on it."""
+    for item in items:
+        if "opencl" in item.name.partition("[")[2] and item.path.name != "test_copies.py":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def no_other_writers():
     """Dask and tqdm leave idle threads, which liftgpu would take for writers of every array."""

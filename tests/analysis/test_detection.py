@@ -12,6 +12,7 @@ each_program = pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: 
 
 
 @each_program
+@pytest.mark.slow
 def test_no_false_accept_and_no_independent_loop_missed(program):
     with interpreting():
         for finding in findings(program, "cpu"):
@@ -22,6 +23,7 @@ def test_no_false_accept_and_no_independent_loop_missed(program):
 
 @each_program
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@pytest.mark.slow
 def test_with_no_marks_every_program_is_compiled(program, device):
     lifted = parallel_loop(device=device)(program.function)
     expected, got = program.arguments(), program.arguments()

@@ -138,6 +138,7 @@ def check_claims(job, log):
 
 
 @pytest.mark.parametrize("number", range(4))
+@pytest.mark.slow
 def test_claims_hold_in_cpythons_trace(number, pytestconfig):
     tally = Counter()
     sizes = st.tuples(st.integers(2, 7), st.integers(-1, 5), st.booleans())

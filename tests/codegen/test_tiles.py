@@ -105,6 +105,7 @@ def test_each_kind_of_tile(function, tiler):
 
 
 @pytest.mark.parametrize("number", range(len(NESTS)))
+@pytest.mark.slow
 def test_generated_nests(number, tiler, pytestconfig, monkeypatch):
     count = -(-(pytestconfig.getoption("programs") or 30) // len(NESTS))
     for turn in range(count):

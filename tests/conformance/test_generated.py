@@ -51,6 +51,7 @@ def batch_of(config, number, size, strategy=programs):
     return decorate
 
 
+@pytest.mark.slow
 def test_programs_behave_as_in_cpython(
     strategy, where, number, size, pytestconfig, record_property, request
 ):
@@ -77,6 +78,7 @@ def test_programs_behave_as_in_cpython(
 
 
 @pytest.mark.parametrize("number", range(4))
+@pytest.mark.slow
 def test_cuda_source_compiles_with_no_gpu(number, pytestconfig, request):
     if number % 2:
         request.getfixturevalue("tuned")

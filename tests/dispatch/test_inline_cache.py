@@ -30,8 +30,8 @@ def instrumented(monkeypatch):
 @pytest.fixture
 def frozen(monkeypatch):
     """A clock that stands still, so that no decision runs out."""
-    for module in ("hooks", "guard", "call"):
-        monkeypatch.setattr(f"liftgpu.{module}.perf_counter", lambda: 0.0)
+    for module in ("hooks", "dispatcher", "call"):
+        monkeypatch.setattr(f"liftgpu.entry.{module}.perf_counter", lambda: 0.0)
 
 
 def scale(a, out, k):
@@ -199,8 +199,8 @@ def test_every_entry_to_an_inner_loop_is_timed(monkeypatch):
         clock[0] += 100
 
     clock = [0]
-    for module in ("hooks", "guard"):
-        monkeypatch.setattr(f"liftgpu.{module}.perf_counter", lambda: clock[0])
+    for module in ("hooks", "dispatcher"):
+        monkeypatch.setattr(f"liftgpu.entry.{module}.perf_counter", lambda: clock[0])
     monkeypatch.setattr("liftgpu.entry.hooks.LONGEST_LOG", 2)
     f(clock)
     assert [loop.measured_seconds for loop in f.last_report.loops] == [20_000, 20_000]

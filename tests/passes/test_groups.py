@@ -432,6 +432,7 @@ def test_each_size_of_group_gets_its_own_kernel(where):
         assert m == 0 or lifted.last_report.loops[0].device == where
 
 
+@pytest.mark.slow
 def test_generated_groups(where, pytestconfig):
     count = pytestconfig.getoption("programs") or (4 if where == "opencl" else 16)
     spread = 0

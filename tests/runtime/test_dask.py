@@ -23,7 +23,7 @@ from tests.support.idiom_generator import idiomatic_programs
 from tests.support.splittable import busy, scale, search
 
 # So that one of pytest's workers has them all, and starts one cluster.
-pytestmark = pytest.mark.xdist_group("dask")
+pytestmark = [pytest.mark.xdist_group("dask"), pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

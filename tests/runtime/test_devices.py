@@ -147,7 +147,7 @@ def test_auto_leaves_it_alone(toy, uncalibrated):
 def test_built_in_devices_look_through_no_packages(toy):
     script = f"""if True:
         import sys, numpy as np, liftgpu
-        from liftgpu.runtime import plugins
+        from liftgpu.runtime.devices import plugins
         plugins.scan = None
         def f(a):
             for i in range(len(a)):

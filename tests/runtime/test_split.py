@@ -168,11 +168,13 @@ def test_the_host_reads_elements_of_which_kernels_wrote_half(half, device):
     assert "throughout loop `t`" in in_parallel(f, arguments, device=device).reason
 
 
+@pytest.mark.slow
 def test_generated_time_loops(pytestconfig):
     test_regions.test_generated_time_loops(2, "opencl+cpu", pytestconfig)
 
 
 @pytest.mark.parametrize("strategy", [programs, idiomatic_programs], ids=["scalar", "idiomatic"])
+@pytest.mark.slow
 def test_generated_programs(strategy, pytestconfig):
     splittable.generated(strategy, "opencl+cpu", pytestconfig)
 

@@ -439,6 +439,7 @@ ALL = [*ITERATION, *VIEWS, *LISTS, *OBJECTS]
 @pytest.mark.parametrize(
     "where", [pytest.param("interpreter", marks=pytest.mark.bytecode), "cpu", "opencl", "cuda"]
 )
+@pytest.mark.slow
 def test_idiom(source, where, pytestconfig):
     if where == "opencl" and ALL.index(source) % 4 and not pytestconfig.getoption("programs"):
         pytest.skip("PoCL compiles slowly, so `make fuzz` has the rest.")

@@ -54,6 +54,7 @@ def test_the_depth_of_inlining():
     )
 
 
+@pytest.mark.slow
 def test_inlining_that_explodes():
     declined(chain(12, 3), (np.zeros(1),), "steps")
 

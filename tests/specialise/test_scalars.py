@@ -143,6 +143,7 @@ def tally():
 
 
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.slow
 def test_operators(name, tally):
     lowered = Lowered("f(a)" if name in ("neg", "pos", "invert") else "f(a, b)", f=OPERATORS[name])
     for kinds in itertools.product(KINDS, repeat=RULES[OPERATORS[name]].arities[0]):
@@ -184,6 +185,7 @@ def calls():
 
 
 @pytest.mark.parametrize(("function", "arity"), list(calls()))
+@pytest.mark.slow
 def test_functions(function, arity, tally):
     pair = function in (math.frexp, math.modf, cmath.polar) or getattr(function, "nout", 1) == 2
     for item in ["[0]", "[1]"] if pair else [""]:
