@@ -272,13 +272,14 @@ def test_a_loop_that_waits_for_a_handler_ends():
 
         def stop(*_):
             global running
-            running = False
+            running = steps < 10**6  # or it could end while the kernel is being compiled
 
         running, steps = True, 0
         signal.signal(signal.SIGALRM, stop)
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
         while running:
             steps += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
     """
     assert on_cpu(alike(source, device="cpu")) == {("<module>", "while")}
 
