@@ -10,7 +10,7 @@ import math
 import operator
 import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NamedTuple, cast
 
@@ -159,9 +159,12 @@ class Column:
         that has not been made cannot be shared, so they are asked for only if some may exist.
         """
         readers = {kind: _dict_reader(kind) for kind in self.kinds if kind.__dictoffset__}
-        held = gc.get_referents(*self.objects) if readers else []
-        if not any(issubclass(kind, dict) for kind in set(map(type, held))):
+        if not readers:
             return self.holders
+        if _collector_shows_dicts():
+            held = set(map(type, gc.get_referents(*self.objects)))
+            if not any(issubclass(kind, dict) for kind in held):
+                return self.holders
         dicts: list[Any] = []
         for kind, read in readers.items():
             own = self.objects
@@ -263,6 +266,18 @@ class Column:
         changed = np.flatnonzero(differing(flat, before, flat.size))
         for k in np.unique(ends.searchsorted(changed, "right")).tolist():
             self.objects[k][...] = flat[ends[k] - sizes[k] : ends[k]].reshape(self.objects[k].shape)
+
+
+@cache
+def _collector_shows_dicts() -> bool:
+    """Whether an instance refers to the dict that has been made for it. On 3.13 it does not."""
+
+    class Probe:
+        def __init__(self) -> None:
+            self.attribute = None
+
+    namespace = vars(instance := Probe())
+    return any(x is namespace for x in gc.get_referents(instance))
 
 
 def _dict_reader(kind: type) -> Callable[[Any], Any] | None:
