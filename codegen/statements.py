@@ -293,6 +293,8 @@ class Statements(Text):
     def _loop(self, op: Op, operands: list[Expression]) -> None:
         label = op.attribute
         head = self.loop_head(op, operands) if op.kind == "for" else "for (;;)"
+        if self._dialect.lanes > 1 and _is_bounded_search(op):
+            head = f"LG_UNROLL_BY(1) {head}"
         self.carry(op, operands[len(operands) - len(op.carried) :])
         self._loops.append(label)
         with self.braces(head):
@@ -305,6 +307,15 @@ class Statements(Text):
             else:
                 self.ops(op.body.ops, label)
         self._loops.pop()
+
+
+def _is_bounded_search(loop: Op) -> bool:
+    """Whether it is a library's loop that has a constant bound, and usually leaves long before.
+
+    A GPU's compiler would unroll it, and then take minutes over the chain of its exits.
+    """
+    is_bounded = loop.kind == "for" and isinstance(loop.operands[1], Const)
+    return is_bounded and loop.position.in_bulk and loop.has_exit
 
 
 def _is_idle(block: Block, onward: Label | None) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
+from liftgpu.runtime.devices import nvrtc
 from tests.support.harness import define, in_parallel
 
 
@@ -36,7 +37,7 @@ def test_a_flat_image_stays_flat_under_a_box_blur(device):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32, np.complex128, np.int64])
-def test_every_length_is_added_in_numpys_order(dtype, device):
+def test_every_length_is_added_in_numpys_order(dtype, where):
     def f(a, lengths, out):
         for i in range(len(lengths)):
             out[i, 0] = a[: lengths[i]].sum()
@@ -44,7 +45,7 @@ def test_every_length_is_added_in_numpys_order(dtype, device):
 
     lengths = np.array([*range(1, 20), 64, 65, 127, 128, 129, 257, 1000, 8192, 8193, 20_011])
     out = np.zeros((len(lengths), 2), complex)
-    in_parallel(f, (spread(20_011, dtype), lengths, out), device=device, floats="exact")
+    in_parallel(f, (spread(20_011, dtype), lengths, out), device=where, floats="exact")
 
 
 @pytest.mark.parametrize(
@@ -63,9 +64,19 @@ def test_every_length_is_added_in_numpys_order(dtype, device):
         ("sum(a[i])", (3, 130), np.float32, "C"),
     ],
 )
-def test_layouts_and_axes_decide_the_order(expression, shape, dtype, order, device):
+def test_layouts_and_axes_decide_the_order(expression, shape, dtype, order, where):
     data = spread(shape, dtype, order)
-    in_parallel(collector(expression), lambda: (data,), device=device, floats="exact")
+    in_parallel(collector(expression), lambda: (data,), device=where, floats="exact")
+
+
+@pytest.mark.parametrize("expression", ["a[i].sum()", "a[i].std()"])
+def test_a_long_sum_compiles_for_cuda_with_no_gpu(expression):
+    """If the loops that halve it are unrolled, NVRTC does not come to an end."""
+    pytest.importorskip("cuda.bindings.nvrtc")
+    lifted = parallel_loop("i")(collector(expression))
+    source = lifted.kernel_source("cuda", spread((3, 130, 300)))
+    assert "LG_UNROLL_BY(1) for" in source
+    assert nvrtc.build(source, nvrtc.options(90, "close"))
 
 
 @pytest.mark.parametrize("expression", ["np.linalg.norm(a[i])", "np.dot(a[i], a[i])"])
