@@ -23,7 +23,7 @@ test-slow: $(VENV)/has-test
 
 # The tests that depend on the version of CPython, as in `make test-bytecode PYTHON=python3.14 VENV=.venv314`.
 test-bytecode: $(VENV)/has-test
-	$(BIN)/python -m pytest -n auto -m bytecode
+	$(BIN)/python -m pytest -n auto -m bytecode $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
@@ -52,5 +52,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: setup.cfg | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*$(CUDA)$(COMPILER)]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*$(CUDA)$(COMPILER)]'
 	touch $@

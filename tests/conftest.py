@@ -30,6 +30,7 @@ settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, help="how many programs to generate for each device")
+    parser.addoption("--kernel-cache", help="a folder of compiled kernels to share with other runs")
     parser.addoption("--seed", type=int, default=0, help="of the generated programs")
     parser.addoption(
         "--require-spirv", action="store_true", help="fail where its tools or a driver are missing"
@@ -44,7 +45,9 @@ def pytest_configure(config):
     if config.getoption("exact_buffers"):
         Pool.take = lambda pool, size: Lease(pool._allocate(max(-(-size // 4), 1) * 4), size)
         Pool.give = lambda pool, lease: pool._free(lease.buffer)
-    if not hasattr(config, "workerinput"):  # workers inherit it
+    if kept := config.getoption("kernel_cache"):
+        os.environ["LIFTGPU_CACHE_DIR"] = os.path.abspath(kept)
+    elif not hasattr(config, "workerinput"):  # workers inherit it
         folder = tempfile.TemporaryDirectory(prefix="liftgpu-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["LIFTGPU_CACHE_DIR"] = folder.name
