@@ -21,7 +21,7 @@ from liftgpu.ir.core import Op, Value
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.rewrite import splice
 from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.specialise.core.headroom import check_between, check_half, may_signal
+from liftgpu.specialise.core.headroom import check_between, check_half, check_size, may_signal
 from liftgpu.specialise.core.numpy_errors import largest
 from liftgpu.specialise.core.scalars import Scalars
 
@@ -97,8 +97,7 @@ def _bound_float_terms(
     limit, checked = largest(type) / 4 / (_FEW if is_few else _MOST_TERMS), {}
     for store, step in sums.items():
         s = Scalars(Builder(store.position))
-        is_large = s.apply("lt", limit, s.apply("fabs", step.term))
-        s.forbid(s.apply("and", is_large, s.apply("isfinite", step.term)))
+        check_size(s, step.term, limit)
         checked[store] = [*s.builder.ops, store]
     return checked
 

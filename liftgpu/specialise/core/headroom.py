@@ -33,10 +33,15 @@ def check_half(s: Scalars, value: Value) -> None:
     """An infinity or a NaN passes, since terms within their limit leave it as it is."""
     type = value.type
     if type.is_float:
-        large = s.apply("lt", largest(type) / 4, s.apply("fabs", value))
-        s.forbid(s.apply("and", large, s.apply("isfinite", value)))
+        check_size(s, value, largest(type) / 4)
     elif type.is_integer:
         check_between(s, value, type.low // 2, type.high // 2)
+
+
+def check_size(s: Scalars, value: Value, limit: float) -> None:
+    """Check that a float is within the limit, unless it is not finite."""
+    large = s.apply("lt", limit, s.apply("fabs", value))
+    s.forbid(s.apply("and", large, s.apply("isfinite", value)))
 
 
 def check_between(s: Scalars, value: Value, low: int, high: int) -> None:
