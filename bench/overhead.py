@@ -85,7 +85,7 @@ def short_loops() -> dict[str, dict[str, float]]:
             lifted = {"auto": liftgpu.parallel_loop(function)}
         else:
             lifted = {x: liftgpu.parallel_loop("i", device=x)(function) for x in ("auto", "cpu")}
-        times = _race({"plain": function, **lifted}, arguments)
+        times = race({"plain": function, **lifted}, arguments)
         for device, decorated in lifted.items():
             assert decorated.last_report
             assert decorated.last_report.loops[0].device == device.replace("auto", "python")
@@ -98,7 +98,7 @@ def short_loops() -> dict[str, dict[str, float]]:
     return found
 
 
-def _race(functions: dict[str, Any], arguments: tuple[Any, ...]) -> dict[str, list[float]]:
+def race(functions: dict[str, Any], arguments: tuple[Any, ...]) -> dict[str, list[float]]:
     timers = {
         name: timeit.Timer("f(*x)", "gc.enable()", globals={"f": f, "x": arguments, "gc": gc})
         for name, f in functions.items()

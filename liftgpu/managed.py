@@ -20,8 +20,10 @@ from liftgpu.runtime.devices.cuda import Cuda
 from liftgpu.runtime.devices.device import Accelerator
 from liftgpu.runtime.launch.safepoints import Preempted
 from liftgpu.runtime.memory import dlpack, foreign
-from liftgpu.runtime.memory.mirror import NOTHING, Mirror, Traffic
+from liftgpu.runtime.memory.buffer import Buffer, Replica
 from liftgpu.runtime.memory.operands import Operand
+from liftgpu.runtime.memory.traffic import Traffic
+from liftgpu.runtime.support.intervals import Intervals
 from liftgpu.runtime.support.locks import LockSet, holding
 
 _DESCRIPTIONS = frozenset({"shape", "dtype", "ndim", "size", "itemsize", "nbytes", "strides"})
@@ -45,16 +47,17 @@ class _Loan:
 
 
 class _Storage:
+    """What the views of one array share. Its device's memory is freed with it."""
+
     def __init__(self, owner: NDArray[Any]) -> None:
-        self._mirror = Mirror(owner)
-        self.loans: weakref.WeakSet[_Loan] = weakref.WeakSet()
+        self._buffer = Buffer(owner)
         self.visits = 0  # to single elements, since the last kernel
-        weakref.finalize(self, self._mirror.close).atexit = False
+        weakref.finalize(self, self._buffer.close).atexit = False
 
     @property
-    def mirror(self) -> Mirror:
-        self._mirror.check_process()
-        return self._mirror
+    def buffer(self) -> Buffer:
+        self._buffer.check_process()
+        return self._buffer
 
 
 class ManagedArray(NDArrayOperatorsMixin):
@@ -69,47 +72,47 @@ class ManagedArray(NDArrayOperatorsMixin):
     @property
     def device(self) -> str:
         """The device that has room for it."""
-        device = self._storage.mirror.device
+        device = self._storage.buffer.device
         return device.name if device else "cpu"
 
     def _read(self) -> NDArray[Any]:
         with _locked(self):
-            self._storage.mirror.fetch(Traffic())
+            self._storage.buffer.fetch(Traffic())
         return self._view
 
     def _visit(self, element: NDArray[Any]) -> NDArray[Any]:
         """A few elements travel alone. After that the rest will likely be wanted too."""
         self._storage.visits += 1
-        if self._storage.visits > _FEW_ELEMENTS and not self._storage.mirror.fixed:
+        if self._storage.visits > _FEW_ELEMENTS and not self._storage.buffer.fixed:
             self._read()
         return element
 
     def _written(self, view: NDArray[Any]) -> None:
         """The lock must have been held since the array was read."""
-        mirror = self._storage.mirror
-        span = mirror.span(view)
-        if mirror.device and (mirror.fixed or (mirror.valid and len(span) <= _SMALL_WRITE)):
-            with mirror.device.active():
-                mirror.send(span, Traffic())
-        else:
-            mirror.valid = NOTHING
+        buffer = self._storage.buffer
+        span = buffer.span(view)
+        for replica in buffer.replicas.values():
+            if buffer.fixed or (replica.valid and len(span) <= _SMALL_WRITE):
+                replica.put(span, buffer.host[span.start : span.stop], Traffic())
+            else:
+                buffer.set_state(replica, replica.valid - [span], replica.dirty - [span])
 
     def _lend(self) -> NDArray[Any]:
         """While a view is out, the host has the data and kernels copy it as they would any."""
-        mirror = self._storage.mirror
+        buffer = self._storage.buffer
         with _locked(self):
-            if mirror.fixed:  # others hold the device's memory, which a view could not follow
+            if buffer.fixed:  # others hold the device's memory, which a view could not follow
                 snapshot = self._read().copy("K")
                 snapshot.flags.writeable = False
                 return snapshot
-            self._storage.loans.add(loan := _Loan(self._read(), self._storage))
-            mirror.valid = NOTHING
+            buffer.fetch(Traffic(), invalidate=True)
+            buffer.loans.add(loan := _Loan(self._view, self._storage))
         return np.asarray(loan)
 
     def _operand(self) -> Operand:
         """For a hand-written kernel."""
         self._storage.visits = 0
-        return Operand(self._view, self._storage.mirror, self._storage.loans)
+        return Operand(self._view, self._storage.buffer)
 
     # NumPy's protocols
 
@@ -178,7 +181,7 @@ class ManagedArray(NDArrayOperatorsMixin):
         if view.ndim or any(part is ... for part in parts):
             return ManagedArray(view, self._storage)
         with _locked(self):
-            return self._storage.mirror.read(self._visit(view), Traffic())[()]
+            return self._storage.buffer.read(self._visit(view), Traffic())[()]
 
     def __setitem__(self, subscript: Any, value: Any) -> None:
         view = self._selected(subscript)
@@ -241,26 +244,27 @@ class ManagedArray(NDArrayOperatorsMixin):
 
     def _exported(self) -> NDArray[Any]:
         """From now on others may write the device's memory, so that is where the array stays."""
-        mirror = self._storage.mirror
+        buffer = self._storage.buffer
         with _locked(self):
-            if self._storage.loans:
+            if buffer.loans:
                 raise BufferError(
                     "NumPy views of this array are in use. Delete them, or copy them."
                 )
-            mirror.fix(Traffic())
-        pointer = int(mirror.buffer) + self._view.ctypes.data - mirror.start
+            buffer.fix(Traffic())
+        (replica,) = buffer.replicas.values()
+        pointer = int(replica.lease.buffer) + self._view.ctypes.data - buffer.start
         return foreign.outline(
             dlpack.TensorLayout(pointer, self.shape, self.strides, self.dtype), self
         )
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if not isinstance(self._storage.mirror.device, Cuda):
+        if not isinstance(self._storage.buffer.device, Cuda):
             raise AttributeError(f"The array is on {self.device}, and not on a CUDA device.")
         return {**self._exported().__array_interface__, "stream": None}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        device = self._storage.mirror.device
+        device = self._storage.buffer.device
         return (dlpack.CUDA, device.index) if isinstance(device, Cuda) else (dlpack.CPU, 0)
 
     def __dlpack__(self, *, stream: Any = None, **options: Any) -> Any:
@@ -275,7 +279,7 @@ class ManagedArray(NDArrayOperatorsMixin):
 
 
 def _locked(*arrays: ManagedArray) -> AbstractContextManager[None]:
-    return holding(array._storage.mirror.lock for array in arrays)
+    return holding(array._storage.buffer.lock for array in arrays)
 
 
 def _nested(value: Any, convert: Any) -> Any:
@@ -288,22 +292,30 @@ def _restored(array: NDArray[Any]) -> ManagedArray:
     return to_device(array, "cpu")
 
 
-def adapt(locks: LockSet, value: Any) -> tuple[NDArray[Any], Mirror | None] | None:
+def adapt(locks: LockSet, value: Any) -> tuple[NDArray[Any], Buffer | None] | None:
     """The array that a kernel takes in place of the value, and where its contents are.
 
     Raises `Preempted` if the loop has to make way for another thread first.
     """
     if type(value) is not ManagedArray:
-        return foreign.adapt(value)
-    mirror, value._storage.visits = value._storage.mirror, 0
-    if not locks.take(mirror.lock):
+        if found := foreign.adapt(value):
+            found[1].wait_for_others()
+        return found
+    buffer, value._storage.visits = value._storage.buffer, 0
+    if not locks.take(buffer.lock):
         raise Preempted(abandoned=False)
-    if value._storage.loans or not value.size:
-        mirror.valid = NOTHING
+    if buffer.loans or not value.size:
         return value._view, None
-    if mirror.fixed and isinstance(mirror.device, Cuda):
-        mirror.device.wait_for_others()
-    return value._view, mirror
+    buffer.wait_for_others()
+    return value._view, buffer
+
+
+def locate(value: Any) -> tuple[NDArray[Any], Buffer | None] | None:
+    """Do as `adapt` does, but leave locks, loans, forks and waiting to a prepared launch."""
+    if type(value) is ManagedArray:
+        value._storage.visits = 0
+        return value._view, value._storage._buffer
+    return (value, None) if type(value) is np.memmap else foreign.adapt(value, holds=False)
 
 
 def device_for(device: str) -> str:
@@ -322,26 +334,26 @@ def _accelerator(device: str) -> Accelerator | None:
     return chosen if isinstance(chosen, Accelerator) else None
 
 
-def _managed(owner: NDArray[Any], device: str) -> tuple[ManagedArray, Mirror, Accelerator | None]:
+def _managed(owner: NDArray[Any], device: str) -> tuple[ManagedArray, Replica | None]:
+    """The replica, if there is one, counts as up to date, and is the caller's to fill."""
     if owner.dtype.type not in NUMBERS or not owner.dtype.isnative:
         raise TypeError(f"a managed array holds numbers in the machine's order, not {owner.dtype}")
-    storage = _Storage(owner)
+    storage, replica = _Storage(owner), None
     if accelerator := _accelerator(device):
-        with accelerator.active():
-            storage.mirror.move(accelerator, Traffic())
-        storage.mirror.valid = storage.mirror.whole
-    return ManagedArray(owner, storage), storage.mirror, accelerator
+        buffer = storage.buffer
+        buffer.move(accelerator, Traffic())
+        replica = buffer.replicas[accelerator]
+        buffer.set_state(replica, Intervals(buffer.whole), Intervals())
+    return ManagedArray(owner, storage), replica if owner.size else None
 
 
 def to_device(array: ArrayLike, device: str = "auto") -> ManagedArray:
     """A copy that stays on the device between calls. "auto" is a GPU if there is one."""
     owner = np.array(array, order="K")
-    managed, mirror, accelerator = _managed(
-        owner.astype(owner.dtype.newbyteorder("="), copy=False), device
-    )
-    if accelerator and mirror.whole:
-        with accelerator.active():
-            mirror.send(mirror.whole, Traffic())
+    owner = owner.astype(owner.dtype.newbyteorder("="), copy=False)
+    managed, replica = _managed(owner, device)
+    if replica:
+        replica.put(replica.window, owner.ravel("K"), Traffic())
     return managed
 
 
@@ -352,8 +364,8 @@ def empty(shape: Any, dtype: DTypeLike = float, device: str = "auto") -> Managed
 
 def zeros(shape: Any, dtype: DTypeLike = float, device: str = "auto") -> ManagedArray:
     """As `np.zeros`, on the device. Nothing is copied."""
-    managed, mirror, accelerator = _managed(np.zeros(shape, dtype), device)
-    if accelerator and mirror.whole:
-        with accelerator.active():
-            accelerator.clear(mirror.buffer, -(-len(mirror.whole) // 4) * 4)
+    managed, replica = _managed(np.zeros(shape, dtype), device)
+    if replica:
+        with replica.device.active():
+            replica.device.clear(replica.lease.buffer, -(-len(replica.window) // 4) * 4)
     return managed

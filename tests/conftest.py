@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from liftgpu.codegen.tiles import choice
 from liftgpu.compiler import tuning
+from liftgpu.entry.dispatcher import LoopDispatcher
 from liftgpu.runtime.cost import profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.errors import Missing
@@ -26,6 +27,9 @@ settings.register_profile(
     "quick", deadline=None, suppress_health_check=list(HealthCheck), database=None
 )
 settings.load_profile("quick")
+
+
+QUICK_ON_OPENCL = "test_copies.py", "test_prepared_launches.py"
 
 
 def pytest_addoption(parser):
@@ -55,9 +59,9 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """PoCL takes about a second to build a kernel, so only the tests of copies are quick on it."""
+    """PoCL takes about a second to build a kernel, so few tests are quick on it."""
     for item in items:
-        if "opencl" in item.name.partition("[")[2] and item.path.name != "test_copies.py":
+        if "opencl" in item.name.partition("[")[2] and item.path.name not in QUICK_ON_OPENCL:
             item.add_marker(pytest.mark.slow)
 
 
@@ -84,6 +88,21 @@ def device(request):
 @pytest.fixture(params=["opencl", "cuda"])
 def accelerator(request):
     return available(request.param)
+
+
+@pytest.fixture
+def dispatched(monkeypatch):
+    """An item for each entry to a loop that had no cached decision."""
+    entries, enter = [], LoopDispatcher.enter
+    monkeypatch.setattr(LoopDispatcher, "enter", lambda *x: entries.append(1) or enter(*x))
+    return entries
+
+
+@pytest.fixture
+def frozen(monkeypatch):
+    """A clock that stands still, so that no decision runs out."""
+    for module in ("hooks", "dispatcher", "call"):
+        monkeypatch.setattr(f"liftgpu.entry.{module}.perf_counter", lambda: 0.0)
 
 
 @pytest.fixture

@@ -135,8 +135,7 @@ class _Device:
         if not self._brief:
             yield "array", self._arrays
         yield "guard", partial(self._entry, "guard")
-        if self._is_cpu:
-            yield "rerun", partial(self._entry, "rerun")
+        yield "rerun", partial(self._entry, "rerun")
         if not self._brief:
             yield from self._host_steps()
 
@@ -173,18 +172,20 @@ class _Device:
         function: Callable[..., Any],
         arguments: Any,
         way: str = "",
-        afresh: bool = False,
+        afresh: bool | None = None,
         tuned: bool = False,
     ) -> Sample:
+        """An accelerator is measured `afresh` by default, as only then does it time each copy."""
+        afresh = not self._is_cpu if afresh is None else afresh
         name = IN_ORDER if way and self._is_cpu else self._device.name
         probe = self._probe(function, "ij" if function is loops.strided else "i", tuned)
         return probe.measure(name, arguments, self._seconds, afresh)
 
     def _stream(
-        self, function: Callable[..., Any], size: int, way: str = "", afresh: bool = False
+        self, function: Callable[..., Any], size: int, way: str = "", afresh: bool | None = None
     ) -> Sample:
         """On arrays of this many bytes. Several parameters may be read off one measurement."""
-        way, afresh = way * self._is_cpu, afresh and self._is_cpu
+        way, afresh = way if self._is_cpu else "", not self._is_cpu if afresh is None else afresh
         if (key := (function, size, way, afresh)) not in self._samples:
             arguments = _vectors(
                 function.__code__.co_argcount - len(function.__defaults__ or ()), size // 8
@@ -295,8 +296,11 @@ class _Device:
 
     def _entry(self, name: str) -> Iterator[Evidence]:
         """It takes longer once a kernel's data has pushed the guard out of the caches."""
-        arrays = 3 * (name == "guard")
-        for size in self._sizes(8, 64 * _KIB, _MIB, 15 * _MIB, 48 * _MIB):
+        arrays = 3 if name == "guard" else 0
+        large = (
+            [_MIB, 15 * _MIB, 48 * _MIB] if arrays or self._is_cpu else []
+        )  # too large to prepare
+        for size in self._sizes(8, 64 * _KIB, *large):
             seconds = self._stream(loops.confluence, size, afresh=bool(arrays)).on_host
             yield Evidence(partial(_per_entry, name, 3 * size, arrays), seconds, 3 * size)
 
@@ -307,7 +311,7 @@ class _Device:
     def _host(
         self, function: Callable[..., Any], arguments: Any, size: int = 1
     ) -> Iterator[Evidence]:
-        sample = self._measure(function, arguments)
+        sample = self._measure(function, arguments, afresh=False)
         yield Evidence.of(
             sample, lambda x: x.guard + x.launches + x.checkpoints + x.packing, sample.on_host, size
         )

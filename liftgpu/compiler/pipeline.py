@@ -23,9 +23,9 @@ from typing import NamedTuple
 from liftgpu.analysis.dependence.aliases import find_overlap
 from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.compiler import reasons
+from liftgpu.compiler.code_cache import CodeCache, Finding, accepted, attempt
 from liftgpu.compiler.planning import Planner, Variant
 from liftgpu.compiler.tracing import Pass, after, run
-from liftgpu.compiler.variants import Finding, Variants, accepted, attempt
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.frontend import versions
 from liftgpu.frontend.graph import Graph, SourceLoop
@@ -111,7 +111,7 @@ class LoopCompiler:
         # The variables that it assigns and other functions can see.
         self.changing = graph.cells.intersection(loop.carried)
         self._parallel, self._in_order = (
-            Variants(partial(self._specialise, in_order=x), partial(self._plan, in_order=x))
+            CodeCache(partial(self._specialise, in_order=x), partial(self._plan, in_order=x))
             for x in (False, True)
         )
 
@@ -128,7 +128,7 @@ class LoopCompiler:
             raise Declined("Arrays that overlap would have to be copied.")
         return job, variant
 
-    def _job(self, variants: Variants, frame: Frame) -> tuple[Job, Variant]:
+    def _job(self, variants: CodeCache, frame: Frame) -> tuple[Job, Variant]:
         job, variant = variants.job(self._within(frame))
         if job.packed_args:
             job.packed_args.admit(job.whole, [job.arrays[k] for k in job.plan.interface.arrays])

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import NamedTuple
 
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.inline_cache import RunInCPython
-from liftgpu.dispatch.launch_cache import CachedLaunch
+from liftgpu.dispatch.launch_cache import Cached, CachedLaunch
 from liftgpu.dispatch.sites import Site
 from liftgpu.reports.forecast import Forecast
 from liftgpu.reports.report import LoopReport, Report
-from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.traffic import Traffic
 
 _MOST_DECIDED = 1024
 EMPTY = "It had no iterations."
@@ -23,6 +24,10 @@ _NO_THREADS = "It gets no threads of its own, since its nest is not perfect or i
 _RECALLED = "That was worked out for an earlier entry of about this length."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
 _DEFERRED = "CPython ran the iterations that faulted or left a new object in a variable."
+
+
+# An entry that had a cached decision, with its seconds in all and in kernels, and its copies.
+Logged = tuple[Cached, float, float, Traffic | None]
 
 
 class RunStats(NamedTuple):
@@ -62,35 +67,36 @@ class CallStats:
             self._report = Report(function, [entry for site, entry in pairs if site.is_candidate])
         return self._report
 
-    def take(self, log: Iterable[tuple[RunInCPython | CachedLaunch, float, float]]) -> None:
-        totals: dict[RunInCPython | CachedLaunch, tuple[int, float, float]] = {}
-        for cache_entry, seconds, kernel in log:
-            times, all_seconds, all_kernels = totals.get(cache_entry, (0, 0.0, 0.0))
-            totals[cache_entry] = times + 1, all_seconds + seconds, all_kernels + kernel
-        for cache_entry, (times, seconds, kernel) in totals.items():
-            site = self._sites[cache_entry.site]
-            self.entry(site).measured_seconds += seconds
-            if isinstance(cache_entry, CachedLaunch):
-                run = RunStats(
-                    True, times * cache_entry.direct.launches, seconds, kernel, Traffic()
+    def take(self, log: Iterable[Logged]) -> None:
+        by_decision = defaultdict[Cached, list[Logged]](list)
+        for logged in log:
+            by_decision[logged[0]].append(logged)
+        for cached, entries in by_decision.items():
+            site, times = self._sites[cached.site], len(entries)
+            _, each, kernels, copies = zip(*entries, strict=True)
+            self.entry(site).measured_seconds += (seconds := sum(each))
+            if isinstance(cached, CachedLaunch):
+                traffic, launches = Traffic(), times * cached.prepared.launches
+                for own in filter(None, copies):
+                    traffic.add_beside([own])
+                self.ran(
+                    site, cached.dispatch, RunStats(True, launches, seconds, sum(kernels), traffic)
                 )
-                self.ran(site, cache_entry.course, run)
-            else:
-                recalled = cache_entry.course and cache_entry not in self.decided
-                self.stayed(site, cache_entry.reason + f" {_RECALLED}" * bool(recalled))
-            if cache_entry.course and (
-                isinstance(cache_entry, CachedLaunch) or cache_entry.is_whole
-            ):
-                self.predicted(site, cache_entry.course, times)
+                self.predicted(site, cached.dispatch, times)
+                continue
+            is_recalled = cached.dispatch and cached not in self.decided
+            self.stayed(site, f"{cached.reason} {_RECALLED}" if is_recalled else cached.reason)
+            if cached.dispatch and cached.is_whole:
+                self.predicted(site, cached.dispatch, times)
         if len(self.decided) > _MOST_DECIDED:
             self.decided = set()
 
-    def predicted(self, site: Site, course: DispatchDecision, times: int = 1) -> None:
+    def predicted(self, site: Site, dispatch: DispatchDecision, times: int = 1) -> None:
         """Once for each time that the loop is entered."""
-        within = self._within(site, course) if course.decision.device else ()
+        within = self._within(site, dispatch) if dispatch.decision.device else ()
         for entry in (self.entry(site), *(entry for entry, _, _ in within)):
             assert entry._forecast
-            entry._forecast.add(course, times, own=entry is self.entry(site))
+            entry._forecast.add(dispatch, times, own=entry is self.entry(site))
 
     def stayed(self, site: Site, reason: str) -> None:
         """CPython runs the loop this time. An entry that ran in parallel still says so."""
@@ -102,8 +108,8 @@ class CallStats:
         elif reason not in entry.reason:
             entry.reason += f" {_SOMETIMES} {reason}"
 
-    def ran(self, site: Site, course: DispatchDecision, run: RunStats) -> None:
-        own, traffic, device = self.entry(site), run.traffic, course.decision.name
+    def ran(self, site: Site, dispatch: DispatchDecision, run: RunStats) -> None:
+        own, traffic, device = self.entry(site), run.traffic, dispatch.decision.name
         own.bytes_to_device += traffic.to_device
         own.bytes_from_device += traffic.from_device
         own.seconds_to_device += traffic.seconds_in
@@ -113,13 +119,13 @@ class CallStats:
             own.shares[name] = {
                 k: x if k == "device" else x + old.get(k, 0) for k, x in new.items()
             }
-        stages, reason = course.variant.plan.stages, course.reason
+        stages, reason = dispatch.variant.plan.stages, dispatch.reason
         if len(stages) > 1:
             serial = sum(not stage.loops for stage in stages)
             reason += f" It is distributed into {len(stages)} loops"
             reason += f", of which {serial} must run in order." if serial else "."
-        first = own, not course.obstacle, str(course.obstacle or reason)
-        for entry, parallel, why in (first, *self._within(site, course)):
+        first = own, not dispatch.obstacle, str(dispatch.obstacle or reason)
+        for entry, parallel, why in (first, *self._within(site, dispatch)):
             if run.completed:
                 _ran(entry, device, parallel, why)
             elif entry.device == "python":
@@ -129,7 +135,7 @@ class CallStats:
             entry.kernel_seconds += run.kernel_seconds
             if entry is not own:
                 entry.measured_seconds += run.seconds - run.setup_seconds
-            replayed = _DEFERRED if course.variant.plan.defers else _REPLAYED
+            replayed = _DEFERRED if dispatch.variant.plan.defers else _REPLAYED
             if entry.replays and replayed not in entry.reason:
                 entry.reason += f" {replayed}"
 
@@ -137,25 +143,25 @@ class CallStats:
         _ran(self.entry(site), device, False, f"{reason} {_REGION}")
 
     def _within(
-        self, site: Site, course: DispatchDecision
+        self, site: Site, dispatch: DispatchDecision
     ) -> Iterator[tuple[LoopReport, bool, str]]:
         """The loops in its kernel: whether each is parallel, and why."""
-        collapsed = {label.site for stage in course.variant.plan.stages for label in stage.loops}
-        teams = (x.teamed.team for x in course.variant.plan.stages if x.teamed and x.teamed.team)
+        collapsed = {label.site for stage in dispatch.variant.plan.stages for label in stage.loops}
+        teams = (x.teamed.team for x in dispatch.variant.plan.stages if x.teamed and x.teamed.team)
         spread = {axis.label.site for team in teams for nest in team.nests for axis in nest}
         outer = f"loop `{site.variable}`"
-        for number, obstacle in course.variant.inner.items():
+        for number, obstacle in dispatch.variant.inner.items():
             inner = self._sites[number]
             if number in collapsed:
                 yield self.entry(inner), True, f"It is collapsed into {outer}."
             elif number in spread and not obstacle:
                 yield self.entry(inner), True, f"It runs as the items of each group of {outer}."
             elif inner.marked:
-                each = "each iteration" if course.obstacle else "each parallel iteration"
+                each = "each iteration" if dispatch.obstacle else "each parallel iteration"
                 why = obstacle or f"It runs within {each} of {outer}."
-                if inner.role and not (course.obstacle or obstacle):
+                if inner.role and not (dispatch.obstacle or obstacle):
                     why = f"{why} {_NO_THREADS}"
-                yield self.entry(inner), not (course.obstacle or obstacle), str(why)
+                yield self.entry(inner), not (dispatch.obstacle or obstacle), str(why)
 
 
 def _ran(entry: LoopReport, device: str, parallel: bool, why: str) -> None:

@@ -44,7 +44,7 @@ class Placement:
         """The device that was asked for, or else the next that works, whatever they cost."""
         wanted = self._wanted
         if home := job.home:
-            apart = any(x and x.fixed and x.device is not home for x in job.mirrors)
+            apart = any(x and x.fixed and x.device is not home for x in job.buffers)
             if apart or home.name in self.failures or job.plan.needs_library:
                 return PYTHON, f"Its arrays are on `{home.name}`, which cannot run it."
             return home.name, "Its arrays are there."

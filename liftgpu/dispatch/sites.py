@@ -6,12 +6,13 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, cast
 
 from liftgpu.codegen.plan import Plan
 from liftgpu.compiler.pipeline import LoopCompiler
-from liftgpu.dispatch.recognition import Recognition, Scope, fingerprint, recogniser, shows
+from liftgpu.dispatch.fingerprints import fingerprint, shows
+from liftgpu.dispatch.guard_function import GuardFunction, Scope, compile_guards
 from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Do
@@ -20,6 +21,7 @@ from liftgpu.frontend.roles import roles
 from liftgpu.options import FLOATS, Candidate, Options
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.placement.selector import DeviceSelector
+from liftgpu.specialise.core.guards import FunctionGuard
 from liftgpu.specialise.core.signature import Frame, Signature
 
 Calibrate = Callable[[Device], None]  # measures a device that has no profile
@@ -94,12 +96,14 @@ class Site:
 
     @cached_property
     def scope(self) -> Scope:
-        loop = self.loop
-        return Scope(self.graph.inputs(loop), loop.carried, loop.is_for, *self._namespaces)
+        loop, changing = self.loop, self.compiler.changing
+        return Scope(
+            self.graph.inputs(loop), loop.carried, changing, loop.is_for, *self._namespaces
+        )
 
     @cached_property
-    def recogniser(self) -> Callable[[Signature], Recognition | None]:
-        return cache(partial(recogniser, scope=self.scope))
+    def guard_function(self) -> Callable[[Signature], GuardFunction | None]:
+        return cache(partial(compile_guards, scope=self.scope))
 
     @cached_property
     def fingerprint(self) -> Callable[[int, tuple[Any, ...]], object]:
@@ -120,7 +124,7 @@ class Site:
             return False, False
         told = partial(shows, finding.signature, plan.deciding)
         # Another helper may be passed, or defined, that does far more.
-        helped = any(isinstance(token, CodeType) for _, token in finding.signature.steps)
+        helped = any(isinstance(guard, FunctionGuard) for _, guard in finding.signature.steps)
         by_length = self.loop.is_for and not helped and told({ITERABLE})
         return by_length, told({ITERABLE, *self.scope.inputs, *self._globals})
 

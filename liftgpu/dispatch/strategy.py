@@ -17,9 +17,10 @@ from liftgpu.ir.kernel import Array, Reduction
 from liftgpu.passes.headroom import ORDER_MATTERS
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import Decision
+from liftgpu.runtime.support.backoff import Backoff
 from liftgpu.specialise.core.signature import Frame
 
-_PATIENCE = 64  # iterations that CPython may run first, in the hope that a passing reason goes
+_RETRIES = 7  # each after more iterations in CPython, in the hope that a passing reason goes
 _REFUTATIONS = 4  # in one call, after which the loop is no longer tried in parallel
 _FIRST_HORIZON, _LAST_HORIZON = 64, 1 << 30
 _INNER = "The loops inside it are the better ones to run in parallel."
@@ -30,7 +31,7 @@ class Choice(NamedTuple):
     variant: Variant
     obstacle: Reason | None = None  # why the job runs in order
 
-    def course(self, decision: Decision, reason: str) -> DispatchDecision:
+    def dispatch(self, decision: Decision, reason: str) -> DispatchDecision:
         return DispatchDecision(
             self.variant, self.obstacle, decision, reason, self.job.usage, self.job.count
         )
@@ -53,14 +54,15 @@ class Strategy:
         self._sites = sites
         self._device = device
         self._quiet = quiet
-        self._refutations = 0
+        self._refutations = Backoff(tries=_REFUTATIONS)
         self._refuted: Reason | None = None
-        self._waited = 0
+        self._retries = Backoff(tries=_RETRIES)
         self.horizon = _FIRST_HORIZON
 
     def enter(self) -> None:
-        self._waited, self.horizon = 0, _FIRST_HORIZON
-        if self._refutations < _REFUTATIONS:
+        self.horizon = _FIRST_HORIZON
+        self._retries.reset()
+        if not self._refutations.is_exhausted:
             self._refuted = None
 
     def choose(self, frame: Frame) -> Choice:
@@ -93,9 +95,8 @@ class Strategy:
 
     def give_up(self, obstacle: Reason) -> None:
         """On running the loop in parallel, unless the obstacle may yet pass."""
-        if obstacle.passing and self._waited < _PATIENCE:
-            self._waited += (iterations := self._waited + 1)
-            raise RetryLater(obstacle, iterations)
+        if obstacle.passing and not self._retries.is_exhausted:
+            raise RetryLater(obstacle, self._retries.fail())
         self.refuse(self.site, obstacle)
 
     def _parallel(self, job: Job, variant: Variant) -> Choice:
@@ -127,7 +128,7 @@ class Strategy:
 
     def refute(self, choice: Choice, culprit: Array | Reduction) -> None:
         """A run has shown that the loop cannot go in parallel with these values."""
-        self._refutations += 1
+        self._refutations.fail()
         if isinstance(culprit, Reduction):
             self._refuted = replace(reasons.overflow(culprit), silent=choice.job.plan.has_traps)
         else:
@@ -136,7 +137,7 @@ class Strategy:
     def give_up_headroom(self) -> bool:
         """Run in order from now on, where sums are checked exactly, unless the loop is strict."""
         if not self.site.options.strict:
-            self._refutations += 1
+            self._refutations.fail()
             self._refuted = ORDER_MATTERS
         return not self.site.options.strict
 

@@ -7,10 +7,10 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, Protocol
 
-from liftgpu.dispatch.call_stats import CallStats
-from liftgpu.dispatch.inline_cache import InlineCache, Key, RunInCPython
-from liftgpu.dispatch.launch_cache import CachedLaunch
+from liftgpu.dispatch.call_stats import CallStats, Logged
+from liftgpu.dispatch.inline_cache import InlineCache, RunInCPython
 from liftgpu.dispatch.sites import Site
+from liftgpu.entry.state import DISPATCHED, NEW, Entry
 from liftgpu.runtime.devices.math_choices import MathChoices
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.support.signals import Signals
@@ -23,9 +23,9 @@ Observer = Callable[[Site, Job | None], None]  # is shown each job before it run
 class Dispatcher(Protocol):
     """The slow path of one loop during one call, which `LoopDispatcher` implements."""
 
-    def enter(self, since: float, key: Key | None) -> None: ...
+    def enter(self, entry: Entry) -> None: ...
 
-    def relieve(self, stay: RunInCPython, iterator: Any, since: float) -> None: ...
+    def take_over(self, entry: Entry, iterator: Any) -> None: ...
 
     def advance(
         self, iterator: Any, alone: bool, display: Any, frame: FrameType
@@ -37,7 +37,7 @@ class Dispatcher(Protocol):
 class DispatchConfig:
     """What calls have in common if they ask for the same devices."""
 
-    __slots__ = ("devices", "inline_cache", "named", "remembers", "sites")
+    __slots__ = ("devices", "epoch", "inline_cache", "remembers", "sites")
 
     def __init__(
         self, sites: Mapping[int, Site], devices: Mapping[int, str], remembers: bool
@@ -45,109 +45,81 @@ class DispatchConfig:
         self.remembers = remembers
         self.sites = sites
         self.devices = devices
-        self.named = {*devices.values()} - {"auto", "python", "cpu"}  # which a fork may take away
+        self.epoch = -1  # the registry's, when its devices were last found
         self.inline_cache = {n: InlineCache(sites[n].fingerprint) for n in devices}
 
 
 class Call:
     """Most calls need little of this, so what can be is made only when it is needed."""
 
-    __slots__ = (
-        "_stats",
-        "armed",
-        "config",
-        "dispatchers",
-        "failure",
-        "held",
-        "inline_cache",
-        "kept",
-        "log",
-        "math",
-        "observe",
-        "resting",
-        "successor",
-        "visits",
-    )
+    inherited: dict[int, RunInCPython] = NO_LOOPS  # by loops within one that is left to CPython
+    dispatchers: dict[int, Dispatcher] = NO_LOOPS
+    held: Signals | None = None
+    failure: BaseException | None = None  # to raise once the variables are set
+    successor: Any = None  # the iterator with which a loop is to go on
+    observe: Observer | None = None
+    _cache: dict[Any, Any] | None = None
+    _math: MathChoices | None = None
 
     def __init__(self, config: DispatchConfig, stats: CallStats | None = None) -> None:
         """Calls that are given the same `stats` are summed in it."""
         self.config = config
-        self.inline_cache = config.inline_cache
-        # For each loop that is running: who has it, if anyone has yet, and since when.
-        self.visits: dict[int, tuple[RunInCPython | Dispatcher | None, float, Key | None]] = {}
-        # Entries that are not yet in `stats`, with their seconds in all and in kernels.
-        self.log: list[tuple[RunInCPython | CachedLaunch, float, float]] = []
-        self.resting: dict[int, RunInCPython] = NO_LOOPS  # within a loop that was left to CPython
-        self.armed: dict[int, list[object]] = {}
-        self.dispatchers: dict[int, Dispatcher] = NO_LOOPS
-        self.held: Signals | None = None
-        self.kept: dict[Any, Any] | None = None
-        self.math: MathChoices | None = None
-        self.failure: BaseException | None = None  # to raise once the variables are set
-        self.successor: Any = None  # the iterator with which a loop is to go on
-        self.observe: Observer | None = None
+        self.entries: dict[int, Entry] = {}  # of the loops that are running
+        self.log: list[Logged] = []  # entries that are not yet in `stats`
         self._stats = stats
-
-    def arm(self, number: int, hook: list[object]) -> None:
-        """Make the loop's bytecode call its hook before every iteration."""
-        if number not in self.armed:
-            self.armed[number] = hook
-            hook.append(None)
-
-    def disarm(self, number: int) -> None:
-        if number in self.armed:
-            # A handler may raise after any call, so none comes between the two removals.
-            hook = self.armed[number]
-            del self.armed[number]
-            hook.remove(None)
 
     def signals(self) -> Signals:
         self.held = self.held or Signals()
         return self.held
 
     def math_choices(self) -> MathChoices:
-        if self.math is None:
-            self.math = MathChoices()
-        return self.math
+        if self._math is None:
+            self._math = MathChoices()
+        return self._math
 
     def call_cache(self) -> dict[Any, Any]:
-        """What devices may keep from one loop to the next, until the call ends."""
-        if self.kept is None:
-            self.kept = {}
-        return self.kept
+        """Return what devices may keep from one loop to the next, until the call ends."""
+        if self._cache is None:
+            self._cache = {}
+        return self._cache
 
     def stats(self) -> CallStats:
-        """With all that has happened so far."""
+        """Return the account of all that has happened so far."""
         self._stats = self._stats or CallStats(self.config.sites)
         if self.log:
             log, self.log = self.log, []
             self._stats.take(log)
         return self._stats
 
-    def abandon(self, number: int, seconds: float | None = None) -> None:
-        """A loop whose end was not seen, as after an exception, says nothing of how long it takes.
+    def end(self, number: int, is_whole: bool = False, seconds: float | None = None) -> None:
+        """End a loop's entry. Only one that `is_whole` tells the model how long the loop takes.
 
         Unless its `seconds` are given, it is taken to have lasted until now.
         """
-        keeper, since, _ = self.visits.pop(number)
-        seconds = perf_counter() - since if seconds is None else seconds
-        self.disarm(number)
-        if isinstance(keeper, RunInCPython):
-            keeper.term.left -= seconds
-            self.log.append((keeper, seconds, 0.0))
+        entry = self.entries[number]
+        seconds = perf_counter() - entry.since if seconds is None else seconds
+        if decision := entry.decision:
+            del self.entries[number]
+            decision.expiry.left -= seconds
+            if is_whole and decision.times is not None:
+                decision.times.append((seconds, seconds))
+            self.log.append((decision, seconds, 0.0, None))
             if len(self.log) > LONGEST_LOG:
                 self.stats()
-        elif keeper:
-            keeper.leave(seconds)
+            return
+        was_new = entry.state is NEW or number not in self.dispatchers
+        entry.become(DISPATCHED)
+        del self.entries[number]
+        if not was_new:
+            self.dispatchers[number].leave(seconds)
 
     def close(self) -> None:
-        for number in list(self.visits):
-            self.abandon(number)
-        self.dispatchers, self.kept = NO_LOOPS, None
+        for number in list(self.entries):
+            self.end(number)
+        self.dispatchers, self._cache = NO_LOOPS, None
         if self.held:
             self.held.release()
 
 
-NO_CALL = Call(
-    DispatchConfig({}, {}, remembers=False)
-)  # the current one outside any decorated function
+# The current one outside any decorated function.
+NO_CALL = Call(DispatchConfig({}, {}, remembers=False))

@@ -11,12 +11,12 @@ from typing import Any
 
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
-from liftgpu.dispatch.inline_cache import Key, RunInCPython
 from liftgpu.dispatch.placement import Placement
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
-from liftgpu.entry.call import Call
-from liftgpu.entry.handover import Handover
+from liftgpu.entry.call import NO_LOOPS, Call
+from liftgpu.entry.recorder import DecisionRecorder
 from liftgpu.entry.shared_variables import SharedVariables, check_uncontested
+from liftgpu.entry.state import DISPATCHED, SUSPENDED, Entry
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.iterators import Cursor, cursor, length_of
 from liftgpu.frontend.lift import DISPLAY, ITERABLE
@@ -35,7 +35,8 @@ from liftgpu.runtime.launch.pace import Pace
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted, Preemption
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.traffic import Traffic
+from liftgpu.runtime.support.backoff import Backoff
 from liftgpu.runtime.support.locks import LockSet
 from liftgpu.runtime.support.other_threads import has_other_threads
 from liftgpu.runtime.support.signals import Interrupted
@@ -51,15 +52,11 @@ _PREEMPTED = "One iteration takes too long to wait for a signal handler or anoth
 
 
 class LoopDispatcher:
-    """While it is *armed*, the spliced code calls `advance` before every iteration.
+    """It has a *turn* when an entry is new, and again after each fault or preemption."""
 
-    That is how it takes over again after a fault.
-    """
-
-    def __init__(self, call: Call, number: int, hook: list[object]) -> None:
+    def __init__(self, call: Call, number: int) -> None:
         self._call = call
         self._site = site = call.config.sites[number]
-        self._hook = hook
         self._signals = call.signals()
         self._device = call.config.devices[number]
         self._placement = Placement(site, self._device)
@@ -67,41 +64,47 @@ class LoopDispatcher:
         self._region: RegionEntry | None = None
         self._locks = LockSet()
         # Of the present entry:
-        self._handover: Handover
+        self._recorder: DecisionRecorder
+        self._entry: Entry
         self._skip = 0  # `advance` lets this many iterations pass
-        self._backoff = 1
+        self._retries = Backoff()  # after faults, and iterations that no region could run
         self._chunk: int | None = None
         self._private: set[int] = set()
         self._cursor: Cursor | None = None  # while `advance` lasts
         self._decided = False
         self._pace = Pace()
-        self._stalls = 0  # turns in a row that were preempted before any iteration had ended
+        self._stalls = (
+            Backoff()
+        )  # turns in a row that were preempted before any iteration had ended
         self._started = 0.0  # the latest job, by a clock that stops for setting up
 
-    def enter(self, since: float, key: Key | None) -> None:
-        self._handover = Handover(self._call, self._site, self._hook, key, since)
-        self._skip, self._backoff, self._chunk, self._decided = 0, 1, None, False
-        self._pace, self._stalls = Pace(), 0
+    def enter(self, entry: Entry) -> None:
+        self._entry, self._recorder = entry, DecisionRecorder(self._call, self._site, entry)
+        self._skip, self._chunk, self._decided, self._pace = 0, None, False, Pace()
+        self._retries.reset()
+        self._stalls.reset()
         self._strategy.enter()
-        self._call.visits[self._site.loop.site] = self, since, None
+        entry.become(DISPATCHED)
 
-    def relieve(self, stay: RunInCPython, iterator: Any, since: float) -> None:
-        """Take over from CPython, which is taking far longer than was thought."""
-        call, now, horizon = self._call, perf_counter(), self._strategy.horizon
-        call.log.append((stay, now - since, 0.0))
-        call.resting = {}
-        call.inline_cache[stay.site].drop(stay)
-        self.enter(now, None)
-        self._decided = bool(stay.course)
-        if course := stay.course:
-            left = length_of(iterator) or 0
-            whole = (now - since) * course.iterations / max(course.iterations - left, 1)
-            course.decision.overran(now - since, whole)
-            ran = course.iterations * (now - since) / course.decision.expected
+    def take_over(self, entry: Entry, iterator: Any) -> None:
+        """Take an entry from CPython, which is taking far longer over it than was thought."""
+        call, cached, horizon = self._call, entry.decision, self._strategy.horizon
+        assert cached
+        seconds = perf_counter() - entry.since
+        call.log.append((cached, seconds, 0.0, None))
+        call.inherited = NO_LOOPS
+        call.config.inline_cache[cached.site].drop(cached)
+        entry.since, entry.key = entry.since + seconds, None
+        self.enter(entry)
+        if dispatch := cached.dispatch:
+            self._decided = True
+            done = max(dispatch.iterations - (length_of(iterator) or 0), 1)
+            dispatch.decision.overran(seconds, seconds * dispatch.iterations / done)
+            ran = dispatch.iterations * seconds / dispatch.decision.expected
             self._strategy.outlasted(max(round(ran), horizon))
 
     def leave(self, seconds: float) -> None:
-        self._handover.leave(seconds)
+        self._recorder.leave(seconds)
         if self._region:
             self._region.explain()
 
@@ -116,19 +119,15 @@ class LoopDispatcher:
         if self._skip >= 0:
             return None
         call, site, setup = self._call, self._site, setup_seconds()
-        call.disarm(site.loop.site)
+        self._entry.become(DISPATCHED)
         read_variables = partial(read_locals, site.graph, frame)
         variables = read_variables()
         self._private = private_arrays(variables) if site.encloses else set()
         shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
-        column_store, reads, locks, among_threads = (
-            ColumnStore(),
-            ReadSet(),
-            self._locks,
-            has_other_threads(),
-        )
+        column_store, reads, locks = ColumnStore(), ReadSet(), self._locks
+        among_threads = has_other_threads()
         namespaces = frame.f_globals, frame.f_builtins
         start = Frame(
             variables,
@@ -160,13 +159,13 @@ class LoopDispatcher:
         elif place:
             place.show(0)
         call.stats().entry(site).setup_seconds += setup_seconds() - setup
-        self._handover.finish()
+        self._recorder.finish()
         return tuple(map(shared.to_store(progress.assigned).get, site.loop.carried))
 
-    def _arm(self, skip: int) -> None:
+    def _suspend(self, skip: int) -> None:
         """Have another turn after CPython has run so many iterations."""
         self._skip = skip
-        self._call.arm(self._site.loop.site, self._hook)
+        self._entry.become(SUSPENDED)
 
     def _take_turn(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Run what can be run. Signals and exceptions are then held until `Hook.settle`."""
@@ -181,7 +180,7 @@ class LoopDispatcher:
         except Preempted as preempted:
             self._resume_later(preempted, progress)
         except Interrupted:
-            self._handover.do_not_cache()
+            self._recorder.do_not_cache()
         except BaseException as error:
             self._call.failure = error
 
@@ -190,17 +189,16 @@ class LoopDispatcher:
 
         CPython then runs some iterations, and the loops inside them are offloaded one by one.
         """
-        self._handover.do_not_cache()
+        self._recorder.do_not_cache()
         ran = progress.settled + progress.done
         was_shortest = self._pace.limit == 1 or bool(self._region)
         if preempted.abandoned:
             self._pace.abandoned()
         if ran or self._locks.was_refused or (preempted.abandoned and not was_shortest):
-            self._stalls = 0
-            self._arm(skip=0)
+            self._stalls.reset()
+            self._suspend(skip=0)
         else:
-            self._stalls += 1
-            self._arm(skip=1 << (self._stalls - 1))
+            self._suspend(skip=self._stalls.fail())
             self._call.stats().stayed(self._site, _PREEMPTED)
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
@@ -208,14 +206,14 @@ class LoopDispatcher:
         length = length_of(iterator)
         try:
             if self._device == PYTHON:
-                self._handover.refuse("The device `python` was asked for.", lasting=True)
+                self._recorder.refuse("The device `python` was asked for.", lasting=True)
             elif length == 0:
-                self._handover.refuse(EMPTY, lasting=True)
+                self._recorder.refuse(EMPTY, lasting=True)
             else:
                 self._run(iterator, frame, progress)
-        except RetryLater as premature:
-            self._call.stats().stayed(site, str(premature.reason))
-            self._arm(skip=premature.iterations)
+        except RetryLater as retry:
+            self._call.stats().stayed(site, str(retry.reason))
+            self._suspend(skip=retry.iterations)
         except Declined as declined:
             if self._call.observe:
                 self._call.stats().stayed(site, str(declined.reason))
@@ -228,13 +226,13 @@ class LoopDispatcher:
 
     def _decline(self, reason: str, foreign: bool) -> None:
         site, region = self._site, self._region
-        if site.loop.site in self._call.armed or (region and region.is_notable):
-            self._handover.hesitate(reason)
+        if self._entry.is_armed or (region and region.is_notable):
+            self._recorder.hesitate(reason)
         elif region and region.against:
-            self._handover.defer(reason, region.against)
+            self._recorder.defer(reason, region.against)
         else:
             hopeless = not site.encloses and not site.compiler.is_liftable
-            self._handover.refuse(reason, lasting=hopeless or foreign)
+            self._recorder.refuse(reason, lasting=hopeless or foreign)
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Each job runs the rest of the loop, or leaves it with new variables for the next."""
@@ -253,7 +251,7 @@ class LoopDispatcher:
                 if not self._place(choice, now, progress):
                     return
             except Misspeculation as refuted:
-                self._handover.do_not_cache()
+                self._recorder.do_not_cache()
                 self._strategy.refute(choice, refuted.culprit)
             self._strategy.outlasted(progress.done)
             progress.settle()
@@ -270,12 +268,13 @@ class LoopDispatcher:
             outcome = self._region.run(span, frame, progress, self._strategy.horizon, self._private)
         finally:
             if ran := progress.settled > settled:
-                self._handover.do_not_cache()
+                self._recorder.do_not_cache()
                 call.stats().ran_as_region(self._site, self._region.device, why)
         if outcome is RegionOutcome.LATER:
-            self._arm(skip=1 if ran else self._backoff)
-            self._backoff = 1 if ran else 2 * self._backoff
-            self._strategy.outlasted(self._backoff)
+            if ran:
+                self._retries.reset()
+            self._suspend(skip=1 if ran else self._retries.fail())
+            self._strategy.outlasted(2 * self._retries.delay)
         return ran
 
     def _span(self, iterator: Any, progress: Progress) -> Span | None:
@@ -298,33 +297,30 @@ class LoopDispatcher:
             self._call.stats().stayed(site, str(choice.obstacle or ""))
             self._call.observe(site, job)
         if job.count <= 0:
-            self._handover.refuse(EMPTY)
-            self._handover.do_not_cache()
+            self._recorder.refuse(EMPTY)
+            self._recorder.do_not_cache()
         while progress.done < job.count and not progress.faulted:
             if job.plan.stateful and progress.done:
                 return True
-            course = choice.course(*self._placement.decide(job))
-            if course.decision.device is None:
-                if (
-                    len(course.decision.estimates) == 1
-                    and site.marked
-                    and not self._placement.failures
-                ):
-                    site.warn("runs in CPython", Reason(course.reason))
-                self._handover.rest(choice, course, frame, whole=not self._decided)
+            dispatch = choice.dispatch(*self._placement.decide(job))
+            if dispatch.decision.device is None:
+                has_no_device = len(dispatch.decision.estimates) == 1
+                if has_no_device and site.marked and not self._placement.failures:
+                    site.warn("runs in CPython", Reason(dispatch.reason))
+                self._recorder.too_short(choice, dispatch, frame, whole=not self._decided)
                 return False
             if not self._decided:
                 self._decided = True
-                self._call.stats().predicted(site, course)
-            self._offload(choice, course, frame, progress)
+                self._call.stats().predicted(site, dispatch)
+            self._offload(choice, dispatch, frame, progress)
         if progress.faulted:
             self._after_fault(job, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
 
     def _offload(
-        self, choice: Choice, course: DispatchDecision, frame: Frame, progress: Progress
+        self, choice: Choice, dispatch: DispatchDecision, frame: Frame, progress: Progress
     ) -> None:
-        job, decision = choice.job, course.decision
+        job, decision = choice.job, dispatch.decision
         assert decision.device
         done, launches, kernel = progress.done, progress.launches, progress.kernel_seconds
         progress.traffic, chunk, start = Traffic(), self._chunk, perf_counter()
@@ -337,7 +333,7 @@ class LoopDispatcher:
             raise
         except DeviceError as error:
             decision.device.recover()
-            self._handover.do_not_cache()
+            self._recorder.do_not_cache()
             self._placement.fail(decision.name, error)
             return
         finally:
@@ -351,18 +347,16 @@ class LoopDispatcher:
                 progress.faulted,
                 setup_seconds() - setup,
             )
-            self._call.stats().ran(self._site, course, run)
+            self._call.stats().ran(self._site, dispatch, run)
         seconds = now - setup_seconds() - self._started
         if self._placement.failures:
-            self._handover.do_not_cache()
+            self._recorder.do_not_cache()
         if done or chunk or progress.done < job.count:
             decision.spend(seconds)
             share = progress.done / job.count if progress.faulted else 1.0
-            self._handover.ran_part(course, share, seconds)
-        elif self._handover.ran_whole(choice, course, frame, kernel) or setup_seconds() > setup:
-            decision.skip_warmup(
-                seconds, kernel
-            )  # the next run is a rerun, or has its kernel loaded
+            self._recorder.ran_part(dispatch, share, seconds)
+        elif self._recorder.ran_whole(choice, dispatch, frame, kernel) or setup_seconds() > setup:
+            decision.skip_warmup(seconds, kernel)  # the next run is prepared, or has its kernel
         else:
             decision.observe(seconds, kernel)
 
@@ -373,12 +367,13 @@ class LoopDispatcher:
         """
         cost = _FAULT_WORK + sum(x.size(x.touched) for x in job.parts(0, 1)) // _BYTES_PER_WORK
         cost += job.packed_args.objects if job.packed_args else 0  # which are packed again
-        repaid = done * job.extent.python_work >= cost
-        self._backoff = 1 if repaid or self._chunk is None else 2 * self._backoff + done
-        self._chunk = 2 * done + self._backoff
-        self._arm(skip=self._backoff + 1)
+        if done * job.extent.python_work >= cost or self._chunk is None:  # so the fault was repaid
+            self._retries.reset()
+        delay = self._retries.fail(extra=done)
+        self._chunk = 2 * done + delay
+        self._suspend(skip=delay + 1)
         replays = self._call.stats().entry(self._site).replays
-        if replays <= 4 or self._backoff < _FREQUENT_FAULTS:
+        if replays <= 4 or delay < _FREQUENT_FAULTS:
             return
         if job.plan.has_traps:  # which may fail needlessly
             if job.plan.parallel and self._strategy.give_up_headroom():

@@ -13,20 +13,22 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from operator import length_hint
 from time import perf_counter
+from types import FrameType
 from typing import Any
 
 from liftgpu.dispatch.inline_cache import Key, RunInCPython
 from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import LONGEST_LOG, NO_LOOPS, Call, Dispatcher
 from liftgpu.entry.dispatcher import LoopDispatcher
+from liftgpu.entry.state import NEW, SUSPENDED, Entry
 from liftgpu.entry.ticker import TICK, ticker
 from liftgpu.frontend.iterators import RANGE_ITERATOR, length_of
+from liftgpu.frontend.splice import read_locals
 from liftgpu.runtime.cost.workload import size_class
 from liftgpu.runtime.support.other_threads import has_other_threads
+from liftgpu.runtime.support.signals import Signals
 
 _SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, and one to count them
-
-_NOT_VISITED = None, 0.0, None
 
 current: ContextVar[Call] = ContextVar("liftgpu_call")
 
@@ -52,78 +54,90 @@ class Hook(list[object]):
         self.exposed = exposed
         self.assigns_shared = assigns_shared
 
-    def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
+    def enter(
+        self, values: tuple[Any, ...], frame: FrameType | None = None
+    ) -> Sequence[Any] | None:
+        """Begin an entry. If a cached launch has run it, return the carried variables.
+
+        `values` are the iterator and the loop's inputs. The `frame` is the caller's by default.
+        """
         call, number, now = current.get(), self.site, perf_counter()
-        if number in call.visits:  # an exception has ended the last entry
-            call.abandon(number)
-        if number in call.resting:
-            call.visits[number] = call.resting[number], now, None
+        if number in call.entries:  # an exception has ended the last entry
+            call.end(number)
+        if number in call.inherited:
+            call.entries[number] = Entry(self, now, call.inherited[number])
             return None
-        inline_cache = call.inline_cache[number]
+        cache = call.config.inline_cache[number]
         kind = type(values[0])
         length = length_hint(values[0]) if kind is RANGE_ITERATOR else length_of(values[0])
         if length is None:
             length = -id(kind)
         elif length > 15:
             length = size_class(length)
-        stay = inline_cache.by_length.get(length)
-        if stay is None and length in inline_cache.fingerprinted:
-            stay = inline_cache.by_fingerprint.get(inline_cache.fingerprint(length, values))
-        if stay is None or stay.term.left <= 0:
-            call.resting, stay = NO_LOOPS, None
+        decision = cache.by_length.get(length)
+        if decision is None and length in cache.fingerprinted:
+            decision = cache.by_fingerprint.get(cache.fingerprint(length, values))
+        if decision is None or decision.expiry.left <= 0:
+            call.inherited, decision = NO_LOOPS, None
             needs_dispatcher = self.assigns_shared and has_other_threads()
-            for launch_cache in () if needs_dispatcher else inline_cache.launch_caches:
-                if found := launch_cache.match(values):
-                    if launch_cache is not inline_cache.launch_caches[0]:
-                        inline_cache.prefer(launch_cache)
-                    if type(found[0]) is RunInCPython:
-                        stay = found[0]
-                    elif (assigned := self._rerun(call, found, values, now)) is not None:
+            for launch_cache in () if needs_dispatcher else cache.launch_caches:
+                variables = None
+                if launch_cache.reads_frame:
+                    graph = call.config.sites[number].graph
+                    variables = read_locals(graph, frame or sys._getframe(1))
+                if found := launch_cache.match(values, variables):
+                    if launch_cache is not cache.launch_caches[0]:
+                        cache.prefer(launch_cache)
+                    cached, arguments = found
+                    if isinstance(cached, RunInCPython):
+                        decision = cached
+                    elif (
+                        assigned := self._launch(call, cached, arguments, values, now)
+                    ) is not None:
                         return assigned
                     else:
                         launch_cache.failed()
                     break
-            if stay is None:
-                call.visits[number] = (
-                    None,
-                    now,
-                    Key(length, inline_cache.fingerprint(length, values)),
-                )
-                call.arm(self.site, self)
-                return None
-        call.resting = stay.inner
-        call.visits[number] = stay, now, None
-        if stay.patience:
-            ticker.watch(self)
+        entry = call.entries[number] = Entry(self, now, decision)
+        if decision is None:
+            entry.key = Key(length, cache.fingerprint(length, values))
+            entry.become(NEW)
+        else:
+            call.inherited = decision.inner
+            if decision.timeout:
+                ticker.watch(self)
         return None
 
-    def _rerun(
+    def _launch(
         self,
         call: Call,
-        found: tuple[CachedLaunch, Any, Any, Any],
+        cached: CachedLaunch,
+        arguments: Any,
         values: tuple[Any, ...],
         since: float,
     ) -> Sequence[Any] | None:
-        rerun, scalars, arrays, before = found
-        direct = rerun.direct
-        if direct.math and not call.math_choices().adopt(direct.math):
+        scalars, arrays, buffers, _, before, _ = arguments
+        prepared = cached.prepared
+        if prepared.math and not call.math_choices().adopt(prepared.math):
             return None
-        # A single launch that cannot be undone is over before any handler runs. Handlers then need
-        # to be held back only if they, or the code that catches their exception, see the variables.
+        # An atomic launch is over before any handler runs. Handlers then need to be held back only
+        # if they, or the code that catches their exception, can see the variables.
         if (
-            self.exposed
-            or direct.launches > 1
-            or rerun.course.variant.plan.can_fault
+            not prepared.is_atomic
+            or self.exposed
             or (values[0] and sys.getrefcount(values[0]) > _SOLE_HOLDER)
         ):
-            call.signals().hold()
-        if not (outcome := direct.run(scalars, arrays, before)):
+            call.held = call.held or Signals()
+            call.held.hold()
+        if not (result := prepared.run(scalars, arrays, buffers, before)):
             return None
         if values[0]:
             values[0].__setstate__(sys.maxsize)
-        assigned, kernel_seconds = outcome
-        rerun.term.observe(seconds := perf_counter() - since, kernel_seconds)
-        call.log.append((rerun, seconds, kernel_seconds))
+        assigned, kernel_seconds, traffic = result
+        seconds = perf_counter() - since
+        cached.expiry.left -= seconds
+        cached.expiry.times.append((seconds, kernel_seconds))
+        call.log.append((cached, seconds, kernel_seconds, traffic))
         if len(call.log) > LONGEST_LOG:
             call.stats()
         return [*map(assigned.get, before)]
@@ -142,25 +156,23 @@ class Hook(list[object]):
             with contextlib.suppress(ValueError):  # another thread has taken it
                 self.remove(TICK)
             ticker.watch(self)
-        keeper, since, key = call.visits.get(self.site, _NOT_VISITED)
-        if type(keeper) is RunInCPython:
-            if not keeper.patience or perf_counter() - since < keeper.patience:
-                return None
-            (dispatcher := self._dispatcher(call)).relieve(keeper, iterator, since)
-        elif self.site not in call.armed:  # it is another call that waits
+        entry = call.entries.get(self.site)
+        if entry is None:  # it is another call that has armed the hook
             return None
-        elif keeper is None:
-            (dispatcher := self._dispatcher(call)).enter(since, key)
-        else:
-            dispatcher = call.dispatchers[self.site]
-        return dispatcher
+        if entry.state is SUSPENDED:
+            return call.dispatchers[self.site]
+        if entry.state is NEW:
+            (dispatcher := self._dispatcher(call)).enter(entry)
+            return dispatcher
+        timeout = entry.decision.timeout if entry.decision else 0.0
+        if timeout and perf_counter() - entry.since >= timeout:
+            (dispatcher := self._dispatcher(call)).take_over(entry, iterator)
+            return dispatcher
+        return None
 
     def _dispatcher(self, call: Call) -> Dispatcher:
         if self.site not in call.dispatchers:
-            call.dispatchers = {
-                **call.dispatchers,
-                self.site: LoopDispatcher(call, self.site, self),
-            }
+            call.dispatchers = call.dispatchers | {self.site: LoopDispatcher(call, self.site)}
         return call.dispatchers[self.site]
 
     def settle(self, iterator: Any) -> Any:
@@ -176,20 +188,11 @@ class Hook(list[object]):
             failure = None  # or its traceback would hold it through this frame
             if call.held:
                 call.held.release()
+                if not call.dispatchers:  # which would share it
+                    call.held = None
         return iterator
 
     def leave(self, _: None) -> None:
         call = current.get()
-        if visit := call.visits.pop(self.site, None):
-            keeper, seconds = visit[0], perf_counter() - visit[1]
-            if call.armed:
-                call.disarm(self.site)
-            if type(keeper) is RunInCPython:
-                keeper.term.left -= seconds
-                if keeper.times is not None:
-                    keeper.times.append((seconds, seconds))
-                call.log.append((keeper, seconds, 0.0))
-                if len(call.log) > LONGEST_LOG:
-                    call.stats()
-            elif keeper:
-                call.dispatchers[self.site].leave(seconds)
+        if self.site in call.entries:
+            call.end(self.site, True)

@@ -24,8 +24,10 @@ from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
 from liftgpu.options import Candidate, Mark, Options, device_name
 from liftgpu.packing.standin import StandIn
+from liftgpu.runtime.devices import registry
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement import places
+from liftgpu.runtime.placement.decision import AUTO, DASK
 
 # `os.environ.get` raises and catches two exceptions for a name that is not set, which takes as
 # long as all else that a short call does. This is the dict behind it.
@@ -89,9 +91,10 @@ class Instrumented:
             n: way or device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
             for n, x in self._instrumented.items()
         }
-        for name in {*devices.values()} - {"auto", "python", way}:
-            places.find(name)  # before the call has had any effect
-        return DispatchConfig(self._sites, devices, remembers)
+        config = DispatchConfig(self._sites, devices, remembers)
+        if not way:
+            _find_devices(config)
+        return config
 
     def run(
         self, args: Any, kwargs: Any, last: Any, call: Call | None = None, home: Any = None
@@ -103,9 +106,8 @@ class Instrumented:
         if call is None:
             if (config := self._configs.get(_environment.get(_VARIABLE))) is None:
                 config = self._configs[_environment.get(_VARIABLE)] = self.config()
-            if config.named:
-                for name in config.named:
-                    places.find(name)
+            if config.epoch != registry.epoch:
+                _find_devices(config)
             call = Call(config)
         function, original = self._function, self._original
         if home:
@@ -127,7 +129,7 @@ class Instrumented:
             try:
                 current.set(caller)
             finally:
-                if call.visits or call.held:
+                if call.entries or call.held:
                     call.close()
 
     def rehearse(
@@ -159,6 +161,15 @@ class Instrumented:
             report = stats.report(self._original.__qualname__)
             raise LiftError(f"This call runs no kernel.\n{report}")
         return emit([plan.stages for plan in plans.values()], dialect)
+
+
+def _find_devices(config: DispatchConfig) -> None:
+    """Raise before a call has had any effect, if a device that it names is not there."""
+    names = {*config.devices.values()} - {AUTO, "python"}
+    for name in names:
+        places.find(name)
+    if DASK not in names:  # whose client may go at any time
+        config.epoch = registry.epoch
 
 
 def detect(

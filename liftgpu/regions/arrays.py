@@ -15,8 +15,8 @@ from liftgpu.ir.types import NUMBERS
 from liftgpu.regions import copying
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.program import SideExit
+from liftgpu.runtime.memory.buffer import Buffer
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Mirror
 from liftgpu.specialise.core.signature import Frame
 
 _MOST_MADE = 32  # arrays, which are kept for as long as the region lasts
@@ -59,8 +59,8 @@ class Queue(Protocol):
 
     def read(self, element: NDArray[Any]) -> Any: ...
 
-    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
-        """Take note of a managed array, or with no mirror of one whose contents do not matter."""
+    def adopt(self, array: NDArray[Any], buffer: Buffer | None) -> None:
+        """Take note of a managed array, or with no buffer of one whose contents do not matter."""
 
 
 def identity(value: Any) -> object:
@@ -84,11 +84,11 @@ class Arrays:
         if type(value) is np.ndarray:
             return value if value.dtype.type in NUMBERS else None
         if id(value) not in self._adapted:
-            view, mirror = self._adapt(value) or (None, None)
+            view, buffer = self._adapt(value) or (None, None)
             if view is None:
                 return None
-            if mirror:
-                self._queue.adopt(view, mirror)
+            if buffer:
+                self._queue.adopt(view, buffer)
             self._adapted[id(value)] = view, value
         return self._adapted[id(value)][0]
 

@@ -11,8 +11,8 @@ from liftgpu.dispatch.sites import Site
 from liftgpu.ir.items import Span
 from liftgpu.regions.kernels import NOTHING_ASSIGNED, Chooser, bound_variables
 from liftgpu.regions.program import SideExit
+from liftgpu.runtime.memory.buffer import Buffer
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Mirror
 from liftgpu.runtime.memory.sharing import owner_of
 
 _SURVEYED = 64  # iterations of inner loops
@@ -71,5 +71,5 @@ class DryRun:
         self.waits += id(owner_of(element)) in self._written
         return element.dtype.type(1)
 
-    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
+    def adopt(self, array: NDArray[Any], buffer: Buffer | None) -> None:
         pass

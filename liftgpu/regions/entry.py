@@ -25,7 +25,7 @@ from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import LiveOut, Region
-from liftgpu.regions.sharded import Division, ShardedBuffers
+from liftgpu.regions.sharded import Division, ShardedGroup
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition
@@ -33,7 +33,7 @@ from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.multi.split import LocalGroup
 from liftgpu.runtime.placement.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.support.stopwatch import setup_seconds
@@ -167,7 +167,7 @@ class RegionEntry:
         self,
         program: LoopProgram,
         chooser: Chooser,
-        device: Device | ShardedBuffers,
+        device: Device | ShardedGroup,
         decision: Decision,
         reason: str,
         span: range | None,
@@ -203,7 +203,7 @@ class RegionEntry:
                     self.device = decision.name
                 divisions = {
                     site: device.division(plans[site])
-                    if isinstance(device, ShardedBuffers)
+                    if isinstance(device, ShardedGroup)
                     else Division()
                     for site in runs
                 }
@@ -235,22 +235,22 @@ class RegionEntry:
         for site, (choice, launches, kernel) in runs.items():
             if site.is_candidate and launches:
                 stats, division = self._stats(), divisions[site]
-                course = choice.course(decision, reason + division.remark)
+                dispatch = choice.dispatch(decision, reason + division.remark)
                 traffic.add_shares(division.traffic)
                 stats.ran(
-                    site, course, RunStats(completed, launches, kernel + rest, kernel, traffic)
+                    site, dispatch, RunStats(completed, launches, kernel + rest, kernel, traffic)
                 )
                 stats.entry(site).measured_seconds += kernel + rest
                 if rest:
-                    stats.predicted(site, course)
+                    stats.predicted(site, dispatch)
                 traffic, rest = Traffic(), 0.0
 
 
 def _resident(
     device: Target, job: Job, repetition: Repetition, traffic: Traffic
-) -> Device | ShardedBuffers:
+) -> Device | ShardedGroup:
     if isinstance(device, LocalGroup):
-        return ShardedBuffers(device, device.weights(job, repetition), traffic)
+        return ShardedGroup(device, device.weights(job, repetition), traffic)
     assert isinstance(device, Device)
     return device
 

@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 
 from liftgpu.regions.buffer_table import BufferTable
 from liftgpu.regions.program import SideExit
-from liftgpu.regions.sharded import ShardedBuffers
+from liftgpu.regions.sharded import ShardedGroup
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch.batch import Batcher, Command, Tally
 from liftgpu.runtime.launch.chunks import effort, longest_work
 from liftgpu.runtime.launch.execute import execute
 from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.memory.buffer import Buffer
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Mirror
 from liftgpu.runtime.memory.sharing import has_other_writers, owner_of
 from liftgpu.runtime.memory.undo_log import UndoLog
 
@@ -37,26 +37,18 @@ class Unsafe(Exception):
 class Queue:
     """Kernels wait here until a value is needed, so most side exits have nothing to undo."""
 
-    def __init__(self, device: Device | ShardedBuffers, progress: Progress) -> None:
-        self.buffer_table: BufferTable | ShardedBuffers
-        self.undo_log: UndoLog | ShardedBuffers
-        if isinstance(device, ShardedBuffers):
-            self.buffer_table = self.undo_log = device
-            self._batcher: Batcher | None = None  # since its kernels exchange halos
-        else:
-            self.buffer_table, self.undo_log = (
-                BufferTable(device, progress.traffic),
-                UndoLog(device),
-            )
+    def __init__(self, device: Device | ShardedGroup, progress: Progress) -> None:
+        self.buffer_table = BufferTable(device, progress.traffic)
+        self.undo_log = UndoLog() if isinstance(device, Device) else device.undo_log
+        self._batcher: Batcher | None = None  # for a group, whose kernels exchange halos
+        if isinstance(device, Device):
             self._batcher = Batcher(device, progress.traffic)
         self.waiting: list[Command] = []
         self.spoiled = False  # a part of the present iteration has run
         self.work = 0  # of all that was asked for since the last checkpoint
         self.device = device
         self._progress = progress
-        self._pace = (
-            next(iter(device.members.values())) if isinstance(device, ShardedBuffers) else device
-        )
+        self._pace = device if isinstance(device, Device) else next(iter(device.members.values()))
         self._most_work = longest_work(self._pace)
         self._known: dict[object, tuple[Command, object]] = {}
         self._written: set[int] = set()  # the ids of arrays that have been, or are about to be
@@ -143,8 +135,8 @@ class Queue:
             self.flush(whole=False)
         return self.buffer_table.read(element)[()]
 
-    def adopt(self, array: NDArray[Any], mirror: Mirror | None) -> None:
-        self.buffer_table.adopt(array, mirror)
+    def adopt(self, array: NDArray[Any], buffer: Buffer | None) -> None:
+        self.buffer_table.adopt(array, buffer)
 
     def end_iteration(self) -> None:
         self._boundary, self.spoiled = len(self.waiting), False
@@ -175,7 +167,6 @@ class Queue:
             risky = not whole or any(job.plan.can_fault for job in jobs)
             for job in jobs if risky else ():
                 self._check_safe(job)
-            assert isinstance(self.undo_log, UndoLog)
             if not self._batcher.run(commands, self.undo_log if risky else None):
                 raise Faulted
 
@@ -185,13 +176,13 @@ class Queue:
             raise Unsafe
 
     def checkpoint(self) -> None:
-        self.undo_log.forget()
+        self.undo_log.commit()
         self.work = 0
 
     def undo(self) -> None:
         """Go back to the last checkpoint."""
         self.waiting, self._boundary, self.spoiled, self.work = [], 0, False, 0
-        self.undo_log.undo()
+        self.undo_log.rollback()
 
     def tally(self) -> Iterator[tuple[Any, int, float]]:
         """For each job that had a label: that, its launches and their seconds."""
@@ -202,4 +193,4 @@ class Queue:
             stack.callback(self.buffer_table.close)
             if self._batcher:
                 stack.callback(self._batcher.close)
-            stack.callback(self.undo_log.forget)
+            stack.callback(self.undo_log.commit)

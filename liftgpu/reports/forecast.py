@@ -27,15 +27,15 @@ class Forecast:
     def __init__(self, code: CodeType, lines: range) -> None:
         self._code = code
         self._lines = lines
-        self._courses: Counter[DispatchDecision] = Counter()
+        self._dispatches: Counter[DispatchDecision] = Counter()
         self._own: Counter[DispatchDecision] = (
             Counter()
         )  # those in which the kernel was this loop's
 
-    def add(self, course: DispatchDecision, times: int, own: bool) -> None:
-        self._courses[course] += times
+    def add(self, dispatch: DispatchDecision, times: int, own: bool) -> None:
+        self._dispatches[dispatch] += times
         if own:
-            self._own[course] += times
+            self._own[dispatch] += times
 
     def copy_in(self) -> dict[str, int]:
         return self._copied("sent")
@@ -45,44 +45,46 @@ class Forecast:
 
     def _copied(self, direction: str) -> dict[str, int]:
         totals: Counter[str] = Counter()
-        for course, times in self._own.items():
-            for usage in course.usage:
+        for dispatch, times in self._own.items():
+            for usage in dispatch.usage:
                 totals[usage.array.name] += times * getattr(usage, direction)
         return dict(+totals)
 
     def predicted_seconds(self) -> dict[str, float]:
         """Of the ways to use `cpu`, the one that was taken or else the quicker."""
         totals: dict[str, float] = {}
-        for course, times in self._courses.items():
-            each = {name: estimate.total for name, _, estimate in self._estimates(course)}
-            if (alone := each.pop(IN_ORDER, None)) and course.decision.way != "cpu":
-                each["cpu"] = alone if course.decision.way == IN_ORDER else min(alone, each["cpu"])
+        for dispatch, times in self._dispatches.items():
+            each = {name: estimate.total for name, _, estimate in self._estimates(dispatch)}
+            if (alone := each.pop(IN_ORDER, None)) and dispatch.decision.way != "cpu":
+                each["cpu"] = (
+                    alone if dispatch.decision.way == IN_ORDER else min(alone, each["cpu"])
+                )
             for name, seconds in each.items():
                 totals[name] = totals.get(name, 0.0) + times * seconds
         return totals
 
     def predictions(self) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {}
-        for course, times in self._courses.items():
-            for name, way, estimate in self._estimates(course):
+        for dispatch, times in self._dispatches.items():
+            for name, way, estimate in self._estimates(dispatch):
                 if name not in found:
-                    found[name] = self._heading(course, name, way)
-                found[name]["chosen"] |= name == course.decision.way
+                    found[name] = self._heading(dispatch, name, way)
+                found[name]["chosen"] |= name == dispatch.decision.way
                 found[name]["seconds"] += times * estimate.total
                 for part, seconds in estimate._asdict().items():
                     found[name]["parts"][part] += times * seconds
         return found
 
-    def _heading(self, course: DispatchDecision, name: str, way: Way) -> dict[str, Any]:
-        here = name in course.decision.ways
+    def _heading(self, dispatch: DispatchDecision, name: str, way: Way) -> dict[str, Any]:
+        here = name in dispatch.decision.ways
         return {
             "description": way.rates.description,
-            "basis": "measured" if name in course.decision.measured else way.rates.basis,
-            "assumed": _is_assumed(course, name),
+            "basis": "measured" if name in dispatch.decision.measured else way.rates.basis,
+            "assumed": _is_assumed(dispatch, name),
             "chosen": False,
             "seconds": 0.0,
             "parts": dict.fromkeys(Estimate._fields, 0.0),
-            "setup_seconds": readiness.setup(course.variant.plan, *way) if here else None,
+            "setup_seconds": readiness.setup(dispatch.variant.plan, *way) if here else None,
         }
 
     @cached_property
@@ -93,12 +95,12 @@ class Forecast:
             if rates.backend != PYTHON
         }
 
-    def _estimates(self, course: DispatchDecision) -> Iterator[tuple[str, Way, Estimate]]:
-        decision = course.decision
+    def _estimates(self, dispatch: DispatchDecision) -> Iterator[tuple[str, Way, Estimate]]:
+        decision = dispatch.decision
         for name, estimate in decision.estimates.items():
             yield name, decision.ways[name], estimate
         for name, way in self._imported.items():
-            if way.rates.backend == "cpu" or not course.variant.plan.needs_host:
+            if way.rates.backend == "cpu" or not dispatch.variant.plan.needs_host:
                 yield name, way, pricing.estimate(decision.case.workload, way.rates)
 
     @cached_property
@@ -112,21 +114,25 @@ class Forecast:
 
     def scaling(self) -> dict[str, Any] | None:
         """For one entry like the largest, but with more or fewer iterations."""
-        if not (course := self._largest) or course.variant.plan.endless:
+        if not (dispatch := self._largest) or dispatch.variant.plan.endless:
             return None
-        curves = {name: _curve(course, name, way, x) for name, way, x in self._estimates(course)}
-        end = max(course.iterations * _BEYOND, _LEAST_END // max(self.workload.extent.work, 1))
+        curves = {
+            name: _curve(dispatch, name, way, x) for name, way, x in self._estimates(dispatch)
+        }
+        end = max(dispatch.iterations * _BEYOND, _LEAST_END // max(self.workload.extent.work, 1))
         step = max(round(math.log2(end) / 32), 1)
         counts = [1 << k for k in range(0, end.bit_length() + step, step)]
 
         def beats(name: str, rivals: list[str]) -> int | None:
             return _threshold(lambda n: all(curves[name](n) < curves[x](n) for x in rivals), counts)
 
-        devices = [x for x in curves if x not in (IN_ORDER, PYTHON) and not _is_assumed(course, x)]
+        devices = [
+            x for x in curves if x not in (IN_ORDER, PYTHON) and not _is_assumed(dispatch, x)
+        ]
         here = [PYTHON, *(name for name in devices if "@" not in name)]
         return {
             "entries": self._own.total(),
-            "iterations": course.iterations,
+            "iterations": dispatch.iterations,
             "break_even": {name: beats(name, [PYTHON]) for name in devices},
             "fastest_from": {name: beats(name, [x for x in here if x != name]) for name in devices},
             "sizes": counts,
@@ -140,9 +146,9 @@ class Forecast:
 
     def kernel(self) -> dict[str, str] | None:
         """For the device that ran the loop or, if CPython did, for the quickest other."""
-        if not (course := self._largest):
+        if not (dispatch := self._largest):
             return None
-        decision = course.decision
+        decision = dispatch.decision
         others = {name: x.total for name, x in decision.estimates.items() if name != PYTHON}
         name = (
             decision.way if decision.device else min(others, key=others.__getitem__, default="cpu")
@@ -151,20 +157,20 @@ class Forecast:
             name = "cpu"
         target = device_of(name).partition("+")[0].partition(":")[0]
         dialect = DIALECTS.get(target) or registry.find(target).dialect
-        return {"target": target, "source": course.variant.plan.source(dialect)}
+        return {"target": target, "source": dispatch.variant.plan.source(dialect)}
 
 
-def _is_assumed(course: DispatchDecision, name: str) -> bool:
+def _is_assumed(dispatch: DispatchDecision, name: str) -> bool:
     """Its driver had not been started, so the machine may have no such device."""
-    way = course.decision.ways.get(name)
+    way = dispatch.decision.ways.get(name)
     return way is not None and way.device is None and name != PYTHON
 
 
 def _curve(
-    course: DispatchDecision, name: str, way: Way, believed: Estimate
+    dispatch: DispatchDecision, name: str, way: Way, believed: Estimate
 ) -> Callable[[int], float]:
     """The model's, with kernels corrected as they were for this size."""
-    workload = course.decision.case.workload
+    workload = dispatch.decision.case.workload
 
     def modelled(count: int) -> Estimate:
         return pricing.estimate(workload.resized(count), way.rates, way.device, name == IN_ORDER)

@@ -13,6 +13,7 @@ from liftgpu.dispatch.inline_cache import RunInCPython
 from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
+from liftgpu.entry.state import Entry
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.scripts import frames
 
@@ -38,7 +39,7 @@ class OsrEntry:
         self, config: DispatchConfig, number: int, stats: CallStats, stack: frames.Stack, depth: int
     ) -> None:
         """`depth` is that of the stack at the loop's test."""
-        self._configs = config
+        self._config = config
         self._number = number
         self._site = site = config.sites[number]
         self._stats = stats
@@ -54,61 +55,58 @@ class OsrEntry:
     @property
     def is_too_short(self) -> bool:
         """For a kernel, and with it the loops inside it."""
-        return bool(self._last and self._last.course)
+        return bool(self._last and self._last.dispatch)
 
     def ran_in_cpython(self, thread: int, seconds: float) -> None:
-        if (visitor := self._visitors.get(thread)) and visitor.call.visits:
+        if (visitor := self._visitors.get(thread)) and visitor.call.entries:
             visitor.seconds += seconds
         else:
             self._unclaimed += seconds
 
     def end(self, thread: int) -> None:
         """The thread's entry, if it had one."""
-        if (visitor := self._visitors.get(thread)) and self._number in visitor.call.visits:
-            visitor.call.abandon(self._number, visitor.seconds)
+        if (visitor := self._visitors.get(thread)) and self._number in visitor.call.entries:
+            visitor.call.end(self._number, seconds=visitor.seconds)
             visitor.call.close()
             visitor.seconds = 0.0
 
     def give_way(self, thread: int) -> None:
-        """CPython goes on. A stay lasts, so that the dispatcher can relieve it if it overruns."""
-        if not isinstance(self._keeper(thread), RunInCPython):
+        """Let CPython go on. An entry under a decision lasts, so that it can still time out."""
+        if not ((entry := self._entry(thread)) and entry.decision):
             self.end(thread)
 
-    def _keeper(self, thread: int) -> object:
+    def _entry(self, thread: int) -> Entry | None:
         visitor = self._visitors.get(thread)
-        return visitor and visitor.call.visits.get(self._number, [None])[0]
+        return visitor.call.entries.get(self._number) if visitor else None
 
     def take(self, frame: FrameType, thread: int) -> TurnOutcome:
         if not (visitor := self._visitors.get(thread)):
-            visitor = self._visitors[thread] = _Visitor(Call(self._configs, self._stats))
+            visitor = self._visitors[thread] = _Visitor(Call(self._config, self._stats))
         call = visitor.call
         if self._last:
-            self._last.term.left -= self._unclaimed
+            self._last.expiry.left -= self._unclaimed
         self._stats.entry(self._site).measured_seconds += self._unclaimed
         self._unclaimed = 0.0
-        stay = self._keeper(thread)
-        if isinstance(stay, RunInCPython) and (
-            not stay.patience or visitor.seconds < stay.patience
-        ):
-            self.end(thread)
-        elif isinstance(stay, RunInCPython):  # for as long as it has been seen to run
-            call.visits[self._number] = stay, perf_counter() - visitor.seconds, None
-            visitor.seconds = 0.0
+        if (entry := self._entry(thread)) and entry.decision:
+            if 0 < entry.decision.timeout <= visitor.seconds:  # as far as it has been seen to run
+                entry.since, visitor.seconds = perf_counter() - visitor.seconds, 0.0
+            else:
+                self.end(thread)
         launches, token, start = self._launches(), current.set(call), perf_counter()
         try:
-            rerun = self._run(call, frame)
+            cached = self._run(call, frame)
         finally:
             current.reset(token)
             if call.held:
                 call.held.release()
-            keeper = self._keeper(thread)
-            self._last = keeper if isinstance(keeper, RunInCPython) else None
-            if keeper and not self._last:
+            entry = self._entry(thread)
+            self._last = entry.decision if entry else None
+            if entry and not self._last:
                 visitor.seconds += perf_counter() - start
-        if rerun:
-            gain = rerun.course.decision.estimates[PYTHON].total
+        if cached:
+            gain = cached.dispatch.decision.estimates[PYTHON].total
             return TurnOutcome.LEFT if self._is_auto and gain < _LEAST_GAIN else TurnOutcome.RAN
-        is_armed = self._number in call.armed
+        is_armed = entry and entry.is_armed
         if not (is_armed or self._last):
             self.end(thread)
         if self._launches() > launches and not self._last:
@@ -121,17 +119,16 @@ class OsrEntry:
     def _run(self, call: Call, frame: FrameType) -> CachedLaunch | None:
         loop, hook = self._site.loop, self._hook
         iterator = self._stack.item(frame, self._top) if loop.is_for else None
-        if self._number not in call.visits:
-            call.resting = {}
-            if (values := hook.enter((iterator, *self._inputs(frame)))) is not None:
+        view = cast(FrameType, frames.View(frame))
+        if self._number not in call.entries:
+            call.inherited = {}
+            if (values := hook.enter((iterator, *self._inputs(frame)), view)) is not None:
                 self._store(frame, values)
-                rerun = call.log[-1][0] if call.log else None
-                return rerun if isinstance(rerun, CachedLaunch) else None
+                cached = call.log[-1][0] if call.log else None
+                return cached if isinstance(cached, CachedLaunch) else None
         while dispatcher := hook.dispatcher_due(iterator):
             display = self._stack.item(frame, self._top - loop.display) if loop.display else None
-            values = dispatcher.advance(
-                iterator, False, display, cast(FrameType, frames.View(frame))
-            )
+            values = dispatcher.advance(iterator, False, display, view)
             if values is None:
                 break
             self._store(frame, values)

@@ -71,7 +71,7 @@ class Offers:
     def steady(self, variable: str, sources: Sequence[AbstractValue]) -> None:
         """What an incumbent is read from or computed by must not change during the loop."""
         for part in (part for source in sources for part in abstract.within(source.shape)):
-            if isinstance(part, abstract.View | abstract.Buffer):
+            if isinstance(part, abstract.View | abstract.Bytes):
                 self._steady[part.array] = variable
             elif isinstance(part, abstract.Packed | abstract.Records):
                 self._steady[None] = variable

@@ -28,9 +28,9 @@ from liftgpu.runtime.launch.partition import Chunk
 from liftgpu.runtime.launch.runner import Outcome, Progress
 from liftgpu.runtime.memory.copies import distinct
 from liftgpu.runtime.memory.job import ArraySlice, Job
-from liftgpu.runtime.memory.mirror import Traffic
 from liftgpu.runtime.memory.sharing import has_other_writers
 from liftgpu.runtime.memory.stores import store
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.multi.merging import Merger
 from liftgpu.runtime.support.stopwatch import Setup, setup_seconds
 

@@ -16,9 +16,9 @@ from liftgpu.runtime.cluster import worker
 from liftgpu.runtime.cluster.errors import reported
 from liftgpu.runtime.cluster.network import large_tasks
 from liftgpu.runtime.cluster.worker import Parcel, Receipt
+from liftgpu.runtime.launch.launch_list import NO_FAULT
 from liftgpu.runtime.launch.safepoints import Safepoints
-from liftgpu.runtime.memory.mirror import Traffic
-from liftgpu.runtime.memory.workspace import NO_FAULT
+from liftgpu.runtime.memory.traffic import Traffic
 
 _FIRST_WAIT, _LONGEST_WAIT = 5e-4, 0.01  # seconds
 _BETWEEN_LOOKS = 0.1  # seconds, for a fault that would make the later chunks needless

@@ -13,8 +13,7 @@ from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.runtime.cost.parameters import ALONE
 from liftgpu.runtime.cost.profile import Profile
 from liftgpu.runtime.cost.workload import Workload
-from liftgpu.runtime.devices.cpu import group_count
-from liftgpu.runtime.devices.device import GROUP_SIZE
+from liftgpu.runtime.devices.device import GROUP_SIZE, group_count
 from liftgpu.runtime.memory.job import Usage
 
 _LINE_BYTES = 64

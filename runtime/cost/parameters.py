@@ -130,7 +130,8 @@ _IN_PLACE = _curves(1e-6, {
 }) | _curves(1e-9, {"checkpoint": {5e5: 0.1, 1e8: 0.08}})  # fmt: skip
 _COPYING = _curves(1e-6, {
     "compile": 9e4, "guard": {1e5: 250, 2e7: 700}, "array": 50, "launch": 50, "status": 100,
-    "merge": 25, "watch": 500, "region": 1200, "step": 10, "object": 0.04,
+    "rerun": 30, "merge": 25, "watch": 500, "region": 1200, "step": 10,
+    "object": 0.04,
 }) | _curves(1e-9, {
     "upload": _copying(2.5e4, {1e6: 6, 2e7: 14}), "download": _copying(4.5e4, {1e6: 6, 2e7: 15}),
     "update": _copying(5.5e4, {1e6: 6, 2e7: 15}), "pieces": 0.07, "overlap": 0.02, "pack": 0.4,

@@ -10,8 +10,7 @@ from liftgpu.runtime.cost import profile
 from liftgpu.runtime.cost.kernel_time import kernel_seconds
 from liftgpu.runtime.cost.profile import PYTHON, Profile
 from liftgpu.runtime.cost.workload import Workload
-from liftgpu.runtime.devices.cpu import group_count
-from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.devices.device import Device, group_count
 from liftgpu.runtime.launch import pipelining, prepared
 from liftgpu.runtime.launch.device_group import DeviceGroup
 from liftgpu.runtime.memory.job import Usage
@@ -91,17 +90,18 @@ def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     launches += any(needs.outputs for needs in plan.needs) * rates.cost("merge")
     guard = rates.cost("guard", workload.bytes) + len(workload.usage) * rates.cost("array")
     guard += plan.polls * rates.cost("watch")
+    if workload.objects is None and prepared.fits(
+        workload.extent, workload.count, workload.usage, in_place=rates.backend == "cpu"
+    ):
+        on_host = sum(x.touched for x in workload.usage if rates.backend == "cpu" or not x.home)
+        guard = rates.cost("rerun", on_host)
     return found._replace(guard=guard, launches=launches)
 
 
 def _in_place(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     saved = sum(usage.returned for usage in workload.usage) * workload.plan.can_fault
-    found = _run(workload, rates, found)._replace(
-        checkpoints=saved * rates.cost("checkpoint", saved)
-    )
-    if workload.objects is None and prepared.fits(workload.extent, workload.count, workload.usage):
-        return found._replace(guard=rates.cost("rerun", workload.bytes))
-    return found
+    checkpoints = saved * rates.cost("checkpoint", saved)
+    return _run(workload, rates, found)._replace(checkpoints=checkpoints)
 
 
 def _with_copies(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -31,7 +32,7 @@ class Workload:
     @staticmethod
     def of(job: Job, repetition: Repetition | None, sampled: bool = True) -> Workload:
         plan, extent, runs = job.plan, job.extent, None
-        on_host = not any(mirror and mirror.dirty for mirror in job.mirrors)
+        on_host = not any(buffer and buffer.dirty_bytes for buffer in job.buffers)
         if sampled and not plan.predictable and on_host:
             runs = plan.sampler.runs(
                 extent.scalars, job.arrays, job.count, job.count * extent.width
@@ -82,6 +83,7 @@ def _length(rows: slice) -> int:
     return int(rows.stop - rows.start)
 
 
+@functools.lru_cache(maxsize=4096)  # since a hook asks on every entry
 def size_class(size: int) -> int:
     """Sizes within an eighth of each other are likely to have the same."""
     spare = size.bit_length() - 4

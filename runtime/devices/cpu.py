@@ -22,8 +22,7 @@ from liftgpu.codegen.dialects import header
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import compiler
 from liftgpu.runtime.devices.convention import c_file, words
-from liftgpu.runtime.devices.device import Device, Shape
-from liftgpu.runtime.devices.device import group_count as group_count
+from liftgpu.runtime.devices.device import Binder, Device, Shape
 from liftgpu.runtime.devices.rounding import RoundingProbe
 from liftgpu.runtime.support import cache
 from liftgpu.runtime.support.cores import thread_count
@@ -143,30 +142,37 @@ class Cpu(Device):
         """Its buffers are addresses on the host."""
         self._pool.lg_blocks(kernel.address, words(arguments), math.prod(grid), self.threads)
 
-    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
-        return program, b"".join(self.around(program, items, groups, 0, arguments))
+    def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
+        """A launch is the bytes that `lg_run` in `threads.c` reads."""
+        pack = struct.Struct(f"4q{layout}").pack
+        return functools.partial(pack, program.address, items, groups, len(layout))
 
-    def around(
-        self, program: Any, items: int, groups: int, gap: int, arguments: Sequence[Any]
-    ) -> tuple[bytes, bytes]:
-        """A prepared launch in two halves, between which go the first `gap` arguments, packed.
-
-        They hold only the program's address, so the caller has to keep the program.
-        """
-        head = struct.pack("4q", program.address, items, groups, gap + len(arguments))
-        return head, words(arguments)
-
-    def run(self, prepared: Sequence[Any]) -> float:
+    def run(self, launches: Sequence[Any]) -> float:
         start = time.perf_counter()
-        self._pool.lg_run(b"".join([packed for _, packed in prepared]), len(prepared), self.threads)
+        self._pool.lg_run(b"".join(launches), len(launches), self.threads)
         return time.perf_counter() - start
 
-    @property
-    def native_run(self) -> Callable[[bytes, int, int], None]:
-        """It takes prepared launches as one string, how many they are, and the threads."""
-        return self._pool.lg_run
+    def interrupter(self, buffer: Any) -> Callable[[], None]:
+        return functools.partial(self.clear, buffer, 4)
 
-    def copy(self, target: NDArray[Any], source: NDArray[Any]) -> None:
+    # Its buffers are arrays of bytes.
+
+    def upload(self, buffer: Any, host: NDArray[np.uint8], offset: int) -> None:
+        self.copy_array(buffer[offset : offset + len(host)], host)
+
+    def download(self, host: NDArray[np.uint8], buffer: Any, offset: int) -> None:
+        self.copy_array(host, buffer[offset : offset + len(host)])
+
+    def clear(self, buffer: Any, size: int) -> None:
+        buffer[:size].fill(0)
+
+    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
+        self.copy_array(target[at : at + size], source[offset : offset + size])
+
+    def pointer(self, buffer: Any) -> Any:
+        return buffer.ctypes.data
+
+    def copy_array(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         dense = target.flags.c_contiguous and source.flags.c_contiguous
         if dense and target.dtype == source.dtype and source.nbytes >= _LARGE_COPY:
             threads = self.threads - self.threads // 5  # some cores wait for the bus meanwhile

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,9 @@ from numpy.typing import NDArray
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import nvrtc
 from liftgpu.runtime.devices.convention import words
-from liftgpu.runtime.devices.device import Accelerator, Device, Shape
+from liftgpu.runtime.devices.device import Accelerator, Binder, Copy, Device, Shape
 from liftgpu.runtime.devices.errors import Missing
-from liftgpu.runtime.support.shutdown import finalisers, in_driver
+from liftgpu.runtime.support.shutdown import DriverAccess, finalisers
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for the default stream
 _DEEPEST_BLOCK, _HIGHEST_GRID = 64, 65535  # on every CUDA device
@@ -60,26 +62,16 @@ class Cuda(Accelerator):
         )
 
     @functools.cached_property
-    def _context(self) -> Any:
-        """The primary context, which CuPy, Numba and PyTorch share."""
+    def _access(self) -> DriverAccess:
+        """It uses the primary context, which CuPy, Numba and PyTorch share."""
         finalisers.append(self.close)
-        return self._card.retain_primary_context()
+        return DriverAccess("CUDA", self._driver.Error, self._card.retain_primary_context)
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        try:
-            with in_driver():
-                self._context.push()
-                try:
-                    yield
-                finally:
-                    # PyCUDA aborts the process if a thread ends with a context still pushed.
-                    self._context.pop()
-        except self._driver.Error as error:
-            raise DeviceError(f"The CUDA driver reported: {error}.") from None
+    def active(self) -> DriverAccess:
+        return self._access
 
     def wait_for_others(self) -> None:
-        with self.active():
+        with self._access:
             self._driver.Context.synchronize()
 
     def holds(self, pointer: int) -> bool:
@@ -97,6 +89,9 @@ class Cuda(Accelerator):
             self.staging.trim(0)
             self._programs.clear()
             self._streams.clear()
+        with contextlib.suppress(self._driver.Error):
+            while self._driver.Context.get_current():  # as Ctrl-C may have left it
+                self._driver.Context.pop()
 
     def after_fork(self) -> None:
         finalisers[:] = [x for x in finalisers if x != self.close]
@@ -124,9 +119,13 @@ class Cuda(Accelerator):
             )
         self.run([(function._launch_kernel, grid, block, _packed(arguments))])
 
-    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+    def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
         # What PyCUDA's own `prepared_async_call` ends in, after packing the arguments every time.
-        return program[0]._launch_kernel, (groups, 1), program[1], _packed(arguments)
+        launch, block, pack = program[0]._launch_kernel, program[1], struct.Struct(layout).pack
+        return lambda *arguments: (launch, (groups,), block, pack(*arguments))
+
+    def pointer(self, buffer: Any) -> int:
+        return int(buffer)
 
     @contextlib.contextmanager
     def _stream(self) -> Iterator[Any]:
@@ -139,18 +138,40 @@ class Cuda(Accelerator):
         stream.synchronize()
         self._streams.append(stream)
 
-    def run(self, prepared: Sequence[Any]) -> float:
+    def run(self, launches: Sequence[Any]) -> float:
         with self._stream() as stream:
-            seconds = self._enqueue(prepared, stream)
+            seconds = self._enqueue(launches, stream)
         return seconds()
 
-    def begin(self, prepared: Sequence[Any]) -> Callable[[], float]:
-        return self._enqueue(prepared, None)  # the default stream, for which the others wait
+    def exchange(
+        self, uploads: Sequence[Copy], launches: Sequence[Any], downloads: Sequence[Copy]
+    ) -> float:
+        """It goes by the host's clock, since two events take longer than a short kernel."""
+        try:
+            stream = self._streams.pop()
+        except IndexError:
+            stream = self._driver.Stream()
+        for buffer, host, offset in uploads:
+            self._driver.memcpy_htod_async(int(buffer) + offset, host, stream)
+        start = perf_counter()
+        for launch, grid, block, arguments in launches:
+            launch(grid, block, arguments, 0, stream)
+        stream.synchronize()
+        seconds = perf_counter() - start
+        for buffer, host, offset in downloads:
+            self._driver.memcpy_dtoh_async(host, int(buffer) + offset, stream)
+        if downloads:
+            stream.synchronize()
+        self._streams.append(stream)
+        return seconds
 
-    def _enqueue(self, prepared: Sequence[Any], stream: Any) -> Callable[[], float]:
+    def begin(self, launches: Sequence[Any]) -> Callable[[], float]:
+        return self._enqueue(launches, None)  # the default stream, for which the others wait
+
+    def _enqueue(self, launches: Sequence[Any], stream: Any) -> Callable[[], float]:
         start, end = self._driver.Event(), self._driver.Event()
         start.record(stream)
-        for launch, grid, block, arguments in prepared:
+        for launch, grid, block, arguments in launches:
             launch(grid, block, arguments, 0, stream)
         end.record(stream)
 

@@ -35,6 +35,8 @@ if TYPE_CHECKING:
     from liftgpu.runtime.devices.handwritten import Kernel
 
 Shape = tuple[int, int, int]
+Copy = tuple[Any, NDArray[Any], int]  # a buffer, contiguous memory of the host's, and an offset
+Binder = Callable[..., Any]  # from a kernel's arguments to a launch that `Device.run` takes
 
 # A small copy may wait for the running kernel, where one of this size has an engine of its own.
 INTERRUPT_BYTES = 1 << 18
@@ -79,6 +81,7 @@ class Device(abc.ABC):
 
     language: str  # of its kernels: "c", "cuda" or "opencl"
     is_gpu = False
+    threads = 1  # of the host's, on which it is sure to run kernels
     most_items = 1024  # in a block or work-group, as on every CUDA device
     pool: Pool
     flaw: Missing | None = None  # why it must not be used, though it is there
@@ -110,6 +113,32 @@ class Device(abc.ABC):
         Only a device that has its own `prepare` and `run`, and builds nothing, can do without.
         """
         raise DeviceError(f"The device `{self.name}` runs only generated kernels.")
+
+    @abc.abstractmethod
+    def upload(self, buffer: Any, host: NDArray[np.uint8], offset: int) -> None:
+        """Copy contiguous bytes into the buffer, starting `offset` bytes in."""
+
+    @abc.abstractmethod
+    def download(self, host: NDArray[np.uint8], buffer: Any, offset: int) -> None:
+        """Fill contiguous bytes from the buffer, starting `offset` bytes in."""
+
+    # Memory, through `upload` and `download`
+
+    def clear(self, buffer: Any, size: int) -> None:
+        """Zero the first bytes, of which there are a multiple of four."""
+        for start in range(0, size, _DETOUR_BYTES):
+            self.upload(buffer, np.zeros(min(size - start, _DETOUR_BYTES), np.uint8), start)
+
+    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
+        """Copy between two buffers, before whatever is asked for next."""
+        for start in range(0, size, _DETOUR_BYTES):
+            host = np.empty(min(size - start, _DETOUR_BYTES), np.uint8)
+            self.download(host, source, offset + start)
+            self.upload(target, host, at + start)
+
+    def pointer(self, buffer: Any) -> Any:
+        """Return what stands for the buffer among a generated kernel's arguments."""
+        return buffer
 
     # Kernels
 
@@ -219,23 +248,42 @@ class Device(abc.ABC):
         return min(-(-items // GROUP_SIZE), _MERGING_GROUPS if merging else _MOST_GROUPS)
 
     @abc.abstractmethod
-    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
-        """A launch of a generated kernel, which `run` can make any number of times.
+    def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
+        """Get a generated kernel ready. Its launches are good for as long as the program is held.
 
-        Each argument is an int, a float, or what stands for a pointer on this device.
+        Each argument has a letter in the layout: `q` if an int, `d` if a float, `P` if a pointer.
         """
 
     @abc.abstractmethod
-    def run(self, prepared: Sequence[Any]) -> float:
+    def run(self, launches: Sequence[Any]) -> float:
         """Make the launches in turn, wait for the last, and return the seconds that all took."""
 
-    def begin(self, prepared: Sequence[Any]) -> Callable[[], float]:
-        """The same, but it may return first. What is asked of the device next comes after them.
+    def exchange(
+        self, uploads: Sequence[Copy], launches: Sequence[Any], downloads: Sequence[Copy]
+    ) -> float:
+        """Upload, run and download, with as few waits as may be. The seconds may be rough."""
+        for buffer, host, offset in uploads:
+            self.upload(buffer, host, offset)
+        seconds = self.run(launches)
+        for buffer, host, offset in downloads:
+            self.download(host, buffer, offset)
+        return seconds
 
-        The function that it gives waits, and returns the seconds.
+    def begin(self, launches: Sequence[Any]) -> Callable[[], float]:
+        """Start the launches. What is asked of the device next comes after them.
+
+        The function that it returns waits for them, and returns their seconds.
         """
-        seconds = self.run(prepared)
+        seconds = self.run(launches)
         return lambda: seconds
+
+    def interrupter(self, buffer: Any) -> Callable[[], None]:
+        """Return a function that zeroes the buffer's first `INTERRUPT_BYTES` while a kernel runs.
+
+        All that it needs is made beforehand, since a driver may make nothing on a full GPU. By
+        default the kernel is left to end, which one with no known bound does within its budget.
+        """
+        return lambda: None
 
 
 class Accelerator(Device):
@@ -267,14 +315,6 @@ class Accelerator(Device):
     @abc.abstractmethod
     def free(self, buffer: Any) -> None: ...
 
-    @abc.abstractmethod
-    def upload(self, buffer: Any, host: NDArray[np.uint8], offset: int) -> None:
-        """Copy contiguous bytes into the buffer, starting `offset` bytes in."""
-
-    @abc.abstractmethod
-    def download(self, host: NDArray[np.uint8], buffer: Any, offset: int) -> None:
-        """Fill contiguous bytes from the buffer, starting `offset` bytes in."""
-
     # Generated kernels, through `launch`
 
     def _completed(self, source: str, floats: str) -> str:
@@ -287,41 +327,21 @@ class Accelerator(Device):
             self._group_sizes[id(kernel)] = size
         return kernels
 
-    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+    def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
         counts = [items, groups] if self.dialect.packed else []
         block = self._group_sizes[id(program)], 1, 1
-        return program, (groups, 1, 1), block, [*counts, *arguments]
+        return lambda *arguments: (program, (groups, 1, 1), block, [*counts, *arguments])
 
-    def run(self, prepared: Sequence[Any]) -> float:
+    def run(self, launches: Sequence[Any]) -> float:
         start = time.perf_counter()
-        for kernel, grid, block, arguments in prepared:
+        for kernel, grid, block, arguments in launches:
             self.launch(kernel, grid, block, list(arguments))
         return time.perf_counter() - start
 
-    def interrupter(self, buffer: Any) -> Callable[[], None]:
-        """A function that zeroes the buffer's first `INTERRUPT_BYTES` while a kernel is running.
-
-        All that it needs is made beforehand, since a driver may make nothing on a full GPU. By
-        default the kernel is left to end, which one with no known bound does within its budget.
-        """
-        return lambda: None
-
     def wait_for_others(self) -> None:
-        """For the work of other libraries on this device, on whatever stream."""
+        """Wait for the work of other libraries on this device, on whatever stream."""
 
-    # Memory, through `upload` and `download`
-
-    def clear(self, buffer: Any, size: int) -> None:
-        """Zero the first bytes, of which there are a multiple of four."""
-        for start in range(0, size, _DETOUR_BYTES):
-            self.upload(buffer, np.zeros(min(size - start, _DETOUR_BYTES), np.uint8), start)
-
-    def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
-        """Between two buffers, before whatever is asked for next."""
-        for start in range(0, size, _DETOUR_BYTES):
-            host = np.empty(min(size - start, _DETOUR_BYTES), np.uint8)
-            self.download(host, source, offset + start)
-            self.upload(target, host, at + start)
+    # Copies to and from the host
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         """Host memory that the device copies to and from at the full speed of the bus."""

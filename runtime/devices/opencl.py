@@ -12,7 +12,7 @@ import struct
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.errors import DeviceError
-from liftgpu.runtime.devices.device import GROUP_SIZE, INTERRUPT_BYTES, Accelerator, Device, Shape
+from liftgpu.runtime.devices.device import (
+    GROUP_SIZE,
+    INTERRUPT_BYTES,
+    Accelerator,
+    Binder,
+    Device,
+    Shape,
+)
 from liftgpu.runtime.devices.errors import BuildError, Missing
-from liftgpu.runtime.support.shutdown import in_driver
+from liftgpu.runtime.support.shutdown import DriverAccess
 from liftgpu.runtime.support.signals import pass_on_if_signalled
 
 _PAGE = 4096
 _POCL_SCRATCH_BYTES = 8 << 20  # several times what it writes for a large kernel
 _CPU_TURN = threading.RLock()
+_PACKERS = {int: struct.Struct("q").pack, float: struct.Struct("d").pack}
 _REMEDY = (
     "Install your GPU's OpenCL driver or, for one that runs on the CPU, liftgpu's extra `pocl`, "
     "which is `pip install 'pyopencl[pocl]'`."
@@ -97,7 +105,9 @@ class OpenCL(Accelerator):
         # PoCL crashes if two threads enqueue at once, so a CPU's devices share the lock.
         self._turn = threading.RLock() if unit.type & cl.device_type.GPU else _CPU_TURN
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
-        self._on_cpu = not self.is_gpu
+        # A CPU's driver serves one thread at a time. A GPU's may serve each on its own queue.
+        self._exclusive = contextlib.nullcontext() if self.is_gpu else self._turn
+        self._access = DriverAccess("OpenCL", cl.Error)
         self.most_items = min(unit.max_work_group_size, unit.max_work_item_sizes[0])
         self.shared_bytes = unit.local_mem_size
         name, platform = unit.name.strip(), unit.platform
@@ -118,25 +128,22 @@ class OpenCL(Accelerator):
                 self._made_context = self._cl.Context([self._unit])
             return self._made_context
 
-    @contextlib.contextmanager
-    def _queue(self) -> Iterator[Any]:
-        """One that no other thread is using. A CPU's driver serves one thread at a time."""
-        with self._turn if self._on_cpu else contextlib.nullcontext():
+    def _with_queue(self, action: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call the action with a queue that no other thread is using, and then the arguments."""
+        with self._exclusive:
             try:
                 queue = self._queues.pop()
             except IndexError:
                 profiling = self._cl.command_queue_properties.PROFILING_ENABLE
                 queue = self._cl.CommandQueue(self._context, properties=profiling)
-            yield queue
+            result = action(queue, *arguments, **options)
+            if isinstance(result, self._cl.Event):
+                result = result.wait()
             self._queues.append(queue)
+            return result
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        try:
-            with in_driver():
-                yield
-        except self._cl.Error as error:
-            raise DeviceError(f"The OpenCL driver reported: {error}.") from None
+    def active(self) -> DriverAccess:
+        return self._access
 
     def options(self, floats: str) -> list[str]:
         return ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"]
@@ -178,39 +185,36 @@ class OpenCL(Accelerator):
         if any(map(operator.gt, block, most)):
             raise DeviceError(f"The axes of a block on `{self.name}` are at most {most} long.")
         whole = tuple(map(operator.mul, grid, block))
-        self.run([(function, whole, block, _values(arguments), scalars)])
+        self.run([(function, whole, block, arguments, scalars)])
 
-    def prepare(self, program: Any, items: int, groups: int, arguments: Sequence[Any]) -> Any:
+    def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
         kernel, size, scalars = program
-        return kernel, (groups * size,), (size,), _values(arguments), scalars
+        return lambda *arguments: (kernel, (groups * size,), (size,), arguments, scalars)
 
-    def run(self, prepared: Sequence[Any]) -> float:
-        with self._queue() as queue:
-            with self._turn:  # since a kernel holds its arguments
-                first, last = self._enqueue(queue, prepared)
-            last.wait()
-            nanoseconds = last.profile.end - first.profile.start
-            del first, last
-        return float(nanoseconds) / 1e9
+    def run(self, launches: Sequence[Any]) -> float:
+        return float(self._with_queue(self._run_on, launches))
 
-    def _enqueue(self, queue: Any, prepared: Sequence[Any]) -> tuple[Any, Any]:
-        """The events of the first launch and the last."""
+    def _run_on(self, queue: Any, launches: Sequence[Any]) -> Any:
         first = last = None
-        for kernel, whole, group, values, scalars in prepared:
-            for position, value in enumerate(values):
-                if type(value) is not bytes:
-                    kernel.set_arg(position, value)
-                elif scalars.get(position) != value:  # which takes PyOpenCL far longer to set
-                    kernel.set_arg(position, value)
-                    scalars[position] = value
-            last = self._cl.enqueue_nd_range_kernel(queue, kernel, whole, group)
-            first = first or last
-        return first, last
+        with self._turn:  # since a kernel holds its arguments
+            for kernel, whole, group, arguments, scalars in launches:
+                for position, value in enumerate(arguments):
+                    if not (pack := _PACKERS.get(type(value))):
+                        kernel.set_arg(position, value)
+                    elif scalars.get(position) != (word := pack(value)):  # which is slow to set
+                        kernel.set_arg(position, word)
+                        scalars[position] = word
+                last = self._cl.enqueue_nd_range_kernel(queue, kernel, whole, group)
+                first = first or last
+        assert first
+        assert last
+        last.wait()
+        info = self._cl.profiling_info
+        return (last.get_profiling_info(info.END) - first.get_profiling_info(info.START)) / 1e9
 
     def copy(self, target: Any, at: int, source: Any, offset: int, size: int) -> None:
         places = {"src_offset": offset, "dst_offset": at, "byte_count": size}
-        with self._queue() as queue:
-            self._cl.enqueue_copy(queue, target, source, **places).wait()
+        self._with_queue(self._cl.enqueue_copy, target, source, **places)
 
     def allocate(self, size: int) -> Any:
         flags, context = self._cl.mem_flags, self._context
@@ -229,15 +233,14 @@ class OpenCL(Accelerator):
             buffer.release()
 
     def clear(self, buffer: Any, size: int) -> None:
-        with self._queue() as queue:
-            self._cl.enqueue_fill_buffer(queue, buffer, np.uint32(0), 0, size).wait()
+        self._with_queue(self._cl.enqueue_fill_buffer, buffer, np.uint32(0), 0, size)
 
     def pinned(self, size: int) -> NDArray[np.uint8]:
         cl = self._cl
         buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, size)
         flags = cl.map_flags.READ | cl.map_flags.WRITE
-        with self._queue() as queue:
-            return np.asarray(cl.enqueue_map_buffer(queue, buffer, flags, 0, (size,), np.uint8)[0])
+        memory, _ = self._with_queue(cl.enqueue_map_buffer, buffer, flags, 0, (size,), np.uint8)
+        return np.asarray(memory)
 
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         if self.is_gpu:
@@ -249,25 +252,16 @@ class OpenCL(Accelerator):
         return self._cl.CommandQueue(self._context)
 
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
-        with self._queue() as queue:
-            self._cl.enqueue_copy(queue, buffer, host, dst_offset=offset)
+        self._with_queue(self._cl.enqueue_copy, buffer, host, dst_offset=offset)
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
-        with self._queue() as queue:
-            self._cl.enqueue_copy(queue, host, buffer, src_offset=offset)
+        self._with_queue(self._cl.enqueue_copy, host, buffer, src_offset=offset)
 
     def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
-        with self._queue() as queue:
-            self._cl.enqueue_copy(queue, buffer, host, **_rectangle(host, step))
+        self._with_queue(self._cl.enqueue_copy, buffer, host, **_rectangle(host, step))
 
     def download_rows(self, host: NDArray[Any], buffer: Any, step: int) -> None:
-        with self._queue() as queue:
-            self._cl.enqueue_copy(queue, host, buffer, **_rectangle(host, step))
-
-
-def _values(arguments: Sequence[Any]) -> list[Any]:
-    codes = ({int: "q", float: "d"}.get(type(x)) for x in arguments)
-    return [struct.pack(c, x) if c else x for c, x in zip(codes, arguments, strict=True)]
+        self._with_queue(self._cl.enqueue_copy, host, buffer, **_rectangle(host, step))
 
 
 def _rectangle(host: NDArray[Any], step: int) -> dict[str, tuple[int, ...]]:

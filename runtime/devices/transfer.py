@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.devices.device import Accelerator
+from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.pool import Lease
 
@@ -35,7 +35,7 @@ _thread = threading.local()
 _Bytes = NDArray[np.uint8]
 
 
-def upload(device: Accelerator, buffer: Any, host: NDArray[Any], offset: int = 0) -> None:
+def upload(device: Device, buffer: Any, host: NDArray[Any], offset: int = 0) -> None:
     data = _bytes(host)
 
     def move(chunk: slice) -> None:
@@ -47,7 +47,7 @@ def upload(device: Accelerator, buffer: Any, host: NDArray[Any], offset: int = 0
         device.upload(buffer, data, offset)
 
 
-def download(device: Accelerator, host: NDArray[Any], buffer: Any, offset: int) -> None:
+def download(device: Device, host: NDArray[Any], buffer: Any, offset: int) -> None:
     data = _bytes(host)
 
     def move(chunk: slice) -> None:
@@ -62,7 +62,7 @@ def download(device: Accelerator, host: NDArray[Any], buffer: Any, offset: int) 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
     """On the host."""
     if source.nbytes >= STAGED_BYTES // 2 and (cpu := _copier()):
-        cpu.copy(target, source)
+        cpu.copy_array(target, source)
     else:
         np.copyto(target, source)
 
@@ -84,7 +84,8 @@ def lease_pinned(device: Accelerator, size: int) -> Lease:
 
 
 @contextlib.contextmanager
-def pinned(device: Accelerator, size: int) -> Iterator[_Bytes]:
+def pinned(device: Device, size: int) -> Iterator[_Bytes]:
+    assert isinstance(device, Accelerator)
     lease = lease_pinned(device, size)
     try:
         yield lease.buffer[:size]

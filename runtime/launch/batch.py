@@ -11,11 +11,11 @@ from typing import Any
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.launch.chunks import effort, is_one_chunk
 from liftgpu.runtime.launch.execute import workspace
-from liftgpu.runtime.launch.launches import launches
+from liftgpu.runtime.launch.geometry import geometries
+from liftgpu.runtime.launch.launch_list import NO_FAULT, LaunchList, Status, layout_of
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
-from liftgpu.runtime.memory.workspace import NO_FAULT
 
 
 @dataclass
@@ -29,58 +29,48 @@ class Command:
     """A whole job, ready to be launched any number of times."""
 
     job: Job
-    prepared: Any
+    launch_list: LaunchList
+    arrays: list[Any]  # their arguments
+    launches: list[Any]  # with all arguments bound
     work: int
     tally: Tally
-    prepare: Callable[[list[Any]], Any]  # given the scalar arguments
 
     def varied(self, words: list[Any]) -> Command:
-        return Command(self.job, self.prepare(words), self.work, self.tally, self.prepare)
+        """Return it with other scalar arguments."""
+        launches = self.launch_list.bind([*words, *self.arrays])
+        return Command(self.job, self.launch_list, self.arrays, launches, self.work, self.tally)
 
 
 class Batcher:
-    """On an accelerator, every array of its jobs has a mirror. The device must be active."""
+    """On an accelerator, every array of its jobs has a buffer. The device must be active."""
 
     def __init__(self, device: Device, traffic: Traffic) -> None:
         self._device = device
         self._memory = workspace(device, traffic)
-        self._status = self._memory.status(0, can_fault=True)
+        self._status = Status(device, 1, can_fault=True)
         self._running: list[tuple[Counter[Command], Callable[[], float]]] = []
 
     def command(self, job: Job, tally: Tally) -> Command | None:
         """None for a job whose end the host has to see."""
         plan, device = job.plan, self._device
-        if (
-            len(plan.stages) > 1
-            or plan.on(device.dialect)[0][1].parameters
-            or plan.polls
-            or plan.endless
-        ):
+        (_, needs), *later = plan.on(device.dialect)
+        if later or needs.parameters or plan.polls or plan.endless or not is_one_chunk(job, device):
             return None
-        if not is_one_chunk(job, device):
-            return None
-        (launch,) = launches(job, device, 0, job.count)
-        (program,) = job.programs(device)
+        stages = list(geometries(job, device, 0, job.count))
+        launch_list = LaunchList(device, job.programs(device), stages, layout_of(job), self._status)
         arrays = [x for part in job.whole for x in self._memory.arguments(part)]
-        (rest,) = launch.arguments(arrays, self._status, ())
-
-        def prepare(words: list[Any]) -> Any:
-            return device.prepare(program, launch.items, launch.groups, words + rest)
-
-        return Command(
-            job, prepare(job.extent.words), job.count * effort(job, device), tally, prepare
-        )
+        launches = launch_list.bind([*job.extent.words, *arrays])
+        return Command(job, launch_list, arrays, launches, job.count * effort(job, device), tally)
 
     def run(self, commands: list[Command], undo_log: UndoLog | None) -> bool:
         """Whether none faulted. If one did, what the arrays hold means nothing."""
-        self._launch(
-            commands, undo_log, lambda prepared: partial(float, self._device.run(prepared))
-        )
+        self._launch(commands, undo_log, lambda x: partial(float, self._device.run(x)))
         self.wait()
         can_fault = any(command.job.plan.can_fault for command in set(commands))
-        if faulted := can_fault and self._memory.collect() != NO_FAULT:
-            self._memory.clear_faults()
-        return not faulted
+        if can_fault and self._status.read() != NO_FAULT:
+            self._status.reset()
+            return False
+        return True
 
     def begin(self, commands: list[Command]) -> None:
         """Launch commands that cannot fault, and go on while they run."""
@@ -95,7 +85,7 @@ class Batcher:
         distinct = Counter(commands)
         for job in dict.fromkeys(command.job for command in distinct):
             self._memory.reside(job.whole, undo_log)
-        self._running.append((distinct, start([command.prepared for command in commands])))
+        self._running.append((distinct, start([x for each in commands for x in each.launches])))
 
     def wait(self) -> None:
         while self._running:
@@ -106,4 +96,4 @@ class Batcher:
                 command.tally.seconds += command.work * n * rate
 
     def close(self) -> None:
-        self._memory.close()
+        self._status.close()

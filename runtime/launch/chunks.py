@@ -74,7 +74,7 @@ def _fitting_chunk(job: Job, device: Accelerator, chunk: int) -> int:
     def size(count: int) -> int:
         firsts = {0, (job.count - count) // 2, job.count - count}
         runs = (job.parts(first, count) for first in firsts)
-        return max(sum(x.size(x.touched) for x in parts if not x.mirror) for parts in runs)
+        return max(sum(x.size(x.touched) for x in parts if not x.buffer) for parts in runs)
 
     if size(job.count) <= room:
         return chunk

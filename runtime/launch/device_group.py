@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Protocol
 
+from liftgpu.runtime.launch.launch_list import NO_FAULT
 from liftgpu.runtime.launch.runner import Outcome
-from liftgpu.runtime.memory.workspace import NO_FAULT
 
 if TYPE_CHECKING:
     from liftgpu.codegen.plan import Plan

@@ -19,14 +19,15 @@ from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch import pipelining
 from liftgpu.runtime.launch.chunks import longest_chunk, shortest_chunk
 from liftgpu.runtime.launch.device_group import DeviceGroup, Session
+from liftgpu.runtime.launch.launch_list import NO_FAULT
 from liftgpu.runtime.launch.outputs import Deferred
 from liftgpu.runtime.launch.runner import Progress, Runner
 from liftgpu.runtime.memory.copies import Copies
 from liftgpu.runtime.memory.in_place import InPlace
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
-from liftgpu.runtime.memory.workspace import NO_FAULT, Workspace
+from liftgpu.runtime.memory.workspace import Workspace
 
 _GROWTH = 4
 
@@ -36,11 +37,11 @@ def execute(
     device: Device | DeviceGroup,
     progress: Progress,
     first_chunk: int | None = None,
-    undo_log: UndoLog | DeviceGroup | None = None,
+    undo_log: UndoLog | None = None,
 ) -> None:
     """Run iterations from `progress.done` until the last, or until one that faults.
 
-    A stateful loop stops after one chunk, since what is left of it is another job. With a
+    A stateful loop stops after one chunk, since what is left of it is another job. With an
     `undo_log`, the job is part of a region's step: the arrays stay where the kernel works, and it
     is the caller who undoes a run that faults. Raises `Preempted`, with `progress` up to date.
     """
@@ -84,14 +85,13 @@ def _session(
     job: Job,
     device: Device | DeviceGroup,
     progress: Progress,
-    undo_log: UndoLog | DeviceGroup | None,
+    undo_log: UndoLog | None,
 ) -> Iterator[Session]:
     if isinstance(device, DeviceGroup):
         progress.safepoints.begin(job)
         with device.session(job, progress) as session:
             yield session
         return
-    assert not isinstance(undo_log, DeviceGroup)
     programs = job.programs(device)
     progress.safepoints.begin(job)
     with device.active(), contextlib.closing(workspace(device, progress.traffic)) as memory:

@@ -60,7 +60,7 @@ class _Offer(NamedTuple):
     value: Any  # None for what the variable held before
 
 
-# A cell, as `memory.CELL` lays it out.
+# A cell, as `launch_list.CELL` lays it out.
 _Cell = tuple[int, int, int, int, float]
 _AS_DOUBLE = struct.Struct("d").unpack
 _SCALE = 2.0**-64  # as `lg_scaled` has it

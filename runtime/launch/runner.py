@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,13 +12,14 @@ from numpy.typing import NDArray
 from liftgpu.ir.kernel import Output
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch.chunks import effort, longest_work
-from liftgpu.runtime.launch.launches import Launch, launches
+from liftgpu.runtime.launch.geometry import geometries
+from liftgpu.runtime.launch.launch_list import NO_FAULT, LaunchList, Status, layout_of
 from liftgpu.runtime.launch.outputs import Misspeculation, Reference, Totals
 from liftgpu.runtime.launch.safepoints import Safepoints
 from liftgpu.runtime.memory.job import ArraySlice, Job, PackedArgs
-from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
-from liftgpu.runtime.memory.workspace import NO_FAULT, Workspace
+from liftgpu.runtime.memory.workspace import Workspace
 
 
 @dataclass
@@ -76,7 +78,7 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Runner:
-    """With a `undo_log`, the arrays stay where the kernel works, and are saved there first."""
+    """With an `undo_log`, the arrays stay where the kernel works, and are saved there first."""
 
     job: Job
     device: Device
@@ -101,63 +103,48 @@ class Runner:
 
     def launch(self, first: int, count: int, arrays: Sequence[Any]) -> Outcome:
         """With the arguments for arrays that are ready."""
-        job, memory = self.job, self.memory
-        cells: list[tuple[Sequence[Output], NDArray[Any]]] = []
-        stages = list(launches(job, self.device, first, count))
-        data = [*job.extent.words, *arrays]
-        status = memory.status(stages[-1].cells.stop - 1, job.plan.can_fault)
+        job, device, progress = self.job, self.device, self.progress
         # What is sure to be no longer than a chunk needs no thread to attend it.
-        is_short = count * effort(job, self.device) <= longest_work(self.device)
-        watched = job.plan.polls and not (job.plan.predictable and is_short)
-        for stage, program in zip(stages, self.programs, strict=True):
-            needs, buffers = stage.needs, []
-            if needs.claimed:
-                buffers.append(memory.temporary(stage.claim_bytes, zeroed=True))
-            if needs.slab:
-                buffers.append(memory.temporary(stage.slab_bytes, zeroed=False))
-            for arguments in stage.arguments(data, status, buffers):
-                self._launch(program, stage, arguments, watched)
-            if (mark := memory.collect()) != NO_FAULT:
-                break
-            cells.append(
-                (needs.outputs, memory.cells[stage.cells].reshape(stage.groups, needs.columns))
-            )
-        if memory.conflict != NO_FAULT:
-            raise Misspeculation(job.plan.arrays[memory.conflict])
-        return Outcome(mark, cells)
+        is_short = count * effort(job, device) <= longest_work(device)
+        is_attended = job.plan.polls and not (job.plan.predictable and is_short)
+        stages = list(geometries(job, device, first, count))
+        status = Status(device, stages[-1].cells.stop, job.plan.can_fault, is_attended)
+
+        def run() -> None:
+            with device.active():
+                progress.kernel_seconds += launch_list.run([*job.extent.words, *arrays])
+
+        with closing(status):
+            launch_list = LaunchList(device, self.programs, stages, layout_of(job), status)
+            try:
+                if is_attended:
+                    progress.safepoints.attend(run, status.interrupter())
+                else:
+                    run()
+            finally:
+                progress.launches += launch_list.launched
+                launch_list.close()
+        mark, conflict = status.words
+        if conflict != NO_FAULT:
+            raise Misspeculation(job.plan.arrays[conflict])
+        return Outcome(mark, launch_list.outputs if mark == NO_FAULT else [])
 
     def _stage(self, parts: list[ArraySlice]) -> list[Any]:
         if self.undo_log is None:
-            return self.memory.stage(parts, self.job.plan.can_fault or self._may_fail_late(parts))
+            return self.memory.stage(parts, must_be_undoable(self.job, self.device, parts))
         self.memory.reside(parts, self.undo_log)
         return [argument for part in parts for argument in self.memory.arguments(part)]
 
-    def _may_fail_late(self, parts: list[ArraySlice]) -> bool:
-        """Whether the device could fail after it has updated a mirror, and yet keep its memory.
 
-        The next device would then apply the update again.
-        """
-        written = [part for part in parts if part.is_written]
-        updates_mirror = any(part.mirror and part.read_first for part in written)
-        if not (updates_mirror and isinstance(self.device, Accelerator)):
-            return False
-        first, *later = self.job.plan.needs
-        goes_on = later or first.scans or first.outputs or not all(x.mirror for x in written)
-        return bool(goes_on) or self.device.survives_failed_kernels
+def must_be_undoable(job: Job, device: Device, parts: Sequence[ArraySlice]) -> bool:
+    """Whether a run can fault, or its device fail after updating a buffer and yet keep its memory.
 
-    def _launch(self, program: Any, stage: Launch, arguments: list[Any], watched: bool) -> None:
-        progress = self.progress
-        progress.launches += 1
-
-        def launch() -> None:
-            prepared = self.device.prepare(program, stage.items, stage.groups, arguments)
-            progress.kernel_seconds += self.device.run([prepared])
-
-        def launch_on_another_thread() -> None:
-            with self.device.active():
-                launch()
-
-        if watched:
-            progress.safepoints.attend(launch_on_another_thread, self.memory.interrupter())
-        else:
-            launch()
+    The next device would then apply the update again.
+    """
+    written = [part for part in parts if part.is_written]
+    updates_buffer = any(part.buffer and part.read_first for part in written)
+    if job.plan.can_fault or not (updates_buffer and isinstance(device, Accelerator)):
+        return job.plan.can_fault
+    first, *later = job.plan.needs
+    goes_on = later or first.scans or first.outputs or not all(x.buffer for x in written)
+    return bool(goes_on) or device.survives_failed_kernels

@@ -26,8 +26,8 @@ from numpy.typing import NDArray
 from liftgpu.runtime.launch.pace import Pace
 from liftgpu.runtime.memory.job import ArraySlice, Job
 from liftgpu.runtime.memory.sharing import CONTROL_BYTES, has_other_writers, may_be_shared, owner_of
+from liftgpu.runtime.support import shutdown
 from liftgpu.runtime.support.other_threads import has_other_threads
-from liftgpu.runtime.support.shutdown import exiting
 from liftgpu.runtime.support.signals import Signals
 from liftgpu.runtime.support.stopwatch import setup_seconds
 
@@ -162,7 +162,7 @@ class Preemption(Safepoints):
 
     def watch(self, parts: Iterable[ArraySlice], resident: bool) -> None:
         for part in parts if self._has_writers else ():
-            if part.mirror or not part.read_first or not _is_shared(part):
+            if part.buffer or not part.read_first or not _is_shared(part):
                 continue
             if resident or not part.is_written:
                 self._for_the_run.add(part.host[part.touched])
@@ -197,7 +197,7 @@ class Preemption(Safepoints):
             return False
         self._last_validation = now
         arrays_changed = self._for_the_run.differ() or self._for_the_chunk.differ()
-        return exiting.is_set() or arrays_changed or self._objects_changed(self._has_writers)
+        return shutdown.is_exiting or arrays_changed or self._objects_changed(self._has_writers)
 
 
 class _ArrayCopies:

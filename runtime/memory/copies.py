@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -12,13 +11,14 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.devices import transfer
-from liftgpu.runtime.devices.device import INTERRUPT_BYTES, Accelerator
+from liftgpu.runtime.devices.device import Accelerator
+from liftgpu.runtime.memory import resident
 from liftgpu.runtime.memory.job import ArraySlice
-from liftgpu.runtime.memory.mirror import Traffic
 from liftgpu.runtime.memory.sharing import has_other_writers
 from liftgpu.runtime.memory.staging import Staging
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
-from liftgpu.runtime.memory.workspace import CELL, Workspace, array_arguments, new_cells
+from liftgpu.runtime.memory.workspace import Workspace
 from liftgpu.runtime.support.pool import Lease
 
 
@@ -31,7 +31,7 @@ class _Kept(NamedTuple):
 class Copies(Workspace):
     """The rows that a run touches are packed on the device. The host's are the checkpoint.
 
-    An array that has a mirror is worked on there, and saved on the device to undo a run.
+    An array that has a buffer is worked on there, and saved on the device to undo a run.
     """
 
     def __init__(self, device: Accelerator, traffic: Traffic, lender: Copies | None = None) -> None:
@@ -43,54 +43,31 @@ class Copies(Workspace):
         self._written: list[tuple[ArraySlice, Lease]] = []
         self._before: dict[Array, NDArray[Any]] = {}  # written rows as they were uploaded
         self._sparse: list[tuple[ArraySlice, Lease]] = []  # written too, and cut down to their rows
-        self._can_fault = False
-        self._status: Any = None
-        self._undo_log = UndoLog(device)
+        self._undo_log = UndoLog()
         self._staging = Staging()
-        self._is_committed = False
         self._kept: dict[Array, _Kept] = {}  # unchanged, so good for the next run
 
     def stage(self, parts: list[ArraySlice], undoable: bool) -> list[Any]:
-        for part in parts:
-            if part.mirror:
-                part.mirror.move(self._device, self._traffic)
-                if undoable or not part.mirror.dirty:  # in which case nothing has to be copied
-                    self._undo_log.save(part)
-        self.reside([part for part in parts if part.mirror], None)
+        self.reside([part for part in parts if part.buffer], self._undo_log, undoable)
         arguments = []
         for part in parts:
-            if part.mirror:
+            if part.buffer:
                 arguments += self.arguments(part)
                 continue
             rows, lease = self._place(part)
-            lengths = distinct(part, rows).shape
-            strides = [
-                math.prod(lengths[k + 1 :]) * bool(s) for k, s in enumerate(part.host.strides)
-            ]
-            arguments += array_arguments(
-                part.array, lease.buffer, (part.top + rows.start, *part.origin), strides
-            )
+            arguments += packed_arguments(part, rows, self._device.pointer(lease.buffer))
         return arguments
 
-    def reside(self, parts: list[ArraySlice], undo_log: UndoLog | None) -> None:
+    def reside(
+        self, parts: list[ArraySlice], undo_log: UndoLog | None, undoable: bool = True
+    ) -> None:
         for part in parts:
-            assert part.mirror
-            part.mirror.move(self._device, self._traffic)
-            if undo_log is not None:
-                undo_log.save(part)
-        # Where views overlap, what one reads is sent before another says it will be overwritten.
-        for part in sorted(parts, key=lambda part: not part.copy_in):
-            assert part.mirror
-            part.mirror.stage(part, self._traffic)
+            assert part.buffer
+            part.buffer.move(self._device, self._traffic)
+        resident.stage([(self._device, part) for part in parts], self._traffic, undo_log, undoable)
 
     def arguments(self, part: ArraySlice) -> list[Any]:
-        assert part.mirror
-        size, offset = part.host.itemsize, part.host.ctypes.data - part.mirror.start
-        strides = [stride // size for stride in part.host.strides]
-        pointer, start, *rest = array_arguments(
-            part.array, part.mirror.buffer, (0, *part.origin), strides
-        )
-        return [pointer, start + offset // size, *rest]
+        return resident.arguments(self._device, part)
 
     def _place(self, part: ArraySlice) -> tuple[slice, Lease]:
         rows = part.touched
@@ -118,8 +95,7 @@ class Copies(Workspace):
                 written = slice(part.written.start - rows.start, part.written.stop - rows.start)
                 self._before[part.array] = packed[written]
             transfer.upload(self._device, lease.buffer, packed)
-            self._traffic.to_device += size
-            self._traffic.seconds_in += perf_counter() - start
+            self._traffic.count(self._device, start, sent=size)
         return rows, lease
 
     def _place_sparsely(self, part: ArraySlice) -> Lease:
@@ -130,39 +106,12 @@ class Copies(Workspace):
         packed = np.array(rows, part.array.type.dtype, order="C")
         if packed.size:
             self._device.upload_rows(lease.buffer, packed, part.step)
-            self._traffic.to_device += packed.nbytes
-            self._traffic.seconds_in += perf_counter() - start
+            self._traffic.count(self._device, start, sent=packed.nbytes)
         if part.is_written:
             self._sparse.append((part._replace(host=rows), lease))
         if may_be_shared:
             self._before[part.array] = packed
         return lease
-
-    def status(self, outputs: int, can_fault: bool) -> Any:
-        self.cells, self._can_fault = new_cells(outputs), can_fault
-        self._status = self.temporary(max(self.cells.nbytes, INTERRUPT_BYTES), zeroed=False)
-        if can_fault:
-            transfer.upload(self._device, self._status, self.cells[:1])
-        return self._status
-
-    def temporary(self, size: int, zeroed: bool) -> Any:
-        self._leases.append(lease := self._device.pool.take(size))
-        if zeroed and size:
-            self._device.clear(lease.buffer, size)
-        return lease.buffer
-
-    def clear_faults(self) -> None:
-        super().clear_faults()
-        transfer.upload(self._device, self._status, self.cells[:1])
-
-    def interrupter(self) -> Callable[[], None]:
-        return self._device.interrupter(self._status)
-
-    def collect(self) -> int:
-        skipped = not self._can_fault  # its fault word was never set
-        if (cells := self.cells[skipped:]).size:
-            transfer.download(self._device, cells, self._status, skipped * CELL.itemsize)
-        return super().collect()
 
     def retrieve(self, is_final: bool) -> None:
         start = perf_counter()
@@ -191,7 +140,7 @@ class Copies(Workspace):
         start = perf_counter()
         self._staging.store()
         self._count_time(start)
-        self._is_committed = True
+        self._undo_log.commit()
 
     def _count_time(self, start: float) -> None:
         if self._written or self._sparse:
@@ -200,17 +149,20 @@ class Copies(Workspace):
     def release(self) -> None:
         self._written, self._sparse, self._before = [], [], {}
         self._staging.close()
-        is_committed, self._is_committed = self._is_committed, False
-        if is_committed:
-            self._undo_log.forget()
-        else:
-            self._undo_log.undo()
+        self._undo_log.rollback()
         while self._leases:
             self._device.pool.give(self._leases.pop())
 
     def close(self) -> None:
         self._leases += [self._kept.pop(array).lease for array in list(self._kept)]
         self.release()
+
+
+def packed_arguments(part: ArraySlice, rows: slice, pointer: Any) -> list[Any]:
+    """Return a kernel's arguments for these rows, packed in C's order."""
+    lengths = distinct(part, rows).shape
+    strides = [math.prod(lengths[k + 1 :]) if s else 0 for k, s in enumerate(part.host.strides)]
+    return part.arguments(pointer, rows.start, strides)
 
 
 def distinct(part: ArraySlice, rows: slice) -> NDArray[Any]:

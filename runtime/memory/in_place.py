@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.memory.job import ArraySlice
-from liftgpu.runtime.memory.mirror import NOTHING, Traffic
 from liftgpu.runtime.memory.sharing import has_other_writers
 from liftgpu.runtime.memory.stores import store
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
-from liftgpu.runtime.memory.workspace import Workspace, array_arguments, new_cells
+from liftgpu.runtime.memory.workspace import Workspace
 from liftgpu.runtime.support.pool import Lease
 
 
@@ -32,7 +32,7 @@ class InPlace(Workspace):
         self._device = device
         self._leases: list[Lease] = []
         self._to_commit: list[Callable[[], None]] = []
-        self._to_undo: list[Callable[[], None]] = []
+        self._undo_log = UndoLog()
 
     def stage(self, parts: list[ArraySlice], undoable: bool) -> list[Any]:
         self.reside(parts, None)
@@ -47,56 +47,38 @@ class InPlace(Workspace):
                     before = self._copy(rows, part.array) if may_be_shared else None
                     self._to_commit.append(partial(store, part.host[part.written], rows, before))
             elif undoable and part.is_written:
-                saved = self._copy(host[part.written], part.array)
-                self._to_undo.append(partial(self._device.copy, host[part.written], saved))
+                self._undo_log.save_view(self._device, host[part.written])
             strides = [stride // host.itemsize for stride in host.strides]
-            arguments += array_arguments(
-                part.array, host.ctypes.data, (part.top + first, *part.origin), strides
-            )
+            arguments += part.arguments(host.ctypes.data, first, strides)
         return arguments
 
     def reside(self, parts: list[ArraySlice], undo_log: UndoLog | None) -> None:
         for part in parts:
-            if part.mirror:
-                part.mirror.fetch(self._traffic)
-                part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
-            if undo_log is not None:
-                undo_log.save(part)
+            if part.buffer:
+                part.buffer.fetch(self._traffic, invalidate=part.is_written)
+            if undo_log is not None and part.is_written:
+                undo_log.save_rows(self._device, part.host, part.written)
 
     def arguments(self, part: ArraySlice) -> list[Any]:
         strides = [stride // part.host.itemsize for stride in part.host.strides]
-        return array_arguments(part.array, part.host.ctypes.data, (0, *part.origin), strides)
+        return part.arguments(part.host.ctypes.data, 0, strides)
 
     def _blank(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
         self._leases.append(lease := self._device.pool.take(rows.nbytes))
         return np.ndarray(rows.shape, array.type.dtype, lease.buffer)
 
     def _copy(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
-        self._device.copy(copy := self._blank(rows, array), rows)
+        self._device.copy_array(copy := self._blank(rows, array), rows)
         return copy
 
-    def status(self, outputs: int, can_fault: bool) -> Any:
-        self.cells = new_cells(outputs)
-        return self.cells.ctypes.data
-
-    def temporary(self, size: int, zeroed: bool) -> Any:
-        self._leases.append(lease := self._device.pool.take(size))
-        if zeroed:
-            lease.buffer[:size].fill(0)
-        return lease.buffer.ctypes.data
-
-    def interrupter(self) -> Callable[[], None]:
-        return partial(self.cells.view(np.uint32)[:1].fill, 0)
-
     def commit(self) -> None:
-        self._to_undo = []
+        self._undo_log.commit()
         for action in self._to_commit:
             action()
 
     def release(self) -> None:
-        for action in self._to_undo:
-            action()
-        self._to_commit, self._to_undo = [], []
+        self._undo_log.rollback()
+        self._to_commit = []
         while self._leases:
             self._device.pool.give(self._leases.pop())
 

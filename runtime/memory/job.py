@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from liftgpu.analysis.dependence.footprints import Footprint
 from liftgpu.analysis.ranges.preconditions import CompiledPreconditions
+from liftgpu.codegen.effects import strided_axes
 from liftgpu.codegen.plan import Plan
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.ir.kernel import Array
@@ -19,7 +20,9 @@ from liftgpu.ir.types import Scalar, Type
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.devices.limits import check_limits
 from liftgpu.runtime.devices.math_choices import MathChoices
-from liftgpu.runtime.memory.mirror import NOTHING, Mirror, Traffic
+from liftgpu.runtime.memory.buffer import Buffer
+from liftgpu.runtime.memory.traffic import Traffic
+from liftgpu.runtime.support.intervals import Intervals
 
 # Rows that are this far apart are worth copying one by one.
 _SPARSE = 64
@@ -34,7 +37,7 @@ class ArraySlice(NamedTuple):
     written: slice  # empty if nothing is copied out
     read_first: bool
     overwritten: bool  # every element of the written rows is sure to be stored
-    mirror: Mirror | None = None
+    buffer: Buffer | None = None
     origin: tuple[int, ...] = ()  # where `host` starts along the faster axes, if it is cut there
     step: int = 1  # of the rows, only every so many need to be copied
     shared: bool = False  # a chunk that runs at the same time writes some of these rows
@@ -48,7 +51,7 @@ class ArraySlice(NamedTuple):
             host=rows,
             touched=slice(0, len(rows)),
             written=written if self.is_written else slice(0, 0),
-            mirror=None,
+            buffer=None,
             top=self.top + top,
         )
 
@@ -67,6 +70,25 @@ class ArraySlice(NamedTuple):
         lengths = (rows.stop - rows.start, *self.host.shape[1:])
         distinct = (n if s else min(n, 1) for n, s in zip(lengths, self.host.strides, strict=True))
         return math.prod(distinct) * self.host.itemsize
+
+    def missing(self, device: Device) -> Intervals:
+        """Return the bytes of its buffer that would have to be sent before a run."""
+        assert self.buffer
+        missing = self.buffer.lacks(device, self.buffer.span(self.host[self.touched]))
+        written = self.host[self.written]
+        if self.copy_in or not (missing and written.flags.forc):
+            return missing
+        return missing - [self.buffer.span(written)]
+
+    def arguments(self, pointer: Any, first: int, strides: list[int]) -> list[Any]:
+        """Return a kernel's arguments for memory that starts with the row `first`.
+
+        The strides are in elements, from the slowest axis to the fastest.
+        """
+        strides = [*strides[:-1], 1] if self.array.dense else strides
+        corner = self.top + first, *self.origin
+        offset = sum(index * stride for index, stride in zip(corner, strides, strict=False))
+        return [pointer, -offset, *strides[: len(strided_axes(self.array))]]
 
 
 class Home(NamedTuple):
@@ -229,13 +251,14 @@ class Job:
         self,
         extent: JobSizes,
         arrays: Sequence[NDArray[Any]],
-        mirrors: Sequence[Mirror | None] = (),
+        buffers: Sequence[Buffer | None] = (),
         packed_args: PackedArgs | None = None,
         math: MathChoices | None = None,
     ) -> None:
         self.packed_args = packed_args
         self.math = MathChoices() if math is None else math
-        self.mirrors = mirrors or [None] * len(arrays)
+        self.buffers = buffers or [None] * len(arrays)
+        self.residencies = [buffer and buffer.residency for buffer in self.buffers]  # at first
         self.extent = extent
         self.plan = plan = extent.plan
         self.count = extent.count
@@ -251,25 +274,29 @@ class Job:
     @property
     def home(self) -> Accelerator | None:
         """The device that it has to run on, because other libraries hold its arrays there."""
-        return next((mirror.device for mirror in self.mirrors if mirror and mirror.fixed), None)
+        return next((buffer.device for buffer in self.buffers if buffer and buffer.fixed), None)
+
+    @property
+    def is_vast(self) -> bool:
+        """Whether some array is too large for 32-bit strides."""
+        return any(map(_is_vast, self._hosts))
 
     def on_host(self, traffic: Traffic) -> Job:
         """With its managed arrays brought back, and left there if it writes them."""
         for part in self.whole:
-            if part.mirror:
-                part.mirror.fetch(traffic)
-                part.mirror.valid = NOTHING if part.is_written else part.mirror.valid
-        return self.with_mirrors(()) if any(self.mirrors) else self
+            if part.buffer:
+                part.buffer.fetch(traffic, invalidate=part.is_written)
+        return self.with_buffers(()) if any(self.buffers) else self
 
-    def with_mirrors(self, mirrors: Sequence[Mirror | None]) -> Job:
-        return Job(self.extent, self.arrays, mirrors, self.packed_args, self.math)
+    def with_buffers(self, buffers: Sequence[Buffer | None]) -> Job:
+        return Job(self.extent, self.arrays, buffers, self.packed_args, self.math)
 
     def programs(self, device: Device) -> list[Any]:
         """For its stages."""
         plan, dialect = self.plan, device.dialect
         if isinstance(device, Accelerator):
             check_limits(plan.stages, device)
-        if plan.tuned and dialect.short_strides and any(map(_is_vast, self._hosts)):
+        if plan.tuned and dialect.short_strides and self.is_vast:
             dialect = replace(dialect, short_strides=False)
         if dialect.tiling is Tiling.VECTORS and not self.math.adopt(plan.vector_math):
             dialect = replace(dialect, vector_math=self.math.for_vectors(plan.vector_math))
@@ -294,7 +321,7 @@ class Job:
                     written,
                     f.read_first,
                     whole,
-                    self.mirrors[k],
+                    self.buffers[k],
                     origin,
                     step,
                 )
@@ -315,12 +342,12 @@ def _is_vast(array: NDArray[Any]) -> bool:
 
 
 def usage_of(part: ArraySlice) -> Usage:
-    touched, mirror = part.size(part.touched) // part.step, part.mirror
+    touched, buffer = part.size(part.touched) // part.step, part.buffer
     returned = part.size(part.written) // part.step if part.is_written else 0
     packed = part.step > 1 or not (part.host.flags.c_contiguous and part.host.dtype.isnative)
     home = None
-    if mirror and mirror.device:
-        home = Home(mirror.device, sum(map(len, mirror.lacks(part))), len(mirror.dirty))
+    if buffer and buffer.device:
+        home = Home(buffer.device, len(part.missing(buffer.device)), buffer.dirty_bytes)
     by_axis = sorted(zip(part.array.order, part.host.strides, strict=False))
     return Usage(
         part.array,

@@ -22,15 +22,18 @@ CONTROL_BYTES = 1 << 18  # an array that holds flags or counters is seldom large
 def has_other_writers(part: ArraySlice, may_stop: bool = False) -> bool:
     """Whether others may write elements of the written rows that have to stay as they wrote them.
 
-    Those are the elements that the run does not store, and counters that it updates. A run that
-    `may_stop` early is not sure to store any. Ask before the rows are read, since a thread may
-    write them and then end.
+    Ask before the rows are read, since a thread may write them and then end.
     """
-    if not part.is_written:
-        return False
+    return leaves_elements(part, may_stop) and (part.shared or may_be_shared(owner_of(part.host)))
+
+
+def leaves_elements(part: ArraySlice, may_stop: bool = False) -> bool:
+    """Whether a run skips elements of the written rows, or updates counters there.
+
+    A run that `may_stop` early is not sure to store any.
+    """
     may_be_counters = part.read_first and part.host.nbytes <= CONTROL_BYTES
-    has_such_elements = may_stop or not part.overwritten or may_be_counters
-    return has_such_elements and (part.shared or may_be_shared(owner_of(part.host)))
+    return part.is_written and (may_stop or not part.overwritten or may_be_counters)
 
 
 def owner_of(array: NDArray[Any]) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import transfer
-from liftgpu.runtime.devices.device import PINNED_BYTES, Accelerator
+from liftgpu.runtime.devices.device import PINNED_BYTES, Accelerator, Device
 from liftgpu.runtime.memory.stores import store
 from liftgpu.runtime.support.pool import Lease
 
@@ -37,9 +37,12 @@ class Staging:
         self._results.append((target, results, before))
 
     def download(
-        self, device: Accelerator, target: _Array, buffer: Any, offset: int, before: _Array | None
+        self, device: Device, target: _Array, buffer: Any, offset: int, before: _Array | None
     ) -> None:
         """Add results that lie in a buffer, in C order. The device must be active."""
+        if not isinstance(device, Accelerator):  # whose buffers are in the host's memory
+            self.add(target, buffer[offset : offset + len(target)], before)
+            return
         if target.flags.c_contiguous:
             target, before = target.reshape(-1), None if before is None else before.reshape(-1)
         dtype, start = target.dtype.newbyteorder("="), 0

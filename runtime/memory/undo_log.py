@@ -1,80 +1,107 @@
-"""Checkpoints of memory that kernels change where it lies: a mirror's, or the host's own."""
+"""The checkpoint of memory that kernels change where it lies: a buffer's, or the host's own."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.devices.device import Accelerator, Device
-from liftgpu.runtime.memory.job import ArraySlice
-from liftgpu.runtime.memory.mirror import NOTHING, Mirror, hull, without
+from liftgpu.runtime.devices import transfer
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.memory.buffer import Buffer, Replica
+from liftgpu.runtime.support.intervals import Intervals
 from liftgpu.runtime.support.pool import Lease
+
+_POOLED_BYTES = 1 << 17  # and more. Fresh memory of this size has to be faulted in page by page.
+_EMPTY = Intervals()
 
 
 class UndoLog:
-    """All methods need the device to be active."""
+    """Save memory before it is written, and end with `commit` or `rollback`. Then use it again."""
 
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self._saved: dict[object, range] = {}
-        self._states: dict[Mirror, tuple[range, range]] = {}
-        self._undoing: list[Callable[[], None]] = []
-        self._leases: list[Lease] = []
+    __slots__ = ("_leases", "_overwritten", "_restores", "_states")
+
+    def __init__(self) -> None:
+        # The valid and the dirty bytes of each replica at the checkpoint.
+        self._states: dict[Buffer, dict[Replica, tuple[Intervals, Intervals]]] = {}
+        self._overwritten: dict[object, Intervals] = {}  # by replica, or by view of the host's
+        self._restores: list[Callable[[], None]] = []
+        self._leases: list[tuple[Device, Lease]] = []
 
     def __bool__(self) -> bool:
-        return bool(self._saved)
+        return bool(self._states or self._restores)
 
-    def save(self, part: ArraySlice) -> None:
-        """Before the part is staged or written."""
-        if not part.is_written:
-            return
-        if isinstance(self._device, Cpu):
-            self._save_rows(self._device, part)
+    def __contains__(self, buffer: Buffer) -> bool:
+        return buffer in self._states
+
+    def save_view(self, cpu: Device, view: NDArray[Any]) -> None:
+        """Save elements of one of the host's arrays."""
+        if view.nbytes < _POOLED_BYTES:
+            self._restores.append(partial(np.copyto, view, view.copy()))
         else:
-            assert isinstance(self._device, Accelerator)
-            assert part.mirror
-            self._save_bytes(self._device, part.mirror, part.mirror.span(part.host[part.written]))
+            saved = np.ndarray(view.shape, view.dtype, self._lease(cpu, view.nbytes).buffer)
+            transfer.copy(saved, view)
+            self._restores.append(partial(transfer.copy, view, saved))
 
-    def _new(self, key: object, wanted: range) -> list[range]:
-        known = self._saved.get(key, NOTHING)
-        self._saved[key] = hull(known, wanted)
-        return without(self._saved[key], known)
+    def save_rows(self, cpu: Device, host: NDArray[Any], rows: slice) -> None:
+        """Save those of these rows that have not been saved since the checkpoint."""
+        view = host.ctypes.data, host.shape, host.strides, host.itemsize
+        for new in self._overwrite(view, range(rows.start, rows.stop)):
+            self.save_view(cpu, host[new.start : new.stop])
 
-    def _save_rows(self, device: Cpu, part: ArraySlice) -> None:
-        host = part.host
-        key = (host.ctypes.data, host.shape, host.strides, host.itemsize)
-        for span in self._new(key, range(part.written.start, part.written.stop)):
-            rows = host[span.start : span.stop]
-            self._leases.append(lease := device.pool.take(rows.nbytes))
-            device.copy(saved := np.ndarray(rows.shape, rows.dtype, lease.buffer), rows)
-            self._undoing.append(partial(device.copy, rows, saved))
+    def save(self, buffer: Buffer, device: Device, span: range, copy: bool = True) -> None:
+        """Save bytes of a replica. Only dirty ones are copied, since the rest can be sent again.
 
-    def _save_bytes(self, device: Accelerator, mirror: Mirror, written: range) -> None:
-        """Where the host has it all, it is enough to forget what the device has."""
-        dirty = mirror.dirty
-        _, dirty = self._states.setdefault(mirror, (mirror.valid if dirty else NOTHING, dirty))
-        for span in self._new(mirror, written):
-            if dirty:
-                self._leases.append(lease := device.pool.take(len(span)))
-                device.copy(lease.buffer, 0, mirror.buffer, span.start, len(span))
-                restore = partial(
-                    device.copy, mirror.buffer, span.start, lease.buffer, 0, len(span)
-                )
-                self._undoing.append(restore)
+        Without `copy`, a rollback leaves the dirty ones as it finds them.
+        """
+        if buffer not in self._states:
+            self._states[buffer] = {x: (x.valid, x.dirty) for x in buffer.replicas.values()}
+        replica = buffer.replicas.get(device)
+        if replica not in self._states[buffer]:
+            return
+        _, dirty = self._states[buffer][replica]
+        for new in self._overwrite(replica, span):
+            for part in dirty.within(new) if copy else ():
+                with device.active():
+                    self.copy(replica, part)
 
-    def undo(self) -> None:
+    def copy(self, replica: Replica, span: range, spare: Lease | None = None) -> None:
+        """Save bytes that are dirty, in the `spare` if they fit. The device must be active."""
+        saved = (
+            spare if spare and spare.size >= len(span) else self._lease(replica.device, len(span))
+        )
+        at = span.start - replica.window.start
+        replica.device.copy(saved.buffer, 0, replica.lease.buffer, at, len(span))
+        self._restores.append(partial(replica.restore, span, saved))
+
+    def _overwrite(self, key: object, span: range) -> Intervals:
+        """Note the span, and return the parts of it that are new."""
+        known = self._overwritten.get(key, _EMPTY)
+        self._overwritten[key] = known | [span]
+        return known.gaps(span)
+
+    def _lease(self, device: Device, size: int) -> Lease:
+        self._leases.append((device, lease := device.pool.take(size)))
+        return lease
+
+    def rollback(self) -> None:
         try:
-            for mirror, (valid, dirty) in self._states.items():  # which needs no working device
-                mirror.valid, mirror.dirty = valid, dirty
-            for action in reversed(self._undoing):
-                action()
+            for buffer, states in self._states.items():  # first, as this needs no working device
+                for replica in buffer.replicas.values():
+                    valid, dirty = states.get(replica, (_EMPTY, _EMPTY))
+                    intact = valid - self._overwritten.get(replica, _EMPTY)
+                    buffer.set_state(replica, intact | dirty, dirty)
+            for restore in reversed(self._restores):
+                restore()
         finally:
-            self.forget()
+            self.commit()
 
-    def forget(self) -> None:
-        self._saved, self._states, self._undoing = {}, {}, []
+    def commit(self) -> None:
+        self._states, self._overwritten, self._restores = {}, {}, []
         while self._leases:
-            self._device.pool.give(self._leases.pop())
+            device, lease = self._leases.pop()
+            with device.active():
+                device.pool.give(lease)

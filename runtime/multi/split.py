@@ -25,7 +25,7 @@ from liftgpu.runtime.launch.partition import Chunk
 from liftgpu.runtime.launch.runner import Outcome, Progress, Runner
 from liftgpu.runtime.launch.safepoints import Relay
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.memory.mirror import Traffic
+from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.multi.merging import Merger
 
 _HANDING_OUT = 2e-4  # seconds, to wake a device's thread and to wait for it

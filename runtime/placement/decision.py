@@ -66,7 +66,7 @@ class Decision:
         self.left -= seconds
 
     def skip_warmup(self, seconds: float, kernel_seconds: float) -> None:
-        """A run that has prepared the next ones, which get their turn. That is believed once."""
+        """Ignore this run's time, since it included warm-up. Only one run is ever ignored."""
         if self._excused:
             self.observe(seconds, kernel_seconds)
         else:

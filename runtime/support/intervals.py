@@ -2,36 +2,60 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 
 
 class Intervals:
-    """Immutable. Its ranges are in order, and neither meet nor touch."""
+    """An immutable set of ints. It iterates as ranges that are in order and do not touch.
 
-    def __init__(self, spans: Iterable[range] = ()) -> None:
-        self._spans: list[range] = []
-        for span in sorted(filter(None, spans), key=lambda x: x.start):
-            if self._spans and span.start <= (last := self._spans[-1]).stop:
-                self._spans[-1] = range(last.start, max(last.stop, span.stop))
-            else:
-                self._spans.append(span)
+    An operation takes time in proportion to the ranges of its right operand and of its result.
+    """
+
+    __slots__ = ("_edges",)
+
+    def __init__(self, *spans: range) -> None:
+        self._edges: list[int] = []  # the start and the stop of each range
+        for span in spans:
+            self._assign(span, is_member=True)
+
+    def _assign(self, span: range, is_member: bool) -> None:
+        if span:
+            low, high = bisect_left(self._edges, span.start), bisect_right(self._edges, span.stop)
+            ends = (span.start, low), (span.stop, high)
+            self._edges[low:high] = [end for end, passed in ends if passed % 2 != is_member]
+
+    def _with(self, spans: Iterable[range], is_member: bool) -> Intervals:
+        result = Intervals()
+        result._edges += self._edges
+        for span in spans:
+            result._assign(span, is_member)
+        return result
 
     def __iter__(self) -> Iterator[range]:
-        return iter(self._spans)
+        return map(range, self._edges[::2], self._edges[1::2])
+
+    def __bool__(self) -> bool:
+        return bool(self._edges)
 
     def __len__(self) -> int:
-        return sum(map(len, self._spans))
+        return sum(self._edges[1::2]) - sum(self._edges[::2])
 
-    def __or__(self, other: Intervals) -> Intervals:
-        return Intervals([*self, *other])
+    def __or__(self, other: Iterable[range]) -> Intervals:
+        return self._with(other, is_member=True)
 
-    def __and__(self, other: Intervals) -> Intervals:
-        pairs = ((a, b) for a in self for b in other)
-        return Intervals(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+    def __sub__(self, other: Iterable[range]) -> Intervals:
+        return self._with(other, is_member=False)
 
-    def __sub__(self, other: Intervals) -> Intervals:
-        if not self._spans:
-            return self
-        starts = [self._spans[0].start, *(span.stop for span in other)]
-        stops = [*(span.start for span in other), self._spans[-1].stop]
-        return self & Intervals(map(range, starts, stops))
+    def within(self, span: range) -> Intervals:
+        """Return its members that lie in the span."""
+        result = Intervals()
+        if span:
+            low, high = bisect_right(self._edges, span.start), bisect_left(self._edges, span.stop)
+            first, last = [span.start] if low % 2 else [], [span.stop] if high % 2 else []
+            result._edges = [*first, *self._edges[low:high], *last]
+        return result
+
+    def gaps(self, span: range) -> Intervals:
+        """Return the members of the span that it lacks."""
+        return Intervals(span) - self.within(span)

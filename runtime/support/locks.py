@@ -1,4 +1,4 @@
-"""One thread at a time works with a mirror, since that knows who has which of an array's bytes.
+"""One thread at a time works with a buffer, since that knows who has which of an array's bytes.
 
 A thread waits only for locks that it asks for together, in one order, and while it holds no other
 lock of liftgpu's. So there is no deadlock.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 
 class Lock:
@@ -16,19 +17,18 @@ class Lock:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
+        self.try_acquire = partial(self._lock.acquire, False)
+        self.release = self._lock.release
         self.waiting: set[int] = set()  # the ids of those threads
 
-    def acquire(self, blocking: bool = True) -> bool:
-        if self._lock.acquire(blocking=False):
-            return True
+    def acquire(self) -> None:
+        if self.try_acquire():
+            return
         self.waiting.add(thread := threading.get_ident())
         try:
-            return self._lock.acquire(blocking)
+            self._lock.acquire()
         finally:
             self.waiting.discard(thread)
-
-    def release(self) -> None:
-        self._lock.release()
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ class LockSet:
 
     def take(self, lock: Lock) -> bool:
         """Return False if another thread has it. The run then ends, and the next one waits."""
-        if lock not in self._held and lock.acquire(blocking=False):
+        if lock not in self._held and lock.try_acquire():
             self._held.add(lock)
         if lock not in self._held:
             self._needed = {*self._held, lock}

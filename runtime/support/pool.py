@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import sys
 import threading
+import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from liftgpu.errors import DeviceError
 
 _SMALLEST = 512
+_SCARCE = 64 << 20  # bytes of room, below which borrowers keep nothing
 
 
 class Lease(NamedTuple):
     buffer: Any
     size: int
+
+
+class Borrower(Protocol):
+    """Keeps leases between its uses, until memory is short."""
+
+    def give_back(self) -> None: ...
 
 
 class Pool:
@@ -35,10 +43,21 @@ class Pool:
         self._free = free
         self._keep = keep
         self._idle: list[Lease] = []
+        self._borrowers = weakref.WeakSet[Borrower]()
         self._lock = threading.RLock()  # a collected array may give its buffer back at any time
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()
+
+    def lend_to(self, borrower: Borrower) -> None:
+        with self._lock:
+            self._borrowers.add(borrower)
+
+    def _reclaim(self) -> None:
+        with self._lock:
+            borrowers = list(self._borrowers)
+        for borrower in borrowers:
+            borrower.give_back()
 
     @property
     def idle_bytes(self) -> int:
@@ -62,6 +81,8 @@ class Pool:
 
     def room(self) -> int:
         """The bytes that could still be taken."""
+        if self._limit() - self._held < _SCARCE:
+            self._reclaim()
         with self._lock:
             return self._limit() - self._held + self.idle_bytes
 
@@ -79,6 +100,9 @@ class Pool:
         self.trim(self._keep)
 
     def trim(self, keep: int) -> None:
+        """Free idle buffers beyond so many bytes. To `keep` none, take back what was lent too."""
+        if not keep:
+            self._reclaim()
         with self._lock:
             while self.idle_bytes > keep:
                 lease = self._idle.pop(0)

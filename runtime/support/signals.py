@@ -104,20 +104,24 @@ class Signals:
                     self._restore_handlers()
             finally:
                 self._mode = _Mode.RELEASED
-                if self.pending:
+                if self._arrived or self._raised is not None:
                     self._deliver()
 
     def _replace_handlers(self) -> None:
-        if threading.get_ident() != threading.main_thread().ident:
-            return
-        handlers = list(map(_native.getsignal, _NUMBERS))
+        handlers = map(_native.getsignal, _NUMBERS)
         for number in itertools.compress(_NUMBERS, map(callable, handlers)):
             handler = _native.getsignal(number)
             is_ours = number in self._replaced and self._replaced[number][1] is handler
             if callable(handler) and not is_ours:
                 stand_in = partial(self._arrive, handler)
                 self._replaced[number] = handler, stand_in
-                _native.signal(number, stand_in)
+                try:
+                    _native.signal(number, stand_in)
+                except ValueError:
+                    if threading.get_ident() == threading.main_thread().ident:
+                        raise  # from a handler that was due
+                    del self._replaced[number]  # only the main thread has handlers
+                    return
 
     def _restore_handlers(self) -> None:
         for number, (original, stand_in) in list(self._replaced.items()):

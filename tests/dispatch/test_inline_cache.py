@@ -11,27 +11,11 @@ import numpy as np
 import pytest
 
 from liftgpu import LiftError, parallel_loop
-from liftgpu.entry.dispatcher import LoopDispatcher
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.launch.prepared import PreparedLaunch
 from tests.support.harness import compare, define, integers, python, reals
 
 pytestmark = pytest.mark.bytecode
-
-
-@pytest.fixture
-def instrumented(monkeypatch):
-    """An item for each entry that went the long way."""
-    entries, enter = [], LoopDispatcher.enter
-    monkeypatch.setattr(LoopDispatcher, "enter", lambda *x: entries.append(1) or enter(*x))
-    return entries
-
-
-@pytest.fixture
-def frozen(monkeypatch):
-    """A clock that stands still, so that no decision runs out."""
-    for module in ("hooks", "dispatcher", "call"):
-        monkeypatch.setattr(f"liftgpu.entry.{module}.perf_counter", lambda: 0.0)
 
 
 def scale(a, out, k):
@@ -45,21 +29,21 @@ def primed(function, *arguments, marks="i", **options):
     return lifted
 
 
-def test_a_short_loop_is_decided_once(instrumented, frozen):
+def test_a_short_loop_is_decided_once(dispatched, frozen):
     lifted = primed(scale, reals(3), reals(3), 2.0, device="auto")
     for k in range(20):
         lifted(reals(3), reals(3), k / 2)
     (loop,) = lifted.last_report.loops
-    assert (len(instrumented), loop.device, loop.copy_in) == (1, "python", {"a": 24})
+    assert (len(dispatched), loop.device, loop.copy_in) == (1, "python", {"a": 24})
     assert "fastest" in loop.reason
 
 
 @pytest.mark.parametrize("loop", ["for i in a: seen.add(i)", "for i in range(3): seen.add(a[i])"])
-def test_so_is_one_that_cannot_be_lifted(loop, instrumented, frozen):
+def test_so_is_one_that_cannot_be_lifted(loop, dispatched, frozen):
     lifted = parallel_loop(define(f"def f(a, seen):\n {loop}"))
     for _ in range(5):
         lifted(reals(3), set())
-    assert len(instrumented) == 1
+    assert len(dispatched) == 1
     assert "not supported" in lifted.last_report.loops[0].reason
 
 
@@ -117,7 +101,7 @@ def test_so_does_one_whose_data_have():
     assert f.last_report.loops[0].device == "cpu"
 
 
-def test_ever_new_ints_do_not_keep_a_loop_from_settling(instrumented, frozen):
+def test_ever_new_ints_do_not_keep_a_loop_from_settling(dispatched, frozen):
     @parallel_loop
     def gcd(a, b):
         while b:
@@ -126,39 +110,40 @@ def test_ever_new_ints_do_not_keep_a_loop_from_settling(instrumented, frozen):
 
     pairs = [(3**j, 2**k + 1) for j in range(35) for k in range(60)]
     assert [gcd(*pair) for pair in pairs] == [math.gcd(*pair) for pair in pairs]
-    assert len(instrumented) < 140
+    assert len(dispatched) < 140
 
 
-def test_a_loop_under_errstate_has_reruns_of_its_own(instrumented):
+def test_a_loop_under_errstate_has_cached_launches_of_its_own(dispatched):
     lifted = parallel_loop(device="cpu")(scale)
     for _ in range(4):
         for action in ("raise", "warn"):
             with np.errstate(all=action):
                 lifted(reals(8), reals(8), 2.0)
             assert lifted.last_report.loops[0].device == "cpu"
-    assert len(instrumented) == 2
+    assert len(dispatched) == 2
 
 
-def test_a_rerun_keeps_what_another_thread_writes(instrumented, frozen, monkeypatch):
+def test_a_cached_launch_keeps_what_another_thread_writes(dispatched, frozen, monkeypatch):
     def f(keys, counts):
         for i in range(len(keys)):
             counts[keys[i]] += 1
 
     def run_and_write(*arguments):
-        run(*arguments)
         counts[-1] += 1
+        runs.append(1)
+        return run(*arguments)
 
     cpu, counts = registry.find("cpu"), np.zeros(4, int)
-    run = cpu.native_run
-    monkeypatch.setattr(type(cpu), "native_run", property(lambda _: run_and_write))
+    run, runs = cpu.run, []
     with ThreadPoolExecutor(1) as other:
         other.submit(int).result()
         lifted = primed(f, np.array([0, 1, 1]), np.zeros(4, int))
+        monkeypatch.setattr(cpu, "run", run_and_write)
         lifted(np.array([0, 1, 1]), counts)
-        assert (counts.tolist(), len(instrumented)) == ([1, 2, 0, 1], 1)
+        assert (counts.tolist(), len(dispatched)) == ([1, 2, 0, 1], 1)
         with pytest.raises(IndexError):
             lifted(np.array([2, 9, 0]), counts)
-    assert counts.tolist() == [1, 2, 1, 2]
+    assert counts.tolist() == [1, 2, 1, len(runs)]
 
 
 def test_a_search_that_ends_at_once_goes_back_to_cpython():
@@ -177,7 +162,7 @@ def test_a_search_that_ends_at_once_goes_back_to_cpython():
     assert find.last_report.loops[0].device == "cpu"
 
 
-def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython(instrumented):
+def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython(dispatched):
     @parallel_loop("y", "x")
     def f(m):
         for y in range(2):
@@ -186,7 +171,7 @@ def test_inner_loops_stay_with_an_outer_one_that_is_left_to_cpython(instrumented
 
     f(np.zeros((2, 2)))
     outer, inner = f.last_report.loops
-    assert (inner.device, inner.reason, len(instrumented)) == ("python", outer.reason, 1)
+    assert (inner.device, inner.reason, len(dispatched)) == ("python", outer.reason, 1)
     assert outer.measured_seconds >= inner.measured_seconds > 0
 
 
@@ -199,9 +184,9 @@ def test_every_entry_to_an_inner_loop_is_timed(monkeypatch):
         clock[0] += 100
 
     clock = [0]
-    for module in ("hooks", "dispatcher"):
+    for module in ("hooks", "dispatcher", "call", "recorder"):
         monkeypatch.setattr(f"liftgpu.entry.{module}.perf_counter", lambda: clock[0])
-    monkeypatch.setattr("liftgpu.entry.hooks.LONGEST_LOG", 2)
+    monkeypatch.setattr("liftgpu.entry.call.LONGEST_LOG", 2)
     f(clock)
     assert [loop.measured_seconds for loop in f.last_report.loops] == [20_000, 20_000]
 
@@ -224,20 +209,20 @@ def test_a_variable_that_may_be_unbound_is_not_loaded_early(before):
         compare(f, lifted, (reals(9), n))
 
 
-def test_a_strict_loop_is_checked_however_short(instrumented, frozen):
+def test_a_strict_loop_is_checked_however_short(dispatched, frozen):
     lifted = primed(scale, reals(3), reals(3), 2.0, device="auto", strict=True)
     lifted(reals(3), reals(3), 3.0)
-    assert (len(instrumented), lifted.last_report.loops[0].device) == (1, "python")
+    assert (len(dispatched), lifted.last_report.loops[0].device) == (1, "python")
     with pytest.raises(LiftError, match="shares memory"):
         lifted((a := reals(4))[:3], a[1:], 2.0)
 
 
-def test_a_rerun_takes_new_arrays_scalars_and_sizes(instrumented, frozen):
+def test_a_cached_launch_takes_new_arrays_scalars_and_sizes(dispatched, frozen):
     lifted = primed(scale, reals(500), reals(500), 2.0)
     for n, k in [(500, 3.0), (500, -0.0), (500, math.nan), (505, 1.0), (481, 1.0)]:
         compare(scale, lifted, (reals(n, n), reals(n), k))
     (loop,) = lifted.last_report.loops
-    assert (len(instrumented), loop.device, loop.parallel, loop.launches) == (1, "cpu", True, 1)
+    assert (len(dispatched), loop.device, loop.parallel, loop.launches) == (1, "cpu", True, 1)
     assert loop.copy_out == {"out": 8 * 481}
 
 
@@ -271,14 +256,14 @@ def read_only(a):
         lambda: (np.ma.masked_less(reals(9), 5), reals(9), 2.0),
     ],
 )
-def test_a_rerun_notices_whatever_has_changed(arguments):
+def test_a_cached_launch_notices_whatever_has_changed(arguments):
     lifted = primed(scale, reals(9), reals(9), 2.0)
     for _ in range(2):
         compare(scale, lifted, arguments)
         compare(scale, lifted, (reals(9), reals(9), 2.0))
 
 
-def test_a_rerun_reads_globals_cells_and_helpers_afresh(instrumented, frozen):
+def test_a_cached_launch_reads_globals_cells_and_helpers_afresh(dispatched, frozen):
     outer = define("""
         import math
         GAIN = 2
@@ -294,13 +279,13 @@ def test_a_rerun_reads_globals_cells_and_helpers_afresh(instrumented, frozen):
     lifted = primed(f, reals())
     names["GAIN"], names["helper"].__defaults__, f.__closure__[0].cell_contents = 3, (7.0,), 9.5
     compare(f, lifted, (reals(),))
-    assert len(instrumented) == 1
+    assert len(dispatched) == 1
     for change in ({"helper": lambda x: -x}, {"GAIN": 0.25}, {"math": np}, {"len": lambda _: 5}):
         names.update(change)
         compare(f, lifted, (reals(),))
 
 
-def test_a_rerun_that_faults_leaves_no_trace():
+def test_a_cached_launch_that_faults_leaves_no_trace():
     def f(a, places, out):
         total = 0.0
         for i in range(len(places)):
@@ -314,7 +299,7 @@ def test_a_rerun_that_faults_leaves_no_trace():
     assert lifted.last_report.loops[0].replays == 1
 
 
-def test_a_rerun_checks_its_claims():
+def test_a_cached_launch_checks_its_claims():
     def f(places, out):
         for i in range(len(places)):
             out[places[i]] = 2 * out[places[i]] + i
@@ -325,7 +310,7 @@ def test_a_rerun_checks_its_claims():
         assert lifted.last_report.loops[0].parallel == parallel
 
 
-def test_a_rerun_gives_up_on_a_loop_that_takes_too_many_steps(monkeypatch):
+def test_a_cached_launch_gives_up_on_a_loop_that_takes_too_many_steps(monkeypatch):
     def f(steps, out):
         for i in range(len(steps)):
             for _ in range(steps[i]):
@@ -338,7 +323,7 @@ def test_a_rerun_gives_up_on_a_loop_that_takes_too_many_steps(monkeypatch):
     assert lifted.last_report.loops[0].replays == 0
 
 
-def test_a_rerun_sums_to_the_same_bits_on_any_number_of_threads(instrumented, frozen):
+def test_a_cached_launch_sums_to_the_same_bits_on_any_number_of_threads(dispatched, frozen):
     def f(a):
         total, most, count = 0.0, -1.0, 0
         for i in range(len(a)):
@@ -349,10 +334,10 @@ def test_a_rerun_sums_to_the_same_bits_on_any_number_of_threads(instrumented, fr
 
     lifted = parallel_loop("i", device="cpu")(f)
     assert lifted(a := reals(100_000)) == lifted(a)
-    assert len(instrumented) == 1
+    assert len(dispatched) == 1
 
 
-def test_a_loop_in_order_is_rerun_only_while_it_has_to_be(instrumented, frozen):
+def test_a_loop_in_order_is_cached_only_while_it_has_to_be(dispatched, frozen):
     def f(a, gap):
         for i in range(100):
             a[i + gap] = a[i] + 1
@@ -360,10 +345,10 @@ def test_a_loop_in_order_is_rerun_only_while_it_has_to_be(instrumented, frozen):
     lifted = primed(f, reals(), 1, marks="")
     for gap, parallel, entries in [(1, False, 1), (200, True, 2), (1, False, 2), (200, True, 2)]:
         compare(f, lifted, (reals(), gap))
-        assert (lifted.last_report.loops[0].parallel, len(instrumented)) == (parallel, entries)
+        assert (lifted.last_report.loops[0].parallel, len(dispatched)) == (parallel, entries)
 
 
-def test_a_rerun_heeds_errstate_and_the_environment(monkeypatch):
+def test_a_cached_launch_heeds_errstate_and_the_environment(monkeypatch):
     lifted = primed(scale, *(arguments := (np.full(9, 1e308), reals(9), 10.0)))
     with np.errstate(over="raise"), pytest.raises(FloatingPointError):
         lifted(*arguments)
@@ -376,20 +361,21 @@ def test_a_rerun_heeds_errstate_and_the_environment(monkeypatch):
 
 @pytest.mark.parametrize("body", ["total += 1; a[i] += 1", "total += 1; a[i] += 1 // int(b[i])"])
 @pytest.mark.parametrize("where", ["inside", "outside"])
-def test_ctrl_c_during_a_rerun_leaves_whole_iterations(body, where, monkeypatch):
+def test_ctrl_c_during_a_cached_launch_leaves_whole_iterations(body, where, monkeypatch):
     loop = f"for i in it: {body}"
     if where == "inside":
         loop = f"try:\n  {loop}\n except KeyboardInterrupt: return total"
     f = define(f"def f(a, b, it):\n total = 0\n {loop}")
     cpu, interrupt = registry.find("cpu"), []
-    run = cpu.native_run
+    run = cpu.run
 
     def interrupted(*arguments):
-        run(*arguments)
+        seconds = run(*arguments)
         while interrupt:
             signal.raise_signal(interrupt.pop())
+        return seconds
 
-    monkeypatch.setattr(type(cpu), "native_run", property(lambda _: interrupted))
+    monkeypatch.setattr(cpu, "run", interrupted)
     lifted = primed(f, np.zeros(50), b := np.ones(50, int), iter(range(50)))
     b[30] = 0
     interrupt.append(signal.SIGINT)
@@ -407,7 +393,7 @@ def test_ctrl_c_during_a_rerun_leaves_whole_iterations(body, where, monkeypatch)
     assert a.tolist() == [1] * total + [0] * (50 - total)
 
 
-def test_threads_share_a_rerun(monkeypatch):
+def test_threads_share_a_cached_launch(monkeypatch):
     def f(a):
         total = 0
         for i in range(len(a)):

@@ -72,9 +72,9 @@ def test_a_few_elements_do_not_bring_the_rest(accelerator):
     lifted, out = parallel_loop("i", device=accelerator)(add), liftgpu.zeros(N, device=accelerator)
     lifted(np.ones(N), out)
     out[7] += out[3]
-    assert out._storage.mirror.dirty
+    assert out._storage.buffer.dirty_bytes
     assert list(out) == [1] * 7 + [2] + [1] * (N - 8)
-    assert not out._storage.mirror.dirty
+    assert not out._storage.buffer.dirty_bytes
 
 
 def test_a_numpy_view_stays_in_step(accelerator):

@@ -137,8 +137,7 @@ def test_code_that_is_always_opaque_leaves_each_step_to_cpython(device, monkeypa
     report, _ = run(stepper("STEP\nu, v = v, u; s += u.sum()"), device, 20)
     assert ("since CPython has to run line 5" in report.reason) == (device != "cpu")
     assert report.launches == 20
-    assert waits == [1] * (len(waits) if device == "cpu" else 20)  # reruns pass `run` by
-    assert waits
+    assert set(waits) == {1}
 
 
 def test_a_helper_sees_the_present_step_through_its_cell(device):

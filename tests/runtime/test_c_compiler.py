@@ -91,10 +91,8 @@ def test_a_library_is_unloaded_with_its_last_kernel():
     cpu.start()
     before = libraries()
     (kernel,) = cpu.load(cpu.compile(SOURCE, "fast"), ["nothing"])
-    prepared = cpu.prepare(kernel, 1, 1, [])
-    del kernel
     assert libraries() - before
-    del prepared
+    del kernel
     assert not libraries() - before
 
 

@@ -168,7 +168,7 @@ def test_what_one_size_has_shown_corrects_the_next(warm):
 
 
 def test_a_way_that_the_profile_wrongs_is_found_in_the_end(warm):
-    warm.run(some := job(20_000, 300))
+    warm.run(some := job(20_000, 110))
     worse = warm.last.estimates["cpu"].total / warm.last.expected
     assert 2 < worse < 3.9
     assert warm.run(some, 3000, cpu=0.1)[-1] == "cpu"

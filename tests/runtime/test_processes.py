@@ -281,7 +281,7 @@ def resident_bytes():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_does_not_grow_over_100_000_calls(device, monkeypatch):
     # Reruns pass this cache by, so it would still be filling after the first calls.
-    monkeypatch.setattr("liftgpu.compiler.variants._REMEMBERED_ARGUMENTS", 4)
+    monkeypatch.setattr("liftgpu.compiler.code_cache._REMEMBERED_ARGUMENTS", 4)
 
     @parallel_loop("i", device=device)
     def f(a, k):

@@ -5,11 +5,13 @@ import random
 import signal
 import threading
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import liftgpu
 from liftgpu import parallel_loop
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.launch import pipelining
@@ -218,10 +220,12 @@ def time_loop(a, b, steps):
 
 # For each way to launch: the function, its loops, the devices and the size.
 PATHS = {
-    "rerun": (one_loop, ("i",), ["cpu"], 2000),
+    "prepared": (one_loop, ("i",), ["cpu"], 2000),
     "in place": (one_loop, ("i",), ["cpu"], 400_000),
     "one nest": (time_loop, (), ["cpu"], 2000),
-    "copies": (one_loop, ("i",), ["opencl", "cuda"], 2000),
+    "prepared copies": (one_loop, ("i",), ["opencl", "cuda"], 2000),
+    "managed": (one_loop, ("i",), ["cpu", "opencl", "cuda"], 2000),
+    "copies": (one_loop, ("i",), ["opencl", "cuda"], 150_000),
     "streamed": (one_loop, ("i",), ["opencl", "cuda"], 40_000),
     "region": (time_loop, ("i",), ["opencl", "cuda"], 2000),
     "split": (one_loop, ("i",), ["opencl+cpu", "cuda+cpu"], 40_000),
@@ -238,14 +242,15 @@ def test_an_interruption_at_any_moment_leaves_whole_iterations(path, device, mon
         monkeypatch.setattr(pipelining, "LEAST_BYTES", 1000)
         monkeypatch.setattr(pipelining, "_CHUNK_BYTES", (100_000, 100_000))
     lifted = parallel_loop(*marks, device=device)(function)
+    zeros = partial(liftgpu.zeros, device=device) if path == "managed" else np.zeros
     steps, moments, interrupted = 20, random.Random(0), 0
     for _ in range(4):
-        start = time.perf_counter()
-        whole = lifted(np.zeros(size), np.zeros(size), steps)
+        a, b, start = zeros(size), zeros(size), time.perf_counter()
+        whole = lifted(a, b, steps)
         seconds = time.perf_counter() - start
     with alarms(stop):
         for _ in range(150):
-            a, b, count = np.zeros(size), np.zeros(size), None
+            a, b, count = zeros(size), zeros(size), None
             with contextlib.suppress(Stop):
                 signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-6, seconds))
                 count = lifted(a, b, steps)

@@ -1,5 +1,6 @@
 """One loop over several devices: CPython's result, from more than one of them."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -275,15 +276,18 @@ def test_lengths_in_proportion(count, weights):
     assert lengths == pytest.approx([count * x / sum(weights) for x in weights], abs=len(weights))
 
 
-SPANS = st.lists(st.builds(range, st.integers(0, 30), st.integers(0, 30)), max_size=4)
+SPAN = st.builds(range, st.integers(0, 30), st.integers(0, 30))
+SPANS = st.lists(SPAN, max_size=4)
 
 
-@given(SPANS, SPANS)
-def test_intervals_are_sets(a, b):
+@given(SPANS, SPANS, SPAN)
+def test_intervals_are_sets(a, b, c):
     def members(spans):
         return {x for span in spans for x in span}
 
-    x, y, p, q = Intervals(a), Intervals(b), members(a), members(b)
-    assert [members(z) for z in (x | y, x & y, x - y)] == [p | q, p & q, p - q]
+    x, y, p, q = Intervals(*a), Intervals(*b), members(a), members(b)
+    results = x | y, x - y, x.within(c), x.gaps(c)
+    assert list(map(members, results)) == [p | q, p - q, p & set(c), set(c) - p]
+    assert all(u.stop < v.start < v.stop for z in results for u, v in itertools.pairwise(z))
     assert len(x) == len(p)
     assert partition.repeated_rows(a) == sum(map(len, a)) - len(p)

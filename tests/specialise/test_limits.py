@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from liftgpu import LiftWarning, parallel_loop
-from liftgpu.compiler.variants import MAX_SPECIALISATIONS, MAX_VARIANTS
+from liftgpu.compiler.code_cache import MAX_SPECIALISATIONS, MAX_VARIANTS
 from liftgpu.frontend.admission import MAX_CODE_BYTES
 from liftgpu.frontend.lift import MAX_INSTRUCTIONS
 from liftgpu.specialise.driver import MAX_INLINING_DEPTH

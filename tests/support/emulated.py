@@ -49,14 +49,15 @@ class Emulated(Accelerator):
         shape = (ctypes.c_int * 2).in_dll
         return [(library, library[f"{x}_entry"], shape(library, f"{x}_shape")) for x in entries]
 
-    def prepare(self, program, items, groups, arguments):
-        words = [x.ctypes.data if isinstance(x, np.ndarray) else x for x in arguments]
-        layout = "".join("d" if type(x) is float else "q" for x in words)
-        return program, struct.pack(layout, *words), groups
+    def prepare(self, program, items, groups, layout):
+        return lambda *words: (program, struct.pack(layout, *words), groups)
 
-    def run(self, prepared):
+    def pointer(self, buffer):
+        return buffer.ctypes.data
+
+    def run(self, launches):
         with self._turn:
-            for (library, entry, shape), words, groups in prepared:
+            for (library, entry, shape), words, groups in launches:
                 assert library.launch(entry, words, groups, *shape), "threads missed a barrier"
         return 1e-6
 

@@ -10,8 +10,8 @@ from liftgpu.ir.interpreter import Conflict, Fault, interpret
 from liftgpu.ir.kernel import LastPrivate
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.regions.entry import RegionEntry, RegionOutcome
+from liftgpu.runtime.launch.launch_list import CELL
 from liftgpu.runtime.launch.outputs import Misspeculation, Totals
-from liftgpu.runtime.memory.workspace import CELL
 
 
 def cell(output, events):

@@ -101,7 +101,7 @@ class Storage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Buffer:
+class Bytes:
     """`bytes`, a `bytearray` or an `array.array`."""
 
     array: Array
@@ -260,7 +260,7 @@ AbstractType = (
     | Helper
     | Range
     | View
-    | Buffer
+    | Bytes
     | Packed
     | List
     | Instance
@@ -497,6 +497,6 @@ def class_of(shape: AbstractType) -> type | None:
             return range
         case Row():
             return list
-        case Number() | Buffer() | Packed() | List() | Tuple() | Instance() | Window():
+        case Number() | Bytes() | Packed() | List() | Tuple() | Instance() | Window():
             return shape.kind
     return None

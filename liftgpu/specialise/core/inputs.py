@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from types import CodeType, MethodType, ModuleType
+from types import MethodType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -23,14 +23,22 @@ from liftgpu.packing.columns import Column, Slot
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue
 from liftgpu.specialise.core.assumptions import Restart
+from liftgpu.specialise.core.guards import (
+    ArrayGuard,
+    BytesGuard,
+    ColumnGuard,
+    ConstantGuard,
+    FunctionGuard,
+    ModuleGuard,
+    NumberGuard,
+    PartsGuard,
+    RangeGuard,
+    RecordsGuard,
+    TupleGuard,
+)
 from liftgpu.specialise.core.signature import (
     Arguments,
-    ArrayToken,
-    BufferToken,
-    ColumnToken,
     Frame,
-    PartsToken,
-    RecordsToken,
     Signature,
     SlotUse,
     Source,
@@ -42,7 +50,7 @@ Read = Callable[[Any, Any], Any]
 
 class Input(NamedTuple):
     source: int  # its number
-    token: Any
+    guard: Any
     object: AbstractValue
 
 
@@ -69,7 +77,7 @@ class Inputs:
         self.sources: dict[Array, int] = {}
         self.buffers: set[Array] = set()  # the arrays that stand for `bytes` and the like
         self.names = [""]  # of each input
-        self.tokens: list[Any] = [None]
+        self.guards: list[Any] = [None]
         self.extents: dict[int, tuple[Value, ...]] = {}  # the shape of each column
         self.stacks: dict[Array, int] = {}  # the column of which each is a copy
         self.append_buffers: dict[tuple[int, Slot], AppendBuffer] = {}
@@ -81,7 +89,7 @@ class Inputs:
     @property
     def signature(self) -> Signature:
         steps = tuple(
-            (step, found.token) for step, found in sorted(self._inputs.items(), key=_source)
+            (step, found.guard) for step, found in sorted(self._inputs.items(), key=_source)
         )
         return Signature(
             steps, self._scalars, list(self._claims), list(self.append_buffers.values())
@@ -100,14 +108,14 @@ class Inputs:
         """If it is an array, `boxed` says that it stands for Python objects."""
         step = Source(read, parent, key)
         if step not in self._inputs:
-            before, source = len(self.arguments.scalars), len(self.tokens)
-            self.tokens.append(token := self.arguments.take(step))
+            before, source = len(self.arguments.scalars), len(self.guards)
+            self.guards.append(guard := self.arguments.take(step))
             self.names.append(
                 name := self._called(source) or name if name.startswith(".") else name
             )
             self._paths.append((self._paths[parent], read, key))
             self._scalars.append(len(self.arguments.scalars) - before)
-            self._inputs[step] = Input(source, token, self._object(source, token, name, boxed))
+            self._inputs[step] = Input(source, guard, self._object(source, guard, name, boxed))
         return self._inputs[step]
 
     def begin_walk(self) -> None:
@@ -137,7 +145,7 @@ class Inputs:
         for array, source in self.sources.items():
             if length in array.shape:
                 return bool(
-                    self.take(_read_is_one, source, array.shape.index(length), "").token.value
+                    self.take(_read_is_one, source, array.shape.index(length), "").guard.value
                 )
         return None
 
@@ -156,30 +164,34 @@ class Inputs:
         self.params.append(Value(type, name))
         return self.params[-1]
 
-    def _object(self, source: int, token: Any, name: str, boxed: bool) -> AbstractValue:
-        match token:
-            case abstract.Foreign(text) if token != abstract.HUGE and text != f"`{name}`":
-                return AbstractValue(replace(token, description=f"`{name}`, {text}"))
-            case abstract.Static() | abstract.Foreign() | abstract.DType():
-                return AbstractValue(token)
-            case ArrayToken():
-                array = self._array(token, name, boxed)
+    def _object(self, source: int, guard: Any, name: str, boxed: bool) -> AbstractValue:
+        match guard:
+            case abstract.Foreign(text) if guard != abstract.HUGE and text != f"`{name}`":
+                return AbstractValue(replace(guard, description=f"`{name}`, {text}"))
+            case abstract.Foreign() | abstract.DType():
+                return AbstractValue(guard)
+            case ConstantGuard(value):
+                return AbstractValue(abstract.Static(value))
+            case ModuleGuard():
+                return AbstractValue(abstract.Module(source))
+            case ArrayGuard():
+                array = self._array(guard, name, boxed)
                 self.sources.setdefault(array, source)
                 return AbstractValue(abstract.View.of(array))
-            case BufferToken(kind, ArrayToken() as inner):
+            case BytesGuard(kind, ArrayGuard() as inner):
                 array = self._array(inner, name, boxed=True)
                 self.sources.setdefault(array, source)
                 self.buffers.add(array)
-                return AbstractValue(abstract.Buffer(array, kind))
-            case RecordsToken(kind, _, rank):
+                return AbstractValue(abstract.Bytes(array, kind))
+            case RecordsGuard(kind, _, rank):
                 outline = Array(name, Type.OBJECT, self._shape(name, rank), (), dense=False)
                 view = abstract.View.of(outline)
                 return AbstractValue(abstract.Records((view,), source, kind is np.recarray))
-            case ColumnToken(kinds, same_as):
+            case ColumnGuard(kinds, same_as):
                 return AbstractValue(abstract.Packed(same_as, kinds[0]))
-            case CodeType():
-                return AbstractValue(abstract.Helper(source, token))
-            case PartsToken(kind, length):
+            case FunctionGuard(code):
+                return AbstractValue(abstract.Helper(source, code))
+            case PartsGuard(kind, length):
                 parts = self._parts(source, length, name)
                 if kind is MethodType or kind is functools.partial:
                     return abstract.compound(
@@ -188,16 +200,15 @@ class Inputs:
                 if kind is Items:
                     return abstract.compound(abstract.Stream, parts, None, Items)
                 return abstract.compound(abstract.Tuple, parts, kind)
-            case (kind, is_plain) if kind is range:
+            case RangeGuard(has_unit_step):
                 start, stop, step = (self._param(Type.I64, x) for x in ("start", "stop", "step"))
                 return AbstractValue(
-                    abstract.Range(), (start, stop, integer(1) if is_plain else step)
+                    abstract.Range(), (start, stop, integer(1) if has_unit_step else step)
                 )
-            case (_, length):
+            case TupleGuard(length):
                 return abstract.pack(self._parts(source, length, name))
-        if token is ModuleType:
-            return AbstractValue(abstract.Module(source))
-        return abstract.number(token, self._param(NUMBERS[token], name))
+        assert isinstance(guard, NumberGuard)
+        return abstract.number(guard.kind, self._param(NUMBERS[guard.kind], name))
 
     def _parts(self, source: int, length: int, name: str) -> list[AbstractValue]:
         return [self.get(read_item, source, k, name) for k in range(length)]
@@ -205,16 +216,16 @@ class Inputs:
     def _shape(self, name: str, rank: int) -> tuple[Value, ...]:
         return tuple(self._param(Type.I64, f"{name}_len{k}") for k in range(rank))
 
-    def _array(self, token: ArrayToken, name: str, boxed: bool) -> Array:
-        if token.same_as == len(self.arrays):
-            shape, type = self._shape(name, len(token.order)), NUMBERS[token.kind]
+    def _array(self, guard: ArrayGuard, name: str, boxed: bool) -> Array:
+        if guard.same_as == len(self.arrays):
+            shape, type = self._shape(name, len(guard.order)), NUMBERS[guard.kind]
             self.arrays.append(
-                array := Array(name, type, shape, token.order, token.dense, boxed=boxed)
+                array := Array(name, type, shape, guard.order, guard.dense, boxed=boxed)
             )
-            self.elements[array] = token.kind
-            if not token.writable:
+            self.elements[array] = guard.kind
+            if not guard.writable:
                 self.read_only.add(array)
-        return self.arrays[token.same_as]
+        return self.arrays[guard.same_as]
 
 
 def _source(entry: tuple[Source, Input]) -> int:

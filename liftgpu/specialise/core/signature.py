@@ -1,7 +1,7 @@
-"""How the guard finds a loop's inputs again.
+"""A kernel's signature: how each of its inputs is found again, and what was assumed of it.
 
-Each input is a *step* from an earlier one, with a *token* for all that was assumed of it. On every
-later entry the steps are taken afresh and the tokens compared.
+An input is reached by a *step* from an earlier one, and has a *guard*. On every later entry the
+steps are taken afresh and the guards are checked.
 """
 
 from __future__ import annotations
@@ -32,12 +32,26 @@ from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.columns import Column, Slot
 from liftgpu.packing.read_set import VOLATILE, ReadSet, volatile
 from liftgpu.packing.standin import StandIn
-from liftgpu.specialise.core import abstract, errstate
+from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.functions import is_known
+from liftgpu.specialise.core.guards import (
+    MAX_BOUND,
+    MAX_TUPLE,
+    ArrayGuard,
+    BytesGuard,
+    ColumnGuard,
+    ConstantGuard,
+    FunctionGuard,
+    ModuleGuard,
+    NumberGuard,
+    PartsGuard,
+    RangeGuard,
+    RecordsGuard,
+    SourceGuard,
+    TupleGuard,
+)
 from liftgpu.specialise.core.registry import IDIOMS
 
-MAX_TUPLE = 64
-MAX_BOUND = 1 << 62  # of a range
 FRAME = 0
 
 _SINGLE = tuple(map(type, (None, UNBOUND, ..., NotImplemented)))
@@ -50,7 +64,7 @@ class Frame(NamedTuple):
     locals: Mapping[str, Any]
     globals: dict[str, Any]
     builtins: dict[str, Any]
-    # For an array that may be on a device: the NumPy array that stands for it, and its mirror.
+    # For an array that may be on a device: the NumPy array that stands for it, and its buffer.
     adapt: Callable[[Any], tuple[NDArray[Any], Any] | None] = lambda _: None
     column_store: ColumnStore | None = (
         None  # whoever gives one closes it. Without, nothing is written back
@@ -109,9 +123,8 @@ def read_constant(_: Frame, value: Any) -> Any:
     return value
 
 
-def read_trapped(frame: Frame | None, _: None) -> str:
-    """A recogniser has no frame, and runs in the user's own state."""
-    return frame.trapped if frame else errstate.trapped()
+def read_trapped(frame: Frame, _: None) -> str:
+    return frame.trapped
 
 
 def read_item(items: tuple[Any, ...], position: int) -> Any:
@@ -119,61 +132,13 @@ def read_item(items: tuple[Any, ...], position: int) -> Any:
 
 
 def read_column(column: Column, slot: Slot) -> Any:
-    raise AssertionError("`Arguments` asks its heap")
+    raise AssertionError("`Arguments` asks its column store")
 
 
 class Source(NamedTuple):
     read: Callable[[Any, Any], Any]
     parent: int
     key: Hashable
-
-
-class ArrayToken(NamedTuple):
-    kind: type
-    order: tuple[int, ...]
-    dense: bool
-    writable: bool
-    same_as: int  # the number of the first array that is this very view
-
-
-@dataclass(frozen=True)
-class ColumnToken:
-    """Of one container or instance, or of all that a step has reached in a column's objects."""
-
-    kinds: tuple[type, ...]
-    same_as: int  # the first input that is this very column
-
-
-@dataclass(frozen=True)
-class PartsToken:
-    """Of a named tuple, a bound method, a `partial` or `Items`, whose parts are then a tuple."""
-
-    kind: type
-    length: int
-
-
-@dataclass(frozen=True)
-class BufferToken:
-    kind: type
-    array: object
-
-
-@dataclass(frozen=True)
-class RecordsToken:
-    kind: type
-    dtype: np.dtype[Any]
-    rank: int
-
-
-def layout(array: NDArray[Any]) -> tuple[tuple[int, ...], bool]:
-    """Its `order`, and whether it is `dense`."""
-    order = tuple(range(array.ndim))
-    if array.flags.c_contiguous:
-        return order, True
-    strides = array.strides
-    reach = [abs(s) if s and n > 1 else np.inf for s, n in zip(strides, array.shape, strict=True)]
-    order = tuple(sorted(order, key=lambda axis: -reach[axis]))
-    return order, strides[order[-1]] == array.itemsize
 
 
 def _is_fixed(value: Any) -> bool:
@@ -210,7 +175,7 @@ class Arguments:
     def __init__(self, frame: Frame) -> None:
         self.scalars: list[Scalar] = []
         self.arrays: list[NDArray[Any]] = []
-        self.mirrors: list[Any] = []  # of each array, or None
+        self.buffers: list[Any] = []  # of each array, or None
         self.places: dict[Hashable, int] = {}  # of each local variable's first scalar
         self.values: list[Any] = [frame]
         self.column_store = frame.column_store or ColumnStore()
@@ -220,8 +185,8 @@ class Arguments:
         self._columns: dict[Column, int] = {}
         note_variables(frame, self.column_store)
 
-    def take(self, step: Source) -> object:
-        """Add the value at the end of a step, and return its token."""
+    def take(self, step: Source, expected: object = None) -> object:
+        """Add the value at the end of a step, and return its guard, which may be the `expected`."""
         parent: Any = self._arrays.get(step.parent, self.values[step.parent])
         value: Any
         if step.read is read_column:
@@ -241,7 +206,12 @@ class Arguments:
             self.column_store.is_variable_stale(*place) for place in _dict_entries(step, parent)
         ):
             return abstract.Foreign("which the loop changes through the dict that holds it")
-        return self._token(value)
+        guard = expected if isinstance(expected, SourceGuard) else self._guard(value)
+        if isinstance(guard, SourceGuard):
+            if (scalars := guard.extract(value)) is None:
+                return None
+            self.scalars += scalars
+        return guard
 
     def _is_shared(self, step: Source, parent: Any) -> bool:
         if step.read is read_global and step.parent != FRAME:
@@ -250,26 +220,24 @@ class Arguments:
             step.read is read_attribute and vars(parent) is self._frame.globals
         )
 
-    def _token(self, value: Any) -> object:
+    def _guard(self, value: Any) -> object:
         kind = type(value)
         if kind is int and not Type.I64.low <= value <= Type.I64.high:
-            return abstract.Static(value) if 0 < value <= Type.U64.high else abstract.HUGE
+            return ConstantGuard(value) if 0 < value <= Type.U64.high else abstract.HUGE
         if kind in NUMBERS:
-            self.scalars.append(value.item() if isinstance(value, np.generic) else value)
-            return kind
+            return NumberGuard(kind)
         if kind in (np.ndarray, np.memmap) and not value.dtype.names:
             return self._array(value, None)
         if kind is ModuleType:
-            return kind
+            return ModuleGuard()
         if kind is range and max(map(abs, (value.start, value.stop, value.step))) < MAX_BOUND:
-            self.scalars += value.start, value.stop, value.step
-            return kind, value.step == 1
+            return RangeGuard(value.step == 1)
         if kind is tuple and len(value) <= MAX_TUPLE:
-            return kind, len(value)
+            return TupleGuard(len(value))
         if _is_fixed(value):
-            return abstract.Static(value)
+            return ConstantGuard(value)
         if kind is FunctionType:
-            return value.__code__
+            return FunctionGuard(value.__code__)
         if kind not in (list, tuple, dict, Column, Items) and (found := self._frame.adapt(value)):
             return self._array(*found)
         return self._container(value) or _foreign(value)
@@ -278,10 +246,10 @@ class Arguments:
         kind = type(value)
         if kind in (np.ndarray, np.memmap, np.recarray) and value.dtype.names:
             self.scalars += value.shape
-            return RecordsToken(kind, value.dtype, value.ndim)
+            return RecordsGuard(kind, value.dtype, value.ndim)
         if kind in (bytes, bytearray, array.array):
             memory = self.column_store.buffer(value)
-            return memory is not None and BufferToken(kind, self._array(memory, None))
+            return memory is not None and BytesGuard(kind, self._array(memory, None))
         if issubclass(kind, np.dtype):
             return value.isnative and value.type in NUMBERS and abstract.DType(value.type)
         if remedy_for(value):
@@ -289,31 +257,30 @@ class Arguments:
         if kind is Items or kind is MethodType:
             names = ("numbers", "source") if kind is Items else ("__func__", "__self__")
             self.values[-1] = tuple(getattr(value, name) for name in names)
-            return PartsToken(kind, 2)
+            return PartsGuard(kind, 2)
         if kind is functools.partial:
             named = tuple(value.keywords), tuple(value.keywords.values())
             self.values[-1] = value.func, value.args, *named
-            return PartsToken(kind, 4)
+            return PartsGuard(kind, 4)
         if classes.is_named_tuple(kind):
-            return len(value) <= MAX_TUPLE and PartsToken(kind, len(value))
+            return len(value) <= MAX_TUPLE and PartsGuard(kind, len(value))
         if kind in (list, tuple, dict, Column) or classes.is_written_in_python(kind):
             self.values[-1] = column = value if kind is Column else self.column_store.root(value)
-            return ColumnToken(column.kinds, self._columns.setdefault(column, len(self.values) - 1))
+            return ColumnGuard(column.kinds, self._columns.setdefault(column, len(self.values) - 1))
         return None
 
-    def _array(self, array: NDArray[Any], mirror: Any) -> object:
+    def _array(self, array: NDArray[Any], buffer: Any) -> object:
         dtype, flags, strides = array.dtype, array.flags, array.strides
         if dtype.type not in NUMBERS:
             return abstract.Foreign(f"an array of dtype `{dtype}`")
         self._arrays[len(self.values) - 1] = array
-        order, dense = layout(array)
         view = (array.ctypes.data, array.shape, strides, dtype, flags.writeable)
         same_as = self._views.setdefault(view, len(self.arrays))
         if same_as == len(self.arrays):
             self.arrays.append(array)
-            self.mirrors.append(mirror)
+            self.buffers.append(buffer)
             self.scalars += array.shape
-        return ArrayToken(dtype.type, order, dense, flags.writeable, same_as)
+        return ArrayGuard.of(array, same_as)
 
 
 def _note(reads: ReadSet, step: Source, parent: Any, value: Any) -> None:
@@ -356,7 +323,8 @@ class Signature:
     def bind(self, frame: Frame) -> Arguments | None:
         """The arguments, if all is as it was when the signature was made."""
         arguments = Arguments(frame)
-        for step, token in self.steps:
-            if arguments.take(step) != token:
+        for step, guard in self.steps:
+            found = arguments.take(step, guard)
+            if found is not guard and found != guard:
                 return None
         return arguments

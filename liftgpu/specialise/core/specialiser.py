@@ -165,7 +165,7 @@ class Specialiser(ABC):
     def memories(self, shape: AbstractType) -> Iterator[Hashable]:
         """All that may be read through an object."""
         for part in abstract.within(shape):
-            if isinstance(part, abstract.View | abstract.Buffer):
+            if isinstance(part, abstract.View | abstract.Bytes):
                 yield part.array
                 if self.context.in_order and not part.array.local:
                     yield Array

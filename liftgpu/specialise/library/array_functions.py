@@ -116,7 +116,7 @@ idiom(np.ones_like)(partial(_blank_like, literal(1)))
 @idiom(np.array)
 def _array(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE) -> AbstractValue:
     was_array, kind = (
-        isinstance(a.shape, abstract.View | abstract.Lazy | abstract.Buffer),
+        isinstance(a.shape, abstract.View | abstract.Lazy | abstract.Bytes),
         _dtype(dtype),
     )
     a = as_array(ctx, a, kind)

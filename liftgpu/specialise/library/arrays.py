@@ -251,13 +251,13 @@ def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -
         or not sequences.has_positions(value.shape)
     ):
         raise Unsupported(f"{describe(value.shape)} as an array")
-    if isinstance(value.shape, abstract.Buffer):
+    if isinstance(value.shape, abstract.Bytes):
         return AbstractValue(View.of(value.shape.array))
     run = sequences.run(ctx, ctx.consult(value))
     item = sequences.sample(ctx, run.at)
     if item and not abstract.is_number(item):
         return _of_rows(ctx, value, run, kind)
-    buffers = (x.array for x in abstract.within(value.shape) if isinstance(x, abstract.Buffer))
+    buffers = (x.array for x in abstract.within(value.shape) if isinstance(x, abstract.Bytes))
     if isinstance(value.shape, abstract.Window) and value.shape.kind not in (list, tuple):
         whole = lazy(
             ctx,

@@ -250,7 +250,7 @@ def _sliced(ctx: Specialiser, value: AbstractValue, ends: AbstractValue) -> Abst
 def set_item(
     ctx: Specialiser, item: AbstractValue, value: AbstractValue, subscript: AbstractValue
 ) -> None:
-    if isinstance(value.shape, abstract.Buffer):
+    if isinstance(value.shape, abstract.Bytes):
         array = value.shape.array
         index = ctx.objects.position(subscript, array.shape[0])
         views.prepare_store(ctx, array)

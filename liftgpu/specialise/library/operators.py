@@ -199,7 +199,7 @@ def truth(ctx: Specialiser, value: AbstractValue) -> Value:
         return result.leaves[0]
     if (
         _is_sequence(value)
-        or isinstance(value.shape, abstract.Buffer | abstract.Range)
+        or isinstance(value.shape, abstract.Bytes | abstract.Range)
         or attributes.special(ctx, value, "__len__")
     ):
         return ctx.objects.truth(ctx.apply(len, value))

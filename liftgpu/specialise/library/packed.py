@@ -31,8 +31,9 @@ from liftgpu.packing.columns import (
 from liftgpu.packing.read_set import volatile
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, Number, Packed, View
+from liftgpu.specialise.core.guards import ColumnGuard
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
-from liftgpu.specialise.core.signature import ColumnToken, read_column
+from liftgpu.specialise.core.signature import read_column
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.views import ZERO, Layout, row
 
@@ -101,8 +102,8 @@ def _name(ctx: Specialiser, holder: Packed, slot: Slot) -> str:
 
 
 def _table(ctx: Specialiser, holder: Packed, slot: Slot, writes: bool = False) -> Table:
-    token = ctx.inputs.take(read_column, holder.source, slot, _name(ctx, holder, slot)).token
-    kinds = tuple(dict.fromkeys((*token.kinds, *ctx.inputs.stored(holder.source, slot))))
+    guard = ctx.inputs.take(read_column, holder.source, slot, _name(ctx, holder, slot)).guard
+    kinds = tuple(dict.fromkeys((*guard.kinds, *ctx.inputs.stored(holder.source, slot))))
     if len(kinds) > _MOST_KINDS:
         raise Unsupported(
             f"`{_name(ctx, holder, slot)}`, with over {_MOST_KINDS} classes of object"
@@ -113,10 +114,10 @@ def _table(ctx: Specialiser, holder: Packed, slot: Slot, writes: bool = False) -
     if slot == ITEMS:
         common = _lengths(ctx, holder)
         extents = (*extents, *common.leaves) if common.leaves else (ZERO,)
-    ctx.inputs.extents.setdefault(token.same_as, extents)
-    has_ints = any(kind in NUMBERS and NUMBERS[kind].is_integer for kind in token.kinds)
-    misfits = has_ints and ctx.inputs.take(_read_misfits, token.same_as, kinds, "").token.value
-    return Table(token.same_as, kinds, bool(misfits))
+    ctx.inputs.extents.setdefault(guard.same_as, extents)
+    has_ints = any(kind in NUMBERS and NUMBERS[kind].is_integer for kind in guard.kinds)
+    misfits = has_ints and ctx.inputs.take(_read_misfits, guard.same_as, kinds, "").guard.value
+    return Table(guard.same_as, kinds, bool(misfits))
 
 
 def _of_each(ctx: Specialiser, value: AbstractValue, found: AbstractValue) -> Value:
@@ -180,7 +181,7 @@ def single_item(ctx: Specialiser, value: AbstractValue, index: int) -> AbstractV
         return None
     slot = Slot(By.INDEX, index)
     found = ctx.inputs.take(_read_content, holder.source, slot, _name(ctx, holder, slot))
-    if isinstance(found.token, ColumnToken):
+    if isinstance(found.guard, ColumnGuard):
         return None
     ctx.inputs.claim(holder.source, slot, None)
     return abstract.bound(found.object)
@@ -261,7 +262,7 @@ def _as(ctx: Specialiser, table: Table, kind: type, indices: tuple[Value, ...]) 
     if kind is np.ndarray:
         return _stacked(ctx, holder, indices)
     if kind is tuple or classes.is_named_tuple(kind):
-        count = ctx.inputs.take(_read_tuple_length, table.source, kind, "").token.value
+        count = ctx.inputs.take(_read_tuple_length, table.source, kind, "").guard.value
         if count:
             slots = (Slot(By.INDEX, k) for k in range(int(count)))
             parts = [abstract.bound(_load(ctx, _table(ctx, holder, x), indices)) for x in slots]
@@ -304,7 +305,7 @@ def may_lack(ctx: Specialiser, value: AbstractValue, slot: Slot) -> bool:
     holder = _holder(value)
     return (
         _MISSING
-        in ctx.inputs.take(read_column, holder.source, slot, _name(ctx, holder, slot)).token.kinds
+        in ctx.inputs.take(read_column, holder.source, slot, _name(ctx, holder, slot)).guard.kinds
     )
 
 
@@ -320,7 +321,7 @@ def put(
     known = ctx.inputs.stored(holder.source, slot)
     present = ctx.inputs.take(
         read_column, holder.source, slot, _name(ctx, holder, slot)
-    ).token.kinds
+    ).guard.kinds
     if len(present) == 1 and present[0] not in ATOMS:
         return False  # the column store may have made it one column with another list's
     if not {*present, *known}.issuperset(new) or not (known or holder.rank):

@@ -19,7 +19,7 @@ def _read_field(array: Any, name: str) -> Any:
 
 def names(ctx: Specialiser, value: AbstractValue) -> tuple[str, ...]:
     assert isinstance(value.shape, Records)
-    found: tuple[str, ...] = ctx.inputs.tokens[value.shape.source].dtype.names
+    found: tuple[str, ...] = ctx.inputs.guards[value.shape.source].dtype.names
     return found
 
 

@@ -50,7 +50,7 @@ _POSITIONAL = (
     abstract.View,
     abstract.Lazy,
     abstract.Records,
-    abstract.Buffer,
+    abstract.Bytes,
     abstract.List,
     abstract.Window,
     abstract.Row,
@@ -80,7 +80,7 @@ def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> In
             return Indexable(extent.leaves[0], lambda k: element(operands, [k]))
         case abstract.Records():
             return _records(ctx, value)
-        case abstract.Buffer(array):
+        case abstract.Bytes(array):
             kind = float if array.type.is_float else int
             return Indexable(array.shape[0], partial(_buffered, ctx, array, kind))
         case abstract.Packed(kind=kind) if is_sequence(kind):

@@ -50,7 +50,7 @@ class Finding(NamedTuple):
     outcome: Variant | Reason
 
 
-class Variants:
+class CodeCache:
     def __init__(
         self,
         specialise: Callable[[Inputs], Kernel],
@@ -74,7 +74,7 @@ class Variants:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._measured(known, kernel, arguments)
         variant, extent = accepted(found)
-        job = Job(extent, arguments.arrays, arguments.mirrors, packed_args, frame.math)
+        job = Job(extent, arguments.arrays, arguments.buffers, packed_args, frame.math)
         _check_mappings(job)
         return job, variant
 

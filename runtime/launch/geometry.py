@@ -1,10 +1,10 @@
-"""The launches that make up one run of a job's iterations, and their arguments."""
+"""How many groups and items each stage gets in one run of a job's iterations."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from liftgpu.codegen.interface import Needs
 from liftgpu.runtime.devices.device import Device
@@ -20,8 +20,8 @@ _WORK_PER_COPIED = 16  # a group does at least this much for each element that i
 _WORK_PER_CONTESTED, _BALANCING_GROUPS = 1 << 13, 64
 
 
-class Launch(NamedTuple):
-    """Of one stage."""
+class Geometry(NamedTuple):
+    """The sizes with which one stage is launched."""
 
     needs: Needs
     items: int
@@ -31,18 +31,17 @@ class Launch(NamedTuple):
     claim_bytes: int
     slab_bytes: int
 
-    def arguments(
-        self, data: Sequence[Any], status: Any, buffers: Sequence[Any]
-    ) -> list[list[Any]]:
-        """For each of its phases, as `codegen.interface` lists them."""
-        start = [*data, *self.counts, status, *[self.cells.start] * bool(self.needs.columns)]
-        phases = ([0], [1])[self.groups == 1 :] if self.needs.scans else ([],)
-        return [[*start, *phase, *buffers] for phase in phases]
+    @property
+    def phases(self) -> list[list[int]]:
+        """The argument, if any, of each launch. A scan of several groups first totals each."""
+        if not self.needs.scans:
+            return [[]]
+        return [[1]] if self.groups == 1 else [[0], [1]]
 
 
-def launches(
+def geometries(
     job: Job, device: Device, first: int, count: int, steps: int | None = None
-) -> Iterator[Launch]:
+) -> Iterator[Geometry]:
     """`steps` limits those that all the items together may take in loops that poll."""
     plan, place = job.plan, 1
     budget = _NO_BUDGET  # in order, no iteration starts that CPython would not reach
@@ -59,7 +58,7 @@ def launches(
             counts[-2] = items = math.prod(-(-n // extent) for n, extent in lengths)
         lanes = stage.lanes(device.dialect)
         threads = items * device.dialect.lanes if tile or lanes else items
-        groups = device.groups(threads, work, bool(needs.columns or copied))
+        groups = device.groups(threads, work, merging=bool(needs.columns or copied))
         slab = needs.slab_bytes * (lanes or device.dialect.lanes)
         if stage.by_rows and device.is_gpu and not (tile or lanes):
             groups = min(groups, max(items // _ROW_ITEMS, _FULL_GPU))
@@ -74,5 +73,6 @@ def launches(
         groups = items if needs.one_each else groups
         claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
         words = sum(math.prod(array.shape) for array in claimed)
-        cells = slice(place, place := place + groups * needs.columns)
-        yield Launch(needs, items, groups, counts, cells, 4 * words, slab * groups)
+        cells = slice(place, place + groups * needs.columns)
+        place = cells.stop
+        yield Geometry(needs, items, groups, counts, cells, 4 * words, slab * groups)
