@@ -25,7 +25,7 @@ def scale(a: Any, out: Any, k: float) -> None:
 
 
 def python_calls(call: Callable[[], object]) -> int:
-    """Count the Python functions that it calls. The least of a few leaves out a renewed decision."""
+    """Count its calls of Python functions. The least of three leaves out a renewed decision."""
     counts = []
     for _ in range(3):
         events: list[str] = []

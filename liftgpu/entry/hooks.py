@@ -140,7 +140,7 @@ class Hook(list[object]):
         call.log.append((cached, seconds, kernel_seconds, traffic))
         if len(call.log) > LONGEST_LOG:
             call.stats()
-        return [*map(assigned.get, before)]
+        return [*map(assigned.get, before)] if assigned else [None] * len(before)
 
     def advance(self, iterator: Any, display: Any) -> Sequence[Any] | None:
         if not (dispatcher := self.dispatcher_due(iterator)):

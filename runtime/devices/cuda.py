@@ -71,8 +71,7 @@ class Cuda(Accelerator):
         return self._access
 
     def wait_for_others(self) -> None:
-        with self._access:
-            self._driver.Context.synchronize()
+        self._driver.Context.synchronize()
 
     def holds(self, pointer: int) -> bool:
         from cuda.bindings import driver

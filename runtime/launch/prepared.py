@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import ctypes
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -95,8 +96,10 @@ class PreparedLaunch(abc.ABC):
         self._can_fault = plan.can_fault
         self._has_outputs = any(stage.needs.outputs for stage in self._stages)
         self._has_buffers = any(job.buffers)
-        self._scalars = plan.interface.scalars
-        self._widens = len(job.extent.words) > len(self._scalars) or any(
+        used = plan.interface.scalars
+        # With a single index, `itemgetter` would give the item and not a tuple.
+        self._used = itemgetter(*used) if len(used) > 1 else lambda x: [x[k] for k in used]
+        self._widens = len(job.extent.words) > len(used) or any(
             type.high > 1 << 63 for type in plan.types
         )
         self.math = {name: job.math[name] for name in plan.vector_math if name in job.math}
@@ -112,7 +115,7 @@ class PreparedLaunch(abc.ABC):
         before: Mapping[str, Any],
     ) -> Result | None:
         """Return None if it has not run. `before` has the variables that the loop carries."""
-        words: list[Any] = [*map(scalars.__getitem__, self._scalars)]
+        words: list[Any] = [*self._used(scalars)]
         if self._widens:
             words = [word for scalar in words for word in words_of(scalar)]
         locks = []

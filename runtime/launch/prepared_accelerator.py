@@ -79,14 +79,14 @@ class AcceleratorLaunch(PreparedLaunch):
         self._numbers = job.plan.interface.arrays
         parts = dict(zip(self._numbers, job.whole, strict=True))
         self._on_host = {k: _HostArray(part) for k, part in parts.items() if not part.buffer}
-        self._resident = [k for k, part in parts.items() if part.buffer]
+        self._is_shared = job.home is not None  # with another library
         written = {k: part.size(part.written) for k, part in parts.items() if part.is_written}
         self._sent = sum(x.size for x in self._on_host.values() if x.is_sent)
         self._returned = sum(written.get(k, 0) for k in self._on_host)
         self._needed = {k: x.size for k, x in self._on_host.items()}  # bytes of `_Memory.leases`
-        for k in self._resident if self._is_undoable else ():
-            if 0 < written.get(k, 0) <= _MOST_SPARE:
-                self._needed[k] = written[k]
+        for k, size in written.items() if self._is_undoable else ():
+            if parts[k].buffer and size <= _MOST_SPARE:
+                self._needed[k] = size
         self.bytes += sum(self._needed.values()) + self._returned
         self._key = object()  # stands for it in a buffer's `ready`
         self._idle: list[_Memory] = []
@@ -113,20 +113,18 @@ class AcceleratorLaunch(PreparedLaunch):
                 memory = self._allocate()
             launch_list, traffic, is_logged = memory.launch_list, None, self._is_undoable
             try:
-                places = self._find(arrays, buffers, memory, saves=self._is_undoable)
-                if places is None:
+                data = self._find(words, arrays, buffers, memory, self._is_undoable)
+                if data is None:
                     traffic, is_logged = Traffic(), True
                     if not self._stage(arrays, buffers, memory.undo_log, traffic):
                         return None
-                    places = self._find(arrays, buffers, memory, saves=False)
-                    assert places is not None
-                for number in self._numbers:
-                    words += places[number]
+                    data = self._find(words, arrays, buffers, memory, saves=False)
+                    assert data is not None
                 if self._on_host:
                     traffic = traffic or Traffic()
-                    seconds, stores = self._run_with_copies(words, arrays, memory, traffic)
+                    seconds, stores = self._run_with_copies(data, arrays, memory, traffic)
                 else:
-                    seconds, stores = launch_list.run(words, _NO_COPIES), []
+                    seconds, stores = launch_list.run(data, _NO_COPIES), []
                 if launch_list.status.words[0] != NO_FAULT:
                     return None
                 assigned = read_variables(launch_list.outputs, before) if self._has_outputs else {}
@@ -148,32 +146,35 @@ class AcceleratorLaunch(PreparedLaunch):
 
     def _find(
         self,
+        words: list[Any],
         arrays: Sequence[NDArray[Any]],
         buffers: Sequence[Buffer | None],
         memory: _Memory,
         saves: bool,
-    ) -> dict[int, list[Any]] | None:
-        """Return each array's arguments, if the buffers are still as `_stage` left them.
+    ) -> list[Any] | None:
+        """Return the words and the arrays' arguments, if the buffers are as `_stage` left them.
 
         If it `saves`, what the run will write there goes into the undo log.
         """
-        places, writes, is_shared = {**memory.words}, [], False
-        for number in self._resident:
+        data, writes = words.copy(), []
+        for number in self._numbers:
             view, buffer = arrays[number], buffers[number]
-            assert buffer
-            key = self._key, number, word_at(id(view) + DATA).value, view.strides
-            if key not in buffer.ready:
+            if not buffer:
+                data += memory.words[number]
+                continue
+            ready = buffer.ready.get(
+                (self._key, number, word_at(id(view) + DATA).value, view.strides)
+            )
+            if not ready:
                 return None
-            places[number], written = buffer.ready[key]
-            is_shared |= buffer.fixed
-            if written:
-                writes.append((buffer.replicas[self._device], written, memory.leases.get(number)))
-        if is_shared:
+            data += ready[0]
+            if saves and ready[1]:
+                writes.append((buffer.replicas[self._device], ready[1], memory.leases.get(number)))
+        if self._is_shared:
             self._device.wait_for_others()
-        if saves:
-            for replica, written, spare in writes:
-                memory.undo_log.copy(replica, written, spare)
-        return places
+        for replica, written, spare in writes:
+            memory.undo_log.copy(replica, written, spare)
+        return data
 
     def _stage(
         self,
@@ -186,7 +187,7 @@ class AcceleratorLaunch(PreparedLaunch):
         job, device = Job(self._sizes, arrays, buffers), self._device
         parts = {k: x for k, x in zip(self._numbers, job.whole, strict=True) if x.buffer}
         used = {k: x.buffer for k, x in parts.items() if x.buffer}
-        if job.is_vast != self._is_vast or job.home not in (None, device):
+        if job.is_vast != self._is_vast or job.home is not (device if self._is_shared else None):
             return False
         for buffer in used.values():
             if buffer.loans:

@@ -229,7 +229,8 @@ class Buffer:
 
     def wait_for_others(self) -> None:
         if self.fixed and self.device:
-            self.device.wait_for_others()
+            with self.device.active():
+                self.device.wait_for_others()
 
     # Its end
 

@@ -231,7 +231,10 @@ def test_another_librarys_arrays(library, dispatched):
         theirs[2] *= 2  # which has to be waited for
         given[2][:] *= 2
         (expected, _), (actual, _) = observe(gather, given), observe(lifted, theirs)
-        assert (actual[0], bool(actual[1])) == (expected[0], bool(expected[1]))
+        assert (actual.result, actual.error and actual.error[0]) == (
+            expected.result,
+            expected.error and expected.error[0],
+        )
         assert theirs[2].tolist() == given[2].tolist()
         assert lifted.last_report.loops[0].device == "cuda"
     assert len(dispatched) == 2
