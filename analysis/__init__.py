@@ -1,1 +1,1 @@
-"""Facts about a code model. Nothing here changes one."""
+"""Facts about the IR. Nothing here changes it."""

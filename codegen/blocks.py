@@ -1,6 +1,6 @@
 """The loop in which a group takes one block of items at a time, where the user has shaped it.
 
-With `tile`, a block has an item for each thread. With a team, it is one item for all of them.
+With `tile`, a block has an item for each thread. With a work-group, it is one item for all of them.
 """
 
 from __future__ import annotations
@@ -23,9 +23,9 @@ def emit_blocks(stage: Stage, dialect: Dialect, out: Statements, items: Items) -
     head = f"for (i64 lg_item = {first}; lg_item < {end}; lg_item += {stride})"
     with contextlib.nullcontext() if one_each else out.braces(head):
         corner = _corner(stage, shape, out)
-        if stage.team:
-            if stage.team.shared and not one_each:
-                out.line("if (lg_item != LG_GROUP) LG_TEAM_BARRIER;")
+        if stage.work_group:
+            if stage.work_group.shared and not one_each:
+                out.line("if (lg_item != LG_GROUP) LG_GROUP_BARRIER;")
             out.line(f"const i64 {', '.join(f'lg_n{k} = {x}' for k, x in corner.items())};")
             items.one()
             return

@@ -35,7 +35,7 @@ def neutral(operator: str, type: Type, dialect: Dialect) -> str:
 
 
 def bookkeeping_bytes(stage: Stage) -> int:
-    """The shared memory that a team needs besides its arrays."""
+    """The shared memory that a work-group needs besides its arrays."""
     votes = 16 * bool(stage.kernel.find("poll", "claim"))
     return votes + _TURN * _CELL_BYTES * bool(stage.kernel.outputs)
 
@@ -65,7 +65,7 @@ class Effects:
         self._cells = {output: f"lg_output{k}" for k, output in enumerate(self.needs.outputs)}
         self._lengths: dict[Array, Sequence[Expression]] = {}
         self._copies: dict[Update, _Copy] = {}
-        self._shared = stage.team.shared if stage.team else ()
+        self._shared = stage.work_group.shared if stage.work_group else ()
         self._chosen_lanes = stage.lanes(dialect)
         self._lanes = self._chosen_lanes or "LG_LANES"
 
@@ -81,7 +81,7 @@ class Effects:
             out.line(
                 f"LG_SHARED lg_cell lg_cells[{_TURN if self._chosen_lanes else 'LG_MOST_LANES'}];"
             )
-        if self._stage.team and self._stage.kernel.find("poll", "claim"):
+        if self._stage.work_group and self._stage.kernel.find("poll", "claim"):
             out.line("LG_VOTES;")
         for array in self._shared:
             name = self.arrays[array] = out.names.new(array.name)
@@ -94,7 +94,7 @@ class Effects:
             type, capacity = stored(update.array.type), self._stage.capacities.get(update.array)
             small = type.bits < 32 or update in self._stage.counters
             type = Type.U32 if update.operator == "add" and small else type
-            if self._stage.team or not capacity or capacity * type.dtype.itemsize > room:
+            if self._stage.work_group or not capacity or capacity * type.dtype.itemsize > room:
                 continue
             most = min(_REPLICATED, room // type.dtype.itemsize) // capacity
             replicas = max(min(most, _MOST_REPLICAS, self._dialect.lanes), 1)

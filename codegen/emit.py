@@ -18,7 +18,7 @@ from liftgpu.codegen.tiles.staging import StagedLanes
 from liftgpu.codegen.tiles.threads import ThreadLanes
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.codegen.tiles.vectors import VectorLanes
-from liftgpu.codegen.workgroups import TeamStatements
+from liftgpu.codegen.workgroups import WorkGroupStatements
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import MATH
 from liftgpu.ir.types import Type
@@ -51,8 +51,10 @@ def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
     ]
     code = "\n".join(emitter.source(entry_name(k)) for k, emitter in enumerate(emitters))
     kernels = (stage.kernel for stages in loops for stage in stages)
-    teamwork = any(kernel.find("accumulate", "record", "update", "scan") for kernel in kernels)
-    prelude = "#define LG_TEAMWORK\n" * teamwork + header(dialect.name)
+    has_collectives = any(
+        kernel.find("accumulate", "record", "update", "scan") for kernel in kernels
+    )
+    prelude = "#define LG_COLLECTIVES\n" * has_collectives + header(dialect.name)
     prelude += header("rounding") * dialect.marks_products
     return f"{prelude}\n{helpers_for(prelude + code, dialect)}{code}"
 
@@ -67,7 +69,9 @@ class _Emitter:
         self._tile = stage.tile(dialect)
         numbers = {label: f"lg_n{k}" for k, label in enumerate(stage.loops)}
         numbers[stage.kernel.loop.attribute] = "(lg_first + lg_n0)"
-        self._out = (TeamStatements if stage.team else Statements)(stage, dialect, numbers)
+        self._out = (WorkGroupStatements if stage.work_group else Statements)(
+            stage, dialect, numbers
+        )
 
     def source(self, entry: str) -> str:
         out, kernel = self._out, self._kernel
@@ -118,8 +122,8 @@ class _Emitter:
     def _array(self, array: Array, narrowed: list[str]) -> list[str]:
         name = self._out.effects.arrays[array] = self._out.names.new(array.name)
         const = "" if array in self._written else "const "
-        # In order, views may overlap. In a team, other threads change an array at a barrier.
-        exchanged = self._stage.team and array in self._stage.team.exchanged
+        # In order, views may overlap. In a work-group, other threads change an array at a barrier.
+        exchanged = self._stage.work_group and array in self._stage.work_group.exchanged
         restrict = "LG_RESTRICT " * bool(self._stage.loops and not exchanged)
         strides = [f"{name}stride{axis}" for axis in strided_axes(array)]
         if self._out.effects.short_strides:
@@ -145,10 +149,10 @@ class _Emitter:
         out, kernel = self._out, self._kernel
         out.effects.prepare()
         if kernel.polls:
-            out.line(f"u32 lg_ticks = 0{', lg_team_ticks = 0' * bool(self._stage.team)};")
+            out.line(f"u32 lg_ticks = 0{', lg_group_ticks = 0' * bool(self._stage.work_group)};")
         out.ops(kernel.setup, None)
         items = Items(self._stage, self._dialect, out)
-        if self._stage.team or self._stage.block:
+        if self._stage.work_group or self._stage.block:
             emit_blocks(self._stage, self._dialect, out, items)
         elif not (tile := self._tile):
             items.emit()

@@ -34,7 +34,7 @@ class Interface:
     @staticmethod
     def of(stages: Sequence[Stage]) -> Interface:
         used: set[Value | Array | None] = set()
-        kernels = (x.kernel for stage in stages for x in (stage, stage.teamed) if x)
+        kernels = (x.kernel for stage in stages for x in (stage, stage.cooperative) if x)
         for op in (op for kernel in kernels for op in kernel.body.walk()):
             used.update(op.operands, [array_of(op)])
             if isinstance(op.attribute, Update):
@@ -62,7 +62,7 @@ class Needs:
     def of(stage: Stage) -> Needs:
         kernel, slab, size = stage.kernel, {}, 0
         for array in dict.fromkeys(op.attribute for op in kernel.find("allocate")):
-            if stage.team and array in stage.team.shared:
+            if stage.work_group and array in stage.work_group.shared:
                 continue
             if (length := stage.capacities[array] * array.type.dtype.itemsize) > _AUTOMATIC_BYTES:
                 slab[array] = size
@@ -70,7 +70,7 @@ class Needs:
         scans, outputs = len(kernel.find("scan")), kernel.outputs
         claims = {op.attribute for op in kernel.find("claim")}
         claimed = tuple(array for array in kernel.arrays if array in claims)
-        one_each = bool(stage.team and stage.team.few and not (outputs or slab))
+        one_each = bool(stage.work_group and stage.work_group.few and not (outputs or slab))
         return Needs(outputs, len(outputs) + scans, bool(scans), claimed, slab, size, one_each)
 
     @property

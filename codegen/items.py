@@ -157,7 +157,9 @@ class Items:
         key = "(i64)lg_n0"
         for k in range(1, len(self._stage.loops)):
             key = f"({key} * lg_count{k} + lg_n{k})"
-        if self._stage.team and self._stage.team.keyed:  # whose threads count on from there
+        if (
+            self._stage.work_group and self._stage.work_group.keyed
+        ):  # whose threads count on from there
             self._out.line(f"i64 lg_key = ({key} << 32) + 1 + LG_LANE;")
         else:
             self._out.line(f"const i64 lg_key = {key} + 1;")

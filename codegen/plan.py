@@ -42,7 +42,7 @@ class Plan:
         self.floats = floats
         self.interface = Interface.of(stages)
         self.types = [whole.body.params[k].type for k in self.interface.scalars]
-        kernels = [x.kernel for stage in stages for x in (stage, stage.teamed) if x]
+        kernels = [x.kernel for stage in stages for x in (stage, stage.cooperative) if x]
         plain = [op for stage in stages for op in stage.kernel.find("update", "keep")]
         self.updates = list(dict.fromkeys(op.attribute for op in plain if op.kind == "update"))
         self.scratch = {op.attribute for op in plain if op.kind == "keep"}
@@ -66,7 +66,7 @@ class Plan:
         # Only the C library that CPython calls gives CPython's last bits.
         self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
         self.needs_host = self.needs_library or not self.parallel
-        self.tuned = any(stage.tuned or stage.teamed for stage in stages)
+        self.tuned = any(stage.tuned or stage.cooperative for stage in stages)
         by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
         self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]
         self._tile_work: dict[Tiling, _TileWork] = {}
@@ -106,8 +106,12 @@ class Plan:
     @cached_property
     def mixes(self) -> list[Mix]:
         shared = (op for stage in self.stages for op in stage.kernel.find("update", "claim"))
-        teams = (x.teamed.team for x in self.stages if x.teamed and x.teamed.team)
-        lanes = [team.nests[0][-1].label for team in teams if team.nests]
+        work_groups = (
+            x.cooperative.work_group
+            for x in self.stages
+            if x.cooperative and x.cooperative.work_group
+        )
+        lanes = [work_group.nests[0][-1].label for work_group in work_groups if work_group.nests]
         across = next(iter(lanes + [x.loops[x.order[-1]] for x in self.stages if x.loops]), None)
         return mixes(self._whole, self._ranges, across, set(filter(None, map(array_of, shared))))
 

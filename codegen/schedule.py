@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.ranges import Access, Ranges
 from liftgpu.analysis.ranges.symbolic import ZERO, Poly
-from liftgpu.analysis.workgroups.threads import Team
+from liftgpu.analysis.workgroups.threads import WorkGroup
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.tiles.tile import Tile, Tiling
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
@@ -45,24 +45,26 @@ class Stage:
     tiles: Mapping[Tiling, Tile] = field(default_factory=dict)
 
     block: tuple[int, ...] = ()  # for each of `loops`, as the option `tile` asks
-    team: Team | None = None  # all the threads of a group run one item together
-    teamed: Stage | None = None  # the same stage with a team, for a dialect that has threads
+    work_group: WorkGroup | None = None  # all the threads of a group run one item together
+    cooperative: Stage | None = (
+        None  # the same stage with a work-group, for a dialect that has threads
+    )
 
     def on(self, dialect: Dialect) -> Stage:
-        return self.teamed if self.teamed and dialect.tiling is Tiling.THREADS else self
+        return self.cooperative if self.cooperative and dialect.tiling is Tiling.THREADS else self
 
     @property
     def threads(self) -> int:
         """That the user has asked for in a group, or zero."""
-        if team := (self.teamed or self).team:
-            return team.size
+        if work_group := (self.cooperative or self).work_group:
+            return work_group.size
         return math.prod(self.block) if self.block else 0
 
     @property
     def shared_bytes(self) -> int:
         """That the user has asked for in a group."""
-        stage = self.teamed or self
-        return sum(map(stage.shared_size, stage.team.shared)) if stage.team else 0
+        stage = self.cooperative or self
+        return sum(map(stage.shared_size, stage.work_group.shared)) if stage.work_group else 0
 
     def shared_size(self, array: Array) -> int:
         """In bytes, as it is aligned."""

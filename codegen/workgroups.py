@@ -1,4 +1,4 @@
-"""A group's body for a team of threads, which all run it and share out its spread loops."""
+"""A group's body for a work-group, which all run it and share out its spread loops."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from liftgpu.codegen.statements import Statements
 from liftgpu.ir.core import Label, Op
 
 
-class TeamStatements(Statements):
+class WorkGroupStatements(Statements):
     """Outside a spread loop all threads take the same path, so that they meet at each barrier.
 
     Within one, a thread that faults or is stopped only skips to that loop's end. The group then
@@ -22,21 +22,21 @@ class TeamStatements(Statements):
 
     def __init__(self, stage: Stage, dialect: Dialect, numbers: Mapping[Label, str]) -> None:
         super().__init__(stage, dialect, numbers)
-        assert stage.team
-        self._team = stage.team
-        self._axes = {axis.label: (nest, axis) for nest in stage.team.nests for axis in nest}
+        assert stage.work_group
+        self._work_group = stage.work_group
+        self._axes = {axis.label: (nest, axis) for nest in stage.work_group.nests for axis in nest}
         self._is_spread = False
 
     def _for_anyone(self, test: str) -> str:
         return test if self._is_spread else f"LG_ANY({test})"
 
     def _ticks(self) -> str:
-        return "lg_ticks" if self._is_spread else "lg_team_ticks"
+        return "lg_ticks" if self._is_spread else "lg_group_ticks"
 
     def _statement(self, op: Op, operands: list[Expression], onward: Label | None) -> None:
         if op.kind == "barrier":
             self._settle()
-            self.line("LG_TEAM_BARRIER;")
+            self.line("LG_GROUP_BARRIER;")
         elif op.kind == "for" and op.attribute in self._axes:
             self._locate(op)
             nest, axis = self._axes[op.attribute]
@@ -47,7 +47,7 @@ class TeamStatements(Statements):
     def _nest(self, loop: Op, operands: Sequence[Expression], nest: Nest) -> None:
         outer, self._is_spread = (self.on_fault, self.on_stop), True
         self.on_fault, self.on_stop = fault, end = Label(), Label()
-        idle = threads(nest) < self._team.size
+        idle = threads(nest) < self._work_group.size
         with self.braces(f"if (LG_LANE < {threads(nest)})" if idle else ""):
             self._axis(loop, operands, nest)
         if self.reaches(fault):
@@ -55,7 +55,7 @@ class TeamStatements(Statements):
             self.place(fault)
             self.line("lg_fault(lg_status, lg_mark);")
         self.place(end)
-        if self._team.keyed and any(op.kind == "record" for op in loop.body.walk()):
+        if self._work_group.keyed and any(op.kind == "record" for op in loop.body.walk()):
             self.line(f"lg_key += {threads(nest)};")
         (self.on_fault, self.on_stop), self._is_spread = outer, False
 

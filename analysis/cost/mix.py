@@ -66,22 +66,22 @@ class Mix:
 
 
 def mixes(
-    kernel: Kernel, ranges: Ranges, across: Label | None, contested: Collection[Array]
+    kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Collection[Array]
 ) -> list[Mix]:
     """Outermost first. Neighbouring items differ in the loop `across`.
 
-    Stores to the `contested` arrays are atomic.
+    Stores to the `atomic` arrays are atomic.
     """
-    return _Counter(kernel, ranges, across, contested).mixes
+    return _Counter(kernel, ranges, across, atomic).mixes
 
 
 class _Counter:
     def __init__(
-        self, kernel: Kernel, ranges: Ranges, across: Label | None, contested: Collection[Array]
+        self, kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Collection[Array]
     ) -> None:
         self._ranges = ranges
         self._across = across and ranges.loops[across].counter
-        self._contested = contested
+        self._atomic = atomic
         self._written = kernel.written
         self._compiled = live_operations(kernel.body, lambda op: op not in ranges.needless)
         self._source = live_operations(kernel.body, lambda op: op.kind != "check")
@@ -188,11 +188,7 @@ class _Counter:
         mix, (kind, count) = nest[depth - 1], self._kind(op)
         mix.native[kind] += count * share
         access = self._ranges.accesses.get(op)
-        if (
-            not access
-            or access.array.local
-            or (access.array in self._contested and not access.writes)
-        ):
+        if not access or access.array.local or (access.array in self._atomic and not access.writes):
             return
         counter = self._ranges.loops[mix.label].counter
         steps = self._steps(access, counter) if counter else None
@@ -205,7 +201,7 @@ class _Counter:
                 mix.across.append(Leap(access.array, apart, share))
 
     def _kind(self, op: Op) -> tuple[str, float]:
-        if op.kind == "store" and op.attribute in self._contested:
+        if op.kind == "store" and op.attribute in self._atomic:
             return "atomic", 1
         return kind_of(op, self._ranges.hints.get(op))
 

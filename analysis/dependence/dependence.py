@@ -37,7 +37,7 @@ def find_dependence(ranges: Ranges, label: Label, accesses: Sequence[Access]) ->
     loop, undecided = ranges.loops[label], None
     counters = {other.counter for other in ranges.loops.values()}
 
-    def doubts(accesses: list[Access]) -> Iterator[tuple[Access, Access]]:
+    def unproved(accesses: list[Access]) -> Iterator[tuple[Access, Access]]:
         writes = (access for access in accesses if access.writes)
         pairs = (pair for w in writes for other in accesses for pair in ((w, other), (other, w)))
         return _unproved(pairs, _PAIRS_EACH * len(accesses), loop, ranges)
@@ -45,7 +45,7 @@ def find_dependence(ranges: Ranges, label: Label, accesses: Sequence[Access]) ->
     for cluster in _clusters(_distinct(accesses), ranges):
         if not any(access.writes for access in cluster) or _separated(cluster, loop, ranges):
             continue
-        if not (pair := next(doubts(cluster), None)):
+        if not (pair := next(unproved(cluster), None)):
             continue
         undecided = undecided or Dependence(*pair, None)
         linear = [
@@ -53,7 +53,7 @@ def find_dependence(ranges: Ranges, label: Label, accesses: Sequence[Access]) ->
             for a in cluster
             if all(counters.issuperset(x.variables) for x in _unwrapped(a, ranges))
         ]
-        for first, second in doubts(linear):
+        for first, second in unproved(linear):
             if distance := _meeting(first, second, loop, ranges):
                 return Dependence(first, second, distance)
     return undecided

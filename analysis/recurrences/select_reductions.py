@@ -2,7 +2,7 @@
 
     if a[i] > best: best, where = a[i], i       a *select reduction*, such as an argmax
     if a[i] < a[least]: least = i
-    if first < 0 and a[i] > 0: first = i        a *latch*, whose test reads nothing else that varies
+    if first < 0 and a[i] > 0: first = i        a *find-first*: nothing else in its test varies
     found = found or a[i] > 0
 
 Such a test is a *gate*. An iteration that passes it in CPython would also pass it against the
@@ -36,7 +36,7 @@ class Gate:
     arm: int  # the body of the branch that assigns
     variables: tuple[int, ...]  # all of which each of `wins` assigns
     wins: tuple[Op, ...]
-    incumbent: Value  # for a latch, the condition
+    incumbent: Value  # for a find-first, the condition
     recipe: tuple[Op, ...]  # computes the incumbent from the variables and from invariants
     candidate: Value | None = None
     comparison: str = ""  # `candidate <comparison> incumbent` is the condition

@@ -40,7 +40,7 @@ def threads(nest: Nest) -> int:
 
 
 @dataclass(frozen=True)
-class Team:
+class WorkGroup:
     size: int
     nests: Sequence[Nest]
     shared: Sequence[Array]  # local arrays of which a group has one, and not each thread

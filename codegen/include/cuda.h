@@ -52,7 +52,7 @@ typedef struct { f64 real, imag; } c128;
 #define LG_LANES 256
 #define LG_MOST_LANES 256
 #define LG_BARRIER __syncthreads()
-#define LG_TEAM_BARRIER __syncthreads()
+#define LG_GROUP_BARRIER __syncthreads()
 #define LG_VOTES
 #define LG_ANY(test) __syncthreads_or(test)
 

@@ -46,7 +46,7 @@ typedef struct { f64 real, imag; } c128;
 #define LG_SHARED_SPACE __local
 #define LG_ALIGNED __attribute__((aligned(16)))
 
-#if defined(LG_TEAMWORK) && defined(LG_ON_CPU)
+#if defined(LG_COLLECTIVES) && defined(LG_ON_CPU)
 /* PoCL miscompiles some kernels that have barriers, and gives wrong results: 3.0 those that keep a
  * struct across one, and 7.1 those with one in a loop that may be skipped. So on a CPU a group is
  * one thread, which takes consecutive items. */
@@ -72,7 +72,7 @@ typedef struct { f64 real, imag; } c128;
 #define LG_LANES (int)get_local_size(0)
 #define LG_MOST_LANES 256
 #define LG_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
-#define LG_TEAM_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define LG_GROUP_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define LG_VOTES __local u32 lg_votes
 #define LG_ANY(test) lg_any(&lg_votes, test)
 LG_FUNCTION bool lg_any(__local u32 *votes, bool test) {

@@ -73,8 +73,8 @@ class CodeCache:
             if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
                 known.by_scalars.clear()
             found = known.by_scalars[key] = self._measured(known, kernel, arguments)
-        variant, extent = accepted(found)
-        job = Job(extent, arguments.arrays, arguments.buffers, packed_args, frame.math)
+        variant, sizes = accepted(found)
+        job = Job(sizes, arguments.arrays, arguments.buffers, packed_args, frame.math)
         _check_mappings(job)
         return job, variant
 

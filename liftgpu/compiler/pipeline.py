@@ -36,7 +36,7 @@ from liftgpu.options import FLOATS, Candidate
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.headroom import bound_reductions
 from liftgpu.passes.identities import check_copied_nans
-from liftgpu.passes.parallelise.counted import count_loops, with_horizon
+from liftgpu.passes.parallelise.counted import count_loops, with_trip_budget
 from liftgpu.passes.parallelise.privatise import privatise, recurrences
 from liftgpu.passes.parallelise.reductions import check_reductions
 from liftgpu.passes.parallelise.scans import scan_carried
@@ -50,7 +50,7 @@ from liftgpu.specialise.core.specialiser import Context
 from liftgpu.specialise.driver import specialise
 
 # The variable through which a `while` loop that cannot be counted learns how many rounds to run.
-HORIZON = ".horizon"
+TRIP_BUDGET = ".trip_budget"
 
 
 class Typing(NamedTuple):
@@ -76,8 +76,8 @@ def _bound_while(kernel: Kernel, typing: Typing) -> Kernel:
             "Its test does not compare an int that has a fixed step with a fixed bound.",
             "Write it as a `for` loop over a range.",
         )
-    (horizon,) = typing.inputs.get(read_local, FRAME, HORIZON, "rounds").leaves
-    return with_horizon(kernel, horizon)
+    (trip_budget,) = typing.inputs.get(read_local, FRAME, TRIP_BUDGET, "rounds").leaves
+    return with_trip_budget(kernel, trip_budget)
 
 
 def _scan(kernel: Kernel, typing: Typing) -> Kernel:

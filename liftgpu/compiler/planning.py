@@ -204,7 +204,7 @@ class Planner:
         if info.nests:
             atomic = self._treated(kernel, ranges, nest, legality | info.legality)
             return replace(
-                stage, teamed=for_threads(*atomic, info.nests, self._preconditions)
+                stage, cooperative=for_threads(*atomic, info.nests, self._preconditions)
             ), info
         consecutive = kernel.find("scan") or kernel.multiplies_floats
         if 0 < len(self._tile) <= len(nest) and not consecutive:

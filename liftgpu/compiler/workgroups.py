@@ -24,7 +24,7 @@ from liftgpu.analysis.workgroups.enumeration import are_apart
 from liftgpu.analysis.workgroups.threads import (
     MOST_AXES,
     Nest,
-    Team,
+    WorkGroup,
     alone,
     fitted,
     is_items,
@@ -243,7 +243,7 @@ def for_threads(
         by_rows=False,
         tuned=True,
         narrow=narrow,
-        team=Team(size, nests, shared, exchanged, few, keyed),
+        work_group=WorkGroup(size, nests, shared, exchanged, few, keyed),
     )
 
 

@@ -147,8 +147,17 @@ class CallStats:
     ) -> Iterator[tuple[LoopReport, bool, str]]:
         """The loops in its kernel: whether each is parallel, and why."""
         collapsed = {label.site for stage in dispatch.variant.plan.stages for label in stage.loops}
-        teams = (x.teamed.team for x in dispatch.variant.plan.stages if x.teamed and x.teamed.team)
-        spread = {axis.label.site for team in teams for nest in team.nests for axis in nest}
+        work_groups = (
+            x.cooperative.work_group
+            for x in dispatch.variant.plan.stages
+            if x.cooperative and x.cooperative.work_group
+        )
+        spread = {
+            axis.label.site
+            for work_group in work_groups
+            for nest in work_group.nests
+            for axis in nest
+        }
         outer = f"loop `{site.variable}`"
         for number, obstacle in dispatch.variant.inner.items():
             inner = self._sites[number]

@@ -59,7 +59,7 @@ def can_prepare(dispatch: DispatchDecision, job: Job) -> bool:
         return False
     is_cpu = isinstance(device, Cpu)
     is_sparse = any(x.step > 1 or 0 in x.host.strides[1:] for x in job.whole if not x.buffer)
-    return fits(job.extent, job.count, job.usage, is_cpu) and (is_cpu or not is_sparse)
+    return fits(job.sizes, job.count, job.usage, is_cpu) and (is_cpu or not is_sparse)
 
 
 class LaunchCache:
@@ -151,9 +151,9 @@ class LaunchCache:
         return cached
 
     def keep(self, cached: Cached, job: Job, size: int, depends_on_rows: bool = False) -> None:
-        key: Any = self._sizes(job.extent.scalars, job.residencies)
+        key: Any = self._sizes(job.sizes.scalars, job.residencies)
         if depends_on_rows:
-            key = self._with_rows(key, job.extent.scalars)
+            key = self._with_rows(key, job.sizes.scalars)
         if key not in self._by_sizes:
             self._bytes += size
         if self._bytes > _MOST_BYTES:

@@ -35,7 +35,7 @@ def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
     """Of a parallel loop that liftgpu found itself."""
     if not (descent := _descent(job, variant)):
         return False
-    items = max(job.count * job.extent.width, 1)  # any loop of the nest may be empty
+    items = max(job.count * job.sizes.width, 1)  # any loop of the nest may be empty
     cheap = descent.overhead * 2 * _GAIN <= descent.work
     if variant.reorders and descent.items >= min(job.count, _ENOUGH_ITEMS):
         # The inner loops need no atomic sums, and keep CPython's order.
@@ -50,7 +50,7 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
             return True
     if not (descent := _descent(job, variant)):
         return False
-    pays = descent.overhead + descent.work // _GAIN < job.count * job.extent.work
+    pays = descent.overhead + descent.work // _GAIN < job.count * job.sizes.work
     return pays or _is_affordable(descent, device)
 
 
@@ -62,6 +62,6 @@ def _is_affordable(descent: _Descent, device: str) -> bool:
 def _descent(job: Job, variant: Variant) -> _Descent | None:
     if not variant.descent:
         return None
-    entries, python, work, items = variant.descent(*job.extent.scalars)
+    entries, python, work, items = variant.descent(*job.sizes.scalars)
     overhead = entries * _ENTRY + python * _PYTHON_OPERATION
     return _Descent(job.count * overhead, job.count * work, items)

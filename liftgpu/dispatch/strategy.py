@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from liftgpu.compiler import reasons
 from liftgpu.compiler.dispatch_decision import DispatchDecision
-from liftgpu.compiler.pipeline import HORIZON
+from liftgpu.compiler.pipeline import TRIP_BUDGET
 from liftgpu.compiler.planning import Variant
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.sites import Site
@@ -22,7 +22,7 @@ from liftgpu.specialise.core.signature import Frame
 
 _RETRIES = 7  # each after more iterations in CPython, in the hope that a passing reason goes
 _REFUTATIONS = 4  # in one call, after which the loop is no longer tried in parallel
-_FIRST_HORIZON, _LAST_HORIZON = 64, 1 << 30
+_FIRST_TRIP_BUDGET, _LAST_TRIP_BUDGET = 64, 1 << 30
 _INNER = "The loops inside it are the better ones to run in parallel."
 
 
@@ -57,10 +57,10 @@ class Strategy:
         self._refutations = Backoff(tries=_REFUTATIONS)
         self._refuted: Reason | None = None
         self._retries = Backoff(tries=_RETRIES)
-        self.horizon = _FIRST_HORIZON
+        self.trip_budget = _FIRST_TRIP_BUDGET
 
     def enter(self) -> None:
-        self.horizon = _FIRST_HORIZON
+        self.trip_budget = _FIRST_TRIP_BUDGET
         self._retries.reset()
         if not self._refutations.is_exhausted:
             self._refuted = None
@@ -80,7 +80,7 @@ class Strategy:
         self.give_up(obstacle)
         if site.options.strict:  # so that the loops inside get to raise
             raise Declined(obstacle)
-        frame = frame._replace(locals={**frame.locals, HORIZON: self.horizon})
+        frame = frame._replace(locals={**frame.locals, TRIP_BUDGET: self.trip_budget})
         try:
             job, variant = site.compiler.in_order(frame)
         except Declined as declined:
@@ -143,4 +143,4 @@ class Strategy:
 
     def outlasted(self, iterations: int) -> None:
         """A `while` loop has run this many more iterations, and may well run as many again."""
-        self.horizon = min(max(self.horizon, 8 * iterations), _LAST_HORIZON)
+        self.trip_budget = min(max(self.trip_budget, 8 * iterations), _LAST_TRIP_BUDGET)

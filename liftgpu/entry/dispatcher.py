@@ -15,7 +15,7 @@ from liftgpu.dispatch.placement import Placement
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.entry.call import NO_LOOPS, Call
 from liftgpu.entry.recorder import DecisionRecorder
-from liftgpu.entry.shared_variables import SharedVariables, check_uncontested
+from liftgpu.entry.shared_variables import SharedVariables, check_unshared
 from liftgpu.entry.state import DISPATCHED, SUSPENDED, Entry
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.iterators import Cursor, cursor, length_of
@@ -88,7 +88,7 @@ class LoopDispatcher:
 
     def take_over(self, entry: Entry, iterator: Any) -> None:
         """Take an entry from CPython, which is taking far longer over it than was thought."""
-        call, cached, horizon = self._call, entry.decision, self._strategy.horizon
+        call, cached, trip_budget = self._call, entry.decision, self._strategy.trip_budget
         assert cached
         seconds = perf_counter() - entry.since
         call.log.append((cached, seconds, 0.0, None))
@@ -101,7 +101,7 @@ class LoopDispatcher:
             done = max(dispatch.iterations - (length_of(iterator) or 0), 1)
             dispatch.decision.overran(seconds, seconds * dispatch.iterations / done)
             ran = dispatch.iterations * seconds / dispatch.decision.expected
-            self._strategy.outlasted(max(round(ran), horizon))
+            self._strategy.outlasted(max(round(ran), trip_budget))
 
     def leave(self, seconds: float) -> None:
         self._recorder.leave(seconds)
@@ -265,7 +265,9 @@ class LoopDispatcher:
             self._site, call.config.sites, call.config.devices, call.stats
         )
         try:
-            outcome = self._region.run(span, frame, progress, self._strategy.horizon, self._private)
+            outcome = self._region.run(
+                span, frame, progress, self._strategy.trip_budget, self._private
+            )
         finally:
             if ran := progress.settled > settled:
                 self._recorder.do_not_cache()
@@ -280,7 +282,7 @@ class LoopDispatcher:
     def _span(self, iterator: Any, progress: Progress) -> Span | None:
         """What is left of a `for` loop."""
         try:
-            check_uncontested(self._site.graph.code, self._site.compiler.changing)
+            check_unshared(self._site.graph.code, self._site.compiler.changing)
             if not self._site.loop.is_for:
                 return None
             self._cursor = place = cursor(iterator)
@@ -367,7 +369,7 @@ class LoopDispatcher:
         """
         cost = _FAULT_WORK + sum(x.size(x.touched) for x in job.parts(0, 1)) // _BYTES_PER_WORK
         cost += job.packed_args.objects if job.packed_args else 0  # which are packed again
-        if done * job.extent.python_work >= cost or self._chunk is None:  # so the fault was repaid
+        if done * job.sizes.python_work >= cost or self._chunk is None:  # so the fault was repaid
             self._retries.reset()
         delay = self._retries.fail(extra=done)
         self._chunk = 2 * done + delay

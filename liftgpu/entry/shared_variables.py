@@ -49,21 +49,21 @@ def _same(new: Any, old: Any) -> bool:
     return type(new) is type(old) and type(old) in (bool, int) and new == old
 
 
-def check_uncontested(code: CodeType, assigned: frozenset[str]) -> None:
+def check_unshared(code: CodeType, assigned: frozenset[str]) -> None:
     """Decline a loop that assigns a variable which another thread may be updating too.
 
     CPython never switches threads within `count += 1`, and programs have come to rely on that.
     """
     if not (assigned and has_other_threads()):
         return
-    contested = assigned.difference(code.co_cellvars)
+    shared = assigned.difference(code.co_cellvars)
     # Outside the main thread, more threads like this one may be about to start.
-    if not contested or threading.get_ident() == threading.main_thread().ident:
+    if not shared or threading.get_ident() == threading.main_thread().ident:
         running = (x for x in _running_elsewhere() if x.co_filename == code.co_filename)
         names = (x.co_names + x.co_freevars + x.co_cellvars for x in running)
-        contested = assigned & set().union(*names)
-    if contested:
-        raise Declined(f"It assigns to `{min(contested)}`, which another thread may be using.")
+        shared = assigned & set().union(*names)
+    if shared:
+        raise Declined(f"It assigns to `{min(shared)}`, which another thread may be using.")
 
 
 def _running_elsewhere() -> Iterator[CodeType]:

@@ -1,1 +1,1 @@
-"""Bytecode to code model, and dispatchers back into bytecode."""
+"""Bytecode to IR, and hooks back into bytecode."""

@@ -44,7 +44,7 @@ class Filler(enum.Enum):
 
 
 class Apply(NamedTuple):
-    """Pop the operands of an operation of the code model, and push its results."""
+    """Pop the operands of an operation of the IR, and push its results."""
 
     kind: str
     operands: int

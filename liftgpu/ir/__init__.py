@@ -1,1 +1,1 @@
-"""The code model: types, operations, builder, printer, verifier and reference interpreter."""
+"""The IR: types, operations, builder, printer, verifier and reference interpreter."""

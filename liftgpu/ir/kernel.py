@@ -23,7 +23,7 @@ These three stand in for accesses at which iterations may meet:
     claim[array](place, writes)          gives the run up if another iteration's claim conflicts.
                                          A third operand numbers the claimant, if that is an item
 
-And where a team of threads runs one iteration, `barrier` waits for all of them.
+And where a work-group runs one iteration, `barrier` waits for all of them.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A stable text form of code models, for people and for tests."""
+"""A stable text form of the IR, for people and for tests."""
 
 from __future__ import annotations
 

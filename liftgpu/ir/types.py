@@ -1,4 +1,4 @@
-"""The types of values in a code model."""
+"""The types of values in the IR."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rules that every code model obeys. A broken one is a bug in the pass that made it."""
+"""The rules that all IR obeys. A broken one is a bug in the pass that made it."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Code model to code model."""
+"""Passes, each of which takes a kernel and returns another."""

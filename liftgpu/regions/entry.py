@@ -68,9 +68,14 @@ class RegionEntry:
         self._line = 0  # of the last side exit that was foreseen
 
     def run(
-        self, span: range | None, frame: Frame, progress: Progress, horizon: int, private: set[int]
+        self,
+        span: range | None,
+        frame: Frame,
+        progress: Progress,
+        trip_budget: int,
+        private: set[int],
     ) -> RegionOutcome:
-        """`horizon` is a guess at the iterations of a `while` loop. `private` is for `LiveOut`."""
+        """`trip_budget` is a guess at the iterations of a `while` loop. `private` is for `LiveOut`."""
         self.against = None
         if self._wanted in (PYTHON, DASK) or (span is not None and not span[1:]):
             return RegionOutcome.NEVER
@@ -85,7 +90,7 @@ class RegionEntry:
             if not (dry_run := self._dry_run(program, chooser(quiet=True), span, frame)):
                 return RegionOutcome.LATER
             site, job = max(dry_run.found, key=lambda x: _work(x[1]))
-            steps = horizon if span is None else len(span[: 1 << 40])
+            steps = trip_budget if span is None else len(span[: 1 << 40])
             weight = sum(_work(other) for _, other in dry_run.found) / max(_work(job), 1)
             placement = Placement(site, self._wanted)
             repetition = Repetition(steps, dry_run.launches, dry_run.waits, round(weight, 1))
@@ -256,7 +261,7 @@ def _resident(
 
 
 def _work(job: Job) -> int:
-    return job.count * job.extent.work
+    return job.count * job.sizes.work
 
 
 def _program(site: Site) -> LoopProgram:

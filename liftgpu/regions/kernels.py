@@ -147,7 +147,7 @@ class Kernels:
     def _check_place(self, site: Site, choice: Choice) -> None:
         job = choice.job
         if not isinstance(self._queue.device, Cpu) and job.plan.needs_host:
-            short = job.count * job.extent.work <= _SHORT and not site.marked
+            short = job.count * job.sizes.work <= _SHORT and not site.marked
             if job.plan.needs_library or not short:
                 raise SideExit
 

@@ -44,7 +44,7 @@ class Queue:
         if isinstance(device, Device):
             self._batcher = Batcher(device, progress.traffic)
         self.waiting: list[Command] = []
-        self.spoiled = False  # a part of the present iteration has run
+        self.is_mid_iteration = False  # a part of the present iteration has run
         self.work = 0  # of all that was asked for since the last checkpoint
         self.device = device
         self._progress = progress
@@ -84,7 +84,7 @@ class Queue:
         """Repeat it with other numbers of the same classes in these variables, if possible."""
         if (
             not (known := self._known.get(key))
-            or (words := known[0].job.extent.words_with(numbers)) is None
+            or (words := known[0].job.sizes.words_with(numbers)) is None
         ):
             return False
         self.waiting.append(known[0].varied(words))
@@ -139,7 +139,7 @@ class Queue:
         self.buffer_table.adopt(array, buffer)
 
     def end_iteration(self) -> None:
-        self._boundary, self.spoiled = len(self.waiting), False
+        self._boundary, self.is_mid_iteration = len(self.waiting), False
 
     def abandon_iteration(self) -> None:
         del self.waiting[self._boundary :]
@@ -161,7 +161,7 @@ class Queue:
     def flush(self, whole: bool) -> None:
         """`whole` is between iterations, where kernels that cannot fault need no checkpoint."""
         commands, self.waiting, self._boundary = self.waiting, [], 0
-        self.spoiled = not whole
+        self.is_mid_iteration = not whole
         if commands and self._batcher:
             jobs = {command.job for command in commands}
             risky = not whole or any(job.plan.can_fault for job in jobs)
@@ -181,7 +181,7 @@ class Queue:
 
     def undo(self) -> None:
         """Go back to the last checkpoint."""
-        self.waiting, self._boundary, self.spoiled, self.work = [], 0, False, 0
+        self.waiting, self._boundary, self.is_mid_iteration, self.work = [], 0, False, 0
         self.undo_log.rollback()
 
     def tally(self) -> Iterator[tuple[Any, int, float]]:

@@ -99,7 +99,7 @@ class Region:
                             break
                 except SideExit:
                     stop = state.done
-                    if queue.spoiled:
+                    if queue.is_mid_iteration:
                         queue.undo()
                         continue
                     queue.abandon_iteration()

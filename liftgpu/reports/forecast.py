@@ -119,7 +119,7 @@ class Forecast:
         curves = {
             name: _curve(dispatch, name, way, x) for name, way, x in self._estimates(dispatch)
         }
-        end = max(dispatch.iterations * _BEYOND, _LEAST_END // max(self.workload.extent.work, 1))
+        end = max(dispatch.iterations * _BEYOND, _LEAST_END // max(self.workload.sizes.work, 1))
         step = max(round(math.log2(end) / 32), 1)
         counts = [1 << k for k in range(0, end.bit_length() + step, step)]
 

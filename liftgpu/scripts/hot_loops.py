@@ -12,12 +12,12 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from liftgpu.scripts import frames
-from liftgpu.scripts.likely_unsupported import is_doubtful
+from liftgpu.scripts.likely_unsupported import is_likely_unsupported
 from liftgpu.scripts.outline import Outline, names_in
 
 _EARLY, _GROWTH = 0.04, 1.4  # after so many seconds, a loop's grow so much from look to look
 _FUTURE = 2  # times as long as it has run, a loop with no known end is taken to go on
-_DOUBT = 20  # times as long, a loop has to run that seems hopeless
+_UNPROMISING_FACTOR = 20  # times as long, a loop has to run that seems hopeless
 _SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
 _COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}  # each knows what is left
 
@@ -36,7 +36,7 @@ class HotLoopDetector:
         self._looked: defaultdict[int, float] = defaultdict(float)  # its heat at the last look
         self._sightings: dict[int, list[_Sighting]] = {}
         self._longest: defaultdict[int, int] = defaultdict(int)
-        self.doubted: set[int] = set()
+        self.unpromising: set[int] = set()
         self.wanted: set[int] = set()  # the heads at which to look
 
     def _around(self, offset: int) -> list[int]:
@@ -69,10 +69,12 @@ class HotLoopDetector:
             hope = heat * _FUTURE if futures[0] is None else max(heat, futures[0] * min(share, 1))
             opcodes = [outline.opcodes[offset] for offset in outline.loops[head]]
             is_short = head in self._longest and self._longest[head] < _SHORT
-            self.doubted.discard(head)
-            if (is_short and outline.is_bare(outline.loops[head])) or is_doubtful(opcodes, names):
-                self.doubted.add(head)
-                hope /= _DOUBT
+            self.unpromising.discard(head)
+            if (is_short and outline.is_bare(outline.loops[head])) or is_likely_unsupported(
+                opcodes, names
+            ):
+                self.unpromising.add(head)
+                hope /= _UNPROMISING_FACTOR
             best = max(best, hope)
         return best
 

@@ -20,7 +20,7 @@ _NUMERIC = {"builtins", "cmath", "itertools", "math", "operator", "_operator", "
 _DEEPEST = 3
 
 
-def is_doubtful(
+def is_likely_unsupported(
     opcodes: Iterable[dis.Instruction], names: Mapping[str, Any], callers: tuple[CodeType, ...] = ()
 ) -> bool:
     """Whether they use text, dicts, sets, files, recursion or most of the standard library."""
@@ -49,7 +49,7 @@ def _is_foreign(value: Any, callers: tuple[CodeType, ...]) -> bool:
     if kind is FunctionType and len(callers) < _DEEPEST:
         code = value.__code__
         outer = ChainMap(dict.fromkeys(code.co_varnames), value.__globals__, value.__builtins__)
-        return code in callers or is_doubtful(_usual(code), outer, (*callers, code))
+        return code in callers or is_likely_unsupported(_usual(code), outer, (*callers, code))
     return any(value is x for x in _BUILTINS)
 
 

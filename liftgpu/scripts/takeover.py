@@ -49,7 +49,7 @@ class _Loop:
         self.opened = 0.0  # its heat when the sampler last set its trap
         self.waiting = 0
         self.is_entered = False  # and has yet to come to its test
-        self.is_doubted = False  # and so not waited for
+        self.is_unpromising = False  # and so not waited for
 
 
 class Takeover:
@@ -81,10 +81,10 @@ class Takeover:
         self._loops.sort(key=lambda loop: -len(loop.body))
         self._is_closed: set[_Loop] = set()  # CPython has been told to pass over one of its tests
 
-    def inherit(self, head: int, heat: float, is_doubted: bool) -> None:
+    def inherit(self, head: int, heat: float, is_unpromising: bool) -> None:
         """What was known of the innermost loop with this opcode before the compiler was loaded."""
         if around := [loop for loop in self._loops if head in loop.body]:
-            around[-1].heat, around[-1].is_doubted = max(heat, _FIRST), is_doubted
+            around[-1].heat, around[-1].is_unpromising = max(heat, _FIRST), is_unpromising
 
     def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
         """Returns whether loops further in are `blocked`, as one around them has its chance."""
@@ -101,7 +101,7 @@ class Takeover:
                 loop.ready.add(thread)
                 self._set(far=not loop.is_bare)
             is_awaited = thread in loop.ready and loop.heat - loop.opened < _WAIT
-            blocked = blocked or (is_awaited and not loop.is_doubted) or loop.turns.is_too_short
+            blocked = blocked or (is_awaited and not loop.is_unpromising) or loop.turns.is_too_short
         return blocked
 
     def _set(self, far: bool = False) -> None:

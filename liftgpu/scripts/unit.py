@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _LOADING, _ANALYSING = 0.5, 0.06
 _HEADROOM = 120  # frames, which the compiler may need
 _COLD = "It did not run for long enough to repay compiling it."
-_DOUBTED = (
+_UNPROMISING = (
     "It seems to use text, dicts, sets or a library, or to have few iterations, and did not run "
     "for long enough to have the compiler make sure."
 )
@@ -109,7 +109,7 @@ class Unit:
             heads = [head for head, body in self._outline.loops.items() if offset in body]
             for head in heads:
                 self._takeover.inherit(
-                    head, self._detector.heat[head], head in self._detector.doubted
+                    head, self._detector.heat[head], head in self._detector.unpromising
                 )
             self._takeover.sample(threading.get_ident(), offset, 0.0, False)
 
@@ -156,7 +156,9 @@ class Unit:
             return self._takeover.report(otherwise)
         loops: dict[tuple[int, str], LoopReport] = {}
         for head in sorted({*self._detector.heat, *self._reached}):
-            reason = self._refusal or (_DOUBTED if head in self._detector.doubted else otherwise)
+            reason = self._refusal or (
+                _UNPROMISING if head in self._detector.unpromising else otherwise
+            )
             line, name = key = self._outline.title(head)
             seconds = self._detector.heat[head]
             loops.setdefault(key, LoopReport(name, line, reason=reason, measured_seconds=seconds))

@@ -26,11 +26,11 @@ from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.library import RECIPES, Recipe
 from liftgpu.specialise.core.numpy_errors import check_recipe
 from liftgpu.specialise.core.objects import as_number
-from liftgpu.specialise.core.registry import IDIOMS
+from liftgpu.specialise.core.registry import LOWERINGS
 from liftgpu.specialise.core.scalars import Raises, Scalars, result_kinds
 from liftgpu.specialise.core.signature import read_default
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import arrays, attributes, sequences
+from liftgpu.specialise.library import arrays, attributes, elementwise, sequences
 
 NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -69,7 +69,7 @@ def call(
                 first, names, values = map(abstract.parts, rest)
                 named = {**dict(zip(map(static, names), values, strict=True)), **keywords}
                 return ctx.call(inner, *first, *given, **named)
-        case Static(function) if id(function) in IDIOMS or is_known(function):
+        case Static(function) if id(function) in LOWERINGS or is_known(function):
 
             def settled(values: list[AbstractValue]) -> list[AbstractValue]:
                 named = dict(zip(keywords, values[len(given) :], strict=True))
@@ -91,7 +91,7 @@ def _library(
         kind = np.ndarray if arrays.is_array(given[0]) else abstract.class_of(given[0].shape)
         if not (kind and issubclass(kind, function.__objclass__)):
             raise Raises
-    if handler := IDIOMS.get(id(function)):
+    if handler := LOWERINGS.get(id(function)):
         try:
             _signature(handler).bind(ctx, *given, **keywords)
         except TypeError:
@@ -113,7 +113,7 @@ def _library(
     if whole and not keywords and (type(function) is np.ufunc or id(function) in _ELEMENTWISE):
         if isinstance(function, np.ufunc) and (function.nin, function.nout) != (len(given), 1):
             raise Unsupported(f"{name} with these arguments")
-        return arrays.elementwise(ctx, function, given, partial(ctx.apply, function))
+        return elementwise.apply(ctx, function, given, partial(ctx.apply, function))
     return _on_numbers(ctx, function, given, keywords)
 
 

@@ -262,8 +262,8 @@ class _Driver(Specialiser):
                 outputs.accumulate(self.paths, variable, operator, place, *operands)
             case "extreme", (str(variable), int(place)):
                 self._offers.extreme(variable, place, operands[0], operands[1:])
-            case "latch", (tuple(names), bool(opens)):
-                self._offers.latch(names, opens, *operands)
+            case "find_first", (tuple(names), bool(opens)):
+                self._offers.find_first(names, opens, *operands)
             case "unset", str(variable):
                 self._offers.unset(variable, operands[0])
             case "never", _:

@@ -82,14 +82,14 @@ class Offers:
         if start.shape == Static(None):
             raise Declined(Reason(f"`{variable}` is still None.", passing=True))
 
-    def latch(
+    def find_first(
         self, names: Sequence[str], opens: bool, condition: AbstractValue, *values: AbstractValue
     ) -> None:
-        """The first offer that closes the latch wins, and failing that the last."""
+        """The first offer that finds it wins, and failing that the last."""
         truth = self._walk.truth(condition)
         closed = self._builder.apply("not", truth) if opens else truth
         self._offer(
-            names, values, Standing(self._builder.convert(closed, Type.I64), closed, "latch")
+            names, values, Standing(self._builder.convert(closed, Type.I64), closed, "find_first")
         )
 
     def contend(

@@ -81,7 +81,7 @@ class Cluster(Priced):
         """The client's one link carries all the data. Workers are priced by one's `cpu`."""
         assert self._known
         network, cpu, threads = self._known
-        work, usage = workload.count * workload.extent.work, workload.usage
+        work, usage = workload.count * workload.sizes.work, workload.usage
         chunks = chunk_count(workload.plan, workload.count, work, threads)
         each = pricing.estimate(workload.resized(-(-workload.count // chunks)), cpu, alone=True)
         turns = -(-chunks // threads)

@@ -74,7 +74,7 @@ class Dispatch:
             threads = sorted(self._client.nthreads().items())
         turns = itertools.zip_longest(*([address] * n for address, n in threads))
         places = list(filter(None, itertools.chain(*turns))) or [None]
-        number = chunk_count(plan, count, count * self._job.extent.work, len(places))
+        number = chunk_count(plan, count, count * self._job.sizes.work, len(places))
         number = min(number, most_chunks(self._job, first))
         chunks = partition.cut(self._job, first, partition.in_proportion(count, [1] * number))
         self._merger, self._done = Merger(plan, chunks), range(0)
@@ -129,7 +129,7 @@ class Dispatch:
         shapes = [array.shape for array in job.arrays]
         order = Order(
             token,
-            job.extent.scalars,
+            job.sizes.scalars,
             shapes,
             self._runs,
             job.plan.budget_factor,

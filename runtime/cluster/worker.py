@@ -166,9 +166,9 @@ def _decide(
         wanted = AUTO
 
     def workload() -> Workload:
-        return Workload(job.extent, order.length, order.runs, tuple(map(usage_of, parts)))
+        return Workload(job.sizes, order.length, order.runs, tuple(map(usage_of, parts)))
 
-    key = size_class(order.length), size_class(job.extent.work)
+    key = size_class(order.length), size_class(job.sizes.work)
     return selector.decide_on(key, workload, wanted, (ONE_THREAD, *failures))
 
 

@@ -28,7 +28,7 @@ class Record:
     # For each run, its seconds in all and in kernels. In CPython both are the same.
     times: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_KEPT))
     modelled: Estimate | None = None
-    doubted: bool = False
+    is_retried: bool = False
     ratio: float | None = None  # of measured to modelled kernel time, if that is known
 
     @property
@@ -101,11 +101,11 @@ class Case:
         record.times.append(latest)
         return True
 
-    def doubt(self, but: str) -> None:
+    def explore_again(self, but: str) -> None:
         """Have the other ways measured again, in case the machine was busy when they were."""
         for way, record in list(self.records.items()):
             if way != but and record.times:
                 best = min(list(record.times))
                 record.times.clear()
                 record.times.append(best)
-                record.doubted = True
+                record.is_retried = True

@@ -28,7 +28,7 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
         streaming = moved * rates.cost("memory" + way, workload.bytes)
         return _Pricer(workload, rates, way).seconds(), streaming
 
-    stages = len(workload.extent.stages)
+    stages = len(workload.sizes.stages)
     floor, share = stages * rates.cost("kernel" + ALONE), _busiest_share(workload, rates, alone)
     compute, memory = times(ALONE)
     if share > 0.999:
@@ -43,14 +43,14 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
 
 
 def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
-    extent, count, share = workload.extent, workload.count, 0.0
+    extent, count, share = workload.sizes, workload.count, 0.0
     for stage, size in zip(workload.plan.stages, extent.stages, strict=True):
         threads = count * size.width if stage.loops else 1
         if rates.backend == "cpu":
             threads = 1 if alone else group_count(threads, count * size.work)
         elif not rates.is_gpu:
             threads //= GROUP_SIZE
-        elif stage.teamed:
+        elif stage.cooperative:
             threads *= stage.threads
         share += size.work / extent.work / max(threads, 1)
     return share
@@ -85,7 +85,7 @@ class _Pricer:
         if not workload.plan.tuned or not (rates.is_gpu or rates.backend == "cpu"):
             return None
         tiling = Tiling.THREADS if rates.is_gpu else Tiling.VECTORS
-        return workload.plan.tile_work(tiling, workload.extent.scalars)
+        return workload.plan.tile_work(tiling, workload.sizes.scalars)
 
     def _iteration(self, mix: Mix, runs: float, trips: float) -> float:
         gpu = self._rates.is_gpu

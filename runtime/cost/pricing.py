@@ -67,7 +67,7 @@ def estimate(
 
 def is_threaded(workload: Workload, threads: int) -> bool:
     """Whether `cpu` would wake its threads."""
-    sizes = zip(workload.plan.stages, workload.extent.stages, strict=True)
+    sizes = zip(workload.plan.stages, workload.sizes.stages, strict=True)
     count = workload.count
     groups = (group_count(count * n.width, count * n.work) for x, n in sizes if x.loops)
     return min(max(groups, default=1), threads) > 1
@@ -91,7 +91,7 @@ def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     guard = rates.cost("guard", workload.bytes) + len(workload.usage) * rates.cost("array")
     guard += plan.polls * rates.cost("watch")
     if workload.objects is None and prepared.fits(
-        workload.extent, workload.count, workload.usage, in_place=rates.backend == "cpu"
+        workload.sizes, workload.count, workload.usage, in_place=rates.backend == "cpu"
     ):
         on_host = sum(x.touched for x in workload.usage if rates.backend == "cpu" or not x.home)
         guard = rates.cost("rerun", on_host)
@@ -133,7 +133,7 @@ def _with_copies(
 def _streamed(workload: Workload) -> list[Usage]:
     """The arrays that would go in chunks, with copies and kernels overlapping."""
     usage, least = workload.usage, pipelining.LEAST_BYTES
-    work = workload.count * workload.extent.work
+    work = workload.count * workload.sizes.work
     if not pipelining.pays(usage, work) or any(x.home for x in usage):
         return []
     if workload.repetition or not pipelining.admits(workload.plan):

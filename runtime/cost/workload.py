@@ -22,7 +22,7 @@ class Repetition(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Workload:
-    extent: JobSizes
+    sizes: JobSizes
     count: int  # iterations of the outermost loop
     runs: tuple[float, ...]  # of each of the plan's mixes, in one of those
     usage: tuple[Usage, ...]
@@ -31,20 +31,18 @@ class Workload:
 
     @staticmethod
     def of(job: Job, repetition: Repetition | None, sampled: bool = True) -> Workload:
-        plan, extent, runs = job.plan, job.extent, None
+        plan, sizes, runs = job.plan, job.sizes, None
         on_host = not any(buffer and buffer.dirty_bytes for buffer in job.buffers)
         if sampled and not plan.predictable and on_host:
-            runs = plan.sampler.runs(
-                extent.scalars, job.arrays, job.count, job.count * extent.width
-            )
-        expected = zip(plan.mixes, plan.runs(*extent.scalars), strict=True)
+            runs = plan.sampler.runs(sizes.scalars, job.arrays, job.count, job.count * sizes.width)
+        expected = zip(plan.mixes, plan.runs(*sizes.scalars), strict=True)
         runs = runs or [mix.share * count for mix, count in expected]
         objects = job.packed_args.objects if job.packed_args else None
-        return Workload(extent, job.count, tuple(runs), job.usage, repetition, objects)
+        return Workload(sizes, job.count, tuple(runs), job.usage, repetition, objects)
 
     @property
     def plan(self) -> Plan:
-        return self.extent.plan
+        return self.sizes.plan
 
     @property
     def bytes(self) -> int:
@@ -53,7 +51,7 @@ class Workload:
     @cached_property
     def moving(self) -> list[float]:
         """For each array, the share of its bytes that are not touched by the first iteration."""
-        pairs = zip(self.extent.rows(0, 1), self.extent.whole, strict=True)
+        pairs = zip(self.sizes.rows(0, 1), self.sizes.whole, strict=True)
         return [1 - _length(one.touched) / max(_length(whole.touched), 1) for one, whole in pairs]
 
     def stretched(self, factor: float) -> Workload:

@@ -46,5 +46,5 @@ def group_size(source: str, entry: str, dialect: Dialect, most: int) -> int:
         return int(declared[1])
     if dialect.name == "cuda":
         return GROUP_SIZE
-    alone = all(f"#define {macro}\n" in source for macro in ("LG_TEAMWORK", "LG_ON_CPU"))
+    alone = all(f"#define {macro}\n" in source for macro in ("LG_COLLECTIVES", "LG_ON_CPU"))
     return 1 if alone or dialect.packed else 1 << min(most, GROUP_SIZE).bit_length() - 1

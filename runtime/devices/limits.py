@@ -22,8 +22,9 @@ def check_limits(stages: Iterable[Stage], device: Accelerator) -> None:
                 f"`{device.name}` is {device.most_items}."
             )
         if (
-            stage.teamed
-            and stage.shared_bytes + (own := bookkeeping_bytes(stage.teamed)) > device.shared_bytes
+            stage.cooperative
+            and stage.shared_bytes + (own := bookkeeping_bytes(stage.cooperative))
+            > device.shared_bytes
         ):
             more = f" and liftgpu needs {own} more," * bool(own)
             raise BeyondLimit(

@@ -59,7 +59,7 @@ class Batcher:
         stages = list(geometries(job, device, 0, job.count))
         launch_list = LaunchList(device, job.programs(device), stages, layout_of(job), self._status)
         arrays = [x for part in job.whole for x in self._memory.arguments(part)]
-        launches = launch_list.bind([*job.extent.words, *arrays])
+        launches = launch_list.bind([*job.sizes.words, *arrays])
         return Command(job, launch_list, arrays, launches, job.count * effort(job, device), tally)
 
     def run(self, commands: list[Command], undo_log: UndoLog | None) -> bool:

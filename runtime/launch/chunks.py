@@ -23,7 +23,7 @@ def longest_work(device: Device) -> int:
 def effort(job: Job, device: Device) -> int:
     """The work of one iteration, as it counts towards the length of a chunk."""
     tiled = not device.is_gpu and all(stage.tile(device.dialect) for stage in job.plan.stages)
-    return max(-(-job.extent.work // (_TILE_GAIN if tiled else 1)), 1)
+    return max(-(-job.sizes.work // (_TILE_GAIN if tiled else 1)), 1)
 
 
 def is_one_chunk(job: Job, device: Device) -> bool:
@@ -37,7 +37,7 @@ def shortest_chunk(job: Job, device: Device) -> int:
         return 1
     tiles = [stage.tile(device.dialect) for stage in job.plan.stages]
     items = max([_CHUNK_ITEMS[device.is_gpu], *(_CHUNK_TILES * x.items for x in tiles if x)])
-    return -(-items // job.extent.width)
+    return -(-items // job.sizes.width)
 
 
 def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:

@@ -17,7 +17,7 @@ _SCANNING_GROUPS = {True: 1024, False: 128}  # each reads the totals of all befo
 _ROW_ITEMS, _FULL_GPU = 4096, 2048  # items for a group that goes by rows, if it leaves so many
 _WORK_PER_COPIED = 16  # a group does at least this much for each element that it has to merge
 # Cores that merge at once pass the elements from cache to cache, which takes far longer.
-_WORK_PER_CONTESTED, _BALANCING_GROUPS = 1 << 13, 64
+_WORK_PER_CONTENDED, _BALANCING_GROUPS = 1 << 13, 64
 
 
 class Geometry(NamedTuple):
@@ -47,7 +47,7 @@ def geometries(
     budget = _NO_BUDGET  # in order, no iteration starts that CPython would not reach
     if plan.may_not_end and plan.parallel:
         budget = min(_FIRST_BUDGET[device.is_gpu] * plan.budget_factor, budget)
-    for (stage, needs), size in zip(plan.on(device.dialect), job.extent.stages, strict=True):
+    for (stage, needs), size in zip(plan.on(device.dialect), job.sizes.stages, strict=True):
         items, work = count * size.width if stage.loops else 1, count * size.work
         copied = sum(length for array, length in stage.capacities.items() if not array.local)
         counts = [first, count, *size.inner, items, max(steps // items, 1) if steps else budget]
@@ -67,7 +67,7 @@ def geometries(
         if copied:
             groups = max(min(groups, work // (_WORK_PER_COPIED * copied)), 1)
         if copied and not device.is_gpu:
-            groups = min(groups, max(work // (_WORK_PER_CONTESTED * copied), _BALANCING_GROUPS))
+            groups = min(groups, max(work // (_WORK_PER_CONTENDED * copied), _BALANCING_GROUPS))
         if slab:
             groups = max(min(groups, _SLAB_BYTES[device.is_gpu] // slab), 1)
         groups = items if needs.one_each else groups

@@ -80,7 +80,7 @@ class Status:
 
 def layout_of(job: Job) -> str:
     """Return the letters that `Device.prepare` takes for the job's scalars and arrays."""
-    scalars = ["d" if type(word) is float else "q" for word in job.extent.words]
+    scalars = ["d" if type(word) is float else "q" for word in job.sizes.words]
     arrays = ["Pq" + "q" * len(strided_axes(part.array)) for part in job.whole]
     return "".join(scalars + arrays)
 

@@ -25,7 +25,7 @@ class Pace:
     def allow(self, job: Job, count: int) -> int:
         """How many of these next iterations may run as one chunk."""
         if self.limit is None and self.is_timed and not job.plan.parallel:
-            self.limit = max(_FIRST_WORK // max(job.extent.work, 1), 1)
+            self.limit = max(_FIRST_WORK // max(job.sizes.work, 1), 1)
         return count if self.limit is None or job.indivisible else min(count, self.limit)
 
     def completed(self, job: Job, count: int, least: int, seconds: float, overhead: float) -> None:

@@ -69,7 +69,7 @@ def stream(runner: Runner, longest: int) -> int:
 def cut(job: Job, device: Accelerator, first: int, longest: int) -> list[Chunk]:
     """The rest of the job in chunks, or nothing if they could not be in flight together."""
     plan, count = job.plan, job.count - first
-    if not (pays(job.usage, job.count * job.extent.work) and admits(plan)) or any(job.buffers):
+    if not (pays(job.usage, job.count * job.sizes.work) and admits(plan)) or any(job.buffers):
         return []
     whole, one = job.parts(first, count), job.parts(first, 1)
     moving = [k for k, part in enumerate(whole) if part.touched != one[k].touched]

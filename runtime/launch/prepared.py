@@ -86,7 +86,7 @@ class PreparedLaunch(abc.ABC):
     def __init__(self, job: Job, device: Device) -> None:
         plan, steps = job.plan, None
         if plan.polls and device.is_gpu:
-            steps = _GPU_STEPS * job.count * job.extent.width
+            steps = _GPU_STEPS * job.count * job.sizes.width
         elif plan.polls:
             steps = _STEPS * (device.threads if plan.parallel else 1)
         self._device = device
@@ -99,7 +99,7 @@ class PreparedLaunch(abc.ABC):
         used = plan.interface.scalars
         # With a single index, `itemgetter` would give the item and not a tuple.
         self._used = itemgetter(*used) if len(used) > 1 else lambda x: [x[k] for k in used]
-        self._widens = len(job.extent.words) > len(used) or any(
+        self._widens = len(job.sizes.words) > len(used) or any(
             type.high > 1 << 63 for type in plan.types
         )
         self.math = {name: job.math[name] for name in plan.vector_math if name in job.math}

@@ -73,7 +73,7 @@ class AcceleratorLaunch(PreparedLaunch):
 
     def __init__(self, job: Job, device: Accelerator) -> None:
         super().__init__(job, device)
-        self._sizes = job.extent
+        self._sizes = job.sizes
         self._is_vast = job.is_vast
         self._is_undoable = must_be_undoable(job, device, job.whole)
         self._numbers = job.plan.interface.arrays

@@ -112,7 +112,7 @@ class Runner:
 
         def run() -> None:
             with device.active():
-                progress.kernel_seconds += launch_list.run([*job.extent.words, *arrays])
+                progress.kernel_seconds += launch_list.run([*job.sizes.words, *arrays])
 
         with closing(status):
             launch_list = LaunchList(device, self.programs, stages, layout_of(job), status)

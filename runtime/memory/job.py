@@ -249,7 +249,7 @@ class PackedArgs(Protocol):
 class Job:
     def __init__(
         self,
-        extent: JobSizes,
+        sizes: JobSizes,
         arrays: Sequence[NDArray[Any]],
         buffers: Sequence[Buffer | None] = (),
         packed_args: PackedArgs | None = None,
@@ -259,9 +259,9 @@ class Job:
         self.math = MathChoices() if math is None else math
         self.buffers = buffers or [None] * len(arrays)
         self.residencies = [buffer and buffer.residency for buffer in self.buffers]  # at first
-        self.extent = extent
-        self.plan = plan = extent.plan
-        self.count = extent.count
+        self.sizes = sizes
+        self.plan = plan = sizes.plan
+        self.count = sizes.count
         self.arrays = arrays
         self.indivisible = False  # it must show a conflict before it commits anything
         used = zip(plan.interface.arrays, plan.footprints, strict=True)
@@ -269,7 +269,7 @@ class Job:
             arrays[k].transpose(f.array.order) if f.array.order else arrays[k][None]
             for k, f in used
         ]
-        self.whole = self._parts(extent.whole)
+        self.whole = self._parts(sizes.whole)
 
     @property
     def home(self) -> Accelerator | None:
@@ -289,7 +289,7 @@ class Job:
         return self.with_buffers(()) if any(self.buffers) else self
 
     def with_buffers(self, buffers: Sequence[Buffer | None]) -> Job:
-        return Job(self.extent, self.arrays, buffers, self.packed_args, self.math)
+        return Job(self.sizes, self.arrays, buffers, self.packed_args, self.math)
 
     def programs(self, device: Device) -> list[Any]:
         """For its stages."""
@@ -304,7 +304,7 @@ class Job:
 
     def parts(self, first: int, count: int) -> list[ArraySlice]:
         """For a run of `count` iterations of the outermost loop."""
-        return self.whole if count == self.count else self._parts(self.extent.rows(first, count))
+        return self.whole if count == self.count else self._parts(self.sizes.rows(first, count))
 
     def _parts(self, reaches: list[RowRange]) -> list[ArraySlice]:
         parts = []

@@ -19,7 +19,7 @@ MOST_OPTIMISM = 4.0  # for one that has never been measured, it grows as the loo
 # Seconds of running for which a decision stands: on trial, and then at least and at most.
 _TRIAL, _LEAST_TERM, _MOST_TERM = 1.5e-3, 0.01, 0.1
 _MOST_TRIALS = 12  # in a row, since some runs can never be measured
-_FIRST_DOUBT, _LAST_DOUBT = 32, 256  # entries, after which the losers get that chance
+_FIRST_RETRIAL, _LAST_RETRIAL = 32, 256  # entries, after which the losers get that chance
 
 
 class History:
@@ -28,8 +28,8 @@ class History:
         self.decision: Decision | None = None
         self._seconds = 0.0
         self._trials = 0
-        self._doubted = 0.0  # after so many of its seconds
-        self._trust = _FIRST_DOUBT
+        self._last_retrial = 0.0  # after so many of its seconds
+        self._trust = _FIRST_RETRIAL
         self._priced: dict[str, tuple[Workload, Profile, Estimate]] = {}
 
     def believed(self, name: str, way: Way, others: Iterable[Case]) -> Estimate:
@@ -44,8 +44,8 @@ class History:
         if record.is_sure:
             return 1.0
         if not (measured := len(record.times)):
-            return min(_OPTIMISM[0] * math.sqrt(self._trust / _FIRST_DOUBT), MOST_OPTIMISM)
-        return CLOSE if record.doubted else _OPTIMISM[min(measured, len(_OPTIMISM) - 1)]
+            return min(_OPTIMISM[0] * math.sqrt(self._trust / _FIRST_RETRIAL), MOST_OPTIMISM)
+        return CLOSE if record.is_retried else _OPTIMISM[min(measured, len(_OPTIMISM) - 1)]
 
     def term(self, on_trial: bool) -> float:
         if on_trial and self._trials < _MOST_TRIALS:
@@ -65,7 +65,9 @@ class History:
     def end_term(self) -> None:
         if last := self.decision:
             last.grant(0.0)
-            if self._seconds - self._doubted > max(self._trust * last.expected, 2 * _LEAST_TERM):
-                self._doubted, self._trials = self._seconds, 0
-                self._trust = min(2 * self._trust, _LAST_DOUBT)
-                self.case.doubt(but=last.way)
+            if self._seconds - self._last_retrial > max(
+                self._trust * last.expected, 2 * _LEAST_TERM
+            ):
+                self._last_retrial, self._trials = self._seconds, 0
+                self._trust = min(2 * self._trust, _LAST_RETRIAL)
+                self.case.explore_again(but=last.way)

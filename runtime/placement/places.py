@@ -36,8 +36,8 @@ def splits(without: Collection[str]) -> Iterator[LocalGroup]:
     known = {name: x for name, x in registry.candidates().items() if x and name not in without}
     for backend in ("cuda", "opencl"):
         if gpus := {n: x for n, x in known.items() if x.is_gpu and n.partition(":")[0] == backend}:
-            teams = [gpus, gpus | {"cpu": known["cpu"]} if "cpu" in known else {}]
+            groups = [gpus, gpus | {"cpu": known["cpu"]} if "cpu" in known else {}]
             yield from (
-                x for x in map(LocalGroup, teams) if len(x.members) > 1 and x.name not in without
+                x for x in map(LocalGroup, groups) if len(x.members) > 1 and x.name not in without
             )
             return

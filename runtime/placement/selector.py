@@ -191,7 +191,7 @@ def _likeness(job: Job, repetition: Repetition | None) -> object:
     """What jobs share that take about as long as each other, wherever they run."""
     usage = job.usage
     homes = [(x.home.device, not x.home.lacking, not x.home.dirty) for x in usage if x.home]
-    sizes = [job.count, job.extent.work, sum([x.sent + x.returned for x in usage])]
+    sizes = [job.count, job.sizes.work, sum([x.sent + x.returned for x in usage])]
     sizes += (job.packed_args.objects,) if job.packed_args else ()
     steps = repetition and repetition._replace(steps=size_class(repetition.steps))
     return job.plan, *map(size_class, sizes), steps, *homes

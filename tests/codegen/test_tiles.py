@@ -279,7 +279,7 @@ def test_arrays_that_32_bits_cannot_span_keep_long_strides():
             job_of(transpose, np.zeros((40, 40)), reals((40, 40))),
         )
         arrays = [a if x.name == "a" else y for x, y in zip(job.plan.arrays, job.arrays)]
-        Job(job.extent, arrays).programs(device)
+        Job(job.sizes, arrays).programs(device)
         return device.programs.call_args.args[0]
 
     far = np.lib.stride_tricks.as_strided(np.zeros(1), (40, 40), (2**30, 8), writeable=False)

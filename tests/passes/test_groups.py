@@ -289,7 +289,7 @@ def test_what_is_shared_and_where_the_barriers_go():
     assert "LG_KERNEL_FOR(64)" in text
     assert re.findall(r"LG_SHARED .* (\w+)\[(\d+)\]", text) == [("row_", "64")]
     assert "f64 own_[1];" in text
-    assert len(re.findall(r"^ *LG_TEAM_BARRIER;", text, re.MULTILINE)) == 1
+    assert len(re.findall(r"^ *LG_GROUP_BARRIER;", text, re.MULTILINE)) == 1
     assert "atomic" not in text and "LG_ADD" not in text
     assert "LG_SHARED_SPACE" in source_of(HISTOGRAM)
     assert "BARRIER" not in source_of(REVERSAL, "cpu")

@@ -311,4 +311,4 @@ def test_data_that_cannot_stream_goes_to_the_next_device(accelerator, monkeypatc
 def test_chunks_overlap_only_where_one_part_can_hide_another(body, overlaps):
     function = define(f"def f(a, b):\n for i in range(len(a)):\n  {body}")
     job = job_of(function, np.zeros(8 << 20), np.zeros(8 << 20))
-    assert pipelining.pays(job.usage, job.count * job.extent.work) == overlaps
+    assert pipelining.pays(job.usage, job.count * job.sizes.work) == overlaps

@@ -44,7 +44,7 @@ def run(job, count, progress, backwards):
     for stage in job.plan.stages:
         nest = stage.loops if backwards and not stage.kernel.find("scan") else ()
         so_far = totals(
-            interpret(stage.kernel, job.extent.scalars, arrays, count, nest),
+            interpret(stage.kernel, job.sizes.scalars, arrays, count, nest),
             so_far,
             progress.variables,
         )

@@ -41,20 +41,20 @@ def count_loops(kernel: Kernel, overlapping: bool) -> Kernel:
     return replace(kernel, body=substitute(rewrite(kernel.body, rule), closed_forms))
 
 
-def with_horizon(kernel: Kernel, horizon: Value) -> Kernel:
+def with_trip_budget(kernel: Kernel, trip_budget: Value) -> Kernel:
     """Count the iterations of a `while` loop that is not trivial. Its end becomes a fault."""
     loop = kernel.loop
     body = splice(loop.body, {op: [replace(op, kind="fault")] for op in kernel.find("return")})
     counted = Op(
         "for",
-        (integer(0), horizon, integer(1), *loop.inits),
+        (integer(0), trip_budget, integer(1), *loop.inits),
         tuple(Value(param.type, param.name) for param in loop.carried),
         loop.attribute,
         (Block((Value(Type.I64, "round"), *body.params), body.ops),),
         loop.position,
     )
     ops = exchange(kernel.body, loop, counted, Op("return")).ops
-    return replace(kernel, body=Block((*kernel.body.params, horizon), ops), endless=True)
+    return replace(kernel, body=Block((*kernel.body.params, trip_budget), ops), endless=True)
 
 
 def _hoist_test(loop: Op, written: frozenset[Array]) -> tuple[list[Op], Op]:

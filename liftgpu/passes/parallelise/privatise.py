@@ -51,25 +51,23 @@ def _reduced(loop: Op, kept: Collection[str]) -> tuple[Op, set[int], set[int]]:
     reductions = {
         k: updates for k, updates in reductions.items() if all(claims[op] == 1 for op in updates)
     }
-    loop, folded = _accumulated(loop, reductions), set(reductions)
-    loop, idle = without_idle_reads(loop, sorted((read & free) - folded))
+    loop, reduced = _accumulated(loop, reductions), set(reductions)
+    loop, idle = without_idle_reads(loop, sorted((read & free) - reduced))
     read -= idle
 
     def select_reductions(loop: Op) -> tuple[list[SelectReduction], set[int]]:
-        found = find_select_reductions(loop, (read & free) - folded, free - read)
+        found = find_select_reductions(loop, (read & free) - reduced, free - read)
         return found, {k for select_reduction in found for k in select_reduction.webs}
 
-    (found, contested), openings = select_reductions(loop), {}
-    if (read & free) - folded - contested:
+    (found, selected), openings = select_reductions(loop), {}
+    if (read & free) - reduced - selected:
         opened, tests = without_openings(loop)
-        if (more := select_reductions(opened))[1] > contested and more[1].issuperset(
-            tests.values()
-        ):
-            loop, (found, contested), openings = opened, more, tests
+        if (more := select_reductions(opened))[1] > selected and more[1].issuperset(tests.values()):
+            loop, (found, selected), openings = opened, more, tests
     return (
         hold_select_reductions(loop, found, openings),
-        read - folded - contested,
-        folded | contested,
+        read - reduced - selected,
+        reduced | selected,
     )
 
 

@@ -1,7 +1,7 @@
 """Turn the select reductions that `analysis.recurrences.select_reductions` finds into effects.
 
 Every test then reads the variables as they were before the loop. A win offers its values through
-`py.contend` or `py.latch`, with the incumbent as those values would make it.
+`py.contend` or `py.find_first`, with the incumbent as those values would make it.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ def _offer(loop: Op, select_reduction: SelectReduction, gate: Gate, win: Op) -> 
             position=win.position,
         )
     else:
-        yield Op("py.latch", operands, (), (names, gate.arm == 0), position=win.position)
+        yield Op("py.find_first", operands, (), (names, gate.arm == 0), position=win.position)
 
 
 def without_openings(loop: Op) -> tuple[Op, dict[Op, int]]:

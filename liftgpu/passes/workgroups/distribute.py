@@ -1,4 +1,4 @@
-"""Fit a group's body to a team of threads: constant shapes, arrays in registers, and one writer."""
+"""Fit a group's body to a work-group: constant shapes, arrays in registers, and one writer."""
 
 from __future__ import annotations
 

@@ -9,13 +9,13 @@ from liftgpu.specialise.core.abstract import AbstractValue
 
 # By the function's id. Each gets the walk and then the call's arguments, and returns None to leave
 # the call to the rules for numbers.
-IDIOMS: dict[int, Callable[..., AbstractValue | None]] = {}
+LOWERINGS: dict[int, Callable[..., AbstractValue | None]] = {}
 _Handler = TypeVar("_Handler", bound=Callable[..., AbstractValue | None])
 
 
-def idiom(*functions: Any) -> Callable[[_Handler], _Handler]:
+def lowering(*functions: Any) -> Callable[[_Handler], _Handler]:
     def register(handler: _Handler) -> _Handler:
-        IDIOMS.update(dict.fromkeys(map(id, functions), handler))
+        LOWERINGS.update(dict.fromkeys(map(id, functions), handler))
         return handler
 
     return register

@@ -50,7 +50,7 @@ from liftgpu.specialise.core.guards import (
     SourceGuard,
     TupleGuard,
 )
-from liftgpu.specialise.core.registry import IDIOMS
+from liftgpu.specialise.core.registry import LOWERINGS
 
 FRAME = 0
 
@@ -144,7 +144,7 @@ class Source(NamedTuple):
 def _is_fixed(value: Any) -> bool:
     """Whether it is all that can be known of it, and no kernel looks inside."""
     kind = type(value)
-    if kind in _SINGLE or kind is str or is_known(value) or id(value) in IDIOMS:
+    if kind in _SINGLE or kind is str or is_known(value) or id(value) in LOWERINGS:
         return True
     if kind is BuiltinFunctionType:
         return value.__self__ is None or isinstance(value.__self__, ModuleType | type)

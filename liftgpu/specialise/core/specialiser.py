@@ -21,7 +21,7 @@ from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.objects import Objects
 from liftgpu.specialise.core.paths import EscapeHoister, Paths
-from liftgpu.specialise.core.registry import IDIOMS
+from liftgpu.specialise.core.registry import LOWERINGS
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_constant, read_trapped
 
@@ -93,7 +93,11 @@ class Specialiser(ABC):
     ) -> AbstractValue:
         """Call a recipe, or a function of a library."""
         callee = AbstractValue(Static(function))
-        if type(function) is FunctionType and id(function) not in IDIOMS and not is_known(function):
+        if (
+            type(function) is FunctionType
+            and id(function) not in LOWERINGS
+            and not is_known(function)
+        ):
             callee = self.inputs.get(read_constant, FRAME, function, function.__name__)
         return self.call(callee, *arguments, **keywords)
 

@@ -23,11 +23,11 @@ from liftgpu.specialise.core.abstract import (
 )
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.library import METHODS
-from liftgpu.specialise.core.registry import idiom
+from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import array_recipes as recipes
-from liftgpu.specialise.library import arrays, strides, views
+from liftgpu.specialise.library import arrays, assignment, elementwise, strides, views
 from liftgpu.specialise.library.arrays import as_array, element, extents, kind_of
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.views import ZERO, Layout
@@ -65,16 +65,16 @@ def _filled(
     ctx: Specialiser, lengths: Sequence[Value], value: AbstractValue, kind: type | None
 ) -> AbstractValue:
     if value is _ANYTHING:
-        return arrays.assign(
+        return assignment.assign(
             ctx, views.allocate(ctx, kind or np.float64, lengths, unset=True), literal(0)
         )
     if not abstract.is_number(value.shape):
         raise Unsupported(f"an array full of {abstract.describe(value.shape)}")
     target = views.allocate(ctx, kind or result_kind(ctx, np.array, value), lengths)
-    return arrays.assign(ctx, target, value)
+    return assignment.assign(ctx, target, value)
 
 
-@idiom(np.full)
+@lowering(np.full)
 def _full(
     ctx: Specialiser, shape: AbstractValue, fill_value: AbstractValue, dtype: AbstractValue = NONE
 ) -> AbstractValue:
@@ -82,7 +82,7 @@ def _full(
     return _filled(ctx, arrays.lengths_from(ctx, sizes), fill_value, _dtype(dtype))
 
 
-@idiom(np.full_like)
+@lowering(np.full_like)
 def _full_like(
     ctx: Specialiser, a: AbstractValue, fill_value: AbstractValue, dtype: AbstractValue = NONE
 ) -> AbstractValue:
@@ -105,15 +105,15 @@ def _blank_like(
     return _full_like(ctx, a, value, dtype)
 
 
-idiom(np.empty)(partial(_blank, _ANYTHING))
-idiom(np.zeros)(partial(_blank, literal(0)))
-idiom(np.ones)(partial(_blank, literal(1)))
-idiom(np.empty_like)(partial(_blank_like, _ANYTHING))
-idiom(np.zeros_like)(partial(_blank_like, literal(0)))
-idiom(np.ones_like)(partial(_blank_like, literal(1)))
+lowering(np.empty)(partial(_blank, _ANYTHING))
+lowering(np.zeros)(partial(_blank, literal(0)))
+lowering(np.ones)(partial(_blank, literal(1)))
+lowering(np.empty_like)(partial(_blank_like, _ANYTHING))
+lowering(np.zeros_like)(partial(_blank_like, literal(0)))
+lowering(np.ones_like)(partial(_blank_like, literal(1)))
 
 
-@idiom(np.array)
+@lowering(np.array)
 def _array(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE) -> AbstractValue:
     was_array, kind = (
         isinstance(a.shape, abstract.View | abstract.Lazy | abstract.Bytes),
@@ -138,39 +138,39 @@ def _copied(
     return arrays.lazy(ctx, kind, extents(a), [a], how, storage)
 
 
-@idiom(_ND.astype)
+@lowering(_ND.astype)
 def _astype(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue) -> AbstractValue:
     strides.require_plain(ctx, a, inherits_dtype=False)
     return _array(ctx, a, _FLOAT if dtype == NONE else dtype)
 
 
-@idiom(np.copy)
+@lowering(np.copy)
 def _copy(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     return _array(ctx, a)
 
 
-@idiom(_ND.copy)
+@lowering(_ND.copy)
 def _copy_method(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     """Unlike the function, it gives C order."""
     strides.require_plain(ctx, a)
     return _copied(ctx, as_array(ctx, a), kind_of(ctx, a), None)
 
 
-@idiom(np.asarray)
+@lowering(np.asarray)
 def _asarray(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE) -> AbstractValue:
     a = as_array(ctx, a, kind := _dtype(dtype))
     same = kind is None or np.dtype(kind) == np.dtype(kind_of(ctx, a))
     return a if same else _array(ctx, a, dtype)
 
 
-@idiom(np.arange)
+@lowering(np.arange)
 def _arange(ctx: Specialiser, /, *ends: AbstractValue) -> AbstractValue:
     if not all({Number(int), Number(np.int64)}.issuperset(abstract.options(x.shape)) for x in ends):
         raise Unsupported("`np.arange` of anything but ints")
     return as_array(ctx, ctx.apply(range, *ends), np.int64)
 
 
-@idiom(np.linspace)
+@lowering(np.linspace)
 def _linspace(
     ctx: Specialiser,
     start: AbstractValue,
@@ -198,7 +198,7 @@ def _linspace(
     return arrays.lazy(ctx, np.float64, [count], [*ends, step, whole_number(last)], how)
 
 
-@idiom(np.eye, np.identity)
+@lowering(np.eye, np.identity)
 def _eye(ctx: Specialiser, n: AbstractValue, /, *, dtype: AbstractValue = NONE) -> AbstractValue:
     kind = _dtype(dtype) or np.float64
 
@@ -211,7 +211,7 @@ def _eye(ctx: Specialiser, n: AbstractValue, /, *, dtype: AbstractValue = NONE) 
 # Other arrangements
 
 
-@idiom(np.transpose, _ND.transpose)
+@lowering(np.transpose, _ND.transpose)
 def transpose(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     layout = arrays.as_view(ctx, as_array(ctx, a))
     return layout._replace(axes=layout.axes[::-1]).view()
@@ -233,12 +233,12 @@ def _for_view(ctx: Specialiser, a: AbstractValue, copy: AbstractValue) -> Abstra
     return copy
 
 
-@idiom(np.ravel, _ND.ravel)
+@lowering(np.ravel, _ND.ravel)
 def _ravel(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     return _reshape(ctx, a, literal(-1))
 
 
-@idiom(np.reshape, _ND.reshape)
+@lowering(np.reshape, _ND.reshape)
 def _reshape(
     ctx: Specialiser, a: AbstractValue, first: AbstractValue, /, *others: AbstractValue
 ) -> AbstractValue:
@@ -276,24 +276,24 @@ def _reshape(
 def part(ctx: Specialiser, a: AbstractValue, name: str) -> AbstractValue:
     """`.real` or `.imag`."""
     function = getattr(np, name)
-    return _for_view(ctx, a, arrays.elementwise(ctx, function, [a], partial(ctx.apply, function)))
+    return _for_view(ctx, a, elementwise.apply(ctx, function, [a], partial(ctx.apply, function)))
 
 
-@idiom(_ND.flatten)
+@lowering(_ND.flatten)
 def _flatten(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     strides.require_plain(ctx, a)
     return ctx.apply(recipes.flatten, a)
 
 
-@idiom(_ND.fill)
+@lowering(_ND.fill)
 def _fill(ctx: Specialiser, a: AbstractValue, value: AbstractValue, /) -> AbstractValue:
     if not arrays.is_scalar(value):
         raise Raises
-    arrays.assign(ctx, arrays.as_view(ctx, a), value)
+    assignment.assign(ctx, arrays.as_view(ctx, a), value)
     return NONE
 
 
-@idiom(_ND.tolist)
+@lowering(_ND.tolist)
 def _tolist(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     if len(extents(a)) != 1:
         raise Unsupported("`tolist` of anything but a vector")
@@ -313,20 +313,20 @@ def _of_vectors(
     return ctx.apply(recipe, *vectors)
 
 
-idiom(np.sort)(partial(_of_vectors, recipes.sort))
-idiom(np.argsort, _ND.argsort)(partial(_of_vectors, recipes.argsort))
-idiom(np.diff)(partial(_of_vectors, recipes.differences))
-idiom(np.outer)(partial(_of_vectors, recipes.outer))
-idiom(np.cross)(partial(_of_vectors, recipes.cross))
+lowering(np.sort)(partial(_of_vectors, recipes.sort))
+lowering(np.argsort, _ND.argsort)(partial(_of_vectors, recipes.argsort))
+lowering(np.diff)(partial(_of_vectors, recipes.differences))
+lowering(np.outer)(partial(_of_vectors, recipes.outer))
+lowering(np.cross)(partial(_of_vectors, recipes.cross))
 
 
-@idiom(_ND.sort)
+@lowering(_ND.sort)
 def _sort(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
-    arrays.assign(ctx, arrays.as_view(ctx, a), ctx.apply(np.sort, a))
+    assignment.assign(ctx, arrays.as_view(ctx, a), ctx.apply(np.sort, a))
     return NONE
 
 
-@idiom(np.cumsum, _ND.cumsum)
+@lowering(np.cumsum, _ND.cumsum)
 def _cumsum(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     a = as_array(ctx, a)
     out = views.allocate(ctx, result_kind(ctx, np.cumsum, a), [size(ctx, a)])
@@ -385,7 +385,7 @@ def fill_picked(
 # Element-wise
 
 
-@idiom(np.where)
+@lowering(np.where)
 def _where(
     ctx: Specialiser, condition: AbstractValue, x: AbstractValue, y: AbstractValue, /
 ) -> AbstractValue:
@@ -395,10 +395,10 @@ def _where(
     def lower(test: AbstractValue, a: AbstractValue, b: AbstractValue) -> AbstractValue:
         return abstract.choose(ctx.builder, [(ctx.truth(test), a), (TRUE, b)])
 
-    return arrays.elementwise(ctx, np.where, [condition, x, y], lower)
+    return elementwise.apply(ctx, np.where, [condition, x, y], lower)
 
 
-@idiom(np.clip)
+@lowering(np.clip)
 def _clip(
     ctx: Specialiser, a: AbstractValue, low: AbstractValue, high: AbstractValue, /
 ) -> AbstractValue | None:
@@ -409,13 +409,13 @@ def _clip(
     return ctx.apply(np.minimum, a, high) if low == NONE else ctx.apply(np.maximum, a, low)
 
 
-@idiom(_ND.clip)
+@lowering(_ND.clip)
 def _clip_method(
     ctx: Specialiser, a: AbstractValue, /, min: AbstractValue = NONE, max: AbstractValue = NONE
 ) -> AbstractValue:
     return ctx.apply(np.clip, a, min, max)
 
 
-@idiom(_ND.round)
+@lowering(_ND.round)
 def _round(ctx: Specialiser, a: AbstractValue, /, *decimals: AbstractValue) -> AbstractValue:
     return ctx.apply(np.round, a, *decimals)

@@ -16,7 +16,7 @@ from liftgpu.ir.core import Const, Value
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Static, Storage, literal
-from liftgpu.specialise.core.registry import idiom
+from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import array_recipes as recipes
@@ -152,7 +152,7 @@ def _reduction(name: str, recipe: Callable[..., Any], start: Any, *more: object)
         return reduction.results(kind, reduce, in_c_order=is_search)
 
     methods = [getattr(_ND, name)] if callable(getattr(_ND, name, None)) and name != "ptp" else []
-    idiom(real, *methods)(lower)
+    lowering(real, *methods)(lower)
 
 
 _reduction("prod", recipes.product, _one)
@@ -172,7 +172,7 @@ for _name in ("max", "amax"):
 # Sums, with every step in the class that NumPy takes it in
 
 
-@idiom(np.sum, _ND.sum)
+@lowering(np.sum, _ND.sum)
 def _sum(
     ctx: Specialiser, a: AbstractValue, axis: AbstractValue = NONE, *, keepdims: AbstractValue = _NO
 ) -> AbstractValue:
@@ -181,7 +181,7 @@ def _sum(
     return reduction.results(kind, partial(reduction.total, kind))
 
 
-@idiom(np.mean, _ND.mean)
+@lowering(np.mean, _ND.mean)
 def _mean(
     ctx: Specialiser, a: AbstractValue, axis: AbstractValue = NONE, *, keepdims: AbstractValue = _NO
 ) -> AbstractValue:
@@ -227,8 +227,8 @@ def _variance(
     return reduction.results(kind, variance)
 
 
-idiom(np.var, _ND.var)(partial(_variance, False))
-idiom(np.std, _ND.std)(partial(_variance, True))
+lowering(np.var, _ND.var)(partial(_variance, False))
+lowering(np.std, _ND.std)(partial(_variance, True))
 
 
 def _squares(
@@ -242,7 +242,7 @@ def _squares(
     return strides.store(ctx, squares, strides.iterated(ctx, [a]))
 
 
-@idiom(np.linalg.norm)
+@lowering(np.linalg.norm)
 def _norm(
     ctx: Specialiser,
     x: AbstractValue,
@@ -260,7 +260,7 @@ def _norm(
     return ctx.apply(recipes.norm, x, ord, axis, keepdims)
 
 
-@idiom(recipes.euclidean_norm)
+@lowering(recipes.euclidean_norm)
 def _euclidean_norm(
     ctx: Specialiser, x: AbstractValue, axis: AbstractValue, keepdims: AbstractValue
 ) -> AbstractValue:
@@ -301,7 +301,7 @@ def _inner(ctx: Specialiser, a: AbstractValue, b: AbstractValue, kind: type) -> 
     return ctx.objects.cast(total, kind)
 
 
-@idiom(np.matmul, np.dot, _ND.dot)
+@lowering(np.matmul, np.dot, _ND.dot)
 def _dot(ctx: Specialiser, a: AbstractValue, b: AbstractValue, /) -> AbstractValue:
     a, b = as_array(ctx, a), as_array(ctx, b)
     left, right = extents(a), extents(b)

@@ -1,4 +1,4 @@
-"""Whole arrays within an iteration: element-wise expressions, subscripts and assignments.
+"""Whole arrays within an iteration: lazy expressions, their classes, and broadcasting.
 
 An expression is lazy, and so fused into whatever reads it. It gets memory only if it is changed,
 if its operands change before it is read, or if it is read again and again.
@@ -9,7 +9,6 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,8 +17,8 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import FALSE, TRUE, Const, Value, integer
-from liftgpu.ir.kernel import OPEN, is_trap
+from liftgpu.ir.core import FALSE, Const, Value, integer
+from liftgpu.ir.kernel import is_trap
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
@@ -32,17 +31,15 @@ from liftgpu.specialise.core.abstract import (
     describe,
     whole_number,
 )
-from liftgpu.specialise.core.functions import UFUNCS
 from liftgpu.specialise.core.paths import Target
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import sequences, strides, views
-from liftgpu.specialise.library.loops import Heading, each, either, repeat, up_to
+from liftgpu.specialise.library.loops import Heading, each, repeat, up_to
 from liftgpu.specialise.library.views import ONE, ZERO, Layout
 
 Element = Callable[[Sequence[AbstractValue], Sequence[Value]], AbstractValue]
 _MOST = integer(1 << 36)  # elements along an axis, beyond which NumPy would run out of memory
-_UFUNCS = {name: ufunc for ufunc, name in UFUNCS.items()} | {"pow": np.power}
 
 
 def is_array(value: AbstractValue) -> bool:
@@ -89,10 +86,10 @@ def lazy(
     """Nothing that `how` does may raise in NumPy, since it may never be done. It reads each array
     among the operands only at the element's own indices, as broadcasting aligns them."""
     value = strides.store(ctx, unmade(ctx, kind, sizes, operands, how), storage)
-    return made(ctx, value) if ctx.is_eager else _trapped_now(ctx, value)
+    return made(ctx, value) if ctx.is_eager else trapped_now(ctx, value)
 
 
-def _trapped_now(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
+def trapped_now(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
     """Check every element of a lazy array for NumPy's errors at once, and not when it is read."""
     if not ctx.builder.trapped:
         return value
@@ -197,7 +194,7 @@ def check_same(ctx: Specialiser, a: Value, b: Value) -> None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _tried(function: Callable[..., Any], *samples: tuple[type, int | None]) -> type:
+def tried(function: Callable[..., Any], *samples: tuple[type, int | None]) -> type:
     """The class of the result's elements. A sample is a class and a rank, or None for a number."""
     operands: Iterator[Any] = (k(2) if n is None else np.full((3,) * n, 2, k) for k, n in samples)
     try:
@@ -222,7 +219,7 @@ def result_kinds(
         return [(o.kind if isinstance(o, Number) else int, None) for o in abstract.options(x.shape)]
 
     return {
-        _tried(function, *combination) for combination in itertools.product(*map(samples, operands))
+        tried(function, *combination) for combination in itertools.product(*map(samples, operands))
     }
 
 
@@ -281,7 +278,7 @@ def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -
     raises |= not NUMBERS[kind].is_complex and Type.C128 in abstract.slots(item or NONE.shape)
     if raises or ctx.is_eager or isinstance(value.shape, abstract.Tuple):
         return made(ctx, result)
-    return _trapped_now(ctx, result)
+    return trapped_now(ctx, result)
 
 
 def _item(
@@ -301,8 +298,8 @@ def _discovered(
     if not item:
         return np.float64
     kinds = [x.kind for x in abstract.options(item) if isinstance(x, Number)]
-    widest = _tried(_array_of, *((kind, None) for kind in kinds))
-    enough = {Number(kind) for kind in kinds if _tried(_array_of, (kind, None)) is widest}
+    widest = tried(_array_of, *((kind, None) for kind in kinds))
+    enough = {Number(kind) for kind in kinds if tried(_array_of, (kind, None)) is widest}
     apply = ctx.builder.apply
     if isinstance(value.shape, abstract.Tuple):
         if all(isinstance(x, Number) for x in value.shape.items) or enough & set(value.shape.items):
@@ -333,7 +330,7 @@ def _of_rows(
     ctx.builder.check(ctx.builder.apply("lt", ZERO, run.extent))
     spelt = isinstance(value.shape, abstract.Tuple)
     rows = [as_array(ctx, x, kind) for x in (abstract.parts(value) if spelt else [run.at(ZERO)])]
-    kind = kind or _tried(_array_of, *((kind_of(ctx, x), 1) for x in rows))
+    kind = kind or tried(_array_of, *((kind_of(ctx, x), 1) for x in rows))
     sizes = extents(rows[0])
     target = views.allocate(ctx, kind, [views.length(ctx, n) for n in (run.extent, *sizes)])
 
@@ -342,7 +339,7 @@ def _of_rows(
             raise Raises
         for a, b in zip(sizes, extents(row), strict=True):
             check_same(ctx, a, b)
-        _write(ctx, views.row(ctx, target, k), row)
+        write(ctx, views.row(ctx, target, k), row)
 
     if spelt:
         for k, row in enumerate(rows):
@@ -353,7 +350,7 @@ def _of_rows(
     return target.view()
 
 
-# Element-wise operations
+# Broadcasting
 
 
 class Fit(enum.Enum):
@@ -371,7 +368,7 @@ def broadcast(
     own, result = list(map(extents, operands)), list[Value]()
     for axis in range(-max(map(len, own)), 0):
         result.append(_common(ctx, [x[axis] for x in own if len(x) >= -axis]))
-    return result, [_fits(ctx, x, result) for x in own]
+    return result, [fits_of(ctx, x, result) for x in own]
 
 
 def _common(ctx: Specialiser, lengths: Sequence[Value]) -> Value:
@@ -387,7 +384,7 @@ def _common(ctx: Specialiser, lengths: Sequence[Value]) -> Value:
     return best
 
 
-def _fits(ctx: Specialiser, own: Sequence[Value], sizes: Sequence[Value]) -> list[Fit]:
+def fits_of(ctx: Specialiser, own: Sequence[Value], sizes: Sequence[Value]) -> list[Fit]:
     """Lengths that cannot be broadcast to the last of the sizes are a fault."""
 
     def fit(length: Value, size: Value) -> Fit:
@@ -406,7 +403,7 @@ def _fits(ctx: Specialiser, own: Sequence[Value], sizes: Sequence[Value]) -> lis
     return list(map(fit, own, sizes[len(sizes) - len(own) :]))
 
 
-def _stretched(
+def stretched(
     ctx: Specialiser, value: AbstractValue, at: Sequence[Value], fits: Sequence[Fit]
 ) -> AbstractValue:
     """Its element at these indices of the result."""
@@ -419,240 +416,12 @@ def _stretched(
     return element(ctx, value, list(map(index, at[len(at) - len(fits) :], extents(value), fits)))
 
 
-def elementwise(
-    ctx: Specialiser,
-    real: Callable[..., Any],
-    operands: Sequence[AbstractValue],
-    lower: Callable[..., AbstractValue],
-) -> AbstractValue:
-    """`lower` does for single numbers what the `real` function does for arrays."""
-    operands = [x if is_scalar(x) else as_array(ctx, x) for x in operands]
-    kind, *others = result_kinds(ctx, real, operands)
-    if others:
-        k = next(k for k, x in enumerate(operands) if len(abstract.options(x.shape)) > 1)
-        (result,) = ctx.paths.switch(
-            abstract.cases(operands[k]),
-            lambda x: [elementwise(ctx, real, [*operands[:k], x, *operands[k + 1 :]], lower)],
-        )
-        return result
-    sizes, fits = broadcast(ctx, operands)
-
-    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
-        pairs = zip(parts, fits, strict=True)
-        return ctx.objects.cast(lower(*(_stretched(ctx, x, at, fit) for x, fit in pairs)), kind)
-
-    if not sizes:
-        return how(operands, ())
-    if any(map(is_scalar, operands)):  # for the checks on those, as that an int fits
-        ones = [x if is_scalar(x) else abstract.literal(kind_of(ctx, x)(1)) for x in operands]
-        ctx.objects.cast(lower(*ones), kind)
-    whole = list(filter(is_array, operands))
-    if real is np.round:
-        strides.require_c_order(ctx, operands[0], "`round`")
-    result = strides.store(
-        ctx, unmade(ctx, kind, sizes, operands, how), strides.iterated(ctx, whole)
-    )
-    for operand in whole:
-        strides.check_elision(ctx, operand, result)
-    raises = real in (np.power, operator.pow) and NUMBERS[kind].is_integer and is_array(operands[1])
-    return made(ctx, result) if raises or ctx.is_eager else _trapped_now(ctx, result)
-
-
-def operate(
-    ctx: Specialiser, name: str, operands: Sequence[AbstractValue], in_place: bool
-) -> AbstractValue:
-    if name == "matmul":
-        if in_place:
-            raise Unsupported("`@=`")
-        return ctx.apply(np.matmul, *operands)
-    ufunc, lower = _UFUNCS[name], partial(ctx.apply, _UFUNCS[name])
-    if name == "pow" and is_array(operands[0]) and kind_of(ctx, operands[0]) is np.bool_:
-        raise Unsupported("a power of bools")
-    if name == "pow" and operands[1] in (abstract.literal(2), abstract.literal(2.0)):
-        lower = partial(_squared, ctx)
-    if not (in_place and is_array(operands[0])):
-        return elementwise(ctx, ufunc, operands, lower)
-    target = as_view(ctx, operands[0])
-    operands = [x if is_scalar(x) else as_array(ctx, x) for x in operands]
-    if len(extents(operands[1])) > len(target.axes):
-        raise Raises
-    result_kinds(ctx, _in_place(ufunc), operands)
-    (_,) = ctx.split(
-        [elementwise(ctx, ufunc, operands, lower)], lambda x: [assign(ctx, target, *x)]
-    )
-    return operands[0]
-
-
-@functools.cache
-def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda a, b: ufunc(a, b, out=a)
-
-
-def _squared(ctx: Specialiser, base: AbstractValue, two: AbstractValue) -> AbstractValue:
-    """Which is what `**` does for an array."""
-    base = ctx.objects.cast(
-        base,
-        _tried(
-            np.power, *((x.shape.kind, None) for x in (base, two) if isinstance(x.shape, Number))
-        ),
-    )
-    return ctx.apply(np.multiply, base, base)
-
-
-# Subscripts
-
-
-def get_item(
-    ctx: Specialiser, value: AbstractValue, parts: Sequence[AbstractValue]
-) -> AbstractValue:
-    sizes = extents(value)
-    if isinstance(value.shape, Lazy) and len(parts) == len(sizes) and all(map(is_scalar, parts)):
-        pairs = zip(parts, sizes, strict=True)
-        return element(
-            ctx,
-            ctx.consult(value),
-            [ctx.objects.wrapped(ctx.objects.index(x), n) for x, n in pairs],
-        )
-    view, is_element = views.select(ctx, as_view(ctx, value), parts)
-    if view.array in ctx.inputs.stacks and view.view() == value:
-        ctx.resliced.add(value)
-    if OPEN in view.array.shape and view.view().shape == value.shape:  # no shape tells them apart
-        ctx.mark_escaped(("whole", view.array))
-    return view.load(ctx) if is_element else view.view()
-
-
-def set_item(
-    ctx: Specialiser, item: AbstractValue, value: AbstractValue, parts: Sequence[AbstractValue]
-) -> None:
-    view, is_element = views.select(ctx, as_view(ctx, value), parts)
-    if is_element and not is_scalar(item):
-        raise Unsupported(f"a store of {describe(item.shape)}")
-    assign(ctx, view, item)
-
-
-def assign(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractValue:
-    """NumPy reads all of the value before it stores any, unless it is a vector or a sequence."""
-    kind, whole = ctx.inputs.elements[target.array], target.view()
-    if target.array in ctx.inputs.read_only:
-        raise Raises
-    if len(target.axes) > 1 and _holds_views(ctx, value, whole):
-        _assign_rows(ctx, target, value)
-        return whole
-    value = stored(ctx, value, kind) if is_scalar(value) else as_array(ctx, value, kind)
-    if value == whole:
-        return whole
-    if len(extents(value)) > len(target.axes):
-        raise Unsupported("an assignment from an array with more axes")
-    if not _overtakes(ctx, whole, value):
-        views.prepare_store(ctx, target.array)
-        _write(ctx, target, value)
-    elif _may_trail(ctx, target, value):
-        views.prepare_store(ctx, target.array)
-        _copy_unbuffered(ctx, target, value)
-    else:
-        _copy_buffered(ctx, target, value)
-    return whole
-
-
-def _holds_views(ctx: Specialiser, value: AbstractValue, target: AbstractValue) -> bool:
-    """Whether it is a sequence with views among its items that may overlap the target."""
-    if is_array(value) or not sequences.has_positions(value.shape):
-        return False
-    items = (
-        x.item for x in abstract.within(value.shape) if isinstance(x, abstract.List) and x.item
-    )
-    held = (memory for shape in (value.shape, *items) for memory in ctx.memories(shape))
-    return not set(ctx.memories(target.shape)).isdisjoint(held)
-
-
-def _assign_rows(ctx: Specialiser, target: Layout, rows: AbstractValue) -> None:
-    """A sequence of the target's shape is stored item by item, so each sees the earlier stores."""
+def write(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
     kind, sizes = ctx.inputs.elements[target.array], [axis.extent for axis in target.axes]
-    value = as_array(ctx, rows, kind)
-    if len(extents(value)) > len(sizes):
-        raise Unsupported("an assignment from an array with more axes")
-
-    def in_turn() -> AbstractValue:
-        def store(k: Value, row: AbstractValue) -> None:
-            ctx.split([row], lambda x: [assign(ctx, views.row(ctx, target, k), x[0])][:0])
-
-        if isinstance(rows.shape, abstract.Tuple):
-            for k, row in enumerate(abstract.parts(rows)):
-                store(integer(k), row)
-        else:
-            run = sequences.run(ctx, rows)
-            each(ctx, [run.extent], lambda k: store(k, run.at(k)))
-        return NONE
-
-    apply = ctx.builder.apply
-    same = map(partial(apply, "eq"), extents(value), (views.length(ctx, n) for n in sizes))
-    alike = TRUE if len(extents(value)) == len(sizes) else FALSE
-    alike = functools.reduce(partial(apply, "and"), same, alike)
-    either(ctx, alike, in_turn, partial(_copy_buffered, ctx, target, value))
-
-
-def _copy_buffered(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractValue:
-    value = made(ctx, value)
-    views.prepare_store(ctx, target.array)
-    _write(ctx, target, value)
-    return NONE
-
-
-def _may_trail(ctx: Specialiser, target: Layout, value: AbstractValue) -> bool:
-    """Whether both are vectors in memory, and their strides may differ."""
-    if not (isinstance(value.shape, View) and len(value.shape.axes) == len(target.axes) == 1):
-        return False
-    source = Layout.of(value)
-    (own,), (other,) = target.axes, source.axes
-    if source.array is target.array:
-        alike = own.of == other.of
-    elif source.array in ctx.inputs.stacks or target.array in ctx.inputs.stacks:
-        return False  # the column store sees to it that they are apart
-    else:
-        dense = (x.array.dense and x.axes[0].of == x.array.order[-1] for x in (target, source))
-        alike = all(dense) and source.array.type is target.array.type
-    if alike and isinstance(own.step, Const) and isinstance(other.step, Const):
-        return own.step != other.step and own.step.value * other.step.value > 0
-    return not (alike and own.step == other.step) and None not in (own.of, other.of)
-
-
-def _copy_unbuffered(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
-    """Unless their strides have opposite signs, NumPy copies one vector to another in place.
-
-    It starts at the highest address if the source starts below the target, and else at the lowest.
-    """
-    strides.track(ctx)
-    apply, whole, (axis,) = ctx.builder.apply, target.view(), target.axes
-    own, other = strides.of_view(ctx, whole), strides.of_view(ctx, value)
-    if not (own and other and (gap := strides.distance(ctx, value, whole))):
-        raise Unsupported("a copy between views that may overlap, and whose strides are not known")
-    last, falls = apply("sub", axis.extent, ONE), apply("lt", own[0], ZERO)
-    gap_at_end = apply("add", gap, apply("mul", last, apply("sub", own[0], other[0])))
-    backwards = apply("select", falls, apply("le", gap_at_end, ZERO), apply("lt", ZERO, gap))
-    alike = apply("select", falls, apply("lt", other[0], ZERO), apply("lt", ZERO, other[0]))
-
-    def in_place() -> AbstractValue:
-        def copy(turn: Value) -> None:
-            k = apply("select", backwards, apply("sub", last, turn), turn)
-            number = converted(ctx, element(ctx, value, [k]), ctx.inputs.elements[target.array])
-            target.store(ctx, [k], number.leaves[0])
-
-        each(ctx, [axis.extent], copy)
-        return NONE
-
-    in_bulk(ctx)
-    unstretched = apply("eq", extents(value)[0], axis.extent)
-    either(
-        ctx, apply("and", alike, unstretched), in_place, partial(_copy_buffered, ctx, target, value)
-    )
-
-
-def _write(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
-    kind, sizes = ctx.inputs.elements[target.array], [axis.extent for axis in target.axes]
-    fits = _fits(ctx, extents(value), sizes)
+    fits = fits_of(ctx, extents(value), sizes)
 
     def fill(*at: Value) -> None:
-        number = _stretched(ctx, value, at, fits)
+        number = stretched(ctx, value, at, fits)
         target.store(
             ctx, at, (converted(ctx, number, kind) if is_array(value) else number).leaves[0]
         )
@@ -660,14 +429,3 @@ def _write(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
     if sizes:
         in_bulk(ctx)
     each(ctx, sizes, fill)
-
-
-def _overtakes(ctx: Specialiser, target: AbstractValue, value: AbstractValue) -> bool:
-    """Whether a store might change an element of the value that has yet to be read."""
-    if value == target:
-        return False
-    if isinstance(value.shape, Lazy) and all(
-        is_array(x) or is_scalar(x) for x in abstract.parts(value)
-    ):
-        return any(_overtakes(ctx, target, x) for x in abstract.parts(value))
-    return not set(ctx.memories(target.shape)).isdisjoint(ctx.memories(value.shape))

@@ -26,7 +26,7 @@ from liftgpu.specialise.core.abstract import (
 )
 from liftgpu.specialise.core.functions import RULES
 from liftgpu.specialise.core.library import ATTRIBUTES, METHODS
-from liftgpu.specialise.core.registry import IDIOMS, idiom
+from liftgpu.specialise.core.registry import LOWERINGS, lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_attribute
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
@@ -126,7 +126,7 @@ def get(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
     elif kind := _user_class(value):
         return _of_instance(ctx, value, kind, name)
     kind = np.ndarray if arrays.is_array(value) else abstract.class_of(shape)
-    if kind and id(function := classes.member(kind, name)) in IDIOMS:
+    if kind and id(function := classes.member(kind, name)) in LOWERINGS:
         return _method(AbstractValue(Static(function)), value)
     raise Unsupported(f"the attribute `{name}` of {describe(shape)}")
 
@@ -228,7 +228,7 @@ def put(ctx: Specialiser, item: AbstractValue, value: AbstractValue, name: str) 
         raise Unsupported(f"an assignment to an attribute of {describe(value.shape)}")
 
 
-@idiom(object.__setattr__)
+@lowering(object.__setattr__)
 def _set(
     ctx: Specialiser, value: AbstractValue, attribute: AbstractValue, item: AbstractValue, /
 ) -> AbstractValue:
@@ -257,7 +257,7 @@ def _set(
     return NONE
 
 
-@idiom(tuple.__new__)
+@lowering(tuple.__new__)
 def _new_tuple(ctx: Specialiser, kind: AbstractValue, items: AbstractValue, /) -> AbstractValue:
     if not (abstract.is_tuple(items.shape) and classes.is_named_tuple(static(kind))):
         raise Unsupported("a subclass of tuple")

@@ -16,7 +16,7 @@ from liftgpu.ir.items import Items
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Stream, whole_number
 from liftgpu.specialise.core.paths import Target
-from liftgpu.specialise.core.registry import idiom
+from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library import arrays, sequence_recipes, sequences
@@ -164,11 +164,11 @@ def _with_role(role: str, ctx: Specialiser, /, *bounds: AbstractValue) -> Abstra
     return AbstractValue(abstract.Range(role), ctx.apply(range, *bounds).leaves)
 
 
-idiom(workgroups.groups)(partial(_with_role, "groups"))
-idiom(workgroups.items)(partial(_with_role, "items"))
+lowering(workgroups.groups)(partial(_with_role, "groups"))
+lowering(workgroups.items)(partial(_with_role, "items"))
 
 
-@idiom(enumerate)
+@lowering(enumerate)
 def _enumerate(
     ctx: Specialiser, iterable: AbstractValue, start: AbstractValue = _START
 ) -> AbstractValue:
@@ -178,7 +178,7 @@ def _enumerate(
     return ctx.apply(sequence_recipes.numbered, iterable, first)
 
 
-@idiom(zip)
+@lowering(zip)
 def _zip(
     ctx: Specialiser, /, *iterables: AbstractValue, strict: AbstractValue = _NO
 ) -> AbstractValue:
@@ -188,7 +188,7 @@ def _zip(
     return stream(ctx, zip, abstract.number(bool, ctx.truth(strict)), *iterables)
 
 
-@idiom(map)
+@lowering(map)
 def _map(
     ctx: Specialiser, function: AbstractValue, first: AbstractValue, /, *others: AbstractValue
 ) -> AbstractValue:
@@ -199,19 +199,19 @@ def _map(
     return ctx.apply(sequence_recipes.mapped, function, first)
 
 
-@idiom(filter)
+@lowering(filter)
 def _filter(ctx: Specialiser, function: AbstractValue, iterable: AbstractValue, /) -> AbstractValue:
     return ctx.apply(sequence_recipes.filtered, function, iterable)
 
 
-@idiom(reversed)
+@lowering(reversed)
 def _reversed(ctx: Specialiser, sequence: AbstractValue, /) -> AbstractValue:
     if isinstance(sequence.shape, Stream | abstract.Generator):
         raise Raises
     return stream(ctx, reversed, sequence)
 
 
-@idiom(itertools.product)
+@lowering(itertools.product)
 def _product(
     ctx: Specialiser, /, *iterables: AbstractValue, repeat: AbstractValue | None = None
 ) -> AbstractValue:
@@ -223,7 +223,7 @@ def _product(
     return stream(ctx, itertools.product, *pools * times)
 
 
-@idiom(np.ndindex)
+@lowering(np.ndindex)
 def _ndindex(ctx: Specialiser, /, *lengths: AbstractValue) -> AbstractValue:
     if len(lengths) == 1 and abstract.is_tuple(lengths[0].shape):
         lengths = tuple(abstract.parts(lengths[0]))

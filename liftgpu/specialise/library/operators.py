@@ -28,7 +28,9 @@ from liftgpu.specialise.library import (
     array_functions,
     array_reductions,  # noqa: F401 (which registers lowerings)
     arrays,
+    assignment,
     attributes,
+    elementwise,
     emission,
     iteration,
     lists,
@@ -69,7 +71,7 @@ def operate(
             sequence_functions.extend(ctx, *operands)
             return operands[0]
     elif any(map(arrays.is_array, operands)):
-        return arrays.operate(ctx, name, operands, in_place)
+        return elementwise.operate(ctx, name, operands, in_place)
     elif any(map(_is_sequence, operands)) and len(operands) == 2:
         return _on_sequences(ctx, name, operands[0], operands[1], in_place)
     if name in ("eq", "ne") and (equal := _equal(ctx, *operands)):
@@ -270,7 +272,7 @@ def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -
             if len(parts) > len(arrays.extents(value)):
                 raise Raises
             return array_functions.picked(ctx, value, picker)
-        return arrays.get_item(ctx, value, parts)
+        return assignment.get_item(ctx, value, parts)
     if isinstance(value.shape, Records):
         name = _field_name(ctx, value, subscript)
         return _records(ctx, value, subscript) if name is None else records.field(ctx, value, name)
@@ -291,7 +293,7 @@ def set_item(
         if picker := _picker(parts):
             array_functions.fill_picked(ctx, item, value, picker)
         else:
-            arrays.set_item(ctx, item, value, parts)
+            assignment.set_item(ctx, item, value, parts)
     elif isinstance(value.shape, Records):
         name = _field_name(ctx, value, subscript)
         _assign_fields(
@@ -326,7 +328,7 @@ _HASHABLE = (Number, Static, abstract.Choice)
 
 def _assign_fields(ctx: Specialiser, target: AbstractValue, item: AbstractValue) -> None:
     if isinstance(target.shape, abstract.View):
-        arrays.assign(ctx, Layout.of(target), item)
+        assignment.assign(ctx, Layout.of(target), item)
         return
     if not isinstance(target.shape, Records) or arrays.extents(abstract.parts(target)[0]):
         raise Unsupported(f"an assignment to {describe(target.shape)}")

@@ -21,7 +21,7 @@ from liftgpu.specialise.core.abstract import (
     literal,
     whole_number,
 )
-from liftgpu.specialise.core.registry import idiom
+from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import (
@@ -41,7 +41,7 @@ _COMPENSATES_COMPLEX = sum([1e100 + 0j, 1 + 0j, -1e100 + 0j]) == 1
 _ZERO, _ONE, _NO = literal(0), literal(1), literal(False)
 
 
-@idiom(len)
+@lowering(len)
 def _len(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
     if method := attributes.special(ctx, value, "__len__"):
         size = ctx.objects.index(ctx.call(method))
@@ -71,18 +71,18 @@ def _collected(
     return AbstractValue(made)
 
 
-idiom(list)(partial(_collected, list))
-idiom(tuple)(partial(_collected, tuple))
+lowering(list)(partial(_collected, list))
+lowering(tuple)(partial(_collected, tuple))
 
 
-@idiom(sum)
+@lowering(sum)
 def _sum(ctx: Specialiser, items: AbstractValue, /, start: AbstractValue = _ZERO) -> AbstractValue:
     if Number(bool) in abstract.options(start.shape):
         raise Unsupported("a `sum` that starts from a bool")
     return ctx.apply(recipes.total, items, start)
 
 
-@idiom(recipes.rounding_error)
+@lowering(recipes.rounding_error)
 def _rounding_error(ctx: Specialiser, total: AbstractValue, term: AbstractValue) -> AbstractValue:
     def lower(s: Scalars, a: Num, b: Num) -> Num:
         if _COMPENSATES_COMPLEX and complex in (a.kind, b.kind):
@@ -98,7 +98,7 @@ def _rounding_error(ctx: Specialiser, total: AbstractValue, term: AbstractValue)
     return ctx.objects.numeric(lower, "a sum of", total, term) if plain else literal(0.0)
 
 
-@idiom(recipes.corrected)
+@lowering(recipes.corrected)
 def _corrected(
     ctx: Specialiser, total: AbstractValue, lost: AbstractValue, term: AbstractValue = NONE
 ) -> AbstractValue:
@@ -118,14 +118,14 @@ def _corrected(
     )
 
 
-@idiom(math.prod)
+@lowering(math.prod)
 def _prod(
     ctx: Specialiser, items: AbstractValue, /, *, start: AbstractValue = _ONE
 ) -> AbstractValue:
     return ctx.apply(recipes.product, items, start)
 
 
-@idiom(math.dist)
+@lowering(math.dist)
 def _dist(ctx: Specialiser, p: AbstractValue, q: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.distance, p, q)
 
@@ -153,21 +153,21 @@ def _extreme(
     return ctx.apply(recipes.best, abstract.pack(items), key, AbstractValue(abstract.Static(beats)))
 
 
-idiom(min)(partial(_extreme, operator.lt))
-idiom(max)(partial(_extreme, operator.gt))
+lowering(min)(partial(_extreme, operator.lt))
+lowering(max)(partial(_extreme, operator.gt))
 
 
-@idiom(any)
+@lowering(any)
 def _any(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.any_true, items)
 
 
-@idiom(all)
+@lowering(all)
 def _all(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.all_true, items)
 
 
-@idiom(sorted)
+@lowering(sorted)
 def _sorted(
     ctx: Specialiser,
     items: AbstractValue,
@@ -180,7 +180,7 @@ def _sorted(
     return copy
 
 
-@idiom(isinstance)
+@lowering(isinstance)
 def _isinstance(ctx: Specialiser, value: AbstractValue, classes: AbstractValue, /) -> AbstractValue:
     given = abstract.parts(classes) if abstract.is_tuple(classes.shape) else [classes]
     wanted = tuple(map(static, given))
@@ -190,7 +190,7 @@ def _isinstance(ctx: Specialiser, value: AbstractValue, classes: AbstractValue, 
     return abstract.number(bool, functools.reduce(partial(ctx.builder.apply, "or"), flags, FALSE))
 
 
-@idiom(type)
+@lowering(type)
 def _type(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
     found = [(flag, AbstractValue(abstract.Static(_class(x)))) for flag, x in abstract.cases(value)]
     return abstract.gather(found)
@@ -205,7 +205,7 @@ def _class(value: AbstractValue) -> type:
 # Methods
 
 
-@idiom(list.append)
+@lowering(list.append)
 def append(ctx: Specialiser, target: AbstractValue, item: AbstractValue, /) -> AbstractValue:
     if isinstance(target.shape, Packed) and target.shape.kind is list:
         emission.send(ctx, target, LENGTH, None, item)
@@ -216,7 +216,7 @@ def append(ctx: Specialiser, target: AbstractValue, item: AbstractValue, /) -> A
     return NONE
 
 
-@idiom(list.extend)
+@lowering(list.extend)
 def extend(ctx: Specialiser, target: AbstractValue, items: AbstractValue, /) -> AbstractValue:
     if isinstance(items.shape, abstract.Tuple) and items.shape.names is None:
         for item in abstract.parts(items):
@@ -226,7 +226,7 @@ def extend(ctx: Specialiser, target: AbstractValue, items: AbstractValue, /) -> 
     return NONE
 
 
-@idiom(list.sort)
+@lowering(list.sort)
 def _sort(
     ctx: Specialiser,
     items: AbstractValue,
@@ -238,27 +238,27 @@ def _sort(
     return ctx.apply(recipes.sort, items, key, reverse)
 
 
-@idiom(list.reverse)
+@lowering(list.reverse)
 def _reverse(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.reverse, items)
 
 
-@idiom(list.pop)
+@lowering(list.pop)
 def _pop(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
     return lists.pop(ctx, items)
 
 
-@idiom(list.copy)
+@lowering(list.copy)
 def _copy(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
     return ctx.apply(list, items)
 
 
-@idiom(list.count, tuple.count)
+@lowering(list.count, tuple.count)
 def _count(ctx: Specialiser, items: AbstractValue, wanted: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.count, items, wanted)
 
 
-@idiom(list.index, tuple.index)
+@lowering(list.index, tuple.index)
 def _index(ctx: Specialiser, items: AbstractValue, wanted: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.index, items, wanted)
 
@@ -280,7 +280,7 @@ def look_up(ctx: Specialiser, table: AbstractValue, key: AbstractValue) -> Abstr
     return packed.get(ctx, table, slot)
 
 
-@idiom(dict.get)
+@lowering(dict.get)
 def _get(
     ctx: Specialiser, table: AbstractValue, key: AbstractValue, default: AbstractValue = NONE, /
 ) -> AbstractValue:

@@ -20,7 +20,7 @@ from liftgpu.ir.core import FALSE, Value, integer
 from liftgpu.ir.kernel import OPEN
 from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core.abstract import AbstractValue, View, literal, whole_number
-from liftgpu.specialise.core.registry import idiom
+from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library import array_recipes as recipes
@@ -173,7 +173,7 @@ def _runs(
     return inner, run
 
 
-@idiom(recipes.block_total)
+@lowering(recipes.block_total)
 def _block_total(
     ctx: Specialiser, terms: AbstractValue, start: AbstractValue, stop: AbstractValue
 ) -> AbstractValue:

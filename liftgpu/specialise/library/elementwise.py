@@ -1,0 +1,120 @@
+"""Operators and ufuncs on whole arrays within an iteration, as lazy expressions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import Value
+from liftgpu.ir.types import NUMBERS
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
+    AbstractValue,
+    Number,
+)
+from liftgpu.specialise.core.functions import UFUNCS
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library import strides
+from liftgpu.specialise.library.arrays import (
+    as_array,
+    as_view,
+    broadcast,
+    extents,
+    is_array,
+    is_scalar,
+    kind_of,
+    made,
+    result_kinds,
+    stretched,
+    trapped_now,
+    tried,
+    unmade,
+)
+from liftgpu.specialise.library.assignment import assign
+
+_UFUNCS = {name: ufunc for ufunc, name in UFUNCS.items()} | {"pow": np.power}
+
+
+def apply(
+    ctx: Specialiser,
+    real: Callable[..., Any],
+    operands: Sequence[AbstractValue],
+    lower: Callable[..., AbstractValue],
+) -> AbstractValue:
+    """`lower` does for single numbers what the `real` function does for arrays."""
+    operands = [x if is_scalar(x) else as_array(ctx, x) for x in operands]
+    kind, *others = result_kinds(ctx, real, operands)
+    if others:
+        k = next(k for k, x in enumerate(operands) if len(abstract.options(x.shape)) > 1)
+        (result,) = ctx.paths.switch(
+            abstract.cases(operands[k]),
+            lambda x: [apply(ctx, real, [*operands[:k], x, *operands[k + 1 :]], lower)],
+        )
+        return result
+    sizes, fits = broadcast(ctx, operands)
+
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        pairs = zip(parts, fits, strict=True)
+        return ctx.objects.cast(lower(*(stretched(ctx, x, at, fit) for x, fit in pairs)), kind)
+
+    if not sizes:
+        return how(operands, ())
+    if any(map(is_scalar, operands)):  # for the checks on those, as that an int fits
+        ones = [x if is_scalar(x) else abstract.literal(kind_of(ctx, x)(1)) for x in operands]
+        ctx.objects.cast(lower(*ones), kind)
+    whole = list(filter(is_array, operands))
+    if real is np.round:
+        strides.require_c_order(ctx, operands[0], "`round`")
+    result = strides.store(
+        ctx, unmade(ctx, kind, sizes, operands, how), strides.iterated(ctx, whole)
+    )
+    for operand in whole:
+        strides.check_elision(ctx, operand, result)
+    raises = real in (np.power, operator.pow) and NUMBERS[kind].is_integer and is_array(operands[1])
+    return made(ctx, result) if raises or ctx.is_eager else trapped_now(ctx, result)
+
+
+def operate(
+    ctx: Specialiser, name: str, operands: Sequence[AbstractValue], in_place: bool
+) -> AbstractValue:
+    if name == "matmul":
+        if in_place:
+            raise Unsupported("`@=`")
+        return ctx.apply(np.matmul, *operands)
+    ufunc, lower = _UFUNCS[name], partial(ctx.apply, _UFUNCS[name])
+    if name == "pow" and is_array(operands[0]) and kind_of(ctx, operands[0]) is np.bool_:
+        raise Unsupported("a power of bools")
+    if name == "pow" and operands[1] in (abstract.literal(2), abstract.literal(2.0)):
+        lower = partial(_squared, ctx)
+    if not (in_place and is_array(operands[0])):
+        return apply(ctx, ufunc, operands, lower)
+    target = as_view(ctx, operands[0])
+    operands = [x if is_scalar(x) else as_array(ctx, x) for x in operands]
+    if len(extents(operands[1])) > len(target.axes):
+        raise Raises
+    result_kinds(ctx, _in_place(ufunc), operands)
+    (_,) = ctx.split([apply(ctx, ufunc, operands, lower)], lambda x: [assign(ctx, target, *x)])
+    return operands[0]
+
+
+@functools.cache
+def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    return lambda a, b: ufunc(a, b, out=a)
+
+
+def _squared(ctx: Specialiser, base: AbstractValue, two: AbstractValue) -> AbstractValue:
+    """Which is what `**` does for an array."""
+    base = ctx.objects.cast(
+        base,
+        tried(
+            np.power, *((x.shape.kind, None) for x in (base, two) if isinstance(x.shape, Number))
+        ),
+    )
+    return ctx.apply(np.multiply, base, base)
