@@ -81,7 +81,9 @@ class ParallelFunction(StandIn, Generic[P, R]):
         return ParallelFunction(original, self._marks)
 
     def _rehearse(self, args: Any, kwargs: Any) -> Report:
-        """With the last call of each decorated function from its module that it has called."""
+        """Report on a call on copies, and on the last call of each decorated callee from its
+        module.
+        """
         if isinstance(self._instrumented, str):
             return self._refusal()
         stats, callees = self._instrumented.rehearse(args, kwargs)
@@ -119,7 +121,7 @@ class ParallelFunction(StandIn, Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name where that finds it, as functions are, and otherwise by its original."""
+        """Pickle it by name where that finds it, as functions are, and otherwise by its original."""
         if _named(self.__module__, self.__qualname__) is not self:
             return _restored, (self._original, self._marks)
         if self.__module__ != "__main__":
@@ -130,8 +132,11 @@ class ParallelFunction(StandIn, Generic[P, R]):
 
     @functools.cached_property
     def _twin(self) -> FunctionType:
-        """Its original under a name that leads here. So `pickle` takes a function of the main
-        script by name, and `cloudpickle`, as Dask uses it, takes it by value."""
+        """A copy of the original, under a name that leads here.
+
+        So `pickle` takes a function of the main script by name, and `cloudpickle`, as Dask uses it,
+        takes it by value.
+        """
         original = self._original
         twin = FunctionType(original.__code__, original.__globals__, closure=original.__closure__)
         functools.update_wrapper(twin, original)
@@ -151,7 +156,7 @@ def _named(module: str, path: str) -> Any:
 
 
 def _restored(function: FunctionType, marks: tuple[Mark, ...]) -> ParallelFunction[..., Any]:
-    """Each task of a cluster unpickles a copy, and need not compile it again."""
+    """Unpickle a function. The copies that a cluster's tasks make share compiled kernels."""
     name = function.__qualname__.removesuffix(_TWIN)
     if name != function.__qualname__ and _named("__main__", function.__qualname__) is function:
         return cast("ParallelFunction[..., Any]", _named("__main__", name))

@@ -98,7 +98,7 @@ class ManagedArray(NDArrayOperatorsMixin):
                 buffer.set_state(replica, replica.valid - [span], replica.dirty - [span])
 
     def _lend(self) -> NDArray[Any]:
-        """While a view is out, the host has the data and kernels copy it as they would any."""
+        """Hand out a NumPy view. While it lives, kernels copy the array as they would any other."""
         buffer = self._storage.buffer
         with _locked(self):
             if buffer.fixed:  # others hold the device's memory, which a view could not follow
@@ -110,7 +110,7 @@ class ManagedArray(NDArrayOperatorsMixin):
         return np.asarray(loan)
 
     def _operand(self) -> Operand:
-        """For a hand-written kernel."""
+        """Return the array as an argument of a hand-written kernel."""
         self._storage.visits = 0
         return Operand(self._view, self._storage.buffer)
 
@@ -243,7 +243,7 @@ class ManagedArray(NDArrayOperatorsMixin):
     # Other GPU libraries
 
     def _exported(self) -> NDArray[Any]:
-        """From now on others may write the device's memory, so that is where the array stays."""
+        """Return an outline at the device's address. Others may write there, so the array stays."""
         buffer = self._storage.buffer
         with _locked(self):
             if buffer.loans:
@@ -358,12 +358,12 @@ def to_device(array: ArrayLike, device: str = "auto") -> ManagedArray:
 
 
 def empty(shape: Any, dtype: DTypeLike = float, device: str = "auto") -> ManagedArray:
-    """As `np.empty`, on the device."""
+    """Make an uninitialised managed array, as `np.empty` would."""
     return _managed(np.empty(shape, dtype), device)[0]
 
 
 def zeros(shape: Any, dtype: DTypeLike = float, device: str = "auto") -> ManagedArray:
-    """As `np.zeros`, on the device. Nothing is copied."""
+    """Make a managed array of zeros, as `np.zeros` would. Nothing is copied."""
     managed, replica = _managed(np.zeros(shape, dtype), device)
     if replica:
         with replica.device.active():

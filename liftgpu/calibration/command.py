@@ -20,7 +20,7 @@ _BAR = 24
 
 
 def run(names: Sequence[str], brief: bool, reuse: bool, export: Path | None) -> int:
-    """With `reuse`, only a device that has never been measured is."""
+    """Run `liftgpu calibrate`. With `reuse`, measure only devices that have no profile."""
     devices = _devices(names)
     due = [x for x in devices if not reuse or profile.of(x).basis == profile.GUESSED]
     outcomes = {x: profile.of(x) for x in devices} | calibrate(due, brief, _progress)

@@ -27,7 +27,7 @@ _LEAST_SHARE = 0.03  # of a measurement, which a parameter is given however litt
 
 
 class Evidence(NamedTuple):
-    """That some part of the model, for one workload, should come to so many seconds."""
+    """A measurement of the seconds that one part of the model should give for a workload."""
 
     predict: Callable[[Profile], float]
     seconds: float
@@ -84,7 +84,7 @@ def _with(profile: Profile, name: str, curve: Curve) -> Profile:
 
 
 def _solve(profile: Profile, name: str, evidence: Evidence) -> float | None:
-    """By bisection, since a larger parameter never shortens a prediction."""
+    """Find the parameter's value by bisection, as a larger one never shortens a prediction."""
 
     def predicted(value: float) -> float:
         return evidence.predict(_with(profile, name, ((evidence.size, value),)))

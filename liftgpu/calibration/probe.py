@@ -40,13 +40,13 @@ class Sample(NamedTuple):
 
 
 class _Quiet:
-    """On a shared machine, Python's speed can halve for a while as a neighbour gets busy."""
+    """Waits for a quiet spell. On a shared machine, a busy neighbour can halve Python's speed."""
 
     def __init__(self) -> None:
         self._best = math.inf
 
     def wait(self, seconds: float) -> None:
-        """Until a short loop is nearly as quick as it has ever been, but no longer than this."""
+        """Wait up to so many seconds for a short loop to be nearly as quick as it has ever been."""
         end = perf_counter() + seconds
         while True:
             took = min(timeit.repeat(lambda: [x * 0.5 for x in range(300)], number=1, repeat=5))
@@ -98,7 +98,7 @@ class Probe:
         return Sample(workload, median := statistics.median(runs), median, 0.0, 0.0)
 
     def _workload(self, arguments: Any) -> Workload:
-        """Without compiling anything."""
+        """Return the loop's workload, without building a kernel."""
         jobs: list[Job] = []
 
         def observe(_: Site, job: Job | None) -> None:

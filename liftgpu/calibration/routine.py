@@ -84,7 +84,7 @@ def _fitted(device: Device | str, evidence: dict[str, list[Evidence]], brief: bo
 
 
 def calibrate_briefly(device: Device) -> None:
-    """With a few kernels, and CPython if that has not been measured. Raises `DeviceError`."""
+    """Calibrate with a few kernels, and CPython too if it has no profile. Raises `DeviceError`."""
     python = [PYTHON] * (profile.of(PYTHON).basis == profile.GUESSED)
     if isinstance(outcome := calibrate([*python, device], brief=True)[device], DeviceError):
         raise outcome
@@ -184,7 +184,7 @@ class _Device:
     def _stream(
         self, function: Callable[..., Any], size: int, way: str = "", afresh: bool | None = None
     ) -> Sample:
-        """On arrays of this many bytes. Several parameters may be read off one measurement."""
+        """Measure it on arrays of this many bytes. Several parameters may share the sample."""
         way, afresh = way if self._is_cpu else "", not self._is_cpu if afresh is None else afresh
         if (key := (function, size, way, afresh)) not in self._samples:
             arguments = _vectors(
@@ -197,7 +197,7 @@ class _Device:
         return [size for size in sizes if size <= self._most] or [self._most]
 
     def _cached_sizes(self, way: str) -> list[int]:
-        """Those that tell a processor's caches apart, but of a GPU show only its launch."""
+        """Return sizes that tell a CPU's caches apart. On a GPU they would show only the launch."""
         return [] if self._device.is_gpu else [64 * _KIB] * bool(way) + [_MIB, 4 * _MIB]
 
     # Kernels
@@ -245,7 +245,7 @@ class _Device:
         seconds: float,
         tuned: bool = False,
     ) -> Sample:
-        """With as many rounds as make its kernel take that long."""
+        """Measure it with as many rounds as make its kernel take that long."""
         rounds = 64 if tuned else 4  # since only a large job is tuned
         while (
             sample := self._measure(function, (*data, rounds), way, tuned=tuned)
@@ -266,7 +266,7 @@ class _Device:
     # Copies
 
     def _copying(self, function: Callable[..., None], name: str) -> Iterator[Evidence]:
-        """On both sides of the size from which copies are staged.
+        """Measure copies on both sides of the size from which they are staged.
 
         Larger ones are a region's, since those of a single loop would go in chunks.
         """
@@ -295,7 +295,7 @@ class _Device:
         yield Evidence(lambda x: few.on_host + 4 * x.cost("array"), many.on_host)
 
     def _entry(self, name: str) -> Iterator[Evidence]:
-        """It takes longer once a kernel's data has pushed the guard out of the caches."""
+        """Measure an entry, which is slower once a kernel's data has pushed it out of the caches."""
         arrays = 3 if name == "guard" else 0
         large = (
             [_MIB, 15 * _MIB, 48 * _MIB] if arrays or self._is_cpu else []

@@ -79,7 +79,7 @@ class CodeCache:
         return job, variant
 
     def finding(self, frame: Frame) -> Finding | None:
-        """Of an entry for which `job` has been asked."""
+        """Look up what `job` has already found for such an entry."""
         for known in self._specialisations:
             if arguments := known.signature.bind(frame):
                 if isinstance(known.kernel, Reason):

@@ -144,7 +144,7 @@ class LoopCompiler:
 
     @property
     def is_liftable(self) -> bool:
-        """If not, no values will ever make it a kernel."""
+        """Whether any values could make the loop a kernel."""
         return not isinstance(self._lifted, Reason)
 
     def outline(self) -> Function:
@@ -184,7 +184,7 @@ class LoopCompiler:
 
     @functools.cached_property
     def _recurrences(self) -> dict[int, set[str]]:
-        """Of each candidate within the loop."""
+        """The variables that pass between iterations, for each candidate within the loop."""
         loops = (op for op in accepted(self._lifted).body.walk() if op.kind in LOOPS)
         inner = self._candidates.keys() - {self._loop.site}
         return {op.attribute.site: recurrences(op) for op in loops if op.attribute.site in inner}

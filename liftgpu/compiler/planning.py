@@ -212,7 +212,7 @@ class Planner:
         return tune(stage, treated, self._preconditions) if options.tuned else stage, info
 
     def _nest(self, root: Op, ranges: Ranges, legality: Legality, least: int) -> tuple[Label, ...]:
-        """With unmarked loops too, as far as it takes to have the `least` that are wanted."""
+        """Choose the loops to collapse, with unmarked ones as needed to reach the `least` items."""
         depth = itertools.count(2)
 
         def collapses(loop: Op) -> bool:
@@ -230,7 +230,7 @@ class Planner:
     def _treated(
         self, kernel: Kernel, ranges: Ranges, nest: tuple[Label, ...], legality: Legality | None
     ) -> tuple[Stage, Kernel]:
-        """With the stage's kernel as it was before its loops were given polls."""
+        """Return the stage, and its kernel as it was before its loops were given polls."""
         root = kernel.loop
         order = (
             tuple(range(len(nest)))

@@ -23,7 +23,7 @@ _DEPTH = 4
 
 
 def dependence(kernel: Kernel, found: Dependence, variable: str, refuted: bool = False) -> Reason:
-    """With `refuted`, the accesses were undecided, and a run has shown a conflict."""
+    """Explain a dependence. If `refuted`, it was undecided until a run showed a conflict."""
     definitions = kernel.body.definitions()
     for array in kernel.arrays:
         definitions |= {x: Op("length", attribute=(array, k)) for k, x in enumerate(array.shape)}

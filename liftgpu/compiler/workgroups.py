@@ -104,7 +104,7 @@ class _Examiner:
                     self._search(body, [*around, op] if op.kind in LOOPS else around)
 
     def _enrol(self, loop: Op, around: list[Op]) -> bool:
-        """With as many of the loops inside it as can join it."""
+        """Add the loop to a nest, with as many of the loops inside it as can join."""
         loops = [loop]
         while len(loops) < MOST_AXES and (inner := _joining(loops[-1], self._ranges)):
             loops.append(inner)
@@ -140,7 +140,7 @@ class _Examiner:
         return None
 
     def _legality(self, loops: Sequence[Op], nest: Nest, around: list[Op]) -> Legality | Reason:
-        """Each item repeats what is around its own loop within the nest."""
+        """Test a nest's dependences, given that each item repeats the code around its own loop."""
         whole, ranges = Legality(), self._ranges
         proof = cache(partial(are_apart, self._body, nest, ranges=ranges))
         for loop in loops:
@@ -178,7 +178,10 @@ class _Examiner:
 
 
 def _offers(block: Block, ranges: Ranges) -> Poly:
-    """Of last values, at most. A nest has under 8 times as many threads as it may have items."""
+    """Bound the number of last values that the block records.
+
+    A nest has under 8 times as many threads as it may have items.
+    """
     total = Poly.of(sum(op.kind == "record" for op in block.ops))
     for op in block.ops:
         inner = sum((_offers(body, ranges) for body in op.bodies), ZERO)

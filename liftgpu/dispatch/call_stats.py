@@ -92,7 +92,7 @@ class CallStats:
             self.decided = set()
 
     def predicted(self, site: Site, dispatch: DispatchDecision, times: int = 1) -> None:
-        """Once for each time that the loop is entered."""
+        """Add the model's prediction for so many entries to the loop."""
         within = self._within(site, dispatch) if dispatch.decision.device else ()
         for entry in (self.entry(site), *(entry for entry, _, _ in within)):
             assert entry._forecast

@@ -48,7 +48,7 @@ def fingerprint(scope: Scope, names: Sequence[str]) -> Callable[..., Any]:
 
 
 def _trait(value: Any) -> object:
-    """It calls none of the user's code, not even a metaclass's."""
+    """Return a value's part of a fingerprint. No code of the user's runs, even a metaclass's."""
     kind = type(value)
     if kind is tuple and len(value) <= MAX_TUPLE:
         return tuple([x.bit_length() if type(x) is int else id(type(x)) for x in value])

@@ -32,7 +32,7 @@ class _Descent(NamedTuple):
 
 
 def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
-    """Of a parallel loop that liftgpu found itself."""
+    """Whether the loops inside a parallel one that liftgpu found itself are the better kernels."""
     if not (descent := _descent(job, variant)):
         return False
     items = max(job.count * job.sizes.width, 1)  # any loop of the nest may be empty
@@ -44,7 +44,10 @@ def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
 
 
 def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site]) -> bool:
-    """Of a loop that must run in order. A marked loop inside it gets its chance, at any cost."""
+    """Whether to offload the loops inside one that must run in order.
+
+    A marked loop inside it gets its chance, at any cost.
+    """
     for number, obstacle in variant.inner.items():
         if sites[number].marked and not (obstacle and obstacle.certain):
             return True

@@ -26,7 +26,7 @@ class Placement:
         self.failures = dict(site.broken)  # a sentence for each device that is not to be tried
 
     def decide(self, job: Job, repetition: Repetition | None = None) -> tuple[Decision, str]:
-        """With the reason for it."""
+        """Choose a device for the job, and give the reason."""
         while True:
             wanted, reason = self._by_name(job, repetition) or (AUTO, "")
             try:

@@ -73,7 +73,7 @@ class Site:
 
     @cached_property
     def may_end_early(self) -> bool:
-        """By `break` or `return`."""
+        """Whether a `break` or a `return` can end the loop."""
         blocks, inside = self.graph.blocks, self.loop.blocks
         exits = {s for n in inside - {self.loop.header} for s in blocks[n].successors} - inside
         return any(blocks[n].nodes[-1].instruction.do is not Do.RAISE for n in exits)
@@ -111,7 +111,7 @@ class Site:
 
     @cached_property
     def _globals(self) -> list[str]:
-        """Those that the loop reads, less the modules and builtins, which seldom change."""
+        """The globals that the loop reads, less the modules and builtins, which seldom change."""
         outer, builtins = self._namespaces
         names = self.graph.reads(self.loop, Do.GLOBAL)
         names += sorted(self.graph.globals.intersection(self.graph.reads(self.loop)))
@@ -144,7 +144,7 @@ class Site:
         self.warn(what, reason, (self, what))
 
     def warn(self, what: str, reason: Reason, topic: object = None) -> None:
-        """Once for each topic, which by default is that this loop does not run as marked."""
+        """Warn once for each topic, which by default is that this loop does not run as marked."""
         if self._told is not None and (topic := topic or self) not in self._told:
             self._told.add(topic)
             file, line = self.graph.code.co_filename, self.loop.line

@@ -47,7 +47,7 @@ class RetryLater(Exception):
 
 
 class Strategy:
-    """For one loop during one call. With `quiet`, a refusal neither warns nor raises."""
+    """Chooses for one loop during one call. With `quiet`, a refusal neither warns nor raises."""
 
     def __init__(self, site: Site, sites: Mapping[int, Site], device: str, quiet: bool) -> None:
         self.site = site
@@ -66,7 +66,7 @@ class Strategy:
             self._refuted = None
 
     def choose(self, frame: Frame) -> Choice:
-        """Raises `Declined` if CPython is to run the loop."""
+        """Return the job that is to run the loop, or raise `Declined` if CPython is to."""
         site, obstacle = self.site, self._refuted
         if site.is_enclosing:
             raise Declined(_INNER)
@@ -94,7 +94,7 @@ class Strategy:
         return self._with_inner(Choice(job, variant, obstacle))
 
     def give_up(self, obstacle: Reason) -> None:
-        """On running the loop in parallel, unless the obstacle may yet pass."""
+        """Stop trying to run the loop in parallel, or raise `RetryLater` if the obstacle may pass."""
         if obstacle.passing and not self._retries.is_exhausted:
             raise RetryLater(obstacle, self._retries.fail())
         self.refuse(self.site, obstacle)

@@ -52,7 +52,10 @@ _PREEMPTED = "One iteration takes too long to wait for a signal handler or anoth
 
 
 class LoopDispatcher:
-    """It has a *turn* when an entry is new, and again after each fault or preemption."""
+    """Runs one loop during one call.
+
+    It has a *turn* when an entry is new, and again after each fault or preemption.
+    """
 
     def __init__(self, call: Call, number: int) -> None:
         self._call = call
@@ -235,7 +238,7 @@ class LoopDispatcher:
             self._recorder.refuse(reason, lasting=hopeless or foreign)
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
-        """Each job runs the rest of the loop, or leaves it with new variables for the next."""
+        """Run jobs. Each takes the rest of the loop, or leaves new variables for the next."""
         span = self._span(iterator, progress)
         while span is None or span[progress.settled :]:
             self._started = perf_counter() - setup_seconds()

@@ -78,15 +78,18 @@ class Instrumented:
         self._configs: dict[object, DispatchConfig] = {}  # by the value of LIFTGPU_DEVICE
 
     def share(self, compiled: dict[Any, Any]) -> None:
-        """With other functions of the same code and marks. A compiler reads no value but through
-        the frame that it is given, so their globals and cells may differ."""
+        """Share kernels with other functions of the same code and marks.
+
+        A compiler reads values only through the frame that it is given, so their globals and cells
+        may differ.
+        """
         marked = frozenset(n for n, site in self._sites.items() if site.marked)
         for number, site in self._sites.items():
             own = site.compiler, site.selector
             site.compiler, site.selector = compiled.setdefault((number, marked), own)
 
     def config(self, way: str | None = None, remembers: bool = True) -> DispatchConfig:
-        """With no cached decisions yet. A `way` is for all loops, whatever their marks say."""
+        """Make a configuration with empty caches. A `way` overrides the devices of all marks."""
         devices = {
             n: way or device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
             for n, x in self._instrumented.items()
@@ -175,7 +178,7 @@ def _find_devices(config: DispatchConfig) -> None:
 def detect(
     code: CodeType, namespace: dict[str, Any], version: Version, device: str, calibrate: Calibrate
 ) -> tuple[Graph, DispatchConfig]:
-    """Each loop as a bare mark would have it, for dispatchers that are not spliced in."""
+    """Set each loop up as a bare mark would, for dispatchers that are not spliced in."""
     graph = Graph(code, version)
     function = FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
     chosen, told = _candidates([graph], [Mark((), Options(device))], function), set[object]()
@@ -184,7 +187,7 @@ def detect(
 
 
 def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:
-    """With those of the list comprehensions that are functions of their own, outermost first."""
+    """Return the code's graph, then those of list comprehensions that are functions of their own."""
     graphs = [Graph(code, version, first_site)]
     for inner in code.co_consts:
         if type(inner) is CodeType and inner.co_name == "<listcomp>":

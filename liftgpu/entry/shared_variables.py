@@ -28,12 +28,12 @@ class SharedVariables:
         self._read = read
 
     def changed(self) -> set[str]:
-        """Those that someone else has assigned since."""
+        """Return the variables that someone else has assigned since the run began."""
         now = self._read() if self._before else {}
         return {name for name, old in self._before.items() if now.get(name, UNBOUND) is not old}
 
     def to_store(self, assigned: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Of the values that the run has assigned, those that overwrite nobody else's.
+        """Return those of the run's assignments that overwrite nobody else's.
 
         Another thread's assignment counts as the later one. A flag that the run has left as it was
         is not stored either, since it might be cleared between this test and the store.

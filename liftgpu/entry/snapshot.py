@@ -46,7 +46,7 @@ _MOST_SHARED = 1 << 20  # objects that are looked at
 
 
 class Snapshot:
-    """Of the arguments, and of the function with its defaults, cells and the globals it names.
+    """A copy of the arguments, and of the function with its defaults, cells and named globals.
 
     Helpers from its own module get the same copies. Arrays keep their strides and the memory that
     they share. As a context, it undoes what is done meanwhile to what had to be shared.
@@ -68,7 +68,7 @@ class Snapshot:
         self.function: FunctionType = self._copies[id(function)]
 
     def _reach(self, pending: list[Any]) -> Iterator[Any]:
-        """All that is to be copied."""
+        """Yield every object that is to be copied."""
         seen = set()
         while pending:
             if type(value := pending.pop()) in _ATOMS or id(value) in seen:
@@ -138,7 +138,7 @@ class Snapshot:
         self._undoing.close()
 
     def _behind_shared(self) -> Iterator[Any]:
-        """It goes into no other module, nor into the classes that one has defined."""
+        """Yield what lies behind shared objects, but not in other modules or their classes."""
         pending, seen = list(self._shared), {id(self._namespace)}
         while pending and len(seen) < _MOST_SHARED:
             if type(value := pending.pop()) in _ATOMS or id(value) in seen:
@@ -221,7 +221,10 @@ def _check_private(value: Any) -> None:
 
 
 def _restorer(value: Any) -> Callable[[], None] | None:
-    """Which writes only if something has changed, since others may be using the object."""
+    """Return a function that restores the value.
+
+    It writes only what has changed, since others may be using the object.
+    """
     if isinstance(value, np.ndarray) and value.flags.writeable:
         return partial(_restore_array, value, np.array(value))
     if isinstance(value, ctypes.Array | ctypes.Structure) and ctypes.sizeof(value):

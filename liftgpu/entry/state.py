@@ -26,7 +26,10 @@ IN_CPYTHON, NEW, DISPATCHED, SUSPENDED = State
 
 
 class Entry:
-    """While it is `NEW` or `SUSPENDED` its hook is *armed*, and is called before each iteration."""
+    """One execution of a loop.
+
+    While it is `NEW` or `SUSPENDED` its hook is *armed*, and is called before each iteration.
+    """
 
     __slots__ = ("decision", "hook", "key", "since", "state")
 

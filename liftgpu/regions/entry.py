@@ -49,7 +49,7 @@ class RegionOutcome(enum.Enum):
 
 
 class RegionEntry:
-    """For one loop during one call."""
+    """Runs one loop as a region, during one call."""
 
     def __init__(
         self,
@@ -75,7 +75,7 @@ class RegionEntry:
         trip_budget: int,
         private: set[int],
     ) -> RegionOutcome:
-        """`trip_budget` is a guess at the iterations of a `while` loop. `private` is for `LiveOut`."""
+        """`trip_budget` guesses the iterations of a `while` loop. `private` is for `LiveOut`."""
         self.against = None
         if self._wanted in (PYTHON, DASK) or (span is not None and not span[1:]):
             return RegionOutcome.NEVER
@@ -155,7 +155,7 @@ class RegionEntry:
     def _dry_run(
         self, program: LoopProgram, chooser: Chooser, span: range | None, frame: Frame
     ) -> DryRun | None:
-        """None if the next iteration has no kernel or is sure to leave the region."""
+        """Go through the next iteration without kernels. Return None if it has none or must exit."""
         dry_run = DryRun(chooser)
         slots = program.slots(Operations(dry_run, Arrays(dry_run, frame), frame), frame.locals)
         values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
@@ -180,7 +180,7 @@ class RegionEntry:
         progress: Progress,
         live_out: LiveOut,
     ) -> float:
-        """Returns the seconds in kernels."""
+        """Run the region, and return the seconds in its kernels."""
         runs: dict[Site, tuple[Choice, int, float]] = {}
         plans = defaultdict[Site, set[Plan]](set)
 

@@ -38,7 +38,7 @@ class Chooser:
         self._quiet = quiet
 
     def choose(self, number: int, variables: dict[str, Any], span: Span | None) -> Choice | None:
-        """None if the loop's body is part of the region's code."""
+        """Choose an inner loop's job, or return None if its body is part of the region's code."""
         site = self._sites[number]
         if site.is_enclosing:
             return None

@@ -107,7 +107,7 @@ _STATELESS: dict[str, Callable[..., Any]] = {
 
 
 class Operations:
-    """For the region's own code, or for the last of the `helpers` that it has called in turn."""
+    """Python's operations, for a region's code or for the last of the `helpers` that it calls."""
 
     def __init__(
         self, loops: Loops, arrays: Arrays, frame: Frame, helpers: tuple[FunctionType, ...] = ()
@@ -162,7 +162,7 @@ class Operations:
         raise SideExit
 
     def _content(self, holder: Any, slot: Slot, held: Any = None) -> Any:
-        """Unless a kernel has a packed copy that it changes."""
+        """Read a slot of an object, unless a kernel has a packed copy that it changes."""
         if self._frame.column_store and self._frame.column_store.is_stale(holder, slot):
             raise SideExit
         return _bound(content(holder, slot) if held is None else held.get(slot.name, UNBOUND))

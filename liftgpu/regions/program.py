@@ -29,7 +29,7 @@ class Loops(Protocol):
         """Run a loop as a kernel, and return what it assigns. None to have its body interpreted."""
 
     def tick(self) -> None:
-        """Before each iteration of a loop that is interpreted."""
+        """Call this before each iteration of a loop that is interpreted."""
 
 
 class World(Loops, Protocol):
@@ -204,7 +204,7 @@ class LoopProgram(Program):
         self._body = self._block(loop.body)
 
     def iterate(self, slots: Slots, item: int, values: Sequence[Any]) -> Sequence[Any]:
-        """From the carried variables to their next values. The loop's end is a side exit."""
+        """Run one iteration, and return the carried variables. The loop's end is a side exit."""
         slots[self._index] = item
         self._start(slots, values)
         if self._body(slots) is not self._label:

@@ -145,7 +145,7 @@ class Queue:
         del self.waiting[self._boundary :]
 
     def go_ahead(self) -> None:
-        """Between iterations. No more is under way than Ctrl-C could wait for."""
+        """Start the waiting kernels, between iterations. No more runs than Ctrl-C could wait for."""
         commands, self.waiting, self._boundary = self.waiting, [], 0
         assert self._batcher
         self._batcher.begin(commands)
@@ -185,7 +185,7 @@ class Queue:
         self.undo_log.rollback()
 
     def tally(self) -> Iterator[tuple[Any, int, float]]:
-        """For each job that had a label: that, its launches and their seconds."""
+        """Yield each label of a job, with its launches and their seconds."""
         return ((label, x.launches, x.seconds) for label, x in self._tallies.values())
 
     def close(self) -> None:

@@ -32,7 +32,7 @@ class _State(NamedTuple):
 
 
 class LiveOut(NamedTuple):
-    """Of the arrays, once the loop has ended."""
+    """What tells which arrays can still be read once the loop has ended."""
 
     live: Container[str]  # the variables that may be read then
     private: Collection[int]  # the ids of the arrays that only variables hold

@@ -38,7 +38,10 @@ class Division:
 
 
 class ShardedGroup(DeviceGroup):
-    """All kernels are split by the same `weights`, so that a device keeps meeting the same rows."""
+    """The devices of a region.
+
+    All kernels are split by the same `weights`, so that a device keeps meeting the same rows.
+    """
 
     def __init__(self, split: LocalGroup, weights: Sequence[float], traffic: Traffic) -> None:
         self.name = split.name
@@ -94,7 +97,10 @@ class _Resident:
         return self._workers.run(self._chunks, launch)
 
     def _deal(self, first: int, count: int) -> dict[str, Chunk]:
-        """If the chunks would write the same memory, the device that lacks the least has it all."""
+        """Cut a run into chunks.
+
+        If they would write the same memory, the device that lacks the least has it all.
+        """
         group, division = self._group, self._division
         if not (obstacle := partition.obstacle(self._job.plan, count)):
             chunks = self._workers.deal(first, count, group.weights)

@@ -51,7 +51,7 @@ class Forecast:
         return dict(+totals)
 
     def predicted_seconds(self) -> dict[str, float]:
-        """Of the ways to use `cpu`, the one that was taken or else the quicker."""
+        """The prediction for each device. `cpu` has the way that was taken, or else the quicker."""
         totals: dict[str, float] = {}
         for dispatch, times in self._dispatches.items():
             each = {name: estimate.total for name, _, estimate in self._estimates(dispatch)}
@@ -113,7 +113,7 @@ class Forecast:
         return self._largest.decision.case.workload
 
     def scaling(self) -> dict[str, Any] | None:
-        """For one entry like the largest, but with more or fewer iterations."""
+        """Predict one entry like the largest, but with more or fewer iterations."""
         if not (dispatch := self._largest) or dispatch.variant.plan.endless:
             return None
         curves = {
@@ -145,7 +145,7 @@ class Forecast:
         return {"file": file, "line": numbers.start, "lines": lines} if any(lines) else None
 
     def kernel(self) -> dict[str, str] | None:
-        """For the device that ran the loop or, if CPython did, for the quickest other."""
+        """The source for the device that ran the loop or, if CPython did, for the quickest other."""
         if not (dispatch := self._largest):
             return None
         decision = dispatch.decision
@@ -161,7 +161,7 @@ class Forecast:
 
 
 def _is_assumed(dispatch: DispatchDecision, name: str) -> bool:
-    """Its driver had not been started, so the machine may have no such device."""
+    """Whether the device's driver had not been started, so that the machine may not have it."""
     way = dispatch.decision.ways.get(name)
     return way is not None and way.device is None and name != PYTHON
 

@@ -13,7 +13,7 @@ class Markup(str):
 
 
 def tag(name: str, *children: str | Iterable[str], **attributes: object) -> Markup:
-    """In an attribute's name, underscores stand for hyphens, but for one at the end."""
+    """Make an element. Underscores in an attribute's name become hyphens, except at its end."""
     listed = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{_escaped(_plain(value))}"'
         for key, value in attributes.items()

@@ -33,7 +33,7 @@ def fragment(function: str, loops: Sequence[LoopRecord]) -> Markup:
 
 
 def of_script(name: str, records: Iterable[tuple[str, LoopRecord]], note: str) -> Markup:
-    """Each record comes with the name of its function."""
+    """Make the page for a script. Each record comes with the name of its function."""
     loops = (_loop(loop, f" in {function}") for function, loop in records)
     return _titled(name, [*(tag("section", x) for x in loops), tag("p", note, class_="aside")])
 

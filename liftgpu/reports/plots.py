@@ -24,7 +24,7 @@ def _text(text: str, x: float, y: float, anchor: str = "start", style: str = "")
 
 
 def breakdown(rows: Sequence[Row]) -> Markup:
-    """Each bar is the whole of its row's time, since the rows differ by orders of magnitude."""
+    """Draw each row's parts as shares of a whole bar, as rows differ by orders of magnitude."""
     left, right = 14 + 7 * min(max(len(row.name) for row in rows), 24), _WIDTH - 70
 
     def bars() -> Iterator[Markup]:
@@ -43,7 +43,7 @@ def breakdown(rows: Sequence[Row]) -> Markup:
 
 
 def scaling(data: dict[str, Any], measured: float | None) -> Markup:
-    """On logarithmic axes, with a dot for what this call measured."""
+    """Draw time against size on logarithmic axes, with a dot for what this call measured."""
     height, left, right, top, bottom = 270, 52, _WIDTH - 10, 8, 232
     sizes, curves = data["sizes"], data["seconds"]
     times = [*(y for curve in curves.values() for y in curve), measured or 0]

@@ -43,7 +43,7 @@ class Report:
         return page.document(self.function, self._repr_html_())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """As a page, as JSON or as text, by the name's ending."""
+        """Save the report as a page, as JSON or as text, by the name's ending."""
         writers: dict[str, Callable[[], str]] = {
             ".html": self.to_html,
             ".json": lambda: json.dumps(self.to_dict(), indent=1) + "\n",

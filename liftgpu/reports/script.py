@@ -10,7 +10,10 @@ from liftgpu.reports.report import Report
 
 
 class ScriptReport(Report):
-    """Its `function` is the script's name. The `note` speaks for the loops that have no entry."""
+    """The report of a script, whose name is its `function`.
+
+    The `note` speaks for the loops that have no entry.
+    """
 
     def __init__(self, name: str, functions: Sequence[Report], note: str) -> None:
         super().__init__(name, [loop for function in functions for loop in function.loops])

@@ -104,5 +104,5 @@ def break_even(loop: LoopRecord) -> str:
 
 
 def printable(text: str) -> str:
-    """With escapes for what a terminal would obey or a file could not hold."""
+    """Escape what a terminal would obey or a file could not hold."""
     return "".join(x if x.isprintable() or x == "\n" else ascii(x)[1:-1] for x in text.expandtabs())

@@ -8,7 +8,7 @@ _SECONDS = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9), ("ps", 1e-12),
 
 
 def format_seconds(seconds: float) -> str:
-    """To three figures."""
+    """Format a time to three figures."""
     if seconds <= 0:
         return "0"
     unit, size = next((pair for pair in _SECONDS if seconds >= pair[1] * 0.9995), _SECONDS[-1])

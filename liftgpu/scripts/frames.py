@@ -41,7 +41,7 @@ def _slots(code: CodeType) -> int:
 
 @functools.cache
 def _layout() -> tuple[int, int]:
-    """Where the interpreter's frame has its frame object, and its first variable."""
+    """Find the offsets of the frame object and the first variable in an interpreter's frame."""
 
     def probe(marker: object, iterator: Any) -> tuple[int, int]:
         for _ in iterator:
@@ -62,14 +62,14 @@ def _layout() -> tuple[int, int]:
 
 
 class Stack:
-    """Of the frames that run one code object."""
+    """Reads the operand stacks of the frames that run one code object."""
 
     def __init__(self, code: CodeType) -> None:
         self._owner, first = _layout()
         self._bottom = first + _slots(code) * _WORD
 
     def item(self, frame: FrameType, index: int) -> Any:
-        """From the bottom. It must be an object that the stack now holds."""
+        """Return an item, counted from the bottom. The stack must now hold an object there."""
         data = _word(id(frame) + _DATA)
         if _word(data + self._owner) != id(frame):
             raise Declined(_UNKNOWN)

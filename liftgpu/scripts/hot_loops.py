@@ -101,7 +101,10 @@ class HotLoopDetector:
         return _Sighting(id(iterator), length_hint(iterator), perf_counter())
 
     def _of_while(self, head: int, names: Mapping[str, Any]) -> _Sighting | None:
-        """If all that its test reads is two ints, they are taken to be closing in on each other."""
+        """Estimate a `while` loop's progress.
+
+        If its test reads just two ints, they are taken to be closing in on each other.
+        """
         values = []
         for opcode in self._outline.header(head):
             if opcode.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):

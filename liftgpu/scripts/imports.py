@@ -21,7 +21,7 @@ _LIBRARIES = {
 
 
 class OwnImports:
-    """Within this context, liftgpu's modules have those names. Mostly there is nothing to do."""
+    """A context in which those names are the modules that liftgpu needs, and not the script's."""
 
     def __init__(self) -> None:
         self._folder = ""

@@ -28,7 +28,10 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def checked(options: argparse.Namespace, name: str, file: str) -> Settings:
-    """Raises `DeviceError` or `OSError` for what would otherwise fail only at the end."""
+    """Return the settings.
+
+    What would otherwise fail only at the end raises `DeviceError` or `OSError` now.
+    """
     device, report = device_name(Options(options.device)), options.report
     if report is not None:
         if os.path.exists(report) and os.path.exists(file) and os.path.samefile(report, file):

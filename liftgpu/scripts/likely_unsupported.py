@@ -34,7 +34,7 @@ def is_likely_unsupported(
 
 
 def _is_foreign(value: Any, callers: tuple[CodeType, ...]) -> bool:
-    """None of the value's own code runs."""
+    """Whether a kernel is unlikely to support the value. None of its own code runs."""
     kind = type(value)
     if not _CLASSES.isdisjoint(kind.__mro__):
         return True

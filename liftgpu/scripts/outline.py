@@ -25,7 +25,7 @@ def has_loops(code: CodeType) -> bool:
 
 
 def names_in(opcode: dis.Instruction) -> tuple[str, ...]:
-    """Of one that loads or stores a variable, or two at once."""
+    """Return the one or two variables that an opcode loads or stores."""
     return opcode.argval if type(opcode.argval) is tuple else (str(opcode.argval),)
 
 
@@ -47,7 +47,7 @@ class Outline:
         self.loops = self._loops()  # by the target of their jumps back, outer loops first
 
     def start(self, offset: int) -> int:
-        """Of the opcode that a frame's `f_lasti` is in."""
+        """Return the offset of the opcode that a frame's `f_lasti` is in."""
         return self._offsets[max(bisect_right(self._offsets, offset) - 1, 0)]
 
     def _line(self, offset: int) -> int:

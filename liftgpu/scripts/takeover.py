@@ -87,7 +87,7 @@ class Takeover:
             around[-1].heat, around[-1].is_unpromising = max(heat, _FIRST), is_unpromising
 
     def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
-        """Returns whether loops further in are `blocked`, as one around them has its chance."""
+        """Count a sample. Return whether inner loops are `blocked` while one around has its chance."""
         for loop in self._loops:
             if offset not in loop.body:
                 continue

@@ -37,7 +37,7 @@ class Traps:
         self._greet: Callable[[FrameType], None] | None = None
 
     def set(self, catcher: Catcher, far: bool = False) -> None:
-        """Each opcode of its code is of interest again. Any thread may call this.
+        """Make each opcode of the catcher's code of interest again. Any thread may call this.
 
         A trap that is `far` may not be met in the next thousand opcodes.
         """
@@ -109,7 +109,10 @@ class Monitoring(Traps):
 
 
 class Tracing(Traps):
-    """Only the main thread can be asked to start. Others are traced as they start, if eager."""
+    """Traps by tracing.
+
+    Only the main thread can be asked to start. Others are traced as they start, if eager.
+    """
 
     def __init__(self) -> None:
         super().__init__()

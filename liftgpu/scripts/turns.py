@@ -54,7 +54,7 @@ class OsrEntry:
 
     @property
     def is_too_short(self) -> bool:
-        """For a kernel, and with it the loops inside it."""
+        """Whether the loop is too short for a kernel, and with it the loops inside it."""
         return bool(self._last and self._last.dispatch)
 
     def ran_in_cpython(self, thread: int, seconds: float) -> None:

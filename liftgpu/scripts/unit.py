@@ -51,7 +51,7 @@ class Unit:
         self._reached: set[int] = set()  # heads of loops
 
     def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
-        """As `Takeover.sample`."""
+        """Count a sample, as `Takeover.sample` does."""
         offset = self._outline.start(offset)
         is_reached = self._traps.reaches(thread)
         if not is_reached:
@@ -64,7 +64,7 @@ class Unit:
         return blocked
 
     def _may_trap(self) -> bool:
-        """Once traps are set, threads can change between any two opcodes.
+        """Whether traps are safe, given that threads can then change between any two opcodes.
 
         CPython never lets them within `count += 1`, and scripts have come to rely on that.
         """
@@ -81,7 +81,7 @@ class Unit:
         self._traps.paid_off()
 
     def greet(self, frame: FrameType) -> None:
-        """With a named device, each loop is tried from its first entry."""
+        """Try each loop from its first entry, where a device is named."""
         self.is_crowded = threading.get_ident() != threading.main_thread().ident
         if self._may_trap():
             self._safely(lambda: self._take_over(frame))
@@ -127,7 +127,7 @@ class Unit:
             self._takeover = Takeover(self._outline, frame, version, self._device, self)
 
     def _safely(self, step: Callable[[], None]) -> None:
-        """For one thread at a time. If it fails, the code runs as it is."""
+        """Take a step, on one thread at a time. If it fails, the code runs as it is."""
         if self._is_busy:
             return
         self._is_busy = True
@@ -174,6 +174,9 @@ def _has_headroom() -> bool:
 
 
 def _is_module(frame: FrameType) -> bool:
-    """Within a comprehension, a module's `f_locals` has that one's variables."""
+    """Whether the frame is a module's own.
+
+    Within a comprehension, a module's `f_locals` has that one's variables.
+    """
     code = frame.f_code
     return code.co_name == "<module>" and (frame.f_locals is frame.f_globals or code.co_nlocals > 0)

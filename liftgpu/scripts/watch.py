@@ -66,7 +66,7 @@ class Watcher:
         self._sampler: Sampler | None = None
 
     def add(self, settings: Settings) -> Watch:
-        """Raises `DeviceError` if the device is missing."""
+        """Start a watch. Raises `DeviceError` if the device is missing."""
         watch = Watch(settings)
         try:
             versions.check_known()

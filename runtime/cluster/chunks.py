@@ -13,7 +13,7 @@ _EVENING = 4  # chunks for each thread, so that a slow one holds the others up l
 
 
 def chunk_count(plan: Plan, count: int, work: int, threads: int) -> int:
-    """Each thread gets one. If all write their own rows, long ones are cut further.
+    """Choose one chunk for each thread, or more if they are long and write their own rows.
 
     Those of a search are not, since a worker may start a later chunk ahead of the one with the hit.
     """
@@ -25,7 +25,7 @@ def chunk_count(plan: Plan, count: int, work: int, threads: int) -> int:
 
 
 def most_chunks(job: Job, first: int) -> int:
-    """Where every iteration may write all over a large array, each chunk returns all of it."""
+    """Limit the chunks where each would return all of a large array that it may write all over."""
     each = sum(part.size(part.written) for part in job.parts(first, 1))
     return max(_RUN_BYTES // max(each, 1), 2)
 

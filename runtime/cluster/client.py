@@ -63,7 +63,7 @@ def _measured(client: Any) -> tuple[Profile, Profile]:
 
 
 class Cluster(Priced):
-    """It stands for whichever client is current, so that a decision may outlast one."""
+    """Dask's workers. It stands for whichever client is current, so a decision may outlast one."""
 
     name = DASK
 

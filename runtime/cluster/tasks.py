@@ -26,7 +26,7 @@ _BETWEEN_CHECKS = 1.0  # seconds, that the tasks are not stranded
 
 
 class Stranded(Exception):
-    """If a task's worker dies while there is no other, Dask gives it to none that comes later."""
+    """A task whose worker died while there was no other. Dask gives it to none that comes later."""
 
 
 class Task(NamedTuple):
@@ -35,7 +35,7 @@ class Task(NamedTuple):
 
 
 class Tasks:
-    """Those of one run."""
+    """The tasks of one run."""
 
     def __init__(self, client: Any, kept: dict[object, Task], safepoints: Safepoints) -> None:
         """`kept` is what the cluster has of the data that the loop only reads, by their digests."""
@@ -67,7 +67,7 @@ class Tasks:
         return Task(future, place)
 
     def receipts(self) -> list[Receipt]:
-        """At least up to the first that faults. Workers then stop, as they do on Ctrl-C."""
+        """Wait for receipts, at least up to the first that faults. Workers then stop, as on Ctrl-C."""
         self._kept.clear()
         self._kept.update(self._data)
         receipts: list[Receipt] = []
@@ -81,7 +81,7 @@ class Tasks:
         return receipts
 
     def _ended(self, futures: Sequence[Any]) -> list[Any]:
-        """All of them or, if that takes long, the first few."""
+        """Wait for all the futures or, if that takes long, for the first few."""
         enough = time.perf_counter() + _BETWEEN_LOOKS
 
         def ended() -> list[Any]:
@@ -91,7 +91,7 @@ class Tasks:
         return ended()
 
     def _fetched(self, futures: Sequence[Any]) -> list[Receipt]:
-        """This takes as long as a chunk if a result is lost with its worker."""
+        """Fetch results. One that is lost with its worker takes as long as its chunk did."""
         with reported():
             gathering = self._client.gather(futures, asynchronous=True)
             fetch = asyncio.run_coroutine_threadsafe(gathering, self._client.loop.asyncio_loop)

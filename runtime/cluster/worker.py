@@ -103,7 +103,7 @@ _lock = threading.Lock()
 
 
 def keep(parcel: Parcel) -> Parcel:
-    """As a task, so that Dask can make it again if its worker is lost."""
+    """Hold data on a worker. It is a task, so that Dask can make it again if the worker is lost."""
     return parcel
 
 
@@ -158,7 +158,10 @@ def _decide(
     parts: Sequence[ArraySlice],
     failures: Sequence[str],
 ) -> Decision:
-    """On `cpu` a task has one thread, since Dask has given the worker's others their own tasks."""
+    """Choose the task's device.
+
+    On `cpu` it has one thread, since the worker's others have their own tasks.
+    """
     wanted = os.environ.get("LIFTGPU_DEVICE", "").strip() or AUTO
     if wanted == "cpu" or job.plan.needs_host:
         wanted = IN_ORDER
@@ -200,5 +203,5 @@ def describe() -> str:
 
 
 def echo(parcel: Parcel, size: int) -> Parcel:
-    """For measuring the network."""
+    """Answer with so many bytes, to measure the network."""
     return Parcel(np.ones(size, np.uint8))

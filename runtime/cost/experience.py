@@ -23,7 +23,7 @@ _MOST_SWINGS = 2
 
 @dataclass
 class Record:
-    """Of jobs of one size, run in one way."""
+    """The measurements of jobs of one size, run in one way."""
 
     # For each run, its seconds in all and in kernels. In CPython both are the same.
     times: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_KEPT))
@@ -36,7 +36,7 @@ class Record:
         return len(self.times) >= _SURE
 
     def typical(self, steady: bool) -> tuple[float, float]:
-        """If the work is `steady`, the rest is noise, which only ever adds time."""
+        """Return the usual times. If the work is `steady` the rest is noise, which only adds time."""
         times = sorted(list(self.times)) or [(0.0, 0.0)]  # noqa: C414 (threads may change it)
         if steady:
             return times[(len(times) - 1) // 3]
@@ -54,7 +54,7 @@ class Case:
         self._swings = 0  # times that the data have made it far longer than was thought
 
     def believed(self, way: str, modelled: Estimate, others: Iterable[Case]) -> Estimate:
-        """From this size's own runs if there are any, and otherwise from the nearest size's."""
+        """Correct an estimate by this size's own runs if there are any, or else by the nearest's."""
         record = self.records[way]
         record.modelled = modelled
         expected = modelled.scaled(1.0, self._borrowed(way, others))
@@ -79,7 +79,7 @@ class Case:
         return float(min(max(ratio, 1 / _TRUST), _TRUST) ** (1 / (1 + distance / _REACH)))
 
     def take_in(self, way: str, expected: Estimate) -> None:
-        """After runs that were expected to take this long."""
+        """Learn from runs that were expected to take this long."""
         record, plan = self.records[way], self.workload.plan
         if not (record.times and record.modelled) or plan.endless:
             return

@@ -100,7 +100,7 @@ def _curves(unit: float, values: Mapping[str, float | dict[float, float]]) -> di
 
 
 def _copying(latency: float, rates: dict[float, float]) -> dict[float, float]:
-    """From nanoseconds, and from gigabytes a second at each size."""
+    """Make a curve from a latency in nanoseconds, and gigabytes a second at each size."""
     rates = {8: math.inf, 1e3: math.inf, 3e4: next(iter(rates.values())), **rates}
     return {size: latency / size + 1 / rate for size, rate in rates.items()}
 

@@ -19,7 +19,7 @@ _CHILLING = 8e-3  # seconds of a kernel that have half the effect of a very long
 
 
 class Estimate(NamedTuple):
-    """In seconds, for a device that has been started and has the kernel."""
+    """The seconds of a job, part by part, on a device that has been started and has the kernel."""
 
     guard: float = 0.0
     packing: float = 0.0
@@ -83,7 +83,7 @@ def _in_python(workload: Workload, rates: Profile) -> float:
 
 
 def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
-    """With what a run costs besides its data."""
+    """Add what a run costs besides its data."""
     plan = workload.plan
     further = sum(1 + needs.scans for needs in plan.needs) - 1
     launches = further * rates.cost("launch") + plan.can_fault * rates.cost("status")
@@ -144,7 +144,7 @@ def _streamed(workload: Workload) -> list[Usage]:
 
 
 def _fetching(usage: Usage, device: Device | None) -> float:
-    """To bring back what a managed array has on another device."""
+    """Price bringing back what a managed array has on another device."""
     if not usage.home or usage.home.device is device:
         return 0.0
     return usage.home.dirty * profile.of(usage.home.device).cost("download", usage.home.dirty)

@@ -61,7 +61,10 @@ _known: dict[Device | str, Profile] = {}
 
 
 def of(device: Device | str) -> Profile:
-    """Of a device, of CPython, or of a backend that is yet to start and is hoped to have a GPU."""
+    """Return the profile of a device or CPython.
+
+    A backend that is yet to start is hoped to have a GPU.
+    """
     if device not in _known:
         _known[device] = _stored(device) or guess(device)
     return _known[device]
@@ -75,7 +78,7 @@ def guess(device: Device | str) -> Profile:
 
 
 def keep(device: Device | str, profile: Profile) -> None:
-    """For this process and, if the folder can be written, for later ones."""
+    """Keep a profile for this process and, if the folder can be written, for later ones."""
     _known[device] = profile
     cache.store(_path(device), dumps([profile]).encode())
 
@@ -109,7 +112,7 @@ def _stored(device: Device | str) -> Profile | None:
 
 
 def imported() -> dict[str, Profile]:
-    """Those in the files that LIFTGPU_PROFILE names, as in "cuda@cluster" for `cluster.json`."""
+    """Return the profiles in LIFTGPU_PROFILE's files, as "cuda@cluster" for `cluster.json`."""
     found: dict[str, Profile] = {}
     for name in filter(None, os.environ.get("LIFTGPU_PROFILE", "").split(os.pathsep)):
         path = Path(os.path.expanduser(name))

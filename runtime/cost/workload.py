@@ -12,7 +12,7 @@ from liftgpu.runtime.memory.job import Job, JobSizes, Usage
 
 
 class Repetition(NamedTuple):
-    """Of a job that is the largest in a region."""
+    """How a region repeats its largest job."""
 
     steps: int
     launches: int  # in each step
@@ -55,12 +55,12 @@ class Workload:
         return [1 - _length(one.touched) / max(_length(whole.touched), 1) for one, whole in pairs]
 
     def stretched(self, factor: float) -> Workload:
-        """With its inner loops this many times as long."""
+        """Return the workload with its inner loops this many times as long."""
         inner = (max((runs + 1) * factor - 1, 0.0) for runs in self.runs[1:])
         return replace(self, runs=(self.runs[0], *inner))
 
     def resized(self, count: int) -> Workload:
-        """With this many iterations like its own, over arrays that grow to match."""
+        """Return the workload with this many iterations, over arrays that grow to match."""
         growth = (count - self.count) / max(self.count - 1, 1)
 
         def grown(usage: Usage, moving: float) -> Usage:

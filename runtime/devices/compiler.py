@@ -100,7 +100,7 @@ def _stamp(path: str) -> str:
 
 @functools.cache
 def processor() -> tuple[str, str]:
-    """Its name, and all that code tuned for it depends on."""
+    """Return the processor's name, and all that code tuned for it depends on."""
     try:
         with open("/proc/cpuinfo") as file:
             lines = file.read(1 << 14).split("\n\n")[0].splitlines()
@@ -112,7 +112,10 @@ def processor() -> tuple[str, str]:
 
 
 def load(library: bytes) -> ctypes.CDLL:
-    """From a private copy. The cache's folder serves where the temporary one forbids execution."""
+    """Load a private copy of a library.
+
+    The cache's folder serves where the temporary one forbids execution.
+    """
     problem = None
     for folder in (None, cache.directory()):
         try:

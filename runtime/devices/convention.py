@@ -25,7 +25,7 @@ def words(arguments: Sequence[int | float]) -> bytes:
 
 
 def completed(source: str, dialect: Dialect, floats: str, is_gpu: bool) -> str:
-    """With the macros that its header asks about or, in C, an entry that runs one block."""
+    """Add the macros that the source's header asks about or, in C, an entry that runs one block."""
     if dialect.name == "opencl":
         return (
             "#define LG_FAST\n" * (floats == "fast") + "#define LG_ON_CPU\n" * (not is_gpu) + source
@@ -41,7 +41,7 @@ def block_entry(entry: str, dialect: Dialect) -> str:
 
 
 def group_size(source: str, entry: str, dialect: Dialect, most: int) -> int:
-    """Of a kernel in completed source, on a device whose groups have so many items at `most`."""
+    """Return the items in a kernel's group, on a device whose groups have so many at `most`."""
     if declared := re.search(rf"^LG_KERNEL_\w+\((\d+)[^)]*\) {entry}\(", source, re.M):
         return int(declared[1])
     if dialect.name == "cuda":

@@ -139,7 +139,7 @@ class Cpu(Device):
         return library
 
     def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
-        """Its buffers are addresses on the host."""
+        """Run a hand-written kernel, whose buffers are addresses on the host."""
         self._pool.lg_blocks(kernel.address, words(arguments), math.prod(grid), self.threads)
 
     def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:

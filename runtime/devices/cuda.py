@@ -63,7 +63,7 @@ class Cuda(Accelerator):
 
     @functools.cached_property
     def _access(self) -> DriverAccess:
-        """It uses the primary context, which CuPy, Numba and PyTorch share."""
+        """Access through the primary context, which CuPy, Numba and PyTorch share."""
         finalisers.append(self.close)
         return DriverAccess("CUDA", self._driver.Error, self._card.retain_primary_context)
 
@@ -102,7 +102,7 @@ class Cuda(Accelerator):
         return nvrtc.build(source, self.options(floats))
 
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
-        """Each with the size of its groups, which its launch bounds say."""
+        """Load kernels, each with the size of its groups, which its launch bounds say."""
         size = self._driver.function_attribute.MAX_THREADS_PER_BLOCK
         functions = map(self._driver.module_from_buffer(binary).get_function, entries)
         return [(function, (function.get_attribute(size), 1, 1)) for function in functions]
@@ -145,7 +145,7 @@ class Cuda(Accelerator):
     def exchange(
         self, uploads: Sequence[Copy], launches: Sequence[Any], downloads: Sequence[Copy]
     ) -> float:
-        """It goes by the host's clock, since two events take longer than a short kernel."""
+        """Use one stream, and the host's clock, since two events take longer than a short kernel."""
         try:
             stream = self._streams.pop()
         except IndexError:

@@ -55,7 +55,7 @@ class Parameter(NamedTuple):
 
 
 class Definition(NamedTuple):
-    """Of a function, by places in the source."""
+    """A function's definition, by places in the source."""
 
     start: int
     name: int

@@ -105,7 +105,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
-        """For each of the names, a kernel that `launch` takes."""
+        """Return a kernel that `launch` takes for each of the names."""
 
     def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
         """Run a grid of blocks to its end. An argument is a buffer, a 64-bit int or a double.
@@ -190,7 +190,7 @@ class Device(abc.ABC):
         return loaded.kernels
 
     def _unload_unused(self) -> None:
-        """It is not left to the garbage collector, which may run where the device is not active."""
+        """Unload old kernels. The garbage collector might do so where the device is not active."""
         unused = [key for key, loaded in self._programs.items() if not loaded.users]
         for key in unused[:-_SPARE_PROGRAMS]:
             del self._programs[key]
@@ -232,7 +232,7 @@ class Device(abc.ABC):
         return contextlib.nullcontext()
 
     def recover(self) -> None:
-        """After a failure. Some drivers find that memory is short only once a buffer is used."""
+        """Free idle memory after a failure. Some drivers find it short only once a buffer is used."""
         with contextlib.suppress(DeviceError), self.active():
             self.pool.trim(0)
 

@@ -57,7 +57,7 @@ class Kernel:
             raise BuildError(f"`{entry}` could not be loaded. {error}{hint}") from None
 
     def _compilers_verdict(self, source: str) -> BuildError | None:
-        """On the user's own text, which says more than any failure to read or adapt it."""
+        """Compile the user's own text, whose errors say more than any failure to read or adapt it."""
         device, floats = self._device, self._floats
         if (language := device.dialect.name) != "opencl":  # where NVIDIA's ignores `#line`
             source = prologue.with_prelude(source, language, floats)

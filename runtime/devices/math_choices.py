@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 
 
 class MathChoices(dict[str, bool]):
-    """By a function's name, whether it is the version for vectors."""
+    """Maps a function's name to whether the version for vectors is used."""
 
     def adopt(self, wishes: Mapping[str, bool]) -> bool:
         """Make the choices that are still open. Return whether all are now as wished."""

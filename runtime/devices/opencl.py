@@ -83,7 +83,7 @@ def _flaw(cl: Any, unit: Any) -> str:
 
 
 def _check_room_for_pocl() -> None:
-    """Its compiler aborts the process if it cannot write a file in its cache."""
+    """Raise if PoCL cannot write in its cache, since its compiler would abort the process."""
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.join(os.environ.get("HOME", ""), ".cache")
     folder = Path(os.environ.get("POCL_CACHE_DIR") or Path(caches, "pocl"))
     try:
@@ -157,7 +157,7 @@ class OpenCL(Accelerator):
         return [self._sized(self._cl.Kernel(program, name)) for name in entries]
 
     def _sized(self, kernel: Any) -> tuple[Any, int, dict[int, bytes]]:
-        """With the size of its groups, and room for the scalar arguments that it was last given."""
+        """Add the size of its groups, and room for the scalar arguments that it was last given."""
         info = self._cl.kernel_work_group_info
         required = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._unit)[0]
         most = kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._unit)

@@ -58,7 +58,7 @@ def _defect(device: object, taken: Collection[Device]) -> str:
 
 
 def _shield(device: Accelerator) -> None:
-    """Its methods raise only `DeviceError`, and its launches and copies take turns."""
+    """Make its methods raise only `DeviceError`, and its launches and copies take turns."""
     turn, freely = threading.RLock(), contextlib.nullcontext()
     for name in (*_IN_TURN, "compile", "load", "allocate", "free"):
         lock = turn if name in _IN_TURN else freely

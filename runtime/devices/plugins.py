@@ -30,7 +30,7 @@ _seen: list[EntryPoint] = []
 
 
 def scan() -> list[EntryPoint]:
-    """Those of other packages, which are not imported."""
+    """Find the entry points of other packages, without importing them."""
     global _seen
     _seen = sorted(_installed())
     return _seen
@@ -55,12 +55,12 @@ def _installed() -> Iterator[EntryPoint]:
 
 
 def is_allowed(name: str) -> bool:
-    """For a device of another package."""
+    """Whether a device of another package may have this name."""
     return name not in _RESERVED and bool(re.fullmatch(NAME, name))
 
 
 def entries(name: str) -> list[EntryPoint]:
-    """All that claim the name. A package may have been installed since the last scan."""
+    """Return all entry points that claim the name, even of a package installed since the scan."""
     if name in BUILT_IN:
         return [BUILT_IN[name]]
     if not is_allowed(name):
@@ -69,5 +69,5 @@ def entries(name: str) -> list[EntryPoint]:
 
 
 def names() -> list[str]:
-    """Of the devices that other packages add."""
+    """Return the names of the devices that other packages add."""
     return list(dict.fromkeys(entry.name for entry in scan() if is_allowed(entry.name)))

@@ -105,7 +105,7 @@ def _installed(library: str) -> bool:
 
 
 def usable(backends: Iterable[str] = BACKENDS) -> list[Device]:
-    """This starts their drivers."""
+    """Return the devices that work, which starts their drivers."""
     present = (found for found in map(discover, backends) if isinstance(found, list))
     return [device for found in present for device in found if not device.flaw]
 

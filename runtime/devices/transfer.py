@@ -60,7 +60,7 @@ def download(device: Device, host: NDArray[Any], buffer: Any, offset: int) -> No
 
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
-    """On the host."""
+    """Copy one of the host's arrays to another, on several threads if it is large."""
     if source.nbytes >= STAGED_BYTES // 2 and (cpu := _copier()):
         cpu.copy_array(target, source)
     else:
@@ -69,7 +69,7 @@ def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
 
 @functools.cache
 def _copier() -> Cpu | None:
-    """None where there is no C compiler that works."""
+    """Return `cpu`, or None where there is no C compiler that works."""
     with contextlib.suppress(DeviceError):
         cpu = registry.find("cpu")
         assert isinstance(cpu, Cpu)

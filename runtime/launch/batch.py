@@ -42,7 +42,10 @@ class Command:
 
 
 class Batcher:
-    """On an accelerator, every array of its jobs has a buffer. The device must be active."""
+    """Launches a region's kernels, on an active device.
+
+    On an accelerator, every array of its jobs has a buffer.
+    """
 
     def __init__(self, device: Device, traffic: Traffic) -> None:
         self._device = device
@@ -51,7 +54,7 @@ class Batcher:
         self._running: list[tuple[Counter[Command], Callable[[], float]]] = []
 
     def command(self, job: Job, tally: Tally) -> Command | None:
-        """None for a job whose end the host has to see."""
+        """Make a command, or return None for a job whose end the host has to see."""
         plan, device = job.plan, self._device
         (_, needs), *later = plan.on(device.dialect)
         if later or needs.parameters or plan.polls or plan.endless or not is_one_chunk(job, device):

@@ -41,7 +41,7 @@ def shortest_chunk(job: Job, device: Device) -> int:
 
 
 def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
-    """If its arrays are `resident`, they need no checkpoint or room for each chunk."""
+    """Return the most iterations in a run. `resident` arrays need no checkpoint or room."""
     if job.indivisible:
         return MOST_ITERATIONS
     least = shortest_chunk(job, device)
@@ -63,7 +63,7 @@ def _written_bytes(job: Job, count: int) -> int:
 
 
 def room_for_arrays(device: Accelerator) -> int:
-    """For arrays, given that the pool rounds sizes up and that a run has a status."""
+    """Return the bytes left for arrays, given that the pool rounds up and a run has a status."""
     return max(device.pool.room() * 7 // 8 - INTERRUPT_BYTES, 0)
 
 

@@ -46,11 +46,11 @@ class DeviceGroup(abc.ABC):
         return contextlib.nullcontext()
 
     def recover(self) -> None:  # noqa: B027 (which it need not)
-        """After a failure."""
+        """Get over a failure."""
 
 
 def joined(chunks: Sequence[Chunk], outcomes: Sequence[Outcome]) -> Outcome:
-    """As one run of all the chunks would have ended. Their cells stay in order, and so do sums.
+    """Return how one run of all the chunks would have ended. Cells stay in order, as do sums.
 
     Those after a fault need have no outcome.
     """

@@ -106,7 +106,7 @@ def _attempt_from_safepoint(
     count: int,
     deferring: bool,
 ) -> int | Deferred:
-    """As `_attempt`, unless the run is preempted first. The pace may allow fewer iterations."""
+    """Do as `_attempt`, unless the run is preempted first. The pace may allow fewer iterations."""
     safepoints = progress.safepoints
     safepoints.reach(progress.traffic.seconds_in)
     count = safepoints.pace.allow(job, count)

@@ -86,7 +86,7 @@ def layout_of(job: Job) -> str:
 
 
 class LaunchList:
-    """It owns temporaries, so it serves one run at a time. The device must be active."""
+    """Prepared launches and their temporaries, for one run at a time on an active device."""
 
     def __init__(
         self,

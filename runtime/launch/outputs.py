@@ -33,7 +33,7 @@ class Misspeculation(Exception):
 
 
 class Reference(NamedTuple):
-    """To an object that the loop was given."""
+    """A reference to an object that the loop was given."""
 
     source: int
     place: int
@@ -46,7 +46,7 @@ class Deferred(NamedTuple):
 
 
 class _Sum(NamedTuple):
-    """Of floats. Where a part of it has overflowed, the whole may still be finite."""
+    """A sum of floats. Where a part of it has overflowed, the whole may still be finite."""
 
     total: float
     scaled: float  # times `_SCALE`
@@ -73,7 +73,7 @@ class Totals(NamedTuple):
     def plus(
         self, outputs: Sequence[Output], cells: NDArray[Any], before: Mapping[str, Any]
     ) -> Totals:
-        """With one more run, which has a row of cells for each group. `before` precedes all."""
+        """Add a run, which has a row of cells for each group. `before` has the first values."""
         if not outputs:
             return self
         reductions, lasts = {**self.reductions}, {**self.lasts}
@@ -118,7 +118,7 @@ class Totals(NamedTuple):
 def read_variables(
     stages: Sequence[tuple[Sequence[Output], NDArray[Any]]], before: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """After a single run. As `Totals` would, but sooner, and perhaps with None for no change."""
+    """Read a single run's variables, more quickly than `Totals`. None may stand for no change."""
     values: dict[str, Any] = {}
     for outputs, cells in stages:
         for k, output in enumerate(outputs):

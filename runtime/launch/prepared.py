@@ -75,7 +75,7 @@ class Box(NamedTuple):
 
 
 class PreparedLaunch(abc.ABC):
-    """It takes any scalars that give the job's sizes, and any arrays that share no memory.
+    """A job for any scalars that give its sizes, and any arrays that share no memory.
 
     Unless it `is_atomic`, the caller has to hold signals back while it runs.
     """

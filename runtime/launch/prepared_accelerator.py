@@ -65,7 +65,7 @@ class _Memory(NamedTuple):
 
 
 class AcceleratorLaunch(PreparedLaunch):
-    """It is for arrays whose buffers have the residencies that the job's had."""
+    """A launch for arrays whose buffers have the residencies that the job's had."""
 
     is_atomic = False
     depends_on_rows = True

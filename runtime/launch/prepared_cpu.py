@@ -24,7 +24,7 @@ _MOST_PRIVATE = 1 << 20  # bytes in an array that a kernel gets a copy of
 
 
 class CpuLaunch(PreparedLaunch):
-    """Its arrays must be ones that C can address."""
+    """A launch for arrays that C can address."""
 
     def __init__(self, job: Job, cpu: Cpu) -> None:
         super().__init__(job, cpu)

@@ -41,11 +41,11 @@ class Progress:
     kept: dict[Any, Any] = field(default_factory=dict)  # for a device group, until the call ends
 
     def another(self, variables: dict[str, Any]) -> Progress:
-        """For a loop that runs within this one."""
+        """Return a fresh account for a loop that runs within this one."""
         return Progress(self.safepoints, variables, traffic=self.traffic)
 
     def begin(self, job: Job) -> None:
-        """Before it runs."""
+        """Pack a job's objects, before it runs."""
         if packed_args := job.packed_args:
             packed_args.pack()
         self.packed_args = packed_args
@@ -78,7 +78,10 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Runner:
-    """With an `undo_log`, the arrays stay where the kernel works, and are saved there first."""
+    """Runs chunks of a job on one device.
+
+    With an `undo_log`, the arrays stay where the kernel works, and are saved there first.
+    """
 
     job: Job
     device: Device
@@ -102,7 +105,7 @@ class Runner:
         return self.launch(first, count, self._stage(parts))
 
     def launch(self, first: int, count: int, arrays: Sequence[Any]) -> Outcome:
-        """With the arguments for arrays that are ready."""
+        """Run the iterations, given the arguments for arrays that are ready."""
         job, device, progress = self.job, self.device, self.progress
         # What is sure to be no longer than a chunk needs no thread to attend it.
         is_short = count * effort(job, device) <= longest_work(device)

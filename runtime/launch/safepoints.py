@@ -105,7 +105,7 @@ class Safepoints:
 
 
 class Relay(Safepoints):
-    """For a runner on another thread, whose kernels the loop's own thread may stop."""
+    """The safepoints of a runner on another thread, whose kernels the loop's own thread may stop."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -154,7 +154,7 @@ class Preemption(Safepoints):
 
     @property
     def _may_be_disturbed(self) -> bool:
-        """By more than Ctrl-C."""
+        """Whether anything but Ctrl-C may disturb the run."""
         return self._has_writers or self._signals.has_custom_handlers
 
     def expect_waiting(self) -> None:

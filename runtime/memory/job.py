@@ -44,7 +44,7 @@ class ArraySlice(NamedTuple):
     top: int = 0  # the row of the array that `host` starts at
 
     def excerpt(self, rows: NDArray[Any]) -> ArraySlice:
-        """With these in the place of the rows that it touches, and no others."""
+        """Return the slice with these in the place of the rows that it touches, and no others."""
         top = self.touched.start
         written = slice(self.written.start - top, self.written.stop - top)
         return self._replace(
@@ -121,7 +121,7 @@ class RowRange(NamedTuple):
 
 
 class StageSize(NamedTuple):
-    """For one iteration of the outermost loop, as all work is."""
+    """The size of a stage in one iteration of the outermost loop."""
 
     work: int
     inner: list[int]  # the iterations of each loop that is collapsed into it
@@ -179,7 +179,7 @@ class JobSizes:
         return self._measures(self.scalars)
 
     def rows(self, first: int, count: int) -> list[RowRange]:
-        """For each array, in a run of these iterations."""
+        """Return the rows of each array that a run of these iterations uses."""
         ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
         return [_rows(footprint, ends) for footprint in self.plan.footprints]
 
@@ -235,10 +235,10 @@ class PackedArgs(Protocol):
     def copies_arrays(self) -> bool: ...
 
     def admit(self, parts: Sequence[ArraySlice], arrays: Sequence[Any]) -> None:
-        """Raises `Declined` if the job would change an object that it also reaches another way."""
+        """Raise `Declined` if the job would change an object that it also reaches another way."""
 
     def pack(self) -> None:
-        """Before it runs."""
+        """Pack the objects into arrays, before the job runs."""
 
     def referent(self, source: int, place: int) -> Any: ...
 
@@ -282,7 +282,7 @@ class Job:
         return any(map(_is_vast, self._hosts))
 
     def on_host(self, traffic: Traffic) -> Job:
-        """With its managed arrays brought back, and left there if it writes them."""
+        """Bring its managed arrays back, and return the job with no buffers."""
         for part in self.whole:
             if part.buffer:
                 part.buffer.fetch(traffic, invalidate=part.is_written)
@@ -292,7 +292,7 @@ class Job:
         return Job(self.sizes, self.arrays, buffers, self.packed_args, self.math)
 
     def programs(self, device: Device) -> list[Any]:
-        """For its stages."""
+        """Return the loaded kernel of each stage, compiling them if need be."""
         plan, dialect = self.plan, device.dialect
         if isinstance(device, Accelerator):
             check_limits(plan.stages, device)
@@ -303,7 +303,7 @@ class Job:
         return device.programs(plan.source(dialect), plan.floats, len(plan.stages), plan)
 
     def parts(self, first: int, count: int) -> list[ArraySlice]:
-        """For a run of `count` iterations of the outermost loop."""
+        """Return each array's part in a run of `count` iterations of the outermost loop."""
         return self.whole if count == self.count else self._parts(self.sizes.rows(first, count))
 
     def _parts(self, reaches: list[RowRange]) -> list[ArraySlice]:

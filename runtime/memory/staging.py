@@ -33,7 +33,7 @@ class Staging:
         self._pinned_bytes = 0
 
     def add(self, target: _Array, results: _Array, before: _Array | None) -> None:
-        """Given what the target held `before`, only the elements that differ will be stored."""
+        """Add results. Given what the target held `before`, only the changes will be stored."""
         self._results.append((target, results, before))
 
     def download(

@@ -25,7 +25,7 @@ def store_changes(target: NDArray[Any], rows: NDArray[Any], before: NDArray[Any]
 
 
 def differs(rows: NDArray[Any], before: NDArray[Any]) -> NDArray[np.bool_]:
-    """By their bits."""
+    """Compare elements by their bits."""
     word = f"u{min(rows.itemsize, 8)}"
     changed: NDArray[np.bool_] = rows.view(word) != before.view(word)
     if changed.shape == rows.shape:

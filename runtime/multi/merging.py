@@ -38,7 +38,7 @@ class Merger:
 
     @np.errstate(all="ignore")
     def merge(self) -> None:
-        """In the order of the chunks, and into those elements alone that they have changed."""
+        """Merge the chunks in order, into those elements alone that they have changed."""
         for target, terms, operator, empty in self._totals:
             if operator in _EXTREMES:
                 np.copyto(target, terms, where=_EXTREMES[operator](target, terms))

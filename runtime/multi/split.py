@@ -57,7 +57,7 @@ class LocalGroup(Priced):
         return self.longest_run(job, self.weights(job))
 
     def longest_run(self, job: Job, weights: Sequence[float], resident: bool = False) -> int:
-        """In which no device gets more than it would take at a time if it were alone."""
+        """Return the longest run in which no device gets more than it would take alone."""
         pairs = zip(self.members.values(), weights, strict=True)
         runs = (
             longest_chunk(job, device, resident) * sum(weights) / weight for device, weight in pairs
@@ -193,7 +193,7 @@ class Workers:
 
 
 class _Copying:
-    """Each device gets the rows of its chunk, and returns those that it wrote."""
+    """A session in which each device gets the rows of its chunk, and returns those it wrote."""
 
     def __init__(
         self, workers: Workers, job: Job, weights: Sequence[float], traffic: Traffic

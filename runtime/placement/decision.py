@@ -26,7 +26,7 @@ class Way(NamedTuple):
 
 
 class Decision:
-    """It stands until runs have used up the seconds that are `left`."""
+    """A way of running a job, which stands until runs have used up the seconds that are `left`."""
 
     def __init__(
         self, case: Case, way: str, ways: Mapping[str, Way], estimates: Mapping[str, Estimate]
@@ -57,12 +57,12 @@ class Decision:
         return max(self.estimates[self.way].total, 1e-9)  # a coarse clock may measure nothing
 
     def observe(self, seconds: float, kernel_seconds: float) -> None:
-        """Of a run of the whole job."""
+        """Record a run of the whole job."""
         self.left -= seconds
         self.times.append((seconds, kernel_seconds))
 
     def spend(self, seconds: float) -> None:
-        """On a run that says nothing of the next."""
+        """Count the seconds of a run that says nothing of the next."""
         self.left -= seconds
 
     def skip_warmup(self, seconds: float, kernel_seconds: float) -> None:

@@ -16,7 +16,7 @@ _FIND_CLUSTER = "liftgpu.runtime.cluster.client:find"
 
 
 def find(name: str) -> Target:
-    """Raises `DeviceError` with the remedy if it is missing."""
+    """Return the named device or group. If it is missing, `DeviceError` has the remedy."""
     if name == DASK:
         cluster: Target = pkgutil.resolve_name(_FIND_CLUSTER)()
         return cluster
@@ -29,7 +29,7 @@ def find(name: str) -> Target:
 
 
 def splits(without: Collection[str]) -> Iterator[LocalGroup]:
-    """Those that `auto` considers: all the GPUs of one started driver, alone and with `cpu`.
+    """Yield the groups that `auto` considers: a started driver's GPUs, alone and with `cpu`.
 
     Two drivers may list the same card, and an OpenCL device that is no GPU has `cpu`'s cores.
     """

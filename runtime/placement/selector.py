@@ -222,7 +222,7 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
 def _splits(
     workload: Workload, singles: Mapping[str, Estimate], without: Collection[str]
 ) -> list[tuple[str, Way]]:
-    """Those that promise a clear gain, since they take the host's attention and more memory."""
+    """Return the groups that promise a clear gain, as they take more attention and memory."""
     least = min(estimate.total for estimate in singles.values())
     if (
         least < _WORTH_SPLITTING

@@ -34,6 +34,6 @@ def uncollected() -> Iterator[None]:
 
 
 def innermost_frames() -> dict[int, FrameType]:
-    """Each thread's innermost frame. A collection meanwhile can deadlock CPython 3.11."""
+    """Return each thread's innermost frame. A collection meanwhile can deadlock CPython 3.11."""
     with uncollected():
         return sys._current_frames()

@@ -17,7 +17,7 @@ _total = _Total()
 
 
 def setup_seconds() -> float:
-    """Of this thread, so far."""
+    """Return the seconds that this thread has spent on setting up so far."""
     return _total.seconds
 
 
