@@ -75,7 +75,7 @@ class Effects:
         return f"lg_add_total(&{self._cells[op.attribute]}, {total}, {scaled});"
 
     def prepare(self) -> None:
-        """At the start of a group."""
+        """Emit what a group does at its start."""
         out = self._out
         if self._cells:
             out.line(
@@ -108,7 +108,7 @@ class Effects:
             out.line("LG_BARRIER;")
 
     def finish(self) -> None:
-        """At the end of a group."""
+        """Emit what a group does at its end."""
         out = self._out
         if self._copies:
             out.line("LG_BARRIER;")

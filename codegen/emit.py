@@ -29,7 +29,7 @@ def entry_name(number: int) -> str:
 
 
 def vector_math(stages: Sequence[Stage], dialect: Dialect) -> dict[str, bool]:
-    """For each function that they call and that has a version for vectors, whether that pays."""
+    """Say, for each called function that has a version for vectors, whether that pays."""
     if dialect.tiling is not Tiling.VECTORS:
         return {}
     found: dict[str, bool] = {}

@@ -78,7 +78,7 @@ class Expression(NamedTuple):
 
     @property
     def side(self) -> str:
-        """As an operand of a comparison."""
+        """Return its text as an operand of a comparison."""
         return self.within(_SUM)
 
 

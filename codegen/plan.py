@@ -117,7 +117,7 @@ class Plan:
 
     @cached_property
     def runs(self) -> Callable[..., tuple[Any, ...]]:
-        """From the scalars to the `runs` of each mix."""
+        """A function from the scalars to the `runs` of each mix."""
         symbols = list(self._ranges.preconditions.symbols.values())
         return compile_function(symbols, [mix.runs for mix in self.mixes])
 

@@ -55,19 +55,19 @@ class Stage:
 
     @property
     def threads(self) -> int:
-        """That the user has asked for in a group, or zero."""
+        """The threads that the user has asked for in a group, or zero."""
         if work_group := (self.cooperative or self).work_group:
             return work_group.size
         return math.prod(self.block) if self.block else 0
 
     @property
     def shared_bytes(self) -> int:
-        """That the user has asked for in a group."""
+        """The shared memory that the user has asked for in a group."""
         stage = self.cooperative or self
         return sum(map(stage.shared_size, stage.work_group.shared)) if stage.work_group else 0
 
     def shared_size(self, array: Array) -> int:
-        """In bytes, as it is aligned."""
+        """Return a shared array's bytes, as it is aligned."""
         return -(-self.capacities[array] * array.type.dtype.itemsize // 16) * 16
 
     def lanes(self, dialect: Dialect) -> int:
@@ -102,7 +102,7 @@ def collapse(
 
 
 def trips(loop: Op, ranges: Ranges) -> Poly:
-    """Of a collapsed loop. For a ragged one, how many indices it has in all its runs together."""
+    """Count a collapsed loop's iterations or, if it is ragged, the indices of all its runs."""
     if (last := ranges.loops[loop.attribute].last).fixed:
         return last + 1
     plain, (start, stop) = Bounds(ranges.preconditions), map(ranges.form, loop.operands[:2])

@@ -58,7 +58,7 @@ class Statements(Text):
         self._values[value] = expression
 
     def bindings(self, values: Iterable[Value]) -> dict[Value, Expression]:
-        """Of those that are defined."""
+        """Return the expressions of those values that are defined."""
         return {value: self._values[value] for value in values if value in self._values}
 
     def is_bound(self, value: Value) -> bool:
@@ -195,7 +195,7 @@ class Statements(Text):
                 self.line(self.effects.statement(op, operands))
 
     def _for_anyone(self, test: str) -> str:
-        """Where threads have to act alike: whether it holds for any of them."""
+        """Return a test of whether it holds for any of the threads that have to act alike."""
         return test
 
     def _ticks(self) -> str:
@@ -238,7 +238,7 @@ class Statements(Text):
         self._assign(targets, self.take(sources))
 
     def _assign(self, targets: Sequence[Value], sources: Sequence[Expression]) -> None:
-        """All take effect at once, so a variable that a later one reads is assigned last."""
+        """Emit a parallel assignment, so a variable that a later one reads is assigned last."""
         pairs = (
             (x, self._values[x].text, new.text) for x, new in zip(targets, sources, strict=True)
         )
@@ -324,7 +324,7 @@ def _is_idle(block: Block, onward: Label | None) -> bool:
 
 
 def _sines_with_cosines(ops: Sequence[Op]) -> dict[Op, tuple[Op, Op, Op]]:
-    """For each of a pair on one angle: the sine, the cosine, and whichever comes first."""
+    """Map each of a pair on one angle to the sine, the cosine, and whichever comes first."""
     found, seen = {}, dict[tuple[str, Value], Op]()
     for op in ops:
         if other := {"sin": "cos", "cos": "sin"}.get(op.kind):

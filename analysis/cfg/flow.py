@@ -59,7 +59,7 @@ class Flow:
         writes: Mapping[int, Set[str]],
         handlers: Mapping[int, int | None],
     ) -> dict[int, frozenset[str]]:
-        """For each node, the variables that may be read before they are next written.
+        """Find, for each node, the variables that may be read before they are next written.
 
         `reads` are those that a node reads before it writes them. A node may leave for its
         exception handler before any of its writes.

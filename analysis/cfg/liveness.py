@@ -10,7 +10,7 @@ from liftgpu.ir.operators import PRIMITIVES
 
 
 def live_values(block: Block, matters: Callable[[Op], bool] = lambda _: True) -> set[Value]:
-    """Those that decide a loop's bounds, or that reach an effect or a branch that matters."""
+    """Find the values that decide a loop's bounds, or reach an effect or a branch that matters."""
     targets: dict[Label, Op] = {}
     needs: defaultdict[Value, list[Value]] = defaultdict(list)
     pending: list[Value] = []

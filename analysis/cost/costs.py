@@ -28,7 +28,7 @@ def python_work(block: Block, ranges: Ranges) -> Poly:
 
 
 def descent(block: Block, ranges: Ranges, parallel: Container[Label]) -> list[Poly]:
-    """If CPython ran the block and offloaded the outermost of the parallel loops in it.
+    """Count what it takes for CPython to run the block and offload its outermost parallel loops.
 
     How many times it would offload, its own work, the native work, and the most items at a time.
     """

@@ -120,7 +120,7 @@ class _Counter:
             mix.vector_bytes = 0 if mix.chain else self._vector_bytes(loop)
 
     def _trips(self, loop: Op) -> Poly:
-        """On average, so a triangle has half of its longest row."""
+        """Return the loop's mean trip count, so a triangle has half of its longest row."""
         if not is_predictable(loop, self._ranges):
             return expected_trips(loop, self._ranges)
         return maximum(self._midway(self._ranges.loops[loop.attribute].last) + 1, ZERO)

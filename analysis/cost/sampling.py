@@ -77,7 +77,7 @@ class Sampler:
     def runs(
         self, scalars: Sequence[Scalar], arrays: Sequence[NDArray[Any]], count: int, items: int
     ) -> list[float] | None:
-        """For each loop, its iterations in one of the `count` of the outermost.
+        """Estimate each loop's iterations within one of the outermost loop's `count`.
 
         None if every sample would fault.
         """

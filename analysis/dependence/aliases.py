@@ -18,7 +18,7 @@ from liftgpu.analysis.dependence.mappings import find_alias, lender_of, share_ad
 def find_overlap(
     written: Sequence[NDArray[Any]], touched: Sequence[NDArray[Any]]
 ) -> tuple[int, int] | None:
-    """Given those parts of each array: the positions of two arrays that may share an element."""
+    """Return the positions of a written part and a touched one that may share an element."""
     for k, part in enumerate(written):
         if not part.size:
             continue

@@ -16,7 +16,7 @@ _Written = frozenset[Box]
 
 
 class Coverage:
-    """For one array, follows the boxes that every path through a loop's body has written so far."""
+    """Follows the boxes of one array that every path through a loop's body has written so far."""
 
     def __init__(self, loop: Op, array: Array, ranges: Ranges) -> None:
         self.read_first = False  # a load may see what the array held before the iteration

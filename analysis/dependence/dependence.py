@@ -159,7 +159,7 @@ def _excluded(first: Access, second: Access, loop: Loop, ranges: Ranges) -> bool
 
 
 def _independent(first: Access, second: Access, loop: Loop, ranges: Ranges, in_place: bool) -> bool:
-    """With `in_place`, what branches and checks say at each access is used as well."""
+    """Whether two accesses never meet. `in_place` also uses what branches and checks say there."""
     if not (counter := loop.counter):
         return False
     plain = Bounds(ranges.preconditions)
@@ -218,7 +218,7 @@ def _meeting(first: Access, second: Access, loop: Loop, ranges: Ranges) -> int |
         return int(ranges.preconditions.value(form))
 
     def reached(access: Access, point: dict[Symbol, int]) -> bool:
-        """As far as the counters tell."""
+        """Whether the access is reached at the point, as far as the counters tell."""
 
         def values(forms: Iterable[Poly]) -> Iterator[int]:
             return (value(f, point) for f in forms if all(v in counters for v in f.variables))

@@ -27,7 +27,10 @@ class Policy:
 
 @dataclass
 class Legality:
-    """With a `conflict`, the loop has to run in order and the rest is incomplete."""
+    """The result of the dependence test.
+
+    With a `conflict`, the loop has to run in order and the rest is incomplete.
+    """
 
     conflict: Dependence | None = None
     updated: dict[Array, dict[Op, Step]] = field(default_factory=dict)  # in any order
@@ -54,7 +57,7 @@ class Legality:
 def check_parallel(
     loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None
 ) -> Legality:
-    """With `around`, each iteration is taken to repeat all that is in that block."""
+    """Test a loop's dependences. With `around`, each iteration repeats all that is in that block."""
     legality, remedies = Legality(), _Remedies(loop, ranges, policy)
     private = {op.attribute for op in loop.body.walk() if op.kind == "allocate"}
     for array, accesses in by_array(ranges.within(around or loop.body)).items():

@@ -168,7 +168,7 @@ def find_alias(
 
 
 def _borrowers(views: Sequence[NDArray[Any]]) -> dict[int, int]:
-    """From the position of each array that may be mapped to the id of its lender."""
+    """Map the position of each array that may be mapped to the id of its lender."""
     lenders = enumerate(map(lender_of, views))
     return {k: id(lender) for k, lender in lenders if lender is not None and views[k].size}
 

@@ -87,7 +87,7 @@ class Updates:
         return None if array.type is Type.F16 or array.type.is_complex else steps
 
     def _visit(self, block: Block) -> set[Array]:
-        """Returns the arrays that the block stores to."""
+        """Visit the block, and return the arrays that it stores to."""
         stored: set[Array] = set()
         fresh: dict[Array, dict[tuple[Value, ...], Op]] = {}  # loads with no store since
         for op in block.ops:

@@ -111,7 +111,7 @@ def _product(a: Poly, b: Poly, bounds: Bounds) -> Poly | Span:
 
 
 def _quotient(a: Poly, b: Poly, bounds: Bounds) -> Poly | Span:
-    """For a positive divisor."""
+    """Bound a quotient whose divisor is positive."""
     if a.fixed and b.fixed:
         return floor_divide(a, b)
     x = bounds.span(a)
@@ -121,7 +121,7 @@ def _quotient(a: Poly, b: Poly, bounds: Bounds) -> Poly | Span:
 
 
 def _remainder(a: Poly, b: Poly, bounds: Bounds) -> Transfer:
-    """For a positive divisor."""
+    """Bound a remainder whose divisor is positive."""
     natural = Hint.NATURAL if bounds.proves(a) else None
     if a.fixed and b.fixed:
         return Transfer(a - b * floor_divide(a, b), natural)

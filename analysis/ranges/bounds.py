@@ -18,7 +18,7 @@ _FUEL = 100
 
 @dataclass(frozen=True)
 class Span:
-    """From `low` to `high`, both included."""
+    """The integers from `low` to `high`, both included."""
 
     low: Poly
     high: Poly
@@ -48,7 +48,7 @@ class Bounds:
     needs: tuple[Poly, ...] = ()  # fixed, and not negative if this point is ever reached
 
     def given(self, fact: Poly) -> Bounds:
-        """These bounds, where `fact` is also known not to be negative."""
+        """Return these bounds with the knowledge that `fact` is not negative."""
         if not (variables := fact.variables):
             return replace(self, needs=(*self.needs, fact))
         slope, rest = fact.split(variables[-1])

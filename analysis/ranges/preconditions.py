@@ -48,7 +48,7 @@ class Preconditions:
         return self._answers[poly]
 
     def value(self, poly: Poly) -> Any:
-        """Its value in the present call: a guide for choices that are all right."""
+        """Evaluate it for the present call, as a guide among choices that are all right."""
         match list(poly.terms.items()):
             case [((symbol,), 1)]:  # the only form of what is not an integer
                 return self._symbol(symbol)
@@ -61,7 +61,7 @@ class Preconditions:
         return self._values[symbol]
 
     def conditions(self) -> CompiledPreconditions:
-        """All that was asked so far. Of questions that differ by a constant, two are enough."""
+        """Compile the questions so far. Of those that differ by a constant, two are enough."""
         tightest: dict[tuple[Poly, bool], Poly] = {}
         for poly, answer in self._answers.items():
             offset = poly.offset

@@ -128,7 +128,9 @@ def analyse(
     margins: Mapping[Label, int] | None = None,
     depth: int = 1,
 ) -> Ranges:
-    """With `margins`, only for iterations that are so many away from both ends of those loops.
+    """Find the range of each integer.
+
+    With `margins`, that is only for iterations so many away from both ends of those loops.
 
     The first walk learns how carried integers change, and the next uses that. Each further walk,
     up to `depth`, bounds those that pass through one more loop.

@@ -103,7 +103,7 @@ class Poly:
 
     @property
     def symbols(self) -> set[Symbol]:
-        """Those that it depends on, through derived ones too."""
+        """The symbols that it depends on, through derived ones too."""
         found = {symbol for monomial in self.terms for symbol in monomial}
         derived = (x for symbol in found if isinstance(symbol, Derived) for x in symbol.arguments)
         return found.union(*(argument.symbols for argument in derived))

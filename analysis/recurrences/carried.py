@@ -61,7 +61,7 @@ class Merges:
     def holders(
         self, values: Iterable[Value], through: Container[str] = (), empty_ranges: bool = True
     ) -> set[Value]:
-        """All that may be one of the values, or be made of them by operations of the given kinds.
+        """Find all that may be one of the values, or be made of them by operations of these kinds.
 
         A loop over an empty range passes on what it began with.
         """
@@ -110,7 +110,7 @@ def read_later(loop: Op, merges: Merges) -> set[int]:
 
 
 def fold_updates(loop: Op, position: int, merges: Merges) -> dict[Op, int] | None:
-    """If only one operator uses the variable: each such operation, and which operand it is."""
+    """If only one operator uses the variable, map each such operation to the operand that it is."""
     start = loop.carried[position]
     kinds = {op.kind for value in merges.holders([start]) for op in merges.users[value]}
     if not (family := next((found for found in _FAMILIES if kinds.intersection(found)), None)):
@@ -182,7 +182,7 @@ class _Chain:
         return op.results[place] if op.results else current
 
     def _place(self, op: Op, current: Value) -> int | None:
-        """Which operand is the total. No other may be one of its earlier values."""
+        """Return which operand is the total. No other may be one of its earlier values."""
         places = [k for k, operand in enumerate(op.operands) if operand in self._links]
         if len(places) > 1 or any(op.operands[k] is not current for k in places):
             raise _Broken

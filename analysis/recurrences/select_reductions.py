@@ -172,7 +172,7 @@ class _Finder:
 
 
 def find_web(loop: Op, position: int, merges: Merges) -> Web | None:
-    """None unless the variable's value is never copied to another, nor used once it is stale."""
+    """Return the variable's web, unless its value is copied to another or used once it is stale."""
     start = loop.carried[position]
     holders = merges.holders([start])
     merged = [merges.places[value] for value in holders if value in merges.places]

@@ -30,7 +30,7 @@ _Mask = NDArray[np.bool_]
 
 
 class _Known(NamedTuple):
-    """For each item, `offset` plus a `base` that is unknown but the same for all."""
+    """A value that is each item's `offset` plus a `base`, which is unknown but the same for all."""
 
     offset: Any
     base: Hashable = None
@@ -44,7 +44,7 @@ class _TooLong(Exception):
 
 
 def are_apart(body: Block, nest: Nest, array: Array, ranges: Ranges) -> bool:
-    """In every run of the nest, which lies in the body of a group."""
+    """Whether items keep apart in the array, in every run of a nest within a group's body."""
     if threads(nest) > _MOST_ITEMS or any(axis.strided for axis in nest):
         return False
     trial = _Trial(nest, array, ranges)
@@ -117,7 +117,10 @@ class _Trial:
         return active, []
 
     def _leads_to_nest(self, loop: Op) -> bool:
-        """Or may leave for a place that does. Any other loop only has unknown results."""
+        """Whether the loop leads to the nest, or may leave for a place that does.
+
+        Any other loop only has unknown results.
+        """
         return loop.has_exit or any(op.attribute is self._outermost for op in loop.body.walk())
 
     def _primitive(self, op: Op, operands: _Values) -> _Known | None:

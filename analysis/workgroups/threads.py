@@ -23,7 +23,10 @@ _MOST_COMPARED = 1 << 12
 
 
 class Axis(NamedTuple):
-    """Of a nest. Thread k starts at iteration `k // step % threads` of its loop."""
+    """One loop of a nest. Thread k starts at its iteration `k
+
+    step % threads`.
+    """
 
     label: Label
     threads: int
@@ -86,7 +89,7 @@ def fitted(loops: Sequence[Op], ranges: Ranges, size: int) -> Nest:
 
 
 def alone(label: Label) -> Nest:
-    """For a loop of one iteration."""
+    """Return the nest for a loop of one iteration."""
     return (Axis(label, 1, 1, 1, False),)
 
 
@@ -111,7 +114,7 @@ def _bound(loop: Op, ranges: Ranges) -> int:
 def own_axes(
     accesses: Iterable[Access], nests: Mapping[Label, Nest], ranges: Ranges
 ) -> tuple[int, ...]:
-    """Of an array: those whose subscripts say which thread it is, in the same way at each access.
+    """Find an array's axes whose subscripts name the thread, in the same way at each access.
 
     `nests` is by the label of the innermost loop.
     """

@@ -253,7 +253,7 @@ def _runs(sweep: UniformLoop) -> list[Segment]:
 
 
 def _registers(sweep: UniformLoop) -> int:
-    """That one lane takes. Wide sums count double, for their operands are as wide."""
+    """Count one lane's registers. Wide sums count double, for their operands are as wide."""
     return sum(x.type.bits // 16 if x.type.bits > 32 else 1 for x in sweep.loop.carried)
 
 
@@ -263,7 +263,7 @@ def _is_light(sweep: UniformLoop) -> bool:
 
 
 def _bytes(bundle: Bundle) -> int:
-    """That one item has of it."""
+    """Return the bytes that one item has of the bundle."""
     return len(bundle.ops) * bundle.places[0].type.dtype.itemsize
 
 

@@ -30,7 +30,7 @@ class Item:
     def of(
         kernel: Kernel, nest: Sequence[Label], ragged: bool, margins: tuple[int, ...]
     ) -> Item | None:
-        """None if it could not run in lockstep with others."""
+        """Flatten an item, or return None if it could not run in lockstep with others."""
         numbers: list[Value] = []
         ends: list[Value] = []
 
@@ -63,7 +63,7 @@ class Item:
 
     @cached_property
     def guarded(self) -> frozenset[Op]:
-        """From the first check on, which may end the item and on which the rest may rely."""
+        """The operations from the first check on, which may end the item."""
         parts = ({x.kind for x in Block((), (op,)).walk()} for op in self.ops)
         first = next((k for k, kinds in enumerate(parts) if kinds & {"check", "fault"}), None)
         return frozenset(() if first is None else self.ops[first:])

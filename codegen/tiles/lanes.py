@@ -51,14 +51,14 @@ class Lanes(abc.ABC):
 
     @abc.abstractmethod
     def _work(self) -> None:
-        """On the tile."""
+        """Emit the work on one tile."""
 
     @abc.abstractmethod
     def _over(self, run: Segment) -> AbstractContextManager[object]:
         """Loops over the lanes, within which `lg_n{k}` is defined for the run's variance."""
 
     def _prepare(self) -> None:  # noqa: B027
-        """Before the first tile."""
+        """Emit what comes before the first tile."""
 
     def _locate(self) -> None:
         out, rest = self._out, "lg_tile"
@@ -131,12 +131,12 @@ class Lanes(abc.ABC):
         self._bind_number(k, f"lg_n{k}")
 
     def _bind_number(self, k: int, text: str) -> None:
-        """Of an iteration that is counted from the start of the launch."""
+        """Bind the number of an iteration, which is counted from the start of the launch."""
         whole = f"(lg_start + {text})" if k == 0 else text if text.isidentifier() else f"({text})"
         self._out.bind(self._item.numbers[k], Expression(whole))
 
     def _evaluate(self, values: Sequence[Value], places: Mapping[int, str]) -> list[Expression]:
-        """For the item at these iterations, and otherwise the present one."""
+        """Evaluate values for the item at these iterations, and otherwise the present one."""
         out, ops = self._out, self._item.slice(values)
         assert ops is not None
         with out.apart():

@@ -129,7 +129,7 @@ class Lockstep:
     def _sequence(
         self, ops: Sequence[Op], moves: list[tuple[Value, Value]], wanted: set[Value]
     ) -> list[Step]:
-        """From the end, so that it is known what is `wanted`."""
+        """Sort operations into steps, from the end, so that it is known what is `wanted`."""
         steps: list[Step] = []
         straight: list[Op] = []
         wanted.update(source for _, source in moves)

@@ -93,7 +93,7 @@ class StagedLanes(GroupLanes):
                 yield
 
     def _is_harmless(self, op: Op) -> bool:
-        """In a lane that has no item. Beside a ragged loop, its divisor may be zero."""
+        """Whether a lane with no item may run it. Beside a ragged loop, a divisor may be zero."""
         divides = op.kind in ("floordiv", "mod") and op.result.type.is_integer
         return op.kind in PRIMITIVES and not (divides and self._item.ends)
 
@@ -132,7 +132,7 @@ class StagedLanes(GroupLanes):
         out.declare(index, f"{start.side} + {offset}")
 
     def _barrier(self) -> None:
-        """After a chunk is filled. One thread decides there whether all are to stop."""
+        """Emit the barrier after a chunk is filled, where one thread decides whether all stop."""
         out = self._out
         if polls := self._item.kernel.polls:
             out.line("if (lg_lowest != lg_no_fault) lg_fault(lg_status, lg_lowest);")

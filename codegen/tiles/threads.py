@@ -21,7 +21,7 @@ class GroupLanes(Lanes):
         return "u32 lg_tile = LG_GROUP; lg_tile < (u32)lg_items; lg_tile += LG_GROUPS"
 
     def _thread(self, k: int) -> str:
-        """Its place among the tile's threads along an axis."""
+        """Return the thread's place among those of the tile, along an axis."""
         columns = self._tile.threads[self._axes[-1]]
         if len(self._axes) == 1:
             return "(i32)LG_LANE"

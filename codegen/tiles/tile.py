@@ -42,7 +42,7 @@ class Bundle(NamedTuple):
 
 
 class Work(NamedTuple):
-    """For the overhead model."""
+    """Counts of a tile's operations, for the overhead model."""
 
     times: Poly
     counts: Mapping[str, float]  # by the parameters that price them

@@ -62,6 +62,6 @@ def count_work(tile: Tile, tiling: Tiling, ranges: Ranges, patterns: Patterns) -
 
 
 def _width(op: Op, least: int) -> float:
-    """As a share of 64 bits, for which the parameters are measured."""
+    """Return an operation's width as a share of 64 bits, for which parameters are measured."""
     values = op.operands[-1:] if op.kind == "store" else op.results or op.operands
     return max([least, *(min(x.type.bits, 64) for x in values)]) / 64

@@ -123,7 +123,7 @@ class Offers:
     def extreme(
         self, variable: str, place: int, function: AbstractValue, arguments: Sequence[AbstractValue]
     ) -> None:
-        """For `variable = function(*arguments)`, whose argument at `place` is the variable."""
+        """Lower `variable = function(*arguments)`, whose argument at `place` is the variable."""
         known = function.shape.value if isinstance(function.shape, Static) else None
         if (
             known in _UFUNCS

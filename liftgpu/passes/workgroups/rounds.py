@@ -52,7 +52,7 @@ class _Unroller(Copier):
         return super()._loop(op, operands)
 
     def _rounds(self, loop: Op, operands: Sequence[Value]) -> int | None:
-        """For a `while` loop, with the one in which its test fails."""
+        """Count a loop's rounds. For a `while` loop that includes the one in which its test fails."""
         if loop.kind == "for":
             ends = [x.value for x in operands[:3] if isinstance(x, Const)]
             few = len(ends) == 3 and ends[2] and not range(*ends)[_MOST_ROUNDS:]
@@ -76,7 +76,7 @@ class _Unroller(Copier):
 
 
 def _folded(block: Block, values: dict[Value, Value]) -> dict[Value, Value]:
-    """With the results of the primitives whose operands are all constants."""
+    """Add the results of the primitives whose operands are all constants."""
     for op in (op for op in block.walk() if op.kind in PRIMITIVES):
         operands = [values.get(x, x) for x in op.operands]
         if all(isinstance(x, Const) for x in operands):

@@ -59,7 +59,7 @@ class Helper:
 
 @dataclass(frozen=True)
 class Range:
-    """Its leaves are start, stop and step."""
+    """A range, whose leaves are its start, stop and step."""
 
     role: str = ""  # as a `Label` has it
 
@@ -139,14 +139,14 @@ class List:
 
 @dataclass(frozen=True)
 class Compound:
-    """Its leaves are those of its items."""
+    """A value whose leaves are those of its items."""
 
     items: tuple[AbstractType, ...]
 
 
 @dataclass(frozen=True)
 class Tuple(Compound):
-    """Also a named tuple, a list that is never changed, or an instance that no longer is."""
+    """A tuple, a named tuple, a list that is never changed, or an instance that no longer is."""
 
     kind: type = tuple
     origin: Hashable = None  # of a list
@@ -241,8 +241,11 @@ class Generator(Compound):
 
 @dataclass(frozen=True)
 class Choice:
-    """Its leaves are a flag for each option, one value for each machine type among its numbers,
-    and then the leaves of the other options. So `float` and `np.float64` share their value."""
+    """One of several options.
+
+    Its leaves are a flag for each option, one value for each machine type among its numbers, and
+    then the leaves of the other options. So `float` and `np.float64` share their value.
+    """
 
     options: tuple[AbstractType, ...]
 
@@ -421,7 +424,7 @@ def bound(value: AbstractValue) -> AbstractValue:
 
 
 def widen(value: AbstractValue, shape: AbstractType) -> list[Value | None]:
-    """Its leaves within a wider shape, with None for those that do not matter."""
+    """Return its leaves within a wider shape, with None for those that do not matter."""
     if value.shape == shape:
         return list(value.leaves)
     if isinstance(shape, Choice):
@@ -485,7 +488,7 @@ def describe(shape: AbstractType) -> str:
 
 
 def class_of(shape: AbstractType) -> type | None:
-    """Where it is known exactly."""
+    """Return the value's class, where that is known exactly."""
     match shape:
         case Lazy():
             return np.ndarray

@@ -15,7 +15,7 @@ class Restart(Exception):
 
 
 class Assumptions:
-    """They only grow, so the walks come to an end."""
+    """What earlier walks have learnt. It only grows, so the walks come to an end."""
 
     def __init__(self) -> None:
         self._flags: set[Hashable] = set()

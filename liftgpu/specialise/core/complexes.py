@@ -145,7 +145,7 @@ def _quotient(a: _Complex, b: _Complex, python: bool, of_real: bool = False) -> 
 
 
 def _power(a: _Complex, b: _Complex, python: bool) -> _Complex:
-    """Unless it is finite, the result is left to CPython."""
+    """Raise to a power. A result that is not finite is left to CPython."""
     s, size = a.real.s, b.real("fabs")
     whole = b.imag("eq", 0)("and", size("eq", size("floor")))
     whole = whole("and", size("le" if python else "lt", _WHOLE_POWERS))

@@ -77,7 +77,7 @@ def _ufunc(row: MathFunction, s: Scalars, *arguments: Num) -> Num:
 
 
 def _rounded(function: Callable[..., Any], primitive: str, s: Scalars, x: Num) -> Num:
-    """To a Python int. `math` takes NumPy's integers through a double."""
+    """Round to a Python int. `math` takes NumPy's integers through a double."""
     if result_kind(function, x.kind) is not int:
         raise Raises
     if x.type.is_float:
@@ -119,7 +119,7 @@ def _part(position: int, function: Callable[..., Any], s: Scalars, x: Num) -> Nu
 
 
 def _converted(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
-    """For a function that changes at most the class."""
+    """Lower a function that changes at most the class."""
     kind = result_kind(function, x.kind)
     return Num(kind, s.narrow(x, Type.I64) if kind is int else s.cast(x, NUMBERS[kind]))
 
@@ -139,7 +139,7 @@ def _numpy_operator(ufunc: np.ufunc, name: str, s: Scalars, *operands: Num) -> N
 
 
 def _angle(ufunc: np.ufunc, s: Scalars, x: Num) -> Num:
-    """Between degrees and radians, by the factor that NumPy uses at this precision."""
+    """Convert between degrees and radians, by the factor that NumPy uses at this precision."""
     kind = result_kind(ufunc, x.kind)
     type = Type.F64 if NUMBERS[kind] is Type.F64 else Type.F32
     value = s.builder.convert(s.operand(x, kind), type)
@@ -167,7 +167,7 @@ def _construct(kind: type, s: Scalars, x: Num) -> Num:
 
 
 def _extreme(ufunc: np.ufunc, s: Scalars, a: Num, b: Num) -> Num:
-    """Which of two zeros wins is up to NumPy's build, so it is asked."""
+    """Lower a minimum or a maximum. Which of two zeros wins is up to NumPy's build, so it is asked."""
     kind, greater = result_kind(ufunc, a.kind, b.kind), ufunc in (np.maximum, np.fmax)
     if NUMBERS[kind].is_complex:
         raise Unsupported("an order among complex numbers")

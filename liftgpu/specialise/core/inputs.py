@@ -105,7 +105,7 @@ class Inputs:
         return self.take(read, parent, key, name).object
 
     def take(self, read: Read, parent: int, key: Hashable, name: str, boxed: bool = False) -> Input:
-        """If it is an array, `boxed` says that it stands for Python objects."""
+        """Add an input. If it is an array, `boxed` says that it stands for Python objects."""
         step = Source(read, parent, key)
         if step not in self._inputs:
             before, source = len(self.arguments.scalars), len(self.guards)
@@ -122,7 +122,7 @@ class Inputs:
         self._claims = {}
 
     def is_read(self, source: int, slot: Slot) -> bool:
-        """So far in this walk."""
+        """Whether this walk has read the slot so far."""
         return any(x[:2] == (source, slot) and not x.writes for x in self._claims)
 
     def claim(self, source: int, slot: Slot, through: Hashable, writes: bool = False) -> None:
@@ -141,7 +141,7 @@ class Inputs:
         raise Restart(forget_shapes=True)
 
     def is_one(self, length: Value) -> bool | None:
-        """For the length of an argument's axis, whether it is 1 from now on. Else None."""
+        """If the length is of an argument's axis, say whether it is 1, which is then guarded."""
         for array, source in self.sources.items():
             if length in array.shape:
                 return bool(

@@ -29,7 +29,7 @@ _REAL = frozenset(NUMBERS) - _COMPLEX
 
 @dataclass(frozen=True)
 class Recipe:
-    """Its result is converted to the class that the real function gives."""
+    """A function in plain Python, whose result gets the class that the real function gives."""
 
     function: Callable[..., Any]
     arities: Sequence[int]
@@ -40,7 +40,7 @@ class Recipe:
     leading: bool = False  # `kinds` speaks of the first argument alone
 
     def may_apply(self, classes: Sequence[Sequence[type]]) -> bool:
-        """Given the classes of number that each positional argument may have."""
+        """Whether it may apply, given the classes of number that each argument may have."""
         tested = classes[:1] if self.leading else classes
         fitting = (not found or not self.kinds.isdisjoint(found) for found in tested)
         return len(classes) in self.arities and all(fitting)

@@ -142,7 +142,7 @@ def check_integer(s: Scalars, name: str, *operands: Value, wraps: bool) -> None:
 
 
 def _check_fits(s: Scalars, name: str, a: Value, b: Value) -> None:
-    """Where it can, it uses the tests that range analysis knows how to remove."""
+    """Check for overflow, where possible by tests that range analysis can remove."""
     type, convert, result = a.type, s.builder.convert, s.apply(name, a, b)
     if type is Type.I64:
         s.require_quiet(s.apply(f"can_{name}", a, b), result)

@@ -73,7 +73,7 @@ class Objects:
         return self.numeric(lower, what, x).leaves[0]
 
     def cast(self, value: AbstractValue, kind: type) -> AbstractValue:
-        """As NumPy converts an operand."""
+        """Convert a value as NumPy converts an operand."""
         return self.numeric(lambda s, x: Num(kind, s.operand(x, kind)), "arithmetic on", value)
 
     def operator(self, name: str, *operands: AbstractValue) -> AbstractValue:
@@ -105,7 +105,7 @@ class Objects:
         return self.converted(Scalars.index, what, value)
 
     def position(self, subscript: AbstractValue, length: Value) -> Value:
-        """In a tuple or a list."""
+        """Return the position that a subscript picks in a tuple or a list."""
         index = self.index(subscript)
         if isinstance(length, Const):
             known = index.value if isinstance(index, Const) else 0

@@ -105,7 +105,7 @@ def round_int(n: int, digits: int) -> int:
 
 
 def _power_of_ten(digits: int) -> float:
-    """Up to 10 ** 22 they are exact."""
+    """Return a power of ten, which is exact up to 10 ** 22."""
     if digits > 22:
         raise ValueError
     unit = 1.0
@@ -115,7 +115,7 @@ def _power_of_ten(digits: int) -> float:
 
 
 def round_float(x: float, digits: int) -> float:
-    """To the nearest decimal, judged by the float's exact value."""
+    """Round to the nearest decimal, judged by the float's exact value."""
     digits = index(digits)
     unit = _power_of_ten(abs(digits))
     scaled = x * unit if digits >= 0 else x / unit

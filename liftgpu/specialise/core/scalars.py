@@ -45,7 +45,7 @@ class Num(NamedTuple):
 
 @functools.cache
 def result_kinds(function: Callable[..., Any], *kinds: type) -> tuple[type, ...]:
-    """Of the function's result, or of each item if that is a tuple."""
+    """Return the class of the function's result, or of each item if that is a tuple."""
     try:
         with np.errstate(all="ignore"), own_warnings_raised():
             result = function(*(kind(2) for kind in kinds))
@@ -129,7 +129,7 @@ class Scalars:
         return real, imag
 
     def cast(self, x: Num, type: Type) -> Value:
-        """With no check but for trapped errors. A Python int goes to any float by a double."""
+        """Convert, checking only for trapped errors. A Python int goes to any float by a double."""
         if type is Type.BOOL:
             return self.truth(x)
         if type.is_complex and x.type is not type:
@@ -164,7 +164,7 @@ class Scalars:
             self.require(self.apply("le", value, high))
 
     def narrow(self, x: Num, type: Type) -> Value:
-        """To an integer type, rounding towards zero. A fault if it does not fit."""
+        """Convert to an integer type, rounding towards zero. It is a fault if it does not fit."""
         if x.type.is_float:
             real = self.cast(x, Type.F64)
             if type is not Type.I64:
@@ -177,19 +177,19 @@ class Scalars:
         return self.cast(x, type)
 
     def operand(self, x: Num, kind: type) -> Value:
-        """As NumPy converts an operand: a Python int must fit."""
+        """Convert as NumPy converts an operand: a Python int must fit."""
         type = NUMBERS[kind]
         return self.narrow(x, type) if x.weak and type.is_integer else self.cast(x, type)
 
     def stored(self, x: Num, kind: type) -> Value:
-        """As NumPy converts what is assigned to an element."""
+        """Convert as NumPy converts what is assigned to an element."""
         type = NUMBERS[kind]
         if not type.is_integer or (x.type.is_integer and _store_wraps(x.kind, kind) and not x.weak):
             return self.cast(x, type)
         return self.narrow(x, type)
 
     def index(self, x: Num) -> Value:
-        """As `operator.index`."""
+        """Convert as `operator.index` does."""
         result_kind(operator.index, x.kind)
         return self.narrow(x, Type.I64)
 

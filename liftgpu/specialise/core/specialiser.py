@@ -86,7 +86,7 @@ class Specialiser(ABC):
 
     @abstractmethod
     def begin_round(self) -> None:
-        """At the start of the outermost loop's body."""
+        """Call this at the start of the outermost loop's body."""
 
     def apply(
         self, function: Any, /, *arguments: AbstractValue, **keywords: AbstractValue
@@ -146,14 +146,14 @@ class Specialiser(ABC):
         return alloc_site
 
     def renew(self, thing: Hashable) -> None:
-        """It is *fresh* until it is used up or handed out, after which it must not change."""
+        """Mark it as *fresh* until it is used up or handed out, after which it must not change."""
         self.paths.marks[thing] = True
 
     def is_fresh(self, thing: Hashable) -> bool:
         return self.paths.marks.get(thing, False)
 
     def mark_escaped(self, thing: Hashable) -> bool:
-        """Returns whether it was fresh."""
+        """Mark it as no longer fresh, and return whether it was."""
         was, self.paths.marks[thing] = self.is_fresh(thing), False
         return was
 
@@ -167,7 +167,7 @@ class Specialiser(ABC):
         self.changed[memory] = self.now()
 
     def memories(self, shape: AbstractType) -> Iterator[Hashable]:
-        """All that may be read through an object."""
+        """Yield all memory that may be read through an object."""
         for part in abstract.within(shape):
             if isinstance(part, abstract.View | abstract.Bytes):
                 yield part.array
@@ -179,8 +179,11 @@ class Specialiser(ABC):
                 yield from (abstract.Packed, *self.inputs.stacks)
 
     def consult(self, value: AbstractValue, repeatedly: bool = True) -> AbstractValue:
-        """Before what has not been computed yet is read. It is made at once, on the next walk, if
-        its sources have changed, or if that spares computing it `repeatedly` in a loop."""
+        """Call this before reading what has not been computed yet.
+
+        It is made at once, on the next walk, if its sources have changed, or if that spares
+        computing it `repeatedly` in a loop.
+        """
         for part in abstract.within(value.shape):
             if isinstance(part, abstract.Lazy | abstract.Window):
                 times = (self.changed.get(x, 0) for x in self.memories(part))

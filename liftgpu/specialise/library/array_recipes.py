@@ -66,7 +66,7 @@ def pairwise_total(
 
 
 def squared(x: Any) -> Any:
-    """Its absolute value, squared."""
+    """Return the square of its absolute value."""
     return x.real * x.real + x.imag * x.imag if isinstance(x, np.complexfloating) else x * x
 
 
@@ -131,7 +131,7 @@ def flatten(a: Any) -> Any:
 
 
 def _in_order(a: Any) -> Any:
-    """Where NumPy puts a zero of each sign depends on its build."""
+    """Sort the elements. Where NumPy puts a zero of each sign depends on its build."""
     for x in a.flat:
         if x == 0 and np.signbit(x):
             raise ValueError
@@ -143,7 +143,7 @@ def sort(a: Any) -> Any:
 
 
 def argsort(a: Any) -> Any:
-    """So does the order of equal elements."""
+    """Sort the indices. NumPy's order of equal elements depends on its build."""
     order = sorted(range(len(a)), key=lambda k: a[k])
     for k in range(1, len(order)):
         if a[order[k - 1]] == a[order[k]]:

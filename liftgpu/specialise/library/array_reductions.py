@@ -53,7 +53,7 @@ def _nothing(*_: object) -> AbstractValue:
 
 @dataclass(frozen=True)
 class _Reduction:
-    """Of an array along some of its axes."""
+    """A reduction of an array along some of its axes."""
 
     ctx: Specialiser
     a: AbstractValue
@@ -79,7 +79,7 @@ class _Reduction:
         return [k for k in range(len(extents(self.a))) if self.keeps or k not in self.axes]
 
     def count(self) -> AbstractValue:
-        """Of the elements behind each result. Of none, NumPy warns."""
+        """Count the elements behind each result. If there are none, NumPy warns."""
         ctx, lengths = self.ctx, extents(self.a)
         for k in self.axes:
             ctx.builder.check(ctx.builder.apply("lt", ZERO, lengths[k]))
@@ -264,7 +264,7 @@ def _norm(
 def _euclidean_norm(
     ctx: Specialiser, x: AbstractValue, axis: AbstractValue, keepdims: AbstractValue
 ) -> AbstractValue:
-    """With no axis it is a dot product. Either way the squares overflow as NumPy's do."""
+    """Lower a norm, whose squares overflow as NumPy's do. With no axis it is a dot product."""
     reduction = _Reduction.of(ctx, x, axis, keepdims)
     x, kind = reduction.a, result_kind(ctx, np.linalg.norm, reduction.a)
     if axis == NONE:

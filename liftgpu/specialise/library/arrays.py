@@ -65,7 +65,7 @@ def kind_of(ctx: Specialiser, value: AbstractValue) -> type:
 
 
 def element(ctx: Specialiser, value: AbstractValue, indices: Sequence[Value]) -> AbstractValue:
-    """Which is known to be there. A number is its own every element."""
+    """Return an element that is known to be there. A number is its own every element."""
     if isinstance(value.shape, Lazy):
         return value.shape.element(abstract.parts(value)[value.shape.rank :], indices)
     return Layout.of(value).load(ctx, indices) if is_array(value) else value
@@ -224,7 +224,7 @@ def result_kinds(
 
 
 def converted(ctx: Specialiser, number: AbstractValue, kind: type) -> AbstractValue:
-    """As `astype`, but for a fault where a float does not fit."""
+    """Convert as `astype` does, but with a fault where a float does not fit."""
     return ctx.objects.call(kind, [number])
 
 
@@ -406,7 +406,7 @@ def fits_of(ctx: Specialiser, own: Sequence[Value], sizes: Sequence[Value]) -> l
 def stretched(
     ctx: Specialiser, value: AbstractValue, at: Sequence[Value], fits: Sequence[Fit]
 ) -> AbstractValue:
-    """Its element at these indices of the result."""
+    """Return an operand's element at these indices of the broadcast result."""
 
     def index(k: Value, length: Value, fit: Fit) -> Value:
         if fit is Fit.EITHER:

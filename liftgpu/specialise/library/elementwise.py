@@ -110,7 +110,7 @@ def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
 
 
 def _squared(ctx: Specialiser, base: AbstractValue, two: AbstractValue) -> AbstractValue:
-    """Which is what `**` does for an array."""
+    """Multiply the base by itself, which is what `** 2` does for an array."""
     base = ctx.objects.cast(
         base,
         tried(

@@ -43,7 +43,7 @@ def assign(
     key: AbstractValue | None,
     item: AbstractValue,
 ) -> None:
-    """To a list's item, a dict's key or an attribute. `key` is for a slot that names none."""
+    """Assign to a list's item, a dict's key or an attribute. `key` is for a slot that names none."""
     assert isinstance(holder.shape, Packed)
     index, source = key.leaves[0] if key and slot == ITEMS else None, holder.shape.source
     key = key or abstract.literal(slot.name)
@@ -96,7 +96,7 @@ def begin_iteration(ctx: Specialiser) -> None:
 
 
 def reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value] | None:
-    """For an object that the loop was given: the input in which it is, and its place there."""
+    """For an object that the loop was given, return its input and its place there."""
     if isinstance(shape := value.shape, Packed):
         return shape.source, packed.place(ctx, shape.source, value.leaves)
     if not isinstance(shape, View) or shape.array.local or not shape.axes or value in ctx.resliced:

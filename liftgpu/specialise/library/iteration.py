@@ -87,7 +87,7 @@ def _spans(
 
 
 def _roles(shape: abstract.AbstractType, count: int) -> list[str]:
-    """Of each loop of the nest, from the ranges that it goes through, however they are wrapped."""
+    """Find each loop's role in the nest from its range, however that is wrapped."""
     if isinstance(shape, Stream) and shape.how is itertools.product:
         return [_roles(pool, 1)[0] for pool in shape.items]
     if isinstance(shape, Stream) and shape.how in (enumerate, zip, reversed):

@@ -46,7 +46,7 @@ _STORABLE = (
 def make(
     ctx: Specialiser, length: Value | None, kind: type = list, origin: Hashable = None
 ) -> List:
-    """Its items have yet to be stored. With no length it is empty, and may grow."""
+    """Make a list whose items have yet to be stored. With no length it is empty, and may grow."""
     alloc_site = abstract.AllocSite(origin or ctx.origin, ctx.now())
     ctx.renew(alloc_site)
     for mark in _MARKS:

@@ -44,7 +44,7 @@ _Berths = dict[Form, Layout | List]
 
 
 def _identity(shape: AbstractType) -> Hashable:
-    """Of an object that an iteration has made."""
+    """Return what identifies an object that an iteration has made."""
     if isinstance(shape, View):
         return shape.array if shape.array.local else None
     return shape.alloc_site if isinstance(shape, List | Lazy | Window) else None

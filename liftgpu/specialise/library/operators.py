@@ -82,7 +82,7 @@ def operate(
 def _overloaded(
     ctx: Specialiser, name: str, operands: Sequence[AbstractValue], in_place: bool
 ) -> AbstractValue | None:
-    """By a class that is written in Python."""
+    """Apply an operator that a class written in Python overloads."""
     a, *others = operands
     spelt = _SPELLINGS.get(name, name)
     ways = [(a, f"__i{spelt}__", others)] * in_place + [(a, f"__{spelt}__", others)]
@@ -114,7 +114,7 @@ def _is_numpy(shape: abstract.AbstractType) -> bool:
 
 
 def _equal(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value | None:
-    """For what is no number, array or sequence."""
+    """Compare values that are not numbers, arrays or sequences."""
     for x, y in ((a, b), (b, a)):
         if isinstance(x.shape, Packed) and x.shape.kind is str and isinstance(y.shape, Static):
             return packed.equals(ctx, x, y.shape.value) if type(y.shape.value) is str else FALSE
@@ -162,7 +162,7 @@ def _on_sequences(
 
 
 def _matches(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
-    """As containers compare items. Identity decides for a NaN, and a kernel cannot see that."""
+    """Compare as containers do. Identity decides for a NaN, and a kernel cannot see that."""
     if abstract.is_number(a.shape) and abstract.is_number(b.shape):
         ctx.builder.check(
             ctx.builder.apply("or", *(ctx.truth(ctx.operate("eq", x, x)) for x in (a, b)))

@@ -64,7 +64,7 @@ def _read_misfits(column: Column, kinds: tuple[type, ...]) -> str:
 
 
 def _read_tuple_length(column: Column, kind: type[tuple[Any, ...]]) -> str:
-    """As text, so that it is part of the signature. Empty if they differ or are long."""
+    """Return the tuples' length as text, for the signature. It is empty if they differ or are long."""
     length = column.length_of(kind)
     return "" if length is None or (kind is tuple and length > _SHORT_TUPLE) else str(length)
 
@@ -121,7 +121,7 @@ def _table(ctx: Specialiser, holder: Packed, slot: Slot, writes: bool = False) -
 
 
 def _of_each(ctx: Specialiser, value: AbstractValue, found: AbstractValue) -> Value:
-    """From what has been read for a whole column, as one number or an array, this object's."""
+    """Pick this object's value from what has been read for a whole column."""
     if isinstance(found.shape, View):
         return ctx.builder.load(found.shape.array, value.leaves, steady=True)
     return found.leaves[0]
@@ -169,13 +169,13 @@ def _item_indices(ctx: Specialiser, value: AbstractValue, index: Value) -> tuple
 
 
 def item(ctx: Specialiser, value: AbstractValue, index: Value) -> AbstractValue:
-    """Of a list or a tuple, which is known to have it."""
+    """Return an item that a list or a tuple is known to have."""
     holder = _holder(value)
     return abstract.bound(_current(ctx, holder, ITEMS, _item_indices(ctx, value, index)))
 
 
 def single_item(ctx: Specialiser, value: AbstractValue, index: int) -> AbstractValue | None:
-    """Of one list, if that spares packing it and cannot hide an item that is reached twice."""
+    """Read one item alone, if that spares packing its list and cannot hide one reached twice."""
     holder = _holder(value)
     if holder.rank or ctx.inputs.stored(holder.source, ITEMS):
         return None

@@ -31,7 +31,7 @@ _ELIDED_BYTES = 256 << 10  # from this size, an operator may reuse a temporary f
 
 
 def track(ctx: Specialiser, kept: bool = False) -> None:
-    """Before layouts are relied on. `kept` says that an array will outlive the loop."""
+    """Call this before relying on layouts. `kept` says that an array will outlive the loop."""
     ctx.assumptions.need(_TRACKED, *[_KEPT] * kept)
 
 
@@ -135,7 +135,7 @@ def _identity(value: AbstractValue) -> Hashable:
 
 
 def stored(ctx: Specialiser, value: AbstractValue) -> Storage:
-    """Of an array that the iteration has made, or of the one that it is a view of."""
+    """Return the storage of an array that the iteration has made, or that it is a view of."""
     shape = value.shape
     rank = shape.rank if isinstance(shape, Lazy) else len(Layout.of(value).starts)
     return ctx.storage.get(_identity(value), Storage(c_order(rank)))
@@ -192,7 +192,7 @@ def _axes(ctx: Specialiser, value: AbstractValue) -> list[_Axis]:
 
 
 def like(ctx: Specialiser, value: AbstractValue) -> Storage | None:
-    """Of a copy with `order="K"`."""
+    """Return the storage of a copy with `order="K"`."""
     if _TRACKED not in ctx.assumptions:
         return None
     axes = _axes(ctx, value)
@@ -200,13 +200,15 @@ def like(ctx: Specialiser, value: AbstractValue) -> Storage | None:
 
 
 def is_one(ctx: Specialiser, extent: Value) -> bool | None:
-    """None unless the signature settles it."""
+    """Whether the extent is 1, or None if the signature does not settle it."""
     return extent == ONE if isinstance(extent, Const) else ctx.inputs.is_one(extent)
 
 
 def _sorted(operands: Sequence[Sequence[_Axis]], ones: Collection[Value]) -> Order:
-    """As NumPy's iterator sorts axes. One moves inwards past another only if every operand that
-    moves along both says so."""
+    """Sort axes as NumPy's iterator does.
+
+    One moves inwards past another only if every operand that moves along both says so.
+    """
     inwards = list[int]()
     for axis in reversed(range(len(operands[0]))):
         place = len(inwards)
@@ -266,7 +268,7 @@ def check_elision(ctx: Specialiser, operand: AbstractValue, result: AbstractValu
 
 
 def require_c_order(ctx: Specialiser, value: AbstractValue, what: str) -> None:
-    """For an operation whose result is in C order if its operand is."""
+    """Require C order of an operand, for an operation whose result then has it too."""
     if _TRACKED in ctx.assumptions:
         axes = _axes(ctx, value)
         if _sorted([axes], ()) != c_order(len(axes)):
@@ -274,7 +276,7 @@ def require_c_order(ctx: Specialiser, value: AbstractValue, what: str) -> None:
 
 
 def moved(ctx: Specialiser, value: AbstractValue) -> Storage | None:
-    """Of a copy that stands for the array itself."""
+    """Return the storage of a copy that stands for the array itself."""
     if _TRACKED not in ctx.assumptions:
         return None
     if is_whole(ctx, value):
@@ -287,7 +289,7 @@ def moved(ctx: Specialiser, value: AbstractValue) -> Storage | None:
 
 
 def _of_array(ctx: Specialiser, value: AbstractValue) -> list[Value] | None:
-    """Of the array that it is a view of, in bytes."""
+    """Return the strides, in bytes, of the array that it is a view of."""
     array = Layout.of(value).array
     if not array.local:
         if (found := _ask(ctx, array, _read_strides)) == NONE:
@@ -307,7 +309,10 @@ _OPEN_LENGTH = integer(math.isqrt(OPEN.value))  # stands in for a length that is
 
 
 def of_view(ctx: Specialiser, value: AbstractValue) -> list[Value] | None:
-    """In bytes, if they are known. Those of an array that grows are only in the right order."""
+    """Return its strides in bytes, if known.
+
+    Those of an array that grows only have the right order.
+    """
     if (strides := _of_array(ctx, value)) is None:
         return None
     return [
@@ -317,7 +322,7 @@ def of_view(ctx: Specialiser, value: AbstractValue) -> list[Value] | None:
 
 
 def distance(ctx: Specialiser, first: AbstractValue, second: AbstractValue) -> Value | None:
-    """In bytes from the start of one view to that of another, if it is known."""
+    """Return the bytes from the start of one view to that of another, if that is known."""
     apply, layouts, places = ctx.builder.apply, [Layout.of(first), Layout.of(second)], []
     for value, layout in zip((first, second), layouts, strict=True):
         is_shared = layouts[0].array is layouts[1].array

@@ -39,7 +39,7 @@ _CHUNKS_FOLLOW_AXES = np.lib.NumpyVersion(np.__version__) >= "2.3.0rc1"
 
 
 def _read_buffer_size(_: Any, __: None) -> str:
-    """As text, so that it is part of the signature."""
+    """Return NumPy's buffer size as text, so that it is part of the signature."""
     return str(np.getbufsize())
 
 

@@ -62,7 +62,7 @@ class Layout(NamedTuple):
         )
 
     def place(self, ctx: Specialiser, indices: Sequence[Value]) -> list[Value]:
-        """In the array, of an element that is known to be within the view."""
+        """Return the array's indices for an element that is known to be within the view."""
         place, apply = list(self.starts), ctx.builder.apply
         for axis, index in zip(self.axes, indices, strict=True):
             if axis.of is not None:
@@ -107,7 +107,7 @@ def resized(layout: Layout, extents: Sequence[Value]) -> Layout:
 
 
 def prepare_store(ctx: Specialiser, array: Array) -> None:
-    """Before a store that the source makes."""
+    """Call this before a store that the source makes."""
     if array in ctx.inputs.read_only:
         raise Raises
     if array in ctx.inputs.stacks:
@@ -170,6 +170,6 @@ def select(ctx: Specialiser, layout: Layout, parts: Sequence[AbstractValue]) -> 
 
 
 def row(ctx: Specialiser, layout: Layout, index: Value) -> Layout:
-    """Which is known to be there."""
+    """Return a row that is known to be there."""
     starts = layout.place(ctx, [index, *[ZERO] * len(layout.axes[1:])])
     return Layout(layout.array, tuple(starts), layout.axes[1:])
