@@ -15,6 +15,7 @@ import liftgpu
 from bench.measure import machine
 from bench.options import parser_for
 from bench.overhead import race
+from liftgpu.runtime.devices import registry
 
 ELEMENTS = 4096
 
@@ -86,7 +87,8 @@ def measure() -> dict[str, dict[str, float]]:
 
 def main() -> int:
     options = parser_for("bench.warm_calls", __doc__).parse_args()
-    results = {"elements": ELEMENTS, "calls": measure()}
+    gpu = registry.find("cuda").description
+    results = {"description": gpu, "elements": ELEMENTS, "calls": measure()}
     options.output.write_text(json.dumps(machine() | results, indent=1) + "\n")
     print(json.dumps(results, indent=1))
     return 0

@@ -166,7 +166,7 @@ class Effects:
         texts = ", ".join(x.text for x in operands)
         match op.kind:
             case "store" | "keep":
-                test = "if (lg_last) " * (op.kind == "keep")
+                test = "if (lg_last) " if op.kind == "keep" else ""
                 return f"{test}{self.element(op.attribute, operands)} = {operands[-1].text};"
             case "allocate":
                 return self._allocate(op.attribute, operands)

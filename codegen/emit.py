@@ -54,7 +54,7 @@ def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
     has_collectives = any(
         kernel.find("accumulate", "record", "update", "scan") for kernel in kernels
     )
-    prelude = "#define LG_COLLECTIVES\n" * has_collectives + header(dialect.name)
+    prelude = ("#define LG_COLLECTIVES\n" if has_collectives else "") + header(dialect.name)
     prelude += header("rounding") * dialect.marks_products
     return f"{prelude}\n{helpers_for(prelude + code, dialect)}{code}"
 
@@ -124,7 +124,7 @@ class _Emitter:
         const = "" if array in self._written else "const "
         # In order, views may overlap. In a work-group, other threads change an array at a barrier.
         exchanged = self._stage.work_group and array in self._stage.work_group.exchanged
-        restrict = "LG_RESTRICT " * bool(self._stage.loops and not exchanged)
+        restrict = "LG_RESTRICT " if self._stage.loops and not exchanged else ""
         strides = [f"{name}stride{axis}" for axis in strided_axes(array)]
         if self._out.effects.short_strides:
             narrowed.append(f"{name} += {name}offset;")

@@ -70,7 +70,7 @@ class Items:
         if self._can_fault:
             # On a GPU, reading the one word for every item would cost more than a short item does.
             short = len(self._stage.kernel.find(*LOOPS)) == len(self._stage.loops)
-            due = "(LG_MOST_LANES == 1 || ++lg_round % 16 == 0) && " * short
+            due = "(LG_MOST_LANES == 1 || ++lg_round % 16 == 0) && " if short else ""
             outermost = "lg_n0" if fastest else "lg_from"
             out.line(f"if ({due}LG_LOAD(lg_status) < 2 * (u32){outermost}) continue;")
         n = f"lg_n{fastest}"
@@ -107,7 +107,7 @@ class Items:
                     out.line("continue;")
             for part in parts:
                 out.line(part.step)
-            wanted = " && LG_LOAD(lg_status) >= lg_mark" * self._stage.kernel.polls
+            wanted = " && LG_LOAD(lg_status) >= lg_mark" if self._stage.kernel.polls else ""
             with out.braces(f"if (lg_phase && lg_ready{wanted})"):
                 for k, (op, part) in enumerate(zip(scans, parts, strict=True)):
                     for result, own in zip(op.results, ("before", "after"), strict=True):
@@ -132,7 +132,8 @@ class Items:
         (start,) = out.take(op.operands[1:])
         out.line(f"LG_SHARED {type} lg_lanes{k}[LG_MOST_LANES];")
         out.line(f"{type} lg_term{k}, lg_before{k}, lg_after{k}, lg_base{k} = {empty};")
-        apart = " || (!lg_phase && LG_LANE)" * commute  # each lane then has a total of its own
+        # If the terms commute, each lane has a total of its own.
+        apart = " || (!lg_phase && LG_LANE)" if commute else ""
         out.line(f"{type} lg_total{k} = LG_GROUP{apart} ? {empty} : {start.side};")
         out.line(f"lg_earlier_groups({type}, {combine}, lg_lanes{k}, lg_base{k}, {place})")
         variables = ", ".join(f"lg_{x}{k}" for x in ("lanes", "term", "before", "after", "total"))

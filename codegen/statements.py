@@ -173,7 +173,7 @@ class Statements(Text):
                 self.line(self._fault())
             case "poll":
                 leave = self.goto(self.on_stop, "next")
-                due = f"++{self._ticks()} % 4096 == 0 && " * (op.attribute is Poll.SELDOM)
+                due = f"++{self._ticks()} % 4096 == 0 && " if op.attribute is Poll.SELDOM else ""
                 poll = "lg_poll(lg_status, lg_mark, &lg_steps, lg_budget)"
                 poll = f"(lg_fault(lg_status, lg_lowest), {poll})" if self._in_lockstep else poll
                 self.line(f"if ({due}{self._for_anyone(poll)}) {leave}")

@@ -85,7 +85,7 @@ class WorkGroupStatements(Statements):
 
 def _first(axis: Axis, nest: Nest) -> str:
     """The number of this thread's first iteration."""
-    text = "(u32)LG_LANE" + f" / {axis.step}" * (axis.step > 1)
+    text = "(u32)LG_LANE" + (f" / {axis.step}" if axis.step > 1 else "")
     return f"(i32)({text if axis is nest[0] else f'{text} % {axis.threads}'})"
 
 

@@ -121,7 +121,7 @@ class ParallelFunction(StandIn, Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """Pickle it by name where that finds it, as functions are, and otherwise by its original."""
+        """Pickle it by name where that finds it, as functions are, or else by its original."""
         if _named(self.__module__, self.__qualname__) is not self:
             return _restored, (self._original, self._marks)
         if self.__module__ != "__main__":

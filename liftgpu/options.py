@@ -69,8 +69,7 @@ def check_name(name: object) -> None:
         raise DeviceError(
             f"There is no device {name!r}. Use 'auto', 'python', 'dask', 'cpu', 'opencl' or "
             "'cuda', the last two with an optional index as in 'cuda:1'."
-            + f" Other packages add {added}."
-            * bool(added)
+            + (f" Other packages add {added}." if added else "")
         )
 
 

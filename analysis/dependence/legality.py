@@ -57,7 +57,7 @@ class Legality:
 def check_parallel(
     loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None
 ) -> Legality:
-    """Test a loop's dependences. With `around`, each iteration repeats all that is in that block."""
+    """Test a loop's dependences. With `around`, each iteration repeats all of that block."""
     legality, remedies = Legality(), _Remedies(loop, ranges, policy)
     private = {op.attribute for op in loop.body.walk() if op.kind == "allocate"}
     for array, accesses in by_array(ranges.within(around or loop.body)).items():

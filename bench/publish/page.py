@@ -18,6 +18,7 @@ from bench.publish import (
     reductions,
     scaling,
     suite,
+    warm_calls,
 )
 from bench.publish.table import Slots
 
@@ -30,6 +31,7 @@ _SUBJECTS = (
     comparisons,
     model,
     overhead,
+    warm_calls,
     movement,
     reductions,
     groups,

@@ -158,7 +158,7 @@ class Lockstep:
         if self.item.guarded or any(op.bodies and Segment(NONE, [op]).has("record") for op in rest):
             tallies = []  # since they rely on checks, or since the later of two records wins
         others = [op for op in rest if op not in tallies]
-        parts = [part for part in (others, tallies) if part] or [[]] * bool(moves)
+        parts = [part for part in (others, tallies) if part] or ([[]] if moves else [])
         for part in parts:
             yield self._run(self.full, part, moves if part is parts[-1] else [])
 

@@ -51,7 +51,7 @@ class StagedLanes(GroupLanes):
         return value.name or next(loads, "")
 
     def _layout(self, fill: Fill, loop: Op | None) -> list[int]:
-        return [ITERATION] * bool(loop) + [k for k in self._axes if k in fill.variance]
+        return ([ITERATION] if loop else []) + [k for k in self._axes if k in fill.variance]
 
     def _length(self, k: int, staging: Staging) -> int:
         return staging.chunk if k == ITERATION else self._tile.extents[k]
@@ -112,7 +112,7 @@ class StagedLanes(GroupLanes):
             self._fill(staging, loop)
             self._barrier()
             workers = math.prod(self._tile.threads)
-            idle = f" && LG_LANE < {workers}" * (workers < self._tile.group)
+            idle = f" && LG_LANE < {workers}" if workers < self._tile.group else ""
             head = f"i32 lg_step = 0; lg_step < lg_steps_here{idle}; ++lg_step"
             with out.braces(f"LG_UNROLL_BY({self._unrolling}) for ({head})"):
                 self._iteration(loop, "lg_step")

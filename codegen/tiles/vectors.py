@@ -117,7 +117,7 @@ class VectorLanes(Lanes):
                     test = f"lg_first_lane < {stop}; {again}, lg_stop_lane = {stop}"
                     stack.enter_context(out.braces(f"for ({head}; {test})"))
                     first, stop = "lg_first_lane", "lg_stop_lane"
-                apart = "LG_APART " * (k == axes[-1] and self._lockstep.is_apart(run))
+                apart = "LG_APART " if k == axes[-1] and self._lockstep.is_apart(run) else ""
                 head = f"{apart}for (i32 {lane} = {first}; {lane} < {stop}; ++{lane})"
                 stack.enter_context(out.braces(head))
                 self._number(k, f"lg_from{k} + {lane}")

@@ -24,7 +24,7 @@ def run(names: Sequence[str], brief: bool, reuse: bool, export: Path | None) -> 
     devices = _devices(names)
     due = [x for x in devices if not reuse or profile.of(x).basis == profile.GUESSED]
     outcomes = {x: profile.of(x) for x in devices} | calibrate(due, brief, _progress)
-    print("\r\x1b[K" * sys.stderr.isatty(), end="", file=sys.stderr)
+    print(("\r\x1b[K" if sys.stderr.isatty() else ""), end="", file=sys.stderr)
     profiles = [x for x in outcomes.values() if isinstance(x, Profile)]
     for device, outcome in outcomes.items():
         if isinstance(outcome, Profile):
@@ -73,6 +73,6 @@ def _value(curve: Curve, unit: str) -> str:
         text = (
             f"{1e-9 / seconds:.3g} GB/s" if unit == "byte" else f"{format_seconds(seconds)}/{unit}"
         )
-        return text + f" at {format_bytes(size)}" * (len(curve) > 1)
+        return text + (f" at {format_bytes(size)}" if len(curve) > 1 else "")
 
     return " to ".join(point(*pair) for pair in dict.fromkeys((curve[0], curve[-1])))

@@ -85,7 +85,7 @@ def _fitted(device: Device | str, evidence: dict[str, list[Evidence]], brief: bo
 
 def calibrate_briefly(device: Device) -> None:
     """Calibrate with a few kernels, and CPython too if it has no profile. Raises `DeviceError`."""
-    python = [PYTHON] * (profile.of(PYTHON).basis == profile.GUESSED)
+    python = [PYTHON] if profile.of(PYTHON).basis == profile.GUESSED else []
     if isinstance(outcome := calibrate([*python, device], brief=True)[device], DeviceError):
         raise outcome
 
@@ -198,7 +198,7 @@ class _Device:
 
     def _cached_sizes(self, way: str) -> list[int]:
         """Return sizes that tell a CPU's caches apart. On a GPU they would show only the launch."""
-        return [] if self._device.is_gpu else [64 * _KIB] * bool(way) + [_MIB, 4 * _MIB]
+        return [] if self._device.is_gpu else ([64 * _KIB] if way else []) + [_MIB, 4 * _MIB]
 
     # Kernels
 
@@ -220,7 +220,8 @@ class _Device:
             yield _in_kernel(self._measure(loops.simple, (np.ones(2048), 16 * thread_count())), way)
 
     def _memory(self, way: str) -> Iterator[Evidence]:
-        large = [48 * _MIB, 192 * _MIB] * self._is_cpu  # which an accelerator would take in chunks
+        # An accelerator would take these in chunks.
+        large = [48 * _MIB, 192 * _MIB] if self._is_cpu else []
         for size in self._sizes(*self._cached_sizes(way), 15 * _MIB, *large):
             yield _in_kernel(self._stream(loops.confluence, size, way), way, 3 * size)
 
@@ -271,7 +272,7 @@ class _Device:
         Larger ones are a region's, since those of a single loop would go in chunks.
         """
         small = [8, 2 * _KIB, 16 * _KIB, 64 * _KIB, 256 * _KIB, _MIB, STAGED_BYTES - _KIB]
-        large = [48 * _MIB, 192 * _MIB] * (name != "update")
+        large = [48 * _MIB, 192 * _MIB] if name != "update" else []
         for size in self._sizes(*small, STAGED_BYTES, 8 * _MIB, 15 * _MIB, *large):
             x = self._stream(loops.region if size in large else function, size)
             each = x.copying_in / x.bytes_in if name == "upload" else x.copying_out / x.bytes_out
@@ -295,7 +296,7 @@ class _Device:
         yield Evidence(lambda x: few.on_host + 4 * x.cost("array"), many.on_host)
 
     def _entry(self, name: str) -> Iterator[Evidence]:
-        """Measure an entry, which is slower once a kernel's data has pushed it out of the caches."""
+        """Measure an entry, which is slower once a kernel's data has filled the caches."""
         arrays = 3 if name == "guard" else 0
         large = (
             [_MIB, 15 * _MIB, 48 * _MIB] if arrays or self._is_cpu else []

@@ -94,7 +94,7 @@ class Strategy:
         return self._with_inner(Choice(job, variant, obstacle))
 
     def give_up(self, obstacle: Reason) -> None:
-        """Stop trying to run the loop in parallel, or raise `RetryLater` if the obstacle may pass."""
+        """Give up on running in parallel, or raise `RetryLater` if the obstacle may pass."""
         if obstacle.passing and not self._retries.is_exhausted:
             raise RetryLater(obstacle, self._retries.fail())
         self.refuse(self.site, obstacle)

@@ -187,7 +187,7 @@ def detect(
 
 
 def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:
-    """Return the code's graph, then those of list comprehensions that are functions of their own."""
+    """Return the code's graph, then those of list comprehensions that have their own code."""
     graphs = [Graph(code, version, first_site)]
     for inner in code.co_consts:
         if type(inner) is CodeType and inner.co_name == "<listcomp>":

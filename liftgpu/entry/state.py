@@ -1,9 +1,4 @@
-"""The state of one entry to a loop.
-
-    Hook.enter ──> IN_CPYTHON ──timeout──┐
-        │              ^                 v
-        └──> NEW ──────┼───────────> DISPATCHED <──> SUSPENDED
-                       └─────────────────┘
+"""The state of one entry to a loop, which `docs/architecture.md` draws.
 
 An entry that a cached launch runs is over at once, and has no state.
 """

@@ -49,7 +49,7 @@ class Ticker:
                         hook.append(TICK)
 
     def _stays_awake(self) -> bool:
-        """Whether there is work. A hook that is added meanwhile is seen here or wakes the thread."""
+        """Whether there is work. A hook added meanwhile is seen here or wakes the thread."""
         self.is_awake = False
         if self.hooks:
             self.is_awake = True

@@ -67,7 +67,7 @@ class _Printer:
             case Update():
                 return f"{attribute.operator} {attribute.array.name}"
             case Reduction():
-                part = ".imag" * attribute.imaginary
+                part = ".imag" if attribute.imaginary else ""
                 return f"{attribute.operator} {attribute.variable}: {attribute.kind.__name__}{part}"
             case LastPrivate():
                 return attribute.variable + (f".{attribute.item[0]}" if attribute.item else "")

@@ -88,7 +88,9 @@ def expression(kind: str, attribute: Any, given: Sequence[ast.expr], hide: Hide)
     if kind in _UNARY:
         return ast.UnaryOp(_UNARY[kind], operands[0])
     if kind in _CALLED:
-        return call(hide(_CALLED[kind]), *operands, *[ast.Constant(attribute)] * bool(attribute))
+        return call(
+            hide(_CALLED[kind]), *operands, *([ast.Constant(attribute)] if attribute else [])
+        )
     match kind.removeprefix("py."):
         case "load" | "global":
             return load(attribute)

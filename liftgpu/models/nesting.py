@@ -29,7 +29,7 @@ def _copy(op: Op, repeats: dict[Label, Label]) -> Op:
     if op.kind == "jump":
         return replace(op, attribute=repeats.get(op.attribute, op.attribute))
     if op.kind in ("branch", "next"):
-        item = [Value()] * (op.kind == "next")
+        item = [Value()] if op.kind == "next" else []
         arms = [
             [_copy(_jump(op, x, *given), repeats)]
             for x, given in zip(op.attribute, (item, []), strict=True)

@@ -155,7 +155,7 @@ class RegionEntry:
     def _dry_run(
         self, program: LoopProgram, chooser: Chooser, span: range | None, frame: Frame
     ) -> DryRun | None:
-        """Go through the next iteration without kernels. Return None if it has none or must exit."""
+        """Try the next iteration without kernels. Return None if it has none or must exit."""
         dry_run = DryRun(chooser)
         slots = program.slots(Operations(dry_run, Arrays(dry_run, frame), frame), frame.locals)
         values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]

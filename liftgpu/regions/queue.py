@@ -145,7 +145,7 @@ class Queue:
         del self.waiting[self._boundary :]
 
     def go_ahead(self) -> None:
-        """Start the waiting kernels, between iterations. No more runs than Ctrl-C could wait for."""
+        """Start the waiting kernels, between iterations, but no more than Ctrl-C can wait for."""
         commands, self.waiting, self._boundary = self.waiting, [], 0
         assert self._batcher
         self._batcher.begin(commands)

@@ -145,7 +145,7 @@ class Forecast:
         return {"file": file, "line": numbers.start, "lines": lines} if any(lines) else None
 
     def kernel(self) -> dict[str, str] | None:
-        """The source for the device that ran the loop or, if CPython did, for the quickest other."""
+        """The source for the device that ran the loop, or else for the quickest one."""
         if not (dispatch := self._largest):
             return None
         decision = dispatch.decision

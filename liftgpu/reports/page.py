@@ -97,7 +97,7 @@ def _figures(loop: LoopRecord, rows: Sequence[Row]) -> Iterator[Markup]:
     if scaling := loop.scaling:
         measured = rows[-1].seconds if scaling["entries"] == 1 else None
         names = ((name, plots.series(k)) for k, name in enumerate(scaling["seconds"]))
-        legend = _legend([*names, *[("measured", "dot")] * bool(measured)])
+        legend = _legend([*names, *([("measured", "dot")] if measured else [])])
         plot = plots.scaling(scaling, measured)
         yield tag("figure", tag("figcaption", "Time against size"), plot, legend)
 
@@ -117,7 +117,7 @@ def _table(rows: Sequence[Row]) -> Markup:
         else:
             spans = [(row.parts[part], 1) for part in parts]
         cells = (tag("td", format_seconds(x) if x else "", colspan=n) for x, n in spans)
-        style = "measured" if row.name == summary.MEASURED else "chosen" * row.chosen
+        style = "measured" if row.name == summary.MEASURED else ("chosen" if row.chosen else "")
         total, note = tag("td", format_seconds(row.seconds)), tag("td", row.note, class_="aside")
         return tag("tr", tag("th", row.name), total, cells, note, class_=style)
 

@@ -30,7 +30,7 @@ def breakdown(rows: Sequence[Row]) -> Markup:
     def bars() -> Iterator[Markup]:
         for k, row in enumerate(rows):
             x, y, whole = float(left), k * _ROW + 4, sum(row.parts.values()) or math.inf
-            style = "strong" * (row.chosen or row.name == MEASURED)
+            style = "strong" if row.chosen or row.name == MEASURED else ""
             yield _text(row.name, left - 8, y + 12, "end", style)
             yield _text(format_seconds(row.seconds), right + 8, y + 12, style=style)
             for part, seconds in row.parts.items():

@@ -56,7 +56,7 @@ def measured(loop: LoopRecord) -> Row:
     copies = loop.seconds_to_device + loop.seconds_from_device
     kernel = loop.kernel_seconds if loop.launches else seconds
     parts = {"host": max(seconds - copies - kernel, 0.0), "copies": copies, "kernel": kernel}
-    note = f"and {format_seconds(loop.setup_seconds)} to set up" * bool(loop.setup_seconds)
+    note = f"and {format_seconds(loop.setup_seconds)} to set up" if loop.setup_seconds else ""
     return Row(MEASURED, seconds, parts, note)
 
 

@@ -77,7 +77,7 @@ class Takeover:
                 if offset < start:
                     self._entries[offset].append(loop)
             # No trap is sprung by the opcodes that start a function or end a loop.
-            loop.ready.update([threading.get_ident()] * self._is_eager)
+            loop.ready.update([threading.get_ident()] if self._is_eager else [])
         self._loops.sort(key=lambda loop: -len(loop.body))
         self._is_closed: set[_Loop] = set()  # CPython has been told to pass over one of its tests
 
@@ -87,7 +87,7 @@ class Takeover:
             around[-1].heat, around[-1].is_unpromising = max(heat, _FIRST), is_unpromising
 
     def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
-        """Count a sample. Return whether inner loops are `blocked` while one around has its chance."""
+        """Count a sample. Return whether inner loops are `blocked` by an outer one's chance."""
         for loop in self._loops:
             if offset not in loop.body:
                 continue

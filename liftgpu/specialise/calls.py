@@ -171,7 +171,7 @@ def _bind(
     """The value of each parameter."""
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     given, extra = given[: code.co_argcount], given[code.co_argcount :]
-    starred = [abstract.pack(extra)] * bool(code.co_flags & inspect.CO_VARARGS)
+    starred = [abstract.pack(extra)] if code.co_flags & inspect.CO_VARARGS else []
     by_name = set(names[max(len(given), code.co_posonlyargcount) :])
     if (extra and not starred) or not by_name.issuperset(keywords):
         raise Raises

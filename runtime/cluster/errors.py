@@ -16,6 +16,6 @@ def reported() -> Iterator[None]:
         yield
     except Exception as error:
         pass_on_if_signalled(error)
-        advice = " Every worker needs the same liftgpu." * isinstance(error, ImportError)
+        advice = " Every worker needs the same liftgpu." if isinstance(error, ImportError) else ""
         what = f"{type(error).__name__}: {error}".rstrip(".: ")
         raise DeviceError(f"Dask reported: {what}.{advice}") from error

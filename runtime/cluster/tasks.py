@@ -67,7 +67,7 @@ class Tasks:
         return Task(future, place)
 
     def receipts(self) -> list[Receipt]:
-        """Wait for receipts, at least up to the first that faults. Workers then stop, as on Ctrl-C."""
+        """Wait for receipts, at least up to the first fault. Workers then stop, as on Ctrl-C."""
         self._kept.clear()
         self._kept.update(self._data)
         receipts: list[Receipt] = []

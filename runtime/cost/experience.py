@@ -36,7 +36,7 @@ class Record:
         return len(self.times) >= _SURE
 
     def typical(self, steady: bool) -> tuple[float, float]:
-        """Return the usual times. If the work is `steady` the rest is noise, which only adds time."""
+        """Return the usual times. In `steady` work the rest is noise, which only adds time."""
         times = sorted(list(self.times)) or [(0.0, 0.0)]  # noqa: C414 (threads may change it)
         if steady:
             return times[(len(times) - 1) // 3]
@@ -54,7 +54,7 @@ class Case:
         self._swings = 0  # times that the data have made it far longer than was thought
 
     def believed(self, way: str, modelled: Estimate, others: Iterable[Case]) -> Estimate:
-        """Correct an estimate by this size's own runs if there are any, or else by the nearest's."""
+        """Correct an estimate by this size's own runs, or else by those of the nearest size."""
         record = self.records[way]
         record.modelled = modelled
         expected = modelled.scaled(1.0, self._borrowed(way, others))

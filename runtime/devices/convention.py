@@ -28,7 +28,9 @@ def completed(source: str, dialect: Dialect, floats: str, is_gpu: bool) -> str:
     """Add the macros that the source's header asks about or, in C, an entry that runs one block."""
     if dialect.name == "opencl":
         return (
-            "#define LG_FAST\n" * (floats == "fast") + "#define LG_ON_CPU\n" * (not is_gpu) + source
+            ("#define LG_FAST\n" if floats == "fast" else "")
+            + ("#define LG_ON_CPU\n" if not is_gpu else "")
+            + source
         )
     if dialect.packed:
         entries = (f"LG_IN_BLOCKS({name})\n" for name in _C_ENTRY.findall(source))

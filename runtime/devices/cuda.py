@@ -145,7 +145,7 @@ class Cuda(Accelerator):
     def exchange(
         self, uploads: Sequence[Copy], launches: Sequence[Any], downloads: Sequence[Copy]
     ) -> float:
-        """Use one stream, and the host's clock, since two events take longer than a short kernel."""
+        """Use one stream and the host's clock, as two events take longer than a short kernel."""
         try:
             stream = self._streams.pop()
         except IndexError:

@@ -116,7 +116,7 @@ def _words(text: str, aliases: Mapping[str, str]) -> list[str]:
 def _parameter(declared: str, aliases: Mapping[str, str], language: str) -> Parameter:
     if not (found := _PARAMETER.fullmatch(declared)) or found[2] in _OF_INTEGERS | _NAMED.keys():
         raise BuildError(f"The parameter `{declared}` is not a plain type and a name.")
-    type = found[1].strip() + " *" * bool(found[3])
+    type = found[1].strip() + (" *" if found[3] else "")
     words = _words(type, aliases)
     stars = words.count("*")
     base = words[: words.index("*")] if stars else words

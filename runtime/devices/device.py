@@ -232,7 +232,7 @@ class Device(abc.ABC):
         return contextlib.nullcontext()
 
     def recover(self) -> None:
-        """Free idle memory after a failure. Some drivers find it short only once a buffer is used."""
+        """Free idle memory after a failure. A driver may find it short only on first use."""
         with contextlib.suppress(DeviceError), self.active():
             self.pool.trim(0)
 

@@ -57,7 +57,7 @@ class Kernel:
             raise BuildError(f"`{entry}` could not be loaded. {error}{hint}") from None
 
     def _compilers_verdict(self, source: str) -> BuildError | None:
-        """Compile the user's own text, whose errors say more than any failure to read or adapt it."""
+        """Compile the user's own text, whose errors say more than a failure to adapt it."""
         device, floats = self._device, self._floats
         if (language := device.dialect.name) != "opencl":  # where NVIDIA's ignores `#line`
             source = prologue.with_prelude(source, language, floats)
@@ -76,7 +76,7 @@ class Kernel:
             others = ", ".join(f"`{name}`" for name in declarations.functions(source))
             raise BuildError(
                 f"The source does not define a kernel `{entry}`, or only through a macro."
-                + f" It has {others}." * bool(others)
+                + (f" It has {others}." if others else "")
             )
         if any(other.parameters != found[0].parameters for other in found):
             raise BuildError(f"`{entry}` is defined more than once, with different parameters.")
@@ -105,7 +105,7 @@ class Kernel:
         if math.prod(blocks) > _MOST_BLOCKS:
             raise DeviceError(f"A grid has at most {_MOST_BLOCKS} blocks.")
         if len(arguments) != (count := len(self._parameters)):
-            plural = "s" * (count != 1)
+            plural = "s" if count != 1 else ""
             raise TypeError(
                 f"{self._signature} takes {count} argument{plural}, not {len(arguments)}"
             )

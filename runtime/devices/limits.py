@@ -26,7 +26,7 @@ def check_limits(stages: Iterable[Stage], device: Accelerator) -> None:
             and stage.shared_bytes + (own := bookkeeping_bytes(stage.cooperative))
             > device.shared_bytes
         ):
-            more = f" and liftgpu needs {own} more," * bool(own)
+            more = f" and liftgpu needs {own} more," if own else ""
             raise BeyondLimit(
                 f"Its arrays take {stage.shared_bytes} bytes of a group's shared memory,{more} "
                 f"and the limit of `{device.name}` is {device.shared_bytes}."

@@ -63,7 +63,7 @@ def _rewritten(source: str, name: str, definition: Definition, language: str) ->
             parameters.append(f"{'double' if _is_real(parameter) else integer} {given}")
         variables.append(f"{type} {parameter.name} = {given};")
     start, at, body = definition.start, definition.name, definition.body
-    linkage = 'extern "C" ' * (language == "cuda" and not definition.is_extern)
+    linkage = 'extern "C" ' if language == "cuda" and not definition.is_extern else ""
     head = f"{entry_for(name)}({', '.join(parameters) or 'void'}) {{ {' '.join(variables)}"
     lines = "\n" * source.count("\n", at, body)
     return "".join([source[:start], linkage, source[start:at], head, lines, source[body:]])

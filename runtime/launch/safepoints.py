@@ -105,7 +105,7 @@ class Safepoints:
 
 
 class Relay(Safepoints):
-    """The safepoints of a runner on another thread, whose kernels the loop's own thread may stop."""
+    """Safepoints for a runner on another thread, whose kernels the loop's own thread may stop."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -114,7 +114,11 @@ class Describer:
             self._spaces[id(space)] = self._add(Entry("globals", (name,)))
             self.live[len(self.entries) - 1] = space
         number = self._spaces[id(space)].number
-        for variable in ("__name__", *["__package__"] * bool(space.get("__package__")), *names):
+        for variable in (
+            "__name__",
+            *(["__package__"] if space.get("__package__") else []),
+            *names,
+        ):
             if variable in space and variable not in dict(self.entries[number].named):
                 part = self._variable(space[variable], module, variable)
                 named = {**dict(self.entries[number].named), variable: part}

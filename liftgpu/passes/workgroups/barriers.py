@@ -40,7 +40,7 @@ def add_barriers(
     def fenced(block: Block) -> Block:
         ops: list[Op] = []
         for op in block.ops:
-            ops += [Op("barrier")] * (op in placer.fenced)
+            ops += [Op("barrier")] if op in placer.fenced else []
             ops.append(replace(op, bodies=tuple(map(fenced, op.bodies))) if op.bodies else op)
         return Block(block.params, tuple(ops))
 

@@ -55,7 +55,7 @@ def _plain_records(loop: Op) -> Iterable[Op]:
     for op in loop.body.ops if loop.is_straight else ():
         if op.kind == "record" and not op.attribute.scale and offers[op.attribute.variable] == 1:
             option = op.operands[2]
-            yield from [op] * (isinstance(option, Const) and option.value >= 0)
+            yield from ([op] if isinstance(option, Const) and option.value >= 0 else [])
 
 
 def _made(loop: Op) -> Iterable[Value]:

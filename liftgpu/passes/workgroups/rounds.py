@@ -52,7 +52,7 @@ class _Unroller(Copier):
         return super()._loop(op, operands)
 
     def _rounds(self, loop: Op, operands: Sequence[Value]) -> int | None:
-        """Count a loop's rounds. For a `while` loop that includes the one in which its test fails."""
+        """Count a loop's rounds. A `while` loop has one more, in which its test fails."""
         if loop.kind == "for":
             ends = [x.value for x in operands[:3] if isinstance(x, Const)]
             few = len(ends) == 3 and ends[2] and not range(*ends)[_MOST_ROUNDS:]

@@ -167,7 +167,7 @@ def _construct(kind: type, s: Scalars, x: Num) -> Num:
 
 
 def _extreme(ufunc: np.ufunc, s: Scalars, a: Num, b: Num) -> Num:
-    """Lower a minimum or a maximum. Which of two zeros wins is up to NumPy's build, so it is asked."""
+    """Lower a minimum or a maximum. NumPy's build decides between two zeros, so it is asked."""
     kind, greater = result_kind(ufunc, a.kind, b.kind), ufunc in (np.maximum, np.fmax)
     if NUMBERS[kind].is_complex:
         raise Unsupported("an order among complex numbers")

@@ -43,7 +43,7 @@ def assign(
     key: AbstractValue | None,
     item: AbstractValue,
 ) -> None:
-    """Assign to a list's item, a dict's key or an attribute. `key` is for a slot that names none."""
+    """Assign to a list's item, a dict's key or an attribute. `key` is for a slot with no name."""
     assert isinstance(holder.shape, Packed)
     index, source = key.leaves[0] if key and slot == ITEMS else None, holder.shape.source
     key = key or abstract.literal(slot.name)

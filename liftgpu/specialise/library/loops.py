@@ -102,7 +102,7 @@ def repeat(
     if settled != list(inits) and not (ctx.depth or ctx.context.in_order or ctx.provisional):
         ctx.provisional = True
         return repeat(ctx, span, settled, heading, body)
-    block = Block((*[index] * bool(span), *loop.body.params), loop.body.ops)
+    block = Block((*([index] if span else []), *loop.body.params), loop.body.ops)
     results = fresh(loop.shapes, heading.names) if span else []
     operands = [*span, *leaves([*inits, *map(ctx.paths.state.__getitem__, loop.keys)], loop.shapes)]
     ctx.builder.emit("for" if span else "loop", operands, results, loop.target.label, [block])

@@ -152,7 +152,7 @@ class Moves:
         moving = {form.place for form, _ in self._forms(luggage) if form in self._berths}
         reads_own = any(not own.isdisjoint(ctx.memories(x.shape)) for _, x in self._forms(luggage))
         moved = {k: x for k, x in luggage.items() if any(p in moving for p, _ in _contents(x, k))}
-        for berths in [self._quays] * (reads_own and self._is_loop) + [self._berths]:
+        for berths in ([self._quays] if reads_own and self._is_loop else []) + [self._berths]:
             moved = {k: self._moved(x, k, berths) for k, x in moved.items()}
         return moved
 

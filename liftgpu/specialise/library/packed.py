@@ -60,11 +60,11 @@ def _read_pack(column: Column, key: tuple[tuple[type, ...], str]) -> Any:
 
 
 def _read_misfits(column: Column, kinds: tuple[type, ...]) -> str:
-    return "misfits" * column.pack(kinds).has_misfits
+    return "misfits" if column.pack(kinds).has_misfits else ""
 
 
 def _read_tuple_length(column: Column, kind: type[tuple[Any, ...]]) -> str:
-    """Return the tuples' length as text, for the signature. It is empty if they differ or are long."""
+    """Return the tuples' length as text, for the signature, unless they differ or are long."""
     length = column.length_of(kind)
     return "" if length is None or (kind is tuple and length > _SHORT_TUPLE) else str(length)
 
@@ -85,7 +85,7 @@ class Table(NamedTuple):
         return self.has_misfits or len(self.kinds) > 1
 
     def array(self, ctx: Specialiser, part: str) -> Array:
-        name = ctx.inputs.names[self.source] + "_kind" * (part == "tags")
+        name = ctx.inputs.names[self.source] + ("_kind" if part == "tags" else "")
         found = ctx.inputs.take(_read_pack, self.source, (self.kinds, part), name, boxed=True)
         assert isinstance(found.object.shape, View)
         return found.object.shape.array

@@ -32,7 +32,7 @@ _ELIDED_BYTES = 256 << 10  # from this size, an operator may reuse a temporary f
 
 def track(ctx: Specialiser, kept: bool = False) -> None:
     """Call this before relying on layouts. `kept` says that an array will outlive the loop."""
-    ctx.assumptions.need(_TRACKED, *[_KEPT] * kept)
+    ctx.assumptions.need(_TRACKED, *([_KEPT] if kept else []))
 
 
 def c_order(rank: int) -> Order:
