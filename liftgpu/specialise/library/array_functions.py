@@ -273,6 +273,14 @@ def _reshape(
     return _for_view(ctx, a, arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), sizes, [a], how)))
 
 
+@lowering(np.diag)
+def _diag(ctx: Specialiser, v: AbstractValue) -> AbstractValue:
+    """NumPy gives a read-only view, but an axis of a `Layout` cannot move along two axes."""
+    if len(extents(v := as_array(ctx, v))) != 2:
+        raise Unsupported("`np.diag` of anything but a matrix")
+    return _for_view(ctx, v, ctx.apply(recipes.diagonal, v))
+
+
 def part(ctx: Specialiser, a: AbstractValue, name: str) -> AbstractValue:
     """`.real` or `.imag`."""
     function = getattr(np, name)
