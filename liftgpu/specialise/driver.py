@@ -107,7 +107,9 @@ class _Driver(Specialiser):
                 and not all(x.local for x in kernel.written)
             )
         ):
-            raise Declined("It uses `reshape`, `ravel` or `.real` on an array that it may write.")
+            raise Declined(
+                "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
+            )
         return kernel
 
     def hoister(self, is_loop: bool) -> Moves:

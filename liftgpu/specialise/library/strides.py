@@ -114,7 +114,7 @@ def require_plain(
     inherits_class: bool = True,
     inherits_dtype: bool = True,
 ) -> None:
-    """Before an array is made after this one. A kernel's own are `ndarray`s of native numbers."""
+    """Decline an array whose class or byte order a result would inherit, as a kernel's cannot."""
     if not (_TRACKED in ctx.assumptions and (array := _given(value))):
         return
     if inherits_dtype and encoding(ctx, value) != "native":
