@@ -91,7 +91,7 @@ class ManagedArray(NDArrayOperatorsMixin):
         """The lock must have been held since the array was read."""
         buffer = self._storage.buffer
         span = buffer.span(view)
-        for replica in buffer.replicas.values():
+        for replica in buffer.replicas.values() if span else ():
             if buffer.fixed or (replica.valid and len(span) <= _SMALL_WRITE):
                 replica.put(span, buffer.host[span.start : span.stop], Traffic())
             else:

@@ -24,7 +24,8 @@ from liftgpu.runtime.launch.chunks import is_one_chunk
 from liftgpu.runtime.launch.prepared import PreparedLaunch, fits
 from liftgpu.runtime.launch.prepared_accelerator import AcceleratorLaunch
 from liftgpu.runtime.launch.prepared_cpu import CpuLaunch
-from liftgpu.runtime.memory.job import Job, JobSizes
+from liftgpu.runtime.memory.in_place import is_addressable
+from liftgpu.runtime.memory.job import ArraySlice, Job, JobSizes
 from liftgpu.runtime.placement.decision import Decision
 from liftgpu.runtime.support.backoff import Backoff
 
@@ -58,18 +59,28 @@ def can_prepare(dispatch: DispatchDecision, job: Job) -> bool:
     if not isinstance(device, Cpu | Accelerator) or not is_one_chunk(job, device):
         return False
     is_cpu = isinstance(device, Cpu)
-    is_sparse = any(x.step > 1 or 0 in x.host.strides[1:] for x in job.whole if not x.buffer)
-    return fits(job.sizes, job.count, job.usage, is_cpu) and (is_cpu or not is_sparse)
+    if not all(
+        is_addressable(part.host) and (is_cpu or _is_copied_whole(part)) for part in job.whole
+    ):
+        return False
+    return fits(job.sizes, job.count, job.usage, is_cpu)
+
+
+def _is_copied_whole(part: ArraySlice) -> bool:
+    """Whether `execute` leaves none of its rows' elements out, as being skipped or repeated."""
+    axes = zip(part.host.strides, part.host.shape, strict=True)
+    return bool(part.buffer) or (part.step == 1 and all(stride or n < 2 for stride, n in axes))
 
 
 class LaunchCache:
     """The entries that end in one variant. It asks all that the strategy asked on the way there."""
 
-    def __init__(self, site: Site, tests: _Tests, dispatch: DispatchDecision) -> None:
+    def __init__(self, site: Site, tests: _Tests, dispatch: DispatchDecision, job: Job) -> None:
         self.tests = tests
         self._checks = [guards.check for guards, _ in tests]
         self._site = site
         self._first = dispatch
+        self._home = job.home  # which decided the terms of that first decision
         self._descent = dispatch.variant.descent
         self._plan = plan = dispatch.variant.plan
         reductions = (x for needs in plan.needs for x in needs.outputs if isinstance(x, Reduction))
@@ -91,18 +102,20 @@ class LaunchCache:
             if not (found := check(values, variables)):
                 return None
             asked.append(found[0])
-        _, arrays, _, residencies, _, _ = found
+        _, arrays, buffers, residencies, _, _ = found
         key = dumps(asked, 2), residencies  # unlike a tuple, a dump tells 0.0 from -0.0
         known = self._by_scalars.get(key)
         if not known or known[0].left <= 0:
             if len(self._by_scalars) >= _MOST_SCALARS:
                 self._by_scalars = {}
-            known = self._by_scalars[key] = self._find(asked, arrays, residencies)
+            known = self._by_scalars[key] = self._find(asked, arrays, buffers, residencies)
         if known and (cached := known[1]) and are_apart(arrays, self._written):
             return cached, found
         return None
 
-    def _find(self, asked: list[Any], arrays: Any, residencies: Sequence[Any]) -> _Known | None:
+    def _find(
+        self, asked: list[Any], arrays: Any, buffers: Any, residencies: Sequence[Any]
+    ) -> _Known | None:
         for (_, preconditions), scalars in zip(self.tests, asked, strict=True):
             if preconditions and not preconditions.match(scalars):
                 return None
@@ -112,7 +125,7 @@ class LaunchCache:
             cached = self._by_sizes.get(self._with_rows(sizes, scalars))
         if cached and cached.expiry.left > 0:
             return cached.expiry, cached
-        return None if any(residencies) else self._resized(scalars, arrays)
+        return self._resized(Job(JobSizes(self._plan, scalars), arrays, buffers))
 
     def _sizes(self, scalars: Sequence[Any], residencies: Sequence[Any]) -> tuple[Any, ...]:
         """Return the job's sizes, and those that the choice of the loop's level depends on."""
@@ -122,10 +135,12 @@ class LaunchCache:
         (_, count, *_), *_ = sizes
         return sizes, self._plan.ends(0, count - 1, *scalars)
 
-    def _resized(self, scalars: Sequence[Any], arrays: Any) -> _Known | None:
+    def _resized(self, job: Job) -> _Known | None:
         """Prepare a launch for new sizes, if a decision stands for those near them."""
-        job, first = Job(JobSizes(self._plan, scalars), arrays), self._first
-        if job.count <= 0 or not (decision := self._site.selector.standing(job, first.decision)):
+        first = self._first
+        if job.count <= 0 or job.home is not self._home:
+            return None
+        if not (decision := self._site.selector.standing(job, first.decision)):
             return None
         if self._descent or self._skip:  # so only the dispatcher may add it
             return decision, None
@@ -175,6 +190,7 @@ def launch_cache_for(
     inline_cache: InlineCache,
     findings: Sequence[Finding | None],
     dispatch: DispatchDecision,
+    job: Job,
 ) -> LaunchCache | None:
     """Return the cache to which the decision for an entry with these findings can be added."""
     outcomes = [x and x.outcome for x in findings]
@@ -185,7 +201,7 @@ def launch_cache_for(
     if len(tests) < len(findings):
         return None
     launch_cache = next((x for x in inline_cache.launch_caches if x.tests == tests), None)
-    launch_cache = launch_cache or LaunchCache(site, tests, dispatch)
+    launch_cache = launch_cache or LaunchCache(site, tests, dispatch, job)
     inline_cache.prefer(launch_cache)
     launch_cache.reconsider()
     return launch_cache

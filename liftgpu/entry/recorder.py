@@ -95,7 +95,7 @@ class DecisionRecorder:
         if not self._key:
             return None
         findings = self._site.compiler.findings(frame, in_order=bool(choice.obstacle))
-        return launch_cache_for(self._site, self._cache, findings, dispatch)
+        return launch_cache_for(self._site, self._cache, findings, dispatch, choice.job)
 
     def ran_part(self, dispatch: DispatchDecision, share: float, cost: float) -> None:
         """A search that CPython would have ended sooner gets that long there next time."""

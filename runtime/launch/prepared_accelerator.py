@@ -33,6 +33,7 @@ from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.support.pool import Lease
 
 _MOST_SPARE = 1 << 20  # bytes of a buffer for whose checkpoint the launch keeps memory
+_LEAST_BYTES = 1 << 16  # that a launch counts as keeping, so that a cache holds few allocations
 _MOST_READY = 64  # entries in a buffer's `ready`
 _NO_COPIES: tuple[list[Copy], list[Copy]] = [], []
 
@@ -87,7 +88,7 @@ class AcceleratorLaunch(PreparedLaunch):
         for k, size in written.items() if self._is_undoable else ():
             if parts[k].buffer and size <= _MOST_SPARE:
                 self._needed[k] = size
-        self.bytes += sum(self._needed.values()) + self._returned
+        self.bytes += max(sum(self._needed.values()) + self._returned, _LEAST_BYTES)
         self._key = object()  # stands for it in a buffer's `ready`
         self._idle: list[_Memory] = []
         self._process = os.getpid()

@@ -121,7 +121,7 @@ class Buffer:
 
     @property
     def dirty_bytes(self) -> int:
-        return sum(len(replica.dirty) for replica in self.replicas.values())
+        return sum(len(replica.dirty) for replica in list(self.replicas.values()))
 
     def set_state(self, replica: Replica, valid: Intervals, dirty: Intervals) -> None:
         replica.valid, replica.dirty = valid, dirty
@@ -150,7 +150,8 @@ class Buffer:
         return self.replicas[device]
 
     def lacks(self, device: Device, span: range) -> Intervals:
-        return (self.replicas[device].valid if device in self.replicas else _EMPTY).gaps(span)
+        replica = self.replicas.get(device)
+        return (replica.valid if replica else _EMPTY).gaps(span)
 
     def supply(self, device: Device, span: range, missing: Intervals, traffic: Traffic) -> None:
         """Get ready for a kernel that touches the span, by sending what is `missing` of it."""

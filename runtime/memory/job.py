@@ -346,8 +346,8 @@ def usage_of(part: ArraySlice) -> Usage:
     returned = part.size(part.written) // part.step if part.is_written else 0
     packed = part.step > 1 or not (part.host.flags.c_contiguous and part.host.dtype.isnative)
     home = None
-    if buffer and buffer.device:
-        home = Home(buffer.device, len(part.missing(buffer.device)), buffer.dirty_bytes)
+    if buffer and (device := buffer.device):
+        home = Home(device, len(part.missing(device)), buffer.dirty_bytes)
     by_axis = sorted(zip(part.array.order, part.host.strides, strict=False))
     return Usage(
         part.array,

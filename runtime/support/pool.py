@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from liftgpu.errors import DeviceError
 
 _SMALLEST = 512
+_MOST_IDLE = 512  # buffers, since `take` searches them
 _SCARCE = 64 << 20  # bytes of room, below which borrowers keep nothing
 
 
@@ -43,8 +44,11 @@ class Pool:
         self._free = free
         self._keep = keep
         self._idle: list[Lease] = []
+        self.idle_bytes = 0
         self._borrowers = weakref.WeakSet[Borrower]()
-        self._lock = threading.RLock()  # a collected array may give its buffer back at any time
+        # The garbage collector may give a buffer back at any time, even within a driver's lock. So
+        # this one is reentrant, and is not held while the driver is called.
+        self._lock = threading.RLock()
 
     def after_fork(self) -> None:
         self._lock = threading.RLock()
@@ -59,19 +63,16 @@ class Pool:
         for borrower in borrowers:
             borrower.give_back()
 
-    @property
-    def idle_bytes(self) -> int:
-        return sum(lease.size for lease in self._idle)
-
     def take(self, size: int) -> Lease:
         """Sizes are rounded up by at most an eighth, so that like requests share buffers."""
         grain = max(1 << max(size.bit_length() - 4, 0), _SMALLEST)
         size = max(-(-size // grain), 1) * grain
+        if self._held > self._limit():  # which has been lowered
+            self.trim(0)
         with self._lock:
-            if self._held > self._limit():  # which has been lowered
-                self.trim(0)
             for k in reversed(range(len(self._idle))):
                 if self._idle[k].size == size:
+                    self.idle_bytes -= size
                     return self._idle.pop(k)
         try:
             return self._new(size)
@@ -90,12 +91,17 @@ class Pool:
         with self._lock:
             if self._held + size > (limit := self._limit()):
                 raise DeviceError(f"It has no memory left for {size} bytes, within {limit} in all.")
-            buffer = self._allocate(size)
             self._held += size
-        return Lease(buffer, size)
+        try:
+            return Lease(self._allocate(size), size)
+        except BaseException:
+            with self._lock:
+                self._held -= size
+            raise
 
     def give(self, lease: Lease) -> None:
         with self._lock:
+            self.idle_bytes += lease.size
             self._idle.append(lease)
         self.trim(self._keep)
 
@@ -103,8 +109,13 @@ class Pool:
         """Free idle buffers beyond so many bytes. To `keep` none, take back what was lent too."""
         if not keep:
             self._reclaim()
+        surplus = []
         with self._lock:
-            while self.idle_bytes > keep:
-                lease = self._idle.pop(0)
+            while self._idle and (self.idle_bytes > keep or len(self._idle) > _MOST_IDLE):
+                lease = self._idle[0]
+                del self._idle[0]  # no call comes between these changes, so no signal handler does
+                self.idle_bytes -= lease.size
                 self._held -= lease.size
-                self._free(lease.buffer)
+                surplus.append(lease)
+        for lease in surplus:
+            self._free(lease.buffer)

@@ -13,6 +13,7 @@ import pytest
 import liftgpu
 from liftgpu import DeviceError, parallel_loop
 from liftgpu.runtime.devices import registry
+from liftgpu.runtime.support.pool import Pool
 from tests.conftest import available
 from tests.support.harness import compare, integers, observe, reals
 
@@ -206,6 +207,51 @@ def test_threads_take_turns_at_a_managed_array(device):
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(work, range(3))) == {device}
     assert (out == 300).all()
+
+
+def test_the_first_calls_byte_order_does_not_stick(device):
+    lifted = lift(scale, device)
+    for dtype in (">f8", "<f8", "<f8", ">f8"):
+        lifted(a := reals(N), out := np.zeros(N, dtype), 2.0)
+        assert (out == 2 * a).all()
+        assert lifted.last_report.loops[0].device == device
+
+
+def test_a_broadcast_row_crosses_once(accelerator):
+    def f(m, out):
+        for i in range(len(m)):
+            out[i] = m[i, 0] + m[i, 9]
+
+    lifted = lift(f, accelerator)
+    for _ in range(2):
+        lifted(np.broadcast_to(reals(10), (N, 10)), np.zeros(N))
+        assert lifted.last_report.loops[0].bytes_to_device == 80
+
+
+@pytest.mark.parametrize("is_managed", [False, True])
+def test_ever_new_sizes_need_no_dispatcher_and_little_memory(is_managed, accelerator, dispatched):
+    lifted, pool = lift(scale, accelerator), registry.find(accelerator).pool
+    a, out = (liftgpu.to_device(x, accelerator) if is_managed else x for x in (reals(N), reals(N)))
+    gc.collect()
+    room = pool.room()
+    for n in range(128, N):
+        lifted(a[:n], out[:n], 2.0)
+    assert (out[:n] == 2 * a[:n]).all()
+    assert len(dispatched) < 60
+    assert room - pool.room() < 130 * 3 * 8 * N
+
+
+def test_the_pool_calls_no_driver_within_its_lock():
+    """A thread that is in the driver may collect garbage, and so give a buffer back."""
+
+    def in_driver(_):
+        other.submit(pool.room).result(timeout=10)
+        calls.append(1)
+
+    pool, calls = Pool(in_driver, in_driver, keep=0), []
+    with ThreadPoolExecutor(1) as other:
+        pool.give(pool.take(8))
+    assert len(calls) == 2
 
 
 def test_a_dead_function_gives_its_memory_back(accelerator):

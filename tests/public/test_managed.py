@@ -318,3 +318,9 @@ def test_a_loop_makes_way_for_a_thread_that_sets_its_flag():
     assert spin(flag) < 10**11
     timer.join()
     assert spin.last_report.loops[0].launches
+
+
+def test_an_empty_assignment_changes_nothing(device):
+    managed = liftgpu.to_device(np.arange(5), device)
+    managed[3:3] = 9
+    assert managed.tolist() == [0, 1, 2, 3, 4]
