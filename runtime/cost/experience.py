@@ -67,6 +67,8 @@ class Case:
         overhead = modelled.total - modelled.kernel
         if not overhead:
             return Estimate(compute=total)
+        if not modelled.kernel:  # the host's copies hide the kernels of several GPUs
+            return modelled.scaled(total / overhead, 1.0)
         return modelled.scaled(max(total - kernel, 0.0) / overhead, kernel / modelled.kernel)
 
     def _borrowed(self, way: str, others: Iterable[Case]) -> float:
@@ -85,7 +87,8 @@ class Case:
             return
         if not plan.predictable and self._follows_data(record, expected):
             return
-        if (kernel := record.typical(not self._swings)[1]) > _MEASURABLE:
+        _, kernel = record.typical(not self._swings)
+        if kernel > _MEASURABLE and record.modelled.kernel:
             record.ratio = kernel / record.modelled.kernel
 
     def _follows_data(self, record: Record, expected: Estimate) -> bool:

@@ -105,8 +105,6 @@ class OpenCL(Accelerator):
         # PoCL crashes if two threads enqueue at once, so a CPU's devices share the lock.
         self._turn = threading.RLock() if unit.type & cl.device_type.GPU else _CPU_TURN
         self.is_gpu = bool(unit.type & cl.device_type.GPU)
-        # A CPU's driver serves one thread at a time. A GPU's may serve each on its own queue.
-        self._exclusive = contextlib.nullcontext() if self.is_gpu else self._turn
         self._access = DriverAccess("OpenCL", cl.Error)
         self.most_items = min(unit.max_work_group_size, unit.max_work_item_sizes[0])
         self.shared_bytes = unit.local_mem_size
@@ -130,17 +128,19 @@ class OpenCL(Accelerator):
 
     def _with_queue(self, action: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Call the action with a queue that no other thread is using, and then the arguments."""
-        with self._exclusive:
-            try:
-                queue = self._queues.pop()
-            except IndexError:
-                profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+        try:
+            queue, lock = self._queues.pop()
+        except IndexError:
+            profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+            with self._turn:
                 queue = self._cl.CommandQueue(self._context, properties=profiling)
+            lock = threading.RLock() if self.is_gpu else self._turn  # a CPU's queues take turns
+        with lock:
             result = action(queue, *arguments, **options)
             if isinstance(result, self._cl.Event):
                 result = result.wait()
-            self._queues.append(queue)
-            return result
+        self._queues.append((queue, lock))
+        return result
 
     def active(self) -> DriverAccess:
         return self._access

@@ -33,8 +33,9 @@ from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.support.pool import Lease
 
 _MOST_SPARE = 1 << 20  # bytes of a buffer for whose checkpoint the launch keeps memory
-_LEAST_BYTES = 1 << 16  # that a launch counts as keeping, so that a cache holds few allocations
+_LEAST_BYTES = 1 << 14  # that a launch counts as keeping, so that a cache holds few allocations
 _MOST_READY = 64  # entries in a buffer's `ready`
+_WORTH_TIMING = 60e-6  # seconds of kernels, beside which the device's own clock costs little
 _NO_COPIES: tuple[list[Copy], list[Copy]] = [], []
 
 
@@ -89,6 +90,7 @@ class AcceleratorLaunch(PreparedLaunch):
             if parts[k].buffer and size <= _MOST_SPARE:
                 self._needed[k] = size
         self.bytes += max(sum(self._needed.values()) + self._returned, _LEAST_BYTES)
+        self._is_long = True  # as far as its last run tells
         self._key = object()  # stands for it in a buffer's `ready`
         self._idle: list[_Memory] = []
         self._process = os.getpid()
@@ -125,7 +127,11 @@ class AcceleratorLaunch(PreparedLaunch):
                     traffic = traffic or Traffic()
                     seconds, stores = self._run_with_copies(data, arrays, memory, traffic)
                 else:
-                    seconds, stores = launch_list.run(data, _NO_COPIES), []
+                    seconds, stores = (
+                        launch_list.run(data, None if self._is_long else _NO_COPIES),
+                        [],
+                    )
+                    self._is_long = seconds > _WORTH_TIMING
                 if launch_list.status.words[0] != NO_FAULT:
                     return None
                 assigned = read_variables(launch_list.outputs, before) if self._has_outputs else {}

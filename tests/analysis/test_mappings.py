@@ -11,7 +11,7 @@ import pytest
 
 from liftgpu import parallel_loop
 from liftgpu.analysis.dependence import mappings
-from tests.support.harness import compare, declined, has_reruns, in_parallel, reals
+from tests.support.harness import compare, declined, in_parallel, launch_caches, reals
 
 N = 4096
 PAGE = mmap.ALLOCATIONGRANULARITY
@@ -99,7 +99,7 @@ def test_a_rerun_looks_again(new_file):
     lifted = parallel_loop("i", device="cpu")(smooth)
     for _ in range(3):
         lifted(mapped(new_file()), mapped(new_file()))
-    assert has_reruns(lifted)
+    assert launch_caches(lifted)
     compare(smooth, lifted, lambda: (mapped(path := new_file()), mapped(path)), rerun=False)
     assert lifted.last_report.loops[0].device == "python"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
-from liftgpu.runtime.launch import launches
+from liftgpu.runtime.launch import geometry
 from tests.support.harness import compare, define, in_parallel, integers, reals
 
 
@@ -83,7 +83,7 @@ def test_a_long_iteration_gets_more_steps(device, monkeypatch):
                 x += 1.0
             out[i] += x
 
-    monkeypatch.setattr(launches, "_FIRST_BUDGET", {True: 4096, False: 4096})
+    monkeypatch.setattr(geometry, "_FIRST_BUDGET", {True: 4096, False: 4096})
     report = in_parallel(f, (np.array([5, 100_000, 7] * 3), np.ones(9)), device=device)
     assert report.launches > 2
 

@@ -9,7 +9,10 @@ import pytest
 
 from liftgpu import parallel_loop
 from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost.experience import Case
+from liftgpu.runtime.cost.pricing import Estimate
 from liftgpu.runtime.cost.profile import FULL, GUESSED, Profile
+from liftgpu.runtime.cost.workload import Workload
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.placement.decision import AUTO, IN_ORDER
 from liftgpu.runtime.placement.selector import DeviceSelector
@@ -216,3 +219,11 @@ def test_an_accelerator_is_calibrated_before_a_kernel_is_compiled_for_it(machine
     machine.profiles[machine.devices["opencl"]] = replace(GPU, basis=GUESSED)
     assert machine.run(job(1_000_000, 100_000)) == ["opencl"]
     assert machine.calibrated == ["opencl"]
+
+
+def test_a_way_whose_copies_hide_its_kernels_learns_too():
+    case, modelled = Case(Workload.of(job(1000, 10), None)), Estimate(copies=1e-3)
+    case.records["two"].times.extend([(4e-3, 1e-3)] * 3)
+    assert case.believed("two", modelled, ()).total == pytest.approx(4e-3)
+    case.take_in("two", modelled)
+    assert case.records["two"].ratio is None

@@ -280,7 +280,7 @@ def resident_bytes():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_does_not_grow_over_100_000_calls(device, monkeypatch):
-    # Reruns pass this cache by, so it would still be filling after the first calls.
+    # Cached launches pass this cache by, so it would still be filling after the first calls.
     monkeypatch.setattr("liftgpu.compiler.code_cache._REMEMBERED_ARGUMENTS", 4)
 
     @parallel_loop("i", device=device)
@@ -295,10 +295,10 @@ def test_memory_does_not_grow_over_100_000_calls(device, monkeypatch):
         for k in range(calls):
             f(np.empty(16 + k % 300), k)
         gc.collect()
-        return resident_bytes(), sys.getallocatedblocks(), registry.find(device).pool.idle_bytes
+        return resident_bytes(), sys.getallocatedblocks(), registry.find(device).pool._held
 
     before, after = measure(2000), measure(100_000)
     assert f.last_report.loops[0].device == device
     assert after[0] - before[0] < 2 << 20
     assert after[1] - before[1] < 1000
-    assert after[2] == before[2]
+    assert after[2] - before[2] < 1 << 20  # cached launches come and go

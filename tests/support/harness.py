@@ -39,17 +39,17 @@ def observe(function, arguments):
 def compare(function, lifted, arguments, rtol=0.0, rerun=True):
     """Assert that both behave alike. Arguments that share memory come from a function.
 
-    Where the first call leaves `cpu` a cached decision, a second follows it.
+    Where the first call leaves a cached launch, a second follows it.
     """
     make = arguments if callable(arguments) else lambda: copy.deepcopy(arguments)
     expected, _ = observe(function, make())
     actual, warned = observe(lifted, make())
     difference = mismatch(expected, actual, rtol)
     assert difference is None, difference
-    if rerun and has_reruns(lifted):
+    if rerun and launch_caches(lifted):
         first = lifted._thread.call
         again, more = observe(lifted, make())
-        difference = mismatch(actual, again, 0.0)
+        difference = mismatch(actual, again, rtol if adds_floats_atomically(lifted) else 0.0)
         assert difference is None, f"in a second call: {difference}"
         if all(mark.options.device != "auto" for mark in lifted._marks):
             assert placed(lifted.last_report) == placed(first.stats().report(lifted.__qualname__))
@@ -62,9 +62,17 @@ def placed(report):
     return [(loop.variable, loop.device, loop.parallel) for loop in report.loops]
 
 
-def has_reruns(lifted):
-    known = getattr(getattr(lifted, "_instrumented", None), "_configs", {}).values()
-    return any(x.launch_caches for config in known for x in config.inline_cache.values())
+def launch_caches(lifted):
+    configs = getattr(getattr(lifted, "_instrumented", None), "_configs", {}).values()
+    return [
+        x for config in configs for each in config.inline_cache.values() for x in each.launch_caches
+    ]
+
+
+def adds_floats_atomically(lifted):
+    """On a GPU, such sums into an array's elements have no fixed order."""
+    on_gpus = (x for x in launch_caches(lifted) if getattr(x._first.decision.device, "is_gpu", 0))
+    return any(update.array.type.is_float for x in on_gpus for update in x._plan.updates)
 
 
 def in_parallel(function, arguments, marks="i", device="cpu", *, replays=0, rtol=0.0, **options):
