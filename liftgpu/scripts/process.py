@@ -9,7 +9,7 @@ import sys
 from collections.abc import Set
 
 from liftgpu.errors import DeviceError
-from liftgpu.scripts.imports import own_imports
+from liftgpu.monitor.imports import own_imports
 from liftgpu.scripts.settings import Settings
 from liftgpu.scripts.watch import Watch, watcher
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from liftgpu.errors import Declined, LiftWarning
 from liftgpu.frontend import versions
-from liftgpu.scripts.imports import own_imports
-from liftgpu.scripts.outline import has_loops
-from liftgpu.scripts.sampler import Places, Sampler
+from liftgpu.monitor.imports import own_imports
+from liftgpu.monitor.outline import has_loops
+from liftgpu.monitor.sampler import Places, Sampler
+from liftgpu.monitor.traps import traps
+from liftgpu.monitor.unit import Unit
 from liftgpu.scripts.settings import Settings
-from liftgpu.scripts.traps import traps
-from liftgpu.scripts.unit import Unit
 
 if TYPE_CHECKING:
     from liftgpu.reports.report import Report

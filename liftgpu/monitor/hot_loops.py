@@ -11,9 +11,9 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
 
-from liftgpu.scripts import frames
-from liftgpu.scripts.likely_unsupported import is_likely_unsupported
-from liftgpu.scripts.outline import Outline, names_in
+from liftgpu.monitor import frames
+from liftgpu.monitor.likely_unsupported import is_likely_unsupported
+from liftgpu.monitor.outline import Outline, names_in
 
 _EARLY, _GROWTH = 0.04, 1.4  # after so many seconds, a loop's grow so much from look to look
 _FUTURE = 2  # times as long as it has run, a loop with no known end is taken to go on

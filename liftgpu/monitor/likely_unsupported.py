@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from liftgpu.scripts.outline import names_in
+from liftgpu.monitor.outline import names_in
 
 _OPCODES = ("BUILD_MAP", "BUILD_CONST_KEY", "BUILD_SET", "MAP_ADD", "SET_ADD", "FORMAT_", "IMPORT_")
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD")

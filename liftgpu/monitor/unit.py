@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING
 
 from liftgpu.errors import Declined, LiftWarning
 from liftgpu.frontend.admission import check_plain, version_for
+from liftgpu.monitor.hot_loops import HotLoopDetector
+from liftgpu.monitor.imports import own_imports
+from liftgpu.monitor.outline import Outline
+from liftgpu.monitor.traps import Traps
 from liftgpu.options import debugging
 from liftgpu.runtime.support.other_threads import uncollected
-from liftgpu.scripts.hot_loops import HotLoopDetector
-from liftgpu.scripts.imports import own_imports
-from liftgpu.scripts.outline import Outline
-from liftgpu.scripts.traps import Traps
 
 if TYPE_CHECKING:
+    from liftgpu.monitor.takeover import Takeover
     from liftgpu.reports.report import Report
-    from liftgpu.scripts.takeover import Takeover
 
 # The seconds that a loop has to promise, while the compiler is yet to be loaded and afterwards.
 _LOADING, _ANALYSING = 0.5, 0.06
@@ -122,7 +122,7 @@ class Unit:
         # A handler that raised would leave NumPy half imported, and an import makes no garbage.
         with Signals(), uncollected():
             version = version_for(self.code)
-            from liftgpu.scripts.takeover import Takeover
+            from liftgpu.monitor.takeover import Takeover
 
             self._takeover = Takeover(self._outline, frame, version, self._device, self)
 

@@ -16,10 +16,10 @@ from liftgpu.dispatch.call_stats import CallStats
 from liftgpu.entry.instrumented import detect
 from liftgpu.frontend.splice import Places, places
 from liftgpu.frontend.versions.common import Version
+from liftgpu.monitor.frames import Stack
+from liftgpu.monitor.outline import Outline
+from liftgpu.monitor.turns import OsrEntry, TurnOutcome
 from liftgpu.reports.report import Report
-from liftgpu.scripts.frames import Stack
-from liftgpu.scripts.outline import Outline
-from liftgpu.scripts.turns import OsrEntry, TurnOutcome
 
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
 _WAIT = 0.08  # seconds for which a loop's trap keeps those within it from getting theirs

@@ -14,8 +14,8 @@ from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.entry.state import Entry
+from liftgpu.monitor import frames
 from liftgpu.runtime.cost.profile import PYTHON
-from liftgpu.scripts import frames
 
 _LEAST_GAIN = 100e-6  # seconds in CPython; a shorter entry does not repay its traps
 
