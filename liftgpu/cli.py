@@ -50,10 +50,11 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "run",
         help="run a script as `python` does, with its hot loops offloaded",
-        usage="%(prog)s [--report FILE] [--device D] script.py [args]",
+        usage="%(prog)s [--report FILE] [--device D] [--quiet] script.py [args]",
         allow_abbrev=False,
     )
     launch.add_options(command)
+    command.add_argument("--quiet", action="store_true", help="end with no summary on a terminal")
     command.add_argument("script", metavar="script.py", help="all that follows it is its own")
     command.set_defaults(run=launch.run)
 

@@ -9,7 +9,8 @@ from types import MethodType
 from typing import Any
 
 from liftgpu.calibration.routine import calibrate_briefly
-from liftgpu.decorator import ParallelFunction, parallel_loop
+from liftgpu.decorated.function import decorated
+from liftgpu.decorator import parallel_loop
 from liftgpu.errors import DeviceError
 from liftgpu.options import device_name
 from liftgpu.reports.report import Report
@@ -28,12 +29,13 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Repor
         return explain(function.__func__, function.__self__, *args, **kwargs)
     if isinstance(function, partial):
         return explain(function.func, *function.args, *args, **function.keywords | kwargs)
-    lifted = function if isinstance(function, ParallelFunction) else parallel_loop(function)
+    lifted = decorated(function) or decorated(parallel_loop(function))
+    assert lifted
     named = (
-        x.partition(":")[0] for mark in lifted._marks for x in device_name(mark.options).split("+")
+        x.partition(":")[0] for mark in lifted.marks for x in device_name(mark.options).split("+")
     )
     for device in registry.usable(dict.fromkeys([*registry.BACKENDS, *filter(is_allowed, named)])):
         if profile.of(device).basis == profile.GUESSED:
             with contextlib.suppress(DeviceError):  # the call says so, if it wants that device
                 calibrate_briefly(device)
-    return lifted._rehearse(args, kwargs)
+    return lifted.rehearse(args, kwargs)

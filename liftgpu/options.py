@@ -5,12 +5,20 @@ from __future__ import annotations
 import operator
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from liftgpu.errors import DeviceError
 
 FLOATS = ("exact", "close", "fast")  # strictest first
+
+# `os.environ.get` raises and catches two exceptions for a name that is not set, which takes as
+# long as all else that a short call does. This is the dict behind it, and a key of that dict.
+ENVIRONMENT: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
+DEVICE_VARIABLE = (
+    "LIFTGPU_DEVICE" if ENVIRONMENT is os.environ else os.environ.encodekey("LIFTGPU_DEVICE")
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,12 @@ class Mark(NamedTuple):
 
     names: tuple[str, ...]  # none to try every loop
     options: Options
+
+    @property
+    def is_a_request(self) -> bool:
+        """Whether it asks for something that has to be checked, however short the loops are."""
+        options = self.options
+        return bool(self.names or options.strict or options.tile) or options.device != "auto"
 
 
 class Candidate(NamedTuple):

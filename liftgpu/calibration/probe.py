@@ -7,10 +7,11 @@ import statistics
 import timeit
 from collections.abc import Callable
 from time import perf_counter
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any, NamedTuple, cast
 
-from liftgpu.dispatch.sites import Site
+from liftgpu import account
+from liftgpu.dispatch.sites import Setting, Site
 from liftgpu.entry.call import Call
 from liftgpu.entry.instrumented import Captured, Instrumented
 from liftgpu.errors import Declined, DeviceError
@@ -65,20 +66,20 @@ class Probe:
         except Declined as declined:
             raise DeviceError(str(declined)) from None
         self._function = cast(FunctionType, function)
-        self._instrumented = Instrumented(
-            self._function, [Mark(tuple(marks), Options(tuned=tuned))], version, None, quiet=True
-        )
+        setting = Setting(self._function, None, account.for_function(False), told=None)
+        mark = Mark(tuple(marks), Options(tuned=tuned))
+        self._instrumented = Instrumented(setting, [mark], version)
 
     def measure(self, way: str, arguments: Any, seconds: float, afresh: bool = False) -> Sample:
         """Time it for about so many seconds. `afresh` ignores cached decisions."""
-        config, last = self._instrumented.config(way, remembers=not afresh), SimpleNamespace()
+        config = self._instrumented.hooked_config(way, remembers=not afresh)
         runs: list[tuple[Call, float]] = []
         end = math.inf
         _quiet.wait(3 * seconds)
         while len(runs) <= _LEAST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < end):
             start = perf_counter()
-            self._instrumented.run(arguments, {}, last, Call(config))
-            runs.append((last.call, perf_counter() - start))
+            self._instrumented.run(arguments, {}, call := Call(config))
+            runs.append((call, perf_counter() - start))
             end = min(end, perf_counter() + seconds)
         # Only now, since making a report between two runs would cool the caches.
         workloads, *columns = zip(

@@ -6,8 +6,18 @@ from typing import NamedTuple
 
 from liftgpu.compiler.planning import Variant
 from liftgpu.errors import Reason
-from liftgpu.runtime.memory.job import Usage
+from liftgpu.runtime.cost.profile import PYTHON
+from liftgpu.runtime.memory.job import Job, Usage
 from liftgpu.runtime.placement.decision import Decision
+
+_FAR_LONGER = 100
+
+
+class CPythonTime(NamedTuple):
+    """An estimate. Where the data decide how long a job is, its kernels' time may raise that."""
+
+    seconds: float
+    per_kernel_second: float
 
 
 class DispatchDecision(NamedTuple):
@@ -19,3 +29,11 @@ class DispatchDecision(NamedTuple):
     reason: str  # for the device
     usage: tuple[Usage, ...]
     iterations: int
+
+    def in_cpython(self, job: Job) -> CPythonTime:
+        """How long CPython would take. It is no rival for arrays that are on a device."""
+        own, chosen = (self.decision.estimates[x] for x in (PYTHON, self.decision.way))
+        if job.home:
+            return CPythonTime(max(own.total, _FAR_LONGER * chosen.total), _FAR_LONGER)
+        follows_data = not job.plan.predictable and chosen.kernel
+        return CPythonTime(own.total, own.total / chosen.kernel if follows_data else 0.0)

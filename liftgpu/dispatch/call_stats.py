@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
+from time import perf_counter
 from typing import NamedTuple
 
 from liftgpu.compiler.dispatch_decision import DispatchDecision
@@ -43,11 +45,16 @@ class RunStats(NamedTuple):
 
 
 class CallStats:
-    def __init__(self, sites: Mapping[int, Site]) -> None:
+    def __init__(self, sites: Mapping[int, Site], since: float = -math.inf) -> None:
+        self._since = since  # when the call began, by `perf_counter`
         self._sites = sites
         self._entries: dict[tuple[int, str], tuple[Site, LoopReport]] = {}
         self.decided: set[RunInCPython] = set()  # during this call
-        self._report: Report | None = None
+
+    @property
+    def age(self) -> float:
+        """The most seconds that the call can have spent on anything."""
+        return perf_counter() - self._since
 
     def entry(self, site: Site) -> LoopReport:
         """CPython may copy a loop, as it does one in a `finally`, and the copies share an entry."""
@@ -62,10 +69,8 @@ class CallStats:
         return [entry for key, (_, entry) in self._entries.items() if key in keys]
 
     def report(self, function: str) -> Report:
-        if not self._report:
-            pairs = sorted(self._entries.values(), key=lambda pair: pair[0].loop.site)
-            self._report = Report(function, [entry for site, entry in pairs if site.is_candidate])
-        return self._report
+        pairs = sorted(self._entries.values(), key=lambda pair: pair[0].loop.site)
+        return Report(function, [entry for site, entry in pairs if site.is_candidate])
 
     def take(self, log: Iterable[Logged]) -> None:
         by_decision = defaultdict[Cached, list[Logged]](list)

@@ -12,7 +12,7 @@ from liftgpu.frontend.iterators import RANGE_ITERATOR, remaining
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.types import UNBOUND
 from liftgpu.managed import locate
-from liftgpu.packing.standin import StandIn
+from liftgpu.packing.standin import original_of
 from liftgpu.runtime.memory.in_place import is_addressable
 from liftgpu.specialise.core import errstate
 from liftgpu.specialise.core.guards import ArrayGuard, Constants, FunctionGuard, SourceGuard
@@ -121,9 +121,8 @@ class _Writer:
             self._check_array(x, guard)
             return
         if isinstance(guard, FunctionGuard):
-            self._lines.append(
-                f" if issubclass(type({x}), {self._name(StandIn)}): {x} = {x}._original"
-            )
+            is_plain = guard.condition(x, self._constants)
+            self._lines.append(f" if not ({is_plain}): {x} = {self._name(original_of)}({x})")
         self._require(guard.condition(x, self._constants))
         self._scalars += guard.scalars(x)
 

@@ -22,7 +22,7 @@ _TIME_TO_LIVE = 0.02  # seconds
 _MOST_LENGTHS, _MOST_FINGERPRINTS = 1024, 128
 _MOST_LAUNCH_CACHES = 8
 _MOST_OVERRUNS = 4  # after which a search is no longer hoped to end early
-LEAST_TIMEOUT = 1e-3  # seconds
+LEAST_TIMEOUT, _AT_ONCE = 1e-3, 1e-9  # seconds
 
 
 class Expiry:
@@ -36,8 +36,6 @@ class Expiry:
 
 class RunInCPython:
     """A decision to leave a loop to CPython, and with it the `inner` ones."""
-
-    __slots__ = ("dispatch", "expiry", "inner", "is_whole", "reason", "site", "timeout", "times")
 
     def __init__(
         self,
@@ -58,6 +56,11 @@ class RunInCPython:
         self.dispatch: DispatchDecision | None = None  # if the model has priced the entry
         self.is_whole = True  # and not the rest of an entry whose prediction has been counted
         self.times: deque[tuple[float, float]] | None = None  # where the model learns of its runs
+        self.is_postponement = False  # so its timeout is expected to pass
+
+    def end(self, _: object = None) -> None:
+        """Have the dispatcher take over the entries under it. Any thread may call this."""
+        self.timeout, self.expiry.left = _AT_ONCE, 0.0
 
 
 class Key(NamedTuple):
@@ -98,7 +101,8 @@ class InlineCache:
 
     def drop(self, cached: RunInCPython) -> None:
         """Forget a decision under which an entry has timed out."""
-        self.overruns.fail()
+        if not cached.is_postponement:
+            self.overruns.fail()
         self.by_length = {k: x for k, x in list(self.by_length.items()) if x is not cached}
         self.by_fingerprint = {
             k: x for k, x in list(self.by_fingerprint.items()) if x is not cached

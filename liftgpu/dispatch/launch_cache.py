@@ -13,7 +13,7 @@ from typing import Any
 from liftgpu.analysis.dependence.aliases import are_apart
 from liftgpu.analysis.ranges.preconditions import CompiledPreconditions
 from liftgpu.compiler.code_cache import Finding
-from liftgpu.compiler.dispatch_decision import DispatchDecision
+from liftgpu.compiler.dispatch_decision import CPythonTime, DispatchDecision
 from liftgpu.dispatch.guard_function import GuardFunction
 from liftgpu.dispatch.inline_cache import Expiry, InlineCache, RunInCPython
 from liftgpu.dispatch.sites import Site
@@ -41,9 +41,16 @@ _Tests = list[tuple[GuardFunction, CompiledPreconditions | None]]
 class CachedLaunch:
     """A job that a device has run, ready for any other with the same sizes."""
 
-    __slots__ = ("dispatch", "expiry", "prepared", "site")
+    __slots__ = ("dispatch", "expiry", "in_cpython", "prepared", "site")
 
-    def __init__(self, site: int, dispatch: DispatchDecision, prepared: PreparedLaunch) -> None:
+    def __init__(
+        self,
+        site: int,
+        dispatch: DispatchDecision,
+        prepared: PreparedLaunch,
+        in_cpython: CPythonTime,
+    ) -> None:
+        self.in_cpython = in_cpython
         self.site = site
         self.dispatch = dispatch
         self.expiry = dispatch.decision
@@ -161,7 +168,7 @@ class LaunchCache:
         )
         if prepared.bytes > _MOST_EACH[isinstance(device, Cpu)]:
             return None
-        cached = CachedLaunch(self._site.loop.site, dispatch, prepared)
+        cached = CachedLaunch(self._site.loop.site, dispatch, prepared, dispatch.in_cpython(job))
         self.keep(cached, job, prepared.bytes, prepared.depends_on_rows)
         return cached
 

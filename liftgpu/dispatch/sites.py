@@ -6,13 +6,15 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
-from types import FunctionType, ModuleType
-from typing import Any, cast
+from types import ModuleType
+from typing import Any, NamedTuple
 
+from liftgpu import account
 from liftgpu.codegen.plan import Plan
 from liftgpu.compiler.pipeline import LoopCompiler
 from liftgpu.dispatch.fingerprints import fingerprint, shows
 from liftgpu.dispatch.guard_function import GuardFunction, Scope, compile_guards
+from liftgpu.dispatch.precautions import Precautions
 from liftgpu.errors import LiftError, LiftWarning, Reason
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Do
@@ -26,21 +28,26 @@ from liftgpu.specialise.core.signature import Frame, Signature
 
 Calibrate = Callable[[Device], None]  # measures a device that has no profile
 
+_COLD_TURN = 2e-3  # seconds of setting up
+
+
+class Setting(NamedTuple):
+    """What the loops of one function share."""
+
+    function: Any  # for its globals and cells
+    calibrate: Calibrate | None
+    budget: account.Account
+    told: set[object] | None  # what they have warned of so far, or None if they never warn
+    # Whether nobody has asked for these loops, so that they never wait for a compiler.
+    is_speculative: bool = False
+    on_time: Callable[[], None] = lambda: None  # is called as they spend time in CPython
+
 
 class Site:
     def __init__(
-        self,
-        graph: Graph,
-        loop: SourceLoop,
-        candidates: Mapping[int, Candidate],
-        told: set[object] | None,
-        function: FunctionType,
-        calibrate: Calibrate | None,
+        self, graph: Graph, loop: SourceLoop, candidates: Mapping[int, Candidate], setting: Setting
     ) -> None:
-        """`told` is what the function's loops have warned of so far, or None if they never warn.
-
-        A loop that is no candidate may enclose one, or lie beside one in a region.
-        """
+        """A loop that is no candidate may enclose one, or lie beside one in a region."""
         self.graph = graph
         self.loop = loop
         inner = [x for x in graph.loops if x.header in loop.blocks and x is not loop]
@@ -54,12 +61,57 @@ class Site:
             }
         self.variable, self.marked, self.options = candidates[loop.site]
         self.compiler = LoopCompiler(graph, loop, candidates)
-        self.selector = DeviceSelector(calibrate)
+        self.selector = DeviceSelector(setting.calibrate)
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.inner = [x.site for x in inner]
-        self._namespaces = function.__globals__, cast(Any, function).__builtins__
-        self._function = function
-        self._told = told
+        self.account = account.for_loop()
+        self.budget = setting.budget
+        self.precautions = Precautions(
+            self.account, self.budget if setting.is_speculative else None
+        )
+        self.is_checked = False  # whether the compiler has seen an entry
+        self.is_offloaded = False  # at the latest entry that was decided
+        self.why_left = ""  # to CPython, at the latest entry that was
+        self.is_settled = False  # whether that is so for good, and not only until it has run longer
+        self._function = function = setting.function
+        self._namespaces = function.__globals__, function.__builtins__
+        self._told = setting.told
+        self._on_time = setting.on_time
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it has been found that no values could make it a kernel or a region."""
+        return self.is_checked and not self.encloses and not self.compiler.is_liftable
+
+    def claim(self, seconds: float) -> None:
+        """Count time in CPython that is not also that of another loop."""
+        self.account.in_cpython += seconds
+        self.budget.in_cpython += seconds
+        self._on_time()
+
+    def pay(self, gain: float, setup: float) -> None:
+        """Count a turn of the dispatcher, with what it gained apart from the time to set up."""
+        self.budget.add(gain - setup)
+        # A turn that has set something up has also met cold code, which says nothing of the next.
+        self.account.add(max(gain, 0.0) if setup > _COLD_TURN else gain)
+
+    def leave(self, reason: str, is_settled: bool) -> None:
+        """Note why CPython runs it."""
+        self.why_left, self.is_settled, self.is_offloaded = reason, is_settled, False
+
+    def offloaded(self, sites: Mapping[int, Site]) -> None:
+        """Note that a device has run it, and with it the loops inside."""
+        for site in (self, *map(sites.__getitem__, self.inner)):
+            site.is_offloaded = True
+
+    def values(self, variables: Mapping[str, Any]) -> list[Any]:
+        """Return what the variables and globals that it reads now hold."""
+        own = [variables.get(name) for name in self._variables]
+        return own + [dict.get(self._namespaces[0], name) for name in self._globals]
+
+    @cached_property
+    def _variables(self) -> list[str]:
+        return self.graph.reads(self.loop)
 
     @cached_property
     def lines(self) -> range:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, Protocol
 
 from liftgpu.dispatch.call_stats import CallStats, Logged
 from liftgpu.dispatch.inline_cache import InlineCache, RunInCPython
 from liftgpu.dispatch.sites import Site
-from liftgpu.entry.state import DISPATCHED, NEW, Entry
+from liftgpu.entry.state import DISPATCHED, NEW, Entry, timesheet
 from liftgpu.runtime.devices.math_choices import MathChoices
 from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.runtime.support.signals import Signals
 
 LONGEST_LOG = 4096
+# What a hook costs: for each entry, and for each iteration, of which it is at most a share.
+ENTRY_SECONDS, _ITERATION_SECONDS, _MOST_OF_AN_ITERATION = 3e-6, 10e-9, 0.15
 NO_LOOPS: dict[int, Any] = {}  # shared, and so never changed
 Observer = Callable[[Site, Job | None], None]  # is shown each job before it runs
 
@@ -34,19 +37,44 @@ class Dispatcher(Protocol):
     def leave(self, seconds: float) -> None: ...
 
 
+class Hooks(Protocol):
+    """The hooks of one function, which `HookSet` implements."""
+
+    function: FunctionType | None
+
+    @property
+    def missing(self) -> list[Site]: ...
+
+    def remove(self, number: int) -> None: ...
+
+    def was_idle(self) -> None: ...
+
+
 class DispatchConfig:
     """What calls have in common if they ask for the same devices."""
 
-    __slots__ = ("devices", "epoch", "inline_cache", "remembers", "sites")
+    __slots__ = ("devices", "epoch", "hooks", "inline_cache", "optional", "remembers", "sites")
 
     def __init__(
         self, sites: Mapping[int, Site], devices: Mapping[int, str], remembers: bool
     ) -> None:
+        self.hooks: Hooks | None = None  # or else the sampler finds the loops, and times them
+        # The loops that liftgpu may leave to CPython without looking at them.
+        self.optional = frozenset(
+            n for n, x in devices.items() if x == AUTO and remembers and not sites[n].options.strict
+        )
         self.remembers = remembers
         self.sites = sites
         self.devices = devices
         self.epoch = -1  # the registry's, when its devices were last found
         self.inline_cache = {n: InlineCache(sites[n].fingerprint) for n in devices}
+
+    def settle(self, number: int, gain: float) -> None:
+        """Add to a loop's account, and remove its hook if that is then in debt."""
+        account = self.sites[number].account
+        account.add(gain)
+        if account.balance < 0 and self.hooks:
+            self.hooks.remove(number)
 
 
 class Call:
@@ -91,6 +119,20 @@ class Call:
             self._stats.take(log)
         return self._stats
 
+    def account_for(self, number: int, entry: Entry) -> float:
+        """Credit the time for which CPython has been running an entry, and return that."""
+        if not self.config.hooks:
+            return 0.0
+        (then, others), now = entry.accounted, perf_counter()
+        own = max(now - then - (timesheet.seconds - others), 0.0)
+        timesheet.seconds += own
+        entry.accounted = now, timesheet.seconds
+        site = self.config.sites[number]
+        site.account.earn(now - then)
+        site.budget.earn(own)
+        site.claim(own)
+        return own
+
     def end(self, number: int, is_whole: bool = False, seconds: float | None = None) -> None:
         """End a loop's entry. Only one that `is_whole` tells the model how long the loop takes.
 
@@ -98,6 +140,10 @@ class Call:
         """
         entry = self.entries[number]
         seconds = perf_counter() - entry.since if seconds is None else seconds
+        if self.config.hooks:
+            most = _MOST_OF_AN_ITERATION * self.account_for(number, entry)
+            tests = most if entry.length < 0 else min(entry.length * _ITERATION_SECONDS, most)
+            self.config.settle(number, -ENTRY_SECONDS - tests)
         if decision := entry.decision:
             del self.entries[number]
             decision.expiry.left -= seconds

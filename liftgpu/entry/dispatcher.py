@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 from collections.abc import Sequence
 from functools import partial
@@ -12,11 +13,12 @@ from typing import Any
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
 from liftgpu.dispatch.placement import Placement
+from liftgpu.dispatch.precautions import Postponed
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.entry.call import NO_LOOPS, Call
 from liftgpu.entry.recorder import DecisionRecorder
 from liftgpu.entry.shared_variables import SharedVariables, check_unshared
-from liftgpu.entry.state import DISPATCHED, SUSPENDED, Entry
+from liftgpu.entry.state import DISPATCHED, SUSPENDED, Entry, timesheet
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.iterators import Cursor, cursor, length_of
 from liftgpu.frontend.lift import DISPLAY, ITERABLE
@@ -25,13 +27,14 @@ from liftgpu.ir.items import Span
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.packing.column_store import ColumnStore
+from liftgpu.packing.estimate import packing_seconds
 from liftgpu.packing.read_set import ReadSet
 from liftgpu.regions.entry import RegionEntry, RegionOutcome
 from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.execute import execute
 from liftgpu.runtime.launch.outputs import Misspeculation
-from liftgpu.runtime.launch.pace import Pace
+from liftgpu.runtime.launch.pace import Outpaced, Pace
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted, Preemption
 from liftgpu.runtime.memory.job import Job
@@ -48,6 +51,8 @@ from liftgpu.specialise.core.signature import Frame
 # one for each object.
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
+_SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
+_UNEVENNESS = 3  # times as long as the mean, the iterations of one chunk may take
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
 
@@ -64,6 +69,7 @@ class LoopDispatcher:
         self._device = call.config.devices[number]
         self._placement = Placement(site, self._device)
         self._strategy = Strategy(site, call.config.sites, self._device, bool(call.observe))
+        self._precautions = site.precautions if number in call.config.optional else None
         self._region: RegionEntry | None = None
         self._locks = LockSet()
         # Of the present entry:
@@ -76,21 +82,26 @@ class LoopDispatcher:
         self._cursor: Cursor | None = None  # while `advance` lasts
         self._decided = False
         self._pace = Pace()
-        self._stalls = (
-            Backoff()
-        )  # turns in a row that were preempted before any iteration had ended
+        self._stalls = Backoff()  # turns in a row that were preempted before an iteration ended
+        self._left: int | None = None  # iterations, at its latest turn
+        self._waited = 0.0  # seconds for which CPython has just run it
+        self._rest_in_cpython: float | None = None  # seconds, at the pace of those
+        self._passed = 0  # iterations that `advance` has let pass since the latest turn
+        self._is_outpaced = False  # in this turn
+        self._avoided = 0.0  # seconds that CPython would have taken over this turn's iterations
         self._started = 0.0  # the latest job, by a clock that stops for setting up
 
     def enter(self, entry: Entry) -> None:
         self._entry, self._recorder = entry, DecisionRecorder(self._call, self._site, entry)
         self._skip, self._chunk, self._decided, self._pace = 0, None, False, Pace()
+        self._waited, self._rest_in_cpython = 0.0, None
         self._retries.reset()
         self._stalls.reset()
         self._strategy.enter()
         entry.become(DISPATCHED)
 
     def take_over(self, entry: Entry, iterator: Any) -> None:
-        """Take an entry from CPython, which is taking far longer over it than was thought."""
+        """Take an entry from CPython, whose time with it is up."""
         call, cached, trip_budget = self._call, entry.decision, self._strategy.trip_budget
         assert cached
         seconds = perf_counter() - entry.since
@@ -98,7 +109,11 @@ class LoopDispatcher:
         call.inherited = NO_LOOPS
         call.config.inline_cache[cached.site].drop(cached)
         entry.since, entry.key = entry.since + seconds, None
+        before = self._left if entry is getattr(self, "_entry", None) else None
         self.enter(entry)
+        self._waited, left = seconds, length_of(iterator)
+        if cached.is_postponement and before and left and left < before:
+            self._rest_in_cpython = seconds * left / (before - left)
         if dispatch := cached.dispatch:
             self._decided = True
             done = max(dispatch.iterations - (length_of(iterator) or 0), 1)
@@ -120,8 +135,10 @@ class LoopDispatcher:
         """
         self._skip -= 1
         if self._skip >= 0:
+            self._passed += 1
             return None
-        call, site, setup = self._call, self._site, setup_seconds()
+        call, site, setup, began = self._call, self._site, setup_seconds(), perf_counter()
+        call.account_for(site.loop.site, self._entry)
         self._entry.become(DISPATCHED)
         read_variables = partial(read_locals, site.graph, frame)
         variables = read_variables()
@@ -161,9 +178,23 @@ class LoopDispatcher:
             place.skip(progress.settled * place.batch)
         elif place:
             place.show(0)
-        call.stats().entry(site).setup_seconds += setup_seconds() - setup
+        self._pay(perf_counter() - began, setup_seconds() - setup, ran=progress.settled > 0)
         self._recorder.finish()
         return tuple(map(shared.to_store(progress.assigned).get, site.loop.carried))
+
+    def _pay(self, seconds: float, setup: float, ran: bool) -> None:
+        """Enter a turn of so many seconds in the report and the accounts."""
+        site = self._site
+        self._call.stats().entry(site).setup_seconds += setup
+        timesheet.seconds += seconds
+        gain = self._avoided - (seconds - setup) - self._passed * _SKIP_SECONDS
+        self._avoided, self._passed, self._rest_in_cpython = 0.0, 0, None
+        site.pay(0.0 if self._is_outpaced else gain, setup)  # a loss that is already counted
+        self._is_outpaced = False
+        if ran and self._precautions and site.account.balance < 0:
+            site.leave(site.precautions.debt, is_settled=True)
+        if ran:
+            site.precautions.repaid = self._entry.length if gain > 0 else None
 
     def _suspend(self, skip: int) -> None:
         """Have another turn after CPython has run so many iterations."""
@@ -206,14 +237,19 @@ class LoopDispatcher:
 
     def _attempt(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         site = self._site
-        length = length_of(iterator)
+        self._left = length = length_of(iterator)
         try:
             if self._device == PYTHON:
                 self._recorder.refuse("The device `python` was asked for.", lasting=True)
             elif length == 0:
                 self._recorder.refuse(EMPTY, lasting=True)
             else:
+                if self._precautions:
+                    self._precautions.check_accounts(is_new=not site.is_checked)
                 self._run(iterator, frame, progress)
+        except Postponed as postponed:
+            self._left = length and length - progress.settled - progress.done
+            self._recorder.postpone(postponed)
         except RetryLater as retry:
             self._call.stats().stayed(site, str(retry.reason))
             self._suspend(skip=retry.iterations)
@@ -239,7 +275,12 @@ class LoopDispatcher:
 
     def _run(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Run jobs. Each takes the rest of the loop, or leaves new variables for the next."""
-        span = self._span(iterator, progress)
+        span, site = self._span(iterator, progress), self._site
+        # A mark is checked at its first entry, whatever that costs.
+        if self._precautions and site.compiler.is_liftable and (site.is_checked or not site.marked):
+            packing = packing_seconds(site.values(frame.locals))
+            self._precautions.check_packing(packing, self._entry.length, self._waited)
+        site.is_checked = True
         while span is None or span[progress.settled :]:
             self._started = perf_counter() - setup_seconds()
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
@@ -265,7 +306,7 @@ class LoopDispatcher:
         if call.observe or not self._site.encloses or not isinstance(span, range | None):
             return False
         self._region = self._region or RegionEntry(
-            self._site, call.config.sites, call.config.devices, call.stats
+            self._site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
         try:
             outcome = self._region.run(
@@ -273,6 +314,8 @@ class LoopDispatcher:
             )
         finally:
             if ran := progress.settled > settled:
+                self._avoided += self._region.avoided
+                self._site.offloaded(call.config.sites)
                 self._recorder.do_not_cache()
                 call.stats().ran_as_region(self._site, self._region.device, why)
         if outcome is RegionOutcome.LATER:
@@ -292,6 +335,7 @@ class LoopDispatcher:
         except Declined as declined:
             self._strategy.give_up(declined.reason)
             raise
+        self._pace.is_shown = place.has_bar
         progress.show = lambda done: place.show(done * place.batch)
         return place.items
 
@@ -314,16 +358,41 @@ class LoopDispatcher:
                     site.warn("runs in CPython", Reason(dispatch.reason))
                 self._recorder.too_short(choice, dispatch, frame, whole=not self._decided)
                 return False
+            measured = self._prepare(job, dispatch)
             if not self._decided:
                 self._decided = True
                 self._call.stats().predicted(site, dispatch)
-            self._offload(choice, dispatch, frame, progress)
+            try:
+                self._offload(choice, dispatch, frame, progress, measured)
+            except Outpaced:
+                site.precautions.check_accounts()
         if progress.faulted:
             self._after_fault(job, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
 
+    def _prepare(self, job: Job, dispatch: DispatchDecision) -> float | None:
+        """Take the precautions for a launch. On a trial, return CPython's time for an iteration."""
+        precautions, decision = self._precautions, dispatch.decision
+        if not precautions or job.home:
+            self._pace.race(math.inf)
+            return None
+        precautions.check_kernels(decision, [job.plan])
+        rest, self._rest_in_cpython, measured = self._rest_in_cpython, None, None
+        if self._left and precautions.is_on_trial(decision, job.plan):
+            if rest is None:
+                precautions.time_cpython()
+            measured = rest and rest / job.count
+        mean = max(decision.estimates[PYTHON].total / job.count, measured or 0.0)
+        self._pace.race(_UNEVENNESS * mean if job.plan.predictable else math.inf, measured)
+        return measured
+
     def _offload(
-        self, choice: Choice, dispatch: DispatchDecision, frame: Frame, progress: Progress
+        self,
+        choice: Choice,
+        dispatch: DispatchDecision,
+        frame: Frame,
+        progress: Progress,
+        measured: float | None,
     ) -> None:
         job, decision = choice.job, dispatch.decision
         assert decision.device
@@ -335,6 +404,9 @@ class LoopDispatcher:
             execute(job, decision.device, progress, chunk and max(chunk, 4 * progress.settled))
         except Preempted:
             decision.spend(perf_counter() - setup_seconds() - self._started)
+            raise
+        except Outpaced:
+            self._give_up(job, dispatch, progress.done - done, measured)
             raise
         except DeviceError as error:
             decision.device.recover()
@@ -353,6 +425,11 @@ class LoopDispatcher:
                 setup_seconds() - setup,
             )
             self._call.stats().ran(self._site, dispatch, run)
+            whole, per_kernel_second = dispatch.in_cpython(job)
+            share = (progress.done - done) / job.count
+            self._avoided += max(whole * share, per_kernel_second * kernel)
+        self._site.precautions.kept_up(decision, job.plan)
+        self._site.offloaded(self._call.config.sites)
         seconds = now - setup_seconds() - self._started
         if self._placement.failures:
             self._recorder.do_not_cache()
@@ -364,6 +441,16 @@ class LoopDispatcher:
             decision.skip_warmup(seconds, kernel)  # the next run is prepared, or has its kernel
         else:
             decision.observe(seconds, kernel)
+
+    def _give_up(
+        self, job: Job, dispatch: DispatchDecision, done: int, measured: float | None
+    ) -> None:
+        """A kernel has taken longer over these iterations than CPython would have."""
+        decision, seconds = dispatch.decision, perf_counter() - setup_seconds() - self._started
+        decision.overran(seconds, seconds * job.count / done)
+        each = measured or decision.estimates[PYTHON].total / job.count
+        self._site.precautions.fell_behind(decision, job.plan, max(seconds - each * done, 1e-3))
+        self._is_outpaced = True
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together.

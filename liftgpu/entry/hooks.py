@@ -18,9 +18,9 @@ from typing import Any
 
 from liftgpu.dispatch.inline_cache import Key, RunInCPython
 from liftgpu.dispatch.launch_cache import CachedLaunch
-from liftgpu.entry.call import LONGEST_LOG, NO_LOOPS, Call, Dispatcher
+from liftgpu.entry.call import ENTRY_SECONDS, LONGEST_LOG, NO_LOOPS, Call, Dispatcher
 from liftgpu.entry.dispatcher import LoopDispatcher
-from liftgpu.entry.state import NEW, SUSPENDED, Entry
+from liftgpu.entry.state import NEW, SUSPENDED, Entry, timesheet
 from liftgpu.entry.ticker import TICK, ticker
 from liftgpu.frontend.iterators import RANGE_ITERATOR, length_of
 from liftgpu.frontend.splice import read_locals
@@ -33,6 +33,14 @@ _SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, a
 current: ContextVar[Call] = ContextVar("liftgpu_call")
 
 
+class Switch(list[bool]):
+    """A constant of the spliced code, which has an item while its hook is on."""
+
+    __slots__ = ()
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+
 class Hook(list[object]):
     """A constant of the spliced code, with an item for each call that waits, and perhaps a tick.
 
@@ -40,7 +48,7 @@ class Hook(list[object]):
     else, since what a code object refers to is never collected as part of a cycle.
     """
 
-    __slots__ = ("assigns_shared", "exposed", "site")
+    __slots__ = ("assigns_shared", "exposed", "site", "switch")
     __hash__ = object.__hash__  # type: ignore[assignment]
     __eq__ = object.__eq__
 
@@ -53,6 +61,7 @@ class Hook(list[object]):
         self.site = site
         self.exposed = exposed
         self.assigns_shared = assigns_shared
+        self.switch = Switch()
 
     def enter(
         self, values: tuple[Any, ...], frame: FrameType | None = None
@@ -98,13 +107,13 @@ class Hook(list[object]):
                     else:
                         launch_cache.failed()
                     break
-        entry = call.entries[number] = Entry(self, now, decision)
+        entry = call.entries[number] = Entry(self, now, decision, length)
         if decision is None:
             entry.key = Key(length, cache.fingerprint(length, values))
             entry.become(NEW)
         else:
             call.inherited = decision.inner
-            if decision.timeout:
+            if decision.timeout and call.config.hooks:
                 ticker.watch(self)
         return None
 
@@ -138,6 +147,11 @@ class Hook(list[object]):
         cached.expiry.left -= seconds
         cached.expiry.times.append((seconds, kernel_seconds))
         call.log.append((cached, seconds, kernel_seconds, traffic))
+        timesheet.seconds += seconds
+        if cached.site in call.config.optional:
+            least, per_kernel_second = cached.in_cpython
+            avoided = max(least, per_kernel_second * kernel_seconds)
+            call.config.settle(cached.site, avoided - seconds - ENTRY_SECONDS)
         if len(call.log) > LONGEST_LOG:
             call.stats()
         return [*map(assigned.get, before)] if assigned else [None] * len(before)

@@ -1,40 +1,31 @@
-"""A copy of a function with dispatchers in front of its candidate loops."""
+"""A function as the compiler sees it: its loops, and calls with hooks in front of those."""
 
 from __future__ import annotations
 
 import contextlib
-import os
-from collections.abc import Mapping, Sequence
-from types import CellType, CodeType, FunctionType, SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any, NoReturn
 
 from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.call_stats import CallStats
-from liftgpu.dispatch.sites import Calibrate, Site
+from liftgpu.dispatch.sites import Setting, Site
 from liftgpu.entry.call import NO_CALL, Call, DispatchConfig, Observer
-from liftgpu.entry.hooks import Hook, current
+from liftgpu.entry.hook_set import HookSet
+from liftgpu.entry.hooks import current
 from liftgpu.entry.snapshot import Snapshot
 from liftgpu.errors import LiftError
-from liftgpu.frontend.admission import check_plain
+from liftgpu.frontend.admission import check_plain, with_comprehensions
 from liftgpu.frontend.graph import Graph
 from liftgpu.frontend.roles import roles
-from liftgpu.frontend.splice import splice
 from liftgpu.frontend.versions.common import Version
-from liftgpu.options import Candidate, Mark, Options, device_name
-from liftgpu.packing.standin import StandIn
+from liftgpu.options import DEVICE_VARIABLE, ENVIRONMENT, Candidate, Mark, device_name
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement import places
 from liftgpu.runtime.placement.decision import AUTO, DASK
-
-# `os.environ.get` raises and catches two exceptions for a name that is not set, which takes as
-# long as all else that a short call does. This is the dict behind it.
-_environment: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
-_VARIABLE = (
-    "LIFTGPU_DEVICE" if _environment is os.environ else os.environ.encodekey("LIFTGPU_DEVICE")
-)
 
 
 class Captured(BaseException):
@@ -42,40 +33,24 @@ class Captured(BaseException):
 
 
 class Instrumented:
-    def __init__(
-        self,
-        function: FunctionType,
-        marks: Sequence[Mark],
-        version: Version,
-        calibrate: Calibrate | None,
-        quiet: bool = False,
-    ) -> None:
-        graphs = _graphs(function.__code__, version, 0)
-        chosen = _candidates(graphs, marks, function)
+    """The loops of one function, and its calls with hooks in front of them."""
+
+    def __init__(self, setting: Setting, marks: Sequence[Mark], version: Version) -> None:
+        """Where the setting is speculative, a loop under `auto` starts with no hook."""
+        self._original = function = setting.function
+        self.graphs = _graphs(function.__code__, version)
+        self.sites = _sites(self.graphs, marks, setting)
         check_plain(function.__code__)
-        told = None if quiet else set[object]()
-        self._sites = {
-            x.site: Site(graph, x, chosen, told, function, calibrate)
-            for graph in graphs
-            for x in graph.loops
-        }
         self._instrumented = {
-            n: x for n, x in self._sites.items() if x.is_candidate or x.is_enclosing
+            n: x for n, x in self.sites.items() if x.is_candidate or x.is_enclosing
         }
-        spliced: dict[int, CodeType] = {}
-        for graph in reversed(graphs):
-            own = (site for site in self._instrumented.values() if site.graph is graph)
-            hooks = {
-                x.loop: Hook(x.loop.site, x.is_exposed, bool(x.compiler.changing)) for x in own
-            }
-            code = splice(graph, hooks)
-            constants = tuple(spliced.get(id(x), x) for x in code.co_consts)
-            code = spliced[id(graph.code)] = code.replace(co_consts=constants)
-        self._original = function
-        self._function = FunctionType(code, function.__globals__, closure=function.__closure__)
-        self._defaults: Any = None  # and `_keywords`: those that the copy has been given
-        self._keywords: Any = None
+        self._is_speculative = setting.is_speculative
         self._configs: dict[object, DispatchConfig] = {}  # by the value of LIFTGPU_DEVICE
+        self._hook_sets: dict[DispatchConfig, HookSet] = {}
+        self.last: Any = SimpleNamespace()  # gets each call that `run` makes, as its `call`
+        self.on_removal: Callable[[], None] = lambda: None  # of a hook
+        # Makes a call in place of `run`, after a hook has come or gone.
+        self.on_change: Callable[[Any, Any], Any] = _not_expected
 
     def share(self, compiled: dict[Any, Any]) -> None:
         """Share kernels with other functions of the same code and marks.
@@ -83,73 +58,99 @@ class Instrumented:
         A compiler reads values only through the frame that it is given, so their globals and cells
         may differ.
         """
-        marked = frozenset(n for n, site in self._sites.items() if site.marked)
-        for number, site in self._sites.items():
+        marked = frozenset(n for n, site in self.sites.items() if site.marked)
+        for number, site in self.sites.items():
             own = site.compiler, site.selector
             site.compiler, site.selector = compiled.setdefault((number, marked), own)
 
     def config(self, way: str | None = None, remembers: bool = True) -> DispatchConfig:
         """Make a configuration with empty caches. A `way` overrides the devices of all marks."""
         devices = {
-            n: way or device_name(self._sites[n if x.is_candidate else x.encloses[0]].options)
+            n: way or device_name(self.sites[n if x.is_candidate else x.encloses[0]].options)
             for n, x in self._instrumented.items()
         }
-        config = DispatchConfig(self._sites, devices, remembers)
+        config = DispatchConfig(self.sites, devices, remembers)
         if not way:
             _find_devices(config)
         return config
 
-    def run(
-        self, args: Any, kwargs: Any, last: Any, call: Call | None = None, home: Any = None
-    ) -> Any:
-        """Call the function, and leave the `Call` in `last.call`.
+    def hooked_config(self, way: str | None = None, remembers: bool = True) -> DispatchConfig:
+        """The same, with a hook for each loop."""
+        config = self.config(way, remembers)
+        self._hook(config, config.devices).refresh()
+        return config
+
+    def _hook(self, config: DispatchConfig, numbers: Iterable[int]) -> HookSet:
+        config.hooks = hooks = HookSet(
+            self._original, self.graphs, self._instrumented, config.optional, self.on_removal
+        )
+        for number in numbers:
+            hooks.add(number)
+        return hooks
+
+    def hook_set(self) -> HookSet:
+        """Return the hooks that a call would now have."""
+        if (config := self._configs.get(key := ENVIRONMENT.get(DEVICE_VARIABLE))) is None:
+            config = self.config()
+            unasked = config.optional if self._is_speculative else ()
+            self._hook_sets[config] = self._hook(config, config.devices.keys() - unasked)
+            self._configs[key] = config
+        return self._hook_sets[config]
+
+    def add_hooks(self, site: Site) -> None:
+        """Hook a loop with those inside it, and those around it, which may become regions."""
+        around = (n for n, other in self.sites.items() if site.loop.site in other.inner)
+        for number in (*around, site.loop.site, *site.inner):
+            if self.sites[number].account.balance >= 0:
+                self.hook_set().add(number)
+
+    def run(self, args: Any, kwargs: Any, call: Call | None = None, home: Any = None) -> Any:
+        """Call the function. Unless the `call` is given, it is left in `last`.
 
         `home` is a copy of the original, whose globals and cells are to be used instead.
         """
-        if call is None:
-            if (config := self._configs.get(_environment.get(_VARIABLE))) is None:
-                config = self._configs[_environment.get(_VARIABLE)] = self.config()
+        config = call.config if call else self._configs.get(ENVIRONMENT.get(DEVICE_VARIABLE))
+        if not (config and (hooks := config.hooks) and (function := hooks.function)):
+            return self.on_change(args, kwargs)
+        if is_own := call is None:
             if config.epoch != registry.epoch:
                 _find_devices(config)
             call = Call(config)
-        function, original = self._function, self._original
-        if home:
+        elif home:
             function = FunctionType(function.__code__, home.__globals__, closure=home.__closure__)
             function.__defaults__, function.__kwdefaults__ = home.__defaults__, home.__kwdefaults__
-        elif (
-            original.__defaults__ is not self._defaults
-            or original.__kwdefaults__ is not self._keywords
-        ):
-            function.__defaults__ = self._defaults = original.__defaults__
-            function.__kwdefaults__ = self._keywords = original.__kwdefaults__
+        assert call
         # A signal handler may raise after any of these calls.
         caller = current.get(NO_CALL)
         try:
             current.set(call)
             return function(*args, **kwargs)
         finally:
-            last.call = call
+            if is_own:
+                self.last.call = call
             try:
                 current.set(caller)
             finally:
                 if call.entries or call.held:
                     call.close()
+                elif config.optional and not (call.log or call.dispatchers):
+                    hooks.was_idle()
 
     def rehearse(
         self, args: Any, kwargs: Any, observe: Observer | None = None
-    ) -> tuple[CallStats, list[StandIn]]:
+    ) -> tuple[CallStats, list[Any]]:
         """A call on copies, with each loop decided afresh. Also gives its callees' copies."""
-        for site in self._sites.values():
+        for site in self.sites.values():
             site.selector.reconsider()
-        call = Call(self.config("auto" if observe else None, remembers=False))
+        call = Call(self.hooked_config("auto" if observe else None, remembers=False))
         call.observe = observe
         with Snapshot(self._original, args, kwargs) as copy, contextlib.suppress(Captured):
-            self.run(copy.args, copy.kwargs, SimpleNamespace(), call, copy.function)
+            self.run(copy.args, copy.kwargs, call, copy.function)
         return call.stats(), copy.decorated
 
     def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
         plans: dict[Site, Plan] = {}
-        waiting = {site for site in self._sites.values() if site.is_candidate}
+        waiting = {site for site in self.sites.values() if site.is_candidate}
 
         def observe(site: Site, job: Job | None) -> None:
             waiting.discard(site)
@@ -175,24 +176,27 @@ def _find_devices(config: DispatchConfig) -> None:
         config.epoch = registry.epoch
 
 
-def detect(
-    code: CodeType, namespace: dict[str, Any], version: Version, device: str, calibrate: Calibrate
-) -> tuple[Graph, DispatchConfig]:
-    """Set each loop up as a bare mark would, for dispatchers that are not spliced in."""
-    graph = Graph(code, version)
-    function = FunctionType(code, namespace, closure=tuple(CellType() for _ in code.co_freevars))
-    chosen, told = _candidates([graph], [Mark((), Options(device))], function), set[object]()
-    sites = {x.site: Site(graph, x, chosen, told, function, calibrate) for x in graph.loops}
-    return graph, DispatchConfig(sites, dict.fromkeys(sites, device), remembers=True)
+def _not_expected(*_: object) -> NoReturn:
+    raise AssertionError("A call with no configuration needs an owner.")
 
 
-def _graphs(code: CodeType, version: Version, first_site: int) -> list[Graph]:
-    """Return the code's graph, then those of list comprehensions that have their own code."""
-    graphs = [Graph(code, version, first_site)]
-    for inner in code.co_consts:
-        if type(inner) is CodeType and inner.co_name == "<listcomp>":
-            graphs += _graphs(inner, version, first_site + sum(len(x.loops) for x in graphs))
+def detect(setting: Setting, mark: Mark, version: Version) -> tuple[Graph, DispatchConfig]:
+    """Set up the loops of some code that is not a decorated function's."""
+    graph = Graph(setting.function.__code__, version)
+    sites = _sites([graph], [mark], setting)
+    return graph, DispatchConfig(sites, dict.fromkeys(sites, mark.options.device), remembers=True)
+
+
+def _graphs(code: CodeType, version: Version) -> list[Graph]:
+    graphs: list[Graph] = []
+    for each in with_comprehensions(code):
+        graphs.append(Graph(each, version, sum(len(graph.loops) for graph in graphs)))
     return graphs
+
+
+def _sites(graphs: Sequence[Graph], marks: Sequence[Mark], setting: Setting) -> dict[int, Site]:
+    chosen = _candidates(graphs, marks, setting.function)
+    return {x.site: Site(graph, x, chosen, setting) for graph in graphs for x in graph.loops}
 
 
 def _candidates(

@@ -5,8 +5,10 @@ from __future__ import annotations
 from time import perf_counter
 
 from liftgpu.compiler.dispatch_decision import DispatchDecision
+from liftgpu.dispatch.call_stats import EMPTY
 from liftgpu.dispatch.inline_cache import LEAST_TIMEOUT, Expiry, RunInCPython
 from liftgpu.dispatch.launch_cache import LaunchCache, can_prepare, launch_cache_for
+from liftgpu.dispatch.precautions import Postponed
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.entry.call import Call
@@ -44,16 +46,34 @@ class DecisionRecorder:
     def refuse(self, reason: str, lasting: bool = False) -> None:
         """What a named device refuses is asked again, unless nothing could change the answer."""
         self._cached, self._by_length = RunInCPython(self._number, reason, Expiry(lasting)), lasting
+        if reason != EMPTY:
+            self._site.leave(reason, is_settled=True)
         if not (lasting or self._is_auto):
             self._key = None
 
     def defer(self, reason: str, decision: Decision) -> None:
         """Leave the loop to CPython while the decision stands, but not those inside it."""
         self._cached = RunInCPython(self._number, reason, decision)
+        self._site.leave(reason, is_settled=not decision.owed)
+
+    def postpone(self, postponed: Postponed) -> None:
+        """Leave the loop to CPython for a while, and the like entries that come meanwhile."""
+        site, build = self._site, postponed.build
+        inner = site.inner if postponed.is_imminent else ()
+        expiry = Expiry(lasting=bool(build))
+        timeout = max(postponed.seconds, LEAST_TIMEOUT)
+        self._cached = cached = RunInCPython(self._number, postponed.reason, expiry, timeout, inner)
+        cached.is_postponement, self._by_length = True, bool(build)
+        if build:
+            build.add_done_callback(cached.end)
+        elif postponed.is_imminent:
+            self._key = None
+        site.leave(postponed.reason, postponed.is_settled)
 
     def hesitate(self, reason: str) -> None:
         """CPython goes on, though the loop may yet become a region."""
         self._hesitation = reason
+        self._site.leave(reason, is_settled=True)
         self._call.stats().stayed(self._site, reason)
 
     def too_short(
@@ -72,6 +92,8 @@ class DecisionRecorder:
         reason = f"{choice.obstacle or ''} {dispatch.reason}".lstrip()
         self._cached = cached = RunInCPython(self._number, reason, decision, timeout, site.inner)
         cached.dispatch, cached.is_whole = dispatch, whole
+        for number in (self._number, *site.inner):
+            self._call.config.sites[number].leave(reason, is_settled=not decision.owed)
         cached.times = decision.times if whole and not site.may_end_early else None
         if site.options.strict and (launch_cache := self._launch_cache(choice, dispatch, frame)):
             launch_cache.keep(cached, choice.job, _DECISION_BYTES)
@@ -117,7 +139,7 @@ class DecisionRecorder:
         call.stats().decided.add(cached)
         entry.since, call.inherited = now, cached.inner
         entry.become(IN_CPYTHON, cached)
-        if cached.timeout:
+        if cached.timeout and call.config.hooks:
             ticker.watch(entry.hook)
 
     def leave(self, seconds: float) -> None:

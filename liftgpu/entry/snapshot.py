@@ -35,13 +35,13 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from liftgpu.errors import LiftError
-from liftgpu.packing.standin import StandIn
+from liftgpu.packing.standin import StandIn, original_of, stand_in
 from liftgpu.runtime.memory.sharing import owner_of
 
 _ALIGNMENT = 64
 _ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), CodeType})
 _NEVER_COPIED = (type, ModuleType, BuiltinMethodType, MethodWrapperType, property)
-_MACHINERY = ("liftgpu.entry.instrumented", "liftgpu.options")  # which `functools.wraps` hands on
+_MACHINERY = "liftgpu.decorated."  # which `functools.wraps` hands on
 _MOST_SHARED = 1 << 20  # objects that are looked at
 
 
@@ -56,7 +56,7 @@ class Snapshot:
         self._namespace = function.__globals__
         self._copies: dict[int, Any] = {}
         self._shared: list[Any] = []
-        self.decorated: list[StandIn] = []  # the copies of decorated functions that it may call
+        self.decorated: list[Any] = []  # the copies of decorated functions that it may call
         try:
             self.args, self.kwargs = self._copy((args, kwargs), function)
         except LiftError:
@@ -77,13 +77,14 @@ class Snapshot:
             _check_private(value)
             if type(value) is GeneratorType:
                 raise LiftError(f"{value!r} cannot be copied, and would be used up. Pass a list.")
-            if self._is_own(value):
+            is_machinery = not callable(value) and type(value).__module__.startswith(_MACHINERY)
+            if stand_in(value) and not is_machinery and self._is_own(original_of(value)):
+                pending.append(original_of(value))
+            elif self._is_own(value):
                 pending += _parts(value, named=True)
-            elif isinstance(value, StandIn) and self._is_own(value._original):
-                pending.append(value._original)
             elif type(value) is np.memmap:  # whose twin has no mapping
                 pass
-            elif _is_namespace(value) or type(value).__module__ in _MACHINERY:
+            elif _is_namespace(value) or is_machinery:
                 self._copies[id(value)] = value
                 continue
             elif not _can_copy(value):
@@ -101,14 +102,14 @@ class Snapshot:
         reached = list(self._reach([data, function]))
         copies, namespace = self._copies, dict(self._namespace)
         copies |= _twins([x for x in reached if type(x) in (np.ndarray, np.memmap)])
-        functions = [x for x in reached if type(x) is FunctionType]
+        functions = [x for x in reached if type(x) is FunctionType and not stand_in(x)]
         cells = {id(cell): CellType() for x in functions for cell in x.__closure__ or ()}
         for x in functions:
             closure = tuple(cells[id(cell)] for cell in x.__closure__ or ())
             copies[id(x)] = FunctionType(x.__code__, namespace, x.__name__, None, closure)
         for value in (x for x in reached if id(x) not in copies):
-            if isinstance(value, StandIn):
-                copies[id(value)] = value._for(copies[id(value._original)])
+            if found := stand_in(value):
+                copies[id(value)] = found._for(copies[id(found._original)])
                 self.decorated.append(copies[id(value)])
             elif hasattr(type(value), "__deepcopy__"):
                 copies[id(value)] = copy.deepcopy(value)
@@ -118,6 +119,13 @@ class Snapshot:
         for twin, state in zip((copies[id(x)] for x in functions), states, strict=True):
             twin.__defaults__, twin.__kwdefaults__, twin.__dict__, named = state
             namespace.update(named)
+        for value in reached:
+            if found := stand_in(value):
+                twin, original = copies[id(value)], copies[id(found._original)]
+                twin.__defaults__, twin.__kwdefaults__ = (
+                    original.__defaults__,
+                    original.__kwdefaults__,
+                )
         for key, contents in held.items():
             if contents:
                 cells[key].cell_contents = contents[0]
@@ -144,10 +152,10 @@ class Snapshot:
             if type(value := pending.pop()) in _ATOMS or id(value) in seen:
                 continue
             seen.add(id(value))
-            if type(value) is FunctionType:
+            if stand_in(value):
+                pending.append(original_of(value))
+            elif type(value) is FunctionType:
                 pending += _parts(value, named=self._is_own(value))
-            elif isinstance(value, StandIn):
-                pending.append(value._original)
             elif isinstance(value, type):
                 own = value.__module__ == self._namespace.get("__name__", "builtins")
                 pending += [*vars(value).values(), *value.__bases__] if own else ()

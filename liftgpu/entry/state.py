@@ -20,18 +20,34 @@ class State(enum.Enum):
 IN_CPYTHON, NEW, DISPATCHED, SUSPENDED = State
 
 
+class _Timesheet:
+    """The seconds that entries have accounted for. An entry's own time is what others leave."""
+
+    __slots__ = ("seconds",)
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+
+timesheet = _Timesheet()
+
+
 class Entry:
     """One execution of a loop.
 
     While it is `NEW` or `SUSPENDED` its hook is *armed*, and is called before each iteration.
     """
 
-    __slots__ = ("decision", "hook", "key", "since", "state")
+    __slots__ = ("accounted", "decision", "hook", "key", "length", "since", "state")
 
     key: Key | None  # to cache a decision under. It is set before the dispatcher's first turn.
 
-    def __init__(self, hook: list[object], since: float, decision: RunInCPython | None) -> None:
+    def __init__(
+        self, hook: list[object], since: float, decision: RunInCPython | None, length: int = -1
+    ) -> None:
         self.hook = hook
+        self.length = length  # its rough number of iterations, or negative if that is not known
+        self.accounted = since, timesheet.seconds  # both clocks, when its account was last settled
         self.since = since  # by `perf_counter`: when it began, or last went to or from CPython
         self.decision = decision  # which it has while it is `IN_CPYTHON`
         self.state = IN_CPYTHON if decision else DISPATCHED

@@ -46,6 +46,10 @@ class Cursor:
     def items(self) -> range | Items:
         return self.source if type(self.source) is range else Items(range(self.length), self.source)
 
+    @property
+    def has_bar(self) -> bool:
+        return isinstance(self, _Bar) or any(part.has_bar for part in self._parts)
+
     def show(self, count: int) -> None:
         """Let progress bars say that so many items are done, though the iterator stays."""
         for part in self._parts:

@@ -2,9 +2,9 @@
 
 Each guarded loop gets three chunks. None of them adds a variable or leaves anything on the stack.
 
-    on the way in:      take(hook.enter((iterator, *<the variables that it reads>)))
+    on the way in:      if hook.switch: take(hook.enter((iterator, *<the variables that it reads>)))
     before each test:   while hook and take(hook.advance(iterator, <the list of a comprehension>))
-    on each way out:    hook.leave(None)
+    on each way out:    if hook.switch: hook.leave(None)
 
 `enter` and `advance` may run whole iterations and move the iterator past them, and the original
 loop then goes on from there. Unless they return None, `take` sets the carried variables, but for
@@ -33,6 +33,10 @@ _Chunk = list[bytecode.Instr | bytecode.Label]
 
 class Hook(Protocol):
     """True while `advance` should be called. A `while` loop passes None for its iterator."""
+
+    @property
+    def switch(self) -> object:
+        """A constant that is true while `enter` and `leave` should be called."""
 
     def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
         """The iterator, and then the variables that `Graph.inputs` names."""
@@ -138,24 +142,23 @@ class _Writer:
         loads = [(self._version.load_checked, name) for name in self._inputs]
         values = [*loads, ("BUILD_TUPLE", 1 + len(loads))]
         call = self._call(self._hook.enter, self._loop.is_for, values)
-        return self._assemble([*call, *self._take(then=[])])
+        return self._assemble(self._if(self._hook.switch, [*call, *self._take(then=[])]))
 
     def leave(self, line: int) -> _Chunk:
-        return self._assemble([*self._call(self._hook.leave, False), ("POP_TOP",)], line)
+        call = [*self._call(self._hook.leave, False), ("POP_TOP",)]
+        return self._assemble(self._if(self._hook.switch, call), line)
 
     def advance(self) -> _Chunk:
-        again, done, depth = bytecode.Label(), bytecode.Label(), self._loop.display
+        again, depth = bytecode.Label(), self._loop.display
         display = ("COPY", depth + 4) if depth else ("LOAD_CONST", None)
-        items = [
-            again,
-            ("LOAD_CONST", self._hook),
-            *self._version.to_bool,
-            (self._version.jump_if_false, done),
-            *self._call(self._hook.advance, self._loop.is_for, [display], 2),
-            *self._take(then=[("POP_TOP",), ("JUMP_BACKWARD", again)]),
-            done,
-        ]
-        return self._assemble(items)
+        call = self._call(self._hook.advance, self._loop.is_for, [display], 2)
+        take = self._take(then=[("POP_TOP",), ("JUMP_BACKWARD", again)])
+        return self._assemble([again, *self._if(self._hook, [*call, *take])])
+
+    def _if(self, constant: object, then: Sequence[Any]) -> list[Any]:
+        done = bytecode.Label()
+        test = [("LOAD_CONST", constant), *self._version.to_bool]
+        return [*test, (self._version.jump_if_false, done), *then, done]
 
     def _take(self, then: Sequence[Any]) -> list[Any]:
         """`then` follows only if there were values to store, with one spare item on the stack."""

@@ -9,7 +9,7 @@ from functools import cached_property
 from types import FunctionType, MethodType
 from typing import Any
 
-from liftgpu.decorator import ParallelFunction
+from liftgpu.decorated.function import decorated
 from liftgpu.errors import Declined, LiftError
 from liftgpu.ir import core as ir
 from liftgpu.models.building import Rule, fresh_body, transformed_body
@@ -39,8 +39,8 @@ def code_model(function: Callable[..., Any]) -> CodeModel:
     receiver: tuple[object, ...] = ()
     if isinstance(plain, MethodType):
         plain, receiver = plain.__func__, (plain.__self__,)
-    if isinstance(plain, ParallelFunction):
-        plain = plain._original
+    if state := decorated(plain):
+        plain = state._original
     if not isinstance(plain, FunctionType):
         raise _NoBytecode(f"code_model needs a Python function, not {type(plain).__name__!r}")
     try:

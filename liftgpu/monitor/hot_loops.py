@@ -12,14 +12,17 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from liftgpu.monitor import frames
-from liftgpu.monitor.likely_unsupported import is_likely_unsupported
+from liftgpu.monitor.likely_unsupported import likely_unsupported
 from liftgpu.monitor.outline import Outline, names_in
+from liftgpu.monitor.sampler import Sample
 
-_EARLY, _GROWTH = 0.04, 1.4  # after so many seconds, a loop's grow so much from look to look
+_EARLY, _GROWTH = 0.04, 1.3  # after so many seconds, a loop's grow so much from look to look
 _FUTURE = 2  # times as long as it has run, a loop with no known end is taken to go on
-_UNPROMISING_FACTOR = 20  # times as long, a loop has to run that seems hopeless
+_LIBRARY_WEIGHT = 0.1  # of time in installed libraries, which no kernel is likely to replace
+_UNPROMISING_FACTOR = 12  # times as long, a loop has to run that seems hopeless
 _SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
 _COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}  # each knows what is left
+_FEW = "It has so few iterations that CPython ends it sooner than a kernel could start."
 
 
 class _Sighting(NamedTuple):
@@ -33,22 +36,21 @@ class HotLoopDetector:
         self._outline = outline
         self._stack = frames.Stack(outline.code)
         self.heat: defaultdict[int, float] = defaultdict(float)  # seconds, by the loop's head
+        self._weighted: defaultdict[int, float] = defaultdict(float)
         self._looked: defaultdict[int, float] = defaultdict(float)  # its heat at the last look
         self._sightings: dict[int, list[_Sighting]] = {}
         self._longest: defaultdict[int, int] = defaultdict(int)
-        self.unpromising: set[int] = set()
+        self.guesses: dict[int, str] = {}  # why a loop seems hopeless
         self.wanted: set[int] = set()  # the heads at which to look
 
-    def _around(self, offset: int) -> list[int]:
-        return [head for head, body in self._outline.loops.items() if offset in body]
-
-    def sample(self, offset: int, seconds: float) -> bool:
-        """Whether it is time for a look."""
-        heads = self._around(offset)
+    def sample(self, offset: int, sample: Sample, has_news: bool) -> bool:
+        """Return whether it is time for a look, as it is whenever there is news of the price."""
+        heads = self._outline.around(offset)
         for head in heads:
-            self.heat[head] += seconds
+            self.heat[head] += sample.seconds
+            self._weighted[head] += sample.seconds * (_LIBRARY_WEIGHT if sample.in_library else 1)
         due = [
-            head for head in heads if not _EARLY < self.heat[head] < _GROWTH * self._looked[head]
+            x for x in heads if has_news or not _EARLY < self.heat[x] < _GROWTH * self._looked[x]
         ]
         for head in due:
             self._looked[head] = self.heat[head]
@@ -56,27 +58,35 @@ class HotLoopDetector:
             self.wanted.update(heads)
         return bool(due)
 
-    def promise(self, frame: FrameType, at: int) -> float:
-        """The most seconds that compiling a loop around this head may be hoped to save."""
-        self.wanted.difference_update(self._around(at))
+    def hope(self, offset: int) -> float:
+        """The seconds that compiling a loop around an opcode may save, going by its heat alone."""
+        return _FUTURE * max(
+            map(self._weighted.__getitem__, self._outline.around(offset)), default=0
+        )
+
+    def look(self, frame: FrameType, at: int) -> tuple[float, float]:
+        """Judge the loops around this head.
+
+        Returns the most seconds that compiling one may save, and those that are sure to come.
+        """
         outline = self._outline
-        heads = [head for head in self._around(at) if outline.depths[head] <= outline.depths[at]]
+        self.wanted.difference_update(around := outline.around(at))
+        heads = [head for head in around if outline.depths[head] <= outline.depths[at]]
         names = ChainMap(frames.exchange(frame, {}), frame.f_globals, frame.f_builtins)
-        futures = [self._future(frame, head, names) for head in heads]
+        future, *_ = [self._future(frame, head, names) for head in heads]
         best = 0.0
         for head in heads:
-            heat, share = self.heat[head], self.heat[head] / (self.heat[heads[0]] or 1.0)
-            hope = heat * _FUTURE if futures[0] is None else max(heat, futures[0] * min(share, 1))
-            opcodes = [outline.opcodes[offset] for offset in outline.loops[head]]
-            is_short = head in self._longest and self._longest[head] < _SHORT
-            self.unpromising.discard(head)
-            if (is_short and outline.is_bare(outline.loops[head])) or is_likely_unsupported(
-                opcodes, names
-            ):
-                self.unpromising.add(head)
-                hope /= _UNPROMISING_FACTOR
-            best = max(best, hope)
-        return best
+            heat, share = self._weighted[head], self._weighted[head] / (self.heat[heads[0]] or 1.0)
+            hope = heat * _FUTURE if future is None else max(heat, future * min(share, 1))
+            self.guesses[head] = guess = self._guess(head, names)
+            best = max(best, hope / _UNPROMISING_FACTOR if guess else hope)
+        return best, future or 0.0
+
+    def _guess(self, head: int, names: Mapping[str, Any]) -> str:
+        if found := likely_unsupported(self._outline.body(head), names):
+            return found
+        is_short = head in self._longest and self._longest[head] < _SHORT
+        return _FEW if is_short and self._outline.is_bare(self._outline.loops[head]) else ""
 
     def _future(self, frame: FrameType, head: int, names: Mapping[str, Any]) -> float | None:
         """The seconds that this entry will yet take, if it has been seen moving towards its end."""

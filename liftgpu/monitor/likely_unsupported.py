@@ -1,66 +1,186 @@
-"""A guess, made without the compiler, that it would decline a loop. It only ever delays a loop."""
+"""A guess, made without the compiler, at what would keep a loop out of a kernel.
+
+It only ever delays the compiler, and gives a reason meanwhile. None of the user's code runs.
+"""
 
 from __future__ import annotations
 
 import dis
-import io
+import inspect
 import sys
-from collections import ChainMap, deque
-from collections.abc import Iterable, Mapping
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 from liftgpu.monitor.outline import names_in
+from liftgpu.packing.standin import original_of
 
-_OPCODES = ("BUILD_MAP", "BUILD_CONST_KEY", "BUILD_SET", "MAP_ADD", "SET_ADD", "FORMAT_", "IMPORT_")
+_MADE = {
+    **dict.fromkeys(("BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"), "a new dict"),
+    **dict.fromkeys(("BUILD_SET", "SET_ADD"), "a set"),
+    **dict.fromkeys(("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"), "an f-string"),
+    "IMPORT_NAME": "`import`",
+    "BEFORE_WITH": "`with`",
+    "LOAD_SPECIAL": "`with`",
+    "YIELD_VALUE": "`yield`",
+}
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD")
-_CLASSES = {dict, set, frozenset, deque, io.IOBase.__base__}
-_BUILTINS = (print, str, repr, format, dict, set, sorted, open, input, chr, ord, hash)
-_NUMERIC = {"builtins", "cmath", "itertools", "math", "operator", "_operator", "__main__"}
-_DEEPEST = 3
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_BUILTINS = "print str repr format dict set frozenset open input chr ord hash bin hex iter next"
+_LIST_METHODS = {"insert", "remove", "clear"}
+_SUPPORTED = {"builtins", "array", "cmath", "itertools", "math", "operator", "_operator", "liftgpu"}
+_UNSUPPORTED = ("numpy.random", "numpy.fft", "numpy.polynomial", "pandas", "scipy.special")
+_SEQUENCES = (list, range, bytes, bytearray)
+_LABEL = 64  # characters, beyond which a string is taken to be text to work on
+_DEEPEST, _MOST_NAMED = 3, 5
+_UNKNOWN = object()
 
 
-def is_likely_unsupported(
-    opcodes: Iterable[dis.Instruction], names: Mapping[str, Any], callers: tuple[CodeType, ...] = ()
-) -> bool:
-    """Whether they use text, dicts, sets, files, recursion or most of the standard library."""
-    for opcode in opcodes:
-        if opcode.opname.startswith(_OPCODES):
-            return True
-        read = names_in(opcode) if opcode.opname.startswith(_LOADS) else ()
-        if any(_is_foreign(names.get(name), callers) for name in read):
-            return True
-    return False
+def likely_unsupported(opcodes: Sequence[dis.Instruction], names: Mapping[str, Any]) -> str:
+    """Return a sentence that lists what kernels are unlikely to support, or else nothing."""
+    found = list(dict.fromkeys(_blockers(opcodes, names, ())))
+    if len(found) > _MOST_NAMED:
+        found[_MOST_NAMED - 1 :] = [f"{len(found) - _MOST_NAMED + 1} more things"]
+    listed = " and ".join(filter(None, [", ".join(found[:-1]), *found[-1:]]))
+    return listed and f"It uses {listed}, which a kernel is unlikely to support."
 
 
-def _is_foreign(value: Any, callers: tuple[CodeType, ...]) -> bool:
-    """Whether a kernel is unlikely to support the value. None of its own code runs."""
-    kind = type(value)
-    if not _CLASSES.isdisjoint(kind.__mro__):
-        return True
-    if kind is ModuleType:
-        return _is_library(vars(value).get("__name__"))
-    if kind is MethodType:
-        return _is_foreign(value.__func__, callers)
-    if kind is BuiltinFunctionType and type(value.__self__) is not ModuleType:
-        return _is_library(type(value.__self__).__module__) or _is_foreign(value.__self__, callers)
-    if kind in (BuiltinFunctionType, FunctionType) and _is_library(value.__module__):
-        return True
-    if kind is FunctionType and len(callers) < _DEEPEST:
+def _blockers(
+    opcodes: Sequence[dis.Instruction], names: Mapping[str, Any], callers: tuple[CodeType, ...]
+) -> Iterator[str]:
+    opcodes = _usual(opcodes)
+    for k, opcode in enumerate(opcodes):
+        if opcode.opname in _MADE:
+            yield _MADE[opcode.opname]
+        elif opcode.opname.startswith(_LOADS):
+            *others, last = names_in(opcode)[opcode.opname.startswith("STORE") :]
+            for name, rest in [*((x, ()) for x in others), (last, opcodes[k + 1 : k + 5])]:
+                yield from _along(name, names.get(name, _UNKNOWN), rest, callers)
+
+
+def _along(
+    name: str, value: Any, rest: Sequence[dis.Instruction], callers: tuple[CodeType, ...]
+) -> Iterator[str]:
+    """Follow a variable through the attributes that the `rest` of the opcodes take of it."""
+    holder = _UNKNOWN
+    while rest and rest[0].opname in _ATTRIBUTES and not _is_foreign_object(value, rest):
+        name, holder, attribute = f"{name}.{rest[0].argval}", value, rest[0].argval
+        if type(holder) is list and attribute in _LIST_METHODS:
+            yield f"`{name}`"
+        value, rest = _attribute(holder, attribute), rest[1:]
+    value = original_of(value.__func__ if type(value) is MethodType else value)
+    if _is_foreign_object(value, rest):
+        yield f"the {type(value).__name__} `{name}`"
+    elif _is_foreign_function(value, holder):
+        yield f"`{name}`"
+    elif type(value) is FunctionType and value.__code__ in callers:
+        yield f"the recursion in `{name}`"
+    elif type(value) is FunctionType and len(callers) < _DEEPEST:
         code = value.__code__
-        outer = ChainMap(dict.fromkeys(code.co_varnames), value.__globals__, value.__builtins__)
-        return code in callers or is_likely_unsupported(_usual(code), outer, (*callers, code))
-    return any(value is x for x in _BUILTINS)
+        own = dict.fromkeys(code.co_varnames, _UNKNOWN)
+        if code.co_argcount and type(holder) is not ModuleType:
+            own[code.co_varnames[0]] = holder
+        names = ChainMap(own, cells_of(value), value.__globals__, value.__builtins__)
+        if not _package(value.__module__).startswith(("numpy", "liftgpu")):
+            yield from _blockers(_listing(code), names, (*callers, code))
 
 
-def _usual(code: CodeType) -> Iterable[dis.Instruction]:
-    """Less the lines that raise, whose messages are often formatted."""
-    opcodes = list(dis.get_instructions(code))
-    lines = [x.positions and x.positions.lineno for x in opcodes]
-    raising = {line for x, line in zip(opcodes, lines, strict=True) if x.opname == "RAISE_VARARGS"}
-    return (x for x, line in zip(opcodes, lines, strict=True) if line not in raising)
+def _attribute(holder: Any, name: str) -> Any:
+    if holder is _UNKNOWN:
+        return _UNKNOWN
+    if type(holder) is ModuleType:
+        return vars(holder).get(name, _UNKNOWN)
+    return inspect.getattr_static(holder, name, _UNKNOWN)
+
+
+def cells_of(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:
+            found[name] = _UNKNOWN
+    return found
+
+
+def _is_foreign_object(value: Any, rest: Sequence[dis.Instruction]) -> bool:
+    kind, following = type(value), rest[0] if rest else None
+    if kind is dict:  # which may be read by constant keys, or passed to a helper that does so
+        is_keyed = any(x.opname in ("BINARY_SUBSCR", "STORE_SUBSCR", "CONTAINS_OP") for x in rest)
+        is_by_constant = following and following.opname == "LOAD_CONST"
+        is_called = following and following.opname in _ATTRIBUTES
+        return bool(is_called or len(value) > _LABEL or (is_keyed and not is_by_constant))
+    if kind is str:
+        return len(value) > _LABEL or bool(following and following.opname in _ATTRIBUTES)
+    if kind is int:
+        return bool(value.bit_length() > 64)
+    if issubclass(kind, type | tuple) or kind is SimpleNamespace:
+        return False
+    return (
+        issubclass(kind, dict | set | frozenset)
+        or _is_library(_module_of(kind))
+        or _is_opaque(kind)
+    )
+
+
+def _module_of(kind: type) -> str:
+    return str(type.__getattribute__(kind, "__module__"))
+
+
+def _is_opaque(kind: type) -> bool:
+    """Whether it is a container that is written in C, and not one of Python's or NumPy's own."""
+    method = inspect.getattr_static(kind, "__getitem__", None)
+    is_known = kind in _SEQUENCES or _package(_module_of(kind)) in (
+        "array",
+        "numpy",
+        "cupy",
+        "torch",
+    )
+    return type(method) is WrapperDescriptorType and not is_known
+
+
+def _is_foreign_function(value: Any, holder: Any) -> bool:
+    kind = type(value)
+    if kind is BuiltinFunctionType and type(value.__self__) is not ModuleType:
+        return value.__self__ is not None and _is_foreign_object(value.__self__, ())
+    if kind in (BuiltinFunctionType, FunctionType) or issubclass(kind, type):
+        if value.__module__ == "builtins":
+            return value.__name__ in _BUILTINS.split()
+        return _is_library(value.__module__)
+    if kind.__name__ == "ufunc":  # but not NumPy's
+        return not hasattr(sys.modules.get("numpy"), value.__name__)
+    return type(holder) is ModuleType and callable(value) and _is_library(holder.__name__)
+
+
+def _package(module: object) -> str:
+    return str(module).partition(".")[0]
 
 
 def _is_library(module: object) -> bool:
-    name = str(module).partition(".")[0]
-    return name in sys.stdlib_module_names and name not in _NUMERIC
+    """Whether it is a library that kernels know nothing of."""
+    is_standard = _package(module) in sys.stdlib_module_names and module != "__main__"
+    return (is_standard and _package(module) not in _SUPPORTED) or str(module).startswith(
+        _UNSUPPORTED
+    )
+
+
+@lru_cache(maxsize=256)
+def _listing(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
+def _usual(opcodes: Sequence[dis.Instruction]) -> list[dis.Instruction]:
+    """Leave out the lines that raise, whose messages are often formatted."""
+    lines = [x.positions and x.positions.lineno for x in opcodes]
+    raising = {line for x, line in zip(opcodes, lines, strict=True) if x.opname == "RAISE_VARARGS"}
+    return [x for x, line in zip(opcodes, lines, strict=True) if line not in raising]

@@ -12,16 +12,12 @@ from itertools import pairwise
 from types import CodeType
 from typing import Any, cast
 
+from liftgpu.frontend.admission import BACKWARD_JUMPS
+
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
-_BACKWARD = {code for name, code in dis.opmap.items() if "BACKWARD" in name and code < 256}
-_BACKWARD.discard(dis.opmap.get("JUMP_BACKWARD_NO_INTERRUPT", -1))
 _GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 _SHARING = {"STORE_GLOBAL", "STORE_NAME", "STORE_ATTR"}
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", *_GOTOS}
-
-
-def has_loops(code: CodeType) -> bool:
-    return not _BACKWARD.isdisjoint(code.co_code[::2])
 
 
 def names_in(opcode: dis.Instruction) -> tuple[str, ...]:
@@ -49,6 +45,13 @@ class Outline:
     def start(self, offset: int) -> int:
         """Return the offset of the opcode that a frame's `f_lasti` is in."""
         return self._offsets[max(bisect_right(self._offsets, offset) - 1, 0)]
+
+    def around(self, offset: int) -> list[int]:
+        """Return the heads of the loops that an opcode is in, outermost first."""
+        return [head for head, body in self.loops.items() if offset in body]
+
+    def body(self, head: int) -> list[dis.Instruction]:
+        return [self.opcodes[offset] for offset in sorted(self.loops[head])]
 
     def _line(self, offset: int) -> int:
         positions = self.opcodes[offset].positions
@@ -117,7 +120,7 @@ class Outline:
         """A `while` whose test is copied may be found twice, which does no harm."""
         loops = {}
         for head, sources in sorted(self.predecessors.items()):
-            pending = [x for x in sources if self.opcodes[x].opcode in _BACKWARD and x >= head]
+            pending = [x for x in sources if self.opcodes[x].opcode in BACKWARD_JUMPS and x >= head]
             body = {head} if pending else set()
             while pending:
                 if (offset := pending.pop()) not in body and offset > head:

@@ -1,4 +1,4 @@
-"""A thread that looks a hundred times a second at what the others are running."""
+"""A thread that looks about a hundred times a second at what the others are running."""
 
 from __future__ import annotations
 
@@ -6,24 +6,24 @@ import _thread
 import dis
 import os
 import sys
-import threading
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Iterator
 from time import perf_counter, process_time, sleep
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from liftgpu.runtime.support.other_threads import innermost_frames
+from liftgpu.runtime.support.other_threads import has_other_threads, innermost_frames
 
-_SECONDS, _SECONDS_WHEN_IDLE = 0.005, 0.02
-_YOUTH = 1.0  # seconds of the processor's, after which samples are half as frequent
-_USUAL, _SHORT = 5000, 137  # switch intervals in microseconds: CPython's, and no script's own
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.02  # seconds
+_SAMPLES_TO_SLOW = 50  # a pause is this much shorter than the time that has been sampled
+_IDLE = 0.25  # seconds with nothing to see, after which it may stop
+_USUAL, _SHORT = 5000, 137  # switch intervals in microseconds: CPython's, and no program's own
 _DEEPEST = 200  # frames that are looked at
 _LONGEST = 0.1  # seconds that one sample can stand for
 _USUAL_LIMIT, _TRAP_FRAMES = 1000, 20  # of recursion
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_DISPATCHING = tuple(os.path.join(_PACKAGE, name, "") for name in ("entry", "monitor"))
 _LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen")
-_LIBRARY_WEIGHT = 0.1
 _CALLS = {code for name, code in dis.opmap.items() if "CALL" in name or "WITH" in name}
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
 
@@ -31,73 +31,123 @@ Places = list[tuple[CodeType, int]]  # each frame's code and offset, outermost f
 _Top = tuple[int, int, int]  # a thread, the id of the code that it is in, and the offset
 
 
-class _Sample(NamedTuple):
+class Sample(NamedTuple):
+    """The seconds are the processor's, so a loop that sleeps or waits never gets hot."""
+
+    thread: int
+    seconds: float
+    in_library: bool  # an installed one, which the watched code has called
+    is_crowded: bool  # several threads are busy in watched code
+
+
+class Client(Protocol):
+    def watches(self, code: CodeType) -> bool: ...
+
+    def take(self, places: Places, sample: Sample) -> None: ...
+
+    def doze(self) -> bool:
+        """Arrange to start the sampler when watched code is next called, if that is possible."""
+
+
+class _Seen(NamedTuple):
     top: _Top
     is_calling: bool  # as a thread that waits is
     places: Places
-    weight: float
+    in_library: bool
 
 
 class Sampler:
-    """Calls `take` with a thread, its places in the `files`, the seconds that they stand for, and
-    whether several threads are busy in those files.
-
-    The seconds are the processor's, so a loop that sleeps or waits never gets hot.
-    """
-
-    def __init__(
-        self, files: Container[str], take: Callable[[int, Places, float, bool], None]
-    ) -> None:
-        self._files = files
-        self._take = take
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._running = _thread.allocate_lock()
         self._is_stopped = False
         self._filter: object = None
-        self._start()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._before_fork, after_in_child=self._start)
+            os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
 
-    def _start(self) -> None:
-        self._hasten(True)
-        try:
-            _thread.start_new_thread(self._run, ())
-        except RuntimeError:  # no more threads are to be had
-            self._is_stopped = True
+    def start(self) -> None:
+        if not self._is_stopped and self._running.acquire(blocking=False):
+            self._hasten(True)
+            try:
+                _thread.start_new_thread(self._run, ())
+            except RuntimeError:  # no more threads are to be had
+                self._rest()
 
     def stop(self) -> None:
         self._is_stopped = True
         self._hasten(False)
 
+    def _rest(self) -> None:
+        self._hasten(False)
+        self._running.release()
+
     def _before_fork(self) -> None:
         """CPython warns of a fork among threads, but ours hold no lock that the child needs."""
         if self._filter in warnings.filters:
             warnings.filters.remove(self._filter)  # type: ignore[attr-defined]
-        if threading.active_count() == 1:
+        if self._running.locked() and not has_other_threads():
             warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)
             self._filter = warnings.filters[0]
 
+    def _after_fork(self) -> None:
+        was_running, self._running = self._running.locked(), _thread.allocate_lock()
+        if was_running:
+            self.start()
+
     def _run(self) -> None:
-        clocks, pause = (perf_counter(), process_time()), _SECONDS
-        own, tops = _thread.get_ident(), set[_Top]()
+        clocks, tops = (perf_counter(), process_time()), set[_Top]()
+        pause, sampled, last_seen = _SHORTEST_PAUSE, 0.0, clocks[0]
         while not self._is_stopped:
             sleep(pause)
             before, clocks = clocks, (perf_counter(), process_time())
             seconds = min(clocks[0] - before[0], clocks[1] - before[1], _LONGEST)
             if seconds < pause / 10:
-                pause = _SECONDS_WHEN_IDLE
-                continue
-            # The frames are let go first, so that no variable outlives its function.
-            samples = [self._sample(*x) for x in innermost_frames().items() if x[0] != own]
-            earlier, tops = tops, {x.top for x in samples}
-            busy = [x for x in samples if not (x.is_calling and x.top in earlier)]
-            self._hasten(len(busy) < 2)
-            is_crowded = sum(bool(x.places) for x in busy) > 1
-            for sample in samples:
-                if sample.places:
-                    self._take(sample.top[0], sample.places, seconds * sample.weight, is_crowded)
-            pause = _SECONDS if clocks[1] < _YOUTH else 2 * _SECONDS
+                pause = _LONGEST_PAUSE
+            else:
+                # The frames are let go first, so that no variable outlives its function.
+                seen = [self._look(*x) for x in self._other_threads()]
+                if self._report(seen, tops, seconds):
+                    sampled, last_seen = sampled + seconds, clocks[0]
+                tops = {x.top for x in seen}
+                pause = min(max(sampled / _SAMPLES_TO_SLOW, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            if clocks[0] - last_seen > _IDLE:
+                if self._has_stopped_when_idle():
+                    return
+                last_seen = clocks[0]
+
+    def _report(self, seen: list[_Seen], earlier: set[_Top], seconds: float) -> bool:
+        """Give the client its samples, and return whether there were any."""
+        busy = [x for x in seen if not (x.is_calling and x.top in earlier)]
+        self._hasten(len(busy) < 2)
+        is_crowded = sum(bool(x.places) for x in busy) > 1
+        watched = [x for x in seen if x.places]
+        sharing = max(sum(bool(x.places) for x in busy), 1)
+        for each in watched:
+            if each in busy or not any(x.places for x in busy):
+                sample = Sample(each.top[0], seconds / sharing, each.in_library, is_crowded)
+                self._client.take(each.places, sample)
+        return bool(watched)
+
+    def _has_stopped_when_idle(self) -> bool:
+        """A call that begins meanwhile either starts another thread, or is found running here."""
+        if self._is_watched_code_running():
+            return False
+        self._rest()
+        if self._client.doze() and not self._is_watched_code_running():
+            return True
+        return not self._running.acquire(blocking=False)
+
+    def _is_watched_code_running(self) -> bool:
+        frames = (frame for _, top in self._other_threads() for frame in _outwards(top))
+        return any(self._client.watches(frame.f_code) for frame in frames)
+
+    def _other_threads(self) -> list[tuple[int, FrameType]]:
+        frames = innermost_frames()
+        del frames[_thread.get_ident()]  # or this frame would hold itself, and with it the others
+        return list(frames.items())
 
     def _hasten(self, wanted: bool) -> None:
-        """Shorten the switch interval, unless several threads are busy or the script has set it.
+        """Shorten the switch interval, unless several threads are busy or the program has set it.
 
         A thread that lets go of the GIL more often than that, as in `print` or NumPy, takes it
         back each time before a waiting one can, and so would never be sampled.
@@ -105,20 +155,18 @@ class Sampler:
         if round(sys.getswitchinterval() * 1e6) in (_USUAL, _SHORT):
             sys.setswitchinterval(((_SHORT if wanted else _USUAL) + 0.5) / 1e6)
 
-    def _sample(self, thread: int, top: FrameType) -> _Sample:
-        """No places within a trap or a decorated function. A library's time counts for little."""
+    def _look(self, thread: int, top: FrameType) -> _Seen:
+        """A thread has no places while it is in a dispatcher, a trap, or unwatched hooked code."""
         frame: FrameType | None = top
         places: Places = []
-        weight, depth = 1.0, 0
+        in_library, depth, watches = False, 0, self._client.watches
         while frame and (depth := depth + 1) < _DEEPEST:
-            file = frame.f_code.co_filename
-            if file in self._files:
-                places.append((frame.f_code, frame.f_lasti))
-            elif file.startswith(_OURS) and not file.endswith("magic.py"):
-                places = []
-                break
-            elif not places and file.startswith(_LIBRARIES):
-                weight = _LIBRARY_WEIGHT
+            if watches(code := frame.f_code):
+                places.append((code, frame.f_lasti))
+            elif not places:
+                if (file := code.co_filename).startswith(_DISPATCHING):
+                    break
+                in_library |= file.startswith(_LIBRARIES) and not file.startswith(_PACKAGE)
             frame = frame.f_back
         while frame and places and (depth := depth + 1) < _USUAL_LIMIT:
             frame = frame.f_back
@@ -126,4 +174,10 @@ class Sampler:
             places = []
         code, offset = top.f_code, top.f_lasti
         is_calling = code.co_code[offset] in _CALLS
-        return _Sample((thread, id(code), offset), is_calling, places[::-1], weight)
+        return _Seen((thread, id(code), offset), is_calling, places[::-1], in_library)
+
+
+def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back

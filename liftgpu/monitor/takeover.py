@@ -11,27 +11,23 @@ from collections import defaultdict
 from types import FrameType
 from typing import Protocol
 
-from liftgpu.calibration.on_demand import calibrate
-from liftgpu.dispatch.call_stats import CallStats
-from liftgpu.entry.instrumented import detect
+from liftgpu.dispatch.sites import Site
 from liftgpu.frontend.splice import Places, places
-from liftgpu.frontend.versions.common import Version
 from liftgpu.monitor.frames import Stack
 from liftgpu.monitor.outline import Outline
+from liftgpu.monitor.owner import Owner
 from liftgpu.monitor.turns import OsrEntry, TurnOutcome
-from liftgpu.reports.report import Report
 
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
 _WAIT = 0.08  # seconds for which a loop's trap keeps those within it from getting theirs
 _BACKOFF = 0.5  # of the time that a loop has been in CPython, until its next trap
+_LONGEST = 0.5  # seconds until then
 # Entries that may come to nothing: at first, after each that did not, and with a named device.
 _CREDIT, _REWARD, _MOST_CREDIT, _EAGER_CREDIT = 2, 8, 64, 1000
-_MOST_WAITING = (
-    64  # iterations in a row for which the dispatcher may be called only to let them pass
-)
+_MOST_WAITING = 64  # calls of the dispatcher in a row that only let an iteration pass
 
 
-class Owner(Protocol):
+class Trapper(Protocol):
     def set_traps(self, far: bool) -> None: ...
 
     def paid_off(self) -> None: ...
@@ -40,6 +36,7 @@ class Owner(Protocol):
 class _Loop:
     def __init__(self, turns: OsrEntry, where: Places, is_bare: bool, credit: int) -> None:
         self.turns = turns
+        self.site = turns.site
         self.body = where.body
         self.is_bare = is_bare
         self.credit = credit  # while there is any, its entries are trapped
@@ -49,26 +46,26 @@ class _Loop:
         self.opened = 0.0  # its heat when the sampler last set its trap
         self.waiting = 0
         self.is_entered = False  # and has yet to come to its test
+        self.was_building = False  # at the latest sample
         self.is_unpromising = False  # and so not waited for
 
 
 class Takeover:
-    def __init__(
-        self, outline: Outline, frame: FrameType, version: Version, device: str, owner: Owner
-    ) -> None:
+    def __init__(self, outline: Outline, frame: FrameType, owner: Owner, trapper: Trapper) -> None:
         self.code = outline.code
-        self._owner = owner
+        self._trapper = trapper
         self._globals = frame.f_globals
-        self._is_eager = device != "auto"
-        graph, config = detect(self.code, frame.f_globals, version, device, calibrate)
-        self._stats = CallStats(config.sites)
+        self._is_eager = owner.device != "auto"
+        graph, config = owner.analyse(frame)
         self._loops: list[_Loop] = []  # outer ones first
         self._tests: dict[int, _Loop] = {}
         self._entries: defaultdict[int, list[_Loop]] = defaultdict(list)
         stack, names = Stack(self.code), [(n, x.opname) for n, x in outline.opcodes.items()]
         for source, where in places(graph, names).items():
+            if source.site not in config.devices:
+                continue
             first = where.tests[0]
-            turns = OsrEntry(config, source.site, self._stats, stack, outline.depths[first])
+            turns = OsrEntry(config, source.site, owner, stack, outline.depths[first])
             loop = _Loop(turns, where, outline.is_bare(where.body), _EAGER_CREDIT * self._is_eager)
             self._loops.append(loop)
             self._tests.update(dict.fromkeys(where.tests, loop))
@@ -81,10 +78,27 @@ class Takeover:
         self._loops.sort(key=lambda loop: -len(loop.body))
         self._is_closed: set[_Loop] = set()  # CPython has been told to pass over one of its tests
 
-    def inherit(self, head: int, heat: float, is_unpromising: bool) -> None:
-        """What was known of the innermost loop with this opcode before the compiler was loaded."""
-        if around := [loop for loop in self._loops if head in loop.body]:
-            around[-1].heat, around[-1].is_unpromising = max(heat, _FIRST), is_unpromising
+    @property
+    def sites(self) -> list[Site]:
+        return [loop.site for loop in self._loops]
+
+    def _innermost(self, offset: int) -> _Loop | None:
+        return next((loop for loop in reversed(self._loops) if offset in loop.body), None)
+
+    def inherit(self, head: int, heat: float, own: float, guess: str) -> None:
+        """Take what was known of the loop at this head before the compiler was loaded."""
+        if loop := self._innermost(head):
+            loop.heat, loop.is_unpromising = max(heat, _FIRST), bool(guess)
+            loop.site.account.earn(heat)
+            loop.site.account.in_cpython += own
+            loop.turns.ran_in_cpython(threading.get_ident(), heat)
+            if guess and not loop.site.is_checked:
+                loop.site.leave(guess, is_settled=True)
+
+    def claim(self, offset: int, seconds: float) -> bool:
+        if loop := self._innermost(offset):
+            loop.site.claim(seconds)
+        return bool(loop)
 
     def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
         """Count a sample. Return whether inner loops are `blocked` by an outer one's chance."""
@@ -92,21 +106,32 @@ class Takeover:
             if offset not in loop.body:
                 continue
             loop.heat += seconds
+            loop.site.account.earn(seconds)
             loop.turns.ran_in_cpython(thread, seconds)
-            if not blocked and loop.heat >= loop.due:
+            if not blocked and self._is_due(loop, thread):
                 if thread not in loop.ready:
                     loop.opened = loop.heat
-                loop.due = loop.heat + max(_FIRST, _BACKOFF * loop.heat)
+                loop.due = loop.heat + min(max(_FIRST, _BACKOFF * loop.heat), _LONGEST)
                 loop.credit = max(loop.credit, _CREDIT)
                 loop.ready.add(thread)
                 self._set(far=not loop.is_bare)
             is_awaited = thread in loop.ready and loop.heat - loop.opened < _WAIT
-            blocked = blocked or (is_awaited and not loop.is_unpromising) or loop.turns.is_too_short
+            blocked = blocked or (is_awaited and not loop.is_unpromising) or loop.turns.holds_inner
         return blocked
+
+    def _is_due(self, loop: _Loop, thread: int) -> bool:
+        """Whether the dispatcher should see the loop again."""
+        if self._is_eager:
+            return loop.heat >= loop.due
+        precautions = loop.site.precautions
+        was_building, loop.was_building = loop.was_building, precautions.is_building
+        if precautions.obstacle(is_new=not loop.site.is_checked):
+            return False
+        return was_building or loop.heat >= loop.due or loop.turns.has_timed_out(thread)
 
     def _set(self, far: bool = False) -> None:
         self._is_closed.clear()
-        self._owner.set_traps(far)
+        self._trapper.set_traps(far)
 
     def has_trap(self, offset: int) -> bool:
         return offset in self._tests or offset in self._entries
@@ -137,17 +162,20 @@ class Takeover:
             if outcome is TurnOutcome.RAN:
                 loop.heat = loop.due = loop.opened = 0.0
                 loop.credit = max(loop.credit, min(loop.credit + _REWARD, _MOST_CREDIT))
-                self._owner.paid_off()
+                self._trapper.paid_off()
             if outcome is not TurnOutcome.LEFT and loop.waiting < _MOST_WAITING:
                 loop.ready.add(thread)
                 return True
             loop.turns.give_way(thread)
             loop.credit, loop.waiting = loop.credit - 1, 0
+            loop.was_building = loop.site.precautions.is_building
         self._is_closed.add(loop)
         return False
 
-    def report(self, otherwise: str) -> Report:
-        """`otherwise` is the reason for a loop that was seen to run, but never had a turn."""
+    def account(self, thread: int | None, otherwise: str) -> None:
+        """Bring the statistics of one thread up to date, or else those of all.
+
+        `otherwise` is the reason for a loop that was seen to run, but never had a turn.
+        """
         for loop in self._loops:
-            loop.turns.account(otherwise)
-        return self._stats.report(self.code.co_qualname)
+            loop.turns.account(thread, otherwise)

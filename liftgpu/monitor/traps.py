@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 from liftgpu.errors import Declined
 from liftgpu.options import debugging
@@ -33,7 +34,7 @@ class Traps:
     """`catchers` has those whose code has traps, by the code's id."""
 
     def __init__(self) -> None:
-        self.catchers: dict[int, Catcher] = {}
+        self.catchers = WeakValueDictionary[int, Catcher]()
         self._greet: Callable[[FrameType], None] | None = None
 
     def set(self, catcher: Catcher, far: bool = False) -> None:
@@ -63,7 +64,7 @@ def _hide(error: BaseException) -> None:
         module = str(entry.tb_frame.f_globals.get("__name__"))
         if module.startswith("liftgpu."):
             kept = None
-        elif module == "__main__" and not kept:
+        elif module.partition(".")[0] not in sys.stdlib_module_names and not kept:
             kept = entry
         entry = entry.tb_next
     error.__traceback__ = kept
@@ -118,10 +119,11 @@ class Tracing(Traps):
         super().__init__()
         self._left: dict[int, int] = {}  # events, by thread
         self._asked = 0  # for the main thread, until it has taken the pending call
+        self._is_taken = False  # the main thread's tracing was a debugger's, when last asked for
         self._pend = self._pending_call()
 
     def reaches(self, thread: int) -> bool:
-        return thread == threading.main_thread().ident
+        return thread == threading.main_thread().ident and not self._is_taken
 
     def set(self, catcher: Catcher, far: bool = False) -> None:
         self.catchers[id(catcher.code)] = catcher
@@ -161,7 +163,8 @@ class Tracing(Traps):
         self._left[thread] = max(self._left.get(thread, 0), events)
 
     def _begin(self, events: int) -> None:
-        if sys.gettrace() in (None, self._event):  # and not a debugger's
+        self._is_taken = sys.gettrace() not in (None, self._event)
+        if not self._is_taken:
             self._allow(events)
             self._trace_stack()
             sys.settrace(self._event)

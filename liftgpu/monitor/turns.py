@@ -8,14 +8,13 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, cast
 
-from liftgpu.dispatch.call_stats import CallStats
 from liftgpu.dispatch.inline_cache import RunInCPython
 from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.entry.state import Entry
 from liftgpu.monitor import frames
-from liftgpu.runtime.cost.profile import PYTHON
+from liftgpu.monitor.owner import Owner
 
 _LEAST_GAIN = 100e-6  # seconds in CPython; a shorter entry does not repay its traps
 
@@ -36,13 +35,13 @@ class _Visitor:
 
 class OsrEntry:
     def __init__(
-        self, config: DispatchConfig, number: int, stats: CallStats, stack: frames.Stack, depth: int
+        self, config: DispatchConfig, number: int, owner: Owner, stack: frames.Stack, depth: int
     ) -> None:
         """`depth` is that of the stack at the loop's test."""
         self._config = config
         self._number = number
-        self._site = site = config.sites[number]
-        self._stats = stats
+        self.site = site = config.sites[number]
+        self._owner = owner
         self._stack = stack
         self._top = depth - 1
         self._hook = Hook(number, exposed=True, assigns_shared=bool(site.compiler.changing))
@@ -53,9 +52,15 @@ class OsrEntry:
         self._is_auto = config.devices[number] == "auto"
 
     @property
-    def is_too_short(self) -> bool:
-        """Whether the loop is too short for a kernel, and with it the loops inside it."""
-        return bool(self._last and self._last.dispatch)
+    def holds_inner(self) -> bool:
+        """Whether the loops inside it stay in CPython with it."""
+        return bool(self._last and self._last.inner and self._last.expiry.left > 0)
+
+    def has_timed_out(self, thread: int) -> bool:
+        """Whether CPython has had the time that the thread's entry was left to it for."""
+        entry = self._entry(thread)
+        timeout = entry.decision.timeout if entry and entry.decision else 0.0
+        return 0 < timeout <= self._visitors[thread].seconds if timeout else False
 
     def ran_in_cpython(self, thread: int, seconds: float) -> None:
         if (visitor := self._visitors.get(thread)) and visitor.call.entries:
@@ -80,19 +85,21 @@ class OsrEntry:
         return visitor.call.entries.get(self._number) if visitor else None
 
     def take(self, frame: FrameType, thread: int) -> TurnOutcome:
-        if not (visitor := self._visitors.get(thread)):
-            visitor = self._visitors[thread] = _Visitor(Call(self._config, self._stats))
+        stats, visitor = self._owner.stats(), self._visitors.get(thread)
+        if not visitor or visitor.call.stats() is not stats:  # which each call has, if decorated
+            self.end(thread)
+            visitor = self._visitors[thread] = _Visitor(Call(self._config, stats))
         call = visitor.call
         if self._last:
             self._last.expiry.left -= self._unclaimed
-        self._stats.entry(self._site).measured_seconds += self._unclaimed
+        stats.entry(self.site).measured_seconds += min(self._unclaimed, stats.age)
         self._unclaimed = 0.0
         if (entry := self._entry(thread)) and entry.decision:
-            if 0 < entry.decision.timeout <= visitor.seconds:  # as far as it has been seen to run
+            if self.has_timed_out(thread):  # as far as it has been seen to run
                 entry.since, visitor.seconds = perf_counter() - visitor.seconds, 0.0
             else:
                 self.end(thread)
-        launches, token, start = self._launches(), current.set(call), perf_counter()
+        launches, token, start = self._launches(call), current.set(call), perf_counter()
         try:
             cached = self._run(call, frame)
         finally:
@@ -103,21 +110,24 @@ class OsrEntry:
             self._last = entry.decision if entry else None
             if entry and not self._last:
                 visitor.seconds += perf_counter() - start
+        if cached or self._launches(call) > launches:
+            self._owner.offloaded(self.site)
         if cached:
-            gain = cached.dispatch.decision.estimates[PYTHON].total
+            gain = cached.in_cpython.seconds
+            self.site.budget.add(gain - (perf_counter() - start))
             return TurnOutcome.LEFT if self._is_auto and gain < _LEAST_GAIN else TurnOutcome.RAN
         is_armed = entry and entry.is_armed
         if not (is_armed or self._last):
             self.end(thread)
-        if self._launches() > launches and not self._last:
+        if self._launches(call) > launches and not self._last:
             return TurnOutcome.RAN
         return TurnOutcome.WAITING if is_armed else TurnOutcome.LEFT
 
-    def _launches(self) -> int:
-        return sum(entry.launches for entry in self._stats.reached(self._nest))
+    def _launches(self, call: Call) -> int:
+        return sum(entry.launches for entry in call.stats().reached(self._nest))
 
     def _run(self, call: Call, frame: FrameType) -> CachedLaunch | None:
-        loop, hook = self._site.loop, self._hook
+        loop, hook = self.site.loop, self._hook
         iterator = self._stack.item(frame, self._top) if loop.is_for else None
         view = cast(FrameType, frames.View(frame))
         if self._number not in call.entries:
@@ -135,12 +145,12 @@ class OsrEntry:
         return None
 
     def _inputs(self, frame: FrameType) -> list[Any]:
-        names = self._site.graph.inputs(self._site.loop)
+        names = self.site.graph.inputs(self.site.loop)
         return [*map(frames.exchange(frame, {}).get, names)] if names else []
 
     def _store(self, frame: FrameType, values: Sequence[Any]) -> None:
-        graph, own = self._site.graph, {}
-        for name, value in zip(self._site.loop.carried, values, strict=True):
+        graph, own = self.site.graph, {}
+        for name, value in zip(self.site.loop.carried, values, strict=True):
             if value is not None and name in graph.globals:
                 frame.f_globals[name] = value
             elif value is not None:
@@ -149,12 +159,14 @@ class OsrEntry:
             frames.exchange(frame, own)
         self._hook.settle(None)
 
-    def account(self, otherwise: str) -> None:
-        """Bring the call's statistics up to date."""
-        for thread, visitor in list(self._visitors.items()):
-            self.end(thread)
-            visitor.call.stats()
+    def account(self, thread: int | None, otherwise: str) -> None:
+        """Bring the statistics of one thread up to date, or else those of all."""
+        for each, visitor in list(self._visitors.items()):
+            if thread in (None, each):
+                self.end(each)
+                visitor.call.stats()
         if self._unclaimed:
-            entry = self._stats.entry(self._site)
-            entry.measured_seconds += self._unclaimed
-            entry.reason, self._unclaimed = entry.reason or otherwise, 0.0
+            stats = self._owner.stats()
+            entry = stats.entry(self.site)
+            entry.measured_seconds += min(self._unclaimed, stats.age)
+            entry.reason, self._unclaimed = entry.reason or self.site.why_left or otherwise, 0.0

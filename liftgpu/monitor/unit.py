@@ -1,75 +1,101 @@
-"""One code object of a script, from its first sample until its loops are taken over."""
+"""One watched code object, from its first sample until its loops are taken over."""
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
+import os
 import sys
 import threading
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
+from time import perf_counter
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
+from liftgpu import account
 from liftgpu.errors import Declined, LiftWarning
-from liftgpu.frontend.admission import check_plain, version_for
+from liftgpu.frontend.admission import check_plain
 from liftgpu.monitor.hot_loops import HotLoopDetector
 from liftgpu.monitor.imports import own_imports
+from liftgpu.monitor.left_behind import COLD, LeftBehind, left_behind
 from liftgpu.monitor.outline import Outline
-from liftgpu.monitor.traps import Traps
+from liftgpu.monitor.owner import Owner
+from liftgpu.monitor.sampler import Sample
+from liftgpu.monitor.watcher import watcher
 from liftgpu.options import debugging
 from liftgpu.runtime.support.other_threads import uncollected
 
 if TYPE_CHECKING:
     from liftgpu.monitor.takeover import Takeover
-    from liftgpu.reports.report import Report
 
-# The seconds that a loop has to promise, while the compiler is yet to be loaded and afterwards.
-_LOADING, _ANALYSING = 0.5, 0.06
+FIRST_SECONDS = 0.008  # that code runs before it is worth a unit
+# Seconds: to analyse a loop, and to import the compiler, NumPy, and source with no cached bytecode.
+_ANALYSING, _COMPILER, _NUMPY, _SOURCE = 0.04, 0.33, 0.09, 0.6
 _HEADROOM = 120  # frames, which the compiler may need
-_COLD = "It did not run for long enough to repay compiling it."
-_UNPROMISING = (
-    "It seems to use text, dicts, sets or a library, or to have few iterations, and did not run "
-    "for long enough to have the compiler make sure."
-)
 _UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
 _CROWDED = "Its function updates what another thread may be using."
 _PYTHON = "The device `python` was asked for."
 
 
 class Unit:
-    def __init__(self, code: CodeType, device: str, traps: Traps) -> None:
+    def __init__(self, code: CodeType, owner: Owner) -> None:
+        """Raises `Declined` if no loop can be taken over in this process."""
         self.code = code
-        self._device = device
-        self._traps = traps
+        self._owner = owner
+        self._traps = watcher.traps
         self._outline = Outline(code)
         self._detector = HotLoopDetector(self._outline)
-        self._takeover: Takeover | None = None
-        self._refusal = _PYTHON if device == "python" else ""
-        self._otherwise = _COLD  # why a loop has had no turn
-        self.is_crowded = False  # other threads are busy in the script
+        self.takeover: Takeover | None = None
+        self._refusal = _PYTHON if owner.device == "python" else ""
+        self._obstacle = ""  # to setting traps
+        self._is_crowded = False  # other threads are busy in watched code
         self._is_busy = False
-        self._reached: set[int] = set()  # heads of loops
+        self._price = _price()  # at the latest sample
+        self._is_saving_up = False  # for a loop that is worth its price
+        self._own_seconds: defaultdict[int, float] = defaultdict(float)  # by the loop's head
 
-    def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
-        """Count a sample, as `Takeover.sample` does."""
-        offset = self._outline.start(offset)
-        is_reached = self._traps.reaches(thread)
+    def sample(self, offset: int, sample: Sample, blocked: bool) -> bool:
+        """Count a sample, as `Subject.sample` does."""
+        offset, self._is_crowded = self._outline.start(offset), sample.is_crowded
+        is_reached = self._traps.reaches(sample.thread)
         if not is_reached:
-            self._otherwise = _UNREACHED
+            self._obstacle = _UNREACHED
         is_reached = self._may_trap() and is_reached
-        if self._takeover:
-            return self._takeover.sample(thread, offset, seconds, blocked or not is_reached)
-        if self._detector.sample(offset, seconds) and is_reached and not self._refusal:
+        earlier, self._price = self._price, _price()
+        self._owner.budget.earn(sample.seconds)
+        is_affordable = self._affords(self._price)
+        has_news = self._price < earlier or (self._is_saving_up and is_affordable)
+        is_due = self._detector.sample(offset, sample, has_news)
+        if not is_reached and is_affordable and self._detector.hope(offset) >= self._price:
+            self._owner.is_out_of_reach()
+        if self.takeover:
+            return self.takeover.sample(
+                sample.thread, offset, sample.seconds, blocked or not is_reached
+            )
+        if is_due and is_reached and not self._refusal:
             self._traps.set(self)
         return blocked
+
+    def claim(self, offset: int, seconds: float) -> bool:
+        """Count a sample, as `Subject.claim` does."""
+        offset = self._outline.start(offset)
+        if self.takeover:
+            return self.takeover.claim(offset, seconds)
+        if heads := self._outline.around(offset):
+            self._own_seconds[heads[-1]] += seconds
+            self._owner.budget.in_cpython += seconds
+        return bool(heads)
 
     def _may_trap(self) -> bool:
         """Whether traps are safe, given that threads can then change between any two opcodes.
 
-        CPython never lets them within `count += 1`, and scripts have come to rely on that.
+        CPython never lets them within `count += 1`, and programs have come to rely on that.
         """
-        if self.is_crowded and self._outline.updates_shared:
-            self._otherwise = _CROWDED
+        if self._is_crowded and self._outline.updates_shared:
+            self._obstacle = _CROWDED
             return False
         return True
 
@@ -82,49 +108,59 @@ class Unit:
 
     def greet(self, frame: FrameType) -> None:
         """Try each loop from its first entry, where a device is named."""
-        self.is_crowded = threading.get_ident() != threading.main_thread().ident
+        self._is_crowded = threading.get_ident() != threading.main_thread().ident
         if self._may_trap():
             self._safely(lambda: self._take_over(frame))
-        if self._takeover:
+        if self.takeover:
             self._traps.set(self)
         else:
-            self._reached.update(self._outline.loops)
+            self._own_seconds.update(dict.fromkeys(self._outline.loops, 0.0))
 
     def caught(self, frame: FrameType, offset: int) -> bool:
-        if self._takeover:
-            if not self._takeover.has_trap(offset) or not _has_headroom():
+        if self.takeover:
+            if not self.takeover.has_trap(offset) or not _has_headroom():
                 return False
             with own_imports:
-                return self._takeover.caught(frame, offset)
+                return self.takeover.caught(frame, offset)
         if offset in self._detector.wanted and not self._refusal and _has_headroom():
             self._safely(lambda: self._look(frame, offset))
-        return self._takeover is not None
+        return self.takeover is not None
 
     def _look(self, frame: FrameType, offset: int) -> None:
-        price = _ANALYSING if "liftgpu.entry.instrumented" in sys.modules else _LOADING
-        if self._detector.promise(frame, offset) < price:
-            return
+        """Bring in the compiler if a loop is worth its price, and the accounts can pay it."""
+        price, (hope, promised) = _price(), self._detector.look(frame, offset)
+        if not self._owner.is_analysed:
+            is_affordable = self._affords(price, promised)
+            self._is_saving_up = hope >= price and not is_affordable
+            if hope < price or not is_affordable:
+                return
         self._take_over(frame)
-        if self._takeover:
-            heads = [head for head, body in self._outline.loops.items() if offset in body]
-            for head in heads:
-                self._takeover.inherit(
-                    head, self._detector.heat[head], head in self._detector.unpromising
-                )
-            self._takeover.sample(threading.get_ident(), offset, 0.0, False)
+        if self.takeover:
+            self._owner.budget.advance(promised)
+            detector = self._detector
+            for head, heat in list(detector.heat.items()):
+                own, guess = self._own_seconds.get(head, 0.0), detector.guesses.get(head, "")
+                self.takeover.inherit(head, heat, own, guess)
+            self.takeover.sample(threading.get_ident(), offset, 0.0, False)
+
+    def _affords(self, price: float, promised: float = 0.0) -> bool:
+        has_budget = self._owner.budget.affords(_ANALYSING, promised)
+        return has_budget and account.process.affords(price, promised)
 
     def _take_over(self, frame: FrameType) -> None:
         check_plain(self.code)
         if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
             raise Declined("It is in the body of a class.", "Move the loop to a function.")
+        start = perf_counter()
         from liftgpu.runtime.support.signals import Signals
 
         # A handler that raised would leave NumPy half imported, and an import makes no garbage.
         with Signals(), uncollected():
-            version = version_for(self.code)
             from liftgpu.monitor.takeover import Takeover
 
-            self._takeover = Takeover(self._outline, frame, version, self._device, self)
+            account.process.add(start - (start := perf_counter()))
+            self.takeover = Takeover(self._outline, frame, self._owner, self)
+            self._owner.budget.add(start - perf_counter())
 
     def _safely(self, step: Callable[[], None]) -> None:
         """Take a step, on one thread at a time. If it fails, the code runs as it is."""
@@ -148,21 +184,40 @@ class Unit:
         finally:
             self._is_busy = False
 
-    def report(self) -> Report:
-        from liftgpu.reports.report import LoopReport, Report
+    @property
+    def why_untried(self) -> str:
+        """The reason for a loop that has had no turn."""
+        return self._refusal or self._obstacle or COLD
 
-        otherwise = self._otherwise
-        if self._takeover:
-            return self._takeover.report(otherwise)
-        loops: dict[tuple[int, str], LoopReport] = {}
-        for head in sorted({*self._detector.heat, *self._reached}):
-            reason = self._refusal or (
-                _UNPROMISING if head in self._detector.unpromising else otherwise
-            )
+    def left_behind(self, seen_only: bool) -> list[LeftBehind]:
+        """Return its loops that stay in CPython, or only those that were seen to run."""
+        if self.takeover:
+            return left_behind(self.takeover.sites)
+        found: dict[tuple[int, str], LeftBehind] = {}
+        own = dict(self._own_seconds)
+        for head in self._outline.loops:
+            if seen_only and head not in own and head not in self._detector.heat:
+                continue
+            cause = self._refusal or self._detector.guesses.get(head) or self._obstacle
             line, name = key = self._outline.title(head)
-            seconds = self._detector.heat[head]
-            loops.setdefault(key, LoopReport(name, line, reason=reason, measured_seconds=seconds))
-        return Report(self.code.co_qualname, list(loops.values()))
+            seconds = own.get(head, 0.0) + (found[key].seconds if key in found else 0.0)
+            function = self.code.co_qualname
+            found[key] = LeftBehind(function, line, name, seconds, cause or COLD, bool(cause))
+        return list(found.values())
+
+
+def _price() -> float:
+    """The seconds that it would take to have a loop analysed."""
+    if "liftgpu.entry.instrumented" in sys.modules:
+        return _ANALYSING
+    return _ANALYSING + _COMPILER + _NUMPY * ("numpy" not in sys.modules) + _SOURCE * _is_uncached()
+
+
+@cache
+def _is_uncached() -> bool:
+    source = os.path.join(os.path.dirname(os.path.dirname(__file__)), "entry", "instrumented.py")
+    # Where Python may write bytecode, the first import pays for all later ones.
+    return sys.dont_write_bytecode and not os.path.exists(importlib.util.cache_from_source(source))
 
 
 def _has_headroom() -> bool:

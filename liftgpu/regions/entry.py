@@ -14,6 +14,7 @@ import numpy as np
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.call_stats import CallStats, RunStats
 from liftgpu.dispatch.placement import Placement, meant
+from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, DeviceError
@@ -57,7 +58,9 @@ class RegionEntry:
         sites: Mapping[int, Site],
         devices: Mapping[int, str],
         stats: Callable[[], CallStats],
+        precautions: Precautions | None,
     ) -> None:
+        self._precautions = precautions
         self._site = site
         self._sites = sites
         self._stats = stats
@@ -65,6 +68,7 @@ class RegionEntry:
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self.device = PYTHON  # the last that ran iterations
         self.against: Decision | None = None  # by which CPython is the quicker, for now
+        self.avoided = 0.0  # the seconds that CPython would have taken over its latest run
         self._line = 0  # of the last side exit that was foreseen
 
     def run(
@@ -76,7 +80,7 @@ class RegionEntry:
         private: set[int],
     ) -> RegionOutcome:
         """`trip_budget` guesses the iterations of a `while` loop. `private` is for `LiveOut`."""
-        self.against = None
+        self.against, self.avoided = None, 0.0
         if self._wanted in (PYTHON, DASK) or (span is not None and not span[1:]):
             return RegionOutcome.NEVER
         try:
@@ -86,6 +90,7 @@ class RegionEntry:
         frame = frame._replace(changing=self._site.compiler.changing)
         chooser = partial(Chooser, self._sites, frame, self._wanted)
         start, settled = perf_counter() - setup_seconds(), progress.settled
+        kernels_before = progress.kernel_seconds
         with np.errstate(all="ignore"):
             if not (dry_run := self._dry_run(program, chooser(quiet=True), span, frame)):
                 return RegionOutcome.LATER
@@ -98,6 +103,8 @@ class RegionEntry:
             if not decision.device or not self._pays(decision, placement, job):
                 self.against = None if decision.device or self._wanted != AUTO else decision
                 return RegionOutcome.NEVER if span else RegionOutcome.LATER
+            if self._precautions and not job.home:
+                self._precautions.check_kernels(decision, (x.plan for _, x in dry_run.found))
             live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
             try:
                 progress.traffic = Traffic()
@@ -125,6 +132,11 @@ class RegionEntry:
             except DeviceError:  # the loops inside meet it too, if it lasts, and say so
                 decision.device.recover()
                 self._wanted = PYTHON
+            finally:
+                # Where the steps could not be a region, they would still have their kernels.
+                each = decision.estimates[PYTHON].total / steps
+                in_cpython = each * (progress.settled - settled)
+                self.avoided = max(in_cpython, progress.kernel_seconds - kernels_before)
         return RegionOutcome.LATER
 
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:

@@ -20,7 +20,9 @@ _NOT_SOURCE = (".pyc", ".pyz", ".zip")
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--report", metavar="FILE", help="write what ran where and why: .json, .html, or else text"
+        "--report",
+        metavar="FILE",
+        help="write what ran where and why: .json, .html, or else text; - prints it",
     )
     parser.add_argument(
         "--device", default="auto", metavar="D", help="auto, or one that `liftgpu devices` lists"
@@ -33,14 +35,15 @@ def checked(options: argparse.Namespace, name: str, file: str) -> Settings:
     What would otherwise fail only at the end raises `DeviceError` or `OSError` now.
     """
     device, report = device_name(Options(options.device)), options.report
-    if report is not None:
+    if report not in (None, "-"):
         if os.path.exists(report) and os.path.exists(file) and os.path.samefile(report, file):
             raise OSError(f"The report would overwrite the script {name}.")
         try:
             open(report, "a").close()
         except OSError as error:
             raise OSError(f"The report {report} cannot be written: {error.strerror}.") from None
-    return Settings(name, file, device, os.path.abspath(report) if report else "")
+        report = os.path.abspath(report)
+    return Settings(name, file, device, report or "")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -51,7 +54,8 @@ def run(options: argparse.Namespace) -> int:
         raise OSError(f"The script {script} does not exist or cannot be read.")
     command = [sys.executable, *_flags(), *["--"] * script.startswith("-"), script]
     file = script if os.path.isabs(script) else os.path.join(os.getcwd(), script)
-    environment = checked(options, script, file).exported(_STARTUP)
+    settings = checked(options, script, file)._replace(summarises="" if options.quiet else "1")
+    environment = settings.exported(_STARTUP)
     sys.stdout.flush()
     if options.owns_process and os.name == "posix":
         os.execve(sys.executable, command + options.arguments, environment)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from liftgpu.errors import DeviceError
 from liftgpu.scripts import launch
-from liftgpu.scripts.watch import Watch, watcher
+from liftgpu.scripts.watch import Watch
 
 _FIRST_LINE = re.compile(r"%%liftgpu(?:\s+(.*))?")
 
@@ -56,12 +56,13 @@ def begin(line: str) -> None:
         if frame.f_locals is not frame.f_globals:
             raise ValueError("This shell's variables are not a module's, as they have to be.")
         options = parser.parse_args(shlex.split(line, comments=True))
-        _running.append(watcher.add(launch.checked(options, "cell", file)))
+        _running.append(Watch(launch.checked(options, "cell", file)))
     except (DeviceError, OSError, ValueError) as error:
         raise sys.modules["IPython.core.error"].UsageError(f"%%liftgpu: {error}") from None
 
 
 def _finish() -> None:
     while _running:
-        watcher.relax()
-        _running.pop().save()
+        watch = _running.pop()
+        watch.relax()
+        watch.save()

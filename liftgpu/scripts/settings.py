@@ -13,7 +13,8 @@ class Settings(NamedTuple):
     name: str  # in the report
     file: str  # as its code objects have it
     device: str
-    report: str  # a path, or empty
+    report: str  # a path, `-` for the standard output, or empty
+    summarises: str = ""  # anything, if a terminal is to be told at the end what was gained
 
     def exported(self, startup: str) -> dict[str, str]:
         """An environment in which Python imports `sitecustomize` from that folder."""

@@ -5,41 +5,163 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from types import CodeType, FrameType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import TYPE_CHECKING
 
+from liftgpu import account
 from liftgpu.errors import Declined, LiftWarning
-from liftgpu.frontend import versions
+from liftgpu.frontend import admission, versions
 from liftgpu.monitor.imports import own_imports
-from liftgpu.monitor.outline import has_loops
-from liftgpu.monitor.sampler import Places, Sampler
-from liftgpu.monitor.traps import traps
-from liftgpu.monitor.unit import Unit
+from liftgpu.monitor.sampler import Sample
+from liftgpu.monitor.unit import FIRST_SECONDS, Unit
+from liftgpu.monitor.watcher import watcher
+from liftgpu.options import Mark, Options
 from liftgpu.scripts.settings import Settings
 
 if TYPE_CHECKING:
+    from liftgpu.dispatch.call_stats import CallStats
+    from liftgpu.dispatch.sites import Site
+    from liftgpu.entry.call import DispatchConfig
+    from liftgpu.frontend.graph import Graph
     from liftgpu.reports.report import Report
 
-_FIRST = 0.008  # seconds that code runs before it is even read
 _TOO_SHORT = "Loops that are not listed ran in CPython, too briefly to be noticed, or not at all."
 
 
+class _Function:
+    """The `Owner` of one code object of a script. Its statistics are those of all its calls."""
+
+    is_analysed = False
+
+    def __init__(self, code: CodeType, device: str) -> None:
+        self.device = device
+        self.budget = account.for_function(is_speculative=device == "auto")
+        self.offloaded_loops: set[Site] = set()
+        self.unit = Unit(code, self)
+
+    def analyse(self, frame: FrameType) -> tuple[Graph, DispatchConfig]:
+        code = frame.f_code
+        version = admission.version_for(code)
+        from liftgpu.calibration.on_demand import calibrate
+        from liftgpu.dispatch.call_stats import CallStats
+        from liftgpu.dispatch.sites import Setting
+        from liftgpu.entry.instrumented import detect
+
+        cells = tuple(CellType() for _ in code.co_freevars)
+        function = FunctionType(code, frame.f_globals, closure=cells)
+        setting = Setting(function, calibrate, self.budget, set(), self.device == "auto")
+        graph, config = detect(setting, Mark((), Options(self.device)), version)
+        self._stats = CallStats(config.sites)
+        return graph, config
+
+    def stats(self) -> CallStats:
+        return self._stats
+
+    def offloaded(self, site: Site) -> None:
+        self.offloaded_loops.add(site)
+
+    def is_out_of_reach(self) -> None:
+        """A script's code is never changed, so nothing else can be done."""
+
+    def report(self) -> Report:
+        from liftgpu.reports.report import LoopReport, Report
+
+        unit = self.unit
+        if unit.takeover:
+            unit.takeover.account(None, unit.why_untried)
+            return self._stats.report(unit.code.co_qualname)
+        loops = [
+            LoopReport(x.variable, x.line, reason=x.reason, measured_seconds=x.seconds)
+            for x in unit.left_behind(seen_only=True)
+        ]
+        return Report(unit.code.co_qualname, loops)
+
+
 class Watch:
-    """Over the code of one file."""
+    """The `Subject` of the code of one file."""
 
     def __init__(self, settings: Settings) -> None:
+        """Start watching. Raises `DeviceError` if the device is missing."""
         self.settings = settings
-        self.is_eager = settings.device not in ("auto", "python")
-        self.units: dict[int, Unit | None] = {}  # by the code's id; None if it has no loops
-        self.codes: dict[int, tuple[CodeType, float]] = {}  # with its seconds, until it is read
-        self.refusal = ""
+        self._is_eager = settings.device not in ("auto", "python")
+        self._functions: dict[int, _Function | None] = {}  # by the code's id, if it has loops
+        self._codes: dict[int, tuple[CodeType, float]] = {}  # with its seconds, until it is read
+        self._refusal = ""
+        try:
+            versions.check_known()
+            if self._is_eager and settings.device != "dask":  # whose client the script will start
+                from liftgpu.runtime.placement import places
+
+                places.find(settings.device)
+            traps = watcher.traps
+        except Declined as declined:
+            self._refuse(declined)
+            return
+        watcher.files[settings.file] = self
+        watcher.wake()
+        if self._is_eager:
+            traps.greet(_greet)
+
+    def relax(self) -> None:
+        """Leave code that has not yet started to the sampler."""
+        if not self._refusal:
+            watcher.traps.greet(None)
+
+    def _refuse(self, declined: Declined) -> None:
+        watcher.files.pop(self.settings.file, None)
+        self._refusal = f"It runs in CPython. {declined}"
+        warnings.warn_explicit(self._refusal, LiftWarning, self.settings.file, 1)
+
+    def _read(self, code: CodeType) -> _Function | None:
+        self._codes[id(code)] = code, 0.0  # which keeps the id its own
+        is_spliced = any(type(x).__module__ == "liftgpu.entry.hooks" for x in code.co_consts)
+        is_ours = admission.has_loops(code) and not (is_spliced or watcher.is_a_functions(code))
+        try:
+            function = _Function(code, self.settings.device) if is_ours else None
+        except Declined as declined:
+            self._refuse(declined)
+            return None
+        return self._functions.setdefault(id(code), function)
+
+    def greet(self, frame: FrameType) -> None:
+        is_new = self._is_eager and id(frame.f_code) not in self._functions
+        if is_new and (function := self._read(frame.f_code)):
+            function.unit.greet(frame)
+
+    def sample(self, code: CodeType, offset: int, sample: Sample, blocked: bool) -> bool:
+        if id(code) not in self._functions:
+            _, seconds = self._codes.get(id(code), (code, 0.0))
+            sample = sample._replace(seconds=seconds + sample.seconds)
+            self._codes[id(code)] = code, sample.seconds
+            if sample.seconds >= FIRST_SECONDS:
+                self._read(code)
+        function = self._functions.get(id(code))
+        return function.unit.sample(offset, sample, blocked) if function else blocked
+
+    def claim(self, code: CodeType, offset: int, seconds: float) -> bool:
+        function = self._functions.get(id(code))
+        return bool(function and function.unit.claim(offset, seconds))
+
+    def doze(self) -> bool:
+        return False
 
     def report(self) -> Report:
         from liftgpu.reports.script import ScriptReport
 
-        functions = [unit.report() for unit in list(self.units.values()) if unit]
+        functions = [x.report() for x in list(self._functions.values()) if x]
         functions.sort(key=lambda function: [loop.line for loop in function.loops])
-        return ScriptReport(self.settings.name, functions, self.refusal or _TOO_SHORT)
+        return ScriptReport(self.settings.name, functions, self._refusal or _TOO_SHORT)
+
+    def summary(self) -> str:
+        with own_imports:
+            from liftgpu.scripts.summary import summary
+
+        functions = [x for x in list(self._functions.values()) if x]
+        offloaded = sum(len(x.offloaded_loops) for x in functions)
+        left = (loop for x in functions for loop in x.unit.left_behind(seen_only=True))
+        is_charged = self.settings.device == "auto"  # to the process, which has also paid to load
+        gained = account.process.gained if is_charged else sum(x.budget.gained for x in functions)
+        return summary(offloaded, gained, left)
 
     def save(self) -> None:
         if not (path := self.settings.report):
@@ -47,7 +169,9 @@ class Watch:
         try:
             with own_imports:
                 report = self.report()
-                if os.path.splitext(path)[1].lower() in (".html", ".json"):
+                if path == "-":
+                    print(report.to_text(), flush=True)
+                elif os.path.splitext(path)[1].lower() in (".html", ".json"):
                     report.save(path)
                 else:
                     mode = "w"
@@ -56,85 +180,10 @@ class Watch:
                         sys.stdout.flush()
                     with open(path, mode, encoding="utf-8") as file:
                         print(report.to_text(), file=file)
-        except OSError as error:
+        except (OSError, ValueError) as error:  # the script may have closed its output
             print(f"liftgpu: The report was not written: {error}", file=sys.stderr)
 
 
-class Watcher:
-    def __init__(self) -> None:
-        self._watches: dict[str, Watch] = {}
-        self._sampler: Sampler | None = None
-
-    def add(self, settings: Settings) -> Watch:
-        """Start a watch. Raises `DeviceError` if the device is missing."""
-        watch = Watch(settings)
-        try:
-            versions.check_known()
-            if watch.is_eager and settings.device != "dask":  # whose client the script will start
-                from liftgpu.runtime.placement import places
-
-                places.find(settings.device)
-            if not self._sampler:
-                self._traps = traps()
-                self._sampler = Sampler(self._watches, self._take)
-        except Declined as declined:
-            self._refuse(watch, declined)
-            return watch
-        self._watches[settings.file] = watch
-        if watch.is_eager:
-            self._traps.greet(self._greet)
-        return watch
-
-    def relax(self) -> None:
-        """Code that has not yet started is left to the sampler."""
-        if self._sampler:
-            self._traps.greet(None)
-
-    def stop(self) -> None:
-        self.relax()
-        if self._sampler:
-            self._sampler.stop()
-            self._traps.catchers.clear()
-
-    def _refuse(self, watch: Watch, declined: Declined) -> None:
-        self._watches.pop(watch.settings.file, None)
-        watch.refusal = f"It runs in CPython. {declined}"
-        warnings.warn_explicit(watch.refusal, LiftWarning, watch.settings.file, 1)
-
-    def _read(self, watch: Watch, code: CodeType) -> Unit | None:
-        watch.codes[id(code)] = code, 0.0  # which keeps the id its own
-        is_spliced = any(type(x).__module__ == "liftgpu.entry.hooks" for x in code.co_consts)
-        is_ours = has_loops(code) and not is_spliced
-        try:
-            unit = Unit(code, watch.settings.device, self._traps) if is_ours else None
-        except Declined as declined:
-            self._refuse(watch, declined)
-            return None
-        return watch.units.setdefault(id(code), unit)
-
-    def _greet(self, frame: FrameType) -> None:
-        watch = self._watches.get((code := frame.f_code).co_filename)
-        is_new = watch and watch.is_eager and id(code) not in watch.units
-        if watch and is_new and (unit := self._read(watch, code)):
-            unit.greet(frame)
-
-    def _take(self, thread: int, places: Places, seconds: float, is_crowded: bool) -> None:
-        blocked, seen = False, set()
-        for code, offset in places:
-            watch = self._watches.get(code.co_filename)
-            if not watch or (id(code), offset) in seen:  # in a recursion
-                continue
-            seen.add((id(code), offset))
-            own = seconds
-            if id(code) not in watch.units:
-                own += watch.codes.get(id(code), (code, 0.0))[1]
-                watch.codes[id(code)] = code, own
-                if own < _FIRST:
-                    continue
-                self._read(watch, code)
-            if unit := watch.units.get(id(code)):
-                unit.is_crowded = is_crowded
-                blocked = unit.sample(thread, offset, own, blocked)
-
-
-watcher = Watcher()
+def _greet(frame: FrameType) -> None:
+    if isinstance(watch := watcher.files.get(frame.f_code.co_filename), Watch):
+        watch.greet(frame)

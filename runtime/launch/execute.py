@@ -43,7 +43,8 @@ def execute(
 
     A stateful loop stops after one chunk, since what is left of it is another job. With an
     `undo_log`, the job is part of a region's step: the arrays stay where the kernel works, and it
-    is the caller who undoes a run that faults. Raises `Preempted`, with `progress` up to date.
+    is the caller who undoes a run that faults. Raises `Preempted` or `Outpaced`, with `progress`
+    up to date.
     """
     plan, end, deferring = job.plan, job.count, job.plan.defers
     longest = (
@@ -109,7 +110,8 @@ def _attempt_from_safepoint(
     """Do as `_attempt`, unless the run is preempted first. The pace may allow fewer iterations."""
     safepoints = progress.safepoints
     safepoints.reach(progress.traffic.seconds_in)
-    count = safepoints.pace.allow(job, count)
+    pace, least = safepoints.pace, _least_chunk(job, device, safepoints.pace.is_shown)
+    count = pace.allow(job, count, least)
     if job.plan.polls or job.plan.endless or count < job.count:
         safepoints.watch(job.whole, resident=False)
     start, kernel_seconds = perf_counter(), progress.kernel_seconds
@@ -117,9 +119,16 @@ def _attempt_from_safepoint(
     if mark == NO_FAULT and (job.plan.endless or progress.done < job.count):
         seconds = progress.kernel_seconds - kernel_seconds
         overhead = perf_counter() - start - seconds
-        least = job.count if isinstance(device, DeviceGroup) else shortest_chunk(job, device)
-        safepoints.pace.completed(job, count, least, seconds, overhead)
+        pace.completed(job, count, least, seconds, overhead)
     return mark
+
+
+def _least_chunk(job: Job, device: Device | DeviceGroup, is_shown: bool) -> int:
+    """The iterations that fill the device. For a progress bar, one for each thread will do."""
+    if isinstance(device, DeviceGroup):
+        return job.count
+    least = shortest_chunk(job, device)
+    return min(least, device.threads) if is_shown and not device.is_gpu else least
 
 
 def _attempt(session: Session, progress: Progress, count: int, deferring: bool) -> int | Deferred:

@@ -73,6 +73,6 @@ class Decision:
             self.granted, self._excused = self.granted + seconds, True
 
     def overran(self, seconds: float, whole: float) -> None:
-        """CPython has been stopped after these seconds, and would have needed `whole`."""
+        """A run has been stopped after these seconds, and would have needed `whole`."""
         self.times.append((whole, whole))
         self.granted, self.left = self.granted - self.left + seconds, 0.0

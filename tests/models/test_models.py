@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from liftgpu import CodeModel, LiftError, code_model, groups, items, parallel_loop
-from liftgpu.decorator import ParallelFunction
+from liftgpu.decorated.function import decorated
 from liftgpu.frontend import versions
 from liftgpu.models.lifting.lifter import lift_function
 from liftgpu.models.lifting.operations import FORMS
@@ -429,7 +429,7 @@ def test_the_manual(monkeypatch):
     for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", page)):
         exec(code, names)
         if not number:
-            assert isinstance(names["again"], ParallelFunction)
+            assert decorated(names["again"])
             assert placed(names["again"].last_report) == [("i", "cpu", True)]
     shown = re.search(r"(?s)```\n(liftgpu code model 1\n.*?)```", page)[1]
     assert CodeModel.from_text(shown) == names["model"]

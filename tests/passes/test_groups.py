@@ -13,7 +13,7 @@ from bench import workgroups
 from liftgpu import LiftError, groups, items, parallel_loop
 from liftgpu.runtime.devices import nvrtc, registry
 from tests.support.group_generator import group_program
-from tests.support.harness import compare, define, integers, reals
+from tests.support.harness import compare, define, instrumented, integers, reals
 
 ITEMS = "It runs as the items of each group"
 
@@ -261,7 +261,7 @@ def test_programs(name, where):
 def test_the_loops_are_found_in_any_version(name):
     function, arguments = program(PARALLEL[name])
     lifted = parallel_loop(device="python")(function)
-    sites = lifted._instrumented._sites.values()
+    sites = instrumented(lifted).sites.values()
     assert all(site.marked for site in sites)
     assert sum(site.role == "groups" for site in sites) == PARALLEL[name].count("groups(")
     assert function(*arguments) is None
@@ -271,7 +271,7 @@ def test_the_loops_are_found_in_any_version(name):
 def test_other_functions_of_those_names_mark_nothing():
     source = "def f(d, n):\n for k, v in d.items(): n += v\n for g in groups(n): n += g"
     lifted = parallel_loop(define(source, groups=lambda n: range(n)))
-    assert not any(site.marked for site in lifted._instrumented._sites.values())
+    assert not any(site.marked for site in instrumented(lifted).sites.values())
 
 
 @pytest.mark.parametrize(

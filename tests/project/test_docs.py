@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from liftgpu.decorator import ParallelFunction
+from liftgpu.decorated.function import decorated
 from tests.support.harness import ROOT
 
 PAGES = ["architecture.md", "groups.md", "guide.md"]
@@ -16,7 +16,7 @@ def test_the_examples_of(page, monkeypatch):
     names = {"__name__": "__main__"}
     for example in re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs" / page).read_text()):
         exec(example, names)
-    reports = [x.last_report for x in names.values() if isinstance(x, ParallelFunction)]
+    reports = [x.last_report for x in names.values() if decorated(x)]
     assert reports
     for report in reports:
         assert {(loop.device, loop.parallel) for loop in report.loops} == {("cpu", True)}, report

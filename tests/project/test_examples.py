@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from liftgpu.decorator import ParallelFunction
+from liftgpu.decorated.function import decorated
 from tests.support.harness import ROOT
 
 # Arguments for a small run, and a tolerance where there are NumPy's sums or math functions.
@@ -43,7 +43,7 @@ def test_example(name, tmp_path, monkeypatch, capsys):
         shades = np.asarray(picture.convert("L"))
     assert np.count_nonzero(shades != np.median(shades)) > 100
 
-    reports = [x.last_report for x in program.values() if isinstance(x, ParallelFunction)]
+    reports = [x.last_report for x in program.values() if decorated(x)]
     printed = capsys.readouterr().out
     assert reports
     for report in reports:

@@ -10,7 +10,7 @@ from tests.support.harness import ROOT
 
 # Each may import only those before it. A package that is not listed belongs to the one around it.
 LAYERS = """
-    errors workgroups ir
+    errors account workgroups ir
     analysis.cfg analysis.ranges analysis.dependence analysis.recurrences analysis.workgroups
     analysis.cost analysis
     frontend packing specialise.core specialise.library specialise
@@ -18,7 +18,7 @@ LAYERS = """
     runtime.support runtime.devices runtime.memory runtime.launch runtime.cost runtime.multi
     runtime.placement runtime.cluster runtime
     options managed compiler reports dispatch regions entry calibration monitor
-    targets decorator backend explanation random_recipes random
+    targets decorated decorator backend explanation random_recipes random
     models.lifting models scripts __init__ demo testing cli __main__
 """.split()
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import liftgpu
 from bench import workgroups
 from liftgpu import DeviceError, LiftWarning, parallel_loop
+from liftgpu.decorated.function import decorated
 from liftgpu.runtime.cost import profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.opencl import OpenCL
@@ -265,7 +266,7 @@ def test_a_missing_member_is_an_error_before_the_call():
     with pytest.raises(DeviceError, match="opencl:99"):
         parallel_loop("i", device=["cpu", "opencl:99"])(scale)(None, None)
     assert in_parallel(scale, (reals(), reals()), device="cpu").shares == {}
-    assert parallel_loop("i", device=["cpu"])(scale)._marks[0].options.device == "cpu"
+    assert decorated(parallel_loop("i", device=["cpu"])(scale)).marks[0].options.device == "cpu"
 
 
 @given(st.integers(0, 200), st.lists(st.floats(1e-9, 1e9), min_size=1, max_size=6))

@@ -348,9 +348,9 @@ def test_an_unknown_python_runs_the_script_with_one_warning():
         import runpy
         from liftgpu.frontend import versions
         from liftgpu.scripts.settings import Settings
-        from liftgpu.scripts.watch import watcher
+        from liftgpu.scripts.watch import Watch
         versions._KNOWN.clear()
-        watcher.add(Settings("script.py", "script.py", "cpu", ""))
+        Watch(Settings("script.py", "script.py", "cpu", ""))
         runpy.run_path("script.py")"""
     done = python("-c", start)
     assert done.stdout == f"{3 * 100**2 * sum(range(100))} False\n"

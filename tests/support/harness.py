@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from liftgpu import LiftWarning, parallel_loop
+from liftgpu.decorated.function import decorated
 from liftgpu.entry.instrumented import Captured
 from tests.conformance.casebook import Outcome, mismatch
 
@@ -47,14 +48,15 @@ def compare(function, lifted, arguments, rtol=0.0, rerun=True):
     difference = mismatch(expected, actual, rtol)
     assert difference is None, difference
     if rerun and launch_caches(lifted):
-        first = lifted._thread.call
+        state = decorated(lifted)
+        first, report = state._thread.call, lifted.last_report
         again, more = observe(lifted, make())
         difference = mismatch(actual, again, rtol if adds_floats_atomically(lifted) else 0.0)
         assert difference is None, f"in a second call: {difference}"
-        if all(mark.options.device != "auto" for mark in lifted._marks):
-            assert placed(lifted.last_report) == placed(first.stats().report(lifted.__qualname__))
+        if all(mark.options.device != "auto" for mark in state.marks):
+            assert placed(lifted.last_report) == placed(report)
         warned += more
-        lifted._thread.call = first
+        state._thread.call = first
     return warned
 
 
@@ -62,8 +64,12 @@ def placed(report):
     return [(loop.variable, loop.device, loop.parallel) for loop in report.loops]
 
 
+def instrumented(function):
+    return (state := decorated(function)) and state.instrumented
+
+
 def launch_caches(lifted):
-    configs = getattr(getattr(lifted, "_instrumented", None), "_configs", {}).values()
+    configs = getattr(instrumented(lifted), "_configs", {}).values()
     return [
         x for config in configs for each in config.inline_cache.values() for x in each.launch_caches
     ]
@@ -121,10 +127,8 @@ def job_of(function, *arguments, marks="i"):
             jobs.append(job)
             raise Captured
 
-    lifted = (
-        function if hasattr(function, "_instrumented") else parallel_loop(*marks.split())(function)
-    )
-    lifted._instrumented.rehearse(arguments, {}, observe)
+    state = decorated(function) or decorated(parallel_loop(*marks.split())(function))
+    state._for_a_rehearsal().rehearse(arguments, {}, observe)
     return jobs[0]
 
 

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from liftgpu.decorator import ParallelFunction
+from liftgpu.decorated.function import decorated
 from liftgpu.errors import Declined
 from liftgpu.frontend.admission import version_for
 from liftgpu.ir.core import Op
@@ -152,7 +152,7 @@ class Describer:
         if isinstance(thing, ModuleType):
             name = getattr(thing, "__name__", "")
             return Entry("module", (name,)) if sys.modules.get(name) is thing else None
-        if kind is FunctionType or isinstance(thing, ParallelFunction):
+        if kind is FunctionType or decorated(thing):
             return self._helper(thing)
         if kind is CellType:
             with contextlib.suppress(ValueError):
@@ -166,7 +166,7 @@ class Describer:
         )
 
     def _helper(self, thing: Any) -> Entry | None:
-        function = thing._original if isinstance(thing, ParallelFunction) else thing
+        function = state._original if (state := decorated(thing)) else thing
         is_near = function.__globals__ is self._home or function.__module__ == "__main__"
         if not is_near and (entry := self._by_name(thing)):
             return entry

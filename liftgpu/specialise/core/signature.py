@@ -31,7 +31,7 @@ from liftgpu.packing.append_buffers import AppendBuffer
 from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.columns import Column, Slot
 from liftgpu.packing.read_set import VOLATILE, ReadSet, volatile
-from liftgpu.packing.standin import StandIn
+from liftgpu.packing.standin import original_of
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.guards import (
@@ -195,9 +195,7 @@ class Arguments:
             value = step.read(parent, step.key)
         if self._frame.reads:
             _note(self._frame.reads, step, parent, value)
-        if issubclass(type(value), StandIn):
-            value = value._original
-        self.values.append(value)
+        self.values.append(value := original_of(value))
         if step.read is read_local:
             self.places[step.key] = len(self.scalars)
         elif step.key in self._frame.changing and self._is_shared(step, parent):

@@ -1,0 +1,144 @@
+"""When `auto` lets CPython go on with a loop for a while, before it spends any time on it.
+
+CPython is making progress meanwhile, so a precaution that was needless costs only a little gain.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from concurrent.futures import Future
+
+from liftgpu.account import Account
+from liftgpu.codegen.plan import Plan
+from liftgpu.runtime.cost.profile import PYTHON
+from liftgpu.runtime.devices import builds
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.placement.decision import Decision
+from liftgpu.runtime.support.backoff import Backoff
+
+_CHEAP_PACKING = 2e-4  # seconds
+_LEAST_ITERATION = 30e-9  # seconds in CPython
+_WORTH_A_TRIAL, _TIMING = 0.05, 0.01  # seconds in CPython: of a job, and to measure its pace
+# Seconds in a loop's account: that earn it a hook at first and at most, and that it then keeps.
+_FIRST_PROBATION, _LAST_PROBATION, _PROBATION = 4e-4, 0.2, 1e-3
+_HOT = 0.015  # seconds in CPython
+_TIMINGS = 3  # that are tried for one loop, since its entries may end sooner
+
+COMPILING = "Its kernel was still being compiled."
+_TIMED = "CPython was being timed on it, for a comparison with its kernel."
+_IN_DEBT = "Kernels have not saved as much time on it as they have cost."
+_PACKING = "It ends sooner than its lists and objects could be packed for a kernel."
+_UNAFFORDABLE = "It has not run for long enough to repay analysing it."
+
+
+class Postponed(Exception):
+    """CPython is to run the loop for so many `seconds`, or else until the `build` is done."""
+
+    def __init__(
+        self,
+        reason: str,
+        seconds: float = math.inf,
+        build: Future[None] | None = None,
+        is_imminent: bool = False,
+    ) -> None:
+        """If a launch `is_imminent`, the loops inside wait too."""
+        super().__init__(reason)
+        self.reason = reason
+        self.seconds = seconds
+        self.build = build
+        self.is_imminent = is_imminent
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it rests on something that was found, and not just on a lack of time so far."""
+        return not self.is_imminent and self.reason != _UNAFFORDABLE
+
+
+class Precautions:
+    """Those of one loop. Each check raises `Postponed`."""
+
+    def __init__(self, account: Account, budget: Account | None) -> None:
+        """Only a loop that has a `budget` waits for an analysis or a compiler in CPython."""
+        self._account = account
+        self._budget = budget
+        self._build: Future[None] | None = None
+        self._attempted: set[tuple[str, Plan]] = set()
+        self._timings = Backoff(tries=_TIMINGS)
+        self._probations = Backoff(longest=round(_LAST_PROBATION / _FIRST_PROBATION))
+        self.debt = _IN_DEBT  # the reason for it
+        self._proven: set[tuple[str, Plan]] = set()  # the ways that have kept up with CPython
+        self.repaid: int | None = None  # the rough length of its latest entry, if that was a gain
+
+    @property
+    def is_building(self) -> bool:
+        return self._build is not None and not self._build.done()
+
+    def obstacle(self, is_new: bool = False) -> Postponed | None:
+        """Why the dispatcher should not even look at the loop, which `is_new` until analysed."""
+        if self.is_building:
+            return Postponed(COMPILING, build=self._build, is_imminent=True)
+        if self._account.balance < 0:
+            return Postponed(self.debt, self._account.seconds_to_recover)
+        if self._budget and is_new and not self._budget.affords(0.0):
+            return Postponed(_UNAFFORDABLE, self._budget.seconds_to_recover)
+        return None
+
+    def check_accounts(self, is_new: bool = False) -> None:
+        if obstacle := self.obstacle(is_new):
+            raise obstacle
+
+    def is_due_a_hook(self) -> bool:
+        """Whether a loop that no trap can reach should have a hook again, as it does ever less."""
+        account = self._account
+        if account.in_cpython < _HOT or account.balance < _FIRST_PROBATION * (
+            self._probations.delay + 1
+        ):
+            return False
+        self._probations.fail()
+        account.balance = min(account.balance, _PROBATION)
+        return True
+
+    def check_packing(self, seconds: float, length: int, waited: float) -> None:
+        """Unless an entry is known to outlast its packing, CPython first gets that long for it."""
+        is_long = length == self.repaid or length * _LEAST_ITERATION >= seconds
+        if seconds < _CHEAP_PACKING or is_long:
+            return
+        if waited < seconds or (self._budget and not self._budget.affords(seconds)):
+            raise Postponed(_PACKING, seconds)
+
+    def check_kernels(self, decision: Decision, plans: Iterable[Plan]) -> None:
+        """Start compiling the kernels that the chosen device lacks."""
+        if not (self._budget and isinstance(device := decision.device, Device)):
+            return
+        new = [x for x in dict.fromkeys(plans) if (device.name, x) not in self._attempted]
+        self._attempted.update((device.name, plan) for plan in new)
+        if new := [x for x in new if not device.has_program(x.source(device.dialect), x.floats)]:
+            self._build = builds.start(device, new)
+            raise Postponed(COMPILING, build=self._build, is_imminent=True)
+
+    def is_on_trial(self, decision: Decision, plan: Plan) -> bool:
+        """Whether a long job is about to go to a kernel that has yet to keep up with CPython.
+
+        A GPU is not judged by a few iterations, since they would leave it idle.
+        """
+        is_long = decision.estimates[PYTHON].total >= _WORTH_A_TRIAL
+        is_on_host = isinstance(decision.device, Device) and not decision.device.is_gpu
+        is_new = (decision.name, plan) not in self._proven
+        return bool(self._budget) and is_long and is_on_host and is_new
+
+    def time_cpython(self) -> None:
+        if not self._timings.is_exhausted:
+            self._timings.fail()
+            raise Postponed(_TIMED, _TIMING, is_imminent=True)
+
+    def kept_up(self, decision: Decision, plan: Plan) -> None:
+        self._proven.add((decision.name, plan))
+        self.debt = _IN_DEBT
+
+    def fell_behind(self, decision: Decision, plan: Plan, lost: float) -> None:
+        """Leave the loop to CPython until the lost seconds are repaid, and then try it again."""
+        self._proven.discard((decision.name, plan))
+        self._timings.reset()
+        self.debt = f"Its kernel on {decision.name} proved slower than CPython."
+        self._account.add(-max(self._account.balance, 0.0) - lost)

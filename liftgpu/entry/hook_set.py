@@ -1,0 +1,93 @@
+"""Which loops of a function have hooks, and the copy of the function with just those.
+
+Under `auto` a hook has to pay its way. One whose loop's account runs out is switched off at once,
+and the next call runs code without it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from types import CodeType, FunctionType
+
+from liftgpu.dispatch.sites import Site
+from liftgpu.entry.call import ENTRY_SECONDS
+from liftgpu.entry.hooks import Hook
+from liftgpu.frontend.admission import with_comprehensions
+from liftgpu.frontend.graph import Graph
+from liftgpu.frontend.splice import splice
+
+
+class HookSet:
+    def __init__(
+        self,
+        function: FunctionType,
+        graphs: Sequence[Graph],
+        sites: Mapping[int, Site],
+        removable: Collection[int],
+        on_removal: Callable[[], None],
+    ) -> None:
+        """`graphs` are those of the function's code and of its comprehensions, outermost first."""
+        self._original = function
+        self._graphs = graphs
+        self._sites = sites
+        self._removable = removable
+        self._on_removal = on_removal
+        self._hooks = {
+            n: Hook(n, site.is_exposed, bool(site.compiler.changing)) for n, site in sites.items()
+        }
+        self._copies: dict[frozenset[int], FunctionType] = {}
+        self.function: FunctionType | None = None  # the copy to call, until a hook comes or goes
+
+    @property
+    def active(self) -> frozenset[int]:
+        return frozenset(n for n, hook in self._hooks.items() if hook.switch)
+
+    @property
+    def missing(self) -> list[Site]:
+        return [self._sites[n] for n, hook in self._hooks.items() if not hook.switch]
+
+    @property
+    def codes(self) -> list[CodeType]:
+        """Of all the copies, any of which may still be running."""
+        return [
+            x for copy in list(self._copies.values()) for x in with_comprehensions(copy.__code__)
+        ]
+
+    def add(self, number: int) -> None:
+        if number in self._hooks and not self._hooks[number].switch:
+            self._hooks[number].switch[:] = [True]
+            self.function = None
+
+    def remove(self, number: int) -> None:
+        if number in self._removable and self._hooks[number].switch:
+            self._hooks[number].switch.clear()
+            self.function = None
+            if (site := self._sites[number]).is_offloaded:
+                site.leave(site.precautions.debt, is_settled=True)
+            self._on_removal()
+
+    def was_idle(self) -> None:
+        """Charge for a call that has reached no hook."""
+        for number in self.active.intersection(self._removable):
+            account = self._sites[number].account
+            account.add(-ENTRY_SECONDS)
+            if account.balance < 0:
+                self.remove(number)
+
+    def refresh(self) -> FunctionType:
+        """Return the copy that has the active hooks, and make it the one to call."""
+        if (active := self.active) not in self._copies:
+            self._copies[active] = self._spliced(active)
+        function = self.function = self._copies[active]
+        return function
+
+    def _spliced(self, active: frozenset[int]) -> FunctionType:
+        spliced: dict[int, CodeType] = {}
+        for graph in reversed(self._graphs):
+            code = splice(graph, {x: self._hooks[x.site] for x in graph.loops if x.site in active})
+            constants = tuple(spliced.get(id(x), x) for x in code.co_consts)
+            code = spliced[id(graph.code)] = code.replace(co_consts=constants)
+        original = self._original
+        copy = FunctionType(code, original.__globals__, closure=original.__closure__)
+        copy.__defaults__, copy.__kwdefaults__ = original.__defaults__, original.__kwdefaults__
+        return copy
