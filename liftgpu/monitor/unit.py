@@ -151,14 +151,17 @@ class Unit:
         check_plain(self.code)
         if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
             raise Declined("It is in the body of a class.", "Move the loop to a function.")
-        start = perf_counter()
+        start, expected = perf_counter(), _price() - _ANALYSING
         from liftgpu.runtime.support.signals import Signals
 
         # A handler that raised would leave NumPy half imported, and an import makes no garbage.
         with Signals(), uncollected():
             from liftgpu.monitor.takeover import Takeover
 
-            account.process.add(start - (start := perf_counter()))
+            # Once it is loaded, it would be a waste not to use it because that took long.
+            loading, start = perf_counter() - start, perf_counter()
+            account.process.add(-loading)
+            account.process.balance += max(loading - expected, 0.0)
             self.takeover = Takeover(self._outline, frame, self._owner, self)
             self._owner.budget.add(start - perf_counter())
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import glob
 import importlib.util
 import os
 import pkgutil
+import sys
 import threading
 from collections.abc import Iterable
 
@@ -17,6 +19,8 @@ from liftgpu.runtime.devices.errors import Missing
 
 # Those that liftgpu turns to unasked, each with the library that it needs.
 BACKENDS = {"cpu": "ctypes", "cuda": "pycuda", "opencl": "pyopencl"}
+# The device files of Mesa and Intel, AMD, NVIDIA, WSL, Jetson and Mali.
+_GPU_NODES = [f"/dev/{x}" for x in ("dri/render*", "kfd", "nvidia*", "dxg", "nvhost*", "mali*")]
 
 epoch = 0  # goes up whenever devices come or go
 _found: dict[str, list[Device] | Missing] = {}
@@ -102,6 +106,12 @@ def candidates() -> dict[str, Device | None]:
 @functools.cache
 def _installed(library: str) -> bool:
     return importlib.util.find_spec(library) is not None
+
+
+@functools.cache
+def may_have_gpu() -> bool:
+    """Whether the system shows any sign of one, which is told without starting a driver."""
+    return sys.platform != "linux" or any(map(glob.glob, _GPU_NODES))
 
 
 def usable(backends: Iterable[str] = BACKENDS) -> list[Device]:

@@ -132,7 +132,7 @@ class DeviceSelector:
         self, history: History, ways: Mapping[str, Way], estimates: Mapping[str, Estimate]
     ) -> Decision:
         case, plan = history.case, history.case.workload.plan
-        totals = {name: estimate.total for name, estimate in estimates.items()}
+        totals = {name: x.total for name, x in estimates.items() if _is_plausible(name, ways)}
         costs: dict[str, float] = {}
         owed: dict[str, float] = {}
         for name in sorted(totals, key=totals.__getitem__):
@@ -219,6 +219,15 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
     return ways
 
 
+def _is_plausible(name: str, ways: Mapping[str, Way]) -> bool:
+    """A driver that has not been started is priced as a GPU, so there has to be a sign of one.
+
+    Where there is no C compiler, OpenCL on the processor is worth finding too.
+    """
+    is_started = name == PYTHON or ways[name].device is not None
+    return is_started or "cpu" not in ways or registry.may_have_gpu()
+
+
 def _splits(
     workload: Workload, singles: Mapping[str, Estimate], without: Collection[str]
 ) -> list[tuple[str, Way]]:
@@ -239,6 +248,8 @@ def _explain(decision: Decision, totals: Mapping[str, float]) -> str:
     best, fastest = decision.way, min(totals, key=totals.__getitem__)
     if len(totals) == 1:
         return "No other device is available. `liftgpu devices` says what to install."
+    if fastest in decision.owed and best != PYTHON:
+        return f"The overhead model predicts that {best} is the fastest device that is ready."
     if fastest in decision.owed:
         return f"Its calls so far have been too short to repay preparing {fastest}."
     if fastest not in (best, IN_ORDER):

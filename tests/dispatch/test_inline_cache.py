@@ -38,17 +38,19 @@ def test_a_short_loop_is_decided_once(dispatched, frozen):
     assert "fastest" in loop.reason
 
 
+@pytest.mark.filterwarnings("ignore::liftgpu.LiftWarning")
 @pytest.mark.parametrize("loop", ["for i in a: seen.add(i)", "for i in range(3): seen.add(a[i])"])
 def test_so_is_one_that_cannot_be_lifted(loop, dispatched, frozen):
-    lifted = parallel_loop(define(f"def f(a, seen):\n {loop}"))
+    lifted = parallel_loop("i")(define(f"def f(a, seen):\n {loop}"))
     for _ in range(5):
         lifted(reals(3), set())
     assert len(dispatched) == 1
     assert "not supported" in lifted.last_report.loops[0].reason
 
 
+@pytest.mark.filterwarnings("ignore::liftgpu.LiftWarning")
 def test_a_refusal_is_not_applied_to_other_classes(frozen):
-    lifted = parallel_loop(scale)
+    lifted = parallel_loop("i")(scale)
     lifted(collections.deque([1.0] * 3), [0.0] * 3, 2.0)
     assert "`deque`" in lifted.last_report.loops[0].reason
     lifted(reals(3), reals(3), 2.0)
