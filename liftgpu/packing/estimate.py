@@ -86,4 +86,5 @@ def _is_plain(kind: Any) -> bool:
     """Whether it is a class whose instances have nothing but attributes."""
     if type(kind) is not type and type(kind) is not ABCMeta:
         return False
-    return bool(kind.__flags__ & _HEAP_TYPE) and kind.__new__ is object.__new__
+    constructor: object = kind.__new__
+    return bool(kind.__flags__ & _HEAP_TYPE) and constructor is object.__new__
