@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from liftgpu.ir.kernel import OPEN, Kernel
+from liftgpu.ir.kernel import OPEN, Array, Kernel
 from liftgpu.packing.column_store import STACK, Use
 from liftgpu.packing.columns import Column
 from liftgpu.passes.sizing import append_buffer_needs
@@ -16,7 +17,12 @@ from liftgpu.specialise.core.signature import Arguments, Signature
 
 _USUAL, _MOST = 1 << 22, 1 << 26  # numbers in one stream of an append buffer
 _LEAST_ROW, _GROWTH = 64, 8
-_ARRAY = 8  # numbers that take as long to pack as one small array does
+
+# The time that each takes, where packing a float or writing one back takes 1.
+_ARRAY = 8  # a small one
+_INTERNED_READ, _INTERNED_WRITE = 1 / 8, 1 / 4  # a bool or a small int
+
+_BRANCH_SHARE = 1 / 4  # a guess at the iterations that send something under a condition
 
 
 class Marshaller:
@@ -34,15 +40,22 @@ class Marshaller:
         ]
         self._needs: Callable[..., tuple[Any, ...]] | None = None
         self._row = _LEAST_ROW
+        self._in_branches = {
+            op.attribute
+            for branch in (kernel.find("if") if self._streams else ())
+            for body in branch.bodies
+            for op in body.walk()
+            if op.kind == "store"
+        }
 
     def load(self, arguments: Arguments) -> PackedArgs | None:
-        if self._streams:
-            self._make_room(arguments)
+        sent = self._make_room(arguments) if self._streams else 0
         if not (self._signature.claims or self._kernel.refers):
             return None
-        return PackedArgs(self, self._signature, arguments)
+        return PackedArgs(self, self._signature, arguments, sent)
 
-    def _make_room(self, arguments: Arguments) -> None:
+    def _make_room(self, arguments: Arguments) -> int:
+        """Return how many numbers the job is expected to send."""
         arrays, place = self._kernel.arrays, self._kernel.body.params.index
 
         def resize(k: int, *shape: int) -> None:
@@ -64,13 +77,23 @@ class Marshaller:
             arguments.arrays[counts] = np.zeros(rows, arrays[counts].type.dtype)
             resize(values, rows, width)
             resize(counts, rows)
+        return round(rows * sum(map(self._expected, streams, needs[1::2], widths)))
+
+    def _expected(self, stream: Array, need: int, width: int) -> float:
+        """The numbers that one iteration sends to a stream."""
+        if stream in self._in_branches:
+            return min(width, _LEAST_ROW) * _BRANCH_SHARE
+        return need if need < _USUAL else min(width, _LEAST_ROW)
 
     def widen(self, width: int) -> None:
         self._row = min(max(self._row, _GROWTH * width), _MOST)
 
 
 class PackedArgs:
-    def __init__(self, marshaller: Marshaller, signature: Signature, arguments: Arguments) -> None:
+    def __init__(
+        self, marshaller: Marshaller, signature: Signature, arguments: Arguments, sent: int
+    ) -> None:
+        self._sent = sent
         self._marshaller = marshaller
         self._append_buffers = signature.append_buffers
         self._column_store, self._values, self._arrays = (
@@ -90,19 +113,14 @@ class PackedArgs:
 
     @property
     def objects(self) -> int:
-        packs = {
-            (x.column.children[x.slot], x.writes) for x in self._uses if type(x.through) is tuple
-        }
-        columns = [
-            *{column for column, _ in packs},
-            *(column for column, writes in packs if writes),
-        ]
+        """How many floats take as long to pack or write back as all of the job's objects do."""
+        packed = [x for x in self._uses if type(x.through) is tuple]
+        read = {x.column.children[x.slot] for x in packed}
+        written = {x.column.children[x.slot] for x in packed if x.writes}
+        reads = sum(x.size * (_INTERNED_READ if x.is_interned else 1) for x in read)
+        writes = sum(x.size * (_INTERNED_WRITE if x.is_interned else 1) for x in written)
         arrays = sum(use.column.size for use in self._uses if use.slot == STACK)
-        streams = (
-            self._arrays[x.values] for box in self._append_buffers for x in box.streams.values()
-        )
-        sent = sum(min(stream.size, _LEAST_ROW * len(stream)) for stream in streams)
-        return sum(column.size for column in columns) + _ARRAY * arrays + sent
+        return math.ceil(reads + writes) + _ARRAY * arrays + self._sent
 
     def admit(self, parts: Sequence[ArraySlice], arrays: Sequence[Any]) -> None:
         written = [array for array, part in zip(arrays, parts, strict=True) if part.is_written]

@@ -112,6 +112,10 @@ class _Reader:
 
     def numbers(self, path: Path) -> NDArray[Any]:
         values, counts = (self.arrays[k][: self.rows] for k in self.append_buffer.streams[path])
+        if np.count_nonzero(is_filled := counts != 0) < len(counts):
+            filled = np.flatnonzero(is_filled)
+            counts = counts[filled]
+            values = values[filled, : counts.max(initial=0)]
         most = int(counts.max(initial=0))
         if counts.min(initial=most) == most:
             return values[:, :most].reshape(-1)

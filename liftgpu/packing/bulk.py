@@ -7,8 +7,9 @@ loop is written for one name, and then copied with another.
 from __future__ import annotations
 
 import collections
+import ctypes
 import functools
-import marshal
+import sys
 from collections.abc import Iterable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -16,8 +17,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# How version 2 of `marshal` writes a list's head, and then each object that is exactly a float.
-_HEAD, _FLOAT = 5, np.dtype([("code", "u1"), ("value", "<f8")])
+# A list ends with the address of its items, and the number that it has room for.
+_WORD = ctypes.sizeof(ctypes.c_void_p)
+_ITEMS_OFFSET, _ROOM_OFFSET = list.__basicsize__ - 2 * _WORD, list.__basicsize__ - _WORD
+_Memory = ctypes.c_char * sys.maxsize
 
 
 def _get(objects: list[Any]) -> list[Any]:
@@ -63,21 +66,30 @@ def all_inherit(objects: list[Any], name: str, function: Any) -> bool:
     return bool(_named(_inherit, name)(objects, function))
 
 
-def doubles(objects: list[Any]) -> NDArray[np.float64] | None:
-    """Their values, if all are floats. That takes one pass for both."""
-    try:
-        data = marshal.dumps(objects, 2) if objects and type(objects[0]) is float else b""
-    except ValueError:
-        return None
-    if len(data) != _HEAD + _FLOAT.itemsize * len(objects):
-        return None
-    written = np.frombuffer(data, _FLOAT, offset=_HEAD)
-    return written["value"] if (written["code"] == ord("g")).all() else None
-
-
 def ids(objects: list[Any]) -> NDArray[np.int64]:
-    pointers = np.fromiter(objects, object, len(objects)).tobytes()
-    return np.frombuffer(pointers, np.intp).astype(np.int64)
+    """Of the items of a list that no other code holds."""
+    return borrowed_ids(objects).astype(np.int64)
+
+
+def borrowed_ids(objects: list[Any]) -> NDArray[np.intp]:
+    """As `ids`, but only to be read, and only while the list lives and stays as it is."""
+    if objects and _has_known_layout():
+        return _item_addresses(objects)
+    return np.fromiter(map(id, objects), np.intp, len(objects))
+
+
+def _item_addresses(objects: list[Any]) -> NDArray[np.intp]:
+    address = ctypes.c_size_t.from_address(id(objects) + _ITEMS_OFFSET).value
+    memory = memoryview(_Memory.from_address(address)).toreadonly()
+    return np.frombuffer(memory, np.intp, len(objects))
+
+
+@functools.cache
+def _has_known_layout() -> bool:
+    probe = [object()] * 3
+    if ctypes.c_ssize_t.from_address(id(probe) + _ROOM_OFFSET).value != len(probe):
+        return False
+    return np.array_equal(_item_addresses(probe), list(map(id, probe)))
 
 
 def drain(results: Iterable[object]) -> None:

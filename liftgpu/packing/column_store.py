@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from liftgpu.analysis.dependence.mappings import Address, find_alias
 from liftgpu.errors import Declined
-from liftgpu.packing.columns import ATOMS, By, Column, Slot, put
+from liftgpu.packing.columns import ATOMS, LENGTH, By, Column, Slot, put
 
 STACK = Slot(By.INDEX, "elements")  # of a column of arrays
 
@@ -40,6 +40,7 @@ class ColumnStore:
         self._active: dict[tuple[Any, ...], Use] = {}
         self._stacks: dict[Column, NDArray[Any]] = {}  # those that are written, as they were
         self._buffers: dict[int, tuple[memoryview, NDArray[Any]]] = {}
+        self._has_replaced = False  # an append buffer has put objects in the place of others
         # By name, the ids of the dicts in which the loop reads variables, and assigns them.
         self._read_variables = defaultdict[Hashable, set[int]](set)
         self._assigned_variables = defaultdict[Hashable, set[int]](set)
@@ -151,6 +152,8 @@ class ColumnStore:
 
     def retire(self, append_buffer: Hashable) -> None:
         """It has been delivered. That leaves nothing stale, unless its slot is also read."""
+        slots = {x.slot for x in self._active.values() if x.through is append_buffer}
+        self._has_replaced |= bool(slots - {LENGTH})
         if all(x.writes for x in self._active.values() if x.through is append_buffer):
             self._active = {
                 key: x for key, x in self._active.items() if x.through is not append_buffer
@@ -161,12 +164,13 @@ class ColumnStore:
 
         What another thread has assigned meanwhile counts as the later write, and stays.
         """
+        is_sole_writer = not (among_threads or self._has_replaced)
         try:
             for use in self._active.values():
                 if use.writes and isinstance(use.through, tuple):
                     pack = use.column.children[use.slot].pack(use.through)
                     kept = use.column.changed_in(use.slot) if among_threads else None
-                    put(use.column, use.slot, pack, kept)
+                    put(use.column, use.slot, pack, kept, is_sole_writer)
             for column, before in self._stacks.items():
                 column.unstack(before)
         finally:

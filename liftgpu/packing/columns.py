@@ -17,11 +17,13 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.errors import Declined
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
-from liftgpu.packing import bulk, classes
+from liftgpu.packing import bulk, classes, numbers
 from liftgpu.packing.bulk import drain
 
 _EXACT_IN_DOUBLE = 1 << 53
+_SCATTERED = 8  # items that a slice assigns in the time that one takes alone
 MISFIT = 255
 ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
 
@@ -79,16 +81,22 @@ def boxed(values: NDArray[Any], kind: type) -> list[Any]:
     values = values if type.is_complex else values.real
     if issubclass(kind, np.generic):
         return list(values.astype(kind))
-    items: list[Any] = values.astype(type.dtype, copy=False).tolist()
+    values = values.astype(type.dtype, copy=False)
+    items: list[Any] = numbers.ints(values) if kind is int else values.tolist()
     return items
 
 
 class Column:
-    """Its objects are in the order of a C array of this `shape`. Of floats, it keeps the values."""
+    """Its objects are in the order of a C array of this `shape`.
 
-    def __init__(self, objects: list[Any], shape: tuple[int, ...]) -> None:
-        self.doubles = bulk.doubles(objects)
-        self.objects = objects if self.doubles is None else []
+    If they are all bools, all ints or all floats, it may keep their `numbers` instead.
+    """
+
+    def __init__(
+        self, objects: list[Any], shape: tuple[int, ...], numbers: NDArray[Any] | None = None
+    ) -> None:
+        self.objects = objects
+        self.numbers = numbers
         self.shape = shape
         self.size = math.prod(shape)
         self.children: dict[Slot, Column] = {}
@@ -100,12 +108,17 @@ class Column:
 
     @cached_property
     def kinds(self) -> tuple[type, ...]:
-        if self.doubles is not None:
-            return (float,)
+        if self.numbers is not None:
+            return (numbers.class_of(self.numbers),)
         first = type(self.objects[0]) if self.objects else type(UNBOUND)
         if operator.countOf(map(type, self.objects), first) == len(self.objects):
             return (first,)
         return tuple(sorted(set(map(type, self.objects)), key=lambda x: (x.__name__, id(x))))
+
+    @property
+    def is_interned(self) -> bool:
+        """Whether it has only bools or only small ints, of which equal ones are one object."""
+        return self.numbers is not None and numbers.are_interned(self.numbers)
 
     @cached_property
     def lengths(self) -> int | NDArray[np.int64]:
@@ -181,27 +194,50 @@ class Column:
         return self._namespaces if slot.by is By.ATTRIBUTE else self.holders
 
     def read(self, slot: Slot) -> Column:
-        if slot != ITEMS:
-            return Column(self._contents(slot), self.shape)
-        sized = set(filter(is_sequence, self.kinds))
+        if slot == ITEMS:
+            return self._items()
+        contents = self._contents(slot)
+        found = numbers.read(contents, self.size)
+        return Column(contents if found is None else [], self.shape, found)
+
+    def _items(self) -> Column:
+        lengths = self.lengths
+        shape = (*self.shape, lengths) if isinstance(lengths, int) else (int(lengths.sum()),)
+        count = math.prod(shape)
+        is_one_list = self.size == 1 and self.kinds == (list,)
+        items = self.objects[0] if is_one_list else self._joined()
+        if (found := numbers.read(items, count)) is not None:
+            return Column([], shape, found)
+        if len(objects := items[:count] if is_one_list else items) != count:
+            raise Declined("Another thread changes the length of a list in it.", passing=True)
+        return Column(objects, shape)
+
+    def _joined(self) -> list[Any]:
+        rows = self.objects
+        if len(sized := set(filter(is_sequence, self.kinds))) < len(self.kinds):
+            rows = [x for x in rows if type(x) in sized]
         items: list[Any] = []
-        drain(map(items.extend, (x for x in self.objects if type(x) in sized)))
-        even = isinstance(self.lengths, int)
-        return Column(items, (*self.shape, int(self.lengths)) if even else (len(items),))
+        drain(map(items.extend, rows))
+        return items
 
     def changed_in(self, slot: Slot) -> NDArray[np.bool_] | None:
         """For each place in a child, whether it has been assigned since the child was read.
 
         None if lists have changed in length, so that the places are not the same.
         """
-        before, now = self.children[slot], Column(self.objects, self.shape).read(slot)
+        try:
+            before, now = self.children[slot], Column(self.objects, self.shape).read(slot)
+        except Declined:
+            return None
         if before.shape != now.shape:
             return None
-        if before.doubles is not None and now.doubles is not None:
-            return differing(now.doubles, before.doubles, now.size)
-        old, new = (x.objects if x.doubles is None else x.doubles.tolist() for x in (before, now))
-        if before.doubles is None and now.doubles is None:
-            return np.asarray(bulk.ids(old) != bulk.ids(new))
+        if before.numbers is None and now.numbers is None:
+            return np.asarray(bulk.ids(before.objects) != bulk.ids(now.objects))
+        if before.numbers is not None and now.numbers is not None and before.kinds == now.kinds:
+            if now.kinds == (float,):
+                return differing(now.numbers, before.numbers, now.size)
+            return np.asarray(now.numbers != before.numbers)
+        old, new = (x.objects if x.numbers is None else x.numbers.tolist() for x in (before, now))
         return np.array([type(a) is not type(b) or a != b for a, b in zip(old, new, strict=True)])
 
     def _contents(self, slot: Slot) -> list[Any]:
@@ -298,19 +334,27 @@ class Pack:
     """A column's numbers in one array, and each object's class as its place in `kinds`."""
 
     def __init__(self, column: Column, kinds: tuple[type, ...]) -> None:
-        objects, shape, present = column.objects, column.shape, column.kinds
-        self._kinds = kinds
-        if len(present) == 1:
-            self.tags = np.full(shape, kinds.index(present[0]), np.uint8)
-        else:
-            tags = map({kind: k for k, kind in enumerate(kinds)}.__getitem__, map(type, objects))
-            self.tags = np.fromiter(tags, np.uint8, len(objects)).reshape(shape)
+        self._kinds, self._shape = kinds, column.shape
+        self._first_tag = kinds.index(column.kinds[0])
+        if len(column.kinds) > 1:
+            tag_of = {kind: k for k, kind in enumerate(kinds)}.__getitem__
+            tags = map(tag_of, map(type, column.objects))
+            self.tags = np.fromiter(tags, np.uint8, len(column.objects)).reshape(column.shape)
         self.has_misfits = False  # ints that it cannot hold exactly, which get the tag `MISFIT`
         self.values = self._values(column, machine) if (machine := carrier(kinds)) else None
-        self._before: tuple[NDArray[Any], NDArray[Any]] | None = None
+        self._is_remembered = False
+        self._old_values = column.numbers
+        self._old_tags: NDArray[np.uint8] | None = None
+
+    @cached_property
+    def tags(self) -> NDArray[np.uint8]:
+        """Those of a column of one class are made only for a kernel that stores another."""
+        return np.full(self._shape, self._first_tag, np.uint8)
 
     def _values(self, column: Column, type: Type) -> NDArray[Any]:
-        values = np.zeros(self.tags.shape, type.dtype)
+        if column.numbers is not None:
+            return column.numbers.astype(type.dtype).reshape(column.shape)
+        values = np.zeros(column.shape, type.dtype)
         flat, tags = values.reshape(-1), self.tags.reshape(-1)
         for kind in filter(NUMBERS.__contains__, column.kinds):
             where: Any = ...
@@ -318,7 +362,7 @@ class Pack:
             if len(column.kinds) > 1:
                 where = tags == self._kinds.index(kind)
                 own = list(itertools.compress(own, where.tolist()))
-            found = _unboxed(own, kind) if column.doubles is None else column.doubles
+            found = _unboxed(own, kind)
             if NUMBERS[kind].is_integer and found.dtype != type.dtype:
                 most = Type.I64.high if type is Type.I64 else _EXACT_IN_DOUBLE
                 if not (fits := (-most <= found) & (found <= most)).all():
@@ -329,24 +373,48 @@ class Pack:
 
     def remember(self) -> None:
         """Before a kernel first writes it."""
-        if not self._before:
-            self._before = self.tags.copy(), np.array(0 if self.values is None else self.values)
+        if self._is_remembered:
+            return
+        self._is_remembered = True
+        if self._old_values is None and self.values is not None:
+            self._old_values = self.values.flatten()
+        if len(self._kinds) > 1 or self.has_misfits:
+            self._old_tags = self.tags.flatten()
 
     def changes(
-        self, ignored: NDArray[np.bool_] | None
+        self, ignored: NDArray[np.bool_] | None, whole_blocks: bool
     ) -> Iterator[tuple[NDArray[np.intp], type, NDArray[Any]]]:
-        """By class: the places whose class or bits differ from then, and their values."""
-        assert self._before
-        tags = self.tags.reshape(-1)
-        changed = tags != self._before[0].reshape(-1)
-        if self.values is not None:
-            changed |= differing(self.values, self._before[1], tags.size)
-        if ignored is not None:
-            changed &= ~ignored
-        values = tags if self.values is None else self.values.reshape(-1)
-        for k, kind in enumerate(self._kinds):
-            if len(places := np.flatnonzero(changed & (tags == k))):
-                yield places, kind, values[places] if len(places) < len(tags) else values
+        """By block and class: the places whose class or bits differ from then, and their values.
+
+        With `whole_blocks`, a block of one class in which many differ is given with all its places.
+        """
+        assert self._is_remembered
+        values = (self.tags if self.values is None else self.values).reshape(-1)
+        for start in range(0, len(values), numbers.BLOCK):
+            cut = slice(start, start + numbers.BLOCK)
+            block, changed = values[cut], self._changed(cut, values[cut])
+            if ignored is not None:
+                changed &= ~ignored[cut]
+            if not (count := np.count_nonzero(changed)):
+                continue
+            if self._old_tags is not None:
+                for k, kind in enumerate(self._kinds):
+                    if len(places := np.flatnonzero(changed & (self.tags.reshape(-1)[cut] == k))):
+                        yield places + start, kind, block[places]
+            elif count == len(block) or (whole_blocks and count * _SCATTERED >= len(block)):
+                yield np.arange(start, start + len(block)), self._kinds[0], block
+            else:
+                places = np.flatnonzero(changed)
+                yield places + start, self._kinds[0], block[places]
+
+    def _changed(self, cut: slice, block: NDArray[Any]) -> NDArray[np.bool_]:
+        changed = np.zeros(len(block), bool)
+        if self._old_values is not None:
+            old = self._old_values[cut].astype(block.dtype, copy=False)
+            changed |= differing(block, old, len(block))
+        if self._old_tags is not None:
+            changed |= self.tags.reshape(-1)[cut] != self._old_tags[cut]
+        return changed
 
 
 def _unboxed(objects: list[Any], kind: type) -> NDArray[Any]:
@@ -376,9 +444,16 @@ def storer(kinds: Iterable[type], slot: Slot) -> Callable[[Any, Any, Any], None]
     return object.__setattr__ if hooked else setattr
 
 
-def put(column: Column, slot: Slot, pack: Pack, kept: NDArray[np.bool_] | None) -> None:
-    """Store what has changed in a pack in the slot that it came from, but for the places `kept`."""
-    for places, kind, values in pack.changes(kept):
+def put(
+    column: Column, slot: Slot, pack: Pack, kept: NDArray[np.bool_] | None, is_sole_writer: bool
+) -> None:
+    """Store what has changed in a pack in the slot that it came from, but for the places `kept`.
+
+    The sole writer of lists may also store an interned number where that very object is.
+    """
+    in_lists = slot == ITEMS and column.kinds == (list,)
+    whole_blocks = is_sole_writer and in_lists and column.children[slot].is_interned
+    for places, kind, values in pack.changes(kept, whole_blocks):
         objects: Any = [None] * len(places) if kind not in NUMBERS else None
         if kind in (float, int) and slot != ITEMS:  # each is made as it is stored
             objects = np.ascontiguousarray(values.real, kind).data
@@ -386,8 +461,9 @@ def put(column: Column, slot: Slot, pack: Pack, kept: NDArray[np.bool_] | None) 
         if slot == ITEMS:
             _put_items(column, places, objects)
             continue
-        holders = column.objects
-        own = holders if len(places) == len(holders) else map(holders.__getitem__, places.tolist())
+        own: Iterable[Any] = map(column.objects.__getitem__, places.data)
+        if places[-1] - places[0] < len(places):
+            own = column.objects[places[0] : places[-1] + 1]
         if (store := storer(column.kinds, slot)) is setattr:
             bulk.set_all(own, str(slot.name), objects)
         else:
@@ -395,12 +471,17 @@ def put(column: Column, slot: Slot, pack: Pack, kept: NDArray[np.bool_] | None) 
 
 
 def _put_items(column: Column, places: NDArray[np.intp], objects: list[Any]) -> None:
+    """Assign a slice where a list's places are consecutive, or else one item at a time."""
     starts = column.starts.reshape(-1)
-    cuts = places.searchsorted(starts).tolist()
-    rows = zip(column.objects, starts.tolist(), cuts, [*cuts[1:], len(places)], strict=True)
-    for row, start, low, high in rows:
-        if low < high and places[high - 1] - places[low] == high - 1 - low:
-            first = int(places[low]) - start
-            row[first : first + high - low] = objects[low:high]
-        elif low < high:
-            drain(map(row.__setitem__, (places[low:high] - start).tolist(), objects[low:high]))
+    first, last = starts.searchsorted(places[[0, -1]], "right") - 1
+    cuts = np.append(places.searchsorted(starts[first : last + 1]), len(places))
+    touched = np.flatnonzero(np.diff(cuts))
+    rows, lows, highs = touched + first, cuts[touched], cuts[touched + 1]
+    begins, ends = places[lows] - starts[rows], places[highs - 1] + 1 - starts[rows]
+    for k, low, high, begin, end in np.stack([rows, lows, highs, begins, ends], 1).tolist():
+        row, own = column.objects[k], objects[low:high] if len(rows) > 1 else objects
+        if end - begin == high - low:
+            row[begin:end] = own
+        else:
+            for index, item in zip((places[low:high] - starts[k]).tolist(), own, strict=True):
+                row[index] = item

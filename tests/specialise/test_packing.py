@@ -1,0 +1,155 @@
+"""Lists of numbers into arrays and back, across the blocks in which that is done."""
+
+import enum
+import math
+
+import numpy as np
+import pytest
+
+from liftgpu import parallel_loop
+from liftgpu.errors import Declined
+from liftgpu.packing import bulk, numbers
+from liftgpu.packing.column_store import ColumnStore, Use
+from liftgpu.packing.columns import ITEMS, Column
+from tests.support.harness import compare
+
+pytestmark = pytest.mark.bytecode
+
+
+class Level(enum.IntEnum):
+    LOW = 1
+
+
+class Loud:
+    def __index__(self, *_):
+        raise AssertionError
+
+    __buffer__ = __float__ = __bool__ = __index__
+
+
+@pytest.fixture(autouse=True)
+def short_blocks(monkeypatch):
+    monkeypatch.setattr(numbers, "BLOCK", 8)
+
+
+@pytest.fixture(params=[True, False], ids=["known layout", "unknown layout"])
+def layout(request, monkeypatch):
+    assert bulk._has_known_layout()
+    assert numbers._small_int_stride()
+    if not request.param:
+        monkeypatch.setattr(bulk, "_has_known_layout", lambda: False)
+        monkeypatch.setattr(numbers, "_small_int_stride", lambda: 0)
+
+
+@pytest.mark.usefixtures("layout")
+@pytest.mark.parametrize(
+    "items",
+    [
+        [True, False, False] * 7,
+        list(range(-5, 257)),
+        [0] * 20 + [-6, 257, 2**31 - 1, -(2**31)] + [1] * 20,
+        [0.5, -0.0, math.inf, math.nan] * 5,
+    ],
+)
+def test_numbers_of_one_class_are_read(items):
+    values = numbers.read(items, len(items))
+    assert repr(values.tolist()) == repr(items)
+    assert numbers.class_of(values) is type(items[0])
+
+
+@pytest.mark.usefixtures("layout")
+@pytest.mark.parametrize("usual", [True, 1, 1000, 1.0])
+def test_one_item_of_another_class_is_noticed(usual):
+    ring = [usual]
+    ring += [ring, ring]
+    others = [False, 0, 0.0, None, "", b"abcd", (), Level.LOW, Loud(), np.float64(1), ring]
+    for other in [2**31, 10**30, *(x for x in others if type(x) is not type(usual))]:
+        for place in (0, 5, 8, 19):
+            items = [usual] * 20
+            items[place] = other
+            assert numbers.read(items, 20) is None
+        assert numbers.read([usual] * 8 + [other] * 8, 16) is None
+
+
+def test_a_list_that_shrinks_as_it_is_read_is_declined():
+    column = Column([items := [0] * 20], ())
+    assert column.lengths == 20
+    items.pop()
+    with pytest.raises(Declined, match="length"):
+        column.read(ITEMS)
+
+
+@pytest.mark.parametrize("low", [-3, 1000, -(2**63), 2**63 - 400])
+@pytest.mark.parametrize("span", [1, 400])
+def test_ints_that_repeat_keep_their_values(low, span):
+    values = low + np.arange(2000) * 7 % span
+    found = numbers.ints(values)
+    assert repr(found) == repr(values.tolist())
+    assert len(set(map(id, found))) == span
+
+
+def written(rows, change, among_threads=False):
+    """Pack the rows, let a function change the array as a kernel would, and write that back."""
+    store = ColumnStore()
+    holders = store.child(store.root(rows), ITEMS)
+    items = store.child(holders, ITEMS)
+    store.activate([Use(holders, ITEMS, items.kinds, writes=True)])
+    change(items.pack(items.kinds).values.reshape(-1))
+    store.close(among_threads)
+
+
+@pytest.mark.parametrize("make", [bool, int, lambda k: k + 1000, float, lambda k: k << 40])
+@pytest.mark.parametrize("share", [0.05, 0.7, 1])
+def test_only_what_has_changed_is_replaced(make, share):
+    rows = [[make(k % 2) for k in range(n)] for n in (0, 3, 0, 0, 21, 1, 7, 0, 16, 0)]
+    before = [x for row in rows for x in row]
+    chosen = np.random.default_rng(0).random(len(before)) < share
+    new = make(7)
+    written(rows, lambda values: np.putmask(values, chosen, new))
+    after = [x for row in rows for x in row]
+    for is_chosen, old, now in zip(chosen, before, after, strict=True):
+        assert repr(now) == repr(new) if is_chosen else now is old
+
+
+@pytest.mark.parametrize("theirs", [9, 1000, True, "text"])
+def test_what_another_thread_has_assigned_stays(theirs):
+    rows = [[0] * 20]
+
+    def change(values):
+        values[1:] = 1
+        rows[0][0] = rows[0][10] = theirs
+
+    written(rows, change, among_threads=True)
+    assert repr(rows) == repr([[theirs, *[1] * 9] * 2])
+
+
+def knapsack(items, table):
+    for i, (weight, value) in enumerate(items, 1):
+        for room in range(len(table[0])):
+            table[i][room] = table[i - 1][room]
+            if weight <= room:
+                table[i][room] = max(table[i][room], table[i - 1][room - weight] + value)
+
+
+def test_a_nest_reads_each_list_once(monkeypatch):
+    arguments = [(k % 7 + 1, 100 * k) for k in range(20)], [[0] * 31 for _ in range(21)]
+    counts, read = [], numbers.read
+    monkeypatch.setattr(numbers, "read", lambda items, n: counts.append(n) or read(items, n))
+    lifted = parallel_loop(device="cpu")(knapsack)
+    compare(knapsack, lifted, arguments)
+    loop = lifted.last_report.loops[0]
+    assert (loop.device, loop.parallel) == ("cpu", False)
+    assert counts.count(21 * 31) == 1
+
+
+def test_the_model_counts_bools_as_cheaper_than_floats():
+    def clear(items, zero):
+        for i in range(len(items)):
+            items[i] = zero
+
+    counts = []
+    for zero in (0.0, False):
+        parallel_loop("i")(clear)._instrumented.rehearse(
+            ([zero] * 800, zero), {}, lambda _, job: counts.append(job.packed_args.objects)
+        )
+    assert counts == [1600, 300]
