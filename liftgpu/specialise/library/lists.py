@@ -26,6 +26,7 @@ from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import packed, sequences, views
+from liftgpu.specialise.library.arrays import in_bulk
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.views import ONE, ZERO
 
@@ -210,6 +211,7 @@ def repeated(ctx: Specialiser, value: AbstractValue, times: AbstractValue) -> Ab
     made = make(
         ctx, python_int(Scalars(builder), "mul", size, count), list if kind is list else tuple
     )
+    in_bulk(ctx)
     each(ctx, [count], lambda turn: copy_into(ctx, made, source, builder.apply("mul", turn, size)))
     take_displays(ctx, value.shape)
     ctx.mark_escaped(("displays", made.alloc_site))
