@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,6 +50,16 @@ class Variant:
     reorders: bool  # it updates floats in an array in any order
     unmarked: Sequence[Reason] = ()  # why loops over items run in order that no mark stands for
     untiled: Reason | None = None  # why it does not get its `tile`
+    unpacks: bool = False  # beside its inner parallel loops, it uses a list that it changes
+
+
+def _unpacks(root: Op, parallel: Container[Label]) -> bool:
+    ops = list(root.body.walk())
+    loops = (op for op in ops if op.kind in LOOPS and op.attribute in parallel)
+    inside = {op for loop in loops for op in loop.body.walk()}
+    changed = {op.attribute for op in ops if op.kind == "store" and op.attribute.boxed}
+    beside = (op for op in ops if op.kind in ("load", "store") and op not in inside)
+    return any(op.attribute in changed for op in beside)
 
 
 class Planner:
@@ -171,7 +181,8 @@ class Planner:
         shapeless = self._tile and any(stage.loops and not stage.block for stage in stages)
         untiled = reasons.untiled(self._tile) if shapeless else None
         plan = Plan(kernel, stages, ranges, self._floats)
-        return Variant(plan, inner, descending, refutations, reorders, unmarked, untiled)
+        unpacks = _unpacks(root, parallel)
+        return Variant(plan, inner, descending, refutations, reorders, unmarked, untiled, unpacks)
 
     def _is_candidate(self, op: Op) -> bool:
         return op.kind in LOOPS and op.attribute.site in self._candidates
@@ -187,9 +198,9 @@ class Planner:
         if not (found := legality.conflict or next(iter(legality.claimed.values()), None)):
             return None, True
         reason = reasons.dependence(kernel, found, self._candidates[site].variable)
-        return replace(
-            reason, certain=bool(legality.conflict and found.distance)
-        ), not legality.conflict
+        is_certain = bool(legality.conflict and found.distance)
+        # At a known distance, iterations meet unless a branch happens to keep them apart.
+        return replace(reason, certain=is_certain), not (legality.conflict or found.distance)
 
     def _stage(
         self, kernel: Kernel, ranges: Ranges, legality: Legality | None
