@@ -17,6 +17,7 @@ from liftgpu.runtime.placement.decision import AUTO, DASK
 # In additions.
 _ENTRY = 1 << 19  # offloading an inner loop once
 _PYTHON_OPERATION = 64
+_OBJECT = 64  # packing one, or writing it back
 _AFFORDABLE = 1 << 32  # a few seconds, which may be spent on using a device that was named
 _ON_SEVERAL, _ON_A_CLUSTER = 3, 64  # entries that one costs there
 
@@ -26,7 +27,8 @@ _ENOUGH_ITEMS = 32
 
 
 class _Descent(NamedTuple):
-    overhead: int
+    overhead: int  # of CPython, and of entering the inner loops
+    packing: int  # if every entry packs the nest's lists again
     work: int  # in the inner parallel loops
     items: int  # of the widest of them
 
@@ -36,10 +38,11 @@ def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
     if not (descent := _descent(job, variant)):
         return False
     items = max(job.count * job.sizes.width, 1)  # any loop of the nest may be empty
-    cheap = descent.overhead * 2 * _GAIN <= descent.work
+    overhead = descent.overhead + descent.packing
+    cheap = overhead * 2 * _GAIN <= descent.work
     if variant.reorders and descent.items >= min(job.count, _ENOUGH_ITEMS):
         # The inner loops need no atomic sums, and keep CPython's order.
-        return cheap or _is_affordable(descent, device)
+        return cheap or _is_affordable(overhead, device)
     return cheap and items < _FEW_ITEMS <= descent.items // items
 
 
@@ -53,13 +56,25 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
             return True
     if not (descent := _descent(job, variant)):
         return False
-    pays = descent.overhead + descent.work // _GAIN < job.count * job.sizes.work
-    return pays or _is_affordable(descent, device)
+    overhead = descent.overhead + descent.packing
+    if overhead + descent.work // _GAIN < job.count * job.sizes.work:
+        return True
+    # One kernel in order runs on `cpu`. Only the inner loops could use another device.
+    is_parallel = any(obstacle is None for obstacle in variant.inner.values())
+    if device == "cpu" or not is_parallel:
+        return False
+    return _is_affordable(descent.overhead, device) and not _repacks(job, variant)
 
 
-def _is_affordable(descent: _Descent, device: str) -> bool:
+def _repacks(job: Job, variant: Variant) -> bool:
+    """Whether no region could keep the nest's lists packed from one inner entry to the next."""
+    packed = job.packed_args
+    return bool(packed and (packed.sends or packed.copies_arrays or variant.unpacks))
+
+
+def _is_affordable(overhead: int, device: str) -> bool:
     dearer = _ON_A_CLUSTER if device == DASK else 1 + device.count("+") * _ON_SEVERAL
-    return device != AUTO and descent.overhead * dearer <= _AFFORDABLE
+    return device != AUTO and overhead * dearer <= _AFFORDABLE
 
 
 def _descent(job: Job, variant: Variant) -> _Descent | None:
@@ -67,4 +82,5 @@ def _descent(job: Job, variant: Variant) -> _Descent | None:
         return None
     entries, python, work, items = variant.descent(*job.sizes.scalars)
     overhead = entries * _ENTRY + python * _PYTHON_OPERATION
-    return _Descent(job.count * overhead, job.count * work, items)
+    packing = entries * _OBJECT * job.packed_args.objects if job.packed_args else 0
+    return _Descent(job.count * overhead, job.count * packing, job.count * work, items)

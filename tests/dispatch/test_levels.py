@@ -1,0 +1,81 @@
+"""Whether a nest that must run in order is one kernel, or has its inner loops offloaded."""
+
+import numpy as np
+import pytest
+
+from liftgpu import parallel_loop
+from liftgpu.dispatch import levels
+from tests.support.harness import compare, integers
+
+
+def common_subsequence(a, b):
+    table = np.zeros((len(a) + 1, len(b) + 1), np.int64)
+    for i in range(len(a)):
+        for j in range(len(b)):
+            if a[i] == b[j]:
+                table[i + 1, j + 1] = table[i, j] + 1
+            else:
+                table[i + 1, j + 1] = max(table[i, j + 1], table[i + 1, j])
+    return table
+
+
+def sieve(is_prime):
+    p = 2
+    while p * p < len(is_prime):
+        if is_prime[p]:
+            for j in range(p * p, len(is_prime), p):
+                is_prime[j] = False
+        p += 1
+
+
+def smooth(u, v):
+    for _ in range(20):
+        for i in range(1, len(u) - 1):
+            v[i] = (u[i - 1] + u[i + 1]) / 2
+        for i in range(1, len(u) - 1):
+            u[i] = v[i]
+
+
+def subsequences():
+    return common_subsequence, tuple(integers(0, 4, (2, 40)))
+
+
+def primes():
+    return sieve, ([True] * 3000,)
+
+
+def arrays():
+    return smooth, (np.arange(500.0) ** 2, np.zeros(500))
+
+
+def lists():
+    return smooth, tuple(x.tolist() for x in arrays()[1])
+
+
+@pytest.mark.parametrize(
+    ("case", "descends_on_a_gpu"),
+    [(subsequences, False), (primes, False), (arrays, True), (lists, True)],
+)
+def test_a_small_nest_in_order(case, descends_on_a_gpu, monkeypatch):
+    """It is one kernel on `cpu`. A GPU gets the inner loops that are parallel and stay packed."""
+    on_a_gpu, descends = [], levels.descends
+
+    def spy(job, variant, device, sites):
+        on_a_gpu.append(descends(job, variant, "cuda", sites))
+        return descends(job, variant, device, sites)
+
+    monkeypatch.setattr(levels, "descends", spy)
+    function, arguments = case()
+    lifted = parallel_loop(device="cpu")(function)
+    compare(function, lifted, arguments)
+    (loop,) = lifted.last_report.loops
+    assert (loop.device, loop.parallel) == ("cpu", False)
+    assert loop.launches <= 2  # one may be an attempt in parallel
+    assert set(on_a_gpu) == {descends_on_a_gpu}
+
+
+def test_a_marked_inner_loop_keeps_its_chance():
+    function, arguments = arrays()
+    lifted = parallel_loop("i", device="cpu")(function)
+    compare(function, lifted, arguments)
+    assert [(x.variable, x.parallel) for x in lifted.last_report.loops] == [("i", True)] * 2
