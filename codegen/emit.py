@@ -9,7 +9,7 @@ from liftgpu.codegen.blocks import emit_blocks
 from liftgpu.codegen.dialects import Dialect, header
 from liftgpu.codegen.effects import stored, strided_axes
 from liftgpu.codegen.helpers import helpers_for
-from liftgpu.codegen.interface import Interface
+from liftgpu.codegen.interface import SLAB_FLAGS, Interface
 from liftgpu.codegen.items import Items
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
@@ -140,10 +140,16 @@ class _Emitter:
         fields = (
             "pointer" if "*" in p else "real" if p.startswith("f64") else "integer" for p in params
         )
-        words = ", ".join(f"words[{k}].{field}" for k, field in enumerate(fields))
-        self._out.line("")
-        with self._out.braces(f"void {entry}(const lg_word *words, {', '.join(place)})"):
-            self._out.line(f"{entry}_group({words}, lg_group, lg_begin, lg_end);")
+        out, words = self._out, [f"words[{k}].{field}" for k, field in enumerate(fields)]
+        out.line("")
+        with out.braces(f"void {entry}(const lg_word *words, {', '.join(place)})"):
+            if slab_bytes := out.effects.needs.slab_bytes:
+                out.line(f"u8 *const flags = {words.pop()};")
+                out.line("const i64 slab = lg_take_slab(flags);")
+                words.append(f"flags + {SLAB_FLAGS} + slab * {slab_bytes}")
+            out.line(f"{entry}_group({', '.join(words)}, lg_group, lg_begin, lg_end);")
+            if slab_bytes:
+                out.line("lg_free_slab(flags, slab);")
 
     def _body(self) -> None:
         out, kernel = self._out, self._kernel

@@ -22,6 +22,8 @@ from liftgpu.ir.kernel import Array, Output, Update, array_of
 # A local array of at most this many bytes is a C array, which a compiler may keep in registers.
 _AUTOMATIC_BYTES = 512
 _ALIGNMENT = 16
+# In C, a group takes a slab that is free. Before the slabs come so many flags, which start as zero.
+SLAB_FLAGS = 2048
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping
 
 from liftgpu.analysis.ranges.ranges import Ranges
-from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, floor_divide, maximum
-from liftgpu.ir.core import LOOPS, Block, Label, Op
+from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, floor_divide, maximum, minimum
+from liftgpu.ir.core import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.operators import PRIMITIVES
 
 # A loop that may have more iterations than this may as well never end.
@@ -14,6 +14,7 @@ _ENDLESS = 1 << 30
 # The guess for such a loop, and the share of its bound that a loop with an exit is taken to run.
 _GUESS = 32
 _EARLY = 4
+_LOOSE = 1 << 10  # iterations, beyond which a bound says little of a length that the data decide
 _OTHER_COSTS = {"scope": 0, "update": 8, "scan": 8, "claim": 24}
 
 
@@ -70,7 +71,34 @@ def is_bounded(loop: Op, ranges: Ranges) -> bool:
 def is_predictable(loop: Op, ranges: Ranges) -> bool:
     """Whether the values on entry fix how often it runs."""
     counted = ranges.loops[loop.attribute].counter is not None
-    return counted and is_bounded(loop, ranges) and not loop.has_exit
+    if not counted or loop.has_exit:
+        return False
+    return is_bounded(loop, ranges) and not _has_range_from_data(loop, ranges)
+
+
+def is_loosely_bounded(loop: Op, ranges: Ranges) -> bool:
+    """Whether the data decide its length, under a bound that may be far too high.
+
+    That of a loop over `a[starts[i] : starts[i + 1]]` is all of `a`.
+    """
+    spare = -ranges.loops[loop.attribute].trips + _LOOSE
+    return _has_range_from_data(loop, ranges) and not ranges.preconditions.holds(spare)
+
+
+def _has_range_from_data(loop: Op, ranges: Ranges) -> bool:
+    """Whether its range comes from a load, or from the result of a branch or another loop."""
+    if loop.kind != "for" or ranges.loops[loop.attribute].last.fixed:
+        return False
+    pending, seen = list(loop.operands[:3]), set[Value]()
+    while pending:
+        value = pending.pop()
+        if value in seen or ranges.is_fixed(value) or not (op := ranges.definitions.get(value)):
+            continue
+        if op.kind not in PRIMITIVES:
+            return True
+        seen.add(value)
+        pending += op.operands
+    return False
 
 
 def _native(op: Op) -> int:
@@ -98,4 +126,7 @@ def expected_trips(loop: Op, ranges: Ranges) -> Poly:
     if not is_bounded(loop, ranges):
         return Poly.of(_GUESS)
     trips = ranges.loops[loop.attribute].trips
+    if is_loosely_bounded(loop, ranges):  # as if the outermost loop's iterations shared the bound
+        count = maximum(next(iter(ranges.loops.values())).trips, ONE)
+        return minimum(trips, maximum(floor_divide(trips, count), Poly.of(_GUESS)))
     return floor_divide(trips, Poly.of(_EARLY)) + 1 if loop.has_exit else trips

@@ -121,9 +121,11 @@ class _Counter:
 
     def _trips(self, loop: Op) -> Poly:
         """Return the loop's mean trip count, so a triangle has half of its longest row."""
-        if not is_predictable(loop, self._ranges):
+        last = self._ranges.loops[loop.attribute].last
+        is_linear = all(variable in self._lasts for variable in last.variables)
+        if not (is_linear and is_predictable(loop, self._ranges)):
             return expected_trips(loop, self._ranges)
-        return maximum(self._midway(self._ranges.loops[loop.attribute].last) + 1, ZERO)
+        return maximum(self._midway(last) + 1, ZERO)
 
     def _midway(self, poly: Poly) -> Poly:
         while variables := poly.variables:

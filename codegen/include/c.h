@@ -52,7 +52,7 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define LG_RUN(row, rest) ((row) < (rest) ? (row) : (rest))
 #define LG_STRIDE(run) (run)
 #define LG_SHARE(end) ((end) ? lg_end : lg_begin)
-#define LG_SLAB(T, offset, size) (T *)(lg_slab + lg_group * (size) + (offset))
+#define LG_SLAB(T, offset, size) (T *)(lg_slab + (offset))
 #define LG_SLAB_STEP 1
 
 #define LG_SHARED

@@ -112,3 +112,17 @@ LG_ALIAS(LG_WIDEST_BITS "VS_lg_vector_NAME_T", lg_wide_NAME_T);
 #else
 #define lg_vector_NAME_T lg_NAME_T
 #endif
+
+//: take_slab
+/* Flags say which slabs are in use, and there is a slab for each thread. A thread passes a flag only
+ * while another is at that one or beyond, so it finds a free one before they end. */
+LG_FUNCTION i64 lg_take_slab(u8 *flags) {
+    i64 number = 0;
+    while (__atomic_test_and_set(flags + number, __ATOMIC_SEQ_CST)) ++number;
+    return number;
+}
+
+//: free_slab
+LG_FUNCTION void lg_free_slab(u8 *flags, i64 number) {
+    __atomic_clear(flags + number, __ATOMIC_SEQ_CST);
+}

@@ -14,6 +14,7 @@ from liftgpu.runtime.cost.parameters import ALONE
 from liftgpu.runtime.cost.profile import Profile
 from liftgpu.runtime.cost.workload import Workload
 from liftgpu.runtime.devices.device import GROUP_SIZE, group_count
+from liftgpu.runtime.launch.geometry import most_slabs
 from liftgpu.runtime.memory.job import Usage
 
 _LINE_BYTES = 64
@@ -44,7 +45,8 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
 
 def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
     extent, count, share = workload.sizes, workload.count, 0.0
-    for stage, size in zip(workload.plan.stages, extent.stages, strict=True):
+    plan = workload.plan
+    for stage, needs, size in zip(plan.stages, plan.needs, extent.stages, strict=True):
         threads = count * size.width if stage.loops else 1
         if rates.backend == "cpu":
             threads = 1 if alone else group_count(threads, count * size.work)
@@ -52,6 +54,10 @@ def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
             threads //= GROUP_SIZE
         elif stage.cooperative:
             threads *= stage.threads
+        if needs.slab_bytes:
+            lanes = 1 if rates.backend == "cpu" else GROUP_SIZE
+            groups = most_slabs(needs.slab_bytes * lanes, rates.is_gpu)
+            threads = min(threads, groups * lanes if rates.is_gpu else groups)
         share += size.work / extent.work / max(threads, 1)
     return share
 

@@ -12,9 +12,11 @@ from liftgpu.runtime.cost.profile import PYTHON, Profile
 from liftgpu.runtime.cost.workload import Workload
 from liftgpu.runtime.devices.device import Device, group_count
 from liftgpu.runtime.launch import pipelining, prepared
+from liftgpu.runtime.launch.chunks import expected_chunks
 from liftgpu.runtime.launch.device_group import DeviceGroup
 from liftgpu.runtime.memory.job import Usage
 
+_CHUNK_SHARE = 0.5  # of the guard's time, that each further chunk takes again
 _CHILLING = 8e-3  # seconds of a kernel that have half the effect of a very long one
 
 
@@ -89,7 +91,10 @@ def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     launches = further * rates.cost("launch") + plan.can_fault * rates.cost("status")
     launches += any(needs.outputs for needs in plan.needs) * rates.cost("merge")
     guard = rates.cost("guard", workload.bytes) + len(workload.usage) * rates.cost("array")
-    guard += plan.polls * rates.cost("watch")
+    watch = plan.polls * rates.cost("watch")
+    guard += watch
+    chunks = expected_chunks(workload.sizes, workload.count, rates.is_gpu)
+    launches += max(chunks - 1, 0) * (launches + watch + rates.cost("guard") * _CHUNK_SHARE)
     if workload.objects is None and prepared.fits(
         workload.sizes, workload.count, workload.usage, in_place=rates.backend == "cpu"
     ):

@@ -45,7 +45,7 @@ PINNED_BYTES = 256 << 20  # in which the results of one commit may wait
 _MERGING_GROUPS = 2048
 _MOST_GROUPS = 1 << 22
 # In C, a group is one call.
-_MOST_CALLS = 2048
+_MOST_CALLS = 2048  # and no more than `SLAB_FLAGS`
 _LEAST_WORK = 1 << 15  # in a call: a few microseconds
 _WORTH_WAKING = 1 << 18  # the other threads
 _SPARE_PROGRAMS = 8  # that nothing uses now, kept for a function that is made again and again

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices.device import INTERRUPT_BYTES, Accelerator, Device
-from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.job import Job, JobSizes
 
 # Chunks depend on the job and the kind of device alone, so that sums come out the same every time.
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
@@ -56,6 +56,12 @@ def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
     if resident or not isinstance(device, Accelerator):
         return chunk
     return _fitting_chunk(job, device, chunk)
+
+
+def expected_chunks(sizes: JobSizes, count: int, is_gpu: bool) -> int:
+    """Return about how many chunks these iterations make, going by their work alone."""
+    least = -(-_CHUNK_ITEMS[is_gpu] // sizes.width) if sizes.plan.parallel else 1
+    return -(-count // max(_CHUNK_WORK[is_gpu] // max(sizes.work, 1), least))
 
 
 def _written_bytes(job: Job, count: int) -> int:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from liftgpu.codegen.interface import Needs
+from liftgpu.codegen.interface import SLAB_FLAGS, Needs
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.memory.job import Job
 
@@ -30,6 +30,7 @@ class Geometry(NamedTuple):
     cells: slice  # its own, among those of the status
     claim_bytes: int
     slab_bytes: int
+    flag_bytes: int  # the first of those, which each run needs zeroed
 
     @property
     def phases(self) -> list[list[int]]:
@@ -69,10 +70,18 @@ def geometries(
         if copied and not device.is_gpu:
             groups = min(groups, max(work // (_WORK_PER_CONTENDED * copied), _BALANCING_GROUPS))
         if slab:
-            groups = max(min(groups, _SLAB_BYTES[device.is_gpu] // slab), 1)
+            groups = min(groups, most_slabs(slab, device.is_gpu))
         groups = items if needs.one_each else groups
         claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
         words = sum(math.prod(array.shape) for array in claimed)
         cells = slice(place, place + groups * needs.columns)
         place = cells.stop
-        yield Geometry(needs, items, groups, counts, cells, 4 * words, slab * groups)
+        slabs, flags = groups, 0
+        if slab and device.dialect.packed:  # groups take turns, with memory that is in the cache
+            slabs, flags = min(groups, device.threads), SLAB_FLAGS
+        yield Geometry(needs, items, groups, counts, cells, 4 * words, flags + slab * slabs, flags)
+
+
+def most_slabs(slab_bytes: int, is_gpu: bool) -> int:
+    """Return how many groups there may be, if each has so many bytes of local arrays."""
+    return max(_SLAB_BYTES[is_gpu] // slab_bytes, 1)
