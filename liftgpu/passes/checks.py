@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from liftgpu.analysis.cost.costs import is_within
+from liftgpu.analysis.cost.costs import is_loosely_bounded, is_within
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.kernel import Kernel, Poll
@@ -55,7 +55,8 @@ def add_polls(
         if op.kind not in LOOPS or op.attribute is outermost:  # which runs in chunks
             return (op,)
         limit = _LONG_PARALLEL_LOOP if op.attribute in parallel else _LONG_LOOP
-        if not is_within(Block((), (op,)), ranges, limit, sharing):
+        is_short = is_within(Block((), (op,)), ranges, limit, sharing)
+        if not is_short or is_loosely_bounded(op, ranges):  # whose chunks are cut by a guess
             kind = (
                 Poll.SELDOM if is_within(op.body, ranges, _LONG_ITERATION, sharing) else Poll.ALWAYS
             )
