@@ -19,7 +19,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from liftgpu.ir.types import Type
@@ -94,6 +94,7 @@ class Position:
     line: int = 0
     helper: str = ""
     in_bulk: bool = False  # CPython leaves this to a loop of NumPy's or its own
+    routine: str = field(default="", compare=False)  # "numpy" if NumPy's, or "product" for a `dot`
 
     def __str__(self) -> str:
         return f"line {self.line}" + (f", in {self.helper}" if self.helper else "")

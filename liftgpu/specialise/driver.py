@@ -310,6 +310,8 @@ class _Driver(Specialiser):
         call = _Call(shape.source, (self.origin, code), callers, consume=consume)
         if code.co_filename in _LIBRARY:
             call.position = replace(self.builder.position, in_bulk=True)
+            if code.co_filename == array_recipes.__file__ and not call.position.routine:
+                call.position = replace(call.position, routine="numpy")
         elif callers.count(code) >= _MOST_NESTED:
             raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
         elif len(callers) >= MAX_INLINING_DEPTH:

@@ -283,6 +283,7 @@ def _euclidean_norm(
 
 def _in_any_order(ctx: Specialiser, terms: AbstractValue, kind: type) -> AbstractValue:
     """A sum whose order NumPy leaves to its BLAS. Floats are added in double precision."""
+    arrays.in_bulk(ctx, "product")
     if NUMBERS[kind].part.is_float:
         Scalars(ctx.builder, ctx.context.exact).inexact("a dot product of floats")
         kind = np.complex128 if NUMBERS[kind].is_complex else np.float64
@@ -317,4 +318,5 @@ def _dot(ctx: Specialiser, a: AbstractValue, b: AbstractValue, /) -> AbstractVal
             ctx, along(ctx, x[0], [rows], at[:rows]), along(ctx, x[1], [0], at[rows:]), kind
         )
 
+    arrays.in_bulk(ctx, "product")
     return arrays.made(ctx, arrays.unmade(ctx, kind, sizes, [a, b], how))

@@ -71,8 +71,10 @@ def element(ctx: Specialiser, value: AbstractValue, indices: Sequence[Value]) ->
     return Layout.of(value).load(ctx, indices) if is_array(value) else value
 
 
-def in_bulk(ctx: Specialiser) -> None:
-    ctx.builder.position = replace(ctx.builder.position, in_bulk=True)
+def in_bulk(ctx: Specialiser, routine: str = "") -> None:
+    position = ctx.builder.position
+    routine = routine or position.routine or "numpy"
+    ctx.builder.position = replace(position, in_bulk=True, routine=routine)
 
 
 def lazy(
