@@ -113,7 +113,9 @@ class Plan:
         )
         lanes = [work_group.nests[0][-1].label for work_group in work_groups if work_group.nests]
         across = next(iter(lanes + [x.loops[x.order[-1]] for x in self.stages if x.loops]), None)
-        return mixes(self._whole, self._ranges, across, set(filter(None, map(array_of, shared))))
+        copied = {array for stage in self.stages for array in stage.capacities}
+        atomic = {array: array not in copied for array in filter(None, map(array_of, shared))}
+        return mixes(self._whole, self._ranges, across, atomic)
 
     @cached_property
     def runs(self) -> Callable[..., tuple[Any, ...]]:

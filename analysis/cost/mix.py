@@ -7,12 +7,13 @@ decide how a loop is scheduled, so they may be as shrewd as they like and still 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from liftgpu.analysis.cfg.liveness import live_operations
 from liftgpu.analysis.cost.costs import expected_trips, is_predictable
+from liftgpu.analysis.cost.routines import Routine, Steps, Sweep
 from liftgpu.analysis.ranges.ranges import Access, Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, Symbol, floor_divide, maximum
 from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
@@ -33,7 +34,6 @@ _IMPLIED = (
 )  # and not written in the source
 _ARITHMETIC = frozenset({"accumulate", "scan", *PRIMITIVES}).difference(_IMPLIED)
 _HEAVY = {"record": 6, "scan": 8}
-_NUMPY_CALL = 12  # operations on NumPy's scalars, that take as long as one on a small array
 _FAR = 64  # elements
 # How long a result takes to arrive, where that of a float sum takes 1.
 _LATENCIES = {"simple": 0.3, "divide": 4.0, "trigonometric": 15.0, "exponential": 8.0}
@@ -45,7 +45,7 @@ class Leap(NamedTuple):
     """How an access moves with each step of a loop."""
 
     array: Array
-    steps: tuple[int, ...] | None  # along each axis; None if it goes where the data send it
+    steps: Steps  # along each axis; None if it goes where the data send it
     share: float  # of the iterations that make it
 
 
@@ -57,27 +57,31 @@ class Mix:
     runs: Poly  # for each iteration of the outermost loop
     share: float  # of those that branches let through
     parent: int | None  # the place of the loop around it
+    is_exact: bool = True  # no data decide its `runs`, but for the branches
     native: Counts = field(default_factory=lambda: defaultdict(float))
     python: Counts = field(default_factory=lambda: defaultdict(float))
     chain: float = 0.0  # the latency of what it hands on to the next iteration
     vector_bytes: int = 0  # of its widest element, if nothing but strides forbids vectors
     along: list[Leap] = field(default_factory=list)  # from one iteration to the next
     across: list[Leap] = field(default_factory=list)  # from one item to its neighbour
+    locked: float = 0.0  # updates of an array that is too large for groups to have copies
+    in_numpy: bool = False  # it stands for a loop within one of NumPy's routines
+    sweeps: list[Sweep] = field(default_factory=list)  # that the routine makes
 
 
 def mixes(
-    kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Collection[Array]
+    kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Mapping[Array, bool]
 ) -> list[Mix]:
     """Outermost first. Neighbouring items differ in the loop `across`.
 
-    Stores to the `atomic` arrays are atomic.
+    Stores to the `atomic` arrays are atomic, and each has whether that takes a locked instruction.
     """
     return _Counter(kernel, ranges, across, atomic).mixes
 
 
 class _Counter:
     def __init__(
-        self, kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Collection[Array]
+        self, kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Mapping[Array, bool]
     ) -> None:
         self._ranges = ranges
         self._across = across and ranges.loops[across].counter
@@ -90,7 +94,9 @@ class _Counter:
         self._lasts: dict[Symbol, Poly] = {
             x.counter: x.last for x in ranges.loops.values() if x.counter
         }
-        self._bulky: set[Label] = set()  # the loops that CPython leaves to a library
+        self._routine: Routine | None = None  # whose nest the walk is in
+        self._called: set[Hashable] = set()  # the calls of NumPy that have been counted
+        self._share = 1.0  # of the latest operation outside a library, whose branches are not calls
         self._helper = ""  # in which the latest operation was written
         self.mixes: list[Mix] = []
         self._loop(kernel.loop, [], 1.0)
@@ -102,22 +108,38 @@ class _Counter:
             outer = around[-1]
             place = next(k for k, x in enumerate(self.mixes) if x is outer)
             mix = Mix(loop.attribute, outer.runs * self._trips(loop), outer.share * share, place)
+            mix.is_exact = outer.is_exact and is_predictable(loop, self._ranges)
         else:
             mix = Mix(loop.attribute, ONE, 1.0, None)
         self.mixes.append(mix)
         mix.python["iteration"] = mix.native["simple"] = 1.0
-        if around and loop.position.in_bulk:
-            self._bulky.add(mix.label)
-            mix.python["iteration"] = 1 / 64
-            around[-1].python["numpy"] += (
-                _NUMPY_CALL * share * (around[-1].label not in self._bulky)
-            )
+        outer_routine = self._routine
+        if around and loop.position.routine and not outer_routine:
+            self._routine = self._call(loop, around[-1])
+        if self._routine:
+            work = self._routine.work[mix.label]
+            mix.python, mix.sweeps, mix.in_numpy = work.counts, work.sweeps, True
+        elif around and loop.position.in_bulk:
+            mix.python["iteration"] = 1 / 4
+            around[-1].python["function"] += 2 * share
+        else:
+            self._share = 1.0
         self._depths.update(dict.fromkeys(loop.body.params, len(around) + 1))
         self._block(loop.body, [*around, mix], 1.0)
         self._depths.update(dict.fromkeys(loop.results, len(around)))
+        self._routine = outer_routine
         if not any(op.kind in LOOPS for op in loop.body.walk()):
             mix.chain = self._chain(loop)
             mix.vector_bytes = 0 if mix.chain else self._vector_bytes(loop)
+
+    def _call(self, nest: Op, caller: Mix) -> Routine:
+        """Charge a loop for the calls of NumPy behind a nest in it."""
+        routine = Routine(nest, self._source, self._steps_in)
+        for call, weight in routine.calls.items():
+            if (key := (caller.label, nest.position, call)) not in self._called:
+                self._called.add(key)
+                caller.python["ufunc"] += weight * self._share
+        return routine
 
     def _trips(self, loop: Op) -> Poly:
         """Return the loop's mean trip count, so a triangle has half of its longest row."""
@@ -135,14 +157,8 @@ class _Counter:
 
     def _block(self, block: Block, nest: list[Mix], share: float) -> None:
         for op in block.ops:
-            if op.position.in_bulk and op in self._source:
-                self._in_bulk(op, nest, share)
-            elif op in self._source:
-                for kind, count in self._in_python(op):
-                    nest[-1].python[kind] += count * share
-                if op.position.helper not in ("", self._helper):
-                    nest[-1].python["call"] += share
-                self._helper = op.position.helper
+            if op in self._source and not self._routine:
+                self._in_source(op, nest[-1], share)
             if op.kind in LOOPS:
                 self._loop(op, nest, share)
             elif op.kind == "scope":
@@ -154,14 +170,19 @@ class _Counter:
                 for arm, chance in zip(op.bodies, _chances(op, nest[-1].label), strict=True):
                     self._block(arm, nest, share * chance)
 
-    def _in_bulk(self, op: Op, nest: list[Mix], share: float) -> None:
-        """CPython pays dearly for each call of NumPy, and next to nothing for each element."""
-        if op.kind in _ARITHMETIC and self._numpy.intersection(op.operands):
-            nest[-1].python["operation"] += share / 16
-            caller = next(mix for mix in reversed(nest) if mix.label not in self._bulky)
-            caller.python["numpy"] += _NUMPY_CALL * share
-        elif op.kind in _ARITHMETIC:
-            nest[-1].python["operation"] += share / 4
+    def _in_source(self, op: Op, mix: Mix, share: float) -> None:
+        if op.position.in_bulk:
+            is_built_in = op.kind in _ARITHMETIC and not op.position.routine  # as in `sum`
+            if is_built_in and self._numpy.intersection(op.operands):
+                mix.python["numpy"] += share
+            elif is_built_in:
+                mix.python["operation"] += share / 4
+            return
+        for kind, count in self._in_python(op):
+            mix.python[kind] += count * share
+        if op.position.helper not in ("", self._helper):
+            mix.python["call"] += share
+        self._helper, self._share = op.position.helper, share
 
     def _in_python(self, op: Op) -> Iterator[tuple[str, float]]:
         if op.kind in ("load", "store"):
@@ -189,11 +210,12 @@ class _Counter:
             return
         mix, (kind, count) = nest[depth - 1], self._kind(op)
         mix.native[kind] += count * share
+        if op.kind == "store" and self._atomic.get(op.attribute):
+            mix.locked += share
         access = self._ranges.accesses.get(op)
         if not access or access.array.local or (access.array in self._atomic and not access.writes):
             return
-        counter = self._ranges.loops[mix.label].counter
-        steps = self._steps(access, counter) if counter else None
+        steps = self._steps_in(op, mix.label, not self._routine or op in self._routine.gathers)
         if steps is None or any(steps):
             mix.along.append(Leap(access.array, steps, share))
         if self._across:
@@ -207,7 +229,17 @@ class _Counter:
             return "atomic", 1
         return kind_of(op, self._ranges.hints.get(op))
 
-    def _steps(self, access: Access, counter: Symbol) -> tuple[int, ...] | None:
+    def _steps_in(self, op: Op, loop: Label, may_gather: bool) -> Steps:
+        """A routine that does not gather walks along an axis, even where no form shows that."""
+        access, counter = self._ranges.accesses[op], self._ranges.loops[loop].counter
+        steps = self._steps(access, counter) if counter else None
+        if steps is not None or may_gather or not counter:
+            return steps
+        ages = [max((x.age for x in index.variables), default=-1) for index in access.indices]
+        moving = [axis for axis in access.array.order if ages[axis] > counter.age]
+        return tuple(int(axis in moving[-1:]) for axis in range(len(ages)))
+
+    def _steps(self, access: Access, counter: Symbol) -> Steps:
         indices = [self._ranges.remainders.get(index, (index,))[0] for index in access.indices]
         later = (x for index in indices for x in index.variables if x.age > counter.age)
         if any(x not in self._lasts for x in later):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -99,6 +100,11 @@ def atomic(keys: Array, counts: Array) -> None:
         counts[keys[i] & 63] += 1
 
 
+def locked(keys: Array, counts: Array) -> None:
+    for i in range(len(keys)):
+        counts[keys[i] & 32767] += 1
+
+
 def strided(a: Array, out: Array) -> None:
     for i in range(out.shape[0]):
         for j in range(out.shape[1]):
@@ -184,3 +190,42 @@ def _helper(x: float, y: float) -> float:
 def call(out: Array) -> None:
     for i in range(len(out)):
         out[i] = _helper(i * 0.5, 1.5)
+
+
+# For NumPy's routines. `out` has one row, which is written again and again.
+
+
+def ufuncs(a: Array, b: Array, out: Array, rounds: int) -> None:
+    for i in range(len(out)):
+        for _ in range(rounds):
+            out[i] = a[i] * b[i] + 2.0 * a[i]
+
+
+def gather(a: Array, b: Array, out: Array, rounds: int) -> None:
+    for i in range(len(out)):
+        for _ in range(rounds):
+            out[i] = a[b]
+
+
+def quotients(a: Array, b: Array, out: Array, rounds: int) -> None:
+    for i in range(len(out)):
+        for _ in range(rounds):
+            out[i] = np.sqrt(a[i] / b[i])
+
+
+def functions(a: Array, b: Array, out: Array, rounds: int) -> None:
+    for i in range(len(out)):
+        for _ in range(rounds):
+            out[i] = np.exp(a[i]) + np.log(b[i])
+
+
+def sines(a: Array, b: Array, out: Array, rounds: int) -> None:
+    for i in range(len(out)):
+        for _ in range(rounds):
+            out[i] = np.sin(a[i]) + np.cos(b[i])
+
+
+def product(a: Array, b: Array, out: Array, rounds: int) -> None:
+    for i in range(len(out)):
+        for _ in range(rounds):
+            out[i] = a @ b

@@ -40,6 +40,7 @@ _KIB, _MIB = 1 << 10, 1 << 20
 _LARGEST = 256 * _MIB  # of an array
 _LANES = {"lane": loops.chain, "lane divide": loops.divide, "lane function": loops.trigonometric}
 _ARITHMETIC = ("simple", "chain", "vector", "divide", "trigonometric", "exponential", *_LANES)
+_BINS = {"atomic": 64, "locked": 1 << 15}  # of the histogram that measures each
 _LONG_ENOUGH = 1.5e-3  # seconds of a kernel
 
 
@@ -59,7 +60,7 @@ def calibrate(
         steps = list(
             _Device(device, brief, probes).steps()
             if isinstance(device, Device)
-            else _python(brief, probes)
+            else itertools.chain(_python(brief, probes), _numpy(brief, probes))
         )
         try:
             for done, (name, measure) in enumerate(steps, number * len(steps)):
@@ -112,6 +113,34 @@ def _python(brief: bool, probes: _Probes) -> Iterator[Measurement]:
     return ((function.__name__, partial(measure, function)) for function in cases(2))
 
 
+def _numpy(brief: bool, probes: _Probes) -> Iterator[Measurement]:
+    """A brief calibration leaves BLAS alone, whose threads would go on spinning beside the rest."""
+
+    def measure(
+        function: Callable[..., None], arrays: Callable[[int], Any], *sizes: int
+    ) -> Iterator[Evidence]:
+        for size in sizes:
+            rounds = min(max(256 * _KIB // size, 1), 64)
+            arguments = *arrays(size // 8), rounds
+            sample = probes(function).in_python(arguments, 0.001 if brief else 0.02)
+            yield Evidence.of(sample, attrgetter("total"), sample.total, size)
+
+    sizes = small, medium, _ = 32 * _KIB, _MIB, 16 * _MIB
+    steps: dict[str, tuple[Any, ...]] = {
+        "ufunc": (loops.ufuncs, _rows, 64),
+        "sweep": (loops.ufuncs, _rows, *sizes),
+        "scattered": (loops.gather, _shuffled, *sizes),
+        "ufunc divide": (loops.quotients, _rows, small),
+        "ufunc function": (loops.functions, _rows, small),
+        "ufunc sine": (loops.sines, _rows, small),
+        "plain product": (loops.product, partial(_factors, 2, int), small),
+        "vector product": (loops.product, partial(_factors, 1, float), *sizes),
+        "matrix product": (loops.product, partial(_factors, 2, float), 2 * medium),
+    }
+    names = ("ufunc", "ufunc function") if brief else steps
+    return ((name, partial(measure, *steps[name])) for name in names)
+
+
 class _Device:
     def __init__(self, device: Device, brief: bool, probes: _Probes) -> None:
         self._device = device
@@ -148,7 +177,8 @@ class _Device:
                 yield "kernel", partial(self._floor, way)
         if self._is_cpu or not way:
             yield "memory" + way, partial(self._memory, way)
-            for name in () if self._brief else ("atomic", "strided", "random"):
+            locked = () if self._device.is_gpu else ("locked",)
+            for name in () if self._brief else ("atomic", *locked, "strided", "random"):
                 yield name + way, partial(self._accesses, name, way)
 
     def _host_steps(self) -> Iterator[Measurement]:
@@ -255,9 +285,10 @@ class _Device:
         return sample
 
     def _accesses(self, name: str, way: str) -> Iterator[Evidence]:
-        if name == "atomic":
-            keys = np.random.default_rng(0).integers(0, 64, self._sizes(16 * _MIB)[0] // 8)
-            yield _in_kernel(self._measure(loops.atomic, (keys, np.zeros(64, int)), way), way)
+        if bins := _BINS.get(name):
+            keys = np.random.default_rng(0).integers(0, bins, self._sizes(16 * _MIB)[0] // 8)
+            arguments = keys, np.zeros(bins, int)
+            yield _in_kernel(self._measure(getattr(loops, name), arguments, way), way)
             return
         for size in self._sizes(*self._cached_sizes(way), 15 * _MIB, 64 * _MIB):
             side = math.isqrt(size // 8) // 8 * 8 + 3  # a power of two would be far worse
@@ -342,6 +373,22 @@ def _per_entry(name: str, size: int, arrays: int, rates: Profile) -> float:
 
 def _vectors(count: int, *shape: int) -> tuple[Any, ...]:
     return tuple(np.ones(shape) for _ in range(count))
+
+
+def _rows(length: int) -> tuple[Any, ...]:
+    return tuple(np.random.default_rng(0).uniform(1, 9, (3, 1, length)))
+
+
+def _shuffled(length: int) -> tuple[Any, ...]:
+    a, places, out = _gather(8 * length)
+    return a, places, out[None]
+
+
+def _factors(rank: int, kind: type, elements: int) -> tuple[Any, ...]:
+    """Return a square matrix, a second factor of this rank, and room for their product."""
+    side = math.isqrt(elements)
+    shapes = (side, side), (side,) * rank, (1, *(side,) * rank)
+    return tuple(np.ones(shape, kind) for shape in shapes)
 
 
 def _gather(size: int) -> tuple[Any, ...]:

@@ -10,14 +10,15 @@ import math
 
 from liftgpu.analysis.cost.mix import Leap, Mix
 from liftgpu.codegen.tiles.tile import Tiling
+from liftgpu.runtime.cost import sweeps
 from liftgpu.runtime.cost.parameters import ALONE
 from liftgpu.runtime.cost.profile import Profile
+from liftgpu.runtime.cost.sweeps import LINE_BYTES
 from liftgpu.runtime.cost.workload import Workload
 from liftgpu.runtime.devices.device import GROUP_SIZE, group_count
 from liftgpu.runtime.launch.geometry import most_slabs
 from liftgpu.runtime.memory.job import Usage
 
-_LINE_BYTES = 64
 _WARP = 32
 _WINDOW = 160  # operations that a core looks ahead, so that short loops overlap each other
 
@@ -27,6 +28,8 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
 
     def times(way: str) -> tuple[float, float]:
         streaming = moved * rates.cost("memory" + way, workload.bytes)
+        if not rates.is_gpu:
+            streaming = max(streaming, sweeps.in_kernel(workload, rates, "memory" + way))
         return _Pricer(workload, rates, way).seconds(), streaming
 
     stages = len(workload.sizes.stages)
@@ -73,9 +76,9 @@ class _Pricer:
         return self._rates.cost(name + self._way, size)
 
     def seconds(self) -> float:
-        workload, total = self._workload, 0.0
+        workload, total = self._workload, self._locking()
         if counts := self._in_lockstep():
-            return workload.count * sum(n * self._cost(kind) for kind, n in counts.items())
+            return total + workload.count * sum(n * self._cost(kind) for kind, n in counts.items())
         for mix, runs in zip(workload.plan.mixes, workload.runs, strict=True):
             entries = 1 / workload.count if mix.parent is None else workload.runs[mix.parent]
             if runs and entries:
@@ -85,6 +88,13 @@ class _Pricer:
                     * self._iteration(mix, workload.count * runs, runs / entries)
                 )
         return total
+
+    def _locking(self) -> float:
+        if self._rates.is_gpu:
+            return 0.0
+        pairs = zip(self._workload.plan.mixes, self._workload.runs, strict=True)
+        updates = self._workload.count * sum(mix.locked * runs for mix, runs in pairs)
+        return updates * self._cost("locked")
 
     def _in_lockstep(self) -> dict[str, float] | None:
         rates, workload = self._rates, self._workload
@@ -100,7 +110,7 @@ class _Pricer:
             for x in (mix.across if gpu and not self._way else mix.along)
             if x.array in self._usage
         ]
-        far = [x for x in leaps if _bytes(x, self._usage[x.array]) >= _LINE_BYTES]
+        far = [x for x in leaps if _bytes(x, self._usage[x.array]) >= LINE_BYTES]
         waiting = sum(x.share * self._access(x, runs, trips) for x in far)
         if mix.vector_bytes and not far and not gpu:
             return mix.native["simple"] * mix.vector_bytes / 8 * self._cost("vector")
@@ -119,7 +129,7 @@ class _Pricer:
         if self._rates.is_gpu and not self._way:
             again = _WARP * self._cost("simple")
         else:
-            again = self._missing("strided", min(trips * _LINE_BYTES, size))
+            again = self._missing("strided", min(trips * LINE_BYTES, size))
         return fresh * self._missing("strided", size) + (1 - fresh) * again
 
     def _missing(self, kind: str, size: float) -> float:
@@ -129,6 +139,4 @@ class _Pricer:
 
 
 def _bytes(leap: Leap, usage: Usage) -> int:
-    if leap.steps is None:
-        return _LINE_BYTES
-    return abs(sum(step * stride for step, stride in zip(leap.steps, usage.strides, strict=True)))
+    return LINE_BYTES if leap.steps is None else sweeps.distance(leap.steps, usage)

@@ -32,6 +32,15 @@ PYTHON = {
     "axis": Parameter("subscript", "each axis after the first"),
     "function": Parameter("call", "a function of `math`"),
     "call": Parameter("call", "a helper function"),
+    "ufunc": Parameter("call", "a ufunc on small arrays"),
+    "sweep": Parameter("byte", "a ufunc's pass through an array"),
+    "scattered": Parameter("element", "what a long stride or an index array adds to that"),
+    "ufunc divide": Parameter("element", "what a division or a square root adds"),
+    "ufunc function": Parameter("element", "what an exponential or the like adds"),
+    "ufunc sine": Parameter("element", "what the sine of a double adds, which takes no vectors"),
+    "vector product": Parameter("byte", "BLAS reading the factors of a product"),
+    "matrix product": Parameter("step", "BLAS multiplying and adding doubles of two matrices"),
+    "plain product": Parameter("step", "multiplying and adding integers, which BLAS does not"),
 }
 HOST = {
     "compile": Parameter("kernel", "compiling"),
@@ -67,6 +76,7 @@ KERNEL = {
     "lane divide": Parameter("operation", "a division or a square root there"),
     "lane function": Parameter("call", "a sine or the like there"),
     "atomic": Parameter("element", "an update that iterations share"),
+    "locked": Parameter("element", "what that adds on a CPU, in an array too large to copy"),
     "strided": Parameter("element", "an access with a long stride"),
     "random": Parameter("element", "an access through an index array"),
 }
@@ -108,12 +118,17 @@ def _copying(latency: float, rates: dict[float, float]) -> dict[float, float]:
 # A server of about 2023, in picoseconds, nanoseconds or microseconds.
 _PYTHON = _curves(1e-9, {
     "iteration": 25, "start": 70, "operation": 16, "numpy": 58, "store": 50, "load": 58,
-    "axis": 42, "function": 46, "call": 42,
+    "axis": 42, "function": 46, "call": 42, "ufunc": 450,
+    "sweep": {3e4: 0.012, 1e6: 0.016, 1.6e7: 0.05}, "scattered": {3e4: 0.5, 1e6: 1.5, 1.6e7: 5},
+    "ufunc divide": 0.7, "ufunc function": 1.5, "ufunc sine": 12, "plain product": 0.8,
+})  # fmt: skip
+_BLAS_THREAD = _curves(1e-9, {
+    "vector product": {3e4: 0.015, 1e6: 0.025, 1.6e7: 0.06}, "matrix product": 0.045,
 })  # fmt: skip
 _CORE = _curves(1e-9, {
     "kernel": 2000, "memory": {2e5: 0.02, 8e6: 0.08, 1e8: 0.1}, "simple": 0.18, "vector": 0.04,
     "chain": 1.2, "divide": 1.7, "trigonometric": 15, "exponential": 8, "atomic": 0.1,
-    "lane": 0.06, "lane divide": 0.7, "lane function": 3,
+    "lane": 0.06, "lane divide": 0.7, "lane function": 3, "locked": 6,
     "strided": {1e5: 0.2, 4e6: 2, 1e8: 4}, "random": {1e5: 0.2, 4e6: 4, 1e8: 15},
 })  # fmt: skip
 _GPU_THREAD = _curves(1e-9, {
@@ -141,7 +156,11 @@ _COPYING = _curves(1e-6, {
 
 def guesses(backend: str, is_gpu: bool, threads: int) -> dict[str, Curve]:
     if backend == "python":
-        return _PYTHON
+        small, *large = _BLAS_THREAD["vector product"]  # for which BLAS wakes no threads
+        return _PYTHON | {
+            "vector product": (small, *scaled(tuple(large), threads**-0.5)),
+            "matrix product": scaled(_BLAS_THREAD["matrix product"], threads**-0.7),
+        }
     alone = {name + ALONE: curve for name, curve in (_GPU_THREAD if is_gpu else _CORE).items()}
     if is_gpu:
         return _COPYING | _GPU | alone

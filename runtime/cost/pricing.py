@@ -6,7 +6,7 @@ import abc
 from typing import NamedTuple
 
 from liftgpu.codegen.plan import Plan
-from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost import profile, sweeps
 from liftgpu.runtime.cost.kernel_time import kernel_seconds
 from liftgpu.runtime.cost.profile import PYTHON, Profile
 from liftgpu.runtime.cost.workload import Workload
@@ -81,7 +81,8 @@ def _in_python(workload: Workload, rates: Profile) -> float:
         for mix, runs in zip(workload.plan.mixes, workload.runs, strict=True)
         for kind, count in mix.python.items()
     )
-    return workload.count * sum(each) + rates.cost("start") + rates.cost("call")
+    entering = rates.cost("start") + rates.cost("call")
+    return entering + workload.count * sum(each) + sweeps.in_numpy(workload, rates)
 
 
 def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:

@@ -35,8 +35,12 @@ class Workload:
         on_host = not any(buffer and buffer.dirty_bytes for buffer in job.buffers)
         if sampled and not plan.predictable and on_host:
             runs = plan.sampler.runs(sizes.scalars, job.arrays, job.count, job.count * sizes.width)
-        expected = zip(plan.mixes, plan.runs(*sizes.scalars), strict=True)
-        runs = runs or [mix.share * count for mix, count in expected]
+        expected = list(zip(plan.mixes, plan.runs(*sizes.scalars), strict=True))
+        if runs:  # a sample that was cut short has guessed at every loop, known ones too
+            pairs = zip(runs, expected, strict=True)
+            runs = [min(found, count) if mix.is_exact else found for found, (mix, count) in pairs]
+        else:
+            runs = [mix.share * count for mix, count in expected]
         objects = job.packed_args.objects if job.packed_args else None
         return Workload(sizes, job.count, tuple(runs), job.usage, repetition, objects)
 
