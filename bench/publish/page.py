@@ -14,6 +14,7 @@ from bench.publish import (
     idioms,
     model,
     movement,
+    never_slower,
     overhead,
     reductions,
     scaling,
@@ -37,6 +38,7 @@ _SUBJECTS = (
     groups,
     scaling,
     idioms,
+    never_slower,
     detection,
 )
 _WIDTH = 100

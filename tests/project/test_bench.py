@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -11,7 +12,10 @@ from bench import __main__ as command
 from bench import contenders, floors, idioms, inputs, limits, measure
 from bench.checks import Case, differing
 from bench.contenders import Contender, WrongResult
+from bench.never_slower import __main__ as never_slower
+from bench.never_slower import bounds, nests, outcomes, timing
 from bench.peers import plans
+from bench.publish import never_slower as published
 from bench.ratios import best_peer, geometric_mean, ratios
 from bench.workloads import WORKLOADS
 from liftgpu.runtime.devices import nvrtc
@@ -172,3 +176,45 @@ def test_ratios():
 @pytest.mark.parametrize("title", idioms.PROGRAMS)
 def test_a_program_of_objects_is_checked_and_timed(title):
     assert list(idioms.measure(idioms.PROGRAMS[title], "cpu", 0.01)) == ["python", "warm"]
+
+
+def test_a_program_is_timed_in_each_mode_and_published(tmp_path, monkeypatch):
+    program = tmp_path / "short.py"
+    program.write_text("def work(n):\n    return n + 1\ndef setup():\n    return (1,)\n")
+    monkeypatch.setattr(never_slower, "PROGRAMS", {"short": program})
+    output = tmp_path / "never_slower.json"
+    monkeypatch.setattr("sys.argv", ["", "--repeats=1", "--processes=1", f"--output={output}"])
+    never_slower.main()
+    found = json.loads(output.read_text())["programs"]["short"]
+    assert [list(found[mode]) for mode in bounds.MODES] == [["first", "warm"]] * 2
+    assert str(published.slots(tmp_path)["never_slower"]).count("`short`") == 4
+
+
+def test_a_result_that_is_not_cpythons_is_a_failure():
+    source = "def work():\n    return __name__\ndef setup():\n    return ()\n"
+    with pytest.raises(timing.Failure, match="not CPython's"):
+        timing.under_the_decorator(source, timing.Method(1, 1, 60))
+    assert outcomes.is_same({"a": [np.ones(2), 0.1 + 0.2]}, {"a": [np.ones(2), 0.3]})
+    assert not outcomes.is_same([1], [1.0])
+
+
+@pytest.mark.parametrize(
+    ("first", "warm", "kept"), [(1.39, 1.04, True), (1.41, 1.04, False), (1.0, 1.06, False)]
+)
+def test_the_bound(first, warm, kept):
+    times = {"first": {"python": 1, "liftgpu": first}, "warm": {"python": 1, "liftgpu": warm}}
+    assert bounds.PROMISED.is_kept_by({"decorator": times, "run": times}) == kept
+    assert not bounds.PROMISED.is_kept_by({"decorator": times, "run": {"error": "It hung."}})
+
+
+def test_the_unhelped_programs_load():
+    assert len(never_slower.PROGRAMS) >= 28
+    assert all({"setup", "work"} <= set(runpy.run_path(x)) for x in never_slower.PROGRAMS.values())
+
+
+def test_generated_nests_follow_their_seed_and_run():
+    drawn = nests.generate(60, seed=1)
+    assert drawn == nests.generate(60, seed=1) != nests.generate(60, seed=2)
+    for nest in drawn:
+        exec(nest._replace(length=10).source(200), program := {})
+        assert program["work"](*program["setup"]()) is not None

@@ -1,0 +1,1 @@
+"""Programs whose time goes on calls."""

@@ -1,0 +1,1 @@
+"""Programs of text, containers and numbers that no machine type holds."""

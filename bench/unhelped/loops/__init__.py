@@ -1,0 +1,1 @@
+"""Numeric loops on which a kernel would gain nothing."""
