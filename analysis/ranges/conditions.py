@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from liftgpu.analysis.ranges.arithmetic import fits, outcome
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.symbolic import Poly
+from liftgpu.ir.budget import spend
 from liftgpu.ir.core import Op, Value
 from liftgpu.ir.types import Type
 
@@ -25,16 +26,33 @@ class Logic:
         return None
 
     def assume(self, condition: Value, truth: bool, bounds: Bounds) -> Bounds:
+        for part in self._conjuncts(condition, truth):
+            bounds = self._assume_simple(*part, bounds)
+        return bounds
+
+    def _conjuncts(self, condition: Value, truth: bool) -> Iterator[tuple[Value, bool]]:
+        """The simple conditions that follow from it, with their truths. Each comes once."""
+        pending, seen = [(condition, truth)], set[tuple[Value, bool]]()
+        while pending:
+            spend(1)
+            if pending[-1] in seen:
+                pending.pop()
+                continue
+            seen.add(pending[-1])
+            condition, truth = pending.pop()
+            test = None if self.is_fixed(condition) else self.definitions.get(condition)
+            if test and test.kind == "not":
+                pending.append((test.operands[0], not truth))
+            elif test and test.kind == ("and" if truth else "or"):
+                pending += ((operand, truth) for operand in reversed(test.operands))
+            else:
+                yield condition, truth
+
+    def _assume_simple(self, condition: Value, truth: bool, bounds: Bounds) -> Bounds:
         if self.is_fixed(condition):
             return bounds.given(self.form(condition) - 1 if truth else -self.form(condition))
         if not (test := self.definitions.get(condition)):
             return bounds
-        if test.kind == "not":
-            return self.assume(test.operands[0], not truth, bounds)
-        if test.kind == ("and" if truth else "or"):
-            return self.assume(
-                test.operands[1], truth, self.assume(test.operands[0], truth, bounds)
-            )
         gap = self.difference(test)
         if gap is None:
             return bounds
@@ -60,12 +78,25 @@ class Logic:
 
     def decide(self, condition: Value, truth: bool, bounds: Bounds) -> bool:
         """Whether the condition is sure to have this truth."""
+        decided: dict[tuple[Value, bool], bool] = {}  # since conditions may share their parts
+
+        def decide(condition: Value, truth: bool) -> bool:
+            spend(1)
+            if (key := (condition, truth)) not in decided:
+                test = self.definitions.get(condition)
+                if test and test.kind == "not":
+                    decided[key] = decide(test.operands[0], not truth)
+                elif test and test.kind in ("and", "or"):
+                    quantifier = all if (test.kind == "and") == truth else any
+                    decided[key] = quantifier(decide(x, truth) for x in test.operands)
+                else:
+                    decided[key] = self._decide_simple(condition, truth, bounds)
+            return decided[key]
+
+        return decide(condition, truth)
+
+    def _decide_simple(self, condition: Value, truth: bool, bounds: Bounds) -> bool:
         test = self.definitions.get(condition)
-        if test and test.kind == "not":
-            return self.decide(test.operands[0], not truth, bounds)
-        if test and test.kind in ("and", "or"):
-            quantifier = all if (test.kind == "and") == truth else any
-            return quantifier(self.decide(x, truth, bounds) for x in test.operands)
         if test and (gap := self.difference(test)) is not None:
             if test.kind in ("lt", "le"):
                 strict = test.kind == "lt"

@@ -27,6 +27,7 @@ from liftgpu.analysis.ranges.symbolic import (
     maximum,
     minimum,
 )
+from liftgpu.ir.budget import spend
 from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.operators import PRIMITIVES, Hint, evaluate
@@ -34,6 +35,9 @@ from liftgpu.ir.types import Scalar, Type
 
 # CPython would need decades for this many iterations, so no loop is taken to have more.
 _FOREVER = Poly.of(1 << 56)
+# No form or span is kept beyond these, or each line of `k = k * k + j` would double the next's work.
+_MOST_TERMS = 48
+_MOST_DEGREE = 12
 
 
 @dataclass(frozen=True)
@@ -160,6 +164,10 @@ def _primitive(kind: str, types: tuple[Type, ...], result: Type) -> Callable[...
     return function
 
 
+def _is_small(*polys: Poly) -> bool:
+    return all(len(x.terms) <= _MOST_TERMS and x.degree <= _MOST_DEGREE for x in polys)
+
+
 def _hull(spans: Sequence[Span]) -> Span:
     return Span(minimum(*(s.low for s in spans)), maximum(*(s.high for s in spans)))
 
@@ -186,6 +194,7 @@ class _Walk:
         self, block: Block, bounds: Bounds, checked: frozenset[object], loops: tuple[Label, ...]
     ) -> None:
         """`checked` holds the primitives that a passed check keeps from wrapping."""
+        spend(4 * len(block.ops))
         for op in block.ops:
             self.ranges.places[op.attribute if op.bodies and op.attribute else op] = bounds
             match op.kind:
@@ -231,7 +240,8 @@ class _Walk:
     def _bind(self, value: Value, spans: Sequence[Span], bounds: Bounds) -> None:
         """Give an integer a variable of its own."""
         if value.type.is_integer:
-            variable = bounds.variable(value.name, [*spans, whole(value.type)])
+            small = (span for span in spans if _is_small(span.low, span.high))
+            variable = bounds.variable(value.name, [*small, whole(value.type)])
             self.ranges.forms[value] = Poly.of(variable)
 
     def _apply(self, op: Op, bounds: Bounds, checked: bool) -> None:
@@ -243,11 +253,13 @@ class _Walk:
             known = None
         if known and known.hint:
             self.ranges.hints[op] = known.hint
-        if known and isinstance(known.value, Poly):
+        if known and isinstance(known.value, Poly) and _is_small(known.value):
             self.ranges.forms[result] = known.value
         elif all(map(self.ranges.is_fixed, op.operands)) and not PRIMITIVES[op.kind].approximate:
             function = _primitive(op.kind, types, result.type)
-            self.ranges.forms[result] = derive(function, *map(self._form, op.operands))
+            self.ranges.forms[result] = derive(function, *map(self._form, op.operands), degree=1)
+        elif known and isinstance(known.value, Poly):
+            self._bind(result, [bounds.span(known.value)], bounds)
         elif known:
             assert isinstance(known.value, Span)
             self._bind(result, [known.value, *known.also], bounds)

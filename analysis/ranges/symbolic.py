@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
+from liftgpu.ir.budget import spend
+
 _ages = itertools.count()
 
 # A product with more terms than this is given a symbol, and not multiplied out.
@@ -18,6 +20,7 @@ class Symbol:
     """A value that is fixed when a loop is entered, such as an argument or an array's length."""
 
     varies = False
+    degree = 1  # its value may have about so many times the bits of a machine's integer
 
     def __init__(self, name: str = "") -> None:
         self.name = name
@@ -27,8 +30,11 @@ class Symbol:
 class Derived(Symbol):
     """A function of fixed values that is no polynomial. Make one with `derive`."""
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Poly, ...]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Poly, ...], degree: int
+    ) -> None:
         super().__init__()
+        self.degree = degree
         self.function = function
         self.arguments = arguments
 
@@ -40,6 +46,7 @@ class Poly:
     __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        spend(2 + len(terms))
         self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
         self._hash: int | None = None
 
@@ -75,7 +82,7 @@ class Poly:
     def __mul__(self, other: Poly | Symbol | int) -> Poly:
         other = Poly.of(other)
         if len(self.terms) * len(other.terms) > _MAX_TERMS and self.fixed and other.fixed:
-            return derive(_product, self, other)
+            return derive(_product, self, other, degree=self.degree + other.degree)
         terms: dict[Monomial, int] = {}
         for (a, x), (b, y) in itertools.product(self.terms.items(), other.terms.items()):
             monomial = tuple(sorted(a + b, key=_age)) if a and b else a or b
@@ -104,9 +111,16 @@ class Poly:
     @property
     def symbols(self) -> set[Symbol]:
         """The symbols that it depends on, through derived ones too."""
-        found = {symbol for monomial in self.terms for symbol in monomial}
-        derived = (x for symbol in found if isinstance(symbol, Derived) for x in symbol.arguments)
-        return found.union(*(argument.symbols for argument in derived))
+        found, pending = set[Symbol](), [self]
+        while pending:
+            new = {symbol for monomial in pending.pop().terms for symbol in monomial} - found
+            found |= new
+            pending += (x for s in new if isinstance(s, Derived) for x in s.arguments)
+        return found
+
+    @property
+    def degree(self) -> int:
+        return max((sum(symbol.degree for symbol in m) for m in self.terms), default=0)
 
     def split(self, symbol: Symbol) -> tuple[Poly, Poly]:
         """(slope, rest) such that this is `slope * symbol + rest`. It must be linear in it."""
@@ -140,9 +154,15 @@ def _quotient(a: int, b: int) -> int:
     return a // b if b else 0
 
 
-def derive(function: Callable[..., Any], *arguments: Poly) -> Poly:
-    """A symbol for the function's value. Equal calls give the same symbol."""
-    return Poly.of(_derived.setdefault((function, *arguments), Derived(function, arguments)))
+def derive(function: Callable[..., Any], *arguments: Poly, degree: int | None = None) -> Poly:
+    """A symbol for the function's value. Equal calls give the same symbol.
+
+    Without a `degree`, the value is taken to be about as large as the arguments.
+    """
+    if degree is None:
+        degree = max((argument.degree for argument in arguments), default=1)
+    symbol = Derived(function, arguments, degree)
+    return Poly.of(_derived.setdefault((function, *arguments), symbol))
 
 
 def floor_divide(a: Poly, b: Poly) -> Poly:

@@ -17,6 +17,7 @@ from liftgpu.analysis.ranges.preconditions import CompiledPreconditions, Precond
 from liftgpu.compiler.marshalling import Marshaller
 from liftgpu.compiler.planning import Variant
 from liftgpu.errors import Declined, Reason
+from liftgpu.ir.budget import Budget
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.types import Scalar
 from liftgpu.runtime.memory.job import Job, JobSizes
@@ -38,6 +39,7 @@ class _Specialisation:
     signature: Signature
     kernel: Kernel | Reason
     marshaller: Marshaller | None
+    steps_left: float  # of the budget, for each of its variants
     variants: list[tuple[CompiledPreconditions, Variant | Reason]] = field(default_factory=list)
     by_scalars: dict[bytes, tuple[Variant, JobSizes] | Reason] = field(default_factory=dict)
 
@@ -97,10 +99,11 @@ class CodeCache:
             )
         inputs = Inputs(frame)
         with Setup(), _compiling:
-            kernel = attempt(lambda: self._specialise(inputs))
+            kernel = attempt(lambda: self._specialise(inputs), budget := Budget())
             signature = inputs.signature
             marshaller = None if isinstance(kernel, Reason) else Marshaller(signature, kernel)
-            self._specialisations.append(known := _Specialisation(signature, kernel, marshaller))
+            known = _Specialisation(signature, kernel, marshaller, budget.left)
+            self._specialisations.append(known)
         return known, inputs.finish()
 
     def _measured(
@@ -123,7 +126,7 @@ class CodeCache:
                     return conditions, variant
         preconditions = Preconditions(kernel.body.params, scalars)
         with Setup(), _compiling:
-            variant = attempt(lambda: self._plan(kernel, preconditions))
+            variant = attempt(lambda: self._plan(kernel, preconditions), Budget(known.steps_left))
             found = preconditions.conditions(), variant
             known.variants = [*known.variants[1 - MAX_VARIANTS :], found]
         return found
@@ -146,9 +149,10 @@ def _check_mappings(job: Job) -> None:
         )
 
 
-def attempt(step: Callable[[], _Result]) -> _Result | Reason:
+def attempt(step: Callable[[], _Result], budget: Budget) -> _Result | Reason:
     try:
-        return step()
+        with budget:
+            return step()
     except Declined as declined:
         return declined.reason
     except RecursionError:

@@ -10,6 +10,8 @@ It works in three phases, each of which is repeated less often than the next:
 
 Any step may raise `Declined`. A loop that cannot run in parallel goes through phases 2 and 3 again
 to run in order, with all its variables carried as they are in CPython.
+
+Phases 2 and 3 share one `Budget` of steps. Phase 1, which serves every signature, has its own.
 """
 
 from __future__ import annotations
@@ -30,6 +32,7 @@ from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.frontend import versions
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.lift import lift_helper, lift_loop
+from liftgpu.ir.budget import TOO_LARGE, Budget, spend
 from liftgpu.ir.core import LOOPS, Function
 from liftgpu.ir.kernel import Kernel
 from liftgpu.options import FLOATS, Candidate
@@ -122,6 +125,9 @@ class LoopCompiler:
         return job, variant
 
     def in_order(self, frame: Frame) -> tuple[Job, Variant]:
+        found = self._parallel.finding(self._within(frame))
+        if found and found.outcome == TOO_LARGE:  # it is not given a second budget
+            raise Declined(TOO_LARGE)
         job, variant = self._job(self._in_order, frame)
         parts = (part._replace(overwritten=False) for part in job.whole)  # as a chunk may be
         if any(needs_copy(part, job.plan.can_fault) for part in parts) and _overlap(job):
@@ -149,11 +155,11 @@ class LoopCompiler:
 
     def outline(self) -> Function:
         """The loop as the code of a region."""
-        return accepted(attempt(lambda: lift_loop(self._graph, self._loop, outline=True)))
+        return accepted(attempt(lambda: lift_loop(self._graph, self._loop, outline=True), Budget()))
 
     @functools.cached_property
     def _lifted(self) -> Function | Reason:
-        return attempt(lambda: after("lift", lift_loop(self._graph, self._loop)))
+        return attempt(lambda: after("lift", lift_loop(self._graph, self._loop)), Budget())
 
     def _specialise(self, inputs: Inputs, in_order: bool) -> Kernel:
         exact = self._floats == "exact"
@@ -199,4 +205,6 @@ def _overlap(job: Job) -> Reason | None:
 
 @functools.lru_cache(maxsize=256)
 def lifted_helper(code: CodeType) -> Function:
-    return after("lift", lift_helper(Graph(code, versions.current())))
+    with Budget():  # its own, or what a loop may spend would depend on this cache
+        spend(10 * len(code.co_code))
+        return after("lift", lift_helper(Graph(code, versions.current())))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from liftgpu.ir.budget import Budget
 from liftgpu.ir.core import Function
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.printer import to_text
@@ -21,10 +23,11 @@ _Setting = TypeVar("_Setting")
 def after(name: str, ir: _IR) -> _IR:
     """Return what the pass of this name has made, once it has been printed and verified."""
     wanted = os.environ.get("LIFTGPU_PRINT_IR", "").replace(",", " ").split()
-    if name in wanted or "all" in wanted:
-        print(f"# after {name}\n{to_text(ir)}", file=sys.stderr)
-    if debugging():
-        verify(ir)
+    with Budget(math.inf):  # so that debugging does not change which loops are compiled
+        if name in wanted or "all" in wanted:
+            print(f"# after {name}\n{to_text(ir)}", file=sys.stderr)
+        if debugging():
+            verify(ir)
     return ir
 
 

@@ -30,6 +30,7 @@ from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_orde
 from liftgpu.codegen.tiles.choice import choose_tiles
 from liftgpu.codegen.tiles.item import Item
 from liftgpu.compiler.tracing import after
+from liftgpu.ir.budget import Budget, Exhausted
 from liftgpu.ir.core import Label, Op, Value
 from liftgpu.ir.kernel import Kernel
 from liftgpu.passes.checks import add_polls, remove_checks
@@ -54,7 +55,18 @@ Nest = tuple[Label, ...]
 
 
 def tune(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
-    """`kernel` is the stage's, before its loops were given polls."""
+    """`kernel` is the stage's, before its loops were given polls.
+
+    Tuning is optional. So it has a budget of its own, past which the stage runs as it is.
+    """
+    try:
+        with Budget():
+            return _tuned(stage, kernel, preconditions)
+    except Exhausted:
+        return stage
+
+
+def _tuned(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
     if not preconditions.holds(stage.trips[0] * stage.work - LEAST_WORK):
         return stage
     if kernel.find("scan") or sum(1 for _ in kernel.body.walk()) > _MOST_OPERATIONS:

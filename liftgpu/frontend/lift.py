@@ -12,11 +12,10 @@ from liftgpu.frontend.decode import Node
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Apply, Do, Filler
 from liftgpu.frontend.structure import Structure
+from liftgpu.ir.budget import spend
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value
 from liftgpu.ir.types import UNBOUND
-
-MAX_INSTRUCTIONS = 20_000
 
 # The parameter through which a lifted `for` loop gets what it has yet to iterate over.
 ITERABLE = ".iterable"
@@ -67,6 +66,7 @@ class State:
     bound: set[Value] = field(default_factory=set)  # values known not to be `UNBOUND`
 
     def copy(self) -> State:
+        spend(len(self.variables) // 8)
         return State(dict(self.variables), list(self.stack), set(self.bound))
 
     def value(self, name: str) -> Value:
@@ -86,8 +86,7 @@ class Lifter:
     def __init__(
         self, graph: Graph, structure: Structure, root: SourceLoop | None, outline: bool = False
     ) -> None:
-        if sum(len(graph.blocks[n].nodes) for n in structure.blocks) > MAX_INSTRUCTIONS:
-            raise Declined(f"`{graph.code.co_name}` has over {MAX_INSTRUCTIONS} instructions.")
+        spend(10 * sum(len(graph.blocks[n].nodes) for n in structure.blocks))
         self._graph = graph
         self._structure = structure
         self._root = root
@@ -134,6 +133,7 @@ class Lifter:
         del self._scopes[follower]
 
         states = list(arrivals.values())
+        spend(sum(len(s.variables) for s in states))
         live = self._live[follower]
         names = sorted({name for s in states for name in s.variables if name in live})
         jumps = {jump: [*map(s.value, names), *s.stack] for jump, s in arrivals.items()}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from liftgpu.ir.budget import spend
 from liftgpu.ir.core import FALSE, TRUE, Block, Const, Label, Op, Position, Value
 from liftgpu.ir.kernel import TRAP, Array
 from liftgpu.ir.operators import PRIMITIVES, evaluate
@@ -46,6 +47,7 @@ class Builder:
         bodies: Iterable[Block] = (),
     ) -> Op:
         op = Op(kind, tuple(operands), tuple(results), attribute, tuple(bodies), self.position)
+        spend(4 + len(op.operands))
         self.ops.append(op)
         return op
 
@@ -89,6 +91,7 @@ class Builder:
 
     def apply(self, name: str, *operands: Value, type: Type | None = None) -> Value:
         """The result of a primitive."""
+        spend(8)
         primitive = PRIMITIVES[name]
         type = type or (Type.BOOL if primitive.test else operands[-1].type)
         literals = [operand.value for operand in operands if isinstance(operand, Const)]

@@ -22,6 +22,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from liftgpu.ir.budget import spend
 from liftgpu.ir.types import Type
 
 TERMINATORS = frozenset({"jump", "if", "loop", "fault", "return", "py.opaque", "py.aside"})
@@ -155,10 +156,12 @@ class Block:
     def walk(self) -> Iterator[Op]:
         """Every operation in this block and below it, in source order."""
         pending = list(reversed(self.ops))
+        spend(len(pending))
         while pending:
             op = pending.pop()
             yield op
             for body in reversed(op.bodies):
+                spend(len(body.ops))
                 pending.extend(reversed(body.ops))
 
     def jumps_to(self, label: Label) -> list[Op]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
+from liftgpu.ir.budget import spend
 from liftgpu.ir.core import Block, Label, Op, Value
 
 Rule = Callable[[Op], Iterable[Op]]
@@ -15,6 +16,7 @@ def rewrite(block: Block, rule: Rule) -> Block:
 
     An operation without bodies reaches the rule as the very object that the block holds.
     """
+    spend(4 + len(block.ops))
     ops: list[Op] = []
     for op in block.ops:
         if op.bodies:
@@ -54,6 +56,7 @@ def clone(ops: Iterable[Op], values: dict[Value, Value]) -> list[Op]:
         return tuple(new.values())
 
     def copy(op: Op) -> Op:
+        spend(4)
         attribute = op.attribute
         if isinstance(attribute, Label):
             if op.bodies:

@@ -12,6 +12,7 @@ from functools import partial
 from types import CodeType
 
 from liftgpu.errors import Declined, Unsupported
+from liftgpu.ir.budget import spend
 from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value, integer
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.operators import IN_PLACE
@@ -38,8 +39,6 @@ from liftgpu.specialise.library.loops import Heading, repeat
 from liftgpu.specialise.library.moves import Moves
 from liftgpu.specialise.offers import Offers
 
-MAX_STEPS = 100_000
-MAX_WALKS = 400
 MAX_INLINING_DEPTH = 16
 _MOST_NESTED = 3  # activations of one function, as when it is handed a lambda that calls it
 _LIBRARY = {array_recipes.__file__, sequence_recipes.__file__}
@@ -47,13 +46,12 @@ _LIBRARY = {array_recipes.__file__, sequence_recipes.__file__}
 
 def specialise(function: Function, inputs: Inputs, context: Context) -> Kernel:
     assumptions = Assumptions()
-    for _ in range(MAX_WALKS):
+    while True:  # or until the budget runs out
         try:
             return _Driver(inputs, assumptions, context).kernel(function)
         except Restart as again:
             if again.forget_shapes:
                 assumptions.shapes.clear()
-    raise Declined("It has a list whose items' type grows with every store.")
 
 
 @dataclass(eq=False)
@@ -80,7 +78,6 @@ class _Driver(Specialiser):
         self._offers = Offers(self)
         self._call = _Call()
         self._closures: list[Closure] = []
-        self._steps = 0
 
     def kernel(self, function: Function) -> Kernel:
         self.inputs.begin_walk()
@@ -125,9 +122,7 @@ class _Driver(Specialiser):
             self._call, self.origin, self.name, self.builder.position = outer
 
     def _step(self, op: Op, call: _Call) -> None:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise Declined(f"With its helpers inlined, it takes over {MAX_STEPS} steps to type.")
+        spend(10)
         self._call, self.origin = call, (call.origin, op)
         self.builder.position = position = call.position or op.position
         self.name = op.results[0].name if op.results else ""

@@ -6,7 +6,7 @@ import pytest
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.compiler.code_cache import MAX_SPECIALISATIONS, MAX_VARIANTS
 from liftgpu.frontend.admission import MAX_CODE_BYTES
-from liftgpu.frontend.lift import MAX_INSTRUCTIONS
+from liftgpu.ir.budget import MAX_STEPS
 from liftgpu.specialise.driver import MAX_INLINING_DEPTH
 from tests.support.harness import compare, declined, define, in_parallel, reals
 
@@ -68,7 +68,7 @@ def test_a_long_body():
         )
 
     in_parallel(long(300), (reals(9),))
-    declined(long(MAX_INSTRUCTIONS // 5), (reals(9),), f"over {MAX_INSTRUCTIONS} instructions")
+    declined(long(4000), (reals(9),), f"over {MAX_STEPS:,} steps")
     with pytest.warns(LiftWarning, match=f"over {MAX_CODE_BYTES} bytes"):
         parallel_loop("i")(long(MAX_CODE_BYTES // 10))
 

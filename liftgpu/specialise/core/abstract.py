@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
+from liftgpu.ir.budget import spend
 from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.core import FALSE, TRUE, Value
 from liftgpu.ir.kernel import Array
@@ -292,6 +293,7 @@ def whole_number(value: Value) -> AbstractValue:
 def compound(
     make: Callable[..., AbstractType], items: Sequence[AbstractValue], *fields: Any
 ) -> AbstractValue:
+    spend(sum(1 + len(item.leaves) for item in items))
     leaves = (leaf for item in items for leaf in item.leaves)
     return AbstractValue(make(tuple(item.shape for item in items), *fields), tuple(leaves))
 
@@ -350,6 +352,7 @@ def slots(shape: AbstractType) -> list[Type]:
         case Packed(rank=rank):
             return [Type.I64] * rank
         case Compound(items):
+            spend(2 * len(items))
             return [type for item in items for type in slots(item)]
         case Choice(options):
             others = (t for o in options if not isinstance(o, Number) for t in slots(o))
@@ -363,6 +366,7 @@ def options(shape: AbstractType) -> tuple[AbstractType, ...]:
 
 def within(shape: AbstractType) -> Iterator[AbstractType]:
     """The shape and all that it is made of."""
+    spend(1)
     yield shape
     if isinstance(shape, List) and shape.pool:
         yield from within(shape.pool)

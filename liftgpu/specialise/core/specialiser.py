@@ -11,6 +11,7 @@ from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 from liftgpu.errors import Unsupported
+from liftgpu.ir.budget import spend
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Const, Function, Value
 from liftgpu.ir.kernel import Array
@@ -113,12 +114,13 @@ class Specialiser(ABC):
 
         def with_operand(k: int, case: AbstractValue) -> Sequence[AbstractValue]:
             try:
-                return self.split([*operands[:k], case, *operands[k + 1 :]], action)
+                return self.split([case if x is operands[k] else x for x in operands], action)
             except Unsupported:
                 if case.shape == NONE.shape:  # as a rule, a test has ruled it out
                     raise Raises from None
                 raise
 
+        spend(20)
         for k, operand in enumerate(operands):
             cases = abstract.cases(operand)
             numbers = [case for case in cases if isinstance(case[1].shape, Number)]

@@ -1,7 +1,7 @@
 """Whole arrays within an iteration: lazy expressions, their classes, and broadcasting.
 
 An expression is lazy, and so fused into whatever reads it. It gets memory only if it is changed,
-if its operands change before it is read, or if it is read again and again.
+if its operands change before it is read, if it is read again and again, or if it has grown large.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ from liftgpu.specialise.library.views import ONE, ZERO, Layout
 
 Element = Callable[[Sequence[AbstractValue], Sequence[Value]], AbstractValue]
 _MOST = integer(1 << 36)  # elements along an axis, beyond which NumPy would run out of memory
+_MOST_FUSED = 48  # operations in one expression, with an operand counted as often as it is used
 
 
 def is_array(value: AbstractValue) -> bool:
@@ -88,7 +89,18 @@ def lazy(
     """Nothing that `how` does may raise in NumPy, since it may never be done. It reads each array
     among the operands only at the element's own indices, as broadcasting aligns them."""
     value = strides.store(ctx, unmade(ctx, kind, sizes, operands, how), storage)
-    return made(ctx, value) if ctx.is_eager else trapped_now(ctx, value)
+    return fused_or_made(ctx, value)
+
+
+def fused_or_made(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
+    """Leave a new expression lazy, unless it needs memory or is large.
+
+    Its operands are spelt out at each use, so a chain such as `t = t * t` would double each time.
+    """
+    operations = sum(isinstance(part, Lazy) for part in abstract.within(value.shape))
+    if ctx.is_eager or operations > _MOST_FUSED:
+        return made(ctx, value)
+    return trapped_now(ctx, value)
 
 
 def trapped_now(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
@@ -278,9 +290,9 @@ def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -
     raises = NUMBERS[kind].is_integer and item not in (Number(kind), Number(bool))
     raises &= not (item == Number(int) and NUMBERS[kind] is Type.I64)
     raises |= not NUMBERS[kind].is_complex and Type.C128 in abstract.slots(item or NONE.shape)
-    if raises or ctx.is_eager or isinstance(value.shape, abstract.Tuple):
+    if raises or isinstance(value.shape, abstract.Tuple):
         return made(ctx, result)
-    return trapped_now(ctx, result)
+    return fused_or_made(ctx, result)
 
 
 def _item(

@@ -27,13 +27,13 @@ from liftgpu.specialise.library.arrays import (
     as_view,
     broadcast,
     extents,
+    fused_or_made,
     is_array,
     is_scalar,
     kind_of,
     made,
     result_kinds,
     stretched,
-    trapped_now,
     tried,
     unmade,
 )
@@ -78,7 +78,7 @@ def apply(
     for operand in whole:
         strides.check_elision(ctx, operand, result)
     raises = real in (np.power, operator.pow) and NUMBERS[kind].is_integer and is_array(operands[1])
-    return made(ctx, result) if raises or ctx.is_eager else trapped_now(ctx, result)
+    return made(ctx, result) if raises else fused_or_made(ctx, result)
 
 
 def operate(
