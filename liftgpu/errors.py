@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import BuiltinMethodType, MethodType
+
+MOST_LISTED = 6  # causes in one reason, beyond which the rest are counted
 
 
 class LiftError(Exception):
@@ -56,28 +59,52 @@ class Declined(Exception):
 
 
 class Recurrence(Declined):
-    """A variable has to pass from each iteration to the next."""
+    """Variables have to pass from each iteration to the next. The compiler's have no names."""
 
-    def __init__(self, variable: str) -> None:
+    def __init__(self, variable: str, *others: str) -> None:
+        names = [f"`{name}`" for name in dict.fromkeys((variable, *others)) if name.isidentifier()]
+        values = "values" if len(names) > 1 else "value"
+        places = listed(names) or "a list or a variable"
         super().__init__(
-            f"Each iteration reads the value that the one before left in `{variable}`.",
+            f"Each iteration reads the {values} that the one before left in {places}.",
             "Only reductions, running totals and extremes, and integers with a fixed step can "
             "pass between parallel iterations.",
         )
         self.variable = variable
 
 
+class Obstacle(Declined):
+    """One thing in a loop that no kernel can do. There may be more."""
+
+
+class UnsupportedUse(Obstacle):
+    """An `Unsupported` whose place in the source is known."""
+
+    def __init__(self, what: str, where: str, remedy: str = "") -> None:
+        super().__init__(f"It uses {what} ({where}), which is not supported.", remedy)
+        self.what = what
+        self.where = where
+
+
 class Unsupported(Exception):
-    """An operation has no translation. Whoever knows its position turns this into `Declined`.
+    """An operation has no translation. Whoever knows its position makes it an `Obstacle`.
 
     The message is a noun phrase, such as "a slice".
     """
 
 
+def listed(phrases: Sequence[str], comma: str = ", ", last: str = " and ") -> str:
+    """Join them as in "a, b and c"."""
+    shown = list(phrases[:MOST_LISTED])
+    if len(phrases) > MOST_LISTED:
+        shown.append(f"{len(phrases) - MOST_LISTED} more")
+    return last.join(filter(None, [comma.join(shown[:-1]), *shown[-1:]]))
+
+
 TO_NUMPY = "Take the array of each pandas column with `.to_numpy()`, before the loop."
 _RANDOM = (
-    "One generator has to be drawn from in order. The draws of `liftgpu.random`, by seed and "
-    "index, can run in parallel."
+    "One generator has to be drawn from in order. If other random numbers will do, those of "
+    "`liftgpu.random`, by seed and index, can be drawn in parallel."
 )
 _REMEDIES = {
     "pandas": TO_NUMPY,

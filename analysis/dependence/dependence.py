@@ -15,7 +15,9 @@ from liftgpu.analysis.dependence.subscripts import equations
 from liftgpu.analysis.ranges.bounds import Bounds, Span, Variable
 from liftgpu.analysis.ranges.ranges import Access, Loop, Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, Poly, Symbol, maximum, minimum
+from liftgpu.ir.budget import spend
 from liftgpu.ir.core import Label
+from liftgpu.ir.kernel import Array
 
 # More accesses to an array than this are first sorted into clusters, and only so many pairs are
 # tested for each access. Both keep the time linear in the size of the loop.
@@ -69,6 +71,36 @@ def never_precede(
     )
     limit = _PAIRS_EACH * (len(firsts) + len(seconds))
     return not any(_unproved(pairs, limit, ranges.loops[label], ranges))
+
+
+def has_only_anti_dependences(ranges: Ranges, label: Label, array: Array) -> bool:
+    """Whether every read in the loop sees what the array held before it, and no writes collide.
+
+    Then the loop means the same if it reads from a copy, and no longer depends on this array.
+    """
+    accesses = [x for x in ranges.accesses.values() if x.array is array and label in x.loops]
+    writes, counter = [x for x in accesses if x.writes], ranges.loops[label].counter
+    if not counter or not never_precede(ranges, label, writes, accesses):
+        return False
+
+    def may_feed(write: Access, read: Access, comes_first: bool) -> bool:
+        """Within one iteration."""
+        spend(1)
+        inner = write.loops[write.loops.index(label) + 1 :]
+        if not comes_first and set(inner).isdisjoint(read.loops):
+            return False
+        return not any(
+            (a - b).constant and all(v.age <= counter.age for v in a.variables)
+            for a, b in zip(write.indices, read.indices, strict=True)
+        )
+
+    return not any(
+        may_feed(write, read, k < n)
+        for k, write in enumerate(accesses)
+        if write.writes
+        for n, read in enumerate(accesses)
+        if not read.writes
+    )
 
 
 def _distinct(accesses: Iterable[Access]) -> list[Access]:

@@ -32,12 +32,17 @@ class Legality:
     With a `conflict`, the loop has to run in order and the rest is incomplete.
     """
 
-    conflict: Dependence | None = None
+    conflicts: list[Dependence] = field(default_factory=list)  # at most one for each array
     updated: dict[Array, dict[Op, Step]] = field(default_factory=dict)  # in any order
     scratch: dict[Array, bool] = field(default_factory=dict)  # with whether its box is fixed
     claimed: dict[Array, Dependence] = field(default_factory=dict)  # as the loop runs
     # Where not the loop's iterations claim an array, but those of this nest within it.
     owners: dict[Array, tuple[Op, ...]] = field(default_factory=dict)
+
+    @property
+    def conflict(self) -> Dependence | None:
+        """One that was shown to happen, if there is such."""
+        return min(self.conflicts, key=lambda x: not x.distance, default=None)
 
     @property
     def is_plain(self) -> bool:
@@ -51,13 +56,16 @@ class Legality:
             for array in (*self.updated, *other.updated)
         }
         claimed, owners = self.claimed | other.claimed, self.owners | other.owners
-        return Legality(None, updated, self.scratch | other.scratch, claimed, owners)
+        return Legality([], updated, self.scratch | other.scratch, claimed, owners)
 
 
 def check_parallel(
-    loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None
+    loop: Op, ranges: Ranges, policy: Policy, around: Block | None = None, every: bool = False
 ) -> Legality:
-    """Test a loop's dependences. With `around`, each iteration repeats all of that block."""
+    """Test a loop's dependences. With `around`, each iteration repeats all of that block.
+
+    Unless `every` conflict is wanted, the test ends at the first that is sure.
+    """
     legality, remedies = Legality(), _Remedies(loop, ranges, policy)
     private = {op.attribute for op in loop.body.walk() if op.kind == "allocate"}
     for array, accesses in by_array(ranges.within(around or loop.body)).items():
@@ -80,8 +88,8 @@ def check_parallel(
         elif remedies.may_be_apart(found):
             legality.claimed[array] = found
         else:
-            legality.conflict = found if found.distance else legality.conflict or found
-            if found.distance:
+            legality.conflicts.append(found)
+            if found.distance and not every:
                 break
     return legality
 

@@ -14,6 +14,8 @@ from liftgpu.analysis.ranges.symbolic import Poly, Symbol
 
 # How many replacements one question may try before it settles for each variable's span.
 _FUEL = 100
+# The longest chain of variables that are each bounded by the one before, which questions follow.
+_DEEPEST = 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,10 @@ class Variable(Symbol):
     def __init__(self, name: str, span: Span, relative: Sequence[Span] = ()) -> None:
         super().__init__(name)
         self.span = span
-        self.relative = relative
+        older = (x for ends in relative for end in (ends.low, ends.high) for x in end.variables)
+        depth = 1 + max((x.depth for x in older if isinstance(x, Variable)), default=0)
+        self.depth: int = depth if depth <= _DEEPEST else 1
+        self.relative = relative if depth <= _DEEPEST else ()
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Bounds:
         return bound(poly)
 
     def lower(self, poly: Poly, keep: int = -1) -> Poly:
-        return -self.upper(-poly, keep)
+        return poly if poly.fixed else -self.upper(-poly, keep)
 
     def span(self, poly: Poly, keep: int = -1) -> Span:
         return Span(self.lower(poly, keep), self.upper(poly, keep))

@@ -77,7 +77,10 @@ class Poly:
         return Poly({monomial: -factor for monomial, factor in self.terms.items()})
 
     def __sub__(self, other: Poly | Symbol | int) -> Poly:
-        return self + -Poly.of(other)
+        terms = dict(self.terms)
+        for monomial, factor in Poly.of(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) - factor
+        return Poly(terms)
 
     def __mul__(self, other: Poly | Symbol | int) -> Poly:
         other = Poly.of(other)

@@ -23,15 +23,15 @@ class Running:
     loose: dict[Op, Value] = field(default_factory=dict)  # float steps that are, with their terms
 
 
-def follow(block: Block, starts: Sequence[Value], ends: Sequence[Value]) -> list[Running] | Value:
-    """How each end follows from its start, or else a start that is used in some other way."""
+def follow(block: Block, starts: Sequence[Value], ends: Sequence[Value]) -> list[Running | None]:
+    """How each end follows from its start, or None where the start is used in some other way."""
     definitions, merges, uses = block.definitions(), Merges(block), block.uses()
-    found = []
-    for start, end in zip(starts, ends, strict=True):
+
+    def follow_one(start: Value, end: Value) -> Running | None:
         running, tests = Running(), set[Value]()
         held = merges.holders([start], PRIMITIVES)
         if start.type is Type.F16 or start.type.is_complex or end not in held:
-            return start
+            return None
         for op in _in_order(block, merges.focus(held, Label())):
             ours = [x for x in op.operands if x in held]
             if op.kind == "jump" or op.kind in LOOPS:
@@ -39,7 +39,7 @@ def follow(block: Block, starts: Sequence[Value], ends: Sequence[Value]) -> list
                 passed = op.inits if op.kind in LOOPS else op.operands
                 pairs = zip(merged, passed, strict=True)
                 if [x for target, x in pairs if target in held] != ours or tests & set(ours):
-                    return start
+                    return None
             elif op.kind in ("lt", "le") and len(ours) == 1 and uses[op.result] == 1:
                 tests.add(op.result)  # for the `select` of an extreme
             elif op.kind == "select" and ours == list(op.operands[1:]) and not tests & set(ours):
@@ -48,14 +48,15 @@ def follow(block: Block, starts: Sequence[Value], ends: Sequence[Value]) -> list
                 ours = [x for x in ours if x not in tests]
                 how = step(op, ours[0], definitions) if len(ours) == 1 else None
                 if not how or how.term in held or running.operator not in ("", how.operator):
-                    return start
+                    return None
                 running.operator = how.operator
                 if how.loose and start.type.is_float:
                     running.loose[op] = how.term
         if not running.operator or end in tests or any(x in held for x in ends if x is not end):
-            return start
-        found.append(running)
-    return found
+            return None
+        return running
+
+    return [follow_one(start, end) for start, end in zip(starts, ends, strict=True)]
 
 
 def _in_order(block: Block, focus: Focus) -> Iterator[Op]:

@@ -28,11 +28,14 @@ from liftgpu.compiler import reasons
 from liftgpu.compiler.code_cache import CodeCache, Finding, accepted, attempt
 from liftgpu.compiler.planning import Planner, Variant
 from liftgpu.compiler.tracing import Pass, after, run
-from liftgpu.errors import Declined, Reason, Recurrence
+from liftgpu.errors import Declined, Obstacle, Reason, Recurrence
 from liftgpu.frontend import versions
 from liftgpu.frontend.graph import Graph, SourceLoop
+from liftgpu.frontend.instructions import Do
+from liftgpu.frontend.lenient import lenient
 from liftgpu.frontend.lift import lift_helper, lift_loop
-from liftgpu.ir.budget import TOO_LARGE, Budget, spend
+from liftgpu.frontend.versions.common import Version
+from liftgpu.ir.budget import MAX_STEPS, TOO_LARGE, Budget, spend
 from liftgpu.ir.core import LOOPS, Function
 from liftgpu.ir.kernel import Kernel
 from liftgpu.options import FLOATS, Candidate
@@ -51,9 +54,12 @@ from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.signature import FRAME, Frame, read_local
 from liftgpu.specialise.core.specialiser import Context
 from liftgpu.specialise.driver import specialise
+from liftgpu.specialise.survey import survey
 
 # The variable through which a `while` loop that cannot be counted learns how many rounds to run.
 TRIP_BUDGET = ".trip_budget"
+_STEPS_PER_BYTE = 10  # of bytecode, for its graph
+_SURVEY_STEPS = MAX_STEPS // 5  # for finding more obstacles, in a loop that is declined anyway
 
 
 class Typing(NamedTuple):
@@ -76,8 +82,8 @@ def _bound_while(kernel: Kernel, typing: Typing) -> Kernel:
         return kernel
     if not typing.in_order:
         raise Declined(
-            "Its test does not compare an int that has a fixed step with a fixed bound.",
-            "Write it as a `for` loop over a range.",
+            "Its test does not compare an int that has a fixed step with a fixed bound, so the "
+            "number of its iterations is not known in advance."
         )
     (trip_budget,) = typing.inputs.get(read_local, FRAME, TRIP_BUDGET, "rounds").leaves
     return with_trip_budget(kernel, trip_budget)
@@ -113,6 +119,7 @@ class LoopCompiler:
         self._floats = min((candidates[site].options.floats for site in nested), key=FLOATS.index)
         # The variables that it assigns and other functions can see.
         self.changing = graph.cells.intersection(loop.carried)
+        self._obstacles: dict[Reason, Reason] = {}  # all of them, by the first
         self._parallel, self._in_order = (
             CodeCache(partial(self._specialise, in_order=x), partial(self._plan, in_order=x))
             for x in (False, True)
@@ -174,7 +181,33 @@ class LoopCompiler:
                 if found.variable in kept:
                     raise
                 kept.add(found.variable)
+            except Obstacle as first:
+                if first.reason not in self._obstacles:
+                    others = self._survey(inputs.frame)
+                    self._obstacles[first.reason] = reasons.obstacles([first, *others])
+                raise Declined(self._obstacles[first.reason]) from None
         return run(TYPED, kernel, Typing(inputs, exact, in_order), in_order)
+
+    def _survey(self, frame: Frame) -> list[Obstacle]:
+        """What it reads stays out of the signature, so later entries give up as soon as before."""
+        if isinstance(self._lifted_leniently, Reason):
+            return []
+        context = Context(_leniently_lifted_helper, self._floats == "exact", in_order=True)
+        with Budget(_SURVEY_STEPS):
+            return survey(self._lifted_leniently, Inputs(frame._replace(reads=None)), context)
+
+    @functools.cached_property
+    def _lifted_leniently(self) -> Function | Reason:
+        graph, loop = self._graph, self._loop
+        if not any(graph.blocks[n].names(Do.OPAQUE) for n in loop.blocks):
+            return self._lifted
+
+        def lift() -> Function:
+            spend(_STEPS_PER_BYTE * len(graph.code.co_code))
+            again = Graph(graph.code, lenient(graph.version))
+            return lift_loop(again, again.loops[graph.loops.index(loop)])
+
+        return attempt(lift, Budget(_SURVEY_STEPS))
 
     def _plan(self, kernel: Kernel, preconditions: Preconditions, in_order: bool) -> Variant:
         planner, sized = self._planner(preconditions), run(SIZED, kernel, preconditions, in_order)
@@ -200,11 +233,24 @@ def _overlap(job: Job) -> Reason | None:
     parts = job.whole
     written, touched = [x.host[x.written] for x in parts], [x.host[x.touched] for x in parts]
     pair = find_overlap(written, touched)
-    return reasons.overlap(*(parts[k].array.name for k in pair)) if pair else None
+    if not pair:
+        return None
+    target, other = (parts[k] for k in pair)
+    return reasons.overlap(target.array, other.array, other.is_written)
 
 
 @functools.lru_cache(maxsize=256)
 def lifted_helper(code: CodeType) -> Function:
-    with Budget():  # its own, or what a loop may spend would depend on this cache
-        spend(10 * len(code.co_code))
-        return after("lift", lift_helper(Graph(code, versions.current())))
+    return after("lift", _lift(code, versions.current(), Budget()))
+
+
+@functools.lru_cache(maxsize=256)
+def _leniently_lifted_helper(code: CodeType) -> Function:
+    return _lift(code, lenient(versions.current()), Budget(_SURVEY_STEPS))
+
+
+def _lift(code: CodeType, version: Version, budget: Budget) -> Function:
+    """It has a budget of its own, or what a loop may spend would depend on what is cached."""
+    with budget:
+        spend(_STEPS_PER_BYTE * len(code.co_code))
+        return lift_helper(Graph(code, version))

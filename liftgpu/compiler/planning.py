@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import keyword
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,7 +85,7 @@ class Planner:
             kernel = after("unroll_rounds", unroll_rounds(kernel, self._analyse(kernel)))
             kernel = after("compute_endings", compute_endings(kernel))
         ranges = self._analyse(kernel)
-        legality = self._check_parallel(kernel.loop, ranges)
+        legality = check_parallel(kernel.loop, ranges, self._policy(kernel.loop), every=True)
         if not legality.conflict:
             return self._variant(kernel, ranges, [(kernel.loop, legality)])
         if scanned := scan_stores(kernel, ranges, self._floats == "exact"):
@@ -94,8 +95,7 @@ class Planner:
                 return self._variant(scanned, others, [(scanned.loop, better)])
         if parts := self._distributed(kernel, ranges):
             return self._variant(kernel, ranges, parts)
-        name = self._candidates[kernel.loop.attribute.site].variable
-        raise Declined(reasons.dependence(kernel, legality.conflict, name))
+        raise Declined(self._conflicts(kernel.loop, ranges, legality))
 
     def in_order(self, kernel: Kernel) -> Variant:
         return self._variant(kernel, self._analyse(kernel), [(kernel.loop, None)])
@@ -111,6 +111,13 @@ class Planner:
 
     def _check_parallel(self, loop: Op, ranges: Ranges, around: Op | None = None) -> Legality:
         return check_parallel(loop, ranges, self._policy(loop), around.body if around else None)
+
+    def _conflicts(self, loop: Op, ranges: Ranges, legality: Legality) -> Reason:
+        return reasons.conflicts(legality.conflicts, ranges, loop.attribute, self._variable(loop))
+
+    def _variable(self, loop: Op) -> str:
+        name = self._candidates[loop.attribute.site].variable
+        return "" if keyword.iskeyword(name) else name  # as a `while` loop may have none
 
     def _policy(self, loop: Op) -> Policy:
         candidate = self._candidates.get(loop.attribute.site)
@@ -158,7 +165,7 @@ class Planner:
         findings = {
             op: (settled[op.attribute], False)
             if op.attribute in settled
-            else self._obstacle(kernel, ranges, op)
+            else self._obstacle(ranges, op)
             for op in loops
         }
         inner: dict[int, Reason | None] = {}
@@ -169,9 +176,8 @@ class Planner:
             sizes = descent(root.body, ranges, parallel)
             descending = compile_function(list(self._preconditions.symbols.values()), sizes)
         legalities = [legality for _, legality in parts if legality] + [x.legality for x in infos]
-        name = self._candidates[root.attribute.site].variable
         refutations = {
-            array: reasons.dependence(kernel, found, name, refuted=True)
+            array: reasons.refuted(found, self._variable(root))
             for legality in legalities
             for array, found in legality.claimed.items()
         }
@@ -187,20 +193,21 @@ class Planner:
     def _is_candidate(self, op: Op) -> bool:
         return op.kind in LOOPS and op.attribute.site in self._candidates
 
-    def _obstacle(self, kernel: Kernel, ranges: Ranges, loop: Op) -> tuple[Reason | None, bool]:
+    def _obstacle(self, ranges: Ranges, loop: Op) -> tuple[Reason | None, bool]:
         """Why an inner loop is not known to be parallel, and whether it may be, as a kernel."""
         site = loop.attribute.site
         if names := self._recurrences[site].intersection(param.name for param in loop.carried):
-            return Recurrence(min(names)).reason, False
+            return Recurrence(*sorted(names)).reason, False
         if loop.kind != "for" or loop.has_exit:
             return reasons.ENDS_EARLY, False
-        legality = self._check_parallel(loop, ranges)
-        if not (found := legality.conflict or next(iter(legality.claimed.values()), None)):
-            return None, True
-        reason = reasons.dependence(kernel, found, self._candidates[site].variable)
-        is_certain = bool(legality.conflict and found.distance)
-        # At a known distance, iterations meet unless a branch happens to keep them apart.
-        return replace(reason, certain=is_certain), not (legality.conflict or found.distance)
+        legality = check_parallel(loop, ranges, self._policy(loop), every=True)
+        if conflict := legality.conflict:
+            reason = self._conflicts(loop, ranges, legality)
+            return replace(reason, certain=bool(conflict.distance)), False
+        if undecided := next(iter(legality.claimed.values()), None):
+            # At a known distance, iterations meet unless a branch happens to keep them apart.
+            return reasons.unproved(undecided, self._variable(loop)), not undecided.distance
+        return None, True
 
     def _stage(
         self, kernel: Kernel, ranges: Ranges, legality: Legality | None

@@ -1,65 +1,106 @@
-"""Findings of the analyses, in the user's terms."""
+"""Findings of the analyses, in the user's terms.
+
+A remedy is given only where following it keeps the program's meaning, or says when it does.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from liftgpu.analysis.dependence.dependence import Dependence
-from liftgpu.analysis.ranges.ranges import Access
-from liftgpu.errors import Reason
-from liftgpu.ir.core import Const, Op, Value
-from liftgpu.ir.kernel import Kernel, Reduction
-
-_SYMBOLS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "floordiv": "//",
-    "mod": "%",
-    "and": "&",
-    "shr": ">>",
-}
-_DEPTH = 4
+from liftgpu.analysis.dependence.dependence import Dependence, has_only_anti_dependences
+from liftgpu.analysis.ranges.ranges import Access, Ranges
+from liftgpu.errors import MOST_LISTED, Obstacle, Reason, UnsupportedUse, listed
+from liftgpu.ir.core import Label
+from liftgpu.ir.kernel import Array, Reduction
 
 
-def dependence(kernel: Kernel, found: Dependence, variable: str, refuted: bool = False) -> Reason:
-    """Explain a dependence. If `refuted`, it was undecided until a run showed a conflict."""
-    definitions = kernel.body.definitions()
-    for array in kernel.arrays:
-        definitions |= {x: Op("length", attribute=(array, k)) for k, x in enumerate(array.shape)}
-
-    def does(access: Access) -> str:
-        return "writes" if access.writes else "reads"
-
-    def place(access: Access) -> str:
-        return f"{_element(access.op, definitions, _DEPTH)} ({access.op.position})"
-
-    first, second = found.first, found.second
-    if first.writes and second.writes:
-        remedy = "give each iteration elements of its own"
+def obstacles(found: Sequence[Obstacle]) -> Reason:
+    """Name each once, with the first place at which it was met."""
+    uses: dict[str, UnsupportedUse] = {}
+    for obstacle in found:
+        if isinstance(obstacle, UnsupportedUse):
+            uses.setdefault(obstacle.what, obstacle)
+    causes = list(dict.fromkeys(x.reason.cause for x in found if not isinstance(x, UnsupportedUse)))
+    if len(uses) > 1:
+        phrases = [f"{use.what} ({use.where})" for use in uses.values()]
+        causes.insert(
+            0, f"It uses these, which are not supported: {listed(phrases, '; ', '; and ')}."
+        )
     else:
-        remedy = "write the results to a second array"
-    if refuted and found.distance is None:
-        return Reason(
-            f"One iteration {does(first)} {place(first)} and another {does(second)} "
-            f"{place(second)}, and with these values they meet in the same element.",
-            f"To run it in parallel, {remedy}.",
-        )
-    if found.distance is None:
-        return Reason(
-            f"One iteration {does(first)} {place(first)} and another {does(second)} "
-            f"{place(second)}, which may be the same element.",
-            "If they never are, pass `assume_independent=True`.",
-        )
+        causes[:0] = (use.reason.cause for use in uses.values())
+    remedies = dict.fromkeys(filter(None, (obstacle.reason.remedy for obstacle in found)))
+    return Reason(_first_few(causes, "obstacle"), " ".join(remedies))
+
+
+def _first_few(sentences: Sequence[str], noun: str) -> str:
+    text, rest = " ".join(sentences[:MOST_LISTED]), len(sentences) - MOST_LISTED
+    if rest <= 0:
+        return text
+    return f"{text} It has {rest} more {noun}{'s' if rest > 1 else ''}."
+
+
+def conflicts(found: Sequence[Dependence], ranges: Ranges, loop: Label, variable: str) -> Reason:
+    """Explain the dependences that keep a loop in order. `variable` is its own, if any."""
+    causes = dict.fromkeys(_met(x, variable) if x.distance else _undecided(x) for x in found)
+    arrays, remedy = [x.first.array for x in found], ""
+    if all(x.owner and has_only_anti_dependences(ranges, loop, x) for x in arrays):
+        remedy = _read_from_copies(arrays)
+    return Reason(_first_few(list(causes), "dependence"), remedy)
+
+
+def _read_from_copies(arrays: Sequence[Array]) -> str:
+    names = list(dict.fromkeys(f"`{array.owner}`" for array in arrays))
+    depth = "deep " if any(array.boxed for array in arrays) else ""
+    copies = f"{depth}copies" if len(names) > 1 else f"a {depth}copy"
+    return f"To run it in parallel, read from {copies} of {listed(names)}, made before the loop."
+
+
+def unproved(found: Dependence, variable: str) -> Reason:
+    """Explain a dependence that only claims could rule out, where those cannot be made."""
+    if found.distance:
+        return Reason(_met(found, variable))
+    return Reason(_undecided(found), "If they never are, pass `assume_independent=True`.")
+
+
+def refuted(found: Dependence, variable: str) -> Reason:
+    """Explain a dependence that was undecided until a run showed a conflict."""
+    if found.distance:
+        return Reason(_met(found, variable))
+    return Reason(f"{_pair(found)}, and with these values they meet in the same element.")
+
+
+def _undecided(found: Dependence) -> str:
+    return f"{_pair(found)}, which may be the same element."
+
+
+def _pair(found: Dependence) -> str:
+    return f"One iteration {_access(found.first)} and another {_access(found.second)}"
+
+
+def _met(found: Dependence, variable: str) -> str:
+    first, second = found.first, found.second
     # The reason serves later calls too, in which a distance that depends on the arguments differs.
     gaps = (a - b for a, b in zip(first.indices, second.indices, strict=True))
     fixed = all(symbol.varies for gap in gaps for monomial in gap.terms for symbol in monomial)
-    later = f"iteration {variable} + {found.distance}" if fixed else "a later iteration"
-    return Reason(
-        f"Iteration {variable} {does(first)} {place(first)} and {later} {does(second)} it as "
-        f"{place(second)}.",
-        f"To run it in parallel, {remedy}.",
-    )
+    early = f"Iteration {variable}" if variable else "One iteration"
+    late = f"iteration {variable} + {found.distance}" if fixed and variable else "a later iteration"
+    again = f"it as {text}" if (text := _written(second)) else "it"
+    return f"{early} {_access(first)} and {late} {_verb(second)} {again} ({second.op.position})."
+
+
+def _verb(access: Access) -> str:
+    return "writes" if access.writes else "reads"
+
+
+def _written(access: Access) -> str:
+    """The access as the source has it. Empty if it is implied, as in arithmetic on whole arrays."""
+    position = access.op.position
+    return position.target if position.stores == access.writes else ""
+
+
+def _access(access: Access) -> str:
+    array = f"`{access.array.owner}`" if access.array.owner else "an array"
+    return f"{_verb(access)} {_written(access) or f'an element of {array}'} ({access.op.position})"
 
 
 def overflow(product: Reduction) -> Reason:
@@ -89,7 +130,8 @@ def passed_between_items(variables: Sequence[str]) -> Reason:
 def combined_by_items(array: str) -> Reason:
     return Reason(
         f"Several items update one element of `{array}`, which other groups may use too.",
-        "To run it in parallel, update an array that the group's body makes.",
+        "To run it in parallel, update an array that the group's body makes, and combine that "
+        f"into `{array}` after the loop.",
     )
 
 
@@ -100,40 +142,13 @@ def untiled(tile: Sequence[int]) -> Reason:
     )
 
 
-def overlap(written: str, other: str) -> Reason:
-    if written == other:
+def overlap(written: Array, other: Array, both_written: bool) -> Reason:
+    if written is other:
         return Reason(
-            f"It writes `{written}`, whose strides may put two elements in one place.",
-            "To run it in parallel, pass a copy.",
+            f"It writes `{written.owner}`, whose strides may put two elements in one place."
         )
+    remedy = f"If it is not meant to read what it writes, pass a copy of `{other.owner}`."
     return Reason(
-        f"It writes `{written}`, which shares memory with `{other}`.",
-        f"To run it in parallel, pass a copy of `{other}`.",
+        f"It writes `{written.owner}`, which shares memory with `{other.owner}`.",
+        "" if both_written else remedy,
     )
-
-
-def _element(access: Op, definitions: Mapping[Value, Op], depth: int) -> str:
-    indices = access.operands[: len(access.attribute.shape)]
-    subscripts = ", ".join(_expression(index, definitions, depth - 1) for index in indices)
-    return f"{access.attribute.name}[{subscripts or '()'}]"
-
-
-def _expression(value: Value, definitions: Mapping[Value, Op], depth: int) -> str:
-    if isinstance(value, Const):
-        return str(value.value)
-    op = definitions.get(value)
-    if op and op.kind == "length":
-        array, axis = op.attribute
-        return f"{array.name}.shape[{axis}]" if len(array.shape) > 1 else f"len({array.name})"
-    if value.name or not op or depth < 0:
-        return value.name or "..."
-    if op.kind in ("wrap", "convert"):
-        return _expression(op.operands[0], definitions, depth)
-    if op.kind == "load":
-        return _element(op, definitions, depth)
-    if op.kind not in (*_SYMBOLS, "neg"):
-        return "..."
-    parts = [_expression(operand, definitions, depth - 1) for operand in op.operands]
-    loose = range(op.kind == "sub", len(parts)) if op.kind != "add" else ()
-    parts = [f"({part})" if k in loose and " " in part else part for k, part in enumerate(parts)]
-    return f"-{parts[0]}" if op.kind == "neg" else f" {_SYMBOLS[op.kind]} ".join(parts)

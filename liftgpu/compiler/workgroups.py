@@ -144,16 +144,18 @@ class _Examiner:
         whole, ranges = Legality(), self._ranges
         proof = cache(partial(are_apart, self._body, nest, ranges=ranges))
         for loop in loops:
-            found = check_parallel(
-                loop, ranges, replace(self._policy(loop), copying=False, proof=proof), loops[0].body
-            )
+            policy = replace(self._policy(loop), copying=False, proof=proof)
+            found = check_parallel(loop, ranges, policy, loops[0].body, every=True)
             unsafe = (
                 x for array, x in found.claimed.items() if not self._claims(array, loops, around)
             )
-            if conflict := found.conflict or next(unsafe, None):
-                return reasons.dependence(self._kernel, conflict, loop.body.params[0].name)
+            variable = loop.body.params[0].name
+            if found.conflicts:
+                return reasons.conflicts(found.conflicts, ranges, loop.attribute, variable)
+            if undecided := next(unsafe, None):
+                return reasons.unproved(undecided, variable)
             for array in found.updated.keys() & {*self._outer.claimed, *self._outer.scratch}:
-                return reasons.combined_by_items(array.name)
+                return reasons.combined_by_items(array.owner)
             whole |= found
         whole.owners = dict.fromkeys(whole.claimed, (*around, *loops))
         return whole

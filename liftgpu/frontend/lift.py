@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from liftgpu.errors import Declined
 from liftgpu.frontend.decode import Node
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Apply, Do, Filler
+from liftgpu.frontend.spelling import Spelling
 from liftgpu.frontend.structure import Structure
 from liftgpu.ir.budget import spend
 from liftgpu.ir.builder import Builder
@@ -97,6 +98,7 @@ class Lifter:
         kinds = (x.kind for n in structure.blocks for x in graph.blocks[n].names(Do.APPLY))
         self._captured = graph.cells - graph.globals if "py.function" in kinds else frozenset()
         self._builder = Builder()
+        self._spelling = Spelling()
         self._keywords: tuple[str, ...] = ()
         # The open scopes by the block that follows them, and the open loops by their header.
         self._scopes: dict[int, tuple[Label, dict[Op, State]]] = {}
@@ -244,6 +246,7 @@ class Lifter:
                 if not literal and value not in state.bound:
                     self._builder.emit("py.bound", [value])
                     state.bound.add(value)
+                self._spelling.load(value, argument)
                 stack.append(value)
             case Do.STORE:
                 state.variables[argument] = _name(stack.pop(), argument)
@@ -276,8 +279,11 @@ class Lifter:
                 self._keywords = ()
 
     def _apply(self, apply: Apply, state: State) -> None:
-        results = [Value() for _ in range(apply.results)]
-        self._builder.emit(apply.kind, state.pop(apply.operands), results, apply.attribute)
+        operands, results = state.pop(apply.operands), [Value() for _ in range(apply.results)]
+        target, stores = self._spelling.apply(apply, operands, results)
+        if target:
+            self._builder.position = replace(self._builder.position, target=target, stores=stores)
+        self._builder.emit(apply.kind, operands, results, apply.attribute)
         state.stack.extend(reversed(results))
         state.bound.update(results)
 

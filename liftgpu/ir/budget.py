@@ -7,14 +7,16 @@ has to call `spend` too. Each charge is roughly in proportion to its time.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from contextvars import ContextVar
 
 from liftgpu.errors import Declined, Reason
 
 MAX_STEPS = 500_000
+MAX_EXTENSIONS = 6
 
 TOO_LARGE = Reason(
-    f"With its helpers inlined, analysing it takes over {MAX_STEPS:,} steps.",
+    "With its helpers inlined, it takes more steps to analyse than the limit allows.",
     "To have it compiled, split it into smaller loops.",
 )
 
@@ -31,6 +33,8 @@ class Budget:
 
     def __init__(self, steps: float = MAX_STEPS) -> None:
         self.left = steps
+        self.extension = steps
+        self.extended_for: set[Hashable] = set()
 
     def __enter__(self) -> Budget:
         self._token = _current.set(self)
@@ -51,7 +55,9 @@ def spend(steps: int) -> None:
             raise Exhausted
 
 
-def cut_to(steps: int) -> None:
-    """Leave no more than this for the rest of the work."""
-    if budget := _current.get():
-        budget.left = min(budget.left, steps)
+def extend(cause: Hashable) -> None:
+    """Allow as many steps again, once for each cause, where one call stands for much code."""
+    budget = _current.get()
+    if budget and cause not in budget.extended_for and len(budget.extended_for) < MAX_EXTENSIONS:
+        budget.extended_for.add(cause)
+        budget.left += budget.extension

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from liftgpu.ir.budget import spend
 from liftgpu.ir.core import FALSE, TRUE, Block, Const, Label, Op, Position, Value
 from liftgpu.ir.kernel import TRAP, Array
 from liftgpu.ir.operators import PRIMITIVES, evaluate
-from liftgpu.ir.rewrite import splice
 from liftgpu.ir.types import Type
 
 
@@ -24,9 +22,14 @@ def constant(value: complex, type: Type) -> Const:
         return Const(type.dtype.type(value).item(), type)
 
 
-def with_operands(body: Block, jumps: Mapping[Op, Sequence[Value]]) -> Block:
-    """Fill in jumps that were emitted before it was known what their target takes."""
-    return splice(body, {op: [replace(op, operands=tuple(args))] for op, args in jumps.items()})
+def complete(jumps: Mapping[Op, Sequence[Value]]) -> None:
+    """Fill in jumps that were emitted before it was known what their target takes.
+
+    They are changed in place, since a copy of the body for each scope would take quadratic time.
+    """
+    for jump, operands in jumps.items():
+        spend(len(operands))
+        object.__setattr__(jump, "operands", tuple(operands))
 
 
 class Builder:
@@ -74,19 +77,18 @@ class Builder:
         if list(jumps) == [body.ops[-1]]:
             self.ops.extend(body.ops[:-1])
             return list(jumps[body.ops[-1]])
-        start = next(k for k, op in enumerate(body.ops) if Block((), (op,)).jumps_to(label))
+        start = next(k for k, op in enumerate(body.ops) if _holds_any(op, jumps))
         self.ops.extend(body.ops[:start])
         body = Block((), body.ops[start:])
-        inside: set[Value] = set(body.definitions())
-        inside.update(p for op in body.walk() for inner in op.bodies for p in inner.params)
         columns = list(zip(*jumps.values(), strict=True))
+        inside = _made_in(body) if any(len(set(column)) == 1 for column in columns) else set()
         results = {
             column: Value(column[0].type, next((v.name for v in column if v.name), ""))
             for column in columns
             if len(set(column)) > 1 or column[0] in inside
         }
-        passed = {jump: [column[k] for column in results] for k, jump in enumerate(jumps)}
-        self.emit("scope", (), results.values(), label, [with_operands(body, passed)])
+        complete({jump: [column[k] for column in results] for k, jump in enumerate(jumps)})
+        self.emit("scope", (), results.values(), label, [body])
         return [results.get(column, column[0]) for column in columns]
 
     def apply(self, name: str, *operands: Value, type: Type | None = None) -> Value:
@@ -148,6 +150,17 @@ class Builder:
         if condition != TRUE and (key := (TRAP, condition, *result)) not in self._known:
             self._known[key] = condition
             self.emit("check", [condition, *result], attribute=TRAP)
+
+
+def _holds_any(op: Op, ops: Container[Op]) -> bool:
+    return op in ops or any(inner in ops for body in op.bodies for inner in body.walk())
+
+
+def _made_in(block: Block) -> set[Value]:
+    made: set[Value] = set()
+    for op in block.walk():
+        made.update(op.results, *(body.params for body in op.bodies))
+    return made
 
 
 def _simplified(name: str, operands: Sequence[Value], type: Type) -> Value | None:

@@ -66,6 +66,7 @@ class Array:
     local: bool = False  # it is made within an iteration, and is no argument
     boxed: bool = False  # in CPython its elements are objects in lists or attributes
     unset: bool = False  # `np.empty` makes it, and it is filled at once only so that C may read it
+    owner: str = ""  # the user's name for it, or for the objects of which it holds a part
 
 
 @dataclass(frozen=True)

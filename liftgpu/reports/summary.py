@@ -31,7 +31,13 @@ class Row(NamedTuple):
 
 
 def verdict(loop: LoopRecord) -> str:
-    return f"ran {'in parallel' if loop.parallel else 'in order'} on {loop.device}"
+    if loop.parallel:
+        return f"ran in parallel on {loop.device}"
+    if loop.device == "python":
+        return "ran in CPython"
+    if not loop.launches:  # a region, whose launches are those of the loops inside it
+        return f"ran in order, with its inner loops on {loop.device}"
+    return f"ran compiled, on one thread of {loop.device}"
 
 
 def has_own_figures(loop: LoopRecord) -> bool:

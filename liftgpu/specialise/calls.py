@@ -13,6 +13,7 @@ import numpy as np
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.operators import OPERATORS
+from liftgpu.packing import classes
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
@@ -81,6 +82,19 @@ def call(
     if method := attributes.special(ctx, callee, "__call__"):
         return ctx.call(method, *given, **keywords)
     raise Unsupported(f"a call to {describe(callee.shape)}")
+
+
+def is_from_library(callee: AbstractValue) -> bool:
+    """Whether its arguments decide if a call can be compiled, as with a library's function."""
+    for shape in abstract.options(callee.shape):
+        while isinstance(shape, abstract.Method | abstract.Partial):
+            shape = shape.items[0]
+        if isinstance(shape, Static):
+            function = shape.value
+            is_own = isinstance(function, type) and classes.is_written_in_python(function)
+            if is_own or id(function) in LOWERINGS or is_known(function):
+                return True
+    return False
 
 
 def _library(

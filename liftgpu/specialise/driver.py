@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType
 
-from liftgpu.errors import Declined, Unsupported
-from liftgpu.ir.budget import spend
+from liftgpu.errors import Declined, Obstacle, Unsupported, UnsupportedUse
+from liftgpu.ir.budget import Exhausted, extend, spend
 from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value, integer
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.operators import IN_PLACE
@@ -24,6 +24,7 @@ from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.paths import PathEnds, Target
 from liftgpu.specialise.core.signature import FRAME, read_cell, read_global, read_local
 from liftgpu.specialise.core.specialiser import NONE, Context, Specialiser, static
+from liftgpu.specialise.libraries import is_borrowed
 from liftgpu.specialise.library import (
     array_recipes,
     attributes,
@@ -45,23 +46,31 @@ _LIBRARY = {array_recipes.__file__, sequence_recipes.__file__}
 
 
 def specialise(function: Function, inputs: Inputs, context: Context) -> Kernel:
+    return walk(partial(Driver, inputs, context), function)
+
+
+def walk(driver: Callable[[Assumptions], Driver], function: Function) -> Kernel:
+    """Start again until no more is learnt."""
     assumptions = Assumptions()
     while True:  # or until the budget runs out
         try:
-            return _Driver(inputs, assumptions, context).kernel(function)
+            return driver(assumptions).kernel(function)
         except Restart as again:
             if again.forget_shapes:
                 assumptions.shapes.clear()
 
 
 @dataclass(eq=False)
-class _Call:
+class Activation:
     """One activation: of the decorated function, or of a helper that is being inlined."""
 
     source: int = FRAME  # where its globals are
     origin: Hashable = None
     callers: tuple[CodeType, ...] = ()
     position: Position | None = None  # for a function of a library, the call's
+    # For installed code: the function through which the user's code has entered it, and where.
+    entry: tuple[str, Position] | None = None
+    op: Op | None = None  # that it has come to
     returns: Target | None = None
     consume: Callable[[AbstractValue], None] | None = None  # of a generator
     cells: dict[str, Hashable] = field(default_factory=dict)  # those that are other calls' own
@@ -71,12 +80,24 @@ class _Call:
     def cell(self, name: str) -> Hashable:
         return self.cells.get(name, (self, name))
 
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether it runs code that the user did not write."""
+        return bool(self.position or self.entry)
 
-class _Driver(Specialiser):
-    def __init__(self, inputs: Inputs, assumptions: Assumptions, context: Context) -> None:
+    def blame(self, obstacle: Obstacle) -> Obstacle:
+        """What stands in the way within installed code is the user's call to it."""
+        if not self.entry:
+            return obstacle
+        name, position = self.entry
+        return UnsupportedUse(f"a call to `{name}`", str(position), obstacle.reason.remedy)
+
+
+class Driver(Specialiser):
+    def __init__(self, inputs: Inputs, context: Context, assumptions: Assumptions) -> None:
         super().__init__(inputs, assumptions, context)
         self._offers = Offers(self)
-        self._call = _Call()
+        self._call = Activation()
         self._closures: list[Closure] = []
 
     def kernel(self, function: Function) -> Kernel:
@@ -112,7 +133,7 @@ class _Driver(Specialiser):
     def hoister(self, is_loop: bool) -> Moves:
         return Moves(self, is_loop)
 
-    def _run(self, block: Block, call: _Call, arguments: Sequence[AbstractValue] = ()) -> None:
+    def _run(self, block: Block, call: Activation, arguments: Sequence[AbstractValue] = ()) -> None:
         call.objects.update(zip(block.params, arguments, strict=False))
         outer = self._call, self.origin, self.name, self.builder.position
         try:
@@ -121,34 +142,39 @@ class _Driver(Specialiser):
         finally:
             self._call, self.origin, self.name, self.builder.position = outer
 
-    def _step(self, op: Op, call: _Call) -> None:
+    def _step(self, op: Op, call: Activation) -> None:
         spend(10)
-        self._call, self.origin = call, (call.origin, op)
-        self.builder.position = position = call.position or op.position
+        self._call, self.origin, call.op = call, (call.origin, op), op
+        self.builder.position = call.position or op.position
         self.name = op.results[0].name if op.results else ""
         operands = [self._object(x, call) for x in op.operands]
-        try:
-            results = self._op(op, call, operands)
-        except Unsupported as what:
-            found = (x for operand in operands for x in abstract.within(operand.shape))
-            remedy = next((x.remedy for x in found if isinstance(x, abstract.Foreign)), "")
-            raise Declined(
-                f"It uses {what} ({position}), which is not supported.", remedy
-            ) from None
-        for value, result in zip(op.results, results, strict=True):
+        for value, result in zip(op.results, self._results(op, call, operands), strict=True):
             call.objects[value] = result
             for leaf in result.leaves:
                 if not leaf.name and not isinstance(leaf, Const):
                     leaf.name = value.name
 
-    def _object(self, value: Value, call: _Call) -> AbstractValue:
+    def _results(
+        self, op: Op, call: Activation, operands: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
+        position = self.builder.position
+        try:
+            return self._op(op, call, operands)
+        except Unsupported as what:
+            found = (x for operand in operands for x in abstract.within(operand.shape))
+            remedy = next((x.remedy for x in found if isinstance(x, abstract.Foreign)), "")
+            raise call.blame(UnsupportedUse(str(what), str(position), remedy)) from None
+
+    def _object(self, value: Value, call: Activation) -> AbstractValue:
         if isinstance(value, Const):
             return abstract.literal(value.value)
         if value in call.objects:
             return call.objects[value]
         return self.inputs.get(read_local, FRAME, value.name, value.name)
 
-    def _op(self, op: Op, call: _Call, operands: list[AbstractValue]) -> Sequence[AbstractValue]:
+    def _op(
+        self, op: Op, call: Activation, operands: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
         """Operations that take their operands as they are, choices and all."""
         match op.kind:
             case "jump":
@@ -165,7 +191,7 @@ class _Driver(Specialiser):
             case "py.for":
                 iterate = partial(self._for, op, call, operands[1:])
                 return self.paths.switch(abstract.cases(abstract.bound(operands[0])), iterate)
-            case "py.opaque":
+            case "py.opaque" | "py.unsupported":
                 raise Unsupported(op.attribute)
             case "py.bound":
                 self.bound(operands[0])
@@ -287,7 +313,7 @@ class _Driver(Specialiser):
         )
         return result
 
-    def _closure(self, call: _Call, code: CodeType) -> AbstractValue:
+    def _closure(self, call: Activation, code: CodeType) -> AbstractValue:
         cells = tuple(map(call.cell, code.co_freevars))
         shape = Closure((), self.alloc_site(), call.source, code, cells)
         self._closures.append(shape)
@@ -302,17 +328,22 @@ class _Driver(Specialiser):
         shape = function.shape
         assert isinstance(shape, Helper | Closure)
         code, callers = shape.code, self._call.callers
-        call = _Call(shape.source, (self.origin, code), callers, consume=consume)
+        call = Activation(shape.source, (self.origin, code), callers, consume=consume)
         if code.co_filename in _LIBRARY:
             call.position = replace(self.builder.position, in_bulk=True)
             if code.co_filename == array_recipes.__file__ and not call.position.routine:
                 call.position = replace(call.position, routine="numpy")
-        elif callers.count(code) >= _MOST_NESTED:
-            raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
-        elif len(callers) >= MAX_INLINING_DEPTH:
-            raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
+            call.entry = self._call.entry
+            if not self._call.position:
+                extend(self._call.op)
         else:
-            call.callers = (*callers, code)
+            call.callers, call.entry = (*callers, code), self._entry(shape)
+        try:
+            body = self._lifted(code, callers).body
+        except Exhausted:
+            raise
+        except Declined as declined:
+            raise call.blame(Obstacle(declined.reason)) from None
         if isinstance(shape, Closure):
             self._check_cells(function)
             cells = abstract.parts(abstract.parts(function)[0])
@@ -322,9 +353,23 @@ class _Driver(Specialiser):
 
         def run(end: Target) -> None:
             call.returns = end
-            self._run(self.context.lift(code).body, call, [*values, *cells])
+            self._run(body, call, [*values, *cells])
 
         return self.paths.scope(run)[0]
+
+    def _entry(self, callee: Helper | Closure) -> tuple[str, Position] | None:
+        function = self.inputs.arguments.values[callee.source]  # which has the callee's globals
+        if callee.source == FRAME or not is_borrowed(function, self.inputs.frame.globals):
+            return None
+        return self._call.entry or (callee.code.co_qualname, self.builder.position)
+
+    def _lifted(self, code: CodeType, callers: Sequence[CodeType]) -> Function:
+        if code.co_filename not in _LIBRARY:
+            if callers.count(code) >= _MOST_NESTED:
+                raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
+            if len(callers) >= MAX_INLINING_DEPTH:
+                raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
+        return self.context.lift(code)
 
     def _check_cells(self, function: AbstractValue) -> None:
         if isinstance(shape := function.shape, Closure) and not self.is_fresh(shape.alloc_site):
@@ -350,7 +395,7 @@ class _Driver(Specialiser):
     def _body(
         self,
         op: Op,
-        call: _Call,
+        call: Activation,
         first: Sequence[AbstractValue],
         target: Target,
         carried: Sequence[AbstractValue] = (),
@@ -366,7 +411,7 @@ class _Driver(Specialiser):
             emission.begin_iteration(self)
 
     def _for(
-        self, op: Op, call: _Call, inits: list[AbstractValue], iterable: AbstractValue
+        self, op: Op, call: Activation, inits: list[AbstractValue], iterable: AbstractValue
     ) -> Sequence[AbstractValue]:
         heading = Heading(op.attribute, op.body.params[0].name, [x.name for x in op.carried])
         if method := attributes.special(self, iterable, "__iter__"):
@@ -375,7 +420,9 @@ class _Driver(Specialiser):
             self, iterable, inits, heading, lambda x, *rest: self._body(op, call, [x], *rest)
         )
 
-    def _while(self, op: Op, call: _Call, inits: list[AbstractValue]) -> Sequence[AbstractValue]:
+    def _while(
+        self, op: Op, call: Activation, inits: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
         heading = Heading(op.attribute, "", [x.name for x in op.carried])
         outer, self.loop_start = self.loop_start, self.now()
         try:

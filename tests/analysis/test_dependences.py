@@ -168,8 +168,7 @@ def test_the_warning_names_both_accesses_and_comes_once():
     assert [str(warning.message) for warning in caught] == [
         f"smooth (test_dependences.py:{line}): loop `i` runs in order.\n"
         f"  Iteration i writes u[i] (line {line + 1}) and iteration i + 1 reads it as"
-        f" u[i - 1] (line {line + 1}).\n"
-        "  To run it in parallel, write the results to a second array."
+        f" u[i - 1] (line {line + 1})."
     ]
     assert (caught[0].filename, caught[0].lineno) == (__file__, line)
 

@@ -6,7 +6,6 @@ import pytest
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.compiler.code_cache import MAX_SPECIALISATIONS, MAX_VARIANTS
 from liftgpu.frontend.admission import MAX_CODE_BYTES
-from liftgpu.ir.budget import MAX_STEPS
 from liftgpu.specialise.driver import MAX_INLINING_DEPTH
 from tests.support.harness import compare, declined, define, in_parallel, reals
 
@@ -54,7 +53,6 @@ def test_the_depth_of_inlining():
     )
 
 
-@pytest.mark.slow
 def test_inlining_that_explodes():
     declined(chain(12, 3), (np.zeros(1),), "steps")
 
@@ -68,7 +66,7 @@ def test_a_long_body():
         )
 
     in_parallel(long(300), (reals(9),))
-    declined(long(4000), (reals(9),), f"over {MAX_STEPS:,} steps")
+    declined(long(4000), (reals(9),), "more steps")
     with pytest.warns(LiftWarning, match=f"over {MAX_CODE_BYTES} bytes"):
         parallel_loop("i")(long(MAX_CODE_BYTES // 10))
 

@@ -63,7 +63,7 @@ def _limit(name: str, operator: str, kinds: set[type], exact: bool) -> int | Non
         names = " and ".join(sorted(f"`{kind.__name__}`" for kind in kinds))
         raise Declined(
             f"The {noun} `{name}` is of type {names}, so the order of its terms matters.",
-            "Convert each term with `int` or `float`.",
+            "If Python's own arithmetic will do, convert each term with `int` or `float`.",
         )
     if operator != "add" or not wrapping:
         return None

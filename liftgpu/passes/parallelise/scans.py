@@ -12,12 +12,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from liftgpu.analysis.ranges.increments import varying
+from liftgpu.analysis.recurrences.carried import Merges
 from liftgpu.analysis.recurrences.running import Running, follow, steers
 from liftgpu.errors import Declined, Recurrence
 from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
 from liftgpu.ir.kernel import Array, Effect, Kernel, kinds_with
-from liftgpu.ir.operators import identity
+from liftgpu.ir.operators import PRIMITIVES, identity
 from liftgpu.ir.rewrite import clone, exchange, rewrite, substitute
 from liftgpu.passes.cleanup import clean_block
 from liftgpu.passes.parallelise.running_sums import read_from_scan
@@ -30,9 +31,10 @@ def scan_carried(kernel: Kernel, exact: bool) -> Kernel:
     """The loop then carries nothing, or else `Recurrence` is raised."""
     loop = kernel.loop
     head, terms, starts = _head(loop)
-    running = follow(head, starts, terms)
-    if isinstance(running, Value):
-        raise Recurrence(running.name)
+    followed = follow(head, starts, terms)
+    if names := [start.name for start, how in zip(starts, followed, strict=True) if not how]:
+        raise Recurrence(*names)
+    running = list(filter(None, followed))
     builder = Builder(loop.position)
     builder.ops.extend(_guarded(head, running, loop.inits).ops)
     for param, init, term, how in zip(loop.carried, loop.inits, terms, running, strict=True):
@@ -77,8 +79,15 @@ def _head(loop: Op) -> tuple[Block, Sequence[Value], list[Value]]:
         block = clean_block(rewrite(clean_block(block), _simplified))
     stale = {values[result] for result in _loads_after_stores(loop.body)}
     if any(op.kind == "loop" or not stale.isdisjoint(op.results) for op in block.walk()):
-        raise Recurrence(starts[0].name)
+        raise Recurrence(*_needing(block, starts, stale))
     return Block((), block.ops[:-1]), block.ops[-1].operands, starts
+
+
+def _needing(head: Block, starts: Sequence[Value], stale: set[Value]) -> list[str]:
+    """The names of the running values that are made of stale loads, or if none is, of all."""
+    held = Merges(head).holders(stale, PRIMITIVES)
+    pairs = zip(starts, head.ops[-1].operands, strict=True)
+    return [start.name for start, end in pairs if end in held] or [start.name for start in starts]
 
 
 def _simplified(op: Op) -> Iterable[Op]:
@@ -148,7 +157,7 @@ def _is_float_sum(op: Op) -> bool:
 
 def _check_float_sums(loop: Op, exact: bool) -> None:
     """A sum taken in another order differs in its last bits, and nothing may magnify that."""
-    changing = varying(loop)
+    changing, names = varying(loop), []
     for op in loop.body.ops:
         if _is_float_sum(op):
             running = op.results[0]
@@ -158,4 +167,6 @@ def _check_float_sums(loop: Op, exact: bool) -> None:
                     'To take it in any order, use `floats="close"`.',
                 )
             if op.operands[0] not in changing or steers(running, loop.body):
-                raise Recurrence(running.name)
+                names.append(running.name)
+    if names:
+        raise Recurrence(*names)

@@ -474,15 +474,17 @@ def describe(shape: AbstractType) -> str:
             return f"a number of type `{kind.__name__}`"
         case Static(int()):
             return "an int beyond 64 bits"
+        case Static(str()):
+            return "a string"
         case Static(value):
             return f"`{getattr(value, '__name__', None) or repr(value)[:40]}`"
         case Foreign(description):
             return description
         case Helper(code=code) | Closure(code=code):
             return f"the function `{code.co_name}`"
-        case View(array, picks):
+        case View(array, picks) if array.owner:
             whole = set(picks) <= {Pick.WHOLE}
-            return f"the array `{array.name}`" if whole else f"a part of the array `{array.name}`"
+            return f"the array `{array.owner}`" if whole else f"a part of the array `{array.owner}`"
         case Choice(found):
             return " or ".join(map(describe, found))
     if exact := class_of(shape):

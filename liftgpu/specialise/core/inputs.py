@@ -46,6 +46,7 @@ from liftgpu.specialise.core.signature import (
 )
 
 Read = Callable[[Any, Any], Any]
+_UNNAMED = "<iterable>"  # for what a loop runs over, if that is in no variable
 
 
 class Input(NamedTuple):
@@ -68,8 +69,7 @@ class Inputs:
         self._start()
 
     def _start(self) -> None:
-        assert self._frame
-        self.arguments = Arguments(self._frame)
+        self.arguments = Arguments(self.frame)
         self.params: list[Value] = []
         self.arrays: list[Array] = []
         self.elements: dict[Array, type] = {}
@@ -85,6 +85,11 @@ class Inputs:
         self._paths: list[Hashable] = [None]
         self._scalars: list[int] = []
         self._claims: dict[SlotUse, None] = {}
+
+    @property
+    def frame(self) -> Frame:
+        assert self._frame
+        return self._frame
 
     @property
     def signature(self) -> Signature:
@@ -110,12 +115,13 @@ class Inputs:
         if step not in self._inputs:
             before, source = len(self.arguments.scalars), len(self.guards)
             self.guards.append(guard := self.arguments.take(step))
-            self.names.append(
-                name := self._called(source) or name if name.startswith(".") else name
-            )
+            if name.startswith("."):
+                name = self._called(source) or name
+            self.names.append(name)
             self._paths.append((self._paths[parent], read, key))
             self._scalars.append(len(self.arguments.scalars) - before)
-            self._inputs[step] = Input(source, guard, self._object(source, guard, name, boxed))
+            owner = self.names[parent] if boxed else None
+            self._inputs[step] = Input(source, guard, self._object(source, guard, name, owner))
         return self._inputs[step]
 
     def begin_walk(self) -> None:
@@ -151,20 +157,20 @@ class Inputs:
 
     def _called(self, source: int) -> str:
         """A variable's name for what a loop has from the operand stack, if it is in one."""
-        assert self._frame
         value = self.arguments.values[source]
         if type(value) is Column and not value.shape:
             (value,) = value.objects or [None]
         if type(value) in (tuple, int, str, range):
             return ""
-        variables = (*self._frame.locals.items(), *self._frame.globals.items())
-        return next((x for x, held in variables if held is value and x[:1] != "."), "items")
+        variables = (*self.frame.locals.items(), *self.frame.globals.items())
+        return next((x for x, held in variables if held is value and x[:1] != "."), _UNNAMED)
 
     def _param(self, type: Type, name: str) -> Value:
         self.params.append(Value(type, name))
         return self.params[-1]
 
-    def _object(self, source: int, guard: Any, name: str, boxed: bool) -> AbstractValue:
+    def _object(self, source: int, guard: Any, name: str, owner: str | None) -> AbstractValue:
+        """`owner` names the Python objects for which an array stands, if it does."""
         match guard:
             case abstract.Foreign(text) if guard != abstract.HUGE and text != f"`{name}`":
                 return AbstractValue(replace(guard, description=f"`{name}`, {text}"))
@@ -175,16 +181,16 @@ class Inputs:
             case ModuleGuard():
                 return AbstractValue(abstract.Module(source))
             case ArrayGuard():
-                array = self._array(guard, name, boxed)
+                array = self._array(guard, name, owner)
                 self.sources.setdefault(array, source)
                 return AbstractValue(abstract.View.of(array))
             case BytesGuard(kind, ArrayGuard() as inner):
-                array = self._array(inner, name, boxed=True)
+                array = self._array(inner, name, name)
                 self.sources.setdefault(array, source)
                 self.buffers.add(array)
                 return AbstractValue(abstract.Bytes(array, kind))
             case RecordsGuard(kind, _, rank):
-                outline = Array(name, Type.OBJECT, self._shape(name, rank), (), dense=False)
+                outline = Array(name, Type.OBJECT, self._shape(name, rank), (), False, owner=name)
                 view = abstract.View.of(outline)
                 return AbstractValue(abstract.Records((view,), source, kind is np.recarray))
             case ColumnGuard(kinds, same_as):
@@ -216,12 +222,12 @@ class Inputs:
     def _shape(self, name: str, rank: int) -> tuple[Value, ...]:
         return tuple(self._param(Type.I64, f"{name}_len{k}") for k in range(rank))
 
-    def _array(self, guard: ArrayGuard, name: str, boxed: bool) -> Array:
+    def _array(self, guard: ArrayGuard, name: str, owner: str | None) -> Array:
         if guard.same_as == len(self.arrays):
             shape, type = self._shape(name, len(guard.order)), NUMBERS[guard.kind]
-            self.arrays.append(
-                array := Array(name, type, shape, guard.order, guard.dense, boxed=boxed)
-            )
+            boxed, called = owner is not None, owner or name
+            array = Array(name, type, shape, guard.order, guard.dense, boxed=boxed, owner=called)
+            self.arrays.append(array)
             self.elements[array] = guard.kind
             if not guard.writable:
                 self.read_only.add(array)

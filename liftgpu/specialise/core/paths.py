@@ -15,7 +15,7 @@ from functools import partial
 from typing import NoReturn, Protocol
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.builder import Builder, with_operands
+from liftgpu.ir.builder import Builder, complete
 from liftgpu.ir.core import Block, Const, Label, Op, Value
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue
@@ -210,7 +210,7 @@ class Paths:
             target.include(keys := keys + new)
             wider = target.shapes([[*merged, *(entry[key].shape for key in new)]])
             if wider == merged and self.marks == before:
-                body = with_operands(body, target.leaves(merged))
+                complete(target.leaves(merged))
                 return Iteration(target, body, merged, keys)
             merged = wider
         raise Unsupported("a variable whose type grows with every iteration")

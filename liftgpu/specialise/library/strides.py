@@ -118,13 +118,13 @@ def require_plain(
     if not (_TRACKED in ctx.assumptions and (array := _given(value))):
         return
     if inherits_dtype and encoding(ctx, value) != "native":
-        raise Unsupported(f"an array made after `{array.name}`, which is byte-swapped or unaligned")
+        raise Unsupported(f"an array made after the byte-swapped or unaligned `{array.owner}`")
     if (
         inherits_class
         and _KEPT in ctx.assumptions
         and static(_ask(ctx, array, _read_class)) != "ndarray"
     ):
-        raise Unsupported(f"an array made after `{array.name}`, which is no plain `ndarray`")
+        raise Unsupported(f"an array made after `{array.owner}`, which is no plain `ndarray`")
 
 
 # Orders
@@ -186,7 +186,7 @@ def _axes(ctx: Specialiser, value: AbstractValue) -> list[_Axis]:
         stepped = any(axis.step not in (ONE, integer(-1)) for axis in layout.axes)
         key = tuple(k - len(array.shape) for k in own), stepped
         if not (ranks := list(map(int, static(_ask(ctx, array, _read_ranks, key)).split()))):
-            raise Unsupported(f"a part of `{array.name}` whose order in memory may vary")
+            raise Unsupported(f"a part of `{array.owner}` whose order in memory may vary")
     by_axis: dict[int | None, int] = dict(zip(own, ranks, strict=True))
     return [_Axis(axis.extent, by_axis.get(axis.of, 0)) for axis in layout.axes]
 
