@@ -91,7 +91,7 @@ def test_a_recursion_goes_as_deep_as_without_it():
 
 
 def test_strict_raises_where_there_is_nothing_to_lift():
-    with pytest.raises(LiftError, match="f cannot run in parallel. It has no loop."):
+    with pytest.raises(LiftError, match=r"f cannot run in parallel\. It has no loop"):
         parallel_loop(strict=True)(define("def f(a): return sum(x * x for x in a)"))
 
 
