@@ -62,7 +62,7 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
         entering[graph.nodes[first].index] += [*writer.enter(), again]
         for n in copies[loop.header]:
             advancing[graph.nodes[n].index] += writer.advance()
-        for n in flow.graph.predecessors(first):
+        for n in flow.predecessors[first]:
             jump = code[graph.nodes[n].index]
             if n >= first and flow.dominates(first, n) and graph.nodes[n].instruction.target:
                 assert isinstance(jump, bytecode.Instr)

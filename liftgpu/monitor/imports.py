@@ -8,16 +8,7 @@ import sys
 from collections.abc import Set
 from types import ModuleType
 
-_LIBRARIES = {
-    "bytecode",
-    "cuda",
-    "networkx",
-    "numpy",
-    "platformdirs",
-    "pycuda",
-    "pyopencl",
-    "pytools",
-}
+_LIBRARIES = {"bytecode", "cuda", "numpy", "platformdirs", "pycuda", "pyopencl", "pytools"}
 
 
 class OwnImports:

@@ -1,4 +1,4 @@
-"""A thread that looks about a hundred times a second at what the others are running."""
+"""A thread that looks 25 to 200 times a second at what the others are running."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from typing import NamedTuple, Protocol
 
 from liftgpu.runtime.support.other_threads import has_other_threads, innermost_frames
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.02  # seconds
-_SAMPLES_TO_SLOW = 50  # a pause is this much shorter than the time that has been sampled
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.04  # seconds
+_SAMPLES_TO_SLOW = 25  # a pause is this much shorter than the time that has been sampled
 _IDLE = 0.25  # seconds with nothing to see, after which it may stop
 _USUAL, _SHORT = 5000, 137  # switch intervals in microseconds: CPython's, and no program's own
 _DEEPEST = 200  # frames that are looked at

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 FIRST_SECONDS = 0.008  # that code runs before it is worth a unit
 # Seconds: to analyse a loop, and to import the compiler, NumPy, and source with no cached bytecode.
-_ANALYSING, _COMPILER, _NUMPY, _SOURCE = 0.04, 0.33, 0.09, 0.6
+_ANALYSING, _COMPILER, _NUMPY, _SOURCE = 0.06, 0.23, 0.09, 0.6
 _HEADROOM = 120  # frames, which the compiler may need
 _UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
 _CROWDED = "Its function updates what another thread may be using."

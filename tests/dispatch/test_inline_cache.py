@@ -431,7 +431,7 @@ def test_a_report_keeps_no_array_alive():
 def test_a_short_script_starts_no_driver_no_compiler_and_no_calibration(tmp_path):
     script = """if True:
         import sys, numpy as np, liftgpu
-        assert not {"networkx", "bytecode", "liftgpu.runtime"} & sys.modules.keys()
+        assert not {"bytecode", "liftgpu.runtime"} & sys.modules.keys()
         @liftgpu.parallel_loop("i")
         def f(a):
             for i in range(len(a)):
