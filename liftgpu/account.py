@@ -15,7 +15,8 @@ from __future__ import annotations
 import math
 
 # The promise is 0.25 s and 15% at first, and 5% once warm. The rest is for what is not measured.
-_PROCESS_ALLOWANCE, _FUNCTION_ALLOWANCE, _SETUP_SHARE = 0.24, 0.1, 0.15
+_PROCESS_ALLOWANCE, _FUNCTION_ALLOWANCE, _SETUP_SHARE = 0.2, 0.1, 0.15
+ANALYSIS = 0.06  # seconds that one loop is taken to need
 _LOOP_ALLOWANCE, _LOOP_SHARE = 0.005, 0.02
 _MOST_SAVED_UP = 0.25  # by a loop, so that old gains do not hide new losses for long
 _LONGEST_ADVANCE = 20.0  # seconds of running
@@ -63,10 +64,13 @@ class Account:
             self._parent.advance(promised)
 
     @property
-    def seconds_to_recover(self) -> float:
-        """How long the code has to run until the account is out of debt."""
-        own = max(-self.balance, 0.0) / self._share
-        return max(own, self._parent.seconds_to_recover) if self._parent else own
+    def available(self) -> float:
+        return min(self.balance, self._parent.available) if self._parent else self.balance
+
+    def seconds_to_afford(self, price: float) -> float:
+        """How long the code has to run until the account can pay."""
+        own = max(price - self.balance, 0.0) / self._share
+        return max(own, self._parent.seconds_to_afford(price)) if self._parent else own
 
 
 process = Account(_PROCESS_ALLOWANCE, _SETUP_SHARE)

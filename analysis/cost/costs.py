@@ -14,7 +14,7 @@ _ENDLESS = 1 << 30
 # The guess for such a loop, and the share of its bound that a loop with an exit is taken to run.
 _GUESS = 32
 _EARLY = 4
-_LOOSE = 1 << 10  # iterations, beyond which a bound says little of a length that the data decide
+SHORT_LOOP = 1 << 12  # iterations, beyond which a bound says little of an irregular length
 _OTHER_COSTS = {"scope": 0, "update": 8, "scan": 8, "claim": 24}
 
 
@@ -73,7 +73,7 @@ def is_predictable(loop: Op, ranges: Ranges) -> bool:
     counted = ranges.loops[loop.attribute].counter is not None
     if not counted or loop.has_exit:
         return False
-    return is_bounded(loop, ranges) and not _has_range_from_data(loop, ranges)
+    return is_bounded(loop, ranges) and not _is_irregular(loop, ranges)
 
 
 def is_loosely_bounded(loop: Op, ranges: Ranges) -> bool:
@@ -81,12 +81,17 @@ def is_loosely_bounded(loop: Op, ranges: Ranges) -> bool:
 
     That of a loop over `a[starts[i] : starts[i + 1]]` is all of `a`.
     """
-    spare = -ranges.loops[loop.attribute].trips + _LOOSE
-    return _has_range_from_data(loop, ranges) and not ranges.preconditions.holds(spare)
+    spare = -ranges.loops[loop.attribute].trips + SHORT_LOOP
+    return _is_irregular(loop, ranges) and not ranges.preconditions.holds(spare)
 
 
-def _has_range_from_data(loop: Op, ranges: Ranges) -> bool:
-    """Whether its range comes from a load, or from the result of a branch or another loop."""
+def _is_irregular(loop: Op, ranges: Ranges) -> bool:
+    """Whether its length is far from any formula in the loops around it.
+
+    Its step varies, as a sieve's does, or its range comes from a load, a branch or another loop.
+    """
+    if loop.kind == "for" and not ranges.is_fixed(loop.operands[2]):
+        return True
     if loop.kind != "for" or ranges.loops[loop.attribute].last.fixed:
         return False
     pending, seen = list(loop.operands[:3]), set[Value]()

@@ -36,7 +36,7 @@ from liftgpu.ir.types import Scalar, Type
 # CPython would need decades for this many iterations, so no loop is taken to have more.
 _FOREVER = Poly.of(1 << 56)
 # No form or span is kept beyond these, or each line of `k = k * k + j` would double the work.
-_MOST_TERMS = 48
+_MOST_TERMS = 24
 _MOST_DEGREE = 12
 
 

@@ -110,7 +110,7 @@ class CallStats:
             entry.reason = entry.reason or reason
         elif entry.device == "python":
             entry.reason = reason
-        elif reason not in entry.reason:
+        elif reason not in entry.reason and _SOMETIMES not in entry.reason:
             entry.reason += f" {_SOMETIMES} {reason}"
 
     def ran(self, site: Site, dispatch: DispatchDecision, run: RunStats) -> None:

@@ -19,6 +19,7 @@ _ENTRY = 1 << 19  # offloading an inner loop once
 _PYTHON_OPERATION = 64
 _OBJECT = 64  # packing one, or writing it back
 _AFFORDABLE = 1 << 32  # a few seconds, which may be spent on using a device that was named
+_NEGLIGIBLE = 1 << 27  # some tens of milliseconds, where there is less to be had for them
 _ON_SEVERAL, _ON_A_CLUSTER = 3, 64  # entries that one costs there
 
 _GAIN = 4  # of running in parallel
@@ -59,11 +60,12 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
     overhead = descent.overhead + descent.packing
     if overhead + descent.work // _GAIN < job.count * job.sizes.work:
         return True
-    # One kernel in order runs on `cpu`. Only the inner loops could use another device.
-    is_parallel = any(obstacle is None for obstacle in variant.inner.values())
-    if device == "cpu" or not is_parallel:
+    if all(variant.inner.values()):  # none is proved parallel
         return False
-    return _is_affordable(descent.overhead, device) and not _repacks(job, variant)
+    # One kernel in order runs on `cpu`. Only the inner loops could use another device.
+    if device == "cpu" or _repacks(job, variant):
+        return _is_affordable(overhead, device, _NEGLIGIBLE)
+    return _is_affordable(descent.overhead, device)
 
 
 def _repacks(job: Job, variant: Variant) -> bool:
@@ -72,9 +74,9 @@ def _repacks(job: Job, variant: Variant) -> bool:
     return bool(packed and (packed.sends or packed.copies_arrays or variant.unpacks))
 
 
-def _is_affordable(overhead: int, device: str) -> bool:
+def _is_affordable(overhead: int, device: str, most: int = _AFFORDABLE) -> bool:
     dearer = _ON_A_CLUSTER if device == DASK else 1 + device.count("+") * _ON_SEVERAL
-    return device != AUTO and overhead * dearer <= _AFFORDABLE
+    return device != AUTO and overhead * dearer <= most
 
 
 def _descent(job: Job, variant: Variant) -> _Descent | None:

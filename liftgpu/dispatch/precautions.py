@@ -5,18 +5,22 @@ CPython is making progress meanwhile, so a precaution that was needless costs on
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from time import perf_counter
 
-from liftgpu.account import Account
+from liftgpu.account import ANALYSIS, Account
 from liftgpu.codegen.plan import Plan
+from liftgpu.ir.budget import Overdue, deadline
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.devices import builds
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.placement.decision import Decision
 from liftgpu.runtime.support.backoff import Backoff
 
+_LEAST_ANALYSIS = 0.12  # seconds that one gets, even if that overdraws the account
 _CHEAP_PACKING = 2e-4  # seconds
 _LEAST_ITERATION = 30e-9  # seconds in CPython
 _WORTH_A_TRIAL, _TIMING = 0.05, 0.01  # seconds in CPython: of a job, and to measure its pace
@@ -62,6 +66,8 @@ class Precautions:
         """Only a loop that has a `budget` waits for an analysis or a compiler in CPython."""
         self._account = account
         self._budget = budget
+        self._needed = 0.0  # seconds, to try again an analysis that has missed its deadline
+        self._is_timed = False
         self._build: Future[None] | None = None
         self._attempted: set[tuple[str, Plan]] = set()
         self._timings = Backoff(tries=_TIMINGS)
@@ -79,14 +85,27 @@ class Precautions:
         if self.is_building:
             return Postponed(COMPILING, build=self._build, is_imminent=True)
         if self._account.balance < 0:
-            return Postponed(self.debt, self._account.seconds_to_recover)
-        if self._budget and is_new and not self._budget.affords(0.0):
-            return Postponed(_UNAFFORDABLE, self._budget.seconds_to_recover)
+            return Postponed(self.debt, self._account.seconds_to_afford(0.0))
+        price = max(self._needed, ANALYSIS if is_new else 0.0)
+        if self._budget and price and not self._budget.affords(price):
+            return Postponed(_UNAFFORDABLE, self._budget.seconds_to_afford(price))
         return None
 
     def check_accounts(self, is_new: bool = False) -> None:
         if obstacle := self.obstacle(is_new):
             raise obstacle
+
+    @contextlib.contextmanager
+    def analysing(self) -> Iterator[None]:
+        """A context in which the compiler has only the time that the accounts can pay for."""
+        seconds = max(self._budget.available, _LEAST_ANALYSIS) if self._budget else math.inf
+        start, self._needed = perf_counter(), 0.0
+        try:
+            with deadline(seconds):
+                yield
+        except Overdue:
+            self._needed = 2 * (perf_counter() - start)
+            raise Postponed(_UNAFFORDABLE, self._needed) from None
 
     def is_due_a_hook(self) -> bool:
         """Whether a loop that no trap can reach should have a hook again, as it does ever less."""
@@ -127,8 +146,10 @@ class Precautions:
         is_new = (decision.name, plan) not in self._proven
         return bool(self._budget) and is_long and is_on_host and is_new
 
-    def time_cpython(self) -> None:
-        if not self._timings.is_exhausted:
+    def time_cpython(self, seconds: float | None) -> None:
+        """Have that done, unless it has been. `seconds` is what it has just shown, if any."""
+        self._is_timed |= seconds is not None
+        if not (self._is_timed or self._timings.is_exhausted):
             self._timings.fail()
             raise Postponed(_TIMED, _TIMING, is_imminent=True)
 
@@ -140,5 +161,6 @@ class Precautions:
         """Leave the loop to CPython until the lost seconds are repaid, and then try it again."""
         self._proven.discard((decision.name, plan))
         self._timings.reset()
+        self._is_timed = False
         self.debt = f"Its kernel on {decision.name} proved slower than CPython."
         self._account.add(-max(self._account.balance, 0.0) - lost)

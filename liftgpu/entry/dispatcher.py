@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from types import FrameType
@@ -286,7 +287,8 @@ class LoopDispatcher:
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
             now = frame._replace(locals=progress.variables | rest)
             try:
-                choice = self._strategy.choose(now)
+                with self._precautions.analysing() if self._precautions else nullcontext():
+                    choice = self._strategy.choose(now)
             except Declined as declined:
                 if not self._as_region(rest.get(ITERABLE), now, progress, str(declined)):
                     raise
@@ -377,10 +379,9 @@ class LoopDispatcher:
             self._pace.race(math.inf)
             return None
         precautions.check_kernels(decision, [job.plan])
-        rest, self._rest_in_cpython, measured = self._rest_in_cpython, None, None
+        rest, measured = self._rest_in_cpython, None
         if self._left and precautions.is_on_trial(decision, job.plan):
-            if rest is None:
-                precautions.time_cpython()
+            precautions.time_cpython(rest)
             measured = rest and rest / job.count
         mean = max(decision.estimates[PYTHON].total / job.count, measured or 0.0)
         self._pace.race(_UNEVENNESS * mean if job.plan.predictable else math.inf, measured)

@@ -3,17 +3,24 @@
 Steps are spent where all phases pass: on making, visiting and copying operations, on arithmetic
 with polynomials, and on the parts of abstract values. Whatever else takes time in a loop of its own
 has to call `spend` too. Each charge is roughly in proportion to its time.
+
+Work that nobody has asked for also has a *deadline*. Unlike a budget, that depends on the machine,
+so what misses it is not remembered, and is tried again when there is more time.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import contextlib
+import math
+from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
+from time import perf_counter
 
 from liftgpu.errors import Declined, Reason
 
 MAX_STEPS = 500_000
 MAX_EXTENSIONS = 6
+_STEPS_PER_LOOK = 2000  # at the clock
 
 TOO_LARGE = Reason(
     "With its helpers inlined, it takes more steps to analyse than the limit allows.",
@@ -28,12 +35,17 @@ class Exhausted(Declined):
         super().__init__(TOO_LARGE)
 
 
+class Overdue(Exception):
+    """The deadline has passed."""
+
+
 class Budget:
     """Within `with`, the work of this thread draws on it, and not on any budget around it."""
 
     def __init__(self, steps: float = MAX_STEPS) -> None:
         self.left = steps
         self.extension = steps
+        self.unclocked = 0  # steps since the last look at the clock
         self.extended_for: set[Hashable] = set()
 
     def __enter__(self) -> Budget:
@@ -45,14 +57,29 @@ class Budget:
 
 
 _current: ContextVar[Budget | None] = ContextVar("budget", default=None)
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+@contextlib.contextmanager
+def deadline(seconds: float) -> Iterator[None]:
+    token = _deadline.set(perf_counter() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 def spend(steps: int) -> None:
-    """Raise `Exhausted` if that is more than is left. Outside of any budget, work is free."""
+    """Raise `Exhausted` or `Overdue` if it is time to stop. Outside of any budget, work is free."""
     if budget := _current.get():
         budget.left -= steps
         if budget.left < 0:
             raise Exhausted
+        budget.unclocked += steps
+        if budget.unclocked > _STEPS_PER_LOOK:
+            budget.unclocked = 0
+            if perf_counter() > _deadline.get():
+                raise Overdue
 
 
 def extend(cause: Hashable) -> None:

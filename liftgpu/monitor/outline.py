@@ -16,6 +16,8 @@ from liftgpu.frontend.admission import BACKWARD_JUMPS
 
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
+_STORES = "STORE_FAST", "STORE_DEREF", "STORE_GLOBAL", "STORE_NAME"
+_LOADS = "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME"
 _SHARING = {"STORE_GLOBAL", "STORE_NAME", "STORE_ATTR"}
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", *_GOTOS}
 
@@ -63,12 +65,13 @@ class Outline:
         return [self.opcodes[x] for x in sorted(self.loops[head]) if self._line(x) == line]
 
     def title(self, head: int) -> tuple[int, str]:
-        """The line of a loop, and its variable or else `while`."""
+        """The line of a loop, and the variable by which a mark would name it, or else `while`."""
         line = min(map(self._line, self.loops[head]))
-        if self.opcodes[head].opname != "FOR_ITER":
-            return line, "while"
-        body = (self.opcodes[x] for x in sorted(self.loops[head]))
-        return line, next((names_in(x)[0] for x in body if x.opname.startswith("STORE_")), "")
+        stored = [names_in(x)[0] for x in self.body(head) if x.opname.startswith(_STORES)]
+        if self.opcodes[head].opname == "FOR_ITER":
+            return line, next(iter(stored), "")
+        loads = (x for x in self.header(head) if x.opname.startswith(_LOADS))
+        return line, next((name for x in loads for name in names_in(x) if name in stored), "while")
 
     def is_bare(self, body: Set[int]) -> bool:
         """Whether a loop has no loop and no call within it."""

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from liftgpu.monitor.takeover import Takeover
 
 FIRST_SECONDS = 0.008  # that code runs before it is worth a unit
-# Seconds: to analyse a loop, and to import the compiler, NumPy, and source with no cached bytecode.
-_ANALYSING, _COMPILER, _NUMPY, _SOURCE = 0.06, 0.23, 0.09, 0.6
+# Seconds to import the compiler, NumPy, and source with no cached bytecode.
+_COMPILER, _NUMPY, _SOURCE = 0.23, 0.09, 0.6
 _HEADROOM = 120  # frames, which the compiler may need
 _UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
 _CROWDED = "Its function updates what another thread may be using."
@@ -144,14 +144,14 @@ class Unit:
             self.takeover.sample(threading.get_ident(), offset, 0.0, False)
 
     def _affords(self, price: float, promised: float = 0.0) -> bool:
-        has_budget = self._owner.budget.affords(_ANALYSING, promised)
+        has_budget = self._owner.budget.affords(account.ANALYSIS, promised)
         return has_budget and account.process.affords(price, promised)
 
     def _take_over(self, frame: FrameType) -> None:
         check_plain(self.code)
         if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
             raise Declined("It is in the body of a class.", "Move the loop to a function.")
-        start, expected = perf_counter(), _price() - _ANALYSING
+        start, expected = perf_counter(), _price() - account.ANALYSIS
         from liftgpu.runtime.support.signals import Signals
 
         # A handler that raised would leave NumPy half imported, and an import makes no garbage.
@@ -212,8 +212,13 @@ class Unit:
 def _price() -> float:
     """The seconds that it would take to have a loop analysed."""
     if "liftgpu.entry.instrumented" in sys.modules:
-        return _ANALYSING
-    return _ANALYSING + _COMPILER + _NUMPY * ("numpy" not in sys.modules) + _SOURCE * _is_uncached()
+        return account.ANALYSIS
+    return (
+        account.ANALYSIS
+        + _COMPILER
+        + _NUMPY * ("numpy" not in sys.modules)
+        + _SOURCE * _is_uncached()
+    )
 
 
 @cache

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _ITEMS_OFFSET, _ROOM_OFFSET = list.__basicsize__ - 2 * _WORD, list.__basicsize__ - _WORD
 _Memory = ctypes.c_char * sys.maxsize
+_ARE_BOOLS_IMMORTAL = sys.version_info >= (3, 12)
 
 
 def _get(objects: list[Any]) -> list[Any]:
@@ -78,10 +79,26 @@ def borrowed_ids(objects: list[Any]) -> NDArray[np.intp]:
     return np.fromiter(map(id, objects), np.intp, len(objects))
 
 
+def store_bools(objects: list[Any], start: int, values: NDArray[np.bool_]) -> None:
+    """Assign a slice of a list that has only bools, and that no other thread changes.
+
+    Where nothing counts the references to bools, it is enough to write their addresses.
+    """
+    stop = start + len(values)
+    addresses = (values * (id(True) - id(False)) + id(False)).data.cast("B")
+    if _ARE_BOOLS_IMMORTAL and _has_known_layout() and stop <= len(objects):
+        _items_memory(objects)[start * _WORD : stop * _WORD] = addresses
+    else:
+        objects[start:stop] = values.tolist()
+
+
 def _item_addresses(objects: list[Any]) -> NDArray[np.intp]:
+    return np.frombuffer(_items_memory(objects).toreadonly(), np.intp, len(objects))
+
+
+def _items_memory(objects: list[Any]) -> memoryview:
     address = ctypes.c_size_t.from_address(id(objects) + _ITEMS_OFFSET).value
-    memory = memoryview(_Memory.from_address(address)).toreadonly()
-    return np.frombuffer(memory, np.intp, len(objects))
+    return memoryview(_Memory.from_address(address)).cast("B")
 
 
 @functools.cache

@@ -454,6 +454,8 @@ def put(
     in_lists = slot == ITEMS and column.kinds == (list,)
     whole_blocks = is_sole_writer and in_lists and column.children[slot].is_interned
     for places, kind, values in pack.changes(kept, whole_blocks):
+        if whole_blocks and kind is bool and _put_bools(column, places, values):
+            continue
         objects: Any = [None] * len(places) if kind not in NUMBERS else None
         if kind in (float, int) and slot != ITEMS:  # each is made as it is stored
             objects = np.ascontiguousarray(values.real, kind).data
@@ -468,6 +470,16 @@ def put(
             bulk.set_all(own, str(slot.name), objects)
         else:
             drain(map(store, own, itertools.repeat(slot.name), objects))
+
+
+def _put_bools(column: Column, places: NDArray[np.intp], values: NDArray[Any]) -> bool:
+    """Store them at once if they are consecutive items of one list, and say whether they were."""
+    starts, first, last = column.starts.reshape(-1), int(places[0]), int(places[-1])
+    row, last_row = starts.searchsorted([first, last], "right") - 1
+    if row != last_row or last - first >= len(places):
+        return False
+    bulk.store_bools(column.objects[row], first - int(starts[row]), values.astype(bool, copy=False))
+    return True
 
 
 def _put_items(column: Column, places: NDArray[np.intp], objects: list[Any]) -> None:

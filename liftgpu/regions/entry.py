@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
 from weakref import WeakKeyDictionary
@@ -92,7 +93,9 @@ class RegionEntry:
         start, settled = perf_counter() - setup_seconds(), progress.settled
         kernels_before = progress.kernel_seconds
         with np.errstate(all="ignore"):
-            if not (dry_run := self._dry_run(program, chooser(quiet=True), span, frame)):
+            with self._precautions.analysing() if self._precautions else nullcontext():
+                dry_run = self._dry_run(program, chooser(quiet=True), span, frame)
+            if not dry_run:
                 return RegionOutcome.LATER
             site, job = max(dry_run.found, key=lambda x: _work(x[1]))
             steps = trip_budget if span is None else len(span[: 1 << 40])

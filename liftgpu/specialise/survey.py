@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from liftgpu.errors import Declined, Obstacle, Unsupported
+from liftgpu.ir.budget import Overdue
 from liftgpu.ir.core import LOOPS, TERMINATORS, Function, Op, Value
 from liftgpu.ir.types import Type
 from liftgpu.specialise import calls
@@ -34,9 +35,9 @@ _JUMPING = TERMINATORS | {"scope", "py.yield", *LOOPS}
 
 
 def survey(function: Function, inputs: Inputs, context: Context) -> list[Obstacle]:
-    """The obstacles in the order in which they are met, as far as the walk and the budget go."""
+    """The obstacles in the order in which they are met, as far as the walk and its limits go."""
     found: list[Obstacle] = []
-    with contextlib.suppress(Declined, RecursionError):
+    with contextlib.suppress(Declined, Overdue, RecursionError):
         walk(partial(_Survey, found, inputs, context), function)
     return found
 

@@ -113,7 +113,7 @@ def test_subscripts_that_wrap_or_fold(body, device):
     f = loop(body)
     f.__globals__["np"] = np
     given = (reals(1000 if "uint8" in body else 30), None, None, 40, 0)
-    in_order(f, given, "To run it in parallel", device=device)
+    in_order(f, given, "they meet in the same element", device=device)
 
 
 @pytest.mark.parametrize("twins", [(0, 1), (3, 99_999), (99_998, 99_999)])

@@ -29,9 +29,9 @@ def sieve(is_prime):
 
 
 def smooth(u, v):
-    for _ in range(20):
+    for _ in range(400):
         for i in range(1, len(u) - 1):
-            v[i] = (u[i - 1] + u[i + 1]) / 2
+            v[i] = (u[i - 1] + u[i + 1]) / 2.0
         for i in range(1, len(u) - 1):
             u[i] = v[i]
 
@@ -41,7 +41,7 @@ def subsequences():
 
 
 def primes():
-    return sieve, ([True] * 3000,)
+    return sieve, ([True] * 300_000,)
 
 
 def arrays():
@@ -56,7 +56,7 @@ def lists():
     ("case", "descends_on_a_gpu"),
     [(subsequences, False), (primes, False), (arrays, True), (lists, True)],
 )
-def test_a_small_nest_in_order(case, descends_on_a_gpu, monkeypatch):
+def test_a_nest_of_many_short_entries(case, descends_on_a_gpu, monkeypatch):
     """It is one kernel on `cpu`. A GPU gets the inner loops that are parallel and stay packed."""
     on_a_gpu, descends = [], levels.descends
 
@@ -70,8 +70,19 @@ def test_a_small_nest_in_order(case, descends_on_a_gpu, monkeypatch):
     compare(function, lifted, arguments)
     (loop,) = lifted.last_report.loops
     assert (loop.device, loop.parallel) == ("cpu", False)
-    assert loop.launches <= 2  # one may be an attempt in parallel
+    assert loop.launches <= 4  # with an attempt in parallel, or as the budget of a `while` grows
     assert set(on_a_gpu) == {descends_on_a_gpu}
+
+
+def test_a_few_entries_to_a_parallel_loop_use_the_named_device():
+    def f(table):
+        for row in range(1, len(table)):
+            for i in range(table.shape[1]):
+                table[row, i] += table[row - 1, i]
+
+    lifted = parallel_loop(device="cpu")(f)
+    compare(f, lifted, (integers(0, 9, (10, 50)),))
+    assert [x.variable for x in lifted.last_report.loops if x.parallel] == ["i"]
 
 
 def test_a_marked_inner_loop_keeps_its_chance():

@@ -270,7 +270,7 @@ def test_the_loops_are_found_in_any_version(name):
 @pytest.mark.bytecode
 def test_other_functions_of_those_names_mark_nothing():
     source = "def f(d, n):\n for k, v in d.items(): n += v\n for g in groups(n): n += g"
-    lifted = parallel_loop(define(source, groups=lambda n: range(n)))
+    lifted = parallel_loop(device="python")(define(source, groups=lambda n: range(n)))
     assert not any(site.marked for site in instrumented(lifted).sites.values())
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from liftgpu import LiftError, parallel_loop
-from liftgpu.dispatch import levels
 from liftgpu.runtime.launch import chunks
 from tests.support.harness import compare, define, in_order, in_parallel, integers, reals
 
@@ -119,8 +118,7 @@ def test_a_nest_with_no_parallel_loop_is_one_kernel(device):
         ((50_000, 3), [("y", "cpu", False)]),
     ],
 )
-def test_an_inner_loop_is_offloaded_unless_it_is_entered_too_often(shape, expected, monkeypatch):
-    monkeypatch.setattr(levels, "_ENTRY", 1024)  # so that a short row repays it
+def test_an_inner_loop_is_offloaded_unless_it_is_entered_too_often(shape, expected):
     lifted = parallel_loop(device="cpu")(rows)
     assert not compare(rows, lifted, (reals(shape) * 1e-300,))
     assert entries(lifted) == expected

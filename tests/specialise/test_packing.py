@@ -11,7 +11,7 @@ from liftgpu.errors import Declined
 from liftgpu.packing import bulk, numbers
 from liftgpu.packing.column_store import ColumnStore, Use
 from liftgpu.packing.columns import ITEMS, Column
-from tests.support.harness import compare
+from tests.support.harness import compare, instrumented
 
 pytestmark = pytest.mark.bytecode
 
@@ -149,7 +149,7 @@ def test_the_model_counts_bools_as_cheaper_than_floats():
 
     counts = []
     for zero in (0.0, False):
-        parallel_loop("i")(clear)._instrumented.rehearse(
+        instrumented(parallel_loop("i")(clear)).rehearse(
             ([zero] * 800, zero), {}, lambda _, job: counts.append(job.packed_args.objects)
         )
     assert counts == [1600, 300]

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
+from liftgpu.analysis.cost.costs import SHORT_LOOP
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import LOOPS, TRUE, Block, Label, Op, Value, integer
@@ -13,7 +14,6 @@ from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.rewrite import clone, rewrite
 
-_SHORT = 4096  # iterations, which need not look for a reason to stop
 _ROUND = 4  # iterations that are interleaved
 
 
@@ -49,7 +49,7 @@ def version_loops(kernel: Kernel, ranges: Ranges) -> Kernel:
             return Block((), (Op("jump", attribute=general),))
 
         def if_short() -> None:
-            short = builder.apply("le", stop, builder.apply("add", start, integer(_SHORT)))
+            short = builder.apply("le", stop, builder.apply("add", start, integer(SHORT_LOOP)))
             builder.emit("if", [short], bodies=[copy(), otherwise()])
 
         branch = Op("if", (inside,), bodies=(builder.block(if_short), otherwise()))
@@ -81,7 +81,7 @@ def interleave(kernel: Kernel, ranges: Ranges) -> Kernel:
                 if op.kind not in PRIMITIVES:
                     return (loop,)
                 late.update(op.results)
-        short = ranges.preconditions.holds(-found.trips + _SHORT)
+        short = ranges.preconditions.holds(-found.trips + SHORT_LOOP)
         return _interleaved(loop, late) if short else (loop,)
 
     return replace(kernel, body=rewrite(kernel.body, rule))
