@@ -63,6 +63,12 @@ class Account:
         if self._parent:
             self._parent.advance(promised)
 
+    def called_again(self, seconds: float) -> None:
+        """The function is called again after a long call, so it will probably go on being used."""
+        self.balance += _REPEAT_SHARE * seconds
+        if self._parent:
+            self._parent.called_again(seconds)
+
     @property
     def available(self) -> float:
         return min(self.balance, self._parent.available) if self._parent else self.balance
@@ -83,8 +89,3 @@ def for_function(is_speculative: bool) -> Account:
 
 def for_loop() -> Account:
     return Account(_LOOP_ALLOWANCE, _LOOP_SHARE, _MOST_SAVED_UP)
-
-
-def called_again(seconds: float) -> None:
-    """A function is being called again after a long call, so it will probably go on being used."""
-    process.balance += _REPEAT_SHARE * seconds

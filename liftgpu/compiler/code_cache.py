@@ -6,6 +6,7 @@ A refusal is remembered too, so that a later entry gives up quickly.
 from __future__ import annotations
 
 import marshal
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -17,7 +18,7 @@ from liftgpu.analysis.ranges.preconditions import CompiledPreconditions, Precond
 from liftgpu.compiler.marshalling import Marshaller
 from liftgpu.compiler.planning import Variant
 from liftgpu.errors import Declined, Reason
-from liftgpu.ir.budget import Budget
+from liftgpu.ir.budget import Budget, deadline
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.types import Scalar
 from liftgpu.runtime.memory.job import Job, JobSizes
@@ -125,7 +126,7 @@ class CodeCache:
                 if isinstance(variant, Variant) and conditions.admit(scalars):
                     return conditions, variant
         preconditions = Preconditions(kernel.body.params, scalars)
-        with Setup(), _compiling:
+        with Setup(), _compiling, deadline(math.inf):  # a loop that has been typed usually pays
             variant = attempt(lambda: self._plan(kernel, preconditions), Budget(known.steps_left))
             found = preconditions.conditions(), variant
             known.variants = [*known.variants[1 - MAX_VARIANTS :], found]

@@ -156,7 +156,7 @@ class Decorated(StandIn):
 
     def _call_unhooked(self, args: Any, kwargs: Any) -> Any:
         if not _depth.calls and self._latest_seconds > _LONG_CALL:
-            account.called_again(self._latest_seconds)
+            self.budget.called_again(self._latest_seconds)
         self._thread.call = call = _UnhookedCall(perf_counter())
         # So calls within this one add no frames, however deep a recursion goes.
         self._has_unseen_calls = True

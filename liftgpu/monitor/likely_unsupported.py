@@ -39,7 +39,17 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _BUILTINS = "print str repr format dict set frozenset open input chr ord hash bin hex iter next"
 _LIST_METHODS = {"insert", "remove", "clear"}
 _SUPPORTED = {"builtins", "array", "cmath", "itertools", "math", "operator", "_operator", "liftgpu"}
-_UNSUPPORTED = ("numpy.random", "numpy.fft", "numpy.polynomial", "pandas", "scipy.special")
+_UNSUPPORTED = (
+    *("numpy.random", "numpy.fft", "numpy.polynomial"),
+    *("pandas", "scipy", "numba", "sklearn", "sympy", "mpmath", "matplotlib", "PIL", "cv2"),
+)
+# Those that kernels have, apart from ufuncs and classes. A test compares it with the compiler's.
+NUMPY_FUNCTIONS = """
+    all amax amin angle any arange argmax argmin argsort array asarray clip copy count_nonzero cross
+    cumsum diag diff dot empty empty_like eye full full_like identity imag linspace max mean median
+    min norm ones ones_like outer prod ptp ravel real reshape round sort std sum transpose var where
+    zeros zeros_like
+"""
 _SEQUENCES = (list, range, bytes, bytearray)
 _LABEL = 64  # characters, beyond which a string is taken to be text to work on
 _DEEPEST, _MOST_NAMED = 3, 5
@@ -151,6 +161,8 @@ def _is_opaque(kind: type) -> bool:
 
 def _is_foreign_function(value: Any, holder: Any) -> bool:
     kind = type(value)
+    if _is_numpy_function(value, holder):
+        return value.__name__ not in NUMPY_FUNCTIONS.split()
     if kind is BuiltinFunctionType and type(value.__self__) is not ModuleType:
         return value.__self__ is not None and _is_foreign_object(value.__self__, ())
     if kind in (BuiltinFunctionType, FunctionType) or issubclass(kind, type):
@@ -160,6 +172,14 @@ def _is_foreign_function(value: Any, holder: Any) -> bool:
     if kind.__name__ == "ufunc":  # but not NumPy's
         return not hasattr(sys.modules.get("numpy"), value.__name__)
     return type(holder) is ModuleType and callable(value) and _is_library(holder.__name__)
+
+
+def _is_numpy_function(value: Any, holder: Any) -> bool:
+    kind = type(value)
+    if kind.__name__ == "_ArrayFunctionDispatcher":
+        return True
+    is_numpys = type(holder) is ModuleType and _package(vars(holder).get("__name__")) == "numpy"
+    return is_numpys and kind in (BuiltinFunctionType, FunctionType)
 
 
 def _package(module: object) -> str:

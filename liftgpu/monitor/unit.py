@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib.util
 import inspect
 import os
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 FIRST_SECONDS = 0.008  # that code runs before it is worth a unit
 # Seconds to import the compiler, NumPy, and source with no cached bytecode.
 _COMPILER, _NUMPY, _SOURCE = 0.23, 0.09, 0.6
+_FROZEN_BY_CPYTHON = 1000  # objects, at most: 3.12 puts its immortal ones there
 _HEADROOM = 120  # frames, which the compiler may need
 _UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
 _CROWDED = "Its function updates what another thread may be using."
@@ -158,6 +160,7 @@ class Unit:
         with Signals(), uncollected():
             from liftgpu.monitor.takeover import Takeover
 
+            _tenure_all()
             # Once it is loaded, it would be a waste not to use it because that took long.
             loading, start = perf_counter() - start, perf_counter()
             account.process.add(-loading)
@@ -226,6 +229,16 @@ def _is_uncached() -> bool:
     source = os.path.join(os.path.dirname(os.path.dirname(__file__)), "entry", "instrumented.py")
     # Where Python may write bytecode, the first import pays for all later ones.
     return sys.dont_write_bytecode and not os.path.exists(importlib.util.cache_from_source(source))
+
+
+def _tenure_all() -> None:
+    """Move all objects to the collector's oldest generation, unless the program has frozen some.
+
+    Or else the compiler's allocations would have each large new list traversed several times over.
+    """
+    if gc.get_freeze_count() < _FROZEN_BY_CPYTHON:
+        gc.freeze()
+        gc.unfreeze()
 
 
 def _has_headroom() -> bool:
