@@ -22,6 +22,8 @@ from liftgpu.runtime.support.backoff import Backoff
 
 _LEAST_ANALYSIS = 0.12  # seconds that one gets, even if that overdraws the account
 _CHEAP_PACKING = 2e-4  # seconds
+_GAMBLES, _RICH = 2, 20  # packings that do not wait, given so many times their cost
+_UNPROMISING = 0.3  # seconds in the accounts, for a loop that will probably be declined
 _LEAST_ITERATION = 30e-9  # seconds in CPython
 _WORTH_A_TRIAL, _TIMING = 0.05, 0.01  # seconds in CPython: of a job, and to measure its pace
 # Seconds in a loop's account: that earn it a hook at first and at most, and that it then keeps.
@@ -66,11 +68,12 @@ class Precautions:
         """Only a loop that has a `budget` waits for an analysis or a compiler in CPython."""
         self._account = account
         self._budget = budget
-        self._needed = 0.0  # seconds, to try again an analysis that has missed its deadline
+        self._needed = 0.0  # seconds in the accounts, before the next analysis
         self._is_timed = False
         self._build: Future[None] | None = None
         self._attempted: set[tuple[str, Plan]] = set()
         self._timings = Backoff(tries=_TIMINGS)
+        self._gambles = Backoff(tries=_GAMBLES)
         self._probations = Backoff(longest=round(_LAST_PROBATION / _FIRST_PROBATION))
         self.debt = _IN_DEBT  # the reason for it
         self._proven: set[tuple[str, Plan]] = set()  # the ways that have kept up with CPython
@@ -107,6 +110,10 @@ class Precautions:
             self._needed = 2 * (perf_counter() - start)
             raise Postponed(_UNAFFORDABLE, self._needed) from None
 
+    def expect_refusal(self) -> None:
+        """Leave the loop's analysis until there is time to spare."""
+        self._needed = max(self._needed, _UNPROMISING)
+
     def is_due_a_hook(self) -> bool:
         """Whether a loop that no trap can reach should have a hook again, as it does ever less."""
         account = self._account
@@ -123,7 +130,10 @@ class Precautions:
         is_long = length == self.repaid or length * _LEAST_ITERATION >= seconds
         if seconds < _CHEAP_PACKING or is_long:
             return
-        if waited < seconds or (self._budget and not self._budget.affords(seconds)):
+        is_rich = self._budget and self._budget.affords(_RICH * seconds)
+        if is_rich and not self._gambles.is_exhausted:
+            self._gambles.fail()
+        elif waited < seconds or (self._budget and not self._budget.affords(seconds)):
             raise Postponed(_PACKING, seconds)
 
     def check_kernels(self, decision: Decision, plans: Iterable[Plan]) -> None:

@@ -94,6 +94,7 @@ class Takeover:
             loop.turns.ran_in_cpython(threading.get_ident(), heat)
             if guess and not loop.site.is_checked:
                 loop.site.leave(guess, is_settled=True)
+                loop.site.precautions.expect_refusal()
 
     def claim(self, offset: int, seconds: float) -> bool:
         if loop := self._innermost(offset):
