@@ -19,7 +19,7 @@ from liftgpu.monitor.owner import Owner
 from liftgpu.monitor.turns import OsrEntry, TurnOutcome
 
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
-_WAIT = 0.08  # seconds for which a loop's trap keeps those within it from getting theirs
+_WAIT = 0.25  # seconds for which a loop's trap keeps those within it from getting theirs
 _BACKOFF = 0.5  # of the time that a loop has been in CPython, until its next trap
 _LONGEST = 0.5  # seconds until then
 # Entries that may come to nothing: at first, after each that did not, and with a named device.

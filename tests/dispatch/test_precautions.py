@@ -1,0 +1,117 @@
+"""The accounts, and the checks that `auto` makes against them."""
+
+import pytest
+
+from liftgpu import account, parallel_loop
+from liftgpu.account import Account
+from liftgpu.dispatch import precautions
+from liftgpu.dispatch.precautions import Postponed, Precautions
+from liftgpu.ir.budget import Budget, spend
+from liftgpu.packing.column_store import ColumnStore
+from liftgpu.runtime.devices import registry
+from liftgpu.runtime.launch.runner import Runner
+from tests.support.harness import define, instrumented, python
+
+
+def test_an_account_earns_a_share_and_passes_its_gains_up():
+    outer = Account(1.0, 0.5)
+    inner = Account(0.25, 0.25, parent=outer)
+    inner.earn(1.0)
+    inner.add(-0.75)
+    assert (inner.balance, outer.balance, outer.gained) == (-0.25, 0.25, -0.75)
+    assert inner.seconds_to_afford(0.0) == 1.0
+    assert not inner.affords(0.25)
+    assert inner.affords(0.25, promised=2.0)
+
+
+def test_a_share_that_was_taken_in_advance_is_not_earned_again():
+    own = Account(0.0, 0.5)
+    own.advance(4.0)
+    own.advance(4.0)
+    own.earn(5.0)
+    assert own.balance == 2.5
+
+
+def test_old_gains_do_not_hide_a_loops_new_losses():
+    own = account.for_loop()
+    own.add(100.0)
+    own.add(-0.3)
+    with pytest.raises(Postponed, match="not saved as much"):
+        Precautions(own, None).check_accounts()
+
+
+def test_an_analysis_that_misses_its_deadline_waits_for_twice_the_time(monkeypatch):
+    monkeypatch.setattr(precautions, "_LEAST_ANALYSIS", 0.0)
+    budget = Account(0.01, 0.15)
+    own = Precautions(account.for_loop(), budget)
+    with pytest.raises(Postponed) as raised, own.analysing(), Budget(float("inf")):
+        while True:
+            spend(1)
+    assert raised.value.seconds >= 0.02
+    assert own.obstacle()
+    budget.add(raised.value.seconds)
+    assert not own.obstacle()
+
+
+def test_a_loop_that_missed_its_deadline_is_still_compiled(monkeypatch):
+    monkeypatch.setattr(precautions, "_LEAST_ANALYSIS", 0.0)
+    offers = [0.0, 0.0]
+    monkeypatch.setattr(Account, "available", property(lambda _: offers.pop() if offers else 9.0))
+    body = "   t += (i + j) & 1\n" * 10
+    lifted = parallel_loop(
+        define(f"def f(n):\n t = 0\n for i in range(n):\n  for j in range(n):\n{body} return t")
+    )
+    assert lifted(6000) == 10 * 6000**2 // 2
+    assert not offers
+    assert lifted.last_report.loops[0].device == "cpu"
+
+
+def test_a_short_loop_does_not_pack_its_long_tables(monkeypatch):
+    def f(table, k):
+        t = 0
+        for i in range(4):
+            t += table[k + i]
+        return t
+
+    lifted, table, packed = parallel_loop("i")(f), [0.5] * 200_000, []
+    lifted(table, 0)  # which checks the mark
+    child = ColumnStore.child
+    monkeypatch.setattr(ColumnStore, "child", lambda *x: packed.append(1) or child(*x))
+    assert {lifted(table, k) for k in range(2000)} == {2.0}
+    assert not packed
+
+
+def test_a_kernel_that_is_slower_than_cpython_is_dropped(monkeypatch):
+    """Here it seems to take a second for each iteration."""
+    attempt, counts = Runner.attempt, []
+
+    def slowed(runner, first, count):
+        counts.append(count)
+        runner.progress.kernel_seconds += count
+        return attempt(runner, first, count)
+
+    def f(n):
+        t = 0
+        for i in range(n):
+            t += i % 3
+        return t
+
+    lifted, n = parallel_loop(f), 12_000_000
+    parallel_loop(device="cpu")(f)(n)  # so that the kernel is cached
+    monkeypatch.setattr(Runner, "attempt", slowed)
+    assert lifted(n) == n
+    assert 0 < sum(counts) < n / 2
+    (site,) = instrumented(lifted).sites.values()
+    assert site.why_left == "Its kernel on cpu proved slower than CPython."
+
+
+@pytest.mark.skipif(registry.may_have_gpu(), reason="There may be a GPU.")
+def test_no_driver_is_started_on_the_guess_that_there_is_a_gpu():
+    source = (
+        "import sys, liftgpu\n"
+        "def g(n):\n t = 0\n for i in range(n):\n  for j in range(n): t += i ^ j\n return t\n"
+        "g = liftgpu.parallel_loop('i')(g)\n"
+        "g(50_000)\n"
+        "print(g.last_report.loops[0].device, 'pyopencl' in sys.modules)"
+    )
+    assert python("-c", source).stdout == "cpu False\n"

@@ -1,0 +1,163 @@
+"""A bare decorator: when its loops are compiled, when they are left, and what the user is told."""
+
+import sys
+import textwrap
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+
+from liftgpu import LiftWarning, parallel_loop
+from liftgpu.decorated import watch
+from liftgpu.monitor.watcher import watcher
+from liftgpu.runtime.devices.device import Device
+from tests.support.harness import define, instrumented, python
+
+pytestmark = pytest.mark.bytecode
+
+NEST = """
+    def f(n, m):
+        total = 0
+        for i in range(n):
+            for j in range(m):
+                total += i + j
+        return total
+"""
+
+
+def total(n, m):
+    return m * sum(range(n)) + n * sum(range(m))
+
+
+def devices(lifted):
+    return {loop.variable: loop.device for loop in lifted.last_report.loops}
+
+
+def hooks(lifted):
+    return instrumented(lifted).hook_set().active
+
+
+def test_a_short_call_loads_no_compiler_and_has_a_reason():
+    source = f"""
+        import sys, liftgpu
+        exec({textwrap.dedent(NEST)!r})
+        f = liftgpu.parallel_loop(f)
+        print(f(30, 30), f.last_report.loops[0].reason)
+        print({{"bytecode", "numpy"}} & sys.modules.keys())
+    """
+    reason = "It has not run for long enough to repay compiling it."
+    assert python("-c", textwrap.dedent(source)).stdout == f"{total(30, 30)} {reason}\nset()\n"
+
+
+def test_a_long_loop_is_taken_over_as_it_runs_and_then_has_a_hook():
+    lifted = parallel_loop(define(NEST))
+    assert lifted(20_000, 20_000) == total(20_000, 20_000)
+    assert devices(lifted)["i"] == "cpu"
+    assert lifted(2000, 2000) == total(2000, 2000)
+    assert devices(lifted)["i"] == "cpu"
+    assert 0 in hooks(lifted)
+
+
+def test_a_hook_that_stops_paying_is_taken_out_and_can_be_earned_again():
+    lifted = parallel_loop(define(NEST))
+    lifted(20_000, 20_000)
+    assert hooks(lifted)
+    for _ in range(2_000_000):
+        assert lifted(2, 2) == 4
+        if not hooks(lifted):
+            break
+    assert not hooks(lifted)
+    assert lifted(20_000, 20_000) == total(20_000, 20_000)
+    assert devices(lifted)["i"] == "cpu"
+
+
+def test_a_loop_in_another_thread_is_compiled_too():
+    lifted, found = parallel_loop(define(NEST)), []
+
+    def work():
+        found.extend([lifted(20_000, 20_000), devices(lifted)["i"]])
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    assert found == [total(20_000, 20_000), "cpu"]
+
+
+def test_cpython_goes_on_while_the_kernel_is_compiled(monkeypatch):
+    done, advanced, programs = np.zeros(20_000, int), [], Device.programs
+
+    def slowly(*arguments):
+        if threading.current_thread().name == "liftgpu-build":
+            before = np.count_nonzero(done)
+            while np.count_nonzero(done) < before + 3:
+                time.sleep(0.001)
+            advanced.append(True)
+        return programs(*arguments)
+
+    def f(done):
+        for i in range(len(done)):
+            count = 1
+            for j in range(20_000):
+                count += j & 1
+            done[i] = count
+
+    monkeypatch.setattr(Device, "programs", slowly)
+    monkeypatch.setattr(Device, "has_program", lambda *_: bool(advanced))
+    lifted = parallel_loop(f)
+    lifted(done)
+    assert advanced
+    assert set(done) == {10_001}
+    assert devices(lifted)["i"] == "cpu"
+
+
+def count_words(seconds):
+    counts, end = {}, time.process_time() + seconds
+    for _ in range(3):
+        pass
+    while time.process_time() < end:
+        counts[str(len(counts) % 7)] = 1
+
+
+@pytest.mark.parametrize("action", ["always", "error"])
+def test_time_in_cpython_gives_one_warning_and_never_an_exception(action, monkeypatch):
+    monkeypatch.setattr(watch, "_WORTH_A_WARNING", 0.15)
+    lifted = parallel_loop(count_words)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter(action)
+        lifted(0.01)
+        assert not caught
+        lifted(0.6)
+    (warning,) = caught
+    line = count_words.__code__.co_firstlineno + 4
+    assert (warning.category, warning.lineno) == (LiftWarning, line)
+    assert f"count_words (test_warm_up.py:{line})" in str(warning.message)
+    assert "`str`" in str(warning.message)
+
+
+def test_the_sampler_ends_when_there_is_nothing_to_watch():
+    source = f"""
+        import sys, time, liftgpu
+        exec({textwrap.dedent(NEST)!r})
+        f, usual = liftgpu.parallel_loop(f), sys.getswitchinterval()
+        for _ in range(2):
+            f(3, 3)
+            print(sys.getswitchinterval() < usual)
+            time.sleep(0.1)
+            while len(sys._current_frames()) > 1:
+                time.sleep(0.01)
+            print(abs(sys.getswitchinterval() - usual) < 1e-5)
+    """
+    assert python("-c", textwrap.dedent(source), timeout=60).stdout.split() == ["True"] * 4
+
+
+def test_a_switch_interval_that_the_program_has_set_stays():
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(0.002)
+    try:
+        parallel_loop(count_words)(0.05)
+        assert watcher._sampler._running.locked()
+        assert sys.getswitchinterval() == pytest.approx(0.002, rel=0.01)
+    finally:
+        sys.setswitchinterval(usual)
