@@ -20,7 +20,7 @@ _LEAST_ROW, _GROWTH = 64, 8
 
 # The time that each takes, where packing a float or writing one back takes 1.
 _ARRAY = 8  # a small one
-_INTERNED_READ, _INTERNED_WRITE = 1 / 8, 1 / 4  # a bool or a small int
+_INTERNED_READ, _INTERNED_WRITE = 1 / 12, 1 / 6  # a bool or a small int
 
 _BRANCH_SHARE = 1 / 4  # a guess at the iterations that send something under a condition
 

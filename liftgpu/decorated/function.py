@@ -77,6 +77,7 @@ class Decorated(StandIn):
         self._short_calls = 0
         self._has_unseen_calls = True  # which have not gone through the trampoline
         self._latest_seconds = 0.0  # of a call that no other decorated function made
+        self._is_repeated = False  # after a long call
         namespace = vars(function)
         namespace.update({ATTRIBUTE: self, "kernel_source": self.kernel_source})
         ComputedAttribute("last_report", namespace, self.last_report)
@@ -155,7 +156,8 @@ class Decorated(StandIn):
             self._refuse(str(declined))
 
     def _call_unhooked(self, args: Any, kwargs: Any) -> Any:
-        if not _depth.calls and self._latest_seconds > _LONG_CALL:
+        if not (_depth.calls or self._is_repeated) and self._latest_seconds > _LONG_CALL:
+            self._is_repeated = True
             self.budget.called_again(self._latest_seconds)
         self._thread.call = call = _UnhookedCall(perf_counter())
         # So calls within this one add no frames, however deep a recursion goes.

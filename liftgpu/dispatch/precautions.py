@@ -70,6 +70,7 @@ class Precautions:
         self._budget = budget
         self._needed = 0.0  # seconds in the accounts, before the next analysis
         self._is_timed = False
+        self.is_launch_due = False  # the latest turn chose a kernel, and has had to wait for it
         self._build: Future[None] | None = None
         self._attempted: set[tuple[str, Plan]] = set()
         self._timings = Backoff(tries=_TIMINGS)
@@ -101,13 +102,14 @@ class Precautions:
     @contextlib.contextmanager
     def analysing(self) -> Iterator[None]:
         """A context in which the compiler has only the time that the accounts can pay for."""
-        seconds = max(self._budget.available, _LEAST_ANALYSIS) if self._budget else math.inf
+        available = self._budget.available if self._budget else math.inf
+        seconds = max(available, _LEAST_ANALYSIS) if available > 0 else 0.0
         start, self._needed = perf_counter(), 0.0
         try:
             with deadline(seconds):
                 yield
         except Overdue:
-            self._needed = 2 * (perf_counter() - start)
+            self._needed = max(2 * (perf_counter() - start), ANALYSIS)
             raise Postponed(_UNAFFORDABLE, self._needed) from None
 
     def expect_refusal(self) -> None:
@@ -127,14 +129,17 @@ class Precautions:
 
     def check_packing(self, seconds: float, length: int, waited: float) -> None:
         """Unless an entry is known to outlast its packing, CPython first gets that long for it."""
-        is_long = length == self.repaid or length * _LEAST_ITERATION >= seconds
-        if seconds < _CHEAP_PACKING or is_long:
+        is_due, self.is_launch_due = self.is_launch_due, False
+        if seconds < _CHEAP_PACKING or length == self.repaid or is_due:
             return
-        is_rich = self._budget and self._budget.affords(_RICH * seconds)
-        if is_rich and not self._gambles.is_exhausted:
-            self._gambles.fail()
-        elif waited < seconds or (self._budget and not self._budget.affords(seconds)):
+        budget = self._budget
+        if budget and not budget.affords(seconds):
+            raise Postponed(_PACKING, budget.seconds_to_afford(seconds))
+        if max(waited, length * _LEAST_ITERATION) >= seconds:
+            return
+        if self._gambles.is_exhausted or not (budget and budget.affords(_RICH * seconds)):
             raise Postponed(_PACKING, seconds)
+        self._gambles.fail()
 
     def check_kernels(self, decision: Decision, plans: Iterable[Plan]) -> None:
         """Start compiling the kernels that the chosen device lacks."""
@@ -143,7 +148,7 @@ class Precautions:
         new = [x for x in dict.fromkeys(plans) if (device.name, x) not in self._attempted]
         self._attempted.update((device.name, plan) for plan in new)
         if new := [x for x in new if not device.has_program(x.source(device.dialect), x.floats)]:
-            self._build = builds.start(device, new)
+            self._build, self.is_launch_due = builds.start(device, new), True
             raise Postponed(COMPILING, build=self._build, is_imminent=True)
 
     def is_on_trial(self, decision: Decision, plan: Plan) -> bool:
@@ -161,6 +166,7 @@ class Precautions:
         self._is_timed |= seconds is not None
         if not (self._is_timed or self._timings.is_exhausted):
             self._timings.fail()
+            self.is_launch_due = True
             raise Postponed(_TIMED, _TIMING, is_imminent=True)
 
     def kept_up(self, decision: Decision, plan: Plan) -> None:

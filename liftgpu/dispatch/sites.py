@@ -61,7 +61,7 @@ class Site:
             }
         self.variable, self.marked, self.options = candidates[loop.site]
         self.compiler = LoopCompiler(graph, loop, candidates)
-        self.selector = DeviceSelector(setting.calibrate)
+        self.selector = DeviceSelector(setting.calibrate, waits=not setting.is_speculative)
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.inner = [x.site for x in inner]
         self.account = account.for_loop()
@@ -92,8 +92,9 @@ class Site:
     def pay(self, gain: float, setup: float) -> None:
         """Count a turn of the dispatcher, with what it gained apart from the time to set up."""
         self.budget.add(gain - setup)
-        # A turn that has set something up has also met cold code, which says nothing of the next.
-        self.account.add(max(gain, 0.0) if setup > _COLD_TURN else gain)
+        # A turn that has set something up says nothing of the next.
+        is_investment = setup > _COLD_TURN or self.precautions.is_launch_due
+        self.account.add(max(gain, 0.0) if is_investment else gain)
 
     def leave(self, reason: str, is_settled: bool) -> None:
         """Note why CPython runs it."""

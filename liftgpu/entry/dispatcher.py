@@ -24,7 +24,7 @@ from liftgpu.errors import Declined, DeviceError, LiftError, Reason
 from liftgpu.frontend.iterators import Cursor, cursor, length_of
 from liftgpu.frontend.lift import DISPLAY, ITERABLE
 from liftgpu.frontend.splice import read_locals
-from liftgpu.ir.items import Span
+from liftgpu.ir.items import Items, Span
 from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.packing.column_store import ColumnStore
@@ -279,7 +279,8 @@ class LoopDispatcher:
         span, site = self._span(iterator, progress), self._site
         # A mark is checked at its first entry, whatever that costs.
         if self._precautions and site.compiler.is_liftable and (site.is_checked or not site.marked):
-            packing = packing_seconds(site.values(frame.locals))
+            iterated = span.source if isinstance(span, Items) else None
+            packing = packing_seconds([*site.values(frame.locals), iterated])
             self._precautions.check_packing(packing, self._entry.length, self._waited)
         site.is_checked = True
         while span is None or span[progress.settled :]:

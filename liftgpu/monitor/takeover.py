@@ -21,7 +21,7 @@ from liftgpu.monitor.turns import OsrEntry, TurnOutcome
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
 _WAIT = 0.25  # seconds for which a loop's trap keeps those within it from getting theirs
 _BACKOFF = 0.5  # of the time that a loop has been in CPython, until its next trap
-_LONGEST = 0.5  # seconds until then
+_LONGEST = 2.0  # seconds until then
 # Entries that may come to nothing: at first, after each that did not, and with a named device.
 _CREDIT, _REWARD, _MOST_CREDIT, _EAGER_CREDIT = 2, 8, 64, 1000
 _MOST_WAITING = 64  # calls of the dispatcher in a row that only let an iteration pass

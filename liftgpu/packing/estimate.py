@@ -14,7 +14,7 @@ from typing import Any
 # Seconds to read and pack one item of a list, apart from what that item holds.
 _BOOL = 3e-9
 _NUMBER = 12e-9
-_OBJECT = 100e-9
+_OBJECT = 400e-9  # since they may lie anywhere in memory
 
 _DEPTH = 4  # lists within lists
 _HOLDERS = 2  # instances, classes, dicts and short lists on the way to a list

@@ -32,10 +32,12 @@ from liftgpu.runtime.multi.split import LocalGroup
 from liftgpu.runtime.placement import places
 from liftgpu.runtime.placement.decision import AUTO, IN_ORDER, Decision, Way, device_of
 from liftgpu.runtime.placement.history import CLOSE, MOST_OPTIMISM, History
+from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.stopwatch import Setup
 
 _PATIENCE = 6  # times as long as it takes, a loop runs on guesses before its device is calibrated
 _HANDICAP = 1.15  # of `IN_ORDER`, since threads that fail to help cost little and may help again
+_ASIDE = 0.125  # of its time, what a C compiler on another core costs the program
 _MOST_CASES = 512
 # Among what to do without: CPython, and every core but the calling thread's.
 ONE_THREAD = "other threads"
@@ -54,7 +56,9 @@ class Unusable(Exception):
 class DeviceSelector:
     """Decides for one loop. `calibrate` measures a device briefly, and keeps its profile."""
 
-    def __init__(self, calibrate: Callable[[Device], None] | None) -> None:
+    def __init__(self, calibrate: Callable[[Device], None] | None, waits: bool = True) -> None:
+        """A loop that never `waits` for a compiler goes on in CPython meanwhile."""
+        self._waits = waits
         self._calibrate = calibrate
         self._histories: dict[object, History] = {}
         self._cases: defaultdict[Plan, list[Case]] = defaultdict(list)
@@ -138,7 +142,7 @@ class DeviceSelector:
         for name in sorted(totals, key=totals.__getitem__):
             if totals[name] / MOST_OPTIMISM >= min(costs.values(), default=math.inf):
                 break
-            if once := readiness.setup(plan, *ways[name]):
+            if once := self._setup(plan, ways[name]):
                 owed[name] = max(once - self._lost[device_of(name)], 0.0)
             bias = _HANDICAP if name == IN_ORDER else 1.0 if once else 1 / history.optimism(name)
             costs[name] = totals[name] * bias + owed.get(name, 0.0)
@@ -156,6 +160,11 @@ class DeviceSelector:
         term = history.term(on_trial=close and not case.records[best].is_sure)
         decision.grant(max(min([term, *(x - totals[best] for x in repaid)]), 1e-9))
         return decision
+
+    def _setup(self, plan: Plan, way: Way) -> float:
+        """The seconds for which getting a way ready would hold the loop up."""
+        is_aside = not self._waits and isinstance(way.device, Cpu) and thread_count() > 1
+        return readiness.setup(plan, *way) * (_ASIDE if is_aside else 1.0)
 
     def _prepare(self, decision: Decision) -> bool:
         """Take the chosen device a step nearer to being ready, if that sharpens its estimate."""

@@ -77,7 +77,7 @@ def test_a_bar_moves_and_ctrl_c_keeps_the_items_that_it_has_shown(device):
             def update(self, n=1):
                 super().update(n)
                 self.steps += n > 0
-                if self.steps == 5:
+                if n > 0 and self.steps == 5:
                     self.shown = self.n
                     signal.raise_signal(signal.SIGINT)
 

@@ -152,4 +152,4 @@ def test_the_model_counts_bools_as_cheaper_than_floats():
         instrumented(parallel_loop("i")(clear)).rehearse(
             ([zero] * 800, zero), {}, lambda _, job: counts.append(job.packed_args.objects)
         )
-    assert counts == [1600, 300]
+    assert counts == [1600, 200]
