@@ -56,6 +56,23 @@ class Alias(partial[Any], StandIn):
         return found._for(original) if found else original
 
 
+class UnusedAlias(Alias):
+    """By its first use it has been given its name. It then gives way, or becomes an `Alias`."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        _settle(self)
+        return self.func(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        _settle(self)
+        return Alias.__get__(self, instance, owner)
+
+
+def _settle(alias: Alias) -> None:
+    alias.give_way()
+    object.__setattr__(alias, "__class__", Alias)
+
+
 def holder_of(function: Any) -> object:
     """Return the module or the class that has the function under its own name, or else None."""
     holder: object = sys.modules.get(function.__module__)

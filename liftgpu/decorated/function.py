@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any
 
 from liftgpu import account
 from liftgpu.decorated import copies
-from liftgpu.decorated.alias import Alias, holder_of
+from liftgpu.decorated.alias import Alias, UnusedAlias, holder_of
 from liftgpu.decorated.computed_attribute import ComputedAttribute
 from liftgpu.errors import Declined, LiftError, LiftWarning
 from liftgpu.frontend import admission
@@ -63,7 +63,6 @@ class Decorated(StandIn):
         """Take charge of a function. A copy was made to be run, so its loops start with hooks."""
         self.function = function
         self.marks = tuple(marks)
-        self.alias: Alias | None = None
         self.enter: Callable[[Any, Any], Any] = self._route
         self.instrumented: Instrumented | None = None
         self.refusal = ""  # why the function always runs as it is
@@ -122,9 +121,6 @@ class Decorated(StandIn):
 
     def _route(self, args: Any, kwargs: Any) -> Any:
         """Make a call for which no hooked copy is ready."""
-        if alias := self.alias:
-            self.alias = None
-            alias.give_way()
         self._add_urgent_hooks(args, kwargs)
         hooks = self.instrumented.hook_set() if self.instrumented else None
         if hooks and hooks.active:
@@ -338,8 +334,7 @@ def decorate(original: FunctionType, marks: Sequence[Mark]) -> Any:
 def _with_a_name(state: Decorated, original: FunctionType) -> Any:
     if holder_of(original) is None:
         return state.function
-    state.alias = Alias(state.function, reduce=state._by_original)
-    return state.alias
+    return UnusedAlias(state.function, reduce=state._by_original)
 
 
 def _adopted(function: FunctionType, code: CodeType, marks: tuple[Mark, ...]) -> Decorated:
@@ -364,5 +359,5 @@ def _compiled(code: CodeType, marks: tuple[Mark, ...]) -> dict[Any, Any]:
 
 def decorated(value: object) -> Decorated | None:
     """Return the state behind a value, if it is a decorated function."""
-    found = stand_in(value.func if type(value) is Alias else value)
+    found = stand_in(value.func if issubclass(type(value), Alias) else value)
     return found if isinstance(found, Decorated) else None

@@ -110,7 +110,14 @@ def _attribute(holder: Any, name: str) -> Any:
         return _UNKNOWN
     if type(holder) is ModuleType:
         return vars(holder).get(name, _UNKNOWN)
-    return inspect.getattr_static(holder, name, _UNKNOWN)
+    is_class = issubclass(type(holder), type)
+    found = inspect.getattr_static(holder if is_class else type(holder), name, _UNKNOWN)
+    if is_class or found is not _UNKNOWN:
+        return found
+    try:  # To ask for an instance's dict would make one, and slow its attributes down for good.
+        return object.__getattribute__(holder, name)
+    except AttributeError:
+        return _UNKNOWN
 
 
 def cells_of(function: FunctionType) -> dict[str, Any]:

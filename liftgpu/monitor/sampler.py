@@ -17,12 +17,13 @@ from liftgpu.runtime.support.other_threads import has_other_threads, innermost_f
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.04  # seconds
 _SAMPLES_TO_SLOW = 25  # a pause is this much shorter than the time that has been sampled
 _IDLE = 0.25  # seconds with nothing to see, after which it may stop
+_CONTENDED = 2.0  # seconds for which several threads count as busy, once they were seen to be
 _USUAL, _SHORT = 5000, 137  # switch intervals in microseconds: CPython's, and no program's own
 _DEEPEST = 200  # frames that are looked at
 _LONGEST = 0.1  # seconds that one sample can stand for
 _USUAL_LIMIT, _TRAP_FRAMES = 1000, 20  # of recursion
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_DISPATCHING = tuple(os.path.join(_PACKAGE, name, "") for name in ("entry", "monitor"))
+_HOOKS = os.path.join(_PACKAGE, "entry", "hooks.py"), os.path.join(_PACKAGE, "monitor", "traps.py")
 _LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen")
 _CALLS = {code for name, code in dis.opmap.items() if "CALL" in name or "WITH" in name}
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
@@ -38,6 +39,7 @@ class Sample(NamedTuple):
     seconds: float
     in_library: bool  # an installed one, which the watched code has called
     is_crowded: bool  # several threads are busy in watched code
+    in_turn: bool = False  # of a dispatcher, so it counts only for the loops around that one
 
 
 class Client(Protocol):
@@ -54,6 +56,7 @@ class _Seen(NamedTuple):
     is_calling: bool  # as a thread that waits is
     places: Places
     in_library: bool
+    in_turn: bool
 
 
 class Sampler:
@@ -61,6 +64,7 @@ class Sampler:
         self._client = client
         self._running = _thread.allocate_lock()
         self._is_stopped = False
+        self._contended_until = 0.0  # by `perf_counter`
         self._filter: object = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
@@ -118,13 +122,16 @@ class Sampler:
     def _report(self, seen: list[_Seen], earlier: set[_Top], seconds: float) -> bool:
         """Give the client its samples, and return whether there were any."""
         busy = [x for x in seen if not (x.is_calling and x.top in earlier)]
-        self._hasten(len(busy) < 2)
+        if len(busy) > 1:  # threads that take turns at a lock often seem to be waiting
+            self._contended_until = perf_counter() + _CONTENDED
+        self._hasten(perf_counter() > self._contended_until)
         is_crowded = sum(bool(x.places) for x in busy) > 1
         watched = [x for x in seen if x.places]
         sharing = max(sum(bool(x.places) for x in busy), 1)
         for each in watched:
             if each in busy or not any(x.places for x in busy):
-                sample = Sample(each.top[0], seconds / sharing, each.in_library, is_crowded)
+                share = seconds / sharing
+                sample = Sample(each.top[0], share, each.in_library, is_crowded, each.in_turn)
                 self._client.take(each.places, sample)
         return bool(watched)
 
@@ -156,16 +163,14 @@ class Sampler:
             sys.setswitchinterval(((_SHORT if wanted else _USUAL) + 0.5) / 1e6)
 
     def _look(self, thread: int, top: FrameType) -> _Seen:
-        """A thread has no places while it is in a dispatcher, a trap, or unwatched hooked code."""
         frame: FrameType | None = top
         places: Places = []
-        in_library, depth, watches = False, 0, self._client.watches
+        in_library, in_turn, depth, watches = False, False, 0, self._client.watches
         while frame and (depth := depth + 1) < _DEEPEST:
             if watches(code := frame.f_code):
                 places.append((code, frame.f_lasti))
             elif not places:
-                if (file := code.co_filename).startswith(_DISPATCHING):
-                    break
+                in_turn |= (file := code.co_filename) in _HOOKS
                 in_library |= file.startswith(_LIBRARIES) and not file.startswith(_PACKAGE)
             frame = frame.f_back
         while frame and places and (depth := depth + 1) < _USUAL_LIMIT:
@@ -174,7 +179,13 @@ class Sampler:
             places = []
         code, offset = top.f_code, top.f_lasti
         is_calling = code.co_code[offset] in _CALLS
-        return _Seen((thread, id(code), offset), is_calling, places[::-1], in_library)
+        return _Seen(
+            (thread, id(code), offset),
+            is_calling,
+            places[::-1],
+            in_library and not in_turn,
+            in_turn,
+        )
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:

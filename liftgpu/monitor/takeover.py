@@ -16,6 +16,7 @@ from liftgpu.frontend.splice import Places, places
 from liftgpu.monitor.frames import Stack
 from liftgpu.monitor.outline import Outline
 from liftgpu.monitor.owner import Owner
+from liftgpu.monitor.sampler import Sample
 from liftgpu.monitor.turns import OsrEntry, TurnOutcome
 
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
@@ -101,10 +102,12 @@ class Takeover:
             loop.site.claim(seconds)
         return bool(loop)
 
-    def sample(self, thread: int, offset: int, seconds: float, blocked: bool) -> bool:
+    def sample(self, offset: int, sample: Sample, blocked: bool) -> bool:
         """Count a sample. Return whether inner loops are `blocked` by an outer one's chance."""
+        thread, seconds = sample.thread, sample.seconds
+        dispatched = self._tests.get(offset) if sample.in_turn else None
         for loop in self._loops:
-            if offset not in loop.body:
+            if offset not in loop.body or loop is dispatched:
                 continue
             loop.heat += seconds
             loop.site.account.earn(seconds)

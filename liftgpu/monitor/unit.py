@@ -61,6 +61,8 @@ class Unit:
 
     def sample(self, offset: int, sample: Sample, blocked: bool) -> bool:
         """Count a sample, as `Subject.sample` does."""
+        if self._is_busy:
+            return blocked
         offset, self._is_crowded = self._outline.start(offset), sample.is_crowded
         is_reached = self._traps.reaches(sample.thread)
         if not is_reached:
@@ -74,9 +76,7 @@ class Unit:
         if not is_reached and is_affordable and self._detector.hope(offset) >= self._price:
             self._owner.is_out_of_reach()
         if self.takeover:
-            return self.takeover.sample(
-                sample.thread, offset, sample.seconds, blocked or not is_reached
-            )
+            return self.takeover.sample(offset, sample, blocked or not is_reached)
         if is_due and is_reached and not self._refusal:
             self._traps.set(self)
         return blocked
@@ -143,7 +143,7 @@ class Unit:
             for head, heat in list(detector.heat.items()):
                 own, guess = self._own_seconds.get(head, 0.0), detector.guesses.get(head, "")
                 self.takeover.inherit(head, heat, own, guess)
-            self.takeover.sample(threading.get_ident(), offset, 0.0, False)
+            self.takeover.sample(offset, Sample(threading.get_ident(), 0.0, False, False), False)
 
     def _affords(self, price: float, promised: float = 0.0) -> bool:
         has_budget = self._owner.budget.affords(account.ANALYSIS, promised)

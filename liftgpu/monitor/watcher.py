@@ -61,11 +61,13 @@ class Watcher:
     def take(self, places: Places, sample: Sample) -> None:
         distinct = {(id(code), offset): code for code, offset in places}  # in a recursion
         found = [(self._subject(code), code, offset) for (_, offset), code in distinct.items()]
-        account.process.earn(sample.seconds)
         blocked = False
         for subject, code, offset in found:
             if subject:
                 blocked = subject.sample(code, offset, sample, blocked)
+        if sample.in_turn:
+            return
+        account.process.earn(sample.seconds)
         for subject, code, offset in reversed(found):
             if subject and subject.claim(code, offset, sample.seconds):
                 break

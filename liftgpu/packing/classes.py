@@ -4,8 +4,15 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import gc
 from collections.abc import Callable
-from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    SimpleNamespace,
+)
 from typing import Any
 
 from liftgpu.ir.types import UNBOUND
@@ -64,8 +71,26 @@ def own_attribute(kind: type, name: str) -> Callable[[Any], Any]:
         try:
             if type(found) is MemberDescriptorType:
                 return found.__get__(value)
-            return dict.get(object.__getattribute__(value, "__dict__"), name, UNBOUND)
+            if found is UNBOUND or type(found) is FunctionType or not is_descriptor(found):
+                return _own_without_a_dict(value, name, found)
+            return _in_dict(value, name)
         except (AttributeError, TypeError):
             return UNBOUND
 
     return read
+
+
+def _own_without_a_dict(value: Any, name: str, inherited: Any) -> Any:
+    """Asking for an instance's dict makes one, which slows its attributes down for good."""
+    seen = object.__getattribute__(value, name)
+    if type(inherited) is FunctionType:
+        is_bound = type(seen) is MethodType and seen.__self__ is value
+        return UNBOUND if is_bound and seen.__func__ is inherited else seen
+    if seen is not inherited:
+        return seen
+    holds = (x is seen or (isinstance(x, dict) and name in x) for x in gc.get_referents(value))
+    return _in_dict(value, name) if any(holds) else UNBOUND
+
+
+def _in_dict(value: Any, name: str) -> Any:
+    return dict.get(object.__getattribute__(value, "__dict__"), name, UNBOUND)

@@ -157,15 +157,15 @@ class Operations:
                 return getattr(array, name)
         elif type(value) in NUMBERS and name in ("real", "imag"):
             return getattr(value, name)
-        elif _is_plain_attribute(type(value), name) and type(held := vars(value)) is dict:
-            return self._content(value, Slot(By.ATTRIBUTE, name), held)
+        elif _is_plain_attribute(type(value), name):
+            return self._content(value, Slot(By.ATTRIBUTE, name))
         raise SideExit
 
-    def _content(self, holder: Any, slot: Slot, held: Any = None) -> Any:
+    def _content(self, holder: Any, slot: Slot) -> Any:
         """Read a slot of an object, unless a kernel has a packed copy that it changes."""
         if self._frame.column_store and self._frame.column_store.is_stale(holder, slot):
             raise SideExit
-        return _bound(content(holder, slot) if held is None else held.get(slot.name, UNBOUND))
+        return _bound(content(holder, slot))
 
     def _get_item(self, _: None, value: Any, subscript: Any) -> Any:
         if type(value) is list and type(subscript) is int:

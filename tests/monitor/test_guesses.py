@@ -1,6 +1,7 @@
 """What is told of a loop from its bytecode alone."""
 
 import builtins
+import gc
 import math
 import random
 from collections import ChainMap
@@ -55,3 +56,14 @@ def test_the_list_of_numpys_functions_is_the_compilers():
     functions = (x for x in values if callable(x) and not isinstance(x, np.ufunc | type))
     known = {x.__name__ for x in functions if id(x) in calls.LOWERINGS or calls.is_known(x)}
     assert known == set(NUMPY_FUNCTIONS.split())
+
+
+def test_an_instance_is_read_without_making_its_dict():
+    class Holder:
+        def __init__(self):
+            self.seen = set()
+
+    outline = Outline(define("def f(x):\n for i in range(9): x.seen.add(i)").__code__)
+    holder, (head,) = Holder(), outline.loops
+    assert "the set `x.seen`" in likely_unsupported(outline.body(head), {"x": holder})
+    assert dict not in map(type, gc.get_referents(holder))

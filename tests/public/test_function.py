@@ -173,3 +173,14 @@ def test_in_place_of_its_original_it_is_a_plain_function_after_one_call():
         f(3)
         print(type(f).__name__, pickle.loads(pickle.dumps(f)) is f, len(f.last_report.loops))"""
     assert python("-c", script).stdout == "function True 1\n"
+
+
+def test_so_is_a_method_or_a_function_with_no_loop():
+    script = """if True:
+        import liftgpu
+        class C:
+            def m(self): return 1
+        def f(): return 2
+        C.m, f = liftgpu.parallel_loop(C.m), liftgpu.parallel_loop(f)
+        print(C().m() + f(), type(vars(C)["m"]).__name__, type(f).__name__)"""
+    assert python("-c", script).stdout == "3 function function\n"

@@ -253,7 +253,7 @@ def test_inside_map_blocks_and_map_overlap(device, client):
     x = da.from_array(whole, chunks=(10, 15))
 
     def where(block):
-        lifted(block)
+        lifted(np.tile(block, (100, 100)))  # on which `auto` has no doubt
         return np.full((1, 1), lifted.last_report.loops[0].device == "cpu")
 
     assert x.map_blocks(where, chunks=(1, 1), dtype=bool).compute(scheduler=client).all()

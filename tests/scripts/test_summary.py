@@ -95,6 +95,8 @@ def test_a_bar_moves_and_ctrl_c_keeps_the_items_that_it_has_shown(device):
             print(bar.steps >= 5, 5 <= bar.shown <= len(results) < 100_000)
             print(results[-1] == work(len(results) - 1))
     """)
-    done = python("-m", "liftgpu", "run", "--device", device, "--report", "-", "script.py")
+    done = python(
+        "-m", "liftgpu", "run", "--device", device, "--report", "-", "script.py", timeout=60
+    )
     assert done.stdout.startswith("True True\nTrue\n")
     assert "loop `i` (line 22) ran in parallel on cpu" in done.stdout

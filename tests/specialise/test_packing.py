@@ -1,7 +1,9 @@
 """Lists of numbers into arrays and back, across the blocks in which that is done."""
 
 import enum
+import gc
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -132,14 +134,14 @@ def knapsack(items, table):
 
 
 def test_a_nest_reads_each_list_once(monkeypatch):
-    arguments = [(k % 7 + 1, 100 * k) for k in range(20)], [[0] * 31 for _ in range(21)]
+    arguments = [(k % 7 + 1, 100 * k) for k in range(300)], [[0] * 31 for _ in range(301)]
     counts, read = [], numbers.read
     monkeypatch.setattr(numbers, "read", lambda items, n: counts.append(n) or read(items, n))
     lifted = parallel_loop(device="cpu")(knapsack)
     compare(knapsack, lifted, arguments)
     loop = lifted.last_report.loops[0]
     assert (loop.device, loop.parallel) == ("cpu", False)
-    assert counts.count(21 * 31) == 1
+    assert counts.count(301 * 31) == 1
 
 
 def test_the_model_counts_bools_as_cheaper_than_floats():
@@ -153,3 +155,25 @@ def test_the_model_counts_bools_as_cheaper_than_floats():
             ([zero] * 800, zero), {}, lambda _, job: counts.append(job.packed_args.objects)
         )
     assert counts == [1600, 200]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="A dict no longer slows an instance down.")
+def test_an_instance_is_not_given_a_dict():
+    class Grid:
+        SCALE = 2.0
+
+        def __init__(self):
+            self.u = np.ones(50)
+
+        def scaled(self, x):
+            return self.SCALE * x
+
+    def f(grid):
+        for _ in range(3):
+            for i in range(len(grid.u)):
+                grid.u[i] = grid.scaled(grid.u[i])
+
+    lifted, grid = parallel_loop("i", device="cpu")(f), Grid()
+    lifted(grid)
+    assert (lifted.last_report.loops[0].device, set(grid.u)) == ("cpu", {8.0})
+    assert dict not in map(type, gc.get_referents(grid))
