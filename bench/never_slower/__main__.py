@@ -6,6 +6,8 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,14 +58,15 @@ def _options() -> argparse.Namespace:
     parser.add_argument("programs", nargs="*", help="by default, all")
     parser.add_argument("--repeats", type=int, default=3, help="warm calls")
     parser.add_argument("--processes", type=int, default=2, help="for each first call")
+    parser.add_argument("--jobs", type=int, default=1, help="programs at a time, given spare cores")
     parser.add_argument("--limit", type=float, default=60, help="seconds for one process")
     parser.add_argument("--generated", type=int, default=0, metavar="N", help="nests instead")
     parser.add_argument("--seed", type=int, default=0, help="of the nests")
     options = parser.parse_args()
     if unknown := [name for name in options.programs if name not in PROGRAMS]:
         parser.error(f"there is no program {unknown[0]}: choose from {', '.join(PROGRAMS)}")
-    if min(options.repeats, options.processes) < 1:
-        parser.error("--repeats and --processes must be at least 1")
+    if min(options.repeats, options.processes, options.jobs) < 1:
+        parser.error("--repeats, --processes and --jobs must be at least 1")
     return options
 
 
@@ -73,12 +76,15 @@ def main() -> int:
     method = Method(options.repeats, options.processes, options.limit)
     bound = GENERATED if options.generated else PROMISED
     programs: dict[str, Any] = {}
-    for name, source in _sources(options):
-        found = programs[name] = measure(source, method)
-        columns = (f"{mode} {_summary(found[mode], bound)}" for mode in MODES)
-        print(f"{name:20}", *columns, sep="  ", flush=True)
-        if options.generated and not bound.is_kept_by(found):
-            print(source, flush=True)
+    sources = dict(_sources(options))
+    with ThreadPoolExecutor(options.jobs) as pool:
+        measured = pool.map(partial(measure, method=method), sources.values())
+        for name, found in zip(sources, measured, strict=True):
+            programs[name] = found
+            columns = (f"{mode} {_summary(found[mode], bound)}" for mode in MODES)
+            print(f"{name:20}", *columns, sep="  ", flush=True)
+            if options.generated and not bound.is_kept_by(found):
+                print(sources[name], flush=True)
     results = machine() | {"repeats": method.repeats, "processes": method.processes}
     options.output.write_text(json.dumps(results | {"programs": programs}, indent=1) + "\n")
     kept = sum(map(bound.is_kept_by, programs.values()))

@@ -359,5 +359,5 @@ def _compiled(code: CodeType, marks: tuple[Mark, ...]) -> dict[Any, Any]:
 
 def decorated(value: object) -> Decorated | None:
     """Return the state behind a value, if it is a decorated function."""
-    found = stand_in(value.func if issubclass(type(value), Alias) else value)
+    found = stand_in(value.func if type(value) is Alias or type(value) is UnusedAlias else value)
     return found if isinstance(found, Decorated) else None

@@ -5,6 +5,7 @@ It only ever delays the compiler, and gives a reason meanwhile. None of the user
 
 from __future__ import annotations
 
+import builtins
 import dis
 import inspect
 import sys
@@ -100,7 +101,7 @@ def _along(
         own = dict.fromkeys(code.co_varnames, _UNKNOWN)
         if code.co_argcount and type(holder) is not ModuleType:
             own[code.co_varnames[0]] = holder
-        names = ChainMap(own, cells_of(value), value.__globals__, value.__builtins__)
+        names = ChainMap(own, cells_of(value), value.__globals__, vars(builtins))
         if not _package(value.__module__).startswith(("numpy", "liftgpu")):
             yield from _blockers(_listing(code), names, (*callers, code))
 
