@@ -21,7 +21,6 @@ from numpy.typing import NDArray
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _ITEMS_OFFSET, _ROOM_OFFSET = list.__basicsize__ - 2 * _WORD, list.__basicsize__ - _WORD
 _Memory = ctypes.c_char * sys.maxsize
-_ARE_BOOLS_IMMORTAL = sys.version_info >= (3, 12)
 
 
 def _get(objects: list[Any]) -> list[Any]:
@@ -86,7 +85,7 @@ def store_bools(objects: list[Any], start: int, values: NDArray[np.bool_]) -> No
     """
     stop = start + len(values)
     addresses = (values * (id(True) - id(False)) + id(False)).data.cast("B")
-    if _ARE_BOOLS_IMMORTAL and _has_known_layout() and stop <= len(objects):
+    if _are_bools_immortal() and _has_known_layout() and stop <= len(objects):
         _items_memory(objects)[start * _WORD : stop * _WORD] = addresses
     else:
         objects[start:stop] = values.tolist()
@@ -107,6 +106,12 @@ def _has_known_layout() -> bool:
     if ctypes.c_ssize_t.from_address(id(probe) + _ROOM_OFFSET).value != len(probe):
         return False
     return np.array_equal(_item_addresses(probe), list(map(id, probe)))
+
+
+@functools.cache
+def _are_bools_immortal() -> bool:
+    before, held = sys.getrefcount(True), [True] * 1000
+    return sys.getrefcount(held[0]) == before
 
 
 def drain(results: Iterable[object]) -> None:

@@ -38,7 +38,7 @@ def test_a_few_long_rows_are_shared_among_threads_and_can_be_stopped():
     job = job_of(row_sums, *rows(16, 50_000))
     (stage,) = geometries(job, registry.find("cpu"), 0, job.count)
     assert stage.groups == 16
-    assert job_of(row_sums, *rows(2000, 1)).plan.polls
+    assert job_of(row_sums, *rows(8000, 1)).plan.polls
 
 
 def test_cpu_has_a_slab_for_each_thread_and_not_for_each_group():
