@@ -6,8 +6,6 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +22,10 @@ _NEST_SECONDS = 0.3
 
 
 def measure(source: str, method: Method) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for mode, times in zip(MODES, (timing.under_the_decorator, timing.as_a_script), strict=True):
-        try:
-            found[mode] = times(source, method)
-        except Failure as failure:
-            found[mode] = {"error": str(failure)}
-    return found
+    try:
+        return timing.measure(source, method)
+    except Failure as failure:
+        return {mode: {"error": str(failure)} for mode in MODES}
 
 
 def _summary(times: dict[str, Any], bound: Bound) -> str:
@@ -56,35 +51,31 @@ def _sources(options: argparse.Namespace) -> Iterator[tuple[str, str]]:
 def _options() -> argparse.Namespace:
     parser = parser_for("bench.never_slower", __doc__)
     parser.add_argument("programs", nargs="*", help="by default, all")
-    parser.add_argument("--repeats", type=int, default=3, help="warm calls")
-    parser.add_argument("--processes", type=int, default=2, help="for each first call")
-    parser.add_argument("--jobs", type=int, default=1, help="programs at a time, given spare cores")
-    parser.add_argument("--limit", type=float, default=60, help="seconds for one process")
+    parser.add_argument("--repeats", type=int, default=7, help="rounds of warm calls, at least")
+    parser.add_argument("--processes", type=int, default=3, help="for each first call")
+    parser.add_argument("--limit", type=float, default=60, help="seconds for one call")
     parser.add_argument("--generated", type=int, default=0, metavar="N", help="nests instead")
     parser.add_argument("--seed", type=int, default=0, help="of the nests")
     options = parser.parse_args()
     if unknown := [name for name in options.programs if name not in PROGRAMS]:
         parser.error(f"there is no program {unknown[0]}: choose from {', '.join(PROGRAMS)}")
-    if min(options.repeats, options.processes, options.jobs) < 1:
-        parser.error("--repeats, --processes and --jobs must be at least 1")
+    if min(options.repeats, options.processes) < 1:
+        parser.error("--repeats and --processes must be at least 1")
     return options
 
 
 def main() -> int:
     """Return 1 if a program fails or is beyond its bound, which `!` marks."""
     options = _options()
-    method = Method(options.repeats, options.processes, options.limit)
     bound = GENERATED if options.generated else PROMISED
+    method = Method(options.repeats, options.processes, options.limit, bound.warm)
     programs: dict[str, Any] = {}
-    sources = dict(_sources(options))
-    with ThreadPoolExecutor(options.jobs) as pool:
-        measured = pool.map(partial(measure, method=method), sources.values())
-        for name, found in zip(sources, measured, strict=True):
-            programs[name] = found
-            columns = (f"{mode} {_summary(found[mode], bound)}" for mode in MODES)
-            print(f"{name:20}", *columns, sep="  ", flush=True)
-            if options.generated and not bound.is_kept_by(found):
-                print(sources[name], flush=True)
+    for name, source in _sources(options):
+        found = programs[name] = measure(source, method)
+        columns = (f"{mode} {_summary(found[mode], bound)}" for mode in MODES)
+        print(f"{name:20}", *columns, sep="  ", flush=True)
+        if options.generated and not bound.is_kept_by(found):
+            print(source, flush=True)
     results = machine() | {"repeats": method.repeats, "processes": method.processes}
     options.output.write_text(json.dumps(results | {"programs": programs}, indent=1) + "\n")
     kept = sum(map(bound.is_kept_by, programs.values()))

@@ -231,10 +231,14 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
 def _is_plausible(name: str, ways: Mapping[str, Way]) -> bool:
     """A driver that has not been started is priced as a GPU, so there has to be a sign of one.
 
-    Where there is no C compiler, OpenCL on the processor is worth finding too.
+    OpenCL would only find CUDA's again. Where there is no C compiler, though, OpenCL on the
+    processor is worth finding too.
     """
-    is_started = name == PYTHON or ways[name].device is not None
-    return is_started or "cpu" not in ways or registry.may_have_gpu()
+    if name == PYTHON or ways[name].device is not None:
+        return True
+    if name == "opencl" and "cuda" in ways:
+        return False
+    return "cpu" not in ways or registry.may_have_gpu()
 
 
 def _splits(

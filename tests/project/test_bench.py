@@ -191,9 +191,9 @@ def test_a_program_is_timed_in_each_mode_and_published(tmp_path, monkeypatch):
 
 
 def test_a_result_that_is_not_cpythons_is_a_failure():
-    source = "def work():\n    return __name__\ndef setup():\n    return ()\n"
+    source = "def work():\n    return 'liftgpu' in sys.modules\ndef setup():\n    return ()\n"
     with pytest.raises(timing.Failure, match="not CPython's"):
-        timing.under_the_decorator(source, timing.Method(1, 1, 60))
+        timing.measure(source, timing.Method(1, 1, 60, 1.05))
     assert outcomes.is_same({"a": [np.ones(2), 0.1 + 0.2]}, {"a": [np.ones(2), 0.3]})
     assert not outcomes.is_same([1], [1.0])
 
