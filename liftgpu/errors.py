@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import BuiltinMethodType, MethodType
@@ -91,6 +92,14 @@ class Unsupported(Exception):
 
     The message is a noun phrase, such as "a slice".
     """
+
+
+def warn_only(message: str, file: str, line: int) -> None:
+    """Give a warning that no filter can raise, since it depends on the program's speed."""
+    try:
+        warnings.warn_explicit(message, LiftWarning, file, line)
+    except LiftWarning as warning:
+        warnings.showwarning(warning, LiftWarning, file, line)
 
 
 def listed(phrases: Sequence[str], comma: str = ", ", last: str = " and ") -> str:

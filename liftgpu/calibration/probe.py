@@ -6,11 +6,11 @@ import math
 import statistics
 import timeit
 from collections.abc import Callable
-from time import perf_counter
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
 from liftgpu import account
+from liftgpu.clock import perf_counter
 from liftgpu.dispatch.sites import Setting, Site
 from liftgpu.entry.call import Call
 from liftgpu.entry.instrumented import Captured, Instrumented

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import weakref
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 from liftgpu.frontend.admission import is_comprehension
@@ -51,7 +51,16 @@ def _maker(cells: int, defaults: int, has_keywords: bool) -> CodeType:
 class _Target(weakref.ref[Any]):
     """A code object is never collected as part of a cycle, so it holds its target weakly."""
 
-    __slots__ = ()
+    __slots__ = ("code",)
+    code: CodeType  # the function's own
+
+    def orphan(self, probe: FunctionType) -> Any:
+        """Stand in for a target that is gone, as it is when the collector runs a finaliser.
+
+        `probe` has the function's globals and cells.
+        """
+        plain = FunctionType(self.code, probe.__globals__, closure=probe.__closure__)
+        return SimpleNamespace(enter=lambda args, kwargs: plain(*args, **kwargs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # the function gets new code when it is unpickled
@@ -63,8 +72,10 @@ def trampoline(code: CodeType, target: object) -> CodeType:
     flags = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
     keywords = names[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
     template = _template(code.co_argcount, keywords, flags, len(code.co_freevars))
+    reference = _Target(target)
+    reference.code = code
     return template.replace(
-        co_consts=tuple(_Target(target) if x is Ellipsis else x for x in template.co_consts),
+        co_consts=tuple(reference if x is Ellipsis else x for x in template.co_consts),
         co_posonlyargcount=code.co_posonlyargcount,
         co_varnames=(*names, *template.co_varnames[len(names) :]),
         co_freevars=code.co_freevars,
@@ -88,8 +99,8 @@ def _template(count: int, keywords: tuple[str, ...], flags: int, cells: int) -> 
     kwargs = ", ".join([*(f"{name!r}: k{k}" for k, name in enumerate(keywords)), *more])
     lines = [
         f"def function({', '.join(parameters)}):",
-        f" if False: [{_cells(cells)}]",
-        f" return (...).__call__().enter(({args}), {{{kwargs}}})",
+        f" return ((...).__call__() or (...).orphan(lambda: [{_cells(cells)}])).enter(",
+        f"  ({args}), {{{kwargs}}})",
     ]
     return _compiled(lines, cells)
 

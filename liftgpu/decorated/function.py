@@ -13,14 +13,15 @@ It keeps its own code only while it has no hooks and its calls are short and man
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from time import perf_counter
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from liftgpu import account
+from liftgpu.clock import perf_counter
 from liftgpu.decorated import copies
 from liftgpu.decorated.alias import Alias, UnusedAlias, holder_of
 from liftgpu.decorated.computed_attribute import ComputedAttribute
@@ -121,6 +122,8 @@ class Decorated(StandIn):
 
     def _route(self, args: Any, kwargs: Any) -> Any:
         """Make a call for which no hooked copy is ready."""
+        if sys.is_finalizing():  # when nothing can be imported
+            return self._original(*args, **kwargs)
         self._add_urgent_hooks(args, kwargs)
         hooks = self.instrumented.hook_set() if self.instrumented else None
         if hooks and hooks.active:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections import defaultdict
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Protocol
 
 from liftgpu.account import Account
-from liftgpu.errors import Declined, LiftWarning
+from liftgpu.errors import Declined, warn_only
 from liftgpu.frontend.admission import has_loops, with_comprehensions
 from liftgpu.monitor.left_behind import COLD, LeftBehind, left_behind
 from liftgpu.monitor.outline import Outline
@@ -162,6 +161,9 @@ class FunctionWatch:
         if self.budget.in_cpython < self._next_check:
             return
         self._next_check = self.budget.in_cpython + _CHECK_INTERVAL
+        sites = self._function.instrumented.sites.values() if self._function.instrumented else ()
+        if any(site.precautions.is_building for site in sites):  # which may take other loops along
+            return
         loops = [loop for loop in self.left_behind() if loop.is_settled]
         if sum(loop.seconds for loop in loops) < _WORTH_A_WARNING:
             return
@@ -169,7 +171,4 @@ class FunctionWatch:
         loop, code = max(loops, key=lambda x: x.seconds), self._code
         where = f"{code.co_name} ({os.path.basename(code.co_filename)}:{loop.line})"
         message = f"{where}: loop `{loop.variable}` runs in CPython.\n  {loop.reason}"
-        try:
-            warnings.warn_explicit(message, LiftWarning, code.co_filename, loop.line)
-        except LiftWarning as warning:  # whether a program raises must not depend on its speed
-            warnings.showwarning(warning, LiftWarning, code.co_filename, loop.line)
+        warn_only(message, code.co_filename, loop.line)

@@ -6,9 +6,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
-from time import perf_counter
 from typing import NamedTuple
 
+from liftgpu.clock import perf_counter
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.inline_cache import RunInCPython
 from liftgpu.dispatch.launch_cache import Cached, CachedLaunch

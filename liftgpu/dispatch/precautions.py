@@ -9,9 +9,9 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from time import perf_counter
 
 from liftgpu.account import ANALYSIS, Account
+from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
 from liftgpu.ir.budget import Overdue, deadline
 from liftgpu.runtime.cost.profile import PYTHON

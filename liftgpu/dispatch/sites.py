@@ -15,7 +15,7 @@ from liftgpu.compiler.pipeline import LoopCompiler
 from liftgpu.dispatch.fingerprints import fingerprint, shows
 from liftgpu.dispatch.guard_function import GuardFunction, Scope, compile_guards
 from liftgpu.dispatch.precautions import Precautions
-from liftgpu.errors import LiftError, LiftWarning, Reason
+from liftgpu.errors import LiftError, LiftWarning, Reason, warn_only
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.lift import ITERABLE
@@ -76,6 +76,7 @@ class Site:
         self._function = function = setting.function
         self._namespaces = function.__globals__, function.__builtins__
         self._told = setting.told
+        self._is_speculative = setting.is_speculative
         self._on_time = setting.on_time
 
     @property
@@ -201,7 +202,10 @@ class Site:
         if self._told is not None and (topic := topic or self) not in self._told:
             self._told.add(topic)
             file, line = self.graph.code.co_filename, self.loop.line
-            warnings.warn_explicit(self._message(what, reason), LiftWarning, file, line)
+            if self._is_speculative:
+                warn_only(self._message(what, reason), file, line)
+            else:
+                warnings.warn_explicit(self._message(what, reason), LiftWarning, file, line)
 
     def _message(self, what: str, reason: Reason) -> str:
         code = self.graph.code

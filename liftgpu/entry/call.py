@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from time import perf_counter
 from types import FrameType, FunctionType
 from typing import Any, Protocol
 
+from liftgpu.clock import perf_counter
 from liftgpu.dispatch.call_stats import CallStats, Logged
 from liftgpu.dispatch.inline_cache import InlineCache, RunInCPython
 from liftgpu.dispatch.sites import Site

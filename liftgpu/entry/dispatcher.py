@@ -7,10 +7,10 @@ import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
-from time import perf_counter
 from types import FrameType
 from typing import Any
 
+from liftgpu.clock import perf_counter
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
 from liftgpu.dispatch.placement import Placement

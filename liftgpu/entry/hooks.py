@@ -12,10 +12,10 @@ import sys
 from collections.abc import Sequence
 from contextvars import ContextVar
 from operator import length_hint
-from time import perf_counter
 from types import FrameType
 from typing import Any
 
+from liftgpu.clock import perf_counter
 from liftgpu.dispatch.inline_cache import Key, RunInCPython
 from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import ENTRY_SECONDS, LONGEST_LOG, NO_LOOPS, Call, Dispatcher

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from time import perf_counter
-
+from liftgpu.clock import perf_counter
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.call_stats import EMPTY
 from liftgpu.dispatch.inline_cache import LEAST_TIMEOUT, Expiry, RunInCPython
@@ -48,6 +47,7 @@ class DecisionRecorder:
         self._cached, self._by_length = RunInCPython(self._number, reason, Expiry(lasting)), lasting
         if reason != EMPTY:
             self._site.leave(reason, is_settled=True)
+            self._site.precautions.debt = reason
         if not (lasting or self._is_auto):
             self._key = None
 

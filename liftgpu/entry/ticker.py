@@ -9,8 +9,9 @@ from __future__ import annotations
 import _thread
 import contextlib
 import os
-import time
 from typing import Any
+
+from liftgpu import clock
 
 TICK = object()  # as an item of a hook. Whoever finds it there takes it out.
 
@@ -42,7 +43,7 @@ class Ticker:
         while asleep.acquire():
             idle = 0
             while (idle := idle + 1) < _IDLE_TICKS or self._stays_awake():
-                time.sleep(_SECONDS)
+                clock.sleep(_SECONDS)
                 while self.hooks:
                     hook, idle = self.hooks.pop(), 0
                     if TICK not in hook:

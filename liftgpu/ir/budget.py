@@ -14,8 +14,8 @@ import contextlib
 import math
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
-from time import perf_counter
 
+from liftgpu.clock import perf_counter
 from liftgpu.errors import Declined, Reason
 
 MAX_STEPS = 500_000

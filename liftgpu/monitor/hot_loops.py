@@ -7,10 +7,10 @@ import sys
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from operator import length_hint
-from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple
 
+from liftgpu.clock import perf_counter
 from liftgpu.monitor import frames
 from liftgpu.monitor.likely_unsupported import likely_unsupported
 from liftgpu.monitor.outline import Outline, names_in

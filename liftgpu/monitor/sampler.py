@@ -8,10 +8,10 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from time import perf_counter, process_time, sleep
 from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
+from liftgpu.clock import perf_counter, process_time, sleep
 from liftgpu.runtime.support.other_threads import has_other_threads, innermost_frames
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.04  # seconds
@@ -73,7 +73,7 @@ class Sampler:
         if not self._is_stopped and self._running.acquire(blocking=False):
             self._hasten(True)
             try:
-                _thread.start_new_thread(self._run, ())
+                _thread.start_new_thread(self._run_or_rest, ())
             except RuntimeError:  # no more threads are to be had
                 self._rest()
 
@@ -97,6 +97,13 @@ class Sampler:
         was_running, self._running = self._running.locked(), _thread.allocate_lock()
         if was_running:
             self.start()
+
+    def _run_or_rest(self) -> None:
+        try:
+            self._run()
+        except BaseException:
+            self._rest()  # so that the next call starts another
+            raise
 
     def _run(self) -> None:
         clocks, tops = (perf_counter(), process_time()), set[_Top]()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from time import perf_counter
 from types import FrameType
 from typing import Any, cast
 
+from liftgpu.clock import perf_counter
 from liftgpu.dispatch.inline_cache import RunInCPython
 from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import Call, DispatchConfig

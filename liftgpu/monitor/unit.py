@@ -8,16 +8,15 @@ import inspect
 import os
 import sys
 import threading
-import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
-from time import perf_counter
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
 from liftgpu import account
-from liftgpu.errors import Declined, LiftWarning
+from liftgpu.clock import perf_counter
+from liftgpu.errors import Declined, warn_only
 from liftgpu.frontend.admission import check_plain
 from liftgpu.monitor.hot_loops import HotLoopDetector
 from liftgpu.monitor.imports import own_imports
@@ -186,7 +185,7 @@ class Unit:
                 raise
             code, self._refusal = self.code, f"This is a bug in liftgpu: {error!r}."
             message = f"{code.co_name} runs in CPython. {self._refusal}"
-            warnings.warn_explicit(message, LiftWarning, code.co_filename, code.co_firstlineno)
+            warn_only(message, code.co_filename, code.co_firstlineno)
         finally:
             self._is_busy = False
 

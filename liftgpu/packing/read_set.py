@@ -9,11 +9,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Hashable
 from functools import partial
-from time import perf_counter
 from typing import Any, TypeVar
 
 import numpy as np
 
+from liftgpu.clock import perf_counter
 from liftgpu.packing.columns import Column, Slot
 
 _SMALL_COLUMN = 4096  # objects

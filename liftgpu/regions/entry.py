@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from time import perf_counter
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.call_stats import CallStats, RunStats
 from liftgpu.dispatch.placement import Placement, meant

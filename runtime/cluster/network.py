@@ -7,12 +7,12 @@ import json
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 import dask
 import numpy as np
 
+from liftgpu.clock import perf_counter
 from liftgpu.runtime.cluster import worker
 from liftgpu.runtime.cluster.worker import Parcel
 from liftgpu.runtime.cost import profile

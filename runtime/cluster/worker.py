@@ -12,13 +12,13 @@ import pickle
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import Reschedule, get_worker
 from numpy.typing import NDArray
 
+from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
 from liftgpu.errors import DeviceError
 from liftgpu.ir.types import Scalar

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from liftgpu.codegen.plan import Plan
-from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices.device import Device
 
 _running: set[Future[None]] = set()
@@ -25,7 +24,7 @@ def start(device: Device, plans: Sequence[Plan]) -> Future[None]:
 
     def work() -> None:
         try:
-            with contextlib.suppress(DeviceError):
+            with contextlib.suppress(Exception):
                 for plan, source in zip(plans, sources, strict=True):
                     device.programs(source, plan.floats, len(plan.stages), plan)
         finally:

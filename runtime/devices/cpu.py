@@ -8,7 +8,6 @@ import math
 import platform
 import struct
 import sys
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu import clock
 from liftgpu.codegen.dialects import header
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import compiler
@@ -148,9 +148,9 @@ class Cpu(Device):
         return functools.partial(pack, program.address, items, groups, len(layout))
 
     def run(self, launches: Sequence[Any]) -> float:
-        start = time.perf_counter()
+        start = clock.perf_counter()
         self._pool.lg_run(b"".join(launches), len(launches), self.threads)
-        return time.perf_counter() - start
+        return clock.perf_counter() - start
 
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         return functools.partial(self.clear, buffer, 4)

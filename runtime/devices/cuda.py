@@ -7,12 +7,12 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.clock import perf_counter
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import nvrtc
 from liftgpu.runtime.devices.convention import words

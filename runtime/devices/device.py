@@ -12,7 +12,6 @@ import functools
 import os
 import re
 import threading
-import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -21,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu import clock
 from liftgpu.codegen.dialects import LANGUAGES, OPENCL_ON_CPU, Dialect, header
 from liftgpu.codegen.emit import entry_name
 from liftgpu.errors import DeviceError
@@ -333,10 +333,10 @@ class Accelerator(Device):
         return lambda *arguments: (program, (groups, 1, 1), block, [*counts, *arguments])
 
     def run(self, launches: Sequence[Any]) -> float:
-        start = time.perf_counter()
+        start = clock.perf_counter()
         for kernel, grid, block, arguments in launches:
             self.launch(kernel, grid, block, list(arguments))
-        return time.perf_counter() - start
+        return clock.perf_counter() - start
 
     def wait_for_others(self) -> None:
         """Wait for the work of other libraries on this device, on whatever stream."""

@@ -11,9 +11,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import wait
 from functools import partial
-from time import perf_counter
 from typing import Any
 
+from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
 from liftgpu.runtime.devices import transfer
 from liftgpu.runtime.devices.device import Accelerator

@@ -11,12 +11,12 @@ import math
 import os
 import weakref
 from collections.abc import Mapping, Sequence
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.clock import perf_counter
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices.device import Accelerator, Copy
 from liftgpu.runtime.launch.launch_list import NO_FAULT, LaunchList

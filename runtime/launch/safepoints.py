@@ -18,11 +18,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from time import perf_counter
 from typing import Any
 
 from numpy.typing import NDArray
 
+from liftgpu.clock import perf_counter
 from liftgpu.runtime.launch.pace import Pace
 from liftgpu.runtime.memory.job import ArraySlice, Job
 from liftgpu.runtime.memory.sharing import CONTROL_BYTES, has_other_writers, may_be_shared, owner_of

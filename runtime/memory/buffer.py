@@ -11,13 +11,13 @@ from __future__ import annotations
 import contextlib
 import os
 import weakref
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from liftgpu.clock import perf_counter
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import transfer
 from liftgpu.runtime.devices.device import Accelerator, Device

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.clock import perf_counter
 from liftgpu.ir.kernel import Array
 from liftgpu.runtime.devices import transfer
 from liftgpu.runtime.devices.device import Accelerator

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from time import perf_counter
 
+from liftgpu.clock import perf_counter
 from liftgpu.runtime.devices.device import Accelerator, Device
 
 

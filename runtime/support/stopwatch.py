@@ -6,7 +6,8 @@ It is taken out of what a call measures, since it says nothing of the next call.
 from __future__ import annotations
 
 import threading
-from time import perf_counter
+
+from liftgpu.clock import perf_counter
 
 
 class _Total(threading.local):

@@ -184,3 +184,34 @@ def test_so_is_a_method_or_a_function_with_no_loop():
         C.m, f = liftgpu.parallel_loop(C.m), liftgpu.parallel_loop(f)
         print(C().m() + f(), type(vars(C)["m"]).__name__, type(f).__name__)"""
     assert python("-c", script).stdout == "3 function function\n"
+
+
+def test_a_finaliser_can_call_it():
+    script = """if True:
+        import gc, liftgpu
+        def make(word):
+            class Holder:
+                @liftgpu.parallel_loop
+                def close(self, times=2):
+                    for _ in range(times): print(word)
+                def __del__(self): self.close()
+            Holder.own = Holder()
+            return Holder
+        make("collected")
+        gc.collect()
+        kept = make("ended")"""
+    done = python("-c", script)
+    assert (done.stdout.split(), done.stderr) == (["collected"] * 2 + ["ended"] * 2, "")
+
+
+def test_a_mock_of_the_clock_sees_only_the_programs_calls():
+    script = """if True:
+        import time, liftgpu
+        from unittest import mock
+        @liftgpu.parallel_loop
+        def retry():
+            for _ in range(3): time.sleep(1); sum(range(10**6))
+        with mock.patch("time.sleep") as sleep, mock.patch("time.perf_counter") as counter:
+            retry()
+        print(sleep.call_count, counter.call_count)"""
+    assert python("-c", script).stdout == "3 0\n"
