@@ -45,7 +45,7 @@ with open(sys.argv[2], "wb") as _file:
     pickle.dump(_results, _file)
 """
 _PYTHON = "python"
-_MOST_ROUNDS = 5  # times the least number
+_MOST_ROUNDS = 3  # times the least number
 _ROOT = Path(__file__).parents[2]
 
 # For `first` and `warm`, the seconds of `python` and of `liftgpu`.

@@ -29,6 +29,7 @@ from liftgpu.runtime.support.other_threads import has_other_threads
 from liftgpu.runtime.support.signals import Signals
 
 _SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, and one to count them
+_RESERVE = 0.1  # seconds in a loop's account, beyond which further gains are not worth counting
 
 current: ContextVar[Call] = ContextVar("liftgpu_call")
 
@@ -150,8 +151,9 @@ class Hook(list[object]):
         timesheet.seconds += seconds
         if cached.site in call.config.optional:
             least, per_kernel_second = cached.in_cpython
-            avoided = max(least, per_kernel_second * kernel_seconds)
-            call.config.settle(cached.site, avoided - seconds - ENTRY_SECONDS)
+            if seconds > least or call.config.sites[cached.site].account.balance < _RESERVE:
+                avoided = max(least, per_kernel_second * kernel_seconds)
+                call.config.settle(cached.site, avoided - seconds - ENTRY_SECONDS)
         if len(call.log) > LONGEST_LOG:
             call.stats()
         return [*map(assigned.get, before)] if assigned else [None] * len(before)
