@@ -65,6 +65,7 @@ class Sampler:
         self._running = _thread.allocate_lock()
         self._is_stopped = False
         self._contended_until = 0.0  # by `perf_counter`
+        self._sampled = 0.0  # seconds, in the whole process
         self._filter: object = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._before_fork, after_in_child=self._after_fork)
@@ -98,6 +99,10 @@ class Sampler:
         if was_running:
             self.start()
 
+    @property
+    def _pause(self) -> float:
+        return min(max(self._sampled / _SAMPLES_TO_SLOW, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
     def _run_or_rest(self) -> None:
         try:
             self._run()
@@ -107,7 +112,7 @@ class Sampler:
 
     def _run(self) -> None:
         clocks, tops = (perf_counter(), process_time()), set[_Top]()
-        pause, sampled, last_seen = _SHORTEST_PAUSE, 0.0, clocks[0]
+        pause, last_seen = self._pause, clocks[0]
         while not self._is_stopped:
             sleep(pause)
             before, clocks = clocks, (perf_counter(), process_time())
@@ -118,9 +123,9 @@ class Sampler:
                 # The frames are let go first, so that no variable outlives its function.
                 seen = [self._look(*x) for x in self._other_threads()]
                 if self._report(seen, tops, seconds):
-                    sampled, last_seen = sampled + seconds, clocks[0]
+                    self._sampled, last_seen = self._sampled + seconds, clocks[0]
                 tops = {x.top for x in seen}
-                pause = min(max(sampled / _SAMPLES_TO_SLOW, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+                pause = self._pause
             if clocks[0] - last_seen > _IDLE:
                 if self._has_stopped_when_idle():
                     return
