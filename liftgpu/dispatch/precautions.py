@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 
 from liftgpu.account import ANALYSIS, Account
-from liftgpu.clock import perf_counter
+from liftgpu.clock import thread_time
 from liftgpu.codegen.plan import Plan
 from liftgpu.ir.budget import Overdue, deadline
 from liftgpu.runtime.cost.profile import PYTHON
@@ -84,6 +84,11 @@ class Precautions:
     def is_building(self) -> bool:
         return self._build is not None and not self._build.done()
 
+    @property
+    def is_saving_up(self) -> bool:
+        """Whether its analysis waits for the accounts to have more than most loops need."""
+        return self._needed > 0
+
     def obstacle(self, is_new: bool = False) -> Postponed | None:
         """Why the dispatcher should not even look at the loop, which `is_new` until analysed."""
         if self.is_building:
@@ -104,12 +109,12 @@ class Precautions:
         """A context in which the compiler has only the time that the accounts can pay for."""
         available = self._budget.available if self._budget else math.inf
         seconds = max(available, _LEAST_ANALYSIS) if available > 0 else 0.0
-        start, self._needed = perf_counter(), 0.0
+        start, self._needed = thread_time(), 0.0
         try:
             with deadline(seconds):
                 yield
         except Overdue:
-            self._needed = max(2 * (perf_counter() - start), ANALYSIS)
+            self._needed = max(2 * (thread_time() - start), ANALYSIS)
             raise Postponed(_UNAFFORDABLE, self._needed) from None
 
     def expect_refusal(self) -> None:

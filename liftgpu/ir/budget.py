@@ -15,7 +15,7 @@ import math
 from collections.abc import Hashable, Iterator
 from contextvars import ContextVar
 
-from liftgpu.clock import perf_counter
+from liftgpu.clock import thread_time
 from liftgpu.errors import Declined, Reason
 
 MAX_STEPS = 500_000
@@ -62,7 +62,8 @@ _deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 @contextlib.contextmanager
 def deadline(seconds: float) -> Iterator[None]:
-    token = _deadline.set(perf_counter() + seconds)
+    """The seconds are the processor's, as are those by which the accounts earn."""
+    token = _deadline.set(thread_time() + seconds)
     try:
         yield
     finally:
@@ -78,7 +79,7 @@ def spend(steps: int) -> None:
         budget.unclocked += steps
         if budget.unclocked > _STEPS_PER_LOOK:
             budget.unclocked = 0
-            if perf_counter() > _deadline.get():
+            if thread_time() > _deadline.get():
                 raise Overdue
 
 

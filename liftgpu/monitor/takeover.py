@@ -119,7 +119,10 @@ class Takeover:
                 loop.credit = max(loop.credit, _CREDIT)
                 loop.ready.add(thread)
                 self._set(far=not loop.is_bare)
-            is_awaited = thread in loop.ready and loop.heat - loop.opened < _WAIT
+            waited = loop.heat - loop.opened
+            is_awaited = (thread in loop.ready and waited < _WAIT) or (
+                loop.site.precautions.is_saving_up and waited < _LONGEST
+            )
             blocked = blocked or (is_awaited and not loop.is_unpromising) or loop.turns.holds_inner
         return blocked
 

@@ -54,6 +54,10 @@ class Traps:
         """Have it called when any code first starts."""
         self._greet = function
 
+    def close(self) -> None:
+        self.greet(None)
+        self.catchers.clear()
+
 
 def _hide(error: BaseException) -> None:
     """Drop liftgpu's frames from the traceback of what interrupts a loop, but not a handler's."""
@@ -158,6 +162,13 @@ class Tracing(Traps):
     def paid_off(self) -> None:
         self._allow(_EAGER if self._greet else _FEW)
 
+    def close(self) -> None:
+        """Tracing must not go on while the interpreter takes this module apart."""
+        super().close()
+        self._asked = 0
+        if sys.gettrace() == self._event:
+            self._end(sys._getframe())
+
     def _allow(self, events: int) -> None:
         thread = threading.get_ident()
         self._left[thread] = max(self._left.get(thread, 0), events)
@@ -181,7 +192,7 @@ class Tracing(Traps):
 
     def _end(self, frame: FrameType | None) -> None:
         sys.settrace(None)
-        del self._left[threading.get_ident()]
+        self._left.pop(threading.get_ident(), None)
         while frame:
             if frame.f_trace == self._event:
                 frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = None, False, True

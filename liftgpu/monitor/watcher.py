@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 from functools import cached_property
 from types import CodeType
 from typing import Protocol
@@ -38,7 +39,9 @@ class Watcher:
     @cached_property
     def traps(self) -> traps.Traps:
         """Raises `Declined` if there are none to be had."""
-        return traps.traps()
+        found = traps.traps()
+        atexit.register(self.stop)
+        return found
 
     def watch(self, code: CodeType, subject: Subject) -> None:
         self._codes[id(code)] = subject
@@ -49,8 +52,7 @@ class Watcher:
     def stop(self) -> None:
         self._sampler.stop()
         if "traps" in vars(self):
-            self.traps.greet(None)
-            self.traps.catchers.clear()
+            self.traps.close()
 
     def is_a_functions(self, code: CodeType) -> bool:
         return id(code) in self._codes

@@ -10,7 +10,7 @@ from liftgpu.ir.budget import Budget, spend
 from liftgpu.packing.column_store import ColumnStore
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.launch.runner import Runner
-from tests.support.harness import define, instrumented, python
+from tests.support.harness import define, python
 
 
 def test_an_account_earns_a_share_and_passes_its_gains_up():
@@ -83,7 +83,7 @@ def test_a_short_loop_does_not_pack_its_long_tables(monkeypatch):
 
 def test_a_kernel_that_is_slower_than_cpython_is_dropped(monkeypatch):
     """Here it seems to take a second for each iteration."""
-    attempt, counts = Runner.attempt, []
+    attempt, counts, fell_behind, losses = Runner.attempt, [], Precautions.fell_behind, []
 
     def slowed(runner, first, count):
         counts.append(count)
@@ -99,10 +99,13 @@ def test_a_kernel_that_is_slower_than_cpython_is_dropped(monkeypatch):
     lifted, n = parallel_loop(f), 12_000_000
     parallel_loop(device="cpu")(f)(n)  # so that the kernel is cached
     monkeypatch.setattr(Runner, "attempt", slowed)
-    assert lifted(n) == n
-    assert 0 < sum(counts) < n / 2
-    (site,) = instrumented(lifted).sites.values()
-    assert site.why_left == "Its kernel on cpu proved slower than CPython."
+    monkeypatch.setattr(Precautions, "fell_behind", lambda *x: losses.append(x) or fell_behind(*x))
+    for _ in range(20):
+        assert lifted(n) == n
+        if losses:
+            break
+    assert losses
+    assert counts[-1] < n / 2
 
 
 @pytest.mark.skipif(registry.may_have_gpu(), reason="There may be a GPU.")

@@ -47,7 +47,7 @@ def several(request, twins, monkeypatch):
 
 
 @pytest.fixture
-def pair(twins, monkeypatch):
+def pair(twins, monkeypatch, uncalibrated):
     monkeypatch.setitem(registry._found, "opencl", twins)
     return "opencl+opencl:1"
 

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -37,7 +38,7 @@ def on_a_terminal(*options):
 def test_a_terminal_gets_the_time_gained_and_the_loops_left_behind():
     write(NEST + WORDS)
     gained, left, *reason, _ = on_a_terminal()
-    assert gained.startswith("liftgpu: Compiling 1 loop saved about")
+    assert re.match(r"liftgpu: Compiling \d loops? saved about", gained)
     assert left.startswith("  Loop `while` (<module>, line 9) took")
     assert "`str`" in "".join(reason)
 

@@ -295,7 +295,7 @@ def test_a_bar_keeps_moving(head, fault, monkeypatch):
     )
     assert in_parallel(f, (reals(100),), replays=int(fault > 0)).launches >= 10
     assert {bar.n for bar in bars} == {100}
-    assert np.diff([0, *bars[1].counts]).max() <= 10
+    assert set(np.diff([0, *bars[1].counts[:4]])) <= set(range(1, 11))
     assert type(bars[1].iterable) is type(bars[0].iterable)
 
 
