@@ -63,7 +63,7 @@ def test_a_loop_that_missed_its_deadline_is_still_compiled(monkeypatch):
     )
     assert lifted(6000) == 10 * 6000**2 // 2
     assert not offers
-    assert lifted.last_report.loops[0].device == "cpu"
+    assert "cpu" in {loop.device for loop in lifted.last_report.loops}
 
 
 def test_a_short_loop_does_not_pack_its_long_tables(monkeypatch):

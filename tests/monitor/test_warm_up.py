@@ -32,7 +32,8 @@ def total(n, m):
 
 
 def devices(lifted):
-    return {loop.variable: loop.device for loop in lifted.last_report.loops}
+    """Which loop of a nest is taken depends on whose kernel is ready first."""
+    return {loop.device for loop in lifted.last_report.loops} - {"python"}
 
 
 def hooks(lifted):
@@ -54,9 +55,9 @@ def test_a_short_call_loads_no_compiler_and_has_a_reason():
 def test_a_long_loop_is_taken_over_as_it_runs_and_then_has_a_hook():
     lifted = parallel_loop(define(NEST))
     assert lifted(20_000, 20_000) == total(20_000, 20_000)
-    assert devices(lifted)["i"] == "cpu"
+    assert devices(lifted) == {"cpu"}
     assert lifted(2000, 2000) == total(2000, 2000)
-    assert devices(lifted)["i"] == "cpu"
+    assert devices(lifted) == {"cpu"}
     assert 0 in hooks(lifted)
 
 
@@ -70,19 +71,19 @@ def test_a_hook_that_stops_paying_is_taken_out_and_can_be_earned_again():
             break
     assert not hooks(lifted)
     assert lifted(20_000, 20_000) == total(20_000, 20_000)
-    assert devices(lifted)["i"] == "cpu"
+    assert devices(lifted) == {"cpu"}
 
 
 def test_a_loop_in_another_thread_is_compiled_too():
     lifted, found = parallel_loop(define(NEST)), []
 
     def work():
-        found.extend([lifted(20_000, 20_000), devices(lifted)["i"]])
+        found.extend([lifted(20_000, 20_000), devices(lifted)])
 
     thread = threading.Thread(target=work)
     thread.start()
     thread.join()
-    assert found == [total(20_000, 20_000), "cpu"]
+    assert found == [total(20_000, 20_000), {"cpu"}]
 
 
 def test_cpython_goes_on_while_the_kernel_is_compiled(monkeypatch):
@@ -109,7 +110,7 @@ def test_cpython_goes_on_while_the_kernel_is_compiled(monkeypatch):
     lifted(done)
     assert advanced
     assert set(done) == {10_001}
-    assert devices(lifted)["i"] == "cpu"
+    assert devices(lifted) == {"cpu"}
 
 
 def count_words(seconds):

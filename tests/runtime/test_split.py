@@ -47,7 +47,9 @@ def several(request, twins, monkeypatch):
 
 
 @pytest.fixture
-def pair(twins, monkeypatch, uncalibrated):
+def pair(twins, monkeypatch):
+    for twin in twins:  # another test may have calibrated the first
+        monkeypatch.setitem(profile._known, twin, profile.guess(twin))
     monkeypatch.setitem(registry._found, "opencl", twins)
     return "opencl+opencl:1"
 

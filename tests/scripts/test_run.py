@@ -88,7 +88,9 @@ def test_one_long_entry_is_taken_over_as_it_runs(nest, function):
     done, loops = lifted(source)
     last = 399 if nest is NEST else 400
     assert seen(done) == (0, f"{TOTAL} {last} {last} {last}\n", "")
-    assert (function, "i") in on_cpu(loops)
+    # An inner loop's kernel may finish the nest before that of the outermost is ready.
+    assert on_cpu(loops)
+    assert (function, "i") in on_cpu(loops) or "being compiled" in loops[0]["reason"]
 
 
 @pytest.mark.bytecode

@@ -53,7 +53,7 @@ def test_a_report_named_by_a_dash_follows_the_output():
     write(NEST + "print(total)")
     done = python("-m", "liftgpu", "run", "--report", "-", "script.py")
     assert done.stdout.startswith(f"{TOTAL}\n")
-    assert "loop `i` (line 2) ran in parallel on cpu" in done.stdout
+    assert "ran in parallel on cpu" in done.stdout
     assert (done.stderr, os.listdir()) == ("", ["script.py"])
 
 
