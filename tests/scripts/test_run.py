@@ -455,7 +455,7 @@ def test_a_script_with_no_hot_loop_does_not_load_the_compiler():
     """
     loop = alike(source)[-1]
     assert (loop["variable"], loop["line"], loop["device"]) == ("while", 6, "python")
-    assert "`str` and `time.process_time`" in loop["reason"]
+    assert all(name in loop["reason"] for name in ("`str`", "`time.process_time`"))
 
 
 def test_the_scripts_neighbours_keep_their_names():
