@@ -90,9 +90,11 @@ def _is_irregular(loop: Op, ranges: Ranges) -> bool:
 
     Its step varies, as a sieve's does, or its range comes from a load, a branch or another loop.
     """
-    if loop.kind == "for" and not ranges.is_fixed(loop.operands[2]):
+    if loop.kind != "for":
+        return False
+    if not ranges.is_fixed(loop.operands[2]):
         return True
-    if loop.kind != "for" or ranges.loops[loop.attribute].last.fixed:
+    if ranges.loops[loop.attribute].last.fixed:
         return False
     pending, seen = list(loop.operands[:3]), set[Value]()
     while pending:

@@ -23,7 +23,8 @@ from types import (
 )
 from typing import Any
 
-from liftgpu.monitor.outline import names_in
+from liftgpu.errors import listed
+from liftgpu.monitor.outline import LOADS, names_in
 from liftgpu.packing.standin import original_of
 
 _MADE = {
@@ -35,7 +36,7 @@ _MADE = {
     "LOAD_SPECIAL": "`with`",
     "YIELD_VALUE": "`yield`",
 }
-_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME", "STORE_FAST_LOAD")
+_READS = (*LOADS, "STORE_FAST_LOAD")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _BUILTINS = "print str repr format dict set frozenset open input chr ord hash bin hex iter next"
 _LIST_METHODS = {"insert", "remove", "clear"}
@@ -62,8 +63,7 @@ def likely_unsupported(opcodes: Sequence[dis.Instruction], names: Mapping[str, A
     found = list(dict.fromkeys(_blockers(opcodes, names, ())))
     if len(found) > _MOST_NAMED:
         found[_MOST_NAMED - 1 :] = [f"{len(found) - _MOST_NAMED + 1} more things"]
-    listed = " and ".join(filter(None, [", ".join(found[:-1]), *found[-1:]]))
-    return listed and f"It uses {listed}, which a kernel is unlikely to support."
+    return f"It uses {listed(found)}, which a kernel is unlikely to support." if found else ""
 
 
 def _blockers(
@@ -73,7 +73,7 @@ def _blockers(
     for k, opcode in enumerate(opcodes):
         if opcode.opname in _MADE:
             yield _MADE[opcode.opname]
-        elif opcode.opname.startswith(_LOADS):
+        elif opcode.opname.startswith(_READS):
             *others, last = names_in(opcode)[opcode.opname.startswith("STORE") :]
             for name, rest in [*((x, ()) for x in others), (last, opcodes[k + 1 : k + 5])]:
                 yield from _along(name, names.get(name, _UNKNOWN), rest, callers)

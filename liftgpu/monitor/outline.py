@@ -17,7 +17,7 @@ from liftgpu.frontend.admission import BACKWARD_JUMPS
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _GOTOS = {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
 _STORES = "STORE_FAST", "STORE_DEREF", "STORE_GLOBAL", "STORE_NAME"
-_LOADS = "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME"
+LOADS = "LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME"
 _SHARING = {"STORE_GLOBAL", "STORE_NAME", "STORE_ATTR"}
 _ENDS = {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", *_GOTOS}
 
@@ -70,7 +70,7 @@ class Outline:
         stored = [names_in(x)[0] for x in self.body(head) if x.opname.startswith(_STORES)]
         if self.opcodes[head].opname == "FOR_ITER":
             return line, next(iter(stored), "")
-        loads = (x for x in self.header(head) if x.opname.startswith(_LOADS))
+        loads = (x for x in self.header(head) if x.opname.startswith(LOADS))
         return line, next((name for x in loads for name in names_in(x) if name in stored), "while")
 
     def is_bare(self, body: Set[int]) -> bool:

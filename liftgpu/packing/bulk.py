@@ -84,8 +84,8 @@ def store_bools(objects: list[Any], start: int, values: NDArray[np.bool_]) -> No
     Where nothing counts the references to bools, it is enough to write their addresses.
     """
     stop = start + len(values)
-    addresses = (values * (id(True) - id(False)) + id(False)).data.cast("B")
     if _are_bools_immortal() and _has_known_layout() and stop <= len(objects):
+        addresses = (values * (id(True) - id(False)) + id(False)).data.cast("B")
         _items_memory(objects)[start * _WORD : stop * _WORD] = addresses
     else:
         objects[start:stop] = values.tolist()
