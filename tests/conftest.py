@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 import pytest
 from hypothesis import HealthCheck, settings
 
+from liftgpu import account
 from liftgpu.codegen.tiles import choice
 from liftgpu.compiler import tuning
 from liftgpu.entry.dispatcher import LoopDispatcher
@@ -71,6 +72,12 @@ def no_other_writers():
     for thread in threading.enumerate():
         if thread is not threading.main_thread() and not thread.name.startswith("liftgpu-"):
             thread.name = f"liftgpu-tests: {thread.name}"
+
+
+@pytest.fixture(autouse=True)
+def solvent():
+    """What one test has spent must not decide whether the next one's loops are analysed."""
+    account.process.balance = 10.0
 
 
 def available(name):

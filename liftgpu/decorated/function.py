@@ -270,9 +270,8 @@ class Decorated(StandIn):
         if not self._trampoline:
             return Report(name)
         if call and type(call) is not _UnhookedCall:
-            return reporting.completed(
-                call.stats().report(name), left_behind(call.config.hooks.missing)
-            )
+            unhooked = left_behind(call.config.hooks.missing_from(call.function))
+            return reporting.completed(call.stats().report(name), unhooked)
         report, seconds = Report(name), call.seconds if call else 0.0
         if call and call.stats:
             self._watch.account(threading.get_ident())

@@ -46,6 +46,11 @@ class HookSet:
     def missing(self) -> list[Site]:
         return [self._sites[n] for n, hook in self._hooks.items() if not hook.switch]
 
+    def missing_from(self, function: FunctionType) -> list[Site]:
+        """Return the loops that have no hook in one of the copies, or have lost theirs since."""
+        built = next(numbers for numbers, copy in list(self._copies.items()) if copy is function)
+        return [self._sites[n] for n, x in self._hooks.items() if not (n in built and x.switch)]
+
     @property
     def codes(self) -> list[CodeType]:
         """Of all the copies, any of which may still be running."""
@@ -77,7 +82,7 @@ class HookSet:
     def refresh(self) -> FunctionType:
         """Return the copy that has the active hooks, and make it the one to call."""
         if (active := self.active) not in self._copies:
-            self._copies[active] = self._spliced(active)
+            self._copies.setdefault(active, self._spliced(active))  # another thread may be quicker
         function = self.function = self._copies[active]
         return function
 

@@ -116,6 +116,7 @@ class Instrumented:
             if config.epoch != registry.epoch:
                 _find_devices(config)
             call = Call(config)
+            call.function = function
         elif home:
             function = FunctionType(function.__code__, home.__globals__, closure=home.__closure__)
             function.__defaults__, function.__kwdefaults__ = home.__defaults__, home.__kwdefaults__

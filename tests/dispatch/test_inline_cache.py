@@ -149,14 +149,14 @@ def test_a_cached_launch_keeps_what_another_thread_writes(dispatched, frozen, mo
 
 
 def test_a_search_that_ends_at_once_goes_back_to_cpython():
-    @parallel_loop
+    @parallel_loop("i")
     def find(a):
         for i in range(len(a)):
             if a[i] > 0:
                 return i
         return -1
 
-    a = np.ones(3_000_000)
+    a = np.ones(20_000_000, np.float32)
     assert [find(a), find(a)] == [0, 0]
     assert find.last_report.loops[0].device == "python"
     a[:-1] = 0

@@ -74,6 +74,21 @@ def test_a_hook_that_stops_paying_is_taken_out_and_can_be_earned_again():
     assert devices(lifted) == {"cpu"}
 
 
+def test_a_report_has_a_loop_whose_hook_came_after_the_call_began():
+    def f(outer, inner):
+        for _ in range(outer):
+            for j in range(inner):
+                pass
+        hook_set.add(1)
+
+    lifted = parallel_loop("j")(f)
+    hook_set = instrumented(lifted).hook_set()
+    hook_set.remove(1)
+    lifted(1, 1)
+    assert hooks(lifted) == {0, 1}
+    assert [(x.variable, x.device) for x in lifted.last_report.loops] == [("j", "python")]
+
+
 def test_a_loop_in_another_thread_is_compiled_too():
     lifted, found = parallel_loop(define(NEST)), []
 
