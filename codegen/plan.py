@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from liftgpu.analysis.cfg.waiting import may_wait
-from liftgpu.analysis.cost.costs import is_bounded, is_predictable, python_work
+from liftgpu.analysis.cost.costs import descent, is_bounded, is_predictable, python_work
 from liftgpu.analysis.cost.mix import Mix, mixes
 from liftgpu.analysis.cost.sampling import Sampler
 from liftgpu.analysis.dependence.footprints import FIRST, LAST, Footprint, footprints
@@ -154,6 +154,23 @@ class Plan:
             for k, symbol in enumerate(self._ranges.preconditions.symbols.values())
             if symbol in used
         }
+
+    def work_per_nest(self, scalars: Sequence[Scalar]) -> int:
+        """Return the mean work of the nests that a host program would launch in its place."""
+        entries, work = self.nests(*scalars)
+        return int(work // max(entries, 1))
+
+    @cached_property
+    def nests(self) -> Callable[..., tuple[Any, ...]]:
+        """A function from the scalars to the number of those nests in an iteration, and their work.
+
+        They are the array statements, and the loops of helpers that carry no variable.
+        """
+        body = self._whole.loop.body
+        loops = (op for op in body.walk() if op.kind == "for" and op.attribute.site is None)
+        labels = {op.attribute for op in loops if op.position.routine or not op.carried}
+        entries, _, work, _ = descent(body, self._ranges, labels)
+        return compile_function(list(self._ranges.preconditions.symbols.values()), [entries, work])
 
     @cached_property
     def sampler(self) -> Sampler:

@@ -119,6 +119,13 @@ def tuned(monkeypatch):
     monkeypatch.setattr(choice, "ENOUGH_TILES", dict.fromkeys(choice.ENOUGH_TILES, 0))
 
 
+@pytest.fixture
+def any_size(monkeypatch):
+    """Array statements of any size are worth kernels of their own."""
+    monkeypatch.setattr("liftgpu.dispatch.segments._LARGE", 1)
+    monkeypatch.setattr("liftgpu.dispatch.levels.LEAST_WORK", 1)
+
+
 @pytest.fixture(params=["cpu", "emulated", "opencl", "cuda"])
 def where(request, monkeypatch):
     """A device, or the emulated GPU, which goes by the name `cuda`."""

@@ -9,16 +9,15 @@ import marshal
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from liftgpu.analysis.dependence.mappings import find_alias, lender_of
 from liftgpu.analysis.ranges.preconditions import CompiledPreconditions, Preconditions
 from liftgpu.compiler.marshalling import Marshaller
 from liftgpu.compiler.planning import Variant
 from liftgpu.errors import Declined, Reason
-from liftgpu.ir.budget import Budget, deadline
+from liftgpu.ir.budget import MAX_STEPS, Budget, deadline
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.types import Scalar
 from liftgpu.runtime.memory.job import Job, JobSizes
@@ -35,14 +34,79 @@ _Result = TypeVar("_Result")
 _compiling = threading.RLock()
 
 
-@dataclass
-class _Specialisation:
-    signature: Signature
-    kernel: Kernel | Reason
-    marshaller: Marshaller | None
-    steps_left: float  # of the budget, for each of its variants
-    variants: list[tuple[CompiledPreconditions, Variant | Reason]] = field(default_factory=list)
-    by_scalars: dict[bytes, tuple[Variant, JobSizes] | Reason] = field(default_factory=dict)
+class Variants:
+    """The plans of one kernel, each for a set of preconditions on its scalars."""
+
+    def __init__(
+        self, kernel: Kernel, plan: Callable[[Kernel, Preconditions], Variant], steps: float
+    ) -> None:
+        """`steps` is the budget for each."""
+        self._kernel = kernel
+        self._plan = plan
+        self._steps = steps
+        self.known: list[tuple[CompiledPreconditions, Variant | Reason]] = []
+        self._by_scalars: dict[bytes, tuple[Variant, JobSizes] | Reason] = {}
+
+    def sized(
+        self, scalars: list[Scalar], places: Mapping[Hashable, int]
+    ) -> tuple[Variant, JobSizes] | Reason:
+        """`places` says which of the scalars are variables."""
+        key = marshal.dumps(scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
+        if not (found := self._by_scalars.get(key)):
+            if len(self._by_scalars) >= _REMEMBERED_ARGUMENTS:
+                self._by_scalars.clear()
+            conditions, variant = self._variant(scalars)
+            if isinstance(variant, Reason):
+                found = variant
+            else:
+                found = variant, JobSizes(variant.plan, scalars, conditions, places)
+            self._by_scalars[key] = found
+        return found
+
+    def _variant(self, scalars: Sequence[Scalar]) -> tuple[CompiledPreconditions, Variant | Reason]:
+        for conditions, variant in self.known:
+            if conditions.match(scalars):
+                return conditions, variant
+        if len(self.known) >= MAX_VARIANTS:
+            for conditions, variant in self.known:
+                if isinstance(variant, Variant) and conditions.admit(scalars):
+                    return conditions, variant
+        preconditions = Preconditions(self._kernel.body.params, scalars)
+        with Setup(), _compiling, deadline(math.inf):  # a loop that has been typed usually pays
+            variant = attempt(lambda: self._plan(self._kernel, preconditions), Budget(self._steps))
+            found = preconditions.conditions(), variant
+            self.known = [*self.known[1 - MAX_VARIANTS :], found]
+        return found
+
+
+class Specialisations(Generic[_Result]):
+    """What has been made for each signature, or why nothing could be."""
+
+    def __init__(self, make: Callable[[Inputs, Budget], _Result], steps: float = MAX_STEPS) -> None:
+        self._make = make
+        self._steps = steps
+        self._known: list[tuple[Signature, _Result | Reason]] = []
+
+    def find(self, frame: Frame) -> tuple[Signature, _Result | Reason, Arguments] | None:
+        for signature, made in self._known:
+            if arguments := signature.bind(frame):
+                return signature, made, arguments
+        return None
+
+    def get(self, frame: Frame) -> tuple[_Result, Arguments]:
+        """Make it if need be. Raises `Declined`."""
+        if found := self.find(frame):
+            return accepted(found[1]), found[2]
+        if len(self._known) >= MAX_SPECIALISATIONS:
+            raise Declined(
+                f"It has been entered with over {MAX_SPECIALISATIONS} combinations of types."
+            )
+        inputs, budget = Inputs(frame), Budget(self._steps)
+        with Setup(), _compiling:
+            made = attempt(lambda: self._make(inputs, budget), budget)
+            self._known.append((inputs.signature, made))
+        arguments = inputs.finish()
+        return accepted(made), arguments
 
 
 class Finding(NamedTuple):
@@ -59,78 +123,33 @@ class CodeCache:
         specialise: Callable[[Inputs], Kernel],
         plan: Callable[[Kernel, Preconditions], Variant],
     ) -> None:
-        self._specialise = specialise
-        self._plan = plan
-        self._specialisations: list[_Specialisation] = []
+        def make(inputs: Inputs, budget: Budget) -> tuple[Marshaller, Variants]:
+            kernel = specialise(inputs)
+            variants = Variants(kernel, plan, budget.left)
+            with Budget(math.inf), deadline(math.inf):
+                return Marshaller(inputs.signature, kernel), variants
+
+        self._specialisations = Specialisations(make)
 
     def job(self, frame: Frame) -> tuple[Job, Variant]:
-        for known in self._specialisations:
-            if arguments := known.signature.bind(frame):
-                break
-        else:
-            known, arguments = self._new_specialisation(frame)
-        kernel = accepted(known.kernel)
-        packed_args = known.marshaller.load(arguments) if known.marshaller else None
-        key = marshal.dumps(arguments.scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
-        if not (found := known.by_scalars.get(key)):
-            if len(known.by_scalars) >= _REMEMBERED_ARGUMENTS:
-                known.by_scalars.clear()
-            found = known.by_scalars[key] = self._measured(known, kernel, arguments)
-        variant, sizes = accepted(found)
+        (marshaller, variants), arguments = self._specialisations.get(frame)
+        packed_args = marshaller.load(arguments)
+        variant, sizes = accepted(variants.sized(arguments.scalars, arguments.places))
         job = Job(sizes, arguments.arrays, arguments.buffers, packed_args, frame.math)
         _check_mappings(job)
         return job, variant
 
     def finding(self, frame: Frame) -> Finding | None:
         """Look up what `job` has already found for such an entry."""
-        for known in self._specialisations:
-            if arguments := known.signature.bind(frame):
-                if isinstance(known.kernel, Reason):
-                    return Finding(known.signature, None, known.kernel)
-                if known.marshaller:
-                    known.marshaller.load(arguments)
-                met = (pair for pair in known.variants if pair[0].match(arguments.scalars))
-                return next((Finding(known.signature, *pair) for pair in met), None)
-        return None
-
-    def _new_specialisation(self, frame: Frame) -> tuple[_Specialisation, Arguments]:
-        if len(self._specialisations) >= MAX_SPECIALISATIONS:
-            raise Declined(
-                f"It has been entered with over {MAX_SPECIALISATIONS} combinations of types."
-            )
-        inputs = Inputs(frame)
-        with Setup(), _compiling:
-            kernel = attempt(lambda: self._specialise(inputs), budget := Budget())
-            signature = inputs.signature
-            marshaller = None if isinstance(kernel, Reason) else Marshaller(signature, kernel)
-            known = _Specialisation(signature, kernel, marshaller, budget.left)
-            self._specialisations.append(known)
-        return known, inputs.finish()
-
-    def _measured(
-        self, known: _Specialisation, kernel: Kernel, arguments: Arguments
-    ) -> tuple[Variant, JobSizes] | Reason:
-        conditions, variant = self._variant(known, kernel, arguments.scalars)
-        if isinstance(variant, Reason):
-            return variant
-        return variant, JobSizes(variant.plan, arguments.scalars, conditions, arguments.places)
-
-    def _variant(
-        self, known: _Specialisation, kernel: Kernel, scalars: Sequence[Scalar]
-    ) -> tuple[CompiledPreconditions, Variant | Reason]:
-        for conditions, variant in known.variants:
-            if conditions.match(scalars):
-                return conditions, variant
-        if len(known.variants) >= MAX_VARIANTS:
-            for conditions, variant in known.variants:
-                if isinstance(variant, Variant) and conditions.admit(scalars):
-                    return conditions, variant
-        preconditions = Preconditions(kernel.body.params, scalars)
-        with Setup(), _compiling, deadline(math.inf):  # a loop that has been typed usually pays
-            variant = attempt(lambda: self._plan(kernel, preconditions), Budget(known.steps_left))
-            found = preconditions.conditions(), variant
-            known.variants = [*known.variants[1 - MAX_VARIANTS :], found]
-        return found
+        if not (found := self._specialisations.find(frame)):
+            return None
+        signature, made, arguments = found
+        if isinstance(made, Reason):
+            return Finding(signature, None, made)
+        marshaller, variants = made
+        marshaller.load(arguments)
+        met = (pair for pair in variants.known if pair[0].match(arguments.scalars))
+        return next((Finding(signature, *pair) for pair in met), None)
 
 
 def _check_mappings(job: Job) -> None:

@@ -25,8 +25,9 @@ from typing import NamedTuple
 from liftgpu.analysis.dependence.aliases import find_overlap
 from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.compiler import reasons
-from liftgpu.compiler.code_cache import CodeCache, Finding, accepted, attempt
+from liftgpu.compiler.code_cache import CodeCache, Finding, Specialisations, accepted, attempt
 from liftgpu.compiler.planning import Planner, Variant
+from liftgpu.compiler.programs import PROGRAM_STEPS, CompiledProgram
 from liftgpu.compiler.tracing import Pass, after, run
 from liftgpu.errors import Declined, Obstacle, Reason, Recurrence
 from liftgpu.frontend import versions
@@ -42,6 +43,7 @@ from liftgpu.options import FLOATS, Candidate
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.headroom import bound_reductions
 from liftgpu.passes.identities import check_copied_nans
+from liftgpu.passes.outlining import outline
 from liftgpu.passes.parallelise.counted import count_loops, with_trip_budget
 from liftgpu.passes.parallelise.privatise import privatise, recurrences
 from liftgpu.passes.parallelise.reductions import check_reductions
@@ -51,9 +53,10 @@ from liftgpu.passes.sizing import close_arrays
 from liftgpu.runtime.memory.in_place import needs_copy
 from liftgpu.runtime.memory.job import Job
 from liftgpu.specialise.core.inputs import Inputs
-from liftgpu.specialise.core.signature import FRAME, Frame, read_local
+from liftgpu.specialise.core.signature import FRAME, Arguments, Frame, read_local
 from liftgpu.specialise.core.specialiser import Context
 from liftgpu.specialise.driver import specialise
+from liftgpu.specialise.host.driver import specialise_step
 from liftgpu.specialise.survey import survey
 
 # The variable through which a `while` loop that cannot be counted learns how many rounds to run.
@@ -114,7 +117,8 @@ class LoopCompiler:
         """`candidates` has this loop and the function's others that are guarded, by site."""
         self._graph = graph
         self._loop = loop
-        nested = [x.site for x in graph.loops if x.header in loop.blocks and x.site in candidates]
+        within = (x for x in (*graph.loops, *graph.segments) if x.header in loop.blocks)
+        nested = [x.site for x in within if x.site in candidates]
         self._candidates = {site: candidates[site] for site in nested}
         self._floats = min((candidates[site].options.floats for site in nested), key=FLOATS.index)
         # The variables that it assigns and other functions can see.
@@ -124,6 +128,18 @@ class LoopCompiler:
             CodeCache(partial(self._specialise, in_order=x), partial(self._plan, in_order=x))
             for x in (False, True)
         )
+        self._programs = Specialisations(self._program, PROGRAM_STEPS)
+
+    def program(self, frame: Frame) -> tuple[CompiledProgram, Arguments]:
+        """Return the host program for the next step. The frame has that step's item."""
+        program, arguments = self._programs.get(self._within(frame))
+        program.admit(arguments)
+        return program, arguments
+
+    def _program(self, inputs: Inputs, _: Budget) -> CompiledProgram:
+        context = Context(lifted_helper, self._floats == "exact", in_order=False)
+        program = outline(specialise_step(accepted(self._lifted), inputs, context))
+        return CompiledProgram(program, inputs.signature, self._floats)
 
     def parallel(self, frame: Frame) -> tuple[Job, Variant]:
         job, variant = self._job(self._parallel, frame)

@@ -25,6 +25,7 @@ from liftgpu.clock import perf_counter
 from liftgpu.decorated import copies
 from liftgpu.decorated.alias import Alias, UnusedAlias, holder_of
 from liftgpu.decorated.computed_attribute import ComputedAttribute
+from liftgpu.decorated.statement_clock import StatementClock
 from liftgpu.errors import Declined, LiftError, LiftWarning
 from liftgpu.frontend import admission
 from liftgpu.options import Mark, debugging, device_name
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 
 _SHORT_CALL, _MOST_SHORT_CALLS = 1e-3, 16  # seconds, and calls in a row through the trampoline
 _LONG_CALL = 0.1  # seconds
-_NO_LOOPS = "It has no loop."
+_NO_LOOPS = "It has no loop, and no array statement."
 
 
 class _UnhookedCall:
@@ -70,7 +71,10 @@ class Decorated(StandIn):
         self.is_eager = is_copy or any(mark.is_a_request for mark in marks)
         self.shares_kernels = False  # with other functions of the same code and marks
         self.budget = account.for_function(is_speculative=not self.is_eager)
-        self._code = self._installed = function.__code__
+        self._code = self._installed = code = function.__code__
+        self._has_loops = any(map(admission.has_loops, admission.with_comprehensions(code)))
+        self._is_bare = any(not mark.names for mark in marks)
+        self._statements = StatementClock(self.budget, is_sampled=self._has_loops)
         self._trampoline: CodeType | None = None
         self._thread = threading.local()  # has its last `call`
         self._instrumenting = threading.RLock()
@@ -94,9 +98,11 @@ class Decorated(StandIn):
         except Declined as declined:
             self._refuse(str(declined))
             return
-        if any(map(admission.has_loops, admission.with_comprehensions(self._code))) or (
-            self.instrumented and self.instrumented.sites
-        ):
+        if self.instrumented:
+            has_work = bool(self.instrumented.sites)
+        else:
+            has_work = self._has_loops or (self._is_bare and admission.computes(self._code))
+        if has_work:
             self._trampoline, self._has_unseen_calls = copies.trampoline(self._code, self), False
             self.intercept()
         elif any(mark.options.strict for mark in self.marks):
@@ -124,6 +130,9 @@ class Decorated(StandIn):
         """Make a call for which no hooked copy is ready."""
         if sys.is_finalizing():  # when nothing can be imported
             return self._original(*args, **kwargs)
+        if not (_depth.calls or self._is_repeated) and self._latest_seconds > _LONG_CALL:
+            self._is_repeated = True
+            self.budget.called_again(self._latest_seconds)
         self._add_urgent_hooks(args, kwargs)
         hooks = self.instrumented.hook_set() if self.instrumented else None
         if hooks and hooks.active:
@@ -131,13 +140,16 @@ class Decorated(StandIn):
             if hooks.missing:
                 self._watch.follow(hooks)
             return self.enter(args, kwargs)
-        self._watch.follow(hooks)
+        if self._has_loops:
+            self._watch.follow(hooks)
         return self._call_unhooked(args, kwargs)
 
     def _add_urgent_hooks(self, args: Any, kwargs: Any) -> None:
         from liftgpu.decorated import urgency
 
         has_device_arrays = urgency.has_device_arrays([*args, *kwargs.values()])
+        if self._is_bare and self._statements.is_due(self._plain, args, kwargs):
+            self._hook_statements()
         if self.instrumented:
             for site in self.instrumented.sites.values() if has_device_arrays else ():
                 self.instrumented.add_hooks(site)
@@ -145,22 +157,30 @@ class Decorated(StandIn):
         is_named = any(device_name(mark.options) != "auto" for mark in self.marks)
         is_asked = self.is_eager or is_named or urgency.lays_out_work_groups(self._plain)
         try:
-            if is_asked or has_device_arrays:
+            if is_asked or (has_device_arrays and self._has_loops):
                 self.instrument(is_speculative=False)
-            elif self._watch.is_unreachable or urgency.is_out_of_reach(self._plain, args):
+            elif self._has_loops and (
+                self._watch.is_unreachable or urgency.is_out_of_reach(self._plain, args)
+            ):
                 instrumented = self.instrument(is_speculative=True)
                 for site in instrumented.sites.values():
                     instrumented.add_hooks(site)
         except Declined as declined:
             self._refuse(str(declined))
 
+    def _hook_statements(self) -> None:
+        try:
+            with self._statements.paying():
+                instrumented = self.instrument(is_speculative=not self.is_eager)
+        except Declined as declined:
+            self._refuse(str(declined))
+        else:
+            instrumented.add_segment_hooks(self._statements.take())
+
     def _call_unhooked(self, args: Any, kwargs: Any) -> Any:
-        if not (_depth.calls or self._is_repeated) and self._latest_seconds > _LONG_CALL:
-            self._is_repeated = True
-            self.budget.called_again(self._latest_seconds)
         self._thread.call = call = _UnhookedCall(perf_counter())
         # So calls within this one add no frames, however deep a recursion goes.
-        self._has_unseen_calls = True
+        self._has_unseen_calls, in_loops = True, self.budget.in_cpython
         self._install(self._code)
         try:
             _depth.calls += 1
@@ -170,6 +190,8 @@ class Decorated(StandIn):
             _depth.calls -= 1
             self._thread.call = call
             call.seconds = self._latest_seconds = perf_counter() - call.start
+            if call.seconds >= _SHORT_CALL and not call.stats:
+                self._statements.add(call.seconds, self.budget.in_cpython - in_loops)
             self._short_calls = self._short_calls + 1 if call.seconds < _SHORT_CALL else 0
             if self._short_calls < _MOST_SHORT_CALLS:
                 self.intercept()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ EMPTY = "It had no iterations."
 _SOMETIMES = "At other times CPython ran it:"
 _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
+_PROGRAM = "It runs as a region, with its array statements as kernels."
 _NO_THREADS = "It gets no threads of its own, since its nest is not perfect or is too deep."
 _RECALLED = "That was worked out for an earlier entry of about this length."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
@@ -58,19 +59,22 @@ class CallStats:
 
     def entry(self, site: Site) -> LoopReport:
         """CPython may copy a loop, as it does one in a `finally`, and the copies share an entry."""
-        if (key := (site.loop.line, site.variable)) not in self._entries:
-            entry = LoopReport(site.variable, site.loop.line)
+        return self._entry(site, site.loop.line, site.variable)
+
+    def _entry(self, site: Site, line: int, variable: str) -> LoopReport:
+        if (line, variable) not in self._entries:
+            entry = LoopReport(variable, line)
             entry._forecast = Forecast(site.graph.code, site.lines)
-            self._entries[key] = site, entry
-        return self._entries[key][1]
+            self._entries[line, variable] = site, entry
+        return self._entries[line, variable][1]
 
     def reached(self, sites: Iterable[Site]) -> list[LoopReport]:
         keys = {(site.loop.line, site.variable) for site in sites}
         return [entry for key, (_, entry) in self._entries.items() if key in keys]
 
     def report(self, function: str) -> Report:
-        pairs = sorted(self._entries.values(), key=lambda pair: pair[0].loop.site)
-        return Report(function, [entry for site, entry in pairs if site.is_candidate])
+        pairs = sorted(self._entries.values(), key=lambda pair: (pair[1].line, pair[0].loop.site))
+        return Report(function, [entry for site, entry in pairs if site.is_reported])
 
     def take(self, log: Iterable[Logged]) -> None:
         by_decision = defaultdict[Cached, list[Logged]](list)
@@ -114,7 +118,26 @@ class CallStats:
             entry.reason += f" {_SOMETIMES} {reason}"
 
     def ran(self, site: Site, dispatch: DispatchDecision, run: RunStats) -> None:
-        own, traffic, device = self.entry(site), run.traffic, dispatch.decision.name
+        self._ran_in(self.entry(site), site, dispatch, run)
+
+    def ran_statements(
+        self, site: Site, dispatch: DispatchDecision, run: RunStats, kernels: Sequence[str]
+    ) -> None:
+        """A host program has run. Those of a loop's body have an entry beside the loop's own."""
+        site.is_reported, is_loop = True, not site.loop.is_segment
+        entry = self._entry(site, site.first_line if is_loop else site.loop.line, "")
+        reason = f"{dispatch.reason} {_fusion(kernels)}"
+        if is_loop:
+            reason += f" Its data stays there throughout loop `{site.variable}`."
+            entry.measured_seconds += run.seconds
+        self._ran_in(entry, site, dispatch._replace(reason=reason), run)
+        assert entry._forecast
+        entry._forecast.add(dispatch, 1, own=True)
+
+    def _ran_in(
+        self, own: LoopReport, site: Site, dispatch: DispatchDecision, run: RunStats
+    ) -> None:
+        traffic, device = run.traffic, dispatch.decision.name
         own.bytes_to_device += traffic.to_device
         own.bytes_from_device += traffic.from_device
         own.seconds_to_device += traffic.seconds_in
@@ -144,8 +167,9 @@ class CallStats:
             if entry.replays and replayed not in entry.reason:
                 entry.reason += f" {replayed}"
 
-    def ran_as_region(self, site: Site, device: str, reason: str) -> None:
-        _ran(self.entry(site), device, False, f"{reason} {_REGION}")
+    def ran_as_region(self, site: Site, device: str, reason: str, is_program: bool) -> None:
+        if not site.loop.is_segment:
+            _ran(self.entry(site), device, False, f"{reason} {_PROGRAM if is_program else _REGION}")
 
     def _within(
         self, site: Site, dispatch: DispatchDecision
@@ -176,6 +200,14 @@ class CallStats:
                 if inner.role and not (dispatch.obstacle or obstacle):
                     why = f"{why} {_NO_THREADS}"
                 yield self.entry(inner), not (dispatch.obstacle or obstacle), str(why)
+
+
+def _fusion(kernels: Sequence[str]) -> str:
+    """Say which lines each kernel has."""
+    if len(kernels) == 1:
+        return f"It is one kernel, of {kernels[0]}."
+    numbered = (f"({k}) {lines}" for k, lines in enumerate(kernels, 1))
+    return f"Its {len(kernels)} kernels are of {'; '.join(numbered)}."
 
 
 def _ran(entry: LoopReport, device: str, parallel: bool, why: str) -> None:

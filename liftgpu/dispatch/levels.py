@@ -10,12 +10,15 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from liftgpu.compiler.planning import Variant
+from liftgpu.compiler.programs import WORTH_A_LAUNCH
 from liftgpu.dispatch.sites import Site
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import AUTO, DASK
 
 # In additions.
 _ENTRY = 1 << 19  # offloading an inner loop once
+_LAUNCH = 1 << 17  # one kernel of a host program
+LEAST_WORK = 1 << 15  # in a step of one
 _PYTHON_OPERATION = 64
 _OBJECT = 64  # packing one, or writing it back
 _AFFORDABLE = 1 << 32  # a few seconds, which may be spent on using a device that was named
@@ -66,6 +69,21 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
     if device == "cpu" or _repacks(job, variant):
         return _is_affordable(overhead, device, _NEGLIGIBLE)
     return _is_affordable(descent.overhead, device)
+
+
+def prefers_program(job: Job, device: str) -> bool:
+    """Whether a loop that must run in order is better as a host program than as one kernel."""
+    entries, work = job.plan.nests(*job.sizes.scalars)
+    if work < LEAST_WORK or 2 * work < job.sizes.work:
+        return False
+    steps = 1 if job.plan.endless else job.count
+    return bool(work >= entries * WORTH_A_LAUNCH or affords_launches(steps * entries, device))
+
+
+def affords_launches(count: float, device: str) -> bool:
+    """Whether a device that was named is worth so many launches that gain nothing."""
+    most = _NEGLIGIBLE if device == "cpu" else _AFFORDABLE
+    return _is_affordable(round(count * _LAUNCH), device, most)
 
 
 def _repacks(job: Job, variant: Variant) -> bool:

@@ -51,6 +51,9 @@ class Site:
         self.graph = graph
         self.loop = loop
         inner = [x for x in graph.loops if x.header in loop.blocks and x is not loop]
+        self.has_inner_marks = any(
+            x.site in candidates and candidates[x.site].marked for x in inner
+        )
         self.encloses = [x.site for x in inner if x.site in candidates]
         self.is_candidate = loop.site in candidates
         self.is_enclosing = bool(self.encloses) and not self.is_candidate
@@ -69,6 +72,8 @@ class Site:
         self.precautions = Precautions(
             self.account, self.budget if setting.is_speculative else None
         )
+        # A run of statements is left out of reports until it has met large arrays.
+        self.is_reported = self.is_candidate and not loop.is_segment
         self.is_checked = False  # whether the compiler has seen an entry
         self.is_offloaded = False  # at the latest entry that was decided
         self.why_left = ""  # to CPython, at the latest entry that was
@@ -120,6 +125,12 @@ class Site:
         nodes = (node for n in self.loop.blocks for node in self.graph.blocks[n].nodes)
         ends = (getattr(node.place, "end_lineno", 0) or node.line for node in nodes)
         return range(self.loop.line, max(self.loop.line, *ends) + 1)
+
+    @cached_property
+    def first_line(self) -> int:
+        """That of its body."""
+        nodes = (node for n in self.loop.blocks for node in self.graph.blocks[n].nodes)
+        return min((x.line for x in nodes if x.line > self.loop.line), default=self.loop.line)
 
     @cached_property
     def role(self) -> str:
@@ -210,5 +221,6 @@ class Site:
     def _message(self, what: str, reason: Reason) -> str:
         code = self.graph.code
         where = f"{code.co_name} ({os.path.basename(code.co_filename)}:{self.loop.line})"
-        lines = [f"{where}: loop `{self.variable}` {what}.", reason.cause, reason.remedy]
+        subject = "its array statements" if self.loop.is_segment else f"loop `{self.variable}`"
+        lines = [f"{where}: {subject} {what}.", reason.cause, reason.remedy]
         return "\n  ".join(filter(None, lines))

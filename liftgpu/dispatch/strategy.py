@@ -23,6 +23,7 @@ from liftgpu.specialise.core.signature import Frame
 _RETRIES = 7  # each after more iterations in CPython, in the hope that a passing reason goes
 _REFUTATIONS = 4  # in one call, after which the loop is no longer tried in parallel
 _FIRST_TRIP_BUDGET, _LAST_TRIP_BUDGET = 64, 1 << 30
+_NO_LOOP = "It is no loop."
 _INNER = "The loops inside it are the better ones to run in parallel."
 
 
@@ -70,6 +71,8 @@ class Strategy:
         site, obstacle = self.site, self._refuted
         if site.is_enclosing:
             raise Declined(_INNER)
+        if site.loop.is_segment:
+            raise Declined(_NO_LOOP)
         if not obstacle:
             try:
                 job, variant = site.compiler.parallel(frame)

@@ -42,7 +42,7 @@ class Hooks(Protocol):
 
     function: FunctionType | None
 
-    def missing_from(self, function: FunctionType) -> list[Site]: ...
+    def missing_from(self, function: object) -> list[Site]: ...
 
     def remove(self, number: int) -> None: ...
 
@@ -79,7 +79,7 @@ class DispatchConfig:
 class Call:
     """Most calls need little of this, so what can be is made only when it is needed."""
 
-    function: FunctionType  # the copy with hooks that it runs, if it is a whole call
+    function: object  # the copy with hooks that it runs, if it is a whole call
     inherited: dict[int, RunInCPython] = NO_LOOPS  # by loops within one that is left to CPython
     dispatchers: dict[int, Dispatcher] = NO_LOOPS
     held: Signals | None = None

@@ -12,9 +12,11 @@ from typing import Any
 
 from liftgpu.clock import perf_counter
 from liftgpu.compiler.dispatch_decision import DispatchDecision
+from liftgpu.dispatch import levels
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
 from liftgpu.dispatch.placement import Placement
 from liftgpu.dispatch.precautions import Postponed
+from liftgpu.dispatch.segments import has_large_arrays
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.entry.call import NO_LOOPS, Call
 from liftgpu.entry.recorder import DecisionRecorder
@@ -30,7 +32,7 @@ from liftgpu.options import debugging
 from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.estimate import packing_seconds
 from liftgpu.packing.read_set import ReadSet
-from liftgpu.regions.entry import RegionEntry, RegionOutcome
+from liftgpu.regions.entry import Form, RegionEntry, RegionOutcome
 from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.execute import execute
@@ -54,6 +56,7 @@ _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
 _UNEVENNESS = 3  # times as long as the mean, the iterations of one chunk may take
+_SIDE_EXIT = "It raised, or came to something that only CPython can do."
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
 
@@ -143,7 +146,11 @@ class LoopDispatcher:
         self._entry.become(DISPATCHED)
         read_variables = partial(read_locals, site.graph, frame)
         variables = read_variables()
-        self._private = private_arrays(variables) if site.encloses else set()
+        self._private = (
+            private_arrays(variables)
+            if site.encloses or has_large_arrays(site.values(variables))
+            else set()
+        )
         shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
@@ -291,8 +298,13 @@ class LoopDispatcher:
                 with self._precautions.analysing() if self._precautions else nullcontext():
                     choice = self._strategy.choose(now)
             except Declined as declined:
-                if not self._as_region(rest.get(ITERABLE), now, progress, str(declined)):
-                    raise
+                if self._as_region(self._forms(now), now, progress, str(declined)):
+                    return
+                raise self._refusal(declined, now) from None
+            why = str(choice.obstacle)
+            if self._prefers_program(choice) and self._as_region(
+                Form.PROGRAM, now, progress, why, has_rival=True
+            ):
                 return
             try:
                 if not self._place(choice, now, progress):
@@ -303,25 +315,69 @@ class LoopDispatcher:
             self._strategy.outlasted(progress.done)
             progress.settle()
 
-    def _as_region(self, span: Span | None, frame: Frame, progress: Progress, why: str) -> bool:
-        """Whether any iterations ran. CPython gets ever more of them while none do."""
-        call, settled = self._call, progress.settled
-        if call.observe or not self._site.encloses or not isinstance(span, range | None):
+    def _forms(self, frame: Frame) -> Form:
+        """Return the sorts of region that a loop may be, which is no kernel."""
+        site = self._site
+        forms = Form.LOOPS if site.encloses else Form(0)
+        if site.loop.is_segment or (
+            self._may_be_program and has_large_arrays(site.values(frame.locals))
+        ):
+            forms |= Form.PROGRAM
+        return forms
+
+    @property
+    def _may_be_program(self) -> bool:
+        """A mark on a loop inside asks for that loop's own kernel."""
+        return self._site.is_candidate and not self._site.has_inner_marks
+
+    def _prefers_program(self, choice: Choice) -> bool:
+        is_open = choice.obstacle and self._may_be_program and not self._decided
+        return bool(is_open) and levels.prefers_program(choice.job, self._device)
+
+    def _refusal(self, declined: Declined, frame: Frame) -> Declined:
+        """Return why CPython runs it. For a segment, only the region knows."""
+        site, region = self._site, self._region
+        if not (site.loop.is_segment and region):
+            return declined
+        is_large = has_large_arrays(site.values(frame.locals))
+        is_trivial = region.compiled.is_trivial or not (is_large or region.compiled.is_typed)
+        if is_trivial and self._call.config.hooks:
+            self._call.config.hooks.remove(site.loop.site)
+        site.is_reported |= not is_trivial and (is_large or region.is_program)
+        if region.against:
+            return Declined(region.against.reason)
+        reason = region.compiled.why_not or Reason(_SIDE_EXIT)
+        if site.is_reported and site.options.strict and region.compiled.why_not:
+            self._strategy.refuse(site, reason)
+        return Declined(reason)
+
+    def _as_region(
+        self, forms: Form, frame: Frame, progress: Progress, why: str, has_rival: bool = False
+    ) -> bool:
+        """Return whether any iterations ran.
+
+        While none do, CPython gets ever more of them, unless a kernel is there as a `rival`.
+        """
+        call, site, settled = self._call, self._site, progress.settled
+        span = frame.locals.get(ITERABLE)
+        if call.observe or not forms or not isinstance(span, range | None):
             return False
-        self._region = self._region or RegionEntry(
-            self._site, call.config.sites, call.config.devices, call.stats, self._precautions
+        self._region = region = self._region or RegionEntry(
+            site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
+        region.compiled.has_rival = has_rival
         try:
-            outcome = self._region.run(
-                span, frame, progress, self._strategy.trip_budget, self._private
+            outcome = region.run(
+                forms, span, frame, progress, self._strategy.trip_budget, self._private
             )
         finally:
             if ran := progress.settled > settled:
-                self._avoided += self._region.avoided
-                self._site.offloaded(call.config.sites)
+                self._avoided += region.avoided
+                site.offloaded(call.config.sites)
                 self._recorder.do_not_cache()
-                call.stats().ran_as_region(self._site, self._region.device, why)
-        if outcome is RegionOutcome.LATER:
+                call.stats().ran_as_region(site, region.device, why, region.is_program)
+        is_hopeful = ran or not (has_rival or site.loop.is_segment)
+        if outcome is RegionOutcome.LATER and is_hopeful:
             if ran:
                 self._retries.reset()
             self._suspend(skip=1 if ran else self._retries.fail())

@@ -44,9 +44,11 @@ class HookSet:
 
     @property
     def missing(self) -> list[Site]:
-        return [self._sites[n] for n, hook in self._hooks.items() if not hook.switch]
+        """The loops that have none."""
+        sites = (self._sites[n] for n, hook in self._hooks.items() if not hook.switch)
+        return [site for site in sites if not site.loop.is_segment]
 
-    def missing_from(self, function: FunctionType) -> list[Site]:
+    def missing_from(self, function: object) -> list[Site]:
         """Return the loops that have no hook in one of the copies, or have lost theirs since."""
         built = next(numbers for numbers, copy in list(self._copies.items()) if copy is function)
         return [self._sites[n] for n, x in self._hooks.items() if not (n in built and x.switch)]
@@ -64,7 +66,8 @@ class HookSet:
             self.function = None
 
     def remove(self, number: int) -> None:
-        if number in self._removable and self._hooks[number].switch:
+        is_removable = number in self._removable or self._sites[number].loop.is_segment
+        if is_removable and self._hooks[number].switch:
             self._hooks[number].switch.clear()
             self.function = None
             if (site := self._sites[number]).is_offloaded:
@@ -89,7 +92,8 @@ class HookSet:
     def _spliced(self, active: frozenset[int]) -> FunctionType:
         spliced: dict[int, CodeType] = {}
         for graph in reversed(self._graphs):
-            code = splice(graph, {x: self._hooks[x.site] for x in graph.loops if x.site in active})
+            hooked = (x for x in (*graph.loops, *graph.segments) if x.site in active)
+            code = splice(graph, {x: self._hooks[x.site] for x in hooked})
             constants = tuple(spliced.get(id(x), x) for x in code.co_consts)
             code = spliced[id(graph.code)] = code.replace(co_consts=constants)
         original = self._original

@@ -29,6 +29,7 @@ from liftgpu.runtime.support.other_threads import has_other_threads
 from liftgpu.runtime.support.signals import Signals
 
 _SOLE_HOLDER = 3  # references to an iterator: the loop's, the hook's tuple's, and one to count them
+_ONCE = range(1)
 _RESERVE = 0.1  # seconds in a loop's account, beyond which further gains are not worth counting
 
 current: ContextVar[Call] = ContextVar("liftgpu_call")
@@ -157,6 +158,18 @@ class Hook(list[object]):
         if len(call.log) > LONGEST_LOG:
             call.stats()
         return [*map(assigned.get, before)] if assigned else [None] * len(before)
+
+    def run(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
+        """Begin an entry to a segment. If that has been run, return the carried variables."""
+        iterator, frame = iter(_ONCE), sys._getframe(1)
+        self.enter((iterator, *values[1:]), frame)
+        if not (dispatcher := self.dispatcher_due(iterator)):
+            return None
+        assigned = dispatcher.advance(iterator, False, None, frame)
+        if not length_hint(iterator):
+            return assigned
+        self.settle(None)
+        return None
 
     def advance(self, iterator: Any, display: Any) -> Sequence[Any] | None:
         if not (dispatcher := self.dispatcher_due(iterator)):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType, FunctionType, SimpleNamespace
+from dataclasses import replace
+from functools import partial
+from types import FunctionType, SimpleNamespace
 from typing import Any, NoReturn
 
 from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.call_stats import CallStats
+from liftgpu.dispatch.segments import can_call
 from liftgpu.dispatch.sites import Setting, Site
 from liftgpu.entry.call import NO_CALL, Call, DispatchConfig, Observer
 from liftgpu.entry.hook_set import HookSet
@@ -38,7 +41,8 @@ class Instrumented:
     def __init__(self, setting: Setting, marks: Sequence[Mark], version: Version) -> None:
         """Where the setting is speculative, a loop under `auto` starts with no hook."""
         self._original = function = setting.function
-        self.graphs = _graphs(function.__code__, version)
+        is_bare = any(not mark.names for mark in marks)
+        self.graphs = _graphs(function, version, has_segments=is_bare)
         self.sites = _sites(self.graphs, marks, setting)
         check_plain(function.__code__)
         self._instrumented = {
@@ -104,6 +108,14 @@ class Instrumented:
             if self.sites[number].account.balance >= 0:
                 self.hook_set().add(number)
 
+    def add_segment_hooks(self, seconds: float) -> None:
+        """Hook the segments that can pay, after a call that spent so long outside its loops."""
+        for site in self.sites.values():
+            if site.loop.is_segment:
+                site.account.earn(seconds)
+                if site.account.balance >= 0:
+                    self.hook_set().add(site.loop.site)
+
     def run(self, args: Any, kwargs: Any, call: Call | None = None, home: Any = None) -> Any:
         """Call the function. Unless the `call` is given, it is left in `last`.
 
@@ -151,7 +163,7 @@ class Instrumented:
 
     def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
         plans: dict[Site, Plan] = {}
-        waiting = {site for site in self.sites.values() if site.is_candidate}
+        waiting = {x for x in self.sites.values() if x.is_candidate and not x.loop.is_segment}
 
         def observe(site: Site, job: Job | None) -> None:
             waiting.discard(site)
@@ -188,16 +200,18 @@ def detect(setting: Setting, mark: Mark, version: Version) -> tuple[Graph, Dispa
     return graph, DispatchConfig(sites, dict.fromkeys(sites, mark.options.device), remembers=True)
 
 
-def _graphs(code: CodeType, version: Version) -> list[Graph]:
-    graphs: list[Graph] = []
-    for each in with_comprehensions(code):
-        graphs.append(Graph(each, version, sum(len(graph.loops) for graph in graphs)))
+def _graphs(function: FunctionType, version: Version, has_segments: bool) -> list[Graph]:
+    own, *comprehensions = with_comprehensions(function.__code__)
+    graphs = [Graph(own, version, 0, partial(can_call, function) if has_segments else None)]
+    for code in comprehensions:
+        graphs.append(Graph(code, version, sum(len(x.loops) + len(x.segments) for x in graphs)))
     return graphs
 
 
 def _sites(graphs: Sequence[Graph], marks: Sequence[Mark], setting: Setting) -> dict[int, Site]:
     chosen = _candidates(graphs, marks, setting.function)
-    return {x.site: Site(graph, x, chosen, setting) for graph in graphs for x in graph.loops}
+    every = ((graph, x) for graph in graphs for x in (*graph.loops, *graph.segments))
+    return {x.site: Site(graph, x, chosen, setting) for graph, x in every}
 
 
 def _candidates(
@@ -208,6 +222,8 @@ def _candidates(
     for mark in sorted(marks, key=lambda mark: bool(mark.names)):
         if not mark.names:
             chosen.update({x.site: Candidate(x.name, False, mark.options) for x in every})
+            options = replace(mark.options, strict=mark.options.strict and not every)
+            chosen.update({x.site: Candidate("", False, options) for x in graphs[0].segments})
         for name in mark.names:
             if not (loops := [loop for loop in every if name in loop.variables]):
                 names = dict.fromkeys(repr(x) for loop in every for x in loop.variables)

@@ -48,12 +48,13 @@ class DecisionRecorder:
         if reason != EMPTY:
             self._site.leave(reason, is_settled=True)
             self._site.precautions.debt = reason
-        if not (lasting or self._is_auto):
+        if not (lasting or self._is_auto or self._site.loop.is_segment):
             self._key = None
 
     def defer(self, reason: str, decision: Decision) -> None:
         """Leave the loop to CPython while the decision stands, but not those inside it."""
         self._cached = RunInCPython(self._number, reason, decision)
+        self._cached.times = decision.times if self._site.loop.is_segment else None
         self._site.leave(reason, is_settled=not decision.owed)
 
     def postpone(self, postponed: Postponed) -> None:

@@ -21,6 +21,9 @@ BACKWARD_JUMPS = {
     for name, opcode in dis.opmap.items()
     if "BACKWARD" in name and opcode < 256 and name != "JUMP_BACKWARD_NO_INTERRUPT"
 }
+_COMPUTING = {
+    dis.opmap[x] for x in ("BINARY_OP", "COMPARE_OP", "CALL", "CALL_KW") if x in dis.opmap
+}
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -42,6 +45,11 @@ def with_comprehensions(code: CodeType) -> list[CodeType]:
 
 def has_loops(code: CodeType) -> bool:
     return not BACKWARD_JUMPS.isdisjoint(code.co_code[::2])
+
+
+def computes(code: CodeType) -> bool:
+    """Whether it has an operator or a call, as any array statement does."""
+    return not _COMPUTING.isdisjoint(code.co_code[::2])
 
 
 def _check_size(code: CodeType) -> None:

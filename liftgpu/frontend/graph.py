@@ -5,13 +5,14 @@ from __future__ import annotations
 import inspect
 import re
 from collections import Counter
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import CodeType
 from typing import Any
 
 from liftgpu.analysis.cfg.flow import Flow
+from liftgpu.frontend import segments
 from liftgpu.frontend.decode import (
     Node,
     as_variables,
@@ -27,6 +28,8 @@ from liftgpu.frontend.versions.common import Version
 _INTROSPECTION = frozenset(
     {"locals", "vars", "dir", "eval", "exec", "breakpoint", "_getframe", "currentframe", "f_locals"}
 )
+# The variable in which a segment leaves a tuple of the value that its function then returns.
+RESULT = ".result"
 _UNBINDING = ("DELETE_FAST", "LOAD_FAST_AND_CLEAR")
 
 
@@ -50,16 +53,26 @@ class SourceLoop:
     line: int
     carried: tuple[str, ...]  # assigned in the loop, and needed by later iterations or after it
     display: int = 0  # in a list comprehension: how far beneath its iterator the list is
+    is_segment: bool = False  # it is a run of statements, which counts as a loop of one iteration
 
     @property
     def name(self) -> str:
+        if self.is_segment:
+            return ""
         return self.variables[0] if self.variables else "while"
 
 
 class Graph:
     """Blocks are numbered by their first node, and loops from `first_site`."""
 
-    def __init__(self, code: CodeType, version: Version, first_site: int = 0) -> None:
+    def __init__(
+        self,
+        code: CodeType,
+        version: Version,
+        first_site: int = 0,
+        can_call: Callable[[segments.Callee], bool] | None = None,
+    ) -> None:
+        """It has segments only if it is told which calls are likely to be supported."""
         self.code = code
         self._first_site = first_site
         self.version = version
@@ -69,13 +82,48 @@ class Graph:
         self.globals = as_variables(self.nodes)
         self.canonical = merge_copies(self.nodes)
         self.entry = self.canonical[0]
-        self.blocks = basic_blocks(self.nodes, self.canonical)
-        edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
-        self.flow = Flow(edges, self.entry)
+        self._divide(())
+        self._runs = list(self._find_runs(can_call)) if can_call else []
+        if self._runs:  # each of which is to be a block
+            self._divide([self.canonical[n] for run in self._runs for n in (run.start, run.stop)])
         self._inputs: dict[int, list[str]] = {}
         # The variables that other functions can see.
         self.cells = frozenset({*code.co_cellvars, *code.co_freevars, *self.globals})
         self.introspects = not _INTROSPECTION.isdisjoint(code.co_names)
+
+    def _divide(self, starts: Iterable[int]) -> None:
+        self.blocks = basic_blocks(self.nodes, self.canonical, starts)
+        edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
+        self.flow = Flow(edges, self.entry)
+
+    def _find_runs(self, can_call: Callable[[segments.Callee], bool]) -> Iterator[segments.Run]:
+        """Yield them by the numbers of their nodes. CPython's copies of code have none."""
+        looping = {n for body in self.flow.natural_loops().values() for n in body}
+        nodes, pairs = self.nodes, enumerate(self.canonical)
+        copied = {x for n, x in pairs if n != x and nodes[n].instruction.do is not Do.JUMP}
+        for first in sorted(set(self.flow.order) - looping):
+            own, count = self.blocks[first].nodes, 0
+            while count < len(own) and own[count] is nodes[first + count]:
+                if first + count in copied:
+                    break
+                count += 1
+            for start, stop, returns in segments.runs(nodes[first : first + count + 1], can_call):
+                if stop <= count:
+                    yield segments.Run(first + start, first + stop, returns)
+
+    @cached_property
+    def segments(self) -> list[SourceLoop]:
+        """They are numbered after the loops."""
+        found = []
+        for site, run in enumerate(self._runs, self._first_site + len(self.loops)):
+            header, line = run.start, self.nodes[run.start].line
+            loop = SourceLoop(
+                site, header, frozenset({header}), True, (), line, (), is_segment=True
+            )
+            live = self.live_after(loop)
+            carried = [x for x in self.assigned([header]) if x in live] + [RESULT] * run.returns
+            found.append(replace(loop, carried=tuple(carried)))
+        return found
 
     @cached_property
     def live(self) -> dict[int, frozenset[str]]:
@@ -147,10 +195,9 @@ class Graph:
         """
         texts = " ".join(x for x in self.code.co_consts if type(x) is str)
         header = self.blocks[loop.header]
-        ways = set(with_handler(header.successors, header.handler)).difference(
-            header.successors[:1]
-        )
-        return frozenset(re.findall(r"\w+", texts)).union(*(self.live[n] for n in ways))
+        ways = set(with_handler(header.successors, header.handler))
+        ways.difference_update(() if loop.is_segment else header.successors[:1])
+        return frozenset(re.findall(r"\w+", texts)).union([RESULT], *(self.live[n] for n in ways))
 
     def is_for(self, header: int) -> bool:
         return self.blocks[header].nodes[0].instruction.do is Do.NEXT

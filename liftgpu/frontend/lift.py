@@ -9,7 +9,7 @@ from functools import partial
 
 from liftgpu.errors import Declined
 from liftgpu.frontend.decode import Node
-from liftgpu.frontend.graph import Graph, SourceLoop
+from liftgpu.frontend.graph import RESULT, Graph, SourceLoop
 from liftgpu.frontend.instructions import Apply, Do, Filler
 from liftgpu.frontend.spelling import Spelling
 from liftgpu.frontend.structure import Structure
@@ -30,6 +30,8 @@ def lift_loop(graph: Graph, loop: SourceLoop, outline: bool = False) -> Function
     In an `outline`, a `py.enter` before each inner loop names the variables that that one uses.
     """
     lifter = Lifter(graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop, outline)
+    if loop.is_segment:
+        return Function(graph.code.co_name, lifter.once(loop))
     used = (name for n in sorted(loop.blocks) for name in graph.blocks[n].names(Do.LOAD))
     variables = {name: Value(name=name) for name in (*used, *loop.carried)}
     stack = [Value(name=ITERABLE)] if loop.is_for else []
@@ -106,6 +108,32 @@ class Lifter:
 
     def run(self, entry: int, state: State, params: list[Value]) -> Block:
         return self._block(lambda: (entry, state), params)
+
+    def once(self, segment: SourceLoop) -> Block:
+        """Lift a segment as the body of a loop."""
+        block, label = self._graph.blocks[segment.header], Label(segment.site)
+        names = (*block.names(Do.LOAD), *segment.carried)
+        state = State({name: Value(name=name) for name in names}, [])
+        params, carried = list(state.variables.values()), [Value(name=x) for x in segment.carried]
+
+        def fill() -> None:
+            for node in block.nodes:
+                self._locate(node)
+                self._step(node, state)
+            if state.stack:
+                state.variables[RESULT] = self._builder.emit(
+                    "py.tuple", state.stack, [Value()]
+                ).result
+            self._builder.emit("jump", map(state.value, segment.carried), attribute=label)
+
+        body, inits = (
+            self._builder.block(fill, [Value(), *carried]),
+            [Const(UNBOUND)] * len(carried),
+        )
+        loop = Op(
+            "py.for", (Const(range(1)), *inits), tuple(Value() for _ in inits), label, (body,)
+        )
+        return Block(tuple(params), (loop, Op("return")))
 
     def _block(self, start: Callable[[], Next], params: list[Value] | None = None) -> Block:
         def fill() -> None:

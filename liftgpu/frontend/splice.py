@@ -10,6 +10,12 @@ Each guarded loop gets three chunks. None of them adds a variable or leaves anyt
 loop then goes on from there. Unless they return None, `take` sets the carried variables, but for
 any whose new value is None, and replaces the iterator by `hook.settle(iterator)`. `advance` is then
 asked again, so that a run which has paused for a signal handler resumes at once.
+
+A segment gets two, and has no iterator:
+
+    in front:           if hook.switch and take(hook.run((None, *<the variables that it reads>))):
+                            jump behind it, with the value to return on the stack if there is one
+    behind it:          if hook.switch: hook.leave(None)
 """
 
 from __future__ import annotations
@@ -25,7 +31,7 @@ from bytecode.instr import CellVar, FreeVar
 
 from liftgpu.analysis.cfg.flow import Flow
 from liftgpu.frontend.decode import disassemble
-from liftgpu.frontend.graph import Graph, SourceLoop, with_handler
+from liftgpu.frontend.graph import RESULT, Graph, SourceLoop, with_handler
 from liftgpu.frontend.instructions import Do
 
 _Chunk = list[bytecode.Instr | bytecode.Label]
@@ -41,6 +47,9 @@ class Hook(Protocol):
     def enter(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
         """The iterator, and then the variables that `Graph.inputs` names."""
 
+    def run(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
+        """The same for a segment."""
+
     def advance(self, iterator: Any, display: Any) -> Sequence[Any] | None: ...
 
     def settle(self, iterator: Any) -> Any:
@@ -54,9 +63,14 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
     flow, copies = _copies(graph)
 
     # A loop's exit can be the header of the loop around it, whose back edges skip `entering`.
-    entering, leaving, advancing = (defaultdict[int, _Chunk](list) for _ in range(3))
+    ending, entering, leaving, advancing = (defaultdict[int, _Chunk](list) for _ in range(4))
     for loop, hook in hooks.items():
         writer = _Writer(graph, loop, hook, code)
+        if loop.is_segment:
+            nodes, end = graph.blocks[loop.header].nodes, bytecode.Label()
+            advancing[nodes[0].index] += writer.run(end)
+            ending[nodes[-1].index + 1] += [end, *writer.leave(nodes[-1].line)]
+            continue
         first = copies[loop.header][0]
         again = bytecode.Label()
         entering[graph.nodes[first].index] += [*writer.enter(), again]
@@ -71,8 +85,8 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
         for n in (n for block in exits for n in copies[block]):
             leaving[graph.nodes[n].index] += writer.leave(graph.nodes[n].line)
 
-    for index in sorted({*leaving, *advancing}, reverse=True):
-        code[index:index] = entering[index] + leaving[index] + advancing[index]
+    for index in sorted({*ending, *leaving, *advancing}, reverse=True):
+        code[index:index] = ending[index] + entering[index] + leaving[index] + advancing[index]
     return code.to_code()
 
 
@@ -143,6 +157,25 @@ class _Writer:
         values = [*loads, ("BUILD_TUPLE", 1 + len(loads))]
         call = self._call(self._hook.enter, self._loop.is_for, values)
         return self._assemble(self._if(self._hook.switch, [*call, *self._take(then=[])]))
+
+    def run(self, end: bytecode.Label) -> _Chunk:
+        loads = [(self._version.load_checked, name) for name in self._inputs]
+        idle, carried = bytecode.Label(), self._loop.carried
+        stores = (item for name in carried if name != RESULT for item in self._store(name))
+        then = [
+            *self._call(self._hook.run, False, [*loads, ("BUILD_TUPLE", 1 + len(loads))]),
+            ("COPY", 1),
+            (self._version.jump_if_none, idle),
+            ("UNPACK_SEQUENCE", len(carried)),
+            *stores,
+            *[("UNPACK_SEQUENCE", 1)] * (RESULT in carried),
+            *self._call(self._hook.settle, False),
+            ("POP_TOP",),
+            ("JUMP_FORWARD", end),
+            idle,
+            ("POP_TOP",),
+        ]
+        return self._assemble(self._if(self._hook.switch, then))
 
     def leave(self, line: int) -> _Chunk:
         call = [*self._call(self._hook.leave, False), ("POP_TOP",)]

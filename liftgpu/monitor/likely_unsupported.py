@@ -48,9 +48,9 @@ _UNSUPPORTED = (
 # Those that kernels have, apart from ufuncs and classes. A test compares it with the compiler's.
 NUMPY_FUNCTIONS = """
     all amax amin angle any arange argmax argmin argsort array asarray clip copy count_nonzero cross
-    cumsum diag diff dot empty empty_like eye full full_like identity imag linspace max mean median
-    min norm ones ones_like outer prod ptp ravel real reshape round sort std sum transpose var where
-    zeros zeros_like
+    cumsum diag diff dot empty empty_like eye flip fliplr flipud full full_like identity imag
+    linspace max mean median min norm ones ones_like outer prod ptp ravel real reshape roll round
+    sort std sum swapaxes transpose tril triu var where zeros zeros_like
 """
 _SEQUENCES = (list, range, bytes, bytearray)
 _LABEL = 64  # characters, beyond which a string is taken to be text to work on

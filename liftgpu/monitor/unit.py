@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import gc
-import importlib.util
 import inspect
-import os
 import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
 
@@ -21,20 +17,17 @@ from liftgpu.frontend.admission import check_plain
 from liftgpu.monitor.hot_loops import HotLoopDetector
 from liftgpu.monitor.imports import own_imports
 from liftgpu.monitor.left_behind import COLD, LeftBehind, left_behind
+from liftgpu.monitor.loading import loading_compiler, price, undisturbed
 from liftgpu.monitor.outline import Outline
 from liftgpu.monitor.owner import Owner
 from liftgpu.monitor.sampler import Sample
 from liftgpu.monitor.watcher import watcher
 from liftgpu.options import debugging
-from liftgpu.runtime.support.other_threads import uncollected
 
 if TYPE_CHECKING:
     from liftgpu.monitor.takeover import Takeover
 
 FIRST_SECONDS = 0.008  # that code runs before it is worth a unit
-# Seconds to import the compiler, NumPy, and source with no cached bytecode.
-_COMPILER, _NUMPY, _SOURCE = 0.23, 0.09, 0.6
-_FROZEN_BY_CPYTHON = 1000  # objects, at most: 3.12 puts its immortal ones there
 _HEADROOM = 120  # frames, which the compiler may need
 _UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
 _CROWDED = "Its function updates what another thread may be using."
@@ -54,7 +47,7 @@ class Unit:
         self._obstacle = ""  # to setting traps
         self._is_crowded = False  # other threads are busy in watched code
         self._is_busy = False
-        self._price = _price()  # at the latest sample
+        self._price = price()  # at the latest sample
         self._is_saving_up = False  # for a loop that is worth its price
         self._own_seconds: defaultdict[int, float] = defaultdict(float)  # by the loop's head
 
@@ -67,7 +60,7 @@ class Unit:
         if not is_reached:
             self._obstacle = _UNREACHED
         is_reached = self._may_trap() and is_reached
-        earlier, self._price = self._price, _price()
+        earlier, self._price = self._price, price()
         self._owner.budget.earn(sample.seconds)
         is_affordable = self._affords(self._price)
         has_news = self._price < earlier or (self._is_saving_up and is_affordable)
@@ -129,11 +122,11 @@ class Unit:
 
     def _look(self, frame: FrameType, offset: int) -> None:
         """Bring in the compiler if a loop is worth its price, and the accounts can pay it."""
-        price, (hope, promised) = _price(), self._detector.look(frame, offset)
+        cost, (hope, promised) = price(), self._detector.look(frame, offset)
         if not self._owner.is_analysed:
-            is_affordable = self._affords(price, promised)
-            self._is_saving_up = hope >= price and not is_affordable
-            if hope < price or not is_affordable:
+            is_affordable = self._affords(cost, promised)
+            self._is_saving_up = hope >= cost and not is_affordable
+            if hope < cost or not is_affordable:
                 return
         self._take_over(frame)
         if self.takeover:
@@ -144,26 +137,19 @@ class Unit:
                 self.takeover.inherit(head, heat, own, guess)
             self.takeover.sample(offset, Sample(threading.get_ident(), 0.0, False, False), False)
 
-    def _affords(self, price: float, promised: float = 0.0) -> bool:
+    def _affords(self, cost: float, promised: float = 0.0) -> bool:
         has_budget = self._owner.budget.affords(account.ANALYSIS, promised)
-        return has_budget and account.process.affords(price, promised)
+        return has_budget and account.process.affords(cost, promised)
 
     def _take_over(self, frame: FrameType) -> None:
         check_plain(self.code)
         if not (self.code.co_flags & inspect.CO_OPTIMIZED or _is_module(frame)):
             raise Declined("It is in the body of a class.", "Move the loop to a function.")
-        start, expected = perf_counter(), _price() - account.ANALYSIS
-        from liftgpu.runtime.support.signals import Signals
-
-        # A handler that raised would leave NumPy half imported, and an import makes no garbage.
-        with Signals(), uncollected():
+        with loading_compiler():
             from liftgpu.monitor.takeover import Takeover
 
-            _tenure_all()
-            # Once it is loaded, it would be a waste not to use it because that took long.
-            loading, start = perf_counter() - start, perf_counter()
-            account.process.add(-loading)
-            account.process.balance += max(loading - expected, 0.0)
+        with undisturbed():
+            start = perf_counter()
             self.takeover = Takeover(self._outline, frame, self._owner, self)
             self._owner.budget.add(start - perf_counter())
 
@@ -209,35 +195,6 @@ class Unit:
             function = self.code.co_qualname
             found[key] = LeftBehind(function, line, name, seconds, cause or COLD, bool(cause))
         return list(found.values())
-
-
-def _price() -> float:
-    """The seconds that it would take to have a loop analysed."""
-    if "liftgpu.entry.instrumented" in sys.modules:
-        return account.ANALYSIS
-    return (
-        account.ANALYSIS
-        + _COMPILER
-        + _NUMPY * ("numpy" not in sys.modules)
-        + _SOURCE * _is_uncached()
-    )
-
-
-@cache
-def _is_uncached() -> bool:
-    source = os.path.join(os.path.dirname(os.path.dirname(__file__)), "entry", "instrumented.py")
-    # Where Python may write bytecode, the first import pays for all later ones.
-    return sys.dont_write_bytecode and not os.path.exists(importlib.util.cache_from_source(source))
-
-
-def _tenure_all() -> None:
-    """Move all objects to the collector's oldest generation, unless the program has frozen some.
-
-    Or else the compiler's allocations would have each large new list traversed several times over.
-    """
-    if gc.get_freeze_count() < _FROZEN_BY_CPYTHON:
-        gc.freeze()
-        gc.unfreeze()
 
 
 def _has_headroom() -> bool:

@@ -55,6 +55,11 @@ class BufferTable:
         else:
             self._managed[id(owner)] = owner, buffer
 
+    def drop(self, owner: NDArray[Any]) -> None:
+        """Free the buffer of an array that nothing will use again."""
+        if found := self._own.pop(id(owner), None):
+            found[1].close()
+
     def _find(self, array: NDArray[Any]) -> Buffer | None:
         key = id(owner_of(array))
         return (self._own.get(key) or self._managed.get(key) or (None, None))[1]

@@ -1,33 +1,25 @@
-"""Whether a loop is to run as a region, on which device, and what the report says of it."""
+"""Whether a loop or a run of statements is to be a region, and on which device."""
 
 from __future__ import annotations
 
+import contextlib
 import enum
-from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from functools import partial
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from liftgpu.clock import perf_counter
-from liftgpu.codegen.plan import Plan
-from liftgpu.dispatch.call_stats import CallStats, RunStats
+from liftgpu.dispatch.call_stats import CallStats
 from liftgpu.dispatch.placement import Placement, meant
 from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
-from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, DeviceError
-from liftgpu.ir.types import UNBOUND
-from liftgpu.regions.arrays import Arrays
-from liftgpu.regions.dry_run import DryRun
-from liftgpu.regions.kernels import Chooser, Kernels
-from liftgpu.regions.operations import Operations
-from liftgpu.regions.program import LoopProgram, SideExit
+from liftgpu.regions.body import Body, Outcome, Survey
+from liftgpu.regions.compiled import CompiledBody
+from liftgpu.regions.interpreted import InterpretedBody
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import LiveOut, Region
-from liftgpu.regions.sharded import Division, ShardedGroup
+from liftgpu.regions.sharded import ShardedGroup
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition
@@ -42,12 +34,17 @@ from liftgpu.runtime.support.stopwatch import setup_seconds
 from liftgpu.specialise.core.errstate import raising
 from liftgpu.specialise.core.signature import Frame
 
-_programs: WeakKeyDictionary[Site, LoopProgram] = WeakKeyDictionary()
-
 
 class RegionOutcome(enum.Enum):
     NEVER = enum.auto()  # CPython runs the rest of the loop
     LATER = enum.auto()  # CPython runs an iteration, and the dispatcher may then try again
+
+
+class Form(enum.Flag):
+    """What the steps of a region may be."""
+
+    LOOPS = enum.auto()  # the loops inside, with the code between them interpreted
+    PROGRAM = enum.auto()
 
 
 class RegionEntry:
@@ -65,15 +62,18 @@ class RegionEntry:
         self._site = site
         self._sites = sites
         self._stats = stats
-        wanted = {meant(devices[n]) for n in site.encloses}
+        wanted = {meant(devices[n]) for n in site.encloses or [site.loop.site]}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
+        self._interpreted: InterpretedBody | None = None
+        self.compiled = CompiledBody(site, self._wanted, stats)
         self.device = PYTHON  # the last that ran iterations
+        self.is_program = False  # whether its latest survey found it to be one
         self.against: Decision | None = None  # by which CPython is the quicker, for now
         self.avoided = 0.0  # the seconds that CPython would have taken over its latest run
-        self._line = 0  # of the last side exit that was foreseen
 
     def run(
         self,
+        forms: Form,
         span: range | None,
         frame: Frame,
         progress: Progress,
@@ -81,66 +81,54 @@ class RegionEntry:
         private: set[int],
     ) -> RegionOutcome:
         """`trip_budget` guesses the iterations of a `while` loop. `private` is for `LiveOut`."""
-        self.against, self.avoided = None, 0.0
-        if self._wanted in (PYTHON, DASK) or (span is not None and not span[1:]):
-            return RegionOutcome.NEVER
-        try:
-            program = _program(self._site)
-        except Declined:
+        self.against, self.avoided, self.is_program = None, 0.0, False
+        if self._wanted in (PYTHON, DASK) or not (bodies := self._bodies(forms, span)):
             return RegionOutcome.NEVER
         frame = frame._replace(changing=self._site.compiler.changing)
-        chooser = partial(Chooser, self._sites, frame, self._wanted)
-        start, settled = perf_counter() - setup_seconds(), progress.settled
-        kernels_before = progress.kernel_seconds
+        start = perf_counter() - setup_seconds()
+        steps = trip_budget if span is None else len(span[: 1 << 40])
         with np.errstate(all="ignore"):
-            with self._precautions.analysing() if self._precautions else nullcontext():
-                dry_run = self._dry_run(program, chooser(quiet=True), span, frame)
-            if not dry_run:
-                return RegionOutcome.LATER
-            site, job = max(dry_run.found, key=lambda x: _work(x[1]))
-            steps = trip_budget if span is None else len(span[: 1 << 40])
-            weight = sum(_work(other) for _, other in dry_run.found) / max(_work(job), 1)
-            placement = Placement(site, self._wanted)
-            repetition = Repetition(steps, dry_run.launches, dry_run.waits, round(weight, 1))
-            decision, reason = placement.decide(job, repetition)
-            if not decision.device or not self._pays(decision, placement, job):
-                self.against = None if decision.device or self._wanted != AUTO else decision
-                return RegionOutcome.NEVER if span else RegionOutcome.LATER
-            if self._precautions and not job.home:
-                self._precautions.check_kernels(decision, (x.plan for _, x in dry_run.found))
-            live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
-            try:
-                progress.traffic = Traffic()
-                progress.safepoints.begin(job)
-                device = _resident(decision.device, job, repetition, progress.traffic)
-                kernel_seconds = self._run(
-                    program,
-                    chooser(quiet=False),
-                    device,
-                    decision,
-                    reason,
-                    span,
-                    frame,
-                    progress,
-                    live_out,
+            for body in bodies:
+                analysing = (
+                    self._precautions.analysing if self._precautions else contextlib.nullcontext
                 )
-                seconds = perf_counter() - setup_seconds() - start
-                if span is not None and not span[progress.settled - settled :]:
-                    decision.observe(seconds, kernel_seconds)
-                else:
-                    decision.spend(seconds)
-            except Preempted:
-                decision.spend(perf_counter() - setup_seconds() - start)
-                raise
-            except DeviceError:  # the loops inside meet it too, if it lasts, and say so
-                decision.device.recover()
-                self._wanted = PYTHON
-            finally:
-                # Where the steps could not be a region, they would still have their kernels.
-                each = decision.estimates[PYTHON].total / steps
-                in_cpython = each * (progress.settled - settled)
-                self.avoided = max(in_cpython, progress.kernel_seconds - kernels_before)
+                with analysing(), raising(frame.trapped):
+                    survey = body.survey(span, frame)
+                if survey:
+                    break
+            else:
+                is_lasting = bodies == [self.compiled] and not self.compiled.is_typed
+                return RegionOutcome.NEVER if is_lasting else RegionOutcome.LATER
+            self.is_program = body is self.compiled
+            if not (placed := self._place(survey, steps)):
+                return RegionOutcome.NEVER if span else RegionOutcome.LATER
+            live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
+            self._run_timed(body, survey.job, *placed, span, frame, progress, live_out, start)
         return RegionOutcome.LATER
+
+    def _bodies(self, forms: Form, span: range | None) -> list[Body]:
+        bodies: list[Body] = []
+        if Form.LOOPS in forms and (span is None or span[1:]):
+            with contextlib.suppress(Declined):
+                self._interpreted = self._interpreted or InterpretedBody(
+                    self._site, self._sites, self._wanted, self._stats
+                )
+                bodies.append(self._interpreted)
+        return [*bodies, self.compiled] if Form.PROGRAM in forms else bodies
+
+    def _place(self, survey: Survey, steps: int) -> tuple[Decision, str] | None:
+        """Choose a device, unless CPython is to run the steps."""
+        job, placement = survey.job, Placement(survey.site, self._wanted, survey.stays_on_host)
+        repetition = Repetition(steps, survey.launches, survey.waits, round(survey.weight, 1))
+        decision, reason = placement.decide(job, repetition)
+        if not decision.device or (
+            survey.is_divisible and not self._pays(decision, placement, job)
+        ):
+            self.against = None if decision.device or self._wanted != AUTO else decision
+            return None
+        if self._precautions and not job.home:
+            self._precautions.check_kernels(decision, survey.plans)
+        return decision, reason
 
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:
         """A few short steps are done sooner with CPython between the kernels."""
@@ -152,118 +140,74 @@ class RegionEntry:
         steps = repetition.steps * repetition.weight
         return decision.expected < steps * single.expected
 
-    @property
-    def is_notable(self) -> bool:
-        """Whether there is something to `explain`."""
-        return self.device == PYTHON and bool(self._line)
-
-    def explain(self) -> None:
-        """If there never was a region, tell the loops that had to copy their arrays why."""
-        if not self.is_notable:
-            return
-        why = f" Its arrays cross in every step of loop `{self._site.variable}`, "
-        why += f"since CPython has to run line {self._line}."
-        for entry in self._stats().reached(map(self._sites.__getitem__, self._site.encloses)):
-            if entry.bytes_from_device and "cross in" not in entry.reason:
-                entry.reason += why
-
-    def _dry_run(
-        self, program: LoopProgram, chooser: Chooser, span: range | None, frame: Frame
-    ) -> DryRun | None:
-        """Try the next iteration without kernels. Return None if it has none or must exit."""
-        dry_run = DryRun(chooser)
-        slots = program.slots(Operations(dry_run, Arrays(dry_run, frame), frame), frame.locals)
-        values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
-        try:
-            with raising(frame.trapped):
-                program.iterate(slots, span[0] if span else 0, values)
-        except SideExit as leaving:
-            if not dry_run.guessing:
-                self._line = leaving.line
-                return None
-        return dry_run if dry_run.found else None
-
-    def _run(
+    def _run_timed(
         self,
-        program: LoopProgram,
-        chooser: Chooser,
-        device: Device | ShardedGroup,
+        body: Body,
+        job: Job,
         decision: Decision,
         reason: str,
         span: range | None,
         frame: Frame,
         progress: Progress,
         live_out: LiveOut,
-    ) -> float:
-        """Run the region, and return the seconds in its kernels."""
-        runs: dict[Site, tuple[Choice, int, float]] = {}
-        plans = defaultdict[Site, set[Plan]](set)
-
-        def ran(site: Site, choice: Choice, launches: int, seconds: float) -> None:
-            _, more, longer = runs.get(site, (choice, 0, 0.0))
-            runs[site] = choice, launches + more, seconds + longer
-            plans[site].add(choice.job.plan)
-
-        start, settled = perf_counter(), progress.settled
-        if any(self._sites[n].may_wait for n in self._site.inner if self._sites[n].encloses):
-            progress.safepoints.expect_waiting()
-        with device.active(), raising(frame.trapped):
-            queue = Queue(device, progress)
-            try:
-                kernels = Kernels(chooser, queue, progress, ran)
-                Region(program, self._site.loop.carried, kernels, queue, frame).run(
-                    span, progress, live_out
-                )
-            finally:
-                queue.close()
-                for label, launches, seconds in queue.tally():
-                    site, choice = label
-                    ran(site, choice, launches, seconds)
-                if progress.settled > settled:
-                    self.device = decision.name
-                divisions = {
-                    site: device.division(plans[site])
-                    if isinstance(device, ShardedGroup)
-                    else Division()
-                    for site in runs
-                }
-                self._note(
-                    runs,
-                    divisions,
-                    decision,
-                    reason,
-                    progress,
-                    progress.settled > settled,
-                    perf_counter() - start,
-                )
-        return sum(seconds for _, _, seconds in runs.values())
-
-    def _note(
-        self,
-        runs: Mapping[Site, tuple[Choice, int, float]],
-        divisions: Mapping[Site, Division],
-        decision: Decision,
-        reason: str,
-        progress: Progress,
-        completed: bool,
-        seconds: float,
+        start: float,
     ) -> None:
-        """The first loop that is reported on gets the bytes, the prediction and the host's time."""
-        reason += f" Its data stays there throughout loop `{self._site.variable}`."
-        rest = seconds - sum(kernel for site, (_, _, kernel) in runs.items() if site.is_candidate)
-        traffic = progress.traffic
-        for site, (choice, launches, kernel) in runs.items():
-            if site.is_candidate and launches:
-                stats, division = self._stats(), divisions[site]
-                dispatch = choice.dispatch(decision, reason + division.remark)
-                traffic.add_shares(division.traffic)
-                stats.ran(
-                    site, dispatch, RunStats(completed, launches, kernel + rest, kernel, traffic)
-                )
-                stats.entry(site).measured_seconds += kernel + rest
-                if rest:
-                    stats.predicted(site, dispatch)
-                traffic, rest = Traffic(), 0.0
+        """Run the region, and tell the model how long it took since the `start`."""
+        settled, kernels_before = progress.settled, progress.kernel_seconds
+        repetition = decision.case.workload.repetition
+        assert decision.device
+        assert repetition
+        try:
+            progress.traffic = Traffic()
+            progress.safepoints.begin(job)
+            device = _resident(decision.device, job, repetition, progress.traffic)
+            began = perf_counter()
+            with device.active(), raising(frame.trapped):
+                queue = Queue(device, progress)
+                try:
+                    stepper = body.stepper(queue, progress, frame)
+                    Region(stepper, self._site.loop.carried, queue, frame).run(
+                        span, progress, live_out
+                    )
+                finally:
+                    queue.close()
+                    if completed := progress.settled > settled:
+                        self.device = decision.name
+                    outcome = Outcome(decision, reason, completed, perf_counter() - began)
+                    kernel_seconds = body.note(queue, progress, outcome)
+            seconds = perf_counter() - setup_seconds() - start
+            if span is not None and not span[progress.settled - settled :]:
+                decision.observe(seconds, kernel_seconds + body.numpy_seconds)
+            else:
+                decision.spend(seconds)
+        except Preempted:
+            decision.spend(perf_counter() - setup_seconds() - start)
+            raise
+        except DeviceError:  # the loops inside meet it too, if it lasts, and say so
+            decision.device.recover()
+            self._wanted = PYTHON
+        finally:
+            # Where the steps could not be a region, they would still have their kernels.
+            each = decision.estimates[PYTHON].total / repetition.steps
+            in_cpython = each * (progress.settled - settled)
+            self.avoided = max(in_cpython, progress.kernel_seconds - kernels_before)
+            if PYTHON not in decision.measured:
+                self.avoided += body.numpy_seconds
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether there is something to `explain`."""
+        return self.device == PYTHON and bool(self._interpreted and self._interpreted.line)
+
+    def explain(self) -> None:
+        """If there never was a region, tell the loops that had to copy their arrays why."""
+        if not (self._interpreted and self.is_notable):
+            return
+        why = f" Its arrays cross in every step of loop `{self._site.variable}`, "
+        why += f"since CPython has to run line {self._interpreted.line}."
+        for entry in self._stats().reached(map(self._sites.__getitem__, self._site.encloses)):
+            if entry.bytes_from_device and "cross in" not in entry.reason:
+                entry.reason += why
 
 
 def _resident(
@@ -273,13 +217,3 @@ def _resident(
         return ShardedGroup(device, device.weights(job, repetition), traffic)
     assert isinstance(device, Device)
     return device
-
-
-def _work(job: Job) -> int:
-    return job.count * job.sizes.work
-
-
-def _program(site: Site) -> LoopProgram:
-    if site not in _programs:
-        _programs[site] = LoopProgram(site.compiler.outline())
-    return _programs[site]

@@ -18,10 +18,13 @@ from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.regions.arrays import identity
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
+from liftgpu.regions.sharded import ShardedGroup
 from liftgpu.regions.spans import key_of
 from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.memory.job import Job
 from liftgpu.specialise.core.signature import Frame
 
 _SHORT = 1 << 14  # additions: a loop in order that one thread of a GPU may run
@@ -79,6 +82,14 @@ def _reorders(choice: Choice) -> bool:
     return choice.variant.reorders or any(type.part.is_float for type in types)
 
 
+def check_place(job: Job, device: Device | ShardedGroup, is_marked: bool) -> None:
+    """Leave the region if a job that belongs on the host's cores is too much for its device."""
+    if not isinstance(device, Cpu) and job.plan.needs_host:
+        short = job.count * job.sizes.work <= _SHORT and not is_marked
+        if job.plan.needs_library or not short:
+            raise SideExit
+
+
 def _is_scalar(value: Any) -> bool:
     return type(value) in NUMBERS and (type(value) is not int or abs(value) <= Type.I64.high)
 
@@ -122,7 +133,7 @@ class Kernels:
             site, progress.variables, span and span[progress.settled :]
         ):
             job, label = choice.job, (self._chooser.site(site), choice)
-            self._check_place(*label)
+            check_place(job, self._queue.device, label[0].marked)
             if job.count <= 0:
                 return progress.assigned
             progress.begin(job)
@@ -143,13 +154,6 @@ class Kernels:
         if progress.settled:
             raise SideExit
         return None
-
-    def _check_place(self, site: Site, choice: Choice) -> None:
-        job = choice.job
-        if not isinstance(self._queue.device, Cpu) and job.plan.needs_host:
-            short = job.count * job.sizes.work <= _SHORT and not site.marked
-            if job.plan.needs_library or not short:
-                raise SideExit
 
     def tick(self) -> None:
         # A loop may be endless in an iteration that a waiting kernel's fault rules out.

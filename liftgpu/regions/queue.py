@@ -56,6 +56,7 @@ class Queue:
         self._boundary = 0  # how many of those waiting belong to whole iterations
         self._can_fault = False  # some command
         self._ahead = 0  # the work that has been launched and not waited for
+        self._forgotten: list[NDArray[Any]] = []  # whose buffers waiting kernels may still need
         self._tallies: dict[object, tuple[Any, Tally]] = {}
 
     @property
@@ -138,6 +139,13 @@ class Queue:
     def adopt(self, array: NDArray[Any], buffer: Buffer | None) -> None:
         self.buffer_table.adopt(array, buffer)
 
+    def forget(self, owner: NDArray[Any], keys: Iterable[object]) -> None:
+        """Let go of an array that no later kernel uses, and of what was submitted with it."""
+        for key in keys:
+            self._known.pop(key, None)
+        if not isinstance(self.device, Cpu):
+            self._forgotten.append(owner)
+
     def end_iteration(self) -> None:
         self._boundary, self.is_mid_iteration = len(self.waiting), False
 
@@ -169,6 +177,10 @@ class Queue:
                 self._check_safe(job)
             if not self._batcher.run(commands, self.undo_log if risky else None):
                 raise Faulted
+        if self._forgotten:
+            self.wait()
+        while self._forgotten:
+            self.buffer_table.drop(self._forgotten.pop())
 
     def _check_safe(self, job: Job) -> None:
         exposed = (has_other_writers(part, may_stop=job.plan.exits) for part in job.whole)

@@ -8,18 +8,16 @@ the last checkpoint is undone, the iterations before k are run again, and CPytho
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from liftgpu.errors import DeviceError
 from liftgpu.ir.types import UNBOUND
-from liftgpu.regions.arrays import Arrays
-from liftgpu.regions.kernels import Kernels
+from liftgpu.regions.body import Stepper, Values
 from liftgpu.regions.lifetimes import held_by
-from liftgpu.regions.operations import Operations
-from liftgpu.regions.program import LoopProgram, SideExit
+from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Faulted, Queue, Unsafe
 from liftgpu.runtime.launch.runner import Progress
-from liftgpu.specialise.core.signature import Frame, note_variables
+from liftgpu.specialise.core.signature import Frame
 
 # Between checkpoints, once there is something to undo. The most that is ever run again.
 _ITERATIONS = 32
@@ -28,7 +26,7 @@ _FOREVER = 1 << 62
 
 class _State(NamedTuple):
     done: int
-    values: Sequence[Any]  # of the carried variables
+    values: Values
 
 
 class LiveOut(NamedTuple):
@@ -39,24 +37,12 @@ class LiveOut(NamedTuple):
 
 
 class Region:
-    def __init__(
-        self,
-        program: LoopProgram,
-        names: Sequence[str],
-        kernels: Kernels,
-        queue: Queue,
-        frame: Frame,
-    ) -> None:
-        self._program = program
+    def __init__(self, stepper: Stepper, names: Sequence[str], queue: Queue, frame: Frame) -> None:
+        self._stepper = stepper
         self._names = names
         self._queue = queue
         self._variables = frame.locals
-        if frame.column_store:
-            note_variables(frame, frame.column_store)
-        self._arrays = Arrays(queue, frame)
-        operations = Operations(kernels, self._arrays, frame)
-        self._spans, self._slots = operations.spans, program.slots(operations, frame.locals)
-        self._first = self._safe = _State(0, [frame.locals.get(name, UNBOUND) for name in names])
+        self._safe = _State(0, stepper.first)
 
     def run(self, span: range | None, progress: Progress, live_out: LiveOut) -> None:
         """Run iterations, and then bring the host's arrays and `progress` up to date.
@@ -112,29 +98,26 @@ class Region:
                 self._safe = state
 
     def _iterate(self, state: _State, span: range | None) -> _State:
-        if self._arrays.made:
-            self._arrays.collect(state.values)
         item = 0 if span is None else span[state.done]
-        values = self._program.iterate(self._slots, item, state.values)
-        for new, old in zip(values, self._first.values, strict=True):
+        values = self._stepper.iterate(item, state.values, self._safe.values)
+        for new, old in zip(values, self._stepper.first, strict=True):
             if new is None and old is not None:  # which the dispatcher has no way to assign
                 raise SideExit
-        self._spans.end_iteration(values)
         self._queue.end_iteration()
         return _State(state.done + 1, values)
 
     def _commit(self, progress: Progress, live_out: LiveOut | None) -> None:
         done, values = self._safe
-        changed = {k: x for k, x in zip(self._names, values, strict=True) if x is not UNBOUND}
+        changed = {k: x for k, x in zip(self._names, values, strict=False) if x is not UNBOUND}
         kept = [
             x
             for k, x in {**self._variables, **changed}.items()
             if not live_out or k in live_out.live
         ]
-        dead = {*self._arrays.made, *(live_out.private if live_out else ())}.difference(
-            held_by(kept)
-        )
+        dead = {*self._stepper.made, *(live_out.private if live_out else ())}
+        dead.difference_update(held_by([*kept, *self._stepper.unpublished(values)]))
         self._queue.buffer_table.commit(dead)
+        self._stepper.publish(values)
         progress.assigned |= changed
         progress.variables |= changed
         progress.settled += done

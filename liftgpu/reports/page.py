@@ -47,7 +47,8 @@ def _titled(title: str, body: Sequence[Markup]) -> Markup:
 
 def _loop(loop: LoopRecord, where: str = "") -> Iterator[Markup]:
     badge = tag("span", summary.verdict(loop), class_="parallel" if loop.parallel else "serial")
-    yield tag("h2", "Loop ", tag("code", loop.variable), f"{where}, line {loop.line} ", badge)
+    subject = ("Loop ", tag("code", loop.variable)) if loop.variable else ("Array statements",)
+    yield tag("h2", *subject, f"{where}, line {loop.line} ", badge)
     yield tag("p", _prose(loop.reason))
     if not summary.has_own_figures(loop):
         yield from () if loop.launches or not loop.source else (_source(loop.source),)

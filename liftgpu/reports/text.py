@@ -18,7 +18,8 @@ def report(name: str, loops: Sequence[LoopRecord], kernels: bool) -> str:
 
 
 def loop(entry: LoopRecord, kernel: bool = False) -> str:
-    lines = [f"loop `{entry.variable}` (line {entry.line}) {summary.verdict(entry)}.", entry.reason]
+    subject = f"loop `{entry.variable}`" if entry.variable else "array statements"
+    lines = [f"{subject} (line {entry.line}) {summary.verdict(entry)}.", entry.reason]
     if source := entry.source if summary.has_own_figures(entry) or not entry.launches else None:
         numbered = enumerate(
             textwrap.dedent("\n".join(source["lines"])).split("\n"), source["line"]

@@ -31,7 +31,8 @@ from liftgpu.specialise.core.registry import LOWERINGS
 from liftgpu.specialise.core.scalars import Raises, Scalars, result_kinds
 from liftgpu.specialise.core.signature import read_default
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import arrays, attributes, elementwise, sequences
+from liftgpu.specialise.library import attributes, sequences
+from liftgpu.specialise.library.ndarrays import arrays, elementwise, ufuncs
 
 NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -112,6 +113,8 @@ def _library(
             raise Unsupported(f"{name} with these arguments") from None
         if result := handler(ctx, *given, **keywords):
             return result
+    if ufuncs.has_output(function, given, keywords):
+        return ufuncs.into(ctx, function, given, keywords)
     if all(abstract.is_number(x.shape) or isinstance(x.shape, Static) for x in given):
         return _on_numbers(ctx, function, given, keywords)
     if id(function) in _OPERATORS and not keywords:

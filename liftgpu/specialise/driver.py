@@ -14,7 +14,7 @@ from types import CodeType
 from liftgpu.errors import Declined, Obstacle, Unsupported, UnsupportedUse
 from liftgpu.ir.budget import Exhausted, extend, spend
 from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value, integer
-from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.operators import IN_PLACE
 from liftgpu.specialise import calls, outputs
 from liftgpu.specialise.core import abstract
@@ -26,7 +26,6 @@ from liftgpu.specialise.core.signature import FRAME, read_cell, read_global, rea
 from liftgpu.specialise.core.specialiser import NONE, Context, Specialiser, static
 from liftgpu.specialise.libraries import is_borrowed
 from liftgpu.specialise.library import (
-    array_recipes,
     attributes,
     emission,
     iteration,
@@ -38,6 +37,7 @@ from liftgpu.specialise.library import (
 )
 from liftgpu.specialise.library.loops import Heading, repeat
 from liftgpu.specialise.library.moves import Moves
+from liftgpu.specialise.library.ndarrays import array_recipes
 from liftgpu.specialise.offers import Offers
 
 MAX_INLINING_DEPTH = 16
@@ -117,18 +117,18 @@ class Driver(Specialiser):
             trapped=self.builder.trapped,
         )
         self._offers.verify(kernel)
-        if self.pinned and (
-            self.pinned & kernel.written
-            or (
-                self.context.in_order
-                and self.inputs.arrays
-                and not all(x.local for x in kernel.written)
-            )
+        self.check_pinned(kernel.written)
+        return kernel
+
+    def check_pinned(self, written: frozenset[Array]) -> None:
+        """Decline code that writes an array for whose view a copy stands."""
+        may_overlap = self.context.in_order and self.inputs.arrays
+        if self.pinned & written or (
+            self.pinned and may_overlap and not all(x.local for x in written)
         ):
             raise Declined(
                 "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
             )
-        return kernel
 
     def hoister(self, is_loop: bool) -> Moves:
         return Moves(self, is_loop)
@@ -413,7 +413,9 @@ class Driver(Specialiser):
     def _for(
         self, op: Op, call: Activation, inits: list[AbstractValue], iterable: AbstractValue
     ) -> Sequence[AbstractValue]:
-        heading = Heading(op.attribute, op.body.params[0].name, [x.name for x in op.carried])
+        names = [x.name for x in op.carried]
+        is_sequential = bool(names) and not call.position
+        heading = Heading(op.attribute, op.body.params[0].name, names, is_sequential)
         if method := attributes.special(self, iterable, "__iter__"):
             iterable = self.call(method)
         return iteration.iterate(
@@ -423,7 +425,7 @@ class Driver(Specialiser):
     def _while(
         self, op: Op, call: Activation, inits: list[AbstractValue]
     ) -> Sequence[AbstractValue]:
-        heading = Heading(op.attribute, "", [x.name for x in op.carried])
+        heading = Heading(op.attribute, "", [x.name for x in op.carried], not call.position)
         outer, self.loop_start = self.loop_start, self.now()
         try:
             return repeat(

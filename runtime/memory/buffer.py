@@ -189,18 +189,19 @@ class Buffer:
     # On the way to the host
 
     def read(self, view: NDArray[Any], traffic: Traffic) -> NDArray[Any]:
-        """Return what a view of one element holds now, and leave the host's memory as it is."""
+        """Return what a view holds now, and leave the host's memory as it is."""
         span = self.span(view)
         # Kernels may have written parts of it, through `.real` or a view of another type.
         newer = [(x, part) for x in self.replicas.values() for part in x.dirty.within(span)]
         if not newer:
             return view
-        element = np.empty((), view.dtype) if newer[0][1] == span else np.array(view)
-        data = element.reshape(1).view(np.uint8)
+        older = self.host[span.start : span.stop]
+        data = np.empty(len(span), np.uint8) if newer[0][1] == span else older.copy()
         self.wait_for_others()
         for replica, part in newer:
             replica.get(part, data[part.start - span.start :][: len(part)], traffic)
-        return element
+        offset = view.ctypes.data - self.start - span.start
+        return np.ndarray(view.shape, view.dtype, data, offset, view.strides)
 
     def fetch(self, traffic: Traffic, invalidate: bool = False) -> None:
         """Bring the host up to date. If a device fails, its bytes stay dirty.

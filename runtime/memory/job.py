@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -287,6 +288,12 @@ class Job:
             if part.buffer:
                 part.buffer.fetch(traffic, invalidate=part.is_written)
         return self.with_buffers(()) if any(self.buffers) else self
+
+    def without_arrays(self) -> Job:
+        """Return a copy for a report, which keeps no data alive and cannot run."""
+        other = copy.copy(self)
+        vars(other).update(usage=self.usage, arrays=(), buffers=(), whole=[], _hosts=[])
+        return other
 
     def with_buffers(self, buffers: Sequence[Buffer | None]) -> Job:
         return Job(self.sizes, self.arrays, buffers, self.packed_args, self.math)

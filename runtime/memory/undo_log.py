@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from liftgpu.runtime.devices import transfer
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.memory.buffer import Buffer, Replica
+from liftgpu.runtime.memory.sharing import owner_of
 from liftgpu.runtime.support.intervals import Intervals
 from liftgpu.runtime.support.pool import Lease
 
@@ -22,7 +23,7 @@ _EMPTY = Intervals()
 class UndoLog:
     """Save memory before it is written, and end with `commit` or `rollback`. Then use it again."""
 
-    __slots__ = ("_leases", "_overwritten", "_restores", "_states")
+    __slots__ = ("_exempt", "_leases", "_overwritten", "_restores", "_states")
 
     def __init__(self) -> None:
         # The valid and the dirty bytes of each replica at the checkpoint.
@@ -30,12 +31,18 @@ class UndoLog:
         self._overwritten: dict[object, Intervals] = {}  # by replica, or by view of the host's
         self._restores: list[Callable[[], None]] = []
         self._leases: list[tuple[Device, Lease]] = []
+        self._exempt: frozenset[int] = frozenset()  # the ids of arrays that need no saving
 
     def __bool__(self) -> bool:
         return bool(self._states or self._restores)
 
     def __contains__(self, buffer: Buffer) -> bool:
         return buffer in self._states
+
+    def exempt(self, owner: NDArray[Any]) -> None:
+        """Save nothing of an array whose contents at the checkpoint did not matter."""
+        if id(owner) not in self._exempt:
+            self._exempt |= {id(owner)}
 
     def save_view(self, cpu: Device, view: NDArray[Any]) -> None:
         """Save elements of one of the host's arrays."""
@@ -48,6 +55,8 @@ class UndoLog:
 
     def save_rows(self, cpu: Device, host: NDArray[Any], rows: slice) -> None:
         """Save those of these rows that have not been saved since the checkpoint."""
+        if self._exempt and id(owner_of(host)) in self._exempt:
+            return
         view = host.ctypes.data, host.shape, host.strides, host.itemsize
         for new in self._overwrite(view, range(rows.start, rows.stop)):
             self.save_view(cpu, host[new.start : new.stop])
@@ -57,6 +66,8 @@ class UndoLog:
 
         Without `copy`, a rollback leaves the dirty ones as it finds them.
         """
+        if self._exempt and id(owner_of(buffer.host)) in self._exempt:
+            return
         if buffer not in self._states:
             self._states[buffer] = {x: (x.valid, x.dirty) for x in buffer.replicas.values()}
         replica = buffer.replicas.get(device)
@@ -101,6 +112,7 @@ class UndoLog:
 
     def commit(self) -> None:
         self._states, self._overwritten, self._restores = {}, {}, []
+        self._exempt = frozenset()
         while self._leases:
             device, lease = self._leases.pop()
             with device.active():

@@ -13,7 +13,7 @@ LAYERS = """
     clock errors account workgroups ir
     analysis.cfg analysis.ranges analysis.dependence analysis.recurrences analysis.workgroups
     analysis.cost analysis
-    frontend packing specialise.core specialise.library specialise
+    frontend packing specialise.core specialise.library specialise specialise.host
     passes passes.parallelise passes.optimise passes.workgroups codegen
     runtime.support runtime.devices runtime.memory runtime.launch runtime.cost runtime.multi
     runtime.placement runtime.cluster runtime

@@ -76,9 +76,10 @@ def test_nor_has_one_whose_marked_loop_keeps_being_too_short():
     assert "python is fastest" in lifted.last_report.loops[0].reason
 
 
-def test_a_function_with_no_loop_never_has_one():
+def test_nor_has_one_with_no_loop():
     lifted = parallel_loop(define("def f(x): return x + 1"))
-    assert (lifted.__code__, lifted(1)) == (lifted.__wrapped__.__code__, 2)
+    assert list(map(lifted, range(100))) == list(range(1, 101))
+    assert lifted.__code__ == lifted.__wrapped__.__code__
     assert lifted.last_report.loops == []
 
 

@@ -82,7 +82,7 @@ def test_debugging_costs_no_steps(spent, monkeypatch):
 
 @pytest.mark.parametrize("doubling", ["t = (t, t)", "t = t + t"])
 def test_what_doubles_stops_at_the_limit(doubling, spent, monkeypatch):
-    monkeypatch.setattr(code_cache, "Budget", lambda steps=20_000: budget.Budget(steps))
+    monkeypatch.setattr(code_cache, "Budget", lambda steps: budget.Budget(min(steps, 20_000)))
     declined(loop("t = (a[i],)", *[doubling] * 15, "out[i] = len(t)"), arguments(), "more steps")
     assert sum(spent) < 40_000  # so it is not tried again, to run in order
 

@@ -10,8 +10,10 @@ from liftgpu.ir.interpreter import Conflict, Fault, interpret
 from liftgpu.ir.kernel import LastPrivate
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.regions.entry import RegionEntry, RegionOutcome
+from liftgpu.regions.queue import Queue
 from liftgpu.runtime.launch.launch_list import CELL
 from liftgpu.runtime.launch.outputs import Misspeculation, Totals
+from liftgpu.runtime.memory.in_place import InPlace
 
 
 def cell(output, events):
@@ -71,6 +73,26 @@ def execute(job, device, progress, first_chunk):
                     array[...] = before
     progress.totals = run(job, count, progress, backwards=True)
     progress.done = count
+
+
+def execute_in_a_step(job, device, progress, undo_log):
+    InPlace(device, progress.traffic).reside(job.whole, undo_log)
+    progress.launches += 1
+    try:
+        run(job, job.count, progress, backwards=True)
+    except Fault:
+        progress.faulted = True
+
+
+@contextlib.contextmanager
+def interpreting_programs():
+    """Host programs run, with each of their kernels interpreted as soon as it is launched."""
+    with (
+        mock.patch("liftgpu.entry.dispatcher.execute", execute),
+        mock.patch("liftgpu.regions.queue.execute", execute_in_a_step),
+        mock.patch.object(Queue, "offer", return_value=False),
+    ):
+        yield
 
 
 @contextlib.contextmanager

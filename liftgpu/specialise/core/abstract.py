@@ -16,7 +16,7 @@ import numpy as np
 
 from liftgpu.ir.budget import spend
 from liftgpu.ir.builder import Builder, constant
-from liftgpu.ir.core import FALSE, TRUE, Value
+from liftgpu.ir.core import FALSE, TRUE, Position, Value
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.specialise.core.scalars import Raises
@@ -85,6 +85,8 @@ class View:
     array: Array
     picks: tuple[Pick, ...]
     axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
+    # In a host program, the operation that made it. So `a[:]` is another object than `a`.
+    origin: Hashable = None
 
     @staticmethod
     def of(array: Array) -> View:
@@ -124,6 +126,7 @@ class AllocSite:
 
     origin: Hashable
     time: int
+    position: Position
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 
@@ -17,8 +17,8 @@ class Restart(Exception):
 class Assumptions:
     """What earlier walks have learnt. It only grows, so the walks come to an end."""
 
-    def __init__(self) -> None:
-        self._flags: set[Hashable] = set()
+    def __init__(self, flags: Iterable[Hashable] = ()) -> None:
+        self._flags = set(flags)
         self.shapes: dict[Hashable, Any] = {}
 
     def __contains__(self, flag: Hashable) -> bool:

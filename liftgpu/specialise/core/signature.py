@@ -73,6 +73,8 @@ class Frame(NamedTuple):
     reads: ReadSet | None = None  # is told of all that others could change
     math: Any = None  # the call's `MathChoices`, which its jobs share
     trapped: str = ""  # the errors of NumPy's that have to raise, as `errstate.trapped` names them
+    # What a region has yet to store in attributes, by the id of the object's column and the slot.
+    assigned: Mapping[tuple[int, Hashable], Any] = {}
 
 
 def read_local(frame: Frame, name: str) -> Any:
@@ -189,11 +191,14 @@ class Arguments:
         """Add the value at the end of a step, and return its guard, which may be the `expected`."""
         parent: Any = self._arrays.get(step.parent, self.values[step.parent])
         value: Any
+        is_assigned = (id(parent), step.key) in self._frame.assigned
         if step.read is read_column:
             value = self.column_store.child(parent, cast(Slot, step.key))
+        elif is_assigned:
+            value = self._frame.assigned[id(parent), step.key]
         else:
             value = step.read(parent, step.key)
-        if self._frame.reads:
+        if self._frame.reads and not is_assigned:
             _note(self._frame.reads, step, parent, value)
         self.values.append(value := original_of(value))
         if step.read is read_local:

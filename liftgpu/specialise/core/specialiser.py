@@ -47,6 +47,8 @@ class Specialiser(ABC):
         self.origin: Hashable = None  # the present operation, with the calls that lead to it
         self.name = ""  # of its result
         self.depth = 0  # of loops
+        self.is_program = False  # it makes a host program, and not a kernel
+        self.on_host = False  # and is now outside of all that may become a kernel
         self.provisional = False
         self.round: Value | None = None  # the number of the outermost iteration, if it is needed
         self.loop_start = 0  # the time at which the innermost loop of the source was entered
@@ -57,6 +59,7 @@ class Specialiser(ABC):
         self.resliced: set[AbstractValue] = (
             set()
         )  # views that equal an array of a stack, but are not it
+        self.adopted: set[Array] = set()  # the arrays that NumPy's own functions make
         self.pinned: set[Array] = set()  # a copy stands for a view of each, so none may be written
         self.instances: dict[
             AbstractValue, AllocSite
@@ -138,13 +141,22 @@ class Specialiser(ABC):
                 self.builder.check(self.builder.apply("not", flag))
         return present
 
+    # Objects that the code is given. A kernel changes those through packs and append buffers.
+
+    def assign_slot(self, holder: AbstractValue, slot: Hashable, item: AbstractValue) -> bool:
+        """Assign to it directly if that is possible, and return whether it was."""
+        return False
+
+    def append_to(self, target: AbstractValue, item: AbstractValue) -> bool:
+        return False
+
     # Objects that an iteration makes
 
     def now(self) -> int:
         return next(self._clock)
 
     def alloc_site(self) -> AllocSite:
-        self.renew(alloc_site := AllocSite(self.origin, self.now()))
+        self.renew(alloc_site := AllocSite(self.origin, self.now(), self.builder.position))
         return alloc_site
 
     def renew(self, thing: Hashable) -> None:
@@ -190,11 +202,18 @@ class Specialiser(ABC):
             if isinstance(part, abstract.Lazy | abstract.Window):
                 times = (self.changed.get(x, 0) for x in self.memories(part))
                 if max([*times, self.loop_start * repeatedly]) > part.alloc_site.time:
-                    self.realise(part.alloc_site)
+                    self.materialise(part.alloc_site)
                 self.consulted.append(part)
                 if part is value.shape:  # whose own parts were consulted when it was made
                     break
         return value
+
+    def materialise(self, alloc_site: AllocSite) -> None:
+        """Have it made at once on the next walk. This walk is useless, even if it goes on."""
+        self.realise(alloc_site)
+
+    def reuse(self, value: AbstractValue) -> None:  # noqa: B027 (a kernel computes it again)
+        """Note that each element of a lazy array is about to be read once more."""
 
     def realise(self, alloc_site: AllocSite) -> NoReturn:
         self.assumptions.need(("eager", alloc_site.origin))

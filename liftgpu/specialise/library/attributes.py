@@ -30,16 +30,8 @@ from liftgpu.specialise.core.registry import LOWERINGS, lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_attribute
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import (
-    array_functions,
-    arrays,
-    emission,
-    iteration,
-    packed,
-    records,
-    strides,
-    views,
-)
+from liftgpu.specialise.library import emission, iteration, packed, records
+from liftgpu.specialise.library.ndarrays import array_functions, arrays, rearranging, strides, views
 
 
 @volatile
@@ -145,7 +137,7 @@ def _of_array(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValu
             strides.require_plain(ctx, value, inherits_class=False)
             return AbstractValue(abstract.DType(arrays.kind_of(ctx, value)))
         case "T":
-            return array_functions.transpose(ctx, value)
+            return rearranging.transpose(ctx, value)
         case "real" | "imag":
             return array_functions.part(ctx, value, name)
         case "flat":

@@ -26,9 +26,10 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import arrays, lists, packed, sequences, strides, views
+from liftgpu.specialise.library import lists, packed, sequences
 from liftgpu.specialise.library.loops import each
-from liftgpu.specialise.library.views import ONE, ZERO, Layout
+from liftgpu.specialise.library.ndarrays import arrays, strides, views
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 
 def _read_blank(_: Any, key: tuple[Any, ...]) -> Any:
@@ -45,6 +46,8 @@ def assign(
 ) -> None:
     """Assign to a list's item, a dict's key or an attribute. `key` is for a slot with no name."""
     assert isinstance(holder.shape, Packed)
+    if ctx.assign_slot(holder, slot, item):
+        return
     index, source = key.leaves[0] if key and slot == ITEMS else None, holder.shape.source
     key = key or abstract.literal(slot.name)
     is_new = slot.name is not None and packed.may_lack(ctx, holder, slot)

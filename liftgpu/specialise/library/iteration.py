@@ -19,8 +19,9 @@ from liftgpu.specialise.core.paths import Target
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import arrays, sequence_recipes, sequences
+from liftgpu.specialise.library import sequence_recipes, sequences
 from liftgpu.specialise.library.loops import Heading, repeat, up_to
+from liftgpu.specialise.library.ndarrays import arrays
 
 # Given an item, the target that goes on to the next, and the carried objects.
 Body = Callable[[AbstractValue, Target, Sequence[AbstractValue]], object]

@@ -25,10 +25,11 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import packed, sequences, views
-from liftgpu.specialise.library.arrays import in_bulk
+from liftgpu.specialise.library import packed, sequences
 from liftgpu.specialise.library.loops import each
-from liftgpu.specialise.library.views import ONE, ZERO
+from liftgpu.specialise.library.ndarrays import views
+from liftgpu.specialise.library.ndarrays.arrays import in_bulk
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 
 # Of a list: its items are still its own, and have not moved to a pool; no row of it, as a pool, is
 # in two places; and no display among its items is.
@@ -48,7 +49,7 @@ def make(
     ctx: Specialiser, length: Value | None, kind: type = list, origin: Hashable = None
 ) -> List:
     """Make a list whose items have yet to be stored. With no length it is empty, and may grow."""
-    alloc_site = abstract.AllocSite(origin or ctx.origin, ctx.now())
+    alloc_site = abstract.AllocSite(origin or ctx.origin, ctx.now(), ctx.builder.position)
     ctx.renew(alloc_site)
     for mark in _MARKS:
         ctx.renew((mark, alloc_site))

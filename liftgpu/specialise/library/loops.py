@@ -25,6 +25,7 @@ class Heading:
     label: Label = field(default_factory=Label)  # of which each of its copies gets a copy
     index: str = "k"
     names: Sequence[str] = ()
+    is_sequential: bool = False  # it is the user's, and each iteration needs the one before
 
 
 def up_to(extent: Value) -> tuple[Value, ...]:
@@ -43,7 +44,8 @@ def each(
         each(ctx, extents, fill, *indices, index)
         ctx.paths.jump(target, [])
 
-    repeat(ctx, up_to(extents[len(indices)]), [], Heading(), body)
+    heading = Heading(Label(joined=ctx.is_program and bool(indices)))
+    repeat(ctx, up_to(extents[len(indices)]), [], heading, body)
 
 
 def fold(
@@ -84,9 +86,23 @@ def repeat(
     inits: Sequence[AbstractValue],
     heading: Heading,
     body: Body,
-    peel: bool = True,
 ) -> Sequence[AbstractValue]:
     """`span` is the start, stop and step of a `for` loop, and empty for any other."""
+    outer, ctx.on_host = ctx.on_host, ctx.on_host and heading.is_sequential
+    try:
+        return _repeat(ctx, span, inits, heading, body, peel=True)
+    finally:
+        ctx.on_host = outer
+
+
+def _repeat(
+    ctx: Specialiser,
+    span: Sequence[Value],
+    inits: Sequence[AbstractValue],
+    heading: Heading,
+    body: Body,
+    peel: bool,
+) -> Sequence[AbstractValue]:
     index, origin, marks = Value(Type.I64, heading.index), ctx.origin, ctx.paths.marks
     fill, start, known = partial(_deeper, ctx, body, index), ctx.now(), len(ctx.consulted)
     loop = ctx.paths.iteration(heading.label, [x.shape for x in inits], heading.names, fill)
@@ -101,7 +117,7 @@ def repeat(
     settled = list(map(_settled, inits, loop.shapes))
     if settled != list(inits) and not (ctx.depth or ctx.context.in_order or ctx.provisional):
         ctx.provisional = True
-        return repeat(ctx, span, settled, heading, body)
+        return _repeat(ctx, span, settled, heading, body, peel=True)
     block = Block((*([index] if span else []), *loop.body.params), loop.body.ops)
     results = fresh(loop.shapes, heading.names) if span else []
     operands = [*span, *leaves([*inits, *map(ctx.paths.state.__getitem__, loop.keys)], loop.shapes)]
@@ -138,7 +154,7 @@ def _peeled(
         carried = ctx.paths.scope(lambda target: _deeper(ctx, body, first, target, inits))
         rest = [apply("add", span[0], span[2]), *span[1:]] if span else []
         ctx.origin = origin
-        return repeat(ctx, rest, carried, heading, body, peel=False)
+        return _repeat(ctx, rest, carried, heading, body, peel=False)
 
     if not span:
         return run()

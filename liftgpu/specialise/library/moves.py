@@ -27,8 +27,9 @@ from liftgpu.specialise.core.abstract import (
 )
 from liftgpu.specialise.core.paths import Luggage
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import arrays, lists, sequences, strides, views
-from liftgpu.specialise.library.views import Layout
+from liftgpu.specialise.library import lists, sequences
+from liftgpu.specialise.library.ndarrays import arrays, strides, views
+from liftgpu.specialise.library.ndarrays.views import Layout
 
 
 class Form(NamedTuple):
@@ -173,6 +174,8 @@ class Moves:
     def _copy(self, value: AbstractValue, berth: Layout | List) -> AbstractValue:
         ctx = self._ctx
         ctx.consult(value, repeatedly=False)
+        if ctx.is_program and isinstance(value.shape, Lazy) and strides.stored(ctx, value).is_view:
+            ctx.materialise(value.shape.alloc_site)  # so that what it stands for stays unwritten
         (ctx.renew if ctx.is_fresh(_identity(value.shape)) else ctx.mark_escaped)(_thing(berth))
         if isinstance(berth, List):
             (ctx.renew if lists.take_displays(ctx, value.shape) else ctx.mark_escaped)(

@@ -18,6 +18,7 @@ from liftgpu.specialise.core.abstract import (
     Number,
     Packed,
     Records,
+    Slice,
     Static,
     Tuple,
     describe,
@@ -25,12 +26,7 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import (
-    array_functions,
-    array_reductions,  # noqa: F401 (which registers lowerings)
-    arrays,
-    assignment,
     attributes,
-    elementwise,
     emission,
     iteration,
     lists,
@@ -39,9 +35,16 @@ from liftgpu.specialise.library import (
     sequence_functions,
     sequence_recipes,
     sequences,
+)
+from liftgpu.specialise.library.ndarrays import (
+    array_reductions,  # noqa: F401 (which registers lowerings)
+    arrays,
+    assignment,
+    elementwise,
+    indexing,
     views,
 )
-from liftgpu.specialise.library.views import Layout
+from liftgpu.specialise.library.ndarrays.views import Layout
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SPELLINGS = {"div": "truediv", "shl": "lshift", "shr": "rshift"}
@@ -239,13 +242,17 @@ def _subscripts(
     return views.subscripts(subscript)
 
 
-def _picker(parts: Sequence[AbstractValue]) -> AbstractValue | None:
-    """The subscript, if it is an array or a list."""
+def _pickers(parts: Sequence[AbstractValue]) -> Sequence[AbstractValue]:
+    """Return the leading subscripts, if there is an array or a list among them."""
     if not any(arrays.is_array(x) or _is_sequence(x) for x in parts):
-        return None
-    if not all(x == abstract.literal(slice(None)) for x in parts[1:]):
+        return ()
+    whole = abstract.literal(slice(None))
+    count = next(
+        (k for k, x in enumerate(parts) if isinstance(x.shape, Slice | Static)), len(parts)
+    )
+    if not all(x == whole for x in parts[count:]):
         raise Unsupported("an array or a list among other subscripts")
-    return parts[0]
+    return parts[:count]
 
 
 def _field_name(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> str | None:
@@ -268,10 +275,10 @@ def _records(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -
 def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> AbstractValue:
     if arrays.is_array(value):
         parts = _subscripts(ctx, value, subscript)
-        if picker := _picker(parts):
+        if pickers := _pickers(parts):
             if len(parts) > len(arrays.extents(value)):
                 raise Raises
-            return array_functions.picked(ctx, value, picker)
+            return indexing.gather(ctx, value, pickers)
         return assignment.get_item(ctx, value, parts)
     if isinstance(value.shape, Records):
         name = _field_name(ctx, value, subscript)
@@ -290,8 +297,10 @@ def set_item(
 ) -> None:
     if arrays.is_array(value):
         parts = _subscripts(ctx, value, subscript)
-        if picker := _picker(parts):
-            array_functions.fill_picked(ctx, item, value, picker)
+        if pickers := _pickers(parts):
+            if len(parts) > len(arrays.extents(value)):
+                raise Raises
+            indexing.scatter(ctx, item, value, pickers)
         else:
             assignment.set_item(ctx, item, value, parts)
     elif isinstance(value.shape, Records):

@@ -14,6 +14,7 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import TRUE, Value, integer
 from liftgpu.ir.kernel import Array
+from liftgpu.ir.program import Attribute
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.packing import classes
 from liftgpu.packing.column_store import STACK
@@ -35,7 +36,7 @@ from liftgpu.specialise.core.guards import ColumnGuard
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.signature import read_column
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
-from liftgpu.specialise.library.views import ZERO, Layout, row
+from liftgpu.specialise.library.ndarrays.views import ZERO, Layout, row
 
 _MOST_KINDS = 16
 _SHORT_TUPLE = 8  # up to this length, each position of a column's tuples is a column of its own
@@ -192,8 +193,13 @@ def get(ctx: Specialiser, value: AbstractValue, slot: Slot) -> AbstractValue:
     holder = _holder(value)
     if holder.rank or ctx.inputs.stored(holder.source, slot):
         return _current(ctx, holder, slot, value.leaves)
-    ctx.inputs.claim(holder.source, slot, None)
-    return ctx.inputs.get(_read_content, holder.source, slot, _name(ctx, holder, slot))
+    return ctx.paths.state.get(Attribute(holder.source, slot)) or single(ctx, holder.source, slot)
+
+
+def single(ctx: Specialiser, source: int, slot: Slot) -> AbstractValue:
+    """Return what an input that is one object has in a slot on entry."""
+    ctx.inputs.claim(source, slot, None)
+    return ctx.inputs.get(_read_content, source, slot, _name(ctx, Packed(source, object), slot))
 
 
 def _current(

@@ -10,7 +10,7 @@ from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Records, View
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library.views import Layout
+from liftgpu.specialise.library.ndarrays.views import Layout
 
 
 def _read_field(array: Any, name: str) -> Any:

@@ -24,16 +24,9 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import (
-    attributes,
-    emission,
-    iteration,
-    lists,
-    packed,
-    sequences,
-    views,
-)
+from liftgpu.specialise.library import attributes, emission, iteration, lists, packed, sequences
 from liftgpu.specialise.library import sequence_recipes as recipes
+from liftgpu.specialise.library.ndarrays import views
 
 # The classes of term for which this CPython's `sum` keeps the rounding errors of a float total.
 _COMPENSATED = [kind for kind in (bool, int, float) if sum([1e100, kind(1), -1e100]) == 1]
@@ -208,7 +201,8 @@ def _class(value: AbstractValue) -> type:
 @lowering(list.append)
 def append(ctx: Specialiser, target: AbstractValue, item: AbstractValue, /) -> AbstractValue:
     if isinstance(target.shape, Packed) and target.shape.kind is list:
-        emission.send(ctx, target, LENGTH, None, item)
+        if not ctx.append_to(target, item):
+            emission.send(ctx, target, LENGTH, None, item)
     else:
         own = lists.changeable(ctx, target, resized=True)
         lists.hand_over(ctx, item.shape)

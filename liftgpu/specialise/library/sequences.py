@@ -20,9 +20,10 @@ from liftgpu.specialise.core.abstract import AbstractValue, describe, whole_numb
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import packed, records, views
+from liftgpu.specialise.library import packed, records
 from liftgpu.specialise.library.loops import each
-from liftgpu.specialise.library.views import ONE, ZERO, Layout
+from liftgpu.specialise.library.ndarrays import views
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 
 class Indexable(NamedTuple):

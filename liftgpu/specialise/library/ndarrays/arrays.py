@@ -34,9 +34,10 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.paths import Target
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
-from liftgpu.specialise.library import sequences, strides, views
+from liftgpu.specialise.library import sequences
 from liftgpu.specialise.library.loops import Heading, each, repeat, up_to
-from liftgpu.specialise.library.views import ONE, ZERO, Layout
+from liftgpu.specialise.library.ndarrays import strides, views
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 Element = Callable[[Sequence[AbstractValue], Sequence[Value]], AbstractValue]
 _MOST = integer(1 << 36)  # elements along an axis, beyond which NumPy would run out of memory
@@ -67,9 +68,16 @@ def kind_of(ctx: Specialiser, value: AbstractValue) -> type:
 
 def element(ctx: Specialiser, value: AbstractValue, indices: Sequence[Value]) -> AbstractValue:
     """Return an element that is known to be there. A number is its own every element."""
-    if isinstance(value.shape, Lazy):
-        return value.shape.element(abstract.parts(value)[value.shape.rank :], indices)
-    return Layout.of(value).load(ctx, indices) if is_array(value) else value
+    if not isinstance(shape := value.shape, Lazy):
+        return Layout.of(value).load(ctx, indices) if is_array(value) else value
+    here, there = ctx.builder.position, shape.alloc_site.position
+    if ctx.is_program:  # whose report says which lines each kernel has
+        ctx.builder.position = replace(here, line=there.line, helper=there.helper)
+    try:
+        return shape.element(abstract.parts(value)[shape.rank :], indices)
+    finally:
+        if ctx.is_program:
+            ctx.builder.position = here
 
 
 def in_bulk(ctx: Specialiser, routine: str = "") -> None:
@@ -184,7 +192,8 @@ def copy_into(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
 
 def as_view(ctx: Specialiser, value: AbstractValue) -> Layout:
     if isinstance(value.shape, Lazy):
-        ctx.realise(value.shape.alloc_site)
+        ctx.materialise(value.shape.alloc_site)
+        value = made(ctx, value)
     return Layout.of(value)
 
 

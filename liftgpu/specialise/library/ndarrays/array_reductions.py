@@ -19,11 +19,11 @@ from liftgpu.specialise.core.abstract import AbstractValue, Static, Storage, lit
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import array_recipes as recipes
-from liftgpu.specialise.library import arrays, strides, summation
-from liftgpu.specialise.library.array_functions import result_kind
-from liftgpu.specialise.library.arrays import along, as_array, element, extents, kind_of
-from liftgpu.specialise.library.views import ONE, ZERO
+from liftgpu.specialise.library.ndarrays import array_recipes as recipes
+from liftgpu.specialise.library.ndarrays import arrays, strides, summation
+from liftgpu.specialise.library.ndarrays.array_functions import result_kind
+from liftgpu.specialise.library.ndarrays.arrays import along, as_array, element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 
 _ND: Any = np.ndarray
 _NO, _NONE_LOST = literal(False), literal(0)

@@ -16,13 +16,15 @@ from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
+    Lazy,
     Number,
 )
 from liftgpu.specialise.core.functions import UFUNCS
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import strides
-from liftgpu.specialise.library.arrays import (
+from liftgpu.specialise.library.ndarrays import strides
+from liftgpu.specialise.library.ndarrays.arrays import (
+    Fit,
     as_array,
     as_view,
     broadcast,
@@ -37,7 +39,7 @@ from liftgpu.specialise.library.arrays import (
     tried,
     unmade,
 )
-from liftgpu.specialise.library.assignment import assign
+from liftgpu.specialise.library.ndarrays.assignment import assign
 
 _UFUNCS = {name: ufunc for ufunc, name in UFUNCS.items()} | {"pow": np.power}
 
@@ -59,6 +61,10 @@ def apply(
         )
         return result
     sizes, fits = broadcast(ctx, operands)
+
+    for operand, own in zip(operands, fits, strict=True):
+        if isinstance(operand.shape, Lazy) and (len(own) < len(sizes) or Fit.STRETCHED in own):
+            ctx.reuse(operand)
 
     def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
         pairs = zip(parts, fits, strict=True)

@@ -23,12 +23,12 @@ from liftgpu.specialise.core.abstract import AbstractValue, View, literal, whole
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import array_recipes as recipes
-from liftgpu.specialise.library import arrays, strides, views
-from liftgpu.specialise.library.array_functions import size
-from liftgpu.specialise.library.arrays import element, extents, kind_of
 from liftgpu.specialise.library.loops import either, fold, up_to
-from liftgpu.specialise.library.views import ONE, ZERO, Layout
+from liftgpu.specialise.library.ndarrays import array_recipes as recipes
+from liftgpu.specialise.library.ndarrays import arrays, strides, views
+from liftgpu.specialise.library.ndarrays.array_functions import size
+from liftgpu.specialise.library.ndarrays.arrays import element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 _ACCUMULATORS = 8  # of which a complex number takes two
 _ROUNDS = 16  # the most terms of a block that one accumulator gets

@@ -26,11 +26,10 @@ from liftgpu.specialise.core.library import METHODS
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import array_recipes as recipes
-from liftgpu.specialise.library import arrays, assignment, elementwise, strides, views
-from liftgpu.specialise.library.arrays import as_array, element, extents, kind_of
-from liftgpu.specialise.library.loops import each
-from liftgpu.specialise.library.views import ZERO, Layout
+from liftgpu.specialise.library.ndarrays import array_recipes as recipes
+from liftgpu.specialise.library.ndarrays import arrays, assignment, elementwise, strides, views
+from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.views import ZERO, Layout
 
 _ND: Any = np.ndarray
 _EMPTY: Any = np.empty
@@ -65,9 +64,8 @@ def _filled(
     ctx: Specialiser, lengths: Sequence[Value], value: AbstractValue, kind: type | None
 ) -> AbstractValue:
     if value is _ANYTHING:
-        return assignment.assign(
-            ctx, views.allocate(ctx, kind or np.float64, lengths, unset=True), literal(0)
-        )
+        blank = views.allocate(ctx, kind or np.float64, lengths, unset=True)
+        return blank.view() if ctx.on_host else assignment.assign(ctx, blank, literal(0))
     if not abstract.is_number(value.shape):
         raise Unsupported(f"an array full of {abstract.describe(value.shape)}")
     target = views.allocate(ctx, kind or result_kind(ctx, np.array, value), lengths)
@@ -106,6 +104,7 @@ def _blank_like(
 
 
 lowering(np.empty)(partial(_blank, _ANYTHING))
+lowering(np.ndarray)(partial(_blank, _ANYTHING))
 lowering(np.zeros)(partial(_blank, literal(0)))
 lowering(np.ones)(partial(_blank, literal(1)))
 lowering(np.empty_like)(partial(_blank_like, _ANYTHING))
@@ -211,18 +210,14 @@ def _eye(ctx: Specialiser, n: AbstractValue, /, *, dtype: AbstractValue = NONE) 
 # Other arrangements
 
 
-@lowering(np.transpose, _ND.transpose)
-def transpose(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
-    layout = arrays.as_view(ctx, as_array(ctx, a))
-    return layout._replace(axes=layout.axes[::-1]).view()
-
-
 def _for_view(ctx: Specialiser, a: AbstractValue, copy: AbstractValue) -> AbstractValue:
     """Where NumPy may give a view of the array, a copy serves as long as neither is written."""
     strides.require_plain(ctx, a)
     strides.store(
         ctx, copy, strides.stored(ctx, copy)._replace(is_view=not strides.is_single(ctx, a))
     )
+    if ctx.is_program and isinstance(copy.shape, abstract.Lazy):
+        return copy  # it is made after all if either is written before it is read
     for value in (a, copy):
         if isinstance(value.shape, abstract.Lazy):
             ctx.mark_escaped(value.shape.alloc_site)
@@ -344,50 +339,6 @@ def _cumsum(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
 def size(ctx: Specialiser, a: AbstractValue) -> Value:
     lengths = (views.length(ctx, n) for n in extents(a))
     return functools.reduce(partial(ctx.builder.apply, "mul"), lengths, views.ONE)
-
-
-def picked(ctx: Specialiser, a: AbstractValue, picker: AbstractValue) -> AbstractValue:
-    """`a[picker]`, for a vector of indices or of bools."""
-    picker, sizes = as_array(ctx, picker), extents(ctx.consult(a))
-    if len(extents(picker)) != 1 or not sizes:
-        raise Unsupported("a subscript with several axes")
-    if kind_of(ctx, picker) is np.bool_:
-        if len(sizes) == 1:
-            return ctx.apply(recipes.masked, a, picker)
-        rows = ctx.apply(np.arange, whole_number(views.length(ctx, sizes[0])))
-        picker = ctx.apply(recipes.masked, rows, picker)
-
-    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
-        index = ctx.objects.index(element(ctx, parts[1], at[:1]))
-        return element(ctx, parts[0], [ctx.objects.wrapped(index, sizes[0]), *at[1:]])
-
-    if len(sizes) > 2:
-        strides.require_c_order(ctx, a, "a selection")
-    strides.require_plain(ctx, a, inherits_class=False)
-    wanted = [*extents(picker), *sizes[1:]]
-    for n in sizes[1:]:  # or no index would be checked
-        ctx.builder.check(ctx.builder.apply("lt", ZERO, n))
-    return arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), wanted, [a, picker], how))
-
-
-def fill_picked(
-    ctx: Specialiser, value: AbstractValue, a: AbstractValue, mask: AbstractValue
-) -> None:
-    mask, target = as_array(ctx, mask), arrays.as_view(ctx, a)
-    alike = len(extents(mask)) == len(target.axes)
-    if not (alike and kind_of(ctx, mask) is np.bool_ and arrays.is_scalar(value)):
-        raise Unsupported("an assignment through an array of subscripts")
-    for own, axis in zip(extents(mask), target.axes, strict=True):
-        arrays.check_same(ctx, own, axis.extent)
-    mask, number = arrays.made(ctx, mask), arrays.stored(ctx, value, kind_of(ctx, a))
-    views.prepare_store(ctx, target.array)
-
-    def fill(*at: Value) -> None:
-        ctx.paths.when(
-            ctx.truth(element(ctx, mask, at)), lambda: target.store(ctx, at, number.leaves[0])
-        )
-
-    each(ctx, extents(a), fill)
 
 
 # Element-wise

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from liftgpu.errors import Unsupported
@@ -75,6 +76,18 @@ class Layout(NamedTuple):
 
     def store(self, ctx: Specialiser, indices: Sequence[Value], value: Value) -> None:
         ctx.builder.store(self.array, self.place(ctx, indices), value)
+
+
+def new_view(ctx: Specialiser, layout: Layout) -> AbstractValue:
+    """Return a view that is an object of its own, even if it has all of its array."""
+    view = layout.view()
+    assert isinstance(view.shape, View)
+    return replace(view, shape=replace(view.shape, origin=ctx.origin)) if ctx.is_program else view
+
+
+def have_same_elements(a: AbstractValue, b: AbstractValue) -> bool:
+    are_views = isinstance(a.shape, View) and isinstance(b.shape, View)
+    return are_views and Layout.of(a) == Layout.of(b)
 
 
 def length(ctx: Specialiser, extent: Value) -> Value:

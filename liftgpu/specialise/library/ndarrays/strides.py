@@ -23,9 +23,10 @@ from liftgpu.packing.columns import Column
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Lazy, Order, Pick, Storage, View
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library.views import ONE, ZERO, Layout
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 _TRACKED, _KEPT = "strides", "arrays are kept"
+ALWAYS_TRACKED = _TRACKED, _KEPT  # the assumptions of a walk whose arrays are real ones
 _MOST_UNSURE = 8  # extents that may be 1, of which every combination is tried
 _ELIDED_BYTES = 256 << 10  # from this size, an operator may reuse a temporary for its result
 

@@ -18,8 +18,10 @@ from liftgpu.specialise.core.abstract import (
 )
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
-from liftgpu.specialise.library import sequences, strides, views
-from liftgpu.specialise.library.arrays import (
+from liftgpu.specialise.library import sequences
+from liftgpu.specialise.library.loops import each, either
+from liftgpu.specialise.library.ndarrays import strides, views
+from liftgpu.specialise.library.ndarrays.arrays import (
     as_array,
     as_view,
     converted,
@@ -32,8 +34,7 @@ from liftgpu.specialise.library.arrays import (
     stored,
     write,
 )
-from liftgpu.specialise.library.loops import each, either
-from liftgpu.specialise.library.views import ONE, ZERO, Layout
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 
 def get_item(
@@ -52,7 +53,7 @@ def get_item(
         ctx.resliced.add(value)
     if OPEN in view.array.shape and view.view().shape == value.shape:  # no shape tells them apart
         ctx.mark_escaped(("whole", view.array))
-    return view.load(ctx) if is_element else view.view()
+    return view.load(ctx) if is_element else views.new_view(ctx, view)
 
 
 def set_item(
@@ -73,7 +74,7 @@ def assign(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractVa
         _assign_rows(ctx, target, value)
         return whole
     value = stored(ctx, value, kind) if is_scalar(value) else as_array(ctx, value, kind)
-    if value == whole:
+    if views.have_same_elements(value, whole):
         return whole
     if len(extents(value)) > len(target.axes):
         raise Unsupported("an assignment from an array with more axes")
@@ -183,7 +184,7 @@ def _copy_unbuffered(ctx: Specialiser, target: Layout, value: AbstractValue) -> 
 
 def _overtakes(ctx: Specialiser, target: AbstractValue, value: AbstractValue) -> bool:
     """Whether a store might change an element of the value that has yet to be read."""
-    if value == target:
+    if views.have_same_elements(value, target):
         return False
     if isinstance(value.shape, Lazy) and all(
         is_array(x) or is_scalar(x) for x in abstract.parts(value)

@@ -1,0 +1,134 @@
+"""Compiling a loop's step, or a run of statements, as a host program with kernels.
+
+A program is typed and outlined once for each signature. Each of its kernels is planned as it is
+launched, once for each set of preconditions, since their sizes may depend on the step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from liftgpu.analysis.dependence.aliases import are_apart
+from liftgpu.analysis.ranges.preconditions import Preconditions
+from liftgpu.compiler.code_cache import Variants, accepted
+from liftgpu.compiler.planning import Planner, Variant
+from liftgpu.compiler.tracing import after
+from liftgpu.errors import Declined
+from liftgpu.ir.budget import MAX_STEPS
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.program import OUTLINED, Attribute, Outline, Program
+from liftgpu.ir.types import Scalar
+from liftgpu.options import Candidate, Options
+from liftgpu.packing.columns import Column
+from liftgpu.passes.cleanup import clean
+from liftgpu.passes.parallelise.counted import count_loops
+from liftgpu.passes.pruning import prune
+from liftgpu.passes.sizing import close_arrays
+from liftgpu.runtime.memory.in_place import is_addressable
+from liftgpu.runtime.memory.job import JobSizes
+from liftgpu.specialise.core.guards import ArrayGuard
+from liftgpu.specialise.core.signature import Arguments, Signature
+
+# Typing takes steps in proportion to the statements, and a program may have hundreds.
+PROGRAM_STEPS = 20 * MAX_STEPS
+# The additions that a statement needs, to be better off with a kernel of its own.
+WORTH_A_LAUNCH = 1 << 18
+_FEW_ITEMS = 64
+_BY_STATEMENTS = "Its statements are better off as kernels of their own."
+
+
+class OutlinedKernel:
+    def __init__(self, outline: Outline, floats: str) -> None:
+        self.outline = outline
+        self._floats = floats
+        self._variants: Variants | None = None
+
+    def sized(self, scalars: list[Scalar]) -> tuple[Variant, JobSizes]:
+        """Raises `Declined`."""
+        if not self._variants:
+            kernel = clean(count_loops(clean(self.outline.kernel), overlapping=False))
+            self._variants = Variants(after("outline", kernel), self._plan, MAX_STEPS)
+        variant, sizes = accepted(self._variants.sized(scalars, {}))
+        if self.outline.is_optional:
+            is_wide = sizes.plan.parallel and sizes.count * sizes.width >= _FEW_ITEMS
+            if not is_wide and sizes.plan.work_per_nest(scalars) >= WORTH_A_LAUNCH:
+                raise Declined(_BY_STATEMENTS)
+        return variant, sizes
+
+    def _plan(self, kernel: Kernel, preconditions: Preconditions) -> Variant:
+        kernel = after("close_arrays", close_arrays(prune(kernel, preconditions), preconditions))
+        candidate = Candidate("", False, Options(floats=self._floats))
+        planner = partial(Planner, preconditions, {OUTLINED: candidate}, {}, self._floats)
+        if not self.outline.is_single:
+            try:
+                variant = planner().parallel(kernel)
+            except Declined:
+                pass
+            else:
+                if not variant.refutations:  # a conflict would leave the whole step to CPython
+                    return variant
+        return planner().in_order(kernel)
+
+
+class CompiledProgram:
+    def __init__(self, program: Program, signature: Signature, floats: str) -> None:
+        self.program = program
+        self.signature = signature
+        ops = list(program.body.walk())
+        outlines = [op.attribute for op in ops if op.kind == "launch"]
+        self.kernels = {x: OutlinedKernel(x, floats) for x in outlines}
+        self.calls_numpy = any(op.kind == "library" for op in ops)
+        self.computes = any(map(_computes, outlines))
+        self.executable: Any = None  # whatever an executor has made of it
+        written = {
+            own
+            for x in outlines
+            for own, argument in zip(x.arrays, x.kernel.arrays, strict=True)
+            if argument in x.kernel.written
+        }
+        self._written = [k for k, array in enumerate(program.arrays) if array in written]
+        targets = (x for op in ops if op.kind == "return" for x in op.attribute)
+        self._changed = {x.source for x in targets if isinstance(x, Attribute)}
+
+    def admit(self, arguments: Arguments) -> None:
+        """Raise `Declined` unless the arguments are as plain, and as far apart, as was assumed."""
+        for (_, guard), value in zip(self.signature.steps, arguments.values[1:], strict=True):
+            if isinstance(guard, ArrayGuard):
+                if type(value) is not np.ndarray or not is_addressable(value):
+                    raise Declined("Array statements are compiled only for plain NumPy arrays.")
+                if value is not arguments.arrays[guard.same_as]:
+                    raise Declined("Two of its arrays are views of the very same elements.")
+        if not are_apart(arguments.arrays, self._written):
+            raise Declined("It writes an array that overlaps another.")
+        if self._changed:
+            _check_own_dicts(arguments, self._changed)
+
+
+def _computes(outline: Outline) -> bool:
+    """Whether it does more than to fill or copy an array, which NumPy does as well."""
+    kernel = outline.kernel
+    made = kernel.body.definitions()
+    stored = (made.get(op.operands[-1]) for op in kernel.find("store"))
+    return not outline.is_single and any(op and op.kind != "load" for op in stored)
+
+
+def _check_own_dicts(arguments: Arguments, changed: set[int]) -> None:
+    """An attribute that the program assigns must not also be another input."""
+    frame, *values = arguments.values
+    holders = {id(x): x for value in values for x in _holders(value)}
+    dicts = [id(getattr(x, "__dict__", x)) for x in holders.values()]
+    dicts += {id(frame.globals), *(id(getattr(x, "__globals__", frame)) for x in values)}
+    for source in changed:
+        (holder,) = arguments.values[source].objects
+        if dicts.count(id(getattr(holder, "__dict__", holder))) > 1:
+            raise Declined("It assigns to an object whose `__dict__` it also reaches another way.")
+
+
+def _holders(value: Any) -> Sequence[Any]:
+    if type(value) is Column:
+        return value.objects
+    return [value] if type(value) is type(np) else ()

@@ -1,0 +1,71 @@
+"""The body of a region, as the code that places and runs any region sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from liftgpu.codegen.plan import Plan
+from liftgpu.dispatch.sites import Site
+from liftgpu.regions.queue import Queue
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.placement.decision import Decision
+from liftgpu.specialise.core.signature import Frame
+
+Values = Sequence[Any]  # of the carried variables, and then whatever else passes between steps
+
+
+class Survey(NamedTuple):
+    """What a dry run of one step has found."""
+
+    site: Site  # whose model decides
+    job: Job  # the largest
+    plans: Sequence[Plan]
+    launches: int
+    waits: int
+    weight: float  # the work of the step, as a multiple of that job's
+    stays_on_host: bool = False  # the model cannot price what it would copy
+    is_divisible: bool = True  # its kernels could also be offloaded one by one
+
+
+class Stepper(Protocol):
+    first: Values
+
+    @property
+    def made(self) -> Collection[int]:
+        """The ids of the arrays that the region has made."""
+
+    def iterate(self, item: int, values: Values, checkpoint: Values) -> Values:
+        """Queue the kernels of one step. Raises `SideExit`."""
+
+    def unpublished(self, values: Values) -> Sequence[Any]:
+        """Return the objects that `publish` is to store."""
+
+    def publish(self, values: Values) -> None:
+        """Make the changes to objects that the steps so far have put off."""
+
+
+class Outcome(NamedTuple):
+    decision: Decision
+    reason: str  # for the device
+    completed: bool  # any steps
+    seconds: float
+
+
+class Body(Protocol):
+    @property
+    def numpy_seconds(self) -> float:
+        """Those that its latest run has spent in NumPy's own functions."""
+
+    def survey(self, span: range | None, frame: Frame) -> Survey | None:
+        """Try the next step without kernels. Return None if it has none, or must exit."""
+
+    def stepper(self, queue: Queue, progress: Progress, frame: Frame) -> Stepper: ...
+
+    def note(self, queue: Queue, progress: Progress, outcome: Outcome) -> float:
+        """Enter a run in the report, and return the seconds in its kernels."""
+
+
+def work_of(job: Job) -> int:
+    return job.count * job.sizes.work

@@ -1,0 +1,243 @@
+"""What host programs run on: a device, or a stand-in for one that notes what it is asked."""
+
+from __future__ import annotations
+
+import itertools
+import marshal
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.clock import perf_counter
+from liftgpu.compiler.programs import CompiledProgram
+from liftgpu.dispatch.strategy import Choice
+from liftgpu.errors import Declined
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.program import LibraryCall, Outline
+from liftgpu.ir.types import Scalar
+from liftgpu.regions.array_pool import ArrayPool
+from liftgpu.regions.arrays import identity
+from liftgpu.regions.kernels import check_place
+from liftgpu.regions.lifetimes import held_by
+from liftgpu.regions.program import SideExit
+from liftgpu.regions.queue import Queue
+from liftgpu.runtime.launch.outputs import Misspeculation
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.memory.sharing import owner_of
+from liftgpu.specialise.core.signature import Frame
+from liftgpu.specialise.host.libraries import call_with, leaves, zeros
+
+_ERRORS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning)
+_WORK_PER_SECOND = 1 << 32  # of NumPy's, as it counts towards the next checkpoint
+_TRIED_ITERATIONS = 2  # of a loop, in a dry run
+
+Ran = Callable[[Outline, Choice, int, float], None]
+
+
+def _choice(
+    program: CompiledProgram,
+    outline: Outline,
+    scalars: list[Scalar],
+    arrays: list[NDArray[Any]],
+    frame: Frame,
+) -> Choice | None:
+    """Return the job for a launch, or None if the host is to run its loop."""
+    lengths = (length for array in arrays for length in array.shape)
+    try:
+        variant, sizes = program.kernels[outline].sized([*scalars, *lengths])
+    except Declined:
+        if outline.is_optional:
+            return None
+        raise SideExit from None
+    return Choice(Job(sizes, arrays, math=frame.math), variant)
+
+
+class DeviceMachine:
+    """`ran` is told of each kernel that the host had to wait for."""
+
+    program: CompiledProgram  # that is running
+
+    def __init__(self, queue: Queue, progress: Progress, frame: Frame, ran: Ran) -> None:
+        self._queue = queue
+        self._progress = progress
+        self._frame = frame
+        self._ran = ran
+        self._keys = defaultdict[int, list[object]](list)  # of the launches with each array
+        self.pool = ArrayPool(self._drop)
+        self.drops = 0
+        self.appended: list[tuple[list[Any], Any]] = []
+        self.numpy_seconds = 0.0
+
+    def allocate(
+        self, array: Array, order: tuple[int, ...], lengths: tuple[int, ...]
+    ) -> NDArray[Any]:
+        try:
+            found, is_new = self.pool.take((self.program.program.kinds[array], order, lengths))
+        except (MemoryError, ValueError):
+            raise SideExit from None
+        if is_new:
+            self._queue.adopt(found, None)
+        self._queue.undo_log.exempt(found)
+        return found
+
+    def release(self, array: NDArray[Any] | None) -> None:
+        if array is not None:
+            self.pool.give(id(owner_of(array)))
+
+    def _drop(self, array: NDArray[Any]) -> None:
+        self._queue.forget(array, self._keys.pop(id(array), ()))
+        self.drops += 1
+
+    def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
+        queue = self._queue
+        if queue.is_full:
+            self._catch_up()
+        # Unlike a tuple, that tells 0.0 from -0.0.
+        key = outline, marshal.dumps(scalars, 2), *map(identity, arrays)
+        if queue.repeat(key):
+            return True
+        if not (choice := _choice(self.program, outline, scalars, arrays, self._frame)):
+            return False
+        if (job := choice.job).count <= 0:
+            return True
+        check_place(job, queue.device, is_marked=False)
+        if queue.offer(key, job, arrays, (outline, choice._replace(job=job.without_arrays()))):
+            for owner in map(owner_of, arrays):
+                if self.pool.has(id(owner)):
+                    self._keys[id(owner)].append(key)
+            return True
+        progress = self._progress.another({})
+        try:
+            queue.run_now(job, progress)
+        except Misspeculation:
+            raise SideExit from None
+        finally:
+            self._ran(outline, choice, progress.launches, progress.kernel_seconds)
+        return True
+
+    def _catch_up(self) -> None:
+        self._queue.flush(whole=False)
+        self._progress.safepoints.poll()
+
+    def load(self, element: NDArray[Any]) -> Scalar:
+        value: Scalar = self._queue.read(element).item()
+        return value
+
+    def library(self, call: LibraryCall, arguments: list[Any]) -> Any:
+        self._catch_up()
+        current, start = self._current(arguments), perf_counter()
+        try:
+            result = call_with(call.function, call.keywords, current)
+        except _ERRORS:
+            raise SideExit from None
+        if any(np.may_share_memory(x, y) for x in leaves(result) for y in leaves(current)):
+            raise SideExit
+        seconds = perf_counter() - start
+        self.numpy_seconds += seconds
+        self._queue.work += round(seconds * _WORK_PER_SECOND)
+        return result
+
+    def _current(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self._current, value))
+        return self._queue.buffer_table.read(value) if type(value) is np.ndarray else value
+
+    def adopt(self, array: Array, result: Any) -> NDArray[Any]:
+        order = array.order
+        fits = type(result) is np.ndarray and result.ndim == len(order)
+        if not (fits and result.dtype == self.program.program.kinds[array]):
+            raise SideExit
+        if not result.transpose(order).flags.c_contiguous and (array.dense or len(order) > 1):
+            raise SideExit
+        found: NDArray[Any] = result
+        self.pool.add(owner := owner_of(found))
+        self._queue.undo_log.exempt(owner)
+        return found
+
+    def append(self, target: list[Any], item: Any) -> None:
+        self.appended.append((target, item))
+        for key in held_by([item]):
+            self.pool.part_with(key)
+
+    def iterations(self, span: range | None) -> Iterator[int]:
+        for k in itertools.count() if span is None else span:
+            self._progress.safepoints.poll()
+            yield k
+
+
+class Launch(NamedTuple):
+    outline: Outline
+    choice: Choice
+    times: float  # in one step
+
+
+class DryMachine:
+    """Nothing is computed, so the program may take other branches than it will."""
+
+    def __init__(self, program: CompiledProgram, frame: Frame) -> None:
+        self._program = program
+        self._frame = frame
+        self._times = 1.0  # that the present iteration of the host's loops stands for
+        self._written: set[int] = set()
+        self.launches: list[Launch] = []
+        self.waits = 0.0
+        self.numpy_bytes = 0.0  # in the arguments of its functions
+        self.guessing = False
+
+    def allocate(
+        self, array: Array, order: tuple[int, ...], lengths: tuple[int, ...]
+    ) -> NDArray[Any]:
+        try:
+            return zeros(lengths, array.type.dtype, order)
+        except (MemoryError, ValueError):
+            raise SideExit from None
+
+    def release(self, array: NDArray[Any] | None) -> None:
+        pass
+
+    def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
+        choice = _choice(self._program, outline, scalars, arrays, self._frame)
+        if choice and choice.job.count > 0:
+            self.launches.append(Launch(outline, choice, self._times))
+            self._written.update(id(owner_of(x.host)) for x in choice.job.whole if x.is_written)
+        return bool(choice)
+
+    def load(self, element: NDArray[Any]) -> Scalar:
+        if id(owner_of(element)) in self._written:
+            self.guessing, element = True, np.ones((), element.dtype)
+            self.waits += self._times
+        value: Scalar = element.item()
+        return value
+
+    def library(self, call: LibraryCall, arguments: list[Any]) -> Any:
+        self.guessing = True
+        self.waits += self._times
+        self.numpy_bytes += self._times * sum(x.nbytes for x in leaves(arguments))
+        return call.stand_in(*arguments)
+
+    def adopt(self, array: Array, result: Any) -> NDArray[Any]:
+        found: NDArray[Any] = result
+        self._written.add(id(owner_of(found)))
+        return found
+
+    def append(self, target: list[Any], item: Any) -> None:
+        pass
+
+    def iterations(self, span: range | None) -> Iterable[int]:
+        """A few iterations stand for all."""
+        outer = self._times
+        if span is None:
+            yield from range(_TRIED_ITERATIONS)
+            self.guessing = True
+            raise SideExit
+        count = len(span[: 1 << 40])
+        self.guessing |= count > _TRIED_ITERATIONS
+        self._times *= max(count / _TRIED_ITERATIONS, 1)
+        try:
+            yield from span[:_TRIED_ITERATIONS]
+        finally:
+            self._times = outer

@@ -1,0 +1,1 @@
+"""Specialisation at the level of the host, where arrays are whole and real."""

@@ -1,0 +1,282 @@
+"""Specialising one step of a loop, or a run of statements, as a host program.
+
+The walk and the lowerings are those of a kernel. What differs is that arrays can outlive the step,
+that NumPy itself can be called, and that what is not supported ends only the path that reaches it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from liftgpu.errors import Declined, Obstacle, Reason, Unsupported
+from liftgpu.ir.core import LOOPS, Block, Function, Op, Value
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.operators import PRIMITIVES
+from liftgpu.ir.program import ITEM, Attribute, Program, Target
+from liftgpu.ir.types import Type
+from liftgpu.packing.columns import By, Slot
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, AllocSite, Lazy, Packed, Static
+from liftgpu.specialise.core.assumptions import Assumptions, Restart
+from liftgpu.specialise.core.inputs import Inputs
+from liftgpu.specialise.core.paths import PathEnds
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.signature import FRAME, read_local
+from liftgpu.specialise.core.specialiser import NONE, Context
+from liftgpu.specialise.driver import Activation, Driver
+from liftgpu.specialise.host import libraries, reductions
+from liftgpu.specialise.host.objects import Boxer, ask
+from liftgpu.specialise.library import packed
+from liftgpu.specialise.library.ndarrays import arrays, strides, ufuncs
+
+_CHEAP = 12  # additions for an element of an expression, which are repeated to spare storing it
+_LOAD = 2  # additions
+_ASSIGNED = "assigned attributes"
+
+
+def specialise_step(function: Function, inputs: Inputs, context: Context) -> Program:
+    """`function` is a lifted loop, of whose body the program is made."""
+    loop = next(op for op in function.body.ops if op.kind in LOOPS)
+    assumptions = Assumptions(strides.ALWAYS_TRACKED)
+    while True:  # or until the budget runs out
+        with contextlib.suppress(Restart):
+            return HostDriver(inputs, context, assumptions, loop).program(function.name)
+
+
+class HostDriver(Driver):
+    def __init__(self, inputs: Inputs, context: Context, assumptions: Assumptions, loop: Op):
+        super().__init__(inputs, context, assumptions)
+        self.is_program = self.on_host = True
+        self.depth = 1
+        self._loop = loop
+        self._wanted: set[Hashable] = set()  # assumptions that the next walk is to make
+        self._readers = defaultdict[AllocSite, set[Hashable]](set)  # of each lazy array
+        self._escaping: set[Array] = set()
+        self._appended: set[int] = set()  # the inputs that are lists which grow
+        self._obstacles: dict[int, Obstacle] = {}
+
+    def program(self, name: str) -> Program:
+        self.inputs.begin_walk()
+        body = self.paths.block(self._run_step)
+        self.assumptions.need(*self._wanted)
+        if self._obstacles and not any(op.kind == "return" for op in body.walk()):
+            raise next(iter(self._obstacles.values()))
+        self.check_pinned(frozenset(op.attribute for op in body.walk() if op.kind == "store"))
+        self._check_objects()
+        made = [op.attribute for op in body.walk() if op.kind in ("allocate", "adopt")]
+        return Program(
+            name,
+            tuple(self.inputs.arrays),
+            Block(tuple(self.inputs.params), body.ops),
+            {x: self.storage[x].order if x in self.storage else x.order for x in made},
+            {x: self.inputs.elements[x] for x in made if x in self.inputs.elements},
+            frozenset(self._escaping),
+            {line: x.reason for line, x in self._obstacles.items()},
+            self.builder.trapped,
+        )
+
+    def _run_step(self) -> None:
+        for attribute in self.assumptions.shapes.get(_ASSIGNED, ()):
+            self.paths.state[attribute] = packed.single(self, *attribute)
+        is_for = self._loop.kind == "py.for"
+        item = [self.inputs.get(read_local, FRAME, ITEM, self._loop.body.params[0].name)] * is_for
+        self._run(self._loop.body, self._call, item)
+
+    def _check_objects(self) -> None:
+        inputs = self.inputs
+        if inputs.stacks or inputs.buffers or any(array.boxed for array in inputs.arrays):
+            raise Declined("Beside its array statements, it goes through lists or objects.")
+        if any(use.source in self._appended for use in inputs.signature.claims):
+            raise Declined("Beside its array statements, it reads a list that it appends to.")
+
+    # The ends of a step
+
+    def _step(self, op: Op, call: Activation) -> None:
+        if call.entry and not call.position:  # so that reports name only the user's lines
+            call.position = self.builder.position
+        if op.kind == "jump" and op.attribute is self._loop.attribute:
+            self._finish(op, call)
+        if op.kind == "return" and not call.returns:  # CPython ends the loop
+            raise Raises
+        super()._step(op, call)
+
+    def _finish(self, jump: Op, call: Activation) -> None:
+        self.origin, self.builder.position = jump, jump.position
+        assigned: dict[Target, AbstractValue] = {
+            param.name: self._object(value, call)
+            for param, value in zip(self._loop.carried, jump.operands, strict=True)
+            if value is not param
+        }
+        assigned |= {x: self.paths.state[x] for x in self.assumptions.shapes.get(_ASSIGNED, ())}
+        try:
+            objects = self._kept(list(assigned.values()))
+        except Unsupported as what:
+            self._leave(Obstacle(Reason(f"It uses {what}.")))
+        self.builder.emit("return", objects, attribute=tuple(assigned))
+        raise PathEnds
+
+    def _kept(self, values: Sequence[AbstractValue]) -> list[Value]:
+        boxer = Boxer(self, is_kept=True)
+        objects = list(map(boxer.box, values))
+        self._escaping |= boxer.arrays
+        return objects
+
+    def _results(
+        self, op: Op, call: Activation, operands: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
+        try:
+            return super()._results(op, call, operands)
+        except Obstacle as obstacle:
+            if call.position:  # in a recipe, whose caller may yet leave it to NumPy
+                raise
+            self._leave(obstacle)
+            raise
+
+    def _leave(self, obstacle: Obstacle) -> None:
+        """Make this path a side exit."""
+        self._obstacles.setdefault(self.builder.position.line, obstacle)
+        raise Raises
+
+    # Lazy arrays
+
+    def materialise(self, alloc_site: AllocSite) -> None:
+        """The walk goes on, and finds the others too. A walk for each would take quadratic time."""
+        if (flag := ("eager", alloc_site.origin)) in self.assumptions:
+            self.realise(alloc_site)
+        self._wanted.add(flag)
+
+    def consult(self, value: AbstractValue, repeatedly: bool = True) -> AbstractValue:
+        if isinstance(shape := value.shape, Lazy) and self.on_host and repeatedly:
+            (readers := self._readers[shape.alloc_site]).add(self.origin)
+            if len(readers) > 1:
+                self.reuse(value)
+        return super().consult(value, repeatedly)
+
+    def reuse(self, value: AbstractValue) -> None:
+        assert isinstance(value.shape, Lazy)
+        if not self.on_host or ("eager", value.shape.alloc_site.origin) in self.assumptions:
+            return
+        if sum(map(_cost, self._trial(value).walk())) > _CHEAP:
+            self.materialise(value.shape.alloc_site)
+
+    def _trial(self, value: AbstractValue) -> Block:
+        """Return the code that a kernel would have for one element."""
+        indices, self.on_host = [Value(Type.I64) for _ in arrays.extents(value)], False
+        try:
+            return self.paths.block(partial(arrays.element, self, value, indices))
+        finally:
+            self.on_host = True
+
+    # The library
+
+    def call(
+        self, callee: AbstractValue, /, *arguments: AbstractValue, **keywords: AbstractValue
+    ) -> AbstractValue:
+        function = callee.shape.value if isinstance(callee.shape, Static) else None
+        if not (self.on_host and libraries.is_offered(function)):
+            return super().call(callee, *arguments, **keywords)
+
+        def settled(values: list[AbstractValue]) -> list[AbstractValue]:
+            named = dict(zip(keywords, values[len(arguments) :], strict=True))
+            return [self._library(function, values[: len(arguments)], named)]
+
+        return self.split([*arguments, *keywords.values()], settled)[0]
+
+    def _library(
+        self, function: Any, given: list[AbstractValue], keywords: dict[str, AbstractValue]
+    ) -> AbstractValue:
+        """Fuse the function if a kernel can, and is the better at it."""
+        is_whole = len(given) == 1 and not keywords and arrays.extents(given[0])
+        if is_whole and reductions.is_reduction(function):
+            return reductions.reduce(self, function, given[0])
+        if ufuncs.has_output(function, given, keywords):
+            return ufuncs.into(self, function, given, keywords)
+        if not libraries.is_preferred(function):
+            with contextlib.suppress(Unsupported, Obstacle):
+                result = super().call(AbstractValue(Static(function)), *given, **keywords)
+                if isinstance(result.shape, Lazy):
+                    self._trial(result)
+                return result
+        return libraries.call(self, function, given, keywords)
+
+    def _operate(
+        self, name: str, attribute: object, count: int, operands: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
+        if self.on_host and operands and arrays.is_array(operands[0]):
+            method = vars(np.ndarray).get(str(attribute)) if name == "attribute" else None
+            if libraries.is_offered(method):
+                return [
+                    abstract.compound(abstract.Method, [AbstractValue(Static(method)), *operands])
+                ]
+            if described := self._description(name, attribute, operands):
+                return [described]
+            if name == "getitem" and (pickers := _pickers(operands[1])):
+                if all(arrays.kind_of(self, x) is not np.bool_ for x in pickers):
+                    with contextlib.suppress(Unsupported):
+                        return super()._operate(name, attribute, count, operands)
+                return [libraries.call(self, libraries.picked, operands, {})]
+        return super()._operate(name, attribute, count, operands)
+
+    def _description(
+        self, name: str, attribute: object, operands: list[AbstractValue]
+    ) -> AbstractValue | None:
+        """Answer a question about an array as an object, which only a real one can."""
+        if name == "is" and arrays.is_array(operands[1]):
+            return ask(self, operator.is_, bool, operands)
+        if name != "attribute" or attribute not in ("strides", "base"):
+            return None
+        (a,) = operands
+        if attribute == "strides":
+            axes = range(len(arrays.extents(a)))
+            return abstract.pack([ask(self, partial(_stride, k), int, [a]) for k in axes])
+        array, is_view = arrays.as_view(self, a).array, strides.stored(self, a).is_view
+        if not array.local or is_view or array in self.adopted:
+            raise Unsupported("the attribute `base` of this array")
+        whole = AbstractValue(abstract.View.of(array))
+        return NONE if isinstance(a.shape, Lazy) or a == whole else whole
+
+    # Objects that the program is given
+
+    def assign_slot(self, holder: AbstractValue, slot: Hashable, item: AbstractValue) -> bool:
+        """An attribute is one more variable of the program."""
+        shape = holder.shape
+        assert isinstance(shape, Packed)
+        if shape.rank or cast(Slot, slot).by is not By.ATTRIBUTE:
+            raise Unsupported("a change to a list or a dict, beside array statements")
+        attribute, known = Attribute(shape.source, slot), self.assumptions.shapes.get(_ASSIGNED, ())
+        self.assumptions.settle(_ASSIGNED, tuple(dict.fromkeys((*known, attribute))))
+        self.paths.state[attribute] = item
+        return True
+
+    def append_to(self, target: AbstractValue, item: AbstractValue) -> bool:
+        shape = target.shape
+        assert isinstance(shape, Packed)
+        if shape.rank or shape.kind is not list:
+            raise Unsupported("a change to a list in a list, beside array statements")
+        self._appended.add(shape.source)
+        column = self.builder.emit("input", (), [Value(Type.OBJECT)], shape.source).result
+        self.builder.emit("append", [column, *self._kept([item])])
+        return True
+
+
+def _stride(axis: int, array: Any) -> int:
+    return int(array.strides[axis])
+
+
+def _cost(op: Op) -> int:
+    if op.kind in PRIMITIVES:
+        return 0 if op.result.type is Type.I64 else PRIMITIVES[op.kind].cost
+    return _LOAD if op.kind == "load" else _CHEAP * (op.kind in LOOPS)
+
+
+def _pickers(subscript: AbstractValue) -> list[AbstractValue]:
+    """Return the arrays in a subscript."""
+    parts = abstract.parts(subscript) if abstract.is_tuple(subscript.shape) else [subscript]
+    return [x for x in parts if arrays.extents(x)]

@@ -1,0 +1,127 @@
+"""Python objects for abstract values, as a host program hands them to CPython or to NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import Value
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.packing import classes
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, View, describe
+from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library.ndarrays import arrays, strides
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
+
+
+class Boxer:
+    """Makes one object for each value, so that two names for an array are still the same array."""
+
+    def __init__(self, ctx: Specialiser, is_kept: bool) -> None:
+        """An object that `is_kept` outlives the step, and has to be just what CPython's is."""
+        self._ctx = ctx
+        self._is_kept = is_kept
+        self._made: dict[AbstractValue, Value] = {}
+        self.arrays: set[Array] = set()  # which the objects refer to
+
+    def box(self, value: AbstractValue) -> Value:
+        if value not in self._made:
+            self._made[value] = self._box(value)
+        return self._made[value]
+
+    def _box(self, value: AbstractValue) -> Value:
+        match shape := value.shape:
+            case abstract.Number(kind):
+                return self._make(kind, value.leaves)
+            case abstract.Static(constant):
+                return self._make(lambda: constant, ())
+            case abstract.DType(kind):
+                return self._make(lambda: np.dtype(kind), ())
+            case abstract.View() | abstract.Lazy():
+                return self._array(value)
+            case abstract.Range():
+                return self._make(range, value.leaves)
+            case abstract.Slice():
+                return self._make(slice, self._parts(value))
+            case abstract.Tuple(kind=kind, names=None) if self._is_immutable(kind):
+                return self._make(partial(_sequence, kind), self._parts(value))
+            case abstract.Choice():
+                flags, cases = zip(*abstract.cases(value), strict=True)
+                return self._make(_chosen, [*flags, *map(self.box, cases)])
+        raise Unsupported(f"{describe(shape)} that outlives the statements that use it")
+
+    def _is_immutable(self, kind: type) -> bool:
+        """A list is as good as that to a function that only reads it."""
+        return kind is tuple or classes.is_named_tuple(kind) or (kind is list and not self._is_kept)
+
+    def _parts(self, value: AbstractValue) -> list[Value]:
+        return list(map(self.box, abstract.parts(value)))
+
+    def _array(self, value: AbstractValue) -> Value:
+        ctx = self._ctx
+        layout = arrays.as_view(ctx, value)
+        if self._is_kept and strides.stored(ctx, value).is_view:
+            raise Unsupported("the result of `reshape`, `ravel` or `.real`, kept for later")
+        self.arrays.add(array := layout.array)
+        if array.local:
+            whole = self._emit("whole", array, ())
+        else:
+            whole = self._emit("input", ctx.inputs.sources[array], ())
+        if isinstance(value.shape, abstract.Lazy) or value.shape == View.of(array):
+            return whole
+        return self._make(partial(_view, tuple(x.of for x in layout.axes)), [whole, *_cuts(layout)])
+
+    def _make(self, function: Callable[..., Any], operands: Sequence[Value]) -> Value:
+        return self._emit("make", function, operands)
+
+    def _emit(self, kind: str, attribute: object, operands: Sequence[Value]) -> Value:
+        return self._ctx.builder.emit(kind, operands, [Value(Type.OBJECT)], attribute).result
+
+
+def ask(
+    ctx: Specialiser, function: Callable[..., Any], kind: type, operands: Sequence[AbstractValue]
+) -> AbstractValue:
+    """Return the number that a function makes of objects, without reading any of their elements."""
+    emit, objects = ctx.builder.emit, list(map(Boxer(ctx, is_kept=True).box, operands))
+    answer = emit("make", objects, [Value(Type.OBJECT)], function).result
+    return abstract.number(kind, emit("unbox", [answer], [Value(NUMBERS[kind])], kind).result)
+
+
+def _cuts(layout: Layout) -> list[Value]:
+    """Return the start, the extent and the step along each axis of the array."""
+    moving = {axis.of: (axis.extent, axis.step) for axis in layout.axes}
+    cuts = ((start, *moving.get(k, (ZERO, ONE))) for k, start in enumerate(layout.starts))
+    return [value for cut in cuts for value in cut]
+
+
+def _view(axes: tuple[int | None, ...], array: NDArray[Any], *cuts: int) -> NDArray[Any]:
+    """`axes` is as a `View` has it."""
+    subscripts: list[Any] = []
+    for k in range(array.ndim):
+        start, extent, step = cuts[3 * k : 3 * k + 3]
+        stop = start + extent * step
+        if k not in axes:
+            subscripts.append(start)
+        elif extent <= 0:
+            subscripts.append(slice(0, 0))
+        else:
+            subscripts.append(slice(start, stop if stop >= 0 else None, step))
+    kept = [k for k in axes if k is not None]
+    turned = array[*subscripts, ...].transpose([sorted(kept).index(k) for k in kept])
+    return turned[*(None if k is None else slice(None) for k in axes), ...]
+
+
+def _sequence(kind: Any, *items: Any) -> Any:
+    return list(items) if kind is list else tuple.__new__(kind, items)
+
+
+def _chosen(*flags_and_objects: Any) -> Any:
+    count = len(flags_and_objects) // 2
+    return flags_and_objects[count + flags_and_objects[:count].index(True)]

@@ -1,0 +1,1 @@
+"""NumPy's arrays: views, lazy expressions, and the functions of those."""

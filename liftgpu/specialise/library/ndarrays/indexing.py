@@ -1,0 +1,188 @@
+"""Subscripts that are arrays: masks, and arrays of indices for the leading axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import Value
+from liftgpu.ir.types import NUMBERS
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, whole_number
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library.loops import each, either, fold, up_to
+from liftgpu.specialise.library.ndarrays import array_recipes as recipes
+from liftgpu.specialise.library.ndarrays import arrays, strides, views
+from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
+
+Combine = Callable[[AbstractValue, AbstractValue], AbstractValue]
+
+
+def _pickers(
+    ctx: Specialiser, a: AbstractValue, given: Sequence[AbstractValue]
+) -> list[AbstractValue]:
+    if len(given) > len(extents(a)):
+        raise Raises
+    pickers = [x if arrays.is_scalar(x) else as_array(ctx, x) for x in given]
+    if not any(map(extents, pickers)):
+        raise Unsupported("an array with no axes as a subscript")
+    kinds = [kind_of(ctx, x) for x in pickers if arrays.is_array(x)]
+    if np.bool_ in kinds and len(pickers) > 1:
+        raise Unsupported("a mask among other subscripts")
+    if not all(kind is np.bool_ or NUMBERS[kind].is_integer for kind in kinds):
+        raise Raises
+    return pickers
+
+
+def _is_mask(ctx: Specialiser, picker: AbstractValue) -> bool:
+    return arrays.is_array(picker) and kind_of(ctx, picker) is np.bool_
+
+
+class _Places:
+    """The elements that arrays of indices pick, which have the shape `sizes`."""
+
+    def __init__(self, ctx: Specialiser, a: AbstractValue, pickers: Sequence[AbstractValue]):
+        self._ctx = ctx
+        self._lengths = extents(a)
+        self._own, self._fits = arrays.broadcast(ctx, pickers)
+        rest = self._lengths[len(pickers) :]
+        self.sizes = [*self._own, *rest]
+        for n in (*rest, *(self._own if len(pickers) > 1 else ())):  # or no index would be checked
+            ctx.builder.check(ctx.builder.apply("lt", ZERO, n))
+
+    def at(self, pickers: Sequence[AbstractValue], at: Sequence[Value]) -> list[Value]:
+        ctx, own = self._ctx, at[: len(self._own)]
+        indices = (
+            ctx.objects.wrapped(ctx.objects.index(arrays.stretched(ctx, x, own, fits)), length)
+            for x, fits, length in zip(pickers, self._fits, self._lengths, strict=False)
+        )
+        return [*indices, *at[len(self._own) :]]
+
+
+def _rows_of(ctx: Specialiser, a: AbstractValue, mask: AbstractValue) -> list[AbstractValue]:
+    """Return the indices of the rows that a vector of bools picks."""
+    if len(extents(mask)) != 1:
+        raise Unsupported("a mask for some axes, but not all")
+    rows = ctx.apply(np.arange, whole_number(views.length(ctx, extents(a)[0])))
+    return [ctx.apply(recipes.masked, rows, mask)]
+
+
+def _check_covers(ctx: Specialiser, a: AbstractValue, mask: AbstractValue) -> None:
+    for own, length in zip(extents(mask), extents(a), strict=True):
+        arrays.check_same(ctx, own, length)
+
+
+def gather(ctx: Specialiser, a: AbstractValue, given: Sequence[AbstractValue]) -> AbstractValue:
+    pickers, rank = _pickers(ctx, a, given), len(extents(ctx.consult(a)))
+    if _is_mask(ctx, mask := pickers[0]):
+        if len(extents(mask)) == rank:
+            _check_covers(ctx, a, mask)
+            flat = [x if rank == 1 else ctx.apply(recipes.flatten, x) for x in (a, mask)]
+            return ctx.apply(recipes.masked, *flat)
+        pickers = _rows_of(ctx, a, mask)
+    places = _Places(ctx, a, pickers)
+    if len(places.sizes) > 2 or any(len(extents(x)) > 1 for x in pickers):
+        for operand in filter(arrays.is_array, (a, *pickers)):
+            strides.require_c_order(ctx, operand, "a selection")
+    strides.require_plain(ctx, a, inherits_class=False)
+
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        return element(ctx, parts[0], places.at(parts[1:], at))
+
+    return arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), places.sizes, [a, *pickers], how))
+
+
+def _apart(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractValue:
+    """Return it in a form that stores to the target cannot change."""
+    is_shared = not set(ctx.memories(target.view().shape)).isdisjoint(ctx.memories(value.shape))
+    return arrays.made(ctx, value) if is_shared else value
+
+
+def scatter(
+    ctx: Specialiser,
+    value: AbstractValue,
+    a: AbstractValue,
+    given: Sequence[AbstractValue],
+    combine: Combine | None = None,
+) -> None:
+    """Store to the elements in order, so that the last store to each counts.
+
+    With `combine`, what is stored is a function of the old element and the value's.
+    """
+    pickers, target, kind = _pickers(ctx, a, given), arrays.as_view(ctx, a), kind_of(ctx, a)
+    if not arrays.is_scalar(value):
+        value = as_array(ctx, value, None if combine else kind)
+        # Whether NumPy first copies it depends on its version, and on the sort of subscript.
+        if isinstance(value.shape, abstract.View) and value.shape.array is target.array:
+            raise Unsupported("an assignment through subscripts from a view of the same array")
+        value = _apart(ctx, target, value)
+    elif not combine:
+        value = arrays.stored(ctx, value, kind)
+    if _is_mask(ctx, mask := pickers[0]):
+        if combine:
+            raise Unsupported("`at` with a mask")
+        if len(extents(mask)) == len(target.axes):
+            _check_covers(ctx, a, mask)
+            _store_masked(ctx, target, _apart(ctx, target, mask), value)
+            return
+        pickers = _rows_of(ctx, a, mask)
+    if any(len(extents(x)) > 1 for x in pickers) and not arrays.is_scalar(value):
+        for operand in filter(arrays.is_array, (value, *pickers)):  # which decide the order
+            strides.track(ctx)
+            strides.require_c_order(ctx, operand, "an assignment through subscripts")
+    pickers = [_apart(ctx, target, x) for x in pickers]
+    places = _Places(ctx, a, pickers)
+    if len(extents(value)) > len(places.sizes):
+        raise Unsupported("an assignment from an array with more axes")
+    fits = arrays.fits_of(ctx, extents(value), places.sizes)
+    views.prepare_store(ctx, target.array)
+
+    def store(*at: Value) -> None:
+        place, number = places.at(pickers, at), arrays.stretched(ctx, value, at, fits)
+        number = combine(target.load(ctx, place), number) if combine else number
+        target.store(ctx, place, arrays.converted(ctx, number, kind).leaves[0])
+
+    arrays.in_bulk(ctx)
+    each(ctx, places.sizes, store)
+
+
+def _store_masked(
+    ctx: Specialiser, target: Layout, mask: AbstractValue, value: AbstractValue
+) -> None:
+    apply, kind = ctx.builder.apply, ctx.inputs.elements[target.array]
+    sizes = [axis.extent for axis in target.axes]
+    views.prepare_store(ctx, target.array)
+    arrays.in_bulk(ctx)
+
+    def fill(*at: Value) -> None:
+        is_picked = ctx.truth(element(ctx, mask, at))
+        ctx.paths.when(is_picked, lambda: target.store(ctx, at, value.leaves[0]))
+
+    if not arrays.is_array(value):
+        each(ctx, sizes, fill)
+        return
+    if len(extents(value)) != 1:
+        raise Unsupported("an assignment through a mask from anything but a number or a vector")
+    length = views.length(ctx, extents(value)[0])
+    is_one = apply("eq", length, ONE)
+
+    def store(at: Sequence[Value], count: AbstractValue) -> AbstractValue:
+        position = apply("select", is_one, ZERO, count.leaves[0])
+        ctx.builder.check(apply("le", ZERO, position))
+        ctx.builder.check(apply("lt", position, length))
+        number = arrays.converted(ctx, element(ctx, value, [position]), kind)
+        target.store(ctx, at, number.leaves[0])
+        return whole_number(apply("add", count.leaves[0], ONE))
+
+    def walk(at: Sequence[Value], count: AbstractValue) -> AbstractValue:
+        if len(at) < len(sizes):
+            return fold(ctx, up_to(sizes[len(at)]), [count], lambda k, x: [walk([*at, k], x[0])])[0]
+        is_picked = ctx.truth(element(ctx, mask, at))
+        return either(ctx, is_picked, lambda: store(at, count), lambda: count)
+
+    (count,) = walk([], whole_number(ZERO)).leaves
+    ctx.builder.check(apply("or", is_one, apply("eq", count, length)))

@@ -1,0 +1,138 @@
+"""NumPy's functions that show the elements of an array in other places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import TRUE, Const, Value
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, literal, whole_number
+from liftgpu.specialise.core.registry import lowering
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library.ndarrays import arrays, assignment, strides, views
+from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.views import ONE
+
+_ND: Any = np.ndarray
+_NEAR = 1 << 20  # a shift that cannot make an index overflow
+_DIAGONAL = literal(0)
+
+
+def _items(value: AbstractValue) -> list[AbstractValue]:
+    return abstract.parts(value) if isinstance(value.shape, abstract.Tuple) else [value]
+
+
+def _axes(given: Sequence[AbstractValue], rank: int) -> list[int]:
+    axes = list(map(static, given))
+    if not all(type(k) is int for k in axes):
+        raise Unsupported("an axis that is no int")
+    if not all(-rank <= k < rank for k in axes):
+        raise Raises
+    return [k % rank for k in axes]
+
+
+def _permuted(ctx: Specialiser, a: AbstractValue, axes: Sequence[int]) -> AbstractValue:
+    layout = arrays.as_view(ctx, a)
+    if sorted(axes) != list(range(len(layout.axes))):
+        raise Raises
+    return views.new_view(ctx, layout._replace(axes=tuple(layout.axes[k] for k in axes)))
+
+
+@lowering(np.transpose, _ND.transpose)
+def transpose(ctx: Specialiser, a: AbstractValue, /, *axes: AbstractValue) -> AbstractValue:
+    rank = len(extents(a := as_array(ctx, a)))
+    if axes in ((), (NONE,)):
+        return _permuted(ctx, a, range(rank)[::-1])
+    return _permuted(ctx, a, _axes(_items(axes[0]) if len(axes) == 1 else axes, rank))
+
+
+@lowering(np.swapaxes, _ND.swapaxes)
+def _swapaxes(
+    ctx: Specialiser, a: AbstractValue, axis1: AbstractValue, axis2: AbstractValue, /
+) -> AbstractValue:
+    rank = len(extents(a := as_array(ctx, a)))
+    first, second = _axes([axis1, axis2], rank)
+    return _permuted(ctx, a, [{first: second, second: first}.get(k, k) for k in range(rank)])
+
+
+@lowering(np.flip)
+def _flip(ctx: Specialiser, m: AbstractValue, axis: AbstractValue = NONE) -> AbstractValue:
+    rank = len(extents(m := as_array(ctx, m)))
+    axes = list(range(rank)) if axis == NONE else _axes(_items(axis), rank)
+    if len(set(axes)) < len(axes):
+        raise Raises
+    slices = [literal(slice(None, None, -1 if k in axes else None)) for k in range(rank)]
+    return assignment.get_item(ctx, m, slices)
+
+
+@lowering(np.flipud)
+def _flipud(ctx: Specialiser, m: AbstractValue) -> AbstractValue:
+    return _flip(ctx, m, literal(0))
+
+
+@lowering(np.fliplr)
+def _fliplr(ctx: Specialiser, m: AbstractValue) -> AbstractValue:
+    return _flip(ctx, m, literal(1))
+
+
+@lowering(np.roll)
+def _roll(
+    ctx: Specialiser, a: AbstractValue, shift: AbstractValue, axis: AbstractValue = NONE
+) -> AbstractValue:
+    apply, sizes = ctx.builder.apply, extents(a := as_array(ctx, a))
+    if axis == NONE and ctx.on_host and ctx.is_eager:  # NumPy's result is a view of a new array
+        raise Unsupported("`np.roll` with no axis, kept for later")
+    if axis == NONE and (len(sizes) != 1 or strides.is_one(ctx, sizes[0])):
+        raise Unsupported("`np.roll` of a flattened array")
+    axes, shifts = _axes(_items(literal(0) if axis == NONE else axis), len(sizes)), _items(shift)
+    shifts = shifts * len(axes) if len(shifts) == 1 else shifts
+    if len(shifts) != len(axes) or len(set(axes)) < len(axes):
+        raise Unsupported("`np.roll` with these arguments")
+    strides.require_plain(ctx, a)
+    moves = []
+    for k, number in zip(axes, shifts, strict=True):
+        by, period = ctx.objects.index(number, "a shift that is"), apply("max", sizes[k], ONE)
+        is_near = isinstance(by, Const) and abs(by.value) < _NEAR
+        moves += [whole_number(by if is_near else apply("mod", by, period)), whole_number(period)]
+
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        source, *numbers = abstract.parts(parts[0])
+        indices = list(at)
+        for k, by, period in zip(axes, numbers[::2], numbers[1::2], strict=True):
+            indices[k] = apply("mod", apply("sub", at[k], by.leaves[0]), period.leaves[0])
+        return element(ctx, source, indices)
+
+    # Within a tuple, an operand is not taken to be read at the element's own indices.
+    storage = strides.like(ctx, a)
+    if storage and axis == NONE:
+        storage = storage._replace(is_view=True)
+    return arrays.lazy(ctx, kind_of(ctx, a), sizes, [abstract.pack([a, *moves])], how, storage)
+
+
+def _triangle(
+    is_upper: bool, ctx: Specialiser, m: AbstractValue, k: AbstractValue = _DIAGONAL
+) -> AbstractValue:
+    if len(extents(m := as_array(ctx, m))) != 2:
+        raise Unsupported("a triangle of anything but a matrix")
+    strides.require_plain(ctx, m)
+    strides.require_c_order(ctx, m, "a triangle")
+    apply, kind = ctx.builder.apply, kind_of(ctx, m)
+
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        ends = parts[1].leaves[0], apply("sub", at[1], at[0])
+        is_inside = apply("le", *(ends if is_upper else ends[::-1]))
+        cases = [(is_inside, element(ctx, parts[0], at)), (TRUE, literal(kind(0)))]
+        return abstract.choose(ctx.builder, cases)
+
+    diagonal = whole_number(ctx.objects.index(k, "a diagonal that is"))
+    return arrays.lazy(ctx, kind, extents(m), [m, diagonal], how)
+
+
+lowering(np.triu)(partial(_triangle, True))
+lowering(np.tril)(partial(_triangle, False))
