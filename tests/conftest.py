@@ -124,6 +124,7 @@ def any_size(monkeypatch):
     """Array statements of any size are worth kernels of their own."""
     monkeypatch.setattr("liftgpu.dispatch.segments._LARGE", 1)
     monkeypatch.setattr("liftgpu.dispatch.levels.LEAST_WORK", 1)
+    monkeypatch.setattr("liftgpu.specialise.host.reductions.LEAST_SPLIT", 8)
 
 
 @pytest.fixture(params=["cpu", "emulated", "opencl", "cuda"])

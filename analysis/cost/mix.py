@@ -66,6 +66,7 @@ class Mix:
     across: list[Leap] = field(default_factory=list)  # from one item to its neighbour
     locked: float = 0.0  # updates of an array that is too large for groups to have copies
     in_numpy: bool = False  # it stands for a loop within one of NumPy's routines
+    calls: float = 0.0  # of NumPy's, if the whole kernel is one statement of a host program
     sweeps: list[Sweep] = field(default_factory=list)  # that the routine makes
 
 
@@ -116,6 +117,9 @@ class _Counter:
         outer_routine = self._routine
         if around and loop.position.routine and not outer_routine:
             self._routine = self._call(loop, around[-1])
+        elif loop.position.routine and not outer_routine:
+            self._routine = Routine(loop, self._source, self._steps_in)
+            mix.calls = sum(self._routine.calls.values())
         if self._routine:
             work = self._routine.work[mix.label]
             mix.python, mix.sweeps, mix.in_numpy = work.counts, work.sweeps, True

@@ -111,7 +111,7 @@ class Routine:
         if array.boxed:
             work.counts["operation"] += 2
             return
-        if op.kind == "store" and array.local:
+        if op.kind == "store" and (array.local or array.made):
             # The call that computes the elements also makes the array. If none does, one copies.
             if op.operands[-1] not in self._running:
                 self.calls[self._elements.get(op.operands[-1], array)] = 1.0

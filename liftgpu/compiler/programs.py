@@ -6,7 +6,7 @@ launched, once for each set of preconditions, since their sizes may depend on th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -36,15 +36,21 @@ from liftgpu.specialise.core.signature import Arguments, Signature
 # Typing takes steps in proportion to the statements, and a program may have hundreds.
 PROGRAM_STEPS = 20 * MAX_STEPS
 # The additions that a statement needs, to be better off with a kernel of its own.
-WORTH_A_LAUNCH = 1 << 18
+WORTH_A_LAUNCH = 1 << 20
 _FEW_ITEMS = 64
 _BY_STATEMENTS = "Its statements are better off as kernels of their own."
+
+
+def is_narrow(sizes: JobSizes) -> bool:
+    """Whether a job would leave most of a device idle."""
+    return not sizes.plan.parallel or sizes.count * sizes.width < _FEW_ITEMS
 
 
 class OutlinedKernel:
     def __init__(self, outline: Outline, floats: str) -> None:
         self.outline = outline
         self._floats = floats
+        self._places: dict[Hashable, int] = {k: k for k in range(len(outline.kernel.body.params))}
         self._variants: Variants | None = None
 
     def sized(self, scalars: list[Scalar]) -> tuple[Variant, JobSizes]:
@@ -52,11 +58,10 @@ class OutlinedKernel:
         if not self._variants:
             kernel = clean(count_loops(clean(self.outline.kernel), overlapping=False))
             self._variants = Variants(after("outline", kernel), self._plan, MAX_STEPS)
-        variant, sizes = accepted(self._variants.sized(scalars, {}))
-        if self.outline.is_optional:
-            is_wide = sizes.plan.parallel and sizes.count * sizes.width >= _FEW_ITEMS
-            if not is_wide and sizes.plan.work_per_nest(scalars) >= WORTH_A_LAUNCH:
-                raise Declined(_BY_STATEMENTS)
+        variant, sizes = accepted(self._variants.sized(scalars, self._places))
+        may_split = self.outline.is_optional and is_narrow(sizes)
+        if may_split and sizes.plan.work_per_nest(scalars) >= WORTH_A_LAUNCH:
+            raise Declined(_BY_STATEMENTS)
         return variant, sizes
 
     def _plan(self, kernel: Kernel, preconditions: Preconditions) -> Variant:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from liftgpu.compiler.planning import Variant
-from liftgpu.compiler.programs import WORTH_A_LAUNCH
+from liftgpu.compiler.programs import WORTH_A_LAUNCH, is_narrow
 from liftgpu.dispatch.sites import Site
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import AUTO, DASK
@@ -72,12 +72,16 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
 
 
 def prefers_program(job: Job, device: str) -> bool:
-    """Whether a loop that must run in order is better as a host program than as one kernel."""
+    """Whether a loop is better as a host program than as one kernel."""
+    if not is_narrow(job.sizes):
+        return False
     entries, work = job.plan.nests(*job.sizes.scalars)
     if work < LEAST_WORK or 2 * work < job.sizes.work:
         return False
     steps = 1 if job.plan.endless else job.count
-    return bool(work >= entries * WORTH_A_LAUNCH or affords_launches(steps * entries, device))
+    if work >= entries * WORTH_A_LAUNCH:
+        return True
+    return not job.plan.parallel and affords_launches(steps * entries, device)
 
 
 def affords_launches(count: float, device: str) -> bool:

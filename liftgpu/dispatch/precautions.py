@@ -117,6 +117,10 @@ class Precautions:
             self._needed = max(2 * (thread_time() - start), ANALYSIS)
             raise Postponed(_UNAFFORDABLE, self._needed) from None
 
+    def affords_setup(self, seconds: float) -> bool:
+        """Whether it may set more up, in a turn that has already spent so long on that."""
+        return not self._budget or self._budget.affords(seconds + ANALYSIS)
+
     def expect_refusal(self) -> None:
         """Leave the loop's analysis until there is time to spare."""
         self._needed = max(self._needed, _UNPROMISING)
@@ -146,13 +150,22 @@ class Precautions:
             raise Postponed(_PACKING, seconds)
         self._gambles.fail()
 
-    def check_kernels(self, decision: Decision, plans: Iterable[Plan]) -> None:
-        """Start compiling the kernels that the chosen device lacks."""
+    def check_kernels(
+        self, decision: Decision, plans: Iterable[Plan], is_once: bool = False
+    ) -> None:
+        """Start compiling the kernels that the chosen device lacks.
+
+        What `is_once` cannot be taken over later, so it waits if that promises a gain.
+        """
         if not (self._budget and isinstance(device := decision.device, Device)):
             return
         new = [x for x in dict.fromkeys(plans) if (device.name, x) not in self._attempted]
         self._attempted.update((device.name, plan) for plan in new)
         if new := [x for x in new if not device.has_program(x.source(device.dialect), x.floats)]:
+            wait = len(new) * decision.ways[decision.way].rates.cost("compile")
+            gain = decision.estimates[PYTHON].total - decision.expected
+            if is_once and wait < gain and self._budget.affords(wait):
+                return
             self._build, self.is_launch_due = builds.start(device, new), True
             raise Postponed(COMPILING, build=self._build, is_imminent=True)
 

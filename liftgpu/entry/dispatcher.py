@@ -57,6 +57,7 @@ _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
 _UNEVENNESS = 3  # times as long as the mean, the iterations of one chunk may take
 _SIDE_EXIT = "It raised, or came to something that only CPython can do."
+_NARROW = "It has few iterations, and its statements have many elements."
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
 
@@ -276,7 +277,7 @@ class LoopDispatcher:
         if self._entry.is_armed or (region and region.is_notable):
             self._recorder.hesitate(reason)
         elif region and region.against:
-            self._recorder.defer(reason, region.against)
+            self._recorder.defer(reason, region.against, is_timed=region.is_program)
         else:
             hopeless = not site.encloses and not site.compiler.is_liftable
             self._recorder.refuse(reason, lasting=hopeless or foreign)
@@ -301,7 +302,7 @@ class LoopDispatcher:
                 if self._as_region(self._forms(now), now, progress, str(declined)):
                     return
                 raise self._refusal(declined, now) from None
-            why = str(choice.obstacle)
+            why = str(choice.obstacle or _NARROW)
             if self._prefers_program(choice) and self._as_region(
                 Form.PROGRAM, now, progress, why, has_rival=True
             ):
@@ -331,7 +332,11 @@ class LoopDispatcher:
         return self._site.is_candidate and not self._site.has_inner_marks
 
     def _prefers_program(self, choice: Choice) -> bool:
-        is_open = choice.obstacle and self._may_be_program and not self._decided
+        is_open = (
+            self._may_be_program
+            and (choice.obstacle or not self._site.marked)
+            and not self._decided
+        )
         return bool(is_open) and levels.prefers_program(choice.job, self._device)
 
     def _refusal(self, declined: Declined, frame: Frame) -> Declined:
@@ -342,7 +347,7 @@ class LoopDispatcher:
         is_large = has_large_arrays(site.values(frame.locals))
         is_trivial = region.compiled.is_trivial or not (is_large or region.compiled.is_typed)
         if is_trivial and self._call.config.hooks:
-            self._call.config.hooks.remove(site.loop.site)
+            self._call.config.hooks.discard(site.loop.site)
         site.is_reported |= not is_trivial and (is_large or region.is_program)
         if region.against:
             return Declined(region.against.reason)
@@ -368,7 +373,13 @@ class LoopDispatcher:
         region.compiled.has_rival = has_rival
         try:
             outcome = region.run(
-                forms, span, frame, progress, self._strategy.trip_budget, self._private
+                forms,
+                span,
+                frame,
+                progress,
+                self._strategy.trip_budget,
+                self._private,
+                self._rest_in_cpython,
             )
         finally:
             if ran := progress.settled > settled:
@@ -541,6 +552,7 @@ class LoopDispatcher:
             "The result is not affected. LIFTGPU_DEBUG=1 raises it, for a report.",
         )
         self._call.stats().stayed(self._site, str(reason))
+        self._site.is_reported |= self._site.is_candidate
         if self._site.options.strict:
             self._site.refuse(reason)
         self._site.warn("runs in CPython", reason, "bug")

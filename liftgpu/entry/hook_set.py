@@ -66,8 +66,12 @@ class HookSet:
             self.function = None
 
     def remove(self, number: int) -> None:
-        is_removable = number in self._removable or self._sites[number].loop.is_segment
-        if is_removable and self._hooks[number].switch:
+        """Take out a hook that does not pay, unless it was asked for."""
+        if number in self._removable:
+            self.discard(number)
+
+    def discard(self, number: int) -> None:
+        if self._hooks[number].switch:
             self._hooks[number].switch.clear()
             self.function = None
             if (site := self._sites[number]).is_offloaded:

@@ -51,10 +51,13 @@ class DecisionRecorder:
         if not (lasting or self._is_auto or self._site.loop.is_segment):
             self._key = None
 
-    def defer(self, reason: str, decision: Decision) -> None:
-        """Leave the loop to CPython while the decision stands, but not those inside it."""
+    def defer(self, reason: str, decision: Decision, is_timed: bool) -> None:
+        """Leave the loop to CPython while the decision stands, but not those inside it.
+
+        If it `is_timed`, the model learns how long whole entries then take.
+        """
         self._cached = RunInCPython(self._number, reason, decision)
-        self._cached.times = decision.times if self._site.loop.is_segment else None
+        self._cached.times = decision.times if is_timed and self._key else None
         self._site.leave(reason, is_settled=not decision.owed)
 
     def postpone(self, postponed: Postponed) -> None:

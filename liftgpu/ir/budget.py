@@ -79,8 +79,12 @@ def spend(steps: int) -> None:
         budget.unclocked += steps
         if budget.unclocked > _STEPS_PER_LOOK:
             budget.unclocked = 0
-            if thread_time() > _deadline.get():
-                raise Overdue
+            check_deadline()
+
+
+def check_deadline() -> None:
+    if thread_time() > _deadline.get():
+        raise Overdue
 
 
 def extend(cause: Hashable) -> None:

@@ -67,6 +67,7 @@ class Array:
     boxed: bool = False  # in CPython its elements are objects in lists or attributes
     unset: bool = False  # `np.empty` makes it, and it is filled at once only so that C may read it
     owner: str = ""  # the user's name for it, or for the objects of which it holds a part
+    made: bool = False  # it is an argument that a host program has made
 
 
 @dataclass(frozen=True)

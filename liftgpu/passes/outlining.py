@@ -171,6 +171,7 @@ class _Outliner:
             self._program.orders.get(array, array.order),
             array.dense,
             owner=array.owner or name,
+            made=array.local,
         )
 
 

@@ -37,7 +37,7 @@ class ArrayPool:
                 self._used[id(array)] = self._spare.pop(k)
                 return array, False
         kind, order, lengths = layout
-        array: NDArray[Any] = np.empty_like(zeros((2,) * len(order), kind, order), shape=lengths)
+        array = np.empty_like(zeros((2,) * len(order), kind, order), shape=lengths)
         self._used[id(array)] = array, layout
         return array, True
 

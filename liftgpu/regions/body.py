@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.sites import Site
 from liftgpu.regions.queue import Queue
+from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import Decision
@@ -54,17 +55,24 @@ class Outcome(NamedTuple):
 
 
 class Body(Protocol):
-    @property
-    def numpy_seconds(self) -> float:
-        """Those that its latest run has spent in NumPy's own functions."""
-
     def survey(self, span: range | None, frame: Frame) -> Survey | None:
         """Try the next step without kernels. Return None if it has none, or must exit."""
 
-    def stepper(self, queue: Queue, progress: Progress, frame: Frame) -> Stepper: ...
+    def stepper(
+        self, queue: Queue, progress: Progress, frame: Frame, decision: Decision
+    ) -> Stepper: ...
+
+    def in_cpython(self, decision: Decision, steps: int) -> float:
+        """Return the seconds that CPython would have taken over the steps of its latest run."""
 
     def note(self, queue: Queue, progress: Progress, outcome: Outcome) -> float:
-        """Enter a run in the report, and return the seconds in its kernels."""
+        """Enter a run in the report, and return the seconds in which it computed."""
+
+
+def step_in_cpython(decision: Decision) -> float:
+    repetition = decision.case.workload.repetition
+    assert repetition
+    return decision.estimates[PYTHON].total / repetition.steps
 
 
 def work_of(job: Job) -> int:

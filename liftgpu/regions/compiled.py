@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from liftgpu.clock import perf_counter
+from liftgpu.codegen.plan import Plan
 from liftgpu.compiler.programs import WORTH_A_LAUNCH, CompiledProgram
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.call_stats import CallStats, RunStats
+from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, Reason
@@ -22,20 +25,26 @@ from liftgpu.ir.core import Position
 from liftgpu.ir.program import ITEM, Attribute, Outline
 from liftgpu.ir.types import UNBOUND, Type
 from liftgpu.regions.arrays import identity
-from liftgpu.regions.body import Outcome, Survey, Values, work_of
+from liftgpu.regions.body import Outcome, Survey, Values, step_in_cpython, work_of
 from liftgpu.regions.executor import Executable, Machine, Results
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.machines import DeviceMachine, DryMachine, Launch
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
+from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.placement.decision import Decision
+from liftgpu.runtime.support.stopwatch import setup_seconds
 from liftgpu.specialise.core.guards import NumberGuard
 from liftgpu.specialise.core.signature import Arguments, Frame, read_local
 
 _MOST_BINDINGS = 16
 _NUMPY_SHARE = 16  # times as many bytes as NumPy gets, kernels have to touch to be worth moving
+_MEAN_SHARE = 4  # launches, to which the least work of a step may go on average
+_SLACK, _NOISE = 1.25, 0.02  # a factor and seconds, by which a run may be slower than CPython
 _NO_KERNEL = "NumPy's own routines do all of its work."
 _SMALL = "Its arrays are too small to repay kernels."
+_SLOWER = "Its kernels proved slower than NumPy."
 _IN_ORDER = "Most of its work has to run in order."
 
 
@@ -48,7 +57,15 @@ def _run(program: CompiledProgram, machine: Machine, arguments: Arguments) -> Re
 
 
 class CompiledBody:
-    def __init__(self, site: Site, device: str, stats: Callable[[], CallStats]) -> None:
+    def __init__(
+        self,
+        site: Site,
+        device: str,
+        stats: Callable[[], CallStats],
+        precautions: Precautions | None,
+    ) -> None:
+        self._precautions = precautions
+        self._survey: Survey | None = None
         self._site = site
         self._device = device
         self._stats = stats
@@ -58,10 +75,6 @@ class CompiledBody:
         self.why_not: Reason | None = None  # after a survey that found nothing
         self.is_typed = False  # the survey had a program to try
         self.is_trivial = False  # and no values of those classes would give that a kernel
-
-    @property
-    def numpy_seconds(self) -> float:
-        return self._machine.numpy_seconds if self._machine else 0.0
 
     def survey(self, span: range | None, frame: Frame) -> Survey | None:
         self.why_not, self._machine = None, None
@@ -75,7 +88,7 @@ class CompiledBody:
             return None
         job = max((x.choice.job for x in launches), key=work_of)
         touched = sum(x.times * y.touched for x in launches for y in x.choice.job.usage)
-        return Survey(
+        self._survey = Survey(
             self._site,
             job,
             [x.choice.job.plan for x in launches],
@@ -85,6 +98,7 @@ class CompiledBody:
             stays_on_host=_NUMPY_SHARE * machine.numpy_bytes > touched,
             is_divisible=False,
         )
+        return self._survey
 
     def _dry_run(self, frame: Frame) -> DryMachine:
         program, arguments = self._site.compiler.program(frame)
@@ -102,7 +116,7 @@ class CompiledBody:
 
     def _check_worth(self, launches: list[Launch], steps: int) -> None:
         work, count = _work(launches), sum(x.times for x in launches)
-        if not launches or work < levels.LEAST_WORK:
+        if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
             raise Declined(_SMALL)
         if 2 * _work(x for x in launches if x.choice.job.plan.parallel) < work and self.has_rival:
             raise Declined(_IN_ORDER)
@@ -112,9 +126,41 @@ class CompiledBody:
         ):
             raise Declined(_SMALL)
 
-    def stepper(self, queue: Queue, progress: Progress, frame: Frame) -> _Stepper:
-        self._runs, self._machine = {}, DeviceMachine(queue, progress, frame, self._ran)
-        return _Stepper(self._site, self._machine, frame)
+    def stepper(
+        self, queue: Queue, progress: Progress, frame: Frame, decision: Decision
+    ) -> _Stepper:
+        assert self._survey
+        surveyed, precautions = set(self._survey.plans), self._precautions
+        setup, start = setup_seconds(), perf_counter()
+
+        def may_prepare(plan: Plan) -> bool:
+            """One that the survey did not foresee holds the run up while it is compiled."""
+            spent = setup_seconds() - setup
+            return not precautions or plan in surveyed or precautions.affords_setup(spent)
+
+        def check_pace(steps: int) -> None:
+            seconds = perf_counter() - start - (setup_seconds() - setup)
+            if seconds > _NOISE and seconds > _SLACK * self.in_cpython(decision, steps) + _NOISE:
+                whole = (
+                    seconds / self.in_cpython(decision, steps) * decision.estimates[PYTHON].total
+                )
+                decision.overran(seconds, whole)
+                self._site.precautions.debt = _SLOWER
+                raise SideExit
+
+        self._runs = {}
+        self._machine = DeviceMachine(queue, progress, frame, self._ran, may_prepare)
+        return _Stepper(self._site, self._machine, frame, check_pace if precautions else None)
+
+    def in_cpython(self, decision: Decision, steps: int) -> float:
+        """It goes by the work that was launched, since later steps may have other sizes."""
+        if not (self._machine and self._survey and steps):
+            return 0.0
+        surveyed = self._survey.weight * work_of(self._survey.job)
+        seconds = step_in_cpython(decision) * self._machine.work / surveyed
+        is_measured = PYTHON in decision.measured  # and so with NumPy's own functions
+        own = self._machine.numpy_seconds
+        return max(seconds, own, 1e-9) if is_measured else seconds + own + 1e-9
 
     def _ran(self, outline: Outline, choice: Choice, launches: int, seconds: float) -> None:
         _, more, longer = self._runs.get(outline, (choice, 0, 0.0))
@@ -136,7 +182,7 @@ class CompiledBody:
             )
             self._stats().ran_statements(self._site, dispatch, run, _describe(runs))
         self._runs = {}
-        return kernel_seconds
+        return kernel_seconds + (self._machine.numpy_seconds if self._machine else 0.0)
 
 
 def _work(launches: Iterable[Launch]) -> float:
@@ -162,7 +208,15 @@ def _lines(positions: Iterable[Position]) -> str:
 class _Stepper:
     """After the variables, its values have the assigned attributes and the number of appends."""
 
-    def __init__(self, site: Site, machine: DeviceMachine, frame: Frame) -> None:
+    def __init__(
+        self,
+        site: Site,
+        machine: DeviceMachine,
+        frame: Frame,
+        check_pace: Callable[[int], None] | None,
+    ) -> None:
+        self._check_pace = check_pace
+        self._steps = 0
         self._compiler = site.compiler
         self._names = site.loop.carried
         self._machine = machine
@@ -178,6 +232,9 @@ class _Stepper:
 
     def iterate(self, item: int, values: Values, checkpoint: Values) -> Values:
         machine, (*own, attributes, appends) = self._machine, values
+        if self._check_pace and self._steps:
+            self._check_pace(self._steps)
+        self._steps += 1
         machine.pool.collect({*held_by(values), *held_by(checkpoint)})
         del machine.appended[appends:]
         variables = dict(zip(self._names, own, strict=True))

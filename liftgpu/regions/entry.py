@@ -65,7 +65,7 @@ class RegionEntry:
         wanted = {meant(devices[n]) for n in site.encloses or [site.loop.site]}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self._interpreted: InterpretedBody | None = None
-        self.compiled = CompiledBody(site, self._wanted, stats)
+        self.compiled = CompiledBody(site, self._wanted, stats, precautions)
         self.device = PYTHON  # the last that ran iterations
         self.is_program = False  # whether its latest survey found it to be one
         self.against: Decision | None = None  # by which CPython is the quicker, for now
@@ -79,8 +79,12 @@ class RegionEntry:
         progress: Progress,
         trip_budget: int,
         private: set[int],
+        timed: float | None,
     ) -> RegionOutcome:
-        """`trip_budget` guesses the iterations of a `while` loop. `private` is for `LiveOut`."""
+        """`trip_budget` guesses the iterations of a `while` loop, and `private` is for `LiveOut`.
+
+        `timed` is how long the span would take at the pace that CPython has just shown.
+        """
         self.against, self.avoided, self.is_program = None, 0.0, False
         if self._wanted in (PYTHON, DASK) or not (bodies := self._bodies(forms, span)):
             return RegionOutcome.NEVER
@@ -100,7 +104,7 @@ class RegionEntry:
                 is_lasting = bodies == [self.compiled] and not self.compiled.is_typed
                 return RegionOutcome.NEVER if is_lasting else RegionOutcome.LATER
             self.is_program = body is self.compiled
-            if not (placed := self._place(survey, steps)):
+            if not (placed := self._place(survey, steps, span, timed)):
                 return RegionOutcome.NEVER if span else RegionOutcome.LATER
             live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
             self._run_timed(body, survey.job, *placed, span, frame, progress, live_out, start)
@@ -116,18 +120,26 @@ class RegionEntry:
                 bodies.append(self._interpreted)
         return [*bodies, self.compiled] if Form.PROGRAM in forms else bodies
 
-    def _place(self, survey: Survey, steps: int) -> tuple[Decision, str] | None:
+    def _place(
+        self, survey: Survey, steps: int, span: range | None, timed: float | None
+    ) -> tuple[Decision, str] | None:
         """Choose a device, unless CPython is to run the steps."""
         job, placement = survey.job, Placement(survey.site, self._wanted, survey.stays_on_host)
         repetition = Repetition(steps, survey.launches, survey.waits, round(survey.weight, 1))
         decision, reason = placement.decide(job, repetition)
+        if timed and self.is_program:
+            decision.rival_took(timed)
+            decision, reason = placement.decide(job, repetition)
         if not decision.device or (
             survey.is_divisible and not self._pays(decision, placement, job)
         ):
             self.against = None if decision.device or self._wanted != AUTO else decision
             return None
         if self._precautions and not job.home:
-            self._precautions.check_kernels(decision, survey.plans)
+            self._precautions.check_kernels(decision, survey.plans, self._site.loop.is_segment)
+            is_timeable = self.is_program and span and span[1:]
+            if is_timeable and self._precautions.is_on_trial(decision, job.plan):
+                self._precautions.time_cpython(timed)
         return decision, reason
 
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:
@@ -165,7 +177,7 @@ class RegionEntry:
             with device.active(), raising(frame.trapped):
                 queue = Queue(device, progress)
                 try:
-                    stepper = body.stepper(queue, progress, frame)
+                    stepper = body.stepper(queue, progress, frame, decision)
                     Region(stepper, self._site.loop.carried, queue, frame).run(
                         span, progress, live_out
                     )
@@ -177,7 +189,7 @@ class RegionEntry:
                     kernel_seconds = body.note(queue, progress, outcome)
             seconds = perf_counter() - setup_seconds() - start
             if span is not None and not span[progress.settled - settled :]:
-                decision.observe(seconds, kernel_seconds + body.numpy_seconds)
+                decision.observe(seconds, kernel_seconds)
             else:
                 decision.spend(seconds)
         except Preempted:
@@ -188,11 +200,8 @@ class RegionEntry:
             self._wanted = PYTHON
         finally:
             # Where the steps could not be a region, they would still have their kernels.
-            each = decision.estimates[PYTHON].total / repetition.steps
-            in_cpython = each * (progress.settled - settled)
+            in_cpython = body.in_cpython(decision, progress.settled - settled)
             self.avoided = max(in_cpython, progress.kernel_seconds - kernels_before)
-            if PYTHON not in decision.measured:
-                self.avoided += body.numpy_seconds
 
     @property
     def is_notable(self) -> bool:

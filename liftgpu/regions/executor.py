@@ -49,6 +49,7 @@ _SPELLINGS: dict[Type, dict[str, str]] = {
         "clamp": "max({0} + {1}, 0) if {0} < 0 else min({0}, {1})",
     },
 }
+_DIVISIONS = {(Type.F64, "div"): "/", (Type.I64, "floordiv"): "//", (Type.I64, "mod"): "%"}
 _OF_MATH = {row.name: row.python for row in MATH if row.python and row.approximate}
 _MISFITS = (ArithmeticError, IndexError, TypeError, ValueError)
 
@@ -192,12 +193,17 @@ class _Translator:
         operands, types = list(map(self._slot, op.operands)), [x.type for x in op.operands]
         if op.kind == "select":
             return "{1} if {0} else {2}".format(*operands)
+        if (op.kind, types, op.result.type) == ("convert", [Type.I64], Type.F64):
+            return f"float({operands[0]})"
         if spelling := _SPELLINGS.get(types[0], {}).get(op.kind):
             return spelling.format(*operands)
         function = partial(evaluate, op.kind, types, op.result.type)
         if op.kind in _OF_MATH and op.result.type is Type.F64:
             function = partial(_as_math_does, _OF_MATH[op.kind], function)
-        return f"{self._name(function)}({', '.join(operands)})"
+        general = f"{self._name(function)}({', '.join(operands)})"
+        if sign := _DIVISIONS.get((types[0], op.kind)):
+            return f"{operands[0]} {sign} {operands[1]} if {operands[1]} > 0 else {general}"
+        return general
 
 
 def _as_math_does(function: Callable[..., float], otherwise: Any, *operands: float) -> Any:

@@ -13,7 +13,7 @@ from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.ir.types import UNBOUND
 from liftgpu.regions.arrays import Arrays
-from liftgpu.regions.body import Outcome, Survey, Values, work_of
+from liftgpu.regions.body import Outcome, Survey, Values, step_in_cpython, work_of
 from liftgpu.regions.dry_run import DryRun
 from liftgpu.regions.kernels import Chooser, Kernels
 from liftgpu.regions.operations import Operations
@@ -22,14 +22,13 @@ from liftgpu.regions.queue import Queue
 from liftgpu.regions.sharded import Division, ShardedGroup
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.traffic import Traffic
+from liftgpu.runtime.placement.decision import Decision
 from liftgpu.specialise.core.signature import Frame, note_variables
 
 _programs: WeakKeyDictionary[Site, LoopProgram] = WeakKeyDictionary()
 
 
 class InterpretedBody:
-    numpy_seconds = 0.0
-
     def __init__(
         self, site: Site, sites: Mapping[int, Site], device: str, stats: Callable[[], CallStats]
     ) -> None:
@@ -65,7 +64,9 @@ class InterpretedBody:
     def _chooser(self, frame: Frame, quiet: bool) -> Chooser:
         return Chooser(self._sites, frame, self._device, quiet)
 
-    def stepper(self, queue: Queue, progress: Progress, frame: Frame) -> _Stepper:
+    def stepper(
+        self, queue: Queue, progress: Progress, frame: Frame, decision: Decision
+    ) -> _Stepper:
         if any(self._sites[n].may_wait for n in self._site.inner if self._sites[n].encloses):
             progress.safepoints.expect_waiting()
         kernels = Kernels(self._chooser(frame, quiet=False), queue, progress, self._ran)
@@ -75,6 +76,9 @@ class InterpretedBody:
         _, more, longer = self._runs.get(site, (choice, 0, 0.0))
         self._runs[site] = choice, launches + more, seconds + longer
         self._plans[site].add(choice.job.plan)
+
+    def in_cpython(self, decision: Decision, steps: int) -> float:
+        return steps * step_in_cpython(decision)
 
     def note(self, queue: Queue, progress: Progress, outcome: Outcome) -> float:
         """The first loop that is reported on gets the bytes, the prediction and the host's time."""

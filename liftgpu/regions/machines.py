@@ -5,21 +5,24 @@ from __future__ import annotations
 import itertools
 import marshal
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.clock import perf_counter
+from liftgpu.codegen.plan import Plan
 from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined
+from liftgpu.ir.budget import check_deadline
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.program import LibraryCall, Outline
 from liftgpu.ir.types import Scalar
 from liftgpu.regions.array_pool import ArrayPool
 from liftgpu.regions.arrays import identity
+from liftgpu.regions.body import work_of
 from liftgpu.regions.kernels import check_place
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.program import SideExit
@@ -33,6 +36,7 @@ from liftgpu.specialise.host.libraries import call_with, leaves, zeros
 
 _ERRORS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning)
 _WORK_PER_SECOND = 1 << 32  # of NumPy's, as it counts towards the next checkpoint
+_MOST_REMEMBERED = 1 << 12  # launches
 _TRIED_ITERATIONS = 2  # of a loop, in a dry run
 
 Ran = Callable[[Outline, Choice, int, float], None]
@@ -61,12 +65,22 @@ class DeviceMachine:
 
     program: CompiledProgram  # that is running
 
-    def __init__(self, queue: Queue, progress: Progress, frame: Frame, ran: Ran) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        progress: Progress,
+        frame: Frame,
+        ran: Ran,
+        may_prepare: Callable[[Plan], bool],
+    ) -> None:
+        self._may_prepare = may_prepare
+        self._works: dict[object, int] = {}  # of the launches that may be repeated
+        self.work = 0  # of all launches so far
         self._queue = queue
         self._progress = progress
         self._frame = frame
         self._ran = ran
-        self._keys = defaultdict[int, list[object]](list)  # of the launches with each array
+        self._keys = defaultdict[int, set[object]](set)  # of the launches with each array
         self.pool = ArrayPool(self._drop)
         self.drops = 0
         self.appended: list[tuple[list[Any], Any]] = []
@@ -89,26 +103,32 @@ class DeviceMachine:
             self.pool.give(id(owner_of(array)))
 
     def _drop(self, array: NDArray[Any]) -> None:
-        self._queue.forget(array, self._keys.pop(id(array), ()))
+        self._queue.forget(keys := self._keys.pop(id(array), set()))
+        self._queue.drop(array)
+        for key in keys:
+            self._works.pop(key, None)
         self.drops += 1
 
     def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
         queue = self._queue
         if queue.is_full:
             self._catch_up()
-        # Unlike a tuple, that tells 0.0 from -0.0.
-        key = outline, marshal.dumps(scalars, 2), *map(identity, arrays)
-        if queue.repeat(key):
+        likeness = outline, *map(identity, arrays)
+        key = likeness, marshal.dumps(scalars, 2)  # unlike a tuple, that tells 0.0 from -0.0
+        if queue.repeat(key) or queue.vary(likeness, enumerate(scalars)):
+            self.work += self._works.get(key) or self._works.get(likeness, 0)
             return True
         if not (choice := _choice(self.program, outline, scalars, arrays, self._frame)):
             return False
         if (job := choice.job).count <= 0:
             return True
         check_place(job, queue.device, is_marked=False)
+        if not self._may_prepare(job.plan):
+            raise SideExit
+        self.work += work_of(job)
         if queue.offer(key, job, arrays, (outline, choice._replace(job=job.without_arrays()))):
-            for owner in map(owner_of, arrays):
-                if self.pool.has(id(owner)):
-                    self._keys[id(owner)].append(key)
+            queue.alias(key, likeness)
+            self._remember(arrays, (key, likeness), work_of(job))
             return True
         progress = self._progress.another({})
         try:
@@ -118,6 +138,16 @@ class DeviceMachine:
         finally:
             self._ran(outline, choice, progress.launches, progress.kernel_seconds)
         return True
+
+    def _remember(self, arrays: list[NDArray[Any]], keys: Sequence[object], work: int) -> None:
+        if len(self._works) >= _MOST_REMEMBERED:
+            self._queue.forget(self._works)
+            self._works.clear()
+            self._keys.clear()
+        self._works.update(dict.fromkeys(keys, work))
+        for owner in map(id, map(owner_of, arrays)):
+            if self.pool.has(owner):
+                self._keys[owner].update(keys)
 
     def _catch_up(self) -> None:
         self._queue.flush(whole=False)
@@ -200,6 +230,7 @@ class DryMachine:
         pass
 
     def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
+        check_deadline()  # what has been planned so far is kept
         choice = _choice(self._program, outline, scalars, arrays, self._frame)
         if choice and choice.job.count > 0:
             self.launches.append(Launch(outline, choice, self._times))

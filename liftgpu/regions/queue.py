@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from numpy.typing import NDArray
@@ -56,7 +56,7 @@ class Queue:
         self._boundary = 0  # how many of those waiting belong to whole iterations
         self._can_fault = False  # some command
         self._ahead = 0  # the work that has been launched and not waited for
-        self._forgotten: list[NDArray[Any]] = []  # whose buffers waiting kernels may still need
+        self._dropped: list[NDArray[Any]] = []  # whose buffers waiting kernels may still need
         self._tallies: dict[object, tuple[Any, Tally]] = {}
 
     @property
@@ -81,7 +81,7 @@ class Queue:
             self.work += known[0].work
         return bool(known)
 
-    def vary(self, key: object, numbers: Iterable[tuple[str, Any]]) -> bool:
+    def vary(self, key: object, numbers: Iterable[tuple[Hashable, Any]]) -> bool:
         """Repeat it with other numbers of the same classes in these variables, if possible."""
         if (
             not (known := self._known.get(key))
@@ -139,12 +139,17 @@ class Queue:
     def adopt(self, array: NDArray[Any], buffer: Buffer | None) -> None:
         self.buffer_table.adopt(array, buffer)
 
-    def forget(self, owner: NDArray[Any], keys: Iterable[object]) -> None:
-        """Let go of an array that no later kernel uses, and of what was submitted with it."""
+    def forget(self, keys: Iterable[object]) -> None:
+        """Let go of what was submitted with these keys."""
         for key in keys:
             self._known.pop(key, None)
+
+    def drop(self, owner: NDArray[Any]) -> None:
+        """Let go of an array that no later kernel uses."""
+        if self._batcher:
+            self._batcher.saved.clear()
         if not isinstance(self.device, Cpu):
-            self._forgotten.append(owner)
+            self._dropped.append(owner)
 
     def end_iteration(self) -> None:
         self._boundary, self.is_mid_iteration = len(self.waiting), False
@@ -173,14 +178,14 @@ class Queue:
         if commands and self._batcher:
             jobs = {command.job for command in commands}
             risky = not whole or any(job.plan.can_fault for job in jobs)
-            for job in jobs if risky else ():
+            for job in jobs - self._batcher.saved if risky else ():
                 self._check_safe(job)
             if not self._batcher.run(commands, self.undo_log if risky else None):
                 raise Faulted
-        if self._forgotten:
+        if self._dropped:
             self.wait()
-        while self._forgotten:
-            self.buffer_table.drop(self._forgotten.pop())
+        while self._dropped:
+            self.buffer_table.drop(self._dropped.pop())
 
     def _check_safe(self, job: Job) -> None:
         exposed = (has_other_writers(part, may_stop=job.plan.exits) for part in job.whole)
@@ -189,11 +194,17 @@ class Queue:
 
     def checkpoint(self) -> None:
         self.undo_log.commit()
+        self._restart()
+
+    def _restart(self) -> None:
         self.work = 0
+        if self._batcher:
+            self._batcher.saved.clear()
 
     def undo(self) -> None:
         """Go back to the last checkpoint."""
-        self.waiting, self._boundary, self.is_mid_iteration, self.work = [], 0, False, 0
+        self.waiting, self._boundary, self.is_mid_iteration = [], 0, False
+        self._restart()
         self.undo_log.rollback()
 
     def tally(self) -> Iterator[tuple[Any, int, float]]:

@@ -101,10 +101,9 @@ class Driver(Specialiser):
         self._closures: list[Closure] = []
 
     def kernel(self, function: Function) -> Kernel:
-        self.inputs.begin_walk()
         if "rounds" in self.assumptions:
             self.paths.state["round"] = abstract.literal(0)
-        ops = self.paths.block(partial(self._run, function.body, self._call)).ops
+        ops = self._walk(partial(self._run, function.body, self._call)).ops
         body = Block(tuple(self.inputs.params), ops)
         refers, defers = "refers" in self.assumptions, "defers" in self.assumptions
         kernel = Kernel(
@@ -119,6 +118,17 @@ class Driver(Specialiser):
         self._offers.verify(kernel)
         self.check_pinned(kernel.written)
         return kernel
+
+    def _walk(self, run: Callable[[], object]) -> Block:
+        """Raises `Restart` if it has rested on wrong assumptions."""
+        self.inputs.begin_walk()
+        try:
+            body = self.paths.block(run)
+        except Declined:
+            self.assumptions.review()
+            raise
+        self.assumptions.review()
+        return body
 
     def check_pinned(self, written: frozenset[Array]) -> None:
         """Decline code that writes an array for whose view a copy stands."""
@@ -414,7 +424,7 @@ class Driver(Specialiser):
         self, op: Op, call: Activation, inits: list[AbstractValue], iterable: AbstractValue
     ) -> Sequence[AbstractValue]:
         names = [x.name for x in op.carried]
-        is_sequential = bool(names) and not call.position
+        is_sequential = (bool(names) or ("on host", op) in self.assumptions) and not call.position
         heading = Heading(op.attribute, op.body.params[0].name, names, is_sequential)
         if method := attributes.special(self, iterable, "__iter__"):
             iterable = self.call(method)

@@ -82,6 +82,7 @@ def _in_python(workload: Workload, rates: Profile) -> float:
         for kind, count in mix.python.items()
     )
     entering = rates.cost("start") + rates.cost("call")
+    entering += workload.plan.mixes[0].calls * rates.cost("ufunc")
     return entering + workload.count * sum(each) + sweeps.in_numpy(workload, rates)
 
 

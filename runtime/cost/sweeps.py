@@ -72,6 +72,10 @@ def _sized(workload: Workload) -> Iterator[_Sized]:
             for steps, inner, outer in zip(sweep.steps, nest, nest[1:], strict=False):
                 if steps is not None and not any(steps):
                     elements /= max(runs[inner] / runs[outer], 1.0)
-            each = elements / runs[nest[-1]] * sweep.itemsize
+            count, each = max(workload.count, 1), elements / runs[nest[-1]] * sweep.itemsize
+            if mixes[nest[-1]].in_numpy:  # one call has the whole job
+                steps = sweep.steps[-1] if sweep.steps else None
+                count = count if steps is None or any(steps) else 1
+                each *= count
             usage = usages.get(sweep.array) if sweep.array else None
-            yield _Sized(sweep, max(workload.count, 1) * elements, each, usage)
+            yield _Sized(sweep, count * elements, each, usage)

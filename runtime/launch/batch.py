@@ -51,6 +51,7 @@ class Batcher:
         self._device = device
         self._memory = workspace(device, traffic)
         self._status = Status(device, 1, can_fault=True)
+        self.saved: set[Job] = set()  # those whose arrays the undo log has, as they were
         self._running: list[tuple[Counter[Command], Callable[[], float]]] = []
 
     def command(self, job: Job, tally: Tally) -> Command | None:
@@ -87,7 +88,9 @@ class Batcher:
     ) -> None:
         distinct = Counter(commands)
         for job in dict.fromkeys(command.job for command in distinct):
-            self._memory.reside(job.whole, undo_log)
+            self._memory.reside(job.whole, None if job in self.saved else undo_log)
+            if undo_log is not None:
+                self.saved.add(job)
         self._running.append((distinct, start([x for each in commands for x in each.launches])))
 
     def wait(self) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -160,7 +160,7 @@ class JobSizes:
         self.words = [word for k in plan.interface.scalars for word in words_of(scalars[k])]
         self.whole = self.rows(0, self.count)
 
-    def words_with(self, numbers: Iterable[tuple[str, Scalar]]) -> list[int | float] | None:
+    def words_with(self, numbers: Iterable[tuple[Hashable, Scalar]]) -> list[int | float] | None:
         """The kernel's scalar arguments with these variables changed, if nothing else changes."""
         scalars = list(self.scalars)
         for name, value in numbers:

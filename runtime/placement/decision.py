@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from liftgpu.runtime.cost.experience import Case
 from liftgpu.runtime.cost.pricing import Estimate, Target
-from liftgpu.runtime.cost.profile import Profile
+from liftgpu.runtime.cost.profile import PYTHON, Profile
 from liftgpu.runtime.devices import registry
 
 # A way is named by its device, by several with `+` between them, or by one of these.
@@ -60,6 +60,12 @@ class Decision:
         """Record a run of the whole job."""
         self.left -= seconds
         self.times.append((seconds, kernel_seconds))
+
+    def rival_took(self, seconds: float) -> None:
+        """Record how long CPython has been measured to take, and end the decision."""
+        self.case.records[PYTHON].times.append((seconds, seconds))
+        self.case.take_in(PYTHON, self.estimates[PYTHON])
+        self.granted, self.left = self.granted - self.left, 0.0
 
     def spend(self, seconds: float) -> None:
         """Count the seconds of a run that says nothing of the next."""

@@ -19,14 +19,23 @@ class Assumptions:
 
     def __init__(self, flags: Iterable[Hashable] = ()) -> None:
         self._flags = set(flags)
+        self._wanted: set[Hashable] = set()
         self.shapes: dict[Hashable, Any] = {}
 
     def __contains__(self, flag: Hashable) -> bool:
         return flag in self._flags
 
+    def want(self, flag: Hashable) -> None:
+        """Have the next walk assume it. This one goes on, to find what else is wanted."""
+        self._wanted.add(flag)
+
+    def review(self) -> None:
+        """Call this when a walk has ended, in whatever way."""
+        self.need(*self._wanted)
+
     def need(self, *flags: Hashable) -> None:
         if not self._flags.issuperset(flags):
-            self._flags.update(flags)
+            self._flags.update(flags, self._wanted)
             raise Restart
 
     def settle(self, key: Hashable, value: Any) -> None:

@@ -209,8 +209,10 @@ class Specialiser(ABC):
         return value
 
     def materialise(self, alloc_site: AllocSite) -> None:
-        """Have it made at once on the next walk. This walk is useless, even if it goes on."""
-        self.realise(alloc_site)
+        """Have it made at once on the next walk. A walk for each would take quadratic time."""
+        if (flag := ("eager", alloc_site.origin)) in self.assumptions:
+            self.realise(alloc_site)
+        self.assumptions.want(flag)
 
     def reuse(self, value: AbstractValue) -> None:  # noqa: B027 (a kernel computes it again)
         """Note that each element of a lazy array is about to be read once more."""

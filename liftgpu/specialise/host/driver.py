@@ -11,7 +11,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -56,16 +56,13 @@ class HostDriver(Driver):
         self.is_program = self.on_host = True
         self.depth = 1
         self._loop = loop
-        self._wanted: set[Hashable] = set()  # assumptions that the next walk is to make
         self._readers = defaultdict[AllocSite, set[Hashable]](set)  # of each lazy array
         self._escaping: set[Array] = set()
         self._appended: set[int] = set()  # the inputs that are lists which grow
         self._obstacles: dict[int, Obstacle] = {}
 
     def program(self, name: str) -> Program:
-        self.inputs.begin_walk()
-        body = self.paths.block(self._run_step)
-        self.assumptions.need(*self._wanted)
+        body = self._walk(self._run_step)
         if self._obstacles and not any(op.kind == "return" for op in body.walk()):
             raise next(iter(self._obstacles.values()))
         self.check_pinned(frozenset(op.attribute for op in body.walk() if op.kind == "store"))
@@ -134,23 +131,18 @@ class HostDriver(Driver):
         try:
             return super()._results(op, call, operands)
         except Obstacle as obstacle:
-            if call.position:  # in a recipe, whose caller may yet leave it to NumPy
+            if call.position or not self.on_host:  # what is around it may yet turn to NumPy
                 raise
+            if op.kind == "py.for":
+                self.assumptions.need(("on host", op))
             self._leave(obstacle)
-            raise
 
-    def _leave(self, obstacle: Obstacle) -> None:
+    def _leave(self, obstacle: Obstacle) -> NoReturn:
         """Make this path a side exit."""
         self._obstacles.setdefault(self.builder.position.line, obstacle)
         raise Raises
 
     # Lazy arrays
-
-    def materialise(self, alloc_site: AllocSite) -> None:
-        """The walk goes on, and finds the others too. A walk for each would take quadratic time."""
-        if (flag := ("eager", alloc_site.origin)) in self.assumptions:
-            self.realise(alloc_site)
-        self._wanted.add(flag)
 
     def consult(self, value: AbstractValue, repeatedly: bool = True) -> AbstractValue:
         if isinstance(shape := value.shape, Lazy) and self.on_host and repeatedly:

@@ -1,7 +1,8 @@
 """Reductions of a whole array to one number, which a single kernel would do on one thread.
 
-A kernel reduces each row or block, with the array's expression fused into it. NumPy then reduces
-that short vector. Under `floats="exact"` NumPy has all of a sum, and so adds in its own order.
+A kernel reduces each row or block, with the array's expression fused into it, and NumPy reduces the
+short vector that results. NumPy has all of a small array. Under `floats="exact"` it has all of a
+sum too, which it then adds in its own order.
 """
 
 from __future__ import annotations
@@ -17,10 +18,12 @@ from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, whole_number
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.host import libraries
+from liftgpu.specialise.library.loops import either
 from liftgpu.specialise.library.ndarrays import arrays, strides
 from liftgpu.specialise.library.ndarrays.array_functions import result_kind, size
-from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
+from liftgpu.specialise.library.ndarrays.views import ONE
 
+LEAST_SPLIT = 1 << 15  # elements
 _BLOCK = 128  # elements of a vector
 _ND: Any = np.ndarray
 # What gives the partial results, and what combines those.
@@ -48,15 +51,22 @@ def reduce(ctx: Specialiser, function: Any, a: AbstractValue) -> AbstractValue:
     is_plain = own.part.is_float and own.dtype.itemsize > 2
     if not first or (is_rounded and (ctx.context.exact or not is_plain)):
         return libraries.call(ctx, function, [a], {})
-    for extent in arrays.extents(a):
-        ctx.builder.check(ctx.builder.apply("lt", ZERO, extent))
-    total = libraries.call(ctx, second, [_partial_results(ctx, first, ctx.consult(a))], {})
-    if is_rounded:  # in NumPy's order, it might not have overflowed
-        ctx.builder.check(ctx.truth(ctx.apply(np.isfinite, total)))
-    if not is_mean:
-        return total
-    quotient = ctx.operate("div", total, abstract.number(np.intp, size(ctx, a)))
-    return ctx.objects.cast(quotient, result_kind(ctx, np.mean, a))
+    count, a = size(ctx, a), ctx.consult(a)
+
+    def whole() -> AbstractValue:
+        is_lazy = isinstance(a.shape, abstract.Lazy)
+        return libraries.call(ctx, function, [arrays.made(ctx, a) if is_lazy else a], {})
+
+    def in_parts() -> AbstractValue:
+        total = libraries.call(ctx, second, [_partial_results(ctx, first, a)], {})
+        if is_rounded:  # in NumPy's order, it might not have overflowed
+            ctx.builder.check(ctx.truth(ctx.apply(np.isfinite, total)))
+        if not is_mean:
+            return total
+        quotient = ctx.operate("div", total, abstract.number(np.intp, count))
+        return ctx.objects.cast(quotient, result_kind(ctx, np.mean, a))
+
+    return either(ctx, ctx.builder.apply("lt", count, integer(LEAST_SPLIT)), whole, in_parts)
 
 
 def _partial_results(ctx: Specialiser, function: Any, a: AbstractValue) -> AbstractValue:
