@@ -60,6 +60,9 @@ class Plan:
         self.endless = whole.endless
         inner = [op for op in whole.loop.body.walk() if op.kind in LOOPS]
         self.predictable = all(is_predictable(loop, ranges) for loop in inner)
+        # The data decide the lengths of its arrays and nothing else. The model can only guess at
+        # those, but one iteration takes about as long as the next.
+        self.is_even = not self.predictable and all(loop.position.in_bulk for loop in inner)
         self.may_not_end = not all(is_bounded(loop, ranges) for loop in inner)
         self.budget_factor = 1  # grows when items run out of steps
         primitives = (PRIMITIVES.get(op.kind) for op in whole.body.walk())

@@ -28,6 +28,7 @@ _LEAST_ITERATION = 30e-9  # seconds in CPython
 _WORTH_A_TRIAL, _TIMING = 0.05, 0.01  # seconds in CPython: of a job, and to measure its pace
 # Seconds in a loop's account: that earn it a hook at first and at most, and that it then keeps.
 _FIRST_PROBATION, _LAST_PROBATION, _PROBATION = 4e-4, 0.2, 1e-3
+_LARGE_DATA = 1 << 20  # bytes
 _HOT = 0.015  # seconds in CPython
 _TIMINGS = 3  # that are tried for one loop, since its entries may end sooner
 
@@ -78,6 +79,7 @@ class Precautions:
         self._probations = Backoff(longest=round(_LAST_PROBATION / _FIRST_PROBATION))
         self.debt = _IN_DEBT  # the reason for it
         self._proven: set[tuple[str, Plan]] = set()  # the ways that have kept up with CPython
+        self.paces: dict[Plan, float] = {}  # CPython's seconds for a unit of an even plan's work
         self.repaid: int | None = None  # the rough length of its latest entry, if that was a gain
 
     @property
@@ -175,6 +177,8 @@ class Precautions:
         A GPU is not judged by a few iterations, since they would leave it idle.
         """
         is_long = decision.estimates[PYTHON].total >= _WORTH_A_TRIAL
+        if plan.is_even:  # whose estimate is only a guess
+            is_long |= decision.case.workload.bytes >= _LARGE_DATA
         is_on_host = isinstance(decision.device, Device) and not decision.device.is_gpu
         is_new = (decision.name, plan) not in self._proven
         return bool(self._budget) and is_long and is_on_host and is_new

@@ -12,7 +12,6 @@ from typing import Any
 
 from liftgpu.clock import perf_counter
 from liftgpu.compiler.dispatch_decision import DispatchDecision
-from liftgpu.dispatch import levels
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
 from liftgpu.dispatch.placement import Placement
 from liftgpu.dispatch.precautions import Postponed
@@ -20,6 +19,7 @@ from liftgpu.dispatch.segments import has_large_arrays
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.entry.call import NO_LOOPS, Call
 from liftgpu.entry.recorder import DecisionRecorder
+from liftgpu.entry.regions import Regions
 from liftgpu.entry.shared_variables import SharedVariables, check_unshared
 from liftgpu.entry.state import DISPATCHED, SUSPENDED, Entry, timesheet
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
@@ -32,7 +32,7 @@ from liftgpu.options import debugging
 from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.estimate import packing_seconds
 from liftgpu.packing.read_set import ReadSet
-from liftgpu.regions.entry import Form, RegionEntry, RegionOutcome
+from liftgpu.regions.entry import Circumstances, RegionOutcome
 from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.execute import execute
@@ -56,8 +56,7 @@ _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
 _UNEVENNESS = 3  # times as long as the mean, the iterations of one chunk may take
-_SIDE_EXIT = "It raised, or came to something that only CPython can do."
-_NARROW = "It has few iterations, and its statements have many elements."
+_SLACK = 1.5  # the same where they are even, and CPython has been timed
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
 
@@ -75,7 +74,7 @@ class LoopDispatcher:
         self._placement = Placement(site, self._device)
         self._strategy = Strategy(site, call.config.sites, self._device, bool(call.observe))
         self._precautions = site.precautions if number in call.config.optional else None
-        self._region: RegionEntry | None = None
+        self._regions = Regions(call, site, self._precautions)
         self._locks = LockSet()
         # Of the present entry:
         self._recorder: DecisionRecorder
@@ -128,8 +127,8 @@ class LoopDispatcher:
 
     def leave(self, seconds: float) -> None:
         self._recorder.leave(seconds)
-        if self._region:
-            self._region.explain()
+        if region := self._regions.entry:
+            region.explain()
 
     def advance(
         self, iterator: Any, alone: bool, display: Any, frame: FrameType
@@ -234,7 +233,7 @@ class LoopDispatcher:
         """
         self._recorder.do_not_cache()
         ran = progress.settled + progress.done
-        was_shortest = self._pace.limit == 1 or bool(self._region)
+        was_shortest = self._pace.limit == 1 or bool(self._regions.entry)
         if preempted.abandoned:
             self._pace.abandoned()
         if ran or self._locks.was_refused or (preempted.abandoned and not was_shortest):
@@ -273,7 +272,7 @@ class LoopDispatcher:
             self._survive(error)
 
     def _decline(self, reason: str, foreign: bool) -> None:
-        site, region = self._site, self._region
+        site, region = self._site, self._regions.entry
         if self._entry.is_armed or (region and region.is_notable):
             self._recorder.hesitate(reason)
         elif region and region.against:
@@ -299,13 +298,10 @@ class LoopDispatcher:
                 with self._precautions.analysing() if self._precautions else nullcontext():
                     choice = self._strategy.choose(now)
             except Declined as declined:
-                if self._as_region(self._forms(now), now, progress, str(declined)):
+                if self._as_region(now, progress, str(declined), rival=None):
                     return
-                raise self._refusal(declined, now) from None
-            why = str(choice.obstacle or _NARROW)
-            if self._prefers_program(choice) and self._as_region(
-                Form.PROGRAM, now, progress, why, has_rival=True
-            ):
+                raise self._regions.refusal(declined, now) from None
+            if not self._decided and self._as_region(now, progress, "", rival=choice):
                 return
             try:
                 if not self._place(choice, now, progress):
@@ -316,79 +312,20 @@ class LoopDispatcher:
             self._strategy.outlasted(progress.done)
             progress.settle()
 
-    def _forms(self, frame: Frame) -> Form:
-        """Return the sorts of region that a loop may be, which is no kernel."""
-        site = self._site
-        forms = Form.LOOPS if site.encloses else Form(0)
-        if site.loop.is_segment or (
-            self._may_be_program and has_large_arrays(site.values(frame.locals))
-        ):
-            forms |= Form.PROGRAM
-        return forms
-
-    @property
-    def _may_be_program(self) -> bool:
-        """A mark on a loop inside asks for that loop's own kernel."""
-        return self._site.is_candidate and not self._site.has_inner_marks
-
-    def _prefers_program(self, choice: Choice) -> bool:
-        is_open = (
-            self._may_be_program
-            and (choice.obstacle or not self._site.marked)
-            and not self._decided
-        )
-        return bool(is_open) and levels.prefers_program(choice.job, self._device)
-
-    def _refusal(self, declined: Declined, frame: Frame) -> Declined:
-        """Return why CPython runs it. For a segment, only the region knows."""
-        site, region = self._site, self._region
-        if not (site.loop.is_segment and region):
-            return declined
-        is_large = has_large_arrays(site.values(frame.locals))
-        is_trivial = region.compiled.is_trivial or not (is_large or region.compiled.is_typed)
-        if is_trivial and self._call.config.hooks:
-            self._call.config.hooks.discard(site.loop.site)
-        site.is_reported |= not is_trivial and (is_large or region.is_program)
-        if region.against:
-            return Declined(region.against.reason)
-        reason = region.compiled.why_not or Reason(_SIDE_EXIT)
-        if site.is_reported and site.options.strict and region.compiled.why_not:
-            self._strategy.refuse(site, reason)
-        return Declined(reason)
-
-    def _as_region(
-        self, forms: Form, frame: Frame, progress: Progress, why: str, has_rival: bool = False
-    ) -> bool:
+    def _as_region(self, frame: Frame, progress: Progress, why: str, rival: Choice | None) -> bool:
         """Return whether any iterations ran.
 
         While none do, CPython gets ever more of them, unless a kernel is there as a `rival`.
         """
-        call, site, settled = self._call, self._site, progress.settled
-        span = frame.locals.get(ITERABLE)
-        if call.observe or not forms or not isinstance(span, range | None):
-            return False
-        self._region = region = self._region or RegionEntry(
-            site, call.config.sites, call.config.devices, call.stats, self._precautions
-        )
-        region.compiled.has_rival = has_rival
+        regions, settled = self._regions, progress.settled
+        entry = Circumstances(self._strategy.trip_budget, self._private, self._rest_in_cpython)
         try:
-            outcome = region.run(
-                forms,
-                span,
-                frame,
-                progress,
-                self._strategy.trip_budget,
-                self._private,
-                self._rest_in_cpython,
-            )
+            outcome = regions.run(frame, progress, entry, why, rival)
         finally:
             if ran := progress.settled > settled:
-                self._avoided += region.avoided
-                site.offloaded(call.config.sites)
+                self._avoided += regions.avoided
                 self._recorder.do_not_cache()
-                call.stats().ran_as_region(site, region.device, why, region.is_program)
-        is_hopeful = ran or not (has_rival or site.loop.is_segment)
-        if outcome is RegionOutcome.LATER and is_hopeful:
+        if outcome is RegionOutcome.LATER and (ran or not (rival or self._site.loop.is_segment)):
             if ran:
                 self._retries.reset()
             self._suspend(skip=1 if ran else self._retries.fail())
@@ -451,8 +388,13 @@ class LoopDispatcher:
         if self._left and precautions.is_on_trial(decision, job.plan):
             precautions.time_cpython(rest)
             measured = rest and rest / job.count
+        if measured and job.plan.is_even:
+            precautions.paces[job.plan] = measured / max(job.sizes.work, 1)
         mean = max(decision.estimates[PYTHON].total / job.count, measured or 0.0)
-        self._pace.race(_UNEVENNESS * mean if job.plan.predictable else math.inf, measured)
+        rival = _UNEVENNESS * mean if job.plan.predictable else math.inf
+        if pace := precautions.paces.get(job.plan):
+            rival = _SLACK * pace * job.sizes.work
+        self._pace.race(rival, measured)
         return measured
 
     def _offload(
@@ -494,9 +436,7 @@ class LoopDispatcher:
                 setup_seconds() - setup,
             )
             self._call.stats().ran(self._site, dispatch, run)
-            whole, per_kernel_second = dispatch.in_cpython(job)
-            share = (progress.done - done) / job.count
-            self._avoided += max(whole * share, per_kernel_second * kernel)
+            self._avoided += self._in_cpython(job, dispatch, progress.done - done, run)
         self._site.precautions.kept_up(decision, job.plan)
         self._site.offloaded(self._call.config.sites)
         seconds = now - setup_seconds() - self._started
@@ -511,13 +451,21 @@ class LoopDispatcher:
         else:
             decision.observe(seconds, kernel)
 
+    def _in_cpython(self, job: Job, dispatch: DispatchDecision, done: int, run: RunStats) -> float:
+        """Return the seconds that CPython would have taken over the iterations of a run."""
+        if pace := self._site.precautions.paces.get(job.plan):
+            return done * pace * job.sizes.work
+        whole, per_kernel_second = dispatch.in_cpython(job)
+        return max(whole * done / job.count, per_kernel_second * run.kernel_seconds)
+
     def _give_up(
         self, job: Job, dispatch: DispatchDecision, done: int, measured: float | None
     ) -> None:
         """A kernel has taken longer over these iterations than CPython would have."""
         decision, seconds = dispatch.decision, perf_counter() - setup_seconds() - self._started
         decision.overran(seconds, seconds * job.count / done)
-        each = measured or decision.estimates[PYTHON].total / job.count
+        pace = self._site.precautions.paces.get(job.plan, 0.0)
+        each = measured or pace * job.sizes.work or decision.estimates[PYTHON].total / job.count
         self._site.precautions.fell_behind(decision, job.plan, max(seconds - each * done, 1e-3))
         self._is_outpaced = True
 

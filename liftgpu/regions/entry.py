@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,6 +48,14 @@ class Form(enum.Flag):
     PROGRAM = enum.auto()
 
 
+class Circumstances(NamedTuple):
+    """What the dispatcher knows of an entry."""
+
+    trip_budget: int  # a guess at the iterations of a `while` loop
+    private: set[int]  # as `LiveOut` has it
+    timed: float | None  # how long the rest would take, at the pace that CPython has just shown
+
+
 class RegionEntry:
     """Runs one loop as a region, during one call."""
 
@@ -77,14 +86,9 @@ class RegionEntry:
         span: range | None,
         frame: Frame,
         progress: Progress,
-        trip_budget: int,
-        private: set[int],
-        timed: float | None,
+        circumstances: Circumstances,
     ) -> RegionOutcome:
-        """`trip_budget` guesses the iterations of a `while` loop, and `private` is for `LiveOut`.
-
-        `timed` is how long the span would take at the pace that CPython has just shown.
-        """
+        trip_budget, private, timed = circumstances
         self.against, self.avoided, self.is_program = None, 0.0, False
         if self._wanted in (PYTHON, DASK) or not (bodies := self._bodies(forms, span)):
             return RegionOutcome.NEVER

@@ -1,0 +1,90 @@
+"""When a dispatcher tries a region, and what it says of a segment that has not become one."""
+
+from __future__ import annotations
+
+from liftgpu.dispatch import levels
+from liftgpu.dispatch.precautions import Precautions
+from liftgpu.dispatch.segments import has_large_arrays
+from liftgpu.dispatch.sites import Site
+from liftgpu.dispatch.strategy import Choice
+from liftgpu.entry.call import Call
+from liftgpu.errors import Declined, Reason
+from liftgpu.frontend.lift import ITERABLE
+from liftgpu.regions.entry import Circumstances, Form, RegionEntry, RegionOutcome
+from liftgpu.runtime.launch.runner import Progress
+from liftgpu.specialise.core.signature import Frame
+
+_NARROW = "It has few iterations, and its statements have many elements."
+_SIDE_EXIT = "It raised, or came to something that only CPython can do."
+
+
+class Regions:
+    """Those of one loop during one call."""
+
+    def __init__(self, call: Call, site: Site, precautions: Precautions | None) -> None:
+        self._call = call
+        self._site = site
+        self._precautions = precautions
+        self.entry: RegionEntry | None = None
+
+    @property
+    def avoided(self) -> float:
+        return self.entry.avoided if self.entry else 0.0
+
+    def run(
+        self,
+        frame: Frame,
+        progress: Progress,
+        circumstances: Circumstances,
+        why: str,
+        rival: Choice | None,
+    ) -> RegionOutcome:
+        """`why` says why the loop is no kernel, unless it has one as a `rival`."""
+        call, site, settled = self._call, self._site, progress.settled
+        span = frame.locals.get(ITERABLE)
+        if call.observe or not isinstance(span, range | None):
+            return RegionOutcome.NEVER
+        if not (forms := self._forms(frame, rival)):
+            return RegionOutcome.NEVER
+        self.entry = entry = self.entry or RegionEntry(
+            site, call.config.sites, call.config.devices, call.stats, self._precautions
+        )
+        entry.compiled.has_rival = bool(rival)
+        try:
+            return entry.run(forms, span, frame, progress, circumstances)
+        finally:
+            if progress.settled > settled:
+                why = str(rival.obstacle or _NARROW) if rival else why
+                site.offloaded(call.config.sites)
+                call.stats().ran_as_region(site, entry.device, why, entry.is_program)
+
+    def _forms(self, frame: Frame, rival: Choice | None) -> Form:
+        """A mark on a loop inside asks for that loop's own kernel, and so for no host program."""
+        site = self._site
+        may_be_program = site.is_candidate and not site.has_inner_marks
+        if rival:
+            is_free = may_be_program and (rival.obstacle or not site.marked)
+            device = self._call.config.devices[site.loop.site]
+            return (
+                Form.PROGRAM if is_free and levels.prefers_program(rival.job, device) else Form(0)
+            )
+        forms = Form.LOOPS if site.encloses else Form(0)
+        if site.loop.is_segment or (may_be_program and has_large_arrays(site.values(frame.locals))):
+            forms |= Form.PROGRAM
+        return forms
+
+    def refusal(self, declined: Declined, frame: Frame) -> Declined:
+        """Return why CPython runs it. A segment that has no arrays loses its hook, unreported."""
+        site, entry = self._site, self.entry
+        if not (site.loop.is_segment and entry):
+            return declined
+        program, is_large = entry.compiled, has_large_arrays(site.values(frame.locals))
+        is_trivial = program.is_trivial or not (is_large or program.is_typed)
+        if is_trivial and (hooks := self._call.config.hooks):
+            hooks.discard(site.loop.site)
+        site.is_reported |= not is_trivial and (is_large or entry.is_program)
+        if entry.against:
+            return Declined(entry.against.reason)
+        if site.is_reported and program.why_not and not program.is_typed:
+            site.refuse(program.why_not)
+        return Declined(program.why_not or Reason(_SIDE_EXIT))
