@@ -275,7 +275,8 @@ class _Counter:
         """The size of the widest element, if a C compiler is likely to use vector instructions."""
         ops = [op for op in loop.body.walk() if op in self._compiled and op.kind != "jump"]
         plain = ("load", "store", *PRIMITIVES)
-        if any(op.kind not in plain or self._kind(op)[0] != "simple" for op in ops):
+        others = (op for op in ops if op.kind != "div")
+        if any(op.kind not in plain or self._kind(op)[0] != "simple" for op in others):
             return 0
         arrays = [op.attribute for op in ops if op.kind in ("load", "store")]
         return max((array.type.dtype.itemsize for array in arrays), default=8)

@@ -89,12 +89,7 @@ class CompiledProgram:
         self.calls_numpy = any(op.kind == "library" for op in ops)
         self.computes = any(map(_computes, outlines))
         self.executable: Any = None  # whatever an executor has made of it
-        written = {
-            own
-            for x in outlines
-            for own, argument in zip(x.arrays, x.kernel.arrays, strict=True)
-            if argument in x.kernel.written
-        }
+        written = {array for outline in outlines for array in outline.written}
         self._written = [k for k, array in enumerate(program.arrays) if array in written]
         targets = (x for op in ops if op.kind == "return" for x in op.attribute)
         self._changed = {x.source for x in targets if isinstance(x, Attribute)}

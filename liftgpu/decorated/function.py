@@ -170,12 +170,14 @@ class Decorated(StandIn):
 
     def _hook_statements(self) -> None:
         try:
-            with self._statements.paying():
-                instrumented = self.instrument(is_speculative=not self.is_eager)
+            if not self.instrumented:
+                with self._statements.paying():
+                    self.instrument(is_speculative=not self.is_eager)
         except Declined as declined:
             self._refuse(str(declined))
-        else:
-            instrumented.add_segment_hooks(self._statements.take())
+        seconds = self._statements.take()
+        if self.instrumented:
+            self.instrumented.add_segment_hooks(seconds)
 
     def _call_unhooked(self, args: Any, kwargs: Any) -> Any:
         self._thread.call = call = _UnhookedCall(perf_counter())

@@ -20,7 +20,7 @@ those it has these operations, in which an *object* is a value of Python's:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,6 +62,18 @@ class Outline:
     is_single: bool  # it has one iteration, whatever the loops inside that
     number: int  # among the program's, in the order of the source
     positions: tuple[Position, ...]  # of the statements that were fused into it
+
+    @property
+    def read(self) -> list[Array]:
+        return self._own({op.attribute for op in self.kernel.find("load")})
+
+    @property
+    def written(self) -> list[Array]:
+        return self._own(self.kernel.written)
+
+    def _own(self, arguments: Container[Array]) -> list[Array]:
+        pairs = zip(self.arrays, self.kernel.arrays, strict=True)
+        return [own for own, argument in pairs if argument in arguments]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ loop of the host's with a kernel for each statement. Its sizes decide when it is
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Position, Value, int
 from liftgpu.ir.kernel import OPEN, Array, Kernel, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.program import OUTLINED, Outline, Program
-from liftgpu.ir.rewrite import rewrite
+from liftgpu.ir.rewrite import rewrite, splice
 from liftgpu.ir.types import Type
 from liftgpu.passes.cleanup import clean_block
 
@@ -28,7 +29,7 @@ _HOST_ONLY = frozenset({"library", "append", "return"})
 
 def outline(program: Program) -> Program:
     outliner = _Outliner(program)
-    body = clean_block(outliner.block(clean_block(program.body)))
+    body = clean_block(_without_dead_stores(outliner.block(clean_block(program.body))))
     if any(op.kind == "allocate" and OPEN in op.operands for op in body.walk()):
         raise Declined("It makes a list, or an array whose length depends on the path.")
     if any(
@@ -202,6 +203,32 @@ def _relabelled(root: Op) -> Op:
 def _redirected(op: Op, arguments: dict[Array, Array]) -> Op:
     array = array_of(op)
     return replace(op, attribute=arguments[array]) if array in arguments else op
+
+
+def _without_dead_stores(body: Block) -> Block:
+    """Remove the arrays that nothing reads, with the kernels that do no more than write them."""
+    dead: set[Op] = set()
+    uses = Counter(array for op in body.walk() if not op.bodies for array in _read(op))
+    for op in reversed(list(body.walk())):
+        if op.kind == "launch" and not (op.attribute.is_optional or op.attribute.kernel.can_fault):
+            written = op.attribute.written
+            if (
+                all(array.local and not uses[array] for array in written)
+                and not op.attribute.is_single
+            ):
+                dead.add(op)
+                uses.subtract(_read(op))
+    body = splice(body, dict.fromkeys(dead, ()))
+    used = {x for op in body.walk() if not op.bodies and op.kind != "allocate" for x in _used(op)}
+    idle = (op for op in body.walk() if op.kind == "allocate" and op.attribute not in used)
+    return splice(body, dict.fromkeys(idle, ()))
+
+
+def _read(op: Op) -> list[Array]:
+    if op.kind == "launch":
+        outline: Outline = op.attribute
+        return outline.read
+    return [op.attribute] if op.kind in ("load", "whole") else []
 
 
 def _with_releases(block: Block, escaping: frozenset[Array]) -> Block:

@@ -32,9 +32,8 @@ from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import owner_of
 from liftgpu.specialise.core.signature import Frame
-from liftgpu.specialise.host.libraries import call_with, leaves, zeros
+from liftgpu.specialise.host.libraries import ERRORS, call_with, leaves, zeros
 
-_ERRORS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning)
 _WORK_PER_SECOND = 1 << 32  # of NumPy's, as it counts towards the next checkpoint
 _MOST_REMEMBERED = 1 << 12  # launches
 _TRIED_ITERATIONS = 2  # of a loop, in a dry run
@@ -162,7 +161,7 @@ class DeviceMachine:
         current, start = self._current(arguments), perf_counter()
         try:
             result = call_with(call.function, call.keywords, current)
-        except _ERRORS:
+        except ERRORS:
             raise SideExit from None
         if any(np.may_share_memory(x, y) for x in leaves(result) for y in leaves(current)):
             raise SideExit

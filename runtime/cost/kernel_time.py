@@ -20,6 +20,7 @@ from liftgpu.runtime.launch.geometry import most_slabs
 from liftgpu.runtime.memory.job import Usage
 
 _WARP = 32
+_DIVIDER_LANES = 2  # doubles, of which a vector divides at least so many in the time of one
 _WINDOW = 160  # operations that a core looks ahead, so that short loops overlap each other
 
 
@@ -113,7 +114,8 @@ class _Pricer:
         far = [x for x in leaps if _bytes(x, self._usage[x.array]) >= LINE_BYTES]
         waiting = sum(x.share * self._access(x, runs, trips) for x in far)
         if mix.vector_bytes and not far and not gpu:
-            return mix.native["simple"] * mix.vector_bytes / 8 * self._cost("vector")
+            dividing = mix.native.get("divide", 0) * self._cost("divide") / _DIVIDER_LANES
+            return (mix.native["simple"] * self._cost("vector") + dividing) * mix.vector_bytes / 8
         issuing = sum(count * self._cost(kind) for kind, count in mix.native.items())
         if gpu:  # a thread runs in order, and many hide each other's latency
             return issuing + waiting

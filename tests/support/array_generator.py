@@ -118,7 +118,12 @@ class Generator:
             *("np.zeros_like({grid})", "smooth({grid}, k)", "repeat({grid}, k)", "{grid}[order]"),
             *("by_elements({grid})", "np.tile({vector}, (len({V}), 1))", "({G} @ {G})"),
             *("({G} - {grid}.min(axis={axis}, keepdims=True))", "np.swapaxes({grid}, 0, 1)"),
-            *("np.clip({grid}, 0, 6)", "({G} if {number} > 1 else {grid})"),
+            *(
+                "np.clip({grid}, 0, 6)",
+                "({G} + 1).ravel().reshape(len(u), -1)",
+                "np.mgrid[: len(u), : len(u)][1]",
+                "({G} if {number} > 1 else {grid})",
+            ),
         )
 
     def part(self):

@@ -60,6 +60,8 @@ class Specialiser(ABC):
             set()
         )  # views that equal an array of a stack, but are not it
         self.adopted: set[Array] = set()  # the arrays that NumPy's own functions make
+        # For each copy that stands for a view: NumPy's function that makes the view, and of what.
+        self.originals: dict[Array, tuple[Any, Sequence[AbstractValue]]] = {}
         self.pinned: set[Array] = set()  # a copy stands for a view of each, so none may be written
         self.instances: dict[
             AbstractValue, AllocSite

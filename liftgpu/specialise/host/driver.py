@@ -82,8 +82,8 @@ class HostDriver(Driver):
     def _run_step(self) -> None:
         for attribute in self.assumptions.shapes.get(_ASSIGNED, ()):
             self.paths.state[attribute] = packed.single(self, *attribute)
-        is_for = self._loop.kind == "py.for"
-        item = [self.inputs.get(read_local, FRAME, ITEM, self._loop.body.params[0].name)] * is_for
+        names = [self._loop.body.params[0].name] if self._loop.kind == "py.for" else []
+        item = [self.inputs.get(read_local, FRAME, ITEM, name) for name in names]
         self._run(self._loop.body, self._call, item)
 
     def _check_objects(self) -> None:
@@ -201,6 +201,9 @@ class HostDriver(Driver):
     def _operate(
         self, name: str, attribute: object, count: int, operands: list[AbstractValue]
     ) -> Sequence[AbstractValue]:
+        indexer = operands and libraries.INDEXERS.get(abstract.class_of(operands[0].shape))
+        if self.on_host and name == "getitem" and indexer:
+            return [libraries.call(self, indexer, operands[1:], {})]
         if self.on_host and operands and arrays.is_array(operands[0]):
             method = vars(np.ndarray).get(str(attribute)) if name == "attribute" else None
             if libraries.is_offered(method):

@@ -7,9 +7,10 @@ are checked again each time that the program runs.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import MethodDescriptorType
 from typing import Any
@@ -45,12 +46,23 @@ _OTHERS = """
 _OFFERED = frozenset(_OTHERS.split())
 _PACKAGES = frozenset({"numpy.linalg", "numpy.fft"})  # all of whose functions are preferred
 _IN_PLACE = np.ndarray.sort, np.ndarray.partition
+ERRORS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning)
 _SIDE = 3  # of a sample
 
 
 def picked(a: Any, subscript: Any) -> Any:
     """A subscript with arrays in it, which makes a copy."""
     return a[subscript]
+
+
+def _indexed(kind: type, subscript: Any) -> Any:
+    return kind()[subscript]
+
+
+# The classes of the objects whose subscripts make arrays, each with a function that does so.
+INDEXERS: dict[object, Any] = {
+    type(x): partial(_indexed, type(x)) for x in (np.mgrid, np.ogrid, np.r_, np.c_)
+}
 
 
 def _name(function: Any) -> str:
@@ -82,17 +94,23 @@ def call(
     name, arguments = describe(Static(function)), [*given, *keywords.values()]
     samples = [_sample(ctx, x) for x in arguments]
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with _quietly():
             result = call_with(function, tuple(keywords), samples)
-    except (TypeError, ValueError, ArithmeticError, IndexError):
+    except ERRORS:
         raise Unsupported(f"{name} with these arguments") from None
     if any(np.may_share_memory(x, y) for x in leaves(result) for y in leaves(tuple(samples))):
         raise Unsupported(f"{name}, where it returns a view")
     objects = list(map(Boxer(ctx, is_kept=False).box, arguments))
-    attribute = LibraryCall(function, tuple(keywords), partial(_stand_in, function, result))
+    attribute = LibraryCall(function, tuple(keywords), _StandIn(function, tuple(keywords), result))
     returned = ctx.builder.emit("library", objects, [Value(Type.OBJECT)], attribute).result
     return _unboxed(ctx, name, result, returned)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
 
 
 def call_with(function: Callable[..., Any], keywords: Sequence[str], values: Sequence[Any]) -> Any:
@@ -132,7 +150,7 @@ def _sample(ctx: Specialiser, value: AbstractValue) -> Any:
         case abstract.DType(kind):
             return np.dtype(kind)
         case abstract.Slice():
-            return slice(None)
+            return slice(*(_sample(ctx, x) for x in abstract.parts(value)))
         case abstract.Tuple(kind=kind, names=None):
             items = [_sample(ctx, x) for x in abstract.parts(value)]
             return items if kind is list else tuple(items)
@@ -141,9 +159,11 @@ def _sample(ctx: Specialiser, value: AbstractValue) -> Any:
     raise Unsupported(f"{describe(shape)} as an argument of a function of NumPy's")
 
 
-def _number(kind: type) -> float:
+def _number(kind: type) -> complex:
     """An int serves as a length or a number of bins, and a float as a quantile."""
-    return 0.5 if NUMBERS[kind].part.is_float else _SIDE
+    if NUMBERS[kind].is_complex:  # as a step of `mgrid` may be
+        return _SIDE * 1j
+    return 0.5 if NUMBERS[kind].is_float else _SIDE
 
 
 def _array_sample(ctx: Specialiser, value: AbstractValue) -> NDArray[Any]:
@@ -191,12 +211,49 @@ def _item(length: int, position: int, items: tuple[Any, ...]) -> Any:
     return items[position]
 
 
-def _stand_in(function: Any, sample: Any, *arguments: Any) -> Any:
-    """Guess that a result is about as large as the largest argument, unless it is a product."""
+class _StandIn:
+    """Makes blank results of the shapes that a call would give, or else of likely ones.
+
+    A function that is cheap is called once for each set of shapes, on whatever the arrays hold.
+    """
+
+    def __init__(self, function: Any, keywords: tuple[str, ...], sample: Any) -> None:
+        self._function = function
+        self._keywords = keywords
+        self._sample = sample
+        self._latest: tuple[object, list[tuple[int, ...]]] = None, []
+
+    def __call__(self, *arguments: Any) -> Any:
+        if (key := _outline(arguments)) != self._latest[0]:
+            self._latest = key, self._shapes(arguments)
+        return _blank(self._sample, iter(self._latest[1]))
+
+    def _shapes(self, arguments: tuple[Any, ...]) -> list[tuple[int, ...]]:
+        samples = leaves(self._sample)
+        if samples and not is_preferred(self._function):
+            with contextlib.suppress(*ERRORS), _quietly():
+                found = leaves(call_with(self._function, self._keywords, arguments))
+                if [x.ndim for x in found if x.size] == [x.ndim for x in samples]:
+                    return [x.shape for x in found]
+        return [_likely_shape(self._function, x, arguments) for x in samples]
+
+
+def _outline(value: Any) -> object:
+    if isinstance(value, tuple | list):
+        return tuple(map(_outline, value))
+    return value.shape if isinstance(value, np.ndarray) else repr(value)
+
+
+def _blank(sample: Any, shapes: Iterator[tuple[int, ...]]) -> Any:
     if isinstance(sample, tuple):
-        return tuple(_stand_in(function, item, *arguments) for item in sample)
+        return tuple(_blank(item, shapes) for item in sample)
     if type(sample) is not np.ndarray:
         return type(sample)(1)
+    return zeros(next(shapes), sample.dtype, ArrayGuard.of(sample, 0).order)
+
+
+def _likely_shape(function: Any, sample: NDArray[Any], arguments: Any) -> tuple[int, ...]:
+    """Guess that a result is about as large as the largest argument, unless it is a product."""
     shapes = [x.shape for x in leaves(arguments)] or [sample.shape]
     if _name(function) in ("matmul", "dot") and len(shapes) == 2:
         shape = (*shapes[0][:-1], *shapes[1][1:][-1:])
@@ -204,4 +261,4 @@ def _stand_in(function: Any, sample: Any, *arguments: Any) -> Any:
         shape = max(shapes, key=math.prod)
     if len(shape) != sample.ndim:
         shape = (round(math.prod(shape) ** (1 / sample.ndim)),) * sample.ndim
-    return zeros(shape, sample.dtype, ArrayGuard.of(sample, 0).order)
+    return shape

@@ -29,6 +29,7 @@ class Boxer:
         self._ctx = ctx
         self._is_kept = is_kept
         self._made: dict[AbstractValue, Value] = {}
+        self._originals: dict[Array, Value] = {}
         self.arrays: set[Array] = set()  # which the objects refer to
 
     def box(self, value: AbstractValue) -> Value:
@@ -67,16 +68,29 @@ class Boxer:
     def _array(self, value: AbstractValue) -> Value:
         ctx = self._ctx
         layout = arrays.as_view(ctx, value)
-        if self._is_kept and strides.stored(ctx, value).is_view:
-            raise Unsupported("the result of `reshape`, `ravel` or `.real`, kept for later")
-        self.arrays.add(array := layout.array)
-        if array.local:
+        array = layout.array
+        if self._is_kept and (original := ctx.originals.get(array)):
+            whole = self._original(array, *original)
+        elif self._is_kept and strides.stored(ctx, value).is_view:
+            raise Unsupported(
+                "a view of an array that was made in a branch or a loop, kept for later"
+            )
+        elif array.local:
+            self.arrays.add(array)
             whole = self._emit("whole", array, ())
         else:
             whole = self._emit("input", ctx.inputs.sources[array], ())
         if isinstance(value.shape, abstract.Lazy) or value.shape == View.of(array):
             return whole
         return self._make(partial(_view, tuple(x.of for x in layout.axes)), [whole, *_cuts(layout)])
+
+    def _original(self, copy: Array, function: Any, operands: Sequence[AbstractValue]) -> Value:
+        """Make the view for which a copy has stood."""
+        if copy not in self._originals:
+            self._originals[copy] = self._make(
+                partial(_viewed, function), list(map(self.box, operands))
+            )
+        return self._originals[copy]
 
     def _make(self, function: Callable[..., Any], operands: Sequence[Value]) -> Value:
         return self._emit("make", function, operands)
@@ -116,6 +130,13 @@ def _view(axes: tuple[int | None, ...], array: NDArray[Any], *cuts: int) -> NDAr
     kept = [k for k in axes if k is not None]
     turned = array[*subscripts, ...].transpose([sorted(kept).index(k) for k in kept])
     return turned[*(None if k is None else slice(None) for k in axes), ...]
+
+
+def _viewed(function: Callable[..., Any], array: NDArray[Any], *more: Any) -> Any:
+    """A copy would be made too soon, since kernels may have yet to write the array."""
+    if not np.may_share_memory(view := function(array, *more), array):
+        raise ValueError
+    return view
 
 
 def _sequence(kind: Any, *items: Any) -> Any:

@@ -210,14 +210,18 @@ def _eye(ctx: Specialiser, n: AbstractValue, /, *, dtype: AbstractValue = NONE) 
 # Other arrangements
 
 
-def _for_view(ctx: Specialiser, a: AbstractValue, copy: AbstractValue) -> AbstractValue:
-    """Where NumPy may give a view of the array, a copy serves as long as neither is written."""
+def _for_view(
+    ctx: Specialiser, copy: AbstractValue, function: Any, a: AbstractValue, *more: AbstractValue
+) -> AbstractValue:
+    """Where NumPy's function may give a view, a copy serves as long as neither is written."""
     strides.require_plain(ctx, a)
     strides.store(
         ctx, copy, strides.stored(ctx, copy)._replace(is_view=not strides.is_single(ctx, a))
     )
     if ctx.is_program and isinstance(copy.shape, abstract.Lazy):
         return copy  # it is made after all if either is written before it is read
+    if isinstance(copy.shape, abstract.View):
+        ctx.originals[copy.shape.array] = function, (a, *more)
     for value in (a, copy):
         if isinstance(value.shape, abstract.Lazy):
             ctx.mark_escaped(value.shape.alloc_site)
@@ -230,7 +234,9 @@ def _for_view(ctx: Specialiser, a: AbstractValue, copy: AbstractValue) -> Abstra
 
 @lowering(np.ravel, _ND.ravel)
 def _ravel(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
-    return _reshape(ctx, a, literal(-1))
+    flat = _reshape(ctx, a := as_array(ctx, a), literal(-1))
+    ctx.originals[Layout.of(flat).array] = np.ravel, (a,)
+    return flat
 
 
 @lowering(np.reshape, _ND.reshape)
@@ -265,7 +271,8 @@ def _reshape(
 
     if len(sizes) > 1:
         strides.require_c_order(ctx, a, "`reshape`")
-    return _for_view(ctx, a, arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), sizes, [a], how)))
+    copy = arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), sizes, [a], how))
+    return _for_view(ctx, copy, np.reshape, a, abstract.pack(given))
 
 
 @lowering(np.diag)
@@ -273,13 +280,14 @@ def _diag(ctx: Specialiser, v: AbstractValue) -> AbstractValue:
     """NumPy gives a read-only view, but an axis of a `Layout` cannot move along two axes."""
     if len(extents(v := as_array(ctx, v))) != 2:
         raise Unsupported("`np.diag` of anything but a matrix")
-    return _for_view(ctx, v, ctx.apply(recipes.diagonal, v))
+    return _for_view(ctx, ctx.apply(recipes.diagonal, v), np.diag, v)
 
 
 def part(ctx: Specialiser, a: AbstractValue, name: str) -> AbstractValue:
     """`.real` or `.imag`."""
     function = getattr(np, name)
-    return _for_view(ctx, a, elementwise.apply(ctx, function, [a], partial(ctx.apply, function)))
+    copy = elementwise.apply(ctx, function, [a], partial(ctx.apply, function))
+    return _for_view(ctx, copy, function, a)
 
 
 @lowering(_ND.flatten)

@@ -1,0 +1,354 @@
+"""Host programs: array statements, with or without a time loop, as kernels."""
+
+import signal
+import threading
+import tracemalloc
+import types
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from liftgpu import LiftError, parallel_loop
+from liftgpu.compiler import code_cache
+from liftgpu.regions.machines import DeviceMachine
+from tests.conftest import available
+from tests.support.array_generator import Generator, layouts
+from tests.support.harness import compare, define, instrumented, python, reals
+from tests.support.interpreted import interpreting_programs
+
+pytestmark = pytest.mark.usefixtures("any_size")
+
+GRID = 12, 10
+
+
+def statements(lifted):
+    return [entry for entry in lifted.last_report.loops if not entry.variable]
+
+
+def fused(source, arguments, device="cpu", rtol=0.0, **namespace):
+    """Assert NumPy's behaviour, from kernels in parallel. Return the report of the statements."""
+    f = define(source, np=np, **namespace)
+    lifted = parallel_loop(device=device)(f)
+    assert not compare(f, lifted, arguments, rtol)
+    (entry,) = (entry for entry in statements(lifted) if entry.launches)
+    assert (entry.device, entry.parallel) == (device, True), str(lifted.last_report)
+    return entry
+
+
+def left(source, arguments, why):
+    f = define(source, np=np)
+    lifted = parallel_loop(device="cpu")(f)
+    assert not compare(f, lifted, arguments)
+    (entry,) = statements(lifted)
+    assert entry.device == "python"
+    assert why in entry.reason
+
+
+# Runs of statements
+
+
+def test_statements_and_helpers_are_fused_and_the_report_says_how(device):
+    source = """
+        def f(a, b):
+            shifted = a - b[0]
+            return np.where(shifted > 0, half(shifted), b)
+
+        def half(x):
+            return x / 2
+    """
+    entry = fused(source, (reals(GRID), reals(GRID, 1)), device)
+    assert (entry.line, entry.launches) == (3, 1)
+    assert "one kernel, of lines 3, 4 and line 7 in `half`" in entry.reason
+    assert str(entry).startswith(f"array statements (line 3) ran in parallel on {device}.")
+
+
+def test_a_costly_expression_that_is_read_twice_is_computed_once():
+    entry = fused("def f(a):\n e = np.exp(a)\n return e + 1, e * 2", (reals(),), rtol=1e-14)
+    assert "(1) line 2; (2) line 3; (3) line 3" in entry.reason
+
+
+def test_results_are_the_objects_that_numpy_would_make():
+    source = """
+        def f(a):
+            b = a * 2
+            c, row, turned, whole = b, b[1], b.T, a[:]
+            c += 1
+            return a, b, c, row, turned, whole, b.T.ravel()
+    """
+    arguments = (np.asfortranarray(reals(GRID)),)
+    fused(source.replace("b.T.ravel()", "b.strides, row.base is b"), arguments)
+    lifted = parallel_loop(device="cpu")(define(source.replace("c += 1", "pass")))
+    a, b, c, row, turned, whole, flat = lifted(*arguments)
+    assert statements(lifted)[0].launches == 1
+    assert (a is arguments[0], b is c, b.flags.f_contiguous, b.flags.owndata) == (True,) * 4
+    assert (row.base is b, turned.base is b, whole.base is a, flat.base is b) == (True,) * 4
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if k: return a + 1\nreturn a * 2",
+        "try:\n a += k\n a[k * 999] = 0\nexcept IndexError:\n return a.sum()\nreturn -a",
+        "with np.errstate(over='ignore'):\n b = a * k\nreturn b if k else None",
+        "for _ in range(k): pass\nb = a - k\nwhile k: k -= 1\nreturn b",
+        "global g\ng = a * a\nreturn [g.max() for _ in range(2)]",
+    ],
+)
+def test_a_run_may_stand_anywhere(body):
+    f = define("def f(a, k):\n " + body.replace("\n", "\n "), np=np)
+    lifted = parallel_loop(device="cpu", floats="exact")(f)
+    for k in (1, 0):
+        assert not compare(f, lifted, (reals(), k))
+    assert any(entry.device == "cpu" for entry in statements(lifted))
+
+
+def test_a_call_that_is_not_understood_costs_only_itself(capsys):
+    f = define("def f(a):\n b = a + 1\n print(b[0])\n return b * b")
+    lifted = parallel_loop(device="cpu")(f)
+    assert lifted(np.ones(50))[0] == 4
+    assert capsys.readouterr().out == "2.0\n"
+    assert [(x.line, x.device) for x in statements(lifted)] == [(2, "cpu"), (4, "cpu")]
+
+
+def test_statements_on_numbers_lose_their_hook_and_are_not_reported():
+    lifted = parallel_loop(device="cpu")(define("def f(x):\n y = x / 2\n return y * y"))
+    assert lifted(3) == 2.25
+    assert (lifted.last_report.loops, instrumented(lifted).hook_set().active) == ([], set())
+
+
+def test_what_numpy_does_itself_lies_between_kernels(device):
+    source = """
+        def f(a, b):
+            x, y = np.mgrid[0 : len(a), 0:3]
+            z = np.linalg.solve(a @ a.T + 1, b * 2) + np.concatenate((b[1:], b[:1]))
+            return np.sort(z[z > 0] - 1), x * y
+    """
+    assert fused(source, (reals((9, 9)), reals(9)), device).launches == 6
+
+
+def test_numpy_cannot_write_through_out_behind_the_programs_back():
+    source = "def f(a, b):\n a += 1\n np.cumsum(a, 0, None, b)\n return b + 1"
+    left(source, (reals(), reals()), "`cumsum` with these arguments")
+
+
+def test_an_error_comes_after_numpys_own_writes():
+    left("def f(a, b):\n a *= 2\n a += b\n a[:] = 0", (reals(9), reals(8)), "raises")
+
+
+def test_arguments_that_overlap_are_left_to_numpy():
+    def arguments():
+        return (both := reals())[1:], both[:-1]
+
+    left("def f(a, b):\n a[:] = b * 2", arguments, "overlaps another")
+
+
+def test_strict_raises_for_statements_that_cannot_be_compiled():
+    lifted = parallel_loop(strict=True)(define("def f(a): return (a + 1).tobytes()"))
+    with pytest.raises(LiftError, match=r"array statements cannot run in parallel\.\n.*`tobytes`"):
+        lifted(reals())
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16, bool])
+@pytest.mark.parametrize("shape", [1000, (30, 40)])
+def test_reductions_to_one_number(dtype, shape):
+    source = "def f(a):\n b = a * a\n return b.sum(), b.mean(), b.max(), b.any(), b.argmin()"
+    fused(source, ((reals(shape) - 2).astype(dtype),), rtol=1e-6)
+
+
+# Time loops
+
+
+def test_swapped_arrays_cross_once(accelerator):
+    source = """
+        def f(u, v, steps):
+            for _ in range(steps):
+                v[1:-1] = (u[:-2] + u[2:]) / 2
+                u, v = v, u
+            return u
+    """
+    entry = fused(source, (reals(), reals(500, 1), 51), accelerator)
+    assert entry.launches == 51
+    assert entry.bytes_to_device + entry.bytes_from_device <= 4 * 8 * 500
+
+
+def test_attributes_are_rebound_and_lists_grow(device):
+    source = """
+        def f(state, history):
+            while state.time < 20:
+                state.u = state.u + np.roll(state.u, 1)
+                state.time += 1
+                if state.time % 3 == 0:
+                    history.append((state.time, state.u))
+    """
+    fused(source, (types.SimpleNamespace(u=reals(), time=0), []), device)
+
+
+@pytest.mark.parametrize("steps", [3, 70])
+def test_a_fault_in_a_late_step_undoes_that_step_alone(steps, device):
+    source = """
+        def f(a, where, state, history):
+            for _ in range(100):
+                state.total = state.total + a
+                history.append(a * 1)
+                where += 1
+                a[:] = a[where] / 2 + 1
+    """
+    state = types.SimpleNamespace(total=reals(100))
+    fused(source, (reals(100), np.arange(100) % (100 - steps), state, []), device)
+
+
+def test_what_is_not_supported_is_a_side_exit(capsys):
+    source = """
+        def f(a):
+            for t in range(30):
+                a = a * 0.5 + 1
+                if t % 10 == 9:
+                    print(f"{t}", end="")
+            return a
+    """
+    assert fused(source, (reals(),)).launches >= 27
+    assert capsys.readouterr().out == "91929" * 2
+
+
+def test_a_helpers_parallel_loop_is_a_kernel_within_a_loop_in_order():
+    source = """
+        def f(x, v):
+            for _ in range(5):
+                v = v + pull(x)
+                x = x + v
+            return x
+
+        def pull(x):
+            out = np.empty(len(x))
+            for i in range(len(x)):
+                total = 0.0
+                for j in range(len(x)):
+                    total += x[j] - x[i]
+                out[i] = total
+            return out
+    """
+    assert "in `pull`" in fused(source, (reals(40), reals(40, 1))).reason
+
+
+@pytest.mark.parametrize("step", ["a = a * 0.5 + (a + 1)[::-1]", "a = np.cumsum(a)[::-1] * 1e-9"])
+def test_memory_does_not_grow_with_the_steps(step):
+    lifted = parallel_loop(device="cpu")(
+        define(f"def f(a, n):\n for _ in range(n): {step}\n return a", np=np)
+    )
+    lifted(a := reals(100_000), 3)
+    tracemalloc.start()
+    lifted(a, 200)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert statements(lifted)[0].launches >= 200
+    assert peak < 10 * a.nbytes
+
+
+def test_an_interruption_leaves_whole_steps():
+    def f(a, b):
+        for _ in range(10**9):
+            a += 1
+            b[:] = a * 2
+
+    lifted, a, b = parallel_loop(device="cpu")(f), np.zeros(1 << 20), np.zeros(1 << 20)
+
+    def interrupt():
+        while not a[-1]:
+            pass
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    (thread := threading.Thread(target=interrupt)).start()
+    with pytest.raises(KeyboardInterrupt):
+        lifted(a, b)
+    thread.join()
+    assert (set(a), set(b)) == ({a[0]}, {2 * a[0]})
+    assert statements(lifted)[0].device == "cpu"
+
+
+def test_typing_takes_steps_in_proportion_to_the_statements(monkeypatch):
+    spent, attempt = [], code_cache.attempt
+
+    def counted(step, budget):
+        before = budget.left
+        result = attempt(step, budget)
+        spent.append(before - budget.left)
+        return result
+
+    monkeypatch.setattr(code_cache, "attempt", counted)
+    totals = []
+    for count in (10, 30):
+        body = " t = a * 2\n a[1:] = t[:-1] + t[1:]\n" * count
+        with interpreting_programs():
+            assert fused(f"def f(a):\n{body}", (reals(5),)).launches == 2 * count
+        totals.append(sum(spent))
+        spent.clear()
+    assert totals[1] < 4 * totals[0]
+
+
+# Unasked
+
+
+def test_a_bare_decorator_compiles_statements_that_have_run_for_long():
+    script = """if True:
+        import numpy as np, liftgpu
+        @liftgpu.parallel_loop
+        def f(a): return np.sin(a) ** 2 + a * a * a - a / 3 + np.sqrt(a + 1) * (a - 1)
+        a = np.arange(2e6)
+        for _ in range(400):
+            f(a)
+            if any(x.launches for x in f.last_report.loops): break
+        print(f.last_report.loops[0].device)"""
+    assert python("-c", script).stdout == "cpu\n"
+
+
+def test_a_program_that_is_slower_than_numpy_is_given_up(monkeypatch):
+    def f(a, steps):
+        for _ in range(steps):
+            a = a * a * 0.01 + a * 0.5 + 1
+        return a
+
+    launch, launches = DeviceMachine.launch, []
+
+    def slowly(*arguments):
+        launches.append(sum(range(1_000_000)))
+        return launch(*arguments)
+
+    monkeypatch.setattr(DeviceMachine, "launch", slowly)
+    lifted, a = parallel_loop(f), reals(200_000)
+    while not launches:
+        assert lifted(a, 1000)[0] == f(a[:1], 1000)[0]
+    assert len(launches) < 100
+
+
+# Generated programs
+
+
+def check_generated(seeds, device):
+    tally = Counter()
+    for seed in seeds:
+        generator = Generator(seed)
+        f = define(source := generator.source(), np=np)
+        lifted = parallel_loop(device=device, floats="exact" if generator.exact else "close")(f)
+        try:
+            compare(layouts(f), layouts(lifted), generator.arguments)
+        except AssertionError as error:
+            raise AssertionError(f"seed {seed}\n{source}") from error
+        tally["array programs"] += 1
+        tally["array programs with kernels"] += any(x.launches for x in statements(lifted))
+    return tally
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", ["interpreter", "cpu", "opencl", "cuda"])
+def test_generated_programs(where, pytestconfig, record_property):
+    count = pytestconfig.getoption("programs") or {"interpreter": 60, "opencl": 6}.get(where, 12)
+    first = pytestconfig.getoption("seed") * 100_000
+    if where == "interpreter":
+        with interpreting_programs():
+            tally = check_generated(range(first, first + count), "cpu")
+    else:
+        tally = check_generated(range(first, first + count), available(where))
+    record_property("tally", (where, dict(tally)))
+    assert tally["array programs with kernels"] >= count / 2

@@ -1,0 +1,56 @@
+"""Index arrays, masks, the keywords and methods of ufuncs, and rearrangements, in an iteration."""
+
+import numpy as np
+import pytest
+
+from tests.support.harness import declined, define, in_parallel, integers, reals
+from tests.support.interpreted import interpreting
+
+
+def loop(statement):
+    body = f"x, y, k = a[i], b[i], places[i]; {statement}"
+    return define(f"def f(a, b, places):\n for i in range(len(a)):\n  {body}", np=np)
+
+
+def arguments():
+    return reals((3, 4, 4)), reals((3, 4, 4), 1).astype(np.float32), integers(-4, 4, (3, 4))
+
+
+@pytest.fixture(autouse=True)
+def interpreted():
+    with interpreting():
+        yield
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[k] += y",
+        "x[k, k[::-1]] = y[0]",
+        "x[0] = y[k, 1] + y[k[:, None], k].max()",
+        "x[y > 5] = y[y > 5] * 2",
+        "x[y > 5] = y[0, :1]",
+        "x[y[0] > 5] = 0",
+        "np.add.at(x, k, y)",
+        "np.maximum.at(x[0], k, 5)",
+        "np.multiply(x, x.T, out=y)",
+        "np.negative(y, x, where=y > 5)",
+        "x[:] = np.subtract.outer(y[0], k)",
+        "x[0] = np.maximum.reduce(y) + np.add.accumulate(k)",
+        "x[:] = np.roll(x, 1, 0) + np.roll(y, (k[0], -7), (0, 1))",
+        "x[0] = np.roll(x[0], 1)",
+        "x[:] = np.flip(x) + np.fliplr(y) + np.swapaxes(y, 0, 1) + y.transpose(1, 0)",
+        "x[:] = np.triu(y, k[0]) - np.tril(x)",
+    ],
+)
+def test_it_is_as_in_numpy(statement):
+    in_parallel(loop(statement), arguments())
+
+
+@pytest.mark.parametrize("statement", ["x[k + 2 * i] = 0", "x[y > 4 * i] = y.flatten()"])
+def test_an_error_is_numpys(statement):
+    assert in_parallel(loop(statement), arguments(), replays=1).launches
+
+
+def test_a_source_that_overlaps_the_target_of_subscripts_is_left_to_numpy():
+    declined(loop("x[k] = x[::-1]"), arguments(), "a view of the same array")
