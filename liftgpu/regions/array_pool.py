@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 from liftgpu.specialise.host.libraries import zeros
 
 _MOST_SPARE = 32
+_SLACK = 1.5
 
 Layout = tuple[type, tuple[int, ...], tuple[int, ...]]  # a class, an order of axes, and lengths
 
@@ -21,7 +24,9 @@ class ArrayPool:
     def __init__(self, on_drop: Callable[[NDArray[Any]], None]) -> None:
         self._on_drop = on_drop
         self._used: dict[int, tuple[NDArray[Any], Layout | None]] = {}
+        self._parts = Counter[int]()  # of each that NumPy has made, which are in use
         self._spare: list[tuple[NDArray[Any], Layout]] = []  # the oldest first
+        self.peak = 0  # of the bytes in use
 
     @property
     def ids(self) -> set[int]:
@@ -37,15 +42,32 @@ class ArrayPool:
                 self._used[id(array)] = self._spare.pop(k)
                 return array, False
         kind, order, lengths = layout
+        self._make_room(math.prod(lengths) * np.dtype(kind).itemsize)
         array = np.empty_like(zeros((2,) * len(order), kind, order), shape=lengths)
         self._used[id(array)] = array, layout
         return array, True
 
+    def _make_room(self, size: int) -> None:
+        """Drop spare arrays, so that all together are never much more than has been needed."""
+        used = size + sum(array.nbytes for array, _ in self._used.values())
+        self.peak = max(self.peak, used)
+        while used + sum(array.nbytes for array, _ in self._spare) > _SLACK * self.peak:
+            self._on_drop(self._spare.pop(0)[0])
+
     def add(self, array: NDArray[Any]) -> None:
         """Take charge of one that NumPy has made. It serves once, as NumPy makes the next."""
         self._used[id(array)] = array, None
+        self._parts[id(array)] += 1
 
     def give(self, key: int) -> None:
+        """Several results of one function may be parts of one array."""
+        if self._parts[key] > 1:
+            self._parts[key] -= 1
+        else:
+            self._take_back(key)
+
+    def _take_back(self, key: int) -> None:
+        self._parts.pop(key, None)
         if found := self._used.pop(key, None):
             array, layout = found
             if not layout:
@@ -58,8 +80,9 @@ class ArrayPool:
     def part_with(self, key: int) -> None:
         """It is the user's from now on."""
         self._used.pop(key, None)
+        self._parts.pop(key, None)
 
     def collect(self, held: Container[int]) -> None:
         """Take back all but the arrays with these ids."""
         for key in [key for key in self._used if key not in held]:
-            self.give(key)
+            self._take_back(key)

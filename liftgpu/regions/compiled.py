@@ -8,9 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
@@ -23,8 +21,7 @@ from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.core import Position
 from liftgpu.ir.program import ITEM, Attribute, Outline
-from liftgpu.ir.types import UNBOUND, Type
-from liftgpu.regions.arrays import identity
+from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.regions.body import Outcome, Survey, Values, step_in_cpython, work_of
 from liftgpu.regions.executor import Executable, Machine, Results
 from liftgpu.regions.lifetimes import held_by
@@ -88,7 +85,7 @@ class CompiledBody:
             return None
         job = max((x.choice.job for x in launches), key=work_of)
         touched = sum(x.times * y.touched for x in launches for y in x.choice.job.usage)
-        self._survey = Survey(
+        survey = Survey(
             self._site,
             job,
             [x.choice.job.plan for x in launches],
@@ -98,7 +95,8 @@ class CompiledBody:
             stays_on_host=_NUMPY_SHARE * machine.numpy_bytes > touched,
             is_divisible=False,
         )
-        return self._survey
+        self._survey = survey._replace(job=job.without_arrays())
+        return survey
 
     def _dry_run(self, frame: Frame) -> DryMachine:
         program, arguments = self._site.compiler.program(frame)
@@ -182,6 +180,8 @@ class CompiledBody:
             )
             self._stats().ran_statements(self._site, dispatch, run, _describe(runs))
         self._runs = {}
+        if self._machine:
+            self._machine.close()
         return kernel_seconds + (self._machine.numpy_seconds if self._machine else 0.0)
 
 
@@ -205,6 +205,13 @@ def _lines(positions: Iterable[Position]) -> str:
     )
 
 
+class _Binding(NamedTuple):
+    program: CompiledProgram
+    arguments: Arguments
+    numbers: list[Any]  # for each variable that is one: its name, its guard's `extract`, its place
+    kept: object  # what has to stay alive for its key to mean the same
+
+
 class _Stepper:
     """After the variables, its values have the assigned attributes and the number of appends."""
 
@@ -221,8 +228,7 @@ class _Stepper:
         self._names = site.loop.carried
         self._machine = machine
         self._frame = frame
-        self._read = {ITEM, *site.graph.reads(site.loop)}
-        self._bindings: dict[Hashable, tuple[CompiledProgram, Arguments, list[Any]]] = {}
+        self._bindings: dict[Hashable, _Binding] = {}
         self._drops = 0
         self.first: Values = [*(frame.locals.get(x, UNBOUND) for x in self._names), (), 0]
 
@@ -241,10 +247,10 @@ class _Stepper:
         machine.program, arguments = self._bind(variables | {ITEM: item}, attributes)
         assigned = {(column, slot): value for column, slot, value in attributes}
         for target, value in zip(*_run(machine.program, machine, arguments), strict=True):
-            if isinstance(target, Attribute):
-                assigned[arguments.values[target.source], target.slot] = value
-            else:
+            if not isinstance(target, Attribute):
                 variables[target] = value
+            elif value is not UNBOUND:
+                assigned[arguments.values[target.source], target.slot] = value
         attributes = tuple((*place, value) for place, value in assigned.items())
         return [*variables.values(), attributes, len(machine.appended)]
 
@@ -254,10 +260,7 @@ class _Stepper:
         """A step that differs from an earlier one only in its numbers needs no guards checked."""
         if self._drops != self._machine.drops or len(self._bindings) >= _MOST_BINDINGS:
             self._bindings, self._drops = {}, self._machine.drops
-        key = (
-            *[_likeness(value) for name, value in variables.items() if name in self._read],
-            *[identity(value) for _, _, value in attributes],
-        )
+        key = (*map(_likeness, variables.values()), *[(x[0], x[1], id(x[2])) for x in attributes])
         if not (known := self._bindings.get(key)):
             bound = {
                 k: x for k, x in {**self._frame.locals, **variables}.items() if x is not UNBOUND
@@ -274,8 +277,10 @@ class _Stepper:
                 for step, guard in program.signature.steps
                 if step.read is read_local and step.key in variables and type(guard) is NumberGuard
             ]
-            known = self._bindings[key] = program, arguments, numbers
-        program, arguments, numbers = known
+            known = self._bindings[key] = _Binding(
+                program, arguments, numbers, (variables, attributes)
+            )
+        program, arguments, numbers, _ = known
         for name, extract, place in numbers:
             (arguments.scalars[place],) = extract(variables[name])
         return program, arguments
@@ -287,15 +292,12 @@ class _Stepper:
     def publish(self, values: Values) -> None:
         *_, attributes, appends = values
         for column, slot, value in attributes:
-            if value is not UNBOUND:
-                object.__setattr__(column.objects[0], slot.name, value)
+            object.__setattr__(column.objects[0], slot.name, value)
         for target, item in self._machine.appended[:appends]:
             target.append(item)
 
 
 def _likeness(value: Any) -> object:
     kind = type(value)
-    if kind is int:
-        return kind if Type.I64.low <= value <= Type.I64.high else value
-    is_number = kind in (float, bool, complex) or issubclass(kind, np.number | np.bool_)
-    return kind if is_number else identity(value)
+    is_number = kind in NUMBERS and (kind is not int or Type.I64.low <= value <= Type.I64.high)
+    return kind if is_number else id(value)

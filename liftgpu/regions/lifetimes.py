@@ -31,8 +31,10 @@ def private_arrays(variables: Mapping[str, Any]) -> set[int]:
 def held_by(values: Iterable[Any]) -> Iterator[int]:
     """The ids of the arrays that are among the values, or that those are views of."""
     for value in values:
-        if type(value) is tuple:
-            yield from held_by(value)
+        if isinstance(value, tuple):
+            yield from held_by(tuple.__iter__(value))
+        elif type(value) is slice:
+            yield from held_by([value.start, value.stop, value.step])
         elif type(value) is np.ndarray:
             yield from (id(value), id(value.base))
         elif type(value) is BuiltinMethodType:

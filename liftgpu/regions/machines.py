@@ -81,7 +81,7 @@ class DeviceMachine:
         self._ran = ran
         self._keys = defaultdict[int, set[object]](set)  # of the launches with each array
         self.pool = ArrayPool(self._drop)
-        self.drops = 0
+        self.drops = self._dropped_bytes = 0
         self.appended: list[tuple[list[Any], Any]] = []
         self.numpy_seconds = 0.0
 
@@ -92,6 +92,8 @@ class DeviceMachine:
             found, is_new = self.pool.take((self.program.program.kinds[array], order, lengths))
         except (MemoryError, ValueError):
             raise SideExit from None
+        if is_new and self._dropped_bytes > self.pool.peak / 2:  # which waiting kernels still hold
+            self._catch_up()
         if is_new:
             self._queue.adopt(found, None)
         self._queue.undo_log.exempt(found)
@@ -107,6 +109,12 @@ class DeviceMachine:
         for key in keys:
             self._works.pop(key, None)
         self.drops += 1
+        self._dropped_bytes += array.nbytes
+
+    def close(self) -> None:
+        """Let go of all arrays now. It is part of cycles, which only the collector would free."""
+        for name in ("pool", "appended", "_queue", "_progress", "_frame", "_ran", "_may_prepare"):
+            delattr(self, name)
 
     def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
         queue = self._queue
@@ -150,6 +158,7 @@ class DeviceMachine:
 
     def _catch_up(self) -> None:
         self._queue.flush(whole=False)
+        self._dropped_bytes = 0
         self._progress.safepoints.poll()
 
     def load(self, element: NDArray[Any]) -> Scalar:

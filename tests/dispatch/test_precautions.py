@@ -1,5 +1,6 @@
 """The accounts, and the checks that `auto` makes against them."""
 
+import numpy as np
 import pytest
 
 from liftgpu import account, parallel_loop
@@ -8,8 +9,11 @@ from liftgpu.dispatch import precautions
 from liftgpu.dispatch.precautions import Postponed, Precautions
 from liftgpu.ir.budget import Budget, spend
 from liftgpu.packing.column_store import ColumnStore
+from liftgpu.runtime.cost import pricing
 from liftgpu.runtime.devices import registry
+from liftgpu.runtime.launch.pace import Pace
 from liftgpu.runtime.launch.runner import Runner
+from liftgpu.runtime.placement.selector import DeviceSelector
 from tests.support.harness import define, python
 
 
@@ -106,6 +110,26 @@ def test_a_kernel_that_is_slower_than_cpython_is_dropped(monkeypatch):
             break
     assert losses
     assert counts[-1] < n / 2
+
+
+def test_a_loop_of_masked_arrays_is_held_to_cpythons_measured_pace(uncalibrated, monkeypatch):
+    """Nothing else would notice, since the model cannot know how long such a kernel should take."""
+
+    def f(data, out):
+        for i in range(len(out)):
+            out[i] = data[data < i % 3 + 1].sum()
+
+    rivals, race = [], Pace.race
+    monkeypatch.setattr(Pace, "race", lambda *x: rivals.append(x[1]) or race(*x))
+    monkeypatch.setattr(DeviceSelector, "_setup", lambda *_: 0.0)
+    monkeypatch.setattr(pricing, "_in_python", lambda *_: 1e3)
+    lifted, data = parallel_loop(f), np.arange(2e5)
+    for _ in range(30):
+        lifted(data, out := np.zeros(5000))
+        if rivals:
+            break
+    assert out[:3].tolist() == [0, 1, 3]
+    assert min(rivals) < 0.1
 
 
 @pytest.mark.skipif(registry.may_have_gpu(), reason="There may be a GPU.")

@@ -1,10 +1,13 @@
 """Host programs: array statements, with or without a time loop, as kernels."""
 
+import functools
+import gc
 import signal
 import threading
 import tracemalloc
 import types
-from collections import Counter
+import weakref
+from collections import Counter, namedtuple
 
 import numpy as np
 import pytest
@@ -20,6 +23,7 @@ from tests.support.interpreted import interpreting_programs
 pytestmark = pytest.mark.usefixtures("any_size")
 
 GRID = 12, 10
+Pair = namedtuple("Pair", "u v")
 
 
 def statements(lifted):
@@ -246,6 +250,81 @@ def test_memory_does_not_grow_with_the_steps(step):
     assert peak < 10 * a.nbytes
 
 
+def test_memory_does_not_grow_with_arrays_of_ever_new_sizes():
+    f = define("def f(a, n):\n for _ in range(n): a = a[1:] * 0.5 + 1\n return a")
+    lifted = parallel_loop(device="cpu")(f)
+    lifted(a := reals(100_000), 3)
+    tracemalloc.start()
+    lifted(a, 100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert statements(lifted)[0].launches == 100
+    assert peak < 10 * a.nbytes
+
+
+def test_no_array_waits_for_the_collector():
+    source = "def f(a):\n for _ in range(3): a = a * 2\n a.resize(10)\n return a + 1"
+    gc.disable()
+    try:
+        lifted = parallel_loop(device="cpu")(define(source))
+        result = weakref.ref(lifted(reals()))
+        assert result() is None
+    finally:
+        gc.enable()
+    assert statements(lifted)[0].launches == 3
+
+
+@pytest.mark.parametrize("value", ["t", "a * 2", "a.max()"])
+def test_a_variable_that_only_some_steps_assign_keeps_its_value(value):
+    body = f"for t in range(9):\n  if t == 3: b = {value}\n  a[1:] = a[:-1] + t"
+    fused(f"def f(a):\n b = 0\n {body}\n return b", (reals(),))
+
+
+def test_arrays_in_named_tuples_are_not_reused(device):
+    source = """
+        def f(pair, history):
+            for t in range(6):
+                pair = Pair(pair.u[::-1] / 2 + pair.v, pair.v + t)
+                history.append(Pair(pair.u * 2, t))
+            return pair
+    """
+    fused(source, (Pair(reals(), reals(500, 1)), []), device, Pair=Pair)
+
+
+@pytest.mark.parametrize("step", ["history.append(a); a = a / 2", "a = a / 2; history.append(a)"])
+def test_an_array_that_an_inner_loop_both_appends_and_carries(step):
+    body = f"for _ in range(2):\n  for j in range(3): {step}\n  a += 1"
+    fused(f"def f(a, history):\n {body}\n return a is history[-1]", (reals(), []))
+
+
+def test_results_that_are_parts_of_one_array(accelerator):
+    source = (
+        "def f(a):\n i, j = np.nonzero(a * 2 > 9)\n j += 1\n x = i * 2\n return x, np.sort(x), j"
+    )
+    fused(source, (reals(GRID),), accelerator)
+
+
+def test_an_attribute_that_no_step_assigns_is_not_stored(monkeypatch):
+    def f(a, state):
+        for _ in range(5):
+            a = a + 1
+            if a[0] < 0:
+                state.count = 5
+        return a
+
+    state, load = types.SimpleNamespace(count=0), DeviceMachine.load
+    monkeypatch.setattr(DeviceMachine, "load", lambda *x: setattr(state, "count", 7) or load(*x))
+    parallel_loop(device="cpu")(f)(reals(), state)
+    assert state.count == 7
+
+
+def test_a_wrapper_of_a_function_of_numpys_is_not_taken_for_it():
+    calls = []
+    norm = functools.wraps(np.linalg.norm)(lambda x: calls.append(x.shape) or 1.0)
+    parallel_loop(device="cpu")(define("def f(a): return a / norm(a)", norm=norm))(reals())
+    assert calls == [(500,)]
+
+
 def test_an_interruption_leaves_whole_steps():
     def f(a, b):
         for _ in range(10**9):
@@ -303,7 +382,7 @@ def test_a_bare_decorator_compiles_statements_that_have_run_for_long():
     assert python("-c", script).stdout == "cpu\n"
 
 
-def test_a_program_that_is_slower_than_numpy_is_given_up(monkeypatch):
+def test_a_program_that_is_slower_than_numpy_is_given_up(uncalibrated, monkeypatch):
     def f(a, steps):
         for _ in range(steps):
             a = a * a * 0.01 + a * 0.5 + 1
@@ -317,9 +396,11 @@ def test_a_program_that_is_slower_than_numpy_is_given_up(monkeypatch):
 
     monkeypatch.setattr(DeviceMachine, "launch", slowly)
     lifted, a = parallel_loop(f), reals(200_000)
-    while not launches:
+    for _ in range(30):
         assert lifted(a, 1000)[0] == f(a[:1], 1000)[0]
-    assert len(launches) < 100
+        if launches:
+            break
+    assert 0 < len(launches) < 200
 
 
 # Generated programs

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.harness import declined, define, in_parallel, integers, reals
+from liftgpu import parallel_loop
+from tests.support.harness import compare, declined, define, in_parallel, integers, reals
 from tests.support.interpreted import interpreting
 
 
@@ -26,7 +27,7 @@ def interpreted():
     "statement",
     [
         "x[k] += y",
-        "x[k, k[::-1]] = y[0]",
+        "x[k, -1 - k] = y[0]",
         "x[0] = y[k, 1] + y[k[:, None], k].max()",
         "x[y > 5] = y[y > 5] * 2",
         "x[y > 5] = y[0, :1]",
@@ -52,5 +53,26 @@ def test_an_error_is_numpys(statement):
     assert in_parallel(loop(statement), arguments(), replays=1).launches
 
 
-def test_a_source_that_overlaps_the_target_of_subscripts_is_left_to_numpy():
-    declined(loop("x[k] = x[::-1]"), arguments(), "a view of the same array")
+def test_numpy_has_a_store_through_indices_that_go_backwards():
+    f = loop("x[k[::-1], k[::-1]] = y[0, ::-1]")
+    lifted = parallel_loop("i", device="cpu")(f)
+    compare(f, lifted, arguments())
+    assert lifted.last_report.loops[0].device == "python"
+
+
+def test_a_view_of_a_whole_array_is_another_object():
+    f = define("def f(a):\n b = a\n for i in range(3): a[i] += 1; b = b[:]\n return a is b")
+    assert not parallel_loop(device="cpu")(f)(reals())
+
+
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("x[k] = x[::-1]", "a view of the same array"),
+        ("k[k[::-1]] = 0", "subscripts that are in the same array"),
+        ("np.add.at(x, (k, True), 1)", "a bool as a subscript"),
+        ("x[:] = np.transpose(y, 1, 0)", "with these arguments"),
+    ],
+)
+def test_what_numpy_does_in_a_way_of_its_own_is_left_to_it(statement, why):
+    declined(loop(statement), arguments(), why)

@@ -85,7 +85,7 @@ class View:
     array: Array
     picks: tuple[Pick, ...]
     axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
-    # In a host program, the operation that made it. So `a[:]` is another object than `a`.
+    # The operation that made it, where that is needed to tell `a[:]` from `a`.
     origin: Hashable = None
 
     @staticmethod

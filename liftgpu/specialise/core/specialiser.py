@@ -59,6 +59,8 @@ class Specialiser(ABC):
         self.resliced: set[AbstractValue] = (
             set()
         )  # views that equal an array of a stack, but are not it
+        self.berths: set[Array] = set()  # as `Moves` has them
+        self.appended: set[Array] = set()  # to lists that a host program is given
         self.adopted: set[Array] = set()  # the arrays that NumPy's own functions make
         # For each copy that stands for a view: NumPy's function that makes the view, and of what.
         self.originals: dict[Array, tuple[Any, Sequence[AbstractValue]]] = {}

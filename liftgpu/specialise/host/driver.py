@@ -16,14 +16,14 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from liftgpu.errors import Declined, Obstacle, Reason, Unsupported
-from liftgpu.ir.core import LOOPS, Block, Function, Op, Value
+from liftgpu.ir.core import LOOPS, TRUE, Block, Function, Op, Value
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.program import ITEM, Attribute, Program, Target
 from liftgpu.ir.types import Type
 from liftgpu.packing.columns import By, Slot
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, AllocSite, Lazy, Packed, Static
+from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, AllocSite, Lazy, Packed, Static
 from liftgpu.specialise.core.assumptions import Assumptions, Restart
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.paths import PathEnds
@@ -58,13 +58,13 @@ class HostDriver(Driver):
         self._loop = loop
         self._readers = defaultdict[AllocSite, set[Hashable]](set)  # of each lazy array
         self._escaping: set[Array] = set()
-        self._appended: set[int] = set()  # the inputs that are lists which grow
-        self._obstacles: dict[int, Obstacle] = {}
+        self._growing: set[int] = set()  # the inputs that are lists which grow
+        self._obstacles: dict[int, Reason] = {}  # by line
 
     def program(self, name: str) -> Program:
         body = self._walk(self._run_step)
         if self._obstacles and not any(op.kind == "return" for op in body.walk()):
-            raise next(iter(self._obstacles.values()))
+            raise Declined(next(iter(self._obstacles.values())))
         self.check_pinned(frozenset(op.attribute for op in body.walk() if op.kind == "store"))
         self._check_objects()
         made = [op.attribute for op in body.walk() if op.kind in ("allocate", "adopt")]
@@ -75,13 +75,14 @@ class HostDriver(Driver):
             {x: self.storage[x].order if x in self.storage else x.order for x in made},
             {x: self.inputs.elements[x] for x in made if x in self.inputs.elements},
             frozenset(self._escaping),
-            {line: x.reason for line, x in self._obstacles.items()},
+            self._obstacles,
             self.builder.trapped,
         )
 
     def _run_step(self) -> None:
         for attribute in self.assumptions.shapes.get(_ASSIGNED, ()):
             self.paths.state[attribute] = packed.single(self, *attribute)
+            self.paths.state[_ASSIGNED, attribute] = abstract.literal(False)
         names = [self._loop.body.params[0].name] if self._loop.kind == "py.for" else []
         item = [self.inputs.get(read_local, FRAME, ITEM, name) for name in names]
         self._run(self._loop.body, self._call, item)
@@ -90,7 +91,7 @@ class HostDriver(Driver):
         inputs = self.inputs
         if inputs.stacks or inputs.buffers or any(array.boxed for array in inputs.arrays):
             raise Declined("Beside its array statements, it goes through lists or objects.")
-        if any(use.source in self._appended for use in inputs.signature.claims):
+        if any(use.source in self._growing for use in inputs.signature.claims):
             raise Declined("Beside its array statements, it reads a list that it appends to.")
 
     # The ends of a step
@@ -111,19 +112,22 @@ class HostDriver(Driver):
             for param, value in zip(self._loop.carried, jump.operands, strict=True)
             if value is not param
         }
-        assigned |= {x: self.paths.state[x] for x in self.assumptions.shapes.get(_ASSIGNED, ())}
+        for attribute in self.assumptions.shapes.get(_ASSIGNED, ()):
+            (is_assigned,) = self.paths.state[_ASSIGNED, attribute].leaves
+            cases = [(is_assigned, self.paths.state[attribute]), (TRUE, AbstractValue(NOTHING))]
+            assigned[attribute] = abstract.choose(self.builder, cases)
         try:
-            objects = self._kept(list(assigned.values()))
+            objects, _ = self._kept(list(assigned.values()))
         except Unsupported as what:
-            self._leave(Obstacle(Reason(f"It uses {what}.")))
+            self._leave(Reason(f"It uses {what}."))
         self.builder.emit("return", objects, attribute=tuple(assigned))
         raise PathEnds
 
-    def _kept(self, values: Sequence[AbstractValue]) -> list[Value]:
+    def _kept(self, values: Sequence[AbstractValue]) -> tuple[list[Value], set[Array]]:
         boxer = Boxer(self, is_kept=True)
         objects = list(map(boxer.box, values))
         self._escaping |= boxer.arrays
-        return objects
+        return objects, boxer.arrays
 
     def _results(
         self, op: Op, call: Activation, operands: list[AbstractValue]
@@ -135,9 +139,9 @@ class HostDriver(Driver):
                 raise
             if op.kind == "py.for":
                 self.assumptions.need(("on host", op))
-            self._leave(obstacle)
+            self._leave(obstacle.reason)
 
-    def _leave(self, obstacle: Obstacle) -> NoReturn:
+    def _leave(self, obstacle: Reason) -> NoReturn:
         """Make this path a side exit."""
         self._obstacles.setdefault(self.builder.position.line, obstacle)
         raise Raises
@@ -248,6 +252,7 @@ class HostDriver(Driver):
         attribute, known = Attribute(shape.source, slot), self.assumptions.shapes.get(_ASSIGNED, ())
         self.assumptions.settle(_ASSIGNED, tuple(dict.fromkeys((*known, attribute))))
         self.paths.state[attribute] = item
+        self.paths.state[_ASSIGNED, attribute] = abstract.literal(True)
         return True
 
     def append_to(self, target: AbstractValue, item: AbstractValue) -> bool:
@@ -255,9 +260,11 @@ class HostDriver(Driver):
         assert isinstance(shape, Packed)
         if shape.rank or shape.kind is not list:
             raise Unsupported("a change to a list in a list, beside array statements")
-        self._appended.add(shape.source)
+        self._growing.add(shape.source)
         column = self.builder.emit("input", (), [Value(Type.OBJECT)], shape.source).result
-        self.builder.emit("append", [column, *self._kept([item])])
+        objects, kept = self._kept([item])
+        self.appended |= kept
+        self.builder.emit("append", [column, *objects])
         return True
 
 

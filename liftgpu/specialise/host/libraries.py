@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -39,14 +40,14 @@ _OTHERS = """
     corrcoef correlate count_nonzero cov cross cumprod delete diagflat diff digitize dstack einsum
     extract eye flatnonzero gradient histogram histogram2d hstack inner insert interp isclose isin
     kron linspace logspace max mean meshgrid min nan_to_num nanmax nanmean nanmin nanstd nansum
-    nonzero outer pad partition percentile polyfit polyval prod ptp quantile reduce reduceat repeat
+    nonzero outer pad partition percentile polyval prod ptp quantile reduce reduceat repeat
     roll round searchsorted select sinc stack std sum take take_along_axis tensordot tile trace
     trapezoid tril triu unique unwrap var vdot vstack where
 """
 _OFFERED = frozenset(_OTHERS.split())
 _PACKAGES = frozenset({"numpy.linalg", "numpy.fft"})  # all of whose functions are preferred
 _IN_PLACE = np.ndarray.sort, np.ndarray.partition
-ERRORS = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError, Warning)
+ERRORS = (ArithmeticError, LookupError, MemoryError, RuntimeError, TypeError, ValueError, Warning)
 _SIDE = 3  # of a sample
 
 
@@ -74,7 +75,10 @@ def _name(function: Any) -> str:
 
 
 def is_preferred(function: Any) -> bool:
-    return _name(function) in _PREFERRED or getattr(function, "__module__", "") in _PACKAGES
+    module, name = (getattr(function, x, "") for x in ("__module__", "__name__"))
+    if module in _PACKAGES and module in sys.modules:
+        return vars(sys.modules[module]).get(name) is function
+    return _name(function) in _PREFERRED
 
 
 def is_offered(function: Any) -> bool:

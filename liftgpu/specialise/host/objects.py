@@ -52,7 +52,8 @@ class Boxer:
             case abstract.Slice():
                 return self._make(slice, self._parts(value))
             case abstract.Tuple(kind=kind, names=None) if self._is_immutable(kind):
-                return self._make(partial(_sequence, kind), self._parts(value))
+                plain = kind if self._is_kept or kind is list else tuple
+                return self._make(partial(_sequence, plain), self._parts(value))
             case abstract.Choice():
                 flags, cases = zip(*abstract.cases(value), strict=True)
                 return self._make(_chosen, [*flags, *map(self.box, cases)])
@@ -75,6 +76,8 @@ class Boxer:
             raise Unsupported(
                 "a view of an array that was made in a branch or a loop, kept for later"
             )
+        elif self._is_kept and array in ctx.berths and not ctx.is_fresh(array):
+            raise Unsupported("an array with two names that a branch or a loop has made")
         elif array.local:
             self.arrays.add(array)
             whole = self._emit("whole", array, ())

@@ -85,6 +85,7 @@ class Moves:
             else:
                 made[form] = berth = views.allocate(ctx, form.kind, form.lengths)
                 strides.store(ctx, berth.view(), form.storage)
+                ctx.berths.add(berth.array)
         return made
 
     def _is_inside(self, shape: AbstractType) -> bool:
@@ -174,6 +175,8 @@ class Moves:
     def _copy(self, value: AbstractValue, berth: Layout | List) -> AbstractValue:
         ctx = self._ctx
         ctx.consult(value, repeatedly=False)
+        if not ctx.appended.isdisjoint({_identity(value.shape), _thing(berth)}):
+            raise Unsupported("an array that is both appended to a list and kept for later")
         if ctx.is_program and isinstance(value.shape, Lazy) and strides.stored(ctx, value).is_view:
             ctx.materialise(value.shape.alloc_site)  # so that what it stands for stays unwritten
         (ctx.renew if ctx.is_fresh(_identity(value.shape)) else ctx.mark_escaped)(_thing(berth))

@@ -102,6 +102,19 @@ def _apart(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractVa
     return arrays.made(ctx, value) if is_shared else value
 
 
+def _check_forwards(ctx: Specialiser, indices: AbstractValue) -> None:
+    """NumPy may go through an array with a negative stride in the order of its memory."""
+    if isinstance(indices.shape, abstract.View):
+        layout = Layout.of(indices)
+        steps = (
+            [x.step for x in layout.axes] if layout.array.local else strides.of_view(ctx, indices)
+        )
+        if steps is None:
+            raise Unsupported("an assignment through subscripts whose strides are not known")
+        for step in steps:
+            ctx.builder.check(ctx.builder.apply("le", ZERO, step))
+
+
 def scatter(
     ctx: Specialiser,
     value: AbstractValue,
@@ -122,6 +135,10 @@ def scatter(
         value = _apart(ctx, target, value)
     elif not combine:
         value = arrays.stored(ctx, value, kind)
+    for picker in pickers:
+        is_own = isinstance(picker.shape, abstract.View) and picker.shape.array is target.array
+        if is_own and not views.have_same_elements(picker, a):
+            raise Unsupported("an assignment through subscripts that are in the same array")
     if _is_mask(ctx, mask := pickers[0]):
         if combine:
             raise Unsupported("`at` with a mask")
@@ -134,6 +151,8 @@ def scatter(
         for operand in filter(arrays.is_array, (value, *pickers)):  # which decide the order
             strides.track(ctx)
             strides.require_c_order(ctx, operand, "an assignment through subscripts")
+    for picker in pickers if arrays.is_array(value) else ():
+        _check_forwards(ctx, picker)
     pickers = [_apart(ctx, target, x) for x in pickers]
     places = _Places(ctx, a, pickers)
     if len(extents(value)) > len(places.sizes):

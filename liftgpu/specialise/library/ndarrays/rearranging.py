@@ -44,7 +44,12 @@ def _permuted(ctx: Specialiser, a: AbstractValue, axes: Sequence[int]) -> Abstra
     return views.new_view(ctx, layout._replace(axes=tuple(layout.axes[k] for k in axes)))
 
 
-@lowering(np.transpose, _ND.transpose)
+@lowering(np.transpose)
+def _transpose(ctx: Specialiser, a: AbstractValue, axes: AbstractValue = NONE) -> AbstractValue:
+    return transpose(ctx, a, axes)
+
+
+@lowering(_ND.transpose)
 def transpose(ctx: Specialiser, a: AbstractValue, /, *axes: AbstractValue) -> AbstractValue:
     rank = len(extents(a := as_array(ctx, a)))
     if axes in ((), (NONE,)):

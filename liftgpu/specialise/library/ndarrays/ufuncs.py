@@ -15,7 +15,7 @@ from liftgpu.specialise.core.abstract import AbstractValue, Static, describe, li
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library.ndarrays import arrays, assignment, indexing
+from liftgpu.specialise.library.ndarrays import arrays, assignment, indexing, views
 from liftgpu.specialise.library.ndarrays.array_functions import result_kind
 from liftgpu.specialise.library.ndarrays.arrays import as_array, extents, kind_of
 
@@ -49,6 +49,8 @@ def into(
         outs = abstract.parts(outs[0])
     if others or ufunc.signature or (len(operands), len(outs), ufunc.nout) != (ufunc.nin, 1, 1):
         raise Unsupported(f"{describe(Static(ufunc))} with these arguments")
+    if given[ufunc.nin :] and ufunc in (np.maximum, np.minimum):  # of which NumPy warns
+        raise Unsupported(f"{describe(Static(ufunc))} with a third argument")
     if (out := outs[0]) == NONE and where == _YES:
         return ctx.apply(ufunc, *operands)
     operands = [x if arrays.is_scalar(x) else as_array(ctx, x) for x in operands]
@@ -129,6 +131,5 @@ def _at(
         raise Unsupported(f"`at` with {describe(b.shape)}")
     if result_kind(ctx, static(ufunc), a, b) is not kind_of(ctx, a):
         raise Unsupported("`at` where the result has another dtype than the array")
-    given = abstract.parts(indices) if abstract.is_tuple(indices.shape) else [indices]
-    indexing.scatter(ctx, b, a, given, partial(ctx.call, ufunc))
+    indexing.scatter(ctx, b, a, views.subscripts(indices), partial(ctx.call, ufunc))
     return NONE

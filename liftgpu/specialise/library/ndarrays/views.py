@@ -82,7 +82,10 @@ def new_view(ctx: Specialiser, layout: Layout) -> AbstractValue:
     """Return a view that is an object of its own, even if it has all of its array."""
     view = layout.view()
     assert isinstance(view.shape, View)
-    return replace(view, shape=replace(view.shape, origin=ctx.origin)) if ctx.is_program else view
+    is_given = view.shape == View.of(layout.array) and not layout.array.local
+    if not (ctx.is_program or is_given):  # a kernel has other ways to tell
+        return view
+    return replace(view, shape=replace(view.shape, origin=ctx.origin))
 
 
 def have_same_elements(a: AbstractValue, b: AbstractValue) -> bool:
