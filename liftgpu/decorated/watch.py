@@ -170,5 +170,6 @@ class FunctionWatch:
         self._next_check = float("inf")
         loop, code = max(loops, key=lambda x: x.seconds), self._code
         where = f"{code.co_name} ({os.path.basename(code.co_filename)}:{loop.line})"
-        message = f"{where}: loop `{loop.variable}` runs in CPython.\n  {loop.reason}"
+        what = f"loop `{loop.variable}` runs" if loop.variable else "its array statements run"
+        message = f"{where}: {what} in CPython.\n  {loop.reason}"
         warn_only(message, code.co_filename, loop.line)

@@ -171,17 +171,22 @@ class Precautions:
             self._build, self.is_launch_due = builds.start(device, new), True
             raise Postponed(COMPILING, build=self._build, is_imminent=True)
 
+    def is_long(self, decision: Decision) -> bool:
+        """Whether an unasked job is long enough to time CPython on. An even one's is a guess."""
+        workload = decision.case.workload
+        is_large = workload.plan.is_even and workload.bytes >= _LARGE_DATA
+        return bool(self._budget) and (
+            is_large or decision.estimates[PYTHON].total >= _WORTH_A_TRIAL
+        )
+
     def is_on_trial(self, decision: Decision, plan: Plan) -> bool:
         """Whether a long job is about to go to a kernel that has yet to keep up with CPython.
 
         A GPU is not judged by a few iterations, since they would leave it idle.
         """
-        is_long = decision.estimates[PYTHON].total >= _WORTH_A_TRIAL
-        if plan.is_even:  # whose estimate is only a guess
-            is_long |= decision.case.workload.bytes >= _LARGE_DATA
         is_on_host = isinstance(decision.device, Device) and not decision.device.is_gpu
         is_new = (decision.name, plan) not in self._proven
-        return bool(self._budget) and is_long and is_on_host and is_new
+        return self.is_long(decision) and is_on_host and is_new
 
     def time_cpython(self, seconds: float | None) -> None:
         """Have that done, unless it has been. `seconds` is what it has just shown, if any."""

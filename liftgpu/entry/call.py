@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType, FunctionType
 from typing import Any, Protocol
 
+from liftgpu import account
 from liftgpu.clock import perf_counter
 from liftgpu.dispatch.call_stats import CallStats, Logged
 from liftgpu.dispatch.inline_cache import InlineCache, RunInCPython
@@ -72,9 +73,9 @@ class DispatchConfig:
 
     def settle(self, number: int, gain: float) -> None:
         """Add to a loop's account, and remove its hook if that is then in debt."""
-        account = self.sites[number].account
-        account.add(gain)
-        if account.balance < 0 and self.hooks:
+        own = self.sites[number].account
+        own.add(gain)
+        if own.balance < 0 and self.hooks:
             self.hooks.remove(number)
 
 
@@ -132,6 +133,8 @@ class Call:
         site = self.config.sites[number]
         site.account.earn(now - then)
         site.budget.earn(own)
+        if site.loop.is_segment:  # for which no sampler runs
+            account.process.earn(own)
         site.claim(own)
         return own
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from liftgpu.dispatch import levels
-from liftgpu.dispatch.precautions import Precautions
+from liftgpu.dispatch.precautions import Postponed, Precautions
 from liftgpu.dispatch.segments import has_large_arrays
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
@@ -52,6 +52,9 @@ class Regions:
         entry.compiled.has_rival = bool(rival)
         try:
             return entry.run(forms, span, frame, progress, circumstances)
+        except Postponed:
+            site.is_reported |= site.is_candidate and has_large_arrays(site.values(frame.locals))
+            raise
         finally:
             if progress.settled > settled:
                 why = str(rival.obstacle or _NARROW) if rival else why
@@ -73,11 +76,22 @@ class Regions:
             forms |= Form.PROGRAM
         return forms
 
+    @staticmethod
+    def _for_a_loop(entry: RegionEntry, declined: Declined) -> Declined:
+        """What keeps a loop of array statements out of one kernel is beside the point."""
+        if entry.is_program and entry.against:
+            return Declined(f"It is a loop of array statements. {entry.against.reason}")
+        if entry.compiled.has_statements and (reason := entry.compiled.why_not):
+            return Declined(f"{declined} Nor are its array statements compiled. {reason}")
+        return declined
+
     def refusal(self, declined: Declined, frame: Frame) -> Declined:
         """Return why CPython runs it. A segment that has no arrays loses its hook, unreported."""
         site, entry = self._site, self.entry
-        if not (site.loop.is_segment and entry):
+        if not entry:
             return declined
+        if not site.loop.is_segment:
+            return self._for_a_loop(entry, declined)
         program, is_large = entry.compiled, has_large_arrays(site.values(frame.locals))
         is_trivial = program.is_trivial or not (is_large or program.is_typed)
         if is_trivial and (hooks := self._call.config.hooks):

@@ -73,6 +73,10 @@ class CompiledBody:
         self.is_typed = False  # the survey had a program to try
         self.is_trivial = False  # and no values of those classes would give that a kernel
 
+    @property
+    def has_statements(self) -> bool:
+        return self.is_typed and not self.is_trivial
+
     def survey(self, span: range | None, frame: Frame) -> Survey | None:
         self.why_not, self._machine = None, None
         self.is_typed = self.is_trivial = False

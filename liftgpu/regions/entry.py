@@ -134,16 +134,17 @@ class RegionEntry:
         if timed and self.is_program:
             decision.rival_took(timed)
             decision, reason = placement.decide(job, repetition)
-        if not decision.device or (
-            survey.is_divisible and not self._pays(decision, placement, job)
-        ):
-            self.against = None if decision.device or self._wanted != AUTO else decision
+        precautions = self._precautions
+        if decision.device and survey.is_divisible and not self._pays(decision, placement, job):
             return None
-        if self._precautions and not job.home:
-            self._precautions.check_kernels(decision, survey.plans, self._site.loop.is_segment)
-            is_timeable = self.is_program and span and span[1:]
-            if is_timeable and self._precautions.is_on_trial(decision, job.plan):
-                self._precautions.time_cpython(timed)
+        if decision.device and precautions and not job.home:
+            precautions.check_kernels(decision, survey.plans, self._site.loop.is_segment)
+        # The model is at its least sure of NumPy, whose speed depends on the allocator.
+        if self.is_program and precautions and span and span[1:] and precautions.is_long(decision):
+            precautions.time_cpython(timed)
+        if not decision.device:
+            self.against = decision if self._wanted == AUTO else None
+            return None
         return decision, reason
 
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:

@@ -12,12 +12,14 @@ from collections import Counter, namedtuple
 import numpy as np
 import pytest
 
-from liftgpu import LiftError, parallel_loop
+from liftgpu import LiftError, account, parallel_loop
 from liftgpu.compiler import code_cache
 from liftgpu.regions.machines import DeviceMachine
+from liftgpu.runtime.cost import pricing
+from liftgpu.runtime.devices import registry
 from tests.conftest import available
 from tests.support.array_generator import Generator, layouts
-from tests.support.harness import compare, define, instrumented, python, reals
+from tests.support.harness import compare, define, instrumented, reals
 from tests.support.interpreted import interpreting_programs
 
 pytestmark = pytest.mark.usefixtures("any_size")
@@ -369,20 +371,25 @@ def test_typing_takes_steps_in_proportion_to_the_statements(monkeypatch):
 # Unasked
 
 
-def test_a_bare_decorator_compiles_statements_that_have_run_for_long():
-    script = """if True:
-        import numpy as np, liftgpu
-        @liftgpu.parallel_loop
-        def f(a): return np.sin(a) ** 2 + a * a * a - a / 3 + np.sqrt(a + 1) * (a - 1)
-        a = np.arange(2e6)
-        for _ in range(400):
-            f(a)
-            if any(x.launches for x in f.last_report.loops): break
-        print(f.last_report.loops[0].device)"""
-    assert python("-c", script).stdout == "cpu\n"
+@pytest.fixture
+def slow_numpy(uncalibrated, monkeypatch):
+    """The model takes kernels on `cpu` to be far the quicker, until it has timed CPython."""
+    monkeypatch.setattr(pricing, "_in_python", lambda *_: 0.004)
+    monkeypatch.setattr(pricing, "kernel_seconds", lambda *_: (1e-6, 1e-6))
+    monkeypatch.setattr(registry, "may_have_gpu", lambda: False)
 
 
-def test_a_program_that_is_slower_than_numpy_is_given_up(uncalibrated, monkeypatch):
+def test_a_bare_decorator_compiles_statements_that_have_run_for_long(slow_numpy):
+    lifted, a = parallel_loop(define("def f(a): return a * a / 3 - a / 7")), reals(2_000_000)
+    account.process.balance = -0.05
+    for _ in range(2000):
+        lifted(a)
+        if any(entry.launches for entry in statements(lifted)):
+            break
+    assert statements(lifted)[0].device == "cpu"
+
+
+def test_a_program_that_is_slower_than_numpy_is_given_up(slow_numpy, monkeypatch):
     def f(a, steps):
         for _ in range(steps):
             a = a * a * 0.01 + a * 0.5 + 1
