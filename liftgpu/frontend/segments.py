@@ -16,7 +16,7 @@ from liftgpu.frontend.instructions import Do, Filler
 from liftgpu.ir.operators import OPERATORS
 
 _ARITHMETIC = frozenset(f"py.{name}" for name in (*OPERATORS, "matmul"))
-_NULL = ("null",)
+_NULL, _LIST = ("null",), ("list",)
 
 
 class Callee(NamedTuple):
@@ -69,8 +69,13 @@ def _statements(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> It
             stack.append(Callee(do is Do.GLOBAL, (argument,)))
         elif do is Do.CONST and argument is Filler.NULL:
             stack.append(_NULL)
-        elif do is Do.APPLY and argument.kind == "py.attribute" and isinstance(popped[0], Callee):
-            stack.append(popped[0]._replace(path=(*popped[0].path, argument.attribute)))
+        elif do is Do.APPLY and argument.kind == "py.attribute":
+            owner = popped[0] if isinstance(popped[0], Callee) else unknown
+            stack.append(owner._replace(path=(*owner.path, argument.attribute)))
+        elif do is Do.APPLY and argument.kind in ("py.list", "py.extend"):
+            stack.append(_LIST)
+        elif do is Do.STORE and popped == [_LIST]:  # which a program could not hand to CPython
+            is_supported = False
         elif do is Do.SWAP:
             stack += [popped[-1], *popped[1:-1], popped[0]]
         elif do is Do.COPY:
@@ -78,7 +83,7 @@ def _statements(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> It
         else:
             stack += [unknown] * pushed
         if do in (Do.CALL, Do.SPREAD):
-            is_supported &= can_call(next(x for x in popped if isinstance(x, Callee)))
+            is_supported &= can_call(next((x for x in popped if isinstance(x, Callee)), unknown))
         computes |= do is Do.CALL or (do is Do.APPLY and argument.kind in _ARITHMETIC)
         is_between_opcodes = k + 1 < len(nodes) and nodes[k + 1].index != node.index
         if not stack and is_between_opcodes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from liftgpu.specialise.host.libraries import zeros
 
 _MOST_SPARE = 32
-_SLACK = 1.5
+_SLACK, _MOST_RECURRING = 1.5, 2  # times the peak
 
 Layout = tuple[type, tuple[int, ...], tuple[int, ...]]  # a class, an order of axes, and lengths
 
@@ -26,6 +26,8 @@ class ArrayPool:
         self._used: dict[int, tuple[NDArray[Any], Layout | None]] = {}
         self._parts = Counter[int]()  # of each that NumPy has made, which are in use
         self._spare: list[tuple[NDArray[Any], Layout]] = []  # the oldest first
+        self._dropped = deque[Layout](maxlen=_MOST_SPARE)
+        self._recurring = 0  # bytes that were dropped and then needed again
         self.peak = 0  # of the bytes in use
 
     @property
@@ -36,23 +38,34 @@ class ArrayPool:
         return key in self._used
 
     def take(self, layout: Layout) -> tuple[NDArray[Any], bool]:
-        """Return an array, and whether it is new."""
-        for k, (array, own) in enumerate(self._spare):
-            if own == layout:
-                self._used[id(array)] = self._spare.pop(k)
-                return array, False
+        """Return an array, and whether it is new.
+
+        The same spare ones give the same choice, so that steps soon repeat each other's launches.
+        """
+        if alike := [(id(x), k) for k, (x, own) in enumerate(self._spare) if own == layout]:
+            key, k = min(alike)
+            self._used[key] = self._spare.pop(k)
+            return self._used[key][0], False
         kind, order, lengths = layout
-        self._make_room(math.prod(lengths) * np.dtype(kind).itemsize)
+        size = math.prod(lengths) * np.dtype(kind).itemsize
+        self._recurring += size if layout in self._dropped else 0
+        self._make_room(size)
         array = np.empty_like(zeros((2,) * len(order), kind, order), shape=lengths)
         self._used[id(array)] = array, layout
         return array, True
 
     def _make_room(self, size: int) -> None:
-        """Drop spare arrays, so that all together are never much more than has been needed."""
+        """Drop spare arrays, so that all together are not much more than has been needed at once.
+
+        Where steps keep asking again for what was dropped, that is kept too.
+        """
         used = size + sum(array.nbytes for array, _ in self._used.values())
         self.peak = max(self.peak, used)
-        while used + sum(array.nbytes for array, _ in self._spare) > _SLACK * self.peak:
-            self._on_drop(self._spare.pop(0)[0])
+        room = _SLACK * self.peak + min(self._recurring, _MOST_RECURRING * self.peak) - used
+        while sum(array.nbytes for array, _ in self._spare) > room:
+            array, layout = self._spare.pop(0)
+            self._dropped.append(layout)
+            self._on_drop(array)
 
     def add(self, array: NDArray[Any]) -> None:
         """Take charge of one that NumPy has made. It serves once, as NumPy makes the next."""

@@ -87,12 +87,13 @@ class CompiledBody:
         except Declined as declined:
             self.why_not = declined.reason
             return None
-        job = max((x.choice.job for x in launches), key=work_of)
-        touched = sum(x.times * y.touched for x in launches for y in x.choice.job.usage)
+        job = machine.largest
+        assert job
+        touched = sum(x.times * y.touched for x in launches for y in x.job.usage)
         survey = Survey(
             self._site,
             job,
-            [x.choice.job.plan for x in launches],
+            [x.job.plan for x in launches],
             round(sum(x.times for x in launches)),
             round(machine.waits),
             _work(launches) / max(work_of(job), 1),
@@ -120,7 +121,7 @@ class CompiledBody:
         work, count = _work(launches), sum(x.times for x in launches)
         if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
             raise Declined(_SMALL)
-        if 2 * _work(x for x in launches if x.choice.job.plan.parallel) < work and self.has_rival:
+        if 2 * _work(x for x in launches if x.job.plan.parallel) < work and self.has_rival:
             raise Declined(_IN_ORDER)
         is_worth = work >= count * WORTH_A_LAUNCH
         if self.has_rival and not (
@@ -190,7 +191,7 @@ class CompiledBody:
 
 
 def _work(launches: Iterable[Launch]) -> float:
-    return sum(x.times * work_of(x.choice.job) for x in launches)
+    return sum(x.times * work_of(x.job) for x in launches)
 
 
 def _describe(outlines: Collection[Outline]) -> list[str]:
@@ -213,7 +214,7 @@ class _Binding(NamedTuple):
     program: CompiledProgram
     arguments: Arguments
     numbers: list[Any]  # for each variable that is one: its name, its guard's `extract`, its place
-    kept: object  # what has to stay alive for its key to mean the same
+    kept: Sequence[Any]  # what has to stay alive for its key to mean the same
 
 
 class _Stepper:
@@ -233,7 +234,6 @@ class _Stepper:
         self._machine = machine
         self._frame = frame
         self._bindings: dict[Hashable, _Binding] = {}
-        self._drops = 0
         self.first: Values = [*(frame.locals.get(x, UNBOUND) for x in self._names), (), 0]
 
     @property
@@ -262,8 +262,12 @@ class _Stepper:
         self, variables: dict[str, Any], attributes: Any
     ) -> tuple[CompiledProgram, Arguments]:
         """A step that differs from an earlier one only in its numbers needs no guards checked."""
-        if self._drops != self._machine.drops or len(self._bindings) >= _MOST_BINDINGS:
-            self._bindings, self._drops = {}, self._machine.drops
+        if len(self._bindings) >= _MOST_BINDINGS:
+            self._bindings = {}
+        if dropped := self._machine.dropped:
+            bindings = self._bindings.items()
+            self._bindings = {k: x for k, x in bindings if dropped.isdisjoint(held_by(x.kept))}
+            dropped.clear()
         key = (*map(_likeness, variables.values()), *[(x[0], x[1], id(x[2])) for x in attributes])
         if not (known := self._bindings.get(key)):
             bound = {
@@ -282,7 +286,7 @@ class _Stepper:
                 if step.read is read_local and step.key in variables and type(guard) is NumberGuard
             ]
             known = self._bindings[key] = _Binding(
-                program, arguments, numbers, (variables, attributes)
+                program, arguments, numbers, [*variables.values(), attributes]
             )
         program, arguments, numbers, _ = known
         for name, extract, place in numbers:

@@ -207,6 +207,9 @@ class RegionEntry:
             # Where the steps could not be a region, they would still have their kernels.
             in_cpython = body.in_cpython(decision, progress.settled - settled)
             self.avoided = max(in_cpython, progress.kernel_seconds - kernels_before)
+            if self._site.loop.is_segment and PYTHON not in decision.measured:
+                # If it seems to have lost, the model now turns to CPython and so measures that.
+                self.avoided = max(self.avoided, perf_counter() - setup_seconds() - start)
 
     @property
     def is_notable(self) -> bool:

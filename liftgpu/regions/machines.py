@@ -81,7 +81,8 @@ class DeviceMachine:
         self._ran = ran
         self._keys = defaultdict[int, set[object]](set)  # of the launches with each array
         self.pool = ArrayPool(self._drop)
-        self.drops = self._dropped_bytes = 0
+        self.dropped: set[int] = set()  # the ids of arrays, until someone clears it
+        self._dropped_bytes = 0
         self.appended: list[tuple[list[Any], Any]] = []
         self.numpy_seconds = 0.0
 
@@ -108,7 +109,7 @@ class DeviceMachine:
         self._queue.drop(array)
         for key in keys:
             self._works.pop(key, None)
-        self.drops += 1
+        self.dropped.add(id(array))
         self._dropped_bytes += array.nbytes
 
     def close(self) -> None:
@@ -208,8 +209,7 @@ class DeviceMachine:
 
 
 class Launch(NamedTuple):
-    outline: Outline
-    choice: Choice
+    job: Job  # without its arrays
     times: float  # in one step
 
 
@@ -222,6 +222,7 @@ class DryMachine:
         self._times = 1.0  # that the present iteration of the host's loops stands for
         self._written: set[int] = set()
         self.launches: list[Launch] = []
+        self.largest: Job | None = None
         self.waits = 0.0
         self.numpy_bytes = 0.0  # in the arguments of its functions
         self.guessing = False
@@ -241,8 +242,10 @@ class DryMachine:
         check_deadline()  # what has been planned so far is kept
         choice = _choice(self._program, outline, scalars, arrays, self._frame)
         if choice and choice.job.count > 0:
-            self.launches.append(Launch(outline, choice, self._times))
-            self._written.update(id(owner_of(x.host)) for x in choice.job.whole if x.is_written)
+            job = choice.job
+            self.launches.append(Launch(job.without_arrays(), self._times))
+            self.largest = max(self.largest or job, job, key=work_of)
+            self._written.update(id(owner_of(x.host)) for x in job.whole if x.is_written)
         return bool(choice)
 
     def load(self, element: NDArray[Any]) -> Scalar:

@@ -218,8 +218,8 @@ class Specialiser(ABC):
             self.realise(alloc_site)
         self.assumptions.want(flag)
 
-    def reuse(self, value: AbstractValue) -> None:  # noqa: B027 (a kernel computes it again)
-        """Note that each element of a lazy array is about to be read once more."""
+    def spare(self, value: AbstractValue) -> None:  # noqa: B027 (a kernel has little memory)
+        """Give a lazy array memory if it is costly, since fusing it here would make it more so."""
 
     def realise(self, alloc_site: AllocSite) -> NoReturn:
         self.assumptions.need(("eager", alloc_site.origin))

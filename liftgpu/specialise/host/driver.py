@@ -152,12 +152,13 @@ class HostDriver(Driver):
         if isinstance(shape := value.shape, Lazy) and self.on_host and repeatedly:
             (readers := self._readers[shape.alloc_site]).add(self.origin)
             if len(readers) > 1:
-                self.reuse(value)
+                self.spare(value)
         return super().consult(value, repeatedly)
 
-    def reuse(self, value: AbstractValue) -> None:
-        assert isinstance(value.shape, Lazy)
-        if not self.on_host or ("eager", value.shape.alloc_site.origin) in self.assumptions:
+    def spare(self, value: AbstractValue) -> None:
+        if not (self.on_host and isinstance(value.shape, Lazy)):
+            return
+        if ("eager", value.shape.alloc_site.origin) in self.assumptions:
             return
         if sum(map(_cost, self._trial(value).walk())) > _CHEAP:
             self.materialise(value.shape.alloc_site)

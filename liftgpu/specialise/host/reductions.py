@@ -52,6 +52,7 @@ def reduce(ctx: Specialiser, function: Any, a: AbstractValue) -> AbstractValue:
     if not first or (is_rounded and (ctx.context.exact or not is_plain)):
         return libraries.call(ctx, function, [a], {})
     count, a = size(ctx, a), ctx.consult(a)
+    ctx.spare(a)
 
     def whole() -> AbstractValue:
         is_lazy = isinstance(a.shape, abstract.Lazy)

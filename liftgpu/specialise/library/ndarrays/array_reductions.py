@@ -65,6 +65,7 @@ class _Reduction:
         ctx: Specialiser, a: AbstractValue, axis: AbstractValue, keepdims: AbstractValue
     ) -> _Reduction:
         rank = len(extents(a := as_array(ctx, a)))
+        ctx.spare(a)  # since math functions are not vectorised within a reduction
         given = list(map(static, abstract.parts(axis) if abstract.is_tuple(axis.shape) else [axis]))
         given = list(range(rank)) if axis == NONE else given
         if not all(type(k) is int and -rank <= k < rank for k in given):

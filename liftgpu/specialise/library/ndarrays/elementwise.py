@@ -16,7 +16,6 @@ from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
-    Lazy,
     Number,
 )
 from liftgpu.specialise.core.functions import UFUNCS
@@ -63,8 +62,8 @@ def apply(
     sizes, fits = broadcast(ctx, operands)
 
     for operand, own in zip(operands, fits, strict=True):
-        if isinstance(operand.shape, Lazy) and (len(own) < len(sizes) or Fit.STRETCHED in own):
-            ctx.reuse(operand)
+        if len(own) < len(sizes) or Fit.STRETCHED in own:
+            ctx.spare(operand)
 
     def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
         pairs = zip(parts, fits, strict=True)
