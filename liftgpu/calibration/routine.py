@@ -161,6 +161,7 @@ class _Device:
             yield "upload", partial(self._copying, loops.confluence, "upload")
             yield "download", partial(self._copying, loops.confluence, "download")
             yield "update", partial(self._copying, loops.update, "update")
+            yield "recopy", self._copying_again
         if not self._brief:
             yield "array", self._arrays
         yield "guard", partial(self._entry, "guard")
@@ -274,12 +275,13 @@ class _Device:
         data: Any,
         way: str,
         seconds: float,
+        afresh: bool | None = None,
         tuned: bool = False,
     ) -> Sample:
         """Measure it with as many rounds as make its kernel take that long."""
         rounds = 64 if tuned else 4  # since only a large job is tuned
         while (
-            sample := self._measure(function, (*data, rounds), way, tuned=tuned)
+            sample := self._measure(function, (*data, rounds), way, afresh, tuned)
         ).kernel < seconds:
             rounds = math.ceil(rounds * min(1.5 * seconds / max(sample.kernel, 1e-6), 64))
         return sample
@@ -309,12 +311,19 @@ class _Device:
             each = x.copying_in / x.bytes_in if name == "upload" else x.copying_out / x.bytes_out
             yield Evidence(partial(_per_byte, name, size), each * size, size)
 
+    def _copying_again(self) -> Iterator[Evidence]:
+        for size in self._sizes(8, 2 * _KIB, 16 * _KIB, 64 * _KIB, 512 * _KIB):
+            sample = self._stream(loops.confluence, size, afresh=False)
+            seconds = max(sample.copying_in + sample.copying_out, 1e-7)
+            yield Evidence(partial(_per_byte, "recopy", 3 * size), seconds, 3 * size)
+
     def _in_chunks(self, function: Callable[..., Any], inputs: int) -> Iterator[Evidence]:
         for size in self._sizes(64 * _MIB, 256 * _MIB):
             yield _in_copies(self._stream(function, size // inputs), size)
 
     def _chilling(self) -> Iterator[Evidence]:
-        yield _in_copies(self._lasting(loops.simple, _vectors(1, 2048), "", 10 * _LONG_ENOUGH))
+        data = _vectors(1, 2048)
+        yield _in_copies(self._lasting(loops.simple, data, "", 10 * _LONG_ENOUGH, afresh=False))
 
     def _packing(self) -> Iterator[Evidence]:
         a, out = _vectors(2, self._sizes(8 * _MIB)[0] // 8)

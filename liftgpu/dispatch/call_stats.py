@@ -65,6 +65,8 @@ class CallStats:
         if (line, variable) not in self._entries:
             entry = LoopReport(variable, line)
             entry._forecast = Forecast(site.graph.code, site.lines)
+            if not variable:
+                entry.scaling = None  # Array statements have no iterations to vary.
             self._entries[line, variable] = site, entry
         return self._entries[line, variable][1]
 

@@ -163,8 +163,9 @@ class Precautions:
             return
         new = [x for x in dict.fromkeys(plans) if (device.name, x) not in self._attempted]
         self._attempted.update((device.name, plan) for plan in new)
-        if new := [x for x in new if not device.has_program(x.source(device.dialect), x.floats)]:
-            wait = len(new) * decision.ways[decision.way].rates.cost("compile")
+        if new := builds.lacking(device, new):
+            rounds = 1 + (len(new) - 1) / device.compilers
+            wait = rounds * decision.ways[decision.way].rates.cost("compile")
             gain = decision.estimates[PYTHON].total - decision.expected
             if is_once and wait < gain and self._budget.affords(wait):
                 return

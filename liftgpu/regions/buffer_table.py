@@ -115,7 +115,8 @@ class BufferTable:
                     buffer.retrieve(staging, self._traffic)
             start = perf_counter()
             staging.store()
-            self._traffic.seconds_out += perf_counter() - start
+            if self._own:
+                self._traffic.seconds_out += perf_counter() - start
             self._origin.commit()
 
     def close(self) -> None:

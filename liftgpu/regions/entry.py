@@ -24,6 +24,7 @@ from liftgpu.regions.sharded import ShardedGroup
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition
+from liftgpu.runtime.devices import builds
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted
@@ -145,6 +146,8 @@ class RegionEntry:
         if not decision.device:
             self.against = decision if self._wanted == AUTO else None
             return None
+        if isinstance(decision.device, Device):
+            builds.wait_for(decision.device, survey.plans)
         return decision, reason
 
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:

@@ -57,6 +57,7 @@ HOST = {
     "upload": Parameter("byte", "copying in"),
     "download": Parameter("byte", "copying out"),
     "update": Parameter("byte", "copying out what was also read"),
+    "recopy": Parameter("byte", "copying in and out, for a short loop that has run before"),
     "chill": Parameter("copy", "what a long kernel adds to that, as caches cool and threads sleep"),
     "pieces": Parameter("byte", "copying one way, in chunks that overlap"),
     "overlap": Parameter("byte", "copying the other way meanwhile"),
@@ -150,7 +151,7 @@ _COPYING = _curves(1e-6, {
 }) | _curves(1e-9, {
     "upload": _copying(2.5e4, {1e6: 6, 2e7: 14}), "download": _copying(4.5e4, {1e6: 6, 2e7: 15}),
     "update": _copying(5.5e4, {1e6: 6, 2e7: 15}), "pieces": 0.07, "overlap": 0.02, "pack": 0.4,
-    "chill": 1e4,
+    "recopy": _copying(2e4, {1e6: 6}), "chill": 1e4,
 })  # fmt: skip
 
 

@@ -86,6 +86,13 @@ def _in_python(workload: Workload, rates: Profile) -> float:
     return entering + workload.count * sum(each) + sweeps.in_numpy(workload, rates)
 
 
+def _is_prepared(workload: Workload, rates: Profile) -> bool:
+    """Whether the job would take a prepared launch, once it has run."""
+    return workload.objects is None and prepared.fits(
+        workload.sizes, workload.count, workload.usage, in_place=rates.backend == "cpu"
+    )
+
+
 def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     """Add what a run costs besides its data."""
     plan = workload.plan
@@ -97,9 +104,7 @@ def _run(workload: Workload, rates: Profile, found: Estimate) -> Estimate:
     guard += watch
     chunks = expected_chunks(workload.sizes, workload.count, rates.is_gpu)
     launches += max(chunks - 1, 0) * (launches + watch + rates.cost("guard") * _CHUNK_SHARE)
-    if workload.objects is None and prepared.fits(
-        workload.sizes, workload.count, workload.usage, in_place=rates.backend == "cpu"
-    ):
+    if _is_prepared(workload, rates):
         on_host = sum(x.touched for x in workload.usage if rates.backend == "cpu" or not x.home)
         guard = rates.cost("rerun", on_host)
     return found._replace(guard=guard, launches=launches)
@@ -119,15 +124,20 @@ def _with_copies(
     found = _run(workload, rates, found)._replace(packing=packing)
     streamed = _streamed(workload)
     copies, chill = 0.0, rates.cost("chill") * (1 - 1 / (1 + (found.kernel / _CHILLING) ** 2))
+    # A prepared launch queues the copies with its kernels, and waits once for them all.
+    queued = plain if _is_prepared(workload, rates) and not workload.repetition else []
+    if moved := sum(x.sent + x.returned for x in queued):
+        copies += moved * rates.cost("recopy", moved)
     for usage in workload.usage:
         if usage.home:
             sent = usage.home.lacking if usage.home.device is device else usage.sent
             copies += sent * rates.cost("upload", sent)
         elif usage not in streamed:
-            back = "update" if usage.read_first and not workload.repetition else "download"
-            copies += usage.sent * rates.cost("upload", usage.sent)
-            copies += usage.returned * rates.cost(back, usage.returned)
             copies += (bool(usage.sent) / 2 + bool(usage.returned)) * chill
+            if not queued:
+                back = "update" if usage.read_first and not workload.repetition else "download"
+                copies += usage.sent * rates.cost("upload", usage.sent)
+                copies += usage.returned * rates.cost(back, usage.returned)
     if streamed:
         less, more = sorted((sum(x.sent for x in streamed), sum(x.returned for x in streamed)))
         overlapped = more * rates.cost("pieces", more) + less * rates.cost("overlap", more)

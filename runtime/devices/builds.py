@@ -1,38 +1,83 @@
-"""Compiling kernels on another thread, while CPython goes on with their loop."""
+"""Compiling kernels on other threads: while CPython goes on with their loop, or several at once."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import threading
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 
 from liftgpu.codegen.plan import Plan
 from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.support.stopwatch import Setup
 
 _running: set[Future[None]] = set()
+
+
+def lacking(device: Device, plans: Iterable[Plan]) -> list[Plan]:
+    """Return those of the plans that the device would have to compile."""
+    distinct = dict.fromkeys(plans)
+    return [x for x in distinct if not device.has_program(x.source(device.dialect), x.floats)]
 
 
 def start(device: Device, plans: Sequence[Plan]) -> Future[None]:
     """Return a future that is done once the device has tried to compile the plans.
 
-    A failure is not reported. It comes again when the loop's own thread asks for the kernel.
+    It leaves a core to CPython. A failure is not reported: it comes again when the loop's own
+    thread asks for the kernel.
     """
-    sources = [plan.source(device.dialect) for plan in plans]
+    return _start(device, deque(plans), device.compilers - 1)
+
+
+def wait_for(device: Device, plans: Iterable[Plan]) -> None:
+    """Compile what the device lacks of the plans now, if it can do several at once."""
+    if device.compilers > 1 and len(waiting := deque(lacking(device, plans))) > 2:
+        try:
+            with Setup():
+                _start(device, waiting, device.compilers).result()
+        finally:
+            waiting.clear()  # after Ctrl-C
+
+
+def _start(device: Device, waiting: deque[Plan], threads: int) -> Future[None]:
+    sources = {plan: plan.source(device.dialect) for plan in waiting}
+
+    def build_next() -> None:
+        plan = waiting.popleft()
+        device.programs(sources[plan], plan.floats, len(plan.stages), plan)
+
+    def build_rest() -> None:
+        while waiting:
+            build_next()
+
+    def build_all() -> None:
+        build_next()  # alone, since a device's first kernel also sets up what all of them need
+        helpers = [_in_thread(build_rest) for _ in range(min(threads, len(waiting)) - 1)]
+        try:
+            build_rest()
+        finally:
+            for helper in helpers:
+                helper.result()
+
+    return _in_thread(build_all)
+
+
+def _in_thread(work: Callable[[], None]) -> Future[None]:
+    """The thread is a daemon, which an executor's are not, so the process need not wait for it."""
     build: Future[None] = Future()
 
-    def work() -> None:
+    def run() -> None:
         try:
             with contextlib.suppress(Exception):
-                for plan, source in zip(plans, sources, strict=True):
-                    device.programs(source, plan.floats, len(plan.stages), plan)
+                work()
         finally:
             _finish(build)
 
     _running.add(build)
     try:
-        threading.Thread(target=work, name="liftgpu-build", daemon=True).start()
+        threading.Thread(target=run, name="liftgpu-build", daemon=True).start()
     except RuntimeError:  # no more threads are to be had
         _finish(build)
     return build

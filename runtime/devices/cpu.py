@@ -52,7 +52,7 @@ class Cpu(Device):
     is_started = True
 
     def __init__(self, tool: compiler.Compiler) -> None:
-        self.threads = thread_count()
+        self.threads = self.compilers = thread_count()
         self._compiler = tool
         self._early: Future[bytes] | None = None  # the pool, compiled beside a kernel
         self._probes: dict[tuple[str, bool], RoundingProbe] = {}
@@ -186,6 +186,7 @@ class _Alone(Cpu):
 
     def __init__(self, whole: Cpu) -> None:
         self._whole = whole
+        self.compilers = whole.compilers
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._whole, name)

@@ -82,6 +82,7 @@ class Device(abc.ABC):
     language: str  # of its kernels: "c", "cuda" or "opencl"
     is_gpu = False
     threads = 1  # of the host's, on which it is sure to run kernels
+    compilers = 1  # threads that may be in `compile` at once
     most_items = 1024  # in a block or work-group, as on every CUDA device
     pool: Pool
     flaw: Missing | None = None  # why it must not be used, though it is there
@@ -156,11 +157,10 @@ class Device(abc.ABC):
     def kernel(self, source: str, floats: str, entry: str, user: object) -> Any:
         """The one kernel that is wanted of a hand-written source."""
 
-        def load() -> list[Any]:
-            binary = cache.fetch(self._key(source, floats), lambda: self.compile(source, floats))
-            return self.load(binary, [entry])
+        def fetch() -> bytes:
+            return cache.fetch(self._key(source, floats), lambda: self.compile(source, floats))
 
-        return self._kept(source, floats, user, load)[0]
+        return self._kept(source, floats, user, fetch, lambda x: self.load(x, [entry]))[0]
 
     def programs(self, source: str, floats: str, count: int, user: object) -> list[Any]:
         """A generated source's kernels, from memory, from the disk cache, or from the compiler.
@@ -168,24 +168,36 @@ class Device(abc.ABC):
         They stay loaded for as long as their `user` lives.
         """
 
-        def load() -> list[Any]:
+        def fetch() -> bytes:
             whole = self._completed(source, floats)
-            binary = cache.fetch(self._key(whole, floats), lambda: self._compiled(whole, floats))
-            return self._load_generated(whole, binary, list(map(entry_name, range(count))))
+            return cache.fetch(self._key(whole, floats), lambda: self._compiled(whole, floats))
 
-        return self._kept(source, floats, user, load)
+        def load(binary: bytes) -> list[Any]:
+            entries = list(map(entry_name, range(count)))
+            return self._load_generated(self._completed(source, floats), binary, entries)
+
+        return self._kept(source, floats, user, fetch, load)
 
     def _kept(
-        self, source: str, floats: str, user: object, load: Callable[[], list[Any]]
+        self,
+        source: str,
+        floats: str,
+        user: object,
+        fetch: Callable[[], bytes],
+        load: Callable[[bytes], list[Any]],
     ) -> list[Any]:
         if self.flaw:
             raise DeviceError(str(self.flaw))
         loaded = self._programs.get((source, floats))
-        if not (loaded and user in loaded.users):
-            with Setup(), self._building, self.active():
+        if loaded and user in loaded.users:
+            return loaded.kernels
+        with Setup():
+            binary = fetch() if self.compilers > 1 and not loaded else None  # without the lock
+            with self._building, self.active():
                 if not (loaded := self._programs.get((source, floats))):
                     self._unload_unused()
-                    loaded = self._programs[source, floats] = _Loaded(load(), weakref.WeakSet())
+                    kernels = load(binary or fetch())
+                    loaded = self._programs[source, floats] = _Loaded(kernels, weakref.WeakSet())
                 loaded.users.add(user)
         return loaded.kernels
 

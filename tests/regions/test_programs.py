@@ -67,6 +67,26 @@ def test_statements_and_helpers_are_fused_and_the_report_says_how(device):
     assert (entry.line, entry.launches) == (3, 1)
     assert "one kernel, of lines 3, 4 and line 7 in `half`" in entry.reason
     assert str(entry).startswith(f"array statements (line 3) ran in parallel on {device}.")
+    assert entry.scaling is None
+
+
+def test_the_kernels_of_a_program_are_compiled_side_by_side(monkeypatch, tmp_path):
+    cpu, meeting, threads = registry.find("cpu"), threading.Barrier(2, timeout=60), []
+    compile = cpu.compile
+
+    def compile_in_pairs(source, floats):
+        threads.append(threading.get_ident())
+        if len(threads) > 1:
+            meeting.wait()
+        return compile(source, floats)
+
+    monkeypatch.setenv("LIFTGPU_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cpu, "compilers", 2)
+    monkeypatch.setattr(cpu.alone, "compilers", 2)
+    monkeypatch.setitem(vars(cpu), "compile", compile_in_pairs)
+    source = "def f(a, b):\n a += b * 0.731\n b[1:] -= a[:-1] * 0.732\n a[1:] *= b[:-1] + 0.733"
+    assert fused(source, (reals(), reals(seed=1))).launches == 3
+    assert (len(threads), len(set(threads))) == (3, 2)
 
 
 def test_a_costly_expression_that_is_read_twice_is_computed_once():

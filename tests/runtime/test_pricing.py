@@ -73,9 +73,9 @@ def test_a_stride_costs_by_its_bytes():
 
 
 def test_each_part_appears_where_it_is_due():
-    a = np.empty(100_000)
+    a = np.empty(200_000)
     plain, checked = flat("b[i] = a[i]", a, a.copy()), flat("b[i] = 1 / float(a[i])", a, a.copy())
-    strided = flat("b[i] = a[i]", np.empty(200_000)[::2], a)
+    strided = flat("b[i] = a[i]", np.empty(400_000)[::2], a)
     assert estimate(plain, CPU).checkpoints == 0 < estimate(checked, CPU).checkpoints
     assert estimate(plain, GPU).packing == 0 < estimate(strided, GPU).packing
     assert estimate(plain, GPU).launches == 0 < estimate(checked, GPU).launches
@@ -83,6 +83,13 @@ def test_each_part_appears_where_it_is_due():
     assert estimate(plain, GPU).copies == pytest.approx(
         a.nbytes * (GPU.cost("upload", a.nbytes) + GPU.cost("download", a.nbytes))
     )
+
+
+def test_the_copies_of_a_prepared_launch_share_one_latency():
+    short = flat("c[i] = a[i] + b[i]", *(np.empty(100) for _ in "abc"))
+    copies = estimate(short, GPU).copies
+    assert copies == pytest.approx(2400 * GPU.cost("recopy", 2400), rel=0.01)
+    assert copies < 800 * GPU.cost("upload", 800)
 
 
 def test_large_copies_overlap_each_other_and_the_kernels():
