@@ -57,6 +57,7 @@ class HostDriver(Driver):
         self.depth = 1
         self._loop = loop
         self._readers = defaultdict[AllocSite, set[Hashable]](set)  # of each lazy array
+        self._costs: dict[arrays.Element, int] = {}  # by what gives a lazy array's elements
         self._escaping: set[Array] = set()
         self._growing: set[int] = set()  # the inputs that are lists which grow
         self._obstacles: dict[int, Reason] = {}  # by line
@@ -160,16 +161,20 @@ class HostDriver(Driver):
             return
         if ("eager", value.shape.alloc_site.origin) in self.assumptions:
             return
-        if sum(map(_cost, self._trial(value).walk())) > _CHEAP:
+        if self._element_cost(value) > _CHEAP:
             self.materialise(value.shape.alloc_site)
 
-    def _trial(self, value: AbstractValue) -> Block:
-        """Return the code that a kernel would have for one element."""
-        indices, self.on_host = [Value(Type.I64) for _ in arrays.extents(value)], False
-        try:
-            return self.paths.block(partial(arrays.element, self, value, indices))
-        finally:
-            self.on_host = True
+    def _element_cost(self, value: AbstractValue) -> int:
+        """Try the code that a kernel would have for one element. Raises as that would."""
+        assert isinstance(shape := value.shape, Lazy)
+        if shape.element not in self._costs:
+            indices, self.on_host = [Value(Type.I64) for _ in arrays.extents(value)], False
+            try:
+                trial = self.paths.block(partial(arrays.element, self, value, indices))
+            finally:
+                self.on_host = True
+            self._costs[shape.element] = sum(map(_cost, trial.walk()))
+        return self._costs[shape.element]
 
     # The library
 
@@ -199,7 +204,7 @@ class HostDriver(Driver):
             with contextlib.suppress(Unsupported, Obstacle):
                 result = super().call(AbstractValue(Static(function)), *given, **keywords)
                 if isinstance(result.shape, Lazy):
-                    self._trial(result)
+                    self._element_cost(result)
                 return result
         return libraries.call(self, function, given, keywords)
 
