@@ -32,6 +32,10 @@ def interpreted():
         "x[y > 5] = y[y > 5] * 2",
         "x[y > 5] = y[0, :1]",
         "x[y[0] > 5] = 0",
+        "x[x[:, 0] > 5] = y[1]",
+        "a[i : i + 1][y[:1] > 5] = 1, 2, 3, 4.5",
+        "a[i : i + 1][y[:1] > 5] = y[0, :1]",
+        "a[i : i + 1][y[:1] > 5] = i",
         "np.add.at(x, k, y)",
         "np.maximum.at(x[0], k, 5)",
         "np.multiply(x, x.T, out=y)",
@@ -48,7 +52,15 @@ def test_it_is_as_in_numpy(statement):
     in_parallel(loop(statement), arguments())
 
 
-@pytest.mark.parametrize("statement", ["x[k + 2 * i] = 0", "x[y > 4 * i] = y.flatten()"])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[k + 2 * i] = 0",
+        "x[y > 4 * i] = y.flatten()",
+        "x[y[0, i:] > 5] = 0",
+        "x[y[0] > 99] = y[0, i:]",
+    ],
+)
 def test_an_error_is_numpys(statement):
     assert in_parallel(loop(statement), arguments(), replays=1).launches
 

@@ -166,7 +166,8 @@ class HostDriver(Driver):
 
     def _element_cost(self, value: AbstractValue) -> int:
         """Try the code that a kernel would have for one element. Raises as that would."""
-        assert isinstance(shape := value.shape, Lazy)
+        shape = value.shape
+        assert isinstance(shape, Lazy)
         if shape.element not in self._costs:
             indices, self.on_host = [Value(Type.I64) for _ in arrays.extents(value)], False
             try:

@@ -72,7 +72,7 @@ def _rows_of(ctx: Specialiser, a: AbstractValue, mask: AbstractValue) -> list[Ab
 
 
 def _check_covers(ctx: Specialiser, a: AbstractValue, mask: AbstractValue) -> None:
-    for own, length in zip(extents(mask), extents(a), strict=True):
+    for own, length in zip(extents(mask), extents(a), strict=False):
         arrays.check_same(ctx, own, length)
 
 
@@ -142,9 +142,12 @@ def scatter(
     if _is_mask(ctx, mask := pickers[0]):
         if combine:
             raise Unsupported("`at` with a mask")
-        if len(extents(mask)) == len(target.axes):
+        unmasked = len(target.axes) - len(extents(mask))
+        is_same_for_all = len(extents(value)) <= unmasked
+        if is_same_for_all or not unmasked:
             _check_covers(ctx, a, mask)
-            _store_masked(ctx, target, _apart(ctx, target, mask), value)
+            store_masked = _fill_masked if is_same_for_all else _store_masked
+            store_masked(ctx, target, _apart(ctx, target, mask), value)
             return
         pickers = _rows_of(ctx, a, mask)
     if any(len(extents(x)) > 1 for x in pickers) and not arrays.is_scalar(value):
@@ -169,21 +172,35 @@ def scatter(
     each(ctx, places.sizes, store)
 
 
+def _fill_masked(
+    ctx: Specialiser, target: Layout, mask: AbstractValue, value: AbstractValue
+) -> None:
+    """Give one value to each element or subarray that a mask for the leading axes picks."""
+    kind, sizes = ctx.inputs.elements[target.array], [axis.extent for axis in target.axes]
+    fits = arrays.fits_of(ctx, extents(value), sizes)
+    views.prepare_store(ctx, target.array)
+    arrays.in_bulk(ctx)
+
+    def store(at: Sequence[Value]) -> None:
+        number = arrays.stretched(ctx, value, at, fits)
+        number = arrays.converted(ctx, number, kind) if arrays.is_array(value) else number
+        target.store(ctx, at, number.leaves[0])
+
+    def fill(*at: Value) -> None:
+        is_picked = ctx.truth(element(ctx, mask, at[: len(extents(mask))]))
+        ctx.paths.when(is_picked, lambda: store(at))
+
+    each(ctx, sizes, fill)
+
+
 def _store_masked(
     ctx: Specialiser, target: Layout, mask: AbstractValue, value: AbstractValue
 ) -> None:
+    """Give the items of a vector, in turn, to the elements that a mask for all axes picks."""
     apply, kind = ctx.builder.apply, ctx.inputs.elements[target.array]
     sizes = [axis.extent for axis in target.axes]
     views.prepare_store(ctx, target.array)
     arrays.in_bulk(ctx)
-
-    def fill(*at: Value) -> None:
-        is_picked = ctx.truth(element(ctx, mask, at))
-        ctx.paths.when(is_picked, lambda: target.store(ctx, at, value.leaves[0]))
-
-    if not arrays.is_array(value):
-        each(ctx, sizes, fill)
-        return
     if len(extents(value)) != 1:
         raise Unsupported("an assignment through a mask from anything but a number or a vector")
     length = views.length(ctx, extents(value)[0])
