@@ -102,7 +102,8 @@ class Generator:
             *("{grid}.sum(axis={axis})", "np.max({grid}, {axis})", "{vector}[order]"),
             *("np.cumsum({vector})", "np.sort({vector})", "np.add.reduce({grid})"),
             *("{G}[order, order[::-1]]", "np.concatenate(({vector}[2:], {V}[:2]))"),
-            *("np.arange(len({V}))", "np.pad(np.diff({vector}), (0, 1))", "({G} @ {V})"),
+            *("np.arange(len({V}))", "np.pad(np.diff({vector}), (0, 1))"),
+            *["({G} @ {V})"] * self.exact,
         )
 
     def grid(self):
@@ -116,7 +117,8 @@ class Generator:
             *("np.flip({grid}, {axis})", "np.triu({grid}, {index})", "{grid}.copy()"),
             *("np.subtract.outer({vector}, {vector})", "{grid}.astype(np.float32)"),
             *("np.zeros_like({grid})", "smooth({grid}, k)", "repeat({grid}, k)", "{grid}[order]"),
-            *("by_elements({grid})", "np.tile({vector}, (len({V}), 1))", "({G} @ {G})"),
+            *("by_elements({grid})", "np.tile({vector}, (len({V}), 1))"),
+            *["({G} @ {G})"] * self.exact,
             *("({G} - {grid}.min(axis={axis}, keepdims=True))", "np.swapaxes({grid}, 0, 1)"),
             *(
                 "np.clip({grid}, 0, 6)",
@@ -203,7 +205,7 @@ class Generator:
         return f"def f(a, b, c, u, v, order, k, x, steps, state, log):\n{body}\n{HELPERS}"
 
     def arguments(self):
-        """The same ones each time. Their numbers are small and whole, so products are exact."""
+        """The same ones each time."""
         choice, numbers = random.Random(self.seed), np.random.default_rng(self.seed)
         n, usual = choice.randint(4, 9), choice.choice(DTYPES)
 
