@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
@@ -102,9 +102,8 @@ class Probe:
         """Return the loop's workload, without building a kernel."""
         jobs: list[Job] = []
 
-        def observe(_: Site, job: Job | None) -> None:
-            assert job
-            jobs.append(job)
+        def observe(_: Site, found: Sequence[Job]) -> None:
+            jobs.extend(found)
             raise Captured
 
         self._instrumented.rehearse(arguments, {}, observe)

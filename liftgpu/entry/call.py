@@ -21,7 +21,7 @@ LONGEST_LOG = 4096
 # What a hook costs: for each entry, and for each iteration, of which it is at most a share.
 ENTRY_SECONDS, _ITERATION_SECONDS, _MOST_OF_AN_ITERATION = 3e-6, 10e-9, 0.15
 NO_LOOPS: dict[int, Any] = {}  # shared, and so never changed
-Observer = Callable[[Site, Job | None], None]  # is shown each job before it runs
+Observer = Callable[[Site, Sequence[Job]], None]  # is shown the jobs of a site, before they run
 
 
 class Dispatcher(Protocol):

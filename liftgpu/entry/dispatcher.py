@@ -264,7 +264,7 @@ class LoopDispatcher:
         except Declined as declined:
             if self._call.observe:
                 self._call.stats().stayed(site, str(declined.reason))
-                self._call.observe(site, None)
+                self._call.observe(site, [])
             self._decline(str(declined.reason), site.loop.is_for and length is None)
         except (LiftError, DeviceError, Warning):
             raise
@@ -351,7 +351,7 @@ class LoopDispatcher:
         job, site = choice.job, self._site
         if self._call.observe:
             self._call.stats().stayed(site, str(choice.obstacle or ""))
-            self._call.observe(site, job)
+            self._call.observe(site, [job])
         if job.count <= 0:
             self._recorder.refuse(EMPTY)
             self._recorder.do_not_cache()

@@ -162,13 +162,14 @@ class Instrumented:
         return call.stats(), copy.decorated
 
     def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
-        plans: dict[Site, Plan] = {}
-        waiting = {x for x in self.sites.values() if x.is_candidate and not x.loop.is_segment}
+        plans: dict[Site, Iterable[Plan]] = {}
+        candidates = {x for x in self.sites.values() if x.is_candidate}
+        waiting = {x for x in candidates if not x.loop.is_segment} or candidates
 
-        def observe(site: Site, job: Job | None) -> None:
+        def observe(site: Site, jobs: Sequence[Job]) -> None:
             waiting.discard(site)
-            if job and (job.plan.parallel or dialect is C):
-                plans.setdefault(site, job.plan)
+            if any(job.plan.parallel or dialect is C for job in jobs):
+                plans.setdefault(site, dict.fromkeys(job.plan for job in jobs))
                 waiting.difference_update([s for s in waiting if s.loop.site in site.inner])
             if not waiting:
                 raise Captured
@@ -177,7 +178,7 @@ class Instrumented:
         if not plans:
             report = stats.report(self._original.__qualname__)
             raise LiftError(f"This call runs no kernel.\n{report}")
-        return emit([plan.stages for plan in plans.values()], dialect)
+        return emit([plan.stages for each in plans.values() for plan in each], dialect)
 
 
 def _find_devices(config: DispatchConfig) -> None:

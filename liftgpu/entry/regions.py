@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.precautions import Postponed, Precautions
 from liftgpu.dispatch.segments import has_large_arrays
@@ -42,7 +44,7 @@ class Regions:
         """`why` says why the loop is no kernel, unless it has one as a `rival`."""
         call, site, settled = self._call, self._site, progress.settled
         span = frame.locals.get(ITERABLE)
-        if call.observe or not isinstance(span, range | None):
+        if not isinstance(span, range | None):
             return RegionOutcome.NEVER
         if not (forms := self._forms(frame, rival)):
             return RegionOutcome.NEVER
@@ -50,6 +52,12 @@ class Regions:
             site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
         entry.compiled.has_rival = bool(rival)
+        if call.observe:
+            with np.errstate(all="ignore"):
+                survey = entry.compiled.survey(span, frame) if forms is Form.PROGRAM else None
+            if survey:
+                call.observe(site, survey.jobs)
+            return RegionOutcome.NEVER
         try:
             return entry.run(forms, span, frame, progress, circumstances)
         except Postponed:

@@ -22,12 +22,16 @@ class Survey(NamedTuple):
 
     site: Site  # whose model decides
     job: Job  # the largest
-    plans: Sequence[Plan]
+    jobs: Sequence[Job]  # without their arrays
     launches: int
     waits: int
     weight: float  # the work of the step, as a multiple of that job's
     stays_on_host: bool = False  # the model cannot price what it would copy
     is_divisible: bool = True  # its kernels could also be offloaded one by one
+
+    @property
+    def plans(self) -> list[Plan]:
+        return [job.plan for job in self.jobs]
 
 
 class Stepper(Protocol):

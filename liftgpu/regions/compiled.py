@@ -93,7 +93,7 @@ class CompiledBody:
         survey = Survey(
             self._site,
             job,
-            [x.job.plan for x in launches],
+            [x.job for x in launches],
             round(sum(x.times for x in launches)),
             round(machine.waits),
             _work(launches) / max(work_of(job), 1),

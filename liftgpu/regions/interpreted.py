@@ -58,8 +58,8 @@ class InterpretedBody:
             return None
         site, job = max(dry_run.found, key=lambda x: work_of(x[1]))
         weight = sum(work_of(other) for _, other in dry_run.found) / max(work_of(job), 1)
-        plans = [other.plan for _, other in dry_run.found]
-        return Survey(site, job, plans, dry_run.launches, dry_run.waits, weight)
+        jobs = [other.without_arrays() for _, other in dry_run.found]
+        return Survey(site, job, jobs, dry_run.launches, dry_run.waits, weight)
 
     def _chooser(self, frame: Frame, quiet: bool) -> Chooser:
         return Chooser(self._sites, frame, self._device, quiet)

@@ -70,6 +70,19 @@ def test_statements_and_helpers_are_fused_and_the_report_says_how(device):
     assert entry.scaling is None
 
 
+@pytest.mark.parametrize("target", ["cpu", "opencl", "cuda"])
+@pytest.mark.parametrize(
+    "body",
+    ["a += 0.25 * b\n return a[::-1] * 0.75", "for _ in range(9): a, b = b * 0.25, a[::-1] * 0.75"],
+)
+def test_kernel_source_shows_each_kernel_of_a_program(body, target):
+    lifted = parallel_loop(define(f"def f(a, b):\n {body}"))
+    source = lifted.kernel_source(target, a := reals(), reals(seed=1))
+    assert source.count("/* f, line") == 2
+    assert source.index("0.25") < source.index("0.75")
+    assert np.array_equal(a, reals())
+
+
 def test_the_kernels_of_a_program_are_compiled_side_by_side(monkeypatch, tmp_path):
     cpu, meeting, threads = registry.find("cpu"), threading.Barrier(2, timeout=60), []
     compile = cpu.compile
