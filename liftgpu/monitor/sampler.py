@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple, Protocol
 
 from liftgpu.clock import perf_counter, process_time, sleep
-from liftgpu.runtime.support.other_threads import has_other_threads, innermost_frames
+from liftgpu.runtime.support.other_threads import has_other_threads, innermost_frames, own_threads
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.04  # seconds
 _SAMPLES_TO_SLOW = 25  # a pause is this much shorter than the time that has been sampled
@@ -134,7 +134,9 @@ class Sampler:
     def _report(self, seen: list[_Seen], earlier: set[_Top], seconds: float) -> bool:
         """Give the client its samples, and return whether there were any."""
         busy = [x for x in seen if not (x.is_calling and x.top in earlier)]
-        if len(busy) > 1:  # threads that take turns at a lock often seem to be waiting
+        # A thread that compiles needs the short interval as much as this one does.
+        if len(busy) > 1 and len({x.top[0] for x in busy} - own_threads()) > 1:
+            # Threads that take turns at a lock often seem to be waiting, so this lasts a while.
             self._contended_until = perf_counter() + _CONTENDED
         self._hasten(perf_counter() > self._contended_until)
         is_crowded = sum(bool(x.places) for x in busy) > 1

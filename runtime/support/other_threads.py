@@ -21,6 +21,11 @@ def is_own(thread: threading.Thread) -> bool:
     return thread.name.startswith("liftgpu-")
 
 
+def own_threads() -> set[int | None]:
+    """Return the identifiers of those that liftgpu has started through `threading`."""
+    return {thread.ident for thread in threading.enumerate() if is_own(thread)}
+
+
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
     """Keep the garbage collector from running within a block."""

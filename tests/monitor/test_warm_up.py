@@ -168,6 +168,31 @@ def test_the_sampler_ends_when_there_is_nothing_to_watch():
     assert python("-c", textwrap.dedent(source), timeout=60).stdout.split() == ["True"] * 4
 
 
+@pytest.mark.parametrize(("name", "is_short"), [("liftgpu-build", True), ("worker", False)])
+def test_only_the_programs_own_threads_restore_the_switch_interval(name, is_short):
+    """Or else a loop that prints would keep the GIL from the thread that compiles its kernel."""
+    source = f"""
+        import sys, threading, time, liftgpu
+        usual = sys.getswitchinterval()
+
+        def spin():
+            while True:
+                pass
+
+        @liftgpu.parallel_loop
+        def f():
+            end = time.process_time() + 0.4
+            while time.process_time() < end:
+                for k in range(10_000):
+                    seen = {{k: k}}
+            return sys.getswitchinterval() < usual / 2
+
+        threading.Thread(target=spin, name={name!r}, daemon=True).start()
+        print(f())
+    """
+    assert python("-c", textwrap.dedent(source), timeout=60).stdout.strip() == str(is_short)
+
+
 def test_a_switch_interval_that_the_program_has_set_stays():
     usual = sys.getswitchinterval()
     sys.setswitchinterval(0.002)

@@ -116,13 +116,13 @@ def test_short_entries_add_up_within_a_loop_that_prints():
             for i in range(n):
                 total += i % 7 + t
             return total
-        for t in range(4000):
+        for t in range(12_000):
             print(step(21_000, t))
     """)
-    assert seen(done) == (0, "".join(f"{21_000 * (3 + t)}\n" for t in range(4000)), "")
+    assert seen(done) == (0, "".join(f"{21_000 * (3 + t)}\n" for t in range(12_000)), "")
     (loop,) = (x for x in loops if x["function"] == "step")
     assert loop["device"] == "cpu"
-    assert loop["launches"] > 400
+    assert loop["launches"] > 1200
 
 
 @pytest.mark.bytecode
