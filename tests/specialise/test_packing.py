@@ -152,7 +152,7 @@ def test_the_model_counts_bools_as_cheaper_than_floats():
     counts = []
     for zero in (0.0, False):
         instrumented(parallel_loop("i")(clear)).rehearse(
-            ([zero] * 800, zero), {}, lambda _, job: counts.append(job.packed_args.objects)
+            ([zero] * 800, zero), {}, lambda _, jobs: counts.append(jobs[0].packed_args.objects)
         )
     assert counts == [1600, 200]
 

@@ -122,9 +122,9 @@ def job_of(function, *arguments, marks="i"):
     """What the dispatcher would make of the function's first marked loop."""
     jobs = []
 
-    def observe(site, job):
-        if job and job.usage is not None:  # while its managed arrays are still there
-            jobs.append(job)
+    def observe(site, found):
+        if found and found[0].usage is not None:  # while its managed arrays are still there
+            jobs.extend(found)
             raise Captured
 
     state = decorated(function) or decorated(parallel_loop(*marks.split())(function))
