@@ -133,18 +133,14 @@ def test_it_learns_from_calls(warm):
 
 
 def test_a_close_rival_is_tried_and_the_loser_then_costs_little(warm):
-    even = next(
-        x for x in (job(20_000, n) for n in range(60, 400, 10)) if warm.run(x) == ["opencl"]
-    )
+    even = next(x for x in (job(300_000, n) for n in range(2, 400, 2)) if warm.run(x) == ["opencl"])
     ways = warm.run(even, 2000, cpu=0.5, cpu_in_order=0.5)
     assert "cpu" in ways[:10]
     assert ways.count("cpu") > 1950
 
 
 def test_a_loser_that_was_measured_at_a_bad_time_gets_another_chance(warm):
-    even = next(
-        x for x in (job(20_000, n) for n in range(60, 400, 10)) if warm.run(x) == ["opencl"]
-    )
+    even = next(x for x in (job(300_000, n) for n in range(2, 400, 2)) if warm.run(x) == ["opencl"])
     assert warm.run(even, 20, cpu=1.2)[-1] == "opencl"
     assert Counter(warm.run(even, 400, cpu=0.5)[200:]).most_common(1)[0][0] == "cpu"
 
@@ -171,7 +167,7 @@ def test_what_one_size_has_shown_corrects_the_next(warm):
 
 
 def test_a_way_that_the_profile_wrongs_is_found_in_the_end(warm):
-    warm.run(some := job(20_000, 110))
+    warm.run(some := job(20_000, 70))
     worse = warm.last.estimates["cpu"].total / warm.last.expected
     assert 2 < worse < 3.9
     assert warm.run(some, 3000, cpu=0.1)[-1] == "cpu"

@@ -7,11 +7,13 @@ import sys
 import textwrap
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorated.function import decorated
+from liftgpu.dispatch import levels
 from liftgpu.entry.instrumented import Captured
 from tests.conformance.casebook import Outcome, mismatch
 
@@ -119,7 +121,7 @@ def declined(function, arguments, why, marks="i", **options):
 
 
 def job_of(function, *arguments, marks="i"):
-    """What the dispatcher would make of the function's first marked loop."""
+    """What the dispatcher would make of the function's first marked loop, as one kernel."""
     jobs = []
 
     def observe(site, found):
@@ -128,7 +130,8 @@ def job_of(function, *arguments, marks="i"):
             raise Captured
 
     state = decorated(function) or decorated(parallel_loop(*marks.split())(function))
-    state._for_a_rehearsal().rehearse(arguments, {}, observe)
+    with mock.patch.object(levels, "prefers_program", return_value=False):
+        state._for_a_rehearsal().rehearse(arguments, {}, observe)
     return jobs[0]
 
 
