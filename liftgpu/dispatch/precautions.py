@@ -161,7 +161,7 @@ class Precautions:
         """
         if not (self._budget and isinstance(device := decision.device, Device)):
             return
-        new = [x for x in dict.fromkeys(plans) if (device.name, x) not in self._attempted]
+        new = [x for x in plans if (device.name, x) not in self._attempted]
         self._attempted.update((device.name, plan) for plan in new)
         if new := builds.lacking(device, new):
             rounds = 1 + (len(new) - 1) / device.compilers

@@ -84,8 +84,9 @@ def test_a_report_has_a_loop_whose_hook_came_after_the_call_began():
     lifted = parallel_loop("j")(f)
     hook_set = instrumented(lifted).hook_set()
     hook_set.remove(1)
+    instrumented(lifted).sites[0].account.add(60.0)  # or a slow turn would cost it its hook
     lifted(1, 1)
-    assert 1 in hooks(lifted)  # on a busy machine, the outer loop may lose its own
+    assert hooks(lifted) == {0, 1}
     assert [(x.variable, x.device) for x in lifted.last_report.loops] == [("j", "python")]
 
 

@@ -439,16 +439,19 @@ def stretched(
     return element(ctx, value, list(map(index, at[len(at) - len(fits) :], extents(value), fits)))
 
 
+def write_element(
+    ctx: Specialiser, target: Layout, value: AbstractValue, fits: Sequence[Fit], at: Sequence[Value]
+) -> None:
+    """Store the element of a broadcast value. A number has to be of the target's class already."""
+    number = stretched(ctx, value, at, fits)
+    if is_array(value):
+        number = converted(ctx, number, ctx.inputs.elements[target.array])
+    target.store(ctx, at, number.leaves[0])
+
+
 def write(ctx: Specialiser, target: Layout, value: AbstractValue) -> None:
-    kind, sizes = ctx.inputs.elements[target.array], [axis.extent for axis in target.axes]
+    sizes = [axis.extent for axis in target.axes]
     fits = fits_of(ctx, extents(value), sizes)
-
-    def fill(*at: Value) -> None:
-        number = stretched(ctx, value, at, fits)
-        target.store(
-            ctx, at, (converted(ctx, number, kind) if is_array(value) else number).leaves[0]
-        )
-
     if sizes:
         in_bulk(ctx)
-    each(ctx, sizes, fill)
+    each(ctx, sizes, lambda *at: write_element(ctx, target, value, fits, at))

@@ -176,19 +176,14 @@ def _fill_masked(
     ctx: Specialiser, target: Layout, mask: AbstractValue, value: AbstractValue
 ) -> None:
     """Give one value to each element or subarray that a mask for the leading axes picks."""
-    kind, sizes = ctx.inputs.elements[target.array], [axis.extent for axis in target.axes]
+    sizes = [axis.extent for axis in target.axes]
     fits = arrays.fits_of(ctx, extents(value), sizes)
     views.prepare_store(ctx, target.array)
     arrays.in_bulk(ctx)
 
-    def store(at: Sequence[Value]) -> None:
-        number = arrays.stretched(ctx, value, at, fits)
-        number = arrays.converted(ctx, number, kind) if arrays.is_array(value) else number
-        target.store(ctx, at, number.leaves[0])
-
     def fill(*at: Value) -> None:
         is_picked = ctx.truth(element(ctx, mask, at[: len(extents(mask))]))
-        ctx.paths.when(is_picked, lambda: store(at))
+        ctx.paths.when(is_picked, lambda: arrays.write_element(ctx, target, value, fits, at))
 
     each(ctx, sizes, fill)
 
