@@ -86,7 +86,9 @@ class CompiledProgram:
         ops = list(program.body.walk())
         outlines = [op.attribute for op in ops if op.kind == "launch"]
         self.kernels = {x: OutlinedKernel(x, floats) for x in outlines}
-        self.calls_numpy = any(op.kind == "library" for op in ops)
+        calls = [op.attribute for op in ops if op.kind == "library"]
+        self.calls_numpy = bool(calls)
+        self.has_portable_calls = any(call.is_portable for call in calls)
         self.computes = any(map(_computes, outlines))
         self.executable: Any = None  # whatever an executor has made of it
         written = {array for outline in outlines for array in outline.written}

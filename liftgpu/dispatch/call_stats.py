@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -123,12 +123,12 @@ class CallStats:
         self._ran_in(self.entry(site), site, dispatch, run)
 
     def ran_statements(
-        self, site: Site, dispatch: DispatchDecision, run: RunStats, kernels: Sequence[str]
+        self, site: Site, dispatch: DispatchDecision, run: RunStats, parts: str
     ) -> None:
         """A host program has run. Those of a loop's body have an entry beside the loop's own."""
         site.is_reported, is_loop = True, not site.loop.is_segment
         entry = self._entry(site, site.first_line if is_loop else site.loop.line, "")
-        reason = f"{dispatch.reason} {_fusion(kernels)}"
+        reason = f"{dispatch.reason} {parts}".rstrip()
         if is_loop:
             reason += f" Its data stays there throughout loop `{site.variable}`."
             entry.measured_seconds += run.seconds
@@ -202,14 +202,6 @@ class CallStats:
                 if inner.role and not (dispatch.obstacle or obstacle):
                     why = f"{why} {_NO_THREADS}"
                 yield self.entry(inner), not (dispatch.obstacle or obstacle), str(why)
-
-
-def _fusion(kernels: Sequence[str]) -> str:
-    """Say which lines each kernel has."""
-    if len(kernels) == 1:
-        return f"It is one kernel, of {kernels[0]}."
-    numbered = (f"({k}) {lines}" for k, lines in enumerate(kernels, 1))
-    return f"Its {len(kernels)} kernels are of {'; '.join(numbered)}."
 
 
 def _ran(entry: LoopReport, device: str, parallel: bool, why: str) -> None:

@@ -20,10 +20,8 @@ from liftgpu.runtime.placement.selector import Unusable
 
 
 class Placement:
-    def __init__(self, site: Site, wanted: str, prefers_host: bool = False) -> None:
-        """With `prefers_host`, the model leaves out all devices but `cpu`."""
+    def __init__(self, site: Site, wanted: str) -> None:
         self._site = site
-        self._shunned = [x for x in registry.candidates() if x != "cpu"] if prefers_host else []
         self._wanted = meant(wanted)
         self.failures = dict(site.broken)  # a sentence for each device that is not to be tried
 
@@ -31,9 +29,8 @@ class Placement:
         """Choose a device for the job, and give the reason."""
         while True:
             wanted, reason = self._by_name(job, repetition) or (AUTO, "")
-            without = [*self.failures, *self._shunned]
             try:
-                decision = self._site.selector.decide(job, wanted, without, repetition)
+                decision = self._site.selector.decide(job, wanted, [*self.failures], repetition)
             except Unusable as unusable:
                 self.fail(unusable.name, unusable.error, lasting=True)
             except DeviceError as error:

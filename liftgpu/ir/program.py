@@ -50,6 +50,8 @@ class LibraryCall:
     keywords: tuple[str, ...]  # of its last arguments
     # A result of the right classes, for a dry run. It gets the arguments, and reads none's data.
     stand_in: Callable[..., Any]
+    # Another library may make the call: its last bits may differ, and its result is in C order.
+    is_portable: bool
 
 
 @dataclass(frozen=True, eq=False)

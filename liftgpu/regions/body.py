@@ -9,6 +9,7 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.sites import Site
 from liftgpu.regions.queue import Queue
 from liftgpu.runtime.cost.profile import PYTHON
+from liftgpu.runtime.cost.workload import Repetition
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import Decision
@@ -23,10 +24,7 @@ class Survey(NamedTuple):
     site: Site  # whose model decides
     job: Job  # the largest
     jobs: Sequence[Job]  # without their arrays
-    launches: int
-    waits: int
-    weight: float  # the work of the step, as a multiple of that job's
-    stays_on_host: bool = False  # the model cannot price what it would copy
+    step: Repetition  # of one step
     is_divisible: bool = True  # its kernels could also be offloaded one by one
 
     @property

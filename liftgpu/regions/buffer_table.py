@@ -15,6 +15,7 @@ from liftgpu.clock import perf_counter
 from liftgpu.regions.program import SideExit
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator, Device
+from liftgpu.runtime.devices.routines import DeviceArray, Unsuited
 from liftgpu.runtime.launch.device_group import DeviceGroup
 from liftgpu.runtime.memory.buffer import Buffer
 from liftgpu.runtime.memory.in_place import is_addressable
@@ -88,6 +89,27 @@ class BufferTable:
         self._check_unshared(owner_of(element))
         buffer = self._find(element)
         return buffer.read(element, self._traffic) if buffer else element
+
+    def lend(self, array: NDArray[Any], is_written: bool = False) -> DeviceArray:
+        """Bring an array to the accelerator, unless all of it `is_written`. Raises `Unsuited`."""
+        device = self._device
+        assert isinstance(device, Accelerator)
+        try:
+            owner = _checked_owner(array)
+        except SideExit:
+            raise Unsuited from None
+        buffer = self._find(owner) or self._add(owner, blank=False)
+        buffer.move(device, self._traffic)
+        span = buffer.span(array)
+        if is_written:
+            buffer.mark_written(device, span)
+        else:
+            buffer.supply(device, span, buffer.lacks(device, span), self._traffic)
+        replica = buffer.replicas[device]
+        offset = array.ctypes.data - buffer.start - replica.window.start
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        pointer = device.pointer(replica.lease.buffer) + offset
+        return DeviceArray(pointer, array.shape, strides, array.dtype)
 
     def _add(self, owner: NDArray[Any], blank: bool) -> Buffer:
         self._check_unshared(owner)

@@ -16,7 +16,7 @@ from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
 from liftgpu.errors import Declined, DeviceError
 from liftgpu.regions.body import Body, Outcome, Survey
-from liftgpu.regions.compiled import CompiledBody
+from liftgpu.regions.host.body import CompiledBody
 from liftgpu.regions.interpreted import InterpretedBody
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import LiveOut, Region
@@ -129,8 +129,8 @@ class RegionEntry:
         self, survey: Survey, steps: int, span: range | None, timed: float | None
     ) -> tuple[Decision, str] | None:
         """Choose a device, unless CPython is to run the steps."""
-        job, placement = survey.job, Placement(survey.site, self._wanted, survey.stays_on_host)
-        repetition = Repetition(steps, survey.launches, survey.waits, round(survey.weight, 1))
+        job, placement = survey.job, Placement(survey.site, self._wanted)
+        repetition = survey.step._replace(steps=steps)
         decision, reason = placement.decide(job, repetition)
         if timed and self.is_program:
             decision.rival_took(timed)

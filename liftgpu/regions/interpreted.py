@@ -20,6 +20,7 @@ from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.sharded import Division, ShardedGroup
+from liftgpu.runtime.cost.workload import Repetition
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.placement.decision import Decision
@@ -59,7 +60,8 @@ class InterpretedBody:
         site, job = max(dry_run.found, key=lambda x: work_of(x[1]))
         weight = sum(work_of(other) for _, other in dry_run.found) / max(work_of(job), 1)
         jobs = [other.without_arrays() for _, other in dry_run.found]
-        return Survey(site, job, jobs, dry_run.launches, dry_run.waits, weight)
+        step = Repetition(1, dry_run.launches, dry_run.waits, round(weight, 1))
+        return Survey(site, job, jobs, step)
 
     def _chooser(self, frame: Frame, quiet: bool) -> Chooser:
         return Chooser(self._sites, frame, self._device, quiet)

@@ -6,7 +6,7 @@ import abc
 from typing import NamedTuple
 
 from liftgpu.codegen.plan import Plan
-from liftgpu.runtime.cost import profile, sweeps
+from liftgpu.runtime.cost import calls, profile, sweeps
 from liftgpu.runtime.cost.kernel_time import kernel_seconds
 from liftgpu.runtime.cost.profile import PYTHON, Profile
 from liftgpu.runtime.cost.workload import Workload
@@ -53,7 +53,8 @@ def estimate(
     repeats = repetition.steps * repetition.weight if repetition else 1
     fetching = sum(_fetching(usage, device) for usage in workload.usage)
     if rates.backend == PYTHON:
-        return Estimate(copies=fetching, compute=repeats * _in_python(workload, rates))
+        compute = repeats * _in_python(workload, rates) + _in_calls(workload, rates)
+        return Estimate(copies=fetching, compute=compute)
     compute, memory = kernel_seconds(workload, rates, alone)
     found = Estimate(compute=repeats * compute, memory=repeats * max(memory - compute, 0.0))
     if rates.backend == "cpu":
@@ -63,6 +64,7 @@ def estimate(
     if repetition:
         each = repetition.launches * rates.cost("step") + repetition.waits * rates.cost("guard")
         found = found._replace(guard=rates.cost("region"), launches=repetition.steps * each)
+        found = found._replace(compute=found.compute + _in_calls(workload, rates))
     packing = found.packing + (workload.objects or 0) * rates.cost("object")
     return found._replace(packing=packing, copies=found.copies + fetching)
 
@@ -84,6 +86,16 @@ def _in_python(workload: Workload, rates: Profile) -> float:
     entering = rates.cost("start") + rates.cost("call")
     entering += workload.plan.mixes[0].calls * rates.cost("ufunc")
     return entering + workload.count * sum(each) + sweeps.in_numpy(workload, rates)
+
+
+def _in_calls(workload: Workload, rates: Profile) -> float:
+    if not (repetition := workload.repetition):
+        return 0.0
+    if rates.backend in (PYTHON, "cpu"):
+        each = (calls.in_numpy(x, as_written=rates.backend == PYTHON) for x in repetition.calls)
+    else:
+        each = (calls.on_accelerator(x, rates) for x in repetition.calls)
+    return repetition.steps * sum(each)
 
 
 def _is_prepared(workload: Workload, rates: Profile) -> bool:
@@ -122,6 +134,10 @@ def _with_copies(
     plain = [usage for usage in workload.usage if not usage.home]
     packing = sum(x.sent + x.returned for x in plain if x.packed) * rates.cost("pack")
     found = _run(workload, rates, found)._replace(packing=packing)
+    if workload.repetition and workload.repetition.crossing:
+        sent, returned = workload.repetition.crossing
+        copies = sent * rates.cost("upload", sent) + returned * rates.cost("download", returned)
+        return found._replace(copies=copies)
     streamed = _streamed(workload)
     copies, chill = 0.0, rates.cost("chill") * (1 - 1 / (1 + (found.kernel / _CHILLING) ** 2))
     # A prepared launch queues the copies with its kernels, and waits once for them all.

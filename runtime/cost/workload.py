@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from liftgpu.codegen.plan import Plan
+from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.memory.job import Job, JobSizes, Usage
 
 
@@ -17,7 +18,10 @@ class Repetition(NamedTuple):
     steps: int
     launches: int  # in each step
     waits: int  # for a value, in each step
-    weight: float  # the work of a step, as a multiple of the job's
+    weight: float  # the work of a step's kernels, as a multiple of the job's
+    calls: tuple[Calls, ...] = ()  # to NumPy, in each step
+    # The bytes that go to an accelerator and that come back in all, if not just those of the job.
+    crossing: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,8 @@ from liftgpu.runtime.devices import nvrtc
 from liftgpu.runtime.devices.convention import words
 from liftgpu.runtime.devices.device import Accelerator, Binder, Copy, Device, Shape
 from liftgpu.runtime.devices.errors import Missing
+from liftgpu.runtime.devices.nvidia.routines import Nvidia
+from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.shutdown import DriverAccess, finalisers
 
 _NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING: it does not wait for the default stream
@@ -60,6 +62,8 @@ class Cuda(Accelerator):
             identity=f"{card.name()} {compiler} {driver.get_driver_version()}",
             memory=memory,
         )
+        self.routines = Nvidia(self)
+        self.compilers = thread_count()
 
     @functools.cached_property
     def _access(self) -> DriverAccess:

@@ -27,6 +27,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import convention
 from liftgpu.runtime.devices.convention import GROUP_SIZE as GROUP_SIZE
 from liftgpu.runtime.devices.errors import BuildError, InvalidKernel, Missing
+from liftgpu.runtime.devices.routines import Routines
 from liftgpu.runtime.support import cache
 from liftgpu.runtime.support.pool import Pool
 from liftgpu.runtime.support.stopwatch import Setup
@@ -303,6 +304,7 @@ class Accelerator(Device):
 
     shared_bytes = 48 << 10  # in a work-group, as on every CUDA device
     survives_failed_kernels = True  # its memory may still be read after one has stopped halfway
+    routines: Routines | None = None  # of its vendor's libraries
 
     def __init__(
         self, name: str = "", description: str = "", identity: str = "", memory: int = 1 << 62

@@ -14,7 +14,7 @@ import pytest
 
 from liftgpu import LiftError, account, parallel_loop
 from liftgpu.compiler import code_cache
-from liftgpu.regions.machines import DeviceMachine
+from liftgpu.regions.host.device_machine import DeviceMachine
 from liftgpu.runtime.cost import pricing
 from liftgpu.runtime.devices import registry
 from tests.conftest import available

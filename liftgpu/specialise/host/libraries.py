@@ -105,7 +105,10 @@ def call(
     if any(np.may_share_memory(x, y) for x in leaves(result) for y in leaves(tuple(samples))):
         raise Unsupported(f"{name}, where it returns a view")
     objects = list(map(Boxer(ctx, is_kept=False).box, arguments))
-    attribute = LibraryCall(function, tuple(keywords), _StandIn(function, tuple(keywords), result))
+    is_free = is_preferred(function) and not (ctx.context.exact or ctx.builder.trapped)
+    is_portable = is_free and all(x.flags.c_contiguous for x in leaves(result))
+    stand_in = _StandIn(function, tuple(keywords), result)
+    attribute = LibraryCall(function, tuple(keywords), stand_in, is_portable)
     returned = ctx.builder.emit("library", objects, [Value(Type.OBJECT)], attribute).result
     return _unboxed(ctx, name, result, returned)
 

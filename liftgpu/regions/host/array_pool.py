@@ -68,8 +68,8 @@ class ArrayPool:
             self._on_drop(array)
 
     def add(self, array: NDArray[Any]) -> None:
-        """Take charge of one that NumPy has made. It serves once, as NumPy makes the next."""
-        self._used[id(array)] = array, None
+        """Take charge of a function's result. One that NumPy has made serves only once."""
+        self._used.setdefault(id(array), (array, None))
         self._parts[id(array)] += 1
 
     def give(self, key: int) -> None:

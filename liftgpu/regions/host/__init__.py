@@ -1,0 +1,1 @@
+"""Running host programs as regions."""

@@ -1,0 +1,131 @@
+"""Which of a host program's calls to NumPy a device's libraries could make instead."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.ir.program import LibraryCall
+from liftgpu.runtime.cost.calls import Calls
+from liftgpu.runtime.memory.sharing import owner_of
+
+_Array = NDArray[Any]
+_OF_BLAS = frozenset(map(np.dtype, "fdFD"))
+_OF_LAPACK = frozenset(map(np.dtype, "dD"))  # NumPy solves in double precision, whatever it gets
+_LEAST_BYTES = 1 << 16  # below which NumPy has the answer sooner, copies and all
+
+
+class Request(NamedTuple):
+    """A call as a method of `Routines` takes it."""
+
+    routine: str
+    operands: Sequence[_Array]  # views of the arguments
+    out_shape: tuple[int, ...]
+    shape: tuple[int, ...]  # of the result, as NumPy gives it
+    dtype: np.dtype[Any]
+    steps: float  # multiplications of its numbers, each with an addition
+    options: tuple[Any, ...] = ()
+    rereads: int = 0  # bytes that NumPy reads again for each matrix of a stack, which is one here
+
+    @property
+    def calls(self) -> Calls:
+        """Return it as the overhead model takes it."""
+        size = sum(x.nbytes for x in self.operands) + math.prod(self.shape) * self.dtype.itemsize
+        weight = self.dtype.itemsize / 8 * (2 if self.dtype.kind == "c" else 1)
+        return Calls(self.routine, 1, round(self.steps * weight), size, self.rereads)
+
+
+def request(call: LibraryCall, arguments: Sequence[Any]) -> Request | None:
+    """Return None for any other call, and for one that NumPy would refuse."""
+    read = _READERS.get(call.function.__name__) if call.is_portable else None
+    are_arrays = all(type(x) is np.ndarray and x.size and x.dtype in _OF_BLAS for x in arguments)
+    if not (read and are_arrays) or call.keywords:
+        return None
+    if not (found := read(*arguments)) or found.calls.bytes < _LEAST_BYTES:
+        return None
+    # A copy would lack what kernels have written on a device.
+    assert all(owner_of(x) is owner_of(y) for x, y in zip(found.operands, arguments, strict=True))
+    return found
+
+
+def _merged(a: _Array, kept: int) -> _Array | None:
+    """Return a view with one axis for all but the last few, if their strides allow that."""
+    lengths, strides = (x[: a.ndim - kept] for x in (a.shape, a.strides))
+    moving = [(n, stride) for n, stride in zip(lengths, strides, strict=True) if n > 1]
+    pairs = itertools.pairwise(moving)
+    if any(outer != n * inner for (_, outer), (n, inner) in pairs):
+        return None
+    return a.reshape(math.prod(lengths), *a.shape[a.ndim - kept :])
+
+
+def _product(a: _Array, b: _Array) -> Request | None:
+    if a.dtype != b.dtype or not (a.ndim and b.ndim):
+        return None
+    left: _Array | None
+    right: _Array | None
+    if b.ndim <= 2:
+        shape, matrices = (*a.shape[:-1], *b.shape[1:]), math.prod(a.shape[:-2])
+        rows = _merged(a, 1)
+        left, right = rows if rows is None else rows[None], b.reshape(1, len(b), -1)
+    else:
+        stack = b.shape[:-2]
+        if a.ndim == 1 or a.shape[:-2] not in ((), stack):
+            return None
+        shape, matrices = (*stack, a.shape[-2], b.shape[-1]), 1
+        left, right = _merged(np.broadcast_to(a, (*stack, *a.shape[-2:])), 2), _merged(b, 2)
+    if left is None or right is None or left.shape[2] != right.shape[1]:
+        return None
+    out_shape, steps = (*left.shape[:2], right.shape[2]), left.size * right.shape[2]
+    rereads = (matrices - 1) * b.nbytes
+    return Request("product", [left, right], out_shape, shape, a.dtype, steps, (), rereads)
+
+
+def _dot(a: _Array, b: _Array) -> Request | None:
+    return _product(a, b) if b.ndim <= 2 else None
+
+
+def _is_square(a: _Array) -> bool:
+    return a.ndim == 2 and len(a) == a.shape[1] and a.dtype in _OF_LAPACK
+
+
+def _solve(a: _Array, b: _Array) -> Request | None:
+    if not (_is_square(a) and b.ndim in (1, 2) and (len(b), b.dtype) == (len(a), a.dtype)):
+        return None
+    sides = b.reshape(len(b), -1)
+    steps = len(a) ** 3 / 3 + len(a) * b.size
+    return Request("solve", [a, sides], sides.shape, b.shape, a.dtype, steps)
+
+
+def _of_a_square(routine: str, steps_per_cube: float, a: _Array) -> Request | None:
+    steps = steps_per_cube * len(a) ** 3
+    return Request(routine, [a], a.shape, a.shape, a.dtype, steps) if _is_square(a) else None
+
+
+def _transform(axes: int | None, inverse: bool, a: _Array) -> Request | None:
+    """It is along the last `axes`, or along all."""
+    if not a.flags.c_contiguous or not 0 < (count := axes or a.ndim) <= a.ndim:
+        return None
+    stack, dtype = a.reshape(-1, *a.shape[-count:]), np.result_type(a, np.complex64)
+    steps = a.size * math.log2(stack[0].size) / 2
+    return Request("transform", [stack], stack.shape, a.shape, dtype, steps, (inverse,))
+
+
+# By the function's name, which spares importing `numpy.fft`.
+_READERS: dict[str, Callable[..., Request | None]] = {
+    "matmul": _product,
+    "dot": _dot,
+    "solve": _solve,
+    "inv": partial(_of_a_square, "solve", 4 / 3),
+    "cholesky": partial(_of_a_square, "cholesky", 1 / 6),
+    **{
+        f"{'i' * inverse}fft{suffix}": partial(_transform, axes, inverse)
+        for suffix, axes in (("", 1), ("2", 2), ("n", None))
+        for inverse in (False, True)
+    },
+}

@@ -1,0 +1,50 @@
+"""How long a host program's calls to NumPy take, there or in a device's libraries."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from liftgpu.runtime.cost import profile
+from liftgpu.runtime.cost.profile import PYTHON, Profile
+
+# A step's time as a multiple of one in a product of matrices: in NumPy, and in NVIDIA's libraries.
+_SLOWNESS = {"product": (1, 1), "solve": (3, 6), "cholesky": (8, 6), "transform": (0, 0)}
+_OWN_KERNEL = 4  # the same for liftgpu's own product
+_SOLVER_ENTRIES = 4  # a solver's many short kernels take as long as so many entries to a loop
+
+
+class Calls(NamedTuple):
+    """Some calls of one routine, summed."""
+
+    routine: str  # as `Routines` names it, or empty for what only NumPy has
+    times: int
+    steps: int  # multiplications of doubles, each with an addition
+    bytes: int  # in the operands and the results
+    rereads: int = 0  # bytes that NumPy reads again, from its cache
+
+
+def in_numpy(calls: Calls, as_written: bool) -> float:
+    """Unless it runs `as_written`, a stack of matrices is multiplied as one."""
+    rates, each = profile.of(PYTHON), calls.bytes / calls.times
+    if not calls.routine:
+        return calls.bytes * rates.cost("sweep", each)
+    if calls.routine == "transform":
+        return calls.steps * rates.cost("plain product") + calls.bytes * rates.cost("sweep", each)
+    seconds = calls.steps * _SLOWNESS[calls.routine][0] * rates.cost("matrix product")
+    seconds += calls.bytes * rates.cost("vector product", each)
+    return seconds + as_written * calls.rereads * rates.cost("vector product")
+
+
+def on_accelerator(calls: Calls, rates: Profile) -> float:
+    each = calls.bytes / calls.times
+    if rates.backend == "cuda" and calls.routine:
+        slowness = _SLOWNESS[calls.routine][1]
+    elif calls.routine == "product":
+        slowness = _OWN_KERNEL
+    else:
+        return in_numpy(calls, as_written=True) + calls.bytes * rates.cost("download", each)
+    seconds = calls.steps * slowness * rates.cost("simple") + calls.bytes * rates.cost(
+        "memory", each
+    )
+    is_solver = calls.routine in ("solve", "cholesky")
+    return seconds + is_solver * calls.times * _SOLVER_ENTRIES * rates.cost("guard")
