@@ -1,6 +1,7 @@
 """When the statements outside a function's loops have run for long enough to be worth hooks.
 
-They cannot be taken over as they run, so no sampler is needed. The function's calls are timed.
+They cannot be taken over as they run, so no sampler is needed. The function's calls are timed, and
+the first is judged by the size of its arrays.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from liftgpu.monitor.imports import own_imports
 from liftgpu.monitor.loading import loading_compiler, price, undisturbed
 
 _FUTURE = 2  # times as long as they have run, they are taken to go on
+# What a function is taken to spend on the arrays that it is given: a few statements' passes.
+_SECONDS_PER_BYTE, _MOST_EXPECTED = 4e-9, 2.0
 _LEAST_SHARE = 0.25  # of a call, below which the time outside its loops may be a sampler's error
 
 
@@ -26,6 +29,7 @@ class StatementClock:
         self._budget = budget
         self._is_sampled = is_sampled
         self._seconds = 0.0  # since the statements last got hooks
+        self._is_first_call = True
 
     def add(self, seconds: float, in_loops: float) -> None:
         """Count a call that had no hooks."""
@@ -36,10 +40,21 @@ class StatementClock:
             account.process.earn(seconds)
 
     def is_due(self, function: FunctionType, args: Any, kwargs: Any) -> bool:
+        arguments = [*args, *kwargs.values()]
+        if self._is_first_call:
+            self._is_first_call = False
+            self._expect(min(_bytes_in(arguments) * _SECONDS_PER_BYTE, _MOST_EXPECTED))
         if not self._seconds or _FUTURE * self._seconds < (cost := price()):
             return False
         is_affordable = self._budget.affords(account.ANALYSIS) and account.process.affords(cost)
-        return is_affordable and _may_use_arrays(function, [*args, *kwargs.values()])
+        return is_affordable and _may_use_arrays(function, arguments)
+
+    def _expect(self, seconds: float) -> None:
+        """Count a call before it is made, if that would earn it the compiler."""
+        cost = price()
+        if _FUTURE * seconds >= cost and account.process.affords(cost, seconds):
+            self._budget.advance(seconds)
+            self._seconds += seconds
 
     def take(self) -> float:
         seconds, self._seconds = self._seconds, 0.0
@@ -55,6 +70,11 @@ class StatementClock:
             with undisturbed():
                 yield
         self._budget.add(start - perf_counter())
+
+
+def _bytes_in(arguments: list[Any]) -> int:
+    numpy = sys.modules.get("numpy")
+    return sum(x.nbytes for x in arguments if numpy and type(x) is numpy.ndarray)
 
 
 def _may_use_arrays(function: FunctionType, arguments: list[Any]) -> bool:

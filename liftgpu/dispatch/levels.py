@@ -28,6 +28,7 @@ _ON_SEVERAL, _ON_A_CLUSTER = 3, 64  # entries that one costs there
 _GAIN = 4  # of running in parallel
 _FEW_ITEMS = 256  # too few to fill a device
 _ENOUGH_ITEMS = 32
+_BULKY = 1 << 22  # bytes in the arrays that an iteration makes, which no thread has a cache for
 
 
 class _Descent(NamedTuple):
@@ -73,7 +74,8 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
 
 def prefers_program(job: Job, device: str) -> bool:
     """Whether a loop is better as a host program than as one kernel."""
-    if not is_narrow(job.sizes):
+    is_bulky = any(needs.slab_bytes >= _BULKY for needs in job.plan.needs)
+    if not (is_narrow(job.sizes) or is_bulky):
         return False
     entries, work = job.plan.nests(*job.sizes.scalars)
     if work < LEAST_WORK or 2 * work < job.sizes.work:

@@ -82,9 +82,14 @@ class MathFunction:
 
 
 def fused(a: float, b: float, c: float) -> float:
-    """`a * b + c` of finite floats, rounded once."""
+    """`a * b + c`, rounded once."""
+    if not all(map(math.isfinite, (a, b, c))):
+        return c if math.isfinite(a) and math.isfinite(b) else a * b + c
     exact = Fraction(a) * Fraction(b) + Fraction(c)
-    return float(exact) if exact else a * b + c
+    try:
+        return float(exact) if exact else a * b + c
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
 
 
 def exponent(x: float) -> float:

@@ -5,6 +5,7 @@ loops over elements are *outlined*: each is a kernel of its own, which the host 
 those it has these operations, in which an *object* is a value of Python's:
 
     allocate[array](lengths)       gives the array memory, laid out as NumPy would
+    resize[array](lengths)         gives it other memory, whose contents are yet to be stored
     release[array]                 nothing reads the array any more, so its memory can serve another
     launch[outline](scalars)       runs a kernel. The result says whether it has, or else was
                                    declined and its loop is to be run by the host.

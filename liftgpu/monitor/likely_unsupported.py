@@ -47,20 +47,35 @@ _UNSUPPORTED = (
 )
 # Those that kernels have, apart from ufuncs and classes. A test compares it with the compiler's.
 NUMPY_FUNCTIONS = """
-    all amax amin angle any arange argmax argmin argsort array asarray clip copy count_nonzero cross
-    cumsum diag diff dot empty empty_like eye flip fliplr flipud full full_like identity imag
-    linspace max mean median min norm ones ones_like outer prod ptp ravel real reshape roll round
-    sort std sum swapaxes transpose tril triu var where zeros zeros_like
+    all amax amin angle any arange argmax argmin argsort array asarray clip column_stack concatenate
+    copy count_nonzero cross cumsum diag diff dot empty empty_like eye flip fliplr flipud full
+    full_like gradient hstack identity imag linspace max mean median meshgrid min norm ones
+    ones_like outer pad prod ptp ravel real repeat reshape roll round select sort stack std sum
+    swapaxes take tile trace transpose tril triu var vstack where zeros zeros_like
 """
 _SEQUENCES = (list, range, bytes, bytearray)
 _LABEL = 64  # characters, beyond which a string is taken to be text to work on
+_LARGE = 1 << 11  # elements
+_DISPATCHER = "_ArrayFunctionDispatcher"  # the class of most of NumPy's functions
 _DEEPEST, _MOST_NAMED = 3, 5
 _UNKNOWN = object()
+
+
+class _OfNumpy(str):
+    """The name of a function that kernels lack, but that an array program may call."""
+
+
+def _is_large_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return bool(numpy and type(value) is numpy.ndarray and value.size >= _LARGE)
 
 
 def likely_unsupported(opcodes: Sequence[dis.Instruction], names: Mapping[str, Any]) -> str:
     """Return a sentence that lists what kernels are unlikely to support, or else nothing."""
     found = list(dict.fromkeys(_blockers(opcodes, names, ())))
+    read = (name for x in opcodes if x.opname.startswith(_READS) for name in names_in(x))
+    if any(_is_large_array(names.get(name)) for name in read):  # so it may be an array program
+        found = [x for x in found if not isinstance(x, _OfNumpy)]
     if len(found) > _MOST_NAMED:
         found[_MOST_NAMED - 1 :] = [f"{len(found) - _MOST_NAMED + 1} more things"]
     return f"It uses {listed(found)}, which a kernel is unlikely to support." if found else ""
@@ -93,7 +108,8 @@ def _along(
     if _is_foreign_object(value, rest):
         yield f"the {type(value).__name__} `{name}`"
     elif _is_foreign_function(value, holder):
-        yield f"`{name}`"
+        is_pure = type(value).__name__ == _DISPATCHER
+        yield _OfNumpy(f"`{name}`") if is_pure else f"`{name}`"
     elif type(value) is FunctionType and value.__code__ in callers:
         yield f"the recursion in `{name}`"
     elif type(value) is FunctionType and len(callers) < _DEEPEST:
@@ -184,7 +200,7 @@ def _is_foreign_function(value: Any, holder: Any) -> bool:
 
 def _is_numpy_function(value: Any, holder: Any) -> bool:
     kind = type(value)
-    if kind.__name__ == "_ArrayFunctionDispatcher":
+    if kind.__name__ == _DISPATCHER:
         return True
     is_numpys = type(holder) is ModuleType and _package(vars(holder).get("__name__")) == "numpy"
     return is_numpys and kind in (BuiltinFunctionType, FunctionType)

@@ -24,7 +24,7 @@ from liftgpu.ir.rewrite import rewrite, splice
 from liftgpu.ir.types import Type
 from liftgpu.passes.cleanup import clean_block
 
-_HOST_ONLY = frozenset({"library", "append", "return"})
+_HOST_ONLY = frozenset({"library", "append", "resize", "return"})
 
 
 def outline(program: Program) -> Program:

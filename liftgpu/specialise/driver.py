@@ -37,12 +37,14 @@ from liftgpu.specialise.library import (
 )
 from liftgpu.specialise.library.loops import Heading, repeat
 from liftgpu.specialise.library.moves import Moves
-from liftgpu.specialise.library.ndarrays import array_recipes
+from liftgpu.specialise.library.ndarrays import array_recipes, arrays, program_recipes, strides
 from liftgpu.specialise.offers import Offers
 
 MAX_INLINING_DEPTH = 16
 _MOST_NESTED = 3  # activations of one function, as when it is handed a lambda that calls it
-_LIBRARY = {array_recipes.__file__, sequence_recipes.__file__}
+_OF_NUMPY = {array_recipes.__file__, program_recipes.__file__}
+_LIBRARY = {*_OF_NUMPY, sequence_recipes.__file__}
+STALE_VIEW = "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
 
 
 def specialise(function: Function, inputs: Inputs, context: Context) -> Kernel:
@@ -99,6 +101,7 @@ class Driver(Specialiser):
         self._offers = Offers(self)
         self._call = Activation()
         self._closures: list[Closure] = []
+        self._unnamed: set[Hashable] = set()  # new arrays that have yet to be used
 
     def kernel(self, function: Function) -> Kernel:
         if "rounds" in self.assumptions:
@@ -116,7 +119,7 @@ class Driver(Specialiser):
             trapped=self.builder.trapped,
         )
         self._offers.verify(kernel)
-        self.check_pinned(kernel.written)
+        self._check_pinned(kernel.written)
         return kernel
 
     def _walk(self, run: Callable[[], object]) -> Block:
@@ -130,15 +133,13 @@ class Driver(Specialiser):
         self.assumptions.review()
         return body
 
-    def check_pinned(self, written: frozenset[Array]) -> None:
+    def _check_pinned(self, written: frozenset[Array]) -> None:
         """Decline code that writes an array for whose view a copy stands."""
         may_overlap = self.context.in_order and self.inputs.arrays
-        if self.pinned & written or (
+        if self.pinned.keys() & written or (
             self.pinned and may_overlap and not all(x.local for x in written)
         ):
-            raise Declined(
-                "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
-            )
+            raise Declined(STALE_VIEW)
 
     def hoister(self, is_loop: bool) -> Moves:
         return Moves(self, is_loop)
@@ -158,11 +159,22 @@ class Driver(Specialiser):
         self.builder.position = call.position or op.position
         self.name = op.results[0].name if op.results else ""
         operands = [self._object(x, call) for x in op.operands]
+        self.temporaries = self._unnamed.intersection(
+            strides.identity_of(x) for x in operands if arrays.is_array(x)
+        )
+        self._unnamed -= self.temporaries
+        start = self.now()
         for value, result in zip(op.results, self._results(op, call, operands), strict=True):
             call.objects[value] = result
+            if not value.name and arrays.is_array(result) and self._birth(result) > start:
+                self._unnamed.add(strides.identity_of(result))
             for leaf in result.leaves:
                 if not leaf.name and not isinstance(leaf, Const):
                     leaf.name = value.name
+
+    def _birth(self, array: AbstractValue) -> int:
+        thing = strides.identity_of(array)
+        return thing.time if isinstance(thing, abstract.AllocSite) else self.born.get(thing, 0)
 
     def _results(
         self, op: Op, call: Activation, operands: list[AbstractValue]
@@ -341,7 +353,7 @@ class Driver(Specialiser):
         call = Activation(shape.source, (self.origin, code), callers, consume=consume)
         if code.co_filename in _LIBRARY:
             call.position = replace(self.builder.position, in_bulk=True)
-            if code.co_filename == array_recipes.__file__ and not call.position.routine:
+            if code.co_filename in _OF_NUMPY and not call.position.routine:
                 call.position = replace(call.position, routine="numpy")
             call.entry = self._call.entry
             if not self._call.position:

@@ -35,7 +35,7 @@ def guess(statement):
     [
         ("x = np.polyfit(a, a, 1)", "`np.polyfit`"),
         ("x = np.linalg.solve(a, a)", "`np.linalg.solve`"),
-        ("x = np.concatenate([a, a])", "`np.concatenate`"),
+        ("x = np.union1d([a, a])", "`np.union1d`"),
         ("x = random.random()", "`random.random`"),
         ("d[i] = str(i)", "`str` and the dict `d`"),
         ("x = again(i)", "the recursion in `again`"),

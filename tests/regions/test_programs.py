@@ -161,7 +161,7 @@ def test_what_numpy_does_itself_lies_between_kernels(device):
     source = """
         def f(a, b):
             x, y = np.mgrid[0 : len(a), 0:3]
-            z = np.linalg.solve(a @ a.T + 1, b * 2) + np.concatenate((b[1:], b[:1]))
+            z = np.linalg.solve(a @ a.T + 1, b * 2) + np.append(b[1:], b[:1])
             return np.sort(z[z > 0] - 1), x * y
     """
     assert fused(source, (reals((9, 9)), reals(9)), device).launches == 6

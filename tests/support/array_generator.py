@@ -23,6 +23,13 @@ def repeat(x, times):
         x = x + x[::-1]
     return x
 
+def shrink(x, times):
+    if times < 0:
+        raise ValueError(times)
+    for _ in range(times):
+        x = x[1:, 1:] - x[:-1, :-1]
+    return x
+
 def by_rows(x, y):
     for i in range(len(x)):
         x[i] = y[i] - y[i].max()
@@ -88,6 +95,7 @@ class Generator:
         return self.pick(
             *("{grid}.max()", "np.min({vector})", "{G}[{index}, {index}]", "{V}[{index}]"),
             *("np.sum({mask})", "len({V})", "({number} {op} {number})", "np.argmax({vector})"),
+            *("{G}[{G} > 1].max()", "len({G}[{mask}])", "np.trace({grid})"),
             *sums,
         )
 
@@ -103,6 +111,8 @@ class Generator:
             *("np.cumsum({vector})", "np.sort({vector})", "np.add.reduce({grid})"),
             *("{G}[order, order[::-1]]", "np.concatenate(({vector}[2:], {V}[:2]))"),
             *("np.arange(len({V}))", "np.pad(np.diff({vector}), (0, 1))"),
+            *("np.hstack([{vector}[:1], {V}[1:]])", "np.repeat({vector}, k)[: len(u)]"),
+            *("np.take({vector}, order)", "np.pad({vector}[1:-1], 1, 'reflect')"),
             *["({G} @ {V})"] * self.exact,
         )
 
@@ -117,6 +127,17 @@ class Generator:
             *("np.flip({grid}, {axis})", "np.triu({grid}, {index})", "{grid}.copy()"),
             *("np.subtract.outer({vector}, {vector})", "{grid}.astype(np.float32)"),
             *("np.zeros_like({grid})", "smooth({grid}, k)", "repeat({grid}, k)", "{grid}[order]"),
+            *("np.vstack(({vector}, {grid}[1:]))", "np.column_stack(({grid}[:, 1:], {vector}))"),
+            *(
+                "np.pad({part}, 1, constant_values={number})",
+                "np.pad({part}, ((2, 0), (1, 1)), 'wrap')",
+            ),
+            *("np.meshgrid({vector}, {vector})[{axis}]", "np.gradient({grid} / 2, x)[{axis}]"),
+            *("np.select([{mask}, {mask}], [{grid}, {number}])", "{G}.reshape(len(u), -1)"),
+            *(
+                "np.concatenate(({G}[:1], np.diff({grid}, axis=0)))",
+                "{G}.T.ravel().reshape(a.shape)",
+            ),
             *("by_elements({grid})", "np.tile({vector}, (len({V}), 1))"),
             *["({G} @ {G})"] * self.exact,
             *("({G} - {grid}.min(axis={axis}, keepdims=True))", "np.swapaxes({grid}, 0, 1)"),
@@ -130,7 +151,10 @@ class Generator:
 
     def part(self):
         return self.pick(
-            "{G}[{cut}, {cut}]", "({part} {op} {G}[{cut}, {cut}])", "{grid}[{cut}, {cut}]"
+            "{G}[{cut}, {cut}]",
+            "({part} {op} {G}[{cut}, {cut}])",
+            "{grid}[{cut}, {cut}]",
+            "shrink({grid}, k)",
         )
 
     def statement(self):
@@ -159,6 +183,9 @@ class Generator:
                 "{G}[{mask}] = {number}",
                 "m = {mask}\n{G}[m] = {G}[m] + {G}[m]",
                 "{V}[order] = {vector}",
+                "m = {mask}\npicked = {G}[m] * {number}\n{G}[{index}] = 1\n{G}[m] = abs(picked)",
+                "{G}[a > 1] = {G}[a > 1] {op} {G}[{G} > 1]",
+                "{G}[{mask}] {op}= 2",
             ),
             *("np.add({G}, {G}, out={G})", "np.negative({G}, {G}, where={mask})", "a, b = b, a"),
             *("np.add.at({V}, order, {V}[0])", "relax({G}, k)", "by_rows({G}, {grid})"),

@@ -160,7 +160,7 @@ class _Translator:
         attribute, results = self._name(op.attribute), self._list(op.results).removesuffix(", ")
         array = self._slot(op.attribute) if isinstance(op.attribute, Array) else ""
         match op.kind:
-            case "allocate":
+            case "allocate" | "resize":
                 order = self._program.orders[op.attribute]
                 new = f"machine.allocate({attribute}, {order}, ({operands}))"
                 return [f"machine.release({array})", f"{array} = {new}"]

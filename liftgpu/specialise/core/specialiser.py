@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,7 +14,7 @@ from typing import Any, NoReturn
 from liftgpu.errors import Unsupported
 from liftgpu.ir.budget import spend
 from liftgpu.ir.builder import Builder
-from liftgpu.ir.core import Const, Function, Value
+from liftgpu.ir.core import Block, Const, Function, Value
 from liftgpu.ir.kernel import Array
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, AllocSite, Number, Static
@@ -64,7 +65,10 @@ class Specialiser(ABC):
         self.adopted: set[Array] = set()  # the arrays that NumPy's own functions make
         # For each copy that stands for a view: NumPy's function that makes the view, and of what.
         self.originals: dict[Array, tuple[Any, Sequence[AbstractValue]]] = {}
-        self.pinned: set[Array] = set()  # a copy stands for a view of each, so none may be written
+        # For each given array, the copies that stand for views of it, which a store would outdate.
+        self.pinned: dict[Array, set[Any]] = {}
+        self.lazy_views: set[Hashable] = set()  # the lazy arrays that stand for views
+        self.temporaries: set[Hashable] = set()  # the operands that only this operation refers to
         self.instances: dict[
             AbstractValue, AllocSite
         ] = {}  # those that are values, as they were made
@@ -145,6 +149,20 @@ class Specialiser(ABC):
                 self.builder.check(self.builder.apply("not", flag))
         return present
 
+    @contextlib.contextmanager
+    def off_host(self) -> Iterator[None]:
+        """Lower meanwhile as within a kernel."""
+        outer, self.on_host = self.on_host, False
+        try:
+            yield
+        finally:
+            self.on_host = outer
+
+    def try_out(self, fill: Callable[[], object]) -> Block:
+        """Return the code that a kernel would have, without emitting it. Raises as that would."""
+        with self.off_host():
+            return self.paths.block(fill)
+
     # Objects that the code is given. A kernel changes those through packs and append buffers.
 
     def assign_slot(self, holder: AbstractValue, slot: Hashable, item: AbstractValue) -> bool:
@@ -183,6 +201,12 @@ class Specialiser(ABC):
         elif self.context.in_order:  # where arguments may overlap
             self.changed[Array] = self.now()
         self.changed[memory] = self.now()
+
+    def pass_pins(self, source: Hashable, copy: Hashable) -> None:
+        """Let a copy stand for whatever views its source stands for."""
+        for copies in self.pinned.values():
+            if source in copies:
+                copies.add(copy)
 
     def memories(self, shape: AbstractType) -> Iterator[Hashable]:
         """Yield all memory that may be read through an object."""

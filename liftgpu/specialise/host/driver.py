@@ -7,6 +7,7 @@ that NumPy itself can be called, and that what is not supported ends only the pa
 from __future__ import annotations
 
 import contextlib
+import inspect
 import operator
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -17,7 +18,7 @@ import numpy as np
 
 from liftgpu.errors import Declined, Obstacle, Reason, Unsupported
 from liftgpu.ir.core import LOOPS, TRUE, Block, Function, Op, Value
-from liftgpu.ir.kernel import Array
+from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.program import ITEM, Attribute, Program, Target
 from liftgpu.ir.types import Type
@@ -30,11 +31,12 @@ from liftgpu.specialise.core.paths import PathEnds
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_local
 from liftgpu.specialise.core.specialiser import NONE, Context
-from liftgpu.specialise.driver import Activation, Driver
-from liftgpu.specialise.host import libraries, reductions
+from liftgpu.specialise.driver import STALE_VIEW, Activation, Driver
+from liftgpu.specialise.host import libraries, products, reductions, selections
 from liftgpu.specialise.host.objects import Boxer, ask
+from liftgpu.specialise.host.stand_ins import is_any_stale
 from liftgpu.specialise.library import packed
-from liftgpu.specialise.library.ndarrays import arrays, strides, ufuncs
+from liftgpu.specialise.library.ndarrays import arrays, program_recipes, strides, ufuncs
 
 _CHEAP = 12  # additions for an element of an expression, which are repeated to spare storing it
 _LOAD = 2  # additions
@@ -66,7 +68,8 @@ class HostDriver(Driver):
         body = self._walk(self._run_step)
         if self._obstacles and not any(op.kind == "return" for op in body.walk()):
             raise Declined(next(iter(self._obstacles.values())))
-        self.check_pinned(frozenset(op.attribute for op in body.walk() if op.kind == "store"))
+        if is_any_stale(body, self.pinned):
+            raise Declined(STALE_VIEW)
         self._check_objects()
         made = [op.attribute for op in body.walk() if op.kind in ("allocate", "adopt")]
         return Program(
@@ -118,7 +121,8 @@ class HostDriver(Driver):
             cases = [(is_assigned, self.paths.state[attribute]), (TRUE, AbstractValue(NOTHING))]
             assigned[attribute] = abstract.choose(self.builder, cases)
         try:
-            objects, _ = self._kept(list(assigned.values()))
+            kept = [selections.gathered(self, x) for x in assigned.values()]
+            objects, _ = self._kept(kept)
         except Unsupported as what:
             self._leave(Reason(f"It uses {what}."))
         self.builder.emit("return", objects, attribute=tuple(assigned))
@@ -149,6 +153,21 @@ class HostDriver(Driver):
 
     # Lazy arrays
 
+    def _op(
+        self, op: Op, call: Activation, operands: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
+        if any(map(selections.holds_one, operands)):
+            results = selections.lower(self, op, operands) if self.on_host else None
+            if results is not None:
+                return results
+            operands = [selections.gathered(self, x) for x in operands]
+        if op.kind == "if" and self.on_host and any(raising := [*map(_only_raises, op.bodies)]):
+            # What follows a test that raises is then in no branch, so its arrays need not move.
+            holds = self.truth(abstract.bound(operands[0]))
+            self.builder.check(self.builder.apply("not", holds) if raising[0] else holds)
+            self._run(op.bodies[raising[0]], call)
+        return super()._op(op, call, operands)
+
     def consult(self, value: AbstractValue, repeatedly: bool = True) -> AbstractValue:
         if isinstance(shape := value.shape, Lazy) and self.on_host and repeatedly:
             (readers := self._readers[shape.alloc_site]).add(self.origin)
@@ -169,11 +188,8 @@ class HostDriver(Driver):
         shape = value.shape
         assert isinstance(shape, Lazy)
         if shape.element not in self._costs:
-            indices, self.on_host = [Value(Type.I64) for _ in arrays.extents(value)], False
-            try:
-                trial = self.paths.block(partial(arrays.element, self, value, indices))
-            finally:
-                self.on_host = True
+            indices = [Value(Type.I64) for _ in arrays.extents(value)]
+            trial = self.try_out(partial(arrays.element, self, value, indices))
             self._costs[shape.element] = sum(map(_cost, trial.walk()))
         return self._costs[shape.element]
 
@@ -201,13 +217,37 @@ class HostDriver(Driver):
             return reductions.reduce(self, function, given[0])
         if ufuncs.has_output(function, given, keywords):
             return ufuncs.into(self, function, given, keywords)
+        if not keywords and products.is_fusable(self, function, given):
+            return products.fused(self, function, *given)
         if not libraries.is_preferred(function):
             with contextlib.suppress(Unsupported, Obstacle):
+                if recipe := self._recipe(function, given, keywords):
+                    return self.apply(recipe, *given, **keywords)
                 result = super().call(AbstractValue(Static(function)), *given, **keywords)
                 if isinstance(result.shape, Lazy):
                     self._element_cost(result)
                 return result
         return libraries.call(self, function, given, keywords)
+
+    def _recipe(
+        self, function: Any, given: list[AbstractValue], keywords: dict[str, AbstractValue]
+    ) -> Any:
+        """Return the function's recipe, if it has one that takes these arguments."""
+        if function not in program_recipes.RECIPES or self.context.exact or self.builder.trapped:
+            return None
+        recipe, allowed = program_recipes.RECIPES[function]
+        try:
+            bound = inspect.signature(recipe).bind(*given, **keywords).arguments
+        except TypeError:
+            return None
+        return recipe if all(self._sort(x) in allowed[k] for k, x in bound.items()) else None
+
+    def _sort(self, value: AbstractValue) -> object:
+        if arrays.is_array(value):
+            return arrays.kind_of(self, value), len(arrays.extents(value))
+        return (
+            value.shape.value if isinstance(value.shape, Static) else abstract.class_of(value.shape)
+        )
 
     def _operate(
         self, name: str, attribute: object, count: int, operands: list[AbstractValue]
@@ -227,6 +267,8 @@ class HostDriver(Driver):
                 if all(arrays.kind_of(self, x) is not np.bool_ for x in pickers):
                     with contextlib.suppress(Unsupported):
                         return super()._operate(name, attribute, count, operands)
+                if selection := selections.select(self, *operands):
+                    return [selection]
                 return [libraries.call(self, libraries.picked, operands, {})]
         return super()._operate(name, attribute, count, operands)
 
@@ -243,7 +285,8 @@ class HostDriver(Driver):
             axes = range(len(arrays.extents(a)))
             return abstract.pack([ask(self, partial(_stride, k), int, [a]) for k in axes])
         array, is_view = arrays.as_view(self, a).array, strides.stored(self, a).is_view
-        if not array.local or is_view or array in self.adopted:
+        is_unknown = is_view or array in self.adopted or OPEN in array.shape
+        if is_unknown or not array.local:
             raise Unsupported("the attribute `base` of this array")
         whole = AbstractValue(abstract.View.of(array))
         return NONE if isinstance(a.shape, Lazy) or a == whole else whole
@@ -273,6 +316,10 @@ class HostDriver(Driver):
         self.appended |= kept
         self.builder.emit("append", [column, *objects])
         return True
+
+
+def _only_raises(block: Block) -> bool:
+    return block.ops[-1].kind == "fault" and not any(op.bodies for op in block.ops)
 
 
 def _stride(axis: int, array: Any) -> int:

@@ -38,11 +38,11 @@ _OTHERS = """
     accumulate all allclose amax amin angle any append arange argmax argmin argpartition argwhere
     around array array_equal average bincount block clip column_stack compress concatenate convolve
     corrcoef correlate count_nonzero cov cross cumprod delete diagflat diff digitize dstack einsum
-    extract eye flatnonzero gradient histogram histogram2d hstack inner insert interp isclose isin
-    kron linspace logspace max mean meshgrid min nan_to_num nanmax nanmean nanmin nanstd nansum
-    nonzero outer pad partition percentile polyval prod ptp quantile reduce reduceat repeat
-    roll round searchsorted select sinc stack std sum take take_along_axis tensordot tile trace
-    trapezoid tril triu unique unwrap var vdot vstack where
+    extract eye flatnonzero gradient histogram histogram2d histogram_bin_edges hstack inner insert
+    interp isclose isin kron linspace logspace max mean meshgrid min nan_to_num nanmax nanmean
+    nanmin nanstd nansum nonzero outer pad partition percentile polyval prod ptp quantile reduce
+    reduceat repeat roll round searchsorted select sinc stack std sum take take_along_axis tensordot
+    tile trace trapezoid tril triu unique unwrap var vdot vstack where
 """
 _OFFERED = frozenset(_OTHERS.split())
 _PACKAGES = frozenset({"numpy.linalg", "numpy.fft"})  # all of whose functions are preferred

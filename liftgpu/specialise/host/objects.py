@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,11 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Value
-from liftgpu.ir.kernel import Array
+from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing import classes
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, View, describe
+from liftgpu.specialise.core.abstract import AbstractValue, Pick, View, describe
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library.ndarrays import arrays, strides
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
@@ -83,7 +84,7 @@ class Boxer:
             whole = self._emit("whole", array, ())
         else:
             whole = self._emit("input", ctx.inputs.sources[array], ())
-        if isinstance(value.shape, abstract.Lazy) or value.shape == View.of(array):
+        if is_array_itself(value):
             return whole
         return self._make(partial(_view, tuple(x.of for x in layout.axes)), [whole, *_cuts(layout)])
 
@@ -109,6 +110,14 @@ def ask(
     emit, objects = ctx.builder.emit, list(map(Boxer(ctx, is_kept=True).box, operands))
     answer = emit("make", objects, [Value(Type.OBJECT)], function).result
     return abstract.number(kind, emit("unbox", [answer], [Value(NUMBERS[kind])], kind).result)
+
+
+def is_array_itself(value: AbstractValue) -> bool:
+    """Whether it is no view. An array that is resized has its lengths among its leaves."""
+    if not isinstance(view := value.shape, View):
+        return True
+    picks = tuple(Pick.PREFIX if n == OPEN else Pick.WHOLE for n in view.array.shape)
+    return view == replace(View.of(view.array), picks=picks)
 
 
 def _cuts(layout: Layout) -> list[Value]:

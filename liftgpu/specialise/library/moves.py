@@ -73,6 +73,7 @@ class Moves:
         self._since = ctx.now()
         self._is_root = is_loop and not ctx.depth
         self._is_loop = is_loop
+        self._is_on_host = ctx.on_host  # where a berth can get its memory at each jump
         self._berths = self._made("berth")
         # Where one iteration's objects are read to make the next's, those wait here meanwhile.
         self._quays = self._made("quay") if is_loop else {}
@@ -83,7 +84,8 @@ class Moves:
             if form.lengths is None:
                 made[form] = lists.make(ctx, None, form.kind, (self._key, role, form))
             else:
-                made[form] = berth = views.allocate(ctx, form.kind, form.lengths)
+                is_resized = self._is_on_host and OPEN in form.lengths
+                made[form] = berth = views.allocate(ctx, form.kind, form.lengths, empty=is_resized)
                 strides.store(ctx, berth.view(), form.storage)
                 ctx.berths.add(berth.array)
         return made
@@ -187,5 +189,9 @@ class Moves:
             lists.copy_into(ctx, berth, run := sequences.run(ctx, value))
             lists.resize(ctx, berth, views.length(ctx, run.extent))
             return AbstractValue(berth)
+        if self._is_on_host and OPEN in berth.array.shape:
+            lengths = [views.length(ctx, n) for n in arrays.extents(value)]
+            ctx.builder.emit("resize", lengths, attribute=berth.array)
+        ctx.pass_pins(_identity(value.shape), berth.array)
         arrays.copy_into(ctx, berth := views.resized(berth, arrays.extents(value)), value)
         return berth.view()

@@ -40,8 +40,10 @@ from liftgpu.specialise.library.ndarrays import (
     array_reductions,  # noqa: F401 (which registers lowerings)
     arrays,
     assignment,
+    differences,  # noqa: F401
     elementwise,
     indexing,
+    joining,  # noqa: F401
     views,
 )
 from liftgpu.specialise.library.ndarrays.views import Layout

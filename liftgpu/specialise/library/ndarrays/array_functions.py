@@ -11,6 +11,7 @@ import numpy as np
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import TRUE, Value
+from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
@@ -33,7 +34,7 @@ from liftgpu.specialise.library.ndarrays.views import ZERO, Layout
 
 _ND: Any = np.ndarray
 _EMPTY: Any = np.empty
-_FLOAT, _YES = AbstractValue(Static(float)), literal(True)
+_FLOAT, _YES, _NOUGHT = AbstractValue(Static(float)), literal(True), literal(0)
 _ANYTHING = AbstractValue(Static(_EMPTY))  # what an empty array is full of
 
 
@@ -219,16 +220,19 @@ def _for_view(
         ctx, copy, strides.stored(ctx, copy)._replace(is_view=not strides.is_single(ctx, a))
     )
     if ctx.is_program and isinstance(copy.shape, abstract.Lazy):
+        ctx.lazy_views.add(copy.shape.alloc_site)
         return copy  # it is made after all if either is written before it is read
     if isinstance(copy.shape, abstract.View):
         ctx.originals[copy.shape.array] = function, (a, *more)
-    for value in (a, copy):
-        if isinstance(value.shape, abstract.Lazy):
-            ctx.mark_escaped(value.shape.alloc_site)
-        elif (array := Layout.of(value).array).local:
-            ctx.mark_escaped(array)
-        else:
-            ctx.pinned.add(array)
+    source = strides.identity_of(a)
+    if source in ctx.lazy_views:
+        arrays.as_view(ctx, a)
+    ctx.pass_pins(source, strides.identity_of(copy))
+    ctx.mark_escaped(strides.identity_of(copy))
+    if isinstance(source, Array) and not source.local:
+        ctx.pinned.setdefault(source, set()).add(strides.identity_of(copy))
+    else:
+        ctx.mark_escaped(source)
     return copy
 
 
@@ -326,7 +330,6 @@ def _of_vectors(
 
 lowering(np.sort)(partial(_of_vectors, recipes.sort))
 lowering(np.argsort, _ND.argsort)(partial(_of_vectors, recipes.argsort))
-lowering(np.diff)(partial(_of_vectors, recipes.differences))
 lowering(np.outer)(partial(_of_vectors, recipes.outer))
 lowering(np.cross)(partial(_of_vectors, recipes.cross))
 
@@ -363,6 +366,34 @@ def _where(
         return abstract.choose(ctx.builder, [(ctx.truth(test), a), (TRUE, b)])
 
     return elementwise.apply(ctx, np.where, [condition, x, y], lower)
+
+
+@lowering(np.select)
+def _select(
+    ctx: Specialiser,
+    condlist: AbstractValue,
+    choicelist: AbstractValue,
+    default: AbstractValue = _NOUGHT,
+) -> AbstractValue:
+    if not all(isinstance(x.shape, abstract.Tuple) for x in (condlist, choicelist)):
+        raise Unsupported("`np.select` of arrays that are not listed one by one")
+    tests, choices = abstract.parts(condlist), abstract.parts(choicelist)
+    if not tests or len(tests) != len(choices):
+        raise Raises
+    if not all(extents(x) and kind_of(ctx, x) is np.bool_ for x in tests):
+        raise Unsupported("`np.select` by anything but arrays of bools")
+
+    def lower(*items: AbstractValue) -> AbstractValue:
+        flags = [*map(ctx.truth, items[: len(tests)]), TRUE]
+        return abstract.choose(ctx.builder, list(zip(flags, items[len(tests) :], strict=True)))
+
+    result = elementwise.apply(ctx, _selected, [*tests, *choices, default], lower)
+    return strides.store(ctx, result, Storage(strides.c_order(len(extents(result)))))
+
+
+def _selected(*operands: Any) -> Any:
+    count = len(operands) // 2
+    return np.select(operands[:count], operands[count:-1], operands[-1])
 
 
 @lowering(np.clip)

@@ -167,10 +167,6 @@ def cumulative_sum(a: Any, out: Any) -> Any:
     return out
 
 
-def differences(a: Any) -> Any:
-    return a[..., 1:] - a[..., :-1]
-
-
 def outer(a: Any, b: Any) -> Any:
     return np.array(a)[:, None] * b
 

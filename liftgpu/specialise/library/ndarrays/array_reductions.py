@@ -305,7 +305,12 @@ def _inner(ctx: Specialiser, a: AbstractValue, b: AbstractValue, kind: type) -> 
 
 @lowering(np.matmul, np.dot, _ND.dot)
 def _dot(ctx: Specialiser, a: AbstractValue, b: AbstractValue, /) -> AbstractValue:
-    a, b = as_array(ctx, a), as_array(ctx, b)
+    result = product(ctx, as_array(ctx, a), as_array(ctx, b))
+    return arrays.made(ctx, result) if arrays.is_array(result) else result
+
+
+def product(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> AbstractValue:
+    """Return a number, or an array whose elements have to be stored at once."""
     left, right = extents(a), extents(b)
     if not {len(left), len(right)} <= {1, 2}:
         raise Unsupported("a product of arrays that are neither vectors nor matrices")
@@ -320,4 +325,4 @@ def _dot(ctx: Specialiser, a: AbstractValue, b: AbstractValue, /) -> AbstractVal
         )
 
     arrays.in_bulk(ctx, "product")
-    return arrays.made(ctx, arrays.unmade(ctx, kind, sizes, [a, b], how))
+    return arrays.unmade(ctx, kind, sizes, [a, b], how)

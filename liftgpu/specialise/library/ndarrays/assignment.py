@@ -78,7 +78,7 @@ def assign(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractVa
         return whole
     if len(extents(value)) > len(target.axes):
         raise Unsupported("an assignment from an array with more axes")
-    if not _overtakes(ctx, whole, value):
+    if not overtakes(ctx, whole, value):
         views.prepare_store(ctx, target.array)
         write(ctx, target, value)
     elif _may_trail(ctx, target, value):
@@ -182,12 +182,12 @@ def _copy_unbuffered(ctx: Specialiser, target: Layout, value: AbstractValue) -> 
     )
 
 
-def _overtakes(ctx: Specialiser, target: AbstractValue, value: AbstractValue) -> bool:
+def overtakes(ctx: Specialiser, target: AbstractValue, value: AbstractValue) -> bool:
     """Whether a store might change an element of the value that has yet to be read."""
     if views.have_same_elements(value, target):
         return False
     if isinstance(value.shape, Lazy) and all(
         is_array(x) or is_scalar(x) for x in abstract.parts(value)
     ):
-        return any(_overtakes(ctx, target, x) for x in abstract.parts(value))
+        return any(overtakes(ctx, target, x) for x in abstract.parts(value))
     return not set(ctx.memories(target.shape)).isdisjoint(ctx.memories(value.shape))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import Value
+from liftgpu.ir.core import FALSE, Value
 from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
@@ -21,7 +21,7 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.functions import UFUNCS
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library.ndarrays import strides
+from liftgpu.specialise.library.ndarrays import complex_products, strides
 from liftgpu.specialise.library.ndarrays.arrays import (
     Fit,
     as_array,
@@ -51,6 +51,8 @@ def apply(
 ) -> AbstractValue:
     """`lower` does for single numbers what the `real` function does for arrays."""
     operands = [x if is_scalar(x) else as_array(ctx, x) for x in operands]
+    if real in (np.multiply, np.square) and complex_products.are_complex(ctx, *operands):
+        return _complex_product(ctx, operands[0], operands[-1], is_operator=False)
     kind, *others = result_kinds(ctx, real, operands)
     if others:
         k = next(k for k, x in enumerate(operands) if len(abstract.options(x.shape)) > 1)
@@ -98,6 +100,13 @@ def operate(
         raise Unsupported("a power of bools")
     if name == "pow" and operands[1] in (abstract.literal(2), abstract.literal(2.0)):
         lower = partial(_squared, ctx)
+        if complex_products.are_complex(ctx, operands[0]):
+            if operands[1] != abstract.literal(2):  # which only some versions take for a square
+                raise Unsupported("a complex array to the power `2.0`")
+            ufunc, operands = np.multiply, [operands[0]] * 2
+    elif name == "mul" and not in_place and complex_products.are_complex(ctx, *operands):
+        a, b = (x if is_scalar(x) else as_array(ctx, x) for x in operands)
+        return _complex_product(ctx, a, b, is_operator=True)
     if not (in_place and is_array(operands[0])):
         return apply(ctx, ufunc, operands, lower)
     target = as_view(ctx, operands[0])
@@ -107,6 +116,20 @@ def operate(
     result_kinds(ctx, _in_place(ufunc), operands)
     (_,) = ctx.split([apply(ctx, ufunc, operands, lower)], lambda x: [assign(ctx, target, *x)])
     return operands[0]
+
+
+def _complex_product(
+    ctx: Specialiser, a: AbstractValue, b: AbstractValue, is_operator: bool
+) -> AbstractValue:
+    (kind,) = result_kinds(ctx, np.multiply, [a, b])
+    complex_products.check_vectorised(ctx, kind, a, b)
+    swapped = complex_products.is_swapped(ctx, kind, a, b) if is_operator else FALSE
+    operands = a, b, abstract.number(bool, swapped)
+    return apply(ctx, _in_either_order, operands, partial(complex_products.multiply, ctx, kind))
+
+
+def _in_either_order(a: Any, b: Any, _: bool) -> Any:
+    return np.multiply(a, b)
 
 
 @functools.cache

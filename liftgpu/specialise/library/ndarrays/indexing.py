@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,18 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Value
 from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, whole_number
+from liftgpu.specialise.core.abstract import AbstractValue, literal, whole_number
+from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
-from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.loops import each, either, fold, up_to
 from liftgpu.specialise.library.ndarrays import array_recipes as recipes
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
 from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.assignment import overtakes
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
+
+_ND: Any = np.ndarray
 
 Combine = Callable[[AbstractValue, AbstractValue], AbstractValue]
 
@@ -102,19 +107,6 @@ def _apart(ctx: Specialiser, target: Layout, value: AbstractValue) -> AbstractVa
     return arrays.made(ctx, value) if is_shared else value
 
 
-def _check_forwards(ctx: Specialiser, indices: AbstractValue) -> None:
-    """NumPy may go through an array with a negative stride in the order of its memory."""
-    if isinstance(indices.shape, abstract.View):
-        layout = Layout.of(indices)
-        steps = (
-            [x.step for x in layout.axes] if layout.array.local else strides.of_view(ctx, indices)
-        )
-        if steps is None:
-            raise Unsupported("an assignment through subscripts whose strides are not known")
-        for step in steps:
-            ctx.builder.check(ctx.builder.apply("le", ZERO, step))
-
-
 def scatter(
     ctx: Specialiser,
     value: AbstractValue,
@@ -154,8 +146,8 @@ def scatter(
         for operand in filter(arrays.is_array, (value, *pickers)):  # which decide the order
             strides.track(ctx)
             strides.require_c_order(ctx, operand, "an assignment through subscripts")
-    for picker in pickers if arrays.is_array(value) else ():
-        _check_forwards(ctx, picker)
+    for picker in pickers if arrays.is_array(value) else ():  # or NumPy may go through it backwards
+        strides.require_forwards(ctx, picker, "an assignment through subscripts")
     pickers = [_apart(ctx, target, x) for x in pickers]
     places = _Places(ctx, a, pickers)
     if len(extents(value)) > len(places.sizes):
@@ -170,6 +162,28 @@ def scatter(
 
     arrays.in_bulk(ctx)
     each(ctx, places.sizes, store)
+
+
+def assign_where(
+    ctx: Specialiser, a: AbstractValue, mask: AbstractValue, value: AbstractValue
+) -> None:
+    """Copy the elements that a mask picks, between arrays of its shape."""
+    target = arrays.as_view(ctx, a)
+    _check_covers(ctx, a, mask)
+    apart = (arrays.made(ctx, x) if overtakes(ctx, a, x) else x for x in (mask, value))
+    _fill_masked(ctx, target, *apart)
+
+
+@lowering(np.take, _ND.take)
+def _take(
+    ctx: Specialiser, a: AbstractValue, indices: AbstractValue, axis: AbstractValue = NONE
+) -> AbstractValue:
+    a, indices = as_array(ctx, a), as_array(ctx, indices)
+    is_first_axis = axis == literal(0) or (axis == NONE and len(extents(a)) == 1)
+    if not (is_first_axis and NUMBERS[kind_of(ctx, indices)].is_signed):
+        raise Unsupported("`take` with these arguments")
+    strides.require_plain(ctx, a)
+    return gather(ctx, a, [indices])
 
 
 def _fill_masked(

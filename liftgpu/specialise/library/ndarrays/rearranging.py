@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import TRUE, Const, Value
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, literal, whole_number
+from liftgpu.specialise.core.abstract import AbstractValue, Storage, literal, whole_number
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
@@ -24,17 +24,36 @@ _NEAR = 1 << 20  # a shift that cannot make an index overflow
 _DIAGONAL = literal(0)
 
 
-def _items(value: AbstractValue) -> list[AbstractValue]:
+def items_of(value: AbstractValue) -> list[AbstractValue]:
     return abstract.parts(value) if isinstance(value.shape, abstract.Tuple) else [value]
 
 
-def _axes(given: Sequence[AbstractValue], rank: int) -> list[int]:
+def axes_of(given: Sequence[AbstractValue], rank: int) -> list[int]:
     axes = list(map(static, given))
     if not all(type(k) is int for k in axes):
         raise Unsupported("an axis that is no int")
     if not all(-rank <= k < rank for k in axes):
         raise Raises
     return [k % rank for k in axes]
+
+
+def gathered(
+    ctx: Specialiser,
+    a: AbstractValue,
+    sizes: Sequence[Value],
+    numbers: Sequence[Value],
+    source: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]],
+    storage: Storage | None = None,
+) -> AbstractValue:
+    """A lazy array of `a`'s elements. From its indices and the numbers, `source` gives `a`'s."""
+
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        array, *own = abstract.parts(parts[0])
+        return element(ctx, array, source(at, [x.leaves[0] for x in own]))
+
+    # Within a tuple, an operand is not taken to be read at the element's own indices.
+    operands = abstract.pack([a, *map(whole_number, numbers)])
+    return arrays.lazy(ctx, kind_of(ctx, a), sizes, [operands], how, storage)
 
 
 def _permuted(ctx: Specialiser, a: AbstractValue, axes: Sequence[int]) -> AbstractValue:
@@ -54,7 +73,7 @@ def transpose(ctx: Specialiser, a: AbstractValue, /, *axes: AbstractValue) -> Ab
     rank = len(extents(a := as_array(ctx, a)))
     if axes in ((), (NONE,)):
         return _permuted(ctx, a, range(rank)[::-1])
-    return _permuted(ctx, a, _axes(_items(axes[0]) if len(axes) == 1 else axes, rank))
+    return _permuted(ctx, a, axes_of(items_of(axes[0]) if len(axes) == 1 else axes, rank))
 
 
 @lowering(np.swapaxes, _ND.swapaxes)
@@ -62,14 +81,14 @@ def _swapaxes(
     ctx: Specialiser, a: AbstractValue, axis1: AbstractValue, axis2: AbstractValue, /
 ) -> AbstractValue:
     rank = len(extents(a := as_array(ctx, a)))
-    first, second = _axes([axis1, axis2], rank)
+    first, second = axes_of([axis1, axis2], rank)
     return _permuted(ctx, a, [{first: second, second: first}.get(k, k) for k in range(rank)])
 
 
 @lowering(np.flip)
 def _flip(ctx: Specialiser, m: AbstractValue, axis: AbstractValue = NONE) -> AbstractValue:
     rank = len(extents(m := as_array(ctx, m)))
-    axes = list(range(rank)) if axis == NONE else _axes(_items(axis), rank)
+    axes = list(range(rank)) if axis == NONE else axes_of(items_of(axis), rank)
     if len(set(axes)) < len(axes):
         raise Raises
     slices = [literal(slice(None, None, -1 if k in axes else None)) for k in range(rank)]
@@ -95,7 +114,10 @@ def _roll(
         raise Unsupported("`np.roll` with no axis, kept for later")
     if axis == NONE and (len(sizes) != 1 or strides.is_one(ctx, sizes[0])):
         raise Unsupported("`np.roll` of a flattened array")
-    axes, shifts = _axes(_items(literal(0) if axis == NONE else axis), len(sizes)), _items(shift)
+    axes, shifts = (
+        axes_of(items_of(literal(0) if axis == NONE else axis), len(sizes)),
+        items_of(shift),
+    )
     shifts = shifts * len(axes) if len(shifts) == 1 else shifts
     if len(shifts) != len(axes) or len(set(axes)) < len(axes):
         raise Unsupported("`np.roll` with these arguments")
@@ -104,20 +126,28 @@ def _roll(
     for k, number in zip(axes, shifts, strict=True):
         by, period = ctx.objects.index(number, "a shift that is"), apply("max", sizes[k], ONE)
         is_near = isinstance(by, Const) and abs(by.value) < _NEAR
-        moves += [whole_number(by if is_near else apply("mod", by, period)), whole_number(period)]
+        moves += [by if is_near else apply("mod", by, period), period]
 
-    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
-        source, *numbers = abstract.parts(parts[0])
+    def source(at: Sequence[Value], numbers: Sequence[Value]) -> list[Value]:
         indices = list(at)
         for k, by, period in zip(axes, numbers[::2], numbers[1::2], strict=True):
-            indices[k] = apply("mod", apply("sub", at[k], by.leaves[0]), period.leaves[0])
-        return element(ctx, source, indices)
+            indices[k] = apply("mod", apply("sub", at[k], by), period)
+        return indices
 
-    # Within a tuple, an operand is not taken to be read at the element's own indices.
     storage = strides.like(ctx, a)
     if storage and axis == NONE:
         storage = storage._replace(is_view=True)
-    return arrays.lazy(ctx, kind_of(ctx, a), sizes, [abstract.pack([a, *moves])], how, storage)
+    return gathered(ctx, a, sizes, moves, source, storage)
+
+
+@lowering(np.trace, _ND.trace)
+def _trace(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
+    if len(sizes := extents(a := as_array(ctx, a))) != 2:
+        raise Unsupported("a trace of anything but a matrix")
+    if strides.encoding(ctx, a) != "native":
+        raise Unsupported("a trace of a byte-swapped or unaligned array")
+    length = ctx.builder.apply("min", *sizes)
+    return ctx.apply(np.sum, gathered(ctx, a, [length], [], lambda at, _: [*at, *at]))
 
 
 def _triangle(

@@ -28,7 +28,7 @@ from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 _TRACKED, _KEPT = "strides", "arrays are kept"
 ALWAYS_TRACKED = _TRACKED, _KEPT  # the assumptions of a walk whose arrays are real ones
 _MOST_UNSURE = 8  # extents that may be 1, of which every combination is tried
-_ELIDED_BYTES = 256 << 10  # from this size, an operator may reuse a temporary for its result
+ELIDED_BYTES = 256 << 10  # from this size, an operator may reuse a temporary for its result
 
 
 def track(ctx: Specialiser, kept: bool = False) -> None:
@@ -131,7 +131,7 @@ def require_plain(
 # Orders
 
 
-def _identity(value: AbstractValue) -> Hashable:
+def identity_of(value: AbstractValue) -> Hashable:
     return value.shape.alloc_site if isinstance(value.shape, Lazy) else Layout.of(value).array
 
 
@@ -139,13 +139,13 @@ def stored(ctx: Specialiser, value: AbstractValue) -> Storage:
     """Return the storage of an array that the iteration has made, or that it is a view of."""
     shape = value.shape
     rank = shape.rank if isinstance(shape, Lazy) else len(Layout.of(value).starts)
-    return ctx.storage.get(_identity(value), Storage(c_order(rank)))
+    return ctx.storage.get(identity_of(value), Storage(c_order(rank)))
 
 
 def store(ctx: Specialiser, value: AbstractValue, storage: Storage | None) -> AbstractValue:
     """Note how NumPy stores an array that has just been made, and return that array."""
     if storage:
-        ctx.storage[_identity(value)] = storage
+        ctx.storage[identity_of(value)] = storage
     return value
 
 
@@ -264,7 +264,7 @@ def check_elision(ctx: Specialiser, operand: AbstractValue, result: AbstractValu
         if len(own) == len(order) and own != order:
             extents = (axis.extent for axis in _axes(ctx, operand))
             size = functools.reduce(partial(ctx.builder.apply, "mul"), extents)
-            most = integer(_ELIDED_BYTES // np.dtype(result.shape.kind).itemsize)
+            most = integer(ELIDED_BYTES // np.dtype(result.shape.kind).itemsize)
             ctx.builder.check(ctx.builder.apply("lt", size, most))
 
 
@@ -274,6 +274,31 @@ def require_c_order(ctx: Specialiser, value: AbstractValue, what: str) -> None:
         axes = _axes(ctx, value)
         if _sorted([axes], ()) != c_order(len(axes)):
             raise Unsupported(f"{what} of an array that is not in C order")
+
+
+def require_falling(ctx: Specialiser, value: AbstractValue, what: str) -> None:
+    """The same where even a stride of zero has a say, as it has among arrays that are joined."""
+    if _TRACKED in ctx.assumptions:
+        ranks = [axis.rank for axis in _axes(ctx, value) if axis.extent != ONE]
+        if ranks != sorted(ranks, reverse=True):
+            raise Unsupported(f"{what} an array that is not in C order")
+
+
+def require_forwards(ctx: Specialiser, value: AbstractValue, what: str) -> None:
+    """Make a negative stride a fault."""
+    if isinstance(value.shape, View):
+        layout = Layout.of(value)
+        steps = [x.step for x in layout.axes] if layout.array.local else of_view(ctx, value)
+        if steps is None:
+            raise Unsupported(f"{what} whose strides are not known")
+        for step in steps:
+            ctx.builder.check(ctx.builder.apply("le", ZERO, step))
+
+
+def is_temporary(ctx: Specialiser, value: AbstractValue) -> bool:
+    """Whether it is an operand of the present operation that nothing else refers to."""
+    is_array = isinstance(value.shape, View | Lazy)
+    return is_array and identity_of(value) in ctx.temporaries and is_whole(ctx, value)
 
 
 def moved(ctx: Specialiser, value: AbstractValue) -> Storage | None:

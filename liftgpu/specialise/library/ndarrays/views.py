@@ -97,18 +97,25 @@ def length(ctx: Specialiser, extent: Value) -> Value:
     return extent if extent in ctx.inputs.params else ctx.builder.apply("max", extent, ZERO)
 
 
-def local(ctx: Specialiser, type: Type, lengths: Sequence[Value], unset: bool = False) -> Array:
+def local(
+    ctx: Specialiser, type: Type, lengths: Sequence[Value], unset: bool = False, empty: bool = False
+) -> Array:
     order = tuple(range(len(lengths)))
     array = Array(
         ctx.name or "items", type, tuple(lengths), order, dense=True, local=True, unset=unset
     )
-    ctx.builder.emit("allocate", lengths, attribute=array)
+    ctx.builder.emit("allocate", [ZERO] * len(lengths) if empty else lengths, attribute=array)
     return array
 
 
-def allocate(ctx: Specialiser, kind: type, lengths: Sequence[Value], unset: bool = False) -> Layout:
-    """An array whose elements have yet to be stored. A length may be `OPEN`."""
-    array = local(ctx, NUMBERS[kind], lengths, unset)
+def allocate(
+    ctx: Specialiser, kind: type, lengths: Sequence[Value], unset: bool = False, empty: bool = False
+) -> Layout:
+    """An array whose elements have yet to be stored. A length may be `OPEN`.
+
+    One that is `empty` has no memory until a host program resizes it.
+    """
+    array = local(ctx, NUMBERS[kind], lengths, unset, empty)
     ctx.inputs.elements[array], ctx.born[array] = kind, ctx.now()
     ctx.renew(array)
     return Layout.of(AbstractValue(View.of(array)))
