@@ -42,13 +42,13 @@ def can_call(function: FunctionType, callee: Callee) -> bool:
     return value is None or is_known(value) or id(value) in LOWERINGS or is_offered(value)
 
 
-def has_large_arrays(values: Iterable[Any], depth: int = 2) -> bool:
+def has_large_arrays(values: Iterable[Any], depth: int = 2, least: int = 0) -> bool:
     """Whether any is among these values, or among their items and attributes."""
     for value in values:
         kind = type(value)
-        if kind is np.ndarray and value.size >= _LARGE:
+        if kind is np.ndarray and value.size >= max(least, _LARGE):
             return True
-        if depth and has_large_arrays(_parts(value)[:_MOST_LOOKED_AT], depth - 1):
+        if depth and has_large_arrays(_parts(value)[:_MOST_LOOKED_AT], depth - 1, least):
             return True
     return False
 

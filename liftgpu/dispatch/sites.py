@@ -133,6 +133,13 @@ class Site:
         return min((x.line for x in nodes if x.line > self.loop.line), default=self.loop.line)
 
     @cached_property
+    def reads_its_item(self) -> bool:
+        """Whether its iterations may differ by their item. A `while` loop may have a counter."""
+        loop, blocks = self.loop, self.graph.blocks
+        read = {name for n in loop.blocks for name in blocks[n].names(Do.LOAD)}
+        return loop.is_segment or not (loop.is_for and read.isdisjoint(loop.variables))
+
+    @cached_property
     def role(self) -> str:
         return roles(self.graph, self._function).get(self.loop.site, "")
 

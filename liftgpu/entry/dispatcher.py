@@ -57,6 +57,7 @@ _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
 _UNEVENNESS = 3  # times as long as the mean, the iterations of one chunk may take
 _SLACK = 1.5  # the same where they are even, and CPython has been timed
+_ALIKE = "Each of its iterations does the same to whole arrays."
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
 
@@ -294,6 +295,10 @@ class LoopDispatcher:
             self._started = perf_counter() - setup_seconds()
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
             now = frame._replace(locals=progress.variables | rest)
+            if self._regions.is_time_loop(now) and self._as_region(
+                now, progress, _ALIKE, rival=None, is_first=True
+            ):
+                return
             try:
                 with self._precautions.analysing() if self._precautions else nullcontext():
                     choice = self._strategy.choose(now)
@@ -312,20 +317,29 @@ class LoopDispatcher:
             self._strategy.outlasted(progress.done)
             progress.settle()
 
-    def _as_region(self, frame: Frame, progress: Progress, why: str, rival: Choice | None) -> bool:
+    def _as_region(
+        self,
+        frame: Frame,
+        progress: Progress,
+        why: str,
+        rival: Choice | None,
+        is_first: bool = False,
+    ) -> bool:
         """Return whether any iterations ran.
 
-        While none do, CPython gets ever more of them, unless a kernel is there as a `rival`.
+        While none do, CPython gets ever more of them, unless a kernel is there as a `rival`, or has
+        yet to be tried.
         """
         regions, settled = self._regions, progress.settled
         entry = Circumstances(self._strategy.trip_budget, self._private, self._rest_in_cpython)
         try:
-            outcome = regions.run(frame, progress, entry, why, rival)
+            outcome = regions.run(frame, progress, entry, why, rival, is_first)
         finally:
             if ran := progress.settled > settled:
                 self._avoided += regions.avoided
                 self._recorder.do_not_cache()
-        if outcome is RegionOutcome.LATER and (ran or not (rival or self._site.loop.is_segment)):
+        is_last_resort = not (rival or is_first or self._site.loop.is_segment)
+        if outcome is RegionOutcome.LATER and (ran or is_last_resort):
             if ran:
                 self._retries.reset()
             self._suspend(skip=1 if ran else self._retries.fail())

@@ -16,6 +16,7 @@ from liftgpu.regions.entry import Circumstances, Form, RegionEntry, RegionOutcom
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.specialise.core.signature import Frame
 
+_WORTH_LAUNCHES = 1 << 16  # elements
 _NARROW = "It has few iterations, and its statements have many elements."
 _SIDE_EXIT = "It raised, or came to something that only CPython can do."
 
@@ -33,6 +34,14 @@ class Regions:
     def avoided(self) -> float:
         return self.entry.avoided if self.entry else 0.0
 
+    def is_time_loop(self, frame: Frame) -> bool:
+        """Whether its steps are alike and have large arrays, so that no kernel need be tried."""
+        site = self._site
+        is_free = site.is_candidate and not (site.marked or site.options.strict or site.inner)
+        if not is_free or site.reads_its_item or self._call.observe:
+            return False
+        return has_large_arrays(site.values(frame.locals), least=_WORTH_LAUNCHES)
+
     def run(
         self,
         frame: Frame,
@@ -40,18 +49,20 @@ class Regions:
         circumstances: Circumstances,
         why: str,
         rival: Choice | None,
+        is_first: bool,
     ) -> RegionOutcome:
-        """`why` says why the loop is no kernel, unless it has one as a `rival`."""
+        """`why` says why the loop is no kernel, unless it has one as a `rival`.
+
+        If a region `is_first` to be tried, it may have one.
+        """
         call, site, settled = self._call, self._site, progress.settled
         span = frame.locals.get(ITERABLE)
-        if not isinstance(span, range | None):
-            return RegionOutcome.NEVER
-        if not (forms := self._forms(frame, rival)):
+        if not (forms := Form.PROGRAM if is_first else self._forms(frame, rival)):
             return RegionOutcome.NEVER
         self.entry = entry = self.entry or RegionEntry(
             site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
-        entry.compiled.has_rival = bool(rival)
+        entry.compiled.has_rival = bool(rival) or is_first
         if call.observe:
             with np.errstate(all="ignore"):
                 survey = entry.compiled.survey(span, frame) if forms is Form.PROGRAM else None

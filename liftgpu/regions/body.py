@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.sites import Site
+from liftgpu.ir.items import Span
 from liftgpu.regions.queue import Queue
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition
@@ -39,7 +40,7 @@ class Stepper(Protocol):
     def made(self) -> Collection[int]:
         """The ids of the arrays that the region has made."""
 
-    def iterate(self, item: int, values: Values, checkpoint: Values) -> Values:
+    def iterate(self, item: Any, values: Values, checkpoint: Values) -> Values:
         """Queue the kernels of one step. Raises `SideExit`."""
 
     def unpublished(self, values: Values) -> Sequence[Any]:
@@ -57,7 +58,7 @@ class Outcome(NamedTuple):
 
 
 class Body(Protocol):
-    def survey(self, span: range | None, frame: Frame) -> Survey | None:
+    def survey(self, span: Span | None, frame: Frame) -> Survey | None:
         """Try the next step without kernels. Return None if it has none, or must exit."""
 
     def stepper(

@@ -15,6 +15,7 @@ from liftgpu.dispatch.placement import Placement, meant
 from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
 from liftgpu.errors import Declined, DeviceError
+from liftgpu.ir.items import Span
 from liftgpu.regions.body import Body, Outcome, Survey
 from liftgpu.regions.host.body import CompiledBody
 from liftgpu.regions.interpreted import InterpretedBody
@@ -84,7 +85,7 @@ class RegionEntry:
     def run(
         self,
         forms: Form,
-        span: range | None,
+        span: Span | None,
         frame: Frame,
         progress: Progress,
         circumstances: Circumstances,
@@ -115,9 +116,9 @@ class RegionEntry:
             self._run_timed(body, survey.job, *placed, span, frame, progress, live_out, start)
         return RegionOutcome.LATER
 
-    def _bodies(self, forms: Form, span: range | None) -> list[Body]:
+    def _bodies(self, forms: Form, span: Span | None) -> list[Body]:
         bodies: list[Body] = []
-        if Form.LOOPS in forms and (span is None or span[1:]):
+        if Form.LOOPS in forms and (span is None or (isinstance(span, range) and span[1:])):
             with contextlib.suppress(Declined):
                 self._interpreted = self._interpreted or InterpretedBody(
                     self._site, self._sites, self._wanted, self._stats
@@ -126,7 +127,7 @@ class RegionEntry:
         return [*bodies, self.compiled] if Form.PROGRAM in forms else bodies
 
     def _place(
-        self, survey: Survey, steps: int, span: range | None, timed: float | None
+        self, survey: Survey, steps: int, span: Span | None, timed: float | None
     ) -> tuple[Decision, str] | None:
         """Choose a device, unless CPython is to run the steps."""
         job, placement = survey.job, Placement(survey.site, self._wanted)
@@ -166,7 +167,7 @@ class RegionEntry:
         job: Job,
         decision: Decision,
         reason: str,
-        span: range | None,
+        span: Span | None,
         frame: Frame,
         progress: Progress,
         live_out: LiveOut,

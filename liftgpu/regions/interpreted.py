@@ -11,6 +11,7 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.call_stats import CallStats, RunStats
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
+from liftgpu.ir.items import Span
 from liftgpu.ir.types import UNBOUND
 from liftgpu.regions.arrays import Arrays
 from liftgpu.regions.body import Outcome, Survey, Values, step_in_cpython, work_of
@@ -20,6 +21,7 @@ from liftgpu.regions.operations import Operations
 from liftgpu.regions.program import LoopProgram, SideExit
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.sharded import Division, ShardedGroup
+from liftgpu.regions.steps import item_of
 from liftgpu.runtime.cost.workload import Repetition
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.traffic import Traffic
@@ -45,12 +47,12 @@ class InterpretedBody:
         self._plans = defaultdict[Site, set[Plan]](set)
         self.line = 0  # of the last side exit that was foreseen
 
-    def survey(self, span: range | None, frame: Frame) -> Survey | None:
+    def survey(self, span: Span | None, frame: Frame) -> Survey | None:
         program, dry_run = self._program, DryRun(self._chooser(frame, quiet=True))
         slots = program.slots(Operations(dry_run, Arrays(dry_run, frame), frame), frame.locals)
         values = [frame.locals.get(name, UNBOUND) for name in self._site.loop.carried]
         try:
-            program.iterate(slots, span[0] if span else 0, values)
+            program.iterate(slots, item_of(span, 0), values)
         except SideExit as leaving:
             if not dry_run.guessing:
                 self.line = leaving.line
@@ -127,7 +129,7 @@ class _Stepper:
     def made(self) -> Collection[int]:
         return self._arrays.made
 
-    def iterate(self, item: int, values: Values, checkpoint: Values) -> Values:
+    def iterate(self, item: Any, values: Values, checkpoint: Values) -> Values:
         if self._arrays.made:
             self._arrays.collect(values)
         values = self._program.iterate(self._slots, item, values)

@@ -11,11 +11,13 @@ from collections.abc import Collection, Container, Sequence
 from typing import NamedTuple
 
 from liftgpu.errors import DeviceError
+from liftgpu.ir.items import Span
 from liftgpu.ir.types import UNBOUND
 from liftgpu.regions.body import Stepper, Values
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Faulted, Queue, Unsafe
+from liftgpu.regions.steps import item_of
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.specialise.core.signature import Frame
 
@@ -44,7 +46,7 @@ class Region:
         self._variables = frame.locals
         self._safe = _State(0, stepper.first)
 
-    def run(self, span: range | None, progress: Progress, live_out: LiveOut) -> None:
+    def run(self, span: Span | None, progress: Progress, live_out: LiveOut) -> None:
         """Run iterations, and then bring the host's arrays and `progress` up to date.
 
         An accelerator that fails leaves all arrays as they were, and so the loop at its start.
@@ -65,7 +67,7 @@ class Region:
             ended = span is not None and not span[self._safe.done :]
             self._commit(progress, live_out if ended else None)
 
-    def _advance(self, span: range | None, progress: Progress) -> None:
+    def _advance(self, span: Span | None, progress: Progress) -> None:
         queue = self._queue
         stop = _FOREVER if span is None else len(span[:_FOREVER])
         careful = 0  # up to here each iteration is waited for, to find the one that faults
@@ -97,8 +99,8 @@ class Region:
                 queue.checkpoint()
                 self._safe = state
 
-    def _iterate(self, state: _State, span: range | None) -> _State:
-        item = 0 if span is None else span[state.done]
+    def _iterate(self, state: _State, span: Span | None) -> _State:
+        item = item_of(span, state.done, self._queue.read)
         values = self._stepper.iterate(item, state.values, self._safe.values)
         for new, old in zip(values, self._stepper.first, strict=True):
             if new is None and old is not None:  # which the dispatcher has no way to assign

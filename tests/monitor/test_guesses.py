@@ -24,7 +24,9 @@ def again(n):
 def guess(statement):
     outline = Outline(define(f"def f():\n for i in range(9):\n  {statement}").__code__)
     names = ChainMap(
-        {"a": np.ones(3), "d": {}, "math": math, "random": random}, globals(), vars(builtins)
+        {"a": np.ones(3), "big": np.ones(9000), "d": {}, "math": math, "random": random},
+        globals(),
+        vars(builtins),
     )
     (head,) = outline.loops
     return likely_unsupported(outline.body(head), names)
@@ -43,6 +45,11 @@ def guess(statement):
 )
 def test_what_a_kernel_lacks_is_named(statement, named):
     assert guess(statement) == f"It uses {named}, which a kernel is unlikely to support."
+
+
+def test_beside_a_large_array_numpys_functions_may_be_an_array_programs():
+    assert not guess("x = np.linalg.solve(np.union1d(a, big), a)")
+    assert "`np.random.rand`" in guess("x = big + np.random.rand(9000)")
 
 
 def test_what_it_has_is_not():

@@ -215,6 +215,12 @@ def test_complex_products_have_numpys_bits(device, dtype, length):
     )
 
 
+def test_the_absolute_value_of_special_complex_numbers(device):
+    parts = np.array([0.0, -0.0, 3.0, -4.0, 1e-320, 1e308, np.inf, -np.inf, np.nan])
+    numbers = np.array([complex(x, y) for x in parts for y in parts])
+    assert fused("return abs(a)", [numbers], device, rtol=4e-16)
+
+
 @pytest.mark.parametrize("body", ["a[:1] *= b[:1]", "b[:] = a[::-1] * b", "b[:] = a**2.0"])
 def test_complex_products_in_numpys_plain_loop(body):
     f = define(f"def f(a, b):\n    b += 1; {body}")

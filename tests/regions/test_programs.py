@@ -157,6 +157,27 @@ def test_statements_on_numbers_lose_their_hook_and_are_not_reported():
     assert (lifted.last_report.loops, instrumented(lifted).hook_set().active) == ([], set())
 
 
+@pytest.mark.parametrize(
+    ("heading", "statement"),
+    [
+        ("for x in b[0]", "a = a * x + np.sort(a)"),
+        ("for x in reversed(b[1].tolist())", "a = a[::-1] - x"),
+        ("for k, (x, y) in enumerate(zip(b, b[::-1]), 3)", "a = np.sort(a + x) * k - y"),
+        ("for x in a[0]", "a += np.sort(a)[::-1] / x"),
+        ("for x in [b, b.T.T, 2, None, 3]", "a = np.sort(a) + (1 if x is None else x)"),
+    ],
+)
+def test_a_time_loop_may_go_through_an_array_or_a_list(device, heading, statement):
+    source = f"def f(a, b):\n {heading}:\n  {statement}\n return a, x"
+    assert fused(source, (reals(GRID), reals(GRID, 1)), device).launches >= 3
+
+
+def test_a_time_loop_of_large_arrays_is_not_analysed_as_a_kernel(monkeypatch):
+    monkeypatch.setattr(code_cache.CodeCache, "job", None)
+    source = "def f(a):\n for _ in range(3):\n  a[1:] = a[:-1] / 2 + a[1:] / 3"
+    assert fused(source, (reals(1 << 18),)).launches == 6
+
+
 def test_what_numpy_does_itself_lies_between_kernels(device):
     source = """
         def f(a, b):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.core import Position
+from liftgpu.ir.items import Span
 from liftgpu.ir.program import ITEM, Outline
 from liftgpu.regions.body import Outcome, Survey, step_in_cpython, work_of
 from liftgpu.regions.host.device_machine import DeviceMachine
@@ -25,6 +27,7 @@ from liftgpu.regions.host.product import product_job
 from liftgpu.regions.host.stepper import ProgramStepper, run_step
 from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
+from liftgpu.regions.steps import item_of
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition, size_class
@@ -79,12 +82,12 @@ class CompiledBody:
     def has_statements(self) -> bool:
         return self.is_typed and not self.is_trivial
 
-    def survey(self, span: range | None, frame: Frame) -> Survey | None:
+    def survey(self, span: Span | None, frame: Frame) -> Survey | None:
         self.why_not, self._machine = None, None
         self.is_typed = self.is_trivial = False
         try:
             program, arguments = self._site.compiler.program(
-                frame._replace(locals={**frame.locals, ITEM: span and span[0]})
+                frame._replace(locals={**frame.locals, ITEM: _first_item(span)})
             )
             machine = self._dry_run(program, arguments, frame)
             if not self._gains_by_library(machine):
@@ -218,6 +221,13 @@ class CompiledBody:
         self._runs, self._machine, library_seconds = {}, None, machine.calls.seconds
         machine.close()
         return kernel_seconds + library_seconds
+
+
+def _first_item(span: Span | None) -> Any:
+    try:
+        return item_of(span, 0)
+    except SideExit:
+        raise Declined("Its items are neither numbers nor arrays.") from None
 
 
 def _own_product(machine: DryMachine) -> Choice:

@@ -63,7 +63,7 @@ class ProgramStepper:
     def made(self) -> Collection[int]:
         return self._machine.pool.ids
 
-    def iterate(self, item: int, values: Values, checkpoint: Values) -> Values:
+    def iterate(self, item: Any, values: Values, checkpoint: Values) -> Values:
         machine, (*own, attributes, appends) = self._machine, values
         if self._check_pace and self._steps:
             self._check_pace(self._steps)

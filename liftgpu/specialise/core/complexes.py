@@ -124,6 +124,15 @@ def complex_operator(s: Scalars, name: str, kind: type, operands: Sequence[Num])
     return whole
 
 
+def magnitude(s: Scalars, real: Value, imag: Value) -> Value:
+    """The steps of NumPy's vector loop for `absolute`, which unlike `hypot` can be vectorised."""
+    z = _Complex(_Real(s, real)("fabs"), _Real(s, imag)("fabs"))
+    large, small = _select(z.real("lt", z.imag), _Complex(z.imag, z.real), z)
+    ratio = small("eq", 0)("select", small, small / large)
+    size = ratio("fma", ratio, 1.0)("sqrt") * large
+    return z.either("eq", math.inf)("select", size.like(math.inf), size).value
+
+
 def _quotient(a: _Complex, b: _Complex, python: bool, of_real: bool = False) -> _Complex:
     """Smith's method. CPython divides by the denominator, and NumPy multiplies by its inverse."""
     wide = b.imag("fabs")("le", b.real("fabs"))

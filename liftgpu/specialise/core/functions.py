@@ -15,6 +15,7 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.operators import MATH, OPERATORS, Domain, MathFunction
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
 from liftgpu.specialise.core.arithmetic import numpy_operator, operate, python_int
+from liftgpu.specialise.core.complexes import magnitude
 from liftgpu.specialise.core.library import ATTRIBUTES, METHODS, RECIPES
 from liftgpu.specialise.core.numpy_errors import check_integer, check_real
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars, result_kind
@@ -91,10 +92,10 @@ def _rounded(function: Callable[..., Any], primitive: str, s: Scalars, x: Num) -
 def _absolute(function: Callable[..., Any], s: Scalars, x: Num) -> Num:
     kind = result_kind(function, x.kind)
     if x.type.is_complex:
+        parts = s.parts(x.value)
         if function is np.absolute:
             s.inexact("`np.abs` of a complex number")
-        parts = s.parts(x.value)
-        size = s.apply("hypot", *parts)
+        size = magnitude(s, *parts) if function is np.absolute else s.apply("hypot", *parts)
         if kind is not float:
             check_real(s, "hypot", size, *parts)
         return Num(kind, s.finite_unless_nan(size, *parts) if x.weak else size)

@@ -1,0 +1,48 @@
+"""The item that each step of a region's loop gets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.ir.items import Span
+from liftgpu.ir.types import NUMBERS
+from liftgpu.regions.program import SideExit
+
+Read = Callable[[NDArray[Any]], Any]  # gives the number that an array with no axes now holds
+
+
+def item_of(span: Span | None, step: int, read: Read = lambda element: element[()]) -> Any:
+    """Raises `SideExit` for anything but numbers, arrays and tuples of those."""
+    if span is None:
+        return None
+    return span[step] if isinstance(span, range) else _of(span.source, span.numbers[step], read)
+
+
+def _of(source: Any, k: int, read: Read) -> Any:
+    match source:
+        case range():
+            return source[k]
+        case ("zip", *sources):
+            return tuple(_of(each, k, read) for each in sources)
+        case ("up" | "down" as way, sequence, first):
+            place = first + k if way == "up" else first - k
+            if type(sequence) is np.ndarray:
+                return _checked(
+                    sequence[place] if sequence.ndim > 1 else read(sequence[place, ...])
+                )
+            if type(sequence) in (list, tuple, range) and place < len(sequence):
+                return _checked(sequence[place])
+    raise SideExit
+
+
+def _checked(item: Any) -> Any:
+    if type(item) is tuple:
+        for part in item:
+            _checked(part)
+    elif type(item) is not np.ndarray and type(item) not in NUMBERS:
+        raise SideExit
+    return item
