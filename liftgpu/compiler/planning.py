@@ -52,6 +52,7 @@ class Variant:
     unmarked: Sequence[Reason] = ()  # why loops over items run in order that no mark stands for
     untiled: Reason | None = None  # why it does not get its `tile`
     unpacks: bool = False  # beside its inner parallel loops, it uses a list that it changes
+    is_ragged: bool = False  # the ranges of its inner loops change from one iteration to the next
 
 
 def _unpacks(root: Op, parallel: Container[Label]) -> bool:
@@ -188,7 +189,11 @@ class Planner:
         untiled = reasons.untiled(self._tile) if shapeless else None
         plan = Plan(kernel, stages, ranges, self._floats)
         unpacks = _unpacks(root, parallel)
-        return Variant(plan, inner, descending, refutations, reorders, unmarked, untiled, unpacks)
+        counted = (ranges.loops[op.attribute] for op in root.body.walk() if op.kind == "for")
+        is_ragged = any(loop.counter and not loop.last.fixed for loop in counted)
+        return Variant(
+            plan, inner, descending, refutations, reorders, unmarked, untiled, unpacks, is_ragged
+        )
 
     def _is_candidate(self, op: Op) -> bool:
         return op.kind in LOOPS and op.attribute.site in self._candidates

@@ -34,6 +34,7 @@ from liftgpu.packing.standin import ATTRIBUTE, StandIn, stand_in
 if TYPE_CHECKING:
     from liftgpu.decorated.watch import FunctionWatch
     from liftgpu.dispatch.call_stats import CallStats
+    from liftgpu.entry.hook_set import HookSet
     from liftgpu.entry.instrumented import Instrumented
     from liftgpu.reports.report import Report
 
@@ -139,7 +140,7 @@ class Decorated(StandIn):
             hooks.refresh()
             if hooks.missing:
                 self._watch.follow(hooks)
-            return self.enter(args, kwargs)
+            return self._call_hooked(hooks, args, kwargs)
         if self._has_loops:
             self._watch.follow(hooks)
         return self._call_unhooked(args, kwargs)
@@ -177,7 +178,16 @@ class Decorated(StandIn):
             self._refuse(str(declined))
         seconds = self._statements.take()
         if self.instrumented:
-            self.instrumented.add_segment_hooks(seconds)
+            self.instrumented.add_segment_hooks(seconds, self._latest_seconds)
+
+    def _call_hooked(self, hooks: HookSet, args: Any, kwargs: Any) -> Any:
+        """After a first call that is long, the next is routed too, and so earns its share."""
+        start = perf_counter()
+        try:
+            return self.enter(args, kwargs)
+        finally:
+            if not self._is_repeated and (seconds := perf_counter() - start) > _LONG_CALL:
+                self._latest_seconds, hooks.function = seconds, None
 
     def _call_unhooked(self, args: Any, kwargs: Any) -> Any:
         self._thread.call = call = _UnhookedCall(perf_counter())
@@ -192,7 +202,13 @@ class Decorated(StandIn):
             _depth.calls -= 1
             self._thread.call = call
             call.seconds = self._latest_seconds = perf_counter() - call.start
-            if call.seconds >= _SHORT_CALL and not call.stats:
+            if (
+                call.seconds >= _SHORT_CALL
+                and self._has_loops
+                and self._watch.has_segments_in_loops
+            ):
+                self._statements.add(call.seconds, in_loops=0.0)
+            elif call.seconds >= _SHORT_CALL and not call.stats:
                 self._statements.add(call.seconds, self.budget.in_cpython - in_loops)
             self._short_calls = self._short_calls + 1 if call.seconds < _SHORT_CALL else 0
             if self._short_calls < _MOST_SHORT_CALLS:

@@ -68,6 +68,11 @@ class FunctionWatch:
                 watcher.watch(code, self)
             watcher.wake()
 
+    @property
+    def has_segments_in_loops(self) -> bool:
+        """Whether that seems so of a loop that has been hot."""
+        return any(unit.may_have_segments for unit in list(self._units.values()))
+
     # As a subject
 
     def sample(self, code: CodeType, offset: int, sample: Sample, blocked: bool) -> bool:

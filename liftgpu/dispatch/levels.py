@@ -16,9 +16,10 @@ from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import AUTO, DASK
 
 # In additions.
-_ENTRY = 1 << 19  # offloading an inner loop once
-_LAUNCH = 1 << 17  # one kernel of a host program
+ENTRY = 1 << 19  # offloading an inner loop once
+LAUNCH = 1 << 17  # one kernel of a host program
 LEAST_WORK = 1 << 15  # in a step of one
+_RAGGED = 4  # times that, where its sizes change, so that no launch can be repeated
 _PYTHON_OPERATION = 64
 _OBJECT = 64  # packing one, or writing it back
 _AFFORDABLE = 1 << 32  # a few seconds, which may be spent on using a device that was named
@@ -89,7 +90,7 @@ def prefers_program(job: Job, device: str) -> bool:
 def affords_launches(count: float, device: str) -> bool:
     """Whether a device that was named is worth so many launches that gain nothing."""
     most = _NEGLIGIBLE if device == "cpu" else _AFFORDABLE
-    return _is_affordable(round(count * _LAUNCH), device, most)
+    return _is_affordable(round(count * LAUNCH), device, most)
 
 
 def _repacks(job: Job, variant: Variant) -> bool:
@@ -107,6 +108,6 @@ def _descent(job: Job, variant: Variant) -> _Descent | None:
     if not variant.descent:
         return None
     entries, python, work, items = variant.descent(*job.sizes.scalars)
-    overhead = entries * _ENTRY + python * _PYTHON_OPERATION
+    overhead = entries * ENTRY * (_RAGGED if variant.is_ragged else 1) + python * _PYTHON_OPERATION
     packing = entries * _OBJECT * job.packed_args.objects if job.packed_args else 0
     return _Descent(job.count * overhead, job.count * packing, job.count * work, items)

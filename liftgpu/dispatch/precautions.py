@@ -115,8 +115,9 @@ class Precautions:
         try:
             with deadline(seconds):
                 yield
-        except Overdue:
-            self._needed = max(2 * (thread_time() - start), ANALYSIS)
+        except Overdue as overdue:
+            lost = 0.0 if overdue.is_resumable else thread_time() - start
+            self._needed = max(2 * lost, ANALYSIS)
             raise Postponed(_UNAFFORDABLE, self._needed) from None
 
     def affords_setup(self, seconds: float) -> bool:

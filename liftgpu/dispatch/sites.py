@@ -51,6 +51,7 @@ class Site:
         self.graph = graph
         self.loop = loop
         inner = [x for x in graph.loops if x.header in loop.blocks and x is not loop]
+        self.is_nested = any(loop.header in x.blocks and x is not loop for x in graph.loops)
         self.has_inner_marks = any(
             x.site in candidates and candidates[x.site].marked for x in inner
         )
@@ -74,6 +75,7 @@ class Site:
         )
         # A run of statements is left out of reports until it has met large arrays.
         self.is_reported = self.is_candidate and not loop.is_segment
+        self.timed = 0.0  # seconds that CPython took over an entry before there was a hook
         self.is_checked = False  # whether the compiler has seen an entry
         self.is_offloaded = False  # at the latest entry that was decided
         self.why_left = ""  # to CPython, at the latest entry that was
@@ -134,10 +136,15 @@ class Site:
 
     @cached_property
     def reads_its_item(self) -> bool:
-        """Whether its iterations may differ by their item. A `while` loop may have a counter."""
+        """Whether its iterations may differ by their item. A `while` loop has none."""
         loop, blocks = self.loop, self.graph.blocks
         read = {name for n in loop.blocks for name in blocks[n].names(Do.LOAD)}
-        return loop.is_segment or not (loop.is_for and read.isdisjoint(loop.variables))
+        return loop.is_for and (loop.is_segment or not read.isdisjoint(loop.variables))
+
+    @property
+    def is_whole_function(self) -> bool:
+        others = (block for n, block in self.graph.blocks.items() if n not in self.loop.blocks)
+        return not any(block.names(Do.CALL) or block.names(Do.APPLY) for block in others)
 
     @cached_property
     def role(self) -> str:

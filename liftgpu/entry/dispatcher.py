@@ -99,7 +99,8 @@ class LoopDispatcher:
     def enter(self, entry: Entry) -> None:
         self._entry, self._recorder = entry, DecisionRecorder(self._call, self._site, entry)
         self._skip, self._chunk, self._decided, self._pace = 0, None, False, Pace()
-        self._waited, self._rest_in_cpython = 0.0, None
+        self._waited, self._rest_in_cpython = 0.0, self._site.timed or None
+        self._site.timed = 0.0
         self._retries.reset()
         self._stalls.reset()
         self._strategy.enter()

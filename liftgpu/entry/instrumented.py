@@ -108,11 +108,12 @@ class Instrumented:
             if self.sites[number].account.balance >= 0:
                 self.hook_set().add(number)
 
-    def add_segment_hooks(self, seconds: float) -> None:
-        """Hook the segments that can pay, after a call that spent so long outside its loops."""
+    def add_segment_hooks(self, seconds: float, latest_call: float) -> None:
+        """Hook the segments that can pay, after calls that spent so long outside their loops."""
         for site in self.sites.values():
             if site.loop.is_segment:
                 site.account.earn(seconds)
+                site.timed = latest_call if site.is_whole_function else 0.0
                 if site.account.balance >= 0:
                     self.hook_set().add(site.loop.site)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from liftgpu.compiler.programs import WORTH_A_LAUNCH
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.precautions import Postponed, Precautions
 from liftgpu.dispatch.segments import has_large_arrays
@@ -16,7 +17,7 @@ from liftgpu.regions.entry import Circumstances, Form, RegionEntry, RegionOutcom
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.specialise.core.signature import Frame
 
-_WORTH_LAUNCHES = 1 << 16  # elements
+_WORTH_LAUNCHES = 1 << 15  # elements
 _NARROW = "It has few iterations, and its statements have many elements."
 _SIDE_EXIT = "It raised, or came to something that only CPython can do."
 
@@ -62,7 +63,7 @@ class Regions:
         self.entry = entry = self.entry or RegionEntry(
             site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
-        entry.compiled.has_rival = bool(rival) or is_first
+        entry.compiled.rival_work = WORTH_A_LAUNCH if rival else levels.LAUNCH // 2 * is_first
         if call.observe:
             with np.errstate(all="ignore"):
                 survey = entry.compiled.survey(span, frame) if forms is Form.PROGRAM else None
@@ -91,7 +92,8 @@ class Regions:
                 Form.PROGRAM if is_free and levels.prefers_program(rival.job, device) else Form(0)
             )
         forms = Form.LOOPS if site.encloses else Form(0)
-        if site.loop.is_segment or (may_be_program and has_large_arrays(site.values(frame.locals))):
+        runs_once = site.loop.is_segment and not site.is_nested
+        if runs_once or (may_be_program and has_large_arrays(site.values(frame.locals))):
             forms |= Form.PROGRAM
         return forms
 
@@ -108,6 +110,8 @@ class Regions:
         """Return why CPython runs it. A segment that has no arrays loses its hook, unreported."""
         site, entry = self._site, self.entry
         if not entry:
+            if site.loop.is_segment and (hooks := self._call.config.hooks):
+                hooks.discard(site.loop.site)
             return declined
         if not site.loop.is_segment:
             return self._for_a_loop(entry, declined)

@@ -98,7 +98,8 @@ class Graph:
 
     def _find_runs(self, can_call: Callable[[segments.Callee], bool]) -> Iterator[segments.Run]:
         """Yield them by the numbers of their nodes. CPython's copies of code have none."""
-        looping = {n for body in self.flow.natural_loops().values() for n in body}
+        loops = self.flow.natural_loops()
+        looping = {n for x in loops.items() if not self._is_interrupted(*x, can_call) for n in x[1]}
         nodes, pairs = self.nodes, enumerate(self.canonical)
         copied = {x for n, x in pairs if n != x and nodes[n].instruction.do is not Do.JUMP}
         for first in sorted(set(self.flow.order) - looping):
@@ -107,9 +108,18 @@ class Graph:
                 if first + count in copied:
                     break
                 count += 1
-            for start, stop, returns in segments.runs(nodes[first : first + count + 1], can_call):
-                if stop <= count:
-                    yield segments.Run(first + start, first + stop, returns)
+            begin = first + (first in loops)  # so that no segment starts where a loop does
+            for start, stop, returns in segments.runs(nodes[begin : first + count + 1], can_call):
+                if begin + stop <= first + count:
+                    yield segments.Run(begin + start, begin + stop, returns)
+
+    def _is_interrupted(
+        self, header: int, body: frozenset[int], can_call: Callable[[segments.Callee], bool]
+    ) -> bool:
+        """Whether CPython has to run a part of every iteration. The rest then has segments."""
+        ends = [n for n in body if header in self.blocks[n].successors]
+        always = (n for n in body if all(self.flow.dominates(n, end) for end in ends))
+        return any(segments.interrupts(self.blocks[n].nodes, can_call) for n in always)
 
     @cached_property
     def segments(self) -> list[SourceLoop]:

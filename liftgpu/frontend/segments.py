@@ -1,4 +1,4 @@
-"""Finding runs of statements outside loops, which may be worth compiling if they are on arrays.
+"""Finding runs of statements, which may be worth compiling if they are on arrays.
 
 A *segment* lies within one basic block. It starts and ends where the operand stack is as it was,
 but for one that ends with the value which the function then returns. A statement that is plainly
@@ -38,6 +38,19 @@ class _Statement(NamedTuple):
     is_supported: bool
     computes: bool
     returns: bool = False
+
+
+def interrupts(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> bool:
+    """Whether a basic block has something that a host program plainly cannot do."""
+    refused = []
+
+    def noting(callee: Callee) -> bool:
+        is_supported = can_call(callee) or callee.path[-1] == "append"
+        refused.append(not is_supported)
+        return is_supported
+
+    list(_statements(nodes, noting))
+    return any(refused) or any(node.instruction.do is Do.OPAQUE for node in nodes)
 
 
 def runs(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> Iterator[Run]:

@@ -38,6 +38,8 @@ class Exhausted(Declined):
 class Overdue(Exception):
     """The deadline has passed."""
 
+    is_resumable = False  # what has been done so far is kept
+
 
 class Budget:
     """Within `with`, the work of this thread draws on it, and not on any budget around it."""
@@ -82,9 +84,11 @@ def spend(steps: int) -> None:
             check_deadline()
 
 
-def check_deadline() -> None:
+def check_deadline(is_resumable: bool = False) -> None:
     if thread_time() > _deadline.get():
-        raise Overdue
+        overdue = Overdue()
+        overdue.is_resumable = is_resumable
+        raise overdue
 
 
 def extend(cause: Hashable) -> None:

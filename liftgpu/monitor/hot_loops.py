@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from liftgpu.clock import perf_counter
 from liftgpu.monitor import frames
-from liftgpu.monitor.likely_unsupported import likely_unsupported
+from liftgpu.monitor.likely_unsupported import likely_unsupported, reads_large_array
 from liftgpu.monitor.outline import Outline, names_in
 from liftgpu.monitor.sampler import Sample
 
@@ -41,6 +41,7 @@ class HotLoopDetector:
         self._sightings: dict[int, list[_Sighting]] = {}
         self._longest: defaultdict[int, int] = defaultdict(int)
         self.guesses: dict[int, str] = {}  # why a loop seems hopeless
+        self.may_have_segments = False  # a hopeless loop has, between what it cannot do
         self.wanted: set[int] = set()  # the heads at which to look
 
     def sample(self, offset: int, sample: Sample, has_news: bool) -> bool:
@@ -83,7 +84,8 @@ class HotLoopDetector:
         return best, future or 0.0
 
     def _guess(self, head: int, names: Mapping[str, Any]) -> str:
-        if found := likely_unsupported(self._outline.body(head), names):
+        if found := likely_unsupported(body := self._outline.body(head), names):
+            self.may_have_segments |= reads_large_array(body, names)
             return found
         is_short = head in self._longest and self._longest[head] < _SHORT
         return _FEW if is_short and self._outline.is_bare(self._outline.loops[head]) else ""

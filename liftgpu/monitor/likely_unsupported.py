@@ -65,16 +65,16 @@ class _OfNumpy(str):
     """The name of a function that kernels lack, but that an array program may call."""
 
 
-def _is_large_array(value: Any) -> bool:
-    numpy = sys.modules.get("numpy")
-    return bool(numpy and type(value) is numpy.ndarray and value.size >= _LARGE)
+def reads_large_array(opcodes: Sequence[dis.Instruction], names: Mapping[str, Any]) -> bool:
+    kind = getattr(sys.modules.get("numpy"), "ndarray", None)
+    read = (names.get(y) for x in opcodes if x.opname.startswith(_READS) for y in names_in(x))
+    return any(type(value) is kind and value.size >= _LARGE for value in read)  # type: ignore[union-attr]
 
 
 def likely_unsupported(opcodes: Sequence[dis.Instruction], names: Mapping[str, Any]) -> str:
     """Return a sentence that lists what kernels are unlikely to support, or else nothing."""
     found = list(dict.fromkeys(_blockers(opcodes, names, ())))
-    read = (name for x in opcodes if x.opname.startswith(_READS) for name in names_in(x))
-    if any(_is_large_array(names.get(name)) for name in read):  # so it may be an array program
+    if reads_large_array(opcodes, names):  # so it may be an array program
         found = [x for x in found if not isinstance(x, _OfNumpy)]
     if len(found) > _MOST_NAMED:
         found[_MOST_NAMED - 1 :] = [f"{len(found) - _MOST_NAMED + 1} more things"]

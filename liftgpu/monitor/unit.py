@@ -176,6 +176,10 @@ class Unit:
             self._is_busy = False
 
     @property
+    def may_have_segments(self) -> bool:
+        return self._detector.may_have_segments
+
+    @property
     def why_untried(self) -> str:
         """The reason for a loop that has had no turn."""
         return self._refusal or self._obstacle or COLD

@@ -23,13 +23,15 @@ from liftgpu.ir.program import OUTLINED, Outline, Program
 from liftgpu.ir.rewrite import rewrite, splice
 from liftgpu.ir.types import Type
 from liftgpu.passes.cleanup import clean_block
+from liftgpu.passes.statement_fusion import fuse_statements
 
 _HOST_ONLY = frozenset({"library", "append", "resize", "return"})
 
 
 def outline(program: Program) -> Program:
     outliner = _Outliner(program)
-    body = clean_block(_without_dead_stores(outliner.block(clean_block(program.body))))
+    fused = clean_block(fuse_statements(clean_block(program.body)))
+    body = clean_block(_without_dead_stores(outliner.block(fused)))
     if any(op.kind == "allocate" and OPEN in op.operands for op in body.walk()):
         raise Declined("It makes a list, or an array whose length depends on the path.")
     if any(

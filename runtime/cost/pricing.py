@@ -63,6 +63,7 @@ def estimate(
         found = _with_copies(workload, rates, device, found)
     if repetition:
         each = repetition.launches * rates.cost("step") + repetition.waits * rates.cost("guard")
+        each += repetition.fresh * rates.cost("guard")
         found = found._replace(guard=rates.cost("region"), launches=repetition.steps * each)
         found = found._replace(compute=found.compute + _in_calls(workload, rates))
     packing = found.packing + (workload.objects or 0) * rates.cost("object")

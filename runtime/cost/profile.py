@@ -5,6 +5,7 @@ A file is JSON with a version, and has the profile of one device or, if exported
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
@@ -63,7 +64,7 @@ _known: dict[Device | str, Profile] = {}
 def of(device: Device | str) -> Profile:
     """Return the profile of a device or CPython.
 
-    A backend that is yet to start is hoped to have a GPU.
+    A backend that is yet to start is hoped to have the GPU that it last had, or else some GPU.
     """
     if device not in _known:
         _known[device] = _stored(device) or guess(device)
@@ -101,7 +102,7 @@ def _path(device: Device | str) -> Path:
 
 def _stored(device: Device | str) -> Profile | None:
     if isinstance(device, str) and device != PYTHON:
-        return None
+        return _latest_gpu(device)
     path = _path(device)
     try:
         profile = read(path)[0] if os.path.exists(path) else None
@@ -109,6 +110,14 @@ def _stored(device: Device | str) -> Profile | None:
         warnings.warn(f"{error} `liftgpu calibrate` replaces it.", LiftWarning, stacklevel=2)
         return None
     return profile and replace(profile, device=guess(device).device)
+
+
+def _latest_gpu(backend: str) -> Profile | None:
+    with contextlib.suppress(DeviceError, OSError):
+        for path in sorted(folder().glob(f"{backend}-*.json"), key=os.path.getmtime, reverse=True):
+            if (found := read(path)[0]).is_gpu and found.threads == thread_count():
+                return replace(found, device=backend)
+    return None
 
 
 def imported() -> dict[str, Profile]:

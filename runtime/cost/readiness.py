@@ -32,10 +32,10 @@ def setup(plan: Plan, device: Target | None, rates: Profile) -> float:
         return device.setup(plan)
     if rates.backend == PYTHON:
         return 0.0
-    if device is None:
-        return _START_SECONDS + calibration(rates) + rates.cost("compile")
-    starting = 0.0 if device.is_started else _START_SECONDS / 2
-    if _has_kernel(device, plan):
-        return starting
-    calibrating = rates.basis == GUESSED and rates.backend != "cpu"
+    starting = _START_SECONDS
+    if device:
+        starting = 0.0 if device.is_started else _START_SECONDS / 2
+        if _has_kernel(device, plan):
+            return starting
+    calibrating = rates.basis == GUESSED and (not device or rates.backend != "cpu")
     return starting + calibrating * calibration(rates) + rates.cost("compile")

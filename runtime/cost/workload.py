@@ -22,6 +22,7 @@ class Repetition(NamedTuple):
     calls: tuple[Calls, ...] = ()  # to NumPy, in each step
     # The bytes that go to an accelerator and that come back in all, if not just those of the job.
     crossing: tuple[int, int] | None = None
+    fresh: int = 0  # of the launches, those that are prepared anew in each step
 
 
 @dataclass(frozen=True, eq=False)

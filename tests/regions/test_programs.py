@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import re
 import signal
 import threading
 import tracemalloc
@@ -103,8 +104,45 @@ def test_the_kernels_of_a_program_are_compiled_side_by_side(monkeypatch, tmp_pat
 
 
 def test_a_costly_expression_that_is_read_twice_is_computed_once():
-    entry = fused("def f(a):\n e = np.exp(a)\n return e + 1, e * 2", (reals(),), rtol=1e-14)
-    assert "(1) line 2; (2) line 3; (3) line 3" in entry.reason
+    source = "def f(a):\n e = np.exp(a)\n return e + 1, e * 2"
+    assert fused(source, (reals(),), rtol=1e-14).launches == 1
+    kernel = parallel_loop(define(source, np=np)).kernel_source("c", reals())
+    body = kernel[kernel.index("/* line 2 */") :]
+    assert (len(re.findall(r"exp\w*\(", body)), body.count("e_[")) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("statements", "launches"),
+    [
+        ("a[1:] = b[:-1] + 1; c[1:] = a[1:] * b[1:]", 1),
+        ("a[0] = b[0] + 1; a[-1] = a[0] * 2", 1),
+        ("a[1:] = b[:-1] + 1; c[1:] = a[:-1] * 2", 2),
+        ("c[1:] = a[:-1] * 2; a[1:] = b[:-1] + 1", 2),
+        ("a[0, :10] = b[0] + 1; a[:10, 1] = b[0] * 2", 2),
+        ("a += b; c[:] = b * a[3, 4]", 2),
+        ("a += b; c[:] = a[::-1] + b", 2),
+    ],
+)
+def test_neighbouring_statements_share_a_kernel_where_no_iterations_meet(statements, launches):
+    arguments = [reals(GRID, seed) for seed in range(3)]
+    assert fused(f"def f(a, b, c):\n {statements}", arguments).launches == launches
+
+
+@pytest.mark.parametrize(
+    "heading",
+    ["for k in range(4):", "k = 0\n while (k := k + 1) < 5:", "k = 0\n while True:\n  k += 1"],
+)
+def test_a_call_in_every_step_costs_only_itself(device, heading, capsys):
+    source = (
+        f"def f(a, b):\n {heading}\n  a[1:] += b[:-1] * k\n  b = b - a / 9\n"
+        "  print(f'{k}', b[3])\n  a = a * 0.5 + b\n  if k > 3: break\n return a, b, k"
+    )
+    f = define(source)
+    lifted = parallel_loop(device=device)(f)
+    assert not compare(f, lifted, (reals(), reals(seed=1)), rerun=False)
+    printed = capsys.readouterr().out.splitlines()
+    assert printed[:4] == printed[4:]
+    assert [(x.device, x.launches) for x in statements(lifted)] == [(device, 8), (device, 4)]
 
 
 def test_results_are_the_objects_that_numpy_would_make():
@@ -185,7 +223,7 @@ def test_what_numpy_does_itself_lies_between_kernels(device):
             z = np.linalg.solve(a @ a.T + 1, b * 2) + np.append(b[1:], b[:1])
             return np.sort(z[z > 0] - 1), x * y
     """
-    assert fused(source, (reals((9, 9)), reals(9)), device).launches == 6
+    assert fused(source, (reals((9, 9)), reals(9)), device).launches == 5
 
 
 def test_numpy_cannot_write_through_out_behind_the_programs_back():

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
 
 import numpy as np
 
 from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
-from liftgpu.compiler.programs import WORTH_A_LAUNCH, CompiledProgram
+from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.call_stats import CallStats, RunStats
 from liftgpu.dispatch.precautions import Precautions
@@ -35,7 +35,7 @@ from liftgpu.runtime.devices import registry
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.placement.decision import AUTO, Decision
 from liftgpu.runtime.support.stopwatch import setup_seconds
-from liftgpu.specialise.core.signature import Arguments, Frame
+from liftgpu.specialise.core.signature import Frame
 
 _LEAST_STEPS = 1 << 22  # in the products and solves of a step, for a GPU to be considered
 _MEAN_SHARE = 4  # launches, to which the least work of a step may go on average
@@ -73,7 +73,8 @@ class CompiledBody:
         self._stats = stats
         self._runs: dict[Outline, tuple[Choice, int, float]] = {}
         self._machine: DeviceMachine | None = None
-        self.has_rival = False  # the loop could also be one kernel that runs in order
+        # If the loop could also be one kernel that runs in order: the work that a launch needs.
+        self.rival_work = 0
         self.why_not: Reason | None = None  # after a survey that found nothing
         self.is_typed = False  # the survey had a program to try
         self.is_trivial = False  # and no values of those classes would give that a kernel
@@ -86,12 +87,11 @@ class CompiledBody:
         self.why_not, self._machine = None, None
         self.is_typed = self.is_trivial = False
         try:
-            program, arguments = self._site.compiler.program(
-                frame._replace(locals={**frame.locals, ITEM: _first_item(span)})
-            )
-            machine = self._dry_run(program, arguments, frame)
+            program, machine = self._dry_run(span, 0, frame)
+            fresh = self._fresh_launches(span, frame, machine.launches)
             if not self._gains_by_library(machine):
-                self._check_worth(program, machine, 1 if span is None else len(span[: 1 << 40]))
+                steps = 1 if span is None else len(span[: 1 << 40])
+                self._check_worth(program, machine.launches, steps, fresh)
             largest = machine.largest or _own_product(machine)
         except Declined as declined:
             self.why_not = declined.reason
@@ -107,10 +107,18 @@ class CompiledBody:
             round(_work(launches) / max(work_of(job), 1), 1),
             tuple(Calls(x.routine, *map(size_class, x[1:])) for x in machine.calls.values()),
             (size_class(sum(machine.sent.values())), size_class(sum(machine.returned.values()))),
+            round(fresh),
         )
         return Survey(self._site, job, [x.job for x in launches], step, is_divisible=False)
 
-    def _dry_run(self, program: CompiledProgram, arguments: Arguments, frame: Frame) -> DryMachine:
+    def _dry_run(
+        self, span: Span | None, step: int, frame: Frame
+    ) -> tuple[CompiledProgram, DryMachine]:
+        try:
+            variables = {**frame.locals, ITEM: item_of(span, step)}
+        except SideExit:
+            raise Declined("Its items are neither numbers nor arrays.") from None
+        program, arguments = self._site.compiler.program(frame._replace(locals=variables))
         self.is_typed = True
         if not (self._has_work(program) or program.calls_numpy):
             self.is_trivial = True
@@ -123,7 +131,18 @@ class CompiledBody:
             obstacle = program.program.obstacles.get(leaving.line)
             if not machine.guessing or (obstacle and self._site.loop.is_segment):
                 raise Declined(obstacle or "It raises, or leaves its loop.") from None
-        return machine
+        return program, machine
+
+    def _fresh_launches(self, span: Span | None, frame: Frame, launches: list[Launch]) -> float:
+        """Count those of a step whose sizes change, so that no earlier launch can be repeated."""
+        following: list[Launch] = []
+        if span and span[1:] and self._site.reads_its_item:
+            with contextlib.suppress(Declined):
+                following = self._dry_run(span, 1, frame)[1].launches
+        sizes = defaultdict[Outline, set[tuple[int, int]]](set)
+        for launch in (*launches, *following):
+            sizes[launch.outline].add((launch.job.count, launch.job.sizes.work))
+        return sum(x.times for x in launches if len(sizes[x.outline]) > 1)
 
     def _has_work(self, program: CompiledProgram) -> bool:
         return program.computes or bool(program.kernels and not self._site.loop.is_segment)
@@ -136,19 +155,19 @@ class CompiledBody:
         is_long = sum(x.steps for x in calls) >= _LEAST_STEPS
         return is_quicker and is_long and bool(machine.largest or machine.product)
 
-    def _check_worth(self, program: CompiledProgram, machine: DryMachine, steps: int) -> None:
+    def _check_worth(
+        self, program: CompiledProgram, launches: list[Launch], steps: int, fresh: float
+    ) -> None:
         if not self._has_work(program):
             raise Declined(_NO_KERNEL)
-        launches = machine.launches
         work, count = _work(launches), sum(x.times for x in launches)
         if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
             raise Declined(_SMALL)
-        if 2 * _work(x for x in launches if x.job.plan.parallel) < work and self.has_rival:
+        if 2 * _work(x for x in launches if x.job.plan.parallel) < work and self.rival_work:
             raise Declined(_IN_ORDER)
-        is_worth = work >= count * WORTH_A_LAUNCH
-        if self.has_rival and not (
-            is_worth or levels.affords_launches(steps * count, self._device)
-        ):
+        # The loops inside it could also be offloaded one by one.
+        least = max(count * self.rival_work, fresh * levels.ENTRY * bool(self._site.encloses))
+        if work < least and not levels.affords_launches(steps * count, self._device):
             raise Declined(_SMALL)
 
     def stepper(
@@ -221,13 +240,6 @@ class CompiledBody:
         self._runs, self._machine, library_seconds = {}, None, machine.calls.seconds
         machine.close()
         return kernel_seconds + library_seconds
-
-
-def _first_item(span: Span | None) -> Any:
-    try:
-        return item_of(span, 0)
-    except SideExit:
-        raise Declined("Its items are neither numbers nor arrays.") from None
 
 
 def _own_product(machine: DryMachine) -> Choice:

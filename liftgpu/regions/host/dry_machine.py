@@ -22,6 +22,7 @@ from liftgpu.regions.program import SideExit
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import owner_of
+from liftgpu.runtime.support.stopwatch import setup_seconds
 from liftgpu.specialise.core.signature import Frame
 from liftgpu.specialise.host.libraries import leaves, zeros
 
@@ -29,6 +30,7 @@ _TRIED_ITERATIONS = 2  # of a loop
 
 
 class Launch(NamedTuple):
+    outline: Outline
     job: Job  # without its arrays
     times: float  # in one step
 
@@ -76,11 +78,13 @@ class DryMachine:
         pass
 
     def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
-        check_deadline()  # what has been planned so far is kept
+        setup = setup_seconds()
         choice = job_for(self._program, outline, scalars, arrays, self._frame)
+        if setup_seconds() > setup:  # it had to be planned
+            check_deadline(is_resumable=True)
         if choice and choice.job.count > 0:
             job = choice.job
-            self.launches.append(Launch(job.without_arrays(), self._times))
+            self.launches.append(Launch(outline, job.without_arrays(), self._times))
             self.largest = max(self.largest or choice, choice, key=lambda x: work_of(x.job))
             for part, usage in zip(job.whole, job.usage, strict=True):
                 self._note_copies(part.host, usage.sent, usage.returned)

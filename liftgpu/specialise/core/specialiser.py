@@ -67,6 +67,8 @@ class Specialiser(ABC):
         self.originals: dict[Array, tuple[Any, Sequence[AbstractValue]]] = {}
         # For each given array, the copies that stand for views of it, which a store would outdate.
         self.pinned: dict[Array, set[Any]] = {}
+        # Stand-ins for lazy arrays that the next walk makes, so that this one judges as it will.
+        self.to_be_made: dict[AllocSite, Array] = {}
         self.lazy_views: set[Hashable] = set()  # the lazy arrays that stand for views
         self.temporaries: set[Hashable] = set()  # the operands that only this operation refers to
         self.instances: dict[

@@ -21,7 +21,7 @@ from liftgpu.ir.core import LOOPS, TRUE, Block, Function, Op, Value
 from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.program import ITEM, Attribute, Program, Target
-from liftgpu.ir.types import Type
+from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing.columns import By, Slot
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, AllocSite, Lazy, Packed, Static
@@ -181,7 +181,12 @@ class HostDriver(Driver):
         if ("eager", value.shape.alloc_site.origin) in self.assumptions:
             return
         if self._element_cost(value) > _CHEAP:
-            self.materialise(value.shape.alloc_site)
+            self.materialise(site := value.shape.alloc_site)
+            axes = tuple(range(value.shape.rank))
+            lengths = tuple(arrays.extents(value))
+            self.to_be_made.setdefault(
+                site, Array("", NUMBERS[value.shape.kind], lengths, axes, True)
+            )
 
     def _element_cost(self, value: AbstractValue) -> int:
         """Try the code that a kernel would have for one element. Raises as that would."""

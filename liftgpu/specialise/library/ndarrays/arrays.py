@@ -70,6 +70,8 @@ def element(ctx: Specialiser, value: AbstractValue, indices: Sequence[Value]) ->
     """Return an element that is known to be there. A number is its own every element."""
     if not isinstance(shape := value.shape, Lazy):
         return Layout.of(value).load(ctx, indices) if is_array(value) else value
+    if ctx.is_program and (future := ctx.to_be_made.get(shape.alloc_site)):
+        return abstract.number(shape.kind, ctx.builder.load(future, indices))
     here, there = ctx.builder.position, shape.alloc_site.position
     if ctx.is_program:  # whose report says which lines each kernel has
         ctx.builder.position = replace(here, line=there.line, helper=there.helper)
