@@ -210,6 +210,10 @@ def test_a_time_loop_may_go_through_an_array_or_a_list(device, heading, statemen
     assert fused(source, (reals(GRID), reals(GRID, 1)), device).launches >= 3
 
 
+def test_a_wide_slice_that_is_broadcast_after_all_is_left_to_numpy():
+    left("def f(a, b):\n return a[1:-1] * b[1:]", (reals(3), reals(9)), "raises")
+
+
 def test_a_time_loop_of_large_arrays_is_not_analysed_as_a_kernel(monkeypatch):
     monkeypatch.setattr(code_cache.CodeCache, "job", None)
     source = "def f(a):\n for _ in range(3):\n  a[1:] = a[:-1] / 2 + a[1:] / 3"

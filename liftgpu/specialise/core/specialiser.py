@@ -69,6 +69,7 @@ class Specialiser(ABC):
         self.pinned: dict[Array, set[Any]] = {}
         # Stand-ins for lazy arrays that the next walk makes, so that this one judges as it will.
         self.to_be_made: dict[AllocSite, Array] = {}
+        self.wide: set[Value] = set()  # the lengths of slices that are taken not to be broadcast
         self.lazy_views: set[Hashable] = set()  # the lazy arrays that stand for views
         self.temporaries: set[Hashable] = set()  # the operands that only this operation refers to
         self.instances: dict[

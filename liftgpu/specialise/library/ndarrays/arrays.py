@@ -396,11 +396,16 @@ def broadcast(
     return result, [fits_of(ctx, x, result) for x in own]
 
 
+def _stretches(ctx: Specialiser, length: Value) -> bool | None:
+    """Whether it is 1, or None if unsure. A wrong "no" is safe, since lengths are then compared."""
+    return False if length in ctx.wide else strides.is_one(ctx, length)
+
+
 def _common(ctx: Specialiser, lengths: Sequence[Value]) -> Value:
     """One that is not 1, if there is such."""
     if len(set(lengths)) == 1:
         return lengths[0]
-    known = {n: strides.is_one(ctx, n) for n in lengths}
+    known = {n: _stretches(ctx, n) for n in lengths}
     if long := [n for n, is_one in known.items() if is_one is False]:
         return min(long, key=lambda n: not isinstance(n, Const))
     apply, (best, *others) = ctx.builder.apply, [n for n in known if not known[n]] or [ONE]
@@ -415,7 +420,7 @@ def fits_of(ctx: Specialiser, own: Sequence[Value], sizes: Sequence[Value]) -> l
     def fit(length: Value, size: Value) -> Fit:
         if length == size:
             return Fit.EQUAL
-        if is_one := strides.is_one(ctx, length):
+        if is_one := _stretches(ctx, length):
             return Fit.STRETCHED
         if is_one is False:
             check_same(ctx, length, size)

@@ -154,9 +154,18 @@ def cut(ctx: Specialiser, ends: AbstractValue, extent: Value) -> tuple[Value, Va
     span = apply("sub", apply("clamp", stop, length(ctx, extent)) if stop else extent, low)
     if step != ONE:
         span = apply("add", apply("floordiv", apply("sub", span, ONE), step), ONE)
+    if ctx.is_program and _is_wide(start, stop):
+        ctx.wide.add(span)
     if backwards:
         return apply("sub", apply("sub", extent, ONE), low), span, apply("neg", step)
     return low, span, step
+
+
+def _is_wide(start: Value | None, stop: Value | None) -> bool:
+    """Whether a slice keeps all but a fixed margin of its axis, as `1:-1` does."""
+    keeps_start = start is None or (isinstance(start, Const) and start.value >= 0)
+    keeps_end = stop is None or (isinstance(stop, Const) and stop.value < 0)
+    return keeps_start and keeps_end and (start or stop) is not None
 
 
 def subscripts(subscript: AbstractValue) -> list[AbstractValue]:
