@@ -39,11 +39,12 @@ def main() -> int:
     found = (name if name == "python" else registry.find(name) for name in devices)
     calibrate([device for device in found if profile.of(device).basis != profile.FULL])
     shrink = 1 if "cuda" in devices else 8
-    cases = [
-        x for sweep in SWEEPS if sweep.name in options.only for x in _cases(sweep, devices, shrink)
-    ]
-    results = {**machine(), "summary": summarise(cases), "cases": cases}
-    options.output.write_text(_dumps(results))
+    cases: list[dict[str, Any]] = []
+    for sweep in SWEEPS:
+        if sweep.name in options.only:
+            cases += _cases(sweep, devices, shrink)
+            results = {**machine(), "summary": summarise(cases), "cases": cases}
+            options.output.write_text(_dumps(results))  # so that a run cut short leaves its part
     print(json.dumps(results["summary"], indent=1))
     return 0
 
