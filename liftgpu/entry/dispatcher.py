@@ -252,6 +252,8 @@ class LoopDispatcher:
             if self._device == PYTHON:
                 self._recorder.refuse("The device `python` was asked for.", lasting=True)
             elif length == 0:
+                if self._entry.length > 0:  # CPython has finished it, so its like are not empty
+                    self._recorder.do_not_cache()
                 self._recorder.refuse(EMPTY, lasting=True)
             else:
                 if self._precautions:

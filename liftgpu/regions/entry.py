@@ -75,6 +75,7 @@ class RegionEntry:
         self._stats = stats
         wanted = {meant(devices[n]) for n in site.encloses or [site.loop.site]}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
+        self._placement = Placement(site, self._wanted)  # of a program
         self._interpreted: InterpretedBody | None = None
         self.compiled = CompiledBody(site, self._wanted, stats, precautions)
         self.device = PYTHON  # the last that ran iterations
@@ -110,11 +111,28 @@ class RegionEntry:
                 is_lasting = bodies == [self.compiled] and not self.compiled.is_typed
                 return RegionOutcome.NEVER if is_lasting else RegionOutcome.LATER
             self.is_program = body is self.compiled
-            if not (placed := self._place(survey, steps, span, timed)):
-                return RegionOutcome.NEVER if span else RegionOutcome.LATER
             live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
-            self._run_timed(body, survey.job, *placed, span, frame, progress, live_out, start)
-        return RegionOutcome.LATER
+            settled = progress.settled
+            while decided := self._place(survey, steps, span, timed):
+                try:
+                    self._run_timed(
+                        body, survey.job, *decided, span, frame, progress, live_out, start
+                    )
+                except DeviceError as error:
+                    self._leave_device(decided[0], error)
+                    if self.is_program and progress.settled == settled:
+                        continue
+                return RegionOutcome.LATER
+        return RegionOutcome.NEVER if span else RegionOutcome.LATER
+
+    def _leave_device(self, decision: Decision, error: DeviceError) -> None:
+        """A program moves to the next. The loops of another region meet the error themselves."""
+        assert decision.device
+        decision.device.recover()
+        if self.is_program:
+            self._placement.fail(decision.name, error)
+        else:
+            self._wanted = PYTHON
 
     def _bodies(self, forms: Form, span: Span | None) -> list[Body]:
         bodies: list[Body] = []
@@ -130,8 +148,8 @@ class RegionEntry:
         self, survey: Survey, steps: int, span: Span | None, timed: float | None
     ) -> tuple[Decision, str] | None:
         """Choose a device, unless CPython is to run the steps."""
-        job, placement = survey.job, Placement(survey.site, self._wanted)
-        repetition = survey.step._replace(steps=steps)
+        placement = self._placement if self.is_program else Placement(survey.site, self._wanted)
+        job, repetition = survey.job, survey.step._replace(steps=steps)
         decision, reason = placement.decide(job, repetition)
         if timed and self.is_program:
             decision.rival_took(timed)
@@ -204,9 +222,6 @@ class RegionEntry:
         except Preempted:
             decision.spend(perf_counter() - setup_seconds() - start)
             raise
-        except DeviceError:  # the loops inside meet it too, if it lasts, and say so
-            decision.device.recover()
-            self._wanted = PYTHON
         finally:
             # Where the steps could not be a region, they would still have their kernels.
             in_cpython = body.in_cpython(decision, progress.settled - settled)

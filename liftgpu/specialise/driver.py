@@ -159,21 +159,20 @@ class Driver(Specialiser):
         self.builder.position = call.position or op.position
         self.name = op.results[0].name if op.results else ""
         operands = [self._object(x, call) for x in op.operands]
-        self.temporaries = self._unnamed.intersection(
-            strides.identity_of(x) for x in operands if arrays.is_array(x)
-        )
-        self._unnamed -= self.temporaries
+        given = self._unnamed.intersection(x for operand in operands for x in _arrays(operand))
+        self.temporaries = given
+        self._unnamed -= given
         start = self.now()
         for value, result in zip(op.results, self._results(op, call, operands), strict=True):
             call.objects[value] = result
-            if not value.name and arrays.is_array(result) and self._birth(result) > start:
-                self._unnamed.add(strides.identity_of(result))
+            if not value.name:  # a call may hand back the temporary that it was given
+                own = (x for x in _arrays(result) if x in given or self._birth(x) > start)
+                self._unnamed.update(own)
             for leaf in result.leaves:
                 if not leaf.name and not isinstance(leaf, Const):
                     leaf.name = value.name
 
-    def _birth(self, array: AbstractValue) -> int:
-        thing = strides.identity_of(array)
+    def _birth(self, thing: Hashable) -> int:
         return thing.time if isinstance(thing, abstract.AllocSite) else self.born.get(thing, 0)
 
     def _results(
@@ -466,3 +465,8 @@ def _defined(part: str, value: AbstractValue, function: AbstractValue) -> Abstra
         "annotations": [cells, defaults],
     }
     return abstract.with_parts(function.shape, parts[part])
+
+
+def _arrays(value: AbstractValue) -> list[Hashable]:
+    """Return the identities of the arrays that it may be."""
+    return [strides.identity_of(x) for _, x in abstract.cases(value) if arrays.is_array(x)]

@@ -125,12 +125,17 @@ class DeviceSelector:
                 decision = Decision(history.case, wanted, ways, estimates)
                 decision.grant(history.term(on_trial=False))
                 return decision
-            for name, way in _splits(history.case.workload, estimates, without):
+            for name, way in _splits(history.case, estimates, without):
                 ways[name], estimates[name] = way, history.believed(name, way, others)
             decision = self._best(history, ways, estimates)
             if not self._prepare(decision):
-                self._lost[decision.name] = 0.0
+                self._spend(self._lost[decision.name])
                 return decision
+
+    def _spend(self, seconds: float) -> None:
+        """Time that was lost pays for one device, though several would have saved it."""
+        for name, lost in list(self._lost.items()):
+            self._lost[name] = max(lost - seconds, 0.0)
 
     def _best(
         self, history: History, ways: Mapping[str, Way], estimates: Mapping[str, Estimate]
@@ -242,10 +247,11 @@ def _is_plausible(name: str, ways: Mapping[str, Way]) -> bool:
 
 
 def _splits(
-    workload: Workload, singles: Mapping[str, Estimate], without: Collection[str]
+    case: Case, singles: Mapping[str, Estimate], without: Collection[str]
 ) -> list[tuple[str, Way]]:
     """Return the groups that promise a clear gain, as they take more attention and memory."""
-    least = min(estimate.total for estimate in singles.values())
+    workload, best = case.workload, min(singles, key=lambda name: singles[name].total)
+    least = singles[best].total
     if (
         least < _WORTH_SPLITTING
         or ONE_THREAD in without
@@ -253,6 +259,9 @@ def _splits(
         or partition.obstacle(workload.plan)
     ):
         return []
+    # What the model overlooks on one device, it overlooks in a group too.
+    if best != PYTHON and (modelled := case.records[best].modelled):
+        least = min(least, modelled.total)
     gaining = (x for x in places.splits(without) if x.estimate(workload).total * _GAIN < least)
     return [(split.name, Way(split, split.rates())) for split in gaining]
 

@@ -75,6 +75,8 @@ FUNCTIONS = [
     "np.select([a > 6, b.T.T > 4], [a, 1], b)",
     "np.take(a, b[0].astype(int), axis=0) + 1",
     "a + np.trace(b)",
+    "(a + b)[:, [0, 2]]",
+    "np.real(a * 1j + b).conj() * 2",
 ]
 
 
@@ -111,6 +113,11 @@ def test_a_function_serves_within_an_iteration(expression):
         "np.pad(a.T + 1, 1)",
         "np.tile(a + 1, 2)",
         "np.gradient(a[:1] + 1)",
+        "np.pad(a + 1, np.uint8(2))",
+        "np.pad(a + 1, ())",
+        "(a + 1).ravel().base is None",
+        "(a + 1)[:, [0, 2]], (a + 1)[1:, [True, False] * 5], (a + 1)[:, []]",
+        "np.real(a) is a, a.conj() is a, np.imag(a + 1j), np.rot90(a + 1, 3)",
     ],
 )
 def test_other_arguments_get_numpys_result_or_error(expression):
@@ -208,7 +215,8 @@ def test_complex_products_have_numpys_bits(device, dtype, length):
     body = (
         "named = b + 1; b *= a; "
         "return a * named, a * (b + 1), (a + 1) * (b + 1), (0.3 + 0.7j) * (b + 1), "
-        "a[0] * (b - 1), a**2, np.square(b), np.multiply(a, b + 1), a[:4, None] * (b + 1)"
+        "a[0] * (b - 1), a**2, np.square(b), np.multiply(a, b + 1), a[:4, None] * (b + 1), "
+        "a * np.asarray(b + 1), a * (b + 1).ravel(), a * b.conj()"
     )
     assert fused(
         body, [complexes(length, dtype), complexes(length, dtype, 1)], device, floats="exact"

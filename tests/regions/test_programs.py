@@ -348,6 +348,26 @@ def test_memory_does_not_grow_with_the_steps(step):
     assert peak < 10 * a.nbytes
 
 
+@pytest.mark.parametrize("header", ["if True", "for _ in range(3)"])
+def test_a_program_that_a_device_has_no_memory_for_moves(accelerator, header, monkeypatch):
+    device = registry.find(accelerator)
+    f = define(f"def f(a):\n    {header}:\n        a[1:] += np.sqrt(a[:-1] * a[:-1])", np=np)
+    lifted = parallel_loop(device=accelerator)(f)
+    monkeypatch.setattr(device.pool, "_allocate", lambda size: device.allocate(1 << 50))
+    (warning,) = compare(f, lifted, [reals(1_234_567)], rerun=False)
+    assert f"moves off the device `{accelerator}`" in warning
+    assert [(x.device, x.parallel) for x in statements(lifted)] == [("cpu", True)]
+
+
+def test_a_loop_that_cpython_has_finished_is_not_remembered_as_empty():
+    helper = define("def f(a):\n    return a + len(repr(a * 2))")
+    f = define("def f(a):\n    for _ in range(3):\n        a = helper(a * 2)", helper=helper)
+    lifted = parallel_loop(device="cpu")(f)
+    for _ in range(2):
+        lifted(reals(GRID))
+        assert "`repr`" in lifted.last_report.loops[0].reason
+
+
 def test_memory_does_not_grow_with_arrays_of_ever_new_sizes():
     f = define("def f(a, n):\n for _ in range(n): a = a[1:] * 0.5 + 1\n return a")
     lifted = parallel_loop(device="cpu")(f)

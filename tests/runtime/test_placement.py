@@ -108,6 +108,13 @@ def test_a_short_loop_is_compiled_once_its_calls_have_added_up(machine):
     assert "python" not in ways[ways.index("cpu") :]
 
 
+def test_time_that_was_lost_pays_for_one_device(machine):
+    short = job(20_000, 1)
+    while machine.run(short) == ["python"]:
+        assert {"cpu", "opencl"} <= machine.last.owed.keys()
+    assert max(machine.selector._lost.values()) == 0
+
+
 def test_calls_of_many_sizes_add_up_too(machine):
     lifted, sizes = parallel_loop("i")(iterate), range(20_000, 400_000, 20_000)
     plan_of = lambda n: job_of(lifted, np.empty(n), 1)  # noqa: E731

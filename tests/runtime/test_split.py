@@ -233,6 +233,19 @@ def test_auto_splits_when_that_pays(rounds, splits, monkeypatch):
         assert decision.expected < 0.6 * decision.estimates["cuda"].total
 
 
+def test_auto_does_not_split_because_one_device_is_slower_than_predicted(monkeypatch):
+    monkeypatch.setitem(registry._found, "cuda", [Emulated()])
+    monkeypatch.setattr(profile, "of", lambda x: replace(profile.guess(x), basis="brief"))
+    monkeypatch.setattr("liftgpu.runtime.cost.readiness.setup", lambda *_: 0.0)
+    source = "def f(a, n):\n for i in range(len(a)):\n  for k in range(n): a[i] = a[i] * 0.5 + 1"
+    job, selector = job_of(define(source), np.zeros(10**6), 10**6), DeviceSelector(None)
+    for _ in range(6):
+        decision = selector.decide(job, "auto", ("opencl",))
+        assert decision.name == "cuda"
+        modelled = decision.case.records["cuda"].modelled
+        decision.observe(2 * modelled.total, 2 * modelled.kernel)
+
+
 def test_two_devices_of_one_driver():
     script = """if True:
         from tests.support.splittable import *

@@ -45,6 +45,12 @@ def interpreted():
         "x[:] = np.roll(x, 1, 0) + np.roll(y, (k[0], -7), (0, 1))",
         "x[0] = np.roll(x[0], 1)",
         "x[:] = np.flip(x) + np.fliplr(y) + np.swapaxes(y, 0, 1) + y.transpose(1, 0)",
+        "x[:] = np.rot90(y) + np.rot90(x, 2) - np.rot90(y, -1) + np.moveaxis(y, 0, -1)",
+        "x[:] = y[:, k] + x[..., [0, 0, 3, -1]]",
+        "x[1:, k] += y[k, 1:].T",
+        "x[:, y[0] > 5] = y[:, :1]",
+        "a[i : i + 1, k, ::-1] = y[0]",
+        "x[:] = np.real(y * 1j + x).conj() + np.imag((y * 2j).conjugate()) + y.nbytes",
         "x[:] = np.triu(y, k[0]) - np.tril(x)",
     ],
 )
@@ -59,6 +65,7 @@ def test_it_is_as_in_numpy(statement):
         "x[y > 4 * i] = y.flatten()",
         "x[y[0, i:] > 5] = 0",
         "x[y[0] > 99] = y[0, i:]",
+        "x[:, k + 2 * i] = 0",
     ],
 )
 def test_an_error_is_numpys(statement):
@@ -70,6 +77,19 @@ def test_numpy_has_a_store_through_indices_that_go_backwards():
     lifted = parallel_loop("i", device="cpu")(f)
     compare(f, lifted, arguments())
     assert lifted.last_report.loops[0].device == "python"
+
+
+def test_an_array_that_shrinks_keeps_its_earlier_self():
+    f = define("""
+        def f(a, out):
+            for i in range(len(a)):
+                previous = x = a[i] * 2
+                for _ in range(4):
+                    previous = x
+                    x = 0.5 * (x[1:] + x[:-1])
+                out[i] = previous.sum()
+    """)
+    in_parallel(f, [reals((3, 12)), np.zeros(3)])
 
 
 def test_a_view_of_a_whole_array_is_another_object():

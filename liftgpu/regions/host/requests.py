@@ -87,7 +87,8 @@ def _product(a: _Array, b: _Array) -> Request | None:
 
 
 def _dot(a: _Array, b: _Array) -> Request | None:
-    return _product(a, b) if b.ndim <= 2 else None
+    """With one element, a factor is a scalar to NumPy, which does not multiply by a zero."""
+    return _product(a, b) if b.ndim <= 2 and 1 not in (a.size, b.size) else None
 
 
 def _is_square(a: _Array) -> bool:

@@ -101,6 +101,7 @@ class Storage(NamedTuple):
 
     order: Order
     is_view: bool = False  # there it is a view, whose strides are not known, and here a copy
+    may_have_base: bool = False  # the same, though its strides may be known
 
 
 @dataclass(frozen=True)

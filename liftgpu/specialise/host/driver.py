@@ -268,6 +268,8 @@ class HostDriver(Driver):
                 ]
             if described := self._description(name, attribute, operands):
                 return [described]
+            if name == "getitem":
+                operands = [operands[0], self._with_arrays(operands[1])]
             if name == "getitem" and (pickers := _pickers(operands[1])):
                 if all(arrays.kind_of(self, x) is not np.bool_ for x in pickers):
                     with contextlib.suppress(Unsupported):
@@ -276,6 +278,15 @@ class HostDriver(Driver):
                     return [selection]
                 return [libraries.call(self, libraries.picked, operands, {})]
         return super()._operate(name, attribute, count, operands)
+
+    def _with_arrays(self, subscript: AbstractValue) -> AbstractValue:
+        """Return it with an array for each list among its parts, as NumPy takes those."""
+        if not abstract.is_tuple(subscript.shape):
+            return subscript
+        parts = abstract.parts(subscript)
+        are_lists = [abstract.class_of(x.shape) is list for x in parts]
+        pairs = zip(parts, are_lists, strict=True)
+        return abstract.pack([arrays.as_array(self, x) if is_list else x for x, is_list in pairs])
 
     def _description(
         self, name: str, attribute: object, operands: list[AbstractValue]
@@ -289,7 +300,8 @@ class HostDriver(Driver):
         if attribute == "strides":
             axes = range(len(arrays.extents(a)))
             return abstract.pack([ask(self, partial(_stride, k), int, [a]) for k in axes])
-        array, is_view = arrays.as_view(self, a).array, strides.stored(self, a).is_view
+        array, storage = arrays.as_view(self, a).array, strides.stored(self, a)
+        is_view = storage.is_view or storage.may_have_base
         is_unknown = is_view or array in self.adopted or OPEN in array.shape
         if is_unknown or not array.local:
             raise Unsupported("the attribute `base` of this array")

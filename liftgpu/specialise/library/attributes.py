@@ -133,6 +133,11 @@ def _of_array(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValu
             return abstract.literal(len(arrays.extents(value)))
         case "size":
             return abstract.whole_number(array_functions.size(ctx, value))
+        case "itemsize":
+            return abstract.literal(np.dtype(arrays.kind_of(ctx, value)).itemsize)
+        case "nbytes":
+            parts = [_of_array(ctx, value, x) for x in ("size", "itemsize")]
+            return ctx.operate("mul", *filter(None, parts))
         case "dtype":
             strides.require_plain(ctx, value, inherits_class=False)
             return AbstractValue(abstract.DType(arrays.kind_of(ctx, value)))

@@ -75,6 +75,8 @@ class Moves:
         self._is_loop = is_loop
         self._is_on_host = ctx.on_host  # where a berth can get its memory at each jump
         self._berths = self._made("berth")
+        # Forms that a jump had no berth for. By the block's end, the same value may have another.
+        self._missed: list[Form] = []
         # Where one iteration's objects are read to make the next's, those wait here meanwhile.
         self._quays = self._made("quay") if is_loop else {}
 
@@ -130,11 +132,12 @@ class Moves:
                         yield form, part
 
     def inspect(self, luggage: Luggage) -> None:
-        if forms := [form for form, _ in self._forms(luggage)]:
+        if forms := [*(form for form, _ in self._forms(luggage)), *self._missed]:
             if self._is_root:
                 raise Unsupported("a list or an array that one iteration makes for the next")
             known = self._ctx.assumptions.shapes.get(self._key, ())
             self._ctx.assumptions.settle(self._key, tuple(dict.fromkeys((*known, *forms))))
+            raise Unsupported("an array that outlives the block that made it, in several forms")
 
     def carry(self, luggage: Luggage) -> Luggage:
         ctx = self._ctx
@@ -153,7 +156,9 @@ class Moves:
             ):
                 ctx.mark_escaped(thing)
         own = set(map(_thing, self._berths.values()))
-        moving = {form.place for form, _ in self._forms(luggage) if form in self._berths}
+        forms = [form for form, _ in self._forms(luggage)]
+        self._missed += (form for form in forms if form not in self._berths)
+        moving = {form.place for form in forms if form in self._berths}
         reads_own = any(not own.isdisjoint(ctx.memories(x.shape)) for _, x in self._forms(luggage))
         moved = {k: x for k, x in luggage.items() if any(p in moving for p, _ in _contents(x, k))}
         for berths in ([self._quays] if reads_own and self._is_loop else []) + [self._berths]:

@@ -18,7 +18,6 @@ from liftgpu.specialise.core.abstract import (
     Number,
     Packed,
     Records,
-    Slice,
     Static,
     Tuple,
     describe,
@@ -244,17 +243,8 @@ def _subscripts(
     return views.subscripts(subscript)
 
 
-def _pickers(parts: Sequence[AbstractValue]) -> Sequence[AbstractValue]:
-    """Return the leading subscripts, if there is an array or a list among them."""
-    if not any(arrays.is_array(x) or _is_sequence(x) for x in parts):
-        return ()
-    whole = abstract.literal(slice(None))
-    count = next(
-        (k for k, x in enumerate(parts) if isinstance(x.shape, Slice | Static)), len(parts)
-    )
-    if not all(x == whole for x in parts[count:]):
-        raise Unsupported("an array or a list among other subscripts")
-    return parts[:count]
+def _is_advanced(parts: Sequence[AbstractValue]) -> bool:
+    return any(arrays.is_array(x) or _is_sequence(x) for x in parts)
 
 
 def _field_name(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> str | None:
@@ -277,10 +267,8 @@ def _records(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -
 def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> AbstractValue:
     if arrays.is_array(value):
         parts = _subscripts(ctx, value, subscript)
-        if pickers := _pickers(parts):
-            if len(parts) > len(arrays.extents(value)):
-                raise Raises
-            return indexing.gather(ctx, value, pickers)
+        if _is_advanced(parts):
+            return indexing.get_item(ctx, value, parts)
         return assignment.get_item(ctx, value, parts)
     if isinstance(value.shape, Records):
         name = _field_name(ctx, value, subscript)
@@ -299,10 +287,8 @@ def set_item(
 ) -> None:
     if arrays.is_array(value):
         parts = _subscripts(ctx, value, subscript)
-        if pickers := _pickers(parts):
-            if len(parts) > len(arrays.extents(value)):
-                raise Raises
-            indexing.scatter(ctx, item, value, pickers)
+        if _is_advanced(parts):
+            indexing.set_item(ctx, item, value, parts)
         else:
             assignment.set_item(ctx, item, value, parts)
     elif isinstance(value.shape, Records):

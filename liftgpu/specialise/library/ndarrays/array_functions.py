@@ -216,9 +216,8 @@ def _for_view(
 ) -> AbstractValue:
     """Where NumPy's function may give a view, a copy serves as long as neither is written."""
     strides.require_plain(ctx, a)
-    strides.store(
-        ctx, copy, strides.stored(ctx, copy)._replace(is_view=not strides.is_single(ctx, a))
-    )
+    order = strides.stored(ctx, copy).order
+    strides.store(ctx, copy, abstract.Storage(order, not strides.is_single(ctx, a), True))
     if ctx.is_program and isinstance(copy.shape, abstract.Lazy):
         ctx.lazy_views.add(copy.shape.alloc_site)
         return copy  # it is made after all if either is written before it is read
@@ -292,6 +291,20 @@ def part(ctx: Specialiser, a: AbstractValue, name: str) -> AbstractValue:
     function = getattr(np, name)
     copy = elementwise.apply(ctx, function, [a], partial(ctx.apply, function))
     return _for_view(ctx, copy, function, a)
+
+
+def _part(name: str, ctx: Specialiser, val: AbstractValue) -> AbstractValue | None:
+    return part(ctx, val, name) if arrays.is_array(val) else None
+
+
+lowering(np.real)(partial(_part, "real"))
+lowering(np.imag)(partial(_part, "imag"))
+
+
+@lowering(_ND.conj, _ND.conjugate)
+def _conjugate(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
+    """Unlike the ufunc, it returns a real array itself."""
+    return ctx.apply(np.conjugate, a) if issubclass(kind_of(ctx, a), np.complexfloating) else a
 
 
 @lowering(_ND.flatten)

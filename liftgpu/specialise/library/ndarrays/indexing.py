@@ -1,4 +1,4 @@
-"""Subscripts that are arrays: masks, and arrays of indices for the leading axes."""
+"""Subscripts that are arrays: masks, arrays of indices, and one vector among slices."""
 
 from __future__ import annotations
 
@@ -11,20 +11,61 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Value
 from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, literal, whole_number
+from liftgpu.specialise.core.abstract import AbstractValue, Slice, Static, literal, whole_number
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.loops import each, either, fold, up_to
 from liftgpu.specialise.library.ndarrays import array_recipes as recipes
-from liftgpu.specialise.library.ndarrays import arrays, strides, views
+from liftgpu.specialise.library.ndarrays import arrays, assignment, strides, views
 from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of
-from liftgpu.specialise.library.ndarrays.assignment import overtakes
+from liftgpu.specialise.library.ndarrays.rearranging import axis_moved
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 _ND: Any = np.ndarray
+_WHOLE, _ELLIPSIS = literal(slice(None)), literal(...)
 
 Combine = Callable[[AbstractValue, AbstractValue], AbstractValue]
+
+
+def get_item(ctx: Specialiser, a: AbstractValue, parts: Sequence[AbstractValue]) -> AbstractValue:
+    a, pickers, axis = _to_the_front(ctx, a, parts)
+    picked = gather(ctx, a, pickers)
+    return axis_moved(ctx, picked, 0, axis) if axis else picked
+
+
+def set_item(
+    ctx: Specialiser, value: AbstractValue, a: AbstractValue, parts: Sequence[AbstractValue]
+) -> None:
+    a, pickers, axis = _to_the_front(ctx, a, parts)
+    if axis and not arrays.is_scalar(value):
+        value = as_array(ctx, value, kind_of(ctx, a))
+        if (missing := len(extents(a)) - len(extents(value))) < 0:
+            raise Unsupported("an assignment through subscripts from an array with more axes")
+        value = assignment.get_item(ctx, value, [*[NONE] * missing, _ELLIPSIS])
+        value = axis_moved(ctx, value, axis, 0)
+    scatter(ctx, value, a, pickers)
+
+
+def _to_the_front(
+    ctx: Specialiser, a: AbstractValue, parts: Sequence[AbstractValue]
+) -> tuple[AbstractValue, Sequence[AbstractValue], int]:
+    """Return a view whose first axes the arrays pick from, those arrays, and their place in `a`.
+
+    NumPy too puts that axis first in memory, and then transposes what it has picked.
+    """
+    rank = len(extents(a))
+    own = [k for k, x in enumerate(parts) if not isinstance(x.shape, Slice | Static)]
+    if own == list(range(len(own))) and all(x == _WHOLE for x in parts[len(own) :]):
+        if len(parts) > rank:
+            raise Raises
+        return a, parts[: len(own)], 0
+    k, *others = own
+    if others or NONE in parts or len(extents(picker := as_array(ctx, parts[k]))) != 1:
+        raise Unsupported("a subscript with slices, and anything but one vector beside them")
+    view = assignment.get_item(ctx, a, [*parts[:k], _WHOLE, *parts[k + 1 :]])
+    axis = k + rank - len(parts) if _ELLIPSIS in parts[:k] else k
+    return axis_moved(ctx, view, axis, 0), [picker], axis
 
 
 def _pickers(
@@ -170,7 +211,7 @@ def assign_where(
     """Copy the elements that a mask picks, between arrays of its shape."""
     target = arrays.as_view(ctx, a)
     _check_covers(ctx, a, mask)
-    apart = (arrays.made(ctx, x) if overtakes(ctx, a, x) else x for x in (mask, value))
+    apart = (arrays.made(ctx, x) if assignment.overtakes(ctx, a, x) else x for x in (mask, value))
     _fill_masked(ctx, target, *apart)
 
 

@@ -188,9 +188,13 @@ def _meshgrid(
 def _widths(ctx: Specialiser, given: AbstractValue, rank: int) -> list[list[Value]]:
     """Return the widths before and after each axis."""
     items = items_of(given)
-    pairs = list(map(items_of, items)) if isinstance(items[0].shape, abstract.Tuple) else [items]
+    is_nested = any(isinstance(x.shape, abstract.Tuple) for x in items[:1])
+    pairs = list(map(items_of, items)) if is_nested else [items]
     if len(pairs) not in (1, rank) or {len(pair) for pair in pairs} not in ({1}, {2}):
         raise Unsupported("`np.pad` with these widths")
+    kinds = (abstract.class_of(x.shape) for pair in pairs for x in pair)
+    if not all(kind and issubclass(kind, int | np.signedinteger) for kind in kinds):
+        raise Unsupported("`np.pad` with widths that are not signed integers")
     widths = [arrays.lengths_from(ctx, [pair[0], pair[-1]]) for pair in pairs]
     return widths * rank if len(widths) == 1 else widths
 

@@ -21,7 +21,7 @@ from liftgpu.specialise.library.ndarrays.views import ONE
 
 _ND: Any = np.ndarray
 _NEAR = 1 << 20  # a shift that cannot make an index overflow
-_DIAGONAL = literal(0)
+_DIAGONAL, _ONCE = literal(0), literal(1)
 
 
 def items_of(value: AbstractValue) -> list[AbstractValue]:
@@ -85,6 +85,19 @@ def _swapaxes(
     return _permuted(ctx, a, [{first: second, second: first}.get(k, k) for k in range(rank)])
 
 
+def axis_moved(ctx: Specialiser, a: AbstractValue, source: int, destination: int) -> AbstractValue:
+    axes = [k for k in range(len(extents(a))) if k != source]
+    return _permuted(ctx, a, [*axes[:destination], source, *axes[destination:]])
+
+
+@lowering(np.moveaxis)
+def _moveaxis(
+    ctx: Specialiser, a: AbstractValue, source: AbstractValue, destination: AbstractValue
+) -> AbstractValue:
+    rank = len(extents(a := as_array(ctx, a)))
+    return axis_moved(ctx, a, *axes_of([source, destination], rank))
+
+
 @lowering(np.flip)
 def _flip(ctx: Specialiser, m: AbstractValue, axis: AbstractValue = NONE) -> AbstractValue:
     rank = len(extents(m := as_array(ctx, m)))
@@ -103,6 +116,16 @@ def _flipud(ctx: Specialiser, m: AbstractValue) -> AbstractValue:
 @lowering(np.fliplr)
 def _fliplr(ctx: Specialiser, m: AbstractValue) -> AbstractValue:
     return _flip(ctx, m, literal(1))
+
+
+@lowering(np.rot90)
+def _rot90(ctx: Specialiser, m: AbstractValue, k: AbstractValue = _ONCE) -> AbstractValue:
+    if type(turns := static(k)) is not int:
+        raise Unsupported("`np.rot90` by a number of turns that is no int")
+    flipped = [(), (1,), (0, 1), (0,)][turns % 4]
+    if len(extents(m := _flip(ctx, m, abstract.pack(list(map(literal, flipped)))))) < 2:
+        raise Raises
+    return _swapaxes(ctx, m, literal(0), literal(turns % 2))
 
 
 @lowering(np.roll)

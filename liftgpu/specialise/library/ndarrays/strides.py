@@ -298,7 +298,9 @@ def require_forwards(ctx: Specialiser, value: AbstractValue, what: str) -> None:
 def is_temporary(ctx: Specialiser, value: AbstractValue) -> bool:
     """Whether it is an operand of the present operation that nothing else refers to."""
     is_array = isinstance(value.shape, View | Lazy)
-    return is_array and identity_of(value) in ctx.temporaries and is_whole(ctx, value)
+    if not (is_array and identity_of(value) in ctx.temporaries):
+        return False
+    return is_whole(ctx, value) and not stored(ctx, value).may_have_base
 
 
 def moved(ctx: Specialiser, value: AbstractValue) -> Storage | None:
