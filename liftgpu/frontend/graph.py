@@ -118,7 +118,17 @@ class Graph:
     ) -> bool:
         """Whether CPython has to run a part of every iteration. The rest then has segments."""
         ends = [n for n in body if header in self.blocks[n].successors]
-        always = (n for n in body if all(self.flow.dominates(n, end) for end in ends))
+        return self._is_interrupted_before(ends, body, can_call)
+
+    def is_interrupted(self, can_call: Callable[[segments.Callee], bool]) -> bool:
+        """Whether CPython has to run a part of every call that returns."""
+        ends = [n for n in self.flow.order if self.blocks[n].nodes[-1].instruction.do is Do.RETURN]
+        return self._is_interrupted_before(ends, self.flow.order, can_call)
+
+    def _is_interrupted_before(
+        self, ends: list[int], among: Iterable[int], can_call: Callable[[segments.Callee], bool]
+    ) -> bool:
+        always = (n for n in among if all(self.flow.dominates(n, end) for end in ends))
         return any(segments.interrupts(self.blocks[n].nodes, can_call) for n in always)
 
     @cached_property

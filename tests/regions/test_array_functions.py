@@ -183,6 +183,11 @@ def test_what_a_mask_picks_stays_in_place(device, body, given_to_numpy):
     assert max(given_to_numpy, default=0) <= GRID[0]
 
 
+def test_a_mask_for_some_axes_is_assigned_through(device):
+    body = "m = b > 5; kept = a[m, :][:, [2, 0, 1]]; a *= 2; a[m, :] = kept"
+    assert fused(body, [reals((*GRID, 3)), reals(GRID, 1)], device)
+
+
 def test_the_mean_of_a_selection(given_to_numpy):
     fused("return a[a < b].mean(), a[b > 2].sum()", [reals(GRID), reals(GRID, 1)], rtol=1e-14)
     assert max(given_to_numpy) <= GRID[0]

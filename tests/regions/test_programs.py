@@ -145,6 +145,22 @@ def test_a_call_in_every_step_costs_only_itself(device, heading, capsys):
     assert [(x.device, x.launches) for x in statements(lifted)] == [(device, 8), (device, 4)]
 
 
+@pytest.mark.parametrize(
+    ("body", "launches"),
+    [
+        ("repr(a[0]); return a", [3, 3]),
+        ("return a + 0 * np.random.rand()", [3, 3]),
+        ("assert a.ndim == 1, repr(a); return Pair(a * 2, a).u", [3]),
+    ],
+)
+def test_a_helper_that_is_never_supported_costs_only_itself(body, launches):
+    helper = define(f"def f(a):\n {body}", np=np, Pair=Pair)
+    source = "def f(a):\n for _ in range(3):\n  a = a * a\n  b = helper(a)\n  a = a / b\n return a"
+    lifted = parallel_loop(device="cpu")(f := define(source, helper=helper))
+    assert not compare(f, lifted, (reals(),), rerun=False)
+    assert [x.launches for x in statements(lifted)] == launches
+
+
 def test_results_are_the_objects_that_numpy_would_make():
     source = """
         def f(a):
@@ -360,7 +376,7 @@ def test_a_program_that_a_device_has_no_memory_for_moves(accelerator, header, mo
 
 
 def test_a_loop_that_cpython_has_finished_is_not_remembered_as_empty():
-    helper = define("def f(a):\n    return a + len(repr(a * 2))")
+    helper = define("def f(a):\n    return a + len(repr(a * 2)) if len(a) else a")
     f = define("def f(a):\n    for _ in range(3):\n        a = helper(a * 2)", helper=helper)
     lifted = parallel_loop(device="cpu")(f)
     for _ in range(2):

@@ -36,6 +36,8 @@ def interpreted():
         "a[i : i + 1][y[:1] > 5] = 1, 2, 3, 4.5",
         "a[i : i + 1][y[:1] > 5] = y[0, :1]",
         "a[i : i + 1][y[:1] > 5] = i",
+        "a[i : i + 1][y[:1] > 5] = y[:1][y[:1] > 5][:, None] * y[0]",
+        "a[i : i + 1][y[:1] > 5, :] = a[i : i + 1][y[:1] > 5][:, ::-1]",
         "np.add.at(x, k, y)",
         "np.maximum.at(x[0], k, 5)",
         "np.multiply(x, x.T, out=y)",

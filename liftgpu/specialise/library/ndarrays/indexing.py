@@ -91,13 +91,16 @@ def _is_mask(ctx: Specialiser, picker: AbstractValue) -> bool:
 class _Places:
     """The elements that arrays of indices pick, which have the shape `sizes`."""
 
-    def __init__(self, ctx: Specialiser, a: AbstractValue, pickers: Sequence[AbstractValue]):
+    def __init__(
+        self, ctx: Specialiser, a: AbstractValue, pickers: Sequence[AbstractValue], of_mask: bool
+    ) -> None:
         self._ctx = ctx
         self._lengths = extents(a)
         self._own, self._fits = arrays.broadcast(ctx, pickers)
         rest = self._lengths[len(pickers) :]
         self.sizes = [*self._own, *rest]
-        for n in (*rest, *(self._own if len(pickers) > 1 else ())):  # or no index would be checked
+        may_hide = self._own if len(pickers) > 1 and not of_mask else ()
+        for n in (*rest, *may_hide):  # or no index would be checked
             ctx.builder.check(ctx.builder.apply("lt", ZERO, n))
 
     def at(self, pickers: Sequence[AbstractValue], at: Sequence[Value]) -> list[Value]:
@@ -110,27 +113,36 @@ class _Places:
 
 
 def _rows_of(ctx: Specialiser, a: AbstractValue, mask: AbstractValue) -> list[AbstractValue]:
-    """Return the indices of the rows that a vector of bools picks."""
-    if len(extents(mask)) != 1:
-        raise Unsupported("a mask for some axes, but not all")
-    rows = ctx.apply(np.arange, whole_number(views.length(ctx, extents(a)[0])))
-    return [ctx.apply(recipes.masked, rows, mask)]
+    """Return the indices that a mask picks, with a vector for each of its axes."""
+    _check_covers(ctx, a, mask)
+    if ctx.on_host:
+        return abstract.parts(ctx.apply(np.nonzero, mask))
+    flat = ctx.apply(recipes.flatten, mask) if extents(mask)[1:] else mask
+    count = whole_number(views.length(ctx, extents(flat)[0]))
+    numbers, inner = ctx.apply(recipes.masked, ctx.apply(np.arange, count), flat), []
+    for extent in reversed(extents(mask)[1:]):
+        length = whole_number(views.length(ctx, extent))
+        inner.append(ctx.operate("mod", numbers, length))
+        numbers = ctx.operate("floordiv", numbers, length)
+    return [numbers, *reversed(inner)]
 
 
 def _check_covers(ctx: Specialiser, a: AbstractValue, mask: AbstractValue) -> None:
+    if len(extents(mask)) > len(extents(a)):
+        raise Raises
     for own, length in zip(extents(mask), extents(a), strict=False):
         arrays.check_same(ctx, own, length)
 
 
 def gather(ctx: Specialiser, a: AbstractValue, given: Sequence[AbstractValue]) -> AbstractValue:
     pickers, rank = _pickers(ctx, a, given), len(extents(ctx.consult(a)))
-    if _is_mask(ctx, mask := pickers[0]):
+    if of_mask := _is_mask(ctx, mask := pickers[0]):
         if len(extents(mask)) == rank:
             _check_covers(ctx, a, mask)
             flat = [x if rank == 1 else ctx.apply(recipes.flatten, x) for x in (a, mask)]
             return ctx.apply(recipes.masked, *flat)
         pickers = _rows_of(ctx, a, mask)
-    places = _Places(ctx, a, pickers)
+    places = _Places(ctx, a, pickers, of_mask)
     if len(places.sizes) > 2 or any(len(extents(x)) > 1 for x in pickers):
         for operand in filter(arrays.is_array, (a, *pickers)):
             strides.require_c_order(ctx, operand, "a selection")
@@ -172,7 +184,7 @@ def scatter(
         is_own = isinstance(picker.shape, abstract.View) and picker.shape.array is target.array
         if is_own and not views.have_same_elements(picker, a):
             raise Unsupported("an assignment through subscripts that are in the same array")
-    if _is_mask(ctx, mask := pickers[0]):
+    if of_mask := _is_mask(ctx, mask := pickers[0]):
         if combine:
             raise Unsupported("`at` with a mask")
         unmasked = len(target.axes) - len(extents(mask))
@@ -190,7 +202,7 @@ def scatter(
     for picker in pickers if arrays.is_array(value) else ():  # or NumPy may go through it backwards
         strides.require_forwards(ctx, picker, "an assignment through subscripts")
     pickers = [_apart(ctx, target, x) for x in pickers]
-    places = _Places(ctx, a, pickers)
+    places = _Places(ctx, a, pickers, of_mask)
     if len(extents(value)) > len(places.sizes):
         raise Unsupported("an assignment from an array with more axes")
     fits = arrays.fits_of(ctx, extents(value), places.sizes)

@@ -1,0 +1,89 @@
+"""Timing one program's versions, in a process of its own."""
+
+from __future__ import annotations
+
+import copy
+import multiprocessing
+import time
+import warnings
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from bench.npbench.suite import DEVICES, NUMPY, Program, agree
+
+_MOST_CALLS = 8
+_ENOUGH_SECONDS = 0.5  # in the calls that follow those for warming up
+_WARMING = {NUMPY: 0, "auto": 3}  # calls. Any other has one.
+
+
+class Worker:
+    """It makes its inputs as soon as it is started, and then waits for its turn."""
+
+    def __init__(self, folder: Path, name: str, size: str, versions: Sequence[str]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._versions = [NUMPY, *versions]
+        self._pipe, other_end = context.Pipe()
+        arguments = Path(folder), name, size, self._versions, other_end
+        self._process = context.Process(target=_work, args=arguments, daemon=True)
+        self._process.start()
+        other_end.close()
+
+    def wait_until_ready(self) -> None:
+        self._pipe.poll(None)
+
+    def measure(self, limit: float) -> dict[str, Any]:
+        """A version that takes over `limit` seconds in all is stopped, and ends the row."""
+        row: dict[str, Any] = {}
+        name = NUMPY
+        try:
+            self._pipe.send(self._pipe.recv())
+            for name in self._versions:
+                if not self._pipe.poll(limit):
+                    return row | {name: {"error": f"It was stopped after {limit:g} s."}}
+                if cell := self._pipe.recv():
+                    row[name] = cell
+        except (EOFError, OSError):
+            row[name] = {"error": "Its process died."}
+        finally:
+            self._process.kill()
+            self._process.join()
+        return row
+
+
+def _work(folder: Path, name: str, size: str, versions: Sequence[str], pipe: Connection) -> None:
+    warnings.simplefilter("ignore")
+    program = Program(folder, name)
+    arguments = program.arguments(size)
+    pipe.send("ready")
+    pipe.recv()
+    expected = None
+    for version in versions:
+        try:
+            cell, results = _time(program, version, arguments)
+        except ModuleNotFoundError:
+            pipe.send(None)
+        except Exception as error:
+            pipe.send({"error": f"{type(error).__name__}: {error}"[:200]})
+        else:
+            expected = results if version == NUMPY else expected
+            # JAX's ports return other things than NumPy's do.
+            is_right = version in (NUMPY, "jax") or agree(expected or [], results)
+            pipe.send(cell if is_right else {"error": "Its results differ from NumPy's."})
+
+
+def _time(program: Program, name: str, arguments: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+    version, warming = program.version(name), _WARMING.get(name, 1)
+    times: list[float] = []
+    results: list[Any] = []
+    while len(times) < _MOST_CALLS and sum(times[warming:]) < _ENOUGH_SECONDS:
+        results, fresh = [], copy.deepcopy(arguments)
+        start = time.perf_counter()
+        results = version.run(fresh)
+        times.append(time.perf_counter() - start)
+        del fresh
+    cell: dict[str, Any] = {"seconds": min(times), "calls": [float(f"{x:.4g}") for x in times]}
+    if name in DEVICES and (loops := version.function.last_report.loops):
+        cell["device"] = max(loops, key=lambda loop: loop.measured_seconds).device
+    return cell, results
