@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"{options.folder} is no checkout of NPBench: it has no bench_info/*.json")
     if unknown := [name for name in options.only or () if name not in known]:
         parser.error(f"NPBench has no {', '.join(unknown)}")
+    libraries = {name.partition("_")[0] for name in options.contenders if name in PORTS}
+    if missing := sorted(name for name in libraries if not find_spec(name)):
+        parser.error(f"this machine cannot import {', '.join(missing)}")
 
     names, rows = options.only or known, dict[str, Any]()
     results = {**machine(), "size": options.size, "programs": rows}

@@ -57,7 +57,7 @@ class Program:
         return [known[name] for name in self._info["input_args"]]
 
     def version(self, name: str) -> Version:
-        """Raises `ModuleNotFoundError` if the suite has no such port, or its library is missing."""
+        """Raises `ModuleNotFoundError` if the suite has no such port."""
         info, file = self._info, f"{self._module}_{name if name in PORTS else NUMPY}"
         function = getattr(importlib.import_module(file), info["func_name"])
         outputs = [k for k, x in enumerate(info["input_args"]) if x in info["output_args"]]

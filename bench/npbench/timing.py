@@ -13,9 +13,9 @@ from typing import Any
 
 from bench.npbench.suite import DEVICES, NUMPY, Program, agree
 
-_MOST_CALLS = 8
-_ENOUGH_SECONDS = 0.5  # in the calls that follow those for warming up
-_WARMING = {NUMPY: 0, "auto": 3}  # calls. Any other has one.
+_MOST_CALLS, _ENOUGH_SECONDS = 5, 0.4  # either ends the timed calls
+# `auto` first has to earn its compiler and try its devices. It warms up until it has had both.
+_SETTLING_CALLS, _SETTLING_SECONDS = 3, 2.5
 
 
 class Worker:
@@ -74,16 +74,23 @@ def _work(folder: Path, name: str, size: str, versions: Sequence[str], pipe: Con
 
 
 def _time(program: Program, name: str, arguments: list[Any]) -> tuple[dict[str, Any], list[Any]]:
-    version, warming = program.version(name), _WARMING.get(name, 1)
-    times: list[float] = []
-    results: list[Any] = []
-    while len(times) < _MOST_CALLS and sum(times[warming:]) < _ENOUGH_SECONDS:
-        results, fresh = [], copy.deepcopy(arguments)
+    version, results = program.version(name), list[Any]()
+
+    def call() -> float:
+        results.clear()
+        fresh = copy.deepcopy(arguments)
         start = time.perf_counter()
-        results = version.run(fresh)
-        times.append(time.perf_counter() - start)
-        del fresh
-    cell: dict[str, Any] = {"seconds": min(times), "calls": [float(f"{x:.4g}") for x in times]}
-    if name in DEVICES and (loops := version.function.last_report.loops):
-        cell["device"] = max(loops, key=lambda loop: loop.measured_seconds).device
+        results.extend(version.run(fresh))
+        return time.perf_counter() - start
+
+    settled = time.perf_counter() + _SETTLING_SECONDS
+    first, times = [] if name == NUMPY else [call()], list[float]()
+    while name == "auto" and (len(first) < _SETTLING_CALLS or time.perf_counter() < settled):
+        first.append(call())
+    while len(times) < _MOST_CALLS and sum(times) < _ENOUGH_SECONDS:
+        times.append(call())
+    cell: dict[str, Any] = {"seconds": min(times), "first_calls": first[:_SETTLING_CALLS]}
+    if name in DEVICES:
+        ran = [loop for loop in version.function.last_report.loops if loop.launches]
+        cell["device"] = max(ran, key=lambda x: x.measured_seconds).device if ran else "python"
     return cell, results

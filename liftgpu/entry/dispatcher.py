@@ -298,10 +298,11 @@ class LoopDispatcher:
             self._started = perf_counter() - setup_seconds()
             rest = {} if span is None else {ITERABLE: span[progress.settled :]}
             now = frame._replace(locals=progress.variables | rest)
-            if self._regions.is_time_loop(now) and self._as_region(
-                now, progress, _ALIKE, rival=None, is_first=True
-            ):
-                return
+            if self._regions.is_time_loop(now):
+                if self._as_region(now, progress, _ALIKE, rival=None, is_first=True):
+                    return
+                if self._regions.is_put_off:  # and a kernel would be no sooner repaid
+                    raise self._regions.refusal(Declined(_ALIKE), now)
             try:
                 with self._precautions.analysing() if self._precautions else nullcontext():
                     choice = self._strategy.choose(now)
@@ -334,14 +335,17 @@ class LoopDispatcher:
         yet to be tried.
         """
         regions, settled = self._regions, progress.settled
-        entry = Circumstances(self._strategy.trip_budget, self._private, self._rest_in_cpython)
+        steps = self._strategy.trip_budget
+        timed = self._rest_in_cpython or regions.in_cpython(self._passed, steps)
+        entry = Circumstances(steps, self._private, timed)
         try:
             outcome = regions.run(frame, progress, entry, why, rival, is_first)
         finally:
             if ran := progress.settled > settled:
                 self._avoided += regions.avoided
                 self._recorder.do_not_cache()
-        is_last_resort = not (rival or is_first or self._site.loop.is_segment)
+        has_hope = rival or (is_first and not regions.is_put_off)
+        is_last_resort = not (has_hope or self._site.loop.is_segment)
         if outcome is RegionOutcome.LATER and (ran or is_last_resort):
             if ran:
                 self._retries.reset()

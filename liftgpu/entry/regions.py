@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from liftgpu.clock import perf_counter
 from liftgpu.compiler.programs import WORTH_A_LAUNCH
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.precautions import Postponed, Precautions
@@ -30,10 +31,22 @@ class Regions:
         self._site = site
         self._precautions = precautions
         self.entry: RegionEntry | None = None
+        self._left_at = 0.0  # when its latest attempt ended
 
     @property
     def avoided(self) -> float:
         return self.entry.avoided if self.entry else 0.0
+
+    @property
+    def is_put_off(self) -> bool:
+        """Whether it has a program, against which the model has just decided."""
+        return bool(self.entry and self.entry.is_program and self.entry.against)
+
+    def in_cpython(self, passed: int, steps: int) -> float | None:
+        """Time so many steps of a `while` loop by those that have passed since it was put off."""
+        if self._site.loop.is_for or not (self.is_put_off and passed):
+            return None
+        return (perf_counter() - self._left_at) / passed * steps
 
     def is_time_loop(self, frame: Frame) -> bool:
         """Whether its steps are alike and have large arrays, so that no kernel need be tried."""
@@ -76,6 +89,7 @@ class Regions:
             site.is_reported |= site.is_candidate and has_large_arrays(site.values(frame.locals))
             raise
         finally:
+            self._left_at = perf_counter()
             if progress.settled > settled:
                 why = str(rival.obstacle or _NARROW) if rival else why
                 site.offloaded(call.config.sites)

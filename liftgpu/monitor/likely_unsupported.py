@@ -49,9 +49,9 @@ _UNSUPPORTED = (
 NUMPY_FUNCTIONS = """
     all amax amin angle any arange argmax argmin argsort array asarray clip column_stack concatenate
     copy count_nonzero cross cumsum diag diff dot empty empty_like eye flip fliplr flipud full
-    full_like gradient hstack identity imag linspace max mean median meshgrid min norm ones
-    ones_like outer pad prod ptp ravel real repeat reshape roll round select sort stack std sum
-    swapaxes take tile trace transpose tril triu var vstack where zeros zeros_like
+    full_like gradient hstack identity imag linspace max mean median meshgrid min moveaxis norm ones
+    ones_like outer pad prod ptp ravel real repeat reshape roll rot90 round select sort stack std
+    sum swapaxes take tile trace transpose tril triu var vstack where zeros zeros_like
 """
 _SEQUENCES = (list, range, bytes, bytearray)
 _LABEL = 64  # characters, beyond which a string is taken to be text to work on

@@ -236,6 +236,15 @@ def test_a_time_loop_of_large_arrays_is_not_analysed_as_a_kernel(monkeypatch):
     assert fused(source, (reals(1 << 18),)).launches == 6
 
 
+def test_a_step_whose_helper_runs_in_order_is_typed_once(monkeypatch):
+    monkeypatch.delattr("liftgpu.dispatch.strategy.Strategy.choose")
+    helper = define("def f(p):\n for _ in range(200): p[1:] = p[:-1] / 2 + 1")
+    f = define("def f(p):\n for _ in range(2):\n  relax(p)\n  p *= 0.5", relax=helper)
+    lifted = parallel_loop(device="cpu")(f)
+    assert not compare(f, lifted, (reals(1 << 15),))
+    assert [(x.device, x.launches) for x in statements(lifted)] == [("cpu", 4)]
+
+
 def test_what_numpy_does_itself_lies_between_kernels(device):
     source = """
         def f(a, b):
@@ -516,6 +525,23 @@ def test_a_bare_decorator_compiles_statements_that_have_run_for_long(slow_numpy)
     account.process.balance = -0.05
     for _ in range(2000):
         lifted(a)
+        if any(entry.launches for entry in statements(lifted)):
+            break
+    assert statements(lifted)[0].device == "cpu"
+
+
+def test_numpy_is_timed_on_a_while_loop_that_it_is_expected_to_win(slow_numpy, monkeypatch):
+    def f(a, error):
+        while error > 0:
+            a = np.sqrt(a * a + 1) / 3 + a * 0.5 - a / 7
+            error -= 1.0
+        return a
+
+    monkeypatch.setattr(pricing, "_in_python", lambda *_: 1e-5)
+    monkeypatch.delattr("liftgpu.dispatch.strategy.Strategy.choose")
+    lifted, a = parallel_loop(f), reals(200_000)
+    for _ in range(30):
+        assert lifted(a, 500.0)[0] == f(a[:1], 500.0)[0]
         if any(entry.launches for entry in statements(lifted)):
             break
     assert statements(lifted)[0].device == "cpu"

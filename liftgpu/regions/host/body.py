@@ -10,7 +10,7 @@ import numpy as np
 
 from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
-from liftgpu.compiler.programs import CompiledProgram
+from liftgpu.compiler.programs import WORTH_A_LAUNCH, CompiledProgram
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.call_stats import CallStats, RunStats
 from liftgpu.dispatch.precautions import Precautions
@@ -163,7 +163,10 @@ class CompiledBody:
         work, count = _work(launches), sum(x.times for x in launches)
         if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
             raise Declined(_SMALL)
-        if 2 * _work(x for x in launches if x.job.plan.parallel) < work and self.rival_work:
+        # On the host, a few long launches in order are as good as one, and are already typed.
+        is_as_good = self._device in (AUTO, "cpu") and work >= count * WORTH_A_LAUNCH
+        in_parallel = _work(x for x in launches if x.job.plan.parallel)
+        if 2 * in_parallel < work and self.rival_work and not is_as_good:
             raise Declined(_IN_ORDER)
         # The loops inside it could also be offloaded one by one.
         least = max(count * self.rival_work, fresh * levels.ENTRY * bool(self._site.encloses))
