@@ -7,6 +7,7 @@ import random
 from collections import ChainMap
 
 import numpy as np
+import numpy.random  # which a loop that calls it will have loaded
 import pytest
 
 from liftgpu.monitor.likely_unsupported import NUMPY_FUNCTIONS, likely_unsupported
