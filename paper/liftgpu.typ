@@ -134,6 +134,21 @@ the lowest of its chunks', so replay needs no new rule. A worker returns what it
 nothing else, so a task whose worker dies can simply run again. In a region, each device keeps its
 part of the arrays and is sent only the bytes that it lacks.
 
+= Whole-array programs <arrays>
+
+Most numerical Python has few loops over elements. It has array statements, in helpers, inside a time
+loop. liftgpu types one step of such a loop, or a run of statements, as a _host program_: the host
+runs the scalar code and launches a kernel for each loop over elements. It is the same abstract
+interpretation as for a kernel. An array stays an expression until it is kept, sliced or costly to
+repeat, so fusion crosses helpers and dead temporaries are never stored. Neighbouring statements then
+share a pass if no iteration touches what another writes. No statement is taken to be parallel; the
+dependence analysis proves it, as it does for any loop.
+
+A program is bound afresh at each step, so swaps and rebinding need no pointers. Its results are real
+arrays, with NumPy's dtype, memory order and identity, and an error is a fault that NumPy then raises
+after the same writes. Products, solves and transforms go to cuBLAS, cuSOLVER and cuFFT where the
+program runs on CUDA. A function that kernels lack is called in NumPy between two of them.
+
 = The overhead model <model>
 
 For each job the model predicts the time in CPython, on one thread, on all threads and on each GPU.
@@ -264,6 +279,15 @@ Where arithmetic limits a kernel, liftgpu pays for not fusing and for Python's c
 for IDEA has a shortcut for its modulus. The sparse product and the histogram check every subscript
 that they read. On the small host the time loops are so short that interpreting their steps shows,
 and Numba's versions are written so that they vectorise as well.
+
+== Other people's NumPy
+
+NPBench has 54 NumPy programs from many fields. With a bare decorator and no other edit, at size
+#quoted("npbench_size"), #quoted("npbench_programs") were timed, and all of those are right. Once warm,
+their speed-up over NumPy has a geometric mean of #quoted("npbench_mean"), copies included, and
+#quoted("npbench_well_ahead") gain at least tenfold. For the first call it is
+#quoted("npbench_first"). Under 0.9 are #quoted("npbench_behind"). The suite's hand-made ports were
+not timed in this run, and @arrays was developed against its programs.
 
 == Beside Calvert's results
 

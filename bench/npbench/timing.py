@@ -91,6 +91,6 @@ def _time(program: Program, name: str, arguments: list[Any]) -> tuple[dict[str, 
         times.append(call())
     cell: dict[str, Any] = {"seconds": min(times), "first_calls": first[:_SETTLING_CALLS]}
     if name in DEVICES:
-        ran = [loop for loop in version.function.last_report.loops if loop.launches]
+        ran = [loop for loop in version.function.last_report.loops if loop.device != "python"]
         cell["device"] = max(ran, key=lambda x: x.measured_seconds).device if ran else "python"
     return cell, results

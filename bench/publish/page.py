@@ -15,6 +15,7 @@ from bench.publish import (
     model,
     movement,
     never_slower,
+    npbench,
     overhead,
     reductions,
     scaling,
@@ -30,6 +31,7 @@ _NOTICE = (
 _SUBJECTS = (
     suite,
     comparisons,
+    npbench,
     model,
     overhead,
     warm_calls,

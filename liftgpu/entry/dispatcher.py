@@ -301,7 +301,7 @@ class LoopDispatcher:
             if self._regions.is_time_loop(now):
                 if self._as_region(now, progress, _ALIKE, rival=None, is_first=True):
                     return
-                if self._regions.is_put_off:  # and a kernel would be no sooner repaid
+                if self._regions.rules_out_a_kernel:
                     raise self._regions.refusal(Declined(_ALIKE), now)
             try:
                 with self._precautions.analysing() if self._precautions else nullcontext():
@@ -344,7 +344,7 @@ class LoopDispatcher:
             if ran := progress.settled > settled:
                 self._avoided += regions.avoided
                 self._recorder.do_not_cache()
-        has_hope = rival or (is_first and not regions.is_put_off)
+        has_hope = rival or (is_first and not regions.rules_out_a_kernel)
         is_last_resort = not (has_hope or self._site.loop.is_segment)
         if outcome is RegionOutcome.LATER and (ran or is_last_resort):
             if ran:

@@ -42,6 +42,11 @@ class Regions:
         """Whether it has a program, against which the model has just decided."""
         return bool(self.entry and self.entry.is_program and self.entry.against)
 
+    @property
+    def rules_out_a_kernel(self) -> bool:
+        """Whether a program has been put off, and one kernel would be no sooner repaid."""
+        return bool(self.entry and self.is_put_off and self.entry.compiled.has_long_launches)
+
     def in_cpython(self, passed: int, steps: int) -> float | None:
         """Time so many steps of a `while` loop by those that have passed since it was put off."""
         if self._site.loop.is_for or not (self.is_put_off and passed):

@@ -13,6 +13,7 @@ from bench.publish import (
     idioms,
     model,
     movement,
+    npbench,
     overhead,
     page,
     reductions,
@@ -66,7 +67,7 @@ def test_a_missing_or_old_file_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "subject", [detection, groups, idioms, model, movement, overhead, reductions, scaling]
+    "subject", [detection, groups, idioms, model, movement, npbench, overhead, reductions, scaling]
 )
 def test_the_kept_results_fill_every_slot(subject):
     assert all(map(str, subject.slots(RESULTS).values()))

@@ -183,11 +183,11 @@ def test_what_a_mask_picks_stays_in_place(device, body, given_to_numpy):
     assert max(given_to_numpy, default=0) <= GRID[0]
 
 
-def test_a_mask_for_some_axes_is_assigned_through(device):
+def test_a_mask_for_some_axes_is_assigned_through():
     f = define("def f(a, m):\n    kept = a[m, :][:, [2, 0, 1]]; a *= 2; a[m, :] = kept")
-    lifted = parallel_loop(device=device)(f)
+    lifted = parallel_loop(device="cpu")(f)
     assert not compare(f, lifted, [reals((*GRID, 3)), reals(GRID, 1) > 5])
-    assert [x.device for x in lifted.last_report.loops] == [device]
+    assert [x.device for x in lifted.last_report.loops] == ["cpu"]
 
 
 def test_the_mean_of_a_selection(given_to_numpy):

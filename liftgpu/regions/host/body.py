@@ -78,6 +78,7 @@ class CompiledBody:
         self.why_not: Reason | None = None  # after a survey that found nothing
         self.is_typed = False  # the survey had a program to try
         self.is_trivial = False  # and no values of those classes would give that a kernel
+        self.has_long_launches = False  # so that one kernel for the whole loop would save little
 
     @property
     def has_statements(self) -> bool:
@@ -85,7 +86,7 @@ class CompiledBody:
 
     def survey(self, span: Span | None, frame: Frame) -> Survey | None:
         self.why_not, self._machine = None, None
-        self.is_typed = self.is_trivial = False
+        self.is_typed = self.is_trivial = self.has_long_launches = False
         try:
             program, machine = self._dry_run(span, 0, frame)
             fresh = self._fresh_launches(span, frame, machine.launches)
@@ -164,7 +165,8 @@ class CompiledBody:
         if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
             raise Declined(_SMALL)
         # On the host, a few long launches in order are as good as one, and are already typed.
-        is_as_good = self._device in (AUTO, "cpu") and work >= count * WORTH_A_LAUNCH
+        self.has_long_launches = work >= count * WORTH_A_LAUNCH
+        is_as_good = self._device in (AUTO, "cpu") and self.has_long_launches
         in_parallel = _work(x for x in launches if x.job.plan.parallel)
         if 2 * in_parallel < work and self.rival_work and not is_as_good:
             raise Declined(_IN_ORDER)
