@@ -5,6 +5,7 @@ It is compiled from plain loops, and gets its tiles as any user's would.
 
 from __future__ import annotations
 
+import builtins
 import functools
 from typing import Any
 
@@ -42,4 +43,4 @@ def product_job(out: _Array, a: _Array, b: _Array) -> Choice:
     """Sums are taken in double precision, to be as accurate as BLAS's. Raises `Declined`."""
     zero = np.result_type(out, np.float64).type(0)
     variables = {"out": out, "a": a, "b": b, "zero": zero, ITERABLE: range(len(out))}
-    return Choice(*_compiler().parallel(Frame(variables, globals(), product.__builtins__)))  # type: ignore[attr-defined]
+    return Choice(*_compiler().parallel(Frame(variables, globals(), vars(builtins))))
