@@ -32,11 +32,11 @@ def pytest_generate_tests(metafunc):
         for where, quick in QUICK[strategy].items():
             count = metafunc.config.getoption("programs") or quick
             size = max(-(-count // BATCHES), SMALLEST_BATCH)
-            marks = [pytest.mark.bytecode] if where == "interpreter" else []
-            cases += [
-                pytest.param(strategy, where, n, size, marks=marks, id=f"{name}-{where}-{n}")
-                for n in range(-(-count // size))
-            ]
+            for n in range(-(-count // size)):
+                is_for_each_python = where == "interpreter" and n < BATCHES // 2
+                marks = [pytest.mark.bytecode] if is_for_each_python else []
+                title = f"{name}-{where}-{n}"
+                cases.append(pytest.param(strategy, where, n, size, marks=marks, id=title))
     metafunc.parametrize(("strategy", "where", "number", "size"), cases)
 
 
