@@ -25,7 +25,7 @@ class Worker:
         context = multiprocessing.get_context("spawn")
         self._versions = [NUMPY, *versions]
         self._pipe, other_end = context.Pipe()
-        arguments = Path(folder), name, size, self._versions, other_end
+        arguments = folder, name, size, self._versions, other_end
         self._process = context.Process(target=_work, args=arguments, daemon=True)
         self._process.start()
         other_end.close()

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from types import CodeType
 from typing import Any
 
@@ -83,7 +83,7 @@ class Graph:
         self.canonical = merge_copies(self.nodes)
         self.entry = self.canonical[0]
         self._divide(())
-        self._runs = list(self._find_runs(can_call)) if can_call else []
+        self._runs = list(self._find_runs(cache(can_call))) if can_call else []
         if self._runs:  # each of which is to be a block
             self._divide([self.canonical[n] for run in self._runs for n in (run.start, run.stop)])
         self._inputs: dict[int, list[str]] = {}
@@ -123,7 +123,7 @@ class Graph:
     def is_interrupted(self, can_call: Callable[[segments.Callee], bool]) -> bool:
         """Whether CPython has to run a part of every call that returns."""
         ends = [n for n in self.flow.order if self.blocks[n].nodes[-1].instruction.do is Do.RETURN]
-        return self._is_interrupted_before(ends, self.flow.order, can_call)
+        return self._is_interrupted_before(ends, self.flow.order, cache(can_call))
 
     def _is_interrupted_before(
         self, ends: list[int], among: Iterable[int], can_call: Callable[[segments.Callee], bool]

@@ -121,10 +121,8 @@ class CompiledBody:
             raise Declined("Its items are neither numbers nor arrays.") from None
         program, arguments = self._site.compiler.program(frame._replace(locals=variables))
         self.is_typed = True
-        if not (self._has_work(program) or program.calls_numpy):
-            self.is_trivial = True
-            raise Declined(_NO_KERNEL)
         if not (self._has_work(program) or program.has_portable_calls):
+            self.is_trivial = not program.calls_numpy
             raise Declined(_NO_KERNEL)
         try:
             run_step(program, machine := DryMachine(program, frame), arguments)

@@ -216,8 +216,8 @@ def _for_view(
 ) -> AbstractValue:
     """Where NumPy's function may give a view, a copy serves as long as neither is written."""
     strides.require_plain(ctx, a)
-    order = strides.stored(ctx, copy).order
-    strides.store(ctx, copy, abstract.Storage(order, not strides.is_single(ctx, a), True))
+    order, is_view = strides.stored(ctx, copy).order, not strides.is_single(ctx, a)
+    strides.store(ctx, copy, Storage(order, is_view, may_have_base=True))
     if ctx.is_program and isinstance(copy.shape, abstract.Lazy):
         ctx.lazy_views.add(copy.shape.alloc_site)
         return copy  # it is made after all if either is written before it is read
