@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import signal
 import tempfile
@@ -66,6 +67,13 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+def pytest_collection_finish():
+    """Or each full collection goes through every test, which is a tenth of a run."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def no_other_writers():
     """Dask and tqdm leave idle threads, which liftgpu would take for writers of every array."""
@@ -78,6 +86,21 @@ def no_other_writers():
 def solvent():
     """What one test has spent must not decide whether the next one's loops are analysed."""
     account.process.balance = 10.0
+
+
+@pytest.fixture(autouse=True)
+def fresh_rivals(monkeypatch):
+    """A driver that another test has started is no rival under `auto` until this one asks for it."""
+    asked, candidates, discover = set(), registry.candidates, registry.discover
+
+    def as_in_a_new_process():
+        found = candidates()
+        if "opencl" in asked or "opencl" not in found:
+            return found
+        return {k: x for k, x in found.items() if not k.startswith("opencl")} | {"opencl": None}
+
+    monkeypatch.setattr(registry, "candidates", as_in_a_new_process)
+    monkeypatch.setattr(registry, "discover", lambda name: asked.add(name) or discover(name))
 
 
 def available(name):

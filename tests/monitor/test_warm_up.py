@@ -12,7 +12,7 @@ import pytest
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorated import watch
 from liftgpu.monitor.watcher import watcher
-from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.devices.cpu import Cpu
 from tests.support.harness import define, instrumented, python
 
 pytestmark = pytest.mark.bytecode
@@ -103,7 +103,7 @@ def test_a_loop_in_another_thread_is_compiled_too():
 
 
 def test_cpython_goes_on_while_the_kernel_is_compiled(monkeypatch):
-    done, advanced, programs = np.zeros(20_000, int), [], Device.programs
+    done, advanced, programs = np.zeros(20_000, int), [], Cpu.programs
 
     def slowly(*arguments):
         if threading.current_thread().name == "liftgpu-build":
@@ -120,8 +120,8 @@ def test_cpython_goes_on_while_the_kernel_is_compiled(monkeypatch):
                 count += j & 1
             done[i] = count
 
-    monkeypatch.setattr(Device, "programs", slowly)
-    monkeypatch.setattr(Device, "has_program", lambda *_: bool(advanced))
+    monkeypatch.setattr(Cpu, "programs", slowly)
+    monkeypatch.setattr(Cpu, "has_program", lambda *_: bool(advanced))
     lifted = parallel_loop(f)
     lifted(done)
     assert advanced
