@@ -90,7 +90,7 @@ def solvent():
 
 @pytest.fixture(autouse=True)
 def fresh_rivals(monkeypatch):
-    """A driver that another test has started is no rival under `auto` until this one asks for it."""
+    """A driver that another test has started is no rival under `auto` until this one asks."""
     asked, candidates, discover = set(), registry.candidates, registry.discover
 
     def as_in_a_new_process():
@@ -145,7 +145,7 @@ def tuned(monkeypatch):
 @pytest.fixture
 def any_size(monkeypatch):
     """Array statements of any size are worth kernels of their own."""
-    monkeypatch.setattr("liftgpu.dispatch.segments._LARGE", 1)
+    monkeypatch.setattr("liftgpu.packing.large_arrays._LARGE", 1)
     monkeypatch.setattr("liftgpu.dispatch.levels.LEAST_WORK", 1)
     monkeypatch.setattr("liftgpu.specialise.host.reductions.LEAST_SPLIT", 8)
 

@@ -17,7 +17,7 @@ Phases 2 and 3 share one `Budget` of steps. Phase 1, which serves every signatur
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import CodeType
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from liftgpu.compiler.code_cache import CodeCache, Finding, Specialisations, acc
 from liftgpu.compiler.planning import Planner, Variant
 from liftgpu.compiler.programs import PROGRAM_STEPS, CompiledProgram
 from liftgpu.compiler.tracing import Pass, after, run
-from liftgpu.errors import Declined, Obstacle, Reason, Recurrence
+from liftgpu.errors import Declined, Obstacle, Reason, Recurrence, Unsupported
 from liftgpu.frontend import versions
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import Do
@@ -63,6 +63,7 @@ from liftgpu.specialise.survey import survey
 TRIP_BUDGET = ".trip_budget"
 _STEPS_PER_BYTE = 10  # of bytecode, for its graph
 _SURVEY_STEPS = MAX_STEPS // 5  # for finding more obstacles, in a loop that is declined anyway
+Inlines = Callable[[CodeType], bool]  # whether a host program may take in a helper
 
 
 class Typing(NamedTuple):
@@ -113,9 +114,15 @@ SIZED: list[Pass[Preconditions]] = [
 
 
 class LoopCompiler:
-    def __init__(self, graph: Graph, loop: SourceLoop, candidates: Mapping[int, Candidate]) -> None:
+    def __init__(
+        self,
+        loop: SourceLoop,
+        candidates: Mapping[int, Candidate],
+        inlines: Inlines = lambda _: True,
+    ) -> None:
         """`candidates` has this loop and the function's others that are guarded, by site."""
-        self._graph = graph
+        self._graph = graph = loop.graph
+        self._inlines = inlines
         self._loop = loop
         within = (x for x in (*graph.loops, *graph.segments) if x.header in loop.blocks)
         nested = [x.site for x in within if x.site in candidates]
@@ -137,9 +144,14 @@ class LoopCompiler:
         return program, arguments
 
     def _program(self, inputs: Inputs, _: Budget) -> CompiledProgram:
-        context = Context(lifted_helper, self._floats == "exact", in_order=False)
+        context = Context(self._helper, self._floats == "exact", in_order=False)
         program = outline(specialise_step(accepted(self._lifted), inputs, context))
         return CompiledProgram(program, inputs.signature, self._floats)
+
+    def _helper(self, code: CodeType) -> Function:
+        if not self._inlines(code):
+            raise Unsupported(f"`{code.co_name}`, a function that is compiled by itself")
+        return lifted_helper(code)
 
     def parallel(self, frame: Frame) -> tuple[Job, Variant]:
         job, variant = self._job(self._parallel, frame)

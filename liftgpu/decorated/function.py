@@ -29,7 +29,7 @@ from liftgpu.decorated.statement_clock import StatementClock
 from liftgpu.errors import Declined, LiftError, LiftWarning
 from liftgpu.frontend import admission
 from liftgpu.options import Mark, debugging, device_name
-from liftgpu.packing.standin import ATTRIBUTE, StandIn, stand_in
+from liftgpu.packing.standin import ATTRIBUTE, StandIn, original_codes, stand_in
 
 if TYPE_CHECKING:
     from liftgpu.decorated.watch import FunctionWatch
@@ -73,6 +73,7 @@ class Decorated(StandIn):
         self.shares_kernels = False  # with other functions of the same code and marks
         self.budget = account.for_function(is_speculative=not self.is_eager)
         self._code = self._installed = code = function.__code__
+        original_codes.add(code)
         self._has_loops = any(map(admission.has_loops, admission.with_comprehensions(code)))
         self._is_bare = any(not mark.names for mark in marks)
         self._statements = StatementClock(self.budget, is_sampled=self._has_loops)
@@ -202,13 +203,7 @@ class Decorated(StandIn):
             _depth.calls -= 1
             self._thread.call = call
             call.seconds = self._latest_seconds = perf_counter() - call.start
-            if (
-                call.seconds >= _SHORT_CALL
-                and self._has_loops
-                and self._watch.has_segments_in_loops
-            ):
-                self._statements.add(call.seconds, in_loops=0.0)
-            elif call.seconds >= _SHORT_CALL and not call.stats:
+            if call.seconds >= _SHORT_CALL and not call.stats:
                 self._statements.add(call.seconds, self.budget.in_cpython - in_loops)
             self._short_calls = self._short_calls + 1 if call.seconds < _SHORT_CALL else 0
             if self._short_calls < _MOST_SHORT_CALLS:

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from liftgpu.entry.call import DispatchConfig
     from liftgpu.entry.hook_set import HookSet
     from liftgpu.entry.instrumented import Instrumented
-    from liftgpu.frontend.graph import Graph
 
 _WORTH_A_WARNING, _CHECK_INTERVAL = 1.0, 0.05  # seconds in CPython
 
@@ -67,11 +66,6 @@ class FunctionWatch:
             for code in hooks.codes if hooks else ():
                 watcher.watch(code, self)
             watcher.wake()
-
-    @property
-    def has_segments_in_loops(self) -> bool:
-        """Whether that seems so of a loop that has been hot."""
-        return any(unit.may_have_segments for unit in list(self._units.values()))
 
     # As a subject
 
@@ -123,10 +117,10 @@ class FunctionWatch:
     def is_analysed(self) -> bool:
         return self._function.instrumented is not None
 
-    def analyse(self, frame: FrameType) -> tuple[Graph, DispatchConfig]:
+    def analyse(self, frame: FrameType) -> DispatchConfig:
         instrumented = self._function.instrument(is_speculative=True)
         self._config = self._config or instrumented.config(self.device)
-        return next(x for x in instrumented.graphs if x.code is frame.f_code), self._config
+        return self._config
 
     def stats(self) -> CallStats:
         return self._function.stats()

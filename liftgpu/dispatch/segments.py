@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import builtins
-import gc
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,7 +13,7 @@ import numpy as np
 from liftgpu.errors import Declined
 from liftgpu.frontend import admission
 from liftgpu.frontend.graph import Graph
-from liftgpu.frontend.segments import Callee
+from liftgpu.frontend.segments import Callee, Support
 from liftgpu.packing import classes
 from liftgpu.packing.standin import original_of
 from liftgpu.specialise.core.functions import is_known
@@ -23,15 +21,15 @@ from liftgpu.specialise.core.registry import LOWERINGS
 from liftgpu.specialise.host.libraries import is_offered
 from liftgpu.specialise.libraries import is_borrowed
 
-_LARGE = 1 << 11  # elements
 _DEEPEST_HELPER = 2  # that is read
-_MOST_LOOKED_AT = 64  # items or attributes of one object
 
 
 def can_call(function: FunctionType, callee: Callee, callers: Sequence[CodeType] = ()) -> bool:
     """Whether a host program is likely to support this call that the function makes."""
     root, *attributes = callee.path
     namespace = function.__globals__
+    if callee.is_global and root not in namespace and root not in vars(builtins):
+        return True  # until typing sees what it has come to be
     value = dict.get(namespace, root, vars(builtins).get(root)) if callee.is_global else None
     while attributes and type(value) is ModuleType:
         value = vars(value).get(attributes.pop(0))
@@ -70,28 +68,9 @@ def _can_inline(helper: FunctionType, callers: Sequence[CodeType]) -> bool:
     except Declined:
         return False
     # Nothing is known yet of what it is given, and so of the methods of that.
-    return not graph.is_interrupted(lambda x: not x.is_global or can_call(helper, x, callers))
+    support = Support(lambda x: not x.is_global or can_call(helper, x, callers))
+    return not graph.is_interrupted(support)
 
 
 def _is_named_so(helper: FunctionType) -> bool:
     return original_of(dict.get(helper.__globals__, helper.__code__.co_name)) is helper
-
-
-def has_large_arrays(values: Iterable[Any], depth: int = 2, least: int = 0) -> bool:
-    """Whether any is among these values, or among their items and attributes."""
-    for value in values:
-        kind = type(value)
-        if kind is np.ndarray and value.size >= max(least, _LARGE):
-            return True
-        if depth and has_large_arrays(_parts(value)[:_MOST_LOOKED_AT], depth - 1, least):
-            return True
-    return False
-
-
-def _parts(value: Any) -> list[Any]:
-    kind = type(value)
-    if kind in (tuple, list) or classes.is_named_tuple(kind):
-        return list(value[:_MOST_LOOKED_AT])
-    if kind is dict:
-        return list(itertools.islice(value.values(), _MOST_LOOKED_AT))
-    return gc.get_referents(value) if classes.is_written_in_python(kind) else []

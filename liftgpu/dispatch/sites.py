@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from liftgpu import account
 from liftgpu.codegen.plan import Plan
-from liftgpu.compiler.pipeline import LoopCompiler
+from liftgpu.compiler.pipeline import Inlines, LoopCompiler
 from liftgpu.dispatch.fingerprints import fingerprint, shows
 from liftgpu.dispatch.guard_function import GuardFunction, Scope, compile_guards
 from liftgpu.dispatch.precautions import Precautions
 from liftgpu.errors import LiftError, LiftWarning, Reason, warn_only
-from liftgpu.frontend.graph import Graph, SourceLoop
+from liftgpu.frontend.graph import SourceLoop
 from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.frontend.roles import roles
@@ -41,14 +41,16 @@ class Setting(NamedTuple):
     # Whether nobody has asked for these loops, so that they never wait for a compiler.
     is_speculative: bool = False
     on_time: Callable[[], None] = lambda: None  # is called as they spend time in CPython
+    segments_inline: Inlines = lambda _: True
+    on_obstacle: Callable[[int], None] = lambda _: None  # is given the line of one in a program
 
 
 class Site:
     def __init__(
-        self, graph: Graph, loop: SourceLoop, candidates: Mapping[int, Candidate], setting: Setting
+        self, loop: SourceLoop, candidates: Mapping[int, Candidate], setting: Setting
     ) -> None:
         """A loop that is no candidate may enclose one, or lie beside one in a region."""
-        self.graph = graph
+        self.graph = graph = loop.graph
         self.loop = loop
         inner = [x for x in graph.loops if x.header in loop.blocks and x is not loop]
         self.is_nested = any(loop.header in x.blocks and x is not loop for x in graph.loops)
@@ -64,7 +66,8 @@ class Site:
                 x.site: Candidate(x.name, False, Options(floats=floats)) for x in (loop, *inner)
             }
         self.variable, self.marked, self.options = candidates[loop.site]
-        self.compiler = LoopCompiler(graph, loop, candidates)
+        inlines = setting.segments_inline if loop.is_segment else lambda _: True
+        self.compiler = LoopCompiler(loop, candidates, inlines)
         self.selector = DeviceSelector(setting.calibrate, waits=not setting.is_speculative)
         self.broken: dict[str, str] = {}  # why a device is of no use to this loop, by its name
         self.inner = [x.site for x in inner]
@@ -75,6 +78,7 @@ class Site:
         )
         # A run of statements is left out of reports until it has met large arrays.
         self.is_reported = self.is_candidate and not loop.is_segment
+        self.is_superseded = False  # it is a segment that has since been cut otherwise
         self.timed = 0.0  # seconds that CPython took over an entry before there was a hook
         self.is_checked = False  # whether the compiler has seen an entry
         self.is_offloaded = False  # at the latest entry that was decided
@@ -85,6 +89,7 @@ class Site:
         self._told = setting.told
         self._is_speculative = setting.is_speculative
         self._on_time = setting.on_time
+        self.on_obstacle = setting.on_obstacle
 
     @property
     def is_hopeless(self) -> bool:

@@ -55,21 +55,38 @@ class Hooks(Protocol):
 class DispatchConfig:
     """What calls have in common if they ask for the same devices."""
 
-    __slots__ = ("devices", "epoch", "hooks", "inline_cache", "optional", "remembers", "sites")
+    __slots__ = (
+        "__weakref__",
+        "devices",
+        "epoch",
+        "hooks",
+        "inline_cache",
+        "optional",
+        "remembers",
+        "sites",
+    )
 
     def __init__(
         self, sites: Mapping[int, Site], devices: Mapping[int, str], remembers: bool
     ) -> None:
         self.hooks: Hooks | None = None  # or else the sampler finds the loops, and times them
-        # The loops that liftgpu may leave to CPython without looking at them.
-        self.optional = frozenset(
-            n for n, x in devices.items() if x == AUTO and remembers and not sites[n].options.strict
-        )
+        self.optional = frozenset[int]()  # the loops that may be left to CPython without a look
         self.remembers = remembers
         self.sites = sites
-        self.devices = devices
+        self.devices: dict[int, str] = {}
         self.epoch = -1  # the registry's, when its devices were last found
-        self.inline_cache = {n: InlineCache(sites[n].fingerprint) for n in devices}
+        self.inline_cache: dict[int, InlineCache] = {}
+        self.add(devices)
+
+    def add(self, devices: Mapping[int, str]) -> None:
+        """Take in more loops, by their numbers."""
+        sites = self.sites
+        self.inline_cache |= {n: InlineCache(sites[n].fingerprint) for n in devices}
+        if self.remembers:
+            self.optional |= {
+                n for n in devices if devices[n] == AUTO and not sites[n].options.strict
+            }
+        self.devices = self.devices | dict(devices)
 
     def settle(self, number: int, gain: float) -> None:
         """Add to a loop's account, and remove its hook if that is then in debt."""

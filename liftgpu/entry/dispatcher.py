@@ -15,7 +15,6 @@ from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
 from liftgpu.dispatch.placement import Placement
 from liftgpu.dispatch.precautions import Postponed
-from liftgpu.dispatch.segments import has_large_arrays
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.entry.call import NO_LOOPS, Call
 from liftgpu.entry.recorder import DecisionRecorder
@@ -31,6 +30,7 @@ from liftgpu.managed import adapt
 from liftgpu.options import debugging
 from liftgpu.packing.column_store import ColumnStore
 from liftgpu.packing.estimate import packing_seconds
+from liftgpu.packing.large_arrays import has_large_arrays
 from liftgpu.packing.read_set import ReadSet
 from liftgpu.regions.entry import Circumstances, RegionOutcome
 from liftgpu.regions.lifetimes import private_arrays

@@ -6,11 +6,11 @@ and the next call runs code without it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 
 from liftgpu.dispatch.sites import Site
-from liftgpu.entry.call import ENTRY_SECONDS
+from liftgpu.entry.call import ENTRY_SECONDS, DispatchConfig
 from liftgpu.entry.hooks import Hook
 from liftgpu.frontend.admission import with_comprehensions
 from liftgpu.frontend.graph import Graph
@@ -22,21 +22,28 @@ class HookSet:
         self,
         function: FunctionType,
         graphs: Sequence[Graph],
-        sites: Mapping[int, Site],
-        removable: Collection[int],
+        config: DispatchConfig,
         on_removal: Callable[[], None],
     ) -> None:
         """`graphs` are those of the function's code and of its comprehensions, outermost first."""
         self._original = function
         self._graphs = graphs
-        self._sites = sites
-        self._removable = removable
+        self._config = config
+        self._sites = config.sites
         self._on_removal = on_removal
-        self._hooks = {
-            n: Hook(n, site.is_exposed, bool(site.compiler.changing)) for n, site in sites.items()
-        }
+        self._hooks: dict[int, Hook] = {}
         self._copies: dict[frozenset[int], FunctionType] = {}
         self.function: FunctionType | None = None  # the copy to call, until a hook comes or goes
+        self.renew()
+
+    def renew(self) -> None:
+        """Catch up with the configuration's segments, after a cut."""
+        sites = {n: self._sites[n] for n in self._config.devices if n not in self._hooks}
+        new = {n: Hook(n, x.is_exposed, bool(x.compiler.changing)) for n, x in sites.items()}
+        self._hooks = self._hooks | new
+        for number in self._hooks:
+            if self._sites[number].is_superseded:
+                self.discard(number)
 
     @property
     def active(self) -> frozenset[int]:
@@ -61,13 +68,14 @@ class HookSet:
         ]
 
     def add(self, number: int) -> None:
-        if number in self._hooks and not self._hooks[number].switch:
-            self._hooks[number].switch[:] = [True]
+        hook = self._hooks.get(number)
+        if hook is not None and not (hook.switch or self._sites[number].is_superseded):
+            hook.switch[:] = [True]
             self.function = None
 
     def remove(self, number: int) -> None:
         """Take out a hook that does not pay, unless it was asked for."""
-        if number in self._removable:
+        if number in self._config.optional:
             self.discard(number)
 
     def discard(self, number: int) -> None:
@@ -80,7 +88,7 @@ class HookSet:
 
     def was_idle(self) -> None:
         """Charge for a call that has reached no hook."""
-        for number in self.active.intersection(self._removable):
+        for number in self.active.intersection(self._config.optional):
             account = self._sites[number].account
             account.add(-ENTRY_SECONDS)
             if account.balance < 0:
@@ -95,8 +103,9 @@ class HookSet:
 
     def _spliced(self, active: frozenset[int]) -> FunctionType:
         spliced: dict[int, CodeType] = {}
+        loops = [self._sites[n].loop for n in sorted(active)]
         for graph in reversed(self._graphs):
-            hooked = (x for x in (*graph.loops, *graph.segments) if x.site in active)
+            hooked = (x for x in loops if x.graph.code is graph.code)
             code = splice(graph, {x: self._hooks[x.site] for x in hooked})
             constants = tuple(spliced.get(id(x), x) for x in code.co_consts)
             code = spliced[id(graph.code)] = code.replace(co_consts=constants)

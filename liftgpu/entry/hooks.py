@@ -159,9 +159,9 @@ class Hook(list[object]):
             call.stats()
         return [*map(assigned.get, before)] if assigned else [None] * len(before)
 
-    def run(self, values: tuple[Any, ...]) -> Sequence[Any] | None:
+    def run(self, values: tuple[Any, ...], frame: FrameType | None = None) -> Sequence[Any] | None:
         """Begin an entry to a segment. If that has been run, return the carried variables."""
-        iterator, frame = iter(_ONCE), sys._getframe(1)
+        iterator, frame = iter(_ONCE), frame or sys._getframe(1)
         self.enter((iterator, *values[1:]), frame)
         if not (dispatcher := self.dispatcher_due(iterator)):
             return None

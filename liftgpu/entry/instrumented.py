@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
 from types import FunctionType, SimpleNamespace
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.call_stats import CallStats
-from liftgpu.dispatch.segments import can_call
 from liftgpu.dispatch.sites import Setting, Site
 from liftgpu.entry.call import NO_CALL, Call, DispatchConfig, Observer
 from liftgpu.entry.hook_set import HookSet
 from liftgpu.entry.hooks import current
+from liftgpu.entry.site_table import SiteTable
 from liftgpu.entry.snapshot import Snapshot
 from liftgpu.errors import LiftError
 from liftgpu.frontend.admission import check_plain, with_comprehensions
-from liftgpu.frontend.graph import Graph
-from liftgpu.frontend.roles import roles
 from liftgpu.frontend.versions.common import Version
-from liftgpu.options import DEVICE_VARIABLE, ENVIRONMENT, Candidate, Mark, device_name
+from liftgpu.options import DEVICE_VARIABLE, ENVIRONMENT, Mark, device_name
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement import places
@@ -41,13 +38,12 @@ class Instrumented:
     def __init__(self, setting: Setting, marks: Sequence[Mark], version: Version) -> None:
         """Where the setting is speculative, a loop under `auto` starts with no hook."""
         self._original = function = setting.function
-        is_bare = any(not mark.names for mark in marks)
-        self.graphs = _graphs(function, version, has_segments=is_bare)
-        self.sites = _sites(self.graphs, marks, setting)
+        codes = with_comprehensions(function.__code__)
+        table = SiteTable(setting, marks, version, codes, has_segments=True)
+        table.on_cut = self._add_segments
+        self.graphs, self.sites = table.graphs, table.sites
         check_plain(function.__code__)
-        self._instrumented = {
-            n: x for n, x in self.sites.items() if x.is_candidate or x.is_enclosing
-        }
+        self._ways: WeakKeyDictionary[DispatchConfig, str | None] = WeakKeyDictionary()
         self._is_speculative = setting.is_speculative
         self._configs: dict[object, DispatchConfig] = {}  # by the value of LIFTGPU_DEVICE
         self._hook_sets: dict[DispatchConfig, HookSet] = {}
@@ -69,14 +65,29 @@ class Instrumented:
 
     def config(self, way: str | None = None, remembers: bool = True) -> DispatchConfig:
         """Make a configuration with empty caches. A `way` overrides the devices of all marks."""
-        devices = {
-            n: way or device_name(self.sites[n if x.is_candidate else x.encloses[0]].options)
-            for n, x in self._instrumented.items()
-        }
-        config = DispatchConfig(self.sites, devices, remembers)
+        config = DispatchConfig(self.sites, self._devices(self.sites.values(), way), remembers)
+        self._ways[config] = way
         if not way:
             _find_devices(config)
         return config
+
+    def _devices(self, sites: Iterable[Site], way: str | None) -> dict[int, str]:
+        """Return the device of each that can have a hook."""
+        deciding = {
+            x.loop.site: x if x.is_candidate else self.sites[x.encloses[0]]
+            for x in list(sites)
+            if x.is_candidate or x.is_enclosing
+        }
+        return {n: way or device_name(x.options) for n, x in deciding.items()}
+
+    def _add_segments(self, added: list[Site]) -> None:
+        """They take the place of code that was being compiled, so the next call has their hooks."""
+        for config, way in list(self._ways.items()):
+            config.add(self._devices(added, way))
+            if isinstance(hooks := config.hooks, HookSet):
+                hooks.renew()
+                for site in added:
+                    hooks.add(site.loop.site)
 
     def hooked_config(self, way: str | None = None, remembers: bool = True) -> DispatchConfig:
         """The same, with a hook for each loop."""
@@ -85,9 +96,7 @@ class Instrumented:
         return config
 
     def _hook(self, config: DispatchConfig, numbers: Iterable[int]) -> HookSet:
-        config.hooks = hooks = HookSet(
-            self._original, self.graphs, self._instrumented, config.optional, self.on_removal
-        )
+        config.hooks = hooks = HookSet(self._original, self.graphs, config, self.on_removal)
         for number in numbers:
             hooks.add(number)
         return hooks
@@ -103,14 +112,14 @@ class Instrumented:
 
     def add_hooks(self, site: Site) -> None:
         """Hook a loop with those inside it, and those around it, which may become regions."""
-        around = (n for n, other in self.sites.items() if site.loop.site in other.inner)
+        around = (n for n, other in list(self.sites.items()) if site.loop.site in other.inner)
         for number in (*around, site.loop.site, *site.inner):
             if self.sites[number].account.balance >= 0:
                 self.hook_set().add(number)
 
     def add_segment_hooks(self, seconds: float, latest_call: float) -> None:
         """Hook the segments that can pay, after calls that spent so long outside their loops."""
-        for site in self.sites.values():
+        for site in list(self.sites.values()):
             if site.loop.is_segment:
                 site.account.earn(seconds)
                 site.timed = latest_call if site.is_whole_function else 0.0
@@ -193,52 +202,3 @@ def _find_devices(config: DispatchConfig) -> None:
 
 def _not_expected(*_: object) -> NoReturn:
     raise AssertionError("A call with no configuration needs an owner.")
-
-
-def detect(setting: Setting, mark: Mark, version: Version) -> tuple[Graph, DispatchConfig]:
-    """Set up the loops of some code that is not a decorated function's."""
-    graph = Graph(setting.function.__code__, version)
-    sites = _sites([graph], [mark], setting)
-    return graph, DispatchConfig(sites, dict.fromkeys(sites, mark.options.device), remembers=True)
-
-
-def _graphs(function: FunctionType, version: Version, has_segments: bool) -> list[Graph]:
-    own, *comprehensions = with_comprehensions(function.__code__)
-    graphs = [Graph(own, version, 0, partial(can_call, function) if has_segments else None)]
-    for code in comprehensions:
-        graphs.append(Graph(code, version, sum(len(x.loops) + len(x.segments) for x in graphs)))
-    return graphs
-
-
-def _sites(graphs: Sequence[Graph], marks: Sequence[Mark], setting: Setting) -> dict[int, Site]:
-    chosen = _candidates(graphs, marks, setting.function)
-    every = ((graph, x) for graph in graphs for x in (*graph.loops, *graph.segments))
-    return {x.site: Site(graph, x, chosen, setting) for graph, x in every}
-
-
-def _candidates(
-    graphs: Sequence[Graph], marks: Sequence[Mark], function: FunctionType
-) -> dict[int, Candidate]:
-    every = [loop for graph in graphs for loop in graph.loops]
-    chosen: dict[int, Candidate] = {}
-    for mark in sorted(marks, key=lambda mark: bool(mark.names)):
-        if not mark.names:
-            chosen.update({x.site: Candidate(x.name, False, mark.options) for x in every})
-            options = replace(mark.options, strict=mark.options.strict and not every)
-            chosen.update({x.site: Candidate("", False, options) for x in graphs[0].segments})
-        for name in mark.names:
-            if not (loops := [loop for loop in every if name in loop.variables]):
-                names = dict.fromkeys(repr(x) for loop in every for x in loop.variables)
-                known = (
-                    f"Its loop variables are {', '.join(names)}." if names else "It has no loops."
-                )
-                raise LiftError(f"{graphs[0].code.co_name} has no loop over {name!r}. {known}")
-            chosen.update({loop.site: Candidate(name, True, mark.options) for loop in loops})
-    for graph in graphs:
-        shaping = roles(graph, function)  # which need no mark, and take the options of their nest
-        for loop in (x for x in graph.loops if x.site in shaping):
-            nested = (x for x in graph.loops if not x.blocks.isdisjoint(loop.blocks))
-            named = (chosen[x.site] for x in (loop, *nested) if x.site in chosen)
-            nearest = max(named, key=lambda x: x.marked, default=marks[-1])
-            chosen[loop.site] = Candidate(loop.name, True, nearest.options)
-    return chosen

@@ -8,12 +8,12 @@ from liftgpu.clock import perf_counter
 from liftgpu.compiler.programs import WORTH_A_LAUNCH
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.precautions import Postponed, Precautions
-from liftgpu.dispatch.segments import has_large_arrays
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.entry.call import Call
 from liftgpu.errors import Declined, Reason
 from liftgpu.frontend.lift import ITERABLE
+from liftgpu.packing.large_arrays import has_large_arrays
 from liftgpu.regions.entry import Circumstances, Form, RegionEntry, RegionOutcome
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.specialise.core.signature import Frame
@@ -95,6 +95,8 @@ class Regions:
             raise
         finally:
             self._left_at = perf_counter()
+            if (obstacle := entry.compiled.why_not) and obstacle.line:
+                site.on_obstacle(obstacle.line)
             if progress.settled > settled:
                 why = str(rival.obstacle or _NARROW) if rival else why
                 site.offloaded(call.config.sites)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import inspect
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from types import CodeType
 from typing import Any
@@ -45,6 +45,7 @@ class BasicBlock:
 
 @dataclass(frozen=True)
 class SourceLoop:
+    graph: Graph = field(compare=False, repr=False)
     site: int  # its number among the function's loops
     header: int
     blocks: frozenset[int]
@@ -70,9 +71,9 @@ class Graph:
         code: CodeType,
         version: Version,
         first_site: int = 0,
-        can_call: Callable[[segments.Callee], bool] | None = None,
+        support: segments.Support | None = None,
     ) -> None:
-        """It has segments only if it is told which calls are likely to be supported."""
+        """It has segments only if it is told which statements are likely to be supported."""
         self.code = code
         self._first_site = first_site
         self.version = version
@@ -83,7 +84,7 @@ class Graph:
         self.canonical = merge_copies(self.nodes)
         self.entry = self.canonical[0]
         self._divide(())
-        self._runs = list(self._find_runs(cache(can_call))) if can_call else []
+        self._runs = list(self._find_runs(self._own(support))) if support else []
         if self._runs:  # each of which is to be a block
             self._divide([self.canonical[n] for run in self._runs for n in (run.start, run.stop)])
         self._inputs: dict[int, list[str]] = {}
@@ -96,10 +97,19 @@ class Graph:
         edges = {n: with_handler(b.successors, b.handler) for n, b in self.blocks.items()}
         self.flow = Flow(edges, self.entry)
 
-    def _find_runs(self, can_call: Callable[[segments.Callee], bool]) -> Iterator[segments.Run]:
+    def _own(self, support: segments.Support) -> segments.Support:
+        """Ask once for each callee. A global that the code assigns has become a variable."""
+
+        def can_call(callee: segments.Callee) -> bool:
+            is_global = callee.is_global or callee.path[0] in self.globals
+            return support.can_call(callee._replace(is_global=is_global))
+
+        return support._replace(can_call=cache(can_call))
+
+    def _find_runs(self, support: segments.Support) -> Iterator[segments.Run]:
         """Yield them by the numbers of their nodes. CPython's copies of code have none."""
         loops = self.flow.natural_loops()
-        looping = {n for x in loops.items() if not self._is_interrupted(*x, can_call) for n in x[1]}
+        looping = {n for x in loops.items() if not self._is_interrupted(*x, support) for n in x[1]}
         nodes, pairs = self.nodes, enumerate(self.canonical)
         copied = {x for n, x in pairs if n != x and nodes[n].instruction.do is not Do.JUMP}
         for first in sorted(set(self.flow.order) - looping):
@@ -109,27 +119,25 @@ class Graph:
                     break
                 count += 1
             begin = first + (first in loops)  # so that no segment starts where a loop does
-            for start, stop, returns in segments.runs(nodes[begin : first + count + 1], can_call):
+            for start, stop, returns in segments.runs(nodes[begin : first + count + 1], support):
                 if begin + stop <= first + count:
                     yield segments.Run(begin + start, begin + stop, returns)
 
-    def _is_interrupted(
-        self, header: int, body: frozenset[int], can_call: Callable[[segments.Callee], bool]
-    ) -> bool:
+    def _is_interrupted(self, header: int, body: frozenset[int], support: segments.Support) -> bool:
         """Whether CPython has to run a part of every iteration. The rest then has segments."""
         ends = [n for n in body if header in self.blocks[n].successors]
-        return self._is_interrupted_before(ends, body, can_call)
+        return self._is_interrupted_before(ends, body, support)
 
-    def is_interrupted(self, can_call: Callable[[segments.Callee], bool]) -> bool:
+    def is_interrupted(self, support: segments.Support) -> bool:
         """Whether CPython has to run a part of every call that returns."""
         ends = [n for n in self.flow.order if self.blocks[n].nodes[-1].instruction.do is Do.RETURN]
-        return self._is_interrupted_before(ends, self.flow.order, cache(can_call))
+        return self._is_interrupted_before(ends, self.flow.order, self._own(support))
 
     def _is_interrupted_before(
-        self, ends: list[int], among: Iterable[int], can_call: Callable[[segments.Callee], bool]
+        self, ends: list[int], among: Iterable[int], support: segments.Support
     ) -> bool:
         always = (n for n in among if all(self.flow.dominates(n, end) for end in ends))
-        return any(segments.interrupts(self.blocks[n].nodes, can_call) for n in always)
+        return any(segments.interrupts(self.blocks[n].nodes, support) for n in always)
 
     @cached_property
     def segments(self) -> list[SourceLoop]:
@@ -138,7 +146,7 @@ class Graph:
         for site, run in enumerate(self._runs, self._first_site + len(self.loops)):
             header, line = run.start, self.nodes[run.start].line
             loop = SourceLoop(
-                site, header, frozenset({header}), True, (), line, (), is_segment=True
+                self, site, header, frozenset({header}), True, (), line, (), is_segment=True
             )
             live = self.live_after(loop)
             carried = [x for x in self.assigned([header]) if x in live] + [RESULT] * run.returns
@@ -240,6 +248,7 @@ class Graph:
         # A comprehension's variables may share their names with a module's.
         own = {x for b in self.blocks.values() for x in b.names(Do.SAVE)} if display else set()
         return SourceLoop(
+            self,
             site,
             header,
             blocks,

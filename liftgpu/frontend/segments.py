@@ -2,13 +2,13 @@
 
 A *segment* lies within one basic block. It starts and ends where the operand stack is as it was,
 but for one that ends with the value which the function then returns. A statement that is plainly
-not supported ends one, so that it costs only itself. Which those are is a guess from the bytecode
-and the globals, since the classes of variables are not known yet.
+not supported ends one, so that it costs only itself. Which those are is at first a guess from the
+bytecode and the globals, since the classes of variables are not known yet.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from liftgpu.frontend.decode import Node
@@ -26,6 +26,13 @@ class Callee(NamedTuple):
     path: tuple[str, ...]  # a variable, which is empty for any other expression, and attributes
 
 
+class Support(NamedTuple):
+    """What is known of the statements that a host program can have."""
+
+    can_call: Callable[[Callee], bool]
+    lacking: Collection[int] = ()  # the lines that typing has found it cannot
+
+
 class Run(NamedTuple):
     start: int  # of the nodes in its block
     stop: int
@@ -40,23 +47,24 @@ class _Statement(NamedTuple):
     returns: bool = False
 
 
-def interrupts(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> bool:
+def interrupts(nodes: Sequence[Node], support: Support) -> bool:
     """Whether a basic block has something that a host program plainly cannot do."""
     refused = []
 
     def noting(callee: Callee) -> bool:
-        is_supported = can_call(callee) or callee.path[-1] == "append"
+        is_supported = support.can_call(callee) or callee.path[-1] == "append"
         refused.append(not is_supported)
         return is_supported
 
-    list(_statements(nodes, noting))
-    return any(refused) or any(node.instruction.do is Do.OPAQUE for node in nodes)
+    list(_statements(nodes, Support(noting)))
+    is_lacking = any(x.instruction.do is Do.OPAQUE or x.line in support.lacking for x in nodes)
+    return is_lacking or any(refused)
 
 
-def runs(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> Iterator[Run]:
+def runs(nodes: Sequence[Node], support: Support) -> Iterator[Run]:
     """Yield the segments among the nodes of a basic block, and the node that follows those."""
     run: list[_Statement] = []
-    for statement in (*_statements(nodes, can_call), None):
+    for statement in (*_statements(nodes, support), None):
         if run and not (statement and statement.is_supported and statement.start == run[-1].stop):
             if any(x.computes for x in run):
                 yield Run(run[0].start, run[-1].stop, run[-1].returns)
@@ -65,7 +73,7 @@ def runs(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> Iterator[
             run.append(statement)
 
 
-def _statements(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> Iterator[_Statement]:
+def _statements(nodes: Sequence[Node], support: Support) -> Iterator[_Statement]:
     stack: list[Callee | tuple[str]] = []
     start, is_supported, computes = 0, True, False
     unknown = Callee(False, ("",))
@@ -96,7 +104,9 @@ def _statements(nodes: Sequence[Node], can_call: Callable[[Callee], bool]) -> It
         else:
             stack += [unknown] * pushed
         if do in (Do.CALL, Do.SPREAD):
-            is_supported &= can_call(next((x for x in popped if isinstance(x, Callee)), unknown))
+            callee = next((x for x in popped if isinstance(x, Callee)), unknown)
+            is_supported &= support.can_call(callee)
+        is_supported &= node.line not in support.lacking
         computes |= do is Do.CALL or (do is Do.APPLY and argument.kind in _ARITHMETIC)
         is_between_opcodes = k + 1 < len(nodes) and nodes[k + 1].index != node.index
         if not stack and is_between_opcodes:

@@ -21,6 +21,7 @@ A segment gets two, and has no iterator:
 from __future__ import annotations
 
 import inspect
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FrameType
@@ -59,15 +60,16 @@ class Hook(Protocol):
 
 
 def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
+    """A segment may belong to another graph of the same code."""
     code = disassemble(graph.code, graph.version)
     flow, copies = _copies(graph)
 
     # A loop's exit can be the header of the loop around it, whose back edges skip `entering`.
     ending, entering, leaving, advancing = (defaultdict[int, _Chunk](list) for _ in range(4))
     for loop, hook in hooks.items():
-        writer = _Writer(graph, loop, hook, code)
+        writer = _Writer(loop, hook, code)
         if loop.is_segment:
-            nodes, end = graph.blocks[loop.header].nodes, bytecode.Label()
+            nodes, end = loop.graph.blocks[loop.header].nodes, bytecode.Label()
             advancing[nodes[0].index] += writer.run(end)
             ending[nodes[-1].index + 1] += [end, *writer.leave(nodes[-1].line)]
             continue
@@ -106,6 +108,7 @@ class Places(NamedTuple):
 
     tests: list[int]  # before which `advance` would be called. The first is on the way in.
     body: frozenset[int]
+    end: int = 0  # of a segment: the opcode that follows it
 
 
 def places(graph: Graph, opcodes: Sequence[tuple[int, str]]) -> dict[SourceLoop, Places]:
@@ -128,6 +131,12 @@ def places(graph: Graph, opcodes: Sequence[tuple[int, str]]) -> dict[SourceLoop,
         # Nothing can come between the halves of an opcode.
         if tests := [offset for offset, half in starts if not half]:
             found[loop] = Places(tests, frozenset(x for n in loop.blocks for x in within[n]))
+    order = list(at)
+    for segment in graph.segments:
+        nodes = graph.blocks[segment.header].nodes
+        start, end = at[nodes[0].index], at[order[bisect_right(order, nodes[-1].index)]]
+        if not (start[1] or end[1]):
+            found[segment] = Places([start[0]], frozenset(within[segment.header]), end[0])
     return found
 
 
@@ -143,7 +152,8 @@ def read_locals(graph: Graph, frame: FrameType) -> dict[str, Any]:
 
 
 class _Writer:
-    def __init__(self, graph: Graph, loop: SourceLoop, hook: Hook, code: bytecode.Bytecode) -> None:
+    def __init__(self, loop: SourceLoop, hook: Hook, code: bytecode.Bytecode) -> None:
+        graph = loop.graph
         self._version = graph.version
         self._loop = loop
         self._hook = hook

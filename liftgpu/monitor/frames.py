@@ -1,7 +1,8 @@
 """The operand stack and the variables of a frame that has stopped at a trap.
 
-Python has no way to ask for a running loop's iterator, so it is read from the frame's memory. Where
-the stack lies is found by a probe, and each frame is checked against what the probe saw.
+Python has no way to ask for a running loop's iterator, or to skip to a `return` with its value, so
+the frame's memory is used. Where the stack lies is found by a probe, and each frame is checked
+against what the probe saw.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import ctypes
 import functools
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
@@ -20,6 +21,8 @@ _WORD = ctypes.sizeof(ctypes.c_size_t)
 _DATA = object.__basicsize__ + _WORD  # in a frame object: the address of the interpreter's frame
 _LONGEST_HEADER = 12  # words of that, before its variables
 _TAGS = 3  # the low bits of a reference may say how it is counted
+# Where references have tags, the top of the stack is an address and not an index.
+_TOP_IS_ADDRESS = hasattr(sys, "_is_immortal")
 _KEEPS_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
 _UNKNOWN = "liftgpu cannot read the frames of this build of Python."
 
@@ -29,6 +32,7 @@ if _IS_COPY:
     _to_fast = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(
         ("PyFrame_LocalsToFast", ctypes.pythonapi)
     )
+_increase_count = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 def _word(address: int) -> int:
@@ -62,11 +66,13 @@ def _layout() -> tuple[int, int]:
 
 
 class Stack:
-    """Reads the operand stacks of the frames that run one code object."""
+    """The operand stacks and the instruction pointers of the frames that run one code object."""
 
     def __init__(self, code: CodeType) -> None:
         self._owner, first = _layout()
-        self._bottom = first + _slots(code) * _WORD
+        self._slots = _slots(code)
+        self._bottom = first + self._slots * _WORD
+        self._opcodes = id(code) + CodeType.__basicsize__
 
     def item(self, frame: FrameType, index: int) -> Any:
         """Return an item, counted from the bottom. The stack must now hold an object there."""
@@ -75,6 +81,36 @@ class Stack:
             raise Declined(_UNKNOWN)
         address = ctypes.c_size_t(_word(data + self._bottom + index * _WORD) & ~_TAGS)
         return ctypes.py_object.from_buffer(address).value
+
+    def can_jump(self, frame: FrameType, depth: int) -> bool:
+        """Whether the frame, whose stack is so deep, is laid out as `jump` takes it to be."""
+        data = _word(id(frame) + _DATA)
+        if _word(data + self._owner) != id(frame):
+            return False
+        pointer, top = self._registers(data)
+        height = data + self._bottom + depth * _WORD if _TOP_IS_ADDRESS else self._slots + depth
+        return (pointer.value, top.value) == (self._opcodes + frame.f_lasti, height)
+
+    def jump(self, frame: FrameType, depth: int, offset: int, pushed: Sequence[Any]) -> None:
+        """Go on from another opcode, with more items on the stack.
+
+        CPython reads both again after a line's event, or on 3.11 an opcode's, since a debugger may
+        have set `f_lineno`. That setter will not do: it cannot push, and binds unbound variables.
+        """
+        pointer, top = self._registers(data := _word(id(frame) + _DATA))
+        for index, item in enumerate(pushed, depth):
+            _increase_count(item)
+            is_uncounted = _TOP_IS_ADDRESS and sys._is_immortal(item)  # type: ignore[attr-defined]
+            slot = ctypes.c_size_t.from_address(data + self._bottom + index * _WORD)
+            slot.value = id(item) | is_uncounted
+            top.value += _WORD if _TOP_IS_ADDRESS else 1
+        pointer.value = self._opcodes + offset
+
+    def _registers(self, data: int) -> tuple[ctypes.c_size_t, ctypes.c_size_t | ctypes.c_int]:
+        """The instruction pointer and the top of the stack follow the frame object."""
+        top = ctypes.c_size_t if _TOP_IS_ADDRESS else ctypes.c_int
+        address = data + self._owner + _WORD
+        return ctypes.c_size_t.from_address(address), top.from_address(address + _WORD)
 
 
 def exchange(frame: FrameType, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -41,8 +41,8 @@ class HotLoopDetector:
         self._sightings: dict[int, list[_Sighting]] = {}
         self._longest: defaultdict[int, int] = defaultdict(int)
         self.guesses: dict[int, str] = {}  # why a loop seems hopeless
-        self.may_have_segments = False  # a hopeless loop has, between what it cannot do
-        self.wanted: set[int] = set()  # the heads at which to look
+        self._outside = self._looked_outside = 0.0  # seconds in a function, in no loop
+        self.wanted: set[int] = set()  # the heads at which to look, and the function's entry
 
     def sample(self, offset: int, sample: Sample, has_news: bool) -> bool:
         """Return whether it is time for a look, as it is whenever there is news of the price."""
@@ -59,6 +59,19 @@ class HotLoopDetector:
             self.wanted.update(heads)
         return bool(due)
 
+    def outside_loops(self, seconds: float) -> bool:
+        """Count time that may be that of array statements. Return whether it is time for a look.
+
+        That is at the function's entry, so one that is never called again costs nothing.
+        """
+        if "numpy" not in sys.modules or not self._outline.code.co_flags & inspect.CO_OPTIMIZED:
+            return False
+        self._outside += seconds
+        if is_due := self._outside >= max(_EARLY, _GROWTH * self._looked_outside):
+            self._looked_outside = self._outside
+            self.wanted.add(self._outline.entry)
+        return is_due
+
     def hope(self, offset: int) -> float:
         """The seconds that compiling a loop around an opcode may save, going by its heat alone."""
         return _FUTURE * max(
@@ -66,26 +79,30 @@ class HotLoopDetector:
         )
 
     def look(self, frame: FrameType, at: int) -> tuple[float, float]:
-        """Judge the loops around this head.
+        """Judge the loops around this head, or else the statements outside all loops.
 
         Returns the most seconds that compiling one may save, and those that are sure to come.
         """
         outline = self._outline
-        self.wanted.difference_update(around := outline.around(at))
-        heads = [head for head in around if outline.depths[head] <= outline.depths[at]]
+        self.wanted.difference_update(around := outline.around(at), [at])
         names = ChainMap(frames.exchange(frame, {}), frame.f_globals, frame.f_builtins)
+        if not around:
+            has_arrays = reads_large_array(list(outline.opcodes.values()), names)
+            return _FUTURE * self._outside * has_arrays, 0.0
+        heads = [head for head in around if outline.depths[head] <= outline.depths[at]]
         future, *_ = [self._future(frame, head, names) for head in heads]
         best = 0.0
         for head in heads:
             heat, share = self._weighted[head], self._weighted[head] / (self.heat[heads[0]] or 1.0)
             hope = heat * _FUTURE if future is None else max(heat, future * min(share, 1))
             self.guesses[head] = guess = self._guess(head, names)
-            best = max(best, hope / _UNPROMISING_FACTOR if guess else hope)
+            # One that has large arrays may still have segments, between what it cannot do.
+            is_hopeless = guess and not reads_large_array(outline.body(head), names)
+            best = max(best, hope / _UNPROMISING_FACTOR if is_hopeless else hope)
         return best, future or 0.0
 
     def _guess(self, head: int, names: Mapping[str, Any]) -> str:
-        if found := likely_unsupported(body := self._outline.body(head), names):
-            self.may_have_segments |= reads_large_array(body, names)
+        if found := likely_unsupported(self._outline.body(head), names):
             return found
         is_short = head in self._longest and self._longest[head] < _SHORT
         return _FEW if is_short and self._outline.is_bare(self._outline.loops[head]) else ""

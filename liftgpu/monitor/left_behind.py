@@ -32,5 +32,5 @@ def left_behind(sites: Iterable[Site]) -> list[LeftBehind]:
             site.is_settled,
         )
         for site in sites
-        if site.is_reported and not site.is_offloaded
+        if site.is_reported and not (site.is_offloaded or site.is_superseded)
     ]

@@ -25,6 +25,7 @@ from typing import Any
 
 from liftgpu.errors import listed
 from liftgpu.monitor.outline import LOADS, names_in
+from liftgpu.packing.large_arrays import has_large_arrays
 from liftgpu.packing.standin import original_of
 
 _MADE = {
@@ -55,7 +56,6 @@ NUMPY_FUNCTIONS = """
 """
 _SEQUENCES = (list, range, bytes, bytearray)
 _LABEL = 64  # characters, beyond which a string is taken to be text to work on
-_LARGE = 1 << 11  # elements
 _DISPATCHER = "_ArrayFunctionDispatcher"  # the class of most of NumPy's functions
 _DEEPEST, _MOST_NAMED = 3, 5
 _UNKNOWN = object()
@@ -66,9 +66,8 @@ class _OfNumpy(str):
 
 
 def reads_large_array(opcodes: Sequence[dis.Instruction], names: Mapping[str, Any]) -> bool:
-    kind = getattr(sys.modules.get("numpy"), "ndarray", None)
     read = (names.get(y) for x in opcodes if x.opname.startswith(_READS) for y in names_in(x))
-    return any(type(value) is kind and value.size >= _LARGE for value in read)  # type: ignore[union-attr]
+    return has_large_arrays(read)
 
 
 def likely_unsupported(opcodes: Sequence[dis.Instruction], names: Mapping[str, Any]) -> str:

@@ -48,6 +48,12 @@ class Outline:
         """Return the offset of the opcode that a frame's `f_lasti` is in."""
         return self._offsets[max(bisect_right(self._offsets, offset) - 1, 0)]
 
+    @cached_property
+    def entry(self) -> int:
+        """The offset of the first opcode that can have a trap."""
+        pairs = pairwise(self._offsets)
+        return next(after for x, after in pairs if self.opcodes[x].opname == "RESUME")
+
     def around(self, offset: int) -> list[int]:
         """Return the heads of the loops that an opcode is in, outermost first."""
         return [head for head, body in self.loops.items() if offset in body]

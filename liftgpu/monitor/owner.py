@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from liftgpu.dispatch.call_stats import CallStats
     from liftgpu.dispatch.sites import Site
     from liftgpu.entry.call import DispatchConfig
-    from liftgpu.frontend.graph import Graph
 
 
 class Owner(Protocol):
@@ -22,7 +21,7 @@ class Owner(Protocol):
     def is_analysed(self) -> bool:
         """Whether the compiler has already read the code."""
 
-    def analyse(self, frame: FrameType) -> tuple[Graph, DispatchConfig]:
+    def analyse(self, frame: FrameType) -> DispatchConfig:
         """Have the compiler read the code that the frame runs."""
 
     def stats(self) -> CallStats:

@@ -1,4 +1,4 @@
-"""The loops of one code object, once the compiler is loaded: which of them have traps, and when.
+"""Which loops and segments of one code object have traps, once the compiler is loaded.
 
 A trap costs as much as a hundred opcodes. So one stays only while it leads to kernels, and
 otherwise is set again by the sampler, at ever longer intervals.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict
 from types import FrameType
-from typing import Protocol
+from typing import Protocol, cast
 
 from liftgpu.dispatch.sites import Site
 from liftgpu.frontend.splice import Places, places
@@ -17,7 +17,7 @@ from liftgpu.monitor.frames import Stack
 from liftgpu.monitor.outline import Outline
 from liftgpu.monitor.owner import Owner
 from liftgpu.monitor.sampler import Sample
-from liftgpu.monitor.turns import OsrEntry, TurnOutcome
+from liftgpu.monitor.turns import OsrEntry, SegmentEntry, TurnOutcome
 
 _FIRST = 0.015  # seconds that a loop runs before it gets a trap
 _WAIT = 0.25  # seconds for which a loop's trap keeps those within it from getting theirs
@@ -57,34 +57,63 @@ class Takeover:
         self._trapper = trapper
         self._globals = frame.f_globals
         self._is_eager = owner.device != "auto"
-        graph, config = owner.analyse(frame)
-        self._loops: list[_Loop] = []  # outer ones first
+        self._owner = owner
+        self._outline = outline
+        self._config = owner.analyse(frame)
+        self._loops: list[_Loop] = []  # outer ones first, and then the segments
         self._tests: dict[int, _Loop] = {}
         self._entries: defaultdict[int, list[_Loop]] = defaultdict(list)
-        stack, names = Stack(self.code), [(n, x.opname) for n, x in outline.opcodes.items()]
-        for source, where in places(graph, names).items():
-            if source.site not in config.devices:
-                continue
-            first = where.tests[0]
-            turns = OsrEntry(config, source.site, owner, stack, outline.depths[first])
-            loop = _Loop(turns, where, outline.is_bare(where.body), _EAGER_CREDIT * self._is_eager)
-            self._loops.append(loop)
-            self._tests.update(dict.fromkeys(where.tests, loop))
-            start = min([first, *outline.loops.keys() & where.body])  # perhaps at a `NOP`
-            for offset in outline.predecessors.get(start, ()):
-                if offset < start:
-                    self._entries[offset].append(loop)
-            # No trap is sprung by the opcodes that start a function or end a loop.
-            loop.ready.update([threading.get_ident()] if self._is_eager else [])
-        self._loops.sort(key=lambda loop: -len(loop.body))
+        self._starts: dict[int, _Loop] = {}  # of segments
+        self._ends: dict[int, _Loop] = {}
         self._is_closed: set[_Loop] = set()  # CPython has been told to pass over one of its tests
+        self._known: set[int] = set()  # the numbers of the sites
+        self._catch_up()
+
+    def _catch_up(self) -> bool:
+        """Take in the configuration's new sites, as after a cut. Return whether there were any."""
+        config, outline = self._config, self._outline
+        if len(self._known) == len(config.devices):
+            return False
+        numbers = config.devices.keys() - self._known
+        self._known |= numbers
+        graphs = {config.sites[n].graph for n in numbers}
+        names = [(offset, x.opname) for offset, x in outline.opcodes.items()]
+        for graph in (x for x in graphs if x.code is self.code):
+            for source, where in places(graph, names).items():
+                if source.site in numbers and not config.sites[source.site].is_superseded:
+                    (self._add_segment if source.is_segment else self._add_loop)(source.site, where)
+        kept = (x for x in self._loops if not x.site.is_superseded)
+        self._loops = sorted(kept, key=lambda x: (x.site.loop.is_segment, -len(x.body)))
+        return True
+
+    def _add_loop(self, number: int, where: Places) -> None:
+        outline, first = self._outline, where.tests[0]
+        turns = OsrEntry(self._config, number, self._owner, Stack(self.code), outline.depths[first])
+        loop = _Loop(turns, where, outline.is_bare(where.body), _EAGER_CREDIT * self._is_eager)
+        self._loops.append(loop)
+        self._tests.update(dict.fromkeys(where.tests, loop))
+        start = min([first, *outline.loops.keys() & where.body])  # perhaps at a `NOP`
+        for offset in outline.predecessors.get(start, ()):
+            if offset < start:
+                self._entries[offset].append(loop)
+        # No trap is sprung by the opcodes that start a function or end a loop.
+        loop.ready.update([threading.get_ident()] if self._is_eager else [])
+
+    def _add_segment(self, number: int, where: Places) -> None:
+        (start,), stack = where.tests, Stack(self.code)
+        depth = self._outline.depths[start]
+        turns = SegmentEntry(self._config, number, self._owner, stack, depth, where.end)
+        segment = _Loop(turns, where, False, _EAGER_CREDIT * self._is_eager)
+        self._loops.append(segment)
+        self._starts[start] = self._ends[where.end] = segment
 
     @property
     def sites(self) -> list[Site]:
         return [loop.site for loop in self._loops]
 
     def _innermost(self, offset: int) -> _Loop | None:
-        return next((loop for loop in reversed(self._loops) if offset in loop.body), None)
+        loops = (x for x in reversed(self._loops) if not x.site.loop.is_segment)
+        return next((loop for loop in loops if offset in loop.body), None)
 
     def inherit(self, head: int, heat: float, own: float, guess: str) -> None:
         """Take what was known of the loop at this head before the compiler was loaded."""
@@ -105,7 +134,9 @@ class Takeover:
     def sample(self, offset: int, sample: Sample, blocked: bool) -> bool:
         """Count a sample. Return whether inner loops are `blocked` by an outer one's chance."""
         thread, seconds = sample.thread, sample.seconds
-        dispatched = self._tests.get(offset) if sample.in_turn else None
+        dispatched = (
+            (self._tests.get(offset) or self._starts.get(offset)) if sample.in_turn else None
+        )
         for loop in self._loops:
             if offset not in loop.body or loop is dispatched:
                 continue
@@ -141,12 +172,55 @@ class Takeover:
         self._trapper.set_traps(far)
 
     def has_trap(self, offset: int) -> bool:
-        return offset in self._tests or offset in self._entries
+        return any(offset in x for x in (self._tests, self._entries, self._starts, self._ends))
+
+    def at_line(self, frame: FrameType, offset: int) -> bool:
+        """Run the segments that follow each other from here."""
+        thread, first = threading.get_ident(), offset
+        self._at_end(offset)
+        while (segment := self._live_segment(offset)) and frame.f_globals is self._globals:
+            segment.ready.discard(thread)
+            outcome = segment.turns.take(frame, thread)
+            if outcome is TurnOutcome.RAN:
+                self._reward(segment)
+                for skipped in segment.body & self._entries.keys():
+                    self._at_entry(skipped)
+                offset = frame.f_lasti
+            elif self._catch_up():
+                self._set()
+            else:
+                segment.credit -= 1
+                segment.was_building = segment.site.precautions.is_building
+                break
+        return bool(self._live_segment(first))
+
+    def _live_segment(self, offset: int) -> _Loop | None:
+        segment = self._starts.get(offset)
+        return (
+            segment if segment and segment.credit > 0 and not segment.site.is_superseded else None
+        )
+
+    def _at_end(self, offset: int) -> bool:
+        if not (segment := self._ends.get(offset)):
+            return False
+        cast(SegmentEntry, segment.turns).reached_its_end(threading.get_ident())
+        return segment.credit > 0
 
     def caught(self, frame: FrameType, offset: int) -> bool:
-        wanted = False
+        wanted = self._at_end(offset)
         if loop := self._tests.get(offset):
-            wanted = self._at_test(loop, frame)
+            wanted |= self._at_test(loop, frame)
+            if self._catch_up():
+                self._set()
+        return self._at_entry(offset) or wanted
+
+    def _reward(self, loop: _Loop) -> None:
+        loop.heat = loop.due = loop.opened = 0.0
+        loop.credit = max(loop.credit, min(loop.credit + _REWARD, _MOST_CREDIT))
+        self._trapper.paid_off()
+
+    def _at_entry(self, offset: int) -> bool:
+        wanted = False
         for loop in self._entries.get(offset, ()):
             thread = threading.get_ident()
             loop.turns.end(thread)
@@ -167,9 +241,7 @@ class Takeover:
             outcome = loop.turns.take(frame, thread)
             loop.waiting = loop.waiting + 1 if outcome is TurnOutcome.WAITING else 0
             if outcome is TurnOutcome.RAN:
-                loop.heat = loop.due = loop.opened = 0.0
-                loop.credit = max(loop.credit, min(loop.credit + _REWARD, _MOST_CREDIT))
-                self._trapper.paid_off()
+                self._reward(loop)
             if outcome is not TurnOutcome.LEFT and loop.waiting < _MOST_WAITING:
                 loop.ready.add(thread)
                 return True

@@ -29,6 +29,9 @@ class Catcher(Protocol):
     def caught(self, frame: FrameType, offset: int) -> bool:
         """Whether this opcode is still of interest."""
 
+    def at_line(self, frame: FrameType, offset: int) -> bool:
+        """The same for the first of a line, from which alone a frame can be made to jump."""
+
 
 class Traps:
     """`catchers` has those whose code has traps, by the code's id."""
@@ -83,11 +86,12 @@ class Monitoring(Traps):
             raise Declined("Other tools have taken all the places in `sys.monitoring`.")
         monitoring.use_tool_id(self._tool, "liftgpu")
         monitoring.register_callback(self._tool, self._events.INSTRUCTION, self._opcode)
+        monitoring.register_callback(self._tool, self._events.LINE, self._line)
         monitoring.register_callback(self._tool, self._events.PY_START, self._start)
 
     def set(self, catcher: Catcher, far: bool = False) -> None:
         self.catchers[id(catcher.code)] = catcher
-        for events in (self._events.NO_EVENTS, self._events.INSTRUCTION):
+        for events in (self._events.NO_EVENTS, self._events.INSTRUCTION | self._events.LINE):
             self._monitoring.set_local_events(self._tool, catcher.code, events)
 
     def greet(self, function: Callable[[FrameType], None] | None) -> None:
@@ -98,6 +102,15 @@ class Monitoring(Traps):
         try:
             catcher = self.catchers.get(id(code))
             wanted = catcher and catcher.caught(sys._getframe(1), offset)
+            return None if wanted else self._monitoring.DISABLE
+        except BaseException as error:
+            _hide(error)
+            raise
+
+    def _line(self, code: CodeType, _: int) -> object:
+        try:
+            catcher, frame = self.catchers.get(id(code)), sys._getframe(1)
+            wanted = catcher and catcher.at_line(frame, frame.f_lasti)
             return None if wanted else self._monitoring.DISABLE
         except BaseException as error:
             _hide(error)
@@ -206,7 +219,8 @@ class Tracing(Traps):
                 self._end(frame)
             elif event == "opcode":
                 if catcher := self.catchers.get(id(frame.f_code)):
-                    catcher.caught(frame, frame.f_lasti)
+                    catcher.at_line(frame, frame.f_lasti)
+                    catcher.caught(frame, frame.f_lasti)  # which is further on, after a jump
             elif event == "call":
                 if self._greet:
                     self._greet(frame)

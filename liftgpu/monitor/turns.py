@@ -1,4 +1,4 @@
-"""What spliced bytecode does for a loop, done from a trap at its test."""
+"""What spliced bytecode does for a loop or a segment, done from a trap in front of it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from liftgpu.dispatch.launch_cache import CachedLaunch
 from liftgpu.entry.call import Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.entry.state import Entry
+from liftgpu.frontend.graph import RESULT
 from liftgpu.monitor import frames
 from liftgpu.monitor.owner import Owner
 
@@ -43,7 +44,7 @@ class OsrEntry:
         self.site = site = config.sites[number]
         self._owner = owner
         self._stack = stack
-        self._top = depth - 1
+        self._depth = depth
         self._hook = Hook(number, exposed=True, assigns_shared=bool(site.compiler.changing))
         self._nest = [site, *(config.sites[n] for n in site.inner)]
         self._visitors: dict[int, _Visitor] = {}
@@ -128,7 +129,7 @@ class OsrEntry:
 
     def _run(self, call: Call, frame: FrameType) -> CachedLaunch | None:
         loop, hook = self.site.loop, self._hook
-        iterator = self._stack.item(frame, self._top) if loop.is_for else None
+        iterator = self._stack.item(frame, self._depth - 1) if loop.is_for else None
         view = cast(FrameType, frames.View(frame))
         if self._number not in call.entries:
             call.inherited = {}
@@ -137,7 +138,8 @@ class OsrEntry:
                 cached = call.log[-1][0] if call.log else None
                 return cached if isinstance(cached, CachedLaunch) else None
         while dispatcher := hook.dispatcher_due(iterator):
-            display = self._stack.item(frame, self._top - loop.display) if loop.display else None
+            beneath = self._depth - 1 - loop.display
+            display = self._stack.item(frame, beneath) if loop.display else None
             values = dispatcher.advance(iterator, False, display, view)
             if values is None:
                 break
@@ -155,6 +157,7 @@ class OsrEntry:
                 frame.f_globals[name] = value
             elif value is not None:
                 own[name] = value
+        own.pop(RESULT, None)
         if own:
             frames.exchange(frame, own)
         self._hook.settle(None)
@@ -170,3 +173,46 @@ class OsrEntry:
             entry = stats.entry(self.site)
             entry.measured_seconds += min(self._unclaimed, stats.age)
             entry.reason, self._unclaimed = entry.reason or self.site.why_left or otherwise, 0.0
+
+
+class SegmentEntry(OsrEntry):
+    """Runs a segment from a trap at its start, and makes the frame jump to its `end`."""
+
+    def __init__(
+        self,
+        config: DispatchConfig,
+        number: int,
+        owner: Owner,
+        stack: frames.Stack,
+        depth: int,
+        end: int,
+    ) -> None:
+        super().__init__(config, number, owner, stack, depth)
+        self._end = end
+        self._since: dict[int, float] = {}  # when CPython began it, by thread
+        self._is_timed = not self._is_auto
+
+    def take(self, frame: FrameType, thread: int) -> TurnOutcome:
+        """Under `auto`, CPython is timed on it first."""
+        self.end(thread)
+        self._since.pop(thread, None)
+        if not self._stack.can_jump(frame, self._depth):
+            return TurnOutcome.LEFT
+        outcome = super().take(frame, thread) if self._is_timed else TurnOutcome.WAITING
+        if frame.f_lasti == self._end:
+            self.end(thread)
+            return TurnOutcome.RAN
+        self._since[thread] = perf_counter()
+        return outcome
+
+    def reached_its_end(self, thread: int) -> None:
+        if (since := self._since.pop(thread, None)) is not None:
+            self.site.timed, self._is_timed = perf_counter() - since, True
+            self.end(thread)
+
+    def _run(self, call: Call, frame: FrameType) -> None:
+        call.inherited, view = {}, cast(FrameType, frames.View(frame))
+        if (values := self._hook.run((None, *self._inputs(frame)), view)) is not None:
+            self._store(frame, values)
+            returned = values[-1] if RESULT in self.site.loop.carried else ()
+            self._stack.jump(frame, self._depth, self._end, returned)

@@ -81,6 +81,8 @@ class Unit:
         if heads := self._outline.around(offset):
             self._own_seconds[heads[-1]] += seconds
             self._owner.budget.in_cpython += seconds
+        elif self._detector.outside_loops(seconds) and not self._refusal:
+            self.set_traps(far=False)
         return bool(heads)
 
     def _may_trap(self) -> bool:
@@ -119,6 +121,12 @@ class Unit:
         if offset in self._detector.wanted and not self._refusal and _has_headroom():
             self._safely(lambda: self._look(frame, offset))
         return self.takeover is not None
+
+    def at_line(self, frame: FrameType, offset: int) -> bool:
+        if not (self.takeover and self.takeover.has_trap(offset) and _has_headroom()):
+            return False
+        with own_imports:
+            return self.takeover.at_line(frame, offset)
 
     def _look(self, frame: FrameType, offset: int) -> None:
         """Bring in the compiler if a loop is worth its price, and the accounts can pay it."""
@@ -174,10 +182,6 @@ class Unit:
             warn_only(message, code.co_filename, code.co_firstlineno)
         finally:
             self._is_busy = False
-
-    @property
-    def may_have_segments(self) -> bool:
-        return self._detector.may_have_segments
 
     @property
     def why_untried(self) -> str:

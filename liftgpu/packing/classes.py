@@ -17,7 +17,7 @@ from typing import Any
 
 from liftgpu.ir.types import UNBOUND
 
-_COLUMN_STORE_TYPE = 1 << 9
+_HEAP_TYPE = 1 << 9
 FIELD: Any = type(collections.namedtuple("Pair", "a b").a)  # type: ignore[attr-defined]
 _KEPT_BY_NAMED_TUPLES = ("__getitem__", "__iter__", "__len__", "__contains__", "__eq__", "__lt__")
 
@@ -30,9 +30,7 @@ def member(kind: type, name: str) -> Any:
 def is_written_in_python(kind: type) -> bool:
     def plain(base: type) -> bool:
         made_in_c = isinstance(vars(base).get("__new__"), BuiltinFunctionType)
-        return base is SimpleNamespace or bool(
-            base.__flags__ & _COLUMN_STORE_TYPE and not made_in_c
-        )
+        return base is SimpleNamespace or bool(base.__flags__ & _HEAP_TYPE and not made_in_c)
 
     return kind is not object and all(map(plain, kind.__mro__[:-1]))
 

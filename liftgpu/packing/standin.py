@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakSet
 
 ATTRIBUTE = "_liftgpu"  # under which a decorated function keeps its `StandIn`
+original_codes = WeakSet[CodeType]()  # of all decorated functions
 
 
 class StandIn:

@@ -54,4 +54,4 @@ COPIES, FILLS = (copy1, copy2, copy3), (fill1, fill2, fill3)
 def compiler(function: Any) -> LoopCompiler:
     graph = Graph(function.__code__, versions.current())
     candidates = {loop.site: Candidate(loop.name, True, Options()) for loop in graph.loops}
-    return LoopCompiler(graph, graph.loops[0], candidates)
+    return LoopCompiler(graph.loops[0], candidates)

@@ -16,13 +16,13 @@ from liftgpu.monitor.sampler import Sample
 from liftgpu.monitor.unit import FIRST_SECONDS, Unit
 from liftgpu.monitor.watcher import watcher
 from liftgpu.options import Mark, Options
+from liftgpu.packing.standin import original_codes
 from liftgpu.scripts.settings import Settings
 
 if TYPE_CHECKING:
     from liftgpu.dispatch.call_stats import CallStats
     from liftgpu.dispatch.sites import Site
     from liftgpu.entry.call import DispatchConfig
-    from liftgpu.frontend.graph import Graph
     from liftgpu.reports.report import Report
 
 _TOO_SHORT = "Loops that are not listed ran in CPython, too briefly to be noticed, or not at all."
@@ -39,20 +39,25 @@ class _Function:
         self.offloaded_loops: set[Site] = set()
         self.unit = Unit(code, self)
 
-    def analyse(self, frame: FrameType) -> tuple[Graph, DispatchConfig]:
+    def analyse(self, frame: FrameType) -> DispatchConfig:
         code = frame.f_code
         version = admission.version_for(code)
         from liftgpu.calibration.on_demand import calibrate
         from liftgpu.dispatch.call_stats import CallStats
         from liftgpu.dispatch.sites import Setting
-        from liftgpu.entry.instrumented import detect
+        from liftgpu.entry.call import DispatchConfig
+        from liftgpu.entry.site_table import SiteTable
 
         cells = tuple(CellType() for _ in code.co_freevars)
         function = FunctionType(code, frame.f_globals, closure=cells)
-        setting = Setting(function, calibrate, self.budget, set(), self.device == "auto")
-        graph, config = detect(setting, Mark((), Options(self.device)), version)
+        is_auto, marks = self.device == "auto", [Mark((), Options(self.device))]
+        setting = Setting(function, calibrate, self.budget, set(), is_auto)
+        setting = setting._replace(segments_inline=lambda helper: not _is_apart(helper))
+        table = SiteTable(setting, marks, version, [code], has_segments=_may_use_arrays(frame))
+        config = DispatchConfig(table.sites, dict.fromkeys(table.sites, self.device), True)
+        table.on_cut = lambda added: config.add({x.loop.site: self.device for x in added})
         self._stats = CallStats(config.sites)
-        return graph, config
+        return config
 
     def stats(self) -> CallStats:
         return self._stats
@@ -84,7 +89,7 @@ class Watch:
         """Start watching. Raises `DeviceError` if the device is missing."""
         self.settings = settings
         self._is_eager = settings.device not in ("auto", "python")
-        self._functions: dict[int, _Function | None] = {}  # by the code's id, if it has loops
+        self._functions: dict[int, _Function | None] = {}  # by the code's id, if it is ours
         self._codes: dict[int, tuple[CodeType, float]] = {}  # with its seconds, until it is read
         self._refusal = ""
         try:
@@ -115,7 +120,10 @@ class Watch:
     def _read(self, code: CodeType) -> _Function | None:
         self._codes[id(code)] = code, 0.0  # which keeps the id its own
         is_spliced = any(type(x).__module__ == "liftgpu.entry.hooks" for x in code.co_consts)
-        is_ours = admission.has_loops(code) and not (is_spliced or watcher.is_a_functions(code))
+        has_work = admission.has_loops(code) or (
+            admission.computes(code) and code not in original_codes
+        )
+        is_ours = has_work and not (is_spliced or watcher.is_a_functions(code))
         try:
             function = _Function(code, self.settings.device) if is_ours else None
         except Declined as declined:
@@ -125,7 +133,8 @@ class Watch:
 
     def greet(self, frame: FrameType) -> None:
         is_new = self._is_eager and id(frame.f_code) not in self._functions
-        if is_new and (function := self._read(frame.f_code)):
+        has_work = is_new and (admission.has_loops(frame.f_code) or _may_use_arrays(frame))
+        if has_work and (function := self._read(frame.f_code)):
             function.unit.greet(frame)
 
     def sample(self, code: CodeType, offset: int, sample: Sample, blocked: bool) -> bool:
@@ -182,6 +191,21 @@ class Watch:
                         print(report.to_text(), file=file)
         except (OSError, ValueError) as error:  # the script may have closed its output
             print(f"liftgpu: The report was not written: {error}", file=sys.stderr)
+
+
+def _may_use_arrays(frame: FrameType) -> bool:
+    """Whether the code imports NumPy, or its module has that or one of its functions."""
+    if any(name.partition(".")[0] == "numpy" for name in frame.f_code.co_names):
+        return True
+    numpy, values = sys.modules.get("numpy"), list(frame.f_globals.values())
+    kinds = (numpy.ndarray, numpy.ufunc) if numpy else ()
+    return bool(numpy) and any(x is numpy or type(x) in kinds for x in values)
+
+
+def _is_apart(helper: CodeType) -> bool:
+    """Whether it has its own report and its own loops to take over, which a segment would hide."""
+    has_watched_loops = helper.co_filename in watcher.files and admission.has_loops(helper)
+    return has_watched_loops or helper in original_codes
 
 
 def _greet(frame: FrameType) -> None:

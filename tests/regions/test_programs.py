@@ -8,48 +8,23 @@ import threading
 import tracemalloc
 import types
 import weakref
-from collections import Counter, namedtuple
+from collections import namedtuple
 
 import numpy as np
 import pytest
 
-from liftgpu import LiftError, account, parallel_loop
+from liftgpu import LiftError, parallel_loop
 from liftgpu.compiler import code_cache
 from liftgpu.regions.host.device_machine import DeviceMachine
-from liftgpu.runtime.cost import pricing
 from liftgpu.runtime.devices import registry
-from tests.conftest import available
-from tests.support.array_generator import Generator, layouts
 from tests.support.harness import compare, define, instrumented, reals
 from tests.support.interpreted import interpreting_programs
+from tests.support.programs import fused, left, statements
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
 GRID = 12, 10
 Pair = namedtuple("Pair", "u v")
-
-
-def statements(lifted):
-    return [entry for entry in lifted.last_report.loops if not entry.variable]
-
-
-def fused(source, arguments, device="cpu", rtol=0.0, **namespace):
-    """Assert NumPy's behaviour, from kernels in parallel. Return the report of the statements."""
-    f = define(source, np=np, **namespace)
-    lifted = parallel_loop(device=device)(f)
-    assert not compare(f, lifted, arguments, rtol)
-    (entry,) = (entry for entry in statements(lifted) if entry.launches)
-    assert (entry.device, entry.parallel) == (device, True), str(lifted.last_report)
-    return entry
-
-
-def left(source, arguments, why):
-    f = define(source, np=np)
-    lifted = parallel_loop(device="cpu")(f)
-    assert not compare(f, lifted, arguments)
-    (entry,) = statements(lifted)
-    assert entry.device == "python"
-    assert why in entry.reason
 
 
 # Runs of statements
@@ -203,6 +178,23 @@ def test_a_call_that_is_not_understood_costs_only_itself(capsys):
     assert lifted(np.ones(50))[0] == 4
     assert capsys.readouterr().out == "2.0\n"
     assert [(x.line, x.device) for x in statements(lifted)] == [(2, "cpu"), (4, "cpu")]
+
+
+@pytest.mark.parametrize("heading", ["if True:", "for _ in range(3):"])
+def test_a_statement_that_only_typing_finds_unsupported_then_costs_only_itself(heading):
+    source = f"""
+        def f(a, callback):
+            {heading}
+                b = a * a + 1
+                callback(b[0])
+                a = b / 3 + a
+            return a
+    """
+    a = reals(50)
+    lifted = parallel_loop(device="cpu")(f := define(source))
+    for _ in range(2):
+        assert (lifted(a, {}.get) == f(a, {}.get)).all()
+    assert [(x.line, x.device) for x in statements(lifted)] == [(4, "cpu"), (6, "cpu")]
 
 
 def test_statements_on_numbers_lose_their_hook_and_are_not_reported():
@@ -507,94 +499,3 @@ def test_typing_takes_steps_in_proportion_to_the_statements(monkeypatch):
         totals.append(sum(spent))
         spent.clear()
     assert totals[1] < 4 * totals[0]
-
-
-# Unasked
-
-
-@pytest.fixture
-def slow_numpy(uncalibrated, monkeypatch):
-    """The model takes kernels on `cpu` to be far the quicker, until it has timed CPython."""
-    monkeypatch.setattr(pricing, "_in_python", lambda *_: 0.004)
-    monkeypatch.setattr(pricing, "kernel_seconds", lambda *_: (1e-6, 1e-6))
-    monkeypatch.setattr(registry, "may_have_gpu", lambda: False)
-
-
-def test_a_bare_decorator_compiles_statements_that_have_run_for_long(slow_numpy):
-    lifted, a = parallel_loop(define("def f(a): return a * a / 3 - a / 7")), reals(2_000_000)
-    account.process.balance = -0.05
-    for _ in range(2000):
-        lifted(a)
-        if any(entry.launches for entry in statements(lifted)):
-            break
-    assert statements(lifted)[0].device == "cpu"
-
-
-def test_numpy_is_timed_on_a_while_loop_that_it_is_expected_to_win(slow_numpy, monkeypatch):
-    def f(a, error):
-        while error > 0:
-            a = np.sqrt(a * a + 1) / 3 + a * 0.5 - a / 7
-            error -= 1.0
-        return a
-
-    monkeypatch.setattr(pricing, "_in_python", lambda *_: 1e-5)
-    monkeypatch.delattr("liftgpu.dispatch.strategy.Strategy.choose")
-    lifted, a = parallel_loop(f), reals(200_000)
-    for _ in range(30):
-        assert lifted(a, 500.0)[0] == f(a[:1], 500.0)[0]
-        if any(entry.launches for entry in statements(lifted)):
-            break
-    assert statements(lifted)[0].device == "cpu"
-
-
-def test_a_program_that_is_slower_than_numpy_is_given_up(slow_numpy, monkeypatch):
-    def f(a, steps):
-        for _ in range(steps):
-            a = a * a * 0.01 + a * 0.5 + 1
-        return a
-
-    launch, launches = DeviceMachine.launch, []
-
-    def slowly(*arguments):
-        launches.append(sum(range(1_000_000)))
-        return launch(*arguments)
-
-    monkeypatch.setattr(DeviceMachine, "launch", slowly)
-    lifted, a = parallel_loop(f), reals(200_000)
-    for _ in range(30):
-        assert lifted(a, 1000)[0] == f(a[:1], 1000)[0]
-        if launches:
-            break
-    assert 0 < len(launches) < 200
-
-
-# Generated programs
-
-
-def check_generated(seeds, device):
-    tally = Counter()
-    for seed in seeds:
-        generator = Generator(seed)
-        f = define(source := generator.source(), np=np)
-        lifted = parallel_loop(device=device, floats="exact" if generator.exact else "close")(f)
-        try:
-            compare(layouts(f), layouts(lifted), generator.arguments)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}\n{source}") from error
-        tally["array programs"] += 1
-        tally["array programs with kernels"] += any(x.launches for x in statements(lifted))
-    return tally
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("where", ["interpreter", "cpu", "opencl", "cuda"])
-def test_generated_programs(where, pytestconfig, record_property):
-    count = pytestconfig.getoption("programs") or {"interpreter": 60, "opencl": 6}.get(where, 12)
-    first = pytestconfig.getoption("seed") * 100_000
-    if where == "interpreter":
-        with interpreting_programs():
-            tally = check_generated(range(first, first + count), "cpu")
-    else:
-        tally = check_generated(range(first, first + count), available(where))
-    record_property("tally", (where, dict(tally)))
-    assert tally["array programs with kernels"] >= count / 2

@@ -1,6 +1,5 @@
 """`liftgpu run`, against `python` itself."""
 
-import json
 import os
 import signal
 import subprocess
@@ -11,6 +10,7 @@ import pytest
 
 from liftgpu.cli import main
 from tests.support.harness import python
+from tests.support.scripts import alike, lifted, seen, write
 
 # Some seconds in CPython. What a test compares with is its value, which is known.
 NEST = """\
@@ -40,34 +40,6 @@ HAS_MONITORING = hasattr(sys, "monitoring")
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
-
-
-def write(source, name="script.py"):
-    with open(name, "w", encoding="latin-1") as file:
-        file.write(textwrap.dedent(source))
-
-
-def lifted(source, *arguments, device="auto", **environment):
-    """The process, and the report's loops."""
-    write(source)
-    options = "--report", "report.json", "--device", device
-    command = "-m", "liftgpu", "run", *options, "script.py", *arguments
-    done = python(*command, check=False, timeout=60, **environment)
-    with open("report.json") as file:
-        report = json.load(file)
-    assert (report["version"], report["function"]) == (1, "script.py")
-    return done, report["loops"]
-
-
-def seen(done):
-    return done.returncode, done.stdout, done.stderr
-
-
-def alike(source, *arguments, device="auto", **environment):
-    """Assert what `python` does, and return the report's loops."""
-    done, loops = lifted(source, *arguments, device=device, **environment)
-    assert seen(done) == seen(python("script.py", *arguments, check=False, **environment))
-    return loops
 
 
 def on_cpu(loops):

@@ -10,8 +10,9 @@ import pytest
 
 from liftgpu.monitor.left_behind import LeftBehind
 from liftgpu.scripts.summary import summary
-from tests.scripts.test_run import NEST, TOTAL, folder, write  # noqa: F401 (a fixture)
+from tests.scripts.test_run import NEST, TOTAL, folder  # noqa: F401 (a fixture)
 from tests.support.harness import python
+from tests.support.scripts import write
 
 WORDS = """
 import time

@@ -36,7 +36,7 @@ def product(out: _Array, a: _Array, b: _Array, zero: Any) -> None:
 def _compiler() -> LoopCompiler:
     graph = Graph(product.__code__, versions.current())
     outermost = graph.loops[0]
-    return LoopCompiler(graph, outermost, {outermost.site: Candidate("i", False, Options())})
+    return LoopCompiler(outermost, {outermost.site: Candidate("i", False, Options())})
 
 
 def product_job(out: _Array, a: _Array, b: _Array) -> Choice:

@@ -11,6 +11,7 @@ import inspect
 import operator
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, cast
 
@@ -144,7 +145,7 @@ class HostDriver(Driver):
                 raise
             if op.kind == "py.for":
                 self.assumptions.need(("on host", op))
-            self._leave(obstacle.reason)
+            self._leave(replace(obstacle.reason, line=op.position.line))
 
     def _leave(self, obstacle: Reason) -> NoReturn:
         """Make this path a side exit."""
