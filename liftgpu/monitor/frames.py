@@ -13,7 +13,7 @@ import inspect
 import sys
 from collections.abc import Mapping, Sequence
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from liftgpu.errors import Declined
 
@@ -43,18 +43,32 @@ def _slots(code: CodeType) -> int:
     return len({*code.co_varnames, *code.co_cellvars}) + len(code.co_freevars)
 
 
-@functools.cache
-def _layout() -> tuple[int, int]:
-    """Find the offsets of the frame object and the first variable in an interpreter's frame."""
+def _opcodes(code: CodeType) -> int:
+    """Return the address of those that the interpreter runs."""
+    return id(code) + CodeType.__basicsize__
 
-    def probe(marker: object, iterator: Any) -> tuple[int, int]:
+
+class _Layout(NamedTuple):
+    """Offsets in an interpreter's frame."""
+
+    owner: int  # the frame object
+    pointer: int  # the instruction pointer, which the top of the stack follows
+    variables: int
+
+
+@functools.cache
+def _layout() -> _Layout:
+
+    def probe(marker: object, iterator: Any) -> _Layout:
         for _ in iterator:
             data = _word(id(sys._getframe()) + _DATA)
             count = _LONGEST_HEADER + _slots(probe.__code__) + 1
             words = [x & ~_TAGS for x in (ctypes.c_size_t * count).from_address(data)]
             owner, first = words.index(id(sys._getframe())), words.index(id(marker))
+            start, size = _opcodes(probe.__code__), len(probe.__code__.co_code)
+            pointer = [start <= x < start + size for x in words].index(True)
             if words[first + _slots(probe.__code__)] == id(iterator):
-                return owner * _WORD, first * _WORD
+                return _Layout(owner * _WORD, pointer * _WORD, first * _WORD)
         raise ValueError
 
     if sys.implementation.name != "cpython" or not getattr(sys, "_is_gil_enabled", lambda: True)():
@@ -69,10 +83,10 @@ class Stack:
     """The operand stacks and the instruction pointers of the frames that run one code object."""
 
     def __init__(self, code: CodeType) -> None:
-        self._owner, first = _layout()
+        self._owner, self._pointer, first = _layout()
         self._slots = _slots(code)
         self._bottom = first + self._slots * _WORD
-        self._opcodes = id(code) + CodeType.__basicsize__
+        self._opcodes = _opcodes(code)
 
     def item(self, frame: FrameType, index: int) -> Any:
         """Return an item, counted from the bottom. The stack must now hold an object there."""
@@ -107,9 +121,9 @@ class Stack:
         pointer.value = self._opcodes + offset
 
     def _registers(self, data: int) -> tuple[ctypes.c_size_t, ctypes.c_size_t | ctypes.c_int]:
-        """The instruction pointer and the top of the stack follow the frame object."""
+        """Return the instruction pointer and the top of the stack."""
         top = ctypes.c_size_t if _TOP_IS_ADDRESS else ctypes.c_int
-        address = data + self._owner + _WORD
+        address = data + self._pointer
         return ctypes.c_size_t.from_address(address), top.from_address(address + _WORD)
 
 
