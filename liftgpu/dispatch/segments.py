@@ -41,7 +41,7 @@ def can_call(function: FunctionType, callee: Callee, callers: Sequence[CodeType]
         is_own = (root,) == function.__code__.co_varnames[:1] and root == "self"
         is_own &= len(attributes) == 1
         owner = np.ufunc if type(value) is np.ufunc else np.ndarray
-        return is_own or attributes[-1] in vars(owner)
+        return is_own or attributes[-1] in vars(owner) or attributes[-1] == "type"
     if type(value := original_of(value)) is FunctionType and not is_borrowed(value, namespace):
         return _can_inline(value, (*callers, function.__code__))
     kind = value if isinstance(value, type) else type(value)

@@ -16,7 +16,8 @@ from liftgpu.frontend.instructions import Do, Filler
 from liftgpu.ir.operators import OPERATORS
 
 _ARITHMETIC = frozenset(f"py.{name}" for name in (*OPERATORS, "matmul"))
-_NULL, _LIST = ("null",), ("list",)
+_MAKING = frozenset({"py.list", "py.extend", "py.function", "py.define"})
+_NULL, _MADE = ("null",), ("list or function",)
 
 
 class Callee(NamedTuple):
@@ -93,9 +94,9 @@ def _statements(nodes: Sequence[Node], support: Support) -> Iterator[_Statement]
         elif do is Do.APPLY and argument.kind == "py.attribute":
             owner = popped[0] if isinstance(popped[0], Callee) else unknown
             stack.append(owner._replace(path=(*owner.path, argument.attribute)))
-        elif do is Do.APPLY and argument.kind in ("py.list", "py.extend"):
-            stack.append(_LIST)
-        elif do is Do.STORE and popped == [_LIST]:  # which a program could not hand to CPython
+        elif do is Do.APPLY and argument.kind in _MAKING:
+            stack.append(_MADE)
+        elif do is Do.STORE and popped == [_MADE]:  # which a program could not hand to CPython
             is_supported = False
         elif do is Do.SWAP:
             stack += [popped[-1], *popped[1:-1], popped[0]]
@@ -124,7 +125,7 @@ def _effect(node: Node) -> tuple[int | None, int]:
             return 1, 0
         case Do.COPY | Do.SWAP:
             return argument, 0
-        case Do.APPLY if argument.kind not in ("py.function", "py.define", "py.yield"):
+        case Do.APPLY if argument.kind != "py.yield":
             return argument.operands, argument.results
         case Do.CALL | Do.SPREAD:
             return argument + 2, 1

@@ -155,7 +155,7 @@ class Driver(Specialiser):
 
     def _step(self, op: Op, call: Activation) -> None:
         spend(10)
-        self._call, self.origin, call.op = call, (call.origin, op), op
+        self._call, self.origin, call.op = call, (call.origin, op, self.unrolled), op
         self.builder.position = call.position or op.position
         self.name = op.results[0].name if op.results else ""
         operands = [self._object(x, call) for x in op.operands]
@@ -436,7 +436,9 @@ class Driver(Specialiser):
     ) -> Sequence[AbstractValue]:
         names = [x.name for x in op.carried]
         is_sequential = (bool(names) or ("on host", op) in self.assumptions) and not call.position
-        heading = Heading(op.attribute, op.body.params[0].name, names, is_sequential)
+        item = op.body.params[0]
+        reads_item = self.on_host and any(item in x.operands for x in op.body.walk())
+        heading = Heading(op.attribute, item.name, names, is_sequential, reads_item)
         if method := attributes.special(self, iterable, "__iter__"):
             iterable = self.call(method)
         return iteration.iterate(

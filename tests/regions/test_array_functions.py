@@ -307,3 +307,25 @@ def test_a_product_with_a_vector_fuses_its_matrix(
     monkeypatch.setattr(products, "LEAST_RESULTS", least)
     assert fused(f"return {expression}", [reals(GRID), reals(GRID, 1)], device, rtol=1e-14)
     assert bool(given_to_numpy) == (least == 99)
+
+
+WINDOWS = "np.lib.stride_tricks.sliding_window_view"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return np.expand_dims(a, (0, 2)).squeeze() * np.atleast_2d(a[0]) + a.mT.T",
+        "return np.broadcast_to(a[:, 0], a.T.shape) * a.T, np.broadcast_to(a[0], (2, 10))",
+        f"return {WINDOWS}(a, (3, 2)).sum(axis=(2, 3)), {WINDOWS}(a[0], 4).mean(-1)",
+        "b, c, d = np.array_split(a, 3, axis=1); return b * 2, c * d, np.vsplit(a, [5])[1]",
+        "b = a * 2; return np.ascontiguousarray(b) is b, np.ascontiguousarray(b.T), a.diagonal()",
+        "return a + np.finfo(a.dtype).eps * np.ndim(a) + a.dtype.type(np.iinfo('i2').max)",
+        "b = np.ones(a.shape, order='F') * 2; np.fill_diagonal(b, 0); return b",
+        "b = a * 2; np.copyto(b, a[0], where=a > 0); np.clip(b, 0, 1, out=a); return b",
+        "np.sum(a[1:] * 2, axis=0, out=a[0]); np.putmask(a, a > 1, 0)",
+    ],
+)
+def test_views_descriptions_and_updates_need_no_call_to_numpy(body, given_to_numpy):
+    assert fused(body, (reals(GRID),))
+    assert not given_to_numpy

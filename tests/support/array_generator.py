@@ -30,6 +30,23 @@ def shrink(x, times):
         x = x[1:, 1:] - x[:-1, :-1]
     return x
 
+def differences(x):
+    found = []
+    for axis in range(x.ndim):
+        ahead, behind = [slice(1, -1)] * x.ndim, [slice(1, -1)] * x.ndim
+        ahead[axis], behind[axis] = slice(2, None), slice(None, -2)
+        found.append(x[tuple(ahead)] - x[tuple(behind)])
+    return found
+
+def stages(x, y, k):
+    terms = [x, y]
+    alias = terms
+    for weight in (1, 2, 3):
+        if weight == k:
+            alias[0] = terms[-1] * weight
+        terms.append(terms[-2] - alias[0])
+    return sum(terms[1:])
+
 def by_rows(x, y):
     for i in range(len(x)):
         x[i] = y[i] - y[i].max()
@@ -113,6 +130,7 @@ class Generator:
             *("np.arange(len({V}))", "np.pad(np.diff({vector}), (0, 1))"),
             *("np.hstack([{vector}[:1], {V}[1:]])", "np.repeat({vector}, k)[: len(u)]"),
             *("np.take({vector}, order)", "np.pad({vector}[1:-1], 1, 'reflect')"),
+            *("np.diagonal({grid})", "np.squeeze({G}[None, {index}])", "np.diag({G})"),
             *["({G} @ {V})"] * self.exact,
         )
 
@@ -139,6 +157,11 @@ class Generator:
                 "{G}.T.ravel().reshape(a.shape)",
             ),
             *("by_elements({grid})", "np.tile({vector}, (len({V}), 1))"),
+            *("np.broadcast_to({vector}, a.shape)", "np.ascontiguousarray({grid})"),
+            *("({grid} {op} np.expand_dims({vector}, {axis}))", "stages({grid}, {G}, k)"),
+            *("sum(np.roll({G}, s, {axis}) for s in (-1, 1))", "{G}[np.ix_(order, order)]"),
+            *("np.hstack(np.array_split({grid}, 2, 1)[::-1])", "{G}.astype(float, copy=False)"),
+            *("(np.ones(a.shape, order='F') {op} {grid})", "np.max([x * 2 for x in (a, b)], 0)"),
             *["({G} @ {G})"] * self.exact,
             *("({G} - {grid}.min(axis={axis}, keepdims=True))", "np.swapaxes({grid}, 0, 1)"),
             *(
@@ -155,6 +178,8 @@ class Generator:
             "({part} {op} {G}[{cut}, {cut}])",
             "{grid}[{cut}, {cut}]",
             "shrink({grid}, k)",
+            "differences({grid})[{axis}]",
+            "np.lib.stride_tricks.sliding_window_view({grid}, (3, 3)).sum(axis=(2, 3))",
         )
 
     def statement(self):
@@ -188,6 +213,8 @@ class Generator:
                 "{G}[{mask}] {op}= 2",
             ),
             *("np.add({G}, {G}, out={G})", "np.negative({G}, {G}, where={mask})", "a, b = b, a"),
+            *("np.fill_diagonal({G}, {number})", "np.copyto({G}, {grid}, where={mask})"),
+            *("np.clip({G}, 0, 5, out={G})", "for each in ({G}, {G}): each[{index}] += 1"),
             *("np.add.at({V}, order, {V}[0])", "relax({G}, k)", "by_rows({G}, {grid})"),
             *("log.append({vector})", "log.append({number})", "state.field = {grid}"),
             *("state.rate = {number}", "state.field[1:] = {grid}[:-1]", "{G}[order] += 1"),

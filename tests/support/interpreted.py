@@ -79,9 +79,12 @@ def execute_in_a_step(job, device, progress, undo_log):
     InPlace(device, progress.traffic).reside(job.whole, undo_log)
     progress.launches += 1
     try:
-        run(job, job.count, progress, backwards=True)
+        progress.totals = run(job, job.count, progress, backwards=True)
+        progress.done = job.count
     except Fault:
         progress.faulted = True
+    except Conflict as conflict:
+        raise Misspeculation(conflict.array) from None
 
 
 @contextlib.contextmanager

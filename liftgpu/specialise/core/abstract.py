@@ -102,6 +102,7 @@ class Storage(NamedTuple):
     order: Order
     is_view: bool = False  # there it is a view, whose strides are not known, and here a copy
     may_have_base: bool = False  # the same, though its strides may be known
+    ranks: tuple[int, ...] = ()  # of a view whose strides repeat or are 0: they compare as those do
 
 
 @dataclass(frozen=True)
@@ -164,6 +165,14 @@ class Instance:
 
     alloc_site: AllocSite
     kind: type
+
+
+@dataclass(frozen=True)
+class ShortList:
+    """A list that a host program changes. A tuple of its items is part of the path's state."""
+
+    alloc_site: AllocSite
+    depth: int  # of loops, where it was made
 
 
 @dataclass(frozen=True)
@@ -272,6 +281,7 @@ AbstractType = (
     | Packed
     | List
     | Instance
+    | ShortList
     | Compound
     | Choice
 )
@@ -508,7 +518,9 @@ def class_of(shape: AbstractType) -> type | None:
             return type(value)
         case Range():
             return range
-        case Row():
+        case Slice():
+            return slice
+        case Row() | ShortList():
             return list
         case Number() | Bytes() | Packed() | List() | Tuple() | Instance() | Window():
             return shape.kind

@@ -168,7 +168,7 @@ class ColumnGuard:
 
 @dataclass(frozen=True)
 class PartsGuard:
-    """A named tuple, a bound method, a `partial` or `Items`, whose parts are then a tuple."""
+    """A named tuple, a slice, a method, a `partial` or `Items`, whose parts are then a tuple."""
 
     kind: type
     length: int

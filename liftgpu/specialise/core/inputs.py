@@ -203,6 +203,8 @@ class Inputs:
                     return abstract.compound(
                         abstract.Method if kind is MethodType else abstract.Partial, parts
                     )
+                if kind is slice:
+                    return abstract.compound(abstract.Slice, parts)
                 if kind is Items:
                     return abstract.compound(abstract.Stream, parts, None, Items)
                 return abstract.compound(abstract.Tuple, parts, kind)

@@ -29,6 +29,10 @@ class PathEnds(Exception):
     """The current block has its terminator, so what follows in the source is not reached."""
 
 
+class Redo(Exception):
+    """A scope has to be specialised again, with a new hoister. What came before it stands."""
+
+
 # The objects at a jump: its own by their positions, and the state's by their keys.
 Luggage = Mapping[Hashable, AbstractValue]
 
@@ -40,7 +44,7 @@ class EscapeHoister(Protocol):
         """At each jump. Returns the objects that it has replaced."""
 
     def inspect(self, luggage: Luggage) -> None:
-        """Of each jump, once it is clear that the block ends there."""
+        """Of each jump, once it is clear that the block ends there. May raise `Redo`."""
 
 
 @dataclass(eq=False)
@@ -144,12 +148,15 @@ class Paths:
 
     def scope(self, fill: Callable[[Target], object]) -> list[AbstractValue]:
         """The objects that `fill` passes to the target, merged."""
-        target = Target(self._hoister(False))
-        body = self.block(partial(fill, target))
-        first, *others = target.states.values() or [{}]
-        kept = {key: x for key, x in first.items() if all(key in state for state in others)}
-        if list(target.arrivals) != [body.ops[-1]]:
-            target.inspect(kept)
+        while True:
+            target = Target(self._hoister(False))
+            body = self.block(partial(fill, target))
+            first, *others = target.states.values() or [{}]
+            kept = {key: x for key, x in first.items() if all(key in state for state in others)}
+            with contextlib.suppress(Redo):
+                if list(target.arrivals) != [body.ops[-1]]:
+                    target.inspect(kept)
+                break
         states = target.states.values()
         keys = [key for key in kept if any(x[key] is not self.state.get(key) for x in states)]
         target.include(keys)

@@ -237,7 +237,7 @@ class Arguments:
             return RangeGuard(value.step == 1)
         if kind is tuple and len(value) <= MAX_TUPLE:
             return TupleGuard(len(value))
-        if _is_fixed(value):
+        if _is_fixed(value) or value is np.s_:
             return ConstantGuard(value)
         if kind is FunctionType:
             return FunctionGuard(value.__code__)
@@ -261,6 +261,9 @@ class Arguments:
             names = ("numbers", "source") if kind is Items else ("__func__", "__self__")
             self.values[-1] = tuple(getattr(value, name) for name in names)
             return PartsGuard(kind, 2)
+        if kind is slice:
+            self.values[-1] = value.start, value.stop, value.step
+            return PartsGuard(kind, 3)
         if kind is functools.partial:
             named = tuple(value.keywords), tuple(value.keywords.values())
             self.values[-1] = value.func, value.args, *named

@@ -48,6 +48,12 @@ class Specialiser(ABC):
         self.origin: Hashable = None  # the present operation, with the calls that lead to it
         self.name = ""  # of its result
         self.depth = 0  # of loops
+        self.unrolled: tuple[
+            tuple[int, int], ...
+        ] = ()  # of each such loop: the iteration, of so many
+        self.unrollable: tuple[
+            Hashable, ...
+        ] = ()  # the origins of other loops around that could be
         self.is_program = False  # it makes a host program, and not a kernel
         self.on_host = False  # and is now outside of all that may become a kernel
         self.provisional = False
@@ -244,6 +250,10 @@ class Specialiser(ABC):
         if (flag := ("eager", alloc_site.origin)) in self.assumptions:
             self.realise(alloc_site)
         self.assumptions.want(flag)
+
+    def unroll_loops(self) -> None:
+        """Start again with the innermost loop unrolled that can be. Return if there is none."""
+        self.assumptions.need(*(("unrolled", origin) for origin in self.unrollable[-1:]))
 
     def spare(self, value: AbstractValue) -> None:  # noqa: B027 (a kernel has little memory)
         """Give a lazy array memory if it is costly, since fusing it here would make it more so."""

@@ -18,6 +18,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from liftgpu.errors import Declined, Obstacle, Reason, Unsupported
+from liftgpu.frontend.graph import RESULT
 from liftgpu.ir.core import LOOPS, TRUE, Block, Function, Op, Value
 from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.ir.operators import PRIMITIVES
@@ -36,8 +37,8 @@ from liftgpu.specialise.driver import STALE_VIEW, Activation, Driver
 from liftgpu.specialise.host import libraries, products, reductions, selections
 from liftgpu.specialise.host.objects import Boxer, ask
 from liftgpu.specialise.host.stand_ins import is_any_stale
-from liftgpu.specialise.library import packed
-from liftgpu.specialise.library.ndarrays import arrays, program_recipes, strides, ufuncs
+from liftgpu.specialise.library import packed, short_lists
+from liftgpu.specialise.library.ndarrays import arrays, program_recipes, strides, ufuncs, updates
 
 _CHEAP = 12  # additions for an element of an expression, which are repeated to spare storing it
 _LOAD = 2  # additions
@@ -125,7 +126,7 @@ class HostDriver(Driver):
             kept = [selections.gathered(self, x) for x in assigned.values()]
             objects, _ = self._kept(kept)
         except Unsupported as what:
-            self._leave(Reason(f"It uses {what}."))
+            self._leave(Reason(f"It uses {what}.", line=jump.position.line * (RESULT in assigned)))
         self.builder.emit("return", objects, attribute=tuple(assigned))
         raise PathEnds
 
@@ -149,6 +150,7 @@ class HostDriver(Driver):
 
     def _leave(self, obstacle: Reason) -> NoReturn:
         """Make this path a side exit."""
+        self.unroll_loops()
         self._obstacles.setdefault(self.builder.position.line, obstacle)
         raise Raises
 
@@ -205,6 +207,9 @@ class HostDriver(Driver):
         self, callee: AbstractValue, /, *arguments: AbstractValue, **keywords: AbstractValue
     ) -> AbstractValue:
         function = callee.shape.value if isinstance(callee.shape, Static) else None
+        if libraries.is_numpys(function):
+            arguments = tuple(short_lists.all_as_now(self, x) for x in arguments)
+            keywords = {name: short_lists.all_as_now(self, x) for name, x in keywords.items()}
         if not (self.on_host and libraries.is_offered(function)):
             return super().call(callee, *arguments, **keywords)
 
@@ -221,6 +226,8 @@ class HostDriver(Driver):
         is_whole = len(given) == 1 and not keywords and arrays.extents(given[0])
         if is_whole and reductions.is_reduction(function):
             return reductions.reduce(self, function, given[0])
+        if "out" in keywords and libraries.can_store(self, function, keywords["out"]):
+            return self._into(function, given, keywords)
         if ufuncs.has_output(function, given, keywords):
             return ufuncs.into(self, function, given, keywords)
         if not keywords and products.is_fusable(self, function, given):
@@ -234,6 +241,14 @@ class HostDriver(Driver):
                     self._element_cost(result)
                 return result
         return libraries.call(self, function, given, keywords)
+
+    def _into(
+        self, function: Any, given: list[AbstractValue], keywords: dict[str, AbstractValue]
+    ) -> AbstractValue:
+        """Lower a call whose `out` is just like the array that it would otherwise make."""
+        out, others = keywords["out"], {k: x for k, x in keywords.items() if k != "out"}
+        updates.store_like(self, out, self._library(function, given, others))
+        return out
 
     def _recipe(
         self, function: Any, given: list[AbstractValue], keywords: dict[str, AbstractValue]

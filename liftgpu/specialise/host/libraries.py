@@ -36,14 +36,21 @@ from liftgpu.specialise.library.ndarrays import arrays, strides
 _PREFERRED = {"argsort", "cumsum", "dot", "matmul", "median", "sort"}
 _OTHERS = """
     accumulate all allclose amax amin angle any append arange argmax argmin argpartition argwhere
-    around array array_equal average bincount block clip column_stack compress concatenate convolve
-    corrcoef correlate count_nonzero cov cross cumprod delete diagflat diff digitize dstack einsum
-    extract eye flatnonzero gradient histogram histogram2d histogram_bin_edges hstack inner insert
-    interp isclose isin kron linspace logspace max mean meshgrid min nan_to_num nanmax nanmean
-    nanmin nanstd nansum nonzero outer pad partition percentile polyval prod ptp quantile reduce
-    reduceat repeat roll round searchsorted select sinc stack std sum take take_along_axis tensordot
-    tile trace trapezoid tril triu unique unwrap var vdot vstack where
+    around array array_equal average bartlett bincount blackman block clip column_stack
+    compress concatenate convolve corrcoef correlate count_nonzero cov cross cumprod cumulative_prod
+    cumulative_sum delete diag diag_indices diag_indices_from diagflat diff digitize dstack einsum
+    extract eye fix flatnonzero flatten geomspace gradient hamming hanning histogram histogram2d
+    histogram_bin_edges hstack i0 indices inner insert interp intersect1d isclose iscomplex isin
+    isneginf isposinf isreal kaiser kron lexsort linspace logspace max mean meshgrid min nan_to_num
+    nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile nanprod
+    nanquantile nanstd nansum nanvar nonzero outer packbits pad partition percentile polyfit polyval
+    prod ptp quantile ravel_multi_index reduce reduceat repeat resize roll round searchsorted select
+    setdiff1d sinc stack std sum take take_along_axis tensordot tile trace trapezoid tri tril
+    tril_indices tril_indices_from triu triu_indices triu_indices_from union1d unique unpackbits
+    unravel_index unwrap vander var vdot vstack where
 """
+# Those that compute the same with an `out` as without, if that is like their result.
+_STORING = {"clip", "cumsum", "dot", "einsum", "matmul", "max", "mean", "min", "sum", "take"}
 _OFFERED = frozenset(_OTHERS.split())
 _PACKAGES = frozenset({"numpy.linalg", "numpy.fft"})  # all of whose functions are preferred
 _IN_PLACE = np.ndarray.sort, np.ndarray.partition
@@ -79,6 +86,19 @@ def is_preferred(function: Any) -> bool:
     if module in _PACKAGES and module in sys.modules:
         return vars(sys.modules[module]).get(name) is function
     return _name(function) in _PREFERRED
+
+
+def is_numpys(function: Any) -> bool:
+    return bool(_name(function)) or is_preferred(function)
+
+
+def can_store(ctx: Specialiser, function: Any, out: AbstractValue) -> bool:
+    """`dot` refuses an `out` that is not dense, and the order of a sum may depend on it."""
+    if _name(function) not in _STORING or not arrays.is_array(out):
+        return False
+    if _name(function) == "clip":
+        return True
+    return not ctx.context.exact and strides.is_contiguous(ctx, out)
 
 
 def is_offered(function: Any) -> bool:

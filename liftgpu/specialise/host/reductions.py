@@ -20,7 +20,8 @@ from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.host import libraries
 from liftgpu.specialise.library.loops import either
 from liftgpu.specialise.library.ndarrays import arrays, strides
-from liftgpu.specialise.library.ndarrays.array_functions import result_kind, size
+from liftgpu.specialise.library.ndarrays.array_functions import result_kind
+from liftgpu.specialise.library.ndarrays.arrays import size
 from liftgpu.specialise.library.ndarrays.views import ONE
 
 LEAST_SPLIT = 1 << 15  # elements

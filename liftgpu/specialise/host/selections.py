@@ -24,8 +24,7 @@ from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.host import libraries, reductions
 from liftgpu.specialise.library.loops import either
 from liftgpu.specialise.library.ndarrays import arrays, complex_products, indexing
-from liftgpu.specialise.library.ndarrays.array_functions import size
-from liftgpu.specialise.library.ndarrays.arrays import as_array, extents, kind_of
+from liftgpu.specialise.library.ndarrays.arrays import as_array, extents, kind_of, size
 
 _ND: Any = np.ndarray
 _REDUCTIONS: dict[Any, str] = {

@@ -31,7 +31,9 @@ from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_attribute
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import emission, iteration, packed, records
-from liftgpu.specialise.library.ndarrays import array_functions, arrays, rearranging, strides, views
+from liftgpu.specialise.library.ndarrays import array_functions, arrays, descriptions, rearranging
+
+_ENDS = "start", "stop", "step"
 
 
 @volatile
@@ -111,8 +113,12 @@ def get(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
             return records.field(ctx, value, name)
         if name in ("shape", "size", "ndim"):
             return get(ctx, abstract.parts(value)[0], name)
-    elif arrays.is_array(value) and (described := _of_array(ctx, value, name)):
+    elif described := descriptions.attribute(ctx, value, name):
         return described
+    elif arrays.is_array(value) and (view := _of_array(ctx, value, name)):
+        return view
+    elif isinstance(shape, abstract.Slice) and name in _ENDS:
+        return [*abstract.parts(value), NONE][_ENDS.index(name)]
     elif isinstance(shape, Static) and isinstance(shape.value, type):
         return _of_class(ctx, value, shape.value, name)
     elif kind := _user_class(value):
@@ -125,22 +131,8 @@ def get(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
 
 def _of_array(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
     match name:
-        case "shape":
-            return abstract.pack(
-                [abstract.whole_number(views.length(ctx, n)) for n in arrays.extents(value)]
-            )
-        case "ndim":
-            return abstract.literal(len(arrays.extents(value)))
-        case "size":
-            return abstract.whole_number(array_functions.size(ctx, value))
-        case "itemsize":
-            return abstract.literal(np.dtype(arrays.kind_of(ctx, value)).itemsize)
-        case "nbytes":
-            parts = [_of_array(ctx, value, x) for x in ("size", "itemsize")]
-            return ctx.operate("mul", *filter(None, parts))
-        case "dtype":
-            strides.require_plain(ctx, value, inherits_class=False)
-            return AbstractValue(abstract.DType(arrays.kind_of(ctx, value)))
+        case "mT":
+            return rearranging.matrix_transpose(ctx, value)
         case "T":
             return rearranging.transpose(ctx, value)
         case "real" | "imag":

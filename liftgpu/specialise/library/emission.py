@@ -204,7 +204,7 @@ class _Sender:
     def _array(self, path: Path, value: AbstractValue) -> None:
         ctx = self._ctx
         strides.track(ctx, kept=True)
-        order, is_view, _ = strides.stored(ctx, value)
+        order, is_view, *_ = strides.stored(ctx, value)
         if is_view:
             raise Unsupported("a view that outlives the branch that made it, kept for later")
         path = self._choose(path, append_buffers.Array(order, arrays.kind_of(ctx, value)))

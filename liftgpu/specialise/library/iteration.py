@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from liftgpu import workgroups
-from liftgpu.errors import Unsupported
-from liftgpu.ir.core import Label, Value
+from liftgpu.errors import Obstacle, Unsupported
+from liftgpu.ir.core import Const, Label, Value, integer
 from liftgpu.ir.items import Items
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Stream, whole_number
@@ -19,12 +21,15 @@ from liftgpu.specialise.core.paths import Target
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import sequence_recipes, sequences
+from liftgpu.specialise.library import sequence_recipes, sequences, short_lists
 from liftgpu.specialise.library.loops import Heading, repeat, up_to
 from liftgpu.specialise.library.ndarrays import arrays
 
 # Given an item, the target that goes on to the next, and the carried objects.
 Body = Callable[[AbstractValue, Target, Sequence[AbstractValue]], object]
+# Iterations that are unrolled unasked, and copies of one body in a nest.
+_FEW_NUMBERS, _FEW_OBJECTS, _MOST_COPIES = 4, 16, 128
+_FAR = 1 << 32
 _NO, _START = abstract.literal(False), abstract.literal(0)
 
 
@@ -52,13 +57,81 @@ def iterate(
 
     spans, at = _spans(ctx, iterable)
     levels = list(zip(spans, _roles(shape, len(spans)), strict=True))
-    results = _nest(
-        ctx, levels, inits, heading, lambda place, *rest: step(partial(at, *place), *rest)
-    )
+    with _unrolling(ctx, shape, heading, spans) as places:
+        if places is None:
+            results = _nest(
+                ctx, levels, inits, heading, lambda place, *rest: step(partial(at, *place), *rest)
+            )
+        else:
+            results = _unrolled(ctx, [partial(at, *place) for place in places], inits, body)
+    short_lists.check_unchanged(ctx, shape, start)
     ctx.consult(iterable, repeatedly=False)
     if sequences.is_resized(ctx, shape, start):
         raise Unsupported("a loop over a list whose length it changes")
     return results
+
+
+@contextlib.contextmanager
+def _unrolling(
+    ctx: Specialiser,
+    iterable: abstract.AbstractType,
+    heading: Heading,
+    spans: Sequence[Sequence[Value]],
+) -> Iterator[list[tuple[Value, ...]] | None]:
+    """Give the indices of each iteration, if a host program is to have the loop unrolled.
+
+    Its item is then a constant, as an axis has to be, and its statements can be fused with others.
+    A loop that is a little too long for that is unrolled only if it cannot be compiled otherwise.
+    """
+    ends = [[int(x.value) for x in span if isinstance(x, Const)] for span in spans]
+    is_fixed = all(len(x) == 3 and x[2] and max(map(abs, x)) < _FAR for x in ends)
+    ranges = [range(*x) for x in ends] if is_fixed else []
+    count = math.prod(map(len, ranges))
+    copies = math.prod((of for _, of in ctx.unrolled), start=count)
+    is_short = is_fixed and count <= short_lists.LONGEST and copies <= _MOST_COPIES
+    if not (ctx.on_host and is_short) or any(_roles(iterable, len(spans))):
+        yield None
+        return
+    is_few = count <= (_FEW_OBJECTS if _holds_objects(iterable) else _FEW_NUMBERS)
+    if (is_few and heading.reads_item) or ("unrolled", ctx.origin) in ctx.assumptions:
+        yield [tuple(map(integer, place)) for place in itertools.product(*ranges)]
+        return
+    outer, ctx.unrollable = ctx.unrollable, (*ctx.unrollable, ctx.origin)
+    try:
+        yield None
+    except (Unsupported, Obstacle):
+        ctx.unroll_loops()
+        raise
+    finally:
+        ctx.unrollable = outer
+
+
+def _holds_objects(shape: abstract.AbstractType) -> bool:
+    if isinstance(shape, Stream):
+        return any(map(_holds_objects, shape.items))
+    if isinstance(shape, abstract.Tuple):
+        return not all(map(abstract.is_number, shape.items))
+    return isinstance(shape, abstract.ShortList)
+
+
+def _unrolled(
+    ctx: Specialiser,
+    items: Sequence[Callable[[], AbstractValue]],
+    carried: Sequence[AbstractValue],
+    body: Body,
+) -> Sequence[AbstractValue]:
+    outer, origin = ctx.unrolled, ctx.origin
+    try:
+        for k, item in enumerate(items):
+            ctx.unrolled, ctx.origin = (*outer, (k, len(items))), (origin, k)
+            carried = ctx.paths.scope(partial(_turn, body, item(), carried))
+    finally:
+        ctx.unrolled, ctx.origin = outer, origin
+    return carried
+
+
+def _turn(body: Body, item: AbstractValue, carried: Sequence[AbstractValue], end: Target) -> None:
+    body(item, end, carried)
 
 
 def _spans(
@@ -259,6 +332,7 @@ def unpack_starred(
 
 def spread(ctx: Specialiser, callee: AbstractValue, starred: AbstractValue) -> AbstractValue:
     """`callee(*starred)`. If their number is not known, it is taken to be what it asks for."""
+    starred = short_lists.as_now(ctx, starred)
     if isinstance(starred.shape, abstract.Tuple) and starred.shape.names is None:
         return ctx.call(callee, *abstract.parts(starred))
     if isinstance(callee.shape, abstract.Helper | abstract.Closure):

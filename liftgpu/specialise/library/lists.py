@@ -25,7 +25,7 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import packed, sequences
+from liftgpu.specialise.library import packed, sequences, short_lists
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.ndarrays.arrays import in_bulk
@@ -33,6 +33,7 @@ from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 
 # Of a list: its items are still its own, and have not moved to a pool; no row of it, as a pool, is
 # in two places; and no display among its items is.
+_MOST_AXES = 8
 _MARKS = ("own", "single", "displays")
 _STORABLE = (
     Number,
@@ -68,6 +69,8 @@ def display(ctx: Specialiser, items: Sequence[AbstractValue]) -> AbstractValue:
     if ("changes", ctx.origin) not in ctx.assumptions:
         ctx.renew(ctx.origin)
         return abstract.compound(Tuple, items, list, ctx.origin)
+    if short_lists.is_possible(ctx) and len(items) <= short_lists.LONGEST:
+        return short_lists.make(ctx, items)
     made = make(ctx, integer(len(items)))
     for k, item in enumerate(items):
         store(ctx, made, integer(k), item)
@@ -129,9 +132,13 @@ def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> 
         isinstance(item.shape, List | Window | abstract.Row)
         and abstract.class_of(item.shape) is list
     )
+    if isinstance(item.shape, abstract.ShortList):
+        short_lists.give_memory(ctx, item.shape)
     if target.pool or is_own:
         item = _as_row(ctx, target, item)
     for part in abstract.within(item.shape):
+        if isinstance(part, abstract.ShortList):
+            short_lists.give_memory(ctx, part)
         shared = isinstance(part, abstract.View) and not part.array.local
         if not (shared or isinstance(part, _STORABLE)):
             raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
@@ -154,6 +161,8 @@ def changeable(ctx: Specialiser, value: AbstractValue, resized: bool = False) ->
             if resized:
                 ctx.changed["length", alloc_site] = ctx.now()
             return value.shape
+        case abstract.ShortList():
+            short_lists.give_memory(ctx, value.shape)
         case Tuple(origin=origin) if origin:
             ctx.assumptions.need(("changes", origin), *[("grows", origin)] * resized)
         case Window(alloc_site=alloc_site, kind=kind) if kind is list:
@@ -179,9 +188,11 @@ def copy_into(
 
 def joined(ctx: Specialiser, parts: Sequence[AbstractValue], kind: type) -> AbstractValue:
     """A new sequence with the items of others."""
+    parts = [short_lists.as_now(ctx, x) for x in parts]
     runs = [sequences.run(ctx, ctx.consult(x), "a copy of") for x in parts]
     if all(isinstance(x.shape, Tuple) for x in parts) or (
-        kind is tuple and all(isinstance(x.extent, Const) and x.extent.value <= 8 for x in runs)
+        (kind is tuple or short_lists.is_possible(ctx))
+        and all(isinstance(x.extent, Const) and x.extent.value <= 8 for x in runs)
     ):
         counts = [x.extent.value for x in runs if isinstance(x.extent, Const)]
         items = [
@@ -204,11 +215,15 @@ def joined(ctx: Specialiser, parts: Sequence[AbstractValue], kind: type) -> Abst
 
 
 def repeated(ctx: Specialiser, value: AbstractValue, times: AbstractValue) -> AbstractValue:
+    value = short_lists.as_now(ctx, value)
     builder, source = ctx.builder, sequences.run(ctx, ctx.consult(value))
     if any(isinstance(x, Tuple) and x.origin for x in list(abstract.within(value.shape))[1:]):
         raise Unsupported("a list of lists that are one and the same")
     count = builder.apply("max", ctx.objects.index(times, "a list repeated by"), ZERO)
     size, kind = views.length(ctx, source.extent), abstract.class_of(value.shape)
+    is_known = isinstance(value.shape, Tuple) and short_lists.is_possible(ctx)
+    if is_known and isinstance(count, Const) and count.value <= _MOST_AXES:
+        return joined(ctx, [value] * int(count.value), list if kind is list else tuple)
     made = make(
         ctx, python_int(Scalars(builder), "mul", size, count), list if kind is list else tuple
     )
@@ -220,6 +235,7 @@ def repeated(ctx: Specialiser, value: AbstractValue, times: AbstractValue) -> Ab
 
 
 def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> AbstractValue:
+    value = short_lists.as_now(ctx, value)
     if isinstance(subscript.shape, abstract.Slice):
         return _sliced(ctx, value, subscript)
     constant = isinstance(subscript.shape, Number) and isinstance(subscript.leaves[0], Const)
@@ -260,6 +276,9 @@ def set_item(
         ctx.builder.store(
             array, [index], ctx.objects.converted(_buffered(array.type), "a store of", item)
         )
+        return
+    if isinstance(value.shape, abstract.ShortList):
+        short_lists.set_item(ctx, value.shape, subscript, item)
         return
     start, length = ZERO, None
     if isinstance(value.shape, abstract.Row):

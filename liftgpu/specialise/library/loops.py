@@ -26,6 +26,7 @@ class Heading:
     index: str = "k"
     names: Sequence[str] = ()
     is_sequential: bool = False  # it is the user's, and each iteration needs the one before
+    reads_item: bool = True
 
 
 def up_to(extent: Value) -> tuple[Value, ...]:

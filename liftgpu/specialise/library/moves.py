@@ -25,7 +25,7 @@ from liftgpu.specialise.core.abstract import (
     View,
     Window,
 )
-from liftgpu.specialise.core.paths import Luggage
+from liftgpu.specialise.core.paths import Luggage, Redo
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import lists, sequences
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
@@ -74,6 +74,7 @@ class Moves:
         self._is_root = is_loop and not ctx.depth
         self._is_loop = is_loop
         self._is_on_host = ctx.on_host  # where a berth can get its memory at each jump
+        self._origin, self._changed = ctx.origin, {} if is_loop else dict(ctx.changed)
         self._berths = self._made("berth")
         # Forms that a jump had no berth for. By the block's end, the same value may have another.
         self._missed: list[Form] = []
@@ -135,8 +136,13 @@ class Moves:
         if forms := [*(form for form, _ in self._forms(luggage)), *self._missed]:
             if self._is_root:
                 raise Unsupported("a list or an array that one iteration makes for the next")
-            known = self._ctx.assumptions.shapes.get(self._key, ())
-            self._ctx.assumptions.settle(self._key, tuple(dict.fromkeys((*known, *forms))))
+            ctx, known = self._ctx, self._ctx.assumptions.shapes.get(self._key, ())
+            needed = tuple(dict.fromkeys((*known, *forms)))
+            if not (self._is_loop or needed == tuple(self._berths)):  # sooner than a whole walk
+                ctx.assumptions.shapes[self._key] = needed
+                ctx.origin, ctx.changed = self._origin, self._changed
+                raise Redo
+            ctx.assumptions.settle(self._key, needed)
             raise Unsupported("an array that outlives the block that made it, in several forms")
 
     def carry(self, luggage: Luggage) -> Luggage:

@@ -34,6 +34,7 @@ from liftgpu.specialise.library import (
     sequence_functions,
     sequence_recipes,
     sequences,
+    short_lists,
 )
 from liftgpu.specialise.library.ndarrays import (
     array_reductions,  # noqa: F401 (which registers lowerings)
@@ -43,6 +44,8 @@ from liftgpu.specialise.library.ndarrays import (
     elementwise,
     indexing,
     joining,  # noqa: F401
+    reshaping,  # noqa: F401
+    updates,  # noqa: F401
     views,
 )
 from liftgpu.specialise.library.ndarrays.views import Layout
@@ -236,7 +239,7 @@ def _subscripts(
     ctx: Specialiser, value: AbstractValue, subscript: AbstractValue
 ) -> list[AbstractValue]:
     """A tuple whose length is not known is taken to have an index for each axis."""
-    kind = abstract.class_of(subscript.shape)
+    kind = abstract.class_of((subscript := short_lists.all_as_now(ctx, subscript)).shape)
     if kind and issubclass(kind, tuple) and not isinstance(subscript.shape, Tuple):
         view = abstract.parts(value)[0] if isinstance(value.shape, Records) else value
         subscript = abstract.pack(iteration.unpack(ctx, subscript, len(arrays.extents(view))))
@@ -273,6 +276,8 @@ def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -
     if isinstance(value.shape, Records):
         name = _field_name(ctx, value, subscript)
         return _records(ctx, value, subscript) if name is None else records.field(ctx, value, name)
+    if value.shape == Static(np.s_):
+        return subscript
     if method := attributes.special(ctx, value, "__getitem__"):
         return ctx.call(method, subscript)
     if abstract.class_of(value.shape) is dict:

@@ -7,6 +7,8 @@ import math
 import operator
 from functools import partial
 
+import numpy as np
+
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Const
 from liftgpu.ir.types import PYTHON_NUMBERS, Type
@@ -24,7 +26,15 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import attributes, emission, iteration, lists, packed, sequences
+from liftgpu.specialise.library import (
+    attributes,
+    emission,
+    iteration,
+    lists,
+    packed,
+    sequences,
+    short_lists,
+)
 from liftgpu.specialise.library import sequence_recipes as recipes
 from liftgpu.specialise.library.ndarrays import views
 
@@ -54,6 +64,10 @@ def _collected(
     items = items or literal(())
     if sequences.has_positions(items.shape):
         return lists.joined(ctx, [items], kind)
+    if short_lists.is_possible(ctx):
+        short = short_lists.make(ctx, [])
+        iteration.for_each(ctx, items, partial(append, ctx, short))
+        return short if kind is list else lists.joined(ctx, [short], kind)
     made = lists.make(ctx, None, kind)
 
     def add(item: AbstractValue) -> None:
@@ -66,6 +80,13 @@ def _collected(
 
 lowering(list)(partial(_collected, list))
 lowering(tuple)(partial(_collected, tuple))
+
+
+@lowering(slice)
+def _slice(ctx: Specialiser, /, *ends: AbstractValue) -> AbstractValue:
+    if not 0 < len(ends) <= 3:
+        raise Raises
+    return abstract.compound(abstract.Slice, [*[NONE] * (len(ends) == 1), *ends, NONE][:3])
 
 
 @lowering(sum)
@@ -179,17 +200,21 @@ def _isinstance(ctx: Specialiser, value: AbstractValue, classes: AbstractValue, 
     wanted = tuple(map(static, given))
     if not all(type(kind) is type for kind in wanted):
         raise Unsupported("`isinstance` with such a class")
-    flags = (flag for flag, x in abstract.cases(value) if issubclass(_class(x), wanted))
+    flags = (flag for flag, x in abstract.cases(value) if issubclass(_class(ctx, x), wanted))
     return abstract.number(bool, functools.reduce(partial(ctx.builder.apply, "or"), flags, FALSE))
 
 
 @lowering(type)
 def _type(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
-    found = [(flag, AbstractValue(abstract.Static(_class(x)))) for flag, x in abstract.cases(value)]
+    found = [
+        (flag, AbstractValue(abstract.Static(_class(ctx, x)))) for flag, x in abstract.cases(value)
+    ]
     return abstract.gather(found)
 
 
-def _class(value: AbstractValue) -> type:
+def _class(ctx: Specialiser, value: AbstractValue) -> type:
+    if ctx.is_program and isinstance(value.shape, abstract.View):  # which admits no other class
+        return np.ndarray
     if not (kind := abstract.class_of(value.shape)):
         raise Unsupported(f"the class of {describe(value.shape)}")
     return kind
@@ -203,6 +228,8 @@ def append(ctx: Specialiser, target: AbstractValue, item: AbstractValue, /) -> A
     if isinstance(target.shape, Packed) and target.shape.kind is list:
         if not ctx.append_to(target, item):
             emission.send(ctx, target, LENGTH, None, item)
+    elif isinstance(target.shape, abstract.ShortList):
+        short_lists.append(ctx, target.shape, item)
     else:
         own = lists.changeable(ctx, target, resized=True)
         lists.hand_over(ctx, item.shape)
@@ -212,6 +239,7 @@ def append(ctx: Specialiser, target: AbstractValue, item: AbstractValue, /) -> A
 
 @lowering(list.extend)
 def extend(ctx: Specialiser, target: AbstractValue, items: AbstractValue, /) -> AbstractValue:
+    items = short_lists.as_now(ctx, items)
     if isinstance(items.shape, abstract.Tuple) and items.shape.names is None:
         for item in abstract.parts(items):
             append(ctx, target, item)

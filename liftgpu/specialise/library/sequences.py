@@ -20,7 +20,7 @@ from liftgpu.specialise.core.abstract import AbstractValue, describe, whole_numb
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import packed, records
+from liftgpu.specialise.library import packed, records, short_lists
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
@@ -53,6 +53,7 @@ _POSITIONAL = (
     abstract.Records,
     abstract.Bytes,
     abstract.List,
+    abstract.ShortList,
     abstract.Window,
     abstract.Row,
 )
@@ -70,6 +71,8 @@ def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> In
             )
         case abstract.Tuple(items, names=None):
             return Indexable(integer(len(items)), partial(_chosen, ctx, abstract.parts(value)))
+        case abstract.ShortList():
+            return run(ctx, short_lists.as_now(ctx, value))
         case abstract.View(axes=axes) if axes:
             layout = Layout.of(value)
             return Indexable(layout.axes[0].extent, lambda k: _row(ctx, views.row(ctx, layout, k)))

@@ -29,22 +29,24 @@ from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays import array_recipes as recipes
 from liftgpu.specialise.library.ndarrays import arrays, assignment, elementwise, strides, views
-from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of, size
 from liftgpu.specialise.library.ndarrays.views import ZERO, Layout
 
 _ND: Any = np.ndarray
 _EMPTY: Any = np.empty
 _FLOAT, _YES, _NOUGHT = AbstractValue(Static(float)), literal(True), literal(0)
+_DTYPES = {np.dtype(x).str[1:]: np.dtype(x).type for x in "?bBhHiIlLefdFD"} | np.sctypeDict
+_C, _FORTRAN = literal("C"), literal("F")
 _ANYTHING = AbstractValue(Static(_EMPTY))  # what an empty array is full of
 
 
-def _dtype(value: AbstractValue) -> type | None:
+def dtype_of(value: AbstractValue) -> type | None:
     if isinstance(value.shape, abstract.DType):
         return value.shape.kind
     if value == NONE:
         return None
     named = value.shape.value if isinstance(value.shape, Static) else None
-    kind = np.sctypeDict.get(named) if isinstance(named, str) else named
+    kind = _DTYPES.get(named) if isinstance(named, str) else named
     if isinstance(kind, type) and kind in NUMBERS:
         element: type = np.dtype(kind).type
         return element
@@ -75,10 +77,18 @@ def _filled(
 
 @lowering(np.full)
 def _full(
-    ctx: Specialiser, shape: AbstractValue, fill_value: AbstractValue, dtype: AbstractValue = NONE
+    ctx: Specialiser,
+    shape: AbstractValue,
+    fill_value: AbstractValue,
+    dtype: AbstractValue = NONE,
+    order: AbstractValue = _C,
 ) -> AbstractValue:
+    if order not in (_C, _FORTRAN):
+        raise Unsupported("an array in such an order")
     sizes = abstract.parts(shape) if isinstance(shape.shape, abstract.Tuple) else [shape]
-    return _filled(ctx, arrays.lengths_from(ctx, sizes), fill_value, _dtype(dtype))
+    filled = _filled(ctx, arrays.lengths_from(ctx, sizes), fill_value, dtype_of(dtype))
+    storage = Storage(strides.c_order(len(sizes))[::-1]) if order == _FORTRAN else None
+    return strides.store(ctx, filled, storage)
 
 
 @lowering(np.full_like)
@@ -88,14 +98,23 @@ def _full_like(
     a = as_array(ctx, a)
     lengths = [views.length(ctx, n) for n in extents(a)]
     strides.require_plain(ctx, a)
-    filled = _filled(ctx, lengths, fill_value, _dtype(dtype) or kind_of(ctx, a))
+    filled = _filled(ctx, lengths, fill_value, dtype_of(dtype) or kind_of(ctx, a))
     return strides.store(ctx, filled, strides.like(ctx, a))
 
 
 def _blank(
-    value: AbstractValue, ctx: Specialiser, shape: AbstractValue, dtype: AbstractValue = NONE
+    value: AbstractValue,
+    ctx: Specialiser,
+    shape: AbstractValue,
+    dtype: AbstractValue = NONE,
+    order: AbstractValue = _C,
 ) -> AbstractValue:
-    return _full(ctx, shape, value, _FLOAT if dtype == NONE else dtype)
+    return _full(ctx, shape, value, _FLOAT if dtype == NONE else dtype, order)
+
+
+@lowering(np.ndarray)
+def _ndarray(ctx: Specialiser, shape: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
+    return _blank(_ANYTHING, ctx, shape, dtype)
 
 
 def _blank_like(
@@ -105,7 +124,6 @@ def _blank_like(
 
 
 lowering(np.empty)(partial(_blank, _ANYTHING))
-lowering(np.ndarray)(partial(_blank, _ANYTHING))
 lowering(np.zeros)(partial(_blank, literal(0)))
 lowering(np.ones)(partial(_blank, literal(1)))
 lowering(np.empty_like)(partial(_blank_like, _ANYTHING))
@@ -117,7 +135,7 @@ lowering(np.ones_like)(partial(_blank_like, literal(1)))
 def _array(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE) -> AbstractValue:
     was_array, kind = (
         isinstance(a.shape, abstract.View | abstract.Lazy | abstract.Bytes),
-        _dtype(dtype),
+        dtype_of(dtype),
     )
     a = as_array(ctx, a, kind)
     if not was_array:
@@ -139,8 +157,16 @@ def _copied(
 
 
 @lowering(_ND.astype)
-def _astype(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue) -> AbstractValue:
-    strides.require_plain(ctx, a, inherits_dtype=False)
+def _astype(
+    ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue, *, copy: AbstractValue = _YES
+) -> AbstractValue:
+    if type(copies := static(copy)) is not bool:
+        raise Unsupported("`astype` with such a `copy`")
+    if not copies:
+        strides.track(ctx)
+    strides.require_plain(ctx, a, inherits_dtype=not copies)
+    if not copies and (dtype_of(dtype) or np.float64) is kind_of(ctx, a):
+        return a
     return _array(ctx, a, _FLOAT if dtype == NONE else dtype)
 
 
@@ -158,9 +184,29 @@ def _copy_method(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
 
 @lowering(np.asarray)
 def _asarray(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE) -> AbstractValue:
-    a = as_array(ctx, a, kind := _dtype(dtype))
+    a = as_array(ctx, a, kind := dtype_of(dtype))
     same = kind is None or np.dtype(kind) == np.dtype(kind_of(ctx, a))
     return a if same else _array(ctx, a, dtype)
+
+
+@lowering(np.asanyarray)
+def _asanyarray(
+    ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE
+) -> AbstractValue:
+    strides.require_plain(ctx, a)
+    return _asarray(ctx, a, dtype)
+
+
+@lowering(np.ascontiguousarray)
+def _ascontiguousarray(
+    ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE
+) -> AbstractValue:
+    a = as_array(ctx, a, kind := dtype_of(dtype))
+    strides.track(ctx)
+    strides.require_plain(ctx, a)
+    if kind in (None, kind_of(ctx, a)) and extents(a) and strides.is_contiguous(ctx, a):
+        return a
+    return _copied(ctx, a, kind or kind_of(ctx, a), None)
 
 
 @lowering(np.arange)
@@ -200,7 +246,7 @@ def _linspace(
 
 @lowering(np.eye, np.identity)
 def _eye(ctx: Specialiser, n: AbstractValue, /, *, dtype: AbstractValue = NONE) -> AbstractValue:
-    kind = _dtype(dtype) or np.float64
+    kind = dtype_of(dtype) or np.float64
 
     def how(_: object, at: Sequence[Value]) -> AbstractValue:
         return arrays.converted(ctx, abstract.number(bool, ctx.builder.apply("eq", *at)), kind)
@@ -211,13 +257,14 @@ def _eye(ctx: Specialiser, n: AbstractValue, /, *, dtype: AbstractValue = NONE) 
 # Other arrangements
 
 
-def _for_view(
+def for_view(
     ctx: Specialiser, copy: AbstractValue, function: Any, a: AbstractValue, *more: AbstractValue
 ) -> AbstractValue:
     """Where NumPy's function may give a view, a copy serves as long as neither is written."""
     strides.require_plain(ctx, a)
-    order, is_view = strides.stored(ctx, copy).order, not strides.is_single(ctx, a)
-    strides.store(ctx, copy, Storage(order, is_view, may_have_base=True))
+    storage = strides.stored(ctx, copy)
+    is_view = bool(storage.ranks) or not strides.is_single(ctx, a)
+    strides.store(ctx, copy, storage._replace(is_view=is_view, may_have_base=True))
     if ctx.is_program and isinstance(copy.shape, abstract.Lazy):
         ctx.lazy_views.add(copy.shape.alloc_site)
         return copy  # it is made after all if either is written before it is read
@@ -275,22 +322,14 @@ def _reshape(
     if len(sizes) > 1:
         strides.require_c_order(ctx, a, "`reshape`")
     copy = arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), sizes, [a], how))
-    return _for_view(ctx, copy, np.reshape, a, abstract.pack(given))
-
-
-@lowering(np.diag)
-def _diag(ctx: Specialiser, v: AbstractValue) -> AbstractValue:
-    """NumPy gives a read-only view, but an axis of a `Layout` cannot move along two axes."""
-    if len(extents(v := as_array(ctx, v))) != 2:
-        raise Unsupported("`np.diag` of anything but a matrix")
-    return _for_view(ctx, ctx.apply(recipes.diagonal, v), np.diag, v)
+    return for_view(ctx, copy, np.reshape, a, abstract.pack(given))
 
 
 def part(ctx: Specialiser, a: AbstractValue, name: str) -> AbstractValue:
     """`.real` or `.imag`."""
     function = getattr(np, name)
     copy = elementwise.apply(ctx, function, [a], partial(ctx.apply, function))
-    return _for_view(ctx, copy, function, a)
+    return for_view(ctx, copy, function, a)
 
 
 def _part(name: str, ctx: Specialiser, val: AbstractValue) -> AbstractValue | None:
@@ -358,11 +397,6 @@ def _cumsum(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     a = as_array(ctx, a)
     out = views.allocate(ctx, result_kind(ctx, np.cumsum, a), [size(ctx, a)])
     return ctx.apply(recipes.cumulative_sum, a, out.view())
-
-
-def size(ctx: Specialiser, a: AbstractValue) -> Value:
-    lengths = (views.length(ctx, n) for n in extents(a))
-    return functools.reduce(partial(ctx.builder.apply, "mul"), lengths, views.ONE)
 
 
 # Element-wise

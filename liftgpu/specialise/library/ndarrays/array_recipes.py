@@ -130,10 +130,6 @@ def flatten(a: Any) -> Any:
     return flat
 
 
-def diagonal(a: Any) -> Any:
-    return np.array([a[k, k] for k in range(min(a.shape))], a.dtype)
-
-
 def _in_order(a: Any) -> Any:
     """Sort the elements. Where NumPy puts a zero of each sign depends on its build."""
     for x in a.flat:

@@ -34,7 +34,7 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.paths import Target
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
-from liftgpu.specialise.library import sequences
+from liftgpu.specialise.library import sequences, short_lists
 from liftgpu.specialise.library.loops import Heading, each, repeat, up_to
 from liftgpu.specialise.library.ndarrays import strides, views
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
@@ -57,6 +57,16 @@ def extents(value: AbstractValue) -> list[Value]:
     if isinstance(value.shape, Lazy):
         return list(value.leaves[: value.shape.rank])
     return [axis.extent for axis in Layout.of(value).axes] if is_array(value) else []
+
+
+def size(ctx: Specialiser, a: AbstractValue) -> Value:
+    return count_of(ctx, extents(a))
+
+
+def count_of(ctx: Specialiser, sizes: Sequence[Value]) -> Value:
+    """Return the number of elements that an array with these extents has."""
+    lengths = (views.length(ctx, n) for n in sizes)
+    return functools.reduce(partial(ctx.builder.apply, "mul"), lengths, ONE)
 
 
 def kind_of(ctx: Specialiser, value: AbstractValue) -> type:
@@ -266,6 +276,7 @@ def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -
     """`kind` is for the numbers of a sequence. An array stays as it is."""
     if is_array(value):
         return ctx.consult(value)
+    value = short_lists.all_as_now(ctx, value)
     one_shot = isinstance(value.shape, abstract.Stream | abstract.Records)
     if (
         one_shot

@@ -50,16 +50,10 @@ def are_complex(ctx: Specialiser, *operands: AbstractValue) -> bool:
     return all(_kind(ctx, x) in (complex, np.complex64, np.complex128) for x in operands)
 
 
-def _size(ctx: Specialiser, lengths: list[Value]) -> Value:
-    return functools.reduce(
-        partial(ctx.builder.apply, "mul"), (views.length(ctx, n) for n in lengths), views.ONE
-    )
-
-
 def check_vectorised(ctx: Specialiser, kind: type, *operands: AbstractValue) -> None:
     """NumPy may take a plain loop for one element, and for `complex64` that runs backwards."""
     if _fuses(kind):
-        size = _size(ctx, arrays.broadcast(ctx, operands)[0])
+        size = arrays.count_of(ctx, arrays.broadcast(ctx, operands)[0])
         ctx.builder.check(ctx.builder.apply("ne", size, views.ONE))
         for operand in operands if kind is np.complex64 else ():
             strides.require_forwards(ctx, operand, "a product of complex numbers")
@@ -76,9 +70,7 @@ def is_swapped(ctx: Specialiser, kind: type, a: AbstractValue, b: AbstractValue)
         return FALSE
     least = integer(strides.ELIDED_BYTES // np.dtype(kind).itemsize)
     alike = map(partial(apply, "eq"), extents(a), extents(b))
-    return functools.reduce(
-        partial(apply, "and"), alike, apply("le", least, _size(ctx, extents(b)))
-    )
+    return functools.reduce(partial(apply, "and"), alike, apply("le", least, arrays.size(ctx, b)))
 
 
 def multiply(

@@ -16,6 +16,7 @@ from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays import arrays, assignment, strides, views
+from liftgpu.specialise.library.ndarrays.array_functions import for_view
 from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of
 from liftgpu.specialise.library.ndarrays.views import ONE
 
@@ -83,6 +84,11 @@ def _swapaxes(
     rank = len(extents(a := as_array(ctx, a)))
     first, second = axes_of([axis1, axis2], rank)
     return _permuted(ctx, a, [{first: second, second: first}.get(k, k) for k in range(rank)])
+
+
+@lowering(np.matrix_transpose)
+def matrix_transpose(ctx: Specialiser, x: AbstractValue, /) -> AbstractValue:
+    return _swapaxes(ctx, x, literal(-2), literal(-1))
 
 
 def axis_moved(ctx: Specialiser, a: AbstractValue, source: int, destination: int) -> AbstractValue:
@@ -163,14 +169,24 @@ def _roll(
     return gathered(ctx, a, sizes, moves, source, storage)
 
 
+def _diagonal_of(ctx: Specialiser, a: AbstractValue, what: str) -> AbstractValue:
+    if len(sizes := extents(a)) != 2:
+        raise Unsupported(f"{what} of anything but a matrix")
+    return gathered(ctx, a, [ctx.builder.apply("min", *sizes)], [], lambda at, _: [*at, *at])
+
+
+@lowering(np.diag, np.diagonal, _ND.diagonal)
+def _diagonal(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
+    """NumPy gives a read-only view, but an axis of a `Layout` cannot move along two axes."""
+    copy = _diagonal_of(ctx, a := as_array(ctx, a), "a diagonal")
+    return for_view(ctx, copy, np.diagonal, a)
+
+
 @lowering(np.trace, _ND.trace)
 def _trace(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
-    if len(sizes := extents(a := as_array(ctx, a))) != 2:
-        raise Unsupported("a trace of anything but a matrix")
-    if strides.encoding(ctx, a) != "native":
+    if strides.encoding(ctx, a := as_array(ctx, a)) != "native":
         raise Unsupported("a trace of a byte-swapped or unaligned array")
-    length = ctx.builder.apply("min", *sizes)
-    return ctx.apply(np.sum, gathered(ctx, a, [length], [], lambda at, _: [*at, *at]))
+    return ctx.apply(np.sum, _diagonal_of(ctx, a, "a trace"))
 
 
 def _triangle(

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import Const, Value, integer
+from liftgpu.ir.core import TRUE, Const, Value, integer
 from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.packing.columns import Column
 from liftgpu.specialise.core import abstract
@@ -175,14 +175,16 @@ class _Axis(NamedTuple):
 
 
 def _axes(ctx: Specialiser, value: AbstractValue) -> list[_Axis]:
+    storage = stored(ctx, value)
+    known = storage.ranks or [
+        len(storage.order) - storage.order.index(k) for k in sorted(storage.order)
+    ]
     if isinstance(value.shape, Lazy):
-        order = stored(ctx, value).order
-        return [_Axis(value.leaves[k], len(order) - order.index(k)) for k in sorted(order)]
+        return list(map(_Axis, value.leaves, known))
     layout = Layout.of(value)
     array, own = layout.array, [axis.of for axis in layout.axes if axis.of is not None]
     if array.local or len(own) < 2:
-        order = stored(ctx, value).order
-        ranks = [len(order) - order.index(k) for k in own]
+        ranks = [known[k] for k in own]
     else:
         stepped = any(axis.step not in (ONE, integer(-1)) for axis in layout.axes)
         key = tuple(k - len(array.shape) for k in own), stepped
@@ -190,6 +192,12 @@ def _axes(ctx: Specialiser, value: AbstractValue) -> list[_Axis]:
             raise Unsupported(f"a part of `{array.owner}` whose order in memory may vary")
     by_axis: dict[int | None, int] = dict(zip(own, ranks, strict=True))
     return [_Axis(axis.extent, by_axis.get(axis.of, 0)) for axis in layout.axes]
+
+
+def ranks_of(ctx: Specialiser, value: AbstractValue) -> list[int]:
+    """Return numbers that compare as the sizes of its strides do."""
+    track(ctx)
+    return [axis.rank for axis in _axes(ctx, value)]
 
 
 def like(ctx: Specialiser, value: AbstractValue) -> Storage | None:
@@ -347,6 +355,36 @@ def of_view(ctx: Specialiser, value: AbstractValue) -> list[Value] | None:
         ZERO if axis.of is None else ctx.builder.apply("mul", strides[axis.of], axis.step)
         for axis in Layout.of(value).axes
     ]
+
+
+def is_contiguous(ctx: Specialiser, value: AbstractValue) -> bool:
+    """Whether NumPy finds it dense and in C order: a guess, and a fault where that is wrong."""
+    track(ctx)
+    apply, axes = ctx.builder.apply, _axes(ctx, value)
+    for axis in axes:
+        ctx.builder.check(apply("lt", ZERO, axis.extent))
+    is_ordered = _sorted([axes], ()) == c_order(len(axes))
+    if is_ordered and is_whole(ctx, value):
+        return True
+    if isinstance(value.shape, Lazy):
+        ctx.materialise(value.shape.alloc_site)
+        return False
+    if (steps := of_view(ctx, value)) is None:
+        raise Unsupported("an array whose strides are not known")
+    layout, is_dense = Layout.of(value), TRUE
+    array, dense = layout.array, integer(layout.array.type.dtype.itemsize)
+    for axis, step in zip(axes[::-1], steps[::-1], strict=True):
+        fits = apply("or", apply("eq", axis.extent, ONE), apply("eq", step, dense))
+        is_dense, dense = apply("and", is_dense, fits), apply("mul", dense, axis.extent)
+    moving = [axis for axis in layout.axes if axis.of is not None]
+    inner = (stored(ctx, value).order if array.local else array.order)[
+        len(array.shape) - len(moving) :
+    ]
+    guess = array.dense and [x.of for x in moving] == list(inner)
+    guess &= all(x.step == ONE for x in moving)
+    guess &= all(x.extent == array.shape[k] for x, k in zip(moving[1:], inner[1:], strict=True))
+    ctx.builder.check(is_dense if guess else apply("not", is_dense))
+    return guess
 
 
 def distance(ctx: Specialiser, first: AbstractValue, second: AbstractValue) -> Value | None:

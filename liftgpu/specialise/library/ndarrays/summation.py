@@ -26,8 +26,7 @@ from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library.loops import either, fold, up_to
 from liftgpu.specialise.library.ndarrays import array_recipes as recipes
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
-from liftgpu.specialise.library.ndarrays.array_functions import size
-from liftgpu.specialise.library.ndarrays.arrays import element, extents, kind_of
+from liftgpu.specialise.library.ndarrays.arrays import element, extents, kind_of, size
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 _ACCUMULATORS = 8  # of which a complex number takes two

@@ -1,0 +1,64 @@
+"""The plain Python that builds slices, shapes and lists of arrays, which leaves no trace."""
+
+import numpy as np
+import pytest
+
+from liftgpu.specialise.host.driver import HostDriver
+from tests.support.harness import reals
+from tests.support.programs import fused
+
+pytestmark = pytest.mark.usefixtures("any_size")
+
+HELPERS = """
+        def laplacian(u):
+            inner = tuple(slice(1, -1) for _ in range(u.ndim))
+            total = -2 * u.ndim * u[inner]
+            for axis in range(u.ndim):
+                low, high = list(inner), [slice(1, -1)] * u.ndim
+                low[axis], high[axis] = slice(None, -2), slice(2, None)
+                total = total + u[tuple(low)] + u[tuple(high)]
+            return total
+
+        def seven_terms(u):
+            terms = []
+            for k in range(7):
+                terms.append(u * k)
+            return sum(terms) + terms[-1]
+
+        def aliased(u):
+            terms = [u, u + 1]
+            pair = terms, 0
+            terms[0] = u * 3
+            return pair[0][0] + len(pair[0])
+
+        def in_a_branch(u):
+            terms = [u, u]
+            if u.shape[0] > 3:
+                terms[1] = u[::-1]
+            return terms[0] * terms[1]
+"""
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "laplacian(a)",
+        "seven_terms(a)",
+        "aliased(a)",
+        "a[INNER] + a[np.s_[2:, :-2]] * INNER[0].start",
+        "sum(np.roll(a, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j)",
+    ],
+)
+def test_it_is_one_kernel(expression):
+    source = f"\n        def f(a): return ({expression}) * 2\n{HELPERS}"
+    entry = fused(source, (reals((6, 7)),), INNER=np.s_[1:-1, 1:-1])
+    assert entry.launches == 1
+
+
+def test_branches_that_make_arrays_need_no_walks_of_their_own(monkeypatch):
+    walks, program = [], HostDriver.program
+    monkeypatch.setattr(HostDriver, "program", lambda *x: walks.append(1) or program(*x))
+    source = f"\n        def f(a): return in_a_branch(in_a_branch(a) + 1) * 2\n{HELPERS}"
+    fused(source.replace("u[::-1]", "u + 1"), (reals((6, 7)),))
+    assert len(walks) <= 4
