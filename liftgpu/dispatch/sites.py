@@ -240,6 +240,6 @@ class Site:
     def _message(self, what: str, reason: Reason) -> str:
         code = self.graph.code
         where = f"{code.co_name} ({os.path.basename(code.co_filename)}:{self.loop.line})"
-        subject = "its array statements" if self.loop.is_segment else f"loop `{self.variable}`"
+        subject = "a run of array statements" if self.loop.is_segment else f"loop `{self.variable}`"
         lines = [f"{where}: {subject} {what}.", reason.cause, reason.remedy]
         return "\n  ".join(filter(None, lines))

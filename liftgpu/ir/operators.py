@@ -236,8 +236,23 @@ class Hint(enum.Enum):
     NEAR = "near"  # the dividend of `mod` is at most one positive divisor away from the result
 
 
+# Python's own versions, for the ints that most indices are. They are many times quicker.
+_ON_INDICES: dict[str, Callable[..., Any]] = {
+    **{
+        name: getattr(operator, name)
+        for name in ("add", "sub", "mul", "neg", "lt", "le", "eq", "ne")
+    },
+    **{x.name: x.function for x in _PRIMITIVES if x.name in ("min", "max", "wrap", "clamp")},
+    **{x.name: x.function for x in _PRIMITIVES if x.name.startswith("can_")},
+}
+
+
 def evaluate(name: str, types: Sequence[Type], result: Type, *operands: Scalar) -> Scalar:
     """Apply a primitive to operands of the given types."""
+    if types[0] is Type.I64 and (quick := _ON_INDICES.get(name)):
+        exact: int = quick(*operands)
+        if -(1 << 63) <= exact < 1 << 63:
+            return bool(exact) if result is Type.BOOL else int(exact)
     with np.errstate(all="ignore"):
         typed = (type.dtype.type(x) for type, x in zip(types, operands, strict=True))
         value: Scalar = np.asarray(PRIMITIVES[name].function(*typed)).astype(result.dtype).item()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from types import CodeType
 from typing import Any, NamedTuple, TypeGuard
 
@@ -75,7 +76,7 @@ class Pick(enum.Enum):
     SPAN = "start extent"
     STRIDED = "start extent step"
 
-    @property
+    @cached_property
     def leaves(self) -> list[str]:
         return self.value.split()
 
@@ -148,6 +149,11 @@ class Compound:
     """A value whose leaves are those of its items."""
 
     items: tuple[AbstractType, ...]
+
+    @cached_property
+    def slots(self) -> list[Type]:
+        spend(2 * len(self.items))
+        return [type for item in self.items for type in slots(item)]
 
 
 @dataclass(frozen=True)
@@ -365,9 +371,8 @@ def slots(shape: AbstractType) -> list[Type]:
             return [Type.I64 for pick in picks for _ in pick.leaves]
         case Packed(rank=rank):
             return [Type.I64] * rank
-        case Compound(items):
-            spend(2 * len(items))
-            return [type for item in items for type in slots(item)]
+        case Compound():
+            return shape.slots
         case Choice(options):
             others = (t for o in options if not isinstance(o, Number) for t in slots(o))
             return [*[Type.BOOL] * len(options), *shape.number_types, *others]
@@ -380,13 +385,16 @@ def options(shape: AbstractType) -> tuple[AbstractType, ...]:
 
 def within(shape: AbstractType) -> Iterator[AbstractType]:
     """The shape and all that it is made of."""
-    spend(1)
-    yield shape
-    if isinstance(shape, List) and shape.pool:
-        yield from within(shape.pool)
-    if isinstance(shape, Compound | Choice):
-        for part in shape.items if isinstance(shape, Compound) else shape.options:
-            yield from within(part)
+    pending = [shape]
+    while pending:
+        spend(1)
+        yield (part := pending.pop())
+        if isinstance(part, Compound):
+            pending += reversed(part.items)
+        elif isinstance(part, Choice):
+            pending += reversed(part.options)
+        elif isinstance(part, List) and part.pool:
+            pending.append(part.pool)
 
 
 def _family(shape: AbstractType) -> Hashable:
