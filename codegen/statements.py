@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.effects import Effects
 from liftgpu.codegen.expressions import Expression, literal, primitive
+from liftgpu.codegen.partial_sums import LANES, LEAST_TERMS, Fold, fold_of
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
 from liftgpu.ir.core import Block, Const, Label, Op, Position, Value, integer
@@ -291,11 +292,15 @@ class Statements(Text):
         return f"for ({type} {index} = {start.text}; {test}; {index} += {step.text})"
 
     def _loop(self, op: Op, operands: list[Expression]) -> None:
-        label = op.attribute
+        label, inits = op.attribute, operands[len(operands) - len(op.carried) :]
+        is_plain = self._dialect.lanes == 1 and not (self._in_lockstep or self._narrow)
+        if is_plain and (fold := fold_of(op)):
+            start, inits[0] = self._in_lanes(op, fold, operands)
+            operands = [start, *operands[1:]]
         head = self.loop_head(op, operands) if op.kind == "for" else "for (;;)"
         if self._dialect.lanes > 1 and _is_bounded_search(op):
             head = f"LG_UNROLL_BY(1) {head}"
-        self.carry(op, operands[len(operands) - len(op.carried) :])
+        self.carry(op, inits)
         self._loops.append(label)
         with self.braces(head):
             if any(
@@ -307,6 +312,47 @@ class Statements(Text):
             else:
                 self.ops(op.body.ops, label)
         self._loops.pop()
+
+    def _in_lanes(
+        self, loop: Op, fold: Fold, operands: Sequence[Expression]
+    ) -> tuple[Expression, Expression]:
+        """Fold whole vectors of terms. Return the index and the value with which the loop goes on.
+
+        If that is not finite, it starts over, so overflows and NaNs come as they do in order.
+        """
+        (start, stop, _, init), (index, carried) = operands, loop.body.params
+        first, value, lanes, base, lane = map(
+            self.names.new, ("first", "so_far", "lanes", "base", "lane")
+        )
+        each_lane = f"LG_ROLLED for (int {lane} = 0; {lane} < {LANES}; ++{lane})"
+
+        def update(target: str) -> None:
+            self.bind(carried, Expression(target))
+            self.ops(fold.update, None)
+            self.line(f"{target} = {self.take([fold.result])[0].text};")
+
+        self.line(f"i64 {first} = {start.text};")
+        self.line(f"{carried.type} {value} = {init.text};")
+        with (
+            self.braces(f"if ({first} < {stop.side} && {stop.atom} - {first} >= {LEAST_TERMS})"),
+            self.apart(),
+        ):
+            self.line(f"{carried.type} {lanes}[{LANES + 1}];")
+            self.line(f"{each_lane} {lanes}[{lane}] = {'-0.0' if fold.is_sum else value};")
+            self.line(f"i64 {base} = {first};")
+            with (
+                self.braces(f"for (; {stop.atom} - {base} >= {LANES}; {base} += {LANES})"),
+                self.braces(each_lane),
+            ):
+                self.declare(index, f"{base} + {lane}")
+                self.ops(fold.making, None)
+                update(f"{lanes}[{lane}]")
+            self.line(f"{(total := f'{lanes}[{LANES}]')} = {value};")
+            with self.braces(each_lane):
+                self.bind(fold.term, Expression(f"{lanes}[{lane}]"))
+                update(total)
+            self.line(f"if (isfinite({total})) {first} = {base}, {value} = {total};")
+        return Expression(first), Expression(value)
 
 
 def _is_bounded_search(loop: Op) -> bool:

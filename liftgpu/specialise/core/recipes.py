@@ -209,11 +209,11 @@ def same(x: Any) -> Any:
 
 
 def logical_and(a: Any, b: Any) -> bool:
-    return bool(a) and bool(b)
+    return bool(a) & bool(b)
 
 
 def logical_or(a: Any, b: Any) -> bool:
-    return bool(a) or bool(b)
+    return bool(a) | bool(b)
 
 
 def logical_xor(a: Any, b: Any) -> bool:

@@ -27,6 +27,7 @@ from liftgpu.specialise.core.library import METHODS
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import array_recipes as recipes
 from liftgpu.specialise.library.ndarrays import arrays, assignment, elementwise, strides, views
 from liftgpu.specialise.library.ndarrays.arrays import as_array, element, extents, kind_of, size
@@ -314,15 +315,36 @@ def _reshape(
     sizes, old = [x or rest for x in lengths], [views.length(ctx, n) for n in extents(a)]
 
     def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
-        number = ZERO
-        for index, n in zip(at, sizes, strict=True):
-            number = s.apply("add", s.apply("mul", number, n), index)
-        return element(ctx, parts[0], arrays.unravelled(ctx, number, old))
+        return element(ctx, parts[0], arrays.unravelled(ctx, _ravelled(ctx, at, sizes), old))
 
     if len(sizes) > 1:
         strides.require_c_order(ctx, a, "`reshape`")
-    copy = arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), sizes, [a], how))
+    if len(sizes) == 1 < len(old):
+        copy = _flattened(ctx, a, sizes[0])
+    else:
+        copy = arrays.made(ctx, arrays.unmade(ctx, kind_of(ctx, a), sizes, [a], how))
     return for_view(ctx, copy, np.reshape, a, abstract.pack(given))
+
+
+def _ravelled(ctx: Specialiser, indices: Sequence[Value], lengths: Sequence[Value]) -> Value:
+    """Return the number, in C order, of the element that has these indices."""
+    number, apply = ZERO, ctx.builder.apply
+    for index, length in zip(indices, lengths, strict=True):
+        number = apply("add", apply("mul", number, length), index)
+    return number
+
+
+def _flattened(ctx: Specialiser, a: AbstractValue, count: Value) -> AbstractValue:
+    """Its loops go through the source, which takes no division."""
+    target = views.allocate(ctx, kind_of(ctx, a), [views.length(ctx, count)])
+    lengths = [views.length(ctx, n) for n in extents(a)]
+
+    def copy(*at: Value) -> None:
+        target.store(ctx, [_ravelled(ctx, at, lengths)], element(ctx, a, at).leaves[0])
+
+    arrays.in_bulk(ctx)
+    each(ctx, lengths, copy)
+    return target.view()
 
 
 def part(ctx: Specialiser, a: AbstractValue, name: str) -> AbstractValue:
