@@ -50,9 +50,9 @@ _UNSUPPORTED = (
 NUMPY_FUNCTIONS = """
     all amax amin angle any arange argmax argmin argsort array array_split asanyarray asarray
     ascontiguousarray atleast_1d atleast_2d atleast_3d broadcast_to clip column_stack concatenate
-    copy copyto count_nonzero cross cumsum diag diagonal diff dot empty empty_like expand_dims eye
-    fill_diagonal flip fliplr flipud full full_like gradient hsplit hstack identity imag
-    iscomplexobj isrealobj isscalar ix_ linspace matrix_transpose max mean median meshgrid min
+    copy copyto count_nonzero cross cumsum diag diagonal diff dot einsum empty empty_like
+    expand_dims eye fill_diagonal flip fliplr flipud full full_like gradient hsplit hstack identity
+    imag iscomplexobj isrealobj isscalar ix_ linspace matrix_transpose max mean median meshgrid min
     moveaxis ndim norm ones ones_like outer pad prod ptp putmask ravel real repeat reshape
     result_type roll rot90 round select shape size sort split squeeze stack std sum swapaxes take
     tile trace transpose tril triu var vsplit vstack where zeros zeros_like

@@ -323,6 +323,7 @@ WINDOWS = "np.lib.stride_tricks.sliding_window_view"
         "return a + np.finfo(a.dtype).eps * np.ndim(a) + a.dtype.type(np.iinfo('i2').max)",
         "b = np.ones(a.shape, order='F') * 2; np.fill_diagonal(b, 0); return b",
         "b = a * 2; np.copyto(b, a[0], where=a > 0); np.clip(b, 0, 1, out=a); return b",
+        "b = a.astype(int); return np.einsum('ij,ij->j', b, b), np.einsum('i,j', a[0], a[1])",
         "np.sum(a[1:] * 2, axis=0, out=a[0]); np.putmask(a, a > 1, 0)",
     ],
 )

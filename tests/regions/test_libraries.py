@@ -75,6 +75,21 @@ def test_products_run_on_the_gpu(gpu, expression, dtype):
     assert "Its products ran there." in entry.reason
 
 
+@pytest.mark.parametrize(
+    ("expression", "shapes"),
+    [
+        ("np.einsum('bij,bkj->bik', a, b)", [(3, 7, 5), (3, 9, 5)]),
+        ("np.einsum('jk, hij', a, b, optimize=False)", [(5, 9), (2, 7, 5)]),
+        ("np.tensordot(a, b)", [(7, 2, 5), (2, 5, 9)]),
+        ("np.tensordot(a, b, axes=(0, -1))", [(5, 2, 7), (9, 5)]),
+    ],
+)
+def test_contractions_are_products(gpu, expression, shapes):
+    arguments = [reals(shape, k) for k, shape in enumerate(shapes)]
+    assert "Its products ran there." in run(expression, arguments, gpu).reason
+    assert run(f"{expression} * 2", arguments, "cpu").device == "cpu"
+
+
 def test_floats_are_not_rounded_to_tf32(gpu):
     a, b = numbers((256, 256), "f"), np.eye(256, dtype="f")
     assert "products ran there" in run("a @ b", [a, b], gpu, rtol=0.0).reason

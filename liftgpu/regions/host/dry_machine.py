@@ -106,7 +106,7 @@ class DryMachine:
             self._note_calls(Calls("", 1, 0, sum(x.nbytes for x in leaves([arguments, result]))))
             return result
         self._note_calls(asked.calls)
-        for operand in arguments:
+        for operand in asked.operands:
             self._note_copies(operand, operand.nbytes, 0)
         if asked.routine == "product":
             self.product = max(self.product or asked, asked, key=lambda x: x.steps)

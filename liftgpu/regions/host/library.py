@@ -51,6 +51,8 @@ class Library:
             self.work += asked.calls.steps
         if (result := self._into_own_array(call, arguments, asked) if asked else None) is None:
             result = self._in_numpy(call, arguments, is_priced=bool(asked))
+        elif call.function is np.tensordot:  # whose result is a view of a matrix
+            result = result.view()
         self.seconds += perf_counter() - setup_seconds() - start
         return result
 
@@ -59,10 +61,10 @@ class Library:
         device, result = self._queue.device, self._take(asked.dtype, asked.shape or (1,))
         out = result.reshape(asked.out_shape)
         if isinstance(device, Cpu) and asked.routine == "product" and asked.shape:
-            multiply: Any = np.dot if call.function.__name__ == "dot" else np.matmul
-            if asked.rereads:
-                multiply(*(x[0] for x in asked.operands), out=out[0])
+            if call.function in (np.einsum, np.tensordot) or asked.rereads:
+                np.matmul(asked.operands[0], asked.operands[1], out=out)
             else:
+                multiply: Any = np.dot if call.function.__name__ == "dot" else np.matmul
                 multiply(*arguments, out=result)
             return result
         if isinstance(device, Accelerator) and self._on(device, asked, out):

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from numpy.typing import NDArray
 from liftgpu.ir.program import LibraryCall
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.memory.sharing import owner_of
+from liftgpu.specialise.library.ndarrays.contractions import Contraction
 
 _Array = NDArray[Any]
 _OF_BLAS = frozenset(map(np.dtype, "fdFD"))
 _OF_LAPACK = frozenset(map(np.dtype, "dD"))  # NumPy solves in double precision, whatever it gets
+_KEYWORDS = frozenset({"axes", "optimize"})  # of `tensordot` and `einsum`
 _LEAST_BYTES = 1 << 16  # below which NumPy has the answer sooner, copies and all
 
 
@@ -31,7 +34,7 @@ class Request(NamedTuple):
     dtype: np.dtype[Any]
     steps: float  # multiplications of its numbers, each with an addition
     options: tuple[Any, ...] = ()
-    rereads: int = 0  # bytes that NumPy reads again for each matrix of a stack, which is one here
+    rereads: int = 0  # bytes that NumPy reads again, as for each matrix of a stack that is one here
 
     @property
     def calls(self) -> Calls:
@@ -44,13 +47,16 @@ class Request(NamedTuple):
 def request(call: LibraryCall, arguments: Sequence[Any]) -> Request | None:
     """Return None for any other call, and for one that NumPy would refuse."""
     read = _READERS.get(call.function.__name__) if call.is_portable else None
-    are_arrays = all(type(x) is np.ndarray and x.size and x.dtype in _OF_BLAS for x in arguments)
-    if not (read and are_arrays) or call.keywords:
+    if not read or not _KEYWORDS.issuperset(call.keywords):
+        return None
+    given = [x for x in arguments if isinstance(x, np.ndarray)]
+    are_plain = all(type(x) is np.ndarray and x.size and x.dtype in _OF_BLAS for x in given)
+    if not are_plain or (len(given) < len(arguments) and read not in (_einsum, _tensordot)):
         return None
     if not (found := read(*arguments)) or found.calls.bytes < _LEAST_BYTES:
         return None
     # A copy would lack what kernels have written on a device.
-    assert all(owner_of(x) is owner_of(y) for x, y in zip(found.operands, arguments, strict=True))
+    assert {*map(id, map(owner_of, found.operands))} == {*map(id, map(owner_of, given))}
     return found
 
 
@@ -91,6 +97,62 @@ def _dot(a: _Array, b: _Array) -> Request | None:
     return _product(a, b) if b.ndim <= 2 and 1 not in (a.size, b.size) else None
 
 
+def _grouped(a: _Array, labels: str, groups: Sequence[str]) -> _Array | None:
+    """Return a view with one axis for each group of labels, if their strides allow that."""
+    if sorted(labels) != sorted("".join(groups)):  # one is repeated, or summed by itself
+        return None
+    view: _Array | None = a.transpose([labels.index(x) for x in "".join(groups)])
+    for group in groups:  # each is merged at the front, and then goes to the back
+        if view is None or (view := _merged(view, view.ndim - len(group))) is None:
+            return None
+        view = np.moveaxis(view, 0, -1)
+    return view
+
+
+def _contracted(how: Contraction, a: _Array, b: _Array) -> Request | None:
+    """Return the product of two stacks of matrices that it is, if its result is in that order."""
+    rows, columns = how.own(0), how.own(1)
+    stack = "".join(x for x in how.result if x not in rows + columns)
+    if how.result == stack + columns + rows != stack + rows + columns:
+        return _contracted(how._replace(operands=how.operands[::-1]), b, a)
+    pairs = list(zip("".join(how.operands), a.shape + b.shape, strict=True))
+    lengths = dict(pairs)
+    if how.result != stack + rows + columns or len(set(pairs)) > len(lengths) or a.dtype != b.dtype:
+        return None
+    left = _grouped(a, how.operands[0], [stack, rows, how.summed])
+    right = _grouped(b, how.operands[1], [stack, how.summed, columns])
+    if left is None or right is None:
+        return None
+    out_shape, shape = (*left.shape[:2], right.shape[2]), tuple(lengths[x] for x in how.result)
+    return Request("product", [left, right], out_shape, shape, a.dtype, left.size * right.shape[2])
+
+
+def _einsum(subscripts: object, *operands: Any) -> Request | None:
+    """The last of them may be `optimize`."""
+    pair = [x for x in operands if isinstance(x, np.ndarray)]
+    how = Contraction.of(subscripts, [x.ndim for x in pair])
+    found = _contracted(how, *pair) if how and how.is_matrix_product else None
+    if not found or len(operands) > len(pair):
+        return found
+    return found._replace(rereads=round(found.steps) * found.dtype.itemsize)  # it has no BLAS
+
+
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Request | None:
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return None
+    left, right = list(ascii_lowercase[: a.ndim]), list(ascii_uppercase[: b.ndim])
+    try:
+        ours, theirs = (range(-axes, 0), range(axes)) if type(axes) is int else axes
+        for k, other in zip(np.atleast_1d(ours), np.atleast_1d(theirs), strict=True):
+            right[other] = left[k]
+    except (IndexError, TypeError, ValueError):
+        return None
+    result = "".join(x for x in left + right if (x in left) != (x in right))
+    how = Contraction(["".join(left), "".join(right)], result)
+    is_valid = len(how.summed) == np.size(ours) and len(left + right) == a.ndim + b.ndim
+    return _contracted(how, a, b) if is_valid and how.is_matrix_product else None
+
+
 def _is_square(a: _Array) -> bool:
     return a.ndim == 2 and len(a) == a.shape[1] and a.dtype in _OF_LAPACK
 
@@ -121,6 +183,8 @@ def _transform(axes: int | None, inverse: bool, a: _Array) -> Request | None:
 _READERS: dict[str, Callable[..., Request | None]] = {
     "matmul": _product,
     "dot": _dot,
+    "einsum": _einsum,
+    "tensordot": _tensordot,
     "solve": _solve,
     "inv": partial(_of_a_square, "solve", 4 / 3),
     "cholesky": partial(_of_a_square, "cholesky", 1 / 6),

@@ -125,7 +125,10 @@ def call(
     if any(np.may_share_memory(x, y) for x in leaves(result) for y in leaves(tuple(samples))):
         raise Unsupported(f"{name}, where it returns a view")
     objects = list(map(Boxer(ctx, is_kept=False).box, arguments))
-    is_free = is_preferred(function) and not (ctx.context.exact or ctx.builder.trapped)
+    is_contraction = function in (np.einsum, np.tensordot)
+    is_free = (is_contraction or is_preferred(function)) and not (
+        ctx.context.exact or ctx.builder.trapped
+    )
     is_portable = is_free and all(x.flags.c_contiguous for x in leaves(result))
     stand_in = _StandIn(function, tuple(keywords), result)
     attribute = LibraryCall(function, tuple(keywords), stand_in, is_portable)

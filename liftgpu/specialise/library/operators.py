@@ -40,6 +40,7 @@ from liftgpu.specialise.library.ndarrays import (
     array_reductions,  # noqa: F401 (which registers lowerings)
     arrays,
     assignment,
+    contractions,  # noqa: F401
     differences,  # noqa: F401
     elementwise,
     indexing,

@@ -311,7 +311,11 @@ def _inner(ctx: Specialiser, a: AbstractValue, b: AbstractValue, kind: type) -> 
     def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
         return ctx.operate("mul", *(ctx.objects.cast(element(ctx, x, at), working) for x in parts))
 
-    total = _in_any_order(ctx, arrays.unmade(ctx, working, extents(a), [a, b], how), kind)
+    return sum_of_products(ctx, arrays.unmade(ctx, working, extents(a), [a, b], how), kind)
+
+
+def sum_of_products(ctx: Specialiser, terms: AbstractValue, kind: type) -> AbstractValue:
+    total = _in_any_order(ctx, terms, kind)
     if NUMBERS[kind].part is Type.F64:  # in another order, the sum might not have overflowed
         ctx.builder.check(ctx.builder.apply("not", ctx.truth(ctx.apply(np.isinf, total))))
     return ctx.objects.cast(total, kind)
