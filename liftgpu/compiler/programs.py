@@ -18,7 +18,9 @@ from liftgpu.compiler.code_cache import Variants, accepted
 from liftgpu.compiler.planning import Planner, Variant
 from liftgpu.compiler.tracing import after
 from liftgpu.errors import Declined
+from liftgpu.frontend.lift import ITERABLE
 from liftgpu.ir.budget import MAX_STEPS
+from liftgpu.ir.items import Items
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.program import OUTLINED, Attribute, Outline, Program
 from liftgpu.ir.types import Scalar
@@ -126,6 +128,8 @@ def _check_own_dicts(arguments: Arguments, changed: set[int]) -> None:
     dicts += {id(frame.globals), *(id(getattr(x, "__globals__", frame)) for x in values)}
     for source in changed:
         (holder,) = arguments.values[source].objects
+        if type(holder) is list and isinstance(frame.locals.get(ITERABLE), Items):
+            raise Declined("It assigns to a list, and its loop may go through that.")
         if dicts.count(id(getattr(holder, "__dict__", holder))) > 1:
             raise Declined("It assigns to an object whose `__dict__` it also reaches another way.")
 

@@ -307,6 +307,8 @@ class LoopDispatcher:
                 with self._precautions.analysing() if self._precautions else nullcontext():
                     choice = self._strategy.choose(now)
             except Declined as declined:
+                if frame.reads:  # a region may write arrays of which a kernel would have had copies
+                    frame.reads.clear()
                 if self._as_region(now, progress, str(declined), rival=None):
                     return
                 raise self._regions.refusal(declined, now) from None

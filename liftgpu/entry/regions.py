@@ -123,7 +123,12 @@ class Regions:
         """What keeps a loop of array statements out of one kernel is beside the point."""
         if entry.is_program and entry.against:
             return Declined(f"It is a loop of array statements. {entry.against.reason}")
-        if entry.compiled.has_statements and (reason := entry.compiled.why_not):
+        reason = entry.compiled.why_not
+        if (
+            reason
+            and (entry.compiled.has_statements or reason.line)
+            and reason.cause not in str(declined)
+        ):
             return Declined(f"{declined} Nor are its array statements compiled. {reason}")
         return declined
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from liftgpu import parallel_loop
 from liftgpu.specialise.host.driver import HostDriver
-from tests.support.harness import reals
+from tests.support.harness import compare, define, reals
 from tests.support.programs import fused
 
 pytestmark = pytest.mark.usefixtures("any_size")
@@ -54,6 +55,29 @@ def test_it_is_one_kernel(expression):
     source = f"\n        def f(a): return ({expression}) * 2\n{HELPERS}"
     entry = fused(source, (reals((6, 7)),), INNER=np.s_[1:-1, 1:-1])
     assert entry.launches == 1
+
+
+def test_lists_and_dicts_of_arrays_that_it_is_given(device):
+    source = """
+        def f(x, weights, state, order, mask):
+            for _ in range(3):
+                layers = [x]
+                for w in weights:
+                    layers.append(layers[-1][:, : len(w)] * w)
+                for k in reversed(range(len(weights))):
+                    weights[k] = weights[k] - layers[k + 1].max(axis=0) / 9
+                for k in range(6):
+                    x[k, mask] = x[order[k], mask] / 2
+                weights[-1] += 1
+                state["x"] = state["x"] + x
+    """
+    x = reals((6, 7))
+    fused(source, (x, [reals(7), reals(4)], {"x": x * 2}, [5, 0, 1, 2, 3, 4], x[0] > 0), device)
+
+
+def test_a_loop_sees_what_it_assigns_to_the_list_that_it_goes_through():
+    f = define("def f(fields):\n for x in fields:\n  fields[1] = x * x + 1\n  x += 1")
+    assert not compare(f, parallel_loop(device="cpu")(f), ([reals(7), reals(9), reals(3)],))
 
 
 def test_branches_that_make_arrays_need_no_walks_of_their_own(monkeypatch):

@@ -6,6 +6,7 @@ rebound, and a variable may change its class, at the price of one more signature
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from liftgpu.dispatch.sites import Site
 from liftgpu.errors import Declined
 from liftgpu.ir.program import ITEM, Attribute
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
+from liftgpu.packing.columns import By
 from liftgpu.regions.body import Values
 from liftgpu.regions.host.device_machine import DeviceMachine
 from liftgpu.regions.host.executor import Executable, Machine, Results
@@ -123,7 +125,8 @@ class ProgramStepper:
     def publish(self, values: Values) -> None:
         *_, attributes, appends = values
         for column, slot, value in attributes:
-            object.__setattr__(column.objects[0], slot.name, value)
+            assign = object.__setattr__ if slot.by is By.ATTRIBUTE else operator.setitem
+            assign(column.objects[0], slot.name, value)
         for target, item in self._machine.appended[:appends]:
             target.append(item)
 

@@ -38,7 +38,14 @@ from liftgpu.specialise.host import libraries, products, reductions, selections
 from liftgpu.specialise.host.objects import Boxer, ask
 from liftgpu.specialise.host.stand_ins import is_any_stale
 from liftgpu.specialise.library import packed, short_lists
-from liftgpu.specialise.library.ndarrays import arrays, program_recipes, strides, ufuncs, updates
+from liftgpu.specialise.library.ndarrays import (
+    arrays,
+    indexing,
+    program_recipes,
+    strides,
+    ufuncs,
+    updates,
+)
 
 _CHEAP = 12  # additions for an element of an expression, which are repeated to spare storing it
 _LOAD = 2  # additions
@@ -159,6 +166,11 @@ class HostDriver(Driver):
     def _op(
         self, op: Op, call: Activation, operands: list[AbstractValue]
     ) -> Sequence[AbstractValue]:
+        if op.kind in ("py.getitem", "py.setitem"):
+            *item, a, subscript = operands
+            if arrays.is_array(a) and abstract.is_tuple(subscript.shape) and subscript.shape.items:
+                view, parts = indexing.within_subarray(self, a, abstract.parts(subscript))
+                operands = operands if view is a else [*item, view, *parts]
         if any(map(selections.holds_one, operands)):
             results = selections.lower(self, op, operands) if self.on_host else None
             if results is not None:
@@ -327,11 +339,14 @@ class HostDriver(Driver):
     # Objects that the program is given
 
     def assign_slot(self, holder: AbstractValue, slot: Hashable, item: AbstractValue) -> bool:
-        """An attribute is one more variable of the program."""
-        shape = holder.shape
+        """An attribute is one more variable of the program, as is an item that is already there."""
+        shape, slot = holder.shape, cast(Slot, slot)
         assert isinstance(shape, Packed)
-        if shape.rank or cast(Slot, slot).by is not By.ATTRIBUTE:
-            raise Unsupported("a change to a list or a dict, beside array statements")
+        is_there = slot.by is By.ATTRIBUTE or (
+            slot.name is not None and packed.get(self, holder, slot).shape != NOTHING
+        )
+        if shape.rank or not is_there:
+            raise Unsupported("such a change to a list or a dict, beside array statements")
         attribute, known = Attribute(shape.source, slot), self.assumptions.shapes.get(_ASSIGNED, ())
         self.assumptions.settle(_ASSIGNED, tuple(dict.fromkeys((*known, attribute))))
         self.paths.state[attribute] = item

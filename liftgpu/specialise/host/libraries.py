@@ -115,7 +115,8 @@ def call(
     keywords: Mapping[str, AbstractValue],
 ) -> AbstractValue:
     """No argument is a choice, other than among numbers."""
-    name, arguments = describe(Static(function)), [*given, *keywords.values()]
+    name = "a subscript" if function is picked else describe(Static(function))
+    arguments = [*given, *keywords.values()]
     samples = [_sample(ctx, x) for x in arguments]
     try:
         with _quietly():

@@ -21,7 +21,7 @@ from liftgpu.specialise.core.paths import Target
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import sequence_recipes, sequences, short_lists
+from liftgpu.specialise.library import packed, sequence_recipes, sequences, short_lists
 from liftgpu.specialise.library.loops import Heading, repeat, up_to
 from liftgpu.specialise.library.ndarrays import arrays
 
@@ -111,7 +111,7 @@ def _holds_objects(shape: abstract.AbstractType) -> bool:
         return any(map(_holds_objects, shape.items))
     if isinstance(shape, abstract.Tuple):
         return not all(map(abstract.is_number, shape.items))
-    return isinstance(shape, abstract.ShortList)
+    return isinstance(shape, abstract.ShortList | abstract.Packed)
 
 
 def _unrolled(
@@ -332,6 +332,11 @@ def unpack_starred(
 
 def spread(ctx: Specialiser, callee: AbstractValue, starred: AbstractValue) -> AbstractValue:
     """`callee(*starred)`. If their number is not known, it is taken to be what it asks for."""
+    if ctx.on_host and (
+        isinstance(starred.shape, abstract.Generator | Stream)
+        or packed.count_of_arrays(ctx, starred)
+    ):
+        starred = ctx.apply(tuple, starred)
     starred = short_lists.as_now(ctx, starred)
     if isinstance(starred.shape, abstract.Tuple) and starred.shape.names is None:
         return ctx.call(callee, *abstract.parts(starred))

@@ -190,9 +190,10 @@ def joined(ctx: Specialiser, parts: Sequence[AbstractValue], kind: type) -> Abst
     """A new sequence with the items of others."""
     parts = [short_lists.as_now(ctx, x) for x in parts]
     runs = [sequences.run(ctx, ctx.consult(x), "a copy of") for x in parts]
+    most = short_lists.LONGEST if ctx.on_host else _MOST_AXES
     if all(isinstance(x.shape, Tuple) for x in parts) or (
         (kind is tuple or short_lists.is_possible(ctx))
-        and all(isinstance(x.extent, Const) and x.extent.value <= 8 for x in runs)
+        and all(isinstance(x.extent, Const) and x.extent.value <= most for x in runs)
     ):
         counts = [x.extent.value for x in runs if isinstance(x.extent, Const)]
         items = [

@@ -23,7 +23,7 @@ from liftgpu.specialise.core.abstract import (
     describe,
 )
 from liftgpu.specialise.core.scalars import Raises
-from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import (
     attributes,
     emission,
@@ -313,15 +313,17 @@ def set_item(
         lists.set_item(ctx, item, value, subscript)
     elif value.shape.kind is list:
         index = ctx.objects.position(subscript, packed.length(ctx, value))
-        emission.assign(ctx, value, ITEMS, abstract.whole_number(index), item)
+        is_known = isinstance(index, Const) and packed.count_of_arrays(ctx, value)
+        slot = Slot(By.INDEX, static(abstract.whole_number(index))) if is_known else ITEMS
+        emission.assign(ctx, value, slot, abstract.whole_number(index), item)
     elif value.shape.kind is dict:
         if not all(
             isinstance(x, _HASHABLE) or abstract.is_tuple(x)
             for x in abstract.within(subscript.shape)
         ):
             raise Unsupported(f"{describe(subscript.shape)} as a key")
-        slot = sequence_functions.key_slot(subscript)
-        emission.assign(ctx, value, slot or Slot(By.KEY), subscript, item)
+        slot = sequence_functions.key_slot(subscript) or Slot(By.KEY)
+        emission.assign(ctx, value, slot, subscript, item)
     else:
         raise Unsupported(f"an assignment to an item of {describe(value.shape)}")
 

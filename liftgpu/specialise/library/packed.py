@@ -35,9 +35,10 @@ from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, Number, Pac
 from liftgpu.specialise.core.guards import ColumnGuard
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.signature import read_column
-from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays.views import ZERO, Layout, row
 
+_FEW_ARRAYS = 16
 _MOST_KINDS = 16
 _SHORT_TUPLE = 8  # up to this length, each position of a column's tuples is a column of its own
 _MISSING, _NONE = type(UNBOUND), type(None)
@@ -103,6 +104,10 @@ def _name(ctx: Specialiser, holder: Packed, slot: Slot) -> str:
 
 
 def _table(ctx: Specialiser, holder: Packed, slot: Slot, writes: bool = False) -> Table:
+    if ctx.is_program:  # which packs nothing
+        raise Unsupported(
+            f"the items of `{ctx.inputs.names[holder.source]}` beside array statements"
+        )
     guard = ctx.inputs.take(read_column, holder.source, slot, _name(ctx, holder, slot)).guard
     kinds = tuple(dict.fromkeys((*guard.kinds, *ctx.inputs.stored(holder.source, slot))))
     if len(kinds) > _MOST_KINDS:
@@ -138,7 +143,34 @@ def _lengths(ctx: Specialiser, holder: Packed) -> AbstractValue:
     return _whole(ctx, holder, "lengths")
 
 
+def _read_array_count(column: Column, _: None) -> str:
+    """As text, so that it is part of the signature."""
+    items = column.objects[0]
+    is_few = len(items) <= _FEW_ARRAYS and all(type(x) is np.ndarray for x in items)
+    return str(len(items) * is_few)
+
+
+def count_of_arrays(ctx: Specialiser, value: AbstractValue) -> int:
+    """Return its length if it is a list of a few arrays, which a host program takes one by one.
+
+    For anything else that is 0.
+    """
+    holder = value.shape
+    if (
+        not (ctx.is_program and isinstance(holder, Packed))
+        or holder.rank
+        or holder.kind is not list
+    ):
+        return 0
+    count = int(static(ctx.inputs.get(_read_array_count, holder.source, None, "")))
+    if count:
+        ctx.inputs.claim(holder.source, LENGTH, None)
+    return count
+
+
 def length(ctx: Specialiser, value: AbstractValue) -> Value:
+    if count := count_of_arrays(ctx, value):
+        return integer(count)
     return _of_each(ctx, value, _lengths(ctx, _holder(value)))
 
 
@@ -178,7 +210,7 @@ def item(ctx: Specialiser, value: AbstractValue, index: Value) -> AbstractValue:
 def single_item(ctx: Specialiser, value: AbstractValue, index: int) -> AbstractValue | None:
     """Read one item alone, if that spares packing its list and cannot hide one reached twice."""
     holder = _holder(value)
-    if holder.rank or ctx.inputs.stored(holder.source, ITEMS):
+    if holder.rank or ctx.inputs.stored(holder.source, ITEMS) or count_of_arrays(ctx, value):
         return None
     slot = Slot(By.INDEX, index)
     found = ctx.inputs.take(_read_content, holder.source, slot, _name(ctx, holder, slot))

@@ -14,7 +14,7 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Type
-from liftgpu.packing.columns import is_sequence
+from liftgpu.packing.columns import By, Slot, is_sequence
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, describe, whole_number
 from liftgpu.specialise.core.arithmetic import python_int
@@ -87,6 +87,12 @@ def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> In
         case abstract.Bytes(array):
             kind = float if array.type.is_float else int
             return Indexable(array.shape[0], partial(_buffered, ctx, array, kind))
+        case abstract.Packed() if number := packed.count_of_arrays(ctx, value):
+            slots = [Slot(By.INDEX, k) for k in range(number)]
+            return Indexable(
+                integer(number),
+                lambda k: _chosen(ctx, [packed.get(ctx, value, x) for x in slots], k),
+            )
         case abstract.Packed(kind=kind) if is_sequence(kind):
             return Indexable(packed.length(ctx, value), partial(packed.item, ctx, value))
         case abstract.List() as shape:

@@ -25,6 +25,8 @@ from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 _ND: Any = np.ndarray
 _WHOLE, _ELLIPSIS = literal(slice(None)), literal(...)
 
+_INTS = {(abstract.Number(kind),) for kind, type in NUMBERS.items() if type.is_integer}
+
 Combine = Callable[[AbstractValue, AbstractValue], AbstractValue]
 
 
@@ -47,6 +49,17 @@ def set_item(
     scatter(ctx, value, a, pickers)
 
 
+def within_subarray(
+    ctx: Specialiser, a: AbstractValue, parts: Sequence[AbstractValue]
+) -> tuple[AbstractValue, Sequence[AbstractValue]]:
+    """Turn `a[i, j, mask]` into `a[i, j][mask]`. Other subscripts stay as they are."""
+    *numbers, last = parts
+    are_ints = all(abstract.options(x.shape) in _INTS for x in numbers)
+    if not (numbers and are_ints and extents(last) and _is_mask(ctx, last)):
+        return a, parts
+    return assignment.get_item(ctx, a, [*numbers, _ELLIPSIS]), [last]
+
+
 def _to_the_front(
     ctx: Specialiser, a: AbstractValue, parts: Sequence[AbstractValue]
 ) -> tuple[AbstractValue, Sequence[AbstractValue], int]:
@@ -54,6 +67,7 @@ def _to_the_front(
 
     NumPy too puts that axis first in memory, and then transposes what it has picked.
     """
+    a, parts = within_subarray(ctx, a, parts)
     rank = len(extents(a))
     own = [k for k, x in enumerate(parts) if not isinstance(x.shape, Slice | Static)]
     if own == list(range(len(own))) and all(x == _WHOLE for x in parts[len(own) :]):
