@@ -1,6 +1,6 @@
 """When the statements outside a function's loops have run for long enough to be worth hooks.
 
-They cannot be taken over as they run, so no sampler is needed. The function's calls are timed, and
+They can be taken over only at their start, so no sampler is needed. The function's calls are timed, and
 the first is judged by the size of its arrays.
 """
 

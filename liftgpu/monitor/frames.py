@@ -20,9 +20,9 @@ from liftgpu.errors import Declined
 _WORD = ctypes.sizeof(ctypes.c_size_t)
 _DATA = object.__basicsize__ + _WORD  # in a frame object: the address of the interpreter's frame
 _LONGEST_HEADER = 12  # words of that, before its variables
-_TAGS = 3  # the low bits of a reference may say how it is counted
+_TAGS, _UNCOUNTED = 3, 1  # the low bits of a reference may say how it is counted
 # Where references have tags, the top of the stack is an address and not an index.
-_TOP_IS_ADDRESS = hasattr(sys, "_is_immortal")
+_HAS_TAGS = hasattr(sys, "_is_immortal")
 _KEEPS_LOCALS = frozenset({"locals", "vars", "exec", "eval", "f_locals"})
 _UNKNOWN = "liftgpu cannot read the frames of this build of Python."
 
@@ -32,7 +32,10 @@ if _IS_COPY:
     _to_fast = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int)(
         ("PyFrame_LocalsToFast", ctypes.pythonapi)
     )
-_increase_count = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+_increase_count, _decrease_count = (
+    ctypes.PYFUNCTYPE(None, ctypes.py_object)((name, ctypes.pythonapi))
+    for name in ("Py_IncRef", "Py_DecRef")
+)
 
 
 def _word(address: int) -> int:
@@ -102,7 +105,7 @@ class Stack:
         if _word(data + self._owner) != id(frame):
             return False
         pointer, top = self._registers(data)
-        height = data + self._bottom + depth * _WORD if _TOP_IS_ADDRESS else self._slots + depth
+        height = data + self._bottom + depth * _WORD if _HAS_TAGS else self._slots + depth
         return (pointer.value, top.value) == (self._opcodes + frame.f_lasti, height)
 
     def jump(self, frame: FrameType, depth: int, offset: int, pushed: Sequence[Any]) -> None:
@@ -114,17 +117,33 @@ class Stack:
         pointer, top = self._registers(data := _word(id(frame) + _DATA))
         for index, item in enumerate(pushed, depth):
             _increase_count(item)
-            is_uncounted = _TOP_IS_ADDRESS and sys._is_immortal(item)  # type: ignore[attr-defined]
+            is_uncounted = _HAS_TAGS and sys._is_immortal(item)  # type: ignore[attr-defined]
             slot = ctypes.c_size_t.from_address(data + self._bottom + index * _WORD)
-            slot.value = id(item) | is_uncounted
-            top.value += _WORD if _TOP_IS_ADDRESS else 1
+            slot.value = id(item) | (_UNCOUNTED if is_uncounted else 0)
+            top.value += _WORD if _HAS_TAGS else 1
         pointer.value = self._opcodes + offset
 
     def _registers(self, data: int) -> tuple[ctypes.c_size_t, ctypes.c_size_t | ctypes.c_int]:
         """Return the instruction pointer and the top of the stack."""
-        top = ctypes.c_size_t if _TOP_IS_ADDRESS else ctypes.c_int
+        top = ctypes.c_size_t if _HAS_TAGS else ctypes.c_int
         address = data + self._pointer
         return ctypes.c_size_t.from_address(address), top.from_address(address + _WORD)
+
+
+def _release(frame: FrameType, name: str, old: object) -> None:
+    """Set a plain variable to None, or `f_locals` would keep its old value until the frame ends.
+
+    It does that for references that the stack has borrowed. None is borrowed from a variable that
+    the code itself assigns meanwhile.
+    """
+    code, data = frame.f_code, _word(id(frame) + _DATA)
+    if not _HAS_TAGS or old is None or name not in code.co_varnames:
+        return
+    address = data + _layout().variables + code.co_varnames.index(name) * _WORD
+    slot = ctypes.c_size_t.from_address(address)
+    if name not in code.co_cellvars and slot.value == id(old):  # so it is a counted reference
+        slot.value = id(None) | _UNCOUNTED
+        _decrease_count(old)
 
 
 def exchange(frame: FrameType, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,6 +152,7 @@ def exchange(frame: FrameType, values: Mapping[str, Any]) -> dict[str, Any]:
     found = dict(live)
     if not (_IS_COPY and frame.f_code.co_flags & inspect.CO_OPTIMIZED):
         for name, value in values.items():
+            _release(frame, name, found.get(name))
             live[name] = value
         return found
     # What the dict lacks is left alone, so another thread's write to a cell is not undone.

@@ -330,3 +330,18 @@ WINDOWS = "np.lib.stride_tricks.sliding_window_view"
 def test_views_descriptions_and_updates_need_no_call_to_numpy(body, given_to_numpy):
     assert fused(body, (reals(GRID),))
     assert not given_to_numpy
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return np.cumsum(np.broadcast_to(a, (4, len(a))), 0) * 2",
+        "b = a.astype(np.int64, copy=False); b[0] = 5; return b * 2 + 1",
+        "return np.einsum('i,i- >i', a, a) + 1",
+    ],
+)
+def test_what_a_kernel_could_not_match_is_left_to_numpy(body):
+    f = define(f"def f(a):\n    {body}", np=np)
+    lifted = parallel_loop(device="cpu")(f)
+    compare(described(f), described(lifted), (np.arange(6, dtype=np.longlong),))
+    assert not any(x.launches for x in lifted.last_report.loops)

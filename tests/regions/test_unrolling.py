@@ -57,6 +57,20 @@ def test_it_is_one_kernel(expression):
     assert entry.launches == 1
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = [a, a * 2, a * 3]\n for k, x in enumerate(p):\n  if k == 2: return x\n  p[2] = x",
+        "for k, x in enumerate(np.arange(3) + a[:3]):\n  if k == 2: return a + x\n  a[2] = 100",
+        "p = [a, a * 2]; r = reversed(p); p.append(a * 50)\n return list(r)[0]",
+        "p = [1.0, 2.0]\n def g(x): p[1] = 9.0; return x\n return a * list(map(g, p))[1]",
+    ],
+)
+def test_an_iterator_sees_changes_to_what_it_goes_through(body):
+    f = define(f"def f(a): return h(a) * 2 + 1\ndef h(a):\n {body}", np=np)
+    assert not compare(f, parallel_loop(device="cpu")(f), (reals(6),))
+
+
 def test_lists_and_dicts_of_arrays_that_it_is_given(device):
     source = """
         def f(x, weights, state, order, mask):

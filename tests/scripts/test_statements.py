@@ -18,7 +18,7 @@ def compiled(loops):
 
 def test_statements_in_every_kind_of_place():
     source = """\
-        import contextlib, sys
+        import contextlib, sys, weakref
         import numpy as np
         import liftgpu
 
@@ -53,7 +53,14 @@ def test_statements_in_every_kind_of_place():
                     pass
             return u * u + np.ones(3)
 
+        def lets_go(u):
+            u = u + 1
+            old = weakref.ref(u)
+            u = u * u + 1
+            print(old() is None)
+
         u = np.linspace(0, 2, 100_000)
+        lets_go(u)
         print(energy(u)[7], is_large(u) is True, with_a_callback(u, print)[7])
         for step in range(2):
             u = u * u + 1
@@ -70,7 +77,8 @@ def test_statements_in_every_kind_of_place():
         ("with_a_callback", 12),
         ("with_a_callback", 14),
         ("within_handlers", 29),
-        ("<module>", 39),
+        ("lets_go", 40),
+        ("<module>", 46),
     }
     assert [x["device"] for x in loops if x["function"] == "total"] == ["cpu"]
 

@@ -48,12 +48,9 @@ class Specialiser(ABC):
         self.origin: Hashable = None  # the present operation, with the calls that lead to it
         self.name = ""  # of its result
         self.depth = 0  # of loops
-        self.unrolled: tuple[
-            tuple[int, int], ...
-        ] = ()  # of each such loop: the iteration, of so many
-        self.unrollable: tuple[
-            Hashable, ...
-        ] = ()  # the origins of other loops around that could be
+        # Of each unrolled loop around: the present iteration, and how many it has.
+        self.unrolled: tuple[tuple[int, int], ...] = ()
+        self.unrollable: tuple[Hashable, ...] = ()  # the origins of those that could be unrolled
         self.is_program = False  # it makes a host program, and not a kernel
         self.on_host = False  # and is now outside of all that may become a kernel
         self.provisional = False
@@ -251,7 +248,7 @@ class Specialiser(ABC):
             self.realise(alloc_site)
         self.assumptions.want(flag)
 
-    def unroll_loops(self) -> None:
+    def restart_unrolled(self) -> None:
         """Start again with the innermost loop unrolled that can be. Return if there is none."""
         self.assumptions.need(*(("unrolled", origin) for origin in self.unrollable[-1:]))
 

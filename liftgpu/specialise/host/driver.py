@@ -133,7 +133,8 @@ class HostDriver(Driver):
             kept = [selections.gathered(self, x) for x in assigned.values()]
             objects, _ = self._kept(kept)
         except Unsupported as what:
-            self._leave(Reason(f"It uses {what}.", line=jump.position.line * (RESULT in assigned)))
+            line = jump.position.line if RESULT in assigned else 0  # of the `return`
+            self._leave(Reason(f"It uses {what}.", line=line))
         self.builder.emit("return", objects, attribute=tuple(assigned))
         raise PathEnds
 
@@ -157,7 +158,7 @@ class HostDriver(Driver):
 
     def _leave(self, obstacle: Reason) -> NoReturn:
         """Make this path a side exit."""
-        self.unroll_loops()
+        self.restart_unrolled()
         self._obstacles.setdefault(self.builder.position.line, obstacle)
         raise Raises
 

@@ -199,6 +199,8 @@ def _number(kind: type) -> complex:
 
 def _array_sample(ctx: Specialiser, value: AbstractValue) -> NDArray[Any]:
     """Its elements are valid indices. A vector rises, and a matrix is positive definite."""
+    if strides.stored(ctx, value).ranks:  # whose copy would give the result another order
+        raise Unsupported("a view that repeats elements, as an argument of a function of NumPy's")
     kind = arrays.kind_of(ctx, value)
     shape = [1 if strides.is_one(ctx, n) else _SIDE for n in arrays.extents(value)]
     storage = strides.like(ctx, value)

@@ -55,6 +55,15 @@ def iterate(
         finally:
             ctx.loop_start = outer
 
+    def check_unchanged() -> None:
+        ctx.consult(iterable, repeatedly=False)
+        if sequences.is_resized(ctx, shape, start):
+            raise Unsupported("a loop over a list whose length it changes")
+
+    def checked_item(place: Sequence[Value]) -> AbstractValue:
+        check_unchanged()  # now, since an unrolled loop may never come to its end
+        return at(*place)
+
     spans, at = _spans(ctx, iterable)
     levels = list(zip(spans, _roles(shape, len(spans)), strict=True))
     with _unrolling(ctx, shape, heading, spans) as places:
@@ -63,11 +72,8 @@ def iterate(
                 ctx, levels, inits, heading, lambda place, *rest: step(partial(at, *place), *rest)
             )
         else:
-            results = _unrolled(ctx, [partial(at, *place) for place in places], inits, body)
-    short_lists.check_unchanged(ctx, shape, start)
-    ctx.consult(iterable, repeatedly=False)
-    if sequences.is_resized(ctx, shape, start):
-        raise Unsupported("a loop over a list whose length it changes")
+            results = _unrolled(ctx, [partial(checked_item, x) for x in places], inits, body)
+    check_unchanged()
     return results
 
 
@@ -100,7 +106,7 @@ def _unrolling(
     try:
         yield None
     except (Unsupported, Obstacle):
-        ctx.unroll_loops()
+        ctx.restart_unrolled()
         raise
     finally:
         ctx.unrollable = outer

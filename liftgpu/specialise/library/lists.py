@@ -31,9 +31,9 @@ from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.ndarrays.arrays import in_bulk
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 
+_MOST_AXES = 8
 # Of a list: its items are still its own, and have not moved to a pool; no row of it, as a pool, is
 # in two places; and no display among its items is.
-_MOST_AXES = 8
 _MARKS = ("own", "single", "displays")
 _STORABLE = (
     Number,

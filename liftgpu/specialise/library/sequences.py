@@ -71,8 +71,9 @@ def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> In
             )
         case abstract.Tuple(items, names=None):
             return Indexable(integer(len(items)), partial(_chosen, ctx, abstract.parts(value)))
-        case abstract.ShortList():
-            return run(ctx, short_lists.as_now(ctx, value))
+        case abstract.ShortList() as short:
+            items_now = partial(short_lists.items_of, ctx, short)
+            return Indexable(integer(len(items_now())), lambda k: _chosen(ctx, items_now(), k))
         case abstract.View(axes=axes) if axes:
             layout = Layout.of(value)
             return Indexable(layout.axes[0].extent, lambda k: _row(ctx, views.row(ctx, layout, k)))
@@ -205,6 +206,7 @@ def _strided(
 
 
 def is_resized(ctx: Specialiser, shape: abstract.AbstractType, since: int) -> bool:
+    short_lists.check_lengths(ctx, shape, since)
     lists = (x for x in abstract.within(shape) if isinstance(x, abstract.List))
     return any(ctx.changed.get(("length", x.alloc_site), 0) > since for x in lists)
 
@@ -237,7 +239,13 @@ def _stream(ctx: Specialiser, value: AbstractValue) -> Indexable:
         return _product(ctx, [run(ctx, x) for x in parts], ZERO)
     if shape.how is map:
         inner = _zipped(ctx, [run(ctx, x) for x in parts[1:]])
-        return Indexable(inner.extent, lambda k: ctx.call(parts[0], *abstract.parts(inner.at(k))))
+
+        def mapped(k: Value) -> AbstractValue:
+            start, result = ctx.now(), ctx.call(parts[0], *abstract.parts(inner.at(k)))
+            short_lists.check_lengths(ctx, abstract.pack(parts[1:]).shape, start)
+            return result
+
+        return Indexable(inner.extent, mapped)
     strict, *runs = parts[0].leaves[0], *(run(ctx, x) for x in parts[1:])
     for part, own in zip(parts[1:], runs[:-1], strict=False):
         if any(getattr(x, "how", None) is map for x in abstract.within(part.shape)):

@@ -60,6 +60,7 @@ def all_as_now(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
 
 def append(ctx: Specialiser, shape: ShortList, item: AbstractValue) -> None:
     _replace(ctx, shape, [*items_of(ctx, shape), item])
+    ctx.changed["length", shape] = ctx.now()
 
 
 def set_item(
@@ -67,7 +68,7 @@ def set_item(
 ) -> None:
     items = items_of(ctx, shape)
     if not isinstance(index := ctx.objects.index(subscript), Const):
-        ctx.unroll_loops()
+        ctx.restart_unrolled()
         give_memory(ctx, shape)
     if not -len(items) <= index.value < len(items):
         raise Raises
@@ -77,15 +78,15 @@ def set_item(
 
 def _replace(ctx: Specialiser, shape: ShortList, items: Sequence[AbstractValue]) -> None:
     if ctx.depth > shape.depth:
-        ctx.unroll_loops()
-    if ctx.depth > shape.depth or len(items) > LONGEST:
+        ctx.restart_unrolled()
+        give_memory(ctx, shape)
+    if len(items) > LONGEST:
         give_memory(ctx, shape)
     ctx.paths.state[shape] = abstract.pack(items)
-    ctx.changed[shape] = ctx.now()
 
 
-def check_unchanged(ctx: Specialiser, iterable: abstract.AbstractType, since: int) -> None:
-    """A loop goes through a snapshot."""
+def check_lengths(ctx: Specialiser, iterable: abstract.AbstractType, since: int) -> None:
+    """An iterator takes the length of such a list only once."""
     for part in abstract.within(iterable):
-        if isinstance(part, ShortList) and ctx.changed.get(part, 0) > since:
+        if isinstance(part, ShortList) and ctx.changed.get(("length", part), 0) > since:
             give_memory(ctx, part)

@@ -157,6 +157,14 @@ def _copied(
     return arrays.lazy(ctx, kind, extents(a), [a], how, storage)
 
 
+def _has_dtype(ctx: Specialiser, a: AbstractValue, kind: type | None) -> bool:
+    """Between two names for one dtype, such as `long` and `longlong`, NumPy makes a view."""
+    own = kind_of(ctx, a)
+    if kind and kind is not own and np.dtype(kind) == np.dtype(own):
+        raise Unsupported(f"an array of `{own.__name__}` as one of `{kind.__name__}`")
+    return kind in (None, own)
+
+
 @lowering(_ND.astype)
 def _astype(
     ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue, *, copy: AbstractValue = _YES
@@ -166,7 +174,7 @@ def _astype(
     if not copies:
         strides.track(ctx)
     strides.require_plain(ctx, a, inherits_dtype=not copies)
-    if not copies and (dtype_of(dtype) or np.float64) is kind_of(ctx, a):
+    if not copies and _has_dtype(ctx, a, dtype_of(dtype) or np.float64):
         return a
     return _array(ctx, a, _FLOAT if dtype == NONE else dtype)
 
@@ -186,8 +194,7 @@ def _copy_method(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
 @lowering(np.asarray)
 def _asarray(ctx: Specialiser, a: AbstractValue, /, dtype: AbstractValue = NONE) -> AbstractValue:
     a = as_array(ctx, a, kind := dtype_of(dtype))
-    same = kind is None or np.dtype(kind) == np.dtype(kind_of(ctx, a))
-    return a if same else _array(ctx, a, dtype)
+    return a if _has_dtype(ctx, a, kind) else _array(ctx, a, dtype)
 
 
 @lowering(np.asanyarray)
@@ -205,7 +212,7 @@ def _ascontiguousarray(
     a = as_array(ctx, a, kind := dtype_of(dtype))
     strides.track(ctx)
     strides.require_plain(ctx, a)
-    if kind in (None, kind_of(ctx, a)) and extents(a) and strides.is_contiguous(ctx, a):
+    if _has_dtype(ctx, a, kind) and extents(a) and strides.is_contiguous(ctx, a):
         return a
     return _copied(ctx, a, kind or kind_of(ctx, a), None)
 

@@ -33,7 +33,7 @@ class Contraction(NamedTuple):
         """Return None for subscripts that have an ellipsis, or that NumPy would refuse."""
         if type(subscripts) is not str:
             return None
-        given, arrow, result = subscripts.replace(" ", "").partition("->")
+        given, arrow, result = (x.replace(" ", "") for x in subscripts.partition("->"))
         operands, labels = given.split(","), given.replace(",", "")
         if not arrow:
             result = "".join(sorted(x for x in labels if labels.count(x) == 1))

@@ -41,9 +41,7 @@ def _copyto(
     src = src if arrays.is_scalar(src) else as_array(ctx, src)
     if not extents(dst) or max(len(extents(x)) for x in (src, where)) > len(extents(dst)):
         raise Unsupported("`np.copyto` with these arguments")
-    arrays.result_kinds(
-        ctx, _copied_to, [src, dst]
-    )  # which raises unless they are of the same kind
+    arrays.result_kinds(ctx, _copied_to, [src, dst])  # which checks the cast
     target, kind = arrays.as_view(ctx, dst), kind_of(ctx, dst)
     if where != _EVERYWHERE:
         if not (extents(where) and kind_of(ctx, where) is np.bool_):
