@@ -1,7 +1,7 @@
 """When the statements outside a function's loops have run for long enough to be worth hooks.
 
-They can be taken over only at their start, so no sampler is needed. The function's calls are timed, and
-the first is judged by the size of its arrays.
+They are taken over only at their start, so no sampler is needed. The function's calls are timed,
+and the first is judged by the size of its arrays.
 """
 
 from __future__ import annotations

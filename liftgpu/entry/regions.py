@@ -20,6 +20,7 @@ from liftgpu.specialise.core.signature import Frame
 
 _WORTH_LAUNCHES = 1 << 15  # elements
 _NARROW = "It has few iterations, and its statements have many elements."
+_NOTHING = "It has no loop, and no statement on large arrays."
 _SIDE_EXIT = "It raised, or came to something that only CPython can do."
 
 
@@ -143,6 +144,8 @@ class Regions:
             return self._for_a_loop(entry, declined)
         program, is_large = entry.compiled, has_large_arrays(site.values(frame.locals))
         is_trivial = program.is_trivial or not (is_large or program.is_typed)
+        if is_trivial and site.options.strict and len(self._call.config.sites) == 1:
+            site.refuse(Reason(_NOTHING))
         if is_trivial and (hooks := self._call.config.hooks):
             hooks.discard(site.loop.site)
         site.is_reported |= not is_trivial and (is_large or entry.is_program)

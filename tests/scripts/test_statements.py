@@ -57,7 +57,7 @@ def test_statements_in_every_kind_of_place():
             u = u + 1
             old = weakref.ref(u)
             u = u * u + 1
-            print(old() is None)
+            print(old() is None, u[1])
 
         u = np.linspace(0, 2, 100_000)
         lets_go(u)
@@ -77,7 +77,7 @@ def test_statements_in_every_kind_of_place():
         ("with_a_callback", 12),
         ("with_a_callback", 14),
         ("within_handlers", 29),
-        ("lets_go", 40),
+        ("lets_go", 39),
         ("<module>", 46),
     }
     assert [x["device"] for x in loops if x["function"] == "total"] == ["cpu"]
