@@ -27,6 +27,7 @@ from liftgpu.runtime.support.intervals import Intervals
 
 # Rows that are this far apart are worth copying one by one.
 _SPARSE = 64
+_MOST_PLANES = 512
 
 
 class ArraySlice(NamedTuple):
@@ -159,6 +160,18 @@ class JobSizes:
         self.width = min(stage.width for stage in self.stages)
         self.words = [word for k in plan.interface.scalars for word in words_of(scalars[k])]
         self.whole = self.rows(0, self.count)
+        self._is_widened = False
+
+    def widened(self, rows: Sequence[int]) -> JobSizes:
+        """Return them as if each array were used whole, so that they serve wherever it is used."""
+        other = copy.copy(self)
+        vars(other).pop("_own_measures", None)
+        other.whole = [
+            RowRange(slice(0, n), slice(0, n * bool(footprint.written)), False, (), 1)
+            for n, footprint in zip(rows, self.plan.footprints, strict=True)
+        ]
+        other._is_widened = True
+        return other
 
     def words_with(self, numbers: Iterable[tuple[Hashable, Scalar]]) -> list[int | float] | None:
         """The kernel's scalar arguments with these variables changed, if nothing else changes."""
@@ -173,7 +186,8 @@ class JobSizes:
         return [word for k in self.plan.interface.scalars for word in words_of(scalars[k])]
 
     def _measures(self, scalars: Sequence[Scalar]) -> object:
-        return self.plan.sizes(*scalars), self.plan.ends(0, self.count - 1, *scalars)
+        ends = None if self._is_widened else self.plan.ends(0, self.count - 1, *scalars)
+        return self.plan.sizes(*scalars), ends
 
     @cached_property
     def _own_measures(self) -> object:
@@ -294,6 +308,20 @@ class Job:
         other = copy.copy(self)
         vars(other).update(usage=self.usage, arrays=(), buffers=(), whole=[], _hosts=[])
         return other
+
+    def widened(self, most_bytes: int) -> Job:
+        """Return a job whose launch can be repeated for other planes of its arrays, as in a sweep.
+
+        It stays as it is if that adds rows of over `most_bytes`, which may have to be copied, or if
+        it writes only a sliver of an array, all of which each checkpoint would then save.
+        """
+        pairs = list(zip(self._hosts, self.whole, strict=True))
+        added = sum(host.nbytes - host[part.touched].nbytes for host, part in pairs)
+        written = ((host, part.size(part.written)) for host, part in pairs if part.is_written)
+        if added > most_bytes or any(host.nbytes > _MOST_PLANES * size for host, size in written):
+            return self
+        sizes = self.sizes.widened([len(host) for host in self._hosts])
+        return Job(sizes, self.arrays, self.buffers, self.packed_args, self.math)
 
     def with_buffers(self, buffers: Sequence[Buffer | None]) -> Job:
         return Job(self.sizes, self.arrays, buffers, self.packed_args, self.math)

@@ -39,6 +39,7 @@ def test_demo_with_no_compiler_and_no_driver(tmp_path):
     assert done.stderr == ""
 
 
+@pytest.mark.slow
 def test_demo_stays_small_when_the_compiler_is_broken(tmp_path):
     done = python("-c", HIDE + MAIN, "demo", "-o", tmp_path / "m.png", CC="false")
     assert "320 x 240 pixels" in done.stdout
@@ -105,6 +106,7 @@ def test_idea_gives_its_published_test_vector():
     assert out.tobytes().hex() == "11fbed2b01986de5"
 
 
+@pytest.mark.slow
 def test_the_wheel_needs_no_links_and_runs_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
     for folder in ("liftgpu", "analysis", "codegen", "runtime"):

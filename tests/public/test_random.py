@@ -115,6 +115,7 @@ def test_the_distributions():
     assert abs(chi_squared - 999) < 4 * math.sqrt(2 * 999)
 
 
+@pytest.mark.slow
 def test_functions_seeds_indices_and_draws_are_uncorrelated():
     samples = [sample(*x) for x in ((1, 0, 0), (2, 0, 0), (1, 1, 0), (1, 0, 1), (1, 2**32, 0))]
     rows = [row for reals, bells, whole in samples for row in (reals, bells, bells**2, whole)]

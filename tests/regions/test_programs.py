@@ -16,6 +16,7 @@ import pytest
 from liftgpu import LiftError, parallel_loop
 from liftgpu.compiler import code_cache
 from liftgpu.regions.host.device_machine import DeviceMachine
+from liftgpu.regions.queue import Queue
 from liftgpu.runtime.devices import registry
 from tests.support.harness import compare, define, instrumented, reals
 from tests.support.interpreted import interpreting_programs
@@ -279,6 +280,24 @@ def test_reductions_to_one_number(dtype, shape):
 # Time loops
 
 
+@pytest.mark.parametrize("plane", [":, :, {}", "{}"])
+def test_the_steps_of_a_sweep_repeat_one_launch(device, plane, monkeypatch):
+    here, before = plane.format("k"), plane.format("k - 1")
+    source = f"""
+        def f(a, b):
+            for k in range(1, 40):
+                a[{here}] = a[{before}] / 2 + b[{here}]
+                a[0, 0, 0] = np.linalg.det(np.eye(2)) + 1 // (k - 37)
+    """
+    offers, offer = [], Queue.offer
+    monkeypatch.setattr(Queue, "offer", lambda *x: offers.append(x[2].count) or offer(*x))
+    f = define(source, np=np)
+    lifted = parallel_loop(device=device)(f)
+    assert not compare(f, lifted, (reals((40, 6, 40)), reals((40, 6, 40))))
+    assert statements(lifted)[0].device == device
+    assert 0 < sum(count > 1 for count in offers) < 20
+
+
 def test_swapped_arrays_cross_once(accelerator):
     source = """
         def f(u, v, steps):
@@ -481,6 +500,7 @@ def test_an_interruption_leaves_whole_steps():
     assert statements(lifted)[0].device == "cpu"
 
 
+@pytest.mark.slow
 def test_typing_takes_steps_in_proportion_to_the_statements(monkeypatch):
     spent, attempt = [], code_cache.attempt
 

@@ -286,6 +286,7 @@ STATEMENTS = [
 
 
 @pytest.mark.parametrize("number", range(2))
+@pytest.mark.slow
 def test_generated_time_loops(number, device, pytestconfig):
     random, regions = np.random.default_rng([pytestconfig.getoption("seed"), number]), 0
     programs = (pytestconfig.getoption("programs") or 24) // 2

@@ -122,6 +122,7 @@ def test_a_memory_map(device, tmp_path):
     assert f.last_report.loops[0].device == device
 
 
+@pytest.mark.slow
 def test_more_than_two_to_the_31_elements(device):
     @parallel_loop("i", device=device)
     def f(flags, start):

@@ -158,6 +158,7 @@ def test_kernels_are_cached_on_disk_in_private(device, tmp_path):
     assert done.stdout == f"{device}\n"
 
 
+@pytest.mark.slow
 def test_a_corrupt_cache_is_mended(device, tmp_path):
     run(device, LIFTGPU_CACHE_DIR=tmp_path)
     for path in tmp_path.iterdir():

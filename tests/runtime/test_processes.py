@@ -279,6 +279,7 @@ def resident_bytes():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_memory_does_not_grow_over_100_000_calls(device, monkeypatch):
     # Cached launches pass this cache by, so it would still be filling after the first calls.
     monkeypatch.setattr("liftgpu.compiler.code_cache._REMEMBERED_ARGUMENTS", 4)

@@ -57,6 +57,7 @@ def test_inlining_that_explodes():
     declined(chain(12, 3), (np.zeros(1),), "steps")
 
 
+@pytest.mark.slow
 def test_a_long_body():
     def long(statements):
         return define(

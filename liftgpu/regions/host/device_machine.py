@@ -33,6 +33,7 @@ from liftgpu.runtime.memory.sharing import owner_of
 from liftgpu.specialise.core.signature import Frame
 
 _WORK_PER_SECOND = 1 << 32  # of NumPy's, as it counts towards the next checkpoint
+_BYTES_PER_LAUNCH = 4 << 20  # that are copied in the time it takes to make one afresh
 _MOST_REMEMBERED = 1 << 12  # launches
 
 Ran = Callable[[Outline, Choice, int, float], None]
@@ -71,6 +72,8 @@ class DeviceMachine:
     ) -> None:
         self._may_prepare = may_prepare
         self._works: dict[object, int] = {}  # of the launches that may be repeated
+        self._labels: dict[Outline, tuple[Outline, Choice]] = {}  # for the queue's tally
+        self._moves = 0  # launches that were made afresh for another place in their arrays
         self.work = 0  # of all launches so far
         self._queue = queue
         self._progress = progress
@@ -136,7 +139,12 @@ class DeviceMachine:
         if not self._may_prepare(job.plan):
             raise SideExit
         self.work += work_of(job)
-        if queue.offer(key, job, arrays, (outline, choice._replace(job=job.without_arrays()))):
+        if outline not in self._labels:
+            self._labels[outline] = outline, choice._replace(job=job.without_arrays())
+        has_moved = self._works.get(likeness) == work_of(job)  # and is otherwise as before
+        self._moves += has_moved
+        lasting = job.widened(self._moves * _BYTES_PER_LAUNCH) if has_moved else job
+        if queue.offer(key, lasting, arrays, self._labels[outline]):
             queue.alias(key, likeness)
             self._remember(arrays, (key, likeness), work_of(job))
             return True
