@@ -125,11 +125,8 @@ class Regions:
         if entry.is_program and entry.against:
             return Declined(f"It is a loop of array statements. {entry.against.reason}")
         reason = entry.compiled.why_not
-        if (
-            reason
-            and (entry.compiled.has_statements or reason.line)
-            and reason.cause not in str(declined)
-        ):
+        is_elsewhere = reason and reason.line and f"(line {reason.line}" not in str(declined)
+        if reason and (entry.compiled.has_statements or is_elsewhere):
             return Declined(f"{declined} Nor are its array statements compiled. {reason}")
         return declined
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import sys
 from collections import ChainMap, defaultdict
@@ -20,6 +21,8 @@ _EARLY, _GROWTH = 0.04, 1.3  # after so many seconds, a loop's grow so much from
 _FUTURE = 2  # times as long as it has run, a loop with no known end is taken to go on
 _LIBRARY_WEIGHT = 0.1  # of time in installed libraries, which no kernel is likely to replace
 _UNPROMISING_FACTOR = 12  # times as long, a loop has to run that seems hopeless
+_STEP = 5e-4  # seconds, which statements on arrays have to take to gain by kernels
+_PERIODS = 3  # that are timed, since any one may have been held up
 _SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
 _COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}  # each knows what is left
 _FEW = "It has so few iterations that CPython ends it sooner than a kernel could start."
@@ -41,6 +44,10 @@ class HotLoopDetector:
         self._sightings: dict[int, list[_Sighting]] = {}
         self._longest: defaultdict[int, int] = defaultdict(int)
         self.guesses: dict[int, str] = {}  # why a loop seems hopeless
+        self.own: defaultdict[int, float] = defaultdict(float)  # less that of the loops it runs
+        # By the opcode of a look: when that ended, and the seconds until the opcode came again.
+        self._left: dict[int, float] = {}
+        self._periods: defaultdict[int, list[float]] = defaultdict(list)
         self._outside = self._looked_outside = 0.0  # seconds in a function, in no loop
         self.wanted: set[int] = set()  # the heads at which to look, and the function's entry
 
@@ -78,6 +85,22 @@ class HotLoopDetector:
             map(self._weighted.__getitem__, self._outline.around(offset)), default=0
         )
 
+    def begin_period(self, at: int) -> None:
+        self._left[at] = perf_counter()
+
+    def end_period(self, at: int) -> None:
+        if (since := self._left.pop(at, None)) is not None:
+            self._periods[at].append(perf_counter() - since)
+
+    def _may_have_segments(
+        self, at: int, opcodes: list[dis.Instruction], names: Mapping[str, Any]
+    ) -> bool:
+        """Whether code reads large arrays, and always comes round too slowly for single items."""
+        periods = self._periods[at][-_PERIODS:]
+        return (
+            len(periods) == _PERIODS and min(periods) >= _STEP and reads_large_array(opcodes, names)
+        )
+
     def look(self, frame: FrameType, at: int) -> tuple[float, float]:
         """Judge the loops around this head, or else the statements outside all loops.
 
@@ -87,8 +110,8 @@ class HotLoopDetector:
         self.wanted.difference_update(around := outline.around(at), [at])
         names = ChainMap(frames.exchange(frame, {}), frame.f_globals, frame.f_builtins)
         if not around:
-            has_arrays = reads_large_array(list(outline.opcodes.values()), names)
-            return _FUTURE * self._outside * has_arrays, 0.0
+            is_promising = self._may_have_segments(at, list(outline.opcodes.values()), names)
+            return _FUTURE * self._outside if is_promising else 0.0, 0.0
         heads = [head for head in around if outline.depths[head] <= outline.depths[at]]
         future, *_ = [self._future(frame, head, names) for head in heads]
         best = 0.0
@@ -96,8 +119,10 @@ class HotLoopDetector:
             heat, share = self._weighted[head], self._weighted[head] / (self.heat[heads[0]] or 1.0)
             hope = heat * _FUTURE if future is None else max(heat, future * min(share, 1))
             self.guesses[head] = guess = self._guess(head, names)
-            # One that has large arrays may still have segments, between what it cannot do.
-            is_hopeless = guess and not reads_large_array(outline.body(head), names)
+            has_own_work = 2 * self.own.get(head, 0.0) > self.heat[head]
+            is_hopeless = guess and not (
+                has_own_work and self._may_have_segments(head, outline.body(head), names)
+            )
             best = max(best, hope / _UNPROMISING_FACTOR if is_hopeless else hope)
         return best, future or 0.0
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING
@@ -49,7 +48,6 @@ class Unit:
         self._is_busy = False
         self._price = price()  # at the latest sample
         self._is_saving_up = False  # for a loop that is worth its price
-        self._own_seconds: defaultdict[int, float] = defaultdict(float)  # by the loop's head
 
     def sample(self, offset: int, sample: Sample, blocked: bool) -> bool:
         """Count a sample, as `Subject.sample` does."""
@@ -79,7 +77,7 @@ class Unit:
         if self.takeover:
             return self.takeover.claim(offset, seconds)
         if heads := self._outline.around(offset):
-            self._own_seconds[heads[-1]] += seconds
+            self._detector.own[heads[-1]] += seconds
             self._owner.budget.in_cpython += seconds
         elif self._detector.outside_loops(seconds) and not self._refusal:
             self.set_traps(far=False)
@@ -110,7 +108,7 @@ class Unit:
         if self.takeover:
             self._traps.set(self)
         else:
-            self._own_seconds.update(dict.fromkeys(self._outline.loops, 0.0))
+            self._detector.own.update(dict.fromkeys(self._outline.loops, 0.0))
 
     def caught(self, frame: FrameType, offset: int) -> bool:
         if self.takeover:
@@ -118,8 +116,11 @@ class Unit:
                 return False
             with own_imports:
                 return self.takeover.caught(frame, offset)
+        self._detector.end_period(offset)
         if offset in self._detector.wanted and not self._refusal and _has_headroom():
             self._safely(lambda: self._look(frame, offset))
+            self._detector.begin_period(offset)
+            return True
         return self.takeover is not None
 
     def at_line(self, frame: FrameType, offset: int) -> bool:
@@ -141,7 +142,7 @@ class Unit:
             self._owner.budget.advance(promised)
             detector = self._detector
             for head, heat in list(detector.heat.items()):
-                own, guess = self._own_seconds.get(head, 0.0), detector.guesses.get(head, "")
+                own, guess = self._detector.own.get(head, 0.0), detector.guesses.get(head, "")
                 self.takeover.inherit(head, heat, own, guess)
             self.takeover.sample(offset, Sample(threading.get_ident(), 0.0, False, False), False)
 
@@ -193,7 +194,7 @@ class Unit:
         if self.takeover:
             return left_behind(self.takeover.sites)
         found: dict[tuple[int, str], LeftBehind] = {}
-        own = dict(self._own_seconds)
+        own = dict(self._detector.own)
         for head in self._outline.loops:
             if seen_only and head not in own and head not in self._detector.heat:
                 continue

@@ -104,3 +104,19 @@ def test_auto_takes_over_statements_between_calls_that_it_lacks(statement):
     done, loops = lifted(source)
     assert (done.returncode, done.stderr) == (0, "")
     assert compiled(loops) & {("step", 5), ("<module>", 9)}, loops
+
+
+def test_reading_single_items_of_a_large_array_loads_no_compiler_for_segments():
+    source = """\
+        import sys, time
+        import numpy as np
+
+        def spin(grid, k):
+            return grid[k % 300, 0] * 2
+
+        grid, seen, end = np.ones((300, 300)), {}, time.process_time() + 0.8
+        while time.process_time() < end:
+            seen[str(spin(grid, len(seen)))] = 1
+        print("liftgpu.entry.call" in sys.modules)
+    """
+    assert lifted(source)[0].stdout == "False\n"
