@@ -15,6 +15,7 @@ from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorated.function import decorated
 from liftgpu.dispatch import levels
 from liftgpu.entry.instrumented import Captured
+from liftgpu.runtime.devices.device import Accelerator
 from tests.conformance.casebook import Outcome, mismatch
 
 ROOT = Path(__file__).parents[2]
@@ -78,9 +79,9 @@ def launch_caches(lifted):
 
 
 def adds_floats_atomically(lifted):
-    """On a GPU, such sums into an array's elements have no fixed order."""
-    on_gpus = (x for x in launch_caches(lifted) if getattr(x._first.decision.device, "is_gpu", 0))
-    return any(update.array.type.is_float for x in on_gpus for update in x._plan.updates)
+    """On an accelerator, such sums into an array's elements have no fixed order."""
+    caches = (x for x in launch_caches(lifted) if isinstance(x._first.decision.device, Accelerator))
+    return any(update.array.type.is_float for x in caches for update in x._plan.updates)
 
 
 def in_parallel(function, arguments, marks="i", device="cpu", *, replays=0, rtol=0.0, **options):
