@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any, Protocol
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from liftgpu.errors import Declined
 from liftgpu.options import debugging
@@ -81,6 +81,7 @@ class Monitoring(Traps):
     def __init__(self, monitoring: Any) -> None:
         super().__init__()
         self._monitoring, self._events = monitoring, monitoring.events
+        self._passed = WeakKeyDictionary[Catcher, set[int]]()  # the opcodes of no more interest
         self._tool = next((n for n in _TOOLS if monitoring.get_tool(n) is None), None)
         if self._tool is None:
             raise Declined("Other tools have taken all the places in `sys.monitoring`.")
@@ -90,6 +91,7 @@ class Monitoring(Traps):
         monitoring.register_callback(self._tool, self._events.PY_START, self._start)
 
     def set(self, catcher: Catcher, far: bool = False) -> None:
+        self._passed[catcher] = set()
         self.catchers[id(catcher.code)] = catcher
         for events in (self._events.NO_EVENTS, self._events.INSTRUCTION | self._events.LINE):
             self._monitoring.set_local_events(self._tool, catcher.code, events)
@@ -102,15 +104,21 @@ class Monitoring(Traps):
         try:
             catcher = self.catchers.get(id(code))
             wanted = catcher and catcher.caught(sys._getframe(1), offset)
+            if catcher and not wanted:
+                self._passed[catcher].add(offset)
             return None if wanted else self._monitoring.DISABLE
         except BaseException as error:
             _hide(error)
             raise
 
     def _line(self, code: CodeType, _: int) -> object:
+        """It lasts as long as its opcode's event, which 3.13 skips as this one is disabled."""
         try:
             catcher, frame = self.catchers.get(id(code)), sys._getframe(1)
-            wanted = catcher and catcher.at_line(frame, frame.f_lasti)
+            offset = frame.f_lasti
+            wanted = catcher and (
+                catcher.at_line(frame, offset) or offset not in self._passed[catcher]
+            )
             return None if wanted else self._monitoring.DISABLE
         except BaseException as error:
             _hide(error)
