@@ -132,13 +132,10 @@ def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> 
         isinstance(item.shape, List | Window | abstract.Row)
         and abstract.class_of(item.shape) is list
     )
-    if isinstance(item.shape, abstract.ShortList):
-        short_lists.give_memory(ctx, item.shape)
+    short_lists.rule_out(ctx, item.shape)
     if target.pool or is_own:
         item = _as_row(ctx, target, item)
     for part in abstract.within(item.shape):
-        if isinstance(part, abstract.ShortList):
-            short_lists.give_memory(ctx, part)
         shared = isinstance(part, abstract.View) and not part.array.local
         if not (shared or isinstance(part, _STORABLE)):
             raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")

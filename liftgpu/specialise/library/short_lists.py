@@ -35,6 +35,13 @@ def give_memory(ctx: Specialiser, shape: ShortList) -> NoReturn:
     raise Unsupported("a list that a loop or a branch changes")
 
 
+def rule_out(ctx: Specialiser, shape: abstract.AbstractType) -> None:
+    """Give memory to any such list within an object."""
+    for part in abstract.within(shape):
+        if isinstance(part, ShortList):
+            give_memory(ctx, part)
+
+
 def items_of(ctx: Specialiser, shape: ShortList) -> list[AbstractValue]:
     held = ctx.paths.state.get(shape)
     if not (held and isinstance(held.shape, Tuple)):  # its length depends on the path
@@ -54,7 +61,8 @@ def all_as_now(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
     if not any(isinstance(part, ShortList) for part in abstract.within(value.shape)):
         return value
     if not isinstance(shape := (value := as_now(ctx, value)).shape, Tuple):
-        give_memory(ctx, next(x for x in abstract.within(shape) if isinstance(x, ShortList)))
+        rule_out(ctx, shape)
+        return value
     return abstract.with_parts(shape, [all_as_now(ctx, x) for x in abstract.parts(value)])
 
 

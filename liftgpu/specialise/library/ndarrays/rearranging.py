@@ -38,6 +38,13 @@ def axes_of(given: Sequence[AbstractValue], rank: int) -> list[int]:
     return [k % rank for k in axes]
 
 
+def distinct_axes(axis: AbstractValue, rank: int) -> list[int]:
+    axes = axes_of(items_of(axis), rank)
+    if len(set(axes)) < len(axes):
+        raise Raises
+    return axes
+
+
 def gathered(
     ctx: Specialiser,
     a: AbstractValue,
@@ -107,9 +114,7 @@ def _moveaxis(
 @lowering(np.flip)
 def _flip(ctx: Specialiser, m: AbstractValue, axis: AbstractValue = NONE) -> AbstractValue:
     rank = len(extents(m := as_array(ctx, m)))
-    axes = list(range(rank)) if axis == NONE else axes_of(items_of(axis), rank)
-    if len(set(axes)) < len(axes):
-        raise Raises
+    axes = list(range(rank)) if axis == NONE else distinct_axes(axis, rank)
     slices = [literal(slice(None, None, -1 if k in axes else None)) for k in range(rank)]
     return assignment.get_item(ctx, m, slices)
 

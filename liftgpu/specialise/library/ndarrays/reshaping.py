@@ -20,7 +20,12 @@ from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays import arrays, assignment, strides, views
 from liftgpu.specialise.library.ndarrays.array_functions import for_view
 from liftgpu.specialise.library.ndarrays.arrays import as_array, extents
-from liftgpu.specialise.library.ndarrays.rearranging import axes_of, gathered, items_of
+from liftgpu.specialise.library.ndarrays.rearranging import (
+    axes_of,
+    distinct_axes,
+    gathered,
+    items_of,
+)
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 
 _ND: Any = np.ndarray
@@ -28,17 +33,10 @@ _ALL, _FIRST = literal(slice(None)), literal(0)
 _MOST_SECTIONS = 32
 
 
-def _distinct_axes(axis: AbstractValue, rank: int) -> list[int]:
-    axes = axes_of(items_of(axis), rank)
-    if len(set(axes)) < len(axes):
-        raise Raises
-    return axes
-
-
 @lowering(np.expand_dims)
 def _expand_dims(ctx: Specialiser, a: AbstractValue, axis: AbstractValue) -> AbstractValue:
     rank = len(extents(a := as_array(ctx, a))) + len(items_of(axis))
-    new = _distinct_axes(axis, rank)
+    new = distinct_axes(axis, rank)
     return assignment.get_item(ctx, a, [NONE if k in new else _ALL for k in range(rank)])
 
 
@@ -49,7 +47,7 @@ def _squeeze(ctx: Specialiser, a: AbstractValue, /, axis: AbstractValue = NONE) 
     if abstract.class_of(axis.shape) is list:
         raise Raises
     ones = [k for k, n in enumerate(sizes) if axis == NONE and strides.is_one(ctx, n)]
-    ones = ones if axis == NONE else _distinct_axes(axis, len(sizes))
+    ones = ones if axis == NONE else distinct_axes(axis, len(sizes))
     for k, length in enumerate(sizes):
         if k in ones or axis == NONE:
             ctx.builder.check(ctx.builder.apply("eq" if k in ones else "ne", length, ONE))
