@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -86,6 +87,14 @@ def no_other_writers():
 def solvent():
     """What one test has spent must not decide whether the next one's loops are analysed."""
     account.process.balance = 10.0
+
+
+@pytest.fixture(autouse=True)
+def unchanged_errstate():
+    """So that a leak fails the test that has it, and no later one."""
+    before = np.geterr()
+    yield
+    assert np.seterr(**before) == before
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,8 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from liftgpu.clock import perf_counter
 from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
@@ -213,6 +215,7 @@ class LoopDispatcher:
 
     def _take_turn(self, iterator: Any, frame: Frame, progress: Progress) -> None:
         """Run what can be run. Signals and exceptions are then held until `Hook.settle`."""
+        numpy_errors = np.geterr()
         try:
             try:
                 self._signals.intercept()
@@ -224,6 +227,7 @@ class LoopDispatcher:
         except Preempted as preempted:
             self._resume_later(preempted, progress)
         except Interrupted:
+            np.seterr(**numpy_errors)  # it may have come as an `np.errstate` was entered or left
             self._recorder.do_not_cache()
         except BaseException as error:
             self._call.failure = error

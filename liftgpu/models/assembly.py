@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import CellType, CodeType, FunctionType
@@ -15,6 +14,7 @@ from liftgpu.models.frames import Around, definition_of, function
 from liftgpu.models.names import Names
 from liftgpu.models.nesting import nest
 from liftgpu.models.text.literals import Reference, is_literal, spell
+from liftgpu.warning_filters import tried_first
 
 
 def assemble(
@@ -45,7 +45,7 @@ def _compile(op: Op, names: Names, filename: str) -> CodeType:
     cells = [ast.arg(name) for name in (*op.attribute.cells, *names.hidden)]
     outer = definition_of("outer", ast.arguments([], cells, None, [], [], None, []), [tree])
     module = ast.fix_missing_locations(ast.Module([outer], []))
-    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+    with tried_first(("ignore", None, SyntaxWarning, None, 0)):
         code = compile(module, filename, "exec", dont_inherit=True, optimize=0)
     for name in ("outer", tree.name):
         (code,) = (x for x in code.co_consts if isinstance(x, CodeType) and x.co_name == name)

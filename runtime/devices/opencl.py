@@ -11,7 +11,6 @@ import shutil
 import struct
 import tempfile
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +30,7 @@ from liftgpu.runtime.devices.device import (
 from liftgpu.runtime.devices.errors import BuildError, Missing
 from liftgpu.runtime.support.shutdown import DriverAccess
 from liftgpu.runtime.support.signals import pass_on_if_signalled
+from liftgpu.warning_filters import tried_first
 
 _PAGE = 4096
 _POCL_SCRATCH_BYTES = 8 << 20  # several times what it writes for a large kernel
@@ -167,8 +167,7 @@ class OpenCL(Accelerator):
         if self._is_pocl:
             _check_room_for_pocl()
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", self._cl.CompilerWarning)
+            with tried_first(("ignore", None, self._cl.CompilerWarning, None, 0)):
                 return program.build(options, cache_dir=False)
         except self._cl.Error as error:
             if "unknown target CPU" in str(error):

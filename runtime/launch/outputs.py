@@ -7,8 +7,9 @@ import functools
 import math
 import struct
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +64,8 @@ class _Offer(NamedTuple):
 # A cell, as `launch_list.CELL` lays it out.
 _Cell = tuple[int, int, int, int, float]
 _AS_DOUBLE = struct.Struct("d").unpack
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _SCALE = 2.0**-64  # as `lg_scaled` has it
 
 
@@ -147,6 +150,12 @@ def _read(output: Output, cells: NDArray[Any], k: int) -> tuple[int, int, Any]:
     return rank, key, _Sum(real, *_AS_DOUBLE(high.to_bytes(8, sys.byteorder, signed=True)))
 
 
+def _quietly(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Ignore NumPy's errors, in a context that is dropped however a signal ends the call."""
+    quiet = np.errstate(all="ignore")(function)
+    return lambda *arguments, **keywords: copy_context().run(quiet, *arguments, **keywords)
+
+
 def _combined(reduction: Reduction, start: Any, total: Any) -> Any:
     if type(total) is not _Sum:
         return _applied(reduction, start, total)
@@ -155,7 +164,7 @@ def _combined(reduction: Reduction, start: Any, total: Any) -> Any:
     return _rescued(reduction, complex(start), total, result)
 
 
-@np.errstate(all="ignore")
+@_quietly
 def _rescued(reduction: Reduction, start: complex, terms: _Sum, result: Any) -> Any:
     """The result of a sum, worked out again where nothing overflows."""
     own = start.imag if reduction.imaginary else start.real
@@ -177,11 +186,15 @@ def _applied(reduction: Reduction, start: Any, total: Any) -> Any:
         total = _wrapped(total, machine)
     if machine.is_complex:
         total = complex(-0.0, total) if reduction.imaginary else complex(total, -0.0)
-    with np.errstate(all="ignore"):
-        return OPERATORS[reduction.operator](start, kind(total))
+    return _operated(reduction, start, total)
 
 
-@np.errstate(all="ignore")
+@_quietly
+def _operated(reduction: Reduction, start: Any, total: Any) -> Any:
+    return OPERATORS[reduction.operator](start, reduction.kind(total))
+
+
+@_quietly
 def _merged(output: Output, column: NDArray[Any]) -> _Cell:
     """The groups' cells as one, whose fields need not fit 64 bits."""
     if not (used := column["key"].nonzero()[0]).size:
@@ -215,7 +228,7 @@ def _wrapped(value: int, type: Type) -> int:
     return (value - type.low) % (1 << type.bits) + type.low
 
 
-@np.errstate(all="ignore")
+@_quietly
 def _product(
     reduction: Reduction, column: NDArray[Any], earlier: float | None, before: Mapping[str, Any]
 ) -> float:

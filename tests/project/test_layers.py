@@ -10,7 +10,7 @@ from tests.support.harness import ROOT
 
 # Each may import only those before it. A package that is not listed belongs to the one around it.
 LAYERS = """
-    clock errors account workgroups ir
+    clock errors warning_filters account workgroups ir
     analysis.cfg analysis.ranges analysis.dependence analysis.recurrences analysis.workgroups
     analysis.cost analysis
     frontend packing specialise.core specialise.library specialise specialise.host

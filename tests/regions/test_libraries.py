@@ -1,5 +1,7 @@
 """Products, solves and transforms in host programs run where the arrays are."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -171,3 +173,13 @@ def test_the_model_moves_a_product_only_if_that_repays_its_copies(uncalibrated, 
     workload = dispatch.decision.case.workload
     totals = {x: pricing.estimate(workload, profile.guess(x)).total for x in ("python", "cuda")}
     assert min(totals, key=totals.get) == winner
+
+
+def test_trying_a_function_on_samples_does_not_show_the_users_warnings_again():
+    lifted = parallel_loop(device="cpu")(define("def f(a): return np.sort(a * 2) + 1", np=np))
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        for _ in range(2):
+            warnings.warn("This is shown once.", stacklevel=1)
+            lifted(reals())
+    assert len(caught) == 1
+    assert lifted.last_report.loops[0].device == "cpu"

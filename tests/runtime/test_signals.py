@@ -193,6 +193,22 @@ def test_a_checkpoint_has_the_step_and_the_array_of_one_moment(size, device):
     assert launches(lifted)
 
 
+def test_a_signal_that_cuts_an_errstate_short_leaves_the_users_as_it_was(monkeypatch):
+    before, enter = np.geterr(), np.errstate.__enter__
+
+    def interrupted(state):
+        monkeypatch.undo()
+        enter(state)
+        signal.raise_signal(signal.SIGALRM)
+
+    lifted = parallel_loop("i", device="cpu")(one_loop)
+    lifted(np.zeros(9), np.zeros(9), 1)
+    with np.errstate(over="raise"), alarms(stop):
+        monkeypatch.setattr(np.errstate, "__enter__", interrupted)
+        assert lifted(np.zeros(9, np.float32), np.zeros(9), 1) == 0
+        assert np.geterr() == before | {"over": "raise"}
+
+
 def one_loop(a, b, steps):
     count = 0
     try:

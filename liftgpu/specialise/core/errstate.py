@@ -12,10 +12,12 @@ import functools
 import importlib
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from liftgpu.warning_filters import Filter, current_filters, tried_first
 
 # The first four are the keys of `np.geterr()`.
 DIVIDE, OVER, UNDER, INVALID, DEPRECATED = "divide", "over", "under", "invalid", "deprecated"
@@ -28,18 +30,11 @@ _PHRASES = {
 }
 _DEPRECATION = "Bitwise inversion '~' on bool is deprecated"
 _OWN_MODULES = re.compile(r"liftgpu\.")
-_OWN_FILTER = ("error", None, Warning, _OWN_MODULES, 0)
-
-# An action, a pattern for the message, a category, a pattern for the module, and a line.
-Filter = tuple[str, Any, type[Warning], Any, int]
+_OWN_AND_NUMPY = re.compile(r"(liftgpu|numpy)\.")
 
 # NumPy keeps its state as one immutable object. Knowing that object again saves a microsecond.
 _numpy_state: Callable[[], object] = getattr(
     getattr(importlib.import_module("numpy._core.umath"), "_extobj_contextvar", None), "get", object
-)
-# From Python 3.14, `catch_warnings` may keep its filters in a context variable.
-_context_filters: Callable[[], list[Filter]] | None = (
-    vars(warnings)["_get_filters"] if getattr(warnings, "_use_context", False) else None
 )
 _warnings: Any = warnings
 
@@ -63,7 +58,7 @@ def trapped() -> str:
     """
     global _latest
     state, filters, default_action, names = _latest
-    current = _context_filters() if _context_filters else _warnings.filters
+    current = current_filters()
     if state is _numpy_state() and filters == current and default_action is _warnings.defaultaction:
         return names
     state, filters, default_action = _numpy_state(), list(current), _warnings.defaultaction
@@ -134,19 +129,14 @@ def _sources() -> list[str]:
     ]
 
 
-@contextlib.contextmanager
-def own_warnings_raised() -> Iterator[None]:
-    """Turn the warnings that liftgpu's own modules cause into exceptions.
+def own_warnings_raised() -> contextlib.AbstractContextManager[None]:
+    """Turn the warnings that liftgpu's own modules cause into exceptions."""
+    return tried_first(("error", None, Warning, _OWN_MODULES, 0))
 
-    Unlike `catch_warnings`, this changes nothing for the user's code on other threads.
-    """
-    filters = _context_filters() if _context_filters else _warnings.filters
-    filters.insert(0, _OWN_FILTER)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # another thread has reset the filters
-            filters.remove(_OWN_FILTER)
+
+def own_warnings_ignored() -> contextlib.AbstractContextManager[None]:
+    """Hide the warnings of NumPy's functions that liftgpu calls on samples."""
+    return tried_first(("ignore", None, Warning, _OWN_AND_NUMPY, 0))
 
 
 def shielded(names: str) -> contextlib.AbstractContextManager[object]:

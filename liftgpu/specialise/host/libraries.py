@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import MethodDescriptorType
@@ -26,6 +25,7 @@ from liftgpu.ir.program import LibraryCall
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Static, Storage, describe
+from liftgpu.specialise.core.errstate import own_warnings_ignored
 from liftgpu.specialise.core.guards import ArrayGuard
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.host.objects import Boxer
@@ -119,7 +119,7 @@ def call(
     arguments = [*given, *keywords.values()]
     samples = [_sample(ctx, x) for x in arguments]
     try:
-        with _quietly():
+        with np.errstate(all="ignore"), own_warnings_ignored():
             result = call_with(function, tuple(keywords), samples)
     except ERRORS:
         raise Unsupported(f"{name} with these arguments") from None
@@ -135,13 +135,6 @@ def call(
     attribute = LibraryCall(function, tuple(keywords), stand_in, is_portable)
     returned = ctx.builder.emit("library", objects, [Value(Type.OBJECT)], attribute).result
     return _unboxed(ctx, name, result, returned)
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
 
 
 def call_with(function: Callable[..., Any], keywords: Sequence[str], values: Sequence[Any]) -> Any:
@@ -264,7 +257,7 @@ class _StandIn:
     def _shapes(self, arguments: tuple[Any, ...]) -> list[tuple[int, ...]]:
         samples = leaves(self._sample)
         if samples and not is_preferred(self._function):
-            with contextlib.suppress(*ERRORS), _quietly():
+            with contextlib.suppress(*ERRORS), np.errstate(all="ignore"), own_warnings_ignored():
                 found = leaves(call_with(self._function, self._keywords, arguments))
                 if [x.ndim for x in found if x.size] == [x.ndim for x in samples]:
                     return [x.shape for x in found]

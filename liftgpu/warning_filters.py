@@ -1,0 +1,32 @@
+"""The warnings filters in force, and how liftgpu adds one of its own for a moment."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+# An action, a pattern for the message, a category, a pattern for the module, and a line.
+Filter = tuple[str, Any, type[Warning], Any, int]
+
+# From Python 3.14, `catch_warnings` may keep its filters in a context variable.
+current_filters: Callable[[], list[Filter]] = vars(warnings).get(
+    "_get_filters", partial(getattr, warnings, "filters")
+)
+
+
+@contextlib.contextmanager
+def tried_first(added: Filter) -> Iterator[None]:
+    """Put a filter before the others. It should match only warnings that liftgpu causes.
+
+    `catch_warnings` would undo what other threads do to the filters meanwhile, and have warnings
+    that were shown once shown again.
+    """
+    (filters := current_filters()).insert(0, added)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # another thread has reset the filters
+            filters.remove(added)
