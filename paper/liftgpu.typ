@@ -122,8 +122,8 @@ when no earlier one can have faulted, and data larger than the device streams th
 way.
 
 The way to move less is to lift more. A time loop around kernels becomes a _region_, whose arrays
-cross at most once each way. The code between its kernels is interpreted on the real Python values,
-ahead of the device, so swaps, views and fresh arrays need no analysis. Only operations that can be
+cross at most once each way. The code between its kernels is a host program (@arrays), which runs
+ahead of the device and is bound afresh at each step, so swaps need no pointers. Only operations that can be
 undone are allowed. Any other, such as drawing every hundredth frame, is a side exit, and CPython
 runs that iteration as it would a fault's. Between calls, data can stay on the device in managed
 arrays, and those of CuPy and PyTorch are used in place.
@@ -277,7 +277,7 @@ behind `prange` on #quoted("behind_prange") and #quoted("behind_prange_small") o
 // These causes go with the results in bench/results. Check them when those are replaced.
 Where arithmetic limits a kernel, liftgpu pays for not fusing and for Python's checks, and the CUDA C
 for IDEA has a shortcut for its modulus. The sparse product and the histogram check every subscript
-that they read. On the small host the time loops are so short that interpreting their steps shows,
+that they read. On the small host the time loops are so short that running their steps in Python shows,
 and Numba's versions are written so that they vectorise as well.
 
 == Other people's NumPy

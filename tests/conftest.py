@@ -86,7 +86,7 @@ def no_other_writers():
 @pytest.fixture(autouse=True)
 def solvent():
     """What one test has spent must not decide whether the next one's loops are analysed."""
-    account.process.balance = 10.0
+    account.process.balance, account.process._prepaid = 10.0, 0.0
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ Phases 2 and 3 share one `Budget` of steps. Phase 1, which serves every signatur
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -55,7 +56,7 @@ from liftgpu.runtime.memory.job import Job
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.signature import FRAME, Arguments, Frame, read_local
 from liftgpu.specialise.core.specialiser import Context
-from liftgpu.specialise.driver import specialise
+from liftgpu.specialise.driver import LIBRARY, specialise
 from liftgpu.specialise.host.driver import specialise_step
 from liftgpu.specialise.survey import survey
 
@@ -144,8 +145,21 @@ class LoopCompiler:
         return program, arguments
 
     def _program(self, inputs: Inputs, _: Budget) -> CompiledProgram:
-        context = Context(self._helper, self._floats == "exact", in_order=False)
-        program = outline(specialise_step(accepted(self._lifted), inputs, context))
+        try:
+            return self._program_with(self._helper, inputs)
+        except Declined as declined:
+            if not inputs.frame.offloads:
+                raise
+            # A helper that few steps call should cost only those steps.
+            with contextlib.suppress(Declined):
+                return self._program_with(_no_helper, inputs.afresh())
+            raise declined
+
+    def _program_with(
+        self, lift: Callable[[CodeType], Function], inputs: Inputs
+    ) -> CompiledProgram:
+        context = Context(lift, self._floats == "exact", in_order=False)
+        program = outline(specialise_step(accepted(self._lifted_with_entries), inputs, context))
         return CompiledProgram(program, inputs.signature, self._floats)
 
     def _helper(self, code: CodeType) -> Function:
@@ -188,9 +202,13 @@ class LoopCompiler:
         """Whether any values could make the loop a kernel."""
         return not isinstance(self._lifted, Reason)
 
-    def outline(self) -> Function:
-        """The loop as the code of a region."""
-        return accepted(attempt(lambda: lift_loop(self._graph, self._loop, outline=True), Budget()))
+    @functools.cached_property
+    def _lifted_with_entries(self) -> Function | Reason:
+        if not any(
+            x.header in self._loop.blocks and x is not self._loop for x in self._graph.loops
+        ):
+            return self._lifted
+        return attempt(lambda: lift_loop(self._graph, self._loop, entries=True), Budget())
 
     @functools.cached_property
     def _lifted(self) -> Function | Reason:
@@ -255,6 +273,12 @@ class LoopCompiler:
         loops = (op for op in accepted(self._lifted).body.walk() if op.kind in LOOPS)
         inner = self._candidates.keys() - {self._loop.site}
         return {op.attribute.site: recurrences(op) for op in loops if op.attribute.site in inner}
+
+
+def _no_helper(code: CodeType) -> Function:
+    if code.co_filename not in LIBRARY:
+        raise Unsupported(f"a call to `{code.co_name}` between its loops")
+    return lifted_helper(code)
 
 
 def _overlap(job: Job) -> Reason | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -25,7 +25,8 @@ from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.program import OUTLINED, Attribute, Outline, Program
 from liftgpu.ir.types import Scalar
 from liftgpu.options import Candidate, Options
-from liftgpu.packing.columns import Column
+from liftgpu.packing.column_store import Use
+from liftgpu.packing.columns import LENGTH, Column, Slot
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.parallelise.counted import count_loops
 from liftgpu.passes.pruning import prune
@@ -91,25 +92,47 @@ class CompiledProgram:
         calls = [op.attribute for op in ops if op.kind == "library"]
         self.calls_numpy = bool(calls)
         self.has_portable_calls = any(call.is_portable for call in calls)
+        self.has_offloads = any(op.kind == "offload" for op in ops)
         self.computes = any(map(_computes, outlines))
         self.executable: Any = None  # whatever an executor has made of it
         written = {array for outline in outlines for array in outline.written}
         self._written = [k for k, array in enumerate(program.arrays) if array in written]
         targets = (x for op in ops if op.kind == "return" for x in op.attribute)
-        self._changed = {x.source for x in targets if isinstance(x, Attribute)}
+        self._assigned = {x for x in targets if isinstance(x, Attribute)}
+        # Its statements only move elements, so they mean the same for any class of array.
+        self._takes_any_array = self.has_offloads and not (
+            self.computes or calls or program.escaping
+        )
 
     def admit(self, arguments: Arguments) -> None:
         """Raise `Declined` unless the arguments are as plain, and as far apart, as was assumed."""
+        firsts: dict[int, Any] = {}
         for (_, guard), value in zip(self.signature.steps, arguments.values[1:], strict=True):
             if isinstance(guard, ArrayGuard):
-                if type(value) is not np.ndarray or not is_addressable(value):
+                array = arguments.arrays[guard.same_as]
+                if not (
+                    (type(value) is np.ndarray or self._takes_any_array) and is_addressable(array)
+                ):
                     raise Declined("Array statements are compiled only for plain NumPy arrays.")
-                if value is not arguments.arrays[guard.same_as]:
+                if value is not firsts.setdefault(guard.same_as, value):
                     raise Declined("Two of its arrays are views of the very same elements.")
         if not are_apart(arguments.arrays, self._written):
             raise Declined("It writes an array that overlaps another.")
-        if self._changed:
-            _check_own_dicts(arguments, self._changed)
+        if self._assigned:
+            _check_own_dicts(arguments, {x.source for x in self._assigned})
+        if self.has_offloads:
+            self._reserve_slots(arguments)
+
+    def _reserve_slots(self, arguments: Arguments) -> None:
+        """Keep the inner loops from changing a slot that it reads, or using one that it assigns."""
+        store, values = arguments.column_store, arguments.values
+        written = {*self._assigned, *(Attribute(x, LENGTH) for x in self.program.growing)}
+        read = (x for x in self.signature.claims if (x.source, x.slot) not in written)
+        if any(store.is_stale(values[x.source].objects[0], x.slot) for x in read):
+            raise Declined("It reads an object that a loop inside it changes.")
+        uses = [Use(values[x.source], cast(Slot, x.slot), CompiledProgram, True) for x in written]
+        store.admit(uses, (), ())
+        store.activate(uses)
 
 
 def _computes(outline: Outline) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, cached_property, partial
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from liftgpu.frontend.graph import SourceLoop
 from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.frontend.roles import roles
+from liftgpu.ir.program import Outcomes
 from liftgpu.options import FLOATS, Candidate, Options
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.placement.selector import DeviceSelector
@@ -79,6 +80,7 @@ class Site:
         # A run of statements is left out of reports until it has met large arrays.
         self.is_reported = self.is_candidate and not loop.is_segment
         self.is_superseded = False  # it is a segment that has since been cut otherwise
+        self.outcomes: Outcomes = ()  # as far as the regions around it have met them
         self.timed = 0.0  # seconds that CPython took over an entry before there was a hook
         self.is_checked = False  # whether the compiler has seen an entry
         self.is_offloaded = False  # at the latest entry that was decided
@@ -117,6 +119,9 @@ class Site:
         """Note that a device has run it, and with it the loops inside."""
         for site in (self, *map(sites.__getitem__, self.inner)):
             site.is_offloaded = True
+
+    def expect(self, outcomes: Iterable[tuple[str, type]]) -> None:
+        self.outcomes = tuple(dict.fromkeys((*self.outcomes, *outcomes)))
 
     def values(self, variables: Mapping[str, Any]) -> list[Any]:
         """Return what the variables and globals that it reads now hold."""

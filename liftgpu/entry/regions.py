@@ -32,6 +32,7 @@ class Regions:
         self._site = site
         self._precautions = precautions
         self.entry: RegionEntry | None = None
+        self._has_tried_statements = False  # in its latest attempt
         self._left_at = 0.0  # when its latest attempt ended
 
     @property
@@ -46,7 +47,7 @@ class Regions:
     @property
     def rules_out_a_kernel(self) -> bool:
         """Whether a program has been put off, and one kernel would be no sooner repaid."""
-        return bool(self.entry and self.is_put_off and self.entry.compiled.has_long_launches)
+        return bool(self.entry and self.is_put_off and self.entry.body.has_long_launches)
 
     def in_cpython(self, passed: int, steps: int) -> float | None:
         """Time so many steps of a `while` loop by those that have passed since it was put off."""
@@ -77,15 +78,19 @@ class Regions:
         """
         call, site, settled = self._call, self._site, progress.settled
         span = frame.locals.get(ITERABLE)
-        if not (forms := Form.PROGRAM if is_first else self._forms(frame, rival)):
+        if not (forms := Form.TAKES_IN if is_first else self._forms(frame, rival)):
             return RegionOutcome.NEVER
         self.entry = entry = self.entry or RegionEntry(
             site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
-        entry.compiled.rival_work = WORTH_A_LAUNCH if rival else levels.LAUNCH // 2 * is_first
+        entry.body.rival_work = WORTH_A_LAUNCH if rival else levels.LAUNCH // 2 * is_first
         if call.observe:
             with np.errstate(all="ignore"):
-                survey = entry.compiled.survey(span, frame) if forms is Form.PROGRAM else None
+                survey = (
+                    entry.body.survey(span, frame, offloads=False)
+                    if forms is Form.TAKES_IN
+                    else None
+                )
             if survey:
                 call.observe(site, survey.jobs)
             return RegionOutcome.NEVER
@@ -96,7 +101,8 @@ class Regions:
             raise
         finally:
             self._left_at = perf_counter()
-            if (obstacle := entry.compiled.why_not) and obstacle.line:
+            self._has_tried_statements = Form.TAKES_IN in forms
+            if self._has_tried_statements and (obstacle := entry.body.why_not) and obstacle.line:
                 site.on_obstacle(obstacle.line)
             if progress.settled > settled:
                 why = str(rival.obstacle or _NARROW) if rival else why
@@ -104,29 +110,28 @@ class Regions:
                 call.stats().ran_as_region(site, entry.device, why, entry.is_program)
 
     def _forms(self, frame: Frame, rival: Choice | None) -> Form:
-        """A mark on a loop inside asks for that loop's own kernel, and so for no host program."""
+        """A mark on a loop inside asks for that loop's own kernel."""
         site = self._site
         may_be_program = site.is_candidate and not site.has_inner_marks
         if rival:
             is_free = may_be_program and (rival.obstacle or not site.marked)
             device = self._call.config.devices[site.loop.site]
             return (
-                Form.PROGRAM if is_free and levels.prefers_program(rival.job, device) else Form(0)
+                Form.TAKES_IN if is_free and levels.prefers_program(rival.job, device) else Form(0)
             )
-        forms = Form.LOOPS if site.encloses else Form(0)
+        forms = Form.OFFLOADS if site.encloses else Form(0)
         runs_once = site.loop.is_segment and not site.is_nested
         if runs_once or (may_be_program and has_large_arrays(site.values(frame.locals))):
-            forms |= Form.PROGRAM
+            forms |= Form.TAKES_IN
         return forms
 
-    @staticmethod
-    def _for_a_loop(entry: RegionEntry, declined: Declined) -> Declined:
+    def _for_a_loop(self, entry: RegionEntry, declined: Declined) -> Declined:
         """What keeps a loop of array statements out of one kernel is beside the point."""
         if entry.is_program and entry.against:
             return Declined(f"It is a loop of array statements. {entry.against.reason}")
-        reason = entry.compiled.why_not
+        reason = entry.body.why_not if self._has_tried_statements else None
         is_elsewhere = reason and reason.line and f"(line {reason.line}" not in str(declined)
-        if reason and (entry.compiled.has_statements or is_elsewhere):
+        if reason and (entry.body.has_statements or is_elsewhere):
             return Declined(f"{declined} Nor are its array statements compiled. {reason}")
         return declined
 
@@ -139,7 +144,7 @@ class Regions:
             return declined
         if not site.loop.is_segment:
             return self._for_a_loop(entry, declined)
-        program, is_large = entry.compiled, has_large_arrays(site.values(frame.locals))
+        program, is_large = entry.body, has_large_arrays(site.values(frame.locals))
         is_trivial = program.is_trivial or not (is_large or program.is_typed)
         if is_trivial and site.options.strict and len(self._call.config.sites) == 1:
             site.refuse(Reason(_NOTHING))

@@ -24,12 +24,12 @@ ITERABLE = ".iterable"
 DISPLAY = ".display"
 
 
-def lift_loop(graph: Graph, loop: SourceLoop, outline: bool = False) -> Function:
+def lift_loop(graph: Graph, loop: SourceLoop, entries: bool = False) -> Function:
     """The remaining iterations of a loop. The parameters are the variables at its header.
 
-    In an `outline`, a `py.enter` before each inner loop names the variables that that one uses.
+    With `entries`, a `py.enter` before each inner loop names the variables that that one uses.
     """
-    lifter = Lifter(graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop, outline)
+    lifter = Lifter(graph, Structure(graph, loop.header, loop.blocks, {loop.header}), loop, entries)
     if loop.is_segment:
         return Function(graph.code.co_name, lifter.once(loop))
     used = (name for n in sorted(loop.blocks) for name in graph.blocks[n].names(Do.LOAD))
@@ -87,13 +87,13 @@ Next = tuple[int, State] | None
 
 class Lifter:
     def __init__(
-        self, graph: Graph, structure: Structure, root: SourceLoop | None, outline: bool = False
+        self, graph: Graph, structure: Structure, root: SourceLoop | None, entries: bool = False
     ) -> None:
         spend(10 * sum(len(graph.blocks[n].nodes) for n in structure.blocks))
         self._graph = graph
         self._structure = structure
         self._root = root
-        self._outline = outline
+        self._has_entries = entries
         self._helper = "" if root else graph.code.co_name
         self._sites = {loop.header: loop.site for loop in graph.loops} if root else {}
         self._live = graph.live if root else graph.live_within
@@ -198,7 +198,7 @@ class Lifter:
         else:
             assigned = self._graph.assigned(self._structure.loops[header])
             names = tuple(name for name in assigned if name in self._live[header])
-            if self._outline:
+            if self._has_entries:
                 blocks = (self._graph.blocks[n] for n in sorted(self._structure.loops[header]))
                 used = [name for block in blocks for name in block.names(Do.LOAD)]
                 seen = tuple(x for x in dict.fromkeys((*used, *names)) if x in self._live[header])

@@ -80,7 +80,12 @@ def splice(graph: Graph, hooks: Mapping[SourceLoop, Hook]) -> CodeType:
             advancing[graph.nodes[n].index] += writer.advance()
         for n in flow.predecessors[first]:
             jump = code[graph.nodes[n].index]
-            if n >= first and flow.dominates(first, n) and graph.nodes[n].instruction.target:
+            if (
+                flow.dominates(first, n)
+                and n >= first
+                and graph.nodes[n].instruction.target
+                and _is_within(loop, flow, n)
+            ):
                 assert isinstance(jump, bytecode.Instr)
                 jump.arg = again
         exits = {s for n in loop.blocks for s in graph.blocks[n].successors} - loop.blocks
@@ -101,6 +106,15 @@ def _copies(graph: Graph) -> tuple[Flow, dict[int, list[int]]]:
         if graph.nodes[n].instruction.do is not Do.JUMP:
             copies[graph.canonical[n]].append(n)
     return flow, copies
+
+
+def _is_within(loop: SourceLoop, flow: Flow, n: int) -> bool:
+    """The copied test of an outer `while` loop may jump straight to the header of an inner one."""
+    graph = loop.graph
+    if graph.nodes[n].instruction.do is Do.JUMP:
+        return any(_is_within(loop, flow, before) for before in flow.predecessors[n])
+    node = graph.nodes[graph.canonical[n]]
+    return any(node is x for block in loop.blocks for x in graph.blocks[block].nodes)
 
 
 class Places(NamedTuple):

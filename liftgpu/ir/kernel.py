@@ -30,7 +30,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import NoneType
 from typing import NamedTuple
@@ -112,6 +112,7 @@ class LastPrivate:
     variable: str
     item: tuple[int, int] | None = None  # for a tuple: a position, and the length
     scale: Hashable = None  # ranks can be compared only if this is equal
+    kinds: tuple[type, ...] = field(default=(), compare=False)  # of the numbers that are offered
 
     @cached_property
     def stands_alone(self) -> bool:

@@ -9,6 +9,9 @@ those it has these operations, in which an *object* is a value of Python's:
     release[array]                 nothing reads the array any more, so its memory can serve another
     launch[outline](scalars)       runs a kernel. The result says whether it has, or else was
                                    declined and its loop is to be run by the host.
+    offload[loop](objects)         runs an inner loop as its own site compiles it. The objects are
+                                   its variables, and last what a `for` loop iterates over. For
+                                   each outcome, the results are whether it came, and its value.
     input[source]                  the object that is this input of the signature
     whole[array]                   the `ndarray` that has an array's elements
     make[function](operands)       the object that a pure function makes of scalars and objects
@@ -43,6 +46,18 @@ class Attribute(NamedTuple):
 
 
 Target = str | Attribute  # a variable goes by its name
+
+
+Outcomes = tuple[tuple[str, type], ...]  # each class of number that a loop may leave in a variable
+
+
+@dataclass(frozen=True, eq=False)
+class Offload:
+    site: int
+    given: tuple[str, ...]  # the variables that are its operands
+    unchanging: tuple[str, ...]  # the others that it reads, which no step assigns
+    carried: tuple[str, ...]
+    outcomes: Outcomes
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,5 +104,6 @@ class Program:
     orders: dict[Array, tuple[int, ...]]  # in which NumPy stores each array that it makes
     kinds: dict[Array, type]  # of their elements
     escaping: frozenset[Array]  # those that outlive the step
+    growing: frozenset[int]  # the inputs that are lists to which it appends
     obstacles: dict[int, Reason]  # by line: why CPython has to run a step that gets there
     trapped: frozenset[str]

@@ -25,7 +25,7 @@ from liftgpu.ir.types import Type
 from liftgpu.passes.cleanup import clean_block
 from liftgpu.passes.statement_fusion import fuse_statements
 
-_HOST_ONLY = frozenset({"library", "append", "resize", "return"})
+_HOST_ONLY = frozenset({"library", "offload", "append", "resize", "return"})
 
 
 def outline(program: Program) -> Program:
@@ -96,7 +96,7 @@ class _Outliner:
     def _on_host(self, op: Op, results: Sequence[Value] | None = None) -> Op:
         bodies = tuple(map(self.block, op.bodies))
         kinds = (x.kind for body in bodies for x in body.walk())
-        if op.kind in LOOPS and {"launch", "library"}.isdisjoint(kinds):
+        if op.kind in LOOPS and {"launch", "offload", "library"}.isdisjoint(kinds):
             raise Declined(
                 f"Its loop at {op.position} can be no kernel, and has no array statement."
             )
@@ -240,7 +240,7 @@ def _with_releases(block: Block, escaping: frozenset[Array]) -> Block:
         if op.kind in ("allocate", "adopt") and op.attribute not in escaping:
             last[op.attribute] = k
         # An object is made some operations before the call that reads it.
-        is_call = any(x.kind == "library" for x in _within(op))
+        is_call = any(x.kind in ("library", "offload") for x in _within(op))
         lent = [x for x, at in last.items() if is_call and block.ops[at].kind == "whole"]
         last |= {array: k for array in (*_used(op), *lent) if array in last}
     ending: dict[int, list[Array]] = {}

@@ -1,82 +1,306 @@
-"""The body of a region, as the code that places and runs any region sees it."""
+"""The steps of a region: a dry run that tells what they are worth, and what then runs them."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Protocol
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+import numpy as np
+
+from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
+from liftgpu.compiler.programs import WORTH_A_LAUNCH, CompiledProgram
+from liftgpu.dispatch import levels
+from liftgpu.dispatch.call_stats import CallStats
+from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
+from liftgpu.dispatch.strategy import Choice
+from liftgpu.errors import Declined, Reason
 from liftgpu.ir.items import Span
+from liftgpu.ir.program import ITEM
+from liftgpu.regions.device_machine import DeviceMachine
+from liftgpu.regions.dry_machine import DryMachine, Launch
+from liftgpu.regions.inner_loops import InnerLoops
+from liftgpu.regions.launcher import Launcher
+from liftgpu.regions.product import product_job
 from liftgpu.regions.queue import Queue
+from liftgpu.regions.runs import IN_ORDER, Outcome, Runs, Source, work_of
+from liftgpu.regions.stepper import Stepper, run_step
+from liftgpu.regions.steps import SideExit, item_of
+from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.cost.profile import PYTHON
-from liftgpu.runtime.cost.workload import Repetition
+from liftgpu.runtime.cost.workload import Repetition, size_class
+from liftgpu.runtime.devices import registry
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.placement.decision import Decision
+from liftgpu.runtime.placement.decision import AUTO, Decision
+from liftgpu.runtime.support.stopwatch import setup_seconds
 from liftgpu.specialise.core.signature import Frame
 
-Values = Sequence[Any]  # of the carried variables, and then whatever else passes between steps
+_LEAST_STEPS = 1 << 22  # in the products and solves of a step, for a GPU to be considered
+_MEAN_SHARE = 4  # launches, to which the least work of a step may go on average
+_SLACK, _NOISE = 1.25, 0.02  # a factor and seconds, by which a run may be slower than CPython
+_NO_KERNEL = "NumPy's own routines do all of its work."
+_SMALL = "Its arrays are too small to repay kernels."
+_LEAVES = "It raises, or leaves its loop."
+_SLOWER = "Its kernels proved slower than NumPy."
 
 
 class Survey(NamedTuple):
     """What a dry run of one step has found."""
 
-    site: Site  # whose model decides
     job: Job  # the largest
     jobs: Sequence[Job]  # without their arrays
     step: Repetition  # of one step
-    is_divisible: bool = True  # its kernels could also be offloaded one by one
+    # If inner loops have all its work, and so could be offloaded one by one: that of the largest.
+    loop: Site | None
 
     @property
     def plans(self) -> list[Plan]:
         return [job.plan for job in self.jobs]
 
 
-class Stepper(Protocol):
-    first: Values
+class Body:
+    def __init__(
+        self, site: Site, sites: Mapping[int, Site], device: str, precautions: Precautions | None
+    ) -> None:
+        self._site = site
+        self._device = device
+        self._precautions = precautions
+        self._inner = InnerLoops(site, sites, device)
+        # If the loop could also be one kernel that runs in order: the work that a launch needs.
+        self.rival_work = 0
+        # Of the latest survey:
+        self.why_not: Reason | None = None  # if it found nothing
+        self.is_typed = False  # it had a program to try
+        self.is_trivial = False  # and no values of those classes would give that a kernel
+        self.has_long_launches = False  # so that one kernel for the whole loop would save little
+        self.is_program = False  # it found work beside the inner loops
+        self._offloads = False  # those have kernels of their own
+        self._plans: set[Plan] = set()
+        self._work = 0.0  # of its step
+        self._largest: Choice | None = None
+        # Of the latest run:
+        self._running: tuple[DeviceMachine, Launcher, Runs] | None = None
+        self._work_done = 0
+        self._unpriced_seconds = 0.0
 
     @property
-    def made(self) -> Collection[int]:
-        """The ids of the arrays that the region has made."""
+    def has_statements(self) -> bool:
+        return self.is_typed and not self.is_trivial
 
-    def iterate(self, item: Any, values: Values, checkpoint: Values) -> Values:
-        """Queue the kernels of one step. Raises `SideExit`."""
+    def survey(self, span: Span | None, frame: Frame, offloads: bool) -> Survey | None:
+        """Try the next step without kernels. Return None if it has none, or must exit.
 
-    def unpublished(self, values: Values) -> Sequence[Any]:
-        """Return the objects that `publish` is to store."""
+        Unless it `offloads` them, the inner loops are a part of the program.
+        """
+        self.why_not, self._offloads = None, offloads
+        self.is_typed = self.is_trivial = self.has_long_launches = False
+        try:
+            program, machine = self._settled_dry_run(span, frame)
+            self.is_program = program.computes or program.calls_numpy or not machine.largest_loop
+            return (
+                self._of_a_program(program, machine, span, frame)
+                if self.is_program
+                else self._of_loops(machine)
+            )
+        except Declined as declined:
+            self.why_not = declined.reason
+            return None
 
-    def publish(self, values: Values) -> None:
-        """Make the changes to objects that the steps so far have put off."""
+    def _of_loops(self, machine: DryMachine) -> Survey:
+        assert machine.largest_loop
+        site, job = machine.largest_loop
+        return self._found(machine, job, _step(machine, job), site)
 
+    def _of_a_program(
+        self, program: CompiledProgram, machine: DryMachine, span: Span | None, frame: Frame
+    ) -> Survey:
+        fresh = self._fresh_launches(span, frame, machine.launches)
+        if self._site.has_inner_marks and not machine.largest_loop:
+            raise Declined(_NO_KERNEL)
+        # Marked loops go to a named accelerator in any case, and a region spares them the copies.
+        spares_copies = self._site.has_inner_marks and self._device not in (AUTO, "cpu")
+        if not (spares_copies or self._gains_by_library(machine)):
+            steps = 1 if span is None else len(span[: 1 << 40])
+            self._check_worth(program, machine.launches, steps, fresh)
+        largest = machine.largest or _own_product(machine)
+        self._largest = largest._replace(job=largest.job.without_arrays())
+        step = _step(machine, largest.job)._replace(
+            calls=tuple(Calls(x.routine, *map(size_class, x[1:])) for x in machine.calls.values()),
+            crossing=(
+                size_class(sum(machine.sent.values())),
+                size_class(sum(machine.returned.values())),
+            ),
+            fresh=round(fresh),
+        )
+        return self._found(machine, largest.job, step, None)
 
-class Outcome(NamedTuple):
-    decision: Decision
-    reason: str  # for the device
-    completed: bool  # any steps
-    seconds: float
+    def _found(self, machine: DryMachine, job: Job, step: Repetition, loop: Site | None) -> Survey:
+        self._plans = {x.job.plan for x in machine.launches}
+        self._work = _work(machine.launches) + sum(x.steps for x in machine.calls.values())
+        return Survey(job, [x.job for x in machine.launches], step, loop)
 
+    def _with_offloads(self, frame: Frame) -> Frame:
+        return frame._replace(offloads=self._inner.offloads) if self._offloads else frame
 
-class Body(Protocol):
-    def survey(self, span: Span | None, frame: Frame) -> Survey | None:
-        """Try the next step without kernels. Return None if it has none, or must exit."""
+    def _settled_dry_run(
+        self, span: Span | None, frame: Frame
+    ) -> tuple[CompiledProgram, DryMachine]:
+        """Repeat it for as long as it learns more of the inner loops."""
+        while True:
+            assumed = self._inner.offloads
+            try:
+                found = self._dry_run(span, 0, frame)
+            except Declined:
+                if self._inner.offloads == assumed:
+                    raise
+            if self._inner.offloads == assumed:
+                return found
+
+    def _dry_run(
+        self, span: Span | None, step: int, frame: Frame
+    ) -> tuple[CompiledProgram, DryMachine]:
+        try:
+            variables = {**frame.locals, ITEM: item_of(span, step)}
+        except SideExit:
+            raise Declined("Its items are neither numbers nor arrays.") from None
+        frame = self._with_offloads(frame)
+        program, arguments = self._site.compiler.program(frame._replace(locals=variables))
+        self.is_typed = True
+        if not (self._has_work(program) or program.has_portable_calls):
+            self.is_trivial = not program.calls_numpy
+            raise Declined(_NO_KERNEL)
+        try:
+            run_step(program, machine := DryMachine(program, self._inner, frame), arguments)
+        except SideExit as leaving:
+            obstacle = program.program.obstacles.get(leaving.line)
+            if not machine.guessing or (obstacle and self._site.loop.is_segment):
+                raise Declined(obstacle or _LEAVES) from None
+        return program, machine
+
+    def _fresh_launches(self, span: Span | None, frame: Frame, launches: list[Launch]) -> float:
+        """Count those of a step whose sizes change, so that no earlier launch can be repeated."""
+        following: list[Launch] = []
+        if span and span[1:] and self._site.reads_its_item:
+            with contextlib.suppress(Declined):
+                following = self._dry_run(span, 1, frame)[1].launches
+        sizes = defaultdict[Source, set[tuple[int, int]]](set)
+        for launch in (*launches, *following):
+            sizes[launch.source].add((launch.job.count, launch.job.sizes.work))
+        return sum(x.times for x in launches if len(sizes[x.source]) > 1)
+
+    def _has_work(self, program: CompiledProgram) -> bool:
+        has_kernels = bool(program.kernels) and not self._site.loop.is_segment
+        return program.computes or program.has_offloads or has_kernels
+
+    def _gains_by_library(self, machine: DryMachine) -> bool:
+        """Whether its calls alone may be quicker than they are in NumPy."""
+        calls = machine.calls.values()
+        may_move = registry.may_have_gpu() if self._device == AUTO else self._device != "cpu"
+        is_quicker = may_move or any(x.rereads for x in calls)
+        is_long = sum(x.steps for x in calls) >= _LEAST_STEPS
+        return is_quicker and is_long and bool(machine.largest or machine.product)
+
+    def _check_worth(
+        self, program: CompiledProgram, launches: list[Launch], steps: int, fresh: float
+    ) -> None:
+        if not self._has_work(program):
+            raise Declined(_NO_KERNEL)
+        work, count = _work(launches), sum(x.times for x in launches)
+        if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
+            raise Declined(_SMALL)
+        # On the host, a few long launches in order are as good as one, and are already typed.
+        self.has_long_launches = work >= count * WORTH_A_LAUNCH
+        is_as_good = self._device in (AUTO, "cpu") and self.has_long_launches
+        in_parallel = _work(x for x in launches if x.job.plan.parallel)
+        if 2 * in_parallel < work and self.rival_work and not is_as_good:
+            raise Declined(IN_ORDER)
+        # The loops inside it could also be offloaded one by one.
+        least = max(count * self.rival_work, fresh * levels.ENTRY * bool(self._site.encloses))
+        if work < least and not levels.affords_launches(steps * count, self._device):
+            raise Declined(_SMALL)
 
     def stepper(
         self, queue: Queue, progress: Progress, frame: Frame, decision: Decision
-    ) -> Stepper: ...
+    ) -> Stepper:
+        site, sites, surveyed = self._site, self._inner.sites, self._plans
+        precautions = self._precautions if self.is_program else None
+        setup, start = setup_seconds(), perf_counter()
+
+        def may_prepare(plan: Plan) -> bool:
+            """One that the survey did not foresee holds the run up while it is compiled."""
+            spent = setup_seconds() - setup
+            return not precautions or plan in surveyed or precautions.affords_setup(spent)
+
+        def check_pace(steps: int) -> None:
+            seconds = perf_counter() - start - (setup_seconds() - setup)
+            if seconds > _NOISE and seconds > _SLACK * self.in_cpython(decision, steps) + _NOISE:
+                whole = (
+                    seconds / self.in_cpython(decision, steps) * decision.estimates[PYTHON].total
+                )
+                decision.overran(seconds, whole)
+                self._site.precautions.debt = _SLOWER
+                raise SideExit
+
+        if any(sites[n].may_wait for n in site.inner if sites[n].encloses):
+            progress.safepoints.expect_waiting()
+        frame, runs = self._with_offloads(frame), Runs(site)
+        launcher = Launcher(queue, runs, may_prepare)
+        machine = DeviceMachine(queue, launcher, self._inner, progress, frame)
+        self._running = machine, launcher, runs
+        return Stepper(site, machine, frame, check_pace if precautions else None)
 
     def in_cpython(self, decision: Decision, steps: int) -> float:
-        """Return the seconds that CPython would have taken over the steps of its latest run."""
+        """Return the seconds that CPython would have taken over the steps of the latest run.
 
-    def note(self, queue: Queue, progress: Progress, outcome: Outcome) -> float:
+        It goes by the work that was launched, since later steps may have other sizes.
+        """
+        self._take_stock()
+        if not steps:
+            return 0.0
+        repetition = decision.case.workload.repetition
+        assert repetition
+        step = decision.estimates[PYTHON].total / repetition.steps
+        seconds, own = step * self._work_done / max(self._work, 1), self._unpriced_seconds
+        is_measured = PYTHON in decision.measured  # and so with all of NumPy's functions
+        return max(seconds, own, 1e-9) if is_measured else seconds + own + 1e-9
+
+    def _take_stock(self) -> None:
+        if self._running:
+            machine, launcher, _ = self._running
+            self._work_done = launcher.work + machine.calls.work
+            self._unpriced_seconds = machine.calls.unpriced_seconds
+
+    def finish(self, stats: CallStats, outcome: Outcome) -> float:
         """Enter a run in the report, and return the seconds in which it computed."""
+        assert self._running
+        self._take_stock()
+        (machine, _, runs), self._running = self._running, None
+        calls, has_statements = machine.calls, self.is_program and self._site.is_candidate
+        machine.close()
+        runs.report_loops(stats, outcome, has_all=not has_statements)
+        if has_statements:
+            runs.report_statements(
+                stats, outcome, calls.on_device, self._largest if calls.work else None
+            )
+        return runs.kernel_seconds + calls.seconds
 
 
-def step_in_cpython(decision: Decision) -> float:
-    repetition = decision.case.workload.repetition
-    assert repetition
-    return decision.estimates[PYTHON].total / repetition.steps
+def _step(machine: DryMachine, largest: Job) -> Repetition:
+    launches = round(sum(x.times for x in machine.launches))
+    weight = round(_work(machine.launches) / max(work_of(largest), 1), 1)
+    return Repetition(1, launches, round(machine.waits), weight)
 
 
-def work_of(job: Job) -> int:
-    return job.count * job.sizes.work
+def _own_product(machine: DryMachine) -> Choice:
+    """Return the job of a program that has no kernel but for its products."""
+    assert machine.product
+    a, b = (x[0] for x in machine.product.operands)
+    return product_job(np.empty((len(a), b.shape[1]), a.dtype), a, b)
+
+
+def _work(launches: Iterable[Launch]) -> float:
+    return sum(x.times * work_of(x.job) for x in launches)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from liftgpu.analysis.dependence.mappings import find_alias, lender_of
 from liftgpu.clock import perf_counter
-from liftgpu.regions.program import SideExit
+from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.devices.routines import DeviceArray, Unsuited

@@ -14,13 +14,12 @@ from liftgpu.dispatch.call_stats import CallStats
 from liftgpu.dispatch.placement import Placement, meant
 from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
-from liftgpu.errors import Declined, DeviceError
+from liftgpu.errors import DeviceError
 from liftgpu.ir.items import Span
-from liftgpu.regions.body import Body, Outcome, Survey
-from liftgpu.regions.host.body import CompiledBody
-from liftgpu.regions.interpreted import InterpretedBody
+from liftgpu.regions.body import Body, Survey
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import LiveOut, Region
+from liftgpu.regions.runs import Outcome
 from liftgpu.regions.sharded import ShardedGroup
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.cost.profile import PYTHON
@@ -44,10 +43,10 @@ class RegionOutcome(enum.Enum):
 
 
 class Form(enum.Flag):
-    """What the steps of a region may be."""
+    """What the program of a region may do with the loops inside it."""
 
-    LOOPS = enum.auto()  # the loops inside, with the code between them interpreted
-    PROGRAM = enum.auto()
+    OFFLOADS = enum.auto()  # run them as their own kernels
+    TAKES_IN = enum.auto()  # compile them with its statements
 
 
 class Circumstances(NamedTuple):
@@ -76,8 +75,8 @@ class RegionEntry:
         wanted = {meant(devices[n]) for n in site.encloses or [site.loop.site]}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self._placement = Placement(site, self._wanted)  # of a program
-        self._interpreted: InterpretedBody | None = None
-        self.compiled = CompiledBody(site, self._wanted, stats, precautions)
+        self._exit_line = 0  # of the latest side exit that was foreseen between inner loops
+        self.body = Body(site, sites, self._wanted, precautions)
         self.device = PYTHON  # the last that ran iterations
         self.is_program = False  # whether its latest survey found it to be one
         self.against: Decision | None = None  # by which CPython is the quicker, for now
@@ -93,31 +92,23 @@ class RegionEntry:
     ) -> RegionOutcome:
         trip_budget, private, timed = circumstances
         self.against, self.avoided, self.is_program = None, 0.0, False
-        if self._wanted in (PYTHON, DASK) or not (bodies := self._bodies(forms, span)):
+        if span is not None and not span[1:]:
+            forms &= ~Form.OFFLOADS
+        if self._wanted in (PYTHON, DASK) or not forms:
             return RegionOutcome.NEVER
         frame = frame._replace(changing=self._site.compiler.changing)
         start = perf_counter() - setup_seconds()
         steps = trip_budget if span is None else len(span[: 1 << 40])
         with np.errstate(all="ignore"):
-            for body in bodies:
-                analysing = (
-                    self._precautions.analysing if self._precautions else contextlib.nullcontext
-                )
-                with analysing(), raising(frame.trapped):
-                    survey = body.survey(span, frame)
-                if survey:
-                    break
-            else:
-                is_lasting = bodies == [self.compiled] and not self.compiled.is_typed
+            if not (survey := self._survey(forms, span, frame)):
+                is_lasting = forms is Form.TAKES_IN and not self.body.is_typed
                 return RegionOutcome.NEVER if is_lasting else RegionOutcome.LATER
-            self.is_program = body is self.compiled
+            self.is_program = not survey.loop
             live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
             settled = progress.settled
             while decided := self._place(survey, steps, span, timed):
                 try:
-                    self._run_timed(
-                        body, survey.job, *decided, span, frame, progress, live_out, start
-                    )
+                    self._run_timed(survey.job, *decided, span, frame, progress, live_out, start)
                 except DeviceError as error:
                     self._leave_device(decided[0], error)
                     if self.is_program and progress.settled == settled:
@@ -134,28 +125,29 @@ class RegionEntry:
         else:
             self._wanted = PYTHON
 
-    def _bodies(self, forms: Form, span: Span | None) -> list[Body]:
-        bodies: list[Body] = []
-        if Form.LOOPS in forms and (span is None or (isinstance(span, range) and span[1:])):
-            with contextlib.suppress(Declined):
-                self._interpreted = self._interpreted or InterpretedBody(
-                    self._site, self._sites, self._wanted, self._stats
-                )
-                bodies.append(self._interpreted)
-        return [*bodies, self.compiled] if Form.PROGRAM in forms else bodies
+    def _survey(self, forms: Form, span: Span | None, frame: Frame) -> Survey | None:
+        analysing = self._precautions.analysing if self._precautions else contextlib.nullcontext
+        for form in forms:
+            with analysing(), raising(frame.trapped):
+                survey = self.body.survey(span, frame, offloads=form is Form.OFFLOADS)
+            if survey:
+                return survey
+            if form is Form.OFFLOADS and self.body.why_not:
+                self._exit_line = self.body.why_not.line
+        return None
 
     def _place(
         self, survey: Survey, steps: int, span: Span | None, timed: float | None
     ) -> tuple[Decision, str] | None:
         """Choose a device, unless CPython is to run the steps."""
-        placement = self._placement if self.is_program else Placement(survey.site, self._wanted)
+        placement = Placement(survey.loop, self._wanted) if survey.loop else self._placement
         job, repetition = survey.job, survey.step._replace(steps=steps)
         decision, reason = placement.decide(job, repetition)
         if timed and self.is_program:
             decision.rival_took(timed)
             decision, reason = placement.decide(job, repetition)
         precautions = self._precautions
-        if decision.device and survey.is_divisible and not self._pays(decision, placement, job):
+        if decision.device and survey.loop and not self._pays(decision, placement, job):
             return None
         if decision.device and precautions and not job.home:
             precautions.check_kernels(decision, survey.plans, self._site.loop.is_segment)
@@ -181,7 +173,6 @@ class RegionEntry:
 
     def _run_timed(
         self,
-        body: Body,
         job: Job,
         decision: Decision,
         reason: str,
@@ -204,7 +195,7 @@ class RegionEntry:
             with device.active(), raising(frame.trapped):
                 queue = Queue(device, progress)
                 try:
-                    stepper = body.stepper(queue, progress, frame, decision)
+                    stepper = self.body.stepper(queue, progress, frame, decision)
                     Region(stepper, self._site.loop.carried, queue, frame).run(
                         span, progress, live_out
                     )
@@ -212,8 +203,11 @@ class RegionEntry:
                     queue.close()
                     if completed := progress.settled > settled:
                         self.device = decision.name
-                    outcome = Outcome(decision, reason, completed, perf_counter() - began)
-                    kernel_seconds = body.note(queue, progress, outcome)
+                    seconds = perf_counter() - began
+                    outcome = Outcome(
+                        decision, reason, device, completed, seconds, progress.traffic
+                    )
+                    kernel_seconds = self.body.finish(self._stats(), outcome)
             seconds = perf_counter() - setup_seconds() - start
             if span is not None and not span[progress.settled - settled :]:
                 decision.observe(seconds, kernel_seconds)
@@ -224,7 +218,7 @@ class RegionEntry:
             raise
         finally:
             # Where the steps could not be a region, they would still have their kernels.
-            in_cpython = body.in_cpython(decision, progress.settled - settled)
+            in_cpython = self.body.in_cpython(decision, progress.settled - settled)
             self.avoided = max(in_cpython, progress.kernel_seconds - kernels_before)
             if self._site.loop.is_segment and PYTHON not in decision.measured:
                 # If it seems to have lost, the model now turns to CPython and so measures that.
@@ -233,14 +227,14 @@ class RegionEntry:
     @property
     def is_notable(self) -> bool:
         """Whether there is something to `explain`."""
-        return self.device == PYTHON and bool(self._interpreted and self._interpreted.line)
+        return self.device == PYTHON and bool(self._exit_line)
 
     def explain(self) -> None:
         """If there never was a region, tell the loops that had to copy their arrays why."""
-        if not (self._interpreted and self.is_notable):
+        if not self.is_notable:
             return
         why = f" Its arrays cross in every step of loop `{self._site.variable}`, "
-        why += f"since CPython has to run line {self._interpreted.line}."
+        why += f"since CPython has to run line {self._exit_line}."
         for entry in self._stats().reached(map(self._sites.__getitem__, self._site.encloses)):
             if entry.bytes_from_device and "cross in" not in entry.reason:
                 entry.reason += why

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from liftgpu.regions.buffer_table import BufferTable
-from liftgpu.regions.program import SideExit
 from liftgpu.regions.sharded import ShardedGroup
+from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch.batch import Batcher, Command, Tally
@@ -22,7 +22,7 @@ from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import has_other_writers, owner_of
 from liftgpu.runtime.memory.undo_log import UndoLog
 
-_MOST_COMMANDS = 1 << 14  # in one batch, and to remember
+_MOST_COMMANDS = 1 << 14  # in one batch
 _HEAD_START = 32, 1 << 30  # commands, and their work, that a GPU gets while more are being queued
 
 
@@ -57,7 +57,6 @@ class Queue:
         self._can_fault = False  # some command
         self._ahead = 0  # the work that has been launched and not waited for
         self._dropped: list[NDArray[Any]] = []  # whose buffers waiting kernels may still need
-        self._tallies: dict[object, tuple[Any, Tally]] = {}
 
     @property
     def keeps_results(self) -> bool:
@@ -92,23 +91,13 @@ class Queue:
         self.work += known[0].work
         return True
 
-    def alias(self, key: object, other: object) -> None:
-        self._known[other] = self._known[key]
-
-    def submit(self, key: object, job: Job, keep: object) -> None:
-        if not self.offer(key, job, keep, None):
-            self.run_now(job, self._progress.another({}))
-
-    def offer(self, key: object, job: Job, keep: object, label: tuple[Any, ...] | None) -> bool:
-        """Whether the job can wait its turn. Those whose labels start alike are counted as one."""
-        tally = self._tallies.setdefault(label[0], (label, Tally()))[1] if label else Tally()
+    def offer(self, keys: Sequence[object], job: Job, keep: object, tally: Tally) -> bool:
+        """Whether the job can wait its turn. `keep` stays alive while it is known by its keys."""
         if not (command := self._batcher and self._batcher.command(self._settled(job), tally)):
             return False
-        if len(self._known) >= _MOST_COMMANDS:
-            self._known.clear()
-        self._known[key] = command, keep
+        self._known |= dict.fromkeys(keys, (command, keep))
         self._can_fault |= job.plan.can_fault
-        return self.repeat(key)
+        return self.repeat(keys[0])
 
     def run_now(self, job: Job, progress: Progress) -> None:
         job = self._settled(job)
@@ -206,10 +195,6 @@ class Queue:
         self.waiting, self._boundary, self.is_mid_iteration = [], 0, False
         self._restart()
         self.undo_log.rollback()
-
-    def tally(self) -> Iterator[tuple[Any, int, float]]:
-        """Yield each label of a job, with its launches and their seconds."""
-        return ((label, x.launches, x.seconds) for label, x in self._tallies.values())
 
     def close(self) -> None:
         with contextlib.ExitStack() as stack:

@@ -13,11 +13,10 @@ from typing import NamedTuple
 from liftgpu.errors import DeviceError
 from liftgpu.ir.items import Span
 from liftgpu.ir.types import UNBOUND
-from liftgpu.regions.body import Stepper, Values
 from liftgpu.regions.lifetimes import held_by
-from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Faulted, Queue, Unsafe
-from liftgpu.regions.steps import item_of
+from liftgpu.regions.stepper import Stepper, Values
+from liftgpu.regions.steps import SideExit, item_of
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.specialise.core.signature import Frame
 

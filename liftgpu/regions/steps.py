@@ -1,4 +1,4 @@
-"""The item that each step of a region's loop gets."""
+"""The item that each step of a region's loop gets, and how a step is left to CPython."""
 
 from __future__ import annotations
 
@@ -10,9 +10,14 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.items import Span
 from liftgpu.ir.types import NUMBERS
-from liftgpu.regions.program import SideExit
 
 Read = Callable[[NDArray[Any]], Any]  # gives the number that an array with no axes now holds
+
+
+class SideExit(Exception):
+    """CPython has to run the present iteration."""
+
+    line = 0  # of the decorated function
 
 
 def item_of(span: Span | None, step: int, read: Read = lambda element: element[()]) -> Any:

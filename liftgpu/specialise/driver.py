@@ -43,7 +43,7 @@ from liftgpu.specialise.offers import Offers
 MAX_INLINING_DEPTH = 16
 _MOST_NESTED = 3  # activations of one function, as when it is handed a lambda that calls it
 _OF_NUMPY = {array_recipes.__file__, program_recipes.__file__}
-_LIBRARY = {*_OF_NUMPY, sequence_recipes.__file__}
+LIBRARY = {*_OF_NUMPY, sequence_recipes.__file__}
 STALE_VIEW = "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
 
 
@@ -350,7 +350,7 @@ class Driver(Specialiser):
         assert isinstance(shape, Helper | Closure)
         code, callers = shape.code, self._call.callers
         call = Activation(shape.source, (self.origin, code), callers, consume=consume)
-        if code.co_filename in _LIBRARY:
+        if code.co_filename in LIBRARY:
             call.position = replace(self.builder.position, in_bulk=True)
             if code.co_filename in _OF_NUMPY and not call.position.routine:
                 call.position = replace(call.position, routine="numpy")
@@ -385,7 +385,7 @@ class Driver(Specialiser):
         return self._call.entry or (callee.code.co_qualname, self.builder.position)
 
     def _lifted(self, code: CodeType, callers: Sequence[CodeType]) -> Function:
-        if code.co_filename not in _LIBRARY:
+        if code.co_filename not in LIBRARY:
             if callers.count(code) >= _MOST_NESTED:
                 raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
             if len(callers) >= MAX_INLINING_DEPTH:
@@ -435,7 +435,7 @@ class Driver(Specialiser):
         self, op: Op, call: Activation, inits: list[AbstractValue], iterable: AbstractValue
     ) -> Sequence[AbstractValue]:
         names = [x.name for x in op.carried]
-        is_sequential = (bool(names) or ("on host", op) in self.assumptions) and not call.position
+        is_sequential = self._is_sequential(op) and not call.position
         item = op.body.params[0]
         reads_item = self.on_host and any(item in x.operands for x in op.body.walk())
         heading = Heading(op.attribute, item.name, names, is_sequential, reads_item)
@@ -444,6 +444,10 @@ class Driver(Specialiser):
         return iteration.iterate(
             self, iterable, inits, heading, lambda x, *rest: self._body(op, call, [x], *rest)
         )
+
+    def _is_sequential(self, op: Op) -> bool:
+        """Whether each iteration of a `for` loop may need the one before."""
+        return bool(op.carried)
 
     def _while(
         self, op: Op, call: Activation, inits: list[AbstractValue]

@@ -104,6 +104,7 @@ def record(
     plain = bool(tuples) and all(map(abstract.is_number, tuples[0].items))
     idle = [x.shape == NOTHING or (x.shape == start and not x.leaves) for _, x in cases]
     length = len(tuples[0].items) if plain and len(cases) == sum(idle) + 1 else 0
+    kinds = tuple(x.shape.kind for _, x in cases if isinstance(x.shape, Number))
     for k in range(length or 1):
         words = []
         for (flag, case), is_idle in zip(cases, idle, strict=True):
@@ -119,7 +120,7 @@ def record(
                     (flag, _object(ctx, variable, case, start != NOTHING, bool(standing.scale)))
                 )
         operands = (standing.rank, standing.early, *abstract.choose(builder, words).leaves)
-        last = LastPrivate(variable, (k, length) if length else None, standing.scale)
+        last = LastPrivate(variable, (k, length) if length else None, standing.scale, kinds)
         builder.emit("record", operands, attribute=last)
 
 

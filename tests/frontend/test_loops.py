@@ -448,7 +448,7 @@ def test_an_inner_while_that_is_mostly_empty_is_priced(device):
 
     lifted = parallel_loop(device=device)(f)
     assert not compare(f, lifted, (30,), rerun=False)
-    assert any(loop.launches for loop in lifted.last_report.loops)
+    assert [loop.launches for loop in lifted.last_report.loops] == [0, 4]
 
 
 @pytest.mark.parametrize("rows", [0, 3])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
-from liftgpu.regions.host.library import Library
+from liftgpu.regions.library import Library
 from liftgpu.specialise.host import products
 from tests.support.harness import compare, define, in_parallel, integers, reals
 

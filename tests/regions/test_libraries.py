@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
-from liftgpu.regions.host import body, requests
+from liftgpu.regions import body, requests
 from liftgpu.runtime.cost import pricing, profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.nvidia import binding

@@ -15,7 +15,7 @@ import pytest
 
 from liftgpu import LiftError, parallel_loop
 from liftgpu.compiler import code_cache
-from liftgpu.regions.host.device_machine import DeviceMachine
+from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.regions.queue import Queue
 from liftgpu.runtime.devices import registry
 from tests.support.harness import compare, define, instrumented, reals

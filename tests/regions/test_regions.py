@@ -7,6 +7,7 @@ import signal
 import textwrap
 import threading
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -67,11 +68,16 @@ def counting(device, monkeypatch):
         "for i in range(50): v[i + t] = u[i - t + 40] + np.float32(t / 3)\nu, v = v, u",
         "STEP\nnp.copyto(u, v); v[:] = u[3:4]; s = np.array(u); u[0] = c.dt + d['dt'] + half()",
         "STEP\nw = v[::-1]\nfor i in range(len(u)): u[i] = w[i]",
+        "s = table[t % 3]\nfor i, x in enumerate(u): v[i] = x / 2 + s\nu, v = v, u",
+        "for _ in range(t % 40):\n STEP\n u, v = v, u",
     ],
 )
 def test_a_time_loop_waits_once(body, device, monkeypatch):
     waits = counting(device, monkeypatch)
-    report, grids = run(stepper(body, half=lambda x=1: x / 2, c=Settings(), d={"dt": 2}), device)
+    report, grids = run(
+        stepper(body, half=lambda x=1: x / 2, c=Settings(), d={"dt": 2}, table=[0.5, 1.5, 2.5]),
+        device,
+    )
     assert len(waits) == 1
     assert report.launches >= 100
     assert grids <= 4.01
@@ -97,6 +103,7 @@ CHANGE = (
     [
         ("while t == 0 or s > 1e-13:", f"{CHANGE}\nu, v = v, u; t += 1", 4),
         ("for t in range(steps):", f"{CHANGE}\nu, v = v, u\nif s < 1e-13: break", 7),
+        ("for t in range(steps):", "i = 0\nwhile i < len(u):\n u[i] += 1; i += 1\nv[0] = i", 5),
         ("for t in range(steps):", "STEP\nv[7] += u[9]; u, v = v, u", 5),
     ],
 )
@@ -134,10 +141,37 @@ def test_a_fault_leaves_cpythons_state(fault, device):
 
 def test_code_that_is_always_opaque_leaves_each_step_to_cpython(device, monkeypatch):
     waits = counting(device, monkeypatch)
-    report, _ = run(stepper("STEP\nu, v = v, u; s += u.sum()"), device, 20)
+    report, _ = run(stepper("STEP\nu, v = v, u; s += len(repr(t))"), device, 20)
     assert ("since CPython has to run line 5" in report.reason) == (device != "cpu")
     assert report.launches == 20
     assert set(waits) == {1}
+
+
+def test_marked_loops_share_a_region_with_array_statements_and_appends(accelerator, any_size):
+    body = "STEP\nu = v * 0.5 + u\ns.append(u.max())"
+    f = stepper(body, head="s = seen\n for t in range(steps):", seen=[], result="u, s[-steps:]")
+    assert run(f, accelerator)[1] <= 4.5
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c.dt += 1\nfor i in range(len(u)): u[i] += c.dt",
+        "seen.append(t)\nfor i in range(len(u)): u[i] += len(seen) + seen[-1]",
+        "for i in range(len(table)): table[i] += u[i]\nu[0] = table[t % 3]",
+        "w = u * 2\nfor i in range(len(u)): u[i] += 1\nv[:] = w",
+        "w = u.reshape(2, -1)\nfor i in range(len(u)): u[i] += 1\nv[:5] = w[1, :5]",
+        "w = u + 1\nfor i in range(len(u)): w[i] *= 2\nu = w - u",
+        "s = u[3]\nfor i in range(len(u)): u[i] += 1\ns += u[3]; v[0] += s",
+        "for i in range(len(u)): s += np.int64(i)\ns = float(s)",
+        "for i, _ in zip(range(len(u)), v[t:], strict=True): u[i] += 1",
+    ],
+)
+def test_a_loop_and_the_statements_around_it_see_each_others_changes(body, any_size):
+    lines = textwrap.indent(body, "  ")
+    source = f"def f(u, v, c, seen, table):\n s = 0.0\n for t in range(6):\n{lines}\n return u, s"
+    arguments = reals(N), reals(N, 1), SimpleNamespace(dt=0.5), [], [0.5, 1.5, 2.5]
+    run(define(source, np=np), "cpu", arguments=arguments)
 
 
 def test_a_helper_sees_the_present_step_through_its_cell(device):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from liftgpu import account, parallel_loop
-from liftgpu.regions.host.device_machine import DeviceMachine
+from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.runtime.cost import pricing
 from liftgpu.runtime.devices import registry
 from tests.support.harness import define, reals

@@ -86,6 +86,11 @@ class Inputs:
         self._scalars: list[int] = []
         self._claims: dict[SlotUse, None] = {}
 
+    def afresh(self) -> Inputs:
+        """Forget all inputs so far."""
+        self._start()
+        return self
+
     @property
     def frame(self) -> Frame:
         assert self._frame

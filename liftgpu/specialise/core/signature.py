@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import remedy_for
 from liftgpu.ir.items import Items
+from liftgpu.ir.program import Outcomes
 from liftgpu.ir.types import NUMBERS, UNBOUND, Scalar, Type
 from liftgpu.packing import classes
 from liftgpu.packing.append_buffers import AppendBuffer
@@ -75,6 +76,7 @@ class Frame(NamedTuple):
     trapped: str = ""  # the errors of NumPy's that have to raise, as `errstate.trapped` names them
     # What a region has yet to store in attributes, by the id of the object's column and the slot.
     assigned: Mapping[tuple[int, Hashable], Any] = {}
+    offloads: Mapping[int, Outcomes] = {}  # the inner loops that a program is not to take in
 
 
 def read_local(frame: Frame, name: str) -> Any:

@@ -24,7 +24,7 @@ from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.program import ITEM, Attribute, Program, Target
 from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.packing.columns import By, Slot
+from liftgpu.packing.columns import ITEMS, By, Slot
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, AllocSite, Lazy, Packed, Static
 from liftgpu.specialise.core.assumptions import Assumptions, Restart
@@ -34,8 +34,8 @@ from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_local
 from liftgpu.specialise.core.specialiser import NONE, Context
 from liftgpu.specialise.driver import STALE_VIEW, Activation, Driver
-from liftgpu.specialise.host import libraries, products, reductions, selections
-from liftgpu.specialise.host.objects import Boxer, ask
+from liftgpu.specialise.host import libraries, offloads, products, reductions, selections
+from liftgpu.specialise.host.objects import Boxer, ask, number_in
 from liftgpu.specialise.host.stand_ins import is_any_stale
 from liftgpu.specialise.library import packed, short_lists
 from liftgpu.specialise.library.ndarrays import (
@@ -54,26 +54,30 @@ _ASSIGNED = "assigned attributes"
 
 def specialise_step(function: Function, inputs: Inputs, context: Context) -> Program:
     """`function` is a lifted loop, of whose body the program is made."""
-    loop = next(op for op in function.body.ops if op.kind in LOOPS)
     assumptions = Assumptions(strides.ALWAYS_TRACKED)
     while True:  # or until the budget runs out
         with contextlib.suppress(Restart):
-            return HostDriver(inputs, context, assumptions, loop).program(function.name)
+            return HostDriver(inputs, context, assumptions, function).program()
 
 
 class HostDriver(Driver):
-    def __init__(self, inputs: Inputs, context: Context, assumptions: Assumptions, loop: Op):
+    def __init__(
+        self, inputs: Inputs, context: Context, assumptions: Assumptions, function: Function
+    ) -> None:
         super().__init__(inputs, context, assumptions)
         self.is_program = self.on_host = True
         self.depth = 1
-        self._loop = loop
+        self._function = function
+        self._loop = next(op for op in function.body.ops if op.kind in LOOPS)
+        self._entries = offloads.entries(function.body)
+        self._unreachable: set[Op] = set()  # past the tests of `while` loops that have ended
         self._readers = defaultdict[AllocSite, set[Hashable]](set)  # of each lazy array
         self._costs: dict[arrays.Element, int] = {}  # by what gives a lazy array's elements
         self._escaping: set[Array] = set()
         self._growing: set[int] = set()  # the inputs that are lists which grow
         self._obstacles: dict[int, Reason] = {}  # by line
 
-    def program(self, name: str) -> Program:
+    def program(self) -> Program:
         body = self._walk(self._run_step)
         if self._obstacles and not any(op.kind == "return" for op in body.walk()):
             raise Declined(next(iter(self._obstacles.values())))
@@ -82,12 +86,13 @@ class HostDriver(Driver):
         self._check_objects()
         made = [op.attribute for op in body.walk() if op.kind in ("allocate", "adopt")]
         return Program(
-            name,
+            self._function.name,
             tuple(self.inputs.arrays),
             Block(tuple(self.inputs.params), body.ops),
             {x: self.storage[x].order if x in self.storage else x.order for x in made},
             {x: self.inputs.elements[x] for x in made if x in self.inputs.elements},
             frozenset(self._escaping),
+            frozenset(self._growing),
             self._obstacles,
             self.builder.trapped,
         )
@@ -104,12 +109,19 @@ class HostDriver(Driver):
         inputs = self.inputs
         if inputs.stacks or inputs.buffers or any(array.boxed for array in inputs.arrays):
             raise Declined("Beside its array statements, it goes through lists or objects.")
-        if any(use.source in self._growing for use in inputs.signature.claims):
-            raise Declined("Beside its array statements, it reads a list that it appends to.")
+        read = {use.source for use in inputs.signature.claims}
+        self.assumptions.need(*(("is read", source) for source in read & self._growing))
+        assigned = {x.source for x in self.assumptions.shapes.get(_ASSIGNED, ())}
+        if any(use.source in assigned and use.slot == ITEMS for use in inputs.signature.claims):
+            raise Declined("Beside its array statements, it indexes a list that it assigns to.")
 
     # The ends of a step
 
     def _step(self, op: Op, call: Activation) -> None:
+        if op.kind == "py.enter":
+            return
+        if op in self._unreachable:
+            raise Raises
         if call.entry and not call.position:  # so that reports name only the user's lines
             call.position = self.builder.position
         if op.kind == "jump" and op.attribute is self._loop.attribute:
@@ -161,6 +173,51 @@ class HostDriver(Driver):
         self.restart_unrolled()
         self._obstacles.setdefault(self.builder.position.line, obstacle)
         raise Raises
+
+    # Inner loops
+
+    def _for(
+        self, op: Op, call: Activation, inits: list[AbstractValue], iterable: AbstractValue
+    ) -> Sequence[AbstractValue]:
+        results = self._offloaded(op, call, iterable)
+        return super()._for(op, call, inits, iterable) if results is None else results
+
+    def _while(
+        self, op: Op, call: Activation, inits: list[AbstractValue]
+    ) -> Sequence[AbstractValue]:
+        """After its kernel, the host makes the test that leaves the loop."""
+        if (results := self._offloaded(op, call, None)) is None:
+            return super()._while(op, call, inits)
+        self._unreachable |= (unreachable := set(offloads.past_the_test(op.body, op.attribute)))
+        try:
+            self._run(op.body, call, results)
+        finally:
+            self._unreachable -= unreachable
+        raise PathEnds
+
+    def _offloaded(
+        self, op: Op, call: Activation, iterable: AbstractValue | None
+    ) -> Sequence[AbstractValue] | None:
+        """Return None if the program is to take the loop in."""
+        if not (self.on_host and op in self._entries):
+            return None
+        if (outcomes := offloads.outcomes_of(self, op)) is None:
+            return None
+        entry, unchanging = self._entries[op], set(self._function.body.params)
+        variables = {
+            name: None if x in unchanging and x.name == name else self._object(x, call)
+            for name, x in zip(entry.attribute, entry.operands, strict=True)
+        }
+        variables |= {
+            x.name: self._object(y, call) for x, y in zip(op.carried, op.inits, strict=True)
+        }
+        gathered = {name: x and selections.gathered(self, x) for name, x in variables.items()}
+        return offloads.offload(self, op, iterable, gathered, outcomes)
+
+    def _is_sequential(self, op: Op) -> bool:
+        inner = (x for x in op.body.walk() if x in self._entries) if op in self._entries else ()
+        has_offloads = any(offloads.outcomes_of(self, x) is not None for x in inner)
+        return has_offloads or super()._is_sequential(op) or ("on host", op) in self.assumptions
 
     # Lazy arrays
 
@@ -306,6 +363,8 @@ class HostDriver(Driver):
                 if selection := selections.select(self, *operands):
                     return [selection]
                 return [libraries.call(self, libraries.picked, operands, {})]
+        if self.on_host and name == "getitem" and (number := number_in(self, *operands)):
+            return [number]
         return super()._operate(name, attribute, count, operands)
 
     def _with_arrays(self, subscript: AbstractValue) -> AbstractValue:
@@ -359,6 +418,8 @@ class HostDriver(Driver):
         assert isinstance(shape, Packed)
         if shape.rank or shape.kind is not list:
             raise Unsupported("a change to a list in a list, beside array statements")
+        if ("is read", shape.source) in self.assumptions:
+            raise Unsupported("`append` on a list that it also reads, beside array statements")
         self._growing.add(shape.source)
         column = self.builder.emit("input", (), [Value(Type.OBJECT)], shape.source).result
         objects, kept = self._kept([item])

@@ -11,13 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import Value
+from liftgpu.ir.core import Const, Value
 from liftgpu.ir.kernel import OPEN, Array
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing import classes
+from liftgpu.packing.columns import ITEMS, Column
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Pick, View, describe
-from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library.ndarrays import arrays, strides
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
@@ -48,6 +49,12 @@ class Boxer:
                 return self._make(lambda: np.dtype(kind), ())
             case abstract.View() | abstract.Lazy():
                 return self._array(value)
+            case abstract.Packed(source, rank=0):
+                return self._make(_only_object, [self._emit("input", source, ())])
+            case abstract.Helper(source) | abstract.Module(source):
+                return self._emit("input", source, ())
+            case abstract.Bytes(array):
+                return self._emit("input", self._ctx.inputs.sources[array], ())
             case abstract.Range():
                 return self._make(range, value.leaves)
             case abstract.Slice():
@@ -112,6 +119,35 @@ def ask(
     return abstract.number(kind, emit("unbox", [answer], [Value(NUMBERS[kind])], kind).result)
 
 
+def number_in(
+    ctx: Specialiser, holder: AbstractValue, index: AbstractValue
+) -> AbstractValue | None:
+    """Read an item of a given list of numbers, at a place that is known only as the step runs.
+
+    Return None for any other subscript. The item has to be of the class of the list's last.
+    """
+    shape, is_int = holder.shape, index.shape in (abstract.Number(int), abstract.Number(np.int64))
+    is_list = isinstance(shape, abstract.Packed) and shape.kind in (list, tuple) and not shape.rank
+    if not (is_list and is_int) or isinstance(index.leaves[0], Const):
+        return None
+    assert isinstance(shape, abstract.Packed)
+    if not (kind := static(ctx.inputs.get(_read_kind_of_last, shape.source, None, ""))):
+        return None
+    ctx.inputs.claim(shape.source, ITEMS, None)
+    return ask(ctx, _item, kind, [holder, index])
+
+
+def _read_kind_of_last(column: Column, _: None) -> type | None:
+    items = column.objects[0]
+    return type(items[-1]) if items and type(items[-1]) in NUMBERS else None
+
+
+def _item(items: Sequence[Any], index: int) -> Any:
+    if type(item := items[index]) is int and not Type.I64.low <= item <= Type.I64.high:
+        raise OverflowError
+    return item
+
+
 def is_array_itself(value: AbstractValue) -> bool:
     """Whether it is no view. An array that is resized has its lengths among its leaves."""
     if not isinstance(view := value.shape, View):
@@ -129,6 +165,8 @@ def _cuts(layout: Layout) -> list[Value]:
 
 def _view(axes: tuple[int | None, ...], array: NDArray[Any], *cuts: int) -> NDArray[Any]:
     """`axes` is as a `View` has it."""
+    if type(array) is not np.ndarray:
+        raise TypeError
     subscripts: list[Any] = []
     for k in range(array.ndim):
         start, extent, step = cuts[3 * k : 3 * k + 3]
@@ -149,6 +187,10 @@ def _viewed(function: Callable[..., Any], array: NDArray[Any], *more: Any) -> An
     if not np.may_share_memory(view := function(array, *more), array):
         raise ValueError
     return view
+
+
+def _only_object(column: Column) -> Any:
+    return column.objects[0]
 
 
 def _sequence(kind: Any, *items: Any) -> Any:

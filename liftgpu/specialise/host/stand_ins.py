@@ -20,6 +20,8 @@ def is_any_stale(body: Block, copies: Mapping[Array, Collection[Array]]) -> bool
                 stale.discard(op.attribute)
             elif op.kind == "store":
                 stale.update(made.intersection(copies.get(op.attribute, ())))
+            elif op.kind == "offload":
+                stale.update(*map(made.intersection, copies.values()))
             elif op.kind in ("load", "whole") and op.attribute in stale:
                 return True
             before = set(stale)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -95,7 +95,8 @@ class ArrayPool:
         self._used.pop(key, None)
         self._parts.pop(key, None)
 
-    def collect(self, held: Container[int]) -> None:
+    def collect(self, held: Iterable[int]) -> None:
         """Take back all but the arrays with these ids."""
-        for key in [key for key in self._used if key not in held]:
+        kept = set(held) if self._used else ()
+        for key in [key for key in self._used if key not in kept]:
             self._take_back(key)

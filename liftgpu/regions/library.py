@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from liftgpu.clock import perf_counter
 from liftgpu.errors import Declined
 from liftgpu.ir.program import LibraryCall
-from liftgpu.regions.host.product import product_job
-from liftgpu.regions.host.requests import Request, request
-from liftgpu.regions.program import SideExit
+from liftgpu.regions.product import product_job
 from liftgpu.regions.queue import Queue
+from liftgpu.regions.requests import Request, request
+from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Accelerator
 from liftgpu.runtime.devices.routines import Unsuited

@@ -4,39 +4,33 @@ from __future__ import annotations
 
 import itertools
 import marshal
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.codegen.plan import Plan
 from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined
+from liftgpu.ir.items import Span
 from liftgpu.ir.kernel import Array
-from liftgpu.ir.program import LibraryCall, Outline
+from liftgpu.ir.program import LibraryCall, Offload, Outline
 from liftgpu.ir.types import Scalar
-from liftgpu.regions.arrays import identity
-from liftgpu.regions.body import work_of
-from liftgpu.regions.host.array_pool import ArrayPool, Layout
-from liftgpu.regions.host.library import Library
-from liftgpu.regions.kernels import check_place
+from liftgpu.regions.array_pool import ArrayPool, Layout
+from liftgpu.regions.inner_loops import Entry, InnerLoops, is_scalar, plain
+from liftgpu.regions.launcher import Keys, Launcher, identity
+from liftgpu.regions.library import Library
 from liftgpu.regions.lifetimes import held_by
-from liftgpu.regions.program import SideExit
 from liftgpu.regions.queue import Queue
-from liftgpu.runtime.launch.outputs import Misspeculation
+from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import owner_of
-from liftgpu.specialise.core.signature import Frame
+from liftgpu.specialise.core.signature import Arguments, Frame
 
 _WORK_PER_SECOND = 1 << 32  # of NumPy's, as it counts towards the next checkpoint
-_BYTES_PER_LAUNCH = 4 << 20  # that are copied in the time it takes to make one afresh
-_MOST_REMEMBERED = 1 << 12  # launches
-
-Ran = Callable[[Outline, Choice, int, float], None]
+_UNCHECKED = 1 << 14  # iterations of the host's loops between two waits
 
 
 def job_for(
@@ -58,28 +52,17 @@ def job_for(
 
 
 class DeviceMachine:
-    """`ran` is told of each kernel that the host had to wait for."""
-
     program: CompiledProgram  # that is running
 
     def __init__(
-        self,
-        queue: Queue,
-        progress: Progress,
-        frame: Frame,
-        ran: Ran,
-        may_prepare: Callable[[Plan], bool],
+        self, queue: Queue, launcher: Launcher, inner: InnerLoops, progress: Progress, frame: Frame
     ) -> None:
-        self._may_prepare = may_prepare
-        self._works: dict[object, int] = {}  # of the launches that may be repeated
-        self._labels: dict[Outline, tuple[Outline, Choice]] = {}  # for the queue's tally
-        self._moves = 0  # launches that were made afresh for another place in their arrays
-        self.work = 0  # of all launches so far
+        self._launcher = launcher
+        self._inner = inner
+        self._iterations = itertools.count(1)
         self._queue = queue
         self._progress = progress
         self._frame = frame
-        self._ran = ran
-        self._keys = defaultdict[int, set[object]](set)  # of the launches with each array
         self.pool = ArrayPool(self._drop)
         self.dropped: set[int] = set()  # the ids of arrays, until someone clears it
         self._dropped_bytes = 0
@@ -111,10 +94,8 @@ class DeviceMachine:
             self.pool.give(id(owner_of(array)))
 
     def _drop(self, array: NDArray[Any]) -> None:
-        self._queue.forget(keys := self._keys.pop(id(array), set()))
+        self._launcher.forget(id(array))
         self._queue.drop(array)
-        for key in keys:
-            self._works.pop(key, None)
         self.dropped.add(id(array))
         self._dropped_bytes += array.nbytes
 
@@ -123,49 +104,53 @@ class DeviceMachine:
         vars(self).clear()
 
     def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
-        queue = self._queue
-        if queue.is_full:
-            self._catch_up()
-        likeness = outline, *map(identity, arrays)
-        key = likeness, marshal.dumps(scalars, 2)  # unlike a tuple, that tells 0.0 from -0.0
-        if queue.repeat(key) or queue.vary(likeness, enumerate(scalars)):
-            self.work += self._works.get(key) or self._works.get(likeness, 0)
+        self._make_room()
+        alike = outline, *map(identity, arrays)
+        key = alike, marshal.dumps(scalars, 2)  # unlike a tuple, that tells 0.0 from -0.0
+        if self._launcher.repeat(key) or self._launcher.vary(alike, enumerate(scalars)):
             return True
         if not (choice := job_for(self.program, outline, scalars, arrays, self._frame)):
             return False
-        if (job := choice.job).count <= 0:
-            return True
-        check_place(job, queue.device, is_marked=False)
-        if not self._may_prepare(job.plan):
-            raise SideExit
-        self.work += work_of(job)
-        if outline not in self._labels:
-            self._labels[outline] = outline, choice._replace(job=job.without_arrays())
-        has_moved = self._works.get(likeness) == work_of(job)  # and is otherwise as before
-        self._moves += has_moved
-        lasting = job.widened(self._moves * _BYTES_PER_LAUNCH) if has_moved else job
-        if queue.offer(key, lasting, arrays, self._labels[outline]):
-            queue.alias(key, likeness)
-            self._remember(arrays, (key, likeness), work_of(job))
-            return True
-        progress = self._progress.another({})
-        try:
-            queue.run_now(job, progress)
-        except Misspeculation:
-            raise SideExit from None
-        finally:
-            self._ran(outline, choice, progress.launches, progress.kernel_seconds)
+        if choice.job.count > 0:
+            keys = Keys(key, alike, arrays)
+            self._launcher.submit(outline, choice, keys, self._progress.another({}))
         return True
 
-    def _remember(self, arrays: list[NDArray[Any]], keys: Sequence[object], work: int) -> None:
-        if len(self._works) >= _MOST_REMEMBERED:
-            self._queue.forget(self._works)
-            self._works.clear()
-            self._keys.clear()
-        self._works.update(dict.fromkeys(keys, work))
-        for owner in map(id, map(owner_of, arrays)):
-            if self.pool.has(owner):
-                self._keys[owner].update(keys)
+    def offload(self, loop: Offload, objects: list[Any]) -> list[Scalar]:
+        self._make_room()
+        entry = Entry.of(loop, objects)
+        numbers = [(name, plain(x)) for name, x in entry.variables.items() if is_scalar(x)]
+        likeness: list[Any] = [
+            type(x) if is_scalar(x) else identity(x) for x in entry.variables.values()
+        ]
+        alike = loop.site, _key_of(entry.span), *likeness
+        key = alike, marshal.dumps([x for _, x in numbers], 2)
+        if self._launcher.repeat(key) or self._launcher.vary(alike, numbers) or entry.is_empty:
+            return self._inner.results(entry, {})
+        return self._inner.results(entry, self._run(entry, Keys(key, alike, objects)))
+
+    def _run(self, entry: Entry, keys: Keys) -> Mapping[str, Any]:
+        """Return what the loop assigns. One that runs in order may take several jobs."""
+        site, span = self._inner.sites[entry.loop.site], entry.span
+        progress = self._progress.another(self._inner.variables(entry, self._frame))
+        while True:
+            frame, settled = self._frame._replace(locals=progress.variables), progress.settled
+            try:
+                choice = self._inner.choose(site, frame, span and span[settled:], quiet=False)
+            except Declined:
+                raise SideExit from None
+            if choice.job.count <= 0:
+                return progress.assigned
+            if self._launcher.submit(site, choice, None if settled else keys, progress):
+                return {}
+            is_finished = progress.done == choice.job.count
+            progress.settle()
+            if is_finished:
+                return progress.assigned
+
+    def _make_room(self) -> None:
+        if self._queue.is_full:
+            self._catch_up()
 
     def _catch_up(self) -> None:
         self._queue.flush(whole=False)
@@ -195,6 +180,11 @@ class DeviceMachine:
         self._queue.undo_log.exempt(owner)
         return found
 
+    def adopt_managed(self, arguments: Arguments) -> None:
+        for array, buffer in zip(arguments.arrays, arguments.buffers, strict=True):
+            if buffer:
+                self._queue.adopt(array, buffer)
+
     def append(self, target: list[Any], item: Any) -> None:
         self.appended.append((target, item))
         for key in held_by([item]):
@@ -202,5 +192,20 @@ class DeviceMachine:
 
     def iterations(self, span: range | None) -> Iterator[int]:
         for k in itertools.count() if span is None else span:
+            # It may be endless in an iteration that a waiting kernel's fault rules out.
+            if self._queue.is_full or next(self._iterations) % _UNCHECKED == 0:
+                self._catch_up()
+                self._queue.work = 0
             self._progress.safepoints.poll()
             yield k
+
+
+def _key_of(span: Span | None) -> Hashable:
+    """The same for the same items, as long as their sequences stay alive."""
+    return span if isinstance(span, range | None) else (span.numbers, _source_key(span.source))
+
+
+def _source_key(source: Any) -> Hashable:
+    if type(source) is tuple:
+        return tuple(map(_source_key, source))
+    return source if type(source) in (int, str, range) else identity(source)

@@ -6,6 +6,7 @@ rebound, and a variable may change its class, at the price of one more signature
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -14,15 +15,17 @@ from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.dispatch.sites import Site
 from liftgpu.errors import Declined
 from liftgpu.ir.program import ITEM, Attribute
-from liftgpu.ir.types import NUMBERS, UNBOUND, Type
+from liftgpu.ir.types import UNBOUND
 from liftgpu.packing.columns import By
-from liftgpu.regions.body import Values
-from liftgpu.regions.host.device_machine import DeviceMachine
-from liftgpu.regions.host.executor import Executable, Machine, Results
+from liftgpu.regions.device_machine import DeviceMachine
+from liftgpu.regions.executor import Executable, Machine, Results
+from liftgpu.regions.inner_loops import is_scalar
 from liftgpu.regions.lifetimes import held_by
-from liftgpu.regions.program import SideExit
+from liftgpu.regions.steps import SideExit
 from liftgpu.specialise.core.guards import NumberGuard
 from liftgpu.specialise.core.signature import Arguments, Frame, read_local
+
+Values = Sequence[Any]  # of the carried variables, and then whatever else passes between steps
 
 _MOST_BINDINGS = 16
 
@@ -38,11 +41,11 @@ def run_step(program: CompiledProgram, machine: Machine, arguments: Arguments) -
 class _Binding(NamedTuple):
     program: CompiledProgram
     arguments: Arguments
-    numbers: list[Any]  # for each variable that is one: its name, its guard's `extract`, its place
+    numbers: list[Any]  # for each changing one: its position, its guard's `extract`, its place
     kept: Sequence[Any]  # what has to stay alive for its key to mean the same
 
 
-class ProgramStepper:
+class Stepper:
     """After the variables, its values have the assigned attributes and the number of appends."""
 
     def __init__(
@@ -63,14 +66,16 @@ class ProgramStepper:
 
     @property
     def made(self) -> Collection[int]:
+        """The ids of the arrays that the region has made."""
         return self._machine.pool.ids
 
     def iterate(self, item: Any, values: Values, checkpoint: Values) -> Values:
+        """Queue the kernels of one step. Raises `SideExit`."""
         machine, (*own, attributes, appends) = self._machine, values
         if self._check_pace and self._steps:
             self._check_pace(self._steps)
         self._steps += 1
-        machine.pool.collect({*held_by(values), *held_by(checkpoint)})
+        machine.pool.collect(itertools.chain(held_by(values), held_by(checkpoint)))
         del machine.appended[appends:]
         variables = dict(zip(self._names, own, strict=True))
         machine.program, arguments = self._bind(variables | {ITEM: item}, attributes)
@@ -93,36 +98,43 @@ class ProgramStepper:
             bindings = self._bindings.items()
             self._bindings = {k: x for k, x in bindings if dropped.isdisjoint(held_by(x.kept))}
             dropped.clear()
-        key = (*map(_likeness, variables.values()), *[(x[0], x[1], id(x[2])) for x in attributes])
+        slots = {(id(column), slot): value for column, slot, value in attributes}
+        changing = [*variables.values(), *slots.values()]
+        key = *map(_likeness, changing), *slots
         if not (known := self._bindings.get(key)):
-            bound = {
-                k: x for k, x in {**self._frame.locals, **variables}.items() if x is not UNBOUND
-            }
-            assigned = {(id(column), slot): value for column, slot, value in attributes}
-            try:
-                program, arguments = self._compiler.program(
-                    self._frame._replace(locals=bound, assigned=assigned)
-                )
-            except Declined:
-                raise SideExit from None
-            numbers: list[Any] = [
-                (step.key, guard.extract, arguments.places[step.key])
-                for step, guard in program.signature.steps
-                if step.read is read_local and step.key in variables and type(guard) is NumberGuard
-            ]
-            known = self._bindings[key] = _Binding(
-                program, arguments, numbers, [*variables.values(), attributes]
-            )
+            known = self._bindings[key] = self._bind_afresh(variables, slots, changing)
         program, arguments, numbers, _ = known
-        for name, extract, place in numbers:
-            (arguments.scalars[place],) = extract(variables[name])
+        for k, extract, place in numbers:
+            (arguments.scalars[place],) = extract(changing[k])
         return program, arguments
 
+    def _bind_afresh(
+        self, variables: dict[str, Any], slots: dict[tuple[int, Hashable], Any], changing: list[Any]
+    ) -> _Binding:
+        bound = {k: x for k, x in {**self._frame.locals, **variables}.items() if x is not UNBOUND}
+        frame = self._frame._replace(locals=bound, assigned=slots)
+        try:
+            program, arguments = self._compiler.program(frame)
+        except Declined:
+            raise SideExit from None
+        self._machine.adopt_managed(arguments)
+        positions: dict[Hashable, int] = {x: k for k, x in enumerate((*variables, *slots))}
+        signature, numbers = program.signature, []
+        places = itertools.accumulate(signature.scalars, initial=0)
+        for (step, guard), place in zip(signature.steps, places, strict=False):
+            holder = id(arguments.values[step.parent])
+            name = step.key if step.read is read_local else (holder, step.key)
+            if type(guard) is NumberGuard and name in positions:
+                numbers.append((positions[name], guard.extract, place))
+        return _Binding(program, arguments, numbers, changing)
+
     def unpublished(self, values: Values) -> Sequence[Any]:
+        """Return the objects that `publish` is to store."""
         *_, attributes, appends = values
         return [attributes, *(item for _, item in self._machine.appended[:appends])]
 
     def publish(self, values: Values) -> None:
+        """Make the changes to objects that the steps so far have put off."""
         *_, attributes, appends = values
         for column, slot, value in attributes:
             assign = object.__setattr__ if slot.by is By.ATTRIBUTE else operator.setitem
@@ -132,6 +144,4 @@ class ProgramStepper:
 
 
 def _likeness(value: Any) -> object:
-    kind = type(value)
-    is_number = kind in NUMBERS and (kind is not int or Type.I64.low <= value <= Type.I64.high)
-    return kind if is_number else id(value)
+    return type(value) if is_scalar(value) else id(value)

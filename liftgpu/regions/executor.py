@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from liftgpu.ir.core import Block, Const, Label, Op, Value
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import MATH, PRIMITIVES, evaluate
-from liftgpu.ir.program import LibraryCall, Outline, Program, Target
+from liftgpu.ir.program import LibraryCall, Offload, Outline, Program, Target
 from liftgpu.ir.types import Scalar, Type
-from liftgpu.regions.program import SideExit
+from liftgpu.regions.inner_loops import plain
+from liftgpu.regions.steps import SideExit
 from liftgpu.specialise.core.guards import Constants
 
 _Array = NDArray[Any]
@@ -64,6 +65,8 @@ class Machine(Protocol):
     def release(self, array: _Array | None) -> None: ...
 
     def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[_Array]) -> bool: ...
+
+    def offload(self, loop: Offload, objects: list[Any]) -> Sequence[Scalar]: ...
 
     def load(self, element: _Array) -> Scalar: ...
 
@@ -176,6 +179,9 @@ class _Translator:
             case "launch":
                 arrays = self._list(op.attribute.arrays)
                 return [f"{results} = machine.launch({attribute}, [{operands}], [{arrays}])"]
+            case "offload":
+                call = f"machine.offload({attribute}, [{operands}])"
+                return [f"{results} = {call}" if results else call]
             case "append":
                 column, item = map(self._slot, op.operands)
                 return [f"machine.append({column}.objects[0], {item})"]
@@ -230,4 +236,4 @@ def _make(function: Callable[..., Any], *operands: Any) -> Any:
 def _unbox(kind: type, number: Any) -> Any:
     if type(number) is not kind:
         raise SideExit
-    return number.item() if hasattr(number, "item") else number
+    return plain(number)

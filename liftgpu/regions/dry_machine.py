@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.compiler.programs import CompiledProgram
+from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.ir.budget import check_deadline
 from liftgpu.ir.kernel import Array
-from liftgpu.ir.program import LibraryCall, Outline
+from liftgpu.ir.program import LibraryCall, Offload, Outline
 from liftgpu.ir.types import Scalar
-from liftgpu.regions.body import work_of
-from liftgpu.regions.host.device_machine import job_for
-from liftgpu.regions.host.requests import Request, request
-from liftgpu.regions.program import SideExit
+from liftgpu.regions.device_machine import job_for
+from liftgpu.regions.inner_loops import Entry, InnerLoops
+from liftgpu.regions.requests import Request, request
+from liftgpu.regions.runs import Source, work_of
+from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import owner_of
@@ -30,7 +32,7 @@ _TRIED_ITERATIONS = 2  # of a loop
 
 
 class Launch(NamedTuple):
-    outline: Outline
+    source: Source
     job: Job  # without its arrays
     times: float  # in one step
 
@@ -38,13 +40,15 @@ class Launch(NamedTuple):
 class DryMachine:
     """Nothing is computed, so the program may take other branches than it will."""
 
-    def __init__(self, program: CompiledProgram, frame: Frame) -> None:
+    def __init__(self, program: CompiledProgram, inner: InnerLoops, frame: Frame) -> None:
+        self._inner = inner
         self._program = program
         self._frame = frame
         self._times = 1.0  # that the present iteration of the host's loops stands for
         self._written: set[int] = set()
         self.launches: list[Launch] = []
         self.largest: Choice | None = None
+        self.largest_loop: tuple[Site, Job] | None = None  # of the inner ones that are candidates
         self.waits = 0.0
         self.calls: dict[str, Calls] = {}  # by routine
         self.product: Request | None = None  # the largest
@@ -82,14 +86,30 @@ class DryMachine:
         choice = job_for(self._program, outline, scalars, arrays, self._frame)
         if setup_seconds() > setup:  # it had to be planned
             check_deadline(is_resumable=True)
-        if choice and choice.job.count > 0:
-            job = choice.job
-            self.launches.append(Launch(outline, job.without_arrays(), self._times))
-            self.largest = max(self.largest or choice, choice, key=lambda x: work_of(x.job))
-            for part, usage in zip(job.whole, job.usage, strict=True):
-                self._note_copies(part.host, usage.sent, usage.returned)
-            self._written.update(id(owner_of(x.host)) for x in job.whole if x.is_written)
+        if choice:
+            self._note_launch(outline, choice)
         return bool(choice)
+
+    def offload(self, loop: Offload, objects: list[Any]) -> list[Scalar]:
+        entry, site = Entry.of(loop, objects), self._inner.sites[loop.site]
+        if not entry.is_empty and (choice := self._inner.try_out(entry, self._frame)):
+            self._note_launch(site, choice)
+            if site.is_candidate and choice.job.count > 0:
+                new = site, choice.job
+                self.largest_loop = max(self.largest_loop or new, new, key=lambda x: work_of(x[1]))
+            if choice.job.plan.needs[0].outputs or entry.span is None:
+                self.guessing = True
+                self.waits += self._times
+        return self._inner.results(entry, {})
+
+    def _note_launch(self, source: Source, choice: Choice) -> None:
+        if (job := choice.job).count <= 0:
+            return
+        self.launches.append(Launch(source, job.without_arrays(), self._times))
+        self.largest = max(self.largest or choice, choice, key=lambda x: work_of(x.job))
+        for part, usage in zip(job.whole, job.usage, strict=True):
+            self._note_copies(part.host, usage.sent, usage.returned)
+        self._written.update(id(owner_of(x.host)) for x in job.whole if x.is_written)
 
     def load(self, element: NDArray[Any]) -> Scalar:
         if id(owner_of(element)) in self._written:

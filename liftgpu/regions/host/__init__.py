@@ -1,1 +1,0 @@
-"""Running host programs as regions."""
