@@ -47,10 +47,10 @@ class Objects:
         No branch is made. Combinations that need the same primitives share them, so `float` or
         `np.float64` costs nothing where the two behave alike.
         """
-        combinations = list(itertools.product(*map(abstract.cases, operands)))
+        combinations = itertools.product(*map(abstract.cases, operands))
         results = []
         for combination in combinations:
-            flags = (flag for flag, _ in combination)
+            flags = (flag for flag, _ in combination if flag is not TRUE)
             when = functools.reduce(partial(self._builder.apply, "and"), flags, TRUE)
             scalars = Scalars(self._builder, self._scalars.exact, when)
             try:
@@ -61,7 +61,7 @@ class Objects:
                 results.append((when, abstract.number(*result)))
         if not results:
             raise Raises
-        return abstract.choose(self._builder, results)
+        return abstract.choose(self._builder, results) if results[1:] else results[0][1]
 
     def converted(
         self, convert: Callable[[Scalars, Num], Value], what: str, x: AbstractValue
