@@ -18,6 +18,7 @@ from liftgpu.codegen.tiles.staging import StagedLanes
 from liftgpu.codegen.tiles.threads import ThreadLanes
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.codegen.tiles.vectors import VectorLanes
+from liftgpu.codegen.wavefront import emit_wavefront
 from liftgpu.codegen.workgroups import WorkGroupStatements
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import MATH
@@ -122,8 +123,9 @@ class _Emitter:
     def _array(self, array: Array, narrowed: list[str]) -> list[str]:
         name = self._out.effects.arrays[array] = self._out.names.new(array.name)
         const = "" if array in self._written else "const "
-        # In order, views may overlap. In a work-group, other threads change an array at a barrier.
+        # In order, views may overlap. In a work-group or a wavefront, threads exchange elements.
         exchanged = self._stage.work_group and array in self._stage.work_group.exchanged
+        exchanged = exchanged or (self._stage.wavefront and array in self._written)
         restrict = "LG_RESTRICT " if self._stage.loops and not exchanged else ""
         strides = [f"{name}stride{axis}" for axis in strided_axes(array)]
         if self._out.effects.short_strides:
@@ -158,7 +160,9 @@ class _Emitter:
             out.line(f"u32 lg_ticks = 0{', lg_group_ticks = 0' * bool(self._stage.work_group)};")
         out.ops(kernel.setup, None)
         items = Items(self._stage, self._dialect, out)
-        if self._stage.work_group or self._stage.block:
+        if shape := self._stage.wavefront:
+            emit_wavefront(shape, self._dialect, out, items)
+        elif self._stage.work_group or self._stage.block:
             emit_blocks(self._stage, self._dialect, out, items)
         elif not (tile := self._tile):
             items.emit()

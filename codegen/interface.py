@@ -56,6 +56,7 @@ class Needs:
     columns: int  # cells for each group: outputs, then scans. The argument is the first one's place
     scans: bool  # it is launched twice, and the argument is 0 and then 1
     claimed: tuple[Array, ...]  # a pointer to a zeroed 32-bit word for each of their elements
+    bands: bool  # a pointer to a zeroed 64-bit word for each group of a wavefront, and one more
     slab: dict[Array, int]  # the offsets of large local arrays
     slab_bytes: int  # a pointer to this many for each thread
     one_each: bool  # as many groups are launched as it has items, which spares them a loop
@@ -73,7 +74,8 @@ class Needs:
         claims = {op.attribute for op in kernel.find("claim")}
         claimed = tuple(array for array in kernel.arrays if array in claims)
         one_each = bool(stage.work_group and stage.work_group.few and not (outputs or slab))
-        return Needs(outputs, len(outputs) + scans, bool(scans), claimed, slab, size, one_each)
+        columns, bands = len(outputs) + scans, bool(stage.wavefront)
+        return Needs(outputs, columns, bool(scans), claimed, bands, slab, size, one_each)
 
     @property
     def parameters(self) -> list[str]:
@@ -81,6 +83,7 @@ class Needs:
             "i64 lg_place": self.columns,
             "i64 lg_phase": self.scans,
             "LG_GLOBAL u32 *lg_claims": self.claimed,
+            "LG_GLOBAL i64 *lg_bands": self.bands,
             "LG_GLOBAL u8 *lg_slab": self.slab,
         }
         return [text for text, needed in wanted.items() if needed]

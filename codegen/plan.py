@@ -68,7 +68,8 @@ class Plan:
         primitives = (PRIMITIVES.get(op.kind) for op in whole.body.walk())
         # Only the C library that CPython calls gives CPython's last bits.
         self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
-        self.needs_host = self.needs_library or not self.parallel
+        self.wavefront = stages[0].wavefront
+        self.needs_host = self.needs_library or not self.parallel or bool(self.wavefront)
         self.tuned = any(stage.tuned or stage.cooperative for stage in stages)
         by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
         self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]

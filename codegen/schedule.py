@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.ranges import Access, Ranges
@@ -17,6 +18,15 @@ from liftgpu.ir.kernel import Array, Kernel, LastPrivate, Update
 
 _EFFECTS = frozenset({"store", "update", "accumulate", "allocate", "scan", *LOOPS})
 _LONG_ROW = 1024
+
+
+class Wavefront(NamedTuple):
+    """A nest of two loops whose rows run side by side, each some columns behind the one above."""
+
+    lag: int  # in columns
+    rows: int  # in the band that a group takes
+    steps: int  # in a tile, after which the band below may follow
+    lanes: int  # rows that take turns
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,7 @@ class Stage:
     counters: frozenset[Update] = frozenset()  # the sums into arrays that 32 bits hold
     tiles: Mapping[Tiling, Tile] = field(default_factory=dict)
 
+    wavefront: Wavefront | None = None  # its items depend on each other
     block: tuple[int, ...] = ()  # for each of `loops`, as the option `tile` asks
     work_group: WorkGroup | None = None  # all the threads of a group run one item together
     cooperative: Stage | None = (

@@ -35,6 +35,7 @@ class Statements(Text):
         # A CPU is no quicker with them, except in vectors.
         self._narrow = stage.narrow if dialect.lanes > 1 or stage.tile(dialect) else frozenset()
         self._refloats = _makes_floats_of_integers(stage.kernel)
+        self._is_wavefront = bool(stage.wavefront)
         self._ragged = stage.loops[-1:] if stage.ragged else ()
         self._uses = stage.kernel.body.uses()
         if (tile := stage.tile(dialect)) and tile.lockstep.item.kernel is not stage.kernel:
@@ -137,7 +138,7 @@ class Statements(Text):
         if self._refloats and truncates(op):
             expression = expression._replace(text=f"LG_OPAQUE({expression.text})")
         # Within a select or an `&&`, a load would be conditional, and need a branch or a mask.
-        inline = inline and not (self._in_lockstep and op.kind == "load")
+        inline = inline and not ((self._in_lockstep or self._is_wavefront) and op.kind == "load")
         if inline and not op.result.name and len(expression.text) <= _LONGEST_EXPRESSION:
             self._values[op.result] = expression
             self._waiting[op.result] = None

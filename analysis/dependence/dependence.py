@@ -44,7 +44,7 @@ def find_dependence(ranges: Ranges, label: Label, accesses: Sequence[Access]) ->
         pairs = (pair for w in writes for other in accesses for pair in ((w, other), (other, w)))
         return _unproved(pairs, _PAIRS_EACH * len(accesses), loop, ranges)
 
-    for cluster in _clusters(_distinct(accesses), ranges):
+    for cluster in _clusters(distinct(accesses), ranges):
         if not any(access.writes for access in cluster) or _separated(cluster, loop, ranges):
             continue
         if not (pair := next(unproved(cluster), None)):
@@ -65,7 +65,7 @@ def never_precede(
     ranges: Ranges, label: Label, firsts: Sequence[Access], seconds: Sequence[Access]
 ) -> bool:
     """Whether none of the first accesses meets one of the second in a later iteration."""
-    firsts, seconds = _distinct(firsts), _distinct(seconds)
+    firsts, seconds = distinct(firsts), distinct(seconds)
     pairs = (
         (a, b) for a in firsts for b in seconds if a.array is b.array and (a.writes or b.writes)
     )
@@ -103,7 +103,7 @@ def has_only_anti_dependences(ranges: Ranges, label: Label, array: Array) -> boo
     )
 
 
-def _distinct(accesses: Iterable[Access]) -> list[Access]:
+def distinct(accesses: Iterable[Access]) -> list[Access]:
     found: dict[object, Access] = {}
     for access in accesses:
         found.setdefault((access.array, access.indices, access.writes, id(access.bounds)), access)

@@ -49,6 +49,11 @@ class Legality:
         """Whether the iterations are independent as they stand."""
         return not (self.conflict or self.updated or self.scratch or self.claimed)
 
+    @property
+    def is_likely_dependent(self) -> bool:
+        """Whether iterations meet, or do unless a branch happens to keep them apart."""
+        return bool(self.conflict) or any(x.distance for x in self.claimed.values())
+
     def __or__(self, other: Legality) -> Legality:
         """What two loops that have no conflict need together."""
         updated = {

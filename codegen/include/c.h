@@ -39,11 +39,13 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #ifdef __clang__
 #define LG_OPAQUE(x) (x)
 #define LG_ROLLED _Pragma("clang loop unroll(disable)")
+#define LG_UNROLLED _Pragma("clang loop unroll(full)")
 #define LG_APART _Pragma("clang loop vectorize(assume_safety)")
 #else
 /* If it sees both conversions, GCC makes `(double)(long)x` a `trunc`, which may give -0.0. */
 #define LG_OPAQUE(x) ({ __auto_type lg_n = (x); __asm__("" : "+r"(lg_n)); lg_n; })
 #define LG_APART _Pragma("GCC ivdep")
+#define LG_UNROLLED _Pragma("GCC unroll 16")
 #define LG_ROLLED _Pragma("GCC unroll 1") /* or it is unrolled before it could be vectorised */
 #endif
 

@@ -126,3 +126,20 @@ LG_FUNCTION i64 lg_take_slab(u8 *flags) {
 LG_FUNCTION void lg_free_slab(u8 *flags, i64 number) {
     __atomic_clear(flags + number, __ATOMIC_SEQ_CST);
 }
+
+//: take_band
+/* The first word counts the bands of a wavefront that threads have taken, and each other has the
+ * steps that a band has passed. As they are taken in order, the one above is always under way. */
+LG_FUNCTION i64 lg_take_band(i64 *bands) { return __atomic_fetch_add(bands, 1, __ATOMIC_RELAXED); }
+
+//: pass_steps
+LG_FUNCTION void lg_pass_steps(i64 *bands, i64 band, i64 steps) {
+    __atomic_store_n(bands + 1 + band, steps, __ATOMIC_RELEASE);
+}
+
+//: await_band
+#include <sched.h>
+LG_FUNCTION void lg_await_band(i64 *bands, i64 band, i64 steps) {
+    for (u32 spin = 1; band >= 0 && __atomic_load_n(bands + 1 + band, __ATOMIC_ACQUIRE) < steps; ++spin)
+        if (spin % 4096 == 0) sched_yield();
+}

@@ -20,6 +20,7 @@ from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_orde
 from liftgpu.compiler import reasons
 from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import tune
+from liftgpu.compiler.wavefronts import find_wavefront, sink_stores
 from liftgpu.compiler.workgroups import WorkGroupInfo, examine, for_threads
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.core import LOOPS, Label, Op
@@ -87,6 +88,8 @@ class Planner:
             kernel = after("compute_endings", compute_endings(kernel))
         ranges = self._analyse(kernel)
         legality = check_parallel(kernel.loop, ranges, self._policy(kernel.loop), every=True)
+        if legality.is_likely_dependent and (stage := self._wavefront(kernel, ranges)):
+            return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
         if not legality.conflict:
             return self._variant(kernel, ranges, [(kernel.loop, legality)])
         if scanned := scan_stores(kernel, ranges, self._floats == "exact"):
@@ -155,14 +158,25 @@ class Planner:
         self, kernel: Kernel, ranges: Ranges, parts: Sequence[tuple[Op, Legality | None]]
     ) -> Variant:
         root = kernel.loop
-        loops = [op for op in root.body.walk() if self._is_candidate(op)]
         kernels = [replace(kernel, body=exchange(kernel.body, root, loop)) for loop, _ in parts]
         built = [
             self._stage(x, ranges, legality)
             for x, (_, legality) in zip(kernels, parts, strict=True)
         ]
+        return self._variant_of(kernel, ranges, built, [x for _, x in parts if x])
+
+    def _variant_of(
+        self,
+        kernel: Kernel,
+        ranges: Ranges,
+        built: Sequence[tuple[Stage, WorkGroupInfo]],
+        legalities: Sequence[Legality],
+    ) -> Variant:
+        root = kernel.loop
+        loops = [op for op in root.body.walk() if self._is_candidate(op)]
         stages, infos = [stage for stage, _ in built], [info for _, info in built]
         settled = {label: why for info in infos for label, why in info.obstacles.items()}
+        settled |= {label: None for stage in stages if stage.wavefront for label in stage.loops}
         findings = {
             op: (settled[op.attribute], False)
             if op.attribute in settled
@@ -174,9 +188,9 @@ class Planner:
             inner[op.attribute.site] = inner.get(op.attribute.site) or reason
         descending = None
         if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
-            sizes = descent(root.body, ranges, parallel)
+            sizes = descent(clean(remove_checks(kernel, ranges)).loop.body, ranges, parallel)
             descending = compile_function(list(self._preconditions.symbols.values()), sizes)
-        legalities = [legality for _, legality in parts if legality] + [x.legality for x in infos]
+        legalities = [*legalities, *(x.legality for x in infos)]
         refutations = {
             array: reasons.refuted(found, self._variable(root))
             for legality in legalities
@@ -206,12 +220,17 @@ class Planner:
         if loop.kind != "for" or loop.has_exit:
             return reasons.ENDS_EARLY, False
         legality = check_parallel(loop, ranges, self._policy(loop), every=True)
+        is_wavefront = legality.is_likely_dependent and bool(find_wavefront(loop, ranges))
         if conflict := legality.conflict:
             reason = self._conflicts(loop, ranges, legality)
-            return replace(reason, certain=bool(conflict.distance)), False
+            return replace(
+                reason, certain=bool(conflict.distance) and not is_wavefront
+            ), is_wavefront
         if undecided := next(iter(legality.claimed.values()), None):
             # At a known distance, iterations meet unless a branch happens to keep them apart.
-            return reasons.unproved(undecided, self._variable(loop)), not undecided.distance
+            return reasons.unproved(
+                undecided, self._variable(loop)
+            ), is_wavefront or not undecided.distance
         return None, True
 
     def _stage(
@@ -233,6 +252,25 @@ class Planner:
         if 0 < len(self._tile) <= len(nest) and not consecutive:
             stage = replace(stage, block=(1,) * (len(nest) - len(self._tile)) + self._tile)
         return tune(stage, treated, self._preconditions) if options.tuned else stage, info
+
+    def _wavefront(self, kernel: Kernel, ranges: Ranges) -> Stage | None:
+        root = kernel.loop
+        if (
+            kernel.find("scan")
+            or kernel.multiplies_floats
+            or not (found := find_wavefront(root, ranges))
+        ):
+            return None
+        inner, shape = found
+        if inner.carried:
+            return None
+        stage, treated = self._treated(kernel, ranges, (root.attribute, inner.attribute), None)
+        if stage.kernel.polls:
+            return None
+        treated = sink_stores(treated)
+        stage = replace(stage, kernel=treated, order=(0, 1), by_rows=False, wavefront=shape)
+        is_tuned = self._candidates[root.attribute.site].options.tuned
+        return tune(stage, treated, self._preconditions) if is_tuned else stage
 
     def _nest(self, root: Op, ranges: Ranges, legality: Legality, least: int) -> tuple[Label, ...]:
         """Choose the loops to collapse, with unmarked ones as needed to reach the `least` items."""

@@ -76,7 +76,7 @@ def _tuned(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
         return replace(
             stage, tuned=True, narrow=narrow_values(kernel, analyse(kernel, preconditions))
         )
-    if stage.block:
+    if stage.block or stage.wavefront:
         draft = _polished(Draft(kernel, preconditions), stage.loops)
         kernel, _, narrow = draft.finished(stage.loops, polls=True)
         return replace(stage, kernel=kernel, tuned=True, narrow=narrow)

@@ -23,6 +23,7 @@ _SOMETIMES = "At other times CPython ran it:"
 _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
 _PROGRAM = "It runs as a region, with its array statements as kernels."
+_WAVEFRONT = "Its iterations depend on each other, so they run as a wavefront."
 _NO_THREADS = "It gets no threads of its own, since its nest is not perfect or is too deep."
 _RECALLED = "That was worked out for an earlier entry of about this length."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
@@ -150,6 +151,8 @@ class CallStats:
                 k: x if k == "device" else x + old.get(k, 0) for k, x in new.items()
             }
         stages, reason = dispatch.variant.plan.stages, dispatch.reason
+        if dispatch.variant.plan.wavefront:
+            reason += f" {_WAVEFRONT}"
         if len(stages) > 1:
             serial = sum(not stage.loops for stage in stages)
             reason += f" It is distributed into {len(stages)} loops"

@@ -18,6 +18,8 @@ from liftgpu.runtime.placement import places
 from liftgpu.runtime.placement.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.placement.selector import Unusable
 
+_EXACT = 'With `floats="exact"`, math functions stay on the CPU.'
+
 
 class Placement:
     def __init__(self, site: Site, wanted: str) -> None:
@@ -57,8 +59,8 @@ class Placement:
         for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
             found = registry.discover(backend)
             if backend not in self.failures and isinstance(found, list) and not found[0].flaw:
-                exact = 'With `floats="exact"`, math functions stay on the CPU.'
-                return backend, exact if stays else "The next device took over."
+                why = _EXACT if job.plan.needs_library else "Only `cpu` runs a wavefront."
+                return backend, why if stays else "The next device took over."
         return None
 
     def fail(self, name: str, error: DeviceError, lasting: bool = False) -> None:

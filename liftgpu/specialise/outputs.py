@@ -99,6 +99,8 @@ def record(
 
     A variable that has a `start` stays carried, and can hold nothing else but that.
     """
+    if value.shape == NOTHING:
+        return
     builder, cases = ctx.builder, abstract.cases(value)
     tuples = [x.shape for _, x in cases if isinstance(x.shape, Tuple) and x.shape.kind is tuple]
     plain = bool(tuples) and all(map(abstract.is_number, tuples[0].items))

@@ -10,7 +10,7 @@ from liftgpu.runtime.memory.job import Job, JobSizes
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
 _CHUNK_WORK = {True: 1 << 39, False: 1 << 28}  # by whether the device is a GPU
 _CHUNK_ITEMS = {True: 1 << 20, False: 1 << 8}
-_CHUNK_TILES = 128
+_CHUNK_TILES, _CHUNK_BANDS = 128, 32
 _TILE_GAIN = 8  # on a CPU, work that is tiled passes at least this many times as fast
 MOST_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
 _CHECKPOINT_BYTES = 16 << 20
@@ -35,6 +35,8 @@ def shortest_chunk(job: Job, device: Device) -> int:
     """The iterations that it takes to keep the whole device busy."""
     if not job.plan.parallel:
         return 1
+    if shape := job.plan.wavefront:
+        return _CHUNK_BANDS * shape.rows
     tiles = [stage.tile(device.dialect) for stage in job.plan.stages]
     items = max([_CHUNK_ITEMS[device.is_gpu], *(_CHUNK_TILES * x.items for x in tiles if x)])
     return -(-items // job.sizes.width)

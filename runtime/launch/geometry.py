@@ -28,7 +28,7 @@ class Geometry(NamedTuple):
     groups: int
     counts: list[int]  # the arguments between the arrays and the status
     cells: slice  # its own, among those of the status
-    claim_bytes: int
+    zeroed_bytes: int  # for claims, or for the bands of a wavefront
     slab_bytes: int
     flag_bytes: int  # the first of those, which each run needs zeroed
 
@@ -72,14 +72,20 @@ def geometries(
         if slab:
             groups = min(groups, most_slabs(slab, device.is_gpu))
         groups = items if needs.one_each else groups
+        if stage.wavefront:
+            counts[-2] = items = groups = (
+                -(-count // stage.wavefront.rows) if device.dialect.packed else 1
+            )
         claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
-        words = sum(math.prod(array.shape) for array in claimed)
+        zeroed = (
+            4 * sum(math.prod(array.shape) for array in claimed) + 8 * (groups + 1) * needs.bands
+        )
         cells = slice(place, place + groups * needs.columns)
         place = cells.stop
         slabs, flags = groups, 0
         if slab and device.dialect.packed:  # groups take turns, with memory that is in the cache
             slabs, flags = min(groups, device.threads), SLAB_FLAGS
-        yield Geometry(needs, items, groups, counts, cells, 4 * words, flags + slab * slabs, flags)
+        yield Geometry(needs, items, groups, counts, cells, zeroed, flags + slab * slabs, flags)
 
 
 def most_slabs(slab_bytes: int, is_gpu: bool) -> int:

@@ -115,9 +115,9 @@ class LaunchList:
 
     def _add(self, program: Any, stage: Geometry, layout: str) -> None:
         needs, device, temporaries = stage.needs, self._device, []
-        if needs.claimed:
-            temporaries.append(self.temporary(stage.claim_bytes).buffer)
-            self._zeroed.append((temporaries[-1], stage.claim_bytes))
+        if needs.claimed or needs.bands:
+            temporaries.append(self.temporary(stage.zeroed_bytes).buffer)
+            self._zeroed.append((temporaries[-1], stage.zeroed_bytes))
         if needs.slab:
             temporaries.append(self.temporary(stage.slab_bytes).buffer)
         if stage.flag_bytes:

@@ -73,6 +73,8 @@ def obstacle(plan: Plan, count: int | None = None) -> str:
     """Why no two chunks of so many iterations can run at once, or nothing."""
     if not plan.parallel:
         return "It has to run in order"
+    if plan.wavefront:
+        return "It is a wavefront, in which each row waits for the one above"
     if plan.stateful:
         return "A running value passes through all of its iterations"
     if len(plan.stages) > 1:

@@ -35,7 +35,8 @@ _LATENCY = 0.02  # seconds
 
 def admits(plan: Plan) -> bool:
     claims = any(needs.claimed for needs in plan.needs)
-    return plan.parallel and not (plan.stateful or plan.polls or plan.defers or claims)
+    is_apart = plan.parallel and not (plan.stateful or plan.wavefront)
+    return is_apart and not (plan.polls or plan.defers or claims)
 
 
 def pays(usage: Sequence[Usage], work: int) -> bool:

@@ -105,7 +105,7 @@ class PreparedLaunch(abc.ABC):
         self.math = {name: job.math[name] for name in plan.vector_math if name in job.math}
         self.launches = sum(len(stage.phases) for stage in self._stages)
         self.bytes = _OWN_BYTES + CELL.itemsize * self._stages[-1].cells.stop  # that it keeps
-        self.bytes += sum(stage.claim_bytes + stage.slab_bytes for stage in self._stages)
+        self.bytes += sum(stage.zeroed_bytes + stage.slab_bytes for stage in self._stages)
 
     def run(
         self,

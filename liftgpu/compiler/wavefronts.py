@@ -1,0 +1,80 @@
+"""Which nests run as wavefronts, and in what shape. `codegen/wavefront.py` says how they run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from liftgpu.analysis.cost.costs import is_within, native_work
+from liftgpu.analysis.dependence.legality import Policy, check_parallel
+from liftgpu.analysis.dependence.skewing import least_skew
+from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.codegen.schedule import Wavefront, has_effect
+from liftgpu.ir.core import Block, Label, Op, Value
+from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.rewrite import exchange
+from liftgpu.ir.types import Type
+
+LEAST_WORK = 1 << 22  # additions in the nest
+LEAST_SIDE = 64  # rows, and columns
+_LIGHT_ITEM, _LONGEST_ITEM = 256, 1 << 18  # additions
+_OF_LIGHT_ITEMS = Wavefront(lag=0, rows=16, steps=1024, lanes=4)
+_OF_HEAVY_ITEMS = Wavefront(lag=0, rows=1, steps=4, lanes=1)
+
+
+def find_wavefront(outer: Op, ranges: Ranges) -> tuple[Op, Wavefront] | None:
+    """Return the inner loop and the shape, if that is how the nest is best run.
+
+    The variables that its loops carry are the caller's concern.
+    """
+    if not (inner := _inner_loop(outer)) or not _is_large(outer, inner, ranges):
+        return None
+    along_rows = check_parallel(inner, ranges, Policy(exact=False, trusting=False))
+    if not along_rows.is_likely_dependent or find_wavefront(inner, ranges):
+        return None
+    if (skew := least_skew(outer, inner, ranges)) is None:
+        return None
+    if ranges.preconditions.holds(-native_work(inner.body, ranges) + _LIGHT_ITEM):
+        return inner, _OF_LIGHT_ITEMS._replace(lag=skew + 1)  # so that a step's items are apart
+    return inner, _OF_HEAVY_ITEMS._replace(lag=skew)
+
+
+def _inner_loop(outer: Op) -> Op | None:
+    """The one loop in the body, if all that has an effect beside it is stores in front of it."""
+    loops = [op for op in outer.body.ops if op.kind == "for"]
+    if not (outer.is_straight and len(loops) == 1) or loops[0].has_exit:
+        return None
+    at = outer.body.ops.index(loops[0])
+    before = (op for op in outer.body.ops[:at] if op.kind != "store")
+    beside = Block((), (*before, *outer.body.ops[at + 1 : -1]))
+    return None if any(map(has_effect, beside.walk())) else loops[0]
+
+
+def _is_large(outer: Op, inner: Op, ranges: Ranges) -> bool:
+    """Whether it is a large rectangle, of items that are sure to end soon."""
+    rows, columns = (ranges.loops[loop.attribute] for loop in (outer, inner))
+    if not all(x.counter and x.last.fixed for x in (rows, columns)):
+        return False
+    work = (rows.last + 1) * native_work(outer.body, ranges)
+    margins = (work - LEAST_WORK, rows.last + 1 - LEAST_SIDE, columns.last + 1 - LEAST_SIDE)
+    return all(map(ranges.preconditions.holds, margins)) and is_within(
+        inner.body, ranges, _LONGEST_ITEM
+    )
+
+
+def sink_stores(kernel: Kernel) -> Kernel:
+    """Move the stores in front of the inner loop into its first iteration."""
+    outer = kernel.loop
+    if not (stores := [op for op in outer.body.ops if op.kind == "store"]):
+        return kernel
+    (inner,) = (op for op in outer.body.ops if op.kind == "for")
+    label, is_first = Label(), Value(Type.BOOL)
+    arms = (
+        Block((), (*stores, Op("jump", attribute=label))),
+        Block((), (Op("jump", attribute=label),)),
+    )
+    test = Op("eq", (inner.body.params[0], inner.operands[0]), (is_first,))
+    scope = Op("scope", attribute=label, bodies=(Block((), (Op("if", (is_first,), bodies=arms),)),))
+    sunk = replace(inner, bodies=(Block(inner.body.params, (test, scope, *inner.body.ops)),))
+    ops = tuple(sunk if op is inner else op for op in outer.body.ops if op.kind != "store")
+    body = exchange(kernel.body, outer, replace(outer, bodies=(Block(outer.body.params, ops),)))
+    return replace(kernel, body=body)
