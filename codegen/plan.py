@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from liftgpu.analysis.cost.costs import descent, is_bounded, is_predictable, pyt
 from liftgpu.analysis.cost.mix import Mix, mixes
 from liftgpu.analysis.cost.sampling import Sampler
 from liftgpu.analysis.dependence.footprints import FIRST, LAST, Footprint, footprints
+from liftgpu.analysis.ranges.leeway import Leeway
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import Poly, compile_function
 from liftgpu.codegen.dialects import C, Dialect
@@ -83,6 +84,8 @@ class Plan:
         self.sizes = compile_function(symbols, sizes)
         ends = [end for footprint in self.footprints for end in _ends(footprint, ranges)]
         self.ends = compile_function([FIRST, LAST, *symbols], ends)
+        self._sizes, self._ends = sizes, ends
+        self._leeways: dict[tuple[frozenset[int], bool], Leeway] = {}
 
     def on(self, dialect: Dialect) -> list[tuple[Stage, Needs]]:
         if dialect not in self._forms:
@@ -158,6 +161,18 @@ class Plan:
             for k, symbol in enumerate(self._ranges.preconditions.symbols.values())
             if symbol in used
         }
+
+    def has_moving_rows(self, moving: Collection[int]) -> bool:
+        """Whether the scalars at these places decide which rows of its arrays it uses."""
+        symbols = list(self._ranges.preconditions.symbols.values())
+        return any(not end.symbols.isdisjoint(symbols[k] for k in moving) for end in self._ends)
+
+    def leeway(self, moving: frozenset[int], with_rows: bool) -> Leeway:
+        """How far the scalars at these places may move with its sizes, or its rows too, kept."""
+        if (key := (moving, with_rows)) not in self._leeways:
+            steady = [*self._sizes, *(self._ends if with_rows else ())]
+            self._leeways[key] = Leeway(self._ranges.preconditions, steady, moving)
+        return self._leeways[key]
 
     def work_per_nest(self, scalars: Sequence[Scalar]) -> int:
         """Return the mean work of the nests that a host program would launch in its place."""

@@ -179,6 +179,8 @@ class Statements(Text):
                 poll = "lg_poll(lg_status, lg_mark, &lg_steps, lg_budget)"
                 poll = f"(lg_fault(lg_status, lg_lowest), {poll})" if self._in_lockstep else poll
                 self.line(f"if ({due}{self._for_anyone(poll)}) {leave}")
+            case "event":
+                self.line(f"if (!lg_event({operands[0].text}, {op.attribute})) {self._fault()}")
             case "claim":
                 lost = self._for_anyone(f"!{self.effects.claim(op.attribute, operands)}")
                 self.line(f"if ({lost}) {self._fault()}")

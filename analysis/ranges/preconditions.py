@@ -47,6 +47,10 @@ class Preconditions:
             self._answers[poly] = self.value(poly) >= 0
         return self._answers[poly]
 
+    @property
+    def questions(self) -> list[Poly]:
+        return list(self._answers)
+
     def value(self, poly: Poly) -> Any:
         """Evaluate it for the present call, as a guide among choices that are all right."""
         match list(poly.terms.items()):

@@ -38,6 +38,11 @@ class Derived(Symbol):
         self.function = function
         self.arguments = arguments
 
+    @property
+    def is_quotient(self) -> bool:
+        """Whether it is the floor of its first argument over its second."""
+        return self.function is _quotient
+
 
 Monomial = tuple[Symbol, ...]
 

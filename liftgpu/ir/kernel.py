@@ -23,7 +23,8 @@ These three stand in for accesses at which iterations may meet:
     claim[array](place, writes)          gives the run up if another iteration's claim conflicts.
                                          A third operand numbers the claimant, if that is an item
 
-And where a work-group runs one iteration, `barrier` waits for all of them.
+And where a work-group runs one iteration, `barrier` waits for all of them. Only a host program's
+driver has `event[number](machine)`, which `passes.driving` describes.
 """
 
 from __future__ import annotations
@@ -154,6 +155,7 @@ OPERATIONS = {
     "keep": Operation(Effect.WRITES, Array),
     "update": Operation(Effect.READS | Effect.WRITES | Effect.COOPERATES, Update),
     "claim": Operation(Effect.FAULTS | Effect.COOPERATES, Array),
+    "event": Operation(Effect.FAULTS | Effect.READS | Effect.WRITES, int),
     "allocate": Operation(Effect.ALLOCATES, Array),
     "accumulate": Operation(Effect.OUTPUTS | Effect.COOPERATES, Reduction),
     "record": Operation(Effect.OUTPUTS | Effect.COOPERATES, LastPrivate),

@@ -15,6 +15,7 @@ those it has these operations, in which an *object* is a value of Python's:
     input[source]                  the object that is this input of the signature
     whole[array]                   the `ndarray` that has an array's elements
     make[function](operands)       the object that a pure function makes of scalars and objects
+    choose(flags, objects)         the one of those objects whose flag is set
     library[call](objects)         the object that a function of NumPy's returns
     adopt[array](object)           such a result becomes the array. The results are its lengths.
     unbox[kind](object)            such a result as a scalar, which has to be of this class

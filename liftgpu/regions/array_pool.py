@@ -90,6 +90,12 @@ class ArrayPool:
             if len(self._spare) > _MOST_SPARE:
                 self._on_drop(self._spare.pop(0)[0])
 
+    def keep(self, held: Iterable[int]) -> None:
+        """Steps that it has not seen have left the arrays with these ids in use."""
+        kept = set(held)
+        self._used |= {id(x): (x, layout) for x, layout in self._spare if id(x) in kept}
+        self._spare = [(x, layout) for x, layout in self._spare if id(x) not in kept]
+
     def part_with(self, key: int) -> None:
         """It is the user's from now on."""
         self._used.pop(key, None)

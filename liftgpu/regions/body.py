@@ -224,7 +224,7 @@ class Body:
             raise Declined(_SMALL)
 
     def stepper(
-        self, queue: Queue, progress: Progress, frame: Frame, decision: Decision
+        self, span: Span | None, queue: Queue, progress: Progress, frame: Frame, decision: Decision
     ) -> Stepper:
         site, sites, surveyed = self._site, self._inner.sites, self._plans
         precautions = self._precautions if self.is_program else None
@@ -251,7 +251,7 @@ class Body:
         launcher = Launcher(queue, runs, may_prepare)
         machine = DeviceMachine(queue, launcher, self._inner, progress, frame)
         self._running = machine, launcher, runs
-        return Stepper(site, machine, frame, check_pace if precautions else None)
+        return Stepper(site, span, machine, frame, check_pace if precautions else None)
 
     def in_cpython(self, decision: Decision, steps: int) -> float:
         """Return the seconds that CPython would have taken over the steps of the latest run.

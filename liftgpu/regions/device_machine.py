@@ -57,7 +57,7 @@ class DeviceMachine:
     def __init__(
         self, queue: Queue, launcher: Launcher, inner: InnerLoops, progress: Progress, frame: Frame
     ) -> None:
-        self._launcher = launcher
+        self.launcher = launcher
         self._inner = inner
         self._iterations = itertools.count(1)
         self._queue = queue
@@ -65,9 +65,18 @@ class DeviceMachine:
         self._frame = frame
         self.pool = ArrayPool(self._drop)
         self.dropped: set[int] = set()  # the ids of arrays, until someone clears it
+        self.parted: set[int] = set()  # the same for those that have become the user's
         self._dropped_bytes = 0
         self.appended: list[tuple[list[Any], Any]] = []
         self.calls = Library(queue, progress, self._take_result, self.release)
+
+    @property
+    def device(self) -> object:
+        return self._queue.device
+
+    @property
+    def trace(self) -> list[Any] | None:
+        return self.launcher.trace
 
     def allocate(
         self, array: Array, order: tuple[int, ...], lengths: tuple[int, ...]
@@ -94,7 +103,7 @@ class DeviceMachine:
             self.pool.give(id(owner_of(array)))
 
     def _drop(self, array: NDArray[Any]) -> None:
-        self._launcher.forget(id(array))
+        self.launcher.forget(id(array))
         self._queue.drop(array)
         self.dropped.add(id(array))
         self._dropped_bytes += array.nbytes
@@ -107,13 +116,13 @@ class DeviceMachine:
         self._make_room()
         alike = outline, *map(identity, arrays)
         key = alike, marshal.dumps(scalars, 2)  # unlike a tuple, that tells 0.0 from -0.0
-        if self._launcher.repeat(key) or self._launcher.vary(alike, enumerate(scalars)):
+        if self.launcher.repeat(key) or self.launcher.vary(alike, enumerate(scalars)):
             return True
         if not (choice := job_for(self.program, outline, scalars, arrays, self._frame)):
             return False
         if choice.job.count > 0:
             keys = Keys(key, alike, arrays)
-            self._launcher.submit(outline, choice, keys, self._progress.another({}))
+            self.launcher.submit(outline, choice, keys, self._progress.another({}))
         return True
 
     def offload(self, loop: Offload, objects: list[Any]) -> list[Scalar]:
@@ -125,7 +134,7 @@ class DeviceMachine:
         ]
         alike = loop.site, _key_of(entry.span), *likeness
         key = alike, marshal.dumps([x for _, x in numbers], 2)
-        if self._launcher.repeat(key) or self._launcher.vary(alike, numbers) or entry.is_empty:
+        if self.launcher.repeat(key) or self.launcher.vary(alike, numbers) or entry.is_empty:
             return self._inner.results(entry, {})
         return self._inner.results(entry, self._run(entry, Keys(key, alike, objects)))
 
@@ -141,7 +150,7 @@ class DeviceMachine:
                 raise SideExit from None
             if choice.job.count <= 0:
                 return progress.assigned
-            if self._launcher.submit(site, choice, None if settled else keys, progress):
+            if self.launcher.submit(site, choice, None if settled else keys, progress):
                 return {}
             is_finished = progress.done == choice.job.count
             progress.settle()
@@ -189,6 +198,7 @@ class DeviceMachine:
         self.appended.append((target, item))
         for key in held_by([item]):
             self.pool.part_with(key)
+            self.parted.add(key)
 
     def iterations(self, span: range | None) -> Iterator[int]:
         for k in itertools.count() if span is None else span:

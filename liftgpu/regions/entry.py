@@ -195,10 +195,10 @@ class RegionEntry:
             with device.active(), raising(frame.trapped):
                 queue = Queue(device, progress)
                 try:
-                    stepper = self.body.stepper(queue, progress, frame, decision)
-                    Region(stepper, self._site.loop.carried, queue, frame).run(
-                        span, progress, live_out
-                    )
+                    stepper = self.body.stepper(span, queue, progress, frame, decision)
+                    with contextlib.closing(stepper):
+                        region = Region(stepper, self._site.loop.carried, queue, frame)
+                        region.run(span, progress, live_out)
                 finally:
                     queue.close()
                     if completed := progress.settled > settled:

@@ -6,13 +6,13 @@ So the translation nests no deeper than the calls do, however deep the control f
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from liftgpu.ir.core import Block, Const, Label, Op, Value
+from liftgpu.ir.core import TERMINATORS, Block, Const, Label, Op, Value
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import MATH, PRIMITIVES, evaluate
 from liftgpu.ir.program import LibraryCall, Offload, Outline, Program, Target
@@ -55,6 +55,15 @@ _OF_MATH = {row.name: row.python for row in MATH if row.python and row.approxima
 _MISFITS = (ArithmeticError, IndexError, TypeError, ValueError)
 
 
+class Note(NamedTuple):
+    """An operation as it has run."""
+
+    op: Op
+    operands: Sequence[Any]
+    results: Sequence[Any]
+    array: Any  # that it has loaded from
+
+
 class Machine(Protocol):
     """What a program runs on. Any method may raise `SideExit`."""
 
@@ -81,8 +90,9 @@ class Machine(Protocol):
 
 
 class Executable:
-    def __init__(self, program: Program) -> None:
-        translator = _Translator(program)
+    def __init__(self, program: Program, noted: Container[Op] = ()) -> None:
+        """Each of the operations that are `noted` adds a `Note` to the machine's `trace`."""
+        translator = _Translator(program, noted)
         self._entry = translator.function(program.body)
         self._blank = [None] * (len(translator.slots) - translator.given)
 
@@ -95,16 +105,19 @@ class Executable:
 
 
 class _Translator:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, noted: Container[Op]) -> None:
+        self._noted = noted
         self._program = program
         given: list[Value | Array] = [*program.body.params, *program.arrays]
         self.slots = {each: k for k, each in enumerate(given)}
         self.given = len(self.slots)
-        self._namespace = Constants(leave=_leave, make=_make, unbox=_unbox)
+        self._namespace = Constants(
+            leave=_leave, make=_make, unbox=_unbox, choose=_choose, Note=Note
+        )
         self._targets: dict[Label, Sequence[Value]] = {}
 
     def function(self, block: Block) -> Callable[..., Any]:
-        lines = [f" {line}" for op in block.ops for line in self._op(op)]
+        lines = [f" {line}" for op in block.ops for line in self._with_note(op)]
         exec("\n".join(["def function(s, machine, inputs):", *lines]), self._namespace)
         function: Callable[..., Any] = self._namespace.pop("function")
         return function
@@ -125,6 +138,15 @@ class _Translator:
 
     def _assign(self, targets: Sequence[Value], values: Sequence[Value]) -> list[str]:
         return [f"{self._list(targets)} = {self._list(values)}"] if targets else []
+
+    def _with_note(self, op: Op) -> list[str]:
+        if op not in self._noted:
+            return self._op(op)
+        operands = "" if op.kind == "jump" else self._list(op.operands)
+        array = self._slot(op.attribute) if op.kind == "load" else None
+        note = f"Note({self._name(op)}, [{operands}], [{self._list(op.results)}], {array})"
+        noting = [f"machine.trace.append({note})"]
+        return noting + self._op(op) if op.kind in TERMINATORS else self._op(op) + noting
 
     def _op(self, op: Op) -> list[str]:
         operands, line = self._list(op.operands), self._name(op.position)
@@ -190,6 +212,7 @@ class _Translator:
             "input": f"inputs[{attribute}]",
             "whole": array,
             "make": f"make({attribute}, {operands})",
+            "choose": f"choose({operands})",
             "library": f"machine.library({attribute}, [{operands}])",
             "unbox": f"unbox({attribute}, {operands})",
         }
@@ -231,6 +254,11 @@ def _make(function: Callable[..., Any], *operands: Any) -> Any:
         return function(*operands)
     except _MISFITS:
         raise SideExit from None
+
+
+def _choose(*flags_and_objects: Any) -> Any:
+    count = len(flags_and_objects) // 2
+    return flags_and_objects[count + flags_and_objects[:count].index(True)]
 
 
 def _unbox(kind: type, number: Any) -> Any:

@@ -16,8 +16,10 @@ from liftgpu.regions.queue import Queue
 from liftgpu.regions.runs import Runs, Source, work_of
 from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.launch.batch import Tally
 from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.memory.job import Job
 
 _BYTES_PER_LAUNCH = 4 << 20  # that are copied in the time it takes to make one afresh
 _MOST_REMEMBERED = 1 << 12  # launches
@@ -30,6 +32,11 @@ class Keys(NamedTuple):
     exact: Hashable
     alike: Hashable  # leaves out its numbers
     objects: Sequence[Any]  # which have to stay alive for those to mean the same
+
+
+class Launched(NamedTuple):
+    job: Job
+    tally: Tally
 
 
 def identity(value: Any) -> Hashable:
@@ -49,18 +56,22 @@ class Launcher:
         self._keys = defaultdict[int, set[Hashable]](set)  # of the launches with each array
         self._moves = 0  # launches that were made afresh for another place in their arrays
         self.work = 0  # of all launches so far
+        self.trace: list[Any] | None = None  # to which each is added, as `Launched`
 
     def repeat(self, key: Hashable) -> bool:
         """Queue an earlier launch again, if there is one with this exact key."""
-        if is_known := self._queue.repeat(key):
-            self.work += self._works.get(key, 0)
-        return is_known
+        return self._queue.repeat(key) and self._repeated(key)
 
     def vary(self, key: Hashable, numbers: Iterable[tuple[Hashable, Any]]) -> bool:
         """The same for one that is alike, and can be given these numbers."""
-        if is_known := self._queue.vary(key, numbers):
-            self.work += self._works.get(key, 0)
-        return is_known
+        return self._queue.vary(key, numbers) and self._repeated(key)
+
+    def _repeated(self, key: Hashable) -> bool:
+        self.work += self._works.get(key, 0)
+        if self.trace is not None:
+            command = self._queue.waiting[-1]
+            self.trace.append(Launched(command.job, command.tally))
+        return True
 
     def submit(self, source: Source, choice: Choice, keys: Keys | None, progress: Progress) -> bool:
         """Return whether it can wait its turn, for which it needs keys. Otherwise it has run."""
@@ -70,6 +81,8 @@ class Launcher:
             raise SideExit
         self.work += work_of(job)
         tally = self._runs.tally(source, choice)
+        if self.trace is not None:
+            self.trace.append(Launched(job, tally))
         progress.begin(job)
         if keys:
             has_moved = self._works.get(keys.alike) == work_of(job)  # and is otherwise as before

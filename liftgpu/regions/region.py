@@ -74,12 +74,19 @@ class Region:
             progress.safepoints.reach(progress.traffic.seconds_in)
             progress.show(progress.settled + state.done)
             single = state.done < careful
+            if not single and self._stepper.may_go_native(state.values):
+                try:
+                    self._run_natively(span, stop)
+                except SideExit:
+                    return
+                continue
             try:
                 try:
                     while True:
                         state = self._iterate(state, span)
                         long = queue.undo_log and state.done - self._safe.done >= _ITERATIONS
-                        if single or long or state.done == stop or queue.is_full:
+                        is_native = self._stepper.may_go_native(state.values)
+                        if single or long or is_native or state.done == stop or queue.is_full:
                             break
                         if queue.may_go_ahead:
                             queue.go_ahead()
@@ -98,12 +105,15 @@ class Region:
                 queue.checkpoint()
                 self._safe = state
 
+    def _run_natively(self, span: Span | None, stop: int) -> None:
+        """Such steps leave nothing to undo."""
+        done, values = self._safe
+        steps, values = self._stepper.run_natively(item_of(span, done), values, stop - done)
+        self._safe = _State(done + steps, values)
+
     def _iterate(self, state: _State, span: Span | None) -> _State:
         item = item_of(span, state.done, self._queue.read)
         values = self._stepper.iterate(item, state.values, self._safe.values)
-        for new, old in zip(values, self._stepper.first, strict=True):
-            if new is None and old is not None:  # which the dispatcher has no way to assign
-                raise SideExit
         self._queue.end_iteration()
         return _State(state.done + 1, values)
 

@@ -14,14 +14,18 @@ from typing import Any, NamedTuple
 from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.dispatch.sites import Site
 from liftgpu.errors import Declined
-from liftgpu.ir.program import ITEM, Attribute
+from liftgpu.ir.items import Span
+from liftgpu.ir.program import ITEM, Attribute, Target
 from liftgpu.ir.types import UNBOUND
 from liftgpu.packing.columns import By
 from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.regions.executor import Executable, Machine, Results
 from liftgpu.regions.inner_loops import is_scalar
 from liftgpu.regions.lifetimes import held_by
+from liftgpu.regions.native.recorder import Snapshot, Step
+from liftgpu.regions.native.tracer import Tracer, can_count
 from liftgpu.regions.steps import SideExit
+from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.specialise.core.guards import NumberGuard
 from liftgpu.specialise.core.signature import Arguments, Frame, read_local
 
@@ -30,8 +34,14 @@ Values = Sequence[Any]  # of the carried variables, and then whatever else passe
 _MOST_BINDINGS = 16
 
 
-def run_step(program: CompiledProgram, machine: Machine, arguments: Arguments) -> Results:
-    program.executable = executable = program.executable or Executable(program.program)
+def run_step(
+    program: CompiledProgram,
+    machine: Machine,
+    arguments: Arguments,
+    traced: Executable | None = None,
+) -> Results:
+    program.executable = program.executable or Executable(program.program)
+    executable = traced or program.executable
     results: Results = executable.run(
         machine, arguments.scalars, arguments.arrays, arguments.values
     )
@@ -51,6 +61,7 @@ class Stepper:
     def __init__(
         self,
         site: Site,
+        span: Span | None,
         machine: DeviceMachine,
         frame: Frame,
         check_pace: Callable[[int], None] | None,
@@ -63,6 +74,10 @@ class Stepper:
         self._frame = frame
         self._bindings: dict[Hashable, _Binding] = {}
         self.first: Values = [*(frame.locals.get(x, UNBOUND) for x in self._names), (), 0]
+        self._item = None if span is None else 0  # one of the class that a driver counts with
+        self._tracer: Tracer | None = None
+        if isinstance(machine.device, Cpu) and can_count(span):
+            self._tracer = Tracer(machine.device, machine.launcher, len(self._names), span)
 
     @property
     def made(self) -> Collection[int]:
@@ -72,25 +87,71 @@ class Stepper:
     def iterate(self, item: Any, values: Values, checkpoint: Values) -> Values:
         """Queue the kernels of one step. Raises `SideExit`."""
         machine, (*own, attributes, appends) = self._machine, values
+        self._begin_step()
+        machine.pool.collect(itertools.chain(held_by(values), held_by(checkpoint)))
+        del machine.appended[appends:]
+        before = _snapshot(item, values)
+        machine.program, arguments, numbers, _ = self._bind(before)
+        traced = self._tracer.begin_step(machine.program) if self._tracer else None
+        targets, results = run_step(machine.program, machine, arguments, traced)
+        places = [_place(target, arguments) for target in targets]
+        variables = dict(zip(self._names, own, strict=True))
+        assigned = {(column, slot): value for column, slot, value in attributes}
+        for place, value in zip(places, results, strict=True):
+            if isinstance(place, str):
+                variables[place] = value
+            elif value is not UNBOUND:
+                assigned[place] = value
+        for new, old in zip(variables.values(), self.first, strict=False):
+            if new is None and old is not None:  # which the dispatcher has no way to assign
+                raise SideExit
+        attributes = tuple((*place, value) for place, value in assigned.items())
+        values = [*variables.values(), attributes, len(machine.appended)]
+        if traced:
+            assert self._tracer and machine.trace is not None
+            after = _snapshot(item, values)
+            positions = {x: k for k, x in enumerate((*self._names, ITEM, *after.slots))}
+            moving = [(position, place) for position, _, place in numbers]
+            stored = [
+                positions[x] if is_scalar(y) else None for x, y in zip(places, results, strict=True)
+            ]
+            step = Step(arguments.scalars, moving, machine.trace, stored)
+            self._tracer.record(step, before, after)
+        return values
+
+    def _begin_step(self) -> None:
         if self._check_pace and self._steps:
             self._check_pace(self._steps)
         self._steps += 1
-        machine.pool.collect(itertools.chain(held_by(values), held_by(checkpoint)))
-        del machine.appended[appends:]
-        variables = dict(zip(self._names, own, strict=True))
-        machine.program, arguments = self._bind(variables | {ITEM: item}, attributes)
-        assigned = {(column, slot): value for column, slot, value in attributes}
-        for target, value in zip(*run_step(machine.program, machine, arguments), strict=True):
-            if not isinstance(target, Attribute):
-                variables[target] = value
-            elif value is not UNBOUND:
-                assigned[arguments.values[target.source], target.slot] = value
-        attributes = tuple((*place, value) for place, value in assigned.items())
-        return [*variables.values(), attributes, len(machine.appended)]
 
-    def _bind(
-        self, variables: dict[str, Any], attributes: Any
-    ) -> tuple[CompiledProgram, Arguments]:
+    def may_go_native(self, values: Values) -> bool:
+        """Whether the native driver has a recording of a step that started like this."""
+        if not (tracer := self._tracer):
+            return False
+        if parted := self._machine.parted:
+            tracer.part_with(parted)
+            parted.clear()
+        return tracer.has_tape and tracer.knows(_snapshot(self._item, values))
+
+    def run_natively(self, item: Any, values: Values, most: int) -> tuple[int, Values]:
+        """Run up to so many steps, with no kernel waiting. Return how many, and what they leave.
+
+        Raises `SideExit`.
+        """
+        assert self._tracer
+        self._begin_step()
+        steps, (changing, slots, _) = self._tracer.play(_snapshot(item, values), most)
+        count = len(self._names)
+        attributes = tuple((*slot, x) for slot, x in zip(slots, changing[count + 1 :], strict=True))
+        values = [*changing[:count], attributes, values[-1]]
+        self._machine.pool.keep(held_by(values))
+        return steps, values
+
+    def close(self) -> None:
+        if self._tracer:
+            self._tracer.close()
+
+    def _bind(self, now: Snapshot) -> _Binding:
         """A step that differs from an earlier one only in its numbers needs no guards checked."""
         if len(self._bindings) >= _MOST_BINDINGS:
             self._bindings = {}
@@ -98,19 +159,16 @@ class Stepper:
             bindings = self._bindings.items()
             self._bindings = {k: x for k, x in bindings if dropped.isdisjoint(held_by(x.kept))}
             dropped.clear()
-        slots = {(id(column), slot): value for column, slot, value in attributes}
-        changing = [*variables.values(), *slots.values()]
-        key = *map(_likeness, changing), *slots
-        if not (known := self._bindings.get(key)):
-            known = self._bindings[key] = self._bind_afresh(variables, slots, changing)
-        program, arguments, numbers, _ = known
-        for k, extract, place in numbers:
-            (arguments.scalars[place],) = extract(changing[k])
-        return program, arguments
+        if not (known := self._bindings.get(now.key)):
+            known = self._bindings[now.key] = self._bind_afresh(now)
+        for k, extract, place in known.numbers:
+            (known.arguments.scalars[place],) = extract(now.changing[k])
+        return known
 
-    def _bind_afresh(
-        self, variables: dict[str, Any], slots: dict[tuple[int, Hashable], Any], changing: list[Any]
-    ) -> _Binding:
+    def _bind_afresh(self, now: Snapshot) -> _Binding:
+        variables = dict(zip((*self._names, ITEM), now.changing, strict=False))
+        assigned = zip(now.slots, now.changing[len(variables) :], strict=True)
+        slots = {(id(column), slot): value for (column, slot), value in assigned}
         bound = {k: x for k, x in {**self._frame.locals, **variables}.items() if x is not UNBOUND}
         frame = self._frame._replace(locals=bound, assigned=slots)
         try:
@@ -126,7 +184,7 @@ class Stepper:
             name = step.key if step.read is read_local else (holder, step.key)
             if type(guard) is NumberGuard and name in positions:
                 numbers.append((positions[name], guard.extract, place))
-        return _Binding(program, arguments, numbers, changing)
+        return _Binding(program, arguments, numbers, now.changing)
 
     def unpublished(self, values: Values) -> Sequence[Any]:
         """Return the objects that `publish` is to store."""
@@ -141,6 +199,20 @@ class Stepper:
             assign(column.objects[0], slot.name, value)
         for target, item in self._machine.appended[:appends]:
             target.append(item)
+
+
+def _snapshot(item: Any, values: Values) -> Snapshot:
+    *own, attributes, _ = values
+    changing = [*own, item, *(value for _, _, value in attributes)]
+    slots = [(column, slot) for column, slot, _ in attributes]
+    return Snapshot(changing, slots, (*map(_likeness, changing), *slots))
+
+
+def _place(target: Target, arguments: Arguments) -> Any:
+    """Return the name of a variable, or an attribute's column and slot."""
+    return (
+        (arguments.values[target.source], target.slot) if isinstance(target, Attribute) else target
+    )
 
 
 def _likeness(value: Any) -> object:

@@ -11,6 +11,10 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.memory.job import Job, JobSizes, Usage
 
+MOST_DRIVEN_WORK = (
+    1 << 23
+)  # additions in a step, beyond which Python between the steps costs nothing
+
 
 class Repetition(NamedTuple):
     """How a region repeats its largest job."""

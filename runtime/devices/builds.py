@@ -8,21 +8,37 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from typing import Protocol, TypeVar
 
-from liftgpu.codegen.plan import Plan
+from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.schedule import Stage
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.support.stopwatch import Setup
 
+
+class Buildable(Protocol):
+    """A plan, or a host program's driver."""
+
+    @property
+    def floats(self) -> str: ...
+
+    @property
+    def stages(self) -> Sequence[Stage]: ...
+
+    def source(self, dialect: Dialect) -> str: ...
+
+
+_B = TypeVar("_B", bound=Buildable)
 _running: set[Future[None]] = set()
 
 
-def lacking(device: Device, plans: Iterable[Plan]) -> list[Plan]:
+def lacking(device: Device, plans: Iterable[_B]) -> list[_B]:
     """Return those of the plans that the device would have to compile."""
     distinct = dict.fromkeys(plans)
     return [x for x in distinct if not device.has_program(x.source(device.dialect), x.floats)]
 
 
-def start(device: Device, plans: Sequence[Plan]) -> Future[None]:
+def start(device: Device, plans: Sequence[Buildable]) -> Future[None]:
     """Return a future that is done once the device has tried to compile the plans.
 
     It leaves a core to CPython. A failure is not reported: it comes again when the loop's own
@@ -31,7 +47,7 @@ def start(device: Device, plans: Sequence[Plan]) -> Future[None]:
     return _start(device, deque(plans), device.compilers - 1)
 
 
-def wait_for(device: Device, plans: Iterable[Plan]) -> None:
+def wait_for(device: Device, plans: Iterable[Buildable]) -> None:
     """Compile what the device lacks of the plans now, if it can do several at once."""
     if device.compilers > 1 and len(waiting := deque(lacking(device, plans))) > 2:
         try:
@@ -41,7 +57,7 @@ def wait_for(device: Device, plans: Iterable[Plan]) -> None:
             waiting.clear()  # after Ctrl-C
 
 
-def _start(device: Device, waiting: deque[Plan], threads: int) -> Future[None]:
+def _start(device: Device, waiting: deque[_B], threads: int) -> Future[None]:
     sources = {plan: plan.source(device.dialect) for plan in waiting}
 
     def build_next() -> None:

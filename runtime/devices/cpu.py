@@ -30,6 +30,7 @@ from liftgpu.runtime.support.pool import Pool
 
 _T = TypeVar("_T")
 
+LAUNCH_HEADER = 4  # words before the arguments of a launch
 _LARGE_COPY = 1 << 20
 _SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe", "-fno-fast-math"]
 # A hand-written function may have a name that the C library has too, such as `step`.
@@ -144,13 +145,18 @@ class Cpu(Device):
 
     def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
         """A launch is the bytes that `lg_run` in `threads.c` reads."""
-        pack = struct.Struct(f"4q{layout}").pack
+        pack = struct.Struct(f"{LAUNCH_HEADER}q{layout}").pack
         return functools.partial(pack, program.address, items, groups, len(layout))
 
     def run(self, launches: Sequence[Any]) -> float:
         start = clock.perf_counter()
         self._pool.lg_run(b"".join(launches), len(launches), self.threads)
         return clock.perf_counter() - start
+
+    @property
+    def native_run(self) -> int:
+        """The address of `lg_run`, for C that makes launches itself."""
+        return ctypes.addressof(ctypes.c_char.in_dll(self._pool, "lg_run"))
 
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         return functools.partial(self.clear, buffer, 4)

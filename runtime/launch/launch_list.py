@@ -103,7 +103,7 @@ class LaunchList:
         self._device = device
         self._programs = programs  # which stay loaded while they are held
         self._leases: list[Lease] = []
-        self._zeroed: list[tuple[Any, int]] = []  # buffers that each run needs zeroed, with sizes
+        self.zeroed: list[tuple[Any, int]] = []  # buffers that each run needs zeroed, with sizes
         # For each launch of each stage: what binds it, and the arguments after the arrays.
         self._stages: list[list[tuple[Binder, list[Any]]]] = []
         try:
@@ -117,11 +117,11 @@ class LaunchList:
         needs, device, temporaries = stage.needs, self._device, []
         if needs.claimed or needs.bands:
             temporaries.append(self.temporary(stage.zeroed_bytes).buffer)
-            self._zeroed.append((temporaries[-1], stage.zeroed_bytes))
+            self.zeroed.append((temporaries[-1], stage.zeroed_bytes))
         if needs.slab:
             temporaries.append(self.temporary(stage.slab_bytes).buffer)
         if stage.flag_bytes:
-            self._zeroed.append((temporaries[-1], stage.flag_bytes))
+            self.zeroed.append((temporaries[-1], stage.flag_bytes))
         place = [stage.cells.start] if needs.columns else []
         layout += "q" * len(stage.counts) + "P" + "q" * len(place + stage.phases[0])
         bind = device.prepare(program, stage.items, stage.groups, layout + "P" * len(temporaries))
@@ -150,7 +150,7 @@ class LaunchList:
         A short run may give `copies`, to make before and after it with the fewest waits.
         """
         device, status, seconds = self._device, self.status, 0.0
-        for buffer, size in self._zeroed:
+        for buffer, size in self.zeroed:
             device.clear(buffer, size)
         for stage in self._stages:
             launches = []

@@ -206,7 +206,7 @@ def _merged(output: Output, column: NDArray[Any]) -> _Cell:
         return best
     if output.is_float:
         scaled = int(np.add.reduce(column["high"][used].view(np.float64)).view(np.int64))
-        return 0, 1, scaled, 0, float(np.add.reduce(column["real"][used], initial=-0.0))
+        return 0, 1, scaled, 0, float(np.add.reduce(column["real"], initial=-0.0))
     highs, lows = column["high"][used], column["low"][used]
     if output.operator == "add":
         return 0, 1, sum(highs.tolist()), sum(lows.tolist()), 0.0

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from liftgpu.analysis.dependence.aliases import are_apart
 from liftgpu.analysis.dependence.footprints import Footprint
 from liftgpu.analysis.ranges.preconditions import CompiledPreconditions
 from liftgpu.codegen.effects import strided_axes
@@ -149,7 +150,7 @@ class JobSizes:
         """`places` says which of the scalars are the loop's variables."""
         self.plan = plan
         self._conditions = conditions
-        self._places = places or {}
+        self.places = places or {}
         self.scalars = scalars
         sizes: Iterator[int] = iter(plan.sizes(*scalars))
         self.python_work, self.count = next(sizes), next(sizes)
@@ -160,7 +161,7 @@ class JobSizes:
         self.width = min(stage.width for stage in self.stages)
         self.words = [word for k in plan.interface.scalars for word in words_of(scalars[k])]
         self.whole = self.rows(0, self.count)
-        self._is_widened = False
+        self.is_widened = False
 
     def widened(self, rows: Sequence[int]) -> JobSizes:
         """Return them as if each array were used whole, so that they serve wherever it is used."""
@@ -170,15 +171,15 @@ class JobSizes:
             RowRange(slice(0, n), slice(0, n * bool(footprint.written)), False, (), 1)
             for n, footprint in zip(rows, self.plan.footprints, strict=True)
         ]
-        other._is_widened = True
+        other.is_widened = True
         return other
 
     def words_with(self, numbers: Iterable[tuple[Hashable, Scalar]]) -> list[int | float] | None:
         """The kernel's scalar arguments with these variables changed, if nothing else changes."""
         scalars = list(self.scalars)
         for name, value in numbers:
-            if name in self._places:
-                scalars[self._places[name]] = value
+            if name in self.places:
+                scalars[self.places[name]] = value
         if not (self._conditions and self._conditions.match(scalars)):
             return None
         if self._measures(scalars) != self._own_measures:
@@ -186,7 +187,7 @@ class JobSizes:
         return [word for k in self.plan.interface.scalars for word in words_of(scalars[k])]
 
     def _measures(self, scalars: Sequence[Scalar]) -> object:
-        ends = None if self._is_widened else self.plan.ends(0, self.count - 1, *scalars)
+        ends = None if self.is_widened else self.plan.ends(0, self.count - 1, *scalars)
         return self.plan.sizes(*scalars), ends
 
     @cached_property
@@ -309,16 +310,19 @@ class Job:
         vars(other).update(usage=self.usage, arrays=(), buffers=(), whole=[], _hosts=[])
         return other
 
-    def widened(self, most_bytes: int) -> Job:
+    def widened(self, most_bytes: int, most_planes: int = _MOST_PLANES) -> Job:
         """Return a job whose launch can be repeated for other planes of its arrays, as in a sweep.
 
         It stays as it is if that adds rows of over `most_bytes`, which may have to be copied, or if
-        it writes only a sliver of an array, all of which each checkpoint would then save.
+        it writes only a sliver of an array, all of which each checkpoint would then save. Nor may
+        its arrays overlap anywhere.
         """
         pairs = list(zip(self._hosts, self.whole, strict=True))
         added = sum(host.nbytes - host[part.touched].nbytes for host, part in pairs)
         written = ((host, part.size(part.written)) for host, part in pairs if part.is_written)
-        if added > most_bytes or any(host.nbytes > _MOST_PLANES * size for host, size in written):
+        if added > most_bytes or any(host.nbytes > most_planes * size for host, size in written):
+            return self
+        if not are_apart(self._hosts, [k for k, x in enumerate(self.plan.footprints) if x.written]):
             return self
         sizes = self.sizes.widened([len(host) for host in self._hosts])
         return Job(sizes, self.arrays, self.buffers, self.packed_args, self.math)

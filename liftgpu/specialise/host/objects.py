@@ -64,7 +64,7 @@ class Boxer:
                 return self._make(partial(_sequence, plain), self._parts(value))
             case abstract.Choice():
                 flags, cases = zip(*abstract.cases(value), strict=True)
-                return self._make(_chosen, [*flags, *map(self.box, cases)])
+                return self._emit("choose", None, [*flags, *map(self.box, cases)])
         raise Unsupported(f"{describe(shape)} that outlives the statements that use it")
 
     def _is_immutable(self, kind: type) -> bool:
@@ -195,8 +195,3 @@ def _only_object(column: Column) -> Any:
 
 def _sequence(kind: Any, *items: Any) -> Any:
     return list(items) if kind is list else tuple.__new__(kind, items)
-
-
-def _chosen(*flags_and_objects: Any) -> Any:
-    count = len(flags_and_objects) // 2
-    return flags_and_objects[count + flags_and_objects[:count].index(True)]

@@ -1,0 +1,99 @@
+"""Which steps of a region are recorded, and which are then played from the tape."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+
+from liftgpu.compiler.programs import CompiledProgram
+from liftgpu.ir.items import Span
+from liftgpu.ir.types import Type
+from liftgpu.regions.executor import Executable
+from liftgpu.regions.launcher import Launcher
+from liftgpu.regions.native.launches import Unrecordable
+from liftgpu.regions.native.player import Player
+from liftgpu.regions.native.program import ready_driver
+from liftgpu.regions.native.recorder import Snapshot, Step
+from liftgpu.runtime.cost.workload import MOST_DRIVEN_WORK
+from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.support.backoff import Backoff
+
+_FIRST_RECORDINGS, _STEPS_PER_RECORDING = 10, 100  # played steps, which earn another
+_WORTH_PLAYING = 8  # steps, to repay starting the driver
+
+
+def can_count(span: Span | None) -> bool:
+    """Whether a driver can work out each step's item."""
+    if not isinstance(span, range):
+        return span is None
+    return all(Type.I64.low <= x <= Type.I64.high for x in (span.start, span.stop, span.step))
+
+
+class Tracer:
+    """Serves one run of a region, whose span is one that a driver `can_count`."""
+
+    def __init__(self, device: Cpu, launcher: Launcher, item: int, span: Span | None) -> None:
+        """`item` is the position of the loop's own among the changing values."""
+        self._device = device
+        self._launcher = launcher
+        self._item = item
+        self._span = span
+        self._player: Player | None = None
+        self._recordings = self._played = self._executed = 0  # of steps
+        self._misses = Backoff()
+        self._rest = 0  # steps that the Python executor runs before the tape is tried again
+
+    def begin_step(self, program: CompiledProgram) -> Executable | None:
+        """The Python executor is to run one. Return what it has to run for a recording, if any."""
+        self._launcher.trace = None
+        self._executed += 1
+        self._rest = max(self._rest - 1, 0)
+        steps = self._executed + self._played
+        is_light = self._launcher.work <= (steps - 1) * MOST_DRIVEN_WORK
+        is_learning = self._recordings < _FIRST_RECORDINGS + self._played // _STEPS_PER_RECORDING
+        if not (steps > 1 and is_light and is_learning):
+            return None
+        ahead = len(self._span[steps : 1 << 40]) if self._span else 0
+        if not (native := ready_driver(program, self._device, ahead)):
+            return None
+        if not (self._player and self._player.program is native):
+            self.close()
+            stride = self._span.step if isinstance(self._span, range) else 0
+            self._player = Player(native, self._device, self._launcher, self._item, stride)
+        self._recordings += 1
+        self._launcher.trace = []
+        return native.traced
+
+    def record(self, step: Step, before: Snapshot, after: Snapshot) -> None:
+        assert self._player
+        with contextlib.suppress(Unrecordable):
+            self._player.record(step, before, after)
+
+    def part_with(self, arrays: Iterable[int]) -> None:
+        """The arrays with these ids are the user's from now on."""
+        if self._player and self._player.uses_any(arrays):
+            self.close()
+
+    @property
+    def has_tape(self) -> bool:
+        """Whether there is one, whose turn it is."""
+        return self._player is not None and not self._rest
+
+    def knows(self, now: Snapshot) -> bool:
+        return self._player is not None and self._player.knows(now)
+
+    def play(self, now: Snapshot, most: int) -> tuple[int, Snapshot]:
+        """Run up to so many steps. Return how many, and what they leave."""
+        assert self._player
+        steps, has_missed, after = self._player.play(now, most)
+        self._played += steps
+        if steps >= _WORTH_PLAYING:
+            self._misses.reset()
+        if has_missed:
+            self._rest = self._misses.fail()
+        return steps, after
+
+    def close(self) -> None:
+        player, self._player = self._player, None
+        if player:
+            player.close()
