@@ -124,8 +124,8 @@ def unbounded(out: Array) -> None:
         out[i] = x
 
 
-def region(a: Array, b: Array, steps: int = 2) -> None:
-    for _ in range(steps):
+def region(a: Array, b: Array, steps: tuple[int, ...] = (0, 1)) -> None:
+    for _ in steps:  # and no range, which would be the native driver's
         for i in range(len(a)):
             b[i] = a[i] + 1.0
         a, b = b, a

@@ -196,7 +196,7 @@ class _Device:
                 yield "pieces", partial(self._in_chunks, loops.crowd, 5)
                 yield "overlap", partial(self._in_chunks, loops.stream, 1)
         yield "region", partial(self._host, loops.region, _vectors(2, 64))
-        yield "step", partial(self._host, loops.region, (*_vectors(2, 64), 2000))
+        yield "step", partial(self._host, loops.region, (*_vectors(2, 64), (0,) * 2000))
 
     def _measure(
         self,

@@ -73,7 +73,7 @@ class Precautions:
         self._is_timed = False
         self.is_launch_due = False  # the latest turn chose a kernel, and has had to wait for it
         self._build: Future[None] | None = None
-        self._attempted: set[tuple[str, Plan]] = set()
+        self._attempted: set[tuple[str, builds.Buildable]] = set()
         self._timings = Backoff(tries=_TIMINGS)
         self._gambles = Backoff(tries=_GAMBLES)
         self._probations = Backoff(longest=round(_LAST_PROBATION / _FIRST_PROBATION))
@@ -154,7 +154,7 @@ class Precautions:
         self._gambles.fail()
 
     def check_kernels(
-        self, decision: Decision, plans: Iterable[Plan], is_once: bool = False
+        self, decision: Decision, plans: Iterable[builds.Buildable], is_once: bool = False
     ) -> None:
         """Start compiling the kernels that the chosen device lacks.
 

@@ -13,9 +13,12 @@ from liftgpu.dispatch.strategy import Choice
 from liftgpu.entry.call import Call
 from liftgpu.errors import Declined, Reason
 from liftgpu.frontend.lift import ITERABLE
-from liftgpu.packing.large_arrays import has_large_arrays
+from liftgpu.packing.large_arrays import has_arrays, has_large_arrays
 from liftgpu.regions.entry import Circumstances, Form, RegionEntry, RegionOutcome
+from liftgpu.regions.native.tracer import can_count
+from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS
 from liftgpu.runtime.launch.runner import Progress
+from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.specialise.core.signature import Frame
 
 _WORTH_LAUNCHES = 1 << 15  # elements
@@ -87,7 +90,7 @@ class Regions:
         if call.observe:
             with np.errstate(all="ignore"):
                 survey = (
-                    entry.body.survey(span, frame, offloads=False)
+                    entry.body.survey(span, 1, frame, offloads=False)
                     if forms is Form.TAKES_IN
                     else None
                 )
@@ -121,9 +124,17 @@ class Regions:
             )
         forms = Form.OFFLOADS if site.encloses else Form(0)
         runs_once = site.loop.is_segment and not site.is_nested
-        if runs_once or (may_be_program and has_large_arrays(site.values(frame.locals))):
+        if runs_once or (may_be_program and self._has_work_for_statements(frame)):
             forms |= Form.TAKES_IN
         return forms
+
+    def _has_work_for_statements(self, frame: Frame) -> bool:
+        """Arrays of any size will do for steps that the native driver may run."""
+        site, span = self._site, frame.locals.get(ITERABLE)
+        is_long = not site.loop.is_segment and (span is None or span[LEAST_DRIVEN_STEPS:])
+        may_be_driven = self._call.config.devices[site.loop.site] in (AUTO, "cpu")
+        has_work = has_arrays if is_long and may_be_driven and can_count(span) else has_large_arrays
+        return has_work(site.values(frame.locals))
 
     def _for_a_loop(self, entry: RegionEntry, declined: Declined) -> Declined:
         """What keeps a loop of array statements out of one kernel is beside the point."""

@@ -12,14 +12,18 @@ _LARGE = 1 << 11  # elements
 _MOST_LOOKED_AT = 64  # items or attributes of one object
 
 
-def has_large_arrays(values: Iterable[Any], depth: int = 2, least: int = 0) -> bool:
-    """Whether any is among these values, or among their items and attributes."""
+def has_large_arrays(values: Iterable[Any], least: int = 0) -> bool:
+    return has_arrays(values, max(least, _LARGE))
+
+
+def has_arrays(values: Iterable[Any], least: int = 1, depth: int = 2) -> bool:
+    """Whether any with so many elements is among these values, or their items and attributes."""
     if not (numpy := sys.modules.get("numpy")):
         return False
     for value in values:
-        if type(value) is numpy.ndarray and value.size >= max(least, _LARGE):
+        if type(value) is numpy.ndarray and value.size >= least:
             return True
-        if depth and has_large_arrays(_parts(value)[:_MOST_LOOKED_AT], depth - 1, least):
+        if depth and has_arrays(_parts(value)[:_MOST_LOOKED_AT], least, depth - 1):
             return True
     return False
 

@@ -24,6 +24,9 @@ from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.regions.dry_machine import DryMachine, Launch
 from liftgpu.regions.inner_loops import InnerLoops
 from liftgpu.regions.launcher import Launcher
+from liftgpu.regions.native.program import NativeProgram, native_of
+from liftgpu.regions.native.recorder import MOST_LAUNCHES
+from liftgpu.regions.native.tracer import can_count
 from liftgpu.regions.product import product_job
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.runs import IN_ORDER, Outcome, Runs, Source, work_of
@@ -31,8 +34,15 @@ from liftgpu.regions.stepper import Stepper, run_step
 from liftgpu.regions.steps import SideExit, item_of
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.cost.profile import PYTHON
-from liftgpu.runtime.cost.workload import Repetition, size_class
+from liftgpu.runtime.cost.workload import (
+    LEAST_DRIVEN_STEPS,
+    MOST_DRIVEN_WORK,
+    Repetition,
+    size_class,
+)
 from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.builds import Buildable
+from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import AUTO, Decision
@@ -56,10 +66,11 @@ class Survey(NamedTuple):
     step: Repetition  # of one step
     # If inner loops have all its work, and so could be offloaded one by one: that of the largest.
     loop: Site | None
+    driver: NativeProgram | None  # if its steps are light, and so need one on `cpu`
 
-    @property
-    def plans(self) -> list[Plan]:
-        return [job.plan for job in self.jobs]
+    def buildables(self, device: object) -> list[Buildable]:
+        plans: list[Buildable] = [job.plan for job in self.jobs]
+        return [*plans, self.driver] if self.driver and isinstance(device, Cpu) else plans
 
 
 class Body:
@@ -80,6 +91,7 @@ class Body:
         self.is_program = False  # it found work beside the inner loops
         self._offloads = False  # those have kernels of their own
         self._plans: set[Plan] = set()
+        self._driver: NativeProgram | None = None
         self._work = 0.0  # of its step
         self._largest: Choice | None = None
         # Of the latest run:
@@ -91,8 +103,8 @@ class Body:
     def has_statements(self) -> bool:
         return self.is_typed and not self.is_trivial
 
-    def survey(self, span: Span | None, frame: Frame, offloads: bool) -> Survey | None:
-        """Try the next step without kernels. Return None if it has none, or must exit.
+    def survey(self, span: Span | None, steps: int, frame: Frame, offloads: bool) -> Survey | None:
+        """Try the first of so many steps without kernels. Return None if it has none, or must exit.
 
         Unless it `offloads` them, the inner loops are a part of the program.
         """
@@ -101,14 +113,24 @@ class Body:
         try:
             program, machine = self._settled_dry_run(span, frame)
             self.is_program = program.computes or program.calls_numpy or not machine.largest_loop
-            return (
-                self._of_a_program(program, machine, span, frame)
-                if self.is_program
-                else self._of_loops(machine)
-            )
+            fresh = self._fresh_launches(span, frame, machine.launches)
+            self._driver = None if fresh else self._driver_for(program, machine, span, steps)
+            if self.is_program:
+                return self._of_a_program(program, machine, steps if span else 1, fresh)
+            return self._of_loops(machine)
         except Declined as declined:
             self.why_not = declined.reason
             return None
+
+    def _driver_for(
+        self, program: CompiledProgram, machine: DryMachine, span: Span | None, steps: int
+    ) -> NativeProgram | None:
+        """Return the native driver, if that can be expected to run nearly all of the steps."""
+        launches = sum(x.times for x in machine.launches)
+        is_light = 0 < launches <= MOST_LAUNCHES and _work(machine.launches) <= MOST_DRIVEN_WORK
+        is_long = steps >= LEAST_DRIVEN_STEPS and can_count(span)
+        is_suited = machine.suits_a_tape and self._device in (AUTO, "cpu")
+        return native_of(program) if is_light and is_long and is_suited else None
 
     def _of_loops(self, machine: DryMachine) -> Survey:
         assert machine.largest_loop
@@ -116,15 +138,13 @@ class Body:
         return self._found(machine, job, _step(machine, job), site)
 
     def _of_a_program(
-        self, program: CompiledProgram, machine: DryMachine, span: Span | None, frame: Frame
+        self, program: CompiledProgram, machine: DryMachine, steps: int, fresh: float
     ) -> Survey:
-        fresh = self._fresh_launches(span, frame, machine.launches)
         if self._site.has_inner_marks and not machine.largest_loop:
             raise Declined(_NO_KERNEL)
         # Marked loops go to a named accelerator in any case, and a region spares them the copies.
         spares_copies = self._site.has_inner_marks and self._device not in (AUTO, "cpu")
         if not (spares_copies or self._gains_by_library(machine)):
-            steps = 1 if span is None else len(span[: 1 << 40])
             self._check_worth(program, machine.launches, steps, fresh)
         largest = machine.largest or _own_product(machine)
         self._largest = largest._replace(job=largest.job.without_arrays())
@@ -141,7 +161,8 @@ class Body:
     def _found(self, machine: DryMachine, job: Job, step: Repetition, loop: Site | None) -> Survey:
         self._plans = {x.job.plan for x in machine.launches}
         self._work = _work(machine.launches) + sum(x.steps for x in machine.calls.values())
-        return Survey(job, [x.job for x in machine.launches], step, loop)
+        step = step._replace(is_driven=bool(self._driver))
+        return Survey(job, [x.job for x in machine.launches], step, loop, self._driver)
 
     def _with_offloads(self, frame: Frame) -> Frame:
         return frame._replace(offloads=self._inner.offloads) if self._offloads else frame
@@ -209,6 +230,8 @@ class Body:
     ) -> None:
         if not self._has_work(program):
             raise Declined(_NO_KERNEL)
+        if self._driver and not self.rival_work:
+            return
         work, count = _work(launches), sum(x.times for x in launches)
         if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
             raise Declined(_SMALL)
@@ -230,7 +253,7 @@ class Body:
         precautions = self._precautions if self.is_program else None
         setup, start = setup_seconds(), perf_counter()
 
-        def may_prepare(plan: Plan) -> bool:
+        def may_prepare(plan: Buildable) -> bool:
             """One that the survey did not foresee holds the run up while it is compiled."""
             spent = setup_seconds() - setup
             return not precautions or plan in surveyed or precautions.affords_setup(spent)
@@ -251,7 +274,9 @@ class Body:
         launcher = Launcher(queue, runs, may_prepare)
         machine = DeviceMachine(queue, launcher, self._inner, progress, frame)
         self._running = machine, launcher, runs
-        return Stepper(site, span, machine, frame, check_pace if precautions else None)
+        return Stepper(
+            site, span, machine, frame, check_pace if precautions else None, bool(self._driver)
+        )
 
     def in_cpython(self, decision: Decision, steps: int) -> float:
         """Return the seconds that CPython would have taken over the steps of the latest run.

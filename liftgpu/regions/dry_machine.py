@@ -18,6 +18,8 @@ from liftgpu.ir.program import LibraryCall, Offload, Outline
 from liftgpu.ir.types import Scalar
 from liftgpu.regions.device_machine import job_for
 from liftgpu.regions.inner_loops import Entry, InnerLoops
+from liftgpu.regions.native.launches import suits_a_tape
+from liftgpu.regions.native.recorder import can_reduce
 from liftgpu.regions.requests import Request, request
 from liftgpu.regions.runs import Source, work_of
 from liftgpu.regions.steps import SideExit
@@ -57,6 +59,7 @@ class DryMachine:
         self.returned: dict[int, int] = {}
         self._made = WeakValueDictionary[int, NDArray[Any]]()
         self.guessing = False
+        self.suits_a_tape = True  # all that it has been asked for
 
     def allocate(
         self, array: Array, order: tuple[int, ...], lengths: tuple[int, ...]
@@ -105,6 +108,7 @@ class DryMachine:
     def _note_launch(self, source: Source, choice: Choice) -> None:
         if (job := choice.job).count <= 0:
             return
+        self.suits_a_tape &= suits_a_tape(job)
         self.launches.append(Launch(source, job.without_arrays(), self._times))
         self.largest = max(self.largest or choice, choice, key=lambda x: work_of(x.job))
         for part, usage in zip(job.whole, job.usage, strict=True):
@@ -121,6 +125,7 @@ class DryMachine:
     def library(self, call: LibraryCall, arguments: list[Any]) -> Any:
         self.guessing = True
         self.waits += self._times
+        self.suits_a_tape &= can_reduce(call, arguments)
         if not (asked := request(call, arguments)):
             result = call.stand_in(*arguments)
             self._note_calls(Calls("", 1, 0, sum(x.nbytes for x in leaves([arguments, result]))))
@@ -144,7 +149,7 @@ class DryMachine:
         return self._note_made(array, found)
 
     def append(self, target: list[Any], item: Any) -> None:
-        pass
+        self.suits_a_tape = False
 
     def iterations(self, span: range | None) -> Iterable[int]:
         """A few iterations stand for all."""

@@ -100,7 +100,7 @@ class RegionEntry:
         start = perf_counter() - setup_seconds()
         steps = trip_budget if span is None else len(span[: 1 << 40])
         with np.errstate(all="ignore"):
-            if not (survey := self._survey(forms, span, frame)):
+            if not (survey := self._survey(forms, span, steps, frame)):
                 is_lasting = forms is Form.TAKES_IN and not self.body.is_typed
                 return RegionOutcome.NEVER if is_lasting else RegionOutcome.LATER
             self.is_program = not survey.loop
@@ -125,11 +125,11 @@ class RegionEntry:
         else:
             self._wanted = PYTHON
 
-    def _survey(self, forms: Form, span: Span | None, frame: Frame) -> Survey | None:
+    def _survey(self, forms: Form, span: Span | None, steps: int, frame: Frame) -> Survey | None:
         analysing = self._precautions.analysing if self._precautions else contextlib.nullcontext
         for form in forms:
             with analysing(), raising(frame.trapped):
-                survey = self.body.survey(span, frame, offloads=form is Form.OFFLOADS)
+                survey = self.body.survey(span, steps, frame, offloads=form is Form.OFFLOADS)
             if survey:
                 return survey
             if form is Form.OFFLOADS and self.body.why_not:
@@ -150,7 +150,9 @@ class RegionEntry:
         if decision.device and survey.loop and not self._pays(decision, placement, job):
             return None
         if decision.device and precautions and not job.home:
-            precautions.check_kernels(decision, survey.plans, self._site.loop.is_segment)
+            precautions.check_kernels(
+                decision, survey.buildables(decision.device), self._site.loop.is_segment
+            )
         # The model is at its least sure of NumPy, whose speed depends on the allocator.
         if self.is_program and precautions and span and span[1:] and precautions.is_long(decision):
             precautions.time_cpython(timed)
@@ -158,7 +160,7 @@ class RegionEntry:
             self.against = decision if self._wanted == AUTO else None
             return None
         if isinstance(decision.device, Device):
-            builds.wait_for(decision.device, survey.plans)
+            builds.wait_for(decision.device, survey.buildables(decision.device))
         return decision, reason
 
     def _pays(self, decision: Decision, placement: Placement, job: Job) -> bool:

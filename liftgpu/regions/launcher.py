@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from liftgpu.codegen.plan import Plan
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.runs import Runs, Source, work_of
 from liftgpu.regions.steps import SideExit
+from liftgpu.runtime.devices.builds import Buildable
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.launch.batch import Tally
 from liftgpu.runtime.launch.outputs import Misspeculation
@@ -48,10 +48,10 @@ def identity(value: Any) -> Hashable:
 
 
 class Launcher:
-    def __init__(self, queue: Queue, runs: Runs, may_prepare: Callable[[Plan], bool]) -> None:
+    def __init__(self, queue: Queue, runs: Runs, may_prepare: Callable[[Buildable], bool]) -> None:
         self._queue = queue
         self._runs = runs
-        self._may_prepare = may_prepare
+        self.may_prepare = may_prepare
         self._works: dict[Hashable, int] = {}  # of the launches that may be repeated
         self._keys = defaultdict[int, set[Hashable]](set)  # of the launches with each array
         self._moves = 0  # launches that were made afresh for another place in their arrays
@@ -77,7 +77,7 @@ class Launcher:
         """Return whether it can wait its turn, for which it needs keys. Otherwise it has run."""
         job, queue = choice.job, self._queue
         self._check_place(source, choice)
-        if not self._may_prepare(job.plan):
+        if not self.may_prepare(job.plan):
             raise SideExit
         self.work += work_of(job)
         tally = self._runs.tally(source, choice)

@@ -65,6 +65,7 @@ class Stepper:
         machine: DeviceMachine,
         frame: Frame,
         check_pace: Callable[[int], None] | None,
+        needs_driver: bool,
     ) -> None:
         self._check_pace = check_pace
         self._steps = 0
@@ -77,7 +78,9 @@ class Stepper:
         self._item = None if span is None else 0  # one of the class that a driver counts with
         self._tracer: Tracer | None = None
         if isinstance(machine.device, Cpu) and can_count(span):
-            self._tracer = Tracer(machine.device, machine.launcher, len(self._names), span)
+            self._tracer = Tracer(
+                machine.device, machine.launcher, len(self._names), span, needs_driver
+            )
 
     @property
     def made(self) -> Collection[int]:

@@ -11,9 +11,8 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.memory.job import Job, JobSizes, Usage
 
-MOST_DRIVEN_WORK = (
-    1 << 23
-)  # additions in a step, beyond which Python between the steps costs nothing
+# The native driver is for so many steps or more, each of up to so many additions.
+LEAST_DRIVEN_STEPS, MOST_DRIVEN_WORK = 256, 1 << 23
 
 
 class Repetition(NamedTuple):
@@ -27,6 +26,7 @@ class Repetition(NamedTuple):
     # The bytes that go to an accelerator and that come back in all, if not just those of the job.
     crossing: tuple[int, int] | None = None
     fresh: int = 0  # of the launches, those that are prepared anew in each step
+    is_driven: bool = False  # on `cpu`, where the native driver would run nearly all steps
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,13 +25,8 @@ def counting_played(monkeypatch):
         counts.append((found := play(*arguments))[0])
         return found
 
-    def once_built(native, device):
-        if native._build:
-            native._build.result()
-        return is_ready(native, device)
-
-    monkeypatch.setattr(program, "WORTH_COMPILING", 0)
-    monkeypatch.setattr(program.NativeProgram, "is_ready", once_built)
+    monkeypatch.setattr("liftgpu.regions.native.tracer.LEAST_DRIVEN_STEPS", 0)
+    monkeypatch.setattr(program.NativeProgram, "is_ready", lambda *x, **_: is_ready(*x, wait=True))
     monkeypatch.setattr(Tracer, "play", counted)
     return counts
 

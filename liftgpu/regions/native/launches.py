@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from liftgpu.analysis.ranges.leeway import ANY
-from liftgpu.codegen.plan import Plan
 from liftgpu.ir.kernel import UNCHANGED, LastPrivate, Output, Reduction
 from liftgpu.ir.program import Offload
 from liftgpu.ir.types import KINDS, NUMBERS, Scalar
@@ -36,11 +35,13 @@ class Unrecordable(Exception):
     """Only the Python executor can run this step."""
 
 
-def suits_a_tape(plan: Plan) -> bool:
+def suits_a_tape(job: Job) -> bool:
     """Whether it needs no attending, and has outputs that a tape can merge."""
+    if (plan := job.plan).polls or plan.endless or any(job.buffers):
+        return False
     outputs = [output for needs in plan.needs for output in needs.outputs]
     is_one_each = len({x.variable for x in outputs}) == len(outputs)
-    return is_one_each and all(map(_can_merge, outputs)) and not (plan.polls or plan.endless)
+    return is_one_each and all(map(_can_merge, outputs))
 
 
 def _can_merge(output: Output) -> bool:
@@ -60,7 +61,7 @@ class Operand(NamedTuple):
 class TapedLaunch:
     def __init__(self, job: Job, operands: Mapping[int, Operand], device: Cpu) -> None:
         """The `operands` go by their places among the job's scalars."""
-        if any(job.buffers) or not (suits_a_tape(job.plan) and is_one_chunk(job, device)):
+        if not (suits_a_tape(job) and is_one_chunk(job, device)):
             raise Unrecordable
         self._operands = operands
         self._moving = frozenset(place for place, x in operands.items() if x.is_moving)

@@ -1,4 +1,4 @@
-"""A host program's driver as C, and when that is worth compiling."""
+"""A host program's driver as C."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.dialects import C, Dialect
 from liftgpu.codegen.emit import emit
 from liftgpu.codegen.interface import Interface
 from liftgpu.codegen.schedule import Stage
@@ -19,45 +19,43 @@ from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.launch.launch_list import Status
 from liftgpu.runtime.support.stopwatch import Setup
 
-WORTH_COMPILING = 256  # steps, in all calls
-
-_steps = WeakKeyDictionary[CompiledProgram, int]()  # that the Python executor has run
 _natives = WeakKeyDictionary[CompiledProgram, "NativeProgram | None"]()
 
 
-def ready_driver(program: CompiledProgram, device: Cpu, ahead: int) -> NativeProgram | None:
-    """Count a step, and have the driver compiled meanwhile if that pays with so many `ahead`."""
+def native_of(program: CompiledProgram) -> NativeProgram | None:
+    """Return None if it can have no driver. That is not compiled yet."""
     if program not in _natives:
-        _steps[program] = steps = _steps.get(program, 0) + 1
-        if steps + ahead < WORTH_COMPILING:
-            return None
         with Setup():
             driver = lower_to_driver(program.program)
-            _natives[program] = driver and NativeProgram(program, driver, device)
-    native = _natives[program]
-    return native if native and native.is_ready(device) else None
+            _natives[program] = driver and NativeProgram(program, driver)
+    return _natives[program]
 
 
 class NativeProgram:
     floats = "exact"  # as the Python executor's are
 
-    def __init__(self, program: CompiledProgram, driver: Driver, device: Cpu) -> None:
+    def __init__(self, program: CompiledProgram, driver: Driver) -> None:
         self.driver = driver
         self.stages = [Stage(driver.kernel)]
         self.traced = Executable(program.program, driver.events)
-        self._source = emit([self.stages], device.dialect)
-        self._build: Future[None] | None = (
-            builds.start(device, [self]) if builds.lacking(device, [self]) else None
-        )
-        self._has_failed = False
+        self._source = emit([self.stages], C)
+        self._build: Future[None] | None = None
+        self._is_built = False
 
     def source(self, dialect: Dialect) -> str:
         return self._source
 
-    def is_ready(self, device: Cpu) -> bool:
-        if self._build and self._build.done():
-            self._build, self._has_failed = None, bool(builds.lacking(device, [self]))
-        return not (self._build or self._has_failed)
+    def is_ready(self, device: Cpu, wait: bool = False) -> bool:
+        """Have it compiled in the background, unless that has been tried."""
+        if not self._is_built:
+            self._is_built = not builds.lacking(device, [self])
+        if not (self._is_built or self._build):
+            self._build = builds.start(device, [self])
+        if wait and self._build and not self._is_built:
+            with Setup():
+                self._build.result()
+            self._is_built = not builds.lacking(device, [self])
+        return self._is_built
 
     @cached_property
     def _arrays(self) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.ir.core import Value
+from liftgpu.ir.program import LibraryCall
 from liftgpu.ir.types import NUMBERS, Scalar
 from liftgpu.passes.driving import BEGIN, IN_A_WORD, UNKNOWN, Driver
 from liftgpu.regions.executor import Note
@@ -195,13 +196,20 @@ class Recorder:
         yield Instruction(Code.READ, result, first=_READS[array.dtype.type])
 
     def _reduction(self, note: Note, written: Sequence[NDArray[Any]]) -> list[Instruction]:
-        array, *others = note.operands or [None]
-        is_plain = type(array) is np.ndarray and array.dtype == np.float64 and array.flags.carray
-        if note.op.attribute.function not in _REDUCTIONS or others or not (is_plain and array.size):
+        if not can_reduce(note.op.attribute, note.operands):
             raise Unrecordable
+        (array,) = note.operands
         code, sign = _REDUCTIONS[note.op.attribute.function]
         reducing = Instruction(code, self.words.at(1), array.ctypes.data, array.size, sign)
         return [*self._before_reading(array, written), reducing]
+
+
+def can_reduce(call: LibraryCall, arguments: Sequence[Any]) -> bool:
+    """Whether a tape can make this call."""
+    if call.function not in _REDUCTIONS or [*map(type, arguments)] != [np.ndarray]:
+        return False
+    (array,) = arguments
+    return bool(array.dtype == np.float64 and array.flags.carray and array.size)
 
 
 def _fits_a_word(number: Any) -> bool:

@@ -12,9 +12,10 @@ from liftgpu.regions.executor import Executable
 from liftgpu.regions.launcher import Launcher
 from liftgpu.regions.native.launches import Unrecordable
 from liftgpu.regions.native.player import Player
-from liftgpu.regions.native.program import ready_driver
+from liftgpu.regions.native.program import NativeProgram, native_of
 from liftgpu.regions.native.recorder import Snapshot, Step
-from liftgpu.runtime.cost.workload import MOST_DRIVEN_WORK
+from liftgpu.regions.steps import SideExit
+from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS, MOST_DRIVEN_WORK
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.support.backoff import Backoff
 
@@ -32,8 +33,14 @@ def can_count(span: Span | None) -> bool:
 class Tracer:
     """Serves one run of a region, whose span is one that a driver `can_count`."""
 
-    def __init__(self, device: Cpu, launcher: Launcher, item: int, span: Span | None) -> None:
-        """`item` is the position of the loop's own among the changing values."""
+    def __init__(
+        self, device: Cpu, launcher: Launcher, item: int, span: Span | None, is_needed: bool
+    ) -> None:
+        """`item` is the position of the loop's own among the changing values.
+
+        A driver `is_needed` if the region would not repay its steps without one.
+        """
+        self._is_needed = is_needed
         self._device = device
         self._launcher = launcher
         self._item = item
@@ -44,17 +51,19 @@ class Tracer:
         self._rest = 0  # steps that the Python executor runs before the tape is tried again
 
     def begin_step(self, program: CompiledProgram) -> Executable | None:
-        """The Python executor is to run one. Return what it has to run for a recording, if any."""
+        """The Python executor is to run one. Return what it has to run for a recording, if any.
+
+        Raises `SideExit`.
+        """
         self._launcher.trace = None
         self._executed += 1
         self._rest = max(self._rest - 1, 0)
         steps = self._executed + self._played
-        is_light = self._launcher.work <= (steps - 1) * MOST_DRIVEN_WORK
+        is_light = self._is_needed or self._launcher.work <= (steps - 1) * MOST_DRIVEN_WORK
         is_learning = self._recordings < _FIRST_RECORDINGS + self._played // _STEPS_PER_RECORDING
         if not (steps > 1 and is_light and is_learning):
             return None
-        ahead = len(self._span[steps : 1 << 40]) if self._span else 0
-        if not (native := ready_driver(program, self._device, ahead)):
+        if not (native := self._ready_driver(program, steps)):
             return None
         if not (self._player and self._player.program is native):
             self.close()
@@ -63,6 +72,16 @@ class Tracer:
         self._recordings += 1
         self._launcher.trace = []
         return native.traced
+
+    def _ready_driver(self, program: CompiledProgram, steps: int) -> NativeProgram | None:
+        is_long = steps >= LEAST_DRIVEN_STEPS or (self._span and self._span[LEAST_DRIVEN_STEPS:])
+        if not (self._is_needed or is_long) or not (native := native_of(program)):
+            return None
+        if native.is_ready(self._device):
+            return native
+        if self._is_needed and not self._launcher.may_prepare(native):
+            raise SideExit
+        return native if self._is_needed and native.is_ready(self._device, wait=True) else None
 
     def record(self, step: Step, before: Snapshot, after: Snapshot) -> None:
         assert self._player
