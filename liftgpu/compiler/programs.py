@@ -6,7 +6,7 @@ launched, once for each set of preconditions, since their sizes may depend on th
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, cast
 
@@ -26,7 +26,7 @@ from liftgpu.ir.program import OUTLINED, Attribute, Outline, Program
 from liftgpu.ir.types import Scalar
 from liftgpu.options import Candidate, Options
 from liftgpu.packing.column_store import Use
-from liftgpu.packing.columns import LENGTH, Column, Slot
+from liftgpu.packing.columns import LENGTH, By, Slot
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.parallelise.counted import count_loops
 from liftgpu.passes.pruning import prune
@@ -118,10 +118,23 @@ class CompiledProgram:
                     raise Declined("Two of its arrays are views of the very same elements.")
         if not are_apart(arguments.arrays, self._written):
             raise Declined("It writes an array that overlaps another.")
-        if self._assigned:
-            _check_own_dicts(arguments, {x.source for x in self._assigned})
+        self._check_slots(arguments)
         if self.has_offloads:
             self._reserve_slots(arguments)
+
+    def _check_slots(self, arguments: Arguments) -> None:
+        """What it assigns, in an object or as a variable, must not be reached in another way."""
+        frame, values = arguments.values[0], arguments.values
+        in_a_list = any(type(values[x.source].objects[0]) is list for x in self._assigned)
+        if in_a_list and isinstance(frame.locals.get(ITERABLE), Items):
+            raise Declined("It assigns to a list, and its loop may go through that.")
+        names = {Attribute(x.source, x.slot): x.name for x in self.signature.claims}
+        uses = [
+            Use(values[x.source], slot, CompiledProgram, x in self._assigned, names.get(x, ""))
+            for x in {*names, *self._assigned}
+            if (slot := cast(Slot, x.slot)).by is not By.INDEX
+        ]
+        arguments.column_store.admit(uses, (), ())
 
     def _reserve_slots(self, arguments: Arguments) -> None:
         """Keep the inner loops from changing a slot that it reads, or using one that it assigns."""
@@ -141,23 +154,3 @@ def _computes(outline: Outline) -> bool:
     made = kernel.body.definitions()
     stored = (made.get(op.operands[-1]) for op in kernel.find("store"))
     return not outline.is_single and any(op and op.kind != "load" for op in stored)
-
-
-def _check_own_dicts(arguments: Arguments, changed: set[int]) -> None:
-    """An attribute that the program assigns must not also be another input."""
-    frame, *values = arguments.values
-    holders = {id(x): x for value in values for x in _holders(value)}
-    dicts = [id(getattr(x, "__dict__", x)) for x in holders.values()]
-    dicts += {id(frame.globals), *(id(getattr(x, "__globals__", frame)) for x in values)}
-    for source in changed:
-        (holder,) = arguments.values[source].objects
-        if type(holder) is list and isinstance(frame.locals.get(ITERABLE), Items):
-            raise Declined("It assigns to a list, and its loop may go through that.")
-        if dicts.count(id(getattr(holder, "__dict__", holder))) > 1:
-            raise Declined("It assigns to an object whose `__dict__` it also reaches another way.")
-
-
-def _holders(value: Any) -> Sequence[Any]:
-    if type(value) is Column:
-        return value.objects
-    return [value] if type(value) is type(np) else ()

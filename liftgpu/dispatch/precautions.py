@@ -181,6 +181,11 @@ class Precautions:
             is_large or decision.estimates[PYTHON].total >= _WORTH_A_TRIAL
         )
 
+    def is_worth_timing(self, decision: Decision) -> bool:
+        """Whether a job is long, or else the loop has taken long by its account."""
+        has_been_long = bool(self._budget) and self._account.in_cpython >= _WORTH_A_TRIAL
+        return has_been_long or self.is_long(decision)
+
     def is_on_trial(self, decision: Decision, plan: Plan) -> bool:
         """Whether a long job is about to go to a kernel that has yet to keep up with CPython.
 

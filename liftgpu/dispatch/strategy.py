@@ -23,6 +23,7 @@ from liftgpu.specialise.core.signature import Frame
 _RETRIES = 7  # each after more iterations in CPython, in the hope that a passing reason goes
 _REFUTATIONS = 4  # in one call, after which the loop is no longer tried in parallel
 _FIRST_TRIP_BUDGET, _LAST_TRIP_BUDGET = 64, 1 << 30
+_LEAST_LAP = 1e-4  # seconds, of which the hook that times it is only a small part
 _NO_LOOP = "It is no loop."
 _INNER = "The loops inside it are the better ones to run in parallel."
 
@@ -59,9 +60,13 @@ class Strategy:
         self._refuted: Reason | None = None
         self._retries = Backoff(tries=_RETRIES)
         self.trip_budget = _FIRST_TRIP_BUDGET
+        self._steps = 0  # that regions have run in this entry
 
-    def enter(self) -> None:
-        self.trip_budget = _FIRST_TRIP_BUDGET
+    def enter(self, is_new: bool) -> None:
+        """A new entry to a `while` loop is expected to be like the last that was a region."""
+        if is_new:
+            self.trip_budget = min(max(self.site.steps, _FIRST_TRIP_BUDGET), _LAST_TRIP_BUDGET)
+            self._steps = 0
         self._retries.reset()
         if not self._refutations.is_exhausted:
             self._refuted = None
@@ -143,6 +148,20 @@ class Strategy:
             self._refutations.fail()
             self._refuted = ORDER_MATTERS
         return not self.site.options.strict
+
+    def ran_as_region(self, steps: int) -> None:
+        self.site.steps = self._steps = self._steps + steps
+
+    def time_by(self, lap: float | None) -> float | None:
+        """Return CPython's seconds for a `while` loop's trip budget, given those of one step.
+
+        Until a region has shown how long entries are, all of its time so far is taken for one.
+        """
+        if self.site.loop.is_for or not lap:
+            return None
+        if not self.site.steps:
+            self.outlasted(round(self.site.account.in_cpython / lap))
+        return lap * self.trip_budget if lap >= _LEAST_LAP else None
 
     def outlasted(self, iterations: int) -> None:
         """A `while` loop has run this many more iterations, and may well run as many again."""

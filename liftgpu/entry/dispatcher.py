@@ -48,7 +48,7 @@ from liftgpu.runtime.support.backoff import Backoff
 from liftgpu.runtime.support.locks import LockSet
 from liftgpu.runtime.support.other_threads import has_other_threads
 from liftgpu.runtime.support.signals import Interrupted
-from liftgpu.runtime.support.stopwatch import setup_seconds
+from liftgpu.runtime.support.stopwatch import Laps, setup_seconds
 from liftgpu.specialise.core import errstate
 from liftgpu.specialise.core.signature import Frame
 
@@ -93,19 +93,19 @@ class LoopDispatcher:
         self._left: int | None = None  # iterations, at its latest turn
         self._waited = 0.0  # seconds for which CPython has just run it
         self._rest_in_cpython: float | None = None  # seconds, at the pace of those
-        self._passed = 0  # iterations that `advance` has let pass since the latest turn
+        self._passed = Laps()  # the iterations that `advance` has let pass since the latest turn
         self._is_outpaced = False  # in this turn
         self._avoided = 0.0  # seconds that CPython would have taken over this turn's iterations
         self._started = 0.0  # the latest job, by a clock that stops for setting up
 
-    def enter(self, entry: Entry) -> None:
+    def enter(self, entry: Entry, is_new: bool = True) -> None:
         self._entry, self._recorder = entry, DecisionRecorder(self._call, self._site, entry)
         self._skip, self._chunk, self._decided, self._pace = 0, None, False, Pace()
         self._waited, self._rest_in_cpython = 0.0, self._site.timed or None
-        self._site.timed = 0.0
+        self._site.timed, self._passed = 0.0, Laps()
         self._retries.reset()
         self._stalls.reset()
-        self._strategy.enter()
+        self._strategy.enter(is_new)
         entry.become(DISPATCHED)
 
     def take_over(self, entry: Entry, iterator: Any) -> None:
@@ -117,8 +117,9 @@ class LoopDispatcher:
         call.inherited = NO_LOOPS
         call.config.inline_cache[cached.site].drop(cached)
         entry.since, entry.key = entry.since + seconds, None
-        before = self._left if entry is getattr(self, "_entry", None) else None
-        self.enter(entry)
+        is_new = entry is not getattr(self, "_entry", None)
+        before = None if is_new else self._left
+        self.enter(entry, is_new)
         self._waited, left = seconds, length_of(iterator)
         if cached.is_postponement and before and left and left < before:
             self._rest_in_cpython = seconds * left / (before - left)
@@ -142,8 +143,8 @@ class LoopDispatcher:
         `alone` says that only the loop holds the iterator.
         """
         self._skip -= 1
+        self._passed.mark()
         if self._skip >= 0:
-            self._passed += 1
             return None
         call, site, setup, began = self._call, self._site, setup_seconds(), perf_counter()
         call.account_for(site.loop.site, self._entry)
@@ -199,8 +200,8 @@ class LoopDispatcher:
         site = self._site
         self._call.stats().entry(site).setup_seconds += setup
         timesheet.seconds += seconds
-        gain = self._avoided - (seconds - setup) - self._passed * _SKIP_SECONDS
-        self._avoided, self._passed, self._rest_in_cpython = 0.0, 0, None
+        gain = self._avoided - (seconds - setup) - self._passed.count * _SKIP_SECONDS
+        self._avoided, self._passed, self._rest_in_cpython = 0.0, Laps(), None
         site.pay(0.0 if self._is_outpaced else gain, setup)  # a loss that is already counted
         self._is_outpaced = False
         if ran and self._precautions and site.account.balance < 0:
@@ -341,14 +342,14 @@ class LoopDispatcher:
         yet to be tried.
         """
         regions, settled = self._regions, progress.settled
-        steps = self._strategy.trip_budget
-        timed = self._rest_in_cpython or regions.in_cpython(self._passed, steps)
-        entry = Circumstances(steps, self._private, timed)
+        timed = self._strategy.time_by(self._passed.shortest) or self._rest_in_cpython
+        entry = Circumstances(self._strategy.trip_budget, self._private, timed)
         try:
             outcome = regions.run(frame, progress, entry, why, rival, is_first)
         finally:
             if ran := progress.settled > settled:
                 self._avoided += regions.avoided
+                self._strategy.ran_as_region(progress.settled - settled)
                 self._recorder.do_not_cache()
         has_hope = rival or (is_first and not regions.rules_out_a_kernel)
         is_last_resort = not (has_hope or self._site.loop.is_segment)

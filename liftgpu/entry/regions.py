@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from liftgpu.clock import perf_counter
 from liftgpu.compiler.programs import WORTH_A_LAUNCH
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.precautions import Postponed, Precautions
@@ -36,7 +35,6 @@ class Regions:
         self._precautions = precautions
         self.entry: RegionEntry | None = None
         self._has_tried_statements = False  # in its latest attempt
-        self._left_at = 0.0  # when its latest attempt ended
 
     @property
     def avoided(self) -> float:
@@ -51,12 +49,6 @@ class Regions:
     def rules_out_a_kernel(self) -> bool:
         """Whether a program has been put off, and one kernel would be no sooner repaid."""
         return bool(self.entry and self.is_put_off and self.entry.body.has_long_launches)
-
-    def in_cpython(self, passed: int, steps: int) -> float | None:
-        """Time so many steps of a `while` loop by those that have passed since it was put off."""
-        if self._site.loop.is_for or not (self.is_put_off and passed):
-            return None
-        return (perf_counter() - self._left_at) / passed * steps
 
     def is_time_loop(self, frame: Frame) -> bool:
         """Whether its steps are alike and have large arrays, so that no kernel need be tried."""
@@ -103,7 +95,6 @@ class Regions:
             site.is_reported |= site.is_candidate and has_large_arrays(site.values(frame.locals))
             raise
         finally:
-            self._left_at = perf_counter()
             self._has_tried_statements = Form.TAKES_IN in forms
             if self._has_tried_statements and (obstacle := entry.body.why_not) and obstacle.line:
                 site.on_obstacle(obstacle.line)

@@ -154,7 +154,13 @@ class RegionEntry:
                 decision, survey.buildables(decision.device), self._site.loop.is_segment
             )
         # The model is at its least sure of NumPy, whose speed depends on the allocator.
-        if self.is_program and precautions and span and span[1:] and precautions.is_long(decision):
+        if (
+            self.is_program
+            and precautions
+            and span
+            and span[1:]
+            and precautions.is_worth_timing(decision)
+        ):
             precautions.time_cpython(timed)
         if not decision.device:
             self.against = decision if self._wanted == AUTO else None

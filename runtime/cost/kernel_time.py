@@ -21,6 +21,7 @@ from liftgpu.runtime.memory.job import Usage
 
 _WARP = 32
 _DIVIDER_LANES = 2  # doubles, of which a vector divides at least so many in the time of one
+_DRIVEN = 0.1  # of a kernel's least time, that remains where Python does not make the call
 _WINDOW = 160  # operations that a core looks ahead, so that short loops overlap each other
 
 
@@ -35,6 +36,7 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
 
     stages = len(workload.sizes.stages)
     floor, share = stages * rates.cost("kernel" + ALONE), _busiest_share(workload, rates, alone)
+    floor *= _DRIVEN if workload.is_driven_on(rates.backend) else 1.0
     compute, memory = times(ALONE)
     if share > 0.999:
         return floor + compute, floor + memory

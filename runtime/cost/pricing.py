@@ -17,7 +17,7 @@ from liftgpu.runtime.launch.device_group import DeviceGroup
 from liftgpu.runtime.memory.job import Usage
 
 _CHUNK_SHARE = 0.5  # of the guard's time, that each further chunk takes again
-_RECORDING = 100  # steps of the Python executor, that take as long as handing over to a driver
+_RECORDING = 25  # steps of the Python executor, that take as long as handing over to a driver
 _CHILLING = 8e-3  # seconds of a kernel that have half the effect of a very long one
 
 
@@ -65,8 +65,7 @@ def estimate(
     if repetition:
         each = repetition.launches * rates.cost("step") + repetition.waits * rates.cost("guard")
         each += repetition.fresh * rates.cost("guard")
-        is_driven = repetition.is_driven and rates.backend == "cpu"
-        steps = _RECORDING if is_driven else repetition.steps
+        steps = _RECORDING if workload.is_driven_on(rates.backend) else repetition.steps
         found = found._replace(guard=rates.cost("region"), launches=steps * each)
         found = found._replace(compute=found.compute + _in_calls(workload, rates))
     packing = found.packing + (workload.objects or 0) * rates.cost("object")

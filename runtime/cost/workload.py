@@ -61,6 +61,9 @@ class Workload:
     def bytes(self) -> int:
         return sum(usage.touched for usage in self.usage)
 
+    def is_driven_on(self, backend: str) -> bool:
+        return backend == "cpu" and self.repetition is not None and self.repetition.is_driven
+
     @cached_property
     def moving(self) -> list[float]:
         """For each array, the share of its bytes that are not touched by the first iteration."""

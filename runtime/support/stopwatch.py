@@ -5,6 +5,7 @@ It is taken out of what a call measures, since it says nothing of the next call.
 
 from __future__ import annotations
 
+import math
 import threading
 
 from liftgpu.clock import perf_counter
@@ -30,3 +31,23 @@ class Setup:
 
     def __exit__(self, *_: object) -> None:
         _total.seconds = self._origin + perf_counter()
+
+
+class Laps:
+    """The times between marks."""
+
+    __slots__ = ("_marked", "_shortest", "count")
+
+    def __init__(self) -> None:
+        self.count = -1
+        self._marked, self._shortest = -math.inf, math.inf
+
+    def mark(self) -> None:
+        now = perf_counter()
+        self._marked, self._shortest = now, min(self._shortest, now - self._marked)
+        self.count += 1
+
+    @property
+    def shortest(self) -> float | None:
+        """One alone says little, since the thread may have been held up."""
+        return self._shortest if self.count > 1 else None

@@ -1,6 +1,8 @@
 """Time loops whose steps the native driver runs."""
 
 import math
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -10,14 +12,16 @@ from liftgpu.regions.native import program
 from liftgpu.regions.native.tracer import Tracer
 from tests.conformance.casebook import mismatch
 from tests.support import step_generator
-from tests.support.harness import define, observe
+from tests.support.harness import compare, define, observe, reals
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
 STEP = "for i in range(1, len(u) - 1): v[i] = (u[i - 1] + u[i + 1]) / 2"
+STEPS = 200
 
 
-def counting_played(monkeypatch):
+@pytest.fixture
+def played(monkeypatch):
     """Have each driver compiled at once. Return a list of the steps of each native run."""
     counts, play, is_ready = [], Tracer.play, program.NativeProgram.is_ready
 
@@ -31,9 +35,82 @@ def counting_played(monkeypatch):
     return counts
 
 
-@pytest.fixture
-def played(monkeypatch):
-    return counting_played(monkeypatch)
+def time_loop(*lines, heading="for t in range(steps):"):
+    body = "".join(f"\n  {x}" for line in lines for x in line.split("\n"))
+    return define(
+        f"""def f(u, v, steps):
+ t, k, x, state, kept, rows = 0, 1, 1.0, State(u * 2), [], np.array([u, v])
+ {heading}{body}
+ return u, v, t, k, x, state.time, state.field, kept, rows""",
+        np=np,
+        math=math,
+        State=step_generator.State,
+    )
+
+
+def check(f, played, least=0.8 * STEPS):
+    lifted = parallel_loop("i", device="cpu", floats="exact")(f)
+    assert not compare(f, lifted, (reals(40), reals(40, seed=1), STEPS), rerun=False)
+    assert sum(played) >= least
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "u, v = v, u",
+        "u = 0.5 * (u + v); u[0] = math.sin(t)",
+        "u, v = v, u\nif t % 3 == 1: continue\nstate.time += u[t % 40]",
+        "for i in range(40): rows[(t + 1) % 2, i] = rows[t % 2, 39 - i] / 2 + v[i]",
+        "for i in range(40):\n if v[i] > 5: k += i",
+    ],
+    ids=["swap", "rebinding", "attribute", "planes", "count"],
+)
+def test_steps_run_natively(rest, played):
+    check(time_loop(STEP, rest), played)
+
+
+def test_a_loop_ends_at_the_step_that_converges(played):
+    f = time_loop(
+        STEP,
+        "x = np.abs(u - v)[1:-1].max()",
+        "u[1:-1] = v[1:-1]; t += 1",
+        heading="while x > 0.02:",
+    )
+    check(f, played, least=0.8 * f(reals(40), reals(40, seed=1), 0)[2])
+
+
+@pytest.mark.parametrize(
+    "late",
+    [
+        "x = 1 / (t - 150)",
+        "for i in range(40): u[i] += i // (t - 150)",
+        "if t == 150: break",
+        "if t % 50 == 49: kept.append(u + 1.0)",
+        "k = k * 4 // 3 + 1",
+    ],
+    ids=["error", "fault", "break", "append", "big int"],
+)
+def test_a_step_that_the_tape_lacks_is_undone_and_run_otherwise(late, played):
+    check(time_loop(STEP, "for i in range(40): u[i] += v[i] / 64", late), played, least=100)
+
+
+def test_an_interrupt_ends_an_endless_loop_between_steps(played, monkeypatch):
+    play, timer = Tracer.play, threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
+
+    def interrupted(*arguments):
+        if len(played) == 1:
+            timer.start()
+        return play(*arguments)
+
+    monkeypatch.setattr(Tracer, "play", interrupted)
+    timer.name, u, v = "liftgpu-tests: timer", np.zeros(40), np.zeros(40)
+    f = time_loop(
+        "for i in range(40): u[i] += 1", "for i in range(40): v[i] += 1", heading="while True:"
+    )
+    with pytest.raises(KeyboardInterrupt):
+        parallel_loop("i", device="cpu")(f)(u, v, 0)
+    assert u[0] >= sum(played) > 0
+    assert {*u, *v} == {u[0]}
 
 
 def check_generated(seed, played, monkeypatch):
@@ -55,3 +132,25 @@ def check_generated(seed, played, monkeypatch):
     difference = mismatch(in_python, native, 0.0) or mismatch(outcome(f), native, 1e-9)
     assert not difference, f"{difference} with seed {seed}\n{source}"
     return is_native
+
+
+@pytest.mark.slow
+def test_generated_time_loops(played, monkeypatch, pytestconfig, record_property):
+    count, first = pytestconfig.getoption("programs") or 6, pytestconfig.getoption("seed") * 100_000
+    native = sum(check_generated(x, played, monkeypatch) for x in range(first, first + count))
+    record_property("tally", ("the native driver", {"time loops": count, "native": native}))
+    assert native >= count / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("heading", ["for _ in range(5000):", "while t < 5000:"])
+def test_auto_finds_that_a_driver_repays_small_arrays(heading, played, uncalibrated, monkeypatch):
+    monkeypatch.setattr("liftgpu.packing.large_arrays._LARGE", 1 << 11)
+    f = time_loop("u[1:-1] = (u[:-2] + u[2:]) / 2", "x = np.abs(u).max(); t += 1", heading=heading)
+    lifted, expected = parallel_loop(f), f(reals(40), reals(40), 0)
+    for _ in range(300):
+        played.clear()
+        assert np.array_equal(lifted(reals(40), reals(40), 0)[0], expected[0])
+        if sum(played) > 4900:
+            break
+    assert sum(played) > 4900

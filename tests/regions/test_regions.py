@@ -234,9 +234,10 @@ def test_slices_are_new_objects_and_a_lack_of_memory_is_cpythons(device):
 
 
 def test_auto_makes_no_region_of_short_steps_that_keep_waiting():
-    lifted = parallel_loop("i")(stepper("STEP\nv[-1] = v[-2]; u, v = v, u"))
+    f = stepper("STEP\nv[-1] = v[-2]; u, v = v, u", head="for t in steps:")  # and so no driver
+    lifted = parallel_loop("i")(f)
     for _ in range(3):
-        lifted(reals(30), reals(30), 4000)
+        lifted(reals(30), reals(30), (0,) * 4000)
     assert "stays there" not in lifted.last_report.loops[0].reason
 
 
@@ -291,9 +292,10 @@ def test_an_interrupt_leaves_whole_steps(device, monkeypatch):
         return seconds
 
     monkeypatch.setattr(found, "run", run_and_interrupt)
-    f = stepper("for i in range(N): u[i] += 1; s += 1\nfor i in range(N): u[i] += 1", N=N)
+    body = "for i in range(N): u[i] += 1; s += 1\nfor i in range(N): u[i] += 1"
+    f = stepper(body, head="for t in steps:", N=N)  # a driver would run no batches
     with pytest.raises(KeyboardInterrupt):
-        parallel_loop("i", device=device)(f)(u, u, 10**6)
+        parallel_loop("i", device=device)(f)(u, u, np.zeros(10**6))
     assert u[0] > 0
     assert (u == u[0]).all()
     assert u[0] % 2 == 0
