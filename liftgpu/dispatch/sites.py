@@ -83,6 +83,7 @@ class Site:
         self.outcomes: Outcomes = ()  # as far as the regions around it have met them
         self.timed = 0.0  # seconds that CPython took over an entry before there was a hook
         self.steps = 0  # that regions ran, in the latest entry that had any
+        self.before_region = 0.0  # its seconds in CPython until then
         self.is_checked = False  # whether the compiler has seen an entry
         self.is_offloaded = False  # at the latest entry that was decided
         self.why_left = ""  # to CPython, at the latest entry that was

@@ -151,16 +151,16 @@ class Strategy:
 
     def ran_as_region(self, steps: int) -> None:
         self.site.steps = self._steps = self._steps + steps
+        self.site.before_region = self.site.account.in_cpython
 
     def time_by(self, lap: float | None) -> float | None:
         """Return CPython's seconds for a `while` loop's trip budget, given those of one step.
 
-        Until a region has shown how long entries are, all of its time so far is taken for one.
+        Nothing tells how long CPython's entries are, so all since the latest region count as one.
         """
         if self.site.loop.is_for or not lap:
             return None
-        if not self.site.steps:
-            self.outlasted(round(self.site.account.in_cpython / lap))
+        self.outlasted(round((self.site.account.in_cpython - self.site.before_region) / lap))
         return lap * self.trip_budget if lap >= _LEAST_LAP else None
 
     def outlasted(self, iterations: int) -> None:
