@@ -15,6 +15,7 @@ from liftgpu.compiler.pipeline import Inlines, LoopCompiler
 from liftgpu.dispatch.fingerprints import fingerprint, shows
 from liftgpu.dispatch.guard_function import GuardFunction, Scope, compile_guards
 from liftgpu.dispatch.precautions import Precautions
+from liftgpu.dispatch.trips import TripHistory
 from liftgpu.errors import LiftError, LiftWarning, Reason, warn_only
 from liftgpu.frontend.graph import SourceLoop
 from liftgpu.frontend.instructions import Do
@@ -82,8 +83,7 @@ class Site:
         self.is_superseded = False  # it is a segment that has since been cut otherwise
         self.outcomes: Outcomes = ()  # as far as the regions around it have met them
         self.timed = 0.0  # seconds that CPython took over an entry before there was a hook
-        self.steps = 0  # that regions ran, in the latest entry that had any
-        self.before_region = 0.0  # its seconds in CPython until then
+        self.trip_history = TripHistory(self.account)
         self.is_checked = False  # whether the compiler has seen an entry
         self.is_offloaded = False  # at the latest entry that was decided
         self.why_left = ""  # to CPython, at the latest entry that was

@@ -12,6 +12,7 @@ from liftgpu.compiler.pipeline import TRIP_BUDGET
 from liftgpu.compiler.planning import Variant
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.sites import Site
+from liftgpu.dispatch.trips import Trips
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.kernel import Array, Reduction
 from liftgpu.passes.headroom import ORDER_MATTERS
@@ -22,8 +23,6 @@ from liftgpu.specialise.core.signature import Frame
 
 _RETRIES = 7  # each after more iterations in CPython, in the hope that a passing reason goes
 _REFUTATIONS = 4  # in one call, after which the loop is no longer tried in parallel
-_FIRST_TRIP_BUDGET, _LAST_TRIP_BUDGET = 64, 1 << 30
-_LEAST_LAP = 1e-4  # seconds, of which the hook that times it is only a small part
 _NO_LOOP = "It is no loop."
 _INNER = "The loops inside it are the better ones to run in parallel."
 
@@ -59,14 +58,11 @@ class Strategy:
         self._refutations = Backoff(tries=_REFUTATIONS)
         self._refuted: Reason | None = None
         self._retries = Backoff(tries=_RETRIES)
-        self.trip_budget = _FIRST_TRIP_BUDGET
-        self._steps = 0  # that regions have run in this entry
+        self.trips = Trips(site.trip_history)
 
     def enter(self, is_new: bool) -> None:
-        """A new entry to a `while` loop is expected to be like the last that was a region."""
         if is_new:
-            self.trip_budget = min(max(self.site.steps, _FIRST_TRIP_BUDGET), _LAST_TRIP_BUDGET)
-            self._steps = 0
+            self.trips = Trips(self.site.trip_history)
         self._retries.reset()
         if not self._refutations.is_exhausted:
             self._refuted = None
@@ -88,7 +84,7 @@ class Strategy:
         self.give_up(obstacle)
         if site.options.strict:  # so that the loops inside get to raise
             raise Declined(obstacle)
-        frame = frame._replace(locals={**frame.locals, TRIP_BUDGET: self.trip_budget})
+        frame = frame._replace(locals={**frame.locals, TRIP_BUDGET: self.trips.budget})
         try:
             job, variant = site.compiler.in_order(frame)
         except Declined as declined:
@@ -148,21 +144,3 @@ class Strategy:
             self._refutations.fail()
             self._refuted = ORDER_MATTERS
         return not self.site.options.strict
-
-    def ran_as_region(self, steps: int) -> None:
-        self.site.steps = self._steps = self._steps + steps
-        self.site.before_region = self.site.account.in_cpython
-
-    def time_by(self, lap: float | None) -> float | None:
-        """Return CPython's seconds for a `while` loop's trip budget, given those of one step.
-
-        Nothing tells how long CPython's entries are, so all since the latest region count as one.
-        """
-        if self.site.loop.is_for or not lap:
-            return None
-        self.outlasted(round((self.site.account.in_cpython - self.site.before_region) / lap))
-        return lap * self.trip_budget if lap >= _LEAST_LAP else None
-
-    def outlasted(self, iterations: int) -> None:
-        """A `while` loop has run this many more iterations, and may well run as many again."""
-        self.trip_budget = min(max(self.trip_budget, 8 * iterations), _LAST_TRIP_BUDGET)

@@ -110,7 +110,7 @@ class LoopDispatcher:
 
     def take_over(self, entry: Entry, iterator: Any) -> None:
         """Take an entry from CPython, whose time with it is up."""
-        call, cached, trip_budget = self._call, entry.decision, self._strategy.trip_budget
+        call, cached, trip_budget = self._call, entry.decision, self._strategy.trips.budget
         assert cached
         seconds = perf_counter() - entry.since
         call.log.append((cached, seconds, 0.0, None))
@@ -128,7 +128,7 @@ class LoopDispatcher:
             done = max(dispatch.iterations - (length_of(iterator) or 0), 1)
             dispatch.decision.overran(seconds, seconds * dispatch.iterations / done)
             ran = dispatch.iterations * seconds / dispatch.decision.expected
-            self._strategy.outlasted(max(round(ran), trip_budget))
+            self._strategy.trips.outlasted(max(round(ran), trip_budget))
 
     def leave(self, seconds: float) -> None:
         self._recorder.leave(seconds)
@@ -325,7 +325,7 @@ class LoopDispatcher:
             except Misspeculation as refuted:
                 self._recorder.do_not_cache()
                 self._strategy.refute(choice, refuted.culprit)
-            self._strategy.outlasted(progress.done)
+            self._strategy.trips.outlasted(progress.done)
             progress.settle()
 
     def _as_region(
@@ -342,14 +342,15 @@ class LoopDispatcher:
         yet to be tried.
         """
         regions, settled = self._regions, progress.settled
-        timed = self._strategy.time_by(self._passed.shortest) or self._rest_in_cpython
-        entry = Circumstances(self._strategy.trip_budget, self._private, timed)
+        trips, is_for = self._strategy.trips, self._site.loop.is_for
+        timed = self._rest_in_cpython if is_for else trips.time_by(self._passed.shortest)
+        entry = Circumstances(trips.budget, self._private, timed)
         try:
             outcome = regions.run(frame, progress, entry, why, rival, is_first)
         finally:
             if ran := progress.settled > settled:
                 self._avoided += regions.avoided
-                self._strategy.ran_as_region(progress.settled - settled)
+                trips.ran_as_region(progress.settled - settled)
                 self._recorder.do_not_cache()
         has_hope = rival or (is_first and not regions.rules_out_a_kernel)
         is_last_resort = not (has_hope or self._site.loop.is_segment)
@@ -357,7 +358,7 @@ class LoopDispatcher:
             if ran:
                 self._retries.reset()
             self._suspend(skip=1 if ran else self._retries.fail())
-            self._strategy.outlasted(2 * self._retries.delay)
+            trips.outlasted(2 * self._retries.delay)
         return ran
 
     def _span(self, iterator: Any, progress: Progress) -> Span | None:

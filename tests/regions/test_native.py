@@ -146,6 +146,7 @@ def test_generated_time_loops(played, monkeypatch, pytestconfig, record_property
 @pytest.mark.parametrize("heading", ["for _ in range(5000):", "while t < 5000:"])
 def test_auto_finds_that_a_driver_repays_small_arrays(heading, played, uncalibrated, monkeypatch):
     monkeypatch.setattr("liftgpu.packing.large_arrays._LARGE", 1 << 11)
+    monkeypatch.setattr("liftgpu.runtime.cost.pricing._in_python", lambda *_: 1e-4)
     f = time_loop("u = (np.roll(u, 1) + u) / 2", "x = np.abs(u).max(); t += 1", heading=heading)
     lifted, expected = parallel_loop(f), f(reals(40), reals(40), 0)
     for _ in range(1000):
