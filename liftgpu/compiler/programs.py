@@ -24,6 +24,7 @@ from liftgpu.ir.items import Items
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.program import OUTLINED, Attribute, Outline, Program
 from liftgpu.ir.types import Scalar
+from liftgpu.managed import ManagedArray
 from liftgpu.options import Candidate, Options
 from liftgpu.packing.column_store import Use
 from liftgpu.packing.columns import LENGTH, By, Slot
@@ -100,9 +101,12 @@ class CompiledProgram:
         targets = (x for op in ops if op.kind == "return" for x in op.attribute)
         self._assigned = {x for x in targets if isinstance(x, Attribute)}
         # Its statements only move elements, so they mean the same for any class of array.
-        self._takes_any_array = self.has_offloads and not (
-            self.computes or calls or program.escaping
-        )
+        self._only_moves = self.has_offloads and not (self.computes or calls or program.converts)
+
+    def _takes(self, kind: type) -> bool:
+        """The copy of another library's array would be one of that library's."""
+        has_plain_copies = kind is ManagedArray or not self.program.escaping
+        return kind is np.ndarray or (self._only_moves and has_plain_copies)
 
     def admit(self, arguments: Arguments) -> None:
         """Raise `Declined` unless the arguments are as plain, and as far apart, as was assumed."""
@@ -110,9 +114,7 @@ class CompiledProgram:
         for (_, guard), value in zip(self.signature.steps, arguments.values[1:], strict=True):
             if isinstance(guard, ArrayGuard):
                 array = arguments.arrays[guard.same_as]
-                if not (
-                    (type(value) is np.ndarray or self._takes_any_array) and is_addressable(array)
-                ):
+                if not (self._takes(type(value)) and is_addressable(array)):
                     raise Declined("Array statements are compiled only for plain NumPy arrays.")
                 if value is not firsts.setdefault(guard.same_as, value):
                     raise Declined("Two of its arrays are views of the very same elements.")

@@ -106,5 +106,6 @@ class Program:
     kinds: dict[Array, type]  # of their elements
     escaping: frozenset[Array]  # those that outlive the step
     growing: frozenset[int]  # the inputs that are lists to which it appends
+    converts: bool  # it takes a call, as of `np.asarray`, to return an array that it was given
     obstacles: dict[int, Reason]  # by line: why CPython has to run a step that gets there
     trapped: frozenset[str]

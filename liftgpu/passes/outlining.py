@@ -17,7 +17,7 @@ from dataclasses import replace
 
 from liftgpu.errors import Declined
 from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Position, Value, integer
-from liftgpu.ir.kernel import OPEN, Array, Kernel, array_of
+from liftgpu.ir.kernel import OPEN, OPERATIONS, Array, Kernel, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.program import OUTLINED, Outline, Program
 from liftgpu.ir.rewrite import rewrite, splice
@@ -25,7 +25,7 @@ from liftgpu.ir.types import Type
 from liftgpu.passes.cleanup import clean_block
 from liftgpu.passes.statement_fusion import fuse_statements
 
-_HOST_ONLY = frozenset({"library", "offload", "append", "resize", "return"})
+_IN_KERNELS = frozenset({*PRIMITIVES, *OPERATIONS} - {"return"})
 
 
 def outline(program: Program) -> Program:
@@ -60,7 +60,7 @@ def _can_be_kernel(op: Op) -> bool:
     is_loop = op.kind == "for" and not op.has_exit
     if op.kind == "scope" and op.body.escapes() <= {op.attribute}:
         is_loop = any(x.kind in LOOPS and x.has_exit for x in op.body.ops)
-    return is_loop and _HOST_ONLY.isdisjoint(x.kind for x in _within(op))
+    return is_loop and _IN_KERNELS.issuperset(x.kind for x in _within(op))
 
 
 class _Outliner:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from liftgpu import parallel_loop
+from liftgpu import parallel_loop, to_device
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import registry
 from tests.support.harness import compare, define, reals
@@ -239,6 +239,17 @@ def test_auto_makes_no_region_of_short_steps_that_keep_waiting():
     for _ in range(3):
         lifted(reals(30), reals(30), (0,) * 4000)
     assert "stays there" not in lifted.last_report.loops[0].reason
+
+
+@pytest.mark.parametrize(
+    ("statement", "is_region"),
+    [("s = u.copy(); u, v = v, u", True), ("s = np.asarray(u)", False)],
+)
+def test_what_is_made_of_a_managed_array_is_a_plain_one(statement, is_region, device):
+    lifted = parallel_loop("i", device=device)(stepper(f"STEP\n{statement}"))
+    u, v = (to_device(reals(N, seed), device) for seed in range(2))
+    assert type(lifted(u, v, 5)[-1]) is np.ndarray
+    assert ("stays there" in lifted.last_report.loops[0].reason) == is_region
 
 
 def test_views_that_overlap_share_their_memory(device):

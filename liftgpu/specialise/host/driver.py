@@ -75,6 +75,7 @@ class HostDriver(Driver):
         self._costs: dict[arrays.Element, int] = {}  # by what gives a lazy array's elements
         self._escaping: set[Array] = set()
         self._growing: set[int] = set()  # the inputs that are lists which grow
+        self._converts = False
         self._obstacles: dict[int, Reason] = {}  # by line
 
     def program(self) -> Program:
@@ -93,6 +94,7 @@ class HostDriver(Driver):
             {x: self.inputs.elements[x] for x in made if x in self.inputs.elements},
             frozenset(self._escaping),
             frozenset(self._growing),
+            self._converts,
             self._obstacles,
             self.builder.trapped,
         )
@@ -239,7 +241,12 @@ class HostDriver(Driver):
             holds = self.truth(abstract.bound(operands[0]))
             self.builder.check(self.builder.apply("not", holds) if raising[0] else holds)
             self._run(op.bodies[raising[0]], call)
-        return super()._op(op, call, operands)
+        results = super()._op(op, call, operands)
+        if op.kind == "py.call" and self.on_host and not call.position:
+            self._converts |= any(
+                isinstance(x.shape, abstract.View) and not x.shape.array.local for x in results
+            )
+        return results
 
     def consult(self, value: AbstractValue, repeatedly: bool = True) -> AbstractValue:
         if isinstance(shape := value.shape, Lazy) and self.on_host and repeatedly:
