@@ -67,6 +67,11 @@ class FunctionWatch:
                 watcher.watch(code, self)
             watcher.wake()
 
+    def unreached(self) -> list[Site]:
+        """Return the loops whose iterations are too long for a trap to wait for the next."""
+        takeovers = (unit.takeover for unit in list(self._units.values()))
+        return [site for x in takeovers if x for site in x.unreached()]
+
     # As a subject
 
     def sample(self, code: CodeType, offset: int, sample: Sample, blocked: bool) -> bool:

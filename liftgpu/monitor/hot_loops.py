@@ -24,6 +24,7 @@ _UNPROMISING_FACTOR = 12  # times as long, a loop has to run that seems hopeless
 _STEP = 5e-4  # seconds, which statements on arrays have to take to gain by kernels
 _PERIODS = 3  # that are timed, since any one may have been held up
 _SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
+_LEAST_SEEN, _QUICKENING = 4, 2  # iterations that show a pace, and a factor by which it may rise
 _COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}  # each knows what is left
 _FEW = "It has so few iterations that CPython ends it sooner than a kernel could start."
 
@@ -32,6 +33,16 @@ class _Sighting(NamedTuple):
     entry: int  # the same throughout one entry to the loop
     left: int  # iterations
     time: float
+
+
+def _is_steady(seen: list[_Sighting]) -> bool:
+    """Whether a loop keeps its pace. A sieve's first iterations are its longest by far."""
+    first, middle, last = seen[0], seen[len(seen) // 2], seen[-1]
+    earlier, later = first.left - middle.left, middle.left - last.left
+    is_quickening = later * (middle.time - first.time) > _QUICKENING * earlier * (
+        last.time - middle.time
+    )
+    return earlier >= _LEAST_SEEN and not is_quickening
 
 
 class HotLoopDetector:
@@ -133,7 +144,7 @@ class HotLoopDetector:
         return _FEW if is_short and self._outline.is_bare(self._outline.loops[head]) else ""
 
     def _future(self, frame: FrameType, head: int, names: Mapping[str, Any]) -> float | None:
-        """The seconds that this entry will yet take, if it has been seen moving towards its end."""
+        """The seconds that this entry will yet take, if it has been nearing its end steadily."""
         is_for = self._outline.opcodes[head].opname == "FOR_ITER"
         if not (now := self._of_for(frame, head) if is_for else self._of_while(head, names)):
             return None
@@ -144,7 +155,7 @@ class HotLoopDetector:
         seen.append(now)
         # In a function, another entry may well look like the same one.
         enough = 4 if frame.f_code.co_flags & inspect.CO_OPTIMIZED else 2
-        if len(seen) < enough or self._outline.may_end_early(head):
+        if len(seen) < enough or self._outline.may_end_early(head) or not _is_steady(seen):
             return None
         return now.left * (now.time - seen[0].time) / max(seen[0].left - now.left, 1)
 

@@ -15,10 +15,11 @@ from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from liftgpu.errors import Declined
+from liftgpu.frontend.admission import has_loops
 from liftgpu.options import debugging
 
 _TOOLS = (4, 3)  # the numbers that are not set aside for debuggers, profilers and the like
-# Opcodes that are traced in the hope of meeting a trap. A thousand take a third of a millisecond.
+# Opcodes that are traced in the hope of meeting a trap. A thousand take half a millisecond.
 _FEW, _MANY, _EAGER = 1_500, 20_000, 100_000
 _IMPORTING = "_load_unlocked"  # a module, on 3.11. A large library would use up any allowance.
 
@@ -143,6 +144,7 @@ class Tracing(Traps):
     def __init__(self) -> None:
         super().__init__()
         self._left: dict[int, int] = {}  # events, by thread
+        self._passed: set[tuple[int, int]] = set()  # opcodes of no more interest, with their codes
         self._asked = 0  # for the main thread, until it has taken the pending call
         self._is_taken = False  # the main thread's tracing was a debugger's, when last asked for
         self._pend = self._pending_call()
@@ -151,7 +153,7 @@ class Tracing(Traps):
         return thread == threading.main_thread().ident and not self._is_taken
 
     def set(self, catcher: Catcher, far: bool = False) -> None:
-        self.catchers[id(catcher.code)] = catcher
+        self.catchers[id(catcher.code)], self._passed = catcher, set()
         if threading.get_ident() in self._left:
             self._allow(_MANY * far)
             self._trace_stack()
@@ -204,12 +206,15 @@ class Tracing(Traps):
     def _trace_stack(self) -> None:
         frame: FrameType | None = sys._getframe()
         while frame:
-            if id(frame.f_code) in self.catchers:
-                self._trace(frame)
+            self._trace(frame)
             frame = frame.f_back
 
     def _trace(self, frame: FrameType) -> None:
-        frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = self._event, True, False
+        """Tracing slows every frame, so any that has a loop has to use the allowance up."""
+        if id(frame.f_code) in self.catchers:
+            frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = self._event, True, False
+        elif has_loops(frame.f_code):
+            frame.f_trace = self._event
 
     def _end(self, frame: FrameType | None) -> None:
         sys.settrace(None)
@@ -219,6 +224,13 @@ class Tracing(Traps):
                 frame.f_trace, frame.f_trace_opcodes, frame.f_trace_lines = None, False, True
             frame = frame.f_back
 
+    def _opcode(self, frame: FrameType) -> bool:
+        """Return whether it is still of interest."""
+        if not (catcher := self.catchers.get(id(frame.f_code))):
+            return False
+        is_wanted = catcher.at_line(frame, frame.f_lasti)
+        return catcher.caught(frame, frame.f_lasti) or is_wanted  # further on, after a jump
+
     def _event(self, frame: FrameType, event: str, _: object) -> Any:
         thread = threading.get_ident()
         try:
@@ -226,16 +238,14 @@ class Tracing(Traps):
             if left <= 0:
                 self._end(frame)
             elif event == "opcode":
-                if catcher := self.catchers.get(id(frame.f_code)):
-                    catcher.at_line(frame, frame.f_lasti)
-                    catcher.caught(frame, frame.f_lasti)  # which is further on, after a jump
+                if (place := (id(frame.f_code), frame.f_lasti)) not in (passed := self._passed):
+                    passed.update(() if self._opcode(frame) else [place])
             elif event == "call":
                 if self._greet:
                     self._greet(frame)
                     if frame.f_code.co_name == _IMPORTING:
                         self._allow(_EAGER)
-                if id(frame.f_code) in self.catchers:
-                    self._trace(frame)
+                self._trace(frame)
         except BaseException as error:
             self._left.pop(thread, None)  # CPython stops tracing
             _hide(error)

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 # A list ends with the address of its items, and the number that it has room for.
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _ITEMS_OFFSET, _ROOM_OFFSET = list.__basicsize__ - 2 * _WORD, list.__basicsize__ - _WORD
+_ENDLESS = 1 << 61  # references
 _Memory = ctypes.c_char * sys.maxsize
 
 
@@ -81,10 +82,10 @@ def borrowed_ids(objects: list[Any]) -> NDArray[np.intp]:
 def store_bools(objects: list[Any], start: int, values: NDArray[np.bool_]) -> None:
     """Assign a slice of a list that has only bools, and that no other thread changes.
 
-    Where nothing counts the references to bools, it is enough to write their addresses.
+    Since bools are never freed, it is enough to write their addresses.
     """
     stop = start + len(values)
-    if _are_bools_immortal() and _has_known_layout() and stop <= len(objects):
+    if _make_bools_immortal() and _has_known_layout() and stop <= len(objects):
         addresses = (values * (id(True) - id(False)) + id(False)).data.cast("B")
         _items_memory(objects)[start * _WORD : stop * _WORD] = addresses
     else:
@@ -109,9 +110,20 @@ def _has_known_layout() -> bool:
 
 
 @functools.cache
-def _are_bools_immortal() -> bool:
+def _make_bools_immortal() -> bool:
+    """Return whether no number of uncounted references could now free them.
+
+    CPython 3.11 counts them, so they get a count that nothing can use up, as in later versions.
+    """
     before, held = sys.getrefcount(True), [True] * 1000
-    return sys.getrefcount(held[0]) == before
+    if sys.getrefcount(held[0]) == before:
+        return True
+    counts = [ctypes.c_ssize_t.from_address(id(x)) for x in (True, False)]
+    if sys.maxsize < _ENDLESS or not before + 900 < counts[0].value < before + 1100:
+        return False
+    for count in counts:
+        count.value += _ENDLESS
+    return True
 
 
 def drain(results: Iterable[object]) -> None:

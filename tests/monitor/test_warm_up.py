@@ -11,6 +11,8 @@ import pytest
 
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorated import watch
+from liftgpu.monitor.hot_loops import _is_steady, _Sighting
+from liftgpu.monitor.traps import Tracing
 from liftgpu.monitor.watcher import watcher
 from liftgpu.runtime.devices.cpu import Cpu
 from tests.support.harness import define, instrumented, python
@@ -203,3 +205,19 @@ def test_a_switch_interval_that_the_program_has_set_stays():
         assert sys.getswitchinterval() == pytest.approx(0.002, rel=0.01)
     finally:
         sys.setswitchinterval(usual)
+
+
+@pytest.mark.skipif(hasattr(sys, "monitoring"), reason="Only CPython 3.11 is traced.")
+def test_a_loop_that_is_not_watched_ends_the_tracing():
+    Tracing()._begin(100)
+    for _ in range(1000):
+        pass
+    assert sys.gettrace() is None
+
+
+@pytest.mark.parametrize(
+    ("left", "is_steady"),
+    [((900, 890, 880, 870), True), ((900, 900, 899, 899), False), ((900, 898, 894, 850), False)],
+)
+def test_only_a_steady_pace_promises_time(left, is_steady):
+    assert _is_steady([_Sighting(0, x, 0.01 * k) for k, x in enumerate(left)]) == is_steady

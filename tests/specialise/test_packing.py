@@ -4,6 +4,7 @@ import enum
 import gc
 import math
 import sys
+import textwrap
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from liftgpu.errors import Declined
 from liftgpu.packing import bulk, numbers
 from liftgpu.packing.column_store import ColumnStore, Use
 from liftgpu.packing.columns import ITEMS, Column
-from tests.support.harness import compare, instrumented
+from tests.support.harness import compare, instrumented, python
 
 pytestmark = pytest.mark.bytecode
 
@@ -177,3 +178,16 @@ def test_an_instance_is_not_given_a_dict():
     lifted(grid)
     assert (lifted.last_report.loops[0].device, set(grid.u)) == ("cpu", {8.0})
     assert dict not in map(type, gc.get_referents(grid))
+
+
+def test_bools_outlive_references_that_were_never_counted():
+    source = """
+        import numpy as np
+        from liftgpu.packing.bulk import store_bools
+        for value in (True, False):
+            flags = [not value] * 1_000_000
+            store_bools(flags, 1, np.full(999_999, value))
+            print(flags.count(value))
+            del flags
+    """
+    assert python("-c", textwrap.dedent(source)).stdout.split() == ["999999"] * 2
