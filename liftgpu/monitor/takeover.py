@@ -33,6 +33,8 @@ class Trapper(Protocol):
 
     def paid_off(self) -> None: ...
 
+    def came_to_nothing(self) -> None: ...
+
 
 class _Loop:
     def __init__(self, turns: OsrEntry, where: Places, is_bare: bool, credit: int) -> None:
@@ -254,6 +256,8 @@ class Takeover:
             loop.turns.give_way(thread)
             loop.credit, loop.waiting = loop.credit - 1, 0
             loop.was_building = loop.site.precautions.is_building
+            if not any(thread in x.ready for x in self._loops):
+                self._trapper.came_to_nothing()
         self._is_closed.add(loop)
         return False
 

@@ -54,6 +54,9 @@ class Traps:
     def paid_off(self) -> None:
         """The trap in which this thread is has been of use."""
 
+    def came_to_nothing(self) -> None:
+        """It has not, and the thread is expected at no other."""
+
     def greet(self, function: Callable[[FrameType], None] | None) -> None:
         """Have it called when any code first starts."""
         self._greet = function
@@ -184,6 +187,10 @@ class Tracing(Traps):
 
     def paid_off(self) -> None:
         self._allow(_EAGER if self._greet else _FEW)
+
+    def came_to_nothing(self) -> None:
+        if not self._greet and (thread := threading.get_ident()) in self._left:
+            self._left[thread] = min(self._left[thread], _FEW)
 
     def close(self) -> None:
         """Tracing must not go on while the interpreter takes this module apart."""

@@ -100,6 +100,9 @@ class Unit:
     def paid_off(self) -> None:
         self._traps.paid_off()
 
+    def came_to_nothing(self) -> None:
+        self._traps.came_to_nothing()
+
     def greet(self, frame: FrameType) -> None:
         """Try each loop from its first entry, where a device is named."""
         self._is_crowded = threading.get_ident() != threading.main_thread().ident
