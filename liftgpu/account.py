@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 
 # The promise is 0.25 s and 15% at first, and 5% once warm. The rest is for what is not measured.
-_PROCESS_ALLOWANCE, _FUNCTION_ALLOWANCE, _SETUP_SHARE = 0.2, 0.1, 0.15
+_PROCESS_ALLOWANCE, _FUNCTION_ALLOWANCE, _SETUP_SHARE = 0.15, 0.1, 0.15
 ANALYSIS = 0.06  # seconds that one loop is taken to need
 _LOOP_ALLOWANCE, _LOOP_SHARE = 0.005, 0.02
 _MOST_SAVED_UP = 0.25  # by a loop, so that old gains do not hide new losses for long

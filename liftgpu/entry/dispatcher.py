@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import traceback
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -17,6 +16,7 @@ from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.dispatch.call_stats import EMPTY, RunStats
 from liftgpu.dispatch.placement import Placement
 from liftgpu.dispatch.precautions import Postponed
+from liftgpu.dispatch.race import Race
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
 from liftgpu.entry.call import NO_LOOPS, Call
 from liftgpu.entry.recorder import DecisionRecorder
@@ -39,7 +39,7 @@ from liftgpu.regions.lifetimes import private_arrays
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.execute import execute
 from liftgpu.runtime.launch.outputs import Misspeculation
-from liftgpu.runtime.launch.pace import Outpaced, Pace
+from liftgpu.runtime.launch.pace import Outpaced
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted, Preemption
 from liftgpu.runtime.memory.job import Job
@@ -57,8 +57,6 @@ from liftgpu.specialise.core.signature import Frame
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
-_UNEVENNESS = 3  # times as long as the mean, the iterations of one chunk may take
-_SLACK = 1.5  # the same where they are even, and CPython has been timed
 _ALIKE = "Each of its iterations does the same to whole arrays."
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
@@ -88,11 +86,10 @@ class LoopDispatcher:
         self._private: set[int] = set()
         self._cursor: Cursor | None = None  # while `advance` lasts
         self._decided = False
-        self._pace = Pace()
+        self._race: Race
         self._stalls = Backoff()  # turns in a row that were preempted before an iteration ended
         self._left: int | None = None  # iterations, at its latest turn
         self._waited = 0.0  # seconds for which CPython has just run it
-        self._rest_in_cpython: float | None = None  # seconds, at the pace of those
         self._passed = Laps()  # the iterations that `advance` has let pass since the latest turn
         self._is_outpaced = False  # in this turn
         self._avoided = 0.0  # seconds that CPython would have taken over this turn's iterations
@@ -100,8 +97,8 @@ class LoopDispatcher:
 
     def enter(self, entry: Entry, is_new: bool = True) -> None:
         self._entry, self._recorder = entry, DecisionRecorder(self._call, self._site, entry)
-        self._skip, self._chunk, self._decided, self._pace = 0, None, False, Pace()
-        self._waited, self._rest_in_cpython = 0.0, self._site.timed or None
+        self._skip, self._chunk, self._decided, self._waited = 0, None, False, 0.0
+        self._race = Race(self._site.precautions, bool(self._precautions), self._site.timed or None)
         self._site.timed, self._passed = 0.0, Laps()
         self._retries.reset()
         self._stalls.reset()
@@ -122,7 +119,7 @@ class LoopDispatcher:
         self.enter(entry, is_new)
         self._waited, left = seconds, length_of(iterator)
         if cached.is_postponement and before and left and left < before:
-            self._rest_in_cpython = seconds * left / (before - left)
+            self._race.timed = seconds * left / (before - left)
         if dispatch := cached.dispatch:
             self._decided = True
             done = max(dispatch.iterations - (length_of(iterator) or 0), 1)
@@ -175,7 +172,7 @@ class LoopDispatcher:
         def is_stale(thorough: bool) -> bool:
             return locks.is_wanted or bool(shared.changed()) or reads.is_stale(thorough)
 
-        safepoints = Preemption(self._signals, self._pace, is_stale)
+        safepoints = Preemption(self._signals, self._race.pace, is_stale)
         progress = Progress(safepoints, variables, kept=call.call_cache())
         self._take_turn(iterator, start, progress)
         locks.release()
@@ -201,7 +198,7 @@ class LoopDispatcher:
         self._call.stats().entry(site).setup_seconds += setup
         timesheet.seconds += seconds
         gain = self._avoided - (seconds - setup) - self._passed.count * _SKIP_SECONDS
-        self._avoided, self._passed, self._rest_in_cpython = 0.0, Laps(), None
+        self._avoided, self._passed, self._race.timed = 0.0, Laps(), None
         site.pay(0.0 if self._is_outpaced else gain, setup)  # a loss that is already counted
         self._is_outpaced = False
         if ran and self._precautions and site.account.balance < 0:
@@ -240,9 +237,9 @@ class LoopDispatcher:
         """
         self._recorder.do_not_cache()
         ran = progress.settled + progress.done
-        was_shortest = self._pace.limit == 1 or bool(self._regions.entry)
+        was_shortest = self._race.pace.limit == 1 or bool(self._regions.entry)
         if preempted.abandoned:
-            self._pace.abandoned()
+            self._race.pace.abandoned()
         if ran or self._locks.was_refused or (preempted.abandoned and not was_shortest):
             self._stalls.reset()
             self._suspend(skip=0)
@@ -343,7 +340,7 @@ class LoopDispatcher:
         """
         regions, settled = self._regions, progress.settled
         trips, is_for = self._strategy.trips, self._site.loop.is_for
-        timed = self._rest_in_cpython if is_for else trips.time_by(self._passed.shortest)
+        timed = self._race.timed if is_for else trips.time_by(self._passed.shortest)
         entry = Circumstances(trips.budget, self._private, timed)
         try:
             outcome = regions.run(frame, progress, entry, why, rival, is_first)
@@ -371,7 +368,7 @@ class LoopDispatcher:
         except Declined as declined:
             self._strategy.give_up(declined.reason)
             raise
-        self._pace.is_shown = place.has_bar
+        self._race.pace.is_shown = place.has_bar
         progress.show = lambda done: place.show(done * place.batch)
         return place.items
 
@@ -394,45 +391,20 @@ class LoopDispatcher:
                     site.warn("runs in CPython", Reason(dispatch.reason))
                 self._recorder.too_short(choice, dispatch, frame, whole=not self._decided)
                 return False
-            measured = self._prepare(job, dispatch)
+            self._race.begin(job, dispatch.decision, has_an_end=bool(self._left))
             if not self._decided:
                 self._decided = True
                 self._call.stats().predicted(site, dispatch)
             try:
-                self._offload(choice, dispatch, frame, progress, measured)
+                self._offload(choice, dispatch, frame, progress)
             except Outpaced:
                 site.precautions.check_accounts()
         if progress.faulted:
             self._after_fault(job, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
 
-    def _prepare(self, job: Job, dispatch: DispatchDecision) -> float | None:
-        """Take the precautions for a launch. On a trial, return CPython's time for an iteration."""
-        precautions, decision = self._precautions, dispatch.decision
-        if not precautions or job.home:
-            self._pace.race(math.inf)
-            return None
-        precautions.check_kernels(decision, [job.plan])
-        rest, measured = self._rest_in_cpython, None
-        if self._left and precautions.is_on_trial(decision, job.plan):
-            precautions.time_cpython(rest)
-            measured = rest and rest / job.count
-        if measured and job.plan.is_even:
-            precautions.paces[job.plan] = measured / max(job.sizes.work, 1)
-        mean = max(decision.estimates[PYTHON].total / job.count, measured or 0.0)
-        rival = _UNEVENNESS * mean if job.plan.predictable else math.inf
-        if pace := precautions.paces.get(job.plan):
-            rival = _SLACK * pace * job.sizes.work
-        self._pace.race(rival, measured)
-        return measured
-
     def _offload(
-        self,
-        choice: Choice,
-        dispatch: DispatchDecision,
-        frame: Frame,
-        progress: Progress,
-        measured: float | None,
+        self, choice: Choice, dispatch: DispatchDecision, frame: Frame, progress: Progress
     ) -> None:
         job, decision = choice.job, dispatch.decision
         assert decision.device
@@ -446,7 +418,9 @@ class LoopDispatcher:
             decision.spend(perf_counter() - setup_seconds() - self._started)
             raise
         except Outpaced:
-            self._give_up(job, dispatch, progress.done - done, measured)
+            seconds = perf_counter() - setup_seconds() - self._started
+            self._race.lose(job, decision, progress.done - done, seconds)
+            self._is_outpaced = True
             raise
         except DeviceError as error:
             decision.device.recover()
@@ -465,7 +439,7 @@ class LoopDispatcher:
                 setup_seconds() - setup,
             )
             self._call.stats().ran(self._site, dispatch, run)
-            self._avoided += self._in_cpython(job, dispatch, progress.done - done, run)
+            self._avoided += self._race.in_cpython(job, dispatch, progress.done - done, kernel)
         self._site.precautions.kept_up(decision, job.plan)
         self._site.offloaded(self._call.config.sites)
         seconds = now - setup_seconds() - self._started
@@ -479,24 +453,6 @@ class LoopDispatcher:
             decision.skip_warmup(seconds, kernel)  # the next run is prepared, or has its kernel
         else:
             decision.observe(seconds, kernel)
-
-    def _in_cpython(self, job: Job, dispatch: DispatchDecision, done: int, run: RunStats) -> float:
-        """Return the seconds that CPython would have taken over the iterations of a run."""
-        if pace := self._site.precautions.paces.get(job.plan):
-            return done * pace * job.sizes.work
-        whole, per_kernel_second = dispatch.in_cpython(job)
-        return max(whole * done / job.count, per_kernel_second * run.kernel_seconds)
-
-    def _give_up(
-        self, job: Job, dispatch: DispatchDecision, done: int, measured: float | None
-    ) -> None:
-        """A kernel has taken longer over these iterations than CPython would have."""
-        decision, seconds = dispatch.decision, perf_counter() - setup_seconds() - self._started
-        decision.overran(seconds, seconds * job.count / done)
-        pace = self._site.precautions.paces.get(job.plan, 0.0)
-        each = measured or pace * job.sizes.work or decision.estimates[PYTHON].total / job.count
-        self._site.precautions.fell_behind(decision, job.plan, max(seconds - each * done, 1e-3))
-        self._is_outpaced = True
 
     def _after_fault(self, job: Job, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together.

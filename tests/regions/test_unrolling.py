@@ -68,7 +68,8 @@ def test_it_is_one_kernel(expression):
 )
 def test_an_iterator_sees_changes_to_what_it_goes_through(body):
     f = define(f"def f(a): return h(a) * 2 + 1\ndef h(a):\n {body}", np=np)
-    assert not compare(f, parallel_loop(device="cpu")(f), (reals(6),))
+    assert not compare(f, lifted := parallel_loop(device="cpu")(f), (reals(6),))
+    assert any(x.launches for x in lifted.last_report.loops) == ("reversed" not in body)
 
 
 def test_lists_and_dicts_of_arrays_that_it_is_given(device):
@@ -91,7 +92,9 @@ def test_lists_and_dicts_of_arrays_that_it_is_given(device):
 
 def test_a_loop_sees_what_it_assigns_to_the_list_that_it_goes_through():
     f = define("def f(fields):\n for x in fields:\n  fields[1] = x * x + 1\n  x += 1")
-    assert not compare(f, parallel_loop(device="cpu")(f), ([reals(7), reals(9), reals(3)],))
+    lifted = parallel_loop(device="cpu")(f)
+    assert not compare(f, lifted, ([reals(7), reals(9), reals(3)],))
+    assert lifted.last_report.loops[0].device == "cpu"
 
 
 def test_branches_that_make_arrays_need_no_walks_of_their_own(monkeypatch):
