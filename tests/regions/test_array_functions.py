@@ -345,3 +345,11 @@ def test_what_a_kernel_could_not_match_is_left_to_numpy(body):
     lifted = parallel_loop(device="cpu")(f)
     compare(described(f), described(lifted), (np.arange(6, dtype=np.longlong),))
     assert not any(x.launches for x in lifted.last_report.loops)
+
+
+def test_select_of_a_number_whose_class_depends_on_the_path():
+    def f(a, out):
+        for i in range(len(a)):
+            out[i] = np.select([a[i] > 6, a[i] > 3], [a[i], 1 if i % 2 else 0.5])
+
+    in_parallel(f, (integers(0, 9, GRID), reals(GRID)))

@@ -464,7 +464,9 @@ def _select(
         return abstract.choose(ctx.builder, list(zip(flags, items[len(tests) :], strict=True)))
 
     result = elementwise.apply(ctx, _selected, [*tests, *choices, default], lower)
-    return strides.store(ctx, result, Storage(strides.c_order(len(extents(result)))))
+    for _, case in abstract.cases(result):  # one for each class that a number among them may have
+        strides.store(ctx, case, Storage(strides.c_order(len(extents(case)))))
+    return result
 
 
 def _selected(*operands: Any) -> Any:
