@@ -153,8 +153,9 @@ class Decorated(StandIn):
         if self._is_bare and self._statements.is_due(self._plain, args, kwargs):
             self._hook_statements()
         if self.instrumented:
-            unreached = self._watch.unreached() if "_watch" in vars(self) else []
-            for site in self.instrumented.sites.values() if has_device_arrays else unreached:
+            if self._is_repeated and self._has_loops:
+                self._watch.hook_unreached(self.instrumented)
+            for site in self.instrumented.sites.values() if has_device_arrays else ():
                 self.instrumented.add_hooks(site)
             return
         is_named = any(device_name(mark.options) != "auto" for mark in self.marks)

@@ -67,10 +67,13 @@ class FunctionWatch:
                 watcher.watch(code, self)
             watcher.wake()
 
-    def unreached(self) -> list[Site]:
-        """Return the loops whose iterations are too long for a trap to wait for the next."""
-        takeovers = (unit.takeover for unit in list(self._units.values()))
-        return [site for x in takeovers if x for site in x.unreached()]
+    def hook_unreached(self, instrumented: Instrumented) -> None:
+        """Hook the outermost loops whose iterations are too long for a trap to await the next."""
+        lines = {line for unit in list(self._units.values()) for line in unit.long_loops()}
+        for site in list(instrumented.sites.values()):
+            is_new = not (site.is_checked or site.is_nested or site.loop.is_segment)
+            if is_new and site.loop.line in lines and not site.precautions.obstacle(is_new=True):
+                instrumented.hook_set().add(site.loop.site)
 
     # As a subject
 

@@ -113,12 +113,6 @@ class Takeover:
     def sites(self) -> list[Site]:
         return [loop.site for loop in self._loops]
 
-    def unreached(self) -> list[Site]:
-        """Return the outermost loops that have long been due a turn, and have met no trap."""
-        waiting = (x.site for x in self._loops if x.heat >= _WAIT and not x.is_unpromising)
-        new = (x for x in waiting if not (x.is_checked or x.is_nested or x.loop.is_segment))
-        return [x for x in new if not x.precautions.obstacle(is_new=True)]
-
     def _innermost(self, offset: int) -> _Loop | None:
         loops = (x for x in reversed(self._loops) if not x.site.loop.is_segment)
         return next((loop for loop in loops if offset in loop.body), None)

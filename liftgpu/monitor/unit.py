@@ -26,6 +26,7 @@ from liftgpu.options import debugging
 if TYPE_CHECKING:
     from liftgpu.monitor.takeover import Takeover
 
+_LONG = 0.25  # seconds
 FIRST_SECONDS = 0.008  # that code runs before it is worth a unit
 _HEADROOM = 120  # frames, which the compiler may need
 _UNREACHED = "On CPython 3.11, only the main thread's loops are taken over as they run."
@@ -70,6 +71,12 @@ class Unit:
         if is_due and is_reached and not self._refusal:
             self._traps.set(self)
         return blocked
+
+    def long_loops(self) -> list[int]:
+        """Return the lines of the promising loops that have run for longer than a trap waits."""
+        heats, guesses = list(self._detector.heat.items()), self._detector.guesses
+        long = (head for head, heat in heats if heat >= _LONG and not guesses.get(head))
+        return [self._outline.title(head)[0] for head in long]
 
     def claim(self, offset: int, seconds: float) -> bool:
         """Count a sample, as `Subject.claim` does."""

@@ -11,7 +11,9 @@ import pytest
 
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorated import watch
+from liftgpu.decorated.function import decorated
 from liftgpu.monitor.hot_loops import _is_steady, _Sighting
+from liftgpu.monitor.outline import Outline
 from liftgpu.monitor.traps import Tracing
 from liftgpu.monitor.watcher import watcher
 from liftgpu.runtime.devices.cpu import Cpu
@@ -221,3 +223,15 @@ def test_a_loop_that_is_not_watched_ends_the_tracing():
 )
 def test_only_a_steady_pace_promises_time(left, is_steady):
     assert _is_steady([_Sighting(0, x, 0.01 * k) for k, x in enumerate(left)]) == is_steady
+
+
+def test_a_hot_loop_that_no_trap_has_reached_gets_a_hook_for_the_next_call():
+    lifted = parallel_loop(define(NEST))
+    state = decorated(lifted)
+    state.instrument(is_speculative=True)
+    state._latest_seconds = 1.0
+    state._watch._unit(state._code, 1.0)._detector.heat.update(
+        dict.fromkeys(Outline(state._code).loops, 1.0)
+    )
+    assert lifted(2, 2) == total(2, 2)
+    assert instrumented(lifted).sites[0].is_checked
