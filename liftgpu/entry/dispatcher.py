@@ -44,6 +44,7 @@ from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted, Preemption
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.traffic import Traffic
+from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.runtime.support.backoff import Backoff
 from liftgpu.runtime.support.locks import LockSet
 from liftgpu.runtime.support.other_threads import has_other_threads
@@ -339,8 +340,9 @@ class LoopDispatcher:
         yet to be tried.
         """
         regions, settled = self._regions, progress.settled
-        trips, is_for = self._strategy.trips, self._site.loop.is_for
-        timed = self._race.timed if is_for else trips.time_by(self._passed.shortest)
+        trips, timed = self._strategy.trips, self._race.timed
+        if self._device == AUTO and not self._site.loop.is_for:  # a named device asks no clock
+            timed = trips.time_by(self._passed.shortest)
         entry = Circumstances(trips.budget, self._private, timed)
         try:
             outcome = regions.run(frame, progress, entry, why, rival, is_first)
