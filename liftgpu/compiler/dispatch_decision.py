@@ -19,6 +19,9 @@ class CPythonTime(NamedTuple):
     seconds: float
     per_kernel_second: float
 
+    def given(self, kernel_seconds: float) -> float:
+        return max(self.seconds, self.per_kernel_second * kernel_seconds)
+
 
 class DispatchDecision(NamedTuple):
     """How the model saw an entry, and what it decided. It holds none of the entry's data."""
@@ -35,5 +38,7 @@ class DispatchDecision(NamedTuple):
         own, chosen = (self.decision.estimates[x] for x in (PYTHON, self.decision.way))
         if job.home:
             return CPythonTime(max(own.total, _FAR_LONGER * chosen.total), _FAR_LONGER)
+        if (speedup := self.decision.case.swinging_speedup(self.decision.way)) is not None:
+            return CPythonTime(0.0, speedup)
         follows_data = not job.plan.predictable and chosen.kernel
         return CPythonTime(own.total, own.total / chosen.kernel if follows_data else 0.0)

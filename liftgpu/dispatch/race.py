@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from liftgpu.compiler.dispatch_decision import DispatchDecision
+from liftgpu.compiler.dispatch_decision import CPythonTime, DispatchDecision
 from liftgpu.dispatch.precautions import Precautions
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.pace import Pace
@@ -50,7 +50,7 @@ class Race:
         if each := self._even_iteration(job):
             return done * each
         whole, per_kernel_second = dispatch.in_cpython(job)
-        return max(whole * done / job.count, per_kernel_second * kernel)
+        return CPythonTime(whole * done / job.count, per_kernel_second).given(kernel)
 
     def lose(self, job: Job, decision: Decision, done: int, seconds: float) -> None:
         """A kernel has taken longer over these iterations than CPython would have."""

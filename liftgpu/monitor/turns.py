@@ -14,6 +14,7 @@ from liftgpu.entry.call import Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.entry.state import Entry
 from liftgpu.frontend.graph import RESULT
+from liftgpu.frontend.iterators import RANGE_ITERATOR
 from liftgpu.monitor import frames
 from liftgpu.monitor.owner import Owner
 
@@ -32,6 +33,15 @@ class _Visitor:
     def __init__(self, call: Call) -> None:
         self.call = call
         self.seconds = 0.0
+        self._range: object = None  # the iterator at its latest turn, if that is of a range
+
+    def has_moved_on(self, iterator: object) -> bool:
+        """Whether it is known to have begun another entry since it was last asked.
+
+        Only a range's iterator is kept to compare with, as any other would keep its items alive.
+        """
+        earlier, self._range = self._range, iterator if type(iterator) is RANGE_ITERATOR else None
+        return earlier is not self._range
 
 
 class OsrEntry:
@@ -95,8 +105,9 @@ class OsrEntry:
             self._last.expiry.left -= self._unclaimed
         stats.entry(self.site).measured_seconds += min(self._unclaimed, stats.age)
         self._unclaimed = 0.0
+        is_same_entry = not visitor.has_moved_on(self._iterator(frame))
         if (entry := self._entry(thread)) and entry.decision:
-            if self.has_timed_out(thread):  # as far as it has been seen to run
+            if is_same_entry and self.has_timed_out(thread):  # as far as it has been seen to run
                 entry.since, visitor.seconds = perf_counter() - visitor.seconds, 0.0
             else:
                 self.end(thread)
@@ -114,7 +125,7 @@ class OsrEntry:
         if cached or self._launches(call) > launches:
             self._owner.offloaded(self.site)
         if cached:
-            gain = cached.in_cpython.seconds
+            gain = cached.in_cpython.given(kernel_seconds=call.log[-1][2])
             self.site.budget.add(gain - (perf_counter() - start))
             return TurnOutcome.LEFT if self._is_auto and gain < _LEAST_GAIN else TurnOutcome.RAN
         is_armed = entry and entry.is_armed
@@ -127,9 +138,11 @@ class OsrEntry:
     def _launches(self, call: Call) -> int:
         return sum(entry.launches for entry in call.stats().reached(self._nest))
 
+    def _iterator(self, frame: FrameType) -> Any:
+        return self._stack.item(frame, self._depth - 1) if self.site.loop.is_for else None
+
     def _run(self, call: Call, frame: FrameType) -> CachedLaunch | None:
-        loop, hook = self.site.loop, self._hook
-        iterator = self._stack.item(frame, self._depth - 1) if loop.is_for else None
+        loop, hook, iterator = self.site.loop, self._hook, self._iterator(frame)
         view = cast(FrameType, frames.View(frame))
         if self._number not in call.entries:
             call.inherited = {}
@@ -209,6 +222,9 @@ class SegmentEntry(OsrEntry):
         if (since := self._since.pop(thread, None)) is not None:
             self.site.timed, self._is_timed = perf_counter() - since, True
             self.end(thread)
+
+    def _iterator(self, frame: FrameType) -> None:
+        """It has none on the stack."""
 
     def _run(self, call: Call, frame: FrameType) -> None:
         call.inherited, view = {}, cast(FrameType, frames.View(frame))

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from liftgpu.runtime.cost.pricing import Estimate
+from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Workload
 
 _KEPT = 7  # measurements
@@ -103,6 +104,14 @@ class Case:
             other.times.clear()
         record.times.append(latest)
         return True
+
+    def swinging_speedup(self, way: str) -> float | None:
+        """If the data swing, return the model's seconds in CPython for one in this way's kernels.
+
+        The workload is then that of a heavy job, so only its kernels' time says what one has saved.
+        """
+        python, own = self.records[PYTHON].modelled, self.records[way].modelled
+        return python.total / own.kernel if self._swings and python and own and own.kernel else None
 
     def explore_again(self, but: str) -> None:
         """Have the other ways measured again, in case the machine was busy when they were."""

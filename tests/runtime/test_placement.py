@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
+from liftgpu.compiler.dispatch_decision import DispatchDecision
 from liftgpu.runtime.cost import profile
 from liftgpu.runtime.cost.experience import Case
 from liftgpu.runtime.cost.pricing import Estimate
@@ -194,19 +195,33 @@ def test_only_the_first_run_under_a_decision_is_excused(warm):
     assert len(decision.times) == 2
 
 
-def test_data_that_swing_between_light_and_heavy_are_kept_from_cpython(warm):
+def swinging(machine):
+    """A job of which every tenth run is heavy, and the decisions of 400 runs."""
+
     def f(steps, out):
         for i in range(len(steps)):
             for _ in range(steps[i]):
                 out[i] += 1
 
-    light, ways = job_of(f, np.ones(2, int), np.zeros(2)), []
+    light, decisions = job_of(f, np.ones(2, int), np.zeros(2)), []
     for heavy in ([False] * 9 + [True]) * 40:
-        decision = warm.selector.decide(light, AUTO, ())
+        decision = machine.selector.decide(light, AUTO, ())
         seconds = {"python": (2e-6, 2e-2)}.get(decision.way, (1e-5, 4e-4))[heavy]
         decision.observe(seconds, seconds)
-        ways.append(decision.way)
+        decisions.append(decision)
+    return light, decisions
+
+
+def test_data_that_swing_between_light_and_heavy_are_kept_from_cpython(warm):
+    ways = [decision.way for decision in swinging(warm)[1]]
     assert (ways[0], set(ways[100:])) == ("python", {"cpu"})
+
+
+def test_a_light_run_of_data_that_swing_is_not_credited_with_a_heavy_ones_gain(warm):
+    light, decisions = swinging(warm)
+    saved = DispatchDecision(None, None, decisions[-1], "", (), light.count).in_cpython(light)
+    assert saved.given(kernel_seconds=1e-7) < 1e-4
+    assert saved.given(kernel_seconds=4e-4) > 2e-3
 
 
 def test_only_a_loop_that_has_run_for_long_pays_for_calibrating(machine):
