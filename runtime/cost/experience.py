@@ -53,6 +53,8 @@ class Case:
         self.records: defaultdict[str, Record] = defaultdict(Record)
         self.scale = math.log2(max(workload.count * sum(workload.runs), 1))
         self._swings = 0  # times that the data have made it far longer than was thought
+        # The workload and the swings from before CPython's surprises that no kernel has borne out.
+        self._unsurprised: tuple[Workload, int] | None = None
 
     def believed(self, way: str, modelled: Estimate, others: Iterable[Case]) -> Estimate:
         """Correct an estimate by this size's own runs, or else by those of the nearest size."""
@@ -86,7 +88,12 @@ class Case:
         record, plan = self.records[way], self.workload.plan
         if not (record.times and record.modelled) or plan.endless:
             return
+        if way != PYTHON and any(kernel > _MEASURABLE for _, kernel in list(record.times)):
+            self._unsurprised = None
+        before = self.workload, self._swings
         if not plan.predictable and self._follows_data(record, expected):
+            if way == PYTHON and self._swings > before[1]:
+                self._unsurprised = self._unsurprised or before
             return
         _, kernel = record.typical(not self._swings)
         if kernel > _MEASURABLE and record.modelled.kernel:
@@ -114,7 +121,13 @@ class Case:
         return python.total / own.kernel if self._swings and python and own and own.kernel else None
 
     def explore_again(self, but: str) -> None:
-        """Have the other ways measured again, in case the machine was busy when they were."""
+        """Have the other ways measured again, in case the machine was busy when they were.
+
+        A stall in CPython looks like heavy data, so that is forgotten unless a kernel has met some.
+        """
+        if but != PYTHON and (earlier := self._unsurprised):
+            (self.workload, self._swings), self._unsurprised = earlier, None
+            self.records[PYTHON].times.clear()
         for way, record in list(self.records.items()):
             if way != but and record.times:
                 best = min(list(record.times))

@@ -195,15 +195,15 @@ def test_only_the_first_run_under_a_decision_is_excused(warm):
     assert len(decision.times) == 2
 
 
+def follow(steps, out):
+    for i in range(len(steps)):
+        for _ in range(steps[i]):
+            out[i] += 1
+
+
 def swinging(machine):
     """A job of which every tenth run is heavy, and the decisions of 400 runs."""
-
-    def f(steps, out):
-        for i in range(len(steps)):
-            for _ in range(steps[i]):
-                out[i] += 1
-
-    light, decisions = job_of(f, np.ones(2, int), np.zeros(2)), []
+    light, decisions = job_of(follow, np.ones(2, int), np.zeros(2)), []
     for heavy in ([False] * 9 + [True]) * 40:
         decision = machine.selector.decide(light, AUTO, ())
         seconds = {"python": (2e-6, 2e-2)}.get(decision.way, (1e-5, 4e-4))[heavy]
@@ -222,6 +222,20 @@ def test_a_light_run_of_data_that_swing_is_not_credited_with_a_heavy_ones_gain(w
     saved = DispatchDecision(None, None, decisions[-1], "", (), light.count).in_cpython(light)
     assert saved.given(kernel_seconds=1e-7) < 1e-4
     assert saved.given(kernel_seconds=4e-4) > 2e-3
+
+
+def test_a_stall_in_cpython_is_not_taken_for_heavy_data_for_good(warm):
+    light, ways = job_of(follow, np.ones(2, int), np.zeros(2)), []
+    for run in range(6000):
+        decision = warm.selector.decide(light, AUTO, ())
+        if run % 2000 == 10:
+            decision.overran(1e-3, 1e-3)
+        else:
+            decision.observe(*{"python": (2e-5, 2e-5)}.get(decision.way, (2e-4, 2e-6)))
+        ways.append(decision.way)
+    for stall in (10, 2010, 4010):
+        assert ways[stall : stall + 2] == ["python", "cpu"]
+        assert set(ways[stall + 1000 : stall + 1900]) == {"python"}
 
 
 def test_only_a_loop_that_has_run_for_long_pays_for_calibrating(machine):
