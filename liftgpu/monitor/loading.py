@@ -33,11 +33,16 @@ def price() -> float:
 @contextlib.contextmanager
 def undisturbed() -> Iterator[None]:
     """A handler that raised would leave NumPy half imported, and an import makes no garbage."""
-    from liftgpu.runtime.support.other_threads import uncollected
     from liftgpu.runtime.support.signals import Signals
 
-    with Signals(), uncollected():
-        yield
+    with Signals():
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collects:
+                gc.enable()
 
 
 @contextlib.contextmanager

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
+from itertools import chain
+from operator import call
 from types import FrameType
+from typing import Any, cast
 
 
 def has_other_threads() -> bool:
@@ -26,19 +28,13 @@ def own_threads() -> set[int | None]:
     return {thread.ident for thread in threading.enumerate() if is_own(thread)}
 
 
-@contextlib.contextmanager
-def uncollected() -> Iterator[None]:
-    """Keep the garbage collector from running within a block."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()
-
-
 def innermost_frames() -> dict[int, FrameType]:
-    """Return each thread's innermost frame. A collection meanwhile can deadlock CPython 3.11."""
-    with uncollected():
-        return sys._current_frames()
+    """Return each thread's innermost frame. A collection meanwhile can deadlock CPython 3.11.
+
+    So the collector is turned off, and then put back as it was. Another thread may switch it
+    between any two opcodes, which is why lazy iterators make all four calls within one.
+    """
+    steps: list[Callable[[], Any]] = [gc.disable, sys._current_frames]
+    restore = map([gc.disable, gc.enable].__getitem__, map(call, [gc.isenabled]))
+    results = chain(map(steps.append, restore), map(call, steps))
+    return cast(dict[int, FrameType], list(results)[-2])
