@@ -149,6 +149,7 @@ class Tracing(Traps):
         self._left: dict[int, int] = {}  # events, by thread
         self._passed: set[tuple[int, int]] = set()  # opcodes of no more interest, with their codes
         self._asked = 0  # for the main thread, until it has taken the pending call
+        self._is_pending = False  # until that call has returned
         self._is_taken = False  # the main thread's tracing was a debugger's, when last asked for
         self._pend = self._pending_call()
 
@@ -161,9 +162,10 @@ class Tracing(Traps):
             self._allow(_MANY * far)
             self._trace_stack()
         else:
-            pending, self._asked = self._asked, max(self._asked, _MANY if far else _FEW)
-            if not pending and self._pend():  # CPython's queue is full
-                self._asked = 0
+            self._asked = max(self._asked, _MANY if far else _FEW)
+            was_pending, self._is_pending = self._is_pending, True
+            if not was_pending and self._pend():  # CPython's queue is full
+                self._is_pending = False
 
     def _pending_call(self) -> Callable[[], object]:
         """CPython wants a C function that returns 0, or -1 if it raises, as this one does."""
@@ -173,9 +175,16 @@ class Tracing(Traps):
         return lambda: add(function, self)
 
     def __bool__(self) -> bool:
-        """The pending call."""
-        asked, self._asked = self._asked, 0
-        self._begin(asked)
+        """The pending call.
+
+        If another were queued before it ends, CPython 3.11 would wait for that one for ever, at the
+        start of the next function that it traces.
+        """
+        try:
+            asked, self._asked = self._asked, 0
+            self._begin(asked)
+        finally:
+            self._is_pending = False
         return False
 
     def greet(self, function: Callable[[FrameType], None] | None) -> None:
