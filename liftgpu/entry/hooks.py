@@ -151,9 +151,9 @@ class Hook(list[object]):
         call.log.append((cached, seconds, kernel_seconds, traffic))
         timesheet.seconds += seconds
         if cached.site in call.config.optional:
-            least, per_kernel_second = cached.in_cpython
+            least = cached.in_cpython.seconds
             if seconds > least or call.config.sites[cached.site].account.balance < _RESERVE:
-                avoided = max(least, per_kernel_second * kernel_seconds)
+                avoided = cached.in_cpython.given(kernel_seconds)
                 call.config.settle(cached.site, avoided - seconds - ENTRY_SECONDS)
         if len(call.log) > LONGEST_LOG:
             call.stats()

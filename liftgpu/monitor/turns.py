@@ -113,7 +113,7 @@ class OsrEntry:
                 self.end(thread)
         launches, token, start = self._launches(call), current.set(call), perf_counter()
         try:
-            cached = self._run(call, frame)
+            gain = self._run(call, frame)
         finally:
             current.reset(token)
             if call.held:
@@ -122,10 +122,9 @@ class OsrEntry:
             self._last = entry.decision if entry else None
             if entry and not self._last:
                 visitor.seconds += perf_counter() - start
-        if cached or self._launches(call) > launches:
+        if gain is not None or self._launches(call) > launches:
             self._owner.offloaded(self.site)
-        if cached:
-            gain = cached.in_cpython.given(kernel_seconds=call.log[-1][2])
+        if gain is not None:
             self.site.budget.add(gain - (perf_counter() - start))
             return TurnOutcome.LEFT if self._is_auto and gain < _LEAST_GAIN else TurnOutcome.RAN
         is_armed = entry and entry.is_armed
@@ -141,15 +140,18 @@ class OsrEntry:
     def _iterator(self, frame: FrameType) -> Any:
         return self._stack.item(frame, self._depth - 1) if self.site.loop.is_for else None
 
-    def _run(self, call: Call, frame: FrameType) -> CachedLaunch | None:
+    def _run(self, call: Call, frame: FrameType) -> float | None:
+        """If a cached launch runs the entry, return the seconds that CPython would have taken."""
         loop, hook, iterator = self.site.loop, self._hook, self._iterator(frame)
         view = cast(FrameType, frames.View(frame))
         if self._number not in call.entries:
             call.inherited = {}
             if (values := hook.enter((iterator, *self._inputs(frame)), view)) is not None:
                 self._store(frame, values)
-                cached = call.log[-1][0] if call.log else None
-                return cached if isinstance(cached, CachedLaunch) else None
+                for cached, _, kernel_seconds, _ in call.log[-1:]:  # a report may have emptied it
+                    if isinstance(cached, CachedLaunch):
+                        return cached.in_cpython.given(kernel_seconds)
+                return None
         while dispatcher := hook.dispatcher_due(iterator):
             beneath = self._depth - 1 - loop.display
             display = self._stack.item(frame, beneath) if loop.display else None
