@@ -40,7 +40,7 @@ def test_a_hot_cell_shares_its_namespace_and_shows_its_value(run):
     output = run("base = 1", f"%%liftgpu --report hot.json\n{NEST}total + base", "i, _")
     assert re.findall(r"Out\[(\d)\]: (.*)", output) == [
         ("2", f"{TOTAL + 1}"),
-        ("3", f"(399, {TOTAL + 1})"),
+        ("3", f"(999, {TOTAL + 1})"),
     ]
     assert ("<module>", "i", "cpu") in placed("hot.json")
 

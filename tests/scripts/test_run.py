@@ -12,27 +12,28 @@ from liftgpu.cli import main
 from tests.support.harness import python
 from tests.support.scripts import alike, lifted, seen, write
 
-# Some seconds in CPython. What a test compares with is its value, which is known.
+# Half a minute or more in CPython, so that it repays the compiler on the fastest machine too.
+# What a test compares with is its value, which is known.
 NEST = """\
 total = 0
-for i in range(400):
-    for j in range(400):
-        for k in range(400):
+for i in range(1000):
+    for j in range(1000):
+        for k in range(1000):
             total += i + j + k
 """
 WHILES = """\
 total = i = 0
-while i < 400:
+while i < 1000:
     j = 0
-    while j < 400:
+    while j < 1000:
         k = 0
-        while k < 400:
+        while k < 1000:
             total += i + j + k
             k += 1
         j += 1
     i += 1
 """
-TOTAL = 3 * 400**2 * sum(range(400))
+TOTAL = 3 * 1000**2 * sum(range(1000))
 HAS_MONITORING = hasattr(sys, "monitoring")
 
 
@@ -58,7 +59,7 @@ def test_one_long_entry_is_taken_over_as_it_runs(nest, function):
     if function == "main":
         source = f"def main():\n{textwrap.indent(source, '    ')}main()"
     done, loops = lifted(source)
-    last = 399 if nest is NEST else 400
+    last = 999 if nest is NEST else 1000
     assert seen(done) == (0, f"{TOTAL} {last} {last} {last}\n", "")
     # An inner loop's kernel may finish the nest before that of the outermost is ready.
     assert on_cpu(loops)
@@ -72,11 +73,11 @@ def test_a_loop_with_no_known_end():
         while True:
             x = x * 48271 % 2147483647
             steps += 1
-            if x < 50:
+            if x < 20:
                 break
         print(steps)
     """)
-    assert seen(done) == (0, "29744975\n", "")
+    assert seen(done) == (0, "174465071\n", "")
     assert on_cpu(loops) == {("<module>", "x")}
 
 
@@ -230,7 +231,7 @@ def test_threads_and_processes():
 def test_a_long_entry_in_another_thread():
     body = textwrap.indent(f"{NEST}print(total)\n", "    ")
     if not HAS_MONITORING:
-        body = body.replace("400", "100")
+        body = body.replace("1000", "100")
     done, loops = lifted(f"import threading\ndef f():\n{body}threading.Thread(target=f).start()")
     if HAS_MONITORING:
         assert seen(done) == (0, f"{TOTAL}\n", "")
@@ -315,7 +316,7 @@ def test_a_handler_saves_the_step_that_goes_with_the_array():
 
 def test_an_unknown_python_runs_the_script_with_one_warning():
     write(
-        NEST.replace("400", "100")
+        NEST.replace("1000", "100")
         + "import sys; print(total, 'liftgpu.entry.instrumented' in sys.modules)"
     )
     start = """if True:
