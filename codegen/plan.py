@@ -70,6 +70,7 @@ class Plan:
         # Only the C library that CPython calls gives CPython's last bits.
         self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
         self.wavefront = stages[0].wavefront
+        self.is_interchanged = stages[0].kernel.is_strip_mined
         self.needs_host = self.needs_library or not self.parallel or bool(self.wavefront)
         self.tuned = any(stage.tuned or stage.cooperative for stage in stages)
         by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
@@ -122,7 +123,7 @@ class Plan:
         across = next(iter(lanes + [x.loops[x.order[-1]] for x in self.stages if x.loops]), None)
         copied = {array for stage in self.stages for array in stage.capacities}
         atomic = {array: array not in copied for array in filter(None, map(array_of, shared))}
-        return mixes(self._whole, self._ranges, across, atomic)
+        return mixes(self._whole, self._ranges, across, atomic, self.is_interchanged)
 
     @cached_property
     def runs(self) -> Callable[..., tuple[Any, ...]]:
@@ -136,9 +137,10 @@ class Plan:
             self._tile_work[tiling] = self._count_tile_work(tiling)
         counts, times = self._tile_work[tiling]
         total = defaultdict[str, float](float)
+        covered = max(self.sizes(*scalars)[1], 1) if self.is_interchanged else 1  # by one item
         for each, n in zip(counts, times(*scalars), strict=True):
             for kind, count in each.items():
-                total[kind] += count * n
+                total[kind] += count * n / covered
         return total or None
 
     def _count_tile_work(self, tiling: Tiling) -> _TileWork:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.ranges import Access, Ranges
-from liftgpu.analysis.ranges.symbolic import ZERO, Poly
+from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly
 from liftgpu.analysis.workgroups.threads import WorkGroup
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.tiles.tile import Tile, Tiling
@@ -81,6 +81,10 @@ class Stage:
         """Return a shared array's bytes, as it is aligned."""
         return -(-self.capacities[array] * array.type.dtype.itemsize // 16) * 16
 
+    def outermost(self, count: int) -> int:
+        """Return how many of a run's iterations have items of their own."""
+        return 1 if self.kernel.is_strip_mined or not self.loops else count
+
     def lanes(self, dialect: Dialect) -> int:
         """The threads in a group where their number is the user's, or else zero."""
         return self.threads if dialect.tiling is Tiling.THREADS else 0
@@ -130,9 +134,16 @@ def _is_broad(loop: Op, around: Sequence[Op], ranges: Ranges) -> bool:
     return holds(width - 1) and holds(ranges.loops[loop.attribute].trips * 2 - width)
 
 
-def thread_order(loop: Op, nest: Sequence[Label], ranges: Ranges) -> tuple[int, ...]:
-    accesses = [access for access in ranges.within(loop.body) if not access.array.local]
+def nest_trips(kernel: Kernel, nest: Sequence[Label], ranges: Ranges) -> tuple[Poly, ...]:
+    outermost, *inner = (trips(op, ranges) for op in kernel.find("for") if op.attribute in nest)
+    return ONE if kernel.is_strip_mined else outermost, *inner
+
+
+def thread_order(kernel: Kernel, nest: Sequence[Label], ranges: Ranges) -> tuple[int, ...]:
+    accesses = [access for access in ranges.within(kernel.loop.body) if not access.array.local]
     scores = [_locality(label, accesses, ranges) for label in nest]
+    if kernel.is_strip_mined:  # so that every item is in the first iteration
+        scores[0] = []
     return tuple(sorted(range(len(nest)), key=scores.__getitem__))
 
 

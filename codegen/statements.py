@@ -133,6 +133,8 @@ class Statements(Text):
             expression = Expression(
                 f"({text} != 0)" if op.result.type is Type.BOOL else text, reads_memory=True
             )
+        elif op.kind == "strip":
+            expression = Expression(f"({self.type_of(op.result)})lg_count0")
         else:
             expression = primitive(op, operands, self._dialect, self._narrow)
         if self._refloats and truncates(op):

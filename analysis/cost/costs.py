@@ -101,7 +101,7 @@ def _is_irregular(loop: Op, ranges: Ranges) -> bool:
         value = pending.pop()
         if value in seen or ranges.is_fixed(value) or not (op := ranges.definitions.get(value)):
             continue
-        if op.kind not in PRIMITIVES:
+        if op.kind not in PRIMITIVES and op.kind != "strip":
             return True
         seen.add(value)
         pending += op.operands

@@ -71,19 +71,35 @@ class Mix:
 
 
 def mixes(
-    kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Mapping[Array, bool]
+    kernel: Kernel,
+    ranges: Ranges,
+    across: Label | None,
+    atomic: Mapping[Array, bool],
+    is_interchanged: bool,
 ) -> list[Mix]:
     """Outermost first. Neighbouring items differ in the loop `across`.
 
     Stores to the `atomic` arrays are atomic, and each has whether that takes a locked instruction.
+    If the outermost loop `is_interchanged`, it runs within those that carry no variable.
     """
-    return _Counter(kernel, ranges, across, atomic).mixes
+    return _Counter(kernel, ranges, across, atomic, is_interchanged).mixes
 
 
 class _Counter:
     def __init__(
-        self, kernel: Kernel, ranges: Ranges, across: Label | None, atomic: Mapping[Array, bool]
+        self,
+        kernel: Kernel,
+        ranges: Ranges,
+        across: Label | None,
+        atomic: Mapping[Array, bool],
+        is_interchanged: bool,
     ) -> None:
+        # For each loop in whose place another one runs: that other.
+        self._stand_ins = {
+            op.attribute: kernel.loop.attribute
+            for op in kernel.find("for")
+            if is_interchanged and not op.carried
+        }
         self._ranges = ranges
         self._across = across and ranges.loops[across].counter
         self._atomic = atomic
@@ -134,7 +150,8 @@ class _Counter:
         self._routine = outer_routine
         if not any(op.kind in LOOPS for op in loop.body.walk()):
             mix.chain = self._chain(loop)
-            mix.vector_bytes = 0 if mix.chain else self._vector_bytes(loop)
+            is_scalar = mix.chain or mix.label in self._stand_ins
+            mix.vector_bytes = 0 if is_scalar else self._vector_bytes(loop)
 
     def _call(self, nest: Op, caller: Mix) -> Routine:
         """Charge a loop for the calls of NumPy behind a nest in it."""
@@ -219,7 +236,8 @@ class _Counter:
         access = self._ranges.accesses.get(op)
         if not access or access.array.local or (access.array in self._atomic and not access.writes):
             return
-        steps = self._steps_in(op, mix.label, not self._routine or op in self._routine.gathers)
+        along = self._stand_ins.get(mix.label, mix.label)
+        steps = self._steps_in(op, along, not self._routine or op in self._routine.gathers)
         if steps is None or any(steps):
             mix.along.append(Leap(access.array, steps, share))
         if self._across:

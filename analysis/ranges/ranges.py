@@ -229,6 +229,11 @@ class _Walk:
                 case "scan":
                     for result in op.results:
                         self._bind(result, [], bounds)
+                case "strip":
+                    outermost = self.ranges.loops[loops[0]]
+                    assert outermost.counter
+                    left = outermost.last + 1 - outermost.counter
+                    self._bind(op.result, [Span(ONE, left)], bounds)
                 case "allocate":
                     lengths = (maximum(bounds.upper(self._form(x)), ZERO) for x in op.operands)
                     size = math.prod(lengths, start=ONE)  # an unrolled loop makes it again

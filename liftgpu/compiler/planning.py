@@ -16,8 +16,9 @@ from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.symbolic import Poly, compile_function
 from liftgpu.analysis.workgroups.threads import is_items
 from liftgpu.codegen.plan import Plan
-from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order
+from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, nest_trips, thread_order
 from liftgpu.compiler import reasons
+from liftgpu.compiler.interchange import interchanged
 from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import tune
 from liftgpu.compiler.wavefronts import find_wavefront, sink_stores
@@ -89,6 +90,8 @@ class Planner:
         ranges = self._analyse(kernel)
         legality = check_parallel(kernel.loop, ranges, self._policy(kernel.loop), every=True)
         if legality.is_likely_dependent and (stage := self._wavefront(kernel, ranges)):
+            return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
+        if legality.is_likely_dependent and (stage := self._interchanged(kernel, ranges)):
             return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
         if not legality.conflict:
             return self._variant(kernel, ranges, [(kernel.loop, legality)])
@@ -272,6 +275,17 @@ class Planner:
         is_tuned = self._candidates[root.attribute.site].options.tuned
         return tune(stage, treated, self._preconditions) if is_tuned else stage
 
+    def _interchanged(self, kernel: Kernel, ranges: Ranges) -> Stage | None:
+        """A mark asks for the loop's own iterations to run in parallel, which these do not."""
+        candidate = self._candidates[kernel.loop.attribute.site]
+        if candidate.marked or not (found := interchanged(kernel, ranges)):
+            return None
+        turned, nest = after("interchange", clean(found[0])), found[1]
+        stage, treated = self._treated(turned, analyse(turned, self._preconditions), nest, None)
+        if candidate.options.tuned:
+            stage = tune(stage, treated, self._preconditions)
+        return replace(stage, work=native_work(kernel.loop.body, ranges))
+
     def _nest(self, root: Op, ranges: Ranges, legality: Legality, least: int) -> tuple[Label, ...]:
         """Choose the loops to collapse, with unmarked ones as needed to reach the `least` items."""
         depth = itertools.count(2)
@@ -292,11 +306,10 @@ class Planner:
         self, kernel: Kernel, ranges: Ranges, nest: tuple[Label, ...], legality: Legality | None
     ) -> tuple[Stage, Kernel]:
         """Return the stage, and its kernel as it was before its loops were given polls."""
-        root = kernel.loop
         order = (
             tuple(range(len(nest)))
             if kernel.multiplies_floats
-            else thread_order(root, nest, ranges)
+            else thread_order(kernel, nest, ranges)
         )
         sizes = {op.attribute: ranges.size(op.attribute) for op in kernel.find("allocate")}
         unknown = {
@@ -324,7 +337,7 @@ class Planner:
             {array: self._capacity(size) for array, size in sizes.items()},
             kernel.multiplies_floats or has_long_rows(kernel, nest, order, ranges),
             native_work(kernel.loop.body, ranges),
-            tuple(ranges.loops[label].last + 1 for label in nest),
+            nest_trips(kernel, nest, ranges) if nest else (),
         )
         return stage, kernel
 

@@ -1,7 +1,9 @@
 """The steps that make a large parallel job faster. None changes the order of an element's sums.
 
+    perfect_nest        array statements share one nest, and their temporaries become values
     defer_checks        checks on floats, and on subscripts from data, no longer end an iteration
     simplify            settled tests go, short loops unroll, and common terms are shared
+    shift_triangles     a loop over `a[i:]` counts from `i`
     interchange, fuse   inner loops are reordered, and all that are independent collapse
     convert_branches    short branches become selects
     hoist, promote      invariants leave a loop, and elements that accumulate become variables
@@ -26,13 +28,14 @@ from liftgpu.analysis.dependence.legality import Policy, check_parallel
 from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.widths import narrow_values, small_counters
-from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, thread_order, trips
+from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, nest_trips, thread_order
 from liftgpu.codegen.tiles.choice import choose_tiles
 from liftgpu.codegen.tiles.item import Item
 from liftgpu.compiler.tracing import after
 from liftgpu.ir.budget import Budget, Exhausted
-from liftgpu.ir.core import Label, Op, Value
+from liftgpu.ir.core import Block, Label, Op, Value
 from liftgpu.ir.kernel import Kernel
+from liftgpu.ir.rewrite import rewrite
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.optimise.deferred_checks import defer_checks
@@ -40,15 +43,19 @@ from liftgpu.passes.optimise.gathers import interleave, version_loops
 from liftgpu.passes.optimise.hoisting import hoist, promote
 from liftgpu.passes.optimise.indexing import join_index_checks
 from liftgpu.passes.optimise.nests import fuse, interchange
+from liftgpu.passes.optimise.perfect_nests import perfect_nest
 from liftgpu.passes.optimise.remainders import shorten_remainders
 from liftgpu.passes.optimise.selects import convert_branches
 from liftgpu.passes.optimise.simplify import simplify
+from liftgpu.passes.optimise.triangles import shift_triangles
 
 LEAST_WORK = 1 << 22  # additions
 _MOST_OPERATIONS = 2000
 _ENOUGH_ITEMS = 1 << 13  # beyond which a short loop is better unrolled than collapsed
 _MARGINS = (1, 3, 8)
 _BROAD = 8  # times its margin, a loop has to be to have an interior
+
+_PROOF = Policy(exact=True, trusting=False)
 
 _P = ParamSpec("_P")
 Nest = tuple[Label, ...]
@@ -71,6 +78,9 @@ def _tuned(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
         return stage
     if kernel.find("scan") or sum(1 for _ in kernel.body.walk()) > _MOST_OPERATIONS:
         return stage
+    if not kernel.find("claim", "keep") and (perfected := _perfected(stage, kernel, preconditions)):
+        capacities = {x: n for x, n in stage.capacities.items() if not x.local}
+        kernel, stage = perfected, replace(stage, capacities=capacities)
     # What a claim, a copy of an array or a product of floats means depends on the nest as it is.
     if kernel.find("claim", "keep", "allocate") or kernel.multiplies_floats:
         return replace(
@@ -85,8 +95,28 @@ def _tuned(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
     draft = Draft(after("defer_checks", defer_checks(kernel, preconditions)), preconditions).then(
         simplify, stage.loops[:needed]
     )
-    draft, nest = _reordered(draft, stage.loops)
+    draft, nest = _reordered(draft.then(shift_triangles), stage.loops)
     return _scheduled(stage, _polished(draft, nest), nest)
+
+
+def _perfected(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Kernel | None:
+    """Return the kernel without its temporary arrays, if the loops of an item can do without."""
+    if not kernel.find("allocate") or stage.wavefront or kernel.multiplies_floats:
+        return None
+    (item,) = (op for op in kernel.find("for") if op.attribute is stage.loops[-1])
+    if not (nest := perfect_nest(item, analyse(kernel, preconditions))):
+        return None
+    body = Block(item.body.params, (*nest.around(nest.ops), item.body.ops[-1]))
+
+    def rule(op: Op) -> list[Op]:
+        is_item = op.kind == "for" and op.attribute is item.attribute
+        return [replace(op, bodies=(body,)) if is_item else op]
+
+    kernel = after("perfect_nest", clean(replace(kernel, body=rewrite(kernel.body, rule))))
+    ranges = analyse(kernel, preconditions)
+    fused = (op for op in kernel.find("for") if op.attribute in nest.labels)
+    is_right = all(check_parallel(loop, ranges, _PROOF).is_plain for loop in fused)
+    return kernel if is_right and not kernel.find("allocate") else None
 
 
 class Draft:
@@ -138,8 +168,9 @@ def _reordered(draft: Draft, nest: Nest) -> tuple[Draft, Nest]:
         root, ranges = draft.kernel.loop, draft.ranges
 
         def is_parallel(loop: Op) -> bool:
-            proof = Policy(exact=True, trusting=False)
-            return loop.attribute in nest or check_parallel(loop, ranges, proof, root.body).is_plain
+            return (
+                loop.attribute in nest or check_parallel(loop, ranges, _PROOF, root.body).is_plain
+            )
 
         return draft, collapse(root, ranges, is_parallel, ragged=not draft.kernel.find("record"))
 
@@ -165,9 +196,9 @@ def _polished(draft: Draft, nest: Nest) -> Draft:
 
 def _scheduled(stage: Stage, draft: Draft, nest: Nest) -> Stage:
     kernel, ranges, narrow = draft.finished(nest, polls=True)
-    counts = tuple(trips(op, ranges) for op in kernel.find("for") if op.attribute in nest)
+    counts = nest_trips(kernel, nest, ranges)
     ragged = not ranges.loops[nest[-1]].last.fixed
-    order = tuple(range(len(nest))) if ragged else thread_order(kernel.loop, nest, ranges)
+    order = tuple(range(len(nest))) if ragged else thread_order(kernel, nest, ranges)
     stage = replace(
         stage,
         kernel=kernel,

@@ -24,6 +24,10 @@ _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
 _PROGRAM = "It runs as a region, with its array statements as kernels."
 _WAVEFRONT = "Its iterations depend on each other, so they run as a wavefront."
+_INTERCHANGED = (
+    "Its iterations depend on each other, so each element of the loops inside it goes through them "
+    "in order."
+)
 _NO_THREADS = "It gets no threads of its own, since its nest is not perfect or is too deep."
 _RECALLED = "That was worked out for an earlier entry of about this length."
 _REPLAYED = "CPython ran the iterations that raised, left the loop or outgrew 64 bits."
@@ -153,6 +157,8 @@ class CallStats:
         stages, reason = dispatch.variant.plan.stages, dispatch.reason
         if dispatch.variant.plan.wavefront:
             reason += f" {_WAVEFRONT}"
+        if dispatch.variant.plan.is_interchanged:
+            reason += f" {_INTERCHANGED}"
         if len(stages) > 1:
             serial = sum(not stage.loops for stage in stages)
             reason += f" It is distributed into {len(stages)} loops"

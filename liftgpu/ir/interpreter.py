@@ -52,7 +52,7 @@ def interpret(
 
     A collapsed nest with no scan may be run `backwards`, which must make no difference.
     """
-    interpreter = _Interpreter(kernel.loop, count, arrays, backwards)
+    interpreter = _Interpreter(kernel, count, arrays, backwards)
     interpreter.block(kernel.body, scalars)
     return {
         output: [operands for _, operands in sorted(events, key=lambda event: event[0])]
@@ -63,13 +63,14 @@ def interpret(
 class _Interpreter:
     def __init__(
         self,
-        loop: Op,
+        kernel: Kernel,
         count: int,
         arrays: Mapping[Array, NDArray[Any]],
         backwards: Container[Label],
     ) -> None:
-        self._loop = loop
+        self._loop = kernel.loop
         self._count = count
+        self._outermost = min(count, 1) if kernel.is_strip_mined else count
         self._iteration = 0
         self._backwards = backwards
         self._item: tuple[int, ...] = ()  # from the end of each loop that runs backwards, so <= 0
@@ -130,6 +131,8 @@ class _Interpreter:
             case "check" | "deferred_check" | "fault":
                 if not (operands and operands[0]):
                     raise Fault(self._iteration)
+            case "strip":
+                return [self._count]
             case "poll":
                 pass
             case _:
@@ -137,7 +140,7 @@ class _Interpreter:
         return []
 
     def _for(self, op: Op, indices: range, carried: list[Any]) -> _Jump | list[Any]:
-        indices = indices[: self._count] if op is self._loop else indices
+        indices = indices[: self._outermost] if op is self._loop else indices
         reverse, outer = op.attribute in self._backwards, self._item
         for step, index in enumerate(indices[::-1] if reverse else indices):
             self._item = (*outer, -step) if reverse else outer

@@ -15,6 +15,8 @@ Besides control flow and primitives, a kernel has these operations:
                                          offers a `LastPrivate` a value, unless `option` is negative
     scan[operator](term, start)          `start` combined with the terms of all earlier iterations.
                                          A second result has this iteration's term too
+    strip                                how many iterations of the outermost loop this one stands
+                                         for. A run then has only its first
 
 These three stand in for accesses at which iterations may meet:
 
@@ -160,6 +162,7 @@ OPERATIONS = {
     "accumulate": Operation(Effect.OUTPUTS | Effect.COOPERATES, Reduction),
     "record": Operation(Effect.OUTPUTS | Effect.COOPERATES, LastPrivate),
     "scan": Operation(Effect.COOPERATES, str),
+    "strip": Operation(Effect.COOPERATES, NoneType),
     "barrier": Operation(Effect.COOPERATES, NoneType),
 }
 
@@ -227,6 +230,10 @@ class Kernel:
         """Then each group must take consecutive iterations, so that an overflow can be seen."""
         reductions = (x for x in self.outputs if isinstance(x, Reduction) and x.operator == "mul")
         return any(NUMBERS[reduction.kind].is_float for reduction in reductions)
+
+    @cached_property
+    def is_strip_mined(self) -> bool:
+        return any(op.kind == "strip" for op in self.loop.body.ops)
 
     @property
     def polls(self) -> bool:

@@ -30,7 +30,7 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
 
     def times(way: str) -> tuple[float, float]:
         streaming = moved * rates.cost("memory" + way, workload.bytes)
-        if not rates.is_gpu:
+        if not (rates.is_gpu or workload.plan.is_interchanged):
             streaming = max(streaming, sweeps.in_kernel(workload, rates, "memory" + way))
         return _Pricer(workload, rates, way).seconds(), streaming
 
@@ -53,7 +53,7 @@ def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
     extent, count, share = workload.sizes, workload.count, 0.0
     plan = workload.plan
     for stage, needs, size in zip(plan.stages, plan.needs, extent.stages, strict=True):
-        threads = count * size.width if stage.loops else 1
+        threads = stage.outermost(count) * size.width
         if rates.backend == "cpu":
             threads = 1 if alone else group_count(threads, count * size.work)
         elif not rates.is_gpu:

@@ -76,7 +76,7 @@ def is_threaded(workload: Workload, threads: int) -> bool:
     """Whether `cpu` would wake its threads."""
     sizes = zip(workload.plan.stages, workload.sizes.stages, strict=True)
     count = workload.count
-    groups = (group_count(count * n.width, count * n.work) for x, n in sizes if x.loops)
+    groups = (group_count(x.outermost(count) * n.width, count * n.work) for x, n in sizes)
     return min(max(groups, default=1), threads) > 1
 
 

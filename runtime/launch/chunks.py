@@ -33,7 +33,7 @@ def is_one_chunk(job: Job, device: Device) -> bool:
 
 def shortest_chunk(job: Job, device: Device) -> int:
     """The iterations that it takes to keep the whole device busy."""
-    if not job.plan.parallel:
+    if not job.plan.parallel or job.plan.is_interchanged:
         return 1
     if shape := job.plan.wavefront:
         return _CHUNK_BANDS * shape.rows

@@ -49,14 +49,15 @@ def geometries(
     if plan.may_not_end and plan.parallel:
         budget = min(_FIRST_BUDGET[device.is_gpu] * plan.budget_factor, budget)
     for (stage, needs), size in zip(plan.on(device.dialect), job.sizes.stages, strict=True):
-        items, work = count * size.width if stage.loops else 1, count * size.work
+        lengths = [stage.outermost(count), *size.inner]
+        items, work = math.prod(lengths), count * size.work
         copied = sum(length for array, length in stage.capacities.items() if not array.local)
         counts = [first, count, *size.inner, items, max(steps // items, 1) if steps else budget]
         if tile := stage.tile(device.dialect):
-            counts[-2] = items = tile.count([count, *size.inner])
+            counts[-2] = items = tile.count(lengths)
         if stage.block:
-            lengths = zip([count, *size.inner], stage.block, strict=True)
-            counts[-2] = items = math.prod(-(-n // extent) for n, extent in lengths)
+            blocks = zip(lengths, stage.block, strict=True)
+            counts[-2] = items = math.prod(-(-n // extent) for n, extent in blocks)
         lanes = stage.lanes(device.dialect)
         threads = items * device.dialect.lanes if tile or lanes else items
         groups = device.groups(threads, work, merging=bool(needs.columns or copied))

@@ -75,6 +75,8 @@ def obstacle(plan: Plan, count: int | None = None) -> str:
         return "It has to run in order"
     if plan.wavefront:
         return "It is a wavefront, in which each row waits for the one above"
+    if plan.is_interchanged:
+        return "Each of its iterations needs the one before"
     if plan.stateful:
         return "A running value passes through all of its iterations"
     if len(plan.stages) > 1:

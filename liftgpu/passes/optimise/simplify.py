@@ -83,9 +83,11 @@ class Copier:
             case kind if kind in PRIMITIVES:
                 return [self._primitive(op, operands)]
             case _:
-                builder.emit(op.kind, operands, attribute=op.attribute)
+                results = [Value(x.type) for x in op.results]
+                builder.emit(op.kind, operands, results, op.attribute)
                 if op.kind in WRITES:
                     builder.forget_loads()
+                return results
         return ()
 
     def _truth(self, op: Op, condition: Value) -> bool | None:

@@ -1,0 +1,56 @@
+"""The array statements of a parallel iteration share one nest, which collapses into its loop."""
+
+import numpy as np
+import pytest
+
+from tests.support.harness import define, in_parallel, job_of, reals
+
+pytestmark = pytest.mark.usefixtures("tuned")
+
+
+def loop(body):
+    lines = body.replace("\n", "\n  ")
+    return define(f"def f(a, out):\n for i in range(40):\n  {lines}", np=np)
+
+
+def arrays():
+    return reals((50, 40)), np.zeros((40, 40))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = a[i] * 2\nt += a[i + 1]\nout[i] = t * t",
+        "t = np.zeros(40)\nfor j in range(40): t[j] = a[i, j] + j\nout[:, i] = t",
+        "out[i] = a[:, i] @ a",
+        "out[i:, i] = out[i, i:] = a[:, i] @ a[:, i:] / 49",
+    ],
+    ids=["in place", "a loop", "a product", "a triangle"],
+)
+def test_a_temporary_becomes_a_value(body, device):
+    in_parallel(f := loop(body), arrays(), device=device, rtol=1e-14)
+    (stage,) = job_of(f, *arrays()).plan.stages
+    assert len(stage.loops) == 2
+    assert not stage.kernel.find("allocate")
+
+
+def test_the_rows_of_a_triangle_share_their_loads():
+    f = loop("out[i, i:] = a[:, i] @ a[:, i:]")
+    in_parallel(f, arrays(), rtol=1e-14)
+    (stage,) = job_of(f, *arrays()).plan.stages
+    assert [min(tile.extents) > 1 for tile in stage.tiles.values()] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = a[i] * 2\nt += 1\nout[i] = t[::-1]",
+        "t = a[i] * 2\nt += 1\nout[i] = t / t[3]",
+        "t = a[i] * 2\nt += 1\nout[i] = t / t.max()",
+        "t = a[i] * 2\nt += 1\nout[i, 1:] = t[1:]",
+        "t = a[i] * 2\nt += 1\nout[i] = t\nfor j in range(40): out[i, j] += out[i, 39 - j]",
+    ],
+)
+def test_one_whose_elements_meet_is_kept(body):
+    in_parallel(f := loop(body), arrays())
+    assert job_of(f, *arrays()).plan.stages[0].kernel.find("allocate")
