@@ -12,6 +12,7 @@ import math
 from dataclasses import replace
 
 from liftgpu.analysis.cost.costs import is_bounded, native_work
+from liftgpu.analysis.dependence.legality import Legality
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import ONE
 from liftgpu.analysis.workgroups.ownership import owns
@@ -23,10 +24,15 @@ from liftgpu.passes.optimise.perfect_nests import Level, perfect_nest
 
 LEAST_WORK = 1 << 22  # additions in the loop
 LEAST_ITEMS = 128
+LEAST_ITEMS_OF_SUMS = 1 << 12  # where the outer loop could run in parallel, with atomic updates
 
 
-def interchanged(kernel: Kernel, ranges: Ranges) -> tuple[Kernel, tuple[Label, ...]] | None:
+def interchanged(
+    kernel: Kernel, ranges: Ranges, legality: Legality
+) -> tuple[Kernel, tuple[Label, ...]] | None:
     """Return the kernel and the nest to collapse, if the loop is large and can run that way."""
+    if not (legality.is_likely_dependent or legality.updated):
+        return None
     root, holds = kernel.loop, ranges.preconditions.holds
     inner = [op for op in root.body.walk() if op.kind in LOOPS]
     if not inner or root.carried or kernel.find("scan") or kernel.multiplies_floats:
@@ -45,7 +51,7 @@ def interchanged(kernel: Kernel, ranges: Ranges) -> tuple[Kernel, tuple[Label, .
     if not (nest := perfect_nest(root, ranges, is_apart, is_rectangular=True)):
         return None
     items = math.prod((ranges.loops[label].last + 1 for label in nest.labels), start=ONE)
-    if not holds(items - LEAST_ITEMS):
+    if not holds(items - (LEAST_ITEMS if legality.is_likely_dependent else LEAST_ITEMS_OF_SUMS)):
         return None
     (index,), end, step = root.body.params, root.body.ops[-1], root.operands[2]
     first, length, number, offset = (Value(Type.I64) for _ in range(4))

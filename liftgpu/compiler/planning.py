@@ -91,7 +91,7 @@ class Planner:
         legality = check_parallel(kernel.loop, ranges, self._policy(kernel.loop), every=True)
         if legality.is_likely_dependent and (stage := self._wavefront(kernel, ranges)):
             return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
-        if legality.is_likely_dependent and (stage := self._interchanged(kernel, ranges)):
+        if stage := self._interchanged(kernel, ranges, legality):
             return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
         if not legality.conflict:
             return self._variant(kernel, ranges, [(kernel.loop, legality)])
@@ -275,10 +275,10 @@ class Planner:
         is_tuned = self._candidates[root.attribute.site].options.tuned
         return tune(stage, treated, self._preconditions) if is_tuned else stage
 
-    def _interchanged(self, kernel: Kernel, ranges: Ranges) -> Stage | None:
+    def _interchanged(self, kernel: Kernel, ranges: Ranges, legality: Legality) -> Stage | None:
         """A mark asks for the loop's own iterations to run in parallel, which these do not."""
         candidate = self._candidates[kernel.loop.attribute.site]
-        if candidate.marked or not (found := interchanged(kernel, ranges)):
+        if candidate.marked or not (found := interchanged(kernel, ranges, legality)):
             return None
         turned, nest = after("interchange", clean(found[0])), found[1]
         stage, treated = self._treated(turned, analyse(turned, self._preconditions), nest, None)

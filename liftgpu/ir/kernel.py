@@ -162,7 +162,7 @@ OPERATIONS = {
     "accumulate": Operation(Effect.OUTPUTS | Effect.COOPERATES, Reduction),
     "record": Operation(Effect.OUTPUTS | Effect.COOPERATES, LastPrivate),
     "scan": Operation(Effect.COOPERATES, str),
-    "strip": Operation(Effect.COOPERATES, NoneType),
+    "strip": Operation(Effect.NONE, NoneType),
     "barrier": Operation(Effect.COOPERATES, NoneType),
 }
 

@@ -8,7 +8,7 @@ import pytest
 from liftgpu import parallel_loop
 from liftgpu.compiler import interchange
 from liftgpu.runtime.launch import chunks
-from tests.support.harness import compare, define, in_order, integers, reals
+from tests.support.harness import compare, define, in_order, integers, job_of, reals
 
 INTERCHANGED = "each element of the loops inside it"
 
@@ -17,6 +17,7 @@ INTERCHANGED = "each element of the loops inside it"
 def any_loop(monkeypatch):
     monkeypatch.setattr(interchange, "LEAST_WORK", 0)
     monkeypatch.setattr(interchange, "LEAST_ITEMS", 1)
+    monkeypatch.setattr(interchange, "LEAST_ITEMS_OF_SUMS", 1)
 
 
 def loop(body, head="for k in range(1, 30)", result="None"):
@@ -38,6 +39,7 @@ def run(f, arguments, device="cpu"):
 SWEEPS = {
     "rows": "a[k] = 0.5 * a[k - 1] + a[k]",
     "columns": "b[:, k] -= b[:, k - 1] / a[k]",
+    "a sum of rows": "a[0] += b[:, k] * k",
     "a temporary": "m = 1 / (9 + c[..., k - 1]); m += 1\nc[..., k] *= m\nc[..., 0] += m",
     "a triangle": "for j in range(40):\n for x in range(k, 30): a[k - 1, j] += a[x, j] * b[k, x]",
     "particles": "for j in range(40): a[0, j] += a[1, j] / k\na[1] -= a[0]",
@@ -50,6 +52,11 @@ def test_a_sweep_is_one_launch(body, device, tuned):
     report = run(loop(body), planes(), device)
     assert (report.device, report.launches) == (device, 1)
     assert INTERCHANGED in report.reason
+
+
+def test_neighbouring_elements_go_through_the_loop_together(tuned):
+    (stage,) = job_of(parallel_loop(loop(SWEEPS["rows"])), *planes()).plan.stages
+    assert [len(tile.lockstep.sweeps) for tile in stage.tiles.values()] == [1, 1]
 
 
 @pytest.mark.parametrize("head", ["for k in range(28, 0, -1)", "for k in range(1, 29, 3)"])
