@@ -41,6 +41,8 @@ from liftgpu.specialise.core.signature import Arguments, Signature
 PROGRAM_STEPS = 20 * MAX_STEPS
 # The additions that a statement needs, to be better off with a kernel of its own.
 WORTH_A_LAUNCH = 1 << 20
+# The same, in a few parallel items. Those leave a GPU idle, and cores may share their cache lines.
+_WORTH_SPREADING = 1 << 17
 _FEW_ITEMS = 64
 _BY_STATEMENTS = "Its statements are better off as kernels of their own."
 
@@ -48,6 +50,11 @@ _BY_STATEMENTS = "Its statements are better off as kernels of their own."
 def is_narrow(sizes: JobSizes) -> bool:
     """Whether a job would leave most of a device idle."""
     return not sizes.plan.parallel or sizes.count * sizes.width < _FEW_ITEMS
+
+
+def worth_a_launch(sizes: JobSizes) -> int:
+    """Return the work from which the statements of a narrow job are better off by themselves."""
+    return _WORTH_SPREADING if sizes.plan.parallel else WORTH_A_LAUNCH
 
 
 class OutlinedKernel:
@@ -64,7 +71,7 @@ class OutlinedKernel:
             self._variants = Variants(after("outline", kernel), self._plan, MAX_STEPS)
         variant, sizes = accepted(self._variants.sized(scalars, self._places))
         may_split = self.outline.is_optional and is_narrow(sizes)
-        if may_split and sizes.plan.work_per_nest(scalars) >= WORTH_A_LAUNCH:
+        if may_split and sizes.plan.work_per_nest(scalars) >= worth_a_launch(sizes):
             raise Declined(_BY_STATEMENTS)
         return variant, sizes
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from liftgpu.compiler.planning import Variant
-from liftgpu.compiler.programs import WORTH_A_LAUNCH, is_narrow
+from liftgpu.compiler.programs import is_narrow, worth_a_launch
 from liftgpu.dispatch.sites import Site
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.placement.decision import AUTO, DASK
@@ -82,7 +82,7 @@ def prefers_program(job: Job, device: str) -> bool:
     if work < LEAST_WORK or 2 * work < job.sizes.work:
         return False
     steps = 1 if job.plan.endless else job.count
-    if work >= entries * WORTH_A_LAUNCH:
+    if work >= entries * worth_a_launch(job.sizes):
         return True
     return not job.plan.parallel and affords_launches(steps * entries, device)
 

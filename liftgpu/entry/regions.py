@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from liftgpu.compiler.programs import WORTH_A_LAUNCH
+from liftgpu.compiler.programs import worth_a_launch
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.precautions import Postponed, Precautions
 from liftgpu.dispatch.sites import Site
@@ -78,7 +78,9 @@ class Regions:
         self.entry = entry = self.entry or RegionEntry(
             site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
-        entry.body.rival_work = WORTH_A_LAUNCH if rival else levels.LAUNCH // 2 * is_first
+        entry.body.rival_work = (
+            worth_a_launch(rival.job.sizes) if rival else levels.LAUNCH // 2 * is_first
+        )
         if call.observe:
             with np.errstate(all="ignore"):
                 survey = (

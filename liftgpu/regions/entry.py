@@ -207,6 +207,8 @@ class RegionEntry:
                     with contextlib.closing(stepper):
                         region = Region(stepper, self._site.loop.carried, queue, frame)
                         region.run(span, progress, live_out)
+                    if self._site.loop.is_segment:  # whose dry run may have taken another path
+                        self.body.why_not = stepper.obstacle
                 finally:
                     queue.close()
                     if completed := progress.settled > settled:

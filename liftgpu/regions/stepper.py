@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.dispatch.sites import Site
-from liftgpu.errors import Declined
+from liftgpu.errors import Declined, Reason
 from liftgpu.ir.items import Span
 from liftgpu.ir.program import ITEM, Attribute, Target
 from liftgpu.ir.types import UNBOUND
@@ -69,6 +69,7 @@ class Stepper:
     ) -> None:
         self._check_pace = check_pace
         self._steps = 0
+        self.obstacle: Reason | None = None  # what is not supported, if a step has come to such
         self._compiler = site.compiler
         self._names = site.loop.carried
         self._machine = machine
@@ -96,7 +97,11 @@ class Stepper:
         before = _snapshot(item, values)
         machine.program, arguments, numbers, _ = self._bind(before)
         traced = self._tracer.begin_step(machine.program) if self._tracer else None
-        targets, results = run_step(machine.program, machine, arguments, traced)
+        try:
+            targets, results = run_step(machine.program, machine, arguments, traced)
+        except SideExit as leaving:
+            self.obstacle = machine.program.program.obstacles.get(leaving.line)
+            raise
         places = [_place(target, arguments) for target in targets]
         variables = dict(zip(self._names, own, strict=True))
         assigned = {(column, slot): value for column, slot, value in attributes}

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.harness import define, in_parallel, job_of, reals
+from liftgpu import parallel_loop
+from tests.support.harness import compare, define, in_parallel, job_of, reals
 
 pytestmark = pytest.mark.usefixtures("tuned")
 
@@ -32,6 +33,19 @@ def test_a_temporary_becomes_a_value(body, device):
     (stage,) = job_of(f, *arrays()).plan.stages
     assert len(stage.loops) == 2
     assert not stage.kernel.find("allocate")
+
+
+def test_a_few_iterations_leave_large_statements_to_kernels_of_their_own():
+    def f(channels):
+        for c in range(3):
+            channels[..., c] = np.roll(channels[..., c], c, axis=0) * 2
+
+    lifted = parallel_loop(device="cpu")(f)
+    assert not compare(f, lifted, [reals((200, 300, 3))])
+    assert [(x.variable, x.parallel) for x in lifted.last_report.loops] == [
+        ("c", False),
+        ("", True),
+    ]
 
 
 def test_the_rows_of_a_triangle_share_their_loads():

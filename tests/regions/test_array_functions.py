@@ -183,6 +183,31 @@ def test_what_a_mask_picks_stays_in_place(device, body, given_to_numpy):
     assert max(given_to_numpy, default=0) <= GRID[0]
 
 
+@pytest.mark.parametrize("kind", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.linalg.norm(a - b)",
+        "np.linalg.norm(a.T + 1j * b.T)",
+        "np.linalg.norm(a * b, axis=1)",
+        "np.allclose(a, b), np.allclose(a, a + 1e-7, atol=1e-3), np.allclose(a * np.inf, np.inf)",
+        "np.isclose(a, b, 0.2), np.isclose(a * np.nan, b)",
+        "np.count_nonzero(a > b) + 1",
+        "np.var(a - b), (a * b).std(ddof=1)",
+        "np.vdot(a, b + 1), np.vdot(a + 1j, b - 1j)",
+        "a.ravel() @ (2 * b).ravel()",
+    ],
+)
+def test_tests_of_convergence_keep_their_arrays(device, expression, kind, given_to_numpy):
+    arguments = [reals((6, 300), seed).astype(kind) for seed in range(2)]
+    fused(f"return {expression}", arguments, device, rtol=20 * np.finfo(kind).eps)
+    assert max(given_to_numpy, default=0) <= 6 * 3
+
+
+def test_an_inner_product_of_arrays_that_differ_in_shape():
+    fused("return np.vdot(a + 1, b)", [reals((6, 300)), reals((300, 6))], rtol=1e-14)
+
+
 def test_a_mask_for_some_axes_is_assigned_through():
     f = define("def f(a, m):\n    kept = a[m, :][:, [2, 0, 1]]; a *= 2; a[m, :] = kept")
     lifted = parallel_loop(device="cpu")(f)

@@ -21,6 +21,7 @@ from tests.support.nvidia import Libraries
 def any_call(any_size, monkeypatch):
     monkeypatch.setattr(requests, "_LEAST_BYTES", 0)
     monkeypatch.setattr(body, "_LEAST_STEPS", 1)
+    monkeypatch.setattr("liftgpu.specialise.host.reductions.LEAST_SPLIT", 100)  # for inner products
 
 
 @pytest.fixture(params=["emulated", "cuda"])

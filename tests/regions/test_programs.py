@@ -229,6 +229,18 @@ def test_a_time_loop_of_large_arrays_is_not_analysed_as_a_kernel(monkeypatch):
     assert fused(source, (reals(1 << 18),)).launches == 6
 
 
+def test_an_unsupported_statement_that_a_dry_run_misses_costs_only_itself():
+    def f(x, n):
+        labels = np.sqrt(x * 2).argmax(axis=1)
+        means = np.array([x[labels == k].mean(axis=0) for k in range(n)])
+        return labels, means
+
+    lifted, arguments = parallel_loop(device="cpu")(f), (reals((200, 3)), 3)
+    for _ in range(2):
+        compare(f, lifted, arguments)
+    assert "cpu" in {x.device for x in statements(lifted)}
+
+
 def test_a_step_whose_helper_runs_in_order_is_typed_once(monkeypatch):
     monkeypatch.delattr("liftgpu.dispatch.strategy.Strategy.choose")
     helper = define("def f(p):\n for _ in range(200): p[1:] = p[:-1] / 2 + 1")

@@ -300,6 +300,9 @@ class HostDriver(Driver):
         self, function: Any, given: list[AbstractValue], keywords: dict[str, AbstractValue]
     ) -> AbstractValue:
         """Fuse the function if a kernel can, and is the better at it."""
+        if recipe := self._recipe(function, given, keywords):
+            with contextlib.suppress(Unsupported, Obstacle):
+                return self.apply(recipe, *given, **keywords)
         is_whole = len(given) == 1 and not keywords and arrays.extents(given[0])
         if is_whole and reductions.is_reduction(function):
             return reductions.reduce(self, function, given[0])
@@ -309,10 +312,11 @@ class HostDriver(Driver):
             return ufuncs.into(self, function, given, keywords)
         if not keywords and products.is_fusable(self, function, given):
             return products.fused(self, function, *given)
-        if not libraries.is_preferred(function):
+        if not keywords and products.is_inner(self, function, given):
+            return products.inner(self, function, *given)
+        is_along_an_axis = function is np.linalg.norm and keywords.get("axis", NONE) != NONE
+        if is_along_an_axis or not libraries.is_preferred(function):
             with contextlib.suppress(Unsupported, Obstacle):
-                if recipe := self._recipe(function, given, keywords):
-                    return self.apply(recipe, *given, **keywords)
                 result = super().call(AbstractValue(Static(function)), *given, **keywords)
                 if isinstance(result.shape, Lazy):
                     self._element_cost(result)

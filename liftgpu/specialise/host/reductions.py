@@ -1,7 +1,7 @@
 """Reductions of a whole array to one number, which a single kernel would do on one thread.
 
-A kernel reduces each row or block, with the array's expression fused into it, and NumPy reduces the
-short vector that results. NumPy has all of a small array. Under `floats="exact"` it has all of a
+A kernel reduces each block of a row, with the array's expression fused into it, and NumPy reduces
+the small array that results. NumPy has all of a small array. Under `floats="exact"` it has all of a
 sum too, which it then adds in its own order.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 from liftgpu.ir.core import Value, integer
 from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, whole_number
+from liftgpu.specialise.core.abstract import AbstractValue, Storage, whole_number
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.host import libraries
 from liftgpu.specialise.library.loops import either
@@ -25,7 +25,7 @@ from liftgpu.specialise.library.ndarrays.arrays import size
 from liftgpu.specialise.library.ndarrays.views import ONE
 
 LEAST_SPLIT = 1 << 15  # elements
-_BLOCK = 128  # elements of a vector
+_BLOCK = 128  # elements, which NumPy's pairwise sum does not split
 _ND: Any = np.ndarray
 # What gives the partial results, and what combines those.
 _SPLIT: dict[Any, tuple[Any, Any]] = {
@@ -72,22 +72,25 @@ def reduce(ctx: Specialiser, function: Any, a: AbstractValue) -> AbstractValue:
 
 
 def _partial_results(ctx: Specialiser, function: Any, a: AbstractValue) -> AbstractValue:
-    if len(arrays.extents(a)) > 1:
-        storage = strides.iterated(ctx, [a])
-        assert storage
-        return ctx.apply(function, a, abstract.literal(storage.order[-1]))
-    apply, (length,), block = ctx.builder.apply, arrays.extents(a), integer(_BLOCK)
-    kind = arrays.kind_of(ctx, a)
+    """Return an array with the reduction of each block along the fastest axis."""
+    apply, sizes, block = ctx.builder.apply, arrays.extents(a), integer(_BLOCK)
+    storage = strides.iterated(ctx, [a]) if len(sizes) > 1 else Storage((0,))
+    assert storage
+    axis = storage.order[-1]
 
     def term(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
-        return arrays.element(ctx, parts[0], [apply("add", parts[1].leaves[0], at[0])])
+        indices = [x.leaves[0] for x in parts[1:]]
+        indices[axis] = apply("add", indices[axis], at[0])
+        return arrays.element(ctx, parts[0], indices)
 
     def of_block(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
-        start = apply("mul", at[0], block)
-        count = apply("min", apply("sub", length, start), block)
-        terms = arrays.unmade(ctx, kind, [count], [parts[0], whole_number(start)], term)
+        starts = [apply("mul", x, block) if k == axis else x for k, x in enumerate(at)]
+        count = apply("min", apply("sub", sizes[axis], starts[axis]), block)
+        operands = [parts[0], *map(whole_number, starts)]
+        terms = arrays.unmade(ctx, arrays.kind_of(ctx, a), [count], operands, term)
         return ctx.apply(function, terms)
 
-    blocks = apply("add", apply("floordiv", apply("sub", length, ONE), block), ONE)
-    partials = arrays.unmade(ctx, result_kind(ctx, function, a), [blocks], [a], of_block)
-    return arrays.made(ctx, partials)
+    blocks = apply("add", apply("floordiv", apply("sub", sizes[axis], ONE), block), ONE)
+    lengths = [blocks if k == axis else n for k, n in enumerate(sizes)]
+    partials = arrays.unmade(ctx, result_kind(ctx, function, a), lengths, [a], of_block)
+    return arrays.made(ctx, strides.store(ctx, partials, Storage(storage.order)))

@@ -13,6 +13,13 @@ import numpy as np
 
 _DOUBLES, _INTS = (np.float64, 1), (np.int64, 1)  # vectors, as the class and the rank
 _INDICES = {(kind, 1) for kind in (np.int64, np.int32, np.int16, np.uint32, np.uint16, np.uint8)}
+_RANKS = range(1, 6)
+_REALS = {(kind, rank) for kind in (np.float32, np.float64) for rank in _RANKS}
+_COMPLEX = {(kind, rank) for kind in (np.complex64, np.complex128) for rank in _RANKS}
+_BOOLS = {(np.bool_, rank) for rank in _RANKS}
+_FLOAT = {float, np.float64}
+_COUNT = type(np.count_nonzero([0]))  # which depends on NumPy's version
+_ND: Any = np.ndarray
 
 # The recipe for each of NumPy's functions, with what each of its parameters may be given.
 RECIPES: dict[Any, tuple[Callable[..., Any], Mapping[str, Any]]] = {}
@@ -20,6 +27,51 @@ RECIPES: dict[Any, tuple[Callable[..., Any], Mapping[str, Any]]] = {}
 
 def _recipe(function: Any, **allowed: Any) -> Callable[[Any], Any]:
     return lambda recipe: RECIPES.setdefault(function, (recipe, allowed))[0]
+
+
+# Tests of convergence, and statistics. As reductions of expressions, they stay on a device.
+
+
+@_recipe(np.linalg.norm, x=_REALS | _COMPLEX)
+def norm(x: Any) -> Any:
+    total = np.sum(np.square(x.real) + np.square(x.imag) if np.iscomplexobj(x) else np.square(x))
+    return np.sqrt(total)
+
+
+def _are_close(a: Any, b: Any, rtol: float, atol: float) -> Any:
+    return (np.abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+
+
+@_recipe(np.isclose, a=_REALS, b=_REALS | _FLOAT, rtol=_FLOAT, atol=_FLOAT)
+def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    return _are_close(a, b, rtol, atol)[...]  # NumPy's is a view too
+
+
+@_recipe(np.allclose, a=_REALS, b=_REALS | _FLOAT, rtol=_FLOAT, atol=_FLOAT)
+def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+    return bool(np.all(_are_close(a, b, rtol, atol)))
+
+
+@_recipe(np.count_nonzero, a=_BOOLS)
+def count_nonzero(a: Any) -> Any:
+    return _COUNT(np.sum(a))
+
+
+@_recipe(np.var, a=_REALS, ddof={int})
+@_recipe(_ND.var, a=_REALS, ddof={int})
+def var(a: Any, *, ddof: int = 0) -> Any:
+    if a.size <= ddof:
+        raise ValueError
+    return a.dtype.type(np.sum(np.square(a - np.mean(a))) / np.intp(a.size - ddof))
+
+
+@_recipe(np.std, a=_REALS, ddof={int})
+@_recipe(_ND.std, a=_REALS, ddof={int})
+def std(a: Any, *, ddof: int = 0) -> Any:
+    return np.sqrt(var(a, ddof=ddof))
+
+
+# Binning and searching
 
 
 @_recipe(np.histogram, a={_DOUBLES}, bins={int}, range={None, tuple}, weights={None, _DOUBLES})
