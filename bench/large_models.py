@@ -1,4 +1,4 @@
-"""How the compiler's time, a call's time and its memory grow with a function of array statements."""
+"""How compile time, run time and memory grow with a function of array statements."""
 
 from __future__ import annotations
 
