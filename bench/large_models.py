@@ -69,7 +69,8 @@ def measure(statements: int, side: int, device: str) -> dict[str, Any]:
     first = time.perf_counter() - start
     plain(*theirs)
     assert np.allclose(ours, theirs)
-    assert {loop.device for loop in lifted.last_report.loops} == {device}, lifted.last_report
+    report = lifted.last_report
+    assert report and {loop.device for loop in report.loops} == {device}, report
     warm = least_seconds(lambda: lifted(*ours))
     return {
         "statements": statements,

@@ -20,7 +20,7 @@ ANALYSIS = 0.06  # seconds that one loop is taken to need
 _LOOP_ALLOWANCE, _LOOP_SHARE = 0.005, 0.02
 _MOST_SAVED_UP = 0.25  # by a loop, so that old gains do not hide new losses for long
 _LONGEST_ADVANCE = 20.0  # seconds of running
-_REPEAT_SHARE = 0.5  # of a call that is followed by another, and so no longer bounds a first call
+_REPEAT_SHARE = 1.5  # of a call that is followed by another, and so no longer bounds a first call
 
 
 class Account:

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from types import CodeType
 from typing import NamedTuple
@@ -136,6 +136,7 @@ class LoopCompiler:
             CodeCache(partial(self._specialise, in_order=x), partial(self._plan, in_order=x))
             for x in (False, True)
         )
+        self._head_start: set[Hashable] = set()
         self._programs = Specialisations(self._program, PROGRAM_STEPS)
 
     def program(self, frame: Frame) -> tuple[CompiledProgram, Arguments]:
@@ -159,7 +160,8 @@ class LoopCompiler:
         self, lift: Callable[[CodeType], Function], inputs: Inputs
     ) -> CompiledProgram:
         context = Context(lift, self._floats == "exact", in_order=False)
-        program = outline(specialise_step(accepted(self._lifted_with_entries), inputs, context))
+        function = accepted(self._lifted_with_entries)
+        program = outline(specialise_step(function, inputs, context, self._head_start))
         return CompiledProgram(program, inputs.signature, self._floats)
 
     def _helper(self, code: CodeType) -> Function:

@@ -76,8 +76,10 @@ class CallStats:
         return self._entries[line, variable][1]
 
     def reached(self, sites: Iterable[Site]) -> list[LoopReport]:
+        """Return the entries that they have so far, with those of their array statements."""
         keys = {(site.loop.line, site.variable) for site in sites}
-        return [entry for key, (_, entry) in self._entries.items() if key in keys]
+        found = self._entries.values()
+        return [entry for site, entry in found if (site.loop.line, site.variable) in keys]
 
     def report(self, function: str) -> Report:
         pairs = sorted(self._entries.values(), key=lambda pair: (pair[1].line, pair[0].loop.site))

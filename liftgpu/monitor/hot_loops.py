@@ -26,12 +26,13 @@ _PERIODS = 3  # that are timed, since any one may have been held up
 _SHORT = 32  # iterations of a bare loop, which cannot repay an entry to a kernel
 _LEAST_SEEN, _QUICKENING = 4, 2  # iterations that show a pace, and a factor by which it may rise
 _COUNTED = {type(iter(range(0))), type(iter([0])), type(iter((0,)))}  # each knows what is left
+_FAR = 1e100
 _FEW = "It has so few iterations that CPython ends it sooner than a kernel could start."
 
 
 class _Sighting(NamedTuple):
     entry: int  # the same throughout one entry to the loop
-    left: int  # iterations
+    left: float  # iterations if it is an int, and else a distance
     time: float
 
 
@@ -42,7 +43,13 @@ def _is_steady(seen: list[_Sighting]) -> bool:
     is_quickening = later * (middle.time - first.time) > _QUICKENING * earlier * (
         last.time - middle.time
     )
-    return earlier >= _LEAST_SEEN and not is_quickening
+    has_moved = earlier >= _LEAST_SEEN if type(first.left) is int else earlier > 0
+    return has_moved and not is_quickening
+
+
+def _is_real(value: object) -> bool:
+    """A subclass of the user's might run code of its own."""
+    return type(value) in (int, float, getattr(sys.modules.get("numpy"), "float64", float))
 
 
 class HotLoopDetector:
@@ -148,7 +155,8 @@ class HotLoopDetector:
         is_for = self._outline.opcodes[head].opname == "FOR_ITER"
         if not (now := self._of_for(frame, head) if is_for else self._of_while(head, names)):
             return None
-        self._longest[head] = max(self._longest[head], now.left)
+        if isinstance(now.left, int):
+            self._longest[head] = max(self._longest[head], now.left)
         seen = self._sightings.get(head)
         if not seen or seen[-1].entry != now.entry or seen[-1].left < now.left:
             seen = self._sightings[head] = []
@@ -157,7 +165,7 @@ class HotLoopDetector:
         enough = 4 if frame.f_code.co_flags & inspect.CO_OPTIMIZED else 2
         if len(seen) < enough or self._outline.may_end_early(head) or not _is_steady(seen):
             return None
-        return now.left * (now.time - seen[0].time) / max(seen[0].left - now.left, 1)
+        return now.left * (now.time - seen[0].time) / (seen[0].left - now.left)
 
     def _of_for(self, frame: FrameType, head: int) -> _Sighting | None:
         iterator = self._stack.item(frame, self._outline.depths[head] - 1)
@@ -168,7 +176,7 @@ class HotLoopDetector:
     def _of_while(self, head: int, names: Mapping[str, Any]) -> _Sighting | None:
         """Estimate a `while` loop's progress.
 
-        If its test reads just two ints, they are taken to be closing in on each other.
+        If its test reads just two numbers, they are taken to be closing in on each other.
         """
         values = []
         for opcode in self._outline.header(head):
@@ -178,6 +186,13 @@ class HotLoopDetector:
                 values += map(names.get, names_in(opcode))
             elif opcode.opname == "BINARY_OP":
                 return None
-        if [*map(type, values)] != [int, int]:
+        if len(values) != 2 or not all(map(_is_real, values)):
             return None
-        return _Sighting(0, min(abs(values[0] - values[1]), sys.maxsize), perf_counter())
+        if type(values[0]) is type(values[1]) is int:
+            return _Sighting(0, min(abs(values[0] - values[1]), sys.maxsize), perf_counter())
+        is_finite = all(-_FAR < x < _FAR for x in values)
+        return (
+            _Sighting(0, abs(float(values[0]) - float(values[1])), perf_counter())
+            if is_finite
+            else None
+        )

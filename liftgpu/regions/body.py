@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -51,6 +52,7 @@ from liftgpu.specialise.core.signature import Frame
 
 _LEAST_STEPS = 1 << 22  # in the products and solves of a step, for a GPU to be considered
 _MEAN_SHARE = 4  # launches, to which the least work of a step may go on average
+_MOST_PRICED = 12  # kernels of a step, besides its largest
 _SLACK, _NOISE = 1.25, 0.02  # a factor and seconds, by which a run may be slower than CPython
 _NO_KERNEL = "NumPy's own routines do all of its work."
 _SMALL = "Its arrays are too small to repay kernels."
@@ -155,6 +157,7 @@ class Body:
                 size_class(sum(machine.returned.values())),
             ),
             fresh=round(fresh),
+            heaviest=_heaviest(machine.launches, self._largest.job) if machine.largest else (),
         )
         return self._found(machine, largest.job, step, None)
 
@@ -318,6 +321,18 @@ def _step(machine: DryMachine, largest: Job) -> Repetition:
     launches = round(sum(x.times for x in machine.launches))
     weight = round(_work(machine.launches) / max(work_of(largest), 1), 1)
     return Repetition(1, launches, round(machine.waits), weight)
+
+
+def _heaviest(launches: Iterable[Launch], largest: Job) -> tuple[tuple[Job, float], ...]:
+    """Launches of one plan are taken together, as if all were like the largest of them."""
+    by_plan = defaultdict[Plan, list[Launch]](list)
+    for launch in launches:
+        by_plan[launch.job.plan].append(launch)
+    own = by_plan.pop(largest.plan)
+    others = heapq.nlargest(_MOST_PRICED, by_plan.values(), key=_work)
+    jobs = [largest, *(max((x.job for x in alike), key=work_of) for alike in others)]
+    pairs = zip(jobs, [own, *others], strict=True)
+    return tuple((job, _work(alike) / max(work_of(job), 1)) for job, alike in pairs)
 
 
 def _own_product(machine: DryMachine) -> Choice:

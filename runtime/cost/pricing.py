@@ -51,11 +51,13 @@ def estimate(
     if isinstance(device, Priced):
         return device.estimate(workload)
     repetition = workload.repetition
-    repeats = repetition.steps * repetition.weight if repetition else 1
+    count = repetition.steps if repetition else 1
     fetching = sum(_fetching(usage, device) for usage in workload.usage)
     if rates.backend == PYTHON:
+        repeats = count * workload.weight(lambda x: _in_python(x, rates))
         compute = repeats * _in_python(workload, rates) + _in_calls(workload, rates)
         return Estimate(copies=fetching, compute=compute)
+    repeats = count * workload.weight(lambda x: max(kernel_seconds(x, rates, alone)))
     compute, memory = kernel_seconds(workload, rates, alone)
     found = Estimate(compute=repeats * compute, memory=repeats * max(memory - compute, 0.0))
     if rates.backend == "cpu":

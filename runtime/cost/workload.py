@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -27,6 +29,8 @@ class Repetition(NamedTuple):
     crossing: tuple[int, int] | None = None
     fresh: int = 0  # of the launches, those that are prepared anew in each step
     is_driven: bool = False  # on `cpu`, where the native driver would run nearly all steps
+    # The heaviest jobs of a step, without their arrays, and how often each runs. The job is first.
+    heaviest: tuple[tuple[Job, float], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,26 @@ class Workload:
     def is_driven_on(self, backend: str) -> bool:
         return backend == "cpu" and self.repetition is not None and self.repetition.is_driven
 
+    def weight(self, price: Callable[[Workload], float]) -> float:
+        """Return the price of a step's kernels as a multiple of the job's, or 1 outside a region.
+
+        Those that are not among the heaviest go by their work.
+        """
+        if not (self.repetition and self._heaviest):
+            return self.repetition.weight if self.repetition else 1.0
+        prices, works = (
+            [measure(kernel) for kernel, _ in self._heaviest] for measure in (price, _work)
+        )
+        times = [count for _, count in self._heaviest]
+        total, work = (sum(map(operator.mul, times, x)) / max(x[0], 1e-12) for x in (prices, works))
+        return self.repetition.weight * total / max(work, 1e-12)
+
+    @cached_property
+    def _heaviest(self) -> list[tuple[Workload, float]]:
+        jobs = self.repetition.heaviest if self.repetition else ()
+        alike = self.repetition and self.repetition._replace(heaviest=())
+        return [(Workload.of(job, alike, sampled=False), times) for job, times in jobs]
+
     @cached_property
     def moving(self) -> list[float]:
         """For each array, the share of its bytes that are not touched by the first iteration."""
@@ -91,6 +115,10 @@ class Workload:
         before, after = (sum(x.touched for x in y if x.array.boxed) for y in (self.usage, usage))
         objects = self.objects and self.objects * after / max(before, 1)
         return replace(self, count=count, usage=usage, objects=objects)
+
+
+def _work(workload: Workload) -> float:
+    return workload.count * workload.sizes.work
 
 
 def _length(rows: slice) -> int:

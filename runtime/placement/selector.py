@@ -39,6 +39,7 @@ _PATIENCE = 6  # times as long as it takes, a loop runs on guesses before its de
 _HANDICAP = 1.15  # of `IN_ORDER`, since threads that fail to help cost little and may help again
 _ASIDE = 0.125  # of its time, what a C compiler on another core costs the program
 _MOST_CASES = 512
+_WORTH_A_RACE, _LEAST_RACED = 0.15, 8  # a job's seconds in CPython, and its iterations
 # Among what to do without: CPython, and every core but the calling thread's.
 ONE_THREAD = "other threads"
 _WORTH_SPLITTING, _GAIN = 2e-3, 1.2  # seconds, and the least speed-up
@@ -152,6 +153,8 @@ class DeviceSelector:
             bias = _HANDICAP if name == IN_ORDER else 1.0 if once else 1 / history.optimism(name)
             costs[name] = totals[name] * bias + owed.get(name, 0.0)
         best = min(costs, key=costs.__getitem__)
+        if best == PYTHON and self._is_worth_a_race(case, totals):
+            best = "cpu"
         decision = Decision(case, best, ways, estimates)
         decision.owed = {
             name: debt
@@ -165,6 +168,18 @@ class DeviceSelector:
         term = history.term(on_trial=close and not case.records[best].is_sure)
         decision.grant(max(min([term, *(x - totals[best] for x in repaid)]), 1e-9))
         return decision
+
+    def _is_worth_a_race(self, case: Case, totals: Mapping[str, float]) -> bool:
+        """Whether a long job should try `cpu`, although the model would leave it to CPython.
+
+        Its kernels are compiled aside, and are dropped as soon as they fall behind CPython.
+        """
+        repetition = case.workload.repetition
+        if self._waits or case.records["cpu"].times or (repetition and repetition.fresh):
+            return False
+        can_stop = (repetition.steps if repetition else case.workload.count) >= _LEAST_RACED
+        least = max(totals.get("cpu", math.inf) / MOST_OPTIMISM, _WORTH_A_RACE)
+        return can_stop and totals[PYTHON] >= least
 
     def _setup(self, plan: Plan, way: Way) -> float:
         """The seconds for which getting a way ready would hold the loop up."""
@@ -207,7 +222,7 @@ def _likeness(job: Job, repetition: Repetition | None) -> object:
     homes = [(x.home.device, not x.home.lacking, not x.home.dirty) for x in usage if x.home]
     sizes = [job.count, job.sizes.work, sum([x.sent + x.returned for x in usage])]
     sizes += (job.packed_args.objects,) if job.packed_args else ()
-    steps = repetition and repetition._replace(steps=size_class(repetition.steps))
+    steps = repetition and repetition._replace(steps=size_class(repetition.steps), heaviest=())
     return job.plan, *map(size_class, sizes), steps, *homes
 
 

@@ -1,5 +1,6 @@
 """A bare decorator: when its loops are compiled, when they are left, and what the user is told."""
 
+import itertools
 import sys
 import textwrap
 import threading
@@ -12,7 +13,7 @@ import pytest
 from liftgpu import LiftWarning, parallel_loop
 from liftgpu.decorated import watch
 from liftgpu.decorated.function import decorated
-from liftgpu.monitor.hot_loops import _is_steady, _Sighting
+from liftgpu.monitor.hot_loops import HotLoopDetector, _is_steady, _Sighting
 from liftgpu.monitor.outline import Outline
 from liftgpu.monitor.traps import Tracing
 from liftgpu.monitor.watcher import watcher
@@ -61,6 +62,18 @@ def test_a_long_loop_is_taken_over_as_it_runs_and_then_has_a_hook():
     assert lifted(20_000, 20_000) == total(20_000, 20_000)
     assert devices(lifted) == {"cpu"}
     assert lifted(2000, 2000) == total(2000, 2000)
+    assert devices(lifted) == {"cpu"}
+    assert 0 in hooks(lifted)
+
+
+def test_a_time_loop_of_array_statements_gets_a_hook_too():
+    def f(u, steps):
+        for _ in range(steps):
+            u = u * u / 3 + (u / 7 - u * u / 9) + 0.1
+        return u
+
+    lifted = parallel_loop(f)
+    lifted(np.zeros(100_000), 20_000)
     assert devices(lifted) == {"cpu"}
     assert 0 in hooks(lifted)
 
@@ -223,6 +236,20 @@ def test_a_loop_that_is_not_watched_ends_the_tracing():
 )
 def test_only_a_steady_pace_promises_time(left, is_steady):
     assert _is_steady([_Sighting(0, x, 0.01 * k) for k, x in enumerate(left)]) == is_steady
+
+
+def test_a_clock_that_nears_its_end_promises_time(monkeypatch):
+    def f(t, end):
+        while t < end:
+            t += 0.01
+
+    clock = itertools.count()
+    monkeypatch.setattr("liftgpu.monitor.hot_loops.perf_counter", lambda: next(clock))
+    detector = HotLoopDetector(outline := Outline(f.__code__))
+    head = min(outline.loops)
+    names = ({"t": np.float64(k / 100), "end": 1} for k in range(4))
+    futures = [detector._future(sys._getframe(), head, x) for x in names]
+    assert futures == [None, None, None, pytest.approx(97)]
 
 
 def test_a_hot_loop_that_no_trap_has_reached_gets_a_hook_for_the_next_call():

@@ -91,6 +91,20 @@ def test_it_chooses_by_work_and_by_bytes(warm, length, rounds, way):
     assert warm.run(job(length, rounds)) == [way]
 
 
+@pytest.mark.parametrize(
+    ("waits", "slowdown", "tries"), [(False, 2, True), (False, 9, False), (True, 2, False)]
+)
+def test_a_long_unasked_job_tries_the_cpu_against_the_model(
+    machine, monkeypatch, waits, slowdown, tries
+):
+    def priced(workload, rates, *_):
+        return Estimate(compute=1.0 if rates.backend == "python" else slowdown)
+
+    monkeypatch.setattr("liftgpu.runtime.cost.pricing.estimate", priced)
+    machine.selector = DeviceSelector(None, waits)
+    assert machine.run(job(2000, 1), 2, cpu=2) == ["cpu" if tries else "python", "python"]
+
+
 def test_a_loop_in_order_is_not_offered_to_a_gpu(warm):
     def f(a):
         for i in range(1, len(a)):

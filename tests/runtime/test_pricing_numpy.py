@@ -6,7 +6,7 @@ import pytest
 from liftgpu import parallel_loop
 from liftgpu.runtime.cost.pricing import estimate
 from liftgpu.runtime.cost.profile import Profile
-from liftgpu.runtime.cost.workload import Workload
+from liftgpu.runtime.cost.workload import Repetition, Workload
 from tests.support.harness import define, job_of
 
 PYTHON, CPU = Profile("python", "", False, 2), Profile("cpu", "", False, 2)
@@ -87,6 +87,20 @@ def test_numpy_keeps_what_it_does_faster(body, count, shapes):
 def test_a_kernel_takes_small_arrays_and_fused_chains(body, count, shapes):
     found = workload(body, count, *ones(*shapes))
     assert estimate(found, PYTHON).total > 2 * estimate(found, CPU).total
+
+
+@pytest.mark.parametrize("rates", [PYTHON, CPU])
+def test_each_heavy_kernel_of_a_program_has_its_own_price(rates):
+    loops = [f"def f(a, b):\n for i in range(999): b[i] = {x}" for x in ("a[i].sum()", "a[i, 0]")]
+    sums, copies = (job_of(define(x), *ones((999, 999), 999)) for x in loops)
+
+    def kernel_seconds(job, *others):
+        work = sum(x.sizes.work * times for x, times in [(job, 1), *others]) / job.sizes.work
+        step = Repetition(1, 1, 0, work, heaviest=((job, 1), *others))
+        return estimate(Workload.of(job, step), rates).kernel
+
+    both = kernel_seconds(sums) + 500 * kernel_seconds(copies)
+    assert kernel_seconds(sums, (copies, 500)) == pytest.approx(both)
 
 
 def test_a_time_loop_over_large_arrays_streams_them_at_each_step():

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+_ABOUT_THE_CODE = "eager", "in memory", "on host", "unrolled"
+
 
 class Restart(Exception):
     """Something has been learnt, so the walk has to start again."""
@@ -24,6 +26,10 @@ class Assumptions:
 
     def __contains__(self, flag: Hashable) -> bool:
         return flag in self._flags
+
+    def about_the_code(self) -> set[Hashable]:
+        """Return the flags that name only operations, and so serve a walk with other inputs too."""
+        return {x for x in self._flags if isinstance(x, tuple) and x[0] in _ABOUT_THE_CODE}
 
     def want(self, flag: Hashable) -> None:
         """Have the next walk assume it. This one goes on, to find what else is wanted."""

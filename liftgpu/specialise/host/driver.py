@@ -52,12 +52,21 @@ _LOAD = 2  # additions
 _ASSIGNED = "assigned attributes"
 
 
-def specialise_step(function: Function, inputs: Inputs, context: Context) -> Program:
-    """`function` is a lifted loop, of whose body the program is made."""
-    assumptions = Assumptions(strides.ALWAYS_TRACKED)
-    while True:  # or until the budget runs out
-        with contextlib.suppress(Restart):
-            return HostDriver(inputs, context, assumptions, function).program()
+def specialise_step(
+    function: Function, inputs: Inputs, context: Context, head_start: set[Hashable]
+) -> Program:
+    """`function` is a lifted loop, of whose body the program is made.
+
+    What it learns is left in `head_start`. That spares most walks if it is typed again, for a
+    variable whose class has changed or because it has missed its deadline.
+    """
+    assumptions = Assumptions([*strides.ALWAYS_TRACKED, *head_start])
+    try:
+        while True:  # or until the budget runs out
+            with contextlib.suppress(Restart):
+                return HostDriver(inputs, context, assumptions, function).program()
+    finally:
+        head_start |= assumptions.about_the_code()
 
 
 class HostDriver(Driver):
