@@ -91,7 +91,7 @@ def test_a_kernel_takes_small_arrays_and_fused_chains(body, count, shapes):
 
 @pytest.mark.parametrize("rates", [PYTHON, CPU])
 def test_each_heavy_kernel_of_a_program_has_its_own_price(rates):
-    loops = [f"def f(a, b):\n for i in range(999): b[i] = {x}" for x in ("a[i].sum()", "a[i, 0]")]
+    loops = [f"def f(a, b):\n for i in range(999): b[i] = {x}" for x in ("a[i] @ a[i]", "a[i, 0]")]
     sums, copies = (job_of(define(x), *ones((999, 999), 999)) for x in loops)
 
     def kernel_seconds(job, *others):
