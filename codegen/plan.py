@@ -58,6 +58,7 @@ class Plan:
         self.has_effects = bool(whole.outputs) or not all(x.local for x in whole.written)
         # A run of such a loop starts from variables that the run before it has changed.
         self.stateful = bool(whole.loop.carried or whole.find("scan"))
+        self.may_run_out = whole.may_run_out
         self.endless = whole.endless
         inner = [op for op in whole.loop.body.walk() if op.kind in LOOPS]
         self.predictable = all(is_predictable(loop, ranges) for loop in inner)

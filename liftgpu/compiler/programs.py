@@ -70,7 +70,7 @@ class OutlinedKernel:
             kernel = clean(count_loops(clean(self.outline.kernel), overlapping=False))
             self._variants = Variants(after("outline", kernel), self._plan, MAX_STEPS)
         variant, sizes = accepted(self._variants.sized(scalars, self._places))
-        may_split = self.outline.is_optional and is_narrow(sizes)
+        may_split = self.outline.is_optional and (is_narrow(sizes) or sizes.plan.may_run_out)
         if may_split and sizes.plan.work_per_nest(scalars) >= worth_a_launch(sizes):
             raise Declined(_BY_STATEMENTS)
         return variant, sizes

@@ -76,7 +76,7 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
 def prefers_program(job: Job, device: str) -> bool:
     """Whether a loop is better as a host program than as one kernel."""
     is_bulky = any(needs.slab_bytes >= _BULKY for needs in job.plan.needs)
-    if not (is_narrow(job.sizes) or is_bulky):
+    if not (is_narrow(job.sizes) or is_bulky or job.plan.may_run_out):
         return False
     entries, work = job.plan.nests(*job.sizes.scalars)
     if work < LEAST_WORK or 2 * work < job.sizes.work:

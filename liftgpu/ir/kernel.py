@@ -204,6 +204,7 @@ class Kernel:
     endless: bool = False  # it is a `while` loop, which goes on when its range is used up
     refers: bool = False  # it may leave a `REFERENCE` in a variable
     defers: bool = False  # or a `DEFERRED` object
+    may_run_out: bool = False  # of room, in a local array whose length the data decide
     trapped: frozenset[str] = frozenset()  # the errors of NumPy's for which it has checks
 
     @property

@@ -38,12 +38,14 @@ def close_arrays(kernel: Kernel, preconditions: Preconditions) -> Kernel:
     if not growing:
         return kernel
     ranges = analyse(kernel, preconditions, depth=_DEPTH)
+    guessed = set[Array]()
 
     def closed(array: Array) -> Array:
         share = array.shape.count(OPEN)
 
         def room(need: Poly) -> Value:
             if not preconditions.holds(-need + round(_MOST ** (1 / share))):
+                guessed.add(array)
                 return integer(round(_USUAL ** (1 / share)))
             sizes = (1 << k for k in itertools.count(2))
             return integer(
@@ -66,7 +68,8 @@ def close_arrays(kernel: Kernel, preconditions: Preconditions) -> Kernel:
                 builder.check(builder.apply("lt", index, length))
         return (*builder.ops, replace(op, attribute=array))
 
-    return clean(replace(kernel, body=rewrite(pruned(kernel.body, ranges), rule)))
+    body = rewrite(pruned(kernel.body, ranges), rule)
+    return clean(replace(kernel, body=body, may_run_out=bool(guessed)))
 
 
 def append_buffer_needs(

@@ -48,6 +48,16 @@ def test_a_few_iterations_leave_large_statements_to_kernels_of_their_own():
     ]
 
 
+def test_iterations_that_pick_from_large_arrays_are_not_cut_short():
+    def f(x, means):
+        for k in range(len(means)):
+            means[k] = x[x > k / 12].mean()
+
+    lifted = parallel_loop(device="cpu")(f)
+    assert not compare(f, lifted, [reals(200_000), np.zeros(100)], rtol=1e-12)
+    assert [(x.device, x.replays) for x in lifted.last_report.loops] == [("cpu", 0)] * 2
+
+
 def test_the_rows_of_a_triangle_share_their_loads():
     f = loop("out[i, i:] = a[:, i] @ a[:, i:]")
     in_parallel(f, arrays(), rtol=1e-14)
