@@ -129,7 +129,7 @@ class Planner:
     def _policy(self, loop: Op) -> Policy:
         candidate = self._candidates.get(loop.attribute.site)
         trusting = bool(candidate and candidate.options.assume_independent)
-        return Policy(self._floats == "exact", trusting)
+        return Policy(self._floats == "exact", trusting or loop.position.in_any_order)
 
     def _distributed(self, kernel: Kernel, ranges: Ranges) -> list[tuple[Op, Legality | None]]:
         """The parts of the loop, each with its legality if it is parallel. Empty if it stays whole.

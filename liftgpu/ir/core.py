@@ -96,7 +96,8 @@ class Position:
     helper: str = ""
     in_bulk: bool = False  # CPython leaves this to a loop of NumPy's or its own
     routine: str = field(default="", compare=False)  # "numpy" if NumPy's, or "product" for a `dot`
-    in_any_order: bool = field(default=False, compare=False)  # NumPy may take a reduction's terms
+    # Of a loop in NumPy: a reduction may take its terms in any order, or a scatter its elements.
+    in_any_order: bool = field(default=False, compare=False)
     # The item or attribute that the source accesses here, as it is written, and if it is stored.
     target: str = field(default="", compare=False)
     stores: bool = field(default=False, compare=False)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
+from liftgpu.compiler.planning import Planner
 from liftgpu.regions.library import Library
 from liftgpu.specialise.host import products
 from tests.support.harness import compare, define, in_parallel, integers, reals
@@ -201,11 +202,32 @@ def test_what_a_mask_picks_stays_in_place(device, body, given_to_numpy):
 def test_tests_of_convergence_keep_their_arrays(device, expression, kind, given_to_numpy):
     arguments = [reals((6, 300), seed).astype(kind) for seed in range(2)]
     fused(f"return {expression}", arguments, device, rtol=20 * np.finfo(kind).eps)
-    assert max(given_to_numpy, default=0) <= 6 * 3
+    assert max(given_to_numpy, default=0) <= 6 * 300 / 16
+
+
+@pytest.mark.parametrize("length", [9, 143, 144, 300, 1055, 4159])
+@pytest.mark.parametrize("kind", [np.float64, np.float32, np.complex64, np.int8])
+def test_partial_sums_take_every_element_once(device, length, kind):
+    a = integers(-9, 9, (3, length)).astype(kind)  # whose sums are exact in any order
+    fused("return (a * 2).sum(), np.sum(a[0] + 1), a.T.sum(0), np.mean(-a, axis=-1)", [a], device)
+
+
+def test_a_few_long_sums_are_split():
+    arguments, body = [reals((5000, 3))], "return (a * a).sum(axis=0)"
+    assert fused(body, arguments, rtol=1e-14) == 2
+    assert fused(body, arguments, floats="exact") == 1
 
 
 def test_an_inner_product_of_arrays_that_differ_in_shape():
     fused("return np.vdot(a + 1, b)", [reals((6, 300)), reals((300, 6))], rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "body", ["m = a[:, 0] > 4; b[m] = a[m] * 2", "b *= a; b[a[:, 0].astype(int), 1:] = 0"]
+)
+def test_a_scatter_whose_order_cannot_matter_runs_in_parallel(device, body, monkeypatch):
+    monkeypatch.delattr(Planner, "in_order")
+    fused(body, [reals(GRID), reals(GRID, seed=1)], device)
 
 
 def test_a_mask_for_some_axes_is_assigned_through():

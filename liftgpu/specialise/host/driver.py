@@ -315,6 +315,8 @@ class HostDriver(Driver):
         is_whole = len(given) == 1 and not keywords and arrays.extents(given[0])
         if is_whole and reductions.is_reduction(function):
             return reductions.reduce(self, function, given[0])
+        if (axis := reductions.axis_of_a_sum(self, function, given, keywords)) is not None:
+            return reductions.sum_along(self, function, given[0], axis)
         if "out" in keywords and libraries.can_store(self, function, keywords["out"]):
             return self._into(function, given, keywords)
         if ufuncs.has_output(function, given, keywords):

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -121,17 +120,6 @@ class _Reduction:
         return summation.total(ctx, self.a, self.axes, others, kind)
 
 
-@contextlib.contextmanager
-def _unordered(ctx: Specialiser) -> Iterator[None]:
-    """Mark the loops that are emitted meanwhile."""
-    outer = ctx.builder.position
-    ctx.builder.position = replace(outer, in_any_order=True)
-    try:
-        yield
-    finally:
-        ctx.builder.position = outer
-
-
 def _reduction(name: str, recipe: Callable[..., Any], start: Any, *more: object) -> None:
     """The recipe gets an array, what `start` gives for it, and any `more`."""
     real, arguments = getattr(np, name), [AbstractValue(Static(x)) for x in more]
@@ -160,7 +148,7 @@ def _reduction(name: str, recipe: Callable[..., Any], start: Any, *more: object)
 
         def reduce(others: Sequence[Value]) -> AbstractValue:
             part = along(ctx, a, axes, others)
-            with _unordered(ctx) if recipe is recipes.extreme else contextlib.nullcontext():
+            with arrays.unordered(ctx, recipe is recipes.extreme):
                 return ctx.apply(recipe, part, start(ctx, part, kind), *arguments)
 
         return reduction.results(kind, reduce, in_c_order=is_search)
@@ -301,7 +289,7 @@ def _in_any_order(ctx: Specialiser, terms: AbstractValue, kind: type) -> Abstrac
     if NUMBERS[kind].part.is_float:
         Scalars(ctx.builder, ctx.context.exact).inexact("a dot product of floats")
         kind = np.complex128 if NUMBERS[kind].is_complex else np.float64
-    with _unordered(ctx):
+    with arrays.unordered(ctx):
         return ctx.apply(recipes.total, terms, literal(kind(0)))
 
 

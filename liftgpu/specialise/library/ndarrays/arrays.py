@@ -6,6 +6,7 @@ if its operands change before it is read, if it is read again and again, or if i
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import itertools
@@ -96,6 +97,17 @@ def in_bulk(ctx: Specialiser, routine: str = "") -> None:
     position = ctx.builder.position
     routine = routine or position.routine or "numpy"
     ctx.builder.position = replace(position, in_bulk=True, routine=routine)
+
+
+@contextlib.contextmanager
+def unordered(ctx: Specialiser, in_any_order: bool = True) -> Iterator[None]:
+    """Mark the loops that are emitted meanwhile, as ones whose order means nothing in NumPy."""
+    outer = ctx.builder.position
+    ctx.builder.position = replace(outer, in_any_order=in_any_order)
+    try:
+        yield
+    finally:
+        ctx.builder.position = outer
 
 
 def lazy(

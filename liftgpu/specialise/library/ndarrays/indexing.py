@@ -228,7 +228,9 @@ def scatter(
         target.store(ctx, place, arrays.converted(ctx, number, kind).leaves[0])
 
     arrays.in_bulk(ctx)
-    each(ctx, places.sizes, store)
+    # A mask picks no element twice, and of equal stores any may be the last.
+    with arrays.unordered(ctx, of_mask or (arrays.is_scalar(value) and not combine)):
+        each(ctx, places.sizes, store)
 
 
 def assign_where(
