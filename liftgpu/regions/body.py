@@ -190,7 +190,7 @@ class Body:
         try:
             variables = {**frame.locals, ITEM: item_of(span, step)}
         except SideExit:
-            raise Declined("Its items are neither numbers nor arrays.") from None
+            raise Declined("Its items come from no range, array, list or tuple.") from None
         frame = self._with_offloads(frame)
         program, arguments = self._site.compiler.program(frame._replace(locals=variables))
         self.is_typed = True

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.ir.items import Span
-from liftgpu.ir.types import NUMBERS
 
 Read = Callable[[NDArray[Any]], Any]  # gives the number that an array with no axes now holds
 
@@ -21,7 +20,7 @@ class SideExit(Exception):
 
 
 def item_of(span: Span | None, step: int, read: Read = lambda element: element[()]) -> Any:
-    """Raises `SideExit` for anything but numbers, arrays and tuples of those."""
+    """Raises `SideExit` unless it comes from ranges, arrays, lists and tuples."""
     if span is None:
         return None
     return span[step] if isinstance(span, range) else _of(span.source, span.numbers[step], read)
@@ -36,18 +35,7 @@ def _of(source: Any, k: int, read: Read) -> Any:
         case ("up" | "down" as way, sequence, first):
             place = first + k if way == "up" else first - k
             if type(sequence) is np.ndarray:
-                return _checked(
-                    sequence[place] if sequence.ndim > 1 else read(sequence[place, ...])
-                )
+                return sequence[place] if sequence.ndim > 1 else read(sequence[place, ...])
             if type(sequence) in (list, tuple, range) and place < len(sequence):
-                return _checked(sequence[place])
+                return sequence[place]
     raise SideExit
-
-
-def _checked(item: Any) -> Any:
-    if type(item) is tuple:
-        for part in item:
-            _checked(part)
-    elif type(item) is not np.ndarray and type(item) not in NUMBERS:
-        raise SideExit
-    return item

@@ -6,7 +6,7 @@ import pytest
 from liftgpu import parallel_loop
 from liftgpu.specialise.host.driver import HostDriver
 from tests.support.harness import compare, define, reals
-from tests.support.programs import fused
+from tests.support.programs import fused, statements
 
 pytestmark = pytest.mark.usefixtures("any_size")
 
@@ -103,3 +103,54 @@ def test_branches_that_make_arrays_need_no_walks_of_their_own(monkeypatch):
     source = f"\n        def f(a): return in_a_branch(in_a_branch(a) + 1) * 2\n{HELPERS}"
     fused(source.replace("u[::-1]", "u + 1"), (reals((6, 7)),))
     assert len(walks) <= 4
+
+
+class Layer:
+    def __init__(self, scale):
+        self.scale, self.seen = np.full(50, scale), None
+
+    def forward(self, x):
+        self.seen = x * self.scale + (1 if self.seen is None else self.seen)
+        return self.seen / 2
+
+    def __eq__(self, other):
+        return np.array_equal(self.seen, other.seen)
+
+
+def forward(x, layers, steps):
+    for _ in range(steps):
+        for layer in layers:
+            x = layer.forward(x)
+    return x, [layer.seen for layer in layers]
+
+
+@pytest.mark.parametrize("count", [3, 20], ids=["unrolled", "a step each"])
+def test_a_list_of_layers(device, count):
+    lifted = parallel_loop(device=device)(forward)
+    compare(forward, lifted, (reals(50), [Layer(k / 9) for k in range(count)], 3))
+    (entry,) = statements(lifted)
+    assert entry.device == device
+    assert ("throughout loop `_`" in entry.reason) == (count == 3)
+
+
+@pytest.mark.parametrize("repeats", [2, 10])
+def test_a_layer_that_is_listed_twice_sees_its_own_assignments(repeats):
+    arguments = reals(50), [Layer(0.5), Layer(0.25)] * repeats, 3
+    compare(forward, parallel_loop(device="cpu")(forward), arguments)
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_dict_of_arrays_is_taken_key_by_key(device, is_shared):
+    def f(weights, means):
+        for _ in range(4):
+            for name, weight in weights.items():
+                means[name] = 0.9 * means[name] + weight
+                weights["b"] = weights["b"] / 2
+            for name in means.keys():
+                means[name] -= sum(x[0] for x in weights.values())
+
+    weights, means = ({"a": reals(50, k), "b": reals(70, k)} for k in range(2))
+    lifted = parallel_loop(device=device)(f)
+    compare(f, lifted, (weights, weights if is_shared else means))
+    assert is_shared or lifted.last_report.loops[0].device == device
+    compare(f, lifted, ({"b": reals(50), "a": reals(70)}, {"a": reals(70), "b": reals(50)}))

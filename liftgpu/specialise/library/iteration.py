@@ -40,6 +40,7 @@ def iterate(
     heading: Heading,
     body: Body,
 ) -> Sequence[AbstractValue]:
+    iterable = packed.keys_of(ctx, iterable) or iterable
     shape, outer = iterable.shape, ctx.loop_start
     if isinstance(shape, abstract.Generator):
         return _generated(ctx, iterable, inits, body)
@@ -291,6 +292,19 @@ def _reversed(ctx: Specialiser, sequence: AbstractValue, /) -> AbstractValue:
     return stream(ctx, reversed, sequence)
 
 
+def _of_a_dict(
+    recipe: Callable[..., object], ctx: Specialiser, table: AbstractValue, /
+) -> AbstractValue:
+    if not packed.keys_of(ctx, table):
+        raise Unsupported("a loop over a dict")
+    return ctx.apply(recipe, table)
+
+
+lowering(dict.keys)(partial(_of_a_dict, sequence_recipes.keys))
+lowering(dict.values)(partial(_of_a_dict, sequence_recipes.values))
+lowering(dict.items)(partial(_of_a_dict, sequence_recipes.items))
+
+
 @lowering(itertools.product)
 def _product(
     ctx: Specialiser, /, *iterables: AbstractValue, repeat: AbstractValue | None = None
@@ -340,7 +354,7 @@ def spread(ctx: Specialiser, callee: AbstractValue, starred: AbstractValue) -> A
     """`callee(*starred)`. If their number is not known, it is taken to be what it asks for."""
     if ctx.on_host and (
         isinstance(starred.shape, abstract.Generator | Stream)
-        or packed.count_of_arrays(ctx, starred)
+        or packed.count_of_objects(ctx, starred)
     ):
         starred = ctx.apply(tuple, starred)
     starred = short_lists.as_now(ctx, starred)

@@ -313,7 +313,7 @@ def set_item(
         lists.set_item(ctx, item, value, subscript)
     elif value.shape.kind is list:
         index = ctx.objects.position(subscript, packed.length(ctx, value))
-        is_known = isinstance(index, Const) and packed.count_of_arrays(ctx, value)
+        is_known = isinstance(index, Const) and packed.count_of_objects(ctx, value)
         slot = Slot(By.INDEX, static(abstract.whole_number(index))) if is_known else ITEMS
         emission.assign(ctx, value, slot, abstract.whole_number(index), item)
     elif value.shape.kind is dict:

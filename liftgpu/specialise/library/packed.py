@@ -38,7 +38,7 @@ from liftgpu.specialise.core.signature import read_column
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays.views import ZERO, Layout, row
 
-_FEW_ARRAYS = 16
+_FEW_OBJECTS = 16
 _MOST_KINDS = 16
 _SHORT_TUPLE = 8  # up to this length, each position of a column's tuples is a column of its own
 _MISSING, _NONE = type(UNBOUND), type(None)
@@ -143,17 +143,21 @@ def _lengths(ctx: Specialiser, holder: Packed) -> AbstractValue:
     return _whole(ctx, holder, "lengths")
 
 
-def _read_array_count(column: Column, _: None) -> str:
+def _may_hold_arrays(item: object) -> bool:
+    return type(item) in (np.ndarray, dict, tuple) or classes.is_written_in_python(type(item))
+
+
+def _read_object_count(column: Column, _: None) -> str:
     """As text, so that it is part of the signature."""
     items = column.objects[0]
-    is_few = len(items) <= _FEW_ARRAYS and all(type(x) is np.ndarray for x in items)
+    is_few = len(items) <= _FEW_OBJECTS and all(map(_may_hold_arrays, items))
     return str(len(items) * is_few)
 
 
-def count_of_arrays(ctx: Specialiser, value: AbstractValue) -> int:
-    """Return its length if it is a list of a few arrays, which a host program takes one by one.
+def count_of_objects(ctx: Specialiser, value: AbstractValue) -> int:
+    """Return its length if it is a list of a few arrays or holders of those, such as layers.
 
-    For anything else that is 0.
+    A host program takes those one by one. For anything else the result is 0.
     """
     holder = value.shape
     if (
@@ -162,14 +166,31 @@ def count_of_arrays(ctx: Specialiser, value: AbstractValue) -> int:
         or holder.kind is not list
     ):
         return 0
-    count = int(static(ctx.inputs.get(_read_array_count, holder.source, None, "")))
+    count = int(static(ctx.inputs.get(_read_object_count, holder.source, None, "")))
     if count:
         ctx.inputs.claim(holder.source, LENGTH, None)
     return count
 
 
+@volatile
+def _read_keys(column: Column, _: None) -> tuple[str, ...] | None:
+    table = column.objects[0]
+    is_few = len(table) <= _FEW_OBJECTS and all(type(key) is str for key in table)
+    return tuple(table) if is_few else None
+
+
+def keys_of(ctx: Specialiser, value: AbstractValue) -> AbstractValue | None:
+    """Return a tuple of them, if it is a dict of a few names. A host program adds no key."""
+    holder = value.shape
+    if not (ctx.on_host and isinstance(holder, Packed)) or holder.rank or holder.kind is not dict:
+        return None
+    ctx.inputs.claim(holder.source, LENGTH, None)
+    keys = ctx.inputs.get(_read_keys, holder.source, None, "")
+    return None if keys == NONE else keys
+
+
 def length(ctx: Specialiser, value: AbstractValue) -> Value:
-    if count := count_of_arrays(ctx, value):
+    if count := count_of_objects(ctx, value):
         return integer(count)
     return _of_each(ctx, value, _lengths(ctx, _holder(value)))
 
@@ -210,7 +231,7 @@ def item(ctx: Specialiser, value: AbstractValue, index: Value) -> AbstractValue:
 def single_item(ctx: Specialiser, value: AbstractValue, index: int) -> AbstractValue | None:
     """Read one item alone, if that spares packing its list and cannot hide one reached twice."""
     holder = _holder(value)
-    if holder.rank or ctx.inputs.stored(holder.source, ITEMS) or count_of_arrays(ctx, value):
+    if holder.rank or ctx.inputs.stored(holder.source, ITEMS) or count_of_objects(ctx, value):
         return None
     slot = Slot(By.INDEX, index)
     found = ctx.inputs.take(_read_content, holder.source, slot, _name(ctx, holder, slot))

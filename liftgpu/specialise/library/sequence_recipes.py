@@ -166,3 +166,18 @@ def _merge_runs(items: Any, key: Any, n: int) -> None:
         for k in range(n):
             spare[k] = items[k]
         width *= 2
+
+
+def keys(table: Any) -> Iterator[Any]:
+    for key in table:  # noqa: UP028 (`yield from` is not lifted)
+        yield key
+
+
+def values(table: Any) -> Iterator[Any]:
+    for key in table:
+        yield table[key]
+
+
+def items(table: Any) -> Iterator[Any]:
+    for key in table:
+        yield key, table[key]

@@ -88,7 +88,7 @@ def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> In
         case abstract.Bytes(array):
             kind = float if array.type.is_float else int
             return Indexable(array.shape[0], partial(_buffered, ctx, array, kind))
-        case abstract.Packed() if number := packed.count_of_arrays(ctx, value):
+        case abstract.Packed() if number := packed.count_of_objects(ctx, value):
             slots = [Slot(By.INDEX, k) for k in range(number)]
             return Indexable(
                 integer(number),
