@@ -230,6 +230,14 @@ def test_a_scatter_whose_order_cannot_matter_runs_in_parallel(device, body, monk
     fused(body, [reals(GRID), reals(GRID, seed=1)], device)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    ["a.transpose(1, 0, 2).reshape(5, -1)", "(a * 2).transpose(2, 1, 0).reshape(2, 60)"],
+)
+def test_a_reshape_that_has_to_copy_is_in_c_order(expression):
+    fused(f"b = {expression}; return b + 1, (b / 3).sum(axis=0)", [reals((4, 5, 6))])
+
+
 def test_a_mask_for_some_axes_is_assigned_through():
     f = define("def f(a, m):\n    kept = a[m, :][:, [2, 0, 1]]; a *= 2; a[m, :] = kept")
     lifted = parallel_loop(device="cpu")(f)

@@ -128,9 +128,9 @@ def forward(x, layers, steps):
 def test_a_list_of_layers(device, count):
     lifted = parallel_loop(device=device)(forward)
     compare(forward, lifted, (reals(50), [Layer(k / 9) for k in range(count)], 3))
-    (entry,) = statements(lifted)
+    entry = statements(lifted)[0]
     assert entry.device == device
-    assert ("throughout loop `_`" in entry.reason) == (count == 3)
+    assert f"throughout loop `{'_' if count == 3 else 'layer'}`" in entry.reason
 
 
 @pytest.mark.parametrize("repeats", [2, 10])

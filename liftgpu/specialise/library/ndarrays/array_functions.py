@@ -324,7 +324,10 @@ def _reshape(
     def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
         return element(ctx, parts[0], arrays.unravelled(ctx, _ravelled(ctx, at, sizes), old))
 
-    if len(sizes) > 1:
+    if ctx.on_host and 1 < len(sizes) < len(old) and not strides.may_merge_axes(ctx, a):
+        for length in old:  # so that two axes have to merge, for which NumPy makes a copy
+            ctx.builder.check(s.apply("lt", views.ONE, length))
+    elif len(sizes) > 1:
         strides.require_c_order(ctx, a, "`reshape`")
     if len(sizes) == 1 < len(old):
         copy = _flattened(ctx, a, sizes[0])

@@ -200,6 +200,14 @@ def ranks_of(ctx: Specialiser, value: AbstractValue) -> list[int]:
     return [axis.rank for axis in _axes(ctx, value)]
 
 
+def may_merge_axes(ctx: Specialiser, value: AbstractValue) -> bool:
+    """Whether one stride might walk two of its axes, as it does unless a transpose parts them."""
+    ranks = ranks_of(ctx, value)
+    if len({0, *ranks}) <= len(ranks) or any(is_one(ctx, x.extent) for x in _axes(ctx, value)):
+        return True
+    return not {*itertools.pairwise(ranks)}.isdisjoint(itertools.pairwise(sorted(ranks)[::-1]))
+
+
 def like(ctx: Specialiser, value: AbstractValue) -> Storage | None:
     """Return the storage of a copy with `order="K"`."""
     if _TRACKED not in ctx.assumptions:
