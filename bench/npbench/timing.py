@@ -15,7 +15,7 @@ from bench.npbench.suite import DEVICES, NUMPY, Program, agree
 
 _MOST_CALLS, _ENOUGH_SECONDS = 5, 0.4  # either ends the timed calls
 # `auto` first has to earn its compiler and try its devices. It warms up until it has had both.
-_SETTLING_CALLS, _SETTLING_SECONDS = 3, 2.5
+_SETTLING_CALLS, _SETTLING_SECONDS = 4, 4.5
 
 
 class Worker:
