@@ -17,16 +17,23 @@ static void copy_part(const void *arguments, int64_t group, int64_t begin, int64
  * waking a core of a virtual machine takes as long as a step does. */
 #define PATIENCE_NS 500000
 #define SPINS 2000 /* between offers of the core to other threads */
+#define CLOSED 0x80000000u /* a bit of `helping`: there is no job to join */
 #define MOST_STRETCHES 64
 #define MOST_GROUPS 2048 /* into which the blocks of a grid are gathered */
 
+/* A job is written while the pool is closed and empty, and only read by threads that found it open.
+ * `lock` is taken only to sleep and to wake a sleeper, since all threads would want it at once.
+ * Whoever sleeps says so before its last look for news, and whoever has news looks for sleepers
+ * after posting it, so one of the two sees the other. */
 static struct {
     pthread_mutex_t turn; /* held for a whole job */
-    pthread_mutex_t lock; /* guards `open`, and changes to `jobs` and `helping` */
+    pthread_mutex_t lock;
     pthread_cond_t posted, finished;
     int threads;
-    unsigned open; /* how many threads may help with the job */
-    atomic_uint jobs, helping, computing;
+    atomic_uint computing, sleeping_helpers, is_caller_asleep;
+    _Alignas(64) atomic_uint jobs;
+    _Alignas(64) atomic_uint helping;
+    _Alignas(64) unsigned seats; /* how many threads may help with the job */
     task run;
     const void *arguments;
     int64_t items, groups;
@@ -36,6 +43,7 @@ static struct {
 
 static void reset(void) {
     memset(&pool, 0, sizeof pool);
+    pool.helping = CLOSED;
     pthread_mutex_init(&pool.turn, NULL);
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.posted, NULL);
@@ -54,21 +62,31 @@ static int64_t now(void) {
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
-/* Until a word is a certain value, or is not, but not for long. */
-static void watch(atomic_uint *word, unsigned value, int equal) {
+/* Whether a word comes to be a certain value, or not to be it, before long. */
+static int watch(atomic_uint *word, unsigned value, int equal) {
     for (int64_t end = 0;; sched_yield()) {
         for (int spin = 0; spin < SPINS; ++spin)
-            if ((atomic_load(word) == value) == equal) return;
+            if ((atomic_load(word) == value) == equal) return 1;
         if (!end) end = now() + PATIENCE_NS;
-        else if (now() > end) return;
+        else if (now() > end) return 0;
     }
 }
 
-/* It is held only for a moment, so sleeping would take far longer. */
-static void lock(void) {
-    for (int spin = 0; spin < SPINS / 8; ++spin)
-        if (!pthread_mutex_trylock(&pool.lock)) return;
+static void await(
+    atomic_uint *word, unsigned value, int equal, atomic_uint *sleepers, pthread_cond_t *news) {
+    if (watch(word, value, equal)) return;
     pthread_mutex_lock(&pool.lock);
+    ++*sleepers;
+    while ((atomic_load(word) == value) != equal) pthread_cond_wait(news, &pool.lock);
+    --*sleepers;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+static void wake(atomic_uint *sleepers, pthread_cond_t *news) {
+    if (!atomic_load(sleepers)) return;
+    pthread_mutex_lock(&pool.lock); /* which a sleeper holds until it waits */
+    pthread_mutex_unlock(&pool.lock);
+    pthread_cond_broadcast(news);
 }
 
 static void run_group(task run, const void *arguments, int64_t items, int64_t groups, int64_t k) {
@@ -91,18 +109,11 @@ static void drain(int thread) {
 
 static void *serve(void *number) {
     for (unsigned seen = 0;;) {
-        watch(&pool.jobs, seen, 0);
-        lock();
-        while (pool.jobs == seen) pthread_cond_wait(&pool.posted, &pool.lock);
+        await(&pool.jobs, seen, 0, &pool.sleeping_helpers, &pool.posted);
         seen = pool.jobs;
-        if (pool.helping < pool.open) {
-            ++pool.helping;
-            pthread_mutex_unlock(&pool.lock);
-            drain((int)(intptr_t)number);
-            lock();
-            if (--pool.helping == 0) pthread_cond_signal(&pool.finished);
-        }
-        pthread_mutex_unlock(&pool.lock);
+        const unsigned others = pool.helping++;
+        if (!(others & CLOSED) && others < pool.seats) drain((int)(intptr_t)number);
+        if (--pool.helping == CLOSED) wake(&pool.is_caller_asleep, &pool.finished);
     }
     return NULL;
 }
@@ -130,25 +141,21 @@ static void launch(
     }
     if (pool.threads < threads - 1) grow(threads - 1);
     pool.computing = run != copy_part;
-    lock();
     pool.run = run;
     pool.arguments = arguments;
     pool.items = items;
     pool.groups = groups;
     pool.stretches = threads < MOST_STRETCHES ? threads : MOST_STRETCHES;
     for (int k = 0; k < pool.stretches; ++k) pool.stretch[k].next = groups * k / pool.stretches;
-    pool.open = (unsigned)threads - 1;
+    pool.seats = (unsigned)threads - 1;
+    pool.helping &= ~CLOSED;
     ++pool.jobs;
-    pthread_mutex_unlock(&pool.lock);
-    pthread_cond_broadcast(&pool.posted);
+    wake(&pool.sleeping_helpers, &pool.posted);
 
     drain(0);
 
-    watch(&pool.helping, 0, 1);
-    lock();
-    pool.open = 0;
-    while (pool.helping) pthread_cond_wait(&pool.finished, &pool.lock);
-    pthread_mutex_unlock(&pool.lock);
+    pool.helping |= CLOSED;
+    await(&pool.helping, CLOSED, 1, &pool.is_caller_asleep, &pool.finished);
     pool.computing = 0;
     pthread_mutex_unlock(&pool.turn);
 }
