@@ -219,6 +219,45 @@ def test_a_time_loop_may_go_through_an_array_or_a_list(device, heading, statemen
     assert fused(source, (reals(GRID), reals(GRID, 1)), device).launches >= 3
 
 
+@pytest.mark.parametrize("k", [0, 2])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for _ in range(3):\n  a = b + (a if k > 1 else np.max([x * 2 for x in (a, b)], 0))",
+        "for _ in range(3):\n  a[:] = a / 2 + (b if k > 1 else sum([a * 2, b * 3, a - b]))",
+        "return either(a, b, k) + 1",
+        "for _ in range(3):\n  a = either(a, b, k)\n return a",
+    ],
+)
+def test_a_list_of_arrays_may_end_with_the_branch_that_made_it(body, k):
+    either = """
+def either(a, b, k):
+ terms = [a * 2, b * 3]
+ if k > 1:
+  return terms[0] + 1
+ return terms[1] - terms[0]
+"""
+    fused(f"def f(a, b, k):\n {body}\n{either}", (reals(GRID), reals(GRID, 1), k))
+
+
+@pytest.mark.parametrize("k", [0, 2])
+def test_a_list_of_arrays_that_outlives_its_branches_keeps_its_items(k):
+    source = """
+def f(a, b, k):
+ terms = both(a, b, k)
+ terms[0] += 1
+ return terms[0] * terms[1]
+def both(a, b, k):
+ terms = [a * 2, b * 3]
+ if k > 1:
+  return terms
+ terms[1] = terms[0]
+ return terms
+"""
+    f = define(source, np=np)
+    assert not compare(f, parallel_loop(device="cpu")(f), (reals(GRID), reals(GRID, 1), k))
+
+
 def test_a_wide_slice_that_is_broadcast_after_all_is_left_to_numpy():
     left("def f(a, b):\n return a[1:-1] * b[1:]", (reals(3), reals(9)), "raises")
 

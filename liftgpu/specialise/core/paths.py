@@ -43,6 +43,9 @@ class EscapeHoister(Protocol):
     def carry(self, luggage: Luggage) -> Luggage:
         """At each jump. Returns the objects that it has replaced."""
 
+    def can_keep(self, key: Hashable, value: AbstractValue) -> bool:
+        """Whether this part of the state can outlive the block."""
+
     def inspect(self, luggage: Luggage) -> None:
         """Of each jump, once it is clear that the block ends there. May raise `Redo`."""
 
@@ -56,6 +59,9 @@ class Target:
     arrivals: dict[Op, Sequence[AbstractValue]] = field(default_factory=dict)
     states: dict[Op, Luggage] = field(default_factory=dict)
     marks: dict[Hashable, bool] = field(default_factory=dict)
+
+    def can_keep(self, key: Hashable) -> bool:
+        return all(self.hoister.can_keep(key, state[key]) for state in self.states.values())
 
     def inspect(self, keys: Iterable[Hashable]) -> None:
         for jump, objects in self.arrivals.items():
@@ -148,15 +154,18 @@ class Paths:
 
     def scope(self, fill: Callable[[Target], object]) -> list[AbstractValue]:
         """The objects that `fill` passes to the target, merged."""
-        while True:
+        for _ in range(MAX_ROUNDS):
             target = Target(self._hoister(False))
             body = self.block(partial(fill, target))
             first, *others = target.states.values() or [{}]
             kept = {key: x for key, x in first.items() if all(key in state for state in others)}
             with contextlib.suppress(Redo):
                 if list(target.arrivals) != [body.ops[-1]]:
+                    kept = {key: x for key, x in kept.items() if target.can_keep(key)}
                     target.inspect(kept)
                 break
+        else:
+            raise Unsupported("an object whose arrays outlive the branch that made them")
         states = target.states.values()
         keys = [key for key in kept if any(x[key] is not self.state.get(key) for x in states)]
         target.include(keys)

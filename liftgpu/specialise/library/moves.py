@@ -132,8 +132,18 @@ class Moves:
                     if form := self._form(place, part):
                         yield form, part
 
+    def can_keep(self, key: Hashable, value: AbstractValue) -> bool:
+        """A short list of the block's own is another in each walk, so no berth can be for it.
+
+        Mostly it is dead by now. If not, its next use finds its items gone, and gives it memory.
+        """
+        is_own = isinstance(key, abstract.ShortList) and key.alloc_site.time > self._since
+        return not (is_own and self._is_inside(value.shape))
+
     def inspect(self, luggage: Luggage) -> None:
-        if forms := [*(form for form, _ in self._forms(luggage)), *self._missed]:
+        places = {place for key, value in luggage.items() for place, _ in _contents(value, key)}
+        missed = (form for form in self._missed if form.place in places)
+        if forms := [*(form for form, _ in self._forms(luggage)), *missed]:
             if self._is_root:
                 raise Unsupported("a list or an array that one iteration makes for the next")
             ctx, known = self._ctx, self._ctx.assumptions.shapes.get(self._key, ())
