@@ -65,6 +65,7 @@ class DeviceSelector:
         self._cases: defaultdict[Plan, list[Case]] = defaultdict(list)
         self._lost: defaultdict[str, float] = defaultdict(float)  # by not using each device
         self._seconds = 0.0  # that the loop has run
+        self._raced: set[Plan] = set()
 
     def standing(self, job: Job, like: Decision) -> Decision | None:
         """The decision that has been made for jobs of this size, on the same terms as another."""
@@ -155,6 +156,7 @@ class DeviceSelector:
         best = min(costs, key=costs.__getitem__)
         if best == PYTHON and self._is_worth_a_race(case, totals):
             best = "cpu"
+            self._raced.add(plan)
         decision = Decision(case, best, ways, estimates)
         decision.owed = {
             name: debt
@@ -173,12 +175,14 @@ class DeviceSelector:
         """Whether a long job should try `cpu`, although the model would leave it to CPython.
 
         Its kernels are compiled aside, and are dropped as soon as they fall behind CPython.
+        Once they are paid for, a short job races too, as does what is left of the long one.
         """
         repetition = case.workload.repetition
         if self._waits or case.records["cpu"].times or (repetition and repetition.fresh):
             return False
         can_stop = (repetition.steps if repetition else case.workload.count) >= _LEAST_RACED
-        least = max(totals.get("cpu", math.inf) / MOST_OPTIMISM, _WORTH_A_RACE)
+        stake = 0.0 if case.workload.plan in self._raced else _WORTH_A_RACE
+        least = max(totals.get("cpu", math.inf) / MOST_OPTIMISM, stake)
         return can_stop and totals[PYTHON] >= least
 
     def _setup(self, plan: Plan, way: Way) -> float:

@@ -105,6 +105,17 @@ def test_a_long_unasked_job_tries_the_cpu_against_the_model(
     assert machine.run(job(2000, 1), 2, cpu=2) == ["cpu" if tries else "python", "python"]
 
 
+def test_a_short_job_tries_the_cpu_only_once_a_long_one_has(machine, monkeypatch):
+    def priced(workload, rates, *_):
+        return Estimate(compute=workload.count / (2000 if rates.backend == "python" else 1000))
+
+    monkeypatch.setattr("liftgpu.runtime.cost.pricing.estimate", priced)
+    machine.selector = DeviceSelector(None, waits=False)
+    lifted = parallel_loop("i")(iterate)
+    jobs = (job_of(lifted, np.empty(n), 1) for n in (50, 2000, 100))
+    assert [machine.selector.decide(x, AUTO, ()).way for x in jobs] == ["python", "cpu", "cpu"]
+
+
 def test_a_loop_in_order_is_not_offered_to_a_gpu(warm):
     def f(a):
         for i in range(1, len(a)):
