@@ -285,8 +285,9 @@ and Numba's versions are written so that they vectorise as well.
 NPBench has 54 NumPy programs from many fields. With a bare decorator and no other edit, at size
 #quoted("npbench_size"), #quoted("npbench_programs") were timed, and all of those are right. Once warm,
 their speed-up over NumPy has a geometric mean of #quoted("npbench_mean"), copies included, and
-#quoted("npbench_well_ahead") gain at least tenfold. For the first call it is
-#quoted("npbench_first"). Under 0.9 are #quoted("npbench_behind"). The suite's hand-made ports were
+#quoted("npbench_well_ahead") gain at least tenfold. On the CPU alone it is
+#quoted("npbench_cpu"). With an empty cache, the first three calls have #quoted("npbench_first"),
+#quoted("npbench_second") and #quoted("npbench_third"). Under 0.9 are #quoted("npbench_behind"). The suite's hand-made ports were
 not timed in this run, and @arrays was developed against its programs.
 
 == Beside Calvert's results

@@ -11,18 +11,21 @@ from bench.publish.table import Slots, Table
 from bench.publish.wording import listed, ms, ratio
 
 _BEHIND, _WELL_AHEAD = 0.9, 10
-_HEADER = ["Program", "NumPy, ms", "First call", "Warm"]
+_HEADER = ["Program", "NumPy, ms", "First call", "Warm", "`cpu`"]
 
 
 def slots(folder: Path) -> Slots:
     results = load(folder, "npbench")
     programs = results["programs"]
-    timed = {name: row for name, row in programs.items() if "seconds" in row.get("auto", ())}
-    warm = {name: _speed_up(row, row["auto"]["seconds"]) for name, row in timed.items()}
-    first = {name: _speed_up(row, row["auto"]["first_calls"][0]) for name, row in timed.items()}
+    warm, on_cpu = _warm(programs, "auto"), _warm(programs, "cpu")
+    first, second, third = (_at_call(programs, k) for k in range(3))
     rows = [
-        [f"`{name}`", ms(row["numpy"]["seconds"]), ratio(first[name]), ratio(warm[name])]
-        for name, row in timed.items()
+        [
+            f"`{name}`",
+            ms(programs[name]["numpy"]["seconds"]),
+            *(ratio(x[name]) if name in x else "-" for x in (first, warm, on_cpu)),
+        ]
+        for name in warm
     ]
     half = (len(rows) + 1) // 2
     pairs = itertools.zip_longest(rows[:half], rows[half:], fillvalue=[""] * len(_HEADER))
@@ -31,14 +34,28 @@ def slots(folder: Path) -> Slots:
         "npbench": Table(_HEADER * 2, [a + b for a, b in pairs], left=(0, len(_HEADER))),
         "npbench_host": host(results),
         "npbench_size": results["size"],
-        "npbench_programs": f"{len(timed)} of {len(programs)}",
-        "npbench_missing": listed(f"`{name}`" for name in programs if name not in timed),
-        "npbench_mean": ratio(statistics.geometric_mean(warm.values())),
-        "npbench_first": ratio(statistics.geometric_mean(first.values())),
+        "npbench_programs": str(len(warm)),
+        "npbench_mean": _mean(warm),
+        "npbench_cpu": _mean(on_cpu),
+        "npbench_first": _mean(first),
+        "npbench_second": _mean(second),
+        "npbench_third": _mean(third),
         "npbench_well_ahead": str(sum(x >= _WELL_AHEAD for x in warm.values())),
         "npbench_behind": listed(f"`{name}` ({ratio(warm[name])})" for name in behind),
     }
 
 
-def _speed_up(row: Json, seconds: float) -> float:
-    return float(row["numpy"]["seconds"] / seconds)
+def _warm(programs: Json, device: str) -> dict[str, float]:
+    timed = ((name, row) for name, row in programs.items() if "seconds" in row.get(device, ()))
+    return {name: row["numpy"]["seconds"] / row[device]["seconds"] for name, row in timed}
+
+
+def _at_call(programs: Json, number: int) -> dict[str, float]:
+    return {
+        name: programs[name]["numpy"]["seconds"] / programs[name]["auto"]["first_calls"][number]
+        for name in _warm(programs, "auto")
+    }
+
+
+def _mean(speed_ups: dict[str, float]) -> str:
+    return ratio(statistics.geometric_mean(speed_ups.values()))
