@@ -178,9 +178,12 @@ def tiler(where):
 
 @pytest.fixture
 def uncalibrated(monkeypatch):
-    """The guesses, which are the same on every run, and which `explain` then leaves alone."""
+    """The guesses, which are the same on every run, and which no calibration then replaces."""
     monkeypatch.setattr(profile, "of", functools.cache(profile.guess))
     monkeypatch.setattr("liftgpu.explanation.calibrate_briefly", lambda device: None)
+    monkeypatch.setattr(
+        "liftgpu.runtime.placement.selector.DeviceSelector._measure", lambda *_: False
+    )
 
 
 def pytest_terminal_summary(terminalreporter):
