@@ -123,6 +123,7 @@ def test_a_loop_of_masked_arrays_is_held_to_cpythons_measured_pace(uncalibrated,
     monkeypatch.setattr(Pace, "race", lambda *x: rivals.append(x[1]) or race(*x))
     monkeypatch.setattr(DeviceSelector, "_setup", lambda *_: 0.0)
     monkeypatch.setattr(pricing, "_in_python", lambda *_: 1e3)
+    monkeypatch.setattr("liftgpu.dispatch.levels.prefers_program", lambda *_: False)
     lifted, data = parallel_loop(f), np.arange(2e5)
     for _ in range(30):
         lifted(data, out := np.zeros(5000))
