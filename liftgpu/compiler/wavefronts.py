@@ -8,7 +8,8 @@ from liftgpu.analysis.cost.costs import is_within, native_work
 from liftgpu.analysis.dependence.legality import Policy, check_parallel
 from liftgpu.analysis.dependence.skewing import least_skew
 from liftgpu.analysis.ranges.ranges import Ranges
-from liftgpu.codegen.schedule import Wavefront, has_effect
+from liftgpu.codegen.schedule import Stage, Wavefront, has_effect
+from liftgpu.compiler.tuning import tune
 from liftgpu.ir.core import Block, Label, Op, Value
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.rewrite import exchange
@@ -59,6 +60,15 @@ def _is_large(outer: Op, inner: Op, ranges: Ranges) -> bool:
     return all(map(ranges.preconditions.holds, margins)) and is_within(
         inner.body, ranges, _LONGEST_ITEM
     )
+
+
+def as_wavefront(
+    stage: Stage, kernel: Kernel, shape: Wavefront, ranges: Ranges, tuned: bool
+) -> Stage:
+    """`kernel` is the stage's, and `ranges` are those of the nest as it was written."""
+    kernel = sink_stores(kernel)
+    stage = replace(stage, kernel=kernel, order=(0, 1), by_rows=False, wavefront=shape)
+    return tune(stage, kernel, ranges.preconditions) if tuned else stage
 
 
 def sink_stores(kernel: Kernel) -> Kernel:
