@@ -74,6 +74,18 @@ class Array:
 
 
 @dataclass(frozen=True)
+class Temporary:
+    """An array of one axis, which one stage of a run fills for later ones.
+
+    It has an element for each iteration of the run, or else a zeroed one for each element of the
+    array that it `shadows`.
+    """
+
+    array: Array
+    shadows: Array | None = None
+
+
+@dataclass(frozen=True)
 class Update:
     array: Array
     operator: str  # an associative primitive
@@ -206,6 +218,7 @@ class Kernel:
     defers: bool = False  # or a `DEFERRED` object
     may_run_out: bool = False  # of room, in a local array whose length the data decide
     trapped: frozenset[str] = frozenset()  # the errors of NumPy's for which it has checks
+    temporaries: tuple[Temporary, ...] = ()  # those that it uses, which are not among its `arrays`
 
     @property
     def loop(self) -> Op:
