@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
-import time
 from collections.abc import Sequence
-from typing import Any
 
-from bench import contenders, limits, table
-from bench.measure import machine, measure
+from bench import contenders, table
+from bench.contest import Contest, add_size
+from bench.measure import ROUNDS
 from bench.options import parser_for
-from bench.workloads import SIZES, WORKLOADS
+from bench.workloads import WORKLOADS
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="time only the kernels of 'CUDA C' and 'liftgpu cuda', with the arrays on the device",
     )
-    parser.add_argument("--size", choices=SIZES, help="default: full with CUDA, and else small")
+    add_size(parser)
     return parser
 
 
@@ -58,35 +56,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(arguments)
     names = _chosen(parser, options)
-    results: dict[str, Any] = machine()
-    devices = results["hardware"]["devices"]
-    size = options.size or ("full" if "cuda" in devices else "small")
-    results |= {"version": 2, "size": size, "limits": {}, "workloads": {}}
-    errors = []
-    for device, probe in (("cuda", limits.device), ("cpu", limits.host)):
-        try:
-            results["limits"] |= probe() if device in devices else {}
-        except Exception as error:  # the times are worth having without their floors
-            errors.append(f"The limits of {device}: {type(error).__name__}: {error}")
-    print(
-        *(f"{name} {rate / 1e9:,.0f}" for name, rate in results["limits"].items()),
-        sep=", ",
-        end=" G/s\n",
-    )
-
-    options.output.parent.mkdir(parents=True, exist_ok=True)
-    start = time.perf_counter()
+    contest = Contest(options.output, options.size, version=2)
+    contest.measure_limits()
+    rounds = 0 if options.kernels_only else ROUNDS
     for workload in (w for w in WORKLOADS if w.name in options.only):
-        row = measure(workload, size, names, results["limits"], options.kernels_only)
-        results["workloads"][workload.name] = row
-        options.output.write_text(json.dumps(results, indent=1) + "\n")
-        print(
-            f"{time.perf_counter() - start:3.0f} s {table.progress(workload.name, row)}", flush=True
-        )
-        failed = {name: x["error"] for name, x in row["contenders"].items() if "error" in x}
-        errors += [f"{workload.name} under {name}: {error}" for name, error in failed.items()]
-    print(*errors, f"Wrote {options.output}", table.summary(results), sep="\n")
-    return 1 if errors else 0
+        contest.run(workload.name, workload, names, contenders.contender, rounds)
+    return contest.finish(table.summary(contest.results))
 
 
 if __name__ == "__main__":

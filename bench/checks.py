@@ -51,7 +51,9 @@ class Case:
 
     def check(self, name: str, value: Any, fused: bool = False) -> int:
         """How many elements of the last run differ, which few may, and only by fusing."""
-        results = [self.arguments[index] for index in self.workload.outputs] or [np.array([value])]
+        results = [self.arguments[index] for index in self.workload.outputs]
+        if self.workload.returns:
+            results.append(np.array([value]))
         if not self.expected:
             self.expected, self._against, self._fused = list(map(copy, results)), name, fused
             return 0

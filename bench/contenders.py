@@ -35,6 +35,7 @@ class WrongResult(Exception):
 
 class Choice(NamedTuple):
     device: str
+    parallel: bool
     settled: bool  # it is the device that is predicted to be quickest
 
 
@@ -48,6 +49,12 @@ class Contender(NamedTuple):
     fused: bool = False
     resident: Callable[..., tuple[Any, Iterator[float]]] | None = None
     choice: Callable[[], Choice] | None = None  # of the last run, if it chooses its device
+    specialises: bool = False  # it compiles again for a new size, so no first run is timed
+    kernels_only: bool = False  # only `resident` is timed
+
+
+# Gives the contender of that name, or None if it does not enter for the workload.
+Enter = Callable[[str, Workload], Contender | None]
 
 
 def available() -> list[str]:
@@ -65,7 +72,6 @@ def available() -> list[str]:
 
 
 def contender(name: str, workload: Workload) -> Contender | None:
-    """None if it does not enter for this workload."""
     if name == "numba serial" and workload.name not in _SERIAL_WORKLOADS:
         return None
     if name in ("numba prange", "numba serial"):
@@ -91,14 +97,21 @@ def contender(name: str, workload: Workload) -> Contender | None:
         lifted.run,
         resident=lifted.resident if name in WITH_KERNEL_TIMES else None,
         choice=lifted.choice if lifted.device == "auto" else None,
+        specialises=True,
     )
 
 
+def preferring(device: str, workload: Workload) -> Contender:
+    """liftgpu on loops that may run elsewhere, or in order. The results say how they ran."""
+    lifted = _Lifted(workload, device, strict=False)
+    return Contender(lifted.run_anywhere, choice=lifted.choice, specialises=True)
+
+
 class _Lifted:
-    def __init__(self, workload: Workload, device: str) -> None:
+    def __init__(self, workload: Workload, device: str, strict: bool = True) -> None:
         self.device = device
         self._workload = workload
-        decorate = liftgpu.parallel_loop(*workload.loops, device=device, strict=True)
+        decorate = liftgpu.parallel_loop(*workload.loops, device=device, strict=strict)
         self._function = decorate(workload.function)
 
     def _loops(self) -> list[Any]:
@@ -115,10 +128,23 @@ class _Lifted:
                 )
         return value
 
+    def run_anywhere(self, *arguments: Any) -> Any:
+        value = self._function(*arguments)
+        if (loop := self._longest()).replays:
+            raise WrongResult(f"The loop on line {loop.line} had {loop.replays} replays.")
+        return value
+
+    def _longest(self) -> Any:
+        """The loop that took longest, unless CPython only ran that around a compiled one."""
+        loops = sorted(self._loops(), key=lambda loop: -loop.measured_seconds)
+        most = (x for x in loops if x.measured_seconds > loops[0].measured_seconds / 2)
+        return next((x for x in most if x.device != "python"), loops[0])
+
     def choice(self) -> Choice:
-        loop = max(self._loops(), key=lambda loop: loop.measured_seconds)
-        predicted = loop.predicted_seconds or {loop.device: 0.0}
-        return Choice(loop.device, loop.device == min(predicted, key=predicted.__getitem__))
+        loop = self._longest()
+        predicted = (self.device == "auto" and loop.predicted_seconds) or {loop.device: 0.0}
+        settled = loop.device == min(predicted, key=predicted.__getitem__)
+        return Choice(loop.device, any(x.parallel for x in self._loops()), settled)
 
     def resident(self, *arguments: Any) -> tuple[Any, Iterator[float]]:
         managed = [

@@ -71,6 +71,11 @@ _INSTRUCTIONS: dict[str, tuple[str, Callable[..., float]]] = {
     "distances": ("f64", lambda a, b, out: out.size * (2 * a.shape[1] + _ROOT)),
     "transpose": ("f64", lambda a, out: 0),
     "dot": ("f64", lambda a, b: a.size),
+    # A least or a greatest of two is a comparison, and so free.
+    "local_alignment": ("i32", lambda a, b, score: 2 * score.size),
+    "edit_distance": ("i32", lambda a, b, edits: 2 * edits.size),
+    "time_warping": ("f64", lambda a, b, cost: 2 * cost.size),
+    "gauss_seidel": ("f64", lambda sweeps, u: sweeps * _interior(u) * 4),
 }
 
 

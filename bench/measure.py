@@ -17,7 +17,7 @@ from typing import Any
 import liftgpu
 from bench import floors
 from bench.checks import Case
-from bench.contenders import Choice, Contender, contender
+from bench.contenders import Choice, Contender, Enter
 from bench.contenders import WrongResult as WrongResult
 from bench.workloads import Workload
 from liftgpu.runtime.support.cores import thread_count
@@ -32,10 +32,10 @@ _LIBRARIES = (
     "cuda-bindings",
     "bytecode",
 )
-_ROUNDS = 3
+ROUNDS = 3
 _REPEATS, _ROUND_SECONDS = 5, 0.15  # a contender's turn ends at either
 _ENOUGH_SECONDS = 1.0  # of timed runs, after which it gets no further turn
-_LONG_SECONDS = 4.0  # a first run that takes this long has little to warm up, and counts
+_LONG_SECONDS = 0.7  # a peer's first run that takes this long has little to warm up, and counts
 _STEADY_CALLS, _SETTLING_SECONDS = 4, 2.0  # `auto` tries a rival for up to three calls
 _PAUSE_SECONDS = 0.03  # in which the last contender's threads stop spinning
 
@@ -63,11 +63,15 @@ def measure(
     workload: Workload,
     size: str,
     names: Iterable[str],
+    enter: Enter,
     limits: Mapping[str, float],
-    kernels_only: bool = False,
+    rounds: int = ROUNDS,
 ) -> dict[str, Any]:
     """Every result is checked: whole against CPython on the sample, and at the size that is timed
-    against the first contender. One that raises or is wrong gets an error in place of its times."""
+    against the first contender. One that raises or is wrong gets an error in place of its times.
+
+    With no rounds, only kernels are timed.
+    """
     sample = Case(workload, "sample")
     value, seconds = sample.run(workload.function)
     sample.check("CPython", value)
@@ -85,12 +89,12 @@ def measure(
     entrants = []
     for name in names:
         with recording_errors(name):
-            if found := contender(name, workload):
+            if found := enter(name, workload):
                 sample.check(name, sample.run(found.run)[0], found.fused)
                 entrants.append(_Entrant(name, found, case, rows.setdefault(name, {})))
 
     # In rounds, so that a change in the machine's load falls on all alike.
-    turns = [] if kernels_only else [_Entrant.warm_up, *[_Entrant.time_calls] * _ROUNDS]
+    turns = [_Entrant.warm_up, *[_Entrant.time_calls] * rounds] if rounds else []
     # At this size, a loop that fell back to CPython would take hours.
     with warnings.catch_warnings(action="error", category=liftgpu.LiftWarning):
         for turn in (*turns, _Entrant.time_kernels):
@@ -117,23 +121,25 @@ class _Entrant:
         self._times: list[float] = []
 
     def warm_up(self) -> None:
+        if self._entry.kernels_only:
+            return
         value, seconds = self._case.run(self._entry.run)
         self._check(value)
         if self._entry.choice:
             self._settle(self._entry.choice, seconds)
-        elif seconds > _LONG_SECONDS:
+        elif seconds > _LONG_SECONDS and not self._entry.specialises:
             self._record([seconds])
 
     def _settle(self, choice: Callable[[], Choice], spent: float) -> None:
         recent = [choice()]
         while spent < _SETTLING_SECONDS:
-            if recent[-_STEADY_CALLS:] == [(recent[-1].device, True)] * _STEADY_CALLS:
+            if recent[-_STEADY_CALLS:] == [recent[-1]._replace(settled=True)] * _STEADY_CALLS:
                 return
             spent += self._case.run(self._entry.run)[1]
             recent.append(choice())
 
     def time_calls(self) -> None:
-        if sum(self._times) > _ENOUGH_SECONDS:
+        if self._entry.kernels_only or sum(self._times) > _ENOUGH_SECONDS:
             return
         time.sleep(_PAUSE_SECONDS)
         times: list[float] = []
@@ -159,4 +165,4 @@ class _Entrant:
         self._times += times
         self._row |= {"seconds": statistics.median(self._times), "runs": len(self._times)}
         if self._entry.choice:
-            self._row["device"] = self._entry.choice().device
+            self._row["device"], self._row["parallel"], _ = self._entry.choice()

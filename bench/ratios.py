@@ -9,14 +9,15 @@ from typing import Any
 PEERS = ("numba prange", "numba-cuda", "CuPy", "CUDA C")
 
 
-def _time(row: dict[str, Any], contender: str, clock: str = "seconds") -> float | None:
-    seconds: float | None = row["contenders"].get(contender, {}).get(clock)
-    return seconds
+def seconds(row: dict[str, Any], contender: str, clock: str = "seconds") -> float | None:
+    """None if the contender failed or did not enter."""
+    found: float | None = row["contenders"].get(contender, {}).get(clock)
+    return found
 
 
-def best_peer(row: dict[str, Any]) -> str:
-    """The quickest from host arrays to host arrays for one workload, or "" if none was timed."""
-    times = {peer: seconds for peer in PEERS if (seconds := _time(row, peer))}
+def quickest(row: dict[str, Any], contenders: Iterable[str], clock: str = "seconds") -> str:
+    """The quickest of them for one workload, or "" if none was timed."""
+    times = {name: found for name in contenders if (found := seconds(row, name, clock))}
     return min(times, key=times.__getitem__, default="")
 
 
@@ -34,12 +35,12 @@ def ratios(results: dict[str, Any]) -> dict[str, dict[str, float]]:
     for name, row in results["workloads"].items():
         quotients = (
             ("numba-cuda", "liftgpu auto", "seconds"),
-            (best_peer(row), "liftgpu auto", "seconds"),
+            (quickest(row, PEERS), "liftgpu auto", "seconds"),
             ("numba prange", "liftgpu cpu", "seconds"),
             ("liftgpu cuda", "CUDA C", "kernel_seconds"),
         )
         for by_workload, (above, below, clock) in zip(found.values(), quotients, strict=True):
-            dividend, divisor = _time(row, above, clock), _time(row, below, clock)
+            dividend, divisor = seconds(row, above, clock), seconds(row, below, clock)
             if dividend and divisor:
                 by_workload[name] = dividend / divisor
     return found

@@ -43,6 +43,7 @@ class Workload:
     fused_share: float = 0.0  # of the elements, which fused multiply-add may change altogether
     written: tuple[int, ...] = (-1,)  # the arguments that it writes and does not read
     updated: tuple[int, ...] = ()  # those that it reads and writes
+    returns: bool = False  # a number, which is checked too
 
     @property
     def name(self) -> str:
@@ -50,7 +51,6 @@ class Workload:
 
     @property
     def outputs(self) -> tuple[int, ...]:
-        """If there are none, the result is the value that it returns."""
         return self.written + self.updated
 
     def size(self, size: str) -> tuple[int, ...]:
@@ -277,6 +277,7 @@ EVERYDAY = (
         "{:,} terms, float64",
         tolerance=2e-12,
         written=(),
+        returns=True,
     ),
 )
 

@@ -26,12 +26,14 @@ def _kernel(file: str, name: str, layout: str) -> Any:
     return _module(file).get_function(name).prepare(layout)
 
 
-def prepared(file: str, launch: plans.Launch, twins: dict[int, Any]) -> Callable[[], None]:
+def prepared(
+    file: str, launch: plans.Launch, twins: dict[int, Any], stream: Any = None
+) -> Callable[[], None]:
     values = [twins.get(id(x), x) for x in (*launch.arguments, *launch.sizes)]
     layout = "".join({int: "i", float: "d"}.get(type(x), "P") for x in values)
     grid = (*launch.grid, 1, 1)[:3]
-    call = _kernel(file, launch.kernel, layout).prepared_call
-    return functools.partial(call, grid, launch.block, *values)
+    call = _kernel(file, launch.kernel, layout).prepared_async_call
+    return functools.partial(call, grid, launch.block, stream, *values)
 
 
 def device_seconds(calls: Sequence[Callable[[], object]]) -> float:

@@ -266,8 +266,11 @@ def dot(a: Array, b: Array) -> float:
     return total
 
 
-def contender(name: str, parallel: bool) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], parallel: bool) -> Callable[..., Any]:
     numba.set_num_threads(min(thread_count(), numba.config.NUMBA_NUM_THREADS))
-    jit = numba.njit(parallel=parallel, error_model="numpy")
-    function: Callable[..., Any] = jit(globals()[name])
-    return function
+    jitted: Callable[..., Any] = numba.njit(function, parallel=parallel, error_model="numpy")
+    return jitted
+
+
+def contender(name: str, parallel: bool) -> Callable[..., Any]:
+    return compiled(globals()[name], parallel)

@@ -24,6 +24,11 @@ def ratio(value: float) -> str:
     return f"{value:.2f}" if 0.1 <= value < 9.995 else figures(value, 2 if value < 1 else 3)
 
 
+def over(above: float | None, below: float | None) -> str:
+    """Empty if either was not measured."""
+    return ratio(above / below) if above and below else ""
+
+
 def listed(items: Iterable[str]) -> str:
     *others, last = list(items) or ["none"]
     return f"{', '.join(others)} and {last}" if others else last

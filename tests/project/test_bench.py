@@ -11,12 +11,15 @@ import pytest
 from bench import __main__ as command
 from bench import contenders, floors, idioms, inputs, limits, measure
 from bench.checks import Case, differing
-from bench.contenders import Contender, WrongResult
+from bench.contenders import Contender, WrongResult, contender
 from bench.never_slower import __main__ as never_slower
 from bench.never_slower import bounds, nests, outcomes, timing
 from bench.peers import plans
 from bench.publish import never_slower as published
-from bench.ratios import best_peer, geometric_mean, ratios
+from bench.ratios import PEERS, geometric_mean, quickest, ratios
+from bench.steps import __main__ as steps
+from bench.wavefronts import numba_loops as in_order
+from bench.wavefronts import programs as wavefronts
 from bench.workloads import WORKLOADS
 from liftgpu.runtime.devices import nvrtc
 from tests.support.harness import ROOT
@@ -31,7 +34,7 @@ def tiny(name, sample, small):
     return dataclasses.replace(BY_NAME[name], sizes=(sample, small))
 
 
-@pytest.mark.parametrize("file", ["kernels.cu", "limits.cu", "groups.cu"])
+@pytest.mark.parametrize("file", ["kernels.cu", "limits.cu", "groups.cu", "steps/kernels.cu"])
 def test_the_cuda_c_compiles(file):
     pytest.importorskip("cuda.bindings.nvrtc")
     assert nvrtc.build((ROOT / "bench" / file).read_text(), nvrtc.options(90, "fast"))
@@ -76,7 +79,7 @@ def test_only_fusing_excuses_a_few_pixels():
     [tiny("mvt", (4,), (6,)), tiny("transpose", (4, 3), (6, 5)), tiny("dot", (4,), (6,))],
     ids=["in place", "written", "returned"],
 )
-def test_a_wrong_contender_gets_an_error_and_the_others_their_times(workload, monkeypatch):
+def test_a_wrong_contender_gets_an_error_and_the_others_their_times(workload):
     def wrong_when_large(*arguments):
         return workload.function(*arguments) if len(arguments[0]) < 6 else 0.0
 
@@ -87,8 +90,8 @@ def test_a_wrong_contender_gets_an_error_and_the_others_their_times(workload, mo
         "raises": Contender(lambda *arguments: 1 / 0),
         "also right": Contender(workload.function),
     }
-    monkeypatch.setattr(measure, "contender", lambda name, workload: entrants[name])
-    rows = measure.measure(workload, "small", entrants, HOST)["contenders"]
+    row = measure.measure(workload, "small", entrants, lambda name, _: entrants[name], HOST)
+    rows = row["contenders"]
     assert rows["idle"]["error"].endswith("differ from those of CPython.")
     assert rows["wrong when large"]["error"].endswith("differ from those of right.")
     assert rows["raises"] == {"error": "ZeroDivisionError: division by zero"}
@@ -110,9 +113,9 @@ def test_a_named_device_must_run_the_loop_alone():
 def test_the_command_keeps_its_results_when_a_contender_fails(tmp_path, monkeypatch, capsys):
     def failing_for_dot(name, workload):
         broken = (name, workload.name) == ("liftgpu cpu", "dot")
-        return Contender(lambda *x: 0.0) if broken else contenders.contender(name, workload)
+        return Contender(lambda *x: 0.0) if broken else contender(name, workload)
 
-    monkeypatch.setattr(measure, "contender", failing_for_dot)
+    monkeypatch.setattr(contenders, "contender", failing_for_dot)
     monkeypatch.setattr(measure, "_SETTLING_SECONDS", 0.01)
     monkeypatch.setattr(limits, "device", dict)
     monkeypatch.setattr(limits, "host", lambda: HOST)
@@ -163,7 +166,7 @@ def test_ratios():
         "liftgpu auto": {"seconds": 2.0},
     }
     rows = {"a": {"contenders": first}, "b": {"contenders": second}, "c": {"contenders": {}}}
-    assert [best_peer(row) for row in rows.values()] == ["CUDA C", "CuPy", ""]
+    assert [quickest(row, PEERS) for row in rows.values()] == ["CUDA C", "CuPy", ""]
     assert ratios({"workloads": rows}) == {
         "auto over numba-cuda": {"a": 4.0},
         "auto over best peer": {"a": 2.0, "b": 0.5},
@@ -218,3 +221,19 @@ def test_generated_nests_follow_their_seed_and_run():
     for nest in drawn:
         exec(nest._replace(length=10).source(200), program := {})
         assert program["work"](*program["setup"]()) is not None
+
+
+@pytest.mark.parametrize("workload", wavefronts.WORKLOADS, ids=lambda workload: workload.name)
+def test_the_loops_in_order_are_the_wavefronts_programs(workload):
+    case = Case(dataclasses.replace(workload, sizes=((12, 2)[: len(workload.sizes[0])],)), "sample")
+    case.check("CPython", case.run(workload.function)[0])
+    assert case.check("Numba's", case.run(getattr(in_order, workload.name))[0]) == 0
+
+
+def test_a_step_is_timed_and_says_where_it_ran(tmp_path, capsys):
+    output = tmp_path / "steps.json"
+    options = ["--only", "until_maximum", "--sides", "16", "--contenders", "liftgpu cpu"]
+    assert steps.main([*options, "--output", str(output)]) == 0
+    row = json.loads(output.read_text())["workloads"]["until_maximum 16"]
+    assert row["contenders"]["liftgpu cpu"]["device"] == "cpu"
+    assert "| A test of a maximum | 16 x 16 |" in capsys.readouterr().out

@@ -1,0 +1,1 @@
+"""Nests in which each element needs its neighbours above and to the left."""
