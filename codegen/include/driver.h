@@ -40,8 +40,8 @@ static f64 lg_extreme_of(const f64 *terms, i64 count, i64 sign) {
 
 //: event
 enum {
-    LG_EXPECT, LG_WITHIN, LG_ALIGNED, LG_SET, LG_COPY, LG_ADD, LG_INDEX, LG_READ, LG_CLEAR, LG_QUEUE,
-    LG_FLUSH, LG_SETTLE, LG_SUM_REALS, LG_SUM_INTS, LG_SUM_WRAPPING, LG_LAST, LG_PICK, LG_SUM_ARRAY,
+    LG_EXPECT, LG_WITHIN, LG_ALIGNED, LG_SET, LG_COPY, LG_ADD, LG_INDEX, LG_READ, LG_QUEUE, LG_FLUSH,
+    LG_FETCH, LG_SETTLE, LG_SUM_REALS, LG_SUM_INTS, LG_SUM_WRAPPING, LG_LAST, LG_PICK, LG_SUM_ARRAY,
     LG_EXTREME, LG_DONE
 };
 enum { LG_AS_WORD, LG_AS_FLOAT, LG_AS_INT, LG_AS_BOOL };
@@ -53,25 +53,57 @@ typedef struct lg_instruction {
     i64 first, second;
 } lg_instruction;
 
+/* Commands gather in a buffer, so that a GPU gets those of several steps as one batch. */
 typedef struct {
     const lg_instruction *next;
-    void (*run)(const void *launches, i64 count, int threads);
-    i64 threads;
-    i64 is_dirty; /* a kernel of this step has run */
-    i64 queued;
-    const lg_instruction *queue[];
+    /* Places in the buffer. The device has what is before the first, and the present step's commands
+     * are between the other two. */
+    i64 submitted, settled, queued;
+    i64 uncounted; /* commands of the present step */
+    i64 batched, first_state; /* the commands of this batch, and the state in which it began */
+    const u32 *fault_word;
+    void *device;
+    bool (*submit)(void *device, const i64 *commands, i64 words);
+    const void *(*fetch)(void *device, const void *address, i64 bytes, const u32 *fault_word);
+    i64 batch, most_words;
+    lg_word **counters;
+    i64 *commands;
 } lg_machine;
 
-static bool lg_flush_queue(lg_machine *machine) {
-    for (i64 k = 0; k < machine->queued; ++k) {
-        const lg_instruction *const launch = machine->queue[k];
-        machine->is_dirty = true;
-        machine->run(launch->other, 1, (int)machine->threads);
-        ++launch->at->integer;
-        if (*(const u32 *)launch->first != lg_no_fault) return false;
-    }
-    machine->queued = 0;
-    return true;
+static void lg_queue(lg_machine *machine, const lg_instruction *step) {
+    __builtin_memcpy(machine->commands + machine->queued, step->other, (size_t)step->first * 8);
+    machine->queued += step->first;
+    machine->counters[machine->uncounted++] = step->at;
+}
+
+static bool lg_submit_up_to(lg_machine *machine, i64 end) {
+    const i64 start = machine->submitted;
+    if (end <= start) return true;
+    machine->submitted = end;
+    machine->batched = 0;
+    return machine->submit(machine->device, machine->commands + start, end - start);
+}
+
+/* Replace an address on the device by one at which the host can read what earlier steps, and the
+ * commands of this one that were flushed, have left there. */
+static bool lg_fetch_bytes(lg_machine *machine, lg_word *at, i64 bytes) {
+    if (!lg_submit_up_to(machine, machine->settled)) return false;
+    at->pointer = (void *)machine->fetch(machine->device, at->pointer, bytes, machine->fault_word);
+    return at->pointer;
+}
+
+/* A batch ends in the state in which it began, if that soon recurs, so that the next is the same. */
+static bool lg_settle(lg_machine *machine, i64 state) {
+    if (machine->submitted <= machine->settled) machine->batched += machine->uncounted;
+    while (machine->uncounted) ++machine->counters[--machine->uncounted]->integer;
+    machine->settled = machine->queued;
+    const i64 enough = machine->batch * (state == machine->first_state || machine->batch == 1 ? 1 : 4);
+    const bool is_due = machine->batched >= enough || machine->queued > machine->most_words;
+    if (machine->submitted < machine->queued && !is_due) return true;
+    const bool is_sound = lg_submit_up_to(machine, machine->queued);
+    machine->submitted = machine->settled = machine->queued = 0;
+    machine->first_state = state;
+    return is_sound;
 }
 
 static lg_word lg_read(const void *element, i64 type) {
@@ -85,7 +117,7 @@ static lg_word lg_read(const void *element, i64 type) {
 
 /* Merge an output's cells into a flag, which says that there was any, and a value. */
 static bool lg_merge_cells(const lg_instruction *step) {
-    const lg_cell *const cells = step->other;
+    const lg_cell *const cells = ((const lg_word *)step->other)->pointer;
     const i64 groups = step->first, columns = step->second;
     lg_word *const at = step->at;
     lg_cell all = cells[0];
@@ -122,20 +154,23 @@ static bool lg_event(i64 address, i64 number) {
         case LG_ADD: at->integer += step->first; break;
         case LG_INDEX: at->integer += *(const i64 *)step->other * step->first; break;
         case LG_READ: *at = lg_read(at->pointer, step->first); break;
-        case LG_QUEUE: machine->queue[machine->queued++] = step; break;
-        case LG_CLEAR: __builtin_memset(at, 0, (size_t)step->first); break;
-        case LG_SETTLE: machine->is_dirty = false; break;
-        case LG_FLUSH: if (!lg_flush_queue(machine)) return false; break;
+        case LG_QUEUE: lg_queue(machine, step); break;
+        case LG_FLUSH: if (!lg_submit_up_to(machine, machine->queued)) return false; break;
+        case LG_FETCH:
+            if (step->other && !*(const i64 *)step->other) break;
+            if (!lg_fetch_bytes(machine, at, step->first)) return false;
+            break;
+        case LG_SETTLE: if (!lg_settle(machine, step->first)) return false; break;
         case LG_PICK:
             if ((at[0].integer = *(i64 *)step->other == step->first)) *(i64 *)step->other = -1;
             at[1].integer = at[0].integer ? ((i64 *)step->other)[1] : 0;
             break;
         case LG_SUM_ARRAY:
-            at->real = lg_pairwise(step->other, step->first, 1);
+            at->real = lg_pairwise(at->pointer, step->first, 1);
             if (!isfinite(at->real) || at->real == 0) return false;
             break;
         case LG_EXTREME:
-            if (isnan(at->real = lg_extreme_of(step->other, step->first, step->second))) return false;
+            if (isnan(at->real = lg_extreme_of(at->pointer, step->first, step->second))) return false;
             break;
         case LG_DONE: machine->next = step->other; return true;
         default: if (!lg_merge_cells(step)) return false;

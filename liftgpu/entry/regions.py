@@ -14,10 +14,9 @@ from liftgpu.errors import Declined, Reason
 from liftgpu.frontend.lift import ITERABLE
 from liftgpu.packing.large_arrays import has_arrays, has_large_arrays
 from liftgpu.regions.entry import Circumstances, Form, RegionEntry, RegionOutcome
-from liftgpu.regions.native.tracer import can_count
+from liftgpu.regions.native.tracer import can_count, driven_backends
 from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS
 from liftgpu.runtime.launch.runner import Progress
-from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.specialise.core.signature import Frame
 
 _WORTH_LAUNCHES = 1 << 15  # elements
@@ -125,7 +124,7 @@ class Regions:
         """Arrays of any size will do for steps that the native driver may run."""
         site, span = self._site, frame.locals.get(ITERABLE)
         is_long = not site.loop.is_segment and (span is None or span[LEAST_DRIVEN_STEPS:])
-        may_be_driven = self._call.config.devices[site.loop.site] in (AUTO, "cpu")
+        may_be_driven = driven_backends(self._call.config.devices[site.loop.site])
         has_work = has_arrays if is_long and may_be_driven and can_count(span) else has_large_arrays
         return has_work(site.values(frame.locals))
 

@@ -27,7 +27,7 @@ from liftgpu.regions.inner_loops import InnerLoops
 from liftgpu.regions.launcher import Launcher
 from liftgpu.regions.native.program import NativeProgram, native_of
 from liftgpu.regions.native.recorder import MOST_LAUNCHES
-from liftgpu.regions.native.tracer import can_count
+from liftgpu.regions.native.tracer import can_count, driven_backends
 from liftgpu.regions.product import product_job
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.runs import IN_ORDER, Outcome, Runs, Source, work_of
@@ -36,9 +36,9 @@ from liftgpu.regions.steps import SideExit, item_of
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import (
-    LEAST_DRIVEN_STEPS,
     MOST_DRIVEN_WORK,
     Repetition,
+    repays_recording,
     size_class,
 )
 from liftgpu.runtime.devices import registry
@@ -68,7 +68,7 @@ class Survey(NamedTuple):
     step: Repetition  # of one step
     # If inner loops have all its work, and so could be offloaded one by one: that of the largest.
     loop: Site | None
-    driver: NativeProgram | None  # if its steps are light, and so need one on `cpu`
+    driver: NativeProgram | None  # if its steps are light, and so need one
 
     def buildables(self, device: object) -> list[Buildable]:
         plans: list[Buildable] = [job.plan for job in self.jobs]
@@ -93,6 +93,7 @@ class Body:
         self.is_program = False  # it found work beside the inner loops
         self._offloads = False  # those have kernels of their own
         self._plans: set[Plan] = set()
+        self._driven_on: tuple[str, ...] = ()
         self._driver: NativeProgram | None = None
         self._work = 0.0  # of its step
         self._largest: Choice | None = None
@@ -116,7 +117,10 @@ class Body:
             program, machine = self._settled_dry_run(span, frame)
             self.is_program = program.computes or program.calls_numpy or not machine.largest_loop
             fresh = self._fresh_launches(span, frame, machine.launches)
-            self._driver = None if fresh else self._driver_for(program, machine, span, steps)
+            self._driven_on = () if fresh else self._driving(machine, span, steps)
+            is_light = self._driven_on and _work(machine.launches) <= MOST_DRIVEN_WORK["cpu"]
+            self._driver = native_of(program) if is_light else None
+            self._driven_on = self._driven_on if self._driver or not is_light else ()
             if self.is_program:
                 return self._of_a_program(program, machine, steps if span else 1, fresh)
             return self._of_loops(machine)
@@ -124,15 +128,13 @@ class Body:
             self.why_not = declined.reason
             return None
 
-    def _driver_for(
-        self, program: CompiledProgram, machine: DryMachine, span: Span | None, steps: int
-    ) -> NativeProgram | None:
-        """Return the native driver, if that can be expected to run nearly all of the steps."""
-        launches = sum(x.times for x in machine.launches)
-        is_light = 0 < launches <= MOST_LAUNCHES and _work(machine.launches) <= MOST_DRIVEN_WORK
-        is_long = steps >= LEAST_DRIVEN_STEPS and can_count(span)
-        is_suited = machine.suits_a_tape and self._device in (AUTO, "cpu")
-        return native_of(program) if is_light and is_long and is_suited else None
+    def _driving(self, machine: DryMachine, span: Span | None, steps: int) -> tuple[str, ...]:
+        """Return the backends on which the native driver would run nearly all of the steps."""
+        launches, work = sum(x.times for x in machine.launches), _work(machine.launches)
+        is_long = repays_recording(steps, launches) and can_count(span)
+        if not (is_long and machine.suits_a_tape and 0 < launches <= MOST_LAUNCHES):
+            return ()
+        return tuple(x for x in driven_backends(self._device) if work <= MOST_DRIVEN_WORK[x])
 
     def _of_loops(self, machine: DryMachine) -> Survey:
         assert machine.largest_loop
@@ -164,7 +166,7 @@ class Body:
     def _found(self, machine: DryMachine, job: Job, step: Repetition, loop: Site | None) -> Survey:
         self._plans = {x.job.plan for x in machine.launches}
         self._work = _work(machine.launches) + sum(x.steps for x in machine.calls.values())
-        step = step._replace(is_driven=bool(self._driver))
+        step = step._replace(driven_on=self._driven_on)
         return Survey(job, [x.job for x in machine.launches], step, loop, self._driver)
 
     def _with_offloads(self, frame: Frame) -> Frame:

@@ -90,6 +90,18 @@ class BufferTable:
         buffer = self._find(element)
         return buffer.read(element, self._traffic) if buffer else element
 
+    def locate(self, array: NDArray[Any]) -> int | None:
+        """Bring an array up to date in one place. Return its address if that is the accelerator.
+
+        Raises `Unsuited`.
+        """
+        if not ((buffer := self._find(array)) and buffer.dirty_bytes):
+            return None
+        if isinstance(self._device, Accelerator):
+            return self.lend(array).pointer
+        buffer.fetch(self._traffic)
+        return None
+
     def lend(self, array: NDArray[Any], is_written: bool = False) -> DeviceArray:
         """Bring an array to the accelerator, unless all of it `is_written`. Raises `Unsuited`."""
         device = self._device

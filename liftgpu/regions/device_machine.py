@@ -60,19 +60,15 @@ class DeviceMachine:
         self.launcher = launcher
         self._inner = inner
         self._iterations = itertools.count(1)
-        self._queue = queue
+        self.queue = queue
         self._progress = progress
         self._frame = frame
         self.pool = ArrayPool(self._drop)
         self.dropped: set[int] = set()  # the ids of arrays, until someone clears it
-        self.parted: set[int] = set()  # the same for those that have become the user's
+        self.parted: set[int] = set()  # the same for those and the ones that have become the user's
         self._dropped_bytes = 0
         self.appended: list[tuple[list[Any], Any]] = []
         self.calls = Library(queue, progress, self._take_result, self.release)
-
-    @property
-    def device(self) -> object:
-        return self._queue.device
 
     @property
     def trace(self) -> list[Any] | None:
@@ -94,8 +90,8 @@ class DeviceMachine:
         if is_new and self._dropped_bytes > self.pool.peak / 2:  # which waiting kernels still hold
             self._catch_up()
         if is_new:
-            self._queue.adopt(found, None)
-        self._queue.undo_log.exempt(found)
+            self.queue.adopt(found, None)
+        self.queue.undo_log.exempt(found)
         return found
 
     def release(self, array: NDArray[Any] | None) -> None:
@@ -104,8 +100,9 @@ class DeviceMachine:
 
     def _drop(self, array: NDArray[Any]) -> None:
         self.launcher.forget(id(array))
-        self._queue.drop(array)
+        self.queue.drop(array)
         self.dropped.add(id(array))
+        self.parted.add(id(array))
         self._dropped_bytes += array.nbytes
 
     def close(self) -> None:
@@ -158,23 +155,23 @@ class DeviceMachine:
                 return progress.assigned
 
     def _make_room(self) -> None:
-        if self._queue.is_full:
+        if self.queue.is_full:
             self._catch_up()
 
     def _catch_up(self) -> None:
-        self._queue.flush(whole=False)
+        self.queue.flush(whole=False)
         self._dropped_bytes = 0
         self._progress.safepoints.poll()
 
     def load(self, element: NDArray[Any]) -> Scalar:
-        value: Scalar = self._queue.read(element).item()
+        value: Scalar = self.queue.read(element).item()
         return value
 
     def library(self, call: LibraryCall, arguments: list[Any]) -> Any:
         self._catch_up()
         before = self.calls.seconds
         result = self.calls.call(call, arguments)
-        self._queue.work += round((self.calls.seconds - before) * _WORK_PER_SECOND)
+        self.queue.work += round((self.calls.seconds - before) * _WORK_PER_SECOND)
         return result
 
     def adopt(self, array: Array, result: Any) -> NDArray[Any]:
@@ -186,13 +183,13 @@ class DeviceMachine:
             raise SideExit
         found: NDArray[Any] = result
         self.pool.add(owner := owner_of(found))
-        self._queue.undo_log.exempt(owner)
+        self.queue.undo_log.exempt(owner)
         return found
 
     def adopt_managed(self, arguments: Arguments) -> None:
         for array, buffer in zip(arguments.arrays, arguments.buffers, strict=True):
             if buffer:
-                self._queue.adopt(array, buffer)
+                self.queue.adopt(array, buffer)
 
     def append(self, target: list[Any], item: Any) -> None:
         self.appended.append((target, item))
@@ -203,9 +200,9 @@ class DeviceMachine:
     def iterations(self, span: range | None) -> Iterator[int]:
         for k in itertools.count() if span is None else span:
             # It may be endless in an iteration that a waiting kernel's fault rules out.
-            if self._queue.is_full or next(self._iterations) % _UNCHECKED == 0:
+            if self.queue.is_full or next(self._iterations) % _UNCHECKED == 0:
                 self._catch_up()
-                self._queue.work = 0
+                self.queue.work = 0
             self._progress.safepoints.poll()
             yield k
 

@@ -47,7 +47,7 @@ class Queue:
         self.is_mid_iteration = False  # a part of the present iteration has run
         self.work = 0  # of all that was asked for since the last checkpoint
         self.device = device
-        self._progress = progress
+        self.progress = progress
         self._pace = device if isinstance(device, Device) else next(iter(device.members.values()))
         self._most_work = longest_work(self._pace)
         self._known: dict[object, tuple[Command, object]] = {}
@@ -93,14 +93,14 @@ class Queue:
 
     def offer(self, keys: Sequence[object], job: Job, keep: object, tally: Tally) -> bool:
         """Whether the job can wait its turn. `keep` stays alive while it is known by its keys."""
-        if not (command := self._batcher and self._batcher.command(self._settled(job), tally)):
+        if not (command := self._batcher and self._batcher.command(self.settled(job), tally)):
             return False
         self._known |= dict.fromkeys(keys, (command, keep))
         self._can_fault |= job.plan.can_fault
         return self.repeat(keys[0])
 
     def run_now(self, job: Job, progress: Progress) -> None:
-        job = self._settled(job)
+        job = self.settled(job)
         self.flush(whole=False)
         self.work += job.count * effort(job, self._pace)
         self._check_safe(job)
@@ -108,10 +108,11 @@ class Queue:
         if progress.faulted:
             raise SideExit
 
-    def _settled(self, job: Job) -> Job:
-        self._progress.safepoints.begin(job)
+    def settled(self, job: Job) -> Job:
+        """Return the job with the buffers in which the region keeps its arrays."""
+        self.progress.safepoints.begin(job)
         if isinstance(self.device, Accelerator):
-            self._progress.safepoints.watch(job.whole, resident=True)
+            self.progress.safepoints.watch(job.whole, resident=True)
         job = self.buffer_table.settle(job)
         owners = [owner_of(part.host) for part in job.whole if part.is_written]
         self._written.update(map(id, owners))

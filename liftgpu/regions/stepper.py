@@ -25,7 +25,7 @@ from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.native.recorder import Snapshot, Step
 from liftgpu.regions.native.tracer import Tracer, can_count
 from liftgpu.regions.steps import SideExit
-from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Device
 from liftgpu.specialise.core.guards import NumberGuard
 from liftgpu.specialise.core.signature import Arguments, Frame, read_local
 
@@ -78,10 +78,9 @@ class Stepper:
         self.first: Values = [*(frame.locals.get(x, UNBOUND) for x in self._names), (), 0]
         self._item = None if span is None else 0  # one of the class that a driver counts with
         self._tracer: Tracer | None = None
-        if isinstance(machine.device, Cpu) and can_count(span):
-            self._tracer = Tracer(
-                machine.device, machine.launcher, len(self._names), span, needs_driver
-            )
+        queue = machine.queue
+        if isinstance(queue.device, Device) and queue.device.has_native_queue and can_count(span):
+            self._tracer = Tracer(queue, machine.launcher, len(self._names), span, needs_driver)
 
     @property
     def made(self) -> Collection[int]:

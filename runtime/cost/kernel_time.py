@@ -21,7 +21,8 @@ from liftgpu.runtime.memory.job import Usage
 
 _WARP = 32
 _DIVIDER_LANES = 2  # doubles, of which a vector divides at least so many in the time of one
-_DRIVEN = 0.1  # of a kernel's least time, that remains where Python does not make the call
+# Of a kernel's least time, what remains where Python does not launch it: on a core, and on a GPU.
+_DRIVEN = {False: 0.1, True: 0.25}
 _WINDOW = 160  # operations that a core looks ahead, so that short loops overlap each other
 
 
@@ -36,14 +37,15 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
 
     stages = len(workload.sizes.stages)
     floor, share = stages * rates.cost("kernel" + ALONE), _busiest_share(workload, rates, alone)
-    floor *= _DRIVEN if workload.is_driven_on(rates.backend) else 1.0
+    saving = _DRIVEN[rates.is_gpu] if workload.is_driven_on(rates.backend) else 1.0
+    floor *= saving
     compute, memory = times(ALONE)
     if share > 0.999:
         return floor + compute, floor + memory
     most = math.inf
     if rates.backend == "cpu":  # whose caller never waits for a thread to wake
         most = floor + max(compute, memory) + rates.cost("kernel") / 4
-    floor = stages * rates.cost("kernel")
+    floor = stages * rates.cost("kernel") * (saving if rates.is_gpu else 1.0)  # threads still wake
     pairs = zip(times(""), (compute, memory), strict=True)
     compute, memory = (min(floor + max(whole, share * one), most) for whole, one in pairs)
     return compute, memory

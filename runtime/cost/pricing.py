@@ -68,7 +68,10 @@ def estimate(
         each = repetition.launches * rates.cost("step") + repetition.waits * rates.cost("guard")
         each += repetition.fresh * rates.cost("guard")
         steps = _RECORDING if workload.is_driven_on(rates.backend) else repetition.steps
-        found = found._replace(guard=rates.cost("region"), launches=steps * each)
+        launches = steps * each
+        if workload.is_driven_on(rates.backend) and rates.is_gpu:  # each wait is a round trip
+            launches += repetition.steps * repetition.waits * 2 * rates.cost("kernel")
+        found = found._replace(guard=rates.cost("region"), launches=launches)
         found = found._replace(compute=found.compute + _in_calls(workload, rates))
     packing = found.packing + (workload.objects or 0) * rates.cost("object")
     return found._replace(packing=packing, copies=found.copies + fetching)

@@ -13,8 +13,15 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.memory.job import Job, JobSizes, Usage
 
-# The native driver is for so many steps or more, each of up to so many additions.
-LEAST_DRIVEN_STEPS, MOST_DRIVEN_WORK = 256, 1 << 23
+# The native driver is for so many steps or more, or for fewer that make so many launches in all.
+LEAST_DRIVEN_STEPS, _FEWER_STEPS, _LEAST_DRIVEN_LAUNCHES = 256, 64, 2048
+MOST_DRIVEN_WORK = {"cpu": 1 << 23, "cuda": 1 << 32}  # in a step, on each backend that has it
+
+
+def repays_recording(steps: int, launches: float) -> bool:
+    """Whether so many steps, each with so many launches, are worth handing to the native driver."""
+    has_many_launches = steps >= _FEWER_STEPS and steps * launches >= _LEAST_DRIVEN_LAUNCHES
+    return steps >= LEAST_DRIVEN_STEPS or has_many_launches
 
 
 class Repetition(NamedTuple):
@@ -28,7 +35,7 @@ class Repetition(NamedTuple):
     # The bytes that go to an accelerator and that come back in all, if not just those of the job.
     crossing: tuple[int, int] | None = None
     fresh: int = 0  # of the launches, those that are prepared anew in each step
-    is_driven: bool = False  # on `cpu`, where the native driver would run nearly all steps
+    driven_on: tuple[str, ...] = ()  # the backends where the native driver would run most steps
     # The heaviest jobs of a step, without their arrays, and how often each runs. The job is first.
     heaviest: tuple[tuple[Job, float], ...] = ()
 
@@ -66,7 +73,7 @@ class Workload:
         return sum(usage.touched for usage in self.usage)
 
     def is_driven_on(self, backend: str) -> bool:
-        return backend == "cpu" and self.repetition is not None and self.repetition.is_driven
+        return self.repetition is not None and backend in self.repetition.driven_on
 
     def weight(self, price: Callable[[Workload], float]) -> float:
         """Return the price of a step's kernels as a multiple of the job's, or 1 outside a region.

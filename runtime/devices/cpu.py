@@ -22,7 +22,7 @@ from liftgpu.codegen.dialects import header
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import compiler
 from liftgpu.runtime.devices.convention import c_file, words
-from liftgpu.runtime.devices.device import Binder, Device, Shape
+from liftgpu.runtime.devices.device import LAUNCH_HEADER, Binder, Device, NativeQueue, Shape
 from liftgpu.runtime.devices.rounding import RoundingProbe
 from liftgpu.runtime.support import cache
 from liftgpu.runtime.support.cores import thread_count
@@ -30,7 +30,6 @@ from liftgpu.runtime.support.pool import Pool
 
 _T = TypeVar("_T")
 
-LAUNCH_HEADER = 4  # words before the arguments of a launch
 _LARGE_COPY = 1 << 20
 _SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe", "-fno-fast-math"]
 # A hand-written function may have a name that the C library has too, such as `step`.
@@ -50,7 +49,7 @@ class LoadedKernel(NamedTuple):
 
 class Cpu(Device):
     language = "c"
-    is_started = True
+    is_started = has_native_queue = True
 
     def __init__(self, tool: compiler.Compiler) -> None:
         self.threads = self.compilers = thread_count()
@@ -91,7 +90,7 @@ class Cpu(Device):
 
         It is compiled a second time if the probe then asks for other flags, which is rare.
         """
-        key, build = self._pool_recipe
+        key, build = self._recipe("threads")
         options = self.options(floats)
         with ThreadPoolExecutor(2, "liftgpu-compile") as helpers:
             if "_pool" not in vars(self) and not cache.holds(key):
@@ -123,18 +122,21 @@ class Cpu(Device):
         """Compile the pool of threads, which may fail as a kernel may."""
         _ = self._pool
 
-    @functools.cached_property
-    def _pool_recipe(self) -> tuple[str, Callable[[], bytes]]:
-        source = c_file("threads")
+    def _recipe(self, name: str) -> tuple[str, Callable[[], bytes]]:
+        source = c_file(name)
         options = [*_SHARED, "-O0", "-pthread"]  # nothing in it is hot, and a first call waits
         build = functools.partial(self._compiler.compile, source, options)
         return cache.key(self.identity, *options, source), build
 
+    def library(self, name: str) -> ctypes.CDLL:
+        """Load one of this package's C files."""
+        return compiler.load(cache.fetch(*self._recipe(name)))
+
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
-        (key, build), early, self._early = self._pool_recipe, self._early, None
+        (key, build), early, self._early = self._recipe("threads"), self._early, None
         library = compiler.load(cache.fetch(key, early.result if early else build))
-        library.lg_run.argtypes = [c_char_p, c_int64, c_int]
+        library.lg_submit.argtypes = [c_void_p, c_void_p, c_int64]
         library.lg_blocks.argtypes = [c_void_p, c_char_p, c_int64, c_int]
         library.lg_copy.argtypes = [c_void_p, c_void_p, c_int64, c_int]
         return library
@@ -144,19 +146,18 @@ class Cpu(Device):
         self._pool.lg_blocks(kernel.address, words(arguments), math.prod(grid), self.threads)
 
     def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
-        """A launch is the bytes that `lg_run` in `threads.c` reads."""
+        """A launch is a command, as `NativeQueue` describes it."""
         pack = struct.Struct(f"{LAUNCH_HEADER}q{layout}").pack
         return functools.partial(pack, program.address, items, groups, len(layout))
 
     def run(self, launches: Sequence[Any]) -> float:
         start = clock.perf_counter()
-        self._pool.lg_run(b"".join(launches), len(launches), self.threads)
+        commands = b"".join(launches)
+        self._pool.lg_submit(self.threads, commands, len(commands) // 8)
         return clock.perf_counter() - start
 
-    @property
-    def native_run(self) -> int:
-        """The address of `lg_run`, for C that makes launches itself."""
-        return ctypes.addressof(ctypes.c_char.in_dll(self._pool, "lg_run"))
+    def native_queue(self) -> NativeQueue:
+        return NativeQueue(self._pool, self.threads)
 
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         return functools.partial(self.clear, buffer, 4)

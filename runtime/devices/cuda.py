@@ -7,7 +7,7 @@ import functools
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,10 @@ from liftgpu.clock import perf_counter
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import nvrtc
 from liftgpu.runtime.devices.convention import words
-from liftgpu.runtime.devices.device import Accelerator, Binder, Copy, Device, Shape
+from liftgpu.runtime.devices.device import Accelerator, Binder, Copy, Device, NativeQueue, Shape
 from liftgpu.runtime.devices.errors import Missing
+from liftgpu.runtime.devices.nvidia import handles
+from liftgpu.runtime.devices.nvidia.queue import FUNCTIONS, CudaQueue
 from liftgpu.runtime.devices.nvidia.routines import Nvidia
 from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.shutdown import DriverAccess, finalisers
@@ -44,9 +46,16 @@ def discover() -> list[Device]:
     return found
 
 
+class _Kernel(NamedTuple):
+    launch: Callable[..., None]  # what PyCUDA's own `prepared_async_call` ends in, after packing
+    block: Shape  # which its launch bounds say
+    module: handles.Module
+    entry: str
+
+
 class Cuda(Accelerator):
     language = "cuda"
-    is_gpu = True
+    is_gpu = has_native_queue = True
     survives_failed_kernels = False  # every later call in the process returns the same error
 
     def __init__(self, driver: Any, index: int) -> None:
@@ -106,26 +115,35 @@ class Cuda(Accelerator):
         return nvrtc.build(source, self.options(floats))
 
     def load(self, binary: bytes, entries: Sequence[str]) -> list[Any]:
-        """Load kernels, each with the size of its groups, which its launch bounds say."""
         size = self._driver.function_attribute.MAX_THREADS_PER_BLOCK
         functions = map(self._driver.module_from_buffer(binary).get_function, entries)
-        return [(function, (function.get_attribute(size), 1, 1)) for function in functions]
+        module = handles.Module(binary)
+        return [
+            _Kernel(function._launch_kernel, (function.get_attribute(size), 1, 1), module, entry)
+            for function, entry in zip(functions, entries, strict=True)
+        ]
 
     def launch(self, kernel: Any, grid: Shape, block: Shape, arguments: Sequence[Any]) -> None:
-        function, (most, _, _) = kernel
-        if math.prod(block) > most:
+        if math.prod(block) > (most := kernel.block[0]):
             raise DeviceError(f"A block of this kernel has at most {most} items on `{self.name}`.")
         if block[2] > _DEEPEST_BLOCK or max(grid[1:]) > _HIGHEST_GRID:
             raise DeviceError(
                 f"In CUDA, the third axis of a block is at most {_DEEPEST_BLOCK} long, and the "
                 f"second and third of a grid at most {_HIGHEST_GRID}."
             )
-        self.run([(function._launch_kernel, grid, block, _packed(arguments))])
+        self.run([(kernel, grid, block, _packed(arguments))])
 
     def prepare(self, program: Any, items: int, groups: int, layout: str) -> Binder:
-        # What PyCUDA's own `prepared_async_call` ends in, after packing the arguments every time.
-        launch, block, pack = program[0]._launch_kernel, program[1], struct.Struct(layout).pack
-        return lambda *arguments: (launch, (groups,), block, pack(*arguments))
+        block, pack = program.block, struct.Struct(layout).pack
+        return lambda *arguments: (program, (groups,), block, pack(*arguments))
+
+    def native_queue(self) -> NativeQueue:
+        def unpack(launch: Any) -> tuple[int, int, int, bytes]:
+            kernel, grid, block, arguments = launch
+            return kernel.module.function(kernel.entry), block[0], grid[0], arguments
+
+        stream = self._driver.Stream()
+        return CudaQueue(self, handles.addresses(FUNCTIONS), stream, unpack)
 
     def pointer(self, buffer: Any) -> int:
         return int(buffer)
@@ -157,8 +175,8 @@ class Cuda(Accelerator):
         for buffer, host, offset in uploads:
             self._driver.memcpy_htod_async(int(buffer) + offset, host, stream)
         start = perf_counter()
-        for launch, grid, block, arguments in launches:
-            launch(grid, block, arguments, 0, stream)
+        for kernel, grid, block, arguments in launches:
+            kernel.launch(grid, block, arguments, 0, stream)
         stream.synchronize()
         seconds = perf_counter() - start
         for buffer, host, offset in downloads:
@@ -174,8 +192,8 @@ class Cuda(Accelerator):
     def _enqueue(self, launches: Sequence[Any], stream: Any) -> Callable[[], float]:
         start, end = self._driver.Event(), self._driver.Event()
         start.record(stream)
-        for launch, grid, block, arguments in launches:
-            launch(grid, block, arguments, 0, stream)
+        for kernel, grid, block, arguments in launches:
+            kernel.launch(grid, block, arguments, 0, stream)
         end.record(stream)
 
         def seconds() -> float:

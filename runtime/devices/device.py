@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import ctypes
 import functools
 import os
 import re
@@ -15,6 +16,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from ctypes import c_int64, c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -42,6 +44,8 @@ Binder = Callable[..., Any]  # from a kernel's arguments to a launch that `Devic
 # A small copy may wait for the running kernel, where one of this size has an engine of its own.
 INTERRUPT_BYTES = 1 << 18
 PINNED_BYTES = 256 << 20  # in which the results of one commit may wait
+LAUNCH_HEADER = 4  # words of a native queue's command, before its arguments
+FETCHED_BYTES = 1 << 19  # that such a queue brings to the host at once, at most
 # With outputs to merge, the groups are this few at most, whatever the hardware, and take turns.
 _MERGING_GROUPS = 2048
 _MOST_GROUPS = 1 << 22
@@ -72,6 +76,50 @@ def memory_limit(memory: int) -> int:
     return min(int(found[1]) << 10 * " KMGT".index((found[2] or " ").upper()), memory)
 
 
+def clearing(address: int, size: int) -> bytes:
+    """Return the command of a native queue that zeroes bytes, of which there is a multiple of 4."""
+    return convention.words([0, 0, 0, 2, address, size])
+
+
+class NativeQueue:
+    """The two functions of a library with which C code runs kernels on a device, in order.
+
+        bool lg_submit(context, commands, words)
+        void *lg_fetch(context, address, bytes, fault_word)
+
+    The first starts commands. Each is a kernel, two sizes, the number of its arguments, and those.
+    The second waits for all commands, and returns where the host can read these bytes of the
+    device's. That is NULL if the device has failed, or if a fault word is given and holds a fault.
+    """
+
+    def __init__(self, library: ctypes.CDLL, context: int, batch: int = 1) -> None:
+        """`batch` launches are worth gathering before they are submitted."""
+        self._submit, self._fetch = library.lg_submit, library.lg_fetch
+        self._fetch.restype = c_void_p
+        self.submit_address = ctypes.addressof(ctypes.c_char.in_dll(library, "lg_submit"))
+        self.fetch_address = ctypes.addressof(ctypes.c_char.in_dll(library, "lg_fetch"))
+        self.context = context
+        self.batch = batch
+
+    def command(self, launch: Any) -> bytes:
+        """Return the command for a launch that `Device.run` would take."""
+        return bytes(launch)
+
+    def run(self, commands: int, words: int, fault_word: int) -> bool:
+        """Submit the commands at this address and wait. Return whether no kernel has faulted."""
+        context = c_void_p(self.context)
+        self._submit(context, c_void_p(commands), c_int64(words))
+        is_sound = self._fetch(context, context, c_int64(0), c_void_p(fault_word))
+        self.check()
+        return bool(is_sound)
+
+    def check(self) -> None:
+        """Raise `DeviceError` if the device has failed."""
+
+    def close(self) -> None:
+        """The device must be active."""
+
+
 class _Loaded(NamedTuple):
     kernels: list[Any]
     users: weakref.WeakSet[Any]
@@ -82,6 +130,7 @@ class Device(abc.ABC):
 
     language: str  # of its kernels: "c", "cuda" or "opencl"
     is_gpu = False
+    has_native_queue = False
     threads = 1  # of the host's, on which it is sure to run kernels
     compilers = 1  # threads that may be in `compile` at once
     most_items = 1024  # in a block or work-group, as on every CUDA device
@@ -289,6 +338,10 @@ class Device(abc.ABC):
         """
         seconds = self.run(launches)
         return lambda: seconds
+
+    def native_queue(self) -> NativeQueue:
+        """Open one, which its user has to close. The device must be active."""
+        raise DeviceError(f"C code cannot launch kernels on `{self.name}`.")
 
     def interrupter(self, buffer: Any) -> Callable[[], None]:
         """Return a function that zeroes the buffer's first `INTERRUPT_BYTES` while a kernel runs.

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <time.h>
@@ -160,10 +161,17 @@ static void launch(
     pthread_mutex_unlock(&pool.turn);
 }
 
-/* Each launch is a kernel, its items, its groups, how many arguments it has, and then those. */
-void lg_run(const int64_t *next, int64_t launches, int threads) {
-    for (; launches--; next += 4 + next[3])
-        launch((task)next[0], next + 4, next[1], next[2], threads, 0);
+/* The native queue, as `device.py` describes it. A command's sizes are its items and its groups. */
+bool lg_submit(intptr_t threads, const int64_t *next, int64_t words) {
+    for (const int64_t *const end = next + words; next < end; next += 4 + next[3])
+        if (next[0]) launch((task)next[0], next + 4, next[1], next[2], (int)threads, 0);
+        else memset((void *)next[4], 0, (size_t)next[5]);
+    return true;
+}
+
+const void *lg_fetch(intptr_t threads, const void *address, int64_t bytes, const uint32_t *fault_word) {
+    (void)threads, (void)bytes;
+    return fault_word && *fault_word != UINT32_MAX ? NULL : address;
 }
 
 typedef struct { void (*run)(const void *arguments, int64_t block); const void *arguments; } grid;

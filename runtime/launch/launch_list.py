@@ -58,7 +58,7 @@ class Status:
 
     def reset(self) -> None:
         """Clear the words, as after a run that has faulted."""
-        self.cells["rank"] = -1  # so both words have all their bits set
+        self.cells["rank"][0] = -1  # so both words have all their bits set
         if self._lease and self._can_fault:
             self._device.upload(self._buffer, self._bytes[: CELL.itemsize], 0)
 

@@ -7,11 +7,15 @@ import threading
 import numpy as np
 import pytest
 
+import liftgpu
 from liftgpu import parallel_loop
 from liftgpu.regions.native import program
 from liftgpu.regions.native.tracer import Tracer
+from liftgpu.runtime.devices import registry
 from tests.conformance.casebook import mismatch
+from tests.conftest import available
 from tests.support import step_generator
+from tests.support.cuda_driver import Driven
 from tests.support.harness import compare, define, observe, reals
 
 pytestmark = pytest.mark.usefixtures("any_size")
@@ -35,6 +39,21 @@ def played(monkeypatch):
     return counts
 
 
+@pytest.fixture
+def emulated(monkeypatch):
+    monkeypatch.setitem(registry._found, "cuda", [device := Driven()])
+    yield device
+    assert not device.graphs
+
+
+@pytest.fixture(params=["cpu", "emulated", "cuda"])
+def driven(request):
+    """A device that has a native queue. The emulated GPU goes by the name `cuda`."""
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated").name
+    return available(request.param)
+
+
 def time_loop(*lines, heading="for t in range(steps):"):
     body = "".join(f"\n  {x}" for line in lines for x in line.split("\n"))
     return define(
@@ -48,9 +67,9 @@ def time_loop(*lines, heading="for t in range(steps):"):
     )
 
 
-def check(f, played, least=0.8 * STEPS):
-    lifted = parallel_loop("i", device="cpu", floats="exact")(f)
-    assert not compare(f, lifted, (reals(40), reals(40, seed=1), STEPS), rerun=False)
+def check(f, device, played, least=0.8 * STEPS, steps=STEPS):
+    lifted = parallel_loop("i", device=device, floats="exact")(f)
+    assert not compare(f, lifted, (reals(40), reals(40, seed=1), steps), rerun=False)
     assert sum(played) >= least
 
 
@@ -65,18 +84,51 @@ def check(f, played, least=0.8 * STEPS):
     ],
     ids=["swap", "rebinding", "attribute", "planes", "count"],
 )
-def test_steps_run_natively(rest, played):
-    check(time_loop(STEP, rest), played)
+def test_steps_run_natively(rest, driven, played):
+    check(time_loop(STEP, rest), driven, played)
 
 
-def test_a_loop_ends_at_the_step_that_converges(played):
+def test_an_inner_loop_of_many_launches_runs_natively(driven, played):
+    inner = "for k in range(100):\n v[1:-1] = (u[:-2] + u[2:]) / 2\n u[1:-1] = v[1:-1] + k"
+    check(time_loop(STEP, inner, "x = u[3]"), driven, played, least=15, steps=20)
+
+
+def test_steps_that_repeat_word_for_word_become_a_graph(emulated, played):
+    check(time_loop(STEP, "u, v = v, u"), "cuda", played, least=990, steps=1000)
+    assert emulated.calls["cuGraphInstantiateWithFlags"] == 1
+    assert emulated.calls["cuLaunchKernel"] < 200
+    assert emulated.calls["cuStreamSynchronize"] <= 2
+
+
+def test_kernels_are_launched_one_by_one_if_no_graph_can_be_made(emulated, played):
+    emulated.failing = "cuGraphInstantiateWithFlags"
+    check(time_loop(STEP, "u, v = v, u"), "cuda", played, least=290, steps=300)
+    assert emulated.calls["cuLaunchKernel"] >= 290
+
+
+def test_a_gpu_that_fails_in_a_native_run_loses_no_data(emulated, played):
+    emulated.failing = "cuGraphLaunch"
+    check(time_loop(STEP, "u, v = v, u"), "cuda", played, least=0, steps=300)
+    assert emulated.calls["cuGraphLaunch"] == 1
+
+
+def test_managed_arrays_stay_where_the_driver_has_left_them(driven, played):
+    f = time_loop(STEP, "for i in range(40): u[i] = v[i] + 1", "x = v[7]")
+    expected = f(reals(40), reals(40, seed=1), STEPS)
+    u, v = liftgpu.to_device(reals(40)), liftgpu.to_device(reals(40, seed=1))
+    assert parallel_loop("i", device=driven)(f)(u, v, STEPS)[4] == expected[4]
+    assert np.array_equal(u, expected[0])
+    assert sum(played) >= 0.8 * STEPS
+
+
+def test_a_loop_ends_at_the_step_that_converges(driven, played):
     f = time_loop(
         STEP,
         "x = np.abs(u - v)[1:-1].max()",
         "u[1:-1] = v[1:-1]; t += 1",
         heading="while x > 0.02:",
     )
-    check(f, played, least=0.8 * f(reals(40), reals(40, seed=1), 0)[2])
+    check(f, driven, played, least=0.8 * f(reals(40), reals(40, seed=1), 0)[2])
 
 
 @pytest.mark.parametrize(
@@ -90,11 +142,11 @@ def test_a_loop_ends_at_the_step_that_converges(played):
     ],
     ids=["error", "fault", "break", "append", "big int"],
 )
-def test_a_step_that_the_tape_lacks_is_undone_and_run_otherwise(late, played):
-    check(time_loop(STEP, "for i in range(40): u[i] += v[i] / 64", late), played, least=100)
+def test_a_step_that_the_tape_lacks_is_undone_and_run_otherwise(late, driven, played):
+    check(time_loop(STEP, "for i in range(40): u[i] += v[i] / 64", late), driven, played, least=100)
 
 
-def test_an_interrupt_ends_an_endless_loop_between_steps(played, monkeypatch):
+def test_an_interrupt_ends_an_endless_loop_between_steps(driven, played, monkeypatch):
     play, timer = Tracer.play, threading.Timer(0.01, signal.raise_signal, [signal.SIGINT])
 
     def interrupted(*arguments):
@@ -108,12 +160,12 @@ def test_an_interrupt_ends_an_endless_loop_between_steps(played, monkeypatch):
         "for i in range(40): u[i] += 1", "for i in range(40): v[i] += 1", heading="while True:"
     )
     with pytest.raises(KeyboardInterrupt):
-        parallel_loop("i", device="cpu")(f)(u, v, 0)
+        parallel_loop("i", device=driven)(f)(u, v, 0)
     assert u[0] >= sum(played) > 0
     assert {*u, *v} == {u[0]}
 
 
-def check_generated(seed, played, monkeypatch):
+def check_generated(seed, device, played, monkeypatch):
     """Return whether most steps were native."""
     f = define(source := step_generator.source(seed), np=np, math=math, State=step_generator.State)
 
@@ -121,7 +173,7 @@ def check_generated(seed, played, monkeypatch):
         return observe(function, step_generator.arguments())[0]
 
     def lifted():
-        return parallel_loop("i", device="cpu", floats="exact")(f)
+        return parallel_loop("i", device=device, floats="exact")(f)
 
     played.clear()
     native = outcome(lifted())
@@ -135,10 +187,14 @@ def check_generated(seed, played, monkeypatch):
 
 
 @pytest.mark.slow
-def test_generated_time_loops(played, monkeypatch, pytestconfig, record_property):
+def test_generated_time_loops(driven, played, monkeypatch, pytestconfig, record_property):
     count, first = pytestconfig.getoption("programs") or 6, pytestconfig.getoption("seed") * 100_000
-    native = sum(check_generated(x, played, monkeypatch) for x in range(first, first + count))
-    record_property("tally", ("the native driver", {"time loops": count, "native": native}))
+    native = sum(
+        check_generated(x, driven, played, monkeypatch) for x in range(first, first + count)
+    )
+    record_property(
+        "tally", (f"the native driver on {driven}", {"time loops": count, "native": native})
+    )
     assert native >= count / 2
 
 

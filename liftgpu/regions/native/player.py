@@ -2,54 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from liftgpu.clock import perf_counter
 from liftgpu.regions.inner_loops import is_scalar
 from liftgpu.regions.launcher import Launcher
+from liftgpu.regions.native.launches import TapedLaunch
+from liftgpu.regions.native.machine import Machine
 from liftgpu.regions.native.program import NativeProgram
-from liftgpu.regions.native.recorder import (
-    MOST_CHANGING,
-    MOST_LAUNCHES,
-    Recorder,
-    Snapshot,
-    State,
-    Step,
-)
+from liftgpu.regions.native.recorder import MOST_CHANGING, Recorder, Snapshot, State, Step
 from liftgpu.regions.native.tape import Code, Instruction, Tape, Words, number_in, word_of
+from liftgpu.regions.native.target import Target
 from liftgpu.regions.runs import work_of
-from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.launch.launch_list import NO_FAULT, Status
-from liftgpu.runtime.memory.sharing import has_other_writers, owner_of
+from liftgpu.runtime.memory.sharing import owner_of
 from liftgpu.runtime.memory.undo_log import UndoLog
 
 _LEAST_STEPS, _GROWTH = 64, 1 / 8  # of a run, which is lost if its last step stops midway
-_MOST_WORK, _WORK_PER_STEP = 1 << 27, 1 << 9  # between two safepoints, and besides the kernels
-_MOST_STAGES = 8  # of a launch
-# The words of an `lg_machine`.
-_NEXT, _RUN, _THREADS, _IS_DIRTY, _QUEUED, _QUEUE = range(6)
+# By whether the device is a GPU: the work between two safepoints, and what a launch counts for.
+_MOST_WORK = {False: 1 << 27, True: 1 << 36}
+_WORK_PER_LAUNCH = {False: 1 << 8, True: 1 << 23}
 
 
 class Player:
     """Has the tape of one program, for as long as a region lasts."""
 
     def __init__(
-        self, program: NativeProgram, device: Cpu, launcher: Launcher, item: int, stride: int
+        self, program: NativeProgram, target: Target, launcher: Launcher, item: int, stride: int
     ) -> None:
         """Each step adds `stride` to the changing value at the position `item`."""
         self.program = program
-        self._device = device
+        self._target = target
         self._launcher = launcher
         self._numbers = Words(1 + MOST_CHANGING)
         onward = Instruction(Code.ADD, self._numbers.at(1 + item), first=stride)
-        self._recorder = Recorder(program.driver, self._numbers, [onward], device)
+        self._recorder = Recorder(program.driver, self._numbers, [onward], target)
         self._states: dict[Hashable, State] = {}
         self._tape: Tape | None = None
         self._steps = 0
-        self._machine = Words(_QUEUE + MOST_LAUNCHES * _MOST_STAGES)
-        self._machine.array[[_RUN, _THREADS]] = device.native_run, device.threads
-        self._status = Status(device, 1, can_fault=True)
+        self._suspects = 0  # if not 0, a kernel faults within so many of the next steps
+        self._machine = Machine(target.queue)
+
+    @property
+    def _launches(self) -> list[TapedLaunch]:
+        return [launch for launch, _ in self._recorder.launches.values()]
 
     def _state(self, snapshot: Snapshot) -> State:
         return self._states.setdefault(snapshot.key, State(len(self._states), snapshot))
@@ -63,38 +60,56 @@ class Player:
         return now.key in self._states and bool(self._states[now.key].events)
 
     def uses_any(self, arrays: Iterable[int]) -> bool:
-        """Whether it has launches that use arrays with these ids."""
-        parts = (part for launch, _ in self._recorder.launches for part in launch.job.whole)
-        return not {id(owner_of(part.host)) for part in parts}.isdisjoint(arrays)
+        """Whether it launches with, or reads, arrays with these ids."""
+        used = (part.host for launch in self._launches for part in launch.job.whole)
+        return not {id(owner_of(x)) for x in (*used, *self._target.read)}.isdisjoint(arrays)
 
     def play(self, now: Snapshot, most: int) -> tuple[int, bool, Snapshot]:
         """Run up to so many steps.
 
         Return how many, whether the next is not on the tape, and what they leave.
         """
-        launches = [launch for launch, _ in self._recorder.launches]
-        work = sum(work_of(x.job) for x in launches) // len(self._states) + _WORK_PER_STEP
-        count = min(most, max(_MOST_WORK // work, 1))
-        written = [part for x in launches for part in x.job.whole if part.is_written]
-        undo_log, state = UndoLog(), self._states[now.key]
-        if self._recorder.may_stop_midway:
-            count = min(count, max(round(self._steps * _GROWTH), _LEAST_STEPS))
-            if any(has_other_writers(part, may_stop=True) for part in written):
+        count, state, undo_log = min(most, self._longest_run), self._states[now.key], UndoLog()
+        jobs, is_risky = [x.job for x in self._launches], self._recorder.may_stop_midway
+        try:
+            if not self._target.prepare(jobs, undo_log if is_risky else None):
                 return 0, True, now
-            for part in written:
-                undo_log.save_rows(self._device, part.host, part.written)
-        start = perf_counter()
-        done = self._run(state, now.changing, count)
-        if self._machine.array[_IS_DIRTY]:
-            undo_log.rollback()
-            for launch in launches:
-                launch.status.reset()
-                launch.runs.array.fill(0)
-            again = self._run(state, now.changing, done)
-            assert again == done
-        undo_log.commit()
+            start = perf_counter()
+            done = self._run(state, now.changing, count)
+            if not self._machine.finish():
+                self._undo(undo_log)
+                suspects = min(done + 1, count)
+                self._suspects = suspects if suspects > 1 else 0
+                return 0, suspects == 1, now
+            if self._machine.is_midway:
+                self._undo(undo_log)
+                self._target.prepare(jobs, None)
+                again = self._run(state, now.changing, done)
+                is_sound = self._machine.finish()
+                assert again == done and is_sound
+        finally:
+            undo_log.commit()
         self._count(done, perf_counter() - start)
+        self._suspects = max(self._suspects - done, 0) if done == count else 0
         return done, done < count, self._snapshot()
+
+    @property
+    def _longest_run(self) -> int:
+        """The host does not wait for each kernel, so the step that faults is found by bisection."""
+        step, is_gpu = self._recorder.longest, self._target.device.is_gpu
+        work = step.work + (step.launches + 2) * _WORK_PER_LAUNCH[is_gpu]
+        limits = [_MOST_WORK[is_gpu] // work]
+        if self._recorder.may_stop_midway:
+            limits.append(max(round(self._steps * _GROWTH), _LEAST_STEPS))
+        if self._suspects:
+            limits.append(self._suspects // 2)
+        return max(min(limits), 1)
+
+    def _undo(self, undo_log: UndoLog) -> None:
+        undo_log.rollback()
+        self._target.status.reset()
+        for launch in self._launches:
+            launch.runs.array.fill(0)
 
     def _snapshot(self) -> Snapshot:
         example = list(self._states.values())[int(self._numbers.array[0])].example
@@ -108,15 +123,14 @@ class Player:
         if not self._tape:
             self._tape = Tape((x.events for x in self._states.values()), self._recorder.words)
         self._numbers.array[: 1 + len(changing)] = [state.number, *map(word_of, changing)]
-        self._machine.array[[_NEXT, _IS_DIRTY, _QUEUED]] = self._tape.address_of(state.events), 0, 0
-        self._status.reset()
-        self.program.run(self._device, self._machine, self._recorder.words, count, self._status)
-        mark = self._status.read()
-        return count if mark == NO_FAULT else mark // 2
+        can_fault = any(launch.job.plan.can_fault for launch in self._launches)
+        fault_word = self._target.status.pointer if can_fault else 0
+        self._machine.start(self._tape.address_of(state.events), state.number, fault_word)
+        return self.program.run(self._machine.words, self._recorder.words, count)
 
     def _count(self, steps: int, seconds: float) -> None:
         self._steps += steps
-        runs = [(int(x.runs.array[0]), x, tally) for x, tally in self._recorder.launches]
+        runs = [(int(x.runs.array[0]), x, tally) for x, tally in self._recorder.launches.values()]
         work = sum(times * work_of(launch.job) for times, launch, _ in runs)
         self._launcher.work += work
         for times, launch, tally in runs:
@@ -125,5 +139,6 @@ class Player:
             launch.runs.array.fill(0)
 
     def close(self) -> None:
-        for launch, _ in self._recorder.launches:
-            launch.close()
+        with contextlib.closing(self._target):
+            for launch in self._launches:
+                launch.close()

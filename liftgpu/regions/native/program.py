@@ -14,9 +14,8 @@ from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.passes.driving import Driver, lower_to_driver
 from liftgpu.regions.executor import Executable
 from liftgpu.regions.native.tape import Words
-from liftgpu.runtime.devices import builds
-from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.launch.launch_list import Status
+from liftgpu.runtime.devices import builds, registry
+from liftgpu.runtime.launch.launch_list import NO_FAULT, Status
 from liftgpu.runtime.support.stopwatch import Setup
 
 _natives = WeakKeyDictionary[CompiledProgram, "NativeProgram | None"]()
@@ -45,8 +44,11 @@ class NativeProgram:
     def source(self, dialect: Dialect) -> str:
         return self._source
 
-    def is_ready(self, device: Cpu, wait: bool = False) -> bool:
-        """Have it compiled in the background, unless that has been tried."""
+    def is_ready(self, wait: bool = False) -> bool:
+        """Have it compiled in the background, unless that has been tried or is not possible."""
+        if not (found := registry.usable(["cpu"])):
+            return False
+        (device,) = found
         if not self._is_built:
             self._is_built = not builds.lacking(device, [self])
         if not (self._is_built or self._build):
@@ -61,8 +63,13 @@ class NativeProgram:
     def _arrays(self) -> int:
         return len(Interface.of(self.stages).arrays)
 
-    def run(self, device: Cpu, machine: Words, words: Words, steps: int, status: Status) -> None:
-        """Its arguments are as `codegen.interface` has them."""
+    def run(self, machine: Words, words: Words, steps: int) -> int:
+        """Return how many of the steps it has completed.
+
+        Its arguments are as `codegen.interface` has them.
+        """
+        device = registry.find("cpu")
+        status = Status(device, 1, can_fault=True)
         (kernel,) = device.programs(self._source, self.floats, 1, self)
         arguments = [
             machine.at(0),
@@ -74,3 +81,5 @@ class NativeProgram:
             status.pointer,
         ]
         device.run([device.prepare(kernel, 1, 1, "q" * len(arguments))(*arguments)])
+        mark = status.read()
+        return steps if mark == NO_FAULT else mark // 2

@@ -16,15 +16,26 @@ from liftgpu.passes.driving import BEGIN, IN_A_WORD, UNKNOWN, Driver
 from liftgpu.regions.executor import Note
 from liftgpu.regions.inner_loops import is_scalar, plain
 from liftgpu.regions.launcher import Launched
-from liftgpu.regions.native.launches import Operand, TapedLaunch, Unrecordable
-from liftgpu.regions.native.tape import Code, Event, Guard, Instruction, Words, word_of
-from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.regions.native.launches import Operand, TapedLaunch
+from liftgpu.regions.native.machine import MOST_COMMANDS, MOST_WORDS
+from liftgpu.regions.native.tape import (
+    Code,
+    Event,
+    Guard,
+    Instruction,
+    Unrecordable,
+    Words,
+    word_of,
+)
+from liftgpu.regions.native.target import Target
+from liftgpu.regions.runs import work_of
 from liftgpu.runtime.launch.batch import Tally
 from liftgpu.runtime.memory.in_place import is_addressable
+from liftgpu.runtime.memory.job import Job
 
-MOST_LAUNCHES = 128  # in a step
+MOST_LAUNCHES = 1024  # in a step
 MOST_CHANGING = 512  # values
-_MOST_EVENTS = 2048
+_MOST_EVENTS = 8192
 _ND: Any = np.ndarray
 _READS = {
     np.float64: 0,
@@ -68,32 +79,42 @@ class Step(NamedTuple):
     assigned: Sequence[int | None]  # for each object that it returned, its position if a number
 
 
+class Size(NamedTuple):
+    """Of a step."""
+
+    work: int = 0
+    launches: int = 0
+
+
 class Recorder:
     """`numbers` has the number of the present state, and then a word for each changing value."""
 
     def __init__(
-        self, driver: Driver, numbers: Words, ending: Sequence[Instruction], device: Cpu
+        self, driver: Driver, numbers: Words, ending: Sequence[Instruction], target: Target
     ) -> None:
         """The `ending` is of every step."""
         self._driver = driver
         self._numbers = numbers
         self._ending = ending
-        self._device = device
+        self._target = target
         self.words = Words(driver.words)
-        self.launches: list[tuple[TapedLaunch, Tally]] = []
+        self.launches: dict[tuple[Job, frozenset[int]], tuple[TapedLaunch, Tally]] = {}
+        self.longest = Size()  # of the steps
         self.may_stop_midway = False  # after some of a step's kernels have run
 
     def add(self, step: Step, before: State, after: State) -> None:
         """Raises `Unrecordable`, and then leaves at most a path that leads nowhere."""
-        launched = sum(isinstance(x, Launched) for x in step.trace)
-        if launched > MOST_LAUNCHES or len(step.trace) > _MOST_EVENTS:
+        works = [work_of(x.job) for x in step.trace if isinstance(x, Launched)]
+        if len(works) > MOST_LAUNCHES or len(step.trace) > _MOST_EVENTS:
             raise Unrecordable
+        self.longest = Size(*map(max, self.longest, (sum(works), len(works))))
         changing = *before.example.changing, *after.example.changing
         if len(changing) > MOST_CHANGING or not all(map(_fits_a_word, filter(is_scalar, changing))):
             raise Unrecordable
         before.events[:] = before.events or [Event(BEGIN, (), list(self._beginning(step)))]
         moving = self._driver.moving(place for _, place in step.numbers)
         event, jobs, written = before.events[0], list[Launched](), list[NDArray[Any]]()
+        commands = length = 0  # that the step queues, and their words
         for note in step.trace:
             if isinstance(note, Launched):
                 jobs.append(note)
@@ -106,6 +127,10 @@ class Recorder:
             if not known and note.op.kind == "return":
                 known = Event(number, (), list(self._return(note, step, after)), after.events)
             known = known or Event(number, *self._event(note, jobs, moving, written))
+            queued = [x.first for x in known.actions if x.code is Code.QUEUE]
+            commands, length = commands + len(queued), length + sum(queued)
+            if commands > MOST_COMMANDS or length > MOST_WORDS:
+                raise Unrecordable
             if known not in event.following:
                 event.following.append(known)
             event, jobs = known, []
@@ -121,13 +146,12 @@ class Recorder:
                 yield Instruction(Code.SET, self.words.at(place), first=word_of(value))
 
     def _return(self, note: Note, step: Step, after: State) -> Iterator[Instruction]:
-        yield _FLUSH
         for k, position in enumerate(step.assigned):
             if position is not None:
                 yield Instruction(Code.COPY, self._numbers.at(1 + position), self.words.at(k))
         yield Instruction(Code.SET, self._numbers.at(0), first=after.number)
         yield from self._ending
-        yield Instruction(Code.SETTLE)
+        yield Instruction(Code.SETTLE, first=after.number)
 
     def _event(
         self,
@@ -164,9 +188,11 @@ class Recorder:
             for k, (name, value) in enumerate(zip(names, note.operands, strict=False))
             if name in job.sizes.places and is_scalar(value)
         }
-        launch = TapedLaunch(job, operands, self._device)
-        self.launches.append((launch, launched.tally))
-        actions = list(launch.queueing(self.words))
+        key = job, frozenset(place for place, x in operands.items() if x.is_moving)
+        if key not in self.launches:
+            self.launches[key] = TapedLaunch(*key, self._target), launched.tally
+        launch, _ = self.launches[key]
+        actions = list(launch.queueing(operands, self.words))
         has_outputs = any(needs.outputs for needs in job.plan.needs)
         self.may_stop_midway |= has_outputs or job.plan.can_fault
         if op.kind == "offload":
@@ -174,9 +200,8 @@ class Recorder:
             actions += (
                 Instruction(Code.SET, self.words.at(first + k)) for k in range(len(note.results))
             )
-            actions += [_FLUSH] * has_outputs
             actions += launch.merging(op.attribute, note.operands, note.results, self.words)
-        return list(launch.guards()), actions
+        return list(launch.guards(operands)), actions
 
     def _before_reading(
         self, array: NDArray[Any], written: Sequence[NDArray[Any]]
@@ -190,9 +215,11 @@ class Recorder:
         array, result = note.array, self.words.at(len(note.operands))
         if array.dtype.type not in _READS or not is_addressable(array):
             raise Unrecordable
-        yield Instruction(Code.SET, result, first=array.ctypes.data)
+        place = self._target.place(array, array.itemsize)
+        yield Instruction(Code.COPY, result, place.address)
         for k, stride in enumerate(array.strides):
             yield Instruction(Code.INDEX, result, self.words.at(k), stride)
+        yield Instruction(Code.FETCH, result, place.needs_fetching, array.itemsize)
         yield Instruction(Code.READ, result, first=_READS[array.dtype.type])
 
     def _reduction(self, note: Note, written: Sequence[NDArray[Any]]) -> list[Instruction]:
@@ -200,8 +227,13 @@ class Recorder:
             raise Unrecordable
         (array,) = note.operands
         code, sign = _REDUCTIONS[note.op.attribute.function]
-        reducing = Instruction(code, self.words.at(1), array.ctypes.data, array.size, sign)
-        return [*self._before_reading(array, written), reducing]
+        place, result = self._target.place(array, array.nbytes), self.words.at(1)
+        return [
+            *self._before_reading(array, written),
+            Instruction(Code.COPY, result, place.address),
+            Instruction(Code.FETCH, result, place.needs_fetching, array.nbytes),
+            Instruction(code, result, 0, array.size, sign),
+        ]
 
 
 def can_reduce(call: LibraryCall, arguments: Sequence[Any]) -> bool:

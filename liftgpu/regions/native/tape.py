@@ -19,6 +19,10 @@ from numpy.typing import NDArray
 from liftgpu.ir.types import NUMBERS
 
 
+class Unrecordable(Exception):
+    """Only the Python executor can run this step."""
+
+
 class Code(enum.IntEnum):
     """What an `Instruction` does. One that tests goes on at `other` if it fails."""
 
@@ -30,17 +34,18 @@ class Code(enum.IntEnum):
     ADD = enum.auto()  # `first` to it
     INDEX = enum.auto()  # add `first` times the word `other` to it
     READ = enum.auto()  # replace an address by the element there, of the type `first`
-    CLEAR = enum.auto()  # `first` bytes
-    QUEUE = enum.auto()  # the launch `other`, whose fault word is `first`, and count it `at` a word
-    FLUSH = enum.auto()  # run those that are queued
-    SETTLE = enum.auto()  # the step is complete
-    # Merge `first` cells from `other` on, `second` apart. Two words get a flag and the value.
+    QUEUE = enum.auto()  # the command `other`, of `first` words, and count it `at` a word
+    FLUSH = enum.auto()  # start those that are queued
+    FETCH = enum.auto()  # `first` bytes to the host, unless `other` is a word and that is 0
+    SETTLE = enum.auto()  # the step is complete, and has left the state `first`
+    # Merge `first` cells, `second` apart, whose address is in the word `other`. Two words get a
+    # flag and the value.
     SUM_REALS = enum.auto()
     SUM_INTS = enum.auto()
     SUM_WRAPPING = enum.auto()
     LAST = enum.auto()  # the flag is the option, or -1
     PICK = enum.auto()  # take such a pair from `other` if its option is `first`
-    SUM_ARRAY = enum.auto()  # of `first` doubles at `other`
+    SUM_ARRAY = enum.auto()  # replace the address of `first` doubles by their sum
     EXTREME = enum.auto()  # the greatest of those, or the least if `second` is -1
     DONE = enum.auto()  # the next event is looked for at `other`
 

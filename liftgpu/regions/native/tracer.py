@@ -6,17 +6,21 @@ import contextlib
 from collections.abc import Iterable
 
 from liftgpu.compiler.programs import CompiledProgram
+from liftgpu.errors import DeviceError
 from liftgpu.ir.items import Span
 from liftgpu.ir.types import Type
 from liftgpu.regions.executor import Executable
 from liftgpu.regions.launcher import Launcher
-from liftgpu.regions.native.launches import Unrecordable
 from liftgpu.regions.native.player import Player
 from liftgpu.regions.native.program import NativeProgram, native_of
 from liftgpu.regions.native.recorder import Snapshot, Step
+from liftgpu.regions.native.tape import Unrecordable
+from liftgpu.regions.native.target import Target
+from liftgpu.regions.queue import Queue
 from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS, MOST_DRIVEN_WORK
-from liftgpu.runtime.devices.cpu import Cpu
+from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.runtime.support.backoff import Backoff
 
 _FIRST_RECORDINGS, _STEPS_PER_RECORDING = 10, 100  # played steps, which earn another
@@ -30,18 +34,26 @@ def can_count(span: Span | None) -> bool:
     return all(Type.I64.low <= x <= Type.I64.high for x in (span.start, span.stop, span.step))
 
 
+def driven_backends(device: str) -> list[str]:
+    """Return those on which a loop that asks for this device could have a driver."""
+    return [x for x in MOST_DRIVEN_WORK if device.partition(":")[0] in (AUTO, x)]
+
+
 class Tracer:
     """Serves one run of a region, whose span is one that a driver `can_count`."""
 
     def __init__(
-        self, device: Cpu, launcher: Launcher, item: int, span: Span | None, is_needed: bool
+        self, queue: Queue, launcher: Launcher, item: int, span: Span | None, is_needed: bool
     ) -> None:
         """`item` is the position of the loop's own among the changing values.
 
         A driver `is_needed` if the region would not repay its steps without one.
         """
         self._is_needed = is_needed
-        self._device = device
+        assert isinstance(queue.device, Device)
+        self._queue = queue
+        self._most_work = MOST_DRIVEN_WORK["cuda" if queue.device.is_gpu else "cpu"]
+        self._is_possible = True
         self._launcher = launcher
         self._item = item
         self._span = span
@@ -59,16 +71,21 @@ class Tracer:
         self._executed += 1
         self._rest = max(self._rest - 1, 0)
         steps = self._executed + self._played
-        is_light = self._is_needed or self._launcher.work <= (steps - 1) * MOST_DRIVEN_WORK
+        is_light = self._is_needed or self._launcher.work <= (steps - 1) * self._most_work
         is_learning = self._recordings < _FIRST_RECORDINGS + self._played // _STEPS_PER_RECORDING
-        if not (steps > 1 and is_light and is_learning):
+        if not (steps > 1 and is_light and is_learning and self._is_possible):
             return None
         if not (native := self._ready_driver(program, steps)):
             return None
         if not (self._player and self._player.program is native):
             self.close()
             stride = self._span.step if isinstance(self._span, range) else 0
-            self._player = Player(native, self._device, self._launcher, self._item, stride)
+            try:
+                target = Target(self._queue)
+            except DeviceError:
+                self._is_possible = False
+                return None
+            self._player = Player(native, target, self._launcher, self._item, stride)
         self._recordings += 1
         self._launcher.trace = []
         return native.traced
@@ -77,11 +94,11 @@ class Tracer:
         is_long = steps >= LEAST_DRIVEN_STEPS or (self._span and self._span[LEAST_DRIVEN_STEPS:])
         if not (self._is_needed or is_long) or not (native := native_of(program)):
             return None
-        if native.is_ready(self._device):
+        if native.is_ready():
             return native
         if self._is_needed and not self._launcher.may_prepare(native):
             raise SideExit
-        return native if self._is_needed and native.is_ready(self._device, wait=True) else None
+        return native if self._is_needed and native.is_ready(wait=True) else None
 
     def record(self, step: Step, before: Snapshot, after: Snapshot) -> None:
         assert self._player
@@ -89,7 +106,7 @@ class Tracer:
             self._player.record(step, before, after)
 
     def part_with(self, arrays: Iterable[int]) -> None:
-        """The arrays with these ids are the user's from now on."""
+        """The arrays with these ids are the user's from now on, or have been dropped."""
         if self._player and self._player.uses_any(arrays):
             self.close()
 
