@@ -21,7 +21,7 @@ from liftgpu.compiler import reasons
 from liftgpu.compiler.interchange import interchanged
 from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import tune
-from liftgpu.compiler.wavefronts import find_wavefront, sink_stores
+from liftgpu.compiler.wavefronts import as_wavefront, find_wavefront
 from liftgpu.compiler.workgroups import WorkGroupInfo, examine, for_threads
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.core import LOOPS, Label, Op
@@ -270,10 +270,8 @@ class Planner:
         stage, treated = self._treated(kernel, ranges, (root.attribute, inner.attribute), None)
         if stage.kernel.polls:
             return None
-        treated = sink_stores(treated)
-        stage = replace(stage, kernel=treated, order=(0, 1), by_rows=False, wavefront=shape)
         is_tuned = self._candidates[root.attribute.site].options.tuned
-        return tune(stage, treated, self._preconditions) if is_tuned else stage
+        return as_wavefront(stage, treated, shape, ranges, is_tuned)
 
     def _interchanged(self, kernel: Kernel, ranges: Ranges, legality: Legality) -> Stage | None:
         """A mark asks for the loop's own iterations to run in parallel, which these do not."""
