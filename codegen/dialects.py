@@ -25,6 +25,8 @@ class Dialect:
     marks_products: bool = False  # with `LG_ROUNDED`, since its compiler may ignore a flag
     # A tuned kernel takes 32-bit strides, unless it is for arrays that those cannot span.
     short_strides: bool = True
+    # A group may wait for one that has started, and `LG_FENCE` orders memory between the two.
+    coherent: bool = True
 
 
 C = Dialect(
@@ -40,7 +42,7 @@ C = Dialect(
     short_strides=False,
 )
 CUDA = Dialect("cuda", single="f", long="LL", sincos=True)
-OPENCL = Dialect("opencl", single="", long="L")
+OPENCL = Dialect("opencl", single="", long="L", coherent=False)
 # Its drivers vectorise across items by themselves, and PoCL miscompiles some barriers.
 OPENCL_ON_CPU = replace(OPENCL, tiling=None, short_strides=False)
 

@@ -19,6 +19,7 @@ from liftgpu.codegen.tiles.threads import ThreadLanes
 from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.codegen.tiles.vectors import VectorLanes
 from liftgpu.codegen.wavefront import emit_wavefront
+from liftgpu.codegen.windows import WindowStatements
 from liftgpu.codegen.workgroups import WorkGroupStatements
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import MATH
@@ -51,13 +52,20 @@ def emit(loops: Sequence[Sequence[Stage]], dialect: Dialect) -> str:
         for stage in stages
     ]
     code = "\n".join(emitter.source(entry_name(k)) for k, emitter in enumerate(emitters))
-    kernels = (stage.kernel for stages in loops for stage in stages)
     has_collectives = any(
-        kernel.find("accumulate", "record", "update", "scan") for kernel in kernels
+        stage.wavefront or stage.kernel.find("accumulate", "record", "update", "scan")
+        for stages in loops
+        for stage in stages
     )
     prelude = ("#define LG_COLLECTIVES\n" if has_collectives else "") + header(dialect.name)
     prelude += header("rounding") * dialect.marks_products
     return f"{prelude}\n{helpers_for(prelude + code, dialect)}{code}"
+
+
+def _writer(stage: Stage) -> type[Statements]:
+    if stage.work_group:
+        return WorkGroupStatements
+    return WindowStatements if stage.wavefront and stage.wavefront.threads else Statements
 
 
 class _Emitter:
@@ -70,9 +78,7 @@ class _Emitter:
         self._tile = stage.tile(dialect)
         numbers = {label: f"lg_n{k}" for k, label in enumerate(stage.loops)}
         numbers[stage.kernel.loop.attribute] = "(lg_first + lg_n0)"
-        self._out = (WorkGroupStatements if stage.work_group else Statements)(
-            stage, dialect, numbers
-        )
+        self._out = _writer(stage)(stage, dialect, numbers)
 
     def source(self, entry: str) -> str:
         out, kernel = self._out, self._kernel
@@ -160,8 +166,8 @@ class _Emitter:
             out.line(f"u32 lg_ticks = 0{', lg_group_ticks = 0' * bool(self._stage.work_group)};")
         out.ops(kernel.setup, None)
         items = Items(self._stage, self._dialect, out)
-        if shape := self._stage.wavefront:
-            emit_wavefront(shape, self._dialect, out, items)
+        if self._stage.wavefront:
+            emit_wavefront(self._stage, self._dialect, out, items)
         elif self._stage.work_group or self._stage.block:
             emit_blocks(self._stage, self._dialect, out, items)
         elif not (tile := self._tile):

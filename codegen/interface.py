@@ -41,6 +41,8 @@ class Interface:
             used.update(op.operands, [array_of(op)])
             if isinstance(op.attribute, Update):
                 used.update(op.attribute.array.shape)
+        shapes = (x.cooperative.wavefront for x in stages if x.cooperative)
+        used.update(n for x in shapes if x for window in x.windows for n in window.array.shape)
         kernel = stages[0].kernel
         return Interface(
             tuple(k for k, param in enumerate(kernel.body.params) if param in used),
@@ -56,7 +58,7 @@ class Needs:
     columns: int  # cells for each group: outputs, then scans. The argument is the first one's place
     scans: bool  # it is launched twice, and the argument is 0 and then 1
     claimed: tuple[Array, ...]  # a pointer to a zeroed 32-bit word for each of their elements
-    bands: bool  # a pointer to a zeroed 64-bit word for each group of a wavefront, and one more
+    bands: bool  # a pointer to a zeroed 64-bit word for each band of a wavefront, and one more
     slab: dict[Array, int]  # the offsets of large local arrays
     slab_bytes: int  # a pointer to this many for each thread
     one_each: bool  # as many groups are launched as it has items, which spares them a loop

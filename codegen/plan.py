@@ -43,18 +43,19 @@ class Plan:
         self.floats = floats
         self.interface = Interface.of(stages)
         self.types = [whole.body.params[k].type for k in self.interface.scalars]
-        kernels = [x.kernel for stage in stages for x in (stage, stage.cooperative) if x]
+        forms = [x for stage in stages for x in (stage, stage.cooperative) if x]
+        self.polls = any(form.polls for form in forms)
         plain = [op for stage in stages for op in stage.kernel.find("update", "keep")]
         self.updates = list(dict.fromkeys(op.attribute for op in plain if op.kind == "update"))
         self.scratch = {op.attribute for op in plain if op.kind == "keep"}
         self.parallel = any(stage.loops for stage in stages)
         overflows = any(isinstance(x, Reduction) and x.can_overflow for x in whole.outputs)
         self.defers, self.refers = whole.defers, whole.refers
-        self.can_fault = overflows or self.defers or any(kernel.can_fault for kernel in kernels)
+        has_checks = any(form.kernel.can_fault for form in forms)
+        self.can_fault = overflows or self.defers or self.polls or has_checks
         float_sums = (x.operator == "add" and x.array.type.is_float for x in self.updates)
         self.has_traps = whole.has_traps or any(float_sums)  # `passes.headroom` bounds their terms
         self.exits = bool(whole.find("fault"))  # by `break`, `return` or `raise`
-        self.polls = any(kernel.polls for kernel in kernels)
         self.has_effects = bool(whole.outputs) or not all(x.local for x in whole.written)
         # A run of such a loop starts from variables that the run before it has changed.
         self.stateful = bool(whole.loop.carried or whole.find("scan"))
@@ -72,7 +73,10 @@ class Plan:
         self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
         self.wavefront = stages[0].wavefront
         self.is_interchanged = stages[0].kernel.is_strip_mined
-        self.needs_host = self.needs_library or not self.parallel or bool(self.wavefront)
+        # Whether the iterations of its outermost loop are. In a wavefront and after an
+        # interchange, items run in parallel although each iteration needs the one before.
+        self.is_independent = self.parallel and not (self.wavefront or self.is_interchanged)
+        self.needs_host = self.needs_library or not self.parallel
         self.tuned = any(stage.tuned or stage.cooperative for stage in stages)
         by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
         self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]
@@ -197,6 +201,11 @@ class Plan:
     @cached_property
     def sampler(self) -> Sampler:
         return Sampler(self._whole, [mix.label for mix in self.mixes])
+
+    def overlapping(self, dialect: Dialect, groups: int) -> int:
+        """Return how many iterations so many groups have under way, if they are not independent."""
+        shape = self.stages[0].on(dialect).wavefront
+        return groups * shape.rows if shape else 1
 
     def in_whole_tiles(self, count: int, dialect: Dialect) -> int:
         """A number of iterations, rounded up."""

@@ -11,6 +11,7 @@ from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.ranges import Access, Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly
 from liftgpu.analysis.workgroups.threads import WorkGroup
+from liftgpu.analysis.workgroups.windows import Window
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.tiles.tile import Tile, Tiling
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
@@ -26,7 +27,17 @@ class Wavefront(NamedTuple):
     lag: int  # in columns
     rows: int  # in the band that a group takes
     steps: int  # in a tile, after which the band below may follow
-    lanes: int  # rows that take turns
+    lanes: int = 1  # rows that take turns, where one thread has the band
+    threads: int = 0  # of a group that has it together: one for each row, and all to fill windows
+    windows: Sequence[Window] = ()
+    polls: bool = False  # it may take so long that a run has to be stoppable
+
+    def bands(self, rows: int) -> int:
+        return -(-rows // self.rows)
+
+    def span(self, rows: int, columns: int) -> int:
+        """Return the steps on its critical path, where each band has a group to itself."""
+        return columns + self.lag * rows + self.steps * (self.bands(rows) - 1)
 
 
 @dataclass(frozen=True)
@@ -57,18 +68,20 @@ class Stage:
     wavefront: Wavefront | None = None  # its items depend on each other
     block: tuple[int, ...] = ()  # for each of `loops`, as the option `tile` asks
     work_group: WorkGroup | None = None  # all the threads of a group run one item together
-    cooperative: Stage | None = (
-        None  # the same stage with a work-group, for a dialect that has threads
-    )
+    # The same stage for a dialect that has threads, where those of a group work together.
+    cooperative: Stage | None = None
 
     def on(self, dialect: Dialect) -> Stage:
         return self.cooperative if self.cooperative and dialect.tiling is Tiling.THREADS else self
 
     @property
     def threads(self) -> int:
-        """The threads that the user has asked for in a group, or zero."""
-        if work_group := (self.cooperative or self).work_group:
-            return work_group.size
+        """The threads that a group has to have, or zero."""
+        stage = self.cooperative or self
+        if stage.work_group:
+            return stage.work_group.size
+        if stage.wavefront:
+            return stage.wavefront.threads
         return math.prod(self.block) if self.block else 0
 
     @property
@@ -76,6 +89,10 @@ class Stage:
         """The shared memory that the user has asked for in a group."""
         stage = self.cooperative or self
         return sum(map(stage.shared_size, stage.work_group.shared)) if stage.work_group else 0
+
+    @property
+    def polls(self) -> bool:
+        return self.kernel.polls or bool(self.wavefront and self.wavefront.polls)
 
     def shared_size(self, array: Array) -> int:
         """Return a shared array's bytes, as it is aligned."""
@@ -86,7 +103,7 @@ class Stage:
         return 1 if self.kernel.is_strip_mined or not self.loops else count
 
     def lanes(self, dialect: Dialect) -> int:
-        """The threads in a group where their number is the user's, or else zero."""
+        """The threads in a group where their number is the stage's own, or else zero."""
         return self.threads if dialect.tiling is Tiling.THREADS else 0
 
     def tile(self, dialect: Dialect) -> Tile | None:

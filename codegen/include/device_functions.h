@@ -148,3 +148,21 @@ LG_FUNCTION T lg_hypot_T(T x, T y) {
     const T errors = fma_F(a, a, -aa) + fma_F(b, b, -bb) - fma_F(c, c, -cc);
     return (c + ((aa - cc) + bb + errors) / (2 * c)) / scale;
 }
+
+//: take_band
+/* These three do as those of `c_functions.h`. One thread calls them for its group, and a barrier
+ * extends their fences to the others. */
+LG_FUNCTION i64 lg_take_band(LG_GLOBAL i64 *bands) { return LG_ADD32((LG_GLOBAL u32 *)bands, 1); }
+
+//: pass_steps
+LG_FUNCTION void lg_pass_steps(volatile LG_GLOBAL i64 *bands, i64 band, i64 steps) {
+    LG_FENCE;
+    bands[1 + band] = steps;
+}
+
+//: await_band
+LG_FUNCTION void lg_await_band(volatile LG_GLOBAL i64 *bands, i64 band, i64 steps) {
+    if (band < 0) return;
+    while (bands[1 + band] < steps) {}
+    LG_FENCE;
+}

@@ -33,12 +33,20 @@ typedef struct { f64 real, imag; } c128;
 #define LG_PRAGMA(text) _Pragma(#text)
 #define LG_UNROLL LG_PRAGMA(unroll)
 #define LG_UNROLL_BY(n) LG_PRAGMA(unroll n)
+#define LG_UNROLLED LG_UNROLL
+#define LG_ROLLED LG_UNROLL_BY(1)
 #define LG_LOAD(word) (*(volatile __global u32 *)(word))
 #define LG_LOWER(word, value) if (LG_LOAD(word) > (value)) atomic_min(word, value)
 #define LG_SWAP32 atomic_cmpxchg
 #define LG_SWAP64 atom_cmpxchg
 #define LG_ADD32 atomic_add
 #define LG_ADD64 atom_add
+/* OpenCL 1.2 has no fence between groups, so only some drivers' kernels can have one. */
+#if defined(LG_ON_CPU)
+#define LG_FENCE __sync_synchronize()
+#elif defined(__NV_CL_C_VERSION)
+#define LG_FENCE asm volatile("membar.gl;" ::: "memory")
+#endif
 
 #define LG_GROUP (i64)get_group_id(0)
 #define LG_GROUPS (i64)get_num_groups(0)

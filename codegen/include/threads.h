@@ -49,6 +49,19 @@ LG_FUNCTION i32 lg_whole_vectors(i32 lanes, i32 width) {
     }                                                                                           \
 } while (0)
 
+//: fresh signed unsigned float
+/* A load that passes by the cache of the group's own multiprocessor, which may be stale. */
+LG_FUNCTION T lg_fresh_T(volatile LG_GLOBAL const T *at) { return *at; }
+
+//: fresh complex
+LG_FUNCTION T lg_fresh_T(volatile LG_GLOBAL const T *at) {
+    const T value = {at->real, at->imag};
+    return value;
+}
+
+//: all_steps
+#define lg_all_steps 0x7fffffffffffffff
+
 //: claim
 /* An element's word is 0, or 1 once several iterations have read it. Otherwise it is 2 more than
  * the mark of the one iteration that has used it, plus 1 if that wrote it. A conflict stops every

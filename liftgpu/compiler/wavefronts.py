@@ -7,8 +7,10 @@ from dataclasses import replace
 from liftgpu.analysis.cost.costs import is_within, native_work
 from liftgpu.analysis.dependence.legality import Policy, check_parallel
 from liftgpu.analysis.dependence.skewing import least_skew
-from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.analysis.ranges.ranges import Ranges, analyse
+from liftgpu.analysis.workgroups.windows import find_windows, linear_arrays
 from liftgpu.codegen.schedule import Stage, Wavefront, has_effect
+from liftgpu.codegen.windows import Layout
 from liftgpu.compiler.tuning import tune
 from liftgpu.ir.core import Block, Label, Op, Value
 from liftgpu.ir.kernel import Kernel
@@ -19,7 +21,12 @@ LEAST_WORK = 1 << 22  # additions in the nest
 LEAST_SIDE = 64  # rows, and columns
 _LIGHT_ITEM, _LONGEST_ITEM = 256, 1 << 18  # additions
 _OF_LIGHT_ITEMS = Wavefront(lag=0, rows=16, steps=1024, lanes=4)
-_OF_HEAVY_ITEMS = Wavefront(lag=0, rows=1, steps=4, lanes=1)
+_OF_HEAVY_ITEMS = Wavefront(lag=0, rows=1, steps=4)
+_OF_LIGHT_ITEMS_ON_GPU = Wavefront(lag=0, rows=64, steps=64, threads=256)
+_OF_HEAVY_ITEMS_ON_GPU = Wavefront(lag=0, rows=32, steps=8, threads=32)
+_FEWEST_STEPS = 16  # to which a tile shrinks, so that its windows fit
+_WINDOW_BYTES = 44 << 10
+_LONG_PATH = 1 << 25  # additions, which take a GPU's thread about a tenth of a second
 
 
 def find_wavefront(outer: Op, ranges: Ranges) -> tuple[Op, Wavefront] | None:
@@ -66,12 +73,33 @@ def as_wavefront(
     stage: Stage, kernel: Kernel, shape: Wavefront, ranges: Ranges, tuned: bool
 ) -> Stage:
     """`kernel` is the stage's, and `ranges` are those of the nest as it was written."""
-    kernel = sink_stores(kernel)
-    stage = replace(stage, kernel=kernel, order=(0, 1), by_rows=False, wavefront=shape)
-    return tune(stage, kernel, ranges.preconditions) if tuned else stage
+    preconditions, (rows, columns) = ranges.preconditions, stage.trips
+    path = (columns + rows * max(shape.lag, 1)) * stage.work  # times the number of columns
+    shape = shape._replace(polls=not preconditions.holds(columns * _LONG_PATH - path))
+    sunk = _sink_stores(kernel)
+    stage = replace(stage, kernel=sunk, order=(0, 1), by_rows=False, wavefront=shape)
+    stage = tune(stage, sunk, preconditions) if tuned else stage
+    if shape.lanes > 1:
+        on_gpu = _with_windows(_OF_LIGHT_ITEMS_ON_GPU._replace(lag=shape.lag), stage, ranges)
+    else:  # a step's items run at once there, and so have to be apart
+        on_gpu = _OF_HEAVY_ITEMS_ON_GPU._replace(lag=shape.lag + 1)
+    return replace(stage, cooperative=replace(stage, wavefront=on_gpu._replace(polls=shape.polls)))
 
 
-def sink_stores(kernel: Kernel) -> Kernel:
+def _with_windows(shape: Wavefront, stage: Stage, as_written: Ranges) -> Wavefront:
+    """Shorten the tiles until all windows fit, and failing that leave out the last ones."""
+    outer, inner = (op for op in stage.kernel.find("for") if op.attribute in stage.loops)
+    ranges = analyse(stage.kernel, as_written.preconditions)
+    windows = find_windows(outer, inner, ranges, linear_arrays(stage.loops, as_written))
+    while sum(Layout.of(window, shape).bytes for window in windows) > _WINDOW_BYTES:
+        if shape.steps > _FEWEST_STEPS:
+            shape = shape._replace(steps=shape.steps // 2)
+        else:
+            windows.pop()
+    return shape._replace(windows=windows)
+
+
+def _sink_stores(kernel: Kernel) -> Kernel:
     """Move the stores in front of the inner loop into its first iteration."""
     outer = kernel.loop
     if not (stores := [op for op in outer.body.ops if op.kind == "store"]):

@@ -59,8 +59,7 @@ class Placement:
         for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
             found = registry.discover(backend)
             if backend not in self.failures and isinstance(found, list) and not found[0].flaw:
-                why = _EXACT if job.plan.needs_library else "Only `cpu` runs a wavefront."
-                return backend, why if stays else "The next device took over."
+                return backend, _EXACT if stays else "The next device took over."
         return None
 
     def fail(self, name: str, error: DeviceError, lasting: bool = False) -> None:

@@ -12,6 +12,7 @@ import struct
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,8 @@ class OpenCL(Accelerator):
             memory=unit.global_mem_size,
         )
         self._is_pocl = "Portable Computing" in platform.name
+        if "NVIDIA" in platform.name or (self._is_pocl and not self.is_gpu):
+            self.dialect = replace(self.dialect, coherent=True)
         if self._is_pocl and not shutil.which("ld"):
             cause = "PoCL would abort the process, since it finds no linker `ld`."
             self.flaw = Missing(cause, "Install binutils.")

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices.device import INTERRUPT_BYTES, Accelerator, Device
+from liftgpu.runtime.launch.geometry import most_slabs
 from liftgpu.runtime.memory.job import Job, JobSizes
 
 # Chunks depend on the job and the kind of device alone, so that sums come out the same every time.
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
 _CHUNK_WORK = {True: 1 << 39, False: 1 << 28}  # by whether the device is a GPU
 _CHUNK_ITEMS = {True: 1 << 20, False: 1 << 8}
-_CHUNK_TILES, _CHUNK_BANDS = 128, 32
+_CHUNK_BANDS = {True: 256, False: 32}
+_CHUNK_TILES = 128
 _TILE_GAIN = 8  # on a CPU, work that is tiled passes at least this many times as fast
 MOST_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
 _CHECKPOINT_BYTES = 16 << 20
@@ -31,12 +33,20 @@ def is_one_chunk(job: Job, device: Device) -> bool:
     return short and job.count <= MOST_ITERATIONS
 
 
+def is_brief(job: Job, device: Device, count: int) -> bool:
+    """Whether a run is sure to be no longer than a chunk should be.
+
+    Where iterations wait for each other, a few take about as long as all that can overlap.
+    """
+    plan = job.plan
+    count = count if plan.is_independent else max(count, shortest_chunk(job, device))
+    return plan.predictable and count * effort(job, device) <= longest_work(device)
+
+
 def shortest_chunk(job: Job, device: Device) -> int:
     """The iterations that it takes to keep the whole device busy."""
-    if not job.plan.parallel or job.plan.is_interchanged:
-        return 1
-    if shape := job.plan.wavefront:
-        return _CHUNK_BANDS * shape.rows
+    if not job.plan.is_independent:
+        return job.plan.overlapping(device.dialect, _CHUNK_BANDS[device.is_gpu])
     tiles = [stage.tile(device.dialect) for stage in job.plan.stages]
     items = max([_CHUNK_ITEMS[device.is_gpu], *(_CHUNK_TILES * x.items for x in tiles if x)])
     return -(-items // job.sizes.width)
@@ -55,6 +65,12 @@ def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
             one = _written_bytes(job, 1)  # all of it, if every iteration may write anywhere
             chunk = min(chunk, job.count * max(_CHECKPOINT_BYTES, one) // max(whole - one, 1))
     chunk = min(job.plan.in_whole_tiles(max(chunk, least), device.dialect), MOST_ITERATIONS)
+    stage, needs = job.plan.on(device.dialect)[0]
+    if needs.bands and needs.slab and not device.dialect.packed:  # each band has its own slabs
+        slabs = most_slabs(
+            needs.slab_bytes * (stage.threads or device.dialect.lanes), device.is_gpu
+        )
+        chunk = min(chunk, job.plan.overlapping(device.dialect, slabs))
     if resident or not isinstance(device, Accelerator):
         return chunk
     return _fitting_chunk(job, device, chunk)

@@ -74,9 +74,8 @@ def geometries(
             groups = min(groups, most_slabs(slab, device.is_gpu))
         groups = items if needs.one_each else groups
         if stage.wavefront:
-            counts[-2] = items = groups = (
-                -(-count // stage.wavefront.rows) if device.dialect.packed else 1
-            )
+            counts[-2] = items = stage.wavefront.bands(count)
+            groups = items if device.dialect.coherent else 1
         claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
         zeroed = (
             4 * sum(math.prod(array.shape) for array in claimed) + 8 * (groups + 1) * needs.bands

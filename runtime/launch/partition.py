@@ -73,9 +73,7 @@ def obstacle(plan: Plan, count: int | None = None) -> str:
     """Why no two chunks of so many iterations can run at once, or nothing."""
     if not plan.parallel:
         return "It has to run in order"
-    if plan.wavefront:
-        return "It is a wavefront, in which each row waits for the one above"
-    if plan.is_interchanged:
+    if not plan.is_independent:
         return "Each of its iterations needs the one before"
     if plan.stateful:
         return "A running value passes through all of its iterations"

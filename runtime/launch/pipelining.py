@@ -35,8 +35,7 @@ _LATENCY = 0.02  # seconds
 
 def admits(plan: Plan) -> bool:
     claims = any(needs.claimed for needs in plan.needs)
-    is_apart = plan.parallel and not (plan.stateful or plan.wavefront or plan.is_interchanged)
-    return is_apart and not (plan.polls or plan.defers or claims)
+    return plan.is_independent and not (plan.stateful or plan.polls or plan.defers or claims)
 
 
 def pays(usage: Sequence[Usage], work: int) -> bool:

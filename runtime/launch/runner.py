@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.kernel import Output
 from liftgpu.runtime.devices.device import Accelerator, Device
-from liftgpu.runtime.launch.chunks import effort, longest_work
+from liftgpu.runtime.launch.chunks import is_brief
 from liftgpu.runtime.launch.geometry import geometries
 from liftgpu.runtime.launch.launch_list import NO_FAULT, LaunchList, Status, layout_of
 from liftgpu.runtime.launch.outputs import Misspeculation, Reference, Totals
@@ -107,9 +107,7 @@ class Runner:
     def launch(self, first: int, count: int, arrays: Sequence[Any]) -> Outcome:
         """Run the iterations, given the arguments for arrays that are ready."""
         job, device, progress = self.job, self.device, self.progress
-        # What is sure to be no longer than a chunk needs no thread to attend it.
-        is_short = count * effort(job, device) <= longest_work(device)
-        is_attended = job.plan.polls and not (job.plan.predictable and is_short)
+        is_attended = job.plan.polls and not is_brief(job, device, count)
         stages = list(geometries(job, device, first, count))
         status = Status(device, stages[-1].cells.stop, job.plan.can_fault, is_attended)
 

@@ -20,7 +20,7 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.cost import pricing, profile, readiness
 from liftgpu.runtime.cost.experience import Case
-from liftgpu.runtime.cost.pricing import Estimate, Priced
+from liftgpu.runtime.cost.pricing import Estimate, Priced, Target
 from liftgpu.runtime.cost.profile import GUESSED, PYTHON
 from liftgpu.runtime.cost.workload import Repetition, Workload, size_class
 from liftgpu.runtime.devices import registry
@@ -235,8 +235,7 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
     named = {} if wanted in (AUTO, PYTHON) else {device_of(wanted): places.find(device_of(wanted))}
     ways = {PYTHON: Way(None, profile.of(PYTHON))}
     for name, device in {**registry.candidates(), **named}.items():
-        able = name == "cpu" or not workload.plan.needs_host
-        if name in named or (able and name not in without):
+        if name in named or (_suits(workload.plan, name, device) and name not in without):
             rates = device.rates() if isinstance(device, Priced) else profile.of(device or name)
             ways[name] = Way(device, rates)
             is_cpu = isinstance(device, Cpu)
@@ -250,6 +249,13 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
         if cpu:
             ways[IN_ORDER] = Way(cast(Cpu, cpu.device).alone, cpu.rates)
     return ways
+
+
+def _suits(plan: Plan, name: str, device: Target | None) -> bool:
+    """Where groups cannot wait for each other, a single one would run all of a wavefront."""
+    if plan.wavefront and isinstance(device, Device) and not device.dialect.coherent:
+        return False
+    return name == "cpu" or not plan.needs_host
 
 
 def _is_plausible(name: str, ways: Mapping[str, Way]) -> bool:

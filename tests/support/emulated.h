@@ -27,6 +27,7 @@ static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 #define atomicAdd(at, x) ({ __auto_type to = (at); __auto_type old = *to; *to += (x); old; })
 #define sincos(x, s, c) (*(s) = sin(x), *(c) = cos(x))
 #define sincosf(x, s, c) (*(s) = sinf(x), *(c) = cosf(x))
+#define __threadfence()
 #define __syncthreads() (waits[threadIdx.x] = __LINE__, swapcontext(threads + threadIdx.x, &host))
 #define __syncthreads_or(test) \
     ({ __syncthreads(); votes = 0; __syncthreads(); votes |= (test); __syncthreads(); votes; })
