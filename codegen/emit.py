@@ -36,8 +36,10 @@ def vector_math(stages: Sequence[Stage], dialect: Dialect) -> dict[str, bool]:
         return {}
     found: dict[str, bool] = {}
     for stage in stages:
+        tile = stage.tile(dialect)
+        in_lanes = {op.kind for op in tile.lockstep.item.block.walk()} if tile else set()
         for op in stage.kernel.find(*(row.name for row in MATH if row.vectors)):
-            found[op.kind] = found.get(op.kind) or bool(stage.tile(dialect))
+            found[op.kind] = found.get(op.kind) or op.kind in in_lanes
     return found
 
 
