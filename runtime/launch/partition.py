@@ -82,8 +82,7 @@ def obstacle(plan: Plan, count: int | None = None) -> str:
     if claimed := plan.needs[0].claimed:
         return f"Its accesses to `{claimed[0].name}` are checked against each other as it runs"
     kernel = plan.stages[0].kernel
-    read = {array_of(op) for op in kernel.find("load")}
-    if counted := next((x.array for x in plan.updates if x.array in read), None):
-        numbers = "Python ints" if counted.boxed else "sums"
-        return f"It has to watch the {numbers} in `{counted.name}` for overflow"
+    used = {array_of(op) for op in kernel.find("load", "store")}
+    if shared := next((x.array for x in plan.updates if x.array in used), None):
+        return f"It uses what `{shared.name}` holds, besides combining terms into it"
     return "It has only one iteration" if count == 1 else ""
