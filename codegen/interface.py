@@ -17,7 +17,7 @@ from dataclasses import dataclass
 
 from liftgpu.codegen.schedule import Stage
 from liftgpu.ir.core import Value
-from liftgpu.ir.kernel import Array, Output, Update, array_of
+from liftgpu.ir.kernel import Array, Output, Temporary, Update, array_of
 
 # A local array of at most this many bytes is a C array, which a compiler may keep in registers.
 _AUTOMATIC_BYTES = 512
@@ -59,6 +59,7 @@ class Needs:
     scans: bool  # it is launched twice, and the argument is 0 and then 1
     claimed: tuple[Array, ...]  # a pointer to a zeroed 32-bit word for each of their elements
     bands: bool  # a pointer to a zeroed 64-bit word for each band of a wavefront, and one more
+    temporaries: tuple[Temporary, ...]  # a pointer to each, which the stages of a run share
     slab: dict[Array, int]  # the offsets of large local arrays
     slab_bytes: int  # a pointer to this many for each thread
     one_each: bool  # as many groups are launched as it has items, which spares them a loop
@@ -77,7 +78,9 @@ class Needs:
         claimed = tuple(array for array in kernel.arrays if array in claims)
         one_each = bool(stage.work_group and stage.work_group.few and not (outputs or slab))
         columns, bands = len(outputs) + scans, bool(stage.wavefront)
-        return Needs(outputs, columns, bool(scans), claimed, bands, slab, size, one_each)
+        return Needs(
+            outputs, columns, bool(scans), claimed, bands, kernel.temporaries, slab, size, one_each
+        )
 
     @property
     def parameters(self) -> list[str]:
@@ -86,6 +89,7 @@ class Needs:
             "i64 lg_phase": self.scans,
             "LG_GLOBAL u32 *lg_claims": self.claimed,
             "LG_GLOBAL i64 *lg_bands": self.bands,
+            **{f"LG_GLOBAL u8 *lg_temporary{k}": True for k in range(len(self.temporaries))},
             "LG_GLOBAL u8 *lg_slab": self.slab,
         }
         return [text for text, needed in wanted.items() if needed]

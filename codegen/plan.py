@@ -32,8 +32,18 @@ _TileWork = tuple[list[Mapping[str, float]], Callable[..., tuple[Any, ...]]]
 class Plan:
     """A run of iterations goes through each of the stages in turn."""
 
-    def __init__(self, whole: Kernel, stages: Sequence[Stage], ranges: Ranges, floats: str) -> None:
-        """`whole` is the kernel that was analysed, and of which the stages were made."""
+    def __init__(
+        self,
+        whole: Kernel,
+        stages: Sequence[Stage],
+        ranges: Ranges,
+        floats: str,
+        on_host: bool = False,
+    ) -> None:
+        """`whole` is the kernel that was analysed, and of which the stages were made.
+
+        `on_host` says that too much of it runs in order for an accelerator.
+        """
         self._whole = whole
         self._ranges = ranges
         self.stages = stages
@@ -76,7 +86,7 @@ class Plan:
         # Whether the iterations of its outermost loop are. In a wavefront and after an
         # interchange, items run in parallel although each iteration needs the one before.
         self.is_independent = self.parallel and not (self.wavefront or self.is_interchanged)
-        self.needs_host = self.needs_library or not self.parallel
+        self.needs_host = self.needs_library or on_host or not self.parallel
         self.tuned = any(stage.tuned or stage.cooperative for stage in stages)
         by_array = {footprint.array: footprint for footprint in footprints(whole, ranges)}
         self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]

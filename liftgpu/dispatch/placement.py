@@ -19,6 +19,7 @@ from liftgpu.runtime.placement.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.placement.selector import Unusable
 
 _EXACT = 'With `floats="exact"`, math functions stay on the CPU.'
+_IN_ORDER = "Too much of it runs in order for an accelerator."
 
 
 class Placement:
@@ -59,7 +60,8 @@ class Placement:
         for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
             found = registry.discover(backend)
             if backend not in self.failures and isinstance(found, list) and not found[0].flaw:
-                return backend, _EXACT if stays else "The next device took over."
+                why = _EXACT if job.plan.needs_library else _IN_ORDER
+                return backend, why if stays else "The next device took over."
         return None
 
     def fail(self, name: str, error: DeviceError, lasting: bool = False) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from liftgpu.codegen.interface import SLAB_FLAGS, Needs
+from liftgpu.ir.kernel import Temporary
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.memory.job import Job
 
@@ -31,6 +32,7 @@ class Geometry(NamedTuple):
     zeroed_bytes: int  # for claims, or for the bands of a wavefront
     slab_bytes: int
     flag_bytes: int  # the first of those, which each run needs zeroed
+    temporaries: dict[Temporary, int]  # with their bytes
 
     @property
     def phases(self) -> list[list[int]]:
@@ -85,7 +87,17 @@ def geometries(
         slabs, flags = groups, 0
         if slab and device.dialect.packed:  # groups take turns, with memory that is in the cache
             slabs, flags = min(groups, device.threads), SLAB_FLAGS
-        yield Geometry(needs, items, groups, counts, cells, zeroed, flags + slab * slabs, flags)
+        temporaries = {x: _temporary_bytes(x, job, count) for x in needs.temporaries}
+        yield Geometry(
+            needs, items, groups, counts, cells, zeroed, flags + slab * slabs, flags, temporaries
+        )
+
+
+def _temporary_bytes(temporary: Temporary, job: Job, iterations: int) -> int:
+    length = iterations
+    if temporary.shadows:
+        length = math.prod(job.arrays[job.plan.arrays.index(temporary.shadows)].shape)
+    return max(length, 1) * temporary.array.type.dtype.itemsize
 
 
 def most_slabs(slab_bytes: int, is_gpu: bool) -> int:

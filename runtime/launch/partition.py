@@ -84,5 +84,7 @@ def obstacle(plan: Plan, count: int | None = None) -> str:
     kernel = plan.stages[0].kernel
     used = {array_of(op) for op in kernel.find("load", "store")}
     if shared := next((x.array for x in plan.updates if x.array in used), None):
+        if shared.boxed:
+            return f"It has to watch the Python ints in `{shared.name}` for overflow"
         return f"It uses what `{shared.name}` holds, besides combining terms into it"
     return "It has only one iteration" if count == 1 else ""
