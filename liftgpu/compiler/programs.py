@@ -43,6 +43,7 @@ PROGRAM_STEPS = 20 * MAX_STEPS
 WORTH_A_LAUNCH = 1 << 20
 # The same, in a few parallel items. Those leave a GPU idle, and cores may share their cache lines.
 _WORTH_SPREADING = 1 << 17
+WORTH_DRIVING = 1 << 15  # the same, where the native driver makes the launches
 _FEW_ITEMS = 64
 _BY_STATEMENTS = "Its statements are better off as kernels of their own."
 
@@ -57,6 +58,12 @@ def worth_a_launch(sizes: JobSizes) -> int:
     return _WORTH_SPREADING if sizes.plan.parallel else WORTH_A_LAUNCH
 
 
+def has_statements_worth_driving(sizes: JobSizes) -> bool:
+    """Whether most of a narrow job is in statements that a driver had better launch one by one."""
+    entries, work = sizes.plan.nests(*sizes.scalars)
+    return is_narrow(sizes) and 2 * work >= sizes.work and work >= max(entries, 1) * WORTH_DRIVING
+
+
 class OutlinedKernel:
     def __init__(self, outline: Outline, floats: str) -> None:
         self.outline = outline
@@ -64,14 +71,15 @@ class OutlinedKernel:
         self._places: dict[Hashable, int] = {k: k for k in range(len(outline.kernel.body.params))}
         self._variants: Variants | None = None
 
-    def sized(self, scalars: list[Scalar]) -> tuple[Variant, JobSizes]:
+    def sized(self, scalars: list[Scalar], is_driven: bool) -> tuple[Variant, JobSizes]:
         """Raises `Declined`."""
         if not self._variants:
             kernel = clean(count_loops(clean(self.outline.kernel), overlapping=False))
             self._variants = Variants(after("outline", kernel), self._plan, MAX_STEPS)
         variant, sizes = accepted(self._variants.sized(scalars, self._places))
         may_split = self.outline.is_optional and (is_narrow(sizes) or sizes.plan.may_run_out)
-        if may_split and sizes.plan.work_per_nest(scalars) >= worth_a_launch(sizes):
+        least = WORTH_DRIVING if is_driven else worth_a_launch(sizes)
+        if may_split and sizes.plan.work_per_nest(scalars) >= least:
             raise Declined(_BY_STATEMENTS)
         return variant, sizes
 

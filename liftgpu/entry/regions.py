@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from liftgpu.compiler.programs import worth_a_launch
+from liftgpu.compiler.programs import has_statements_worth_driving, worth_a_launch
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.precautions import Postponed, Precautions
 from liftgpu.dispatch.sites import Site
@@ -15,11 +15,13 @@ from liftgpu.frontend.lift import ITERABLE
 from liftgpu.packing.large_arrays import has_arrays, has_large_arrays
 from liftgpu.regions.entry import Circumstances, Form, RegionEntry, RegionOutcome
 from liftgpu.regions.native.tracer import can_count, driven_backends
-from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS
+from liftgpu.regions.runs import work_of
+from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS, repays_recording
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.specialise.core.signature import Frame
 
 _WORTH_LAUNCHES = 1 << 15  # elements
+_LEAST_DRIVEN_WORK = 1 << 27  # additions in all, beside which recording the steps is little
 _NARROW = "It has few iterations, and its statements have many elements."
 _NOTHING = "It has no loop, and no statement on large arrays."
 _SIDE_EXIT = "It raised, or came to something that only CPython can do."
@@ -111,9 +113,8 @@ class Regions:
         if rival:
             is_free = may_be_program and (rival.obstacle or not site.marked)
             device = self._call.config.devices[site.loop.site]
-            return (
-                Form.TAKES_IN if is_free and levels.prefers_program(rival.job, device) else Form(0)
-            )
+            is_better = levels.prefers_program(rival.job, device) or _repays_driver(rival, device)
+            return Form.TAKES_IN if is_free and is_better else Form(0)
         forms = Form.OFFLOADS if site.encloses else Form(0)
         runs_once = site.loop.is_segment and not site.is_nested
         if runs_once or (may_be_program and self._has_work_for_statements(frame)):
@@ -159,3 +160,11 @@ class Regions:
         if site.is_reported and program.why_not and not program.is_typed:
             site.refuse(program.why_not)
         return Declined(program.why_not or Reason(_SIDE_EXIT))
+
+
+def _repays_driver(rival: Choice, device: str) -> bool:
+    """Whether the statements of a loop's one kernel are better launched by the native driver."""
+    job = rival.job
+    launches, _ = job.plan.nests(*job.sizes.scalars)
+    is_long = repays_recording(job.count, launches) and work_of(job) >= _LEAST_DRIVEN_WORK
+    return is_long and bool(driven_backends(device)) and has_statements_worth_driving(job.sizes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 
 from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
-from liftgpu.compiler.programs import WORTH_A_LAUNCH, CompiledProgram
+from liftgpu.compiler.programs import WORTH_A_LAUNCH, WORTH_DRIVING, CompiledProgram
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.call_stats import CallStats
 from liftgpu.dispatch.precautions import Precautions
@@ -36,8 +37,8 @@ from liftgpu.regions.steps import SideExit, item_of
 from liftgpu.runtime.cost.calls import Calls
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import (
-    MOST_DRIVEN_WORK,
     Repetition,
+    is_light,
     repays_recording,
     size_class,
 )
@@ -68,11 +69,12 @@ class Survey(NamedTuple):
     step: Repetition  # of one step
     # If inner loops have all its work, and so could be offloaded one by one: that of the largest.
     loop: Site | None
-    driver: NativeProgram | None  # if its steps are light, and so need one
+    driver: NativeProgram | None  # if its steps are light for some backend, and so need one there
 
     def buildables(self, device: object) -> list[Buildable]:
         plans: list[Buildable] = [job.plan for job in self.jobs]
-        return [*plans, self.driver] if self.driver and isinstance(device, Cpu) else plans
+        is_driven = isinstance(device, Cpu) and "cpu" in self.step.driven_on
+        return [*plans, self.driver] if self.driver and is_driven else plans
 
 
 class Body:
@@ -82,7 +84,7 @@ class Body:
         self._site = site
         self._device = device
         self._precautions = precautions
-        self._inner = InnerLoops(site, sites, device)
+        self._inner = InnerLoops(site, sites, device, is_driven=bool(driven_backends(device)))
         # If the loop could also be one kernel that runs in order: the work that a launch needs.
         self.rival_work = 0
         # Of the latest survey:
@@ -114,13 +116,8 @@ class Body:
         self.why_not, self._offloads = None, offloads
         self.is_typed = self.is_trivial = self.has_long_launches = False
         try:
-            program, machine = self._settled_dry_run(span, frame)
+            program, machine, fresh = self._try_step(span, steps, frame)
             self.is_program = program.computes or program.calls_numpy or not machine.largest_loop
-            fresh = self._fresh_launches(span, frame, machine.launches)
-            self._driven_on = () if fresh else self._driving(machine, span, steps)
-            is_light = self._driven_on and _work(machine.launches) <= MOST_DRIVEN_WORK["cpu"]
-            self._driver = native_of(program) if is_light else None
-            self._driven_on = self._driven_on if self._driver or not is_light else ()
             if self.is_program:
                 return self._of_a_program(program, machine, steps if span else 1, fresh)
             return self._of_loops(machine)
@@ -128,13 +125,36 @@ class Body:
             self.why_not = declined.reason
             return None
 
+    def _try_step(
+        self, span: Span | None, steps: int, frame: Frame
+    ) -> tuple[CompiledProgram, DryMachine, float]:
+        """Return its program, the dry run, and how many of its launches are fresh.
+
+        Inner loops are first cut into the many launches that only the native driver can afford.
+        """
+        if self._inner.is_driven and not (repays_recording(steps, math.inf) and can_count(span)):
+            self._do_without_driver()
+        program, machine = self._settled_dry_run(span, frame)
+        fresh = self._fresh_launches(span, frame, machine.launches)
+        backends = () if fresh else self._driving(machine, span, steps)
+        self._driver = native_of(program) if backends else None
+        self._driven_on = backends if self._driver else ()
+        has_choices = self._site.inner or any(x.is_optional for x in program.kernels)
+        if self._inner.is_driven and has_choices and not self._driven_on:
+            self._do_without_driver()
+            return self._try_step(span, steps, frame)
+        return program, machine, fresh
+
+    def _do_without_driver(self) -> None:
+        self._inner = InnerLoops(self._site, self._inner.sites, self._device, is_driven=False)
+
     def _driving(self, machine: DryMachine, span: Span | None, steps: int) -> tuple[str, ...]:
         """Return the backends on which the native driver would run nearly all of the steps."""
         launches, work = sum(x.times for x in machine.launches), _work(machine.launches)
         is_long = repays_recording(steps, launches) and can_count(span)
         if not (is_long and machine.suits_a_tape and 0 < launches <= MOST_LAUNCHES):
             return ()
-        return tuple(x for x in driven_backends(self._device) if work <= MOST_DRIVEN_WORK[x])
+        return tuple(x for x in driven_backends(self._device) if is_light(x, work, launches))
 
     def _of_loops(self, machine: DryMachine) -> Survey:
         assert machine.largest_loop
@@ -235,7 +255,7 @@ class Body:
     ) -> None:
         if not self._has_work(program):
             raise Declined(_NO_KERNEL)
-        if self._driver and not self.rival_work:
+        if self._driven_on and not self.rival_work:
             return
         work, count = _work(launches), sum(x.times for x in launches)
         if not launches or work < levels.LEAST_WORK * max(count / _MEAN_SHARE, 1):
@@ -247,7 +267,8 @@ class Body:
         if 2 * in_parallel < work and self.rival_work and not is_as_good:
             raise Declined(IN_ORDER)
         # The loops inside it could also be offloaded one by one.
-        least = max(count * self.rival_work, fresh * levels.ENTRY * bool(self._site.encloses))
+        each = min(self.rival_work, WORTH_DRIVING) if self._driven_on else self.rival_work
+        least = max(count * each, fresh * levels.ENTRY * bool(self._site.encloses))
         if work < least and not levels.affords_launches(steps * count, self._device):
             raise Declined(_SMALL)
 
@@ -279,9 +300,8 @@ class Body:
         launcher = Launcher(queue, runs, may_prepare)
         machine = DeviceMachine(queue, launcher, self._inner, progress, frame)
         self._running = machine, launcher, runs
-        return Stepper(
-            site, span, machine, frame, check_pace if precautions else None, bool(self._driver)
-        )
+        is_driven = decision.name.partition(":")[0] in self._driven_on
+        return Stepper(site, span, machine, frame, check_pace if precautions else None, is_driven)
 
     def in_cpython(self, decision: Decision, steps: int) -> float:
         """Return the seconds that CPython would have taken over the steps of the latest run.

@@ -39,11 +39,12 @@ def job_for(
     scalars: list[Scalar],
     arrays: list[NDArray[Any]],
     frame: Frame,
+    is_driven: bool,
 ) -> Choice | None:
     """Return the job for a launch, or None if the host is to run its loop."""
     lengths = (length for array in arrays for length in array.shape)
     try:
-        variant, sizes = program.kernels[outline].sized([*scalars, *lengths])
+        variant, sizes = program.kernels[outline].sized([*scalars, *lengths], is_driven)
     except Declined:
         if outline.is_optional:
             return None
@@ -115,7 +116,8 @@ class DeviceMachine:
         key = alike, marshal.dumps(scalars, 2)  # unlike a tuple, that tells 0.0 from -0.0
         if self.launcher.repeat(key) or self.launcher.vary(alike, enumerate(scalars)):
             return True
-        if not (choice := job_for(self.program, outline, scalars, arrays, self._frame)):
+        choice = job_for(self.program, outline, scalars, arrays, self._frame, self._inner.is_driven)
+        if not choice:
             return False
         if choice.job.count > 0:
             keys = Keys(key, alike, arrays)

@@ -86,7 +86,9 @@ class DryMachine:
 
     def launch(self, outline: Outline, scalars: list[Scalar], arrays: list[NDArray[Any]]) -> bool:
         setup = setup_seconds()
-        choice = job_for(self._program, outline, scalars, arrays, self._frame)
+        choice = job_for(
+            self._program, outline, scalars, arrays, self._frame, self._inner.is_driven
+        )
         if setup_seconds() > setup:  # it had to be planned
             check_deadline(is_resumable=True)
         if choice:

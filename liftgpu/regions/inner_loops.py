@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from liftgpu.compiler.programs import has_statements_worth_driving
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice, RetryLater, Strategy
@@ -51,8 +52,9 @@ class InnerLoops:
     program, and what the others assign.
     """
 
-    def __init__(self, site: Site, sites: Mapping[int, Site], device: str) -> None:
+    def __init__(self, site: Site, sites: Mapping[int, Site], device: str, is_driven: bool) -> None:
         self.sites = sites
+        self.is_driven = is_driven  # so that launches are cheap
         self._device = device
         self._offloaded = {n for n in site.inner if not sites[n].is_enclosing}
 
@@ -116,7 +118,8 @@ class InnerLoops:
                 choice = self._first_job(site, entry, frame)
             except Declined:
                 return None
-            if not levels.prefers_program(choice.job, self._device):
+            is_split = self.is_driven and has_statements_worth_driving(choice.job.sizes)
+            if not (is_split or levels.prefers_program(choice.job, self._device)):
                 return choice
         self._offloaded.difference_update(site.inner)
         return None

@@ -55,7 +55,7 @@ class Launcher:
         self._works: dict[Hashable, int] = {}  # of the launches that may be repeated
         self._keys = defaultdict[int, set[Hashable]](set)  # of the launches with each array
         self._moves = 0  # launches that were made afresh for another place in their arrays
-        self.work = 0  # of all launches so far
+        self.count = self.work = 0  # of all launches so far
         self.trace: list[Any] | None = None  # to which each is added, as `Launched`
 
     def repeat(self, key: Hashable) -> bool:
@@ -67,6 +67,7 @@ class Launcher:
         return self._queue.vary(key, numbers) and self._repeated(key)
 
     def _repeated(self, key: Hashable) -> bool:
+        self.count += 1
         self.work += self._works.get(key, 0)
         if self.trace is not None:
             command = self._queue.waiting[-1]
@@ -79,6 +80,7 @@ class Launcher:
         self._check_place(source, choice)
         if not self.may_prepare(job.plan):
             raise SideExit
+        self.count += 1
         self.work += work_of(job)
         tally = self._runs.tally(source, choice)
         if self.trace is not None:

@@ -21,6 +21,7 @@ from tests.support.harness import compare, define, observe, reals
 pytestmark = pytest.mark.usefixtures("any_size")
 
 STEP = "for i in range(1, len(u) - 1): v[i] = (u[i - 1] + u[i + 1]) / 2"
+RELAX = "v[1:-1] = (u[:-2] + u[2:]) / 2; u[1:-1] = (v[:-2] + v[2:]) / 2"
 STEPS = 200
 
 
@@ -91,6 +92,21 @@ def test_steps_run_natively(rest, driven, played):
 def test_an_inner_loop_of_many_launches_runs_natively(driven, played):
     inner = "for k in range(100):\n v[1:-1] = (u[:-2] + u[2:]) / 2\n u[1:-1] = v[1:-1] + k"
     check(time_loop(STEP, inner, "x = u[3]"), driven, played, least=15, steps=20)
+
+
+@pytest.mark.parametrize("inner", ["relax(u, v)", f"for k in range(20): {RELAX}"])
+def test_a_short_inner_loop_is_cut_into_launches_only_for_a_driver(inner, played):
+    relax = define(f"def relax(u, v):\n for k in range(20): {RELAX}", "relax")
+    f = define(f"def f(u, v, steps):\n for t in range(steps):\n  {inner}\n  u *= 0.5")
+    f.__globals__["relax"] = relax
+    lifted = parallel_loop(f, device="cpu")
+    launches = []
+    for steps in (10, 200):
+        assert not compare(f, lifted, (reals(20_000), reals(20_000, seed=1), steps), rerun=False)
+        launches.append(sum(x.launches for x in lifted.last_report.loops) / steps)
+    assert launches[0] <= 2
+    assert launches[1] == 41
+    assert sum(played) > 90
 
 
 def test_steps_that_repeat_word_for_word_become_a_graph(emulated, played):

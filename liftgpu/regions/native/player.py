@@ -133,6 +133,7 @@ class Player:
         runs = [(int(x.runs.array[0]), x, tally) for x, tally in self._recorder.launches.values()]
         work = sum(times * work_of(launch.job) for times, launch, _ in runs)
         self._launcher.work += work
+        self._launcher.count += sum(times for times, _, _ in runs)
         for times, launch, tally in runs:
             tally.launches += int(launch.runs.array.sum())
             tally.seconds += seconds * times * work_of(launch.job) / max(work, 1)

@@ -18,7 +18,8 @@ from liftgpu.regions.native.tape import Unrecordable
 from liftgpu.regions.native.target import Target
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.steps import SideExit
-from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS, MOST_DRIVEN_WORK
+from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS, MOST_DRIVEN_WORK, is_light
+from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.runtime.support.backoff import Backoff
@@ -36,7 +37,9 @@ def can_count(span: Span | None) -> bool:
 
 def driven_backends(device: str) -> list[str]:
     """Return those on which a loop that asks for this device could have a driver."""
-    return [x for x in MOST_DRIVEN_WORK if device.partition(":")[0] in (AUTO, x)]
+    if device == AUTO:
+        return [x for x in MOST_DRIVEN_WORK if x == "cpu" or registry.may_have_gpu()]
+    return [x for x in MOST_DRIVEN_WORK if x == device.partition(":")[0]]
 
 
 class Tracer:
@@ -52,7 +55,7 @@ class Tracer:
         self._is_needed = is_needed
         assert isinstance(queue.device, Device)
         self._queue = queue
-        self._most_work = MOST_DRIVEN_WORK["cuda" if queue.device.is_gpu else "cpu"]
+        self._backend = "cuda" if queue.device.is_gpu else "cpu"
         self._is_possible = True
         self._launcher = launcher
         self._item = item
@@ -71,9 +74,12 @@ class Tracer:
         self._executed += 1
         self._rest = max(self._rest - 1, 0)
         steps = self._executed + self._played
-        is_light = self._is_needed or self._launcher.work <= (steps - 1) * self._most_work
+        work, launches = (
+            x / max(steps - 1, 1) for x in (self._launcher.work, self._launcher.count)
+        )
+        gains = self._is_needed or is_light(self._backend, work, launches)
         is_learning = self._recordings < _FIRST_RECORDINGS + self._played // _STEPS_PER_RECORDING
-        if not (steps > 1 and is_light and is_learning and self._is_possible):
+        if not (steps > 1 and gains and is_learning and self._is_possible):
             return None
         if not (native := self._ready_driver(program, steps)):
             return None
