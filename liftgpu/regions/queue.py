@@ -23,6 +23,7 @@ from liftgpu.runtime.memory.sharing import has_other_writers, owner_of
 from liftgpu.runtime.memory.undo_log import UndoLog
 
 _MOST_COMMANDS = 1 << 14  # in one batch
+_THREADS = 4  # of `cpu`, for which a batch is as long as a chunk. A longer one fuses better
 _HEAD_START = 32, 1 << 30  # commands, and their work, that a GPU gets while more are being queued
 
 
@@ -49,7 +50,7 @@ class Queue:
         self.device = device
         self.progress = progress
         self._pace = device if isinstance(device, Device) else next(iter(device.members.values()))
-        self._most_work = longest_work(self._pace)
+        self._most_work = longest_work(self._pace) * max(self._pace.threads // _THREADS, 1)
         self._known: dict[object, tuple[Command, object]] = {}
         self._written: set[int] = set()  # the ids of arrays that have been, or are about to be
         self._writes_borrowed = False  # memory, which another array may own
@@ -84,10 +85,10 @@ class Queue:
         """Repeat it with other numbers of the same classes in these variables, if possible."""
         if (
             not (known := self._known.get(key))
-            or (words := known[0].job.sizes.words_with(numbers)) is None
+            or (scalars := known[0].job.sizes.scalars_with(numbers)) is None
         ):
             return False
-        self.waiting.append(known[0].varied(words))
+        self.waiting.append(known[0].varied(scalars))
         self.work += known[0].work
         return True
 

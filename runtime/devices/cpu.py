@@ -30,6 +30,7 @@ from liftgpu.runtime.support.pool import Pool
 
 _T = TypeVar("_T")
 
+_POOL = "threads", "chains"  # its C files
 _LARGE_COPY = 1 << 20
 _SHARED = ["-std=gnu11", "-fPIC", "-shared", "-pipe", "-fno-fast-math"]
 # A hand-written function may have a name that the C library has too, such as `step`.
@@ -90,7 +91,7 @@ class Cpu(Device):
 
         It is compiled a second time if the probe then asks for other flags, which is rare.
         """
-        key, build = self._recipe("threads")
+        key, build = self._recipe(*_POOL)
         options = self.options(floats)
         with ThreadPoolExecutor(2, "liftgpu-compile") as helpers:
             if "_pool" not in vars(self) and not cache.holds(key):
@@ -122,8 +123,8 @@ class Cpu(Device):
         """Compile the pool of threads, which may fail as a kernel may."""
         _ = self._pool
 
-    def _recipe(self, name: str) -> tuple[str, Callable[[], bytes]]:
-        source = c_file(name)
+    def _recipe(self, *names: str) -> tuple[str, Callable[[], bytes]]:
+        source = "".join(map(c_file, names))
         options = [*_SHARED, "-O0", "-pthread"]  # nothing in it is hot, and a first call waits
         build = functools.partial(self._compiler.compile, source, options)
         return cache.key(self.identity, *options, source), build
@@ -134,7 +135,7 @@ class Cpu(Device):
 
     @functools.cached_property
     def _pool(self) -> ctypes.CDLL:
-        (key, build), early, self._early = self._recipe("threads"), self._early, None
+        (key, build), early, self._early = self._recipe(*_POOL), self._early, None
         library = compiler.load(cache.fetch(key, early.result if early else build))
         library.lg_submit.argtypes = [c_void_p, c_void_p, c_int64]
         library.lg_blocks.argtypes = [c_void_p, c_char_p, c_int64, c_int]
@@ -155,6 +156,11 @@ class Cpu(Device):
         commands = b"".join(launches)
         self._pool.lg_submit(self.threads, commands, len(commands) // 8)
         return clock.perf_counter() - start
+
+    def chain(self, structure: bytes, tasks: int) -> bytes:
+        """Return the launch of so many tasks of a `chain`, as `chains.c` has it."""
+        address = ctypes.addressof(ctypes.c_char.in_dll(self._pool, "lg_chain"))
+        return words([address, tasks, tasks, len(structure) // 8]) + structure
 
     def native_queue(self) -> NativeQueue:
         return NativeQueue(self._pool, self.threads)

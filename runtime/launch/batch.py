@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from liftgpu.ir.types import Scalar
+from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.launch.chains import Chainer, overflows_caches
 from liftgpu.runtime.launch.chunks import effort, is_one_chunk
 from liftgpu.runtime.launch.execute import workspace
 from liftgpu.runtime.launch.geometry import geometries
@@ -34,11 +37,15 @@ class Command:
     launches: list[Any]  # with all arguments bound
     work: int
     tally: Tally
+    scalars: Sequence[Scalar]
+    is_large: bool  # enough to be worth fusing with its neighbours
 
-    def varied(self, words: list[Any]) -> Command:
-        """Return it with other scalar arguments."""
-        launches = self.launch_list.bind([*words, *self.arrays])
-        return Command(self.job, self.launch_list, self.arrays, launches, self.work, self.tally)
+    def varied(self, scalars: Sequence[Scalar]) -> Command:
+        """Return it with other scalars."""
+        job, launch_list, arrays = self.job, self.launch_list, self.arrays
+        launches = launch_list.bind([*job.sizes.words_for(scalars), *arrays])
+        rest = self.work, self.tally, scalars, self.is_large
+        return Command(job, launch_list, arrays, launches, *rest)
 
 
 class Batcher:
@@ -51,6 +58,7 @@ class Batcher:
         self._device = device
         self._memory = workspace(device, traffic)
         self._status = Status(device, 1, can_fault=True)
+        self._chainer = Chainer(device) if isinstance(device, Cpu) else None
         self.saved: set[Job] = set()  # those whose arrays the undo log has, as they were
         self._running: list[tuple[Counter[Command], Callable[[], float]]] = []
 
@@ -64,7 +72,9 @@ class Batcher:
         launch_list = LaunchList(device, job.programs(device), stages, layout_of(job), self._status)
         arrays = [x for part in job.whole for x in self._memory.arguments(part)]
         launches = launch_list.bind([*job.sizes.words, *arrays])
-        return Command(job, launch_list, arrays, launches, job.count * effort(job, device), tally)
+        is_large = isinstance(device, Cpu) and overflows_caches(job, device)
+        work = job.count * effort(job, device)
+        return Command(job, launch_list, arrays, launches, work, tally, job.sizes.scalars, is_large)
 
     def run(self, commands: list[Command], undo_log: UndoLog | None) -> bool:
         """Whether none faulted. If one did, what the arrays hold means nothing."""
@@ -91,7 +101,12 @@ class Batcher:
             self._memory.reside(job.whole, None if job in self.saved else undo_log)
             if undo_log is not None:
                 self.saved.add(job)
-        self._running.append((distinct, start([x for each in commands for x in each.launches])))
+        if self._chainer and any(command.is_large for command in distinct):
+            links = {x: self._chainer.link(x.job, x.scalars) for x in distinct}
+            launches = list(self._chainer.fused((links[x], x.launches[0]) for x in commands))
+        else:
+            launches = [x for each in commands for x in each.launches]
+        self._running.append((distinct, start(launches)))
 
     def wait(self) -> None:
         while self._running:

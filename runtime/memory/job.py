@@ -159,7 +159,7 @@ class JobSizes:
         ]
         self.work = sum(stage.work for stage in self.stages)
         self.width = min(stage.width for stage in self.stages)
-        self.words = [word for k in plan.interface.scalars for word in words_of(scalars[k])]
+        self.words = self.words_for(scalars)
         self.whole = self.rows(0, self.count)
         self.is_widened = False
 
@@ -174,16 +174,18 @@ class JobSizes:
         other.is_widened = True
         return other
 
-    def words_with(self, numbers: Iterable[tuple[Hashable, Scalar]]) -> list[int | float] | None:
-        """The kernel's scalar arguments with these variables changed, if nothing else changes."""
+    def scalars_with(self, numbers: Iterable[tuple[Hashable, Scalar]]) -> list[Scalar] | None:
+        """Return the scalars with these variables changed, if nothing else changes."""
         scalars = list(self.scalars)
         for name, value in numbers:
             if name in self.places:
                 scalars[self.places[name]] = value
         if not (self._conditions and self._conditions.match(scalars)):
             return None
-        if self._measures(scalars) != self._own_measures:
-            return None
+        return scalars if self._measures(scalars) == self._own_measures else None
+
+    def words_for(self, scalars: Sequence[Scalar]) -> list[int | float]:
+        """Return the kernel's scalar arguments."""
         return [word for k in self.plan.interface.scalars for word in words_of(scalars[k])]
 
     def _measures(self, scalars: Sequence[Scalar]) -> object:
@@ -199,6 +201,12 @@ class JobSizes:
         ends = iter(self.plan.ends(first, first + count - 1, *self.scalars))
         return [_rows(footprint, ends) for footprint in self.plan.footprints]
 
+    def unclipped_rows(self, iteration: int) -> list[tuple[range, range | None]]:
+        """Return the rows that it may touch and write in each array, were there no end to them."""
+        ends = iter(self.plan.ends(iteration, iteration, *self.scalars))
+        numbers = (_Ends.of(footprint, ends) for footprint in self.plan.footprints)
+        return [(x.touched, x.written) for x in numbers]
+
 
 def words_of(value: Scalar) -> tuple[int | float, ...]:
     """A scalar argument, widened as the kernel takes it."""
@@ -207,28 +215,51 @@ def words_of(value: Scalar) -> tuple[int | float, ...]:
     return (value.real, value.imag) if isinstance(value, complex) else (value,)
 
 
-def _clipped(low: int, high: int, length: int) -> slice:
-    low = min(max(low, 0), length)
-    return slice(low, max(min(high + 1, length), low))
+class _Ends(NamedTuple):
+    """A footprint in numbers."""
+
+    shape: list[int]
+    step: int
+    touched: range
+    across: list[range]
+    written: range | None
+    overwritten: list[range] | None
+
+    @staticmethod
+    def of(footprint: Footprint, ends: Iterator[int]) -> _Ends:
+        def span() -> range:
+            return range(next(ends), next(ends) + 1)
+
+        box = footprint.overwritten
+        return _Ends(
+            [next(ends) for _ in footprint.array.order],
+            abs(next(ends)),
+            span(),
+            [span() for _ in footprint.across],
+            span() if footprint.written else None,
+            None if box is None else [span() for _ in box],
+        )
+
+
+def _clipped(span: range, length: int) -> slice:
+    low = min(max(span.start, 0), length)
+    return slice(low, max(min(span.stop, length), low))
 
 
 def _rows(footprint: Footprint, ends: Iterator[int]) -> RowRange:
-    def clipped(length: int) -> slice:
-        return _clipped(next(ends), next(ends), length)
-
     order = footprint.array.order
-    shape = [next(ends) for _ in order]
+    shape, step, rows, others, stored, overwritten = _Ends.of(footprint, ends)
     slowest, *faster = [shape[axis] for axis in order] or [1]
-    step, low, high = abs(next(ends)), next(ends), next(ends)
-    touched, across = _clipped(low, high, slowest), tuple(map(clipped, faster))
-    step = step if _SPARSE <= step <= high - low and touched == slice(low, high + 1) else 1
+    touched, across = _clipped(rows, slowest), tuple(map(_clipped, others, faster))
+    is_inside = touched == slice(rows.start, rows.stop)
+    step = step if _SPARSE <= step < rows.stop - rows.start and is_inside else 1
     if 2 * math.prod(x.stop - x.start for x in across) > math.prod(faster):
         across = ()
-    if not footprint.written:
+    if stored is None:
         return RowRange(touched, slice(0, 0), False, across, step)
-    written, whole = clipped(slowest), False
-    if footprint.overwritten is not None:
-        box = [clipped(length) for length in shape]
+    written, whole = _clipped(stored, slowest), False
+    if overwritten is not None:
+        box = list(map(_clipped, overwritten, shape))
         whole = [box[axis] for axis in order] == [
             written,
             *(across or (slice(0, n) for n in faster)),
