@@ -10,7 +10,7 @@ import math
 
 from liftgpu.analysis.cost.mix import Leap, Mix
 from liftgpu.codegen.tiles.tile import Tiling
-from liftgpu.runtime.cost import sweeps
+from liftgpu.runtime.cost import sweeps, wavefronts
 from liftgpu.runtime.cost.parameters import ALONE
 from liftgpu.runtime.cost.profile import Profile
 from liftgpu.runtime.cost.sweeps import LINE_BYTES
@@ -46,6 +46,7 @@ def kernel_seconds(workload: Workload, rates: Profile, alone: bool) -> tuple[flo
     if rates.backend == "cpu":  # whose caller never waits for a thread to wake
         most = floor + max(compute, memory) + rates.cost("kernel") / 4
     floor = stages * rates.cost("kernel") * (saving if rates.is_gpu else 1.0)  # threads still wake
+    floor += wavefronts.handover_seconds(workload, rates)
     pairs = zip(times(""), (compute, memory), strict=True)
     compute, memory = (min(floor + max(whole, share * one), most) for whole, one in pairs)
     return compute, memory
@@ -56,7 +57,9 @@ def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
     plan = workload.plan
     for stage, needs, size in zip(plan.stages, plan.needs, extent.stages, strict=True):
         threads = stage.outermost(count) * size.width
-        if rates.backend == "cpu":
+        if stage.wavefront and not alone:
+            threads = int(wavefronts.items_at_once(workload, rates))
+        elif rates.backend == "cpu":
             threads = 1 if alone else group_count(threads, count * size.work)
         elif not rates.is_gpu:
             threads //= GROUP_SIZE
