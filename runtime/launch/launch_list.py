@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.codegen.effects import strided_axes
-from liftgpu.ir.kernel import Output
+from liftgpu.ir.kernel import Output, Temporary
 from liftgpu.runtime.devices.device import INTERRUPT_BYTES, Accelerator, Binder, Copy, Device
 from liftgpu.runtime.launch.geometry import Geometry
 from liftgpu.runtime.memory.job import Job
@@ -103,6 +103,7 @@ class LaunchList:
         self._device = device
         self._programs = programs  # which stay loaded while they are held
         self._leases: list[Lease] = []
+        self._shared: dict[Temporary, Any] = {}  # buffers that pass from stage to stage
         self.zeroed: list[tuple[Any, int]] = []  # buffers that each run needs zeroed, with sizes
         # For each launch of each stage: what binds it, and the arguments after the arrays.
         self._stages: list[list[tuple[Binder, list[Any]]]] = []
@@ -118,6 +119,12 @@ class LaunchList:
         if needs.claimed or needs.bands:
             temporaries.append(self.temporary(stage.zeroed_bytes).buffer)
             self.zeroed.append((temporaries[-1], stage.zeroed_bytes))
+        for temporary, size in stage.temporaries.items():
+            if temporary not in self._shared:
+                self._shared[temporary] = self.temporary(size).buffer
+                if temporary.shadows:
+                    self.zeroed.append((self._shared[temporary], size))
+            temporaries.append(self._shared[temporary])
         if needs.slab:
             temporaries.append(self.temporary(stage.slab_bytes).buffer)
         if stage.flag_bytes:
