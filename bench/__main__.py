@@ -34,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--kernels-only",
         action="store_true",
-        help="time only the kernels of 'CUDA C' and 'liftgpu cuda', with the arrays on the device",
+        help="time only the kernels of CUDA C and 'liftgpu cuda', with the arrays on the device",
     )
     add_size(parser)
     return parser

@@ -18,6 +18,7 @@ NAMES = (
     "numba prange",
     "numba serial",
     "CUDA C",
+    "expert CUDA C",
     "numba-cuda",
     "CuPy",
     "liftgpu cpu",
@@ -25,7 +26,7 @@ NAMES = (
     "liftgpu opencl",
     "liftgpu auto",
 )
-WITH_KERNEL_TIMES = ("CUDA C", "liftgpu cuda")
+WITH_KERNEL_TIMES = ("CUDA C", "expert CUDA C", "liftgpu cuda")
 _SERIAL_WORKLOADS = ("fourier", "idea")  # Calvert's speed-ups for these are over compiled code
 
 
@@ -64,6 +65,7 @@ def available() -> list[str]:
         "numba prange": numba,
         "numba serial": numba,
         "CUDA C": "cuda" in devices,
+        "expert CUDA C": "cuda" in devices,
         "numba-cuda": "cuda" in devices and numba_cuda,
         "CuPy": "cuda" in devices and cupy,
         **{f"liftgpu {device}": True for device in (*devices, "auto")},
@@ -83,6 +85,11 @@ def contender(name: str, workload: Workload) -> Contender | None:
 
         resident = functools.partial(cuda_c.resident, workload.name)
         return Contender(cuda_c.contender(workload.name), fused=True, resident=resident)
+    if name == "expert CUDA C":
+        from bench.peers.expert import entry, pipeline
+
+        expert = entry.Expert(workload.name, pipeline.first_card())
+        return Contender(expert.run, fused=True, resident=expert.resident)
     if name == "numba-cuda":
         from bench.peers import numba_cuda
 

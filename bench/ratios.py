@@ -4,9 +4,29 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-PEERS = ("numba prange", "numba-cuda", "CuPy", "CUDA C")
+PLAIN_PEERS = ("numba prange", "numba-cuda", "CuPy", "CUDA C")
+PEERS = (*PLAIN_PEERS, "expert CUDA C", "Warp", "DaCe")
+
+
+class Ratio(NamedTuple):
+    above: tuple[str, ...]  # of which the quickest counts
+    below: str
+    clock: str = "seconds"
+
+
+# Those of kernels are liftgpu's time over a peer's, and the others are speed-ups.
+RATIOS = {
+    "auto over numba-cuda": Ratio(("numba-cuda",), "liftgpu auto"),
+    "auto over best plain peer": Ratio(PLAIN_PEERS, "liftgpu auto"),
+    "auto over best peer": Ratio(PEERS, "liftgpu auto"),
+    "cpu over numba prange": Ratio(("numba prange",), "liftgpu cpu"),
+    "cpu over Warp": Ratio(("Warp",), "liftgpu cpu"),
+    "cpu over DaCe": Ratio(("DaCe",), "liftgpu cpu"),
+    "kernel over CUDA C": Ratio(("liftgpu cuda",), "CUDA C", "kernel_seconds"),
+    "kernel over expert": Ratio(("liftgpu cuda",), "expert CUDA C", "kernel_seconds"),
+}
 
 
 def seconds(row: dict[str, Any], contender: str, clock: str = "seconds") -> float | None:
@@ -22,27 +42,13 @@ def quickest(row: dict[str, Any], contenders: Iterable[str], clock: str = "secon
 
 
 def ratios(results: dict[str, Any]) -> dict[str, dict[str, float]]:
-    """Three speed-ups, and liftgpu's kernel time as a multiple of CUDA C's, each by workload.
-
-    A workload is left out of a ratio if either side failed or was not timed.
-    """
-    found: dict[str, dict[str, float]] = {
-        "auto over numba-cuda": {},
-        "auto over best peer": {},
-        "cpu over numba prange": {},
-        "kernel over CUDA C": {},
-    }
+    """Each of RATIOS by workload. A workload is left out if a side has no time."""
+    found: dict[str, dict[str, float]] = {title: {} for title in RATIOS}
     for name, row in results["workloads"].items():
-        quotients = (
-            ("numba-cuda", "liftgpu auto", "seconds"),
-            (quickest(row, PEERS), "liftgpu auto", "seconds"),
-            ("numba prange", "liftgpu cpu", "seconds"),
-            ("liftgpu cuda", "CUDA C", "kernel_seconds"),
-        )
-        for by_workload, (above, below, clock) in zip(found.values(), quotients, strict=True):
-            dividend, divisor = seconds(row, above, clock), seconds(row, below, clock)
-            if dividend and divisor:
-                by_workload[name] = dividend / divisor
+        for title, (above, below, clock) in RATIOS.items():
+            dividend = seconds(row, quickest(row, above, clock), clock)
+            if dividend and (divisor := seconds(row, below, clock)):
+                found[title][name] = dividend / divisor
     return found
 
 

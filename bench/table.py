@@ -13,25 +13,33 @@ _TIMES = {
     "nb-cuda": ("numba-cuda", "seconds"),
     "CuPy": ("CuPy", "seconds"),
     "CUDA C": ("CUDA C", "seconds"),
+    "expert": ("expert CUDA C", "seconds"),
+    "Warp": ("Warp", "seconds"),
+    "DaCe": ("DaCe", "seconds"),
     "cpu": ("liftgpu cpu", "seconds"),
     "cuda": ("liftgpu cuda", "seconds"),
     "opencl": ("liftgpu opencl", "seconds"),
     "auto": ("liftgpu auto", "seconds"),
     "C kern": ("CUDA C", "kernel_seconds"),
+    "exp kern": ("expert CUDA C", "kernel_seconds"),
     "kernel": ("liftgpu cuda", "kernel_seconds"),
 }
 _RATIOS = {
     "auto over numba-cuda": "x nb-cu",
+    "auto over best plain peer": "x plain",
     "auto over best peer": "x best",
     "cpu over numba prange": "x prange",
+    "cpu over Warp": "x Warp",
+    "cpu over DaCe": "x DaCe",
     "kernel over CUDA C": "kern/C",
+    "kernel over expert": "kern/exp",
 }
 
 
 def _milliseconds(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    return f"{seconds * 1e3:.{0 if seconds >= 0.1 else 1 if seconds >= 0.01 else 2}f}"
+    return f"{seconds * 1e3:.{sum(seconds < x for x in (0.1, 0.01, 0.001))}f}"
 
 
 def _line(name: str, cells: Iterable[str]) -> str:

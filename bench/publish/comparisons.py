@@ -9,7 +9,7 @@ from bench.publish import suite
 from bench.publish.results import ResultError, cores
 from bench.publish.table import Slots, Table, bold
 from bench.publish.wording import listed, ratio
-from bench.ratios import PEERS, geometric_mean, ratios
+from bench.ratios import PLAIN_PEERS, geometric_mean, ratios
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def comparisons(folder: Path) -> dict[str, Comparison]:
     threads = "cpu over numba prange"
     return {
         "numba_cuda": Comparison("`auto` over numba-cuda", large["auto over numba-cuda"]),
-        "best_peer": Comparison("`auto` over the best peer", large["auto over best peer"]),
+        "best_peer": Comparison("`auto` over the best peer", large["auto over best plain peer"]),
         "kernel": Comparison("kernels over CUDA C's", large["kernel over CUDA C"], False),
         "prange": Comparison(f"`cpu` over `prange`, {cores(gpu)}", large[threads]),
         "prange_small": Comparison(f"`cpu` over `prange`, {cores(cpu)}", small[threads]),
@@ -76,7 +76,7 @@ def slots(folder: Path) -> Slots:
         phrases[f"behind_{key}"] = x.behind
     return {
         **phrases,
-        "peers": listed(PEERS),
+        "peers": listed(PLAIN_PEERS),
         "summary": Table(header, [_summary(x) for x in found.values()], left=(0, 3)),
         "losses": Table(["", "Behind on"], [_losses(x) for x in found.values()], left=(0, 1)),
     }

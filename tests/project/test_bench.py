@@ -16,7 +16,7 @@ from bench.never_slower import __main__ as never_slower
 from bench.never_slower import bounds, nests, outcomes, timing
 from bench.peers import plans
 from bench.publish import never_slower as published
-from bench.ratios import PEERS, geometric_mean, quickest, ratios
+from bench.ratios import PLAIN_PEERS, geometric_mean, quickest, ratios
 from bench.steps import __main__ as steps
 from bench.wavefronts import numba_loops as in_order
 from bench.wavefronts import programs as wavefronts
@@ -155,6 +155,8 @@ def test_ratios():
         "numba prange": {"seconds": 12.0},
         "numba-cuda": {"seconds": 8.0},
         "CUDA C": {"seconds": 4.0, "kernel_seconds": 0.5},
+        "expert CUDA C": {"seconds": 1.0, "kernel_seconds": 0.25},
+        "DaCe": {"seconds": 6.0},
         "liftgpu cpu": {"seconds": 24.0},
         "liftgpu cuda": {"seconds": 3.0, "kernel_seconds": 0.75},
         "liftgpu auto": {"seconds": 2.0},
@@ -166,12 +168,16 @@ def test_ratios():
         "liftgpu auto": {"seconds": 2.0},
     }
     rows = {"a": {"contenders": first}, "b": {"contenders": second}, "c": {"contenders": {}}}
-    assert [quickest(row, PEERS) for row in rows.values()] == ["CUDA C", "CuPy", ""]
+    assert [quickest(row, PLAIN_PEERS) for row in rows.values()] == ["CUDA C", "CuPy", ""]
     assert ratios({"workloads": rows}) == {
         "auto over numba-cuda": {"a": 4.0},
-        "auto over best peer": {"a": 2.0, "b": 0.5},
+        "auto over best plain peer": {"a": 2.0, "b": 0.5},
+        "auto over best peer": {"a": 0.5, "b": 0.5},
         "cpu over numba prange": {"a": 0.5},
+        "cpu over Warp": {},
+        "cpu over DaCe": {"a": 0.25},
         "kernel over CUDA C": {"a": 1.5},
+        "kernel over expert": {"a": 3.0},
     }
     assert geometric_mean([2.0, 8.0]) == pytest.approx(4.0)
 
