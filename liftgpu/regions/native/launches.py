@@ -62,7 +62,7 @@ class TapedLaunch:
         if not (suits_a_tape(job) and is_one_chunk(job, device)):
             raise Unrecordable
         self._moving = moving
-        if job.plan.has_moving_rows(moving):
+        if moving and job.plan.has_moving_rows(moving):
             job = job.widened(_MOST_WIDENED, most_planes=_MOST_WIDENED)
         self.job = job = target.settled(job)
         self._stages = stages = target.with_cells(geometries(job, device, 0, job.count))
