@@ -42,11 +42,12 @@ def bookkeeping_bytes(stage: Stage) -> int:
 
 @dataclass(frozen=True)
 class _Copy:
-    """A group's own copy of an array that it updates."""
+    """A group's own copy of an array that it updates, or of one fixed element."""
 
     name: str
     type: Type
     replicas: int
+    capacity: int
 
 
 class Effects:
@@ -91,7 +92,8 @@ class Effects:
             out.line(f"lg_cell {cell} = LG_EMPTY; {comment(output.variable)}")
         room = self._dialect.shared_bytes
         for update in dict.fromkeys(op.attribute for op in self._stage.kernel.find("update")):
-            type, capacity = stored(update.array.type), self._stage.capacities.get(update.array)
+            type, is_fixed = stored(update.array.type), update.element is not None
+            capacity = 1 if is_fixed else self._stage.capacities.get(update.array)
             small = type.bits < 32 or update in self._stage.counters
             type = Type.U32 if update.operator == "add" and small else type
             if self._stage.work_group or not capacity or capacity * type.dtype.itemsize > room:
@@ -100,16 +102,24 @@ class Effects:
             replicas = max(min(most, _MOST_REPLICAS, self._dialect.lanes), 1)
             room -= capacity * replicas * type.dtype.itemsize
             name, size = out.names.new(f"{update.array.name}_copy"), capacity * replicas
-            self._copies[update] = _Copy(name, type, replicas)
+            self._copies[update] = _Copy(name, type, replicas, capacity)
             out.line(f"LG_SHARED {type} {name}[{size}];")
             empty = neutral(update.operator, type, self._dialect)
             out.line(f"for (int e = LG_LANE; e < {size}; e += {self._lanes}) {name}[e] = {empty};")
+            if is_fixed:
+                out.line(f"{type} {name}own = {empty};")
+                out.line(f"i64 {name}place = 0;")
+                out.line(f"LG_SHARED i64 {name}places[1];")
+                out.line(f"if (LG_LANE == 0) {name}places[0] = 0;")
         if self._copies:
             out.line("LG_BARRIER;")
 
     def finish(self) -> None:
         """Emit what a group does at its end."""
         out = self._out
+        for update, copy in self._copies.items():
+            if update.element is not None:
+                self._deposit(update.operator, copy)
         if self._copies:
             out.line("LG_BARRIER;")
         for update, copy in self._copies.items():
@@ -119,17 +129,23 @@ class Effects:
             lanes = self._chosen_lanes
             out.line(f"lg_publish_by_turns({lanes}, {rest});" if lanes else f"lg_publish({rest});")
 
+    def _deposit(self, operator: str, copy: _Copy) -> None:
+        """Give the group a lane's total for a fixed element, and the place if the lane knows it."""
+        name = copy.name
+        total = f"{name}[LG_LANE % {copy.replicas}]"
+        self._out.line(self._in_copy(copy.type, operator, total, f"{name}own"))
+        self._out.line(self._in_copy(Type.I64, "max", f"{name}places[0]", f"{name}place"))
+
     def _flush(self, update: Update, copy: _Copy) -> None:
         """Only an element that some item has updated is sure to be on the device."""
         out, array, type = self._out, update.array, copy.type
-        indices, rest = {}, "e"
+        indices, rest = {}, "e" if update.element is None else f"{copy.name}places[0]"
         for axis in reversed(array.order):
             length = self._value(array.shape[axis]).text
             slowest = axis == array.order[0]
             indices[axis] = Expression(f"({rest})" if slowest else f"({rest} % {length})")
             rest = f"{rest} / {length}"
-        capacity = self._stage.capacities[array]
-        with out.braces(f"for (int e = LG_LANE; e < {capacity}; e += {self._lanes})"):
+        with out.braces(f"for (int e = LG_LANE; e < {copy.capacity}; e += {self._lanes})"):
             out.line(f"{type} total = {copy.name}[e * {copy.replicas}];")
             if copy.replicas > 1:
                 replica = f"{copy.name}[e * {copy.replicas} + r]"
@@ -205,11 +221,18 @@ class Effects:
             space = "LG_SHARED_SPACE" if array in self._shared else "LG_GLOBAL"
             return _atomic(space, stored(array.type), operator, element, term)
         place = _flat(array, indices, list(map(self._value, array.shape)))
+        if update.element is not None:
+            total = f"lg_{operator}_{copy.type}({copy.name}own, {term})"
+            return f"{copy.name}own = {total}, {copy.name}place = {place.text};"
         replica = f"{place.times(str(copy.replicas))} + LG_LANE % {copy.replicas}"
         element = f"{copy.name}[{replica if copy.replicas > 1 else place.text}]"
+        return self._in_copy(copy.type, operator, element, term)
+
+    def _in_copy(self, type: Type, operator: str, element: str, term: str) -> str:
+        """Combine a term into memory that the lanes of a group share."""
         if self._dialect.lanes == 1:
-            return f"{element} = lg_{operator}_{copy.type}({element}, {term});"
-        return _atomic("LG_SHARED_SPACE", copy.type, operator, element, term)
+            return f"{element} = lg_{operator}_{type}({element}, {term});"
+        return _atomic("LG_SHARED_SPACE", type, operator, element, term)
 
 
 def _flat(array: Array, indices: Sequence[Expression], lengths: Sequence[Expression]) -> Expression:

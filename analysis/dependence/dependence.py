@@ -73,6 +73,30 @@ def never_precede(
     return not any(_unproved(pairs, limit, ranges.loops[label], ranges))
 
 
+def never_coincide(
+    ranges: Ranges, label: Label, firsts: Sequence[Access], seconds: Sequence[Access]
+) -> bool:
+    """Whether none of the first accesses meets one of the second in the same iteration."""
+    firsts, seconds, counter = distinct(firsts), distinct(seconds), ranges.loops[label].counter
+    pairs = [
+        (a, b) for a in firsts for b in seconds if a.array is b.array and (a.writes or b.writes)
+    ]
+    if not counter or len(pairs) > _PAIRS_EACH * (len(firsts) + len(seconds)):
+        return not pairs
+    return all(_apart_within(first, second, counter, ranges) for first, second in pairs)
+
+
+def never_meet(
+    ranges: Ranges, label: Label, firsts: Sequence[Access], seconds: Sequence[Access]
+) -> bool:
+    """Whether the first accesses and the second keep to separate elements throughout the loop."""
+    return (
+        never_coincide(ranges, label, firsts, seconds)
+        and never_precede(ranges, label, firsts, seconds)
+        and never_precede(ranges, label, seconds, firsts)
+    )
+
+
 def has_only_anti_dependences(ranges: Ranges, label: Label, array: Array) -> bool:
     """Whether every read in the loop sees what the array held before it, and no writes collide.
 
@@ -210,6 +234,23 @@ def _independent(first: Access, second: Access, loop: Loop, ranges: Ranges, in_p
             return True
         early, late = here.span(a, counter.age - 1), there.span(b, counter.age - 1)
         if plain.proves(late.low - early.high - 1) or plain.proves(early.low - late.high - 1):
+            return True
+    return False
+
+
+def _apart_within(first: Access, second: Access, counter: Variable, ranges: Ranges) -> bool:
+    """Whether two accesses never meet in one iteration, in which the facts at both then hold."""
+    here, there = first.bounds, second.bounds
+    if here.is_unreachable() or there.is_unreachable():
+        return True
+    for a, b in equations(first, second, counter, ranges, (here, there)):
+        is_shared = all(v.age <= counter.age for v in (*a.variables, *b.variables))
+        differ = is_shared and not {a - b, b - a}.isdisjoint((*here.nonzero, *there.nonzero))
+        if differ or _indivisible(a, b, counter):
+            return True
+        ours, theirs = here.span(a, counter.age), there.span(b, counter.age)
+        gaps = (theirs.low - ours.high - 1, ours.low - theirs.high - 1)
+        if any(bounds.proves(gap) for gap in gaps for bounds in (here, there)):
             return True
     return False
 

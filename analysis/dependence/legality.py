@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from liftgpu.analysis.dependence.coverage import Box, Coverage
-from liftgpu.analysis.dependence.dependence import Dependence, find_dependence
+from liftgpu.analysis.dependence.dependence import Dependence, find_dependence, never_meet
 from liftgpu.analysis.dependence.updates import Step, Updates
 from liftgpu.analysis.ranges.increments import varying
 from liftgpu.analysis.ranges.ranges import Access, Ranges, by_array
@@ -34,6 +34,7 @@ class Legality:
 
     conflicts: list[Dependence] = field(default_factory=list)  # at most one for each array
     updated: dict[Array, dict[Op, Step]] = field(default_factory=dict)  # in any order
+    reduced: set[Array] = field(default_factory=set)  # those of them that have other accesses too
     scratch: dict[Array, bool] = field(default_factory=dict)  # with whether its box is fixed
     claimed: dict[Array, Dependence] = field(default_factory=dict)  # as the loop runs
     # Where not the loop's iterations claim an array, but those of this nest within it.
@@ -50,6 +51,10 @@ class Legality:
         return not (self.conflict or self.updated or self.scratch or self.claimed)
 
     @property
+    def update_stores(self) -> set[Op]:
+        return {store for steps in self.updated.values() for store in steps}
+
+    @property
     def is_likely_dependent(self) -> bool:
         """Whether iterations meet, or do unless a branch happens to keep them apart."""
         return bool(self.conflict) or any(x.distance for x in self.claimed.values())
@@ -61,7 +66,8 @@ class Legality:
             for array in (*self.updated, *other.updated)
         }
         claimed, owners = self.claimed | other.claimed, self.owners | other.owners
-        return Legality([], updated, self.scratch | other.scratch, claimed, owners)
+        reduced, scratch = self.reduced | other.reduced, self.scratch | other.scratch
+        return Legality([], updated, reduced, scratch, claimed, owners)
 
 
 def check_parallel(
@@ -88,6 +94,9 @@ def check_parallel(
             legality.scratch[array] = all(
                 s.low.fixed and s.high.fixed for box in boxes for s in box
             )
+        elif inside and (steps := remedies.reductions(array, accesses)):
+            legality.updated[array] = steps
+            legality.reduced.add(array)
         elif inside and found.distance is None and policy.trusting:
             continue
         elif remedies.may_be_apart(found):
@@ -127,7 +136,30 @@ class _Remedies:
     def updates(self, array: Array, accesses: list[Access]) -> dict[Op, Step] | None:
         steps = self._updates.of(array, [access.op for access in accesses])
         adds = steps and next(iter(steps.values())).operator == "add"
-        return None if adds and self._policy.exact and array.type.is_float else steps
+        if not steps or (adds and self._policy.exact and array.type.is_float):
+            return None
+        if all(map(self._is_fixed, accesses)):
+            return {store: step._replace(is_fixed=True) for store, step in steps.items()}
+        return steps
+
+    def reductions(self, array: Array, accesses: list[Access]) -> dict[Op, Step] | None:
+        """The updates of fixed elements, if other accesses meet neither those nor each other."""
+        fixed, others = list[Access](), list[Access]()
+        for access in accesses:
+            is_reduction = self._updates.is_part(access.op) and self._is_fixed(access)
+            (fixed if is_reduction else others).append(access)
+        if not (steps := self.updates(array, fixed)):
+            return None
+        ranges, label = self._ranges, self._loop.attribute
+        if find_dependence(ranges, label, others) or not never_meet(ranges, label, fixed, others):
+            return None
+        return steps
+
+    def _is_fixed(self, access: Access) -> bool:
+        """Whether its subscripts stay the same throughout the loop."""
+        counter = self._ranges.loops[self._loop.attribute].counter
+        variables = (variable for index in access.indices for variable in index.variables)
+        return all(counter and variable.age < counter.age for variable in variables)
 
     def scratch(self, array: Array, accesses: list[Access]) -> Collection[Box]:
         """The boxes that each iteration overwrites, if a copy of the array can serve it."""

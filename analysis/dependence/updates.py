@@ -24,6 +24,7 @@ class Step(NamedTuple):
     loose: bool = False  # with a NaN, or zeros of both signs, it differs from the primitive
     element: Value | None = None  # of an update: what it loads
     traps: tuple[Op, ...] = ()  # of an update: the checks for NumPy's errors in the primitive
+    is_fixed: bool = False  # of an update: every iteration has the same subscripts
 
 
 def step(op: Op, running: Value, definitions: Mapping[Value, Op]) -> Step | None:
@@ -80,11 +81,15 @@ class Updates:
         """The step of each store, if the accesses are nothing but updates with one operator."""
         steps = {op: self._steps[op] for op in accesses if op in self._steps}
         operators = {step.operator for step in steps.values()}
-        if len(operators) != 1 or not all(op in steps or op in self._loads for op in accesses):
+        if len(operators) != 1 or not all(map(self.is_part, accesses)):
             return None
         if array.type is Type.BOOL:  # whose bytes need not be 0 or 1
             return steps if operators == {"or"} else None
         return None if array.type is Type.F16 or array.type.is_complex else steps
+
+    def is_part(self, access: Op) -> bool:
+        """Whether it is the load or the store of an update."""
+        return access in self._steps or access in self._loads
 
     def _visit(self, block: Block) -> set[Array]:
         """Visit the block, and return the arrays that it stores to."""

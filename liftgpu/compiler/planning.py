@@ -13,7 +13,7 @@ from liftgpu.analysis.dependence.distribution import find_cuts, part
 from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
 from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
-from liftgpu.analysis.ranges.symbolic import Poly, compile_function
+from liftgpu.analysis.ranges.symbolic import ONE, Poly, compile_function
 from liftgpu.analysis.workgroups.threads import is_items
 from liftgpu.codegen.plan import Plan
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, nest_trips, thread_order
@@ -24,7 +24,7 @@ from liftgpu.compiler.tuning import tune
 from liftgpu.compiler.wavefronts import as_wavefront, find_wavefront
 from liftgpu.compiler.workgroups import WorkGroupInfo, examine, for_threads
 from liftgpu.errors import Declined, Reason, Recurrence
-from liftgpu.ir.core import LOOPS, Label, Op
+from liftgpu.ir.core import LOOPS, Block, Label, Op
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.rewrite import exchange
 from liftgpu.options import Candidate
@@ -40,6 +40,7 @@ from liftgpu.passes.workgroups.rounds import unroll_rounds
 MAX_LOCAL = 1 << 24  # elements of a list or an array that an iteration makes
 _USUAL_LOCAL = 1 << 12  # the same, where the data decide; CPython runs an iteration that needs more
 _MOST_COPIED = 1 << 14  # elements of an array that groups update in copies of their own
+_LEAST_REDUCED = 1 << 22  # additions in an inner sum into an element that is worth a launch
 _PARALLEL_SHARE = 0.75  # of the work, without which a loop is not worth distributing
 
 
@@ -47,7 +48,8 @@ _PARALLEL_SHARE = 0.75  # of the work, without which a loop is not worth distrib
 class Variant:
     plan: Plan
     inner: Mapping[int, Reason | None]  # for each candidate within: why it must run in order
-    # From the scalars to `analysis.costs.descent` of one iteration, if an inner loop is parallel.
+    # If an inner loop is parallel, from the scalars to `analysis.costs.descent` of one iteration.
+    # The entries and both kinds of work follow again, with the other inner loops as kernels too.
     descent: Callable[..., tuple[Any, ...]] | None
     refutations: Mapping[Array, Reason]  # what to say if claims conflict
     reorders: bool  # it updates floats in an array in any order
@@ -191,7 +193,14 @@ class Planner:
             inner[op.attribute.site] = inner.get(op.attribute.site) or reason
         descending = None
         if parallel := {op.attribute for op, (_, hopeful) in findings.items() if hopeful}:
-            sizes = descent(clean(remove_checks(kernel, ranges)).loop.body, ranges, parallel)
+            body = clean(remove_checks(kernel, ranges)).loop.body
+            in_order = {
+                op.attribute
+                for op in loops
+                if parallel.isdisjoint(x.attribute for x in op.body.walk() if x.bodies)
+            }
+            entries, python, work, _ = descent(body, ranges, parallel | in_order)
+            sizes = [*descent(body, ranges, parallel), entries, python, work]
             descending = compile_function(list(self._preconditions.symbols.values()), sizes)
         legalities = [*legalities, *(x.legality for x in infos)]
         refutations = {
@@ -234,6 +243,9 @@ class Planner:
             return reasons.unproved(
                 undecided, self._variable(loop)
             ), is_wavefront or not undecided.distance
+        if legality.reduced:  # as the innermost loop of a solver is, whose entries are many
+            work = native_work(Block((), (loop,)), ranges)
+            return None, self._preconditions.holds(work - _LEAST_REDUCED)
         return None, True
 
     def _stage(
@@ -294,7 +306,7 @@ class Planner:
             if not (next(depth) <= least or asked) or is_items(loop):
                 return False
             own = self._check_parallel(loop, ranges, around=root)
-            if own.conflict or own.claimed or not own.updated.keys() <= legality.updated.keys():
+            if own.conflict or own.claimed or not own.update_stores <= legality.update_stores:
                 return False
             return own.scratch == legality.scratch and all(own.scratch.values())
 
@@ -324,9 +336,10 @@ class Planner:
             sizes |= {copy: ranges.size(array) for array, copy in copies.items()}
         if not all(self._preconditions.holds(-size + MAX_LOCAL) for size in sizes.values()):
             raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
-        for array in legality.updated if legality else ():
-            if not array.local and self._preconditions.holds(-ranges.size(array) + _MOST_COPIED):
-                sizes[array] = ranges.size(array)
+        for array, steps in legality.updated.items() if legality else ():
+            size = ONE if all(step.is_fixed for step in steps.values()) else ranges.size(array)
+            if not array.local and self._preconditions.holds(-size + _MOST_COPIED):
+                sizes[array] = size
         kernel = after("remove_checks", clean(remove_checks(kernel, ranges)))
         stage = Stage(
             add_polls(kernel, ranges, nest),

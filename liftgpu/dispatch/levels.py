@@ -20,6 +20,7 @@ ENTRY = 1 << 19  # offloading an inner loop once
 LAUNCH = 1 << 17  # one kernel of a host program
 LEAST_WORK = 1 << 15  # in a step of one
 _RAGGED = 4  # times that, where its sizes change, so that no launch can be repeated
+_OVERSTATED = 6  # is the work of two triangular loops, which is counted by their longest runs
 _PYTHON_OPERATION = 64
 _OBJECT = 64  # packing one, or writing it back
 _AFFORDABLE = 1 << 32  # a few seconds, which may be spent on using a device that was named
@@ -37,6 +38,7 @@ class _Descent(NamedTuple):
     packing: int  # if every entry packs the nest's lists again
     work: int  # in the inner parallel loops
     items: int  # of the widest of them
+    in_order: int  # the overhead if the other inner loops are kernels too, with their work
 
 
 def prefers_inner(job: Job, variant: Variant, device: str) -> bool:
@@ -63,7 +65,7 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
     if not (descent := _descent(job, variant)):
         return False
     overhead = descent.overhead + descent.packing
-    if overhead + descent.work // _GAIN < job.count * job.sizes.work:
+    if min(overhead, descent.in_order) + descent.work // _GAIN < job.count * job.sizes.work:
         return True
     if all(variant.inner.values()):  # none is proved parallel
         return False
@@ -107,7 +109,15 @@ def _is_affordable(overhead: int, device: str, most: int = _AFFORDABLE) -> bool:
 def _descent(job: Job, variant: Variant) -> _Descent | None:
     if not variant.descent:
         return None
-    entries, python, work, items = variant.descent(*job.sizes.scalars)
-    overhead = entries * ENTRY * (_RAGGED if variant.is_ragged else 1) + python * _PYTHON_OPERATION
-    packing = entries * _OBJECT * job.packed_args.objects if job.packed_args else 0
-    return _Descent(job.count * overhead, job.count * packing, job.count * work, items)
+    entries, python, work, items, all_entries, least_python, all_work = variant.descent(
+        *job.sizes.scalars
+    )
+    entry = ENTRY * (_RAGGED if variant.is_ragged else 1)
+    packing = _OBJECT * job.packed_args.objects if job.packed_args else 0
+    overhead = entries * entry + python * _PYTHON_OPERATION
+    in_order = all_entries * (entry + packing) * (_OVERSTATED if variant.is_ragged else 1)
+    in_order += least_python * _PYTHON_OPERATION + all_work - work
+    count = job.count
+    return _Descent(
+        count * overhead, count * entries * packing, count * work, items, count * in_order
+    )

@@ -89,6 +89,7 @@ class Temporary:
 class Update:
     array: Array
     operator: str  # an associative primitive
+    element: int | None = None  # updates with one number go to one element throughout a run
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from bench.loops import polybench
 from liftgpu import parallel_loop
 from liftgpu.dispatch import levels
-from tests.support.harness import compare, integers
+from tests.support.harness import compare, integers, reals
 
 
 def common_subsequence(a, b):
@@ -90,3 +91,32 @@ def test_a_marked_inner_loop_keeps_its_chance():
     lifted = parallel_loop("i", device="cpu")(function)
     compare(function, lifted, arguments)
     assert [(x.variable, x.parallel) for x in lifted.last_report.loops] == [("i", True)] * 2
+
+
+def factorisable(n):
+    return reals((n, n)) + 9 * n * np.eye(n)
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (polybench.cholesky, (factorisable(9),)),
+        (polybench.trisolv, (factorisable(9), reals(9), reals(9))),
+    ],
+)
+def test_short_sums_into_an_element_stay_in_one_kernel(function, arguments, device):
+    lifted = parallel_loop(device=device)(function)
+    compare(function, lifted, arguments)
+    assert [(x.device, x.parallel, x.launches) for x in lifted.last_report.loops] == [
+        ("cpu", False, 1)
+    ]
+
+
+def test_a_parallel_loop_is_offloaded_beside_one_that_runs_in_order(monkeypatch):
+    """As at a size where an entry costs nothing, but CPython still could not run the other."""
+    monkeypatch.setattr(levels, "ENTRY", 16)
+    monkeypatch.setattr(levels, "_is_affordable", lambda *_: False)
+    lifted = parallel_loop(device="cpu")(polybench.lu)
+    compare(polybench.lu, lifted, (factorisable(30),))
+    outer, *_, last = lifted.last_report.loops
+    assert (outer.launches, last.variable, last.parallel, last.launches) == (0, "j", True, 30)

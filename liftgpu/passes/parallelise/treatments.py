@@ -22,6 +22,7 @@ def treat(kernel: Kernel, legality: Legality, item: Label) -> tuple[Kernel, dict
     }
     claimed = [array for array in kernel.arrays if array in legality.claimed]
     definitions = kernel.body.definitions()
+    elements: dict[tuple[Array, tuple[Value, ...]], int] = {}  # the numbers of the fixed ones
 
     def rule(op: Op) -> Iterable[Op]:
         if op.bodies and op.attribute is item:
@@ -52,9 +53,9 @@ def treat(kernel: Kernel, legality: Legality, item: Label) -> tuple[Kernel, dict
             term = builder.apply("neg", term) if step.negated else term
             if array.type.is_float and step.operator != "add":
                 check_not_negative_zero(builder, term)
-            builder.emit(
-                "update", (*op.operands[:-1], term), attribute=Update(array, step.operator)
-            )
+            indices = op.operands[:-1]
+            number = elements.setdefault((array, indices), len(elements)) if step.is_fixed else None
+            builder.emit("update", (*indices, term), attribute=Update(array, step.operator, number))
             return builder.ops
         return [*builder.ops, op]
 
