@@ -20,6 +20,8 @@ from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
 
+_LINKS_PER_LARGE = 4  # that are worked out in the time that fusing a large launch saves
+
 
 @dataclass
 class Tally:
@@ -101,7 +103,8 @@ class Batcher:
             self._memory.reside(job.whole, None if job in self.saved else undo_log)
             if undo_log is not None:
                 self.saved.add(job)
-        if self._chainer and any(command.is_large for command in distinct):
+        large = sum(times for command, times in distinct.items() if command.is_large)
+        if self._chainer and large > max(len(distinct) // _LINKS_PER_LARGE, 1):
             links = {x: self._chainer.link(x.job, x.scalars) for x in distinct}
             launches = list(self._chainer.fused((links[x], x.launches[0]) for x in commands))
         else:
