@@ -34,7 +34,10 @@ class CompiledPreconditions:
 
 
 class Preconditions:
-    def __init__(self, params: Sequence[Value], scalars: Sequence[Scalar]) -> None:
+    def __init__(
+        self, params: Sequence[Value], scalars: Sequence[Scalar], repeats: int = 1
+    ) -> None:
+        self.repeats = repeats  # about how often a time loop around it will launch the kernel
         self.symbols = {param: Symbol(param.name) for param in params}
         self._values: dict[Symbol, Any] = dict(zip(self.symbols.values(), scalars, strict=True))
         self._answers: dict[Poly, bool] = {}

@@ -226,7 +226,7 @@ class _Walk:
                     self.ranges.accesses[op] = Access(op, indices, bounds, loops)
                     for result in op.results:
                         self._bind(result, [], bounds)
-                case "scan":
+                case "scan" | "across" | "latest":
                     for result in op.results:
                         self._bind(result, [], bounds)
                 case "strip":

@@ -25,8 +25,14 @@ These three stand in for accesses at which iterations may meet:
     claim[array](place, writes)          gives the run up if another iteration's claim conflicts.
                                          A third operand numbers the claimant, if that is an item
 
-And where a work-group runs one iteration, `barrier` waits for all of them. Only a host program's
-driver has `event[number](machine)`, which `passes.driving` describes.
+Where a work-group runs one iteration, all its threads reach these together:
+
+    barrier                              waits for all of them
+    across[operator](term, start)        `start` combined with the terms of the lower threads, with
+                                         this thread's too, and with those of all
+    latest(value, is_set, start)         the value of the highest thread that has one, or `start`
+
+Only a host program's driver has `event[number](machine)`, which `passes.driving` describes.
 """
 
 from __future__ import annotations
@@ -177,6 +183,8 @@ OPERATIONS = {
     "scan": Operation(Effect.COOPERATES, str),
     "strip": Operation(Effect.NONE, NoneType),
     "barrier": Operation(Effect.COOPERATES, NoneType),
+    "across": Operation(Effect.COOPERATES, str),
+    "latest": Operation(Effect.COOPERATES, NoneType),
 }
 
 

@@ -24,7 +24,7 @@ from liftgpu.passes.cleanup import clean_block
 from liftgpu.passes.parallelise.running_sums import read_from_scan
 from liftgpu.passes.parallelise.treatments import check_not_negative_zero
 
-_EFFECTS = kinds_with(Effect.WRITES | Effect.OUTPUTS | Effect.ALLOCATES) | {"check"}
+_EFFECTS = kinds_with(Effect.WRITES | Effect.OUTPUTS | Effect.ALLOCATES) | {"check", "claim"}
 
 
 def scan_carried(kernel: Kernel, exact: bool) -> Kernel:
@@ -61,10 +61,11 @@ def scan_carried(kernel: Kernel, exact: bool) -> Kernel:
     return replace(kernel, body=exchange(kernel.body, loop, *setup.ops, new))
 
 
-def _head(loop: Op) -> tuple[Block, Sequence[Value], list[Value]]:
-    """Its operations, the values that they end with, and those that they start from."""
-    starts = [Value(param.type, param.name) for param in loop.carried]
-    values = dict(zip(loop.carried, starts, strict=True))
+def cut_down(loop: Op, values: dict[Value, Value]) -> Block:
+    """Copy what a loop's body does to its carried values, into a block that returns them.
+
+    `values` is as for `clone`.
+    """
     label, results = Label(), tuple(Value(param.type, param.name) for param in loop.carried)
 
     def strip(op: Op) -> Iterable[Op]:
@@ -77,6 +78,14 @@ def _head(loop: Op) -> tuple[Block, Sequence[Value], list[Value]]:
     block, size = Block((), (scope, Op("return", results))), 0
     while size != (size := len(list(block.walk()))):
         block = clean_block(rewrite(clean_block(block), _simplified))
+    return block
+
+
+def _head(loop: Op) -> tuple[Block, Sequence[Value], list[Value]]:
+    """Its operations, the values that they end with, and those that they start from."""
+    starts = [Value(param.type, param.name) for param in loop.carried]
+    values = dict(zip(loop.carried, starts, strict=True))
+    block = cut_down(loop, values)
     stale = {values[result] for result in _loads_after_stores(loop.body)}
     if any(op.kind == "loop" or not stale.isdisjoint(op.results) for op in block.walk()):
         raise Recurrence(*_needing(block, starts, stale))
