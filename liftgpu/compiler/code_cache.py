@@ -9,6 +9,7 @@ import marshal
 import math
 import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -30,6 +31,7 @@ MAX_VARIANTS = 16
 _REMEMBERED_ARGUMENTS = 256
 
 _Result = TypeVar("_Result")
+_Planned = tuple[CompiledPreconditions, Variant | Reason]
 
 _compiling = threading.RLock()
 
@@ -44,18 +46,18 @@ class Variants:
         self._kernel = kernel
         self._plan = plan
         self._steps = steps
-        self.known: list[tuple[CompiledPreconditions, Variant | Reason]] = []
+        self.known = defaultdict[int, list[_Planned]](list)  # by how often they are repeated
         self._by_scalars: dict[bytes, tuple[Variant, JobSizes] | Reason] = {}
 
     def sized(
-        self, scalars: list[Scalar], places: Mapping[Hashable, int]
+        self, scalars: list[Scalar], places: Mapping[Hashable, int], repeats: int
     ) -> tuple[Variant, JobSizes] | Reason:
-        """`places` says which of the scalars are variables."""
-        key = marshal.dumps(scalars, 2)  # unlike a tuple, it tells 0.0 from -0.0
+        """`places` says which of the scalars are variables. A `Frame` has the `repeats`."""
+        key = marshal.dumps([repeats, scalars], 2)  # unlike a tuple, it tells 0.0 from -0.0
         if not (found := self._by_scalars.get(key)):
             if len(self._by_scalars) >= _REMEMBERED_ARGUMENTS:
                 self._by_scalars.clear()
-            conditions, variant = self._variant(scalars)
+            conditions, variant = self._variant(scalars, repeats)
             if isinstance(variant, Reason):
                 found = variant
             else:
@@ -63,19 +65,20 @@ class Variants:
             self._by_scalars[key] = found
         return found
 
-    def _variant(self, scalars: Sequence[Scalar]) -> tuple[CompiledPreconditions, Variant | Reason]:
-        for conditions, variant in self.known:
+    def _variant(self, scalars: Sequence[Scalar], repeats: int) -> _Planned:
+        known = self.known[repeats]
+        for conditions, variant in known:
             if conditions.match(scalars):
                 return conditions, variant
-        if len(self.known) >= MAX_VARIANTS:
-            for conditions, variant in self.known:
+        if len(known) >= MAX_VARIANTS:
+            for conditions, variant in known:
                 if isinstance(variant, Variant) and conditions.admit(scalars):
                     return conditions, variant
-        preconditions = Preconditions(self._kernel.body.params, scalars)
+        preconditions = Preconditions(self._kernel.body.params, scalars, repeats)
         with Setup(), _compiling, deadline(math.inf):  # a loop that has been typed usually pays
             variant = attempt(lambda: self._plan(self._kernel, preconditions), Budget(self._steps))
             found = preconditions.conditions(), variant
-            self.known = [*self.known[1 - MAX_VARIANTS :], found]
+            self.known[repeats] = [*known[1 - MAX_VARIANTS :], found]
         return found
 
 
@@ -134,7 +137,8 @@ class CodeCache:
     def job(self, frame: Frame) -> tuple[Job, Variant]:
         (marshaller, variants), arguments = self._specialisations.get(frame)
         packed_args = marshaller.load(arguments)
-        variant, sizes = accepted(variants.sized(arguments.scalars, arguments.places))
+        found = variants.sized(arguments.scalars, arguments.places, frame.repeats)
+        variant, sizes = accepted(found)
         job = Job(sizes, arguments.arrays, arguments.buffers, packed_args, frame.math)
         _check_mappings(job)
         return job, variant
@@ -148,7 +152,7 @@ class CodeCache:
             return Finding(signature, None, made)
         marshaller, variants = made
         marshaller.load(arguments)
-        met = (pair for pair in variants.known if pair[0].match(arguments.scalars))
+        met = (pair for pair in variants.known[frame.repeats] if pair[0].match(arguments.scalars))
         return next((Finding(signature, *pair) for pair in met), None)
 
 

@@ -71,12 +71,14 @@ class OutlinedKernel:
         self._places: dict[Hashable, int] = {k: k for k in range(len(outline.kernel.body.params))}
         self._variants: Variants | None = None
 
-    def sized(self, scalars: list[Scalar], is_driven: bool) -> tuple[Variant, JobSizes]:
+    def sized(
+        self, scalars: list[Scalar], repeats: int, is_driven: bool
+    ) -> tuple[Variant, JobSizes]:
         """Raises `Declined`."""
         if not self._variants:
             kernel = clean(count_loops(clean(self.outline.kernel), overlapping=False))
             self._variants = Variants(after("outline", kernel), self._plan, MAX_STEPS)
-        variant, sizes = accepted(self._variants.sized(scalars, self._places))
+        variant, sizes = accepted(self._variants.sized(scalars, self._places, repeats))
         may_split = self.outline.is_optional and (is_narrow(sizes) or sizes.plan.may_run_out)
         least = WORTH_DRIVING if is_driven else worth_a_launch(sizes)
         if may_split and sizes.plan.work_per_nest(scalars) >= least:

@@ -44,7 +44,9 @@ def job_for(
     """Return the job for a launch, or None if the host is to run its loop."""
     lengths = (length for array in arrays for length in array.shape)
     try:
-        variant, sizes = program.kernels[outline].sized([*scalars, *lengths], is_driven)
+        variant, sizes = program.kernels[outline].sized(
+            [*scalars, *lengths], frame.repeats, is_driven
+        )
     except Declined:
         if outline.is_optional:
             return None

@@ -36,6 +36,8 @@ from liftgpu.runtime.support.stopwatch import setup_seconds
 from liftgpu.specialise.core.errstate import raising
 from liftgpu.specialise.core.signature import Frame
 
+_REPEATS = 1, 64, 1024
+
 
 class RegionOutcome(enum.Enum):
     NEVER = enum.auto()  # CPython runs the rest of the loop
@@ -75,6 +77,7 @@ class RegionEntry:
         wanted = {meant(devices[n]) for n in site.encloses or [site.loop.site]}
         self._wanted = wanted.pop() if len(wanted) == 1 else PYTHON
         self._placement = Placement(site, self._wanted)  # of a program
+        self._repeats = 0  # which decides how kernels are tuned, and so holds for the whole call
         self._exit_line = 0  # of the latest side exit that was foreseen between inner loops
         self.body = Body(site, sites, self._wanted, precautions)
         self.device = PYTHON  # the last that ran iterations
@@ -96,9 +99,10 @@ class RegionEntry:
             forms &= ~Form.OFFLOADS
         if self._wanted in (PYTHON, DASK) or not forms:
             return RegionOutcome.NEVER
-        frame = frame._replace(changing=self._site.compiler.changing)
         start = perf_counter() - setup_seconds()
         steps = trip_budget if span is None else len(span[: 1 << 40])
+        self._repeats = self._repeats or _rounded(None if span is None else steps)
+        frame = frame._replace(changing=self._site.compiler.changing, repeats=self._repeats)
         with np.errstate(all="ignore"):
             if not (survey := self._survey(forms, span, steps, frame)):
                 is_lasting = forms is Form.TAKES_IN and not self.body.is_typed
@@ -248,6 +252,11 @@ class RegionEntry:
         for entry in self._stats().reached(map(self._sites.__getitem__, self._site.encloses)):
             if entry.bytes_from_device and "cross in" not in entry.reason:
                 entry.reason += why
+
+
+def _rounded(steps: int | None) -> int:
+    """Each result has kernels of its own, so there are few. A `while` loop has no number."""
+    return _REPEATS[1] if steps is None else max(x for x in _REPEATS if x <= max(steps, 1))
 
 
 def _resident(

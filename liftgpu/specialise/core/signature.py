@@ -77,6 +77,7 @@ class Frame(NamedTuple):
     # What a region has yet to store in attributes, by the id of the object's column and the slot.
     assigned: Mapping[tuple[int, Hashable], Any] = {}
     offloads: Mapping[int, Outcomes] = {}  # the inner loops that a program is not to take in
+    repeats: int = 1  # in a region, a round number of steps that it is expected to reach
 
 
 def read_local(frame: Frame, name: str) -> Any:
