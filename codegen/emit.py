@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from liftgpu.analysis.workgroups.threads import COLLECTIVES
 from liftgpu.codegen.blocks import emit_blocks
 from liftgpu.codegen.dialects import Dialect, header
 from liftgpu.codegen.effects import stored, strided_axes
@@ -164,6 +165,8 @@ class _Emitter:
     def _body(self) -> None:
         out, kernel = self._out, self._kernel
         out.effects.prepare()
+        if kernel.find(*COLLECTIVES):
+            out.line(f"LG_SHARED LG_ALIGNED u64 lg_slots[LG_SCAN_SLOTS({self._stage.threads})];")
         if kernel.polls:
             out.line(f"u32 lg_ticks = 0{', lg_group_ticks = 0' * bool(self._stage.work_group)};")
         out.ops(kernel.setup, None)

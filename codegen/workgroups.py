@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Mapping, Sequence
 
-from liftgpu.analysis.workgroups.threads import Axis, Nest, threads
+from liftgpu.analysis.workgroups.threads import COLLECTIVES, Axis, Nest, threads
 from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.effects import stored
 from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
@@ -32,6 +34,28 @@ class WorkGroupStatements(Statements):
 
     def _ticks(self) -> str:
         return "lg_ticks" if self._is_spread else "lg_group_ticks"
+
+    def ops(self, ops: Sequence[Op], onward: Label | None) -> None:
+        for is_collective, run in itertools.groupby(ops, lambda op: op.kind in COLLECTIVES):
+            if is_collective:
+                for op in run:
+                    self._collective(op)
+            else:
+                super().ops(list(run), onward)
+
+    def _collective(self, op: Op) -> None:
+        self._locate(op)
+        operands = [x.text for x in self.take(op.operands)]
+        self._settle()
+        type, results = stored(op.results[0].type), list(map(self.variable, op.results))
+        slots = f"{self._work_group.size}, ((LG_SHARED_SPACE {type} *)lg_slots)"
+        if op.kind == "latest":
+            self.line(f"{type} {results[0]} = {operands[2]};")
+            self.line(f"lg_latest({slots}, {operands[0]}, {operands[1]}, {results[0]});")
+            return
+        self.line(f"{type} {', '.join(results)} = {operands[1]};")
+        combine = f"lg_{op.attribute}_{type}"
+        self.line(f"lg_scan_of({type}, {combine}, {slots}, {', '.join([operands[0], *results])});")
 
     def _statement(self, op: Op, operands: list[Expression], onward: Label | None) -> None:
         if op.kind == "barrier":
@@ -60,7 +84,8 @@ class WorkGroupStatements(Statements):
         (self.on_fault, self.on_stop), self._is_spread = outer, False
 
     def _axis(self, loop: Op, operands: Sequence[Expression], nest: Nest) -> None:
-        (start, stop, step), (_, axis) = operands, self._axes[loop.attribute]
+        (start, stop, step, *inits), (_, axis) = operands, self._axes[loop.attribute]
+        self.carry(loop, inits)  # from one of this thread's iterations to its next
         index, number = loop.body.params[0], _first(axis, nest)
         with contextlib.ExitStack() as stack:
             trips = str(axis.trips)

@@ -150,7 +150,7 @@ class _Trial:
             number = self._items // axis.step % axis.threads
             index = _Known(start.offset + by * number, start.base)
         within = _within(index, stop, step)
-        self._bind(loop.body.params, [index])
+        self._bind(loop.body.params, [index, *(None for _ in loop.carried)])
         self.block(loop.body, active if within is None else active & within)
         self._arrivals.pop(loop.attribute, None)
         if loop.attribute is self._outermost and self._accesses is not None:

@@ -17,16 +17,15 @@ from liftgpu.ir.core import Block, Label, Op
 from liftgpu.ir.kernel import Array
 
 MOST_AXES = 3
+WARP = 32  # threads
+COLLECTIVES = ("across", "latest")
 # Threads for a nest whose lengths only the data decide, and the most that such a nest may ask for.
 _USUAL, _MOST_GUESSED = 256, 1024
 _MOST_COMPARED = 1 << 12
 
 
 class Axis(NamedTuple):
-    """One loop of a nest. Thread k starts at its iteration `k
-
-    step % threads`.
-    """
+    """One loop of a nest. Thread k starts at its iteration `k // step % threads`."""
 
     label: Label
     threads: int

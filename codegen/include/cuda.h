@@ -36,6 +36,7 @@ typedef struct { f64 real, imag; } c128;
 #define LG_ADD64 atomicAdd
 #define LG_ADD_REAL atomicAdd
 #define LG_FENCE __threadfence()
+#define LG_SCAN_SLOTS(lanes) 32
 #define LG_FROM_BELOW(x, gap) __shfl_up_sync(0xffffffff, x, gap)
 
 /* Neighbouring threads take neighbouring items, one at a time. */

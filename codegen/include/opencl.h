@@ -81,6 +81,7 @@ typedef struct { f64 real, imag; } c128;
 #define LG_MOST_LANES 256
 #define LG_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define LG_GROUP_BARRIER barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define LG_SCAN_SLOTS(lanes) (lanes)
 #define LG_VOTES __local u32 lg_votes
 #define LG_ANY(test) lg_any(&lg_votes, test)
 LG_FUNCTION bool lg_any(__local u32 *votes, bool test) {

@@ -149,14 +149,14 @@ typedef struct { i64 rank, key, high; u64 low; f64 real; } lg_cell;
 /* Of a scan. It is kept in the place of an `lg_cell`. */
 #define lg_group_total(T, group, k, n) *(LG_GLOBAL T *)LG_CELL(group, k, n)
 
-//: scan
+//: scan_of
 /* Set `before` to the total with the terms of all lower lanes, and `after` to that with this lane's
  * too. Then add every lane's to the total.
  *
  * It is Sklansky's network: the upper half of each block of lanes takes the total of the lower half.
  * Unlike those of other networks, its sums of floats never fall where the terms are not negative. */
 #ifdef LG_FROM_BELOW
-#define lg_scan(T, combine, warps, term, before, after, total) do {                             \
+#define lg_scan_of(T, combine, size, warps, term, before, after, total) do {                    \
     T lg_own = term;                                                                            \
     for (int lg_gap = 1; lg_gap < 32; lg_gap *= 2) {                                            \
         const T lg_lower = (T)LG_FROM_BELOW(lg_own, LG_LANE % lg_gap + 1);                      \
@@ -165,7 +165,7 @@ typedef struct { i64 rank, key, high; u64 low; f64 real; } lg_cell;
     if (LG_LANE % 32 == 31) warps[LG_LANE / 32] = lg_own;                                       \
     const T lg_below = (T)LG_FROM_BELOW(lg_own, 1);                                             \
     LG_BARRIER;                                                                                 \
-    for (int lg_warp = 0; lg_warp < LG_LANES / 32; ++lg_warp) {                                 \
+    for (int lg_warp = 0; lg_warp < (size) / 32; ++lg_warp) {                                   \
         if (lg_warp == LG_LANE / 32) before = total;                                            \
         total = combine(total, warps[lg_warp]);                                                 \
     }                                                                                           \
@@ -174,20 +174,37 @@ typedef struct { i64 rank, key, high; u64 low; f64 real; } lg_cell;
     LG_BARRIER;                                                                                 \
 } while (0)
 #else
-#define lg_scan(T, combine, lanes, term, before, after, total) do {                             \
+#define lg_scan_of(T, combine, size, lanes, term, before, after, total) do {                    \
     T lg_own = lanes[LG_LANE] = term;                                                           \
     LG_BARRIER;                                                                                 \
-    for (int lg_gap = 1; lg_gap < LG_LANES; lg_gap *= 2) {                                      \
+    for (int lg_gap = 1; lg_gap < (size); lg_gap *= 2) {                                        \
         if (LG_LANE & lg_gap)                                                                   \
             lanes[LG_LANE] = lg_own = combine(lanes[LG_LANE / lg_gap * lg_gap - 1], lg_own);    \
         LG_BARRIER;                                                                             \
     }                                                                                           \
     before = LG_LANE ? combine(total, lanes[LG_LANE - 1]) : total;                              \
     after = combine(total, lg_own);                                                             \
-    total = combine(total, lanes[LG_LANES - 1]);                                                \
+    total = combine(total, lanes[(size) - 1]);                                                  \
     LG_BARRIER;                                                                                 \
 } while (0)
 #endif
+
+//: scan
+#define lg_scan(T, combine, lanes, term, before, after, total)                                  \
+    lg_scan_of(T, combine, LG_LANES, lanes, term, before, after, total)
+
+//: latest
+/* Set `result` to the value of the highest lane for which `is_set` holds, if there is one. */
+#define lg_latest(size, slots, value, is_set, result) do {                                      \
+    LG_SHARED_SPACE i32 *const lg_numbers = (LG_SHARED_SPACE i32 *)slots;                       \
+    const i32 lg_number = (is_set) ? (i32)LG_LANE : -1;                                         \
+    i32 lg_before, lg_after, lg_highest = -1;                                                   \
+    lg_scan_of(i32, lg_max_i32, size, lg_numbers, lg_number, lg_before, lg_after, lg_highest);  \
+    if ((i32)LG_LANE == lg_highest) slots[0] = value;                                           \
+    LG_BARRIER;                                                                                 \
+    if (lg_highest >= 0) result = slots[0];                                                     \
+    LG_BARRIER;                                                                                 \
+} while (0)
 
 //: earlier_groups
 /* Combine their totals into `base` one after another, so that each group starts exactly where the

@@ -1,6 +1,7 @@
 """Work-groups: from a parallel stage whose body has loops over `items`, to one for a GPU's threads.
 
     judge       each nest of items is shown to be free of races, or runs in order
+    combine     the variables that items pass on become sums and scans across the threads
     localise    an array of which each item uses only its own part goes to registers
     deal        what the group itself writes is spread over its threads, or left to the first
     fence       barriers go between the accesses of different threads
@@ -18,11 +19,13 @@ from functools import cache, partial
 from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.preconditions import Preconditions
-from liftgpu.analysis.ranges.ranges import Ranges, analyse
+from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly
 from liftgpu.analysis.workgroups.enumeration import are_apart
 from liftgpu.analysis.workgroups.threads import (
+    COLLECTIVES,
     MOST_AXES,
+    WARP,
     Nest,
     WorkGroup,
     alone,
@@ -36,12 +39,14 @@ from liftgpu.codegen.schedule import Stage, has_effect
 from liftgpu.compiler import reasons
 from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import Draft
-from liftgpu.errors import Reason
+from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.core import LOOPS, Block, Label, Op, integer
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.passes.checks import add_polls
 from liftgpu.passes.optimise.simplify import simplify
 from liftgpu.passes.workgroups.barriers import add_barriers
+from liftgpu.passes.workgroups.carried import classify, has_safe_ranges, only_passes_on
+from liftgpu.passes.workgroups.collectives import add_collectives
 from liftgpu.passes.workgroups.distribute import (
     EFFECTS,
     deal_effects,
@@ -123,8 +128,6 @@ class _Examiner:
 
     def _unfit(self, loops: Sequence[Op], nest: Nest) -> Reason | None:
         loop, ranges = loops[0], self._ranges
-        if loop.carried:
-            return reasons.passed_between_items([x.name for x in loop.carried])
         if loop.has_exit:
             return reasons.ENDS_EARLY
         if not is_spreadable(loop, ranges):
@@ -137,6 +140,18 @@ class _Examiner:
             short = ranges.preconditions.holds(-_offers(self._body, ranges) + _MOST_NUMBERED // 8)
             if any(axis.strided for axis in nest) or not (few and short):
                 return Reason("It assigns a variable for later, and its items cannot be counted.")
+        return self._handover(loop, nest) if loop.carried else None
+
+    def _handover(self, loop: Op, nest: Nest) -> Reason | None:
+        """Say why the variables that the loop carries keep its items in order, if they do."""
+        try:
+            carried = classify(loop, nest, self._ranges, self._policy(loop).exact)
+        except Recurrence as recurrence:
+            return reasons.passed_between_items([recurrence.variable])
+        except Declined as declined:
+            return declined.reason
+        if carried.is_scanned and not has_safe_ranges(self._kernel, loop, carried, self._ranges):
+            return reasons.passed_between_items([x.name for x in loop.carried])
         return None
 
     def _legality(self, loops: Sequence[Op], nest: Nest, around: list[Op]) -> Legality | Reason:
@@ -201,7 +216,7 @@ def _joining(outer: Op, ranges: Ranges, role: str = "items") -> Op | None:
     if not inner or inner[0].attribute.role != role or not is_spreadable(inner[0], ranges):
         return None
     rest = (op for op in outside(outer.body, [inner[0].attribute]) if op is not inner[0])
-    return None if any(map(has_effect, rest)) else inner[0]
+    return inner[0] if only_passes_on(outer, inner[0]) and not any(map(has_effect, rest)) else None
 
 
 def for_threads(
@@ -212,13 +227,19 @@ def for_threads(
     spread = {axis.label for nest in nests for axis in nest}
     births = (x for x in outside(_loop(kernel, group).body, spread) if x.kind == "allocate")
     arrays = list(dict.fromkeys(op.attribute for op in births))
-    kernel, parts = to_registers(kernel, analyse(kernel, preconditions), nests, arrays)
+    draft = Draft(kernel, preconditions)
+    kernel, nests = add_collectives(kernel, draft.ranges, nests)
+    draft = draft if kernel is draft.kernel else Draft(after("combine", kernel), preconditions)
+    spread = {axis.label for nest in nests for axis in nest}
+    kernel, parts = to_registers(kernel, draft.ranges, nests, arrays)
     draft = Draft(kernel, preconditions).then(drop_fills, _loop(kernel, group), arrays)
     draft = draft.then(simplify, {*stage.loops, *spread})
     kernel, ranges, narrow = draft.finished(stage.loops, polls=False)
 
     nests = [nest for nest in nests if nest[-1].label in ranges.loops]
     size = max(map(threads, nests), default=1)
+    if kernel.find(*COLLECTIVES):  # in whole warps, for their shuffles
+        size = -(-size // WARP) * WARP
     kernel = add_polls(
         kernel, ranges, stage.loops, {x.label: x.threads for nest in nests for x in nest}
     )
@@ -237,7 +258,7 @@ def for_threads(
 
     body = deal_effects(loops[group].body, {nest[0].label for nest in nests}, private, deal)
     body, exchanged = add_barriers(body, nests, private)
-    capacities = {x: n for x, n in stage.capacities.items() if x.local}
+    capacities = {x: stage.capacities.get(x, 1) for x in (*stage.capacities, *made) if x.local}
     for array, part in ((x, part) for x, part in parts.items() if part in made):
         capacities[part] = ranges.size(part).constant or capacities[array]
     return replace(

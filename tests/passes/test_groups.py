@@ -322,8 +322,8 @@ RACES = {
     "row[0] = t": "writes row[0]",
     "row[keys[t]] = t": "may be the same element",
     "row[t ^ 1] = row[t] + 1": "may be the same element",
-    "last += row[t]": "hand `last` on",
-    "last = row[t]": "hand `last` on",
+    "last = last / 2 + row[t]": "hand `last` on",
+    "row[t], last = last, row[t]": "hand `last` on",
     "row[t] = 1\n                if keys[t] > 6: break": "can end before",
 }
 

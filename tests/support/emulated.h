@@ -31,8 +31,16 @@ static struct { unsigned x; } threadIdx, blockIdx, blockDim, gridDim;
 #define __syncthreads() (waits[threadIdx.x] = __LINE__, swapcontext(threads + threadIdx.x, &host))
 #define __syncthreads_or(test) \
     ({ __syncthreads(); votes = 0; __syncthreads(); votes |= (test); __syncthreads(); votes; })
+#define __shfl_up_sync(mask, value, gap) ({ \
+    __auto_type sent = (value); \
+    memcpy(mail + threadIdx.x, &sent, sizeof sent); \
+    __syncthreads(); \
+    if (threadIdx.x % 32 >= (gap)) memcpy(&sent, mail + threadIdx.x - (gap), sizeof sent); \
+    __syncthreads(); \
+    sent; })
 
 static bool votes;
+static word mail[1024];
 static ucontext_t host, threads[1024];
 static int waits[1024]; /* the line of each thread's barrier, or 0 when it has ended */
 static void (*kernel)(const word *);

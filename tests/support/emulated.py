@@ -22,8 +22,10 @@ class Emulated(Accelerator):
     dialect = CUDA
     is_gpu = True
 
-    def __init__(self):
-        super().__init__("cuda", "emulated", "emulated", 1 << 30)
+    def __init__(self, shuffles=True):
+        """Without `shuffles`, scans go through shared memory, as they do in OpenCL."""
+        super().__init__("cuda", "emulated", f"emulated {shuffles}", 1 << 30)
+        self.shuffles = shuffles
         self._turn = threading.Lock()
 
     def options(self, floats):
@@ -31,14 +33,16 @@ class Emulated(Accelerator):
 
     def compile(self, source, floats):
         text = Path(__file__).with_suffix(".h").read_text() + source.replace('extern "C" ', "")
-        text = re.sub(r"#define LG_FROM_BELOW.*", "", text)
+        if not self.shuffles:
+            text = re.sub(r"#define LG_FROM_BELOW.*", "", text)
+            text = text.replace("LG_SCAN_SLOTS(lanes) 32", "LG_SCAN_SLOTS(lanes) (lanes)")
         for size, name, params, body in KERNEL.findall(source):
             kinds = (
                 "pointer" if "*" in x else "real" if "f64" in x else "integer"
                 for x in params.split(",")
             )
             words = ", ".join(f"words[{k}].{kind}" for k, kind in enumerate(kinds))
-            barriers = bool(re.search("BARRIER|LG_ANY|lg_publish|lg_scan", body))
+            barriers = bool(re.search("BARRIER|LG_ANY|lg_publish|lg_scan|lg_latest", body))
             text += f"void {name}_entry(const word *words) {{ {name}({words}); }}\n"
             text += f"const int {name}_shape[] = {{{size or GROUP_SIZE}, {barriers:d}}};\n"
         return compiler.find().compile(text, OPTIONS)

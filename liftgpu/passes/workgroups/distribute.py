@@ -109,7 +109,7 @@ def _fill(loop: Op, array: Array, kernel: Kernel, ranges: Ranges) -> tuple[Op, l
 
 def is_spreadable(loop: Op, ranges: Ranges) -> bool:
     """Whether a thread can tell its iterations by their numbers."""
-    if loop.kind != "for" or loop.carried or loop.has_exit:
+    if loop.kind != "for" or loop.has_exit or (loop.carried and not is_items(loop)):
         return False
     found, step = ranges.loops[loop.attribute], loop.operands[2]
     if not (found.counter and isinstance(step, Const)):
