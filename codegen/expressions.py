@@ -105,6 +105,20 @@ def literal(constant: Const, dialect: Dialect) -> Expression:
     return Expression(text, _PREFIX if text[0] in "-(" else _ATOM)
 
 
+def without_branches(op: Op, operands: Sequence[Expression]) -> Expression | None:
+    """Return the primitive as arithmetic, if it is one that C spells as a branch.
+
+    GCC copies code into such branches, and then cannot vectorise what it has made.
+    """
+    if op.kind == "select":
+        return Expression(f"lg_blend_{op.result.type}({', '.join(x.text for x in operands)})")
+    if op.kind in _BOOLEAN and op.result.type is Type.BOOL:
+        return Expression(f" {_BITWISE[op.kind]} ".join(x.atom for x in operands), _LOOSE)
+    if op.kind == "convert" and (op.operands[0].type, op.result.type) == (Type.I64, Type.F64):
+        return Expression(f"lg_float_of({operands[0].text})")
+    return None
+
+
 def primitive(
     op: Op, operands: Sequence[Expression], dialect: Dialect, narrow: Container[Value]
 ) -> Expression:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.effects import Effects
-from liftgpu.codegen.expressions import Expression, literal, primitive
+from liftgpu.codegen.expressions import Expression, literal, primitive, without_branches
 from liftgpu.codegen.partial_sums import LANES, LEAST_TERMS, Fold, fold_of
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
@@ -47,7 +47,8 @@ class Statements(Text):
         self._labels: dict[Label, str] = {}
         self._jumps = 0
         self._loops: list[Label | None] = []
-        self._in_lockstep = False
+        self._in_lockstep = self._is_branchless = False
+        self._resumed: dict[Label, Mapping[int, Value]] = {}
 
     def variable(self, value: Value) -> str:
         self._values[value] = Expression(self.names.new(value.name))
@@ -80,6 +81,17 @@ class Statements(Text):
         with self.apart():
             yield
         self._in_lockstep = False
+
+    @contextlib.contextmanager
+    def branchless(self) -> Iterator[None]:
+        """Selects and logic are then spelled as arithmetic."""
+        self._is_branchless = True
+        yield
+        self._is_branchless = False
+
+    def resume(self, loop: Label, operands: Mapping[int, Value]) -> None:
+        """Let the loop start from these values, in place of the operands at their positions."""
+        self._resumed[loop] = operands
 
     def goto(self, label: Label, stem: str) -> str:
         if label not in self._labels:
@@ -135,6 +147,8 @@ class Statements(Text):
             )
         elif op.kind == "strip":
             expression = Expression(f"({self.type_of(op.result)})lg_count0")
+        elif self._is_branchless and (straight := without_branches(op, operands)):
+            expression = straight
         else:
             expression = primitive(op, operands, self._dialect, self._narrow)
         if self._refloats and truncates(op):
@@ -297,6 +311,8 @@ class Statements(Text):
         return f"for ({type} {index} = {start.text}; {test}; {index} += {step.text})"
 
     def _loop(self, op: Op, operands: list[Expression]) -> None:
+        for place, value in self._resumed.get(op.attribute, {}).items():
+            (operands[place],) = self.take([value])
         label, inits = op.attribute, operands[len(operands) - len(op.carried) :]
         is_plain = self._dialect.lanes == 1 and not (self._in_lockstep or self._narrow)
         if is_plain and (fold := fold_of(op)):

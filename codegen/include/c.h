@@ -35,6 +35,7 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define LG_SWAP64 __sync_val_compare_and_swap
 #define LG_ADD32(word, term) __atomic_fetch_add(word, term, __ATOMIC_RELAXED)
 #define LG_ADD64 LG_ADD32
+#define LG_EXCHANGE(a, b) do { const __auto_type lg_held = a; a = b; b = lg_held; } while (0)
 
 #ifdef __clang__
 #define LG_OPAQUE(x) (x)

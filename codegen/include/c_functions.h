@@ -113,6 +113,43 @@ LG_ALIAS(LG_WIDEST_BITS "VS_lg_vector_NAME_T", lg_wide_NAME_T);
 #define lg_vector_NAME_T lg_NAME_T
 #endif
 
+//: blend signed unsigned
+/* A select with no branch. Clang has none to begin with. */
+LG_FUNCTION T lg_blend_T(bool test, T a, T b) {
+#ifdef __clang__
+    return test ? a : b;
+#else
+    return (T)(b ^ ((a ^ b) & -(T)test));
+#endif
+}
+
+//: blend float
+LG_FUNCTION T lg_blend_T(bool test, T a, T b) {
+    typedef union { T real; iBITS bits; } both;
+    return (both){.bits = lg_blend_iBITS(test, (both){a}.bits, (both){b}.bits)}.real;
+}
+
+//: float_of
+/* AVX2 converts no 64-bit integers. Each half is put below the exponent of a power of two. */
+LG_FUNCTION f64 lg_float_of(i64 n) {
+#if defined __x86_64__ && !defined __AVX512DQ__
+    const f64 high = LG_FROM_BITS((i64)((u64)n >> 32) ^ 0x4530000080000000);
+    return high - (0x1p84 + 0x1p63 + 0x1p52) + LG_FROM_BITS((n & 0xffffffff) | 0x4330000000000000);
+#else
+    return (f64)n;
+#endif
+}
+
+//: pair_lanes signed
+/* Pair each active lane from `filled` on with an idle one before that, and return their number.
+ * There is no branch, since it could not be predicted. */
+LG_FUNCTION i32 lg_pair_lanes_T(const T *active, i32 filled, i32 span, i32 (*pairs)[2]) {
+    i32 idle = 0, moving = 0;
+    for (i32 k = 0; k < filled; ++k) pairs[idle][0] = k, idle += !active[k];
+    for (i32 k = filled; k < span; ++k) pairs[moving][1] = k, moving += (i32)active[k];
+    return moving;
+}
+
 //: take_slab
 /* Flags say which slabs are in use, and there is a slab for each thread. A thread passes a flag only
  * while another is at that one or beyond, so it finds a free one before they end. */

@@ -12,9 +12,10 @@ from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, Poly
 from liftgpu.codegen.tiles.item import Item
 from liftgpu.codegen.tiles.lockstep import TALLIES, Lockstep, Segment, UniformLoop
+from liftgpu.codegen.tiles.masking import with_masked_loop
 from liftgpu.codegen.tiles.patterns import Patterns
 from liftgpu.codegen.tiles.tile import WIDEST_ACCESS, Bundle, Fill, Staging, Tile, Tiling
-from liftgpu.codegen.tiles.work import count_work
+from liftgpu.codegen.tiles.work import count_head_start, count_work
 from liftgpu.ir.core import Block, Label, Op
 from liftgpu.ir.operators import PRIMITIVES
 
@@ -28,6 +29,7 @@ _MOST_TRIPS, _MOST_ITEMS = 1 << 30, 1 << 34  # so that 32 bits count lanes and t
 
 _STREAMS = 8  # rows that a core reads side by side, before they evict each other
 _STACK_BYTES = 128 << 10  # for the lanes' values
+_CACHED_BYTES = 28 << 10
 
 _GROUP = 256
 _WARP = 32
@@ -42,9 +44,9 @@ _CHUNKS = (256, 128, 64, 32, 16, 8, 4)
 def choose_tiles(
     item: Item, ranges: Ranges, nest: Sequence[Label], order: Sequence[int], trips: Sequence[Poly]
 ) -> dict[Tiling, Tile]:
-    if len(item.kernel.find("for")) - len(nest) > _MOST_LOOPS:
+    if len(item.kernel.find("for")) - len(nest) > _MOST_LOOPS or item.kernel.find("loop"):
         return {}
-    long = [k for k in order if ranges.preconditions.holds(trips[k] - _SHORTEST_AXIS)]
+    long = _long_axes(ranges, order, trips)
     if not long or not (chooser := _Chooser(item, ranges, nest, long, trips)).is_possible():
         return {}
     tiles = {Tiling.VECTORS: chooser.for_vectors(), Tiling.THREADS: chooser.for_threads()}
@@ -53,6 +55,23 @@ def choose_tiles(
         for tiling, tile in tiles.items()
         if tile
     }
+
+
+def choose_masks(
+    item: Item, ranges: Ranges, nest: Sequence[Label], order: Sequence[int], trips: Sequence[Poly]
+) -> dict[Tiling, Tile]:
+    """Return a tile with a masked loop, for an item that cannot run in vectors as a whole."""
+    long = _long_axes(ranges, order, trips)
+    if not long or not (masked := with_masked_loop(item, ranges, long[-1])):
+        return {}
+    chooser = _Chooser(masked, ranges, nest, long, trips)
+    if not (chooser.is_possible() and (tile := chooser.with_masks())):
+        return {}
+    return {Tiling.VECTORS: replace(tile, head_start=count_head_start(tile))}
+
+
+def _long_axes(ranges: Ranges, order: Sequence[int], trips: Sequence[Poly]) -> list[int]:
+    return [k for k in order if ranges.preconditions.holds(trips[k] - _SHORTEST_AXIS)]
 
 
 class _Chooser:
@@ -139,6 +158,16 @@ class _Chooser:
             return None
         shape = self._first(shapes, 1, Tiling.VECTORS)
         return Tile(lockstep, self._spread(shape), self._spread((1, 1)))
+
+    def with_masks(self) -> Tile | None:
+        """A longer tile has more lanes with which to fill vectors, but must stay in the cache."""
+        size = sum(x.type.dtype.itemsize for x in self._line.kept)
+        shapes = [(1, n) for n in (512, 256, 64, 32) if size * n <= _CACHED_BYTES]
+        # Larger items would leave threads idle.
+        if not shapes or not self._holds(self._items - ENOUGH_TILES[Tiling.VECTORS] * 8):
+            return None
+        shape = self._first(shapes, 1, Tiling.VECTORS)
+        return Tile(self._line, self._spread(shape), self._spread((1, 1)))
 
     def for_threads(self) -> Tile | None:
         staged = self._staged() if self._is_plain and not any(self._item.margins) else None

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from liftgpu.analysis.cfg.liveness import is_pure
 from liftgpu.ir.core import Block, Label, Op, Value, integer
@@ -12,8 +13,21 @@ from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.operators import Hint
 from liftgpu.ir.types import Type
 
-# A lane has no memory of its own, and a tile has to end.
-_SOLITARY = frozenset({"claim", "keep", "allocate", "scan", "loop"})
+# A lane has no memory of its own.
+_SOLITARY = frozenset({"claim", "keep", "allocate", "scan"})
+
+
+class Resumption(NamedTuple):
+    """Where an item takes up a loop that its lane has gone part of the way through."""
+
+    loop: Label
+    operands: Mapping[int, Value]  # in place of the loop's own, by position
+    ops: Sequence[Op]  # that make those from what the lane holds
+    rounds: int  # iterations of it, in each of the masked loop
+
+    @property
+    def uses(self) -> set[Value]:
+        return {*self.operands.values(), *(x for op in self.ops for x in op.operands)}
 
 
 @dataclass(frozen=True)
@@ -25,6 +39,9 @@ class Item:
     ends: tuple[Value, ...]
     # It is right only this many iterations away from both ends of each loop.
     margins: tuple[int, ...]
+    indices: tuple[Value, ...]  # of the loops
+    # If there is one, `ops` end with a masked loop, and the whole item then runs by itself.
+    resumption: Resumption | None = None
 
     @staticmethod
     def of(
@@ -55,7 +72,8 @@ class Item:
         if ragged and not all(is_pure(op) or op.kind == "poll" for op in around):
             return None
         ops = (*kernel.setup, *flattened(kernel.loop))
-        return Item(kernel, ops, tuple(numbers), tuple(ends), margins)
+        indices = tuple(loop.body.params[0] for loop in loops)
+        return Item(kernel, ops, tuple(numbers), tuple(ends), margins, indices)
 
     @cached_property
     def block(self) -> Block:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from liftgpu.analysis.ranges.symbolic import Poly
 from liftgpu.codegen.tiles.lockstep import Lockstep, Variance
-from liftgpu.ir.core import Op, Value
+from liftgpu.ir.core import Label, Op, Value
 
 WIDEST_ACCESS = 16  # bytes
 ITERATION = -1  # beside the positions in the nest: the axis of a sweep's iterations
@@ -48,6 +48,14 @@ class Work(NamedTuple):
     counts: Mapping[str, float]  # by the parameters that price them
 
 
+class HeadStart(NamedTuple):
+    """The same for a masked loop. Only a sample tells how many iterations it stands in for."""
+
+    loop: Label
+    per_iteration: Mapping[str, float]
+    per_item: Mapping[str, float]  # besides the last iteration, which is scalar
+
+
 @dataclass(frozen=True)
 class Tile:
     """`each` and `threads` have a number for each collapsed loop."""
@@ -59,6 +67,7 @@ class Tile:
     staged: Mapping[Op | None, Staging] = field(default_factory=dict)  # by sweep; None for outside
     bundles: Sequence[Bundle] = ()
     work: Sequence[Work] = ()  # of an item, if all of it runs in lockstep
+    head_start: HeadStart | None = None  # or else of its masked loop
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -75,6 +84,12 @@ class Tile:
         They cover each other's barriers and loads, and that is worth a few values spilled.
         """
         return 2 if self.staged else 3
+
+    def runs_in_lanes(self, kind: str) -> bool:
+        """Whether its lanes spend their time on any operation of this kind."""
+        item = self.lockstep.item
+        block = item.ops[-1].body if item.resumption else item.block
+        return any(op.kind == kind for op in block.walk())
 
     def count(self, trips: Sequence[int]) -> int:
         """How many cover loops of these lengths."""

@@ -1,0 +1,197 @@
+"""A head start in vectors, for items whose inner loop ends at different times.
+
+The lanes of a tile go round a *masked loop* together. That is a copy of the item's loop which only
+works out what the next iteration starts from. A lane drops out of the mask, and keeps its values,
+before any iteration that would do more: leave the loop, fail a check or store. Each item then runs
+by itself as it was written, and takes up its loop from those values. So all effects, faults and
+budgets of steps are left to scalar code, and the masked loop may stop at any time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
+
+from liftgpu.analysis.cost.costs import is_bounded
+from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.codegen.partial_sums import fold_of
+from liftgpu.codegen.tiles.item import Item, Resumption
+from liftgpu.codegen.tiles.speculation import Speculator
+from liftgpu.ir.core import FALSE, LOOPS, Block, Const, Label, Op, Value, integer
+from liftgpu.ir.kernel import truncates
+from liftgpu.ir.operators import MATH, PRIMITIVES
+from liftgpu.ir.rewrite import substitute
+from liftgpu.ir.types import Type
+
+_IN_VECTORS = frozenset(
+    {
+        *("add", "sub", "mul", "div", "neg", "abs", "min", "max", "select", "wrap", "clamp"),
+        *("and", "or", "xor", "not", "shl", "shr", "convert", "bits", "can_add", "can_sub"),
+        *("lt", "le", "eq", "ne", "isnan", "isinf", "isfinite", "can_shl"),
+        *("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"),
+    }
+)
+_FUNCTIONS = frozenset(row.name for row in MATH if row.vectors)
+_MOST_OPERATIONS = 600
+# In one pass over the lanes. With several iterations, their values stay in registers meanwhile.
+_PASS_WORK, _MOST_ROUNDS = 96, 4
+
+
+def with_masked_loop(item: Item, ranges: Ranges, column: int) -> Item | None:
+    """Return the part of the item that lanes can run together, which ends with the masked loop."""
+    loops = [op for op in item.block.walk() if op.kind in LOOPS]
+    # Partial sums are vectors already, and exist only outside tiles.
+    if not loops or item.ends or any(map(fold_of, loops)):
+        return None
+    if any(op.kind in LOOPS for op in loops[0].body.walk()):
+        return None
+    if not (masked := _Masker(item, ranges, loops[0], column).masked(rounds=1)):
+        return None
+    work = work_of(masked.ops[-1].body.ops[:-1])
+    if (rounds := min(_PASS_WORK // work, _MOST_ROUNDS)) > 1:
+        return _Masker(item, ranges, loops[0], column).masked(rounds) or masked
+    return masked
+
+
+def work_of(ops: Iterable[Op]) -> int:
+    """Count the additions that a lane's operations are worth."""
+    return sum(PRIMITIVES[op.kind].cost if op.kind in PRIMITIVES else 1 for op in ops)
+
+
+class _Masker:
+    """A masked loop counts its passes, and first among its values carries the mask."""
+
+    def __init__(self, item: Item, ranges: Ranges, loop: Op, column: int) -> None:
+        self._item = item
+        self._ranges = ranges
+        self._loop = loop
+        self._lane = item.numbers[column]
+        self._speculator = Speculator(item, ranges, loop)
+        self._builder = self._speculator.builder
+        widest = max((x.type.part.bits for x in loop.body.params), default=0)
+        self._flag = Type.I64 if widest > 32 else Type.I32
+        self._pass = Value(Type.I64, "pass")
+        self._firsts: list[Value] = []
+        self._params: list[Value] = []
+
+    def masked(self, rounds: int) -> Item | None:
+        speculator, apply, loop = self._speculator, self._builder.apply, self._loop
+        if not (entry := speculator.approach()):
+            return None
+        speculator.mask = self._carry(entry.mask, "active")
+        # The operands from which the loop's parameters start.
+        places = [k for k in range(len(loop.operands)) if loop.kind == "loop" or k not in (1, 2)]
+        starts = zip(places, loop.body.params, strict=True)
+        state = [self._carry(entry.values[k], param.name) for k, param in starts]
+        operands = dict(zip(places, state, strict=True))
+        resumption = Resumption(loop.attribute, operands, _needed(self._builder.ops, state), rounds)
+        held = self._params[1:]
+        if loop.kind == "for":  # all active lanes have gone round equally often
+            start, _, step = entry.values[:3]
+            stride = apply("mul", step, integer(rounds))
+            state[0] = apply("add", start, apply("mul", stride, self._pass))
+        for _ in range(rounds):
+            if not (state := self._round(state, entry.values[:3])):
+                return None
+            leaves = (x for value in state for x in self._leaves(value))
+            held = [speculator.select(speculator.mask, *x) for x in zip(leaves, held, strict=True)]
+        ops = self._closed([*self._leaves(speculator.mask), *held])
+        return replace(self._item, ops=ops, resumption=resumption) if ops else None
+
+    def _round(self, state: Sequence[Value], ends: Sequence[Value]) -> list[Value]:
+        """Return the parameters of the next iteration, or nothing if no lane could get there."""
+        speculator, apply, loop = self._speculator, self._builder.apply, self._loop
+        following, in_range = [], False
+        if loop.kind == "for":
+            (index, *carried), (start, stop, step) = state, ends
+            tests = apply("lt", index, stop), apply("lt", stop, index)
+            speculator.require(inside := speculator.select(apply("lt", integer(0), step), *tests))
+            if not (isinstance(step, Const) and abs(step.value) == 1):
+                speculator.require(apply("can_add", index, step))
+            following = [apply("add", index, step)]
+            if in_range := self._has_fixed_range():
+                state = [speculator.select(inside, index, start), *carried]
+        if not (arrival := speculator.iteration(state, in_range)) or arrival.mask == FALSE:
+            return []
+        speculator.mask = arrival.mask
+        return [*following, *arrival.values]
+
+    def _has_fixed_range(self) -> bool:
+        """Whether the loop has the same iterations in every item, and no index can overflow."""
+        (*ends, step), ranges = self._loop.operands[:3], self._ranges
+        if not all(map(self._speculator.is_fixed, ends)):
+            return False
+        if not isinstance(step, Const) or abs(step.value) > Type.I32.high:
+            return False
+        room = (ranges.form(ends[1]) * x + Type.I32.high for x in (1, -1))
+        return all(
+            map(ranges.preconditions.holds, (ranges.loops[self._loop.attribute].last, *room))
+        )
+
+    def _closed(self, nexts: Sequence[Value]) -> tuple[Op, ...]:
+        """Return what does not change and then the loop, or nothing if vectors would not pay.
+
+        Lanes change places, so each carries all that it uses of its own.
+        """
+        ops = _needed(self._builder.ops, nexts)
+        changing = _dependents(ops, [self._pass, *self._params])
+        varying = _dependents(ops, [self._lane, *self._params])
+        body = [op for op in ops if op.result in changing]
+        if len(body) > _MOST_OPERATIONS or not all(self._suits(op, varying) for op in body):
+            return ()
+        used = Block((), tuple(body)).uses()
+        copies = {x: self._carry(x, x.name) for x in used if x in varying and x not in changing}
+        jump = Op("jump", (*nexts, *self._params[len(nexts) :]), attribute=Label())
+        copying = _needed(self._builder.ops, list(copies.values()))
+        block = substitute(Block((self._pass, *self._params), (*copying, *body, jump)), copies)
+        operands = integer(0), integer(Type.I64.high), integer(1), *self._firsts
+        results = tuple(Value(x.type) for x in self._params)
+        loop = Op("for", operands, results, jump.attribute, (block,), self._loop.position)
+        before = _needed(self._builder.ops, [*self._firsts, *nexts])
+        return *(op for op in before if op.result not in changing), loop
+
+    def _suits(self, op: Op, varying: Container[Value]) -> bool:
+        """Whether an operation in the loop has a vector instruction, or needs none."""
+        if op.kind in _FUNCTIONS:  # by whose last bits a test for convergence might never be met
+            return is_bounded(self._loop, self._ranges)
+        if op.result not in varying:
+            return op.attribute not in self._item.kernel.written
+        types = {x.type for x in (*op.operands, op.result)}
+        is_plain = not any(x.is_complex or x is Type.F16 for x in types)
+        return op.kind in _IN_VECTORS and is_plain and not truncates(op)
+
+    def _carry(self, first: Value, name: str) -> Value:
+        """Add a variable, and return its value in the loop."""
+        self._firsts += (firsts := self._leaves(first))
+        self._params += (leaves := [Value(x.type, name) for x in firsts])
+        if first.type is Type.BOOL:
+            return self._builder.apply("ne", *leaves, Const(0, self._flag))
+        if first.type.is_complex:
+            return self._builder.apply("complex", *leaves, type=first.type)
+        return leaves[0]
+
+    def _leaves(self, value: Value) -> list[Value]:
+        """Return the numbers in which a lane keeps the value."""
+        if value.type is Type.BOOL:
+            return [self._builder.convert(value, self._flag)]
+        return self._speculator.parts(value) if value.type.is_complex else [value]
+
+
+def _needed(ops: Sequence[Op], results: Sequence[Value]) -> list[Op]:
+    wanted = set(results)
+    for op in reversed(ops):
+        if op.result in wanted:
+            wanted.update(_uses(op))
+    return [op for op in ops if op.result in wanted]
+
+
+def _dependents(ops: Sequence[Op], sources: Sequence[Value]) -> set[Value]:
+    found = set(sources)
+    for op in ops:
+        if not found.isdisjoint(_uses(op)):
+            found.add(op.result)
+    return found
+
+
+def _uses(op: Op) -> Iterable[Value]:
+    return Block((), (op,)).uses() if op.bodies else op.operands
