@@ -17,6 +17,8 @@ from liftgpu.entry.dispatcher import LoopDispatcher
 from liftgpu.runtime.cost import profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.errors import Missing
+from liftgpu.runtime.placement import lists
+from liftgpu.runtime.placement.decision import Way
 from liftgpu.runtime.support.pool import Lease, Pool
 from tests.support.emulated import Emulated
 
@@ -166,6 +168,14 @@ def where(request, monkeypatch):
         monkeypatch.setitem(registry._found, "cuda", [Emulated()])
         return "cuda"
     return available(request.param)
+
+
+@pytest.fixture
+def shared_out(monkeypatch):
+    """Every member of a list of devices gets a share of a job, however small that is."""
+    monkeypatch.setattr(
+        lists, "candidates", lambda whole, _: {whole.name: Way(whole, whole.rates())}
+    )
 
 
 @pytest.fixture

@@ -18,9 +18,6 @@ from liftgpu.runtime.placement import places
 from liftgpu.runtime.placement.decision import AUTO, DASK, Decision, device_of
 from liftgpu.runtime.placement.selector import Unusable
 
-_EXACT = 'With `floats="exact"`, math functions stay on the CPU.'
-_IN_ORDER = "Too much of it runs in order for an accelerator."
-
 
 class Placement:
     def __init__(self, site: Site, wanted: str) -> None:
@@ -41,7 +38,9 @@ class Placement:
                     raise
                 self.fail(DASK, error)  # its client has gone since the call began
             else:
-                return decision, " ".join([*self.failures.values(), reason or decision.reason])
+                return decision, " ".join(
+                    filter(None, [*self.failures.values(), reason, decision.reason])
+                )
 
     def _by_name(self, job: Job, repetition: Repetition | None) -> tuple[str, str] | None:
         """The device that was asked for, or else the next that works, whatever they cost."""
@@ -53,15 +52,14 @@ class Placement:
             return home.name, "Its arrays are there."
         if wanted == AUTO:
             return None
-        stays = job.plan.needs_host and device_of(wanted) not in ("cpu", PYTHON)
         way, reason = _as_asked(wanted, job, repetition)
-        if not stays and self.failures.keys().isdisjoint({way, device_of(way).removesuffix(":0")}):
+        stays = "" if way == PYTHON else _obstacle(job, device_of(way))
+        if not stays and all(_members(way).isdisjoint(_members(x)) for x in self.failures):
             return way, reason
-        for backend in ["cpu"] if job.plan.needs_host else registry.BACKENDS:
-            found = registry.discover(backend)
-            if backend not in self.failures and isinstance(found, list) and not found[0].flaw:
-                why = _EXACT if job.plan.needs_library else _IN_ORDER
-                return backend, why if stays else "The next device took over."
+        for backend in ["cpu"] if stays or job.plan.needs_host else registry.BACKENDS:
+            found = None if backend in self.failures else registry.discover(backend)
+            if isinstance(found, list) and not (found[0].flaw or _obstacle(job, backend)):
+                return backend, stays or "The next device took over."
         return None
 
     def fail(self, name: str, error: DeviceError, lasting: bool = False) -> None:
@@ -85,6 +83,15 @@ def meant(wanted: str) -> str:
     if wanted != DASK or not is_on_a_worker():
         return wanted
     return AUTO if (own := device_name(Options())) == DASK else own
+
+
+def _obstacle(job: Job, name: str) -> str:
+    """A cluster's workers choose their own devices."""
+    return places.obstacle(job.plan, name if name == DASK else places.find(name))
+
+
+def _members(way: str) -> set[str]:
+    return {name.removesuffix(":0") for name in device_of(way).split("+")}
 
 
 def _as_asked(wanted: str, job: Job, repetition: Repetition | None) -> tuple[str, str]:

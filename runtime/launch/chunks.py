@@ -73,7 +73,7 @@ def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
         chunk = min(chunk, job.plan.overlapping(device.dialect, slabs))
     if resident or not isinstance(device, Accelerator):
         return chunk
-    return _fitting_chunk(job, device, chunk)
+    return fitting_chunk(job, device, chunk)
 
 
 def expected_chunks(sizes: JobSizes, count: int, is_gpu: bool) -> int:
@@ -91,7 +91,7 @@ def room_for_arrays(device: Accelerator) -> int:
     return max(device.pool.room() * 7 // 8 - INTERRUPT_BYTES, 0)
 
 
-def _fitting_chunk(job: Job, device: Accelerator, chunk: int) -> int:
+def fitting_chunk(job: Job, device: Accelerator, chunk: int) -> int:
     """Data that is larger than the device's memory streams through it."""
     room = room_for_arrays(device)
 

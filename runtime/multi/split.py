@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -18,7 +19,7 @@ from liftgpu.runtime.cost.profile import BRIEF, FULL, GUESSED, Profile
 from liftgpu.runtime.cost.workload import Repetition, Workload
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch import partition
-from liftgpu.runtime.launch.chunks import MOST_ITERATIONS, longest_chunk
+from liftgpu.runtime.launch.chunks import MOST_ITERATIONS, fitting_chunk, longest_chunk
 from liftgpu.runtime.launch.device_group import Session, joined, searched
 from liftgpu.runtime.launch.execute import workspace
 from liftgpu.runtime.launch.partition import Chunk
@@ -57,12 +58,18 @@ class LocalGroup(Priced):
         return self.longest_run(job, self.weights(job))
 
     def longest_run(self, job: Job, weights: Sequence[float], resident: bool = False) -> int:
-        """Return the longest run in which no device gets more than it would take alone."""
-        pairs = zip(self.members.values(), weights, strict=True)
-        runs = (
-            longest_chunk(job, device, resident) * sum(weights) / weight for device, weight in pairs
-        )
-        return max(min(int(min(runs)), MOST_ITERATIONS), len(weights))
+        """Return a run that fills every device, as far as their memories allow.
+
+        All take about as long over their shares, so that is no longer than one's chunk would be.
+        """
+        shares = {x: n / sum(weights) for x, n in zip(self.members.values(), weights, strict=True)}
+        run = max(longest_chunk(job, device, resident) / share for device, share in shares.items())
+        for device, share in shares.items():
+            if isinstance(device, Accelerator) and not resident:
+                wanted = min(math.ceil(run * share), MOST_ITERATIONS)
+                if (fitting := fitting_chunk(job, device, wanted)) < min(wanted, job.count):
+                    run = fitting / share
+        return max(min(int(run), MOST_ITERATIONS), len(weights))
 
     @contextlib.contextmanager
     def session(self, job: Job, progress: Progress) -> Iterator[Session]:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Collection, Iterator
 
+from liftgpu.codegen.plan import Plan
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.devices import registry
+from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.multi.split import LocalGroup
 from liftgpu.runtime.placement.decision import DASK
 
@@ -26,6 +28,19 @@ def find(name: str) -> Target:
             raise DeviceError(str(flaw))
         return LocalGroup(members)
     return registry.find(name)
+
+
+def obstacle(plan: Plan, device: Target | str) -> str:
+    """Why the plan belongs on `cpu` and not on this device or unstarted driver, or nothing."""
+    if (device if isinstance(device, str) else device.name) == "cpu":
+        return ""
+    if plan.needs_library:
+        return 'With `floats="exact"`, math functions stay on the CPU.'
+    if plan.needs_host:
+        return "Too much of it runs in order for an accelerator."
+    if plan.wavefront and isinstance(device, Device) and not device.dialect.coherent:
+        return f"The groups of `{device.name}` cannot wait for each other, as a wavefront's must."
+    return ""
 
 
 def splits(without: Collection[str]) -> Iterator[LocalGroup]:

@@ -20,7 +20,7 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.cost import pricing, profile, readiness
 from liftgpu.runtime.cost.experience import Case
-from liftgpu.runtime.cost.pricing import Estimate, Priced, Target
+from liftgpu.runtime.cost.pricing import Estimate, Priced
 from liftgpu.runtime.cost.profile import GUESSED, PYTHON
 from liftgpu.runtime.cost.workload import Repetition, Workload, size_class
 from liftgpu.runtime.devices import registry
@@ -29,7 +29,7 @@ from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.launch import partition
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.multi.split import LocalGroup
-from liftgpu.runtime.placement import places
+from liftgpu.runtime.placement import lists, places
 from liftgpu.runtime.placement.decision import AUTO, IN_ORDER, Decision, Way, device_of
 from liftgpu.runtime.placement.history import CLOSE, MOST_OPTIMISM, History
 from liftgpu.runtime.support.cores import thread_count
@@ -123,6 +123,8 @@ class DeviceSelector:
         while True:
             ways = _ways(history.case.workload, wanted, without)
             estimates = {name: history.believed(name, way, others) for name, way in ways.items()}
+            if wanted != AUTO and isinstance(whole := ways[wanted].device, LocalGroup):
+                return self._among(whole, history, ways, estimates)
             if wanted != AUTO:
                 decision = Decision(history.case, wanted, ways, estimates)
                 decision.grant(history.term(on_trial=False))
@@ -133,6 +135,29 @@ class DeviceSelector:
             if not self._prepare(decision):
                 self._spend(self._lost[decision.name])
                 return decision
+
+    def _among(
+        self,
+        whole: LocalGroup,
+        history: History,
+        ways: dict[str, Way],
+        estimates: dict[str, Estimate],
+    ) -> Decision:
+        """Choose members of a list. As they were asked for, what readies them is not counted."""
+        case, others = history.case, self._cases[history.case.workload.plan]
+        found = history.candidates(whole)
+        ways |= found
+        estimates |= {name: history.believed(name, way, others) for name, way in found.items()}
+        names = list(found) if lists.may_be_timed(case.workload) else list(found)[:1]
+        totals = {name: estimates[name].total for name in names}
+        # A group gets no benefit of the doubt, and a single device none before it has a rival.
+        is_begun = any(case.records[name].times for name in names)
+        hopes = {name: 1.0 if "+" in name else history.optimism(name) for name in names}
+        best = min(names, key=lambda name: totals[name] / hopes[name]) if is_begun else names[0]
+        decision, is_sure = Decision(case, best, ways, estimates), case.records[best].is_sure
+        decision.reason = lists.explain(whole, best, totals, is_sure and len(names) > 1)
+        decision.grant(history.term(on_trial=len(names) > 1 and not is_sure))
+        return decision
 
     def _spend(self, seconds: float) -> None:
         """Time that was lost pays for one device, though several would have saved it."""
@@ -235,7 +260,9 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
     named = {} if wanted in (AUTO, PYTHON) else {device_of(wanted): places.find(device_of(wanted))}
     ways = {PYTHON: Way(None, profile.of(PYTHON))}
     for name, device in {**registry.candidates(), **named}.items():
-        if name in named or (_suits(workload.plan, name, device) and name not in without):
+        if name in named or (
+            not places.obstacle(workload.plan, device or name) and name not in without
+        ):
             rates = device.rates() if isinstance(device, Priced) else profile.of(device or name)
             ways[name] = Way(device, rates)
             is_cpu = isinstance(device, Cpu)
@@ -249,13 +276,6 @@ def _ways(workload: Workload, wanted: str, without: Collection[str]) -> dict[str
         if cpu:
             ways[IN_ORDER] = Way(cast(Cpu, cpu.device).alone, cpu.rates)
     return ways
-
-
-def _suits(plan: Plan, name: str, device: Target | None) -> bool:
-    """Where groups cannot wait for each other, a single one would run all of a wavefront."""
-    if plan.wavefront and isinstance(device, Device) and not device.dialect.coherent:
-        return False
-    return name == "cpu" or not plan.needs_host
 
 
 def _is_plausible(name: str, ways: Mapping[str, Way]) -> bool:

@@ -10,6 +10,7 @@ import pytest
 from liftgpu import parallel_loop
 from liftgpu.codegen.schedule import Wavefront
 from liftgpu.compiler import wavefronts
+from liftgpu.dispatch.placement import Placement
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.launch import chunks
 from liftgpu.runtime.launch.execute import workspace
@@ -142,13 +143,20 @@ def test_heavy_items_with_arrays_of_their_own(where, monkeypatch):
     assert "wavefront" in in_parallel(nest(body), tables(), device=where).reason
 
 
-def test_one_group_takes_all_bands_where_groups_cannot_wait_for_each_other(where, monkeypatch):
+def test_where_groups_cannot_wait_for_each_other(where, monkeypatch):
+    if where == "cpu":
+        pytest.skip("Its threads can.")
     device = registry.find(where)
-    monkeypatch.setattr(device, "dialect", replace(device.dialect, coherent=where == "cpu"))
+    monkeypatch.setattr(device, "dialect", replace(device.dialect, coherent=False))
     f = nest("H[i, j] = (H[i - 1, j] + H[i, j - 1]) % 101; s += H[i, j]")
+    lifted = parallel_loop("i", device=where)(f)
+    assert not compare(f, lifted, tables())
+    (loop,) = lifted.last_report.loops
+    assert loop.device == "cpu" and "cannot wait for each other" in loop.reason
+
+    monkeypatch.setattr(Placement, "_by_name", lambda *_: (where, "Its arrays are there."))
     in_parallel(f, tables(), device=where)
-    (geometry,) = geometries(job_of(f, *tables()), device, 0, 37)
-    assert geometry.groups == (5 if where == "cpu" else 1)
+    assert [x.groups for x in geometries(job_of(f, *tables()), device, 0, 37)] == [1]
 
 
 def test_a_long_one_stops_when_it_is_told_to(where, monkeypatch):

@@ -84,7 +84,7 @@ def sweep(function, make, device, accelerator, lasting=True):
 
 @pytest.mark.parametrize("function", [update, steps])
 @pytest.mark.parametrize("partner", ["", "+cpu"])
-def test_while_results_are_copied_back(function, partner, accelerator):
+def test_while_results_are_copied_back(function, partner, accelerator, shared_out):
     assert sweep(function, arrays, accelerator + partner, accelerator) >= 3
 
 

@@ -251,7 +251,9 @@ PATHS = {
 @pytest.mark.parametrize(
     ("path", "device"), [(path, x) for path, (*_, devices, _) in PATHS.items() for x in devices]
 )
-def test_an_interruption_at_any_moment_leaves_whole_iterations(path, device, monkeypatch):
+def test_an_interruption_at_any_moment_leaves_whole_iterations(
+    path, device, monkeypatch, shared_out
+):
     function, marks, _, size = PATHS[path]
     available(device.partition("+")[0])
     if path == "streamed":

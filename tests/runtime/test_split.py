@@ -29,6 +29,8 @@ from tests.support.harness import compare, define, in_parallel, job_of, python, 
 from tests.support.idiom_generator import idiomatic_programs
 from tests.support.splittable import busy, heat, scale, search
 
+pytestmark = pytest.mark.usefixtures("shared_out")
+
 
 @pytest.fixture(scope="module")
 def twins():
@@ -250,6 +252,8 @@ def test_two_devices_of_one_driver():
     script = """if True:
         from tests.support.splittable import *
         from tests.support.harness import *
+        from liftgpu.runtime.placement import lists
+        lists.LEAST_GAIN = 0
         os.environ["LIFTGPU_DEVICE"] = "opencl:0,opencl:1"  # which importing the tests unsets
         for function, arguments in ((scale, (reals(), reals())), (heat, (reals((20, 9)), 5))):
             lifted = parallel_loop("i")(function)
