@@ -15,6 +15,7 @@ from liftgpu.codegen.items import Items
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
 from liftgpu.codegen.text import comment
+from liftgpu.codegen.tiles.masks import MaskedLanes
 from liftgpu.codegen.tiles.staging import StagedLanes
 from liftgpu.codegen.tiles.threads import ThreadLanes
 from liftgpu.codegen.tiles.tile import Tiling
@@ -38,9 +39,8 @@ def vector_math(stages: Sequence[Stage], dialect: Dialect) -> dict[str, bool]:
     found: dict[str, bool] = {}
     for stage in stages:
         tile = stage.tile(dialect)
-        in_lanes = {op.kind for op in tile.lockstep.item.block.walk()} if tile else set()
         for op in stage.kernel.find(*(row.name for row in MATH if row.vectors)):
-            found[op.kind] = found.get(op.kind) or op.kind in in_lanes
+            found[op.kind] = found.get(op.kind) or bool(tile and tile.runs_in_lanes(op.kind))
     return found
 
 
@@ -178,7 +178,7 @@ class _Emitter:
         elif not (tile := self._tile):
             items.emit()
         elif self._dialect.tiling is Tiling.VECTORS:
-            VectorLanes(self._stage, tile, out, items).emit()
+            (MaskedLanes if tile.head_start else VectorLanes)(self._stage, tile, out, items).emit()
         else:
             (StagedLanes if tile.staged else ThreadLanes)(self._stage, tile, out, items).emit()
         out.effects.finish()
