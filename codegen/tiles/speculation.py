@@ -281,7 +281,7 @@ class Speculator:
         rest = apply("sub", a, apply("mul", quotient, b))
         self.require(
             apply("lt", apply("fabs", estimate), _real(_ALIGNING / 4)),
-            apply("lt", b, integer(1 << 62)),
+            self._is_within(b, 1, 1 << 62),
             apply("le", integer(0), rest),
             apply("lt", rest, b),
         )

@@ -29,8 +29,9 @@ from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.widths import narrow_values, small_counters
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, nest_trips, thread_order
-from liftgpu.codegen.tiles.choice import choose_tiles
+from liftgpu.codegen.tiles.choice import choose_masks, choose_tiles
 from liftgpu.codegen.tiles.item import Item
+from liftgpu.codegen.tiles.tile import Tiling
 from liftgpu.compiler.tracing import after
 from liftgpu.ir.budget import Budget, Exhausted
 from liftgpu.ir.core import Block, Label, Op, Value
@@ -211,13 +212,25 @@ def _scheduled(stage: Stage, draft: Draft, nest: Nest) -> Stage:
         narrow=narrow,
         counters=small_counters(draft.kernel, draft.ranges),
     )
+    stage = _tiled(stage, draft, ranges)
+    if Tiling.VECTORS in stage.tiles:
+        return stage
+    item = Item.of(kernel, nest, ragged, (0,) * len(nest))
+    if not item or not (masked := choose_masks(item, ranges, nest, order, counts)):
+        return stage
+    return replace(stage, tiles={**stage.tiles, **masked}, narrow=stage.narrow.union(item.numbers))
+
+
+def _tiled(stage: Stage, draft: Draft, ranges: Ranges) -> Stage:
+    """Add the tiles in which whole items run in lockstep."""
+    kernel, nest, narrow = stage.kernel, stage.loops, stage.narrow
     margins = (0,) * len(nest)
-    if not ragged and (interior := _interior(draft, stage)):
+    if not stage.ragged and (interior := _interior(draft, stage)):
         kernel, ranges, narrow = _polished(interior, nest).finished(nest, kernel.polls)
         margins = tuple(interior.margins.get(label, 0) for label in nest)
-    if not (item := Item.of(kernel, nest, ragged, margins)):
+    if not (item := Item.of(kernel, nest, stage.ragged, margins)):
         return stage
-    if not (tiles := choose_tiles(item, ranges, nest, order, counts)):
+    if not (tiles := choose_tiles(item, ranges, nest, stage.order, stage.trips)):
         return stage
     return replace(stage, tiles=tiles, narrow=stage.narrow.union(narrow, item.numbers))
 
