@@ -7,6 +7,7 @@ needs for its share.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from liftgpu.analysis.cost.mix import Leap, Mix
 from liftgpu.codegen.tiles.tile import Tiling
@@ -86,16 +87,25 @@ class _Pricer:
     def seconds(self) -> float:
         workload, total = self._workload, self._locking()
         if counts := self._in_lockstep():
-            return total + workload.count * sum(n * self._cost(kind) for kind, n in counts.items())
+            return total + workload.count * self._priced(counts)
         for mix, runs in zip(workload.plan.mixes, workload.runs, strict=True):
             entries = 1 / workload.count if mix.parent is None else workload.runs[mix.parent]
             if runs and entries:
-                total += (
-                    workload.count
-                    * runs
-                    * self._iteration(mix, workload.count * runs, runs / entries)
-                )
+                total += workload.count * self._loop(mix, runs, entries)
         return total
+
+    def _priced(self, counts: Mapping[str, float]) -> float:
+        return sum(n * self._cost(kind) for kind, n in counts.items())
+
+    def _loop(self, mix: Mix, runs: float, entries: float) -> float:
+        """After a masked loop, an item has about one iteration left."""
+        scalar = self._iteration(mix, self._workload.count * runs, runs / entries)
+        stages = self._workload.plan.stages if self._rates.backend == "cpu" else ()
+        for tile in (stage.tiles.get(Tiling.VECTORS) for stage in stages):
+            if tile and (masked := tile.head_start) and masked.loop is mix.label:
+                each_item = scalar + self._priced(masked.per_item)
+                return runs * self._priced(masked.per_iteration) + entries * each_item
+        return runs * scalar
 
     def _locking(self) -> float:
         if self._rates.is_gpu:
