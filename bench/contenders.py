@@ -21,6 +21,8 @@ NAMES = (
     "expert CUDA C",
     "numba-cuda",
     "CuPy",
+    "Taichi",
+    "DaCe",
     "liftgpu cpu",
     "liftgpu cuda",
     "liftgpu opencl",
@@ -68,6 +70,8 @@ def available() -> list[str]:
         "expert CUDA C": "cuda" in devices,
         "numba-cuda": "cuda" in devices and numba_cuda,
         "CuPy": "cuda" in devices and cupy,
+        "Taichi": importlib.util.find_spec("taichi"),
+        "DaCe": importlib.util.find_spec("dace"),
         **{f"liftgpu {device}": True for device in (*devices, "auto")},
     }
     return [name for name in NAMES if has.get(name)]
@@ -99,6 +103,15 @@ def contender(name: str, workload: Workload) -> Contender | None:
 
         run = cupy_arrays.contender(workload.name)
         return Contender(run, fused=True) if run else None
+    if name == "Taichi":
+        from bench.peers import taichi_kernels
+
+        run = taichi_kernels.contender(workload.name)
+        return Contender(run) if run else None
+    if name == "DaCe":
+        from bench.peers import dace_programs
+
+        return Contender(dace_programs.contender(workload.name), fused=True)
     lifted = _Lifted(workload, name.removeprefix("liftgpu "))
     return Contender(
         lifted.run,

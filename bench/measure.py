@@ -27,6 +27,8 @@ _LIBRARIES = (
     "numba",
     "numba-cuda",
     "cupy",
+    "taichi",
+    "dace",
     "pycuda",
     "pyopencl",
     "cuda-bindings",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 PLAIN_PEERS = ("numba prange", "numba-cuda", "CuPy", "CUDA C")
-PEERS = (*PLAIN_PEERS, "expert CUDA C", "Warp", "DaCe")
+PEERS = (*PLAIN_PEERS, "expert CUDA C", "Taichi", "DaCe")
 
 
 class Ratio(NamedTuple):
@@ -22,7 +22,7 @@ RATIOS = {
     "auto over best plain peer": Ratio(PLAIN_PEERS, "liftgpu auto"),
     "auto over best peer": Ratio(PEERS, "liftgpu auto"),
     "cpu over numba prange": Ratio(("numba prange",), "liftgpu cpu"),
-    "cpu over Warp": Ratio(("Warp",), "liftgpu cpu"),
+    "cpu over Taichi": Ratio(("Taichi",), "liftgpu cpu"),
     "cpu over DaCe": Ratio(("DaCe",), "liftgpu cpu"),
     "kernel over CUDA C": Ratio(("liftgpu cuda",), "CUDA C", "kernel_seconds"),
     "kernel over expert": Ratio(("liftgpu cuda",), "expert CUDA C", "kernel_seconds"),

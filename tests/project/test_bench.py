@@ -174,7 +174,7 @@ def test_ratios():
         "auto over best plain peer": {"a": 2.0, "b": 0.5},
         "auto over best peer": {"a": 0.5, "b": 0.5},
         "cpu over numba prange": {"a": 0.5},
-        "cpu over Warp": {},
+        "cpu over Taichi": {},
         "cpu over DaCe": {"a": 0.25},
         "kernel over CUDA C": {"a": 1.5},
         "kernel over expert": {"a": 3.0},
