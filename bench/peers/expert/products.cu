@@ -89,10 +89,11 @@ INLINE void tiled(const T *a, const T *b, T *out, int rows, int columns, int ter
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int y = N * (warp / 2 * 4 + lane / 8), x = N * (warp % 2 * 8 + lane % 8);
     Wide<T> totals[DOWN * N][ACROSS] = {};
+    typedef Panel<T, HEIGHT, DEPTH, 256, true> A;
+    typedef Panel<T, WIDTH, DEPTH, 256, B_ALONG> B;
     over_panels<DEPTH>(
-        Panel<T, HEIGHT, DEPTH, 256, true>{a, top, rows, terms},
-        Panel<T, WIDTH, DEPTH, 256, B_ALONG>{b, left, columns, terms},
-        [&](const auto &as, const auto &bs) {
+        A{a, top, rows, terms}, B{b, left, columns, terms},
+        [&](const typename A::Shared &as, const typename B::Shared &bs) {
             UNROLLED for (int k = 0; k < DEPTH; ++k) {
                 Wide<T> down[DOWN], across[ACROSS];
                 UNROLLED for (int i = 0; i < DOWN; ++i) down[i] = load(&as[k][16 * N * i + y]);
@@ -184,10 +185,11 @@ INLINE void update(double alpha, double beta, const double *a, const double *b, 
     const int y = warp / (UPDATE_WIDTH / 32) * UPDATE_WARP_HEIGHT;
     const int x = warp % (UPDATE_WIDTH / 32) * 32;
     double sums[DOWN][ACROSS][4] = {};
+    typedef Panel<double, UPDATE_HEIGHT, DEPTH, UPDATE_THREADS, true> A;
+    typedef Panel<double, UPDATE_WIDTH, DEPTH, UPDATE_THREADS, B_ALONG> B;
     over_panels<DEPTH>(
-        Panel<double, UPDATE_HEIGHT, DEPTH, UPDATE_THREADS, true>{a, top, rows, terms},
-        Panel<double, UPDATE_WIDTH, DEPTH, UPDATE_THREADS, B_ALONG>{b, left, columns, terms},
-        [&](const auto &as, const auto &bs) {
+        A{a, top, rows, terms}, B{b, left, columns, terms},
+        [&](const typename A::Shared &as, const typename B::Shared &bs) {
             UNROLLED for (int k = 0; k < DEPTH; k += 4)
                 UNROLLED for (int i = 0; i < DOWN; ++i)
                     UNROLLED for (int j = 0; j < ACROSS; ++j)
