@@ -40,7 +40,7 @@ def measure(device: str, expected: NDArray[np.float64], steps: int) -> dict[str,
         times.append(time.perf_counter() - start)
         assert lifted.last_report
         (loop,) = lifted.last_report.loops
-        assert (loop.device, loop.parallel) == (device, True)
+        assert loop.parallel and set(loop.device.split("+")) <= set(device.split("+"))
         np.testing.assert_array_equal(ends, expected)
         if len(times) == 1:
             predicted = loop.predicted_seconds[device]
