@@ -337,6 +337,9 @@ def contender(name: str) -> Callable[..., Any]:
     function = globals()[name]
     graph = dace.program(function).to_sdfg(simplify=True)
     auto_optimize(graph, dace.DeviceType.CPU)
+    for _, _, array in graph.arrays_recursive():
+        if array.lifetime == dace.AllocationLifetime.Persistent:  # it would keep its first size
+            array.lifetime = dace.AllocationLifetime.Scope
     for node, _ in graph.all_nodes_recursive():
         if isinstance(node, dace.nodes.MapEntry):
             node.map.omp_num_threads = THREADS
