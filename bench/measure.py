@@ -35,8 +35,8 @@ _LIBRARIES = (
     "bytecode",
 )
 ROUNDS = 3
-_REPEATS, _ROUND_SECONDS = 5, 0.15  # a contender's turn ends at either
-_ENOUGH_SECONDS = 1.0  # of timed runs, after which it gets no further turn
+_REPEATS, _ROUND_SECONDS = 5, 0.09  # a contender's turn ends at either
+_ENOUGH_SECONDS = 0.6  # of timed runs, after which it gets no further turn
 _LONG_SECONDS = 0.7  # a peer's first run that takes this long has little to warm up, and counts
 _STEADY_CALLS, _SETTLING_SECONDS = 4, 2.0  # `auto` tries a rival for up to three calls
 _PAUSE_SECONDS = 0.03  # in which the last contender's threads stop spinning
@@ -157,7 +157,7 @@ class _Entrant:
         (value, again), _ = self._case.run(self._entry.resident)
         self._check(value)
         first = next(again)  # not warm, since the check left the device idle
-        runs = _REPEATS if first < _ROUND_SECONDS else 1
+        runs = _REPEATS if first < _ENOUGH_SECONDS else 1
         self._row["kernel_seconds"] = statistics.median(itertools.islice(again, runs))
 
     def _check(self, value: Any) -> None:

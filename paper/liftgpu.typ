@@ -1,6 +1,6 @@
 // `make paper` builds this. Every measured figure is a slot that bench/publish fills.
 
-#import "style.typ": across, paper, plotted, quoted, tabulated
+#import "style.typ": across, measured, paper, plotted, quoted, tabulated
 
 #show: paper.with(
   title: "liftgpu: Python Loops on a GPU, with CPython’s Behaviour",
@@ -14,9 +14,13 @@ results, types and exceptions. It lifts a loop from bytecode, specialises it to 
 entry, and runs it speculatively: an iteration that would raise or overflow is handed back to
 CPython. An overhead model decides where each job runs. Over #quoted("programs") programs on an
 #quoted("gpu"), copies included, its speed-up has a geometric mean of #quoted("mean_numba_cuda")
-over numba-cuda and #quoted("mean_best_peer") over the best peer for each program. It is behind that
-peer on #quoted("behind_best_peer"). Its kernels take #quoted("mean_kernel") times as long as
-plain, untiled CUDA C.
+over numba-cuda and #quoted("mean_best_plain_peer") over the best of four plainly written peers for
+each program. It is behind that peer on #quoted("behind_best_plain_peer"). Its kernels take
+#quoted("mean_kernel") times as long as plain, untiled CUDA C.
+#if measured("mean_expert_kernel") [
+  They take #quoted("mean_expert_kernel") times as long as expertly tuned CUDA C, and with that among
+  the peers the speed-up over the best is #quoted("mean_best_peer").
+]
 
 = The promise <promise>
 
@@ -210,10 +214,17 @@ The #quoted("programs") programs are five that Calvert's poster names, some of P
 everyday numerical loops. They are plain Python with marked loops and default options. They ran on
 an #quoted("gpu_host"), with #quoted("versions"), and at smaller sizes on #quoted("cpu_host").
 
-The peers are Numba's `prange`, kernels for numba-cuda, plain, untiled CUDA C, and CuPy where a
-program can be put as whole-array operations. The peers' kernels have a thread for each element,
+The _plain_ peers are Numba's `prange`, kernels for numba-cuda, plain, untiled CUDA C, and CuPy where a
+program can be put as whole-array operations. Their kernels have a thread for each element,
 check no index, and use fused multiply-add, and their arrays cross at most once each way from
-ordinary memory. `auto` is liftgpu with the model choosing, and `cpu`, `cuda` and `opencl` name a
+ordinary memory.
+#if measured("mean_expert_kernel") [
+  The _expert_ is CUDA C written for the card and for these shapes. It keeps each algorithm and its
+  precision, but has tiles, shuffles, the matrix units for doubles, a bit for each cell of Life, and
+  several time steps in a pass. Its copies are staged by native threads and overlap its kernels.
+]
+
+`auto` is liftgpu with the model choosing, and `cpu`, `cuda` and `opencl` name a
 device. Times are medians of warm runs, from host arrays to host arrays, taken in rounds over all
 contenders. Every contender's whole result is checked, against CPython on a sample and against
 `prange` at full size.
@@ -247,38 +258,74 @@ may beat it.
 
 #across[
   #tabulated("kernels")[
-    Kernels alone, by the device's clock, with the arrays already there. The ratio is liftgpu's time
-    over CUDA C's.
+    Kernels alone, by the device's clock, with the arrays already there. A ratio is liftgpu's time
+    over that of the peer to its left.
   ] <kernels>
 ][
   #tabulated("threads")[liftgpu's `cpu` beside Numba's `prange`, on both hosts.] <threads>
 ]
 
 @summary and @ratios give the ratios, and @end-to-end the times. The speed-up of `auto` has a
-geometric mean of #quoted("mean_numba_cuda") over numba-cuda, and #quoted("mean_best_peer") over the
-quickest peer for each program. Where the bus sets the floor, this compares ways of copying more
+geometric mean of #quoted("mean_numba_cuda") over numba-cuda, and #quoted("mean_best_plain_peer") over the
+quickest plain peer for each program. Where the bus sets the floor, this compares ways of copying more
 than it does compilers.
+#if measured("mean_best_peer") [
+  The expert copies as liftgpu does, and with it among the peers the mean is #quoted("mean_best_peer").
+]
 
 @kernels leaves the copies out. liftgpu's kernels, with Python's checks and no fused multiply-add,
-take #quoted("mean_kernel") times as long as those in CUDA C. That of the matrix product
-(#quoted("matrix_size")), from three plain loops, takes #quoted("matrix_kernel"), beside
-#quoted("matrix_cuda_c") for CUDA C and a floor of #quoted("matrix_floor").
+take #quoted("mean_kernel") times as long as those in plain CUDA C.
+#if measured("mean_expert_kernel") [
+  They take #quoted("mean_expert_kernel") times as long as the expert's.
+]
 
 On CPU threads (@threads) the speed-up over `prange` is #quoted("mean_prange") on the GPU's host and
 #quoted("mean_prange_small") on the small one.
+#if measured("compilers") [
+  #quoted("compilers_versions") ran only on their CPU targets, on #quoted("compilers_host"), with
+  Numba's orders of loops and no BLAS. There `cpu` has a speed-up of #quoted("mean_taichi") over
+  Taichi and #quoted("mean_dace") over DaCe, and is behind on #quoted("behind_taichi") and
+  #quoted("behind_dace").
+]
 
 == Where liftgpu is behind
 
-liftgpu is behind numba-cuda on #quoted("behind_numba_cuda") programs and the best peer on
-#quoted("behind_best_peer"). Its kernel is the slower on #quoted("behind_kernel"), and `cpu` is
-behind `prange` on #quoted("behind_prange") and #quoted("behind_prange_small") on the two hosts.
+liftgpu is behind numba-cuda on #quoted("behind_numba_cuda") programs and the best plain peer on
+#quoted("behind_best_plain_peer"). Its kernel is slower than plain CUDA C's on
+#quoted("behind_kernel"), and `cpu` is behind `prange` on #quoted("behind_prange") and
+#quoted("behind_prange_small") on the two hosts.
+#if measured("behind_best_peer") [
+  It is behind the best of all peers on #quoted("behind_best_peer"), and its kernel is slower than the
+  expert's on #quoted("behind_expert_kernel").
+]
 @losses names them all.
 
-// These causes go with the results in bench/results. Check them when those are replaced.
-Where arithmetic limits a kernel, liftgpu pays for not fusing and for Python's checks, and the CUDA C
-for IDEA has a shortcut for its modulus. The sparse product and the histogram check every subscript
-that they read. On the small host the time loops are so short that running their steps in Python shows,
-and Numba's versions are written so that they vectorise as well.
+The promise has a price. liftgpu fuses no multiply-add, keeps the order of each sum within an
+iteration, and checks every subscript that it cannot prove. Nor does it change a program's arithmetic
+or the types of its arrays, as someone who knows their values can.
+
+== Time loops and wavefronts
+
+// A table from the GPU's host, or else from the small one, and a sentence that refers to it.
+#let from-a-host(name, caption, sentence) = {
+  let kept = (name, name + "_small").find(measured)
+  if kept != none {
+    across[#tabulated(kept)[#caption (#quoted(kept + "_host")).] #label(name)]
+    [#ref(label(name)) #sentence]
+  }
+}
+
+#from-a-host("steps")[
+  One step of Jacobi's relaxation, as a share of a whole call, beside the quicker of Numba's serial
+  and parallel loops
+][
+  has the cost of one step of a stencil, with and without a test of convergence, on grids from tiny
+  to large.
+]
+#from-a-host("wavefronts")[Wavefronts beside the compiled loop in order, copies included][
+  has nests in which both loops carry dependences.
+]
+Every grid and table has the bits that the loop gives in order.
 
 == Other people's NumPy
 
@@ -287,8 +334,8 @@ NPBench has 54 NumPy programs from many fields. With a bare decorator and no oth
 their speed-up over NumPy has a geometric mean of #quoted("npbench_mean"), copies included, and
 #quoted("npbench_well_ahead") gain at least tenfold. On the CPU alone it is
 #quoted("npbench_cpu"). With an empty cache, the first three calls have #quoted("npbench_first"),
-#quoted("npbench_second") and #quoted("npbench_third"). Under 0.9 are #quoted("npbench_behind"). The suite's hand-made ports were
-not timed in this run, and @arrays was developed against its programs.
+#quoted("npbench_second") and #quoted("npbench_third"). Under 0.9 are #quoted("npbench_behind").
+#quoted("npbench_ports") The array programs of @arrays were developed against this suite.
 
 == Beside Calvert's results
 
@@ -347,9 +394,9 @@ The promise is tested and not proved: by conformance cases, by generated program
 and by an interpreter of the code model that runs parallel loops backwards. The tests run on Linux
 on x86-64.
 
-The programs and their peers were written within this project, and the optimiser was developed
-against these programs. The peers are straightforward code and not the best that can be written; in
-particular they could stage their copies and tile their kernels as liftgpu does. The dependence
+A language model wrote the programs and all their peers within this project, and the optimiser was
+developed against these programs. No peer is the best that can be written: even the expert's kernels
+were tuned only briefly, and use no asynchronous copies to shared memory. The dependence
 analysis was extended to loops of the suite that it had missed, so @detection flatters it. No
 parameter of the model is fitted on the programs of @accuracy, but its form was improved by looking
 at its errors on them.

@@ -13,6 +13,7 @@
 }
 
 #let quoted(name) = inline(slots.at(name))
+#let measured(name) = slots.at(name) != none
 
 // Floats figures side by side, across the page. A tall one that floats in a column may overrun it.
 #let across(..figures) = place(

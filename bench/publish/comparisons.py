@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.publish import suite
-from bench.publish.results import ResultError, cores
+from bench.publish.entries import entered
+from bench.publish.results import Json, ResultError, cores
 from bench.publish.table import Slots, Table, bold
 from bench.publish.wording import listed, ratio
 from bench.ratios import PLAIN_PEERS, geometric_mean, ratios
@@ -48,38 +50,53 @@ class Comparison:
         return f"{len(self.losses)} of {len(self.by_program)}"
 
 
-def comparisons(folder: Path) -> dict[str, Comparison]:
+def by_title(run: Json, key: str) -> dict[str, float]:
+    return {run["workloads"][name]["title"]: x for name, x in ratios(run)[key].items()}
+
+
+def comparisons(folder: Path) -> dict[str, Comparison | None]:
+    """Those that need the expert are None if it did not run."""
     gpu, cpu = suite.runs(folder)
-    large, small = (
-        {
-            key: {run["workloads"][name]["title"]: value for name, value in found.items()}
-            for key, found in ratios(run).items()
-        }
-        for run in (gpu, cpu)
-    )
+    has_expert = bool(entered(gpu, ["expert CUDA C"]))
+
+    def speed_up(title: str, key: str, run: Json = gpu) -> Comparison:
+        return Comparison(title, by_title(run, key))
+
+    def kernels(whose: str, key: str) -> Comparison:
+        return Comparison(f"kernels over {whose}", by_title(gpu, key), is_speed_up=False)
+
     threads = "cpu over numba prange"
     return {
-        "numba_cuda": Comparison("`auto` over numba-cuda", large["auto over numba-cuda"]),
-        "best_peer": Comparison("`auto` over the best peer", large["auto over best plain peer"]),
-        "kernel": Comparison("kernels over CUDA C's", large["kernel over CUDA C"], False),
-        "prange": Comparison(f"`cpu` over `prange`, {cores(gpu)}", large[threads]),
-        "prange_small": Comparison(f"`cpu` over `prange`, {cores(cpu)}", small[threads]),
+        "numba_cuda": speed_up("`auto` over numba-cuda", "auto over numba-cuda"),
+        "best_plain_peer": speed_up("`auto` over the best plain peer", "auto over best plain peer"),
+        "best_peer": (
+            speed_up("`auto` over the best of all", "auto over best peer") if has_expert else None
+        ),
+        "kernel": kernels("plain CUDA C's", "kernel over CUDA C"),
+        "expert_kernel": kernels("the expert's", "kernel over expert") if has_expert else None,
+        "prange": speed_up(f"`cpu` over `prange`, {cores(gpu)}", threads),
+        "prange_small": speed_up(f"`cpu` over `prange`, {cores(cpu)}", threads, cpu),
     }
 
 
 def slots(folder: Path) -> Slots:
     found = comparisons(folder)
-    header = ["", "Geometric mean", "Worst", "Worst program", "Behind on"]
     phrases: Slots = {}
     for key, x in found.items():
-        phrases[f"mean_{key}"] = ratio(x.mean)
-        phrases[f"behind_{key}"] = x.behind
+        phrases[f"mean_{key}"] = ratio(x.mean) if x else None
+        phrases[f"behind_{key}"] = x.behind if x else None
+    measured = [x for x in found.values() if x]
     return {
         **phrases,
-        "peers": listed(PLAIN_PEERS),
-        "summary": Table(header, [_summary(x) for x in found.values()], left=(0, 3)),
-        "losses": Table(["", "Behind on"], [_losses(x) for x in found.values()], left=(0, 1)),
+        "plain_peers": listed(PLAIN_PEERS),
+        "summary": summary(measured),
+        "losses": Table(["", "Behind on"], list(map(_losses, measured)), left=(0, 1)),
     }
+
+
+def summary(found: Iterable[Comparison]) -> Table:
+    header = ["", "Geometric mean", "Worst", "Worst program", "Behind on"]
+    return Table(header, list(map(_summary, found)), left=(0, 3))
 
 
 def _summary(x: Comparison) -> list[str]:

@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
-from bench.publish.results import Json
+from bench.publish.results import Json, host, load_if_kept
+from bench.publish.table import Slots, Table
+
+
+def on_both_hosts(folder: Path, name: str, table: Callable[[Json], Table]) -> Slots:
+    """A benchmark's table and its host, from the GPU's host and from the small one."""
+    found: Slots = {}
+    for file, slot in ((name, name), (f"{name}-cpu", f"{name}_small")):
+        run = load_if_kept(folder, file)
+        found |= {slot: table(run) if run else None, f"{slot}_host": host(run) if run else None}
+    return found
 
 
 def entered(run: Json, names: Iterable[str]) -> list[str]:

@@ -11,6 +11,8 @@ from bench.publish.table import Slots, Table
 from bench.publish.wording import listed, ms, ratio
 
 _BEHIND, _WELL_AHEAD = 0.9, 10
+_IN_THE_SUITE = 54
+_DEVICES = ("auto", "cpu", "cuda", "opencl")
 _HEADER = ["Program", "NumPy, ms", "First call", "Warm", "`cpu`"]
 
 
@@ -30,6 +32,12 @@ def slots(folder: Path) -> Slots:
     half = (len(rows) + 1) // 2
     pairs = itertools.zip_longest(rows[:half], rows[half:], fillvalue=[""] * len(_HEADER))
     behind = sorted((name for name in warm if warm[name] < _BEHIND), key=warm.__getitem__)
+    failures = [
+        f"`{name}` under `{device}`"
+        for name, row in programs.items()
+        for device in _DEVICES
+        if "error" in row.get(device, ())
+    ]
     return {
         "npbench": Table(_HEADER * 2, [a + b for a, b in pairs], left=(0, len(_HEADER))),
         "npbench_host": host(results),
@@ -42,7 +50,25 @@ def slots(folder: Path) -> Slots:
         "npbench_third": _mean(third),
         "npbench_well_ahead": str(sum(x >= _WELL_AHEAD for x in warm.values())),
         "npbench_behind": listed(f"`{name}` ({ratio(warm[name])})" for name in behind),
+        "npbench_untimed": str(_IN_THE_SUITE - len(warm)),
+        "npbench_failures": listed(failures) if failures else None,
+        "npbench_ports": _ports(programs, warm),
     }
+
+
+def _ports(programs: Json, warm: dict[str, float]) -> str:
+    """A sentence on the suite's own ports, of which none counts as slower than NumPy."""
+    names = {x for row in programs.values() for x in row} - {"numpy", *_DEVICES}
+    if not names:
+        return "The suite's Numba, CuPy and JAX ports were not timed in this run."
+    ports = [_warm(programs, port) for port in names]
+    over_best = {x: warm[x] / max(1, *(port.get(x, 0) for port in ports)) for x in warm}
+    behind = sum(round(x, 2) < 1 for x in over_best.values())
+    return (
+        f"Over the best of NumPy and the suite's ports ({listed(f'`{x}`' for x in sorted(names))}) "
+        f"for each program, the geometric mean is {_mean(over_best)}, and liftgpu is behind on "
+        f"{behind} of {len(warm)}. A port that fails or is stopped does not count."
+    )
 
 
 def _warm(programs: Json, device: str) -> dict[str, float]:

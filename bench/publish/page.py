@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.publish import (
     comparisons,
+    compilers,
     detection,
     groups,
     idioms,
@@ -20,8 +21,10 @@ from bench.publish import (
     overhead,
     reductions,
     scaling,
+    steps,
     suite,
     warm_calls,
+    wavefronts,
 )
 from bench.publish.table import Slots
 
@@ -32,6 +35,9 @@ _NOTICE = (
 _SUBJECTS = (
     suite,
     comparisons,
+    compilers,
+    steps,
+    wavefronts,
     npbench,
     large_models,
     model,
@@ -56,9 +62,10 @@ def slots(folder: Path) -> Slots:
 
 def render(template: str, values: Slots) -> str:
     """Fill each `$name`, drop the template's comments, and wrap the prose again."""
-    text = string.Template(re.sub(r"(?s)<!--.*?-->\n?", "", template)).substitute(values)
-    blocks = re.split(r"\n{2,}", text.strip())
-    return "\n\n".join([_NOTICE, *map(_wrap, blocks)]) + "\n"
+    text = re.sub(r"(?s)<!--.*?-->\n?", "", template)
+    blocks = map(string.Template, re.split(r"\n{2,}", text.strip()))
+    measured = (x for x in blocks if all(values[name] is not None for name in x.get_identifiers()))
+    return "\n\n".join([_NOTICE, *(_wrap(x.substitute(values)) for x in measured)]) + "\n"
 
 
 def _wrap(block: str) -> str:

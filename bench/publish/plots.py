@@ -17,7 +17,9 @@ from bench.publish.wording import ratio
 
 _DEVICES = {"python": "#8c8c8c", "cpu": "#0072b2", "cuda": "#009e73", "opencl": "#e69f00"}
 _AHEAD, _BEHIND = "#0072b2", "#d55e00"
-_PLOTTED = ("numba_cuda", "best_peer", "kernel", "prange")
+# The first four that were measured are plotted.
+_PLOTTED = ("best_plain_peer", "best_peer", "expert_kernel", "prange", "kernel", "numba_cuda")
+_PANELS = 4
 _PAPER = {
     "font.size": 7,
     "font.family": "STIXGeneral",
@@ -44,9 +46,9 @@ def for_paper(results: Path, folder: Path) -> None:
 
 def _ratios(results: Path, size: tuple[float, float], columns: int) -> Any:
     figure, found = Figure(size, layout="constrained"), comparisons(results)
-    grid = figure.subplots(len(_PLOTTED) // columns, columns)
-    for axes, key in zip(grid.flat, _PLOTTED, strict=True):
-        _bars(axes, found[key])
+    grid = figure.subplots(_PANELS // columns, columns)
+    for axes, comparison in zip(grid.flat, filter(None, map(found.get, _PLOTTED)), strict=False):
+        _bars(axes, comparison)
     return figure
 
 

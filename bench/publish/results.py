@@ -29,6 +29,10 @@ def load(folder: Path, name: str, version: int = 1) -> Json:
     return results
 
 
+def load_if_kept(folder: Path, name: str, version: int = 1) -> Json | None:
+    return load(folder, name, version) if (folder / f"{name}.json").exists() else None
+
+
 def product(description: str) -> str:
     """The name in a device's description, without its trade marks."""
     name = re.sub(r"\((R|TM)\)|\bProcessor\b|\bCPU\b", "", description.partition(",")[0])

@@ -22,10 +22,19 @@ def slots(folder: Path) -> Slots:
     header = ["", "Measured, ms", "Predicted", "Speed-up over one worker", "Largest share"]
     return {
         "scaling": Table(header, rows),
+        "scaling_together": _together(devices),
         "scaling_host": host(results),
         "scaling_orbits": f"{results['orbits']:,}",
         "scaling_steps": f"{results['steps']:,}",
     }
+
+
+def _together(devices: Json) -> str | None:
+    """The time of both devices as a multiple of the quicker one's."""
+    if "cuda+cpu" not in devices:
+        return None
+    alone = min(devices[name]["seconds"] for name in ("cuda", "cpu"))
+    return ratio(devices["cuda+cpu"]["seconds"] / alone)
 
 
 def _row(title: str, found: Json, one: Json) -> list[str]:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from bench.publish.entries import entered, placed
+from pathlib import Path
+
+from bench.publish.entries import entered, on_both_hosts, placed
 from bench.publish.results import Json
-from bench.publish.table import Table
+from bench.publish.table import Slots, Table
 from bench.publish.wording import figures, over
 from bench.ratios import quickest, seconds
 
 _NUMBA = ("numba serial", "numba prange")
+
+
+def slots(folder: Path) -> Slots:
+    return on_both_hosts(folder, "steps", table)
 
 
 def table(run: Json) -> Table:

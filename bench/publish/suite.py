@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 
+from bench.publish.entries import entered
 from bench.publish.results import HOSTS, Json, cores, host, load, product
 from bench.publish.table import Slots, Table, bold
-from bench.publish.wording import figures, listed, ms, ratio
+from bench.publish.wording import figures, listed, ms, over
+from bench.ratios import seconds
 
 _ON_HOST = ("numba prange", "liftgpu cpu")
-_ON_GPU = ("numba-cuda", "CuPy", "CUDA C", "liftgpu cuda", "liftgpu opencl", "liftgpu auto")
+_ON_GPU = (
+    "numba-cuda",
+    "CuPy",
+    "CUDA C",
+    "expert CUDA C",
+    "liftgpu cuda",
+    "liftgpu opencl",
+    "liftgpu auto",
+)
 _CALVERT = {"fourier": "187", "idea": "8.7"}  # the speed-ups on his poster
 _PACKAGES = {
     "python": "CPython",
@@ -35,7 +44,6 @@ def runs(folder: Path) -> list[Json]:
 def slots(folder: Path) -> Slots:
     gpu, cpu = runs(folder)
     rows = gpu["workloads"]
-    matrix = rows["matrix_product"]
     versions = (
         f"{x} {gpu['versions'][key]}" for key, x in _PACKAGES.items() if key in gpu["versions"]
     )
@@ -45,16 +53,12 @@ def slots(folder: Path) -> Slots:
         "gpu_host": host(gpu),
         "cpu_host": host(cpu),
         "versions": listed(versions),
-        "end_to_end": _end_to_end(list(rows.values())),
-        "kernels": _kernels(list(rows.values())),
+        "end_to_end": _end_to_end(gpu),
+        "kernels": _kernels(gpu),
         "threads": _threads(gpu, cpu),
         "limits": _limits(gpu, cpu),
         "sizes": _sizes(gpu, cpu),
         "calvert": _calvert(rows),
-        "matrix_size": matrix["description"],
-        "matrix_kernel": f"{ms(_kernel(matrix, 'liftgpu cuda'))} ms",
-        "matrix_cuda_c": f"{ms(_kernel(matrix, 'CUDA C'))} ms",
-        "matrix_floor": f"{ms(matrix['floors']['kernel'])} ms",
     }
 
 
@@ -62,32 +66,18 @@ def _card(run: Json) -> str:
     return product(run["hardware"]["devices"]["cuda"])
 
 
-def _time(row: Json, name: str, clock: str = "seconds") -> float | None:
-    """None if the contender failed or did not enter."""
-    seconds: float | None = row["contenders"].get(name, {}).get(clock)
-    return seconds
-
-
-def _kernel(row: Json, name: str) -> float | None:
-    return _time(row, name, "kernel_seconds")
-
-
-def _over(above: float | None, below: float | None) -> str:
-    return ratio(above / below) if above and below else ""
-
-
-def _end_to_end(rows: Sequence[Json]) -> Table:
-    on_gpu = [name for name in _ON_GPU if any(name in row["contenders"] for row in rows)]
+def _end_to_end(run: Json) -> Table:
+    rows, on_gpu = run["workloads"].values(), entered(run, _ON_GPU)
 
     def line(row: Json) -> list[str]:
-        least = min(filter(None, (_time(row, name) for name in (*_ON_HOST, *on_gpu))))
+        least = min(filter(None, (seconds(row, name) for name in (*_ON_HOST, *on_gpu))))
 
         def cell(name: str) -> str:
-            if (seconds := _time(row, name)) is None:
+            if (time := seconds(row, name)) is None:
                 return "failed" if name in row["contenders"] else ""
             device = row["contenders"][name].get("device", "cuda")
-            text = ms(seconds) if device == "cuda" else f"{ms(seconds)} (`{device}`)"
-            return bold(text) if seconds == least else text
+            text = ms(time) if device == "cuda" else f"{ms(time)} (`{device}`)"
+            return bold(text) if time == least else text
 
         return [
             row["title"],
@@ -101,19 +91,24 @@ def _end_to_end(rows: Sequence[Json]) -> Table:
     return Table(header, [line(row) for row in rows])
 
 
-def _kernels(rows: Sequence[Json]) -> Table:
-    def line(row: Json) -> list[str]:
-        ours, theirs = _kernel(row, "liftgpu cuda"), _kernel(row, "CUDA C")
-        floor = row["floors"]["kernel"]
-        return [row["title"], ms(theirs), ms(ours), _over(ours, theirs), ms(floor)]
+def _kernels(run: Json) -> Table:
+    peers = entered(run, ["CUDA C", "expert CUDA C"])
 
-    return Table(["ms", "CUDA C", "liftgpu cuda", "Ratio", "Floor"], [line(row) for row in rows])
+    def line(row: Json) -> list[str]:
+        ours = seconds(row, "liftgpu cuda", "kernel_seconds")
+        cells = [row["title"], ms(ours) or "failed"]
+        for theirs in (seconds(row, name, "kernel_seconds") for name in peers):
+            cells += [ms(theirs) or "failed", over(ours, theirs)]
+        return [*cells, ms(row["floors"]["kernel"])]
+
+    header = ["ms", "liftgpu cuda", *(x for name in peers for x in (name, "Ratio")), "Floor"]
+    return Table(header, [line(row) for row in run["workloads"].values()])
 
 
 def _threads(*both: Json) -> Table:
     def cells(row: Json) -> list[str]:
-        theirs, ours = (_time(row, name) for name in _ON_HOST)
-        return [ms(theirs), ms(ours), _over(theirs, ours)]
+        theirs, ours = (seconds(row, name) for name in _ON_HOST)
+        return [ms(theirs), ms(ours), over(theirs, ours)]
 
     header = ["ms"]
     for run in both:
@@ -147,8 +142,8 @@ def _sizes(gpu: Json, cpu: Json) -> Table:
 
 def _calvert(rows: Json) -> Table:
     def line(row: Json, his: str) -> list[str]:
-        serial, ours = _time(row, "numba serial"), _time(row, "liftgpu cuda")
-        return [row["title"], ms(serial), ms(ours), bold(_over(serial, ours)), his]
+        serial, ours = seconds(row, "numba serial"), seconds(row, "liftgpu cuda")
+        return [row["title"], ms(serial), ms(ours), bold(over(serial, ours)), his]
 
     header = ["", "numba serial, ms", "liftgpu cuda, ms", "Speed-up", "Calvert's"]
     return Table(header, [line(rows[name], his) for name, his in _CALVERT.items()])

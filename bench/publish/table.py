@@ -22,7 +22,8 @@ class Table:
         return "\n".join(_line(row) for row in (self.header, rule, *self.rows))
 
 
-Slots = dict[str, str | Table]
+# None is for what was not measured. The documents leave out the paragraphs that have it.
+Slots = dict[str, str | Table | None]
 
 
 def bold(cell: str) -> str:

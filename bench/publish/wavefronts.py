@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from bench.publish.entries import entered, placed
+from pathlib import Path
+
+from bench.publish.entries import entered, on_both_hosts, placed
 from bench.publish.results import Json
-from bench.publish.table import Table, bold
+from bench.publish.table import Slots, Table, bold
 from bench.publish.wording import ms, over
 from bench.ratios import quickest, seconds
 
 _NUMBA = ("numba serial", "numba as written")
 _OURS = ("liftgpu cpu", "liftgpu cuda", "liftgpu auto")
 _FLOORS = {"cpu": "CPU floor", "gpu": "GPU floor"}
+
+
+def slots(folder: Path) -> Slots:
+    return on_both_hosts(folder, "wavefronts", table)
 
 
 def table(run: Json) -> Table:

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from bench.publish import (
+    comparisons,
     detection,
     groups,
     idioms,
@@ -22,6 +23,7 @@ from bench.publish import (
     wording,
 )
 from bench.publish.comparisons import Comparison
+from bench.publish.entries import placed
 from bench.publish.results import RESULTS, ROOT, ResultError, host, load
 from bench.publish.table import Table, bold
 
@@ -70,7 +72,7 @@ def test_a_missing_or_old_file_is_named(tmp_path):
     "subject", [detection, groups, idioms, model, movement, npbench, overhead, reductions, scaling]
 )
 def test_the_kept_results_fill_every_slot(subject):
-    assert all(map(str, subject.slots(RESULTS).values()))
+    assert "" not in subject.slots(RESULTS).values()
 
 
 def test_losses_are_on_the_wrong_side_of_one_and_the_worst_come_first():
@@ -84,6 +86,50 @@ def test_a_template_loses_its_comments_and_is_wrapped():
     text = page.render(template, {"long": "word " * 21, "table": Table(["a"], [])})
     bullets = f"-{' word' * 19}\n  word word\n- one line"
     assert text.split("\n\n")[1:] == ["# T", bullets, "| a |\n| --- |\n"]
+
+
+def test_a_paragraph_about_what_was_not_measured_is_left_out():
+    text = page.render("$a and $b.\n\n$a.\n", {"a": "Kept", "b": None})
+    assert text.split("\n\n")[1:] == ["Kept.\n"]
+
+
+@pytest.mark.parametrize("has_expert", [True, False])
+def test_the_expert_is_compared_only_where_it_ran(has_expert, tmp_path):
+    results = load(RESULTS, "gpu", version=2)
+    for row in results["workloads"].values():
+        row["contenders"] |= {
+            "liftgpu auto": {"seconds": 4e-6},
+            "liftgpu cuda": {"seconds": 4e-6, "kernel_seconds": 3e-6},
+            "expert CUDA C": {"seconds": 2e-6, "kernel_seconds": 1e-6},
+        }
+        if not has_expert:
+            del row["contenders"]["expert CUDA C"]
+    for name in ("gpu", "cpu"):
+        (tmp_path / f"{name}.json").write_text(json.dumps(results))
+    slots = comparisons.slots(tmp_path)
+    means = slots["mean_best_peer"], slots["mean_expert_kernel"]
+    assert means == (("0.50", "3.00") if has_expert else (None, None))
+    assert ("Life (3.00)" in str(slots["losses"])) == has_expert
+
+
+def test_a_cell_says_how_a_loop_ran_if_that_is_not_as_asked():
+    ways = [("cuda", True), ("cpu", True), ("cpu", False), ("python", False)]
+    rows = [{"contenders": {"liftgpu cuda": {"device": x, "parallel": y}}} for x, y in ways]
+    cells = [placed(row, "liftgpu cuda", "1") for row in rows]
+    assert cells == ["1", "1 (`cpu`)", "1 (`cpu` in order)", "1 (`python`)"]
+    assert (placed(rows[0], "liftgpu cuda", ""), placed(rows[0], "absent", "")) == ("failed", "")
+
+
+def test_npbench_is_set_beside_the_best_port_that_ran(tmp_path):
+    results = load(RESULTS, "npbench")
+    times = {"numpy": {"seconds": 8}, "auto": {"seconds": 2, "first_calls": [2] * 3}}
+    times["cpu"] = times["auto"]
+    results["programs"] = {
+        "ahead": times | {"cupy": {"seconds": 80}, "jax": {"error": "It hung."}},
+        "behind": times | {"cupy": {"seconds": 4}, "jax": {"seconds": 1}},
+    }
+    (tmp_path / "npbench.json").write_text(json.dumps(results))
+    assert "is 1.41, and liftgpu is behind on 1 of 2" in npbench.slots(tmp_path)["npbench_ports"]
 
 
 def test_the_page_is_what_the_results_give():
