@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from liftgpu.clock import perf_counter
 from liftgpu.ir.types import Scalar
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Device
-from liftgpu.runtime.launch.chains import Chainer, overflows_caches
+from liftgpu.runtime.launch.chains import Chainer, Trial, overflows_caches
 from liftgpu.runtime.launch.chunks import effort, is_one_chunk
 from liftgpu.runtime.launch.execute import workspace
 from liftgpu.runtime.launch.geometry import geometries
@@ -103,13 +104,19 @@ class Batcher:
             self._memory.reside(job.whole, None if job in self.saved else undo_log)
             if undo_log is not None:
                 self.saved.add(job)
-        large = sum(times for command, times in distinct.items() if command.is_large)
-        if self._chainer and large > max(len(distinct) // _LINKS_PER_LARGE, 1):
+        launches = [x for each in commands for x in each.launches]
+        large = [command for command in commands if command.is_large]
+        if not (self._chainer and len(large) > max(len(distinct) // _LINKS_PER_LARGE, 1)):
+            self._running.append((distinct, start(launches)))
+            return
+        trial, began = Trial.of(max(large, key=lambda x: x.work).job), perf_counter()
+        if is_fused := trial.fuses:
             links = {x: self._chainer.link(x.job, x.scalars) for x in distinct}
-            launches = list(self._chainer.fused((links[x], x.launches[0]) for x in commands))
-        else:
-            launches = [x for each in commands for x in each.launches]
-        self._running.append((distinct, start(launches)))
+            launches = list(
+                self._chainer.fused(zip(map(links.get, commands), launches, strict=True))
+            )
+        self._running.append((distinct, start(launches)))  # which on `cpu` runs them to their end
+        trial.note(is_fused, (perf_counter() - began) / sum(x.work for x in commands))
 
     def wait(self) -> None:
         while self._running:

@@ -19,7 +19,9 @@ the same.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from weakref import WeakKeyDictionary
 
+from liftgpu.codegen.plan import Plan
 from liftgpu.ir.types import Scalar
 from liftgpu.runtime.devices.convention import words
 from liftgpu.runtime.devices.cpu import Cpu
@@ -32,11 +34,41 @@ _FEW_LINKS, _SHARED_CACHE = 4, 8  # times the other
 _BLOCKS_IN_CACHE = 6
 _STRETCHES_PER_THREAD = 2  # which even out the threads' speeds
 _MOST_LINKS = 256  # that are remembered
+_TRIES = 2  # of each way
+
+_trials = WeakKeyDictionary[Plan, dict[int, "Trial"]]()  # by the job's size
 
 
 def overflows_caches(job: Job, device: Cpu) -> bool:
     """Whether the cores could not keep its arrays from one launch to the next."""
     return sum(usage.touched for usage in job.usage) > 2 * CACHE_BYTES * device.threads
+
+
+class Trial:
+    """Whether to fuse the batches of some job. The bits are the same, so a measurement can decide.
+
+    Fusing loses where the cores limit a kernel and memory does not.
+    """
+
+    def __init__(self) -> None:
+        self._rates: dict[bool, list[float]] = {True: [], False: []}
+
+    @staticmethod
+    def of(job: Job) -> Trial:
+        size = (job.count * job.sizes.work).bit_length()
+        return _trials.setdefault(job.plan, {}).setdefault(size, Trial())
+
+    @property
+    def fuses(self) -> bool:
+        fused, plain = self._rates[True], self._rates[False]
+        if len(plain) < _TRIES:
+            return len(fused) <= len(plain)
+        return min(fused) <= min(plain)
+
+    def note(self, was_fused: bool, rate: float) -> None:
+        """`rate` is the seconds of a batch over its work."""
+        rates = self._rates[was_fused]
+        rates[:] = sorted([*rates, rate])[:_TRIES]
 
 
 class Chainer:

@@ -28,6 +28,7 @@ def lengths(monkeypatch):
 
     monkeypatch.setattr(chains, "CACHE_BYTES", 4 << 10)
     monkeypatch.setattr("liftgpu.runtime.launch.batch.overflows_caches", lambda *_: True)
+    monkeypatch.setattr(chains.Trial, "fuses", True)
     monkeypatch.setattr(chains._Chain, "launches", noted)
     monkeypatch.setattr(registry.find("cpu"), "threads", 3)
     return found
@@ -88,6 +89,15 @@ def test_memory_that_may_be_mapped_twice_is_not_fused(lengths, tmp_path):
     parallel_loop("i", device="cpu")(f)(mapped(), np.zeros_like(expected), result := mapped())
     assert np.array_equal(result, expected)
     assert not lengths
+
+
+@pytest.mark.parametrize("is_quicker", [True, False])
+def test_batches_are_fused_if_that_has_been_quicker(is_quicker):
+    trial, choices = chains.Trial(), []
+    for _ in range(6):
+        choices.append(trial.fuses)
+        trial.note(trial.fuses, 1.0 if trial.fuses == is_quicker else 2.0)
+    assert choices == [True, False, True, False, is_quicker, is_quicker]
 
 
 def statement(rng):
