@@ -148,16 +148,21 @@ class Cuda(Accelerator):
     def pointer(self, buffer: Any) -> int:
         return int(buffer)
 
-    @contextlib.contextmanager
-    def _stream(self) -> Iterator[Any]:
-        """One that no other thread is using. It waits for the default stream, and is waited for."""
+    def _take_stream(self) -> Any:
+        """Return one that nothing else is using. It waits for the default stream."""
         try:
-            stream = self._streams.pop()
+            return self._streams.pop()
         except IndexError:
-            stream = self._driver.Stream()
-        yield stream
+            return self._driver.Stream()
+
+    def _finish(self, stream: Any) -> None:
         stream.synchronize()
         self._streams.append(stream)
+
+    @contextlib.contextmanager
+    def _stream(self) -> Iterator[Any]:
+        yield (stream := self._take_stream())
+        self._finish(stream)
 
     def run(self, launches: Sequence[Any]) -> float:
         with self._stream() as stream:
@@ -168,10 +173,7 @@ class Cuda(Accelerator):
         self, uploads: Sequence[Copy], launches: Sequence[Any], downloads: Sequence[Copy]
     ) -> float:
         """Use one stream and the host's clock, as two events take longer than a short kernel."""
-        try:
-            stream = self._streams.pop()
-        except IndexError:
-            stream = self._driver.Stream()
+        stream = self._take_stream()
         for buffer, host, offset in uploads:
             self._driver.memcpy_htod_async(int(buffer) + offset, host, stream)
         start = perf_counter()
@@ -236,13 +238,19 @@ class Cuda(Accelerator):
     def _side_stream(self) -> Any:
         return self._driver.Stream(_NON_BLOCKING)
 
+    def start_upload(self, buffer: Any, host: NDArray[Any], offset: int) -> Callable[[], None]:
+        self._driver.memcpy_htod_async(int(buffer) + offset, host, stream := self._take_stream())
+        return functools.partial(self._finish, stream)
+
+    def start_download(self, host: NDArray[Any], buffer: Any, offset: int) -> Callable[[], None]:
+        self._driver.memcpy_dtoh_async(host, int(buffer) + offset, stream := self._take_stream())
+        return functools.partial(self._finish, stream)
+
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
-        with self._stream() as stream:
-            self._driver.memcpy_htod_async(int(buffer) + offset, host, stream)
+        self.start_upload(buffer, host, offset)()
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
-        with self._stream() as stream:
-            self._driver.memcpy_dtoh_async(host, int(buffer) + offset, stream)
+        self.start_download(host, buffer, offset)()
 
     def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
         copy = self._driver.Memcpy2D()
