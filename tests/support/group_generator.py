@@ -30,6 +30,8 @@ class Writer:
     def statement(self, depth):
         draw, choice = self.draw, self.draw.choice
         kind = draw.random()
+        if kind < 0.15:
+            return self.handover()
         if kind < 0.5:
             return self.items()
         if kind < 0.7 and depth < 2:
@@ -69,6 +71,33 @@ class Writer:
             return self.nested("for y in items(2):", [inner])
         span = draw.choice(["m", "m", "m", "m // 2", "u", "1, m, 2", "m - 1, -1, -1"])
         return self.nested(f"for t in items({span}):", body)
+
+    def handover(self):
+        """A loop over items that carries `v`, and perhaps `w`."""
+        draw, term = self.draw, self.value("t")
+        step = draw.choice(
+            [
+                f"v += {term}",
+                f"v -= {term} * 0.5",
+                f"v ^= {term}",
+                f"v = max(v, {term})",
+                f"v = min({term} / 2, v)",
+                f"if {term} % 3: v += 1",
+                f"if {term} % 3: v += a[t]",
+                f"if {term} % 5 == 0: v = t",
+                f"x = {term}\nif x > v: v, w = x, t",
+                f"x = {term}\nif x <= v: v, w = x, t",
+            ]
+        )
+        rest = draw.choice(["pass", "pass", "mine[t] = v", "own[t] = int(v) % 50", self.effect()])
+        body = draw.sample([step, rest], 2)
+        span = draw.choice(["m", "m", "u", "1, m, 2", "m - 1, -1, -1", "keys[g] % 3, m"])
+        loop = self.nested(f"for t in items({span}):", body)
+        if draw.random() < 0.2:
+            inner = self.nested("for z in items(m // 2):", ["t = y * (m // 2) + z", *body])
+            loop = self.nested("for y in items(2):", [inner])
+        start = draw.choice(["0", "u", "3"] + ["0.0", "a[g]"] * ("^" not in step))
+        return f"v, w = {start}, 0\n{loop}\nu = int(2 * v + w) % m"
 
     def effect(self):
         draw, value = self.draw, f"int({self.value('t')} + {self.value('t')}) % 50"
