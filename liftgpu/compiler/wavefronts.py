@@ -22,10 +22,10 @@ LEAST_SIDE = 64  # rows, and columns
 _LIGHT_ITEM, _LONGEST_ITEM = 256, 1 << 18  # additions
 _OF_LIGHT_ITEMS = Wavefront(lag=0, rows=16, steps=1024, lanes=4)
 _OF_HEAVY_ITEMS = Wavefront(lag=0, rows=1, steps=4)
-_OF_LIGHT_ITEMS_ON_GPU = Wavefront(lag=0, rows=64, steps=64, threads=256)
+_OF_LIGHT_ITEMS_ON_GPU = Wavefront(lag=0, rows=64, steps=32, threads=256)
 _OF_HEAVY_ITEMS_ON_GPU = Wavefront(lag=0, rows=32, steps=8, threads=32)
 _FEWEST_STEPS = 16  # to which a tile shrinks, so that its windows fit
-_WINDOW_BYTES = 44 << 10
+_WINDOW_BYTES = 30 << 10
 _LONG_PATH = 1 << 25  # additions, which take a GPU's thread about a tenth of a second
 
 

@@ -7,7 +7,7 @@ from liftgpu.runtime.cost.profile import Profile
 from liftgpu.runtime.cost.workload import Workload
 
 # A GPU's tile waits for two fences, a counter and its windows: in all, so many loads from memory.
-_LOADS_PER_TILE = 12
+_LOADS_PER_TILE = 8
 
 
 def items_at_once(workload: Workload, rates: Profile) -> float:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.recurrences.carried import Merges
@@ -62,6 +63,7 @@ class _Spreader:
         self.nests = [nest]  # the loop's own, and that of its head
         self._builder = builder
         self._carried = carried
+        self._totals: list[Value] = []  # of the scans, the first being the running values'
 
     def loop(self, loop: Op) -> Sequence[Value]:
         """Emit what stands for the loop, and return its results."""
@@ -94,8 +96,10 @@ class _Spreader:
             starts[flag] = FALSE
             loop, endings[k] = self._last(loop, k, flag)
         for k, operator in carried.operators.items():
-            if carried.is_scanned:
-                loop, endings[k] = self._last(loop, k, None)
+            if carried.is_scanned and operator == "add" and inits[k].type.is_float:
+                loop, endings[k] = self._last(loop, k, None)  # which has been kept from overflow
+            elif carried.is_scanned:
+                endings[k] = partial(self._totals.__getitem__, list(carried.operators).index(k))
             else:
                 starts[k] = _neutral(operator, inits[k].type)
                 loop, endings[k] = self._reduced(loop, k, operator)
@@ -220,7 +224,8 @@ class _Spreader:
         made, terms = head.definitions(), dict[Value, Value]()
         for op, own in zip(scans, owns, strict=True):
             (term, start), loaded = op.operands, builder.load(own, ())
-            builder.emit("across", (loaded, start), (*op.results, Value(term.type)), op.attribute)
+            self._totals.append(total := Value(term.type, op.results[0].name))
+            builder.emit("across", (loaded, start), (*op.results, total), op.attribute)
             terms |= {term: loaded} if term in made else {}
         return replace(loop, bodies=(substitute(rest, terms),))
 
