@@ -61,6 +61,8 @@ def _busiest_share(workload: Workload, rates: Profile, alone: bool) -> float:
         if stage.wavefront and not alone:
             threads = int(wavefronts.items_at_once(workload, rates))
         elif rates.backend == "cpu":
+            if tile := stage.tiles.get(Tiling.VECTORS):  # which one thread runs whole
+                threads = tile.count([stage.outermost(count), *size.inner])
             threads = 1 if alone else group_count(threads, count * size.work)
         elif not rates.is_gpu:
             threads //= GROUP_SIZE
