@@ -24,6 +24,8 @@ _AUTOMATIC_BYTES = 512
 _ALIGNMENT = 16
 # In C, a group takes a slab that is free. Before the slabs come so many flags, which start as zero.
 SLAB_FLAGS = 2048
+# Each band of a wavefront has a cache line for its counter, on which the band below spins.
+BAND_WORDS = 8
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Needs:
     columns: int  # cells for each group: outputs, then scans. The argument is the first one's place
     scans: bool  # it is launched twice, and the argument is 0 and then 1
     claimed: tuple[Array, ...]  # a pointer to a zeroed 32-bit word for each of their elements
-    bands: bool  # a pointer to a zeroed 64-bit word for each band of a wavefront, and one more
+    bands: bool  # a pointer to a wavefront's ticket, and after it the counters, all zeroed
     temporaries: tuple[Temporary, ...]  # a pointer to each, which the stages of a run share
     slab: dict[Array, int]  # the offsets of large local arrays
     slab_bytes: int  # a pointer to this many for each thread

@@ -16,6 +16,7 @@ import contextlib
 from collections.abc import Iterator
 
 from liftgpu.codegen.dialects import Dialect
+from liftgpu.codegen.interface import BAND_WORDS
 from liftgpu.codegen.items import Items
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.statements import Statements
@@ -44,6 +45,8 @@ class _Bands:
     def _tiles(self) -> Iterator[None]:
         """The loop in which the band `lg_band` goes through its steps."""
         out, (lag, rows, steps, *_) = self._out, self._shape
+        if self._is_coherent:
+            out.line(f"const i64 lg_counter = (lg_band + 1) * {BAND_WORDS} - 1;")
         if self._is_coherent and (columns := out.effects.needs.columns):
             # Its outputs go to the band's cells, so that sums keep their bits.
             out.line(f"lg_place += (lg_band - LG_GROUP) * {columns};")
@@ -57,11 +60,11 @@ class _Bands:
 
     def _await(self, by: str = "") -> None:
         if self._is_coherent:
-            self._out.line(f"{by}lg_await_band(lg_bands, lg_band - 1, lg_to);")
+            self._out.line(f"{by}lg_await_band(lg_bands, lg_counter - {BAND_WORDS}, lg_to);")
 
     def _pass(self, steps: str, by: str = "") -> None:
         if self._is_coherent:
-            self._out.line(f"{by}lg_pass_steps(lg_bands, lg_band, {steps});")
+            self._out.line(f"{by}lg_pass_steps(lg_bands, lg_counter, {steps});")
 
 
 class _ByThread(_Bands):

@@ -129,7 +129,16 @@ class _Finder:
         for index in access.indices:
             down, rest = index.split(self._row)
             axes.append(_Axis(down, *rest.split(self._column)))
-        return axes if all(part.fixed for axis in axes for part in axis) else None
+        if not all(part.fixed for axis in axes for part in axis):
+            return None
+        return [_Axis(self._pinned(x.down), self._pinned(x.along), x.corner) for x in axes]
+
+    def _pinned(self, slope: Poly) -> Poly:
+        """A short step becomes a constant, by a precondition."""
+        preconditions = self._ranges.preconditions
+        value = int(preconditions.value(slope))
+        is_short = abs(value) <= _FARTHEST and preconditions.holds(slope - value)
+        return Poly.of(value) if is_short and preconditions.holds(-slope + value) else slope
 
     def _offset(self, access: Access, anchor: Sequence[_Axis]) -> Offset | None:
         """A store that only the first column makes need not move along the row."""

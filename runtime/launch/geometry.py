@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from liftgpu.codegen.interface import SLAB_FLAGS, Needs
+from liftgpu.codegen.interface import BAND_WORDS, SLAB_FLAGS, Needs
 from liftgpu.ir.kernel import Temporary
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.memory.job import Job
@@ -79,9 +79,8 @@ def geometries(
             counts[-2] = items = stage.wavefront.bands(count)
             groups = items if device.dialect.coherent else 1
         claimed = (job.arrays[plan.arrays.index(array)] for array in needs.claimed)
-        zeroed = (
-            4 * sum(math.prod(array.shape) for array in claimed) + 8 * (groups + 1) * needs.bands
-        )
+        zeroed = 4 * sum(math.prod(array.shape) for array in claimed)
+        zeroed += 8 * BAND_WORDS * (groups + 1) if needs.bands else 0
         cells = slice(place, place + groups * needs.columns)
         place = cells.stop
         slabs, flags = groups, 0

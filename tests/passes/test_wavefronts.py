@@ -131,6 +131,16 @@ def test_a_gpu_keeps_what_is_a_constant_distance_away_in_windows(head, body, win
     assert [window.array.name for window in found] == windows.split()
 
 
+def test_a_table_that_is_filled_backwards_has_a_window(tiler):
+    def f(a, b, L):
+        for i in range(len(L) - 2, -1, -1):
+            for j in range(L.shape[1] - 3, -1, -2):
+                L[i, j] = L[i + 1, j + 2] + 1 if a[i] == b[j] else max(L[i + 1, j], L[i, j + 2])
+
+    in_parallel(f, tables(), device=tiler)
+    assert len(job_of(f, *tables()).plan.stages[0].cooperative.wavefront.windows) == 3
+
+
 def test_a_table_with_one_axis_has_a_window_too(tiler):
     f = nest("k = i * 70 + j; H[k] = (H[k - 70] + H[k - 1] + H[k + 1] + H[k + 70]) / 4")
     in_parallel(f, arguments := tables(reals(44 * 70)), device=tiler)
