@@ -38,6 +38,7 @@ sanitize: $(VENV)/has-test
 	for tool in memcheck racecheck; do compute-sanitizer --tool $$tool --error-exitcode 1 \
 		$(BIN)/python -m pytest tests/conformance/test_conformance.py \
 		tests/passes/test_reductions.py tests/passes/test_scratch.py tests/passes/test_groups.py \
+		tests/passes/test_collectives.py tests/passes/test_wavefronts.py \
 		tests/specialise/test_idioms.py tests/codegen/test_tiles.py \
 		tests/codegen/test_tile_option.py -k cuda --exact-buffers || exit; done
 
