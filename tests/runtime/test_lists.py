@@ -42,7 +42,7 @@ def orbits(count, steps=100_000, result="a[i] = x"):
     return job_of(define(ORBITS.format(result)), np.zeros(count), steps)
 
 
-def test_a_short_job_goes_to_one_member_and_its_report_says_so():
+def test_a_short_job_goes_to_one_member_and_its_report_says_so(frozen):
     lifted = parallel_loop("i", device=["cuda", "cpu"])(scale)
     assert not compare(scale, lifted, (reals(), reals()))
     (loop,) = lifted.last_report.loops
