@@ -335,7 +335,6 @@ LG_FUNCTION void lg_add_exact(lg_cell *cell, i64 term) {
 /* Items have keys from 1 up, in order. An early offer negates its key, so that the first wins. */
 LG_FUNCTION void lg_record(
     lg_cell *cell, i64 key, i64 rank, bool early, i64 option, i64 bits, f64 imag) {
-    if (cell->key && rank < cell->rank) return; /* as most offers to an extreme do */
     const lg_cell offer = {rank, early ? -key : key, option, (u64)bits, imag};
     if (option >= 0) *cell = lg_merge_last(*cell, offer);
 }

@@ -20,7 +20,7 @@ from liftgpu.ir.types import Type
 LEAST_WORK = 1 << 22  # additions in the nest
 LEAST_SIDE = 64  # rows, and columns
 _LIGHT_ITEM, _LONGEST_ITEM = 256, 1 << 18  # additions
-_OF_LIGHT_ITEMS = Wavefront(lag=0, rows=16, steps=256, lanes=4)
+_OF_LIGHT_ITEMS = Wavefront(lag=0, rows=16, steps=128, lanes=4)
 _OF_HEAVY_ITEMS = Wavefront(lag=0, rows=1, steps=4)
 _OF_LIGHT_ITEMS_ON_GPU = Wavefront(lag=0, rows=64, steps=32, threads=256)
 _OF_HEAVY_ITEMS_ON_GPU = Wavefront(lag=0, rows=32, steps=8, threads=32)

@@ -11,7 +11,7 @@ from liftgpu.runtime.memory.job import Job, JobSizes
 # One is short enough for Ctrl-C to be answered between two, but has the items to fill the device.
 _CHUNK_WORK = {True: 1 << 39, False: 1 << 28}  # by whether the device is a GPU
 _CHUNK_ITEMS = {True: 1 << 20, False: 1 << 8}
-_CHUNK_BANDS = {True: 256, False: 32}
+_CHUNK_BANDS = {True: 256, False: 64}
 _CHUNK_TILES = 128
 _TILE_GAIN = 8  # on a CPU, work that is tiled passes at least this many times as fast
 MOST_ITERATIONS = 1 << 30  # the fault word has 31 bits for one

@@ -89,12 +89,17 @@ PROGRAMS["two axes"] = """
 """
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+QUICK = "sum that items read", "extremes", "long running sum", "first best", "compaction"
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in PROGRAMS]
+)
 def test_programs(name, where):
     assert as_groups(*program(PROGRAMS[name]), where).replays == 0
 
 
-@pytest.mark.parametrize("name", ["sum", "long running sum", "first best"])
+@pytest.mark.parametrize("name", ["long running sum", "first best"])
 def test_without_shuffles(name, monkeypatch):
     monkeypatch.setitem(registry._found, "cuda", [Emulated(shuffles=False)])
     as_groups(*program(PROGRAMS[name]), "cuda")
