@@ -25,6 +25,12 @@ template <typename T, int N> INLINE void store(T *to, const Wide<T, N> &values) 
     *reinterpret_cast<Wide<T, N> *>(to) = values;
 }
 
+INLINE void prefetch(const void *at) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(at));
+#endif
+}
+
 // Each run of so many lanes gets its own sum.
 template <int LANES = 32> INLINE double sum_of_lanes(double x) {
     UNROLLED for (int apart = LANES / 2; apart; apart /= 2) x += __shfl_xor_sync(WARP, x, apart);

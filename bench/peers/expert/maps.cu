@@ -14,7 +14,7 @@ KERNEL(BLOCK) sine_cosine(const double *__restrict__ angles, double *__restrict_
 
 // ---- Mandelbrot
 
-constexpr int UNTESTED_STEPS = 16;
+constexpr int UNTESTED_STEPS = 32;
 
 INLINE void iterate(double &x, double &y, double cx, double cy) {
     const double next = fma(x, x, fma(-y, y, cx));
@@ -49,7 +49,7 @@ KERNEL(128) mandelbrot(int limit, double dx, double dy, int *out, int first, int
 // ---- Fourier
 
 constexpr int FOURIER_STEPS = 1000;
-constexpr int FOURIER_BLOCK = 128;
+constexpr int FOURIER_BLOCK = 768;
 
 // The powers are the same for all coefficients, so a block works them out once.
 KERNEL(FOURIER_BLOCK) fourier(double *out, int n) {
@@ -148,7 +148,7 @@ black_scholes(const double *__restrict__ spot, const double *__restrict__ strike
 
 constexpr int DIMENSIONS = 8;
 constexpr int MOST_CENTRES = 256;
-constexpr int POINTS = 2;  // of each thread, which stay in its registers
+constexpr int POINTS = 4;  // of each thread, which stay in its registers
 
 KERNEL(128)
 nearest_centre(const double *__restrict__ points, const double *__restrict__ centres,
@@ -188,7 +188,7 @@ nearest_centre(const double *__restrict__ points, const double *__restrict__ cen
 // ---- Transpose
 
 constexpr int TRANSPOSED_SIDE = 64;
-constexpr int TRANSPOSING_ROWS = 8;  // of threads
+constexpr int TRANSPOSING_ROWS = 16;  // of threads
 
 // Both sides are coalesced, through a tile whose padding keeps a column in different banks.
 KERNEL(TRANSPOSED_SIDE * TRANSPOSING_ROWS)

@@ -23,14 +23,16 @@ DRIVER_FUNCTIONS = (
     "cuCtxSetCurrent",
     "cuMemHostAlloc",
     "cuStreamCreate",
-    "cuStreamSynchronize",
+    "cuEventCreate",
+    "cuEventRecord",
+    "cuEventSynchronize",
     "cuStreamQuery",
     "cuMemcpyHtoDAsync_v2",
     "cuMemcpyDtoHAsync_v2",
     "cuMemcpy2DAsync_v2",
     "cuLaunchKernel",
 )
-PIECE_BYTES = 2 << 20  # at most
+PIECE_BYTES = 8 << 20  # at most
 _LEAST_PIECE_BYTES = 256 << 10  # into which a small array is cut, so that all workers share it
 _CAPABILITY = (75, 76)  # the driver's numbers for the two attributes
 

@@ -111,16 +111,15 @@ def life(cut: Cut, start: Array, generations: int, out: Array) -> Bands:
     yield Plan([start], [*launches, _line("unpack_cells", sixteens, bits, out, sixteens)], [out])
 
 
-def _update(kernel: str, rows: int, columns: int, *arguments: Any) -> Launch:
-    grid = (_over(columns, SHAPES.UPDATE_WIDTH), _over(rows, SHAPES.UPDATE_HEIGHT))
-    threads = SHAPES.UPDATE_HEIGHT // SHAPES.UPDATE_WARP_HEIGHT * SHAPES.UPDATE_WIDTH
-    return _launch(kernel, grid, [threads], *arguments)
+def _update(kernel: str, height: int, shape: Sequence[int], *arguments: Any) -> Launch:
+    grid = (_over(shape[1], SHAPES.UPDATE_WIDTH), _over(shape[0], height))
+    return _launch(kernel, grid, [128], *arguments)
 
 
 def gemm(cut: Cut, alpha: float, beta: float, a: Array, b: Array, c: Array) -> Bands:
     for band in cut(len(c), 8):
-        shape = c[band].shape
-        launch = _update("gemm", *shape, alpha, beta, a[band], b, c[band], *shape, len(b))
+        arguments = (alpha, beta, a[band], b, c[band], *c[band].shape, len(b))
+        launch = _update("gemm", SHAPES.GEMM_HEIGHT, c[band].shape, *arguments)
         yield Plan([b, a[band], c[band]], [launch], [c[band]])
 
 
@@ -128,7 +127,8 @@ def syrk(cut: Cut, alpha: float, beta: float, a: Array, c: Array) -> Bands:
     """Of each band, only the columns up to its last diagonal element cross the bus."""
     for band in cut(len(c), 12):
         part = c[band, : band.stop]
-        launch = _update("syrk", *part.shape, alpha, beta, a, c, band.start, len(part), *a.shape)
+        arguments = (alpha, beta, a, c, band.start, len(part), *a.shape)
+        launch = _update("syrk", SHAPES.SYRK_HEIGHT, part.shape, *arguments)
         yield Plan([a[band], part], [launch], [part])
 
 

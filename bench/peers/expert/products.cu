@@ -168,25 +168,23 @@ INLINE void multiply_add(double (&sums)[4], double upper, double lower, double b
 #endif
 }
 
-constexpr int UPDATE_HEIGHT = 128;
+// A block's tile is shared by 2 x 2 warps. The heights are those that spread best over an H200.
 constexpr int UPDATE_WIDTH = 64;
-constexpr int UPDATE_WARP_HEIGHT = 64;  // a warp's part is 32 wide
-constexpr int UPDATE_BLOCKS = 2;
-constexpr int UPDATE_THREADS = UPDATE_HEIGHT / UPDATE_WARP_HEIGHT * UPDATE_WIDTH;
+constexpr int GEMM_HEIGHT = 64;
+constexpr int SYRK_HEIGHT = 128;
 
 // c = beta c + alpha a b, for the columns up to `diagonal` beyond each row.
-template <bool B_ALONG>
+template <int HEIGHT, bool B_ALONG>
 INLINE void update(double alpha, double beta, const double *a, const double *b, double *c, int rows,
                    int columns, int terms, int diagonal) {
-    constexpr int DOWN = UPDATE_WARP_HEIGHT / 16, ACROSS = 4, DEPTH = 8;
-    const int top = blockIdx.y * UPDATE_HEIGHT, left = blockIdx.x * UPDATE_WIDTH;
-    if (left >= top + UPDATE_HEIGHT + diagonal) return;
+    constexpr int DOWN = HEIGHT / 2 / 16, ACROSS = 4, DEPTH = 8;
+    const int top = blockIdx.y * HEIGHT, left = blockIdx.x * UPDATE_WIDTH;
+    if (left >= top + HEIGHT + diagonal) return;
     const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
-    const int y = warp / (UPDATE_WIDTH / 32) * UPDATE_WARP_HEIGHT;
-    const int x = warp % (UPDATE_WIDTH / 32) * 32;
+    const int y = warp / 2 * HEIGHT / 2, x = warp % 2 * 32;
     double sums[DOWN][ACROSS][4] = {};
-    typedef Panel<double, UPDATE_HEIGHT, DEPTH, UPDATE_THREADS, true> A;
-    typedef Panel<double, UPDATE_WIDTH, DEPTH, UPDATE_THREADS, B_ALONG> B;
+    typedef Panel<double, HEIGHT, DEPTH, 128, true> A;
+    typedef Panel<double, UPDATE_WIDTH, DEPTH, 128, B_ALONG> B;
     over_panels<DEPTH>(
         A{a, top, rows, terms}, B{b, left, columns, terms},
         [&](const typename A::Shared &as, const typename B::Shared &bs) {
@@ -211,15 +209,16 @@ INLINE void update(double alpha, double beta, const double *a, const double *b, 
     }
 }
 
-KERNEL(UPDATE_THREADS, UPDATE_BLOCKS)
+KERNEL(128, 3)
 gemm(double alpha, double beta, const double *__restrict__ a, const double *__restrict__ b,
      double *c, int rows, int columns, int terms) {
-    update<false>(alpha, beta, a, b, c, rows, columns, terms, columns);
+    update<GEMM_HEIGHT, false>(alpha, beta, a, b, c, rows, columns, terms, columns);
 }
 
 // For so many rows of `c`, from row `first`.
-KERNEL(UPDATE_THREADS, UPDATE_BLOCKS)
+KERNEL(128, 2)
 syrk(double alpha, double beta, const double *__restrict__ a, double *c, int first, int rows, int n,
      int terms) {
-    update<true>(alpha, beta, a + first * terms, a, c + first * n, rows, n, terms, first);
+    update<SYRK_HEIGHT, true>(alpha, beta, a + first * terms, a, c + first * n, rows, n, terms,
+                              first);
 }

@@ -1,7 +1,7 @@
 // Stencils. Those in time loops take several steps for each pass over memory, on tiles that
 // overlap.
 
-constexpr int STENCIL_ROWS = 4;  // of each thread, for a pair of columns
+constexpr int STENCIL_ROWS = 8;  // of each thread, for a pair of columns
 
 // `out` lacks the first row and the last, and its first and last columns get what is not wanted.
 KERNEL(128) stencil(const double *__restrict__ u, double *__restrict__ out, int rows, int width) {
@@ -27,7 +27,7 @@ KERNEL(128) stencil(const double *__restrict__ u, double *__restrict__ out, int 
 
 constexpr int FILTER = 7;
 constexpr int FILTERED_ROWS = 16;  // of each thread, for a pair of columns
-constexpr int FILTERING_WARPS = 4;
+constexpr int FILTERING_WARPS = 2;
 
 // As an argument it is in constant memory.
 struct Weights {
@@ -151,6 +151,7 @@ struct Grids {
 
 constexpr int JACOBI_SWEEPS = 8;
 constexpr int JACOBI_ROWS = 67;  // that a warp finishes
+constexpr int JACOBI_AHEAD = 6;  // rows, that are prefetched
 constexpr int JACOBI_COLUMNS = 128 - 2 * JACOBI_SWEEPS;
 
 struct Four {
@@ -162,29 +163,32 @@ INLINE Four load_four(const double *from) {
     return {front.at[0], front.at[1], back.at[0], back.at[1]};
 }
 
-typedef double Sides[2][2][JACOBI_ROWS + 3 * JACOBI_SWEEPS];  // by parity, left or right, and row
+// The edges that a warp comes to, by parity and then first or last.
+struct __align__(16) Edges {
+    double rows[2][2][128], columns[2][2][JACOBI_ROWS + 3 * JACOBI_SWEEPS];
+};
 
 // ENDS says whether the warp comes to the first row or the last.
 template <int SWEEPS, bool ENDS>
-INLINE void jacobi_strip(Grids grids, const Sides &sides, int first, int last, int n, int m) {
+INLINE void jacobi_strip(Grids grids, const Edges &edges, int first, int last, int n, int m) {
     const int lane = threadIdx.x, x = blockIdx.x * JACOBI_COLUMNS - JACOBI_SWEEPS + 4 * lane;
     const int column = clamped(x, 0, m - 4);
     const bool stores = x < m && 4 * lane >= JACOBI_SWEEPS && 4 * lane < 128 - JACOBI_SWEEPS;
-    const auto row_of = [&](const double *grid, int y) {
-        return load_four(grid + clamped(y, 0, n - 1) * m + column);
-    };
+    const auto row_at = [&](int y) { return grids.from + (clamped(y, 0, n - 1) * m + column); };
     Four above[SWEEPS] = {}, own[SWEEPS] = {};
-    Four next = row_of(grids.from, first - SWEEPS);
-    Four after_next = row_of(grids.from, first - SWEEPS + 1);
+    Four next = load_four(row_at(first - SWEEPS));
+    Four after_next = load_four(row_at(first - SWEEPS + 1));
 #pragma unroll 3
     for (int y = first - SWEEPS; y < last + SWEEPS; ++y) {
         Four below = next;
-        next = after_next, after_next = row_of(grids.from, y + 2);
+        next = after_next, after_next = load_four(row_at(y + 2));
+        if (JACOBI_AHEAD && y + JACOBI_AHEAD < last + SWEEPS) prefetch(row_at(y + JACOBI_AHEAD));
         UNROLLED for (int s = 0; s < SWEEPS; ++s) {
             const int place = y - s - first + 2 * JACOBI_SWEEPS;
-            if (x == 0) below.at[0] = sides[s % 2][0][place];
-            if (x == m - 4) below.at[3] = sides[s % 2][1][place];
-            if (ENDS && (y == s || y - s == n - 1)) below = row_of(grids.edges(s), y - s);
+            if (x == 0) below.at[0] = edges.columns[s % 2][0][place];
+            if (x == m - 4) below.at[3] = edges.columns[s % 2][1][place];
+            if (ENDS && (y == s || y - s == n - 1))
+                below = load_four(edges.rows[s % 2][y != s] + 4 * lane);
             const double *at = own[s].at;
             const double row[] = {__shfl_up_sync(WARP, at[3], 1), at[0], at[1], at[2], at[3],
                                   __shfl_down_sync(WARP, at[0], 1)};
@@ -205,84 +209,102 @@ INLINE void jacobi_strip(Grids grids, const Sides &sides, int first, int last, i
 }
 
 template <int SWEEPS> INLINE void jacobi(Grids grids, int n, int m) {
-    __shared__ Sides sides;
+    __shared__ Edges edges;
     const int first = 1 + blockIdx.y * JACOBI_ROWS, last = min(first + JACOBI_ROWS, n - 1);
     if (blockIdx.x == 0 || blockIdx.x + 2 >= gridDim.x) {
         UNROLLED for (int start = 0; start < JACOBI_ROWS + 3 * JACOBI_SWEEPS; start += 32) {
             const int place = min(start + (int)threadIdx.x, JACOBI_ROWS + 3 * JACOBI_SWEEPS - 1);
             const int row = clamped(first - 2 * JACOBI_SWEEPS + place, 0, n - 1) * m;
             UNROLLED for (int k = 0; k < 4; ++k)
-                sides[k / 2][k % 2][place] = grids.edges(k / 2)[row + k % 2 * (m - 1)];
+                edges.columns[k / 2][k % 2][place] = grids.edges(k / 2)[row + k % 2 * (m - 1)];
+        }
+    }
+    const bool has_ends = first <= SWEEPS || last + SWEEPS >= n;
+    if (has_ends) {
+        UNROLLED for (int k = 0; k < 16; ++k) {
+            const int place = k / 4 * 32 + threadIdx.x, row = k % 2 * (n - 1) * m;
+            const int x = clamped(blockIdx.x * JACOBI_COLUMNS - JACOBI_SWEEPS + place, 0, m - 1);
+            edges.rows[k / 2 % 2][k % 2][place] = grids.edges(k / 2)[row + x];
         }
     }
     __syncwarp();
-    if (first <= SWEEPS || last + SWEEPS >= n)
-        jacobi_strip<SWEEPS, true>(grids, sides, first, last, n, m);
-    else
-        jacobi_strip<SWEEPS, false>(grids, sides, first, last, n, m);
+    if (has_ends) jacobi_strip<SWEEPS, true>(grids, edges, first, last, n, m);
+    else jacobi_strip<SWEEPS, false>(grids, edges, first, last, n, m);
 }
 
 constexpr int HEAT_SWEEPS = 2;
 constexpr int HEAT_WARPS = 8;
 constexpr int HEAT_ROWS = 4;     // of each thread
 constexpr int HEAT_PLANES = 28;  // that a block finishes
+constexpr int HEAT_AHEAD = 3;    // planes, that are prefetched
 constexpr int HEAT_BLOCKS = 2;
 
-// Its products are by powers of two, so fusing them changes nothing.
+// Its products are by powers of two, so fusing them or taking them out of a sum changes nothing.
 INLINE double curvature(double after, double here, double before) {
-    return after - 2.0 * here + before;
+    return fma(-2.0, here, after) + before;
 }
 
-template <int SWEEPS> INLINE void heat(Grids grids, int nx, int ny, int nz) {
+typedef double Rims[2][2 * HEAT_WARPS + 2][32];  // each warp's first and last rows, in two turns
+
+// SIDES says whether the block's tile comes to an edge along the second or third axis.
+template <int SWEEPS, bool SIDES>
+INLINE void heat_tile(Grids grids, Rims *rims, int nx, int ny, int nz) {
     constexpr int HEIGHT = HEAT_WARPS * HEAT_ROWS;
-    __shared__ double rims[2][SWEEPS][2 * HEAT_WARPS + 2][32];  // each warp's first and last rows
     const int lane = threadIdx.x, warp = threadIdx.y, plane = ny * nz;
     const int k = blockIdx.x * (32 - 2 * SWEEPS) + 1 - SWEEPS + lane;
     const int first = 1 + blockIdx.z * HEAT_PLANES, last = min(first + HEAT_PLANES, nx - 1);
     int place[HEAT_ROWS];
+    const double *source[HEAT_ROWS];
     bool on_side[HEAT_ROWS], stores[HEAT_ROWS];
     UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) {
         const int y = warp * HEAT_ROWS + r, j = blockIdx.y * (HEIGHT - 2 * SWEEPS) + 1 - SWEEPS + y;
         place[r] = clamped(j, 0, ny - 1) * nz + clamped(k, 0, nz - 1);
-        on_side[r] = j <= 0 || j >= ny - 1 || k <= 0 || k >= nz - 1;
+        on_side[r] = SIDES && (j <= 0 || j >= ny - 1 || k <= 0 || k >= nz - 1);
+        source[r] = (on_side[r] ? grids.even : grids.from) + place[r];
         stores[r] = !on_side[r] && min(y, lane) >= SWEEPS && min(HEIGHT - y, 32 - lane) > SWEEPS;
     }
-    const auto on_edge = [&](int i, int r) { return on_side[r] || i <= 0 || i >= nx - 1; };
+    const auto is_face = [nx](int i) { return i <= 0 || i >= nx - 1; };
 
     // What each sweep needs from memory is loaded one plane ahead.
     double loaded[SWEEPS][HEAT_ROWS] = {};
     const auto fetch = [&](int s, int i) {
+        const double *edges = grids.edges(s) + clamped(i, 0, nx - 1) * plane;
+        if (is_face(i)) {
+            UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) loaded[s][r] = edges[place[r]];
+            return;
+        }
         UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) {
-            const double *grid = on_edge(i, r) ? grids.edges(s) : grids.from;
-            if (s == 0 || on_edge(i, r))
-                loaded[s][r] = grid[clamped(i, 0, nx - 1) * plane + place[r]];
+            if (s && !on_side[r]) continue;
+            const double *at = s ? edges + place[r] : source[r] + i * plane;
+            loaded[s][r] = *at;
+            if (HEAT_AHEAD && i + HEAT_AHEAD <= last) prefetch(at + HEAT_AHEAD * plane);
         }
     };
     fetch(0, first - SWEEPS);
     double behind[SWEEPS][HEAT_ROWS] = {}, own[SWEEPS][HEAT_ROWS] = {};
-#pragma unroll 2
+#pragma unroll 3
     for (int i = first - SWEEPS, turn = 0; i < last + SWEEPS; ++i, turn ^= 1) {
         double given[SWEEPS][HEAT_ROWS], ahead[HEAT_ROWS];
         UNROLLED for (int s = 0; s < SWEEPS; ++s) {
             UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) given[s][r] = loaded[s][r];
             fetch(s, i + 1 - s);
-            rims[turn][s][2 * warp + 1][lane] = own[s][0];
-            rims[turn][s][2 * warp + 2][lane] = own[s][HEAT_ROWS - 1];
+            rims[s][turn][2 * warp + 1][lane] = own[s][0];
+            rims[s][turn][2 * warp + 2][lane] = own[s][HEAT_ROWS - 1];
         }
         __syncthreads();
         UNROLLED for (int s = 0; s < SWEEPS; ++s) {
             double result[HEAT_ROWS];
             UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) {
-                if (s == 0 || on_edge(i - s, r)) ahead[r] = given[s][r];
+                if (s == 0 || on_side[r] || is_face(i - s)) ahead[r] = given[s][r];
                 const double here = own[s][r];
-                const double above = r ? own[s][max(r - 1, 0)] : rims[turn][s][2 * warp][lane];
+                const double above = r ? own[s][max(r - 1, 0)] : rims[s][turn][2 * warp][lane];
                 const double below = r + 1 < HEAT_ROWS ? own[s][min(r + 1, HEAT_ROWS - 1)]
-                                                       : rims[turn][s][2 * warp + 3][lane];
+                                                       : rims[s][turn][2 * warp + 3][lane];
                 const double before = __shfl_up_sync(WARP, here, 1);
                 const double after = __shfl_down_sync(WARP, here, 1);
-                result[r] = 0.125 * curvature(ahead[r], here, behind[s][r]) +
-                            0.125 * curvature(below, here, above) +
-                            0.125 * curvature(after, here, before) + here;
+                const double sum = curvature(ahead[r], here, behind[s][r]) +
+                                   curvature(below, here, above) + curvature(after, here, before);
+                result[r] = fma(0.125, sum, here);
             }
             UNROLLED for (int r = 0; r < HEAT_ROWS; ++r)
                 behind[s][r] = own[s][r], own[s][r] = ahead[r], ahead[r] = result[r];
@@ -291,6 +313,17 @@ template <int SWEEPS> INLINE void heat(Grids grids, int nx, int ny, int nz) {
             if (stores[r] && i - SWEEPS >= first)
                 grids.to[(i - SWEEPS) * plane + place[r]] = ahead[r];
     }
+}
+
+template <int SWEEPS> INLINE void heat(Grids grids, int nx, int ny, int nz) {
+    __shared__ Rims rims[SWEEPS];
+    const auto is_inside = [](int tile, int width, int side) {
+        return tile > 0 && (tile + 1) * (width - 2 * SWEEPS) + SWEEPS < side - 1;
+    };
+    if (is_inside(blockIdx.x, 32, nz) && is_inside(blockIdx.y, HEAT_WARPS * HEAT_ROWS, ny))
+        heat_tile<SWEEPS, false>(grids, rims, nx, ny, nz);
+    else
+        heat_tile<SWEEPS, true>(grids, rims, nx, ny, nz);
 }
 
 // Each has kernels for all its sweeps, for one fewer and for one. Any number is a sum of those.

@@ -144,7 +144,7 @@ histogram(const double *__restrict__ samples, unsigned long long *counts, int n,
 // ---- N-body
 
 constexpr int BODIES = 2;      // that each lane pulls
-constexpr int BODY_WARPS = 4;  // which have the same bodies, and a share each of the others
+constexpr int BODY_WARPS = 8;  // which have the same bodies, and a share each of the others
 
 KERNEL(32 * BODY_WARPS)
 n_body(const double *__restrict__ position, const double *__restrict__ mass,
