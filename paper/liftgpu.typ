@@ -86,8 +86,13 @@ same answers. No check is removed on a guess, and no separate pass hoists checks
 Variables that pass between iterations are recognised as reductions, last values, extremes with
 their positions, or scans. An array whose accesses all combine a term into an element is privatised
 or updated atomically. Where subscripts depend on data, as in `out[order[i]]`, each access _claims_
-its element inside the kernel, and a conflict undoes the run. A loop with a true recurrence is
-compiled to run in order, and a marked one warns with both accesses named.
+its element inside the kernel, and a conflict undoes the run.
+
+Where both loops of a nest carry dependences at constant distances, as in sequence alignment or
+Gauss-Seidel, the distances give a lag by which each row trails the one above. The nest then runs as a
+_wavefront_ of tiles, on threads or on a GPU. Bands of rows are taken by ticket and wait only for the
+band above, so no barrier spans the device. A loop with any other recurrence is compiled to run in
+order, and a marked one warns with both accesses named.
 
 = Speculate and replay <replay>
 
@@ -131,6 +136,12 @@ ahead of the device and is bound afresh at each step, so swaps need no pointers.
 undone are allowed. Any other, such as drawing every hundredth frame, is a side exit, and CPython
 runs that iteration as it would a fault's. Between calls, data can stay on the device in managed
 arrays, and those of CuPy and PyTorch are used in place.
+
+A light step would spend most of its time in Python. So a long region's scalar code is compiled to C,
+which replays the launches that were recorded for it. On CUDA, a batch of launches that recurs becomes a
+graph. The host looks for a fault only when it fetches a value, and then finds the step by bisection. On
+the CPU, neighbouring kernels are interleaved a few rows at a time, within a step and across steps, so
+that those rows stay in the cache.
 
 The same chunks spread a job over several devices, or over the workers of a Dask cluster. Such an
 _ensemble_ stands where one device would: a run on it commits whole or not at all, and its fault is
@@ -196,9 +207,14 @@ On the CPU each such run of code is a loop that the C compiler vectorises, with 
 thread, and the common values are staged through shared memory. Adjacent accesses become wide ones.
 Tiles and groups shrink until there are enough to fill the card.
 
+Where items leave an inner loop at different times, as in the Mandelbrot set, the CPU's lanes go round
+it under a mask. A lane drops out before any iteration that would leave, raise or store, and its item
+finishes in scalar code. So the vector code need not decide the hard cases.
+
 A programmer may instead lay out the threads, with loops over `groups` and `items` that are plain
 ranges in CPython. Arrays that a group makes become shared memory, barriers are inserted, and races
-between items are found by the same dependence tests.
+between items are found by the same dependence tests. Sums, extremes and scans over items are
+combined across the group's threads, with shuffles on CUDA.
 
 = Evaluation
 
