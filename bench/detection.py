@@ -44,8 +44,8 @@ class Finding(NamedTuple):
 
 def provides_for(plan: Plan) -> Kind:
     """The worst kind of loop that the plan has the means to run in parallel."""
-    kernel = plan.stages[0].kernel
-    if len(plan.stages) > 1:
+    *earlier, kernel = (stage.kernel for stage in plan.stages)
+    if len(earlier) > bool(kernel.stamps):  # which a stage of its own leaves
         return Kind.ACYCLIC
     if kernel.find("scan"):
         return Kind.SCAN
@@ -53,7 +53,7 @@ def provides_for(plan: Plan) -> Kind:
         not isinstance(x, LastPrivate) or x.scale for x in kernel.outputs
     ):
         return Kind.REDUCTION
-    return Kind.PRIVATE if kernel.find("keep") else Kind.INDEPENDENT
+    return Kind.PRIVATE if kernel.find("keep") or kernel.stamps else Kind.INDEPENDENT
 
 
 def findings(program: Program, device: str) -> Iterator[Finding]:

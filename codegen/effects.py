@@ -84,6 +84,11 @@ class Effects:
             )
         if self._stage.work_group and self._stage.kernel.find("poll", "claim"):
             out.line("LG_VOTES;")
+        for number, temporary in enumerate(self.needs.temporaries):
+            name = self.arrays[temporary.array] = out.names.new(temporary.array.name)
+            pointer = f"LG_GLOBAL {stored(temporary.array.type)} *"
+            start = f"({pointer})lg_temporary{number}{'' if temporary.shadows else ' - lg_first'}"
+            out.line(f"{pointer}const LG_RESTRICT {name} = {start};")
         for array in self._shared:
             name = self.arrays[array] = out.names.new(array.name)
             length = self._stage.shared_size(array) // array.type.dtype.itemsize
@@ -164,6 +169,8 @@ class Effects:
             return (
                 f"{name}[{place.times('LG_SLAB_STEP') if array in self.needs.slab else place.text}]"
             )
+        if any(array is temporary.array for temporary in self.needs.temporaries):
+            return f"{name}[{_flat(array, indices, list(map(self._value, array.shape))).text}]"
         terms = [] if self.short_strides else [f"{name}offset"]
         for axis in array.order:
             strided = axis in strided_axes(array)

@@ -46,6 +46,7 @@ class Reason:
     passing: bool = False  # it may no longer hold once CPython has run a few iterations
     certain: bool = False  # it holds of an inner loop even if that is compiled by itself
     silent: bool = False  # no warning gives it, since it comes of making warnings raise
+    colliding: bool = False  # it is only that stores meet, in arrays which the loop never reads
     line: int = 0  # of the statement at fault, if the others could be compiled without it
 
     def __str__(self) -> str:

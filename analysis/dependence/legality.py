@@ -82,7 +82,7 @@ def check_parallel(
     for array, accesses in by_array(ranges.within(around or loop.body)).items():
         if (
             array in private
-            or _only_marks(accesses)
+            or only_marks(accesses)
             or not (found := find_dependence(ranges, loop.attribute, accesses))
             or (policy.proof and policy.proof(array))
         ):
@@ -108,7 +108,7 @@ def check_parallel(
     return legality
 
 
-def _only_marks(accesses: list[Access]) -> bool:
+def only_marks(accesses: list[Access]) -> bool:
     """Whether all store one constant byte, as in the tags that say what class an item has."""
     array, values = accesses[0].array, {x.op.operands[-1] if x.writes else None for x in accesses}
     return (

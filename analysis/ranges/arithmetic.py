@@ -7,7 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from liftgpu.analysis.ranges.bounds import Bounds, Span
-from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, derive, floor_divide, maximum, minimum
+from liftgpu.analysis.ranges.symbolic import (
+    ONE,
+    ZERO,
+    Poly,
+    derive,
+    floor_divide,
+    long_divide,
+    maximum,
+    minimum,
+)
 from liftgpu.ir.operators import Hint
 from liftgpu.ir.types import Type
 
@@ -114,6 +123,8 @@ def _quotient(a: Poly, b: Poly, bounds: Bounds) -> Poly | Span:
     """Bound a quotient whose divisor is positive."""
     if a.fixed and b.fixed:
         return floor_divide(a, b)
+    if b.fixed and (division := long_divide(a, b))[1] == ZERO:
+        return division[0]
     x = bounds.span(a)
     if b.fixed:
         return Span(floor_divide(x.low, b), floor_divide(x.high, b))

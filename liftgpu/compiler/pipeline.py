@@ -65,6 +65,7 @@ TRIP_BUDGET = ".trip_budget"
 _STEPS_PER_BYTE = 10  # of bytecode, for its graph
 _SURVEY_STEPS = MAX_STEPS // 5  # for finding more obstacles, in a loop that is declined anyway
 Inlines = Callable[[CodeType], bool]  # whether a host program may take in a helper
+Planning = Callable[[Planner, Kernel], Variant]
 
 
 class Typing(NamedTuple):
@@ -132,12 +133,16 @@ class LoopCompiler:
         # The variables that it assigns and other functions can see.
         self.changing = graph.cells.intersection(loop.carried)
         self._obstacles: dict[Reason, Reason] = {}  # all of them, by the first
-        self._parallel, self._in_order = (
-            CodeCache(partial(self._specialise, in_order=x), partial(self._plan, in_order=x))
-            for x in (False, True)
-        )
+        self._parallel = self._cache(Planner.parallel, in_order=False)
+        self._stamped = self._cache(Planner.with_stamps, in_order=False)
+        self._in_order = self._cache(Planner.mostly_in_order, in_order=True)
+        self._overlapping = self._cache(Planner.in_order, in_order=True)
         self._head_start: set[Hashable] = set()
         self._programs = Specialisations(self._program, PROGRAM_STEPS)
+
+    def _cache(self, method: Planning, in_order: bool) -> CodeCache:
+        specialise = partial(self._specialise, in_order=in_order)
+        return CodeCache(specialise, partial(self._plan, method=method, in_order=in_order))
 
     def program(self, frame: Frame) -> tuple[CompiledProgram, Arguments]:
         """Return the host program for the next step. The frame has that step's item."""
@@ -169,8 +174,8 @@ class LoopCompiler:
             raise Unsupported(f"`{code.co_name}`, a function that is compiled by itself")
         return lifted_helper(code)
 
-    def parallel(self, frame: Frame) -> tuple[Job, Variant]:
-        job, variant = self._job(self._parallel, frame)
+    def parallel(self, frame: Frame, with_stamps: bool = False) -> tuple[Job, Variant]:
+        job, variant = self._job(self._stamped if with_stamps else self._parallel, frame)
         if reason := _overlap(job):
             raise Declined(reason)
         return job, variant
@@ -180,6 +185,8 @@ class LoopCompiler:
         if found and found.outcome == TOO_LARGE:  # it is not given a second budget
             raise Declined(TOO_LARGE)
         job, variant = self._job(self._in_order, frame)
+        if job.plan.parallel and _overlap(job):
+            job, variant = self._job(self._overlapping, frame)
         parts = (part._replace(overwritten=False) for part in job.whole)  # as a chunk may be
         if any(needs_copy(part, job.plan.can_fault) for part in parts) and _overlap(job):
             raise Declined("Arrays that overlap would have to be copied.")
@@ -257,12 +264,11 @@ class LoopCompiler:
 
         return attempt(lift, Budget(_SURVEY_STEPS))
 
-    def _plan(self, kernel: Kernel, preconditions: Preconditions, in_order: bool) -> Variant:
-        planner, sized = self._planner(preconditions), run(SIZED, kernel, preconditions, in_order)
-        if in_order:
-            return planner.in_order(sized)
-        variant = planner.parallel(sized)
-        if kernel.provisional:
+    def _plan(
+        self, kernel: Kernel, preconditions: Preconditions, method: Planning, in_order: bool
+    ) -> Variant:
+        variant = method(self._planner(preconditions), run(SIZED, kernel, preconditions, in_order))
+        if kernel.provisional and not in_order:
             raise Declined(reasons.UNSETTLED)
         return variant
 

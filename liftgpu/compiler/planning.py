@@ -6,11 +6,13 @@ import itertools
 import keyword
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 from liftgpu.analysis.cost.costs import descent, native_work
-from liftgpu.analysis.dependence.distribution import find_cuts, part
+from liftgpu.analysis.dependence.dependence import is_only_stored
 from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
+from liftgpu.analysis.dependence.updates import Step
 from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.symbolic import ONE, Poly, compile_function
@@ -18,6 +20,7 @@ from liftgpu.analysis.workgroups.threads import is_items
 from liftgpu.codegen.plan import Plan
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, nest_trips, thread_order
 from liftgpu.compiler import reasons
+from liftgpu.compiler.distribution import Part, distribute, is_large, needs_host, stamped
 from liftgpu.compiler.interchange import interchanged
 from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import tune
@@ -26,7 +29,6 @@ from liftgpu.compiler.workgroups import WorkGroupInfo, examine, for_threads
 from liftgpu.errors import Declined, Reason, Recurrence
 from liftgpu.ir.core import LOOPS, Block, Label, Op
 from liftgpu.ir.kernel import Array, Kernel
-from liftgpu.ir.rewrite import exchange
 from liftgpu.options import Candidate
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
@@ -41,7 +43,9 @@ MAX_LOCAL = 1 << 24  # elements of a list or an array that an iteration makes
 _USUAL_LOCAL = 1 << 12  # the same, where the data decide; CPython runs an iteration that needs more
 _MOST_COPIED = 1 << 14  # elements of an array that groups update in copies of their own
 _LEAST_REDUCED = 1 << 22  # additions in an inner sum into an element that is worth a launch
-_PARALLEL_SHARE = 0.75  # of the work, without which a loop is not worth distributing
+# The most of a distributed loop's work that may run in order: if it is to count as parallel, and
+# if it is to gain at all.
+_SERIAL_SHARE, _IN_ORDER_SHARE = Fraction(1, 4), Fraction(1, 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +70,11 @@ def _unpacks(root: Op, parallel: Container[Label]) -> bool:
     changed = {op.attribute for op in ops if op.kind == "store" and op.attribute.boxed}
     beside = (op for op in ops if op.kind in ("load", "store") and op not in inside)
     return any(op.attribute in changed for op in beside)
+
+
+def _copied(array: Array, steps: Mapping[Op, Step], ranges: Ranges) -> Poly:
+    """The elements in a group's own copy of an array that it updates."""
+    return ONE if all(step.is_fixed for step in steps.values()) else ranges.size(array)
 
 
 class Planner:
@@ -96,18 +105,50 @@ class Planner:
         if stage := self._interchanged(kernel, ranges, legality):
             return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
         if not legality.conflict:
-            return self._variant(kernel, ranges, [(kernel.loop, legality)])
+            parts = []
+            if legality.is_likely_dependent:  # so that its claims would probably fail
+                parts = distribute(kernel, ranges, self._part, serial_share=0)
+            if not parts or any(x.legality and x.legality.is_likely_dependent for x in parts):
+                parts = [Part(kernel, ranges, legality)]
+            return self._variant(kernel, ranges, parts)
         if scanned := scan_stores(kernel, ranges, self._floats == "exact"):
             scanned = after("scan_stores", clean(scanned))
             others = self._analyse(scanned)
             if not (better := self._check_parallel(scanned.loop, others)).conflict:
-                return self._variant(scanned, others, [(scanned.loop, better)])
-        if parts := self._distributed(kernel, ranges):
+                return self._variant(scanned, others, [Part(scanned, others, better)])
+        # A mark asks that all of the loop run in parallel, and is refused if a part would not.
+        share = 0 if self._is_marked(kernel) else _SERIAL_SHARE
+        if parts := distribute(kernel, ranges, self._part, share):
             return self._variant(kernel, ranges, parts)
         raise Declined(self._conflicts(kernel.loop, ranges, legality))
 
+    def with_stamps(self, kernel: Kernel) -> Variant:
+        """In parallel, though stores collide in arrays that the loop never reads."""
+        ranges, policy = self._analyse(kernel), self._policy(kernel.loop)
+        legality = check_parallel(kernel.loop, ranges, policy, every=True)
+        suspects = (x.first.array for x in (*legality.conflicts, *legality.claimed.values()))
+        arrays = [array for array in suspects if is_only_stored(array, ranges)]
+        if arrays and (found := stamped(kernel, ranges, arrays)):
+            policy, parts = replace(policy, proof=arrays.__contains__), []
+            for each in found:
+                own = self._analyse(each)
+                parts.append(Part(each, own, check_parallel(each.loop, own, policy)))
+            if not any(part.legality and part.legality.conflict for part in parts):
+                return self._variant(kernel, ranges, parts)
+        raise Declined("It writes an array that decides where it stores.")
+
+    def mostly_in_order(self, kernel: Kernel) -> Variant:
+        """In order, but for any heavy part that is independent. No arrays may overlap."""
+        ranges, parts = self._analyse(kernel), []
+        if is_large(kernel, ranges):
+            parts = distribute(kernel, ranges, self._plain_part, _IN_ORDER_SHARE)
+        if all(part.legality for part in parts):  # then a run has refuted the parallel loop
+            parts = [Part(kernel, ranges, None)]
+        return self._variant(kernel, ranges, parts)
+
     def in_order(self, kernel: Kernel) -> Variant:
-        return self._variant(kernel, self._analyse(kernel), [(kernel.loop, None)])
+        ranges = self._analyse(kernel)
+        return self._variant(kernel, ranges, [Part(kernel, ranges, None)])
 
     def _analyse(self, kernel: Kernel) -> Ranges:
         ranges, root = analyse(kernel, self._preconditions), kernel.loop
@@ -133,42 +174,36 @@ class Planner:
         trusting = bool(candidate and candidate.options.assume_independent)
         return Policy(self._floats == "exact", trusting or loop.position.in_any_order)
 
-    def _distributed(self, kernel: Kernel, ranges: Ranges) -> list[tuple[Op, Legality | None]]:
-        """The parts of the loop, each with its legality if it is parallel. Empty if it stays whole.
+    def _part(self, kernel: Kernel) -> Part:
+        """Examine a part of the loop.
 
-        A mark asks that all of the loop run in parallel, and is refused if a part would not.
+        Unless a mark asks, no part is worth locked updates, or an array of sums in another order.
         """
-        loop = kernel.loop
-        if kernel.find("scan") or not (cuts := find_cuts(loop, ranges)):
-            return []
-        parts: list[tuple[Op, Legality]] = []
-        start = 0
-        for at, stop in itertools.pairwise([0, *cuts, len(loop.body.ops)]):
-            legality = self._check_parallel(alone := part(loop, at, stop), ranges)
-            if parts and bool(legality.conflict) == bool(parts[-1][1].conflict):
-                both = self._check_parallel(joined := part(loop, start, stop), ranges)
-                if legality.conflict or both.is_plain:
-                    parts[-1] = joined, both
-                    continue
-            parts.append((alone, legality))
-            start = at
-        works = [self._preconditions.value(native_work(op.body, ranges)) for op, _ in parts]
-        serial = sum(work for work, (_, x) in zip(works, parts, strict=True) if x.conflict)
-        allowed = 0 if self._candidates[loop.attribute.site].marked else 1 - _PARALLEL_SHARE
-        if serial > allowed * sum(works):
-            return []
-        return [(op, None if legality.conflict else legality) for op, legality in parts]
+        ranges = self._analyse(kernel)
+        legality = self._check_parallel(kernel.loop, ranges)
+        sizes = {array: _copied(array, steps, ranges) for array, steps in legality.updated.items()}
+        is_cheap = self._is_marked(kernel) or all(
+            size == ONE or (self._is_copied(size) and not array.type.is_float)
+            for array, size in sizes.items()
+        )
+        return Part(kernel, ranges, legality if is_cheap and not legality.conflict else None)
 
-    def _variant(
-        self, kernel: Kernel, ranges: Ranges, parts: Sequence[tuple[Op, Legality | None]]
-    ) -> Variant:
-        root = kernel.loop
-        kernels = [replace(kernel, body=exchange(kernel.body, root, loop)) for loop, _ in parts]
-        built = [
-            self._stage(x, ranges, legality)
-            for x, (_, legality) in zip(kernels, parts, strict=True)
-        ]
-        return self._variant_of(kernel, ranges, built, [x for _, x in parts if x])
+    def _plain_part(self, kernel: Kernel) -> Part:
+        """The same within a loop that has to keep CPython's bits, and cannot be refuted."""
+        ranges = self._analyse(kernel)
+        legality = None if kernel.loop.carried else self._check_parallel(kernel.loop, ranges)
+        return Part(kernel, ranges, legality if legality and legality.is_plain else None)
+
+    def _is_marked(self, kernel: Kernel) -> bool:
+        return self._candidates[kernel.loop.attribute.site].marked
+
+    def _is_copied(self, size: Poly) -> bool:
+        return self._preconditions.holds(-size + _MOST_COPIED)
+
+    def _variant(self, kernel: Kernel, ranges: Ranges, parts: Sequence[Part]) -> Variant:
+        built = [self._stage(*part) for part in parts]
+        legalities = [part.legality for part in parts if part.legality]
+        return self._variant_of(kernel, ranges, built, legalities, needs_host(parts))
 
     def _variant_of(
         self,
@@ -176,6 +211,7 @@ class Planner:
         ranges: Ranges,
         built: Sequence[tuple[Stage, WorkGroupInfo]],
         legalities: Sequence[Legality],
+        on_host: bool = False,
     ) -> Variant:
         root = kernel.loop
         loops = [op for op in root.body.walk() if self._is_candidate(op)]
@@ -204,7 +240,7 @@ class Planner:
             descending = compile_function(list(self._preconditions.symbols.values()), sizes)
         legalities = [*legalities, *(x.legality for x in infos)]
         refutations = {
-            array: reasons.refuted(found, self._variable(root))
+            array: reasons.refuted(found, ranges, self._variable(root))
             for legality in legalities
             for array, found in legality.claimed.items()
         }
@@ -213,7 +249,7 @@ class Planner:
         unmarked = [why for label, why in settled.items() if why and label.site not in marked]
         shapeless = self._tile and any(stage.loops and not stage.block for stage in stages)
         untiled = reasons.untiled(self._tile) if shapeless else None
-        plan = Plan(kernel, stages, ranges, self._floats)
+        plan = Plan(kernel, stages, ranges, self._floats, on_host)
         unpacks = _unpacks(root, parallel)
         counted = (ranges.loops[op.attribute] for op in root.body.walk() if op.kind == "for")
         is_ragged = any(loop.counter and not loop.last.fixed for loop in counted)
@@ -337,8 +373,7 @@ class Planner:
         if not all(self._preconditions.holds(-size + MAX_LOCAL) for size in sizes.values()):
             raise Declined(f"It makes a list or an array of over {MAX_LOCAL} items.")
         for array, steps in legality.updated.items() if legality else ():
-            size = ONE if all(step.is_fixed for step in steps.values()) else ranges.size(array)
-            if not array.local and self._preconditions.holds(-size + _MOST_COPIED):
+            if not array.local and self._is_copied(size := _copied(array, steps, ranges)):
                 sizes[array] = size
         kernel = after("remove_checks", clean(remove_checks(kernel, ranges)))
         stage = Stage(

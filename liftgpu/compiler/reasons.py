@@ -7,7 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from liftgpu.analysis.dependence.dependence import Dependence, has_only_anti_dependences
+from liftgpu.analysis.dependence.dependence import (
+    Dependence,
+    has_only_anti_dependences,
+    is_only_stored,
+)
 from liftgpu.analysis.ranges.ranges import Access, Ranges
 from liftgpu.errors import MOST_LISTED, Obstacle, Reason, UnsupportedUse, listed
 from liftgpu.ir.core import Label
@@ -45,7 +49,8 @@ def conflicts(found: Sequence[Dependence], ranges: Ranges, loop: Label, variable
     arrays, remedy = [x.first.array for x in found], ""
     if all(x.owner and has_only_anti_dependences(ranges, loop, x) for x in arrays):
         remedy = _read_from_copies(arrays)
-    return Reason(_first_few(list(causes), "dependence"), remedy)
+    colliding = all(is_only_stored(array, ranges) for array in arrays)
+    return Reason(_first_few(list(causes), "dependence"), remedy, colliding=colliding)
 
 
 def _read_from_copies(arrays: Sequence[Array]) -> str:
@@ -62,11 +67,11 @@ def unproved(found: Dependence, variable: str) -> Reason:
     return Reason(_undecided(found), "If they never are, pass `assume_independent=True`.")
 
 
-def refuted(found: Dependence, variable: str) -> Reason:
+def refuted(found: Dependence, ranges: Ranges, variable: str) -> Reason:
     """Explain a dependence that was undecided until a run showed a conflict."""
-    if found.distance:
-        return Reason(_met(found, variable))
-    return Reason(f"{_pair(found)}, and with these values they meet in the same element.")
+    cause = f"{_pair(found)}, and with these values they meet in the same element."
+    colliding = is_only_stored(found.first.array, ranges)
+    return Reason(_met(found, variable) if found.distance else cause, colliding=colliding)
 
 
 def _undecided(found: Dependence) -> str:

@@ -24,6 +24,7 @@ _IN_ORDER = "At other times it ran in order:"
 _REGION = "It runs as a region, with the loops inside it as kernels."
 _PROGRAM = "It runs as a region, with its array statements as kernels."
 _WAVEFRONT = "Its iterations depend on each other, so they run as a wavefront."
+_STAMPED = "Its stores collide, so a first pass finds the last iteration to store to each element."
 _INTERCHANGED = (
     "Its iterations depend on each other, so each element of the loops inside it goes through them "
     "in order."
@@ -161,11 +162,14 @@ class CallStats:
             reason += f" {_WAVEFRONT}"
         if dispatch.variant.plan.is_interchanged:
             reason += f" {_INTERCHANGED}"
-        if len(stages) > 1:
+        reason = str(dispatch.obstacle or reason)
+        if stages[0].kernel.stamps:
+            reason += f" {_STAMPED}"
+        elif len(stages) > 1:
             serial = sum(not stage.loops for stage in stages)
             reason += f" It is distributed into {len(stages)} loops"
             reason += f", of which {serial} must run in order." if serial else "."
-        first = own, not dispatch.obstacle, str(dispatch.obstacle or reason)
+        first = own, not dispatch.obstacle, reason
         for entry, parallel, why in (first, *self._within(site, dispatch)):
             if run.completed:
                 _ran(entry, device, parallel, why)

@@ -28,6 +28,8 @@ _NEGLIGIBLE = 1 << 27  # some tens of milliseconds, where there is less to be ha
 _ON_SEVERAL, _ON_A_CLUSTER = 3, 64  # entries that one costs there
 
 _GAIN = 4  # of running in parallel
+_LEAST_STAMPING = 12  # the work of an iteration that only leaves a stamp
+_LOCKED = 16  # times its work, a pass for stamps takes on cores, which lock each of them
 _FEW_ITEMS = 256  # too few to fill a device
 _ENOUGH_ITEMS = 32
 _BULKY = 1 << 22  # bytes in the arrays that an iteration makes, which no thread has a cache for
@@ -73,6 +75,33 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
     if device == "cpu" or _repacks(job, variant):
         return _is_affordable(overhead, device, _NEGLIGIBLE)
     return _is_affordable(descent.overhead, device)
+
+
+def repays_stamps(job: Job, device: str) -> bool:
+    """Whether a loop whose stores collide is better in parallel, with a first pass for stamps.
+
+    Of the job in order, it says whether the least possible pass would be repaid.
+    """
+    if _leaves_the_host(job, device):
+        return True
+    stamping = job.sizes.stages[0].work if job.plan.stages[0].kernel.stamps else _LEAST_STAMPING
+    return job.sizes.work >= _LOCKED * stamping
+
+
+def does_without_stamps(job: Job, variant: Variant, device: str, sites: Mapping[int, Site]) -> bool:
+    """Whether such a loop is better in order, if nobody has marked it.
+
+    It may still have a parallel part, or offload inner loops. Or its iterations may be too few or
+    too uneven to share out, as those of a sieve are.
+    """
+    if job.count < _FEW_ITEMS or not job.plan.predictable:
+        return True
+    is_distributed = job.plan.parallel and not _leaves_the_host(job, device)
+    return is_distributed or descends(job, variant, device, sites)
+
+
+def _leaves_the_host(job: Job, device: str) -> bool:
+    return device not in (AUTO, "cpu") or bool(job.home)
 
 
 def prefers_program(job: Job, device: str) -> bool:

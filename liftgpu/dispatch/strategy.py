@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -81,10 +82,12 @@ class Strategy:
                 obstacle = declined.reason
             else:
                 return self._parallel(job, variant)
+        frame = frame._replace(locals={**frame.locals, TRIP_BUDGET: self.trips.budget})
+        if obstacle.colliding and (choice := self._stamped(frame)):
+            return choice
         self.give_up(obstacle)
         if site.options.strict:  # so that the loops inside get to raise
             raise Declined(obstacle)
-        frame = frame._replace(locals={**frame.locals, TRIP_BUDGET: self.trips.budget})
         try:
             job, variant = site.compiler.in_order(frame)
         except Declined as declined:
@@ -108,6 +111,24 @@ class Strategy:
             raise Declined(_INNER)
         job.indivisible = self.site.options.strict and bool(variant.refutations)
         return self._with_inner(Choice(job, variant))
+
+    def _stamped(self, frame: Frame) -> Choice | None:
+        """Run in parallel a loop whose stores collide, if that is demanded or pays."""
+        site, device = self.site, self._device
+        is_demanded = site.options.strict and (site.marked or not site.inner)
+        with contextlib.suppress(Declined):
+            if not is_demanded:
+                job, variant = site.compiler.in_order(frame)
+                if not levels.repays_stamps(job, device):
+                    return None
+                if not site.marked and levels.does_without_stamps(
+                    job, variant, device, self._sites
+                ):
+                    return None
+            job, variant = site.compiler.parallel(frame, with_stamps=True)
+            if is_demanded or levels.repays_stamps(job, device):
+                return self._parallel(job, variant)
+        return None
 
     def _with_inner(self, choice: Choice) -> Choice:
         for number, reason in choice.variant.inner.items():

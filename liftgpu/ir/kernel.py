@@ -81,7 +81,7 @@ class Array:
 
 @dataclass(frozen=True)
 class Temporary:
-    """An array of one axis, which one stage of a run fills for later ones.
+    """A dense array that one stage of a run fills for later ones.
 
     It has an element for each iteration of the run, or else a zeroed one for each element of the
     array that it `shadows`.
@@ -257,6 +257,11 @@ class Kernel:
     @cached_property
     def is_strip_mined(self) -> bool:
         return any(op.kind == "strip" for op in self.loop.body.ops)
+
+    @property
+    def stamps(self) -> list[Array]:
+        """The temporaries that say which iteration stores last to each element of an array."""
+        return [temporary.array for temporary in self.temporaries if temporary.shadows]
 
     @property
     def polls(self) -> bool:

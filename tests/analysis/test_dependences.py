@@ -103,10 +103,10 @@ def test_what_cannot_be_decided_may_be_assumed():
     "body",
     [
         "a[i - 20] = i + a[i - 20] / 2",
-        "a[i // 2] = i",
+        "a[i // 2] *= i",
         "a[np.uint8(i) * 16] *= 2",
-        "a[(i + 3) % 30] = i",
-        "for j in range(2): a[(j * (n - 1) + i) // 3] = i",
+        "a[(i + 3) % 30] *= i",
+        "for j in range(2): a[(j * (n - 1) + i) // 3] *= i",
     ],
 )
 def test_subscripts_that_wrap_or_fold(body, device):

@@ -226,7 +226,7 @@ def test_an_inner_product_of_arrays_that_differ_in_shape():
     "body", ["m = a[:, 0] > 4; b[m] = a[m] * 2", "b *= a; b[a[:, 0].astype(int), 1:] = 0"]
 )
 def test_a_scatter_whose_order_cannot_matter_runs_in_parallel(device, body, monkeypatch):
-    monkeypatch.delattr(Planner, "in_order")
+    monkeypatch.setattr(Planner, "in_order", None)
     fused(body, [reals(GRID), reals(GRID, seed=1)], device)
 
 

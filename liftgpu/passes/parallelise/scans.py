@@ -16,12 +16,13 @@ from liftgpu.analysis.recurrences.carried import Merges
 from liftgpu.analysis.recurrences.running import Running, follow, steers
 from liftgpu.errors import Declined, Recurrence
 from liftgpu.ir.builder import Builder, constant
-from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
+from liftgpu.ir.core import LOOPS, Block, Label, Op, Value
 from liftgpu.ir.kernel import Array, Effect, Kernel, kinds_with
 from liftgpu.ir.operators import PRIMITIVES, identity
 from liftgpu.ir.rewrite import clone, exchange, rewrite, substitute
 from liftgpu.passes.cleanup import clean_block
 from liftgpu.passes.parallelise.running_sums import read_from_scan
+from liftgpu.passes.parallelise.slices import protect
 from liftgpu.passes.parallelise.treatments import check_not_negative_zero
 
 _EFFECTS = kinds_with(Effect.WRITES | Effect.OUTPUTS | Effect.ALLOCATES) | {"check", "claim"}
@@ -137,19 +138,8 @@ def _guarded(head: Block, running: Sequence[Running], inits: Sequence[Value]) ->
 
     def rule(op: Op) -> Iterable[Op]:
         builder = Builder(op.position)
-        check, apply = builder.check, builder.apply
-        if op.kind == "wrap":
-            index, length = op.operands
-            check(apply("lt", index, length))
-            check(apply("le", apply("neg", length), index))
-        elif op.kind == "load":
-            for index, length in zip(op.operands, op.attribute.shape, strict=True):
-                check(apply("lt", index, length))
-                check(apply("le", integer(0), index))
-        elif op.kind == "for" and op.operands[2] not in (integer(1), integer(-1)):
-            check(apply("ne", op.operands[2], integer(0)))
-            check(apply("can_add", *op.operands[1:3]))
-        elif op in fragile:
+        protect(builder, op)
+        if op in fragile:
             check_plain(builder, fragile[op])
         return (*builder.ops, op)
 
