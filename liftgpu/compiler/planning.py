@@ -35,6 +35,7 @@ from liftgpu.passes.cleanup import clean
 from liftgpu.passes.headroom import bound_updates
 from liftgpu.passes.parallelise.forwarding import scan_stores
 from liftgpu.passes.parallelise.treatments import limit_sizes, treat
+from liftgpu.passes.workgroups.classes import merge_classes
 from liftgpu.passes.workgroups.distribute import pin_shapes
 from liftgpu.passes.workgroups.endings import compute_endings
 from liftgpu.passes.workgroups.rounds import unroll_rounds
@@ -98,6 +99,7 @@ class Planner:
             kernel = after("pin_shapes", pin_shapes(kernel, self._analyse(kernel)))
             kernel = after("unroll_rounds", unroll_rounds(kernel, self._analyse(kernel)))
             kernel = after("compute_endings", compute_endings(kernel))
+            kernel = after("merge_classes", merge_classes(kernel))
         ranges = self._analyse(kernel)
         legality = check_parallel(kernel.loop, ranges, self._policy(kernel.loop), every=True)
         if legality.is_likely_dependent and (stage := self._wavefront(kernel, ranges)):

@@ -27,6 +27,8 @@ REDUCED = {
         "for x in items(37): out[g * m + x] = row[x] / s",
     ),
     "sum from an int": ("s = 0", "m", "s += np.float32(a[t + g])", "out[g] = s"),
+    "some terms, from an int": ("s = 0", "m", "if a[t] > 70 + g: s += a[t]", "out[g] = s"),
+    "maximum from an int": ("s = 0", "m", "s = max(s, a[t] - 70 - g)", "out[g] = s + 2**53 + 1"),
     "sum of many": ("s = 1.0", BY_DATA, "for k in range(keys[t]): s += a[k]", "out[g] = s"),
     "count and bits": (
         "n, bits, some = 0, np.uint8(0), False",
@@ -58,6 +60,12 @@ SCANNED = {
         BY_DATA,
         "if keys[t] > best: best, at = keys[t], t",
         "counts[g] = best + 10 * at",
+    ),
+    "best from an int": (
+        "best, at = -1, -1",
+        "m",
+        "if a[t] - 70 - g > best: best, at = a[t] - 70 - g, t",
+        "out[g] = best + 10 * at",
     ),
     "last least": (
         "best, at = 99.0, (0, 0)",
