@@ -42,7 +42,7 @@ static f64 lg_extreme_of(const f64 *terms, i64 count, i64 sign) {
 enum {
     LG_EXPECT, LG_WITHIN, LG_ALIGNED, LG_SET, LG_COPY, LG_ADD, LG_INDEX, LG_READ, LG_QUEUE, LG_FLUSH,
     LG_FETCH, LG_SETTLE, LG_SUM_REALS, LG_SUM_INTS, LG_SUM_WRAPPING, LG_LAST, LG_PICK, LG_SUM_ARRAY,
-    LG_EXTREME, LG_DONE
+    LG_EXTREME, LG_CALL, LG_LOG, LG_DONE
 };
 enum { LG_AS_WORD, LG_AS_FLOAT, LG_AS_INT, LG_AS_BOOL };
 
@@ -68,6 +68,7 @@ typedef struct {
     i64 batch, most_words;
     lg_word **counters;
     i64 *commands;
+    bool (*call)(i64 number); /* of NumPy */
 } lg_machine;
 
 static void lg_queue(lg_machine *machine, const lg_instruction *step) {
@@ -104,6 +105,12 @@ static bool lg_settle(lg_machine *machine, i64 state) {
     machine->submitted = machine->settled = machine->queued = 0;
     machine->first_state = state;
     return is_sound;
+}
+
+/* A log is its length, and then pairs of words. */
+static void lg_append(i64 *log, i64 list, i64 item) {
+    i64 *const entry = log + 1 + 2 * log[0]++;
+    entry[0] = list, entry[1] = item;
 }
 
 static lg_word lg_read(const void *element, i64 type) {
@@ -172,6 +179,8 @@ static bool lg_event(i64 address, i64 number) {
         case LG_EXTREME:
             if (isnan(at->real = lg_extreme_of(at->pointer, step->first, step->second))) return false;
             break;
+        case LG_CALL: if (!machine->call(step->first)) return false; break;
+        case LG_LOG: lg_append(step->other, step->first, at->integer); break;
         case LG_DONE: machine->next = step->other; return true;
         default: if (!lg_merge_cells(step)) return false;
         }

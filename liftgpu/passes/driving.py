@@ -32,11 +32,12 @@ _EVENTS = frozenset(
         "choose",
         "library",
         "unbox",
+        "append",
         "return",
     }
 )
 _FROM_DATA = frozenset({"load", "offload", "library"})
-_NEVER = frozenset({"adopt", "append"})
+_NEVER = frozenset({"adopt"})
 
 
 class Driver(NamedTuple):

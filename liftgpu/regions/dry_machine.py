@@ -19,7 +19,7 @@ from liftgpu.ir.types import Scalar
 from liftgpu.regions.device_machine import job_for
 from liftgpu.regions.inner_loops import Entry, InnerLoops
 from liftgpu.regions.native.launches import suits_a_tape
-from liftgpu.regions.native.recorder import can_reduce
+from liftgpu.regions.native.recorder import is_in_a_word
 from liftgpu.regions.requests import Request, request
 from liftgpu.regions.runs import Source, work_of
 from liftgpu.regions.steps import SideExit
@@ -127,7 +127,11 @@ class DryMachine:
     def library(self, call: LibraryCall, arguments: list[Any]) -> Any:
         self.guessing = True
         self.waits += self._times
-        self.suits_a_tape &= can_reduce(call, arguments)
+        result = self._stand_in(call, arguments)
+        self.suits_a_tape &= is_in_a_word(result)
+        return result
+
+    def _stand_in(self, call: LibraryCall, arguments: list[Any]) -> Any:
         if not (asked := request(call, arguments)):
             result = call.stand_in(*arguments)
             self._note_calls(Calls("", 1, 0, sum(x.nbytes for x in leaves([arguments, result]))))
@@ -151,7 +155,7 @@ class DryMachine:
         return self._note_made(array, found)
 
     def append(self, target: list[Any], item: Any) -> None:
-        self.suits_a_tape = False
+        self.suits_a_tape &= is_in_a_word(item)
 
     def iterations(self, span: range | None) -> Iterable[int]:
         """A few iterations stand for all."""

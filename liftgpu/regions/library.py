@@ -56,6 +56,13 @@ class Library:
         self.seconds += perf_counter() - setup_seconds() - start
         return result
 
+    def on_host(self, call: LibraryCall, arguments: list[Any]) -> Any:
+        """Make a call in NumPy, and take no array of the program's for it."""
+        start = perf_counter()
+        result = self._in_numpy(call, arguments, is_priced=False)
+        self.seconds += perf_counter() - start
+        return result
+
     def _into_own_array(self, call: LibraryCall, arguments: list[Any], asked: Request) -> Any:
         """Return None if that is not possible. The array recurs, and so do launches that use it."""
         device, result = self._queue.device, self._take(asked.dtype, asked.shape or (1,))

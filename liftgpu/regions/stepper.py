@@ -78,9 +78,9 @@ class Stepper:
         self.first: Values = [*(frame.locals.get(x, UNBOUND) for x in self._names), (), 0]
         self._item = None if span is None else 0  # one of the class that a driver counts with
         self._tracer: Tracer | None = None
-        queue = machine.queue
-        if isinstance(queue.device, Device) and queue.device.has_native_queue and can_count(span):
-            self._tracer = Tracer(queue, machine.launcher, len(self._names), span, needs_driver)
+        device = machine.queue.device
+        if isinstance(device, Device) and device.has_native_queue and can_count(span):
+            self._tracer = Tracer(machine, len(self._names), span, needs_driver)
 
     @property
     def made(self) -> Collection[int]:
@@ -147,10 +147,11 @@ class Stepper:
         """
         assert self._tracer
         self._begin_step()
+        del self._machine.appended[values[-1] :]
         steps, (changing, slots, _) = self._tracer.play(_snapshot(item, values), most)
         count = len(self._names)
         attributes = tuple((*slot, x) for slot, x in zip(slots, changing[count + 1 :], strict=True))
-        values = [*changing[:count], attributes, values[-1]]
+        values = [*changing[:count], attributes, len(self._machine.appended)]
         self._machine.pool.keep(held_by(values))
         return steps, values
 

@@ -82,8 +82,10 @@ def check(f, device, played, least=0.8 * STEPS, steps=STEPS):
         "u, v = v, u\nif t % 3 == 1: continue\nstate.time += u[t % 40]",
         "for i in range(40): rows[(t + 1) % 2, i] = rows[t % 2, 39 - i] / 2 + v[i]",
         "for i in range(40):\n if v[i] > 5: k += i",
+        "u, v = v, u; x = u.mean() + np.median(v)\nif np.array_equal(u, v): break",
+        "u, v = v, u; kept.append(u[7])\nif t % 2: kept.append(t)",
     ],
-    ids=["swap", "rebinding", "attribute", "planes", "count"],
+    ids=["swap", "rebinding", "attribute", "planes", "count", "calls", "appends"],
 )
 def test_steps_run_natively(rest, driven, played):
     check(time_loop(STEP, rest), driven, played)
@@ -155,8 +157,9 @@ def test_a_loop_ends_at_the_step_that_converges(driven, played):
         "if t == 150: break",
         "if t % 50 == 49: kept.append(u + 1.0)",
         "k = k * 4 // 3 + 1",
+        "kept.append(u[3]); x = 1 / (t - 150)",
     ],
-    ids=["error", "fault", "break", "append", "big int"],
+    ids=["error", "fault", "break", "append", "big int", "after an append"],
 )
 def test_a_step_that_the_tape_lacks_is_undone_and_run_otherwise(late, driven, played):
     check(time_loop(STEP, "for i in range(40): u[i] += v[i] / 64", late), driven, played, least=100)

@@ -27,16 +27,18 @@ class _Field(enum.IntEnum):
     MOST_WORDS = enum.auto()
     COUNTERS = enum.auto()
     COMMANDS = enum.auto()
+    CALL = enum.auto()
 
 
 class Machine:
-    def __init__(self, queue: NativeQueue) -> None:
+    def __init__(self, queue: NativeQueue, call: int) -> None:
+        """`call` is the address of the function that calls NumPy."""
         self._queue = queue
         self._counters, self._commands = Words(MOST_COMMANDS), Words(2 * MOST_WORDS)
         self.words = Words(len(_Field))
         device = queue.context, queue.submit_address, queue.fetch_address, queue.batch
         buffers = MOST_WORDS, self._counters.at(0), self._commands.at(0)
-        self.words.array[_Field.DEVICE :] = *device, *buffers
+        self.words.array[_Field.DEVICE :] = *device, *buffers, call
 
     def start(self, event: int, state: int, fault_word: int) -> None:
         """`fault_word` is its address on the device, or 0 if no kernel can fault."""

@@ -7,8 +7,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from liftgpu.clock import perf_counter
+from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.regions.inner_loops import is_scalar
-from liftgpu.regions.launcher import Launcher
+from liftgpu.regions.native import appends
 from liftgpu.regions.native.launches import TapedLaunch
 from liftgpu.regions.native.machine import Machine
 from liftgpu.regions.native.program import NativeProgram
@@ -18,31 +19,34 @@ from liftgpu.regions.native.target import Target
 from liftgpu.regions.runs import work_of
 from liftgpu.runtime.memory.sharing import owner_of
 from liftgpu.runtime.memory.undo_log import UndoLog
+from liftgpu.specialise.host.libraries import leaves
 
 _LEAST_STEPS, _GROWTH = 64, 1 / 8  # of a run, which is lost if its last step stops midway
 # By whether the device is a GPU: the work between two safepoints, and what a launch counts for.
 _MOST_WORK = {False: 1 << 27, True: 1 << 36}
 _WORK_PER_LAUNCH = {False: 1 << 8, True: 1 << 23}
+_MOST_CALLED_BYTES, _BYTES_PER_CALL = 1 << 24, 1 << 14  # the same for calls to NumPy
 
 
 class Player:
     """Has the tape of one program, for as long as a region lasts."""
 
     def __init__(
-        self, program: NativeProgram, target: Target, launcher: Launcher, item: int, stride: int
+        self, program: NativeProgram, target: Target, machine: DeviceMachine, item: int, stride: int
     ) -> None:
         """Each step adds `stride` to the changing value at the position `item`."""
         self.program = program
         self._target = target
-        self._launcher = launcher
+        self._launcher = machine.launcher
+        self._appended = machine.appended
         self._numbers = Words(1 + MOST_CHANGING)
         onward = Instruction(Code.ADD, self._numbers.at(1 + item), first=stride)
-        self._recorder = Recorder(program.driver, self._numbers, [onward], target)
+        self._recorder = Recorder(program.driver, self._numbers, [onward], target, machine.calls)
         self._states: dict[Hashable, State] = {}
         self._tape: Tape | None = None
         self._steps = 0
         self._suspects = 0  # if not 0, a kernel faults within so many of the next steps
-        self._machine = Machine(target.queue)
+        self._machine = Machine(target.queue, self._recorder.calls.address)
 
     @property
     def _launches(self) -> list[TapedLaunch]:
@@ -61,8 +65,9 @@ class Player:
 
     def uses_any(self, arrays: Iterable[int]) -> bool:
         """Whether it launches with, or reads, arrays with these ids."""
-        used = (part.host for launch in self._launches for part in launch.job.whole)
-        return not {id(owner_of(x)) for x in (*used, *self._target.read)}.isdisjoint(arrays)
+        used = [part.host for launch in self._launches for part in launch.job.whole]
+        used += *self._target.read, *leaves(self._recorder.calls.arguments)
+        return not {id(owner_of(x)) for x in used}.isdisjoint(arrays)
 
     def play(self, now: Snapshot, most: int) -> tuple[int, bool, Snapshot]:
         """Run up to so many steps.
@@ -89,6 +94,7 @@ class Player:
                 assert again == done and is_sound
         finally:
             undo_log.commit()
+        self._appended += self._recorder.appends.read()
         self._count(done, perf_counter() - start)
         self._suspects = max(self._suspects - done, 0) if done == count else 0
         return done, done < count, self._snapshot()
@@ -99,6 +105,10 @@ class Player:
         step, is_gpu = self._recorder.longest, self._target.device.is_gpu
         work = step.work + (step.launches + 2) * _WORK_PER_LAUNCH[is_gpu]
         limits = [_MOST_WORK[is_gpu] // work]
+        if step.appends:
+            limits.append(appends.CAPACITY // step.appends)
+        if step.calls:
+            limits.append(_MOST_CALLED_BYTES // (step.called_bytes + step.calls * _BYTES_PER_CALL))
         if self._recorder.may_stop_midway:
             limits.append(max(round(self._steps * _GROWTH), _LEAST_STEPS))
         if self._suspects:
@@ -125,6 +135,7 @@ class Player:
         self._numbers.array[: 1 + len(changing)] = [state.number, *map(word_of, changing)]
         can_fault = any(launch.job.plan.can_fault for launch in self._launches)
         fault_word = self._target.status.pointer if can_fault else 0
+        self._recorder.appends.clear()
         self._machine.start(self._tape.address_of(state.events), state.number, fault_word)
         return self.program.run(self._machine.words, self._recorder.words, count)
 
@@ -140,6 +151,6 @@ class Player:
             launch.runs.array.fill(0)
 
     def close(self) -> None:
-        with contextlib.closing(self._target):
+        with contextlib.closing(self._target), contextlib.closing(self._recorder.calls):
             for launch in self._launches:
                 launch.close()

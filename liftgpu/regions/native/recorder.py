@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.ir.core import Value
-from liftgpu.ir.program import LibraryCall
 from liftgpu.ir.types import NUMBERS, Scalar
 from liftgpu.passes.driving import BEGIN, IN_A_WORD, UNKNOWN, Driver
 from liftgpu.regions.executor import Note
 from liftgpu.regions.inner_loops import is_scalar, plain
 from liftgpu.regions.launcher import Launched
+from liftgpu.regions.library import Library
+from liftgpu.regions.native.appends import Appends
+from liftgpu.regions.native.calls import Calls
 from liftgpu.regions.native.launches import Operand, TapedLaunch
 from liftgpu.regions.native.machine import MOST_COMMANDS, MOST_WORDS
 from liftgpu.regions.native.tape import (
@@ -29,9 +31,11 @@ from liftgpu.regions.native.tape import (
 )
 from liftgpu.regions.native.target import Target
 from liftgpu.regions.runs import work_of
+from liftgpu.runtime.devices.device import FETCHED_BYTES
 from liftgpu.runtime.launch.batch import Tally
 from liftgpu.runtime.memory.in_place import is_addressable
 from liftgpu.runtime.memory.job import Job
+from liftgpu.specialise.host.libraries import leaves
 
 MOST_LAUNCHES = 1024  # in a step
 MOST_CHANGING = 512  # values
@@ -44,7 +48,7 @@ _READS = {
     np.int32: 2,
     np.bool_: 3,
 }  # as `lg_read` has it
-# The functions of a whole array that a tape has, each with its instruction and that one's `second`.
+# The functions of an array of doubles that need no call, with their instructions and `second`s.
 _REDUCTIONS: dict[Any, tuple[Code, int]] = {
     **dict.fromkeys((np.sum, _ND.sum), (Code.SUM_ARRAY, 0)),
     **dict.fromkeys((np.max, np.amax, _ND.max), (Code.EXTREME, 1)),
@@ -84,13 +88,30 @@ class Size(NamedTuple):
 
     work: int = 0
     launches: int = 0
+    calls: int = 0
+    called_bytes: int = 0  # in their operands
+    appends: int = 0
+
+    @staticmethod
+    def of(step: Step) -> Size:
+        works = [work_of(x.job) for x in step.trace if isinstance(x, Launched)]
+        notes = [x for x in step.trace if isinstance(x, Note)]
+        called = [x.operands for x in notes if _is_call(x)]
+        called_bytes = sum(x.nbytes for x in leaves(called))
+        appends = sum(x.op.kind == "append" for x in notes)
+        return Size(sum(works), len(works), len(called), called_bytes, appends)
 
 
 class Recorder:
     """`numbers` has the number of the present state, and then a word for each changing value."""
 
     def __init__(
-        self, driver: Driver, numbers: Words, ending: Sequence[Instruction], target: Target
+        self,
+        driver: Driver,
+        numbers: Words,
+        ending: Sequence[Instruction],
+        target: Target,
+        library: Library,
     ) -> None:
         """The `ending` is of every step."""
         self._driver = driver
@@ -98,18 +119,20 @@ class Recorder:
         self._ending = ending
         self._target = target
         self.words = Words(driver.words)
+        self.appends = Appends()
+        self.calls = Calls(library, self.words)
         self.launches: dict[tuple[Job, frozenset[int]], tuple[TapedLaunch, Tally]] = {}
         self.longest = Size()  # of the steps
         self.may_stop_midway = False  # after some of a step's kernels have run
 
     def add(self, step: Step, before: State, after: State) -> None:
         """Raises `Unrecordable`, and then leaves at most a path that leads nowhere."""
-        works = [work_of(x.job) for x in step.trace if isinstance(x, Launched)]
-        if len(works) > MOST_LAUNCHES or len(step.trace) > _MOST_EVENTS:
+        size = Size.of(step)
+        if size.launches > MOST_LAUNCHES or len(step.trace) > _MOST_EVENTS:
             raise Unrecordable
-        self.longest = Size(*map(max, self.longest, (sum(works), len(works))))
+        self.longest = Size(*map(max, self.longest, size))
         changing = *before.example.changing, *after.example.changing
-        if len(changing) > MOST_CHANGING or not all(map(_fits_a_word, filter(is_scalar, changing))):
+        if len(changing) > MOST_CHANGING or not all(map(is_in_a_word, filter(is_scalar, changing))):
             raise Unrecordable
         before.events[:] = before.events or [Event(BEGIN, (), list(self._beginning(step)))]
         moving = self._driver.moving(place for _, place in step.numbers)
@@ -151,6 +174,7 @@ class Recorder:
                 yield Instruction(Code.COPY, self._numbers.at(1 + position), self.words.at(k))
         yield Instruction(Code.SET, self._numbers.at(0), first=after.number)
         yield from self._ending
+        yield self.appends.settling
         yield Instruction(Code.SETTLE, first=after.number)
 
     def _event(
@@ -173,7 +197,14 @@ class Recorder:
                 return [], [Instruction(Code.COPY, words.at(1), words.at(0))]
             case "load":
                 return [], [*self._before_reading(note.array, written), *self._load(note)]
+            case "append":
+                column, item = note.operands
+                if not is_in_a_word(item):
+                    raise Unrecordable
+                return [], [self.appends.logging(column.objects[0], type(item), words.at(1))]
             case "library":
+                if _is_call(note):
+                    return self._call(note, written)
                 return [], self._reduction(note, written)
         deciding = len(note.operands) // 2 if op.kind == "choose" else len(note.operands)
         return [Guard.exactly(*x) for x in enumerate(note.operands[:deciding])], results
@@ -215,19 +246,31 @@ class Recorder:
         array, result = note.array, self.words.at(len(note.operands))
         if array.dtype.type not in _READS or not is_addressable(array):
             raise Unrecordable
-        place = self._target.place(array, array.itemsize)
+        place = self._target.place(array)
         yield Instruction(Code.COPY, result, place.address)
         for k, stride in enumerate(array.strides):
             yield Instruction(Code.INDEX, result, self.words.at(k), stride)
         yield Instruction(Code.FETCH, result, place.needs_fetching, array.itemsize)
         yield Instruction(Code.READ, result, first=_READS[array.dtype.type])
 
-    def _reduction(self, note: Note, written: Sequence[NDArray[Any]]) -> list[Instruction]:
-        if not can_reduce(note.op.attribute, note.operands):
+    def _call(
+        self, note: Note, written: Sequence[NDArray[Any]]
+    ) -> tuple[list[Guard], list[Instruction]]:
+        if len(note.results) != 1 or not is_in_a_word(note.results[0]):
             raise Unrecordable
+        number = self.calls.add(note.op.attribute, note.operands, note.results[0])
+        flushing = [
+            x for array in leaves(note.operands) for x in self._before_reading(array, written)
+        ]
+        spare = self.words.at(len(note.operands))
+        waiting = Instruction(Code.SET, spare, first=spare), Instruction(Code.FETCH, spare)
+        guards = [Guard.exactly(*x) for x in enumerate(note.operands)]
+        return guards, [*flushing, *waiting, Instruction(Code.CALL, first=number)]
+
+    def _reduction(self, note: Note, written: Sequence[NDArray[Any]]) -> list[Instruction]:
         (array,) = note.operands
         code, sign = _REDUCTIONS[note.op.attribute.function]
-        place, result = self._target.place(array, array.nbytes), self.words.at(1)
+        place, result = self._target.place(array), self.words.at(1)
         return [
             *self._before_reading(array, written),
             Instruction(Code.COPY, result, place.address),
@@ -236,13 +279,17 @@ class Recorder:
         ]
 
 
-def can_reduce(call: LibraryCall, arguments: Sequence[Any]) -> bool:
-    """Whether a tape can make this call."""
-    if call.function not in _REDUCTIONS or [*map(type, arguments)] != [np.ndarray]:
+def _is_call(note: Note) -> bool:
+    """Whether it is one of NumPy's functions, and none that the driver has itself."""
+    if note.op.kind != "library":
         return False
-    (array,) = arguments
-    return bool(array.dtype == np.float64 and array.flags.carray and array.size)
+    if note.op.attribute.function not in _REDUCTIONS or [*map(type, note.operands)] != [np.ndarray]:
+        return True
+    (array,) = note.operands
+    is_plain = array.dtype == np.float64 and array.flags.carray
+    return not (is_plain and 0 < array.nbytes <= FETCHED_BYTES)
 
 
-def _fits_a_word(number: Any) -> bool:
-    return NUMBERS[type(number)] in IN_A_WORD
+def is_in_a_word(value: Any) -> bool:
+    """Whether it is a number that a driver can hold."""
+    return is_scalar(value) and NUMBERS[type(value)] in IN_A_WORD

@@ -47,6 +47,8 @@ class Code(enum.IntEnum):
     PICK = enum.auto()  # take such a pair from `other` if its option is `first`
     SUM_ARRAY = enum.auto()  # replace the address of `first` doubles by their sum
     EXTREME = enum.auto()  # the greatest of those, or the least if `second` is -1
+    CALL = enum.auto()  # make the call to NumPy that has the number `first`
+    LOG = enum.auto()  # add `first` and the word `at` to the log `other`
     DONE = enum.auto()  # the next event is looked for at `other`
 
 

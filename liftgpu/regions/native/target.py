@@ -65,21 +65,15 @@ class Target:
             x._replace(cells=slice(x.cells.start + shift, x.cells.stop + shift)) for x in stages
         ]
         first, end = moved[0].cells.start, moved[-1].cells.stop
-        self._check_size((end - first) * CELL.itemsize)
-        if end > _CELLS:
+        if end > _CELLS or (end - first) * CELL.itemsize > FETCHED_BYTES:
             raise Unrecordable
         self._used_cells = end - 1
         return moved
 
-    def place(self, array: NDArray[Any], size: int) -> Place:
-        """Note an array of which the tape reads so many bytes at once."""
-        self._check_size(size)
+    def place(self, array: NDArray[Any]) -> Place:
+        """Note an array that the tape reads."""
         _, words = self._places.setdefault(identity(array), (array, Words(2)))
         return Place(words.at(0), words.at(1))
-
-    def _check_size(self, size: int) -> None:
-        if self._is_remote and size > FETCHED_BYTES:
-            raise Unrecordable
 
     @property
     def read(self) -> list[NDArray[Any]]:

@@ -9,14 +9,13 @@ from liftgpu.compiler.programs import CompiledProgram
 from liftgpu.errors import DeviceError
 from liftgpu.ir.items import Span
 from liftgpu.ir.types import Type
+from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.regions.executor import Executable
-from liftgpu.regions.launcher import Launcher
 from liftgpu.regions.native.player import Player
 from liftgpu.regions.native.program import NativeProgram, native_of
 from liftgpu.regions.native.recorder import Snapshot, Step
 from liftgpu.regions.native.tape import Unrecordable
 from liftgpu.regions.native.target import Target
-from liftgpu.regions.queue import Queue
 from liftgpu.regions.steps import SideExit
 from liftgpu.runtime.cost.workload import LEAST_DRIVEN_STEPS, MOST_DRIVEN_WORK, is_light
 from liftgpu.runtime.devices import registry
@@ -46,18 +45,19 @@ class Tracer:
     """Serves one run of a region, whose span is one that a driver `can_count`."""
 
     def __init__(
-        self, queue: Queue, launcher: Launcher, item: int, span: Span | None, is_needed: bool
+        self, machine: DeviceMachine, item: int, span: Span | None, is_needed: bool
     ) -> None:
         """`item` is the position of the loop's own among the changing values.
 
         A driver `is_needed` if the region would not repay its steps without one.
         """
         self._is_needed = is_needed
-        assert isinstance(queue.device, Device)
-        self._queue = queue
-        self._backend = "cuda" if queue.device.is_gpu else "cpu"
+        device = machine.queue.device
+        assert isinstance(device, Device)
+        self._machine = machine
+        self._backend = "cuda" if device.is_gpu else "cpu"
         self._is_possible = True
-        self._launcher = launcher
+        self._launcher = machine.launcher
         self._item = item
         self._span = span
         self._player: Player | None = None
@@ -87,11 +87,11 @@ class Tracer:
             self.close()
             stride = self._span.step if isinstance(self._span, range) else 0
             try:
-                target = Target(self._queue)
+                target = Target(self._machine.queue)
             except DeviceError:
                 self._is_possible = False
                 return None
-            self._player = Player(native, target, self._launcher, self._item, stride)
+            self._player = Player(native, target, self._machine, self._item, stride)
         self._recordings += 1
         self._launcher.trace = []
         return native.traced
