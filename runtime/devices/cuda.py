@@ -148,21 +148,16 @@ class Cuda(Accelerator):
     def pointer(self, buffer: Any) -> int:
         return int(buffer)
 
-    def _take_stream(self) -> Any:
-        """Return one that nothing else is using. It waits for the default stream."""
-        try:
-            return self._streams.pop()
-        except IndexError:
-            return self._driver.Stream()
-
-    def _finish(self, stream: Any) -> None:
-        stream.synchronize()
-        self._streams.append(stream)
-
     @contextlib.contextmanager
     def _stream(self) -> Iterator[Any]:
-        yield (stream := self._take_stream())
-        self._finish(stream)
+        """One that no other thread is using. It waits for the default stream, and is waited for."""
+        try:
+            stream = self._streams.pop()
+        except IndexError:
+            stream = self._driver.Stream()
+        yield stream
+        stream.synchronize()
+        self._streams.append(stream)
 
     def run(self, launches: Sequence[Any]) -> float:
         with self._stream() as stream:
@@ -173,7 +168,10 @@ class Cuda(Accelerator):
         self, uploads: Sequence[Copy], launches: Sequence[Any], downloads: Sequence[Copy]
     ) -> float:
         """Use one stream and the host's clock, as two events take longer than a short kernel."""
-        stream = self._take_stream()
+        try:
+            stream = self._streams.pop()
+        except IndexError:
+            stream = self._driver.Stream()
         for buffer, host, offset in uploads:
             self._driver.memcpy_htod_async(int(buffer) + offset, host, stream)
         start = perf_counter()
@@ -238,19 +236,13 @@ class Cuda(Accelerator):
     def _side_stream(self) -> Any:
         return self._driver.Stream(_NON_BLOCKING)
 
-    def start_upload(self, buffer: Any, host: NDArray[Any], offset: int) -> Callable[[], None]:
-        self._driver.memcpy_htod_async(int(buffer) + offset, host, stream := self._take_stream())
-        return functools.partial(self._finish, stream)
-
-    def start_download(self, host: NDArray[Any], buffer: Any, offset: int) -> Callable[[], None]:
-        self._driver.memcpy_dtoh_async(host, int(buffer) + offset, stream := self._take_stream())
-        return functools.partial(self._finish, stream)
-
     def upload(self, buffer: Any, host: NDArray[Any], offset: int) -> None:
-        self.start_upload(buffer, host, offset)()
+        with self._stream() as stream:
+            self._driver.memcpy_htod_async(int(buffer) + offset, host, stream)
 
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
-        self.start_download(host, buffer, offset)()
+        with self._stream() as stream:
+            self._driver.memcpy_dtoh_async(host, int(buffer) + offset, stream)
 
     def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
         copy = self._driver.Memcpy2D()

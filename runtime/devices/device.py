@@ -414,18 +414,6 @@ class Accelerator(Device):
         """Host memory that the device copies to and from at the full speed of the bus."""
         return np.empty(size, np.uint8)
 
-    def start_upload(self, buffer: Any, host: NDArray[np.uint8], offset: int) -> Callable[[], None]:
-        """Start a copy from `pinned` memory, and return a function that waits for it."""
-        self.upload(buffer, host, offset)
-        return lambda: None
-
-    def start_download(
-        self, host: NDArray[np.uint8], buffer: Any, offset: int
-    ) -> Callable[[], None]:
-        """The reverse."""
-        self.download(host, buffer, offset)
-        return lambda: None
-
     @functools.cached_property
     def _zeros(self) -> NDArray[np.uint8]:
         zeros = self.pinned(INTERRUPT_BYTES)

@@ -1,8 +1,9 @@
 """Copies between contiguous host arrays and a device's buffers.
 
 A driver copies ordinary memory through a pinned buffer of its own with one thread, at a fraction
-of the bus's speed. Large copies go through a ring of pinned buffers instead, a piece at a time. The
-native threads of `cpu` fill or empty one while the bus is busy with the others.
+of the bus's speed. Large copies go through pooled pinned buffers instead, which the native threads
+of `cpu` fill and empty. A few of Python's threads take turns at that, so that the bus is kept busy
+meanwhile; more of them would only queue for the GIL.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections import deque
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -26,83 +27,36 @@ from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.pool import Lease
 
 STAGED_BYTES = 2 << 20  # and more
-_PIECE_BYTES, _RING = 8 << 20, 4
-_THREADS = 3  # that take chunks of a job. More would only queue for the GIL
+CHUNK_BYTES = 32 << 20
+_THREADS = 3
+
+_thread = threading.local()
 
 _Bytes = NDArray[np.uint8]
 
 
 def upload(device: Device, buffer: Any, host: NDArray[Any], offset: int = 0) -> None:
-    if not (device.is_gpu and host.nbytes >= STAGED_BYTES):
-        device.upload(buffer, _bytes(host), offset)
-        return
-    assert isinstance(device, Accelerator)
-    with _Ring(device) as ring:
-        for start, piece in _pieces(host):
-            memory = ring.next(len(piece))
-            copy(memory, piece)
-            ring.until(device.start_upload(buffer, memory, offset + start))
+    data = _bytes(host)
+
+    def move(chunk: slice) -> None:
+        with device.active(), pinned(device, len(data[chunk])) as memory:
+            copy(memory, data[chunk])
+            device.upload(buffer, memory, offset + chunk.start)
+
+    if not (device.is_gpu and _in_chunks(len(data), move)):
+        device.upload(buffer, data, offset)
 
 
 def download(device: Device, host: NDArray[Any], buffer: Any, offset: int) -> None:
-    if not (device.is_gpu and host.nbytes >= STAGED_BYTES):
-        device.download(_bytes(host), buffer, offset)
-        return
-    assert isinstance(device, Accelerator)
-    with _Ring(device) as ring:
-        for start, piece in _pieces(host):
-            memory = ring.next(len(piece))
-            wait = device.start_download(memory, buffer, offset + start)
-            ring.until(wait, then=functools.partial(copy, piece, memory))
-
-
-def _pieces(host: NDArray[Any]) -> Iterator[tuple[int, _Bytes]]:
-    """The first and the last overlap with nothing, and each costs some tens of microseconds."""
     data = _bytes(host)
-    size = min(max(len(data) // _RING, STAGED_BYTES), _PIECE_BYTES)
-    return ((start, data[start : start + size]) for start in range(0, len(data), size))
 
+    def move(chunk: slice) -> None:
+        with device.active(), pinned(device, len(data[chunk])) as memory:
+            device.download(memory, buffer, offset + chunk.start)
+            copy(data[chunk], memory)
 
-class _Ring:
-    """Pinned buffers that the bus is busy with. Leaving it waits for them all."""
-
-    def __init__(self, device: Accelerator) -> None:
-        self._device = device
-        self._leases = deque[Lease]()
-        self._busy = deque[tuple[Callable[[], None], Callable[[], None] | None]]()
-
-    def __enter__(self) -> _Ring:
-        return self
-
-    def next(self, size: int) -> _Bytes:
-        """Return a buffer, once the oldest is free if there are enough."""
-        if len(self._busy) == _RING:
-            self._finish_oldest()
-        self._leases.append(lease := lease_pinned(self._device, size))
-        memory: _Bytes = lease.buffer[:size]
-        return memory
-
-    def until(self, wait: Callable[[], None], then: Callable[[], None] | None = None) -> None:
-        """The latest buffer is busy until `wait` returns, and is needed for what comes `then`."""
-        self._busy.append((wait, then))
-
-    def _finish_oldest(self) -> None:
-        wait, then = self._busy.popleft()
-        wait()
-        if then:
-            then()
-        self._device.staging.give(self._leases.popleft())
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        try:
-            while self._busy and not error:
-                self._finish_oldest()
-        finally:
-            for wait, _ in self._busy:
-                with contextlib.suppress(DeviceError), self._device.active():
-                    wait()
-            while self._leases:
-                self._device.staging.give(self._leases.pop())
+    if not (device.is_gpu and _in_chunks(len(data), move)):
+        device.download(data, buffer, offset)
 
 
 def copy(target: NDArray[Any], source: NDArray[Any]) -> None:
@@ -129,6 +83,16 @@ def lease_pinned(device: Accelerator, size: int) -> Lease:
     return device.staging.take(1 << max(size - 1, 1 << 16).bit_length())
 
 
+@contextlib.contextmanager
+def pinned(device: Device, size: int) -> Iterator[_Bytes]:
+    assert isinstance(device, Accelerator)
+    lease = lease_pinned(device, size)
+    try:
+        yield lease.buffer[:size]
+    finally:
+        device.staging.give(lease)
+
+
 def _bytes(array: NDArray[Any]) -> _Bytes:
     return np.asarray(array).reshape(-1).view(np.uint8)
 
@@ -138,14 +102,44 @@ def threads() -> int:
 
 
 def spread(tasks: Sequence[Callable[[], None]]) -> list[Future[None]]:
-    """Start each on a thread. None may need another to have started."""
+    """Start each on a thread, where its own copies stay. None may need another to have started."""
+
+    def alone(task: Callable[[], None]) -> None:
+        _thread.alone = True
+        try:
+            task()
+        finally:
+            _thread.alone = False
+
     started = []
     for task in tasks:
         try:
-            started.append(_workers(os.getpid()).submit(task))
+            started.append(_workers(os.getpid()).submit(alone, task))
         except RuntimeError:  # the interpreter is shutting down, and starts no more threads
             task()
     return started
+
+
+def _in_chunks(length: int, move: Callable[[slice], None]) -> bool:
+    """Move the bytes a chunk at a time, unless they are too few to be worth staging."""
+    if length < STAGED_BYTES:
+        return False
+    count = 1 if getattr(_thread, "alone", False) or length < CHUNK_BYTES else threads()
+    size = min(CHUNK_BYTES, -(-length // count))
+    starts = iter(range(0, length, size))
+
+    def work() -> None:
+        for start in starts:
+            move(slice(start, start + size))
+
+    tasks = spread([work] * (count - 1))
+    try:
+        work()
+    finally:
+        wait(tasks)
+    for task in tasks:
+        task.result()
+    return True
 
 
 @functools.cache

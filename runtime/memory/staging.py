@@ -18,8 +18,6 @@ from liftgpu.runtime.devices.device import PINNED_BYTES, Accelerator, Device
 from liftgpu.runtime.memory.stores import store
 from liftgpu.runtime.support.pool import Lease
 
-_LEASE_BYTES = 32 << 20
-
 _Array = NDArray[Any]
 
 
@@ -49,7 +47,7 @@ class Staging:
             target, before = target.reshape(-1), None if before is None else before.reshape(-1)
         dtype, start = target.dtype.newbyteorder("="), 0
         row_bytes = target.nbytes // max(len(target), 1)
-        chunk = _LEASE_BYTES // max(row_bytes, 1)
+        chunk = transfer.CHUNK_BYTES // max(row_bytes, 1)
         while start < len(target):
             is_pinned = chunk > 0 and self._pinned_bytes < PINNED_BYTES
             rows = slice(start, start + chunk if is_pinned else len(target))

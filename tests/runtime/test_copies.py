@@ -1,7 +1,6 @@
 """What moves to and from a device, and arrays of every layout."""
 
 import itertools
-from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from liftgpu import DeviceError, parallel_loop
 from liftgpu.runtime.devices import registry, transfer
 from liftgpu.runtime.launch import pipelining
 from liftgpu.runtime.support.pool import Pool
-from tests.support.emulated import Emulated
 from tests.support.harness import compare, define, in_parallel, job_of, reals
 
 N = 600
@@ -152,6 +150,7 @@ def test_large_copies_are_staged(accelerator, monkeypatch):
 
     device = registry.find(accelerator)
     monkeypatch.setattr(device, "is_gpu", True)
+    monkeypatch.setattr(transfer, "thread_count", lambda: 3)
     a = reals(transfer.STAGED_BYTES // 3 + 1)
     f(a, out := np.ones_like(a))
     assert (out[5:] == 1 + (a[5:] + 1)).all()
@@ -165,37 +164,16 @@ def test_threads_may_fill_a_new_opencl_buffer_together(monkeypatch):
     """Without turns, PoCL now and then crashes the process here."""
     device = registry.find("opencl")
     monkeypatch.setattr(device, "is_gpu", True)
+    monkeypatch.setattr(transfer, "STAGED_BYTES", 1000)
+    monkeypatch.setattr(transfer, "thread_count", lambda: 4)
     sent, returned = np.empty((2, 1_000_000), np.uint8)
     for k in range(1500):
         sent.fill(k % 256)
         buffer = device.allocate(sent.nbytes)
-        starts = range(0, len(sent), 250_000)
-        for task in transfer.spread(
-            [partial(device.upload, buffer, sent[x : x + 250_000], x) for x in starts]
-        ):
-            task.result()
-        device.download(returned, buffer, 0)
+        transfer.upload(device, buffer, sent)
+        transfer.download(device, returned, buffer, 0)
         device.free(buffer)
         assert (returned == sent).all()
-
-
-@pytest.mark.parametrize("length", [1000, 3999, 50_001])
-def test_a_pinned_buffer_is_left_alone_while_the_bus_has_it(length, monkeypatch):
-    """Each copy is made only when it is waited for."""
-    device = Emulated()
-    device.start_upload = lambda *arguments: partial(device.upload, *arguments)
-    device.start_download = lambda *arguments: partial(device.download, *arguments)
-    monkeypatch.setattr(transfer, "STAGED_BYTES", 1000)
-    monkeypatch.setattr(transfer, "_PIECE_BYTES", 2000)
-    sent, buffer = (
-        np.random.default_rng(0).integers(0, 256, length, np.uint8),
-        device.allocate(60_000),
-    )
-    transfer.upload(device, buffer, sent, 8)
-    transfer.download(device, returned := np.zeros_like(sent), buffer, 8)
-    assert (buffer[8 : 8 + length] == sent).all()
-    assert (returned == sent).all()
-    assert 0 < device.staging.idle_bytes <= 4 << 17
 
 
 def test_device_memory_is_reused(accelerator, monkeypatch):

@@ -52,7 +52,7 @@ def arrays():
 @pytest.fixture(autouse=True)
 def small_buffers(monkeypatch):
     """So that each array takes several downloads, and not all fit in pinned memory."""
-    monkeypatch.setattr(staging, "_LEASE_BYTES", 4 * N)
+    monkeypatch.setattr(transfer, "CHUNK_BYTES", 4 * N)
     monkeypatch.setattr(staging, "PINNED_BYTES", 3 << 17)
 
 
