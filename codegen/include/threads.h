@@ -335,6 +335,8 @@ LG_FUNCTION void lg_add_exact(lg_cell *cell, i64 term) {
 /* Items have keys from 1 up, in order. An early offer negates its key, so that the first wins. */
 LG_FUNCTION void lg_record(
     lg_cell *cell, i64 key, i64 rank, bool early, i64 option, i64 bits, f64 imag) {
+    /* Most offers to an extreme lose at once. On a GPU the branch costs more than it saves. */
+    if (LG_MOST_LANES == 1 && cell->key && rank < cell->rank) return;
     const lg_cell offer = {rank, early ? -key : key, option, (u64)bits, imag};
     if (option >= 0) *cell = lg_merge_last(*cell, offer);
 }
