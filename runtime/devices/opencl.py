@@ -259,21 +259,6 @@ class OpenCL(Accelerator):
     def download(self, host: NDArray[Any], buffer: Any, offset: int) -> None:
         self._with_queue(self._cl.enqueue_copy, host, buffer, src_offset=offset)
 
-    def start_upload(self, buffer: Any, host: NDArray[Any], offset: int) -> Callable[[], None]:
-        return self._start_copy(buffer, host, dst_offset=offset)
-
-    def start_download(self, host: NDArray[Any], buffer: Any, offset: int) -> Callable[[], None]:
-        return self._start_copy(host, buffer, src_offset=offset)
-
-    def _start_copy(self, target: Any, source: Any, **offset: int) -> Callable[[], None]:
-        def start(queue: Any) -> Any:
-            event = self._cl.enqueue_copy(queue, target, source, is_blocking=False, **offset)
-            queue.flush()
-            return event.wait
-
-        wait: Callable[[], None] = self._with_queue(start)
-        return wait
-
     def upload_rows(self, buffer: Any, host: NDArray[Any], step: int) -> None:
         self._with_queue(self._cl.enqueue_copy, buffer, host, **_rectangle(host, step))
 
