@@ -66,7 +66,8 @@ def test_the_sample(name, card):
 
 
 @pytest.mark.parametrize("name", LARGER)
-def test_several_bands_and_tiles(name, card):
+def test_several_bands_tiles_and_pieces(name, card, monkeypatch):
+    monkeypatch.setattr(pipeline, "LEAST_PIECE_BYTES", 4096)
     check(dataclasses.replace(BY_NAME[name], sizes=[LARGER[name]]), card)
 
 

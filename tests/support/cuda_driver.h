@@ -130,9 +130,7 @@ int cuCtxPushCurrent_v2() { return 0; }
 int cuCtxPopCurrent_v2() { return 0; }
 int cuCtxSetCurrent() { return 0; }
 int cuStreamCreate() { return 0; }
-int cuEventCreate() { return 0; }
-int cuEventRecord() { return 0; }
-int cuEventSynchronize() { return 0; }
+int cuStreamSynchronize() { return 0; }
 int cuStreamQuery() { return 0; }
 
 // As floats, fresh bytes are not numbers.

@@ -13,8 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { IN_HOST = 1, IN_DEVICE = 2, NOT_READY = 600, NON_BLOCKING = 1, UNTIMED = 2 };
-enum { STREAMS = 4, COPY_STREAMS = 1 }; /* for kernels, and for each direction of the bus */
+enum { IN_HOST = 1, IN_DEVICE = 2, NOT_READY = 600, NON_BLOCKING = 1, STREAMS = 4 };
 
 /* One end of the driver's CUDA_MEMCPY2D, and all of it. */
 typedef struct {
@@ -30,9 +29,7 @@ typedef struct {
     int (*set_context)(void *context);
     int (*pin)(void **memory, size_t bytes, unsigned flags);
     int (*new_stream)(void **stream, unsigned flags);
-    int (*new_event)(void **event, unsigned flags);
-    int (*record)(void *event, void *stream);
-    int (*wait)(void *event);
+    int (*wait)(void *stream);
     int (*query)(void *stream);
     int (*upload)(size_t to, const void *from, size_t bytes, void *stream);
     int (*download)(void *to, size_t from, size_t bytes, void *stream);
@@ -48,8 +45,6 @@ typedef struct { size_t uploads, launches, downloads; } Band;
 
 /* Workers may take the pieces before `released`. */
 typedef struct { const Piece *pieces; atomic_size_t taken, released; } Queue;
-
-typedef struct { char *buffer; void *event, *up, *down; } Worker;
 
 static Driver cuda;
 static void *context, *streams[STREAMS];
@@ -82,8 +77,7 @@ static const Piece *take(Queue *queue) {
     return NULL;
 }
 
-static void cross_bus(const Piece *piece, const Worker *worker, bool up) {
-    void *buffer = worker->buffer, *stream = up ? worker->up : worker->down;
+static void cross_bus(const Piece *piece, char *buffer, void *stream, bool up) {
     if (piece->rows == 1) {
         check(up ? cuda.upload(piece->device, buffer, piece->width, stream)
                  : cuda.download(buffer, piece->device, piece->width, stream));
@@ -93,37 +87,37 @@ static void cross_bus(const Piece *piece, const Worker *worker, bool up) {
         const Rectangle copy = {up ? host : device, up ? device : host, piece->width, piece->rows};
         check(cuda.copy_rectangle(&copy, stream));
     }
-    check(cuda.record(worker->event, stream));
-    check(cuda.wait(worker->event));
+    check(cuda.wait(stream));
 }
 
 /* Results go first, so that both directions of the bus are in use for as long as can be. */
-static void move_a_piece(const Worker *worker) {
-    char *buffer = worker->buffer;
+static void move_a_piece(char *buffer, void *stream) {
     const Piece *piece;
     if ((piece = take(&downloads))) {
-        cross_bus(piece, worker, false);
+        cross_bus(piece, buffer, stream, false);
         for (size_t row = 0; row < piece->rows; ++row)
             memcpy(piece->host + row * piece->pitch, buffer + row * piece->width, piece->width);
         ++returned;
     } else if ((piece = take(&uploads))) {
         for (size_t row = 0; row < piece->rows; ++row)
             memcpy(buffer + row * piece->width, piece->host + row * piece->pitch, piece->width);
-        cross_bus(piece, worker, true);
+        cross_bus(piece, buffer, stream, true);
         arrived[piece - uploads.pieces] = true;
     } else {
         relax();
     }
 }
 
-static void *work(void *worker) {
+static void *work(void *buffer) {
+    void *stream = NULL;
     check(cuda.set_context(context));
+    check(cuda.new_stream(&stream, NON_BLOCKING));
     for (;;) {
         pthread_mutex_lock(&lock);
         while (!running) pthread_cond_wait(&started, &lock);
         pthread_mutex_unlock(&lock);
         ++working;
-        while (running) move_a_piece(worker);
+        while (running) move_a_piece(buffer, stream);
         --working;
     }
     return NULL;
@@ -134,18 +128,11 @@ static void *work(void *worker) {
 int start(const Driver *driver, void *current, size_t workers, size_t bytes) {
     cuda = *driver, context = current;
     for (int k = 0; k < STREAMS; ++k) check(cuda.new_stream(streams + k, NON_BLOCKING));
-    Worker *all = calloc(workers, sizeof *all);
     for (size_t k = 0; k < workers && !failure; ++k) {
         pthread_t thread;
-        if (k < COPY_STREAMS) {
-            check(cuda.new_stream(&all[k].up, NON_BLOCKING));
-            check(cuda.new_stream(&all[k].down, NON_BLOCKING));
-        } else {
-            all[k] = all[k % COPY_STREAMS];
-        }
-        check(cuda.pin((void **)&all[k].buffer, bytes, 0));
-        check(cuda.new_event(&all[k].event, UNTIMED));
-        if (!failure) check(pthread_create(&thread, NULL, work, all + k));
+        void *buffer;
+        check(cuda.pin(&buffer, bytes, 0));
+        if (!failure) check(pthread_create(&thread, NULL, work, buffer));
     }
     return failure;
 }

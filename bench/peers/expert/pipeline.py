@@ -23,17 +23,15 @@ DRIVER_FUNCTIONS = (
     "cuCtxSetCurrent",
     "cuMemHostAlloc",
     "cuStreamCreate",
-    "cuEventCreate",
-    "cuEventRecord",
-    "cuEventSynchronize",
+    "cuStreamSynchronize",
     "cuStreamQuery",
     "cuMemcpyHtoDAsync_v2",
     "cuMemcpyDtoHAsync_v2",
     "cuMemcpy2DAsync_v2",
     "cuLaunchKernel",
 )
-PIECE_BYTES = 8 << 20  # at most
-_LEAST_PIECE_BYTES = 256 << 10  # into which a small array is cut, so that all workers share it
+# Each piece holds up the bus for a moment, so they are as large as leaves each worker a few.
+LEAST_PIECE_BYTES, PIECE_BYTES, PIECES_EACH = 1 << 20, 8 << 20, 3
 _CAPABILITY = (75, 76)  # the driver's numbers for the two attributes
 
 _Word = ctypes.c_uint64
@@ -108,11 +106,13 @@ class Pipeline:
         launches: list[tuple[int, ...]] = []
         downloads: list[tuple[int, ...]] = []
         ends = []
+        size_in = self._piece_bytes(x for band in self._bands for x in band.inputs)
+        size_out = self._piece_bytes(x for band in self._bands for x in band.outputs)
         with card.active():
             for band in self._bands:
-                uploads |= dict.fromkeys(self._pieces(band.inputs))
+                uploads |= dict.fromkeys(self._pieces(band.inputs, size_in))
                 launches += map(self._launch, band.launches)
-                downloads += self._pieces(band.outputs)
+                downloads += self._pieces(band.outputs, size_out)
                 ends.append((len(uploads), len(launches), len(downloads)))
         tables = (list(uploads), launches, downloads, ends)
         self._tables = [np.array(table, np.uint64) for table in tables]
@@ -134,10 +134,13 @@ class Pipeline:
             self._twins[id(owner)] = _make(self._card.driver.cuMemAlloc_v2, owner.nbytes)
         return self._twins[id(owner)] + int(array.ctypes.data - owner.ctypes.data)
 
-    def _pieces(self, arrays: Sequence[Array]) -> Iterator[tuple[int, ...]]:
+    def _piece_bytes(self, arrays: Iterable[Array]) -> int:
+        total = sum({x.ctypes.data: x.nbytes for x in arrays}.values())
+        share = total // (self._card.workers * PIECES_EACH) // 4096 * 4096
+        return int(min(max(share, LEAST_PIECE_BYTES), PIECE_BYTES))
+
+    def _pieces(self, arrays: Sequence[Array], size: int) -> Iterator[tuple[int, ...]]:
         for array in arrays:
-            share = -(-array.nbytes // self._card.workers // 4096) * 4096
-            size = min(max(share, _LEAST_PIECE_BYTES), PIECE_BYTES)
             host, device = array.ctypes.data, self._address(array)
             if array.flags.c_contiguous:
                 for at in range(0, array.nbytes, size):

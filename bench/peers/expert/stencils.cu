@@ -235,7 +235,7 @@ template <int SWEEPS> INLINE void jacobi(Grids grids, int n, int m) {
 constexpr int HEAT_SWEEPS = 2;
 constexpr int HEAT_WARPS = 8;
 constexpr int HEAT_ROWS = 4;     // of each thread
-constexpr int HEAT_PLANES = 28;  // that a block finishes
+constexpr int HEAT_PLANES = 14;  // that a block finishes
 constexpr int HEAT_AHEAD = 3;    // planes, that are prefetched
 constexpr int HEAT_BLOCKS = 2;
 
