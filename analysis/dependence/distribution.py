@@ -8,6 +8,7 @@ in any order that follows the graph.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -57,11 +58,12 @@ class Graph:
     def components(self) -> list[Component]:
         """The strongly connected ones, by their first statements."""
         nodes = self._with_checks([Component(x, self.slicer.of(x)) for x in statements(self.loop)])
-        reach = {a: {b for b in nodes if a is b or self.precedes(a.slice, b.slice)} for a in nodes}
-        for middle in nodes:
-            for reached in reach.values():
-                if middle in reached:
-                    reached |= reach[middle]
+        reach = {node: {node} for node in nodes}
+        for a, b in itertools.permutations(nodes, 2):
+            if b not in reach[a] and self.precedes(a.slice, b.slice):
+                for reached in reach.values():
+                    if a in reached:
+                        reached |= reach[b]
         cycles = (tuple(b for b in nodes if b in reach[a] and a in reach[b]) for a in nodes)
         return list(map(joined, dict.fromkeys(cycles)))
 
@@ -123,8 +125,12 @@ class Graph:
         return [known[op] for op in found if op.attribute not in self._exempt]
 
     def _find_carried(self, first: Op, second: Op) -> bool:
-        a, b = self._ranges.accesses[first], self._ranges.accesses[second]
-        return not never_precede(self._ranges, self.loop.attribute, [a], [b])
+        """Subscripts that ignore the iteration, as in a time loop, are not worth a test."""
+        ranges, label = self._ranges, self.loop.attribute
+        a, b = ranges.accesses[first], ranges.accesses[second]
+        forms = (ranges.remainders.get(x, (x,))[0] for x in (*a.indices, *b.indices))
+        moves = any(ranges.loops[label].counter in form.variables for form in forms)
+        return not (moves and never_precede(ranges, label, [a], [b]))
 
     def _find_within(self, first: Op, second: Op) -> bool:
         """Whether the first may come before the second in one iteration, and meet it."""

@@ -142,7 +142,7 @@ class Planner:
     def mostly_in_order(self, kernel: Kernel) -> Variant:
         """In order, but for any heavy part that is independent. No arrays may overlap."""
         ranges, parts = self._analyse(kernel), []
-        if is_large(kernel, ranges):
+        if is_large(kernel, ranges) and not self._has_been_tried(kernel, ranges):
             parts = distribute(kernel, ranges, self._plain_part, _IN_ORDER_SHARE)
         if all(part.legality for part in parts):  # then a run has refuted the parallel loop
             parts = [Part(kernel, ranges, None)]
@@ -195,6 +195,12 @@ class Planner:
         ranges = self._analyse(kernel)
         legality = None if kernel.loop.carried else self._check_parallel(kernel.loop, ranges)
         return Part(kernel, ranges, legality if legality and legality.is_plain else None)
+
+    def _has_been_tried(self, kernel: Kernel, ranges: Ranges) -> bool:
+        """Whether it is a nest that `parallel` has already failed to distribute."""
+        if kernel.loop.carried or self._is_marked(kernel) or len(kernel.find(*LOOPS)) == 1:
+            return False
+        return bool(self._check_parallel(kernel.loop, ranges).conflict)
 
     def _is_marked(self, kernel: Kernel) -> bool:
         return self._candidates[kernel.loop.attribute.site].marked
