@@ -49,7 +49,7 @@ class Regions:
     @property
     def rules_out_a_kernel(self) -> bool:
         """Whether a program has been put off, and one kernel would be no sooner repaid."""
-        return bool(self.entry and self.is_put_off and self.entry.body.has_long_launches)
+        return bool(self.entry and self.is_put_off and self.entry.surveyor.has_long_launches)
 
     def is_time_loop(self, frame: Frame) -> bool:
         """Whether its steps are alike and have large arrays, so that no kernel need be tried."""
@@ -79,13 +79,13 @@ class Regions:
         self.entry = entry = self.entry or RegionEntry(
             site, call.config.sites, call.config.devices, call.stats, self._precautions
         )
-        entry.body.rival_work = (
+        entry.surveyor.rival_work = (
             worth_a_launch(rival.job.sizes) if rival else levels.LAUNCH // 2 * is_first
         )
         if call.observe:
             with np.errstate(all="ignore"):
                 survey = (
-                    entry.body.survey(span, 1, frame, offloads=False)
+                    entry.surveyor.survey(span, 1, frame, offloads=False)
                     if forms is Form.TAKES_IN
                     else None
                 )
@@ -99,7 +99,8 @@ class Regions:
             raise
         finally:
             self._has_tried_statements = Form.TAKES_IN in forms
-            if self._has_tried_statements and (obstacle := entry.body.why_not) and obstacle.line:
+            obstacle = entry.surveyor.why_not
+            if self._has_tried_statements and obstacle and obstacle.line:
                 site.on_obstacle(obstacle.line)
             if progress.settled > settled:
                 why = str(rival.obstacle or _NARROW) if rival else why
@@ -133,9 +134,9 @@ class Regions:
         """What keeps a loop of array statements out of one kernel is beside the point."""
         if entry.is_program and entry.against:
             return Declined(f"It is a loop of array statements. {entry.against.reason}")
-        reason = entry.body.why_not if self._has_tried_statements else None
+        reason = entry.surveyor.why_not if self._has_tried_statements else None
         is_elsewhere = reason and reason.line and f"(line {reason.line}" not in str(declined)
-        if reason and (entry.body.has_statements or is_elsewhere):
+        if reason and (entry.surveyor.has_statements or is_elsewhere):
             return Declined(f"{declined} Nor are its array statements compiled. {reason}")
         return declined
 
@@ -148,7 +149,7 @@ class Regions:
             return declined
         if not site.loop.is_segment:
             return self._for_a_loop(entry, declined)
-        program, is_large = entry.body, has_large_arrays(site.values(frame.locals))
+        program, is_large = entry.surveyor, has_large_arrays(site.values(frame.locals))
         is_trivial = program.is_trivial or not (is_large or program.is_typed)
         if is_trivial and site.options.strict and len(self._call.config.sites) == 1:
             site.refuse(Reason(_NOTHING))

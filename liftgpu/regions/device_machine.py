@@ -24,7 +24,6 @@ from liftgpu.regions.library import Library
 from liftgpu.regions.lifetimes import held_by
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.steps import SideExit
-from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import owner_of
 from liftgpu.specialise.core.signature import Arguments, Frame
@@ -57,21 +56,19 @@ def job_for(
 class DeviceMachine:
     program: CompiledProgram  # that is running
 
-    def __init__(
-        self, queue: Queue, launcher: Launcher, inner: InnerLoops, progress: Progress, frame: Frame
-    ) -> None:
+    def __init__(self, queue: Queue, launcher: Launcher, inner: InnerLoops, frame: Frame) -> None:
         self.launcher = launcher
         self._inner = inner
         self._iterations = itertools.count(1)
         self.queue = queue
-        self._progress = progress
+        self._progress = queue.progress
         self._frame = frame
         self.pool = ArrayPool(self._drop)
         self.dropped: set[int] = set()  # the ids of arrays, until someone clears it
         self.parted: set[int] = set()  # the same for those and the ones that have become the user's
         self._dropped_bytes = 0
         self.appended: list[tuple[list[Any], Any]] = []
-        self.calls = Library(queue, progress, self._take_result, self.release)
+        self.calls = Library(queue, queue.progress, self._take_result, self.release)
 
     @property
     def trace(self) -> list[Any] | None:

@@ -16,11 +16,12 @@ from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
 from liftgpu.errors import DeviceError
 from liftgpu.ir.items import Span
-from liftgpu.regions.body import Body, Survey
 from liftgpu.regions.queue import Queue
 from liftgpu.regions.region import LiveOut, Region
+from liftgpu.regions.region_run import RegionRun
 from liftgpu.regions.runs import Outcome
 from liftgpu.regions.sharded import ShardedGroup
+from liftgpu.regions.surveyor import Survey, Surveyor
 from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition
@@ -79,7 +80,7 @@ class RegionEntry:
         self._placement = Placement(site, self._wanted)  # of a program
         self._repeats = 0  # which decides how kernels are tuned, and so holds for the whole call
         self._exit_line = 0  # of the latest side exit that was foreseen between inner loops
-        self.body = Body(site, sites, self._wanted, precautions)
+        self.surveyor = Surveyor(site, sites, self._wanted)
         self.device = PYTHON  # the last that ran iterations
         self.is_program = False  # whether its latest survey found it to be one
         self.against: Decision | None = None  # by which CPython is the quicker, for now
@@ -105,14 +106,14 @@ class RegionEntry:
         frame = frame._replace(changing=self._site.compiler.changing, repeats=self._repeats)
         with np.errstate(all="ignore"):
             if not (survey := self._survey(forms, span, steps, frame)):
-                is_lasting = forms is Form.TAKES_IN and not self.body.is_typed
+                is_lasting = forms is Form.TAKES_IN and not self.surveyor.is_typed
                 return RegionOutcome.NEVER if is_lasting else RegionOutcome.LATER
-            self.is_program = not survey.loop
+            self.is_program = survey.is_program
             live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
             settled = progress.settled
             while decided := self._place(survey, steps, span, timed):
                 try:
-                    self._run_timed(survey.job, *decided, span, frame, progress, live_out, start)
+                    self._run_timed(survey, *decided, span, frame, progress, live_out, start)
                 except DeviceError as error:
                     self._leave_device(decided[0], error)
                     if self.is_program and progress.settled == settled:
@@ -133,11 +134,11 @@ class RegionEntry:
         analysing = self._precautions.analysing if self._precautions else contextlib.nullcontext
         for form in forms:
             with analysing(), raising(frame.trapped):
-                survey = self.body.survey(span, steps, frame, offloads=form is Form.OFFLOADS)
+                survey = self.surveyor.survey(span, steps, frame, offloads=form is Form.OFFLOADS)
             if survey:
                 return survey
-            if form is Form.OFFLOADS and self.body.why_not:
-                self._exit_line = self.body.why_not.line
+            if form is Form.OFFLOADS and self.surveyor.why_not:
+                self._exit_line = self.surveyor.why_not.line
         return None
 
     def _place(
@@ -185,7 +186,7 @@ class RegionEntry:
 
     def _run_timed(
         self,
-        job: Job,
+        survey: Survey,
         decision: Decision,
         reason: str,
         span: Span | None,
@@ -199,6 +200,7 @@ class RegionEntry:
         repetition = decision.case.workload.repetition
         assert decision.device
         assert repetition
+        job, run = survey.job, RegionRun(self._site, survey, decision, self._precautions)
         try:
             progress.traffic = Traffic()
             progress.safepoints.begin(job)
@@ -207,12 +209,12 @@ class RegionEntry:
             with device.active(), raising(frame.trapped):
                 queue = Queue(device, progress)
                 try:
-                    stepper = self.body.stepper(span, queue, progress, frame, decision)
+                    stepper = run.stepper(span, queue, frame)
                     with contextlib.closing(stepper):
                         region = Region(stepper, self._site.loop.carried, queue, frame)
                         region.run(span, progress, live_out)
                     if self._site.loop.is_segment:  # whose dry run may have taken another path
-                        self.body.why_not = stepper.obstacle
+                        self.surveyor.why_not = stepper.obstacle
                 finally:
                     queue.close()
                     if completed := progress.settled > settled:
@@ -221,7 +223,7 @@ class RegionEntry:
                     outcome = Outcome(
                         decision, reason, device, completed, seconds, progress.traffic
                     )
-                    kernel_seconds = self.body.finish(self._stats(), outcome)
+                    kernel_seconds = run.finish(self._stats(), outcome)
             seconds = perf_counter() - setup_seconds() - start
             if span is not None and not span[progress.settled - settled :]:
                 decision.observe(seconds, kernel_seconds)
@@ -232,7 +234,7 @@ class RegionEntry:
             raise
         finally:
             # Where the steps could not be a region, they would still have their kernels.
-            in_cpython = self.body.in_cpython(decision, progress.settled - settled)
+            in_cpython = run.in_cpython(progress.settled - settled)
             self.avoided = max(in_cpython, progress.kernel_seconds - kernels_before)
             if self._site.loop.is_segment and PYTHON not in decision.measured:
                 # If it seems to have lost, the model now turns to CPython and so measures that.

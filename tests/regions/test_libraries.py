@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from liftgpu import parallel_loop
-from liftgpu.regions import body, requests
+from liftgpu.regions import requests, surveyor
 from liftgpu.runtime.cost import pricing, profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.nvidia import binding
@@ -20,7 +20,7 @@ from tests.support.nvidia import Libraries
 @pytest.fixture(autouse=True)
 def any_call(any_size, monkeypatch):
     monkeypatch.setattr(requests, "_LEAST_BYTES", 0)
-    monkeypatch.setattr(body, "_LEAST_STEPS", 1)
+    monkeypatch.setattr(surveyor, "_LEAST_STEPS", 1)
     monkeypatch.setattr("liftgpu.specialise.host.reductions.LEAST_SPLIT", 100)  # for inner products
 
 

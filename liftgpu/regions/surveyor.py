@@ -1,4 +1,4 @@
-"""The steps of a region: a dry run that tells what they are worth, and what then runs them."""
+"""The dry run of a region's step, which tells what its kernels are worth."""
 
 from __future__ import annotations
 
@@ -11,31 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from liftgpu.clock import perf_counter
 from liftgpu.codegen.plan import Plan
 from liftgpu.compiler.programs import WORTH_A_LAUNCH, WORTH_DRIVING, CompiledProgram
 from liftgpu.dispatch import levels
-from liftgpu.dispatch.call_stats import CallStats
-from liftgpu.dispatch.precautions import Precautions
 from liftgpu.dispatch.sites import Site
 from liftgpu.dispatch.strategy import Choice
 from liftgpu.errors import Declined, Reason
 from liftgpu.ir.items import Span
 from liftgpu.ir.program import ITEM
-from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.regions.dry_machine import DryMachine, Launch
 from liftgpu.regions.inner_loops import InnerLoops
-from liftgpu.regions.launcher import Launcher
 from liftgpu.regions.native.program import NativeProgram, native_of
 from liftgpu.regions.native.recorder import MOST_LAUNCHES
 from liftgpu.regions.native.tracer import can_count, driven_backends
 from liftgpu.regions.product import product_job
-from liftgpu.regions.queue import Queue
-from liftgpu.regions.runs import IN_ORDER, Outcome, Runs, Source, work_of
-from liftgpu.regions.stepper import Stepper, run_step
+from liftgpu.regions.runs import IN_ORDER, Source, work_of
+from liftgpu.regions.stepper import run_step
 from liftgpu.regions.steps import SideExit, item_of
 from liftgpu.runtime.cost.calls import Calls
-from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import (
     Repetition,
     is_light,
@@ -45,20 +38,16 @@ from liftgpu.runtime.cost.workload import (
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.builds import Buildable
 from liftgpu.runtime.devices.cpu import Cpu
-from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
-from liftgpu.runtime.placement.decision import AUTO, Decision
-from liftgpu.runtime.support.stopwatch import setup_seconds
+from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.specialise.core.signature import Frame
 
 _LEAST_STEPS = 1 << 22  # in the products and solves of a step, for a GPU to be considered
 _MEAN_SHARE = 4  # launches, to which the least work of a step may go on average
 _MOST_PRICED = 12  # kernels of a step, besides its largest
-_SLACK, _NOISE = 1.25, 0.02  # a factor and seconds, by which a run may be slower than CPython
 _NO_KERNEL = "NumPy's own routines do all of its work."
 _SMALL = "Its arrays are too small to repay kernels."
 _LEAVES = "It raises, or leaves its loop."
-_SLOWER = "Its kernels proved slower than NumPy."
 
 
 class Survey(NamedTuple):
@@ -70,6 +59,15 @@ class Survey(NamedTuple):
     # If inner loops have all its work, and so could be offloaded one by one: that of the largest.
     loop: Site | None
     driver: NativeProgram | None  # if its steps are light for some backend, and so need one there
+    work: float  # of a step
+    largest: Choice | None  # of a program's jobs, without its arrays
+    inner: InnerLoops
+    offloads: bool  # those have kernels of their own
+
+    @property
+    def is_program(self) -> bool:
+        """Whether it has work beside the inner loops."""
+        return not self.loop
 
     def buildables(self, device: object) -> list[Buildable]:
         plans: list[Buildable] = [job.plan for job in self.jobs]
@@ -77,13 +75,10 @@ class Survey(NamedTuple):
         return [*plans, self.driver] if self.driver and is_driven else plans
 
 
-class Body:
-    def __init__(
-        self, site: Site, sites: Mapping[int, Site], device: str, precautions: Precautions | None
-    ) -> None:
+class Surveyor:
+    def __init__(self, site: Site, sites: Mapping[int, Site], device: str) -> None:
         self._site = site
         self._device = device
-        self._precautions = precautions
         self._inner = InnerLoops(site, sites, device, is_driven=bool(driven_backends(device)))
         # If the loop could also be one kernel that runs in order: the work that a launch needs.
         self.rival_work = 0
@@ -92,17 +87,9 @@ class Body:
         self.is_typed = False  # it had a program to try
         self.is_trivial = False  # and no values of those classes would give that a kernel
         self.has_long_launches = False  # so that one kernel for the whole loop would save little
-        self.is_program = False  # it found work beside the inner loops
-        self._offloads = False  # those have kernels of their own
-        self._plans: set[Plan] = set()
+        self._offloads = False  # the inner loops have kernels of their own
         self._driven_on: tuple[str, ...] = ()
         self._driver: NativeProgram | None = None
-        self._work = 0.0  # of its step
-        self._largest: Choice | None = None
-        # Of the latest run:
-        self._running: tuple[DeviceMachine, Launcher, Runs] | None = None
-        self._work_done = 0
-        self._unpriced_seconds = 0.0
 
     @property
     def has_statements(self) -> bool:
@@ -117,8 +104,7 @@ class Body:
         self.is_typed = self.is_trivial = self.has_long_launches = False
         try:
             program, machine, fresh = self._try_step(span, steps, frame)
-            self.is_program = program.computes or program.calls_numpy or not machine.largest_loop
-            if self.is_program:
+            if program.computes or program.calls_numpy or not machine.largest_loop:
                 return self._of_a_program(program, machine, steps if span else 1, fresh)
             return self._of_loops(machine)
         except Declined as declined:
@@ -134,7 +120,13 @@ class Body:
         """
         if self._inner.is_driven and not (repays_recording(steps, math.inf) and can_count(span)):
             self._do_without_driver()
-        program, machine = self._settled_dry_run(span, frame)
+        try:
+            program, machine = self._settled_dry_run(span, frame)
+        except Declined:
+            if not (self._inner.is_driven and self._site.inner):
+                raise
+            self._do_without_driver()
+            return self._try_step(span, steps, frame)
         fresh = self._fresh_launches(span, frame, machine.launches)
         backends = () if fresh else self._driving(machine, span, steps)
         self._driver = native_of(program) if backends else None
@@ -159,7 +151,7 @@ class Body:
     def _of_loops(self, machine: DryMachine) -> Survey:
         assert machine.largest_loop
         site, job = machine.largest_loop
-        return self._found(machine, job, _step(machine, job), site)
+        return self._found(machine, job, _step(machine, job), site, None)
 
     def _of_a_program(
         self, program: CompiledProgram, machine: DryMachine, steps: int, fresh: float
@@ -171,7 +163,7 @@ class Body:
         if not (spares_copies or self._gains_by_library(machine)):
             self._check_worth(program, machine.launches, steps, fresh)
         largest = machine.largest or _own_product(machine)
-        self._largest = largest._replace(job=largest.job.without_arrays())
+        kept = largest._replace(job=largest.job.without_arrays())
         step = _step(machine, largest.job)._replace(
             calls=tuple(Calls(x.routine, *map(size_class, x[1:])) for x in machine.calls.values()),
             crossing=(
@@ -179,15 +171,24 @@ class Body:
                 size_class(sum(machine.returned.values())),
             ),
             fresh=round(fresh),
-            heaviest=_heaviest(machine.launches, self._largest.job) if machine.largest else (),
+            heaviest=_heaviest(machine.launches, kept.job) if machine.largest else (),
         )
-        return self._found(machine, largest.job, step, None)
+        return self._found(machine, largest.job, step, None, kept)
 
-    def _found(self, machine: DryMachine, job: Job, step: Repetition, loop: Site | None) -> Survey:
-        self._plans = {x.job.plan for x in machine.launches}
-        self._work = _work(machine.launches) + sum(x.steps for x in machine.calls.values())
+    def _found(
+        self,
+        machine: DryMachine,
+        job: Job,
+        step: Repetition,
+        loop: Site | None,
+        largest: Choice | None,
+    ) -> Survey:
+        jobs = [x.job for x in machine.launches]
+        work = _work(machine.launches) + sum(x.steps for x in machine.calls.values())
         step = step._replace(driven_on=self._driven_on)
-        return Survey(job, [x.job for x in machine.launches], step, loop, self._driver)
+        return Survey(
+            job, jobs, step, loop, self._driver, work, largest, self._inner, self._offloads
+        )
 
     def _with_offloads(self, frame: Frame) -> Frame:
         return frame._replace(offloads=self._inner.offloads) if self._offloads else frame
@@ -271,72 +272,6 @@ class Body:
         least = max(count * each, fresh * levels.ENTRY * bool(self._site.encloses))
         if work < least and not levels.affords_launches(steps * count, self._device):
             raise Declined(_SMALL)
-
-    def stepper(
-        self, span: Span | None, queue: Queue, progress: Progress, frame: Frame, decision: Decision
-    ) -> Stepper:
-        site, sites, surveyed = self._site, self._inner.sites, self._plans
-        precautions = self._precautions if self.is_program else None
-        setup, start = setup_seconds(), perf_counter()
-
-        def may_prepare(plan: Buildable) -> bool:
-            """One that the survey did not foresee holds the run up while it is compiled."""
-            spent = setup_seconds() - setup
-            return not precautions or plan in surveyed or precautions.affords_setup(spent)
-
-        def check_pace(steps: int) -> None:
-            seconds = perf_counter() - start - (setup_seconds() - setup)
-            if seconds > _NOISE and seconds > _SLACK * self.in_cpython(decision, steps) + _NOISE:
-                whole = (
-                    seconds / self.in_cpython(decision, steps) * decision.estimates[PYTHON].total
-                )
-                decision.overran(seconds, whole)
-                self._site.precautions.debt = _SLOWER
-                raise SideExit
-
-        if any(sites[n].may_wait for n in site.inner if sites[n].encloses):
-            progress.safepoints.expect_waiting()
-        frame, runs = self._with_offloads(frame), Runs(site)
-        launcher = Launcher(queue, runs, may_prepare)
-        machine = DeviceMachine(queue, launcher, self._inner, progress, frame)
-        self._running = machine, launcher, runs
-        is_driven = decision.name.partition(":")[0] in self._driven_on
-        return Stepper(site, span, machine, frame, check_pace if precautions else None, is_driven)
-
-    def in_cpython(self, decision: Decision, steps: int) -> float:
-        """Return the seconds that CPython would have taken over the steps of the latest run.
-
-        It goes by the work that was launched, since later steps may have other sizes.
-        """
-        self._take_stock()
-        if not steps:
-            return 0.0
-        repetition = decision.case.workload.repetition
-        assert repetition
-        step = decision.estimates[PYTHON].total / repetition.steps
-        seconds, own = step * self._work_done / max(self._work, 1), self._unpriced_seconds
-        is_measured = PYTHON in decision.measured  # and so with all of NumPy's functions
-        return max(seconds, own, 1e-9) if is_measured else seconds + own + 1e-9
-
-    def _take_stock(self) -> None:
-        if self._running:
-            machine, launcher, _ = self._running
-            self._work_done = launcher.work + machine.calls.work
-            self._unpriced_seconds = machine.calls.unpriced_seconds
-
-    def finish(self, stats: CallStats, outcome: Outcome) -> float:
-        """Enter a run in the report, and return the seconds in which it computed."""
-        assert self._running
-        self._take_stock()
-        (machine, _, runs), self._running = self._running, None
-        calls, has_statements = machine.calls, self.is_program and self._site.is_candidate
-        machine.close()
-        runs.report_loops(stats, outcome, has_all=not has_statements)
-        if has_statements:
-            runs.report_statements(
-                stats, outcome, calls.on_device, self._largest if calls.work else None
-            )
-        return runs.kernel_seconds + calls.seconds
 
 
 def _step(machine: DryMachine, largest: Job) -> Repetition:
