@@ -110,13 +110,16 @@ def without_branches(op: Op, operands: Sequence[Expression]) -> Expression | Non
 
     GCC copies code into such branches, and then cannot vectorise what it has made.
     """
-    if op.kind == "select":
-        return Expression(f"lg_blend_{op.result.type}({', '.join(x.text for x in operands)})")
-    if op.kind in _BOOLEAN and op.result.type is Type.BOOL:
-        return Expression(f" {_BITWISE[op.kind]} ".join(x.atom for x in operands), _LOOSE)
-    if op.kind == "convert" and (op.operands[0].type, op.result.type) == (Type.I64, Type.F64):
-        return Expression(f"lg_float_of({operands[0].text})")
-    return None
+    type, reads_memory = op.result.type, any(x.reads_memory for x in operands)
+    if op.kind == "select" and (type.is_integer or type in (Type.F32, Type.F64)):
+        text = f"lg_blend_{type}({', '.join(x.text for x in operands)})"
+    elif op.kind in _BOOLEAN and type is Type.BOOL:
+        text = f"({operands[0].atom} {_BITWISE[op.kind]} {operands[1].atom})"
+    elif op.kind == "convert" and (op.operands[0].type, type) == (Type.I64, Type.F64):
+        text = f"lg_float_of({operands[0].text})"
+    else:
+        return None
+    return Expression(text, _ATOM, reads_memory)
 
 
 def primitive(

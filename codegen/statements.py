@@ -13,6 +13,7 @@ from liftgpu.codegen.expressions import Expression, literal, primitive, without_
 from liftgpu.codegen.partial_sums import LANES, LEAST_TERMS, Fold, fold_of
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
+from liftgpu.codegen.tiles.tallies import LaneTallies
 from liftgpu.ir.core import Block, Const, Label, Op, Position, Value, integer
 from liftgpu.ir.kernel import WRITES, Kernel, Poll, truncates
 from liftgpu.ir.types import Type
@@ -28,6 +29,7 @@ class Statements(Text):
         self.effects = Effects(stage, dialect, self, lambda value: self.take([value])[0])
         # Where an item goes when it faults, and when it has been told to stop.
         self.on_fault = self.on_stop = Label()
+        self.tallies: LaneTallies | None = None  # for the items that run in lockstep
         self._dialect = dialect
         self._numbers = numbers
         self._position = Position()
@@ -211,6 +213,8 @@ class Statements(Text):
                 self._collapsed(op, operands)
             case "for" | "loop":
                 self._loop(op, operands)
+            case _ if self._in_lockstep and self.tallies and op in self.tallies:
+                self.tallies.emit(op, operands)
             case _:
                 self.line(self.effects.statement(op, operands))
 

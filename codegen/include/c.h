@@ -37,6 +37,9 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define LG_ADD64 LG_ADD32
 #define LG_EXCHANGE(a, b) do { const __auto_type lg_held = a; a = b; b = lg_held; } while (0)
 
+#define LG_PRAGMA(words) _Pragma(#words)
+#define LG_UNROLL_BY(n) LG_PRAGMA(GCC unroll n)
+
 #ifdef __clang__
 #define LG_OPAQUE(x) (x)
 #define LG_ROLLED _Pragma("clang loop unroll(disable)")

@@ -113,6 +113,54 @@ LG_ALIAS(LG_WIDEST_BITS "VS_lg_vector_NAME_T", lg_wide_NAME_T);
 #define lg_vector_NAME_T lg_NAME_T
 #endif
 
+//: to_alignment
+/* The elements from an address to the next line of the cache, or 0 if the row is too short for that. */
+LG_FUNCTION i32 lg_to_alignment(const void *first, i32 size, i32 lanes) {
+    return lanes * size < 128 ? 0 : (i32)(-(size_t)first % 64) / size;
+}
+
+//: stretches
+/* Those from `from` up to `to` cover a row: its head, its whole vectors and its tail. */
+typedef struct { i32 from, to, first[3], stop[3]; } lg_stretches;
+
+//: cut_row
+/* The head and the tail take `width` lanes at least, and so may overlap the middle. */
+LG_FUNCTION lg_stretches lg_cut_row(i32 lanes, i32 aligned, i32 width) {
+    const i32 end = aligned + lg_whole_vectors(lanes - aligned, width);
+    const i32 head = lg_max_i32(aligned, width);
+    return (lg_stretches){!aligned, 2 + (end < lanes), {0, aligned, lanes - width}, {head, end, lanes}};
+}
+
+//: add_real_in_lane
+/* This and the next two act on the fields of an `lg_cell` that lie apart, with no branch. */
+LG_FUNCTION void lg_add_real_in_lane(i64 *key, i64 *high, f64 *real, f64 term) {
+    *key = 1;
+    *high = LG_BITS(LG_FROM_BITS(*high) + lg_scaled(term));
+    *real += term;
+}
+
+//: add_wrapping_in_lane
+LG_FUNCTION void lg_add_wrapping_in_lane(i64 *key, u64 *low, i64 term) {
+    *key = 1;
+    *low += (u64)term;
+}
+
+//: add_exact_in_lane
+LG_FUNCTION void lg_add_exact_in_lane(i64 *key, i64 *high, u64 *low, i64 term) {
+    const u64 before = *low, sum = before + (u64)term;
+    const u64 carry = ((before & (u64)term) | ((before | (u64)term) & ~sum)) >> 63;
+    *key = 1;
+    *high += (i64)(carry - ((u64)term >> 63));
+    *low = sum;
+}
+
+//: outranks
+/* Whether `lg_merge_last` would take an offer in place of what a cell holds. */
+LG_FUNCTION bool lg_outranks(i64 rank, i64 key, i64 held_rank, i64 held_key) {
+    const bool is_later = (key > held_key) | ((key == held_key) & (key > 0));
+    return (held_key == 0) | (rank > held_rank) | ((rank == held_rank) & is_later);
+}
+
 //: blend signed unsigned
 /* A select with no branch. Clang has none to begin with. */
 LG_FUNCTION T lg_blend_T(bool test, T a, T b) {

@@ -27,6 +27,7 @@ _MOST_LOOPS = 16  # within an item. Each becomes several, and a compiler would t
 ENOUGH_TILES = {Tiling.VECTORS: 64, Tiling.THREADS: 256}
 _MOST_TRIPS, _MOST_ITEMS = 1 << 30, 1 << 34  # so that 32 bits count lanes and tiles
 
+_LONG_ROW_BYTES = 2048
 _STREAMS = 8  # rows that a core reads side by side, before they evict each other
 _STACK_BYTES = 128 << 10  # for the lanes' values
 _CACHED_BYTES = 28 << 10
@@ -139,14 +140,18 @@ class _Chooser:
         if lockstep.diverges or not self._is_plain:
             return None
         if self._is_shared_by_rows():
-            lockstep, shapes = self._plane, [(16, 128), (8, 64), (4, 32), (2, 32)]
+            # What the rows share is worth more of them if it has to be gathered.
+            largest = (64, 64) if self.patterns.gathers_columns(self._plane) else (32, 128)
+            lockstep, shapes = self._plane, [largest, (16, 128), (8, 64), (4, 32), (2, 32)]
         elif self.patterns.transposed(self._plane) and not lockstep.sweeps:
             lockstep, shapes = self._plane, [(64, 32), (16, 16)]
-        elif not (lockstep.sweeps or self._item.kernel.find(*TALLIES)):
+        elif not lockstep.sweeps and all(map(lockstep.is_apart, lockstep.runs)):
             shapes.insert(0, (1, 2048))
             if self._row is not None and not self._item.ends:
-                # Rows go first, since a narrow tile breaks the streams that are prefetched.
                 lockstep, shapes = self._plane, [(8, 2048), (2, 2048), (1, 1024), (2, 128), (2, 32)]
+                shapes = self._whole_rows() or shapes
+        elif not lockstep.sweeps:
+            del shapes[0]  # so that a core loads the next tile while it tallies this one
         for sweep in lockstep.sweeps:
             if scattered := self.patterns.scattered(lockstep, _runs(sweep)):
                 # Lanes then serve only to hide each other's latency.
@@ -157,7 +162,26 @@ class _Chooser:
         if not (shapes := [shape for shape in shapes if size * math.prod(shape) <= _STACK_BYTES]):
             return None
         shape = self._first(shapes, 1, Tiling.VECTORS)
-        return Tile(lockstep, self._spread(shape), self._spread((1, 1)))
+        aligned = self._aligned(lockstep, shape[1])
+        return Tile(lockstep, self._spread(shape), self._spread((1, 1)), aligned=aligned)
+
+    def _aligned(self, lockstep: Lockstep, width: int) -> Op | None:
+        """The store to fit vectors to, if the rows are long enough to repay a head and a tail."""
+        # The order of a sum must not depend on an address.
+        if self._item.ends or lockstep.sweeps or self._item.kernel.find(*TALLIES):
+            return None
+        if not (store := self.patterns.streaming_store(lockstep)):
+            return None
+        least = _LONG_ROW_BYTES // store.attribute.type.dtype.itemsize
+        return store if width >= least and self._holds(self._trips[self._column] - least) else None
+
+    def _whole_rows(self) -> list[Shape]:
+        """The shape with such rows, if it leaves enough tiles. It breaks no stream of accesses."""
+        rows = math.prod((n for k, n in enumerate(self._trips) if k != self._column), start=ONE)
+        if any(self._column in self._plane.variance(x) for x in self._plane.kept):
+            return []
+        shape = (8, 2048) if self._holds(-self._trips[self._column] + 2048) else (2, 8192)
+        return [shape] if self._holds(rows - ENOUGH_TILES[Tiling.VECTORS] * shape[0]) else []
 
     def with_masks(self) -> Tile | None:
         """A longer tile has more lanes with which to fill vectors, but must stay in the cache."""

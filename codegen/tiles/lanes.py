@@ -161,8 +161,16 @@ class Lanes(abc.ABC):
         with out.braces(out.loop_head(sweep.loop, out.take(sweep.loop.operands[:3]))):
             self._steps(sweep.steps)
 
-    def _run(self, run: Segment, rounds: Sequence[Mapping[Value, Expression]] = ({},)) -> None:
-        """Each lane goes through it once for each of the `rounds`, with what that defines."""
+    def _run(
+        self,
+        run: Segment,
+        rounds: Sequence[Mapping[Value, Expression]] = ({},),
+        over: AbstractContextManager[object] | None = None,
+    ) -> None:
+        """Each lane goes through it once for each of the `rounds`, with what that defines.
+
+        `over` takes the place of the usual loops over the lanes.
+        """
         out, kept = self._out, self._lockstep.kept
         made = [x for op in run.ops for x in op.results if x in kept]
         fresh = [target for target, _ in run.moves if target in kept and not out.is_bound(target)]
@@ -170,7 +178,7 @@ class Lanes(abc.ABC):
         for target in fresh:
             out.bind(target, places[target])
         deferred_checks = run.has("deferred_check")
-        with self._over(run), out.apart(), self._catching(run):
+        with over or self._over(run), out.apart(), self._catching(run):
             if run.has("record"):
                 self._items.key()
             if deferred_checks:

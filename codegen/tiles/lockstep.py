@@ -85,15 +85,10 @@ class Lockstep:
     def is_subscript(self, op: Op) -> bool:
         return not self._subscripts.keys().isdisjoint(op.results)
 
-    def is_sum(self, op: Op) -> bool:
-        """Whether every item adds this float to a variable. Each lane can then keep a total."""
-        adds = op.kind == "accumulate" and op.attribute.operator == "add"
-        return adds and op.operands[0].type.is_float and op in self.item.ops and not self.item.ends
-
     def is_apart(self, run: Segment) -> bool:
         """Whether its lanes may run in any order."""
         tallies = (op for op in Block((), tuple(run.ops)).walk() if op.kind in TALLIES)
-        return all(map(self.is_sum, tallies))
+        return all(map(is_lanewise, tallies))
 
     def variance(self, *values: Value) -> Variance:
         return NONE.union(*(self.variances.get(value, NONE) for value in values))
@@ -149,14 +144,14 @@ class Lockstep:
         return [*self._runs(straight[::-1], moves), *steps]
 
     def _runs(self, ops: Sequence[Op], moves: list[tuple[Value, Value]]) -> Iterator[Segment]:
-        """Any tally but a sum would keep the rest from vectorising, and has its own run."""
+        """A tally that lanes share would keep the rest from vectorising, and has its own run."""
         variances = {op: self.of(op) for op in ops}
         for variance in sorted({*variances.values()} - {self.full}, key=sorted):
             yield self._run(variance, [op for op in ops if variances[op] == variance], [])
         rest = [op for op in ops if variances[op] == self.full]
-        tallies = [op for op in rest if op.kind in TALLIES and not self.is_sum(op)]
-        if self.item.guarded or any(op.bodies and Segment(NONE, [op]).has("record") for op in rest):
-            tallies = []  # since they rely on checks, or since the later of two records wins
+        tallies = [op for op in rest if op.kind in TALLIES and not is_lanewise(op)]
+        if self.item.guarded:
+            tallies = []  # since they rely on checks
         others = [op for op in rest if op not in tallies]
         parts = [part for part in (others, tallies) if part] or ([[]] if moves else [])
         for part in parts:
@@ -170,6 +165,11 @@ class Lockstep:
                 subscripts.append(op)
                 needed.update(op.operands)
         return Segment(variance, subscripts[::-1] + ops, moves)
+
+
+def is_lanewise(op: Op) -> bool:
+    """Whether it is a tally of which each lane can keep its own, to be merged at the end."""
+    return op.kind == "record" or (op.kind == "accumulate" and op.attribute.operator == "add")
 
 
 def walk(steps: Iterable[Step]) -> Iterator[Step]:

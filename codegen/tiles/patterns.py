@@ -45,6 +45,24 @@ class Patterns:
         scattered = self.scattered(lockstep, [x for x in lockstep.steps if isinstance(x, Segment)])
         return [op for op in scattered for label in rows if self.is_near(op, label)]
 
+    def gathers_columns(self, lockstep: Lockstep) -> bool:
+        """Whether a sweep loads an element for each column that is far from its neighbour's."""
+        steps = (step for sweep in lockstep.sweeps for step in sweep.steps)
+        runs = (x for x in steps if isinstance(x, Segment) and x.variance == {self._column})
+        loads = (op for run in runs for op in run.ops if op.kind == "load")
+        return not all(self.is_near(op, self._nest[self._column]) for op in loads)
+
+    def streaming_store(self, lockstep: Lockstep) -> Op | None:
+        """The first store that every item makes, to the element after its neighbour's."""
+        item, counter = lockstep.item, self._ranges.loops[self._nest[self._column]].counter
+        for op in (op for op in item.ops if op.kind == "store" and op.attribute.dense):
+            indices, order = self._ranges.accesses[op].indices, op.attribute.order
+            if counter and order and self.is_near(op, self._nest[self._column]):
+                is_next = indices[order[-1]].split(counter)[0].constant == 1
+                if is_next and item.slice(op.operands[:-1]) is not None:
+                    return op
+        return None
+
     def is_safe_beside(self, lockstep: Lockstep) -> bool:
         """Whether what lanes share may be computed where a ragged loop has no iteration."""
         plain, form = Bounds(self._ranges.preconditions), self._ranges.form

@@ -66,6 +66,7 @@ class Tile:
     group: int = 1  # threads in all. Those beyond `threads` only help to fill shared memory
     staged: Mapping[Op | None, Staging] = field(default_factory=dict)  # by sweep; None for outside
     bundles: Sequence[Bundle] = ()
+    aligned: Op | None = None  # the store to whose addresses vectors are fitted
     work: Sequence[Work] = ()  # of an item, if all of it runs in lockstep
     head_start: HeadStart | None = None  # or else of its masked loop
 

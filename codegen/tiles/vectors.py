@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from liftgpu.codegen.expressions import Expression
 from liftgpu.codegen.tiles.lanes import Lanes
-from liftgpu.codegen.tiles.lockstep import TALLIES, Segment, UniformLoop
-from liftgpu.ir.core import Block, integer
+from liftgpu.codegen.tiles.lockstep import TALLIES, Segment, UniformLoop, is_lanewise
+from liftgpu.codegen.tiles.tallies import SLOTS, LaneTallies
+from liftgpu.ir.core import Block, Value, integer
 from liftgpu.ir.types import Type
 
 _SHORT_BODY = 12  # operations
 _VECTOR_BYTES = 64
 _PASS = 4  # iterations
+_JAMMED = 2  # rows
 
 
 class VectorLanes(Lanes):
     def emit(self) -> None:
-        """A lane keeps a total for each sum, through all the tiles of its group."""
-        out, sums = self._out, list(filter(self._lockstep.is_sum, self._item.ops))
-        lanes = self._tile.each[self._axes[-1]]
-        each = f"for (i32 lg_column = 0; lg_column < {lanes}; ++lg_column)"
-        for op in sums:
-            total = out.names.new(op.attribute.variable)
-            scaled = out.names.new(f"{op.attribute.variable}_scaled")
-            out.line(f"f64 {total}[{lanes}], {scaled}[{lanes}];")
-            out.line(f"{each} {total}[lg_column] = {scaled}[lg_column] = -0.0;")
-            out.effects.totals[op] = f"{total}[lg_column]", f"{scaled}[lg_column]"
+        out, ops = self._out, filter(is_lanewise, self._item.block.walk())
+        out.tallies = LaneTallies(ops, out, lambda x: out.take([x])[0].text)
         super().emit()
-        for op in sums:
-            out.line(f"{each} {out.effects.add_lane(op)}")
+        for k, output in enumerate(out.effects.needs.outputs):
+            out.tallies.merge(output, f"lg_output{k}")
 
     @property
     def _turns(self) -> str:
@@ -53,7 +47,8 @@ class VectorLanes(Lanes):
             out.line(f"const i32 lg_low{k} = lg_max_i32(lg_from{k}, {margin});")
             out.line(f"const i32 lg_high{k} = lg_min_i32(lg_to{k}, (i32)lg_count{k} - {margin});")
         inside = " && ".join(f"lg_low{k} <= lg_n{k} && lg_n{k} < lg_high{k}" for k in self._nest)
-        self._one_by_one(f"if ({inside}) {{ lg_n{last} = lg_high{last} - 1; continue; }}")
+        with out.branchless():  # since the data would make a branch unpredictable
+            self._one_by_one(f"if ({inside}) {{ lg_n{last} = lg_high{last} - 1; continue; }}")
         out.line(f"if ({' || '.join(f'lg_low{k} >= lg_high{k}' for k in self._nest)}) continue;")
         for k in self._nest:
             out.line(f"lg_from{k} = lg_low{k}, lg_to{k} = lg_high{k};")
@@ -70,6 +65,7 @@ class VectorLanes(Lanes):
             super()._sweep(sweep)
             return
         *runs, last = runs
+        jams = len(self._axes) == 2 and not (self._item.ends or _keeps_tallies(last))
         index, (start, stop) = loop.body.params[0], out.take(loop.operands[:2])
         out.line(f"i32 {(name := out.names.new(index.name))} = {start.text};")
         for count in (_PASS, 1):
@@ -80,45 +76,99 @@ class VectorLanes(Lanes):
                         out.bind(index, Expression(f"({name} + {k})" if k else name))
                         self._steps(runs)
                         rounds.append(out.bindings(last.uses - set(self._item.numbers)))
-                self._run(last, rounds)
+                if count == _PASS and jams:
+                    self._run_jammed(last, rounds)
+                else:
+                    self._run(last, rounds)
 
-    def _overlap(self, run: Segment) -> int:
-        """The lanes of a last vector that overlaps the one before, if any.
+    def _run_jammed(self, run: Segment, rounds: Sequence[Mapping[Value, Expression]]) -> None:
+        """Rows share a loop over the columns, and so load once what depends on the column alone."""
+        self._out.line("i32 lg_top = 0;")
+        for rows in (_JAMMED, 1):
+            self._run(run, rounds, self._over_rows(run, rows))
 
-        Narrow elements would leave dozens of lanes to scalar code. Running some twice does no harm
-        if the run only stores what it has worked out from other arrays.
+    @contextlib.contextmanager
+    def _over_rows(self, run: Segment, rows: int) -> Iterator[None]:
+        """Go on from the row `lg_top`, so many at a time."""
+        out, (height, width) = self._out, (f"lg_size{k}" for k in self._axes)
+        with (
+            out.braces(f"for (; lg_top + {rows} <= {height}; lg_top += {rows})"),
+            out.braces(
+                f"{self._advice(run)}for (i32 lg_column = 0; lg_column < {width}; ++lg_column)"
+            ),
+            out.braces(f"LG_UNROLLED for (i32 lg_k = 0; lg_k < {rows}; ++lg_k)"),
+        ):
+            out.line("const i32 lg_row = lg_top + lg_k;")
+            for k in self._axes:
+                self._number(k, f"lg_from{k} + {self._lanes[k]}")
+            yield
+
+    def _advice(self, run: Segment) -> str:
+        """Return what tells the C compiler to vectorise a loop over lanes, or else to unroll it."""
+        if self._lockstep.is_apart(run):
+            return "LG_APART "
+        return "LG_UNROLL_BY(8) " * all(op.kind == "update" for op in run.ops)
+
+    def _stretches(self, run: Segment, stack: contextlib.ExitStack) -> tuple[str, str] | None:
+        """Open a loop over the stretches of a row, if it pays to cut it, and return their ends.
+
+        A long row is cut where its stores are aligned, since a vector that spans two lines of the
+        cache costs twice. And narrow elements would leave dozens of lanes to scalar code.
         """
+        out, k, store = self._out, self._axes[-1], self._tile.aligned
         ops, written = [*Block((), tuple(run.ops)).walk()], self._item.kernel.written
         sizes = [op.attribute.type.dtype.itemsize for op in ops if op.kind == "store"]
-        if not sizes or max(sizes) > 2 or run.moves or run.has(*TALLIES):
-            return 0
         rereads = any(op.kind == "load" and op.attribute in written for op in ops)
-        return 0 if rereads else _VECTOR_BYTES // min(sizes)
+        # Stretches may overlap if the run only stores what it has worked out from other arrays.
+        may_repeat = bool(sizes) and not (rereads or run.moves or run.has(*TALLIES))
+        if store not in ops and not (may_repeat and max(sizes) <= 2):
+            return None
+        stack.enter_context(out.braces())
+        aligned, width = "0", _VECTOR_BYTES // min(sizes) if may_repeat else 1
+        if store and store in ops:
+            indices = self._evaluate(store.operands[:-1], {k: f"lg_from{k}"})
+            element = out.effects.element(store.attribute, indices)
+            size = store.attribute.type.dtype.itemsize
+            aligned = f"lg_to_alignment(&{element}, {size}, lg_size{k})"
+        out.line(f"const lg_stretches lg_cut = lg_cut_row(lg_size{k}, {aligned}, {width});")
+        stack.enter_context(out.braces("for (i32 lg_k = lg_cut.from; lg_k < lg_cut.to; ++lg_k)"))
+        out.line("const i32 lg_first_lane = lg_cut.first[lg_k], lg_stop_lane = lg_cut.stop[lg_k];")
+        return "lg_first_lane", "lg_stop_lane"
 
     @contextlib.contextmanager
     def _over(self, run: Segment) -> Iterator[None]:
-        out, axes = self._out, [k for k in self._axes if k in run.variance]
+        out, (*outer, k) = self._out, (k for k in self._axes if k in run.variance)
         with contextlib.ExitStack() as stack:
-            for k in axes:
-                lane, first, stop = self._lanes[k], "0", f"lg_size{k}"
-                if self._item.ends and k == self._nest[-1] and run.variance == self._lockstep.full:
-                    stack.enter_context(out.braces())
-                    low, high = self._evaluate(self._item.ends, {})
-                    out.line(f"const i32 lg_first_lane = lg_max_i32({low.side} - lg_from{k}, 0);")
-                    out.line(
-                        f"const i32 lg_stop_lane = lg_min_i32({high.side} - lg_from{k}, {stop});"
-                    )
-                    first, stop = "lg_first_lane", "lg_stop_lane"
-                elif k == axes[-1] and (width := self._overlap(run)):
-                    head = (
-                        f"i32 lg_first_lane = 0, lg_stop_lane = lg_whole_vectors({stop}, {width})"
-                    )
-                    again = f"lg_first_lane = lg_stop_lane < {stop} ? {stop} - {width} : {stop}"
-                    test = f"lg_first_lane < {stop}; {again}, lg_stop_lane = {stop}"
-                    stack.enter_context(out.braces(f"for ({head}; {test})"))
-                    first, stop = "lg_first_lane", "lg_stop_lane"
-                apart = "LG_APART " if k == axes[-1] and self._lockstep.is_apart(run) else ""
-                head = f"{apart}for (i32 {lane} = {first}; {lane} < {stop}; ++{lane})"
+            for row in outer:
+                head = f"for (i32 lg_row = 0; lg_row < lg_size{row}; ++lg_row)"
                 stack.enter_context(out.braces(head))
-                self._number(k, f"lg_from{k} + {lane}")
+                self._number(row, f"lg_from{row} + lg_row")
+            lane, ends = self._lanes[k], self._own_range(run, stack) or self._stretches(run, stack)
+            first, stop = ends or ("0", f"lg_size{k}")
+            if _keeps_tallies(run):
+                head = f"for (i32 lg_block = {first}; lg_block < {stop}; lg_block += {SLOTS})"
+                stack.enter_context(out.braces(head))
+                out.line(f"const i32 lg_slots = lg_min_i32({stop} - lg_block, {SLOTS});")
+                head = "for (i32 lg_slot = 0; lg_slot < lg_slots; ++lg_slot)"
+                stack.enter_context(out.braces(self._advice(run) + head))
+                out.line(f"const i32 {lane} = lg_block + lg_slot;")
+            else:
+                head = f"for (i32 {lane} = {first}; {lane} < {stop}; ++{lane})"
+                stack.enter_context(out.braces(self._advice(run) + head))
+            self._number(k, f"lg_from{k} + {lane}")
             yield
+
+    def _own_range(self, run: Segment, stack: contextlib.ExitStack) -> tuple[str, str] | None:
+        """Return the ends of the lanes that have items, if this is a row of a ragged loop."""
+        if not self._item.ends or run.variance != self._lockstep.full:
+            return None
+        out, k = self._out, self._axes[-1]
+        stack.enter_context(out.braces())
+        low, high = self._evaluate(self._item.ends, {})
+        out.line(f"const i32 lg_first_lane = lg_max_i32({low.side} - lg_from{k}, 0);")
+        out.line(f"const i32 lg_stop_lane = lg_min_i32({high.side} - lg_from{k}, lg_size{k});")
+        return "lg_first_lane", "lg_stop_lane"
+
+
+def _keeps_tallies(run: Segment) -> bool:
+    return any(map(is_lanewise, Block((), tuple(run.ops)).walk()))

@@ -12,7 +12,7 @@
 Integers then take 32 bits where their ranges allow, and items are tiled to run in lockstep. Some
 steps are tried and dropped, so this is a search and not a fixed list.
 
-A small job is left as it is, since it would not repay the time that these take.
+A small job that no time loop repeats is left as it is, since it would not repay these steps.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ def tune(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
 
 
 def _tuned(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
-    if not preconditions.holds(stage.trips[0] * stage.work - LEAST_WORK):
+    if not preconditions.holds(stage.trips[0] * stage.work * preconditions.repeats - LEAST_WORK):
         return stage
     if kernel.find("scan") or sum(1 for _ in kernel.body.walk()) > _MOST_OPERATIONS:
         return stage

@@ -195,6 +195,37 @@ def test_only_lanes_that_can_run_twice_do_so(length):
         assert ("lg_whole_vectors" in job_of(plus, a, out).plan.source(C)) == overlaps
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128])
+@pytest.mark.parametrize("update", ["=", "+="])
+def test_a_long_row_is_cut_where_its_stores_are_aligned(dtype, update):
+    """Each row starts at another place in a line of the cache, and a last tile is short."""
+    body = f"for j in range(1, 8200): out[i, j] {update} a[i, j] + a[i, j - 1]"
+    function = define(f"def f(a, out):\n for i in range(9):\n  {body}")
+    arguments = [integers(0, 50, (9, 8203)).astype(dtype) for _ in range(2)]
+    in_parallel(function, arguments)
+    assert job_of(function, *arguments).plan.stages[0].tile(C).aligned
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if a[i, j] > 6: s += 1",
+        "if a[i, j] > 9: s += 0.5",
+        "s += (int(a[i, j] > 4) * 2 - 1) * 2**62 + j",
+        "s += a[i, j]",
+        "s = max(s, a[i, j] / 2)",
+        "if a[i, j] > s: s, t = a[i, j], i * 150 + j",
+        "if a[i, j] >= s: s, t = a[i, j], i * 150 + j",
+        "t = j\n   if a[i, j] == 3: t = 0.5 + 1j * i",
+    ],
+)
+def test_lanes_keep_their_own_sums_and_extremes(body):
+    loops = "for i in range(20):\n  for j in range(150):"
+    function = define(f"def f(a):\n s = t = 0\n {loops}\n   {body}\n return s, t")
+    in_parallel(function, (a := integers(0, 9, (20, 150)),))
+    assert "lg_slot" in job_of(function, a).plan.source(C)
+
+
 @pytest.mark.parametrize("shown", [1000, 37])
 def test_a_gpu_starts_on_a_time_loop_while_its_steps_are_being_queued(shown, tiler, monkeypatch):
     monkeypatch.setattr("liftgpu.regions.queue._HEAD_START", (8, 0))

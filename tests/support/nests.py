@@ -52,6 +52,9 @@ ENDINGS = [
     "c[j, i] = s",
     "c[i, j] = s; last = s",
     "if s > 9: c[i, j] = s",
+    "if s > 9: total += i - j; mass += 0.5",
+    "mass = max(mass, s)",
+    "if s >= mass: mass, last = s, i * m + j",
     "if s > 9: c[i, j] = 1\n  else: c[i, j] = s",
 ]
 NESTS = [
@@ -169,6 +172,8 @@ FLAT = [
     "if line[i] > 4: mass += float(keys[i])",
     "total += int(keys[i])",
     "last = line[i]",
+    "if line[i] < 2: total += (i - 99) << 50",
+    "if keys[i] > total: total, last = keys[i], i",
 ]
 
 
