@@ -24,13 +24,14 @@ from liftgpu.ir.budget import MAX_STEPS, Budget, Exhausted
 from liftgpu.ir.core import LOOPS, Block, Op, Value
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.operators import PRIMITIVES
+from liftgpu.passes.checks import remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.parallelise.slices import sliced, without_checks
 from liftgpu.passes.parallelise.temporaries import expand, stamp
 
 LEAST_WORK = 1 << 22  # additions in a loop that is worth temporaries, or a stage in order
 HEAVY = 20  # additions for a value that is quicker loaded than computed
-_MOST_STATEMENTS, _MOST_EXPANDED = 32, 8
+_MOST_STATEMENTS, _MOST_PARTS, _MOST_EXPANDED = 32, 8, 8
 _NEGLIGIBLE = Fraction(1, 64)  # of the work
 _STEPS = MAX_STEPS // 2
 
@@ -56,7 +57,7 @@ def distribute(
     if not (least <= count <= _MOST_STATEMENTS and _can_be_sliced(kernel)):
         return []
     with contextlib.suppress(Exhausted), Budget(_STEPS):
-        kernel = clean(without_checks(kernel, ranges.needless))
+        whole, kernel = kernel, clean(without_checks(kernel, ranges.needless))
         split = _Split(kernel, ranges.preconditions, examine)
         if split.in_order and not serial_share:
             return []
@@ -68,7 +69,7 @@ def distribute(
         if any(part.kernel.find("fault") for part in parts if not part.legality):
             return []
         allowed = serial_share if may_expand else min(serial_share, _NEGLIGIBLE)
-        return parts if parts and _is_serial_within(allowed, parts) else []
+        return parts if parts and _serial_work(parts) <= allowed * _work(whole, ranges) else []
     return []
 
 
@@ -91,7 +92,10 @@ def stamped(kernel: Kernel, ranges: Ranges, arrays: Sequence[Array]) -> list[Ker
 
 def needs_host(parts: Sequence[Part]) -> bool:
     """Whether so much runs in order that one thread of an accelerator would hold up the rest."""
-    return len(parts) > 1 and not _is_serial_within(_NEGLIGIBLE, parts)
+    if len(parts) == 1:
+        return not parts[0].legality
+    total = sum(_work(part.kernel, part.ranges) for part in parts)
+    return _serial_work(parts) > _NEGLIGIBLE * total
 
 
 def is_large(kernel: Kernel, ranges: Ranges) -> bool:
@@ -99,12 +103,14 @@ def is_large(kernel: Kernel, ranges: Ranges) -> bool:
     return ranges.preconditions.holds(trips * native_work(kernel.loop.body, ranges) - LEAST_WORK)
 
 
-def _is_serial_within(share: Fraction | int, parts: Sequence[Part]) -> bool:
-    """Whether at most this share of the work runs in order, with the present sizes."""
-    value = parts[0].ranges.preconditions.value
-    works = [int(value(native_work(part.kernel.loop.body, part.ranges))) for part in parts]
-    serial = sum(work for work, part in zip(works, parts, strict=True) if not part.legality)
-    return serial <= share * sum(works)
+def _work(kernel: Kernel, ranges: Ranges) -> int:
+    """That of one iteration, with the present sizes and without the checks that cannot fail."""
+    body = clean(remove_checks(kernel, ranges)).loop.body
+    return int(ranges.preconditions.value(native_work(body, ranges)))
+
+
+def _serial_work(parts: Sequence[Part]) -> int:
+    return sum(_work(part.kernel, part.ranges) for part in parts if not part.legality)
 
 
 def _can_be_sliced(kernel: Kernel) -> bool:
@@ -132,7 +138,7 @@ class _Split:
 
     def parts(self) -> list[Part]:
         groups = self._groups()
-        if len(groups) < 2:
+        if not 2 <= len(groups) <= _MOST_PARTS:
             return []
         kernels = (after("distribute", sliced(self._kernel, group.slice)) for group in groups)
         return list(map(self._examine, kernels))

@@ -9,12 +9,14 @@ from bench.loops import polybench
 from liftgpu import parallel_loop
 from liftgpu.compiler import distribution, planning
 from liftgpu.dispatch import levels
+from liftgpu.runtime.launch import chunks
 from tests.support.dependence_generator import DependentLoop, rounds
 from tests.support.harness import compare, define, in_order, in_parallel, integers, job_of, reals
 from tests.support.interpreted import interpreting
 
 N = 2000
-HEAVY = "math.sqrt(math.sqrt(a[i]) / 3 + 1 / (a[i] + 1))"
+HEAVY = "math.sqrt(math.sqrt(a[i]) / 3 + 1 / (a[i] + 1)) / (a[i] + 2) / 7"
+SHARED = f"t = {HEAVY}; b[i] = t; c[i] = b[i - 1] + t"
 
 
 def loop(body, span="1, len(a) - 1"):
@@ -124,6 +126,13 @@ def test_a_large_one_is_tuned_and_stays_on_the_host(device):
     assert parallel_stages(f, *arrays()) == [False]
 
 
+def test_temporaries_serve_every_chunk(any_work, where, monkeypatch):
+    monkeypatch.setattr(chunks, "_CHUNK_WORK", {True: 9000, False: 9000})
+    monkeypatch.setattr(chunks, "_CHUNK_ITEMS", {True: 1, False: 1})
+    report = in_parallel(loop(SHARED), arrays(), device=where)
+    assert report.launches > 10
+
+
 def test_an_exact_sum_of_heavy_terms(any_work):
     report = in_order(loop(f"s += {HEAVY}"), arrays(), "exact", floats="exact")
     assert "distributed into 2 loops" in report.reason
@@ -151,16 +160,15 @@ def test_arrays_that_overlap_are_not_distributed(any_work):
         f"s = math.sqrt(s) / 3 + {HEAVY.replace('a[i]', 's')}; b[i] = c[i]",
         f"s = s / 2 + {HEAVY}\n  if s > 99: break",
         f"a[i + 1] = {HEAVY}",
+        f"for j in range(9):\n   t = j * {HEAVY}; b[i] += t * t * t * t; s = s * 0.5 + t",
     ],
 )
 def test_what_would_not_gain_stays_one_loop(body, any_work):
     assert parallel_stages(loop(body), *arrays()) == [False]
 
 
-def test_a_heavy_value_of_two_parts_is_made_once(any_work, where):
-    f = loop(f"t = {HEAVY}; b[i] = t; c[i] = b[i - 1] + t")
-    in_parallel(f, arrays(), device=where)
-    first, second = (x.kernel for x in job_of(f, *arrays()).plan.stages)
+def test_a_heavy_value_of_two_parts_is_made_once(any_work):
+    first, second = (x.kernel for x in job_of(loop(SHARED), *arrays()).plan.stages)
     assert (len(first.find("sqrt")), len(second.find("sqrt"))) == (2, 0)
 
 

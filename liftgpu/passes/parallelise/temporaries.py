@@ -76,11 +76,14 @@ def _numbered(kernel: Kernel, ranges: Ranges) -> tuple[Kernel, Value]:
     loop = kernel.loop
     (start, _, step), index = loop.operands[:3], loop.body.params[0]
     builder = Builder(loop.position)
-    if not ranges.preconditions.holds(ranges.form(step) - 1):
+    holds, form = ranges.preconditions.holds, ranges.form(step)
+    is_unit = holds(form + 1) and holds(-form + 1)
+    if not holds(form - 1):
         start, index, step = index, start, builder.apply("neg", step)
     builder.check(builder.apply("can_sub", index, start))
     number = builder.apply("sub", index, start)
-    number = number if step == integer(1) else builder.apply("floordiv", number, step)
+    if not is_unit:
+        number = builder.apply("floordiv", number, step)
     new = replace(loop, bodies=(Block(loop.body.params, (*builder.ops, *loop.body.ops)),))
     return replace(kernel, body=exchange(kernel.body, loop, new)), number
 
