@@ -303,20 +303,11 @@ LG_FUNCTION lg_cell lg_whole(i64 term) {
 /* A float sum is taken twice. Times 2^-64, in `high`, it overflows in no order of its terms. */
 LG_FUNCTION f64 lg_scaled(f64 term) { return term * 5.421010862427522e-20; }
 
-//: add_total
-LG_FUNCTION void lg_add_total(lg_cell *cell, f64 total, f64 scaled) {
-    cell->key = 1;
-    cell->real += total;
-    cell->high = LG_BITS(LG_FROM_BITS(cell->high) + scaled);
-}
-
 //: add_real
-LG_FUNCTION void lg_add_real(lg_cell *cell, f64 term) { lg_add_total(cell, term, lg_scaled(term)); }
-
-//: add_to_lane
-LG_FUNCTION void lg_add_to_lane(f64 *total, f64 *scaled, f64 term) {
-    *total += term;
-    *scaled += lg_scaled(term);
+LG_FUNCTION void lg_add_real(lg_cell *cell, f64 term) {
+    cell->key = 1;
+    cell->real += term;
+    cell->high = LG_BITS(LG_FROM_BITS(cell->high) + lg_scaled(term));
 }
 
 //: add_wrapping
