@@ -37,6 +37,28 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define LG_ADD64 LG_ADD32
 #define LG_EXCHANGE(a, b) do { const __auto_type lg_held = a; a = b; b = lg_held; } while (0)
 
+/* These are exact, and so may be instructions even where `-fno-builtin` keeps the others calls. */
+#define ceil __builtin_ceil
+#define ceilf __builtin_ceilf
+#define copysign __builtin_copysign
+#define copysignf __builtin_copysignf
+#define fabs __builtin_fabs
+#define fabsf __builtin_fabsf
+#define floor __builtin_floor
+#define floorf __builtin_floorf
+#define rint __builtin_rint
+#define rintf __builtin_rintf
+#define sqrt __builtin_sqrt
+#define sqrtf __builtin_sqrtf
+#define trunc __builtin_trunc
+#define truncf __builtin_truncf
+
+#if defined __x86_64__ && !defined __AVX2__
+#define LG_HAS_MASKS 0
+#else
+#define LG_HAS_MASKS 1 /* whether vectors compare and select well enough for a masked loop */
+#endif
+
 #define LG_PRAGMA(words) _Pragma(#words)
 #define LG_UNROLL_BY(n) LG_PRAGMA(GCC unroll n)
 

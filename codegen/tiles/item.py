@@ -23,7 +23,8 @@ class Resumption(NamedTuple):
     loop: Label
     operands: Mapping[int, Value]  # in place of the loop's own, by position
     ops: Sequence[Op]  # that make those from what the lane holds
-    rounds: int  # iterations of it, in each of the masked loop
+    innermost: Label  # that loop, or the one that it holds
+    rounds: int  # iterations of the innermost, in each pass of the masked loop
 
     @property
     def uses(self) -> set[Value]:

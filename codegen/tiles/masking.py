@@ -5,6 +5,9 @@ works out what the next iteration starts from. A lane drops out of the mask, and
 before any iteration that would do more: leave the loop, fail a check or store. Each item then runs
 by itself as it was written, and takes up its loop from those values. So all effects, faults and
 budgets of steps are left to scalar code, and the masked loop may stop at any time.
+
+If the loop holds another, a lane takes one iteration of that in each pass. It works out the code
+around the inner loop every time, and keeps the result only when it has left that loop.
 """
 
 from __future__ import annotations
@@ -16,7 +19,8 @@ from liftgpu.analysis.cost.costs import is_bounded
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.codegen.partial_sums import fold_of
 from liftgpu.codegen.tiles.item import Item, Resumption
-from liftgpu.codegen.tiles.speculation import Speculator
+from liftgpu.codegen.tiles.speculation import Inner, Speculator, starting_places
+from liftgpu.ir.builder import constant
 from liftgpu.ir.core import FALSE, LOOPS, Block, Const, Label, Op, Value, integer
 from liftgpu.ir.kernel import truncates
 from liftgpu.ir.operators import MATH, PRIMITIVES
@@ -32,6 +36,7 @@ _IN_VECTORS = frozenset(
     }
 )
 _FUNCTIONS = frozenset(row.name for row in MATH if row.vectors)
+_MOST_AROUND = 6  # times the work of an inner loop's iteration, in one of the masked loop
 _MOST_OPERATIONS = 600
 # In one pass over the lanes. With several iterations, their values stay in registers meanwhile.
 _PASS_WORK, _MOST_ROUNDS = 96, 4
@@ -43,13 +48,17 @@ def with_masked_loop(item: Item, ranges: Ranges, column: int) -> Item | None:
     # Partial sums are vectors already, and exist only outside tiles.
     if not loops or item.ends or any(map(fold_of, loops)):
         return None
-    if any(op.kind in LOOPS for op in loops[0].body.walk()):
+    inner = [op for op in loops[0].body.walk() if op.kind in LOOPS]
+    if len(inner) > 1:
         return None
-    if not (masked := _Masker(item, ranges, loops[0], column).masked(rounds=1)):
+    if inner and work_of(loops[0].body.walk()) > _MOST_AROUND * work_of(inner[0].body.walk()):
+        return None
+    nest = loops[0], *inner
+    if not (masked := _Masker(item, ranges, column, *nest).masked(rounds=1)):
         return None
     work = work_of(masked.ops[-1].body.ops[:-1])
     if (rounds := min(_PASS_WORK // work, _MOST_ROUNDS)) > 1:
-        return _Masker(item, ranges, loops[0], column).masked(rounds) or masked
+        return _Masker(item, ranges, column, *nest).masked(rounds) or masked
     return masked
 
 
@@ -61,10 +70,13 @@ def work_of(ops: Iterable[Op]) -> int:
 class _Masker:
     """A masked loop counts its passes, and first among its values carries the mask."""
 
-    def __init__(self, item: Item, ranges: Ranges, loop: Op, column: int) -> None:
+    def __init__(
+        self, item: Item, ranges: Ranges, column: int, loop: Op, inner: Op | None = None
+    ) -> None:
         self._item = item
         self._ranges = ranges
         self._loop = loop
+        self._inner = inner
         self._lane = item.numbers[column]
         self._speculator = Speculator(item, ranges, loop)
         self._builder = self._speculator.builder
@@ -79,42 +91,52 @@ class _Masker:
         if not (entry := speculator.approach()):
             return None
         speculator.mask = self._carry(entry.mask, "active")
-        # The operands from which the loop's parameters start.
-        places = [k for k in range(len(loop.operands)) if loop.kind == "loop" or k not in (1, 2)]
-        starts = zip(places, loop.body.params, strict=True)
+        starts = zip(places := starting_places(loop), loop.body.params, strict=True)
         state = [self._carry(entry.values[k], param.name) for k, param in starts]
-        operands = dict(zip(places, state, strict=True))
-        resumption = Resumption(loop.attribute, operands, _needed(self._builder.ops, state), rounds)
-        held = self._params[1:]
-        if loop.kind == "for":  # all active lanes have gone round equally often
+        operands, joins = dict(zip(places, state, strict=True)), _needed(self._builder.ops, state)
+        if self._inner:
+            params = (self._carry(constant(0, x.type), x.name) for x in self._inner.body.params)
+            speculator.inner = Inner(self._carry(FALSE, "under_way"), [*params])
+        elif loop.kind == "for":  # all active lanes have gone round equally often
             start, _, step = entry.values[:3]
             stride = apply("mul", step, integer(rounds))
             state[0] = apply("add", start, apply("mul", stride, self._pass))
+        leaves = self._params[1 : 1 + sum(len(self._leaves(x)) for x in state)]
         for _ in range(rounds):
             if not (state := self._round(state, entry.values[:3])):
                 return None
-            leaves = (x for value in state for x in self._leaves(value))
-            held = [speculator.select(speculator.mask, *x) for x in zip(leaves, held, strict=True)]
-        ops = self._closed([*self._leaves(speculator.mask), *held])
-        return replace(self._item, ops=ops, resumption=resumption) if ops else None
+            nexts = (x for value in state for x in self._leaves(value))
+            leaves = [
+                speculator.select(speculator.mask, *x) for x in zip(nexts, leaves, strict=True)
+            ]
+        if inner := speculator.inner:
+            leaves += (
+                x for value in (inner.is_under_way, *inner.params) for x in self._leaves(value)
+            )
+        if not (ops := self._closed([*self._leaves(speculator.mask), *leaves])):
+            return None
+        innermost = (self._inner or loop).attribute
+        resumption = Resumption(loop.attribute, operands, joins, innermost, rounds)
+        return replace(self._item, ops=ops, resumption=resumption)
 
     def _round(self, state: Sequence[Value], ends: Sequence[Value]) -> list[Value]:
         """Return the parameters of the next iteration, or nothing if no lane could get there."""
-        speculator, apply, loop = self._speculator, self._builder.apply, self._loop
-        following, in_range = [], False
-        if loop.kind == "for":
+        speculator, following, in_range = self._speculator, list[Value](), False
+        if self._loop.kind == "for":
             (index, *carried), (start, stop, step) = state, ends
-            tests = apply("lt", index, stop), apply("lt", stop, index)
-            speculator.require(inside := speculator.select(apply("lt", integer(0), step), *tests))
-            if not (isinstance(step, Const) and abs(step.value) == 1):
-                speculator.require(apply("can_add", index, step))
-            following = [apply("add", index, step)]
-            if in_range := self._has_fixed_range():
+            inside, *following = speculator.next_index(index, stop, step)
+            speculator.require(inside)
+            if in_range := not self._inner and self._has_fixed_range():
                 state = [speculator.select(inside, index, start), *carried]
         if not (arrival := speculator.iteration(state, in_range)) or arrival.mask == FALSE:
             return []
-        speculator.mask = arrival.mask
-        return [*following, *arrival.values]
+        speculator.mask, following = arrival.mask, [*following, *arrival.values]
+        if not self._inner:
+            return following
+        if not speculator.inner:
+            return []
+        speculator.mask = self._builder.apply("or", arrival.mask, speculator.inner.is_under_way)
+        return [speculator.select(arrival.mask, *x) for x in zip(following, state, strict=True)]
 
     def _has_fixed_range(self) -> bool:
         """Whether the loop has the same iterations in every item, and no index can overflow."""
@@ -153,7 +175,7 @@ class _Masker:
     def _suits(self, op: Op, varying: Container[Value]) -> bool:
         """Whether an operation in the loop has a vector instruction, or needs none."""
         if op.kind in _FUNCTIONS:  # by whose last bits a test for convergence might never be met
-            return is_bounded(self._loop, self._ranges)
+            return all(is_bounded(x, self._ranges) for x in (self._loop, self._inner) if x)
         if op.result not in varying:
             return op.attribute not in self._item.kernel.written
         types = {x.type for x in (*op.operands, op.result)}

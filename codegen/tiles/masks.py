@@ -49,7 +49,7 @@ class MaskedLanes(VectorLanes):
         out.line(f"i32 lg_swaps = 0, lg_pairs[{self._tile.each[k] + 1}][2];")
         with out.braces(f"for (i32 lg_k = {size}; lg_k < lg_span; ++lg_k)"):
             out.line(" ".join(f"{self._array(x)}[lg_k] = 0;" for x in loop.carried))
-        steps = f"lg_min_i64(lg_budget, {_MOST_WORK // work_of(loop.body.ops)})"
+        steps = f"LG_HAS_MASKS * lg_min_i64(lg_budget, {_MOST_WORK // work_of(loop.body.ops)})"
         number = out.variable(loop.body.params[0])
         start = f"i64 {number} = 0, lg_left = {steps}"
         with out.braces(f"for ({start}; lg_left > 0; ++{number}, lg_left -= lg_span)"):

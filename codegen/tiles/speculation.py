@@ -20,7 +20,7 @@ from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import Poly
 from liftgpu.codegen.tiles.item import Item
 from liftgpu.ir.builder import Builder, constant
-from liftgpu.ir.core import FALSE, TRUE, Block, Const, Label, Op, Value, integer
+from liftgpu.ir.core import FALSE, LOOPS, TRUE, Block, Const, Label, Op, Value, integer
 from liftgpu.ir.kernel import WRITES, Array, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Type
@@ -35,6 +35,13 @@ class Arrival(NamedTuple):
 
     mask: Value
     values: Sequence[Value]
+
+
+class Inner(NamedTuple):
+    """Where the lanes are in an inner loop, of which they take one iteration at a time."""
+
+    is_under_way: Value
+    params: Sequence[Value]
 
 
 class _Verdict(NamedTuple):
@@ -61,6 +68,8 @@ class Speculator:
         self._stored: set[Array | None] = set()
         self._before_loop = True
         self._entry: Arrival | None = None
+        self._resumed: Inner | None = None  # as it was before this iteration
+        self.inner: Inner | None = None
 
     def approach(self) -> Arrival | None:
         """Go as far as the loop, and return its operands. Effects on the way are left out."""
@@ -77,8 +86,35 @@ class Speculator:
         if in_range:
             self._forms[loop.body.params[0]] = self._ranges.form(loop.body.params[0])
         self._values.update(zip(loop.body.params, params, strict=True))
+        self._resumed, self.inner = self.inner, None
         self._ops(loop.body.ops)
         return self._merged(loop.attribute)
+
+    def next_index(self, index: Value, stop: Value, step: Value) -> tuple[Value, Value]:
+        """Return whether a `for` loop's index is in its range, and the index that follows."""
+        apply = self.builder.apply
+        if not (isinstance(step, Const) and abs(step.value) == 1):
+            self.require(apply("can_add", index, step))
+        tests = apply("lt", index, stop), apply("lt", stop, index)
+        return self.select(apply("lt", integer(0), step), *tests), apply("add", index, step)
+
+    def _step_inner(self, loop: Op, operands: Sequence[Value], inner: Inner) -> None:
+        """The lanes that go round again leave the mask, and are noted in `inner`."""
+        starts = (self._settled(operands[k]) for k in starting_places(loop))
+        params = [
+            self.select(inner.is_under_way, *x) for x in zip(inner.params, starts, strict=True)
+        ]
+        self._values.update(zip(loop.body.params, params, strict=True))
+        following, finished = list[Value](), FALSE
+        if loop.kind == "for":
+            inside, *following = self.next_index(params[0], *operands[1:3])
+            finished = self._all(self.mask, self.builder.apply("not", inside))
+            self._values.update(zip(loop.results, params[1:], strict=True))
+            self.require(inside)
+        self._ops(loop.body.ops)
+        if again := self._merged(loop.attribute):
+            self.inner = Inner(again.mask, [*following, *again.values])
+        self.mask = finished
 
     def require(self, *conditions: Value) -> None:
         self.mask = self._all(self.mask, *conditions)
@@ -118,6 +154,8 @@ class Speculator:
             case _ if op is self._loop:
                 values = list(map(self._settled, operands))
                 self._entry = Arrival(self.mask, values)
+            case kind if kind in LOOPS and self._resumed:
+                self._step_inner(op, operands, self._resumed)
             case kind if kind in (*WRITES, "accumulate", "record") and self._before_loop:
                 self._stored.add(array_of(op))
             case _:
@@ -286,6 +324,11 @@ class Speculator:
             apply("lt", rest, b),
         )
         return rest if kind == "mod" else quotient
+
+
+def starting_places(loop: Op) -> list[int]:
+    """Return the positions of the operands from which a loop's parameters start."""
+    return [k for k in range(len(loop.operands)) if loop.kind == "loop" or k not in (1, 2)]
 
 
 def _real(value: float) -> Value:

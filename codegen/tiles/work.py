@@ -56,7 +56,7 @@ def count_head_start(tile: Tile) -> HeadStart:
             if run in sweep.steps:
                 per_iteration[kind] += count / resumption.rounds / _OCCUPANCY
     per_item["simple"] += _MOVING * len(sweep.loop.carried)
-    return HeadStart(resumption.loop, per_iteration, per_item)
+    return HeadStart(resumption.innermost, per_iteration, per_item)
 
 
 def _counts(run: Segment, tile: Tile, tiling: Tiling, scattered: Container[Op]) -> dict[str, float]:

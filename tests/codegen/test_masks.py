@@ -38,6 +38,14 @@ ITEMS = {
         while n:
             m, n = n, m % n
         out[i] = m""",
+    "rejection": """
+        s, total = i + 1, 0.0
+        for _ in range(20):
+            while True:
+                s = s * 16807 % 2147483647
+                if s < 1e9: break
+            total += s / 1e9
+        out[i] = total""",
     "search": """
         for k in range(len(a) - 1, -1, -1):
             if a[k] < a[i] - 1: break
@@ -79,6 +87,17 @@ def test_gcc_reports_that_the_masked_loop_is_vectorised(name, flags, tmp_path):
     lines = enumerate(source.splitlines(), 1)
     (loop,) = (n for n, line in lines if "LG_APART" in line and "lg_span" in line)
     assert re.search(rf":{loop}:\d+: optimized: loop vec", report.stderr)
+
+
+def test_the_model_prices_a_masked_loop_below_a_scalar_one(monkeypatch):
+    def predicted():
+        lifted = parallel_loop("i", device="cpu")(over_items(ITEMS["mandelbrot"]))
+        lifted(reals(20_000), np.zeros(20_000))
+        return lifted.last_report.loops[0].predicted_seconds["cpu"]
+
+    in_lanes = predicted()
+    monkeypatch.setattr("liftgpu.compiler.tuning.choose_masks", lambda *_: {})
+    assert in_lanes < predicted()
 
 
 @pytest.mark.slow

@@ -77,6 +77,11 @@ EXITS = [
     "if k == rare[p]: raise KeyError(p)",
     "pass",
 ]
+AROUND = [
+    *[""] * 4,
+    "for turn in range(p % 3, 14):\n k = 0\n{loop}\n x = x / 2 + turn",
+    "turn = 0\nwhile turn < 3:\n turn += 1\n k = turn\n{loop}\n if u % 5 == 0: break",
+]
 ENDS = [
     "out[p] += x + z.real - z.imag + u % 1000 + k + seen",
     "out[p] += x + z.real - z.imag + u % 1000 + k + seen",
@@ -96,8 +101,11 @@ class Divergent:
         pick = draw.choice
         body = [*draw.sample(STEPS, draw.randint(1, 3)), pick(EXITS)]
         draw.shuffle(body)
-        lines = [pick(STARTS), "k, seen = 0, False", pick(HEADS), *(f" {x}" for x in body)]
-        item = "\n".join(line.format(test=pick(TESTS)) for line in [*lines, pick(ENDS)])
+        lines = [pick(HEADS), *(f" {x}" for x in body)]
+        loop, end = "\n".join(line.format(test=pick(TESTS)) for line in lines), pick(ENDS)
+        if around := pick(AROUND):
+            loop = around.format(loop=textwrap.indent(loop, " "))
+        item = "\n".join([pick(STARTS), "k, seen = 0, False", loop, end])
         nest = pick(NESTS)
         loops = f"{nest}\n{textwrap.indent(item, ' ' * nest.count('for'))}"
         whole = textwrap.indent(f"total, last = 0, None\n{loops}\nreturn total, last", " ")
