@@ -46,6 +46,8 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define fabsf __builtin_fabsf
 #define floor __builtin_floor
 #define floorf __builtin_floorf
+#define fma __builtin_fma
+#define fmaf __builtin_fmaf
 #define rint __builtin_rint
 #define rintf __builtin_rintf
 #define sqrt __builtin_sqrt

@@ -32,7 +32,7 @@ _IN_VECTORS = frozenset(
         *("add", "sub", "mul", "div", "neg", "abs", "min", "max", "select", "wrap", "clamp"),
         *("and", "or", "xor", "not", "shl", "shr", "convert", "bits", "can_add", "can_sub"),
         *("lt", "le", "eq", "ne", "isnan", "isinf", "isfinite", "can_shl"),
-        *("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"),
+        *("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma"),
     }
 )
 _FUNCTIONS = frozenset(row.name for row in MATH if row.vectors)

@@ -233,13 +233,16 @@ class Speculator:
         operands = list(map(self._settled, operands))
         if kind == "select":
             return self.select(*operands)
-        if kind in ("floordiv", "mod") and type is Type.I64 and not self._before_loop:
+        if kind in ("floordiv", "mod") and type.is_integer and not self._before_loop:
             return self._divided(kind, *operands)
+        one = constant(1, operands[0].type)
         if kind in ("eq", "ne") and (odd := self._is_odd(*operands)):
-            return odd if (kind == "eq") == (integer(1) in operands) else apply("not", odd)
+            return odd if (kind == "eq") == (one in operands) else apply("not", odd)
         result = apply(kind, *operands, type=type)
-        if kind == "and" and integer(1) in operands:
-            self._parities[result] = operands[operands[0] == integer(1)]
+        if kind == "and" and type.is_integer and one in operands:
+            self._parities[result] = operands[operands[0] == one]
+        if kind == "convert" and type.is_integer and operands[0] in self._parities:
+            self._parities[result] = self._parities[operands[0]]
         if kind == "hypot":
             parts = [self.builder.convert(x, Type.F64) for x in operands]
             self._squares[result] = apply("add", *(apply("mul", x, x) for x in parts))
@@ -248,8 +251,9 @@ class Speculator:
     def _is_odd(self, a: Value, b: Value) -> Value | None:
         """Test a lowest bit as a sign. GCC would cast it to a bool, which it cannot vectorise."""
         for bit, other in ((a, b), (b, a)):
-            if bit in self._parities and other in (integer(0), integer(1)):
-                sign = self.builder.apply("shl", self._parities[bit], integer(63))
+            if bit in self._parities and isinstance(other, Const) and other.value in (0, 1):
+                whole = self.builder.convert(self._parities[bit], Type.I64)
+                sign = self.builder.apply("shl", whole, integer(63))
                 return self.builder.apply("lt", sign, integer(0))
         return None
 
@@ -306,8 +310,13 @@ class Speculator:
         apply = self.builder.apply
         if isinstance(b, Const) and b.value > 0 and b.value.bit_count() == 1:
             if kind == "mod":
-                return self._primitive("and", [a, integer(b.value - 1)], Type.I64)
-            return apply("shr", a, integer(b.value.bit_length() - 1))
+                return self._primitive("and", [a, Const(b.value - 1, a.type)], a.type)
+            return apply("shr", a, Const(b.value.bit_length() - 1, a.type))
+        if (type := a.type) is not Type.I64:
+            a, b = (self.builder.convert(n, Type.I64) for n in (a, b))
+            if type is Type.U64:
+                self.require(apply("le", integer(0), a))
+            return self.builder.convert(self._divided(kind, a, b), type)
         x, y = (self.builder.convert(n, Type.F64) for n in (a, b))
         x = apply("add", x, _real(0.5))  # so that rounding takes no multiple of `b` below itself
         if isinstance(y, Const):

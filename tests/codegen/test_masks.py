@@ -149,6 +149,18 @@ def test_quotients_of_any_size(divisor):
     masked(define(source), (a, d, np.zeros(3000, int)))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.uint64])
+def test_quotients_of_other_widths(dtype):
+    item = """
+        n, total = a[i], a[0]
+        while n > 0:
+            n, total = n // a[1] if n % 2 else n // 4, total ^ n % a[2]
+        out[i] = total % 100"""
+    a = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, 1100, dtype)
+    a[1:3] = 3, 11
+    masked(over_items(item), (a, np.zeros(1100)))
+
+
 def test_an_int_that_outgrows_64_bits_is_left_to_cpython():
     item = """
         n = i + 1 if i != 700 else 2**61 + 2**60 - 1

@@ -119,7 +119,7 @@ class Divergent:
         n, m = pick([(3, 200), (17, 33), (1, 700)])
         a = draw.uniform(0, 2, n * m).astype(pick(["f8", "f8", "f4", ">f8"]))
         c = (draw.uniform(-2, 1, n * m) + 1j * draw.uniform(-1, 1, n * m)).astype(pick("DDDF"))
-        keys = draw.integers(1, 900, n * m, pick([np.int32, np.int64]))
+        keys = draw.integers(1, 900, n * m, pick([np.int32, np.int64, np.int64, np.uint64]))
         rare = np.full(n * m, -99)
         if self.seed % 3 == 0:
             late = n * m * 2 // 3
