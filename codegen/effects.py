@@ -56,8 +56,6 @@ class Effects:
     ) -> None:
         self.needs = Needs.of(stage)
         self.arrays: dict[Array, str] = {}
-        # Where a lane adds the terms of these sums, as they are and scaled.
-        self.totals: dict[Op, tuple[str, str]] = {}
         self.short_strides = stage.tuned and dialect.short_strides
         self._stage = stage
         self._dialect = dialect
@@ -69,11 +67,6 @@ class Effects:
         self._shared = stage.work_group.shared if stage.work_group else ()
         self._chosen_lanes = stage.lanes(dialect)
         self._lanes = self._chosen_lanes or "LG_LANES"
-
-    def add_lane(self, op: Op) -> str:
-        """Add a lane's totals of this sum to the group's."""
-        total, scaled = self.totals.pop(op)
-        return f"lg_add_total(&{self._cells[op.attribute]}, {total}, {scaled});"
 
     def prepare(self) -> None:
         """Emit what a group does at its start."""
@@ -202,9 +195,6 @@ class Effects:
             return f"lg_mul_real(&{cell}, {texts});"
         if reduction.operator != "add":
             return f"{cell} = lg_merge_{_merging(reduction)}({cell}, lg_whole({texts}));"
-        if op in self.totals:
-            total, scaled = self.totals[op]
-            return f"lg_add_to_lane(&{total}, &{scaled}, {texts});"
         if type.is_float:
             return f"lg_add_real(&{cell}, {texts});"
         return f"lg_add_{'exact' if reduction.kind is int else 'wrapping'}(&{cell}, {texts});"
