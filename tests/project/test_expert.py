@@ -25,7 +25,7 @@ LARGER = {
     "gemm": (260, 66, 16),
     "syrk": (260, 16),
     "jacobi_2d": (145, 340, 4),
-    "heat_3d": (4, 60, 60, 2),
+    "heat_3d": (66, 22, 9, 3),
     "matrix_product": (260, 132, 32),
     "stencil": (261, 260),
     "convolution_2d": (270, 72, 7),

@@ -89,8 +89,8 @@ class Card:
 
 @functools.cache
 def first_card() -> Card:
-    """One core is left to the thread that launches."""
-    return Card(ctypes.CDLL("libcuda.so.1"), max(thread_count() - 1, 1))
+    """All its threads spin, so some cores are left free, or else one may be held up for long."""
+    return Card(ctypes.CDLL("libcuda.so.1"), max(thread_count() * 3 // 4, 1))
 
 
 class Pipeline:

@@ -163,7 +163,7 @@ def _sweeps(
     a: Array,
     b: Array,
     most: int,
-    grid: Callable[[int], Sequence[int]],
+    grid: Sequence[int],
     block: Sequence[int],
 ) -> Bands:
     _require(steps > 0, "a step")
@@ -172,7 +172,7 @@ def _sweeps(
     launches = []
     for k, done in enumerate(itertools.accumulate(counts[:-1], initial=0)):
         name, grids = f"{kernel}_{suffixes[counts[k]]}", (*arrays[k % 2], *arrays[done % 2])
-        launches.append(_launch(name, grid(counts[k]), block, *grids, *a.shape))
+        launches.append(_launch(name, grid, block, *grids, *a.shape))
     yield Plan([a, b], launches, [a, b])
 
 
@@ -180,16 +180,13 @@ def jacobi_2d(cut: Cut, steps: int, a: Array, b: Array) -> Bands:
     (n, m), most = a.shape, SHAPES.JACOBI_SWEEPS
     _require(m % 4 == 0, "rows of a multiple of four")
     grid = (_over(m, 128 - 2 * most), _over(n - 2, SHAPES.JACOBI_ROWS))
-    return _sweeps("jacobi_2d", steps, a, b, most, lambda sweeps: grid, [32])
+    return _sweeps("jacobi_2d", steps, a, b, most, grid, [32])
 
 
 def heat_3d(cut: Cut, steps: int, a: Array, b: Array) -> Bands:
-    def grid(sweeps: int) -> list[int]:
-        height = SHAPES.HEAT_WARPS * SHAPES.HEAT_ROWS
-        tile = (32 - 2 * sweeps, height - 2 * sweeps, SHAPES.HEAT_PLANES)
-        return [_over(side - 2, each) for side, each in zip(a.shape[::-1], tile, strict=True)]
-
-    return _sweeps("heat_3d", steps, a, b, SHAPES.HEAT_SWEEPS, grid, (32, SHAPES.HEAT_WARPS))
+    _require(a.shape[2] <= SHAPES.BLOCK, f"rows of at most {SHAPES.BLOCK}")
+    grid = (_over(a.shape[1] - 2, SHAPES.HEAT_ROWS), _over(len(a) - 2, SHAPES.HEAT_PLANES))
+    return _sweeps("heat_3d", steps, a, b, SHAPES.HEAT_SWEEPS, grid, [SHAPES.BLOCK])
 
 
 def _tiled(kernel: str, tile: tuple[int, int], cut: Cut, a: Array, b: Array, out: Array) -> Bands:

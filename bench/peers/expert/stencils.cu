@@ -182,7 +182,7 @@ INLINE void jacobi_strip(Grids grids, const Edges &edges, int first, int last, i
     for (int y = first - SWEEPS; y < last + SWEEPS; ++y) {
         Four below = next;
         next = after_next, after_next = load_four(row_at(y + 2));
-        if (JACOBI_AHEAD && y + JACOBI_AHEAD < last + SWEEPS) prefetch(row_at(y + JACOBI_AHEAD));
+        if (y + JACOBI_AHEAD < last + SWEEPS) prefetch(row_at(y + JACOBI_AHEAD));
         UNROLLED for (int s = 0; s < SWEEPS; ++s) {
             const int place = y - s - first + 2 * JACOBI_SWEEPS;
             if (x == 0) below.at[0] = edges.columns[s % 2][0][place];
@@ -233,10 +233,9 @@ template <int SWEEPS> INLINE void jacobi(Grids grids, int n, int m) {
 }
 
 constexpr int HEAT_SWEEPS = 2;
-constexpr int HEAT_WARPS = 8;
-constexpr int HEAT_ROWS = 4;     // of each thread
-constexpr int HEAT_PLANES = 14;  // that a block finishes
-constexpr int HEAT_AHEAD = 3;    // planes, that are prefetched
+constexpr int HEAT_ROWS = 4;     // that a block finishes, in each of its planes
+constexpr int HEAT_PLANES = 31;
+constexpr int HEAT_AHEAD = 2;    // planes, that are prefetched
 constexpr int HEAT_BLOCKS = 2;
 
 // Its products are by powers of two, so fusing them or taking them out of a sum changes nothing.
@@ -244,86 +243,65 @@ INLINE double curvature(double after, double here, double before) {
     return fma(-2.0, here, after) + before;
 }
 
-typedef double Rims[2][2 * HEAT_WARPS + 2][32];  // each warp's first and last rows, in two turns
-
-// SIDES says whether the block's tile comes to an edge along the second or third axis.
-template <int SWEEPS, bool SIDES>
-INLINE void heat_tile(Grids grids, Rims *rims, int nx, int ny, int nz) {
-    constexpr int HEIGHT = HEAT_WARPS * HEAT_ROWS;
-    const int lane = threadIdx.x, warp = threadIdx.y, plane = ny * nz;
-    const int k = blockIdx.x * (32 - 2 * SWEEPS) + 1 - SWEEPS + lane;
-    const int first = 1 + blockIdx.z * HEAT_PLANES, last = min(first + HEAT_PLANES, nx - 1);
-    int place[HEAT_ROWS];
-    const double *source[HEAT_ROWS];
-    bool on_side[HEAT_ROWS], stores[HEAT_ROWS];
-    UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) {
-        const int y = warp * HEAT_ROWS + r, j = blockIdx.y * (HEIGHT - 2 * SWEEPS) + 1 - SWEEPS + y;
-        place[r] = clamped(j, 0, ny - 1) * nz + clamped(k, 0, nz - 1);
-        on_side[r] = SIDES && (j <= 0 || j >= ny - 1 || k <= 0 || k >= nz - 1);
-        source[r] = (on_side[r] ? grids.even : grids.from) + place[r];
-        stores[r] = !on_side[r] && min(y, lane) >= SWEEPS && min(HEIGHT - y, 32 - lane) > SWEEPS;
-    }
-    const auto is_face = [nx](int i) { return i <= 0 || i >= nx - 1; };
-
-    // What each sweep needs from memory is loaded one plane ahead.
-    double loaded[SWEEPS][HEAT_ROWS] = {};
-    const auto fetch = [&](int s, int i) {
-        const double *edges = grids.edges(s) + clamped(i, 0, nx - 1) * plane;
-        if (is_face(i)) {
-            UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) loaded[s][r] = edges[place[r]];
-            return;
-        }
-        UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) {
-            if (s && !on_side[r]) continue;
-            const double *at = s ? edges + place[r] : source[r] + i * plane;
-            loaded[s][r] = *at;
-            if (HEAT_AHEAD && i + HEAT_AHEAD <= last) prefetch(at + HEAT_AHEAD * plane);
-        }
-    };
-    fetch(0, first - SWEEPS);
-    double behind[SWEEPS][HEAT_ROWS] = {}, own[SWEEPS][HEAT_ROWS] = {};
+// A block has whole rows, with a thread for each column, so all that it reads and writes of a plane
+// is adjacent. Each sweep finishes one row fewer on both sides. ENDS says whether the block comes
+// to the first row or the last.
+template <int SWEEPS, bool ENDS, typename Rows>
+INLINE void heat_rows(Grids grids, Rows &shared, int top, int nx, int ny, int nz) {
+    constexpr int HELD = HEAT_ROWS + 2 * SWEEPS;
+    const int k = threadIdx.x, column = min(k, nz - 1), plane = ny * nz;
+    const int first = 1 + blockIdx.y * HEAT_PLANES, last = min(first + HEAT_PLANES, nx - 1);
+    const bool on_side = k == 0 || k >= nz - 1;
+    const auto is_end = [&](int r) { return ENDS && (top + r <= 0 || top + r >= ny - 1); };
+    const auto place = [&](int r) { return (ENDS ? clamped(top + r, 0, ny - 1) : top + r) * nz; };
+    double behind[SWEEPS][HELD] = {}, own[SWEEPS][HELD] = {};
 #pragma unroll 3
-    for (int i = first - SWEEPS, turn = 0; i < last + SWEEPS; ++i, turn ^= 1) {
-        double given[SWEEPS][HEAT_ROWS], ahead[HEAT_ROWS];
+    for (int i = first - SWEEPS; i < last + SWEEPS; ++i) {
+        double ahead[SWEEPS + 1][HELD] = {};
+        bool on_edge[SWEEPS + 1];
+        UNROLLED for (int s = 0; s <= SWEEPS; ++s)
+            on_edge[s] = on_side || i - s <= 0 || i - s >= nx - 1;
         UNROLLED for (int s = 0; s < SWEEPS; ++s) {
-            UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) given[s][r] = loaded[s][r];
-            fetch(s, i + 1 - s);
-            rims[s][turn][2 * warp + 1][lane] = own[s][0];
-            rims[s][turn][2 * warp + 2][lane] = own[s][HEAT_ROWS - 1];
-        }
-        __syncthreads();
-        UNROLLED for (int s = 0; s < SWEEPS; ++s) {
-            double result[HEAT_ROWS];
-            UNROLLED for (int r = 0; r < HEAT_ROWS; ++r) {
-                if (s == 0 || on_side[r] || is_face(i - s)) ahead[r] = given[s][r];
-                const double here = own[s][r];
-                const double above = r ? own[s][max(r - 1, 0)] : rims[s][turn][2 * warp][lane];
-                const double below = r + 1 < HEAT_ROWS ? own[s][min(r + 1, HEAT_ROWS - 1)]
-                                                       : rims[s][turn][2 * warp + 3][lane];
-                const double before = __shfl_up_sync(WARP, here, 1);
-                const double after = __shfl_down_sync(WARP, here, 1);
-                const double sum = curvature(ahead[r], here, behind[s][r]) +
-                                   curvature(below, here, above) + curvature(after, here, before);
-                result[r] = fma(0.125, sum, here);
+            const int start = clamped(i - s, 0, nx - 1) * plane + column;
+            const int later = clamped(min(i - s + HEAT_AHEAD, last + 1), 0, nx - 1);
+            UNROLLED for (int r = s; r < HELD - s; ++r) {
+                const bool is_given = on_edge[s] || is_end(r);
+                const double *grid = s || is_given ? grids.edges(s) : grids.from;
+                if (s == 0 || is_given) {
+                    ahead[s][r] = (grid + start)[place(r)];
+                    prefetch(grid + (later * plane + column) + place(r));
+                }
             }
-            UNROLLED for (int r = 0; r < HEAT_ROWS; ++r)
-                behind[s][r] = own[s][r], own[s][r] = ahead[r], ahead[r] = result[r];
         }
-        UNROLLED for (int r = 0; r < HEAT_ROWS; ++r)
-            if (stores[r] && i - SWEEPS >= first)
-                grids.to[(i - SWEEPS) * plane + place[r]] = ahead[r];
+        UNROLLED for (int s = 0; s < SWEEPS; ++s) {
+            UNROLLED for (int r = s + 1; r < HELD - s - 1; ++r) shared[s][r - 1][k + 1] = own[s][r];
+            __syncthreads();
+            UNROLLED for (int r = s + 1; r < HELD - s - 1; ++r) {
+                const double here = own[s][r], *row = shared[s][r - 1] + k + 1;
+                const double sum = curvature(ahead[s][r], here, behind[s][r]) +
+                                   curvature(own[s][r + 1], here, own[s][r - 1]) +
+                                   curvature(row[1], here, row[-1]);
+                if (s + 1 == SWEEPS || !(on_edge[s + 1] || is_end(r)))
+                    ahead[s + 1][r] = fma(0.125, sum, here);
+            }
+            UNROLLED for (int r = s; r < HELD - s; ++r)
+                behind[s][r] = own[s][r], own[s][r] = ahead[s][r];
+        }
+        if (SWEEPS == 1) __syncthreads();  // with more, each one's barrier guards the others
+        if (on_side || i - SWEEPS < first) continue;
+        double *to = grids.to + ((i - SWEEPS) * plane + k);
+        UNROLLED for (int r = SWEEPS; r < HELD - SWEEPS; ++r)
+            if (!is_end(r)) to[place(r)] = ahead[SWEEPS][r];
     }
 }
 
 template <int SWEEPS> INLINE void heat(Grids grids, int nx, int ny, int nz) {
-    __shared__ Rims rims[SWEEPS];
-    const auto is_inside = [](int tile, int width, int side) {
-        return tile > 0 && (tile + 1) * (width - 2 * SWEEPS) + SWEEPS < side - 1;
-    };
-    if (is_inside(blockIdx.x, 32, nz) && is_inside(blockIdx.y, HEAT_WARPS * HEAT_ROWS, ny))
-        heat_tile<SWEEPS, false>(grids, rims, nx, ny, nz);
+    __shared__ double shared[SWEEPS][HEAT_ROWS + 2 * SWEEPS - 2][BLOCK + 2];
+    const int top = 1 + blockIdx.x * HEAT_ROWS - SWEEPS;
+    if (top <= 0 || top + HEAT_ROWS + 2 * SWEEPS >= ny)
+        heat_rows<SWEEPS, true>(grids, shared, top, nx, ny, nz);
     else
-        heat_tile<SWEEPS, true>(grids, rims, nx, ny, nz);
+        heat_rows<SWEEPS, false>(grids, shared, top, nx, ny, nz);
 }
 
 // Each has kernels for all its sweeps, for one fewer and for one. Any number is a sum of those.
@@ -331,7 +309,7 @@ template <int SWEEPS> INLINE void heat(Grids grids, int nx, int ny, int nz) {
     KERNEL(32, 1) jacobi_2d_##suffix(Grids grids, int n, int m) {                                  \
         jacobi<of_jacobi>(grids, n, m);                                                            \
     }                                                                                              \
-    KERNEL(32 * HEAT_WARPS, HEAT_BLOCKS) heat_3d_##suffix(Grids grids, int nx, int ny, int nz) {   \
+    KERNEL(BLOCK, HEAT_BLOCKS) heat_3d_##suffix(Grids grids, int nx, int ny, int nz) {             \
         heat<of_heat>(grids, nx, ny, nz);                                                          \
     }
 
