@@ -14,8 +14,9 @@ from typing import Any
 from bench.npbench.suite import DEVICES, NUMPY, Program, agree
 
 _MOST_CALLS, _ENOUGH_SECONDS = 5, 0.4  # either ends the timed calls
-# `auto` first has to earn its compiler and try its devices. It warms up until it has had both.
-_SETTLING_CALLS, _SETTLING_SECONDS = 4, 4.5
+# `auto` first has to earn its compiler and try its devices. It warms up until it has had both,
+# and beyond that while it is still on its way to the device that it predicts to be quickest.
+_SETTLING_CALLS, _SETTLING_SECONDS, _MOST_SETTLING_SECONDS = 4, 4.5, 15
 
 
 class Worker:
@@ -73,6 +74,18 @@ def _work(folder: Path, name: str, size: str, versions: Sequence[str], pipe: Con
             pipe.send(cell if is_right else {"error": "Its results differ from NumPy's."})
 
 
+def is_settled(loops: Sequence[Any]) -> bool:
+    """Whether each loop that takes much of the call ran where it is predicted to be quickest."""
+    from liftgpu.dispatch.precautions import COMPILING  # no sooner, or a first call would gain
+
+    longest = max((loop.measured_seconds for loop in loops), default=0)
+    for loop in (x for x in loops if x.measured_seconds >= longest / 4):
+        predicted = loop.predicted_seconds or {loop.device: 0.0}
+        if COMPILING in loop.reason or min(predicted, key=predicted.__getitem__) != loop.device:
+            return False
+    return True
+
+
 def _time(program: Program, name: str, arguments: list[Any]) -> tuple[dict[str, Any], list[Any]]:
     version, results = program.version(name), list[Any]()
 
@@ -83,9 +96,15 @@ def _time(program: Program, name: str, arguments: list[Any]) -> tuple[dict[str, 
         results.extend(version.run(fresh))
         return time.perf_counter() - start
 
-    settled = time.perf_counter() + _SETTLING_SECONDS
+    def is_warm(calls: int) -> bool:
+        spent = time.perf_counter() - start
+        if calls < _SETTLING_CALLS or spent < _SETTLING_SECONDS:
+            return False
+        return spent > _MOST_SETTLING_SECONDS or is_settled(version.function.last_report.loops)
+
+    start = time.perf_counter()
     first, times = [] if name == NUMPY else [call()], list[float]()
-    while name == "auto" and (len(first) < _SETTLING_CALLS or time.perf_counter() < settled):
+    while name == "auto" and not is_warm(len(first)):
         first.append(call())
     while len(times) < _MOST_CALLS and sum(times) < _ENOUGH_SECONDS:
         times.append(call())

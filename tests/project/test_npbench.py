@@ -1,12 +1,15 @@
 """The harness for NPBench, on a suite of one program in the same format."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from bench.npbench.__main__ import main
 from bench.npbench.suite import agree
+from bench.npbench.timing import is_settled
+from liftgpu.dispatch.precautions import COMPILING
 
 INFO = {
     "relative_path": "own/ramp",
@@ -48,3 +51,15 @@ def test_a_folder_that_is_no_checkout_is_refused(tmp_path, capsys):
 )
 def test_results_agree_within_the_suites_tolerance(other, is_right):
     assert agree([np.array([1.0, np.nan])], [np.array(other)]) == is_right
+
+
+def test_auto_has_settled_once_its_long_loops_run_where_it_wants_them():
+    def loop(device, seconds=1.0, reason="", **predicted):
+        return SimpleNamespace(
+            device=device, measured_seconds=seconds, reason=reason, predicted_seconds=predicted
+        )
+
+    assert is_settled([]) and is_settled([loop("python")])
+    assert is_settled([loop("cuda", cpu=2, cuda=1), loop("cpu", 0.01, cpu=2, cuda=1)])
+    assert not is_settled([loop("python"), loop("cpu", cpu=2, cuda=1)])
+    assert not is_settled([loop("python", reason=COMPILING)])
