@@ -348,8 +348,9 @@ Every grid and table has the bits that the loop gives in order.
 NPBench has 54 NumPy programs from many fields. With a bare decorator and no other edit, at size
 #quoted("npbench_size"), #quoted("npbench_programs") were timed, and all of those are right. Once warm,
 their speed-up over NumPy has a geometric mean of #quoted("npbench_mean"), copies included, and
-#quoted("npbench_well_ahead") gain at least tenfold. On the CPU alone it is
-#quoted("npbench_cpu"). With an empty cache, the first three calls have #quoted("npbench_first"),
+#quoted("npbench_well_ahead") gain at least tenfold.
+#if measured("npbench_cpu") [On the CPU alone the mean is #quoted("npbench_cpu").]
+With an empty cache, the first three calls have #quoted("npbench_first"),
 #quoted("npbench_second") and #quoted("npbench_third"). Under 0.9 are #quoted("npbench_behind").
 #quoted("npbench_ports") The array programs of @arrays were developed against this suite.
 

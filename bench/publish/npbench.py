@@ -13,7 +13,6 @@ from bench.publish.wording import listed, ms, ratio
 _BEHIND, _WELL_AHEAD = 0.9, 10
 _IN_THE_SUITE = 54
 _DEVICES = ("auto", "cpu", "cuda", "opencl")
-_HEADER = ["Program", "NumPy, ms", "First call", "Warm", "`cpu`"]
 
 
 def slots(folder: Path) -> Slots:
@@ -21,16 +20,18 @@ def slots(folder: Path) -> Slots:
     programs = results["programs"]
     warm, on_cpu = _warm(programs, "auto"), _warm(programs, "cpu")
     first, second, third = (_at_call(programs, k) for k in range(3))
+    columns = {"First call": first, "Warm": warm} | ({"`cpu`": on_cpu} if on_cpu else {})
+    header = ["Program", "NumPy, ms", *columns]
     rows = [
         [
             f"`{name}`",
             ms(programs[name]["numpy"]["seconds"]),
-            *(ratio(x[name]) if name in x else "-" for x in (first, warm, on_cpu)),
+            *(ratio(x[name]) if name in x else "-" for x in columns.values()),
         ]
         for name in warm
     ]
     half = (len(rows) + 1) // 2
-    pairs = itertools.zip_longest(rows[:half], rows[half:], fillvalue=[""] * len(_HEADER))
+    pairs = itertools.zip_longest(rows[:half], rows[half:], fillvalue=[""] * len(header))
     behind = sorted((name for name in warm if warm[name] < _BEHIND), key=warm.__getitem__)
     failures = [
         f"`{name}` under `{device}`"
@@ -39,12 +40,12 @@ def slots(folder: Path) -> Slots:
         if "error" in row.get(device, ())
     ]
     return {
-        "npbench": Table(_HEADER * 2, [a + b for a, b in pairs], left=(0, len(_HEADER))),
+        "npbench": Table(header * 2, [a + b for a, b in pairs], left=(0, len(header))),
         "npbench_host": host(results),
         "npbench_size": results["size"],
         "npbench_programs": str(len(warm)),
         "npbench_mean": _mean(warm),
-        "npbench_cpu": _mean(on_cpu),
+        "npbench_cpu": _mean(on_cpu) if on_cpu else None,
         "npbench_first": _mean(first),
         "npbench_second": _mean(second),
         "npbench_third": _mean(third),

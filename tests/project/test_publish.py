@@ -123,13 +123,15 @@ def test_a_cell_says_how_a_loop_ran_if_that_is_not_as_asked():
 def test_npbench_is_set_beside_the_best_port_that_ran(tmp_path):
     results = load(RESULTS, "npbench")
     times = {"numpy": {"seconds": 8}, "auto": {"seconds": 2, "first_calls": [2] * 3}}
-    times["cpu"] = times["auto"]
     results["programs"] = {
         "ahead": times | {"cupy": {"seconds": 80}, "jax": {"error": "It hung."}},
         "behind": times | {"cupy": {"seconds": 4}, "jax": {"seconds": 1}},
     }
     (tmp_path / "npbench.json").write_text(json.dumps(results))
-    assert "is 1.41, and liftgpu is behind on 1 of 2" in npbench.slots(tmp_path)["npbench_ports"]
+    slots = npbench.slots(tmp_path)
+    assert "is 1.41, and liftgpu is behind on 1 of 2" in slots["npbench_ports"]
+    assert slots["npbench_cpu"] is None
+    assert "`cpu`" not in slots["npbench"].header
 
 
 def test_the_page_is_what_the_results_give():
