@@ -8,7 +8,8 @@ copied out but may not have been written.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from liftgpu.analysis.dependence.coverage import Box, Coverage
 from liftgpu.analysis.ranges.bounds import Bounds, Span
@@ -68,3 +69,26 @@ def footprints(kernel: Kernel, ranges: Ranges) -> list[Footprint]:
 
     found = by_array(ranges.accesses.values())
     return [footprint(array, accesses) for array, accesses in found.items() if not array.local]
+
+
+def with_parts(whole: Iterable[Footprint], parts: Iterable[Footprint]) -> list[Footprint]:
+    """Widen a loop's footprints by those of the parts into which it has been distributed.
+
+    A part lacks the others' checks. So it may go further than the loop would, in a run that faults.
+    """
+    found = {footprint.array: footprint for footprint in whole}
+    for part in parts:
+        if own := found.get(part.array):
+            written = own.written and part.written and _hull(own.written, part.written)
+            found[part.array] = replace(
+                own,
+                touched=_hull(own.touched, part.touched),
+                step=own.step if own.step == part.step else ONE,
+                across=tuple(map(_hull, own.across, part.across)),
+                written=written or own.written or part.written,
+            )
+    return list(found.values())
+
+
+def _hull(one: Span, other: Span) -> Span:
+    return one if one == other else Span(minimum(one.low, other.low), maximum(one.high, other.high))

@@ -11,6 +11,7 @@ from typing import Any
 
 from liftgpu.analysis.cost.costs import descent, native_work
 from liftgpu.analysis.dependence.dependence import is_only_stored
+from liftgpu.analysis.dependence.footprints import footprints
 from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
 from liftgpu.analysis.dependence.updates import Step
 from liftgpu.analysis.ranges.preconditions import Preconditions
@@ -103,9 +104,9 @@ class Planner:
         ranges = self._analyse(kernel)
         legality = check_parallel(kernel.loop, ranges, self._policy(kernel.loop), every=True)
         if legality.is_likely_dependent and (stage := self._wavefront(kernel, ranges)):
-            return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
+            return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())])
         if stage := self._interchanged(kernel, ranges, legality):
-            return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())], [])
+            return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())])
         if not legality.conflict:
             parts = []
             if legality.is_likely_dependent:  # so that its claims would probably fail
@@ -210,16 +211,14 @@ class Planner:
 
     def _variant(self, kernel: Kernel, ranges: Ranges, parts: Sequence[Part]) -> Variant:
         built = [self._stage(*part) for part in parts]
-        legalities = [part.legality for part in parts if part.legality]
-        return self._variant_of(kernel, ranges, built, legalities, needs_host(parts))
+        return self._variant_of(kernel, ranges, built, parts)
 
     def _variant_of(
         self,
         kernel: Kernel,
         ranges: Ranges,
         built: Sequence[tuple[Stage, WorkGroupInfo]],
-        legalities: Sequence[Legality],
-        on_host: bool = False,
+        parts: Sequence[Part] = (),
     ) -> Variant:
         root = kernel.loop
         loops = [op for op in root.body.walk() if self._is_candidate(op)]
@@ -246,7 +245,7 @@ class Planner:
             entries, python, work, _ = descent(body, ranges, parallel | in_order)
             sizes = [*descent(body, ranges, parallel), entries, python, work]
             descending = compile_function(list(self._preconditions.symbols.values()), sizes)
-        legalities = [*legalities, *(x.legality for x in infos)]
+        legalities = [*(x.legality for x in parts if x.legality), *(x.legality for x in infos)]
         refutations = {
             array: reasons.refuted(found, ranges, self._variable(root))
             for legality in legalities
@@ -257,7 +256,10 @@ class Planner:
         unmarked = [why for label, why in settled.items() if why and label.site not in marked]
         shapeless = self._tile and any(stage.loops and not stage.block for stage in stages)
         untiled = reasons.untiled(self._tile) if shapeless else None
-        plan = Plan(kernel, stages, ranges, self._floats, on_host)
+        of_parts = [
+            x for part in parts if len(parts) > 1 for x in footprints(part.kernel, part.ranges)
+        ]
+        plan = Plan(kernel, stages, ranges, self._floats, needs_host(parts), of_parts)
         unpacks = _unpacks(root, parallel)
         counted = (ranges.loops[op.attribute] for op in root.body.walk() if op.kind == "for")
         is_ragged = any(loop.counter and not loop.last.fixed for loop in counted)

@@ -189,3 +189,13 @@ def test_generated_dependences(number, pytestconfig, monkeypatch, any_work):
         reason = lifted.last_report.loops[0].reason
         tally["split"] += "distributed" in reason or "collide" in reason
     assert tally["split"] >= count // 8
+
+
+@pytest.mark.parametrize("place", ["i // 4", "min(i, 500)"])
+def test_a_part_that_runs_beyond_anothers_fault_is_undone(place, where):
+    """Only the check of `c[i]`, which another part has, keeps the loop from the later counts."""
+    body = f"a[i] = b[i - 1] + c[i]; b[i] = 1.0; counts[{place}] += 1"
+    f = define(f"def f(a, b, c, counts):\n for i in range(1, len(a)): {body}")
+    lifted = parallel_loop("i", device=where)(f)
+    assert not compare(f, lifted, (reals(N), reals(N, 1), reals(40), integers(N)))
+    assert "distributed into 2 loops." in lifted.last_report.loops[0].reason
