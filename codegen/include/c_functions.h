@@ -124,10 +124,10 @@ LG_FUNCTION i32 lg_to_alignment(const void *first, i32 size, i32 lanes) {
 typedef struct { i32 from, to, first[3], stop[3]; } lg_stretches;
 
 //: cut_row
-/* The head and the tail take `width` lanes at least, and so may overlap the middle. */
+/* The head and the tail take `width` lanes if the row has them, and so may overlap the middle. */
 LG_FUNCTION lg_stretches lg_cut_row(i32 lanes, i32 aligned, i32 width) {
     const i32 end = aligned + lg_whole_vectors(lanes - aligned, width);
-    const i32 head = lg_max_i32(aligned, width);
+    const i32 head = lg_min_i32(lg_max_i32(aligned, width), lanes);
     return (lg_stretches){!aligned, 2 + (end < lanes), {0, aligned, lanes - width}, {head, end, lanes}};
 }
 

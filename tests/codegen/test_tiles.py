@@ -1,5 +1,6 @@
 """Items in lockstep: on `cpu`, on an emulated GPU, and on a real one where there is one."""
 
+import functools
 import math
 import re
 import signal
@@ -224,6 +225,19 @@ def test_lanes_keep_their_own_sums_and_extremes(body):
     function = define(f"def f(a):\n s = t = 0\n {loops}\n   {body}\n return s, t")
     in_parallel(function, (a := integers(0, 9, (20, 150)),))
     assert "lg_slot" in job_of(function, a).plan.source(C)
+
+
+def test_no_stretch_of_a_short_last_tile_passes_its_end():
+    def f(a, out, signs, n):
+        for i in range(n):
+            out[i], signs[i] = a[i] * 2, a[i] > 5
+
+    def arguments(offset, n):
+        return reals(2200), np.zeros(2200)[offset:], np.zeros(2200, bool), n
+
+    for offset, rest in [(0, 20), (1, 20), (3, 3), (3, 63), (5, 66), (6, 75)]:
+        in_parallel(f, functools.partial(arguments, offset, 2048 + rest))
+    assert job_of(f, *arguments(0, 2068)).plan.stages[0].tile(C).aligned
 
 
 @pytest.mark.parametrize("shown", [1000, 37])

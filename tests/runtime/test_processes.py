@@ -63,10 +63,8 @@ def test_other_threads_run_during_a_kernel():
     def f(out):
         for i in range(len(out)):
             x = 0.0
-            for _ in range(20_000):
-                x = x * 0.5 + 1
-                if x < 0:  # so that it is not vectorised, and lasts long enough to be seen
-                    break
+            for _ in range(5000):
+                x = (x * 0.5 + 1) % 7  # which is not vectorised, and lasts long enough to be seen
             out[i] = x
 
     def work():
