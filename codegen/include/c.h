@@ -55,12 +55,6 @@ typedef union { i64 integer; f64 real; void *pointer; } lg_word;
 #define trunc __builtin_trunc
 #define truncf __builtin_truncf
 
-#if defined __x86_64__ && !defined __AVX2__
-#define LG_HAS_MASKS 0
-#else
-#define LG_HAS_MASKS 1 /* whether vectors compare and select well enough for a masked loop */
-#endif
-
 #define LG_PRAGMA(words) _Pragma(#words)
 #define LG_UNROLL_BY(n) LG_PRAGMA(GCC unroll n)
 

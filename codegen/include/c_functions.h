@@ -188,6 +188,22 @@ LG_FUNCTION f64 lg_float_of(i64 n) {
 #endif
 }
 
+//: rest_masks
+/* After a tile whose lanes had no use for the masked loop, so many go without it. */
+LG_FUNCTION void lg_rest_masks(i32 *idle) { __atomic_store_n(idle, 15, __ATOMIC_RELAXED); }
+
+//: tries_masks
+/* Threads may miscount between them, which does no harm. */
+LG_FUNCTION bool lg_tries_masks(i32 *idle) {
+#if defined __x86_64__ && !defined __AVX2__
+    return false; /* its vectors compare no 64-bit integers */
+#else
+    const i32 left = LG_LOAD(idle);
+    if (left) __atomic_store_n(idle, left - 1, __ATOMIC_RELAXED);
+    return !left;
+#endif
+}
+
 //: pair_lanes signed
 /* Pair each active lane from `filled` on with an idle one before that, and return their number.
  * There is no branch, since it could not be predicted. */

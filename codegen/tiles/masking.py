@@ -36,7 +36,7 @@ _IN_VECTORS = frozenset(
     }
 )
 _FUNCTIONS = frozenset(row.name for row in MATH if row.vectors)
-_MOST_AROUND = 6  # times the work of an inner loop's iteration, in one of the masked loop
+_MOST_WASTE, _SLACK = 3, 24  # times the work of scalar code, and additions besides
 _MOST_OPERATIONS = 600
 # In one pass over the lanes. With several iterations, their values stay in registers meanwhile.
 _PASS_WORK, _MOST_ROUNDS = 96, 4
@@ -51,10 +51,9 @@ def with_masked_loop(item: Item, ranges: Ranges, column: int) -> Item | None:
     inner = [op for op in loops[0].body.walk() if op.kind in LOOPS]
     if len(inner) > 1:
         return None
-    if inner and work_of(loops[0].body.walk()) > _MOST_AROUND * work_of(inner[0].body.walk()):
-        return None
     nest = loops[0], *inner
-    if not (masked := _Masker(item, ranges, column, *nest).masked(rounds=1)):
+    masked = _Masker(item, ranges, column, *nest).masked(rounds=1)
+    if not masked or _is_wasteful(masked, item, nest):
         return None
     work = work_of(masked.ops[-1].body.ops[:-1])
     if (rounds := min(_PASS_WORK // work, _MOST_ROUNDS)) > 1:
@@ -65,6 +64,34 @@ def with_masked_loop(item: Item, ranges: Ranges, column: int) -> Item | None:
 def work_of(ops: Iterable[Op]) -> int:
     """Count the additions that a lane's operations are worth."""
     return sum(PRIMITIVES[op.kind].cost if op.kind in PRIMITIVES else 1 for op in ops)
+
+
+def _is_wasteful(masked: Item, item: Item, nest: Sequence[Op]) -> bool:
+    """Lanes compute every path, where scalar code may take the shortest every time."""
+    *before, loop = masked.ops
+    work, shortest = work_of(loop.body.ops), _shortest_paths(nest[-1].body.ops)[nest[-1].attribute]
+    if work > _MOST_WASTE * len(nest) * shortest + _SLACK:
+        return True
+    # What leads to the loop is computed twice.
+    whole = min(_shortest_paths([*item.ops, Op("jump", attribute=Label())]).values())
+    return work_of(before) > _MOST_WASTE * (min(whole, work) + _SLACK)
+
+
+def _shortest_paths(ops: Sequence[Op]) -> dict[Label, int]:
+    """Return the least work with which a block gets to each label. It may skip a `for` loop."""
+    spent, found = 0, dict[Label, int]()
+    for op in ops:
+        spent += work_of([op])
+        inside = (
+            [{op.attribute: 0}]
+            if op.kind == "jump"
+            else [_shortest_paths(x.ops) for x in op.bodies]
+        )
+        through = inside[0].pop(op.attribute, 0) if op.kind in ("scope", *LOOPS) else 0
+        for label, work in (pair for paths in inside for pair in paths.items()):
+            found[label] = min(found.get(label, spent + work), spent + work)
+        spent += through if op.kind == "scope" else 0
+    return found
 
 
 class _Masker:

@@ -49,21 +49,30 @@ class MaskedLanes(VectorLanes):
         out.line(f"i32 lg_swaps = 0, lg_pairs[{self._tile.each[k] + 1}][2];")
         with out.braces(f"for (i32 lg_k = {size}; lg_k < lg_span; ++lg_k)"):
             out.line(" ".join(f"{self._array(x)}[lg_k] = 0;" for x in loop.carried))
-        steps = f"LG_HAS_MASKS * lg_min_i64(lg_budget, {_MOST_WORK // work_of(loop.body.ops)})"
+        out.line("static i32 lg_idle_tiles; /* on which the results do not depend */")
+        most = _MOST_WORK // work_of(loop.body.ops)
+        steps = f"lg_tries_masks(&lg_idle_tiles) * lg_min_i64(lg_budget, {most})"
         number = out.variable(loop.body.params[0])
         start = f"i64 {number} = 0, lg_left = {steps}"
         with out.braces(f"for ({start}; lg_left > 0; ++{number}, lg_left -= lg_span)"):
             with out.branchless():
                 self._steps(sweep.steps)
+            self._count(loop.carried[0])
+            if resumption.rounds == 1:  # a costly pass, which few lanes may have needed
+                wasted = f"{number} == 0 && 8 * lg_live < {size}"
+                out.line(f"if ({wasted}) lg_rest_masks(&lg_idle_tiles);")
             self._compact(*loop.carried)
         with out.braces("for (i32 lg_k = lg_swaps - 1; lg_k >= 0; --lg_k)"):
             self._swap(x for x in loop.carried if x in resumption.uses)
 
-    def _compact(self, mask: Value, *others: Value) -> None:
-        """Leave the loop if few lanes are active, and shorten the span if a third of it is idle."""
+    def _count(self, mask: Value) -> None:
         out, active = self._out, self._array(mask)
         out.line(f"{mask.type} lg_live = 0;")
         out.line(f"for (i32 lg_k = 0; lg_k < lg_span; ++lg_k) lg_live += {active}[lg_k];")
+
+    def _compact(self, mask: Value, *others: Value) -> None:
+        """Leave the loop if few lanes are active, and shorten the span if a third of it is idle."""
+        out, active = self._out, self._array(mask)
         out.line(f"if (lg_live < {_FEWEST} || LG_LOAD(lg_status) <= 2 * (u32)lg_from0) break;")
         out.line(f"const i32 lg_filled = ((i32)lg_live + {_BLOCK - 1}) & -{_BLOCK};")
         out.line("if (3 * lg_filled > 2 * lg_span) continue;")

@@ -215,12 +215,24 @@ def test_a_load_that_is_not_sure_to_be_in_bounds_keeps_its_branch():
     masked(over_items(item), (reals(550), np.zeros(1100)))
 
 
+def test_tiles_that_rest_from_the_masked_loop_give_the_same_results():
+    item = """
+        x = a[i]
+        while x > 8.5:
+            x = math.sqrt(x / 1.1) / 3 + math.sqrt(x + 1) / (x + 2) + 7 / (x + 7) + x / 1.3
+        out[i] = x"""
+    masked(function := over_items(item), arguments := (reals(12_000), np.zeros(12_000)))
+    assert "lg_rest_masks(&" in job_of(function, *arguments).plan.source(C)
+
+
 @pytest.mark.parametrize(
     "loop",
     [
         "while x > 1: x /= 2; out[i] += 1",
         "while x > 1: x /= 1 + a[int(x)]",
         "while x > 1: x = math.log(x)",
+        "for _ in range(30):\n   if x > 20: break\n   x += x**-1.5 + 2.0**-x if x < 1 else 1",
+        "if i % 99 == 0:\n   x = math.atan(x) ** 1.5 + x**2.5\n   while x > 1: x /= 2",
         "while x > 1: x = math.fmod(x, 1.5) - 0.6",
     ],
 )
