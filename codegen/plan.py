@@ -12,7 +12,7 @@ from liftgpu.analysis.cfg.waiting import may_wait
 from liftgpu.analysis.cost.costs import descent, is_bounded, is_predictable, python_work
 from liftgpu.analysis.cost.mix import Mix, mixes
 from liftgpu.analysis.cost.sampling import Sampler
-from liftgpu.analysis.dependence.footprints import FIRST, LAST, Footprint, footprints, with_parts
+from liftgpu.analysis.dependence.footprints import FIRST, LAST, Footprint, footprints, widened
 from liftgpu.analysis.ranges.leeway import Leeway
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import Poly, compile_function
@@ -39,12 +39,12 @@ class Plan:
         ranges: Ranges,
         floats: str,
         on_host: bool = False,
-        of_parts: Sequence[Footprint] = (),
+        reaches: Sequence[Footprint] = (),
     ) -> None:
         """`whole` is the kernel that was analysed, and of which the stages were made.
 
-        `on_host` says that too much of it runs in order for an accelerator. If it has been
-        distributed, `of_parts` has the footprints of those.
+        `on_host` says that too much of it runs in order for an accelerator. `reaches` has the
+        footprints of whatever runs without some of its checks.
         """
         self._whole = whole
         self._ranges = ranges
@@ -90,7 +90,7 @@ class Plan:
         self.is_independent = self.parallel and not (self.wavefront or self.is_interchanged)
         self.needs_host = self.needs_library or on_host or not self.parallel
         self.tuned = any(stage.tuned or stage.cooperative for stage in stages)
-        by_array = {x.array: x for x in with_parts(footprints(whole, ranges), of_parts)}
+        by_array = {x.array: x for x in widened(footprints(whole, ranges), reaches)}
         self.footprints = [by_array[whole.arrays[k]] for k in self.interface.arrays]
         self._tile_work: dict[Tiling, _TileWork] = {}
         self._sources: dict[Dialect, str] = {}

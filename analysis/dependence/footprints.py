@@ -71,10 +71,10 @@ def footprints(kernel: Kernel, ranges: Ranges) -> list[Footprint]:
     return [footprint(array, accesses) for array, accesses in found.items() if not array.local]
 
 
-def with_parts(whole: Iterable[Footprint], parts: Iterable[Footprint]) -> list[Footprint]:
-    """Widen a loop's footprints by those of the parts into which it has been distributed.
+def widened(whole: Iterable[Footprint], parts: Iterable[Footprint]) -> list[Footprint]:
+    """Widen a loop's footprints by those of parts that lack some of its checks.
 
-    A part lacks the others' checks. So it may go further than the loop would, in a run that faults.
+    Such a part, as of a distributed loop, may go further than the loop would in a run that faults.
     """
     found = {footprint.array: footprint for footprint in whole}
     for part in parts:

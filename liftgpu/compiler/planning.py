@@ -256,10 +256,10 @@ class Planner:
         unmarked = [why for label, why in settled.items() if why and label.site not in marked]
         shapeless = self._tile and any(stage.loops and not stage.block for stage in stages)
         untiled = reasons.untiled(self._tile) if shapeless else None
-        of_parts = [
-            x for part in parts if len(parts) > 1 for x in footprints(part.kernel, part.ranges)
-        ]
-        plan = Plan(kernel, stages, ranges, self._floats, needs_host(parts), of_parts)
+        reaches = [x for info in infos for x in info.footprints]
+        for part in parts if len(parts) > 1 else ():
+            reaches += footprints(part.kernel, part.ranges)
+        plan = Plan(kernel, stages, ranges, self._floats, needs_host(parts), reaches)
         unpacks = _unpacks(root, parallel)
         counted = (ranges.loops[op.attribute] for op in root.body.walk() if op.kind == "for")
         is_ragged = any(loop.counter and not loop.last.fixed for loop in counted)

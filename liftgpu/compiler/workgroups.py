@@ -16,10 +16,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
+from liftgpu.analysis.dependence.footprints import Footprint, footprints
 from liftgpu.analysis.dependence.legality import Legality, Policy, check_parallel
 from liftgpu.analysis.ranges.bounds import Bounds
 from liftgpu.analysis.ranges.preconditions import Preconditions
-from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly
 from liftgpu.analysis.workgroups.enumeration import are_apart
 from liftgpu.analysis.workgroups.threads import (
@@ -45,7 +46,7 @@ from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.passes.checks import add_polls
 from liftgpu.passes.optimise.simplify import simplify
 from liftgpu.passes.workgroups.barriers import add_barriers
-from liftgpu.passes.workgroups.carried import classify, has_safe_ranges, only_passes_on
+from liftgpu.passes.workgroups.carried import classify, has_safe_ranges, only_passes_on, unchecked
 from liftgpu.passes.workgroups.collectives import add_collectives
 from liftgpu.passes.workgroups.distribute import (
     EFFECTS,
@@ -71,6 +72,8 @@ class WorkGroupInfo:
     obstacles: dict[Label, Reason | None] = field(default_factory=dict)
     # What the items of a group need, as `treat` takes it.
     legality: Legality = field(default_factory=Legality)
+    # What scans may reach in a run that faults.
+    footprints: list[Footprint] = field(default_factory=list)
 
 
 def examine(
@@ -150,8 +153,12 @@ class _Examiner:
             return reasons.passed_between_items([recurrence.variable])
         except Declined as declined:
             return declined.reason
-        if carried.is_scanned and not has_safe_ranges(self._kernel, loop, carried, self._ranges):
-            return reasons.passed_between_items([x.name for x in loop.carried])
+        if carried.is_scanned:
+            bare = unchecked(self._kernel, loop, self._ranges)
+            ranges = analyse(bare, self._ranges.preconditions)
+            if not has_safe_ranges(loop, carried, self._ranges, ranges):
+                return reasons.passed_between_items([x.name for x in loop.carried])
+            self.info.footprints += footprints(bare, ranges)
         return None
 
     def _legality(self, loops: Sequence[Op], nest: Nest, around: list[Op]) -> Legality | Reason:

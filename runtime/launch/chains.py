@@ -19,6 +19,7 @@ the same.
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from liftgpu.codegen.plan import Plan
@@ -99,6 +100,17 @@ class Chainer:
         yield from chain.launches()
 
 
+class _Head(NamedTuple):
+    """A `chain` of `chains.c`."""
+
+    links: int
+    span: int  # of the iterations of all links
+    stretches: int
+    block: int  # iterations
+    widest_inset: int
+    fills_gaps: bool
+
+
 class _Chain:
     def __init__(self, device: Cpu) -> None:
         self._device = device
@@ -141,11 +153,9 @@ class _Chain:
         is_wide = self._span >= narrowest * threads * _STRETCHES_PER_THREAD and threads > 1
         stretches = min(threads * (_STRETCHES_PER_THREAD if is_wide else 1), self._span)
         block = max(CACHE_BYTES // _BLOCKS_IN_CACHE // row_bytes, 1)
-        head = [len(self._launches), self._span, stretches, block, self._widest.right]
+        head = _Head(len(self._launches), self._span, stretches, block, self._widest.right, False)
         links = b"".join(link.encoded(launch, insets) for link, launch, insets in self._launches)
-        tasks = [stretches, stretches - 1 if any(self._widest) else 0]
-        return [
-            self._device.chain(words([*head, fills_gaps]) + links, count)
-            for fills_gaps, count in enumerate(tasks)
-            if count
-        ]
+        tasks = {head: stretches}
+        if stretches > 1 and any(self._widest):
+            tasks[head._replace(fills_gaps=True)] = stretches - 1
+        return [self._device.chain(words(x) + links, count) for x, count in tasks.items()]

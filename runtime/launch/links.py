@@ -43,7 +43,8 @@ class Link:
         self._reaches: dict[Link, Insets | None] = {}
         (one,) = geometries(job, device, 0, 1)
         self._counts = len(one.counts)
-        self._tile = (job.plan.in_whole_tiles(1, device.dialect) if place is None else 0), one.items
+        self._tile_rows = job.plan.in_whole_tiles(1, device.dialect) if place is None else 0
+        self._items = one.items  # in so many rows
         # The bytes by which an iteration moves on in each array, by the id of its owner.
         self.slopes: dict[int, int] = {}
         if place is None:
@@ -79,10 +80,12 @@ class Link:
         return self._reaches[earlier]
 
     def encoded(self, launch: bytes, insets: Insets) -> bytes:
-        """Return a `link` of `chains.c`. Only the status comes after the launch's counts."""
-        end, own = len(launch) // 8 - LAUNCH_HEADER - 1, self.iterations
-        head = *insets, own.start, own.stop, end - self._counts, end - 2, *self._tile
-        return words(head) + launch
+        """Return a `link` of `chains.c`. `codegen.interface` has the launch's arguments."""
+        status_at = len(launch) // 8 - LAUNCH_HEADER - 1
+        first_at = status_at - self._counts
+        items_at = status_at - 2  # before the budget of steps
+        span = self.iterations.start, self.iterations.stop
+        return words([*insets, *span, first_at, items_at, self._tile_rows, self._items]) + launch
 
 
 def _conflict(one: _Band, other: _Band) -> bool:

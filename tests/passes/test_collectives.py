@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from liftgpu import parallel_loop
+from liftgpu import groups, items, parallel_loop
 from liftgpu.runtime.devices import nvrtc, registry
 from tests.passes.test_groups import as_groups, program, source_of
 from tests.support.emulated import Emulated
-from tests.support.harness import compare
+from tests.support.harness import compare, job_of, reals
 
 
 def in_groups(before, span, body, after):
@@ -177,3 +177,29 @@ def test_what_stays_in_order(body, options, why):
     function, arguments = program(in_groups("s = 1.0", "m", body, "out[g * m] = s"))
     (warning,) = compare(function, parallel_loop(device="cpu", **options)(function), arguments)
     assert "loop `t` runs in order" in warning and why in warning
+
+
+def test_a_count_may_be_bounded_by_the_subscript_that_it_is(where):
+    def f(a, out):
+        for g in groups(len(a)):
+            n = 0
+            for t in items(a.shape[1]):
+                if a[g, t] > 5:
+                    out[g, n] = a[g, t]
+                    n += 1
+
+    as_groups(f, (reals((4, 100)), np.zeros((4, 100))), where)
+
+
+def test_a_device_has_all_that_a_head_may_read_beyond_a_fault():
+    def f(a, short, out):
+        for g in groups(len(out)):
+            s = 0.0
+            for t in items(64):
+                x = short[g * 64 + t]
+                s += a[(g * 64 + t) // 2]
+                out[g, t] = s * x
+
+    job = job_of(parallel_loop(f), reals(640), reals(100), np.zeros((20, 64)))
+    (part,) = (x for x in job.whole if x.array.name == "a")
+    assert part.touched == slice(0, 640)

@@ -197,5 +197,5 @@ def test_a_part_that_runs_beyond_anothers_fault_is_undone(place, where):
     body = f"a[i] = b[i - 1] + c[i]; b[i] = 1.0; counts[{place}] += 1"
     f = define(f"def f(a, b, c, counts):\n for i in range(1, len(a)): {body}")
     lifted = parallel_loop("i", device=where)(f)
-    assert not compare(f, lifted, (reals(N), reals(N, 1), reals(40), integers(N, 9)))
+    assert not compare(f, lifted, (reals(N), reals(N, 1), reals(40), integers(0, 9, N)))
     assert "distributed into 2 loops." in lifted.last_report.loops[0].reason

@@ -12,15 +12,17 @@ from dataclasses import dataclass, replace
 
 from liftgpu.analysis.dependence.updates import ROOMY
 from liftgpu.analysis.ranges.bounds import Bounds
-from liftgpu.analysis.ranges.ranges import Ranges, analyse
+from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.recurrences.carried import Merges
 from liftgpu.analysis.recurrences.running import follow
 from liftgpu.analysis.workgroups.threads import Nest, outside
 from liftgpu.errors import Declined, Recurrence
+from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import LOOPS, Block, Op, Value
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.rewrite import rewrite, substitute
+from liftgpu.ir.types import Type
 from liftgpu.passes.parallelise.scans import cut_down, scan_carried
 from liftgpu.passes.workgroups.distribute import with_bodies
 
@@ -99,37 +101,40 @@ def only_passes_on(outer: Op, inner: Op) -> bool:
     )
 
 
-def has_safe_ranges(kernel: Kernel, loop: Op, carried: Carried, ranges: Ranges) -> bool:
-    """Whether what is known of its running integers would hold without its checks.
+def unchecked(kernel: Kernel, loop: Op, ranges: Ranges) -> Kernel:
+    """Return the kernel as it may run if the loop is scanned: with no way for an item to fault.
 
-    A scan lets an item start although an earlier one is about to fault, and a device has only
-    the rows that those ranges lead to.
+    A head has none of the body's checks, and an item may start although an earlier one is about to
+    fault. Only counts are still known not to overflow, as no run is long enough for that.
     """
     plain, holds = Bounds(ranges.preconditions), ranges.preconditions.holds
-    places = [k for k in carried.operators if loop.carried[k].type.is_integer]
 
     def is_within(value: Value, most: int) -> bool:
         span = plain.span(ranges.form(value))
         return holds(span.low + most) and holds(-span.high + most)
 
-    def cannot_fail(check: Op) -> bool:
-        """No run is long enough to overflow by small steps."""
-        test = ranges.definitions.get(check.operands[0])
-        if not (test and test.kind in ("can_add", "can_sub")):
-            return False
-        is_roomy = all(is_within(loop.inits[k], ROOMY) for k in places)
-        return is_roomy and is_within(test.operands[1], _SMALL_STEP)
+    pairs = zip(loop.carried, loop.inits, strict=True)
+    roomy = [x for x, init in pairs if x.type is Type.I64 and is_within(init, ROOMY)]
+    counts = Merges(loop.body).holders(roomy, ("add", "sub"))
 
-    def unchecked(op: Op) -> Iterable[Op]:
+    def rule(op: Op) -> Iterable[Op]:
         if op.kind == "if" and any(faults := [arm.ops[-1].kind == "fault" for arm in op.bodies]):
             return op.bodies[faults[0]].ops
-        return () if op.kind == "check" and not cannot_fail(op) else (op,)
+        is_step = op.kind in ("add", "sub") and op.operands[0] in counts
+        if is_step and is_within(op.operands[1], _SMALL_STEP):
+            builder = Builder(op.position)
+            builder.check(builder.apply(f"can_{op.kind}", *op.operands))
+            return (*builder.ops, op)
+        return () if op.kind == "check" else (op,)
 
-    if not places:
-        return True
-    bare = with_bodies(kernel, {loop.attribute: rewrite(loop.body, unchecked)})
-    others = analyse(bare, ranges.preconditions)
-    spans = ([plain.span(x.form(loop.carried[k])) for x in (ranges, others)] for k in places)
+    return with_bodies(kernel, {loop.attribute: rewrite(loop.body, rule)})
+
+
+def has_safe_ranges(loop: Op, carried: Carried, ranges: Ranges, without_checks: Ranges) -> bool:
+    """Whether what is known of its running integers also holds of the `unchecked` kernel."""
+    plain, holds = Bounds(ranges.preconditions), ranges.preconditions.holds
+    integers = (loop.carried[k] for k in carried.operators if loop.carried[k].type.is_integer)
+    spans = ([plain.span(each.form(x)) for each in (ranges, without_checks)] for x in integers)
     return all(holds(b.low - a.low) and holds(a.high - b.high) for a, b in spans)
 
 
