@@ -114,12 +114,14 @@ class VectorLanes(Lanes):
 
         A long row is cut where its stores are aligned, since a vector that spans two lines of the
         cache costs twice. And narrow elements would leave dozens of lanes to scalar code.
+
+        No stretch passes an end of the row. They overlap only if running a lane twice is the same
+        as once: the run loads no array that the kernel writes, and carries and tallies nothing.
         """
         out, k, store = self._out, self._axes[-1], self._tile.aligned
         ops, written = [*Block((), tuple(run.ops)).walk()], self._item.kernel.written
         sizes = [op.attribute.type.dtype.itemsize for op in ops if op.kind == "store"]
         rereads = any(op.kind == "load" and op.attribute in written for op in ops)
-        # Stretches may overlap if the run only stores what it has worked out from other arrays.
         may_repeat = bool(sizes) and not (rereads or run.moves or run.has(*TALLIES))
         if store not in ops and not (may_repeat and max(sizes) <= 2):
             return None
