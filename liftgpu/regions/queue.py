@@ -47,6 +47,7 @@ class Queue:
         self.waiting: list[Command] = []
         self.is_mid_iteration = False  # a part of the present iteration has run
         self.work = 0  # of all that was asked for since the last checkpoint
+        self.waits = 0  # within iterations, so far
         self.device = device
         self.progress = progress
         self._pace = device if isinstance(device, Device) else next(iter(device.members.values()))
@@ -166,6 +167,7 @@ class Queue:
         """`whole` is between iterations, where kernels that cannot fault need no checkpoint."""
         commands, self.waiting, self._boundary = self.waiting, [], 0
         self.is_mid_iteration = not whole
+        self.waits += not whole
         if commands and self._batcher:
             jobs = {command.job for command in commands}
             risky = not whole or any(job.plan.can_fault for job in jobs)

@@ -146,7 +146,8 @@ class Surveyor:
         is_long = repays_recording(steps, launches) and can_count(span)
         if not (is_long and machine.suits_a_tape and 0 < launches <= MOST_LAUNCHES):
             return ()
-        return tuple(x for x in driven_backends(self._device) if is_light(x, work, launches))
+        backends = driven_backends(self._device)
+        return tuple(x for x in backends if is_light(x, work, launches, machine.waits))
 
     def _of_loops(self, machine: DryMachine) -> Survey:
         assert machine.largest_loop

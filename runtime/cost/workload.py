@@ -18,12 +18,13 @@ LEAST_DRIVEN_STEPS, _FEWER_STEPS, _LEAST_DRIVEN_LAUNCHES = 256, 64, 2048
 # On each backend that has it: the additions of a mean launch, up to which Python's share matters,
 # and those of a whole step, within which there is no safepoint.
 MOST_DRIVEN_WORK = {"cpu": (1 << 22, 1 << 28), "cuda": (1 << 31, 1 << 37)}
+_LAUNCHES_PER_WAIT = 64  # that take Python as long as waiting for a value does
 
 
-def is_light(backend: str, work: float, launches: float) -> bool:
-    """Whether steps of so much work in so many launches gain by the native driver."""
+def is_light(backend: str, work: float, launches: float, waits: float) -> bool:
+    """Whether steps of such work, launches and waits gain by the native driver."""
     in_a_launch, in_a_step = MOST_DRIVEN_WORK[backend]
-    return work <= min(in_a_launch * (launches + 1), in_a_step)
+    return work <= min(in_a_launch * (launches + 1 + waits * _LAUNCHES_PER_WAIT), in_a_step)
 
 
 def repays_recording(steps: int, launches: float) -> bool:

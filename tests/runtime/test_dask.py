@@ -228,7 +228,8 @@ def test_the_examples_of_the_manual(client, monkeypatch):
     with dask.config.set(scheduler=client):
         for example in re.findall(r"(?s)```python\n(.*?)```", page):
             exec(example, names)
-    assert [busy(names[x].last_report.loops[0]) for x in ("diffuse", "on_workers")] == [2, 2]
+    assert names["diffuse"].last_report.loops[0].device == "cpu"
+    assert busy(names["on_workers"].last_report.loops[0]) == 2
 
 
 def test_with_no_client_the_error_says_how_to_start_one():

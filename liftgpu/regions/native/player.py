@@ -22,10 +22,11 @@ from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.specialise.host.libraries import leaves
 
 _LEAST_STEPS, _GROWTH = 64, 1 / 8  # of a run, which is lost if its last step stops midway
-# By whether the device is a GPU: the work between two safepoints, and what a launch counts for.
-_MOST_WORK = {False: 1 << 27, True: 1 << 36}
+_RUN_SECONDS, _SPEED_UP = 0.04, 8  # between two safepoints, and how fast runs may grow towards that
+# By whether the device is a GPU: the work of a first run, and what a launch counts for.
+_FIRST_WORK = {False: 1 << 27, True: 1 << 36}
 _WORK_PER_LAUNCH = {False: 1 << 8, True: 1 << 23}
-_MOST_CALLED_BYTES, _BYTES_PER_CALL = 1 << 24, 1 << 14  # the same for calls to NumPy
+_MOST_CALLED_BYTES, _BYTES_PER_CALL = 1 << 24, 1 << 14  # the same for any run's calls to NumPy
 
 
 class Player:
@@ -45,6 +46,7 @@ class Player:
         self._states: dict[Hashable, State] = {}
         self._tape: Tape | None = None
         self._steps = 0
+        self._most_work: float = _FIRST_WORK[target.device.is_gpu]  # in a run
         self._suspects = 0  # if not 0, a kernel faults within so many of the next steps
         self._machine = Machine(target.queue, self._recorder.calls.address)
 
@@ -101,10 +103,12 @@ class Player:
 
     @property
     def _longest_run(self) -> int:
-        """The host does not wait for each kernel, so the step that faults is found by bisection."""
-        step, is_gpu = self._recorder.longest, self._target.device.is_gpu
-        work = step.work + (step.launches + 2) * _WORK_PER_LAUNCH[is_gpu]
-        limits = [_MOST_WORK[is_gpu] // work]
+        """The host does not wait for each kernel, so the step that faults is found by bisection.
+
+        Any step may be the longest, so the pace goes by work and not by steps.
+        """
+        step = self._recorder.longest
+        limits = [int(self._most_work // self._effort(step.work, step.launches + 1))]
         if step.appends:
             limits.append(appends.CAPACITY // step.appends)
         if step.calls:
@@ -114,6 +118,9 @@ class Player:
         if self._suspects:
             limits.append(self._suspects // 2)
         return max(min(limits), 1)
+
+    def _effort(self, work: int, launches: int) -> int:
+        return work + launches * _WORK_PER_LAUNCH[self._target.device.is_gpu]
 
     def _undo(self, undo_log: UndoLog) -> None:
         undo_log.rollback()
@@ -144,7 +151,10 @@ class Player:
         runs = [(int(x.runs.array[0]), x, tally) for x, tally in self._recorder.launches.values()]
         work = sum(times * work_of(launch.job) for times, launch, _ in runs)
         self._launcher.work += work
-        self._launcher.count += sum(times for times, _, _ in runs)
+        self._launcher.count += (launches := sum(times for times, _, _ in runs))
+        if steps:
+            paced = self._effort(work, launches + steps) * _RUN_SECONDS / max(seconds, 1e-9)
+            self._most_work = min(paced, self._most_work * _SPEED_UP)
         for times, launch, tally in runs:
             tally.launches += int(launch.runs.array.sum())
             tally.seconds += seconds * times * work_of(launch.job) / max(work, 1)

@@ -74,10 +74,8 @@ class Tracer:
         self._executed += 1
         self._rest = max(self._rest - 1, 0)
         steps = self._executed + self._played
-        work, launches = (
-            x / max(steps - 1, 1) for x in (self._launcher.work, self._launcher.count)
-        )
-        gains = self._is_needed or is_light(self._backend, work, launches)
+        totals = self._launcher.work, self._launcher.count, self._machine.queue.waits
+        gains = self._is_needed or is_light(self._backend, *(x / max(steps - 1, 1) for x in totals))
         is_learning = self._recordings < _FIRST_RECORDINGS + self._played // _STEPS_PER_RECORDING
         if not (steps > 1 and gains and is_learning and self._is_possible):
             return None
