@@ -12,6 +12,7 @@ import numpy as np
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.helpers import function_name
 from liftgpu.ir.core import Const, Op, Value
+from liftgpu.ir.externs import POINTER, Extern
 from liftgpu.ir.operators import MATH, Hint
 from liftgpu.ir.types import Type
 
@@ -103,6 +104,19 @@ def literal(constant: Const, dialect: Dialect) -> Expression:
     else:
         text = f"{value}{'U' * (not type.is_signed)}{dialect.long * (type is not Type.U32)}"
     return Expression(text, _PREFIX if text[0] in "-(" else _ATOM)
+
+
+def extern_call(extern: Extern, operands: Sequence[Expression]) -> Expression:
+    """Return a call of the native function whose address is the first operand."""
+    address, *arguments = operands
+    types = ["void *" if type is POINTER else str(type) for type in extern.parameters]
+    function = f"(({extern.result or 'void'} (*)({', '.join(types) or 'void'})){address.atom})"
+    texts = (
+        f"(void *){x.atom}" if type is POINTER else x.text
+        for type, x in zip(extern.parameters, arguments, strict=True)
+    )
+    reads_memory = any(x.reads_memory for x in operands)
+    return Expression(f"{function}({', '.join(texts)})", _ATOM, reads_memory)
 
 
 def without_branches(op: Op, operands: Sequence[Expression]) -> Expression | None:

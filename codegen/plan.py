@@ -82,7 +82,9 @@ class Plan:
         self.budget_factor = 1  # grows when items run out of steps
         primitives = (PRIMITIVES.get(op.kind) for op in whole.body.walk())
         # Only the C library that CPython calls gives CPython's last bits.
-        self.needs_library = floats == "exact" and any(p and p.approximate for p in primitives)
+        needs_last_bits = floats == "exact" and any(p and p.approximate for p in primitives)
+        self.externs = whole.externs
+        self.needs_library = needs_last_bits or bool(self.externs)  # of this very process
         self.wavefront = stages[0].wavefront
         self.is_interchanged = stages[0].kernel.is_strip_mined
         # Whether the iterations of its outermost loop are. In a wavefront and after an

@@ -17,7 +17,7 @@ from liftgpu.codegen.tiles.tile import Tile, Tiling
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
 from liftgpu.ir.kernel import Array, Kernel, LastPrivate, Update
 
-_EFFECTS = frozenset({"store", "update", "accumulate", "allocate", "scan", *LOOPS})
+_EFFECTS = frozenset({"store", "update", "accumulate", "allocate", "scan", "call_extern", *LOOPS})
 _LONG_ROW = 1024
 
 

@@ -9,7 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from liftgpu.codegen.dialects import Dialect
 from liftgpu.codegen.effects import Effects
-from liftgpu.codegen.expressions import Expression, literal, primitive, without_branches
+from liftgpu.codegen.expressions import (
+    Expression,
+    extern_call,
+    literal,
+    primitive,
+    without_branches,
+)
 from liftgpu.codegen.partial_sums import LANES, LEAST_TERMS, Fold, fold_of
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
@@ -115,6 +121,8 @@ class Statements(Text):
         for op in ops:
             if op in pairs:
                 self._define_both(op, *pairs[op])
+            elif op.kind == "call_extern":
+                self._call_extern(op)
             elif op.results and not op.bodies:
                 self._define(op, inline=local[op.result] == self._uses[op.result] == 1)
             else:
@@ -147,6 +155,10 @@ class Statements(Text):
             expression = Expression(
                 f"({text} != 0)" if op.result.type is Type.BOOL else text, reads_memory=True
             )
+        elif op.kind == "address_of":
+            expression = Expression(f"((i64)&{self.effects.element(op.attribute, operands)})")
+        elif op.kind == "call_pure_extern":
+            expression = extern_call(op.attribute, operands)
         elif op.kind == "strip":
             expression = Expression(f"({self.type_of(op.result)})lg_count0")
         elif self._is_branchless and (straight := without_branches(op, operands)):
@@ -163,6 +175,15 @@ class Statements(Text):
         else:
             self._locate(op)
             self.declare(op.result, expression.text)
+
+    def _call_extern(self, op: Op) -> None:
+        text = extern_call(op.attribute, self.take(op.operands)).text
+        self._settle()
+        self._locate(op)
+        if op.results:
+            self.declare(op.result, text)
+        else:
+            self.line(f"{text};")
 
     def _define_both(self, op: Op, sine: Op, cosine: Op, first: Op) -> None:
         """One reduction of the angle serves both."""

@@ -45,4 +45,4 @@ def live_operations(block: Block, matters: Callable[[Op], bool]) -> set[Op]:
 
 
 def is_pure(op: Op) -> bool:
-    return op.kind in PRIMITIVES or op.kind in ("load", "strip")
+    return op.kind in PRIMITIVES or op.kind in ("load", "strip", "call_pure_extern")

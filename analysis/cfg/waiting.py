@@ -76,11 +76,11 @@ def _varying(loop: Op) -> set[Value]:
     Storing a constant does not count as a change, since that is how a loop clears its own flag.
     """
     stores = [op for op in loop.body.walk() if op.kind in WRITES]
-    stores = [op for op in stores if not isinstance(op.operands[-1], Const)]
+    stores = [op for op in stores if op.results or not isinstance(op.operands[-1], Const)]
     varying = set(loop.body.params)
     for op in loop.body.walk():
         is_overwritten = op.kind == "load" and any(_may_meet(op, store) for store in stores)
-        if op.bodies or is_overwritten or not varying.isdisjoint(op.operands):
+        if op.bodies or op.kind in WRITES or is_overwritten or not varying.isdisjoint(op.operands):
             varying.update(op.results)
         for body in op.bodies:
             varying.update(body.params)
@@ -90,5 +90,7 @@ def _varying(loop: Op) -> set[Value]:
 def _may_meet(load: Op, store: Op) -> bool:
     if array_of(store) is not load.attribute:
         return False
+    if store.kind == "address_of":
+        return True
     subscripts = zip(load.operands, store.operands[:-1], strict=True)
     return not any(isinstance(a, Const) and isinstance(b, Const) and a != b for a, b in subscripts)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container, Mapping
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, floor_divide, maximum, minimum
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value
+from liftgpu.ir.kernel import EXTERN_CALLS
 from liftgpu.ir.operators import PRIMITIVES
 
 # A loop that may have more iterations than this may as well never end.
@@ -109,10 +110,14 @@ def _is_irregular(loop: Op, ranges: Ranges) -> bool:
 
 
 def _native(op: Op) -> int:
+    if op.kind in EXTERN_CALLS:
+        return int(op.attribute.cost)
     return PRIMITIVES[op.kind].cost if op.kind in PRIMITIVES else _OTHER_COSTS.get(op.kind, 1)
 
 
 def _python(op: Op) -> int:
+    if op.kind in EXTERN_CALLS:
+        return int(op.attribute.python_cost)
     if op.kind in ("load", "store"):
         return 2 + len(op.attribute.shape)
     if op.kind in PRIMITIVES and op.kind not in ("convert", "wrap") and "can_" not in op.kind:

@@ -17,12 +17,14 @@ from liftgpu.analysis.cost.routines import Routine, Steps, Sweep
 from liftgpu.analysis.ranges.ranges import Access, Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, Symbol, floor_divide, maximum
 from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
-from liftgpu.ir.kernel import Array, Kernel
+from liftgpu.ir.kernel import EXTERN_CALLS, Array, Kernel
 from liftgpu.ir.operators import MATH, PRIMITIVES, Hint
 
 _FUNCTIONS = {row.name: row for row in MATH}
 _EXPONENTIALS = frozenset({"exp", "exp2", "log", "log2", "pow"})
-_FREE = frozenset({"scope", "jump", "return", "fault", "real", "imag", "complex", "bits"})
+_FREE = frozenset(
+    {"scope", "jump", "return", "fault", "real", "imag", "complex", "bits", "address_of"}
+)
 _IMPLIED = (
     "convert",
     "wrap",
@@ -192,6 +194,9 @@ class _Counter:
                     self._block(arm, nest, share * chance)
 
     def _in_source(self, op: Op, mix: Mix, share: float) -> None:
+        if op.kind in EXTERN_CALLS:
+            mix.python["operation"] += share * op.attribute.python_cost
+            return
         if op.position.in_bulk:
             is_built_in = op.kind in _ARITHMETIC and not op.position.routine  # as in `sum`
             if is_built_in and self._numpy.intersection(op.operands):
@@ -234,7 +239,9 @@ class _Counter:
         if op.kind == "store" and self._atomic.get(op.attribute):
             mix.locked += share
         access = self._ranges.accesses.get(op)
-        if not access or access.array.local or (access.array in self._atomic and not access.writes):
+        if not access or access.is_opaque or access.array.local:
+            return
+        if access.array in self._atomic and not access.writes:
             return
         along = self._stand_ins.get(mix.label, mix.label)
         steps = self._steps_in(op, along, not self._routine or op in self._routine.gathers)
@@ -304,6 +311,8 @@ def kind_of(op: Op, hint: Hint | None) -> tuple[str, float]:
     """The parameter of the model that prices a compiled operation, and how many units it is."""
     if op.kind in _FREE or (op.kind == "wrap" and hint):
         return "simple", 0
+    if op.kind in EXTERN_CALLS:
+        return "exponential", op.attribute.cost / 20
     if op.kind not in PRIMITIVES:
         return "atomic" if op.kind == "update" else "simple", _HEAVY.get(op.kind, 1)
     cost = PRIMITIVES[op.kind].cost

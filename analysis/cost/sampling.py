@@ -68,10 +68,10 @@ class Sampler:
     def __init__(self, kernel: Kernel, labels: Sequence[Label]) -> None:
         self._loops = len(labels)
         writer = _Writer(kernel, labels)
-        try:
-            self._sample: Callable[..., None] | None = writer.function()
-        except (SyntaxError, RecursionError):  # it nests more deeply than Python may
-            self._sample = None
+        self._sample: Callable[..., None] | None = None
+        if not writer.needs_effects:
+            with contextlib.suppress(SyntaxError, RecursionError):  # it nests too deeply for Python
+                self._sample = writer.function()
         self._step = writer.cost  # which is at most all of the slice
 
     def runs(
@@ -115,6 +115,11 @@ class _Writer:
             self._loaded = {op.attribute for op in self._kept if op.kind == "load"}
         self._live = live_values(kernel.body, self._matters)
         self._stored = self._loaded & kernel.written
+        # Whether the slice needs a native function, which would change the caller's arrays.
+        self.needs_effects = any(
+            op.attribute in self._loaded or not self._live.isdisjoint(op.results)
+            for op in kernel.find("address_of", "call_extern")
+        )
         self._names: dict[object, str] = {}
         self._namespace: dict[str, Any] = {"OutOfFuel": _OutOfFuel}
         self._lines: list[str] = []
@@ -238,6 +243,9 @@ class _Writer:
             return (
                 f"{array}_stores.get(({listed}), {held})" if op.attribute in self._stored else held
             )
+        if op.kind == "call_pure_extern":
+            self.cost += _SLOW_LINE
+            return f"{self._name(op.attribute.evaluate)}({listed})"
         if op.kind in _FUNCTIONS:
             return f"{self._name(_FUNCTIONS[op.kind])}({listed})"
         if op.kind == "not" and type is Type.BOOL:

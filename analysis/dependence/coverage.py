@@ -72,7 +72,9 @@ class Coverage:
         for op in block.ops:
             if op.attribute is self._array and (access := self._ranges.accesses.get(op)):
                 point = tuple(Span(index, index) for index in access.indices)
-                if access.writes:
+                if access.is_opaque:
+                    self.read_first = True
+                elif access.writes:
                     written.add(point)
                 elif not self.read_first and point not in written:
                     boxes = _merged(frozenset(written))

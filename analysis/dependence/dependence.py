@@ -129,7 +129,8 @@ def has_only_anti_dependences(ranges: Ranges, label: Label, array: Array) -> boo
 
 def is_only_stored(array: Array, ranges: Ranges) -> bool:
     """Whether the kernel never reads it, so that only the last store to each element matters."""
-    return not array.local and all(x.writes for x in ranges.accesses.values() if x.array is array)
+    accesses = (x for x in ranges.accesses.values() if x.array is array)
+    return not array.local and all(x.op.kind == "store" for x in accesses)
 
 
 def distinct(accesses: Iterable[Access]) -> list[Access]:

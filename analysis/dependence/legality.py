@@ -80,6 +80,9 @@ def check_parallel(
     legality, remedies = Legality(), _Remedies(loop, ranges, policy)
     private = {op.attribute for op in loop.body.walk() if op.kind == "allocate"}
     for array, accesses in by_array(ranges.within(around or loop.body)).items():
+        if array not in private and (opaque := next((x for x in accesses if x.is_opaque), None)):
+            legality.conflicts.append(Dependence(opaque, opaque, 1))
+            continue
         if (
             array in private
             or only_marks(accesses)

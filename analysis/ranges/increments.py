@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from liftgpu.ir.core import LOOPS, Const, Op, Value, integer
+from liftgpu.ir.kernel import WRITES, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.types import Type
 
@@ -58,10 +59,11 @@ class Increments:
 
 def varying(loop: Op) -> set[Value]:
     """The values in a loop's body that may differ from one of its iterations to another."""
-    written = {op.attribute for op in loop.body.walk() if op.kind == "store"}
+    written = {array_of(op) for op in loop.body.walk() if op.kind in WRITES}
     found = set(loop.body.params)
     for op in loop.body.walk():
-        changes = op.kind in ("scope", "scan") or (op.kind == "load" and op.attribute in written)
+        is_overwritten = op.kind == "load" and op.attribute in written
+        changes = is_overwritten or op.kind in ("scope", "scan", "call_extern")
         if op.kind in LOOPS:
             found.update(op.carried, op.results)
         if changes or not found.isdisjoint(op.operands):

@@ -63,7 +63,12 @@ class Access:
 
     @property
     def writes(self) -> bool:
-        return self.op.kind == "store"
+        return self.op.kind != "load"
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether it stands for a native function, which may read and write any element."""
+        return self.op.kind == "address_of"
 
 
 def by_array(accesses: Iterable[Access]) -> dict[Array, list[Access]]:
@@ -226,7 +231,10 @@ class _Walk:
                     self.ranges.accesses[op] = Access(op, indices, bounds, loops)
                     for result in op.results:
                         self._bind(result, [], bounds)
-                case "scan" | "across" | "latest":
+                case "address_of":
+                    self.ranges.accesses[op] = Access(op, self._anywhere(op, bounds), bounds, loops)
+                    self._bind(op.result, [], bounds)
+                case "scan" | "across" | "latest" | "call_pure_extern" | "call_extern":
                     for result in op.results:
                         self._bind(result, [], bounds)
                 case "strip":
@@ -241,6 +249,12 @@ class _Walk:
                     sizes[op.attribute] = maximum(size, sizes.get(op.attribute, size))
                 case kind if kind in PRIMITIVES:
                     self._apply(op, bounds, (kind, *op.operands) in checked)
+
+    def _anywhere(self, op: Op, bounds: Bounds) -> tuple[Poly, ...]:
+        """Return subscripts that may be those of any element of the operation's array."""
+        array = op.attribute
+        lengths = (_FOREVER if array.local else self._form(length) for length in array.shape)
+        return tuple(Poly.of(bounds.variable("any", [Span(ZERO, n - 1)])) for n in lengths)
 
     def _bind(self, value: Value, spans: Sequence[Span], bounds: Bounds) -> None:
         """Give an integer a variable of its own."""

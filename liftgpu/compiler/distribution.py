@@ -118,7 +118,7 @@ def _can_be_sliced(kernel: Kernel) -> bool:
     setup, written = Block((), kernel.setup), kernel.written
     is_steady = not any(op.kind == "allocate" or op.attribute in written for op in setup.walk())
     has_items = any(op.attribute.role for op in kernel.find("for"))
-    return is_steady and not (kernel.endless or has_items or kernel.find("scan"))
+    return is_steady and not (kernel.endless or has_items or kernel.find("scan", "call_extern"))
 
 
 def _graph(kernel: Kernel, preconditions: Preconditions) -> Graph:

@@ -35,7 +35,7 @@ def interchanged(
         return None
     root, holds = kernel.loop, ranges.preconditions.holds
     inner = [op for op in root.body.walk() if op.kind in LOOPS]
-    if not inner or root.carried or kernel.find("scan") or kernel.multiplies_floats:
+    if not inner or root.carried or kernel.find("scan", "call_extern") or kernel.multiplies_floats:
         return None
     work = (ranges.loops[root.attribute].last + 1) * native_work(root.body, ranges)
     # An item that never ended would not learn that another has faulted in an earlier iteration.

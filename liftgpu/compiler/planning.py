@@ -97,6 +97,8 @@ class Planner:
 
     def parallel(self, kernel: Kernel) -> Variant:
         if any(map(is_items, kernel.loop.body.walk())):
+            if kernel.externs:
+                raise Declined(f"Its work-groups cannot call `{kernel.externs[0].name}`.")
             kernel = after("pin_shapes", pin_shapes(kernel, self._analyse(kernel)))
             kernel = after("unroll_rounds", unroll_rounds(kernel, self._analyse(kernel)))
             kernel = after("compute_endings", compute_endings(kernel))
@@ -317,7 +319,7 @@ class Planner:
     def _wavefront(self, kernel: Kernel, ranges: Ranges) -> Stage | None:
         root = kernel.loop
         if (
-            kernel.find("scan")
+            kernel.find("scan", "call_extern")
             or kernel.multiplies_floats
             or not (found := find_wavefront(root, ranges))
         ):

@@ -77,6 +77,8 @@ def tune(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
 def _tuned(stage: Stage, kernel: Kernel, preconditions: Preconditions) -> Stage:
     if not preconditions.holds(stage.trips[0] * stage.work * preconditions.repeats - LEAST_WORK):
         return stage
+    if kernel.externs:  # which no vector can call, and whose time the rest seldom adds much to
+        return stage
     if kernel.find("scan") or sum(1 for _ in kernel.body.walk()) > _MOST_OPERATIONS:
         return stage
     if not kernel.find("claim", "keep") and (perfected := _perfected(stage, kernel, preconditions)):

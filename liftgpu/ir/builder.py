@@ -11,6 +11,7 @@ import numpy as np
 
 from liftgpu.ir.budget import spend
 from liftgpu.ir.core import FALSE, TRUE, Block, Const, Label, Op, Position, Value
+from liftgpu.ir.externs import Extern
 from liftgpu.ir.kernel import TRAP, Array
 from liftgpu.ir.operators import PRIMITIVES, evaluate
 from liftgpu.ir.types import Type
@@ -126,6 +127,24 @@ class Builder:
     def store(self, array: Array, indices: Sequence[Value], value: Value) -> None:
         self.emit("store", [*indices, value], attribute=array)
         self.forget_loads()
+
+    def call_pure_extern(self, extern: Extern, *operands: Value) -> Value:
+        assert extern.result
+        if (key := (extern, *operands)) not in self._known:
+            op = self.emit("call_pure_extern", operands, [Value(extern.result)], extern)
+            self._known[key] = op.result
+        return self._known[key]
+
+    def call_extern(self, extern: Extern, *operands: Value) -> tuple[Value, ...]:
+        """Return its result, if it has one. Each pointer comes from an `address_of` of its own."""
+        results = [Value(extern.result)] if extern.result else []
+        self.forget_loads()
+        return self.emit("call_extern", operands, results, extern).results
+
+    def address_of(self, array: Array, *indices: Value) -> Value:
+        """Return a pointer to the element at these indices, or else to the first."""
+        place = indices or [Const(0, Type.I64)] * len(array.shape)
+        return self.emit("address_of", place, [Value(Type.I64)], array).result
 
     def forget_loads(self) -> None:
         """At a store to any array, since views may overlap, and on entering a loop."""

@@ -113,6 +113,11 @@ class _Interpreter:
                 self._arrays[op.attribute][_inside(operands[:-1])] = operands[-1]
             case "allocate":
                 self._arrays[op.attribute] = np.zeros(operands, op.attribute.type.dtype)
+            case "address_of":
+                array = self._arrays[op.attribute]
+                return [array.ctypes.data + int(np.dot(_inside(operands), array.strides))]
+            case "call_pure_extern" | "call_extern":
+                return [op.attribute.evaluate(*operands)][: len(op.results)]
             case "update":
                 array, at = self._arrays[op.attribute.array], _inside(operands[:-1])
                 array[at] = _combined(op.attribute.operator, op, array[at].item(), operands[-1])

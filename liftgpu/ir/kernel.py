@@ -32,6 +32,13 @@ Where a work-group runs one iteration, all its threads reach these together:
                                          this thread's too, and with those of all
     latest(value, is_set, start)         the value of the highest thread that has one, or `start`
 
+These call native functions, and so keep a kernel on `cpu`. The names are TVM's:
+
+    call_pure_extern[extern](operands)   a function of its arguments alone
+    call_extern[extern](operands)        one that may read and write arrays, and do nothing else
+    address_of[array](indices)           a pointer to an element, for the next `call_extern`.
+                                         It stands for a read and a write of all of the array
+
 Only a host program's driver has `event[number](machine)`, which `passes.driving` describes.
 """
 
@@ -45,6 +52,7 @@ from types import NoneType
 from typing import NamedTuple
 
 from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
+from liftgpu.ir.externs import Extern
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
 TRAP = "trap"
@@ -177,6 +185,9 @@ OPERATIONS = {
     "update": Operation(Effect.READS | Effect.WRITES | Effect.COOPERATES, Update),
     "claim": Operation(Effect.FAULTS | Effect.COOPERATES, Array),
     "event": Operation(Effect.FAULTS | Effect.READS | Effect.WRITES, int),
+    "call_pure_extern": Operation(Effect.NONE, Extern),
+    "call_extern": Operation(Effect.READS | Effect.WRITES, Extern),
+    "address_of": Operation(Effect.READS | Effect.WRITES, Array),
     "allocate": Operation(Effect.ALLOCATES, Array),
     "accumulate": Operation(Effect.OUTPUTS | Effect.COOPERATES, Reduction),
     "record": Operation(Effect.OUTPUTS | Effect.COOPERATES, LastPrivate),
@@ -196,6 +207,7 @@ def kinds_with(effects: Effect) -> frozenset[str]:
 FAULTS = kinds_with(Effect.FAULTS)
 WRITES = kinds_with(Effect.WRITES)
 OUTPUTS = kinds_with(Effect.OUTPUTS)
+EXTERN_CALLS = ("call_pure_extern", "call_extern")
 
 
 def truncates(op: Op) -> bool:
@@ -262,6 +274,10 @@ class Kernel:
     def stamps(self) -> list[Array]:
         """The temporaries that say which iteration stores last to each element of an array."""
         return [temporary.array for temporary in self.temporaries if temporary.shadows]
+
+    @property
+    def externs(self) -> list[Extern]:
+        return list(dict.fromkeys(op.attribute for op in self.find(*EXTERN_CALLS)))
 
     @property
     def polls(self) -> bool:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from liftgpu.ir.core import Block, Const, Function, Label, Op, Value
+from liftgpu.ir.externs import Extern
 from liftgpu.ir.kernel import Array, Kernel, LastPrivate, Reduction, Update
 from liftgpu.ir.types import Type
 
@@ -62,7 +63,7 @@ class _Printer:
         match attribute:
             case Label():
                 return f"L{self._labels.setdefault(attribute, len(self._labels))}"
-            case Array():
+            case Array() | Extern():
                 return attribute.name
             case Update():
                 return f"{attribute.operator} {attribute.array.name}"

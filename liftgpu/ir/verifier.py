@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from liftgpu.ir.core import LOOPS, TERMINATORS, Block, Const, Function, Label, Op, Value
-from liftgpu.ir.kernel import OPERATIONS, WRITES, Kernel, array_of
+from liftgpu.ir.kernel import EXTERN_CALLS, OPERATIONS, WRITES, Kernel, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.printer import to_text
 from liftgpu.ir.types import Type
@@ -64,9 +64,11 @@ def _problem(op: Op, last: bool, visible: set[Value], labels: dict[Label, list[T
     if op.kind in LOOPS and _types(op.inits) != _types(op.carried):
         return "does not start its carried values with their types"
     if (array := array_of(op)) and op.kind != "claim":
-        element = [array.type] if op.kind in WRITES else []
+        element = [array.type] if op.kind in WRITES and not op.results else []
         if types != [Type.I64] * len(array.shape) + element:
             return "does not match its array"
+    if op.kind in EXTERN_CALLS and types != op.attribute.operand_types:
+        return "does not match its function"
     if op.kind in ("check", "deferred_check", "select") and types[0] is not Type.BOOL:
         return "needs a bool"
     if op.kind in PRIMITIVES:

@@ -64,7 +64,7 @@ class Offers:
             run()
         for op in Block((), tuple(self._builder.ops[start:])).walk():
             foreign = op.kind == "record" and op.attribute.variable not in names
-            if foreign or op.kind in ("store", "accumulate", "loop", "for"):
+            if foreign or op.kind in ("store", "call_extern", "accumulate", "loop", "for"):
                 raise Recurrence(names[0])
         raise PathEnds
 

@@ -35,7 +35,7 @@ def scan_stores(kernel: Kernel, ranges: Ranges, exact: bool) -> Kernel | None:
     links = (
         _link(loop, accesses, ranges) for accesses in by_array(ranges.within(loop.body)).values()
     )
-    if kernel.find("scan") or not (found := dict(filter(None, links))):
+    if kernel.find("scan", "call_extern") or not (found := dict(filter(None, links))):
         return None
     carried = {store: Value(store.attribute.type, store.attribute.name) for store in found}
     forwarded = {load.result: carried[store] for store, loads in found.items() for load in loads}

@@ -31,6 +31,8 @@ _EFFECTS = kinds_with(Effect.WRITES | Effect.OUTPUTS | Effect.ALLOCATES) | {"che
 def scan_carried(kernel: Kernel, exact: bool) -> Kernel:
     """The loop then carries nothing, or else `Recurrence` is raised."""
     loop = kernel.loop
+    if kernel.find("call_extern"):  # which a head could neither repeat nor leave out
+        raise Recurrence(*(param.name for param in loop.carried))
     head, terms, starts = _head(loop)
     followed = follow(head, starts, terms)
     if names := [start.name for start, how in zip(starts, followed, strict=True) if not how]:
