@@ -54,9 +54,10 @@ from liftgpu.passes.sizing import close_arrays
 from liftgpu.runtime.memory.in_place import needs_copy
 from liftgpu.runtime.memory.job import Job
 from liftgpu.specialise.core.inputs import Inputs
+from liftgpu.specialise.core.registry import RECIPE_FILES
 from liftgpu.specialise.core.signature import FRAME, Arguments, Frame, read_local
 from liftgpu.specialise.core.specialiser import Context
-from liftgpu.specialise.driver import LIBRARY, specialise
+from liftgpu.specialise.driver import specialise
 from liftgpu.specialise.host.driver import specialise_step
 from liftgpu.specialise.survey import survey
 
@@ -284,7 +285,7 @@ class LoopCompiler:
 
 
 def _no_helper(code: CodeType) -> Function:
-    if code.co_filename not in LIBRARY:
+    if code.co_filename not in RECIPE_FILES:
         raise Unsupported(f"a call to `{code.co_name}` between its loops")
     return lifted_helper(code)
 

@@ -14,7 +14,7 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.packing import classes
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
     Closure,
@@ -80,9 +80,7 @@ def call(
             return ctx.split([*given, *keywords.values()], settled)[0]
         case Static(type() as kind):
             return attributes.construct(ctx, kind, given, dict(keywords))
-    if method := attributes.special(ctx, callee, "__call__"):
-        return ctx.call(method, *given, **keywords)
-    raise Unsupported(f"a call to {describe(callee.shape)}")
+    return protocol.call.require("a call to", ctx, callee, given, keywords)
 
 
 def is_from_library(callee: AbstractValue) -> bool:

@@ -16,12 +16,13 @@ from liftgpu.ir.budget import Exhausted, extend, spend
 from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value, integer
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.operators import IN_PLACE
-from liftgpu.specialise import calls, outputs
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise import calls, extensions, outputs
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Closure, Helper
 from liftgpu.specialise.core.assumptions import Assumptions, Restart
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.paths import PathEnds, Target
+from liftgpu.specialise.core.registry import RECIPE_FILES, declare_recipes
 from liftgpu.specialise.core.signature import FRAME, read_cell, read_global, read_local
 from liftgpu.specialise.core.specialiser import NONE, Context, Specialiser, static
 from liftgpu.specialise.libraries import is_borrowed
@@ -42,9 +43,11 @@ from liftgpu.specialise.offers import Offers
 
 MAX_INLINING_DEPTH = 16
 _MOST_NESTED = 3  # activations of one function, as when it is handed a lambda that calls it
-_OF_NUMPY = {array_recipes.__file__, program_recipes.__file__}
-LIBRARY = {*_OF_NUMPY, sequence_recipes.__file__}
 STALE_VIEW = "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
+
+declare_recipes(sequence_recipes)
+declare_recipes(array_recipes, "numpy")
+declare_recipes(program_recipes, "numpy")
 
 
 def specialise(function: Function, inputs: Inputs, context: Context) -> Kernel:
@@ -97,6 +100,7 @@ class Activation:
 
 class Driver(Specialiser):
     def __init__(self, inputs: Inputs, context: Context, assumptions: Assumptions) -> None:
+        extensions.load()
         super().__init__(inputs, assumptions, context)
         self._offers = Offers(self)
         self._call = Activation()
@@ -285,11 +289,17 @@ class Driver(Specialiser):
             case "attribute", str(field):
                 return [attributes.get(self, operands[0], field)]
             case "setattr", str(field):
-                attributes.put(self, operands[0], operands[1], field)
+                item, owner = operands
+                protocol.set_attribute.require(
+                    "an assignment to an attribute of", self, owner, field, item
+                )
             case "getitem", _:
-                return [operators.get_item(self, *operands)]
+                return [protocol.get_item.require("a subscript of", self, *operands)]
             case "setitem", _:
-                operators.set_item(self, *operands)
+                item, owner, subscript = operands
+                protocol.set_item.require(
+                    "an assignment to an item of", self, owner, subscript, item
+                )
             case "slice", _:
                 return [abstract.compound(abstract.Slice, [*operands, NONE][:3])]
             case "extend", _:
@@ -319,7 +329,10 @@ class Driver(Specialiser):
             case "is", _:
                 return [abstract.number(bool, operators.identical(self, *operands))]
             case "in", _:
-                return [operators.contains(self, *operands)]
+                item, items = operands
+                return [
+                    abstract.number(bool, protocol.contains.require("`in` with", self, items, item))
+                ]
             case _:
                 return [operators.operate(self, name, operands, attribute == IN_PLACE)]
         return []
@@ -350,10 +363,10 @@ class Driver(Specialiser):
         assert isinstance(shape, Helper | Closure)
         code, callers = shape.code, self._call.callers
         call = Activation(shape.source, (self.origin, code), callers, consume=consume)
-        if code.co_filename in LIBRARY:
+        if code.co_filename in RECIPE_FILES:
             call.position = replace(self.builder.position, in_bulk=True)
-            if code.co_filename in _OF_NUMPY and not call.position.routine:
-                call.position = replace(call.position, routine="numpy")
+            if not call.position.routine:
+                call.position = replace(call.position, routine=RECIPE_FILES[code.co_filename])
             call.entry = self._call.entry
             if not self._call.position:
                 extend(self._call.op)
@@ -385,7 +398,7 @@ class Driver(Specialiser):
         return self._call.entry or (callee.code.co_qualname, self.builder.position)
 
     def _lifted(self, code: CodeType, callers: Sequence[CodeType]) -> Function:
-        if code.co_filename not in LIBRARY:
+        if code.co_filename not in RECIPE_FILES:
             if callers.count(code) >= _MOST_NESTED:
                 raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
             if len(callers) >= MAX_INLINING_DEPTH:
@@ -439,8 +452,6 @@ class Driver(Specialiser):
         item = op.body.params[0]
         reads_item = self.on_host and any(item in x.operands for x in op.body.walk())
         heading = Heading(op.attribute, item.name, names, is_sequential, reads_item)
-        if method := attributes.special(self, iterable, "__iter__"):
-            iterable = self.call(method)
         return iteration.iterate(
             self, iterable, inits, heading, lambda x, *rest: self._body(op, call, [x], *rest)
         )

@@ -12,7 +12,7 @@ import pytest
 
 from liftgpu.monitor.likely_unsupported import NUMPY_FUNCTIONS, likely_unsupported
 from liftgpu.monitor.outline import Outline
-from liftgpu.specialise import calls, driver  # noqa: F401 (it registers the lowerings)
+from liftgpu.specialise import calls, extensions
 from tests.support.harness import define
 
 pytestmark = pytest.mark.bytecode
@@ -60,6 +60,7 @@ def test_what_it_has_is_not():
 
 
 def test_the_list_of_numpys_functions_is_the_compilers():
+    extensions.load()
     values = [*vars(np).values(), *vars(np.linalg).values()]
     functions = (x for x in values if callable(x) and not isinstance(x, np.ufunc | type))
     known = {x.__name__ for x in functions if id(x) in calls.LOWERINGS or calls.is_known(x)}

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import CodeType
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -23,47 +23,108 @@ from liftgpu.ir.types import NUMBERS, UNBOUND, Type
 from liftgpu.specialise.core.scalars import Raises
 
 
+class AbstractType:
+    """What is known of a value before the kernel runs. `protocol.py` has what can be done to it."""
+
+    # Whether a local list can hold its leaves, as they refer to nothing that an iteration makes.
+    is_storable: ClassVar[bool] = False
+
+    def leaf_types(self) -> list[Type]:
+        """Return the types of the machine values that such a value has as the kernel runs."""
+        return []
+
+    def python_class(self) -> type | None:
+        """Return the value's class, where that is known exactly."""
+        return None
+
+    def describe(self) -> str:
+        """Return a noun phrase for messages."""
+        if exact := self.python_class():
+            return _COMMON.get(exact, f"an object of type `{exact.__name__}`")
+        return f"a {type(self).__name__.lower()}"
+
+
+_COMMON = {list: "a list", tuple: "a tuple", dict: "a dict", np.ndarray: "an array"}
+
+
 @dataclass(frozen=True)
-class Number:
+class Number(AbstractType):
     kind: type
 
+    is_storable = True
+
+    def leaf_types(self) -> list[Type]:
+        return [NUMBERS[self.kind]]
+
+    def python_class(self) -> type:
+        return self.kind
+
+    def describe(self) -> str:
+        return f"a number of type `{self.kind.__name__}`"
+
 
 @dataclass(frozen=True)
-class Static:
+class Static(AbstractType):
     """None, `...`, a string, a class, a library's function, an int beyond 64 bits, or `UNBOUND`."""
 
     value: Hashable
 
+    is_storable = True
+
+    def python_class(self) -> type:
+        return type(self.value)
+
+    def describe(self) -> str:
+        if isinstance(self.value, int):
+            return "an int beyond 64 bits"
+        if isinstance(self.value, str):
+            return "a string"
+        return f"`{getattr(self.value, '__name__', None) or repr(self.value)[:40]}`"
+
 
 @dataclass(frozen=True)
-class DType:
+class DType(AbstractType):
     kind: type
 
 
 @dataclass(frozen=True)
-class Foreign:
+class Foreign(AbstractType):
     """An object with which a kernel can do nothing but pass it on."""
 
     description: str
     remedy: str = ""
 
+    def describe(self) -> str:
+        return self.description
+
 
 @dataclass(frozen=True)
-class Module:
+class Module(AbstractType):
     source: int
 
 
 @dataclass(frozen=True)
-class Helper:
+class Helper(AbstractType):
     source: int
     code: CodeType
 
+    def describe(self) -> str:
+        return f"the function `{self.code.co_name}`"
+
 
 @dataclass(frozen=True)
-class Range:
+class Range(AbstractType):
     """A range, whose leaves are its start, stop and step."""
 
     role: str = ""  # as a `Label` has it
+
+    is_storable = True
+
+    def leaf_types(self) -> list[Type]:
+        return [Type.I64] * 3
+
+    def python_class(self) -> type:
+        return range
 
 
 class Pick(enum.Enum):
@@ -82,7 +143,7 @@ class Pick(enum.Enum):
 
 
 @dataclass(frozen=True)
-class View:
+class View(AbstractType):
     array: Array
     picks: tuple[Pick, ...]
     axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
@@ -92,6 +153,18 @@ class View:
     @staticmethod
     def of(array: Array) -> View:
         return View(array, (Pick.WHOLE,) * len(array.shape), tuple(range(len(array.shape))))
+
+    def leaf_types(self) -> list[Type]:
+        return [Type.I64 for pick in self.picks for _ in pick.leaves]
+
+    def python_class(self) -> type | None:
+        return np.ndarray if self.array.local else None
+
+    def describe(self) -> str:
+        if not self.array.owner:
+            return super().describe()
+        name = f"the array `{self.array.owner}`"
+        return name if set(self.picks) <= {Pick.WHOLE} else f"a part of {name}"
 
 
 Order = tuple[int, ...]  # an array's axes, from the longest stride to the shortest
@@ -107,20 +180,42 @@ class Storage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bytes:
+class Bytes(AbstractType):
     """`bytes`, a `bytearray` or an `array.array`."""
 
     array: Array
     kind: type
 
+    def python_class(self) -> type:
+        return self.kind
+
 
 @dataclass(frozen=True)
-class Packed:
+class Packed(AbstractType):
     """An object of class `kind` in a column. Its leaves are its place there."""
 
     source: int
     kind: type
     rank: int = 0
+
+    is_storable = True
+
+    def leaf_types(self) -> list[Type]:
+        return [Type.I64] * self.rank
+
+    def python_class(self) -> type:
+        return self.kind
+
+
+@dataclass(frozen=True)
+class Given(AbstractType):
+    """One object of a library's class. Its rules read its parts as further inputs."""
+
+    source: int
+    kind: type
+
+    def python_class(self) -> type:
+        return self.kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +228,7 @@ class AllocSite:
 
 
 @dataclass(frozen=True)
-class List:
+class List(AbstractType):
     """One that an iteration makes. It has a local array for each leaf of its items."""
 
     alloc_site: AllocSite
@@ -143,17 +238,23 @@ class List:
     kind: type = list  # or a tuple whose length is not known
     pool: List | None = None  # if its items are lists
 
+    def python_class(self) -> type:
+        return self.kind
+
 
 @dataclass(frozen=True)
-class Compound:
+class Compound(AbstractType):
     """A value whose leaves are those of its items."""
 
     items: tuple[AbstractType, ...]
 
     @cached_property
-    def slots(self) -> list[Type]:
+    def _leaf_types(self) -> list[Type]:
         spend(2 * len(self.items))
         return [type for item in self.items for type in slots(item)]
+
+    def leaf_types(self) -> list[Type]:
+        return self._leaf_types
 
 
 @dataclass(frozen=True)
@@ -164,26 +265,38 @@ class Tuple(Compound):
     origin: Hashable = None  # of a list
     names: tuple[str, ...] | None = None  # of an instance's attributes
 
+    is_storable = True
+
+    def python_class(self) -> type:
+        return self.kind
+
 
 @dataclass(frozen=True)
-class Instance:
+class Instance(AbstractType):
     """One that may yet be assigned to. Its attributes are part of the path's state."""
 
     alloc_site: AllocSite
     kind: type
 
+    def python_class(self) -> type:
+        return self.kind
+
 
 @dataclass(frozen=True)
-class ShortList:
+class ShortList(AbstractType):
     """A list that a host program changes. A tuple of its items is part of the path's state."""
 
     alloc_site: AllocSite
     depth: int  # of loops, where it was made
 
+    def python_class(self) -> type:
+        return list
+
 
 @dataclass(frozen=True)
 class Slice(Compound):
-    pass
+    def python_class(self) -> type:
+        return slice
 
 
 @dataclass(frozen=True)
@@ -192,6 +305,8 @@ class Records(Compound):
 
     source: int
     has_attributes: bool
+
+    is_storable = True
 
 
 @dataclass(frozen=True)
@@ -205,6 +320,9 @@ class Lazy(Compound):
         [Sequence[AbstractValue], Sequence[Value]], AbstractValue
     ]  # from operands and indices
 
+    def python_class(self) -> type:
+        return np.ndarray
+
 
 @dataclass(frozen=True)
 class Window(Compound):
@@ -212,6 +330,9 @@ class Window(Compound):
 
     alloc_site: AllocSite
     kind: type
+
+    def python_class(self) -> type:
+        return self.kind
 
 
 @dataclass(frozen=True)
@@ -222,6 +343,9 @@ class Across(Compound):
 @dataclass(frozen=True)
 class Row(Compound):
     """A list in a local list: the pool that has its items, where they start, and how many."""
+
+    def python_class(self) -> type:
+        return list
 
 
 @dataclass(frozen=True)
@@ -235,6 +359,9 @@ class Stream(Compound):
 
     alloc_site: AllocSite | None
     how: Any
+
+    def describe(self) -> str:
+        return "an iterator"
 
 
 @dataclass(frozen=True)
@@ -251,6 +378,9 @@ class Closure(Compound):
     code: CodeType
     cells: tuple[Hashable, ...]  # which variables those are
 
+    def describe(self) -> str:
+        return f"the function `{self.code.co_name}`"
+
 
 @dataclass(frozen=True)
 class Generator(Compound):
@@ -260,7 +390,7 @@ class Generator(Compound):
 
 
 @dataclass(frozen=True)
-class Choice:
+class Choice(AbstractType):
     """One of several options.
 
     Its leaves are a flag for each option, one value for each machine type among its numbers, and
@@ -273,24 +403,15 @@ class Choice:
     def number_types(self) -> list[Type]:
         return list(dict.fromkeys(NUMBERS[o.kind] for o in self.options if isinstance(o, Number)))
 
+    is_storable = True
 
-AbstractType = (
-    Number
-    | Static
-    | DType
-    | Foreign
-    | Module
-    | Helper
-    | Range
-    | View
-    | Bytes
-    | Packed
-    | List
-    | Instance
-    | ShortList
-    | Compound
-    | Choice
-)
+    def leaf_types(self) -> list[Type]:
+        others = (t for o in self.options if not isinstance(o, Number) for t in o.leaf_types())
+        return [*[Type.BOOL] * len(self.options), *self.number_types, *others]
+
+    def describe(self) -> str:
+        return " or ".join(option.describe() for option in self.options)
+
 
 NOTHING = Static(UNBOUND)
 HUGE = Foreign("an int beyond 64 bits")
@@ -361,22 +482,7 @@ def literal(value: Any) -> AbstractValue:
 
 
 def slots(shape: AbstractType) -> list[Type]:
-    """The types of a shape's leaves."""
-    match shape:
-        case Number(kind):
-            return [NUMBERS[kind]]
-        case Range():
-            return [Type.I64] * 3
-        case View(_, picks):
-            return [Type.I64 for pick in picks for _ in pick.leaves]
-        case Packed(rank=rank):
-            return [Type.I64] * rank
-        case Compound():
-            return shape.slots
-        case Choice(options):
-            others = (t for o in options if not isinstance(o, Number) for t in slots(o))
-            return [*[Type.BOOL] * len(options), *shape.number_types, *others]
-    return []
+    return shape.leaf_types()
 
 
 def options(shape: AbstractType) -> tuple[AbstractType, ...]:
@@ -490,46 +596,8 @@ def choose(builder: Builder, found: Sequence[tuple[Value, AbstractValue]]) -> Ab
 
 
 def describe(shape: AbstractType) -> str:
-    """A noun phrase for messages."""
-    match shape:
-        case Number(kind):
-            return f"a number of type `{kind.__name__}`"
-        case Static(int()):
-            return "an int beyond 64 bits"
-        case Static(str()):
-            return "a string"
-        case Static(value):
-            return f"`{getattr(value, '__name__', None) or repr(value)[:40]}`"
-        case Foreign(description):
-            return description
-        case Helper(code=code) | Closure(code=code):
-            return f"the function `{code.co_name}`"
-        case View(array, picks) if array.owner:
-            whole = set(picks) <= {Pick.WHOLE}
-            return f"the array `{array.owner}`" if whole else f"a part of the array `{array.owner}`"
-        case Choice(found):
-            return " or ".join(map(describe, found))
-    if exact := class_of(shape):
-        common = {list: "a list", tuple: "a tuple", dict: "a dict", np.ndarray: "an array"}
-        return common.get(exact, f"an object of type `{exact.__name__}`")
-    return "an iterator" if isinstance(shape, Stream) else f"a {type(shape).__name__.lower()}"
+    return shape.describe()
 
 
 def class_of(shape: AbstractType) -> type | None:
-    """Return the value's class, where that is known exactly."""
-    match shape:
-        case Lazy():
-            return np.ndarray
-        case View(array):
-            return np.ndarray if array.local else None
-        case Static(value):
-            return type(value)
-        case Range():
-            return range
-        case Slice():
-            return slice
-        case Row() | ShortList():
-            return list
-        case Number() | Bytes() | Packed() | List() | Tuple() | Instance() | Window():
-            return shape.kind
-    return None
+    return shape.python_class()

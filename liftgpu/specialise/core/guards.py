@@ -97,6 +97,16 @@ class ModuleGuard(SourceGuard):
 
 
 @dataclass(frozen=True)
+class ClassGuard(SourceGuard):
+    """An object of a library, as an `abstract.Given`, of which only the class is assumed."""
+
+    kind: type
+
+    def condition(self, x: str, constants: Constants) -> str:
+        return f"type({x}) is {constants.name(self.kind)}"
+
+
+@dataclass(frozen=True)
 class TupleGuard(SourceGuard):
     length: int
 

@@ -26,6 +26,7 @@ from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.guards import (
     ArrayGuard,
     BytesGuard,
+    ClassGuard,
     ColumnGuard,
     ConstantGuard,
     FunctionGuard,
@@ -47,6 +48,11 @@ from liftgpu.specialise.core.signature import (
 
 Read = Callable[[Any, Any], Any]
 _UNNAMED = "<iterable>"  # for what a loop runs over, if that is in no variable
+_COMPOUNDS = {
+    MethodType: abstract.Method,
+    functools.partial: abstract.Partial,
+    slice: abstract.Slice,
+}
 
 
 class Input(NamedTuple):
@@ -126,7 +132,9 @@ class Inputs:
             self._paths.append((self._paths[parent], read, key))
             self._scalars.append(len(self.arguments.scalars) - before)
             owner = self.names[parent] if boxed else None
-            self._inputs[step] = Input(source, guard, self._object(source, guard, name, owner))
+            self._inputs[step] = Input(
+                source, guard, value_of(guard, Taken(self, source, name, owner))
+            )
         return self._inputs[step]
 
     def begin_walk(self) -> None:
@@ -170,68 +178,19 @@ class Inputs:
         variables = (*self.frame.locals.items(), *self.frame.globals.items())
         return next((x for x, held in variables if held is value and x[:1] != "."), _UNNAMED)
 
-    def _param(self, type: Type, name: str) -> Value:
+    def param(self, type: Type, name: str) -> Value:
         self.params.append(Value(type, name))
         return self.params[-1]
 
-    def _object(self, source: int, guard: Any, name: str, owner: str | None) -> AbstractValue:
-        """`owner` names the Python objects for which an array stands, if it does."""
-        match guard:
-            case abstract.Foreign(text) if guard != abstract.HUGE and text != f"`{name}`":
-                return AbstractValue(replace(guard, description=f"`{name}`, {text}"))
-            case abstract.Foreign() | abstract.DType():
-                return AbstractValue(guard)
-            case ConstantGuard(value):
-                return AbstractValue(abstract.Static(value))
-            case ModuleGuard():
-                return AbstractValue(abstract.Module(source))
-            case ArrayGuard():
-                array = self._array(guard, name, owner)
-                self.sources.setdefault(array, source)
-                return AbstractValue(abstract.View.of(array))
-            case BytesGuard(kind, ArrayGuard() as inner):
-                array = self._array(inner, name, name)
-                self.sources.setdefault(array, source)
-                self.buffers.add(array)
-                return AbstractValue(abstract.Bytes(array, kind))
-            case RecordsGuard(kind, _, rank):
-                outline = Array(name, Type.OBJECT, self._shape(name, rank), (), False, owner=name)
-                view = abstract.View.of(outline)
-                return AbstractValue(abstract.Records((view,), source, kind is np.recarray))
-            case ColumnGuard(kinds, same_as):
-                return AbstractValue(abstract.Packed(same_as, kinds[0]))
-            case FunctionGuard(code):
-                return AbstractValue(abstract.Helper(source, code))
-            case PartsGuard(kind, length):
-                parts = self._parts(source, length, name)
-                if kind is MethodType or kind is functools.partial:
-                    return abstract.compound(
-                        abstract.Method if kind is MethodType else abstract.Partial, parts
-                    )
-                if kind is slice:
-                    return abstract.compound(abstract.Slice, parts)
-                if kind is Items:
-                    return abstract.compound(abstract.Stream, parts, None, Items)
-                return abstract.compound(abstract.Tuple, parts, kind)
-            case RangeGuard(has_unit_step):
-                start, stop, step = (self._param(Type.I64, x) for x in ("start", "stop", "step"))
-                return AbstractValue(
-                    abstract.Range(), (start, stop, integer(1) if has_unit_step else step)
-                )
-            case TupleGuard(length):
-                return abstract.pack(self._parts(source, length, name))
-        assert isinstance(guard, NumberGuard)
-        return abstract.number(guard.kind, self._param(NUMBERS[guard.kind], name))
-
-    def _parts(self, source: int, length: int, name: str) -> list[AbstractValue]:
+    def parts(self, source: int, length: int, name: str) -> list[AbstractValue]:
         return [self.get(read_item, source, k, name) for k in range(length)]
 
-    def _shape(self, name: str, rank: int) -> tuple[Value, ...]:
-        return tuple(self._param(Type.I64, f"{name}_len{k}") for k in range(rank))
+    def shape(self, name: str, rank: int) -> tuple[Value, ...]:
+        return tuple(self.param(Type.I64, f"{name}_len{k}") for k in range(rank))
 
-    def _array(self, guard: ArrayGuard, name: str, owner: str | None) -> Array:
+    def array(self, guard: ArrayGuard, name: str, owner: str | None) -> Array:
         if guard.same_as == len(self.arrays):
-            shape, type = self._shape(name, len(guard.order)), NUMBERS[guard.kind]
+            shape, type = self.shape(name, len(guard.order)), NUMBERS[guard.kind]
             boxed, called = owner is not None, owner or name
             array = Array(name, type, shape, guard.order, guard.dense, boxed=boxed, owner=called)
             self.arrays.append(array)
@@ -243,3 +202,103 @@ class Inputs:
 
 def _source(entry: tuple[Source, Input]) -> int:
     return entry[1].source
+
+
+class Taken(NamedTuple):
+    """An input that is being added."""
+
+    inputs: Inputs
+    source: int
+    name: str
+    owner: str | None  # names the Python objects for which an array stands, if it does
+
+
+@functools.singledispatch
+def value_of(guard: object, taken: Taken) -> AbstractValue:
+    """Return the input's abstract value, after adding the parameters and arrays that it needs.
+
+    Each class of guard registers how. An abstract type that has no leaves is its own guard.
+    """
+    assert isinstance(guard, abstract.AbstractType)
+    return AbstractValue(guard)
+
+
+@value_of.register
+def _foreign(guard: abstract.Foreign, taken: Taken) -> AbstractValue:
+    if guard == abstract.HUGE or guard.description == f"`{taken.name}`":
+        return AbstractValue(guard)
+    return AbstractValue(replace(guard, description=f"`{taken.name}`, {guard.description}"))
+
+
+@value_of.register
+def _number(guard: NumberGuard, taken: Taken) -> AbstractValue:
+    return abstract.number(guard.kind, taken.inputs.param(NUMBERS[guard.kind], taken.name))
+
+
+@value_of.register
+def _constant(guard: ConstantGuard, taken: Taken) -> AbstractValue:
+    return AbstractValue(abstract.Static(guard.value))
+
+
+@value_of.register
+def _module(guard: ModuleGuard, taken: Taken) -> AbstractValue:
+    return AbstractValue(abstract.Module(taken.source))
+
+
+@value_of.register
+def _given(guard: ClassGuard, taken: Taken) -> AbstractValue:
+    return AbstractValue(abstract.Given(taken.source, guard.kind))
+
+
+@value_of.register
+def _helper(guard: FunctionGuard, taken: Taken) -> AbstractValue:
+    return AbstractValue(abstract.Helper(taken.source, guard.code))
+
+
+@value_of.register
+def _view(guard: ArrayGuard, taken: Taken) -> AbstractValue:
+    array = taken.inputs.array(guard, taken.name, taken.owner)
+    taken.inputs.sources.setdefault(array, taken.source)
+    return AbstractValue(abstract.View.of(array))
+
+
+@value_of.register
+def _bytes(guard: BytesGuard, taken: Taken) -> AbstractValue:
+    view = value_of(guard.array, taken._replace(owner=taken.name)).shape
+    assert isinstance(view, abstract.View)
+    taken.inputs.buffers.add(view.array)
+    return AbstractValue(abstract.Bytes(view.array, guard.kind))
+
+
+@value_of.register
+def _records(guard: RecordsGuard, taken: Taken) -> AbstractValue:
+    shape = taken.inputs.shape(taken.name, guard.rank)
+    view = abstract.View.of(Array(taken.name, Type.OBJECT, shape, (), False, owner=taken.name))
+    return AbstractValue(abstract.Records((view,), taken.source, guard.kind is np.recarray))
+
+
+@value_of.register
+def _column(guard: ColumnGuard, taken: Taken) -> AbstractValue:
+    return AbstractValue(abstract.Packed(guard.same_as, guard.kinds[0]))
+
+
+@value_of.register
+def _range(guard: RangeGuard, taken: Taken) -> AbstractValue:
+    start, stop, step = (taken.inputs.param(Type.I64, x) for x in ("start", "stop", "step"))
+    leaves = start, stop, integer(1) if guard.has_unit_step else step
+    return AbstractValue(abstract.Range(), leaves)
+
+
+@value_of.register
+def _tuple(guard: TupleGuard, taken: Taken) -> AbstractValue:
+    return abstract.pack(taken.inputs.parts(taken.source, guard.length, taken.name))
+
+
+@value_of.register
+def _compound(guard: PartsGuard, taken: Taken) -> AbstractValue:
+    parts = taken.inputs.parts(taken.source, guard.length, taken.name)
+    if guard.kind is Items:
+        return abstract.compound(abstract.Stream, parts, None, Items)
+    if guard.kind in _COMPOUNDS:
+        return abstract.compound(_COMPOUNDS[guard.kind], parts)
+    return abstract.compound(abstract.Tuple, parts, guard.kind)

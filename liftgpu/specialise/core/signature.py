@@ -51,7 +51,7 @@ from liftgpu.specialise.core.guards import (
     SourceGuard,
     TupleGuard,
 )
-from liftgpu.specialise.core.registry import LOWERINGS
+from liftgpu.specialise.core.registry import GUARD_MAKERS, LOWERINGS
 
 FRAME = 0
 
@@ -228,6 +228,9 @@ class Arguments:
 
     def _guard(self, value: Any) -> object:
         kind = type(value)
+        for make_guard in GUARD_MAKERS.get(kind, ()):
+            if guard := make_guard(self, value):
+                return guard
         if kind is int and not Type.I64.low <= value <= Type.I64.high:
             return ConstantGuard(value) if 0 < value <= Type.U64.high else abstract.HUGE
         if kind in NUMBERS:

@@ -14,7 +14,7 @@ from liftgpu.packing import classes
 from liftgpu.packing.columns import By, Slot
 from liftgpu.packing.read_set import volatile
 from liftgpu.packing.standin import StandIn
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
     NOTHING,
     AbstractValue,
@@ -30,10 +30,15 @@ from liftgpu.specialise.core.registry import LOWERINGS, lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_attribute
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import emission, iteration, packed, records
+from liftgpu.specialise.library import emission, iteration, packed
 from liftgpu.specialise.library.ndarrays import array_functions, arrays, descriptions, rearranging
 
 _ENDS = "start", "stop", "step"
+INSTANCES = (
+    Packed,
+    Tuple,
+    Instance,
+)  # how an object of the user's class may be held
 
 
 @volatile
@@ -76,7 +81,7 @@ def _method(function: AbstractValue, receiver: AbstractValue) -> AbstractValue:
 
 
 def _user_class(value: AbstractValue) -> type | None:
-    if isinstance(value.shape, Packed | Tuple | Instance):
+    if isinstance(value.shape, INSTANCES):
         kind = value.shape.kind
         return kind if classes.is_written_in_python(kind) or classes.is_named_tuple(kind) else None
     return None
@@ -93,42 +98,40 @@ def special(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue 
     return None
 
 
-def _is_field(value: AbstractValue, name: str) -> bool:
-    hidden = hasattr(np.recarray, name) or hasattr(np.record, name)
-    return isinstance(value.shape, abstract.Records) and value.shape.has_attributes and not hidden
-
-
 def get(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
-    shape = value.shape
-    if abstract.is_number(shape):
-        if name in ATTRIBUTES:
-            return ctx.objects.numeric(RULES[ATTRIBUTES[name]].lower, name, value)
-        if name in METHODS:
-            return _method(AbstractValue(Static(METHODS[name])), value)
-    elif isinstance(shape, abstract.Module):
-        if (found := ctx.inputs.get(read_attribute, shape.source, name, name)).shape != NOTHING:
-            return found
-    elif isinstance(shape, abstract.Records):
-        if _is_field(value, name):
-            return records.field(ctx, value, name)
-        if name in ("shape", "size", "ndim"):
-            return get(ctx, abstract.parts(value)[0], name)
-    elif described := descriptions.attribute(ctx, value, name):
-        return described
-    elif arrays.is_array(value) and (view := _of_array(ctx, value, name)):
-        return view
-    elif isinstance(shape, abstract.Slice) and name in _ENDS:
-        return [*abstract.parts(value), NONE][_ENDS.index(name)]
-    elif isinstance(shape, Static) and isinstance(shape.value, type):
-        return _of_class(ctx, value, shape.value, name)
-    elif kind := _user_class(value):
-        return _of_instance(ctx, value, kind, name)
-    kind = np.ndarray if arrays.is_array(value) else abstract.class_of(shape)
+    if found := protocol.get_attribute.attempt(ctx, value, name):
+        return found
+    kind = np.ndarray if arrays.is_array(value) else value.shape.python_class()
     if kind and id(function := classes.member(kind, name)) in LOWERINGS:
         return _method(AbstractValue(Static(function)), value)
-    raise Unsupported(f"the attribute `{name}` of {describe(shape)}")
+    raise Unsupported(f"the attribute `{name}` of {describe(value.shape)}")
 
 
+protocol.get_attribute.register(abstract.View, abstract.Lazy, abstract.DType, np.finfo, np.iinfo)(
+    descriptions.attribute
+)
+
+
+@protocol.get_attribute.register(abstract.Number, abstract.Choice, when=abstract.is_number)
+def _of_number(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
+    if name in ATTRIBUTES:
+        return ctx.objects.numeric(RULES[ATTRIBUTES[name]].lower, name, value)
+    return _method(AbstractValue(Static(METHODS[name])), value) if name in METHODS else None
+
+
+@protocol.get_attribute.register(abstract.Module)
+def _of_module(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
+    assert isinstance(value.shape, abstract.Module)
+    found = ctx.inputs.get(read_attribute, value.shape.source, name, name)
+    return None if found.shape == NOTHING else found
+
+
+@protocol.get_attribute.register(abstract.Slice)
+def _of_slice(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
+    return [*abstract.parts(value), NONE][_ENDS.index(name)] if name in _ENDS else None
+
+
+@protocol.get_attribute.register(abstract.View, abstract.Lazy)
 def _of_array(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
     match name:
         case "mT":
@@ -142,7 +145,9 @@ def _of_array(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValu
     return None
 
 
-def _of_class(ctx: Specialiser, owner: AbstractValue, kind: type, name: str) -> AbstractValue:
+@protocol.get_attribute.register(Static, when=lambda shape: isinstance(shape.value, type))
+def _of_class(ctx: Specialiser, owner: AbstractValue, name: str) -> AbstractValue:
+    kind = static(owner)
     sort, parts = _member(ctx, kind, name)
     if classes.member(type(kind), name) is UNBOUND or kind is object:
         if sort == "classmethod":
@@ -154,7 +159,10 @@ def _of_class(ctx: Specialiser, owner: AbstractValue, kind: type, name: str) -> 
     raise Unsupported(f"the attribute `{name}` of the class `{kind.__name__}`")
 
 
-def _of_instance(ctx: Specialiser, value: AbstractValue, kind: type, name: str) -> AbstractValue:
+@protocol.get_attribute.register(*INSTANCES)
+def _of_instance(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
+    if not (kind := _user_class(value)):
+        return None
     _unhooked(ctx, kind, "__getattribute__")
     sort, parts = _member(ctx, kind, name)
     if name == "__class__" and classes.member(kind, name) is classes.member(object, name):
@@ -205,16 +213,17 @@ def _own(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
     return AbstractValue(NOTHING)
 
 
-def put(ctx: Specialiser, item: AbstractValue, value: AbstractValue, name: str) -> None:
-    if _is_field(value, name):
-        ctx.operate("setitem", item, value, abstract.literal(name))
-    elif hook := special(ctx, value, "__setattr__"):
+@protocol.set_attribute.register(*INSTANCES)
+def _put(
+    ctx: Specialiser, value: AbstractValue, name: str, item: AbstractValue
+) -> AbstractValue | None:
+    if hook := special(ctx, value, "__setattr__"):
         ctx.call(hook, abstract.literal(name), item)
-    elif kind := _user_class(value):
-        _unhooked(ctx, kind, "__setattr__")
-        _set(ctx, value, abstract.literal(name), item)
-    else:
-        raise Unsupported(f"an assignment to an attribute of {describe(value.shape)}")
+        return NONE
+    if not (kind := _user_class(value)):
+        return None
+    _unhooked(ctx, kind, "__setattr__")
+    return _set(ctx, value, abstract.literal(name), item)
 
 
 @lowering(object.__setattr__)

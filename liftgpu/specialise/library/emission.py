@@ -24,6 +24,7 @@ from liftgpu.specialise.core.abstract import (
     whole_number,
 )
 from liftgpu.specialise.core.assumptions import Restart
+from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import lists, packed, sequences
@@ -162,7 +163,7 @@ class _Sender:
         return []
 
     def _run(
-        self, path: Path, kind: type, items: sequences.Indexable, pool: abstract.List | None = None
+        self, path: Path, kind: type, items: Indexable, pool: abstract.List | None = None
     ) -> None:
         """With a `pool`, the items are rows in that."""
         ctx, path = self._ctx, self._choose(path, append_buffers.Items(kind))

@@ -15,9 +15,10 @@ from liftgpu import workgroups
 from liftgpu.errors import Obstacle, Unsupported
 from liftgpu.ir.core import Const, Label, Value, integer
 from liftgpu.ir.items import Items
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Stream, whole_number
 from liftgpu.specialise.core.paths import Target
+from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser, static
@@ -40,7 +41,7 @@ def iterate(
     heading: Heading,
     body: Body,
 ) -> Sequence[AbstractValue]:
-    iterable = packed.keys_of(ctx, iterable) or iterable
+    iterable = protocol.iterator.attempt(ctx, iterable) or iterable
     shape, outer = iterable.shape, ctx.loop_start
     if isinstance(shape, abstract.Generator):
         return _generated(ctx, iterable, inits, body)
@@ -176,7 +177,7 @@ def _roles(shape: abstract.AbstractType, count: int) -> list[str]:
     return [shape.role if isinstance(shape, abstract.Range) else ""] * count
 
 
-def _picked(pools: Sequence[sequences.Indexable], *indices: Value) -> AbstractValue:
+def _picked(pools: Sequence[Indexable], *indices: Value) -> AbstractValue:
     return abstract.pack([pool.at(k) for pool, k in zip(pools, indices, strict=True)])
 
 
@@ -290,6 +291,9 @@ def _reversed(ctx: Specialiser, sequence: AbstractValue, /) -> AbstractValue:
     if isinstance(sequence.shape, Stream | abstract.Generator):
         raise Raises
     return stream(ctx, reversed, sequence)
+
+
+protocol.iterator.register(dict)(packed.keys_of)
 
 
 def _of_a_dict(

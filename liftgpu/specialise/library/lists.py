@@ -12,7 +12,7 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value, integer
 from liftgpu.ir.kernel import OPEN
 from liftgpu.ir.types import Type
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
     List,
@@ -23,6 +23,7 @@ from liftgpu.specialise.core.abstract import (
     whole_number,
 )
 from liftgpu.specialise.core.arithmetic import python_int
+from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import packed, sequences, short_lists
@@ -35,15 +36,6 @@ _MOST_AXES = 8
 # Of a list: its items are still its own, and have not moved to a pool; no row of it, as a pool, is
 # in two places; and no display among its items is.
 _MARKS = ("own", "single", "displays")
-_STORABLE = (
-    Number,
-    abstract.Static,
-    abstract.Range,
-    abstract.Packed,
-    abstract.Records,
-    Tuple,
-    abstract.Choice,
-)
 
 
 def make(
@@ -137,7 +129,7 @@ def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> 
         item = _as_row(ctx, target, item)
     for part in abstract.within(item.shape):
         shared = isinstance(part, abstract.View) and not part.array.local
-        if not (shared or isinstance(part, _STORABLE)):
+        if not (shared or part.is_storable):
             raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
     known = [target.item] if target.item else []
     wide = abstract.join([*known, item.shape])
@@ -176,9 +168,7 @@ def push(ctx: Specialiser, target: List, item: AbstractValue) -> None:
     resize(ctx, target, python_int(Scalars(ctx.builder), "add", length, ONE))
 
 
-def copy_into(
-    ctx: Specialiser, target: List, source: sequences.Indexable, start: Value = ZERO
-) -> None:
+def copy_into(ctx: Specialiser, target: List, source: Indexable, start: Value = ZERO) -> None:
     apply = ctx.builder.apply
     each(ctx, [source.extent], lambda k: store(ctx, target, apply("add", start, k), source.at(k)))
 
@@ -232,6 +222,11 @@ def repeated(ctx: Specialiser, value: AbstractValue, times: AbstractValue) -> Ab
     return AbstractValue(made)
 
 
+def _is_subscriptable(shape: abstract.AbstractType) -> bool:
+    return sequences.has_positions(shape) and not isinstance(shape, abstract.Stream)
+
+
+@protocol.get_item.register(abstract.AbstractType, when=_is_subscriptable)
 def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> AbstractValue:
     value = short_lists.as_now(ctx, value)
     if isinstance(subscript.shape, abstract.Slice):

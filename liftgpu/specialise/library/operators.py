@@ -1,4 +1,4 @@
-"""Python's operators, subscripts and tests, for operands of every shape."""
+"""Python's operators and tests, for operands of every shape."""
 
 from __future__ import annotations
 
@@ -11,45 +11,26 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, TRUE, Const, Value
 from liftgpu.packing import classes
-from liftgpu.packing.columns import ITEMS, By, Slot
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
     Number,
     Packed,
-    Records,
     Static,
     Tuple,
     describe,
 )
 from liftgpu.specialise.core.scalars import Raises
-from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import (
     attributes,
-    emission,
-    iteration,
     lists,
     packed,
-    records,
     sequence_functions,
     sequence_recipes,
-    sequences,
-    short_lists,
 )
-from liftgpu.specialise.library.ndarrays import (
-    array_reductions,  # noqa: F401 (which registers lowerings)
-    arrays,
-    assignment,
-    contractions,  # noqa: F401
-    differences,  # noqa: F401
-    elementwise,
-    indexing,
-    joining,  # noqa: F401
-    reshaping,  # noqa: F401
-    updates,  # noqa: F401
-    views,
-)
-from liftgpu.specialise.library.ndarrays.views import Layout
+from liftgpu.specialise.library.ndarrays import arrays, elementwise
+from liftgpu.specialise.library.sequences import is_sequence
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SPELLINGS = {"div": "truediv", "shl": "lshift", "shr": "rshift"}
@@ -60,11 +41,6 @@ def _bool(value: Value) -> AbstractValue:
     return abstract.number(bool, value)
 
 
-def _is_sequence(value: AbstractValue) -> bool:
-    kind = abstract.class_of(value.shape)
-    return kind is list or bool(kind and issubclass(kind, tuple))
-
-
 def operate(
     ctx: Specialiser, name: str, operands: Sequence[AbstractValue], in_place: bool = False
 ) -> AbstractValue:
@@ -72,6 +48,9 @@ def operate(
         if name == "matmul":
             raise Raises
         return ctx.objects.operator(name, *operands)
+    for operand in operands:
+        if found := protocol.operate.attempt(ctx, operand, name, operands, in_place):
+            return found
     if found := _overloaded(ctx, name, operands, in_place):
         return found
     if in_place and name == "add" and abstract.class_of(operands[0].shape) is list:
@@ -80,7 +59,7 @@ def operate(
             return operands[0]
     elif any(map(arrays.is_array, operands)):
         return elementwise.operate(ctx, name, operands, in_place)
-    elif any(map(_is_sequence, operands)) and len(operands) == 2:
+    elif any(is_sequence(x.shape) for x in operands) and len(operands) == 2:
         return _on_sequences(ctx, name, operands[0], operands[1], in_place)
     if name in ("eq", "ne") and (equal := _equal(ctx, *operands)):
         return _bool(equal if name == "eq" else ctx.builder.apply("not", equal))
@@ -141,13 +120,15 @@ def _on_sequences(
     ctx: Specialiser, name: str, a: AbstractValue, b: AbstractValue, in_place: bool
 ) -> AbstractValue:
     kinds = [
-        list if abstract.class_of(x.shape) is list else tuple for x in (a, b) if _is_sequence(x)
+        list if abstract.class_of(x.shape) is list else tuple
+        for x in (a, b)
+        if is_sequence(x.shape)
     ]
     alike = len(kinds) == 2 and kinds[0] is kinds[1]
     if name == "add" and alike:
         return lists.joined(ctx, [a, b], kinds[0])
     if name == "mul" and len(kinds) == 1 and not (in_place and kinds[0] is list):
-        sequence, times = (a, b) if _is_sequence(a) else (b, a)
+        sequence, times = (a, b) if is_sequence(a.shape) else (b, a)
         if times is b or abstract.options(a.shape) == (Number(int),):
             return lists.repeated(ctx, sequence, times)
     if name in _MIRRORED and alike and isinstance(a.shape, Tuple) and isinstance(b.shape, Tuple):
@@ -166,7 +147,7 @@ def _on_sequences(
         return _bool(result)
     if name in ("eq", "ne") and NONE in (a, b):
         return abstract.literal(name == "ne")
-    raise Unsupported(f"arithmetic on {describe((a if _is_sequence(a) else b).shape)}")
+    raise Unsupported(f"arithmetic on {describe((a if is_sequence(a.shape) else b).shape)}")
 
 
 def _matches(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
@@ -203,142 +184,27 @@ def identical(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
 
 
 def truth(ctx: Specialiser, value: AbstractValue) -> Value:
-    if method := attributes.special(ctx, value, "__bool__"):
-        if (result := ctx.call(method)).shape != Number(bool):
-            raise Unsupported("a `__bool__` that may return no bool")
-        return result.leaves[0]
-    if (
-        _is_sequence(value)
-        or isinstance(value.shape, abstract.Bytes | abstract.Range)
-        or attributes.special(ctx, value, "__len__")
-    ):
-        return ctx.objects.truth(ctx.apply(len, value))
-    kind = abstract.class_of(value.shape)
-    if isinstance(value.shape, abstract.Helper | abstract.Closure | abstract.Method):
-        return TRUE
-    return TRUE if kind and classes.is_written_in_python(kind) else ctx.objects.truth(value)
+    return protocol.truth.attempt(ctx, value) or ctx.objects.truth(value)
 
 
-def contains(ctx: Specialiser, item: AbstractValue, items: AbstractValue) -> AbstractValue:
-    if method := attributes.special(ctx, items, "__contains__"):
-        return _bool(ctx.truth(ctx.call(method, item)))
-    if isinstance(items.shape, Tuple) and items.shape.names is None:
+@protocol.truth.register(abstract.Helper, abstract.Closure, abstract.Method)
+def _always_true(ctx: Specialiser, function: AbstractValue) -> Value:
+    return TRUE
+
+
+def _is_sized(shape: abstract.AbstractType) -> bool:
+    return is_sequence(shape) or isinstance(shape, abstract.Bytes | abstract.Range)
+
+
+@protocol.truth.register(abstract.AbstractType, when=_is_sized)
+def _is_not_empty(ctx: Specialiser, value: AbstractValue) -> Value:
+    return ctx.objects.truth(ctx.apply(len, value))
+
+
+@protocol.contains.register(abstract.AbstractType, when=is_sequence)
+@protocol.contains.register(abstract.Range, abstract.Generator)
+def _search(ctx: Specialiser, items: AbstractValue, item: AbstractValue) -> Value:
+    if isinstance(items.shape, Tuple):
         found = (_matches(ctx, item, other) for other in abstract.parts(items))
-        return _bool(functools.reduce(partial(ctx.builder.apply, "or"), found, FALSE))
-    if abstract.class_of(items.shape) is dict:
-        cases = abstract.cases(sequence_functions.look_up(ctx, items, item))
-        flags = (flag for flag, x in cases if x.shape != abstract.NOTHING)
-        return _bool(functools.reduce(partial(ctx.builder.apply, "or"), flags, FALSE))
-    if arrays.is_array(items) and arrays.is_scalar(item):
-        return _bool(ctx.truth(ctx.apply(np.any, ctx.operate("eq", items, item))))
-    if not (_is_sequence(items) or isinstance(items.shape, abstract.Range | abstract.Generator)):
-        raise Unsupported(f"`in` with {describe(items.shape)}")
-    return ctx.apply(sequence_recipes.contains, items, item)
-
-
-def _subscripts(
-    ctx: Specialiser, value: AbstractValue, subscript: AbstractValue
-) -> list[AbstractValue]:
-    """A tuple whose length is not known is taken to have an index for each axis."""
-    kind = abstract.class_of((subscript := short_lists.all_as_now(ctx, subscript)).shape)
-    if kind and issubclass(kind, tuple) and not isinstance(subscript.shape, Tuple):
-        view = abstract.parts(value)[0] if isinstance(value.shape, Records) else value
-        subscript = abstract.pack(iteration.unpack(ctx, subscript, len(arrays.extents(view))))
-    return views.subscripts(subscript)
-
-
-def _is_advanced(parts: Sequence[AbstractValue]) -> bool:
-    return any(arrays.is_array(x) or _is_sequence(x) for x in parts)
-
-
-def _field_name(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> str | None:
-    if isinstance(subscript.shape, Static) and type(name := subscript.shape.value) is str:
-        return name
-    if not arrays.extents(abstract.parts(value)[0]):
-        if not isinstance(index := ctx.objects.index(subscript), Const):
-            raise Unsupported("a field that is chosen as the loop runs")
-        if not -len(names := records.names(ctx, value)) <= index.value < len(names):
-            raise Raises
-        return str(names[index.value])
-    return None
-
-
-def _records(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> AbstractValue:
-    layout = Layout.of(abstract.parts(value)[0])
-    return records.at(value, views.select(ctx, layout, _subscripts(ctx, value, subscript))[0])
-
-
-def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -> AbstractValue:
-    if arrays.is_array(value):
-        parts = _subscripts(ctx, value, subscript)
-        if _is_advanced(parts):
-            return indexing.get_item(ctx, value, parts)
-        return assignment.get_item(ctx, value, parts)
-    if isinstance(value.shape, Records):
-        name = _field_name(ctx, value, subscript)
-        return _records(ctx, value, subscript) if name is None else records.field(ctx, value, name)
-    if value.shape == Static(np.s_):
-        return subscript
-    if method := attributes.special(ctx, value, "__getitem__"):
-        return ctx.call(method, subscript)
-    if abstract.class_of(value.shape) is dict:
-        return ctx.bound(sequence_functions.look_up(ctx, value, subscript))
-    if isinstance(value.shape, abstract.Stream):
-        raise Unsupported(f"a subscript of {describe(value.shape)}")
-    return lists.get_item(ctx, value, subscript)
-
-
-def set_item(
-    ctx: Specialiser, item: AbstractValue, value: AbstractValue, subscript: AbstractValue
-) -> None:
-    if arrays.is_array(value):
-        parts = _subscripts(ctx, value, subscript)
-        if _is_advanced(parts):
-            indexing.set_item(ctx, item, value, parts)
-        else:
-            assignment.set_item(ctx, item, value, parts)
-    elif isinstance(value.shape, Records):
-        name = _field_name(ctx, value, subscript)
-        _assign_fields(
-            ctx,
-            _records(ctx, value, subscript) if name is None else records.place(ctx, value, name),
-            item,
-        )
-    elif method := attributes.special(ctx, value, "__setitem__"):
-        ctx.call(method, subscript, item)
-    elif isinstance(subscript.shape, abstract.Slice) and abstract.class_of(value.shape) is list:
-        ends = views.cut(ctx, subscript, sequences.run(ctx, ctx.consult(value)).extent)
-        ctx.apply(sequence_recipes.assign_slice, value, *map(abstract.whole_number, ends), item)
-    elif not isinstance(value.shape, Packed):
-        lists.set_item(ctx, item, value, subscript)
-    elif value.shape.kind is list:
-        index = ctx.objects.position(subscript, packed.length(ctx, value))
-        is_known = isinstance(index, Const) and packed.count_of_objects(ctx, value)
-        slot = Slot(By.INDEX, static(abstract.whole_number(index))) if is_known else ITEMS
-        emission.assign(ctx, value, slot, abstract.whole_number(index), item)
-    elif value.shape.kind is dict:
-        if not all(
-            isinstance(x, _HASHABLE) or abstract.is_tuple(x)
-            for x in abstract.within(subscript.shape)
-        ):
-            raise Unsupported(f"{describe(subscript.shape)} as a key")
-        slot = sequence_functions.key_slot(subscript) or Slot(By.KEY)
-        emission.assign(ctx, value, slot, subscript, item)
-    else:
-        raise Unsupported(f"an assignment to an item of {describe(value.shape)}")
-
-
-_HASHABLE = (Number, Static, abstract.Choice)
-
-
-def _assign_fields(ctx: Specialiser, target: AbstractValue, item: AbstractValue) -> None:
-    if isinstance(target.shape, abstract.View):
-        assignment.assign(ctx, Layout.of(target), item)
-        return
-    if not isinstance(target.shape, Records) or arrays.extents(abstract.parts(target)[0]):
-        raise Unsupported(f"an assignment to {describe(target.shape)}")
-    names = records.names(ctx, target)
-    if not (abstract.is_tuple(item.shape) or isinstance(item.shape, Records)):
-        raise Unsupported(f"{describe(item.shape)} as a record")
-    for name, part in zip(names, iteration.unpack(ctx, item, len(names)), strict=True):
-        _assign_fields(ctx, records.place(ctx, target, name), part)
+        return functools.reduce(partial(ctx.builder.apply, "or"), found, FALSE)
+    return ctx.truth(ctx.apply(sequence_recipes.contains, items, item))

@@ -1,4 +1,4 @@
-"""Built-in functions of iterables, and the methods of lists, tuples and dicts."""
+"""Built-in functions of iterables, and the methods of lists and tuples."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Const
 from liftgpu.ir.types import PYTHON_NUMBERS, Type
-from liftgpu.packing.columns import LENGTH, By, Slot
-from liftgpu.specialise.core import abstract
+from liftgpu.packing.columns import ITEMS, LENGTH, By, Slot
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
-    NOTHING,
     AbstractValue,
     Number,
     Packed,
@@ -27,7 +26,6 @@ from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import (
-    attributes,
     emission,
     iteration,
     lists,
@@ -46,9 +44,7 @@ _ZERO, _ONE, _NO = literal(0), literal(1), literal(False)
 
 @lowering(len)
 def _len(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
-    if method := attributes.special(ctx, value, "__len__"):
-        size = ctx.objects.index(ctx.call(method))
-        ctx.builder.check(ctx.builder.apply("le", views.ZERO, size))
+    if size := protocol.length.attempt(ctx, value):
         return whole_number(size)
     if isinstance(value.shape, abstract.Stream):
         raise Raises
@@ -220,6 +216,23 @@ def _class(ctx: Specialiser, value: AbstractValue) -> type:
     return kind
 
 
+@protocol.set_item.register(list, abstract.Bytes)
+def _set_item(
+    ctx: Specialiser, value: AbstractValue, subscript: AbstractValue, item: AbstractValue
+) -> AbstractValue:
+    if isinstance(subscript.shape, abstract.Slice) and value.shape.python_class() is list:
+        ends = views.cut(ctx, subscript, sequences.run(ctx, ctx.consult(value)).extent)
+        ctx.apply(recipes.assign_slice, value, *map(whole_number, ends), item)
+    elif isinstance(value.shape, Packed):
+        index = ctx.objects.position(subscript, packed.length(ctx, value))
+        is_known = isinstance(index, Const) and packed.count_of_objects(ctx, value)
+        slot = Slot(By.INDEX, static(whole_number(index))) if is_known else ITEMS
+        emission.assign(ctx, value, slot, whole_number(index), item)
+    else:
+        lists.set_item(ctx, item, value, subscript)
+    return NONE
+
+
 # Methods
 
 
@@ -283,30 +296,3 @@ def _count(ctx: Specialiser, items: AbstractValue, wanted: AbstractValue, /) -> 
 @lowering(list.index, tuple.index)
 def _index(ctx: Specialiser, items: AbstractValue, wanted: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.index, items, wanted)
-
-
-def key_slot(key: AbstractValue) -> Slot | None:
-    if isinstance(key.shape, abstract.Static) and type(key.shape.value) is str:
-        return Slot(By.KEY, key.shape.value)
-    if key.shape == Number(int) and isinstance(key.leaves[0], Const):
-        return Slot(By.KEY, key.leaves[0].value)
-    return None
-
-
-def look_up(ctx: Specialiser, table: AbstractValue, key: AbstractValue) -> AbstractValue:
-    """What a dict has under a key, which may be nothing."""
-    if not isinstance(table.shape, Packed) or table.shape.kind is not dict:
-        raise Raises
-    if not (slot := key_slot(key)):
-        raise Unsupported(f"{describe(table.shape)} that is read by a key which is no constant")
-    return packed.get(ctx, table, slot)
-
-
-@lowering(dict.get)
-def _get(
-    ctx: Specialiser, table: AbstractValue, key: AbstractValue, default: AbstractValue = NONE, /
-) -> AbstractValue:
-    cases = abstract.cases(look_up(ctx, table, key))
-    return abstract.choose(
-        ctx.builder, [(on, default if x.shape == NOTHING else x) for on, x in cases]
-    )

@@ -6,7 +6,6 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,107 +13,118 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Type
-from liftgpu.packing.columns import By, Slot, is_sequence
+from liftgpu.packing import columns
+from liftgpu.packing.columns import By, Slot
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, describe, whole_number
 from liftgpu.specialise.core.arithmetic import python_int
+from liftgpu.specialise.core.protocol import Indexable, positions
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library import packed, records, short_lists
+from liftgpu.specialise.library import packed, short_lists
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 
 
-class Indexable(NamedTuple):
-    extent: Value  # its length, except that an empty one may have less than zero
-    at: Callable[[Value], AbstractValue]  # for a position that is known to be within it
+def is_sequence(shape: abstract.AbstractType) -> bool:
+    """Whether it is a list or a tuple."""
+    kind = shape.python_class()
+    return kind is list or bool(kind and issubclass(kind, tuple))
 
 
 def has_positions(shape: abstract.AbstractType) -> bool:
     """Whether `run` can take it."""
-    match shape:
-        case abstract.Packed(kind=kind):
-            return is_sequence(kind)
-        case abstract.Tuple(names=names):
-            return names is None
-        case abstract.Stream(items, how=how):
-            parts = items[1:] if how is map else items
-            return how is not np.flatiter and all(
-                has_positions(x) or abstract.is_number(x) for x in parts
-            )
-    return isinstance(shape, _POSITIONAL)
-
-
-_POSITIONAL = (
-    abstract.Range,
-    abstract.View,
-    abstract.Lazy,
-    abstract.Records,
-    abstract.Bytes,
-    abstract.List,
-    abstract.ShortList,
-    abstract.Window,
-    abstract.Row,
-)
+    return positions.has_rule(shape)
 
 
 def run(ctx: Specialiser, value: AbstractValue, what: str = "a loop over") -> Indexable:
     """The caller has consulted it. An iterator is used up."""
-    apply = ctx.builder.apply
-    match value.shape:
-        case abstract.Range():
-            start, _, step = value.leaves
-            count = _range_extent(ctx, *value.leaves)
-            return Indexable(
-                count, lambda k: whole_number(apply("add", start, apply("mul", k, step)))
-            )
-        case abstract.Tuple(items, names=None):
-            return Indexable(integer(len(items)), partial(_chosen, ctx, abstract.parts(value)))
-        case abstract.ShortList() as short:
-            items_now = partial(short_lists.items_of, ctx, short)
-            return Indexable(integer(len(items_now())), lambda k: _chosen(ctx, items_now(), k))
-        case abstract.View(axes=axes) if axes:
-            layout = Layout.of(value)
-            return Indexable(layout.axes[0].extent, lambda k: _row(ctx, views.row(ctx, layout, k)))
-        case abstract.Lazy(rank=rank, alloc_site=alloc_site):
-            if rank != 1:
-                ctx.realise(alloc_site)
-            extent, *operands = abstract.parts(value)
-            element = value.shape.element
-            return Indexable(extent.leaves[0], lambda k: element(operands, [k]))
-        case abstract.Records():
-            return _records(ctx, value)
-        case abstract.Bytes(array):
-            kind = float if array.type.is_float else int
-            return Indexable(array.shape[0], partial(_buffered, ctx, array, kind))
-        case abstract.Packed() if number := packed.count_of_objects(ctx, value):
-            slots = [Slot(By.INDEX, k) for k in range(number)]
-            return Indexable(
-                integer(number),
-                lambda k: _chosen(ctx, [packed.get(ctx, value, x) for x in slots], k),
-            )
-        case abstract.Packed(kind=kind) if is_sequence(kind):
-            return Indexable(packed.length(ctx, value), partial(packed.item, ctx, value))
-        case abstract.List() as shape:
-            if not ctx.is_fresh(("own", shape.alloc_site)):
-                raise Unsupported("a list that is used after it has been put in another")
-            return Indexable(list_length(ctx, shape), partial(list_item, ctx, shape))
-        case abstract.Window():
-            source, first, size, stride = abstract.parts(value)
-            return _strided(
-                ctx, run(ctx, source), first.leaves[0], size.leaves[0], stride.leaves[0]
-            )
-        case abstract.Row():
-            pool, first, size = abstract.parts(value)
-            return _strided(ctx, run(ctx, pool), first.leaves[0], size.leaves[0], ONE)
-        case abstract.Across():
-            rows, position = abstract.parts(value)
-            height, row = run(ctx, rows)
-            return Indexable(height, lambda k: _in_row(ctx, row(k), position.leaves[0]))
-        case abstract.Stream() if has_positions(value.shape):
-            return _stream(ctx, value)
-    raise Unsupported(f"{what} {describe(value.shape)}")
+    return positions.require(what, ctx, value)
+
+
+@positions.register(abstract.Range)
+def _range(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    (start, _, step), apply = value.leaves, ctx.builder.apply
+    count = _range_extent(ctx, *value.leaves)
+    return Indexable(count, lambda k: whole_number(apply("add", start, apply("mul", k, step))))
+
+
+@positions.register(abstract.Tuple, when=lambda shape: shape.names is None)
+def _tuple(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    items = abstract.parts(value)
+    return Indexable(integer(len(items)), partial(chosen, ctx, items))
+
+
+@positions.register(abstract.ShortList)
+def _short_list(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    assert isinstance(value.shape, abstract.ShortList)
+    items_now = partial(short_lists.items_of, ctx, value.shape)
+    return Indexable(integer(len(items_now())), lambda k: chosen(ctx, items_now(), k))
+
+
+@positions.register(abstract.View)
+def _view(ctx: Specialiser, value: AbstractValue) -> Indexable | None:
+    layout = Layout.of(value)
+    if not layout.axes:
+        return None
+    return Indexable(layout.axes[0].extent, lambda k: _row(ctx, views.row(ctx, layout, k)))
+
+
+@positions.register(abstract.Lazy)
+def _lazy(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    shape = value.shape
+    assert isinstance(shape, abstract.Lazy)
+    if shape.rank != 1:
+        ctx.realise(shape.alloc_site)
+    extent, *operands = abstract.parts(value)
+    return Indexable(extent.leaves[0], lambda k: shape.element(operands, [k]))
+
+
+@positions.register(abstract.Bytes)
+def _bytes(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    assert isinstance(value.shape, abstract.Bytes)
+    array = value.shape.array
+    kind = float if array.type.is_float else int
+    return Indexable(array.shape[0], partial(_buffered, ctx, array, kind))
+
+
+@positions.register(abstract.Packed, when=lambda shape: columns.is_sequence(shape.kind))
+def _packed(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    if number := packed.count_of_objects(ctx, value):
+        slots = [Slot(By.INDEX, k) for k in range(number)]
+        return Indexable(
+            integer(number), lambda k: chosen(ctx, [packed.get(ctx, value, x) for x in slots], k)
+        )
+    return Indexable(packed.length(ctx, value), partial(packed.item, ctx, value))
+
+
+@positions.register(abstract.List)
+def _list(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    shape = value.shape
+    assert isinstance(shape, abstract.List)
+    if not ctx.is_fresh(("own", shape.alloc_site)):
+        raise Unsupported("a list that is used after it has been put in another")
+    return Indexable(list_length(ctx, shape), partial(list_item, ctx, shape))
+
+
+@positions.register(abstract.Window)
+def _window(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    source, first, size, stride = abstract.parts(value)
+    return _strided(ctx, run(ctx, source), first.leaves[0], size.leaves[0], stride.leaves[0])
+
+
+@positions.register(abstract.Row)
+def _row_of_a_pool(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    pool, first, size = abstract.parts(value)
+    return _strided(ctx, run(ctx, pool), first.leaves[0], size.leaves[0], ONE)
+
+
+@positions.register(abstract.Across)
+def _across(ctx: Specialiser, value: AbstractValue) -> Indexable:
+    rows, position = abstract.parts(value)
+    height, row = run(ctx, rows)
+    return Indexable(height, lambda k: _in_row(ctx, row(k), position.leaves[0]))
 
 
 def _range_extent(ctx: Specialiser, start: Value, stop: Value, step: Value) -> Value:
@@ -124,7 +134,8 @@ def _range_extent(ctx: Specialiser, start: Value, stop: Value, step: Value) -> V
     return checked("neg", checked("floordiv", checked("sub", start, stop), step))
 
 
-def _chosen(ctx: Specialiser, items: Sequence[AbstractValue], index: Value) -> AbstractValue:
+def chosen(ctx: Specialiser, items: Sequence[AbstractValue], index: Value) -> AbstractValue:
+    """Return the item at an index, without a branch."""
     if not items:
         raise Raises
     if isinstance(index, Const):
@@ -135,19 +146,6 @@ def _chosen(ctx: Specialiser, items: Sequence[AbstractValue], index: Value) -> A
 
 def _row(ctx: Specialiser, layout: Layout) -> AbstractValue:
     return layout.view() if layout.axes else layout.load(ctx)
-
-
-def _records(ctx: Specialiser, value: AbstractValue) -> Indexable:
-    layout = Layout.of(abstract.parts(value)[0])
-    if layout.axes:
-        return Indexable(
-            layout.axes[0].extent, lambda k: records.at(value, views.row(ctx, layout, k))
-        )
-    names = records.names(ctx, value)
-    return Indexable(
-        integer(len(names)),
-        lambda k: _chosen(ctx, [records.field(ctx, value, x) for x in names], k),
-    )
 
 
 def _buffered(ctx: Specialiser, array: Array, kind: type, index: Value) -> AbstractValue:
@@ -216,6 +214,14 @@ def use_up(ctx: Specialiser, alloc_site: abstract.AllocSite | None) -> None:
         raise Unsupported("an iterator that may have been used before")
 
 
+def _has_positional_parts(shape: abstract.Stream) -> bool:
+    parts = shape.items[1:] if shape.how is map else shape.items
+    return shape.how is not np.flatiter and all(
+        has_positions(x) or abstract.is_number(x) for x in parts
+    )
+
+
+@positions.register(abstract.Stream, when=_has_positional_parts)
 def _stream(ctx: Specialiser, value: AbstractValue) -> Indexable:
     shape = value.shape
     assert isinstance(shape, abstract.Stream)

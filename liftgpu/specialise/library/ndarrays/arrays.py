@@ -33,6 +33,7 @@ from liftgpu.specialise.core.abstract import (
     whole_number,
 )
 from liftgpu.specialise.core.paths import Target
+from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import sequences, short_lists
@@ -338,7 +339,7 @@ def _item(
 def _discovered(
     ctx: Specialiser,
     value: AbstractValue,
-    run: sequences.Indexable,
+    run: Indexable,
     item: abstract.AbstractType | None,
 ) -> type:
     """The class that NumPy finds for a list's numbers. Where the data decide, it takes the widest,
@@ -373,7 +374,7 @@ def _array_of(*items: Any) -> Any:
 
 
 def _of_rows(
-    ctx: Specialiser, value: AbstractValue, run: sequences.Indexable, kind: type | None
+    ctx: Specialiser, value: AbstractValue, run: Indexable, kind: type | None
 ) -> AbstractValue:
     ctx.builder.check(ctx.builder.apply("lt", ZERO, run.extent))
     spelt = isinstance(value.shape, abstract.Tuple)

@@ -1,0 +1,29 @@
+"""The modules that teach the specialiser a library's types and functions, by registering rules.
+
+Each is loaded once the program has imported its library, so liftgpu needs none of those.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+
+# Each module, within `liftgpu.specialise`, with the library that it serves.
+EXTENSIONS = {
+    "library.dicts": "builtins",
+    "library.special_methods": "builtins",
+    "library.ndarrays.array_reductions": "numpy",
+    "library.ndarrays.contractions": "numpy",
+    "library.ndarrays.differences": "numpy",
+    "library.ndarrays.joining": "numpy",
+    "library.ndarrays.reshaping": "numpy",
+    "library.ndarrays.subscripts": "numpy",
+    "library.ndarrays.updates": "numpy",
+    "library.records": "numpy",
+}
+
+
+def load() -> None:
+    for module, library in EXTENSIONS.items():
+        if library in sys.modules:
+            importlib.import_module(f"liftgpu.specialise.{module}")
