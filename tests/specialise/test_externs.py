@@ -25,8 +25,8 @@ def address(function):
     return ctypes.cast(function, ctypes.c_void_p).value
 
 
-def bessel(x):
-    return LIBRARY.j0(ctypes.c_double(x))
+bessel = LIBRARY.j0
+bessel.argtypes = [ctypes.c_double]
 
 
 def draw(state):
