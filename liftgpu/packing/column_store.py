@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -17,6 +17,8 @@ from liftgpu.errors import Declined
 from liftgpu.packing.columns import ATOMS, LENGTH, By, Column, Slot, put
 
 STACK = Slot(By.INDEX, "elements")  # of a column of arrays
+
+_Adapter = TypeVar("_Adapter")
 
 
 class Use(NamedTuple):
@@ -36,6 +38,7 @@ class ColumnStore:
 
     def __init__(self) -> None:
         self._roots: dict[int, Column] = {}
+        self._adapters: dict[Hashable, tuple[Any, object]] = {}  # each holds its object's id
         self._holding: list[Column] = []
         self._active: dict[tuple[Any, ...], Use] = {}
         self._stacks: dict[Column, NDArray[Any]] = {}  # those that are written, as they were
@@ -49,6 +52,12 @@ class ColumnStore:
         if id(value) not in self._roots:
             self._roots[id(value)] = Column([value], ())
         return self._roots[id(value)]
+
+    def adapter(self, value: Any, make: Callable[[Any], _Adapter]) -> _Adapter:
+        """Return what `make` gives for an object of a library. It is made once until `close`."""
+        if (key := (id(value), make)) not in self._adapters:
+            self._adapters[key] = value, make(value)
+        return cast(_Adapter, self._adapters[key][1])
 
     def child(self, column: Column, slot: Slot) -> Column:
         """The very same containers in the same order are one column, by whatever path."""
@@ -179,7 +188,7 @@ class ColumnStore:
             for column in (*self._roots.values(), *self._holding):
                 column.children.clear()
             self._roots, self._holding, self._active, self._stacks = {}, [], {}, {}
-            self._buffers = {}
+            self._buffers, self._adapters = {}, {}
 
 
 def _clash(write: Use, other: Use) -> bool:

@@ -119,6 +119,8 @@ def _library(
         return ctx.operate(_OPERATORS[id(function)], *given)
     if function is bool and len(given) == 1:
         return ctx.operate("truth", *given)
+    if function is abs and len(given) == 1 and protocol.operate.has_rule(given[0].shape):
+        return ctx.operate("abs", *given)
     if function in (abs, float) and (
         method := attributes.special(ctx, given[0], f"__{function.__name__}__")
     ):

@@ -11,7 +11,7 @@ from liftgpu.ir.core import FALSE, Const, Value, integer
 from liftgpu.ir.kernel import DEFERRED, REFERENCE, UNCHANGED, LastPrivate, Reduction
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.ir.types import KINDS, NUMBERS, Type
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
     HUGE,
     NOTHING,
@@ -129,7 +129,8 @@ def record(
 def _object(
     ctx: Specialiser, variable: str, value: AbstractValue, is_carried: bool, may_be_shared: bool
 ) -> AbstractValue:
-    if not is_carried and (found := reference(ctx, value)):
+    is_immutable = protocol.reference.has_rule(value.shape)
+    if (is_immutable or not is_carried) and (found := reference(ctx, value)):
         ctx.assumptions.need("refers")
         return _words(REFERENCE + found[0], found[1])
     if may_be_shared:

@@ -37,6 +37,10 @@ class AbstractType:
         """Return the value's class, where that is known exactly."""
         return None
 
+    def is_missing(self) -> bool:
+        """Whether it marks a missing value. Among other options, its misuse is only a fault."""
+        return False
+
     def describe(self) -> str:
         """Return a noun phrase for messages."""
         if exact := self.python_class():
@@ -73,6 +77,9 @@ class Static(AbstractType):
 
     def python_class(self) -> type:
         return type(self.value)
+
+    def is_missing(self) -> bool:
+        return self.value is None
 
     def describe(self) -> str:
         if isinstance(self.value, int):

@@ -107,3 +107,8 @@ set_attribute = Operation[[str, AbstractValue], AbstractValue]()
 # all its operands, and whether it is in place.
 operate = Operation[[str, Sequence[AbstractValue], bool], AbstractValue]()
 call = Operation[[Sequence[AbstractValue], Mapping[str, AbstractValue]], AbstractValue]()
+# For `is`. The rules of each operand are asked in turn, and get the other.
+identical = Operation[[AbstractValue], Value]()
+
+# How an immutable value outlives the kernel: an input, and the subscript at which that has it.
+reference = Operation[[], tuple[int, Value]]()

@@ -219,6 +219,12 @@ class Arguments:
             self.scalars += scalars
         return guard
 
+    def watch(self, value: Any, read_state: Callable[[Any], tuple[Any, ...]]) -> None:
+        """Have a long run start afresh once others have replaced any of these parts of a value."""
+        if self._frame.reads:
+            read = functools.partial(read_state, value)
+            self._frame.reads.add((read_state, id(value)), read, read())
+
     def _is_shared(self, step: Source, parent: Any) -> bool:
         if step.read is read_global and step.parent != FRAME:
             return parent.__globals__ is self._frame.globals

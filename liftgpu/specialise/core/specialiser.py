@@ -133,7 +133,7 @@ class Specialiser(ABC):
             try:
                 return self.split([case if x is operands[k] else x for x in operands], action)
             except Unsupported:
-                if case.shape == NONE.shape:  # as a rule, a test has ruled it out
+                if case.shape.is_missing():  # as a rule, a test has ruled it out
                     raise Raises from None
                 raise
 

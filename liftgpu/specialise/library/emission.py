@@ -14,7 +14,7 @@ from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing import append_buffers
 from liftgpu.packing.append_buffers import AppendBuffer, Form, Path, Stream
 from liftgpu.packing.columns import ITEMS, LENGTH, Slot
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
     Packed,
@@ -101,6 +101,8 @@ def begin_iteration(ctx: Specialiser) -> None:
 
 def reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value] | None:
     """For an object that the loop was given, return its input and its place there."""
+    if found := protocol.reference.attempt(ctx, value):
+        return found
     if isinstance(shape := value.shape, Packed):
         return shape.source, packed.place(ctx, shape.source, value.leaves)
     if not isinstance(shape, View) or shape.array.local or not shape.axes or value in ctx.resliced:

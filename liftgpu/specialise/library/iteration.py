@@ -264,6 +264,7 @@ def _enumerate(
 def _zip(
     ctx: Specialiser, /, *iterables: AbstractValue, strict: AbstractValue = _NO
 ) -> AbstractValue:
+    iterables = tuple(protocol.iterator.attempt(ctx, x) or x for x in iterables)
     for x in iterables:
         if not sequences.has_positions(x.shape):
             raise Unsupported(f"`zip` of {abstract.describe(x.shape)}")

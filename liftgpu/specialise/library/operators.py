@@ -163,6 +163,8 @@ def _matches(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
 
 
 def identical(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
+    if found := protocol.identical.attempt(ctx, a, b) or protocol.identical.attempt(ctx, b, a):
+        return found
     if isinstance(a.shape, Packed) and isinstance(b.shape, Packed):
         return ctx.builder.apply("eq", packed.identity(ctx, a), packed.identity(ctx, b))
     unique = [
