@@ -61,7 +61,8 @@ def test_a_long_loop_is_taken_over_as_it_runs_and_then_has_a_hook():
     lifted = parallel_loop(define(NEST))
     assert lifted(20_000, 20_000) == total(20_000, 20_000)
     assert devices(lifted) == {"cpu"}
-    assert lifted(2000, 2000) == total(2000, 2000)
+    # A much shorter call would need another kernel, and CPython might finish before the compiler.
+    assert lifted(20_001, 20_000) == total(20_001, 20_000)
     assert devices(lifted) == {"cpu"}
     assert 0 in hooks(lifted)
 
