@@ -50,11 +50,12 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "run",
         help="run a script as `python` does, with its hot loops offloaded",
-        usage="%(prog)s [--report FILE] [--device D] [--quiet] script.py [args]",
+        usage="%(prog)s [--report FILE] [--device D] [--quiet] (script.py | -m module) [args]",
         allow_abbrev=False,
     )
     launch.add_options(command)
     command.add_argument("--quiet", action="store_true", help="end with no summary on a terminal")
+    command.add_argument("-m", action="store_true", dest="is_module", help="run a module instead")
     command.add_argument("script", metavar="script.py", help="all that follows it is its own")
     command.set_defaults(run=launch.run)
 

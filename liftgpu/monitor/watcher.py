@@ -30,9 +30,15 @@ class Subject(Protocol):
         """Arrange for the next call to wake the watcher, and return whether that was possible."""
 
 
+class Program(Subject, Protocol):
+    """A script or a cell, which watches whole files."""
+
+    def covers(self, file: str) -> bool: ...
+
+
 class Watcher:
     def __init__(self) -> None:
-        self.files: dict[str, Subject] = {}  # all of whose code is watched
+        self.programs: list[Program] = []  # a file belongs to the first that covers it
         self._codes = WeakValueDictionary[int, Subject]()  # by the id of code that they keep
         self._sampler = Sampler(self)
 
@@ -58,7 +64,13 @@ class Watcher:
         return id(code) in self._codes
 
     def watches(self, code: CodeType) -> bool:
-        return code.co_filename in self.files or id(code) in self._codes
+        return self._subject(code) is not None
+
+    def program_of(self, file: str) -> Program | None:
+        for program in self.programs:
+            if program.covers(file):
+                return program
+        return None
 
     def take(self, places: Places, sample: Sample) -> None:
         distinct = {(id(code), offset): code for code, offset in places}  # in a recursion
@@ -75,12 +87,12 @@ class Watcher:
                 break
 
     def _subject(self, code: CodeType) -> Subject | None:
-        return self._codes.get(id(code)) or self.files.get(code.co_filename)
+        return self._codes.get(id(code)) or self.program_of(code.co_filename)
 
     def doze(self) -> bool:
         # Unlike `values`, that method copies them in one step, while other threads may add more.
         subjects = (reference() for reference in self._codes.valuerefs())
-        return not self.files and all([x.doze() for x in subjects if x])  # noqa: C419 (each is asked)
+        return not self.programs and all([x.doze() for x in subjects if x])  # noqa: C419 (each is asked)
 
 
 watcher = Watcher()

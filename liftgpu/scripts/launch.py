@@ -46,14 +46,21 @@ def checked(options: argparse.Namespace, name: str, file: str) -> Settings:
     return Settings(name, file, device, report or "")
 
 
-def run(options: argparse.Namespace) -> int:
-    script = options.script
+def _file_of(script: str) -> str:
     if os.path.isdir(script) or script.endswith(_NOT_SOURCE):
         raise OSError(f"{script} is not a file of Python source.")
     if not os.access(script, os.R_OK):
         raise OSError(f"The script {script} does not exist or cannot be read.")
-    command = [sys.executable, *_flags(), *["--"] * script.startswith("-"), script]
-    file = script if os.path.isabs(script) else os.path.join(os.getcwd(), script)
+    return os.path.join(os.getcwd(), script)
+
+
+def run(options: argparse.Namespace) -> int:
+    script = options.script
+    if options.is_module:
+        file, target = "", ["-m", script]
+    else:
+        file, target = _file_of(script), ["--", script] if script.startswith("-") else [script]
+    command = [sys.executable, *_flags(), *target]
     settings = checked(options, script, file)._replace(summarises="" if options.quiet else "1")
     environment = settings.exported(_STARTUP)
     sys.stdout.flush()

@@ -25,7 +25,7 @@ def load(shell: Any) -> None:
     def liftgpu(line: str, cell: str) -> None:
         """%%liftgpu [--report FILE] [--device D]
 
-        Run the cell with its hot loops offloaded, and those of the functions that it defines.
+        Run the cell with its hot loops offloaded, and those of the functions that it calls.
         """
         shell.run_cell(f"%%liftgpu {line}\n{cell}")  # for a caller of `run_cell_magic`
 
@@ -64,5 +64,5 @@ def begin(line: str) -> None:
 def _finish() -> None:
     while _running:
         watch = _running.pop()
-        watch.relax()
         watch.save()
+        watch.narrow()

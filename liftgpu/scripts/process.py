@@ -29,7 +29,8 @@ def start(before: Set[str]) -> None:
     account.process.add(-_STARTING)
     # The runtime needs this, and a thread that outlives the main one is not allowed to import it.
     __import__("concurrent.futures.thread")
-    own_imports.keep_apart_from(os.path.dirname(os.path.realpath(settings.file)), before)
+    folder = os.path.dirname(os.path.realpath(settings.file)) if settings.file else os.getcwd()
+    own_imports.keep_apart_from(folder, before)
     # As the first to be registered it comes last, after the script's threads and own handlers.
     atexit.register(_finish, watch, os.getpid())
 

@@ -11,7 +11,7 @@ _SAVED_PATH = f"{_PREFIX}PYTHONPATH"
 
 class Settings(NamedTuple):
     name: str  # in the report
-    file: str  # as its code objects have it
+    file: str  # as its code objects have it, or empty if the name is that of a module to run
     device: str
     report: str  # a path, `-` for the standard output, or empty
     summarises: str = ""  # anything, if a terminal is to be told at the end what was gained

@@ -17,6 +17,7 @@ from liftgpu.monitor.unit import FIRST_SECONDS, Unit
 from liftgpu.monitor.watcher import watcher
 from liftgpu.options import Mark, Options
 from liftgpu.packing.standin import original_codes
+from liftgpu.scripts.project import Project
 from liftgpu.scripts.settings import Settings
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ class _Function:
 
     is_analysed = False
 
-    def __init__(self, code: CodeType, device: str) -> None:
+    def __init__(self, code: CodeType, title: str, device: str) -> None:
+        self.title = title
         self.device = device
         self.budget = account.for_function(is_speculative=device == "auto")
         self.offloaded_loops: set[Site] = set()
@@ -74,20 +76,22 @@ class _Function:
         unit = self.unit
         if unit.takeover:
             unit.takeover.account(None, unit.why_untried)
-            return self._stats.report(unit.code.co_qualname)
+            return self._stats.report(self.title)
         loops = [
             LoopReport(x.variable, x.line, reason=x.reason, measured_seconds=x.seconds)
             for x in unit.left_behind(seen_only=True)
         ]
-        return Report(unit.code.co_qualname, loops)
+        return Report(self.title, loops)
 
 
 class Watch:
-    """The `Subject` of the code of one file."""
+    """The watcher's `Program` for a script or a cell, with the rest of its project."""
 
     def __init__(self, settings: Settings) -> None:
         """Start watching. Raises `DeviceError` if the device is missing."""
         self.settings = settings
+        self._project = Project(settings.file, "" if settings.file else settings.name)
+        self._is_running = True
         self._is_eager = settings.device not in ("auto", "python")
         self._functions: dict[int, _Function | None] = {}  # by the code's id, if it is ours
         self._codes: dict[int, tuple[CodeType, float]] = {}  # with its seconds, until it is read
@@ -102,20 +106,31 @@ class Watch:
         except Declined as declined:
             self._refuse(declined)
             return
-        watcher.files[settings.file] = self
+        watcher.programs.append(self)
         watcher.wake()
         if self._is_eager:
             traps.greet(_greet)
 
-    def relax(self) -> None:
-        """Leave code that has not yet started to the sampler."""
-        if not self._refusal:
-            watcher.traps.greet(None)
+    def covers(self, file: str) -> bool:
+        if self._refusal:
+            return False
+        return self._project.has(file) if self._is_running else file == self.settings.file
+
+    def narrow(self) -> None:
+        """After a cell, watch only the functions that it has defined, and only by sampling."""
+        self._is_running = False
+        if self._refusal:
+            return
+        watcher.traps.greet(None)
+        for key, (code, _) in list(self._codes.items()):
+            if not self.covers(code.co_filename) and self._functions.pop(key, None):
+                watcher.traps.catchers.pop(key, None)
 
     def _refuse(self, declined: Declined) -> None:
-        watcher.files.pop(self.settings.file, None)
         self._refusal = f"It runs in CPython. {declined}"
-        warnings.warn_explicit(self._refusal, LiftWarning, self.settings.file, 1)
+        warnings.warn_explicit(
+            self._refusal, LiftWarning, self.settings.file or self.settings.name, 1
+        )
 
     def _read(self, code: CodeType) -> _Function | None:
         self._codes[id(code)] = code, 0.0  # which keeps the id its own
@@ -124,8 +139,9 @@ class Watch:
             admission.computes(code) and code not in original_codes
         )
         is_ours = has_work and not (is_spliced or watcher.is_a_functions(code))
+        title = self._project.title(code)
         try:
-            function = _Function(code, self.settings.device) if is_ours else None
+            function = _Function(code, title, self.settings.device) if is_ours else None
         except Declined as declined:
             self._refuse(declined)
             return None
@@ -157,8 +173,11 @@ class Watch:
     def report(self) -> Report:
         from liftgpu.reports.script import ScriptReport
 
-        functions = [x.report() for x in list(self._functions.values()) if x]
-        functions.sort(key=lambda function: [loop.line for loop in function.loops])
+        watched = (x for x in list(self._functions.values()) if x)
+        functions = [x.report() for x in watched]
+        functions.sort(
+            key=lambda x: (x.function.rpartition(":")[0], [loop.line for loop in x.loops])
+        )
         return ScriptReport(self.settings.name, functions, self._refusal or _TOO_SHORT)
 
     def summary(self) -> str:
@@ -167,7 +186,11 @@ class Watch:
 
         functions = [x for x in list(self._functions.values()) if x]
         offloaded = sum(len(x.offloaded_loops) for x in functions)
-        left = (loop for x in functions for loop in x.unit.left_behind(seen_only=True))
+        left = (
+            loop._replace(function=x.title)
+            for x in functions
+            for loop in x.unit.left_behind(seen_only=True)
+        )
         is_charged = self.settings.device == "auto"  # to the process, which has also paid to load
         gained = account.process.gained if is_charged else sum(x.budget.gained for x in functions)
         return summary(offloaded, gained, left)
@@ -204,10 +227,10 @@ def _may_use_arrays(frame: FrameType) -> bool:
 
 def _is_apart(helper: CodeType) -> bool:
     """Whether it has its own report and its own loops to take over, which a segment would hide."""
-    has_watched_loops = helper.co_filename in watcher.files and admission.has_loops(helper)
-    return has_watched_loops or helper in original_codes
+    has_watched_loops = watcher.program_of(helper.co_filename) and admission.has_loops(helper)
+    return bool(has_watched_loops) or helper in original_codes
 
 
 def _greet(frame: FrameType) -> None:
-    if isinstance(watch := watcher.files.get(frame.f_code.co_filename), Watch):
+    if isinstance(watch := watcher.program_of(frame.f_code.co_filename), Watch):
         watch.greet(frame)

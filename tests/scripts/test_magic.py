@@ -72,3 +72,13 @@ def test_bad_options_stop_the_cell_and_a_program_can_call_the_magic(run):
     assert "started" not in output
     assert output.count("42") == 1
     assert placed("direct.json") == []
+
+
+def test_a_cell_covers_the_functions_of_earlier_cells_while_it_runs(run):
+    output = run(
+        "def f(n):\n  s = 0\n  for i in range(n):\n    s += i & 1\n  return s",
+        "%%liftgpu --report 1.json\nf(10**9)",
+        "%%liftgpu --report 2.json\nf(2 * 10**9)",
+    )
+    assert re.findall(r"Out\[\d\]: (.*)", output) == ["500000000", "1000000000"]
+    assert placed("1.json") == placed("2.json") == [("f", "i", "cpu")]

@@ -97,7 +97,7 @@ def test_auto_takes_over_statements_between_calls_that_it_lacks(statement):
             {statement}
             print(end="")
             if "liftgpu.entry.call" in sys.modules:
-                (watch,) = sys.modules["liftgpu.monitor.watcher"].watcher.files.values()
+                (watch,) = sys.modules["liftgpu.monitor.watcher"].watcher.programs
                 if watch.summary().startswith("liftgpu: Compiling"):
                     break
     """
