@@ -76,6 +76,11 @@ def cursor(iterator: Any) -> Cursor:
     return make(iterator)
 
 
+def register(kind: type, make: Callable[[Any], Cursor]) -> None:
+    """Have `make` read the iterators of an exact class. It may raise `Declined`."""
+    _CURSORS[kind] = make
+
+
 def length_of(iterator: Any) -> int | None:
     if type(iterator) in _CURSORS:
         with contextlib.suppress(Declined):

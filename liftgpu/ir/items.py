@@ -17,6 +17,8 @@ class Items:
     ("product", done, *sequences)   item done + k of their product
     ("rows", done, *sequences)      all the items of their product that start with the first one's
                                     item done + k. Such a loop becomes a nest
+
+    A cursor may have another sort of source, if that is registered with `sequences.source`.
     """
 
     numbers: range

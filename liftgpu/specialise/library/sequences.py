@@ -110,8 +110,8 @@ def _list(ctx: Specialiser, value: AbstractValue) -> Indexable:
 
 @positions.register(abstract.Window)
 def _window(ctx: Specialiser, value: AbstractValue) -> Indexable:
-    source, first, size, stride = abstract.parts(value)
-    return _strided(ctx, run(ctx, source), first.leaves[0], size.leaves[0], stride.leaves[0])
+    whole, first, size, stride = abstract.parts(value)
+    return _strided(ctx, run(ctx, whole), first.leaves[0], size.leaves[0], stride.leaves[0])
 
 
 @positions.register(abstract.Row)
@@ -285,25 +285,55 @@ def _product(ctx: Specialiser, runs: Sequence[Indexable], done: Value) -> Indexa
     )
 
 
-def given(ctx: Specialiser, source: AbstractValue) -> Callable[[Value], AbstractValue]:
+# For each sort of source that `Items` may have: from its parts to the item at a position.
+_Source = Callable[..., Callable[[Value], AbstractValue]]
+_SOURCES: dict[str, _Source] = {}
+
+
+def source(name: str) -> Callable[[_Source], _Source]:
+    """Register what a kernel makes of a cursor's source `(name, *parts)`."""
+    return partial(_SOURCES.setdefault, name)
+
+
+def given(ctx: Specialiser, described: AbstractValue) -> Callable[[Value], AbstractValue]:
     """The items of the outermost loop, from the source that `Items` describes."""
-    if isinstance(source.shape, abstract.Range):
-        return run(ctx, source).at
-    how, *parts = abstract.parts(source)
-    if static(how) == "zip":
-        zipped = [given(ctx, x) for x in parts]
-        return lambda k: abstract.pack([at(k) for at in zipped])
-    if static(how) == "product":
-        return _product(ctx, [run(ctx, x) for x in parts[1:]], parts[0].leaves[0]).at
-    step = integer(1 if static(how) == "up" else -1)
-    return _strided(ctx, run(ctx, parts[0]), parts[1].leaves[0], ZERO, step).at
+    if isinstance(described.shape, abstract.Range):
+        return run(ctx, described).at
+    how, *parts = abstract.parts(described)
+    return _SOURCES[static(how)](ctx, *parts)
 
 
-def given_rows(ctx: Specialiser, source: AbstractValue) -> list[Indexable]:
+@source("zip")
+def _given_zip(ctx: Specialiser, *parts: AbstractValue) -> Callable[[Value], AbstractValue]:
+    zipped = [given(ctx, x) for x in parts]
+    return lambda k: abstract.pack([at(k) for at in zipped])
+
+
+@source("product")
+def _given_product(
+    ctx: Specialiser, done: AbstractValue, *pools: AbstractValue
+) -> Callable[[Value], AbstractValue]:
+    return _product(ctx, [run(ctx, x) for x in pools], done.leaves[0]).at
+
+
+def _given_sequence(
+    step: int, ctx: Specialiser, sequence: AbstractValue, first: AbstractValue
+) -> Callable[[Value], AbstractValue]:
+    return _strided(ctx, run(ctx, sequence), first.leaves[0], ZERO, integer(step)).at
+
+
+source("up")(partial(_given_sequence, 1))
+source("down")(partial(_given_sequence, -1))
+
+
+def given_rows(ctx: Specialiser, described: AbstractValue) -> list[Indexable]:
     """The sequences, if the source is the rows of a product."""
-    if isinstance(source.shape, abstract.Range) or static(abstract.parts(source)[0]) != "rows":
+    if (
+        isinstance(described.shape, abstract.Range)
+        or static(abstract.parts(described)[0]) != "rows"
+    ):
         return []
-    _, done, first, *others = abstract.parts(source)
+    _, done, first, *others = abstract.parts(described)
     return [
         _strided(ctx, run(ctx, first), done.leaves[0], ZERO, ONE),
         *(run(ctx, x) for x in others),
