@@ -16,6 +16,10 @@ from liftgpu.analysis.ranges.symbolic import Derived, Poly, Symbol, compile_func
 from liftgpu.ir.core import Value
 from liftgpu.ir.types import Scalar
 
+# Items for a local array whose length the data decide. A plan starts with the first, and takes the
+# next while its iterations keep faulting. If even the most does not help, room was not the cause.
+ROOMS = (1 << 12, 1 << 16, 1 << 20, 1 << 12)
+
 
 @dataclass(frozen=True)
 class CompiledPreconditions:
@@ -35,9 +39,15 @@ class CompiledPreconditions:
 
 class Preconditions:
     def __init__(
-        self, params: Sequence[Value], scalars: Sequence[Scalar], repeats: int = 1
+        self,
+        params: Sequence[Value],
+        scalars: Sequence[Scalar],
+        repeats: int = 1,
+        room: int = ROOMS[0],
     ) -> None:
         self.repeats = repeats  # about how often a time loop around it will launch the kernel
+        self._room = room
+        self.has_guessed_room = False
         self.symbols = {param: Symbol(param.name) for param in params}
         self._values: dict[Symbol, Any] = dict(zip(self.symbols.values(), scalars, strict=True))
         self._answers: dict[Poly, bool] = {}
@@ -49,6 +59,11 @@ class Preconditions:
         if poly not in self._answers:
             self._answers[poly] = self.value(poly) >= 0
         return self._answers[poly]
+
+    def guess_room(self) -> int:
+        """Return the items for a local array that nothing bounds. To need more is a fault."""
+        self.has_guessed_room = True
+        return self._room
 
     @property
     def questions(self) -> list[Poly]:

@@ -11,10 +11,11 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 from liftgpu.analysis.dependence.mappings import find_alias, lender_of
-from liftgpu.analysis.ranges.preconditions import CompiledPreconditions, Preconditions
+from liftgpu.analysis.ranges.preconditions import ROOMS, CompiledPreconditions, Preconditions
 from liftgpu.compiler.marshalling import Marshaller
 from liftgpu.compiler.planning import Variant
 from liftgpu.errors import Declined, Reason
@@ -46,6 +47,7 @@ class Variants:
         self._kernel = kernel
         self._plan = plan
         self._steps = steps
+        self._rooms = list(ROOMS)  # the present one, and those that are still to be tried
         self.known = defaultdict[int, list[_Planned]](list)  # by how often they are repeated
         self._by_scalars: dict[bytes, tuple[Variant, JobSizes] | Reason] = {}
 
@@ -74,12 +76,20 @@ class Variants:
             for conditions, variant in known:
                 if isinstance(variant, Variant) and conditions.admit(scalars):
                     return conditions, variant
-        preconditions = Preconditions(self._kernel.body.params, scalars, repeats)
+        preconditions = Preconditions(self._kernel.body.params, scalars, repeats, self._rooms[0])
         with Setup(), _compiling, deadline(math.inf):  # a loop that has been typed usually pays
             variant = attempt(lambda: self._plan(self._kernel, preconditions), Budget(self._steps))
+            if isinstance(variant, Variant) and preconditions.has_guessed_room and self._rooms[1:]:
+                variant = replace(variant, try_other_room=self._try_other_room)
             found = preconditions.conditions(), variant
             self.known[repeats] = [*known[1 - MAX_VARIANTS :], found]
         return found
+
+    def _try_other_room(self) -> None:
+        with _compiling:
+            self._rooms = self._rooms[1:] or self._rooms
+            self.known.clear()
+            self._by_scalars.clear()
 
 
 class Specialisations(Generic[_Result]):

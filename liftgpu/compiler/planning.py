@@ -42,7 +42,6 @@ from liftgpu.passes.workgroups.endings import compute_endings
 from liftgpu.passes.workgroups.rounds import unroll_rounds
 
 MAX_LOCAL = 1 << 24  # elements of a list or an array that an iteration makes
-_USUAL_LOCAL = 1 << 12  # the same, where the data decide; CPython runs an iteration that needs more
 _MOST_COPIED = 1 << 14  # elements of an array that groups update in copies of their own
 _LEAST_REDUCED = 1 << 22  # additions in an inner sum into an element that is worth a launch
 # The most of a distributed loop's work that may run in order: if it is to count as parallel, and
@@ -63,6 +62,8 @@ class Variant:
     untiled: Reason | None = None  # why it does not get its `tile`
     unpacks: bool = False  # beside its inner parallel loops, it uses a list that it changes
     is_ragged: bool = False  # the ranges of its inner loops change from one iteration to the next
+    # If it guesses the room for local arrays: has the loop planned again with the next of `ROOMS`.
+    try_other_room: Callable[[], None] | None = None
 
 
 def _unpacks(root: Op, parallel: Container[Label]) -> bool:
@@ -371,12 +372,15 @@ class Planner:
         )
         sizes = {op.attribute: ranges.size(op.attribute) for op in kernel.find("allocate")}
         unknown = {
-            op.attribute: Poly.of(_USUAL_LOCAL)
+            op.attribute
             for op in kernel.find("allocate")
             if not all(map(ranges.is_fixed, op.operands))
             and not self._preconditions.holds(-sizes[op.attribute] + MAX_LOCAL)
         }
-        kernel, sizes = limit_sizes(kernel, unknown, _USUAL_LOCAL), sizes | unknown
+        if unknown:
+            room = self._preconditions.guess_room()
+            kernel = limit_sizes(kernel, unknown, room)
+            sizes |= dict.fromkeys(unknown, Poly.of(room))
         if legality:
             kernel = bound_updates(kernel, ranges, legality.updated)
             kernel, copies = treat(kernel, legality, nest[-1])

@@ -42,7 +42,6 @@ from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.pace import Outpaced
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted, Preemption
-from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.runtime.support.backoff import Backoff
@@ -402,7 +401,7 @@ class LoopDispatcher:
             except Outpaced:
                 site.precautions.check_accounts()
         if progress.faulted:
-            self._after_fault(job, progress.settled + progress.done)
+            self._after_fault(choice, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
 
     def _offload(
@@ -456,16 +455,20 @@ class LoopDispatcher:
         else:
             decision.observe(seconds, kernel)
 
-    def _after_fault(self, job: Job, done: int) -> None:
+    def _after_fault(self, choice: Choice, done: int) -> None:
         """CPython runs the iteration, or ever more of them while faults come close together.
 
         No clock is asked, so that a sum is split in the same places on every run.
         """
+        job = choice.job
         cost = _FAULT_WORK + sum(x.size(x.touched) for x in job.parts(0, 1)) // _BYTES_PER_WORK
         cost += job.packed_args.objects if job.packed_args else 0  # which are packed again
         if done * job.sizes.python_work >= cost or self._chunk is None:  # so the fault was repaid
             self._retries.reset()
         delay = self._retries.fail(extra=done)
+        if self._retries.failures > 1 and choice.variant.try_other_room:
+            choice.variant.try_other_room()
+            self._retries.reset()
         self._chunk = 2 * done + delay
         self._suspend(skip=delay + 1)
         replays = self._call.stats().entry(self._site).replays

@@ -21,7 +21,6 @@ from liftgpu.passes.pruning import pruned
 
 _DEPTH = 4  # of the loops through which a length is followed
 _MOST = 1 << 16  # items of a list that has room for all it may ever get
-_USUAL = 1 << 12  # the same, where it may get more. CPython runs an iteration that needs that
 
 
 def _needs(ranges: Ranges, array: Array) -> list[Poly]:
@@ -46,7 +45,7 @@ def close_arrays(kernel: Kernel, preconditions: Preconditions) -> Kernel:
         def room(need: Poly) -> Value:
             if not preconditions.holds(-need + round(_MOST ** (1 / share))):
                 guessed.add(array)
-                return integer(round(_USUAL ** (1 / share)))
+                return integer(round(preconditions.guess_room() ** (1 / share)))
             sizes = (1 << k for k in itertools.count(2))
             return integer(
                 need.constant or next(n for n in sizes if preconditions.holds(-need + n))

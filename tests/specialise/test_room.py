@@ -1,0 +1,37 @@
+"""Local lists and arrays whose length the data decide."""
+
+import numpy as np
+import pytest
+
+from liftgpu import parallel_loop
+from liftgpu.analysis.ranges.preconditions import ROOMS, Preconditions
+from tests.support.harness import define
+
+LIST = "t = []\n        while len(t) < sizes[i]: t.append(len(t))"
+ARRAY = "t = np.arange(sizes[i]); t[0] = 0"
+
+
+def lifted(making, last="sum(t)"):
+    body = f"        {making}\n        out[i] = {last}"
+    source = f"def f(sizes, out):\n    for i in range(len(out)):\n{body}"
+    return parallel_loop("i", device="cpu")(define(source, np=np))
+
+
+@pytest.mark.parametrize(("making", "size"), [(LIST, 100_000), (ARRAY, 5000)])
+def test_a_loop_whose_iterations_run_out_of_room_gets_more(making, size):
+    f, sizes, out = lifted(making), np.full(30, size), np.zeros(30, int)
+    for most_faults in (4, 0):
+        f(sizes, out)
+        (loop,) = f.last_report.loops
+        assert (loop.device, loop.parallel) == ("cpu", True)
+        assert loop.replays <= most_faults
+        assert set(out) == {size * (size - 1) // 2}
+
+
+def test_faults_of_another_cause_leave_it_with_the_least_room(monkeypatch):
+    rooms, guess = [], Preconditions.guess_room
+    monkeypatch.setattr(Preconditions, "guess_room", lambda x: rooms.append(guess(x)) or rooms[-1])
+    f, out = lifted(LIST, "(len(t) << 70) % 7"), np.zeros(100, int)
+    f(np.full(100, 3), out)
+    assert set(out) == {(3 << 70) % 7}
+    assert rooms == list(ROOMS)
