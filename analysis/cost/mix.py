@@ -16,7 +16,7 @@ from liftgpu.analysis.cost.costs import expected_trips, is_predictable
 from liftgpu.analysis.cost.routines import Routine, Steps, Sweep
 from liftgpu.analysis.ranges.ranges import Access, Ranges
 from liftgpu.analysis.ranges.symbolic import ONE, ZERO, Poly, Symbol, floor_divide, maximum
-from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
+from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Position, Value
 from liftgpu.ir.kernel import EXTERN_CALLS, Array, Kernel
 from liftgpu.ir.operators import MATH, PRIMITIVES, Hint
 
@@ -158,11 +158,19 @@ class _Counter:
     def _call(self, nest: Op, caller: Mix) -> Routine:
         """Charge a loop for the calls of NumPy behind a nest in it."""
         routine = Routine(nest, self._source, self._steps_in)
+        if nest.position.overhead:  # which stands for all of them
+            return routine
         for call, weight in routine.calls.items():
             if (key := (caller.label, nest.position, call)) not in self._called:
                 self._called.add(key)
                 caller.python["ufunc"] += weight * self._share
         return routine
+
+    def _library_call(self, position: Position, caller: Mix) -> None:
+        """Charge a loop for the overhead of a call, once for all the operations behind it."""
+        if (key := (caller.label, position, position.overhead)) not in self._called:
+            self._called.add(key)
+            caller.python["ufunc"] += position.overhead * self._share
 
     def _trips(self, loop: Op) -> Poly:
         """Return the loop's mean trip count, so a triangle has half of its longest row."""
@@ -180,6 +188,8 @@ class _Counter:
 
     def _block(self, block: Block, nest: list[Mix], share: float) -> None:
         for op in block.ops:
+            if op.position.overhead and not self._routine:
+                self._library_call(op.position, nest[-1])
             if op in self._source and not self._routine:
                 self._in_source(op, nest[-1], share)
             if op.kind in LOOPS:

@@ -50,6 +50,7 @@ from liftgpu.passes.parallelise.privatise import privatise, recurrences
 from liftgpu.passes.parallelise.reductions import check_reductions
 from liftgpu.passes.parallelise.scans import scan_carried
 from liftgpu.passes.pruning import prune
+from liftgpu.passes.size_limits import check_size_limits
 from liftgpu.passes.sizing import close_arrays
 from liftgpu.runtime.memory.in_place import needs_copy
 from liftgpu.runtime.memory.job import Job
@@ -111,6 +112,7 @@ TYPED: list[Pass[Typing]] = [
 ]
 SIZED: list[Pass[Preconditions]] = [
     Pass("prune", prune),
+    Pass("check_size_limits", check_size_limits),
     Pass("close_arrays", close_arrays),
     Pass("bound_reductions", bound_reductions, parallel=True),
 ]

@@ -96,6 +96,8 @@ class Position:
     helper: str = ""
     in_bulk: bool = False  # CPython leaves this to a loop of NumPy's or its own
     routine: str = field(default="", compare=False)  # "numpy" if NumPy's, or "product" for a `dot`
+    # Within a library's function: what any call of it takes CPython, as a number of ufunc calls.
+    overhead: float = field(default=0.0, compare=False)
     # Of a loop in NumPy: a reduction may take its terms in any order, or a scatter its elements.
     in_any_order: bool = field(default=False, compare=False)
     # The item or attribute that the source accesses here, as it is written, and if it is stored.

@@ -57,6 +57,15 @@ from liftgpu.ir.types import KINDS, NUMBERS, Type
 
 TRAP = "trap"
 
+
+@dataclass(frozen=True)
+class SizeLimit:
+    """The attribute of a check that operands are small, as a library is quicker on large ones."""
+
+    function: str  # of that library
+    most: int
+
+
 # The option of a `LastPrivate` that stands for the object which the variable held before the loop.
 UNCHANGED = len(KINDS)
 # For an object that only CPython can make. The bits are the number of the iteration that does.
@@ -176,7 +185,7 @@ OPERATIONS = {
     "if": Operation(Effect.NONE, NoneType),
     "return": Operation(Effect.NONE, NoneType),
     "fault": Operation(Effect.FAULTS, NoneType),
-    "check": Operation(Effect.FAULTS, (NoneType, str)),
+    "check": Operation(Effect.FAULTS, (NoneType, str, SizeLimit)),
     "deferred_check": Operation(Effect.FAULTS, (NoneType, str)),
     "poll": Operation(Effect.FAULTS, Poll),
     "load": Operation(Effect.READS, Array),
