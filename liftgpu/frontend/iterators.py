@@ -71,14 +71,15 @@ class Cursor:
 
 
 def cursor(iterator: Any) -> Cursor:
-    if not (make := _CURSORS.get(type(iterator))):
-        raise _declined(iterator)
-    return make(iterator)
+    for make in _CURSORS.get(type(iterator), ()):
+        if found := make(iterator):
+            return found
+    raise _declined(iterator)
 
 
-def register(kind: type, make: Callable[[Any], Cursor]) -> None:
-    """Have `make` read the iterators of an exact class. It may raise `Declined`."""
-    _CURSORS[kind] = make
+def register(kind: type, make: Callable[[Any], Cursor | None]) -> None:
+    """Have `make` read iterators of an exact class. It returns None for those it does not know."""
+    _CURSORS.setdefault(kind, []).append(make)
 
 
 def length_of(iterator: Any) -> int | None:
@@ -235,14 +236,14 @@ class _Handover:
         return len(self._iterable)
 
 
-def _bar(generator: Any) -> Cursor:
+def _bar(generator: Any) -> Cursor | None:
     frame = generator.gi_frame
     if (
         not frame
         or frame.f_code.co_name != "__iter__"
         or frame.f_globals.get("__name__") not in _BARS
     ):
-        raise _declined(generator)
+        return None
     bar = frame.f_locals["self"]
     if generator.gi_yieldfrom is not None:  # a notebook's bar, or one that is disabled
         return cursor(generator.gi_yieldfrom)
@@ -284,12 +285,12 @@ class _Bar(Cursor):
             super().skip(count)
 
 
-_CURSORS: dict[type, Callable[[Any], Cursor]] = {
-    RANGE_ITERATOR: _Range,
-    **{type(how(sample)): _Indexed for how in (iter, reversed) for sample in _SAMPLES},
-    enumerate: _Enumerate,
-    zip: _zip,
-    itertools.product: _product,
-    np.ndindex: _ndindex,
-    GeneratorType: _bar,
+_CURSORS: dict[type, list[Callable[[Any], Cursor | None]]] = {
+    RANGE_ITERATOR: [_Range],
+    **{type(how(sample)): [_Indexed] for how in (iter, reversed) for sample in _SAMPLES},
+    enumerate: [_Enumerate],
+    zip: [_zip],
+    itertools.product: [_product],
+    np.ndindex: [_ndindex],
+    GeneratorType: [_bar],
 }
