@@ -16,6 +16,7 @@ from liftgpu.dispatch.guard_function import Scope, define
 from liftgpu.ir.items import Items
 from liftgpu.ir.types import NUMBERS
 from liftgpu.managed import ManagedArray
+from liftgpu.packing.columns import MAPPINGS, SETS
 from liftgpu.specialise.core.guards import (
     MAX_TUPLE,
     BytesGuard,
@@ -52,7 +53,7 @@ def _trait(value: Any) -> object:
     kind = type(value)
     if kind is tuple and len(value) <= MAX_TUPLE:
         return tuple([x.bit_length() if type(x) is int else id(type(x)) for x in value])
-    if kind is list:
+    if id(kind) in _SIZED:
         return kind, len(value).bit_length()
     if kind is FunctionType:
         return kind, id(value.__code__)
@@ -63,6 +64,7 @@ def _trait(value: Any) -> object:
     return (kind, int(value).bit_length()) if id(kind) in _INTEGERS else (id(kind),)
 
 
+_SIZED = set(map(id, (list, *MAPPINGS, *SETS)))
 _INTEGERS = {id(kind) for kind, type in NUMBERS.items() if type.is_integer}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,7 @@ class Builder:
         self.trapped = frozenset(trapped)
         self.ops: list[Op] = []
         self._known: ChainMap[tuple[Any, ...], Value] = ChainMap()
+        self._facts: ChainMap[Hashable, Any] = ChainMap()
         self._memory = 0  # a load is shared only while this stays the same
 
     def emit(
@@ -57,13 +58,13 @@ class Builder:
 
     def block(self, fill: Callable[[], object], params: Iterable[Value] = ()) -> Block:
         """The block of what `fill` emits."""
-        outer = self.ops, self._known, self.position
-        self.ops, self._known = [], self._known.new_child()
+        outer = self.ops, self._known, self._facts, self.position
+        self.ops, self._known, self._facts = [], self._known.new_child(), self._facts.new_child()
         try:
             fill()
             return Block(tuple(params), tuple(self.ops))
         finally:
-            self.ops, self._known, self.position = outer
+            self.ops, self._known, self._facts, self.position = outer
 
     def scope(self, label: Label, body: Block, jumps: Mapping[Op, Sequence[Value]]) -> list[Value]:
         """Emit a scope, given the values at each jump to it, and return them as seen after it.
@@ -117,6 +118,13 @@ class Builder:
         """Wherever the value matters, converting it gives this other one."""
         if value.type is not converted.type:
             self._known["convert", converted.type, value] = converted
+
+    def remember(self, key: Hashable, fact: object) -> None:
+        """Keep a fact for the code that this place dominates: the rest of the present block."""
+        self._facts[key] = fact
+
+    def recall(self, key: Hashable) -> Any:
+        return self._facts.get(key)
 
     def load(self, array: Array, indices: Sequence[Value], steady: bool = False) -> Value:
         """A `steady` array is one that no store can change."""

@@ -9,6 +9,7 @@ import itertools
 import math
 import operator
 import struct
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache, cached_property
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType
@@ -26,6 +27,8 @@ _EXACT_IN_DOUBLE = 1 << 53
 _SCATTERED = 8  # items that a slice assigns in the time that one takes alone
 MISFIT = 255
 ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
+MAPPINGS = frozenset[type]({dict, defaultdict, Counter})
+SETS = frozenset[type]({set, frozenset})
 
 
 class By(enum.Enum):
@@ -43,6 +46,7 @@ class Slot(NamedTuple):
 
 ITEMS = Slot(By.INDEX)
 LENGTH = Slot(By.INDEX, "length")
+ENTRIES = Slot(By.KEY)  # as a column, the values of dicts, which lie end to end
 
 
 def is_sequence(kind: type) -> bool:
@@ -63,6 +67,14 @@ def reader(kind: type, slot: Slot) -> Callable[[Any], Any]:
 
 def content(holder: Any, slot: Slot) -> Any:
     return reader(type(holder), slot)(holder)
+
+
+def contents_of(objects: list[Any], keys: bool) -> list[Any]:
+    """Join the keys of the dicts and sets among these objects, or else the dicts' values."""
+    kinds, joined = MAPPINGS | SETS if keys else MAPPINGS, list[Any]()
+    tables = [x for x in objects if type(x) in kinds]
+    drain(map(joined.extend, tables if keys else map(dict.values, tables)))
+    return joined
 
 
 def carrier(kinds: Iterable[type]) -> Type | None:
@@ -103,7 +115,7 @@ class Column:
         self.replaced: dict[
             Slot, NDArray[np.bool_]
         ] = {}  # the children for which append buffers have more
-        self._findings: dict[type | str, Any] = {}
+        self._findings: dict[Hashable, Any] = {}
         self.packs: dict[tuple[type, ...], Pack] = {}
 
     @cached_property
@@ -141,6 +153,12 @@ class Column:
             self._findings[kind] = found.pop() if len(found) == 1 else None
         length: int | None = self._findings[kind]
         return length
+
+    def derived(self, make: Callable[[Column], Any]) -> Any:
+        """Return what `make` gives for this column. It is made once."""
+        if make not in self._findings:
+            self._findings[make] = make(self)
+        return self._findings[make]
 
     def equal_to(self, text: str) -> Any:
         if text not in self._findings:
@@ -196,9 +214,13 @@ class Column:
     def read(self, slot: Slot) -> Column:
         if slot == ITEMS:
             return self._items()
-        contents = self._contents(slot)
-        found = numbers.read(contents, self.size)
-        return Column(contents if found is None else [], self.shape, found)
+        if slot == ENTRIES:
+            contents = contents_of(self.objects, keys=False)
+            shape: tuple[int, ...] = (len(contents),)
+        else:
+            contents, shape = self._contents(slot), self.shape
+        found = numbers.read(contents, math.prod(shape))
+        return Column(contents if found is None else [], shape, found)
 
     def _items(self) -> Column:
         lengths = self.lengths

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gc
 from abc import ABCMeta
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +16,8 @@ from typing import Any
 _BOOL = 3e-9
 _NUMBER = 12e-9
 _OBJECT = 400e-9  # since they may lie anywhere in memory
+_ENTRY = 80e-9  # to hash a key of a dict or a set and put it in a table
+_KEY_PART = 120e-9  # more for a string, and for each item of a tuple
 
 _DEPTH = 4  # lists within lists
 _HOLDERS = 2  # instances, classes, dicts and short lists on the way to a list
@@ -22,10 +25,11 @@ _SHORT = 4  # items of a list that are all looked at, since they need not be ali
 _MOST_NAMES = 32  # in a dict or a class that is looked into
 _HEAP_TYPE = 1 << 9
 _SCALARS = frozenset(map(id, (int, float, bool, complex, str, type(None))))
+_TABLES = frozenset(map(id, (dict, defaultdict, Counter, set, frozenset)))
 
 
 def packing_seconds(values: Iterable[object]) -> float:
-    """Guess the time to pack the lists and tuples that a loop could reach from these values."""
+    """Guess the time to pack the containers that a loop could reach from these values."""
     return _reachable(values, _HOLDERS, set())
 
 
@@ -39,6 +43,8 @@ def _reachable(values: Iterable[Any], holders: int, seen: set[int]) -> float:
         is_sequence = kind is list or kind is tuple
         if is_sequence and (len(value) > _SHORT or not holders):
             seconds += _items(value, _DEPTH)
+        elif id(kind) in _TABLES and len(value) > _MOST_NAMES:
+            seconds += _entries(value, _DEPTH)
         elif holders:
             seconds += _reachable(value[:] if is_sequence else _parts(value), holders - 1, seen)
     return seconds
@@ -51,6 +57,17 @@ def _items(sequence: Any, depth: int) -> float:
     return length * _item(sample[0], depth) if sample else 0.0
 
 
+def _entries(table: Any, depth: int) -> float:
+    """The time for a dict or a set, if all its entries are like the first."""
+    is_dict = issubclass(type(table), dict)
+    try:
+        key, value = next(iter(dict.items(table))) if is_dict else (next(iter(table)), True)
+    except (StopIteration, RuntimeError):  # another thread may change it
+        return 0.0
+    parts = len(key) if type(key) is tuple else int(type(key) is str)
+    return len(table) * (_ENTRY + parts * _KEY_PART + _item(value, depth))
+
+
 def _item(item: Any, depth: int) -> float:
     kind = type(item)
     if kind is bool:
@@ -61,6 +78,8 @@ def _item(item: Any, depth: int) -> float:
         return _OBJECT
     if kind is list or kind is tuple:
         return _OBJECT + _items(item, depth - 1)
+    if id(kind) in _TABLES and len(item) > _MOST_NAMES:
+        return _OBJECT + _entries(item, depth - 1)
     return _OBJECT + sum(_items(x, 0) for x in _parts(item) if type(x) is list)
 
 

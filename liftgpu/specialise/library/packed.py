@@ -20,6 +20,7 @@ from liftgpu.packing import classes
 from liftgpu.packing.column_store import STACK
 from liftgpu.packing.columns import (
     ATOMS,
+    ENTRIES,
     ITEMS,
     LENGTH,
     MISFIT,
@@ -100,7 +101,7 @@ def _holder(value: AbstractValue) -> Packed:
 
 def _name(ctx: Specialiser, holder: Packed, slot: Slot) -> str:
     name = ctx.inputs.names[holder.source]
-    return f"{name}.{slot.name}" if slot.by is not By.INDEX else name
+    return f"{name}.{slot.name}" if slot.by is not By.INDEX and slot != ENTRIES else name
 
 
 def _table(ctx: Specialiser, holder: Packed, slot: Slot, writes: bool = False) -> Table:
@@ -120,6 +121,8 @@ def _table(ctx: Specialiser, holder: Packed, slot: Slot, writes: bool = False) -
     if slot == ITEMS:
         common = _lengths(ctx, holder)
         extents = (*extents, *common.leaves) if common.leaves else (ZERO,)
+    elif slot == ENTRIES:
+        extents = (ZERO,)
     ctx.inputs.extents.setdefault(guard.same_as, extents)
     has_ints = any(kind in NUMBERS and NUMBERS[kind].is_integer for kind in guard.kinds)
     misfits = has_ints and ctx.inputs.take(_read_misfits, guard.same_as, kinds, "").guard.value
@@ -226,6 +229,11 @@ def item(ctx: Specialiser, value: AbstractValue, index: Value) -> AbstractValue:
     """Return an item that a list or a tuple is known to have."""
     holder = _holder(value)
     return abstract.bound(_current(ctx, holder, ITEMS, _item_indices(ctx, value, index)))
+
+
+def value_of_entry(ctx: Specialiser, holder: Packed, entry: Value) -> AbstractValue:
+    """Return a value of the dicts in a column, by its position among them all."""
+    return abstract.bound(_load(ctx, _table(ctx, holder, ENTRIES), [entry]))
 
 
 def single_item(ctx: Specialiser, value: AbstractValue, index: int) -> AbstractValue | None:
