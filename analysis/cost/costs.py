@@ -135,6 +135,8 @@ def _work(block: Block, weight: Callable[[Op], int], trips: Callable[[Op], Poly]
 
 
 def expected_trips(loop: Op, ranges: Ranges) -> Poly:
+    if loop.attribute.usual_trips:
+        return Poly.of(loop.attribute.usual_trips)
     if not is_bounded(loop, ranges):
         return Poly.of(_GUESS)
     trips = ranges.loops[loop.attribute].trips

@@ -86,6 +86,7 @@ class Label:
     site: int | None = None
     joined: bool = False  # in the source, this loop and the one around it are one
     role: str = ""  # "groups" or "items", if it is over one of those ranges of `liftgpu`
+    usual_trips: int = 0  # if it is known to end after about so many iterations, whatever its bound
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,18 @@ def test_a_list_counts_once_however_it_is_reached(value):
 
 
 def test_what_is_not_packed_counts_nothing():
-    many = dict.fromkeys(range(100), NUMBERS)
-    values = [np.ones(100), 1, "text", many, packing_seconds, math, [], collections.deque(NUMBERS)]
+    values = [np.ones(100), 1, "text", packing_seconds, math, [], collections.deque(NUMBERS)]
     assert packing_seconds(values) == 0
+
+
+@pytest.mark.parametrize("make", [set, frozenset, dict.fromkeys, collections.Counter])
+def test_a_table_counts_by_its_keys(make):
+    numbers, pairs = make(range(10_000)), make((k, k) for k in range(10_000))
+    assert packing_seconds([NUMBERS]) < packing_seconds([numbers]) < packing_seconds([pairs])
+
+
+def test_the_values_of_a_dict_count_too():
+    assert packing_seconds([dict.fromkeys(range(100), NUMBERS)]) > 100 * packing_seconds([NUMBERS])
 
 
 def test_cycles_end():
