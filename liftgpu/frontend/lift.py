@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from liftgpu.errors import Declined
+from liftgpu.frontend.closures import with_own_cells
 from liftgpu.frontend.decode import Node
 from liftgpu.frontend.graph import RESULT, Graph, SourceLoop
 from liftgpu.frontend.instructions import Apply, Do, Filler
@@ -236,7 +237,7 @@ class Lifter:
 
     def _execute(self, number: int, state: State) -> Next:
         block = self._graph.blocks[number]
-        for node in block.nodes:
+        for node in with_own_cells(block.nodes) if self._captured else block.nodes:
             self._locate(node)
             match node.instruction.do:
                 case Do.BRANCH:
@@ -279,7 +280,7 @@ class Lifter:
             case Do.STORE:
                 state.variables[argument] = _name(stack.pop(), argument)
                 if argument in self._captured:  # so closures that were made before are stale
-                    self._builder.emit("py.rebind", attribute=argument)
+                    self._builder.emit("py.rebind", [state.value(argument)], attribute=argument)
             case Do.SAVE:
                 stack.append(state.value(argument))
             case Do.APPEND:

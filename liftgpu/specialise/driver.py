@@ -6,6 +6,7 @@ which function a call reaches and which branches are dead, and the rest is emitt
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -40,9 +41,12 @@ from liftgpu.specialise.library.loops import Heading, repeat
 from liftgpu.specialise.library.moves import Moves
 from liftgpu.specialise.library.ndarrays import array_recipes, arrays, program_recipes, strides
 from liftgpu.specialise.offers import Offers
+from liftgpu.specialise.recursion.depth import Nesting
+from liftgpu.specialise.recursion.groups import Recursions
 
 MAX_INLINING_DEPTH = 16
-_MOST_NESTED = 3  # activations of one function, as when it is handed a lambda that calls it
+# Activations of one function, as when it is handed a lambda that calls it. More are a recursion.
+_MOST_NESTED = 3
 STALE_VIEW = "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
 
 declare_recipes(sequence_recipes)
@@ -75,6 +79,7 @@ class Activation:
     position: Position | None = None  # for a function of a library, the call's
     # For installed code: the function through which the user's code has entered it, and where.
     entry: tuple[str, Position] | None = None
+    nesting: Nesting = field(default_factory=Nesting)
     op: Op | None = None  # that it has come to
     returns: Target | None = None
     consume: Callable[[AbstractValue], None] | None = None  # of a generator
@@ -103,6 +108,7 @@ class Driver(Specialiser):
         extensions.load()
         super().__init__(inputs, assumptions, context)
         self._offers = Offers(self)
+        self._recursions = Recursions(self)
         self._call = Activation()
         self._closures: list[Closure] = []
         self._unnamed: set[Hashable] = set()  # new arrays that have yet to be used
@@ -222,9 +228,7 @@ class Driver(Specialiser):
                 self.bound(operands[0])
                 return []
             case "py.rebind":
-                for closure in self._closures:
-                    if call.cell(op.attribute) in closure.cells:
-                        self.mark_escaped(closure.alloc_site)
+                self._rebind(call.cell(op.attribute), *operands)
                 return []
             case "py.record":
                 value, start = operands
@@ -343,7 +347,7 @@ class Driver(Specialiser):
         self, callee: AbstractValue, /, *arguments: AbstractValue, **keywords: AbstractValue
     ) -> AbstractValue:
         (result,) = self.split(
-            [callee], lambda x: [calls.call(self, self._inline, x[0], arguments, keywords)]
+            [callee], lambda x: [calls.call(self, self._invoke, x[0], arguments, keywords)]
         )
         return result
 
@@ -353,16 +357,33 @@ class Driver(Specialiser):
         self._closures.append(shape)
         return abstract.with_parts(shape, [abstract.pack([])] * 2)
 
-    def _inline(
-        self,
-        function: AbstractValue,
-        values: Sequence[AbstractValue],
-        consume: Callable[[AbstractValue], None] | None = None,
-    ) -> AbstractValue:
+    def _rebind(self, cell: Hashable, value: AbstractValue) -> None:
+        """Outdate the closures that have a variable's old value. One may have itself there."""
+        new, own = value.shape, None
+        if isinstance(new, Closure) and _cells(value).get(cell) == abstract.literal(new.code):
+            own = new.alloc_site
+        for closure in self._closures:
+            if cell in closure.cells and closure.alloc_site is not own:
+                self.mark_escaped(closure.alloc_site)
+
+    def _invoke(self, function: AbstractValue, values: Sequence[AbstractValue]) -> AbstractValue:
         shape = function.shape
         assert isinstance(shape, Helper | Closure)
+        call, flag = self._activation(shape), ("recursive", shape.code)
+        if self._call.callers.count(shape.code) >= _MOST_NESTED and not call.position:
+            self.assumptions.need(flag)
+        if flag not in self.assumptions:
+            return self._inline(call, function, values)
+
+        def inline(callee: AbstractValue, given: Sequence[AbstractValue]) -> AbstractValue:
+            again = replace(call, origin=self.origin, objects={}, targets={})
+            return self._inline(again, callee, given)
+
+        return self._recursions.call(function, values, call.nesting, inline)
+
+    def _activation(self, shape: Helper | Closure) -> Activation:
         code, callers = shape.code, self._call.callers
-        call = Activation(shape.source, (self.origin, code), callers, consume=consume)
+        call = Activation(shape.source, (self.origin, code), callers, nesting=self._call.nesting)
         if code.co_filename in RECIPE_FILES:
             call.position = replace(self.builder.position, in_bulk=True)
             if not call.position.routine:
@@ -372,15 +393,34 @@ class Driver(Specialiser):
                 extend(self._call.op)
         else:
             call.callers, call.entry = (*callers, code), self._entry(shape)
+            call.nesting = call.nesting.deeper(self._calls_directly(self._call))
+        return call
+
+    def _calls_directly(self, call: Activation) -> bool:
+        """Whether CPython would go from its present operation to a helper with no C between."""
+        if call.position or not (call.op and call.op.kind == "py.call"):
+            return False
+        return all(
+            map(_is_in_python, abstract.options(self._object(call.op.operands[0], call).shape))
+        )
+
+    def _inline(
+        self, call: Activation, function: AbstractValue, values: Sequence[AbstractValue]
+    ) -> AbstractValue:
+        shape = function.shape
+        assert isinstance(shape, Helper | Closure)
+        code = shape.code
         try:
-            body = self._lifted(code, callers).body
+            body = self._lifted(code, call.callers).body
         except Exhausted:
             raise
         except Declined as declined:
             raise call.blame(Obstacle(declined.reason)) from None
         if isinstance(shape, Closure):
             self._check_cells(function)
-            cells = abstract.parts(abstract.parts(function)[0])
+            cells = [
+                function if x == abstract.literal(code) else x for x in _cells(function).values()
+            ]
             call.cells = dict(zip(code.co_freevars, shape.cells, strict=True))
         else:
             cells = [self.inputs.get(read_cell, shape.source, x, x) for x in code.co_freevars]
@@ -399,9 +439,10 @@ class Driver(Specialiser):
 
     def _lifted(self, code: CodeType, callers: Sequence[CodeType]) -> Function:
         if code.co_filename not in RECIPE_FILES:
-            if callers.count(code) >= _MOST_NESTED:
-                raise Declined(f"The helper `{code.co_name}` is recursive.", "Write it as a loop.")
-            if len(callers) >= MAX_INLINING_DEPTH:
+            if code.co_flags & inspect.CO_GENERATOR and callers.count(code) > _MOST_NESTED:
+                remedy = "Have it append to a list instead."
+                raise Declined(f"The generator `{code.co_name}` is recursive.", remedy)
+            if len(callers) > MAX_INLINING_DEPTH:
                 raise Declined(f"Its calls to helpers nest more than {MAX_INLINING_DEPTH} deep.")
         return self.context.lift(code)
 
@@ -422,7 +463,8 @@ class Driver(Specialiser):
             self._call, self.origin, self.builder.position = there
             self._check_cells(function)
 
-        self._inline(function, values, on_yield)
+        assert isinstance(function.shape, Helper | Closure)
+        self._inline(replace(self._activation(function.shape), consume=on_yield), function, values)
 
     # Loops
 
@@ -471,6 +513,18 @@ class Driver(Specialiser):
             )
         finally:
             self.loop_start = outer
+
+
+def _cells(closure: AbstractValue) -> dict[Hashable, AbstractValue]:
+    """Return the value of each. A closure's own code stands for the closure itself."""
+    assert isinstance(closure.shape, Closure)
+    values = abstract.parts(abstract.parts(closure)[0])
+    return dict(zip(closure.shape.cells, values, strict=True))
+
+
+def _is_in_python(callee: abstract.AbstractType) -> bool:
+    function = callee.items[0] if isinstance(callee, abstract.Method) else callee
+    return isinstance(function, Helper | Closure)
 
 
 def _defined(part: str, value: AbstractValue, function: AbstractValue) -> AbstractValue:

@@ -62,11 +62,11 @@ def test_a_long_list_is_cut():
 
 
 def test_obstacles_are_found_in_helpers_and_under_unknown_branches_and_loops():
-    helpers = "def odd(n): return n and not odd(n - 1)\ndef width(n): return len(str(n))"
+    helpers = "def odd(n): global last; last = n\ndef width(n): return len(str(n))"
     lines = ["for k in {i, 2}:", " if k > 1: hash(k)", " else: b[i] = odd(i) + width(k)"]
     assert reason(*lines, helpers=helpers) == (
         "It uses these, which are not supported: a set (line 4); a call to `hash` (line 5); and a"
-        " call to `str` (line 9, in width). The helper `odd` is recursive. Write it as a loop."
+        " call to `str` (line 9, in width). The helper `odd` assigns to the global `last`."
     )
 
 

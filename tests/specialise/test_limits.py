@@ -27,16 +27,6 @@ def test_any_name_is_safe(device):
     in_parallel(f, (reals(), np.zeros(500), 1), device=device)
 
 
-def test_recursion_is_declined_by_name():
-    source = """
-    def even(n): return n == 0 or odd(n - 1)
-    def odd(n): return n != 0 and even(n - 1)
-    def f(out):
-        for i in range(len(out)): out[i] = even(i)
-    """
-    declined(define(source), (np.zeros(20),), "The helper `even` is recursive")
-
-
 def chain(depth, calls):
     helpers = "".join(
         f"def h{k}(x): return {' + '.join([f'h{k + 1}(x)'] * calls)}\n" for k in range(depth - 1)

@@ -44,7 +44,7 @@ class Form(NamedTuple):
 _Berths = dict[Form, Layout | List]
 
 
-def _identity(shape: AbstractType) -> Hashable:
+def identity(shape: AbstractType) -> Hashable:
     """Return what identifies an object that an iteration has made."""
     if isinstance(shape, View):
         return shape.array if shape.array.local else None
@@ -55,11 +55,12 @@ def _thing(berth: Layout | List) -> Hashable:
     return berth.alloc_site if isinstance(berth, List) else berth.array
 
 
-def _contents(value: AbstractValue, place: Hashable) -> Iterator[tuple[Hashable, AbstractValue]]:
+def contents(value: AbstractValue, place: Hashable) -> Iterator[tuple[Hashable, AbstractValue]]:
+    """Yield what it may be or hold, other than tuples, each with its place within the value."""
     for _, case in abstract.cases(value):
         if isinstance(case.shape, Tuple):
             for k, part in enumerate(abstract.parts(case)):
-                yield from _contents(part, (place, k))
+                yield from contents(part, (place, k))
         else:
             yield place, case
 
@@ -67,10 +68,11 @@ def _contents(value: AbstractValue, place: Hashable) -> Iterator[tuple[Hashable,
 class Moves:
     """The `EscapeHoister` of one scope or loop."""
 
-    def __init__(self, ctx: Specialiser, is_loop: bool) -> None:
+    def __init__(self, ctx: Specialiser, is_loop: bool, since: int | None = None) -> None:
+        """It moves what is made from now on, or else what has been made `since` that time."""
         self._ctx = ctx
         self._key = "berths", ctx.origin, is_loop
-        self._since = ctx.now()
+        self._since = since or ctx.now()
         self._is_root = is_loop and not ctx.depth
         self._is_loop = is_loop
         self._is_on_host = ctx.on_host  # where a berth can get its memory at each jump
@@ -94,7 +96,7 @@ class Moves:
         return made
 
     def _is_inside(self, shape: AbstractType) -> bool:
-        things = filter(None, map(_identity, abstract.within(shape)))
+        things = filter(None, map(identity, abstract.within(shape)))
         times = (x.time if isinstance(x, abstract.AllocSite) else self._ctx.born[x] for x in things)
         return any(time > self._since for time in times)
 
@@ -115,7 +117,7 @@ class Moves:
         else:
             raise Unsupported(f"{abstract.describe(shape)} that outlives the branch that made it")
         own = (x for other, x in self._berths.items() if other.place == place)
-        at_home = _identity(shape) in map(_thing, own)
+        at_home = identity(shape) in map(_thing, own)
         return None if at_home and self._is_plain(value) else form
 
     @staticmethod
@@ -128,7 +130,7 @@ class Moves:
     def _forms(self, luggage: Luggage) -> Iterator[tuple[Form, AbstractValue]]:
         for key, value in luggage.items():
             if value.leaves or isinstance(value.shape, View | List | Tuple | abstract.Compound):
-                for place, part in _contents(value, key):
+                for place, part in contents(value, key):
                     if form := self._form(place, part):
                         yield form, part
 
@@ -141,7 +143,7 @@ class Moves:
         return not (is_own and self._is_inside(value.shape))
 
     def inspect(self, luggage: Luggage) -> None:
-        places = {place for key, value in luggage.items() for place, _ in _contents(value, key)}
+        places = {place for key, value in luggage.items() for place, _ in contents(value, key)}
         missed = (form for form in self._missed if form.place in places)
         if forms := [*(form for form, _ in self._forms(luggage)), *missed]:
             if self._is_root:
@@ -163,7 +165,7 @@ class Moves:
                     ctx.mark_escaped(part.origin)  # so it cannot be handed over
         if not self._berths:
             return {}
-        places = {(p, _identity(x.shape)) for k, v in luggage.items() for p, x in _contents(v, k)}
+        places = {(p, identity(x.shape)) for k, v in luggage.items() for p, x in contents(v, k)}
         for thing, times in Counter(thing for _, thing in places if thing).items():
             if (
                 times > 1
@@ -176,7 +178,7 @@ class Moves:
         self._missed += (form for form in forms if form not in self._berths)
         moving = {form.place for form in forms if form in self._berths}
         reads_own = any(not own.isdisjoint(ctx.memories(x.shape)) for _, x in self._forms(luggage))
-        moved = {k: x for k, x in luggage.items() if any(p in moving for p, _ in _contents(x, k))}
+        moved = {k: x for k, x in luggage.items() if any(p in moving for p, _ in contents(x, k))}
         for berths in ([self._quays] if reads_own and self._is_loop else []) + [self._berths]:
             moved = {k: self._moved(x, k, berths) for k, x in moved.items()}
         return moved
@@ -198,11 +200,11 @@ class Moves:
     def _copy(self, value: AbstractValue, berth: Layout | List) -> AbstractValue:
         ctx = self._ctx
         ctx.consult(value, repeatedly=False)
-        if not ctx.appended.isdisjoint({_identity(value.shape), _thing(berth)}):
+        if not ctx.appended.isdisjoint({identity(value.shape), _thing(berth)}):
             raise Unsupported("an array that is both appended to a list and kept for later")
         if ctx.is_program and isinstance(value.shape, Lazy) and strides.stored(ctx, value).is_view:
             ctx.materialise(value.shape.alloc_site)  # so that what it stands for stays unwritten
-        (ctx.renew if ctx.is_fresh(_identity(value.shape)) else ctx.mark_escaped)(_thing(berth))
+        (ctx.renew if ctx.is_fresh(identity(value.shape)) else ctx.mark_escaped)(_thing(berth))
         if isinstance(berth, List):
             (ctx.renew if lists.take_displays(ctx, value.shape) else ctx.mark_escaped)(
                 ("displays", berth.alloc_site)
@@ -213,6 +215,6 @@ class Moves:
         if self._is_on_host and OPEN in berth.array.shape:
             lengths = [views.length(ctx, n) for n in arrays.extents(value)]
             ctx.builder.emit("resize", lengths, attribute=berth.array)
-        ctx.pass_pins(_identity(value.shape), berth.array)
+        ctx.pass_pins(identity(value.shape), berth.array)
         arrays.copy_into(ctx, berth := views.resized(berth, arrays.extents(value)), value)
         return berth.view()

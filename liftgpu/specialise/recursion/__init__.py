@@ -1,0 +1,1 @@
+"""Recursive helpers, typed as procedures and lowered to a loop with an explicit stack."""
