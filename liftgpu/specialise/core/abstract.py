@@ -244,6 +244,7 @@ class List(AbstractType):
     length: Value | None  # None if it grows, and the length is part of the path's state
     kind: type = list  # or a tuple whose length is not known
     pool: List | None = None  # if its items are lists
+    headers: List | None = None  # if it is a pool whose rows change their lengths
 
     def python_class(self) -> type:
         return self.kind
@@ -349,7 +350,10 @@ class Across(Compound):
 
 @dataclass(frozen=True)
 class Row(Compound):
-    """A list in a local list: the pool that has its items, where they start, and how many."""
+    """A list in a local list: the pool that has its items, and then their place there.
+
+    That is a start and a length, or the number of a header if the pool has those.
+    """
 
     def python_class(self) -> type:
         return list

@@ -99,6 +99,9 @@ contains = Operation[[AbstractValue], Value]()  # of an item
 # The rules for assignments take the item last, and return the abstract value `NONE`.
 get_item = Operation[[AbstractValue], AbstractValue]()
 set_item = Operation[[AbstractValue, AbstractValue], AbstractValue]()
+# A list's other methods rest on these two. The second gets how many of the items to keep.
+append = Operation[[AbstractValue], AbstractValue]()
+truncate = Operation[[Value], AbstractValue]()
 # A method needs no rule, only a `lowering` of what its class has under that name.
 get_attribute = Operation[[str], AbstractValue]()
 set_attribute = Operation[[str, AbstractValue], AbstractValue]()
