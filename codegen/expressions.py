@@ -107,10 +107,12 @@ def literal(constant: Const, dialect: Dialect) -> Expression:
 
 
 def extern_call(extern: Extern, operands: Sequence[Expression]) -> Expression:
-    """Return a call of the native function whose address is the first operand."""
-    address, *arguments = operands
-    types = ["void *" if type is POINTER else str(type) for type in extern.parameters]
-    function = f"(({extern.result or 'void'} (*)({', '.join(types) or 'void'})){address.atom})"
+    """Return a call of a helper, or of the function whose address is the first operand."""
+    function, arguments = extern.helper, operands
+    if not function:
+        address, *arguments = operands
+        types = ["void *" if type is POINTER else str(type) for type in extern.parameters]
+        function = f"(({extern.result or 'void'} (*)({', '.join(types) or 'void'})){address.atom})"
     texts = (
         f"(void *){x.atom}" if type is POINTER else x.text
         for type, x in zip(extern.parameters, arguments, strict=True)

@@ -43,7 +43,9 @@ def function_name(name: str, type: Type, dialect: Dialect) -> str:
 @functools.cache
 def _library(functions: str) -> dict[str, tuple[str, Type | None]]:
     """Each helper's text, and the type for which that is a template."""
-    return dict(_definitions((functions, "arithmetic", "threads", "driver")))
+    return dict(
+        _definitions((functions, "arithmetic", "threads", "driver", "streams", "legacy_streams"))
+    )
 
 
 def _definitions(files: Iterable[str]) -> Iterator[tuple[str, tuple[str, Type | None]]]:

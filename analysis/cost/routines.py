@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from liftgpu.ir.core import LOOPS, Label, Op, Value
-from liftgpu.ir.kernel import Array
+from liftgpu.ir.kernel import EXTERN_CALLS, Array
 from liftgpu.ir.operators import MATH, PRIMITIVES
 from liftgpu.ir.types import Type
 
@@ -91,6 +91,8 @@ class Routine:
                 pending += (x for body in op.bodies for x in reversed(body.ops))
             elif op in self._source and op.kind in ("load", "store"):
                 self._access(op, nest)
+            elif op.kind in EXTERN_CALLS:  # NumPy calls the same function, or one as quick
+                work.counts["ufunc function"] += op.attribute.cost / PRIMITIVES["exp"].cost
             elif op in self._source and op.kind in PRIMITIVES and self._is_ufunc(op):
                 ufuncs.append(op)
         if self._is_product and loop.carried and ufuncs:

@@ -69,7 +69,7 @@ class Sampler:
         self._loops = len(labels)
         writer = _Writer(kernel, labels)
         self._sample: Callable[..., None] | None = None
-        if not writer.needs_effects:
+        if not writer.needs_native_code:
             with contextlib.suppress(SyntaxError, RecursionError):  # it nests too deeply for Python
                 self._sample = writer.function()
         self._step = writer.cost  # which is at most all of the slice
@@ -115,10 +115,11 @@ class _Writer:
             self._loaded = {op.attribute for op in self._kept if op.kind == "load"}
         self._live = live_values(kernel.body, self._matters)
         self._stored = self._loaded & kernel.written
-        # Whether the slice needs a native function, which would change the caller's arrays.
-        self.needs_effects = any(
+        # Whether it needs a native call that would change the caller's arrays, or has no address.
+        helpers = (op for op in kernel.find("call_pure_extern") if op.attribute.helper)
+        self.needs_native_code = any(
             op.attribute in self._loaded or not self._live.isdisjoint(op.results)
-            for op in kernel.find("address_of", "call_extern")
+            for op in (*kernel.find("address_of", "call_extern"), *helpers)
         )
         self._names: dict[object, str] = {}
         self._namespace: dict[str, Any] = {"OutOfFuel": _OutOfFuel}

@@ -41,6 +41,10 @@ class Address:
         self.owner = owner
 
 
+class ObjectMemory(Address):
+    """Memory within a Python object, which no other process or device can reach."""
+
+
 _NEVER_MAPPED = (bytes, bytearray, array.array, Address)
 _STRIDED_VIEW: Any = type(as_strided(np.empty(1)).base)
 

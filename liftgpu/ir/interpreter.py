@@ -6,7 +6,7 @@ generation or the runtime; otherwise it is in the front end or a pass.
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.ir.core import Block, Const, Label, Op, Value
+from liftgpu.ir.externs import Extern
 from liftgpu.ir.kernel import Array, Kernel, Output
 from liftgpu.ir.operators import evaluate
 from liftgpu.ir.types import Scalar
@@ -47,12 +48,14 @@ def interpret(
     arrays: Mapping[Array, NDArray[Any]],
     count: int,
     backwards: Container[Label] = (),
+    compiled: Callable[[Extern], int] | None = None,
 ) -> dict[Output, list[list[Scalar]]]:
     """Run `count` iterations in place, and return the operands of each output's operations.
 
-    A collapsed nest with no scan may be run `backwards`, which must make no difference.
+    A collapsed nest with no scan may be run `backwards`, which must make no difference. A kernel
+    that calls helpers in C needs `compiled`, which gives the address of each.
     """
-    interpreter = _Interpreter(kernel, count, arrays, backwards)
+    interpreter = _Interpreter(kernel, count, arrays, backwards, compiled)
     interpreter.block(kernel.body, scalars)
     return {
         output: [operands for _, operands in sorted(events, key=lambda event: event[0])]
@@ -67,7 +70,9 @@ class _Interpreter:
         count: int,
         arrays: Mapping[Array, NDArray[Any]],
         backwards: Container[Label],
+        compiled: Callable[[Extern], int] | None,
     ) -> None:
+        self._compiled = compiled
         self._loop = kernel.loop
         self._count = count
         self._outermost = min(count, 1) if kernel.is_strip_mined else count
@@ -117,6 +122,9 @@ class _Interpreter:
                 array = self._arrays[op.attribute]
                 return [array.ctypes.data + int(np.dot(_inside(operands), array.strides))]
             case "call_pure_extern" | "call_extern":
+                if op.attribute.helper:
+                    assert self._compiled
+                    operands.insert(0, self._compiled(op.attribute))
                 return [op.attribute.evaluate(*operands)][: len(op.results)]
             case "update":
                 array, at = self._arrays[op.attribute.array], _inside(operands[:-1])

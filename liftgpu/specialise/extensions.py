@@ -20,6 +20,9 @@ EXTENSIONS = {
     "library.ndarrays.subscripts": "numpy",
     "library.ndarrays.updates": "numpy",
     "library.records": "numpy",
+    "library.streams.numpy_choices": "numpy.random",
+    "library.streams.numpy_generators": "numpy.random",
+    "library.streams.stdlib": "random",
 }
 
 

@@ -6,7 +6,7 @@ import functools
 import os
 import sysconfig
 from collections.abc import Mapping
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 
@@ -17,9 +17,13 @@ def _folders() -> tuple[str, ...]:
     return (*(os.path.join(folder, "") for folder in (*installed, own)), "<frozen ")
 
 
+def is_installed(code: CodeType) -> bool:
+    return code.co_filename.startswith(_folders())
+
+
 def is_borrowed(function: FunctionType, user: Mapping[str, Any]) -> bool:
     """Whether it is installed, and in another package than the code that has the globals `user`."""
-    if not function.__code__.co_filename.startswith(_folders()):
+    if not is_installed(function.__code__):
         return False
     return _package(function.__globals__) != _package(user)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.analysis.dependence.mappings import ObjectMemory
 from liftgpu.runtime.support.other_threads import has_other_threads
 
 if TYPE_CHECKING:
@@ -44,4 +45,6 @@ def owner_of(array: NDArray[Any]) -> NDArray[Any]:
 
 def may_be_shared(owner: NDArray[Any]) -> bool:
     """Memory that an array does not own may be mapped, and so be other processes' too."""
-    return not owner.flags.owndata or has_other_threads()
+    lender: object = owner.base
+    is_private = owner.flags.owndata or isinstance(lender, ObjectMemory)
+    return not is_private or has_other_threads()

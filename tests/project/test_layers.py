@@ -13,9 +13,10 @@ LAYERS = """
     clock errors warning_filters account workgroups ir
     analysis.cfg analysis.ranges analysis.dependence analysis.recurrences analysis.workgroups
     analysis.cost analysis
-    frontend packing specialise.core specialise.library specialise specialise.host
+    runtime.support frontend packing specialise.libraries
+    specialise.core specialise.library specialise specialise.host
     passes passes.parallelise passes.optimise passes.workgroups codegen
-    runtime.support runtime.devices runtime.memory runtime.launch runtime.cost runtime.multi
+    runtime.devices runtime.memory runtime.launch runtime.cost runtime.multi
     runtime.placement runtime.cluster runtime
     options managed compiler reports dispatch regions entry calibration monitor
     targets decorated decorator backend explanation random_recipes random

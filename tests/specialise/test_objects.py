@@ -309,17 +309,9 @@ def test_a_time_loop_with_a_bar_is_a_region(disable):
     assert "throughout loop `t`" in in_parallel(f, (reals(),)).reason
 
 
-@pytest.mark.parametrize(
-    "draw", ["random.random()", "own.gauss(0, 1)", "np.random.normal()", "generator.normal()"]
-)
-def test_a_shared_generator_points_to_liftgpu_random(draw):
-    names = {
-        "random": random,
-        "np": np,
-        "own": random.Random(),
-        "generator": np.random.default_rng(),
-    }
-    f = define(f"def f(a):\n for i in range(len(a)): a[i] = 0 * abs({draw})", **names)
+def test_an_unsupported_generator_points_to_liftgpu_random():
+    source = "def f(a):\n for i in range(len(a)): a[i] = 0 * own.random()"
+    f = define(source, own=random.SystemRandom())
     declined(f, (reals(),), "`liftgpu.random`")
 
 

@@ -1,16 +1,20 @@
 """The reference interpreter in the place of a device."""
 
 import contextlib
+import ctypes
 import functools
 from unittest import mock
 
 import numpy as np
 
+from liftgpu.codegen.dialects import C, header
+from liftgpu.codegen.helpers import helpers_for
 from liftgpu.ir.interpreter import Conflict, Fault, interpret
 from liftgpu.ir.kernel import LastPrivate
 from liftgpu.ir.operators import OPERATORS
 from liftgpu.regions.entry import RegionEntry, RegionOutcome
 from liftgpu.regions.queue import Queue
+from liftgpu.runtime.devices import compiler, registry
 from liftgpu.runtime.launch.launch_list import CELL
 from liftgpu.runtime.launch.outputs import Misspeculation, Totals
 from liftgpu.runtime.memory.in_place import InPlace
@@ -40,6 +44,18 @@ def totals(outputs, earlier=None, before=None):
     return (earlier or Totals()).plus(list(outputs), cells, before)
 
 
+@functools.cache
+def _library_with(helper):
+    code = f"void *const address = {helper};"
+    source = header("c") + header("rounding") + helpers_for(code, C) + code
+    return compiler.load(registry.find("cpu").compile(source, "exact"))
+
+
+def compiled(extern):
+    """The address of one of the helpers that kernels call, compiled by itself."""
+    return ctypes.c_void_p.in_dll(_library_with(extern.helper), "address").value
+
+
 def run(job, count, progress, backwards):
     so_far = progress.totals
     arrays = dict(zip(job.plan.arrays, job.arrays))
@@ -49,7 +65,7 @@ def run(job, count, progress, backwards):
     for stage in job.plan.stages:
         nest = stage.loops if backwards and not stage.kernel.find("scan") else ()
         so_far = totals(
-            interpret(stage.kernel, job.sizes.scalars, arrays, count, nest),
+            interpret(stage.kernel, job.sizes.scalars, arrays, count, nest, compiled),
             so_far,
             progress.variables,
         )

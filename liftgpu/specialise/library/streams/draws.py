@@ -1,0 +1,251 @@
+"""Single draws, as calls of the helpers in `codegen/include/streams.h`.
+
+Recipes call `draw` and `exported`. All that is arithmetic on the result is left to them, so a draw
+seldom has an argument, and can be made ahead of the loop that needs it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import Block, Op, Value, integer
+from liftgpu.ir.externs import POINTER, Extern
+from liftgpu.ir.operators import PRIMITIVES
+from liftgpu.ir.rewrite import rewrite
+from liftgpu.ir.types import Type
+from liftgpu.packing import classes
+from liftgpu.specialise.core import abstract, protocol
+from liftgpu.specialise.core.abstract import AbstractValue, Compound, View
+from liftgpu.specialise.core.externs import address_argument
+from liftgpu.specialise.core.guards import Constants, SourceGuard
+from liftgpu.specialise.core.inputs import Taken, value_of
+from liftgpu.specialise.core.registry import guard_for, lowering
+from liftgpu.specialise.core.signature import FRAME
+from liftgpu.specialise.core.specialiser import Specialiser, static
+from liftgpu.specialise.library.streams.sharing import read_has_rivals
+from liftgpu.specialise.library.streams.states import Layout
+
+_STATE = POINTER, Type.I64  # with its layout
+_REAL, _WHOLE = Type.F64, Type.I64
+
+
+@dataclass(frozen=True)
+class RandomStream(Compound):
+    """A generator: a view of its state and, for `RandomState`, one of its spare normal number."""
+
+    kind: type
+    layout: Layout
+
+    def python_class(self) -> type:
+        return self.kind
+
+
+# Returns the `RandomStream` of a given generator. Each class of generator has a rule.
+open_stream = protocol.Operation[[], AbstractValue]()
+
+
+def stream_of(ctx: Specialiser, generator: AbstractValue) -> AbstractValue:
+    if ctx.is_program:  # which has NumPy make whole arrays of them
+        raise Unsupported("a random draw beside array statements")
+    if isinstance(generator.shape, RandomStream):
+        return generator
+    if not isinstance(generator.shape, abstract.Given):
+        raise Unsupported("a draw from one of several generators in a list")
+    if static(ctx.inputs.get(read_has_rivals, FRAME, None, "")):
+        raise Unsupported("a draw from a generator that another thread may be using")
+    return open_stream.require("a draw from", ctx, generator)
+
+
+# Bound methods, as `random.gauss` and `np.random.normal` are
+
+
+@dataclass(frozen=True)
+class BoundGuard(SourceGuard):
+    """A method that is bound to a generator. Its function and that object are inputs too."""
+
+    kind: type
+    owner: type
+
+    def condition(self, x: str, constants: Constants) -> str:
+        kind, owner = constants.name(self.kind), constants.name(self.owner)
+        return f"type({x}) is {kind} and type({x}.__self__) is {owner}"
+
+
+@guard_for(MethodType, BuiltinMethodType)
+def _bound_guard(_: object, method: Any) -> BoundGuard | None:
+    owner = type(method.__self__)
+    is_generator = open_stream.has_rule(abstract.Given(FRAME, owner))
+    return BoundGuard(type(method), owner) if is_generator else None
+
+
+def _read_function(method: Any, _: None) -> Any:
+    if type(method) is MethodType:
+        return method.__func__
+    native = (x for x in type(method.__self__).__mro__ if not classes.is_written_in_python(x))
+    return next(vars(x)[method.__name__] for x in native if _is_built_in(x, method.__name__))
+
+
+def _is_built_in(kind: type, name: str) -> bool:
+    return getattr(vars(kind).get(name), "__objclass__", None) is kind
+
+
+def _read_owner(method: Any, _: None) -> Any:
+    return method.__self__
+
+
+@value_of.register
+def _bound(_: BoundGuard, taken: Taken) -> AbstractValue:
+    function = taken.inputs.get(_read_function, taken.source, None, taken.name)
+    generator = taken.inputs.get(_read_owner, taken.source, None, "generator")
+    return abstract.compound(BoundToGenerator, [function, generator])
+
+
+@dataclass(frozen=True)
+class BoundToGenerator(Compound):
+    """A function and a generator. Unlike another method's, its calls have `library_math`."""
+
+    def describe(self) -> str:
+        return "a method of a random generator"
+
+
+@protocol.call.register(BoundToGenerator)
+def _call(
+    ctx: Specialiser, method: AbstractValue, given: Sequence[AbstractValue], keywords: Any
+) -> AbstractValue:
+    function, generator = abstract.parts(method)
+    with library_math(ctx):
+        return ctx.call(function, generator, *given, **keywords)
+
+
+@contextlib.contextmanager
+def library_math(ctx: Specialiser) -> Iterator[None]:
+    """Have the math functions that are emitted meanwhile give the C library's last bits.
+
+    A kernel may otherwise use their versions for vectors, and a seed would give other numbers.
+    """
+
+    def is_inexact(op: Op) -> bool:
+        is_approximate = op.kind in PRIMITIVES and PRIMITIVES[op.kind].approximate
+        return is_approximate and op.result.type is _REAL
+
+    def rule(op: Op) -> Iterable[Op]:
+        if not is_inexact(op):
+            return (op,)
+        row = PRIMITIVES[op.kind]
+        extern = Extern(row.name, (_REAL,) * row.arity, _REAL, row.cost, 2, f"lg_{row.name}_f64")
+        return (replace(op, kind="call_pure_extern", attribute=extern),)
+
+    start = len(ctx.builder.ops)
+    yield
+    emitted = Block((), tuple(ctx.builder.ops[start:]))
+    if any(map(is_inexact, emitted.walk())):
+        ctx.builder.ops[start:] = rewrite(emitted, rule).ops
+
+
+# The draws
+
+
+def _helper(name: str, parameters: Sequence[Type], result: Type, cost: int, python: int) -> Extern:
+    return Extern(name, (*_STATE, *parameters), result, cost, python, f"lg_{name}", is_draw=True)
+
+
+def _with_fill(single: Extern) -> Extern:
+    name, parameters = single.name.replace("draw", "fill"), (*single.parameters, POINTER, _WHOLE)
+    return replace(single, fill=Extern(name, parameters, None, helper=f"lg_{name}"))
+
+
+_INDEX = [_WHOLE], _WHOLE, 16
+_MASKED_INDEX = _helper("draw_masked_index", *_INDEX, python=80)
+_SCALED_INDEX = _helper("draw_scaled_index", *_INDEX, python=80)
+# The costs in CPython are those of NumPy's methods, where it has the draw.
+_DRAWS = {
+    "uniform": _with_fill(_helper("draw_uniform", [], _REAL, 10, python=8)),
+    "bits": _helper("draw_bits", [_WHOLE], _WHOLE, 6, python=3),
+    "python index": _helper("draw_python_index", *_INDEX, python=10),
+    "masked index": _MASKED_INDEX,
+    "scaled index": _SCALED_INDEX,
+    "masked index in a loop": replace(_MASKED_INDEX, python_cost=0),
+    "scaled index in a loop": replace(_SCALED_INDEX, python_cost=0),
+    "exponential": _helper("draw_exponential", [], _REAL, 30, python=16),
+    "gauss": _with_fill(_helper("draw_gauss", [POINTER], _REAL, 40, python=20)),
+    "gamma": _helper("draw_gamma", [POINTER, _REAL], _REAL, 100, python=20),
+    "beta": _helper("draw_beta", [POINTER, _REAL, _REAL], _REAL, 200, python=30),
+    "binomial": _helper("draw_binomial", [Type.BOOL, _WHOLE, _REAL], _WHOLE, 150, python=40),
+}
+
+
+def draw(generator: Any, name: str, *arguments: Any) -> Any:
+    """Make one of the `_DRAWS`. That of an index is from 0 to its argument, both included."""
+    raise NotImplementedError
+
+
+@lowering(draw)
+def _draw(
+    ctx: Specialiser, generator: AbstractValue, name: AbstractValue, *arguments: AbstractValue
+) -> AbstractValue:
+    extern, builder = _DRAWS[static(name)], ctx.builder
+    result = _emit(ctx, generator, extern, [x.leaves[0] for x in arguments])
+    if extern.name.endswith("index"):  # This changes nothing, but shows its range to the analyses.
+        most = arguments[0].leaves[0]
+        within = builder.apply("min", builder.apply("max", result.leaves[0], integer(0)), most)
+        return abstract.whole_number(within)
+    return result
+
+
+def exported(generator: Any, name: str, result: type, is_valid: bool, *arguments: Any) -> Any:
+    """Call NumPy's `random_<name>`. It is a fault unless the arguments are valid."""
+    raise NotImplementedError
+
+
+@lowering(exported)
+def _exported(
+    ctx: Specialiser,
+    generator: AbstractValue,
+    name: AbstractValue,
+    result: AbstractValue,
+    is_valid: AbstractValue,
+    *arguments: AbstractValue,
+) -> AbstractValue:
+    values, type = [x.leaves[0] for x in arguments], _WHOLE if static(result) is int else _REAL
+    helper = f"numpy_{'whole' if type is _WHOLE else 'real'}{len(values)}"
+    helper = "numpy_binomial" if static(name) == "binomial" else helper
+    parameters = POINTER, Type.BOOL, *(x.type for x in values)
+    extern = _helper(helper, parameters, type, 100 if values else 20, python=20)
+    routine = address_argument(ctx, extern, _address(static(name)))
+    ctx.builder.check(condition := ctx.truth(is_valid))
+    return _emit(ctx, generator, extern, [routine, condition, *values])
+
+
+@functools.cache
+def _address(name: str) -> int:
+    """NumPy exports these for `ctypes` and `cffi`, as its own examples show."""
+    from numpy.random import _generator
+
+    try:
+        routine = ctypes.CDLL(_generator.__file__)[f"random_{name}"]
+    except (AttributeError, OSError):
+        raise Unsupported(f"`{name}`, whose routine this NumPy does not export") from None
+    return ctypes.cast(routine, ctypes.c_void_p).value or 0
+
+
+def _emit(
+    ctx: Specialiser, generator: AbstractValue, extern: Extern, values: Sequence[Value]
+) -> AbstractValue:
+    """The pointers that the values leave out are to the state and to the spare number."""
+    stream = stream_of(ctx, generator)
+    assert isinstance(stream.shape, RandomStream)
+    pointers = []
+    for view in stream.shape.items[: len(extern.parameters) - len(values) - 1]:
+        assert isinstance(view, View)
+        pointers.append(ctx.builder.address_of(view.array))
+    state, *spare = pointers
+    layout = integer(int(stream.shape.layout))
+    (result,) = ctx.builder.call_extern(extern, state, layout, *spare, *values)
+    return abstract.number(float if result.type is _REAL else int, result)

@@ -1,0 +1,104 @@
+"""The state of a generator, as an array on the object's own memory.
+
+A kernel changes that array as it changes any other, so a fault undoes it, and CPython goes on from
+where the kernel stopped. No library documents where its state is. Each place is therefore tried
+once on a generator of our own, against what the public interface says.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import functools
+import math
+import random
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.analysis.dependence.mappings import ObjectMemory
+
+_TWISTER_WORDS = 625  # with the place of the next one
+_PCG64_WORDS, _PCG64_SKIPPED = 12, 8  # after a pointer, which is of no use in a copy
+_SPARE_WORDS = 4
+_KEPT = 64  # arrays, since a cached launch tells them apart by identity
+
+
+class Layout(enum.IntEnum):
+    """What a state's array holds. `codegen/include/streams.h` has the same numbers."""
+
+    PYTHON_TWISTER = 0
+    NUMPY_TWISTER = 1
+    PCG64 = 2
+
+
+def _words_at(address: int, count: int, owner: object) -> NDArray[np.uint32]:
+    typestr = np.dtype(np.uint32).str
+    interface = {"data": (address, False), "shape": (count,), "typestr": typestr, "version": 3}
+    return np.asarray(ObjectMemory(interface, owner))
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def python_state(generator: random.Random) -> NDArray[np.uint32]:
+    return _words_at(id(generator) + object.__basicsize__, _TWISTER_WORDS, generator)
+
+
+@functools.cache
+def is_python_state_known() -> bool:
+    if random.Random.__basicsize__ < object.__basicsize__ + 4 * _TWISTER_WORDS:
+        return False
+    trial = random.Random(1)
+    *words, place = trial.getstate()[1]
+    return bool(python_state.__wrapped__(trial).tolist() == [place, *words])
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def numpy_state(bit_generator: Any) -> NDArray[np.uint32]:
+    address = bit_generator.ctypes.state_address
+    if type(bit_generator) is np.random.PCG64:
+        return _words_at(address + _PCG64_SKIPPED, _PCG64_WORDS, bit_generator)
+    return _words_at(address, _TWISTER_WORDS, bit_generator)
+
+
+@functools.cache
+def numpy_layout(kind: type) -> Layout | None:
+    """Return the layout of a class of bit generator, if a kernel can draw from it."""
+    if kind not in (np.random.MT19937, np.random.PCG64):
+        return None
+    trial: Any = kind(1)
+    np.random.Generator(trial).integers(10)  # which leaves half a result for the next draw
+    held, told = numpy_state.__wrapped__(trial), trial.state
+    if kind is np.random.MT19937:
+        is_right = held.tolist() == [*told["state"]["key"], told["state"]["pos"]]
+        return Layout.NUMPY_TWISTER if is_right else None
+    half = struct.pack("<II", told["has_uint32"], told["uinteger"])
+    numbers = b"".join(told["state"][name].to_bytes(16, "little") for name in ("state", "inc"))
+    is_right = held[:2].tobytes() == half and held[4:].tobytes() == numbers
+    return Layout.PCG64 if is_right else None
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def spare_normal(generator: np.random.RandomState) -> NDArray[np.uint32]:
+    """Return the flag and the number that `RandomState` puts by, as it makes them in pairs."""
+    offset = spare_offset()
+    assert offset is not None
+    return _words_at(id(generator) + offset, _SPARE_WORDS, generator)
+
+
+@functools.cache
+def spare_offset() -> int | None:
+    trial = np.random.RandomState(1)
+    trial.standard_normal()
+    memory = ctypes.string_at(id(trial), np.random.RandomState.__basicsize__)
+    offset = memory.find(struct.pack("d", trial.get_state(legacy=False)["gauss"])) - 8
+    return offset if offset > 0 and struct.unpack_from("i", memory, offset) == (1,) else None
+
+
+@functools.cache
+def numpy_fuses() -> bool:
+    """Whether NumPy was compiled to round `a + b * c` once, which a kernel does not."""
+    scaled, plain = (np.random.RandomState(1) for _ in range(2))
+    standard = plain.standard_normal(32).tolist()
+    return bool(scaled.normal(0.1, math.pi, 32).tolist() != [0.1 + math.pi * z for z in standard])
