@@ -9,9 +9,9 @@ from typing import Any
 from liftgpu.clock import perf_counter
 from liftgpu.regions.device_machine import DeviceMachine
 from liftgpu.regions.inner_loops import is_scalar
-from liftgpu.regions.native import appends
 from liftgpu.regions.native.launches import TapedLaunch
 from liftgpu.regions.native.machine import Machine
+from liftgpu.regions.native.pace import Pace
 from liftgpu.regions.native.program import NativeProgram
 from liftgpu.regions.native.recorder import MOST_CHANGING, Recorder, Snapshot, State, Step
 from liftgpu.regions.native.tape import Code, Instruction, Tape, Words, number_in, word_of
@@ -20,13 +20,6 @@ from liftgpu.regions.runs import work_of
 from liftgpu.runtime.memory.sharing import owner_of
 from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.specialise.host.libraries import leaves
-
-_LEAST_STEPS, _GROWTH = 64, 1 / 8  # of a run, which is lost if its last step stops midway
-_RUN_SECONDS, _SPEED_UP = 0.04, 8  # between two safepoints, and how fast runs may grow towards that
-# By whether the device is a GPU: the work of a first run, and what a launch counts for.
-_FIRST_WORK = {False: 1 << 27, True: 1 << 36}
-_WORK_PER_LAUNCH = {False: 1 << 8, True: 1 << 23}
-_MOST_CALLED_BYTES, _BYTES_PER_CALL = 1 << 24, 1 << 14  # the same for any run's calls to NumPy
 
 
 class Player:
@@ -45,9 +38,7 @@ class Player:
         self._recorder = Recorder(program.driver, self._numbers, [onward], target, machine.calls)
         self._states: dict[Hashable, State] = {}
         self._tape: Tape | None = None
-        self._steps = 0
-        self._most_work: float = _FIRST_WORK[target.device.is_gpu]  # in a run
-        self._suspects = 0  # if not 0, a kernel faults within so many of the next steps
+        self._pace = Pace(target)
         self._machine = Machine(target.queue, self._recorder.calls.address)
 
     @property
@@ -76,8 +67,9 @@ class Player:
 
         Return how many, whether the next is not on the tape, and what they leave.
         """
-        count, state, undo_log = min(most, self._longest_run), self._states[now.key], UndoLog()
-        jobs, is_risky = [x.job for x in self._launches], self._recorder.may_stop_midway
+        is_risky, state, undo_log = self._recorder.may_stop_midway, self._states[now.key], UndoLog()
+        count = min(most, self._pace.longest_run(self._recorder.longest, is_risky))
+        jobs = [launch.job for launch in self._launches]
         try:
             if not self._target.prepare(jobs, undo_log if is_risky else None):
                 return 0, True, now
@@ -86,7 +78,7 @@ class Player:
             if not self._machine.finish():
                 self._undo(undo_log)
                 suspects = min(done + 1, count)
-                self._suspects = suspects if suspects > 1 else 0
+                self._pace.suspect(suspects)
                 return 0, suspects == 1, now
             if self._machine.is_midway:
                 self._undo(undo_log)
@@ -98,29 +90,9 @@ class Player:
             undo_log.commit()
         self._appended += self._recorder.appends.read()
         self._count(done, perf_counter() - start)
-        self._suspects = max(self._suspects - done, 0) if done == count else 0
+        if done < count:  # so the Python executor gets the next step
+            self._pace.suspect(0)
         return done, done < count, self._snapshot()
-
-    @property
-    def _longest_run(self) -> int:
-        """The host does not wait for each kernel, so the step that faults is found by bisection.
-
-        Any step may be the longest, so the pace goes by work and not by steps.
-        """
-        step = self._recorder.longest
-        limits = [int(self._most_work // self._effort(step.work, step.launches + 1))]
-        if step.appends:
-            limits.append(appends.CAPACITY // step.appends)
-        if step.calls:
-            limits.append(_MOST_CALLED_BYTES // (step.called_bytes + step.calls * _BYTES_PER_CALL))
-        if self._recorder.may_stop_midway:
-            limits.append(max(round(self._steps * _GROWTH), _LEAST_STEPS))
-        if self._suspects:
-            limits.append(self._suspects // 2)
-        return max(min(limits), 1)
-
-    def _effort(self, work: int, launches: int) -> int:
-        return work + launches * _WORK_PER_LAUNCH[self._target.device.is_gpu]
 
     def _undo(self, undo_log: UndoLog) -> None:
         undo_log.rollback()
@@ -147,14 +119,13 @@ class Player:
         return self.program.run(self._machine.words, self._recorder.words, count)
 
     def _count(self, steps: int, seconds: float) -> None:
-        self._steps += steps
+        """Tell the launcher, the pace and the report what a run has launched."""
         runs = [(int(x.runs.array[0]), x, tally) for x, tally in self._recorder.launches.values()]
         work = sum(times * work_of(launch.job) for times, launch, _ in runs)
+        launches = sum(times for times, _, _ in runs)
         self._launcher.work += work
-        self._launcher.count += (launches := sum(times for times, _, _ in runs))
-        if steps:
-            paced = self._effort(work, launches + steps) * _RUN_SECONDS / max(seconds, 1e-9)
-            self._most_work = min(paced, self._most_work * _SPEED_UP)
+        self._launcher.count += launches
+        self._pace.ran(steps, work, launches, seconds)
         for times, launch, tally in runs:
             tally.launches += int(launch.runs.array.sum())
             tally.seconds += seconds * times * work_of(launch.job) / max(work, 1)

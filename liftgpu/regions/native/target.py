@@ -23,6 +23,9 @@ from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.support.stopwatch import Setup
 
 _CELLS = 1 << 16  # for the outputs of all launches
+# By whether the device is a GPU: the work of a first run, and the work for which a launch counts.
+_FIRST_WORK = {False: 1 << 27, True: 1 << 36}
+_WORK_PER_LAUNCH = {False: 1 << 8, True: 1 << 23}
 
 
 class Place(NamedTuple):
@@ -48,6 +51,15 @@ class Target:
             self.queue = stack.enter_context(contextlib.closing(self.device.native_queue()))
             self.status = stack.enter_context(contextlib.closing(Status(self.device, _CELLS, True)))
             self.close = stack.pop_all().close
+
+    @property
+    def first_work(self) -> int:
+        """The work that is short enough for a run before any has been timed."""
+        return _FIRST_WORK[self.device.is_gpu]
+
+    def effort(self, work: int, launches: int) -> int:
+        """Return the work that takes as long as this work does in so many launches."""
+        return work + launches * _WORK_PER_LAUNCH[self.device.is_gpu]
 
     def settled(self, job: Job) -> Job:
         try:
