@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from liftgpu.runtime.cost import pricing, profile
+from liftgpu.runtime.cost import pricing
 from liftgpu.runtime.cost.experience import Case
 from liftgpu.runtime.cost.pricing import Estimate
 from liftgpu.runtime.cost.profile import Profile
 from liftgpu.runtime.cost.workload import Workload
-from liftgpu.runtime.multi.split import LocalGroup
-from liftgpu.runtime.placement import lists
 from liftgpu.runtime.placement.decision import IN_ORDER, Decision, Way
 
 # How much quicker than believed a way is hoped to be, by how often it has been measured.
@@ -32,8 +30,8 @@ class History:
         self._trials = 0
         self._last_retrial = 0.0  # after so many of its seconds
         self._trust = _FIRST_RETRIAL
-        self._first = workload
-        self._candidates: dict[object, dict[str, Way]] = {}
+        self.first = workload  # before any call has corrected it
+        self.candidates: dict[object, dict[str, Way]] = {}  # of each list of devices
         self._priced: dict[str, tuple[Workload, Profile, Estimate]] = {}
 
     def believed(self, name: str, way: Way, others: Iterable[Case]) -> Estimate:
@@ -42,13 +40,6 @@ class History:
             modelled = pricing.estimate(self.case.workload, way.rates, way.device, name == IN_ORDER)
             self._priced[name] = self.case.workload, way.rates, modelled
         return self.case.believed(name, modelled, others)
-
-    def candidates(self, whole: LocalGroup) -> dict[str, Way]:
-        """Return a list's. They change with its profiles, and not with what calls measure."""
-        key = whole.name, *map(profile.of, whole.members.values())
-        if key not in self._candidates:
-            self._candidates[key] = lists.candidates(whole, self._first)
-        return self._candidates[key]
 
     def optimism(self, way: str) -> float:
         record = self.case.records[way]

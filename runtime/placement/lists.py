@@ -7,17 +7,59 @@ candidates are each member alone, and those groups of the quickest members that 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from liftgpu.errors import listed
 from liftgpu.runtime.cost import pricing, profile
+from liftgpu.runtime.cost.experience import Case
+from liftgpu.runtime.cost.pricing import Estimate
 from liftgpu.runtime.cost.workload import Workload
 from liftgpu.runtime.devices.device import Accelerator, Device
 from liftgpu.runtime.launch.chunks import room_for_arrays
 from liftgpu.runtime.multi.split import LocalGroup
-from liftgpu.runtime.placement.decision import Way
+from liftgpu.runtime.placement.decision import Decision, Way
+from liftgpu.runtime.placement.history import History
 
 LEAST_GAIN = 1.1  # that a further member has to promise, since the model is no closer than that
+
+
+def decide(
+    whole: LocalGroup,
+    history: History,
+    others: Sequence[Case],
+    ways: Mapping[str, Way],
+    estimates: Mapping[str, Estimate],
+) -> Decision:
+    """Choose members of a list. As they were asked for, what readies them is not counted.
+
+    The `others` are the plan's cases. The `ways` and their `estimates` are only for the report.
+    """
+    case, found = history.case, _remembered_candidates(whole, history)
+    believed = {name: history.believed(name, way, others) for name, way in found.items()}
+    preferred, *_ = found
+    rivals = list(found) if _may_be_timed(case.workload) else [preferred]
+    totals = {name: believed[name].total for name in rivals}
+
+    def hoped(name: str) -> float:
+        """A single device gets the benefit of the doubt, and a group gets none."""
+        is_group = isinstance(found[name].device, LocalGroup)
+        return totals[name] if is_group else totals[name] / history.optimism(name)
+
+    is_begun = any(case.records[name].times for name in rivals)
+    best = min(rivals, key=hoped) if is_begun else preferred
+    has_rivals, is_sure = len(rivals) > 1, case.records[best].is_sure
+    decision = Decision(case, best, {**ways, **found}, {**estimates, **believed})
+    decision.reason = _explain(whole, decision, totals, is_measured=has_rivals and is_sure)
+    decision.grant(history.term(on_trial=has_rivals and not is_sure))
+    return decision
+
+
+def _remembered_candidates(whole: LocalGroup, history: History) -> dict[str, Way]:
+    """They change with the members' profiles, and not with what calls measure."""
+    key = whole.name, *map(profile.of, whole.members.values())
+    if key not in history.candidates:
+        history.candidates[key] = candidates(whole, history.first)
+    return history.candidates[key]
 
 
 def candidates(whole: LocalGroup, workload: Workload) -> dict[str, Way]:
@@ -39,7 +81,7 @@ def candidates(whole: LocalGroup, workload: Workload) -> dict[str, Way]:
     return ways
 
 
-def may_be_timed(workload: Workload) -> bool:
+def _may_be_timed(workload: Workload) -> bool:
     """Whether a clock may choose. It must not where that could change the bits of a sum.
 
     A region may have one in any of its kernels.
@@ -47,11 +89,14 @@ def may_be_timed(workload: Workload) -> bool:
     return not (workload.plan.reorders_floats or workload.repetition)
 
 
-def explain(whole: LocalGroup, way: str, totals: Mapping[str, float], is_measured: bool) -> str:
-    left = [f"`{name}`" for name in whole.members if name not in way.split("+")]
+def _explain(
+    whole: LocalGroup, decision: Decision, totals: Mapping[str, float], is_measured: bool
+) -> str:
+    used = decision.device.members if isinstance(decision.device, LocalGroup) else [decision.way]
+    left = [f"`{name}`" for name in whole.members if name not in used]
     if not left:
         return ""
-    if way != min(totals, key=totals.__getitem__):
+    if decision.way != min(totals, key=totals.__getitem__):
         return f"The overhead model is trying it without {listed(left)}."
     basis = "the overhead model and its calls so far" if is_measured else "the overhead model"
     return f"By {basis}, it is no slower without {listed(left)}."

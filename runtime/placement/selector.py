@@ -124,7 +124,7 @@ class DeviceSelector:
             ways = _ways(history.case.workload, wanted, without)
             estimates = {name: history.believed(name, way, others) for name, way in ways.items()}
             if wanted != AUTO and isinstance(whole := ways[wanted].device, LocalGroup):
-                return self._among(whole, history, ways, estimates)
+                return lists.decide(whole, history, others, ways, estimates)
             if wanted != AUTO:
                 decision = Decision(history.case, wanted, ways, estimates)
                 decision.grant(history.term(on_trial=False))
@@ -135,29 +135,6 @@ class DeviceSelector:
             if not self._prepare(decision):
                 self._spend(self._lost[decision.name])
                 return decision
-
-    def _among(
-        self,
-        whole: LocalGroup,
-        history: History,
-        ways: dict[str, Way],
-        estimates: dict[str, Estimate],
-    ) -> Decision:
-        """Choose members of a list. As they were asked for, what readies them is not counted."""
-        case, others = history.case, self._cases[history.case.workload.plan]
-        found = history.candidates(whole)
-        ways |= found
-        estimates |= {name: history.believed(name, way, others) for name, way in found.items()}
-        names = list(found) if lists.may_be_timed(case.workload) else list(found)[:1]
-        totals = {name: estimates[name].total for name in names}
-        # A group gets no benefit of the doubt, and a single device none before it has a rival.
-        is_begun = any(case.records[name].times for name in names)
-        hopes = {name: 1.0 if "+" in name else history.optimism(name) for name in names}
-        best = min(names, key=lambda name: totals[name] / hopes[name]) if is_begun else names[0]
-        decision, is_sure = Decision(case, best, ways, estimates), case.records[best].is_sure
-        decision.reason = lists.explain(whole, best, totals, is_sure and len(names) > 1)
-        decision.grant(history.term(on_trial=len(names) > 1 and not is_sure))
-        return decision
 
     def _spend(self, seconds: float) -> None:
         """Time that was lost pays for one device, though several would have saved it."""
