@@ -24,8 +24,9 @@ from liftgpu.ir.items import Items
 
 RANGE_ITERATOR: Any = type(iter(range(0)))
 
-_SAMPLES: list[Any] = [[], (), b"", bytearray(), array.array("b"), np.empty(0)]
-SEQUENCES = frozenset({range, np.memmap, np.recarray, *map(type, _SAMPLES)})
+# CPython has an iterator of its own for ASCII.
+_SAMPLES: list[Any] = [[], (), "a", "\xe9", b"", bytearray(), array.array("b"), np.empty(0)]
+SEQUENCES = frozenset({range, np.memmap, np.recarray, np.str_, np.bytes_, *map(type, _SAMPLES)})
 _BARS = ("tqdm.std", "tqdm.notebook")
 _NUMPY_BEFORE_2_4 = not hasattr(np.ndindex(), "_iter")
 

@@ -39,7 +39,7 @@ _MADE = {
 }
 _READS = (*LOADS, "STORE_FAST_LOAD")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_BUILTINS = "print str repr format dict set frozenset open input chr ord hash bin hex iter next"
+_BUILTINS = "print str repr format dict set frozenset open input hash bin hex iter next"
 _LIST_METHODS = {"insert", "remove", "clear"}
 _SUPPORTED = {"builtins", "array", "cmath", "itertools", "math", "operator", "_operator", "liftgpu"}
 _UNSUPPORTED = (
@@ -57,7 +57,7 @@ NUMPY_FUNCTIONS = """
     result_type roll rot90 round select shape size sort split squeeze stack std sum swapaxes take
     tile trace transpose tril triu var vsplit vstack where zeros zeros_like
 """
-_SEQUENCES = (list, range, bytes, bytearray)
+_SEQUENCES = (list, range, str, bytes, bytearray)
 _LABEL = 64  # characters, beyond which a string is taken to be text to work on
 _DISPATCHER = "_ArrayFunctionDispatcher"  # the class of most of NumPy's functions
 _DEEPEST, _MOST_NAMED = 3, 5
@@ -156,8 +156,6 @@ def _is_foreign_object(value: Any, rest: Sequence[dis.Instruction]) -> bool:
         is_by_constant = following and following.opname == "LOAD_CONST"
         is_called = following and following.opname in _ATTRIBUTES
         return bool(is_called or len(value) > _LABEL or (is_keyed and not is_by_constant))
-    if kind is str:
-        return len(value) > _LABEL or bool(following and following.opname in _ATTRIBUTES)
     if kind is int:
         return bool(value.bit_length() > 64)
     if issubclass(kind, type | tuple) or kind is SimpleNamespace:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.packing import text
 from liftgpu.packing.bulk import drain
 from liftgpu.packing.columns import LENGTH, Slot, boxed, storer
 
@@ -29,7 +30,7 @@ class Number(NamedTuple):
 
 
 class Constant(NamedTuple):
-    value: str | None
+    value: str | bytes | None
     constant: bool = True
 
 
@@ -53,6 +54,13 @@ class Items(NamedTuple):
     kind: type
 
 
+class String(NamedTuple):
+    """Its stream has the length, and its one part the code points, as numbers of this `width`."""
+
+    kind: type
+    width: int
+
+
 class Array(NamedTuple):
     """Its stream has the lengths, and its one part the elements, both in the order of memory."""
 
@@ -66,7 +74,7 @@ class View(NamedTuple):
     axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
 
 
-Form = Number | Constant | GivenObject | Record | Items | Array | View
+Form = Number | Constant | GivenObject | Record | Items | String | Array | View
 
 
 class Stream(NamedTuple):
@@ -139,6 +147,8 @@ class _Reader:
                 return [self.referent(source, k) for k in self.numbers(path).tolist()]
             case Items():
                 return self._runs(form, path)
+            case String(kind):
+                return text.unpack(self.numbers((*path, 0, 0)), self.numbers(path), kind)
             case Array():
                 return self._arrays(form, path)
             case View():

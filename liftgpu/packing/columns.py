@@ -20,13 +20,13 @@ from numpy.typing import NDArray
 
 from liftgpu.errors import Declined
 from liftgpu.ir.types import NUMBERS, UNBOUND, Type
-from liftgpu.packing import bulk, classes, numbers
+from liftgpu.packing import bulk, classes, numbers, text
 from liftgpu.packing.bulk import drain
 
 _EXACT_IN_DOUBLE = 1 << 53
 _SCATTERED = 8  # items that a slice assigns in the time that one takes alone
 MISFIT = 255
-ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), str})
+ATOMS = frozenset({*NUMBERS, type(None), type(UNBOUND), *text.KINDS})
 MAPPINGS = frozenset[type]({dict, defaultdict, Counter})
 SETS = frozenset[type]({set, frozenset})
 
@@ -159,12 +159,6 @@ class Column:
         if make not in self._findings:
             self._findings[make] = make(self)
         return self._findings[make]
-
-    def equal_to(self, text: str) -> Any:
-        if text not in self._findings:
-            found = [type(x) is str and x == text for x in self.objects]
-            self._findings[text] = np.array(found, bool).reshape(self.shape)
-        return self._findings[text]
 
     @cached_property
     def starts(self) -> NDArray[np.int64]:

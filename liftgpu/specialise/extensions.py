@@ -12,6 +12,9 @@ import sys
 EXTENSIONS = {
     "library.dicts": "builtins",
     "library.special_methods": "builtins",
+    "library.text.arrays": "numpy",
+    "library.text.references": "builtins",
+    "library.text.splitting": "builtins",
     "library.ndarrays.array_reductions": "numpy",
     "library.ndarrays.contractions": "numpy",
     "library.ndarrays.differences": "numpy",

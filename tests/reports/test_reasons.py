@@ -44,19 +44,19 @@ def reason(*lines, helpers="", arguments=arguments):
 
 
 def test_every_obstacle_is_named_once():
-    lines = ['print(f"{i:3} {a[i]!r}")', "seen = {i, 2}", "word = s.upper()", "print(word)"]
+    lines = ['print(f"{i:3} {a[i]!r}")', "seen = {i, 2}", "word = s.expandtabs()", "print(word)"]
     f = loop(*lines, "b[i] = np.interp(1.0, a, a) + len(seen) + len(word)")
     warning = declined(f, arguments, "It uses these")
     assert warning.endswith(
         "\n  It uses these, which are not supported: a formatted string (line 4); a call to `print`"
-        " (line 4); a set (line 5); the attribute `upper` of a string (line 6); and a call to"
+        " (line 4); a set (line 5); the attribute `expandtabs` of a string (line 6); and a call to"
         " `interp` (line 8)."
     )
 
 
 def test_a_long_list_is_cut():
     text = reason(
-        *(f"{name}(i)" for name in ("str", "repr", "hash", "hex", "bin", "oct", "id", "chr"))
+        *(f"{name}(i)" for name in ("str", "repr", "hash", "hex", "bin", "oct", "id", "ascii"))
     )
     assert text.endswith("a call to `oct` (line 9); and 2 more.")
 

@@ -160,7 +160,7 @@ def test_an_iterator_goes_on_after_a_fault(head):
     [
         "kept = X[i] * 2",
         "if i % 7 == 3: kept = [i, xs[i]]",
-        "kept = 'odd' if i % 2 else i",
+        "kept = [i] if i % 2 else i",
         "if i == 20: break\nkept = X[i, 1:]",
     ],
 )

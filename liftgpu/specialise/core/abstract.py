@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import CodeType
 from typing import Any, ClassVar, NamedTuple, TypeGuard
@@ -72,6 +72,7 @@ class Static(AbstractType):
     """None, `...`, a string, a class, a library's function, an int beyond 64 bits, or `UNBOUND`."""
 
     value: Hashable
+    source: int = field(default=0, compare=False)  # the input, if it is a given string
 
     is_storable = True
 
@@ -84,7 +85,7 @@ class Static(AbstractType):
     def describe(self) -> str:
         if isinstance(self.value, int):
             return "an int beyond 64 bits"
-        if isinstance(self.value, str):
+        if isinstance(self.value, str | bytes):
             return "a string"
         return f"`{getattr(self.value, '__name__', None) or repr(self.value)[:40]}`"
 
@@ -220,6 +221,8 @@ class Given(AbstractType):
 
     source: int
     kind: type
+
+    is_storable = True
 
     def python_class(self) -> type:
         return self.kind
@@ -487,7 +490,7 @@ def literal(value: Any) -> AbstractValue:
         return number(kind, constant(value, NUMBERS[kind]))
     if kind is slice:
         return compound(Slice, [literal(x) for x in (value.start, value.stop, value.step)])
-    if value in (None, UNBOUND, ..., all, any, tuple) or kind in (str, int, CodeType):
+    if value in (None, UNBOUND, ..., all, any, tuple) or kind in (str, bytes, int, CodeType):
         return AbstractValue(Static(value))
     return AbstractValue(Foreign(f"a constant of type `{kind.__name__}`"))
 

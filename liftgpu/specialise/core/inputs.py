@@ -72,6 +72,7 @@ class Inputs:
         self._frame: Frame | None = frame
         # The classes that are stored in slots, by the steps that lead to them.
         self._stored: dict[Hashable, tuple[type, ...]] = {}
+        self._relaxed: dict[Hashable, ClassGuard] = {}  # likewise, as `relax` gives them
         self._start()
 
     def _start(self) -> None:
@@ -125,11 +126,12 @@ class Inputs:
         step = Source(read, parent, key)
         if step not in self._inputs:
             before, source = len(self.arguments.scalars), len(self.guards)
-            self.guards.append(guard := self.arguments.take(step))
+            path = self._paths[parent], read, key
+            self.guards.append(guard := self.arguments.take(step, self._relaxed.get(path)))
             if name.startswith("."):
                 name = self._called(source) or name
             self.names.append(name)
-            self._paths.append((self._paths[parent], read, key))
+            self._paths.append(path)
             self._scalars.append(len(self.arguments.scalars) - before)
             owner = self.names[parent] if boxed else None
             self._inputs[step] = Input(
@@ -156,6 +158,12 @@ class Inputs:
     def store(self, source: int, slot: Slot, kinds: tuple[type, ...]) -> NoReturn:
         """The slot has to be packed in another way, so all starts again."""
         self._stored[self._paths[source], slot] = kinds
+        self._start()
+        raise Restart(forget_shapes=True)
+
+    def relax(self, source: int) -> NoReturn:
+        """Start again with only the class of this input assumed, and no longer its value."""
+        self._relaxed[self._paths[source]] = ClassGuard(type(self.arguments.values[source]))
         self._start()
         raise Restart(forget_shapes=True)
 
@@ -237,7 +245,8 @@ def _number(guard: NumberGuard, taken: Taken) -> AbstractValue:
 
 @value_of.register
 def _constant(guard: ConstantGuard, taken: Taken) -> AbstractValue:
-    return AbstractValue(abstract.Static(guard.value))
+    source = taken.source if type(guard.value) is str else 0
+    return AbstractValue(abstract.Static(guard.value, source))
 
 
 @value_of.register

@@ -31,6 +31,7 @@ from liftgpu.specialise.library import lists, packed, sequences
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
+from liftgpu.specialise.library.text import strings
 
 
 def _read_blank(_: Any, key: tuple[Any, ...]) -> Any:
@@ -127,14 +128,15 @@ class _Sender:
 
     def _one(self, path: Path, value: AbstractValue) -> list[AbstractValue]:
         ctx = self._ctx
+        if isinstance(value.shape, abstract.Static | strings.Character | strings.Text):
+            self._by_value(path, value)
+            return []
         if found := reference(ctx, value):
             self._push(self._choose(path, append_buffers.GivenObject(found[0])), found[1])
             return []
         match value.shape:
             case abstract.Number(kind):
                 self._push(self._choose(path, append_buffers.Number(kind)), value.leaves[0])
-            case abstract.Static(str() | None as constant):
-                self._choose(path, append_buffers.Constant(constant))
             case abstract.Tuple(items, kind, names=names):
                 self._give_up(ctx.instances.get(value), names is not None)
                 path = self._choose(path, append_buffers.Record(kind, len(items), names))
@@ -163,6 +165,21 @@ class _Sender:
             case _:
                 raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
         return []
+
+    def _by_value(self, path: Path, value: AbstractValue) -> None:
+        """Send None or a string. Making those in bulk is quicker than looking each one up."""
+        ctx, kind = self._ctx, value.shape.python_class()
+        match value.shape:
+            case abstract.Static(str() | bytes() | None as constant):
+                self._choose(path, append_buffers.Constant(constant))
+            case strings.Character() | strings.Text() if kind:
+                length, code = strings.reader(ctx, value)
+                width = strings.code_type(ctx, value).bits
+                path = self._choose(path, append_buffers.String(kind, width))
+                self._push(path, length)
+                each(ctx, [length], lambda k: self._push((*path, 0, 0), code(k)))
+            case _:
+                raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
 
     def _run(
         self, path: Path, kind: type, items: Indexable, pool: abstract.List | None = None

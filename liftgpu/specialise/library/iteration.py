@@ -264,7 +264,10 @@ def _enumerate(
 def _zip(
     ctx: Specialiser, /, *iterables: AbstractValue, strict: AbstractValue = _NO
 ) -> AbstractValue:
-    iterables = tuple(protocol.iterator.attempt(ctx, x) or x for x in iterables)
+    iterables = tuple(
+        x if isinstance(x.shape, abstract.Window) else protocol.iterator.attempt(ctx, x) or x
+        for x in iterables
+    )
     for x in iterables:
         if not sequences.has_positions(x.shape):
             raise Unsupported(f"`zip` of {abstract.describe(x.shape)}")

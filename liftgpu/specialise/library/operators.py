@@ -11,6 +11,7 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, TRUE, Const, Value
 from liftgpu.packing import classes
+from liftgpu.packing.columns import ATOMS
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
@@ -103,8 +104,6 @@ def _is_numpy(shape: abstract.AbstractType) -> bool:
 def _equal(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value | None:
     """Compare values that are not numbers, arrays or sequences."""
     for x, y in ((a, b), (b, a)):
-        if isinstance(x.shape, Packed) and x.shape.kind is str and isinstance(y.shape, Static):
-            return packed.equals(ctx, x, y.shape.value) if type(y.shape.value) is str else FALSE
         if abstract.is_number(x.shape) and y == NONE:
             return FALSE
     kinds = [abstract.class_of(x.shape) for x in (a, b)]
@@ -157,7 +156,7 @@ def _matches(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
             ctx.builder.apply("or", *(ctx.truth(ctx.operate("eq", x, x)) for x in (a, b)))
         )
     equal = ctx.truth(ctx.operate("eq", a, b))
-    if isinstance(a.shape, Packed) and isinstance(b.shape, Packed):
+    if all(isinstance(x.shape, Packed) and x.shape.kind not in ATOMS for x in (a, b)):
         return ctx.builder.apply("or", identical(ctx, a, b), equal)
     return equal
 
@@ -168,7 +167,9 @@ def identical(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
     if isinstance(a.shape, Packed) and isinstance(b.shape, Packed):
         return ctx.builder.apply("eq", packed.identity(ctx, a), packed.identity(ctx, b))
     unique = [
-        x for x in (a.shape, b.shape) if isinstance(x, Static) and type(x.value) not in (str, int)
+        x
+        for x in (a.shape, b.shape)
+        if isinstance(x, Static) and type(x.value) not in (str, bytes, int)
     ]
     if len(unique) == 2 or NONE in (a, b):
         return TRUE if a.shape == b.shape else FALSE

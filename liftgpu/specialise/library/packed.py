@@ -72,10 +72,6 @@ def _read_tuple_length(column: Column, kind: type[tuple[Any, ...]]) -> str:
     return "" if length is None or (kind is tuple and length > _SHORT_TUPLE) else str(length)
 
 
-def _read_equals(column: Column, text: str) -> Any:
-    return column.equal_to(text)
-
-
 class Table(NamedTuple):
     """A column, with every class that it has or is given."""
 
@@ -200,14 +196,6 @@ def length(ctx: Specialiser, value: AbstractValue) -> Value:
 
 def identity(ctx: Specialiser, value: AbstractValue) -> Value:
     return _of_each(ctx, value, _whole(ctx, _holder(value), "ids"))
-
-
-def equals(ctx: Specialiser, value: AbstractValue, text: str) -> Value:
-    holder = _holder(value)
-    name = f"{ctx.inputs.names[holder.source]}_is_{text}"
-    return _of_each(
-        ctx, value, ctx.inputs.take(_read_equals, holder.source, text, name, True).object
-    )
 
 
 def place(ctx: Specialiser, source: int, indices: Sequence[Value]) -> Value:

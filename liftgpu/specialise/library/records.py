@@ -43,9 +43,9 @@ def place(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
     whole = ctx.inputs.get(
         _read_field, shape.source, name, f"{ctx.inputs.names[shape.source]}.{name}"
     )
-    if not isinstance(whole.shape, View | Records):
+    if not isinstance(whole.shape, View | abstract.Compound):
         return whole
-    nested = isinstance(whole.shape, Records)
+    nested = isinstance(whole.shape, abstract.Compound)  # an array of something other than numbers
     outer, inner = (
         Layout.of(abstract.parts(value)[0]),
         Layout.of(abstract.parts(whole)[0] if nested else whole),
@@ -56,13 +56,19 @@ def place(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
     ).view()
     if isinstance(whole.shape, Records):
         return abstract.compound(Records, [view], whole.shape.source, shape.has_attributes)
+    if isinstance(whole.shape, abstract.Compound):
+        return abstract.with_parts(whole.shape, [view])
     return view
 
 
 def field(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
     found = place(ctx, value, name)
-    is_number = isinstance(found.shape, View) and not found.shape.axes
-    return Layout.of(found).load(ctx) if is_number else found
+    if isinstance(found.shape, View):
+        return found if found.shape.axes else Layout.of(found).load(ctx)
+    is_element = isinstance(found.shape, abstract.Compound) and not isinstance(found.shape, Records)
+    if is_element and not arrays.extents(abstract.parts(found)[0]):
+        return ctx.operate("getitem", found, abstract.pack([]))
+    return found
 
 
 @protocol.positions.register(Records)

@@ -21,6 +21,7 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Const, Value, integer
 from liftgpu.ir.kernel import is_trap
 from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.packing import text
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
     AbstractValue,
@@ -293,7 +294,7 @@ def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -
     one_shot = isinstance(value.shape, abstract.Stream | abstract.Records)
     if (
         one_shot
-        or abstract.class_of(value.shape) is bytes
+        or value.shape.python_class() in text.KINDS
         or not sequences.has_positions(value.shape)
     ):
         raise Unsupported(f"{describe(value.shape)} as an array")

@@ -1,0 +1,83 @@
+"""Strings as vectors of code points, and the way back. The bytes of `bytes` count as code points.
+
+ASCII takes a byte for each character, and any other text four. A lone surrogate is a code point
+like any other.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.analysis.dependence.mappings import Address
+
+# For each class of string that a kernel can read, the built-in one whose methods it has.
+KINDS: dict[type, type] = {str: str, np.str_: str, bytes: bytes, np.bytes_: bytes}
+
+_WIDE = f"utf-32-{sys.byteorder[0]}e", "surrogatepass"
+_LONG = 1 << 12  # characters, from which on a copy for each entry to a loop would be felt
+
+_utf8_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(
+    ("PyUnicode_AsUTF8", ctypes.pythonapi)
+)
+
+
+class PackedText(NamedTuple):
+    """Strings that lie end to end. The one at `k` has `codes[offsets[k] : offsets[k + 1]]`."""
+
+    codes: NDArray[Any]
+    offsets: NDArray[np.int64]
+
+
+def code_points(string: str | bytes) -> NDArray[Any]:
+    """Return a read-only vector of one string. It takes constant time if asked for again."""
+    if isinstance(string, bytes) or len(string) < _LONG:
+        return _encoded(string)
+    if not string.isascii():
+        return _encoded_lately(string)
+    # CPython keeps ASCII as its own UTF-8, so this is the address of the string's characters.
+    data = _utf8_address(string), True
+    interface = {"data": data, "shape": (len(string),), "typestr": "|u1", "version": 3}
+    return np.asarray(Address(interface, string))
+
+
+def _encoded(string: str | bytes) -> NDArray[Any]:
+    if isinstance(string, bytes):
+        return np.frombuffer(string, np.uint8)
+    if string.isascii():
+        return np.frombuffer(string.encode("ascii"), np.uint8)
+    return np.frombuffer(string.encode(*_WIDE), np.uint32)
+
+
+_encoded_lately = functools.lru_cache(maxsize=2)(_encoded)
+
+
+def pack(strings: Sequence[Any], kind: type = str) -> PackedText:
+    """Pack strings that are all instances of `kind`, which is `str` or `bytes`."""
+    offsets = np.zeros(len(strings) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=offsets[1:])
+    return PackedText(_encoded(kind().join(strings)), offsets)
+
+
+def unpack(codes: NDArray[Any], lengths: NDArray[Any], kind: type = str) -> list[Any]:
+    """Make strings of a class in `KINDS`, from code points that lie end to end."""
+    whole = decoded(codes, KINDS[kind])
+    ends = np.cumsum(lengths).tolist()
+    strings = map(whole.__getitem__, map(slice, itertools.chain([0], ends), ends))
+    return list(strings if kind is KINDS[kind] else map(kind, strings))
+
+
+def decoded(codes: NDArray[Any], kind: type = str) -> Any:
+    """Return the `str` or the `bytes` that has these code points."""
+    if kind is bytes:
+        return codes.astype(np.uint8, copy=False).tobytes()
+    if codes.dtype == np.uint8:
+        return codes.tobytes().decode("latin-1")
+    return codes.astype(np.uint32, copy=False).tobytes().decode(*_WIDE)
