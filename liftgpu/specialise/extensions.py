@@ -11,6 +11,9 @@ import sys
 # Each module, within `liftgpu.specialise`, with the library that it serves.
 EXTENSIONS = {
     "library.dicts": "builtins",
+    "library.queues.deques": "builtins",
+    "library.queues.lists": "builtins",
+    "library.queues.rows": "builtins",
     "library.special_methods": "builtins",
     "library.text.arrays": "numpy",
     "library.text.references": "builtins",

@@ -24,8 +24,8 @@ from liftgpu.specialise.core.abstract import (
 )
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.protocol import Indexable
-from liftgpu.specialise.core.scalars import Num, Raises, Scalars
-from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.core.scalars import Num, Scalars
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import packed, sequences, short_lists
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import views
@@ -49,12 +49,19 @@ def make(
     if length is None or ("grows", alloc_site.origin) in ctx.assumptions:
         ctx.paths.state["length", alloc_site], length = whole_number(length or ZERO), None
     nests = ("nests", alloc_site.origin) in ctx.assumptions
-    item = ctx.assumptions.shapes.get(("item", alloc_site.origin, nests))
+    item = ctx.assumptions.shapes.get(_item_key(ctx, alloc_site.origin, nests))
     arrays = (
         views.local(ctx, type, [length or OPEN]) for type in (abstract.slots(item) if item else ())
     )
     pool = make(ctx, None, list, (alloc_site.origin, "pool")) if nests else None
-    return List(alloc_site, item, tuple(arrays), length, kind, pool)
+    has_headers = ("has headers", alloc_site.origin) in ctx.assumptions
+    headers = make(ctx, None, list, (alloc_site.origin, "headers")) if has_headers else None
+    return List(alloc_site, item, tuple(arrays), length, kind, pool, headers)
+
+
+def _item_key(ctx: Specialiser, origin: Hashable, nests: bool) -> Hashable:
+    """Name what is known of a list's items. That starts afresh as rows are held in another way."""
+    return "item", origin, nests, ("has headers", (origin, "pool")) in ctx.assumptions
 
 
 def display(ctx: Specialiser, items: Sequence[AbstractValue]) -> AbstractValue:
@@ -116,7 +123,12 @@ def _as_row(ctx: Specialiser, target: List, item: AbstractValue) -> AbstractValu
     copy_into(ctx, pool, source, start)
     resize(ctx, pool, python_int(Scalars(ctx.builder), "add", start, source.extent))
     ctx.mark_escaped(("own", shape.alloc_site))
-    return abstract.pack([whole_number(start), whole_number(source.extent)])
+    place = [whole_number(start), whole_number(source.extent)]
+    if not pool.headers:
+        return abstract.pack(place)
+    number = sequences.list_length(ctx, pool.headers)
+    push(ctx, pool.headers, abstract.pack([*place, whole_number(source.extent)]))
+    return abstract.pack([whole_number(number)])
 
 
 def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> None:
@@ -133,7 +145,7 @@ def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> 
             raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
     known = [target.item] if target.item else []
     wide = abstract.join([*known, item.shape])
-    ctx.assumptions.settle(("item", target.alloc_site.origin, bool(target.pool)), wide)
+    ctx.assumptions.settle(_item_key(ctx, target.alloc_site.origin, bool(target.pool)), wide)
     for array, leaf in zip(
         target.arrays, abstract.filled(abstract.widen(item, wide), wide), strict=True
     ):
@@ -275,7 +287,7 @@ def set_item(
         return
     start, length = ZERO, None
     if isinstance(value.shape, abstract.Row):
-        value, (start, length) = abstract.parts(value)[0], value.leaves
+        value, (start, length) = abstract.parts(value)[0], sequences.span_of(ctx, value)
     target = changeable(ctx, value)
     hand_over(ctx, item.shape)
     index = ctx.objects.position(subscript, length or sequences.list_length(ctx, target))
@@ -291,10 +303,15 @@ def _buffered(type: Type) -> Callable[[Scalars, Num], Value]:
     return convert
 
 
-def pop(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
+@protocol.append.register(List, Tuple, Window)
+def _append(ctx: Specialiser, value: AbstractValue, item: AbstractValue) -> AbstractValue:
     target = changeable(ctx, value, resized=True)
-    if not target.item:
-        raise Raises
-    ctx.builder.check(ctx.builder.apply("lt", ZERO, length := sequences.list_length(ctx, target)))
-    resize(ctx, target, last := ctx.builder.apply("sub", length, ONE))
-    return sequences.list_item(ctx, target, last)
+    hand_over(ctx, item.shape)
+    push(ctx, target, item)
+    return NONE
+
+
+@protocol.truncate.register(List, Tuple, Window, abstract.ShortList)
+def _truncate(ctx: Specialiser, value: AbstractValue, length: Value) -> AbstractValue:
+    resize(ctx, changeable(ctx, value, resized=True), length)
+    return NONE

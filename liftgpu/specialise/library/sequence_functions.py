@@ -238,15 +238,20 @@ def _set_item(
 
 @lowering(list.append)
 def append(ctx: Specialiser, target: AbstractValue, item: AbstractValue, /) -> AbstractValue:
-    if isinstance(target.shape, Packed) and target.shape.kind is list:
-        if not ctx.append_to(target, item):
-            emission.send(ctx, target, LENGTH, None, item)
-    elif isinstance(target.shape, abstract.ShortList):
-        short_lists.append(ctx, target.shape, item)
-    else:
-        own = lists.changeable(ctx, target, resized=True)
-        lists.hand_over(ctx, item.shape)
-        lists.push(ctx, own, item)
+    return protocol.append.require("a change to", ctx, target, item)
+
+
+@protocol.append.register(Packed, when=lambda shape: shape.kind is list)
+def _append_to_given(ctx: Specialiser, target: AbstractValue, item: AbstractValue) -> AbstractValue:
+    if not ctx.append_to(target, item):
+        emission.send(ctx, target, LENGTH, None, item)
+    return NONE
+
+
+@protocol.append.register(abstract.ShortList)
+def _append_to_short(ctx: Specialiser, target: AbstractValue, item: AbstractValue) -> AbstractValue:
+    assert isinstance(target.shape, abstract.ShortList)
+    short_lists.append(ctx, target.shape, item)
     return NONE
 
 
@@ -276,11 +281,6 @@ def _sort(
 @lowering(list.reverse)
 def _reverse(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
     return ctx.apply(recipes.reverse, items)
-
-
-@lowering(list.pop)
-def _pop(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
-    return lists.pop(ctx, items)
 
 
 @lowering(list.copy)

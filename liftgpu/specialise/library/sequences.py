@@ -116,8 +116,15 @@ def _window(ctx: Specialiser, value: AbstractValue) -> Indexable:
 
 @positions.register(abstract.Row)
 def _row_of_a_pool(ctx: Specialiser, value: AbstractValue) -> Indexable:
-    pool, first, size = abstract.parts(value)
-    return _strided(ctx, run(ctx, pool), first.leaves[0], size.leaves[0], ONE)
+    return _strided(ctx, run(ctx, abstract.parts(value)[0]), *span_of(ctx, value), ONE)
+
+
+def span_of(ctx: Specialiser, row: AbstractValue) -> tuple[Value, Value]:
+    """Return where a row now starts in its pool, and its length."""
+    pool = abstract.parts(row)[0].shape
+    assert isinstance(pool, abstract.List)
+    start, length, *_ = (list_item(ctx, pool.headers, *row.leaves) if pool.headers else row).leaves
+    return start, length
 
 
 @positions.register(abstract.Across)

@@ -1,0 +1,1 @@
+"""Lists as stacks, heaps and sorted tables, and deques."""

@@ -1,0 +1,48 @@
+"""Lowerings for the methods that change a list's length, and for `heapq` and `bisect`."""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+from collections.abc import Callable
+from functools import partial
+
+from liftgpu.errors import Unsupported
+from liftgpu.specialise.core import protocol
+from liftgpu.specialise.core.abstract import AbstractValue
+from liftgpu.specialise.core.registry import declare_recipes, lowering
+from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library.queues import list_recipes as recipes
+
+declare_recipes(recipes)
+
+
+@lowering(recipes.truncate)
+def _truncate(ctx: Specialiser, items: AbstractValue, length: AbstractValue) -> AbstractValue:
+    return protocol.truncate.require("a change to", ctx, items, ctx.objects.index(length))
+
+
+def _on_any_sequence(
+    recipe: Callable[..., object],
+    ctx: Specialiser,
+    /,
+    *given: AbstractValue,
+    **named: AbstractValue,
+) -> AbstractValue:
+    return ctx.apply(recipe, *given, **named)
+
+
+def _on_a_list(
+    recipe: Callable[..., object], ctx: Specialiser, items: AbstractValue, /, *given: AbstractValue
+) -> AbstractValue:
+    if items.shape.python_class() is not list:
+        raise Unsupported(f"`{recipe.__name__}` of {items.shape.describe()}")
+    return ctx.apply(recipe, items, *given)
+
+
+for _name in ("pop", "insert", "remove", "clear"):
+    lowering(getattr(list, _name))(partial(_on_a_list, getattr(recipes, _name)))
+for _name in ("heappush", "heappop", "heapreplace", "heappushpop", "heapify"):
+    lowering(getattr(heapq, _name))(partial(_on_a_list, getattr(recipes, _name)))
+for _name in ("bisect_left", "bisect_right", "insort_left", "insort_right"):
+    lowering(getattr(bisect, _name))(partial(_on_any_sequence, getattr(recipes, _name)))

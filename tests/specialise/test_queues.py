@@ -1,0 +1,140 @@
+"""Lists as stacks, heaps and sorted tables, deques, and lists of lists that grow.
+
+Most programs interpret random commands, so that one kernel goes through many histories.
+"""
+
+import bisect
+import heapq
+import textwrap
+from collections import deque
+
+import numpy as np
+import pytest
+
+from tests.support.harness import declined, define, in_parallel
+
+NAMES = {"deque": deque, "heapq": heapq, "bisect": bisect, "np": np}
+
+
+def interpreter(making, commands, result):
+    """Each command may use the numbers `x` and `k`, and add to the list `seen`."""
+    branches = "".join(f"            if c == {n}: {x}\n" for n, x in enumerate(commands))
+    source = (
+        "def f(script):\n    results = []\n    for i in range(len(script)):\n"
+        f"        {making}\n        seen = []\n        for c, x, k in script[i]:\n"
+        f"            x, k = int(x), int(k)\n{branches}"
+        f"        results.append((seen, {result}))\n    return results"
+    )
+
+    def arguments():
+        random = np.random.default_rng(0)
+        # Each history favours other commands, so that some containers grow and some stay empty.
+        odds = random.dirichlet(np.ones(len(commands)), 40)
+        which = [random.choice(len(commands), 300, p=p) for p in odds]
+        return (np.dstack([which, *random.integers(-9, 10, (2, 40, 300))]),)
+
+    return define(source, **NAMES), arguments
+
+
+LIST = [
+    "t.append(x)",
+    "t.insert(k, x / 2)",
+    "seen.append(t.pop() if t else None)",
+    "seen.append(t.pop(k) if -len(t) <= k < len(t) else None)",
+    "x in t and t.remove(x)",
+    "k == 9 and t.clear()",
+]
+DEQUE = [
+    "t.append(x)",
+    "t.appendleft(x)",
+    "seen.append(t.popleft() if t else None)",
+    "seen.append(t.pop() if t else None)",
+    "t.rotate(k)",
+    "t.extendleft(range(k % 3)); t.extend((x, k))",
+    "seen.append(t[k] if -len(t) <= k < len(t) else t.count(x) + (k in t))",
+    "k == 9 and t.clear()",
+    "t.append(0); t[-1] = sum(t) % 9",
+]
+HEAP = [
+    "heapq.heappush(t, (x, k / 2))",
+    "seen.append(heapq.heappop(t) if t else None)",
+    "seen.append(heapq.heappushpop(t, (k, 0.0)))",
+    "seen.append(heapq.heapreplace(t, (k, -0.0)) if t else None)",
+    "t.reverse(); heapq.heapify(t)",
+]
+SORTED = [
+    "bisect.insort(t, x)",
+    "bisect.insort_left(t, float(x))",
+    "seen.append(bisect.bisect(t, x) - bisect.bisect_left(t, -k, hi=len(t) // 2, key=abs))",
+]
+ROWS = [
+    "t[k % 5].append(x)",
+    "seen.append(t[k % 5].pop() if t[k % 5] else None)",
+    "t[k % 5] = [x] * (x % 4)",
+    "row = t[-1]; row.insert(0, k); seen.append(len(t[-1]) + sum(row))",
+    "k == 9 and t.append([x, x])",
+]
+
+
+@pytest.mark.parametrize(
+    ("making", "commands", "result"),
+    [
+        ("t = [1, 2]", LIST, "t"),
+        ("t = deque([1, 2])", DEQUE, "list(t)"),
+        ("t = deque(range(20), maxlen=i % 12 + 1)", DEQUE, "(t.maxlen, list(reversed(t)))"),
+        ("t = []", HEAP, "t"),
+        ("t = []", SORTED, "t"),
+        ("t = [[] for _ in range(5)]", ROWS, "[(len(row), sum(row)) for row in t]"),
+    ],
+    ids=["list", "deque", "bounded deque", "heap", "sorted list", "rows"],
+)
+def test_any_history_gives_what_cpython_does(making, commands, result, device):
+    report = in_parallel(*interpreter(making, commands, result), device=device, replays=None)
+    assert report.replays <= 2  # for longer rows in the append buffer
+
+
+def loop(body):
+    body = textwrap.indent(textwrap.dedent(body).strip(), " " * 8)
+    return define(f"def f(out):\n    for i in range(len(out)):\n{body}", **NAMES), lambda: (
+        np.zeros(30),
+    )
+
+
+def test_rows_that_have_grown_can_outlive_the_loop():
+    source = """
+        def f(res):
+            for i in range(20):
+                groups = [[] for _ in range(3)]
+                for k in range(i):
+                    groups[k % 3].append(k)
+                res.append(groups)
+    """
+    in_parallel(define(source), lambda: ([],))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = deque([1] * (i != 17)); out[i] = t.popleft()",
+        "t = deque([1, 2]); t.popleft(); out[i] = t[-1 - (i == 17)]",
+        "t = deque([1], abs(i - 17) - 1); out[i] = len(t)",
+        "t = [1, 2, 3]; t.remove(1 + 5 * (i == 17)); out[i] = t[0]",
+        "t = [1, 2, 3]; out[i] = t.pop(3 * (i == 17))",
+        "t = [1] * (i != 17); out[i] = heapq.heappop(t)",
+    ],
+)
+def test_cpython_raises_the_errors(body):
+    in_parallel(*loop(body), replays=1)
+
+
+@pytest.mark.parametrize(
+    ("body", "why"),
+    [
+        ("t = deque([1, 2])\nfor x in t: t.popleft()", "whose length it changes"),
+        ("t = [[1] * i for _ in range(2)]\nfor x in t[0]: t[0].pop()", "whose length it changes"),
+        ("t = deque([1, 2]); out[i] = t[:1][0]", "a subscript that is"),
+        ("t = deque([1, 2]); heapq.heappush(t, i)", "`heappush` of a deque"),
+    ],
+)
+def test_what_a_kernel_could_get_wrong_is_declined(body, why):
+    declined(*loop(body), why)
