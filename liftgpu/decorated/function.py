@@ -28,6 +28,7 @@ from liftgpu.decorated.computed_attribute import ComputedAttribute
 from liftgpu.decorated.statement_clock import StatementClock
 from liftgpu.errors import Declined, LiftError, LiftWarning
 from liftgpu.frontend import admission
+from liftgpu.implicit.finding import may_have_places
 from liftgpu.options import Mark, debugging, device_name
 from liftgpu.packing.standin import ATTRIBUTE, StandIn, original_codes, stand_in
 
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from liftgpu.dispatch.call_stats import CallStats
     from liftgpu.entry.hook_set import HookSet
     from liftgpu.entry.instrumented import Instrumented
+    from liftgpu.implicit.sites import CallSites
     from liftgpu.reports.report import Report
 
 _SHORT_CALL, _MOST_SHORT_CALLS = 1e-3, 16  # seconds, and calls in a row through the trampoline
@@ -72,7 +74,9 @@ class Decorated(StandIn):
         self.is_eager = is_copy or any(mark.is_a_request for mark in marks)
         self.shares_kernels = False  # with other functions of the same code and marks
         self.budget = account.for_function(is_speculative=not self.is_eager)
-        self._code = self._installed = code = function.__code__
+        self._own_code = self._installed = function.__code__
+        self._calls, self._code = self._with_diversions(function.__code__)
+        code = self._code
         original_codes.add(code)
         self._has_loops = any(map(admission.has_loops, admission.with_comprehensions(code)))
         self._is_bare = any(not mark.names for mark in marks)
@@ -87,6 +91,17 @@ class Decorated(StandIn):
         namespace = vars(function)
         namespace.update({ATTRIBUTE: self, "kernel_source": self.kernel_source})
         ComputedAttribute("last_report", namespace, self.last_report)
+
+    def _with_diversions(self, code: CodeType) -> tuple[CallSites | None, CodeType]:
+        """Under a bare mark, the calls that may stand for loops go to stand-ins."""
+        bare = [mark.options for mark in self.marks if not mark.names]
+        if not bare or not may_have_places(code, self.function.__globals__):
+            return None, code
+        from liftgpu.implicit.sites import CallSites
+
+        calls = CallSites(bare[-1], self.budget)
+        diverted = calls.diverted(code, self.function.__globals__)
+        return calls if calls.sites else None, diverted
 
     def begin(self, is_complete: bool = True) -> None:
         """Have its calls seen, unless they could gain nothing.
@@ -104,7 +119,7 @@ class Decorated(StandIn):
             has_work = bool(self.instrumented.sites)
         else:
             has_work = self._has_loops or (self._is_bare and admission.computes(self._code))
-        if has_work:
+        if has_work or self._calls:
             self._trampoline, self._has_unseen_calls = copies.trampoline(self._code, self), False
             self.intercept()
         elif any(mark.options.strict for mark in self.marks):
@@ -135,6 +150,8 @@ class Decorated(StandIn):
         if not (_depth.calls or self._is_repeated) and self._latest_seconds > _LONG_CALL:
             self._is_repeated = True
             self.budget.called_again(self._latest_seconds)
+        if self._calls:
+            self._calls.begin_call()
         self._add_urgent_hooks(args, kwargs)
         hooks = self.instrumented.hook_set() if self.instrumented else None
         if hooks and hooks.active:
@@ -238,6 +255,8 @@ class Decorated(StandIn):
             instrumented.share(_compiled(self._code, self.marks))
         if not self.instrumented:  # or else another thread has been quicker
             self.instrumented, self.enter = instrumented, instrumented.run
+            if self._calls:
+                self.enter = self._calls.before(instrumented.run)
         return self.instrumented
 
     @functools.cached_property
@@ -295,6 +314,10 @@ class Decorated(StandIn):
 
     def last_report(self) -> Report | None:
         """What this thread's last call did, or None if it is known to have made none."""
+        report = self._of_loop_statements()
+        return self._calls.added_to(report) if report and self._calls else report
+
+    def _of_loop_statements(self) -> Report | None:
         call, name = getattr(self._thread, "call", None), self.function.__qualname__
         if call is None and not self._has_unseen_calls:
             return None
@@ -322,8 +345,12 @@ class Decorated(StandIn):
             report = self.last_report()
             assert report
             return report
+        if self._calls:
+            self._calls.begin_call()
         stats, callees = instrumented.rehearse(args, kwargs)
         report = stats.report(self.function.__qualname__)
+        if self._calls:
+            self._calls.added_to(report)
         for callee in filter(None, map(decorated, callees)):
             if inner := callee.last_report():
                 report.loops += inner.loops
@@ -350,7 +377,7 @@ class Decorated(StandIn):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """`cloudpickle`, as Dask uses it, sends a function by value with all its attributes."""
-        return _adopted, (self.function, self._code, self.marks)
+        return _adopted, (self.function, self._own_code, self.marks)
 
     def _by_original(self) -> tuple[Any, ...]:
         function = self.function

@@ -10,6 +10,7 @@ from types import CodeType, FunctionType
 from liftgpu.dispatch.segments import can_call
 from liftgpu.dispatch.sites import Setting, Site
 from liftgpu.errors import LiftError
+from liftgpu.frontend.diversion import Diversion
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.roles import roles
 from liftgpu.frontend.segments import Support
@@ -43,7 +44,8 @@ class SiteTable:
             graphs.append(Graph(code, version, sum(len(x.loops) + len(x.segments) for x in graphs)))
         chosen = _candidates(graphs, marks, setting.function)
         loops = [loop for graph in graphs for loop in graph.loops]
-        if self._options and loops:  # of which `strict` then speaks
+        has_calls = any(type(x) is Diversion for x in codes[0].co_consts)
+        if self._options and (loops or has_calls):  # of which `strict` then speaks
             self._options = replace(self._options, strict=False)
         self.sites = {x.site: Site(x, chosen, self._setting) for x in loops}
         self.sites |= {x.site: self._segment(x) for x in graphs[0].segments}

@@ -10,6 +10,7 @@ from typing import Any, cast
 import bytecode
 from bytecode.instr import TryBegin, TryEnd
 
+from liftgpu.frontend import diversion
 from liftgpu.frontend.instructions import Do, Instruction, opaque
 from liftgpu.frontend.versions.common import Version
 from liftgpu.ir.core import Const
@@ -59,6 +60,8 @@ def decode(code: bytecode.Bytecode, version: Version) -> list[Node]:
         elif isinstance(item, TryEnd):
             protection = None
         elif isinstance(item, bytecode.Instr):
+            if isinstance(item.arg, diversion.Diversion) and not skip:
+                skip = diversion.OPCODES
             if skip:
                 skip -= 1
                 continue

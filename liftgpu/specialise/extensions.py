@@ -14,6 +14,8 @@ EXTENSIONS = {
     "library.queues.deques": "builtins",
     "library.queues.lists": "builtins",
     "library.queues.rows": "builtins",
+    "library.iterables.blocks": "builtins",
+    "library.iterables.functions": "builtins",
     "library.special_methods": "builtins",
     "library.text.arrays": "numpy",
     "library.text.references": "builtins",

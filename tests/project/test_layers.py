@@ -18,7 +18,7 @@ LAYERS = """
     passes passes.parallelise passes.optimise passes.workgroups codegen
     runtime.devices runtime.memory runtime.launch runtime.cost runtime.multi
     runtime.placement runtime.cluster runtime
-    options managed compiler reports dispatch regions entry calibration monitor
+    options managed compiler reports dispatch regions entry calibration monitor implicit
     targets decorated decorator backend explanation random_recipes random
     models.lifting models scripts __init__ demo testing cli __main__
 """.split()

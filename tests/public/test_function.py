@@ -95,7 +95,7 @@ def test_strict_raises_where_there_is_nothing_to_lift():
     with pytest.raises(LiftError, match=r"f cannot run in parallel\. It has no loop"):
         parallel_loop(strict=True)(define("def f(a): print(a)"))
     with pytest.raises(LiftError, match="It has no loop, and no statement on large arrays"):
-        parallel_loop(strict=True)(define("def f(a): return sum(x * x for x in a)"))([1, 2])
+        parallel_loop(strict=True)(define("def f(a): return sum(a) * 2"))([1, 2])
 
 
 def test_each_thread_reads_its_own_report():

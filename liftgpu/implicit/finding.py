@@ -1,0 +1,130 @@
+"""Finding the calls in a code object that may stand for loops, from its bytecode alone.
+
+A wrong guess costs a little time, since the callee itself is looked at when the call is made.
+"""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from liftgpu.errors import Declined
+from liftgpu.frontend import admission
+from liftgpu.implicit.registry import IMPLICIT_LOOPS, implicit_loop
+from liftgpu.monitor.outline import LOADS, Outline, names_in
+
+_CONSUMERS = {x.name for x in IMPLICIT_LOOPS if x.is_consumer}
+_OTHERS = {x.name for x in IMPLICIT_LOOPS if not (x.is_consumer or x.is_instance)}
+_CLASSES = {x.name for x in IMPLICIT_LOOPS if x.is_instance}
+_LAZY = {"map", "filter", "starmap"}
+_CALLS = ("CALL", "CALL_KW")
+_NAMING = (*LOADS, "STORE_FAST_LOAD_FAST", "LOAD_ATTR", "LOAD_METHOD")
+# Those that may leave the callee on top of the stack while its arguments are being evaluated.
+_WITHIN_ARGUMENTS = ("POP_", "JUMP", "STORE_", "PRECALL", "KW_NAMES", "NOP", "NOT_TAKEN")
+
+
+class Place(NamedTuple):
+    """Where a call is."""
+
+    number: int  # of the opcode that leaves its callee on the stack
+    line: int
+    is_in_loop: bool
+
+
+class _Mentions(NamedTuple):
+    """What a code object's names and constants tell."""
+
+    callees: set[str]  # the names that may be those of implicit loops, other than consumers
+    has_instances: bool  # it may make one, which any of its variables may then hold
+    has_lazy: bool  # a generator expression or a `map`
+    has_key: bool
+
+
+def _mentions(code: CodeType, namespace: dict[str, Any]) -> _Mentions:
+    names = set(code.co_names)
+    known = {name for name in names if implicit_loop(dict.get(namespace, name))}
+    consumes = not names.isdisjoint(_CONSUMERS)
+    is_lazy = bool(names & _LAZY) or any(map(_is_generator_expression, code.co_consts))
+    is_keyed = any(type(x) is tuple and "key" in x for x in code.co_consts)
+    callees = (known - _CONSUMERS) | (names & _OTHERS)
+    return _Mentions(callees, bool(names & _CLASSES), consumes and is_lazy, consumes and is_keyed)
+
+
+def may_have_places(code: CodeType, namespace: dict[str, Any]) -> bool:
+    """Whether a function's code can be read, and is worth a closer look."""
+    try:
+        admission.check(code)
+    except Declined:
+        return False
+    return any(any(_mentions(x, namespace)) for x in admission.with_comprehensions(code))
+
+
+def places(code: CodeType, namespace: dict[str, Any]) -> list[Place]:
+    """Return those of the calls that may stand for loops. `namespace` has the code's globals."""
+    known, has_instances, has_lazy, has_key = _mentions(code, namespace)
+    outline = Outline(code)
+    offsets, opcodes = list(outline.opcodes), list(outline.opcodes.values())
+
+    def may_be_a_loop(callee: dis.Instruction, rest: Sequence[dis.Instruction]) -> bool:
+        name = names_in(callee)[-1] if callee.opname.startswith(_NAMING) else ""
+        if name in _CONSUMERS:
+            is_keyed = has_key and any("KW" in x.opname for x in rest)
+            return is_keyed or (has_lazy and _may_be_lazy(rest))
+        is_own = callee.opname not in ("LOAD_ATTR", "LOAD_METHOD") and name not in code.co_names
+        return name in known or (is_own and has_instances)
+
+    found = []
+    for number, rest in _calls(opcodes, [outline.depths.get(x) for x in offsets]):
+        callee = opcodes[number]
+        if may_be_a_loop(callee, rest):
+            line = (callee.positions and callee.positions.lineno) or code.co_firstlineno
+            found.append(Place(number, line, bool(outline.around(offsets[number]))))
+    return sorted(set(found))  # CPython may have copied a call, but not its callee
+
+
+def _calls(
+    opcodes: Sequence[dis.Instruction], depths: Sequence[int | None]
+) -> Iterator[tuple[int, Sequence[dis.Instruction]]]:
+    """Yield the number of each callee's last opcode, with the opcodes from there to its call."""
+    for end, opcode in enumerate(opcodes):
+        if opcode.opname == "LOAD_COMMON_CONSTANT" and opcodes[end - 1].opname == "COPY":
+            # CPython 3.14 inlines `any` of a generator expression, if `any` is the built-in one.
+            yield end - 2, opcodes[end:]
+        elif opcode.opname in _CALLS and opcode.arg and (result := depths[end + 1]):
+            number = _callee(opcodes, depths, end, result + 1)
+            if number is not None:
+                yield number, opcodes[number + 1 : end + 1]
+
+
+def _callee(
+    opcodes: Sequence[dis.Instruction], depths: Sequence[int | None], call: int, depth: int
+) -> int | None:
+    """`depth` is that of the stack before the call's first argument."""
+    for number in reversed(range(call)):
+        opcode, before = opcodes[number], depths[number]
+        if before is None or before + dis.stack_effect(opcode.opcode, opcode.arg) != depth:
+            continue
+        if opcode.opname == "PUSH_NULL":
+            number -= 1
+        elif opcode.opname.startswith(_WITHIN_ARGUMENTS):
+            continue
+        return number if opcodes[number].opname.startswith((*_NAMING, *_CALLS)) else None
+    return None
+
+
+def _is_generator_expression(constant: object) -> bool:
+    return type(constant) is CodeType and constant.co_name == "<genexpr>"
+
+
+def _may_be_lazy(opcodes: Sequence[dis.Instruction]) -> bool:
+    """Whether the arguments of a call make a generator or a `map`, or are a single variable."""
+    loads = [x for x in opcodes if x.opname.startswith("LOAD_")]
+    if len(loads) == 1 and loads[0].opname.startswith(LOADS):
+        return len(names_in(loads[0])) == 1
+    return any(
+        _is_generator_expression(x.argval) or names_in(x)[-1] in _LAZY
+        for x in loads
+        if x.argval != ()
+    )

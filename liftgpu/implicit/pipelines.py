@@ -1,0 +1,110 @@
+"""Taking a generator expression or a `map` apart, into an iterator and what is done to that."""
+
+from __future__ import annotations
+
+import dis
+import gc
+import itertools
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, GeneratorType, TracebackType
+from typing import Any, NamedTuple
+
+Stage = Callable[[Any], Iterator[Any]]
+
+_MOST_STAGES = 4
+
+
+class Pipeline(NamedTuple):
+    """Its items are those of `generate(source)`, whether that is called once or for each chunk.
+
+    CPython can call `generate`, and a kernel can inline it. As a context manager, a pipeline ends
+    the generators that it was made from, if an exception would have ended them.
+    """
+
+    generate: Stage
+    source: Iterator[Any]
+    is_one_to_one: bool  # it has one item for each of the source's
+    generators: tuple[Any, ...] = ()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        codes = []
+        while traceback:
+            codes.append(traceback.tb_frame.f_code)
+            traceback = traceback.tb_next
+        for generator in self.generators:
+            if generator.gi_code in codes:
+                generator.close()
+
+
+def pipeline(iterable: Any, is_temporary: bool, depth: int = _MOST_STAGES) -> Pipeline | None:
+    """Take it apart if it computes its items. It `is_temporary` if nothing else holds it."""
+    last = _last_stage(iterable, is_temporary) if depth else None
+    if last and (earlier := pipeline(last.source, False, depth - 1)):
+        generate = partial(_composed, last.generate, earlier.generate)
+        is_one_to_one = last.is_one_to_one and earlier.is_one_to_one
+        return Pipeline(
+            generate, earlier.source, is_one_to_one, last.generators + earlier.generators
+        )
+    return last
+
+
+def as_it_is(iterable: Any) -> Pipeline:
+    return Pipeline(_unchanged, iter(iterable), True)
+
+
+def _unchanged(items: Any) -> Any:
+    return items
+
+
+def _composed(later: Stage, earlier: Stage, items: Any) -> Any:
+    return later(earlier(items))
+
+
+def _last_stage(iterable: Any, is_temporary: bool) -> Pipeline | None:
+    kind: Any = type(iterable)
+    if kind is GeneratorType:
+        return _of_a_generator(iterable, is_temporary)
+    if kind is itertools.starmap:
+        source, function = gc.get_referents(iterable)[-2:]
+        return Pipeline(partial(kind, function), source, True)
+    if kind is not map and kind is not filter:
+        return None
+    _, (function, *sources), *is_strict = iterable.__reduce__()
+    if is_strict:
+        return None
+    if len(sources) > 1:
+        return Pipeline(partial(itertools.starmap, function), zip(*sources, strict=False), True)
+    return Pipeline(partial(kind, function), sources[0], kind is map)
+
+
+def _of_a_generator(generator: Any, is_temporary: bool) -> Pipeline | None:
+    """Only the collector knows a generator's function, which has its cells."""
+    code, frame = generator.gi_code, generator.gi_frame
+    if code.co_name != "<genexpr>" or not frame or generator.gi_suspended or generator.gi_running:
+        return None
+    # One that is left unstarted can go on from any item of its first loop, but not of another.
+    if not (is_temporary or _loops(code) == 1):
+        return None
+    held = gc.get_referents(generator)
+    function = next((x for x in held if type(x) is FunctionType and x.__code__ is code), None)
+    source = frame.f_locals.get(".0")
+    if function is None or not hasattr(type(source), "__next__"):
+        return None
+    return Pipeline(function, source, _yields_each_time(code), (generator,))
+
+
+def _loops(code: CodeType) -> int:
+    return code.co_code[::2].count(dis.opmap["FOR_ITER"])
+
+
+@lru_cache(maxsize=256)
+def _yields_each_time(code: CodeType) -> bool:
+    """Whether a generator expression has one loop, and no way round its `yield`."""
+    opcodes = list(dis.get_instructions(code))
+    place = next(x.offset for x in opcodes if x.opname == "YIELD_VALUE")
+    jumps = (x for x in opcodes if x.offset < place and "JUMP" in x.opname)
+    return _loops(code) == 1 and all(x.offset < x.argval <= place for x in jumps)

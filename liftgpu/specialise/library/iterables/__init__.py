@@ -1,0 +1,1 @@
+"""The iterators of `itertools`, and what the loops of `liftgpu.implicit` need."""

@@ -1,0 +1,211 @@
+"""`sum`, `max`, `list` and the like of a generator expression or a `map`, as the outermost loop."""
+
+import itertools
+import math
+import operator
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from liftgpu import LiftError, parallel_loop
+from tests.support.harness import define, integers, reals
+from tests.support.implicit import left_to_cpython, offloaded, report_of
+from tests.support.interpreted import interpreting
+
+
+@pytest.fixture
+def interpreted():
+    with interpreting():
+        yield
+
+
+@dataclass
+class Town:
+    x: float
+    people: int
+
+
+def of(expression):
+    source = f"def f(a, b, n):\n    return {expression}"
+    return define(source, np=np, math=math, itertools=itertools, operator=operator)
+
+
+def arguments():
+    return reals(600), integers(-9, 9, 600).tolist(), 700
+
+
+EXACT = [
+    "sum(i * i for i in range(n))",
+    "sum((k for k in b if k > 0), 7)",
+    "sum((x > 5 for x in a), start=0.5)",
+    "sum(1 for i in range(n // 9) for j in range(i) if (i + j) % 3)",
+    "sum(i * k for i, k in enumerate(b))",
+    "sum(map(abs, b))",
+    "sum(map(operator.mul, b, range(n)))",
+    "sum(filter(lambda k: k % 2, map(lambda i: i * 3, range(n))))",
+    "sum(i * j for i, j in itertools.product(range(30), b[:25]))",
+    "sum(np.uint8(i % 200) for i in range(n))",
+    "max(k * k for k in b)",
+    "min((k % 5, -i) for i, k in enumerate(b))",
+    "max(range(len(b)), key=lambda i: b[i])",
+    "min(b, key=abs)",
+    "max((x for x in a if x > 99), default='none')",
+    "max(k if k % 2 else float(k) for k in b)",
+    "any(x > 8.99 for x in a)",
+    "any(x > 9 for x in a)",
+    "all(map(lambda k: k < 9, b))",
+    "list(x * k for x, k in zip(a, b))",
+    "list(map(lambda i: (i, i / 4), range(n)))",
+    "tuple(j for i in range(40) for j in range(i % 4))",
+    "sorted(k * k % 7 for k in b)",
+    "sorted(range(len(b)), key=lambda i: b[i], reverse=True)",
+    "math.fsum(x / 3 for x in a)",
+    "np.fromiter((i / 2 for i in range(n)), np.float32)",
+    "np.fromiter((k if k > 0 else 0 for k in b), dtype=int, count=len(b))",
+]
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize("expression", EXACT)
+def test_consumers(expression, interpreted):
+    offloaded(of(expression), arguments())
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("opencl", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "expression",
+    ["sum(math.sin(x) for x in a)", "max(a, key=lambda x: x % 1)", "list(map(abs, b))"],
+)
+def test_devices(expression, device):
+    loop = offloaded(of(expression), arguments(), device, rtol=1e-13)
+    assert (loop.variable, loop.line) == (expression.partition("(")[0], 2)
+
+
+@pytest.mark.bytecode
+def test_a_sum_keeps_its_rounding_errors_where_cpythons_does(interpreted):
+    terms = [1e100, 1.0, -1e100] * 400
+    function = define("def f(terms):\n    return sum(x * 1 for x in terms)")
+    if sum(terms):
+        offloaded(function, (terms,))
+    offloaded(function, (reals(900).tolist(),), floats="exact")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "sum(100 // (i - 333) for i in range(n))",
+        "sum(2 ** (70 if i == 333 else 3) for i in range(n))",
+        "sum(1e308 if i in (333, 334) else 1.0 for i in range(n))",
+        "max(math.nan if i == 333 else i % 400 for i in range(n))",
+        "min(range(n), key=lambda i: (0, math.nan if i == 333 else -i % 335))",
+        "list(math.sqrt(333 - i) for i in range(n))",
+    ],
+)
+def test_cpython_runs_what_is_unusual(expression, interpreted):
+    assert offloaded(of(expression), arguments()).replays
+
+
+def test_an_empty_extreme_raises(interpreted):
+    offloaded(of("max(x for x in a if x < 0)"), arguments())
+
+
+def test_the_winner_is_the_very_object(interpreted):
+    towns = [Town(x, int(x * 1000) % 17) for x in reals(300).tolist()]
+    function = define("def f(towns):\n    return max(towns, key=lambda t: t.people)")
+    lifted = parallel_loop(device="cpu")(function)
+    assert lifted(towns) is function(towns)
+    assert lifted.last_report.loops[0].parallel
+
+
+def test_a_key_is_called_once_for_each_item(interpreted):
+    def f(calls):
+        def key(i):
+            calls[i] += 1
+            return i * 37 % 101
+
+        return min(range(len(calls)), key=key), sorted(range(len(calls)), key=key)
+
+    offloaded(f, (np.zeros(500, int),))
+
+
+@pytest.mark.bytecode
+def test_a_search_goes_no_further_than_cpythons(interpreted):
+    def f(a, seen):
+        def is_hit(i):
+            seen[i] = True
+            return a[i] > 8.9
+
+        rest = iter(range(len(a)))
+        hits = (is_hit(i) for i in rest)
+        return any(hits), next(rest), next(hits), next(rest)
+
+    offloaded(f, (reals(), np.zeros(500, bool)))
+
+
+def test_an_exception_ends_a_generator_that_is_held(interpreted):
+    def f(n):
+        terms = (1 // (i - 300) for i in range(n))
+        try:
+            return sum(terms)
+        except ZeroDivisionError:
+            return list(terms)
+
+    assert report_of(f, (500,)).loops[0].parallel
+
+
+def test_stop_iteration_ends_a_map(interpreted):
+    def f(n):
+        def term(i):
+            if i == 300:
+                raise StopIteration
+            return i
+
+        return sum(map(term, range(n)))
+
+    offloaded(f, (900,))
+
+
+@pytest.mark.parametrize(
+    ("expression", "why"),
+    [
+        ("sum(hash(x) for x in a)", "`hash`"),
+        ("sum((np.uint8(i % 200) for i in range(n)), 0.0)", "the order of the terms matters"),
+        ("sum(np.ones(2) * x for x in a)", "a `sum` of an array"),
+        ("sum(k for k in iter(b.pop, 0))", "callable"),
+    ],
+)
+def test_declined(expression, why):
+    left_to_cpython(of(expression), arguments(), why)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "sum((x for x in a), 1, 2)",
+        "max((x for x in a), size=3)",
+        "max(b, key=3)",
+        "sorted(b, key=abs, reverse=None)",
+        "np.fromiter((1 // (i - 9) for i in range(n)), int, 5)",
+        "np.fromiter((i for i in range(n) if i % 2), int, n)",
+    ],
+)
+def test_other_calls_go_to_the_real_function(expression):
+    assert not report_of(of(expression), arguments()).loops
+
+
+def test_a_sum_from_another_class_adds_each_term(interpreted):
+    function = define("def f(start):\n    return sum((i for i in range(300)), start)")
+    offloaded(function, (Fraction(1, 3),))
+
+
+def test_a_replaced_built_in_is_called():
+    lifted = parallel_loop(device="cpu")(of("sum(i for i in range(n))"))
+    lifted.__globals__["sum"] = lambda items: next(items) - 1
+    assert (lifted(*arguments()), lifted.last_report.loops) == (-1, [])
+
+
+def test_strict_raises():
+    with pytest.raises(LiftError, match="loop `sum` cannot run in parallel"):
+        parallel_loop(strict=True)(of("sum(hash(x) for x in a)"))(*arguments())
