@@ -23,7 +23,7 @@ from liftgpu.specialise.core.abstract import AbstractValue, Closure, Helper
 from liftgpu.specialise.core.assumptions import Assumptions, Restart
 from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.paths import PathEnds, Target
-from liftgpu.specialise.core.registry import RECIPE_FILES, declare_recipes
+from liftgpu.specialise.core.registry import DISPLAYS, RECIPE_FILES, declare_recipes
 from liftgpu.specialise.core.signature import FRAME, read_cell, read_global, read_local
 from liftgpu.specialise.core.specialiser import NONE, Context, Specialiser, static
 from liftgpu.specialise.libraries import is_borrowed
@@ -244,6 +244,8 @@ class Driver(Specialiser):
                 self._offers.steady(op.attribute, operands)
             case "py.list":
                 return [lists.display(self, operands)]
+            case kind if kind in DISPLAYS:
+                return [DISPLAYS[kind](self, *operands)]
             case "py.tuple":
                 return [abstract.pack(operands)]
             case "py.function":
@@ -256,7 +258,7 @@ class Driver(Specialiser):
                 return [NONE]
             case "py.append":
                 self.split(
-                    operands[:1], lambda x: [sequence_functions.append(self, x[0], operands[1])]
+                    operands[:1], lambda x: [sequence_functions.collect(self, x[0], operands[1])]
                 )
             case "py.call":
                 callee, *given = operands
@@ -304,6 +306,8 @@ class Driver(Specialiser):
                 protocol.set_item.require(
                     "an assignment to an item of", self, owner, subscript, item
                 )
+            case "delitem", _:
+                protocol.delete_item.require("`del` of an item of", self, *operands)
             case "slice", _:
                 return [abstract.compound(abstract.Slice, [*operands, NONE][:3])]
             case "extend", _:

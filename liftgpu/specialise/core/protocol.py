@@ -92,6 +92,8 @@ class Indexable(NamedTuple):
 positions = Operation[[], Indexable]()
 # For what a loop does not take by position: a generator, or another value that has positions.
 iterator = Operation[[], AbstractValue]()
+# For a set whose order is not known: its items, if the consumer ignores the order of such a type.
+in_any_order = Operation[[Callable[[AbstractType], bool]], AbstractValue]()
 length = Operation[[], Value]()
 truth = Operation[[], Value]()
 contains = Operation[[AbstractValue], Value]()  # of an item
@@ -99,6 +101,9 @@ contains = Operation[[AbstractValue], Value]()  # of an item
 # The rules for assignments take the item last, and return the abstract value `NONE`.
 get_item = Operation[[AbstractValue], AbstractValue]()
 set_item = Operation[[AbstractValue, AbstractValue], AbstractValue]()
+delete_item = Operation[[AbstractValue], AbstractValue]()
+# For the result of a comprehension that is no list. A dict's item is a pair.
+collect = Operation[[AbstractValue], AbstractValue]()
 # A list's other methods rest on these two. The second gets how many of the items to keep.
 append = Operation[[AbstractValue], AbstractValue]()
 truncate = Operation[[Value], AbstractValue]()

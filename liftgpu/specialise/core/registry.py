@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -20,6 +21,15 @@ def lowering(*functions: Any) -> Callable[[_Handler], _Handler]:
         return handler
 
     return register
+
+
+# By the kind of a lifted operation that builds a display, such as "py.set". Each gets the walk and
+# then the operands, which may be choices.
+DISPLAYS: dict[str, Callable[..., AbstractValue]] = {}
+
+
+def display(kind: str) -> Callable[[Callable[..., AbstractValue]], Callable[..., AbstractValue]]:
+    return partial(DISPLAYS.setdefault, kind)
 
 
 # By file: the `routine` of the positions in its code, which says what runs it in CPython.

@@ -39,9 +39,16 @@ _MARKS = ("own", "single", "displays")
 
 
 def make(
-    ctx: Specialiser, length: Value | None, kind: type = list, origin: Hashable = None
+    ctx: Specialiser,
+    length: Value | None,
+    kind: type = list,
+    origin: Hashable = None,
+    item: abstract.AbstractType | None = None,
 ) -> List:
-    """Make a list whose items have yet to be stored. With no length it is empty, and may grow."""
+    """Make a list whose items have yet to be stored. With no length it is empty, and may grow.
+
+    A caller that knows the type of an `item` spares the walk that would find it out.
+    """
     alloc_site = abstract.AllocSite(origin or ctx.origin, ctx.now(), ctx.builder.position)
     ctx.renew(alloc_site)
     for mark in _MARKS:
@@ -49,7 +56,7 @@ def make(
     if length is None or ("grows", alloc_site.origin) in ctx.assumptions:
         ctx.paths.state["length", alloc_site], length = whole_number(length or ZERO), None
     nests = ("nests", alloc_site.origin) in ctx.assumptions
-    item = ctx.assumptions.shapes.get(_item_key(ctx, alloc_site.origin, nests))
+    item = ctx.assumptions.shapes.setdefault(_item_key(ctx, alloc_site.origin, nests), item)
     arrays = (
         views.local(ctx, type, [length or OPEN]) for type in (abstract.slots(item) if item else ())
     )

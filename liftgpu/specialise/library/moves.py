@@ -32,6 +32,10 @@ from liftgpu.specialise.library.ndarrays import arrays, strides, views
 from liftgpu.specialise.library.ndarrays.views import Layout
 
 
+class Aggregate(abstract.Compound):
+    """An object that is no more than its parts, as a dict is its lists. Those move one by one."""
+
+
 class Form(NamedTuple):
     """Of a berth."""
 
@@ -58,7 +62,7 @@ def _thing(berth: Layout | List) -> Hashable:
 def contents(value: AbstractValue, place: Hashable) -> Iterator[tuple[Hashable, AbstractValue]]:
     """Yield what it may be or hold, other than tuples, each with its place within the value."""
     for _, case in abstract.cases(value):
-        if isinstance(case.shape, Tuple):
+        if isinstance(case.shape, Tuple | Aggregate):
             for k, part in enumerate(abstract.parts(case)):
                 yield from contents(part, (place, k))
         else:
@@ -189,7 +193,7 @@ class Moves:
         if isinstance(value.shape, abstract.Choice):
             cases = abstract.cases(value)
             return self._ctx.paths.switch(cases, lambda x: [self._moved(x, place, berths)])[0]
-        if isinstance(value.shape, Tuple):
+        if isinstance(value.shape, Tuple | Aggregate):
             parts = (
                 self._moved(x, (place, k), berths) for k, x in enumerate(abstract.parts(value))
             )

@@ -5,16 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Const
-from liftgpu.ir.types import PYTHON_NUMBERS, Type
+from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
 from liftgpu.packing.columns import ITEMS, LENGTH, By, Slot
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
+    AbstractType,
     AbstractValue,
     Number,
     Packed,
@@ -85,10 +87,31 @@ def _slice(ctx: Specialiser, /, *ends: AbstractValue) -> AbstractValue:
     return abstract.compound(abstract.Slice, [*[NONE] * (len(ends) == 1), *ends, NONE][:3])
 
 
+def _in_any_order(
+    ctx: Specialiser, items: AbstractValue, ignores_order: Callable[[AbstractType], bool]
+) -> AbstractValue:
+    """Let a set's items come in any order, if for their type that makes no difference."""
+    return protocol.in_any_order.attempt(ctx, items, ignores_order) or items
+
+
+def _is_python_int(shape: AbstractType) -> bool:
+    return {Number(int), Number(bool)}.issuperset(abstract.options(shape))
+
+
+def _is_totally_ordered(shape: AbstractType) -> bool:
+    """Whether any two items of a set that have this type are comparable, and not equal."""
+    if abstract.is_tuple(shape):
+        return all(map(_is_totally_ordered, shape.items))
+    kinds = {option.python_class() for option in abstract.options(shape)}
+    return kinds <= {bool, int, float} or (len(kinds) == 1 and kinds <= {*NUMBERS, str, bytes})
+
+
 @lowering(sum)
 def _sum(ctx: Specialiser, items: AbstractValue, /, start: AbstractValue = _ZERO) -> AbstractValue:
     if Number(bool) in abstract.options(start.shape):
         raise Unsupported("a `sum` that starts from a bool")
+    if _is_python_int(start.shape):
+        items = _in_any_order(ctx, items, _is_python_int)
     return ctx.apply(recipes.total, items, start)
 
 
@@ -150,6 +173,8 @@ def _extreme(
 ) -> AbstractValue | None:
     if not items or (default and len(items) > 1):
         raise Raises
+    if len(items) == 1 and key == NONE:
+        items = (_in_any_order(ctx, items[0], _is_totally_ordered),)
     if default:
         return ctx.apply(
             recipes.best, items[0], key, AbstractValue(abstract.Static(beats)), default
@@ -169,12 +194,12 @@ lowering(max)(partial(_extreme, operator.gt))
 
 @lowering(any)
 def _any(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
-    return ctx.apply(recipes.any_true, items)
+    return ctx.apply(recipes.any_true, _in_any_order(ctx, items, abstract.is_number))
 
 
 @lowering(all)
 def _all(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
-    return ctx.apply(recipes.all_true, items)
+    return ctx.apply(recipes.all_true, _in_any_order(ctx, items, abstract.is_number))
 
 
 @lowering(sorted)
@@ -186,6 +211,8 @@ def _sorted(
     key: AbstractValue = NONE,
     reverse: AbstractValue = _NO,
 ) -> AbstractValue:
+    if key == NONE:
+        items = _in_any_order(ctx, items, _is_totally_ordered)
     ctx.apply(recipes.sort, copy := ctx.apply(list, items), key, reverse)
     return copy
 
@@ -253,6 +280,11 @@ def _append_to_short(ctx: Specialiser, target: AbstractValue, item: AbstractValu
     assert isinstance(target.shape, abstract.ShortList)
     short_lists.append(ctx, target.shape, item)
     return NONE
+
+
+def collect(ctx: Specialiser, result: AbstractValue, item: AbstractValue) -> AbstractValue:
+    """Add an item to the result of a comprehension."""
+    return protocol.collect.attempt(ctx, result, item) or append(ctx, result, item)
 
 
 @lowering(list.extend)
