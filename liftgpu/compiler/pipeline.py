@@ -78,9 +78,10 @@ class Typing(NamedTuple):
     in_order: bool
 
 
-def _require_iterations(kernel: Kernel, _: Typing) -> Kernel:
+def _require_iterations(kernel: Kernel, typing: Typing) -> Kernel:
     if not any(op.kind in LOOPS and op.body.jumps_to(op.attribute) for op in kernel.body.ops):
-        raise Declined("With these values, its first iteration always raises or leaves it.")
+        cause = "With these values, its first iteration always raises or leaves it."
+        raise Declined(cause, passing=typing.inputs.may_change)
     return kernel
 
 

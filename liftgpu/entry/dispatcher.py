@@ -24,6 +24,7 @@ from liftgpu.entry.regions import Regions
 from liftgpu.entry.shared_variables import SharedVariables, check_unshared
 from liftgpu.entry.state import DISPATCHED, SUSPENDED, Entry, timesheet
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
+from liftgpu.frontend import pandas_iterators  # noqa: F401 (which registers cursors)
 from liftgpu.frontend.iterators import Cursor, cursor, length_of
 from liftgpu.frontend.lift import DISPLAY, ITERABLE
 from liftgpu.frontend.splice import read_locals

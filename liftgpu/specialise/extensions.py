@@ -31,6 +31,12 @@ EXTENSIONS = {
     "library.streams.numpy_choices": "numpy.random",
     "library.streams.numpy_generators": "numpy.random",
     "library.streams.stdlib": "random",
+    "library.tables.loops": "pandas",
+    "library.tables.reductions": "pandas",
+    "library.times.arithmetic": "numpy",
+    "library.times.arrays": "numpy",
+    "library.times.constructors": "numpy",
+    "library.times.fields": "numpy",
 }
 
 

@@ -315,18 +315,10 @@ def test_an_unsupported_generator_points_to_liftgpu_random():
     declined(f, (reals(),), "`liftgpu.random`")
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "for i in range(9): out[i] = table['x'][i]",
-        "for i in table.x: out[0] += i",
-        "for i in table.itertuples(): out[0] += i.x",
-        "for i, row in table.iterrows(): out[i] = 1",
-    ],
-)
-def test_a_pandas_column_points_to_its_array(source):
+def test_an_unknown_pandas_column_points_to_its_array():
     pandas = pytest.importorskip("pandas")
-    f = define(f"def f(out):\n {source}", table=pandas.DataFrame({"x": reals(9)}))
+    source = "def f(out):\n for i in range(9): out[i] = column[i]"
+    f = define(source, column=pandas.arrays.SparseArray(reals(9)))
     declined(f, (np.zeros(9),), "`.to_numpy()`")
 
 

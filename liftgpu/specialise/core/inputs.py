@@ -77,6 +77,8 @@ class Inputs:
 
     def _start(self) -> None:
         self.arguments = Arguments(self.frame)
+        # Whether a fault may be for CPython to change an input, as by giving a frame a column.
+        self.may_change = False
         self.params: list[Value] = []
         self.arrays: list[Array] = []
         self.elements: dict[Array, type] = {}

@@ -118,5 +118,7 @@ call = Operation[[Sequence[AbstractValue], Mapping[str, AbstractValue]], Abstrac
 # For `is`. The rules of each operand are asked in turn, and get the other.
 identical = Operation[[AbstractValue], Value]()
 
+# What a kernel holds of a `Packed` object, where that is its value and not its place.
+unpack = Operation[[], AbstractValue]()
 # How an immutable value outlives the kernel: an input, and the subscript at which that has it.
 reference = Operation[[], tuple[int, Value]]()

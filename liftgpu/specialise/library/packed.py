@@ -31,7 +31,7 @@ from liftgpu.packing.columns import (
     content,
 )
 from liftgpu.packing.read_set import volatile
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, Number, Packed, View
 from liftgpu.specialise.core.guards import ColumnGuard
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
@@ -322,7 +322,7 @@ def _as(ctx: Specialiser, table: Table, kind: type, indices: tuple[Value, ...]) 
             slots = (Slot(By.INDEX, k) for k in range(int(count)))
             parts = [abstract.bound(_load(ctx, _table(ctx, holder, x), indices)) for x in slots]
             return abstract.compound(abstract.Tuple, parts, kind)
-    return whole
+    return protocol.unpack.attempt(ctx, whole) or whole
 
 
 def _stacked(ctx: Specialiser, holder: Packed, indices: Sequence[Value]) -> AbstractValue:

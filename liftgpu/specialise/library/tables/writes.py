@@ -1,0 +1,131 @@
+"""Assignments to items of frames and series, and what copy-on-write makes of the loop's views.
+
+A kernel stores in pandas' own memory, which is right only where pandas would do so too. Anything
+else is a fault: a column that is new, a value that it cannot hold, or memory that is shared with
+another object. CPython's assignment then adds or copies the column, and the kernel can go on.
+
+A view that the loop takes, such as `df["a"]`, shares memory too. Under copy-on-write it would keep
+the old values, so it must not outlive a store to its column.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import Value
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import AbstractValue, whole_number
+from liftgpu.specialise.core.scalars import Num, Raises, Scalars
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.library.tables import given, storage, vectors
+from liftgpu.specialise.library.tables.given import Part
+
+ALL = None  # in the place of a column's position
+_OUTDATED = "a part of a frame or a series that is kept while the loop assigns to it"
+
+
+def is_written(ctx: Specialiser, source: int, column: int | None = ALL) -> bool:
+    """Whether the loop assigns to that column, or with `ALL` to any."""
+    if column is ALL:
+        return ("written", source) in ctx.assumptions
+    return any(("written", source, x) in ctx.assumptions for x in (column, ALL))
+
+
+def take_view(ctx: Specialiser, whole: Part, column: int | None) -> int:
+    """Note a new view of some rows or a column, and return its `taken_at`."""
+    if not is_written(ctx, whole.source):
+        return 0  # so that all views of a column have one type
+    if ctx.name:  # a variable holds it
+        if is_written(ctx, whole.source, column):
+            raise Unsupported(_OUTDATED)
+        ctx.assumptions.need(("viewed", whole.source, column), ("viewed", whole.source))
+    return whole.taken_at or ctx.now()
+
+
+def take_row_view(ctx: Specialiser, whole: Part) -> int:
+    """The same for a row of a frame that is one block. CPython's first store splits that."""
+    if not is_written(ctx, whole.source):
+        return 0
+    if ctx.name:
+        ctx.assumptions.need(("row viewed", whole.source))
+    return whole.taken_at or ctx.now()
+
+
+def require_current(
+    ctx: Specialiser, source: int, taken_at: int | None, column: int | None
+) -> None:
+    """Call this before a column is read through what may be a view."""
+    if taken_at is None or not is_written(ctx, source, column):
+        return
+    # In a loop that has begun since, a store that is further on may come first.
+    if max(ctx.changed.get(("table", source), 0), ctx.loop_start) > taken_at:
+        raise Unsupported(_OUTDATED)
+
+
+def store(
+    ctx: Specialiser, owner: Part, row: Value, item: AbstractValue, column: int
+) -> AbstractValue:
+    vector = vectors.required(vectors.column(ctx, owner.source, column))
+    _prepare(ctx, owner, column)
+    if not vector.is_plain:
+        raise Unsupported("an assignment to a column that is not a NumPy array of numbers")
+    return _store(ctx, vectors.part(ctx, vector, "data"), whole_number(row), item)
+
+
+def store_in_block(
+    ctx: Specialiser, owner: Part, block: AbstractValue, place: AbstractValue, item: AbstractValue
+) -> AbstractValue:
+    _prepare(ctx, owner, ALL)
+    return _store(ctx, block, place, item)
+
+
+def _copies_on_write(_: object) -> bool:
+    return storage.copies_on_write()
+
+
+def _prepare(ctx: Specialiser, owner: Part, column: int | None) -> None:
+    source = owner.source
+    given.charge(ctx, given.STORE)
+    if owner.taken_at is not None:
+        raise Unsupported("a chained assignment to a frame or a series")
+    ctx.assumptions.need(("written", source), ("written", source, column))
+    if ("row viewed", source) in ctx.assumptions and given.ask(ctx, source, _copies_on_write):
+        ctx.inputs.may_change = True
+        raise Raises
+    viewed: tuple[int, ...] = ()
+    if ("viewed", source) in ctx.assumptions:
+        positions = range(len(given.table_now(ctx, source).labels))
+        viewed = tuple(k for k in positions if ("viewed", source, k) in ctx.assumptions)
+    in_place = given.read(ctx, source, "in_place", storage.writes_in_place, column or 0, viewed)
+    ctx.builder.check(in_place.leaves[0])
+    ctx.changed["table", source] = ctx.now()
+
+
+def _store(
+    ctx: Specialiser, array: AbstractValue, place: AbstractValue, item: AbstractValue
+) -> AbstractValue:
+    assert isinstance(array.shape, abstract.View)
+    kind = ctx.inputs.elements[array.shape.array]
+    held = ctx.objects.numeric(lambda s, x: _lossless(s, x, kind), "a store of", item)
+    ctx.operate("setitem", held, array, place)
+    return NONE
+
+
+def _lossless(s: Scalars, x: Num, kind: Any) -> Num:
+    """Convert a number that a column of this class holds exactly."""
+    target = NUMBERS[kind]
+    if (x.type is Type.BOOL) != (target is Type.BOOL) or x.type.is_complex or target.is_complex:
+        raise Raises
+    if x.type is target:
+        return Num(kind, x.value)
+    if x.type.is_integer and target.is_integer:
+        return Num(kind, s.narrow(x, target))
+    exact = Num(np.float64, s.exact_double(x))
+    value = s.narrow(exact, target) if target.is_integer else s.cast(exact, target)
+    is_equal = s.apply("eq", s.builder.convert(value, Type.F64), exact.value)
+    s.require(s.apply("or", is_equal, s.apply("isnan", exact.value)))
+    return Num(kind, value)

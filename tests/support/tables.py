@@ -1,0 +1,80 @@
+"""Comparing loops over times and pandas' objects with CPython, down to the class of each item."""
+
+import datetime
+import sys
+import warnings
+
+import numpy as np
+
+from liftgpu import LiftWarning, parallel_loop
+from tests.support.harness import define
+
+
+def snapshot(value):
+    """Nested lists that are equal only for objects that no program could tell apart."""
+    kind, pd = type(value), sys.modules.get("pandas")
+    if pd and isinstance(value, pd.DataFrame):
+        return [kind, snapshot(value.index), *(snapshot(column) for _, column in value.items())]
+    if pd and isinstance(value, pd.Series):
+        return [kind, value.name, str(value.dtype), snapshot(value.index), snapshot(list(value))]
+    if pd and isinstance(value, pd.Index):
+        return [kind, value.name, str(value.dtype), snapshot(list(value))]
+    if isinstance(value, np.ndarray):
+        return [kind, str(value.dtype), value.shape, snapshot(list(value.flat))]
+    if isinstance(value, list | tuple):
+        return [kind.__name__, *map(snapshot, value)]
+    if isinstance(value, dict):
+        return [kind, snapshot(list(value.items()))]
+    if pd and kind in (pd.Timestamp, pd.Timedelta):
+        return [kind, repr(value.asm8), repr(getattr(value, "tz", None))]
+    return [kind, repr(value)]
+
+
+def outcome(function, arguments):
+    """What a caller can see afterwards, with the classes of the warnings that are not ours."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = function(*arguments)
+        except Exception as error:
+            result = f"{type(error).__name__}: {error}"
+    others = {
+        x.category for x in caught if not issubclass(x.category, LiftWarning | RuntimeWarning)
+    }
+    return snapshot([result, arguments]), others
+
+
+def first_difference(expected, actual):
+    if type(expected) is type(actual) is list and len(expected) == len(actual) > 3:
+        pairs = zip(expected, actual, strict=True)
+        return next(first_difference(a, b) for a, b in pairs if a != b)
+    return f"{str(actual)[:300]}, CPython has {str(expected)[:300]}"
+
+
+def function(source, **namespace):
+    """`source` defines `f`, and may use `np`, `dt` and, once that is imported, `pd`."""
+    return define(source, np=np, dt=datetime, pd=sys.modules.get("pandas"), **namespace)
+
+
+def same(f, make, device="cpu", marks=()):
+    """Assert CPython's behaviour on what `make` gives, and return the report of the first loop."""
+    lifted = parallel_loop(*marks, device=device)(f)
+    (expected, warned), (actual, also_warned) = outcome(f, make()), outcome(lifted, make())
+    assert expected == actual, first_difference(["", "", *expected], ["", "", *actual])
+    assert warned == also_warned
+    return lifted.last_report.loops[0]
+
+
+def compiled(f, make, device="cpu", *, parallel=True, replays=0):
+    """Assert that too, from a kernel. CPython may run so many of its iterations."""
+    loop = same(f, make, device)
+    assert (loop.device, loop.parallel) == (device, parallel), loop.reason
+    assert loop.launches > 0
+    assert loop.replays <= replays
+    return loop
+
+
+def left_to_cpython(f, make, why):
+    loop = same(f, make)
+    assert loop.device == "python"
+    assert why in loop.reason
