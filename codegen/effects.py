@@ -80,7 +80,9 @@ class Effects:
         for number, temporary in enumerate(self.needs.temporaries):
             name = self.arrays[temporary.array] = out.names.new(temporary.array.name)
             pointer = f"LG_GLOBAL {stored(temporary.array.type)} *"
-            start = f"({pointer})lg_temporary{number}{'' if temporary.shadows else ' - lg_first'}"
+            start = f"({pointer})lg_temporary{number}"
+            if not temporary.shadows:
+                start += " - lg_first" + (f" * {temporary.width}" if temporary.width > 1 else "")
             out.line(f"{pointer}const LG_RESTRICT {name} = {start};")
         for array in self._shared:
             name = self.arrays[array] = out.names.new(array.name)

@@ -49,7 +49,8 @@ class Items:
     def _in_order(self) -> None:
         out, loop = self._out, self._loop
         out.carry(loop, out.take(loop.inits))
-        with out.braces("for (i64 lg_n0 = 0; LG_BEGIN == 0 && lg_n0 < lg_count0; ++lg_n0)"):
+        count = "1" if self._stage.kernel.is_strip_mined else "lg_count0"
+        with out.braces(f"for (i64 lg_n0 = 0; LG_BEGIN == 0 && lg_n0 < {count}; ++lg_n0)"):
             self._begin()
             self._part(loop.body.ops, loop.attribute, "break;")
 

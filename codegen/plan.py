@@ -84,9 +84,12 @@ class Plan:
         # Only the C library that CPython calls gives CPython's last bits.
         needs_last_bits = floats == "exact" and any(p and p.approximate for p in primitives)
         self.externs = whole.externs
+        # What one iteration needs of the random numbers that are drawn ahead.
+        drawn = stages[0].kernel.temporaries if whole.find("call_extern") else ()
+        self.drawn_bytes = sum(x.width * x.array.type.dtype.itemsize for x in drawn)
         self.needs_library = needs_last_bits or bool(self.externs)  # of this very process
         self.wavefront = stages[0].wavefront
-        self.is_interchanged = stages[0].kernel.is_strip_mined
+        self.is_interchanged = bool(stages[0].loops) and stages[0].kernel.is_strip_mined
         # Whether the iterations of its outermost loop are. In a wavefront and after an
         # interchange, items run in parallel although each iteration needs the one before.
         self.is_independent = self.parallel and not (self.wavefront or self.is_interchanged)

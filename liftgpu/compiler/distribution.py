@@ -54,7 +54,7 @@ def distribute(
     """Return the parts of the loop, or none if more than that share of it would run in order."""
     count, may_expand = len(statements(kernel.loop)), is_large(kernel, ranges)
     least = 1 if serial_share and may_expand else 2
-    if not (least <= count <= _MOST_STATEMENTS and _can_be_sliced(kernel)):
+    if not (least <= count <= _MOST_STATEMENTS and _can_be_distributed(kernel)):
         return []
     with contextlib.suppress(Exhausted), Budget(_STEPS):
         whole, kernel = kernel, clean(without_checks(kernel, ranges.needless))
@@ -78,7 +78,7 @@ def stamped(kernel: Kernel, ranges: Ranges, arrays: Sequence[Array]) -> list[Ker
 
     There are none if the first would need what the second stores.
     """
-    if not _can_be_sliced(kernel):
+    if not _can_be_distributed(kernel):
         return []
     with contextlib.suppress(Exhausted), Budget(_STEPS):
         leaving, obeying = stamp(kernel, ranges, arrays)
@@ -113,12 +113,17 @@ def _serial_work(parts: Sequence[Part]) -> int:
     return sum(_work(part.kernel, part.ranges) for part in parts if not part.legality)
 
 
-def _can_be_sliced(kernel: Kernel) -> bool:
+def _can_be_distributed(kernel: Kernel) -> bool:
+    """A native call with effects is no statement of the graph, so each part would repeat it."""
+    return can_be_sliced(kernel) and not kernel.find("call_extern")
+
+
+def can_be_sliced(kernel: Kernel) -> bool:
     """Each stage repeats the set-up, and would take a running value in steps of its own."""
     setup, written = Block((), kernel.setup), kernel.written
     is_steady = not any(op.kind == "allocate" or op.attribute in written for op in setup.walk())
     has_items = any(op.attribute.role for op in kernel.find("for"))
-    return is_steady and not (kernel.endless or has_items or kernel.find("scan", "call_extern"))
+    return is_steady and not (kernel.endless or has_items or kernel.find("scan"))
 
 
 def _graph(kernel: Kernel, preconditions: Preconditions) -> Graph:

@@ -22,6 +22,7 @@ from liftgpu.codegen.plan import Plan
 from liftgpu.codegen.schedule import Stage, collapse, has_long_rows, nest_trips, thread_order
 from liftgpu.compiler import reasons
 from liftgpu.compiler.distribution import Part, distribute, is_large, needs_host, stamped
+from liftgpu.compiler.drawing import draw_ahead, has_only_draws
 from liftgpu.compiler.interchange import interchanged
 from liftgpu.compiler.tracing import after
 from liftgpu.compiler.tuning import tune
@@ -34,6 +35,7 @@ from liftgpu.options import Candidate
 from liftgpu.passes.checks import add_polls, remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.headroom import bound_updates
+from liftgpu.passes.optimise.fills import fill_draws
 from liftgpu.passes.parallelise.forwarding import scan_stores
 from liftgpu.passes.parallelise.treatments import limit_sizes, treat
 from liftgpu.passes.workgroups.classes import merge_classes
@@ -106,6 +108,8 @@ class Planner:
             kernel = after("merge_classes", merge_classes(kernel))
         ranges = self._analyse(kernel)
         legality = check_parallel(kernel.loop, ranges, self._policy(kernel.loop), every=True)
+        if has_only_draws(kernel) and any(x.first.is_opaque for x in legality.conflicts):
+            return self._drawn_ahead(kernel, ranges)
         if legality.is_likely_dependent and (stage := self._wavefront(kernel, ranges)):
             return self._variant_of(kernel, ranges, [(stage, WorkGroupInfo())])
         if stage := self._interchanged(kernel, ranges, legality):
@@ -127,6 +131,14 @@ class Planner:
         if parts := distribute(kernel, ranges, self._part, share):
             return self._variant(kernel, ranges, parts)
         raise Declined(self._conflicts(kernel.loop, ranges, legality))
+
+    def _drawn_ahead(self, kernel: Kernel, ranges: Ranges) -> Variant:
+        drawing, using = draw_ahead(kernel, ranges, self._is_marked(kernel))
+        loop = using.kernel.loop
+        legality = check_parallel(loop, using.ranges, self._policy(loop), every=True)
+        if legality.conflict:
+            raise Declined(self._conflicts(loop, using.ranges, legality))
+        return self._variant(kernel, ranges, [drawing, using._replace(legality=legality)])
 
     def with_stamps(self, kernel: Kernel) -> Variant:
         """In parallel, though stores collide in arrays that the loop never reads."""
@@ -227,7 +239,9 @@ class Planner:
         loops = [op for op in root.body.walk() if self._is_candidate(op)]
         stages, infos = [stage for stage, _ in built], [info for _, info in built]
         settled = {label: why for info in infos for label, why in info.obstacles.items()}
-        settled |= {label: None for stage in stages if stage.wavefront for label in stage.loops}
+        # The loops of these nests run in parallel, although the source's carry dependences.
+        nests = (x.loops for x in stages if x.wavefront or has_only_draws(kernel))
+        settled |= {label: None for nest in nests for label in nest}
         findings = {
             op: (settled[op.attribute], False)
             if op.attribute in settled
@@ -392,6 +406,7 @@ class Planner:
             if not array.local and self._is_copied(size := _copied(array, steps, ranges)):
                 sizes[array] = size
         kernel = after("remove_checks", clean(remove_checks(kernel, ranges)))
+        kernel = kernel if nest else fill_draws(kernel, ranges)
         stage = Stage(
             add_polls(kernel, ranges, nest),
             nest,

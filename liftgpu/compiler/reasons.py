@@ -84,6 +84,8 @@ def _pair(found: Dependence) -> str:
 
 def _met(found: Dependence, variable: str) -> str:
     first, second = found.first, found.second
+    if first.is_opaque:
+        return f"Each iteration has native code change `{first.array.owner}` ({first.op.position})."
     # The reason serves later calls too, in which a distance that depends on the arguments differs.
     gaps = (a - b for a, b in zip(first.indices, second.indices, strict=True))
     fixed = all(symbol.varies for gap in gaps for monomial in gap.terms for symbol in monomial)

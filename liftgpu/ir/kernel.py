@@ -100,12 +100,13 @@ class Array:
 class Temporary:
     """A dense array that one stage of a run fills for later ones.
 
-    It has an element for each iteration of the run, or else a zeroed one for each element of the
-    array that it `shadows`.
+    It has `width` elements for each iteration of the run, or else a zeroed one for each element of
+    the array that it `shadows`.
     """
 
     array: Array
     shadows: Array | None = None
+    width: int = 1
 
 
 @dataclass(frozen=True)

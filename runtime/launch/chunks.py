@@ -16,6 +16,7 @@ _CHUNK_TILES = 128
 _TILE_GAIN = 8  # on a CPU, work that is tiled passes at least this many times as fast
 MOST_ITERATIONS = 1 << 30  # the fault word has 31 bits for one
 _CHECKPOINT_BYTES = 16 << 20
+_DRAWN_BYTES = 8 << 20  # of random numbers that are drawn ahead, and should stay in a cache
 
 
 def longest_work(device: Device) -> int:
@@ -30,7 +31,12 @@ def effort(job: Job, device: Device) -> int:
 
 def is_one_chunk(job: Job, device: Device) -> bool:
     short = job.count * effort(job, device) <= longest_work(device)
-    return short and job.count <= MOST_ITERATIONS
+    return short and job.count <= _most_iterations(job)
+
+
+def _most_iterations(job: Job) -> int:
+    drawn = job.plan.drawn_bytes
+    return max(_DRAWN_BYTES // drawn, 1) if drawn else MOST_ITERATIONS
 
 
 def is_brief(job: Job, device: Device, count: int) -> bool:
@@ -55,7 +61,7 @@ def shortest_chunk(job: Job, device: Device) -> int:
 def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
     """Return the most iterations in a run. `resident` arrays need no checkpoint or room."""
     if job.indivisible:
-        return MOST_ITERATIONS
+        return _most_iterations(job)
     least = shortest_chunk(job, device)
     chunk = longest_work(device) // effort(job, device)
     saves = job.plan.can_fault and not (resident or isinstance(device, Accelerator))
@@ -64,7 +70,8 @@ def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
         if whole > _CHECKPOINT_BYTES:
             one = _written_bytes(job, 1)  # all of it, if every iteration may write anywhere
             chunk = min(chunk, job.count * max(_CHECKPOINT_BYTES, one) // max(whole - one, 1))
-    chunk = min(job.plan.in_whole_tiles(max(chunk, least), device.dialect), MOST_ITERATIONS)
+    chunk = min(max(chunk, least), _most_iterations(job))
+    chunk = min(job.plan.in_whole_tiles(chunk, device.dialect), MOST_ITERATIONS)
     stage, needs = job.plan.on(device.dialect)[0]
     if needs.bands and needs.slab and not device.dialect.packed:  # each band has its own slabs
         slabs = most_slabs(

@@ -93,7 +93,7 @@ def geometries(
 
 
 def _temporary_bytes(temporary: Temporary, job: Job, iterations: int) -> int:
-    length = iterations
+    length = iterations * temporary.width
     if temporary.shadows:
         length = math.prod(job.arrays[job.plan.arrays.index(temporary.shadows)].shape)
     return max(length, 1) * temporary.array.type.dtype.itemsize

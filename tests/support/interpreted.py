@@ -60,7 +60,7 @@ def run(job, count, progress, backwards):
     so_far = progress.totals
     arrays = dict(zip(job.plan.arrays, job.arrays))
     for temporary in {x for stage in job.plan.stages for x in stage.kernel.temporaries}:
-        shape = arrays[temporary.shadows].shape if temporary.shadows else count
+        shape = arrays[temporary.shadows].shape if temporary.shadows else count * temporary.width
         arrays[temporary.array] = np.zeros(shape, temporary.array.type.dtype)
     for stage in job.plan.stages:
         nest = stage.loops if backwards and not stage.kernel.find("scan") else ()

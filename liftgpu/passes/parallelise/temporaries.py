@@ -19,7 +19,7 @@ from liftgpu.ir.types import Type
 
 def expand(kernel: Kernel, ranges: Ranges, values: Sequence[Value]) -> Kernel:
     """Store each of the values as it is made, and load it for its users."""
-    kernel, number = _numbered(kernel, ranges)
+    kernel, number = numbered(kernel, ranges)
     arrays = {x: Array(x.name or "value", x.type, (OPEN,), (0,), dense=True) for x in values}
 
     def rule(op: Op) -> Iterable[Op]:
@@ -40,7 +40,7 @@ def stamp(kernel: Kernel, ranges: Ranges, arrays: Collection[Array]) -> tuple[Ke
 
     The first still has the loop's other effects, and is to be sliced.
     """
-    kernel, number = _numbered(kernel, ranges)
+    kernel, number = numbered(kernel, ranges)
     is_short = ranges.preconditions.holds(
         -ranges.loops[kernel.loop.attribute].trips + Type.U32.high
     )
@@ -71,7 +71,7 @@ def stamp(kernel: Kernel, ranges: Ranges, arrays: Collection[Array]) -> tuple[Ke
     return with_stamps(leave), with_stamps(obey)
 
 
-def _numbered(kernel: Kernel, ranges: Ranges) -> tuple[Kernel, Value]:
+def numbered(kernel: Kernel, ranges: Ranges) -> tuple[Kernel, Value]:
     """Begin the loop's body with the number of the iteration, counted from 0."""
     loop = kernel.loop
     (start, _, step), index = loop.operands[:3], loop.body.params[0]

@@ -1,6 +1,6 @@
 """NumPy's distributions, as recipes for one number. The parameters are those of its methods.
 
-Each is given floats, unless it declares an `int`. It raises wherever NumPy may, and for some
+Each is given floats, unless it declares an `int`. It faults wherever NumPy may raise, and for some
 arguments that NumPy accepts, such as infinities.
 """
 
@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from liftgpu.specialise.library.streams.draws import draw, exported
-
-_LARGE = 1e15  # for a parameter of counts, which then cannot outgrow 64 bits
+from liftgpu.specialise.library.streams.draws import draw, exported, require
 
 
 def _is_legacy(generator: Any) -> bool:
@@ -22,16 +20,11 @@ def _is_legacy(generator: Any) -> bool:
 
 def _is_scale(x: float) -> bool:
     """NumPy takes -0.0 for a negative number."""
-    return (math.copysign(1.0, x) > 0.0) & (x < math.inf)
+    return (math.copysign(1.0, x) > 0.0) & math.isfinite(x)
 
 
 def _is_shape(x: float) -> bool:
-    return (x > 0.0) & (x < math.inf)
-
-
-def _require(condition: bool) -> None:
-    if not condition:
-        raise ValueError
+    return (x > 0.0) & math.isfinite(x)
 
 
 # Those that both classes make alike, of their own standard numbers
@@ -42,7 +35,7 @@ def random(generator: Any) -> Any:
 
 
 def uniform(generator: Any, low: float = 0.0, high: float = 1.0) -> Any:
-    _require(math.isfinite(high - low) if _is_legacy(generator) else _is_scale(high - low))
+    require(math.isfinite(high - low) if _is_legacy(generator) else _is_scale(high - low))
     return low + (high - low) * random(generator)
 
 
@@ -53,7 +46,7 @@ def standard_normal(generator: Any) -> Any:
 
 
 def normal(generator: Any, loc: float = 0.0, scale: float = 1.0) -> Any:
-    _require(_is_scale(scale))
+    require(_is_scale(scale))
     return loc + scale * standard_normal(generator)
 
 
@@ -68,31 +61,31 @@ def standard_exponential(generator: Any) -> Any:
 
 
 def exponential(generator: Any, scale: float = 1.0) -> Any:
-    _require(_is_scale(scale))
+    require(_is_scale(scale))
     return scale * standard_exponential(generator)
 
 
 def standard_gamma(generator: Any, shape: float) -> Any:
     if _is_legacy(generator):
-        _require(_is_scale(shape))
+        require(_is_scale(shape))
         return draw(generator, "gamma", shape)
     return exported(generator, "standard_gamma", float, _is_scale(shape), shape)
 
 
 def gamma(generator: Any, shape: float, scale: float = 1.0) -> Any:
-    _require(_is_scale(scale))
+    require(_is_scale(scale))
     return scale * standard_gamma(generator, shape)
 
 
 def chisquare(generator: Any, df: float) -> Any:
-    _require(_is_shape(df))
+    require(_is_shape(df))
     return 2.0 * standard_gamma(generator, df / 2.0)
 
 
 def standard_t(generator: Any, df: float) -> Any:
     if not _is_legacy(generator):
         return exported(generator, "standard_t", float, _is_shape(df), df)
-    _require(_is_shape(df))
+    require(_is_shape(df))
     above = math.sqrt(df / 2.0) * standard_normal(generator)
     return above / math.sqrt(standard_gamma(generator, df / 2.0))
 
@@ -102,28 +95,28 @@ def beta(generator: Any, a: float, b: float) -> Any:
     if not _is_legacy(generator):
         return exported(generator, "beta", float, is_valid, a, b)
     drawn = draw(generator, "beta", a, b)
-    _require(is_valid and not math.isnan(drawn))
+    require(is_valid & (not math.isnan(drawn)))
     return drawn
 
 
 def weibull(generator: Any, a: float) -> Any:
     if not _is_legacy(generator):
         return exported(generator, "weibull", float, _is_shape(a), a)
-    _require(_is_shape(a))
+    require(_is_shape(a))
     return math.pow(standard_exponential(generator), 1.0 / a)
 
 
 def pareto(generator: Any, a: float) -> Any:
     if not _is_legacy(generator):
         return exported(generator, "pareto", float, _is_shape(a), a)
-    _require(_is_shape(a))
+    require(_is_shape(a))
     return math.exp(standard_exponential(generator) / a) - 1.0
 
 
 def rayleigh(generator: Any, scale: float = 1.0) -> Any:
     if not _is_legacy(generator):
         return exported(generator, "rayleigh", float, _is_scale(scale), scale)
-    _require(_is_scale(scale))
+    require(_is_scale(scale))
     return scale * math.sqrt(-2.0 * math.log1p(-random(generator)))
 
 
@@ -144,28 +137,28 @@ def triangular(generator: Any, left: float, mode: float, right: float) -> Any:
     return exported(generator, "triangular", float, is_valid, left, mode, right)
 
 
-# Counts
+# Counts. Their parameters are limited, so that none outgrows 64 bits.
 
 
 def poisson(generator: Any, lam: float = 1.0) -> Any:
-    return exported(generator, "poisson", int, (lam >= 0.0) & (lam < _LARGE), lam)
+    return exported(generator, "poisson", int, (lam >= 0.0) & (lam < 1e15), lam)
 
 
 def binomial(generator: Any, n: int, p: float) -> Any:
     is_valid = (n >= 0) & (n < 1 << 50) & (p >= 0.0) & (p <= 1.0)
     if not _is_legacy(generator):
         return exported(generator, "binomial", int, is_valid, n, p)
-    _require(is_valid)
+    require(is_valid)
     return draw(generator, "binomial", is_valid, n, p)
 
 
 def geometric(generator: Any, p: float) -> Any:
-    is_valid = (p > 1.0 / _LARGE) & (p <= 1.0)
+    is_valid = (p > 1e-15) & (p <= 1.0)
     if not _is_legacy(generator):
         return exported(generator, "geometric", int, is_valid, p)
     if p >= 1.0 / 3.0:
         return exported(generator, "geometric_search", int, is_valid, p)
-    _require(is_valid)
+    require(is_valid)
     return math.ceil(math.log1p(-random(generator)) / math.log(1.0 - p))
 
 
@@ -173,13 +166,13 @@ def negative_binomial(generator: Any, n: float, p: float) -> Any:
     is_valid = (n > 0.0) & (n < 1e6) & (p > 1e-6) & (p <= 1.0)
     if not _is_legacy(generator):
         return exported(generator, "negative_binomial", int, is_valid, n, p)
-    _require(is_valid)
+    require(is_valid)
     return poisson(generator, gamma(generator, n, (1.0 - p) / p))
 
 
 def between(generator: Any, low: int, high: int) -> Any:
     """Return a whole number from `low` to `high`, both included."""
-    _require(low <= high)
+    require(low <= high)
     if _is_legacy(generator):
         return low + draw(generator, "masked index", high - low)
     return low + draw(generator, "scaled index", high - low)
@@ -189,9 +182,9 @@ def multinomial(generator: Any, n: int, chances: Any) -> Any:
     """Return all the counts of one experiment. The last gets what the others leave."""
     last, total = len(chances) - 1, 0.0
     for k in range(last + 1):
-        _require(0.0 <= chances[k] <= 1.0)
+        require(0.0 <= chances[k] <= 1.0)
         total += float(chances[k]) if k < last else 0.0
-    _require(n >= 0 and last >= 0 and total <= 1.0 + 1e-13)
+    require(n >= 0 and last >= 0 and total <= 1.0 + 1e-13)
     counts, rest = np.zeros(last + 1, np.int64), 1.0
     for k in range(last):
         drawn = binomial(generator, n, float(chances[k]) / rest)

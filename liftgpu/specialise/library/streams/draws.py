@@ -28,7 +28,7 @@ from liftgpu.specialise.core.guards import Constants, SourceGuard
 from liftgpu.specialise.core.inputs import Taken, value_of
 from liftgpu.specialise.core.registry import guard_for, lowering
 from liftgpu.specialise.core.signature import FRAME
-from liftgpu.specialise.core.specialiser import Specialiser, static
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.streams.sharing import read_has_rivals
 from liftgpu.specialise.library.streams.states import Layout
 
@@ -109,7 +109,7 @@ def _bound(_: BoundGuard, taken: Taken) -> AbstractValue:
 
 @dataclass(frozen=True)
 class BoundToGenerator(Compound):
-    """A function and a generator. Unlike another method's, its calls have `library_math`."""
+    """A function and a generator. Unlike another method's, its calls are `within_generator`."""
 
     def describe(self) -> str:
         return "a method of a random generator"
@@ -120,23 +120,23 @@ def _call(
     ctx: Specialiser, method: AbstractValue, given: Sequence[AbstractValue], keywords: Any
 ) -> AbstractValue:
     function, generator = abstract.parts(method)
-    with library_math(ctx):
+    with within_generator(ctx):
         return ctx.call(function, generator, *given, **keywords)
 
 
 @contextlib.contextmanager
-def library_math(ctx: Specialiser) -> Iterator[None]:
-    """Have the math functions that are emitted meanwhile give the C library's last bits.
+def within_generator(ctx: Specialiser) -> Iterator[None]:
+    """Treat what is emitted meanwhile as a generator's own code, at the position of its call.
 
-    A kernel may otherwise use their versions for vectors, and a seed would give other numbers.
+    Its math functions give the C library's last bits. A kernel might otherwise use their versions
+    for vectors, and a seed would give other numbers.
     """
-
-    def is_inexact(op: Op) -> bool:
-        is_approximate = op.kind in PRIMITIVES and PRIMITIVES[op.kind].approximate
-        return is_approximate and op.result.type is _REAL
+    call = replace(ctx.builder.position, in_bulk=True)
 
     def rule(op: Op) -> Iterable[Op]:
-        if not is_inexact(op):
+        op = op if op.position.in_bulk else replace(op, position=call)
+        is_approximate = op.kind in PRIMITIVES and PRIMITIVES[op.kind].approximate
+        if not (is_approximate and op.result.type is _REAL):
             return (op,)
         row = PRIMITIVES[op.kind]
         extern = Extern(row.name, (_REAL,) * row.arity, _REAL, row.cost, 2, f"lg_{row.name}_f64")
@@ -144,9 +144,7 @@ def library_math(ctx: Specialiser) -> Iterator[None]:
 
     start = len(ctx.builder.ops)
     yield
-    emitted = Block((), tuple(ctx.builder.ops[start:]))
-    if any(map(is_inexact, emitted.walk())):
-        ctx.builder.ops[start:] = rewrite(emitted, rule).ops
+    ctx.builder.ops[start:] = rewrite(Block((), tuple(ctx.builder.ops[start:])), rule).ops
 
 
 # The draws
@@ -179,6 +177,17 @@ _DRAWS = {
     "beta": _helper("draw_beta", [POINTER, _REAL, _REAL], _REAL, 200, python=30),
     "binomial": _helper("draw_binomial", [Type.BOOL, _WHOLE, _REAL], _WHOLE, 150, python=40),
 }
+
+
+def require(condition: bool) -> None:
+    """Fault unless it holds. Unlike an `if` that raises, this decides nothing about later draws."""
+    raise NotImplementedError
+
+
+@lowering(require)
+def _require(ctx: Specialiser, condition: AbstractValue) -> AbstractValue:
+    ctx.builder.check(ctx.truth(condition))
+    return NONE
 
 
 def draw(generator: Any, name: str, *arguments: Any) -> Any:

@@ -28,9 +28,9 @@ from liftgpu.specialise.library.ndarrays.array_functions import dtype_of
 from liftgpu.specialise.library.streams import distributions, states
 from liftgpu.specialise.library.streams.draws import (
     RandomStream,
-    library_math,
     open_stream,
     stream_of,
+    within_generator,
 )
 
 _REALS = (
@@ -174,7 +174,7 @@ def _distribution(
         if not all(map(_is_real, numbers)):
             raise Unsupported(f"`{recipe.__name__}` with these arguments")
         converted = list(map(ctx.apply, conversions, numbers))
-        with library_math(ctx):
+        with within_generator(ctx):
             return ctx.apply(recipe, stream, *converted)
 
     return _drawn(ctx, kind, parameters, size, one)

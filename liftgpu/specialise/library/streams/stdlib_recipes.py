@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from liftgpu.specialise.library.streams.draws import draw
+from liftgpu.specialise.library.streams.draws import draw, require
 from liftgpu.specialise.library.streams.sampling import add_if_new, empty_set, first_above
 
 
@@ -18,14 +18,12 @@ def random(generator: Any, /) -> Any:
 
 def getrandbits(generator: Any, count: Any, /) -> Any:
     count = operator.index(count)
-    if not 0 <= count < 64:
-        raise ValueError
+    require((count >= 0) & (count < 64))
     return draw(generator, "bits", count)
 
 
 def below(generator: Any, n: Any) -> Any:
-    if n <= 0:
-        raise ValueError
+    require(n > 0)
     return draw(generator, "python index", operator.index(n) - 1)
 
 
