@@ -27,6 +27,7 @@ from liftgpu.specialise.core.library import METHODS
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library.iterables.progressions import progression
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import array_recipes as recipes
 from liftgpu.specialise.library.ndarrays import arrays, assignment, elementwise, strides, views
@@ -37,6 +38,7 @@ _ND: Any = np.ndarray
 _EMPTY: Any = np.empty
 _FLOAT, _YES, _NOUGHT = AbstractValue(Static(float)), literal(True), literal(0)
 _DTYPES = {np.dtype(x).str[1:]: np.dtype(x).type for x in "?bBhHiIlLefdFD"} | np.sctypeDict
+_INTS, _DOUBLES = {Number(int), Number(np.int64)}, {Number(float), Number(np.float64)}
 _C, _FORTRAN = literal("C"), literal("F")
 _ANYTHING = AbstractValue(Static(_EMPTY))  # what an empty array is full of
 
@@ -218,10 +220,18 @@ def _ascontiguousarray(
 
 
 @lowering(np.arange)
-def _arange(ctx: Specialiser, /, *ends: AbstractValue) -> AbstractValue:
-    if not all({Number(int), Number(np.int64)}.issuperset(abstract.options(x.shape)) for x in ends):
-        raise Unsupported("`np.arange` of anything but ints")
-    return as_array(ctx, ctx.apply(range, *ends), np.int64)
+def _arange(
+    ctx: Specialiser, /, *ends: AbstractValue, dtype: AbstractValue = NONE
+) -> AbstractValue:
+    options = [set(abstract.options(x.shape)) for x in ends]
+    is_whole = all(x <= _INTS for x in options)
+    kind = dtype_of(dtype) or (np.int64 if is_whole else np.float64)
+    if is_whole and kind is np.int64:
+        return as_array(ctx, ctx.apply(range, *ends), np.int64)
+    is_real = dtype != NONE or any(x <= _DOUBLES for x in options)
+    if not (is_real and kind is np.float64 and all(x <= _INTS | _DOUBLES for x in options)):
+        raise Unsupported("`np.arange` of anything but 64-bit ints or floats")
+    return progression(ctx, ends)
 
 
 @lowering(np.linspace)
