@@ -11,6 +11,7 @@ import numpy as np
 from liftgpu.ir.kernel import OPEN, Array, Kernel
 from liftgpu.packing.column_store import STACK, Use
 from liftgpu.packing.columns import Column
+from liftgpu.packing.hash_tables.table import Contents, Layout
 from liftgpu.passes.sizing import append_buffer_needs
 from liftgpu.runtime.memory.job import ArraySlice
 from liftgpu.specialise.core.signature import Arguments, Signature
@@ -20,6 +21,7 @@ _LEAST_ROW, _GROWTH = 64, 8
 
 # The time that each takes, where packing a float or writing one back takes 1.
 _ARRAY = 8  # a small one
+_ENTRY = 6  # of a dict or a set, with its key
 _INTERNED_READ, _INTERNED_WRITE = 1 / 12, 1 / 6  # a bool or a small int
 
 _BRANCH_SHARE = 1 / 4  # a guess at the iterations that send something under a condition
@@ -120,7 +122,9 @@ class PackedArgs:
         reads = sum(x.size * (_INTERNED_READ if x.is_interned else 1) for x in read)
         writes = sum(x.size * (_INTERNED_WRITE if x.is_interned else 1) for x in written)
         arrays = sum(use.column.size for use in self._uses if use.slot == STACK)
-        return math.ceil(reads + writes) + _ARRAY * arrays + self._sent
+        tables = {x.column for x in self._uses if isinstance(x.through, Layout)}
+        entries = sum(len(Contents.of(column).keys) for column in tables)
+        return math.ceil(reads + writes) + _ARRAY * arrays + _ENTRY * entries + self._sent
 
     def admit(self, parts: Sequence[ArraySlice], arrays: Sequence[Any]) -> None:
         written = [array for array, part in zip(arrays, parts, strict=True) if part.is_written]

@@ -14,6 +14,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import BuiltinMethodType, GeneratorType
 from typing import Any
 
@@ -27,6 +28,7 @@ RANGE_ITERATOR: Any = type(iter(range(0)))
 # CPython has an iterator of its own for ASCII.
 _SAMPLES: list[Any] = [[], (), "a", "\xe9", b"", bytearray(), array.array("b"), np.empty(0)]
 SEQUENCES = frozenset({range, np.memmap, np.recarray, np.str_, np.bytes_, *map(type, _SAMPLES)})
+_TABLES = (dict, collections.defaultdict, collections.Counter, set, frozenset)
 _BARS = ("tqdm.std", "tqdm.notebook")
 _NUMPY_BEFORE_2_4 = not hasattr(np.ndindex(), "_iter")
 
@@ -131,6 +133,34 @@ class _Indexed(Cursor):
 
     def skip(self, count: int) -> None:
         self._iterator.__setstate__(self._first + self._step * count)
+
+
+class _Entries(Cursor):
+    """Over a set, or over one `part` of a dict: its "keys", "values" or "items"."""
+
+    def __init__(self, part: str, iterator: Any) -> None:
+        length = operator.length_hint(iterator)
+        table = gc.get_referents(iterator)[0] if length else {}
+        if type(table) not in _TABLES:
+            raise _declined(table)
+        if 0 < length < len(table) and not _has_exactly(iterator, length):
+            raise Declined("The keys that it iterates over have been changed.")
+        super().__init__(iterator, length, ("entries", table, part, len(table) - length))
+
+    def skip(self, count: int) -> None:
+        self._consume(count)
+
+    def after(self, count: int) -> Any:
+        return iter(()) if count == self.length else super().after(count)
+
+
+def _has_exactly(iterator: Any, length: int) -> bool:
+    """Its own count is wrong if one key has been replaced by another since it started."""
+    try:
+        _, (rest,) = iterator.__reduce__()
+    except RuntimeError:
+        return False
+    return len(rest) == length
 
 
 class _Enumerate(Cursor):
@@ -289,6 +319,8 @@ class _Bar(Cursor):
 _CURSORS: dict[type, list[Callable[[Any], Cursor | None]]] = {
     RANGE_ITERATOR: [_Range],
     **{type(how(sample)): [_Indexed] for how in (iter, reversed) for sample in _SAMPLES},
+    **{type(iter(getattr({}, x)())): [partial(_Entries, x)] for x in ("keys", "values", "items")},
+    type(iter(set())): [partial(_Entries, "keys")],
     enumerate: [_Enumerate],
     zip: [_zip],
     itertools.product: [_product],

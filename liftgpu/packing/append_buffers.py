@@ -54,6 +54,12 @@ class Items(NamedTuple):
     kind: type
 
 
+class Mapping(NamedTuple):
+    """A dict or a `Counter`. Its stream has the length, and its parts the keys and the values."""
+
+    kind: type
+
+
 class String(NamedTuple):
     """Its stream has the length, and its one part the code points, as numbers of this `width`."""
 
@@ -74,7 +80,7 @@ class View(NamedTuple):
     axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
 
 
-Form = Number | Constant | GivenObject | Record | Items | String | Array | View
+Form = Number | Constant | GivenObject | Record | Items | Mapping | String | Array | View
 
 
 class Stream(NamedTuple):
@@ -147,6 +153,8 @@ class _Reader:
                 return [self.referent(source, k) for k in self.numbers(path).tolist()]
             case Items():
                 return self._runs(form, path)
+            case Mapping(kind):
+                return self._mappings(kind, path)
             case String(kind):
                 return text.unpack(self.numbers((*path, 0, 0)), self.numbers(path), kind)
             case Array():
@@ -174,6 +182,12 @@ class _Reader:
         cuts = itertools.starmap(slice, itertools.pairwise(ends))
         runs = map(self.read((*path, 0), ends[-1]).__getitem__, cuts)
         return list(runs if form.kind is list else map(tuple, runs))
+
+    def _mappings(self, kind: type, path: Path) -> list[Any]:
+        lengths = self.numbers(path).tolist()
+        pairs = zip(*(self.read((*path, k), sum(lengths)) for k in range(2)), strict=True)
+        dicts = [dict(itertools.islice(pairs, length)) for length in lengths]
+        return dicts if kind is dict else list(map(kind, dicts))
 
     def _arrays(self, form: Array, path: Path) -> list[Any]:
         shapes = self.numbers(path).reshape(-1, len(form.order)).tolist()

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from liftgpu.analysis.dependence.mappings import Address, find_alias
 from liftgpu.errors import Declined
-from liftgpu.packing.columns import ATOMS, LENGTH, By, Column, Slot, put
+from liftgpu.packing.columns import ATOMS, ENTRIES, LENGTH, By, Column, Slot, put
+from liftgpu.packing.hash_tables.table import Contents, Layout
 
 STACK = Slot(By.INDEX, "elements")  # of a column of arrays
 
@@ -27,7 +28,7 @@ class Use(NamedTuple):
     column: Column
     slot: Slot
     # Two uses see each other's writes only if this is the same: the classes of a pack, or None for
-    # a value that is read on entry, or the token of an append buffer.
+    # a value that is read on entry, the layout of a hash table, or the token of an append buffer.
     through: Hashable
     writes: bool = False
     name: str = ""
@@ -89,9 +90,9 @@ class ColumnStore:
         `written` and `read` are its arrays.
         """
         for use in filter(self._meets_variable, uses):
+            what = "a global" if use.slot == ENTRIES else f"`{use.slot.name}`"
             raise Declined(
-                f"It reaches `{use.slot.name}` both as a variable and through `{use.name}`, "
-                "and changes it.",
+                f"It reaches {what} both as a variable and through `{use.name}`, and changes it.",
                 "To have it compiled, use only the variable.",
             )
         every = [*self._active.values(), *uses]
@@ -126,7 +127,7 @@ class ColumnStore:
 
     def is_variable_stale(self, namespace: dict[str, Any], name: Hashable) -> bool:
         """Whether a kernel may have changed it through the dict. If not, none will be admitted."""
-        written = (use for use in self._active.values() if use.writes and use.slot.name == name)
+        written = (use for use in self._active.values() if use.writes and _may_be(use, name))
         if any(_reaches(use, {id(namespace)}) for use in written):
             return True
         self._read_variables[name].add(id(namespace))
@@ -134,9 +135,12 @@ class ColumnStore:
 
     def _meets_variable(self, use: Use) -> bool:
         """Whether the slot is also a variable, and the loop changes it in either way."""
-        namespaces = self._assigned_variables.get(use.slot.name, set())
-        if use.writes:
-            namespaces = namespaces | self._read_variables.get(use.slot.name, set())
+        namespaces = set[int]()
+        for variables in (
+            self._assigned_variables,
+            *([self._read_variables] if use.writes else []),
+        ):
+            namespaces.update(*(ids for name, ids in variables.items() if _may_be(use, name)))
         return _reaches(use, namespaces)
 
     def is_stale(self, holder: Any, slot: Slot) -> bool:
@@ -180,15 +184,22 @@ class ColumnStore:
                     pack = use.column.children[use.slot].pack(use.through)
                     kept = use.column.changed_in(use.slot) if among_threads else None
                     put(use.column, use.slot, pack, kept, is_sole_writer)
+                elif use.writes and isinstance(use.through, Layout):
+                    Contents.of(use.column).table(use.through).write_back()
             for column, before in self._stacks.items():
                 column.unstack(before)
         finally:
             for view, _ in self._buffers.values():
                 view.release()
             for column in (*self._roots.values(), *self._holding):
-                column.children.clear()
+                column.release()
             self._roots, self._holding, self._active, self._stacks = {}, [], {}, {}
             self._buffers, self._adapters = {}, {}
+
+
+def _may_be(use: Use, name: Hashable) -> bool:
+    """Whether it may be of the attribute or the key with this name."""
+    return use.slot.name == name or use.slot == ENTRIES
 
 
 def _clash(write: Use, other: Use) -> bool:

@@ -154,6 +154,11 @@ class Column:
         length: int | None = self._findings[kind]
         return length
 
+    def release(self) -> None:
+        """Let go of what has been read through it, some of which refers back to it."""
+        self.children.clear()
+        self._findings.clear()
+
     def derived(self, make: Callable[[Column], Any]) -> Any:
         """Return what `make` gives for this column. It is made once."""
         if make not in self._findings:

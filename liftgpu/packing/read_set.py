@@ -15,6 +15,7 @@ import numpy as np
 
 from liftgpu.clock import perf_counter
 from liftgpu.packing.columns import Column, Slot
+from liftgpu.packing.hash_tables.table import Contents
 
 _SMALL_COLUMN = 4096  # objects
 # After validating the large columns, the loop runs this many times as long before they are due.
@@ -55,6 +56,12 @@ class ReadSet:
         checks = self._cheap if holders.size <= _SMALL_COLUMN else self._costly
         if holders not in checks:
             checks[holders] = partial(_has_the_same_lengths, holders)
+
+    def add_tables(self, holders: Column) -> None:
+        """Note the entries of the dicts and sets in a column."""
+        contents = Contents.of(holders)
+        checks = self._cheap if len(contents.keys) <= _SMALL_COLUMN else self._costly
+        checks.setdefault(contents, contents.is_current)
 
     def add_stack(self, holders: Column) -> None:
         """Note the elements of a column's arrays if they are few. A kernel gets a copy."""

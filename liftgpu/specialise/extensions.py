@@ -10,7 +10,9 @@ import sys
 
 # Each module, within `liftgpu.specialise`, with the library that it serves.
 EXTENSIONS = {
-    "library.dicts": "builtins",
+    "library.hash_tables.counters": "builtins",
+    "library.hash_tables.displays": "builtins",
+    "library.hash_tables.views": "builtins",
     "library.queues.deques": "builtins",
     "library.queues.lists": "builtins",
     "library.queues.rows": "builtins",

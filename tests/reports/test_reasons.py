@@ -44,13 +44,13 @@ def reason(*lines, helpers="", arguments=arguments):
 
 
 def test_every_obstacle_is_named_once():
-    lines = ['print(f"{i:3} {a[i]!r}")', "seen = {i, 2}", "word = s.expandtabs()", "print(word)"]
+    lines = ['print(f"{i:3} {a[i]!r}")', "seen = open(s)", "word = s.expandtabs()", "print(word)"]
     f = loop(*lines, "b[i] = np.interp(1.0, a, a) + len(seen) + len(word)")
     warning = declined(f, arguments, "It uses these")
     assert warning.endswith(
         "\n  It uses these, which are not supported: a formatted string (line 4); a call to `print`"
-        " (line 4); a set (line 5); the attribute `expandtabs` of a string (line 6); and a call to"
-        " `interp` (line 8)."
+        " (line 4); a call to `open` (line 5); the attribute `expandtabs` of a string (line 6); and"
+        " a call to `interp` (line 8)."
     )
 
 
@@ -63,10 +63,11 @@ def test_a_long_list_is_cut():
 
 def test_obstacles_are_found_in_helpers_and_under_unknown_branches_and_loops():
     helpers = "def odd(n): global last; last = n\ndef width(n): return len(str(n))"
-    lines = ["for k in {i, 2}:", " if k > 1: hash(k)", " else: b[i] = odd(i) + width(k)"]
+    lines = ["for k in open(s):", " if k > 1: hash(k)", " else: b[i] = odd(i) + width(k)"]
     assert reason(*lines, helpers=helpers) == (
-        "It uses these, which are not supported: a set (line 4); a call to `hash` (line 5); and a"
-        " call to `str` (line 9, in width). The helper `odd` assigns to the global `last`."
+        "It uses these, which are not supported: a call to `open` (line 4); a call to `hash`"
+        " (line 5); and a call to `str` (line 9, in width). The helper `odd` assigns to the global"
+        " `last`."
     )
 
 
@@ -176,10 +177,10 @@ def test_reasons_use_only_the_names_in_the_source(case):
 def test_an_iterable_with_no_name_is_given_none():
     def f(owner, out):
         for x in owner.things:
-            out[0] = x.pop()
+            out[0] = x.__next__()
 
     lifted = parallel_loop(device="cpu")(f)
-    lifted(SimpleNamespace(things=({1}, {2})), np.zeros(2))
+    lifted(SimpleNamespace(things=(iter([1]), iter([2]))), np.zeros(2))
     assert "`<iterable>`" in lifted.last_report.loops[0].reason
 
 

@@ -55,7 +55,7 @@ def loop(body, before=""):
         ("fs = [math.sin, math.cos] * n", "out[i] = fs[i] is math.sin", "`is` with"),
         ("ma = np.ma.array(a)", "out[i] = ma[i : i + 3].sum()", "a subscript of `ma`"),
         ("", "row = X[i].ravel(); X[i] = 1; out[i] = row[0]", "an array that it may write"),
-        ("", "out[i] = options[js[i] * 0 + 7]", "a key which is no constant"),
+        ("", "out[i] = options[js[i] * 1j]", "a complex number as a key"),
         ("v = np.zeros(3)", "v = v + P[i]; out3[i] = v", "kept in `v` for later"),
     ],
 )

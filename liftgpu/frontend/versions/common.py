@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from liftgpu.frontend.instructions import Do, Instruction, apply, null, opaque
@@ -107,8 +108,21 @@ def _unpack_starred(counts: int) -> list[Instruction]:
     return [apply("unpack", 1, before + 1 + after, (before, after))]
 
 
-def _append(depth: int) -> list[Instruction]:
-    return [Instruction(Do.APPEND, depth)] if depth > 1 else [apply("tuple", 1), apply("extend", 2)]
+def _append(extension: str, depth: int) -> list[Instruction]:
+    """A comprehension has its iterator on top of what it makes, and a display has nothing."""
+    if depth > 1:
+        return [Instruction(Do.APPEND, depth)]
+    return [apply("tuple", 1), apply(extension, 2)]
+
+
+def _add_pair(depth: int) -> list[Instruction]:
+    if depth > 1:
+        return [apply("tuple", 2), Instruction(Do.APPEND, depth)]
+    return [apply("dict", 2), apply("update", 2)]
+
+
+def _update(depth: int) -> list[Instruction]:
+    return [apply("update", 2) if depth == 1 else opaque("`**` in a pattern")]
 
 
 def _compare(comparison: Any) -> list[Instruction]:
@@ -162,10 +176,16 @@ COMMON: dict[str, Decoder] = {
     "RERAISE": always(Instruction(Do.RAISE)),
     "BUILD_LIST": lambda length: [apply("list", length)],
     "LIST_EXTEND": always(apply("extend", 2)),  # of the list display that is being built
-    "LIST_APPEND": _append,
+    "LIST_APPEND": partial(_append, "extend"),
     "LIST_TO_TUPLE": always(apply("freeze", 1)),
-    **unsupported("a dict", "BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"),
-    **unsupported("a set", "BUILD_SET", "SET_ADD"),
+    "BUILD_MAP": lambda length: [apply("dict", 2 * length)],
+    "BUILD_CONST_KEY_MAP": lambda length: [apply("keyed", length + 1)],
+    "DICT_UPDATE": _update,
+    "MAP_ADD": _add_pair,
+    "BUILD_SET": lambda length: [apply("set", length)],
+    "SET_UPDATE": always(apply("include", 2)),
+    "SET_ADD": partial(_append, "include"),
+    "DELETE_SUBSCR": always(apply("delitem", 2, 0)),
     "BUILD_SLICE": lambda count: [apply("slice", count)],
     "BINARY_SLICE": always(apply("slice", 2), apply("getitem", 2)),
     "STORE_SLICE": always(apply("slice", 2), apply("setitem", 3, 0)),
@@ -182,5 +202,5 @@ COMMON: dict[str, Decoder] = {
     **unsupported("`import`", "IMPORT_NAME"),
     **unsupported("`yield from`", "GET_YIELD_FROM_ITER"),
     **unsupported("`super()`", "LOAD_SUPER_ATTR"),
-    **unsupported("`del`", "DELETE_NAME", "DELETE_GLOBAL", "DELETE_SUBSCR", "DELETE_ATTR"),
+    **unsupported("`del`", "DELETE_NAME", "DELETE_GLOBAL", "DELETE_ATTR"),
 }

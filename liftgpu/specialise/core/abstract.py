@@ -483,14 +483,17 @@ def literal(value: Any) -> AbstractValue:
     kind = type(value)
     if kind is tuple:
         return pack([literal(item) for item in value])
-    # For `x in {1, 2}`. Hashes agree with `==` for what every class of number holds exactly.
-    if kind is frozenset and all(type(x) is str or x in range(-2048, 2049) for x in value):
-        return literal(tuple(sorted(value, key=repr)))
     if kind in NUMBERS and (kind is not int or Type.I64.low <= value <= Type.I64.high):
         return number(kind, constant(value, NUMBERS[kind]))
     if kind is slice:
         return compound(Slice, [literal(x) for x in (value.start, value.stop, value.step)])
-    if value in (None, UNBOUND, ..., all, any, tuple) or kind in (str, bytes, int, CodeType):
+    if value in (None, UNBOUND, ..., all, any, tuple) or kind in (
+        str,
+        bytes,
+        int,
+        frozenset,
+        CodeType,
+    ):
         return AbstractValue(Static(value))
     return AbstractValue(Foreign(f"a constant of type `{kind.__name__}`"))
 

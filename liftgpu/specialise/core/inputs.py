@@ -71,7 +71,7 @@ class Inputs:
     def __init__(self, frame: Frame) -> None:
         self._frame: Frame | None = frame
         # The classes that are stored in slots, by the steps that lead to them.
-        self._stored: dict[Hashable, tuple[type, ...]] = {}
+        self._stored: dict[Hashable, tuple[Any, ...]] = {}
         self._relaxed: dict[Hashable, ClassGuard] = {}  # likewise, as `relax` gives them
         self._start()
 
@@ -153,11 +153,11 @@ class Inputs:
         name = f"{self.names[source]}.{slot.name}" if named else self.names[source]
         self._claims[SlotUse(source, slot, through, writes, name)] = None
 
-    def stored(self, source: int, slot: Slot) -> tuple[type, ...]:
-        """The classes that are known to be stored in a slot of a column."""
+    def stored(self, source: int, slot: Slot) -> tuple[Any, ...]:
+        """The classes that are known to be stored in a slot of a column, or a table's layout."""
         return self._stored.get((self._paths[source], slot), ())
 
-    def store(self, source: int, slot: Slot, kinds: tuple[type, ...]) -> NoReturn:
+    def store(self, source: int, slot: Slot, kinds: tuple[Any, ...]) -> NoReturn:
         """The slot has to be packed in another way, so all starts again."""
         self._stored[self._paths[source], slot] = kinds
         self._start()

@@ -30,7 +30,8 @@ from liftgpu.ir.types import NUMBERS, UNBOUND, Scalar, Type
 from liftgpu.packing import classes
 from liftgpu.packing.append_buffers import AppendBuffer
 from liftgpu.packing.column_store import ColumnStore
-from liftgpu.packing.columns import Column, Slot
+from liftgpu.packing.columns import MAPPINGS, SETS, Column, Slot
+from liftgpu.packing.hash_tables.table import Layout
 from liftgpu.packing.read_set import VOLATILE, ReadSet, volatile
 from liftgpu.packing.standin import original_of
 from liftgpu.specialise.core import abstract
@@ -55,6 +56,7 @@ from liftgpu.specialise.core.registry import GUARD_MAKERS, LOWERINGS
 
 FRAME = 0
 
+_PACKED = (list, tuple, Column, *MAPPINGS, *SETS)
 _SINGLE = tuple(map(type, (None, UNBOUND, ..., NotImplemented)))
 _LIBRARY = (np.ufunc, type(np.sum), MethodDescriptorType, WrapperDescriptorType)
 
@@ -253,7 +255,7 @@ class Arguments:
             return ConstantGuard(value)
         if kind is FunctionType:
             return FunctionGuard(value.__code__)
-        if kind not in (list, tuple, dict, Column, Items) and (found := self._frame.adapt(value)):
+        if kind not in _PACKED and kind is not Items and (found := self._frame.adapt(value)):
             return self._array(*found)
         return self._container(value) or _foreign(value)
 
@@ -282,7 +284,7 @@ class Arguments:
             return PartsGuard(kind, 4)
         if classes.is_named_tuple(kind):
             return len(value) <= MAX_TUPLE and PartsGuard(kind, len(value))
-        if kind in (list, tuple, dict, Column) or classes.is_written_in_python(kind):
+        if kind in _PACKED or classes.is_written_in_python(kind):
             self.values[-1] = column = value if kind is Column else self.column_store.root(value)
             return ColumnGuard(column.kinds, self._columns.setdefault(column, len(self.values) - 1))
         return None
@@ -309,6 +311,8 @@ def _note(reads: ReadSet, step: Source, parent: Any, value: Any) -> None:
         reads.add_lengths(parent)
     elif type(parent) is Column and step.key == "stack":
         reads.add_stack(parent)
+    elif type(value) is Layout:
+        reads.add_tables(parent)
     elif step.read in VOLATILE:
         owner = None if step.parent == FRAME else id(parent)
         read = functools.partial(step.read, parent, cast(Any, step.key))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -27,8 +28,9 @@ from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import lists, packed, sequences
+from liftgpu.specialise.library import iteration, lists, packed, sequences
 from liftgpu.specialise.library.loops import each
+from liftgpu.specialise.library.moves import Aggregate
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 from liftgpu.specialise.library.text import strings
@@ -156,6 +158,8 @@ class _Sender:
                     sequences.run(ctx, ctx.consult(value)),
                     getattr(value.shape, "pool", None),
                 )
+            case Aggregate() if value.shape.python_class() in (dict, Counter):
+                self._mapping(path, value)
             case abstract.Lazy(alloc_site=alloc_site):
                 self._give_up(alloc_site, True)
                 self._array(path, ctx.consult(value))
@@ -197,6 +201,26 @@ class _Sender:
             )
         else:
             each(ctx, [items.extent], lambda k: self.write((*path, 0), items.at(k)))
+
+    def _mapping(self, path: Path, value: AbstractValue) -> None:
+        ctx, kind = self._ctx, value.shape.python_class()
+        assert kind
+        for part in abstract.within(value.shape):
+            if isinstance(part, abstract.List):
+                self._give_up(part.alloc_site, True)
+                self._give_up(("single", part.alloc_site), True)
+        path = self._choose(path, append_buffers.Mapping(kind))
+        self._push(path, ctx.apply(len, value).leaves[0])
+
+        def write(pair: AbstractValue) -> None:
+            key, item = abstract.parts(pair)
+            self.write((*path, 0), key)
+            if isinstance(item.shape, abstract.Row):
+                self._run((*path, 1), list, sequences.run(ctx, item))
+            else:
+                self.write((*path, 1), item)
+
+        iteration.for_each(ctx, ctx.apply(dict.items, value), write)
 
     def _give_up(self, thing: Hashable, is_mutable: bool) -> None:
         if is_mutable and not self._ctx.mark_escaped(thing):

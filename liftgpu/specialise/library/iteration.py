@@ -297,22 +297,6 @@ def _reversed(ctx: Specialiser, sequence: AbstractValue, /) -> AbstractValue:
     return stream(ctx, reversed, sequence)
 
 
-protocol.iterator.register(dict)(packed.keys_of)
-
-
-def _of_a_dict(
-    recipe: Callable[..., object], ctx: Specialiser, table: AbstractValue, /
-) -> AbstractValue:
-    if not packed.keys_of(ctx, table):
-        raise Unsupported("a loop over a dict")
-    return ctx.apply(recipe, table)
-
-
-lowering(dict.keys)(partial(_of_a_dict, sequence_recipes.keys))
-lowering(dict.values)(partial(_of_a_dict, sequence_recipes.values))
-lowering(dict.items)(partial(_of_a_dict, sequence_recipes.items))
-
-
 @lowering(itertools.product)
 def _product(
     ctx: Specialiser, /, *iterables: AbstractValue, repeat: AbstractValue | None = None

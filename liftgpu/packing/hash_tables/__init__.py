@@ -1,0 +1,1 @@
+"""Dicts and sets as hash tables in arrays, and the way back."""

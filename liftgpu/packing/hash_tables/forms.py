@@ -1,0 +1,122 @@
+"""The keys or the values of a table, sorted by class and taken apart into numbers and text."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+from types import NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.ir.types import NUMBERS
+from liftgpu.packing import classes, numbers, text
+
+LONGEST_TUPLE = 16
+_MOST_OPTIONS = 8
+_DEEPEST = 4  # tuples within tuples
+
+
+class Unfit(Exception):
+    """An object has no form. The message is a noun phrase for it."""
+
+
+class Option(NamedTuple):
+    """A class of object. A tuple also has a length, and a form for each of its items."""
+
+    kind: type
+    parts: tuple[Form, ...] = ()
+
+    def is_like(self, other: Option) -> bool:
+        return self.kind is other.kind and len(self.parts) == len(other.parts)
+
+
+Form = tuple[Option, ...]  # all that may be in one place
+
+
+def union(first: Form, second: Form) -> Form:
+    """Return the least form that holds both. The options of the first keep their positions."""
+    options = list(first)
+    for new in second:
+        k = position(tuple(options), new)
+        if k is None:
+            options.append(new)
+        else:
+            options[k] = Option(new.kind, tuple(map(union, options[k].parts, new.parts)))
+    return tuple(options)
+
+
+def position(form: Form, option: Option) -> int | None:
+    return next((k for k, known in enumerate(form) if known.is_like(option)), None)
+
+
+def is_tuple(kind: type) -> bool:
+    """Whether its instances are hashed and compared as tuples."""
+    if not classes.is_named_tuple(kind):
+        return kind is tuple
+    return classes.member(kind, "__hash__") is classes.member(tuple, "__hash__")
+
+
+class Group(NamedTuple):
+    """The objects of one option, with their places among all that were sorted."""
+
+    option: Option
+    places: NDArray[np.intp] | slice
+    size: int
+    # A vector of numbers, `PackedText`, the groups of each item of a tuple, or else the objects.
+    content: Any
+
+
+def form_of(groups: list[Group]) -> Form:
+    return tuple(group.option for group in groups)
+
+
+def grouped(objects: list[Any], depth: int = 0) -> list[Group]:
+    """Sort objects by their options. Raises `Unfit`."""
+    if (vector := numbers.read(objects, len(objects))) is not None:
+        kind = numbers.class_of(vector)
+        return [Group(Option(kind), slice(len(objects)), len(objects), vector.astype(kind))]
+    groups = []
+    for kind, places, own in _alike(objects):
+        content = _content(kind, own, depth)
+        parts = tuple(map(form_of, content)) if is_tuple(kind) else ()
+        groups.append(Group(Option(kind, parts), places, len(own), content))
+    return groups
+
+
+def _alike(objects: list[Any]) -> Iterator[tuple[type, NDArray[np.intp] | slice, list[Any]]]:
+    """Yield the objects of each class, and of each length if they are tuples, with their places."""
+    kinds = list(map(type, objects))
+    if not kinds:
+        return
+    has_one_class = operator.countOf(kinds, kinds[0]) == len(kinds)
+    if has_one_class and (not is_tuple(kinds[0]) or len(set(map(len, objects))) == 1):
+        yield kinds[0], slice(len(objects)), objects
+        return
+    sized = set(filter(is_tuple, set(kinds)))
+    sorts = [(kind, len(x) if kind in sized else 0) for kind, x in zip(kinds, objects, strict=True)]
+    if len(distinct := set(sorts)) > _MOST_OPTIONS:
+        raise Unfit(f"objects of over {_MOST_OPTIONS} classes or lengths")
+    for sort in sorted(distinct, key=lambda x: (x[0].__name__, x[1])):
+        is_own = list(map(sort.__eq__, sorts))
+        yield sort[0], np.flatnonzero(is_own), list(itertools.compress(objects, is_own))
+
+
+def _content(kind: type, objects: list[Any], depth: int) -> Any:
+    if kind in NUMBERS:
+        try:
+            return np.array(objects, NUMBERS[kind].dtype)
+        except OverflowError:
+            raise Unfit("an int beyond 64 bits") from None
+    if kind in text.KINDS:
+        return text.pack(objects, text.KINDS[kind])
+    if is_tuple(kind):
+        if len(objects[0]) > LONGEST_TUPLE or depth >= _DEEPEST:
+            raise Unfit("a tuple that is long or deeply nested")
+        items = (list(map(operator.itemgetter(k), objects)) for k in range(len(objects[0])))
+        return [grouped(column, depth + 1) for column in items]
+    if kind is NoneType or (kind is list and not depth):
+        return objects
+    raise Unfit(f"an object of type `{kind.__name__}`")

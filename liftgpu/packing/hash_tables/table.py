@@ -1,0 +1,210 @@
+"""The dicts or sets of a column as one hash table, and the way back for one that a kernel changes.
+
+As in CPython's dict, the *entries* lie in the order of insertion, and a removed one leaves a gap.
+The entries of a bucket form a chain. Those of several dicts lie end to end, and have the number of
+their dict mixed into their hashes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.packing.bulk import drain
+from liftgpu.packing.columns import MAPPINGS, SETS, Column, contents_of
+from liftgpu.packing.hash_tables import forms, hashing
+from liftgpu.packing.hash_tables.fields import Field
+from liftgpu.packing.hash_tables.forms import Form, Group, Unfit
+from liftgpu.packing.hash_tables.room import Room
+
+COUNT, GAPS = 0, 1  # the elements of the vector "sizes": all entries, and the removed ones
+
+_SPARE_ENTRIES = 1 << 13
+_LEAST_BUCKETS = 1 << 6
+_BUCKETS_PER_ENTRY = 2  # so that most chains have one entry
+_MOST_ENTRIES = 1 << 28
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a table is packed, for what a kernel does with it."""
+
+    keys: Form = ()
+    values: Form = ()  # only if it is written; otherwise they are a column, and may be any objects
+    is_written: bool = False
+    grows: bool = False
+    shrinks: bool = False
+    rooms: tuple[Room, Room] = field(default_factory=lambda: (Room(), Room()), compare=False)
+
+
+class Contents:
+    """What the tables in a column hold, sorted out once for all layouts."""
+
+    def __init__(self, column: Column) -> None:
+        self.column = column
+        self.keys = contents_of(column.objects, keys=True)
+        self.tables: dict[Layout, HashTable] = {}
+
+    @staticmethod
+    def of(column: Column) -> Contents:
+        found: Contents = column.derived(Contents)
+        return found
+
+    def layout(self, least: Layout) -> Layout:
+        """Widen a layout until all that is there fits. Raises `Unfit`."""
+        with _as("key"):
+            if len(self.hashes) > _MOST_ENTRIES:
+                raise Unfit("too much")
+            keys = forms.union(least.keys, forms.form_of(self.key_groups))
+        if not least.is_written:
+            return replace(least, keys=keys)
+        with _as("value"):
+            values = forms.union(least.values, forms.form_of(self.value_groups))
+        return replace(least, keys=keys, values=values)
+
+    def table(self, layout: Layout) -> HashTable:
+        if layout not in self.tables:
+            self.tables[layout] = HashTable(self, layout)
+        return self.tables[layout]
+
+    @cached_property
+    def key_groups(self) -> list[Group]:
+        return forms.grouped(self.keys)
+
+    @cached_property
+    def values(self) -> list[Any]:
+        return contents_of(self.column.objects, keys=False)
+
+    @cached_property
+    def value_groups(self) -> list[Group]:
+        return forms.grouped(self.values)
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        kinds = MAPPINGS | SETS
+        found = [len(x) if type(x) in kinds else 0 for x in self.column.objects]
+        return np.array(found, np.int64)
+
+    @cached_property
+    def hashes(self) -> hashing.Hashes:
+        found = hashing.hashes(self.key_groups)
+        if self.column.shape:
+            owners = np.arange(len(self.lengths), dtype=np.uint64).repeat(self.lengths)
+            found = hashing.mixed(owners, found)
+        return found
+
+    def is_current(self) -> bool:
+        """Whether the tables still hold the very objects that were read."""
+        now = Contents(self.column)
+        pairs = [(now.keys, self.keys)]
+        if "values" in vars(self):
+            pairs.append((now.values, self.values))
+        return all(len(a) == len(b) and all(map(operator.is_, a, b)) for a, b in pairs)
+
+
+@contextmanager
+def _as(role: str) -> Iterator[None]:
+    try:
+        yield
+    except Unfit as unfit:
+        raise Unfit(f"{unfit} as a {role}") from None
+
+
+class HashTable:
+    """The vectors that a kernel gets. They are made as it asks for them."""
+
+    def __init__(self, contents: Contents, layout: Layout) -> None:
+        self._contents = contents
+        self._layout = layout
+        self.count = self.capacity = len(contents.keys)
+        if layout.grows:
+            self.capacity = layout.rooms[0].capacity("entries", self.count, _SPARE_ENTRIES)
+        self.capacity = max(self.capacity, 1)
+        self.sizes = np.array([self.count, 0], np.int64)
+        room = layout.rooms[0] if layout.grows else None
+        self.keys = Field(layout.keys, contents.key_groups, self.capacity, room)
+        if layout.is_written:
+            self.values = Field(
+                layout.values, contents.value_groups, self.capacity, layout.rooms[1]
+            )
+            self._old_values = self.values.snapshot(self.count)
+
+    def _padded(self, vector: NDArray[Any]) -> NDArray[Any]:
+        padded = np.zeros(self.capacity, vector.dtype)
+        padded[: self.count] = vector
+        return padded
+
+    @cached_property
+    def _chains(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        buckets = max(_BUCKETS_PER_ENTRY * self.capacity, _LEAST_BUCKETS)
+        return hashing.chains(self._contents.hashes, buckets)
+
+    @property
+    def heads(self) -> NDArray[np.int32]:
+        return self._chains[0]
+
+    @cached_property
+    def links(self) -> NDArray[np.int32]:
+        return self._padded(self._chains[1])
+
+    @cached_property
+    def hashes(self) -> hashing.Hashes:
+        return self._padded(self._contents.hashes)
+
+    @cached_property
+    def removed(self) -> NDArray[np.int32]:
+        """For an entry that has been removed, how many there were at that time. Otherwise 0."""
+        return np.zeros(self.capacity, np.int32)
+
+    @cached_property
+    def lengths(self) -> NDArray[np.int64]:
+        """The number of entries of each table in the column."""
+        return self._contents.lengths.reshape(self._contents.column.shape)
+
+    @cached_property
+    def starts(self) -> NDArray[np.int64]:
+        return np.cumsum(self.lengths).reshape(self.lengths.shape) - self.lengths
+
+    def write_back(self) -> None:
+        """Bring the column's one dict or set up to date."""
+        (table,), count = self._contents.column.objects, int(self.sizes[COUNT])
+        removed = self.removed[:count]
+        if type(table) in SETS:
+            self._replay(table, removed)
+        else:
+            self._update(table, removed != 0)
+        self._layout.rooms[0].note("entries", count, self.capacity)
+        self.keys.note_usage()
+        self.values.note_usage()
+
+    def _old_keys(self, entries: NDArray[np.intp]) -> Iterator[Any]:
+        return map(self._contents.keys.__getitem__, entries.tolist())
+
+    def _update(self, table: dict[Any, Any], is_gone: NDArray[np.bool_]) -> None:
+        old = self.count
+        gone = self._old_keys(np.flatnonzero(is_gone[:old]))
+        drain(map(table.pop, gone, itertools.repeat(None)))
+        is_changed = self.values.differs_from(self._old_values, old) & ~is_gone[:old]
+        changed, new = np.flatnonzero(is_changed), old + np.flatnonzero(~is_gone[old:])
+        dict.update(table, zip(self._old_keys(changed), self.values.objects(changed), strict=True))
+        dict.update(table, zip(self.keys.objects(new), self.values.objects(new), strict=True))
+
+    def _replay(self, table: set[Any], removed: NDArray[np.int32]) -> None:
+        """Add and remove in the kernel's order, since a set's own order rests on its history."""
+        new, gone = np.arange(self.count, len(removed)), np.flatnonzero(removed)
+        added = self.keys.objects(new)
+        if not len(gone):
+            table.update(added)
+            return
+        order = np.argsort(np.concatenate([2 * new + 1, 2 * removed[gone]]))
+        keys = map([*self._contents.keys, *added].__getitem__, np.append(new, gone)[order].tolist())
+        actions = map([table.discard, table.add].__getitem__, (order < len(new)).tolist())
+        drain(map(operator.call, actions, keys))

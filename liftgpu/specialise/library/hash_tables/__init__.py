@@ -1,0 +1,1 @@
+"""Dicts, sets, `Counter` and `defaultdict`, which a kernel holds as hash tables."""

@@ -1,0 +1,169 @@
+"""Loads and stores in the keys or the values of a given table, which the host has as vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import NoneType
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import TRUE, Value, integer
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.types import NUMBERS, Type
+from liftgpu.packing import text
+from liftgpu.packing.hash_tables import forms
+from liftgpu.packing.hash_tables.fields import Path
+from liftgpu.packing.hash_tables.forms import Form, Option
+from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core.abstract import (
+    AbstractType,
+    AbstractValue,
+    Number,
+    Packed,
+    Tuple,
+    View,
+)
+from liftgpu.specialise.core.scalars import Raises
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.library import lists
+from liftgpu.specialise.library.hash_tables import keys
+from liftgpu.specialise.library.loops import each
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
+from liftgpu.specialise.library.text import strings
+
+
+def form_of(shape: AbstractType, is_item: bool = False) -> Form:
+    """Return the form that can hold such values. Lists cannot be items of tuples."""
+    form: Form = ()
+    for option in abstract.options(shape):
+        form = forms.union(form, (_option_of(option, is_item),))
+    return form
+
+
+def _option_of(shape: AbstractType, is_item: bool = False) -> Option:
+    kind = shape.python_class()
+    if isinstance(shape, Tuple) and keys.is_tuple(shape):
+        return Option(shape.kind, tuple(form_of(item, is_item=True) for item in shape.items))
+    is_list = kind is list and isinstance(shape, Tuple | Packed) and not is_item
+    if kind and (isinstance(shape, Number) or kind is NoneType or kind in text.KINDS or is_list):
+        return Option(kind)
+    raise Unsupported(f"{shape.describe()}, put in a dict or a set that the loop also reads")
+
+
+class Field:
+    """`take` makes an input of the vector that has a path and a role."""
+
+    def __init__(
+        self, ctx: Specialiser, form: Form, take: Callable[[Path, str], AbstractValue]
+    ) -> None:
+        self._ctx = ctx
+        self._form = form
+        self._take = take
+
+    def _vector(self, path: Path, role: str) -> Array:
+        view = self._take(path, role).shape
+        assert isinstance(view, View)
+        return view.array
+
+    def load(self, entry: Value) -> AbstractValue:
+        if not self._form:
+            raise Raises
+        return self._load(self._form, (), entry)
+
+    def _load(self, form: Form, path: Path, entry: Value) -> AbstractValue:
+        builder, flags = self._ctx.builder, [TRUE]
+        if len(form) > 1:
+            tag = builder.convert(builder.load(self._vector(path, "tags"), [entry]), Type.I64)
+            flags = [builder.apply("eq", tag, integer(k)) for k in range(len(form))]
+        cases = [self._load_option(x, (*path, k), entry) for k, x in enumerate(form)]
+        return abstract.choose(builder, list(zip(flags, cases, strict=True)))
+
+    def _load_option(self, option: Option, path: Path, entry: Value) -> AbstractValue:
+        def load(role: str) -> Value:
+            return self._ctx.builder.load(self._vector(path, role), [entry])
+
+        kind = option.kind
+        if kind in NUMBERS:
+            return abstract.number(kind, load("numbers"))
+        if kind in text.KINDS:
+            pool = self._vector(path, "pool")
+            return strings.stored(self._ctx, pool, load("starts"), load("lengths"), kind)
+        if kind is list:
+            return AbstractValue(self._list_at(path), (load("starts"),))
+        if kind is NoneType:
+            return NONE
+        items = [self._load(part, (*path, k), entry) for k, part in enumerate(option.parts)]
+        return abstract.compound(Tuple, items, kind)
+
+    def _list_at(self, path: Path) -> Packed:
+        """Return the type of the lists in a pool, which is a column."""
+        pool = self._take(path, "pool").shape
+        assert isinstance(pool, Packed)
+        self._ctx.inputs.extents.setdefault(pool.source, (ZERO,))
+        return Packed(pool.source, list, 1)
+
+    def store(self, entry: Value, value: AbstractValue) -> None:
+        """Store a value that the form can hold."""
+        self._store(self._form, (), entry, value)
+
+    def _store(self, form: Form, path: Path, entry: Value, value: AbstractValue) -> None:
+        builder = self._ctx.builder
+
+        def store(case: AbstractValue) -> list[AbstractValue]:
+            k = forms.position(form, _option_of(case.shape))
+            assert k is not None
+            if len(form) > 1:
+                tag = builder.convert(integer(k), Type.U8)
+                builder.store(self._vector(path, "tags"), [entry], tag)
+            self._store_option(form[k], (*path, k), entry, case)
+            return []
+
+        self._ctx.paths.switch(abstract.cases(value), store)
+
+    def _store_option(self, option: Option, path: Path, entry: Value, value: AbstractValue) -> None:
+        def store(role: str, element: Value) -> None:
+            self._ctx.builder.store(self._vector(path, role), [entry], element)
+
+        if option.kind in NUMBERS:
+            store("numbers", value.leaves[0])
+        elif option.kind in text.KINDS:
+            length, at = strings.code_points(self._ctx, value)
+            pool = self._vector(path, "pool")
+            start = self._reserve(path, length, pool.shape[0])
+            each(self._ctx, [length], partial(self._copy_code, pool, start, at))
+            store("starts", start)
+            store("lengths", length)
+        elif option.kind is list:
+            store("starts", self._place_of_list(path, value))
+        else:
+            for k, part in enumerate(option.parts):
+                self._store(part, (*path, k), entry, abstract.parts(value)[k])
+
+    def _copy_code(
+        self, pool: Array, start: Value, at: Callable[[Value], AbstractValue], k: Value
+    ) -> None:
+        builder = self._ctx.builder
+        code = builder.convert(at(k).leaves[0], pool.type)
+        builder.store(pool, [builder.apply("add", start, k)], code)
+
+    def _reserve(self, path: Path, count: Value, capacity: Value) -> Value:
+        """Take so many places of a pool, and return the first. A full pool is a fault."""
+        builder, used = self._ctx.builder, self._vector(path, "used")
+        start = builder.load(used, [ZERO])
+        end = builder.apply("add", start, count)
+        builder.check(builder.apply("le", end, capacity))
+        builder.store(used, [ZERO], end)
+        return start
+
+    def _place_of_list(self, path: Path, value: AbstractValue) -> Value:
+        """A display becomes one of the pool's spare lists, to which its items are appended."""
+        ctx, pooled = self._ctx, self._list_at(path)
+        if value.shape == pooled:
+            return value.leaves[0]
+        if not isinstance(value.shape, Tuple):
+            raise Unsupported("a given list, put in a dict that the loop also reads")
+        lists.hand_over(ctx, value.shape)
+        place = self._reserve(path, ONE, self._take(path, "size").leaves[0])
+        for item in abstract.parts(value):
+            ctx.apply(list.append, AbstractValue(pooled, (place,)), item)
+        return place

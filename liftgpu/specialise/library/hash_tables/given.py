@@ -1,0 +1,208 @@
+"""The dicts and sets that a loop is given, whose vectors the host packs.
+
+A table starts out as one that is only read. Whenever a walk finds that the loop does more with it,
+or stores another class, the table gets a wider `Layout` and specialisation starts again.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import FALSE, Value, integer
+from liftgpu.ir.kernel import Array
+from liftgpu.ir.types import Type
+from liftgpu.packing.columns import ENTRIES, MAPPINGS, SETS, Column
+from liftgpu.packing.hash_tables import forms
+from liftgpu.packing.hash_tables.fields import Path
+from liftgpu.packing.hash_tables.forms import Unfit
+from liftgpu.packing.hash_tables.table import COUNT, GAPS, Contents, Layout
+from liftgpu.packing.read_set import volatile
+from liftgpu.specialise.core.abstract import AbstractValue, Packed, View
+from liftgpu.specialise.core.guards import ConstantGuard
+from liftgpu.specialise.core.registry import guard_for
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library import packed
+from liftgpu.specialise.library.hash_tables import keys
+from liftgpu.specialise.library.hash_tables.fields import Field, form_of
+from liftgpu.specialise.library.hash_tables.table import Table, as_table
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
+
+_READ_ONLY = Layout()
+
+
+def _read_layout(column: Column, least: Layout) -> Layout | str:
+    """Return the layout that the column's tables need, or a phrase for what no layout holds."""
+    try:
+        return Contents.of(column).layout(least)
+    except Unfit as unfit:
+        return str(unfit)
+
+
+@guard_for(Layout)
+def _guard_layout(_: object, layout: Layout) -> ConstantGuard:
+    return ConstantGuard(layout)
+
+
+def _read_part(column: Column, key: tuple[Layout, str]) -> Any:
+    layout, name = key
+    return getattr(Contents.of(column).table(layout), name)
+
+
+def _read_vector(column: Column, key: tuple[Layout, str, Path, str]) -> Any:
+    layout, field, path, role = key
+    return _read_part(column, (layout, field)).vectors[path, role]
+
+
+@volatile
+def _read_factory(column: Column, _: None) -> Any:
+    return column.objects[0].default_factory
+
+
+def layout_wanted(ctx: Specialiser, holder: Packed) -> Layout:
+    """Return what earlier walks have found that the loop needs of a table."""
+    (layout,) = ctx.inputs.stored(holder.source, ENTRIES) or [_READ_ONLY]
+    assert isinstance(layout, Layout)
+    return layout
+
+
+def is_searched(ctx: Specialiser, holder: Packed) -> bool:
+    """Whether the loop needs it as a table, so far as this walk has come."""
+    return layout_wanted(ctx, holder).is_written or ("searched", holder.source) in ctx.changed
+
+
+def note_assignment(ctx: Specialiser, holder: Packed) -> None:
+    """Record that the loop assigns to a dict in another way than through its table."""
+    ctx.changed["assigned", holder.source] = ctx.now()
+
+
+@as_table.register(Packed, when=lambda shape: shape.kind in MAPPINGS | SETS)
+class GivenTable(Table):
+    def __init__(self, ctx: Specialiser, value: AbstractValue) -> None:
+        assert isinstance(value.shape, Packed)
+        super().__init__(ctx, value.shape.kind, value)
+        self._holder, self._place = value.shape, value.leaves
+        self._name = ctx.inputs.names[self._holder.source]
+        if ctx.is_program:  # which packs nothing
+            raise Unsupported(f"the entries of `{self._name}` beside array statements")
+        self._wanted = layout_wanted(ctx, self._holder)
+        found = static(ctx.inputs.get(_read_layout, self._holder.source, self._wanted, ""))
+        if isinstance(found, str):
+            raise Unsupported(f"`{self._name}`, which has {found}")
+        self._layout: Layout = found
+        if self._layout.is_written or ("assigned", self._holder.source) in ctx.changed:
+            self._widen()
+        ctx.changed["searched", self._holder.source] = ctx.now()
+        ctx.inputs.claim(self._holder.source, ENTRIES, self._layout, self._layout.is_written)
+
+    def _widen(self, **changes: Any) -> None:
+        """Have it packed for writing, with these changes to its layout."""
+        if self._holder.rank:
+            raise Unsupported(f"a change to one of the dicts or sets in `{self._name}`")
+        layout = replace(self._layout, is_written=True, **changes)
+        if layout != self._wanted:
+            fresh = replace(layout, rooms=Layout().rooms)
+            self.ctx.inputs.store(self._holder.source, ENTRIES, (fresh,))
+
+    def _part(self, name: str) -> AbstractValue:
+        key, called = (self._layout, name), f"{self._name}_{name}"
+        return self.ctx.inputs.take(_read_part, self._holder.source, key, called, True).object
+
+    def _field(self, name: str) -> Field:
+        def take(path: Path, role: str) -> AbstractValue:
+            key, source = (self._layout, name, path, role), self._holder.source
+            called = f"{self._name}_{name}" + ("" if role == "numbers" else f"_{role}")
+            return self.ctx.inputs.take(_read_vector, source, key, called, True).object
+
+        return Field(self.ctx, getattr(self._layout, name), take)
+
+    def vector(self, name: str) -> Array:
+        view = self._part(name).shape
+        assert isinstance(view, View)
+        return view.array
+
+    def buckets(self) -> Value:
+        return self.vector("heads").shape[0]
+
+    def span(self) -> tuple[Value, Value]:
+        if self._holder.rank:
+            load = partial(self.ctx.builder.load, indices=self._place, steady=True)
+            return load(self.vector("starts")), load(self.vector("lengths"))
+        if self._layout.grows:
+            return ZERO, self._load("sizes", integer(COUNT))
+        return ZERO, self._part("count").leaves[0]
+
+    def length(self) -> Value:
+        gaps = self._load("sizes", integer(GAPS)) if self._layout.shrinks else ZERO
+        return self.ctx.builder.apply("sub", self.span()[1], gaps)
+
+    def is_gap(self, entry: Value) -> Value:
+        if not self._layout.shrinks:
+            return FALSE
+        return self.ctx.builder.apply("ne", self._follow("removed", entry), ZERO)
+
+    @property
+    def is_always_empty(self) -> bool:
+        return not self._layout.keys
+
+    @property
+    def is_ordered(self) -> bool:
+        return super().is_ordered or not self._layout.is_written
+
+    @property
+    def is_written(self) -> bool:
+        return self._layout.is_written
+
+    def key(self, entry: Value) -> AbstractValue:
+        return self._field("keys").load(entry)
+
+    def value(self, entry: Value) -> AbstractValue:
+        if self._layout.is_written:
+            return self._field("values").load(entry)
+        return packed.value_of_entry(self.ctx, self._holder, entry)
+
+    def assign(self, entry: Value, value: AbstractValue) -> None:
+        self._widen(values=forms.union(self._layout.values, form_of(value.shape)))
+        self._field("values").store(entry, value)
+
+    def factory(self) -> AbstractValue:
+        """One of several dicts is taken to have none, so that a missing key is a fault."""
+        if self._holder.rank or self.kind is not defaultdict:
+            return NONE
+        name = f"{self._name}.default_factory"
+        return self.ctx.inputs.get(_read_factory, self._holder.source, None, name)
+
+    def _hashed(self, key: AbstractValue) -> Value:
+        hash = super()._hashed(key)
+        if not self._holder.rank:
+            return hash
+        owner = packed.place(self.ctx, self._holder.source, self._place)
+        return keys.mixed(self.ctx.builder, self.ctx.builder.convert(owner, Type.U64), hash)
+
+    def _holds(self, entry: Value, key: AbstractValue, hash: Value) -> Value:
+        if not self._holder.rank:
+            return super()._holds(entry, key, hash)
+        apply, (first, count) = self.ctx.builder.apply, self.span()
+        is_own = apply(
+            "and", apply("le", first, entry), apply("lt", apply("sub", entry, first), count)
+        )
+        return apply("and", is_own, super()._holds(entry, key, super()._hashed(key)))
+
+    def _append(self, key: AbstractValue, hash: Value) -> Value:
+        self._widen(grows=True, keys=forms.union(self._layout.keys, form_of(key.shape)))
+        builder, (_, entry) = self.ctx.builder, self.span()
+        builder.check(builder.apply("lt", entry, self.vector("hashes").shape[0]))
+        builder.store(self.vector("sizes"), [integer(COUNT)], builder.apply("add", entry, ONE))
+        builder.store(self.vector("hashes"), [entry], hash)
+        self._field("keys").store(entry, key)
+        return entry
+
+    def _vacate(self, entry: Value) -> None:
+        self._widen(shrinks=True)
+        builder = self.ctx.builder
+        self._point("removed", entry, self.span()[1])
+        gaps = builder.apply("add", self._load("sizes", integer(GAPS)), ONE)
+        builder.store(self.vector("sizes"), [integer(GAPS)], gaps)
