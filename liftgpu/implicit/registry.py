@@ -47,6 +47,9 @@ IMPLICIT_LOOPS = [
     _consumer("builtins", "sorted", "in_order"),
     _consumer("math", "fsum", "collected"),
     _consumer("numpy", "fromiter", "from_iterable"),
+    ImplicitLoop("pandas", "DataFrame.apply", "liftgpu.implicit.applied:frame_apply"),
+    ImplicitLoop("pandas", "Series.apply", "liftgpu.implicit.applied:series_apply"),
+    ImplicitLoop("pandas", "Series.map", "liftgpu.implicit.applied:series_map"),
 ]
 _BY_NAME = {(x.package, x.qualname, x.is_instance): x for x in IMPLICIT_LOOPS}
 

@@ -70,11 +70,50 @@ def compiled(f, make, device="cpu", *, parallel=True, replays=0):
     loop = same(f, make, device)
     assert (loop.device, loop.parallel) == (device, parallel), loop.reason
     assert loop.launches > 0
-    assert loop.replays <= replays
+    assert loop.replays <= replays, loop.replays
     return loop
 
 
 def left_to_cpython(f, make, why):
     loop = same(f, make)
     assert loop.device == "python"
-    assert why in loop.reason
+    assert why in loop.reason, loop.reason
+
+
+ROWS = 30
+
+
+def sample_index(name):
+    pd, order = sys.modules["pandas"], np.random.default_rng(1).permutation(ROWS)
+    return {
+        "plain": lambda: pd.RangeIndex(ROWS),
+        "offset": lambda: pd.RangeIndex(-3, ROWS - 3),
+        "falling": lambda: pd.RangeIndex(2 * ROWS, 0, -2),
+        "shuffled": lambda: pd.Index(order),
+        "sparse": lambda: pd.Index(order**3 - 9),
+        "floats": lambda: pd.Index(order / 2),
+        "text": lambda: pd.Index([f"row {k}" for k in order]),
+        "days": lambda: pd.date_range("2020-02-20", periods=ROWS)[order],
+        "zoned": lambda: pd.date_range("2020-03-20", periods=ROWS, tz="Europe/Paris"),
+        "repeated": lambda: pd.Index(order // 2),
+        "compound": lambda: pd.MultiIndex.from_arrays([order // 5, order % 5]),
+        "periods": lambda: pd.period_range("2020-01", periods=ROWS, freq="M"),
+    }[name]()
+
+
+def sample_frame(index="plain"):
+    """Its floats are multiples of an eighth, so every order of a sum gives the same bits."""
+    pd, rng = sys.modules["pandas"], np.random.default_rng(0)
+    a, b, f32 = rng.integers(1, 72, (3, ROWS)) / 8
+    k, s = rng.integers(0, 9, ROWS), rng.choice(["x", "yy", "zé"], ROWS).tolist()
+    ts = np.datetime64("2021-12-25", "s") + np.cumsum(rng.integers(1, 10**5, ROWS))
+    frame = pd.DataFrame({"a": a, "b": b, "k": k, "flag": a > b, "f32": f32.astype("f4"), "s": s})
+    frame = frame.assign(
+        ts=ts,
+        gap=pd.Series(ts).diff(),
+        h=frame.a.where(a > 3),
+        text=frame.s.where(k > 2),
+        kind=pd.Categorical(frame.s.where(b > 1)),
+        n=frame.k.astype("Int64").where(a > 2),
+    )
+    return frame.set_axis(sample_index(index)).copy()

@@ -24,8 +24,12 @@ from liftgpu.specialise.library.times.scalars import Time
 
 _Answer = TypeVar("_Answer", bound=Hashable)
 
-# For `charge`: to take an item of a row, or of a frame or a series, to store one, and to reduce.
-ITEM, CELL, STORE, REDUCTION = 4, 20, 40, 60
+# For `charge`
+BOXING = 1  # of a time
+ITEM = 4  # of a row
+CELL = 20  # an item of a frame or a series
+STORE = 40
+REDUCTION = 60
 
 
 @dataclass(frozen=True)

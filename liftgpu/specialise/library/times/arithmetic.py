@@ -99,6 +99,9 @@ def _combine(
     if name in COMPARISONS and len({x.is_instant for x in types}) > 1:
         raise Unsupported("a comparison of an instant with a duration")
     ticks = [scalars.ticks_in(s, x, unit) for x in operands]
+    if name in ("floordiv", "mod") and any(x.library == "pandas" for x in types):
+        for x in ticks:  # it multiplies back, which may overflow
+            s.within(x, -(1 << 61), 1 << 61)
     if result:
         value = scalars.checked(s, result, python_int(s, name, *ticks))
         return result.of(s.apply("select", has_nat, integer(NAT), value))

@@ -232,10 +232,13 @@ def cast(ctx: Specialiser, value: AbstractValue, target: Time) -> AbstractValue:
 
 def checked(s: Scalars, time: Time, ticks: Value) -> Value:
     """Make it a fault if the ticks are NaT's, or beyond the years that `datetime` has."""
+    low, high = NAT + 1, Type.I64.high
     if time.is_instant and time.library != "numpy":
-        per_day = NANOSECONDS["D"] // NANOSECONDS[time.unit]
-        s.within(ticks, FIRST_DAY * per_day, (LAST_DAY + 1) * per_day - 1)
-    s.within(ticks, NAT + 1, Type.I64.high)
+        day = NANOSECONDS["D"] // NANOSECONDS[time.unit]
+        margin = day if time.zone else 0  # so that the local time is within them too
+        low = max(low, FIRST_DAY * day) + margin
+        high = min(high, (LAST_DAY + 1) * day - 1) - margin
+    s.within(ticks, low, high)
     return ticks
 
 
@@ -261,6 +264,8 @@ def _read_boxes(_: object, time: Time) -> _Boxes:
 
 @protocol.reference.register(Time)
 def _reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value]:
+    if time_of(value).zone:  # since making the object must not raise
+        checked(Scalars(ctx.builder), time_of(value), value.leaves[0])
     return ctx.inputs.take(_read_boxes, FRAME, value.shape, "").source, value.leaves[0]
 
 
