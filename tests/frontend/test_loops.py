@@ -92,7 +92,7 @@ def test_an_int_has_no_negative_zero(device):
 def test_membership_in_a_set_goes_by_hash():
     source = "def f(a, out):\n for i in range(len(a)): out[i] = a[i] in {{{}, 2}}"
     in_parallel(define(source.format(1)), (np.arange(9, dtype=np.float32), np.zeros(9)))
-    declined(define(source.format(0.1)), (np.full(9, 0.1, np.float32), np.zeros(9)), "frozenset")
+    in_parallel(define(source.format(0.1)), (np.full(9, 0.1, np.float32), np.zeros(9)))
 
 
 def test_a_nest_of_while_loops_is_collapsed():
