@@ -23,8 +23,9 @@ from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.core import Block, Label, Op, Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.operators import PRIMITIVES
-from liftgpu.ir.rewrite import clone, rewrite, splice
+from liftgpu.ir.rewrite import clone, rewrite, splice, substitute
 from liftgpu.ir.types import Type
+from liftgpu.specialise.recursion.base_cases import inline_base_cases
 from liftgpu.specialise.recursion.continuations import (
     Procedure,
     continuations,
@@ -56,11 +57,18 @@ def lower(
     builder: Builder, procedures: Sequence[Procedure], arguments: Sequence[Value], limits: Limits
 ) -> Sequence[Value]:
     """Emit a call to the first procedure, and return its results. Going too deep is a fault."""
-    return _Machine(builder, procedures, limits).call(arguments)
+    needs_stack = not all(
+        is_tail_call(x, *found) for x in procedures for found in continuations(x.body)
+    )
+    if needs_stack:
+        procedures = inline_base_cases(procedures)
+    return _Machine(builder, procedures, limits, needs_stack).call(arguments)
 
 
 class _Machine:
-    def __init__(self, builder: Builder, procedures: Sequence[Procedure], limits: Limits) -> None:
+    def __init__(
+        self, builder: Builder, procedures: Sequence[Procedure], limits: Limits, needs_stack: bool
+    ) -> None:
         self._builder = builder
         self._procedures = procedures
         self._entries = {procedure.label: k for k, procedure in enumerate(procedures)}
@@ -71,8 +79,7 @@ class _Machine:
             call: _Site(call.attribute, k, self._saved(procedure, call, rest))
             for k, (procedure, call, rest) in enumerate(calls, len(procedures))
         }
-        # The sites to which a call has to return.
-        self._resumed = [] if all(is_tail_call(*x) for x in calls) else list(self._sites.values())
+        self._resumed = list(self._sites.values()) if needs_stack else []
         frames = [[x.type for x in self._frame(site, site.saved)] for site in self._resumed]
         kept = dict.fromkeys(x for each, _, rest in calls for x in _kept_arrays(each, rest))
         self._stack = Stack(builder, frames, kept, self._own, limits.bound, limits.elements)
@@ -144,7 +151,8 @@ class _Machine:
     def _emit_copy(self, ops: Sequence[Op], values: dict[Value, Value]) -> None:
         copy = Block((), tuple(clone(ops, values)))
         copy = rewrite(copy, partial(self._stack.at_level, self._level))
-        self._emit_to_calls(_with_own_arrays(copy).ops)
+        stretch = self._builder.block(partial(self._emit_to_calls, copy.ops))
+        self._builder.ops += _with_own_arrays(stretch).ops
 
     def _emit_to_calls(self, ops: Sequence[Op]) -> None:
         """Emit the operations as far as they are reached with no call or return between."""
@@ -160,8 +168,9 @@ class _Machine:
             bodies = [
                 builder.block(partial(self._emit_to_calls, x.ops), x.params) for x in op.bodies
             ]
-            if op.kind == "scope" and not bodies[0].jumps_to(op.attribute):
-                builder.ops += bodies[0].ops
+            if op.kind in ("scope", "loop") and not bodies[0].jumps_to(op.attribute):
+                inits = dict(zip(op.body.params, op.operands, strict=True))
+                builder.ops += substitute(bodies[0], inits).ops
                 return
             builder.ops.append(replace(op, bodies=tuple(bodies)))
 
