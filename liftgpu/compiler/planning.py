@@ -77,6 +77,15 @@ def _unpacks(root: Op, parallel: Container[Label]) -> bool:
     return any(op.attribute in changed for op in beside)
 
 
+def _spreads(loop: Op, arrays: Container[Array]) -> bool:
+    """Whether an iteration stores to one of them in a search, such as a flood fill.
+
+    What it reaches is as a rule what later iterations start from.
+    """
+    searches = (op.body for op in loop.body.walk() if op.kind == "loop")
+    return any(op.kind == "store" and op.attribute in arrays for x in searches for op in x.walk())
+
+
 def _copied(array: Array, steps: Mapping[Op, Step], ranges: Ranges) -> Poly:
     """The elements in a group's own copy of an array that it updates."""
     return ONE if all(step.is_fixed for step in steps.values()) else ranges.size(array)
@@ -303,9 +312,8 @@ class Planner:
             ), is_wavefront
         if undecided := next(iter(legality.claimed.values()), None):
             # At a known distance, iterations meet unless a branch happens to keep them apart.
-            return reasons.unproved(
-                undecided, self._variable(loop)
-            ), is_wavefront or not undecided.distance
+            may_be_apart = not (undecided.distance or _spreads(loop, legality.claimed))
+            return reasons.unproved(undecided, self._variable(loop)), is_wavefront or may_be_apart
         if legality.reduced:  # as the innermost loop of a solver is, whose entries are many
             work = native_work(Block((), (loop,)), ranges)
             return None, self._preconditions.holds(work - _LEAST_REDUCED)
