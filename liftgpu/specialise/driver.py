@@ -80,6 +80,7 @@ class Activation:
     # For installed code: the function through which the user's code has entered it, and where.
     entry: tuple[str, Position] | None = None
     nesting: Nesting = field(default_factory=Nesting)
+    semantics: abstract.Semantics | None = None
     op: Op | None = None  # that it has come to
     returns: Target | None = None
     consume: Callable[[AbstractValue], None] | None = None  # of a generator
@@ -190,6 +191,8 @@ class Driver(Specialiser):
     ) -> Sequence[AbstractValue]:
         position = self.builder.position
         try:
+            if call.semantics:
+                return call.semantics(self, op, operands, partial(self._op, op, call))
             return self._op(op, call, operands)
         except Unsupported as what:
             found = (x for operand in operands for x in abstract.within(operand.shape))
@@ -388,6 +391,7 @@ class Driver(Specialiser):
     def _activation(self, shape: Helper | Closure) -> Activation:
         code, callers = shape.code, self._call.callers
         call = Activation(shape.source, (self.origin, code), callers, nesting=self._call.nesting)
+        call.semantics = shape.semantics if isinstance(shape, Helper) else None
         if code.co_filename in RECIPE_FILES:
             call.position = replace(self.builder.position, in_bulk=True)
             if not call.position.routine:

@@ -111,10 +111,16 @@ class Module(AbstractType):
     source: int
 
 
+# The meaning that another compiler gives to a lifted operation. It gets the specialiser, the
+# operation, its operands, and a function of those that gives Python's meaning.
+Semantics = Callable[..., Sequence["AbstractValue"]]
+
+
 @dataclass(frozen=True)
 class Helper(AbstractType):
     source: int
     code: CodeType
+    semantics: Semantics | None = None  # if it is not CPython that would run its code
 
     def describe(self) -> str:
         return f"the function `{self.code.co_name}`"

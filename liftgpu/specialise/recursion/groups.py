@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from liftgpu.errors import Unsupported
@@ -144,7 +144,9 @@ class _Group:
         for member in self.members:
             if member.shape == shape:
                 return member
-            if isinstance(shape, Helper) and isinstance(member.shape, Helper):
+            if not (isinstance(shape, Helper) and isinstance(member.shape, Helper)):
+                continue
+            if replace(shape, source=member.shape.source) == member.shape:
                 sources = shape.source, member.shape.source
                 if inputs.arguments.values[sources[0]] is inputs.arguments.values[sources[1]]:
                     ids = (inputs.get(_read_identity, x, None, "id").leaves[0] for x in sources)
