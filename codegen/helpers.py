@@ -44,7 +44,9 @@ def function_name(name: str, type: Type, dialect: Dialect) -> str:
 def _library(functions: str) -> dict[str, tuple[str, Type | None]]:
     """Each helper's text, and the type for which that is a template."""
     return dict(
-        _definitions((functions, "arithmetic", "threads", "driver", "streams", "legacy_streams"))
+        _definitions(
+            (functions, "arithmetic", "threads", "driver", "streams", "legacy_streams", "seeding")
+        )
     )
 
 

@@ -140,6 +140,26 @@ LG_ALWAYS i64 lg_draw_masked_index(void *state, i64 layout, i64 most) {
     return (i64)drawn;
 }
 
+//: fill_python_index
+/* As that many draws. A word that is rejected is overwritten, so that no branch is mispredicted. */
+static void lg_fill_python_index(void *state, i64 layout, i64 most, i64 *out, i64 count) {
+    for (i64 k = 0; k < count;) {
+        if (most < 0 || most >= UINT32_MAX) out[k] = lg_draw_python_index(state, layout, most);
+        else out[k] = lg_twister(state, layout) >> __builtin_clz((u32)most + 1);
+        k += out[k] <= most || most < 0;
+    }
+}
+
+//: fill_masked_index
+/* Likewise. */
+static void lg_fill_masked_index(void *state, i64 layout, i64 most, i64 *out, i64 count) {
+    for (i64 k = 0; k < count;) {
+        if (most <= 0 || most > UINT32_MAX) out[k] = lg_draw_masked_index(state, layout, most);
+        else out[k] = lg_draw32(state, layout) & UINT32_MAX >> __builtin_clz((u32)most);
+        k += out[k] <= most || most < 0;
+    }
+}
+
 //: draw_scaled_index
 /* As `Generator` does it, by Lemire's method: the high half of a product, unless that is biased. */
 LG_ALWAYS i64 lg_draw_scaled_index(void *state, i64 layout, i64 most) {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from liftgpu.analysis.cost.costs import native_work
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
-from liftgpu.compiler.distribution import Part, can_be_sliced, is_large
+from liftgpu.compiler.distribution import HEAVY, Part, can_be_sliced, is_large
 from liftgpu.compiler.tracing import after
 from liftgpu.errors import Declined
 from liftgpu.ir.budget import MAX_STEPS, Budget, Exhausted
@@ -24,9 +24,10 @@ _REMEDY = (
 
 
 def has_only_draws(kernel: Kernel) -> bool:
-    """Whether it has native calls with effects, and all are draws."""
+    """Whether it has native calls with effects, and all draw from generators that it is given."""
     calls = kernel.find("call_extern")
-    return bool(calls) and all(op.attribute.is_draw for op in calls)
+    are_given = not any(op.attribute.local for op in kernel.find("address_of"))
+    return bool(calls) and are_given and all(op.attribute.is_draw for op in calls)
 
 
 def draw_ahead(kernel: Kernel, ranges: Ranges, is_marked: bool) -> tuple[Part, Part]:
@@ -61,7 +62,7 @@ def _parts(kernel: Kernel, ranges: Ranges) -> tuple[Part, Part] | None:
     drawing, using = (Part(after("draw_ahead", x), analyse(x, preconditions), None) for x in stages)
     # Where most of the loop decides what is drawn, little would be left to run in parallel.
     deciding, parallel = _work(drawing, _unless_library), _work(using, lambda op: [op])
-    return (drawing, using) if deciding <= 2 * parallel else None
+    return (drawing, using) if deciding <= 2 * parallel + HEAVY else None
 
 
 def _unless_library(op: Op) -> list[Op]:

@@ -33,6 +33,7 @@ EXTENSIONS = {
     "library.records": "numpy",
     "library.streams.numpy_choices": "numpy.random",
     "library.streams.numpy_generators": "numpy.random",
+    "library.streams.numpy_seeding": "numpy.random",
     "library.streams.stdlib": "random",
     "library.tables.applied": "pandas",
     "library.tables.loops": "pandas",

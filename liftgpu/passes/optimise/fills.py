@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from liftgpu.analysis.ranges.increments import varying
 from liftgpu.analysis.ranges.ranges import Ranges
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Block, Op, Value, integer
@@ -44,14 +45,14 @@ def _only_fills(loop: Op, ranges: Ranges) -> bool:
         return False
     if [op.operands[-1] for op in stores] != [op.result for op in draws]:
         return False
-    made, uses = loop.body.definitions(), loop.body.uses()
+    uses = loop.body.uses()
     if any(uses[op.result] > 1 for op in draws):
         return False
-    sources = {
-        (op.attribute, *(made[x].attribute if x in made else x for x in op.operands))
-        for op in draws
-    }
-    return len(sources) == 1 and _are_consecutive(stores, loop, ranges)
+    pointers = {op.result: op.attribute for op in _of_kind(loop, "address_of")}
+    first, *others = ((op.attribute, *(pointers.get(x, x) for x in op.operands)) for op in draws)
+    if any(other != first for other in others) or not varying(loop).isdisjoint(first):
+        return False
+    return _are_consecutive(stores, loop, ranges)
 
 
 def _of_kind(loop: Op, kind: str) -> list[Op]:

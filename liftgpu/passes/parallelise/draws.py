@@ -25,7 +25,7 @@ from liftgpu.ir.types import Type
 from liftgpu.passes.parallelise.slices import sliced, without_checks
 from liftgpu.passes.parallelise.temporaries import numbered
 
-_MOST_AHEAD = 1 << 15  # numbers in one temporary, for one iteration
+_MOST_AHEAD = 1 << 16  # numbers in one temporary, for one iteration
 _LINE = 8  # numbers in a line of the cache
 
 _Nest = tuple[Op, ...]  # the inner loops around an operation, outermost first
@@ -39,7 +39,7 @@ def separate_draws(kernel: Kernel, preconditions: Preconditions) -> tuple[Kernel
     if (values := cut.crossing()) is None:
         return None
     slots = _Slots(number, ranges, {value: cut.nests[value] for value in values})
-    if any(temporary.width > _MOST_AHEAD for temporary in slots.temporaries):
+    if any(temporary.width > _MOST_AHEAD + _LINE for temporary in slots.temporaries):
         return None
     body = rewrite(kernel.body, slots.pass_through)
     kernel = replace(kernel, body=body, temporaries=slots.temporaries)
@@ -61,7 +61,10 @@ class _Cut:
         self.nests = dict(_nests(loop.body, ()))
         writes = [op for op in ops if op.kind in WRITES and array_of(op) not in self.slicer.private]
         self._temporaries = {x.array for x in kernel.temporaries}
-        self._owned: set[Array | None] = {*self._temporaries}
+        self._owned: set[Array | None] = {
+            *self._temporaries,
+            *map(array_of, filter(_is_spare, ops)),
+        }
         written, size = kernel.written - self.slicer.private, -1
         while size != (size := len(self._owned)):
             own = (op for op in writes if op.kind != "store" or op.attribute in self._owned)
@@ -81,9 +84,16 @@ class _Cut:
     def _can_cross(self, value: Value) -> bool:
         if value not in self.nests or not all(map(self._is_counted, self.nests[value])):
             return False
-        if value not in self.drawing.values:
-            return self._is_on_stream(self._makers[value])
-        return self.touches_stream(self.slicer.making(value))
+        maker = self._makers[value]
+        if self._is_on_stream(maker) or self._ends_rejection(maker):
+            return True
+        return value in self.drawing.values and self.touches_stream(self.slicer.making(value))
+
+    def _ends_rejection(self, scope: Op) -> bool:
+        """Whether a loop leaves to it, which draws until it has a number that it accepts."""
+        within = (op for body in scope.bodies for op in body.walk())
+        loops = (op for op in within if op.kind == "loop" and op in self.drawing.ops)
+        return scope.kind == "scope" and any(x.body.jumps_to(scope.attribute) for x in loops)
 
     def _is_counted(self, loop: Op) -> bool:
         spare = -self._ranges.loops[loop.attribute].trips + _MOST_AHEAD
@@ -95,6 +105,12 @@ class _Cut:
 
     def touches_stream(self, part: Slice) -> bool:
         return any(map(self._is_on_stream, part.ops))
+
+
+def _is_spare(op: Op) -> bool:
+    """Whether it stores the attribute in which a generator's own code puts a number by."""
+    is_attribute = op.kind == "store" and op.attribute.boxed and not op.attribute.shape
+    return is_attribute and op.position.in_bulk
 
 
 def _nests(block: Block, around: _Nest) -> Iterator[tuple[Value, _Nest]]:

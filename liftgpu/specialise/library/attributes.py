@@ -24,6 +24,7 @@ from liftgpu.specialise.core.abstract import (
     Tuple,
     describe,
 )
+from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.functions import RULES
 from liftgpu.specialise.core.library import ATTRIBUTES, METHODS
 from liftgpu.specialise.core.registry import LOWERINGS, lowering
@@ -122,7 +123,11 @@ def _of_number(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractVal
 @protocol.get_attribute.register(abstract.Module)
 def _of_module(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
     assert isinstance(value.shape, abstract.Module)
-    found = ctx.inputs.get(read_attribute, value.shape.source, name, name)
+    source = value.shape.source
+    if ctx.inputs.arguments.values[source] is np and name == "random" and name not in vars(np):
+        np.random  # noqa: B018 (NumPy imports it on first use, and the next walk loads our rules)
+        raise Restart
+    found = ctx.inputs.get(read_attribute, source, name, name)
     return None if found.shape == NOTHING else found
 
 

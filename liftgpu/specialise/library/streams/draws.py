@@ -14,6 +14,8 @@ from dataclasses import dataclass, replace
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
+import numpy as np
+
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Block, Op, Value, integer
 from liftgpu.ir.externs import POINTER, Extern
@@ -29,22 +31,35 @@ from liftgpu.specialise.core.inputs import Taken, value_of
 from liftgpu.specialise.core.registry import guard_for, lowering
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.streams.sharing import read_has_rivals
 from liftgpu.specialise.library.streams.states import Layout
 
 _STATE = POINTER, Type.I64  # with its layout
 _REAL, _WHOLE = Type.F64, Type.I64
+_USUAL_TRIES = 2  # of a loop that draws until it accepts
 
 
 @dataclass(frozen=True)
 class RandomStream(Compound):
-    """A generator: a view of its state and, for `RandomState`, one of its spare normal number."""
+    """A generator: a view of its state and perhaps one of the normal number that it has put by."""
 
     kind: type
     layout: Layout
 
     def python_class(self) -> type:
         return self.kind
+
+
+def new_stream(ctx: Specialiser, kind: type, layout: Layout, *words: int) -> AbstractValue:
+    """Return a generator that the iteration makes, with arrays that have yet to be seeded.
+
+    They have so many 32-bit words, but are made of doubles, which are aligned for anything.
+    """
+    if ctx.is_program:
+        raise Unsupported("a random generator beside array statements")
+    arrays = (views.allocate(ctx, np.float64, [integer(-(-n // 2))]).view() for n in words)
+    return abstract.compound(RandomStream, list(arrays), kind, layout)
 
 
 # Returns the `RandomStream` of a given generator. Each class of generator has a rule.
@@ -128,13 +143,18 @@ def _call(
 def within_generator(ctx: Specialiser) -> Iterator[None]:
     """Treat what is emitted meanwhile as a generator's own code, at the position of its call.
 
-    Its math functions give the C library's last bits. A kernel might otherwise use their versions
-    for vectors, and a seed would give other numbers.
+    Its `while` loops soon end, and its math functions give the C library's last bits. A kernel
+    might otherwise use their versions for vectors, and a seed would give other numbers.
     """
-    call = replace(ctx.builder.position, in_bulk=True)
+    call, start = ctx.builder.position, len(ctx.builder.ops)
+    yield
+    emitted = Block((), tuple(ctx.builder.ops[start:]))
+    loops = (op.attribute for op in emitted.walk() if op.kind == "loop")
+    labels = {label: replace(label, usual_trips=_USUAL_TRIES) for label in loops}
 
     def rule(op: Op) -> Iterable[Op]:
-        op = op if op.position.in_bulk else replace(op, position=call)
+        position = replace(op.position, line=call.line, helper=call.helper, in_bulk=True, target="")
+        op = replace(op, attribute=labels.get(op.attribute, op.attribute), position=position)
         is_approximate = op.kind in PRIMITIVES and PRIMITIVES[op.kind].approximate
         if not (is_approximate and op.result.type is _REAL):
             return (op,)
@@ -142,15 +162,15 @@ def within_generator(ctx: Specialiser) -> Iterator[None]:
         extern = Extern(row.name, (_REAL,) * row.arity, _REAL, row.cost, 2, f"lg_{row.name}_f64")
         return (replace(op, kind="call_pure_extern", attribute=extern),)
 
-    start = len(ctx.builder.ops)
-    yield
-    ctx.builder.ops[start:] = rewrite(Block((), tuple(ctx.builder.ops[start:])), rule).ops
+    ctx.builder.ops[start:] = rewrite(emitted, rule).ops
 
 
 # The draws
 
 
-def _helper(name: str, parameters: Sequence[Type], result: Type, cost: int, python: int) -> Extern:
+def _helper(
+    name: str, parameters: Sequence[Type], result: Type | None, cost: int, python: int
+) -> Extern:
     return Extern(name, (*_STATE, *parameters), result, cost, python, f"lg_{name}", is_draw=True)
 
 
@@ -160,13 +180,13 @@ def _with_fill(single: Extern) -> Extern:
 
 
 _INDEX = [_WHOLE], _WHOLE, 16
-_MASKED_INDEX = _helper("draw_masked_index", *_INDEX, python=80)
+_MASKED_INDEX = _with_fill(_helper("draw_masked_index", *_INDEX, python=80))
 _SCALED_INDEX = _helper("draw_scaled_index", *_INDEX, python=80)
 # The costs in CPython are those of NumPy's methods, where it has the draw.
 _DRAWS = {
     "uniform": _with_fill(_helper("draw_uniform", [], _REAL, 10, python=8)),
     "bits": _helper("draw_bits", [_WHOLE], _WHOLE, 6, python=3),
-    "python index": _helper("draw_python_index", *_INDEX, python=10),
+    "python index": _with_fill(_helper("draw_python_index", *_INDEX, python=10)),
     "masked index": _MASKED_INDEX,
     "scaled index": _SCALED_INDEX,
     "masked index in a loop": replace(_MASKED_INDEX, python_cost=0),
@@ -176,6 +196,9 @@ _DRAWS = {
     "gamma": _helper("draw_gamma", [POINTER, _REAL], _REAL, 100, python=20),
     "beta": _helper("draw_beta", [POINTER, _REAL, _REAL], _REAL, 200, python=30),
     "binomial": _helper("draw_binomial", [Type.BOOL, _WHOLE, _REAL], _WHOLE, 150, python=40),
+    "python seed": _helper("seed_python", [_WHOLE], None, 10_000, python=300),
+    "legacy seed": _helper("seed_legacy", [POINTER, _WHOLE], None, 3_000, python=200),
+    "pcg64 seed": _helper("seed_pcg64", [_WHOLE], None, 200, python=400),
 }
 
 
@@ -252,9 +275,10 @@ def _emit(
     assert isinstance(stream.shape, RandomStream)
     pointers = []
     for view in stream.shape.items[: len(extern.parameters) - len(values) - 1]:
-        assert isinstance(view, View)
+        if not isinstance(view, View):
+            raise Unsupported("a draw from one of several generators")
         pointers.append(ctx.builder.address_of(view.array))
     state, *spare = pointers
     layout = integer(int(stream.shape.layout))
-    (result,) = ctx.builder.call_extern(extern, state, layout, *spare, *values)
-    return abstract.number(float if result.type is _REAL else int, result)
+    results = ctx.builder.call_extern(extern, state, layout, *spare, *values)
+    return abstract.number(float if extern.result is _REAL else int, *results) if results else NONE

@@ -13,9 +13,10 @@ from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, literal, whole_number
 from liftgpu.specialise.core.registry import declare_recipes, lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library import sequences
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
 from liftgpu.specialise.library.streams import distributions, sampling
-from liftgpu.specialise.library.streams.draws import stream_of
+from liftgpu.specialise.library.streams.draws import stream_of, within_generator
 from liftgpu.specialise.library.streams.numpy_generators import (
     filled,
     lengths_of,
@@ -23,6 +24,7 @@ from liftgpu.specialise.library.streams.numpy_generators import (
     vector_of_chances,
     with_overhead,
 )
+from liftgpu.specialise.library.text import strings
 
 _TRUE = literal(True)
 _OF_A_CHOICE = 12  # the overhead of a call
@@ -42,27 +44,46 @@ def _choice(
 ) -> AbstractValue:
     with_overhead(ctx, _OF_A_CHOICE)
     stream, lengths = stream_of(ctx, generator), lengths_of(ctx, size)
-    population = None if abstract.is_number(a.shape) else _vector(ctx, a, "`choice`")
+    is_text = not lengths and _holds_text(ctx, a)
+    population = (
+        a if is_text else None if abstract.is_number(a.shape) else _vector(ctx, a, "choice")
+    )
     n = ctx.apply(len, population) if population else _count(ctx, a)
     ctx.builder.check(ctx.builder.apply("lt", views.ZERO, n.leaves[0]))
     chances = None if p == NONE else vector_of_chances(ctx, p)
-    if static(replace):
-        place = _with_replacement(ctx, stream, n, chances)
-    else:
-        place = _without_replacement(ctx, stream, n, chances, lengths)
 
     def pick(*at: Value) -> AbstractValue:
-        return ctx.operate("getitem", population, place(*at)) if population else place(*at)
+        item = ctx.operate("getitem", population, place(*at)) if population else place(*at)
+        return _as_element(ctx, item) if is_text else item
 
-    if not lengths:
-        return pick()
-    return filled(ctx, arrays.kind_of(ctx, population) if population else np.int64, lengths, pick)
+    with within_generator(ctx):
+        if static(replace):
+            place = _with_replacement(ctx, stream, n, chances)
+        else:
+            place = _without_replacement(ctx, stream, n, chances, lengths)
+        if not lengths:
+            return pick()
+        kind = arrays.kind_of(ctx, population) if population else np.int64
+        return filled(ctx, kind, lengths, pick)
+
+
+def _holds_text(ctx: Specialiser, items: AbstractValue) -> bool:
+    if items.shape.python_class() not in (list, tuple):
+        return False
+    item = sequences.sample(ctx, sequences.run(ctx, items).at)
+    return bool(item and all(x.python_class() is str for x in abstract.options(item)))
+
+
+def _as_element(ctx: Specialiser, string: AbstractValue) -> AbstractValue:
+    """Return it as an array would, which drops any zeros at its end."""
+    stripped = ctx.apply(str.rstrip, string, literal("\0"))
+    return ctx.split([stripped], lambda x: [strings.with_class(x[0], np.str_)])[0]
 
 
 def _vector(ctx: Specialiser, items: AbstractValue, function: str) -> AbstractValue:
     array = arrays.as_array(ctx, items)
     if len(arrays.extents(array)) != 1:
-        raise Unsupported(f"{function} of anything but a vector or an int")
+        raise Unsupported(f"`{function}` of anything but a vector or an int")
     strides.require_plain(ctx, array, inherits_class=False)
     return array
 
@@ -120,6 +141,6 @@ def _permutation(ctx: Specialiser, generator: AbstractValue, /, x: AbstractValue
         if not {abstract.Number(int), abstract.Number(np.int64)} >= {*abstract.options(x.shape)}:
             raise Unsupported(f"`permutation` of {x.shape.describe()}")
         return ctx.apply(sampling.permutation, stream, _count(ctx, x))
-    items = arrays.made(ctx, _vector(ctx, x, "`permutation`"))
+    items = arrays.made(ctx, _vector(ctx, x, "permutation"))
     ctx.apply(sampling.shuffle, stream, items)
     return items

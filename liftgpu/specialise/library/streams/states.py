@@ -20,9 +20,10 @@ from numpy.typing import NDArray
 
 from liftgpu.analysis.dependence.mappings import ObjectMemory
 
-_TWISTER_WORDS = 625  # with the place of the next one
-_PCG64_WORDS, _PCG64_SKIPPED = 12, 8  # after a pointer, which is of no use in a copy
-_SPARE_WORDS = 4
+TWISTER_WORDS = 625  # with the place of the next one
+PCG64_WORDS = 12
+SPARE_WORDS = 4
+_PCG64_SKIPPED = 8  # bytes of a pointer, which is of no use in a copy
 _KEPT = 64  # arrays, since a cached launch tells them apart by identity
 
 
@@ -42,12 +43,12 @@ def _words_at(address: int, count: int, owner: object) -> NDArray[np.uint32]:
 
 @functools.lru_cache(maxsize=_KEPT)
 def python_state(generator: random.Random) -> NDArray[np.uint32]:
-    return _words_at(id(generator) + object.__basicsize__, _TWISTER_WORDS, generator)
+    return _words_at(id(generator) + object.__basicsize__, TWISTER_WORDS, generator)
 
 
 @functools.cache
 def is_python_state_known() -> bool:
-    if random.Random.__basicsize__ < object.__basicsize__ + 4 * _TWISTER_WORDS:
+    if random.Random.__basicsize__ < object.__basicsize__ + 4 * TWISTER_WORDS:
         return False
     trial = random.Random(1)
     *words, place = trial.getstate()[1]
@@ -58,8 +59,8 @@ def is_python_state_known() -> bool:
 def numpy_state(bit_generator: Any) -> NDArray[np.uint32]:
     address = bit_generator.ctypes.state_address
     if type(bit_generator) is np.random.PCG64:
-        return _words_at(address + _PCG64_SKIPPED, _PCG64_WORDS, bit_generator)
-    return _words_at(address, _TWISTER_WORDS, bit_generator)
+        return _words_at(address + _PCG64_SKIPPED, PCG64_WORDS, bit_generator)
+    return _words_at(address, TWISTER_WORDS, bit_generator)
 
 
 @functools.cache
@@ -84,7 +85,7 @@ def spare_normal(generator: np.random.RandomState) -> NDArray[np.uint32]:
     """Return the flag and the number that `RandomState` puts by, as it makes them in pairs."""
     offset = spare_offset()
     assert offset is not None
-    return _words_at(id(generator) + offset, _SPARE_WORDS, generator)
+    return _words_at(id(generator) + offset, SPARE_WORDS, generator)
 
 
 @functools.cache
@@ -102,3 +103,9 @@ def numpy_fuses() -> bool:
     scaled, plain = (np.random.RandomState(1) for _ in range(2))
     standard = plain.standard_normal(32).tolist()
     return bool(scaled.normal(0.1, math.pi, 32).tolist() != [0.1 + math.pi * z for z in standard])
+
+
+@functools.cache
+def is_default_seeding_known() -> bool:
+    """Whether `default_rng` still makes the bit generator that a kernel makes in its place."""
+    return type(np.random.default_rng(1).bit_generator) is np.random.PCG64

@@ -12,6 +12,21 @@ from liftgpu.specialise.library.streams.draws import draw, require
 from liftgpu.specialise.library.streams.sampling import add_if_new, empty_set, first_above
 
 
+def seed(generator: Any, number: int) -> None:
+    draw(generator, "python seed", abs(number))
+    generator.gauss_next = None
+
+
+def spare(cell: Any) -> Any:
+    """Return the `gauss_next` of a generator that the iteration has made. A NaN stands for None."""
+    return None if math.isnan(cell[0]) else float(cell[0])
+
+
+def put_by(cell: Any, number: Any) -> None:
+    require(number is None or not math.isnan(number))
+    cell[0] = math.nan if number is None else number
+
+
 def random(generator: Any, /) -> Any:
     return draw(generator, "uniform")
 
@@ -67,11 +82,8 @@ def sample(generator: Any, population: Any, k: int) -> Any:
     n = len(population)
     if not 0 <= k <= n:
         raise ValueError
-    table = 4
-    while table < 3 * k:
-        table *= 4
     places = np.empty(k, np.int64)
-    if n <= 21 + (table if k > 5 else 0):
+    if n <= 21 + (_power_of_four(3 * k) if k > 5 else 0):
         left = np.arange(min(n, 21 + 12 * k))  # which is `n`, but bounds it for a vast range
         for i in range(k):
             j = below(generator, n - i)
@@ -83,3 +95,10 @@ def sample(generator: Any, population: Any, k: int) -> Any:
             while not add_if_new(taken, places[i]):
                 places[i] = below(generator, n)
     return [population[places[i]] for i in range(k)]
+
+
+def _power_of_four(least: int) -> int:
+    power = 4
+    while power < least:
+        power *= 4
+    return power
