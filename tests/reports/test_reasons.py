@@ -45,12 +45,12 @@ def reason(*lines, helpers="", arguments=arguments):
 
 def test_every_obstacle_is_named_once():
     lines = ['print(f"{i:3} {a[i]!r}")', "seen = open(s)", "word = s.expandtabs()", "print(word)"]
-    f = loop(*lines, "b[i] = np.interp(1.0, a, a) + len(seen) + len(word)")
+    f = loop(*lines, "b[i] = np.unwrap(a)[0] + len(seen) + len(word)")
     warning = declined(f, arguments, "It uses these")
     assert warning.endswith(
         "\n  It uses these, which are not supported: a formatted string (line 4); a call to `print`"
         " (line 4); a call to `open` (line 5); the attribute `expandtabs` of a string (line 6); and"
-        " a call to `interp` (line 8)."
+        " a call to `unwrap` (line 8)."
     )
 
 
