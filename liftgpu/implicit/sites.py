@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from operator import length_hint
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -238,6 +240,17 @@ class ImplicitCall:
         """
         self._runs.append(chunks := self._chunks(loop, iterator, in_blocks, variables))
         return chunks
+
+    def run_by_position(self, loop: Any, count: int, /, **variables: Any) -> Iterator[slice]:
+        """Do the same for `range(count)`, and yield CPython's chunks as slices."""
+        positions = iter(range(count))
+        for chunk in self.run(loop, positions, **variables):
+            start = count - length_hint(positions)
+            if chunk is positions:
+                yield slice(start, count)
+            else:
+                collections.deque(chunk, maxlen=0)
+                yield slice(start, count - length_hint(positions))
 
     def _chunks(
         self, loop: Any, iterator: Iterator[Any], in_blocks: bool, variables: dict[str, Any]

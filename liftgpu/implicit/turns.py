@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any, cast
@@ -17,14 +18,11 @@ from liftgpu.entry.call import Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.frontend import admission, iterators
 from liftgpu.frontend.graph import Graph
-from liftgpu.implicit import loops
 from liftgpu.options import Candidate, Options, device_name
 from liftgpu.runtime.placement import places
 from liftgpu.specialise.core.registry import declare_recipes
 
 _BLOCKS_PER_ITEM = 64  # there are so many times as many blocks as each has items
-
-declare_recipes(loops)
 
 
 class Blocks:
@@ -64,6 +62,7 @@ class LiftedLoop:
         budget: Account,
     ) -> None:
         """Reports and messages give it the `name`, and place it at that line of the `caller`."""
+        declare_recipes(sys.modules[function.__module__])
         code, device = _moved(function.__code__, caller, line), device_name(options)
         self.function = FunctionType(code, function.__globals__)
         (loop,) = Graph(code, admission.version_for(code)).loops

@@ -1,0 +1,116 @@
+"""Stand-ins for `np.vectorize` and `np.apply_along_axis`, whose kernels fill the result."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from liftgpu.implicit import array_loops
+from liftgpu.implicit.sites import ImplicitCall
+
+_NUMBERS = "?bBhHiIlLqQefdFD"  # the characters of the dtypes that kernels have
+
+
+def vectorized(call: ImplicitCall, /, *arguments: Any) -> Any:
+    """The function gets Python's numbers, but for the call that finds the result's dtype."""
+    vectorize, arrays = call.callee, [*map(_as_numbers, arguments)]
+    is_plain = not (vectorize.signature or vectorize.excluded or vectorize.cache)
+    if not (is_plain and callable(vectorize.pyfunc) and (shape := _common_shape(arrays))):
+        return NotImplemented
+    if "raise" in np.geterr().values():  # as a ufunc would, for any operation on Python's floats
+        return NotImplemented
+    function, dtypes = vectorize.pyfunc, vectorize.otypes
+    if dtypes is None:
+        first = function(*(array.flat[0] for array in arrays))
+        results = first if isinstance(first, tuple) else (first,)
+        dtypes = "".join(np.asarray(x).dtype.char for x in results)
+    if not dtypes or any(np.dtype(x).char not in _NUMBERS for x in dtypes):
+        return np.vectorize(function, otypes=dtypes)(*arguments)
+    outs = tuple(np.empty(shape, dtype) for dtype in dtypes)
+    columns = tuple(_flattened(array, shape) for array in arrays)
+    _fill(call, function, columns, tuple(out.reshape(-1) for out in outs))
+    return outs if len(outs) > 1 else outs[0]
+
+
+def _as_numbers(argument: Any) -> Any:
+    """Return it as an array whose `item`s are what the function gets, or else None."""
+    kind = type(argument)
+    is_uniform = kind in (list, tuple) and set(map(type, argument)) == {float}
+    if not (is_uniform or kind in (np.ndarray, range, bool, int, float, complex, np.float64)):
+        return None
+    array = np.asarray(argument)
+    # In any other order, NumPy would lay the result out and make the calls in that order too.
+    is_in_c_order = array.flags.c_contiguous or np.empty_like(array).flags.c_contiguous
+    is_exact = kind is not range or array.dtype == np.int64
+    return array if array.dtype.char in _NUMBERS and is_in_c_order and is_exact else None
+
+
+def _common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
+    """Return the shape that they broadcast to, if that has any elements."""
+    if any(array is None for array in arrays):
+        return ()
+    try:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        return ()
+    return shape if math.prod(shape) else ()
+
+
+def _flattened(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """It is a copy, as NumPy's is, so the function may change the original."""
+    if array.size == 1:
+        return np.broadcast_to(array.flatten(), math.prod(shape))
+    return np.broadcast_to(array, shape).flatten()
+
+
+def _fill(
+    call: ImplicitCall,
+    function: Callable[..., Any],
+    columns: tuple[NDArray[Any], ...],
+    outs: tuple[NDArray[Any], ...],
+) -> None:
+    """NumPy converts the results after the last call, so one that does not fit raises only then."""
+    ufunc, unfit = np.frompyfunc(function, len(columns), len(outs)), []
+    variables = {"function": function, "columns": columns, "outs": outs}
+    for part in call.run_by_position(array_loops.every_element, len(outs[0]), **variables):
+        results = ufunc(*(column[part].astype(object) for column in columns))
+        for k, values in enumerate(results if len(outs) > 1 else [results]):
+            try:
+                outs[k][part] = values
+            except (ArithmeticError, TypeError, ValueError):
+                unfit.append((k, part, values))
+    for k, part, values in sorted(unfit, key=lambda x: x[0]):
+        outs[k][part] = values
+
+
+def along_axis(call: ImplicitCall, func1d: Any, axis: Any, arr: Any, *args: Any) -> Any:
+    """The first result decides the shape and the dtype of all."""
+    if type(arr) is not np.ndarray or type(axis) is not int or not -arr.ndim <= axis < arr.ndim:
+        return NotImplemented
+    if arr.ndim < 2 or not arr.size:
+        return NotImplemented
+    lanes = np.moveaxis(arr, axis, -1)
+    places = itertools.product(*map(range, lanes.shape[:-1]))
+    origin = next(places)
+    first = np.asanyarray(func1d(lanes[origin], *args))
+    if type(first) is not np.ndarray or first.dtype.char not in _NUMBERS:
+        return call.callee(_after(first, func1d), axis, arr, *args)
+    out = np.zeros(lanes.shape[:-1] + first.shape, first.dtype)
+    out[origin] = first
+    variables = {"function": func1d, "lanes": lanes, "others": args, "out": out}
+    for chunk in call.run(array_loops.every_lane, places, **variables):
+        for place in chunk:
+            out[place] = np.asanyarray(func1d(lanes[place], *args))
+    own = range(arr.ndim - 1, out.ndim)
+    return np.moveaxis(out, own, [axis % arr.ndim + k for k in range(len(own))])
+
+
+def _after(first: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function for a caller whose first call has already been made."""
+    pending = [first]
+    return lambda *arguments: pending.pop() if pending else function(*arguments)
