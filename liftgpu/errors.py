@@ -44,6 +44,7 @@ class Reason:
     cause: str
     remedy: str = ""
     passing: bool = False  # it may no longer hold once CPython has run a few iterations
+    stepwise: bool = False  # and may pass for just one iteration, so each is worth a try
     certain: bool = False  # it holds of an inner loop even if that is compiled by itself
     silent: bool = False  # no warning gives it, since it comes of making warnings raise
     colliding: bool = False  # it is only that stores meet, in arrays which the loop never reads

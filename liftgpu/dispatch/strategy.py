@@ -103,7 +103,8 @@ class Strategy:
     def give_up(self, obstacle: Reason) -> None:
         """Give up on running in parallel, or raise `RetryLater` if the obstacle may pass."""
         if obstacle.passing and not self._retries.is_exhausted:
-            raise RetryLater(obstacle, self._retries.fail())
+            delay = self._retries.fail()
+            raise RetryLater(obstacle, 1 if obstacle.stepwise else delay)
         self.refuse(self.site, obstacle)
 
     def _parallel(self, job: Job, variant: Variant) -> Choice:

@@ -24,7 +24,7 @@ from liftgpu.entry.regions import Regions
 from liftgpu.entry.shared_variables import SharedVariables, check_unshared
 from liftgpu.entry.state import DISPATCHED, SUSPENDED, Entry, timesheet
 from liftgpu.errors import Declined, DeviceError, LiftError, Reason
-from liftgpu.frontend import pandas_iterators  # noqa: F401 (which registers cursors)
+from liftgpu.frontend import cursors, pandas_iterators  # noqa: F401 (which register cursors)
 from liftgpu.frontend.iterators import Cursor, cursor, length_of
 from liftgpu.frontend.lift import DISPLAY, ITERABLE
 from liftgpu.frontend.splice import read_locals
@@ -43,8 +43,9 @@ from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.pace import Outpaced
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted, Preemption
+from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.traffic import Traffic
-from liftgpu.runtime.placement.decision import AUTO
+from liftgpu.runtime.placement.decision import AUTO, Decision
 from liftgpu.runtime.support.backoff import Backoff
 from liftgpu.runtime.support.locks import LockSet
 from liftgpu.runtime.support.other_threads import has_other_threads
@@ -59,6 +60,7 @@ _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
 _SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
 _ALIKE = "Each of its iterations does the same to whole arrays."
+_LEADS_ON = "It goes through its items in several parts."
 _PREEMPTED = "One iteration takes too long to wait for a signal handler or another thread."
 
 
@@ -189,9 +191,17 @@ class LoopDispatcher:
             place.skip(progress.settled * place.batch)
         elif place:
             place.show(0)
+        if place and place.is_partial and progress.settled == len(place.items) > 0:
+            self._go_on_to_the_next_part()
         self._pay(perf_counter() - began, setup_seconds() - setup, ran=progress.settled > 0)
         self._recorder.finish()
         return tuple(map(shared.to_store(progress.assigned).get, site.loop.carried))
+
+    def _go_on_to_the_next_part(self) -> None:
+        """Have another turn at once, as at a new entry."""
+        self._decided, self._chunk = False, None
+        self._strategy.enter(is_new=False)
+        self._suspend(skip=0)
 
     def _pay(self, seconds: float, setup: float, ran: bool) -> None:
         """Enter a turn of so many seconds in the report and the accounts."""
@@ -386,7 +396,7 @@ class LoopDispatcher:
         while progress.done < job.count and not progress.faulted:
             if job.plan.stateful and progress.done:
                 return True
-            dispatch = choice.dispatch(*self._placement.decide(job))
+            dispatch = choice.dispatch(*self._decide(job))
             if dispatch.decision.device is None:
                 has_no_device = len(dispatch.decision.estimates) == 1
                 if has_no_device and site.marked and not self._placement.failures:
@@ -404,6 +414,14 @@ class LoopDispatcher:
         if progress.faulted:
             self._after_fault(choice, progress.settled + progress.done)
         return job.plan.endless and not progress.faulted
+
+    def _decide(self, job: Job) -> tuple[Decision, str]:
+        """However short the first part of a loop is, CPython would not stop at its end."""
+        decision, reason = self._placement.decide(job)
+        leads_on = self._cursor and self._cursor.is_partial and not self._placement.failures
+        if decision.device is None and leads_on and len(decision.estimates) > 1:
+            return Placement(self._site, "cpu").decide(job)[0], _LEADS_ON
+        return decision, reason
 
     def _offload(
         self, choice: Choice, dispatch: DispatchDecision, frame: Frame, progress: Progress

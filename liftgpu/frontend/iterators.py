@@ -8,10 +8,12 @@ from __future__ import annotations
 import array
 import collections
 import contextlib
+import ctypes
 import gc
 import itertools
 import math
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -44,6 +46,15 @@ class Cursor:
         self.length = length
         self.source = source
         self.batch = 1  # how many each of `items` stands for
+        # More items may follow these, for which a new cursor is needed.
+        self.is_partial: bool = any(part.is_partial for part in parts)
+        # To take an item runs the user's code, so the iterator must not be moved on that way.
+        self.computes: bool = any(part.computes for part in parts)
+
+    @property
+    def is_grouped(self) -> bool:
+        """Whether `length` counts groups, each of which has any number of items."""
+        return type(self.source) is tuple and self.source[0] == "flattened"
 
     @property
     def items(self) -> range | Items:
@@ -80,9 +91,13 @@ def cursor(iterator: Any) -> Cursor:
     raise _declined(iterator)
 
 
-def register(kind: type, make: Callable[[Any], Cursor | None]) -> None:
-    """Have `make` read iterators of an exact class. It returns None for those it does not know."""
-    _CURSORS.setdefault(kind, []).append(make)
+def register(kind: type, make: Callable[[Any], Cursor | None], is_fallback: bool = False) -> None:
+    """Have `make` read iterators of an exact class. It returns None for those it does not know.
+
+    One that `is_fallback` is asked after all the others.
+    """
+    makers = _CURSORS.setdefault(kind, [])
+    makers.insert(len(makers) if is_fallback else 0, make)
 
 
 def length_of(iterator: Any) -> int | None:
@@ -164,29 +179,40 @@ def _has_exactly(iterator: Any, length: int) -> bool:
 
 
 class _Enumerate(Cursor):
-    """Its count cannot be set."""
+    """It has no way to set its count, which is the first field of the object."""
 
     def __init__(self, iterator: Any) -> None:
-        _, (self._inner, self._start) = iterator.__reduce__()
-        part = cursor(self._inner)
-        numbers = range(self._start, self._start + part.length)
+        _, (inner, start) = iterator.__reduce__()
+        part = _of_single_items(inner)
+        self._count = ctypes.c_ssize_t.from_address(id(iterator) + object.__basicsize__)
+        if self._count.value != start or start + part.length >= sys.maxsize:
+            raise Declined("It counts its items with ints beyond 64 bits.")
+        numbers = range(start, start + part.length)
         super().__init__(iterator, part.length, ("zip", numbers, part.source), [part])
 
     def skip(self, count: int) -> None:
-        super().skip(count) if count == self.length else self._consume(count)
-
-    def after(self, count: int) -> Any:
         super().skip(count)
-        return enumerate(self._inner, self._start + count)
+        self._count.value += count
 
 
-def _zip(iterator: Any) -> Cursor:
-    parts = list(map(cursor, iterator.__reduce__()[1]))
+def _of_single_items(iterator: Any) -> Cursor:
+    if (found := cursor(iterator)).is_grouped:
+        raise Declined("It counts or pairs items whose number is not known ahead.")
+    return found
+
+
+def side_by_side(iterator: Any, sources: Sequence[Any]) -> Cursor:
+    """Return the cursor of an iterator that takes one item from each of these at a time."""
+    parts = list(map(_of_single_items, sources))
     length = min((part.length for part in parts), default=0)
     whole = Cursor(iterator, length, ("zip", *(part.source for part in parts)), parts)
     if len(set(found := list(_iterators(whole)))) < len(found):
         raise Declined("It takes several items at a time from one iterator.")
     return whole
+
+
+def _zip(iterator: Any) -> Cursor:
+    return side_by_side(iterator, iterator.__reduce__()[1])
 
 
 def _iterators(whole: Cursor) -> Iterator[int]:
@@ -226,7 +252,7 @@ def _product(iterator: Any) -> Cursor:
     if latest and not any(_index(pools, done)):
         # Having yielded its first item, it looks as it does once it has wrapped round and stopped.
         raise Declined("It is just past the start of a product.", passing=True)
-    return _Product(iterator, list(map(_as_range, pools)), done + len(latest))
+    return _Product(iterator, list(map(as_range, pools)), done + len(latest))
 
 
 def _index(pools: Sequence[Sequence[Any]], number: int) -> Iterator[int]:
@@ -235,7 +261,8 @@ def _index(pools: Sequence[Sequence[Any]], number: int) -> Iterator[int]:
         yield place
 
 
-def _as_range(pool: tuple[Any, ...]) -> Sequence[Any]:
+def as_range(pool: tuple[Any, ...]) -> Sequence[Any]:
+    """Return the range that has the same items, or else the pool itself."""
     if set(map(type, pool)) != {int}:
         return pool
     step = (pool[1] - pool[0] if len(pool) > 1 else 1) or 1
@@ -295,6 +322,8 @@ class _Bar(Cursor):
     """Of tqdm. Once its generator has started, that keeps a count of its own."""
 
     def __init__(self, generator: Any, bar: Any, part: Cursor) -> None:
+        if part.computes or part.is_grouped:
+            raise Declined("Its progress bar is over a generator, a `map` or a long chain.")
         super().__init__(generator, part.length, part.source, [part])
         self._bar, self._shown, self.batch = bar, 0, part.batch
 

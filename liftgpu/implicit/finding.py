@@ -18,9 +18,11 @@ from liftgpu.monitor.outline import LOADS, Outline, names_in
 _CONSUMERS = {x.name for x in IMPLICIT_LOOPS if x.is_consumer}
 _OTHERS = {x.name for x in IMPLICIT_LOOPS if not (x.is_consumer or x.is_instance)}
 _CLASSES = {x.name for x in IMPLICIT_LOOPS if x.is_instance}
+_METHODS = {x.name for x in IMPLICIT_LOOPS if "." in x.qualname}
 _LAZY = {"map", "filter", "starmap"}
 _CALLS = ("CALL", "CALL_KW")
-_NAMING = (*LOADS, "STORE_FAST_LOAD_FAST", "LOAD_ATTR", "LOAD_METHOD")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_NAMING = (*LOADS, "STORE_FAST_LOAD_FAST", *_ATTRIBUTES)
 # Those that may leave the callee on top of the stack while its arguments are being evaluated.
 _WITHIN_ARGUMENTS = ("POP_", "JUMP", "STORE_", "PRECALL", "KW_NAMES", "NOP", "NOT_TAKEN")
 
@@ -72,8 +74,9 @@ def places(code: CodeType, namespace: dict[str, Any]) -> list[Place]:
         if name in _CONSUMERS:
             is_keyed = has_key and any("KW" in x.opname for x in rest)
             return is_keyed or (has_lazy and _may_be_lazy(rest))
-        is_own = callee.opname not in ("LOAD_ATTR", "LOAD_METHOD") and name not in code.co_names
-        return name in known or (is_own and has_instances)
+        if callee.opname in _ATTRIBUTES:
+            return name in known
+        return name in known - _METHODS or (has_instances and name not in code.co_names)
 
     found = []
     for number, rest in _calls(opcodes, [outline.depths.get(x) for x in offsets]):

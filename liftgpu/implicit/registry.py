@@ -47,6 +47,8 @@ IMPLICIT_LOOPS = [
     _consumer("builtins", "sorted", "in_order"),
     _consumer("math", "fsum", "collected"),
     _consumer("numpy", "fromiter", "from_iterable"),
+    ImplicitLoop("numpy", "apply_along_axis", "liftgpu.implicit.arrays:along_axis"),
+    ImplicitLoop("numpy", "vectorize", "liftgpu.implicit.arrays:vectorized", is_instance=True),
     ImplicitLoop("pandas", "DataFrame.apply", "liftgpu.implicit.applied:frame_apply"),
     ImplicitLoop("pandas", "Series.apply", "liftgpu.implicit.applied:series_apply"),
     ImplicitLoop("pandas", "Series.map", "liftgpu.implicit.applied:series_map"),

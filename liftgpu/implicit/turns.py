@@ -28,14 +28,15 @@ _BLOCKS_PER_ITEM = 64  # there are so many times as many blocks as each has item
 class Blocks:
     """The whole blocks of an iterator. Only a kernel takes items from this."""
 
-    def __init__(self, iterator: Iterator[Any], size: int) -> None:
+    def __init__(self, iterator: Iterator[Any]) -> None:
         self.iterator = iterator
-        self.size = size
+        self.size = 1  # as its latest cursor has it
 
 
 class _BlocksCursor(iterators.Cursor):
     def __init__(self, blocks: Blocks) -> None:
-        part, self._size = iterators.cursor(blocks.iterator), blocks.size
+        part = iterators.cursor(blocks.iterator)
+        self._size = blocks.size = max(math.isqrt(part.length // _BLOCKS_PER_ITEM), 1)
         source = "blocks", blocks.size, part.source
         super().__init__(blocks, part.length // blocks.size, source, [part])
 
@@ -126,8 +127,7 @@ class Turns:
         self._frame = cast(FrameType, _Frame(loop.function, variables))
         self._inputs = [variables[name] for name in site.graph.inputs(site.loop)]
         self.length = iterators.length_of(iterator) or 0
-        self._size = max(math.isqrt(self.length // _BLOCKS_PER_ITEM), 1) if in_blocks else 1
-        self._iterator = Blocks(iterator, self._size) if in_blocks else iterator
+        self._iterator = Blocks(iterator) if in_blocks else iterator
         self._launches = call.stats().entry(site).launches
         self._is_entered = False
         self.is_over = False  # CPython is to run all that is left
@@ -148,7 +148,7 @@ class Turns:
                 hook.settle(None)
         if dispatcher := hook.dispatcher_due(iterator):
             if dispatcher.advance(iterator, False, None, self._frame) is None:
-                return self._size
+                return iterator.size if isinstance(iterator, Blocks) else 1
             hook.settle(None)
             return 0
         entry = self._call.entries.get(hook.site)

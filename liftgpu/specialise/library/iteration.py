@@ -23,6 +23,7 @@ from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library import packed, sequence_recipes, sequences, short_lists
+from liftgpu.specialise.library.iterables import sources
 from liftgpu.specialise.library.loops import Heading, repeat, up_to
 from liftgpu.specialise.library.ndarrays import arrays
 
@@ -45,6 +46,8 @@ def iterate(
     shape, outer = iterable.shape, ctx.loop_start
     if isinstance(shape, abstract.Generator):
         return _generated(ctx, iterable, inits, body)
+    if groups := sources.groups_of(iterable):
+        return iterate(ctx, groups, inits, heading, partial(_through_a_group, ctx, heading, body))
     ctx.consult(iterable)
     start = ctx.now()
 
@@ -59,6 +62,7 @@ def iterate(
 
     def check_unchanged() -> None:
         ctx.consult(iterable, repeatedly=False)
+        sources.check_unchanged(ctx, shape, start)
         if sequences.is_resized(ctx, shape, start):
             raise Unsupported("a loop over a list whose length it changes")
 
@@ -77,6 +81,18 @@ def iterate(
             results = _unrolled(ctx, [partial(checked_item, x) for x in places], inits, body)
     check_unchanged()
     return results
+
+
+def _through_a_group(
+    ctx: Specialiser,
+    heading: Heading,
+    body: Body,
+    group: AbstractValue,
+    target: Target,
+    carried: Sequence[AbstractValue],
+) -> None:
+    inner = partial(iterate, ctx, inits=carried, heading=replace(heading, label=Label()), body=body)
+    ctx.paths.jump(target, ctx.paths.switch(abstract.cases(group), inner))
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import iteration, sequences
-from liftgpu.specialise.library.iterables import checks
+from liftgpu.specialise.library.iterables import checks, recipes, sources
 
 _WHOLE = frozenset({bool, int, np.bool_})
 
@@ -35,7 +35,9 @@ def _blocks(
 ) -> Callable[[Value], AbstractValue]:
     def at(k: Value) -> AbstractValue:
         first = whole_number(ctx.builder.apply("mul", k, size.leaves[0]))
-        return abstract.compound(Block, [source, first, size])
+        groups = sources.grouped(source)
+        block = abstract.compound(Block, [groups or source, first, size])
+        return ctx.apply(recipes.flatten, block) if groups else block
 
     return at
 

@@ -1,0 +1,198 @@
+"""Cursors for `combinations`, `combinations_with_replacement` and `permutations`.
+
+An item's *rank* is its number among all of them, from which a kernel works out its indices in the
+pool. These iterators cannot be asked for their indices, nor moved on but by making every item, so
+their memory is used. A probe first checks that it is laid out as expected.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from liftgpu.errors import Declined
+from liftgpu.frontend import iterators
+from liftgpu.frontend.iterators import Cursor
+
+_LONGEST = 16  # items of a tuple
+_MOST_ITEMS = 1 << 48  # below which a square root of doubles finds a pair's indices exactly
+
+_Indices = ctypes.POINTER(ctypes.c_ssize_t)
+_HEAD: Any = [("head", ctypes.c_byte * object.__basicsize__), ("pool", ctypes.py_object)]
+_TAIL: Any = [("latest", ctypes.c_size_t), ("r", ctypes.c_ssize_t), ("is_stopped", ctypes.c_int)]
+_increase_count = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+_decrease_count = ctypes.PYFUNCTYPE(None, ctypes.c_size_t)(("Py_DecRef", ctypes.pythonapi))
+
+
+class _CombinationsObject(ctypes.Structure):
+    _fields_ = (*_HEAD, ("indices", _Indices), *_TAIL)
+
+
+class _PermutationsObject(ctypes.Structure):
+    _fields_ = (*_HEAD, ("indices", _Indices), ("cycles", _Indices), *_TAIL)
+
+
+class _Ranked(Cursor):
+    def __init__(self, iterator: Any, state: Any) -> None:
+        self._state = state
+        self._pool: tuple[Any, ...] = state.pool
+        self._r: int = state.r
+        if not 0 < self._r <= _LONGEST:
+            raise Declined(f"It iterates over tuples of no items, or of more than {_LONGEST}.")
+        self._total = total = self._count()
+        if total > _MOST_ITEMS:
+            raise Declined("It iterates over more tuples than a kernel can number.")
+        if state.is_stopped:
+            self._done = total
+        else:
+            self._done = self._rank(state.indices[: self._r]) + 1 if state.latest else 0
+        pool = iterators.as_range(self._pool)
+        pool = pool if type(pool) is range else list(pool)  # for which one kernel fits any length
+        super().__init__(iterator, total - self._done, self._source(pool))
+
+    def _count(self) -> int:
+        raise NotImplementedError
+
+    def _rank(self, indices: Sequence[int]) -> int:
+        raise NotImplementedError
+
+    def _source(self, pool: Sequence[Any]) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def _move_to(self, rank: int) -> list[int]:
+        """Set the iterator's indices, and return those of the item."""
+        raise NotImplementedError
+
+    def skip(self, count: int) -> None:
+        """The iterator makes each item from a copy of the one before."""
+        if not count:
+            return
+        latest = tuple(self._pool[k] for k in self._move_to(self._done + count - 1))
+        _increase_count(latest)
+        earlier, self._state.latest = self._state.latest, id(latest)
+        _decrease_count(earlier)
+
+
+class _Combinations(_Ranked):
+    """Counted from the end, a rank is a sum of one binomial coefficient for each index."""
+
+    _spread = 0  # what is added to an index for each one before it, to make them all differ
+
+    def __init__(self, iterator: Any) -> None:
+        super().__init__(iterator, _CombinationsObject.from_address(id(iterator)))
+
+    @property
+    def _top(self) -> int:
+        """The highest index, once they are spread."""
+        return len(self._pool) - 1 + self._spread * (self._r - 1)
+
+    def _count(self) -> int:
+        return math.comb(self._top + 1, self._r)
+
+    def _rank(self, indices: Sequence[int]) -> int:
+        spread = (index + self._spread * k for k, index in enumerate(indices))
+        later = sum(math.comb(self._top - index, self._r - k) for k, index in enumerate(spread))
+        return self._total - 1 - later
+
+    def _move_to(self, rank: int) -> list[int]:
+        later, indices = self._total - 1 - rank, []
+        for k in range(self._r):
+            binomial = functools.partial(_binomial, self._r - k)
+            back = bisect_right(range(self._top + 1), later, key=binomial) - 1
+            later -= binomial(back)
+            indices.append(self._top - back - self._spread * k)
+        for k, index in enumerate(indices):
+            self._state.indices[k] = index
+        return indices
+
+    def _source(self, pool: Sequence[Any]) -> tuple[Any, ...]:
+        tables = _binomials(self._top + 1, self._r) if self._total else (None,) * self._r
+        how = "combinations with replacement" if self._spread else "combinations"
+        return how, self._total - 1 - self._done, pool, tables
+
+
+class _CombinationsWithReplacement(_Combinations):
+    _spread = 1
+
+
+def _binomial(k: int, n: int) -> int:
+    return math.comb(n, k)
+
+
+@functools.lru_cache(maxsize=4)
+def _binomials(n: int, r: int) -> tuple[Any, ...]:
+    """For each k from r down to 1, those C(c, k) that an index can give, from c = k - 1 upwards.
+
+    A kernel needs no table where k is 1 or 2.
+    """
+    row, tables = np.arange(n - r + 1 if r > 2 else 0, dtype=np.int64), []
+    for k in range(1, r + 1):
+        tables.append(row if k > 2 else None)
+        row = np.cumsum(row)
+    return tuple(reversed(tables))
+
+
+class _Permutations(_Ranked):
+    """A rank has a digit for each index: its place among those that are not yet taken."""
+
+    def __init__(self, iterator: Any) -> None:
+        super().__init__(iterator, _PermutationsObject.from_address(id(iterator)))
+
+    def _count(self) -> int:
+        return math.perm(len(self._pool), self._r)
+
+    @property
+    def _weights(self) -> list[int]:
+        n, r = max(len(self._pool), self._r), self._r
+        return [math.perm(n - 1 - k, r - 1 - k) for k in range(r)]
+
+    def _rank(self, indices: Sequence[int]) -> int:
+        digits = (index - sum(x < index for x in indices[:k]) for k, index in enumerate(indices))
+        return sum(digit * weight for digit, weight in zip(digits, self._weights, strict=True))
+
+    def _move_to(self, rank: int) -> list[int]:
+        n, indices = len(self._pool), []
+        free = list(range(n))
+        for k, weight in enumerate(self._weights):
+            digit, rank = divmod(rank, weight)
+            indices.append(free.pop(digit))
+            self._state.cycles[k] = n - k - digit
+        for k, index in enumerate((*indices, *free)):
+            self._state.indices[k] = index
+        return indices
+
+    def _source(self, pool: Sequence[Any]) -> tuple[Any, ...]:
+        return "permutations", self._done, pool, tuple(self._weights)
+
+
+@functools.cache
+def _is_laid_out(kind: Any, layout: Any) -> bool:
+    """Whether a sample is where it should be. No pointer is followed until the others are right."""
+    pool = tuple(range(5))
+    sample = kind(pool, 3)
+    latest = next(itertools.islice(sample, 4, None))
+    if kind.__basicsize__ != ctypes.sizeof(layout):
+        return False
+    state = layout.from_address(id(sample))
+    holds_pool = ctypes.c_size_t.from_address(id(sample) + layout.pool.offset).value == id(pool)
+    if not holds_pool or (state.latest, state.r, state.is_stopped) != (id(latest), 3, 0):
+        return False
+    return bool(tuple(state.indices[:3]) == latest)
+
+
+def _register(kind: type, layout: type, make: type[Any]) -> None:
+    iterators.register(kind, lambda x: make(x) if _is_laid_out(kind, layout) else None)
+
+
+_register(itertools.combinations, _CombinationsObject, _Combinations)
+_register(
+    itertools.combinations_with_replacement, _CombinationsObject, _CombinationsWithReplacement
+)
+_register(itertools.permutations, _PermutationsObject, _Permutations)

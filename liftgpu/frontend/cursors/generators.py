@@ -1,0 +1,207 @@
+"""A cursor for a generator that is suspended in `for` loops, and keeps nothing from item to item.
+
+The cursor is that of the innermost of those loops that has items left. A kernel runs that loop's
+body in the generator's place. All that then remains to do is to move the loop's own iterator on.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import gc
+from collections.abc import Sequence
+from types import CodeType, FunctionType, GeneratorType
+from typing import Any, NamedTuple
+
+import bytecode
+from bytecode.instr import TryBegin, TryEnd
+
+from liftgpu.errors import Declined, Reason
+from liftgpu.frontend import admission, iterators
+from liftgpu.frontend.decode import disassemble
+from liftgpu.frontend.graph import Graph, SourceLoop
+from liftgpu.frontend.instructions import Do
+from liftgpu.frontend.iterators import Cursor, cursor
+from liftgpu.frontend.splice import places
+
+_ITEMS = ".items"
+_ROOM = 1000  # on the stack of code that is only ever lifted
+
+
+class _Level(NamedTuple):
+    """One of a generator's `for` loops."""
+
+    loop: SourceLoop
+    offsets: frozenset[int]
+    body: CodeType  # of a generator function that runs the loop over its first argument
+    variables: tuple[str, ...]  # its other arguments
+    is_one_to_one: bool  # each iteration ends by yielding, and does so once
+    is_last: bool  # the generator yields nothing after it
+
+
+def _generator(generator: Any) -> Cursor | None:
+    code, frame = generator.gi_code, generator.gi_frame
+    if not frame or generator.gi_running or generator.gi_yieldfrom is not None:
+        return None
+    levels, name = _levels(code), code.co_name
+    if not levels:
+        return None
+    if all(level.loop.carried for level in levels):
+        raise _keeps_state(name, levels[0])
+    around = [level for level in levels if frame.f_lasti in level.offsets]
+    if not (around and _goes_straight_on(code, frame.f_lasti, around[-1].loop)):
+        raise _elsewhere(name)
+    held = [x for x in gc.get_referents(generator) if x is not None]
+    function = next(x for x in held if type(x) is FunctionType and x.__code__ is code)
+    for depth in reversed(range(len(around))):
+        level, part = around[depth], cursor(held[depth - len(around)])
+        if part.length and not part.is_partial:
+            return _over(generator, function, level, part)
+        if part.is_partial or part.computes or not (depth and _leads_to(level, around[depth - 1])):
+            break
+    raise _elsewhere(name)
+
+
+def _over(generator: Any, function: FunctionType, level: _Level, part: Cursor) -> Cursor:
+    name, variables = generator.gi_code.co_name, generator.gi_frame.f_locals
+    if level.loop.carried:
+        raise _keeps_state(name, level)
+    if part.is_grouped or not all(x in variables for x in level.variables):
+        raise Declined(f"The generator `{name}` has a loop that is not understood.")
+    body = FunctionType(level.body, function.__globals__, closure=function.__closure__)
+    calls = "call", body, tuple(variables[x] for x in level.variables), part.source
+    if level.is_one_to_one:
+        whole = Cursor(generator, part.length, ("first", calls), [part])
+    else:
+        whole = Cursor(generator, part.length, ("flattened", calls), [part])
+    whole.is_partial, whole.computes = not level.is_last, True
+    return whole
+
+
+def _elsewhere(name: str) -> Declined:
+    cause = f"The generator `{name}` is not between two iterations of a loop."
+    return Declined(Reason(cause, passing=True, stepwise=True))
+
+
+def _keeps_state(name: str, level: _Level) -> Declined:
+    return Declined(f"The generator `{name}` keeps `{level.loop.carried[0]}` from item to item.")
+
+
+@functools.lru_cache(maxsize=64)
+def _graph(code: CodeType) -> Graph:
+    return Graph(code, admission.version_for(code))
+
+
+@functools.lru_cache(maxsize=64)
+def _levels(code: CodeType) -> list[_Level]:
+    """Return the loops that yield, outermost first, if they are `for` loops outside any `try`."""
+    graph = _graph(code)
+    yields = {n for n, x in graph.blocks.items() if _yields(x.nodes)}
+    loops = [loop for loop in graph.loops if loop.blocks & yields]
+    handlers = {graph.blocks[n].handler for loop in loops for n in loop.blocks}
+    if any(n and graph.nodes[n].instruction.do is not Do.RAISE for n in handlers):
+        return []
+    if not all(loop.is_for for loop in loops):
+        return []
+    found = places(graph, _opcodes(code))
+    levels = []
+    for loop in sorted(loops, key=lambda x: -len(x.blocks)):
+        depth = sum(loop.header in x.blocks for x in loops) - 1
+        variables = tuple(x for x in graph.reads(loop) if x not in code.co_freevars)
+        body = _body(loop, variables, depth)
+        is_last = yields <= loop.blocks and not depth
+        levels.append(
+            _Level(loop, found[loop].body, body, variables, _is_one_to_one(loop), is_last)
+        )
+    return levels
+
+
+def _opcodes(code: CodeType) -> list[tuple[int, str]]:
+    return [(x.offset, x.opname) for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+
+
+def _yields(nodes: Sequence[Any]) -> int:
+    applied = (x.instruction.argument for x in nodes if x.instruction.do is Do.APPLY)
+    return sum(x.kind == "py.yield" for x in applied)
+
+
+def _ends_by_yielding(loop: SourceLoop, number: int) -> bool:
+    block = loop.graph.blocks[number]
+    is_statement = block.nodes[-1].instruction.do is Do.POP and _yields(block.nodes[-2:-1]) == 1
+    return is_statement and block.successors == [loop.header]
+
+
+def _is_one_to_one(loop: SourceLoop) -> bool:
+    blocks = loop.graph.blocks
+    ends = [n for n in loop.blocks if loop.header in blocks[n].successors]
+    count = sum(_yields(blocks[n].nodes) for n in loop.blocks)
+    return count == len(ends) and all(_ends_by_yielding(loop, n) for n in ends)
+
+
+@functools.lru_cache(maxsize=256)
+def _following(code: CodeType, offset: int) -> int | None:
+    """Return the offset of the `FOR_ITER` that comes after a `yield`, if nothing else is done."""
+    opcodes = {x.offset: x for x in dis.get_instructions(code)}
+    order = list(opcodes)
+    offset = order[order.index(offset) + (opcodes[offset].opname == "YIELD_VALUE")]
+    while (opcode := opcodes[offset]).opname != "FOR_ITER":
+        if opcode.opname in ("JUMP_BACKWARD", "JUMP_FORWARD"):
+            offset = opcode.argval
+        elif opcode.opname in ("RESUME", "POP_TOP", "NOP", "EXTENDED_ARG"):
+            offset = order[order.index(offset) + 1]
+        else:
+            return None
+    return offset
+
+
+def _goes_straight_on(code: CodeType, offset: int, loop: SourceLoop) -> bool:
+    return _following(code, offset) in _tests(code)[loop]
+
+
+@functools.lru_cache(maxsize=64)
+def _tests(code: CodeType) -> dict[SourceLoop, list[int]]:
+    return {loop: x.tests for loop, x in places(_graph(code), _opcodes(code)).items()}
+
+
+def _leads_to(inner: _Level, outer: _Level) -> bool:
+    """Whether the outer loop takes its next item as soon as the inner one has ended."""
+    return inner.loop.graph.blocks[inner.loop.header].successors[1] == outer.loop.header
+
+
+def _body(loop: SourceLoop, variables: Sequence[str], depth: int) -> CodeType:
+    """Return code that has just the loop, in which any other way out of it raises.
+
+    `depth` loops are around it, whose iterators such a way may take from the stack.
+    """
+    graph, Instr = loop.graph, bytecode.Instr
+    items = disassemble(graph.code, graph.version)
+    first = header = graph.nodes[loop.header].index
+    while isinstance(items[first - 1], bytecode.Label | TryBegin | TryEnd):
+        first -= 1
+    test: object = items[header]
+    heads = [x for x in items[first:header] if isinstance(x, bytecode.Label)]
+    last = max(k for k, x in enumerate(items) if isinstance(x, Instr) and x.arg in heads)
+    own: list[Any] = [x for x in items[first : last + 1] if not isinstance(x, TryBegin | TryEnd)]
+    labels = {x for x in own if isinstance(x, bytecode.Label)}
+    ended, left = bytecode.Label(), bytecode.Label()
+    for item in (x for x in own if isinstance(x, Instr)):
+        if item is test:
+            item.arg = ended
+        elif item.has_jump() and item.arg not in labels:
+            item.arg = left
+        elif item.name.startswith("RETURN"):
+            item.set("RAISE_VARARGS", 0)
+    start = [*[Instr("LOAD_CONST", None)] * depth, Instr("LOAD_FAST", _ITEMS)]
+    end = [
+        *[Instr("NOP")] * graph.version.loop_end,
+        Instr("LOAD_CONST", None),
+        Instr("RETURN_VALUE"),
+    ]
+    items[:] = [*start, *own, ended, *end, left, Instr("RAISE_VARARGS", 0)]
+    items.argnames = [_ITEMS, *variables]
+    items.argcount, items.posonlyargcount, items.kwonlyargcount = len(items.argnames), 0, 0
+    items.flags &= ~(bytecode.CompilerFlags.VARARGS | bytecode.CompilerFlags.VARKEYWORDS)
+    return items.to_code(stacksize=_ROOM, compute_exception_stack_depths=False)
+
+
+iterators.register(GeneratorType, _generator, is_fallback=True)

@@ -1,0 +1,234 @@
+"""`itertools`, `map` and generators as the iterable of an outermost loop, and within one."""
+
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+
+from liftgpu.frontend import iterators
+from tests.support.harness import declined, define, in_parallel, integers, reals
+from tests.support.implicit import offloaded, report_of
+from tests.support.interpreted import interpreting
+
+GENERATORS = """
+def scaled(items, factor):
+    offset = factor * 2
+    for x in items:
+        y = x * factor
+        yield y + offset
+
+def evens(n):
+    for k in range(n):
+        if k % 2 == 0:
+            yield k
+
+def grid(n, m):
+    for i in range(n):
+        height = i * 0.5
+        for j in range(m):
+            yield height, j
+
+def both_signs(items):
+    for x in items:
+        yield x
+        yield -x
+
+def two_loops(n):
+    yield 0
+    for k in range(n):
+        yield k
+    for k in range(n):
+        yield k / 2
+
+def until_large(n):
+    for i in range(n):
+        for j in range(i):
+            if i * j > 150:
+                return
+            yield i - j
+    yield -1
+
+def running(n):
+    total = 0
+    for k in range(n):
+        total += k
+        yield total
+"""
+NAMES = {"np": np, "math": math, "operator": operator, **vars(itertools), "__name__": "generated"}
+
+
+def function(source):
+    return define(GENERATORS + source, **NAMES)
+
+
+def arguments():
+    return reals(7), integers(0, 4, 6).tolist()
+
+
+def outermost(iterable):
+    return function(f"def f(a, b):\n out = []\n for x in {iterable}:\n  out.append(x)\n return out")
+
+
+ITERABLES = [
+    "combinations(b, 2)",
+    "combinations(range(9), 4)",
+    "combinations_with_replacement(a, 3)",
+    "permutations(range(1, 9, 2))",
+    "permutations(b, 2)",
+    "enumerate(combinations(b, 5), 3)",
+    "chain(a, range(5), [], b)",
+    "chain.from_iterable([b[: k % 4] for k in range(30)])",
+    "zip(b, repeat(2.5))",
+    "repeat(7, 9)",
+    "pairwise(a)",
+    "pairwise(range(3, 30, 4))",
+    "map(operator.mul, a, b)",
+    "(x * 2 for x in b if x)",
+    "enumerate(scaled(a, 3))",
+    "evens(20)",
+    "grid(5, 4)",
+    "both_signs(b)",
+    "two_loops(6)",
+]
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize("iterable", ITERABLES)
+def test_an_outermost_loop(iterable):
+    with interpreting():
+        in_parallel(outermost(iterable), arguments(), "x")
+
+
+@pytest.mark.parametrize(
+    "iterable",
+    [
+        *ITERABLES,
+        "combinations(b, b[0] + 1)",
+        "combinations_with_replacement(b, i + 5)",
+        "permutations(a, 9)",
+        "starmap(math.hypot, zip(a, b))",
+        "accumulate(b)",
+        "accumulate(a, max, initial=i)",
+        "islice(count(i, 0.5), 2, 9, 3)",
+        "islice(evens(9), i)",
+    ],
+)
+def test_within_an_iteration(iterable):
+    source = (
+        f"def f(a, b):\n out = []\n for i in range(2):\n  for x in {iterable}:\n"
+        "   out.append(x)\n return out"
+    )
+    with interpreting():
+        in_parallel(function(source), arguments(), rtol=1e-15)
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize(
+    "make",
+    [itertools.combinations, itertools.combinations_with_replacement, itertools.permutations],
+)
+@pytest.mark.parametrize(("size", "r"), [(5, 1), (5, 3), (4, 4), (2, 3), (0, 1)])
+def test_an_iterator_goes_on_from_where_it_is_moved_to(make, size, r):
+    pool = [0.5] * 2 + list(range(size))
+    pool = pool[:size]
+    expected = list(make(pool, r))
+    for taken in range(0, len(expected) + 1, 3):
+        for skipped in range(len(expected) - taken + 1):
+            iterator = make(pool, r)
+            head = list(itertools.islice(iterator, taken))
+            place = iterators.cursor(iterator)
+            assert place.length == len(expected) - taken
+            place.skip(skipped)
+            assert (head, list(iterator)) == (expected[:taken], expected[taken + skipped :])
+            assert iterators.cursor(iterator).length == 0
+
+
+@pytest.mark.bytecode
+@pytest.mark.parametrize(
+    "iterable",
+    [
+        "permutations(range(5))",
+        "combinations(range(12), 3)",
+        "pairwise(list(range(99)))",
+        "chain(range(9), range(99))",
+        "scaled(range(99), 1)",
+        "map(abs, range(99))",
+    ],
+)
+def test_a_break_leaves_the_iterator_where_cpython_does(iterable):
+    source = f"""
+def f(out):
+    items = {iterable}
+    numbered = enumerate(items)
+    for k, x in numbered:
+        if k == 40:
+            break
+        out[k] = k
+    return x, next(numbered), list(items)
+"""
+    with interpreting():
+        in_parallel(function(source), (np.zeros(50),), "k", replays=1)
+
+
+@pytest.mark.bytecode
+def test_cpython_runs_what_ends_a_generator():
+    with interpreting():
+        assert in_parallel(outermost("until_large(30)"), arguments(), "x", replays=None).replays
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("opencl", marks=pytest.mark.slow)])
+def test_the_shortest_tour_and_the_closest_pairs(device):
+    def f(cities):
+        best, least, close = None, math.inf, 0
+        for tour in itertools.permutations(range(len(cities))):
+            length = sum(abs(cities[a] - cities[b]) for a, b in itertools.pairwise(tour))
+            if length < least:
+                best, least = tour, length
+        for p, q, r in itertools.combinations(cities, 3):
+            close += abs(p - q) < abs(q - r)
+        return best, least, close
+
+    offloaded(f, (integers(0, 99, 6).tolist(),), device)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "sum(x * j for x, j in grid(90, 9))",
+        "max(combinations(range(30), 2), key=lambda p: p[0] * p[1] % 41)",
+        "sum(x * x for x in chain(range(500), b))",
+        "list(y - x for x, y in pairwise(b))",
+    ],
+)
+def test_a_consumer_of_such_an_iterator(expression):
+    with interpreting():
+        offloaded(function(f"def f(a, b): return {expression}"), arguments())
+
+
+def test_a_loop_that_carries_a_value_runs_in_order():
+    source = "def f():\n s = 1.0\n for x, j in grid(9, 9):\n  s = s * 0.5 + x - j\n return s"
+    (loop,) = report_of(function(source), ()).loops
+    assert (loop.device, loop.parallel) == ("cpu", False)
+
+
+@pytest.mark.parametrize(
+    ("iterable", "why"),
+    [
+        ("running(9)", "keeps `total` from item to item"),
+        ("enumerate(evens(9))", "whose number is not known"),
+        ("combinations(b, 0)", "tuples of no items"),
+    ],
+)
+def test_declined(iterable, why):
+    declined(outermost(iterable), arguments(), why, "x")
+
+
+@pytest.mark.parametrize("items", [reals(30), reals(30).tolist()], ids=["array", "list"])
+def test_pairs_of_a_sequence_that_the_loop_changes_are_declined(items):
+    def f(a):
+        for i, (x, y) in enumerate(itertools.pairwise(a)):
+            a[i + 1] = x + y
+
+    declined(f, (items,), "`pairwise` of a sequence that the loop changes")
