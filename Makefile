@@ -9,7 +9,7 @@ COMPILER := $(shell command -v cc >/dev/null || echo ,cc)
 PROGRAMS ?= 5000
 SEED ?= $(shell date +%s)
 
-.PHONY: demo test test-slow test-bytecode lint fuzz sanitize bench paper
+.PHONY: demo test test-slow test-bytecode lint fuzz sanitize bench paper supported
 
 demo: $(VENV)/has-pocl
 	$(BIN)/python -m liftgpu demo
@@ -28,7 +28,7 @@ test-bytecode: $(VENV)/has-test
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p liftgpu -p bench
+	$(BIN)/mypy -p liftgpu -p bench -p tools
 
 fuzz: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto -k 'generated or test_subscripts.py or test_idioms.py or damaged_text' \
@@ -48,6 +48,10 @@ bench: $(VENV)/has-bench
 # paper/liftgpu.pdf, and docs/performance.md with its plots, from the files in bench/results.
 paper: $(VENV)/has-paper
 	$(BIN)/python -m bench.publish $(ARGS)
+
+# The list of supported functions, for the monitor and for the manual, after a rule has been added.
+supported: $(VENV)/has-test
+	$(BIN)/python -m tools.catalogue
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -16,49 +16,32 @@ from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
+    MethodDescriptorType,
     MethodType,
     ModuleType,
     SimpleNamespace,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 from liftgpu.errors import listed
 from liftgpu.monitor.outline import LOADS, names_in
+from liftgpu.monitor.supported import SUPPORTED
 from liftgpu.packing.large_arrays import has_large_arrays
 from liftgpu.packing.standin import original_of
 
-_MADE = {
-    **dict.fromkeys(("BUILD_MAP", "BUILD_CONST_KEY_MAP", "MAP_ADD"), "a new dict"),
-    **dict.fromkeys(("BUILD_SET", "SET_ADD"), "a set"),
+_SYNTAX = {
     **dict.fromkeys(("FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC"), "an f-string"),
     "IMPORT_NAME": "`import`",
     "BEFORE_WITH": "`with`",
     "LOAD_SPECIAL": "`with`",
-    "YIELD_VALUE": "`yield`",
 }
 _READS = (*LOADS, "STORE_FAST_LOAD")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
-_BUILTINS = "print str repr format dict set frozenset open input hash bin hex iter next"
-_LIST_METHODS = {"insert", "remove", "clear"}
-_SUPPORTED = {"builtins", "array", "cmath", "itertools", "math", "operator", "_operator", "liftgpu"}
-_UNSUPPORTED = (
-    *("numpy.random", "numpy.fft", "numpy.polynomial"),
-    *("pandas", "scipy", "numba", "sklearn", "sympy", "mpmath", "matplotlib", "PIL", "cv2"),
-)
-# Those that kernels have, apart from ufuncs and classes. A test compares it with the compiler's.
-NUMPY_FUNCTIONS = """
-    all amax amin angle any arange argmax argmin argsort array array_split asanyarray asarray
-    ascontiguousarray atleast_1d atleast_2d atleast_3d broadcast_to clip column_stack concatenate
-    copy copyto count_nonzero cross cumsum diag diagonal diff dot einsum empty empty_like
-    expand_dims eye fill_diagonal flip fliplr flipud full full_like gradient hsplit hstack identity
-    imag iscomplexobj isrealobj isscalar ix_ linspace matrix_transpose max mean median meshgrid min
-    moveaxis ndim norm ones ones_like outer pad prod ptp putmask ravel real repeat reshape
-    result_type roll rot90 round select shape size sort split squeeze stack std sum swapaxes take
-    tile trace transpose tril triu var vsplit vstack where zeros zeros_like
-"""
-_SEQUENCES = (list, range, str, bytes, bytearray)
-_LABEL = 64  # characters, beyond which a string is taken to be text to work on
+# Beside the standard library, the packages whose code no kernel inlines.
+_LIBRARIES = {"numpy", "pandas", "scipy", "numba", "sklearn", "sympy", "mpmath", "matplotlib"}
+_LIBRARIES |= {"PIL", "cv2"}
+_ARRAY_LIBRARIES = "numpy", "cupy", "torch"
 _DISPATCHER = "_ArrayFunctionDispatcher"  # the class of most of NumPy's functions
 _DEEPEST, _MOST_NAMED = 3, 5
 _UNKNOWN = object()
@@ -88,8 +71,8 @@ def _blockers(
 ) -> Iterator[str]:
     opcodes = _usual(opcodes)
     for k, opcode in enumerate(opcodes):
-        if opcode.opname in _MADE:
-            yield _MADE[opcode.opname]
+        if opcode.opname in _SYNTAX:
+            yield _SYNTAX[opcode.opname]
         elif opcode.opname.startswith(_READS):
             *others, last = names_in(opcode)[opcode.opname.startswith("STORE") :]
             for name, rest in [*((x, ()) for x in others), (last, opcodes[k + 1 : k + 5])]:
@@ -101,26 +84,26 @@ def _along(
 ) -> Iterator[str]:
     """Follow a variable through the attributes that the `rest` of the opcodes take of it."""
     holder = _UNKNOWN
-    while rest and rest[0].opname in _ATTRIBUTES and not _is_foreign_object(value, rest):
-        name, holder, attribute = f"{name}.{rest[0].argval}", value, rest[0].argval
-        if type(holder) is list and attribute in _LIST_METHODS:
-            yield f"`{name}`"
-        value, rest = _attribute(holder, attribute), rest[1:]
-    value = original_of(value.__func__ if type(value) is MethodType else value)
-    if _is_foreign_object(value, rest):
-        yield f"the {type(value).__name__} `{name}`"
-    elif _is_foreign_function(value, holder):
+    while rest and rest[0].opname in _ATTRIBUTES and not _is_foreign_object(value):
+        name, holder = f"{name}.{rest[0].argval}", value
+        value, rest = _attribute(holder, rest[0].argval), rest[1:]
+    if type(value) is MethodType and id(value) not in _supported().members:
+        value = value.__func__
+    value = original_of(value)
+    if id(value) in _supported().members:
+        return
+    if _is_foreign_function(value, holder):
         is_pure = type(value).__name__ == _DISPATCHER
         yield _OfNumpy(f"`{name}`") if is_pure else f"`{name}`"
-    elif type(value) is FunctionType and value.__code__ in callers:
-        yield f"the recursion in `{name}`"
+    elif _is_foreign_object(value):
+        yield f"the {type(value).__name__} `{name}`"
     elif type(value) is FunctionType and len(callers) < _DEEPEST:
         code = value.__code__
         own = dict.fromkeys(code.co_varnames, _UNKNOWN)
         if code.co_argcount and type(holder) is not ModuleType:
             own[code.co_varnames[0]] = holder
         names = ChainMap(own, cells_of(value), value.__globals__, vars(builtins))
-        if not _package(value.__module__).startswith(("numpy", "liftgpu")):
+        if code not in callers and _package(value.__module__) != "liftgpu":
             yield from _blockers(_listing(code), names, (*callers, code))
 
 
@@ -149,61 +132,59 @@ def cells_of(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def _is_foreign_object(value: Any, rest: Sequence[dis.Instruction]) -> bool:
-    kind, following = type(value), rest[0] if rest else None
-    if kind is dict:  # which may be read by constant keys, or passed to a helper that does so
-        is_keyed = any(x.opname in ("BINARY_SUBSCR", "STORE_SUBSCR", "CONTAINS_OP") for x in rest)
-        is_by_constant = following and following.opname == "LOAD_CONST"
-        is_called = following and following.opname in _ATTRIBUTES
-        return bool(is_called or len(value) > _LABEL or (is_keyed and not is_by_constant))
+class _Supported(NamedTuple):
+    """The objects that `SUPPORTED` names, by their ids."""
+
+    members: dict[int, Any]
+    classes: dict[int, Any]
+
+
+def _supported() -> _Supported:
+    return _resolved(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _resolved(modules: int) -> _Supported:
+    """Look up what has been imported. The number of `modules` tells when to do so again."""
+    found = _Supported({}, {})
+    for owner, names in SUPPORTED.items():
+        module, _, kind = owner.partition(":")
+        holder = sys.modules.get(module, _UNKNOWN)
+        if kind:
+            holder = _attribute(holder, kind)
+            found.classes[id(holder)] = holder
+        members = (_attribute(holder, name) for name in names.split())
+        found.members.update({id(x): x for x in members})
+    return found
+
+
+def _is_foreign_object(value: Any) -> bool:
+    kind = type(value)
     if kind is int:
         return bool(value.bit_length() > 64)
+    if value is _UNKNOWN or id(kind) in _supported().classes or id(value) in _supported().members:
+        return False
     if issubclass(kind, type | tuple) or kind is SimpleNamespace:
         return False
-    return (
-        issubclass(kind, dict | set | frozenset)
-        or _is_library(_module_of(kind))
-        or _is_opaque(kind)
-    )
-
-
-def _module_of(kind: type) -> str:
-    return str(type.__getattribute__(kind, "__module__"))
-
-
-def _is_opaque(kind: type) -> bool:
-    """Whether it is a container that is written in C, and not one of Python's or NumPy's own."""
-    method = inspect.getattr_static(kind, "__getitem__", None)
-    is_known = kind in _SEQUENCES or _package(_module_of(kind)) in (
-        "array",
-        "numpy",
-        "cupy",
-        "torch",
-    )
-    return type(method) is WrapperDescriptorType and not is_known
+    package = _package(type.__getattribute__(kind, "__module__"))
+    is_container = type(inspect.getattr_static(kind, "__getitem__", None)) is WrapperDescriptorType
+    if package in _ARRAY_LIBRARIES:
+        return False
+    is_opaque = is_container or issubclass(kind, dict | set | frozenset)
+    return is_opaque or (package != "builtins" and _is_library(package))
 
 
 def _is_foreign_function(value: Any, holder: Any) -> bool:
+    """Whether it is a library's, given that it is not supported."""
     kind = type(value)
-    if _is_numpy_function(value, holder):
-        return value.__name__ not in NUMPY_FUNCTIONS.split()
-    if kind is BuiltinFunctionType and type(value.__self__) is not ModuleType:
-        return value.__self__ is not None and _is_foreign_object(value.__self__, ())
+    if kind is MethodDescriptorType:  # An array program may call any method of an array.
+        return _package(value.__objclass__.__module__) not in _ARRAY_LIBRARIES
+    if issubclass(kind, type) and issubclass(value, BaseException):
+        return False
     if kind in (BuiltinFunctionType, FunctionType) or issubclass(kind, type):
-        if value.__module__ == "builtins":
-            return value.__name__ in _BUILTINS.split()
-        return _is_library(value.__module__)
-    if kind.__name__ == "ufunc":  # but not NumPy's
-        return not hasattr(sys.modules.get("numpy"), value.__name__)
-    return type(holder) is ModuleType and callable(value) and _is_library(holder.__name__)
-
-
-def _is_numpy_function(value: Any, holder: Any) -> bool:
-    kind = type(value)
-    if kind.__name__ == _DISPATCHER:
-        return True
-    is_numpys = type(holder) is ModuleType and _package(vars(holder).get("__name__")) == "numpy"
-    return is_numpys and kind in (BuiltinFunctionType, FunctionType)
+        return value.__module__ is None or _is_library(value.__module__)
+    is_of_a_library = type(holder) is ModuleType and _is_library(vars(holder).get("__name__"))
+    return kind.__name__ in ("ufunc", _DISPATCHER) or (is_of_a_library and callable(value))
 
 
 def _package(module: object) -> str:
@@ -211,11 +192,8 @@ def _package(module: object) -> str:
 
 
 def _is_library(module: object) -> bool:
-    """Whether it is a library that kernels know nothing of."""
-    is_standard = _package(module) in sys.stdlib_module_names and module != "__main__"
-    return (is_standard and _package(module) not in _SUPPORTED) or str(module).startswith(
-        _UNSUPPORTED
-    )
+    package = _package(module)
+    return package in _LIBRARIES or (package in sys.stdlib_module_names and module != "__main__")
 
 
 @lru_cache(maxsize=256)

@@ -57,6 +57,8 @@ from liftgpu.specialise.core.registry import GUARD_MAKERS, LOWERINGS
 FRAME = 0
 
 _PACKED = (list, tuple, Column, *MAPPINGS, *SETS)
+# The built-in classes that have guards of their own, beside numbers and arrays.
+CONTAINERS = (*_PACKED, str, bytes, bytearray, array.array, range, slice, functools.partial)
 _SINGLE = tuple(map(type, (None, UNBOUND, ..., NotImplemented)))
 _LIBRARY = (np.ufunc, type(np.sum), MethodDescriptorType, WrapperDescriptorType)
 
