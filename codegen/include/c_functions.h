@@ -14,6 +14,23 @@ extern T lg_NAME_T(EACH(T x)) __asm__("NAME_F") __attribute__((const, nothrow));
 #define lg_NAME_T NAME_F
 #endif
 
+//: pyhypot float
+/* A square root and one step of Newton's method, where the squares are in range. That is nearer to
+ * CPython's own `math.hypot` than the library's is, and several times as quick. */
+LG_FUNCTION T lg_pyhypot_T(T x, T y) {
+#ifdef __FP_FAST_FMA
+    const T xx = x * x, yy = y * y, sum = xx + yy;
+    const T far = (T)(BITS == 64 ? 0x1p900 : 0x1p70);
+    if (__builtin_expect(sum < far && sum > 1 / far, 1)) {
+        const T near = sqrt_F(sum), square = near * near;
+        const T errors = fma_F(x, x, -xx) + fma_F(y, y, -yy) - fma_F(near, near, -square);
+        const T large = xx < yy ? yy : xx, small = xx < yy ? xx : yy;
+        return near + ((large - square) + small + errors) / (2 * near);
+    }
+#endif
+    return lg_hypot_T(x, y);
+}
+
 //: vectors
 /* glibc has a version of a function for each width of vector, and their last bits differ. So only
  * the widest is called, also for a narrower vector or a single number. */

@@ -149,6 +149,9 @@ LG_FUNCTION T lg_hypot_T(T x, T y) {
     return (c + ((aa - cc) + bb + errors) / (2 * c)) / scale;
 }
 
+//: pyhypot float
+LG_FUNCTION T lg_pyhypot_T(T x, T y) { return lg_hypot_T(x, y); }
+
 //: take_band
 /* These three do as those of `c_functions.h`. One thread calls them for its group, and a barrier
  * extends their fences to the others. */

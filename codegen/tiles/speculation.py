@@ -243,7 +243,7 @@ class Speculator:
             self._parities[result] = operands[operands[0] == one]
         if kind == "convert" and type.is_integer and operands[0] in self._parities:
             self._parities[result] = self._parities[operands[0]]
-        if kind == "hypot":
+        if kind in ("hypot", "pyhypot"):
             parts = [self.builder.convert(x, Type.F64) for x in operands]
             self._squares[result] = apply("add", *(apply("mul", x, x) for x in parts))
         return result

@@ -54,7 +54,8 @@ def product(items: Any, start: Any) -> Any:
 def distance(p: Any, q: Any) -> float:
     length = 0.0
     for a, b in zip(p, q, strict=True):
-        length = math.hypot(length, float(a) - float(b))
+        difference = float(a) - float(b)
+        length = math.hypot(length, difference) if length else abs(difference)
     return length
 
 
