@@ -79,8 +79,9 @@ class Decorated(StandIn):
         code = self._code
         original_codes.add(code)
         self._has_loops = any(map(admission.has_loops, admission.with_comprehensions(code)))
+        self._is_sampled = self._has_loops or bool(self._calls)
         self._is_bare = any(not mark.names for mark in marks)
-        self._statements = StatementClock(self.budget, is_sampled=self._has_loops)
+        self._statements = StatementClock(self.budget, self._is_sampled)
         self._trampoline: CodeType | None = None
         self._thread = threading.local()  # has its last `call`
         self._instrumenting = threading.RLock()
@@ -138,6 +139,11 @@ class Decorated(StandIn):
         if self._trampoline and not self.refusal:
             self._install(self._trampoline)
 
+    def was_sampled(self) -> None:
+        """Calls that were short so far may be long now, so let the next ones be timed."""
+        if self._calls and self._calls.switch_on():
+            self.intercept()
+
     def _install(self, code: CodeType) -> None:
         """Code that someone else has assigned, as a notebook's autoreload does, stays."""
         if self.function.__code__ is self._installed is not code:
@@ -159,7 +165,7 @@ class Decorated(StandIn):
             if hooks.missing:
                 self._watch.follow(hooks)
             return self._call_hooked(hooks, args, kwargs)
-        if self._has_loops:
+        if self._is_sampled:
             self._watch.follow(hooks)
         return self._call_unhooked(args, kwargs)
 

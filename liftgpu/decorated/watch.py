@@ -39,6 +39,8 @@ class Function(Protocol):
     def intercept(self) -> None:
         """Have the next call choose its code afresh."""
 
+    def was_sampled(self) -> None: ...
+
 
 class FunctionWatch:
     """The `Subject` and the `Owner` of the function's plain code, and of its hooked copies."""
@@ -56,7 +58,7 @@ class FunctionWatch:
         self._hooks: HookSet | None = None
         self.is_unreachable = False  # by traps, so its loops can only get hooks
         self._next_check = _WORTH_A_WARNING if warns else float("inf")
-        for each in self._plain.values():
+        for each in (code, *self._plain.values()):
             watcher.watch(each, self)
 
     def follow(self, hooks: HookSet | None) -> None:
@@ -78,8 +80,11 @@ class FunctionWatch:
     # As a subject
 
     def sample(self, code: CodeType, offset: int, sample: Sample, blocked: bool) -> bool:
+        self._function.was_sampled()
         if unit := self._unit(code, sample.seconds):
             blocked = unit.sample(offset, sample, blocked)
+        elif code is self._code and id(code) not in self._plain:
+            self.budget.earn(sample.seconds)
         if self.is_unreachable or id(code) not in self._plain:
             for site in self._unhooked(code, offset):
                 site.account.earn(0.0 if unit and unit.takeover else sample.seconds)

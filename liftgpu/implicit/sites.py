@@ -53,12 +53,20 @@ class CallSites:
         ]
         if any(new is not old for new, old in zip(constants, code.co_consts, strict=True)):
             code = code.replace(co_consts=tuple(constants))
+        sites = self.find(code, namespace, is_in_loop)
+        diversions = {place.number: site.diversion for place, site in sites.items()}
+        return divert(code, diversions) if sites else code
+
+    def find(
+        self, code: CodeType, namespace: dict[str, Any], is_in_loop: bool = False
+    ) -> dict[finding.Place, CallSite]:
+        """Add a site for each such call in the code."""
         sites = {
-            place.number: CallSite(self, code, place.line, is_in_loop or place.is_in_loop)
+            place: CallSite(self, code, place.line, is_in_loop or place.is_in_loop)
             for place in finding.places(code, namespace)
         }
         self.sites += sites.values()
-        return divert(code, {n: site.diversion for n, site in sites.items()}) if sites else code
+        return sites
 
     def begin_call(self) -> None:
         """Start a new report, and give each site that is switched off another chance."""
@@ -74,9 +82,12 @@ class CallSites:
 
         return enter
 
-    def switch_on(self) -> None:
-        for site in self.sites:
-            site.switch_on()
+    def switch_on(self) -> bool:
+        """Give each site that is off one more call, and return whether there was any."""
+        off = [site.diversion for site in self.sites if not site.diversion]
+        for diversion in off:
+            diversion[:] = [True]
+        return bool(off)
 
     @property
     def visits(self) -> dict[CallSite, _Visits]:
@@ -111,9 +122,6 @@ class CallSite:
         self._short_calls = 0
         self._has_warned = False
         self.was_offloaded = False  # at its latest call
-
-    def switch_on(self) -> None:
-        self.diversion[:] = [True]
 
     def choose(self, callee: Any) -> Any:
         """Return what is to be called in the callee's place."""
@@ -171,9 +179,8 @@ class CallSite:
         future = promised if seconds >= _EARLY else 0.0
         if max(_FUTURE * (self._heat + seconds), future) < cost:
             return False
-        ahead = seconds + future  # whose share the function has yet to earn
-        if budget.affords(account.ANALYSIS, ahead) and account.process.affords(cost, ahead):
-            budget.advance(ahead)
+        if budget.affords(account.ANALYSIS, future) and account.process.affords(cost, future):
+            budget.advance(future)
             return True
         return False
 
