@@ -42,7 +42,7 @@ from liftgpu.specialise.library.moves import Moves
 from liftgpu.specialise.library.ndarrays import array_recipes, arrays, program_recipes, strides
 from liftgpu.specialise.offers import Offers
 from liftgpu.specialise.recursion.depth import Nesting
-from liftgpu.specialise.recursion.groups import Recursions
+from liftgpu.specialise.recursion.groups import Call, Recursions
 
 MAX_INLINING_DEPTH = 16
 # Activations of one function, as when it is handed a lambda that calls it. More are a recursion.
@@ -112,7 +112,7 @@ class Driver(Specialiser):
         self._recursions = Recursions(self)
         self._call = Activation()
         self._closures: list[Closure] = []
-        self._unnamed: set[Hashable] = set()  # new arrays that have yet to be used
+        self._unnamed: set[Hashable] = set()  # new arrays and lists that have yet to be used
 
     def kernel(self, function: Function) -> Kernel:
         if "rounds" in self.assumptions:
@@ -170,14 +170,14 @@ class Driver(Specialiser):
         self.builder.position = call.position or op.position
         self.name = op.results[0].name if op.results else ""
         operands = [self._object(x, call) for x in op.operands]
-        given = self._unnamed.intersection(x for operand in operands for x in _arrays(operand))
+        given = self._unnamed.intersection(x for operand in operands for x in _containers(operand))
         self.temporaries = given
         self._unnamed -= given
         start = self.now()
         for value, result in zip(op.results, self._results(op, call, operands), strict=True):
             call.objects[value] = result
             if not value.name:  # a call may hand back the temporary that it was given
-                own = (x for x in _arrays(result) if x in given or self._birth(x) > start)
+                own = (x for x in _containers(result) if x in given or self._birth(x) > start)
                 self._unnamed.update(own)
             for leaf in result.leaves:
                 if not leaf.name and not isinstance(leaf, Const):
@@ -386,7 +386,10 @@ class Driver(Specialiser):
             again = replace(call, origin=self.origin, objects={}, targets={})
             return self._inline(again, callee, given)
 
-        return self._recursions.call(function, values, call.nesting, inline)
+        temporaries = self.temporaries if self._calls_directly(self._call) else ()
+        return self._recursions.call(
+            Call(shape, [function, *values], temporaries, call.nesting, inline)
+        )
 
     def _activation(self, shape: Helper | Closure) -> Activation:
         code, callers = shape.code, self._call.callers
@@ -546,6 +549,9 @@ def _defined(part: str, value: AbstractValue, function: AbstractValue) -> Abstra
     return abstract.with_parts(function.shape, parts[part])
 
 
-def _arrays(value: AbstractValue) -> list[Hashable]:
-    """Return the identities of the arrays that it may be."""
-    return [strides.identity_of(x) for _, x in abstract.cases(value) if arrays.is_array(x)]
+def _containers(value: AbstractValue) -> list[Hashable]:
+    """Return the identities of the arrays and the local lists that it may be."""
+    cases = [case for _, case in abstract.cases(value)]
+    found = [strides.identity_of(x) for x in cases if arrays.is_array(x)]
+    shapes = (x.shape for x in cases)
+    return found + [x.alloc_site for x in shapes if isinstance(x, abstract.List | abstract.Window)]

@@ -8,18 +8,20 @@ that they call starts a group of its own, whose loop then lies within theirs.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from liftgpu.errors import Unsupported
+from liftgpu.errors import Obstacle, Unsupported
+from liftgpu.ir.budget import extend
 from liftgpu.ir.core import Label, Value, integer
 from liftgpu.ir.types import Type
 from liftgpu.specialise.core.abstract import AbstractValue, Closure, Helper
 from liftgpu.specialise.core.paths import MAX_ROUNDS, Luggage, PathEnds, Redo, Target
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME
-from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.recursion.continuations import Procedure
 from liftgpu.specialise.recursion.depth import Nesting, read_headroom
 from liftgpu.specialise.recursion.junctions import Junction
@@ -34,6 +36,16 @@ _RESULT = "result"
 Inliner = Callable[[AbstractValue, Sequence[AbstractValue]], AbstractValue]
 
 
+class Call(NamedTuple):
+    """A call to a recursive helper."""
+
+    shape: Helper | Closure
+    values: Sequence[AbstractValue]  # the function, for the sake of its cells, and its arguments
+    temporaries: Container[Hashable]  # the lists and arrays among those that nothing else holds
+    nesting: Nesting  # all calls up to this one
+    inline: Inliner
+
+
 class Recursions:
     """The groups that one walk is within."""
 
@@ -41,62 +53,40 @@ class Recursions:
         self._ctx = ctx
         self._open: list[_Group] = []
 
-    def call(
-        self,
-        function: AbstractValue,
-        values: Sequence[AbstractValue],
-        nesting: Nesting,
-        inline: Inliner,
-    ) -> AbstractValue:
-        """`nesting` counts all calls up to this one, which `inline` would make."""
+    def call(self, call: Call) -> AbstractValue:
         ctx = self._ctx
         if ctx.on_host:
-            raise Unsupported(f"the recursion in {function.shape.describe()}, between its loops")
+            raise Unsupported(f"the recursion in {call.shape.describe()}, between its loops")
         for k, group in enumerate(self._open):
-            if member := group.find(function):
-                if inner := self._open[k + 1 :]:
-                    ctx.assumptions.need(*(("joins", x.members[0].shape.code) for x in inner))
-                return group.call(member, [function, *values], nesting)
-        shape = function.shape
-        assert isinstance(shape, Helper | Closure)
-        if self._open and ("joins", shape.code) in ctx.assumptions:
-            group = self._open[-1]
-            return group.call(group.add(shape, nesting, inline), [function, *values], nesting)
-        return self._start(shape, [function, *values], nesting, inline)
-
-    def _start(
-        self,
-        shape: Helper | Closure,
-        values: Sequence[AbstractValue],
-        nesting: Nesting,
-        inline: Inliner,
-    ) -> AbstractValue:
-        ctx, origin = self._ctx, self._ctx.origin
-
-        def run(end: Target) -> None:
-            ctx.origin = origin, "recursion"
-            group = _Group(ctx, values, self._open[-1] if self._open else None)
-            group.add(shape, nesting, inline)
-            self._open.append(group)
-            try:
-                result = group.run(values)
-            finally:
-                self._open.pop()
-            ctx.paths.jump(end, [result])
-
+            if member := group.find(call.shape):
+                inner = self._open[k + 1 :]
+                ctx.assumptions.need(*(("joins", x.members[0].first.shape.code) for x in inner))
+                return group.call(member, call)
+        if self._open and ("joins", call.shape.code) in ctx.assumptions:
+            return self._open[-1].call(self._open[-1].add(call), call)
+        extend(call.shape.code)
+        origin = ctx.origin
         for _ in range(MAX_ROUNDS):
             ctx.origin = origin
             with contextlib.suppress(Redo):
-                return ctx.paths.scope(run)[0]
+                return ctx.paths.scope(partial(self._start, call))[0]
         raise Unsupported("a recursion that passes on lists or arrays in too many forms")
+
+    def _start(self, call: Call, end: Target) -> None:
+        ctx = self._ctx
+        ctx.origin = ctx.origin, "recursion"
+        self._open.append(_Group(ctx, call, self._open[-1] if self._open else None))
+        try:
+            result = self._open[-1].run()
+        finally:
+            self._open.pop()
+        ctx.paths.jump(end, [result])
 
 
 @dataclass(eq=False)
 class _Member:
-    shape: Helper | Closure
-    nesting: Nesting  # at its first call
-    inline: Inliner
-    arguments: Junction  # the function comes first, for the sake of a closure's cells
+    first: Call
+    arguments: Junction
     results: Junction
     label: Label = field(default_factory=Label)
     level: Value = field(default_factory=lambda: Value(Type.I64))
@@ -109,15 +99,13 @@ def _read_identity(function: Any, _: None) -> int:
 class _Group:
     """All of the path's state at its start passes through its calls too, both ways."""
 
-    def __init__(
-        self, ctx: Specialiser, given: Sequence[AbstractValue], outer: _Group | None
-    ) -> None:
+    def __init__(self, ctx: Specialiser, call: Call, outer: _Group | None) -> None:
         self._ctx = ctx
         self._origin = ctx.origin
         self._start = ctx.now()
         self._transit = Transit(ctx)
         self._keys = list(ctx.paths.state)
-        at_hand = (*given, *ctx.paths.state.values())
+        at_hand = (*call.values, *ctx.paths.state.values())
         self._older = {*ctx.inputs.params, *(leaf for x in at_hand for leaf in x.leaves)}
         self._marks = dict(ctx.paths.marks)  # as far as they hold throughout
         self._changed: set[Hashable] = set()  # what is older, and may change in any call
@@ -125,7 +113,7 @@ class _Group:
         (self._bound,) = ctx.inputs.get(read_headroom, FRAME, None, "headroom").leaves
         self._headroom = outer.headroom() if outer else self._bound
         self.members: list[_Member] = []
-        self._current: _Member  # whose body is being walked
+        self._current = self.add(call)  # whose body is being walked
 
     def headroom(self) -> Value:
         """Return the frames that are left at the present level."""
@@ -133,40 +121,38 @@ class _Group:
         used = apply("mul", self._current.level, integer(self._step.frames))
         return apply("sub", self._headroom, used)
 
-    def add(self, shape: Helper | Closure, nesting: Nesting, inline: Inliner) -> _Member:
-        junctions = Junction(self._older), Junction(self._older)
-        self.members.append(_Member(shape, nesting, inline, *junctions))
+    def add(self, call: Call) -> _Member:
+        self.members.append(_Member(call, Junction(self._older), Junction(self._older)))
         return self.members[-1]
 
-    def find(self, function: AbstractValue) -> _Member | None:
-        """A helper is another input wherever it is read, so the kernel checks its identity."""
-        shape, inputs = function.shape, self._ctx.inputs
-        for member in self.members:
-            if member.shape == shape:
-                return member
-            if not (isinstance(shape, Helper) and isinstance(member.shape, Helper)):
-                continue
-            if replace(shape, source=member.shape.source) == member.shape:
-                sources = shape.source, member.shape.source
-                if inputs.arguments.values[sources[0]] is inputs.arguments.values[sources[1]]:
-                    ids = (inputs.get(_read_identity, x, None, "id").leaves[0] for x in sources)
-                    self._ctx.builder.check(self._ctx.builder.apply("eq", *ids))
-                    return member
-        return None
+    def find(self, shape: Helper | Closure) -> _Member | None:
+        return next((x for x in self.members if self._is_same(shape, x.first.shape)), None)
 
-    def run(self, values: Sequence[AbstractValue]) -> AbstractValue:
+    def _is_same(self, a: Helper | Closure, b: Helper | Closure) -> bool:
+        """A helper is another input wherever it is read, so the kernel checks its identity."""
+        if a == b or not (isinstance(a, Helper) and isinstance(b, Helper)):
+            return a == b
+        inputs, builder = self._ctx.inputs, self._ctx.builder
+        functions = inputs.arguments.values
+        if functions[a.source] is not functions[b.source] or a.semantics != b.semantics:
+            return False
+        ids = (inputs.get(_read_identity, x.source, None, "id").leaves[0] for x in (a, b))
+        builder.check(builder.apply("eq", *ids))
+        return True
+
+    def run(self) -> AbstractValue:
         """Emit the call from outside, and return its result."""
-        ctx, first = self._ctx, self.members[0]
-        luggage = self._leave(dict(enumerate(values)), is_kept=True)
-        first.arguments.send(luggage)
+        ctx, member = self._ctx, self.members[0]
+        luggage = self._leave(dict(enumerate(member.first.values)))
+        member.arguments.send(luggage)
         procedures = self._settle()
-        if not first.results.is_reached:
+        if not member.results.is_reached:
             raise Raises
         levels, bound = (self._step.repeats(ctx.builder, x) for x in (self._headroom, self._bound))
         limits = Limits(levels, bound, _MOST_ELEMENTS[ctx.context.in_order])
-        results = lower(ctx.builder, procedures, first.arguments.send(luggage), limits)
+        results = lower(ctx.builder, procedures, member.arguments.send(luggage), limits)
         self._assume_effects()
-        return self._unpack(first.results.receive(results))[_RESULT]
+        return self._unpack(member.results.receive(results))[_RESULT]
 
     def _settle(self) -> list[Procedure]:
         ctx = self._ctx
@@ -177,10 +163,13 @@ class _Group:
                 procedures = [self._procedure(member) for member in self.members]  # which may grow
                 if self._knowledge() == before:
                     return procedures
+        except Obstacle:
+            self._transit.try_copying_back()
+            raise
         finally:
             ctx.loop_start = outer
         raise Unsupported(
-            f"the recursion in `{self.members[0].shape.code.co_name}`, "
+            f"the recursion in `{self.members[0].first.shape.code.co_name}`, "
             "whose arguments or results have another type at each level"
         )
 
@@ -190,44 +179,56 @@ class _Group:
 
     def _procedure(self, member: _Member) -> Procedure:
         ctx, self._current = self._ctx, member
-        params = member.arguments.fresh()
+        params, origin = member.arguments.fresh(), (self._origin, self.members.index(member))
 
         def body() -> None:
-            ctx.origin = self._origin, self.members.index(member)
+            ctx.origin = origin
             function, *values = self._arrive(member.arguments.receive(params)).values()
-            result = member.inline(function, values)
-            ctx.origin = self._origin, self.members.index(member), _RESULT
-            passed = self._send(member.results, {_RESULT: result}, is_kept=False)
-            ctx.builder.emit("jump", passed, attribute=member.label)
+            objects: dict[Hashable, AbstractValue] = {
+                _RESULT: member.first.inline(function, values)
+            }
+            for k, value in enumerate(values if self._transit.copies_back else (), 1):
+                objects[_RESULT, k] = value if self._transit.own_parts(value) else NONE
+            ctx.origin = origin, _RESULT
+            ctx.builder.emit("jump", self._send(member.results, objects), attribute=member.label)
             raise PathEnds
 
         block = ctx.paths.block(body, [member.level, *params])
         return Procedure(member.label, block, [x.type for x in member.results.fresh()])
 
-    def call(
-        self, callee: _Member, values: Sequence[AbstractValue], nesting: Nesting
-    ) -> AbstractValue:
+    def call(self, callee: _Member, call: Call) -> AbstractValue:
         """Emit a call from one member to another, and return its result."""
-        self._step = self._step.covering(nesting.since(self._current.nesting))
-        function = AbstractValue(callee.shape, values[0].leaves)
-        passed = self._send(callee.arguments, dict(enumerate([function, *values[1:]])), True)
+        transit = self._transit
+        self._step = self._step.covering(call.nesting.since(self._current.first.nesting))
+        function, *values = call.values
+        for value in self._state().values():
+            transit.freeze(value)
+        for value in () if transit.copies_back else values:
+            transit.freeze(value, call.temporaries)
+        objects = enumerate([replace(function, shape=callee.first.shape), *values])
+        passed = self._send(callee.arguments, dict(objects))
         results = callee.results.fresh()
         self._ctx.builder.emit("call", passed, results, callee.label)
         if not callee.results.is_reached:  # as far as is known yet, it never returns
             raise Raises
-        return self._arrive(callee.results.receive(results))[_RESULT]
+        received = self._arrive(callee.results.receive(results))
+        for k, value in enumerate(values if transit.copies_back else (), 1):
+            if not all(thing in call.temporaries for thing in transit.own_parts(value)):
+                transit.copy_back(value, received[_RESULT, k])
+        return received[_RESULT]
 
     # What a call or a return does to the walk
 
-    def _send(self, junction: Junction, objects: Luggage, is_kept: bool) -> list[Value]:
-        passed = junction.send(self._leave(objects, is_kept))
-        self._transit.watch_lengths({key: junction.shape(key) for key in objects})
+    def _send(self, junction: Junction, objects: Luggage) -> list[Value]:
+        passed = junction.send(self._leave(objects))
+        for key in objects:
+            self._transit.watch_lengths(key, junction.shape(key))
         return passed
 
-    def _leave(self, objects: Luggage, is_kept: bool) -> Luggage:
+    def _leave(self, objects: Luggage) -> Luggage:
         """Return the objects with the state, and note the effects of the path that ends here."""
         ctx = self._ctx
-        moved = self._transit.send({**objects, **self._state()}, is_kept)
+        moved = self._transit.send({**objects, **self._state()})
         self._marks = {key: x and ctx.paths.marks.get(key, x) for key, x in self._marks.items()}
         recent = (key for key, time in ctx.changed.items() if time > self._start)
         self._changed.update(key for key in recent if not self._transit.is_own(key))

@@ -1,13 +1,14 @@
 """Lists and arrays that a recursion makes, and passes to its calls or returns from them.
 
 They travel by value. The sender copies one to a berth that all calls share, and the receiver copies
-it from there to memory of its own. An argument then exists twice, so neither copy may be changed.
+it from there to memory of its own. A result and a temporary argument have then moved. Any other
+argument exists twice, so either both copies stay unchanged, or the callee's is copied back.
 """
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Sequence
 from typing import TypeGuard
 
 from liftgpu.errors import Unsupported
@@ -16,8 +17,9 @@ from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, AllocSite, Tuple
 from liftgpu.specialise.core.paths import MAX_ROUNDS, Luggage, Redo
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import lists
-from liftgpu.specialise.library.moves import Moves, contents, identity
+from liftgpu.specialise.library import lists, sequences
+from liftgpu.specialise.library.moves import Aggregate, Moves, contents, identity
+from liftgpu.specialise.library.ndarrays import arrays, views
 
 _MOST_LENGTHS = 2  # of the tuples or the displays in one place, before they are held as lists are
 
@@ -30,6 +32,8 @@ class Transit:
         self._origin = ctx.origin
         self._since = ctx.now()
         self._moves = Moves(ctx, is_loop=False)
+        self.copies_back = ("copies back", self._origin) in ctx.assumptions
+        self._has_frozen = False
 
     def is_own(self, thing: Hashable) -> bool:
         """Whether the recursion has made an object, or one that a key of the walk's names."""
@@ -38,26 +42,39 @@ class Transit:
         time = thing.time if isinstance(thing, AllocSite) else self._ctx.born.get(thing, 0)
         return time > self._since
 
-    def send(self, luggage: Luggage, is_kept: bool) -> Luggage:
-        """`is_kept` says that the sender goes on, and may use the objects again."""
+    def own_parts(self, value: AbstractValue) -> list[Hashable]:
+        """Return the identities of the lists and arrays in it that travel by value."""
+        things = (identity(part.shape) for _, part in contents(value, None))
+        return [thing for thing in things if self.is_own(thing)]
+
+    def freeze(self, value: AbstractValue, temporaries: Container[Hashable] = ()) -> None:
+        """Forbid changes to what is about to exist twice."""
+        for thing in self.own_parts(value):
+            if thing not in temporaries:
+                self._ctx.mark_escaped(thing)
+                self._has_frozen = True
+
+    def try_copying_back(self) -> None:
+        """Start again with that, if a frozen argument may be why the recursion was declined."""
+        if self._has_frozen:
+            self._ctx.assumptions.need(("copies back", self._origin))
+
+    def send(self, luggage: Luggage) -> Luggage:
         ctx = self._ctx
-        luggage = {key: self._of_any_length(key, value) for key, value in luggage.items()}
-        for key, value in luggage.items():
-            for _, part in contents(value, key):
-                if is_kept and self.is_own(identity(part.shape)):
-                    ctx.mark_escaped(identity(part.shape))
-            for shape in abstract.within(value.shape):
-                if isinstance(shape, Tuple) and shape.origin:
-                    ctx.mark_escaped(shape.origin)
-                elif isinstance(shape, abstract.Instance | abstract.Closure):
-                    self._refuse_own(shape)
+        luggage = {k: self._of_any_length(k, x) for k, x in luggage.items()}
+        for shape in (part for x in luggage.values() for part in abstract.within(x.shape)):
+            if isinstance(shape, Tuple) and shape.origin:
+                ctx.mark_escaped(shape.origin)
+            elif isinstance(shape, abstract.Instance | abstract.Closure):
+                self._refuse_own(shape)
         moved = {**luggage, **self._moves.carry(luggage)}
         self._moves.inspect(moved)
         return moved
 
     def _refuse_own(self, shape: abstract.Instance | abstract.Closure) -> None:
         if self.is_own(shape.alloc_site):
-            raise Unsupported(f"{shape.describe()} that a recursion makes and passes on")
+            changing = ", whose attributes change," if isinstance(shape, abstract.Instance) else ""
+            raise Unsupported(f"{shape.describe()}{changing} that a recursion makes and passes on")
 
     def receive(self, luggage: Luggage) -> Luggage:
         ctx, origin = self._ctx, self._ctx.origin
@@ -71,12 +88,39 @@ class Transit:
                 return moved
         raise Unsupported("an object that a recursion makes and passes on")
 
-    def watch_lengths(self, shapes: dict[Hashable, AbstractType]) -> None:
+    def copy_back(self, argument: AbstractValue, final: AbstractValue) -> None:
+        """Give an argument the contents that the callee's copy has ended with."""
+        if self.own_parts(argument):
+            self._ctx.split([argument, final], self._copy_back)
+
+    def _copy_back(self, pair: Sequence[AbstractValue]) -> Sequence[AbstractValue]:
+        """A pair of different sorts is a combination of choices that never happens."""
+        ctx, (argument, final) = self._ctx, pair
+        if isinstance(argument.shape, Tuple | Aggregate):
+            if isinstance(final.shape, Tuple | Aggregate):
+                for parts in zip(abstract.parts(argument), abstract.parts(final), strict=False):
+                    self.copy_back(*parts)
+            return []
+        if not (self.own_parts(argument) and self.own_parts(final)):
+            return []
+        if arrays.is_array(argument) and _is_like(ctx, argument, final):
+            views.prepare_store(ctx, (target := arrays.as_view(ctx, argument)).array)
+            arrays.copy_into(ctx, target, final)
+        elif argument.shape.python_class() is final.shape.python_class() is list:
+            own, items = lists.changeable(ctx, argument, resized=True), sequences.run(ctx, final)
+            lists.copy_into(ctx, own, items)
+            lists.resize(ctx, own, views.length(ctx, items.extent))
+        if not ctx.is_fresh(identity(final.shape)):  # the callee has kept it somewhere too
+            self.freeze(argument)
+        return []
+
+    # Tuples and displays whose length varies
+
+    def watch_lengths(self, key: Hashable, shape: AbstractType) -> None:
         """Notice a sequence that grows from call to call, as in `place(columns + [column])`."""
-        for key, shape in shapes.items():
-            lengths = {len(x.items) for x in abstract.options(shape) if _is_display(x)}
-            if len(lengths) > _MOST_LENGTHS:
-                self._ctx.assumptions.need(("of any length", self._origin, key))
+        lengths = {len(x.items) for x in abstract.options(shape) if _is_display(x)}
+        if len(lengths) > _MOST_LENGTHS:
+            self._ctx.assumptions.need(("of any length", self._origin, key))
 
     def _of_any_length(self, key: Hashable, value: AbstractValue) -> AbstractValue:
         ctx = self._ctx
@@ -101,3 +145,9 @@ class Transit:
 
 def _is_display(shape: AbstractType) -> TypeGuard[Tuple]:
     return isinstance(shape, Tuple) and shape.kind in (tuple, list)
+
+
+def _is_like(ctx: Specialiser, array: AbstractValue, other: AbstractValue) -> bool:
+    if not arrays.is_array(other) or arrays.kind_of(ctx, array) is not arrays.kind_of(ctx, other):
+        return False
+    return len(arrays.extents(array)) == len(arrays.extents(other))

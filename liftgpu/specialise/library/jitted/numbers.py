@@ -12,6 +12,7 @@ from liftgpu.specialise.core.arithmetic import operate
 from liftgpu.specialise.core.scalars import Num, Scalars
 
 _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+_BY_SIGN = {"div", "floordiv", "mod", "pow"}  # of which Numba has unsigned versions
 _BITWISE = {"and", "or", "xor"}
 _OF_COMPLEX = {"add", "sub", "mul", "neg", "pos", "eq", "ne"}
 _OF_SINGLES = {"add", "sub", "mul", "div", "neg", "pos", *_COMPARISONS}
@@ -50,6 +51,9 @@ def operator(name: str, promotes_ints: bool, s: Scalars, *operands: Num) -> Num:
     numbers = [plain(s, x) for x in operands]
     if any(x.kind is complex for x in numbers):
         numbers = [Num(complex, s.cast(x, Type.C128)) for x in numbers]
+    if name in _BY_SIGN and any(map(is_unsigned, operands)):
+        for x in (x for x in numbers if x.kind is int):
+            s.within(x.value, 0, Type.I64.high)
     if name == "pow" and any(x.kind is float for x in numbers):
         s.inexact("a power under Numba")
     elif name == "pow":  # of which Numba makes an int even if the exponent is negative
@@ -68,7 +72,7 @@ def _is_as_in_python(name: str, operands: tuple[Num, ...]) -> bool:
         return False
     if Type.C128 in types:
         return name in _OF_COMPLEX and all(map(is_wide, operands))
-    if types == {Type.F32}:
+    if types == {Type.F32} or (name == "pow" and operands[0].type is Type.F32):
         return name in _OF_SINGLES
     if name in _COMPARISONS and Type.F32 not in types:
         return True
