@@ -28,7 +28,9 @@ ENOUGH_TILES = {Tiling.VECTORS: 64, Tiling.THREADS: 256}
 _MOST_TRIPS, _MOST_ITEMS = 1 << 30, 1 << 34  # so that 32 bits count lanes and tiles
 
 _LONG_ROW_BYTES = 2048
+_SHORT_ROW = 128  # items, which are not worth cutting to make more tiles
 _STREAMS = 8  # rows that a core reads side by side, before they evict each other
+_UNCACHED_BYTES = 32 << 20  # in such rows, from which they are worth prefetching
 _STACK_BYTES = 128 << 10  # for the lanes' values
 _CACHED_BYTES = 28 << 10
 
@@ -151,19 +153,34 @@ class _Chooser:
                 lockstep, shapes = self._plane, [(8, 2048), (2, 2048), (1, 1024), (2, 128), (2, 32)]
                 shapes = self._whole_rows() or shapes
         elif not lockstep.sweeps:
-            del shapes[0]  # so that a core loads the next tile while it tallies this one
+            shapes[0] = (1, 128)  # so that a core loads the next tile while it tallies this one
+        prefetched = set[Op]()
         for sweep in lockstep.sweeps:
             if scattered := self.patterns.scattered(lockstep, _runs(sweep)):
                 # Lanes then serve only to hide each other's latency.
                 if not sweep.loop.carried or any(op.kind == "store" for op in scattered):
                     return None
                 lockstep, shapes = self._line, [(1, _STREAMS)]
+                prefetched.update(self._streams(sweep, scattered))
         size = sum(max(x.type.dtype.itemsize, 4) for x in lockstep.kept)
         if not (shapes := [shape for shape in shapes if size * math.prod(shape) <= _STACK_BYTES]):
             return None
         shape = self._first(shapes, 1, Tiling.VECTORS)
         aligned = self._aligned(lockstep, shape[1])
-        return Tile(lockstep, self._spread(shape), self._spread((1, 1)), aligned=aligned)
+        tile = Tile(lockstep, self._spread(shape), self._spread((1, 1)), aligned=aligned)
+        return replace(tile, prefetched=frozenset(prefetched))
+
+    def _streams(self, sweep: UniformLoop, loads: Sequence[Op]) -> list[Op]:
+        """Those that walk along rows from memory. A core by itself follows so many too late."""
+        label = sweep.loop.attribute
+        walks = [op for op in loads if op.kind == "load" and self.patterns.is_near(op, label)]
+        walks = [op for op in walks if self._item.slice(op.operands) is not None]
+        trips = self._ranges.loops[label].trips
+        size = sum(op.attribute.type.dtype.itemsize for op in walks)
+        is_long = walks and trips.fixed and self._holds(trips * size - _LONG_ROW_BYTES)
+        return (
+            walks if is_long and self._holds(self._items * trips * size - _UNCACHED_BYTES) else []
+        )
 
     def _aligned(self, lockstep: Lockstep, width: int) -> Op | None:
         """The store to fit vectors to, if the rows are long enough to repay a head and a tail."""
@@ -180,8 +197,11 @@ class _Chooser:
         rows = math.prod((n for k, n in enumerate(self._trips) if k != self._column), start=ONE)
         if any(self._column in self._plane.variance(x) for x in self._plane.kept):
             return []
-        shape = (8, 2048) if self._holds(-self._trips[self._column] + 2048) else (2, 8192)
-        return [shape] if self._holds(rows - ENOUGH_TILES[Tiling.VECTORS] * shape[0]) else []
+        columns = self._trips[self._column]
+        for shape in [(8, 2048), (1, 2048)] if self._holds(-columns + 2048) else [(2, 8192)]:
+            if self._holds(rows - ENOUGH_TILES[Tiling.VECTORS] * shape[0]):
+                return [shape]
+        return [(1, 2048)] if self._holds(-columns + _SHORT_ROW) else []
 
     def with_masks(self) -> Tile | None:
         """A longer tile has more lanes with which to fill vectors, but must stay in the cache."""

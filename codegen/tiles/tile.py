@@ -67,6 +67,7 @@ class Tile:
     staged: Mapping[Op | None, Staging] = field(default_factory=dict)  # by sweep; None for outside
     bundles: Sequence[Bundle] = ()
     aligned: Op | None = None  # the store to whose addresses vectors are fitted
+    prefetched: frozenset[Op] = frozenset()  # loads of sweeps, in which each lane walks a row
     work: Sequence[Work] = ()  # of an item, if all of it runs in lockstep
     head_start: HeadStart | None = None  # or else of its masked loop
 

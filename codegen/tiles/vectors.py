@@ -16,12 +16,13 @@ _SHORT_BODY = 12  # operations
 _VECTOR_BYTES = 64
 _PASS = 4  # iterations
 _JAMMED = 2  # rows
+_AHEAD = 512  # bytes, by which a prefetch leads its load
 
 
 class VectorLanes(Lanes):
     def emit(self) -> None:
-        out, ops = self._out, filter(is_lanewise, self._item.block.walk())
-        out.tallies = LaneTallies(ops, out, lambda x: out.take([x])[0].text)
+        out, kernel = self._out, self._stage.kernel
+        out.tallies = LaneTallies(self._lockstep, kernel, out, lambda x: out.take([x])[0].text)
         super().emit()
         for k, output in enumerate(out.effects.needs.outputs):
             out.tallies.merge(output, f"lg_output{k}")
@@ -70,6 +71,8 @@ class VectorLanes(Lanes):
         out.line(f"i32 {(name := out.names.new(index.name))} = {start.text};")
         for count in (_PASS, 1):
             with out.braces(f"for (; (i64){name} + {count} <= {stop.side}; {name} += {count})"):
+                if count == _PASS:
+                    self._prefetch(last, index, name)
                 rounds = []
                 for k in range(count):
                     with out.apart():
@@ -80,6 +83,20 @@ class VectorLanes(Lanes):
                     self._run_jammed(last, rounds)
                 else:
                     self._run(last, rounds)
+
+    def _prefetch(self, run: Segment, index: Value, name: str) -> None:
+        """Ask for a later line of the cache in each row that the lanes walk, once for each line."""
+        if not (loads := [op for op in run.ops if op in self._tile.prefetched]):
+            return
+        out, k = self._out, self._axes[-1]
+        each_line = _VECTOR_BYTES // max(op.attribute.type.dtype.itemsize for op in loads)
+        lanes = f"for (i32 lg_column = 0; lg_column < lg_size{k}; ++lg_column)"
+        with out.braces(f"if ({name} % {each_line} < {_PASS}) {lanes}"), out.apart():
+            out.bind(index, Expression(name))
+            for load in loads:
+                indices = self._evaluate(load.operands, {k: f"lg_from{k} + lg_column"})
+                element = out.effects.element(load.attribute, indices)
+                out.line(f"__builtin_prefetch((const char *)&{element} + {_AHEAD});")
 
     def _run_jammed(self, run: Segment, rounds: Sequence[Mapping[Value, Expression]]) -> None:
         """Rows share a loop over the columns, and so load once what depends on the column alone."""

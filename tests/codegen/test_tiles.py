@@ -227,6 +227,37 @@ def test_lanes_keep_their_own_sums_and_extremes(body):
     assert "lg_slot" in job_of(function, a).plan.source(C)
 
 
+@pytest.mark.parametrize(
+    ("start", "statement", "has_keys"),
+    [
+        ("0.0", "s = max(s, abs(a[i, j] - 4.5))", False),
+        ("9", "s = min(s, abs(np.float32(a[i, j] - 4)))", False),
+        ("20", "s = max(s, a[i, j])", False),  # so that no lane has an offer
+        ("0", "if a[i, j] << 63 <= s: s = a[i, j] << 63", False),
+        ("-2**63", "if a[i, j] * 0 + -2**63 >= s: s = a[i, j] * 0 + -2**63", False),
+        ("-1.0", "s = max(s, (a[i, j] - 4.5) * 0.0)", True),  # the first zero has its sign
+        ("0", "s = max(s, a[i, j] if j else int(a[i, j]))", True),  # and the first 8 its class
+    ],
+)
+def test_lanes_keep_only_the_rank_of_an_extreme_whose_ties_are_alike(start, statement, has_keys):
+    loops = "for i in range(20):\n  for j in range(150):"
+    function = define(f"def f(a):\n s = {start}\n {loops}\n   {statement}\n return s", np=np)
+    a = integers(0, 9, (20, 150))
+    a[0, :2] = 0, 8
+    in_parallel(function, (a,))
+    source = job_of(function, a).plan.source(C)
+    assert "lg_slot" in source
+    assert ("lg_outranks" in source) == has_keys
+
+
+def test_rows_are_prefetched_only_if_no_cache_holds_them(monkeypatch):
+    arguments = reals((70, 300)), reals(300), reals(70)
+    assert "prefetch" not in job_of(rows, *arguments).plan.source(C)
+    monkeypatch.setattr(choice, "_UNCACHED_BYTES", 1 << 16)
+    in_parallel(rows, arguments)
+    assert "prefetch" in job_of(rows, *arguments).plan.source(C)
+
+
 def test_no_stretch_of_a_short_last_tile_passes_its_end():
     def f(a, out, signs, n):
         for i in range(n):

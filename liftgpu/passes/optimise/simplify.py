@@ -113,11 +113,31 @@ class Copier:
             bounds, (a, b) = self._ranges.places[op], map(self._ranges.form, op.operands)
             if bounds.proves(a) and bounds.proves(b - a - 1):
                 return operands[0]
+        if simpler := self._without_sign(op.kind, operands):
+            return simpler
         kind, operands = self._at_own_width(op.kind, operands, op.result.type)
         result = self._builder.apply(kind, *operands, type=op.result.type)
         if result not in operands:
             self._makers.setdefault(result, (kind, operands))
         return result
+
+    def _without_sign(self, kind: str, operands: list[Value]) -> Value | None:
+        """Skip what the rank of a float does about its sign, if it is an absolute value."""
+        match kind, operands:
+            case "add", [real, zero] if zero == Const(0.0, Type.F64) and self._is_absolute(real):
+                return real
+            case "shr", [bits, shift] if shift == integer(63) and self._is_absolute(bits, "bits"):
+                return integer(0)
+            case "xor", [bits, mask] if mask == integer(0):
+                return bits
+        return None
+
+    def _is_absolute(self, value: Value, through: str = "convert") -> bool:
+        """Whether it is the absolute value of a float, or what that primitive makes of one."""
+        kind, operands = self._makers.get(value, ("", []))
+        if kind == through:
+            return self._is_absolute(operands[0])
+        return kind == "fabs"
 
     def _at_own_width(self, kind: str, operands: list[Value], type: Type) -> _Application:
         """Python widens small integers to compare or store them, which would slow vectors."""
