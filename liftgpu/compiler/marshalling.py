@@ -12,6 +12,7 @@ from liftgpu.ir.kernel import OPEN, Array, Kernel
 from liftgpu.packing.column_store import STACK, Use
 from liftgpu.packing.columns import Column
 from liftgpu.packing.hash_tables.table import Contents, Layout
+from liftgpu.packing.queues import Queue, QueueLayout
 from liftgpu.passes.sizing import append_buffer_needs
 from liftgpu.runtime.memory.job import ArraySlice
 from liftgpu.specialise.core.signature import Arguments, Signature
@@ -124,6 +125,8 @@ class PackedArgs:
         arrays = sum(use.column.size for use in self._uses if use.slot == STACK)
         tables = {x.column for x in self._uses if isinstance(x.through, Layout)}
         entries = sum(len(Contents.of(column).keys) for column in tables)
+        queues = {x.column for x in self._uses if isinstance(x.through, QueueLayout)}
+        reads += 2 * sum(len(Queue.of(column).items) for column in queues)
         return math.ceil(reads + writes) + _ARRAY * arrays + _ENTRY * entries + self._sent
 
     def admit(self, parts: Sequence[ArraySlice], arrays: Sequence[Any]) -> None:

@@ -16,6 +16,7 @@ from liftgpu.analysis.dependence.mappings import Address, find_alias
 from liftgpu.errors import Declined
 from liftgpu.packing.columns import ATOMS, ENTRIES, LENGTH, By, Column, Slot, put
 from liftgpu.packing.hash_tables.table import Contents, Layout
+from liftgpu.packing.queues import Queue, QueueLayout
 
 STACK = Slot(By.INDEX, "elements")  # of a column of arrays
 
@@ -186,6 +187,8 @@ class ColumnStore:
                     put(use.column, use.slot, pack, kept, is_sole_writer)
                 elif use.writes and isinstance(use.through, Layout):
                     Contents.of(use.column).table(use.through).write_back()
+                elif use.slot == LENGTH and isinstance(use.through, QueueLayout):
+                    Queue.of(use.column).packed(use.through).write_back()
             for column, before in self._stacks.items():
                 column.unstack(before)
         finally:
@@ -204,7 +207,8 @@ def _may_be(use: Use, name: Hashable) -> bool:
 
 def _clash(write: Use, other: Use) -> bool:
     ours, theirs = write.slot, other.slot
-    if other.column is write.column and ours == theirs and write.through == other.through:
+    is_one_place = ours == theirs or isinstance(write.through, QueueLayout)  # which has all slots
+    if other.column is write.column and is_one_place and write.through == other.through:
         return False
     if (ours.by is By.INDEX) != (theirs.by is By.INDEX) or theirs == STACK:
         return False

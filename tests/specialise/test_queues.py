@@ -6,12 +6,14 @@ Most programs interpret random commands, so that one kernel goes through many hi
 import bisect
 import heapq
 import textwrap
+import threading
 from collections import deque
 
 import numpy as np
 import pytest
 
-from tests.support.harness import declined, define, in_parallel
+from liftgpu import parallel_loop
+from tests.support.harness import compare, declined, define, in_parallel
 
 NAMES = {"deque": deque, "heapq": heapq, "bisect": bisect, "np": np}
 
@@ -43,6 +45,7 @@ LIST = [
     "seen.append(t.pop(k) if -len(t) <= k < len(t) else None)",
     "x in t and t.remove(x)",
     "k == 9 and t.clear()",
+    "del t[x : x + k : k % 3 + 1]; del t[k + 2 : k : -2]",
 ]
 DEQUE = [
     "t.append(x)",
@@ -138,3 +141,111 @@ def test_cpython_raises_the_errors(body):
 )
 def test_what_a_kernel_could_get_wrong_is_declined(body, why):
     declined(*loop(body), why)
+
+
+# Containers that the loop is given
+
+
+def compiled_in_order(function, arguments, marks="i", most_faults=0):
+    lifted = parallel_loop(*marks.split(), device="cpu")(function)
+    compare(function, lifted, arguments)
+    report = next(x for x in lifted.last_report.loops if x.variable)
+    assert (report.device, report.parallel) == ("cpu", False), str(lifted.last_report)
+    assert report.replays <= most_faults
+
+
+@pytest.mark.parametrize(
+    ("make", "commands"),
+    [
+        (lambda: [1, 2], LIST),
+        (lambda: deque([1, 2]), DEQUE),
+        (lambda: deque(range(20), maxlen=7), DEQUE),
+        (list, HEAP),
+    ],
+    ids=["list", "deque", "bounded deque", "heap"],
+)
+def test_a_given_container_goes_through_any_history(make, commands):
+    branches = "".join(f"        if c == {n}: {x}\n" for n, x in enumerate(commands))
+    source = (
+        "def f(script):\n    t, seen = make(), []\n    for i in range(len(script)):\n"
+        f"        c, x, k = script[i]\n{branches}    return seen, list(t)"
+    )
+    (script,) = interpreter("pass", commands, "0")[1]()
+    steps = list(map(tuple, script.reshape(-1, 3)[:3000].tolist()))
+    compiled_in_order(define(source, make=make, **NAMES), lambda: (steps,))
+
+
+BREADTH_FIRST = """
+    def f(grid):
+        n = len(grid)
+        distance = np.full((n, n), -1)
+        distance[0, 0] = 0
+        queue = deque([(0, 0)])
+        while queue:
+            y, x = queue.popleft()
+            for v, u in ((y + 1, x), (y - 1, x), (y, x + 1), (y, x - 1)):
+                if 0 <= v < n and 0 <= u < n and grid[v, u] and distance[v, u] < 0:
+                    distance[v, u] = distance[y, x] + 1
+                    queue.append((v, u))
+        return distance, list(queue)
+"""
+
+
+def test_a_search_of_a_maze_is_one_kernel():
+    grid = np.random.default_rng(3).random((150, 150)) < 0.8
+    compiled_in_order(define(BREADTH_FIRST, **NAMES), lambda: (grid,), "", most_faults=1)
+
+
+def test_a_history_that_is_read_as_it_grows_outgrows_its_room_and_survives_an_error():
+    def f(y, n):
+        for i in range(n):
+            y.append(y[-1] + 1 / (len(y) - 30_000))
+
+    compiled_in_order(f, lambda: ([0], 40_000), most_faults=3)
+
+
+def test_items_that_stay_are_the_same_objects():
+    def f(stack):
+        for i in range(5):
+            stack.pop()
+            stack[0] = i
+
+    stack = [0, float("nan"), *range(9)]
+    nan, lifted = stack[1], parallel_loop("i", device="cpu")(f)
+    with pytest.warns(match="runs in order"):
+        lifted(stack)
+    assert lifted.last_report.loops[0].device == "cpu"
+    assert stack == [4, nan, 0, 1, 2, 3]
+
+
+def test_a_loop_over_a_list_that_it_shortens_is_declined():
+    def f(xs):
+        for i in xs:
+            xs.pop()
+
+    declined(f, lambda: ([1, 2, 3, 4],), "whose length it changes")
+
+
+def test_a_queue_that_is_also_reached_in_a_list_is_declined():
+    def f(rows, out):
+        stack = rows[0]
+        for i in range(3):
+            out[i] = stack.pop() + len(rows[i])
+
+    lifted = parallel_loop("i", device="cpu")(f)
+    compare(f, lifted, lambda: ([[1, 2, 3, 4], [5], [6]], np.zeros(3)))
+    assert "also reaches in another way" in lifted.last_report.loops[0].reason
+
+
+def test_a_queue_is_left_to_cpython_while_another_thread_may_take_from_it():
+    def f(stack):
+        for i in range(3):
+            stack.pop()
+
+    done = threading.Event()
+    (thread := threading.Thread(target=lambda: done.wait())).start()
+    try:
+        declined(f, lambda: ([1, 2, 3, 4],), "another thread")
+    finally:
+        done.set()
+        thread.join()

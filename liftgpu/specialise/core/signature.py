@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import array
 import functools
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import (
@@ -56,7 +57,7 @@ from liftgpu.specialise.core.registry import GUARD_MAKERS, LOWERINGS
 
 FRAME = 0
 
-_PACKED = (list, tuple, Column, *MAPPINGS, *SETS)
+_PACKED = (list, tuple, deque, Column, *MAPPINGS, *SETS)
 # The built-in classes that have guards of their own, beside numbers and arrays.
 CONTAINERS = (*_PACKED, str, bytes, bytearray, array.array, range, slice, functools.partial)
 _SINGLE = tuple(map(type, (None, UNBOUND, ..., NotImplemented)))

@@ -243,7 +243,8 @@ def _class(ctx: Specialiser, value: AbstractValue) -> type:
     return kind
 
 
-@protocol.set_item.register(list, abstract.Bytes)
+@protocol.set_item.register(abstract.AbstractType, when=lambda shape: shape.python_class() is list)
+@protocol.set_item.register(abstract.Bytes)
 def _set_item(
     ctx: Specialiser, value: AbstractValue, subscript: AbstractValue, item: AbstractValue
 ) -> AbstractValue:

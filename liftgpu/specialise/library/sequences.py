@@ -212,8 +212,10 @@ def _strided(
 
 def is_resized(ctx: Specialiser, shape: abstract.AbstractType, since: int) -> bool:
     short_lists.check_lengths(ctx, shape, since)
-    lists = (x for x in abstract.within(shape) if isinstance(x, abstract.List))
-    return any(ctx.changed.get(("length", x.alloc_site), 0) > since for x in lists)
+    parts = list(abstract.within(shape))
+    made = (x.alloc_site for x in parts if isinstance(x, abstract.List))
+    given = (x.source for x in parts if isinstance(x, abstract.Packed))
+    return any(ctx.changed.get(("length", x), 0) > since for x in (*made, *given))
 
 
 def use_up(ctx: Specialiser, alloc_site: abstract.AllocSite | None) -> None:

@@ -15,8 +15,10 @@ from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.registry import declare_recipes, lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import lists, sequence_recipes, sequences
+from liftgpu.specialise.library.moves import Aggregate
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 from liftgpu.specialise.library.queues import deque_recipes as recipes
+from liftgpu.specialise.library.queues.given import GivenQueue
 
 declare_recipes(recipes)
 
@@ -24,8 +26,8 @@ _METHODS = "append", "appendleft", "pop", "popleft", "extend", "extendleft", "cl
 
 
 @dataclass(frozen=True)
-class Deque(abstract.Compound):
-    """Its parts are those that the recipes get: a list, the head within that, and `maxlen`."""
+class Deque(Aggregate):
+    """One that an iteration makes. Its parts are those that its recipes get."""
 
     def python_class(self) -> type:
         return deque
@@ -52,16 +54,18 @@ def _new(
     return abstract.compound(Deque, parts)
 
 
-def _parts(value: AbstractValue) -> list[AbstractValue]:
+def _parts(ctx: Specialiser, value: AbstractValue) -> list[AbstractValue]:
+    if isinstance(value.shape, abstract.Packed) and not value.shape.rank:
+        return GivenQueue(ctx, value.shape.source).as_deque()
     if not isinstance(value.shape, Deque):
-        raise Unsupported("a deque in a list or an object")
+        raise Unsupported("one of several deques")
     return abstract.parts(value)
 
 
 def _method(
     recipe: Callable[..., object], ctx: Specialiser, value: AbstractValue, /, *given: AbstractValue
 ) -> AbstractValue:
-    return ctx.apply(recipe, *_parts(value), *given)
+    return ctx.apply(recipe, *_parts(ctx, value), *given)
 
 
 for _name in _METHODS:
@@ -75,7 +79,7 @@ def _count(ctx: Specialiser, value: AbstractValue, wanted: AbstractValue, /) -> 
 
 def _span(ctx: Specialiser, value: AbstractValue) -> tuple[Value, Value]:
     """Return where its items start in its list, and how many they are."""
-    items, head, _ = _parts(value)
+    items, head, _ = _parts(ctx, value)
     start = ctx.objects.index(ctx.operate("getitem", head, literal(0)))
     return start, ctx.builder.apply("sub", sequences.run(ctx, items).extent, start)
 
@@ -85,34 +89,34 @@ def _slot(ctx: Specialiser, value: AbstractValue, index: AbstractValue) -> Abstr
     return whole_number(ctx.builder.apply("add", start, ctx.objects.position(index, length)))
 
 
-@protocol.positions.register(Deque)
+@protocol.positions.register(deque)
 def _positions(ctx: Specialiser, value: AbstractValue) -> Indexable:
-    (start, length), items = _span(ctx, value), sequences.run(ctx, _parts(value)[0])
+    (start, length), items = _span(ctx, value), sequences.run(ctx, _parts(ctx, value)[0])
     return Indexable(length, lambda k: items.at(ctx.builder.apply("add", start, k)))
 
 
-@protocol.get_item.register(Deque)
+@protocol.get_item.register(deque)
 def _get_item(ctx: Specialiser, value: AbstractValue, index: AbstractValue) -> AbstractValue:
-    return ctx.operate("getitem", _parts(value)[0], _slot(ctx, value, index))
+    return ctx.operate("getitem", _parts(ctx, value)[0], _slot(ctx, value, index))
 
 
-@protocol.set_item.register(Deque)
+@protocol.set_item.register(deque)
 def _set_item(
     ctx: Specialiser, value: AbstractValue, index: AbstractValue, item: AbstractValue
 ) -> AbstractValue:
-    return ctx.operate("setitem", item, _parts(value)[0], _slot(ctx, value, index))
+    return ctx.operate("setitem", item, _parts(ctx, value)[0], _slot(ctx, value, index))
 
 
-@protocol.truth.register(Deque)
+@protocol.truth.register(deque)
 def _truth(ctx: Specialiser, value: AbstractValue) -> Value:
     return ctx.builder.apply("lt", ZERO, _span(ctx, value)[1])
 
 
-@protocol.contains.register(Deque)
+@protocol.contains.register(deque)
 def _contains(ctx: Specialiser, value: AbstractValue, item: AbstractValue) -> Value:
     return ctx.truth(ctx.apply(sequence_recipes.contains, value, item))
 
 
-@protocol.get_attribute.register(Deque)
+@protocol.get_attribute.register(deque)
 def _get_attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
-    return _parts(value)[2] if name == "maxlen" else None
+    return _parts(ctx, value)[2] if name == "maxlen" else None

@@ -37,6 +37,19 @@ def remove(items: Any, item: Any, /) -> None:
     pop(items, items.index(item))
 
 
+def delete_slice(items: Any, first: int, count: int, step: int) -> None:
+    if count <= 0:
+        return
+    if step < 0:
+        first, step = first + (count - 1) * step, -step
+    kept = first
+    for k in range(first, len(items)):
+        if k - first >= count * step or (k - first) % step:
+            items[kept] = items[k]
+            kept += 1
+    truncate(items, kept)
+
+
 def clear(items: Any, /) -> None:
     truncate(items, 0)
 

@@ -9,9 +9,11 @@ from functools import partial
 
 from liftgpu.errors import Unsupported
 from liftgpu.specialise.core import protocol
-from liftgpu.specialise.core.abstract import AbstractValue
+from liftgpu.specialise.core.abstract import AbstractValue, Slice, whole_number
 from liftgpu.specialise.core.registry import declare_recipes, lowering
-from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.library import sequences
+from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.queues import list_recipes as recipes
 
 declare_recipes(recipes)
@@ -20,6 +22,15 @@ declare_recipes(recipes)
 @lowering(recipes.truncate)
 def _truncate(ctx: Specialiser, items: AbstractValue, length: AbstractValue) -> AbstractValue:
     return protocol.truncate.require("a change to", ctx, items, ctx.objects.index(length))
+
+
+@protocol.delete_item.register(list)
+def _delete(ctx: Specialiser, items: AbstractValue, index: AbstractValue) -> AbstractValue:
+    if not isinstance(index.shape, Slice):
+        ctx.apply(recipes.pop, items, index)
+        return NONE
+    ends = views.cut(ctx, index, sequences.run(ctx, items).extent)
+    return ctx.apply(recipes.delete_slice, items, *map(whole_number, ends))
 
 
 def _on_any_sequence(

@@ -1,0 +1,82 @@
+"""A list or a deque whose length a kernel changes, as vectors with room to spare."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from liftgpu.packing.bulk import drain
+from liftgpu.packing.columns import Column
+from liftgpu.packing.hash_tables import forms
+from liftgpu.packing.hash_tables.fields import Field
+from liftgpu.packing.hash_tables.forms import Form, Group
+from liftgpu.packing.hash_tables.room import Room
+
+_SPARE_SLOTS = 1 << 13
+
+
+@dataclass(frozen=True)
+class QueueLayout:
+    """How a queue is packed, for all that it has and that a kernel puts in it."""
+
+    items: Form = ()
+    room: Room = field(default_factory=Room, compare=False)
+
+
+class Queue:
+    """What the one list or deque of a column held when the loop was entered."""
+
+    def __init__(self, column: Column) -> None:
+        (self.container,) = column.objects
+        self.items = list(self.container)
+        self._packed: dict[QueueLayout, PackedQueue] = {}
+
+    @staticmethod
+    def of(column: Column) -> Queue:
+        found: Queue = column.derived(Queue)
+        return found
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return forms.grouped(self.items)
+
+    def layout(self, least: QueueLayout) -> QueueLayout:
+        """Widen a layout until all the items fit. Raises `Unfit`."""
+        return replace(least, items=forms.union(least.items, forms.form_of(self.groups)))
+
+    def packed(self, layout: QueueLayout) -> PackedQueue:
+        if layout not in self._packed:
+            self._packed[layout] = PackedQueue(self, layout)
+        return self._packed[layout]
+
+
+class PackedQueue:
+    """The items are in the slots from `head[0]` up to `end[0]`. A list's head stays at 0."""
+
+    def __init__(self, queue: Queue, layout: QueueLayout) -> None:
+        self._queue = queue
+        self._room = layout.room
+        count = len(queue.items)
+        self.capacity = self._room.capacity("slots", count, _SPARE_SLOTS)
+        self.head, self.end = np.zeros(1, np.int64), np.array([count], np.int64)
+        self.slots = Field(layout.items, queue.groups, self.capacity, self._room)
+        self._before = self.slots.snapshot(count)
+
+    def write_back(self) -> None:
+        """Bring the container up to date. An item whose slot is unchanged stays the same object."""
+        head, end, old = int(self.head[0]), int(self.end[0]), self._queue.items
+        changed = np.flatnonzero(self.slots.differs_from(self._before, len(old))[:end])
+        if head or end != len(old) or len(changed):
+            items: list[Any] = old[:end]
+            stores = changed.tolist(), self.slots.objects(changed)
+            drain(map(operator.setitem, itertools.repeat(items), *stores))
+            items += self.slots.objects(np.arange(len(items), end))
+            self._queue.container.clear()
+            self._queue.container.extend(itertools.islice(items, head, None))
+        self._room.note("slots", end, self.capacity)
+        self.slots.note_usage()

@@ -1,0 +1,172 @@
+"""The lists and deques that a loop is given, and uses as stacks, queues or growing histories.
+
+A list is packed in this way once a walk finds that the loop takes items from it, or both reads it
+and appends to it. Its length is then in memory, which makes each iteration depend on the last.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+from liftgpu.errors import Unsupported
+from liftgpu.ir.core import Value
+from liftgpu.ir.kernel import Array
+from liftgpu.packing.columns import ITEMS, LENGTH, Column
+from liftgpu.packing.hash_tables import forms
+from liftgpu.packing.hash_tables.fields import Path
+from liftgpu.packing.queues import Queue, QueueLayout
+from liftgpu.specialise.core import protocol
+from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, Packed, Slice, View
+from liftgpu.specialise.core.guards import ConstantGuard
+from liftgpu.specialise.core.protocol import Indexable
+from liftgpu.specialise.core.registry import guard_for
+from liftgpu.specialise.core.signature import FRAME
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library.hash_tables.fields import Field, form_of
+from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
+from liftgpu.specialise.library.streams.sharing import read_has_rivals
+
+
+@dataclass(frozen=True)
+class Slots(AbstractType):
+    """The list in which a given deque has its items, as the deque's recipes see it."""
+
+    source: int
+
+    def python_class(self) -> type:
+        return list
+
+
+def _read_layout(column: Column, least: QueueLayout) -> QueueLayout | str:
+    """Return the layout that the queue needs, or a phrase for what no layout holds."""
+    try:
+        return Queue.of(column).layout(least)
+    except forms.Unfit as unfit:
+        return str(unfit)
+
+
+guard_for(QueueLayout)(lambda _, layout: ConstantGuard(layout))
+
+
+def _read_part(column: Column, key: tuple[QueueLayout, str]) -> Any:
+    layout, name = key
+    return getattr(Queue.of(column).packed(layout), name)
+
+
+def _read_vector(column: Column, key: tuple[QueueLayout, Path, str]) -> Any:
+    layout, path, role = key
+    return Queue.of(column).packed(layout).slots.vectors[path, role]
+
+
+def _read_maxlen(column: Column, _: None) -> Any:
+    return column.objects[0].maxlen
+
+
+def _start_again(ctx: Specialiser, source: int, items: forms.Form = ()) -> NoReturn:
+    ctx.inputs.store(source, LENGTH, (QueueLayout(items),))
+
+
+class GivenQueue:
+    """Loads and stores in the vectors of a `PackedQueue`."""
+
+    def __init__(self, ctx: Specialiser, source: int) -> None:
+        self._ctx, self._source, self._name = ctx, source, ctx.inputs.names[source]
+        if ctx.is_program:  # which packs nothing
+            raise Unsupported(f"the items of `{self._name}` beside array statements")
+        if static(ctx.inputs.get(read_has_rivals, FRAME, None, "")):
+            raise Unsupported(f"`{self._name}` as a queue, which another thread may be using")
+        (wanted,) = ctx.inputs.stored(source, LENGTH) or _start_again(ctx, source)
+        layout = static(ctx.inputs.get(_read_layout, source, wanted, ""))
+        if isinstance(layout, str):
+            raise Unsupported(f"`{self._name}` as a queue, though it has {layout}")
+        self._layout: QueueLayout = layout
+        self._slots = Field(ctx, layout.items, self._vector)
+        for slot in (ITEMS, LENGTH):
+            ctx.inputs.claim(source, slot, layout, writes=True)
+
+    def _part(self, name: str) -> AbstractValue:
+        key, called = (self._layout, name), f"{self._name}_{name}"
+        return self._ctx.inputs.take(_read_part, self._source, key, called, boxed=True).object
+
+    def _vector(self, path: Path, role: str) -> AbstractValue:
+        key = self._layout, path, role
+        called = self._name if role == "numbers" else f"{self._name}_{role}"
+        return self._ctx.inputs.take(_read_vector, self._source, key, called, boxed=True).object
+
+    @property
+    def _end(self) -> Array:
+        view = self._part("end").shape
+        assert isinstance(view, View)
+        return view.array
+
+    def as_deque(self) -> list[AbstractValue]:
+        """Return the parts of a `Deque`."""
+        maxlen = self._ctx.inputs.get(_read_maxlen, self._source, None, f"{self._name}.maxlen")
+        return [AbstractValue(Slots(self._source)), self._part("head"), maxlen]
+
+    def length(self) -> Value:
+        return self._ctx.builder.load(self._end, [ZERO])
+
+    def positions(self) -> Indexable:
+        return Indexable(self.length(), self._slots.load)
+
+    def get_item(self, index: AbstractValue) -> AbstractValue | None:
+        if isinstance(index.shape, Slice):
+            return None
+        return self._slots.load(self._ctx.objects.position(index, self.length()))
+
+    def set_item(self, index: AbstractValue, item: AbstractValue) -> AbstractValue:
+        self._store(self._ctx.objects.position(index, self.length()), item)
+        return NONE
+
+    def append(self, item: AbstractValue) -> AbstractValue:
+        """A full queue is a fault, after which it is packed with more room."""
+        builder, end = self._ctx.builder, self.length()
+        builder.check(builder.apply("lt", end, self._part("capacity").leaves[0]))
+        self._store(end, item)
+        return self.truncate(builder.apply("add", end, ONE))
+
+    def truncate(self, length: Value) -> AbstractValue:
+        self._ctx.builder.store(self._end, [ZERO], length)
+        self._ctx.change(Packed)
+        self._ctx.changed["length", self._source] = self._ctx.now()
+        return NONE
+
+    def _store(self, slot: Value, item: AbstractValue) -> None:
+        items = forms.union(self._layout.items, form_of(item.shape, is_item=True))
+        if items != self._layout.items:
+            _start_again(self._ctx, self._source, items)
+        self._slots.store(slot, item)
+        self._ctx.change(Packed)
+
+
+def _is_one_list(shape: AbstractType) -> bool:
+    return isinstance(shape, Slots) or (isinstance(shape, Packed) and not shape.rank)
+
+
+def _follow(
+    method: Callable[..., Any], ctx: Specialiser, value: AbstractValue, *operands: Any
+) -> Any:
+    """Apply a method of `GivenQueue` to a list if it has to be one. If not, return None."""
+    assert isinstance(value.shape, Packed | Slots)
+    source = value.shape.source
+    if ctx.inputs.stored(source, LENGTH):
+        return method(GivenQueue(ctx, source), *operands)
+    if ctx.is_program:
+        return None
+    if method is GivenQueue.append:
+        ctx.changed["appended", source] = ctx.now()
+    else:
+        ctx.changed["read", source] = ctx.now()
+    is_both = ("appended", source) in ctx.changed and ("read", source) in ctx.changed
+    if is_both or method is GivenQueue.truncate:
+        _start_again(ctx, source)
+    return None
+
+
+for _name in ("length", "positions", "get_item", "set_item", "append", "truncate"):
+    _operation, _method = getattr(protocol, _name), getattr(GivenQueue, _name)
+    _operation.register(list, when=_is_one_list)(partial(_follow, _method))
