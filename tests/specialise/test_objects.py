@@ -35,8 +35,6 @@ def loop(body, before=""):
         ("first = balls[0]", "balls[i].x += first.x", "reaches in another way"),
         ("other = balls[::-1]", "balls[i].x = other[i].x", "reaches in another way"),
         ("own = vars(state)", "state.dt = i; out[i] = own['dt']", "reaches in another way"),
-        ("", "more.append(more[-1] + 1)", "reaches in another way"),
-        ("", "out[i] = len(res); res.append(i)", "reaches in another way"),
         ("vectors[1] = vectors[0]", "vectors[i] += 1", "may share"),
         ("vectors = list(P)", "P[i - 1] = vectors[i]", "may share"),
         ("", "row = [i, 2]; res.append(row); more.append(row)", "several places"),
@@ -71,6 +69,8 @@ def test_what_a_kernel_could_get_wrong_is_declined(before, body, why):
         ("", "state.dt = state.dt * 1.5 - 1; out[i] = state.dt"),
         ("s = 0.5", "s = s * s - 1; res.append(s)"),
         ("", "X[i] = X[i - 1] * 2"),
+        ("", "more.append(more[-1] + 1)"),
+        ("", "out[i] = len(res); res.append(i)"),
     ],
 )
 def test_a_dependence_through_objects_runs_in_order(before, body):
