@@ -89,7 +89,8 @@ def is_loosely_bounded(loop: Op, ranges: Ranges) -> bool:
 def _is_irregular(loop: Op, ranges: Ranges) -> bool:
     """Whether its length is far from any formula in the loops around it.
 
-    Its step varies, as a sieve's does, or its range comes from a load, a branch or another loop.
+    Its step varies, as a sieve's does, or its range comes from a load, a branch, another loop or
+    an earlier iteration of the outermost.
     """
     if loop.kind != "for":
         return False
@@ -100,6 +101,8 @@ def _is_irregular(loop: Op, ranges: Ranges) -> bool:
     pending, seen = list(loop.operands[:3]), set[Value]()
     while pending:
         value = pending.pop()
+        if value in ranges.state:
+            return True
         if value in seen or ranges.is_fixed(value) or not (op := ranges.definitions.get(value)):
             continue
         if op.kind not in PRIMITIVES and op.kind != "strip":

@@ -92,6 +92,7 @@ class Ranges:
     remainders: dict[Poly, tuple[Poly, Poly]] = field(default_factory=dict)
     quotients: dict[Poly, tuple[Poly, Poly]] = field(default_factory=dict)
     places: dict[Op | Label, Bounds] = field(default_factory=dict)  # a loop or scope by its label
+    state: frozenset[Value] = frozenset()  # what the outermost loop carries
 
     @property
     def logic(self) -> Logic:
@@ -188,6 +189,8 @@ class _Walk:
         self._definitions = kernel.body.definitions()
         params = {param: Poly.of(symbol) for param, symbol in preconditions.symbols.items()}
         self.ranges = Ranges(preconditions, self._definitions, params)
+        outermost = (op for op in kernel.body.ops if op.kind in LOOPS)
+        self.ranges.state = frozenset(x for loop in outermost for x in loop.carried)
         self._form = self.ranges.form
         self._logic = self.ranges.logic
         self._margins = margins

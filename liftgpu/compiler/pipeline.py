@@ -230,7 +230,9 @@ class LoopCompiler:
     def _specialise(self, inputs: Inputs, in_order: bool) -> Kernel:
         exact = self._floats == "exact"
         context = Context(lifted_helper, exact, in_order)
-        kept = set(self._loop.carried if in_order else ())  # the variables that stay carried
+        # These variables stay carried. What is added to a string is better sent to the host.
+        carried, variables = self._loop.carried if in_order else (), inputs.frame.locals
+        kept = {name for name in carried if type(variables.get(name)) not in (str, bytes)}
         while True:
             try:
                 function = after("privatise", privatise(accepted(self._lifted), kept))

@@ -6,14 +6,14 @@ A class has an entry if a kernel can use its instances, and is in its module's i
 
 SUPPORTED = {
     "builtins": """
-        abs all any bool chr complex dict divmod enumerate filter float frozenset int isinstance len
-        list map max min ord pow range reversed round set slice sorted sum tuple type zip
+        abs all any bin bool chr complex dict divmod enumerate filter float frozenset int isinstance
+        len list map max min ord pow range reversed round set slice sorted str sum tuple type zip
     """,
     "builtins:bytearray": "",
     "builtins:bytes": """
         count decode endswith find index isalnum isalpha isascii isdigit islower isspace isupper
-        lower lstrip partition removeprefix removesuffix rfind rindex rpartition rstrip split
-        splitlines startswith strip swapcase upper
+        join ljust lower lstrip partition removeprefix removesuffix replace rfind rindex rjust
+        rpartition rsplit rstrip split splitlines startswith strip swapcase upper zfill
     """,
     "builtins:dict": """
         clear copy get items keys pop setdefault update values
@@ -32,8 +32,9 @@ SUPPORTED = {
     "builtins:slice": "",
     "builtins:str": """
         casefold count encode endswith find index isalnum isalpha isascii isdecimal isdigit islower
-        isnumeric isprintable isspace isupper lower lstrip partition removeprefix removesuffix rfind
-        rindex rpartition rstrip split splitlines startswith strip swapcase upper
+        isnumeric isprintable isspace isupper join ljust lower lstrip partition removeprefix
+        removesuffix replace rfind rindex rjust rpartition rsplit rstrip split splitlines startswith
+        strip swapcase translate upper zfill
     """,
     "builtins:tuple": """
         count index
@@ -115,8 +116,8 @@ SUPPORTED = {
     """,
     "numpy:bytes_": """
         count decode endswith find index isalnum isalpha isascii isdigit islower isspace isupper
-        lower lstrip partition removeprefix removesuffix rfind rindex rpartition rstrip split
-        splitlines startswith strip swapcase upper
+        join ljust lower lstrip partition removeprefix removesuffix replace rfind rindex rjust
+        rpartition rsplit rstrip split splitlines startswith strip swapcase upper zfill
     """,
     "numpy:datetime64": "",
     "numpy:ndarray": """
@@ -126,8 +127,9 @@ SUPPORTED = {
     """,
     "numpy:str_": """
         casefold count encode endswith find index isalnum isalpha isascii isdecimal isdigit islower
-        isnumeric isprintable isspace isupper lower lstrip partition removeprefix removesuffix rfind
-        rindex rpartition rstrip split splitlines startswith strip swapcase upper
+        isnumeric isprintable isspace isupper join ljust lower lstrip partition removeprefix
+        removesuffix replace rfind rindex rjust rpartition rsplit rstrip split splitlines startswith
+        strip swapcase translate upper zfill
     """,
     "numpy:timedelta64": "",
     "numpy:ufunc": """

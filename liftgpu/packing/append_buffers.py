@@ -67,6 +67,20 @@ class String(NamedTuple):
     width: int
 
 
+class Substring(NamedTuple):
+    """A run of code points in a kernel's array. Its stream has the flat start and the length."""
+
+    array: int  # the position among those
+    kind: type
+    cases: tuple[str, ...]  # the methods to call on it
+
+
+class Suffixes(NamedTuple):
+    """All the strings at its path as one. Its stream has their code points."""
+
+    kind: type
+
+
 class Array(NamedTuple):
     """Its stream has the lengths, and its one part the elements, both in the order of memory."""
 
@@ -80,7 +94,19 @@ class View(NamedTuple):
     axes: tuple[int | None, ...]  # the array's axis along each of its own, or None for a new one
 
 
-Form = Number | Constant | GivenObject | Record | Items | Mapping | String | Array | View
+Form = (
+    Number
+    | Constant
+    | GivenObject
+    | Record
+    | Items
+    | Mapping
+    | String
+    | Substring
+    | Suffixes
+    | Array
+    | View
+)
 
 
 class Stream(NamedTuple):
@@ -157,6 +183,11 @@ class _Reader:
                 return self._mappings(kind, path)
             case String(kind):
                 return text.unpack(self.numbers((*path, 0, 0)), self.numbers(path), kind)
+            case Substring(array, kind, cases):
+                starts, lengths = self.numbers(path).reshape(-1, 2).T
+                return text.substrings(self.arrays[array], starts, lengths, kind, cases)
+            case Suffixes(kind):
+                return [text.decoded(self.numbers(path), kind)]
             case Array():
                 return self._arrays(form, path)
             case View():

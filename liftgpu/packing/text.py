@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -38,6 +37,12 @@ class PackedText(NamedTuple):
 
 def code_points(string: str | bytes) -> NDArray[Any]:
     """Return a read-only vector of one string. It takes constant time if asked for again."""
+    if (
+        len(string) < 2
+    ):  # CPython shares their memory, and a kernel is specialised to what is shared
+        codes = _encoded(string).copy()
+        codes.flags.writeable = False
+        return codes
     if isinstance(string, bytes) or len(string) < _LONG:
         return _encoded(string)
     if not string.isascii():
@@ -68,10 +73,26 @@ def pack(strings: Sequence[Any], kind: type = str) -> PackedText:
 
 def unpack(codes: NDArray[Any], lengths: NDArray[Any], kind: type = str) -> list[Any]:
     """Make strings of a class in `KINDS`, from code points that lie end to end."""
-    whole = decoded(codes, KINDS[kind])
-    ends = np.cumsum(lengths).tolist()
-    strings = map(whole.__getitem__, map(slice, itertools.chain([0], ends), ends))
-    return list(strings if kind is KINDS[kind] else map(kind, strings))
+    return substrings(codes, np.cumsum(lengths) - lengths, lengths, kind)
+
+
+def substrings(
+    codes: NDArray[Any],
+    starts: NDArray[Any],
+    lengths: NDArray[Any],
+    kind: type,
+    cases: Sequence[str] = (),
+) -> list[Any]:
+    """Make strings from parts of a flattened array, and call on each the methods in `cases`."""
+    stops, base = starts + lengths, KINDS[kind]
+    first = max(int(starts.min()), 0) if len(starts) else 0
+    flat = codes if codes.ndim == 1 else codes.flat
+    whole = decoded(flat[first : stops.max(initial=0)], base)
+    cuts = map(slice, (starts - first).tolist(), (stops - first).tolist())
+    strings = map(whole.__getitem__, cuts)
+    for case in cases:
+        strings = map(getattr(base, case), strings)
+    return list(strings if kind is base else map(kind, strings))
 
 
 def decoded(codes: NDArray[Any], kind: type = str) -> Any:

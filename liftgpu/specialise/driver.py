@@ -40,6 +40,7 @@ from liftgpu.specialise.library import (
 from liftgpu.specialise.library.loops import Heading, repeat
 from liftgpu.specialise.library.moves import Moves
 from liftgpu.specialise.library.ndarrays import array_recipes, arrays, program_recipes, strides
+from liftgpu.specialise.library.text import building
 from liftgpu.specialise.offers import Offers
 from liftgpu.specialise.recursion.depth import Nesting
 from liftgpu.specialise.recursion.groups import Call, Recursions
@@ -117,6 +118,7 @@ class Driver(Specialiser):
     def kernel(self, function: Function) -> Kernel:
         if "rounds" in self.assumptions:
             self.paths.state["round"] = abstract.literal(0)
+        building.begin_run(self)
         ops = self._walk(partial(self._run, function.body, self._call)).ops
         body = Block(tuple(self.inputs.params), ops)
         refers, defers = "refers" in self.assumptions, "defers" in self.assumptions
@@ -324,7 +326,7 @@ class Driver(Specialiser):
             case "unpack", _:
                 return iteration.unpack(self, operands[0], count)
             case "accumulate", (str(variable), str(operator), int(place)):
-                outputs.accumulate(self.paths, variable, operator, place, *operands)
+                outputs.accumulate(self, variable, operator, place, *operands)
             case "extreme", (str(variable), int(place)):
                 self._offers.extreme(variable, place, operands[0], operands[1:])
             case "find_first", (tuple(names), bool(opens)):
@@ -496,6 +498,7 @@ class Driver(Specialiser):
             following = self.builder.apply("add", self.round, integer(1))
             self.paths.state["round"] = abstract.whole_number(following)
             emission.begin_iteration(self)
+        building.begin_iteration(self)
 
     def _for(
         self, op: Op, call: Activation, inits: list[AbstractValue], iterable: AbstractValue

@@ -21,6 +21,7 @@ EXTENSIONS = {
     "library.jitted.dispatchers": "numba",
     "library.special_methods": "builtins",
     "library.text.arrays": "numpy",
+    "library.text.numerals": "builtins",
     "library.text.references": "builtins",
     "library.text.splitting": "builtins",
     "library.ndarrays.array_reductions": "numpy",

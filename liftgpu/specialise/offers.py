@@ -22,6 +22,7 @@ from liftgpu.specialise.core.abstract import AbstractValue, Number, Static
 from liftgpu.specialise.core.paths import PathEnds
 from liftgpu.specialise.core.scalars import Num, Scalars
 from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library.text import strings
 from liftgpu.specialise.outputs import Standing, record
 
 _UFUNCS = (np.maximum, np.minimum, np.fmax, np.fmin)
@@ -75,7 +76,7 @@ class Offers:
                 self._steady[part.array] = variable
             elif isinstance(part, abstract.Packed | abstract.Records):
                 self._steady[None] = variable
-            elif not isinstance(part, _STEADY):
+            elif not (isinstance(part, _STEADY) or strings.kind_of(part)):
                 raise Recurrence(variable)
 
     def unset(self, variable: str, start: AbstractValue) -> None:

@@ -25,10 +25,10 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.arithmetic import operate
 from liftgpu.specialise.core.headroom import check_start
 from liftgpu.specialise.core.objects import as_number
-from liftgpu.specialise.core.paths import Paths
 from liftgpu.specialise.core.scalars import Num, Scalars, result_kind
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library.emission import reference
+from liftgpu.specialise.library.text import accumulation, building, strings
 
 _MUTABLE = (abstract.View, abstract.Lazy, abstract.Packed, abstract.Tuple)
 
@@ -42,7 +42,7 @@ class Standing(NamedTuple):
 
 
 def accumulate(
-    paths: Paths,
+    ctx: Specialiser,
     variable: str,
     operator: str,
     place: int,
@@ -53,7 +53,12 @@ def accumulate(
 
     `place` is the total's among the operands.
     """
-    builder, scalars = paths.builder, Scalars(paths.builder)
+    if strings.kind_of(total.shape):
+        if operator != "add" or place:
+            raise Recurrence(variable)
+        _refer(ctx, variable, *accumulation.accumulate(ctx, variable, total, term))
+        return
+    builder, scalars = ctx.builder, Scalars(ctx.builder)
     if any(
         abstract.class_of(x.shape) is list or isinstance(x.shape, _MUTABLE) for x in (total, term)
     ):
@@ -85,7 +90,14 @@ def accumulate(
             builder.emit("accumulate", [wide], attribute=reduction)
         return []
 
-    paths.switch(abstract.cases(term), combine)
+    ctx.paths.switch(abstract.cases(term), combine)
+
+
+def _refer(ctx: Specialiser, variable: str, source: int, place: Value) -> None:
+    """Leave the object at a place of an input in the variable."""
+    ctx.assumptions.need("refers")
+    operands = integer(0), FALSE, *_words(REFERENCE + source, place).leaves
+    ctx.builder.emit("record", operands, attribute=LastPrivate(variable))
 
 
 def record(
@@ -136,6 +148,7 @@ def _object(
     if may_be_shared:
         raise Recurrence(variable)
     if is_carried:
+        building.carry(ctx, value)
         raise Unsupported(f"{describe(value.shape)}, kept in `{variable}` for later")
     ctx.assumptions.need("rounds", "defers")
     return _words(DEFERRED, ctx.round)

@@ -52,12 +52,13 @@ class Progress:
 
     def settle(self) -> None:
         """End the present job."""
-        for name, value in self.totals.variables(self.variables).items():
-            refers = type(value) is Reference and self.packed_args
-            self.assigned[name] = refers.referent(*value) if refers else value
-        if self.packed_args:
-            packed_args, self.packed_args = self.packed_args, None
+        values = self.totals.variables(self.variables)
+        packed_args, self.packed_args = self.packed_args, None
+        if packed_args:  # first, since a variable may refer to what this completes
             packed_args.deliver(self.done, self.faulted)
+        for name, value in values.items():
+            refers = type(value) is Reference and packed_args
+            self.assigned[name] = refers.referent(*value) if refers else value
         self.variables |= self.assigned
         self.settled, self.done, self.totals = self.settled + self.done, 0, Totals()
 

@@ -152,7 +152,7 @@ def count_words(seconds):
     for _ in range(3):
         pass
     while time.process_time() < end:
-        counts[str(len(counts) % 7)] = 1
+        counts[repr(len(counts) % 7)] = 1
 
 
 @pytest.mark.parametrize("action", ["always", "error"])
@@ -168,7 +168,7 @@ def test_time_in_cpython_gives_one_warning_and_never_an_exception(action, monkey
     line = count_words.__code__.co_firstlineno + 4
     assert (warning.category, warning.lineno) == (LiftWarning, line)
     assert f"count_words (test_warm_up.py:{line})" in str(warning.message)
-    assert "`str`" in str(warning.message)
+    assert "`repr`" in str(warning.message)
 
 
 def test_the_sampler_ends_when_there_is_nothing_to_watch():

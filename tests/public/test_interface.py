@@ -235,7 +235,7 @@ def test_kernel_source_sees_the_arguments_strides_and_shared_memory():
 
 
 def test_one_cause_gives_a_nest_one_warning():
-    f = define("def f(m):\n for y in range(3):\n  for x in range(3): m[y, x] = len(str(x))")
+    f = define("def f(m):\n for y in range(3):\n  for x in range(3): m[y, x] = len(repr(x))")
     assert len(compare(f, parallel_loop("y", "x")(f), (np.zeros((3, 3)),))) == 1
 
 

@@ -56,17 +56,17 @@ def test_every_obstacle_is_named_once():
 
 def test_a_long_list_is_cut():
     text = reason(
-        *(f"{name}(i)" for name in ("str", "repr", "hash", "hex", "bin", "oct", "id", "ascii"))
+        *(f"{name}(i)" for name in ("format", "repr", "hash", "hex", "dir", "oct", "id", "ascii"))
     )
     assert text.endswith("a call to `oct` (line 9); and 2 more.")
 
 
 def test_obstacles_are_found_in_helpers_and_under_unknown_branches_and_loops():
-    helpers = "def odd(n): global last; last = n\ndef width(n): return len(str(n))"
+    helpers = "def odd(n): global last; last = n\ndef width(n): return len(repr(n))"
     lines = ["for k in open(s):", " if k > 1: hash(k)", " else: b[i] = odd(i) + width(k)"]
     assert reason(*lines, helpers=helpers) == (
         "It uses these, which are not supported: a call to `open` (line 4); a call to `hash`"
-        " (line 5); and a call to `str` (line 9, in width). The helper `odd` assigns to the global"
+        " (line 5); and a call to `repr` (line 9, in width). The helper `odd` assigns to the global"
         " `last`."
     )
 

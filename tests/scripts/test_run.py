@@ -423,12 +423,12 @@ def test_a_script_with_no_hot_loop_does_not_load_the_compiler():
             time.sleep(0.02)
         counts, end = {}, time.process_time() + 0.3
         while time.process_time() < end:
-            counts[str(len(counts) % 7)] = 1
+            counts[repr(len(counts) % 7)] = 1
         print({"numpy", "bytecode"} & sys.modules.keys())
     """
     loop = alike(source)[-1]
     assert (loop["variable"], loop["line"], loop["device"]) == ("while", 6, "python")
-    assert all(name in loop["reason"] for name in ("`str`", "`time.process_time`"))
+    assert all(name in loop["reason"] for name in ("`repr`", "`time.process_time`"))
 
 
 def test_the_scripts_neighbours_keep_their_names():

@@ -116,7 +116,7 @@ def test_reading_single_items_of_a_large_array_loads_no_compiler_for_segments():
 
         grid, seen, end = np.ones((300, 300)), {}, time.process_time() + 0.8
         while time.process_time() < end:
-            seen[str(spin(grid, len(seen)))] = 1
+            seen[repr(spin(grid, len(seen)))] = 1
         print("liftgpu.entry.call" in sys.modules)
     """
     assert lifted(source)[0].stdout == "False\n"

@@ -18,7 +18,7 @@ WORDS = """
 import time
 counts, end = {}, time.process_time() + 0.3
 while time.process_time() < end:
-    counts[str(len(counts) % 7)] = 1
+    counts[repr(len(counts) % 7)] = 1
 """
 
 
@@ -41,7 +41,7 @@ def test_a_terminal_gets_the_time_gained_and_the_loops_left_behind():
     gained, left, *reason, _ = on_a_terminal()
     assert re.match(r"liftgpu: Compiling \d loops? saved about", gained)
     assert left.startswith("  Loop `while` (<module>, line 9) took")
-    assert "`str`" in "".join(reason)
+    assert "`repr`" in "".join(reason)
 
 
 def test_quiet_stops_that():

@@ -50,6 +50,12 @@ EXPRESSIONS = [
     "s.isalpha(), s.isdigit(), s.isspace(), s.isalnum(), s.isupper(), s.islower(), s.isascii()",
     "s.isdecimal(), s.isnumeric(), s.isprintable(), [(c.isupper(), c.isspace()) for c in s]",
     "[chr(ord(c) + 1) for c in s], [c.strip() for c in s], sorted(s), list(zip(s, t))",
+    "s + t, 'x' + s + s[::-1], (s + t).upper(), s + t if i % 2 else t + s, [c + s for c in s]",
+    "t * i, (i - 3) * s[:2], s.zfill(4), ('-' + t).zfill(i), s.ljust(i), s.rjust(5, t)",
+    "t.join(s), ''.join(sorted(s)), ', '.join(w + t for w in s.split()), s.join(['<', t])",
+    "s.replace(t, 'xy'), s.replace('aa', ''), s.replace('', '-', i), s.replace('l', s, 1)",
+    "s.rsplit(), s.rsplit(None, 1), s[:].rsplit('aa'), s[:].rsplit(',', i - 5)",
+    "str(s), str(i), str(-10**i), bin(i - 5), [int(d) for d in str(i**9)], float(str(i) + '.1')",
 ]
 
 

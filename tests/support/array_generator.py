@@ -192,7 +192,7 @@ class Generator:
                     "{G}[k * 9] = 0",
                     "x = 1 // (k - k)",
                 ),
-                *("{G}[{G} > 0] = {V}", "x = {V}[k:k].max()", "str(k)"),
+                *("{G}[{G} > 0] = {V}", "x = {V}[k:k].max()", "repr(k)"),
             )
         if self.random.random() < 0.3:
             return self.assignment()

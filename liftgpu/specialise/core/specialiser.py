@@ -57,6 +57,7 @@ class Specialiser(ABC):
         self.round: Value | None = None  # the number of the outermost iteration, if it is needed
         self.loop_start = 0  # the time at which the innermost loop of the source was entered
         self.born: dict[Hashable, int] = {}  # when each local array was made
+        self.string_sites: dict[Array, Hashable] = {}  # the origins of those that hold a string
         self.storage: dict[Hashable, abstract.Storage] = {}  # by birth or local array; else C order
         self.changed: dict[Hashable, int] = {}  # when each memory was last written
         self.consulted: list[AbstractType] = []  # a loop asks again at its end, as it may go round
@@ -207,6 +208,12 @@ class Specialiser(ABC):
         elif self.context.in_order:  # where arguments may overlap
             self.changed[Array] = self.now()
         self.changed[memory] = self.now()
+
+    def make_lasting(self, shape: AbstractType) -> None:
+        """Start again with its strings in memory that lasts for the iteration, unless they are."""
+        arrays = (x.array for x in abstract.within(shape) if isinstance(x, abstract.View))
+        origins = (self.string_sites[x] for x in arrays if x in self.string_sites)
+        self.assumptions.need(*(("eager", origin) for origin in origins))
 
     def pass_pins(self, source: Hashable, copy: Hashable) -> None:
         """Let a copy stand for whatever views its source stands for."""

@@ -24,7 +24,6 @@ from liftgpu.specialise.core.abstract import (
     describe,
     whole_number,
 )
-from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser
@@ -34,6 +33,8 @@ from liftgpu.specialise.library.moves import Aggregate
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
 from liftgpu.specialise.library.text import strings
+
+_BY_VALUE = abstract.Static, strings.Character, strings.Text, strings.Suffix
 
 
 def _read_blank(_: Any, key: tuple[Any, ...]) -> Any:
@@ -130,7 +131,7 @@ class _Sender:
 
     def _one(self, path: Path, value: AbstractValue) -> list[AbstractValue]:
         ctx = self._ctx
-        if isinstance(value.shape, abstract.Static | strings.Character | strings.Text):
+        if isinstance(value.shape, _BY_VALUE):
             self._by_value(path, value)
             return []
         if found := reference(ctx, value):
@@ -176,6 +177,13 @@ class _Sender:
         match value.shape:
             case abstract.Static(str() | bytes() | None as constant):
                 self._choose(path, append_buffers.Constant(constant))
+            case strings.Suffix():
+                self._suffix(path, abstract.parts(value)[0])
+            case strings.Text() if (span := strings.span(ctx, value)).is_given:
+                array = ctx.inputs.arrays.index(span.array)
+                path = self._choose(path, append_buffers.Substring(array, span.kind, span.cases))
+                self._push(path, span.flat_start(ctx))
+                self._push(path, span.length)
             case strings.Character() | strings.Text() if kind:
                 length, code = strings.reader(ctx, value)
                 width = strings.code_type(ctx, value).bits
@@ -184,6 +192,13 @@ class _Sender:
                 each(ctx, [length], lambda k: self._push((*path, 0, 0), code(k)))
             case _:
                 raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
+
+    def _suffix(self, path: Path, string: AbstractValue) -> None:
+        ctx, kind = self._ctx, strings.kind_of(string.shape)
+        assert kind
+        length, code = strings.reader(ctx, string)
+        path = self._choose(path, append_buffers.Suffixes(kind))
+        each(ctx, [length], lambda k: self._push(path, ctx.builder.convert(code(k), Type.U32)))
 
     def _run(
         self, path: Path, kind: type, items: Indexable, pool: abstract.List | None = None
@@ -282,7 +297,10 @@ class _Sender:
                     _read_blank, FRAME, (rank, type, self._append_buffer, path), name + suffix, True
                 )
             streams[path] = Stream(len(ctx.inputs.arrays) - 2, len(ctx.inputs.arrays) - 1)
-            raise Restart
+            # The next walk counts from the iteration's start. This one looks for more streams.
+            ctx.assumptions.want(("stream", self._append_buffer, path))
+        if ("stream", self._append_buffer, path) not in ctx.assumptions:
+            return
         values, counts = (ctx.inputs.arrays[k] for k in streams[path])
         assert ctx.round
         assert value.type in NUMBERS.values()

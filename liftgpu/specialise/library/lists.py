@@ -147,8 +147,9 @@ def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> 
     if target.pool or is_own:
         item = _as_row(ctx, target, item)
     for part in abstract.within(item.shape):
-        shared = isinstance(part, abstract.View) and not part.array.local
-        if not (shared or part.is_storable):
+        lasts = isinstance(part, abstract.View) and not ctx.born.get(part.array)
+        if not (lasts or part.is_storable):
+            ctx.make_lasting(item.shape)
             raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
     known = [target.item] if target.item else []
     wide = abstract.join([*known, item.shape])

@@ -144,6 +144,9 @@ def _on_sequences(
             )
             result = ctx.builder.apply("select", same, result, decided)
         return _bool(result)
+    if name in ("eq", "ne") and alike:
+        equal = ctx.apply(sequence_recipes.are_equal, a, b)
+        return equal if name == "eq" else ctx.operate("not", equal)
     if name in ("eq", "ne") and NONE in (a, b):
         return abstract.literal(name == "ne")
     raise Unsupported(f"arithmetic on {describe((a if is_sequence(a.shape) else b).shape)}")

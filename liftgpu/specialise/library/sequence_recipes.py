@@ -89,6 +89,10 @@ def contains(items: Any, wanted: Any) -> bool:
     return any_true(wanted in (x,) for x in items)
 
 
+def are_equal(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all_true(a[k] in (b[k],) for k in range(len(a)))
+
+
 def count(items: Any, wanted: Any) -> int:
     times = 0
     for x in items:

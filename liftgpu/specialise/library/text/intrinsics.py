@@ -40,6 +40,11 @@ def _part(
     return strings.span(ctx, s).part(ctx, first, length).value
 
 
+@lowering(recipes.single)
+def _single(ctx: Specialiser, s: AbstractValue, k: AbstractValue) -> AbstractValue:
+    return strings.span(ctx, s).part(ctx, ctx.objects.index(k), integer(1)).value
+
+
 @lowering(recipes.passes)
 def _passes(
     ctx: Specialiser, s: AbstractValue, k: AbstractValue, test: AbstractValue

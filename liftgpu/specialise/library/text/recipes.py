@@ -22,6 +22,11 @@ def part(s: Any, start: int, stop: int) -> Any:
     raise NotImplementedError
 
 
+def single(s: Any, k: int) -> Any:
+    """Return `s[k : k + 1]`, for a position within the string."""
+    raise NotImplementedError
+
+
 def passes(s: Any, k: int, test: str) -> bool:
     """Return whether the character at a position passes a test of `characters.py`."""
     raise NotImplementedError
@@ -265,6 +270,13 @@ def lines(s: Any, keeps_ends: bool) -> Iterator[Any]:
                 stop += 1
             yield part(s, start, k if is_break and not keeps_ends else stop)
             start = stop
+
+
+def rsplit(s: Any, separator: Any, most: int) -> list[Any]:
+    backwards = None if separator is None else separator[::-1]
+    pieces = [piece[::-1] for piece in s[::-1].split(backwards, most)]
+    pieces.reverse()
+    return pieces
 
 
 def number_of(pieces: Iterator[Any]) -> int:

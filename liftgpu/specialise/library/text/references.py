@@ -19,7 +19,7 @@ from liftgpu.specialise.core.guards import ClassGuard
 from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
+from liftgpu.specialise.library.ndarrays.views import ZERO
 from liftgpu.specialise.library.text import strings
 
 # A part of an array is its start times this, plus its length. A longer one is a fault.
@@ -27,7 +27,7 @@ _LENGTHS = 1 << 24
 
 
 @dataclass(frozen=True)
-class _Strings:
+class Strings:
     """Stands for a sequence of strings, each of which is made when it is asked for."""
 
     make: Callable[[int], Any]
@@ -36,31 +36,28 @@ class _Strings:
         return self.make(place)
 
 
-guard_for(_Strings)(lambda *_: ClassGuard(_Strings))
+guard_for(Strings)(lambda *_: ClassGuard(Strings))
 
 
-def _read_characters(*_: object) -> _Strings:
-    return _Strings(chr)
+def _read_characters(*_: object) -> Strings:
+    return Strings(chr)
 
 
-def _read_itself(string: object, _: None) -> _Strings:
-    return _Strings(lambda _: string)
+def _read_itself(string: object, _: None) -> Strings:
+    return Strings(lambda _: string)
 
 
-def _read_constant(_: object, string: object) -> _Strings:
+def _read_constant(_: object, string: object) -> Strings:
     return _read_itself(string, None)
 
 
-def _read_parts(codes: NDArray[Any], form: tuple[type, tuple[str, ...]]) -> _Strings:
-    return _Strings(partial(_part, codes, *form))
+def _read_parts(codes: NDArray[Any], form: tuple[type, tuple[str, ...]]) -> Strings:
+    return Strings(partial(_part, codes, *form))
 
 
 def _part(codes: NDArray[Any], kind: type, cases: tuple[str, ...], place: int) -> Any:
-    start, length = divmod(place, _LENGTHS)
-    string = text.decoded(np.asarray(codes.flat[start : start + length]), text.KINDS[kind])
-    for case in cases:
-        string = getattr(string, case)()
-    return kind(string)
+    starts, lengths = np.divmod([place], _LENGTHS)
+    return text.substrings(codes, starts, lengths, kind, cases)[0]
 
 
 @protocol.reference.register(*strings.CLASSES)
@@ -79,11 +76,9 @@ def _reference(ctx: Specialiser, string: AbstractValue) -> tuple[int, Value] | N
 
 
 def _of_span(ctx: Specialiser, span: strings.Span) -> tuple[int, Value] | None:
-    if span.array.local or span.step != ONE:
+    if not span.is_given:
         return None
-    builder, start = ctx.builder, ZERO
-    for index, length in zip((*span.row, span.start), span.array.shape, strict=True):
-        start = builder.apply("add", builder.apply("mul", start, length), index)
+    builder, start = ctx.builder, span.flat_start(ctx)
     builder.check(builder.apply("lt", span.length, integer(_LENGTHS)))
     builder.check(builder.apply("lt", start, integer(Type.I64.high // _LENGTHS)))
     place = builder.apply("add", builder.apply("mul", start, integer(_LENGTHS)), span.length)

@@ -56,6 +56,17 @@ def _positions(ctx: Specialiser, pieces: AbstractValue) -> Indexable:
     ctx.realise(pieces.shape.alloc_site)
 
 
+def _check_separator(ctx: Specialiser, string: AbstractValue, sep: AbstractValue) -> None:
+    if sep == NONE:
+        return
+    length = strings.reader(ctx, operand(string, sep)).length
+    ctx.builder.check(ctx.builder.apply("lt", ZERO, length))
+    if string.shape.python_class() is np.str_:
+        # If CPython sees at once that the separator cannot occur, it returns the very object.
+        ctx.builder.check(ctx.builder.apply("le", length, strings.reader(ctx, string).length))
+        ctx.builder.check(ctx.truth(ctx.apply(str.isascii, sep)))
+
+
 @method("split")
 def _split(
     ctx: Specialiser,
@@ -66,15 +77,22 @@ def _split(
 ) -> AbstractValue:
     most = whole_number(ctx.objects.index(maxsplit, "a number of splits that is"))
     most = NONE if most == _ALL else most
+    _check_separator(ctx, string, sep)
     if sep == NONE:
         return _pieces(ctx, recipes.words, string, most)
-    length = strings.reader(ctx, operand(string, sep)).length
-    ctx.builder.check(ctx.builder.apply("lt", ZERO, length))
-    if string.shape.python_class() is np.str_:
-        # If CPython sees at once that the separator cannot occur, it returns the very object.
-        ctx.builder.check(ctx.builder.apply("le", length, strings.reader(ctx, string).length))
-        ctx.builder.check(ctx.truth(ctx.apply(str.isascii, sep)))
     return _pieces(ctx, recipes.fields, string, sep, most)
+
+
+@method("rsplit")
+def _rsplit(
+    ctx: Specialiser,
+    string: AbstractValue,
+    /,
+    sep: AbstractValue = NONE,
+    maxsplit: AbstractValue = _ALL,
+) -> AbstractValue:
+    _check_separator(ctx, string, sep)
+    return ctx.apply(recipes.rsplit, string, sep, maxsplit)
 
 
 @method("splitlines")

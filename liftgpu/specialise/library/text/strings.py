@@ -69,6 +69,11 @@ class Text(abstract.Compound):
         return "a string"
 
 
+@dataclass(frozen=True)
+class Suffix(abstract.Compound):
+    """A string, which is its item, on its way to the end of one that the host holds."""
+
+
 class Span(NamedTuple):
     """The parts of a `Text`. A `str` whose array has the type `U8` is all ASCII."""
 
@@ -88,10 +93,22 @@ class Span(NamedTuple):
         leaves = (*self.row, self.start, self.length, *steps)
         return AbstractValue(Text((view,), self.kind, self.cases), leaves)
 
+    @property
+    def is_given(self) -> bool:
+        """Whether it is a run of an array that the host has too."""
+        return not self.array.local and self.step == ONE
+
+    def flat_start(self, ctx: Specialiser) -> Value:
+        """Return where it starts in the flattened array."""
+        apply, start = ctx.builder.apply, ZERO
+        for index, length in zip((*self.row, self.start), self.array.shape, strict=True):
+            start = apply("add", apply("mul", start, length), index)
+        return start
+
     def code(self, ctx: Specialiser, index: Value) -> Value:
         apply = ctx.builder.apply
         place = apply("add", self.start, apply("mul", index, self.step))
-        code = ctx.builder.load(self.array, [*self.row, place], steady=not self.array.local)
+        code = ctx.builder.load(self.array, [*self.row, place], self.array in ctx.inputs.read_only)
         for case in self.cases:
             code = characters.in_case(ctx, case, text.KINDS[self.kind], code)
         return code
@@ -177,10 +194,14 @@ def code_points(ctx: Specialiser, string: AbstractValue) -> Indexable:
     )
 
 
-def span(ctx: Specialiser, string: AbstractValue) -> Span:
-    """Return any string as a part of an array."""
+def require_kernel(ctx: Specialiser) -> None:
     if ctx.is_program:
         raise Unsupported("work on a string beside array statements")
+
+
+def span(ctx: Specialiser, string: AbstractValue) -> Span:
+    """Return any string as a part of an array."""
+    require_kernel(ctx)
     match shape := string.shape:
         case Text(kind=kind, cases=cases):
             layout = Layout.of(abstract.parts(string)[0])
@@ -261,7 +282,9 @@ def _in_column(ctx: Specialiser, shape: abstract.Packed, place: tuple[Value, ...
         return view.array
 
     start, length = (ctx.builder.load(part(x), place, steady=True) for x in ("starts", "lengths"))
-    return Span(part("codes"), (), start, ctx.builder.convert(length, Type.I64), shape.kind)
+    codes, length = part("codes"), ctx.builder.convert(length, Type.I64)
+    # The bound changes nothing, but from it the overhead model knows the mean length.
+    return Span(codes, (), start, ctx.builder.apply("min", length, codes.shape[0]), shape.kind)
 
 
 def sliced(ctx: Specialiser, string: AbstractValue, ends: AbstractValue) -> AbstractValue:
