@@ -3,6 +3,7 @@
 import datetime as dt
 import itertools
 import random
+import zoneinfo
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ pd = pytest.importorskip("pandas")
 NAT, LARGEST = -(2**63), 2**63 - 1
 TICKS = [0, 1, -1, 7, 86_400, -86_401, 1_600_000_000, 10**12 + 1, -(10**15) - 3, 2**53 + 1]
 EAST = dt.timezone(dt.timedelta(hours=5, minutes=30))
+PARIS = zoneinfo.ZoneInfo("Europe/Paris")
 
 
 def loop(body):
@@ -38,7 +40,7 @@ VALUES = {
     "Timestamp[s]": lambda: stamps("s"),
     "Timestamp[ns]": lambda: [pd.Timestamp.max, *stamps("ns")],
     "Timestamp[east]": lambda: stamps("us", EAST),
-    "Timestamp[Paris]": lambda: stamps("ms", "Europe/Paris"),
+    "Timestamp[Paris]": lambda: stamps("ms", PARIS),
     "Timedelta[s]": lambda: [pd.Timedelta(np.timedelta64(x, "s")) for x in TICKS],
     "Timedelta[ns]": lambda: [pd.Timedelta.min, *map(pd.Timedelta, TICKS)],
     "int": lambda: [0, 2, -3, 2**40, NAT],
@@ -180,4 +182,4 @@ def test_durations_are_made_of_counts_and_constants():
     ],
 )
 def test_what_is_left_to_cpython(body, why):
-    left_to_cpython(loop(body), lambda: (shipments()[0][:5], stamps("s", "Europe/Paris"), []), why)
+    left_to_cpython(loop(body), lambda: (shipments()[0][:5], stamps("s", PARIS), []), why)

@@ -25,7 +25,8 @@ from liftgpu.specialise.library.times.scalars import GENERIC, NANOSECONDS, NAT, 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {**OPERATORS, "abs": abs}
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
-_ON_TIMES = COMPARISONS | {"add", "sub", "div", "floordiv", "mod", "neg", "pos", "abs"}
+_DIVISIONS = frozenset({"div", "floordiv", "mod"})
+_ON_TIMES = COMPARISONS | _DIVISIONS | {"add", "sub", "neg", "pos", "abs"}
 _WITH_INTS = COMPARISONS | {"add", "sub"}  # in NumPy, where an int counts the other's unit
 _INTS = frozenset({Number(int), Number(np.int64), Number(np.int32)})
 
@@ -39,7 +40,7 @@ def _operate(
     times = [x for x in operands if isinstance(x.shape, Time)]
     numbers = [x for x in operands if abstract.is_number(x.shape)]
     if len(times) == len(operands) and name in _ON_TIMES:
-        _require_compatible([time_of(x) for x in times])
+        _require_compatible(name, [time_of(x) for x in times])
         return _combine(ctx, name, operands, _sample(name, operands))
     if not numbers:
         return None
@@ -48,6 +49,7 @@ def _operate(
         pair = [x if x is times[0] else number for x in operands]
         sample = _sample(name, pair)
         is_count = name == "mul" or (name in _WITH_INTS and time_of(times[0]).library == "numpy")
+        is_count &= not (name in COMPARISONS and time_of(times[0]).is_instant)
         if number.shape not in _INTS or not is_count:
             raise Unsupported(f"this arithmetic on a time and {number.shape.describe()}")
         count = Time(np.timedelta64, GENERIC).of(ctx.objects.index(number))
@@ -65,17 +67,19 @@ def _sample(name: str, operands: Sequence[AbstractValue]) -> Any:
     return scalars.sampled(FUNCTIONS[name], *(example(x.shape) for x in operands))
 
 
-def _require_compatible(types: Sequence[Time]) -> None:
+def _require_compatible(name: str, types: Sequence[Time]) -> None:
     """Decline the pairs whose classes do not treat each other as times of one clock."""
     instants = [x for x in types if x.is_instant]
     libraries = {x.library for x in types}
     has_date = any(x.kind is datetime.date for x in types)
     if (
         libraries == {"numpy", "datetime"}
+        or (instants and name in _DIVISIONS)
+        or (len(instants) == 1 and name in COMPARISONS)
         or (has_date and len(libraries) > 1)
         or len({(x.kind is datetime.date, x.zone is None) for x in instants}) > 1
     ):
-        raise Unsupported(" with ".join(x.describe() for x in types))
+        raise Unsupported("this operator on " + " with ".join(x.describe() for x in types))
 
 
 def _common_unit(types: Sequence[Time]) -> str:
@@ -96,8 +100,6 @@ def _combine(
         builder.check(is_known)
     s, result = Scalars(builder, when=is_known), scalars.type_of(sample)
     unit = result.unit if result else _common_unit(types)
-    if name in COMPARISONS and len({x.is_instant for x in types}) > 1:
-        raise Unsupported("a comparison of an instant with a duration")
     ticks = [scalars.ticks_in(s, x, unit) for x in operands]
     if name in ("floordiv", "mod") and any(x.library == "pandas" for x in types):
         for x in ticks:  # it multiplies back, which may overflow
