@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.errors import Declined
-from liftgpu.frontend import iterators
+from liftgpu.frontend import arrow_iterators, iterators
 from liftgpu.frontend.iterators import RANGE_ITERATOR, Cursor
 
 _LIST_ITERATOR: Any = type(iter([]))
@@ -132,6 +132,10 @@ def _of_generator(generator: Any) -> _Column | None:
         left, end = operator.length_hint(generator.gi_yieldfrom), variables["end_i"]
     elif name in _PLAIN_GENERATORS:
         left = iterators.length_of(_loop_iterator(generator))
+    elif found := arrow_iterators.position(generator):
+        if found[0] is not values._pa_array:
+            raise Declined("The column that it iterates over has been assigned to.")
+        left = end - found[1]
     return _Column(generator, values, None if left is None else end - left)
 
 

@@ -27,6 +27,7 @@ from liftgpu.specialise.library.tables.applied_loops import NUMBER_CLASSES, OBJE
 _IS_KNOWN_VERSION = (2, 1) <= tuple(map(int, pd.__version__.split(".")[:2])) < (4, 0)
 _OPTIONS = frozenset({"by_row", "convert_dtype", "engine", "engine_kwargs"})  # of `apply` itself
 _FIRST_BLOCK, _GROWTH = 512, 8  # of the rows that pandas converts to a common dtype at a time
+_WORTH_DIVERTING = 5e-3  # seconds, against which taking a snapshot and its slices is little
 _EXACT_IN_DOUBLE = 1 << 53
 
 _Share = Callable[[int, int], NDArray[np.object_]]  # the results from one position to another
@@ -98,9 +99,11 @@ def _as_objects(items: Any) -> NDArray[np.object_]:
     return np.fromiter(items, object, len(items))
 
 
-def _is_covered(owner: Any, kind: type, func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+def _is_covered(call: ImplicitCall, kind: type, func: Any, args: Any, kwargs: Any) -> bool:
+    owner = call.callee.__self__
     return (
         _IS_KNOWN_VERSION
+        and call.may_last(_WORTH_DIVERTING, len(owner))
         and not owner.empty
         and type(owner) is kind
         and type(func) in (FunctionType, MethodType, partial)
@@ -118,7 +121,7 @@ def series_map(call: ImplicitCall, func: Any, /) -> Any:
 
 def series_apply(call: ImplicitCall, func: Any, *, args: Any = (), **kwargs: Any) -> Any:
     series = call.callee.__self__
-    if not _is_covered(series, pd.Series, func, args, kwargs):
+    if not _is_covered(call, pd.Series, func, args, kwargs):
         return NotImplemented
     dtype = series.dtype
     if not (isinstance(dtype, np.dtype) or type(dtype) in (pd.StringDtype, pd.DatetimeTZDtype)):
@@ -205,7 +208,7 @@ def frame_apply(
 ) -> Any:
     frame = call.callee.__self__
     is_by_row = type(axis) in (int, str) and axis in (1, "columns") and raw is False
-    if not (is_by_row and _is_covered(frame, pd.DataFrame, func, args, kwargs)):
+    if not (is_by_row and _is_covered(call, pd.DataFrame, func, args, kwargs)):
         return NotImplemented
     if result_type not in (None, "expand", "reduce") or not _has_one_row_dtype(frame):
         return NotImplemented

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import os
 import sys
 import threading
@@ -31,6 +32,7 @@ _SHORT_CALL, _MOST_SHORT_CALLS = 1e-3, 16  # seconds, and calls in a row before 
 _FEW_ITEMS = 256  # which make a call short where a device is named, and no clock is asked
 _EARLY = 0.02  # seconds, before which a call's pace promises nothing
 _FUTURE = 2  # times as long as they have run, calls are taken to go on
+_DOUBT = 1.1  # by which a pace grows each time that it is relied on, until it is measured again
 _WORTH_A_WARNING = 1.0  # seconds in CPython
 _SOLE_HOLDER = 2  # references to an argument: its tuple's, and one to count them
 
@@ -119,6 +121,7 @@ class CallSite:
         self.options = replace(owner.options, strict=False) if is_in_loop else owner.options
         self._loops: dict[tuple[FunctionType, str], LiftedLoop] = {}  # by device too
         self._heat = 0.0  # seconds in CPython, in calls that were not short
+        self.pace = math.inf  # seconds for an item, in the latest call that CPython ran
         self._short_calls = 0
         self._has_warned = False
         self.was_offloaded = False  # at its latest call
@@ -153,6 +156,8 @@ class CallSite:
         finally:
             call.close()
             self.was_offloaded = call.is_offloaded
+            if call.items:
+                self.pace = math.inf if call.is_offloaded else call.seconds / call.items
             if self.is_asked:
                 self._count(is_short=self._is_in_loop and call.length < _FEW_ITEMS)
             else:
@@ -231,8 +236,15 @@ class ImplicitCall:
         self.is_exact = site.options.floats == "exact"
         self.is_offloaded = False
         self.seconds = 0.0  # in CPython
+        self.items = 0  # in all, as far as that is known
         self.length = 0  # the items that the dispatcher was given
         self._runs: list[Generator[Iterator[Any]]] = []
+
+    def may_last(self, seconds: float, length: int) -> bool:
+        """Whether CPython may take so long over so many items, to judge by earlier calls."""
+        site = self._site
+        site.pace *= _DOUBT
+        return site.is_asked or site.pace * length >= seconds
 
     def run(
         self, loop: Any, iterator: Iterator[Any], /, in_blocks: bool = False, **variables: Any
@@ -245,6 +257,7 @@ class ImplicitCall:
 
         With `in_blocks`, the loop's items are runs of the iterator's.
         """
+        self.items += known_length(iterator)
         self._runs.append(chunks := self._chunks(loop, iterator, in_blocks, variables))
         return chunks
 

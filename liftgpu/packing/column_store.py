@@ -41,6 +41,7 @@ class ColumnStore:
     def __init__(self) -> None:
         self._roots: dict[int, Column] = {}
         self._adapters: dict[Hashable, tuple[Any, object]] = {}  # each holds its object's id
+        self._write_backs: dict[Callable[[], None], None] = {}
         self._holding: list[Column] = []
         self._active: dict[tuple[Any, ...], Use] = {}
         self._stacks: dict[Column, NDArray[Any]] = {}  # those that are written, as they were
@@ -60,6 +61,10 @@ class ColumnStore:
         if (key := (id(value), make)) not in self._adapters:
             self._adapters[key] = value, make(value)
         return cast(_Adapter, self._adapters[key][1])
+
+    def at_close(self, write_back: Callable[[], None]) -> None:
+        """Have an adapter bring its object up to date, once the lists that it has made are."""
+        self._write_backs[write_back] = None
 
     def child(self, column: Column, slot: Slot) -> Column:
         """The very same containers in the same order are one column, by whatever path."""
@@ -191,13 +196,15 @@ class ColumnStore:
                     Queue.of(use.column).packed(use.through).write_back()
             for column, before in self._stacks.items():
                 column.unstack(before)
+            for write_back in self._write_backs:
+                write_back()
         finally:
             for view, _ in self._buffers.values():
                 view.release()
             for column in (*self._roots.values(), *self._holding):
                 column.release()
             self._roots, self._holding, self._active, self._stacks = {}, [], {}, {}
-            self._buffers, self._adapters = {}, {}
+            self._buffers, self._adapters, self._write_backs = {}, {}, {}
 
 
 def _may_be(use: Use, name: Hashable) -> bool:

@@ -104,6 +104,8 @@ def _library(
         kind = np.ndarray if arrays.is_array(given[0]) else abstract.class_of(given[0].shape)
         if not (kind and issubclass(kind, function.__objclass__)):
             raise Raises
+    if given and (result := protocol.receive.attempt(ctx, given[0], function, given[1:], keywords)):
+        return result
     if handler := LOWERINGS.get(id(function)):
         try:
             _signature(handler).bind(ctx, *given, **keywords)

@@ -115,6 +115,8 @@ set_attribute = Operation[[str, AbstractValue], AbstractValue]()
 # all its operands, and whether it is in place.
 operate = Operation[[str, Sequence[AbstractValue], bool], AbstractValue]()
 call = Operation[[Sequence[AbstractValue], Mapping[str, AbstractValue]], AbstractValue]()
+# A library's function hands itself to its first argument, as NumPy's do, with the other arguments.
+receive = Operation[[Any, Sequence[AbstractValue], Mapping[str, AbstractValue]], AbstractValue]()
 # For `is`. The rules of each operand are asked in turn, and get the other.
 identical = Operation[[AbstractValue], Value]()
 

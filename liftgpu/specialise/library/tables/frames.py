@@ -13,12 +13,14 @@ import pandas as pd
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Value, integer
+from liftgpu.ir.types import UNBOUND
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Slice, View, whole_number
 from liftgpu.specialise.core.registry import lowering
-from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.tables import given, labels, rows, storage, vectors, writes
+from liftgpu.specialise.library.tables.columns import Columns
 from liftgpu.specialise.library.tables.given import Frame, Part, Positional, Series, part_of
 from liftgpu.specialise.library.tables.storage import Table
 from liftgpu.specialise.library.tables.vectors import Access
@@ -180,6 +182,26 @@ def _has_float_labels(table: Table) -> bool:
     return bool(table.owner.index.dtype.kind == "f")
 
 
+def _holds_anything(table: Table) -> bool:
+    series = table.owner
+    is_named = type(series.index) is pd.Index and series.index.is_unique
+    return series.dtype.type is np.object_ and is_named
+
+
+def _item_named(table: Table, label: str) -> Any:
+    return table.owner.get(label, UNBOUND)
+
+
+def _named(ctx: Specialiser, series: Series, key: AbstractValue) -> AbstractValue | None:
+    """Make an input of one item of a given series of objects, such as a row."""
+    is_given = series.taken_at is None and isinstance(key.shape, abstract.Static)
+    if not (is_given and type(static(key)) is str):
+        return None
+    if not given.ask(ctx, series.source, _holds_anything):
+        return None
+    return abstract.bound(given.read(ctx, series.source, static(key), _item_named, static(key)))
+
+
 @protocol.get_item.register(Frame, Series)
 def _subscript(ctx: Specialiser, value: AbstractValue, key: AbstractValue) -> AbstractValue:
     part = part_of(value)
@@ -188,7 +210,9 @@ def _subscript(ctx: Specialiser, value: AbstractValue, key: AbstractValue) -> Ab
             raise Unsupported("a slice without `loc` or `iloc` where the labels are floats")
         return _indexed(ctx, _indexer(value, "iloc"), key)
     if isinstance(part, Series):
-        return _cell(ctx, part, labels.row_position(ctx, value, key), part.column)
+        return _named(ctx, part, key) or _cell(
+            ctx, part, labels.row_position(ctx, value, key), part.column
+        )
     column = partial(_series, ctx, part, value.leaves)
     return labels.with_column(ctx, part.source, key, False, column)
 
@@ -250,6 +274,8 @@ def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractVal
             return _indexer(value, name)
         case "index":
             return AbstractValue(Positional(part.source, None, None), value.leaves)
+        case "columns" if isinstance(part, Frame):
+            return AbstractValue(Columns(part.source))
         case "values":
             return to_numpy(ctx, value)
         case "shape" if isinstance(part, Frame):
@@ -263,13 +289,18 @@ def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractVal
     return None
 
 
+@protocol.get_attribute.register(Positional)
+def _index_attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
+    if name == "values":
+        return to_numpy(ctx, value)
+    return whole_number(value.leaves[1]) if name == "size" else None
+
+
 def _matrix(table: Table) -> Any:
     """It may be a copy, so no store may reach it."""
     if not all(isinstance(x, np.dtype) and x.kind in "iuf" for x in table.owner.dtypes):
         return None
-    matrix = table.owner.to_numpy().view()
-    matrix.flags.writeable = False
-    return matrix
+    return _read_only(table.owner.to_numpy())
 
 
 def _array(table: Table, column: int) -> Any:
@@ -277,9 +308,21 @@ def _array(table: Table, column: int) -> Any:
     values = table.column(column).values
     if not isinstance(values.dtype, np.dtype) or values.dtype == object:
         return None
-    array = np.asarray(values).view()
-    array.flags.writeable &= not storage.copies_on_write()
-    return array
+    return _read_only(np.asarray(values)) if storage.copies_on_write() else np.asarray(values)
+
+
+def _labels(table: Table) -> Any:
+    """Return the NumPy array of an index of numbers, or of times without a zone."""
+    index = storage.index_of(table)
+    if type(index) not in storage.INDEXES or not isinstance(index.dtype, np.dtype):
+        return None
+    return None if index.dtype.type is np.object_ else _read_only(index.to_numpy())
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _holds_objects(table: Table, column: int) -> bool:
@@ -289,12 +332,15 @@ def _holds_objects(table: Table, column: int) -> bool:
 
 @lowering(pd.DataFrame.to_numpy, pd.Series.to_numpy)
 def to_numpy(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
-    part = receiver(value, Frame, Series)
+    part = receiver(value, Frame, Series, Positional)
     name, (first, count) = f"{ctx.inputs.names[part.source]}.values", value.leaves
-    if isinstance(part, Series):
+    if isinstance(part, Positional):
+        array = NONE if part.column is not None else given.read(ctx, part.source, name, _labels)
+    elif isinstance(part, Series):
         writes.require_current(ctx, part.source, part.taken_at, part.column)
         if given.ask(ctx, part.source, _holds_objects, part.column):
-            return AbstractValue(Positional(part.source, None, part.column), value.leaves)
+            taken_at = writes.take_view(ctx, part, part.column)
+            return AbstractValue(Positional(part.source, taken_at, part.column), value.leaves)
         array = given.read(ctx, part.source, name, _array, part.column)
     elif writes.is_written(ctx, part.source):
         raise Unsupported("the values of a frame that the loop assigns to")

@@ -12,7 +12,7 @@ from liftgpu.errors import Unsupported
 from liftgpu.frontend.pandas_iterators import MatrixRows, NamedRows, Values
 from liftgpu.ir.core import Value, integer
 from liftgpu.ir.types import Type
-from liftgpu.specialise.core import abstract
+from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue
 from liftgpu.specialise.core.inputs import Taken, value_of
 from liftgpu.specialise.core.registry import guard_for
@@ -20,6 +20,7 @@ from liftgpu.specialise.core.signature import Arguments
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library.tables import storage
 from liftgpu.specialise.library.tables.storage import Table
+from liftgpu.specialise.library.times.boxes import Boxes
 from liftgpu.specialise.library.times.scalars import Time
 
 _Answer = TypeVar("_Answer", bound=Hashable)
@@ -43,6 +44,7 @@ class Vector(AbstractType):
     has_codes: bool
     is_nullable: bool
     is_plain: bool
+    is_text: bool  # of a string dtype
 
 
 @dataclass(frozen=True)
@@ -140,6 +142,8 @@ def _vector_guard(arguments: Arguments, given: Values) -> object:
     if vector is None:
         dtype = getattr(given.values, "dtype", None)
         return abstract.Foreign("a column of such items" + (f" (`{dtype}`)" if dtype else ""))
+    if isinstance(vector, storage.Text):
+        arguments.column_store.at_close(vector.write_back)
     return Vector(
         _adapt(arguments, vector),
         vector.time,
@@ -148,6 +152,7 @@ def _vector_guard(arguments: Arguments, given: Values) -> object:
         vector.codes is not None,
         vector.is_nullable,
         vector.is_plain,
+        isinstance(vector, storage.Text),
     )
 
 
@@ -165,6 +170,15 @@ def _whole(guard: TableGuard, taken: Taken) -> AbstractValue:
     elif guard.kind is pd.Index:
         shape = Positional(source, None, None)
     return AbstractValue(shape, (integer(0), length))
+
+
+def _read_owner(table: Table, _: None) -> Boxes:
+    return Boxes(lambda _: table.owner)
+
+
+@protocol.reference.register(Frame, Series, when=lambda part: part.taken_at is None)
+def _reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value]:
+    return ctx.inputs.take(_read_owner, part_of(value).source, None, "").source, integer(0)
 
 
 # Reading more

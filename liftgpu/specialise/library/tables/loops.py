@@ -19,7 +19,6 @@ from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library.tables import (
     frames,
     given,
-    labels,
     recipes,
     rows,
     storage,
@@ -40,19 +39,9 @@ def _items(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
     return vectors.iterated(vector, *value.leaves)
 
 
-@protocol.iterator.register(Frame)
-def _labels(ctx: Specialiser, frame: AbstractValue) -> AbstractValue:
-    return abstract.literal(labels.column_labels(ctx, part_of(frame).source))
-
-
-@protocol.iterator.register(Row, when=lambda row: row.style.fields is None)
+@protocol.iterator.register(Row, when=rows.is_series)
 def _row_items(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
-    assert isinstance(value.shape, Row)
-    style = value.shape.style
-    columns = range(len(labels.column_labels(ctx, style.source)))
-    if not style.common:
-        raise Unsupported("a loop over a row that is not all numbers")
-    return abstract.pack([ctx.apply(METHODS["item"], rows.item(ctx, value, k)) for k in columns])
+    return abstract.pack([ctx.apply(METHODS["item"], x) for x in rows.numbers(ctx, value)])
 
 
 def _index(ctx: Specialiser, value: AbstractValue) -> AbstractValue:

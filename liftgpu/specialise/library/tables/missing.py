@@ -19,6 +19,7 @@ from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.arithmetic import COMPARISONS, FUNCTIONS
+from liftgpu.specialise.library.times.boxes import Boxes
 from liftgpu.specialise.library.times.scalars import Time
 
 NA, NAT = type(pd.NA), type(pd.NaT)
@@ -116,8 +117,8 @@ def _nan(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
 lowering(_nan)(_nan)
 
 
-def _read_marker(_: object, missing: Missing) -> tuple[Any]:
-    return (_MARKERS[missing.kind],)
+def _read_marker(_: object, missing: Missing) -> Boxes:
+    return Boxes(lambda _: _MARKERS[missing.kind])
 
 
 @protocol.reference.register(Missing)

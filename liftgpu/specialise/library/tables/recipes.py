@@ -41,20 +41,16 @@ def mean(a: Any, nothing: Any) -> Any:
     return np.where(a == a, a, 0.0).sum() / present if present else nothing
 
 
-def least(a: Any, nothing: Any) -> Any:
+def least(a: Any, nothing: Any, is_real: bool) -> Any:
+    if not is_real:
+        return a.min()
     return np.where(a == a, a, np.inf).min() if count(a) else nothing
 
 
-def greatest(a: Any, nothing: Any) -> Any:
+def greatest(a: Any, nothing: Any, is_real: bool) -> Any:
+    if not is_real:
+        return a.max()
     return np.where(a == a, a, -np.inf).max() if count(a) else nothing
-
-
-def least_integer(a: Any, nothing: Any) -> Any:
-    return a.min()
-
-
-def greatest_integer(a: Any, nothing: Any) -> Any:
-    return a.max()
 
 
 def variance(a: Any, nothing: Any, ddof: int) -> Any:

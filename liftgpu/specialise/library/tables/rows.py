@@ -6,6 +6,7 @@ row is made. Which those are is learnt in one walk, and assumed in the next.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,12 +21,14 @@ from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, whole_number
 from liftgpu.specialise.core.protocol import Indexable
-from liftgpu.specialise.core.specialiser import Specialiser, static
+from liftgpu.specialise.core.registry import lowering
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import sequences
 from liftgpu.specialise.library.tables import given, labels, storage, vectors, writes
 from liftgpu.specialise.library.tables.given import RunningRows
 from liftgpu.specialise.library.tables.storage import Table
 from liftgpu.specialise.library.tables.vectors import Access
+from liftgpu.specialise.library.times.boxes import Boxes
 
 INDEX = -1  # in the place of a column's position
 
@@ -41,6 +44,9 @@ class Style:
     is_view: bool = False
     # Of a named tuple: the name of each field, and the position of its column.
     fields: tuple[tuple[str, int], ...] | None = None
+    can_be_remade: bool = (
+        False  # they are the outermost loop's, and so one object for each position
+    )
 
 
 @dataclass(frozen=True)
@@ -98,7 +104,7 @@ def item(ctx: Specialiser, value: AbstractValue, column: int) -> AbstractValue:
     return _load(ctx, row.style, position.leaves[0], column)
 
 
-def _is_series(row: Row) -> bool:
+def is_series(row: Row) -> bool:
     return row.style.fields is None
 
 
@@ -106,7 +112,19 @@ def _is_tuple(row: Row) -> bool:
     return row.style.fields is not None
 
 
-@protocol.get_item.register(Row, when=_is_series)
+def numbers(ctx: Specialiser, value: AbstractValue) -> list[AbstractValue]:
+    """Return all the items of a row of numbers."""
+    style = _row(value).style
+    if not style.common or (width := labels.width(ctx, style.source)) > labels.MOST_COLUMNS:
+        raise Unsupported(f"all of a row, unless it is up to {labels.MOST_COLUMNS} numbers")
+    return [item(ctx, value, column) for column in range(width)]
+
+
+def as_array(ctx: Specialiser, value: AbstractValue) -> AbstractValue:
+    return ctx.apply(np.array, abstract.pack(numbers(ctx, value)))
+
+
+@protocol.get_item.register(Row, when=is_series)
 def _by_label(ctx: Specialiser, value: AbstractValue, key: AbstractValue) -> AbstractValue:
     source = _row(value).style.source
     given.charge(ctx, given.ITEM)
@@ -131,16 +149,30 @@ def _by_position(ctx: Specialiser, indexer: AbstractValue, key: AbstractValue) -
     return labels.with_column(ctx, _row(value).style.source, key, True, partial(item, ctx, value))
 
 
+def _get(
+    ctx: Specialiser, value: AbstractValue, /, key: AbstractValue, default: AbstractValue = NONE
+) -> AbstractValue:
+    if type(label := static(key)) is not str:
+        raise Unsupported(f"`get` of {key.shape.describe()} in a row")
+    column = labels.column_position(ctx, _row(value).style.source, label)
+    return default if column is None else item(ctx, value, column)
+
+
+lowering(_get)(_get)
+
+
 def _may_name_an_item(_: Table, name: str) -> bool:
     return storage.may_name_an_item(pd.Series, name)
 
 
-@protocol.get_attribute.register(Row, when=_is_series)
+@protocol.get_attribute.register(Row, when=is_series)
 def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
     if name == "name":
         return item(ctx, value, INDEX)
     if name in ("iloc", "iat"):
         return abstract.compound(_ByPosition, [value])
+    if name == "get":
+        return abstract.compound(abstract.Method, [AbstractValue(abstract.Static(_get)), value])
     if given.ask(ctx, _row(value).style.source, _may_name_an_item, name):
         return _by_label(ctx, value, abstract.literal(name))
     return None
@@ -209,9 +241,10 @@ def _fields_of(table: Table) -> tuple[tuple[str, int], ...]:
     return tuple((str(name), position) for position, name in enumerate(table.labels))
 
 
-def _matrix_traits(table: Table) -> tuple[type | None, bool]:
-    kind = table.owner.matrix.dtype.type
-    return kind if kind in NUMBERS else None, bool(table.owner.are_views)
+def _matrix_traits(table: Table) -> tuple[type | None, bool, bool]:
+    rows = table.owner
+    kind = rows.matrix.dtype.type
+    return kind if kind in NUMBERS else None, bool(rows.are_views), rows.index is not None
 
 
 @sequences.source("rows of a frame")
@@ -222,6 +255,25 @@ def _running(ctx: Specialiser, rows: AbstractValue, first: AbstractValue) -> Any
     if rows.shape.kind is NamedRows:
         style = Style(source, Access.ITERATION, fields=given.ask(ctx, source, _fields_of))
     else:
-        common, is_view = given.ask(ctx, source, _matrix_traits)
-        style = Style(source, Access.SUBSCRIPT, common=common, is_view=is_view)
+        common, is_view, has_labels = given.ask(ctx, source, _matrix_traits)
+        style = Style(
+            source, Access.SUBSCRIPT, common=common, is_view=is_view, can_be_remade=has_labels
+        )
     return lambda k: make(ctx, style, ctx.builder.apply("add", first.leaves[0], k))
+
+
+def _read_remade(table: Table, _: None) -> Boxes:
+    return Boxes(functools.cache(partial(storage.remade_row, table.owner)))
+
+
+@protocol.reference.register(Row, when=lambda row: row.style.can_be_remade)
+def _reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value] | None:
+    source = _row(value).style.source
+    if writes.WRITTEN in ctx.assumptions and given.ask(ctx, source, _is_shared):
+        return None  # since it would be made from what a store has changed
+    return ctx.inputs.take(_read_remade, source, None, "").source, value.leaves[0]
+
+
+def _is_shared(table: Table) -> bool:
+    """Whether the matrix may be a frame's own memory. A copy is writable under copy-on-write."""
+    return storage.copies_on_write() and not table.owner.matrix.flags.writeable

@@ -7,6 +7,8 @@ its columns or for its index. Numbers and times stay in pandas' own memory. Text
 from __future__ import annotations
 
 import functools
+import itertools
+import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +30,11 @@ from liftgpu.specialise.library.times.scalars import Time
 _MAJOR = int(pd.__version__.partition(".")[0])
 _MASKED = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
 _PLAIN_OBJECTS = frozenset({*NUMBERS, str, type(None), tuple, list})
-_SPECIAL_METHODS = ("__getitem__", "__setitem__", "__getattr__", "__len__", "__iter__")
+_SPECIAL_METHODS = [
+    (kind, f"__{name}__")
+    for kind in (pd.DataFrame, pd.Series)
+    for name in ("getitem", "setitem", "getattr", "len", "iter")
+]
 INDEXES = (pd.Index, pd.RangeIndex, pd.DatetimeIndex, pd.TimedeltaIndex)
 INFERRED = "for some of which pandas may infer another dtype"
 
@@ -54,6 +60,31 @@ class Vector:
         return isinstance(self.data, np.ndarray) and not is_more
 
 
+class Text(Vector):
+    """A column of a string dtype. Kernels may assign to its list, which is then written back."""
+
+    data: list[Any]
+    mask: NDArray[np.bool_]
+
+    def __init__(self, values: Any) -> None:
+        mask = np.array(values.isna())
+        missing = type(values.dtype.na_value) if mask.any() else None
+        super().__init__(values.to_numpy(object, na_value="").tolist(), missing=missing, mask=mask)
+        self._values = values
+        self._before: tuple[list[Any], NDArray[np.bool_]] | None = None
+
+    def expect_stores(self) -> None:
+        self._before = self._before or (self.data.copy(), self.mask.copy())
+
+    def write_back(self) -> None:
+        if not self._before:
+            return
+        items, mask = self._before
+        is_new = np.fromiter(map(operator.is_not, self.data, items), bool, len(items))
+        if len(changed := np.flatnonzero(is_new | (mask != self.mask))):
+            self._values[changed] = np.array(self.data, object)[changed]
+
+
 def vector_of(values: Any) -> Vector | None:
     """Take apart a range, or an array of NumPy's or of pandas'. Return None for an unknown one."""
     kind = type(values)
@@ -76,11 +107,7 @@ def vector_of(values: Any) -> Vector | None:
         return Vector(values._data, missing=missing, mask=values._mask, is_nullable=True)
     if kind is pd.Categorical:
         return _of_categories(values)
-    if type(getattr(values, "dtype", None)) is pd.StringDtype:
-        mask = np.asarray(values.isna())
-        missing = type(values.dtype.na_value) if mask.any() else None
-        return Vector(values.to_numpy(object, na_value="").tolist(), missing=missing, mask=mask)
-    return None
+    return Text(values) if type(getattr(values, "dtype", None)) is pd.StringDtype else None
 
 
 def _of_times(values: Any, time: Time | None) -> Vector | None:
@@ -162,6 +189,10 @@ def table_of(owner: Any) -> Table:
     return Table(owner, owner.columns, owner._get_column_array, index)
 
 
+def index_of(table: Table) -> Any:
+    return table.owner if isinstance(table.owner, pd.Index) else table.owner.index
+
+
 def _index_values(index: Any) -> Any:
     return index._range if type(index) is pd.RangeIndex else index._values
 
@@ -172,7 +203,7 @@ def obstacle(owner: Any) -> str:
         return f"from pandas {pd.__version__}"
     if not hasattr(owner._mgr, "blocks"):
         return "that is not stored in blocks"
-    if not all(is_original(type(owner), name) for name in _SPECIAL_METHODS):
+    if not all(itertools.starmap(is_original, _SPECIAL_METHODS)):
         return "whose class has been patched"
     if owner.ndim == 2 and not _are_plain(owner.columns):
         return "whose columns have repeated or compound labels"
@@ -204,6 +235,14 @@ def keeps_classes(matrix: NDArray[Any]) -> bool:
             return True
         kinds |= own
     return kinds <= {str, float, int, bool}
+
+
+def remade_row(rows: MatrixRows, position: int) -> Any:
+    """Make a series as `iterrows` does."""
+    labels = rows.index[position : position + 1]
+    (label,) = labels.tolist() if type(labels) is np.ndarray else labels
+    series = pd.Series(rows.matrix[position], index=rows.labels, name=label)
+    return series.__finalize__(rows.frame)
 
 
 def _are_plain(labels: Any) -> bool:

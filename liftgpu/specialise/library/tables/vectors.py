@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
-
-import pandas as pd
 
 from liftgpu.errors import Unsupported
 from liftgpu.frontend.pandas_iterators import Values
@@ -48,8 +47,7 @@ def column(ctx: Specialiser, source: int, position: int) -> AbstractValue:
 
 
 def _is_flat(table: Table) -> bool:
-    index = table.owner if isinstance(table.owner, pd.Index) else table.owner.index
-    return type(index) in storage.INDEXES
+    return type(storage.index_of(table)) in storage.INDEXES
 
 
 def index(ctx: Specialiser, source: int, access: Access = Access.ITERATION) -> AbstractValue:
@@ -75,6 +73,11 @@ def part(ctx: Specialiser, vector: Vector, name: str) -> AbstractValue:
     return given.read(ctx, vector.source, called, _part, name)
 
 
+def replaced(vector: Vector) -> Hashable:
+    """Return the assumption that the loop assigns to the items of this vector of strings."""
+    return "strings replaced", vector.source
+
+
 def load(ctx: Specialiser, sequence: AbstractValue, position: Value) -> AbstractValue:
     extent, at = sequences.run(ctx, sequence)
     return at(given.checked_position(ctx, position, extent))
@@ -84,6 +87,9 @@ def item(ctx: Specialiser, value: AbstractValue, position: Value, access: Access
     """What no kernel can read stays foreign, since it may never be used."""
     if not isinstance(vector := value.shape, Vector):
         return value
+    if access is Access.ITERATION and replaced(vector) in ctx.assumptions:
+        # Whether the iterator sees the new strings depends on how they are stored.
+        raise Unsupported("a loop over a column of strings that is also assigned to")
     place = position
     if vector.has_codes:
         place = ctx.objects.index(load(ctx, part(ctx, vector, "codes"), position))

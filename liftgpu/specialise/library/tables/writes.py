@@ -22,9 +22,10 @@ from liftgpu.specialise.core.abstract import AbstractValue, whole_number
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.tables import given, storage, vectors
-from liftgpu.specialise.library.tables.given import Part
+from liftgpu.specialise.library.tables.given import Part, Vector
 
 ALL = None  # in the place of a column's position
+WRITTEN = "written"  # the assumption that the loop assigns to some frame or series
 _OUTDATED = "a part of a frame or a series that is kept while the loop assigns to it"
 
 
@@ -71,9 +72,24 @@ def store(
 ) -> AbstractValue:
     vector = vectors.required(vectors.column(ctx, owner.source, column))
     _prepare(ctx, owner, column)
+    if vector.is_text and given.ask(ctx, owner.source, _copies_on_write):
+        return _store_text(ctx, vector, whole_number(row), item)
     if not vector.is_plain:
-        raise Unsupported("an assignment to a column that is not a NumPy array of numbers")
+        raise Unsupported("an assignment to a column that is not of NumPy's numbers or of strings")
     return _store(ctx, vectors.part(ctx, vector, "data"), whole_number(row), item)
+
+
+def _store_text(
+    ctx: Specialiser, vector: Vector, row: AbstractValue, item: AbstractValue
+) -> AbstractValue:
+    if item.shape.python_class() is not str:
+        raise Raises
+    ctx.assumptions.need(vectors.replaced(vector))
+    given.read(ctx, vector.source, "", storage.Text.expect_stores)
+    ctx.operate("setitem", item, vectors.part(ctx, vector, "data"), row)
+    if vector.missing:
+        ctx.operate("setitem", abstract.literal(False), vectors.part(ctx, vector, "mask"), row)
+    return NONE
 
 
 def store_in_block(
@@ -92,7 +108,7 @@ def _prepare(ctx: Specialiser, owner: Part, column: int | None) -> None:
     given.charge(ctx, given.STORE)
     if owner.taken_at is not None:
         raise Unsupported("a chained assignment to a frame or a series")
-    ctx.assumptions.need(("written", source), ("written", source, column))
+    ctx.assumptions.need(WRITTEN, ("written", source), ("written", source, column))
     if ("row viewed", source) in ctx.assumptions and given.ask(ctx, source, _copies_on_write):
         ctx.inputs.may_change = True
         raise Raises

@@ -15,12 +15,15 @@ from liftgpu.ir.types import Type
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, whole_number
 from liftgpu.specialise.core.arithmetic import python_int
+from liftgpu.specialise.core.errstate import own_warnings_raised
 from liftgpu.specialise.core.registry import declare_recipes, lowering
 from liftgpu.specialise.core.scalars import Scalars
-from liftgpu.specialise.core.specialiser import Specialiser, static
+from liftgpu.specialise.core.signature import FRAME
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.times import calendar_recipes as recipes
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.scalars import NANOSECONDS, Time, time_of
+from liftgpu.warning_filters import current_filters
 
 declare_recipes(recipes)
 
@@ -39,10 +42,9 @@ _OF_INSTANTS: dict[str, _Recipe] = {
     "second": recipes.second,
     "microsecond": recipes.microsecond,
     "day_of_week": recipes.weekday,
-    "dayofweek": recipes.weekday,
     "day_of_year": recipes.day_of_year,
-    "dayofyear": recipes.day_of_year,
 }
+_RENAMED = {"dayofweek": "day_of_week", "dayofyear": "day_of_year"}
 _OF_DURATIONS: dict[str, _Recipe] = {
     "days": recipes.whole_days,
     "seconds": recipes.seconds,
@@ -53,6 +55,8 @@ _OF_DURATIONS: dict[str, _Recipe] = {
 @protocol.get_attribute.register(Time)
 def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
     time = time_of(value)
+    if name in _RENAMED and time.library == "pandas" and _passes_unnoticed(ctx, time, name):
+        name = _RENAMED[name]
     found = scalars.sampled(attrgetter(name), time.box(0))
     if recipe := (_OF_INSTANTS if time.is_instant else _OF_DURATIONS).get(name):
         return _field(ctx, value, attrgetter(name), recipe)
@@ -62,6 +66,29 @@ def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractVal
         method = AbstractValue(abstract.Static(_METHODS[name]))
         return abstract.compound(abstract.Method, [method, value])
     return None
+
+
+def _read_insistence(_: object, category: type[Warning]) -> str | None:
+    """Return the action of a filter that may raise such a warning, or show it every time."""
+    for action, message, wanted, module, line in current_filters():
+        if issubclass(category, wanted) and action in ("error", "always", "all"):
+            return action
+        if issubclass(category, wanted) and not (message or module or line):
+            break
+    return None
+
+
+def _passes_unnoticed(ctx: Specialiser, time: Time, name: str) -> bool:
+    """Whether reading an attribute gives no warning, or one that is shown once at most."""
+    try:
+        with own_warnings_raised():
+            getattr(time.box(0), name)
+    except Warning as warning:
+        category: type = type(warning)
+        return ctx.inputs.get(_read_insistence, FRAME, category, "") == NONE
+    except AttributeError:
+        return False
+    return True
 
 
 def _offset(time: Time) -> int:

@@ -24,12 +24,13 @@ from liftgpu.packing.columns import Column
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue
 from liftgpu.specialise.core.errstate import own_warnings_raised
-from liftgpu.specialise.core.guards import ClassGuard, Constants, SourceGuard
+from liftgpu.specialise.core.guards import Constants, SourceGuard
 from liftgpu.specialise.core.inputs import Taken, value_of
 from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.signature import FRAME, Arguments
 from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library.times.boxes import Boxes
 
 NAT = Type.I64.low  # the ticks of NumPy's "not a time"
 GENERIC = "generic"  # the unit of a NumPy value that takes on the other operand's
@@ -245,21 +246,8 @@ def checked(s: Scalars, time: Time, ticks: Value) -> Value:
 # Times that outlive the kernel
 
 
-class _Boxes:
-    """Stands for all the times of a type, each at the place that its ticks give."""
-
-    def __init__(self, time: Time) -> None:
-        self._box = functools.partial(CLASSES[time.kind].box, time)
-
-    def __getitem__(self, ticks: int) -> Any:
-        return self._box(ticks)
-
-
-guard_for(_Boxes)(lambda *_: ClassGuard(_Boxes))
-
-
-def _read_boxes(_: object, time: Time) -> _Boxes:
-    return _Boxes(time)
+def _read_boxes(_: object, time: Time) -> Boxes:
+    return Boxes(functools.partial(CLASSES[time.kind].box, time))
 
 
 @protocol.reference.register(Time)
