@@ -134,23 +134,23 @@ def solve_each(a, b, out):
 
 
 def test_large_matrices_are_left_to_lapack():
-    arguments = reals((3, 17, 17)), reals(17), np.zeros((3, 17))
+    arguments = reals((3, 33, 33)), reals(33), np.zeros((3, 33))
     declined(solve_each, arguments, "`solve` (line")
 
 
 @pytest.mark.slow
 def test_the_limit_is_tested_on_each_entry():
     lifted = parallel_loop("i", device="cpu")(solve_each)
-    for n, where in [(16, "cpu"), (17, "python"), (2, "cpu")]:
+    for n, where in [(32, "cpu"), (33, "python"), (2, "cpu")]:
         compare(solve_each, lifted, (reals((3, n, n)), reals(n), np.zeros((3, n))), 1e-9)
         assert lifted.last_report.loops[0].device == where
 
 
 @pytest.mark.slow
 def test_a_large_matrix_whose_size_the_data_decide_is_a_fault():
-    sizes = np.array([3, 16, 20, 1])
+    sizes = np.array([3, 12, 33, 1])
     expression = "np.linalg.det(s[: sizes[i], : sizes[i]])"
-    agrees(expression, rtol=1e-9, replays=1, s=reals((20, 20)), sizes=sizes)
+    agrees(expression, rtol=1e-9, replays=1, s=reals((33, 33)), sizes=sizes)
 
 
 def test_a_time_loop_keeps_its_large_solve_in_numpy(any_size):

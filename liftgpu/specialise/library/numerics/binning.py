@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from liftgpu.specialise.library.ndarrays import program_recipes
-from liftgpu.specialise.library.numerics.declaration import stands_for
+from liftgpu.specialise.library.numerics.declaration import fault_if, require, stands_for
 from liftgpu.specialise.library.numerics.parameters import (
     INTEGERS,
     REALS,
@@ -99,8 +99,7 @@ def _check_rising(edges: Any) -> None:
     is_rising = edges[0] == edges[0]
     for k in range(1, len(edges)):
         is_rising &= edges[k - 1] <= edges[k]
-    if not is_rising:
-        raise ValueError
+    require(is_rising)
 
 
 def _interval(table: Any, x: Any, last: int) -> int:
@@ -141,8 +140,7 @@ def _interpolate(x: Any, xp: Any, fp: Any, left: Any, right: Any, last: int) -> 
     start, value = np.float64(xp[k]), np.float64(fp[k])
     if k < len(xp) - 1 and x != start:
         value += (fp[k + 1] - value) / (xp[k + 1] - start) * (x - start)
-    if value != value:  # for which NumPy tries other formulas
-        raise ValueError
+    fault_if(value != value)  # for which NumPy tries other formulas
     return value, k
 
 
@@ -151,8 +149,7 @@ def interp(
     x: RealOrVector, xp: Vector, fp: Vector, left: OptionalReal = None, right: OptionalReal = None
 ) -> Any:
     """It is approximate only in that some builds of NumPy fuse a product and a sum."""
-    if len(xp) != len(fp) or len(xp) < 2:
-        raise ValueError
+    fault_if(len(xp) != len(fp) or len(xp) < 2)
     if np.ndim(x) == 0:
         return _interpolate(np.float64(x), xp, fp, left, right, 0)[0]
     values, last = np.empty(len(x)), 0
@@ -189,20 +186,19 @@ def histogram(
 def _even_edges(a: Any, bins: int, ends: Any) -> Any:
     first, last = (a.min(), a.max()) if ends is None else ends
     first, last = np.float64(first), np.float64(last)
-    if not -1e15 < first <= last < 1e15:  # within which an integer is a double too
-        raise ValueError
+    require(-1e15 < first <= last < 1e15)  # within which an integer is a double too
     if first == last:
         first, last = first - 0.5, last + 0.5
-    if not (last - first) / bins > 1e-9 * max(abs(first), abs(last), 1e-200):
-        raise ValueError  # so that rounding moves no edge by anything like a bin
+    fault_if(
+        not (last - first) / bins > 1e-9 * max(abs(first), abs(last), 1e-200)
+    )  # so that rounding moves no edge by anything like a bin
     return np.linspace(first, last, int(bins) + 1)
 
 
 def _counts(a: Any, edges: Any) -> Any:
     """The last bin includes its upper edge."""
     bins = len(edges) - 1
-    if bins < 1:
-        raise ValueError
+    fault_if(bins < 1)
     counts = np.zeros(bins, np.intp)
     first, last = np.float64(edges[0]), np.float64(edges[bins])
     scale = bins / (last - first)

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import TRUE, integer
+from liftgpu.ir.core import FALSE, TRUE, integer
 from liftgpu.ir.kernel import SizeLimit
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue
 from liftgpu.specialise.core.errstate import DEPRECATED
 from liftgpu.specialise.core.registry import declare_recipes, lowering
-from liftgpu.specialise.core.scalars import Scalars
-from liftgpu.specialise.core.specialiser import Specialiser, static
+from liftgpu.specialise.core.scalars import Raises, Scalars
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays import arrays
 
 _Recipe = TypeVar("_Recipe", bound=Callable[..., Any])
@@ -116,6 +116,33 @@ def library_call(ctx: Specialiser, overhead: float) -> Iterator[None]:
 # For recipes to call
 
 
+def require(condition: Any) -> None:
+    """Fault unless it holds.
+
+    A `raise` would put the rest of the recipe in a branch, from which its arrays have to be copied.
+    """
+    if not condition:
+        raise ValueError
+
+
+@lowering(require)
+def _require(ctx: Specialiser, condition: AbstractValue) -> AbstractValue:
+    holds = ctx.truth(condition)
+    if holds == FALSE:
+        raise Raises
+    ctx.builder.check(holds)
+    return NONE
+
+
+def fault_if(condition: Any) -> None:
+    require(not condition)
+
+
+@lowering(fault_if)
+def _fault_if(ctx: Specialiser, condition: AbstractValue) -> AbstractValue:
+    return _require(ctx, ctx.operate("not", condition))
+
+
 def decline(use: str) -> None:
     """Leave the loop to CPython for this use. It serves on a path that constants decide."""
     raise NotImplementedError
@@ -141,7 +168,7 @@ def _limit_order(
     is_small = ctx.builder.apply("le", ctx.objects.index(order), integer(limit.most))
     if is_small != TRUE:
         ctx.builder.emit("check", [is_small], attribute=limit)
-    return order
+    return NONE
 
 
 def if_read(recipe: Callable[[Any], Any], matrix: Any) -> Any:

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from liftgpu.specialise.library.numerics.declaration import require
+
 special: Any = importlib.import_module("scipy.special")
 
 
@@ -42,13 +44,11 @@ def scaled_point(x: Any, loc: Any, scale: Any) -> Any:
 
 
 def _check_positive(parameter: Any) -> None:
-    if not 0 < parameter < np.inf:
-        raise ValueError
+    require(0 < parameter < np.inf)
 
 
 def _check_interior(q: Any) -> None:
-    if not 0 < q < 1:
-        raise ValueError
+    require(0 < q < 1)
 
 
 # The normal distribution
@@ -141,8 +141,7 @@ def chi2_ppf(q: Any, df: Any) -> Any:
 
 
 def _check_count(k: Any, mu: Any) -> None:
-    if not (abs(k) < 1e15 and 0 <= mu < np.inf):
-        raise ValueError
+    require(abs(k) < 1e15 and 0 <= mu < np.inf)
 
 
 def poisson_logpmf(k: Any, mu: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from liftgpu.specialise.library.numerics.declaration import stands_for
+from liftgpu.specialise.library.numerics.declaration import fault_if, require, stands_for
 from liftgpu.specialise.library.numerics.parameters import (
     BOOLS,
     COMPLEX,
@@ -36,8 +36,7 @@ Mode = Annotated[Any, constant("full", "same", "valid")]
 def isclose(
     a: Compared, b: Compared, rtol: Real = 1e-5, atol: Real = 1e-8, equal_nan: Flag = False
 ) -> Any:
-    if not (np.isfinite(rtol) and np.isfinite(atol)):  # of which NumPy warns
-        raise ValueError
+    require(np.isfinite(rtol) and np.isfinite(atol))  # of which NumPy warns
     b = _as_floats(b)
     is_near = np.less_equal(abs(a - b), atol + rtol * abs(b))
     result = is_near & np.isfinite(b) | (a == b)
@@ -120,8 +119,7 @@ def _convolved(a: Any, v: Any, mode: str, centre: int) -> Any:
     Each weight is applied to all the results in turn, which vectorises where a sum would not.
     """
     shorter, longer = min(len(a), len(v)), max(len(a), len(v))
-    if shorter == 0:
-        raise ValueError
+    fault_if(shorter == 0)
     if mode == "full":
         start, count = 0, len(a) + len(v) - 1
     elif mode == "same":
@@ -135,6 +133,5 @@ def _convolved(a: Any, v: Any, mode: str, centre: int) -> Any:
         for k in range(max(j - start, 0), min(len(a) + j - start, count)):
             sums[k] += weight * a[k + start - j]
     results = np.asarray(sums, dtype)
-    if np.isinf(results).any():  # which they might not be in another order
-        raise ValueError
+    fault_if(np.count_nonzero(np.isinf(results)))  # which they might not be in another order
     return results

@@ -12,8 +12,10 @@ import numpy as np
 
 from liftgpu.specialise.library.numerics.declaration import (
     decline,
+    fault_if,
     if_read,
     limit_order,
+    require,
     stands_for,
 )
 from liftgpu.specialise.library.numerics.linear_systems import (
@@ -71,8 +73,7 @@ def _least_squares(q: Any, sides: Any, x: Any, rcond: Any) -> tuple[Any, Any]:
     with the residuals.
     """
     n = len(q)
-    if not 0 < n <= q.shape[1] or len(sides) == 0:
-        raise ValueError
+    require(0 < n <= q.shape[1] and len(sides) > 0)
     r = np.zeros((n, n))
     for k in range(n):
         r[k, k] = _normalise(q, k)
@@ -84,16 +85,14 @@ def _least_squares(q: Any, sides: Any, x: Any, rcond: Any) -> tuple[Any, Any]:
     back_substitute(r, inverse)
     condition_number = np.linalg.norm(r) * np.linalg.norm(inverse)  # which it does not exceed
     check_condition(condition_number)
-    if not (condition_number * rcond < 0.5):
-        raise ValueError
+    require(condition_number * rcond < 0.5)
     back_substitute(r, x)
     return r, inverse
 
 
 def _transposed(a: Any, rows: int) -> Any:
     """Copy the columns of an array that has to have so many rows."""
-    if len(a) != rows:
-        raise ValueError
+    fault_if(len(a) != rows)
     copy = np.empty((a.shape[1] if a.ndim == 2 else 1, rows))
     for j in range(len(copy)):
         for i in range(rows):
@@ -167,8 +166,7 @@ def polyfit(
     """As in NumPy, each column of powers is scaled to a length of 1."""
     m, n = len(x), int(deg) + 1
     limit_order("polyfit", n, 12)
-    if n < 1 or (w is not None and len(w) != m):
-        raise ValueError
+    fault_if(n < 1 or (w is not None and len(w) != m))
     powers, sides = np.empty((n, m)), _transposed(y, m)
     for i in range(m):
         power = np.float64(1)
@@ -189,8 +187,7 @@ def polyfit(
     r, inverse = _least_squares(powers, sides, columns, cutoff)
     for j in range(len(sides)):
         # The slope of flat data is only a rounding error, which programs test or divide by.
-        if abs(columns[0, j]) < 1e-13 * np.sqrt(squares[j] * _dot(inverse, 0, 0)):
-            raise ValueError
+        fault_if(abs(columns[0, j]) < 1e-13 * np.sqrt(squares[j] * _dot(inverse, 0, 0)))
         for k in range(n):
             columns[k, j] /= scales[k]
     if full:
@@ -200,8 +197,7 @@ def polyfit(
         return coefficients
     if y.ndim == 2:
         decline("`polyfit` of several columns with `cov`")
-    if cov is True and m <= n:
-        raise ValueError
+    fault_if(cov is True and m <= n)
     variance = _dot(sides, 0, 0) / (m - n) if cov is True else 1.0
     return coefficients, _covariance(inverse, scales, variance)
 

@@ -10,7 +10,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from liftgpu.specialise.library.numerics.declaration import limit_order, stands_for
+from liftgpu.specialise.library.numerics.declaration import (
+    fault_if,
+    limit_order,
+    require,
+    stands_for,
+)
 from liftgpu.specialise.library.numerics.parameters import COMPLEX, REALS, Matrix, array
 
 Square = Annotated[Any, array(REALS | COMPLEX, 2)]
@@ -21,20 +26,17 @@ _SlogdetResult = type(np.linalg.slogdet([[1.0]]))
 
 def check_condition(condition_number: Any) -> None:
     """Up to this bound, two stable algorithms agree in about nine digits or more."""
-    if not condition_number < 1e7:
-        raise ValueError
+    require(condition_number < 1e7)
 
 
 def check_scale(size: Any) -> None:
     """Fault for a pivot that is zero or a NaN, or whose square might be out of range."""
-    if not 1e-140 < size < 1e140:
-        raise ValueError
+    require(1e-140 < size < 1e140)
 
 
 def check_finite(a: Any) -> None:
     for x in a.flat:
-        if not np.isfinite(x):
-            raise ValueError
+        require(np.isfinite(x))
 
 
 def result_dtype(a: Any, b: Any) -> Any:
@@ -57,9 +59,8 @@ def _size(x: Any) -> Any:
 
 def _order(function: str, a: Any) -> int:
     n = len(a)
-    limit_order(function, n, 16)
-    if a.shape[1] != n or n == 0:
-        raise ValueError
+    limit_order(function, n, 32)
+    fault_if(a.shape[1] != n or n == 0)
     return n
 
 
@@ -164,8 +165,7 @@ def as_columns(a: Any) -> Any:
 def solve(a: Square, b: RightSide) -> Any:
     dtype = result_dtype(a, b)
     lu, swaps = _factorise("solve", a, dtype)
-    if len(b) != len(a):
-        raise ValueError
+    fault_if(len(b) != len(a))
     x = np.empty((len(a), *b.shape[1:]), lu.dtype)
     x[...] = b
     _substitute(lu, swaps, as_columns(x))
@@ -198,8 +198,7 @@ def det(a: Square) -> Any:
     if _order("det", a) and not a.any():  # as for a flat part of an image
         return kind(0)
     sign, logarithm = _sign_and_logarithm("det", a)
-    if not abs(logarithm) < 700:
-        raise ValueError
+    require(abs(logarithm) < 700)
     return kind(sign * np.exp(logarithm))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from liftgpu.specialise.library.numerics.declaration import decline, stands_for
+from liftgpu.specialise.library.numerics.declaration import decline, fault_if, require, stands_for
 from liftgpu.specialise.library.numerics.parameters import (
     INTEGERS,
     REALS,
@@ -36,12 +36,10 @@ def _gather(a: Any, items: Any, skips_nans: bool) -> int:
     """
     count = 0
     for x in a.flat:
-        if x == 0 and np.signbit(x):
-            raise ValueError
+        fault_if(x == 0 and np.signbit(x))
         items[count] = x
         count += int(x == x)
-    if a.size == 0 or (skips_nans and count == 0):  # of which NumPy warns
-        raise ValueError
+    fault_if(a.size == 0 or (skips_nans and count == 0))  # of which NumPy warns
     return count if skips_nans or count == a.size else 0
 
 
@@ -86,12 +84,10 @@ def _partition(items: Any, low: int, high: int, pivot: Any, inclusive: bool) -> 
 def _interpolated(items: Any, count: int, q: Any, scale: int) -> Any:
     """Return one quantile. A Python number for `q` leaves the result the precision of the data."""
     fraction = np.float64(q) / scale
-    if not 0 <= fraction <= 1:
-        raise ValueError
+    require(0 <= fraction <= 1)
     kind = type(items.dtype.type(0) * _like(q, fraction))
     if count == 0:
-        if kind is not items.dtype.type:
-            raise ValueError  # NumPy's NaN may have the class of the data
+        fault_if(kind is not items.dtype.type)  # NumPy's NaN may have the class of the data
         return kind(np.nan)
     place = (count - 1) * fraction
     below, above = _neighbours(items, count, int(place))
@@ -110,8 +106,7 @@ def _quantiles(a: Any, q: Any, scale: int, axis: int | None, skips_nans: bool) -
         count = _gather(a, items, skips_nans)
         if np.ndim(q) == 0:
             return _interpolated(items, count, q, scale)
-        if len(q) == 0:
-            raise ValueError
+        fault_if(len(q) == 0)
         results = np.empty(len(q))
         for k in range(len(q)):
             results[k] = _interpolated(items, count, q[k], scale)
@@ -119,8 +114,7 @@ def _quantiles(a: Any, q: Any, scale: int, axis: int | None, skips_nans: bool) -
     if a.ndim != 2 or np.ndim(q) != 0 or not -2 <= axis <= 1:
         decline("quantiles along an axis, other than one of a matrix")
     rows = a if axis % 2 else a.T
-    if len(rows) == 0:
-        raise ValueError
+    fault_if(len(rows) == 0)
     results = np.empty(len(rows), type(a.dtype.type(0) * _like(q, np.float64(0))))
     for k in range(len(rows)):
         results[k] = _quantiles(rows[k], q, scale, None, skips_nans)

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from liftgpu.specialise.library.numerics.declaration import fault_if, require
+
 
 def erf(x: Any) -> Any:
     return math.erf(x)
@@ -41,8 +43,7 @@ def _deviate(centre: Any, tail: Any) -> Any:
     Halley's method. That for the tail is formula 26.2.22 of Abramowitz and Stegun.
     """
     if not tail > 1e-300:
-        if tail > 0:
-            raise ValueError
+        fault_if(tail > 0)
         return np.float64(np.inf if tail == 0 else np.nan)
     root = math.sqrt(2 * math.pi)
     if centre < 0.15:
@@ -63,20 +64,17 @@ def ndtri(p: Any) -> Any:
 
 
 def erfinv(y: Any) -> Any:
-    if 0 < abs(y) < 1e-300:
-        raise ValueError
+    fault_if(0 < abs(y) < 1e-300)
     return np.copysign(_deviate(abs(y) / 2, (1 - abs(y)) / 2), y + 0.0) * math.sqrt(0.5)
 
 
 def gamma(x: Any) -> Any:
-    if x < -170:  # where SciPy's result underflows sooner
-        raise ValueError
+    fault_if(x < -170)  # where SciPy's result underflows sooner
     return math.gamma(x)
 
 
 def gammaln(x: Any) -> Any:
-    if not abs(x) < 1e305 or 0 < abs(x) < 1e-305:
-        raise ValueError
+    require(x == 0 or 1e-305 < abs(x) < 1e305)
     return np.inf if x <= 0 and x == np.floor(x) else math.lgamma(x)
 
 
@@ -110,8 +108,7 @@ def rel_entr(x: Any, y: Any) -> Any:
     if x <= 0 or y <= 0:
         return np.float64(0.0 if x == 0 and y >= 0 else np.inf)
     ratio = x / y
-    if not 1e-300 < ratio < 1e300:
-        raise ValueError
+    require(1e-300 < ratio < 1e300)
     return x * (np.log1p((x - y) / y) if 0.5 < ratio < 2 else np.log(ratio))
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from liftgpu.specialise.library.numerics.declaration import stands_for
+from liftgpu.specialise.library.numerics.declaration import fault_if, require, stands_for
 from liftgpu.specialise.library.numerics.parameters import FLOATS, Flag, array, number
 
 special: Any = importlib.import_module("scipy.special")
@@ -29,8 +29,7 @@ def comb(N: CountOrDouble, k: CountOrDouble, *, exact: Flag = False) -> Any:
 
 @stands_for(special.factorial, overhead=23)
 def factorial(n: Count, exact: Flag = False) -> Any:
-    if n < 0:
-        raise ValueError
+    fault_if(n < 0)
     return math.factorial(n) if exact else special.gamma(n + 1)
 
 
@@ -39,8 +38,7 @@ def _shift(a: Any) -> Any:
     largest = a.dtype.type(-np.inf)
     for x in a.flat:
         largest = np.maximum(largest, x)
-    if not np.isfinite(largest):
-        raise ValueError
+    require(np.isfinite(largest))
     return largest
 
 

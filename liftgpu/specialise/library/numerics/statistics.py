@@ -6,7 +6,13 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from liftgpu.specialise.library.numerics.declaration import decline, limit_order, stands_for
+from liftgpu.specialise.library.numerics.declaration import (
+    decline,
+    fault_if,
+    limit_order,
+    require,
+    stands_for,
+)
 from liftgpu.specialise.library.numerics.parameters import (
     BOOLS,
     INTEGERS,
@@ -32,22 +38,18 @@ Truth = Annotated[Any, constant(False, True, 0, 1)]
 @stands_for(np.average, overhead=26)
 def average(a: Counted, axis: Axis = None, weights: OptionalCounted = None) -> Any:
     if weights is None:
-        if a.size == 0:
-            raise ValueError
+        fault_if(a.size == 0)
         return np.mean(a, axis)
     dtype = np.result_type(a, weights) if a.dtype.kind == "f" else np.dtype(np.float64)
     if weights.ndim == a.ndim:
-        if weights.shape != a.shape:
-            raise ValueError
+        fault_if(weights.shape != a.shape)
         aligned, total = weights, _sum_as(weights, axis, dtype)
     elif a.ndim == 2 and weights.ndim == 1 and axis is not None and -2 <= axis <= 1:
-        if len(weights) != a.shape[axis]:
-            raise ValueError
+        fault_if(len(weights) != a.shape[axis])
         aligned, total = weights if axis % 2 else weights[:, None], _sum_as(weights, None, dtype)
     else:
         decline("`average` with weights of such a shape")
-    if _holds_anywhere(total == 0):
-        raise ValueError
+    fault_if(_holds_anywhere(total == 0))
     return np.sum(np.asarray(a, dtype) * np.asarray(aligned, dtype), axis) / total
 
 
@@ -55,10 +57,9 @@ def _sum_as(a: Any, axis: int | None, dtype: Any) -> Any:
     """NumPy converts the terms a buffer at a time, which affects the order of a long sum."""
     if a.dtype.kind != "f":
         for x in a.flat:
-            if abs(float(x)) * a.size * np.finfo(dtype).eps >= 1:  # or any order is exact
-                raise ValueError
-    elif a.dtype.itemsize != dtype.itemsize and a.size > 256:  # the least buffer that sums allow
-        raise ValueError
+            fault_if(abs(float(x)) * a.size * np.finfo(dtype).eps >= 1)  # or any order is exact
+    elif a.dtype.itemsize != dtype.itemsize:
+        require(a.size <= 256)  # the least buffer that sums allow
     return np.sum(np.asarray(a, dtype), axis)
 
 
@@ -82,9 +83,21 @@ def _variables(a: Any, rowvar: Any) -> Any:
     matrix = np.array(a, np.float64)
     if a.ndim == 1:
         return matrix[None, :]
-    if len(a) == 1:  # which some versions do not transpose
-        raise ValueError
+    fault_if(len(a) == 1)  # which some versions do not transpose
     return matrix if rowvar else matrix.T
+
+
+def _sum_of_products(a: Any, b: Any) -> Any:
+    """Four sums take turns, so that none has to wait for its last addition."""
+    first = second = third = fourth = np.float64(0)
+    for k in range(0, len(a) - 3, 4):
+        first += a[k] * b[k]
+        second += a[k + 1] * b[k + 1]
+        third += a[k + 2] * b[k + 2]
+        fourth += a[k + 3] * b[k + 3]
+    for k in range(len(a) - len(a) % 4, len(a)):
+        first += a[k] * b[k]
+    return (first + second) + (third + fourth)
 
 
 def _covariances(function: str, x: Any, y: Any, rowvar: Any, ddof: Any) -> Any:
@@ -92,24 +105,22 @@ def _covariances(function: str, x: Any, y: Any, rowvar: Any, ddof: Any) -> Any:
     if y is None:
         rows = _variables(x, rowvar)
     elif x.ndim == y.ndim == 1:
-        if len(x) != len(y):
-            raise ValueError
+        fault_if(len(x) != len(y))
         rows = np.empty((2, len(x)))
         rows[0], rows[1] = x, y
     else:
         decline(f"`{function}` of two arrays that are not both vectors")
     n, count = rows.shape
     limit_order(function, n, 8)
-    if count <= ddof or (x.ndim == 2 and n < 2):  # NumPy warns, or gives an array with no axes
-        raise ValueError
-    means, matrix = np.mean(rows, 1), np.empty((n, n))
+    fault_if(
+        count <= ddof or (x.ndim == 2 and n < 2)
+    )  # NumPy warns, or gives an array with no axes
+    means, centred, matrix = np.mean(rows, 1), np.empty((n, count)), np.empty((n, n))
+    centred[...] = rows - means[:, None]
     for i in range(n):
         for j in range(i + 1):
-            total = np.float64(0)
-            for k in range(count):
-                total += (rows[i, k] - means[i]) * (rows[j, k] - means[j])
-            if np.isinf(total):  # which it might not be in another order
-                raise ValueError
+            total = _sum_of_products(centred[i], centred[j])
+            fault_if(np.isinf(total))  # which it might not be in another order
             matrix[i, j] = matrix[j, i] = total * (1 / (count - ddof))
     return matrix
 
@@ -156,8 +167,7 @@ def _filled(a: Any, value: float) -> Any:
 def _count_present(a: Any, axis: int | None, keepdims: bool) -> Any:
     """Count what is no NaN. Where there is nothing, NumPy warns or raises."""
     count = np.sum(a == a, axis, keepdims=keepdims)
-    if _holds_anywhere(count == 0):
-        raise ValueError
+    fault_if(_holds_anywhere(count == 0))
     return count
 
 
@@ -190,8 +200,7 @@ def nanvar(a: Counted, axis: Axis = None, *, ddof: Real = 0) -> Any:
     if a.dtype.kind != "f":
         return np.var(a, axis, ddof=ddof)
     freedom = _count_present(a, axis, False) - ddof
-    if _holds_anywhere(freedom <= 0):
-        raise ValueError
+    fault_if(_holds_anywhere(freedom <= 0))
     mean = nanmean(a, axis, keepdims=axis is not None and a.ndim > 1)
     copy = np.array(a)
     deviations = np.where(np.isnan(copy), a.dtype.type(0), copy - mean)
