@@ -28,7 +28,8 @@ MODULES = (
     *("builtins", "array", "bisect", "cmath", "collections", "functools", "heapq", "itertools"),
     *("math", "operator", "random"),
     *("numpy", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.random"),
-    *("pandas", "scipy.special", "scipy.stats", "numba", "numba.core.registry"),
+    *("pandas", "scipy.special", "scipy.stats", "scipy.stats._distn_infrastructure"),
+    *("numba", "numba.core.registry"),
 )
 
 _MODULE = '''"""The names that kernels support, by the module or the class that has them.
@@ -102,7 +103,8 @@ def found() -> dict[str, list[str]]:
             members = {k: x for base in reversed(kind.__mro__) for k, x in vars(base).items()}
             methods = [k for k, x in _public(members) if _is_method(kind, x)]
             is_given = kind in GUARD_MAKERS or kind in CONTAINERS or kind is np.ufunc
-            if is_given or (methods and is_supported(kind)):
+            is_base = any(kind in x.__bases__ for x in GUARD_MAKERS)
+            if is_given or (methods and (is_base or is_supported(kind))):
                 listed.add(kind)
                 names[f"{module.__name__}:{kind.__name__}"] = methods
     return names
@@ -110,6 +112,8 @@ def found() -> dict[str, list[str]]:
 
 def _is_at_home(value: Any, module: ModuleType) -> bool:
     """Whether it is not merely something that the module has imported from another package."""
+    if "._" in module.__name__:  # which is private, and listed only for its own classes
+        return getattr(value, "__module__", None) == module.__name__
     package = module.__name__.partition(".")[0]
     origin = getattr(value, "__module__", None) or package
     return origin.partition(".")[0].lstrip("_") == package

@@ -110,6 +110,11 @@ class HotLoopDetector:
         if (since := self._left.pop(at, None)) is not None:
             self._periods[at].append(perf_counter() - since)
 
+    def _is_quick(self, head: int) -> bool:
+        """Whether a loop has come round too soon for statements on arrays, each time of late."""
+        periods = self._periods[head][-_PERIODS:]
+        return len(periods) == _PERIODS and max(periods) < _STEP
+
     def _may_have_segments(
         self, at: int, opcodes: list[dis.Instruction], names: Mapping[str, Any]
     ) -> bool:
@@ -145,7 +150,14 @@ class HotLoopDetector:
         return best, future or 0.0
 
     def _guess(self, head: int, names: Mapping[str, Any]) -> str:
-        if found := likely_unsupported(self._outline.body(head), names):
+        outline = self._outline
+        if found := likely_unsupported(outline.body(head), names):
+            return found
+        # A loop over the pixels of a large image is no array program, nor is one around it.
+        for inner in filter(self._is_quick, outline.loops):
+            if head in outline.around(inner):
+                found = found or likely_unsupported(outline.body(inner), names, is_quick=True)
+        if found:
             return found
         is_short = head in self._longest and self._longest[head] < _SHORT
         return _FEW if is_short and self._outline.is_bare(self._outline.loops[head]) else ""

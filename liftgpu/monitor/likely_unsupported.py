@@ -56,10 +56,15 @@ def reads_large_array(opcodes: Sequence[dis.Instruction], names: Mapping[str, An
     return has_large_arrays(read)
 
 
-def likely_unsupported(opcodes: Sequence[dis.Instruction], names: Mapping[str, Any]) -> str:
-    """Return a sentence that lists what kernels are unlikely to support, or else nothing."""
+def likely_unsupported(
+    opcodes: Sequence[dis.Instruction], names: Mapping[str, Any], is_quick: bool = False
+) -> str:
+    """Return a sentence that lists what kernels are unlikely to support, or else nothing.
+
+    Code that `is_quick` has been seen to take too little time for statements on large arrays.
+    """
     found = list(dict.fromkeys(_blockers(opcodes, names, ())))
-    if reads_large_array(opcodes, names):  # so it may be an array program
+    if not is_quick and reads_large_array(opcodes, names):  # so it may be an array program
         found = [x for x in found if not isinstance(x, _OfNumpy)]
     if len(found) > _MOST_NAMED:
         found[_MOST_NAMED - 1 :] = [f"{len(found) - _MOST_NAMED + 1} more things"]

@@ -28,6 +28,11 @@ def test_it_is_summed_as_in_numpy(matrix):
     in_parallel(loop(f"b[i] = np.diag({matrix}).sum()"), arguments((40, 40)))
 
 
+def test_of_a_vector_it_makes_a_matrix_of_its_own():
+    body = "v = a[i, 0] * 2; m = np.diag(v); v[0] = m[0, 1] = 1; res.append(m @ np.eye(4, 2))"
+    in_parallel(loop(body), arguments(dtype=int))
+
+
 @pytest.mark.parametrize(
     ("body", "why"),
     [
@@ -35,7 +40,7 @@ def test_it_is_summed_as_in_numpy(matrix):
         ("m = a[i] * 2; d = np.diag(m); m[0, 0] = 0; b[i] = d[0]", "also kept elsewhere"),
         ("d = np.diag(a[i]); d[0] = 0", "also kept elsewhere"),
         ("res.append(np.diag(a[i]))", "kept in several places"),
-        ("b[i] = np.diag(a[i, 0]).sum()", "anything but a matrix"),
+        ("b[i] = np.diag(a).sum()", "anything but a matrix"),
         ("b[i] = np.diag(a[i], 1).sum()", "with these arguments"),
     ],
 )

@@ -31,6 +31,8 @@ from tests.support.numerics import agrees, cases, is_declined, loop_of
         ],
         slow=[
             "np.polyval([1, 2, 3], i), np.polyval(f[i], 0.3), np.polyval(u[i], u[i])",
+            "np.vander(f[i], 4), np.vander(u[i, :i], increasing=True)",
+            "np.poly1d(v[i])(t), np.poly1d([1, i, 3])(x[i]), line(f[i])",
             "np.percentile(k[i], 30 * i), np.percentile(u[i], 33)",
             "np.percentile(gaps[i], 33) + 1, np.percentile(m[i], 33, axis=0)",
             "np.nanpercentile(gaps[i], 80), np.nanquantile(gaps[i], 0.3, axis=1)",
@@ -55,7 +57,7 @@ from tests.support.numerics import agrees, cases, is_declined, loop_of
     ),
 )
 def test_it_has_numpys_bits_and_classes(expression):
-    agrees(expression, floats="exact")
+    agrees(expression, floats="exact", line=np.poly1d([0.5, 2]))
 
 
 @pytest.mark.slow

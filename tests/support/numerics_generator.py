@@ -87,6 +87,8 @@ def program(seed):
     arrays["k"] = data.integers(0, 6, (ROWS, 6))
     if rng.random() < 0.7:
         return Program(f"{{{rng.choice('NV')}}}".format_map(_Writer(rng, 1.0)), arrays, 0.0)
+    for array in arrays.values():  # since LAPACK's least squares may never end on an infinity
+        array[~np.isfinite(array)] = 1
     has_singles = any(x.dtype == np.float32 for x in arrays.values())
     expression = rng.choice(APPROXIMATE).format_map(_Writer(rng, 0.0))
     return Program(expression, arrays, 1e-5 if has_singles else 1e-9)

@@ -262,14 +262,21 @@ def _linspace(
     return arrays.lazy(ctx, np.float64, [count], [*ends, step, whole_number(last)], how)
 
 
-@lowering(np.eye, np.identity)
-def _eye(ctx: Specialiser, n: AbstractValue, /, *, dtype: AbstractValue = NONE) -> AbstractValue:
+@lowering(np.identity)
+def _identity(ctx: Specialiser, n: AbstractValue, dtype: AbstractValue = NONE) -> AbstractValue:
+    return _eye(ctx, n, dtype=dtype)
+
+
+@lowering(np.eye)
+def _eye(
+    ctx: Specialiser, N: AbstractValue, M: AbstractValue = NONE, *, dtype: AbstractValue = NONE
+) -> AbstractValue:
     kind = dtype_of(dtype) or np.float64
 
     def how(_: object, at: Sequence[Value]) -> AbstractValue:
         return arrays.converted(ctx, abstract.number(bool, ctx.builder.apply("eq", *at)), kind)
 
-    return arrays.lazy(ctx, kind, arrays.lengths_from(ctx, [n]) * 2, [], how)
+    return arrays.lazy(ctx, kind, arrays.lengths_from(ctx, [N, N if M == NONE else M]), [], how)
 
 
 # Other arrangements

@@ -180,7 +180,24 @@ def _diagonal_of(ctx: Specialiser, a: AbstractValue, what: str) -> AbstractValue
     return gathered(ctx, a, [ctx.builder.apply("min", *sizes)], [], lambda at, _: [*at, *at])
 
 
-@lowering(np.diag, np.diagonal, _ND.diagonal)
+@lowering(np.diag)
+def _diag(ctx: Specialiser, v: AbstractValue, /) -> AbstractValue:
+    """It takes a matrix's diagonal, or makes a matrix of a vector."""
+    v = as_array(ctx, v)
+    if len(extents(v)) != 1:
+        return _diagonal(ctx, v)
+    strides.require_plain(ctx, v, inherits_class=False)
+    kind = kind_of(ctx, v)
+
+    def how(parts: Sequence[AbstractValue], at: Sequence[Value]) -> AbstractValue:
+        (vector,) = abstract.parts(parts[0])
+        on_diagonal = ctx.builder.apply("eq", *at), element(ctx, vector, at[:1])
+        return abstract.choose(ctx.builder, [on_diagonal, (TRUE, literal(kind(0)))])
+
+    return arrays.lazy(ctx, kind, extents(v) * 2, [abstract.pack([v])], how)
+
+
+@lowering(np.diagonal, _ND.diagonal)
 def _diagonal(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
     """NumPy gives a read-only view, but an axis of a `Layout` cannot move along two axes."""
     copy = _diagonal_of(ctx, a := as_array(ctx, a), "a diagonal")

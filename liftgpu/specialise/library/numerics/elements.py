@@ -14,7 +14,6 @@ from liftgpu.specialise.library.numerics.parameters import (
     REALS,
     Array,
     Flag,
-    Nothing,
     OptionalReal,
     Real,
     RealOrArray,
@@ -94,7 +93,7 @@ def sinc(x: RealOrArray) -> Any:
 
 
 @stands_for(np.cumprod, _ND.cumprod, overhead=6)
-def cumprod(a: Array, axis: Nothing = None) -> Any:
+def cumprod(a: Array) -> Any:
     sort = a.dtype.kind
     products = np.empty(a.size, a.dtype if sort == "f" else np.uint64 if sort == "u" else np.int64)
     for k, x in enumerate(a.flat):

@@ -31,6 +31,7 @@ from liftgpu.specialise.library.numerics.parameters import (
     Flag,
     Integer,
     Matrix,
+    OptionalInteger,
     OptionalReal,
     OptionalVector,
     RealOrArray,
@@ -209,6 +210,18 @@ def _covariance(inverse: Any, scales: Any, variance: Any) -> Any:
         for j in range(n):
             matrix[i, j] = _dot(inverse, i, j) / (scales[i] * scales[j]) * variance
     return matrix
+
+
+@stands_for(np.vander, overhead=10)
+def vander(x: Vector, N: OptionalInteger = None, increasing: Flag = False) -> Any:
+    n = len(x) if N is None else int(N)
+    powers = np.empty((len(x), n), np.result_type(x, np.int64))
+    for i in range(len(x)):
+        power = powers.dtype.type(1)
+        for k in range(n):
+            power = power * x[i] if k else power
+            powers[i, k if increasing else n - 1 - k] = power
+    return powers
 
 
 @stands_for(np.polyval, overhead=14)

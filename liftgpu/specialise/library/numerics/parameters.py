@@ -103,9 +103,9 @@ def optional(converter: Converter) -> Converter:
 Real = Annotated[Any, number(REALS)]
 OptionalReal = Annotated[Any, optional(number(REALS))]
 Integer = Annotated[Any, number(INTEGERS)]
+OptionalInteger = Annotated[Any, optional(number(INTEGERS))]
 Flag = Annotated[Any, constant(False, True)]
 Axis = Annotated[Any, constant(None, *range(-8, 8))]
-Nothing = Annotated[Any, constant(None)]
 
 Vector = Annotated[Any, array(REALS, 1)]
 OptionalVector = Annotated[Any, optional(array(REALS, 1))]

@@ -15,16 +15,15 @@ from liftgpu.specialise.library.numerics.declaration import (
 )
 from liftgpu.specialise.library.numerics.parameters import (
     BOOLS,
-    INTEGERS,
     REALS,
     Array,
     Axis,
     Flag,
+    OptionalInteger,
     OptionalVector,
     Real,
     array,
     constant,
-    number,
     optional,
 )
 
@@ -131,7 +130,7 @@ def cov(
     y: MoreObservations = None,
     rowvar: Truth = True,
     bias: Truth = False,
-    ddof: Annotated[Any, optional(number(INTEGERS))] = None,
+    ddof: OptionalInteger = None,
 ) -> Any:
     if m.ndim == 1 and y is None:
         decline("`cov` of one vector, which is an array with no axes")
