@@ -106,13 +106,13 @@ SUPPORTED = {
         matrix_transpose max maximum mean median meshgrid min minimum mod modf moveaxis multiply
         nan_to_num nanargmax nanargmin nanmax nanmean nanmedian nanmin nanpercentile nanprod
         nanquantile nanstd nansum nanvar ndarray ndim ndindex negative nextafter not_equal ones
-        ones_like outer pad percentile permute_dims polyfit polyval positive pow power prod ptp
-        putmask quantile rad2deg radians ravel real reciprocal remainder repeat reshape result_type
-        right_shift rint roll rot90 round searchsorted select shape short sign signbit sin sinc
-        single sinh size sort spacing split sqrt square squeeze stack std subtract sum swapaxes take
-        tan tanh tile timedelta64 trace transpose trapezoid tril triu true_divide trunc ubyte uint
-        uint16 uint32 uint64 uint8 uintc uintp ulong ulonglong ushort var vsplit vstack where zeros
-        zeros_like
+        ones_like outer pad percentile permute_dims poly1d polyfit polyval positive pow power prod
+        ptp putmask quantile rad2deg radians ravel real reciprocal remainder repeat reshape
+        result_type right_shift rint roll rot90 round searchsorted select shape short sign signbit
+        sin sinc single sinh size sort spacing split sqrt square squeeze stack std subtract sum
+        swapaxes take tan tanh tile timedelta64 trace transpose trapezoid tril triu true_divide
+        trunc ubyte uint uint16 uint32 uint64 uint8 uintc uintp ulong ulonglong ushort vander var
+        vsplit vstack where zeros zeros_like
     """,
     "numpy:bytes_": """
         count decode endswith find index isalnum isalpha isascii isdigit islower isspace isupper
@@ -125,6 +125,7 @@ SUPPORTED = {
         fill flatten max mean min prod ravel repeat reshape round searchsorted sort squeeze std sum
         swapaxes take tolist trace transpose var
     """,
+    "numpy:poly1d": "",
     "numpy:str_": """
         casefold count encode endswith find index isalnum isalpha isascii isdecimal isdigit islower
         isnumeric isprintable isspace isupper join ljust lower lstrip partition removeprefix
@@ -195,6 +196,21 @@ SUPPORTED = {
     """,
     "scipy.stats": """
         chi2 norm poisson t
+    """,
+    "scipy.stats:rv_continuous": """
+        cdf isf logcdf logpdf logsf pdf ppf sf
+    """,
+    "scipy.stats:rv_discrete": """
+        cdf isf logcdf logpmf logsf pmf ppf sf
+    """,
+    "scipy.stats._distn_infrastructure:rv_continuous_frozen": """
+        cdf isf logcdf logpdf logsf pdf ppf sf
+    """,
+    "scipy.stats._distn_infrastructure:rv_discrete_frozen": """
+        cdf isf logcdf logpmf logsf pmf ppf sf
+    """,
+    "scipy.stats._distn_infrastructure:rv_frozen": """
+        cdf isf logcdf logsf ppf sf
     """,
     "numba": """
         prange

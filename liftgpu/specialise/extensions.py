@@ -37,6 +37,7 @@ EXTENSIONS = {
     "library.numerics.fitting": "numpy",
     "library.numerics.linear_systems": "numpy",
     "library.numerics.order_statistics": "numpy",
+    "library.numerics.polynomials": "numpy",
     "library.numerics.special_functions": "scipy.special",
     "library.numerics.special_wrappers": "scipy.special",
     "library.numerics.statistics": "numpy",
