@@ -113,6 +113,7 @@ class CompiledProgram:
         self.has_offloads = any(op.kind == "offload" for op in ops)
         self.computes = any(map(_computes, outlines))
         self.executable: Any = None  # whatever an executor has made of it
+        self.executed = 0  # steps that have run without a driver, in all calls
         written = {array for outline in outlines for array in outline.written}
         self._written = [k for k, array in enumerate(program.arrays) if array in written]
         targets = (x for op in ops if op.kind == "return" for x in op.attribute)

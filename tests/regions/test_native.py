@@ -111,6 +111,20 @@ def test_a_short_inner_loop_is_cut_into_launches_only_for_a_driver(inner, played
     assert sum(played) > 90
 
 
+@pytest.mark.parametrize(("rest", "steps"), [("u, v = v, u", 60), ("x = v[7]", 12)])
+def test_short_loops_get_a_driver_once_their_calls_add_up(rest, steps, played, monkeypatch):
+    monkeypatch.setattr("liftgpu.regions.native.tracer.LEAST_DRIVEN_STEPS", 100)
+    f = time_loop(STEP, rest)
+    lifted = parallel_loop("i", device="cpu")(f)
+    for seed in range(100 // steps + 1):
+        assert not played
+        assert not compare(f, lifted, (reals(40), reals(40, seed), steps), rerun=False)
+    for length, is_driven in (steps, True), (steps // 2, False):
+        played.clear()
+        assert not compare(f, lifted, (reals(40), reals(40, seed=1), length), rerun=False)
+        assert sum(played) >= length - 4 if is_driven else not played
+
+
 def test_steps_that_repeat_word_for_word_become_a_graph(emulated, played):
     check(time_loop(STEP, "u, v = v, u"), "cuda", played, least=990, steps=1000)
     assert emulated.calls["cuGraphInstantiateWithFlags"] == 1

@@ -8,8 +8,9 @@ from liftgpu.regions.native.target import Target
 
 _RUN_SECONDS = 0.04  # between two safepoints
 _SPEED_UP = 8  # how many times as long as the one before a run may be
-# A run whose last step stops midway is lost. So it has this many steps, or this share of all.
-_LEAST_STEPS, _GROWTH = 64, 1 / 8
+# A run whose last step stops midway is lost. So it has only a share of the steps so far, unless it
+# would then be too short to repay its checkpoint: under so many steps, or so many seconds.
+_GROWTH, _LEAST_STEPS, _LEAST_SECONDS = 1 / 8, 64, 0.001
 # The bytes that a run's calls to NumPy may read, and those for which a call itself counts.
 _MOST_CALLED_BYTES, _BYTES_PER_CALL = 1 << 24, 1 << 14
 
@@ -25,13 +26,15 @@ class Pace:
 
     def longest_run(self, step: Size, may_stop_midway: bool) -> int:
         """Return how many steps the next run may have, if none is larger than this one."""
-        limits = [int(self._most_work // self._target.effort(step.work, step.launches + 1))]
+        paced = self._most_work / self._target.effort(step.work, step.launches + 1)
+        limits = [int(paced)]
         if step.appends:
             limits.append(appends.CAPACITY // step.appends)
         if step.calls:
             limits.append(_MOST_CALLED_BYTES // (step.called_bytes + step.calls * _BYTES_PER_CALL))
         if may_stop_midway:
-            limits.append(max(round(self._steps * _GROWTH), _LEAST_STEPS))
+            least = max(_LEAST_STEPS, paced * _LEAST_SECONDS / _RUN_SECONDS)
+            limits.append(round(max(self._steps * _GROWTH, least)))
         if self._suspects:
             limits.append(self._suspects // 2)
         return max(min(limits), 1)

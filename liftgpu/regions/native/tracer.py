@@ -25,6 +25,8 @@ from liftgpu.runtime.support.backoff import Backoff
 
 _FIRST_RECORDINGS, _STEPS_PER_RECORDING = 10, 100  # played steps, which earn another
 _WORTH_PLAYING = 8  # steps, to repay starting the driver
+# On `cpu`, the steps that repay a recording, by whether they wait for a value.
+_WORTH_RECORDING = {False: 48, True: 8}
 
 
 def can_count(span: Span | None) -> bool:
@@ -73,13 +75,13 @@ class Tracer:
         self._launcher.trace = None
         self._executed += 1
         self._rest = max(self._rest - 1, 0)
-        steps = self._executed + self._played
-        totals = self._launcher.work, self._launcher.count, self._machine.queue.waits
-        gains = self._is_needed or is_light(self._backend, *(x / max(steps - 1, 1) for x in totals))
+        program.executed += 1
         is_learning = self._recordings < _FIRST_RECORDINGS + self._played // _STEPS_PER_RECORDING
-        if not (steps > 1 and gains and is_learning and self._is_possible):
+        if not (self._executed > 1 and is_learning and self._is_possible):
             return None
-        if not (native := self._ready_driver(program, steps)):
+        if not (self._is_needed or (self._is_long(program) and self._is_light())):
+            return None
+        if not (native := self._ready_driver(program)):
             return None
         if not (self._player and self._player.program is native):
             self.close()
@@ -94,9 +96,22 @@ class Tracer:
         self._launcher.trace = []
         return native.traced
 
-    def _ready_driver(self, program: CompiledProgram, steps: int) -> NativeProgram | None:
-        is_long = steps >= LEAST_DRIVEN_STEPS or (self._span and self._span[LEAST_DRIVEN_STEPS:])
-        if not (self._is_needed or is_long) or not (native := native_of(program)):
+    def _is_long(self, program: CompiledProgram) -> bool:
+        """Whether the run repays a recording, and it or all runs so far repay a compilation."""
+        least = LEAST_DRIVEN_STEPS
+        if self._backend == "cpu" and program.executed >= least:
+            least = min(least, _WORTH_RECORDING[self._machine.queue.waits > 0])
+        return self._executed + self._played >= least or bool(self._span and self._span[least:])
+
+    def _is_light(self) -> bool:
+        """Whether the mean step so far would gain. Only the Python executor counts its waits."""
+        executed = self._executed - 1
+        steps, launcher = executed + self._played, self._launcher
+        waits = self._machine.queue.waits / executed
+        return is_light(self._backend, launcher.work / steps, launcher.count / steps, waits)
+
+    def _ready_driver(self, program: CompiledProgram) -> NativeProgram | None:
+        if not (native := native_of(program)):
             return None
         if native.is_ready():
             return native
