@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 _ABOUT_THE_CODE = "eager", "in memory", "on host", "unrolled"
 
@@ -31,6 +31,10 @@ class Assumptions:
         """Return the flags that name only operations, and so serve a walk with other inputs too."""
         return {x for x in self._flags if isinstance(x, tuple) and x[0] in _ABOUT_THE_CODE}
 
+    def endings(self, *start: Hashable) -> frozenset[Any]:
+        """Return the last part of each flag that has the others."""
+        return frozenset(x[-1] for x in self._flags if isinstance(x, tuple) and x[:-1] == start)
+
     def want(self, flag: Hashable) -> None:
         """Have the next walk assume it. This one goes on, to find what else is wanted."""
         self._wanted.add(flag)
@@ -43,6 +47,11 @@ class Assumptions:
         if not self._flags.issuperset(flags):
             self._flags.update(flags, self._wanted)
             raise Restart
+
+    def need_afresh(self, flag: Hashable) -> NoReturn:
+        """Start again with it, after the inputs have been forgotten."""
+        self._flags.add(flag)
+        raise Restart(forget_shapes=True)
 
     def settle(self, key: Hashable, value: Any) -> None:
         if self.shapes.get(key) != value:

@@ -141,6 +141,9 @@ class Inputs:
             )
         return self._inputs[step]
 
+    def step_to(self, source: int) -> Source:
+        return next(step for step, found in self._inputs.items() if found.source == source)
+
     def begin_walk(self) -> None:
         self._claims = {}
 

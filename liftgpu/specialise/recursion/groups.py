@@ -25,6 +25,7 @@ from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.recursion.continuations import Procedure
 from liftgpu.specialise.recursion.depth import Nesting, read_headroom
 from liftgpu.specialise.recursion.junctions import Junction
+from liftgpu.specialise.recursion.links import Links
 from liftgpu.specialise.recursion.lowering import Limits, lower
 from liftgpu.specialise.recursion.transit import Transit
 
@@ -104,6 +105,7 @@ class _Group:
         self._origin = ctx.origin
         self._start = ctx.now()
         self._transit = Transit(ctx)
+        self._links = Links(ctx)
         self._keys = list(ctx.paths.state)
         at_hand = (*call.values, *ctx.paths.state.values())
         self._older = {*ctx.inputs.params, *(leaf for x in at_hand for leaf in x.leaves)}
@@ -223,11 +225,13 @@ class _Group:
         passed = junction.send(self._leave(objects))
         for key in objects:
             self._transit.watch_lengths(key, junction.shape(key))
+            self._links.watch(key, junction.shape(key))
         return passed
 
     def _leave(self, objects: Luggage) -> Luggage:
         """Return the objects with the state, and note the effects of the path that ends here."""
         ctx = self._ctx
+        objects = {key: self._links.in_graph(key, x) for key, x in objects.items()}
         moved = self._transit.send({**objects, **self._state()})
         self._marks = {key: x and ctx.paths.marks.get(key, x) for key, x in self._marks.items()}
         recent = (key for key, time in ctx.changed.items() if time > self._start)
