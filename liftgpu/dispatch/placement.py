@@ -96,9 +96,11 @@ def _members(way: str) -> set[str]:
 
 def _as_asked(wanted: str, job: Job, repetition: Repetition | None) -> tuple[str, str]:
     """A job that cannot be split goes to the quickest of several devices, or to one worker."""
-    why = partition.obstacle(job.plan, None if repetition else job.count)  # later steps may grow
-    if why and wanted == DASK:
-        return wanted, f"{why}, so one worker has all of it."
-    if why and "+" in wanted and isinstance(split := places.find(wanted), LocalGroup):
-        return split.quickest(job), f"{why}, so it is not split over `{wanted}`."
+    if wanted == DASK or "+" in wanted:
+        count = None if repetition else job.count  # later steps may grow
+        why = partition.obstacle(job.plan, count)
+        if why and wanted == DASK:
+            return wanted, f"{why}, so one worker has all of it."
+        if why and isinstance(split := places.find(wanted), LocalGroup):
+            return split.quickest(job), f"{why}, so it is not split over `{wanted}`."
     return wanted, f"The device `{wanted}` was asked for."

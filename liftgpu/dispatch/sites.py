@@ -131,6 +131,11 @@ class Site:
         return own + [dict.get(self._namespaces[0], name) for name in self._globals]
 
     @cached_property
+    def live_after(self) -> frozenset[str]:
+        """The variables that may be read once the loop has ended."""
+        return self.graph.live_after(self.loop)
+
+    @cached_property
     def _variables(self) -> list[str]:
         return self.graph.reads(self.loop)
 

@@ -7,8 +7,8 @@ the tape do whatever the Python executor once did for the same. It then loads th
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
 
 from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
@@ -40,19 +40,23 @@ _FROM_DATA = frozenset({"load", "offload", "library"})
 _NEVER = frozenset({"adopt"})
 
 
-class Driver(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Driver:
     kernel: Kernel  # its parameter is the tape's machine, and its arrays are both the words
     events: dict[Op, int]  # with their numbers
     words: int
     body: Block  # the program's
+    _moving: dict[tuple[int, ...], set[Value]] = field(default_factory=dict)
 
-    def moving(self, places: Iterable[int]) -> set[Value]:
+    def moving(self, places: tuple[int, ...]) -> Container[Value]:
         """Find the values that may differ from step to step, if these parameters do."""
-        found = {self.body.params[k] for k in places}
-        for op in self.body.walk():
-            if op.bodies or op.kind in _FROM_DATA or not found.isdisjoint(op.operands):
-                found.update(op.results, *(body.params for body in op.bodies))
-        return found
+        if places not in self._moving:
+            found = {self.body.params[k] for k in places}
+            for op in self.body.walk():
+                if op.bodies or op.kind in _FROM_DATA or not found.isdisjoint(op.operands):
+                    found.update(op.results, *(body.params for body in op.bodies))
+            self._moving[places] = found
+        return self._moving[places]
 
 
 def lower_to_driver(program: Program) -> Driver | None:

@@ -109,7 +109,7 @@ class RegionEntry:
                 is_lasting = forms is Form.TAKES_IN and not self.surveyor.is_typed
                 return RegionOutcome.NEVER if is_lasting else RegionOutcome.LATER
             self.is_program = survey.is_program
-            live_out = LiveOut(self._site.graph.live_after(self._site.loop), private)
+            live_out = LiveOut(self._site.live_after, private)
             settled = progress.settled
             while decided := self._place(survey, steps, span, timed):
                 try:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from liftgpu.codegen.plan import Plan
 from liftgpu.compiler.programs import has_statements_worth_driving
 from liftgpu.dispatch import levels
 from liftgpu.dispatch.sites import Site
@@ -19,6 +21,8 @@ from liftgpu.ir.program import Offload, Outcomes
 from liftgpu.ir.types import NUMBERS, UNBOUND, Scalar, Type
 from liftgpu.regions.steps import SideExit
 from liftgpu.specialise.core.signature import Frame
+
+_known_outcomes = WeakKeyDictionary[Plan, Sequence[tuple[str, type]]]()
 
 
 class Entry(NamedTuple):
@@ -91,7 +95,7 @@ class InnerLoops:
         else:
             choice = self._if_better(site, entry, frame)
         if choice:
-            site.expect(x for x in _outcomes(choice) if x[0] in entry.loop.carried)
+            site.expect(x for x in _outcomes(choice.job.plan) if x[0] in entry.loop.carried)
         else:
             self._offloaded.discard(entry.loop.site)
         return choice
@@ -150,12 +154,16 @@ def plain(number: Any) -> Scalar:
     return scalar
 
 
-def _outcomes(choice: Choice) -> Iterator[tuple[str, type]]:
-    for stage in choice.job.plan.stages:
-        for op in stage.kernel.find("accumulate"):
-            yield op.attribute.variable, op.attribute.kind
-        for op in stage.kernel.find("record"):
-            yield from ((op.attribute.variable, kind) for kind in op.attribute.kinds)
+def _outcomes(plan: Plan) -> Sequence[tuple[str, type]]:
+    """Return each variable that it may assign, with each class that it may give it."""
+    if plan not in _known_outcomes:
+        found = []
+        for stage in plan.stages:
+            for op in stage.kernel.find("accumulate", "record"):
+                kinds = op.attribute.kinds if op.kind == "record" else [op.attribute.kind]
+                found += [(op.attribute.variable, kind) for kind in kinds]
+        _known_outcomes[plan] = found
+    return _known_outcomes[plan]
 
 
 def _reorders(choice: Choice) -> bool:

@@ -20,6 +20,7 @@ from liftgpu.runtime.launch.batch import Tally
 from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.memory.job import Job
+from liftgpu.runtime.support.addresses import address_of
 
 _BYTES_PER_LAUNCH = 4 << 20  # that are copied in the time it takes to make one afresh
 _MOST_REMEMBERED = 1 << 12  # launches
@@ -42,7 +43,7 @@ class Launched(NamedTuple):
 def identity(value: Any) -> Hashable:
     """The same for an object that stays alive, and for views of it that are alike."""
     if type(value) is np.ndarray and value.base is not None:
-        layout = value.ctypes.data, value.shape, value.strides, value.dtype, value.flags.writeable
+        layout = address_of(value), value.shape, value.strides, value.dtype, value.flags.writeable
         return id(value.base), value.dtype.type, *layout
     return (id(value),)
 

@@ -25,6 +25,7 @@ from liftgpu.runtime.devices.convention import c_file, words
 from liftgpu.runtime.devices.device import LAUNCH_HEADER, Binder, Device, NativeQueue, Shape
 from liftgpu.runtime.devices.rounding import RoundingProbe
 from liftgpu.runtime.support import cache
+from liftgpu.runtime.support.addresses import address_of
 from liftgpu.runtime.support.cores import thread_count
 from liftgpu.runtime.support.pool import Pool
 
@@ -183,7 +184,7 @@ class Cpu(Device):
         self.copy_array(target[at : at + size], source[offset : offset + size])
 
     def pointer(self, buffer: Any) -> Any:
-        return buffer.ctypes.data
+        return address_of(buffer)
 
     def copy_array(self, target: NDArray[Any], source: NDArray[Any]) -> None:
         dense = target.flags.c_contiguous and source.flags.c_contiguous

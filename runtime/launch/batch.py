@@ -112,9 +112,8 @@ class Batcher:
         trial, began = Trial.of(max(large, key=lambda x: x.work).job), perf_counter()
         if is_fused := trial.fuses:
             links = {x: self._chainer.link(x.job, x.scalars) for x in distinct}
-            launches = list(
-                self._chainer.fused(zip(map(links.get, commands), launches, strict=True))
-            )
+            linked = list(zip(map(links.get, commands), launches, strict=True))
+            launches = list(self._chainer.fused(linked))
         self._running.append((distinct, start(launches)))  # which on `cpu` runs them to their end
         trial.note(is_fused, (perf_counter() - began) / sum(x.work for x in commands))
 

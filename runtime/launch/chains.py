@@ -18,7 +18,7 @@ the same.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -36,6 +36,8 @@ _BLOCKS_IN_CACHE = 6
 _STRETCHES_PER_THREAD = 2  # which even out the threads' speeds
 _MOST_LINKS = 256  # that are remembered
 _TRIES = 2  # of each way
+
+_Linked = tuple[Link | None, bytes]  # a launch, with its link if it can be part of a chain
 
 _trials = WeakKeyDictionary[Plan, dict[int, "Trial"]]()  # by the job's size
 
@@ -87,17 +89,33 @@ class Chainer:
             self._links[key] = Link.of(exact, self._device, most_whole=CACHE_BYTES)
         return self._links[key]
 
-    def fused(self, launches: Iterable[tuple[Link | None, bytes]]) -> Iterator[bytes]:
-        """Yield launches that have the effect of these."""
-        chain = _Chain(self._device)
-        for link, launch in launches:
-            if link and chain.add(link, launch):
-                continue
-            yield from chain.launches()
-            chain = _Chain(self._device)
+    def fused(self, launches: Sequence[_Linked]) -> Iterator[bytes]:
+        """Yield launches that have the effect of these. In a time loop the same chains recur."""
+        known: dict[_Linked, _Fusion] = {}  # by its first launch
+        start = 0
+        while start < len(launches):
+            found = known.get(launches[start])
+            if not found or launches[start : start + len(found.seen)] != found.seen:
+                found = known[launches[start]] = self._fusion(launches, start)
+            yield from found.launches
+            start += found.length
+
+    def _fusion(self, launches: Sequence[_Linked], start: int) -> _Fusion:
+        """Fuse as many as can be, from the `start` on."""
+        chain, end = _Chain(self._device), start
+        while end < len(launches):
+            link, launch = launches[end]
             if not (link and chain.add(link, launch)):
-                yield launch
-        yield from chain.launches()
+                break
+            end += 1
+        fused = chain.launches() if end > start else [launches[start][1]]
+        return _Fusion(launches[start : end + 1], max(end - start, 1), fused)
+
+
+class _Fusion(NamedTuple):
+    seen: Sequence[_Linked]  # its own, and the one that could not join them
+    length: int  # how many are its own
+    launches: list[bytes]  # which run in their place
 
 
 class _Head(NamedTuple):

@@ -7,12 +7,10 @@ and the caller repeats it through `execute`. It has no safepoint, which is why i
 from __future__ import annotations
 
 import abc
-import ctypes
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.errors import DeviceError
@@ -24,6 +22,7 @@ from liftgpu.runtime.launch.outputs import Misspeculation
 from liftgpu.runtime.memory.buffer import Buffer
 from liftgpu.runtime.memory.job import ArraySlice, Job, JobSizes, Usage, words_of
 from liftgpu.runtime.memory.traffic import Traffic
+from liftgpu.runtime.support.addresses import IS_AT_HAND
 
 LONGEST = 0.03  # seconds of kernels
 _MOST_SAVED, _MOST_COPIED = 1 << 20, 2 << 20  # bytes: on `cpu`, and to and from an accelerator
@@ -32,11 +31,6 @@ _OWN_BYTES = 4096  # of the Python objects
 _STEPS, _GPU_STEPS = 1 << 25, 1 << 21
 _MOST_POLLING = 1 << 15  # items
 
-# In NumPy's ABI an array's pointer follows the object's header. `ctypes.data` takes 1 us more.
-word_at, DATA = ctypes.c_size_t.from_address, object.__basicsize__
-_probe = np.empty(1)
-_IS_AVAILABLE = word_at(id(_probe) + DATA).value == _probe.ctypes.data
-
 # The variables that a run changed, the seconds in its kernels, and what it copied.
 Result = tuple[dict[str, Any], float, Traffic | None]
 
@@ -44,7 +38,7 @@ Result = tuple[dict[str, Any], float, Traffic | None]
 def fits(sizes: JobSizes, count: int, usage: Sequence[Usage], in_place: bool) -> bool:
     """Whether a job of these sizes can be prepared, for `cpu` or else for an accelerator."""
     plan = sizes.plan
-    if plan.endless or plan.defers or plan.refers or not _IS_AVAILABLE:
+    if plan.endless or plan.defers or plan.refers or not IS_AT_HAND:
         return False
     if plan.polls and count * (sizes.width if plan.parallel else 1) > _MOST_POLLING:
         return False

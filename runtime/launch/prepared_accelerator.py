@@ -21,7 +21,7 @@ from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices.device import Accelerator, Copy
 from liftgpu.runtime.launch.launch_list import NO_FAULT, LaunchList
 from liftgpu.runtime.launch.outputs import read_variables
-from liftgpu.runtime.launch.prepared import DATA, Box, PreparedLaunch, Result, word_at
+from liftgpu.runtime.launch.prepared import Box, PreparedLaunch, Result
 from liftgpu.runtime.launch.runner import must_be_undoable
 from liftgpu.runtime.memory import resident
 from liftgpu.runtime.memory.buffer import Buffer
@@ -30,6 +30,7 @@ from liftgpu.runtime.memory.sharing import leaves_elements, may_be_shared, owner
 from liftgpu.runtime.memory.stores import store
 from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
+from liftgpu.runtime.support.addresses import DATA, word_at
 from liftgpu.runtime.support.pool import Lease
 
 _MOST_SPARE = 1 << 20  # bytes of a buffer for whose checkpoint the launch keeps memory

@@ -12,13 +12,14 @@ from liftgpu.codegen.effects import strided_axes
 from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.launch.launch_list import NO_FAULT, LaunchList
 from liftgpu.runtime.launch.outputs import read_variables
-from liftgpu.runtime.launch.prepared import DATA, Box, PreparedLaunch, Result, word_at
+from liftgpu.runtime.launch.prepared import Box, PreparedLaunch, Result
 from liftgpu.runtime.memory.buffer import Buffer
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import may_be_shared, owner_of
 from liftgpu.runtime.memory.stores import store_changes
 from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
+from liftgpu.runtime.support.addresses import DATA, word_at
 
 _MOST_PRIVATE = 1 << 20  # bytes in an array that a kernel gets a copy of
 

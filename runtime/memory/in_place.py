@@ -17,6 +17,7 @@ from liftgpu.runtime.memory.stores import store
 from liftgpu.runtime.memory.traffic import Traffic
 from liftgpu.runtime.memory.undo_log import UndoLog
 from liftgpu.runtime.memory.workspace import Workspace
+from liftgpu.runtime.support.addresses import address_of
 from liftgpu.runtime.support.pool import Lease
 
 
@@ -49,7 +50,7 @@ class InPlace(Workspace):
             elif undoable and part.is_written:
                 self._undo_log.save_view(self._device, host[part.written])
             strides = [stride // host.itemsize for stride in host.strides]
-            arguments += part.arguments(host.ctypes.data, first, strides)
+            arguments += part.arguments(address_of(host), first, strides)
         return arguments
 
     def reside(self, parts: list[ArraySlice], undo_log: UndoLog | None) -> None:
@@ -61,7 +62,7 @@ class InPlace(Workspace):
 
     def arguments(self, part: ArraySlice) -> list[Any]:
         strides = [stride // part.host.itemsize for stride in part.host.strides]
-        return part.arguments(part.host.ctypes.data, 0, strides)
+        return part.arguments(address_of(part.host), 0, strides)
 
     def _blank(self, rows: NDArray[Any], array: Array) -> NDArray[Any]:
         self._leases.append(lease := self._device.pool.take(rows.nbytes))

@@ -359,6 +359,8 @@ class Job:
         return Job(sizes, self.arrays, self.buffers, self.packed_args, self.math)
 
     def with_buffers(self, buffers: Sequence[Buffer | None]) -> Job:
+        if not (any(buffers) or any(self.buffers) or self.indivisible):
+            return self
         return Job(self.sizes, self.arrays, buffers, self.packed_args, self.math)
 
     def programs(self, device: Device) -> list[Any]:

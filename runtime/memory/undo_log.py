@@ -13,6 +13,7 @@ from liftgpu.runtime.devices import transfer
 from liftgpu.runtime.devices.device import Device
 from liftgpu.runtime.memory.buffer import Buffer, Replica
 from liftgpu.runtime.memory.sharing import owner_of
+from liftgpu.runtime.support.addresses import address_of
 from liftgpu.runtime.support.intervals import Intervals
 from liftgpu.runtime.support.pool import Lease
 
@@ -57,7 +58,7 @@ class UndoLog:
         """Save those of these rows that have not been saved since the checkpoint."""
         if self._exempt and id(owner_of(host)) in self._exempt:
             return
-        view = host.ctypes.data, host.shape, host.strides, host.itemsize
+        view = address_of(host), host.shape, host.strides, host.itemsize
         for new in self._overwrite(view, range(rows.start, rows.stop)):
             self.save_view(cpu, host[new.start : new.stop])
 
@@ -90,7 +91,9 @@ class UndoLog:
 
     def _overwrite(self, key: object, span: range) -> Intervals:
         """Note the span, and return the parts of it that are new."""
-        known = self._overwritten.get(key, _EMPTY)
+        if not (known := self._overwritten.get(key)):
+            whole = self._overwritten[key] = Intervals(span)
+            return whole
         self._overwritten[key] = known | [span]
         return known.gaps(span)
 

@@ -13,7 +13,7 @@ _SETTLED, _COUNT, _ENTRIES = range(3)
 
 class Appends:
     def __init__(self) -> None:
-        self._log = Words(_ENTRIES + 2 * CAPACITY)
+        self._log = Words(_ENTRIES + 2 * CAPACITY, is_cleared=False)
         self._targets: list[tuple[list[Any], type]] = []
 
     def logging(self, target: list[Any], kind: type, word: int) -> Instruction:

@@ -34,7 +34,8 @@ class Machine:
     def __init__(self, queue: NativeQueue, call: int) -> None:
         """`call` is the address of the function that calls NumPy."""
         self._queue = queue
-        self._counters, self._commands = Words(MOST_COMMANDS), Words(2 * MOST_WORDS)
+        self._counters = Words(MOST_COMMANDS, is_cleared=False)
+        self._commands = Words(2 * MOST_WORDS, is_cleared=False)
         self.words = Words(len(_Field))
         device = queue.context, queue.submit_address, queue.fetch_address, queue.batch
         buffers = MOST_WORDS, self._counters.at(0), self._commands.at(0)

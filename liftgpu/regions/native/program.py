@@ -26,7 +26,7 @@ def native_of(program: CompiledProgram) -> NativeProgram | None:
     if program not in _natives:
         with Setup():
             driver = lower_to_driver(program.program)
-            _natives[program] = driver and NativeProgram(program, driver)
+            _natives[program] = NativeProgram(program, driver) if driver else None
     return _natives[program]
 
 

@@ -135,7 +135,7 @@ class Recorder:
         if len(changing) > MOST_CHANGING or not all(map(is_in_a_word, filter(is_scalar, changing))):
             raise Unrecordable
         before.events[:] = before.events or [Event(BEGIN, (), list(self._beginning(step)))]
-        moving = self._driver.moving(place for _, place in step.numbers)
+        moving = self._driver.moving(tuple(place for _, place in step.numbers))
         event, jobs, written = before.events[0], list[Launched](), list[NDArray[Any]]()
         commands = length = 0  # that the step queues, and their words
         for note in step.trace:

@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.ir.types import NUMBERS
+from liftgpu.runtime.support.addresses import address_of
 
 
 class Unrecordable(Exception):
@@ -71,11 +72,16 @@ class Guard(NamedTuple):
         word = word_of(value)
         return Guard(position, range(word, word + 1))
 
+    @property
+    def length(self) -> int:
+        """The number of its instructions."""
+        return 2 if self.words.step > 1 else 1
+
     def instructions(self, operands: Words, otherwise: int) -> list[Instruction]:
         at, words = operands.at(self.position), self.words
         within = Instruction(Code.WITHIN, at, otherwise, words.start, words.stop - 1)
         aligned = Instruction(Code.ALIGNED, at, otherwise, words.start, words.step)
-        return [within, aligned] if words.step > 1 else [within]
+        return [within, aligned][: self.length]
 
 
 @dataclass(eq=False)
@@ -88,6 +94,11 @@ class Event:
     def accepts(self, number: int, words: Sequence[int]) -> bool:
         return number == self.number and all(words[k] in allowed for k, allowed in self.guards)
 
+    @property
+    def length(self) -> int:
+        """The number of its instructions."""
+        return sum(guard.length for guard in self.guards) + len(self.actions) + 2
+
     def instructions(self, operands: Words, otherwise: int, following: int) -> list[Instruction]:
         """It goes on at one of those two addresses, which are 0 where there is no event."""
         guards = (x for guard in self.guards for x in guard.instructions(operands, otherwise))
@@ -98,14 +109,14 @@ class Event:
 class Words:
     """Memory that instructions refer to."""
 
-    def __init__(self, contents: int | bytes) -> None:
-        is_count = isinstance(contents, int)
-        self.array: NDArray[np.int64] = (
-            np.zeros(contents, np.int64)
-            if is_count
-            else np.frombuffer(bytearray(contents), np.int64)
-        )
-        self._address: int = self.array.ctypes.data
+    def __init__(self, contents: int | bytes, is_cleared: bool = True) -> None:
+        """So many words start as zeros if it `is_cleared`, which a large buffer does not repay."""
+        self.array: NDArray[np.int64]
+        if isinstance(contents, int):
+            self.array = (np.zeros if is_cleared else np.empty)(contents, np.int64)
+        else:
+            self.array = np.frombuffer(bytearray(contents), np.int64)
+        self._address = address_of(self.array)
 
     def at(self, position: int) -> int:
         return self._address + 8 * position
@@ -119,14 +130,15 @@ class Tape:
             if (events := pending.pop()) and events[0] not in siblings:
                 siblings |= zip(events, [*events[1:], None], strict=True)
                 pending += (event.following for event in events)
-        sizes = (_LENGTH * len(event.instructions(operands, 0, 0)) for event in siblings)
+        sizes = (_LENGTH * event.length for event in siblings)
         *starts, size = itertools.accumulate(sizes, initial=0)
         self._words = Words(size)
         self._addresses = {x: self._words.at(at) for x, at in zip(siblings, starts, strict=True)}
-        for (event, sibling), start in zip(siblings.items(), starts, strict=True):
+        rows = []
+        for event, sibling in siblings.items():
             otherwise = self._addresses[sibling] if sibling else 0
-            rows = event.instructions(operands, otherwise, self.address_of(event.following))
-            self._words.array[start : start + _LENGTH * len(rows)] = [*itertools.chain(*rows)]
+            rows += event.instructions(operands, otherwise, self.address_of(event.following))
+        self._words.array[:] = [*itertools.chain(*rows)]
 
     def address_of(self, events: Sequence[Event]) -> int:
         return self._addresses[events[0]] if events else 0

@@ -20,6 +20,7 @@ from liftgpu.runtime.launch.launch_list import CELL, Status
 from liftgpu.runtime.memory.job import Job
 from liftgpu.runtime.memory.sharing import has_other_writers
 from liftgpu.runtime.memory.undo_log import UndoLog
+from liftgpu.runtime.support.addresses import address_of
 from liftgpu.runtime.support.stopwatch import Setup
 
 _CELLS = 1 << 16  # for the outputs of all launches
@@ -105,5 +106,5 @@ class Target:
                 address = self._region.buffer_table.locate(array)
             except Unsuited:
                 return False
-            words.array[:] = (array.ctypes.data, False) if address is None else (address, True)
+            words.array[:] = (address_of(array), False) if address is None else (address, True)
         return True

@@ -35,6 +35,7 @@ from liftgpu.packing.columns import MAPPINGS, SETS, Column, Slot
 from liftgpu.packing.hash_tables.table import Layout
 from liftgpu.packing.read_set import VOLATILE, ReadSet, volatile
 from liftgpu.packing.standin import original_of
+from liftgpu.runtime.support.addresses import address_of
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.guards import (
@@ -197,6 +198,21 @@ class Arguments:
 
     def take(self, step: Source, expected: object = None) -> object:
         """Add the value at the end of a step, and return its guard, which may be the `expected`."""
+        if step.read is read_local:  # the usual case, which nobody else can change
+            self.places[step.key] = len(self.scalars)
+            self.values.append(original_of(read_local(self._frame, cast(str, step.key))))
+        elif stale := self._follow(step):
+            return stale
+        value = self.values[-1]
+        guard = expected if isinstance(expected, SourceGuard) else self._guard(value)
+        if isinstance(guard, SourceGuard):
+            if (scalars := guard.extract(value)) is None:
+                return None
+            self.scalars += scalars
+        return guard
+
+    def _follow(self, step: Source) -> abstract.Foreign | None:
+        """Add a value that is no local variable. Say so if a kernel's copy would become stale."""
         parent: Any = self._arrays.get(step.parent, self.values[step.parent])
         value: Any
         is_assigned = (id(parent), step.key) in self._frame.assigned
@@ -208,21 +224,13 @@ class Arguments:
             value = step.read(parent, step.key)
         if self._frame.reads and not is_assigned:
             _note(self._frame.reads, step, parent, value)
-        self.values.append(value := original_of(value))
-        if step.read is read_local:
-            self.places[step.key] = len(self.scalars)
-        elif step.key in self._frame.changing and self._is_shared(step, parent):
+        self.values.append(original_of(value))
+        if step.key in self._frame.changing and self._is_shared(step, parent):
             return abstract.Foreign("which a helper reads as the loop changes it")
-        elif any(
-            self.column_store.is_variable_stale(*place) for place in _dict_entries(step, parent)
-        ):
-            return abstract.Foreign("which the loop changes through the dict that holds it")
-        guard = expected if isinstance(expected, SourceGuard) else self._guard(value)
-        if isinstance(guard, SourceGuard):
-            if (scalars := guard.extract(value)) is None:
-                return None
-            self.scalars += scalars
-        return guard
+        for namespace, key in _dict_entries(step, parent):
+            if self.column_store.is_variable_stale(namespace, key):
+                return abstract.Foreign("which the loop changes through the dict that holds it")
+        return None
 
     def watch(self, value: Any, read_state: Callable[[Any], tuple[Any, ...]]) -> None:
         """Have a long run start afresh once others have replaced any of these parts of a value."""
@@ -297,7 +305,7 @@ class Arguments:
         if dtype.type not in NUMBERS:
             return abstract.Foreign(f"an array of dtype `{dtype}`")
         self._arrays[len(self.values) - 1] = array
-        view = (array.ctypes.data, array.shape, strides, dtype, flags.writeable)
+        view = (address_of(array), array.shape, strides, dtype, flags.writeable)
         same_as = self._views.setdefault(view, len(self.arrays))
         if same_as == len(self.arrays):
             self.arrays.append(array)
