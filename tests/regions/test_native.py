@@ -11,6 +11,7 @@ import liftgpu
 from liftgpu import parallel_loop
 from liftgpu.regions.native import program
 from liftgpu.regions.native.tracer import Tracer
+from liftgpu.runtime.cost.workload import MOST_DRIVEN_WORK
 from liftgpu.runtime.devices import registry
 from tests.conformance.casebook import mismatch
 from tests.conftest import available
@@ -142,6 +143,16 @@ def test_a_gpu_that_fails_in_a_native_run_loses_no_data(emulated, played):
     emulated.failing = "cuGraphLaunch"
     check(time_loop(STEP, "u, v = v, u"), "cuda", played, least=0, steps=300)
     assert emulated.calls["cuGraphLaunch"] == 1
+
+
+def test_heavy_steps_that_wait_run_natively_at_the_pace_of_the_clock(driven, played, monkeypatch):
+    for backend in MOST_DRIVEN_WORK:
+        monkeypatch.setitem(MOST_DRIVEN_WORK, backend, (32, 1 << 20))
+    check(time_loop(STEP, "u, v = v, u"), driven, played, least=0)
+    assert not played
+    monkeypatch.setattr("liftgpu.regions.native.pace._RUN_SECONDS", 1e-9)
+    check(time_loop(STEP, "u, v = v, u; x = u[7]\nif t == 150: x = u[9]"), driven, played)
+    assert played[0] > 1 == max(played[1:])
 
 
 def test_managed_arrays_stay_where_the_driver_has_left_them(driven, played):
