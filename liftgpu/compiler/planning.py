@@ -414,7 +414,7 @@ class Planner:
             if not array.local and self._is_copied(size := _copied(array, steps, ranges)):
                 sizes[array] = size
         kernel = after("remove_checks", clean(remove_checks(kernel, ranges)))
-        kernel = kernel if nest else fill_draws(kernel, ranges)
+        kernel = kernel if nest else fill_draws(kernel, self._preconditions)
         stage = Stage(
             add_polls(kernel, ranges, nest),
             nest,

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from liftgpu.analysis.ranges.increments import varying
-from liftgpu.analysis.ranges.ranges import Ranges
+from liftgpu.analysis.ranges.preconditions import Preconditions
+from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Block, Op, Value, integer
 from liftgpu.ir.kernel import Kernel
@@ -20,17 +21,17 @@ from liftgpu.ir.types import Type
 _EFFECTS = "address_of", "call_extern", "store"
 
 
-def fill_draws(kernel: Kernel, ranges: Ranges) -> Kernel:
-    """The checks that the `ranges` find needless must be gone, since a check keeps a loop."""
-    outermost = kernel.loop.attribute
+def fill_draws(kernel: Kernel, preconditions: Preconditions) -> Kernel:
+    """Needless checks must be gone by now, since a loop that has a check stays."""
+    if not any(extern.fill for extern in kernel.externs):
+        return kernel
+    outermost, ranges = kernel.loop.attribute, analyse(kernel, preconditions)
 
     def rule(op: Op) -> Iterable[Op]:
         if op.kind != "for" or not _only_fills(op, ranges):
             return (op,)
         return _whole_run(op) if op.attribute is outermost else _whole_loop(op)
 
-    if not any(extern.fill for extern in kernel.externs):
-        return kernel
     return replace(kernel, body=rewrite(kernel.body, rule))
 
 

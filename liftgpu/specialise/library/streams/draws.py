@@ -135,6 +135,7 @@ def _call(
     ctx: Specialiser, method: AbstractValue, given: Sequence[AbstractValue], keywords: Any
 ) -> AbstractValue:
     function, generator = abstract.parts(method)
+    stream_of(ctx, generator)  # here, where any refusal is about the user's own line
     with within_generator(ctx):
         return ctx.call(function, generator, *given, **keywords)
 
