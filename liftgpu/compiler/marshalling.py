@@ -125,8 +125,8 @@ class PackedArgs:
         arrays = sum(use.column.size for use in self._uses if use.slot == STACK)
         tables = {x.column for x in self._uses if isinstance(x.through, Layout)}
         entries = sum(len(Contents.of(column).keys) for column in tables)
-        queues = {x.column for x in self._uses if isinstance(x.through, QueueLayout)}
-        reads += 2 * sum(len(Queue.of(column).items) for column in queues)
+        queues = {(x.column, x.through) for x in self._uses if isinstance(x.through, QueueLayout)}
+        writes += sum(Queue.of(column).packed(layout).capacity for column, layout in queues)
         return math.ceil(reads + writes) + _ARRAY * arrays + _ENTRY * entries + self._sent
 
     def admit(self, parts: Sequence[ArraySlice], arrays: Sequence[Any]) -> None:
