@@ -58,12 +58,15 @@ def shortest_chunk(job: Job, device: Device) -> int:
     return -(-items // job.sizes.width)
 
 
-def longest_chunk(job: Job, device: Device, resident: bool = False) -> int:
-    """Return the most iterations in a run. `resident` arrays need no checkpoint or room."""
+def longest_chunk(job: Job, device: Device, resident: bool = False, proven: int = 0) -> int:
+    """Return the most iterations in a run. `resident` arrays need no checkpoint or room.
+
+    So many as have been `proven` quick are not too much work.
+    """
     if job.indivisible:
         return _most_iterations(job)
     least = shortest_chunk(job, device)
-    chunk = longest_work(device) // effort(job, device)
+    chunk = max(longest_work(device) // effort(job, device), proven)
     saves = job.plan.can_fault and not (resident or isinstance(device, Accelerator))
     if saves and job.count > least:
         whole = _written_bytes(job, job.count)

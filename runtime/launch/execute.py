@@ -47,9 +47,7 @@ def execute(
     up to date.
     """
     plan, end, deferring = job.plan, job.count, job.plan.defers
-    longest = (
-        device.longest_chunk(job) if isinstance(device, DeviceGroup) else longest_chunk(job, device)
-    )
+    longest = _longest_chunk(job, device, progress)
     chunk = first_chunk or longest
     with _session(job, device, progress, undo_log) as session:
         streams = isinstance(session, Runner) and not (first_chunk or job.indivisible)
@@ -66,6 +64,8 @@ def execute(
             if isinstance(mark, Deferred):
                 end, deferring = mark.iteration, False  # so what the rerun defers is overwritten
             elif mark == NO_FAULT:
+                if not plan.parallel and progress.done < end:
+                    longest = _longest_chunk(job, device, progress)
                 chunk = min(chunk * _GROWTH, longest)
             elif mark % 2 and mark > 1 and len(plan.stages) > 1 and undo_log is None:
                 chunk = mark // 2  # a later stage may yet fault before the one that is so long
@@ -79,6 +79,13 @@ def execute(
             if mark != NO_FAULT and undo_log is not None:
                 end = progress.done
     progress.faulted = progress.done == end < job.count
+
+
+def _longest_chunk(job: Job, device: Device | DeviceGroup, progress: Progress) -> int:
+    if isinstance(device, DeviceGroup):
+        return device.longest_chunk(job)
+    proven = 0 if job.plan.parallel else progress.safepoints.pace.proven
+    return longest_chunk(job, device, proven=proven)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,8 @@
 
 `chunks` sizes a chunk by counts of work, which can be far out: a load may miss every cache, and an
 inner loop may run for any time. Where someone may be waiting for the loop or watching its progress,
-its measured speed shortens the chunks further. A run that is slower than CPython is given up.
+its measured speed shortens the chunks further. Where the counts are only bounds and the loop runs in
+order, that speed may also lengthen them. A run that is slower than CPython is given up.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ class Pace:
         self.is_timed = False  # whether anyone may be waiting
         self.is_shown = False  # by a progress bar
         self.limit: int | None = None
+        self.proven = 0  # iterations that have been found to be quick, whatever their counts say
         self._has_abandoned = False
         self._rival = math.inf  # seconds that an iteration is thought to take in CPython, at most
         self._measured: float | None = None  # and that the latest did take, until a trial is over
@@ -56,11 +58,13 @@ class Pace:
         rival, self._measured = self._measured or self._rival, None
         if seconds > count * rival + _NOISE:
             raise Outpaced
+        fitting = int(count * max(_TARGET_SECONDS, 4 * overhead) / max(seconds, 1e-9))
+        if not (job.plan.parallel or job.plan.predictable):
+            self.proven = min(fitting, _GROWTH * count)
         # The chunks of a float sum decide its last bits, which must not depend on a clock.
         is_watched = self.is_timed or self.is_shown
         if not (self._has_abandoned or (is_watched and not job.plan.reorders_floats)):
             return
-        fitting = int(count * max(_TARGET_SECONDS, 4 * overhead) / max(seconds, 1e-9))
         if not job.plan.waits:
             fitting = max(fitting, least)
         if self.limit is not None:
@@ -69,4 +73,4 @@ class Pace:
 
     def abandoned(self) -> None:
         """A chunk took too long and was undone, so start again from a single iteration."""
-        self.limit, self._has_abandoned = 1, True
+        self.limit, self.proven, self._has_abandoned = 1, 0, True

@@ -122,7 +122,7 @@ def test_generated_nests(number, tiler, pytestconfig, monkeypatch):
 
 @pytest.mark.parametrize("function", [product, triangle, torus], ids=lambda x: x.__name__)
 def test_chunks_need_not_be_whole_tiles(function, tiler, monkeypatch):
-    monkeypatch.setattr("liftgpu.runtime.launch.execute.longest_chunk", lambda job, device: 29)
+    monkeypatch.setattr("liftgpu.runtime.launch.execute.longest_chunk", lambda *_, **__: 29)
     monkeypatch.setattr(pipelining, "LEAST_BYTES", 1000)
     assert in_parallel(function, PROGRAMS[function][0], device=tiler).launches >= 3
 
