@@ -54,6 +54,8 @@ def add_polls(
     def rule(op: Op) -> Iterable[Op]:
         if op.kind not in LOOPS or op.attribute is outermost:  # which runs in chunks
             return (op,)
+        if op.attribute.usual_trips:  # which is known to end
+            return (op,)
         limit = _LONG_PARALLEL_LOOP if op.attribute in parallel else _LONG_LOOP
         is_short = is_within(Block((), (op,)), ranges, limit, sharing)
         if not is_short or is_loosely_bounded(op, ranges):  # whose chunks are cut by a guess

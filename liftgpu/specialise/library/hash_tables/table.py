@@ -178,8 +178,9 @@ class Table(ABC):
 
         def search(end: Target) -> None:
             span = up_to(integer(_LONGEST_CHAIN))
-            repeat(self.ctx, span, [whole_number(first)], _CHAIN, partial(hop, end))
-            raise Raises
+            (rest,) = repeat(self.ctx, span, [whole_number(first)], _CHAIN, partial(hop, end))
+            self.ctx.builder.check(apply("lt", rest.leaves[0], ZERO))
+            paths.jump(end, [rest])
 
         return paths.scope(search)[0].leaves[0]
 
