@@ -2,8 +2,8 @@
 
 `chunks` sizes a chunk by counts of work, which can be far out: a load may miss every cache, and an
 inner loop may run for any time. Where someone may be waiting for the loop or watching its progress,
-its measured speed shortens the chunks further. Where the counts are only bounds and the loop runs in
-order, that speed may also lengthen them. A run that is slower than CPython is given up.
+its measured speed shortens the chunks further. Where the counts are only bounds and the loop runs
+in order, that speed may also lengthen them. A run that is slower than CPython is given up.
 """
 
 from __future__ import annotations
