@@ -108,7 +108,7 @@ class ColumnStore:
                 for x in every
                 if not x.writes
             )
-            if (seen or isinstance(write.through, tuple)) and _repeats(write):
+            if (seen or isinstance(write.through, tuple | Layout)) and _repeats(write):
                 raise Declined(
                     f"It changes `{write.name}`, where one object appears several times.",
                     "To run it in parallel, make a new object for each place.",

@@ -94,6 +94,9 @@ FILLED = [
     "total += sums[ks[i]]; counts.update(rows[i]); table.setdefault(i % 9, i); table[5] += 1",
     "groups[ks[i] % 5].append(xs[i]); graph.setdefault(i, []).append(words[i])",
     "if ks[i] in groups: groups[ks[i]].append(i)\nelse: groups[ks[i]] = [i]",
+    "chain[words[i]][ks[i] % 4] += 1; total += len(chain['a']); links[ks[i] % 7].add(8 * i)",
+    "row = weights[ks[i]]; row[i % 7] = row.pop(2, 0) + len(row); nest[i % 3][ks[i]] += xs[i]",
+    "if i % 9 not in weights: weights[i % 9] = {}\nweights[i % 9].setdefault(ks[i] % 3, i)",
 ]
 
 
@@ -158,7 +161,7 @@ def test_what_is_unusual_is_left_to_cpython_and_undone(before, body):
 def test_a_full_table_is_packed_again_with_more_room(monkeypatch):
     monkeypatch.setattr(table, "_SPARE_ENTRIES", 4)
     monkeypatch.setattr(fields, "_SPARE_CODES", 4)
-    monkeypatch.setattr(fields, "_SPARE_LISTS", 2)
+    monkeypatch.setattr(fields, "_SPARE_CONTAINERS", 2)
     body = "counts[i, words[i]] += 1; groups[ks[i]].append(i)"
     assert compiled(over_i(body), replays=None).replays > 0
 
@@ -194,14 +197,22 @@ def test_keys_are_compared_exactly(interpreted):
         ("prices[float('nan')] = 1", "out.append(i in prices)", "a NaN"),
         ("prices[Part(1)] = 1", "out.append(i in prices)", "`Part` as a key"),
         ("", "parts[i] = i in parts", "`Part` as a value"),
-        ("", "weights[ks[i]][i] = i in weights[ks[i]]", "one of the dicts"),
+        ("", "weights[i % 3][i] = sum(weights[i % 3].values())", "which get new keys"),
+        ("", "table[i] = {i: len(table)}", "with entries"),
+        ("", "d = groups[i] = set(); d.add(1)", "after it has been put"),
+        ("weights[1] = weights[2]", "weights[ks[i]][i] = i in weights[ks[i]]", "several times"),
+        ("weights[1] = {1}", "out.append(1 in weights[ks[i]])", "both dicts and sets"),
         ("both = [tally, tally]", "tally[ks[i]] += both[i % 2][ks[i]]", "in another way"),
         ("", "graph[ks[i]].append(len(graph[ks[i]]))", "in another way"),
         ("prices = OrderedDict(prices)", "out.append(i in prices)", "OrderedDict"),
     ],
 )
 def test_declined(before, body, why):
-    declined(over_i(body, before), (), why)
+    lifted = parallel_loop("i", device="cpu")(function := over_i(body, before))
+    compare(function, lifted, ())
+    loop = lifted.last_report.loops[0]
+    assert not loop.launches
+    assert why in loop.reason
 
 
 def test_a_loop_that_adds_to_its_own_dict_raises():

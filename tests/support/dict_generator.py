@@ -57,6 +57,9 @@ def data():
         "counts": collections.Counter(),
         "sums": collections.defaultdict(int),
         "groups": collections.defaultdict(list),
+        "chain": collections.defaultdict(collections.Counter),
+        "links": collections.defaultdict(set),
+        "nest": collections.defaultdict(lambda: collections.defaultdict(float)),
         "seen": {8, 16},
         "out": [],
     }
@@ -66,7 +69,7 @@ def program(loop, before=""):
     """Return a function without parameters that runs the loop, which may use all of `data`."""
     names = ", ".join(data())
     body = [f"{names} = data().values()", "n, total = 60, 0", before, loop]
-    body.append(f"return repr(({names}, total))")
+    body.append(f"nest = dict(nest); return repr(({names}, total))")
     source = "def f():\n" + textwrap.indent("\n".join(map(textwrap.dedent, body)), " ")
     return define(source, **vars(collections), np=np, data=data, Point=Point, Part=Part)
 
@@ -101,8 +104,8 @@ def generated(seed):
     for _ in range(draw.randint(2, 4)):
         names = {
             "K": f"({draw.choice(_KEYS)})",
-            "D": draw.choice(["own", "own", "table", "sums", "counts"]),
-            "S": draw.choice(["mine", "seen"]),
+            "D": draw.choice(["own", "own", "table", "sums", "counts", "chain[i % 3]"]),
+            "S": draw.choice(["mine", "seen", "links[i % 4]"]),
         }
         number = draw.choice(_NUMBERS).format(**{**names, "K": f"({draw.choice(_KEYS)})"})
         lines.append(draw.choice(_STATEMENTS).format(**names, N=number))

@@ -7,12 +7,12 @@ and then, within a tuple, by that of an item.
 | --- | --- | --- |
 | "tags" | a form with several options | the position of the entry's option |
 | "numbers" | a number | its value |
-| "starts" | a string or a list | its place in the "pool" |
+| "starts" | a string or a container | its place in the "pool" |
 | "lengths" | a string | its length |
 
-A "pool" has the code points of strings, or the lists themselves. Its vector "used" has one element,
-which is the place for the next that a kernel stores. A pool of lists is a column, with empty
-lists to spare, and its "size" is a number.
+A "pool" has the code points of strings. For lists, dicts or sets it is a column of those, with
+empty ones to spare, and its "size" is a number. The vector "used" has one element, which is the
+place in the pool for the next that a kernel stores.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from liftgpu.packing.hash_tables.room import Room
 
 Path = tuple[int, ...]
 
-_SPARE_CODES, _SPARE_LISTS = 1 << 15, 1 << 10
+_SPARE_CODES, _SPARE_CONTAINERS = 1 << 15, 1 << 10
 
 
 class Field:
@@ -79,10 +79,10 @@ class Field:
             pool = np.zeros(self._pool_size(path, len(codes), _SPARE_CODES), np.uint32)
             pool[: len(codes)] = codes
             self.vectors[path, "pool"] = pool
-        elif option.kind is list:
+        elif option.kind in forms.CONTAINERS:
             self._vector(path, "starts", np.int64)[entries] = np.arange(len(entries))
-            size = self._pool_size(path, len(entries), _SPARE_LISTS)
-            spare: list[list[Any]] = [[] for _ in range(size - len(entries))]
+            size = self._pool_size(path, len(entries), _SPARE_CONTAINERS)
+            spare = [option.empty() for _ in range(size - len(entries))]
             self.vectors[path, "size"] = size
             self.vectors[path, "pool"] = Column([*(content or ()), *spare], (size,))
         for k, part in enumerate(option.parts):
@@ -131,7 +131,7 @@ class Field:
             return text.unpack(
                 vectors[path, "pool"][shifts + np.arange(len(shifts))], lengths, kind
             )
-        if kind is list:
+        if kind in forms.CONTAINERS:
             places = vectors[path, "starts"][entries].tolist()
             return list(map(vectors[path, "pool"].objects.__getitem__, places))
         if not forms.is_tuple(kind):

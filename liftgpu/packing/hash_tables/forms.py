@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Iterator
 from types import NoneType
 from typing import Any, NamedTuple
@@ -13,7 +14,9 @@ from numpy.typing import NDArray
 
 from liftgpu.ir.types import NUMBERS
 from liftgpu.packing import classes, numbers, text
+from liftgpu.packing.columns import MAPPINGS
 
+CONTAINERS = frozenset({list, set, *MAPPINGS})  # which may be values, though not within tuples
 LONGEST_TUPLE = 16
 _MOST_OPTIONS = 8
 _DEEPEST = 4  # tuples within tuples
@@ -28,9 +31,15 @@ class Option(NamedTuple):
 
     kind: type
     parts: tuple[Form, ...] = ()
+    factory: type | None = None  # of a `defaultdict`
 
     def is_like(self, other: Option) -> bool:
-        return self.kind is other.kind and len(self.parts) == len(other.parts)
+        is_same_class = self.kind is other.kind and self.factory is other.factory
+        return is_same_class and len(self.parts) == len(other.parts)
+
+    def empty(self) -> Any:
+        """Make a container."""
+        return self.kind(self.factory) if self.factory else self.kind()
 
 
 Form = tuple[Option, ...]  # all that may be in one place
@@ -44,7 +53,7 @@ def union(first: Form, second: Form) -> Form:
         if k is None:
             options.append(new)
         else:
-            options[k] = Option(new.kind, tuple(map(union, options[k].parts, new.parts)))
+            options[k] = new._replace(parts=tuple(map(union, options[k].parts, new.parts)))
     return tuple(options)
 
 
@@ -82,8 +91,17 @@ def grouped(objects: list[Any], depth: int = 0) -> list[Group]:
     for kind, places, own in _alike(objects):
         content = _content(kind, own, depth)
         parts = tuple(map(form_of, content)) if is_tuple(kind) else ()
-        groups.append(Group(Option(kind, parts), places, len(own), content))
+        factory = common_factory(own) if kind is defaultdict else None
+        if kind is defaultdict and not isinstance(factory, type):
+            raise Unfit("a `defaultdict` whose factory is not one class")
+        groups.append(Group(Option(kind, parts, factory), places, len(own), content))
     return groups
+
+
+def common_factory(objects: list[Any]) -> Any:
+    """Return the `default_factory` that all defaultdicts among these have, if there is one."""
+    first, *others = (x.default_factory for x in objects if type(x) is defaultdict)
+    return first if all(x is first for x in others) else None
 
 
 def _alike(objects: list[Any]) -> Iterator[tuple[type, NDArray[np.intp] | slice, list[Any]]]:
@@ -117,6 +135,6 @@ def _content(kind: type, objects: list[Any], depth: int) -> Any:
             raise Unfit("a tuple that is long or deeply nested")
         items = (list(map(operator.itemgetter(k), objects)) for k in range(len(objects[0])))
         return [grouped(column, depth + 1) for column in items]
-    if kind is NoneType or (kind is list and not depth):
+    if kind is NoneType or (kind in CONTAINERS and not depth):
         return objects
     raise Unfit(f"an object of type `{kind.__name__}`")

@@ -1,8 +1,8 @@
-"""The dicts or sets of a column as one hash table, and the way back for one that a kernel changes.
+"""The dicts or sets of a column as one hash table, and the way back if a kernel changes them.
 
 As in CPython's dict, the *entries* lie in the order of insertion, and a removed one leaves a gap.
-The entries of a bucket form a chain. Those of several dicts lie end to end, and have the number of
-their dict mixed into their hashes.
+The entries of a bucket form a chain. Those of several dicts lie end to end, until a kernel adds
+more. Each has the number of its dict as its *owner*, which is mixed into its hash.
 """
 
 from __future__ import annotations
@@ -60,6 +60,8 @@ class Contents:
 
     def layout(self, least: Layout) -> Layout:
         """Widen a layout until all that is there fits. Raises `Unfit`."""
+        if not (MAPPINGS.isdisjoint(self.column.kinds) or SETS.isdisjoint(self.column.kinds)):
+            raise Unfit("both dicts and sets")
         with _as("key"):
             if len(self.hashes) > _MOST_ENTRIES:
                 raise Unfit("too much")
@@ -96,10 +98,11 @@ class Contents:
     @cached_property
     def hashes(self) -> hashing.Hashes:
         found = hashing.hashes(self.key_groups)
-        if self.column.shape:
-            owners = np.arange(len(self.lengths), dtype=np.uint64).repeat(self.lengths)
-            found = hashing.mixed(owners, found)
-        return found
+        return hashing.mixed(self.owners.astype(np.uint64), found) if self.column.shape else found
+
+    @cached_property
+    def owners(self) -> NDArray[np.int32]:
+        return np.arange(len(self.lengths), dtype=np.int32).repeat(self.lengths)
 
     def is_current(self) -> bool:
         """Whether the tables still hold the very objects that were read."""
@@ -173,38 +176,56 @@ class HashTable:
     def starts(self) -> NDArray[np.int64]:
         return np.cumsum(self.lengths).reshape(self.lengths.shape) - self.lengths
 
+    @cached_property
+    def live(self) -> NDArray[np.int64]:
+        """The length of each table, as a kernel adds and removes keys."""
+        return self.lengths.copy()
+
+    @cached_property
+    def owners(self) -> NDArray[np.int32]:
+        return self._padded(self._contents.owners)
+
     def write_back(self) -> None:
-        """Bring the column's one dict or set up to date."""
-        (table,), count = self._contents.column.objects, int(self.sizes[COUNT])
+        """Bring the column's dicts or sets up to date."""
+        count = int(self.sizes[COUNT])
         removed = self.removed[:count]
-        if type(table) in SETS:
-            self._replay(table, removed)
+        if SETS.isdisjoint(self._contents.column.kinds):
+            self._update_dicts(removed != 0)
         else:
-            self._update(table, removed != 0)
+            self._replay_on_sets(removed)
         self._layout.rooms[0].note("entries", count, self.capacity)
         self.keys.note_usage()
         self.values.note_usage()
 
+    def _owners_of(self, entries: NDArray[np.intp]) -> Iterator[Any]:
+        column = self._contents.column
+        if not column.shape:
+            return itertools.repeat(column.objects[0], len(entries))
+        return map(column.objects.__getitem__, self.owners[entries].tolist())
+
     def _old_keys(self, entries: NDArray[np.intp]) -> Iterator[Any]:
         return map(self._contents.keys.__getitem__, entries.tolist())
 
-    def _update(self, table: dict[Any, Any], is_gone: NDArray[np.bool_]) -> None:
+    def _update_dicts(self, is_gone: NDArray[np.bool_]) -> None:
         old = self.count
-        gone = self._old_keys(np.flatnonzero(is_gone[:old]))
-        drain(map(table.pop, gone, itertools.repeat(None)))
+        gone = np.flatnonzero(is_gone[:old])
+        drain(map(dict.pop, self._owners_of(gone), self._old_keys(gone), itertools.repeat(None)))
         is_changed = self.values.differs_from(self._old_values, old) & ~is_gone[:old]
         changed, new = np.flatnonzero(is_changed), old + np.flatnonzero(~is_gone[old:])
-        dict.update(table, zip(self._old_keys(changed), self.values.objects(changed), strict=True))
-        dict.update(table, zip(self.keys.objects(new), self.values.objects(new), strict=True))
+        for entries, keys in ((changed, self._old_keys(changed)), (new, self.keys.objects(new))):
+            drain(
+                map(operator.setitem, self._owners_of(entries), keys, self.values.objects(entries))
+            )
 
-    def _replay(self, table: set[Any], removed: NDArray[np.int32]) -> None:
+    def _replay_on_sets(self, removed: NDArray[np.int32]) -> None:
         """Add and remove in the kernel's order, since a set's own order rests on its history."""
         new, gone = np.arange(self.count, len(removed)), np.flatnonzero(removed)
         added = self.keys.objects(new)
         if not len(gone):
-            table.update(added)
+            drain(map(set.add, self._owners_of(new), added))
             return
         order = np.argsort(np.concatenate([2 * new + 1, 2 * removed[gone]]))
-        keys = map([*self._contents.keys, *added].__getitem__, np.append(new, gone)[order].tolist())
-        actions = map([table.discard, table.add].__getitem__, (order < len(new)).tolist())
-        drain(map(operator.call, actions, keys))
+        entries = np.append(new, gone)[order]
+        keys = map([*self._contents.keys, *added].__getitem__, entries.tolist())
+        actions = map([set.discard, set.add].__getitem__, (order < len(new)).tolist())
+        drain(map(operator.call, actions, self._owners_of(entries), keys))

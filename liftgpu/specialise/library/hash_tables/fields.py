@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from types import NoneType
@@ -20,6 +22,7 @@ from liftgpu.specialise.core.abstract import (
     AbstractValue,
     Number,
     Packed,
+    Static,
     Tuple,
     View,
 )
@@ -27,13 +30,14 @@ from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import lists
 from liftgpu.specialise.library.hash_tables import keys
+from liftgpu.specialise.library.hash_tables.private import Private, PrivateTable
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 from liftgpu.specialise.library.text import strings
 
 
 def form_of(shape: AbstractType, is_item: bool = False) -> Form:
-    """Return the form that can hold such values. Lists cannot be items of tuples."""
+    """Return the form that can hold such values. Containers cannot be items of tuples."""
     form: Form = ()
     for option in abstract.options(shape):
         form = forms.union(form, (_option_of(option, is_item),))
@@ -44,9 +48,15 @@ def _option_of(shape: AbstractType, is_item: bool = False) -> Option:
     kind = shape.python_class()
     if isinstance(shape, Tuple) and keys.is_tuple(shape):
         return Option(shape.kind, tuple(form_of(item, is_item=True) for item in shape.items))
-    is_list = kind is list and isinstance(shape, Tuple | Packed) and not is_item
-    if kind and (isinstance(shape, Number) or kind is NoneType or kind in text.KINDS or is_list):
+    if kind and (isinstance(shape, Number) or kind is NoneType or kind in text.KINDS):
         return Option(kind)
+    if kind in forms.CONTAINERS and isinstance(shape, Tuple | Private) and not is_item:
+        assert kind
+        factory = shape.items[-1] if isinstance(shape, Private) else None
+        if kind is not defaultdict:
+            return Option(kind)
+        if isinstance(factory, Static) and isinstance(factory.value, type):
+            return Option(kind, factory=factory.value)
     raise Unsupported(f"{shape.describe()}, put in a dict or a set that the loop also reads")
 
 
@@ -88,19 +98,32 @@ class Field:
         if kind in text.KINDS:
             pool = self._vector(path, "pool")
             return strings.stored(self._ctx, pool, load("starts"), load("lengths"), kind)
-        if kind is list:
-            return AbstractValue(self._list_at(path), (load("starts"),))
+        if kind in forms.CONTAINERS:
+            return AbstractValue(self._in_pool(path), (load("starts"),))
         if kind is NoneType:
             return NONE
         items = [self._load(part, (*path, k), entry) for k, part in enumerate(option.parts)]
         return abstract.compound(Tuple, items, kind)
 
-    def _list_at(self, path: Path) -> Packed:
-        """Return the type of the lists in a pool, which is a column."""
+    def _in_pool(self, path: Path) -> Packed:
+        """Return the type of the containers in a pool, which is a column."""
         pool = self._take(path, "pool").shape
         assert isinstance(pool, Packed)
         self._ctx.inputs.extents.setdefault(pool.source, (ZERO,))
-        return Packed(pool.source, list, 1)
+        return Packed(pool.source, pool.kind, 1)
+
+    def form_for(self, value: AbstractValue) -> Form:
+        """Return the form that it needs in order to hold a value."""
+        return functools.reduce(
+            forms.union, ((self._option_for(x),) for _, x in abstract.cases(value))
+        )
+
+    def _option_for(self, value: AbstractValue) -> Option:
+        """A container that has been loaded from a pool is of that pool's option."""
+        for k, option in enumerate(self._form):
+            if option.kind in forms.CONTAINERS and value.shape == self._in_pool((k,)):
+                return option
+        return _option_of(value.shape)
 
     def store(self, entry: Value, value: AbstractValue) -> None:
         """Store a value that the form can hold."""
@@ -110,7 +133,7 @@ class Field:
         builder = self._ctx.builder
 
         def store(case: AbstractValue) -> list[AbstractValue]:
-            k = forms.position(form, _option_of(case.shape))
+            k = forms.position(form, self._option_for(case))
             assert k is not None
             if len(form) > 1:
                 tag = builder.convert(integer(k), Type.U8)
@@ -133,8 +156,8 @@ class Field:
             each(self._ctx, [length], partial(self._copy_code, pool, start, at))
             store("starts", start)
             store("lengths", length)
-        elif option.kind is list:
-            store("starts", self._place_of_list(path, value))
+        elif option.kind in forms.CONTAINERS:
+            store("starts", self._place_in_pool(path, value))
         else:
             for k, part in enumerate(option.parts):
                 self._store(part, (*path, k), entry, abstract.parts(value)[k])
@@ -155,15 +178,16 @@ class Field:
         builder.store(used, [ZERO], end)
         return start
 
-    def _place_of_list(self, path: Path, value: AbstractValue) -> Value:
-        """A display becomes one of the pool's spare lists, to which its items are appended."""
-        ctx, pooled = self._ctx, self._list_at(path)
+    def _place_in_pool(self, path: Path, value: AbstractValue) -> Value:
+        """A new container becomes one of the pool's spare ones, and a list's items are appended."""
+        ctx, pooled = self._ctx, self._in_pool(path)
         if value.shape == pooled:
             return value.leaves[0]
-        if not isinstance(value.shape, Tuple):
-            raise Unsupported("a given list, put in a dict that the loop also reads")
-        lists.hand_over(ctx, value.shape)
+        if isinstance(value.shape, Private):
+            PrivateTable(ctx, value).give_up_as_empty()
+        else:
+            lists.hand_over(ctx, value.shape)
         place = self._reserve(path, ONE, self._take(path, "size").leaves[0])
-        for item in abstract.parts(value):
+        for item in abstract.parts(value) if isinstance(value.shape, Tuple) else ():
             ctx.apply(list.append, AbstractValue(pooled, (place,)), item)
         return place

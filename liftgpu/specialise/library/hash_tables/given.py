@@ -7,8 +7,8 @@ or stores another class, the table gets a wider `Layout` and specialisation star
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from liftgpu.errors import Unsupported
@@ -29,7 +29,7 @@ from liftgpu.specialise.library import packed
 from liftgpu.specialise.library.hash_tables import keys
 from liftgpu.specialise.library.hash_tables.fields import Field, form_of
 from liftgpu.specialise.library.hash_tables.table import Table, as_table
-from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
+from liftgpu.specialise.library.ndarrays.views import ZERO
 
 _READ_ONLY = Layout()
 
@@ -59,7 +59,7 @@ def _read_vector(column: Column, key: tuple[Layout, str, Path, str]) -> Any:
 
 @volatile
 def _read_factory(column: Column, _: None) -> Any:
-    return column.objects[0].default_factory
+    return forms.common_factory(column.objects)
 
 
 def layout_wanted(ctx: Specialiser, holder: Packed) -> Layout:
@@ -83,7 +83,7 @@ def note_assignment(ctx: Specialiser, holder: Packed) -> None:
 class GivenTable(Table):
     def __init__(self, ctx: Specialiser, value: AbstractValue) -> None:
         assert isinstance(value.shape, Packed)
-        super().__init__(ctx, value.shape.kind, value)
+        super().__init__(ctx, value.shape.kind, ("table", value.shape.source))
         self._holder, self._place = value.shape, value.leaves
         self._name = ctx.inputs.names[self._holder.source]
         if ctx.is_program:  # which packs nothing
@@ -100,8 +100,6 @@ class GivenTable(Table):
 
     def _widen(self, **changes: Any) -> None:
         """Have it packed for writing, with these changes to its layout."""
-        if self._holder.rank:
-            raise Unsupported(f"a change to one of the dicts or sets in `{self._name}`")
         layout = replace(self._layout, is_written=True, **changes)
         if layout != self._wanted:
             fresh = replace(layout, rooms=Layout().rooms)
@@ -127,17 +125,30 @@ class GivenTable(Table):
     def buckets(self) -> Value:
         return self.vector("heads").shape[0]
 
-    def span(self) -> tuple[Value, Value]:
-        if self._holder.rank:
-            load = partial(self.ctx.builder.load, indices=self._place, steady=True)
-            return load(self.vector("starts")), load(self.vector("lengths"))
+    def _count(self) -> Value:
+        """Return the number of entries, for all tables of the column together."""
         if self._layout.grows:
-            return ZERO, self._load("sizes", integer(COUNT))
-        return ZERO, self._part("count").leaves[0]
+            return self._load("sizes", integer(COUNT))
+        return self._part("count").leaves[0]
+
+    def _own(self, name: str) -> Value:
+        """Load this table's element of an array that has one for each in the column."""
+        return self.ctx.builder.load(self.vector(name), self._place)
+
+    def span(self) -> tuple[Value, Value]:
+        if not self._place:
+            return ZERO, self._count()
+        if self._layout.grows:  # so their entries are mixed
+            raise Unsupported(
+                f"a loop over one of the tables in `{self._name}`, which get new keys"
+            )
+        return self._own("starts"), self._own("lengths")
 
     def length(self) -> Value:
+        if self._place:
+            return self._own("live" if self._layout.grows or self._layout.shrinks else "lengths")
         gaps = self._load("sizes", integer(GAPS)) if self._layout.shrinks else ZERO
-        return self.ctx.builder.apply("sub", self.span()[1], gaps)
+        return self.ctx.builder.apply("sub", self._count(), gaps)
 
     def is_gap(self, entry: Value) -> Value:
         if not self._layout.shrinks:
@@ -165,44 +176,57 @@ class GivenTable(Table):
         return packed.value_of_entry(self.ctx, self._holder, entry)
 
     def assign(self, entry: Value, value: AbstractValue) -> None:
-        self._widen(values=forms.union(self._layout.values, form_of(value.shape)))
-        self._field("values").store(entry, value)
+        field = self._field("values")
+        self._widen(values=forms.union(self._layout.values, field.form_for(value)))
+        field.store(entry, value)
 
     def factory(self) -> AbstractValue:
-        """One of several dicts is taken to have none, so that a missing key is a fault."""
-        if self._holder.rank or self.kind is not defaultdict:
+        """Dicts that differ in it are taken to have none, so that a missing key is a fault."""
+        if self.kind is not defaultdict:
             return NONE
         name = f"{self._name}.default_factory"
         return self.ctx.inputs.get(_read_factory, self._holder.source, None, name)
 
+    def _owner(self) -> Value:
+        return packed.place(self.ctx, self._holder.source, self._place)
+
     def _hashed(self, key: AbstractValue) -> Value:
-        hash = super()._hashed(key)
-        if not self._holder.rank:
+        builder, hash = self.ctx.builder, super()._hashed(key)
+        if not self._place:
             return hash
-        owner = packed.place(self.ctx, self._holder.source, self._place)
-        return keys.mixed(self.ctx.builder, self.ctx.builder.convert(owner, Type.U64), hash)
+        return keys.mixed(builder, builder.convert(self._owner(), Type.U64), hash)
 
     def _holds(self, entry: Value, key: AbstractValue, hash: Value) -> Value:
-        if not self._holder.rank:
+        if not self._place:
             return super()._holds(entry, key, hash)
-        apply, (first, count) = self.ctx.builder.apply, self.span()
-        is_own = apply(
-            "and", apply("le", first, entry), apply("lt", apply("sub", entry, first), count)
+        builder = self.ctx.builder
+        is_own = builder.apply("eq", self._follow("owners", entry), self._owner())
+        mixed_in = keys.mixed(builder, builder.convert(self._owner(), Type.U64), keys.word(0))
+        is_equal = super()._holds(entry, key, builder.apply("sub", hash, mixed_in))
+        return builder.apply("and", is_own, is_equal)
+
+    def _increase(self, name: str, indices: Sequence[Value], by: int) -> None:
+        builder, vector = self.ctx.builder, self.vector(name)
+        builder.store(
+            vector, indices, builder.apply("add", builder.load(vector, indices), integer(by))
         )
-        return apply("and", is_own, super()._holds(entry, key, super()._hashed(key)))
 
     def _append(self, key: AbstractValue, hash: Value) -> Value:
         self._widen(grows=True, keys=forms.union(self._layout.keys, form_of(key.shape)))
-        builder, (_, entry) = self.ctx.builder, self.span()
+        builder, entry = self.ctx.builder, self._count()
         builder.check(builder.apply("lt", entry, self.vector("hashes").shape[0]))
-        builder.store(self.vector("sizes"), [integer(COUNT)], builder.apply("add", entry, ONE))
+        self._increase("sizes", [integer(COUNT)], 1)
         builder.store(self.vector("hashes"), [entry], hash)
         self._field("keys").store(entry, key)
+        if self._place:
+            self._point("owners", entry, self._owner())
+            self._increase("live", self._place, 1)
         return entry
 
     def _vacate(self, entry: Value) -> None:
         self._widen(shrinks=True)
-        builder = self.ctx.builder
-        self._point("removed", entry, self.span()[1])
-        gaps = builder.apply("add", self._load("sizes", integer(GAPS)), ONE)
-        builder.store(self.vector("sizes"), [integer(GAPS)], gaps)
+        self._point("removed", entry, self._count())
+        if self._place:
+            self._increase("live", self._place, -1)
+        else:
+            self._increase("sizes", [integer(GAPS)], 1)

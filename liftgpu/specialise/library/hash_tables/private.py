@@ -72,6 +72,10 @@ class PrivateTable(Table):
             if isinstance(x.shape, List)
         }
         super().__init__(ctx, value.shape.kind, self._lists["keys"].alloc_site)
+        if not ctx.is_fresh(("own", self.identity)):
+            raise Unsupported(
+                f"a `{self.kind.__name__}` that is used after it has been put in a dict"
+            )
         self._has_gaps = ("removes from", self.kind) in ctx.assumptions
 
     def _size(self, name: str) -> Value:
@@ -123,6 +127,11 @@ class PrivateTable(Table):
         self._resize()
         self._set_count(ZERO)
         self._empty_buckets(_FIRST_BUCKETS)
+
+    def give_up_as_empty(self) -> None:
+        """Let an empty object of the host's take its place. It cannot be used any more."""
+        if not (self.is_always_empty and self.ctx.mark_escaped(("own", self.identity))):
+            raise Unsupported(f"a `{self.kind.__name__}` with entries, put in a dict that is read")
 
     def _set_count(self, count: Value) -> None:
         """Give all lists that have an item for each entry this length."""

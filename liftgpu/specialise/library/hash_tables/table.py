@@ -43,9 +43,11 @@ class Found(NamedTuple):
 
 class Table(ABC):
     def __init__(self, ctx: Specialiser, kind: type, identity: Hashable) -> None:
+        """Tables that share their vectors have one `identity`."""
         self.ctx = ctx
         self.kind = kind
         self.identity = identity
+        self._place: tuple[Value, ...] = ()  # among those
 
     # What a subclass provides
 
@@ -109,7 +111,7 @@ class Table(ABC):
     def find(self, key: AbstractValue) -> Found:
         """Search for a key, unless the path has just done so, as it has in `d[k] += 1`."""
         ctx = self.ctx
-        time, found = ctx.builder.recall((self.identity, ctx.depth, key)) or (0, None)
+        time, found = ctx.builder.recall(self._search_for(key)) or (0, None)
         if isinstance(found, Found) and time > self.resized_at:
             return found
         hash = self._hashed(key)
@@ -120,8 +122,11 @@ class Table(ABC):
 
     def note(self, key: AbstractValue, found: Found) -> Found:
         """Keep a result for the rest of this block, except in loops, which may outdate it."""
-        self.ctx.builder.remember((self.identity, self.ctx.depth, key), (self.ctx.now(), found))
+        self.ctx.builder.remember(self._search_for(key), (self.ctx.now(), found))
         return found
+
+    def _search_for(self, key: AbstractValue) -> Hashable:
+        return self.identity, self._place, self.ctx.depth, key
 
     def require(self, key: AbstractValue) -> Found:
         """Find a key. It is a fault if that is missing."""
