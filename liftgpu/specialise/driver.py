@@ -280,8 +280,19 @@ class Driver(Specialiser):
                 self.paths.branch(self.truth(operands[0]), then, otherwise)
             case _:
                 name, count = op.kind.removeprefix("py."), len(op.results)
+                if name == "getitem" and arrays.is_array(operands[0]):
+                    operands[1] = self._without_none(operands[1])
                 return self.split(operands, partial(self._operate, name, op.attribute, count))
         return []
+
+    def _without_none(self, subscript: AbstractValue) -> AbstractValue:
+        """One that may be None, as in the leaves of a tree, is never meant for a new axis."""
+        cases = abstract.cases(subscript)
+        others = [(flag, x) for flag, x in cases if x != NONE]
+        if not others or others == cases:
+            return subscript
+        self.builder.check(self.builder.apply("not", next(f for f, x in cases if x == NONE)))
+        return abstract.gather(others)
 
     def operate(self, name: str, *operands: AbstractValue) -> AbstractValue:
         results = self.split(operands, partial(self._operate, name, None, 1))
