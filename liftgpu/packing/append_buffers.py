@@ -41,7 +41,7 @@ class GivenObject(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A tuple, a list or an instance, whose parts each have a path."""
+    """A tuple, a list, an instance or a dict with these `names`, whose parts each have a path."""
 
     kind: type
     length: int
@@ -198,6 +198,9 @@ class _Reader:
         if isinstance(form, Constant):
             return [form.value] * count
         parts = [self.read((*path, k), count) for k in range(form.length)]
+        if form.names is not None and form.kind is dict:
+            rows = zip(*parts, strict=True)
+            return list(map(dict, map(zip, itertools.repeat(form.names), rows)))
         if form.names is not None:
             made: list[Any] = [object.__new__(form.kind) for _ in range(count)]
             for name, values in zip(form.names, parts, strict=True):

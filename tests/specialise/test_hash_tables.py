@@ -60,6 +60,9 @@ PRIVATE = [
     "s = set(rows[i]); s.add(1.0); s.discard(2); out.append((sorted(s), max(s), 3 in s))",
     "a, b = {j for j in rows[i]}, {1, 2, 3}; out.append((sum(a & b), len(a | b), a <= primes))",
     "a = set(rows[i]); out.append((sorted(a - primes), len(a ^ {1}), a.isdisjoint(ks[:3])))",
+    "out.append((sum(1 for j in set(rows[i]) if j in primes), Counter(rows[i]) - counts))",
+    "out.append({'id': i, 'name': words[i], 'row': [j / 2 for j in rows[i]]})",
+    "g = defaultdict(list)\nfor j in rows[i]: g[j % 3].append(j)\nout.append(g[1][:])",
     """
     d = {}
     for j in range(2 * i):
@@ -94,6 +97,8 @@ FILLED = [
     "total += sums[ks[i]]; counts.update(rows[i]); table.setdefault(i % 9, i); table[5] += 1",
     "groups[ks[i] % 5].append(xs[i]); graph.setdefault(i, []).append(words[i])",
     "if ks[i] in groups: groups[ks[i]].append(i)\nelse: groups[ks[i]] = [i]",
+    "groups.setdefault(ks[i] % 4, [0, 0.0])[1] += xs[i]",
+    "if i % 4 not in chain: chain[i % 4] = {'n': 0, 'first': xs[i]}\nchain[i % 4]['n'] += 1",
     "chain[words[i]][ks[i] % 4] += 1; total += len(chain['a']); links[ks[i] % 7].add(8 * i)",
     "row = weights[ks[i]]; row[i % 7] = row.pop(2, 0) + len(row); nest[i % 3][ks[i]] += xs[i]",
     "if i % 9 not in weights: weights[i % 9] = {}\nweights[i % 9].setdefault(ks[i] % 3, i)",
@@ -103,6 +108,12 @@ FILLED = [
 @pytest.mark.parametrize("body", FILLED)
 def test_a_given_table_is_filled_in_cpythons_order(body, interpreted):
     compiled(over_i(body))
+
+
+def test_methods_may_be_bound_before_the_loop(interpreted):
+    compiled(
+        over_i("add(ks[i]); push(get(i))", "add, push, get = seen.add, out.append, prices.get")
+    )
 
 
 def test_counting_under_keys_that_exist_is_parallel(device):
@@ -192,6 +203,9 @@ def test_keys_are_compared_exactly(interpreted):
         ("", "out.append(sum({xs[i], 0.1, 1e9}))", "the order of a set"),
         ("", "out.append(max(set(rows[i]) | {0}, key=lambda x: x % 2))", "the order of a set"),
         ("", "seen.add(i); out.append([k for k in seen])", "the order of a set"),
+        ("", "out.append(max(k * 0.0 for k in {-1, 1, i}))", "the order of a set"),
+        ("", "row = [1, 2]; out.append(sum(k * row.pop() for k in {8, i}))", "the order of a set"),
+        ("", "record = {'a': i}; out.append((record, record))", "several places"),
         ("", "seen |= {i, 1}", "a set that the loop is given"),
         ("", "d = {i: 1}\nfor k in d: d[k + 1] = 1", "to which it adds"),
         ("prices[float('nan')] = 1", "out.append(i in prices)", "a NaN"),

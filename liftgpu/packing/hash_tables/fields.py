@@ -11,7 +11,7 @@ and then, within a tuple, by that of an item.
 | "lengths" | a string | its length |
 
 A "pool" has the code points of strings. For lists, dicts or sets it is a column of those, with
-empty ones to spare, and its "size" is a number. The vector "used" has one element, which is the
+new ones to spare, and its "size" is a number. The vector "used" has one element, which is the
 place in the pool for the next that a kernel stores.
 """
 
@@ -82,7 +82,7 @@ class Field:
         elif option.kind in forms.CONTAINERS:
             self._vector(path, "starts", np.int64)[entries] = np.arange(len(entries))
             size = self._pool_size(path, len(entries), _SPARE_CONTAINERS)
-            spare = [option.empty() for _ in range(size - len(entries))]
+            spare = option.spares(size - len(entries))
             self.vectors[path, "size"] = size
             self.vectors[path, "pool"] = Column([*(content or ()), *spare], (size,))
         for k, part in enumerate(option.parts):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from liftgpu.ir.core import Const
 from liftgpu.ir.types import NUMBERS
 from liftgpu.packing import classes, numbers, text
 from liftgpu.packing.columns import MAPPINGS
@@ -26,20 +27,28 @@ class Unfit(Exception):
     """An object has no form. The message is a noun phrase for it."""
 
 
+# What each new list or dict starts with: a key or an index, a class of number, and its value.
+Template = tuple[tuple[Any, type, Const], ...]
+
+
 class Option(NamedTuple):
     """A class of object. A tuple also has a length, and a form for each of its items."""
 
     kind: type
     parts: tuple[Form, ...] = ()
     factory: type | None = None  # of a `defaultdict`
+    template: Template | None = None  # once a kernel is known to store new containers
 
     def is_like(self, other: Option) -> bool:
         is_same_class = self.kind is other.kind and self.factory is other.factory
         return is_same_class and len(self.parts) == len(other.parts)
 
-    def empty(self) -> Any:
-        """Make a container."""
-        return self.kind(self.factory) if self.factory else self.kind()
+    def spares(self, count: int) -> list[Any]:
+        """Make so many new containers."""
+        if not self.template:
+            return [self.kind(self.factory) if self.factory else self.kind() for _ in range(count)]
+        items = {key: kind(number.value) for key, kind, number in self.template}
+        return [self.kind(items if self.kind is dict else items.values()) for _ in range(count)]
 
 
 Form = tuple[Option, ...]  # all that may be in one place
@@ -53,7 +62,10 @@ def union(first: Form, second: Form) -> Form:
         if k is None:
             options.append(new)
         else:
-            options[k] = new._replace(parts=tuple(map(union, options[k].parts, new.parts)))
+            old = options[k]
+            template = new.template if old.template is None else old.template
+            parts = tuple(map(union, old.parts, new.parts))
+            options[k] = old._replace(parts=parts, template=template)
     return tuple(options)
 
 

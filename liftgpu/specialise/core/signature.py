@@ -286,6 +286,10 @@ class Arguments:
             names = ("numbers", "source") if kind is Items else ("__func__", "__self__")
             self.values[-1] = tuple(getattr(value, name) for name in names)
             return PartsGuard(kind, 2)
+        if kind is BuiltinFunctionType and type(value.__self__) in _PACKED:  # such as `seen.add`
+            self.values[-1] = classes.member(type(value.__self__), value.__name__), value.__self__
+            is_own = type(self.values[-1][0]) is MethodDescriptorType
+            return is_own and PartsGuard(MethodType, 2)
         if kind is slice:
             self.values[-1] = value.start, value.stop, value.step
             return PartsGuard(kind, 3)

@@ -140,8 +140,8 @@ class _Sender:
         match value.shape:
             case abstract.Number(kind):
                 self._push(self._choose(path, append_buffers.Number(kind)), value.leaves[0])
-            case abstract.Tuple(items, kind, names=names):
-                self._give_up(ctx.instances.get(value), names is not None)
+            case abstract.Tuple(items, kind, origin, names):
+                self._give_up(ctx.instances.get(value), names is not None and not origin)
                 path = self._choose(path, append_buffers.Record(kind, len(items), names))
                 for k, part in enumerate(abstract.parts(value)):
                     self.write((*path, k), part)

@@ -99,7 +99,7 @@ def _is_python_int(shape: AbstractType) -> bool:
 
 
 def _is_totally_ordered(shape: AbstractType) -> bool:
-    """Whether any two items of a set that have this type are comparable, and not equal."""
+    """Whether any two items of a set that have this type are comparable."""
     if abstract.is_tuple(shape):
         return all(map(_is_totally_ordered, shape.items))
     kinds = {option.python_class() for option in abstract.options(shape)}
@@ -192,14 +192,20 @@ lowering(min)(partial(_extreme, operator.lt))
 lowering(max)(partial(_extreme, operator.gt))
 
 
+def _until_decided(ctx: Specialiser, items: AbstractValue) -> AbstractValue:
+    """A consumer that stops early may miss what a generator would raise in another order."""
+    is_generated = isinstance(items.shape, abstract.Generator)
+    return items if is_generated else _in_any_order(ctx, items, abstract.is_number)
+
+
 @lowering(any)
 def _any(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
-    return ctx.apply(recipes.any_true, _in_any_order(ctx, items, abstract.is_number))
+    return ctx.apply(recipes.any_true, _until_decided(ctx, items))
 
 
 @lowering(all)
 def _all(ctx: Specialiser, items: AbstractValue, /) -> AbstractValue:
-    return ctx.apply(recipes.all_true, _in_any_order(ctx, items, abstract.is_number))
+    return ctx.apply(recipes.all_true, _until_decided(ctx, items))
 
 
 @lowering(sorted)

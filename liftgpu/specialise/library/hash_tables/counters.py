@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from liftgpu.errors import Unsupported
+from liftgpu.specialise.core import protocol
 from liftgpu.specialise.core.abstract import AbstractValue
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
@@ -56,3 +58,17 @@ def _most_common(
 def _total(ctx: Specialiser, counter: AbstractValue, /) -> AbstractValue:
     _check_class(counter)
     return ctx.apply(sum, ctx.apply(dict.values, counter))
+
+
+_OPERATORS = {"add": recipes.sum_of, "sub": recipes.difference_of, "and": recipes.least_of}
+
+
+@protocol.operate.register(Counter)
+def _operate(
+    ctx: Specialiser, _: AbstractValue, name: str, operands: Sequence[AbstractValue], in_place: bool
+) -> AbstractValue | None:
+    are_counters = all(x.shape.python_class() is Counter for x in operands)
+    if in_place or name not in _OPERATORS or not are_counters:
+        return None
+    ctx.apply(_OPERATORS[name], made := private.make(ctx, Counter), *operands)
+    return made

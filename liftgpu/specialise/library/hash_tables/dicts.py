@@ -15,7 +15,15 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Const, Value
 from liftgpu.packing.columns import ENTRIES, MAPPINGS, By, Slot
 from liftgpu.specialise.core import abstract, protocol
-from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, Number, Packed, Static, literal
+from liftgpu.specialise.core.abstract import (
+    NOTHING,
+    AbstractValue,
+    Number,
+    Packed,
+    Static,
+    Tuple,
+    literal,
+)
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library import emission, packed
@@ -44,6 +52,9 @@ def _by_constant(
 ) -> AbstractValue | None:
     """Return what a dict has under a key, which may be nothing, if that takes no table."""
     holder, slot = value.shape, _constant_slot(key)
+    if isinstance(holder, Tuple) and holder.names and (name := strings.literal(key)) is not None:
+        items = dict(zip(holder.names, abstract.parts(value), strict=True))
+        return items.get(name, AbstractValue(NOTHING))
     if not (slot and isinstance(holder, Packed) and holder.kind is dict):
         return None
     return None if given.layout_wanted(ctx, holder).is_written else packed.get(ctx, value, slot)
@@ -233,6 +244,17 @@ lowering(_FROM_KEYS)(_from_keys)
 @protocol.get_attribute.register(type, when=lambda shape: shape == Static(dict))
 def _of_the_class(ctx: Specialiser, _: AbstractValue, name: str) -> AbstractValue | None:
     return AbstractValue(Static(_FROM_KEYS)) if name == "fromkeys" else None
+
+
+@protocol.operate.register(dict)
+def _merge(
+    ctx: Specialiser, _: AbstractValue, name: str, operands: Sequence[AbstractValue], in_place: bool
+) -> AbstractValue | None:
+    if name != "or" or any(x.shape.python_class() is not dict for x in operands):
+        return None
+    result = operands[0] if in_place else ctx.apply(recipes.copy_of, operands[0])
+    update(ctx, result, operands[1])
+    return result
 
 
 @protocol.operate.register(*MAPPINGS)

@@ -1,34 +1,53 @@
-"""The operations by which bytecode builds a display or a comprehension."""
+"""The operations by which bytecode builds a display or a comprehension.
+
+A dict display whose keys are constant strings starts as a *record*, which is held as a tuple with
+names is, and may have any values. It becomes a table if it is used other than by a constant key.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from liftgpu.errors import Unsupported
 from liftgpu.specialise.core import abstract, protocol
-from liftgpu.specialise.core.abstract import AbstractValue
+from liftgpu.specialise.core.abstract import AbstractValue, Tuple
 from liftgpu.specialise.core.registry import display
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library.hash_tables import dicts, private, sets
+from liftgpu.specialise.library.hash_tables.table import as_table
+from liftgpu.specialise.library.text import strings
 
 
-def _dict_of(ctx: Specialiser, pairs: Iterable[tuple[AbstractValue, ...]]) -> AbstractValue:
+def _dict_of(
+    ctx: Specialiser, keys: Sequence[AbstractValue], items: Sequence[AbstractValue]
+) -> AbstractValue:
+    names = tuple(map(strings.literal, keys))
+    is_record = {type(name) for name in names} == {str} and len(set(names)) == len(names)
+    if is_record and not (ctx.on_host or ("changes", ctx.origin) in ctx.assumptions):
+        ctx.renew(ctx.origin)
+        return abstract.compound(Tuple, items, dict, ctx.origin, names)
     made = private.make(ctx, dict)
-    for key, item in pairs:
+    for key, item in zip(keys, items, strict=True):
         dicts.set_item(ctx, made, key, item)
     return made
+
+
+@as_table.register(Tuple, when=lambda shape: shape.kind is dict)
+def _record_as_table(ctx: Specialiser, record: AbstractValue) -> None:
+    assert isinstance(record.shape, Tuple)
+    ctx.assumptions.need(("changes", record.shape.origin))
 
 
 @display("py.dict")
 def _dict(ctx: Specialiser, *items: AbstractValue) -> AbstractValue:
     """Keys and values alternate."""
-    return _dict_of(ctx, zip(items[::2], items[1::2], strict=True))
+    return _dict_of(ctx, items[::2], items[1::2])
 
 
 @display("py.keyed")
 def _keyed(ctx: Specialiser, *items: AbstractValue) -> AbstractValue:
     """The values are followed by a tuple of their keys."""
-    return _dict_of(ctx, zip(abstract.parts(items[-1]), items[:-1], strict=True))
+    return _dict_of(ctx, abstract.parts(items[-1]), items[:-1])
 
 
 @display("py.update")

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from types import NoneType
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import TRUE, Value, integer
+from liftgpu.ir.core import TRUE, Const, Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing import text
 from liftgpu.packing.hash_tables import forms
 from liftgpu.packing.hash_tables.fields import Path
-from liftgpu.packing.hash_tables.forms import Form, Option
+from liftgpu.packing.hash_tables.forms import Form, Option, Template
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import (
     AbstractType,
@@ -58,6 +59,22 @@ def _option_of(shape: AbstractType, is_item: bool = False) -> Option:
         if isinstance(factory, Static) and isinstance(factory.value, type):
             return Option(kind, factory=factory.value)
     raise Unsupported(f"{shape.describe()}, put in a dict or a set that the loop also reads")
+
+
+def _template(container: AbstractValue) -> Template:
+    """Return the constants of a list display, or zeros in place of the numbers of a record."""
+    shape = container.shape
+    if not isinstance(shape, Tuple):
+        return ()
+    items = abstract.parts(container)
+    kinds = [x.shape.kind for x in items if isinstance(x.shape, Number)]
+    if shape.names:
+        if len(kinds) < len(items):
+            raise Unsupported("a dict of other things than numbers, put in a dict that is read")
+        return tuple(zip(shape.names, kinds, itertools.repeat(Const(0))))
+    constants = [x.leaves[0] for x in items if x.leaves and isinstance(x.leaves[0], Const)]
+    is_constant = len(kinds) == len(constants) == len(items)
+    return tuple(zip(itertools.count(), kinds, constants)) if is_constant else ()
 
 
 class Field:
@@ -123,7 +140,9 @@ class Field:
         for k, option in enumerate(self._form):
             if option.kind in forms.CONTAINERS and value.shape == self._in_pool((k,)):
                 return option
-        return _option_of(value.shape)
+        option = _option_of(value.shape)
+        is_new = option.kind in forms.CONTAINERS
+        return option._replace(template=_template(value)) if is_new else option
 
     def store(self, entry: Value, value: AbstractValue) -> None:
         """Store a value that the form can hold."""
@@ -157,7 +176,7 @@ class Field:
             store("starts", start)
             store("lengths", length)
         elif option.kind in forms.CONTAINERS:
-            store("starts", self._place_in_pool(path, value))
+            store("starts", self._place_in_pool(option, path, value))
         else:
             for k, part in enumerate(option.parts):
                 self._store(part, (*path, k), entry, abstract.parts(value)[k])
@@ -178,16 +197,22 @@ class Field:
         builder.store(used, [ZERO], end)
         return start
 
-    def _place_in_pool(self, path: Path, value: AbstractValue) -> Value:
-        """A new container becomes one of the pool's spare ones, and a list's items are appended."""
-        ctx, pooled = self._ctx, self._in_pool(path)
-        if value.shape == pooled:
+    def _place_in_pool(self, option: Option, path: Path, value: AbstractValue) -> Value:
+        """A new container becomes one of the pool's spare ones, which then gets its items."""
+        ctx, shape, pooled = self._ctx, value.shape, self._in_pool(path)
+        if shape == pooled:
             return value.leaves[0]
-        if isinstance(value.shape, Private):
-            PrivateTable(ctx, value).give_up_as_empty()
-        else:
-            lists.hand_over(ctx, value.shape)
+        if _template(value) != option.template:
+            raise Unsupported(f"new `{option.kind.__name__}`s of several forms, put in one dict")
         place = self._reserve(path, ONE, self._take(path, "size").leaves[0])
-        for item in abstract.parts(value) if isinstance(value.shape, Tuple) else ():
-            ctx.apply(list.append, AbstractValue(pooled, (place,)), item)
+        if not isinstance(shape, Tuple):
+            PrivateTable(ctx, value).give_up_as_empty()
+            return place
+        lists.hand_over(ctx, shape)
+        spare = AbstractValue(pooled, (place,))
+        for k, item in enumerate(abstract.parts(value)):
+            if shape.names:
+                ctx.operate("setitem", item, spare, abstract.literal(shape.names[k]))
+            elif not option.template:
+                ctx.apply(list.append, spare, item)
         return place

@@ -54,6 +54,10 @@ def assign_to_keys(table: Any, keys: Any, value: Any) -> None:
         table[key] = value
 
 
+def copy_of(table: Any) -> Any:
+    return dict(table)
+
+
 def equal_dicts(a: Any, b: Any) -> bool:
     if len(a) != len(b):
         return False
@@ -84,6 +88,31 @@ def _count_of(item: Any) -> Any:
 def most_common(counter: Any, n: Any) -> Any:
     ranked = sorted(counter.items(), key=_count_of, reverse=True)
     return ranked if n is None else ranked[: max(n, 0)]
+
+
+def sum_of(result: Any, a: Any, b: Any) -> None:
+    """This and the next two are `+`, `-` and `&`, which keep only positive counts."""
+    for key, count in a.items():
+        if (total := count + b[key]) > 0:
+            result[key] = total
+    for key, count in b.items():
+        if key not in a and count > 0:
+            result[key] = count
+
+
+def difference_of(result: Any, a: Any, b: Any) -> None:
+    for key, count in a.items():
+        if (rest := count - b[key]) > 0:
+            result[key] = rest
+    for key, count in b.items():
+        if key not in a and count < 0:
+            result[key] = 0 - count
+
+
+def least_of(result: Any, a: Any, b: Any) -> None:
+    for key, count in a.items():
+        if (least := count if count < b[key] else b[key]) > 0:
+            result[key] = least
 
 
 def equal_counters(a: Any, b: Any) -> bool:

@@ -7,18 +7,20 @@ from dataclasses import dataclass
 from functools import partial
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import Value
+from liftgpu.ir.core import Block, Value
+from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.packing.columns import MAPPINGS, SETS
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, literal
 from liftgpu.specialise.core.registry import declare_recipes, lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import packed, sequence_recipes, sequences
+from liftgpu.specialise.library import iteration, packed, sequence_recipes, sequences
 from liftgpu.specialise.library.hash_tables import recipes
 from liftgpu.specialise.library.hash_tables.table import Table, resized_in_a_loop, table_of
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 
 TABLES = (*MAPPINGS, *SETS)
+_HARMLESS = {"scope", "for", "loop", "jump", "if", "fault", "check", "load", "allocate"}
 
 declare_recipes(recipes)
 
@@ -96,6 +98,46 @@ def _in_any_order(
     shape = sequences.sample(ctx, table.key)
     is_harmless = shape is None or ignores_order(shape)
     return ctx.apply(recipes.in_order_of_entry, value) if is_harmless else None
+
+
+@protocol.in_any_order.register(abstract.Generator)
+def _generated_in_any_order(
+    ctx: Specialiser, generator: AbstractValue, ignores_order: Callable[[AbstractType], bool]
+) -> AbstractValue | None:
+    """Let a generator expression take a set in any order, if it does nothing but yield."""
+    function, *arguments = abstract.parts(generator)
+    code = function.shape.code if isinstance(function.shape, abstract.Closure) else None
+    if not (code and code.co_name == "<genexpr>" and arguments[0].shape.python_class() in SETS):
+        return None
+    if table_of(ctx, arguments[0]).is_ordered:
+        return None
+    assert isinstance(generator.shape, abstract.Generator)
+    members = ctx.apply(recipes.in_order_of_entry, arguments[0])
+    reordered = abstract.with_parts(generator.shape, [function, members])
+    shapes: list[AbstractType] = []
+    trial = ctx.try_out(
+        lambda: iteration.for_each(ctx, reordered, lambda x: shapes.append(x.shape))
+    )
+    if shapes and not (ignores_order(item := abstract.join(shapes)) and _has_no_twins(item)):
+        return None
+    return reordered if _is_pure(trial) else None
+
+
+def _has_no_twins(shape: AbstractType) -> bool:
+    """Whether equal values of a type cannot be told apart, as 1 and True can, or 0.0 and -0.0."""
+    has_choices = any(isinstance(part, abstract.Choice) for part in abstract.within(shape))
+    return not (has_choices or any(type.part.is_float for type in shape.leaf_types()))
+
+
+def _is_pure(block: Block) -> bool:
+    """Whether it changes nothing but the arrays that it makes, and calls no native function."""
+    own = {op.attribute for op in block.walk() if op.kind == "allocate"}
+    return all(
+        op.kind in PRIMITIVES
+        or op.kind in _HARMLESS
+        or (op.kind == "store" and op.attribute in own)
+        for op in block.walk()
+    )
 
 
 @sequences.source("entries")
