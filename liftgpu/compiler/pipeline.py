@@ -95,7 +95,8 @@ def _bound_while(kernel: Kernel, typing: Typing) -> Kernel:
             "number of its iterations is not known in advance."
         )
     (trip_budget,) = typing.inputs.get(read_local, FRAME, TRIP_BUDGET, "rounds").leaves
-    return with_trip_budget(kernel, trip_budget)
+    # With closed forms for its counters, each run uses only its own rows of append buffers.
+    return clean(count_loops(with_trip_budget(kernel, trip_budget), overlapping=True))
 
 
 def _scan(kernel: Kernel, typing: Typing) -> Kernel:

@@ -1,5 +1,7 @@
 """Local lists and arrays whose length the data decide."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -35,3 +37,22 @@ def test_faults_of_another_cause_leave_it_with_the_least_room(monkeypatch):
     f(np.full(100, 3), out)
     assert set(out) == {(3 << 70) % 7}
     assert rooms == list(ROOMS)
+
+
+def test_a_while_loop_that_appends_gets_rows_only_for_the_iterations_that_it_may_run():
+    @parallel_loop(device="cpu")
+    def f(x):
+        path = []
+        while x > 1:
+            x *= 0.99
+            path.append(x)
+        return path
+
+    expected = f(1e6)
+    tracemalloc.start()
+    try:
+        assert f(1e6) == expected == f.__wrapped__(1e6)
+        assert tracemalloc.get_traced_memory()[1] < 20 << 20
+    finally:
+        tracemalloc.stop()
+    assert [loop.device for loop in f.last_report.loops] == ["cpu"]
