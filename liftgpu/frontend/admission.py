@@ -24,11 +24,11 @@ BACKWARD_JUMPS = {
 _COMPUTING = {
     dis.opmap[x] for x in ("BINARY_OP", "COMPARE_OP", "CALL", "CALL_KW") if x in dis.opmap
 }
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def check_plain(code: CodeType) -> None:
-    if code.co_flags & _SUSPENDS:
+    if code.co_flags & SUSPENDS:
         raise Declined("It is a generator or a coroutine.", "Move the loop to a plain function.")
 
 

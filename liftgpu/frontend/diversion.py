@@ -22,6 +22,7 @@ _JUMP_IF_FALSE = next(
 _HAS_SUBSCRIPT_OPCODE = "BINARY_SUBSCR" in dis.opmap
 # Whether the NULL of a call that is not to a method lies beneath the callee, and not above it.
 _IS_NULL_BENEATH = "CALL_KW" not in dis.opmap
+_HAS_METHOD_FLAG = "PRECALL" not in dis.opmap  # in `LOAD_ATTR`
 OPCODES = 5 + len(_TO_BOOL)  # in a diversion
 
 
@@ -81,3 +82,9 @@ def _apart(name: str, argument: Any) -> tuple[tuple[Any, ...], list[tuple[Any, .
     if is_paired and (name == "LOAD_ATTR" or not _IS_NULL_BENEATH):
         return (name, (False, argument[1])), null
     return (name, argument), []
+
+
+def pushes_two(load: dis.Instruction) -> bool:
+    """Whether the opcode that loads a callee also pushes its NULL, or a method's object."""
+    has_flag = load.opname == "LOAD_GLOBAL" or (load.opname == "LOAD_ATTR" and _HAS_METHOD_FLAG)
+    return load.opname == "LOAD_METHOD" or (has_flag and bool((load.arg or 0) & 1))

@@ -44,6 +44,7 @@ class CallSites:
         self.options = options
         self.budget = budget
         self.sites: list[CallSite] = []
+        self.on_return: Callable[[], None] = lambda: None  # from a stand-in
         self._thread = threading.local()
 
     def diverted(
@@ -124,6 +125,7 @@ class CallSite:
         self.pace = math.inf  # seconds for an item, in the latest call that CPython ran
         self._short_calls = 0
         self._has_warned = False
+        self.is_reached = False  # by any call to a stand-in
         self.was_offloaded = False  # at its latest call
 
     def choose(self, callee: Any) -> Any:
@@ -151,6 +153,7 @@ class CallSite:
     def _stand_in(
         self, stand_in: Callable[..., Any], call: ImplicitCall, args: Any, kwargs: Any
     ) -> Any:
+        self.is_reached = True
         try:
             return stand_in(call, *args, **kwargs)
         finally:
@@ -164,6 +167,7 @@ class CallSite:
                 self._count(is_short=call.seconds < _SHORT_CALL and not call.is_offloaded)
                 self._heat += call.seconds if call.seconds >= _SHORT_CALL else 0.0
                 self._warn_if_due(call)
+            self.owner.on_return()
 
     def _count(self, is_short: bool) -> None:
         self._short_calls = self._short_calls + 1 if is_short else 0

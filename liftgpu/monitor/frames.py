@@ -99,6 +99,20 @@ class Stack:
         address = ctypes.c_size_t(_word(data + self._bottom + index * _WORD) & ~_TAGS)
         return ctypes.py_object.from_buffer(address).value
 
+    def is_null(self, frame: FrameType, index: int) -> bool:
+        """Whether it has there the NULL that goes with a callee that is no method."""
+        return not _word(_word(id(frame) + _DATA) + self._bottom + index * _WORD) & ~_TAGS
+
+    def replace(self, frame: FrameType, index: int, item: object) -> None:
+        """Put another object, which must be mortal, in the place of an item."""
+        old = self.item(frame, index)
+        slot = ctypes.c_size_t.from_address(_word(id(frame) + _DATA) + self._bottom + index * _WORD)
+        was_counted = not slot.value & _UNCOUNTED
+        _increase_count(item)
+        slot.value = id(item)
+        if was_counted:
+            _decrease_count(old)
+
     def can_jump(self, frame: FrameType, depth: int) -> bool:
         """Whether the frame, whose stack is so deep, is laid out as `jump` takes it to be."""
         data = _word(id(frame) + _DATA)

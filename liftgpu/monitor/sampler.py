@@ -159,7 +159,7 @@ class Sampler:
         return not self._running.acquire(blocking=False)
 
     def _is_watched_code_running(self) -> bool:
-        frames = (frame for _, top in self._other_threads() for frame in _outwards(top))
+        frames = (frame for _, top in self._other_threads() for frame in outwards(top))
         return any(self._client.watches(frame.f_code) for frame in frames)
 
     def _other_threads(self) -> list[tuple[int, FrameType]]:
@@ -202,7 +202,7 @@ class Sampler:
         )
 
 
-def _outwards(frame: FrameType | None) -> Iterator[FrameType]:
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back

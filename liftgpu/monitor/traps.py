@@ -10,18 +10,22 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from types import CodeType, FrameType
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from liftgpu.errors import Declined
-from liftgpu.frontend.admission import has_loops
+from liftgpu.frontend.admission import SUSPENDS, has_loops
+from liftgpu.monitor.following import Follower, OnReturn, Watches
+from liftgpu.monitor.sampler import outwards
 from liftgpu.options import debugging
 
 _TOOLS = (4, 3)  # the numbers that are not set aside for debuggers, profilers and the like
 # Opcodes that are traced in the hope of meeting a trap. A thousand take half a millisecond.
 _FEW, _MANY, _EAGER = 1_500, 20_000, 100_000
 _IMPORTING = "_load_unlocked"  # a module, on 3.11. A large library would use up any allowance.
+_STEP = 40  # events, that it costs to step over a call
 
 
 class Catcher(Protocol):
@@ -60,6 +64,13 @@ class Traps:
     def greet(self, function: Callable[[FrameType], None] | None) -> None:
         """Have it called when any code first starts."""
         self._greet = function
+
+    def follow(self, function: Callable[[FrameType], None], watches: Watches) -> None:
+        """Have it called when watched code first starts, for as long as that costs little."""
+        self.greet(function)
+
+    def keep_following(self) -> None:
+        """Say that a call is about to return to watched code, in case that could not be told."""
 
     def close(self) -> None:
         self.greet(None)
@@ -141,7 +152,8 @@ class Monitoring(Traps):
 class Tracing(Traps):
     """Traps by tracing.
 
-    Only the main thread can be asked to start. Others are traced as they start, if eager.
+    Only the main thread can be asked to start. Others are traced as they start, if eager. A program
+    is followed as a debugger would, by stepping over libraries and long loops.
     """
 
     def __init__(self) -> None:
@@ -152,6 +164,7 @@ class Tracing(Traps):
         self._is_pending = False  # until that call has returned
         self._is_taken = False  # the main thread's tracing was a debugger's, when last asked for
         self._pend = self._pending_call()
+        self._follower: Follower | None = None
 
     def reaches(self, thread: int) -> bool:
         return thread == threading.main_thread().ident and not self._is_taken
@@ -189,10 +202,62 @@ class Tracing(Traps):
 
     def greet(self, function: Callable[[FrameType], None] | None) -> None:
         super().greet(function)
+        if self._follower and not function and sys.gettrace() == self._event:
+            self._end(sys._getframe())
+        self._follower = None
         if threading.gettrace() in (None, self._event):
             threading.settrace(self._event if function else None)
         if function:
             self._begin(_EAGER)
+
+    def follow(self, function: Callable[[FrameType], None], watches: Watches) -> None:
+        if threading.current_thread() is threading.main_thread():
+            self._follower = Follower(function, watches)
+            self._begin(_MANY)
+
+    def keep_following(self) -> None:
+        """A frame outlives its call if a traceback holds it, as the compiler's may."""
+        if self._follower and sys.gettrace() is None:
+            self._resume(self._follower.step, list(outwards(sys._getframe(1))))
+
+    def _step(self, frame: FrameType, event: str, is_spent: bool) -> bool:
+        """Follow the program for one event. Return whether tracing has stopped for a while.
+
+        Where code is greeted in any case, that is only needed once the allowance `is_spent`.
+        """
+        follower, over = self._follower, None
+        if not follower or follower.step or threading.get_ident() != follower.thread:
+            return False
+        if is_spent:
+            follower.left -= _FEW if self._greet else 0  # whose events were not counted
+            over = follower.long_call(frame)
+        elif not self._greet:
+            follower.left -= 1
+            if event == "call" and follower.watches(frame.f_code):
+                follower.has_begun = True
+                follower.greet(frame)
+            elif event == "call" and (follower.has_begun or frame.f_code.co_name == _IMPORTING):
+                over = frame
+        if follower.left <= 0:
+            self._follower = None
+        if not (self._follower and over) or over.f_code.co_flags & SUSPENDS:
+            return not sys.gettrace()
+        self._end(frame)
+        follower.left, follower.step = follower.left - _STEP, object()
+        over.f_trace = OnReturn(partial(self._resume, follower.step, list(outwards(over.f_back))))
+        return True
+
+    def _resume(self, step: object, frames: list[FrameType]) -> None:
+        """It is given the frames, since the stack cannot be walked as its top is taken apart."""
+        follower = self._follower
+        if not follower or follower.step is not step:
+            return
+        follower.step = None
+        if threading.get_ident() == follower.thread and sys.gettrace() in (None, self._event):
+            self._allow(_FEW)
+            for frame in frames:
+                self._trace(frame)
+            sys.settrace(self._event)
 
     def paid_off(self) -> None:
         self._allow(_EAGER if self._greet else _FEW)
@@ -251,6 +316,8 @@ class Tracing(Traps):
         thread = threading.get_ident()
         try:
             left = self._left[thread] = self._left.get(thread, _EAGER) - 1
+            if self._follower and self._step(frame, event, is_spent=left <= 0):
+                return
             if left <= 0:
                 self._end(frame)
             elif event == "opcode":

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from liftgpu import account
 from liftgpu.clock import perf_counter
@@ -34,6 +34,13 @@ _CROWDED = "Its function updates what another thread may be using."
 _PYTHON = "The device `python` was asked for."
 
 
+class CallTraps(Protocol):
+    """The traps in front of the calls that stand for loops."""
+
+    def caught(self, frame: FrameType, offset: int) -> bool:
+        """Return whether this opcode is still of interest."""
+
+
 class Unit:
     def __init__(self, code: CodeType, owner: Owner) -> None:
         """Raises `Declined` if no loop can be taken over in this process."""
@@ -43,6 +50,7 @@ class Unit:
         self._outline = Outline(code)
         self._detector = HotLoopDetector(self._outline)
         self.takeover: Takeover | None = None
+        self.calls: CallTraps | None = None
         self._refusal = _PYTHON if owner.device == "python" else ""
         self._obstacle = ""  # to setting traps
         self._is_crowded = False  # other threads are busy in watched code
@@ -121,6 +129,10 @@ class Unit:
             self._detector.own.update(dict.fromkeys(self._outline.loops, 0.0))
 
     def caught(self, frame: FrameType, offset: int) -> bool:
+        is_at_a_call = bool(self.calls and _has_headroom() and self.calls.caught(frame, offset))
+        return self._caught_in_a_loop(frame, offset) or is_at_a_call
+
+    def _caught_in_a_loop(self, frame: FrameType, offset: int) -> bool:
         if self.takeover:
             if not self.takeover.has_trap(offset) or not _has_headroom():
                 return False

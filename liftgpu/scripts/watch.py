@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import warnings
+from collections.abc import Iterator
 from types import CellType, CodeType, FrameType, FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from liftgpu import account
 from liftgpu.errors import Declined, LiftWarning
 from liftgpu.frontend import admission, versions
+from liftgpu.implicit.finding import may_have_places
 from liftgpu.monitor.imports import own_imports
 from liftgpu.monitor.sampler import Sample
 from liftgpu.monitor.unit import FIRST_SECONDS, Unit
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from liftgpu.dispatch.call_stats import CallStats
     from liftgpu.dispatch.sites import Site
     from liftgpu.entry.call import DispatchConfig
+    from liftgpu.implicit.sites import CallSites
     from liftgpu.reports.report import Report
 
 _TOO_SHORT = "Loops that are not listed ran in CPython, too briefly to be noticed, or not at all."
@@ -40,6 +44,22 @@ class _Function:
         self.budget = account.for_function(is_speculative=device == "auto")
         self.offloaded_loops: set[Site] = set()
         self.unit = Unit(code, self)
+        self.calls: CallSites | None = None
+
+    def trap_calls(self, namespace: dict[str, Any]) -> None:
+        """Have its calls that stand for loops go to their stand-ins."""
+        code = self.unit.code
+        if self.calls or self.device == "python" or not may_have_places(code, namespace):
+            return
+        with own_imports:
+            from liftgpu.implicit.sites import CallSites
+            from liftgpu.implicit.trapped import TrappedCalls
+        self.calls = CallSites(Options(self.device), self.budget)
+        self.calls.on_return = watcher.traps.keep_following
+        with contextlib.suppress(Declined):
+            if sites := self.calls.find(code, namespace):
+                self.unit.calls = TrappedCalls(code, sites)
+                self.unit.set_traps(far=False)
 
     def analyse(self, frame: FrameType) -> DispatchConfig:
         code = frame.f_code
@@ -71,6 +91,10 @@ class _Function:
         """A script's code is never changed, so nothing else can be done."""
 
     def report(self) -> Report:
+        report = self._of_loop_statements()
+        return self.calls.added_to(report) if self.calls else report
+
+    def _of_loop_statements(self) -> Report:
         from liftgpu.reports.report import LoopReport, Report
 
         unit = self.unit
@@ -110,6 +134,8 @@ class Watch:
         watcher.wake()
         if self._is_eager:
             traps.greet(_greet)
+        if settings.device != "python":
+            traps.follow(_greet, watcher.watches)
 
     def covers(self, file: str) -> bool:
         if self._refusal:
@@ -138,7 +164,9 @@ class Watch:
         has_work = admission.has_loops(code) or (
             admission.computes(code) and code not in original_codes
         )
-        is_ours = has_work and not (is_spliced or watcher.is_a_functions(code))
+        is_ours = has_work and not (
+            is_spliced or watcher.is_a_functions(code) or self._feeds_a_call(code)
+        )
         title = self._project.title(code)
         try:
             function = _Function(code, title, self.settings.device) if is_ours else None
@@ -147,20 +175,37 @@ class Watch:
             return None
         return self._functions.setdefault(id(code), function)
 
+    def _feeds_a_call(self, code: CodeType) -> bool:
+        """Whether it is a generator expression whose loop a stand-in already has."""
+        if code.co_name != "<genexpr>":
+            return False
+        makers = (x for x in list(self._functions.values()) if x and code in x.unit.code.co_consts)
+        return any(site.is_reached for x in makers if x.calls for site in x.calls.sites)
+
     def greet(self, frame: FrameType) -> None:
-        is_new = self._is_eager and id(frame.f_code) not in self._functions
-        has_work = is_new and (admission.has_loops(frame.f_code) or _may_use_arrays(frame))
-        if has_work and (function := self._read(frame.f_code)):
+        code, namespace = frame.f_code, frame.f_globals
+        if _starts_the_program(frame) and not (self._is_eager or _is_worth_following(frame)):
+            watcher.traps.greet(None)
+        if id(code) in self._functions:
+            return
+        has_work = self._is_eager and (admission.has_loops(code) or _may_use_arrays(frame))
+        has_calls = code not in original_codes and may_have_places(code, namespace)
+        function = self._read(code) if has_work or has_calls else None
+        if function and has_work:
             function.unit.greet(frame)
+        if function and has_calls:
+            function.trap_calls(namespace)
 
     def sample(self, code: CodeType, offset: int, sample: Sample, blocked: bool) -> bool:
         if id(code) not in self._functions:
             _, seconds = self._codes.get(id(code), (code, 0.0))
             sample = sample._replace(seconds=seconds + sample.seconds)
             self._codes[id(code)] = code, sample.seconds
-            if sample.seconds >= FIRST_SECONDS:
-                self._read(code)
+            if sample.seconds >= FIRST_SECONDS and (function := self._read(code)):
+                function.trap_calls({})
         function = self._functions.get(id(code))
+        if function and function.calls and function.calls.switch_on():
+            function.unit.set_traps(far=False)
         return function.unit.sample(offset, sample, blocked) if function else blocked
 
     def claim(self, code: CodeType, offset: int, seconds: float) -> bool:
@@ -186,6 +231,7 @@ class Watch:
 
         functions = [x for x in list(self._functions.values()) if x]
         offloaded = sum(len(x.offloaded_loops) for x in functions)
+        offloaded += sum(y.was_offloaded for x in functions if x.calls for y in x.calls.sites)
         left = (
             loop._replace(function=x.title)
             for x in functions
@@ -223,6 +269,24 @@ def _may_use_arrays(frame: FrameType) -> bool:
     numpy, values = sys.modules.get("numpy"), list(frame.f_globals.values())
     kinds = (numpy.ndarray, numpy.ufunc) if numpy else ()
     return bool(numpy) and any(x is numpy or type(x) in kinds for x in values)
+
+
+def _starts_the_program(frame: FrameType) -> bool:
+    return not frame.f_back or frame.f_back.f_globals.get("__name__") == "runpy"
+
+
+def _is_worth_following(module: FrameType) -> bool:
+    """Whether it may have calls that stand for loops, and leaves tracing alone."""
+    codes = list(_with_inner_code(module.f_code))
+    traces = any(not {"gettrace", "settrace"}.isdisjoint(x.co_names) for x in codes)
+    return not traces and any(may_have_places(x, module.f_globals) for x in codes)
+
+
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _with_inner_code(constant)
 
 
 def _is_apart(helper: CodeType) -> bool:

@@ -357,7 +357,7 @@ def test_threads_that_share_a_counter_lose_no_update():
 def test_a_named_device_outlasts_large_imports():
     for name in "abc":
         with open(f"library_{name}.py", "w") as file:
-            file.write("list(map(lambda x: x, range(60_000)))")
+            file.write("set(map(lambda x: x, range(60_000)))")
     source = """
         import library_a, library_b, library_c
         def total(n):
