@@ -37,28 +37,25 @@ class PackedText(NamedTuple):
 
 def code_points(string: str | bytes) -> NDArray[Any]:
     """Return a read-only vector of one string. It takes constant time if asked for again."""
-    if (
-        len(string) < 2
-    ):  # CPython shares their memory, and a kernel is specialised to what is shared
-        codes = _encoded(string).copy()
-        codes.flags.writeable = False
-        return codes
-    if isinstance(string, bytes) or len(string) < _LONG:
-        return _encoded(string)
-    if not string.isascii():
-        return _encoded_lately(string)
-    # CPython keeps ASCII as its own UTF-8, so this is the address of the string's characters.
-    data = _utf8_address(string), True
-    interface = {"data": data, "shape": (len(string),), "typestr": "|u1", "version": 3}
-    return np.asarray(Address(interface, string))
+    is_copied = len(string) >= _LONG and isinstance(string, str) and not string.isascii()
+    return _encoded_lately(string) if is_copied else _encoded(string)
 
 
 def _encoded(string: str | bytes) -> NDArray[Any]:
     if isinstance(string, bytes):
-        return np.frombuffer(string, np.uint8)
-    if string.isascii():
-        return np.frombuffer(string.encode("ascii"), np.uint8)
-    return np.frombuffer(string.encode(*_WIDE), np.uint32)
+        codes: NDArray[Any] = np.frombuffer(string, np.uint8)
+    elif not string.isascii():
+        codes = np.frombuffer(string.encode(*_WIDE), np.uint32)
+    elif len(string) < _LONG:
+        codes = np.frombuffer(string.encode("ascii"), np.uint8)
+    else:  # CPython keeps ASCII as its own UTF-8, so this is the address of the characters
+        data = _utf8_address(string), True
+        interface = {"data": data, "shape": (len(string),), "typestr": "|u1", "version": 3}
+        codes = np.asarray(Address(interface, string))
+    if len(string) < 2:  # CPython shares those, and a kernel is specialised to what is shared
+        codes = codes.copy()
+        codes.flags.writeable = False
+    return codes
 
 
 _encoded_lately = functools.lru_cache(maxsize=2)(_encoded)

@@ -33,6 +33,7 @@ from liftgpu.specialise.core.signature import read_default
 from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library import attributes, sequences
 from liftgpu.specialise.library.ndarrays import arrays, elementwise, ufuncs
+from liftgpu.specialise.library.text import strings
 
 NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR
 NOT_PLAIN |= inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -115,7 +116,7 @@ def _library(
             return result
     if ufuncs.has_output(function, given, keywords):
         return ufuncs.into(ctx, function, given, keywords)
-    if all(abstract.is_number(x.shape) or isinstance(x.shape, Static) for x in given):
+    if all(map(_is_number_or_constant, given)):
         return _on_numbers(ctx, function, given, keywords)
     if id(function) in _OPERATORS and not keywords:
         return ctx.operate(_OPERATORS[id(function)], *given)
@@ -137,6 +138,11 @@ def _library(
 
 
 _signature = functools.cache(inspect.signature)
+
+
+def _is_number_or_constant(value: AbstractValue) -> bool:
+    is_constant = isinstance(value.shape, Static) and not strings.kind_of(value.shape)
+    return is_constant or abstract.is_number(value.shape)
 
 
 def _on_numbers(

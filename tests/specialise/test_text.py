@@ -1,9 +1,14 @@
 """Reading strings in kernels, against CPython."""
 
+import random
+
 import numpy as np
 import pytest
 
-from tests.support.harness import define, in_parallel
+from liftgpu import parallel_loop
+from liftgpu.compiler.code_cache import MAX_SPECIALISATIONS
+from liftgpu.specialise.library.text import building
+from tests.support.harness import compare, declined, define, in_order, in_parallel
 from tests.support.interpreted import interpreting
 
 ASCII = [
@@ -59,11 +64,73 @@ EXPRESSIONS = [
 ]
 
 
-@pytest.mark.parametrize("strings", [ASCII, WIDE, np.array(WIDE), np.array(WIDE, object)])
-@pytest.mark.parametrize("expression", EXPRESSIONS)
+def holders():
+    """Yield each expression with each way to hold strings. The quick tier has a few of those."""
+    ways = {"wide": WIDE, "ascii": ASCII, "U": np.array(WIDE), "O": np.array(WIDE, object)}
+    for k, expression in enumerate(EXPRESSIONS):
+        for name in ("wide", list(ways)[1 + k % 3]):
+            marks = () if name == "wide" and k % 3 == 1 else pytest.mark.slow
+            yield pytest.param(expression, ways[name], id=f"{k}-{name}", marks=marks)
+
+
+@pytest.mark.parametrize(("expression", "strings"), list(holders()))
 def test_an_operation_gives_cpythons_result(expression, strings):
+    may_return_itself = type(strings[0]) is np.str_ and "split(" in expression
     with interpreting():
-        in_parallel(mapped(expression), (strings, "a"), replays=None)
+        in_parallel(mapped(expression), (strings, "a"), replays=None if may_return_itself else 0)
+
+
+@pytest.mark.parametrize("holder", [list, pytest.param(np.array, marks=pytest.mark.slow)])
+def test_bytes_have_the_rules_of_ascii(holder):
+    f = mapped(
+        "s[1:], list(s), 97 in s, s.find(44), s.upper(), s.split(), s < t, s + t, s.isalpha()"
+    )
+    strings = [x.encode("utf-8", "surrogatepass") for x in WIDE] + [b"a\x85b\xa0c\xe9"]
+    with interpreting():
+        in_parallel(f, (holder(strings), b"a"))
+
+
+@pytest.mark.parametrize(
+    ("expression", "usual", "unusual"),
+    [
+        ("s.lower()", ["É", "ǅ", "𐐀"], ["ΑΣ", "İ"]),
+        ("s.upper()", ["é", "ÿ", "µ"], ["ß", "ﬁ"]),
+        ("s.isalpha()", ["é"], ["\U00020000"]),
+        ("s.encode().decode('ascii')", ["plain", ""], []),
+        ("s.encode()", ["plain"], ["é"]),
+        ("int(s)", ["0", " -12\n", "+7", "007"], ["1_0", "٣", "9" * 20, "\u20031"]),
+        ("int(s, 16)", ["fF", "-0b1"], ["0x1f"]),
+        ("float(s)", ["-0", "1.", ".5e1", " 1E-22", "0.30000000000000004"], ["inf", "1e23", "1_0"]),
+    ],
+)
+def test_what_is_unusual_is_left_to_cpython(expression, usual, unusual):
+    with interpreting():
+        lifted = parallel_loop("i", device="cpu")(f := mapped(expression))
+        for strings in (usual, *([*usual, x] for x in unusual)):
+            assert not compare(f, lifted, (strings, ""))
+            (loop,) = lifted.last_report.loops
+            assert (loop.parallel, loop.replays) == (True, len(strings) - len(usual))
+
+
+@pytest.mark.parametrize(
+    ("expression", "bad"),
+    [
+        ("s[1]", "a"), ("ord(s[1:])", "abc"), ("chr(ord(s[0]) - 48)", " "), ("s.index('1')", "a"),
+        ("s.split(s[:1])", ""), ("int(s)", "-"), ("int(s[0])", "a"), ("float(s)", "1e"),
+        ("float(s)", "."), ("len(s)", None), ("'1'.rjust(3, s[1:])", "abc"),
+    ],
+)  # fmt: skip
+def test_cpython_raises(expression, bad):
+    with interpreting():
+        in_parallel(mapped(expression), (["12", bad, "12"], ""), replays=1)
+
+
+def test_floats_are_rounded_correctly():
+    rng = np.random.default_rng(0)
+    numerals = [repr(x) for x in (rng.random(3000) * 10.0 ** rng.integers(-3, 22, 3000)).tolist()]
+    ties = [f"{2**53 + k}{tail}" for k in range(4) for tail in ("", ".01", "e1")]
+    report = in_parallel(mapped("float(s)"), (numerals + ties, ""), replays=None)
+    assert report.replays <= len(ties)
 
 
 def test_a_field_of_records_may_be_a_string():
@@ -75,3 +142,154 @@ def test_a_field_of_records_may_be_a_string():
 
     with interpreting():
         in_parallel(f, (rows,))
+
+
+def test_arrays_of_strings_may_have_any_axes_and_byte_order():
+    def f(table, out):
+        for i in range(table.shape[0]):
+            for cell in table[i, ::-1]:
+                out.append((cell, table[-1][i % 2][:1]))
+
+    for dtype in (">U9", object, np.dtypes.StringDType()):
+        with interpreting():
+            in_parallel(f, (np.array(WIDE[:12], dtype).reshape(2, 6).T, []))
+
+
+def test_strings_may_be_mixed_with_other_objects():
+    f = mapped("s == t, s != strings[3], len(s) if isinstance(s, (str, bytes)) else s")
+    with interpreting():
+        in_parallel(f, (["a", None, 1.5, np.str_("a"), "é", b"a", np.bytes_(b"a")], "a"))
+
+
+def test_a_kernel_serves_all_strings_whose_characters_it_reads():
+    def f(text, mode, out):
+        for i, c in enumerate(text):
+            if mode == "slow":
+                print(c)
+            out[i] = text.count(c)
+
+    lifted = parallel_loop("i", device="cpu")(f)
+    for k in range(MAX_SPECIALISATIONS + 2):
+        assert not compare(f, lifted, (f"{k:09}", "fast", np.zeros(9)))
+        assert lifted.last_report.loops[0].parallel
+
+
+@pytest.mark.parametrize("letters", ["ACGT", "aé😀\udc00"])
+def test_loops_over_long_strings(letters, device):
+    def f(a, b):
+        same, marked = 0, ">"
+        for i, (x, y) in enumerate(zip(a, reversed(b))):
+            same += x == y
+            if a[i : i + 2] == b[:2]:
+                marked += x.lower() + str(i)
+                last = a[i - 3 : i]
+        return same, marked, last, x
+
+    rng = random.Random(0)
+    a, b = ("".join(rng.choices(letters, k=5000)) for _ in range(2))
+    in_parallel(f, (a, b), device=device)
+
+
+def test_a_string_keeps_what_was_added_before_an_exception():
+    def f(text, kept):
+        result = ""
+        try:
+            for i, c in enumerate(text):
+                result += c.upper()
+                result += str(int(c, 36))
+        finally:
+            kept.append(result)
+
+    with interpreting():
+        in_parallel(f, ("ab٣cd!ef", []), replays=2)
+
+
+def test_the_longest_word_is_found_in_parallel():
+    def f(lines):
+        best = ""
+        for i in range(len(lines)):
+            for word in lines[i].lower().split():
+                if len(word) > len(best):
+                    best = word
+        return best
+
+    with interpreting():
+        in_parallel(f, (WIDE,))
+
+
+def test_strings_pass_between_iterations_that_run_in_order(monkeypatch):
+    def f(text):
+        words, word, previous, runs = [], "", None, ""
+        for i, c in enumerate(text):
+            if c.isalpha():
+                word += c
+            elif word:
+                words.append(word)
+                word = ""
+            if c != previous:
+                runs += c
+            previous = c
+        return words, word, previous, runs
+
+    monkeypatch.setattr(building, "_GIVEN_ROOM", 16)
+    assert in_order(f, ("a bookkeeper,  too few apples all week",), "word").replays
+
+
+def test_a_string_is_not_extended_where_another_goes_on():
+    def f(strings, out):
+        for i in range(len(strings)):
+            s = other = ""
+            for c in strings[i]:
+                other = s + "!"
+                s += c
+            out.append((s, other))
+
+    with interpreting():
+        in_parallel(f, (ASCII, []))
+
+
+@pytest.mark.parametrize(
+    ("statement", "why"),
+    [
+        ("out[i] = np.array(s[i:]).size", "a string as an array"),
+        ("out[i] = len(subclass)", "`Shouting`"),
+        ("labels[i] = s", "an assignment to an item of an array of strings"),
+        ("out[i] = s[i] is s[0]", "`is`"),
+    ],
+)
+def test_what_a_kernel_cannot_match_is_declined(statement, why):
+    class Shouting(str):
+        def __len__(self):
+            return 7
+
+    source = f"def f(s, out, labels):\n for i in range(3): {statement}"
+    f = define(source, np=np, subclass=Shouting("a"))
+    declined(f, ("abc", np.zeros(3), np.array(["x"] * 3)), why)
+
+
+def test_an_array_of_strings_may_be_written_through_another_dtype():
+    def f(strings, codes, out):
+        for i in range(len(strings)):
+            s = strings[i]
+            codes[i, 0] = ord("x")
+            out[i] = s[0] + 256 * strings[i][0]
+
+    def arguments():
+        strings = np.array([b"ab", b"cd"])
+        return strings, strings.view(np.uint8).reshape(2, 2), np.zeros(2)
+
+    in_order(f, arguments, "`codes`")
+
+
+def test_appends_are_kept_when_a_reduction_proves_to_be_none():
+    def f(strings, out):
+        best = previous = ""
+        for i in range(len(strings)):
+            out.append(previous)
+            previous = strings[i][:3]
+            if len(label := "long") > len(best):
+                best = label
+        return best
+
+    with interpreting():
+        in_order(f, (ASCII, []), "previous")

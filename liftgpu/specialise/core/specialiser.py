@@ -134,7 +134,9 @@ class Specialiser(ABC):
             try:
                 return self.split([case if x is operands[k] else x for x in operands], action)
             except Unsupported:
-                if case.shape.is_missing():  # as a rule, a test has ruled it out
+                # As a rule, a test has ruled it out. Among strings, NaN marks a missing one.
+                kinds = (x.python_class() for x in abstract.options(operands[k].shape))
+                if case.shape.is_missing() or (case.shape == Number(float) and str in kinds):
                     raise Raises from None
                 raise
 

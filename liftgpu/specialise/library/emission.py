@@ -297,9 +297,9 @@ class _Sender:
                     _read_blank, FRAME, (rank, type, self._append_buffer, path), name + suffix, True
                 )
             streams[path] = Stream(len(ctx.inputs.arrays) - 2, len(ctx.inputs.arrays) - 1)
+        if (flag := ("stream", self._append_buffer, path)) not in ctx.assumptions:
             # The next walk counts from the iteration's start. This one looks for more streams.
-            ctx.assumptions.want(("stream", self._append_buffer, path))
-        if ("stream", self._append_buffer, path) not in ctx.assumptions:
+            ctx.assumptions.want(flag)
             return
         values, counts = (ctx.inputs.arrays[k] for k in streams[path])
         assert ctx.round

@@ -25,7 +25,7 @@ from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import packed
 from liftgpu.specialise.library.ndarrays import subscripts, views
 from liftgpu.specialise.library.ndarrays.views import ZERO, Layout
-from liftgpu.specialise.library.text import recipes, strings
+from liftgpu.specialise.library.text import building, recipes, strings
 
 # By the kind of dtype: the class of its elements.
 _ELEMENTS: dict[str, type] = {"U": np.str_, "S": np.bytes_, "O": object, "T": object}
@@ -79,7 +79,9 @@ def _value(guard: TextArrayGuard, taken: Taken) -> AbstractValue:
 def _read_codes(array: NDArray[Any], _: None) -> NDArray[Any]:
     dtype = array.dtype
     code = np.dtype(np.uint8 if dtype.kind == "S" else np.uint32).newbyteorder(dtype.byteorder)
-    return array.view([("codes", code, (dtype.itemsize // code.itemsize,))])["codes"]
+    codes = array.view([("codes", code, (dtype.itemsize // code.itemsize,))])["codes"]
+    codes.flags.writeable = False  # so it is never taken for a view that the loop writes
+    return codes
 
 
 def _element(ctx: Specialiser, shape: TextArray, layout: Layout) -> AbstractValue:
@@ -91,7 +93,10 @@ def _element(ctx: Specialiser, shape: TextArray, layout: Layout) -> AbstractValu
     codes = strings.input_array(ctx, _read_codes, shape.source, None, layout.array.name)
     padded = strings.Span(codes, layout.starts, ZERO, codes.shape[-1], shape.element)
     padding = abstract.literal("\0" if shape.element is np.str_ else b"\0")
-    return strings.with_class(ctx.apply(recipes.rstrip, padded.value, padding), shape.element)
+    string = ctx.apply(recipes.rstrip, padded.value, padding)
+    if ctx.context.in_order:  # where the loop may write this memory through another array
+        string = building.copy(ctx, string)
+    return strings.with_class(string, shape.element)
 
 
 def _at(ctx: Specialiser, array: AbstractValue, layout: Layout) -> AbstractValue:

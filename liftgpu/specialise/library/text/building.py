@@ -119,6 +119,10 @@ def _build(
     return finished(ctx, out._replace(length=length))
 
 
+def copy(ctx: Specialiser, string: AbstractValue) -> AbstractValue:
+    return _build(ctx, string, recipes.write, whole_number(ZERO), string)
+
+
 def _store(ctx: Specialiser, out: Span, at: Value, string: AbstractValue) -> Value:
     """Store the string's code points from a position on, and return the position after them."""
     builder, (length, code) = ctx.builder, strings.reader(ctx, string)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from liftgpu.errors import Unsupported
@@ -23,7 +24,7 @@ _LONGEST_LABEL = 64  # characters
 _LAST_CODE = 0x10FFFF
 _SWAPPED = {"gt": "lt", "ge": "le"}
 _COMPARISONS = ("eq", "ne", "lt", "le", *_SWAPPED)
-_NEVER_EQUAL = frozenset({type(None), tuple, list, *PYTHON_NUMBERS})
+_PLAIN = frozenset({type(None), tuple, list, *PYTHON_NUMBERS, *CLASSES})
 
 
 def _is_label(string: AbstractValue) -> bool:
@@ -88,6 +89,14 @@ def _contains(ctx: Specialiser, string: AbstractValue, item: AbstractValue) -> V
     return ctx.truth(ctx.apply(recipes.contains, string, item))
 
 
+def _equals_only_its_kind(value: AbstractValue) -> bool:
+    """Whether it is unequal to any string of another kind, and finding that out has no effect."""
+    classes = {option.python_class() for option in abstract.options(value.shape)}
+    return classes <= _PLAIN and not (
+        sys.flags.bytes_warning and strings.kind_of(value.shape) is bytes
+    )
+
+
 @protocol.operate.register(*CLASSES)
 def _compare(
     ctx: Specialiser, _: AbstractValue, name: str, operands: Sequence[AbstractValue], __: bool
@@ -96,9 +105,7 @@ def _compare(
         return None
     a, b = operands
     if strings.kind_of(a.shape) is not strings.kind_of(b.shape):
-        others = (x.shape for x in operands if not strings.kind_of(x.shape))
-        classes = {option.python_class() for x in others for option in abstract.options(x)}
-        is_unequal = name in ("eq", "ne") and classes and classes <= _NEVER_EQUAL
+        is_unequal = name in ("eq", "ne") and all(map(_equals_only_its_kind, operands))
         return abstract.literal(name == "ne") if is_unequal else None
     if (
         isinstance(a.shape, Static)

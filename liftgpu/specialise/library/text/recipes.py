@@ -89,12 +89,16 @@ def _bounds(s: Any, start: Any, end: Any) -> tuple[int, int]:
     return first, last
 
 
-def find(s: Any, sub: Any, start: Any, end: Any) -> int:
-    first, last = _bounds(s, start, end)
+def _find(s: Any, sub: Any, first: int, last: int) -> int:
     for k in range(first, last - len(sub) + 1):
         if occurs_at(s, k, sub):
             return k
     return -1
+
+
+def find(s: Any, sub: Any, start: Any, end: Any) -> int:
+    first, last = _bounds(s, start, end)
+    return _find(s, sub, first, last)
 
 
 def rfind(s: Any, sub: Any, start: Any, end: Any) -> int:
@@ -106,7 +110,7 @@ def rfind(s: Any, sub: Any, start: Any, end: Any) -> int:
 
 
 def contains(s: Any, sub: Any) -> bool:
-    return find(s, sub, None, None) >= 0
+    return _find(s, sub, 0, len(s)) >= 0
 
 
 def index(s: Any, sub: Any, start: Any, end: Any) -> int:
@@ -239,37 +243,45 @@ def rpartition(s: Any, separator: Any) -> tuple[Any, Any, Any]:
 # Splitting. Each generator has one `yield`, since the consumer's code is copied for each.
 
 
+def _first(s: Any, start: int, test: str, result: bool) -> int:
+    """Return the first position from `start` on at which a test has a result, or else the end."""
+    for k in range(start, len(s)):
+        if passes(s, k, test) == result:
+            return k
+    return len(s)
+
+
 def words(s: Any, most: int | None) -> Iterator[Any]:
-    start = 0
-    for k in range(len(s) + 1):
-        if k == len(s) or (passes(s, k, "isspace") and (most != 0 or k == start)):
-            if k > start:
-                yield part(s, start, k)
-                if most is not None:
-                    most -= 1
-            start = k + 1
+    stop = 0
+    for done in range((len(s) + 1) // 2):
+        start = _first(s, stop, "isspace", False)
+        if start == len(s):
+            break
+        stop = len(s) if done == most else _first(s, start, "isspace", True)
+        yield part(s, start, stop)
 
 
 def fields(s: Any, separator: Any, most: int | None) -> Iterator[Any]:
-    start, last = 0, len(s) - len(separator)
-    for k in range(len(s) + 1):
-        if k == len(s) or (start <= k <= last and most != 0 and occurs_at(s, k, separator)):
-            yield part(s, start, k)
-            if most is not None:
-                most -= 1
-            start = k + len(separator)
+    start = 0
+    for done in range(len(s) + 1):
+        stop = -1 if done == most else _find(s, separator, start, len(s))
+        yield part(s, start, len(s) if stop < 0 else stop)
+        if stop < 0:
+            break
+        start = stop + len(separator)
 
 
 def lines(s: Any, keeps_ends: bool) -> Iterator[Any]:
     start = 0
-    for k in range(len(s)):
-        is_break = passes(s, k, "ends a line")
-        if k >= start and (is_break or k == len(s) - 1):
-            stop = k + 1
-            if code(s, k) == 13 and stop < len(s) and code(s, stop) == 10:  # "\r\n"
-                stop += 1
-            yield part(s, start, k if is_break and not keeps_ends else stop)
-            start = stop
+    for _ in range(len(s)):
+        if start >= len(s):
+            break
+        stop = _first(s, start, "ends a line", True)
+        following = min(stop + 1, len(s))
+        if following < len(s) and code(s, stop) == ord("\r") and code(s, following) == ord("\n"):
+            following += 1
+        yield part(s, start, following if keeps_ends else stop)
+        start = following
 
 
 def rsplit(s: Any, separator: Any, most: int) -> list[Any]:

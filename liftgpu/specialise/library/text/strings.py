@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Const, Value, integer
@@ -108,7 +107,7 @@ class Span(NamedTuple):
     def code(self, ctx: Specialiser, index: Value) -> Value:
         apply = ctx.builder.apply
         place = apply("add", self.start, apply("mul", index, self.step))
-        code = ctx.builder.load(self.array, [*self.row, place], self.array in ctx.inputs.read_only)
+        code = ctx.builder.load(self.array, [*self.row, place])
         for case in self.cases:
             code = characters.in_case(ctx, case, text.KINDS[self.kind], code)
         return code
@@ -251,16 +250,15 @@ def _read_literal(_: object, string: str | bytes) -> Any:
     return text.code_points(string)
 
 
-def _pack(kind: type, column: Column) -> dict[str, NDArray[Any]]:
+def _pack(kind: type, column: Column) -> dict[str, Any]:
     """Pack a column's instances of `str`, or of `bytes`. Any other object counts as empty."""
     objects, own = column.objects, {x for x in column.kinds if text.KINDS.get(x) is kind}
     if len(own) < len(column.kinds):
         objects = [x if type(x) in own else kind() for x in objects]
     codes, offsets = text.pack(objects, kind)
-    # With a narrow type, range analysis can tell that sums of lengths do not overflow.
-    lengths = np.diff(offsets).astype(np.uint32 if len(codes) <= Type.U32.high else np.int64)
-    starts, lengths = offsets[:-1].reshape(column.shape), lengths.reshape(column.shape)
-    return {"codes": codes, "starts": starts, "lengths": lengths}
+    starts, lengths = offsets[:-1].reshape(column.shape), np.diff(offsets).reshape(column.shape)
+    longest = int(lengths.max(initial=0))
+    return {"codes": codes, "starts": starts, "lengths": lengths, "longest": longest}
 
 
 _PACKERS: dict[type, Callable[[Column], Any]] = {
@@ -274,17 +272,16 @@ def _read_column(column: Column, key: tuple[type, str]) -> Any:
 
 
 def _in_column(ctx: Specialiser, shape: abstract.Packed, place: tuple[Value, ...]) -> Span:
-    def part(name: str) -> Array:
-        called = f"{ctx.inputs.names[shape.source]}_{name}"
-        key = text.KINDS[shape.kind], name
-        view = ctx.inputs.take(_read_column, shape.source, key, called, boxed=True).object.shape
-        assert isinstance(view, View)
-        return view.array
+    def part(name: str) -> AbstractValue:
+        called, key = f"{ctx.inputs.names[shape.source]}_{name}", (text.KINDS[shape.kind], name)
+        return ctx.inputs.take(_read_column, shape.source, key, called, boxed=True).object
 
-    start, length = (ctx.builder.load(part(x), place, steady=True) for x in ("starts", "lengths"))
-    codes, length = part("codes"), ctx.builder.convert(length, Type.I64)
-    # The bound changes nothing, but from it the overhead model knows the mean length.
-    return Span(codes, (), start, ctx.builder.apply("min", length, codes.shape[0]), shape.kind)
+    builder = ctx.builder
+    codes, starts, lengths = (Layout.of(part(x)).array for x in ("codes", "starts", "lengths"))
+    start, length = (builder.load(x, place, steady=True) for x in (starts, lengths))
+    # These bounds change nothing, but they tell the analyses how long loops and copies can be.
+    length = builder.apply("min", builder.apply("max", length, ZERO), part("longest").leaves[0])
+    return Span(codes, (), start, length, shape.kind)
 
 
 def sliced(ctx: Specialiser, string: AbstractValue, ends: AbstractValue) -> AbstractValue:
