@@ -36,6 +36,7 @@ _IMPLIED = (
 )  # and not written in the source
 _ARITHMETIC = frozenset({"accumulate", "scan", *PRIMITIVES}).difference(_IMPLIED)
 _HEAVY = {"record": 6, "scan": 8}
+_FILL_GAIN = 3  # of draws that are made in bulk, over single ones
 _FAR = 64  # elements
 # How long a result takes to arrive, where that of a float sum takes 1.
 _LATENCIES = {"simple": 0.3, "divide": 4.0, "trigonometric": 15.0, "exponential": 8.0}
@@ -322,7 +323,8 @@ def kind_of(op: Op, hint: Hint | None) -> tuple[str, float]:
     if op.kind in _FREE or (op.kind == "wrap" and hint):
         return "simple", 0
     if op.kind in EXTERN_CALLS:
-        return "exponential", op.attribute.cost / 20
+        is_filled = op.attribute.fill and op.position.routine  # as an array of draws usually is
+        return "exponential", op.attribute.cost / (20 * _FILL_GAIN if is_filled else 20)
     if op.kind not in PRIMITIVES:
         return "atomic" if op.kind == "update" else "simple", _HEAVY.get(op.kind, 1)
     cost = PRIMITIVES[op.kind].cost

@@ -140,24 +140,34 @@ LG_ALWAYS i64 lg_draw_masked_index(void *state, i64 layout, i64 most) {
     return (i64)drawn;
 }
 
-//: fill_python_index
-/* As that many draws. A word that is rejected is overwritten, so that no branch is mispredicted. */
-static void lg_fill_python_index(void *state, i64 layout, i64 most, i64 *out, i64 count) {
+//: fill_accepted
+/* The next words of lg_twister that are at most `most`, once shifted and masked. One that is not
+ * is overwritten, so that no branch is mispredicted. */
+static void lg_fill_accepted(
+    void *state, i64 layout, int shift, u32 mask, u32 most, i64 *restrict out, i64 count) {
+    u32 *const words = lg_words_of(state, layout), place = *lg_place_of(state, layout);
     for (i64 k = 0; k < count;) {
-        if (most < 0 || most >= UINT32_MAX) out[k] = lg_draw_python_index(state, layout, most);
-        else out[k] = lg_twister(state, layout) >> __builtin_clz((u32)most + 1);
-        k += out[k] <= most || most < 0;
+        if (place >= LG_WORDS) lg_twist(words), place = 0;
+        const u32 drawn = lg_tempered(words[place++]) >> shift & mask;
+        out[k] = drawn, k += drawn <= most;
     }
+    *lg_place_of(state, layout) = place;
+}
+
+//: fill_python_index
+static void lg_fill_python_index(void *state, i64 layout, i64 most, i64 *out, i64 count) {
+    if (0 <= most && most < UINT32_MAX)
+        lg_fill_accepted(state, layout, __builtin_clz(most + 1), UINT32_MAX, most, out, count);
+    else
+        for (i64 k = 0; k < count; ++k) out[k] = lg_draw_python_index(state, layout, most);
 }
 
 //: fill_masked_index
-/* Likewise. */
 static void lg_fill_masked_index(void *state, i64 layout, i64 most, i64 *out, i64 count) {
-    for (i64 k = 0; k < count;) {
-        if (most <= 0 || most > UINT32_MAX) out[k] = lg_draw_masked_index(state, layout, most);
-        else out[k] = lg_draw32(state, layout) & UINT32_MAX >> __builtin_clz((u32)most);
-        k += out[k] <= most || most < 0;
-    }
+    if (0 < most && most <= UINT32_MAX && layout != LG_PCG64)
+        lg_fill_accepted(state, layout, 0, UINT32_MAX >> __builtin_clz(most), most, out, count);
+    else
+        for (i64 k = 0; k < count; ++k) out[k] = lg_draw_masked_index(state, layout, most);
 }
 
 //: draw_scaled_index

@@ -14,7 +14,6 @@ from liftgpu.ir.rewrite import Rule, rewrite
 from liftgpu.passes.checks import remove_checks
 from liftgpu.passes.cleanup import clean
 from liftgpu.passes.parallelise.draws import separate_draws
-from liftgpu.passes.parallelise.slices import without_checks
 
 _STEPS = MAX_STEPS // 2
 _REMEDY = (
@@ -53,12 +52,10 @@ def draw_ahead(kernel: Kernel, ranges: Ranges, is_marked: bool) -> tuple[Part, P
 
 
 def _parts(kernel: Kernel, ranges: Ranges) -> tuple[Part, Part] | None:
-    if not can_be_sliced(kernel):
-        return None
-    preconditions = ranges.preconditions
-    stages = separate_draws(clean(without_checks(kernel, ranges.needless)), preconditions)
+    stages = separate_draws(kernel, ranges) if can_be_sliced(kernel) else None
     if not stages:
         return None
+    preconditions = ranges.preconditions
     drawing, using = (Part(after("draw_ahead", x), analyse(x, preconditions), None) for x in stages)
     # Where most of the loop decides what is drawn, little would be left to run in parallel.
     deciding, parallel = _work(drawing, _unless_library), _work(using, lambda op: [op])

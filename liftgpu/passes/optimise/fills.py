@@ -1,6 +1,8 @@
-"""Replace a loop that only stores draws, side by side, with one call that makes them all.
+"""Replace the draws of a loop with one call that makes them all, and can keep to vectors.
 
-Such a call can keep to vectors, where single draws cannot.
+That takes a loop which draws alike in every iteration and stores the numbers side by side. If that
+is all it does, the call replaces it. If it works on them first, the call fills the array, and the
+loop then changes each element in place.
 """
 
 from __future__ import annotations
@@ -18,7 +20,9 @@ from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.rewrite import clone, rewrite
 from liftgpu.ir.types import Type
 
-_EFFECTS = "address_of", "call_extern", "store"
+_DRAWING = frozenset({"address_of", "call_extern"})
+_FILLING = frozenset({*PRIMITIVES, *_DRAWING, "store"})
+_WORKING = _FILLING | {"check", "call_pure_extern"}
 
 
 def fill_draws(kernel: Kernel, preconditions: Preconditions) -> Kernel:
@@ -28,56 +32,73 @@ def fill_draws(kernel: Kernel, preconditions: Preconditions) -> Kernel:
     outermost, ranges = kernel.loop.attribute, analyse(kernel, preconditions)
 
     def rule(op: Op) -> Iterable[Op]:
-        if op.kind != "for" or not _only_fills(op, ranges):
+        if op.kind != "for" or not (_draws_alike(op) and _stores_in_a_row(op, ranges)):
             return (op,)
-        return _whole_run(op) if op.attribute is outermost else _whole_loop(op)
+        if _only_fills(op):
+            return [_whole_run(op)] if op.attribute is outermost else _whole_loop(op)
+        if op.attribute is not outermost and _can_work_in_place(op):
+            return [*_whole_loop(op), _in_place(op)]
+        return (op,)
 
     return replace(kernel, body=rewrite(kernel.body, rule))
-
-
-def _only_fills(loop: Op, ranges: Ranges) -> bool:
-    *ops, end = loop.body.ops
-    if loop.carried or end.kind != "jump" or end.attribute is not loop.attribute:
-        return False
-    if not all(op.kind in PRIMITIVES or op.kind in _EFFECTS for op in ops):
-        return False
-    draws, stores = _of_kind(loop, "call_extern"), _of_kind(loop, "store")
-    if not (draws and all(op.attribute.fill for op in draws)):
-        return False
-    if [op.operands[-1] for op in stores] != [op.result for op in draws]:
-        return False
-    uses = loop.body.uses()
-    if any(uses[op.result] > 1 for op in draws):
-        return False
-    pointers = {op.result: op.attribute for op in _of_kind(loop, "address_of")}
-    first, *others = ((op.attribute, *(pointers.get(x, x) for x in op.operands)) for op in draws)
-    if any(other != first for other in others) or not varying(loop).isdisjoint(first):
-        return False
-    return _are_consecutive(stores, loop, ranges)
 
 
 def _of_kind(loop: Op, kind: str) -> list[Op]:
     return [op for op in loop.body.ops if op.kind == kind]
 
 
-def _are_consecutive(stores: list[Op], loop: Op, ranges: Ranges) -> bool:
-    """Whether each store is to the element after the last, from one iteration to the next too."""
-    array, counter = stores[0].attribute, ranges.loops[loop.attribute].counter
-    if not (counter and array.dense and array.order and loop.operands[2] == integer(1)):
+def _draws_alike(loop: Op) -> bool:
+    """Whether it has no branches, and all its draws are the same call, which has a `fill`."""
+    draws = _of_kind(loop, "call_extern")
+    if loop.carried or not (loop.is_straight and draws and draws[0].attribute.fill):
         return False
-    first = ranges.accesses[stores[0]].indices
-    steps = [len(stores) if axis == array.order[-1] else 0 for axis in range(len(first))]
-    for index, step in zip(first, steps, strict=True):
+    if not all(op.kind in _WORKING for op in loop.body.ops[:-1]):
+        return False
+    pointers = {op.result: op.attribute for op in _of_kind(loop, "address_of")}
+    first, *others = ((op.attribute, *(pointers.get(x, x) for x in op.operands)) for op in draws)
+    return all(other == first for other in others) and varying(loop).isdisjoint(first)
+
+
+def _stores_in_a_row(loop: Op, ranges: Ranges) -> bool:
+    """Whether each draw has a store, to the element after the last, in the next iteration too."""
+    stores, counter = _of_kind(loop, "store"), ranges.loops[loop.attribute].counter
+    if len(stores) != len(_of_kind(loop, "call_extern")) or loop.operands[2] != integer(1):
+        return False
+    array, first = stores[0].attribute, ranges.accesses[stores[0]].indices
+    if not (counter and array.dense and first and all(x.attribute is array for x in stores)):
+        return False
+    for axis, index in enumerate(first):
+        is_fastest = axis == array.order[-1]
         slope, rest = index.split(counter)
-        if slope.constant != step or any(x.age >= counter.age for x in rest.variables):
+        gaps = [(ranges.accesses[op].indices[axis] - index).constant for op in stores]
+        if gaps != [k if is_fastest else 0 for k in range(len(stores))]:
             return False
-    for k, store in enumerate(stores):
-        gaps = (a - b for a, b in zip(ranges.accesses[store].indices, first, strict=False))
-        if store.attribute is not array or [x.constant for x in gaps] != [
-            k * bool(n) for n in steps
-        ]:
+        is_steady = all(x.age < counter.age for x in rest.variables)
+        if not is_steady or slope.constant != (len(stores) if is_fastest else 0):
             return False
     return True
+
+
+def _only_fills(loop: Op) -> bool:
+    drawn = [op.result for op in _of_kind(loop, "call_extern")]
+    stored = [op.operands[-1] for op in _of_kind(loop, "store")]
+    return stored == drawn and all(op.kind in _FILLING for op in loop.body.ops[:-1])
+
+
+def _can_work_in_place(loop: Op) -> bool:
+    """Whether the array can hold the draws, and all of its row is there whatever the checks find.
+
+    A run that faults is undone, so it does no harm to have drawn too many.
+    """
+    (draw, *others), (store, *_) = _of_kind(loop, "call_extern"), _of_kind(loop, "store")
+    array, index = store.attribute, loop.body.params[0]
+    if others or not array.local or array.type is not draw.result.type:
+        return False
+    is_whole_row = loop.operands[:2] == (integer(0), array.shape[-1])
+    made_within = loop.body.definitions().keys()
+    return (
+        is_whole_row and store.operands[-2] is index and made_within.isdisjoint(store.operands[:-1])
+    )
 
 
 def _whole_loop(loop: Op) -> list[Op]:
@@ -86,22 +107,31 @@ def _whole_loop(loop: Op) -> list[Op]:
     return builder.ops
 
 
-def _whole_run(loop: Op) -> list[Op]:
+def _whole_run(loop: Op) -> Op:
     """The first iteration of a run stands for all of it."""
     builder = Builder(loop.position)
     iterations = builder.emit("strip", results=[Value(Type.I64)]).result
     _fill(builder, loop, loop.body.params[0], iterations)
-    return [replace(loop, bodies=(Block(loop.body.params, (*builder.ops, loop.body.ops[-1])),))]
+    return replace(loop, bodies=(Block(loop.body.params, (*builder.ops, loop.body.ops[-1])),))
+
+
+def _in_place(loop: Op) -> Op:
+    (draw,), (store,) = _of_kind(loop, "call_extern"), _of_kind(loop, "store")
+    load = Op("load", store.operands[:-1], draw.results, store.attribute, position=draw.position)
+    rest = (op for op in loop.body.ops if op.kind not in _DRAWING)
+    return replace(loop, bodies=(Block(loop.body.params, (load, *rest)),))
 
 
 def _fill(builder: Builder, loop: Op, index: Value, iterations: Value) -> None:
     """Emit the draws of so many iterations, of which the first has this index."""
     draws, store = _of_kind(loop, "call_extern"), _of_kind(loop, "store")[0]
+    needed, ops = {*draws[0].operands, *store.operands[:-1]}, list[Op]()
+    for op in reversed(loop.body.ops):
+        if not needed.isdisjoint(op.results):
+            needed.update(op.operands)
+            ops.insert(0, op)
     values = {loop.body.params[0]: index}
-    pointers = (op for op in _of_kind(loop, "address_of") if op.result in draws[0].operands)
-    builder.ops += clone(
-        [*(op for op in loop.body.ops if op.kind in PRIMITIVES), *pointers], values
-    )
+    builder.ops += clone(ops, values)
     source = (values.get(x, x) for x in draws[0].operands)
     target = builder.address_of(store.attribute, *(values.get(x, x) for x in store.operands[:-1]))
     count = builder.apply("mul", iterations, integer(len(draws)))

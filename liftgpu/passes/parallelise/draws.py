@@ -15,13 +15,13 @@ from dataclasses import replace
 
 from liftgpu.analysis.cost.costs import is_bounded
 from liftgpu.analysis.dependence.slicing import Slice, Slicer
-from liftgpu.analysis.ranges.preconditions import Preconditions
 from liftgpu.analysis.ranges.ranges import Ranges, analyse
 from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import LOOPS, Block, Label, Op, Value, integer
 from liftgpu.ir.kernel import FAULTS, OPEN, OUTPUTS, WRITES, Array, Kernel, Temporary, array_of
 from liftgpu.ir.rewrite import rewrite
 from liftgpu.ir.types import Type
+from liftgpu.passes.cleanup import clean
 from liftgpu.passes.parallelise.slices import sliced, without_checks
 from liftgpu.passes.parallelise.temporaries import numbered
 
@@ -31,10 +31,10 @@ _LINE = 8  # numbers in a line of the cache
 _Nest = tuple[Op, ...]  # the inner loops around an operation, outermost first
 
 
-def separate_draws(kernel: Kernel, preconditions: Preconditions) -> tuple[Kernel, Kernel] | None:
+def separate_draws(kernel: Kernel, known: Ranges) -> tuple[Kernel, Kernel] | None:
     """Return the stage that draws and the one that uses the numbers, if they can be apart."""
-    kernel, number = numbered(kernel, analyse(kernel, preconditions))
-    ranges = analyse(without_checks(kernel), preconditions)  # as a slice may lack any of them
+    kernel, number = numbered(clean(without_checks(kernel, known.needless)), known)
+    ranges = analyse(without_checks(kernel), known.preconditions)  # as a slice may lack any
     cut = _Cut(kernel, ranges)
     if (values := cut.crossing()) is None:
         return None

@@ -278,6 +278,8 @@ def _emit(
     for view in stream.shape.items[: len(extern.parameters) - len(values) - 1]:
         if not isinstance(view, View):
             raise Unsupported("a draw from one of several generators")
+        if view.array.local:  # which declines one that has been copied out of a branch
+            ctx.change(view.array)
         pointers.append(ctx.builder.address_of(view.array))
     state, *spare = pointers
     layout = integer(int(stream.shape.layout))

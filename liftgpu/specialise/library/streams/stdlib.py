@@ -17,6 +17,7 @@ from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Given, Number
 from liftgpu.specialise.core.guards import ClassGuard
 from liftgpu.specialise.core.registry import LOWERINGS, declare_recipes, guard_for, lowering
+from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import sequences
@@ -166,9 +167,11 @@ def _randrange(
     /,
     start: AbstractValue,
     stop: AbstractValue = NONE,
-    step: AbstractValue = NONE,
+    step: AbstractValue | None = None,
 ) -> AbstractValue:
-    return ctx.apply(stdlib_recipes.randrange, generator, start, stop, step)
+    if step == NONE:
+        raise Raises
+    return ctx.apply(stdlib_recipes.randrange, generator, start, stop, step or NONE)
 
 
 @lowering(*_original("sample"))
