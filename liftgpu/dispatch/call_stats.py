@@ -165,6 +165,8 @@ class CallStats:
         reason = str(dispatch.obstacle or reason)
         if stages[0].kernel.stamps:
             reason += f" {_STAMPED}"
+        elif dispatch.variant.plan.drawn_bytes:
+            reason += " Its random numbers are drawn ahead, on one thread."
         elif len(stages) > 1:
             serial = sum(not stage.loops for stage in stages)
             reason += f" It is distributed into {len(stages)} loops"

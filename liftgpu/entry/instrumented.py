@@ -178,7 +178,7 @@ class Instrumented:
 
         def observe(site: Site, jobs: Sequence[Job]) -> None:
             waiting.discard(site)
-            if any(job.plan.parallel or dialect is C for job in jobs):
+            if any(dialect is C or (x.plan.parallel and not x.plan.externs) for x in jobs):
                 plans.setdefault(site, dict.fromkeys(job.plan for job in jobs))
                 waiting.difference_update([s for s in waiting if s.loop.site in site.inner])
             if not waiting:

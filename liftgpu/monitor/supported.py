@@ -143,22 +143,22 @@ SUPPORTED = {
         cholesky det inv lstsq norm slogdet solve
     """,
     "numpy.random": """
-        RandomState beta binomial chisquare choice default_rng exponential gamma geometric gumbel
-        laplace logistic lognormal multinomial negative_binomial normal pareto permutation poisson
-        rand randint randn random random_sample rayleigh seed shuffle standard_exponential
+        RandomState beta binomial chisquare choice default_rng dirichlet exponential gamma geometric
+        gumbel laplace logistic lognormal multinomial negative_binomial normal pareto permutation
+        poisson rand randint randn random random_sample rayleigh seed shuffle standard_exponential
         standard_gamma standard_normal standard_t triangular uniform weibull
     """,
     "numpy.random:Generator": """
-        beta binomial chisquare choice exponential gamma geometric gumbel integers laplace logistic
-        lognormal multinomial negative_binomial normal pareto permutation poisson random rayleigh
-        shuffle standard_exponential standard_gamma standard_normal standard_t triangular uniform
-        weibull
+        beta binomial chisquare choice dirichlet exponential gamma geometric gumbel integers laplace
+        logistic lognormal multinomial negative_binomial normal pareto permutation poisson random
+        rayleigh shuffle standard_exponential standard_gamma standard_normal standard_t triangular
+        uniform weibull
     """,
     "numpy.random:RandomState": """
-        beta binomial chisquare choice exponential gamma geometric gumbel laplace logistic lognormal
-        multinomial negative_binomial normal pareto permutation poisson rand randint randn random
-        random_sample rayleigh seed shuffle standard_exponential standard_gamma standard_normal
-        standard_t triangular uniform weibull
+        beta binomial chisquare choice dirichlet exponential gamma geometric gumbel laplace logistic
+        lognormal multinomial negative_binomial normal pareto permutation poisson rand randint randn
+        random random_sample rayleigh seed shuffle standard_exponential standard_gamma
+        standard_normal standard_t triangular uniform weibull
     """,
     "pandas": """
         NA NaT Timedelta Timestamp isna isnull notna notnull

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from liftgpu import parallel_loop
+from liftgpu import LiftError, parallel_loop
 from liftgpu.specialise.library.streams import states
 from tests.conftest import available
 from tests.support.harness import launch_caches, python
@@ -30,14 +30,14 @@ OF_PYTHON = [
     "G.choices(items, cum_weights=(1, 1, 3, 4, 9))",
 ]
 OF_NUMPY = [
-    "G.random(), G.uniform(1, i + 2), G.normal(), G.normal(a, 2), G.standard_normal((2, 9)), "
+    "G.random(), G.uniform(1, i + 2), G.normal(), G.normal(a, 2), G.normal(1, 3, (2, 9)), "
     "G.exponential(2), G.poisson(i % 40), G.binomial(i * 7, i % 11 / 10), G.choice(10), "
     "G.choice(a), G.choice([-1, 1]), G.choice(5, p=chances), G.shuffle(a), G.permutation(6)",
     "G.lognormal(0, 0.5), G.gamma(0.25 * (i % 7), 2), G.chisquare(3), G.standard_t(4), "
     "G.beta(0.5 + i % 2, 0.5 + i % 3), G.weibull(2), G.pareto(3), G.rayleigh(2), G.laplace(), "
     "G.gumbel(), G.logistic(), G.triangular(0, 1, 3), G.standard_exponential(size=2)",
     "G.geometric((1 + i % 9) / 9), G.negative_binomial(3, 0.4), G.poisson(a), "
-    "G.binomial([10**6, 10**4, 70], 0.3, (9, 3)), G.multinomial(20, chances)",
+    "G.binomial([10**6, 10**4, 70], 0.3, (9, 3)), G.multinomial(20, chances), G.dirichlet([1, 2])",
     "G.choice(a, (2, 2)), G.choice(a, 3, replace=False), G.choice(5, 3, False, chances), "
     "G.choice(['heads', 'tails', ''], p=[0.2, 0.3, 0.5]), G.choice([x for x in 'ab'])",
     "G.choice(10_001, i, replace=False).sum(), G.shuffle(items), G.shuffle(rows), G.permutation(a)",
@@ -157,8 +157,12 @@ def test_draws_are_made_ahead_in_rows_and_in_chunks(monkeypatch, tuned):
         loop = check(function, (np.zeros(301), steps))
         assert loop.parallel
         assert loop.launches > 2
+        assert "drawn ahead" in loop.reason
     lifted = parallel_loop("i")(function)
-    assert "lg_fill_gauss(" in lifted.kernel_source("cpu", *[None] * 4, np.zeros(301), 33)
+    arguments = *[None] * 4, np.zeros(301), 33
+    assert "lg_fill_gauss(" in lifted.kernel_source("cpu", *arguments)
+    with pytest.raises(LiftError, match="no kernel"):
+        lifted.kernel_source("cuda", *arguments)
 
 
 @pytest.mark.parametrize(
@@ -247,6 +251,7 @@ class Loaded(random.Random):
         ("pass", "rng.integers(9, size=3, dtype=np.uint8)[2]", "fewer than 32 bits"),
         ("pass", "rng.random(dtype=np.float32)", "with these arguments"),
         ("pass", "random.Random(0.5).random()", "a seed"),
+        ("pass", "np.random.zipf(2.0)", "`zipf`"),
     ],
 )
 def test_what_cannot_be_matched_is_declined(setup, draw, why):

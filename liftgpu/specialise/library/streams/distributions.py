@@ -194,3 +194,15 @@ def multinomial(generator: Any, n: int, chances: Any) -> Any:
         rest -= float(chances[k])
     counts[last] = n
     return counts
+
+
+def dirichlet(generator: Any, alpha: Any) -> Any:
+    """Where all parameters are small, `Generator` has another way."""
+    require(_is_legacy(generator) or alpha.max() >= 0.1)
+    shares, total = np.empty(len(alpha)), 0.0
+    for k in range(len(alpha)):
+        require(alpha[k] > 0.0)
+        shares[k] = standard_gamma(generator, float(alpha[k]))
+        total += float(shares[k])
+    shares *= 1.0 / total
+    return shares

@@ -11,7 +11,7 @@ import ctypes
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,12 @@ from liftgpu.ir.externs import POINTER, Extern
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.rewrite import rewrite
 from liftgpu.ir.types import Type
-from liftgpu.packing import classes
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Compound, View
 from liftgpu.specialise.core.externs import address_argument
 from liftgpu.specialise.core.guards import Constants, SourceGuard
 from liftgpu.specialise.core.inputs import Taken, value_of
-from liftgpu.specialise.core.registry import guard_for, lowering
+from liftgpu.specialise.core.registry import LOWERINGS, guard_for, lowering
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays import views
@@ -96,19 +95,18 @@ class BoundGuard(SourceGuard):
 @guard_for(MethodType, BuiltinMethodType)
 def _bound_guard(_: object, method: Any) -> BoundGuard | None:
     owner = type(method.__self__)
-    is_generator = open_stream.has_rule(abstract.Given(FRAME, owner))
-    return BoundGuard(type(method), owner) if is_generator else None
+    if not open_stream.has_rule(abstract.Given(FRAME, owner)):
+        return None
+    function = _read_function(method, None)
+    is_supported = type(function) is FunctionType or id(function) in LOWERINGS
+    return BoundGuard(type(method), owner) if is_supported else None
 
 
 def _read_function(method: Any, _: None) -> Any:
     if type(method) is MethodType:
         return method.__func__
-    native = (x for x in type(method.__self__).__mro__ if not classes.is_written_in_python(x))
-    return next(vars(x)[method.__name__] for x in native if _is_built_in(x, method.__name__))
-
-
-def _is_built_in(kind: type, name: str) -> bool:
-    return getattr(vars(kind).get(name), "__objclass__", None) is kind
+    members = (vars(kind).get(method.__name__) for kind in type(method.__self__).__mro__)
+    return next((x for x in members if type(x) is MethodDescriptorType), None)
 
 
 def _read_owner(method: Any, _: None) -> Any:

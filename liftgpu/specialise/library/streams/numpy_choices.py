@@ -21,7 +21,7 @@ from liftgpu.specialise.library.streams.numpy_generators import (
     filled,
     lengths_of,
     methods,
-    vector_of_chances,
+    vector_of_doubles,
     with_overhead,
 )
 from liftgpu.specialise.library.text import strings
@@ -50,7 +50,7 @@ def _choice(
     )
     n = ctx.apply(len, population) if population else _count(ctx, a)
     ctx.builder.check(ctx.builder.apply("lt", views.ZERO, n.leaves[0]))
-    chances = None if p == NONE else vector_of_chances(ctx, p)
+    chances = None if p == NONE else vector_of_doubles(ctx, p)
 
     def pick(*at: Value) -> AbstractValue:
         item = ctx.operate("getitem", population, place(*at)) if population else place(*at)

@@ -249,12 +249,12 @@ def _is_whole(number: AbstractValue) -> bool:
     return all(isinstance(x, abstract.Number) and NUMBERS[x.kind].is_integer for x in options)
 
 
-def vector_of_chances(ctx: Specialiser, chances: AbstractValue) -> AbstractValue:
-    if sequences.has_positions(chances.shape):
-        vector = arrays.as_array(ctx, chances, np.float64)
+def vector_of_doubles(ctx: Specialiser, numbers: AbstractValue) -> AbstractValue:
+    if sequences.has_positions(numbers.shape):
+        vector = arrays.as_array(ctx, numbers, np.float64)
         if len(arrays.extents(vector)) == 1 and arrays.kind_of(ctx, vector) is np.float64:
             return vector
-    raise Unsupported("chances that are not a vector of doubles")
+    raise Unsupported("chances or weights that are not a vector of doubles")
 
 
 @lowering(*methods("multinomial"))
@@ -262,4 +262,12 @@ def _multinomial(
     ctx: Specialiser, generator: AbstractValue, /, n: AbstractValue, pvals: AbstractValue
 ) -> AbstractValue:
     stream, count = stream_of(ctx, generator), whole_number(ctx.objects.index(n, "a count of"))
-    return ctx.apply(distributions.multinomial, stream, count, vector_of_chances(ctx, pvals))
+    return ctx.apply(distributions.multinomial, stream, count, vector_of_doubles(ctx, pvals))
+
+
+@lowering(*methods("dirichlet"))
+def _dirichlet(
+    ctx: Specialiser, generator: AbstractValue, /, alpha: AbstractValue
+) -> AbstractValue:
+    stream = stream_of(ctx, generator)
+    return ctx.apply(distributions.dirichlet, stream, vector_of_doubles(ctx, alpha))
