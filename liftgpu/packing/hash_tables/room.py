@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
-_GROWTH = 6  # of a vector that has run out
+_GROWTH = 5  # times what a run has added, if the next goes on from there
 _MOST_GUESSED = 1 << 23  # elements
 
 
-class Room:
-    """Learns from each run of one kernel how long the vectors of its table have to be.
+class _History(NamedTuple):
+    """How the latest run used one vector."""
 
-    A full vector is a fault, after which the table is packed again. So a bad guess costs only time.
+    end: int = 0  # the elements in use as it ended
+    added: int = 0
+    has_run_out: bool = False
+    peak: int = 0  # of `end`, in recent runs
+
+
+class Room:
+    """Learns from the runs of one kernel how long the vectors of its table have to be.
+
+    A full vector is a fault, after which all is packed again. So a bad guess costs only time.
     """
 
     def __init__(self) -> None:
-        self._expected: dict[Hashable, int] = {}
+        self._histories: dict[Hashable, _History] = {}
+        self._starts: dict[Hashable, int] = {}
 
     def capacity(self, vector: Hashable, used: int, least_spare: int) -> int:
-        return max(used + max(least_spare, used // 2), self._expected.get(vector, 0))
+        self._starts[vector], past = used, self._histories.get(vector, _History())
+        guess = past.peak + past.peak // 2
+        if past.has_run_out or used >= past.end:  # so the same table probably goes on growing
+            guess = max(guess, used + _GROWTH * past.added)
+        return max(used + max(least_spare, used // 2), min(guess, _MOST_GUESSED))
 
     def note(self, vector: Hashable, used: int, capacity: int) -> None:
         """Record how much of a vector was in use when a run ended."""
-        has_run_out = 8 * used > 7 * capacity
-        expected = _GROWTH * used if has_run_out else used + used // 2
-        self._expected[vector] = min(expected, _MOST_GUESSED)
+        peak = self._histories.get(vector, _History()).peak
+        added, has_run_out = used - self._starts.get(vector, used), 8 * used > 7 * capacity
+        self._histories[vector] = _History(used, added, has_run_out, max(used, peak - peak // 8))
