@@ -137,12 +137,16 @@ class PackedArgs:
         self._column_store.activate(self._uses)
 
     def referent(self, source: int, place: int) -> Any:
+        return self._objects(source)[place]
+
+    def _objects(self, source: int) -> Sequence[Any]:
         found = self._values[source]
-        return found.objects[place] if type(found) is Column else found[place]
+        objects: Sequence[Any] = found.objects if type(found) is Column else found
+        return objects
 
     def deliver(self, iterations: int, faulted: bool) -> None:
         for append_buffer in self._append_buffers:
-            append_buffer.deliver(self._arrays, iterations, self.referent)
+            append_buffer.deliver(self._arrays, iterations, self._objects)
             self._column_store.retire(append_buffer)
             if faulted:
                 self._marshaller.widen(

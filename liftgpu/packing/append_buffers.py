@@ -22,7 +22,7 @@ from liftgpu.packing.columns import LENGTH, Slot, boxed, storer
 # From the append buffer down to a part of its objects: the number of a form, and then of a part of
 # that.
 Path = tuple[int, ...]
-Referent = Callable[[int, int], Any]  # from the number of an input, and a place in it
+Objects = Callable[[int], Sequence[Any]]  # from the number of an input to its objects, by place
 
 
 class Number(NamedTuple):
@@ -132,10 +132,10 @@ class AppendBuffer:
         default_factory=dict
     )  # by the path of forms, which is taken
 
-    def deliver(self, arrays: Sequence[NDArray[Any]], rows: int, referent: Referent) -> None:
-        things = _Reader(self, arrays, rows, referent).read((), None)
+    def deliver(self, arrays: Sequence[NDArray[Any]], rows: int, objects: Objects) -> None:
+        things = _Reader(self, arrays, rows, objects).read((), None)
         if self.is_bare:
-            referent(self.source, 0).extend(things)
+            objects(self.source)[0].extend(things)
         elif self.slot == LENGTH:
             drain(itertools.starmap(list.append, things))
         else:
@@ -148,7 +148,7 @@ class _Reader:
     append_buffer: AppendBuffer
     arrays: Sequence[NDArray[Any]]
     rows: int
-    referent: Referent
+    objects: Objects
 
     def numbers(self, path: Path) -> NDArray[Any]:
         values, counts = (self.arrays[k][: self.rows] for k in self.append_buffer.streams[path])
@@ -176,7 +176,7 @@ class _Reader:
             case Number(kind):
                 return boxed(self.numbers(path), kind)
             case GivenObject(source):
-                return [self.referent(source, k) for k in self.numbers(path).tolist()]
+                return list(map(self.objects(source).__getitem__, self.numbers(path).tolist()))
             case Items():
                 return self._runs(form, path)
             case Mapping(kind):
