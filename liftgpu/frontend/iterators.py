@@ -16,13 +16,14 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from types import BuiltinMethodType, GeneratorType
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
 
-from liftgpu.errors import TO_NUMPY, Declined, remedy_for
+from liftgpu.errors import Declined, remedy_for
 from liftgpu.ir.items import Items
 
 RANGE_ITERATOR: Any = type(iter(range(0)))
@@ -116,14 +117,13 @@ def remaining(iterator: Any) -> range:
 
 def _declined(value: Any) -> Declined:
     kind, origin = type(value).__name__.removesuffix("_iterator"), value
-    if type(value) is map:  # as pandas iterates
+    if type(value) is map:
         origin = value.__reduce__()[1][0]
     elif type(value) is GeneratorType and value.gi_frame:
         origin = value.gi_frame.f_locals.get("self")
-    is_column = type(origin) is BuiltinMethodType and origin.__qualname__ == "ndarray.item"
     return Declined(
         f"It iterates over an object of type `{kind}`, which is not supported.",
-        TO_NUMPY if is_column else remedy_for(origin) or "Loop over a range, a list or an array.",
+        remedy_for(origin) or "Loop over a range, a list or an array.",
     )
 
 
@@ -313,7 +313,8 @@ def _bar(generator: Any) -> Cursor | None:
         return _Bar(generator, bar, cursor(held[-1]))
     if type(bar.iterable) is not _Handover:
         if type(bar.iterable) not in (*SEQUENCES, *_CURSORS):
-            raise _declined(bar.iterable)
+            # Its iterator may be known, as that of a pandas column is.
+            raise Declined(replace(_declined(bar.iterable).reason, passing=True))
         bar.iterable = _Handover(bar)
     return _Bar(generator, bar, cursor(bar.iterable.iterator))
 

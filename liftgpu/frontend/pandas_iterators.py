@@ -106,6 +106,15 @@ def _runs_in_pandas(generator: Any, name: str) -> bool:
     return module.startswith("pandas.core.") and generator.gi_code.co_name == name
 
 
+def _variables(generator: Any) -> dict[str, Any]:
+    """Up to Python 3.12 the frame keeps a snapshot, in which a row would outlive its iteration."""
+    snapshot = generator.gi_frame.f_locals
+    variables = dict(snapshot)
+    if type(snapshot) is dict:
+        snapshot.clear()
+    return variables
+
+
 def _loop_iterator(generator: Any) -> Any:
     """Return the iterator of the `for` loop in which it is suspended, if that is a plain one."""
     kinds = (zip, RANGE_ITERATOR, _ARRAY_ITERATOR)
@@ -115,7 +124,7 @@ def _loop_iterator(generator: Any) -> Any:
 def _of_generator(generator: Any) -> _Column | None:
     if not _runs_in_pandas(generator, "__iter__"):
         return None
-    variables, name = generator.gi_frame.f_locals, generator.gi_code.co_qualname
+    variables, name = _variables(generator), generator.gi_code.co_qualname
     values = variables.get("self")
     is_array = generator.gi_frame.f_globals["__name__"].startswith("pandas.core.arrays.")
     if name == "RangeIndex.__iter__":
@@ -195,7 +204,7 @@ def _iterrows(generator: Any) -> Cursor | None:
         return None
     if not generator.gi_suspended:
         raise Declined("`iterrows` has yet to take the frame's values.", passing=True)
-    zipped, variables = _loop_iterator(generator), generator.gi_frame.f_locals
+    zipped, variables = _loop_iterator(generator), _variables(generator)
     found = _in_lockstep(zipped) if type(zipped) is zip else None
     if not found or not {"self", "columns", "s"} <= variables.keys():
         return None

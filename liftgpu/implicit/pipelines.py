@@ -7,7 +7,14 @@ import gc
 import itertools
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, GeneratorType, TracebackType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    TracebackType,
+)
 from typing import Any, NamedTuple
 
 Stage = Callable[[Any], Iterator[Any]]
@@ -74,11 +81,19 @@ def _last_stage(iterable: Any, is_temporary: bool) -> Pipeline | None:
     if kind is not map and kind is not filter:
         return None
     _, (function, *sources), *is_strict = iterable.__reduce__()
-    if is_strict:
+    if is_strict or _boxes_a_column(function):
         return None
     if len(sources) > 1:
         return Pipeline(partial(itertools.starmap, function), zip(*sources, strict=False), True)
     return Pipeline(partial(kind, function), sources[0], kind is map)
+
+
+def _boxes_a_column(function: Any) -> bool:
+    """Whether it is what pandas maps over a column or its rows. A cursor takes that `map` whole."""
+    if type(function) is BuiltinMethodType:
+        return function.__qualname__ == "ndarray.item"
+    owner = function.__self__ if type(function) is MethodType else None
+    return type(owner) is type and owner.__module__ == "pandas.core.frame"
 
 
 def _of_a_generator(generator: Any, is_temporary: bool) -> Pipeline | None:

@@ -1,20 +1,29 @@
 """Comparing loops over times and pandas' objects with CPython, down to the class of each item."""
 
 import datetime
+import functools
 import sys
 import warnings
+import zoneinfo
 
 import numpy as np
+import pytest
 
 from liftgpu import LiftWarning, parallel_loop
 from tests.support.harness import define
+
+
+def slow(*cases):
+    """Put these cases of a parametrised test in the slow tier."""
+    return [pytest.param(*x if type(x) is tuple else [x], marks=pytest.mark.slow) for x in cases]
 
 
 def snapshot(value):
     """Nested lists that are equal only for objects that no program could tell apart."""
     kind, pd = type(value), sys.modules.get("pandas")
     if pd and isinstance(value, pd.DataFrame):
-        return [kind, snapshot(value.index), *(snapshot(column) for _, column in value.items())]
+        columns = ([name, str(x.dtype), snapshot(list(x))] for name, x in value.items())
+        return [kind, snapshot(value.index), *columns]
     if pd and isinstance(value, pd.Series):
         return [kind, value.name, str(value.dtype), snapshot(value.index), snapshot(list(value))]
     if pd and isinstance(value, pd.Index):
@@ -94,7 +103,9 @@ def sample_index(name):
         "floats": lambda: pd.Index(order / 2),
         "text": lambda: pd.Index([f"row {k}" for k in order]),
         "days": lambda: pd.date_range("2020-02-20", periods=ROWS)[order],
-        "zoned": lambda: pd.date_range("2020-03-20", periods=ROWS, tz="Europe/Paris"),
+        "zoned": lambda: pd.date_range(
+            "2020-03-20", periods=ROWS, tz=zoneinfo.ZoneInfo("Europe/Paris")
+        ),
         "repeated": lambda: pd.Index(order // 2),
         "compound": lambda: pd.MultiIndex.from_arrays([order // 5, order % 5]),
         "periods": lambda: pd.period_range("2020-01", periods=ROWS, freq="M"),
@@ -102,13 +113,18 @@ def sample_index(name):
 
 
 def sample_frame(index="plain"):
+    return _columns().set_axis(sample_index(index)).copy()
+
+
+@functools.cache
+def _columns():
     """Its floats are multiples of an eighth, so every order of a sum gives the same bits."""
     pd, rng = sys.modules["pandas"], np.random.default_rng(0)
     a, b, f32 = rng.integers(1, 72, (3, ROWS)) / 8
     k, s = rng.integers(0, 9, ROWS), rng.choice(["x", "yy", "zé"], ROWS).tolist()
-    ts = np.datetime64("2021-12-25", "s") + np.cumsum(rng.integers(1, 10**5, ROWS))
+    ts = np.datetime64("2021-12-25", "s") + np.cumsum(rng.integers(1, 10**5, ROWS)).astype("m8[s]")
     frame = pd.DataFrame({"a": a, "b": b, "k": k, "flag": a > b, "f32": f32.astype("f4"), "s": s})
-    frame = frame.assign(
+    return frame.assign(
         ts=ts,
         gap=pd.Series(ts).diff(),
         h=frame.a.where(a > 3),
@@ -116,4 +132,3 @@ def sample_frame(index="plain"):
         kind=pd.Categorical(frame.s.where(b > 1)),
         n=frame.k.astype("Int64").where(a > 2),
     )
-    return frame.set_axis(sample_index(index)).copy()

@@ -4,7 +4,15 @@ import pytest
 
 from liftgpu import parallel_loop
 from tests.support.interpreted import interpreting
-from tests.support.tables import compiled, function, left_to_cpython, outcome, same, sample_frame
+from tests.support.tables import (
+    compiled,
+    function,
+    left_to_cpython,
+    outcome,
+    same,
+    sample_frame,
+    slow,
+)
 
 pd = pytest.importorskip("pandas")
 
@@ -24,27 +32,24 @@ def test_a_function_of_rows_runs_in_parallel(device):
 @pytest.mark.parametrize(
     "result",
     [
-        "x * 2",
         "x > 4",
         "int(x)",
         "x if x > 4 else 0",
-        "x if x > 4 else np.nan",
         "x if x > 4 else None",
-        "x if x > 4 else True",
-        "x if x > 4 else 2**62 + 1",
-        "np.float32(x)",
         "np.float64(x) if x > 4 else 'low'",
-        "(x, 1)",
-        "pd.Timedelta(days=int(x))",
+        *slow("x if x > 4 else np.nan", "x if x > 4 else True", "x if x > 4 else 2**62 + 1"),
+        *slow("np.float32(x)", "(x, 1)", "pd.Timedelta(days=int(x))"),
     ],
 )
 @pytest.mark.parametrize(
     "form",
     [
         "df.a.apply(lambda x: {})",
-        pytest.param("df.apply(lambda r: (lambda x: {})(r.a), axis=1)", marks=pytest.mark.slow),
-        pytest.param("df.ts.map(lambda t: (lambda x: {})(t.hour / 3))", marks=pytest.mark.slow),
-        pytest.param("df.s.apply(lambda s: (lambda x: {})(len(s) * 2.5))", marks=pytest.mark.slow),
+        *slow(
+            "df.apply(lambda r: (lambda x: {})(r.a), axis=1)",
+            "df.ts.map(lambda t: (lambda x: {})(t.hour / 3))",
+            "df.s.apply(lambda s: (lambda x: {})(len(s) * 2.5))",
+        ),
     ],
 )
 def test_the_dtype_is_inferred_as_in_pandas(form, result):

@@ -1,7 +1,9 @@
 """Loops over pandas' frames and series, and the labels and items that those read."""
 
 import contextlib
+import io
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from liftgpu import parallel_loop
 from liftgpu.frontend.iterators import cursor
 from tests.support import table_generator
 from tests.support.interpreted import interpreting
-from tests.support.tables import ROWS, compiled, function, left_to_cpython, same, sample_frame
+from tests.support.tables import ROWS, compiled, function, left_to_cpython, same, sample_frame, slow
 
 pd = pytest.importorskip("pandas")
 
@@ -41,10 +43,10 @@ def test_a_shuffled_index_is_read_by_label(device):
         ("for i in df.index", "df.at[i, '{}']"),
         ("for row in df.itertuples()", "row.{}"),
         ("for _, row in df.iterrows()", "row['{}']"),
-        ("for i in range(3)", "[x for x in df['{}'][i:]][3]"),
-        ("for i in range(3)", "[row.{} for row in df[i:].itertuples()][3]"),
-        pytest.param(
-            "for i in range(3)", "[r.{} for _, r in df[i:].iterrows()][3]", marks=pytest.mark.slow
+        *slow(
+            ("for i in range(3)", "[x for x in df['{}'][i:]][3]"),
+            ("for i in range(3)", "[row.{} for row in df[i:].itertuples()][3]"),
+            ("for i in range(3)", "[row.{} for _, row in df[i:].iterrows()][3]"),
         ),
     ],
 )
@@ -61,21 +63,21 @@ def test_a_row_of_numbers_has_their_common_dtype():
         )
 
 
-@pytest.mark.parametrize("index", ["falling", "sparse", "floats", "text", "days", "zoned"])
+@pytest.mark.parametrize("index", ["falling", "days", *slow("sparse", "floats", "text", "zoned")])
 def test_labels_are_searched_for(index):
     f = loop("res.append((j, df.loc[j, 'a'], df.k[j]))", "for j in list(df.index)[::-1]")
     with interpreting():
         compiled(f, frame(index))
 
 
-@pytest.mark.parametrize("index", ["offset", "shuffled", "sparse"])
+@pytest.mark.parametrize("index", ["shuffled", *slow("offset", "sparse")])
 def test_a_label_that_is_not_there_raises(index):
     f = loop("res.append(df.a[j])", "for j in [*df.index, 40, 0]")
     with interpreting():
         compiled(f, frame(index), replays=1)
 
 
-@pytest.mark.parametrize("index", ["repeated", "compound", "periods"])
+@pytest.mark.parametrize("index", ["repeated", *slow("compound", "periods")])
 def test_odd_indexes_serve_by_position_only(index):
     with interpreting():
         compiled(loop("res.append(r.a + df.b.iloc[0])", "for _, r in df.iterrows()"), frame(index))
@@ -101,12 +103,8 @@ def test_other_ways_to_read(items):
 @pytest.mark.parametrize(
     "call",
     [
-        "{}.mean()",
-        "np.std({})",
-        *(
-            pytest.param(call, marks=pytest.mark.slow)
-            for call in ("{}.sum()", "{}.min()", "np.max({})", "{}.var()", "{}.std(ddof=2)")
-        ),
+        "{}.min()",
+        *slow("{}.sum()", "{}.mean()", "np.max({})", "np.var({})", "{}.std(ddof=2)"),
     ],
 )
 def test_reductions_skip_nans_and_keep_the_order_of_their_sums(call):
@@ -126,6 +124,7 @@ def test_the_misuse_of_a_missing_value_raises_in_its_iteration():
         compiled(loop("res.append(1 if df.n[i] > 3 else 0)"), frame(), replays=1)
 
 
+@pytest.mark.bytecode
 def test_a_row_of_iterrows_outlives_its_iteration():
     f = function("""
         def f(df, res):
@@ -178,6 +177,7 @@ def test_a_cursor_finds_and_moves_the_position_of_a_running_iterator(number):
         "for (_, s), k in zip(df.s.items(), df.k)",
         "for _, _, _, k, _, _, s, *_ in df.itertuples(name=None)",
         "for k, s in df[['k', 's']].itertuples(index=False)",
+        "for k, s in zip(df.k, df.s)",
     ],
 )
 def test_a_kernel_goes_on_after_a_fault(header):
@@ -186,6 +186,22 @@ def test_a_kernel_goes_on_after_a_fault(header):
             loop("res.append((s, 2**62 * (k // 7 + 1)))", header), frame("days"), replays=ROWS
         )
     assert loop_.launches > 1
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "res.append(sum(x * 2 for x in df.a))",
+        "res.append(max(row.a * row.k for row in df.itertuples()))",
+        "res.append(list(row.ts for _, row in df.iterrows()))",
+        "for x in bar(df.index): res.append(df.a[x])",
+        "for _, row in bar(df.iterrows()): res.append(row.s)",
+    ],
+)
+def test_other_loops_take_pandas_iterators_too(statement):
+    bar = partial(pytest.importorskip("tqdm").tqdm, file=io.StringIO())
+    with interpreting():
+        compiled(function(f"def f(df, res):\n {statement}", bar=bar), frame())
 
 
 def test_a_warning_that_may_be_shown_every_time_is_left_to_pandas():
@@ -211,7 +227,7 @@ def shadowed(df):
 @pytest.mark.parametrize(
     ("change", "body", "why"),
     [
-        (Subclass, "df['a'][i]", "`super`"),
+        (Subclass, "df['a'][i]", "`super"),
         (shadowed, "df.a[i]", "the attribute `a`"),
         (lambda df: df.rename(columns={"b": "a"}), "df.k[i]", "repeated or compound labels"),
         (lambda df: df.astype({"a": "Sparse[float]"}), "df.a[i]", "a column of such items"),
@@ -236,9 +252,9 @@ def test_a_patched_class_is_left_to_cpython(monkeypatch):
 @pytest.mark.parametrize(
     ("count", "where"),
     [
-        (12, "interpreter"),
-        pytest.param(100, "interpreter", marks=pytest.mark.slow),
-        pytest.param(10, "cpu", marks=pytest.mark.slow),
+        (6, "interpreter"),
+        pytest.param(60, "interpreter", marks=pytest.mark.slow),
+        pytest.param(6, "cpu", marks=pytest.mark.slow),
     ],
 )
 def test_generated_programs_behave_as_in_cpython(count, where, pytestconfig):

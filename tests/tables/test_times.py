@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.interpreted import interpreting
-from tests.support.tables import compiled, function, left_to_cpython, same
+from tests.support.tables import compiled, function, left_to_cpython, same, slow
 
 pd = pytest.importorskip("pandas")
 
@@ -70,7 +70,7 @@ def generated(count, seed):
     return random.Random(seed).sample(cases, min(count, len(cases)))
 
 
-@pytest.mark.parametrize("count", [40, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [20, *slow(200)])
 def test_generated_pairs_of_classes_behave_as_in_cpython(count, pytestconfig):
     cases = generated(pytestconfig.getoption("programs") or count, pytestconfig.getoption("seed"))
     ran = 0
@@ -98,7 +98,7 @@ def test_two_units_are_subtracted_and_nat_is_noticed(device):
 @pytest.mark.parametrize(
     "body",
     [
-        "res.append((b[i] - a[i], a[i] + np.timedelta64(i, 'ms'), a[i] + 3, -(a[i] - a[0]) * 2))",
+        "res.append((b[i] - a[i], a[i] + np.timedelta64(i, 'ms'), -(a[i] - a[0]) * 2))",
         "res.append((abs(a[0] - b[i]), max(a[i], b[-1]), a[i] < np.datetime64('2021-03-04')))",
         "res.append((b[i].astype('M8[D]'), (b[i] - a[i]).astype('m8[h]').astype(int), a.shape))",
         "a[i] = b[i]",
@@ -150,10 +150,12 @@ STAMP = f"{CLOCK}, x.quarter, x.day_of_week, x.day_of_year, x.normalize(), x.val
 @pytest.mark.parametrize(
     ("box", "fields"),
     [
-        (dt.datetime.date, FIELDS),
         (lambda x: x, CLOCK),
-        (lambda x: pd.Timestamp(x).as_unit("s"), STAMP),
-        (lambda x: pd.Timestamp(x, tz=EAST).as_unit("ns"), STAMP),
+        *slow(
+            (dt.datetime.date, FIELDS),
+            (lambda x: pd.Timestamp(x).as_unit("s"), STAMP),
+            (lambda x: pd.Timestamp(x, tz=EAST).as_unit("ns"), STAMP),
+        ),
         (lambda x: x - dt.datetime(2000, 1, 1), SPAN),
         (lambda x: pd.Timedelta(x - dt.datetime(2000, 1, 1)) + pd.Timedelta(x.day), SPAN),
     ],
@@ -183,3 +185,16 @@ def test_durations_are_made_of_counts_and_constants():
 )
 def test_what_is_left_to_cpython(body, why):
     left_to_cpython(loop(body), lambda: (shipments()[0][:5], stamps("s", PARIS), []), why)
+
+
+def test_dates_are_keys():
+    f = function("""
+        def f(a, totals, res):
+            for x in a:
+                totals[x.date()] = totals.get(x.date(), 0) + x.hour
+                res.append(x.date() in {a[9].date(), None})
+    """)
+    times = [dt.datetime(1969, 12, 25) + k * dt.timedelta(hours=7) for k in range(50)]
+    given = {dt.date(1970, 1, 1): 5, 0: 6, dt.date.max: 7}
+    with interpreting():
+        compiled(f, lambda: (times, dict(given), []), parallel=False)

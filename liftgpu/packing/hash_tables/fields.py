@@ -6,7 +6,7 @@ and then, within a tuple, by that of an item.
 | Role | For | Holds |
 | --- | --- | --- |
 | "tags" | a form with several options | the position of the entry's option |
-| "numbers" | a number | its value |
+| "numbers" | a number or a date | its value |
 | "starts" | a string or a container | its place in the "pool" |
 | "lengths" | a string | its length |
 
@@ -18,12 +18,13 @@ place in the pool for the next that a kernel stores.
 from __future__ import annotations
 
 import itertools
+from datetime import date
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from liftgpu.ir.types import NUMBERS
+from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing import text
 from liftgpu.packing.columns import Column, boxed, differing
 from liftgpu.packing.hash_tables import forms
@@ -69,8 +70,8 @@ class Field:
     def _fill_option(
         self, option: Option, path: Path, content: Any, entries: NDArray[np.intp]
     ) -> None:
-        if option.kind in NUMBERS:
-            vector = self._vector(path, "numbers", NUMBERS[option.kind].dtype)
+        if option.kind in NUMBERS or option.kind is date:
+            vector = self._vector(path, "numbers", NUMBERS.get(option.kind, Type.I64).dtype)
             vector[entries] = 0 if content is None else content
         elif option.kind in text.KINDS:
             codes, offsets = content or text.pack([])
@@ -125,6 +126,8 @@ class Field:
         kind, vectors = option.kind, self.vectors
         if kind in NUMBERS:
             return boxed(vectors[path, "numbers"][entries], kind)
+        if kind is date:
+            return list(vectors[path, "numbers"][entries].view(forms.DAYS).astype(object))
         if kind in text.KINDS:
             starts, lengths = vectors[path, "starts"][entries], vectors[path, "lengths"][entries]
             shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)

@@ -6,6 +6,7 @@ import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import date
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from liftgpu.packing import classes, numbers, text
 from liftgpu.packing.columns import MAPPINGS
 
 CONTAINERS = frozenset({list, set, *MAPPINGS})  # which may be values, though not within tuples
+DAYS = np.dtype("M8[D]")  # a date is held as its number in this unit
 LONGEST_TUPLE = 16
 _MOST_OPTIONS = 8
 _DEEPEST = 4  # tuples within tuples
@@ -140,6 +142,8 @@ def _content(kind: type, objects: list[Any], depth: int) -> Any:
             return np.array(objects, NUMBERS[kind].dtype)
         except OverflowError:
             raise Unfit("an int beyond 64 bits") from None
+    if kind is date:
+        return np.array(objects, DAYS).view(np.int64)
     if kind in text.KINDS:
         return text.pack(objects, text.KINDS[kind])
     if is_tuple(kind):

@@ -2,7 +2,7 @@
 
 It is not Python's, but keys that are equal hash alike here too, whatever their classes.
 
-- A whole number is its own hash, and any other float has its bits.
+- A whole number is its own hash, and any other float has its bits. A date has its day's number.
 - A string is a polynomial in its code points. For a short one in ASCII that is *exact*: no other
   string has it. Any other string's hash has the top bit set.
 - A tuple mixes the hashes of its items into its length.
@@ -10,6 +10,7 @@ It is not Python's, but keys that are equal hash alike here too, whatever their 
 
 from __future__ import annotations
 
+from datetime import date
 from types import NoneType
 from typing import Any
 
@@ -40,7 +41,7 @@ def hashes(groups: list[Group]) -> Hashes:
 
 def _of_group(group: Group) -> Hashes:
     kind = group.option.kind
-    if kind in NUMBERS and not NUMBERS[kind].is_complex:
+    if kind is date or (kind in NUMBERS and not NUMBERS[kind].is_complex):
         return _of_numbers(group.content)
     if kind in text.KINDS:
         return of_strings(group.content)

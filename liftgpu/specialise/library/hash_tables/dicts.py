@@ -31,6 +31,7 @@ from liftgpu.specialise.library.hash_tables import given, keys, private, recipes
 from liftgpu.specialise.library.hash_tables.table import Table, table_of
 from liftgpu.specialise.library.loops import either
 from liftgpu.specialise.library.text import strings
+from liftgpu.specialise.library.times.scalars import Time
 
 _SIMPLE_DEFAULTS = (bool, int, float, complex, str, tuple)
 
@@ -134,7 +135,7 @@ def _check_hashable(key: AbstractValue) -> None:
         if keys.is_tuple(case.shape):
             for item in abstract.parts(case):
                 _check_hashable(item)
-        elif not (isinstance(case.shape, Number | Static) or strings.kind_of(case.shape)):
+        elif not (isinstance(case.shape, Number | Static | Time) or strings.kind_of(case.shape)):
             raise Unsupported(f"{key.shape.describe()} as a key")
 
 

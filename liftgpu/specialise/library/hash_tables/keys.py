@@ -20,6 +20,7 @@ from liftgpu.specialise.core.scalars import Num, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.loops import either, fold, up_to
 from liftgpu.specialise.library.text import strings
+from liftgpu.specialise.library.times.scalars import DATE
 
 
 def word(value: int) -> Value:
@@ -45,6 +46,8 @@ def _hashed(ctx: Specialiser, key: AbstractValue) -> Value:
         return ctx.builder.convert(ctx.objects.converted(_checked, "a key that is", key), Type.U64)
     if strings.kind_of(key.shape):
         return _of_string(ctx, key)
+    if key.shape == DATE:
+        return ctx.builder.convert(key.leaves[0], Type.U64)
     if key == NONE:
         return word(hashing.OF_NONE)
     if not is_tuple(key.shape):
@@ -151,6 +154,8 @@ def _same(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
             return functools.reduce(partial(ctx.builder.apply, "and"), tests, TRUE)
         if strings.kind_of(x.shape) and strings.kind_of(x.shape) is strings.kind_of(y.shape):
             return ctx.truth(ctx.operate("eq", x, y))
+        if x.shape == y.shape == DATE:
+            return ctx.builder.apply("eq", x.leaves[0], y.leaves[0])
         return TRUE if x == y == NONE else FALSE
 
     return ctx.split([a, b], lambda pair: [_bool(compare(pair))])[0].leaves[0]

@@ -24,8 +24,7 @@ _TAGS: dict[abstract.AbstractType, int] = {
 @lowering(applied_loops.item_of)
 def _item(ctx: Specialiser, series: AbstractValue, position: AbstractValue) -> AbstractValue:
     vector = frames.vector_of(ctx, frames.receiver(series, Series), Access.AS_OBJECT)
-    if vectors.required(vector).time:
-        given.charge(ctx, given.BOXING)
+    vectors.required(vector)
     return vectors.item(ctx, vector, position.leaves[0], Access.AS_OBJECT)
 
 

@@ -26,9 +26,10 @@ from liftgpu.specialise.library.times.scalars import Time
 _Answer = TypeVar("_Answer", bound=Hashable)
 
 # For `charge`
-BOXING = 1  # of a time
+BOXING = 1  # of a time or a string
 ITEM = 4  # of a row
 CELL = 20  # an item of a frame or a series
+SERIES = 30  # as `iterrows` makes
 STORE = 40
 REDUCTION = 60
 
@@ -229,7 +230,8 @@ def table_now(ctx: Specialiser, source: int) -> Table:
 
 def charge(ctx: Specialiser, calls: float) -> None:
     """Tell the cost model that pandas takes as long for this operation as so many ufuncs do."""
-    ctx.builder.position = replace(ctx.builder.position, overhead=calls)
+    position = ctx.builder.position
+    ctx.builder.position = replace(position, overhead=max(position.overhead, calls))
 
 
 def checked_position(ctx: Specialiser, position: Value, length: Value) -> Value:

@@ -259,7 +259,13 @@ def _running(ctx: Specialiser, rows: AbstractValue, first: AbstractValue) -> Any
         style = Style(
             source, Access.SUBSCRIPT, common=common, is_view=is_view, can_be_remade=has_labels
         )
-    return lambda k: make(ctx, style, ctx.builder.apply("add", first.leaves[0], k))
+
+    def at(k: Value) -> AbstractValue:
+        # `itertuples` boxes every column, whether it is used or not.
+        given.charge(ctx, given.BOXING * len(style.fields) / 2 if style.fields else given.SERIES)
+        return make(ctx, style, ctx.builder.apply("add", first.leaves[0], k))
+
+    return at
 
 
 def _read_remade(table: Table, _: None) -> Boxes:

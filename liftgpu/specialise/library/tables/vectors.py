@@ -90,6 +90,8 @@ def item(ctx: Specialiser, value: AbstractValue, position: Value, access: Access
     if access is Access.ITERATION and replaced(vector) in ctx.assumptions:
         # Whether the iterator sees the new strings depends on how they are stored.
         raise Unsupported("a loop over a column of strings that is also assigned to")
+    if access is not Access.SUBSCRIPT and (vector.time or vector.is_text):
+        given.charge(ctx, given.BOXING)
     place = position
     if vector.has_codes:
         place = ctx.objects.index(load(ctx, part(ctx, vector, "codes"), position))

@@ -22,7 +22,7 @@ from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.times import calendar_recipes as recipes
 from liftgpu.specialise.library.times import scalars
-from liftgpu.specialise.library.times.scalars import NANOSECONDS, Time, time_of
+from liftgpu.specialise.library.times.scalars import DATE, NANOSECONDS, Time, time_of
 from liftgpu.warning_filters import current_filters
 
 declare_recipes(recipes)
@@ -144,8 +144,8 @@ def _total_seconds(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
 
 
 def _date(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
-    date, (days, _) = Time(datetime.date, "D"), _days_and_rest(ctx, value)
-    return date.of(scalars.checked(Scalars(ctx.builder), date, days))
+    days, _ = _days_and_rest(ctx, value)
+    return DATE.of(scalars.checked(Scalars(ctx.builder), DATE, days))
 
 
 def _normalize(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:

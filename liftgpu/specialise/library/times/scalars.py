@@ -75,6 +75,9 @@ class Time(AbstractType):
         return CLASSES[self.kind].box(self, ticks)
 
 
+DATE = Time(datetime.date, "D")
+
+
 class TimeClass(NamedTuple):
     """How the objects of one class are taken apart and put together."""
 
@@ -312,7 +315,7 @@ declare(
     TimeClass(
         "datetime",
         is_instant=True,
-        type_of=lambda _: Time(datetime.date, "D"),
+        type_of=lambda _: DATE,
         traits=type,
         ticks=f"{{x}}.toordinal() - {_EPOCH.toordinal()}",
         box=lambda _, ticks: datetime.date.fromordinal(_EPOCH.toordinal() + ticks),
