@@ -45,7 +45,8 @@ static void lg_fill_gauss(void *state, i64 layout, void *put_by, f64 *restrict o
         *out++ = lg_draw_gauss(state, layout, put_by), --count;
     while (count >= 4) {
         const i64 needed = count / 2 < BATCH ? count / 2 : BATCH, likely = needed + needed / 2 + 1;
-        const bool looks_ahead = layout != LG_PCG64 && *place + 4 * likely <= LG_WORDS;
+        const i64 start = layout == LG_PCG64 ? LG_WORDS : *place;
+        const bool looks_ahead = start + 4 * likely <= LG_WORDS;
         const i64 tried = looks_ahead ? likely : needed;
         i64 used = 0, found = 0;
         lg_fill_uniform(state, layout, drawn, 2 * tried);
@@ -55,7 +56,7 @@ static void lg_fill_gauss(void *state, i64 layout, void *put_by, f64 *restrict o
             kept[2 * found] = y, kept[2 * found + 1] = x, squares[found] = square;
             found += lg_is_in_disc(square);
         }
-        if (looks_ahead) *place -= (u32)(4 * (tried - used));
+        if (looks_ahead) *place = (u32)(start + 4 * used);
         for (i64 k = 0; k < found; ++k) logarithms[k] = lg_log_f64(squares[k]);
         for (i64 k = 0; k < found; ++k) {
             const f64 factor = lg_polar(squares[k], logarithms[k]);
@@ -143,7 +144,8 @@ static bool lg_binomial_accepts(i64 n, f64 p, i64 mode, i64 k, f64 height) {
     const f64 leading = (mode + 0.5) * lg_log_f64(f / x) + (n - mode + 0.5) * lg_log_f64(z / w) +
                         (k - mode) * lg_log_f64(w * p / (x * q));
     /* All four are added, as in the paper, though the last two ought to be subtracted. */
-    return !(logarithm > leading + lg_stirling(f) + lg_stirling(z) + lg_stirling(x) + lg_stirling(w));
+    const f64 limit = leading + lg_stirling(f) + lg_stirling(z) + lg_stirling(x) + lg_stirling(w);
+    return !(logarithm > limit);
 }
 
 //: binomial_by_rejection

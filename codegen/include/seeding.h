@@ -16,7 +16,7 @@ static inline void lg_seed_legacy(void *state, i64 layout, void *put_by, i64 see
 }
 
 //: seed_python
-/* As `random` does: the one or two words of the seed are stirred into a fixed state, twice round. */
+/* As `random` does: the seed's one or two words are stirred into a fixed state, twice round. */
 static void lg_seed_python(void *state, i64 layout, i64 seed) {
     const u32 key[2] = {(u32)seed, (u32)(seed >> 32)}, length = key[1] ? 2 : 1;
     u32 *const w = lg_words_of(state, layout), at = 1;

@@ -34,6 +34,8 @@ def obstacle(plan: Plan, device: Target | str) -> str:
     """Why the plan belongs on `cpu` and not on this device or unstarted driver, or nothing."""
     if (device if isinstance(device, str) else device.name) == "cpu":
         return ""
+    if any(extern.is_draw for extern in plan.externs):
+        return "It draws from a generator of `random` or NumPy, which only `cpu` can."
     if plan.externs:
         return f"It calls the native code of `{plan.externs[0].name}`, which only `cpu` can."
     if plan.needs_library:

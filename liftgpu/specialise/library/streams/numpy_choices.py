@@ -16,7 +16,8 @@ from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import sequences
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
 from liftgpu.specialise.library.streams import distributions, sampling
-from liftgpu.specialise.library.streams.draws import stream_of, within_generator
+from liftgpu.specialise.library.streams.generators import stream_of
+from liftgpu.specialise.library.streams.methods import within_generator
 from liftgpu.specialise.library.streams.numpy_generators import (
     filled,
     lengths_of,
@@ -45,9 +46,9 @@ def _choice(
     with_overhead(ctx, _OF_A_CHOICE)
     stream, lengths = stream_of(ctx, generator), lengths_of(ctx, size)
     is_text = not lengths and _holds_text(ctx, a)
-    population = (
-        a if is_text else None if abstract.is_number(a.shape) else _vector(ctx, a, "choice")
-    )
+    population = None
+    if not abstract.is_number(a.shape):
+        population = a if is_text else _vector(ctx, a, "choice")
     n = ctx.apply(len, population) if population else _count(ctx, a)
     ctx.builder.check(ctx.builder.apply("lt", views.ZERO, n.leaves[0]))
     chances = None if p == NONE else vector_of_doubles(ctx, p)

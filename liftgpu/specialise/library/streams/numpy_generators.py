@@ -26,12 +26,12 @@ from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays import arrays, views
 from liftgpu.specialise.library.ndarrays.array_functions import dtype_of
 from liftgpu.specialise.library.streams import distributions, states
-from liftgpu.specialise.library.streams.draws import (
+from liftgpu.specialise.library.streams.generators import (
     RandomStream,
     open_stream,
     stream_of,
-    within_generator,
 )
+from liftgpu.specialise.library.streams.methods import within_generator
 
 _REALS = (
     *("random", "uniform", "standard_normal", "normal", "lognormal", "standard_exponential"),

@@ -14,7 +14,8 @@ from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.signature import FRAME, read_constant
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library.streams import states
-from liftgpu.specialise.library.streams.draws import RandomStream, draw, new_stream, stream_of
+from liftgpu.specialise.library.streams.draws import draw
+from liftgpu.specialise.library.streams.generators import RandomStream, new_stream, stream_of
 from liftgpu.specialise.library.streams.states import Layout
 
 _LEGACY_SEEDS = 1 << 32

@@ -20,16 +20,14 @@ from liftgpu.specialise.core.registry import LOWERINGS, declare_recipes, guard_f
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library import sequences
-from liftgpu.specialise.library.ndarrays import arrays
 from liftgpu.specialise.library.streams import sampling, states, stdlib_recipes
-from liftgpu.specialise.library.streams.draws import (
-    BoundToGenerator,
+from liftgpu.specialise.library.streams.generators import (
     RandomStream,
     new_stream,
     open_stream,
     stream_of,
 )
+from liftgpu.specialise.library.streams.methods import BoundToGenerator
 
 _SPARE = "gauss_next"  # the one attribute of an instance
 
@@ -178,8 +176,7 @@ def _randrange(
 def _sample(
     ctx: Specialiser, generator: AbstractValue, /, population: AbstractValue, k: AbstractValue
 ) -> AbstractValue:
-    kind = population.shape.python_class()
-    is_sequence = kind in (list, tuple, range, str) and sequences.has_positions(population.shape)
-    if arrays.is_array(population) or not is_sequence or k.shape != Number(int):
+    if population.shape.python_class() not in (list, tuple, range, str):
         raise Unsupported(f"`sample` of {population.shape.describe()}")
-    return ctx.apply(stdlib_recipes.sample, generator, population, k)
+    count = abstract.whole_number(ctx.objects.index(k, "a count of"))
+    return ctx.apply(stdlib_recipes.sample, generator, population, count)
