@@ -39,6 +39,9 @@ class Do(enum.Enum):
     COMPREHEND = enum.auto()  # run an inlined comprehension, whose first block is the argument
 
 
+YIELDS = ("py.yield", "py.delegate")  # the operations for `yield` and `yield from`
+
+
 class Filler(enum.Enum):
     NULL = "NULL"
 

@@ -11,7 +11,7 @@ from liftgpu.errors import Declined
 from liftgpu.frontend.closures import with_own_cells
 from liftgpu.frontend.decode import Node
 from liftgpu.frontend.graph import RESULT, Graph, SourceLoop
-from liftgpu.frontend.instructions import Apply, Do, Filler
+from liftgpu.frontend.instructions import YIELDS, Apply, Do, Filler
 from liftgpu.frontend.spelling import Spelling
 from liftgpu.frontend.structure import Structure
 from liftgpu.ir.budget import spend
@@ -51,7 +51,7 @@ def lift_helper(graph: Graph) -> Function:
             raise Declined(f"The helper `{name}` assigns to the {scope} `{min(changed)}`.")
     ends = {n for n, b in graph.blocks.items() if b.nodes[-1].instruction.do is Do.RETURN}
     for n, block in graph.blocks.items():
-        if any(x.kind == "py.yield" for x in block.names(Do.APPLY)):
+        if any(x.kind in YIELDS for x in block.names(Do.APPLY)):
             ends.add(n)
             if block.handler and graph.nodes[block.handler].instruction.do is not Do.RAISE:
                 raise Declined(f"The generator `{name}` yields within `try` or `with`.")

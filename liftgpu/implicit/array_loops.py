@@ -1,4 +1,4 @@
-"""The loops that `np.vectorize` and `np.apply_along_axis` stand for, which are only ever lifted."""
+"""The loops that calls to NumPy stand for, which are only ever lifted."""
 
 from __future__ import annotations
 
@@ -35,3 +35,25 @@ def every_lane(places: Any, function: Any, lanes: Any, others: Any, out: Any) ->
 
 def _store_lane(out: Any, place: Any, result: Any) -> None:
     out[place] = np.asarray(result) if isinstance(result, (tuple, list)) else result
+
+
+def every_place(numbered: Any, generate: Any, out: Any) -> None:
+    for k, item in numbered:
+        _store_each(out, k, generate((item,)))
+
+
+def _store_each(out: Any, k: int, values: Any) -> None:
+    for value in values:
+        out[k] = value
+
+
+def every_fit(items: Any, generate: Any, dtype: Any, out: list[Any]) -> None:
+    """A value that does not fit the dtype is a fault, so that no later one is computed."""
+    for item in items:
+        _append_if_fit(generate((item,)), dtype, out)
+
+
+def _append_if_fit(values: Any, dtype: Any, out: list[Any]) -> None:
+    for value in values:
+        np.empty(1, dtype)[0] = value
+        out.append(value)

@@ -1,16 +1,20 @@
-"""Stand-ins for `np.vectorize` and `np.apply_along_axis`, whose kernels fill the result."""
+"""Stand-ins for `np.vectorize`, `np.apply_along_axis` and `np.fromiter`."""
 
 from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from liftgpu.implicit import array_loops
+from liftgpu.implicit.chunks import known_length
+from liftgpu.implicit.consumers import feed, taken_apart
+from liftgpu.implicit.pipelines import Pipeline
 from liftgpu.implicit.sites import ImplicitCall
 
 _NUMBERS = "?bBhHiIlLqQefdFD"  # the characters of the dtypes that kernels have
@@ -114,3 +118,36 @@ def _after(first: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     """Return the function for a caller whose first call has already been made."""
     pending = [first]
     return lambda *arguments: pending.pop() if pending else function(*arguments)
+
+
+def from_iterable(call: ImplicitCall, iterable: Any, /, dtype: Any, count: Any = -1) -> Any:
+    """With a `count`, NumPy may stop early, and no kernel must have gone further."""
+    items = taken_apart(call, iterable)
+    try:
+        dtype = np.dtype(dtype)
+    except (TypeError, ValueError):
+        return NotImplemented
+    if not (items and dtype.char in _NUMBERS and dtype.isnative and type(count) is int):
+        return NotImplemented
+    length = known_length(items.source) if items.is_one_to_one else 0
+    if count >= 0 and not 0 < count == length:
+        return NotImplemented
+    with items:
+        if not length:
+            return call.callee(feed(call, items, array_loops.every_fit, dtype=dtype), dtype)
+        values = _filled(call, items, np.empty(length, dtype))
+    return values if count in (-1, len(values)) else call.callee(values, dtype, count)
+
+
+def _filled(call: ImplicitCall, items: Pipeline, out: NDArray[Any]) -> NDArray[Any]:
+    """It is resized if the source changes its length meanwhile, or a `map` ends early."""
+    numbered, end = enumerate(items.source), 0
+    for chunk in call.run(array_loops.every_place, numbered, generate=items.generate, out=out):
+        _, (_, start) = cast(Any, numbered).__reduce__()
+        own = items.source if chunk is numbered else map(operator.itemgetter(1), chunk)
+        values = np.fromiter(items.generate(own), out.dtype)
+        end = start + len(values)
+        if end > len(out):
+            out.resize(end, refcheck=False)
+        out[start:end] = values
+    return out if end == len(out) else out[:end].copy()

@@ -10,17 +10,23 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
+from types import GeneratorType
 from typing import Any
 
 from liftgpu.implicit import loops
-from liftgpu.implicit.chunks import known_length
 from liftgpu.implicit.pipelines import Pipeline, as_it_is, pipeline
 from liftgpu.implicit.sites import ImplicitCall
 
 _Delivery = Callable[[list[Any]], Iterable[Any]]
 
 
-def _feed(
+def taken_apart(call: ImplicitCall, iterable: Any) -> Pipeline | None:
+    """Any other generator is left whole, since its own loop may have a cursor."""
+    whole = as_it_is(iterable) if type(iterable) is GeneratorType else None
+    return pipeline(iterable, call.is_temporary) or whole
+
+
+def feed(
     call: ImplicitCall,
     items: Pipeline,
     loop: Callable[..., None],
@@ -42,50 +48,44 @@ def _feed(
 
 
 def collected(call: ImplicitCall, iterable: Any, /) -> Any:
-    if not (items := pipeline(iterable, call.is_temporary)):
+    if not (items := taken_apart(call, iterable)):
         return NotImplemented
     with items:
-        return call.callee(_feed(call, items, loops.every_item))
-
-
-def from_iterable(call: ImplicitCall, iterable: Any, /, dtype: Any, count: Any = -1) -> Any:
-    """With a `count`, NumPy may stop early, and no kernel must have gone further."""
-    items = pipeline(iterable, call.is_temporary)
-    if not items or type(count) is not int:
-        return NotImplemented
-    if count >= 0 and not (items.is_one_to_one and count == known_length(items.source)):
-        return NotImplemented
-    with items:
-        return call.callee(_feed(call, items, loops.every_item), dtype, count)
+        return call.callee(feed(call, items, loops.every_item))
 
 
 def total(call: ImplicitCall, iterable: Any, /, start: Any = 0) -> Any:
-    if not (items := pipeline(iterable, call.is_temporary)):
+    items = taken_apart(call, iterable)
+    if not items or type(start) not in (int, float):
         return NotImplemented
-    if call.is_exact or type(start) not in (int, float):
-        terms = _feed(call, items, loops.every_item)
-    else:
-        terms = _feed(call, items, loops.partial_sums, in_blocks=True, start=start)
+    loop = loops.every_term if call.is_exact else loops.partial_sums
     with items:
-        return call.callee(terms, start)
+        return call.callee(feed(call, items, loop, in_blocks=not call.is_exact, start=start), start)
+
+
+def exact_total(call: ImplicitCall, iterable: Any, /) -> Any:
+    if not (items := taken_apart(call, iterable)):
+        return NotImplemented
+    with items:
+        return call.callee(feed(call, items, loops.every_term, start=0))
 
 
 def search(call: ImplicitCall, iterable: Any, /) -> Any:
-    if not (items := pipeline(iterable, call.is_temporary)):
+    if not (items := taken_apart(call, iterable)):
         return NotImplemented
     with items:
-        return call.callee(_feed(call, items, loops.until_found, wanted=call.callee is any))
+        return call.callee(feed(call, items, loops.until_found, wanted=call.callee is any))
 
 
 def extreme(call: ImplicitCall, iterable: Any, /, *, key: Any = None, **default: Any) -> Any:
-    items = pipeline(iterable, call.is_temporary)
+    items = taken_apart(call, iterable)
     if default.keys() - {"default"} or not (items if key is None else callable(key)):
         return NotImplemented
     items = items or as_it_is(iterable)
     beats = operator.lt if call.callee is min else operator.gt
     ranking = None if key is None else _Ranking(key)
     deliver = ranking.deliver if ranking else iter
-    winners = _feed(call, items, loops.extremes, deliver, in_blocks=True, key=key, beats=beats)
+    winners = feed(call, items, loops.extremes, deliver, in_blocks=True, key=key, beats=beats)
     with items:
         return call.callee(winners, key=ranking.key if ranking else None, **default)
 
@@ -113,12 +113,12 @@ class _Ranking:
 
 def in_order(call: ImplicitCall, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     """Kernels compute the items and their keys, and CPython sorts them."""
-    items = pipeline(iterable, call.is_temporary)
+    items = taken_apart(call, iterable)
     if type(reverse) is not bool or not (items or key is not None):
         return NotImplemented
     if items:
         with items:
-            values = list(_feed(call, items, loops.every_item))
+            values = list(feed(call, items, loops.every_item))
     else:
         values = list(iterable)
     if key is None:

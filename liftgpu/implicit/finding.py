@@ -6,8 +6,9 @@ A wrong guess costs a little time, since the callee itself is looked at when the
 from __future__ import annotations
 
 import dis
+import inspect
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from liftgpu.errors import Declined
@@ -40,7 +41,7 @@ class _Mentions(NamedTuple):
 
     callees: set[str]  # the names that may be those of implicit loops, other than consumers
     has_instances: bool  # it may make one, which any of its variables may then hold
-    has_lazy: bool  # a generator expression or a `map`
+    lazy: set[str]  # the names that may make a generator or a `map` for a consumer
     has_key: bool
 
 
@@ -48,10 +49,13 @@ def _mentions(code: CodeType, namespace: dict[str, Any]) -> _Mentions:
     names = set(code.co_names)
     known = {name for name in names if implicit_loop(dict.get(namespace, name))}
     consumes = not names.isdisjoint(_CONSUMERS)
-    is_lazy = bool(names & _LAZY) or any(map(_is_generator_expression, code.co_consts))
+    lazy = {name for name in names if name in _LAZY or _generates(dict.get(namespace, name))}
+    lazy |= {x.co_name for x in code.co_consts if _generates(x)}
     is_keyed = any(type(x) is tuple and "key" in x for x in code.co_consts)
     callees = (known - _CONSUMERS) | (names & _OTHERS)
-    return _Mentions(callees, bool(names & _CLASSES), consumes and is_lazy, consumes and is_keyed)
+    return _Mentions(
+        callees, bool(names & _CLASSES), lazy if consumes else set(), consumes and is_keyed
+    )
 
 
 def may_have_places(code: CodeType, namespace: dict[str, Any]) -> bool:
@@ -65,7 +69,7 @@ def may_have_places(code: CodeType, namespace: dict[str, Any]) -> bool:
 
 def places(code: CodeType, namespace: dict[str, Any]) -> list[Place]:
     """Return those of the calls that may stand for loops. `namespace` has the code's globals."""
-    known, has_instances, has_lazy, has_key = _mentions(code, namespace)
+    known, has_instances, lazy, has_key = _mentions(code, namespace)
     outline = Outline(code)
     offsets, opcodes = list(outline.opcodes), list(outline.opcodes.values())
 
@@ -73,7 +77,7 @@ def places(code: CodeType, namespace: dict[str, Any]) -> list[Place]:
         name = names_in(callee)[-1] if callee.opname.startswith(_NAMING) else ""
         if name in _CONSUMERS:
             is_keyed = has_key and any("KW" in x.opname for x in rest)
-            return is_keyed or (has_lazy and _may_be_lazy(rest))
+            return is_keyed or (bool(lazy) and _may_be_lazy(rest, lazy))
         if callee.opname in _ATTRIBUTES:
             return name in known
         return name in known - _METHODS or (has_instances and name not in code.co_names)
@@ -117,17 +121,16 @@ def _callee(
     return None
 
 
-def _is_generator_expression(constant: object) -> bool:
-    return type(constant) is CodeType and constant.co_name == "<genexpr>"
+def _generates(value: object) -> bool:
+    """Whether it is a generator function, or the code of one or of a generator expression."""
+    code = value.__code__ if type(value) is FunctionType else value
+    return type(code) is CodeType and bool(code.co_flags & inspect.CO_GENERATOR)
 
 
-def _may_be_lazy(opcodes: Sequence[dis.Instruction]) -> bool:
+def _may_be_lazy(opcodes: Sequence[dis.Instruction], lazy: set[str]) -> bool:
     """Whether the arguments of a call make a generator or a `map`, or are a single variable."""
     loads = [x for x in opcodes if x.opname.startswith("LOAD_")]
     if len(loads) == 1 and loads[0].opname.startswith(LOADS):
         return len(names_in(loads[0])) == 1
-    return any(
-        _is_generator_expression(x.argval) or names_in(x)[-1] in _LAZY
-        for x in loads
-        if x.argval != ()
-    )
+    named = (name for x in loads if x.opname.startswith(_NAMING) for name in names_in(x))
+    return not lazy.isdisjoint(named) or any(_generates(x.argval) for x in loads)

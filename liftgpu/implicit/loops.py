@@ -11,10 +11,26 @@ from typing import Any
 from liftgpu.specialise.library.iterables.checks import check_ordered, check_summable
 from liftgpu.specialise.library.sequence_recipes import corrected, rounding_error
 
+_LARGE = 1e290
+
 
 def every_item(items: Any, generate: Any, out: list[Any]) -> None:
     for item in items:
         out.extend(generate((item,)))
+
+
+def every_term(items: Any, generate: Any, start: Any, out: list[Any]) -> None:
+    """No term that it appends can make a sum raise, by which time it might have gone too far."""
+    for item in items:
+        _append_terms(generate((item,)), start, out)
+
+
+def _append_terms(terms: Any, start: Any, out: list[Any]) -> None:
+    for term in terms:
+        check_summable(term, start)
+        if not -_LARGE < float(term) < _LARGE:
+            raise OverflowError
+        out.append(term)
 
 
 def every_key(items: Any, key: Any, out: list[Any]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import math
 import os
 import sys
@@ -22,6 +23,7 @@ from liftgpu.implicit.chunks import Chunks, known_length
 from liftgpu.monitor.imports import own_imports
 from liftgpu.monitor.left_behind import COLD
 from liftgpu.monitor.loading import loading_compiler, price
+from liftgpu.monitor.unit import has_headroom
 from liftgpu.options import Options, device_name
 
 if TYPE_CHECKING:
@@ -44,6 +46,7 @@ class CallSites:
         self.options = options
         self.budget = budget
         self.sites: list[CallSite] = []
+        self.has_warned = False
         self.on_return: Callable[[], None] = lambda: None  # from a stand-in
         self._thread = threading.local()
 
@@ -124,39 +127,39 @@ class CallSite:
         self._heat = 0.0  # seconds in CPython, in calls that were not short
         self.pace = math.inf  # seconds for an item, in the latest call that CPython ran
         self._short_calls = 0
-        self._has_warned = False
+        self._threads: set[int] = set()  # that are in a stand-in
         self.is_reached = False  # by any call to a stand-in
         self.was_offloaded = False  # at its latest call
 
     def choose(self, callee: Any) -> Any:
         """Return what is to be called in the callee's place."""
-        loop = None if sys.is_finalizing() else registry.implicit_loop(callee)
+        # A recursion through this call must not get our frames at each of its levels.
+        is_free = threading.get_ident() not in self._threads and not sys.is_finalizing()
+        loop = registry.implicit_loop(callee) if is_free and has_headroom() else None
         if not loop:
             self._count(is_short=True)
             return callee
-        with own_imports:
-            stand_in, signature = registry.stand_in(loop)
 
         def diverted(*args: Any, **kwargs: Any) -> Any:
             is_temporary = bool(args) and sys.getrefcount(args[0]) == _SOLE_HOLDER
             call = ImplicitCall(self, callee, loop.name, is_temporary)
-            try:
-                signature.bind(call, *args, **kwargs)
-            except TypeError:
-                result = NotImplemented
-            else:
-                result = self._stand_in(stand_in, call, args, kwargs)
-            return callee(*args, **kwargs) if result is NotImplemented else result
+            return self._stand_in(loop, call, args, kwargs)
 
         return diverted
 
     def _stand_in(
-        self, stand_in: Callable[..., Any], call: ImplicitCall, args: Any, kwargs: Any
+        self, loop: registry.ImplicitLoop, call: ImplicitCall, args: Any, kwargs: Any
     ) -> Any:
+        with own_imports:
+            stand_in, signature = registry.stand_in(loop)
         self.is_reached = True
         try:
-            return stand_in(call, *args, **kwargs)
+            self._threads.add(threading.get_ident())
+            fits = _fits(signature, (call, *args), kwargs)
+            result = stand_in(call, *args, **kwargs) if fits else NotImplemented
+            return call.callee(*args, **kwargs) if result is NotImplemented else result
         finally:
+            self._threads.discard(threading.get_ident())
             call.close()
             self.was_offloaded = call.is_offloaded
             if call.items:
@@ -209,11 +212,11 @@ class CallSite:
         return self._loops[key]
 
     def _warn_if_due(self, call: ImplicitCall) -> None:
-        if self._has_warned or self._heat < _WORTH_A_WARNING or call.is_offloaded:
+        if self.owner.has_warned or self._heat < _WORTH_A_WARNING or call.is_offloaded:
             return
         sites = (x.site for x in list(self._loops.values()))
         if reason := next((x.why_left for x in sites if x.is_settled), ""):
-            self._has_warned, file = True, self.code.co_filename
+            self.owner.has_warned, file = True, self.code.co_filename
             where = f"{self.code.co_name} ({os.path.basename(file)}:{self.line})"
             warn_only(f"{where}: loop `{call.name}` runs in CPython.\n  {reason}", file, self.line)
 
@@ -227,6 +230,14 @@ class CallSite:
         if entry is cold:
             entry.measured_seconds = visits.seconds
         return entry
+
+
+def _fits(signature: inspect.Signature, args: Any, kwargs: Any) -> bool:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 class ImplicitCall:

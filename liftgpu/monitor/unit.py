@@ -129,24 +129,24 @@ class Unit:
             self._detector.own.update(dict.fromkeys(self._outline.loops, 0.0))
 
     def caught(self, frame: FrameType, offset: int) -> bool:
-        is_at_a_call = bool(self.calls and _has_headroom() and self.calls.caught(frame, offset))
+        is_at_a_call = bool(self.calls and has_headroom() and self.calls.caught(frame, offset))
         return self._caught_in_a_loop(frame, offset) or is_at_a_call
 
     def _caught_in_a_loop(self, frame: FrameType, offset: int) -> bool:
         if self.takeover:
-            if not self.takeover.has_trap(offset) or not _has_headroom():
+            if not self.takeover.has_trap(offset) or not has_headroom():
                 return False
             with own_imports:
                 return self.takeover.caught(frame, offset)
         self._detector.end_period(offset)
-        if offset in self._detector.wanted and not self._refusal and _has_headroom():
+        if offset in self._detector.wanted and not self._refusal and has_headroom():
             self._safely(lambda: self._look(frame, offset))
             self._detector.begin_period(offset)
             return True
         return self.takeover is not None
 
     def at_line(self, frame: FrameType, offset: int) -> bool:
-        if not (self.takeover and self.takeover.has_trap(offset) and _has_headroom()):
+        if not (self.takeover and self.takeover.has_trap(offset) and has_headroom()):
             return False
         with own_imports:
             return self.takeover.at_line(frame, offset)
@@ -228,7 +228,8 @@ class Unit:
         return list(found.values())
 
 
-def _has_headroom() -> bool:
+def has_headroom() -> bool:
+    """Whether the compiler could run here, and stay within the limit on recursion."""
     try:
         sys._getframe(max(sys.getrecursionlimit() - _HEADROOM, 0))
     except ValueError:

@@ -48,6 +48,7 @@ from liftgpu.specialise.recursion.groups import Call, Recursions
 MAX_INLINING_DEPTH = 16
 # Activations of one function, as when it is handed a lambda that calls it. More are a recursion.
 _MOST_NESTED = 3
+_RETURNED = AbstractValue(abstract.Foreign("the result of `yield from`"))
 STALE_VIEW = "It uses `reshape`, `ravel`, `np.diag` or `.real` on an array that it may write."
 
 declare_recipes(sequence_recipes)
@@ -261,6 +262,9 @@ class Driver(Specialiser):
                 assert call.consume
                 call.consume(operands[0])
                 return [NONE]
+            case "py.delegate":
+                self.split(operands, partial(self._delegate, call))
+                return [_RETURNED]
             case "py.append":
                 self.split(
                     operands[:1], lambda x: [sequence_functions.collect(self, x[0], operands[1])]
@@ -489,6 +493,11 @@ class Driver(Specialiser):
 
         assert isinstance(function.shape, Helper | Closure)
         self._inline(replace(self._activation(function.shape), consume=on_yield), function, values)
+
+    def _delegate(self, call: Activation, operands: list[AbstractValue]) -> list[AbstractValue]:
+        assert call.consume
+        iteration.for_each(self, operands[0], call.consume)
+        return []
 
     # Loops
 

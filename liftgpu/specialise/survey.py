@@ -31,7 +31,7 @@ UNKNOWN = AbstractValue(abstract.Foreign("the result of what is not supported"))
 # These are no less right for unknown operands, which they only pass on.
 _PASSING = TERMINATORS - {"if"} | {"scope", "py.bound", "py.tuple", "py.define"}
 # One of these that fails may have jumped already, so the walk cannot go on after it.
-_JUMPING = TERMINATORS | {"scope", "py.yield", *LOOPS}
+_JUMPING = TERMINATORS | {"scope", "py.yield", "py.delegate", *LOOPS}
 
 
 def survey(function: Function, inputs: Inputs, context: Context) -> list[Obstacle]:

@@ -50,6 +50,24 @@ def until_large(n):
             yield i - j
     yield -1
 
+def up_to_a_zero(items):
+    for k in items:
+        if k == 30:
+            yield -1
+            break
+        yield k
+
+def firsts(rows):
+    for row in rows:
+        for k in row:
+            yield k
+            break
+
+def delegating(items):
+    yield from items
+    for k in items:
+        yield from evens(k)
+
 def running(n):
     total = 0
     for k in range(n):
@@ -69,6 +87,14 @@ def arguments():
 
 def outermost(iterable):
     return function(f"def f(a, b):\n out = []\n for x in {iterable}:\n  out.append(x)\n return out")
+
+
+def within(iterable):
+    source = (
+        f"def f(a, b):\n out = []\n for i in range(2):\n  for x in {iterable}:\n"
+        "   out.append(x)\n return out"
+    )
+    return function(source)
 
 
 ITERABLES = [
@@ -116,12 +142,14 @@ def test_an_outermost_loop(iterable):
     ],
 )
 def test_within_an_iteration(iterable):
-    source = (
-        f"def f(a, b):\n out = []\n for i in range(2):\n  for x in {iterable}:\n"
-        "   out.append(x)\n return out"
-    )
     with interpreting():
-        in_parallel(function(source), arguments(), rtol=1e-15)
+        in_parallel(within(iterable), arguments(), rtol=1e-15)
+
+
+@pytest.mark.bytecode
+def test_yield_from():
+    with interpreting():
+        in_parallel(within("delegating(b)"), arguments())
 
 
 @pytest.mark.bytecode
@@ -173,9 +201,10 @@ def f(out):
 
 
 @pytest.mark.bytecode
-def test_cpython_runs_what_ends_a_generator():
+@pytest.mark.parametrize("iterable", ["until_large(30)", "up_to_a_zero(range(40))"])
+def test_cpython_runs_what_ends_a_generator(iterable):
     with interpreting():
-        assert in_parallel(outermost("until_large(30)"), arguments(), "x", replays=None).replays
+        assert in_parallel(outermost(iterable), arguments(), "x", replays=None).replays
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("opencl", marks=pytest.mark.slow)])
@@ -199,6 +228,7 @@ def test_the_shortest_tour_and_the_closest_pairs(device):
         "sum(x * j for x, j in grid(90, 9))",
         "max(combinations(range(30), 2), key=lambda p: p[0] * p[1] % 41)",
         "sum(x * x for x in chain(range(500), b))",
+        "sum(evens(900))",
         "list(y - x for x, y in pairwise(b))",
     ],
 )
@@ -218,6 +248,7 @@ def test_a_loop_that_carries_a_value_runs_in_order():
     [
         ("running(9)", "keeps `total` from item to item"),
         ("enumerate(evens(9))", "whose number is not known"),
+        ("firsts([b] * 20)", "is not between two iterations"),
         ("combinations(b, 0)", "tuples of no items"),
     ],
 )

@@ -1,10 +1,11 @@
 """`sum`, `max`, `list` and the like of a generator expression or a `map`, as the outermost loop."""
 
+import inspect
 import itertools
 import math
 import operator
+import sys
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -63,6 +64,7 @@ EXACT = [
     "sorted(range(len(b)), key=lambda i: b[i], reverse=True)",
     "math.fsum(x / 3 for x in a)",
     "np.fromiter((i / 2 for i in range(n)), np.float32)",
+    "np.fromiter((x for x in a if x > 4), 'i2')",
     "np.fromiter((k if k > 0 else 0 for k in b), dtype=int, count=len(b))",
 ]
 
@@ -101,6 +103,9 @@ def test_a_sum_keeps_its_rounding_errors_where_cpythons_does(interpreted):
         "max(math.nan if i == 333 else i % 400 for i in range(n))",
         "min(range(n), key=lambda i: (0, math.nan if i == 333 else -i % 335))",
         "list(math.sqrt(333 - i) for i in range(n))",
+        "np.fromiter((i - 100 for i in range(n)), np.int8)",
+        "np.fromiter((i - 100 for i in range(n) if i), np.int8)",
+        "math.fsum(1e308 if i in (333, 334) else 1.0 for i in range(n))",
     ],
 )
 def test_cpython_runs_what_is_unusual(expression, interpreted):
@@ -162,7 +167,7 @@ def test_stop_iteration_ends_a_map(interpreted):
                 raise StopIteration
             return i
 
-        return sum(map(term, range(n)))
+        return sum(map(term, range(n))), np.fromiter(map(term, range(n)), int)
 
     offloaded(f, (900,))
 
@@ -186,6 +191,7 @@ def test_declined(expression, why):
         "sum((x for x in a), 1, 2)",
         "max((x for x in a), size=3)",
         "max(b, key=3)",
+        "sum(([x] for x in b), [])",
         "sorted(b, key=abs, reverse=None)",
         "np.fromiter((1 // (i - 9) for i in range(n)), int, 5)",
         "np.fromiter((i for i in range(n) if i % 2), int, n)",
@@ -195,9 +201,11 @@ def test_other_calls_go_to_the_real_function(expression):
     assert not report_of(of(expression), arguments()).loops
 
 
-def test_a_sum_from_another_class_adds_each_term(interpreted):
-    function = define("def f(start):\n    return sum((i for i in range(300)), start)")
-    offloaded(function, (Fraction(1, 3),))
+def test_a_recursion_through_a_call_goes_as_deep_as_in_cpython():
+    function = define("def f(n):\n    return sum(f(k) + 1 for k in [n - 1] if k)")
+    function.__globals__["f"] = lifted = parallel_loop(function)
+    depth = (sys.getrecursionlimit() - len(inspect.stack(0))) // 4
+    assert lifted(depth) == depth - 1
 
 
 def test_a_replaced_built_in_is_called():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dis
 import functools
 import gc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
@@ -20,11 +20,12 @@ from liftgpu.errors import Declined, Reason
 from liftgpu.frontend import admission, iterators
 from liftgpu.frontend.decode import disassemble
 from liftgpu.frontend.graph import Graph, SourceLoop
-from liftgpu.frontend.instructions import Do
+from liftgpu.frontend.instructions import YIELDS, Do
 from liftgpu.frontend.iterators import Cursor, cursor
 from liftgpu.frontend.splice import places
 
 _ITEMS = ".items"
+_JUMPS = "JUMP_BACKWARD", "JUMP_FORWARD"
 _ROOM = 1000  # on the stack of code that is only ever lifted
 
 
@@ -33,6 +34,7 @@ class _Level(NamedTuple):
 
     loop: SourceLoop
     offsets: frozenset[int]
+    between: frozenset[int]  # those at which the generator is between two of its iterations
     body: CodeType  # of a generator function that runs the loop over its first argument
     variables: tuple[str, ...]  # its other arguments
     is_one_to_one: bool  # each iteration ends by yielding, and does so once
@@ -49,7 +51,7 @@ def _generator(generator: Any) -> Cursor | None:
     if all(level.loop.carried for level in levels):
         raise _keeps_state(name, levels[0])
     around = [level for level in levels if frame.f_lasti in level.offsets]
-    if not (around and _goes_straight_on(code, frame.f_lasti, around[-1].loop)):
+    if not (around and frame.f_lasti in around[-1].between):
         raise _elsewhere(name)
     held = [x for x in gc.get_referents(generator) if x is not None]
     function = next(x for x in held if type(x) is FunctionType and x.__code__ is code)
@@ -88,14 +90,9 @@ def _keeps_state(name: str, level: _Level) -> Declined:
 
 
 @functools.lru_cache(maxsize=64)
-def _graph(code: CodeType) -> Graph:
-    return Graph(code, admission.version_for(code))
-
-
-@functools.lru_cache(maxsize=64)
 def _levels(code: CodeType) -> list[_Level]:
     """Return the loops that yield, outermost first, if they are `for` loops outside any `try`."""
-    graph = _graph(code)
+    graph = Graph(code, admission.version_for(code))
     yields = {n for n, x in graph.blocks.items() if _yields(x.nodes)}
     loops = [loop for loop in graph.loops if loop.blocks & yields]
     handlers = {graph.blocks[n].handler for loop in loops for n in loop.blocks}
@@ -110,9 +107,9 @@ def _levels(code: CodeType) -> list[_Level]:
         variables = tuple(x for x in graph.reads(loop) if x not in code.co_freevars)
         body = _body(loop, variables, depth)
         is_last = yields <= loop.blocks and not depth
-        levels.append(
-            _Level(loop, found[loop].body, body, variables, _is_one_to_one(loop), is_last)
-        )
+        offsets, between = found[loop].body, frozenset(_resumptions(code, found[loop].tests))
+        is_one_to_one = _is_one_to_one(loop, body)
+        levels.append(_Level(loop, offsets, between, body, variables, is_one_to_one, is_last))
     return levels
 
 
@@ -122,7 +119,7 @@ def _opcodes(code: CodeType) -> list[tuple[int, str]]:
 
 def _yields(nodes: Sequence[Any]) -> int:
     applied = (x.instruction.argument for x in nodes if x.instruction.do is Do.APPLY)
-    return sum(x.kind == "py.yield" for x in applied)
+    return sum(x.kind in YIELDS for x in applied)
 
 
 def _ends_by_yielding(loop: SourceLoop, number: int) -> bool:
@@ -131,36 +128,28 @@ def _ends_by_yielding(loop: SourceLoop, number: int) -> bool:
     return is_statement and block.successors == [loop.header]
 
 
-def _is_one_to_one(loop: SourceLoop) -> bool:
+def _is_one_to_one(loop: SourceLoop, body: CodeType) -> bool:
+    """The `body` also has any `yield` that is followed by a `break`."""
     blocks = loop.graph.blocks
     ends = [n for n in loop.blocks if loop.header in blocks[n].successors]
-    count = sum(_yields(blocks[n].nodes) for n in loop.blocks)
+    count = sum(x.opname == "YIELD_VALUE" for x in dis.get_instructions(body))
+    if any(x.opname == "SEND" for x in dis.get_instructions(body)):  # as `yield from` has
+        return False
     return count == len(ends) and all(_ends_by_yielding(loop, n) for n in ends)
 
 
-@functools.lru_cache(maxsize=256)
-def _following(code: CodeType, offset: int) -> int | None:
-    """Return the offset of the `FOR_ITER` that comes after a `yield`, if nothing else is done."""
-    opcodes = {x.offset: x for x in dis.get_instructions(code)}
-    order = list(opcodes)
-    offset = order[order.index(offset) + (opcodes[offset].opname == "YIELD_VALUE")]
-    while (opcode := opcodes[offset]).opname != "FOR_ITER":
-        if opcode.opname in ("JUMP_BACKWARD", "JUMP_FORWARD"):
-            offset = opcode.argval
-        elif opcode.opname in ("RESUME", "POP_TOP", "NOP", "EXTENDED_ARG"):
-            offset = order[order.index(offset) + 1]
-        else:
-            return None
-    return offset
-
-
-def _goes_straight_on(code: CodeType, offset: int, loop: SourceLoop) -> bool:
-    return _following(code, offset) in _tests(code)[loop]
-
-
-@functools.lru_cache(maxsize=64)
-def _tests(code: CodeType) -> dict[SourceLoop, list[int]]:
-    return {loop: x.tests for loop, x in places(_graph(code), _opcodes(code)).items()}
+def _resumptions(code: CodeType, tests: Sequence[int]) -> Iterator[int]:
+    """Yield the offsets at which it may be suspended, with nothing to do before such a test."""
+    opcodes = list(dis.get_instructions(code))
+    numbers = {x.offset: k for k, x in enumerate(opcodes)}
+    for k, opcode in enumerate(opcodes):
+        if [x.opname for x in opcodes[k : k + 3]] != ["YIELD_VALUE", "RESUME", "POP_TOP"]:
+            continue
+        following = k + 3
+        while (onward := opcodes[following]).opname in (*_JUMPS, "NOP", "EXTENDED_ARG"):
+            following = numbers[onward.argval] if onward.opname in _JUMPS else following + 1
+        if onward.offset in tests:
+            yield from (opcode.offset, opcodes[k + 1].offset)  # versions differ as to which
 
 
 def _leads_to(inner: _Level, outer: _Level) -> bool:

@@ -197,10 +197,13 @@ COMMON: dict[str, Decoder] = {
     "PUSH_NULL": always(*null()),
     "RETURN_GENERATOR": always(*constant(None)),
     "YIELD_VALUE": always(apply("yield", 1)),
+    # One operation stands for the loop that sends and yields, so that loop is jumped over.
+    "GET_YIELD_FROM_ITER": always(apply("delegate", 1)),
+    "SEND": lambda end: [Instruction(Do.POP), *jump(end)],
+    "END_SEND": nothing,
     "UNPACK_EX": _unpack_starred,
     **unsupported("`with`", "BEFORE_WITH", "LOAD_SPECIAL"),
     **unsupported("`import`", "IMPORT_NAME"),
-    **unsupported("`yield from`", "GET_YIELD_FROM_ITER"),
     **unsupported("`super()`", "LOAD_SUPER_ATTR"),
     **unsupported("`del`", "DELETE_NAME", "DELETE_GLOBAL", "DELETE_ATTR"),
 }

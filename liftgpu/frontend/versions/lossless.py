@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from liftgpu.frontend.instructions import Do, Instruction, apply, null
-from liftgpu.frontend.versions.common import Decoder, always, jump, nothing, unsupported
+from liftgpu.frontend.versions.common import Decoder, always, unsupported
 
 _POP, _SWAP = Instruction(Do.POP), Instruction(Do.SWAP, 2)
 
@@ -88,10 +88,6 @@ COMMON: dict[str, Decoder] = {
     "MATCH_MAPPING": always(Instruction(Do.COPY, 1), apply("is_mapping", 1)),
     "MATCH_KEYS": always(*[Instruction(Do.COPY, 2)] * 2, apply("match_keys", 2)),
     "MATCH_CLASS": lambda count: [Instruction(Do.CONST, count), apply("match_class", 4)],
-    # One operation stands for the loop that sends and yields, so that loop is jumped over.
-    "GET_YIELD_FROM_ITER": always(apply("delegate", 1)),
-    "SEND": lambda end: [_POP, *jump(end)],
-    "END_SEND": nothing,
     **unsupported("a `class` statement", "LOAD_BUILD_CLASS"),
     **unsupported("`except*`", "CHECK_EG_MATCH", "PREP_RERAISE_STAR"),
     **unsupported("a template string", "BUILD_TEMPLATE", "BUILD_INTERPOLATION"),

@@ -38,15 +38,12 @@ def first(items: Any) -> Any:
 
 def flatten(groups: Any) -> Iterator[Any]:
     for group in groups:
-        for item in group:  # noqa: UP028 (`yield from` is not lifted)
-            yield item
+        yield from group
 
 
 def one_after_another(earlier: Any, later: Any) -> Iterator[Any]:
-    for item in earlier:
-        yield item
-    for item in later:
-        yield item
+    yield from earlier
+    yield from later
 
 
 def pairwise(items: Any) -> Iterator[Any]:
