@@ -125,7 +125,7 @@ def _of_generator(generator: Any) -> _Column | None:
     if not _runs_in_pandas(generator, "__iter__"):
         return None
     variables, name = _variables(generator), generator.gi_code.co_qualname
-    values = variables.get("self")
+    values: Any = variables.get("self")
     is_array = generator.gi_frame.f_globals["__name__"].startswith("pandas.core.arrays.")
     if name == "RangeIndex.__iter__":
         values = values._range

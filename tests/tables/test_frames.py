@@ -124,6 +124,12 @@ def test_the_misuse_of_a_missing_value_raises_in_its_iteration():
         compiled(loop("res.append(1 if df.n[i] > 3 else 0)"), frame(), replays=1)
 
 
+@pytest.mark.parametrize("item", ["df.text[i]", "df.gap[29 - i]", "df.gap.values[29 - i]"])
+def test_a_container_finds_a_missing_value_by_its_identity(item):
+    with interpreting():
+        compiled(loop(f"x = {item}; res.append(x in (x,))"), frame(), replays=ROWS)
+
+
 @pytest.mark.bytecode
 def test_a_row_of_iterrows_outlives_its_iteration():
     f = function("""

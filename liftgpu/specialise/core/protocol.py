@@ -119,6 +119,8 @@ call = Operation[[Sequence[AbstractValue], Mapping[str, AbstractValue]], Abstrac
 receive = Operation[[Any, Sequence[AbstractValue], Mapping[str, AbstractValue]], AbstractValue]()
 # For `is`. The rules of each operand are asked in turn, and get the other.
 identical = Operation[[AbstractValue], Value]()
+# Only a type that has values like NaN needs a rule.
+equals_itself = Operation[[], Value]()
 
 # What a kernel holds of a `Packed` object, where that is its value and not its place.
 unpack = Operation[[], AbstractValue]()

@@ -154,14 +154,24 @@ def _on_sequences(
 
 def _matches(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
     """Compare as containers do. Identity decides for a NaN, and a kernel cannot see that."""
-    if abstract.is_number(a.shape) and abstract.is_number(b.shape):
-        ctx.builder.check(
-            ctx.builder.apply("or", *(ctx.truth(ctx.operate("eq", x, x)) for x in (a, b)))
-        )
+    if all(any(map(protocol.equals_itself.has_rule, abstract.options(x.shape))) for x in (a, b)):
+        ctx.builder.check(ctx.builder.apply("or", _is_reflexive(ctx, a), _is_reflexive(ctx, b)))
     equal = ctx.truth(ctx.operate("eq", a, b))
     if all(isinstance(x.shape, Packed) and x.shape.kind not in ATOMS for x in (a, b)):
         return ctx.builder.apply("or", identical(ctx, a, b), equal)
     return equal
+
+
+def _is_reflexive(ctx: Specialiser, value: AbstractValue) -> Value:
+    (found,) = ctx.split(
+        [value], lambda x: [_bool(protocol.equals_itself.attempt(ctx, *x) or TRUE)]
+    )
+    return found.leaves[0]
+
+
+@protocol.equals_itself.register(Number, abstract.Choice, when=abstract.is_number)
+def _is_no_nan(ctx: Specialiser, number: AbstractValue) -> Value:
+    return ctx.truth(ctx.operate("eq", number, number))
 
 
 def identical(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:

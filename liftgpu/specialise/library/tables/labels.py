@@ -28,6 +28,7 @@ from liftgpu.specialise.library.times.scalars import Time
 
 declare_recipes(recipes, "numpy")
 
+_FLOATS = frozenset({Number(float), Number(np.float64)})
 MOST_COLUMNS = 32  # among which a kernel chooses as it runs
 _SPARSEST = 8  # integer labels get a table if they take up at least one in so many of its slots
 
@@ -109,13 +110,15 @@ def row_position(ctx: Specialiser, rows: AbstractValue, key: AbstractValue) -> V
     """Return the place in the table of one of these rows."""
     part, (first, count) = given.part_of(rows), rows.leaves
     labels = _index_of(ctx, part.source)
-    position = vectors.known_position(ctx, labels, key) or _search(ctx, part.source, labels, key)
+    if not (how := given.ask(ctx, labels.source, _search_for)):
+        raise Unsupported("a label in an index that is not of ints, doubles, times or strings")
+    position = vectors.known_position(ctx, labels, key) or _search(ctx, how, part.source, key)
     given.checked_position(ctx, ctx.builder.apply("sub", position, first), count)
     return position
 
 
-def _search(ctx: Specialiser, source: int, labels: Vector, key: AbstractValue) -> Value:
-    s, how = Scalars(ctx.builder), given.ask(ctx, labels.source, _search_for)
+def _search(ctx: Specialiser, how: _Search, source: int, key: AbstractValue) -> Value:
+    s, labels = Scalars(ctx.builder), _index_of(ctx, source)
     if how is _Search.RANGE:
         start, _, step = vectors.part(ctx, labels, "data").leaves
         offset = python_int(s, "sub", integer_key(ctx, key), start)
@@ -140,9 +143,6 @@ def _search(ctx: Specialiser, source: int, labels: Vector, key: AbstractValue) -
         raise Unsupported(f"{key.shape.describe()} as a label in such an index")
     ordered, order = abstract.parts(_derived(ctx, labels, _sorted))
     return ctx.apply(recipes.bisect, ordered, order, key).leaves[0]
-
-
-_FLOATS = frozenset({Number(float), Number(np.float64)})
 
 
 def _is_of_one_clock(key: AbstractValue, labels: Vector) -> bool:

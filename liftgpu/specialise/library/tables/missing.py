@@ -94,6 +94,11 @@ def _truth(ctx: Specialiser, value: AbstractValue) -> Value:
     return TRUE if scalars.sampled(bool, _real(value)) else FALSE
 
 
+@protocol.equals_itself.register(Missing)
+def _equals_itself(ctx: Specialiser, value: AbstractValue) -> Value:
+    return FALSE
+
+
 @protocol.identical.register(Missing)
 def _identical(ctx: Specialiser, value: AbstractValue, other: AbstractValue) -> Value:
     kinds = [x.python_class() for x in abstract.options(other.shape)]

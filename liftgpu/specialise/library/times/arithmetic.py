@@ -139,6 +139,11 @@ def _truth(ctx: Specialiser, value: AbstractValue) -> Value | None:
     return TRUE if time.is_instant else ctx.builder.apply("ne", value.leaves[0], integer(0))
 
 
+@protocol.equals_itself.register(Time, when=lambda time: time.library == "numpy")
+def _equals_itself(ctx: Specialiser, value: AbstractValue) -> Value:
+    return ctx.builder.apply("not", scalars.is_nat(ctx, value))
+
+
 @lowering(np.isnat)
 def _isnat(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
     if not isinstance(value.shape, Time) or value.shape.library != "numpy":
