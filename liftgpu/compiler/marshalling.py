@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from liftgpu.ir.kernel import OPEN, Array, Kernel
+from liftgpu.packing import text
 from liftgpu.packing.column_store import STACK, Use
 from liftgpu.packing.columns import Column
 from liftgpu.packing.hash_tables.table import Contents, Layout
@@ -23,6 +25,7 @@ _LEAST_ROW, _GROWTH = 64, 8
 # The time that each takes, where packing a float or writing one back takes 1.
 _ARRAY = 8  # a small one
 _ENTRY = 6  # of a dict or a set, with its key
+_STRING = 4  # a short one in a list
 _INTERNED_READ, _INTERNED_WRITE = 1 / 12, 1 / 6  # a bool or a small int
 
 _BRANCH_SHARE = 1 / 4  # a guess at the iterations that send something under a condition
@@ -58,7 +61,7 @@ class Marshaller:
         return PackedArgs(self, self._signature, arguments, sent)
 
     def _make_room(self, arguments: Arguments) -> int:
-        """Return how many numbers the job is expected to send."""
+        """Return how many floats take as long to deliver as what the job is expected to send."""
         arrays, place = self._kernel.arrays, self._kernel.body.params.index
 
         def resize(k: int, *shape: int) -> None:
@@ -80,7 +83,9 @@ class Marshaller:
             arguments.arrays[counts] = np.zeros(rows, arrays[counts].type.dtype)
             resize(values, rows, width)
             resize(counts, rows)
-        return round(rows * sum(map(self._expected, streams, needs[1::2], widths)))
+        numbers = map(self._expected, streams, needs[1::2], widths)
+        times = (x.time_of(path) for x in self._signature.append_buffers for path in x.streams)
+        return round(rows * sum(map(operator.mul, numbers, times)))
 
     def _expected(self, stream: Array, need: int, width: int) -> float:
         """The numbers that one iteration sends to a stream."""
@@ -90,6 +95,12 @@ class Marshaller:
 
     def widen(self, width: int) -> None:
         self._row = min(max(self._row, _GROWTH * width), _MOST)
+
+
+def _time_to_read(column: Column) -> float:
+    if column.is_interned:
+        return _INTERNED_READ
+    return _STRING if any(kind in text.KINDS for kind in column.kinds) else 1
 
 
 class PackedArgs:
@@ -120,7 +131,7 @@ class PackedArgs:
         packed = [x for x in self._uses if type(x.through) is tuple]
         read = {x.column.children[x.slot] for x in packed}
         written = {x.column.children[x.slot] for x in packed if x.writes}
-        reads = sum(x.size * (_INTERNED_READ if x.is_interned else 1) for x in read)
+        reads = sum(x.size * _time_to_read(x) for x in read)
         writes = sum(x.size * (_INTERNED_WRITE if x.is_interned else 1) for x in written)
         arrays = sum(use.column.size for use in self._uses if use.slot == STACK)
         tables = {x.column for x in self._uses if isinstance(x.through, Layout)}
@@ -148,7 +159,6 @@ class PackedArgs:
         for append_buffer in self._append_buffers:
             append_buffer.deliver(self._arrays, iterations, self._objects)
             self._column_store.retire(append_buffer)
-            if faulted:
-                self._marshaller.widen(
-                    max(self._arrays[x.values].shape[1] for x in append_buffer.streams.values())
-                )
+            shapes = [self._arrays[x.values].shape for x in append_buffer.streams.values()]
+            if faulted and all(iterations < rows for rows, _ in shapes):  # or it lacked a row
+                self._marshaller.widen(max(width for _, width in shapes))

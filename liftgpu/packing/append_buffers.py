@@ -108,6 +108,10 @@ Form = (
     | View
 )
 
+# The time that one number of a form's own stream takes, and one code point within a `String`.
+_CODE_TIME = 1 / 6
+_STRING_TIMES: dict[type, float] = {String: 6, Substring: 3, Suffixes: _CODE_TIME}
+
 
 class Stream(NamedTuple):
     """Positions among a kernel's arrays."""
@@ -131,6 +135,17 @@ class AppendBuffer:
     streams: dict[Path, Stream] = field(
         default_factory=dict
     )  # by the path of forms, which is taken
+
+    def time_of(self, path: Path) -> float:
+        """Return the time to deliver one number of a stream, where a float takes 1."""
+        if self._form_at(path[:-2]) is String:
+            return _CODE_TIME
+        return _STRING_TIMES.get(self._form_at(path), 1)
+
+    def _form_at(self, path: Path) -> type:
+        """Return the class of the form whose own stream is at a path, if there is one."""
+        forms = self.forms.get(path[:-1]) if path else None
+        return type(forms[path[-1]] if forms else None)
 
     def deliver(self, arrays: Sequence[NDArray[Any]], rows: int, objects: Objects) -> None:
         things = _Reader(self, arrays, rows, objects).read((), None)
