@@ -41,10 +41,18 @@ class Items:
             self._scanned(scans)
         else:
             self._out.line(f"i64 lg_run{', lg_round = 0' * self._can_fault};")
+            if self._counts_rows:
+                length = f"lg_count{self._stage.order[-1]}"
+                self._out.line(f"i64 lg_next_row = LG_BEGIN ? lg_quotient(LG_BEGIN, {length}) : 0;")
             begin, end, stride = _BY_ROWS if self._stage.by_rows else _SPREAD
             head = f"i64 lg_item = {begin}, lg_stop = {end}; lg_item < lg_stop; lg_item += {stride}"
             with self._out.braces(f"for ({head})"):
                 self._run()
+
+    @property
+    def _counts_rows(self) -> bool:
+        """Whether a group takes one row after another, so that only its first needs a division."""
+        return self._dialect.packed and len(self._stage.loops) > 1
 
     def _in_order(self) -> None:
         out, loop = self._out, self._loop
@@ -63,7 +71,9 @@ class Items:
             name = "lg_from" if k == fastest else f"lg_n{k}"
             slowest = k == self._stage.order[0]
             if not slowest:
-                out.line(f"const i64 lg_above{k} = lg_quotient({rest}, lg_count{k});")
+                is_counted = k == fastest and self._counts_rows
+                above = "lg_next_row++" if is_counted else f"lg_quotient({rest}, lg_count{k})"
+                out.line(f"const i64 lg_above{k} = {above};")
             out.line(f"const i64 {name} = {rest}{f' - lg_above{k} * lg_count{k}' * (not slowest)};")
             rest = f"lg_above{k}"
         length, rows = f"lg_count{fastest} - lg_from, lg_stop - lg_item", self._stage.by_rows
