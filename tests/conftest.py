@@ -14,6 +14,7 @@ from liftgpu import account
 from liftgpu.codegen.tiles import choice
 from liftgpu.compiler import tuning
 from liftgpu.entry.dispatcher import LoopDispatcher
+from liftgpu.regions.entry import RegionEntry
 from liftgpu.runtime.cost import profile
 from liftgpu.runtime.devices import registry
 from liftgpu.runtime.devices.errors import Missing
@@ -112,6 +113,17 @@ def fresh_rivals(monkeypatch):
 
     monkeypatch.setattr(registry, "candidates", as_in_a_new_process)
     monkeypatch.setattr(registry, "discover", lambda name: asked.add(name) or discover(name))
+
+
+@pytest.fixture(autouse=True)
+def eager_regions(monkeypatch):
+    """On `cpu` even a few steps make a region, so that short tests reach one.
+
+    It returns what puts the usual rule back.
+    """
+    usual = RegionEntry._is_needless
+    monkeypatch.setattr(RegionEntry, "_is_needless", lambda *_: False)
+    return lambda: monkeypatch.setattr(RegionEntry, "_is_needless", usual)
 
 
 def available(name):

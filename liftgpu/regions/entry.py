@@ -26,7 +26,9 @@ from liftgpu.runtime.cost.pricing import Target
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.cost.workload import Repetition
 from liftgpu.runtime.devices import builds
+from liftgpu.runtime.devices.cpu import Cpu
 from liftgpu.runtime.devices.device import Device
+from liftgpu.runtime.launch.chains import overflows_caches
 from liftgpu.runtime.launch.runner import Progress
 from liftgpu.runtime.launch.safepoints import Preempted
 from liftgpu.runtime.memory.job import Job
@@ -154,6 +156,9 @@ class RegionEntry:
         precautions = self._precautions
         if decision.device and survey.loop and not self._pays(decision, placement, job):
             return None
+        if survey.loop and self._is_needless(decision, placement, job):
+            self.against = decision
+            return None
         if decision.device and precautions and not job.home:
             precautions.check_kernels(
                 decision, survey.buildables(decision.device), self._site.loop.is_segment
@@ -183,6 +188,21 @@ class RegionEntry:
         assert repetition
         steps = repetition.steps * repetition.weight
         return decision.expected < steps * single.expected
+
+    def _is_needless(self, decision: Decision, placement: Placement, job: Job) -> bool:
+        """Whether `cpu`, which has been asked for, is sooner done with each loop by itself.
+
+        A region spares it no copies. So unless it fuses the loops, or compiles others beside them,
+        only the overheads differ. With few steps the kernels are the same, and so are the bits.
+        """
+        device, repetition = decision.device, decision.case.workload.repetition
+        if self._wanted != "cpu" or not isinstance(device, Cpu) or self._repeats > 1:
+            return False
+        if overflows_caches(job, device) or len(self._site.encloses) < len(self._site.inner):
+            return False
+        assert repetition
+        single, _ = placement.decide(job)
+        return decision.overhead > repetition.steps * repetition.launches * single.overhead
 
     def _run_timed(
         self,

@@ -56,6 +56,12 @@ class Decision:
     def expected(self) -> float:
         return max(self.estimates[self.way].total, 1e-9)  # a coarse clock may measure nothing
 
+    @property
+    def overhead(self) -> float:
+        """The seconds that are expected outside kernels."""
+        estimate = self.estimates[self.way]
+        return estimate.total - estimate.kernel
+
     def observe(self, seconds: float, kernel_seconds: float) -> None:
         """Record a run of the whole job."""
         self.left -= seconds

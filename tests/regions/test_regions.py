@@ -15,6 +15,7 @@ import pytest
 from liftgpu import parallel_loop, to_device
 from liftgpu.errors import DeviceError
 from liftgpu.runtime.devices import registry
+from liftgpu.runtime.launch import chains
 from tests.support.harness import compare, define, reals
 
 N = 400
@@ -239,6 +240,40 @@ def test_auto_makes_no_region_of_short_steps_that_keep_waiting():
     for _ in range(3):
         lifted(reals(30), reals(30), (0,) * 4000)
     assert "stays there" not in lifted.last_report.loops[0].reason
+
+
+@pytest.mark.parametrize(
+    ("rest", "steps", "length", "is_region"),
+    [
+        ("u, v = v, u", 5, N, False),
+        ("u, v = v, u", 64, N, True),  # whose kernels may be tuned for so many steps
+        ("u, v = v, u", 5, 1 << 17, True),  # and so fused
+        ("for k in range(len(u)): u[k] = v[k]", 5, N, True),  # which CPython would have to run
+    ],
+)
+def test_a_few_steps_on_cpu_are_a_region_only_if_that_gains(
+    rest, steps, length, is_region, eager_regions, uncalibrated, monkeypatch
+):
+    eager_regions()
+    monkeypatch.setattr(chains, "CACHE_BYTES", (1 << 18) // registry.find("cpu").threads)
+    arguments = reals(length), reals(length, 1), steps
+    loop, _ = run(stepper(f"STEP\n{rest}"), "cpu", arguments=arguments)
+    assert ("stays there" in loop.reason) == is_region
+
+
+def test_a_sum_has_the_same_bits_with_and_without_a_region(eager_regions, uncalibrated):
+    f = stepper("STEP\ns = 0.0\nfor i in range(len(u)): s += v[i] / 3\nu, v = v, u")
+
+    def outcome():
+        lifted = parallel_loop("i", device="cpu")(f)
+        totals = {lifted(reals(40_000), reals(40_000, 1), 3)[-1] for _ in range(3)}
+        return totals, "stays there" in lifted.last_report.loops[0].reason
+
+    totals, is_region = outcome()
+    assert is_region
+    assert len(totals) == 1
+    eager_regions()
+    assert outcome()[0] == totals
 
 
 @pytest.mark.parametrize(
