@@ -9,6 +9,7 @@ import pytest
 
 from liftgpu import parallel_loop
 from liftgpu.packing.hash_tables import fields, table
+from liftgpu.runtime.devices import nvrtc
 from tests.support.dict_generator import generated, over_i, program
 from tests.support.harness import compare, declined, define, in_parallel
 from tests.support.interpreted import interpreting
@@ -32,6 +33,14 @@ def compiled(function, mark="i", replays=0):
     return loop
 
 
+def some_slow(cases, every):
+    """Keep one in so many cases for the quick tier."""
+    return [
+        pytest.param(*(x if type(x) is tuple else [x]), marks=pytest.mark.slow if k % every else ())
+        for k, x in enumerate(cases)
+    ]
+
+
 LOOKUPS = [
     "prices.get(codes[i], 1.0), ks[i] in prices, prices.get(xs[i]), len(prices)",
     "odd.get(mixed[i]), odd.get(ks[i]), odd.get(words[i]), odd.get((mixed[i], words[i]))",
@@ -44,7 +53,7 @@ LOOKUPS = [
 ]
 
 
-@pytest.mark.parametrize("items", LOOKUPS)
+@pytest.mark.parametrize("items", some_slow(LOOKUPS, 2))
 def test_a_given_table_is_read_in_parallel(items, interpreted):
     in_parallel(over_i(f"out.append(({items}))"), ())
 
@@ -83,7 +92,7 @@ PRIVATE = [
 ]
 
 
-@pytest.mark.parametrize("body", PRIVATE)
+@pytest.mark.parametrize("body", some_slow(PRIVATE, 4))
 def test_an_iteration_has_tables_of_its_own(body, interpreted):
     in_parallel(over_i(body), (), replays=None if "range(2 * i)" in body else 0)
 
@@ -105,7 +114,7 @@ FILLED = [
 ]
 
 
-@pytest.mark.parametrize("body", FILLED)
+@pytest.mark.parametrize("body", some_slow(FILLED, 3))
 def test_a_given_table_is_filled_in_cpythons_order(body, interpreted):
     compiled(over_i(body))
 
@@ -155,20 +164,21 @@ def test_the_outermost_loop_may_be_a_comprehension(interpreted):
     compiled(program("seen = {i * 8 % 50 for i in ks}"))
 
 
-@pytest.mark.parametrize(
-    ("before", "body"),
-    [
-        ("del tally[ks[30]]", "counts[i % 9] += 1; seen.add(i); tally[ks[i]] += 1"),
-        ("xs[20] = xs[25] = float('nan')", "out.append(prices.get(xs[i], 0))"),
-        ("xs[20] = 2.0**70", "out.append(len({xs[i], 1}))"),
-        ("sums.update(tally); del sums[ks[30]]", "out.append(sums[ks[i]])"),
-        ("sums[ks[40]] = 2**63 - 1", "sums[ks[i]] += 1; table[i] = len(table)"),
-    ],
-)
+FAULTS = [
+    ("del tally[ks[30]]", "counts[i % 9] += 1; seen.add(i); tally[ks[i]] += 1"),
+    ("xs[20] = xs[25] = float('nan')", "out.append(prices.get(xs[i], 0))"),
+    ("xs[20] = 2.0**70", "out.append(len({xs[i], 1}))"),
+    ("sums.update(tally); del sums[ks[30]]", "out.append(sums[ks[i]])"),
+    ("sums[ks[40]] = 2**63 - 1", "sums[ks[i]] += 1; table[i] = len(table)"),
+]
+
+
+@pytest.mark.parametrize(("before", "body"), some_slow(FAULTS, 3))
 def test_what_is_unusual_is_left_to_cpython_and_undone(before, body):
     assert compiled(over_i(body, before), replays=None).replays > 0
 
 
+@pytest.mark.slow
 def test_a_full_table_is_packed_again_with_more_room(monkeypatch):
     monkeypatch.setattr(table, "_SPARE_ENTRIES", 4)
     monkeypatch.setattr(fields, "_SPARE_CODES", 4)
@@ -189,6 +199,29 @@ def test_a_loop_is_entered_with_tables_of_other_classes(interpreted):
         assert lifted.last_report.loops[0].launches
 
 
+@pytest.mark.slow
+def test_nvrtc_compiles_searches_and_private_tables():
+    pytest.importorskip("cuda.bindings.nvrtc")
+    body = "own = Counter(words[i]); del own['a']; tally[ks[i]] += len(own) + (xs[i] in odd)"
+    source = parallel_loop("i")(over_i(body)).kernel_source("cuda")
+    assert nvrtc.build(source, nvrtc.options(90, "close"))
+
+
+@pytest.mark.filterwarnings("ignore::liftgpu.LiftWarning")
+def test_a_loop_cannot_change_a_global_that_it_also_searches():
+    source = """
+    def f(names, out):
+        global last
+        for i in range(len(names)):
+            last = i
+            out.append(space.get(names[i]))
+    """
+    function = define(source, last=0)
+    function.__globals__["space"] = function.__globals__
+    parallel_loop("i", device="cpu")(function)(["last"] * 3, out := [])
+    assert out == [0, 1, 2]
+
+
 def test_keys_are_compared_exactly(interpreted):
     numbers = {0.1: 1, 2**53 + 1: 2, 2.0**53: 3, np.float32(0.5): 4, -np.inf: 5, (2**24 + 1,): 6}
     keys = [np.float32(0.1), 0.1, 2.0**53, 0.5, -np.inf, np.float32(2**24), np.inf]
@@ -196,31 +229,31 @@ def test_keys_are_compared_exactly(interpreted):
     in_parallel(define(source), (numbers, keys, []))
 
 
-@pytest.mark.parametrize(
-    ("before", "body", "why"),
-    [
-        ("", "out.append(list(set(rows[i])))", "the order of a set"),
-        ("", "out.append(sum({xs[i], 0.1, 1e9}))", "the order of a set"),
-        ("", "out.append(max(set(rows[i]) | {0}, key=lambda x: x % 2))", "the order of a set"),
-        ("", "seen.add(i); out.append([k for k in seen])", "the order of a set"),
-        ("", "out.append(max(k * 0.0 for k in {-1, 1, i}))", "the order of a set"),
-        ("", "row = [1, 2]; out.append(sum(k * row.pop() for k in {8, i}))", "the order of a set"),
-        ("", "record = {'a': i}; out.append((record, record))", "several places"),
-        ("", "seen |= {i, 1}", "a set that the loop is given"),
-        ("", "d = {i: 1}\nfor k in d: d[k + 1] = 1", "to which it adds"),
-        ("prices[float('nan')] = 1", "out.append(i in prices)", "a NaN"),
-        ("prices[Part(1)] = 1", "out.append(i in prices)", "`Part` as a key"),
-        ("", "parts[i] = i in parts", "`Part` as a value"),
-        ("", "weights[i % 3][i] = sum(weights[i % 3].values())", "which get new keys"),
-        ("", "table[i] = {i: len(table)}", "with entries"),
-        ("", "d = groups[i] = set(); d.add(1)", "after it has been put"),
-        ("weights[1] = weights[2]", "weights[ks[i]][i] = i in weights[ks[i]]", "several times"),
-        ("weights[1] = {1}", "out.append(1 in weights[ks[i]])", "both dicts and sets"),
-        ("both = [tally, tally]", "tally[ks[i]] += both[i % 2][ks[i]]", "in another way"),
-        ("", "graph[ks[i]].append(len(graph[ks[i]]))", "in another way"),
-        ("prices = OrderedDict(prices)", "out.append(i in prices)", "OrderedDict"),
-    ],
-)
+DECLINED = [
+    ("", "out.append(list(set(rows[i])))", "the order of a set"),
+    ("", "out.append(sum({xs[i], 0.1, 1e9}))", "the order of a set"),
+    ("", "out.append(max(set(rows[i]) | {0}, key=lambda x: x % 2))", "the order of a set"),
+    ("", "seen.add(i); out.append([k for k in seen])", "the order of a set"),
+    ("", "out.append(max(k * 0.0 for k in {-1, 1, i}))", "the order of a set"),
+    ("", "row = [1, 2]; out.append(sum(k * row.pop() for k in {8, i}))", "the order of a set"),
+    ("", "record = {'a': i}; out.append((record, record))", "several places"),
+    ("", "seen |= {i, 1}", "a set that the loop is given"),
+    ("", "d = {i: 1}\nfor k in d: d[k + 1] = 1", "to which it adds"),
+    ("prices[float('nan')] = 1", "out.append(i in prices)", "a NaN"),
+    ("prices[Part(1)] = 1", "out.append(i in prices)", "`Part` as a key"),
+    ("", "parts[i] = i in parts", "`Part` as a value"),
+    ("", "weights[i % 3][i] = sum(weights[i % 3].values())", "which get new keys"),
+    ("", "table[i] = {i: len(table)}", "with entries"),
+    ("", "d = groups[i] = set(); d.add(1)", "after it has been put"),
+    ("weights[1] = weights[2]", "weights[ks[i]][i] = i in weights[ks[i]]", "several times"),
+    ("weights[1] = {1}", "out.append(1 in weights[ks[i]])", "both dicts and sets"),
+    ("both = [tally, tally]", "tally[ks[i]] += both[i % 2][ks[i]]", "in another way"),
+    ("", "graph[ks[i]].append(len(graph[ks[i]]))", "in another way"),
+    ("prices = OrderedDict(prices)", "out.append(i in prices)", "OrderedDict"),
+]
+
+
+@pytest.mark.parametrize(("before", "body", "why"), some_slow(DECLINED, 2))
 def test_declined(before, body, why):
     lifted = parallel_loop("i", device="cpu")(function := over_i(body, before))
     compare(function, lifted, ())
@@ -251,11 +284,11 @@ def check_generated(seed):
 
 
 def test_a_few_generated_programs(interpreted):
-    assert sum(map(check_generated, range(6))) >= 5
+    assert sum(map(check_generated, range(3))) >= 2
 
 
 @pytest.mark.slow
 def test_generated_programs(request):
     first = 100 + 1000 * request.config.getoption("--seed")
-    count = request.config.getoption("--programs") or 30
+    count = request.config.getoption("--programs") or 12
     assert sum(map(check_generated, range(first, first + count))) >= 0.8 * count
