@@ -51,6 +51,7 @@ EXTENSIONS = {
     "library.tables.reductions": "pandas",
     "library.times.arithmetic": "numpy",
     "library.times.arrays": "numpy",
+    "library.times.classes": "numpy",
     "library.times.constructors": "numpy",
     "library.times.fields": "numpy",
 }

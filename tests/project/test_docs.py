@@ -7,7 +7,15 @@ import pytest
 from liftgpu.decorated.function import decorated
 from tests.support.harness import ROOT
 
-PAGES = ["architecture.md", "dicts.md", "groups.md", "guide.md", "libraries.md", "random.md"]
+PAGES = [
+    "architecture.md",
+    "dicts.md",
+    "groups.md",
+    "guide.md",
+    "libraries.md",
+    "pandas.md",
+    "random.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -61,6 +61,8 @@ class _Writer:
         pick, position = self.random.choice, self.random.randrange(3)
         if self.random.random() < 0.2:
             return f"df.loc[j, 'new'] = {self.number()}"
+        if self.is_mixed and self.random.random() < 0.1:
+            return f"df.iat[i - 1, 6] = {self.read(['ts'])} + pd.Timedelta(days=1)"
         if self.is_mixed and self.random.random() < 0.2:
             return f"df.at[j, {pick(['s', 'text'])!r}] = {pick([repr('w'), self.read(['s'])])}"
         return f"{pick(STORES).format(c=NUMBERS[position], n=position)} = {self.number()}"

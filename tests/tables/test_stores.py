@@ -70,6 +70,8 @@ def test_a_frame_of_one_block_is_a_matrix():
         "df.at[i, 'a'] = 1 if i < 20 else True",
         "df.at[i, 'f32'] = df.a[i] if i < 20 else df.a[i] / 3",
         "df.at[i, 'flag'] = i > 3 if i < 20 else 1",
+        "df.at[i, 'ts'] = df.ts[i] if i < 20 else pd.NaT",
+        "df.at[i, 'ts'] = df.ts[i] + pd.Timedelta(milliseconds=i // 20)",
         "df.loc[i + 9, 'a'] = 0",
     ],
 )
@@ -78,6 +80,12 @@ def test_what_does_not_fit_is_left_to_pandas(store):
         loop_ = same(loop(store), frame())
     assert loop_.device == "cpu"
     assert loop_.replays
+
+
+@pytest.mark.parametrize("rows", ["df", "df[1:]"])
+def test_an_iterator_does_not_see_the_times_that_are_stored_ahead_of_it(rows):
+    body = f"res.append(r.ts); df.at[min(r.Index + 1, {ROWS - 1}), 'ts'] = r.ts"
+    left_to_cpython(loop(body, f"for r in {rows}.itertuples()"), frame(), "may be assigned to")
 
 
 def test_a_row_keeps_its_values_across_a_store():
@@ -90,6 +98,14 @@ def test_a_window_of_another_column_may_be_kept():
     body = "window = df.b[: i + 1]; df.at[i, 'a'] = window.iloc[0] + window.iloc[-1]"
     with interpreting():
         compiled(loop(body, before="res.append(df.a.values)"), frame(), replays=1)
+
+
+def test_times_are_stored_in_the_unit_of_their_column():
+    moved = "df.at[i, 'ts'] += pd.Timedelta(minutes=i)"
+    f = loop(f"{moved}; df.loc[i, 'gap'] = df.ts[i] - START if i % 3 else pd.NaT")
+    f.__globals__["START"] = pd.Timestamp("2021-01-01")
+    with interpreting():
+        compiled(f, frame())
 
 
 @copy_on_write
@@ -107,7 +123,7 @@ def test_strings_are_written_back(column):
         ("res.append(read_later(df.a, df, i))", "kept while the loop assigns"),
         ("df['a'][i] = 0", "a chained assignment"),
         ("df.iloc[i] = df.iloc[0]", "several items"),
-        ("df.at[i, 'n'] = 0", "not of NumPy's numbers or of strings"),
+        ("df.at[i, 'n'] = 0", "not of numbers, times or strings"),
         ("df.at[i, 'a'] = sum(r.a for r in df.itertuples())", "an inner loop over the rows"),
         pytest.param(
             "df.at[i, 's'] = max(s for s in df.s)",

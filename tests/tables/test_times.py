@@ -36,6 +36,7 @@ VALUES = {
     },
     "datetime": lambda: [dt.datetime.min, *(x.to_pydatetime() for x in stamps("us"))],
     "date": lambda: [dt.date.max, *(x.date() for x in stamps("s"))],
+    "time": lambda: [dt.time.max, *(x.time() for x in stamps("us"))],
     "timedelta": lambda: [dt.timedelta(days=-3), *(dt.timedelta(microseconds=x) for x in TICKS)],
     "Timestamp[s]": lambda: stamps("s"),
     "Timestamp[ns]": lambda: [pd.Timestamp.max, *stamps("ns")],
@@ -142,9 +143,12 @@ def days(box):
 
 
 FIELDS = "x.year, x.month, x.day, x.weekday(), x.isoweekday()"
-CLOCK = f"{FIELDS}, x.hour, x.minute, x.second, x.microsecond, x.date()"
+CLOCK = f"{FIELDS}, x.hour, x.minute, x.second, x.microsecond, x.date(), x.time()"
+CLOCK += ", x.time() > dt.time(9, 30)"
 SPAN = "x.days, x.seconds, x.microseconds, x.total_seconds(), bool(x)"
-STAMP = f"{CLOCK}, x.quarter, x.day_of_week, x.day_of_year, x.normalize(), x.value"
+STAMP = (
+    f"{CLOCK}, x.quarter, x.day_of_week, x.day_of_year, x.normalize(), x.floor('15min'), x.value"
+)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +161,10 @@ STAMP = f"{CLOCK}, x.quarter, x.day_of_week, x.day_of_year, x.normalize(), x.val
             (lambda x: pd.Timestamp(x, tz=EAST).as_unit("ns"), STAMP),
         ),
         (lambda x: x - dt.datetime(2000, 1, 1), SPAN),
-        (lambda x: pd.Timedelta(x - dt.datetime(2000, 1, 1)) + pd.Timedelta(x.day), SPAN),
+        (
+            lambda x: pd.Timedelta(x - dt.datetime(2000, 1, 1)) + pd.Timedelta(x.day),
+            f"{SPAN}, x.floor('h')",
+        ),
     ],
 )
 def test_fields(box, fields):
@@ -187,14 +194,16 @@ def test_what_is_left_to_cpython(body, why):
     left_to_cpython(loop(body), lambda: (shipments()[0][:5], stamps("s", PARIS), []), why)
 
 
-def test_dates_are_keys():
-    f = function("""
-        def f(a, totals, res):
-            for x in a:
-                totals[x.date()] = totals.get(x.date(), 0) + x.hour
-                res.append(x.date() in {a[9].date(), None})
-    """)
-    times = [dt.datetime(1969, 12, 25) + k * dt.timedelta(hours=7) for k in range(50)]
-    given = {dt.date(1970, 1, 1): 5, 0: 6, dt.date.max: 7}
+@pytest.mark.parametrize(
+    ("key", "known"), [("x.date()", dt.date(1970, 1, 1)), *slow(("x.floor('D')", pd.Timestamp(0)))]
+)
+def test_times_are_keys_and_values(key, known):
+    f = loop(f"x = a[i]; res.append(b.get({key}, x) - x); b[{key}] = x")
+    times = [pd.Timestamp(k * 7 * 3600 * 10**9) for k in range(-20, 20)]
     with interpreting():
-        compiled(f, lambda: (times, dict(given), []), parallel=False)
+        compiled(f, lambda: (times, {known: times[0], 0: times[1]}, []), parallel=False)
+
+
+def test_keys_that_may_be_equal_across_units_are_left_to_cpython():
+    f = loop("res.append(b.get(a[i]))")
+    left_to_cpython(f, lambda: (stamps("s"), dict.fromkeys(stamps("ms"), 1), []), "several classes")

@@ -6,7 +6,7 @@ and then, within a tuple, by that of an item.
 | Role | For | Holds |
 | --- | --- | --- |
 | "tags" | a form with several options | the position of the entry's option |
-| "numbers" | a number or a date | its value |
+| "numbers" | a number, or what has a codec | its value |
 | "starts" | a string or a container | its place in the "pool" |
 | "lengths" | a string | its length |
 
@@ -18,7 +18,6 @@ place in the pool for the next that a kernel stores.
 from __future__ import annotations
 
 import itertools
-from datetime import date
 from typing import Any
 
 import numpy as np
@@ -70,7 +69,7 @@ class Field:
     def _fill_option(
         self, option: Option, path: Path, content: Any, entries: NDArray[np.intp]
     ) -> None:
-        if option.kind in NUMBERS or option.kind is date:
+        if option.kind in NUMBERS or option.codec:
             vector = self._vector(path, "numbers", NUMBERS.get(option.kind, Type.I64).dtype)
             vector[entries] = 0 if content is None else content
         elif option.kind in text.KINDS:
@@ -126,8 +125,8 @@ class Field:
         kind, vectors = option.kind, self.vectors
         if kind in NUMBERS:
             return boxed(vectors[path, "numbers"][entries], kind)
-        if kind is date:
-            return list(vectors[path, "numbers"][entries].view(forms.DAYS).astype(object))
+        if option.codec:
+            return list(map(option.codec.box, vectors[path, "numbers"][entries].tolist()))
         if kind in text.KINDS:
             starts, lengths = vectors[path, "starts"][entries], vectors[path, "lengths"][entries]
             shifts = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
-from datetime import date
+from collections.abc import Callable, Iterator
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +18,6 @@ from liftgpu.packing import classes, numbers, text
 from liftgpu.packing.columns import MAPPINGS
 
 CONTAINERS = frozenset({list, set, *MAPPINGS})  # which may be values, though not within tuples
-DAYS = np.dtype("M8[D]")  # a date is held as its number in this unit
 LONGEST_TUPLE = 16
 _MOST_OPTIONS = 8
 _DEEPEST = 4  # tuples within tuples
@@ -33,6 +31,20 @@ class Unfit(Exception):
 Template = tuple[tuple[Any, type, Const], ...]
 
 
+class Codec(Protocol):
+    """A type whose objects are each held as one int64, as times are."""
+
+    @property
+    def is_key(self) -> bool:
+        """Whether its objects equal no number, and those with one int64 equal each other."""
+
+    def box(self, number: int, /) -> Any: ...
+
+
+# By class: the one codec of some objects and their numbers, or None if they have several codecs.
+ENCODERS: dict[type, Callable[[list[Any]], tuple[Codec, NDArray[np.int64]] | None]] = {}
+
+
 class Option(NamedTuple):
     """A class of object. A tuple also has a length, and a form for each of its items."""
 
@@ -40,10 +52,11 @@ class Option(NamedTuple):
     parts: tuple[Form, ...] = ()
     factory: type | None = None  # of a `defaultdict`
     template: Template | None = None  # once a kernel is known to store new containers
+    codec: Codec | None = None
 
     def is_like(self, other: Option) -> bool:
         is_same_class = self.kind is other.kind and self.factory is other.factory
-        return is_same_class and len(self.parts) == len(other.parts)
+        return is_same_class and self.codec == other.codec and len(self.parts) == len(other.parts)
 
     def spares(self, count: int) -> list[Any]:
         """Make so many new containers."""
@@ -103,6 +116,9 @@ def grouped(objects: list[Any], depth: int = 0) -> list[Group]:
         return [Group(Option(kind), slice(len(objects)), len(objects), vector.astype(kind))]
     groups = []
     for kind, places, own in _alike(objects):
+        if kind in ENCODERS and (encoded := ENCODERS[kind](own)):
+            groups.append(Group(Option(kind, codec=encoded[0]), places, len(own), encoded[1]))
+            continue
         content = _content(kind, own, depth)
         parts = tuple(map(form_of, content)) if is_tuple(kind) else ()
         factory = common_factory(own) if kind is defaultdict else None
@@ -142,8 +158,6 @@ def _content(kind: type, objects: list[Any], depth: int) -> Any:
             return np.array(objects, NUMBERS[kind].dtype)
         except OverflowError:
             raise Unfit("an int beyond 64 bits") from None
-    if kind is date:
-        return np.array(objects, DAYS).view(np.int64)
     if kind in text.KINDS:
         return text.pack(objects, text.KINDS[kind])
     if is_tuple(kind):

@@ -2,7 +2,7 @@
 
 It is not Python's, but keys that are equal hash alike here too, whatever their classes.
 
-- A whole number is its own hash, and any other float has its bits. A date has its day's number.
+- A whole number is its own hash, and any other float has its bits. A time is hashed as its ticks.
 - A string is a polynomial in its code points. For a short one in ASCII that is *exact*: no other
   string has it. Any other string's hash has the top bit set.
 - A tuple mixes the hashes of its items into its length.
@@ -10,7 +10,6 @@ It is not Python's, but keys that are equal hash alike here too, whatever their 
 
 from __future__ import annotations
 
-from datetime import date
 from types import NoneType
 from typing import Any
 
@@ -40,8 +39,8 @@ def hashes(groups: list[Group]) -> Hashes:
 
 
 def _of_group(group: Group) -> Hashes:
-    kind = group.option.kind
-    if kind is date or (kind in NUMBERS and not NUMBERS[kind].is_complex):
+    kind, codec = group.option.kind, group.option.codec
+    if (codec and codec.is_key) or (kind in NUMBERS and not NUMBERS[kind].is_complex):
         return _of_numbers(group.content)
     if kind in text.KINDS:
         return of_strings(group.content)

@@ -35,7 +35,7 @@ from liftgpu.specialise.library.hash_tables.private import Private, PrivateTable
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 from liftgpu.specialise.library.text import strings
-from liftgpu.specialise.library.times.scalars import DATE
+from liftgpu.specialise.library.times.scalars import Time, boxable
 
 
 def form_of(shape: AbstractType, is_item: bool = False) -> Form:
@@ -50,9 +50,9 @@ def _option_of(shape: AbstractType, is_item: bool = False) -> Option:
     kind = shape.python_class()
     if isinstance(shape, Tuple) and keys.is_tuple(shape):
         return Option(shape.kind, tuple(form_of(item, is_item=True) for item in shape.items))
-    if kind and (
-        isinstance(shape, Number) or shape == DATE or kind is NoneType or kind in text.KINDS
-    ):
+    if isinstance(shape, Time):
+        return Option(shape.kind, codec=shape)
+    if kind and (isinstance(shape, Number) or kind is NoneType or kind in text.KINDS):
         return Option(kind)
     if kind in forms.CONTAINERS and isinstance(shape, Tuple | Private) and not is_item:
         assert kind
@@ -115,8 +115,8 @@ class Field:
         kind = option.kind
         if kind in NUMBERS:
             return abstract.number(kind, load("numbers"))
-        if kind is DATE.kind:
-            return DATE.of(load("numbers"))
+        if isinstance(option.codec, Time):
+            return option.codec.of(load("numbers"))
         if kind in text.KINDS:
             pool = self._vector(path, "pool")
             return strings.stored(self._ctx, pool, load("starts"), load("lengths"), kind)
@@ -171,8 +171,10 @@ class Field:
         def store(role: str, element: Value) -> None:
             self._ctx.builder.store(self._vector(path, role), [entry], element)
 
-        if option.kind in NUMBERS or option.kind is DATE.kind:
+        if option.kind in NUMBERS:
             store("numbers", value.leaves[0])
+        elif option.codec:
+            store("numbers", boxable(self._ctx, value))
         elif option.kind in text.KINDS:
             length, at = strings.code_points(self._ctx, value)
             pool = self._vector(path, "pool")

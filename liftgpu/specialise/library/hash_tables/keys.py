@@ -20,7 +20,7 @@ from liftgpu.specialise.core.scalars import Num, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.loops import either, fold, up_to
 from liftgpu.specialise.library.text import strings
-from liftgpu.specialise.library.times.scalars import DATE
+from liftgpu.specialise.library.times.scalars import Time
 
 
 def word(value: int) -> Value:
@@ -46,7 +46,7 @@ def _hashed(ctx: Specialiser, key: AbstractValue) -> Value:
         return ctx.builder.convert(ctx.objects.converted(_checked, "a key that is", key), Type.U64)
     if strings.kind_of(key.shape):
         return _of_string(ctx, key)
-    if key.shape == DATE:
+    if isinstance(key.shape, Time) and key.shape.is_key:
         return ctx.builder.convert(key.leaves[0], Type.U64)
     if key == NONE:
         return word(hashing.OF_NONE)
@@ -154,7 +154,9 @@ def _same(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
             return functools.reduce(partial(ctx.builder.apply, "and"), tests, TRUE)
         if strings.kind_of(x.shape) and strings.kind_of(x.shape) is strings.kind_of(y.shape):
             return ctx.truth(ctx.operate("eq", x, y))
-        if x.shape == y.shape == DATE:
+        if isinstance(x.shape, Time) and isinstance(y.shape, Time):
+            if x.shape != y.shape:  # which may be equal, but have other hashes here
+                raise Unsupported("times of several classes, units or zones as keys of one table")
             return ctx.builder.apply("eq", x.leaves[0], y.leaves[0])
         return TRUE if x == y == NONE else FALSE
 

@@ -210,9 +210,9 @@ def _subscript(ctx: Specialiser, value: AbstractValue, key: AbstractValue) -> Ab
             raise Unsupported("a slice without `loc` or `iloc` where the labels are floats")
         return _indexed(ctx, _indexer(value, "iloc"), key)
     if isinstance(part, Series):
-        return _named(ctx, part, key) or _cell(
-            ctx, part, labels.row_position(ctx, value, key), part.column
-        )
+        if item := _named(ctx, part, key):
+            return item
+        return _cell(ctx, part, labels.row_position(ctx, value, key), part.column)
     column = partial(_series, ctx, part, value.leaves)
     return labels.with_column(ctx, part.source, key, False, column)
 

@@ -46,6 +46,7 @@ class Vector(AbstractType):
     is_nullable: bool
     is_plain: bool
     is_text: bool  # of a string dtype
+    holds_times: bool  # in place, and not as objects
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ def _vector_guard(arguments: Arguments, given: Values) -> object:
         vector.is_nullable,
         vector.is_plain,
         isinstance(vector, storage.Text),
+        isinstance(given.values, pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray),
     )
 
 

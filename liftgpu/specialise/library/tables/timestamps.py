@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import datetime
 import zoneinfo
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.library.times import constructors, scalars
 from liftgpu.specialise.library.times.scalars import Time, TimeClass
 
@@ -55,5 +53,4 @@ scalars.declare(
         box=_timedelta,
     ),
 )
-lowering(pd.Timestamp)(partial(constructors.construct, pd.Timestamp))
-lowering(pd.Timedelta)(partial(constructors.construct, pd.Timedelta))
+constructors.lower_calls_to(pd.Timestamp, pd.Timedelta)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +19,8 @@ from liftgpu.specialise.library.tables import given, missing, storage
 from liftgpu.specialise.library.tables.given import Vector
 from liftgpu.specialise.library.tables.storage import Table
 from liftgpu.specialise.library.times.scalars import NAT
+
+_TIMES_STORED = "times stored"  # an assumption
 
 
 class Access(enum.Enum):
@@ -73,9 +74,18 @@ def part(ctx: Specialiser, vector: Vector, name: str) -> AbstractValue:
     return given.read(ctx, vector.source, called, _part, name)
 
 
-def replaced(vector: Vector) -> Hashable:
-    """Return the assumption that the loop assigns to the items of this vector of strings."""
-    return "strings replaced", vector.source
+def note_store(ctx: Specialiser, vector: Vector) -> None:
+    """Call this for strings and times, since pandas' iterators over those read ahead."""
+    ctx.assumptions.need(("stored to", part(ctx, vector, "data")))
+    if vector.holds_times:
+        ctx.assumptions.need(_TIMES_STORED)
+
+
+def _may_be_stored_to(ctx: Specialiser, vector: Vector) -> bool:
+    if not (vector.is_text or vector.holds_times):
+        return False
+    may_overlap = ctx.context.in_order and vector.holds_times and _TIMES_STORED in ctx.assumptions
+    return may_overlap or ("stored to", part(ctx, vector, "data")) in ctx.assumptions
 
 
 def load(ctx: Specialiser, sequence: AbstractValue, position: Value) -> AbstractValue:
@@ -87,9 +97,8 @@ def item(ctx: Specialiser, value: AbstractValue, position: Value, access: Access
     """What no kernel can read stays foreign, since it may never be used."""
     if not isinstance(vector := value.shape, Vector):
         return value
-    if access is Access.ITERATION and replaced(vector) in ctx.assumptions:
-        # Whether the iterator sees the new strings depends on how they are stored.
-        raise Unsupported("a loop over a column of strings that is also assigned to")
+    if access is Access.ITERATION and _may_be_stored_to(ctx, vector):
+        raise Unsupported("a loop over a column of strings or times that may be assigned to")
     if access is not Access.SUBSCRIPT and (vector.time or vector.is_text):
         given.charge(ctx, given.BOXING)
     place = position

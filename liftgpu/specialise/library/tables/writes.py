@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import Value
+from liftgpu.ir.core import Value, integer
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, whole_number
@@ -23,6 +23,9 @@ from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.tables import given, storage, vectors
 from liftgpu.specialise.library.tables.given import Part, Vector
+from liftgpu.specialise.library.tables.missing import Missing
+from liftgpu.specialise.library.times import scalars
+from liftgpu.specialise.library.times.scalars import Time
 
 ALL = None  # in the place of a column's position
 WRITTEN = "written"  # the assumption that the loop assigns to some frame or series
@@ -74,9 +77,22 @@ def store(
     _prepare(ctx, owner, column)
     if vector.is_text and given.ask(ctx, owner.source, _copies_on_write):
         return _store_text(ctx, vector, whole_number(row), item)
-    if not vector.is_plain:
-        raise Unsupported("an assignment to a column that is not of NumPy's numbers or of strings")
+    if vector.holds_times:
+        vectors.note_store(ctx, vector)
+        item = abstract.number(np.int64, _ticks(ctx, vector, item))
+    elif not vector.is_plain:
+        raise Unsupported("an assignment to a column that is not of numbers, times or strings")
     return _store(ctx, vectors.part(ctx, vector, "data"), whole_number(row), item)
+
+
+def _ticks(ctx: Specialiser, vector: Vector, item: AbstractValue) -> Value:
+    """Convert a time that the column holds exactly. Only CPython may give it its first NaT."""
+    time, own = item.shape, vector.time
+    if vector.missing and time == Missing(vector.missing):
+        return integer(scalars.NAT)
+    if not (own and isinstance(time, Time) and (time.kind, time.zone) == (own.kind, own.zone)):
+        raise Raises
+    return scalars.ticks_in(Scalars(ctx.builder), item, own.unit)
 
 
 def _store_text(
@@ -84,7 +100,7 @@ def _store_text(
 ) -> AbstractValue:
     if item.shape.python_class() is not str:
         raise Raises
-    ctx.assumptions.need(vectors.replaced(vector))
+    vectors.note_store(ctx, vector)
     given.read(ctx, vector.source, "", storage.Text.expect_stores)
     ctx.operate("setitem", item, vectors.part(ctx, vector, "data"), row)
     if vector.missing:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import functools
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,7 +20,15 @@ from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Num, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.times import scalars
-from liftgpu.specialise.library.times.scalars import GENERIC, NANOSECONDS, NAT, Time, time_of
+from liftgpu.specialise.library.times.scalars import (
+    DATE,
+    GENERIC,
+    NANOSECONDS,
+    NAT,
+    TIME_OF_DAY,
+    Time,
+    time_of,
+)
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {**OPERATORS, "abs": abs}
 COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
@@ -71,13 +78,13 @@ def _require_compatible(name: str, types: Sequence[Time]) -> None:
     """Decline the pairs whose classes do not treat each other as times of one clock."""
     instants = [x for x in types if x.is_instant]
     libraries = {x.library for x in types}
-    has_date = any(x.kind is datetime.date for x in types)
+    parts = {DATE, TIME_OF_DAY}.intersection(types)  # of an instant
     if (
         libraries == {"numpy", "datetime"}
         or (instants and name in _DIVISIONS)
         or (len(instants) == 1 and name in COMPARISONS)
-        or (has_date and len(libraries) > 1)
-        or len({(x.kind is datetime.date, x.zone is None) for x in instants}) > 1
+        or (parts and (len(libraries) > 1 or len(set(instants)) > 1))
+        or len({x.zone is None for x in instants}) > 1
     ):
         raise Unsupported("this operator on " + " with ".join(x.describe() for x in types))
 

@@ -28,7 +28,7 @@ def _is_constant(value: AbstractValue) -> bool:
     return isinstance(value.leaves[0], Const) if is_number else isinstance(value.shape, Static)
 
 
-def construct(
+def _construct(
     kind: type, ctx: Specialiser, /, *given: AbstractValue, **named: AbstractValue
 ) -> AbstractValue:
     if all(map(_is_constant, (*given, *named.values()))):
@@ -87,5 +87,10 @@ def _of_counts(ctx: Specialiser, kind: type, counts: Mapping[str, AbstractValue]
     return time.of(scalars.ticks_in(s, exact, time.unit))
 
 
-for _kind in (np.datetime64, np.timedelta64, datetime.date, datetime.datetime, datetime.timedelta):
-    lowering(_kind)(partial(construct, _kind))
+def lower_calls_to(*kinds: type) -> None:
+    for kind in kinds:
+        lowering(kind)(partial(_construct, kind))
+
+
+lower_calls_to(np.datetime64, np.timedelta64)
+lower_calls_to(datetime.date, datetime.time, datetime.datetime, datetime.timedelta)

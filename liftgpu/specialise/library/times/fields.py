@@ -22,7 +22,7 @@ from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.times import calendar_recipes as recipes
 from liftgpu.specialise.library.times import scalars
-from liftgpu.specialise.library.times.scalars import DATE, NANOSECONDS, Time, time_of
+from liftgpu.specialise.library.times.scalars import DATE, NANOSECONDS, TIME_OF_DAY, Time, time_of
 from liftgpu.warning_filters import current_filters
 
 declare_recipes(recipes)
@@ -148,9 +148,33 @@ def _date(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
     return DATE.of(scalars.checked(Scalars(ctx.builder), DATE, days))
 
 
-def _normalize(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
+def _time(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
+    _, rest = _days_and_rest(ctx, value)
+    since_midnight = Time(np.timedelta64, time_of(value).unit).of(rest)
+    ticks = scalars.ticks_in(Scalars(ctx.builder), since_midnight, TIME_OF_DAY.unit, floor=True)
+    return TIME_OF_DAY.of(ticks)
+
+
+def _rounded_down(ctx: Specialiser, value: AbstractValue, nanoseconds: int) -> AbstractValue:
+    """Round a local time to a multiple of a length that divides the day."""
     time, s, (_, rest) = time_of(value), Scalars(ctx.builder), _days_and_rest(ctx, value)
-    return time.of(scalars.checked(s, time, python_int(s, "sub", value.leaves[0], rest)))
+    excess = s.apply("mod", rest, nanoseconds // NANOSECONDS[time.unit])
+    return time.of(scalars.checked(s, time, python_int(s, "sub", value.leaves[0], excess)))
+
+
+def _normalize(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
+    return _rounded_down(ctx, value, _DAY)
+
+
+def _floor(ctx: Specialiser, value: AbstractValue, /, freq: AbstractValue) -> AbstractValue:
+    """The frequency is the distance from 1970 back to the floor of the tick before that."""
+    time = time_of(value)
+    before = Time(time.kind, time.unit).box(-1)
+    floor = scalars.literal(scalars.sampled(methodcaller("floor", static(freq)), before))
+    nanoseconds = -static(whole_number(floor.leaves[0])) * NANOSECONDS[time.unit]
+    if time_of(floor).unit != time.unit or nanoseconds <= 0 or _DAY % nanoseconds:
+        raise Unsupported("`floor` to a frequency that does not divide the day")
+    return _rounded_down(ctx, value, nanoseconds)
 
 
 def _astype(ctx: Specialiser, value: AbstractValue, dtype: AbstractValue, /) -> AbstractValue:
@@ -172,7 +196,9 @@ _METHODS: dict[str, Callable[..., AbstractValue]] = {
     "isoweekday": _isoweekday,
     "total_seconds": _total_seconds,
     "date": _date,
+    "time": _time,
     "normalize": _normalize,
+    "floor": _floor,
     "astype": _astype,
 }
 # Each stands for itself, so that no receiver but a `Time` can reach it.

@@ -11,7 +11,7 @@ import functools
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter, countOf
+from operator import countOf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Value, integer
 from liftgpu.ir.types import Type
 from liftgpu.packing.columns import Column
+from liftgpu.packing.hash_tables.forms import ENCODERS
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue
 from liftgpu.specialise.core.errstate import own_warnings_raised
@@ -38,9 +39,9 @@ GENERIC = "generic"  # the unit of a NumPy value that takes on the other operand
 NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "m": 60 * 10**9, "h": 3600 * 10**9}
 NANOSECONDS |= {"D": 24 * NANOSECONDS["h"], "W": 7 * 24 * NANOSECONDS["h"]}
 
-_EPOCH = datetime.datetime(1970, 1, 1)
-FIRST_DAY = datetime.date.min.toordinal() - _EPOCH.toordinal()
-LAST_DAY = datetime.date.max.toordinal() - _EPOCH.toordinal()
+EPOCH = datetime.datetime(1970, 1, 1)
+FIRST_DAY = datetime.date.min.toordinal() - EPOCH.toordinal()
+LAST_DAY = datetime.date.max.toordinal() - EPOCH.toordinal()
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class Time(AbstractType):
     def library(self) -> str:
         return CLASSES[self.kind].library
 
+    @property
+    def is_key(self) -> bool:
+        """Whether a hash table can have it as a key. NumPy's may be NaT, or equal to an int."""
+        return self.library != "numpy"
+
     def of(self, ticks: Value) -> AbstractValue:
         return AbstractValue(self, (ticks,))
 
@@ -76,6 +82,7 @@ class Time(AbstractType):
 
 
 DATE = Time(datetime.date, "D")
+TIME_OF_DAY = Time(datetime.time, "us")  # as an instant of the first day
 
 
 class TimeClass(NamedTuple):
@@ -96,6 +103,7 @@ def declare(kind: type, how: TimeClass) -> None:
     CLASSES[kind] = how
     guard_for(kind)(_guard)
     protocol.unpack.register(kind)(_unpack)
+    ENCODERS[kind] = unboxed
 
 
 def type_of(value: object) -> Time | None:
@@ -249,75 +257,16 @@ def checked(s: Scalars, time: Time, ticks: Value) -> Value:
 # Times that outlive the kernel
 
 
+def boxable(ctx: Specialiser, value: AbstractValue) -> Value:
+    """Return its ticks. It is a fault if making the object from those might raise."""
+    time, (ticks,) = time_of(value), value.leaves
+    return checked(Scalars(ctx.builder), time, ticks) if time.zone else ticks
+
+
 def _read_boxes(_: object, time: Time) -> Boxes:
     return Boxes(functools.partial(CLASSES[time.kind].box, time))
 
 
 @protocol.reference.register(Time)
 def _reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value]:
-    if time_of(value).zone:  # since making the object must not raise
-        checked(Scalars(ctx.builder), time_of(value), value.leaves[0])
-    return ctx.inputs.take(_read_boxes, FRAME, value.shape, "").source, value.leaves[0]
-
-
-# The classes of NumPy and of `datetime`
-
-
-def _of_numpy(time: Time, ticks: int) -> Any:
-    return time.kind("NaT", time.unit) if ticks == NAT else time.kind(ticks, time.unit)
-
-
-def _type_of_timedelta(value: datetime.timedelta) -> Time | None:
-    fits = abs(value // value.resolution) <= Type.I64.high
-    return Time(datetime.timedelta, "us") if fits else None
-
-
-def _type_of_datetime(value: datetime.datetime) -> Time | None:
-    return Time(datetime.datetime, "us") if value.tzinfo is None and not value.fold else None
-
-
-for _kind in (np.datetime64, np.timedelta64):
-    declare(
-        _kind,
-        TimeClass(
-            "numpy",
-            is_instant=_kind is np.datetime64,
-            type_of=lambda value: type_of_dtype(value.dtype),
-            traits=attrgetter("dtype"),
-            ticks="{x}.view('i8').item()",
-            box=_of_numpy,
-        ),
-    )
-declare(
-    datetime.timedelta,
-    TimeClass(
-        "datetime",
-        is_instant=False,
-        type_of=_type_of_timedelta,
-        traits=type,
-        ticks="{x} // {x}.resolution",
-        box=lambda _, ticks: datetime.timedelta(microseconds=ticks),
-    ),
-)
-declare(
-    datetime.datetime,
-    TimeClass(
-        "datetime",
-        is_instant=True,
-        type_of=_type_of_datetime,
-        traits=attrgetter("tzinfo", "fold"),
-        ticks=f"({{x}} - {{x}}.fromordinal({_EPOCH.toordinal()})) // {{x}}.resolution",
-        box=lambda _, ticks: _EPOCH + datetime.timedelta(microseconds=ticks),
-    ),
-)
-declare(
-    datetime.date,
-    TimeClass(
-        "datetime",
-        is_instant=True,
-        type_of=lambda _: DATE,
-        traits=type,
-        ticks=f"{{x}}.toordinal() - {_EPOCH.toordinal()}",
-        box=lambda _, ticks: datetime.date.fromordinal(_EPOCH.toordinal() + ticks),
-    ),
-)
+    return ctx.inputs.take(_read_boxes, FRAME, value.shape, "").source, boxable(ctx, value)
