@@ -201,18 +201,13 @@ def _of_single_items(iterator: Any) -> Cursor:
     return found
 
 
-def side_by_side(iterator: Any, sources: Sequence[Any]) -> Cursor:
-    """Return the cursor of an iterator that takes one item from each of these at a time."""
-    parts = list(map(_of_single_items, sources))
+def _zip(iterator: Any) -> Cursor:
+    parts = list(map(_of_single_items, iterator.__reduce__()[1]))
     length = min((part.length for part in parts), default=0)
     whole = Cursor(iterator, length, ("zip", *(part.source for part in parts)), parts)
     if len(set(found := list(_iterators(whole)))) < len(found):
         raise Declined("It takes several items at a time from one iterator.")
     return whole
-
-
-def _zip(iterator: Any) -> Cursor:
-    return side_by_side(iterator, iterator.__reduce__()[1])
 
 
 def _iterators(whole: Cursor) -> Iterator[int]:
@@ -221,7 +216,9 @@ def _iterators(whole: Cursor) -> Iterator[int]:
         yield from _iterators(part)
 
 
-class _Product(Cursor):
+class Product(Cursor):
+    """Over the product of some pools, of whose items so many are `done`."""
+
     def __init__(self, iterator: Any, pools: Sequence[Sequence[Any]], done: int) -> None:
         length = math.prod(map(len, pools)) - done
         super().__init__(iterator, length, ("product", done, *pools))
@@ -240,27 +237,6 @@ class _Product(Cursor):
         return iter(()) if count == self.length else super().after(count)
 
 
-def _product(iterator: Any) -> Cursor:
-    """It has no way to say where it is, but the collector knows its pools and its latest item."""
-    pools, *latest = (x for x in gc.get_referents(iterator) if type(x) is tuple)
-    done = 0
-    for pool, item in zip(pools, latest[0] if latest else (), strict=False):
-        places = [k for k, x in enumerate(pool) if x is item]
-        if len(places) != 1:
-            raise Declined("It is partway through a product in which items repeat.")
-        done = done * len(pool) + places[0]
-    if latest and not any(_index(pools, done)):
-        # Having yielded its first item, it looks as it does once it has wrapped round and stopped.
-        raise Declined("It is just past the start of a product.", passing=True)
-    return _Product(iterator, list(map(as_range, pools)), done + len(latest))
-
-
-def _index(pools: Sequence[Sequence[Any]], number: int) -> Iterator[int]:
-    for pool in reversed(pools):
-        number, place = divmod(number, len(pool))
-        yield place
-
-
 def as_range(pool: tuple[Any, ...]) -> Sequence[Any]:
     """Return the range that has the same items, or else the pool itself."""
     if set(map(type, pool)) != {int}:
@@ -272,10 +248,10 @@ def as_range(pool: tuple[Any, ...]) -> Sequence[Any]:
 
 def _ndindex(iterator: Any) -> Cursor:
     if not _NUMPY_BEFORE_2_4:
-        return _product(iterator._iter)
+        return cursor(iterator._iter)
     if next(ahead := iterator._it.copy(), None) is None:
-        return _Product(iterator, [()], 0)
-    return _Product(iterator, list(map(range, ahead.shape)), ahead.iterindex)
+        return Product(iterator, [()], 0)
+    return Product(iterator, list(map(range, ahead.shape)), ahead.iterindex)
 
 
 class _Handover:
@@ -353,7 +329,6 @@ _CURSORS: dict[type, list[Callable[[Any], Cursor | None]]] = {
     type(iter(set())): [partial(_Entries, "keys")],
     enumerate: [_Enumerate],
     zip: [_zip],
-    itertools.product: [_product],
     np.ndindex: [_ndindex],
     GeneratorType: [_bar],
 }

@@ -114,6 +114,8 @@ ITERABLES = [
     "(x * 2 for x in b if x)",
     "enumerate(scaled(a, 3))",
     "evens(20)",
+    "filter(None, map(abs, evens(20)))",
+    "starmap(operator.sub, product(b, a))",
     "grid(5, 4)",
     "both_signs(b)",
     "two_loops(6)",
@@ -134,7 +136,6 @@ def test_an_outermost_loop(iterable):
         "combinations(b, b[0] + 1)",
         "combinations_with_replacement(b, i + 5)",
         "permutations(a, 9)",
-        "starmap(math.hypot, zip(a, b))",
         "accumulate(b)",
         "accumulate(a, max, initial=i)",
         "islice(count(i, 0.5), 2, 9, 3)",
@@ -155,7 +156,12 @@ def test_yield_from():
 @pytest.mark.bytecode
 @pytest.mark.parametrize(
     "make",
-    [itertools.combinations, itertools.combinations_with_replacement, itertools.permutations],
+    [
+        itertools.combinations,
+        itertools.combinations_with_replacement,
+        itertools.permutations,
+        lambda pool, r: itertools.product(pool[:3], repeat=r),
+    ],
 )
 @pytest.mark.parametrize(("size", "r"), [(5, 1), (5, 3), (4, 4), (2, 3), (0, 1)])
 def test_an_iterator_goes_on_from_where_it_is_moved_to(make, size, r):

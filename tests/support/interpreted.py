@@ -34,7 +34,7 @@ def cell(output, events):
         sizes = np.abs(np.cumprod([1.0, *(x for (x,) in events if x and np.isfinite(x))]))
         return 0, 1, sizes.max().view(np.int64), sizes.min().view(np.int64), total
     if isinstance(total, float):
-        return 0, 1, 0, 0, total
+        return 0, 1, np.float64(total * 2.0**-64).view(np.int64), 0, total
     high = total >> 64 if output.operator == "add" else not -(2**63) <= total < 2**63
     return 0, 1, high, total % 2**64, 0.0
 

@@ -1,4 +1,4 @@
-"""Programs that take items from generators and `itertools`, in a loop or by a call such as `sum`."""
+"""Programs that go through generators and `itertools`, in a loop or by a call such as `sum`."""
 
 import itertools
 import math
@@ -12,19 +12,21 @@ import numpy as np
 # expression of `x`.
 SEQUENCES = ["a", "b", "b[:{K}]", "range({K}, n)", "range(n, 0, -{K})", "tuple(b[:9])", "range(0)"]
 ITERABLES = [
-    "{S}", "({E} for x in {I})", "({E} for x in {I} if {E})", "({E} for y in {S} for x in range({K}))",
-    "map(lambda x: {E}, {I})", "map(operator.sub, {S}, {S})", "filter(lambda x: {E}, {I})",
-    "chain({S}, {I})", "chain.from_iterable([b[: k % 3] for k in range(n)])", "repeat({K}, n)",
-    "generate({S})", "generate({S})", "generate({S})", "(x - y for x, y in {P})",
-    "starmap(operator.mul, {P})", "np.arange(0.5, n, 0.7)",
+    "{S}", "({E} for x in {I})", "({E} for x in {I} if {E})",
+    "({E} for y in {S} for x in range({K}))", "map(lambda x: {E}, {I})",
+    "map(operator.sub, {S}, {S})", "filter(lambda x: {E}, {I})", "chain({S}, {I})",
+    "chain.from_iterable([b[: k % 3] for k in range(n)])", "repeat({K}, n)", "generate({S})",
+    "generate({S})", "generate({S})", "(x - y for x, y in {P})", "starmap(operator.mul, {P})",
+    "np.arange(0.5, n, 0.7)",
 ]  # fmt: skip
 PAIRS = [
     "combinations(b[:9], 2)", "permutations(range({K} + 3), 2)", "pairwise({S})", "enumerate({I})",
-    "combinations_with_replacement(a[:6], 2)", "zip({S}, repeat({K}))", "product(b[:5], range({K}))",
+    "combinations_with_replacement(a[:6], 2)", "zip({S}, repeat({K}))",
+    "product(b[:5], range({K}))",
 ]  # fmt: skip
 EXPRESSIONS = [
-    "x", "x % {K}", "x * {K} - 9", "x / 4", "x > {K}", "(x if x % 2 else 0.5)", "seen(x)", "seen(x)",
-    "64 // (x - 17)", "(math.nan if x == 23 else x)", "(2 ** 70 if x == 29 else {K})",
+    "x", "x % {K}", "x * {K} - 9", "x / 4", "x > {K}", "(x if x % 2 else 0.5)", "seen(x)",
+    "seen(x)", "64 // (x - 17)", "(math.nan if x == 23 else x)", "(2 ** 70 if x == 29 else {K})",
 ]  # fmt: skip
 CALLS = [
     "sum({E} for x in {I})", "sum({I}, 0.5)", "max({I}, default=None)", "min({P}, key=sum)",
@@ -44,9 +46,9 @@ USES = [
 ]
 # The statements of a generator's loop, where {B} is a block of them.
 STATEMENTS = [
-    "yield {E}", "yield {E}", "yield {E}", "x = x + {K}", "if x % 3:\n{B}", "if x == 31:\n    break",
-    "if x % 5 == 0:\n    continue", "for x in range({K}):\n{B}", "if x == 37:\n    yield 1\n    return",
-    "yield from range({K})",
+    "yield {E}", "yield {E}", "yield {E}", "x = x + {K}", "if x % 3:\n{B}",
+    "if x == 31:\n    break", "if x % 5 == 0:\n    continue", "for x in range({K}):\n{B}",
+    "if x == 37:\n    yield 1\n    return", "yield from range({K})",
 ]  # fmt: skip
 FORMS = {"S": SEQUENCES, "I": ITERABLES, "P": PAIRS, "E": EXPRESSIONS, "C": CALLS}
 NAMES = {**vars(itertools), "np": np, "math": math, "operator": operator, "__name__": "generated"}
@@ -70,7 +72,7 @@ def source(seed):
         return form.format_map(Parts())
 
     first, last = (chance.choice(["pass", "pass", "yield 2"]) for _ in "ab")
-    generator = f"{first}\nfor x in items:\n{fill('{B}', 2)}\n{last}\nyield from ()"
+    generator = f"{first}\nfor x in items:\n{fill('{B}', 2)}\n{last}\nif not items:\n    yield 0"
     lines = [
         "def seen(x):\n    calls[int(x) % len(calls)] += 1\n    return x",
         f"def generate(items):\n{textwrap.indent(generator, '    ')}",
@@ -84,4 +86,9 @@ def arguments(seed):
     """Its numbers are sums of few powers of two, so that no sum depends on its order."""
     chance = np.random.default_rng(seed)
     n, top = chance.choice([5, 40, 300]).item(), chance.choice([16, 45])
-    return chance.integers(0, 2 * top, n) / 2, chance.integers(0, top, n).tolist(), n, np.zeros(7, int)
+    return (
+        chance.integers(0, 2 * top, n) / 2,
+        chance.integers(0, top, n).tolist(),
+        n,
+        np.zeros(7, int),
+    )

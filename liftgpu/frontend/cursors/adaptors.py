@@ -1,4 +1,4 @@
-"""Cursors for `map`, and for `chain`, `pairwise` and `repeat` of `itertools`.
+"""Cursors for `map` and `filter`, and for `chain`, `pairwise`, `repeat` and `starmap`.
 
 Only the collector knows what the iterators of `itertools` hold.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import gc
 import itertools
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,38 @@ def _held(iterator: Any) -> list[Any]:
     return held[1:] if held and held[0] is type(iterator) else held
 
 
+def through(
+    iterator: Any, part: Cursor, function: Any, others: tuple[Any, ...], is_one_to_one: bool
+) -> Cursor:
+    """Return the cursor of an iterator whose items are those of `function(items, *others)`.
+
+    The `items` are the part's, and may be passed a few at a time.
+    """
+    is_single = is_one_to_one and not part.is_grouped
+    source = "first" if is_single else "flattened", ("call", function, others, part.source)
+    whole = Cursor(iterator, part.length, source, [part])
+    whole.computes = True
+    return whole
+
+
 def _map(iterator: Any) -> Cursor:
     _, (function, *sources), *is_strict = iterator.__reduce__()
-    whole = iterators.side_by_side(iterator, sources)
-    if is_strict and len(sources) > 1:
+    if len(sources) == 1:
+        return through(iterator, cursor(sources[0]), partial(map, function), (), True)
+    if is_strict:
         raise Declined("It iterates over a strict `map`.")
-    whole.source, whole.computes = ("map", function, whole.source), True
-    return whole
+    part = cursor(zip(*sources, strict=False))
+    return through(iterator, part, partial(itertools.starmap, function), (), True)
+
+
+def _starmap(iterator: Any) -> Cursor:
+    items, function = _held(iterator)
+    return through(iterator, cursor(items), partial(itertools.starmap, function), (), True)
+
+
+def _filter(iterator: Any) -> Cursor:
+    _, (function, items) = iterator.__reduce__()
+    return through(iterator, cursor(items), partial(filter, function), (), False)
 
 
 class _Repeat(Cursor):
@@ -98,6 +124,8 @@ def _chain(iterator: Any) -> Cursor:
 
 
 iterators.register(map, _map, is_fallback=True)
+iterators.register(filter, _filter)
+iterators.register(itertools.starmap, _starmap)
 iterators.register(itertools.repeat, _Repeat)
 iterators.register(itertools.pairwise, _Pairwise)
 iterators.register(itertools.chain, _chain)

@@ -1,7 +1,7 @@
-"""Cursors for `combinations`, `combinations_with_replacement` and `permutations`.
+"""Cursors for `combinations`, `combinations_with_replacement`, `permutations` and `product`.
 
 An item's *rank* is its number among all of them, from which a kernel works out its indices in the
-pool. These iterators cannot be asked for their indices, nor moved on but by making every item, so
+pools. These iterators cannot be asked for their indices, nor moved on but by making every item, so
 their memory is used. A probe first checks that it is laid out as expected.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import itertools
 import math
 from bisect import bisect_right
@@ -37,6 +38,43 @@ class _CombinationsObject(ctypes.Structure):
 
 class _PermutationsObject(ctypes.Structure):
     _fields_ = (*_HEAD, ("indices", _Indices), ("cycles", _Indices), *_TAIL)
+
+
+class _ProductObject(ctypes.Structure):
+    """Its `pool` is a tuple of them."""
+
+    _fields_ = (*_HEAD, ("indices", _Indices), ("latest", ctypes.c_size_t), _TAIL[-1])
+
+
+def _set_latest(state: Any, item: tuple[Any, ...]) -> None:
+    """An iterator makes each item from a copy of the one before."""
+    _increase_count(item)
+    earlier, state.latest = state.latest, id(item)
+    _decrease_count(earlier)
+
+
+class _Product(iterators.Product):
+    """A rank has a digit for each pool, which is the index there."""
+
+    def __init__(self, iterator: Any) -> None:
+        self._state = state = _ProductObject.from_address(id(iterator))
+        self._pools = pools = state.pool
+        self._done = 0
+        if state.is_stopped:
+            self._done = math.prod(map(len, pools))
+        elif state.latest:
+            for k, pool in enumerate(pools):
+                self._done = self._done * len(pool) + state.indices[k]
+            self._done += 1
+        super().__init__(iterator, list(map(iterators.as_range, pools)), self._done)
+
+    def skip(self, count: int) -> None:
+        if not count:
+            return
+        rank, indices = self._done + count - 1, self._state.indices
+        for k in reversed(range(len(self._pools))):
+            rank, indices[k] = divmod(rank, len(self._pools[k]))
+        _set_latest(self._state, tuple(pool[indices[k]] for k, pool in enumerate(self._pools)))
 
 
 class _Ranked(Cursor):
@@ -71,13 +109,9 @@ class _Ranked(Cursor):
         raise NotImplementedError
 
     def skip(self, count: int) -> None:
-        """The iterator makes each item from a copy of the one before."""
-        if not count:
-            return
-        latest = tuple(self._pool[k] for k in self._move_to(self._done + count - 1))
-        _increase_count(latest)
-        earlier, self._state.latest = self._state.latest, id(latest)
-        _decrease_count(earlier)
+        if count:
+            indices = self._move_to(self._done + count - 1)
+            _set_latest(self._state, tuple(self._pool[k] for k in indices))
 
 
 class _Combinations(_Ranked):
@@ -176,15 +210,15 @@ class _Permutations(_Ranked):
 def _is_laid_out(kind: Any, layout: Any) -> bool:
     """Whether a sample is where it should be. No pointer is followed until the others are right."""
     pool = tuple(range(5))
-    sample = kind(pool, 3)
-    latest = next(itertools.islice(sample, 4, None))
+    sample = kind(pool, repeat=3) if kind is itertools.product else kind(pool, 3)
+    latest = next(itertools.islice(sample, 7, None))
     if kind.__basicsize__ != ctypes.sizeof(layout):
         return False
     state = layout.from_address(id(sample))
-    holds_pool = ctypes.c_size_t.from_address(id(sample) + layout.pool.offset).value == id(pool)
-    if not holds_pool or (state.latest, state.r, state.is_stopped) != (id(latest), 3, 0):
+    first = ctypes.c_size_t.from_address(id(sample) + layout.pool.offset).value
+    if first not in map(id, gc.get_referents(sample)) or state.latest != id(latest):
         return False
-    return bool(tuple(state.indices[:3]) == latest)
+    return (getattr(state, "r", 3), state.is_stopped, *state.indices[:3]) == (3, 0, *latest)
 
 
 def _register(kind: type, layout: type, make: type[Any]) -> None:
@@ -196,3 +230,4 @@ _register(
     itertools.combinations_with_replacement, _CombinationsObject, _CombinationsWithReplacement
 )
 _register(itertools.permutations, _PermutationsObject, _Permutations)
+_register(itertools.product, _ProductObject, _Product)

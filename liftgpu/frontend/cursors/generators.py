@@ -18,6 +18,7 @@ from bytecode.instr import TryBegin, TryEnd
 
 from liftgpu.errors import Declined, Reason
 from liftgpu.frontend import admission, iterators
+from liftgpu.frontend.cursors.adaptors import through
 from liftgpu.frontend.decode import disassemble
 from liftgpu.frontend.graph import Graph, SourceLoop
 from liftgpu.frontend.instructions import YIELDS, Do
@@ -57,7 +58,7 @@ def _generator(generator: Any) -> Cursor | None:
     function = next(x for x in held if type(x) is FunctionType and x.__code__ is code)
     for depth in reversed(range(len(around))):
         level, part = around[depth], cursor(held[depth - len(around)])
-        if part.length and not part.is_partial:
+        if part.length:
             return _over(generator, function, level, part)
         if part.is_partial or part.computes or not (depth and _leads_to(level, around[depth - 1])):
             break
@@ -68,15 +69,12 @@ def _over(generator: Any, function: FunctionType, level: _Level, part: Cursor) -
     name, variables = generator.gi_code.co_name, generator.gi_frame.f_locals
     if level.loop.carried:
         raise _keeps_state(name, level)
-    if part.is_grouped or not all(x in variables for x in level.variables):
-        raise Declined(f"The generator `{name}` has a loop that is not understood.")
+    if not all(x in variables for x in level.variables):
+        raise Declined(f"The generator `{name}` reads a variable that it has not set.")
     body = FunctionType(level.body, function.__globals__, closure=function.__closure__)
-    calls = "call", body, tuple(variables[x] for x in level.variables), part.source
-    if level.is_one_to_one:
-        whole = Cursor(generator, part.length, ("first", calls), [part])
-    else:
-        whole = Cursor(generator, part.length, ("flattened", calls), [part])
-    whole.is_partial, whole.computes = not level.is_last, True
+    others = tuple(variables[x] for x in level.variables)
+    whole = through(generator, part, body, others, level.is_one_to_one)
+    whole.is_partial |= not level.is_last
     return whole
 
 

@@ -22,19 +22,16 @@ sequences.source("combinations with replacement")(partial(unranking.combinations
 sequences.source("permutations")(unranking.permutations)
 
 
-@sequences.source("map")
-def _map(ctx: Specialiser, function: AbstractValue, arguments: AbstractValue) -> _At:
-    at = sequences.given(ctx, arguments)
-    return lambda k: ctx.call(function, *abstract.parts(at(k)))
-
-
 @sequences.source("call")
 def _call(
     ctx: Specialiser, function: AbstractValue, others: AbstractValue, source: AbstractValue
 ) -> _At:
-    """A generator for each item, which runs a loop over that one alone."""
-    at = sequences.given(ctx, source)
-    return lambda k: ctx.call(function, abstract.pack([at(k)]), *abstract.parts(others))
+    """An iterator for each item, or for each group, that goes through that one alone."""
+    groups = grouped(source)
+    at = sequences.given(ctx, groups or source)
+    return lambda k: ctx.call(
+        function, at(k) if groups else abstract.pack([at(k)]), *abstract.parts(others)
+    )
 
 
 @sequences.source("first")
