@@ -112,7 +112,7 @@ SUPPORTED = {
         sin sinc single sinh size sort spacing split sqrt square squeeze stack std subtract sum
         swapaxes take tan tanh tile timedelta64 trace transpose trapezoid tril triu true_divide
         trunc ubyte uint uint16 uint32 uint64 uint8 uintc uintp ulong ulonglong ushort vander var
-        vsplit vstack where zeros zeros_like
+        vectorize vsplit vstack where zeros zeros_like
     """,
     "numpy:bytes_": """
         count decode endswith find index isalnum isalpha isascii isdigit islower isspace isupper
@@ -136,6 +136,7 @@ SUPPORTED = {
     "numpy:ufunc": """
         accumulate at outer reduce
     """,
+    "numpy:vectorize": "",
     "numpy.lib.stride_tricks": """
         sliding_window_view
     """,

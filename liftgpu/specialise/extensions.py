@@ -18,6 +18,7 @@ EXTENSIONS = {
     "library.queues.rows": "builtins",
     "library.iterables.blocks": "builtins",
     "library.iterables.functions": "builtins",
+    "library.iterables.mapping": "numpy",
     "library.jitted.dispatchers": "numba",
     "library.special_methods": "builtins",
     "library.text.arrays": "numpy",

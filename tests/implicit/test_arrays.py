@@ -1,4 +1,4 @@
-"""`np.vectorize` and `np.apply_along_axis`, as the outermost loop."""
+"""`np.vectorize` and `np.apply_along_axis`, as the outermost loop and within one."""
 
 import math
 
@@ -16,9 +16,12 @@ def clipped(x, limit=5):
     return min(x, limit)
 
 
+halved = np.vectorize(lambda x: x // 2 if x > 4 else x, otypes="f")
+
+
 def of(expression):
     source = f"def f(a, b):\n    return {expression}"
-    return define(source, np=np, math=math, clipped=clipped)
+    return define(source, np=np, math=math, clipped=clipped, halved=halved)
 
 
 def arguments():
@@ -52,6 +55,20 @@ def test_in_parallel(expression):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("opencl", marks=pytest.mark.slow)])
 def test_devices(device):
     offloaded(of("np.vectorize(math.hypot)(a, b)"), arguments(), device, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "halved(m[0])",
+        "np.vectorize(lambda x, k, c: k * 30 + c if x > 5 else 0 * k + c)(m[1], b, 0.5)",
+        "np.apply_along_axis(np.max, 1, m)",
+        "np.apply_along_axis(lambda x, k: [x[0], x[1] * k], 0, m, 3)",
+    ],
+)
+def test_within_an_iteration(call):
+    with interpreting():
+        assert offloaded(of(f"[{call}.copy() for m in a]"), arguments()).variable == "m"
 
 
 def test_a_result_that_does_not_fit_raises_after_the_last_call():
