@@ -39,11 +39,11 @@ def test_a_short_loop_is_decided_once(dispatched, frozen):
 
 
 @pytest.mark.filterwarnings("ignore::liftgpu.LiftWarning")
-@pytest.mark.parametrize("loop", ["for i in a: seen.add(i)", "for i in range(3): seen.add(a[i])"])
+@pytest.mark.parametrize("loop", ["for i in a: hash(i)", "for i in range(3): hash(a[i])"])
 def test_so_is_one_that_cannot_be_lifted(loop, dispatched, frozen):
-    lifted = parallel_loop("i")(define(f"def f(a, seen):\n {loop}"))
+    lifted = parallel_loop("i")(define(f"def f(a):\n {loop}"))
     for _ in range(5):
-        lifted(reals(3), set())
+        lifted(reals(3))
     assert len(dispatched) == 1
     assert "not supported" in lifted.last_report.loops[0].reason
 
@@ -51,10 +51,10 @@ def test_so_is_one_that_cannot_be_lifted(loop, dispatched, frozen):
 @pytest.mark.filterwarnings("ignore::liftgpu.LiftWarning")
 def test_a_refusal_is_not_applied_to_other_classes(frozen):
     lifted = parallel_loop("i")(scale)
-    lifted(collections.deque([1.0] * 3), [0.0] * 3, 2.0)
-    assert "`deque`" in lifted.last_report.loops[0].reason
+    lifted(collections.OrderedDict.fromkeys(range(3), 1.0), [0.0] * 3, 2.0)
+    assert "`OrderedDict`" in lifted.last_report.loops[0].reason
     lifted(reals(3), reals(3), 2.0)
-    assert "`deque`" not in lifted.last_report.loops[0].reason
+    assert "`OrderedDict`" not in lifted.last_report.loops[0].reason
 
 
 @pytest.mark.parametrize("rounds", ["n", "N", "len(b)", "shape[1]", "helper()", "int(x)"])
