@@ -121,6 +121,8 @@ def _native(op: Op) -> int:
 def _python(op: Op) -> int:
     if op.kind in EXTERN_CALLS:
         return int(op.attribute.python_cost)
+    if op.position.in_bulk and not op.position.routine:  # a built-in's own loop, which is in C
+        return int(op.kind == "jump")
     if op.kind in ("load", "store"):
         return 2 + len(op.attribute.shape)
     if op.kind in PRIMITIVES and op.kind not in ("convert", "wrap") and "can_" not in op.kind:

@@ -34,7 +34,8 @@ def _like(string: str | bytes, letter: str) -> Any:
 
 def _is_simple(case: str, character: str) -> bool:
     """Whether it becomes one character, and the same one in any context."""
-    return character != _SIGMA and len(getattr(character, case)()) == 1
+    depends_on_place = character == _SIGMA and case in ("lower", "swapcase")
+    return not depends_on_place and len(getattr(character, case)()) == 1
 
 
 # The tests that are no methods. Each takes a string of one character.

@@ -46,7 +46,13 @@ def is_among(wanted: int, s: Any) -> bool:
 
 
 def matches(s: Any, start: int, sub: Any) -> bool:
-    for k in range(len(sub)):  # noqa: SIM110
+    last = len(sub) - 1
+    if last < 0:
+        return True
+    # Few places pass both of these tests, so the one branch on them is well predicted.
+    if (code(s, start) != code(sub, 0)) | (code(s, start + last) != code(sub, last)):
+        return False
+    for k in range(1, last):  # noqa: SIM110
         if code(s, start + k) != code(sub, k):
             return False
     return True
