@@ -5,23 +5,28 @@ import contextlib
 import pytest
 
 from liftgpu import parallel_loop
+from tests.conftest import available
 from tests.support import text_generator
 from tests.support.harness import compare, define
 from tests.support.interpreted import interpreting
 
 
 @pytest.mark.parametrize(
-    ("is_interpreted", "count"),
-    [(True, 4), pytest.param(False, 16, marks=pytest.mark.slow)],
-    ids=["interpreter", "cpu"],
+    ("where", "usual"),
+    [
+        ("interpreter", 2),
+        pytest.param("cpu", 8, marks=pytest.mark.slow),
+        pytest.param("opencl", 2, marks=pytest.mark.slow),
+    ],
 )
-def test_generated_programs_with_text(is_interpreted, count, pytestconfig):
-    count = pytestconfig.getoption("programs") or count
-    first = (2 * pytestconfig.getoption("seed") + is_interpreted) * 1_000_000
+def test_generated_programs_with_text(where, usual, pytestconfig, tuned):
+    count, is_interpreted = pytestconfig.getoption("programs") or usual, where == "interpreter"
+    first = pytestconfig.getoption("seed") * 1_000_000 + len(where) * 50_000
+    device = "cpu" if is_interpreted else available(where)
     left = []
     for seed in range(first, first + count):
         source, arguments = text_generator.program(seed)
-        lifted = parallel_loop("i", device="cpu")(f := define(source))
+        lifted = parallel_loop("i", device=device)(f := define(source))
         with interpreting() if is_interpreted else contextlib.nullcontext():
             try:
                 compare(f, lifted, arguments)

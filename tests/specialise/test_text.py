@@ -7,6 +7,7 @@ import pytest
 
 from liftgpu import parallel_loop
 from liftgpu.compiler.code_cache import MAX_SPECIALISATIONS
+from liftgpu.runtime.devices import nvrtc
 from liftgpu.specialise.library.text import building
 from tests.support.harness import compare, declined, define, in_order, in_parallel
 from tests.support.interpreted import interpreting
@@ -293,3 +294,11 @@ def test_appends_are_kept_when_a_reduction_proves_to_be_none():
 
     with interpreting():
         in_order(f, (ASCII, []), "previous")
+
+
+@pytest.mark.slow
+def test_nvrtc_compiles_work_on_text():
+    pytest.importorskip("cuda.bindings.nvrtc")
+    f = mapped("'-'.join(w + t for w in s.lower().split()), float(s) if t in s else str(i)")
+    source = parallel_loop("i")(f).kernel_source("cuda", WIDE, "a")
+    assert nvrtc.build(source, nvrtc.options(90, "close"))
