@@ -11,7 +11,7 @@ from liftgpu.codegen.interface import Needs
 from liftgpu.codegen.schedule import Stage
 from liftgpu.codegen.text import Text, comment
 from liftgpu.ir.builder import constant
-from liftgpu.ir.core import Op, Value
+from liftgpu.ir.core import Op, Value, integer
 from liftgpu.ir.kernel import Array, Output, Reduction, Update
 from liftgpu.ir.operators import identity
 from liftgpu.ir.types import NUMBERS, Type
@@ -82,7 +82,8 @@ class Effects:
             pointer = f"LG_GLOBAL {stored(temporary.array.type)} *"
             start = f"({pointer})lg_temporary{number}"
             if not temporary.shadows:
-                start += " - lg_first" + (f" * {temporary.width}" if temporary.width > 1 else "")
+                factors = (self._value(x).atom for x in temporary.stride if x != integer(1))
+                start += f" - {' * '.join(['lg_first', *factors])}"
             out.line(f"{pointer}const LG_RESTRICT {name} = {start};")
         for array in self._shared:
             name = self.arrays[array] = out.names.new(array.name)

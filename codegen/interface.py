@@ -43,6 +43,7 @@ class Interface:
             used.update(op.operands, [array_of(op)])
             if isinstance(op.attribute, Update):
                 used.update(op.attribute.array.shape)
+        used.update(n for stage in stages for x in stage.kernel.temporaries for n in x.stride)
         shapes = (x.cooperative.wavefront for x in stages if x.cooperative)
         used.update(n for x in shapes if x for window in x.windows for n in window.array.shape)
         kernel = stages[0].kernel

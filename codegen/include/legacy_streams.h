@@ -36,27 +36,22 @@ static inline f64 lg_draw_gauss(void *state, i64 layout, void *put_by) {
 
 //: fill_gauss
 /* As that many draws, but a step at a time for many points, so that no branch is mispredicted and
- * most steps are vectors. It tries more points than it needs only where it can give words back. */
+ * most steps are vectors. It never tries more points than are still needed. */
 static void lg_fill_gauss(void *state, i64 layout, void *put_by, f64 *restrict out, i64 count) {
     enum { BATCH = 256 };
     f64 drawn[2 * BATCH], kept[2 * BATCH], squares[BATCH], logarithms[BATCH];
-    u32 *const place = lg_place_of(state, layout);
     if (count > 0 && ((lg_spare *)put_by)->is_held)
         *out++ = lg_draw_gauss(state, layout, put_by), --count;
     while (count >= 4) {
-        const i64 needed = count / 2 < BATCH ? count / 2 : BATCH, likely = needed + needed / 2 + 1;
-        const i64 start = layout == LG_PCG64 ? LG_WORDS : *place;
-        const bool looks_ahead = start + 4 * likely <= LG_WORDS;
-        const i64 tried = looks_ahead ? likely : needed;
-        i64 used = 0, found = 0;
+        const i64 tried = count / 2 < BATCH ? count / 2 : BATCH;
+        i64 found = 0;
         lg_fill_uniform(state, layout, drawn, 2 * tried);
         for (i64 k = 0; k < 2 * tried; ++k) drawn[k] = 2.0 * drawn[k] - 1.0;
-        for (; used < tried && found < needed; ++used) {
-            const f64 x = drawn[2 * used], y = drawn[2 * used + 1], square = lg_square_radius(x, y);
+        for (i64 k = 0; k < tried; ++k) {
+            const f64 x = drawn[2 * k], y = drawn[2 * k + 1], square = lg_square_radius(x, y);
             kept[2 * found] = y, kept[2 * found + 1] = x, squares[found] = square;
             found += lg_is_in_disc(square);
         }
-        if (looks_ahead) *place = (u32)(start + 4 * used);
         for (i64 k = 0; k < found; ++k) logarithms[k] = lg_log_f64(squares[k]);
         for (i64 k = 0; k < found; ++k) {
             const f64 factor = lg_polar(squares[k], logarithms[k]);

@@ -51,7 +51,7 @@ from functools import cached_property
 from types import NoneType
 from typing import NamedTuple
 
-from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value
+from liftgpu.ir.core import LOOPS, Block, Const, Label, Op, Value, integer
 from liftgpu.ir.externs import Extern
 from liftgpu.ir.types import KINDS, NUMBERS, Type
 
@@ -107,6 +107,13 @@ class Temporary:
     array: Array
     shadows: Array | None = None
     width: int = 1
+    # If an iteration may need less: constants and parameters, whose product is what it takes up.
+    packed: tuple[Value, ...] = ()
+
+    @property
+    def stride(self) -> tuple[Value, ...]:
+        """The factors of the distance from one iteration's first element to the next one's."""
+        return self.packed or (integer(self.width),)
 
 
 @dataclass(frozen=True)

@@ -184,6 +184,25 @@ def test_a_whole_run_is_drawn_at_once(draw):
         assert check(function, (np.zeros(count),)).parallel
 
 
+@pytest.mark.parametrize(
+    "heads",
+    [
+        ("for j in range(1, steps + 1):",),
+        *(
+            pytest.param(x, marks=slow)
+            for x in [("for j in range(steps - 2):",), ("for j in range(i % 4):",)]
+        ),
+        pytest.param(("for j in range(3):", " for k in range(steps):"), marks=slow),
+    ],
+)
+def test_rows_of_any_length_follow_each_other(heads, monkeypatch):
+    monkeypatch.setattr("liftgpu.runtime.launch.chunks._DRAWN_BYTES", 1 << 12)
+    loops = "".join(f" {head}\n" for head in heads)
+    body = f"for i in range(len(out)):\n{loops}   out[i] += j * rng.random() - rng.random()"
+    for steps in (0, 5, 7):
+        assert check(drawing(body, "out, steps"), (np.zeros(99), steps)).parallel
+
+
 def test_a_loop_in_order_fills_the_rows_of_an_array_at_once():
     body = "for i in range(len(out)):\n for j in range(1, steps): out[i, j] = random.random()"
     function, out = drawing(body, "out, steps"), np.zeros((9, 40))

@@ -17,7 +17,7 @@ from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import Block, Op, Value, integer
 from liftgpu.ir.kernel import Kernel
 from liftgpu.ir.operators import PRIMITIVES
-from liftgpu.ir.rewrite import clone, rewrite
+from liftgpu.ir.rewrite import clone, exchange, rewrite
 from liftgpu.ir.types import Type
 
 _DRAWING = frozenset({"address_of", "call_extern"})
@@ -40,6 +40,9 @@ def fill_draws(kernel: Kernel, preconditions: Preconditions) -> Kernel:
             return [*_whole_loop(op), _in_place(op)]
         return (op,)
 
+    if rows := _abutting_rows(kernel.loop, ranges):
+        whole = _whole_run(kernel.loop, rows)
+        return replace(kernel, body=exchange(kernel.body, kernel.loop, whole))
     return replace(kernel, body=rewrite(kernel.body, rule))
 
 
@@ -79,6 +82,26 @@ def _stores_in_a_row(loop: Op, ranges: Ranges) -> bool:
     return True
 
 
+def _abutting_rows(outer: Op, ranges: Ranges) -> Op | None:
+    """Return the loop that is all of its body, if that fills a vector on from where it left off."""
+    if outer.carried or not outer.is_straight or len(outer.body.ops) < 2:
+        return None
+    *before, inner, _ = outer.body.ops
+    if inner.kind != "for" or not all(op.kind in PRIMITIVES for op in before):
+        return None
+    if not (_draws_alike(inner) and _stores_in_a_row(inner, ranges) and _only_fills(inner)):
+        return None
+    stores, last = _of_kind(inner, "store"), ranges.loops[inner.attribute].last
+    index, *others = ranges.accesses[stores[0]].indices
+    counter = ranges.loops[outer.attribute].counter
+    assert counter
+    slope, rest = index.split(counter)
+    is_linear = set(rest.variables) == {ranges.loops[inner.attribute].counter}
+    abuts = not others and is_linear and last.fixed and slope == (last + 1) * len(stores)
+    is_alike = varying(outer).isdisjoint(_of_kind(inner, "call_extern")[0].operands)
+    return inner if abuts and is_alike else None
+
+
 def _only_fills(loop: Op) -> bool:
     drawn = [op.result for op in _of_kind(loop, "call_extern")]
     stored = [op.operands[-1] for op in _of_kind(loop, "store")]
@@ -102,16 +125,26 @@ def _can_work_in_place(loop: Op) -> bool:
 
 
 def _whole_loop(loop: Op) -> list[Op]:
-    builder, (start, stop, _) = Builder(loop.position), loop.operands
-    _fill(builder, loop, start, builder.apply("sub", builder.apply("max", stop, start), start))
+    builder = Builder(loop.position)
+    _fill(builder, loop, loop.operands[0], _trips(builder, loop))
     return builder.ops
 
 
-def _whole_run(loop: Op) -> Op:
-    """The first iteration of a run stands for all of it."""
+def _trips(builder: Builder, loop: Op) -> Value:
+    start, stop, _ = loop.operands
+    return builder.apply("sub", builder.apply("max", stop, start), start)
+
+
+def _whole_run(loop: Op, rows: Op | None = None) -> Op:
+    """The first iteration of a run stands for all of it. It may draw in an inner loop of `rows`."""
     builder = Builder(loop.position)
     iterations = builder.emit("strip", results=[Value(Type.I64)]).result
-    _fill(builder, loop, loop.body.params[0], iterations)
+    if rows:
+        builder.ops += loop.body.ops[:-2]
+        count = builder.apply("mul", iterations, _trips(builder, rows))
+        _fill(builder, rows, rows.operands[0], count)
+    else:
+        _fill(builder, loop, loop.body.params[0], iterations)
     return replace(loop, bodies=(Block(loop.body.params, (*builder.ops, loop.body.ops[-1])),))
 
 

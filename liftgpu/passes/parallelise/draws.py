@@ -26,7 +26,6 @@ from liftgpu.passes.parallelise.slices import sliced, without_checks
 from liftgpu.passes.parallelise.temporaries import numbered
 
 _MOST_AHEAD = 1 << 16  # numbers in one temporary, for one iteration
-_LINE = 8  # numbers in a line of the cache
 
 _Nest = tuple[Op, ...]  # the inner loops around an operation, outermost first
 
@@ -39,7 +38,7 @@ def separate_draws(kernel: Kernel, known: Ranges) -> tuple[Kernel, Kernel] | Non
     if (values := cut.crossing()) is None:
         return None
     slots = _Slots(number, ranges, {value: cut.nests[value] for value in values})
-    if any(temporary.width > _MOST_AHEAD + _LINE for temporary in slots.temporaries):
+    if any(temporary.width > _MOST_AHEAD for temporary in slots.temporaries):
         return None
     body = rewrite(kernel.body, slots.pass_through)
     kernel = replace(kernel, body=body, temporaries=slots.temporaries)
@@ -134,10 +133,10 @@ class _Slots:
             groups[nest[-1].attribute if nest else None, value.type].append(value)
         self._places: dict[Value, tuple[Temporary, Sequence[Value]]] = {}
         for (_, type), values in groups.items():
-            width = len(values) * math.prod(map(self._capacity, nests[values[0]]))
-            if nests[values[0]] and width % (_LINE * _LINE) == 0:
-                width += _LINE  # or the rows that a vector reads would evict each other
-            temporary = Temporary(Array("drawn", type, (OPEN,), (0,), dense=True), width=width)
+            nest, array = nests[values[0]], Array("drawn", type, (OPEN,), (0,), dense=True)
+            width = len(values) * math.prod(map(self._capacity, nest))
+            packed = (integer(len(values)), *map(self._length, nest))
+            temporary = Temporary(array, width=width, packed=packed)
             self._places |= dict.fromkeys(values, (temporary, values))
         self.temporaries = tuple(dict.fromkeys(x for x, _ in self._places.values()))
 
@@ -148,6 +147,15 @@ class _Slots:
             return max(trips.constant, 1)
         holds = self._ranges.preconditions.holds
         return next(1 << k for k in itertools.count(3) if holds(-trips + (1 << k)))
+
+    def _length(self, loop: Op) -> Value:
+        """Return its number of iterations if that is a parameter, which leaves no gaps."""
+        found, preconditions = self._ranges.loops[loop.attribute], self._ranges.preconditions
+        for parameter in preconditions.symbols:
+            is_exact = found.counter and self._ranges.form(parameter) == found.last + 1
+            if is_exact and parameter.type is Type.I64 and preconditions.holds(found.last):
+                return parameter
+        return integer(self._capacity(loop))
 
     def pass_through(self, op: Op) -> Iterable[Op]:
         """Store the operation's results that have slots, and load them for their users."""
@@ -162,16 +170,14 @@ class _Slots:
         return (replace(op, results=tuple(made.get(x, x) for x in op.results)), *builder.ops)
 
     def _index(self, builder: Builder, value: Value) -> Value:
-        def scaled(major: Value, length: int, minor: Value) -> Value:
-            return builder.apply("add", builder.apply("mul", major, integer(length)), minor)
+        def scaled(major: Value, length: Value, minor: Value) -> Value:
+            return builder.apply("add", builder.apply("mul", major, length), minor)
 
-        temporary, neighbours = self._places[value]
-        within = integer(0)
+        index, neighbours = self._number, self._places[value][1]
         for loop in self._nests[value]:
             start, _, step = loop.operands[:3]
             counter = builder.apply("sub", loop.body.params[0], start)
             if step != integer(1):
                 counter = builder.apply("floordiv", counter, step)
-            within = scaled(within, self._capacity(loop), counter)
-        within = scaled(within, len(neighbours), integer(neighbours.index(value)))
-        return scaled(self._number, temporary.width, within)
+            index = scaled(index, self._length(loop), counter)
+        return scaled(index, integer(len(neighbours)), integer(neighbours.index(value)))
