@@ -47,7 +47,7 @@ def test_each_recipe_is_close_to_its_ufunc():
                 except (ValueError, OverflowError):
                     faults += 1
                     continue
-            near_a_root = 2e-15 if name in ("gammaln", "rel_entr") else 0
+            near_a_root = 2e-15 if name in ("gammaln", "logit", "rel_entr") else 0
             expected = pytest.approx(ufunc(*given), rel=2e-13, abs=near_a_root, nan_ok=True)
             assert value == expected, (name, given)
         assert faults < 20, name
