@@ -36,7 +36,7 @@ from liftgpu.packing.estimate import packing_seconds
 from liftgpu.packing.large_arrays import has_large_arrays
 from liftgpu.packing.read_set import ReadSet
 from liftgpu.regions.entry import Circumstances, RegionOutcome
-from liftgpu.regions.lifetimes import private_arrays
+from liftgpu.regions.lifetimes import private_arrays, private_variables
 from liftgpu.runtime.cost.profile import PYTHON
 from liftgpu.runtime.launch.execute import execute
 from liftgpu.runtime.launch.outputs import Misspeculation
@@ -156,6 +156,7 @@ class LoopDispatcher:
             if site.encloses or has_large_arrays(site.values(variables))
             else set()
         )
+        reusable = private_variables(variables, site.graph, site.loop)
         shared = SharedVariables(site.shared_variables, variables, read_variables)
         if site.loop.display:
             variables[DISPLAY] = display
@@ -170,6 +171,7 @@ class LoopDispatcher:
             reads=reads,
             math=call.math_choices(),
             trapped=errstate.trapped(),
+            private=reusable,
         )
 
         def is_stale(thorough: bool) -> bool:

@@ -1,4 +1,4 @@
-"""Which arrays nothing can read after a region, so that they need not come back."""
+"""Arrays that only the frame holds, which a region need not bring back and a loop may reuse."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
+
+from liftgpu.frontend.graph import Graph, SourceLoop
 
 
 def private_arrays(variables: Mapping[str, Any]) -> set[int]:
@@ -26,6 +28,21 @@ def private_arrays(variables: Mapping[str, Any]) -> set[int]:
     sole = spare.pop(id(probe)) + 1
     owners = (x for x in found if x.flags.owndata and not weakref.getweakrefcount(x))
     return {id(x) for x in owners if spare.get(id(x)) == sole}
+
+
+def private_variables(
+    variables: Mapping[str, Any], graph: Graph, loop: SourceLoop
+) -> frozenset[str]:
+    """The carried variables through which alone their arrays can be reached at a loop's header."""
+    names = [x for x in loop.carried if type(variables.get(x)) is np.ndarray]
+    if not names:
+        return frozenset()
+    private, dead = private_arrays(variables), {*graph.code.co_varnames} - graph.live[loop.header]
+    dead -= graph.cells
+    holders = Counter(id(x) for name, x in variables.items() if name not in dead)
+    return frozenset(
+        x for x in names if id(variables[x]) in private and holders[id(variables[x])] == 1
+    )
 
 
 def held_by(values: Iterable[Any]) -> Iterator[int]:

@@ -14,7 +14,7 @@ from types import CodeType
 
 from liftgpu.errors import Declined, Obstacle, Unsupported, UnsupportedUse
 from liftgpu.ir.budget import Exhausted, extend, spend
-from liftgpu.ir.core import Block, Const, Function, Label, Op, Position, Value, integer
+from liftgpu.ir.core import LOOPS, Block, Const, Function, Label, Op, Position, Value, integer
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.operators import IN_PLACE
 from liftgpu.specialise import calls, extensions, outputs
@@ -29,6 +29,7 @@ from liftgpu.specialise.core.specialiser import NONE, Context, Specialiser, stat
 from liftgpu.specialise.libraries import is_borrowed
 from liftgpu.specialise.library import (
     attributes,
+    carried_arrays,
     emission,
     iteration,
     lists,
@@ -115,8 +116,11 @@ class Driver(Specialiser):
         self._call = Activation()
         self._closures: list[Closure] = []
         self._unnamed: set[Hashable] = set()  # new arrays and lists that have yet to be used
+        self._outermost: Op
+        self._reused: dict[str, AbstractValue] = {}  # by variable, at the end of an iteration
 
     def kernel(self, function: Function) -> Kernel:
+        self._outermost = next(op for op in function.body.ops if op.kind in LOOPS)
         if "rounds" in self.assumptions:
             self.paths.state["round"] = abstract.literal(0)
         building.begin_run(self)
@@ -215,6 +219,8 @@ class Driver(Specialiser):
         """Operations that take their operands as they are, choices and all."""
         match op.kind:
             case "jump":
+                if self._reused and op.attribute is self._outermost.attribute and not call.returns:
+                    operands = self._with_reused_arrays(operands)
                 self.paths.jump(call.targets[op.attribute], operands)
             case "return" if call.returns:
                 self.paths.jump(call.returns, [abstract.bound(operands[0])])
@@ -238,6 +244,9 @@ class Driver(Specialiser):
                 return []
             case "py.record":
                 value, start = operands
+                self._reused.pop(op.attribute, None)
+                if carried_arrays.can_reuse(self, start, value):
+                    self._reused[op.attribute] = value = start
                 outputs.record(self, op.attribute, value, outputs.Standing(), start.shape)
                 return []
             case "py.aside":
@@ -519,6 +528,14 @@ class Driver(Specialiser):
             self.paths.state["round"] = abstract.whole_number(following)
             emission.begin_iteration(self)
         building.begin_iteration(self)
+
+    def _with_reused_arrays(self, operands: list[AbstractValue]) -> list[AbstractValue]:
+        """End an iteration of the outermost loop, and return what the next one starts with."""
+        names = [x.name for x in self._outermost.carried]
+        pairs = list(zip(names, operands, strict=True))
+        values = {name: x for name, x in pairs if name in self._reused}
+        carried_arrays.reuse(self, self._reused, values)
+        return [self._reused.get(name, x) for name, x in pairs]
 
     def _for(
         self, op: Op, call: Activation, inits: list[AbstractValue], iterable: AbstractValue

@@ -54,7 +54,7 @@ def loop(body, before=""):
         ("ma = np.ma.array(a)", "out[i] = ma[i : i + 3].sum()", "a subscript of `ma`"),
         ("", "row = X[i].ravel(); X[i] = 1; out[i] = row[0]", "an array that it may write"),
         ("", "out[i] = options[js[i] * 1j]", "a complex number as a key"),
-        ("v = np.zeros(3)", "v = v + P[i]; out3[i] = v", "kept in `v` for later"),
+        ("v = np.zeros(3)", "v = v + P[i]; res.append(v)", "kept in `v` for later"),
     ],
 )
 def test_what_a_kernel_could_get_wrong_is_declined(before, body, why):

@@ -84,6 +84,7 @@ class Frame(NamedTuple):
     assigned: Mapping[tuple[int, Hashable], Any] = {}
     offloads: Mapping[int, Outcomes] = {}  # the inner loops that a program is not to take in
     repeats: int = 1  # in a region, a round number of steps that it is expected to reach
+    private: frozenset[str] = frozenset()  # carried variables whose arrays nothing else can reach
 
 
 def read_local(frame: Frame, name: str) -> Any:

@@ -27,7 +27,7 @@ from liftgpu.specialise.core.abstract import (
 from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library import iteration, lists, packed, sequences
+from liftgpu.specialise.library import carried_arrays, iteration, lists, packed, sequences
 from liftgpu.specialise.library.loops import each
 from liftgpu.specialise.library.moves import Aggregate
 from liftgpu.specialise.library.ndarrays import arrays, strides, views
@@ -110,6 +110,8 @@ def reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value] | Non
     if isinstance(shape := value.shape, Packed):
         return shape.source, packed.place(ctx, shape.source, value.leaves)
     if not isinstance(shape, View) or shape.array.local or not shape.axes or value in ctx.resliced:
+        return None
+    if carried_arrays.is_reused(ctx, shape.array):
         return None
     source = ctx.inputs.stacks.get(shape.array)
     rank = 1 if source is None else len(ctx.inputs.extents[source])

@@ -1,0 +1,105 @@
+"""Loops that replace a small array in each iteration, and so reuse the first one's memory."""
+
+import numpy as np
+import pytest
+
+from liftgpu import parallel_loop
+from tests.support.harness import compare, define, reals
+from tests.support.interpreted import interpreting
+
+NEW = "x, y = np.ones(3), np.zeros(3)"
+
+
+def run(body, before=NEW, header="for i in range(len(a))", after="x, y"):
+    """Assert CPython's behaviour, and return the loop's report."""
+    lines = "".join(f"\n  {line}" for line in body.split("\n"))
+    source = f"def f(a, given, out, res):\n {before}\n {header}:{lines}\n return {after}"
+    function = define(source, np=np)
+    lifted = parallel_loop(device="cpu")(function)
+    compare(function, lifted, (reals((12, 3)) / 9, reals(3), np.zeros((12, 3)), []), 1e-12)
+    return lifted.last_report.loops[0]
+
+
+def is_compiled(loop):
+    return (loop.device, loop.parallel) == ("cpu", False) and "region" not in loop.reason
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = x[::-1] * a[i]; out[i] = x",
+        "x, y = y + a[i], x",
+        "new = x * a[i]; res.append((new - x).max()); x = new",
+        "x += 1; y = y + x; x = x / 2; x[0] = y[1]",
+        "if a[i, 0] > 0.5: x = x + a[i]\nif i == 4: continue\ny = y - x",
+        "x = x + a[i]\nif i == 7: break\nx = x * 2",
+        "x = x + a[i]; out[i] = 1 // (9 - i); res.append(x.copy())",
+    ],
+)
+def test_it_is_compiled_to_run_in_order(body):
+    with interpreting():
+        loop = run(body)
+    assert is_compiled(loop), loop.reason
+    assert "that the one before left in" in loop.reason
+
+
+def test_a_filter_runs_as_one_kernel():
+    body = (
+        "gain = y @ np.linalg.inv(y + np.eye(3))\n"
+        "x = x + gain @ (a[i] - x)\n"
+        "y = (np.eye(3) - gain) @ y + 0.1"
+    )
+    loop = run(body, "x, y = np.zeros(3), np.eye(3)")
+    assert is_compiled(loop), loop.reason
+    assert loop.replays == 0
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "x = y = np.ones(3)",
+        "x, y = given, 0",
+        "x, y = out[0], 0",
+        "x = np.ones(3); y = x[1:]",
+        "x = np.ones(3); y = [x]",
+        "x, y = np.arange(3), 0",
+    ],
+)
+def test_cpython_first_replaces_an_array_that_is_shared_or_of_another_type(before):
+    with interpreting():
+        assert is_compiled(run("x = x + a[i]; out[i - 1] = x", before))
+
+
+def test_a_while_loop_may_have_one():
+    with interpreting():
+        assert is_compiled(run("x = x * a[0]", header="while x.sum() > 1e-3"))
+
+
+def test_a_variable_that_outlives_the_loop_gets_the_last_array():
+    with interpreting():
+        run("old = x; x = x + a[i]; y = x", after="x, y, old, x is y")
+
+
+def test_it_may_be_none_in_between():
+    with interpreting():
+        run("if i == 3: x = None\nelse: x = a[i] * (2 if x is None else x[0])")
+
+
+def test_another_shape_is_a_fault():
+    with interpreting():
+        assert run("x = np.ones(3 + i // 9) * x[0] * 2").replays
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x = x + a[i]; res.append(x)",
+        "res.append(y[0]); y = y + a[i]",
+        "x = (x + a[i])[::-1]",
+        "out[i] = x; x = a[i]",
+        "y = (y + a[i]).T",
+    ],
+)
+def test_an_array_that_is_seen_elsewhere_is_not_reused(body):
+    with interpreting():
+        assert run(body, "x, y = np.ones(3), np.eye(3)").device == "python"
