@@ -23,7 +23,8 @@ _DEEPEST = 200  # frames that are looked at
 _LONGEST = 0.1  # seconds that one sample can stand for
 _USUAL_LIMIT, _TRAP_FRAMES = 1000, 20  # of recursion
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_HOOKS = os.path.join(_PACKAGE, "entry", "hooks.py"), os.path.join(_PACKAGE, "monitor", "traps.py")
+_TURNS = ("entry", "hooks.py"), ("monitor", "traps.py"), ("implicit", "turns.py")
+_HOOKS = {os.path.join(_PACKAGE, *path) for path in _TURNS}  # the files that call a dispatcher
 _LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen")
 _CALLS = {code for name, code in dis.opmap.items() if "CALL" in name or "WITH" in name}
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"

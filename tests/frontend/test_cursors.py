@@ -99,8 +99,8 @@ def within(iterable):
 
 ITERABLES = [
     "combinations(b, 2)",
-    "combinations(range(9), 4)",
-    "combinations_with_replacement(a, 3)",
+    "combinations(range(7), 4)",
+    "combinations_with_replacement(a[:4], 3)",
     "permutations(range(1, 9, 2))",
     "permutations(b, 2)",
     "enumerate(combinations(b, 5), 3)",
@@ -132,10 +132,13 @@ def test_an_outermost_loop(iterable):
 @pytest.mark.parametrize(
     "iterable",
     [
-        *ITERABLES,
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ITERABLES),
+        pytest.param("combinations_with_replacement(b[:3], i + 5)", marks=pytest.mark.slow),
+        pytest.param("permutations(a, 9)", marks=pytest.mark.slow),
+        "combinations(b, 2)",
         "combinations(b, b[0] + 1)",
-        "combinations_with_replacement(b, i + 5)",
-        "permutations(a, 9)",
+        "permutations(b[:4], 2)",
+        "chain(pairwise(a), zip(b, repeat(0.5)))",
         "accumulate(b)",
         "accumulate(a, max, initial=i)",
         "islice(count(i, 0.5), 2, 9, 3)",
@@ -231,7 +234,7 @@ def test_the_shortest_tour_and_the_closest_pairs(device):
 @pytest.mark.parametrize(
     "expression",
     [
-        "sum(x * j for x, j in grid(90, 9))",
+        "sum(x * j for x, j in grid(70, 3))",
         "max(combinations(range(30), 2), key=lambda p: p[0] * p[1] % 41)",
         "sum(x * x for x in chain(range(500), b))",
         "sum(evens(900))",

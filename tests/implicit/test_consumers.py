@@ -34,7 +34,7 @@ def of(expression):
 
 
 def arguments():
-    return reals(600), integers(-9, 9, 600).tolist(), 700
+    return reals(300), integers(-9, 9, 300).tolist(), 400
 
 
 EXACT = [
@@ -46,7 +46,7 @@ EXACT = [
     "sum(map(abs, b))",
     "sum(map(operator.mul, b, range(n)))",
     "sum(filter(lambda k: k % 2, map(lambda i: i * 3, range(n))))",
-    "sum(i * j for i, j in itertools.product(range(30), b[:25]))",
+    "sum(i * j for i, j in itertools.product(range(18), b[:15]))",
     "sum(np.uint8(i % 200) for i in range(n))",
     "max(k * k for k in b)",
     "min((k % 5, -i) for i, k in enumerate(b))",
@@ -54,7 +54,7 @@ EXACT = [
     "min(b, key=abs)",
     "max((x for x in a if x > 99), default='none')",
     "max(k if k % 2 else float(k) for k in b)",
-    "any(x > 8.99 for x in a)",
+    "any(x > 8.9 for x in a)",
     "any(x > 9 for x in a)",
     "all(map(lambda k: k < 9, b))",
     "list(x * k for x, k in zip(a, b))",

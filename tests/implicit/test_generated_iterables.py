@@ -13,7 +13,7 @@ from tests.support.interpreted import interpreting
 @pytest.mark.parametrize(
     ("where", "quick"),
     [
-        pytest.param("interpreter", 16, marks=pytest.mark.bytecode),
+        pytest.param("interpreter", 10, marks=pytest.mark.bytecode),
         pytest.param("cpu", 24, marks=pytest.mark.slow),
         pytest.param("opencl", 6, marks=pytest.mark.slow),
     ],

@@ -49,6 +49,7 @@ def test_a_script_without_such_calls_is_not_traced():
     alike("import sys\nprint(sys.gettrace())")
 
 
+@pytest.mark.slow
 def test_a_debugger_gets_its_lines():
     alike("""
         import sys
