@@ -123,13 +123,13 @@ def _extreme(
     ctx: Specialiser, function: Any, given: Sequence[AbstractValue]
 ) -> AbstractValue | None:
     def of_two(s: Scalars, best: Num, other: Num) -> Num:
-        best, other = numbers.plain(s, best), numbers.plain(s, other)
-        kind = float if float in (best.kind, other.kind) else int
+        kind: type = float if best.type.is_float or other.type.is_float else int
+        kind = np.float32 if best.type is other.type is Type.F32 else kind
         a, b = (s.cast(x, NUMBERS[kind]) for x in (best, other))
         wins = s.apply("lt", b, a) if function is min else s.apply("lt", a, b)
         return Num(kind, s.apply("select", wins, b, a))
 
-    if len(given) < 2 or not _are(given, Type.I64, Type.F64):
+    if len(given) < 2 or not _are(given, Type.I32, Type.I64, Type.F32, Type.F64):
         return None
     best = given[0]
     for other in given[1:]:
