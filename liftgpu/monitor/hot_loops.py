@@ -58,7 +58,8 @@ class HotLoopDetector:
         self._stack = frames.Stack(outline.code)
         self.heat: defaultdict[int, float] = defaultdict(float)  # seconds, by the loop's head
         self._weighted: defaultdict[int, float] = defaultdict(float)
-        self._looked: defaultdict[int, float] = defaultdict(float)  # its heat at the last look
+        self._looked: defaultdict[int, float] = defaultdict(float)  # its heat when a look was due
+        self._met: defaultdict[int, float] = defaultdict(float)  # and when one came about
         self._sightings: dict[int, list[_Sighting]] = {}
         self._longest: defaultdict[int, int] = defaultdict(int)
         self.guesses: dict[int, str] = {}  # why a loop seems hopeless
@@ -103,6 +104,11 @@ class HotLoopDetector:
             map(self._weighted.__getitem__, self._outline.around(offset)), default=0
         )
 
+    def unmet(self, offset: int) -> float:
+        """The seconds for which a promising loop around an opcode has run without a look."""
+        heads = (x for x in self._outline.around(offset) if not self.guesses.get(x))
+        return max((self.heat[x] - self._met[x] for x in heads), default=0.0)
+
     def begin_period(self, at: int) -> None:
         self._left[at] = perf_counter()
 
@@ -131,6 +137,7 @@ class HotLoopDetector:
         """
         outline = self._outline
         self.wanted.difference_update(around := outline.around(at), [at])
+        self._met.update((head, self.heat[head]) for head in around)
         names = ChainMap(frames.exchange(frame, {}), frame.f_globals, frame.f_builtins)
         if not around:
             is_promising = self._may_have_segments(at, list(outline.opcodes.values()), names)

@@ -41,6 +41,8 @@ class Catcher(Protocol):
 class Traps:
     """`catchers` has those whose code has traps, by the code's id."""
 
+    may_expire = False  # a trap may be gone before it is met
+
     def __init__(self) -> None:
         self.catchers = WeakValueDictionary[int, Catcher]()
         self._greet: Callable[[FrameType], None] | None = None
@@ -155,6 +157,8 @@ class Tracing(Traps):
     Only the main thread can be asked to start. Others are traced as they start, if eager. A program
     is followed as a debugger would, by stepping over libraries and long loops.
     """
+
+    may_expire = True
 
     def __init__(self) -> None:
         super().__init__()

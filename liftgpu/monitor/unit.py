@@ -72,13 +72,19 @@ class Unit:
         is_affordable = self._affords(self._price)
         has_news = self._price < earlier or (self._is_saving_up and is_affordable)
         is_due = self._detector.sample(offset, sample, has_news)
-        if not is_reached and is_affordable and self._detector.hope(offset) >= self._price:
+        is_lost = not is_reached or self._outlasts_traps(offset)
+        if is_lost and is_affordable and self._detector.hope(offset) >= self._price:
             self._owner.is_out_of_reach()
         if self.takeover:
             return self.takeover.sample(offset, sample, blocked or not is_reached)
         if is_due and is_reached and not self._refusal:
             self._traps.set(self)
         return blocked
+
+    def _outlasts_traps(self, offset: int) -> bool:
+        """Whether each trap has expired within an iteration, as in one that is a long recursion."""
+        is_unseen = self._traps.may_expire and not (self._owner.is_analysed or self._refusal)
+        return is_unseen and self._detector.unmet(offset) >= _LONG
 
     def long_loops(self) -> list[int]:
         """Return the lines of the promising loops that have run for longer than a trap waits."""

@@ -15,6 +15,7 @@ from liftgpu.decorated import watch
 from liftgpu.decorated.function import decorated
 from liftgpu.monitor.hot_loops import HotLoopDetector, _is_steady, _Sighting
 from liftgpu.monitor.outline import Outline
+from liftgpu.monitor.sampler import Sample
 from liftgpu.monitor.traps import Tracing
 from liftgpu.monitor.watcher import watcher
 from liftgpu.runtime.devices.cpu import Cpu
@@ -251,6 +252,17 @@ def test_a_clock_that_nears_its_end_promises_time(monkeypatch):
     names = ({"t": np.float64(k / 100), "end": 1} for k in range(4))
     futures = [detector._future(sys._getframe(), head, x) for x in names]
     assert futures == [None, None, None, pytest.approx(97)]
+
+
+@pytest.mark.parametrize("may_expire", [False, True])
+def test_a_loop_whose_traps_all_expire_is_out_of_reach(may_expire, monkeypatch):
+    state = decorated(parallel_loop(define(NEST)))
+    unit = state._watch._unit(state._code, 1.0)
+    monkeypatch.setattr(unit._traps, "may_expire", may_expire)
+    monkeypatch.setattr(unit._traps, "set", lambda *_: None)
+    sample = Sample(threading.get_ident(), 5.0, False, False)
+    unit.sample(min(Outline(state._code).loops), sample, blocked=False)
+    assert state._watch.is_unreachable == may_expire
 
 
 def test_a_hot_loop_that_no_trap_has_reached_gets_a_hook_for_the_next_call():
