@@ -56,8 +56,8 @@ class Recursions:
 
     def call(self, call: Call) -> AbstractValue:
         ctx = self._ctx
-        if ctx.on_host:
-            raise Unsupported(f"the recursion in {call.shape.describe()}, between its loops")
+        if ctx.is_program:  # which leaves a loop that has one to that loop's own site
+            raise Unsupported(f"the recursion in {call.shape.describe()}, beside array statements")
         for k, group in enumerate(self._open):
             if member := group.find(call.shape):
                 inner = self._open[k + 1 :]
@@ -65,7 +65,9 @@ class Recursions:
                 return group.call(member, call)
         if self._open and ("joins", call.shape.code) in ctx.assumptions:
             return self._open[-1].call(self._open[-1].add(call), call)
-        extend(call.shape.code)
+        # A body is typed several times over, and the analyses then see parts of it twice.
+        extend((call.shape.code, "typing"))
+        extend((call.shape.code, "planning"))
         origin = ctx.origin
         for _ in range(MAX_ROUNDS):
             ctx.origin = origin

@@ -35,7 +35,7 @@ class Links:
     def watch(self, key: Hashable, shape: AbstractType) -> None:
         """Notice an argument that may be an object, or another that is reached from that."""
         flag = "linked", self._origin, key
-        if flag in self._ctx.assumptions or self._ctx.is_program:
+        if flag in self._ctx.assumptions:
             return
         sources = {x.source for x in abstract.options(shape) if isinstance(x, Packed)}
         if any(not sources.isdisjoint(self._ancestors(x)) for x in sources):
