@@ -96,7 +96,7 @@ class Decorated(StandIn):
     def _with_diversions(self, code: CodeType) -> tuple[CallSites | None, CodeType]:
         """Under a bare mark, the calls that may stand for loops go to stand-ins."""
         bare = [mark.options for mark in self.marks if not mark.names]
-        if not bare or not may_have_places(code, self.function.__globals__):
+        if not bare or not may_have_places(code, self.function.__globals__, recursions=True):
             return None, code
         from liftgpu.implicit.sites import CallSites
 

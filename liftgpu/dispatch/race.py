@@ -32,7 +32,8 @@ class Race:
             self.pace.race(math.inf)
             return
         precautions.check_kernels(decision, [job.plan])
-        if has_an_end and precautions.is_on_trial(decision, job.plan):
+        is_divisible = has_an_end and job.count > 1  # or timing CPython would leave nothing to run
+        if is_divisible and precautions.is_on_trial(decision, job.plan):
             precautions.time_cpython(self.timed)
             self._measured = self.timed and self.timed / job.count
         if self._measured and job.plan.is_even:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from liftgpu.errors import Declined
 from liftgpu.frontend import admission
-from liftgpu.implicit.registry import IMPLICIT_LOOPS, implicit_loop
+from liftgpu.implicit.registry import IMPLICIT_LOOPS, implicit_loop, recursion
 from liftgpu.monitor.outline import LOADS, Outline, names_in
+from liftgpu.packing.standin import original_of
 
 _CONSUMERS = {x.name for x in IMPLICIT_LOOPS if x.is_consumer}
 _OTHERS = {x.name for x in IMPLICIT_LOOPS if not (x.is_consumer or x.is_instance)}
@@ -34,6 +35,7 @@ class Place(NamedTuple):
     number: int  # of the opcode that leaves its callee on the stack
     line: int
     is_in_loop: bool
+    is_recursion: bool = False  # it is the outermost call of one
 
 
 class _Mentions(NamedTuple):
@@ -58,12 +60,14 @@ def _mentions(code: CodeType, namespace: dict[str, Any]) -> _Mentions:
     )
 
 
-def may_have_places(code: CodeType, namespace: dict[str, Any]) -> bool:
+def may_have_places(code: CodeType, namespace: dict[str, Any], recursions: bool = False) -> bool:
     """Whether a function's code can be read, and is worth a closer look."""
     try:
         admission.check(code)
     except Declined:
         return False
+    if recursions and recursive_names(code, namespace):
+        return True
     return any(any(_mentions(x, namespace)) for x in admission.with_comprehensions(code))
 
 
@@ -86,9 +90,33 @@ def places(code: CodeType, namespace: dict[str, Any]) -> list[Place]:
     for number, rest in _calls(opcodes, [outline.depths.get(x) for x in offsets]):
         callee = opcodes[number]
         if may_be_a_loop(callee, rest):
-            line = (callee.positions and callee.positions.lineno) or code.co_firstlineno
-            found.append(Place(number, line, bool(outline.around(offsets[number]))))
+            found.append(Place(number, _line(callee, code), bool(outline.around(offsets[number]))))
     return sorted(set(found))  # CPython may have copied a call, but not its callee
+
+
+def recursive_names(code: CodeType, namespace: dict[str, Any]) -> set[str]:
+    """Return its globals that call themselves and are of its module, unless it is one of them."""
+    functions = {name: original_of(dict.get(namespace, name)) for name in code.co_names}
+    found = {name for name, x in functions.items() if recursion(x) and x.__globals__ is namespace}
+    return set() if code.co_name in found else found
+
+
+def recursions(code: CodeType, namespace: dict[str, Any]) -> list[Place]:
+    """Return the calls to those that are outside all loops. A loop takes in the others."""
+    if not (names := recursive_names(code, namespace)):
+        return []
+    outline, found = Outline(code), set()
+    offsets, opcodes = list(outline.opcodes), list(outline.opcodes.values())
+    for number, _ in _calls(opcodes, [outline.depths.get(x) for x in offsets]):
+        callee = opcodes[number]
+        is_named = callee.opname == "LOAD_GLOBAL" and callee.argval in names
+        if is_named and not outline.around(offsets[number]):
+            found.add(Place(number, _line(callee, code), is_in_loop=False, is_recursion=True))
+    return sorted(found)
+
+
+def _line(opcode: dis.Instruction, code: CodeType) -> int:
+    return (opcode.positions and opcode.positions.lineno) or code.co_firstlineno
 
 
 def _calls(

@@ -38,6 +38,11 @@ def every_key(items: Any, key: Any, out: list[Any]) -> None:
         out.append(key(item))
 
 
+def every_call(items: Any, function: Any, out: list[Any]) -> None:
+    for _ in items:
+        out.append(function())
+
+
 def until_found(items: Any, generate: Any, wanted: bool) -> None:
     """Pass over the items that would not end a search."""
     for item in items:

@@ -13,9 +13,12 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from operator import attrgetter
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from liftgpu.packing.standin import original_of
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _DISPATCHER = "_ArrayFunctionDispatcher"  # the class of most of NumPy's functions
 
 
@@ -72,6 +75,23 @@ def implicit_loop(callee: Any) -> ImplicitLoop | None:
         loop and package in sys.modules and attrgetter(loop.qualname)(sys.modules[package]) is named
     )
     return loop if is_genuine else None
+
+
+def recursion(callee: Any) -> ImplicitLoop | None:
+    """Return the loop for a function that calls itself by its global name."""
+    function = original_of(callee)
+    if type(function) is not FunctionType or function.__code__.co_flags & _SUSPENDS:
+        return None
+    name = function.__code__.co_name
+    is_named = original_of(dict.get(function.__globals__, name)) is function
+    if not (is_named and _mentions(function.__code__, name)):
+        return None
+    return ImplicitLoop("", name, "liftgpu.implicit.recursions:outermost")
+
+
+def _mentions(code: CodeType, name: str) -> bool:
+    inner = (x for x in code.co_consts if type(x) is CodeType)
+    return name in code.co_names or any(_mentions(x, name) for x in inner)
 
 
 @functools.cache

@@ -60,6 +60,8 @@ class CallSites:
         if any(new is not old for new, old in zip(constants, code.co_consts, strict=True)):
             code = code.replace(co_consts=tuple(constants))
         sites = self.find(code, namespace, is_in_loop)
+        if not is_in_loop:
+            sites |= self._add(code, finding.recursions(code, namespace))
         diversions = {place.number: site.diversion for place, site in sites.items()}
         return divert(code, diversions) if sites else code
 
@@ -67,10 +69,12 @@ class CallSites:
         self, code: CodeType, namespace: dict[str, Any], is_in_loop: bool = False
     ) -> dict[finding.Place, CallSite]:
         """Add a site for each such call in the code."""
-        sites = {
-            place: CallSite(self, code, place.line, is_in_loop or place.is_in_loop)
-            for place in finding.places(code, namespace)
-        }
+        return self._add(code, finding.places(code, namespace), is_in_loop)
+
+    def _add(
+        self, code: CodeType, places: list[finding.Place], is_in_loop: bool = False
+    ) -> dict[finding.Place, CallSite]:
+        sites = {x: CallSite(self, code, x, is_in_loop or x.is_in_loop) for x in places}
         self.sites += sites.values()
         return sites
 
@@ -115,14 +119,18 @@ class _Visits:
 
 
 class CallSite:
-    def __init__(self, owner: CallSites, code: CodeType, line: int, is_in_loop: bool) -> None:
+    def __init__(
+        self, owner: CallSites, code: CodeType, place: finding.Place, is_in_loop: bool
+    ) -> None:
         self.owner = owner
         self.code = code
-        self.line = line
+        self.line = place.line
+        self._loop_of = registry.recursion if place.is_recursion else registry.implicit_loop
         self.diversion = Diversion(self.choose)
         self._is_in_loop = is_in_loop
-        # Within a loop, `strict` speaks of that loop.
-        self.options = replace(owner.options, strict=False) if is_in_loop else owner.options
+        # Within a loop, `strict` speaks of that loop. A recursion never runs in parallel.
+        is_lenient = is_in_loop or place.is_recursion
+        self.options = replace(owner.options, strict=False) if is_lenient else owner.options
         self._loops: dict[tuple[FunctionType, str], LiftedLoop] = {}  # by device too
         self._heat = 0.0  # seconds in CPython, in calls that were not short
         self.pace = math.inf  # seconds for an item, in the latest call that CPython ran
@@ -135,7 +143,7 @@ class CallSite:
         """Return what is to be called in the callee's place."""
         # A recursion through this call must not get our frames at each of its levels.
         is_free = threading.get_ident() not in self._threads and not sys.is_finalizing()
-        loop = registry.implicit_loop(callee) if is_free and has_headroom() else None
+        loop = self._loop_of(callee) if is_free and has_headroom() else None
         if not loop:
             self._count(is_short=True)
             return callee
@@ -292,7 +300,9 @@ class ImplicitCall:
     ) -> Generator[Iterator[Any]]:
         site, chunks = self._site, Chunks(iterator)
         visits = site.owner.visits.setdefault(site, _Visits(self.name))
-        while not site.is_due(self.seconds, chunks.pace * known_length(iterator)):
+        # A single item has to be judged before it starts, and so by the call before.
+        ahead = site.pace if self.items == 1 and site.pace < math.inf else 0.0
+        while not site.is_due(self.seconds + ahead, chunks.pace * known_length(iterator) + ahead):
             try:
                 yield chunks.take()
             finally:
