@@ -99,13 +99,13 @@ def test_a_sum_keeps_its_rounding_errors_where_cpythons_does(interpreted):
     [
         "sum(100 // (i - 333) for i in range(n))",
         "sum(2 ** (70 if i == 333 else 3) for i in range(n))",
-        "sum(1e308 if i in (333, 334) else 1.0 for i in range(n))",
+        "sum(1e308 if 331 < i < 335 else 1.0 for i in range(n))",
         "max(math.nan if i == 333 else i % 400 for i in range(n))",
         "min(range(n), key=lambda i: (0, math.nan if i == 333 else -i % 335))",
         "list(math.sqrt(333 - i) for i in range(n))",
         "np.fromiter((i - 100 for i in range(n)), np.int8)",
         "np.fromiter((i - 100 for i in range(n) if i), np.int8)",
-        "math.fsum(1e308 if i in (333, 334) else 1.0 for i in range(n))",
+        "math.fsum(1e308 if 331 < i < 335 else 1.0 for i in range(n))",
     ],
 )
 def test_cpython_runs_what_is_unusual(expression, interpreted):
