@@ -246,6 +246,15 @@ def test_a_consumer_of_such_an_iterator(expression):
         offloaded(function(f"def f(a, b): return {expression}"), arguments())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "r"), [(60, 3), (18, 6), (16, 14), (3, 3)])
+def test_every_rank_gives_its_own_tuple(size, r):
+    def f(items):
+        return list(map(sum, itertools.combinations(items, r)))
+
+    offloaded(f, ([1 << k for k in range(size)],))
+
+
 def test_a_loop_that_carries_a_value_runs_in_order():
     source = "def f():\n s = 1.0\n for x, j in grid(9, 9):\n  s = s * 0.5 + x - j\n return s"
     (loop,) = report_of(function(source), ()).loops

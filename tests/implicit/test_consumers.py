@@ -44,6 +44,7 @@ EXACT = [
     "sum(1 for i in range(n // 9) for j in range(i) if (i + j) % 3)",
     "sum(i * k for i, k in enumerate(b))",
     "sum(map(abs, b))",
+    "sum((-1) ** i * i for i in range(n))",
     "sum(map(operator.mul, b, range(n)))",
     "sum(filter(lambda k: k % 2, map(lambda i: i * 3, range(n))))",
     "sum(i * j for i, j in itertools.product(range(18), b[:15]))",

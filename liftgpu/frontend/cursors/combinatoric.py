@@ -23,7 +23,7 @@ from liftgpu.frontend import iterators
 from liftgpu.frontend.iterators import Cursor
 
 _LONGEST = 16  # items of a tuple
-_MOST_ITEMS = 1 << 48  # below which a square root of doubles finds a pair's indices exactly
+_MOST_ITEMS = 1 << 40  # whose square root is the length of a table, and is exact in doubles
 
 _Indices = ctypes.POINTER(ctypes.c_ssize_t)
 _HEAD: Any = [("head", ctypes.c_byte * object.__basicsize__), ("pool", ctypes.py_object)]
@@ -162,15 +162,19 @@ def _binomial(k: int, n: int) -> int:
 
 @functools.lru_cache(maxsize=4)
 def _binomials(n: int, r: int) -> tuple[Any, ...]:
-    """For each k from r down to 1, those C(c, k) that an index can give, from c = k - 1 upwards.
+    """Return two tables for each k from r down to 3, and None for k = 2 and 1, which need none.
 
-    A kernel needs no table where k is 1 or 2.
+    One has the coefficients C(c, k) from c = k - 1 upwards. The other has, for each s, the place of
+    the last that is at most s * s. No two of them lie between the same two squares.
     """
-    row, tables = np.arange(n - r + 1 if r > 2 else 0, dtype=np.int64), []
-    for k in range(1, r + 1):
-        tables.append(row if k > 2 else None)
+    if r <= 2:
+        return (None,) * r
+    row, tables = np.cumsum(np.arange(n - r + 2, dtype=np.int64)), []
+    for _ in range(3, r + 1):
         row = np.cumsum(row)
-    return tuple(reversed(tables))
+        squares = np.arange(math.isqrt(row[-1]) + 1, dtype=np.int64) ** 2
+        tables.append((row, np.searchsorted(row, squares, side="right") - 1))
+    return *reversed(tables), None, None
 
 
 class _Permutations(_Ranked):

@@ -91,6 +91,8 @@ def python_int(s: Scalars, name: str, *values: Value) -> Value:
             s.require(s.apply("ne", b, 0))
         case "pow":
             s.within(b, 0, Type.I64.high)
+            if isinstance(a, Const) and a.value == -1:  # the sign of an alternating series
+                return s.apply("sub", 1, s.apply("mul", s.apply("and", b, 1), 2))
             return _integer_power(a, b, functools.partial(python_int, s))
         case "shl" | "shr":
             s.within(b, 0, Type.I64.high)

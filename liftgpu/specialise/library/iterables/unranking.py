@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from liftgpu.ir.core import Value, integer
 from liftgpu.ir.types import Type
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, whole_number
-from liftgpu.specialise.core.library import METHODS
+from liftgpu.specialise.core.abstract import AbstractValue
 from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import sequences
-from liftgpu.specialise.library.loops import fold, up_to
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 
 
@@ -43,32 +41,28 @@ def _item(ctx: Specialiser, items: Indexable, index: Value) -> AbstractValue:
 
 
 def _largest_binomial(
-    ctx: Specialiser, k: int, bound: Value, table: AbstractValue
+    ctx: Specialiser, k: int, bound: Value, tables: AbstractValue
 ) -> tuple[Value, Value]:
     """Return the largest c for which C(c, k) is at most the bound, and that coefficient."""
-    builder, apply = ctx.builder, ctx.builder.apply
+    apply = ctx.builder.apply
     if k == 1:
         return bound, bound
     if k == 2:
-        square = apply("add", apply("mul", bound, integer(8)), ONE)
-        root = builder.convert(apply("sqrt", builder.convert(square, Type.F64)), Type.I64)
+        root = _square_root(ctx, apply("add", apply("mul", bound, integer(8)), ONE))
         c = apply("shr", apply("add", root, ONE), ONE)
         return c, apply("shr", apply("mul", c, apply("sub", c, ONE)), ONE)
-    row = sequences.run(ctx, table)
+    row, places = (sequences.run(ctx, x) for x in abstract.parts(tables))
+    (guess,) = _item(ctx, places, _square_root(ctx, bound)).leaves
+    following = apply("add", guess, ONE)
+    place = apply(
+        "select", apply("le", *_item(ctx, row, following).leaves, bound), following, guess
+    )
+    return apply("add", place, integer(k - 1)), _item(ctx, row, place).leaves[0]
 
-    def halve(_: Value, carried: Sequence[AbstractValue]) -> list[AbstractValue]:
-        low, width = (x.leaves[0] for x in carried)
-        half = apply("shr", width, ONE)
-        middle = apply("add", low, half)
-        fits = apply("le", _item(ctx, row, middle).leaves[0], bound)
-        return [
-            whole_number(apply("select", fits, middle, low)),
-            whole_number(apply("sub", width, half)),
-        ]
 
-    steps = ctx.apply(METHODS["bit_length"], whole_number(row.extent)).leaves[0]
-    place = fold(ctx, up_to(steps), [whole_number(ZERO), whole_number(row.extent)], halve)[0]
-    return apply("add", place.leaves[0], integer(k - 1)), _item(ctx, row, place.leaves[0]).leaves[0]
+def _square_root(ctx: Specialiser, number: Value) -> Value:
+    builder = ctx.builder
+    return builder.convert(builder.apply("sqrt", builder.convert(number, Type.F64)), Type.I64)
 
 
 def permutations(
