@@ -43,6 +43,7 @@ def test_it_is_compiled_to_run_in_order(body):
     assert "that the one before left in" in loop.reason
 
 
+@pytest.mark.slow
 def test_a_filter_runs_as_one_kernel():
     body = (
         "gain = y @ np.linalg.inv(y + np.eye(3))\n"

@@ -17,14 +17,14 @@ DOUBLE, SINGLE = 1e-11, 2e-6
             "np.linalg.solve(z[i], [1, 2, 3])",
             "np.linalg.inv(m[i].T @ m[i])",
             "np.linalg.det(a[i] * i)",
-            "np.linalg.cholesky(a[i] @ a[i].T)",
-            "np.linalg.lstsq(m[i], v[i], rcond=None)",
             "np.polyfit(k[i], f[i], deg=2, w=w[i])",
         ],
         slow=[
             "np.linalg.solve(a[i].T, m[i].T)",
             "np.linalg.solve([[0, 1], [i + 1, 7]], k[i, :2])",
             "np.linalg.det(z[i])",
+            "np.linalg.cholesky(a[i] @ a[i].T)",
+            "np.linalg.lstsq(m[i], v[i], rcond=None)",
             "np.linalg.slogdet(a[i])",
             "np.linalg.lstsq(a[i], m[i].T, -1)[:3]",
             "np.polyfit(f[i], m[i], i)",
@@ -52,6 +52,7 @@ def test_single_precision_is_kept(expression):
     agrees(expression, rtol=SINGLE)
 
 
+@pytest.mark.slow
 def test_devices_solve_and_fit(device):
     agrees("np.linalg.solve(a[i], np.polyfit(t, v[i], 2))", device, rtol=DOUBLE)
 
@@ -95,11 +96,13 @@ def test_a_matrix_with_large_pivots_may_still_be_ill_conditioned():
     agrees("np.linalg.det(s if i == 2 else s * (s > 0))", rtol=DOUBLE, replays=1, s=triangle)
 
 
+@pytest.mark.slow
 def test_the_units_of_the_unknowns_do_not_count():
     units = np.array([1e-9, 1.0, 1e12])
     agrees("np.linalg.solve(a[i] * units, v[i, :3]) * units", rtol=DOUBLE, units=units)
 
 
+@pytest.mark.slow
 def test_a_poor_fit_warns_as_in_numpy():
     function, arguments = loop_of("np.polyfit(t * (i != 2) + 1, v[i], 1)")
     lifted = parallel_loop("i", device="cpu")(function)

@@ -43,7 +43,7 @@ APPROXIMATE = [
 ]  # fmt: skip
 ATOMS = {
     "N": ["x[i]", "i", "2", "0.75", "p[i, 0]", "q[i, 1]", "(i if i % 2 else x[i])"],
-    "V": ["p[i]", "q[i]", "m[i, :, 1]", "k[i]", "[1, i, 2.5, -1, 0, x[i]]", "p[0]"],
+    "V": ["p[i]", "q[i]", "r[i, :, 1]", "k[i]", "[1, i, 2.5, -1, 0, x[i]]", "p[0]"],
     "M": ["m[i]", "n[i].T", "n[0].T"],
     "Q": ["50", "12.5", "(25 * i)", "(100 * x[i])"],
 }
@@ -82,7 +82,7 @@ def _array(rng, *shape):
 
 def program(seed):
     rng, data = random.Random(seed), np.random.default_rng(seed)
-    shapes = {"p": (6,), "q": (6,), "m": (6, 3), "n": (3, 6)}
+    shapes = {"p": (6,), "q": (6,), "m": (6, 3), "r": (6, 2), "n": (3, 6)}
     arrays = {name: _array(data, *shape) for name, shape in shapes.items()}
     arrays["k"] = data.integers(0, 6, (ROWS, 6))
     if rng.random() < 0.7:

@@ -116,7 +116,8 @@ def _interval(table: Any, x: Any, last: int) -> int:
                 low = high = low + 1
     elif x < table[near]:
         if x < table[near - 1]:
-            low, high = near - 8 if near > 8 and x >= table[near - 8] else 0, near - 1
+            low = near - 8 if near > 8 and x >= table[near - 8] else 0
+            high = near - 1
         else:
             low = high = near
     elif x < table[near + 1]:
@@ -124,7 +125,8 @@ def _interval(table: Any, x: Any, last: int) -> int:
     elif x < table[near + 2]:
         low = high = near + 2
     else:
-        low, high = near + 2, near + 8 if near + 9 < n and x < table[near + 8] else n
+        low = near + 2
+        high = near + 8 if near + 9 < n and x < table[near + 8] else n
     return _bisect(table, x, "right", low, high) - 1
 
 
@@ -189,9 +191,8 @@ def _even_edges(a: Any, bins: int, ends: Any) -> Any:
     require(-1e15 < first <= last < 1e15)  # within which an integer is a double too
     if first == last:
         first, last = first - 0.5, last + 0.5
-    fault_if(
-        not (last - first) / bins > 1e-9 * max(abs(first), abs(last), 1e-200)
-    )  # so that rounding moves no edge by anything like a bin
+    # Rounding must move no edge by anything like a bin.
+    require((last - first) / bins > 1e-9 * max(abs(first), abs(last), 1e-200))
     return np.linspace(first, last, int(bins) + 1)
 
 

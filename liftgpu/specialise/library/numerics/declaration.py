@@ -143,6 +143,15 @@ def _fault_if(ctx: Specialiser, condition: AbstractValue) -> AbstractValue:
     return _require(ctx, ctx.operate("not", condition))
 
 
+def are_errors_trapped() -> bool:
+    raise NotImplementedError
+
+
+@lowering(are_errors_trapped)
+def _are_errors_trapped(ctx: Specialiser) -> AbstractValue:
+    return abstract.literal(bool(ctx.builder.trapped))
+
+
 def decline(use: str) -> None:
     """Leave the loop to CPython for this use. It serves on a path that constants decide."""
     raise NotImplementedError

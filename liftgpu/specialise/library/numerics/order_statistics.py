@@ -6,7 +6,13 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from liftgpu.specialise.library.numerics.declaration import decline, fault_if, require, stands_for
+from liftgpu.specialise.library.numerics.declaration import (
+    are_errors_trapped,
+    decline,
+    fault_if,
+    require,
+    stands_for,
+)
 from liftgpu.specialise.library.numerics.parameters import (
     INTEGERS,
     REALS,
@@ -30,16 +36,14 @@ Data = Annotated[Any, array(REALS if _TAKES_FLOAT32 else REALS - {np.float32})]
 
 
 def _gather(a: Any, items: Any, skips_nans: bool) -> int:
-    """Copy the elements that are no NaN, and return their number, or 0 if the result is a NaN.
-
-    Which of two zeros NumPy would pick depends on its build.
-    """
+    """Copy the elements that are no NaN, and return their number, or 0 if the result is a NaN."""
     count = 0
     for x in a.flat:
-        fault_if(x == 0 and np.signbit(x))
         items[count] = x
         count += int(x == x)
     fault_if(a.size == 0 or (skips_nans and count == 0))  # of which NumPy warns
+    # NumPy interpolates even where it then gives a NaN, and that may overflow.
+    fault_if(count < a.size and not skips_nans and are_errors_trapped())
     return count if skips_nans or count == a.size else 0
 
 
@@ -93,10 +97,19 @@ def _interpolated(items: Any, count: int, q: Any, scale: int) -> Any:
     below, above = _neighbours(items, count, int(place))
     share, gap = _like(q, place - int(place)), above - below
     from_below, from_above = below + gap * share, above - gap * (1 - share)
-    return from_above if share >= 0.5 else from_below
+    return _checked(from_above if share >= 0.5 else from_below, items, count)
+
+
+def _checked(result: Any, items: Any, count: int) -> Any:
+    """Among zeros of both signs, which one NumPy picks depends on its build."""
+    if result == 0:
+        for k in range(count):
+            fault_if(items[k] == 0 and np.signbit(items[k]))
+    return result
 
 
 def _like(q: Any, x: Any) -> Any:
+    """Return a double that is a Python number just if `q` is."""
     return x if isinstance(q, np.generic) else float(x)
 
 
@@ -146,4 +159,4 @@ def nanmedian(a: Array) -> Any:
     items = np.empty(a.size, a.dtype if a.dtype.kind == "f" else np.float64)
     count = _gather(a, items, True)
     below, above = _neighbours(items, count, (count - 1) // 2)
-    return below if count % 2 else (below + above) / 2
+    return _checked(below if count % 2 else (below + above) / 2, items, count)

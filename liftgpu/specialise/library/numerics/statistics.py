@@ -56,7 +56,7 @@ def _sum_as(a: Any, axis: int | None, dtype: Any) -> Any:
     """NumPy converts the terms a buffer at a time, which affects the order of a long sum."""
     if a.dtype.kind != "f":
         for x in a.flat:
-            fault_if(abs(float(x)) * a.size * np.finfo(dtype).eps >= 1)  # or any order is exact
+            require(abs(float(x)) * a.size * np.finfo(dtype).eps < 1)  # so any order is exact
     elif a.dtype.itemsize != dtype.itemsize:
         require(a.size <= 256)  # the least buffer that sums allow
     return np.sum(np.asarray(a, dtype), axis)
@@ -80,8 +80,6 @@ def trapezoid(
 def _variables(a: Any, rowvar: Any) -> Any:
     """Return a matrix of doubles with a row for each variable, laid out as NumPy's copy is."""
     matrix = np.array(a, np.float64)
-    if a.ndim == 1:
-        return matrix[None, :]
     fault_if(len(a) == 1)  # which some versions do not transpose
     return matrix if rowvar else matrix.T
 
@@ -108,12 +106,11 @@ def _covariances(function: str, x: Any, y: Any, rowvar: Any, ddof: Any) -> Any:
         rows = np.empty((2, len(x)))
         rows[0], rows[1] = x, y
     else:
-        decline(f"`{function}` of two arrays that are not both vectors")
+        decline("a covariance of two arrays that are not both vectors")
     n, count = rows.shape
-    limit_order(function, n, 8)
-    fault_if(
-        count <= ddof or (x.ndim == 2 and n < 2)
-    )  # NumPy warns, or gives an array with no axes
+    limit_order(function, n, 16)
+    fault_if(count <= ddof)
+    fault_if(n < 2)  # for which NumPy gives an array with no axes
     means, centred, matrix = np.mean(rows, 1), np.empty((n, count)), np.empty((n, n))
     centred[...] = rows - means[:, None]
     for i in range(n):
@@ -171,9 +168,9 @@ def _count_present(a: Any, axis: int | None, keepdims: bool) -> Any:
 
 
 def _divided(total: Any, count: Any) -> Any:
-    return (
-        type(total)(total / count) if np.ndim(total) == 0 else (total / count).astype(total.dtype)
-    )
+    """Return the quotient in the precision of the total."""
+    quotient = total / count
+    return quotient.astype(total.dtype) if np.ndim(total) else type(total)(quotient)
 
 
 @stands_for(np.nansum, overhead=15)
