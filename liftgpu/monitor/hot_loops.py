@@ -11,7 +11,7 @@ from operator import length_hint
 from types import FrameType
 from typing import Any, NamedTuple
 
-from liftgpu.clock import perf_counter
+from liftgpu.clock import perf_counter, thread_time
 from liftgpu.monitor import frames
 from liftgpu.monitor.likely_unsupported import likely_unsupported, reads_large_array
 from liftgpu.monitor.outline import Outline, names_in
@@ -33,7 +33,7 @@ _FEW = "It has so few iterations that CPython ends it sooner than a kernel could
 class _Sighting(NamedTuple):
     entry: int  # the same throughout one entry to the loop
     left: float  # iterations if it is an int, and else a distance
-    time: float
+    time: float  # the processor's, as accounts earn by that. Waiting for a core promises nothing
 
 
 def _is_steady(seen: list[_Sighting]) -> bool:
@@ -190,7 +190,7 @@ class HotLoopDetector:
         iterator = self._stack.item(frame, self._outline.depths[head] - 1)
         if type(iterator) not in _COUNTED:
             return None
-        return _Sighting(id(iterator), length_hint(iterator), perf_counter())
+        return _Sighting(id(iterator), length_hint(iterator), thread_time())
 
     def _of_while(self, head: int, names: Mapping[str, Any]) -> _Sighting | None:
         """Estimate a `while` loop's progress.
@@ -208,10 +208,10 @@ class HotLoopDetector:
         if len(values) != 2 or not all(map(_is_real, values)):
             return None
         if type(values[0]) is type(values[1]) is int:
-            return _Sighting(0, min(abs(values[0] - values[1]), sys.maxsize), perf_counter())
+            return _Sighting(0, min(abs(values[0] - values[1]), sys.maxsize), thread_time())
         is_finite = all(-_FAR < x < _FAR for x in values)
         return (
-            _Sighting(0, abs(float(values[0]) - float(values[1])), perf_counter())
+            _Sighting(0, abs(float(values[0]) - float(values[1])), thread_time())
             if is_finite
             else None
         )

@@ -246,7 +246,7 @@ def test_a_clock_that_nears_its_end_promises_time(monkeypatch):
             t += 0.01
 
     clock = itertools.count()
-    monkeypatch.setattr("liftgpu.monitor.hot_loops.perf_counter", lambda: next(clock))
+    monkeypatch.setattr("liftgpu.monitor.hot_loops.thread_time", lambda: next(clock))
     detector = HotLoopDetector(outline := Outline(f.__code__))
     head = min(outline.loops)
     names = ({"t": np.float64(k / 100), "end": 1} for k in range(4))
