@@ -97,20 +97,20 @@ SUPPORTED = {
         concatenate conj conjugate convolve copy copysign copyto corrcoef correlate cos cosh
         count_nonzero cov cross csingle cumprod cumsum datetime64 deg2rad degrees diag diagonal diff
         digitize divide divmod dot double dtype einsum empty empty_like equal exp exp2 expand_dims
-        expm1 eye fabs fill_diagonal finfo flip fliplr flipud float16 float32 float64 float_power
-        floor floor_divide fmax fmin fmod frexp fromiter full full_like gcd gradient greater
-        greater_equal half heaviside histogram hsplit hstack hypot identity iinfo imag int16 int32
-        int64 int8 int_ intc interp intp invert isclose iscomplexobj isfinite isinf isnan isnat
-        isrealobj isscalar ix_ lcm ldexp left_shift less less_equal linspace log log10 log1p log2
-        logaddexp logaddexp2 logical_and logical_not logical_or logical_xor long longlong matmul
-        matrix_transpose max maximum mean median meshgrid min minimum mod modf moveaxis multiply
-        nan_to_num nanargmax nanargmin nanmax nanmean nanmedian nanmin nanpercentile nanprod
-        nanquantile nanstd nansum nanvar ndarray ndim ndindex negative nextafter not_equal ones
-        ones_like outer pad percentile permute_dims poly1d polyfit polyval positive pow power prod
-        ptp putmask quantile rad2deg radians ravel real reciprocal remainder repeat reshape
-        result_type right_shift rint roll rot90 round searchsorted select shape short sign signbit
-        sin sinc single sinh size sort spacing split sqrt square squeeze stack std subtract sum
-        swapaxes take tan tanh tile timedelta64 trace transpose trapezoid tril triu true_divide
+        expm1 eye fabs fill_diagonal finfo flatnonzero flip fliplr flipud float16 float32 float64
+        float_power floor floor_divide fmax fmin fmod frexp fromiter full full_like gcd gradient
+        greater greater_equal half heaviside histogram hsplit hstack hypot identity iinfo imag int16
+        int32 int64 int8 int_ intc interp intp invert isclose iscomplexobj isfinite isinf isnan
+        isnat isrealobj isscalar ix_ lcm ldexp left_shift less less_equal linspace log log10 log1p
+        log2 logaddexp logaddexp2 logical_and logical_not logical_or logical_xor long longlong
+        matmul matrix_transpose max maximum mean median meshgrid min minimum mod modf moveaxis
+        multiply nan_to_num nanargmax nanargmin nanmax nanmean nanmedian nanmin nanpercentile
+        nanprod nanquantile nanstd nansum nanvar ndarray ndim ndindex negative nextafter nonzero
+        not_equal ones ones_like outer pad percentile permute_dims poly1d polyfit polyval positive
+        pow power prod ptp putmask quantile rad2deg radians ravel real reciprocal remainder repeat
+        reshape result_type right_shift rint roll rot90 round searchsorted select shape short sign
+        signbit sin sinc single sinh size sort spacing split sqrt square squeeze stack std subtract
+        sum swapaxes take tan tanh tile timedelta64 trace transpose trapezoid tril triu true_divide
         trunc ubyte uint uint16 uint32 uint64 uint8 uintc uintp ulong ulonglong ushort vander var
         vectorize vsplit vstack where zeros zeros_like
     """,
@@ -122,8 +122,8 @@ SUPPORTED = {
     "numpy:datetime64": "",
     "numpy:ndarray": """
         all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum diagonal dot
-        fill flatten max mean min prod ravel repeat reshape round searchsorted sort squeeze std sum
-        swapaxes take tolist trace transpose var
+        fill flatten max mean min nonzero prod ravel repeat reshape round searchsorted sort squeeze
+        std sum swapaxes take tolist trace transpose var
     """,
     "numpy:poly1d": "",
     "numpy:str_": """

@@ -29,6 +29,7 @@ from tests.support.numerics import agrees, cases, is_declined, loop_of
         slow=[
             "np.polyval([1, 2, 3], i), np.polyval(f[i], 0.3), np.polyval(u[i], u[i])",
             "np.quantile(m[i], x[i], axis=-1), np.percentile(np.round(v[i]), 0)",
+            "np.flatnonzero(m[i].T > 0), k[i].nonzero(), v[i][np.where(w[i] > i)]",
             "np.vander(f[i], 4), np.vander(u[i, :i], increasing=True)",
             "np.poly1d(v[i])(t), np.poly1d([1, i, 3])(x[i]), line(f[i])",
             "np.percentile(k[i], 30 * i), np.percentile(u[i], 33)",

@@ -452,9 +452,12 @@ def _cumsum(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
 
 
 @lowering(np.where)
-def _where(
-    ctx: Specialiser, condition: AbstractValue, x: AbstractValue, y: AbstractValue, /
-) -> AbstractValue:
+def _where(ctx: Specialiser, condition: AbstractValue, /, *choices: AbstractValue) -> AbstractValue:
+    if not choices:
+        return ctx.apply(np.nonzero, condition)
+    if len(choices) != 2:
+        raise Raises
+    x, y = choices
     if not any(map(arrays.is_array, (condition, x, y))):
         raise Unsupported("`np.where` of single numbers, which is an array with no axes")
 

@@ -65,6 +65,16 @@ def array_equal(a1: Anything, a2: Anything, equal_nan: Flag = False) -> bool:
     return bool(np.all((a1 == a2) | (a1 != a1) & (a2 != a2) if equal_nan else a1 == a2))
 
 
+@stands_for(np.flatnonzero, overhead=4)
+def flatnonzero(a: Anything) -> Any:
+    return np.array([k for k, x in enumerate(a.flat) if x], np.intp)
+
+
+@stands_for(np.nonzero, _ND.nonzero, overhead=2)
+def nonzero(a: Annotated[Any, array(REALS | BOOLS, 1)]) -> tuple[Any]:
+    return (flatnonzero(a),)
+
+
 @stands_for(np.nan_to_num, overhead=27)
 def nan_to_num(
     x: Annotated[Any, either(numpy_number(FLOATS), array(FLOATS))],
