@@ -3,6 +3,7 @@
 import datetime as dt
 import itertools
 import random
+import warnings
 import zoneinfo
 
 import numpy as np
@@ -66,12 +67,26 @@ def check_pair(first, second, operation):
     return same(function(GUARDED.format(operation)), lambda: (a, b, [])).launches > 0
 
 
+def is_defined(first, second, operation):
+    operands = {"x": VALUES[first]()[3], "y": VALUES[second]()[3]}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            eval(operation, operands)
+    except (ArithmeticError, TypeError, ValueError):
+        return False
+    return True
+
+
 def generated(count, seed):
+    """Most operations are not defined for their classes, and only a few of those are taken."""
     cases = list(itertools.product(VALUES, VALUES, OPERATIONS))
-    return random.Random(seed).sample(cases, min(count, len(cases)))
+    chance = random.Random(seed)
+    chance.shuffle(cases)
+    taken = (case for case in cases if is_defined(*case) or chance.random() < 0.1)
+    return list(itertools.islice(taken, count))
 
 
-@pytest.mark.parametrize("count", [20, *slow(200)])
+@pytest.mark.parametrize("count", [10, *slow(100)])
 def test_generated_pairs_of_classes_behave_as_in_cpython(count, pytestconfig):
     cases = generated(pytestconfig.getoption("programs") or count, pytestconfig.getoption("seed"))
     ran = 0
@@ -81,7 +96,7 @@ def test_generated_pairs_of_classes_behave_as_in_cpython(count, pytestconfig):
                 ran += check_pair(*case)
             except AssertionError as error:
                 raise AssertionError(f"{case}: {error}") from None
-    assert ran >= len(cases) // 20
+    assert ran >= len(cases) // 5
 
 
 def shipments():

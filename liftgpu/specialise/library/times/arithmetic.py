@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import functools
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -81,6 +82,7 @@ def _require_compatible(name: str, types: Sequence[Time]) -> None:
     parts = {DATE, TIME_OF_DAY}.intersection(types)  # of an instant
     if (
         libraries == {"numpy", "datetime"}
+        or (types[0].kind is datetime.datetime and len(instants) == 1 and "pandas" in libraries)
         or (instants and name in _DIVISIONS)
         or (len(instants) == 1 and name in COMPARISONS)
         or (parts and (len(libraries) > 1 or len(set(instants)) > 1))
