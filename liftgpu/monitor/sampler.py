@@ -26,6 +26,9 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _TURNS = ("entry", "hooks.py"), ("monitor", "traps.py"), ("implicit", "turns.py")
 _HOOKS = {os.path.join(_PACKAGE, *path) for path in _TURNS}  # the files that call a dispatcher
 _LIBRARIES = (sys.prefix, sys.base_prefix, "<frozen")
+_PANDAS = os.path.join("", "pandas", "core", "")
+_REPLACEABLE = {"__getitem__", "__setitem__", "__getattr__", "__iter__", "__len__", "iterrows"}
+_REPLACEABLE |= {"sum", "mean", "min", "max", "var", "std"}
 _CALLS = {code for name, code in dis.opmap.items() if "CALL" in name or "WITH" in name}
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
 
@@ -38,7 +41,7 @@ class Sample(NamedTuple):
 
     thread: int
     seconds: float
-    in_library: bool  # an installed one, which the watched code has called
+    in_library: bool  # an installed one, which the watched code has called and no kernel replaces
     is_crowded: bool  # several threads are busy in watched code
     in_turn: bool = False  # of a dispatcher, so it counts only for the loops around that one
 
@@ -186,7 +189,8 @@ class Sampler:
                 places.append((code, frame.f_lasti))
             elif not places:
                 in_turn |= (file := code.co_filename) in _HOOKS
-                in_library |= file.startswith(_LIBRARIES) and not file.startswith(_PACKAGE)
+                if file.startswith(_LIBRARIES) and not file.startswith(_PACKAGE):
+                    in_library = not _is_replaceable(code)  # so the outermost decides
             frame = frame.f_back
         while frame and places and (depth := depth + 1) < _USUAL_LIMIT:
             frame = frame.f_back
@@ -201,6 +205,11 @@ class Sampler:
             in_library and not in_turn,
             in_turn,
         )
+
+
+def _is_replaceable(code: CodeType) -> bool:
+    """Whether it is a library's way to an item, a row or a window, on which kernels gain most."""
+    return code.co_name in _REPLACEABLE and _PANDAS in code.co_filename
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
