@@ -17,6 +17,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -351,9 +352,8 @@ class Decorated(StandIn):
             report = self.last_report()
             assert report
             return report
-        if self._calls:
-            self._calls.begin_call()
-        stats, callees = instrumented.rehearse(args, kwargs)
+        with self._calls.rehearsing() if self._calls else nullcontext():
+            stats, callees = instrumented.rehearse(args, kwargs)
         report = stats.report(self.function.__qualname__)
         if self._calls:
             self._calls.added_to(report)
@@ -368,7 +368,8 @@ class Decorated(StandIn):
         dialect = targets.dialect_for(target)
         if not (instrumented := self._for_a_rehearsal()):
             raise LiftError(f"This call runs no kernel. {self.refusal}")
-        source = instrumented.kernel_source(dialect, args, kwargs)
+        with self._calls.rehearsing() if self._calls else nullcontext():
+            source = instrumented.kernel_source(dialect, args, kwargs, bool(self._calls))
         return targets.module(source, self.marks) if target == targets.SPIRV else source
 
     def _for_a_rehearsal(self) -> Instrumented | None:

@@ -171,7 +171,8 @@ class Instrumented:
             self.run(copy.args, copy.kwargs, call, copy.function)
         return call.stats(), copy.decorated
 
-    def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any) -> str:
+    def kernel_source(self, dialect: Dialect, args: Any, kwargs: Any, has_calls: bool) -> str:
+        """The call ends once all its loops are seen, unless it `has_calls` that stand for more."""
         plans: dict[Site, Iterable[Plan]] = {}
         candidates = {x for x in self.sites.values() if x.is_candidate}
         waiting = {x for x in candidates if not x.loop.is_segment} or candidates
@@ -181,7 +182,7 @@ class Instrumented:
             if any(dialect is C or (x.plan.parallel and not x.plan.externs) for x in jobs):
                 plans.setdefault(site, dict.fromkeys(job.plan for job in jobs))
                 waiting.difference_update([s for s in waiting if s.loop.site in site.inner])
-            if not waiting:
+            if not (waiting or has_calls):
                 raise Captured
 
         stats, _ = self.rehearse(args, kwargs, observe)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import inspect
 import math
 import os
@@ -15,6 +16,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from liftgpu import account
+from liftgpu.clock import perf_counter
 from liftgpu.errors import warn_only
 from liftgpu.frontend.admission import is_comprehension
 from liftgpu.frontend.diversion import Diversion, divert
@@ -31,7 +33,8 @@ if TYPE_CHECKING:
     from liftgpu.reports.report import LoopReport, Report
 
 _SHORT_CALL, _MOST_SHORT_CALLS = 1e-3, 16  # seconds, and calls in a row before it is switched off
-_FEW_ITEMS = 256  # which make a call short where a device is named, and no clock is asked
+# Where a device is named, a call is short if it has few items and ends soon, kernels and all.
+_FEW_ITEMS, _SOON = 256, 0.01
 _EARLY = 0.02  # seconds, before which a call's pace promises nothing
 _FUTURE = 2  # times as long as they have run, calls are taken to go on
 _DOUBT = 1.1  # by which a pace grows each time that it is relied on, until it is measured again
@@ -80,8 +83,22 @@ class CallSites:
 
     def begin_call(self) -> None:
         """Start a new report, and give each site that is switched off another chance."""
-        vars(self._thread).clear()
+        self.visits.clear()
         self.switch_on()
+
+    @contextlib.contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Begin a call in which the compiler sees each of them, however short it is."""
+        self.begin_call()
+        self._thread.is_rehearsing = True
+        try:
+            yield
+        finally:
+            self._thread.is_rehearsing = False
+
+    @property
+    def is_rehearsing(self) -> bool:
+        return bool(getattr(self._thread, "is_rehearsing", False))
 
     def before(self, run: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
         """Return a function that begins a call, and then runs it."""
@@ -127,7 +144,6 @@ class CallSite:
         self.line = place.line
         self._loop_of = registry.recursion if place.is_recursion else registry.implicit_loop
         self.diversion = Diversion(self.choose)
-        self._is_in_loop = is_in_loop
         # Within a loop, `strict` speaks of that loop. A recursion never runs in parallel.
         is_lenient = is_in_loop or place.is_recursion
         self.options = replace(owner.options, strict=False) if is_lenient else owner.options
@@ -160,7 +176,7 @@ class CallSite:
     ) -> Any:
         with own_imports:
             stand_in, signature = registry.stand_in(loop)
-        self.is_reached = True
+        self.is_reached, start = True, perf_counter()
         try:
             self._threads.add(threading.get_ident())
             fits = _fits(signature, (call, *args), kwargs)
@@ -173,7 +189,8 @@ class CallSite:
             if call.items:
                 self.pace = math.inf if call.is_offloaded else call.seconds / call.items
             if self.is_asked:
-                self._count(is_short=self._is_in_loop and call.length < _FEW_ITEMS)
+                has_few = max(call.items, call.length) < _FEW_ITEMS
+                self._count(is_short=has_few and perf_counter() - start < _SOON)
             else:
                 self._count(is_short=call.seconds < _SHORT_CALL and not call.is_offloaded)
                 self._heat += call.seconds if call.seconds >= _SHORT_CALL else 0.0
@@ -182,16 +199,20 @@ class CallSite:
 
     def _count(self, is_short: bool) -> None:
         self._short_calls = self._short_calls + 1 if is_short else 0
-        if self._short_calls >= _MOST_SHORT_CALLS:
+        if self._short_calls >= _MOST_SHORT_CALLS and not self.options.strict:
             self.diversion.clear()
 
     @property
     def is_asked(self) -> bool:
         return self.options.strict or device_name(self.options) != "auto"
 
-    def is_due(self, seconds: float, promised: float) -> bool:
+    def is_due(self, seconds: float, promised: float, items: int) -> bool:
         """Whether a call that has run for so long, and has so much to come, is for the compiler."""
-        if self.is_asked or self.was_offloaded:
+        if self.options.strict or self.owner.is_rehearsing:
+            return True
+        if self.is_asked:  # a turn for each of very many short calls would take far too long
+            return self._short_calls < _MOST_SHORT_CALLS or items >= _FEW_ITEMS or seconds >= _SOON
+        if self.was_offloaded:
             return True
         if seconds < _SHORT_CALL or self._loops:
             return seconds >= _SHORT_CALL
@@ -208,10 +229,9 @@ class CallSite:
         key = loop, device_name(self.options)
         if key not in self._loops:
             with own_imports:
-                if not self.is_asked:
-                    with loading_compiler():
-                        import liftgpu.entry.instrumented  # noqa: F401
-                from liftgpu.implicit.turns import LiftedLoop
+                with contextlib.nullcontext() if self.is_asked else loading_compiler():
+                    import liftgpu.entry.instrumented  # noqa: F401 (by which `price` tells)
+                    from liftgpu.implicit.turns import LiftedLoop
 
                 owner, where = self.owner, (self.code, self.line, name)
                 made = LiftedLoop(loop, *where, self.options, owner.budget)
@@ -302,7 +322,9 @@ class ImplicitCall:
         visits = site.owner.visits.setdefault(site, _Visits(self.name))
         # A single item has to be judged before it starts, and so by the call before.
         ahead = site.pace if self.items == 1 and site.pace < math.inf else 0.0
-        while not site.is_due(self.seconds + ahead, chunks.pace * known_length(iterator) + ahead):
+        while not site.is_due(
+            self.seconds + ahead, chunks.pace * known_length(iterator) + ahead, self.items
+        ):
             try:
                 yield chunks.take()
             finally:
@@ -311,7 +333,7 @@ class ImplicitCall:
             if chunks.is_finished:
                 return
         lifted = site.lifted(loop, self.name)
-        turns = lifted.enter(iterator, in_blocks, variables, visits.stats)
+        turns = lifted.enter(iterator, in_blocks, variables, visits.stats, site.owner.is_rehearsing)
         self.length += turns.length
         try:
             while not chunks.is_finished:

@@ -14,12 +14,13 @@ from liftgpu.account import Account
 from liftgpu.calibration.on_demand import calibrate
 from liftgpu.dispatch.call_stats import CallStats
 from liftgpu.dispatch.sites import Setting, Site
-from liftgpu.entry.call import Call, DispatchConfig
+from liftgpu.entry.call import NO_CALL, Call, DispatchConfig
 from liftgpu.entry.hooks import Hook, current
 from liftgpu.frontend import admission, iterators
 from liftgpu.frontend.graph import Graph
 from liftgpu.options import Candidate, Options, device_name
 from liftgpu.runtime.placement import places
+from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.specialise.core.registry import declare_recipes
 
 _BLOCKS_PER_ITEM = 64  # there are so many times as many blocks as each has items
@@ -67,11 +68,11 @@ class LiftedLoop:
         code, device = _moved(function.__code__, caller, line), device_name(options)
         self.function = FunctionType(code, function.__globals__)
         (loop,) = Graph(code, admission.version_for(code)).loops
-        is_speculative = device == "auto" and not options.strict
+        is_speculative = device == AUTO and not options.strict
         setting = Setting(self.function, calibrate, budget, set(), is_speculative)
         self.site = Site(loop, {loop.site: Candidate(name, False, options)}, setting)
         self.config = DispatchConfig({loop.site: self.site}, {loop.site: device}, remembers=True)
-        if device not in ("auto", "python"):
+        if device not in (AUTO, "python"):
             places.find(device)
 
     def enter(
@@ -80,9 +81,17 @@ class LiftedLoop:
         in_blocks: bool,
         variables: dict[str, Any],
         stats: dict[LiftedLoop, CallStats],
+        is_rehearsal: bool,
     ) -> Turns:
-        """Begin an entry, which adds to this loop's `stats`."""
-        call = Call(self.config, stats.setdefault(self, CallStats(self.config.sites)))
+        """Begin an entry, which adds to this loop's `stats`. A rehearsal decides afresh."""
+        config, observe = self.config, None
+        if is_rehearsal:
+            self.site.selector.reconsider()
+            observe = current.get(NO_CALL).observe
+            devices = dict.fromkeys(config.devices, AUTO) if observe else config.devices
+            config = DispatchConfig(config.sites, devices, remembers=False)
+        call = Call(config, stats.setdefault(self, CallStats(config.sites)))
+        call.observe = observe
         return Turns(self, call, iterator, in_blocks, variables)
 
 

@@ -8,7 +8,7 @@ import cloudpickle
 import numpy as np
 import pytest
 
-from liftgpu import parallel_loop
+from liftgpu import explain, parallel_loop
 from liftgpu.decorated.function import decorated
 from liftgpu.implicit import finding
 from liftgpu.implicit.chunks import Chunks
@@ -64,6 +64,14 @@ def test_a_diversion_is_switched_off_by_other_callees():
     assert site.diversion
     lifted([1, 2])
     assert not site.diversion
+
+
+def test_a_rehearsal_asks_the_compiler():
+    lifted = parallel_loop(define("def f(n):\n    return sum(i * 7 for i in range(n))"))
+    assert "* 7" in lifted.kernel_source("cuda", 500)
+    (loop,) = explain(lifted, 500).loops
+    assert loop.variable == "sum"
+    assert "cpu" in loop.predicted_seconds
 
 
 def test_short_calls_load_no_compiler():

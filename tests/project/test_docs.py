@@ -12,6 +12,7 @@ PAGES = [
     "dicts.md",
     "groups.md",
     "guide.md",
+    "iterators.md",
     "libraries.md",
     "pandas.md",
     "random.md",
