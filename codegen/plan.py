@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from liftgpu.analysis.cfg.waiting import may_wait
-from liftgpu.analysis.cost.costs import descent, is_bounded, is_predictable, python_work
+from liftgpu.analysis.cost.costs import descent, draw_work, is_bounded, is_predictable, python_work
 from liftgpu.analysis.cost.mix import Mix, mixes
 from liftgpu.analysis.cost.sampling import Sampler
 from liftgpu.analysis.dependence.footprints import FIRST, LAST, Footprint, footprints, widened
@@ -214,6 +214,12 @@ class Plan:
         labels = {op.attribute for op in loops if op.position.routine or not op.carried}
         entries, _, work, _ = descent(body, self._ranges, labels)
         return compile_function(list(self._ranges.preconditions.symbols.values()), [entries, work])
+
+    @cached_property
+    def draws(self) -> Callable[..., tuple[Any, ...]]:
+        """A function from the scalars to the work of one iteration's random draws."""
+        work = draw_work(self._whole.loop.body, self._ranges)
+        return compile_function(list(self._ranges.preconditions.symbols.values()), [work])
 
     @cached_property
     def sampler(self) -> Sampler:

@@ -29,6 +29,15 @@ def python_work(block: Block, ranges: Ranges) -> Poly:
     return _work(block, _python, lambda loop: expected_trips(loop, ranges))
 
 
+def draw_work(block: Block, ranges: Ranges) -> Poly:
+    """The part of `native_work` that draws random numbers."""
+
+    def weight(op: Op) -> int:
+        return _native(op) if op.kind == "call_extern" and op.attribute.is_draw else 0
+
+    return _work(block, weight, lambda loop: expected_trips(loop, ranges))
+
+
 def descent(block: Block, ranges: Ranges, parallel: Container[Label]) -> list[Poly]:
     """Count what it takes for CPython to run the block and offload its outermost parallel loops.
 

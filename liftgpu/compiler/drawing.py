@@ -44,8 +44,8 @@ def draw_ahead(kernel: Kernel, ranges: Ranges, is_marked: bool) -> tuple[Part, P
         parts = None
     if not parts:
         raise Declined(
-            f"Its random numbers ({where}) have to be drawn in order, and how many or which it "
-            "draws is not known before it uses them.",
+            f"Its random numbers ({where}) have to be drawn in order. They cannot be drawn ahead, "
+            "since its other work decides what is drawn or one iteration may draw too many.",
             _REMEDY,
         )
     return parts

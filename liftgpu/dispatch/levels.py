@@ -64,6 +64,8 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
     for number, obstacle in variant.inner.items():
         if sites[number].marked and not (obstacle and obstacle.certain):
             return True
+    if _draws_among_array_statements(job):
+        return True
     if not (descent := _descent(job, variant)):
         return False
     overhead = descent.overhead + descent.packing
@@ -75,6 +77,17 @@ def descends(job: Job, variant: Variant, device: str, sites: Mapping[int, Site])
     if device == "cpu" or _repacks(job, variant):
         return _is_affordable(overhead, device, _NEGLIGIBLE)
     return _is_affordable(descent.overhead, device)
+
+
+def _draws_among_array_statements(job: Job) -> bool:
+    """Whether NumPy had better make its draws, so that the statements between run in parallel.
+
+    A host program cannot draw, and so cannot take the whole loop.
+    """
+    if not any(extern.is_draw for extern in job.plan.externs):
+        return False
+    (draws,) = job.plan.draws(*job.sizes.scalars)
+    return 2 * draws < job.sizes.work and prefers_program(job, AUTO)
 
 
 def repays_stamps(job: Job, device: str) -> bool:

@@ -12,7 +12,7 @@ import pytest
 from liftgpu import LiftError, parallel_loop
 from liftgpu.specialise.library.streams import states
 from tests.conftest import available
-from tests.support.harness import launch_caches, python
+from tests.support.harness import compare, launch_caches, python
 from tests.support.interpreted import interpreting
 from tests.support.stream_generator import Program
 from tests.support.streams import check, drawing, seeded
@@ -214,6 +214,16 @@ def test_a_loop_in_order_fills_the_rows_of_an_array_at_once():
 def test_the_interpreter_draws_ahead_too():
     with interpreting():
         assert check(drawing(PRICER, "out, steps"), (np.zeros(9), 5)).parallel
+
+
+@slow
+def test_large_array_statements_between_draws_keep_their_own_kernels():
+    body = "for t in range(3):\n noise = rng.standard_normal(len(x))\n"
+    body += " x += noise + np.sqrt(np.abs(x)) / (x * x + 2) - x // 7 + x % 3"
+    lifted = parallel_loop(device="cpu")(function := drawing(body, "x"))
+    for _ in range(2):
+        compare(seeded(function), seeded(lifted), (np.zeros(200_000),))
+    assert any(loop.parallel and loop.launches for loop in lifted.last_report.loops)
 
 
 def test_draws_that_depend_on_the_data_run_in_order():
