@@ -15,7 +15,7 @@ from tests.support.interpreted import interpreting
     ("where", "usual"),
     [
         ("interpreter", 2),
-        pytest.param("cpu", 8, marks=pytest.mark.slow),
+        pytest.param("cpu", 5, marks=pytest.mark.slow),
         pytest.param("opencl", 2, marks=pytest.mark.slow),
     ],
 )

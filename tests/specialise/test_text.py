@@ -26,9 +26,10 @@ ASCII = [
     "\0a",
 ]
 WIDE = [*ASCII, "é", "Ünï cödé\u2028", "\ud800a", "\ud83d\ude00", "a😀b\u3000", "𐐀𐐨", "²٣", "ǅa"]
+TABLE = str.maketrans({"a": "é", "b": None, "c": 100, "😀": ":-)"})
 
 
-def mapped(expression, **namespace):
+def mapped(expression):
     """Return a function that appends the expression's value for each string `s`."""
     source = f"""
         def f(strings, t):
@@ -38,7 +39,7 @@ def mapped(expression, **namespace):
                 out.append(({expression}))
             return out
     """
-    return define(source, **namespace)
+    return define(source, TABLE=TABLE)
 
 
 EXPRESSIONS = [
@@ -62,6 +63,7 @@ EXPRESSIONS = [
     "s.replace(t, 'xy'), s.replace('aa', ''), s.replace('', '-', i), s.replace('l', s, 1)",
     "s.rsplit(), s.rsplit(None, 1), s[:].rsplit('aa'), s[:].rsplit(',', i - 5)",
     "str(s), str(i), str(-10**i), bin(i - 5), [int(d) for d in str(i**9)], float(str(i) + '.1')",
+    "list(zip(s.split(), t.split())), s[:].partition(t), s[:].rpartition(','), s.translate(TABLE)",
 ]
 
 
@@ -175,6 +177,7 @@ def test_a_kernel_serves_all_strings_whose_characters_it_reads():
         assert lifted.last_report.loops[0].parallel
 
 
+@pytest.mark.bytecode
 @pytest.mark.parametrize("letters", ["ACGT", "aé😀\udc00"])
 def test_loops_over_long_strings(letters, device):
     def f(a, b):
@@ -203,6 +206,17 @@ def test_a_string_keeps_what_was_added_before_an_exception():
 
     with interpreting():
         in_parallel(f, ("ab٣cd!ef", []), replays=2)
+
+
+def test_bytes_grow_in_parallel():
+    def f(data):
+        result = b""
+        for i in range(len(data)):
+            result += data[i : i + 2][::-1]
+        return result
+
+    with interpreting():
+        in_parallel(f, (b"ab\xff",))
 
 
 def test_the_longest_word_is_found_in_parallel():

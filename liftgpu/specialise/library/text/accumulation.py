@@ -34,6 +34,7 @@ def accumulate(
     ctx: Specialiser, variable: str, start: AbstractValue, piece: AbstractValue
 ) -> tuple[int, Value]:
     """Add a piece to the variable, and return a reference to what that will then hold."""
+    strings.require_kernel(ctx)
     kind = start.shape.python_class()
     if kind not in (str, bytes):
         raise Recurrence(variable)

@@ -151,6 +151,16 @@ def _write(
     return whole_number(_store(ctx, strings.span(ctx, out), ctx.objects.index(at), operand(out, s)))
 
 
+@lowering(recipes.write_entry)
+def _write_entry(
+    ctx: Specialiser, out: AbstractValue, at: AbstractValue, entry: AbstractValue
+) -> AbstractValue:
+    if entry == NONE:
+        return at
+    is_code = {Number(int)}.issuperset(abstract.options(entry.shape))
+    return _write(ctx, out, at, ctx.apply(chr, entry) if is_code else entry)
+
+
 @lowering(recipes.put)
 def _put(
     ctx: Specialiser, out: AbstractValue, at: AbstractValue, code: AbstractValue
@@ -185,7 +195,8 @@ def _concatenated(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Abstr
     arena, first, apply = _arena(ctx), strings.span(ctx, a), ctx.builder.apply
     if first.array is arena.array and first.step == ONE and not first.cases:
         is_last = apply("eq", apply("add", first.start, first.length), arena.length)
-        kept = either(ctx, is_last, lambda: a, lambda: _keep(ctx, a))
+        in_place = first.part(ctx, ZERO, first.length).value  # of the built-in class
+        kept = either(ctx, is_last, lambda: in_place, lambda: _keep(ctx, a))
     else:
         kept = _keep(ctx, a)
     length = apply("add", first.length, strings.reader(ctx, _keep(ctx, b)).length)

@@ -17,6 +17,11 @@ def write(out: Any, at: int, s: Any) -> int:
     raise NotImplementedError
 
 
+def write_entry(out: Any, at: int, entry: Any) -> int:
+    """Do the same for what a table for `translate` holds. This is an intrinsic."""
+    raise NotImplementedError
+
+
 def concatenate(out: Any, a: Any, b: Any) -> int:
     return write(out, write(out, 0, a), b)
 
@@ -53,13 +58,7 @@ def replace(out: Any, s: Any, old: Any, new: Any, most: int) -> int:
 def translate(out: Any, s: Any, table: Any) -> int:
     at = 0
     for k in range(len(s)):
-        found = table.get(code(s, k), code(s, k))
-        if isinstance(found, str):
-            at = write(out, at, found)
-        elif found is not None:
-            if not isinstance(found, int):
-                raise TypeError
-            at = write(out, at, chr(found))
+        at = write_entry(out, at, table.get(code(s, k), code(s, k)))
     return at
 
 
