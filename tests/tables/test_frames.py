@@ -118,6 +118,16 @@ def test_reductions_skip_nans_and_keep_the_order_of_their_sums(call):
         compiled(loop(body, "for i in range(15)"), uneven, replays=4)
 
 
+@pytest.mark.parametrize("texts", [["", "añ😀", None, "b"], *slow(["a", "bc", None, ""], [""] * 4)])
+def test_strings_are_found_in_slices_and_chunks_of_a_column(texts):
+    def chunked():
+        column = pd.Series(texts * 3, dtype="string")
+        return pd.DataFrame({"s": pd.concat([column[1:], column[:5]])})[2:], []
+
+    with interpreting():
+        compiled(loop("res.append((s, pd.isna(s) or len(s)))", "for s in df.s"), chunked)
+
+
 def test_the_misuse_of_a_missing_value_raises_in_its_iteration():
     with interpreting():
         compiled(loop("res.append(df.text[i + 1].upper())"), frame(), replays=1)

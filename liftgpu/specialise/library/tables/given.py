@@ -46,6 +46,7 @@ class Vector(AbstractType):
     is_nullable: bool
     is_plain: bool
     is_text: bool  # of a string dtype
+    is_in_arrow: bool  # and has its code points there
     holds_times: bool  # in place, and not as objects
 
 
@@ -155,6 +156,7 @@ def _vector_guard(arguments: Arguments, given: Values) -> object:
         vector.is_nullable,
         vector.is_plain,
         isinstance(vector, storage.Text),
+        isinstance(vector, storage.Text) and vector.is_in_arrow,
         isinstance(given.values, pd.arrays.DatetimeArray | pd.arrays.TimedeltaArray),
     )
 

@@ -60,6 +60,8 @@ def _has_unique_labels(table: Table) -> bool:
 
 
 def _search_for(labels: storage.Vector) -> _Search | None:
+    if isinstance(labels, storage.Text):
+        return None if labels.missing else _Search.TEXT
     data = labels.data
     if isinstance(data, range):
         return _Search.RANGE

@@ -1,7 +1,7 @@
 """How pandas keeps its data, as the host finds them on each entry to a loop.
 
 A `Table` stands for a frame, a series or the rows of a running iterator, and a `Vector` for one of
-its columns or for its index. Numbers and times stay in pandas' own memory. Text becomes a list.
+its columns or for its index. Numbers and times stay in pandas' own memory.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from liftgpu.frontend.pandas_iterators import MatrixRows, NamedRows, Values
 from liftgpu.ir.types import NUMBERS, UNBOUND
-from liftgpu.packing import classes
+from liftgpu.packing import classes, text
 from liftgpu.specialise.library.tables.missing import NA, NAT
 from liftgpu.specialise.library.tables.timestamps import timestamp_type
 from liftgpu.specialise.library.times import scalars
@@ -61,17 +61,43 @@ class Vector:
 
 
 class Text(Vector):
-    """A column of a string dtype. Kernels may assign to its list, which is then written back."""
+    """A column of a string dtype, which is converted to the form that a kernel asks for.
 
-    data: list[Any]
+    Kernels may assign to its list, which is then written back.
+    """
+
     mask: NDArray[np.bool_]
 
     def __init__(self, values: Any) -> None:
-        mask = np.array(values.isna())
-        missing = type(values.dtype.na_value) if mask.any() else None
-        super().__init__(values.to_numpy(object, na_value="").tolist(), missing=missing, mask=mask)
+        self.mask, self.derived = np.array(values.isna()), {}
+        self.missing = type(values.dtype.na_value) if self.mask.any() else None
+        self.is_in_arrow = values.dtype.storage != "python"
         self._values = values
         self._before: tuple[list[Any], NDArray[np.bool_]] | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return False
+
+    @functools.cached_property
+    def data(self) -> list[Any]:  # type: ignore[override]
+        return cast(list[Any], self._values.to_numpy(object, na_value="").tolist())
+
+    @functools.cached_property
+    def characters(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """The code points in Arrow's buffers, and the offset of each string among them."""
+        strings = self._values.__arrow_array__()
+        strings = strings.fill_null("") if self.missing else strings
+        strings = strings.chunk(0) if strings.num_chunks == 1 else strings.combine_chunks()
+        strings = strings.cast("large_string")
+        _, starts, encoded = strings.buffers()
+        offsets = np.frombuffer(starts, np.int64, len(strings) + 1, 8 * strings.offset)
+        utf8 = np.frombuffer(encoded or b"", np.uint8)[offsets[0] : offsets[-1]]
+        offsets = offsets - offsets[0]
+        if utf8.max(initial=0) < 128:
+            return utf8, offsets
+        continuations = np.flatnonzero(utf8 & 0xC0 == 0x80)
+        return text.code_points(utf8.tobytes().decode()), offsets - continuations.searchsorted(offsets)
 
     def expect_stores(self) -> None:
         self._before = self._before or (self.data.copy(), self.mask.copy())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from liftgpu.specialise.library import sequences
 from liftgpu.specialise.library.tables import given, missing, storage
 from liftgpu.specialise.library.tables.given import Vector
 from liftgpu.specialise.library.tables.storage import Table
+from liftgpu.specialise.library.text import strings
 from liftgpu.specialise.library.times.scalars import NAT
 
 _TIMES_STORED = "times stored"  # an assumption
@@ -74,9 +76,14 @@ def part(ctx: Specialiser, vector: Vector, name: str) -> AbstractValue:
     return given.read(ctx, vector.source, called, _part, name)
 
 
+def _stored_to(ctx: Specialiser, vector: Vector) -> Hashable:
+    """Return the assumption that the loop assigns to its items. Several may have the same times."""
+    return "stored to", vector.source if vector.is_text else part(ctx, vector, "data")
+
+
 def note_store(ctx: Specialiser, vector: Vector) -> None:
     """Call this for strings and times, since pandas' iterators over those read ahead."""
-    ctx.assumptions.need(("stored to", part(ctx, vector, "data")))
+    ctx.assumptions.need(_stored_to(ctx, vector))
     if vector.holds_times:
         ctx.assumptions.need(_TIMES_STORED)
 
@@ -85,7 +92,7 @@ def _may_be_stored_to(ctx: Specialiser, vector: Vector) -> bool:
     if not (vector.is_text or vector.holds_times):
         return False
     may_overlap = ctx.context.in_order and vector.holds_times and _TIMES_STORED in ctx.assumptions
-    return may_overlap or ("stored to", part(ctx, vector, "data")) in ctx.assumptions
+    return may_overlap or _stored_to(ctx, vector) in ctx.assumptions
 
 
 def load(ctx: Specialiser, sequence: AbstractValue, position: Value) -> AbstractValue:
@@ -101,15 +108,7 @@ def item(ctx: Specialiser, value: AbstractValue, position: Value, access: Access
         raise Unsupported("a loop over a column of strings or times that may be assigned to")
     if access is not Access.SUBSCRIPT and (vector.time or vector.is_text):
         given.charge(ctx, given.BOXING)
-    place = position
-    if vector.has_codes:
-        place = ctx.objects.index(load(ctx, part(ctx, vector, "codes"), position))
-    data = part(ctx, vector, "data")
-    found = load(ctx, data, place)
-    if vector.time:
-        found = vector.time.of(found.leaves[0])
-    elif isinstance(data.shape, abstract.View) and _gives_python_number(vector, access):
-        found = ctx.apply(METHODS["item"], found)
+    found = _present(ctx, vector, position, access)
     if not vector.missing:
         return found
     if vector.has_mask:
@@ -118,6 +117,29 @@ def item(ctx: Specialiser, value: AbstractValue, position: Value, access: Access
         is_missing = ctx.builder.apply("eq", found.leaves[0], integer(NAT))
     cases = [(is_missing, missing.marker(vector.missing)), (TRUE, found)]
     return abstract.choose(ctx.builder, cases)
+
+
+def _present(ctx: Specialiser, vector: Vector, position: Value, access: Access) -> AbstractValue:
+    """Return the item, given that it is not missing."""
+    if vector.is_in_arrow and not _may_be_stored_to(ctx, vector):
+        return _string(ctx, vector, position)
+    if vector.has_codes:
+        position = ctx.objects.index(load(ctx, part(ctx, vector, "codes"), position))
+    data = part(ctx, vector, "data")
+    found = load(ctx, data, position)
+    if vector.time:
+        return vector.time.of(found.leaves[0])
+    if isinstance(data.shape, abstract.View) and _gives_python_number(vector, access):
+        return ctx.apply(METHODS["item"], found)
+    return found
+
+
+def _string(ctx: Specialiser, vector: Vector, position: Value) -> AbstractValue:
+    apply, (codes, offsets) = ctx.builder.apply, abstract.parts(part(ctx, vector, "characters"))
+    assert isinstance(codes.shape, abstract.View)
+    (start,) = load(ctx, offsets, position).leaves
+    (end,) = load(ctx, offsets, apply("add", position, integer(1))).leaves
+    return strings.stored(ctx, codes.shape.array, start, apply("sub", end, start))
 
 
 def _gives_python_number(vector: Vector, access: Access) -> bool:
