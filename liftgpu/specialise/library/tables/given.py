@@ -18,9 +18,9 @@ from liftgpu.specialise.core.inputs import Taken, value_of
 from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.signature import Arguments
 from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library.boxes import Boxes
 from liftgpu.specialise.library.tables import storage
 from liftgpu.specialise.library.tables.storage import Table
-from liftgpu.specialise.library.times.boxes import Boxes
 from liftgpu.specialise.library.times.scalars import Time
 
 _Answer = TypeVar("_Answer", bound=Hashable)

@@ -17,9 +17,9 @@ from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, Number
 from liftgpu.specialise.core.registry import guard_for, lowering
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.library.boxes import Boxes
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.arithmetic import COMPARISONS, FUNCTIONS
-from liftgpu.specialise.library.times.boxes import Boxes
 from liftgpu.specialise.library.times.scalars import Time
 
 NA, NAT = type(pd.NA), type(pd.NaT)

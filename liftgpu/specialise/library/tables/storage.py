@@ -97,7 +97,9 @@ class Text(Vector):
         if utf8.max(initial=0) < 128:
             return utf8, offsets
         continuations = np.flatnonzero(utf8 & 0xC0 == 0x80)
-        return text.code_points(utf8.tobytes().decode()), offsets - continuations.searchsorted(offsets)
+        return text.code_points(utf8.tobytes().decode()), offsets - continuations.searchsorted(
+            offsets
+        )
 
     def expect_stores(self) -> None:
         self._before = self._before or (self.data.copy(), self.mask.copy())

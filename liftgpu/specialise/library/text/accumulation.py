@@ -15,10 +15,10 @@ from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import emission
+from liftgpu.specialise.library.boxes import Boxes
 from liftgpu.specialise.library.ndarrays.views import ZERO
 from liftgpu.specialise.library.text import strings
 from liftgpu.specialise.library.text.operations import operand
-from liftgpu.specialise.library.text.references import Strings
 
 
 def _read_pieces(start: str | bytes, variable: str) -> list[Any]:
@@ -26,8 +26,8 @@ def _read_pieces(start: str | bytes, variable: str) -> list[Any]:
     return [start]
 
 
-def _read_joined(pieces: Column, kind: type) -> Strings:
-    return Strings(lambda _: kind().join(pieces.objects[0]))
+def _read_joined(pieces: Column, kind: type) -> Boxes:
+    return Boxes(lambda _: kind().join(pieces.objects[0]))
 
 
 def accumulate(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,10 +13,9 @@ from liftgpu.ir.types import Type
 from liftgpu.packing import text
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue
-from liftgpu.specialise.core.guards import ClassGuard
-from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser
+from liftgpu.specialise.library.boxes import Boxes
 from liftgpu.specialise.library.ndarrays.views import ZERO
 from liftgpu.specialise.library.text import strings
 
@@ -26,33 +23,20 @@ from liftgpu.specialise.library.text import strings
 _LENGTHS = 1 << 24
 
 
-@dataclass(frozen=True)
-class Strings:
-    """Stands for a sequence of strings, each of which is made when it is asked for."""
-
-    make: Callable[[int], Any]
-
-    def __getitem__(self, place: int) -> Any:
-        return self.make(place)
+def _read_characters(*_: object) -> Boxes:
+    return Boxes(chr)
 
 
-guard_for(Strings)(lambda *_: ClassGuard(Strings))
+def _read_itself(string: object, _: None) -> Boxes:
+    return Boxes(lambda _: string)
 
 
-def _read_characters(*_: object) -> Strings:
-    return Strings(chr)
-
-
-def _read_itself(string: object, _: None) -> Strings:
-    return Strings(lambda _: string)
-
-
-def _read_constant(_: object, string: object) -> Strings:
+def _read_constant(_: object, string: object) -> Boxes:
     return _read_itself(string, None)
 
 
-def _read_parts(codes: NDArray[Any], form: tuple[type, tuple[str, ...]]) -> Strings:
-    return Strings(partial(_part, codes, *form))
+def _read_parts(codes: NDArray[Any], form: tuple[type, tuple[str, ...]]) -> Boxes:
+    return Boxes(partial(_part, codes, *form))
 
 
 def _part(codes: NDArray[Any], kind: type, cases: tuple[str, ...], place: int) -> Any:

@@ -31,7 +31,7 @@ from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.signature import FRAME, Arguments
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library.times.boxes import Boxes
+from liftgpu.specialise.library.boxes import Boxes
 
 NAT = Type.I64.low  # the ticks of NumPy's "not a time"
 GENERIC = "generic"  # the unit of a NumPy value that takes on the other operand's
