@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from types import CodeType
 
 from liftgpu.errors import Declined
-from liftgpu.frontend.closures import with_own_cells
+from liftgpu.frontend.closures import assigned_within, captures
 from liftgpu.frontend.decode import Node
 from liftgpu.frontend.graph import RESULT, Graph, SourceLoop
 from liftgpu.frontend.instructions import YIELDS, Apply, Do, Filler
@@ -45,10 +46,12 @@ def lift_loop(graph: Graph, loop: SourceLoop, entries: bool = False) -> Function
 def lift_helper(graph: Graph) -> Function:
     """A whole function. The parameters are its arguments, and then its free variables."""
     code = graph.code
-    assigned, name = set(graph.assigned(graph.blocks)), code.co_name
-    for scope, names in (("nonlocal", code.co_freevars), ("global", graph.globals)):
-        if changed := assigned.intersection(names):
-            raise Declined(f"The helper `{name}` assigns to the {scope} `{min(changed)}`.")
+    name, cells = code.co_name, assigned_within(code).intersection(code.co_cellvars)
+    if changed := graph.globals.intersection(graph.assigned(graph.blocks)):
+        raise Declined(f"The helper `{name}` assigns to the global `{min(changed)}`.")
+    saved = {x for block in graph.blocks.values() for x in block.names(Do.SAVE)}
+    if hidden := saved & {*cells, *code.co_freevars}:
+        raise Declined(f"A comprehension in `{name}` hides the nonlocal `{min(hidden)}`.")
     ends = {n for n, b in graph.blocks.items() if b.nodes[-1].instruction.do is Do.RETURN}
     for n, block in graph.blocks.items():
         if any(x.kind in YIELDS for x in block.names(Do.APPLY)):
@@ -60,7 +63,7 @@ def lift_helper(graph: Graph) -> Function:
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
     variables = {name: Value(name=name) for name in (*arguments, *code.co_freevars)}
     state = State(variables, [], {variables[name] for name in arguments})
-    return Function(code.co_name, lifter.run(graph.entry, state, list(variables.values())))
+    return Function(code.co_name, lifter.whole(state, sorted(cells)))
 
 
 @dataclass
@@ -103,12 +106,25 @@ class Lifter:
         self._builder = Builder()
         self._spelling = Spelling()
         self._keywords: tuple[str, ...] = ()
+        self._indirect: dict[str, Value] = {}  # a helper's free variables, and its cells
         # The open scopes by the block that follows them, and the open loops by their header.
         self._scopes: dict[int, tuple[Label, dict[Op, State]]] = {}
         self._loops: dict[int, tuple[Label, tuple[str, ...], list[Value]]] = {}
 
     def run(self, entry: int, state: State, params: list[Value]) -> Block:
         return self._block(lambda: (entry, state), params)
+
+    def whole(self, state: State, cells: list[str]) -> Block:
+        """Lift a helper, whose variables are those in the state."""
+
+        def start() -> Next:
+            self._indirect = {x: state.variables[x] for x in self._graph.code.co_freevars}
+            for name in cells:
+                made = self._builder.emit("py.cell", [state.value(name)], [Value()], name)
+                self._indirect[name] = made.result
+            return self._graph.entry, state
+
+        return self._block(start, list(state.variables.values()))
 
     def once(self, segment: SourceLoop) -> Block:
         """Lift a segment as the body of a loop."""
@@ -237,9 +253,13 @@ class Lifter:
 
     def _execute(self, number: int, state: State) -> Next:
         block = self._graph.blocks[number]
-        for node in with_own_cells(block.nodes) if self._captured else block.nodes:
+        captured = captures(block.nodes) if self._captured else {}
+        for k, node in enumerate(block.nodes):
             self._locate(node)
             match node.instruction.do:
+                case Do.LOAD if k in captured:
+                    self._capture(node, captured[k], state)
+                    continue
                 case Do.BRANCH:
                     condition = state.pop(1)
                     arms = [
@@ -257,6 +277,15 @@ class Lifter:
             return None
         return self._goto(number, block.successors[0], state)
 
+    def _capture(self, load: Node, own: CodeType | None, state: State) -> None:
+        if variable := self._indirect.get(load.instruction.argument):
+            self._builder.emit("py.bound", [variable])
+            state.stack.append(variable)
+        elif own:
+            state.stack.append(Const(own))
+        else:
+            self._step(load, state)
+
     def _stop(self, node: Node, state: State) -> None:
         if node.instruction.do is Do.RAISE:
             self._builder.emit("fault")
@@ -271,12 +300,18 @@ class Lifter:
                 stack.append(Const(argument))
             case Do.LOAD:
                 value = state.value(argument)
+                if variable := self._indirect.get(argument):
+                    contents = [Value(name=argument)]
+                    value = self._builder.emit("py.contents", [variable], contents, argument).result
                 literal = isinstance(value, Const) and value.value is not UNBOUND
                 if not literal and value not in state.bound:
                     self._builder.emit("py.bound", [value])
                     state.bound.add(value)
                 self._spelling.load(value, argument)
                 stack.append(value)
+            case Do.STORE if argument in self._indirect:
+                operands = [_name(stack.pop(), argument), self._indirect[argument]]
+                self._builder.emit("py.assign", operands, attribute=argument)
             case Do.STORE:
                 state.variables[argument] = _name(stack.pop(), argument)
                 if argument in self._captured:  # so closures that were made before are stale

@@ -18,6 +18,7 @@ from liftgpu.ir.core import LOOPS, Block, Const, Function, Label, Op, Position, 
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.operators import IN_PLACE
 from liftgpu.specialise import calls, extensions, outputs
+from liftgpu.specialise.cells import lower_cell
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Closure, Helper
 from liftgpu.specialise.core.assumptions import Assumptions, Restart
@@ -239,6 +240,8 @@ class Driver(Specialiser):
             case "py.bound":
                 self.bound(operands[0])
                 return []
+            case "py.cell" | "py.contents" | "py.assign":
+                return lower_cell(self, op.kind, op.attribute, operands)
             case "py.rebind":
                 self._rebind(call.cell(op.attribute), *operands)
                 return []
@@ -455,16 +458,16 @@ class Driver(Specialiser):
             raise call.blame(Obstacle(declined.reason)) from None
         if isinstance(shape, Closure):
             self._check_cells(function)
-            cells = [
+            free = [
                 function if x == abstract.literal(code) else x for x in _cells(function).values()
             ]
             call.cells = dict(zip(code.co_freevars, shape.cells, strict=True))
         else:
-            cells = [self.inputs.get(read_cell, shape.source, x, x) for x in code.co_freevars]
+            free = [self.inputs.get(read_cell, shape.source, x, x) for x in code.co_freevars]
 
         def run(end: Target) -> None:
             call.returns = end
-            self._run(body, call, [*values, *cells])
+            self._run(body, call, [*values, *free])
 
         return self.paths.scope(run)[0]
 

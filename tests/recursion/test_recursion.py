@@ -78,6 +78,18 @@ class Counter:
             self.visit(k)
         return self
 
+def tally(n, best=None):
+    count = 0
+    def walk(depth, x):
+        nonlocal count, best
+        count += 1
+        if best is None or x > best:
+            best = x
+        for k in range(depth):
+            walk(k, x / 2 + sum(count % 3 for _ in range(k)))
+    walk(n, 1)
+    return count, best
+
 def remembered(n, memo):
     if n not in memo:
         memo[n] = n if n < 2 else remembered(n - 1, memo) + remembered(n - 2, memo)
@@ -98,6 +110,7 @@ EXPRESSIONS = [
     "bits(i)",
     "Point(i, 1).dragon(i % 4).x",
     "Counter().visit(i % 5).calls",
+    "tally(i % 5)",
     "remembered(i * 5, {})",
 ]
 
@@ -305,12 +318,16 @@ def twice(n):
         ("def g(n, t=()): return g(n - 1, (t,)) if n else 0", "another type at each level"),
         ("def g(n, h=abs): return g(n - 1, lambda x: h(x) + 1) if n else h(0)", "makes and passes"),
         (
+            "def make():\n n = 0\n def g(k):\n  nonlocal n\n  n = k\n return g\ng = make()",
+            "the nonlocal variable `n`",
+        ),
+        (
             "def down(n):\n if n:\n  for x in down(n - 1): yield x\n yield n\n"
             "def g(n): return sum(down(n))",
             "The generator `down` is recursive.",
         ),
     ],
-    ids=["cached", "nesting", "closures", "generator"],
+    ids=["cached", "nesting", "closures", "given_cell", "generator"],
 )
 def test_what_is_declined(helpers, why):
     declined(loop("g(i)", helpers, functools=functools), (6,), why)

@@ -18,7 +18,7 @@ from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.jitted import functions, numbers
 from liftgpu.specialise.library.ndarrays import arrays
 
-_AS_IN_PYTHON = {"jump", "scope", "loop", "fault", "bound", "opaque", "unsupported"}
+_AS_IN_PYTHON = {"jump", "scope", "loop", "fault", "bound", "contents", "opaque", "unsupported"}
 # The same, but they may use a number.
 _USES = {"return", "if", "truth", "not", "for", "tuple", "unpack", "slice"}
 _ATTRIBUTES = {"shape", "size", "ndim", "dtype", "sum", "copy"}
