@@ -32,6 +32,7 @@ RANGE_ITERATOR: Any = type(iter(range(0)))
 _SAMPLES: list[Any] = [[], (), "a", "\xe9", b"", bytearray(), array.array("b"), np.empty(0)]
 SEQUENCES = frozenset({range, np.memmap, np.recarray, np.str_, np.bytes_, *map(type, _SAMPLES)})
 _TABLES = (dict, collections.defaultdict, collections.Counter, set, frozenset)
+_DICT_VIEWS = {type(getattr({}, part)()): part for part in ("keys", "values", "items")}
 _BARS = ("tqdm.std", "tqdm.notebook")
 _NUMPY_BEFORE_2_4 = not hasattr(np.ndindex(), "_iter")
 
@@ -288,7 +289,7 @@ def _bar(generator: Any) -> Cursor | None:
             raise _declined(bar.iterable)
         return _Bar(generator, bar, cursor(held[-1]))
     if type(bar.iterable) is not _Handover:
-        if type(bar.iterable) not in (*SEQUENCES, *_CURSORS):
+        if type(bar.iterable) not in (*SEQUENCES, *_TABLES, *_DICT_VIEWS, *_CURSORS):
             # Its iterator may be known, as that of a pandas column is.
             raise Declined(replace(_declined(bar.iterable).reason, passing=True))
         bar.iterable = _Handover(bar)
@@ -325,7 +326,7 @@ class _Bar(Cursor):
 _CURSORS: dict[type, list[Callable[[Any], Cursor | None]]] = {
     RANGE_ITERATOR: [_Range],
     **{type(how(sample)): [_Indexed] for how in (iter, reversed) for sample in _SAMPLES},
-    **{type(iter(getattr({}, x)())): [partial(_Entries, x)] for x in ("keys", "values", "items")},
+    **{type(iter(getattr({}, x)())): [partial(_Entries, x)] for x in _DICT_VIEWS.values()},
     type(iter(set())): [partial(_Entries, "keys")],
     enumerate: [_Enumerate],
     zip: [_zip],

@@ -217,6 +217,8 @@ def _clash(write: Use, other: Use) -> bool:
     is_one_place = ours == theirs or isinstance(write.through, QueueLayout)  # which has all slots
     if other.column is write.column and is_one_place and write.through == other.through:
         return False
+    if isinstance(write.through, Layout) and theirs == LENGTH:  # of a dict, in a host program
+        return _intersect(write.column.holders, other.column.holders)
     if (ours.by is By.INDEX) != (theirs.by is By.INDEX) or theirs == STACK:
         return False
     if ours.by is By.INDEX:  # only an append changes the length, and it changes no item

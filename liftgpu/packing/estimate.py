@@ -15,6 +15,7 @@ from typing import Any
 # Seconds to read and pack one item of a list, apart from what that item holds.
 _BOOL = 3e-9
 _NUMBER = 12e-9
+_STRING = 60e-9
 _OBJECT = 400e-9  # since they may lie anywhere in memory
 _ENTRY = 80e-9  # to hash a key of a dict or a set and put it in a table
 _KEY_PART = 120e-9  # more for a string, and for each item of a tuple
@@ -72,6 +73,8 @@ def _item(item: Any, depth: int) -> float:
     kind = type(item)
     if kind is bool:
         return _BOOL
+    if kind is str:
+        return _STRING
     if id(kind) in _SCALARS:
         return _NUMBER
     if not depth:

@@ -125,6 +125,11 @@ def test_methods_may_be_bound_before_the_loop(interpreted):
     )
 
 
+def test_a_tuple_of_varying_length_is_taken_to_be_like_the_keys_so_far(interpreted):
+    body = "counts[tuple(words[i : i + m])] += 1; out.append(cells.get(tuple(ks[i : i + 2])))"
+    assert compiled(over_i(body, "m = 3"), replays=None).replays  # where the slices get shorter
+
+
 def test_counting_under_keys_that_exist_is_parallel(device):
     in_parallel(over_i("tally[ks[i]] += 1; out.append(ranks.get(words[i]))"), (), device=device)
 
@@ -150,6 +155,7 @@ def test_a_search_of_a_graph_runs_on_a_device(device):
         "for i in prices: prices[i] *= 2",
         "for i, x in prices.items(): prices[i] = x + i",
         "for i in parts.values(): i.mass += 1",
+        "from tqdm import tqdm\nfor i, x in tqdm(prices.items()): out.append(i * x)",
         "for k, i in enumerate(primes): out.append(k * i)",
         "rest = iter(ranks.items()); next(rest)\nfor i, k in rest: out.append((k, i))",
     ],

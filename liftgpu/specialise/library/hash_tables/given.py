@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from liftgpu.errors import Unsupported
+from liftgpu.errors import Declined, Unsupported
 from liftgpu.ir.core import FALSE, Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.ir.types import Type
@@ -186,6 +186,13 @@ class GivenTable(Table):
             return NONE
         name = f"{self._name}.default_factory"
         return self.ctx.inputs.get(_read_factory, self._holder.source, None, name)
+
+    def _key_length(self) -> int:
+        """It is that of the tuples which are there, once CPython has added one."""
+        if self.is_always_empty:
+            raise Declined(f"The keys of `{self._name}` have no known length yet.", passing=True)
+        lengths = [len(option.parts) for option in self._layout.keys if option.kind is tuple]
+        return lengths[0] if len(lengths) == 1 else keys.no_guess()
 
     def _owner(self) -> Value:
         return packed.place(self.ctx, self._holder.source, self._place)

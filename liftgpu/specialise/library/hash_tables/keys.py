@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NoReturn
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, Number, Tuple
 from liftgpu.specialise.core.scalars import Num, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.library import iteration, sequences
 from liftgpu.specialise.library.loops import either, fold, up_to
 from liftgpu.specialise.library.text import strings
 from liftgpu.specialise.library.times.scalars import Time
@@ -33,6 +35,28 @@ def as_word(value: Value) -> AbstractValue:
 
 def is_tuple(shape: AbstractType) -> bool:
     return isinstance(shape, Tuple) and forms.is_tuple(shape.kind)
+
+
+def spelt_out(ctx: Specialiser, key: AbstractValue, guess: Callable[[], int]) -> AbstractValue:
+    """Take apart the tuples in a key that are held in memory, as `tuple(row)` is.
+
+    If the key's own length varies, it is a fault unless that is what `guess` returns.
+    """
+    if is_tuple(key.shape):
+        assert isinstance(key.shape, Tuple)
+        items = [spelt_out(ctx, item, no_guess) for item in abstract.parts(key)]
+        return abstract.with_parts(key.shape, items)
+    if key.shape.python_class() is not tuple:
+        return key
+    extent = sequences.run(ctx, ctx.consult(key)).extent
+    length = int(extent.value) if isinstance(extent, Const) else guess()
+    if length > forms.LONGEST_TUPLE:
+        raise Unsupported(f"a key of over {forms.LONGEST_TUPLE} items")
+    return spelt_out(ctx, abstract.pack(iteration.unpack(ctx, key, length)), no_guess)
+
+
+def no_guess() -> NoReturn:
+    raise Unsupported("a tuple whose length varies as a key")
 
 
 def hashed(ctx: Specialiser, key: AbstractValue) -> Value:
@@ -51,9 +75,7 @@ def _hashed(ctx: Specialiser, key: AbstractValue) -> Value:
     if key == NONE:
         return word(hashing.OF_NONE)
     if not is_tuple(key.shape):
-        is_open = key.shape.python_class() is tuple
-        what = "a tuple whose length varies" if is_open else key.shape.describe()
-        raise Unsupported(f"{what} as a key")
+        raise Unsupported(f"{key.shape.describe()} as a key")
     items = [hashed(ctx, item) for item in abstract.parts(key)]
     return functools.reduce(partial(mixed, ctx.builder), items, word(len(items)))
 

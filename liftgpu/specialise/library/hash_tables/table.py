@@ -39,6 +39,7 @@ class Found(NamedTuple):
     entry: Value  # `NOWHERE` if it is missing
     is_present: Value
     hash: Value
+    key: AbstractValue  # as the table would store it
 
 
 class Table(ABC):
@@ -99,6 +100,10 @@ class Table(ABC):
     def _vacate(self, entry: Value) -> None:
         """Make a gap of an entry that is in no chain any more."""
 
+    def _key_length(self) -> int:
+        """Guess the length of a tuple that is used as a key."""
+        keys.no_guess()
+
     def _hashed(self, key: AbstractValue) -> Value:
         return keys.hashed(self.ctx, key)
 
@@ -114,11 +119,12 @@ class Table(ABC):
         time, found = ctx.builder.recall(self._search_for(key)) or (0, None)
         if isinstance(found, Found) and time > self.resized_at:
             return found
-        hash = self._hashed(key)
+        plain = keys.spelt_out(ctx, key, self._key_length)
+        hash = self._hashed(plain)
         if self.is_always_empty:
-            return Found(NOWHERE, FALSE, hash)
-        entry = self._walk(self._head(hash), lambda x: self._matches(x, key, hash))
-        return self.note(key, Found(entry, ctx.builder.apply("le", ZERO, entry), hash))
+            return Found(NOWHERE, FALSE, hash, plain)
+        entry = self._walk(self._head(hash), lambda x: self._matches(x, plain, hash))
+        return self.note(key, Found(entry, ctx.builder.apply("le", ZERO, entry), hash, plain))
 
     def note(self, key: AbstractValue, found: Found) -> Found:
         """Keep a result for the rest of this block, except in loops, which may outdate it."""
@@ -139,7 +145,7 @@ class Table(ABC):
     def key_of(self, entry: Value) -> AbstractValue:
         """Return an entry's key, which can then be looked up without a search."""
         key = self.key(entry)
-        self.note(key, Found(entry, TRUE, self._load("hashes", entry)))
+        self.note(key, Found(entry, TRUE, self._load("hashes", entry), key))
         return key
 
     def _load(self, name: str, index: Value) -> Value:
@@ -214,14 +220,14 @@ class Table(ABC):
             if self.resized_at > since:
                 raise Unsupported("a `default_factory` that changes its own dict")
             self._resize()
-            self.link(entry := self._append(key, found.hash), found.hash)
+            self.link(entry := self._append(found.key, found.hash), found.hash)
             if value:
                 self.assign(entry, value)
             return whole_number(entry)
 
         since = self.ctx.now()
         (entry,) = either(self.ctx, found.is_present, lambda: whole_number(found.entry), add).leaves
-        return self.note(key, Found(entry, TRUE, found.hash)).entry
+        return self.note(key, found._replace(entry=entry, is_present=TRUE)).entry
 
     def link(self, entry: Value, hash: Value) -> None:
         """Put an entry at the head of its chain."""
