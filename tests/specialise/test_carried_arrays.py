@@ -1,5 +1,7 @@
 """Loops that replace a small array in each iteration, and so reuse the first one's memory."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,7 @@ def test_a_filter_runs_as_one_kernel():
     assert loop.replays == 0
 
 
+@pytest.mark.bytecode  # since it rests on counts of references
 @pytest.mark.parametrize(
     "before",
     [
@@ -104,3 +107,40 @@ def test_another_shape_is_a_fault():
 def test_an_array_that_is_seen_elsewhere_is_not_reused(body):
     with interpreting():
         assert run(body, "x, y = np.ones(3), np.eye(3)").device == "python"
+
+
+VALUES = [
+    "{x} + a[i]",
+    "{x} * {y}",
+    "{x}[::-1] - 1",
+    "{x}.copy()",
+    "{x}",
+    "{x}[:]",
+    "a[i]",
+    "out[0]",
+]
+STATEMENTS = [
+    *["{x} = {value}"] * 4, "{x}, {y} = {value}, {x}", "t = {value}; {x} = t", "{x} += 0.5",
+    "{x}[i % 3] = i", "out[i] = {value}", "res.append({value})", "z = {value}",
+    "out[i, 0] = 1 // (i - 8)", "if i == 9: break", "if i % 4 == 1: continue",
+]  # fmt: skip
+STARTS = [NEW, NEW, "x = y = np.ones(3)", "x, y = given, np.arange(3)", "x, y = out[0], given * 2"]
+
+
+def statement(rng):
+    x, y = rng.sample("xy", 2)
+    value = rng.choices(VALUES, [6, 6, 6, 2, 1, 1, 1, 1])[0].format(x=rng.choice("xy"), y=y)
+    text = rng.choice(STATEMENTS).format(x=x, y=y, value=value)
+    return f"if a[i, 0] > 0.5: {text}" if rng.random() < 0.2 and "if" not in text else text
+
+
+@pytest.mark.slow
+def test_generated_loops_behave_as_in_cpython(pytestconfig):
+    count, compiled = pytestconfig.getoption("programs") or 24, 0
+    for seed in range(count):
+        rng = random.Random(pytestconfig.getoption("seed") * count + seed)
+        body = "\n".join(statement(rng) for _ in range(rng.randint(2, 4)))
+        after = rng.choice(["x, y", "x, y, z, x is z, y is z, x is y, x is given"])
+        with interpreting():
+            compiled += is_compiled(run(body, f"z = None; {rng.choice(STARTS)}", after=after))
+    assert compiled > count / 4
