@@ -16,6 +16,7 @@ PAGES = [
     "libraries.md",
     "pandas.md",
     "random.md",
+    "recursion.md",
 ]
 
 
