@@ -24,6 +24,7 @@ BACKWARD_JUMPS = {
 _COMPUTING = {
     dis.opmap[x] for x in ("BINARY_OP", "COMPARE_OP", "CALL", "CALL_KW") if x in dis.opmap
 }
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -33,8 +34,8 @@ def check_plain(code: CodeType) -> None:
 
 
 def is_comprehension(constant: object) -> TypeGuard[CodeType]:
-    """Whether it is the code of a list comprehension, which CPython 3.11 does not inline."""
-    return type(constant) is CodeType and constant.co_name == "<listcomp>"
+    """Whether it is the code of a comprehension, which CPython 3.11 does not inline."""
+    return type(constant) is CodeType and constant.co_name in _COMPREHENSIONS
 
 
 def with_comprehensions(code: CodeType) -> list[CodeType]:

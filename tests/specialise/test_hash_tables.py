@@ -1,7 +1,6 @@
 """Dicts, sets and counters in kernels: looked up, private to an iteration, and counted into."""
 
 import collections
-import sys
 import textwrap
 
 import numpy as np
@@ -164,7 +163,6 @@ def test_the_outermost_loop_may_be_over_a_table(loop, interpreted):
     in_parallel(program(loop), ())
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="a comprehension is a function of its own")
 def test_the_outermost_loop_may_be_a_comprehension(interpreted):
     in_parallel(program("table = {i: len(x) for i, x in graph.items()}"), ())
     compiled(program("seen = {i * 8 % 50 for i in ks}"))
