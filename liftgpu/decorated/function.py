@@ -259,7 +259,7 @@ class Decorated(StandIn):
         instrumented.last, instrumented.on_change = self._thread, self._route
         instrumented.on_removal = self._lost_a_hook
         if self.shares_kernels:
-            instrumented.share(_compiled(self._code, self.marks))
+            instrumented.share(_compiled(self._own_code, self.marks))
         if not self.instrumented:  # or else another thread has been quicker
             self.instrumented, self.enter = instrumented, instrumented.run
             if self._calls:

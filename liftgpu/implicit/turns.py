@@ -24,6 +24,7 @@ from liftgpu.runtime.placement.decision import AUTO
 from liftgpu.specialise.core.registry import declare_recipes
 
 _BLOCKS_PER_ITEM = 64  # there are so many times as many blocks as each has items
+_LARGEST_BLOCK = 4096  # items, which CPython runs after a fault
 
 
 class Blocks:
@@ -37,7 +38,9 @@ class Blocks:
 class _BlocksCursor(iterators.Cursor):
     def __init__(self, blocks: Blocks) -> None:
         part = iterators.cursor(blocks.iterator)
-        self._size = blocks.size = max(math.isqrt(part.length // _BLOCKS_PER_ITEM), 1)
+        self._size = blocks.size = min(
+            max(math.isqrt(part.length // _BLOCKS_PER_ITEM), 1), _LARGEST_BLOCK
+        )
         source = "blocks", blocks.size, part.source
         super().__init__(blocks, part.length // blocks.size, source, [part])
 

@@ -73,6 +73,25 @@ def running(n):
     for k in range(n):
         total += k
         yield total
+
+def running_rows(n):
+    total = 0
+    for i in range(n):
+        for j in range(i):
+            total += j
+            yield total
+
+def float_range(x, stop, step):
+    while x < stop:
+        yield x
+        x += step
+
+def fibonacci():
+    a, b = 0, 1
+    while True:
+        if a % 2:
+            yield a
+        a, b = b, a + b
 """
 NAMES = {"np": np, "math": math, "operator": operator, **vars(itertools), "__name__": "generated"}
 
@@ -255,6 +274,22 @@ def test_every_rank_gives_its_own_tuple(size, r):
     offloaded(f, ([1 << k for k in range(size)],))
 
 
+@pytest.mark.bytecode
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "out = [x for x in running(30)]",
+        "out = [k * x for k, x in enumerate(float_range(0, 9, 0.25))]",
+        "out = sum(x * x for x in float_range(0, 9000, 1))",
+        "rest = fibonacci()\n for x in rest:\n  if x > 10**9: break\n out = x, next(rest)",
+        "out = [x for _, x in zip(range(80), fibonacci())]",
+    ],
+)
+def test_a_generator_that_keeps_variables_runs_in_order(statement):
+    (loop,) = report_of(function(f"def f():\n {statement}\n return out"), ()).loops
+    assert (loop.device, loop.parallel) == ("cpu", False), str(loop)
+
+
 def test_a_loop_that_carries_a_value_runs_in_order():
     source = "def f():\n s = 1.0\n for x, j in grid(9, 9):\n  s = s * 0.5 + x - j\n return s"
     (loop,) = report_of(function(source), ()).loops
@@ -264,7 +299,7 @@ def test_a_loop_that_carries_a_value_runs_in_order():
 @pytest.mark.parametrize(
     ("iterable", "why"),
     [
-        ("running(9)", "keeps `total` from item to item"),
+        ("running_rows(9)", "keeps `total` from item to item"),
         ("enumerate(evens(9))", "whose number is not known"),
         ("firsts([b] * 20)", "is not between two iterations"),
         ("combinations(b, 0)", "tuples of no items"),

@@ -49,6 +49,7 @@ STATEMENTS = [
     "yield {E}", "yield {E}", "yield {E}", "x = x + {K}", "if x % 3:\n{B}",
     "if x == 31:\n    break", "if x % 5 == 0:\n    continue", "for x in range({K}):\n{B}",
     "if x == 37:\n    yield 1\n    return", "yield from range({K})",
+    "kept = kept % 5 + x", "yield kept",
 ]  # fmt: skip
 FORMS = {"S": SEQUENCES, "I": ITERABLES, "P": PAIRS, "E": EXPRESSIONS, "C": CALLS}
 NAMES = {**vars(itertools), "np": np, "math": math, "operator": operator, "__name__": "generated"}
@@ -72,7 +73,11 @@ def source(seed):
         return form.format_map(Parts())
 
     first, last = (chance.choice(["pass", "pass", "yield 2"]) for _ in "ab")
-    generator = f"{first}\nfor x in items:\n{fill('{B}', 2)}\n{last}\nif not items:\n    yield 0"
+    header = chance.choice(
+        ["for x in items:"] * 3 + ["while turns < n:\n    x = turns = turns + 1"]
+    )
+    body = fill("{B}", 2)
+    generator = f"kept = turns = 0\n{first}\n{header}\n{body}\n{last}\nif n < 0:\n    yield 0"
     lines = [
         "def seen(x):\n    calls[int(x) % len(calls)] += 1\n    return x",
         f"def generate(items):\n{textwrap.indent(generator, '    ')}",

@@ -18,7 +18,7 @@ from liftgpu.frontend import iterators
 from liftgpu.frontend.iterators import Cursor, cursor
 
 _FEW_PARTS = 16  # of a chain, each of which is then a loop of its own
-_ENDLESS = 1 << 61  # items
+ENDLESS = 1 << 61  # items
 
 
 def _held(iterator: Any) -> list[Any]:
@@ -63,11 +63,11 @@ def _filter(iterator: Any) -> Cursor:
 
 class _Repeat(Cursor):
     def __init__(self, iterator: Any) -> None:
-        length = operator.length_hint(iterator, _ENDLESS)
-        super().__init__(iterator, min(length, _ENDLESS), ("repeat", _held(iterator)[-1]))
+        length = operator.length_hint(iterator, ENDLESS)
+        super().__init__(iterator, min(length, ENDLESS), ("repeat", gc.get_referents(iterator)[-1]))
 
     def skip(self, count: int) -> None:
-        if self.length < _ENDLESS:
+        if self.length < ENDLESS:
             self._consume(count)
 
 
@@ -100,7 +100,7 @@ class _Pairwise(Cursor):
 def _is_same(item: Any, earlier: Any) -> bool:
     if isinstance(item, np.ndarray) and type(earlier) is type(item):
         return bool(item.__array_interface__ == earlier.__array_interface__)
-    if isinstance(item, int | float | np.generic) and type(earlier) is type(item):
+    if isinstance(item, int | float | str | np.generic) and type(earlier) is type(item):
         return repr(item) == repr(earlier)
     return item is earlier
 

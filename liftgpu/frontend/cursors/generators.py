@@ -2,13 +2,13 @@
 
 The cursor is that of the innermost of those loops that has items left. A kernel runs that loop's
 body in the generator's place. All that then remains to do is to move the loop's own iterator on.
+A generator that does keep variables is left to `steps.py`.
 """
 
 from __future__ import annotations
 
 import dis
 import functools
-import gc
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
@@ -19,15 +19,22 @@ from bytecode.instr import TryBegin, TryEnd
 from liftgpu.errors import Declined, Reason
 from liftgpu.frontend import admission, iterators
 from liftgpu.frontend.cursors.adaptors import through
+from liftgpu.frontend.cursors.steps import (
+    count_yields,
+    function_of,
+    is_protected,
+    lifted_only,
+    stack_of,
+    stepping,
+)
 from liftgpu.frontend.decode import disassemble
 from liftgpu.frontend.graph import Graph, SourceLoop
-from liftgpu.frontend.instructions import YIELDS, Do
+from liftgpu.frontend.instructions import Do
 from liftgpu.frontend.iterators import Cursor, cursor
 from liftgpu.frontend.splice import places
 
 _ITEMS = ".items"
 _JUMPS = "JUMP_BACKWARD", "JUMP_FORWARD"
-_ROOM = 1000  # on the stack of code that is only ever lifted
 
 
 class _Level(NamedTuple):
@@ -46,31 +53,39 @@ def _generator(generator: Any) -> Cursor | None:
     code, frame = generator.gi_code, generator.gi_frame
     if not frame or generator.gi_running or generator.gi_yieldfrom is not None:
         return None
-    levels, name = _levels(code), code.co_name
-    if not levels:
-        return None
-    if all(level.loop.carried for level in levels):
-        raise _keeps_state(name, levels[0])
+    levels = _levels(code)
     around = [level for level in levels if frame.f_lasti in level.offsets]
-    if not (around and frame.f_lasti in around[-1].between):
-        raise _elsewhere(name)
-    held = [x for x in gc.get_referents(generator) if x is not None]
-    function = next(x for x in held if type(x) is FunctionType and x.__code__ is code)
+    if not (around and frame.f_lasti in around[-1].between) or around[-1].loop.carried:
+        return _in_steps(generator, around)
+    held = stack_of(generator, len(around))
     for depth in reversed(range(len(around))):
-        level, part = around[depth], cursor(held[depth - len(around)])
+        level, part = around[depth], cursor(held[depth])
         if part.length:
-            return _over(generator, function, level, part)
+            return _over(generator, level, part)
         if part.is_partial or part.computes or not (depth and _leads_to(level, around[depth - 1])):
             break
-    raise _elsewhere(name)
+    raise _elsewhere(code.co_name)
 
 
-def _over(generator: Any, function: FunctionType, level: _Level, part: Cursor) -> Cursor:
+def _in_steps(generator: Any, around: list[_Level]) -> Cursor | None:
+    """Failing that, raise `Declined` if there is more to say than that it is a generator."""
+    code = generator.gi_code
+    if found := stepping(generator):
+        return found
+    if around and around[-1].loop.carried:
+        raise _keeps_state(code.co_name, around[-1])
+    if admission.has_loops(code) and (_levels(code) or not generator.gi_suspended):
+        raise _elsewhere(code.co_name)
+    return None
+
+
+def _over(generator: Any, level: _Level, part: Cursor) -> Cursor:
     name, variables = generator.gi_code.co_name, generator.gi_frame.f_locals
     if level.loop.carried:
         raise _keeps_state(name, level)
     if not all(x in variables for x in level.variables):
         raise Declined(f"The generator `{name}` reads a variable that it has not set.")
+    function = function_of(generator)
     body = FunctionType(level.body, function.__globals__, closure=function.__closure__)
     others = tuple(variables[x] for x in level.variables)
     whole = through(generator, part, body, others, level.is_one_to_one)
@@ -91,10 +106,9 @@ def _keeps_state(name: str, level: _Level) -> Declined:
 def _levels(code: CodeType) -> list[_Level]:
     """Return the loops that yield, outermost first, if they are `for` loops outside any `try`."""
     graph = Graph(code, admission.version_for(code))
-    yields = {n for n, x in graph.blocks.items() if _yields(x.nodes)}
+    yields = {n for n, x in graph.blocks.items() if count_yields(x.nodes)}
     loops = [loop for loop in graph.loops if loop.blocks & yields]
-    handlers = {graph.blocks[n].handler for loop in loops for n in loop.blocks}
-    if any(n and graph.nodes[n].instruction.do is not Do.RAISE for n in handlers):
+    if any(is_protected(graph, n) for loop in loops for n in loop.blocks):
         return []
     if not all(loop.is_for for loop in loops):
         return []
@@ -115,14 +129,11 @@ def _opcodes(code: CodeType) -> list[tuple[int, str]]:
     return [(x.offset, x.opname) for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
 
 
-def _yields(nodes: Sequence[Any]) -> int:
-    applied = (x.instruction.argument for x in nodes if x.instruction.do is Do.APPLY)
-    return sum(x.kind in YIELDS for x in applied)
-
-
 def _ends_by_yielding(loop: SourceLoop, number: int) -> bool:
     block = loop.graph.blocks[number]
-    is_statement = block.nodes[-1].instruction.do is Do.POP and _yields(block.nodes[-2:-1]) == 1
+    is_statement = (
+        block.nodes[-1].instruction.do is Do.POP and count_yields(block.nodes[-2:-1]) == 1
+    )
     return is_statement and block.successors == [loop.header]
 
 
@@ -185,10 +196,7 @@ def _body(loop: SourceLoop, variables: Sequence[str], depth: int) -> CodeType:
         Instr("RETURN_VALUE"),
     ]
     items[:] = [*start, *own, ended, *end, left, Instr("RAISE_VARARGS", 0)]
-    items.argnames = [_ITEMS, *variables]
-    items.argcount, items.posonlyargcount, items.kwonlyargcount = len(items.argnames), 0, 0
-    items.flags &= ~(bytecode.CompilerFlags.VARARGS | bytecode.CompilerFlags.VARKEYWORDS)
-    return items.to_code(stacksize=_ROOM, compute_exception_stack_depths=False)
+    return lifted_only(items, [_ITEMS, *variables])
 
 
 iterators.register(GeneratorType, _generator, is_fallback=True)

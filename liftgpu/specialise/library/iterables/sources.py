@@ -40,6 +40,27 @@ def _first(ctx: Specialiser, generators: AbstractValue) -> _At:
     return lambda k: ctx.apply(recipes.first, at(k))
 
 
+@sequences.source("steps")
+def _steps(
+    ctx: Specialiser,
+    step: AbstractValue,
+    state: AbstractValue,
+    others: AbstractValue,
+    source: AbstractValue,
+) -> _At:
+    """The `state` has a list of one item for each variable that passes from step to step."""
+    items, lists, first = sequences.given(ctx, source), abstract.parts(state), abstract.literal(0)
+
+    def at(k: Value) -> AbstractValue:
+        before = [ctx.operate("getitem", x, first) for x in lists]
+        item, *after = abstract.parts(ctx.call(step, items(k), *before, *abstract.parts(others)))
+        for holder, value in zip(lists, after, strict=True):
+            ctx.operate("setitem", value, holder, first)
+        return item
+
+    return at
+
+
 @sequences.source("repeat")
 def _repeat(ctx: Specialiser, item: AbstractValue) -> _At:
     return lambda _: item
