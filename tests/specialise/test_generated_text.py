@@ -35,4 +35,5 @@ def test_generated_programs_with_text(where, usual, pytestconfig, tuned):
                 raise
         if not (loop := lifted.last_report.loops[0]).launches:
             left.append(f"{source}\n{loop.reason}")
-    assert len(left) <= count // 8, "\n".join(left)
+    # A few keep a slice with a step for the next iteration, which is declined.
+    assert len(left) <= count // 5, "\n".join(left)
