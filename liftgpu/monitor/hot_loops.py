@@ -8,11 +8,12 @@ import sys
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from operator import length_hint
-from types import FrameType
+from types import FrameType, GeneratorType
 from typing import Any, NamedTuple
 
 from liftgpu.clock import perf_counter, thread_time
 from liftgpu.monitor import frames
+from liftgpu.monitor.imports import own_imports
 from liftgpu.monitor.likely_unsupported import likely_unsupported, reads_large_array
 from liftgpu.monitor.outline import Outline, names_in
 from liftgpu.monitor.sampler import Sample
@@ -50,6 +51,15 @@ def _is_steady(seen: list[_Sighting]) -> bool:
 def _is_real(value: object) -> bool:
     """A subclass of the user's might run code of its own."""
     return type(value) in (int, float, getattr(sys.modules.get("numpy"), "float64", float))
+
+
+def _rows_left(iterator: object) -> int | None:
+    """Count the items of an iterator that may be pandas'. That needs no more than the cursors."""
+    if "pandas" not in sys.modules or type(iterator) not in (GeneratorType, map, zip, enumerate):
+        return None
+    with own_imports:
+        from liftgpu.frontend import iterators, pandas_iterators  # noqa: F401 (it registers some)
+    return iterators.length_of(iterator)
 
 
 class HotLoopDetector:
@@ -188,9 +198,8 @@ class HotLoopDetector:
 
     def _of_for(self, frame: FrameType, head: int) -> _Sighting | None:
         iterator = self._stack.item(frame, self._outline.depths[head] - 1)
-        if type(iterator) not in _COUNTED:
-            return None
-        return _Sighting(id(iterator), length_hint(iterator), thread_time())
+        left = length_hint(iterator) if type(iterator) in _COUNTED else _rows_left(iterator)
+        return None if left is None else _Sighting(id(iterator), left, thread_time())
 
     def _of_while(self, head: int, names: Mapping[str, Any]) -> _Sighting | None:
         """Estimate a `while` loop's progress.

@@ -10,6 +10,7 @@ import pytest
 
 from liftgpu import parallel_loop
 from liftgpu.frontend.iterators import cursor
+from liftgpu.monitor import hot_loops
 from tests.support import table_generator
 from tests.support.interpreted import interpreting
 from tests.support.tables import ROWS, compiled, function, left_to_cpython, same, sample_frame, slow
@@ -218,6 +219,14 @@ def test_other_loops_take_pandas_iterators_too(statement):
     bar = partial(pytest.importorskip("tqdm").tqdm, file=io.StringIO())
     with interpreting():
         compiled(function(f"def f(df, res):\n {statement}", bar=bar), frame())
+
+
+def test_the_monitor_sees_how_many_rows_are_left():
+    df = sample_frame()
+    for rows in (df.iterrows(), df.itertuples(), enumerate(df.s), zip(df.a, df.ts, strict=True)):
+        next(rows)
+        assert hot_loops._rows_left(rows) == ROWS - 1
+    assert hot_loops._rows_left(iter(df.groupby("k"))) is None
 
 
 def test_a_warning_that_may_be_shown_every_time_is_left_to_pandas():
