@@ -9,12 +9,14 @@ from tests.support.harness import ROOT
 
 PAGES = [
     "architecture.md",
+    "coming-from.md",
     "dicts.md",
     "groups.md",
     "guide.md",
     "iterators.md",
     "libraries.md",
     "pandas.md",
+    "queues.md",
     "random.md",
     "recursion.md",
 ]
