@@ -59,11 +59,19 @@ def add_polls(
         limit = _LONG_PARALLEL_LOOP if op.attribute in parallel else _LONG_LOOP
         is_short = is_within(Block((), (op,)), ranges, limit, sharing)
         if not is_short or is_loosely_bounded(op, ranges):  # whose chunks are cut by a guess
-            kind = (
-                Poll.SELDOM if is_within(op.body, ranges, _LONG_ITERATION, sharing) else Poll.ALWAYS
-            )
+            own = op.body if parallel else rewrite(op.body, _unless_it_polls)
+            kind = Poll.SELDOM if is_within(own, ranges, _LONG_ITERATION, sharing) else Poll.ALWAYS
             poll = Op("poll", attribute=kind, position=op.position)
             op = replace(op, bodies=(Block(op.body.params, (poll, *op.body.ops)),))
         return (op,)
 
     return replace(kernel, body=rewrite(kernel.body, rule))
+
+
+def _unless_it_polls(op: Op) -> Iterable[Op]:
+    """On one thread all loops share a count of iterations, so one that polls delays no other."""
+    if op.kind in LOOPS and (
+        op.attribute.usual_trips or any(x.kind == "poll" for x in op.body.ops)
+    ):
+        return ()
+    return (op,)

@@ -28,8 +28,9 @@ from liftgpu.packing.hash_tables.room import Room
 COUNT, GAPS = 0, 1  # the elements of the vector "sizes": all entries, and the removed ones
 
 _SPARE_ENTRIES = 1 << 13
-_LEAST_BUCKETS = 1 << 6
-_BUCKETS_PER_ENTRY = 2  # so that most chains have one entry
+# For each entry. A second one in a chain costs a mispredicted branch, so a table has more buckets
+# while they fit in a cache.
+_FEWEST_BUCKETS, _MOST_BUCKETS, _CACHED_BUCKETS = 2, 8, 1 << 16
 _MOST_ENTRIES = 1 << 28
 
 
@@ -147,7 +148,8 @@ class HashTable:
 
     @cached_property
     def _chains(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-        buckets = max(_BUCKETS_PER_ENTRY * self.capacity, _LEAST_BUCKETS)
+        ample = min(_MOST_BUCKETS * self.capacity, _CACHED_BUCKETS)
+        buckets = max(_FEWEST_BUCKETS * self.capacity, ample)
         return hashing.chains(self._contents.hashes, buckets)
 
     @property
