@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import BuiltinFunctionType, FunctionType, ModuleType, NoneType
 from typing import Any
@@ -120,31 +120,38 @@ def _overload(ctx: Specialiser, source: int, helper: Helper, types: NumbaType) -
 # Globals
 
 
+def _variable(function: FunctionType, name: str) -> Any:
+    read = read_cell if name in function.__code__.co_freevars else read_global
+    return read(function, name)
+
+
 def _read_text(function: FunctionType, name: str) -> str:
     """Show a global or a cell as Numba's listing would, if that says all about it."""
-    read = read_cell if name in function.__code__.co_freevars else read_global
-    value = read(function, name)
+    value = _variable(function, name)
     parts = value if type(value) is tuple else [value]
     is_shown = all(type(x) in _SHOWN for x in parts) or type(value) in _CALLABLES
     return str(value) if is_shown else ""
 
 
-def _read_is_at_home(function: FunctionType, name: str) -> str:
-    """Numba's cache notices a change to a function's own file only."""
-    read = read_cell if name in function.__code__.co_freevars else read_global
-    value = read(function, name)
-    other = value.py_func if type(value) is CPUDispatcher else function
-    return "yes" * (other.__code__.co_filename == function.__code__.co_filename)
+def _read_file(function: FunctionType, name: str) -> str:
+    """Return the file of another function under Numba, or else the function's own."""
+    value = _variable(function, name)
+    return str((value.py_func if type(value) is CPUDispatcher else function).__code__.co_filename)
 
 
 def _frozen(ctx: Specialiser, helper: Helper, overload: Overload) -> frozenset[str]:
-    """Find the globals that are as Numba has frozen them. All cells have to be."""
+    """Find the globals that are as Numba has frozen them. All cells have to be.
+
+    A listing from the disk has another process's addresses. It is current for its own file only.
+    """
     code, same = helper.code, set[str]()
+
+    def ask(read: Callable[[FunctionType, str], str], name: str) -> Any:
+        return static(ctx.inputs.get(read, helper.source, name, name))
+
     for name, then in sorted(overload.frozen):
-        now = static(ctx.inputs.get(_read_text, helper.source, name, name))
-        if overload.is_from_disk and static(
-            ctx.inputs.get(_read_is_at_home, helper.source, name, "")
-        ):
+        now = ask(_read_text, name)
+        if overload.is_from_disk and ask(_read_file, name) == code.co_filename:
             now, then = _ADDRESS.sub("", now), _ADDRESS.sub("", then)
         if now == then:
             same.add(name)
@@ -183,9 +190,8 @@ def _type_of(ctx: Specialiser, value: AbstractValue) -> NumbaType:
         if isinstance(case.shape, Number):
             types.add(NUMBERS[case.shape.kind].dtype.type)
         elif arrays.is_array(case) and _layout(ctx, case):
-            types.add(
-                ArrayType(NUMBERS[arrays.kind_of(ctx, case)].dtype.type, len(arrays.extents(case)))
-            )
+            kind = NUMBERS[arrays.kind_of(ctx, case)].dtype.type
+            types.add(ArrayType(kind, len(arrays.extents(case))))
         elif isinstance(case.shape, abstract.Tuple) and case.shape.kind is tuple:
             types.add(tuple(_type_of(ctx, x) for x in abstract.parts(case)))
         elif case == NONE:
@@ -204,14 +210,13 @@ def _types_vary(ctx: Specialiser, value: AbstractValue) -> bool:
 def _as_declared(
     ctx: Specialiser, name: str, value: AbstractValue | None, overload: Overload, position: int
 ) -> dict[str, AbstractValue]:
-    """Convert an argument to what an explicit signature says."""
+    """Check an argument against an explicit signature. Return it by name, if that converts it."""
     assert overload.layouts
     declared, given = overload.parameters[position], _type_of(ctx, value) if value else Omitted
     if value and declared in NUMBERS and given in NUMBERS:
         return {name: functions.converted(ctx, value, declared)}
-    fits = given == declared and not (
-        type(declared) is tuple and any(x not in NUMBERS for x in declared)
-    )
+    items = declared if type(declared) is tuple else ()  # of which no layout is known
+    fits = given == declared and all(x in NUMBERS for x in items)
     if fits and value and isinstance(declared, ArrayType):
         is_writable = getattr(value.shape, "array", None) not in ctx.inputs.read_only
         fits = is_writable and overload.layouts[position] in ("A", _layout(ctx, value))

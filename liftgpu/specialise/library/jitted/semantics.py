@@ -18,16 +18,15 @@ from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.jitted import functions, numbers
 from liftgpu.specialise.library.ndarrays import arrays
 
+# These mean the same as in Python, and pass their operands on unseen.
 _AS_IN_PYTHON = {"jump", "scope", "loop", "fault", "bound", "contents", "opaque", "unsupported"}
-# The same, but they may use a number.
+# These mean the same too, but may use a number.
 _USES = {"return", "if", "truth", "not", "for", "tuple", "unpack", "slice"}
 _ATTRIBUTES = {"shape", "size", "ndim", "dtype", "sum", "copy"}
 _MODULES = {"math", "numpy", "numba"}
 _OF_ARRAYS = {"add", "sub", "mul", "div", "neg"}
 
 Operands = Sequence[AbstractValue]
-# Inlines a call from one such helper to another.
-Caller = Callable[..., AbstractValue]
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class NumbaSemantics:
 
     frozen: frozenset[str]  # the globals that are known to be as Numba has them
     promotes_ints: bool
-    call: Caller
+    call: Callable[..., AbstractValue]  # inlines a call from this helper to another such
 
     def __call__(
         self, ctx: Specialiser, op: Op, operands: Operands, python: Callable[[Operands], Operands]
@@ -48,8 +47,8 @@ class NumbaSemantics:
         if name in _AS_IN_PYTHON:
             return python(operands)
         if self.promotes_ints:
-            for operand in operands if name != "for" else ():
-                _check_ints(ctx, operand)
+            for number in (x for x in operands if abstract.is_number(x.shape)):
+                ctx.objects.numeric(numbers.exactly_held, "", number)
         if name in _USES or (name == "is" and NONE in operands):
             return python(operands)
         if name == "global":
@@ -111,11 +110,6 @@ class NumbaSemantics:
         if not isinstance(callee.shape, Static) or (names and not is_dtype):
             raise Unsupported(f"such a call to {callee.shape.describe()} under Numba")
         return functions.call(ctx, callee.shape.value, given)
-
-
-def _check_ints(ctx: Specialiser, value: AbstractValue) -> None:
-    if abstract.is_number(value.shape):
-        ctx.objects.numeric(numbers.exactly_held, "", value)
 
 
 def _has_attribute(ctx: Specialiser, value: AbstractValue, name: str) -> bool:
