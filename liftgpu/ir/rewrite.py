@@ -60,7 +60,7 @@ def clone(ops: Iterable[Op], values: dict[Value, Value]) -> list[Op]:
         attribute = op.attribute
         if isinstance(attribute, Label):
             if op.bodies:
-                labels[attribute] = Label()
+                labels[attribute] = Label(usual_trips=attribute.usual_trips)
             attribute = labels.get(attribute, attribute)
         operands = tuple(values.get(x, x) for x in op.operands)
         bodies = tuple(Block(fresh(b.params), tuple(map(copy, b.ops))) for b in op.bodies)

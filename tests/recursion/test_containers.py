@@ -105,6 +105,7 @@ def test_arrays_that_wait_for_a_call(device):
     in_parallel(*over_rows(MADE["vectors"]), device=device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lines",
     [

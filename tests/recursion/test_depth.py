@@ -10,6 +10,7 @@ import pytest
 from liftgpu import parallel_loop
 from liftgpu.specialise.recursion.depth import read_headroom
 from tests.support.harness import compare, define, in_parallel, observe
+from tests.support.interpreted import interpreting
 
 CHAINS = {
     "direct": "def g(n): return g(n - 1) + 1 if n else 0",
@@ -66,7 +67,8 @@ def test_too_deep_a_call_raises_in_its_iteration(chain):
     f = loop(chain)
     depths = np.array([3, 20, least_too_deep(f), 5])
     lifted = parallel_loop("i", device="cpu")(f)
-    expected, actual = (observe(x, (depths.copy(),))[0] for x in (f, lifted))
+    with interpreting():
+        expected, actual = (observe(x, (depths.copy(),))[0] for x in (f, lifted))
     assert expected.error[0] is actual.error[0] is RecursionError
     assert np.array_equal(expected.arguments[0], actual.arguments[0])
     assert (lifted.last_report.loops[0].device, lifted.last_report.loops[0].replays) == ("cpu", 1)

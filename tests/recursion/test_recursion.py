@@ -249,6 +249,40 @@ def test_a_lazy_array_is_read_before_a_call_changes_its_source():
         in_parallel(define(source), (reals((4, 3)), np.zeros(4)))
 
 
+def test_a_call_may_replace_what_its_caller_has_just_stored():
+    source = """
+    def g(slots, i, n):
+        slots[i] = (n, 1)
+        if n == 0:
+            return 7
+        g(slots, i, n - 1)
+        return slots[i][0]
+
+    def f(slots, out):
+        for i in range(len(out)):
+            out[i] = g(slots, i, i // 3)
+    """
+    with interpreting():
+        in_parallel(define(source), ([(0, 0)] * 4, np.zeros(4)), replays=1)
+
+
+def test_a_call_outdates_a_search_in_a_dict():
+    helpers = """
+def toggle(n, seen):
+    had = 0 in seen
+    if n == 0:
+        seen.remove(0) if had else seen.add(0)
+        return 0
+    return toggle(n - 1, seen) * 4 + had * 2 + (0 in seen) + toggle(n - 1, seen)
+
+def g(n):
+    seen = {5}
+    return (0 in seen), toggle(n, seen), (0 in seen)
+"""
+    with interpreting():
+        in_parallel(loop("g(i)", helpers), (4,))
+
+
 def test_a_carried_variable_keeps_the_loop_in_order():
     source = f"{HELPERS}\ndef f(x):\n for i in range(9):\n  x = fib(x % 11) + i\n return x"
     with interpreting():
@@ -315,7 +349,11 @@ def twice(n):
     ("helpers", "why"),
     [
         ("@functools.cache\ndef g(n): return g(n - 1) + 1 if n else 0", "a call to `g`"),
-        ("def g(n, t=()): return g(n - 1, (t,)) if n else 0", "another type at each level"),
+        pytest.param(
+            "def g(n, t=()): return g(n - 1, (t,)) if n else 0",
+            "another type at each level",
+            marks=pytest.mark.slow,
+        ),
         ("def g(n, h=abs): return g(n - 1, lambda x: h(x) + 1) if n else h(0)", "makes and passes"),
         (
             "def make():\n n = 0\n def g(k):\n  nonlocal n\n  n = k\n return g\ng = make()",

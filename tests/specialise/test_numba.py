@@ -46,6 +46,7 @@ def test_results_have_numbas_types_and_pythons_classes():
     declined(f, rows(), "the global `LIMIT`, of which Numba has its own copy")
 
 
+@pytest.mark.slow
 def test_the_first_iterations_have_numba_compile_it_and_wrapping_is_left_to_numba():
     source = "@njit\ndef g(n): return g(n - 1) * 2 ** 9 if n > 0 else 1"
     lifted, found = parallel_loop("i", device="cpu")(loop(source, "g(i)")), []
@@ -55,6 +56,7 @@ def test_the_first_iterations_have_numba_compile_it_and_wrapping_is_left_to_numb
     assert (lifted.last_report.loops[0].device, lifted.last_report.loops[0].replays) == ("cpu", 1)
 
 
+@pytest.mark.slow
 def test_fastmath_is_declined():
     declined(loop("@njit(fastmath=True)\ndef g(x): return x", "g(i)"), rows(), "`fastmath`")
 

@@ -291,6 +291,12 @@ def replaced(
         )
 
 
+def forget_replacements(ctx: Specialiser) -> None:
+    """Call this where code that the walk does not follow may have replaced other items since."""
+    for append_buffer in ctx.inputs.append_buffers.values():
+        ctx.paths.state.pop(("latest", append_buffer), None)
+
+
 def _load(ctx: Specialiser, table: Table, indices: Sequence[Value]) -> AbstractValue:
     builder, flags = ctx.builder, [TRUE]
     if table.is_tagged:

@@ -22,6 +22,7 @@ from liftgpu.specialise.core.paths import MAX_ROUNDS, Luggage, PathEnds, Redo, T
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.library import packed
 from liftgpu.specialise.recursion.continuations import Procedure
 from liftgpu.specialise.recursion.depth import Nesting, read_headroom
 from liftgpu.specialise.recursion.junctions import Junction
@@ -108,6 +109,7 @@ class _Group:
         self._start = ctx.now()
         self._transit = Transit(ctx)
         self._links = Links(ctx)
+        packed.forget_replacements(ctx)
         self._keys = list(ctx.paths.state)
         at_hand = (*call.values, *ctx.paths.state.values())
         self._older = {*ctx.inputs.params, *(leaf for x in at_hand for leaf in x.leaves)}
@@ -253,6 +255,7 @@ class _Group:
         """Whatever any call may do has now been done."""
         ctx = self._ctx
         ctx.builder.forget_loads()
+        packed.forget_replacements(ctx)
         ctx.paths.marks.update(self._marks)
         ctx.changed.update(dict.fromkeys(self._changed, ctx.now()))
 

@@ -21,7 +21,7 @@ from functools import partial
 
 from liftgpu.ir.builder import Builder, constant
 from liftgpu.ir.core import Block, Label, Op, Value, integer
-from liftgpu.ir.kernel import Array
+from liftgpu.ir.kernel import Array, array_of
 from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.rewrite import clone, rewrite, splice, substitute
 from liftgpu.ir.types import Type
@@ -249,7 +249,7 @@ def _kept_arrays(procedure: Procedure, continuation: Sequence[Op]) -> Iterator[A
     for op in Block((), tuple(continuation)).walk():
         if op.kind == "allocate":
             made.discard(op.attribute)
-        elif op.kind in ("load", "store") and op.attribute in made:
+        elif array_of(op) in made:
             yield op.attribute
 
 
@@ -260,7 +260,7 @@ def _with_own_arrays(block: Block) -> Block:
     def rule(op: Op) -> Iterable[Op]:
         if op.kind == "allocate":
             copies[op.attribute] = replace(op.attribute, shape=op.operands)
-        if isinstance(op.attribute, Array) and op.attribute in copies:
+        if array_of(op) in copies:
             return [replace(op, attribute=copies[op.attribute])]
         return [op]
 
