@@ -64,9 +64,10 @@ class Contents:
         if not (MAPPINGS.isdisjoint(self.column.kinds) or SETS.isdisjoint(self.column.kinds)):
             raise Unfit("both dicts and sets")
         with _as("key"):
-            if len(self.hashes) > _MOST_ENTRIES:
-                raise Unfit("too much")
-            keys = forms.union(least.keys, forms.form_of(self.key_groups))
+            count = len(self.hashes)  # which also finds the keys that cannot be hashed
+        if count > _MOST_ENTRIES:
+            raise Unfit(f"over {_MOST_ENTRIES} keys")
+        keys = forms.union(least.keys, forms.form_of(self.key_groups))
         if not least.is_written:
             return replace(least, keys=keys)
         with _as("value"):
