@@ -247,8 +247,8 @@ def test_the_arguments_are_not_kept():
 
 
 def test_kernel_source_of_a_declined_loop_gives_the_reason():
-    with pytest.raises(LiftError, match="`a`, an object of type `deque`"):
-        parallel_loop("i")(scale).kernel_source("cuda", collections.deque([1.0]), [0.0])
+    with pytest.raises(LiftError, match="`a`, an object of type `OrderedDict`"):
+        parallel_loop("i")(scale).kernel_source("cuda", collections.OrderedDict(a=1), [0.0])
 
 
 @pytest.mark.parametrize(("order", "fastest"), [("C", 1), ("F", 0)])

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import subprocess
+from collections import OrderedDict
 
 import numpy as np
 import pyopencl as cl
@@ -125,7 +126,7 @@ def test_only_fast_floats_may_be_fused(floats, tools):
 
 def test_a_call_with_no_kernel():
     with pytest.raises(LiftError, match="runs no kernel"):
-        parallel_loop("i")(axpy).kernel_source("spirv", {0: 1.0}, {0: 1.0})
+        parallel_loop("i")(axpy).kernel_source("spirv", *[OrderedDict({0: 1.0})] * 2)
 
 
 @pytest.mark.parametrize(
