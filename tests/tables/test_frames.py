@@ -229,6 +229,17 @@ def test_the_monitor_sees_how_many_rows_are_left():
     assert hot_loops._rows_left(iter(df.groupby("k"))) is None
 
 
+@pytest.mark.parametrize("action", ["default", "once"])
+def test_a_warning_that_is_shown_once_is_not_lost(action):
+    def shown(f):
+        with warnings.catch_warnings(record=True, action=action) as caught:
+            f(sample_frame(), [])
+        return [x.category for x in caught if issubclass(x.category, DeprecationWarning)]
+
+    body = "res.append(df.ts[i].dayofyear)"
+    assert shown(parallel_loop(device="cpu")(loop(body))) == shown(loop(body))
+
+
 def test_a_warning_that_may_be_shown_every_time_is_left_to_pandas():
     f = loop("res.append(df.ts[i].dayofweek)")
     same(f, frame())

@@ -19,7 +19,7 @@ from liftgpu.specialise.core.errstate import own_warnings_raised
 from liftgpu.specialise.core.registry import declare_recipes, lowering
 from liftgpu.specialise.core.scalars import Scalars
 from liftgpu.specialise.core.signature import FRAME
-from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library.times import calendar_recipes as recipes
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.scalars import DATE, NANOSECONDS, TIME_OF_DAY, Time, time_of
@@ -55,8 +55,8 @@ _OF_DURATIONS: dict[str, _Recipe] = {
 @protocol.get_attribute.register(Time)
 def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue | None:
     time = time_of(value)
-    if name in _RENAMED and time.library == "pandas" and _passes_unnoticed(ctx, time, name):
-        name = _RENAMED[name]
+    if name in _RENAMED and time.library == "pandas":
+        name = _present_name(ctx, time, name)
     found = scalars.sampled(attrgetter(name), time.box(0))
     if recipe := (_OF_INSTANTS if time.is_instant else _OF_DURATIONS).get(name):
         return _field(ctx, value, attrgetter(name), recipe)
@@ -68,27 +68,28 @@ def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractVal
     return None
 
 
-def _read_insistence(_: object, category: type[Warning]) -> str | None:
-    """Return the action of a filter that may raise such a warning, or show it every time."""
+def _read_is_ignored(_: object, category: type[Warning]) -> str:
+    """Return some text if the filters ignore such a warning, wherever it comes from."""
     for action, message, wanted, module, line in current_filters():
-        if issubclass(category, wanted) and action in ("error", "always", "all"):
-            return action
-        if issubclass(category, wanted) and not (message or module or line):
+        if issubclass(category, wanted) and action != "ignore":
             break
-    return None
+        if issubclass(category, wanted) and not (message or module or line):
+            return action
+    return ""
 
 
-def _passes_unnoticed(ctx: Specialiser, time: Time, name: str) -> bool:
-    """Whether reading an attribute gives no warning, or one that is shown once at most."""
+def _present_name(ctx: Specialiser, time: Time, name: str) -> str:
+    """Return the new name of a field. A kernel gives no warning, so none may be due for the old."""
     try:
         with own_warnings_raised():
-            getattr(time.box(0), name)
+            getattr(time.box(0), name, None)
     except Warning as warning:
         category: type = type(warning)
-        return ctx.inputs.get(_read_insistence, FRAME, category, "") == NONE
-    except AttributeError:
-        return False
-    return True
+        if not static(ctx.inputs.get(_read_is_ignored, FRAME, category, "")):
+            raise Unsupported(
+                f"`{name}`, which pandas has deprecated for `{_RENAMED[name]}`"
+            ) from None
+    return _RENAMED[name] if hasattr(time.kind, name) else name
 
 
 def _offset(time: Time) -> int:
