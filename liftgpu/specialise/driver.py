@@ -7,7 +7,7 @@ which function a call reaches and which branches are dead, and the rest is emitt
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from types import CodeType
@@ -90,6 +90,7 @@ class Activation:
     consume: Callable[[AbstractValue], None] | None = None  # of a generator
     cells: dict[str, Hashable] = field(default_factory=dict)  # those that are other calls' own
     objects: dict[Value, AbstractValue] = field(default_factory=dict)
+    stack: set[Value] = field(default_factory=set)  # the results that have yet to be used
     targets: dict[Label, Target] = field(default_factory=dict)
 
     def cell(self, name: str) -> Hashable:
@@ -115,6 +116,7 @@ class Driver(Specialiser):
         self._offers = Offers(self)
         self._recursions = Recursions(self)
         self._call = Activation()
+        self._under_way: list[Activation] = []  # for each block that is being walked
         self._closures: list[Closure] = []
         self._unnamed: set[Hashable] = set()  # new arrays and lists that have yet to be used
         self._outermost: Op
@@ -139,6 +141,8 @@ class Driver(Specialiser):
         )
         self._offers.verify(kernel)
         self._check_pinned(kernel.written)
+        for check in self.final_checks.values():
+            check(kernel.written)
         return kernel
 
     def _walk(self, run: Callable[[], object]) -> Block:
@@ -163,13 +167,20 @@ class Driver(Specialiser):
     def hoister(self, is_loop: bool) -> Moves:
         return Moves(self, is_loop)
 
+    def live(self) -> Iterator[AbstractValue]:
+        for call in dict.fromkeys(self._under_way):
+            if not call.position:
+                yield from (x for key, x in call.objects.items() if key.name or key in call.stack)
+
     def _run(self, block: Block, call: Activation, arguments: Sequence[AbstractValue] = ()) -> None:
         call.objects.update(zip(block.params, arguments, strict=False))
         outer = self._call, self.origin, self.name, self.builder.position
+        self._under_way.append(call)
         try:
             for op in block.ops:
                 self._step(op, call)
         finally:
+            self._under_way.pop()
             self._call, self.origin, self.name, self.builder.position = outer
 
     def _step(self, op: Op, call: Activation) -> None:
@@ -181,9 +192,13 @@ class Driver(Specialiser):
         given = self._unnamed.intersection(x for operand in operands for x in _containers(operand))
         self.temporaries = given
         self._unnamed -= given
+        call.stack.difference_update(op.operands)
         start = self.now()
         for value, result in zip(op.results, self._results(op, call, operands), strict=True):
             call.objects[value] = result
+            call.stack.add(value)
+            if value.name and not call.position:
+                self.named.add(result.shape)
             if not value.name:  # a call may hand back the temporary that it was given
                 own = (x for x in _containers(result) if x in given or self._birth(x) > start)
                 self._unnamed.update(own)
@@ -412,7 +427,7 @@ class Driver(Specialiser):
             return self._inline(call, function, values)
 
         def inline(callee: AbstractValue, given: Sequence[AbstractValue]) -> AbstractValue:
-            again = replace(call, origin=self.origin, objects={}, targets={})
+            again = replace(call, origin=self.origin, objects={}, stack=set(), targets={})
             return self._inline(again, callee, given)
 
         temporaries = self.temporaries if self._calls_directly(self._call) else ()

@@ -3,8 +3,17 @@
 import numpy as np
 import pytest
 
+from liftgpu import parallel_loop
 from tests.support.interpreted import interpreting
-from tests.support.tables import ROWS, compiled, function, left_to_cpython, same, sample_frame
+from tests.support.tables import (
+    ROWS,
+    compiled,
+    function,
+    left_to_cpython,
+    outcome,
+    same,
+    sample_frame,
+)
 
 pd = pytest.importorskip("pandas")
 
@@ -140,3 +149,63 @@ def test_what_is_left_to_cpython(body, why):
     f = loop(body)
     f.__globals__["read_later"] = read_later
     left_to_cpython(f, frame(), why)
+
+
+HELPERS = """
+def put(view, df, i):
+    df.at[i, "a"] = -1.0
+    return 0
+def column(df):
+    return df.a
+def first(view):
+    return view.iloc[0]
+"""
+
+
+def with_helpers(body, before="pass"):
+    header = "for i in range(len(df))"
+    return function(f"{HELPERS}def f(df, res):\n {before}\n {header}: {body}")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "put(df.a, df, i)",
+        "put(df.b, df, i)",
+        "put((df[:2], 1), df, i)",
+        "df.b.iloc[put(0, df, i)]",
+        "put(0, df, i); s = column(df)",
+        "pair = df.a, 1; put(0, df, i)",
+    ],
+)
+def test_a_view_that_has_no_name_makes_pandas_copy_too(body):
+    with interpreting():
+        same(with_helpers(body, "res.append(df.a.values)"), frame())
+
+
+def test_a_view_that_a_helper_has_finished_with_does_not():
+    f = with_helpers("put(first(df.a[i:]), df, i)", "res.append(df.a.values)")
+    with interpreting():
+        compiled(f, frame())
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "a[i] = df.values[i - 1, 0] + 1",
+        "for j, row in df.iterrows(): a[i] += row.a",
+        "for j, t in enumerate(times): ticks[(j + 1) % 6] = t.second + 1",
+    ],
+)
+def test_a_store_through_an_array_that_shares_a_column(inner):
+    def make(copy):
+        a, ticks = np.arange(6.0), np.arange(6) * 7
+        df = pd.DataFrame({"a": a, "k": np.arange(6)}, copy=copy)
+        return df, a, pd.Series(ticks.view("M8[s]"), copy=copy), ticks
+
+    f = function(f"def f(df, a, times, ticks):\n for i in range(6):\n  {inner}")
+    lifted = parallel_loop(device="cpu")(f)
+    with interpreting():
+        for copy, device in (True, "cpu"), (False, "python"):
+            assert outcome(lifted, make(copy)) == outcome(f, make(copy))
+            assert lifted.last_report.loops[0].device == device

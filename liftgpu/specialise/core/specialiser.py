@@ -73,6 +73,9 @@ class Specialiser(ABC):
         self.pinned: dict[Array, set[Any]] = {}
         # Stand-ins for lazy arrays that the next walk makes, so that this one judges as it will.
         self.to_be_made: dict[AllocSite, Array] = {}
+        self.named: set[AbstractType] = set()  # the types of all that is assigned to a variable
+        # Each is called when the walk has ended, with the arrays that the kernel writes.
+        self.final_checks: dict[Hashable, Callable[[frozenset[Array]], None]] = {}
         self.wide: set[Value] = set()  # the lengths of slices that are taken not to be broadcast
         self.lazy_views: set[Hashable] = set()  # the lazy arrays that stand for views
         self.temporaries: set[Hashable] = set()  # the operands that only this operation refers to
@@ -106,6 +109,10 @@ class Specialiser(ABC):
     @abstractmethod
     def begin_round(self) -> None:
         """Call this at the start of the outermost loop's body."""
+
+    @abstractmethod
+    def live(self) -> Iterator[AbstractValue]:
+        """Yield what the calls under way may have in their variables and on their stacks."""
 
     def apply(
         self, function: Any, /, *arguments: AbstractValue, **keywords: AbstractValue

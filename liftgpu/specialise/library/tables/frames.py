@@ -19,7 +19,7 @@ from liftgpu.specialise.core.abstract import AbstractValue, Slice, View, whole_n
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.ndarrays import views
-from liftgpu.specialise.library.tables import given, labels, rows, storage, vectors, writes
+from liftgpu.specialise.library.tables import aliases, given, labels, rows, storage, vectors, writes
 from liftgpu.specialise.library.tables.columns import Columns
 from liftgpu.specialise.library.tables.given import Frame, Part, Positional, Series, part_of
 from liftgpu.specialise.library.tables.storage import Table
@@ -40,10 +40,6 @@ class Indexer(abstract.Compound):
         return f"`{self.name}`"
 
 
-def _own_column(part: Part) -> int | None:
-    return part.column if isinstance(part, Series) else writes.ALL
-
-
 def _cell(ctx: Specialiser, part: Part, row: Value, column: int) -> AbstractValue:
     given.charge(ctx, given.CELL)
     writes.require_current(ctx, part.source, part.taken_at, column)
@@ -53,19 +49,18 @@ def _cell(ctx: Specialiser, part: Part, row: Value, column: int) -> AbstractValu
 
 
 def _series(ctx: Specialiser, part: Part, span: tuple[Value, ...], column: int) -> AbstractValue:
-    return AbstractValue(Series(part.source, writes.take_view(ctx, part, column), column), span)
+    return AbstractValue(Series(part.source, writes.take_view(ctx, part), column), span)
 
 
 def _window(ctx: Specialiser, part: Part, span: tuple[Value, ...]) -> AbstractValue:
-    taken_at = writes.take_view(ctx, part, _own_column(part))
-    return AbstractValue(dataclasses.replace(part, taken_at=taken_at), span)
+    return AbstractValue(dataclasses.replace(part, taken_at=writes.take_view(ctx, part)), span)
 
 
 def _row(ctx: Specialiser, frame: Part, position: Value) -> AbstractValue:
     style = rows.series_style(ctx, frame.source, Access.SUBSCRIPT, Access.SUBSCRIPT)
     if given.ask(ctx, frame.source, storage.is_one_block):
         view = dataclasses.replace(style, is_view=True)
-        return rows.make(ctx, view, position, writes.take_row_view(ctx, frame))
+        return rows.make(ctx, view, position, writes.take_view(ctx, frame))
     writes.require_current(ctx, frame.source, frame.taken_at, writes.ALL)
     return rows.make(ctx, style, position)
 
@@ -269,8 +264,6 @@ def _attribute(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractVal
         raise Unsupported(f"the attribute `{name}` of {part.describe()}")
     match name:
         case "iloc" | "loc" | "iat" | "at":
-            if part.taken_at is not None:  # it holds the view
-                writes.take_view(ctx, part, _own_column(part))
             return _indexer(value, name)
         case "index":
             return AbstractValue(Positional(part.source, None, None), value.leaves)
@@ -339,13 +332,15 @@ def to_numpy(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
     elif isinstance(part, Series):
         writes.require_current(ctx, part.source, part.taken_at, part.column)
         if given.ask(ctx, part.source, _holds_objects, part.column):
-            taken_at = writes.take_view(ctx, part, part.column)
+            taken_at = writes.take_view(ctx, part)
             return AbstractValue(Positional(part.source, taken_at, part.column), value.leaves)
         array = given.read(ctx, part.source, name, _array, part.column)
     elif writes.is_written(ctx, part.source):
         raise Unsupported("the values of a frame that the loop assigns to")
     else:
         array = given.read(ctx, part.source, name, storage.derived, _matrix)
+        if not given.ask(ctx, part.source, storage.is_one_block):
+            aliases.require_unwritten(ctx, part.source)
     if array == NONE:
         raise Unsupported(f"the values of {part.describe()} of such a dtype")
     ends = whole_number(first), whole_number(ctx.builder.apply("add", first, count))

@@ -190,13 +190,13 @@ def _reference(ctx: Specialiser, value: AbstractValue) -> tuple[int, Value]:
 
 
 @dataclass(frozen=True)
-class _Fact(AbstractType):
+class Fact(AbstractType):
     """An answer on which a kernel rests. It is its own guard."""
 
     answer: Hashable
 
 
-guard_for(_Fact)(lambda _, fact: fact)
+guard_for(Fact)(lambda _, fact: fact)
 
 
 def _read_result(adapter: object, call: tuple[Any, ...]) -> Any:
@@ -204,8 +204,8 @@ def _read_result(adapter: object, call: tuple[Any, ...]) -> Any:
     return function(adapter, *arguments)
 
 
-def _read_fact(adapter: object, call: tuple[Any, ...]) -> _Fact:
-    return _Fact(_read_result(adapter, call))
+def _read_fact(adapter: object, call: tuple[Any, ...]) -> Fact:
+    return Fact(_read_result(adapter, call))
 
 
 def read(

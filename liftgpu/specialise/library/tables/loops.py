@@ -17,6 +17,7 @@ from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library.tables import (
+    aliases,
     frames,
     given,
     recipes,
@@ -88,6 +89,7 @@ def _keeps_classes(table: Table) -> bool:
 @lowering(pd.DataFrame.iterrows)
 def _iterrows(ctx: Specialiser, frame: AbstractValue, /) -> AbstractValue:
     source = _unwritten(ctx, frame)
+    aliases.require_unwritten(ctx, source)
     style = rows.series_style(ctx, source, Access.AS_OBJECT, Access.ITERATION)
     if not (style.common or given.ask(ctx, source, storage.derived, _keeps_classes)):
         raise Unsupported(f"the rows of a `DataFrame` {storage.INFERRED}")

@@ -104,6 +104,11 @@ def item(ctx: Specialiser, value: AbstractValue, column: int) -> AbstractValue:
     return _load(ctx, row.style, position.leaves[0], column)
 
 
+@writes.viewed.register(Row, when=lambda row: row.taken_at is not None)
+def _viewed(ctx: Specialiser, value: AbstractValue) -> writes.Viewed:
+    return writes.Viewed(_row(value).style.source, writes.ALL, is_row=True)
+
+
 def is_series(row: Row) -> bool:
     return row.style.fields is None
 

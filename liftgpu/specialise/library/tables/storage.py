@@ -300,6 +300,15 @@ def parts_of(owner: Any) -> tuple[Any, ...]:
     return manager, *manager.axes, *(block.values for block in manager.blocks)
 
 
+def memory_of(adapter: Table | Vector) -> list[NDArray[Any]]:
+    """Return the NumPy arrays in which pandas keeps a frame, or a column of times."""
+    if isinstance(adapter, Vector):
+        return [np.asarray(adapter.data)]
+    blocks = [block.values for block in adapter.owner._mgr.blocks]
+    inner = [getattr(x, name, None) for x in blocks for name in ("_ndarray", "_data", "_mask")]
+    return [x for x in (*blocks, *inner) if isinstance(x, np.ndarray)]
+
+
 def is_one_block(table: Table) -> bool:
     return len(table.owner._mgr.blocks) == 1
 

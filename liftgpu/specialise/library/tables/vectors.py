@@ -16,7 +16,7 @@ from liftgpu.specialise.core.library import METHODS
 from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import sequences
-from liftgpu.specialise.library.tables import given, missing, storage
+from liftgpu.specialise.library.tables import aliases, given, missing, storage
 from liftgpu.specialise.library.tables.given import Vector
 from liftgpu.specialise.library.tables.storage import Table
 from liftgpu.specialise.library.text import strings
@@ -106,6 +106,8 @@ def item(ctx: Specialiser, value: AbstractValue, position: Value, access: Access
         return value
     if access is Access.ITERATION and _may_be_stored_to(ctx, vector):
         raise Unsupported("a loop over a column of strings or times that may be assigned to")
+    if access is Access.ITERATION and vector.holds_times:
+        aliases.require_unwritten(ctx, vector.source)
     if access is not Access.SUBSCRIPT and (vector.time or vector.is_text):
         given.charge(ctx, given.BOXING)
     found = _present(ctx, vector, position, access)

@@ -10,19 +10,20 @@ the old values, so it must not outlive a store to its column.
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Value, integer
 from liftgpu.ir.types import NUMBERS, Type
-from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, whole_number
+from liftgpu.specialise.core import abstract, protocol
+from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, whole_number
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
 from liftgpu.specialise.library.tables import given, storage, vectors
-from liftgpu.specialise.library.tables.given import Part, Vector
+from liftgpu.specialise.library.tables.given import Frame, Part, Positional, Series, Vector
 from liftgpu.specialise.library.tables.missing import Missing
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.scalars import Time
@@ -39,24 +40,39 @@ def is_written(ctx: Specialiser, source: int, column: int | None = ALL) -> bool:
     return any(("written", source, x) in ctx.assumptions for x in (column, ALL))
 
 
-def take_view(ctx: Specialiser, whole: Part, column: int | None) -> int:
-    """Note a new view of some rows or a column, and return its `taken_at`."""
+class Viewed(NamedTuple):
+    """The memory of a frame or a series to which a view refers."""
+
+    source: int
+    column: int | None
+    is_row: bool = False  # of a frame that is one block. CPython's first store splits that
+
+
+# Each type that may be a view, which the loop has taken, has a rule.
+viewed = protocol.Operation[[], Viewed]()
+
+
+@viewed.register(Frame, Series, Positional, when=lambda part: part.taken_at is not None)
+def _viewed_part(ctx: Specialiser, value: AbstractValue) -> Viewed:
+    part = given.part_of(value)
+    return Viewed(part.source, part.column if isinstance(part, Series | Positional) else ALL)
+
+
+def take_view(ctx: Specialiser, whole: Part) -> int:
+    """Return the `taken_at` of a new view of some rows or a column."""
     if not is_written(ctx, whole.source):
         return 0  # so that all views of a column have one type
-    if ctx.name:  # a variable holds it
-        if is_written(ctx, whole.source, column):
-            raise Unsupported(_OUTDATED)
-        ctx.assumptions.need(("viewed", whole.source, column), ("viewed", whole.source))
     return whole.taken_at or ctx.now()
 
 
-def take_row_view(ctx: Specialiser, whole: Part) -> int:
-    """The same for a row of a frame that is one block. CPython's first store splits that."""
-    if not is_written(ctx, whole.source):
-        return 0
-    if ctx.name:
-        ctx.assumptions.need(("row viewed", whole.source))
-    return whole.taken_at or ctx.now()
+def _note_kept(ctx: Specialiser, source: int, shapes: Iterable[AbstractType]) -> None:
+    """Assume that the views of a table within objects of these types exist during its stores."""
+    parts = (part for shape in shapes for part in abstract.within(shape))
+    for view in (viewed.attempt(ctx, AbstractValue(part)) for part in parts):
+        if view and view.source == source and view.is_row:
+            ctx.assumptions.need(("row viewed", source))
+        elif view and view.source == source:
+            ctx.assumptions.need(("viewed", source, view.column))
 
 
 def require_current(
@@ -125,14 +141,17 @@ def _prepare(ctx: Specialiser, owner: Part, column: int | None) -> None:
     if owner.taken_at is not None:
         raise Unsupported("a chained assignment to a frame or a series")
     ctx.assumptions.need(WRITTEN, ("written", source), ("written", source, column))
+    _note_kept(ctx, source, (value.shape for value in ctx.live()))
+    # A variable that is assigned further on still has its view in the next iteration.
+    ctx.final_checks["views", source] = lambda _: _note_kept(ctx, source, ctx.named)
+    kept = ctx.assumptions.endings("viewed", source)
+    if column in kept or ALL in kept or (kept and column is ALL):
+        raise Unsupported(_OUTDATED)
     if ("row viewed", source) in ctx.assumptions and given.ask(ctx, source, _copies_on_write):
         ctx.inputs.may_change = True
         raise Raises
-    viewed: tuple[int, ...] = ()
-    if ("viewed", source) in ctx.assumptions:
-        positions = range(len(given.table_now(ctx, source).labels))
-        viewed = tuple(k for k in positions if ("viewed", source, k) in ctx.assumptions)
-    in_place = given.read(ctx, source, "in_place", storage.writes_in_place, column or 0, viewed)
+    others = tuple(sorted(kept))
+    in_place = given.read(ctx, source, "in_place", storage.writes_in_place, column or 0, others)
     ctx.builder.check(in_place.leaves[0])
     ctx.changed["table", source] = ctx.now()
 
