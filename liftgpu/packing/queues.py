@@ -6,6 +6,7 @@ import itertools
 import operator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -70,14 +71,21 @@ class PackedQueue:
         """Bring the container up to date. An item whose slot is unchanged stays the same object."""
         head, end, old = int(self.head[0]), int(self.end[0]), self._queue.items
         container = self._queue.container
-        items = container if type(container) is list else old[:]
-        del items[end:]
         changed = np.flatnonzero(self.slots.differs_from(self._before, len(old))[:end])
         stores = changed.tolist(), self.slots.objects(changed)
-        drain(map(operator.setitem, itertools.repeat(items), *stores))
-        items.extend(self.slots.objects(np.arange(len(items), end)))
-        if items is not container and (head or end != len(old) or len(changed)):
-            container.clear()
-            container.extend(itertools.islice(items, head, None))
+        if not head and end == len(old):  # Stores, unlike `clear`, keep a deque's iterators valid.
+            _assign(container, *stores)
+        else:
+            items = container if type(container) is list else old[:]
+            del items[end:]
+            _assign(items, *stores)
+            items.extend(self.slots.objects(np.arange(len(items), end)))
+            if items is not container:
+                container.clear()
+                container.extend(itertools.islice(items, head, None))
         self._room.note("slots", end, self.capacity)
         self.slots.note_usage()
+
+
+def _assign(container: Any, places: list[int], items: list[Any]) -> None:
+    drain(map(operator.setitem, itertools.repeat(container), places, items))

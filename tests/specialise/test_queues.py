@@ -218,6 +218,27 @@ def test_items_that_stay_are_the_same_objects():
     assert stack == [4, nan, 0, 1, 2, 3]
 
 
+def test_a_long_list_is_shifted_without_copying_its_text():
+    def f(queue):
+        for i in range(40):
+            word, n = queue.pop(i % 3)
+            queue.insert(i * 150, (word, n if i % 2 else None))
+
+    compiled_in_order(f, lambda: ([(f"word {n}", n) for n in range(5000)],))
+
+
+def test_stores_to_a_deque_leave_its_iterators_valid():
+    def f(window):
+        seen = []
+        for item in window:
+            for i in range(len(window)):
+                window[i] += 1
+            seen.append(item)
+        return seen
+
+    in_parallel(f, lambda: (deque(range(5)),))
+
+
 def test_a_loop_over_a_list_that_it_shortens_is_declined():
     def f(xs):
         for i in xs:

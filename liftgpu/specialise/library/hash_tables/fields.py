@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import NoneType
 
@@ -80,6 +80,20 @@ def _template(container: AbstractValue) -> Template:
     return tuple(zip(itertools.count(), kinds, constants)) if is_constant else ()
 
 
+def _keys_by_entry(form: Form, path: Path) -> Iterator[tuple[Path, str]]:
+    if len(form) > 1:
+        yield path, "tags"
+    for k, option in enumerate(form):
+        if option.kind in NUMBERS or option.codec:
+            yield (*path, k), "numbers"
+        elif option.kind in text.KINDS:
+            yield from (((*path, k), "starts"), ((*path, k), "lengths"))
+        elif option.kind in forms.CONTAINERS:
+            yield (*path, k), "starts"
+        for item, part in enumerate(option.parts):
+            yield from _keys_by_entry(part, (*path, k, item))
+
+
 class Field:
     """`take` makes an input of the vector that has a path and a role."""
 
@@ -94,6 +108,10 @@ class Field:
         view = self._take(path, role).shape
         assert isinstance(view, View)
         return view.array
+
+    def vectors_by_entry(self) -> list[Array]:
+        """Return those that have an element for each entry, and so not the pools."""
+        return [self._vector(*key) for key in _keys_by_entry(self._form, ())]
 
     def load(self, entry: Value) -> AbstractValue:
         if not self._form:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from liftgpu.errors import Unsupported
-from liftgpu.ir.core import Value
+from liftgpu.ir.core import Value, integer
 from liftgpu.ir.kernel import Array
 from liftgpu.packing.columns import ITEMS, LENGTH, Column
 from liftgpu.packing.hash_tables import forms
@@ -26,8 +26,11 @@ from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.hash_tables.fields import Field, form_of
+from liftgpu.specialise.library.loops import each, fold
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 from liftgpu.specialise.library.streams.sharing import read_has_rivals
+
+_BLOCK = integer(1 << 11)  # items
 
 
 @dataclass(frozen=True)
@@ -135,12 +138,44 @@ class GivenQueue:
         self._ctx.changed["length", self._source] = self._ctx.now()
         return NONE
 
+    def shift(self, first: Value, stop: Value, step: int) -> AbstractValue:
+        """Move the items from `first` up to `stop` by a `step` of 1 or -1.
+
+        It has to keep up with CPython's `memmove`. So it copies each vector by itself, without
+        checks, and in blocks that are too short to need polls.
+        """
+        ctx, apply = self._ctx, self._ctx.builder.apply
+        count = apply("sub", stop, first)
+
+        def copy(vector: Array, done: Value, k: Value) -> None:
+            k = apply("add", done, k)
+            slot = apply("add", first, k) if step < 0 else apply("sub", apply("sub", stop, ONE), k)
+            element = ctx.builder.load(vector, [slot])
+            ctx.builder.store(vector, [apply("add", slot, integer(step))], element)
+
+        def copy_block(done: Value, _: object) -> list[AbstractValue]:
+            size = apply("min", apply("sub", count, done), _BLOCK)
+            for vector in self._slots.vectors_by_entry():
+                each(ctx, [size], partial(copy, vector, done))
+            return []
+
+        fold(ctx, (ZERO, count, _BLOCK), [], copy_block)
+        ctx.change(Packed)
+        return NONE
+
     def _store(self, slot: Value, item: AbstractValue) -> None:
         items = forms.union(self._layout.items, form_of(item.shape, is_item=True))
         if items != self._layout.items:
             _start_again(self._ctx, self._source, items)
         self._slots.store(slot, item)
         self._ctx.change(Packed)
+
+
+def is_given_queue(ctx: Specialiser, shape: AbstractType) -> bool:
+    """Whether it is a list that a walk has found to need packing as a queue."""
+    if not isinstance(shape, Packed) or shape.rank:
+        return False
+    return bool(ctx.inputs.stored(shape.source, LENGTH))
 
 
 def _is_one_list(shape: AbstractType) -> bool:

@@ -14,11 +14,24 @@ def truncate(items: Any, length: int) -> None:
     raise NotImplementedError
 
 
+def shift(items: Any, first: int, stop: int, step: int) -> None:
+    """Move the items from `first` up to `stop` by a constant 1 or -1. It has a lowering."""
+    raise NotImplementedError
+
+
+def shift_by_subscripts(items: Any, first: int, stop: int, step: int) -> None:
+    if step < 0:
+        for k in range(first, stop):
+            items[k - 1] = items[k]
+    else:
+        for k in range(stop, first, -1):
+            items[k] = items[k - 1]
+
+
 def pop(items: Any, index: Any = -1, /) -> Any:
     item, last = items[operator.index(index)], len(items) - 1
     if index != -1:
-        for k in range(int(index) % len(items), last):
-            items[k] = items[k + 1]
+        shift(items, int(index) % len(items) + 1, len(items), -1)
     truncate(items, last)
     return item
 
@@ -28,8 +41,7 @@ def insert(items: Any, index: Any, item: Any, /) -> None:
     place = max(place + length, 0) if place < 0 else min(place, length)
     items.append(item)
     item = items[length]
-    for k in range(length, place, -1):
-        items[k] = items[k - 1]
+    shift(items, place, length, 1)
     items[place] = item
 
 

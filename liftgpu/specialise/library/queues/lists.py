@@ -9,12 +9,13 @@ from functools import partial
 
 from liftgpu.errors import Unsupported
 from liftgpu.specialise.core import protocol
-from liftgpu.specialise.core.abstract import AbstractValue, Slice, whole_number
+from liftgpu.specialise.core.abstract import AbstractValue, Packed, Slice, whole_number
 from liftgpu.specialise.core.registry import declare_recipes, lowering
-from liftgpu.specialise.core.specialiser import NONE, Specialiser
+from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import sequences
 from liftgpu.specialise.library.ndarrays import views
 from liftgpu.specialise.library.queues import list_recipes as recipes
+from liftgpu.specialise.library.queues.given import GivenQueue, is_given_queue
 
 declare_recipes(recipes)
 
@@ -22,6 +23,21 @@ declare_recipes(recipes)
 @lowering(recipes.truncate)
 def _truncate(ctx: Specialiser, items: AbstractValue, length: AbstractValue) -> AbstractValue:
     return protocol.truncate.require("a change to", ctx, items, ctx.objects.index(length))
+
+
+@lowering(recipes.shift)
+def _shift(
+    ctx: Specialiser,
+    items: AbstractValue,
+    first: AbstractValue,
+    stop: AbstractValue,
+    step: AbstractValue,
+) -> AbstractValue:
+    if not is_given_queue(ctx, items.shape):
+        return ctx.apply(recipes.shift_by_subscripts, items, first, stop, step)
+    assert isinstance(items.shape, Packed)
+    queue = GivenQueue(ctx, items.shape.source)
+    return queue.shift(ctx.objects.index(first), ctx.objects.index(stop), static(step))
 
 
 @protocol.delete_item.register(list)
