@@ -56,7 +56,7 @@ class Queue:
 
 
 class PackedQueue:
-    """The items are in the slots from `head[0]` up to `end[0]`. A list's head stays at 0."""
+    """The items are in the slots from `head[0]` up to `end[0]`."""
 
     def __init__(self, queue: Queue, layout: QueueLayout) -> None:
         self._queue = queue
@@ -64,6 +64,7 @@ class PackedQueue:
         count = len(queue.items)
         self.capacity = self._room.capacity("slots", count, _SPARE_SLOTS)
         self.head, self.end = np.zeros(1, np.int64), np.array([count], np.int64)
+        self.resized = np.zeros(1, np.int64)  # 1 once a kernel has set the end
         self.slots = Field(layout.items, queue.groups, self.capacity, self._room)
         self._before = self.slots.snapshot(count)
 
@@ -73,16 +74,17 @@ class PackedQueue:
         container = self._queue.container
         changed = np.flatnonzero(self.slots.differs_from(self._before, len(old))[:end])
         stores = changed.tolist(), self.slots.objects(changed)
-        if not head and end == len(old):  # Stores, unlike `clear`, keep a deque's iterators valid.
+        if not (head or self.resized[0]):  # Stores, unlike `clear`, keep a deque's iterators valid.
             _assign(container, *stores)
         else:
             items = container if type(container) is list else old[:]
             del items[end:]
             _assign(items, *stores)
             items.extend(self.slots.objects(np.arange(len(items), end)))
+            del items[:head]
             if items is not container:
                 container.clear()
-                container.extend(itertools.islice(items, head, None))
+                container.extend(items)
         self._room.note("slots", end, self.capacity)
         self.slots.note_usage()
 

@@ -227,6 +227,22 @@ def test_a_long_list_is_shifted_without_copying_its_text():
     compiled_in_order(f, lambda: ([(f"word {n}", n) for n in range(5000)],))
 
 
+def test_a_long_list_serves_as_a_queue_until_its_room_is_used_up_and_beyond():
+    def f(queue):
+        seen = []
+        for i in range(20_000):
+            before = queue[:2]
+            queue.append(queue.pop(0) + queue[1] % 7)
+            queue[2] -= 1
+            if i % 500 == 0:
+                queue.insert(1, queue.pop(-len(queue)) + queue.pop(5))
+                queue.reverse()
+            seen.append((before[0], queue[0], queue[-1], len(queue)))
+        return seen, sum(queue)
+
+    compiled_in_order(f, lambda: (list(range(290)),), most_faults=2)
+
+
 def test_stores_to_a_deque_leave_its_iterators_valid():
     def f(window):
         seen = []

@@ -56,7 +56,7 @@ def _new(
 
 def _parts(ctx: Specialiser, value: AbstractValue) -> list[AbstractValue]:
     if isinstance(value.shape, abstract.Packed) and not value.shape.rank:
-        return GivenQueue(ctx, value.shape.source).as_deque()
+        return GivenQueue(ctx, value.shape).as_deque()
     if not isinstance(value.shape, Deque):
         raise Unsupported("one of several deques")
     return abstract.parts(value)

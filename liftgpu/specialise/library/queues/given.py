@@ -26,11 +26,12 @@ from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.hash_tables.fields import Field, form_of
-from liftgpu.specialise.library.loops import each, fold
+from liftgpu.specialise.library.loops import each, either, fold
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
 from liftgpu.specialise.library.streams.sharing import read_has_rivals
 
 _BLOCK = integer(1 << 11)  # items
+_LONG = integer(256)  # items. A shorter list is shifted, since a moving head uses up its room.
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,15 @@ def _start_again(ctx: Specialiser, source: int, items: forms.Form = ()) -> NoRet
 
 
 class GivenQueue:
-    """Loads and stores in the vectors of a `PackedQueue`."""
+    """Loads and stores in the vectors of a `PackedQueue`.
 
-    def __init__(self, ctx: Specialiser, source: int) -> None:
+    A list's positions count from the head. Those of `Slots` do not, as a deque's recipes add it.
+    """
+
+    def __init__(self, ctx: Specialiser, shape: Packed | Slots) -> None:
+        source = shape.source
         self._ctx, self._source, self._name = ctx, source, ctx.inputs.names[source]
+        self._counts_from_head = not isinstance(shape, Slots)
         if ctx.is_program:  # which packs nothing
             raise Unsupported(f"the items of `{self._name}` beside array statements")
         if static(ctx.inputs.get(read_has_rivals, FRAME, None, "")):
@@ -99,11 +105,22 @@ class GivenQueue:
         called = self._name if role == "numbers" else f"{self._name}_{role}"
         return self._ctx.inputs.take(_read_vector, self._source, key, called, boxed=True).object
 
-    @property
-    def _end(self) -> Array:
-        view = self._part("end").shape
+    def _cell(self, name: str) -> Array:
+        view = self._part(name).shape
         assert isinstance(view, View)
         return view.array
+
+    def _start(self) -> Value:
+        """Return the slot of position 0."""
+        if not self._counts_from_head:
+            return ZERO
+        return self._ctx.builder.load(self._cell("head"), [ZERO])
+
+    def _slot(self, position: Value) -> Value:
+        return self._ctx.builder.apply("add", self._start(), position)
+
+    def _item(self, position: Value) -> AbstractValue:
+        return self._slots.load(self._slot(position))
 
     def as_deque(self) -> list[AbstractValue]:
         """Return the parts of a `Deque`."""
@@ -111,38 +128,60 @@ class GivenQueue:
         return [AbstractValue(Slots(self._source)), self._part("head"), maxlen]
 
     def length(self) -> Value:
-        return self._ctx.builder.load(self._end, [ZERO])
+        builder = self._ctx.builder
+        return builder.apply("sub", builder.load(self._cell("end"), [ZERO]), self._start())
 
     def positions(self) -> Indexable:
-        return Indexable(self.length(), self._slots.load)
+        return Indexable(self.length(), self._item)
 
     def get_item(self, index: AbstractValue) -> AbstractValue | None:
         if isinstance(index.shape, Slice):
             return None
-        return self._slots.load(self._ctx.objects.position(index, self.length()))
+        return self._item(self._ctx.objects.position(index, self.length()))
 
     def set_item(self, index: AbstractValue, item: AbstractValue) -> AbstractValue:
-        self._store(self._ctx.objects.position(index, self.length()), item)
+        self._store(self._slot(self._ctx.objects.position(index, self.length())), item)
         return NONE
 
     def append(self, item: AbstractValue) -> AbstractValue:
         """A full queue is a fault, after which it is packed with more room."""
-        builder, end = self._ctx.builder, self.length()
+        builder = self._ctx.builder
+        end = builder.load(self._cell("end"), [ZERO])
         builder.check(builder.apply("lt", end, self._part("capacity").leaves[0]))
         self._store(end, item)
-        return self.truncate(builder.apply("add", end, ONE))
+        return self._set_end(builder.apply("add", end, ONE))
 
     def truncate(self, length: Value) -> AbstractValue:
-        self._ctx.builder.store(self._end, [ZERO], length)
+        return self._set_end(self._slot(length))
+
+    def _set_end(self, slot: Value) -> AbstractValue:
+        self._ctx.builder.store(self._cell("end"), [ZERO], slot)
+        self._ctx.builder.store(self._cell("resized"), [ZERO], ONE)
         self._ctx.change(Packed)
         self._ctx.changed["length", self._source] = self._ctx.now()
         return NONE
 
     def shift(self, first: Value, stop: Value, step: int) -> AbstractValue:
-        """Move the items from `first` up to `stop` by a `step` of 1 or -1.
+        """Do as the recipe `shift`. To drop the first item of a long list, move its head on."""
+        ctx, apply = self._ctx, self._ctx.builder.apply
+        move = partial(self._move_slots, self._slot(first), self._slot(stop), step)
 
-        It has to keep up with CPython's `memmove`. So it copies each vector by itself, without
-        checks, and in blocks that are too short to need polls.
+        def move_head() -> AbstractValue:
+            ctx.builder.store(self._cell("head"), [ZERO], self._slot(ONE))
+            return NONE
+
+        if step < 0:
+            drops_first = apply("and", apply("eq", first, ONE), apply("lt", _LONG, stop))
+            either(ctx, drops_first, move_head, move)
+        else:
+            move()
+        ctx.change(Packed)
+        return NONE
+
+    def _move_slots(self, first: Value, stop: Value, step: int) -> AbstractValue:
+        """This has to keep up with CPython's `memmove`.
+
+        So it copies each vector by itself, without checks, in blocks too short to need polls.
         """
         ctx, apply = self._ctx, self._ctx.builder.apply
         count = apply("sub", stop, first)
@@ -160,7 +199,6 @@ class GivenQueue:
             return []
 
         fold(ctx, (ZERO, count, _BLOCK), [], copy_block)
-        ctx.change(Packed)
         return NONE
 
     def _store(self, slot: Value, item: AbstractValue) -> None:
@@ -189,7 +227,7 @@ def _follow(
     assert isinstance(value.shape, Packed | Slots)
     source = value.shape.source
     if ctx.inputs.stored(source, LENGTH):
-        return method(GivenQueue(ctx, source), *operands)
+        return method(GivenQueue(ctx, value.shape), *operands)
     if ctx.is_program:
         return None
     if method is GivenQueue.append:

@@ -15,7 +15,10 @@ def truncate(items: Any, length: int) -> None:
 
 
 def shift(items: Any, first: int, stop: int, step: int) -> None:
-    """Move the items from `first` up to `stop` by a constant 1 or -1. It has a lowering."""
+    """Move the items from `first` up to `stop` by a constant 1 or -1. It has a lowering.
+
+    With -1 they are the last of the list, and `truncate` has to follow.
+    """
     raise NotImplementedError
 
 

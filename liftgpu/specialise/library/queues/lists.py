@@ -36,7 +36,7 @@ def _shift(
     if not is_given_queue(ctx, items.shape):
         return ctx.apply(recipes.shift_by_subscripts, items, first, stop, step)
     assert isinstance(items.shape, Packed)
-    queue = GivenQueue(ctx, items.shape.source)
+    queue = GivenQueue(ctx, items.shape)
     return queue.shift(ctx.objects.index(first), ctx.objects.index(stop), static(step))
 
 
