@@ -58,6 +58,7 @@ from liftgpu.specialise.core.signature import Frame
 # one for each object.
 _FAULT_WORK, _BYTES_PER_WORK = 10_000, 50
 _FREQUENT_FAULTS = 256  # iterations left to CPython in a row
+_FAULTS_FOR_ROOM = 16  # in one entry, however far apart, after which more room is tried
 _SKIP_SECONDS = 1e-6  # that it takes to let an iteration pass
 _ALIKE = "Each of its iterations does the same to whole arrays."
 _LEADS_ON = "It goes through its items in several parts."
@@ -85,6 +86,7 @@ class LoopDispatcher:
         self._entry: Entry
         self._skip = 0  # `advance` lets this many iterations pass
         self._retries = Backoff()  # after faults, and iterations that no region could run
+        self._faults = 0
         self._chunk: int | None = None
         self._private: set[int] = set()
         self._cursor: Cursor | None = None  # while `advance` lasts
@@ -102,7 +104,7 @@ class LoopDispatcher:
         self._entry, self._recorder = entry, DecisionRecorder(self._call, self._site, entry)
         self._skip, self._chunk, self._decided, self._waited = 0, None, False, 0.0
         self._race = Race(self._site.precautions, bool(self._precautions), self._site.timed or None)
-        self._site.timed, self._passed = 0.0, Laps()
+        self._site.timed, self._passed, self._faults = 0.0, Laps(), 0
         self._retries.reset()
         self._stalls.reset()
         self._strategy.enter(is_new)
@@ -487,7 +489,9 @@ class LoopDispatcher:
         if done * job.sizes.python_work >= cost or self._chunk is None:  # so the fault was repaid
             self._retries.reset()
         delay = self._retries.fail(extra=done)
-        if self._retries.failures > 1 and choice.variant.try_other_room:
+        self._faults += 1
+        keeps_faulting = self._retries.failures > 1 or self._faults % _FAULTS_FOR_ROOM == 0
+        if keeps_faulting and choice.variant.try_other_room:
             choice.variant.try_other_room()
             self._retries.reset()
         self._chunk = 2 * done + delay

@@ -30,6 +30,14 @@ def test_a_loop_whose_iterations_run_out_of_room_gets_more(making, size):
         assert set(out) == {size * (size - 1) // 2}
 
 
+def test_so_does_one_in_which_only_a_few_iterations_do():
+    f, sizes, out = lifted(LIST), np.full(100_000, 3), np.zeros(100_000, int)
+    sizes[::2000] = 5000
+    f(sizes, out)
+    assert f.last_report.loops[0].replays <= 16
+    assert out.tolist() == (sizes * (sizes - 1) // 2).tolist()
+
+
 def test_faults_of_another_cause_leave_it_with_the_least_room(monkeypatch):
     rooms, guess = [], Preconditions.guess_room
     monkeypatch.setattr(Preconditions, "guess_room", lambda x: rooms.append(guess(x)) or rooms[-1])
