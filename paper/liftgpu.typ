@@ -402,9 +402,9 @@ the means that its kind needs. Of the #quoted("independent_loops") independent l
 
 = Limits and threats to validity
 
-Kernels hold what comes down to numbers. Slices, comprehensions, lists and objects are lowered to
-that, and packing them costs CPython's time for each value. Text, sets, recursion and dicts with
-varying keys leave a loop to CPython. A call on a GPU has a fixed cost that small jobs cannot repay,
+Kernels hold what comes down to numbers. Slices, lists, objects, text, dicts and recursion are lowered
+to that, and packing them costs CPython's time for each value. Formatting, files and most libraries
+leave a loop to CPython. A call on a GPU has a fixed cost that small jobs cannot repay,
 and a loop that faults often runs mostly in CPython. All of a cluster's data pass through its client.
 
 The promise is tested and not proved: by conformance cases, by generated programs against CPython,
