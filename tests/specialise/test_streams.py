@@ -350,3 +350,9 @@ def test_generated_programs(count, pytestconfig, record_property, monkeypatch):
         tally["in parallel"] += loop.parallel
     record_property("tally", ("cpu", dict(tally)))
     assert tally["compiled"] >= tally["programs that draw"] * 3 / 4
+
+
+def test_the_keys_of_a_reversed_sort_are_drawn_from_the_first_item_on():
+    order = "sorted(range(5), key=lambda x: own.randrange(3), reverse=True)"
+    body = f"seen = []\nfor i in range(20):\n seen.append({order})\nreturn seen"
+    assert check(drawing(body)).device == "cpu"

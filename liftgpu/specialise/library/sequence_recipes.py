@@ -120,15 +120,19 @@ def reverse(items: Any) -> None:
 
 def sort(items: Any, key: Any, backwards: Any) -> None:
     """Stable, as CPython's is. Where a NaN spoils the order, the result is the algorithm's own."""
-    if backwards:
-        reverse(items)
     if key is None:
-        _sort(items, _itself)
+        _sort_either_way(items, _itself, backwards)
     else:
-        pairs = [(key(x), x) for x in items]
-        _sort(pairs, _first)
+        pairs = [(key(x), x) for x in items]  # from the first item on, since a key may draw
+        _sort_either_way(pairs, _first, backwards)
         for k in range(len(pairs)):
             items[k] = pairs[k][1]
+
+
+def _sort_either_way(items: Any, key: Any, backwards: Any) -> None:
+    if backwards:
+        reverse(items)
+    _sort(items, key)
     if backwards:
         reverse(items)
 
