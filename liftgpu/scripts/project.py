@@ -17,7 +17,7 @@ class Project:
     """A script, a module or a cell, with all that it uses which is not installed."""
 
     def __init__(self, file: str, module: str) -> None:
-        """Only one of the two is not empty."""
+        """A script or a cell has a `file`, and what `-m` runs a `module`. The other is empty."""
         self._file = file
         self._package = module.partition(".")[0]
         self._verdicts: dict[str, bool] = {}

@@ -64,11 +64,14 @@ class _Cut:
             *self._temporaries,
             *map(array_of, filter(_is_spare, ops)),
         }
-        written, size = kernel.written - self.slicer.private, -1
-        while size != (size := len(self._owned)):
+        written = kernel.written - self.slicer.private
+        while True:  # An array that the slice reads is its own, so it needs the stores to that too.
             own = (op for op in writes if op.kind != "store" or op.attribute in self._owned)
             self.drawing = self.slicer.of(own)
-            self._owned |= written.intersection(map(array_of, self.drawing.ops))
+            reached = written.intersection(map(array_of, self.drawing.ops))
+            if reached <= self._owned:
+                break
+            self._owned |= reached
         effects = (*writes, *unbounded, *(op for op in ops if op.kind in FAULTS | OUTPUTS))
         self.other_effects = [op for op in effects if op not in self.drawing.ops]
         self._makers = loop.body.definitions()
@@ -81,6 +84,7 @@ class _Cut:
         return [value for value in self.nests if value in rest.given]
 
     def _can_cross(self, value: Value) -> bool:
+        """Whether it comes of a draw, and can be handed on in a temporary of a known size."""
         if value not in self.nests or not all(map(self._is_counted, self.nests[value])):
             return False
         maker = self._makers[value]
@@ -89,16 +93,18 @@ class _Cut:
         return value in self.drawing.values and self.touches_stream(self.slicer.making(value))
 
     def _ends_rejection(self, scope: Op) -> bool:
-        """Whether a loop leaves to it, which draws until it has a number that it accepts."""
+        """Whether it is the exit of a loop that draws until it has a number that it accepts."""
         within = (op for body in scope.bodies for op in body.walk())
         loops = (op for op in within if op.kind == "loop" and op in self.drawing.ops)
         return scope.kind == "scope" and any(x.body.jumps_to(scope.attribute) for x in loops)
 
     def _is_counted(self, loop: Op) -> bool:
+        """Whether it is a `for` loop that is short enough for each iteration to have a slot."""
         spare = -self._ranges.loops[loop.attribute].trips + _MOST_AHEAD
         return loop.kind == "for" and self._ranges.preconditions.holds(spare)
 
     def _is_on_stream(self, op: Op) -> bool:
+        """Whether it draws, or touches an array that only the drawing stage may use."""
         is_owned = array_of(op) in self._owned and array_of(op) not in self._temporaries
         return op.kind == "call_extern" or is_owned
 

@@ -18,7 +18,7 @@ _LEAST_CAPACITY = integer(4)
 
 
 class _Header:
-    """That of a row whose length the source is about to change."""
+    """The header of a row whose length the source is about to change."""
 
     def __init__(self, ctx: Specialiser, row: AbstractValue) -> None:
         pool = abstract.parts(row)[0]
