@@ -60,6 +60,20 @@ def sort(out):
 {MERGE}
 def g(row, i): return sort(row)
 """,
+    "kept_in_a_nonlocal": """
+def g(row, i):
+    best = [0] * i
+    def search(n, path):
+        nonlocal best
+        if n == 0:
+            best = path[:]
+            return
+        path.append(n)
+        search(n - 1, path)
+        path.pop()
+    search(i, [1] * i)
+    return sum(best)
+""",
 }
 MORE = {
     "copied_back_lists": MADE["copied_back"]
@@ -79,6 +93,16 @@ def sort(a):
         return a
     return sort([x for x in a[1:] if x < a[0]]) + [a[0]] + sort([x for x in a[1:] if x >= a[0]])
 def g(row, i): return sort(list(row))[i]
+""",
+    "copied_back_sets": """
+def count(n, seen):
+    if n == 0:
+        return len(seen)
+    seen.add(n % 3)
+    total = count(n - 1, seen) + count(n - 1, set())
+    seen.discard(n % 3)
+    return total + len(seen)
+def g(row, i): return count(i, set())
 """,
 }
 

@@ -6,6 +6,7 @@ import pytest
 from liftgpu.compiler import code_cache, tuning
 from liftgpu.ir import budget
 from tests.support.harness import declined, define, in_parallel, job_of, reals
+from tests.support.interpreted import interpreting
 
 # The first statement, one that is repeated, and the last.
 CHAINS = {
@@ -85,6 +86,41 @@ def test_what_doubles_stops_at_the_limit(doubling, spent, monkeypatch):
     monkeypatch.setattr(code_cache, "Budget", lambda steps: budget.Budget(min(steps, 20_000)))
     declined(loop("t = (a[i],)", *[doubling] * 15, "out[i] = len(t)"), arguments(), "more steps")
     assert sum(spent) < 40_000  # so it is not tried again, to run in order
+
+
+REPLACED = {
+    "nonlocal": """
+        def g(n):
+            best = [0] * n
+            def update(k):
+                nonlocal best
+                if k % 2:
+                    best = [k] * k
+            for k in range(n):
+                update(k)
+            return -1 if n == 3 else sum(best)
+    """,
+    "attributes of two instances from one place": """
+        class Body:
+            def __init__(self, x):
+                self.position = np.zeros(2) + x
+        def g(n):
+            a, b = map(Body, (1, 2))
+            for k in range(n):
+                a.position, b.position = b.position + k, a.position * 2
+            if n == 3:
+                return -1.0
+            return a.position[0] * 100 + b.position[1]
+    """,
+}
+
+
+@pytest.mark.parametrize("name", REPLACED)
+def test_typing_ends_where_a_loop_replaces_what_a_new_object_holds(name):
+    g = define(REPLACED[name], "g", np=np)
+    f = define("def f(out):\n for i in range(6):\n  out.append(g(i))", g=g)
+    with interpreting():
+        in_parallel(f, ([],))
 
 
 def test_only_a_few_calls_extend_the_budget():

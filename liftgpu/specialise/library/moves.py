@@ -69,6 +69,26 @@ def contents(value: AbstractValue, place: Hashable) -> Iterator[tuple[Hashable, 
             yield place, case
 
 
+def _timeless(key: Hashable) -> Hashable:
+    if isinstance(key, tuple):
+        return tuple(map(_timeless, key))
+    alloc_site = getattr(key, "alloc_site", key)
+    return alloc_site.origin if isinstance(alloc_site, abstract.AllocSite) else key
+
+
+def _by_place(luggage: Luggage) -> Luggage:
+    """Give a jump's objects, in their order, keys that will be the same in the next walk.
+
+    The key of a cell or an attribute tells when that was made, and each new berth makes it later.
+    """
+    taken, placed = Counter[Hashable](), dict[Hashable, AbstractValue]()
+    for key, value in luggage.items():
+        name = _timeless(key)
+        placed[name, taken[name]] = value
+        taken[name] += 1
+    return placed
+
+
 class Moves:
     """The `EscapeHoister` of one scope or loop."""
 
@@ -91,7 +111,8 @@ class Moves:
         ctx, made = self._ctx, dict[Form, Layout | List]()
         for form in ctx.assumptions.shapes.get(self._key, ()):
             if form.lengths is None:
-                made[form] = lists.make(ctx, None, form.kind, (self._key, role, form))
+                item = ctx.assumptions.shapes.get((self._key, form))
+                made[form] = lists.make(ctx, None, form.kind, (self._key, role, form), item)
             else:
                 is_resized = self._is_on_host and OPEN in form.lengths
                 made[form] = berth = views.allocate(ctx, form.kind, form.lengths, empty=is_resized)
@@ -148,9 +169,13 @@ class Moves:
         return not (is_own and self._is_inside(value.shape))
 
     def inspect(self, luggage: Luggage) -> None:
+        luggage = _by_place(luggage)
         places = {place for key, value in luggage.items() for place, _ in contents(value, key)}
         missed = (form for form in self._missed if form.place in places)
-        if forms := [*(form for form, _ in self._forms(luggage)), *missed]:
+        homeless = list(self._forms(luggage))
+        for form, value in homeless:
+            self._note_item(form, value.shape)
+        if forms := [*(form for form, _ in homeless), *missed]:
             if self._is_root:
                 raise Unsupported("a list or an array that one iteration makes for the next")
             ctx, known = self._ctx, self._ctx.assumptions.shapes.get(self._key, ())
@@ -162,6 +187,11 @@ class Moves:
             ctx.assumptions.settle(self._key, needed)
             raise Unsupported("an array that outlives the block that made it, in several forms")
 
+    def _note_item(self, form: Form, shape: AbstractType) -> None:
+        """Spare the walk that would find out which numbers a berth holds. A dict needs many."""
+        if isinstance(shape, List) and isinstance(shape.item, abstract.Number):
+            self._ctx.assumptions.shapes.setdefault((self._key, form), shape.item)
+
     def carry(self, luggage: Luggage) -> Luggage:
         ctx = self._ctx
         for value in luggage.values() if self._is_loop else ():
@@ -170,6 +200,13 @@ class Moves:
                     ctx.mark_escaped(part.origin)  # so it cannot be handed over
         if not self._berths:
             return {}
+        placed = _by_place(luggage)
+        keys = dict(zip(placed, luggage, strict=True))
+        return {keys[place]: value for place, value in self._to_berths(placed).items()}
+
+    def _to_berths(self, luggage: Luggage) -> Luggage:
+        """Return the objects that have moved."""
+        ctx = self._ctx
         places = {(p, identity(x.shape)) for k, v in luggage.items() for p, x in contents(v, k)}
         for thing, times in Counter(thing for _, thing in places if thing).items():
             if (
