@@ -243,6 +243,10 @@ DECLINED = [
     ("", "record = {'a': i}; out.append((record, record))", "several places"),
     ("", "seen |= {i, 1}", "a set that the loop is given"),
     ("", "d = {i: 1}\nfor k in d: d[k + 1] = 1", "to which it adds"),
+    ("", "g = (k for k in prices); prices[-i] = 1; out.append(list(g))", "keys have changed"),
+    ("", "d = {i: 1}; g = enumerate(d.items()); d[-1] = 1; total += len(list(g))", "have changed"),
+    ("", "out.append(rows[i] in {'a', 'b'})", "a list as a key"),
+    ("", "out.append((1, [i]) in {1, 2})", "a list as a key"),
     ("prices[float('nan')] = 1", "out.append(i in prices)", "a NaN"),
     ("prices[Part(1)] = 1", "out.append(i in prices)", "`Part` as a key"),
     ("", "parts[i] = i in parts", "`Part` as a value"),
@@ -264,6 +268,11 @@ def test_declined(before, body, why):
     loop = lifted.last_report.loops[0]
     assert not loop.launches
     assert why in loop.reason
+
+
+def test_the_harness_compares_the_entries_of_counters():
+    with pytest.raises(AssertionError, match="CPython has 1"):
+        compare(lambda: collections.Counter("a"), lambda: collections.Counter("aa"), ())
 
 
 def test_a_loop_that_adds_to_its_own_dict_raises():

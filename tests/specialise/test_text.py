@@ -270,6 +270,8 @@ def test_a_string_is_not_extended_where_another_goes_on():
         ("out[i] = len(subclass)", "`Shouting`"),
         ("labels[i] = s", "an assignment to an item of an array of strings"),
         ("out[i] = s[i] is s[0]", "`is`"),
+        ("out[i] = len(sum([s], s))", "a `sum` that starts from a string"),
+        ("out[i] = s.find(b'a')", "a `str` together with `bytes`"),
     ],
 )
 def test_what_a_kernel_cannot_match_is_declined(statement, why):

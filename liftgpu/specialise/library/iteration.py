@@ -222,6 +222,7 @@ def _generated(
     ctx: Specialiser, generator: AbstractValue, inits: Sequence[AbstractValue], body: Body
 ) -> Sequence[AbstractValue]:
     """The generator's own loops carry the consumer's objects as a part of the state."""
+    _check_arguments(ctx, generator)
     origin = ctx.origin
     keys = [("carried", origin, k) for k in range(len(inits))]
     ctx.paths.state.update(zip(keys, inits, strict=True))
@@ -233,6 +234,14 @@ def _generated(
 
     ctx.resume(generator, consume)
     return [ctx.paths.state.pop(key) for key in keys]
+
+
+def _check_arguments(ctx: Specialiser, generator: AbstractValue) -> None:
+    """CPython starts to iterate as it makes `enumerate(d)`, and raises if `d` is then resized."""
+    assert isinstance(generator.shape, abstract.Generator)
+    made_at, arguments = generator.shape.alloc_site.time, generator.shape.items[1:]
+    if any(sequences.has_other_keys(ctx, x, made_at) for x in arguments):
+        raise Unsupported("an iterator over a dict or a set whose keys have changed since")
 
 
 def for_each(

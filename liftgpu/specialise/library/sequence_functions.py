@@ -13,6 +13,7 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import FALSE, Const
 from liftgpu.ir.types import NUMBERS, PYTHON_NUMBERS, Type
+from liftgpu.packing import text
 from liftgpu.packing.columns import ITEMS, LENGTH, By, Slot
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import (
@@ -110,6 +111,8 @@ def _is_totally_ordered(shape: AbstractType) -> bool:
 def _sum(ctx: Specialiser, items: AbstractValue, /, start: AbstractValue = _ZERO) -> AbstractValue:
     if Number(bool) in abstract.options(start.shape):
         raise Unsupported("a `sum` that starts from a bool")
+    if any(x.python_class() in text.KINDS for x in abstract.options(start.shape)):
+        raise Unsupported("a `sum` that starts from a string")  # which CPython refuses
     if _is_python_int(start.shape):
         items = _in_any_order(ctx, items, _is_python_int)
     return ctx.apply(recipes.total, items, start)

@@ -212,10 +212,20 @@ def _strided(
 
 def is_resized(ctx: Specialiser, shape: abstract.AbstractType, since: int) -> bool:
     short_lists.check_lengths(ctx, shape, since)
+    return any(ctx.changed.get(("length", x), 0) > since for x in _containers(shape))
+
+
+def has_other_keys(ctx: Specialiser, shape: abstract.AbstractType, since: int) -> bool:
+    """Whether a dict or a set within it may have gained or lost a key since that time."""
+    return any(ctx.changed.get(("keys", x), 0) > since for x in _containers(shape))
+
+
+def _containers(shape: abstract.AbstractType) -> list[abstract.AllocSite | int]:
+    """Return the identities of the lists that an iteration makes, and of given containers."""
     parts = list(abstract.within(shape))
     made = (x.alloc_site for x in parts if isinstance(x, abstract.List))
     given = (x.source for x in parts if isinstance(x, abstract.Packed))
-    return any(ctx.changed.get(("length", x), 0) > since for x in (*made, *given))
+    return [*made, *given]
 
 
 def use_up(ctx: Specialiser, alloc_site: abstract.AllocSite | None) -> None:

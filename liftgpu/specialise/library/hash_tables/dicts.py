@@ -31,7 +31,6 @@ from liftgpu.specialise.library.hash_tables import given, keys, private, recipes
 from liftgpu.specialise.library.hash_tables.table import Table, table_of
 from liftgpu.specialise.library.loops import either
 from liftgpu.specialise.library.text import strings
-from liftgpu.specialise.library.times.scalars import Time
 
 _SIMPLE_DEFAULTS = (bool, int, float, complex, str, tuple)
 
@@ -121,22 +120,14 @@ def set_item(
 ) -> AbstractValue:
     holder = value.shape
     if isinstance(holder, Packed) and holder.kind is dict and not given.is_searched(ctx, holder):
-        _check_hashable(key)
+        if not keys.is_hashable(key.shape):
+            raise Unsupported(f"{key.shape.describe()} as a key")
         given.note_assignment(ctx, holder)
         emission.assign(ctx, value, _constant_slot(key) or ENTRIES, key, item)
     else:
         table = table_of(ctx, value)
         table.assign(table.entry_for(key, None), item)
     return NONE
-
-
-def _check_hashable(key: AbstractValue) -> None:
-    for _, case in abstract.cases(key):
-        if keys.is_tuple(case.shape):
-            for item in abstract.parts(case):
-                _check_hashable(item)
-        elif not (isinstance(case.shape, Number | Static | Time) or strings.kind_of(case.shape)):
-            raise Unsupported(f"{key.shape.describe()} as a key")
 
 
 @lowering(dict.setdefault)

@@ -83,7 +83,7 @@ def note_assignment(ctx: Specialiser, holder: Packed) -> None:
 class GivenTable(Table):
     def __init__(self, ctx: Specialiser, value: AbstractValue) -> None:
         assert isinstance(value.shape, Packed)
-        super().__init__(ctx, value.shape.kind, ("table", value.shape.source))
+        super().__init__(ctx, value.shape.kind, value.shape.source)
         self._holder, self._place = value.shape, value.leaves
         self._name = ctx.inputs.names[self._holder.source]
         if ctx.is_program:  # which packs nothing

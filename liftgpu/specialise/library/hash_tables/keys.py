@@ -37,6 +37,15 @@ def is_tuple(shape: AbstractType) -> bool:
     return isinstance(shape, Tuple) and forms.is_tuple(shape.kind)
 
 
+def is_hashable(shape: AbstractType) -> bool:
+    """Whether CPython surely hashes any such value, without raising or running the user's code."""
+    if isinstance(shape, abstract.Choice):
+        return all(map(is_hashable, shape.options))
+    if isinstance(shape, Tuple) and is_tuple(shape):
+        return all(map(is_hashable, shape.items))
+    return isinstance(shape, Number | abstract.Static | Time) or bool(strings.kind_of(shape))
+
+
 def spelt_out(ctx: Specialiser, key: AbstractValue, guess: Callable[[], int]) -> AbstractValue:
     """Take apart the tuples in a key that are held in memory, as `tuple(row)` is.
 

@@ -16,7 +16,7 @@ from liftgpu.specialise.core.abstract import AbstractValue, Static, literal
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
-from liftgpu.specialise.library.hash_tables import private, recipes
+from liftgpu.specialise.library.hash_tables import keys, private, recipes
 from liftgpu.specialise.library.hash_tables.table import Table, as_table, table_of
 
 _FEW = 16  # constants, which are quicker to compare one by one
@@ -60,7 +60,8 @@ def _constant(ctx: Specialiser, value: AbstractValue) -> Table:
 @protocol.contains.register(*SETS)
 def _contains(ctx: Specialiser, value: AbstractValue, item: AbstractValue) -> Value:
     constants = _few_constants(value)
-    if constants and all(type(x) is str or x in _HELD_BY_ALL_CLASSES for x in constants):
+    are_exact = all(type(x) is str or x in _HELD_BY_ALL_CLASSES for x in constants)
+    if constants and are_exact and keys.is_hashable(item.shape):
         return ctx.truth(ctx.operate("in", item, literal(constants)))
     return table_of(ctx, value).find(item).is_present
 

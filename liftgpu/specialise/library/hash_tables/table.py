@@ -44,7 +44,10 @@ class Found(NamedTuple):
 
 class Table(ABC):
     def __init__(self, ctx: Specialiser, kind: type, identity: Hashable) -> None:
-        """Tables that share their vectors have one `identity`."""
+        """Tables that share their vectors have one `identity`.
+
+        It is the source of a given one, and else the allocation site of the list of keys.
+        """
         self.ctx = ctx
         self.kind = kind
         self.identity = identity

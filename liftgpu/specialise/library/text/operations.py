@@ -68,6 +68,8 @@ def _get_item(ctx: Specialiser, string: AbstractValue, subscript: AbstractValue)
 def operand(string: AbstractValue, other: AbstractValue) -> AbstractValue:
     """Return the other value if it is a string of the same kind, and else decline the loop."""
     if strings.kind_of(other.shape) is not strings.kind_of(string.shape):
+        if strings.kind_of(other.shape):
+            raise Unsupported("a `str` together with `bytes`")
         raise Unsupported(f"{other.shape.describe()} with {string.shape.describe()}")
     return other
 
