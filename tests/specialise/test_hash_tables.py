@@ -226,6 +226,11 @@ def test_a_loop_cannot_change_a_global_that_it_also_searches():
     assert out == [0, 1, 2]
 
 
+def test_a_difference_is_of_the_set_as_it_was_before_a_generator_ran(interpreted):
+    body = "s = {1, i}; out.append(sorted(s.difference(j for j in (1, 2) if not s.add(-1))))"
+    assert in_parallel(over_i(body), (), replays=None).replays <= 1
+
+
 def test_keys_are_compared_exactly(interpreted):
     numbers = {0.1: 1, 2**53 + 1: 2, 2.0**53: 3, np.float32(0.5): 4, -np.inf: 5, (2**24 + 1,): 6}
     keys = [np.float32(0.1), 0.1, 2.0**53, 0.5, -np.inf, np.float32(2**24), np.inf]

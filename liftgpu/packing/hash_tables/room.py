@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 _GROWTH = 5  # times what a run has added, if the next goes on from there
 _MOST_GUESSED = 1 << 23  # elements
+_NEARLY_FULL = 7 / 8  # of a vector. A long string may have failed to fit in the rest
 
 
 class _History(NamedTuple):
@@ -38,5 +39,9 @@ class Room:
     def note(self, vector: Hashable, used: int, capacity: int) -> None:
         """Record how much of a vector was in use when a run ended."""
         peak = self._histories.get(vector, _History()).peak
-        added, has_run_out = used - self._starts.get(vector, used), 8 * used > 7 * capacity
-        self._histories[vector] = _History(used, added, has_run_out, max(used, peak - peak // 8))
+        self._histories[vector] = _History(
+            end=used,
+            added=used - self._starts.get(vector, used),
+            has_run_out=used > _NEARLY_FULL * capacity,
+            peak=max(used, peak - peak // 8),  # so one large run is slowly forgotten
+        )

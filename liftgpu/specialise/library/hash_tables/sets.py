@@ -7,6 +7,7 @@ set that the loop makes or changes go only to consumers that cannot tell their o
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from liftgpu.errors import Unsupported
 from liftgpu.ir.core import Value
@@ -27,6 +28,10 @@ def _is_set(value: AbstractValue) -> bool:
     return value.shape.python_class() in SETS
 
 
+def _is_lazy(items: AbstractValue) -> bool:
+    return isinstance(items.shape, abstract.Generator | abstract.Stream)
+
+
 def _few_constants(items: AbstractValue) -> tuple[object, ...]:
     """Return the items of a small constant set, in an order that is the same in every process."""
     constants = items.shape.value if isinstance(items.shape, Static) else None
@@ -45,8 +50,8 @@ def _members(ctx: Specialiser, items: AbstractValue) -> AbstractValue:
 # Constants, which the compiler makes of displays as in `x in {1, 2}`
 
 
-def _read_second(_: object, pair: tuple[int, object]) -> object:
-    return pair[1]
+def _read_constant(_: object, key: tuple[int, object]) -> object:
+    return key[1]
 
 
 @as_table.register(Static, when=lambda shape: type(shape.value) is frozenset)
@@ -54,7 +59,7 @@ def _constant(ctx: Specialiser, value: AbstractValue) -> Table:
     assert isinstance(value.shape, Static)
     # Equal sets may differ in order and in classes, so the object's identity is part of the key.
     key = id(value.shape.value), value.shape.value
-    return table_of(ctx, ctx.inputs.get(_read_second, FRAME, key, "members"))
+    return table_of(ctx, ctx.inputs.get(_read_constant, FRAME, key, "members"))
 
 
 @protocol.contains.register(*SETS)
@@ -125,19 +130,18 @@ def _made(
     return abstract.compound(private.Private, abstract.parts(made), kind)
 
 
-@lowering(set)
-def _new(ctx: Specialiser, items: AbstractValue | None = None, /) -> AbstractValue:
-    return _made(ctx, set, lambda made: items and update(ctx, made, items))
+def _new(kind: type, ctx: Specialiser, items: AbstractValue | None = None, /) -> AbstractValue:
+    iterables = [] if items is None else [items]
+    return _made(ctx, kind, lambda made: update(ctx, made, *iterables))
 
 
-@lowering(frozenset)
-def _new_frozen(ctx: Specialiser, items: AbstractValue | None = None, /) -> AbstractValue:
-    return _made(ctx, frozenset, lambda made: items and update(ctx, made, items))
+lowering(set)(partial(_new, set))
+lowering(frozenset)(partial(_new, frozenset))
 
 
 @lowering(set.copy)
 def _copy(ctx: Specialiser, a: AbstractValue, /) -> AbstractValue:
-    return _new(ctx, a)
+    return _new(set, ctx, a)
 
 
 @lowering(set.union, frozenset.union)
@@ -150,7 +154,7 @@ def _intersection(ctx: Specialiser, a: AbstractValue, b: AbstractValue, /) -> Ab
     def fill(made: AbstractValue) -> None:
         if _is_set(b):
             ctx.apply(recipes.intersect_sets, made, a, b)
-        elif isinstance(b.shape, abstract.Generator | abstract.Stream):  # CPython may stop early
+        elif _is_lazy(b):  # CPython may stop early
             raise Unsupported(f"the intersection of a set and {b.shape.describe()}")
         else:
             ctx.apply(recipes.add_common, made, b, a)
@@ -164,8 +168,11 @@ def _as_a_set(ctx: Specialiser, items: AbstractValue) -> AbstractValue:
 
 @lowering(set.difference, frozenset.difference)
 def _difference(ctx: Specialiser, a: AbstractValue, b: AbstractValue, /) -> AbstractValue:
+    kind = a.shape.python_class()
+    if _is_lazy(b):  # CPython copies the set before it runs code that may change it
+        a = ctx.apply(recipes.as_set, a)
     b = _as_a_set(ctx, b)
-    return _made(ctx, a.shape.python_class(), lambda x: ctx.apply(recipes.add_absent, x, a, b))
+    return _made(ctx, kind, lambda x: ctx.apply(recipes.add_absent, x, a, b))
 
 
 @lowering(set.symmetric_difference, frozenset.symmetric_difference)
