@@ -21,7 +21,6 @@ from liftgpu.specialise.core.abstract import (
     Helper,
     Number,
     Static,
-    describe,
 )
 from liftgpu.specialise.core.functions import is_known
 from liftgpu.specialise.core.library import RECIPES, Recipe
@@ -100,9 +99,9 @@ def is_from_library(callee: AbstractValue) -> bool:
 def _library(
     ctx: Specialiser, function: Any, given: list[AbstractValue], keywords: Keywords
 ) -> AbstractValue:
-    name = describe(Static(function))
+    name = Static(function).describe()
     if isinstance(function, MethodDescriptorType) and given:
-        kind = np.ndarray if arrays.is_array(given[0]) else abstract.class_of(given[0].shape)
+        kind = np.ndarray if arrays.is_array(given[0]) else given[0].shape.python_class()
         if not (kind and issubclass(kind, function.__objclass__)):
             raise Raises
     if given and (result := protocol.receive.attempt(ctx, given[0], function, given[1:], keywords)):
@@ -154,7 +153,7 @@ def _on_numbers(
     recipe = next((r for r in RECIPES.get(function, ()) if r.may_apply(classes)), None)
     if not recipe:
         if keywords:
-            raise Unsupported(f"{describe(Static(function))} with keywords")
+            raise Unsupported(f"{Static(function).describe()} with keywords")
         return ctx.objects.call(function, given)
     if (k := next((k for k, found in enumerate(options) if len(found) > 1), None)) is not None:
         return ctx.paths.switch(
@@ -167,7 +166,7 @@ def _on_numbers(
 def _follow(
     ctx: Specialiser, function: Any, recipe: Recipe, given: list[AbstractValue], keywords: Keywords
 ) -> AbstractValue:
-    name, objects = describe(Static(function)), ctx.objects
+    name, objects = Static(function).describe(), ctx.objects
     if recipe.approximate and ctx.context.exact:
         raise Unsupported(f'{name}, whose last bits `floats="exact"` cannot promise')
     kinds = result_kinds(function, *(as_number(x, f"{name} of").kind for x in given))

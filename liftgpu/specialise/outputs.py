@@ -20,7 +20,6 @@ from liftgpu.specialise.core.abstract import (
     Number,
     Static,
     Tuple,
-    describe,
 )
 from liftgpu.specialise.core.arithmetic import operate
 from liftgpu.specialise.core.headroom import check_start
@@ -59,9 +58,7 @@ def accumulate(
         _refer(ctx, variable, *accumulation.accumulate(ctx, variable, total, term))
         return
     builder, scalars = ctx.builder, Scalars(ctx.builder)
-    if any(
-        abstract.class_of(x.shape) is list or isinstance(x.shape, _MUTABLE) for x in (total, term)
-    ):
+    if any(x.shape.python_class() is list or isinstance(x.shape, _MUTABLE) for x in (total, term)):
         raise Recurrence(variable)  # `+=` may change it in place
     large = total.shape == HUGE or (
         isinstance(total.shape, Static) and type(total.shape.value) is int
@@ -149,7 +146,7 @@ def _object(
         raise Recurrence(variable)
     if is_carried:
         building.carry(ctx, value)
-        raise Unsupported(f"{describe(value.shape)}, kept in `{variable}` for later")
+        raise Unsupported(f"{value.shape.describe()}, kept in `{variable}` for later")
     ctx.assumptions.need("rounds", "defers")
     return _words(DEFERRED, ctx.round)
 

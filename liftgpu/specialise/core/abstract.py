@@ -268,7 +268,7 @@ class Compound(AbstractType):
     @cached_property
     def _leaf_types(self) -> list[Type]:
         spend(2 * len(self.items))
-        return [type for item in self.items for type in slots(item)]
+        return [type for item in self.items for type in item.leaf_types()]
 
     def leaf_types(self) -> list[Type]:
         return self._leaf_types
@@ -482,7 +482,7 @@ def is_number(shape: AbstractType) -> bool:
 
 def unpack(shapes: Iterable[AbstractType], leaves: Iterable[Value]) -> list[AbstractValue]:
     rest = iter(leaves)
-    return [AbstractValue(shape, tuple(next(rest) for _ in slots(shape))) for shape in shapes]
+    return [AbstractValue(shape, tuple(next(rest) for _ in shape.leaf_types())) for shape in shapes]
 
 
 def literal(value: Any) -> AbstractValue:
@@ -502,10 +502,6 @@ def literal(value: Any) -> AbstractValue:
     ):
         return AbstractValue(Static(value))
     return AbstractValue(Foreign(f"a constant of type `{kind.__name__}`"))
-
-
-def slots(shape: AbstractType) -> list[Type]:
-    return shape.leaf_types()
 
 
 def options(shape: AbstractType) -> tuple[AbstractType, ...]:
@@ -598,12 +594,14 @@ def _spread(found: Sequence[tuple[Value, AbstractValue]], shape: Choice) -> list
     for option in shape.options:
         if not isinstance(option, Number):
             case = present.get(_family(option))
-            leaves += widen(case[1], option) if case else [None] * len(slots(option))
+            leaves += widen(case[1], option) if case else [None] * len(option.leaf_types())
     return leaves
 
 
 def filled(leaves: Iterable[Value | None], shape: AbstractType) -> list[Value]:
-    return [leaf or constant(0, type) for leaf, type in zip(leaves, slots(shape), strict=True)]
+    return [
+        leaf or constant(0, type) for leaf, type in zip(leaves, shape.leaf_types(), strict=True)
+    ]
 
 
 def choose(builder: Builder, found: Sequence[tuple[Value, AbstractValue]]) -> AbstractValue:
@@ -616,11 +614,3 @@ def choose(builder: Builder, found: Sequence[tuple[Value, AbstractValue]]) -> Ab
             for new, old in zip(widen(value, shape), leaves, strict=True)
         ]
     return AbstractValue(shape, tuple(filled(leaves, shape)))
-
-
-def describe(shape: AbstractType) -> str:
-    return shape.describe()
-
-
-def class_of(shape: AbstractType) -> type | None:
-    return shape.python_class()

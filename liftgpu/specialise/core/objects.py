@@ -13,7 +13,7 @@ from liftgpu.ir.builder import Builder
 from liftgpu.ir.core import FALSE, TRUE, Const, Value, integer
 from liftgpu.ir.types import Type
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, Number, Range, Static, describe
+from liftgpu.specialise.core.abstract import AbstractValue, Number, Range, Static
 from liftgpu.specialise.core.arithmetic import operate
 from liftgpu.specialise.core.functions import RULES
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
@@ -29,7 +29,7 @@ def as_number(value: AbstractValue, what: str) -> Num:
             return Num(kind, value.leaves[0])
         case Static(int(large)) if 0 <= large <= Type.U64.high:
             return Num(int, Const(large, Type.U64))
-    raise Unsupported(f"{what} {describe(value.shape)}")
+    raise Unsupported(f"{what} {value.shape.describe()}")
 
 
 class Objects:

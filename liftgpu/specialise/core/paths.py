@@ -97,7 +97,7 @@ def leaves(objects: Sequence[AbstractValue], merged: Sequence[AbstractType]) -> 
 
 def fresh(merged: Sequence[AbstractType], names: Sequence[str]) -> list[Value]:
     pairs = zip(merged, itertools.chain(names, itertools.repeat("")), strict=False)
-    return [Value(type, name) for shape, name in pairs for type in abstract.slots(shape)]
+    return [Value(type, name) for shape, name in pairs for type in shape.leaf_types()]
 
 
 class Paths:

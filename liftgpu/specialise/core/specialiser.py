@@ -292,4 +292,4 @@ def static(value: AbstractValue) -> Any:
         return value.shape.value
     if isinstance(value.shape, Number) and isinstance(value.leaves[0], Const):
         return value.leaves[0].value
-    raise Unsupported(f"{abstract.describe(value.shape)} where a constant is needed")
+    raise Unsupported(f"{value.shape.describe()} where a constant is needed")

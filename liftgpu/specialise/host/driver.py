@@ -358,14 +358,12 @@ class HostDriver(Driver):
     def _sort(self, value: AbstractValue) -> object:
         if arrays.is_array(value):
             return arrays.kind_of(self, value), len(arrays.extents(value))
-        return (
-            value.shape.value if isinstance(value.shape, Static) else abstract.class_of(value.shape)
-        )
+        return value.shape.value if isinstance(value.shape, Static) else value.shape.python_class()
 
     def _operate(
         self, name: str, attribute: object, count: int, operands: list[AbstractValue]
     ) -> Sequence[AbstractValue]:
-        indexer = operands and libraries.INDEXERS.get(abstract.class_of(operands[0].shape))
+        indexer = operands and libraries.INDEXERS.get(operands[0].shape.python_class())
         if self.on_host and name == "getitem" and indexer:
             return [libraries.call(self, indexer, operands[1:], {})]
         if self.on_host and operands and arrays.is_array(operands[0]):
@@ -394,7 +392,7 @@ class HostDriver(Driver):
         if not abstract.is_tuple(subscript.shape):
             return subscript
         parts = abstract.parts(subscript)
-        are_lists = [abstract.class_of(x.shape) is list for x in parts]
+        are_lists = [x.shape.python_class() is list for x in parts]
         pairs = zip(parts, are_lists, strict=True)
         return abstract.pack([arrays.as_array(self, x) if is_list else x for x, is_list in pairs])
 

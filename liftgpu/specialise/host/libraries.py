@@ -24,7 +24,7 @@ from liftgpu.ir.kernel import Array
 from liftgpu.ir.program import LibraryCall
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, Static, Storage, describe
+from liftgpu.specialise.core.abstract import AbstractValue, Static, Storage
 from liftgpu.specialise.core.errstate import own_warnings_ignored
 from liftgpu.specialise.core.guards import ArrayGuard
 from liftgpu.specialise.core.specialiser import Specialiser
@@ -115,7 +115,7 @@ def call(
     keywords: Mapping[str, AbstractValue],
 ) -> AbstractValue:
     """No argument is a choice, other than among numbers."""
-    name = "a subscript" if function is picked else describe(Static(function))
+    name = "a subscript" if function is picked else Static(function).describe()
     arguments = [*given, *keywords.values()]
     samples = [_sample(ctx, x) for x in arguments]
     try:
@@ -180,7 +180,7 @@ def _sample(ctx: Specialiser, value: AbstractValue) -> Any:
             return items if kind is list else tuple(items)
         case abstract.View() | abstract.Lazy():
             return _array_sample(ctx, value)
-    raise Unsupported(f"{describe(shape)} as an argument of a function of NumPy's")
+    raise Unsupported(f"{shape.describe()} as an argument of a function of NumPy's")
 
 
 def _number(kind: type) -> complex:

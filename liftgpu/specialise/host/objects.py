@@ -17,7 +17,7 @@ from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing import classes
 from liftgpu.packing.columns import ITEMS, Column
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, Pick, View, describe
+from liftgpu.specialise.core.abstract import AbstractValue, Pick, View
 from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library.ndarrays import arrays, strides
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO, Layout
@@ -65,7 +65,7 @@ class Boxer:
             case abstract.Choice():
                 flags, cases = zip(*abstract.cases(value), strict=True)
                 return self._emit("choose", None, [*flags, *map(self.box, cases)])
-        raise Unsupported(f"{describe(shape)} that outlives the statements that use it")
+        raise Unsupported(f"{shape.describe()} that outlives the statements that use it")
 
     def _is_immutable(self, kind: type) -> bool:
         """A list is as good as that to a function that only reads it."""

@@ -89,7 +89,7 @@ def _iterable(ctx: Specialiser, boxer: Boxer, value: AbstractValue) -> Value:
         case abstract.Packed(source, kind) if kind in (list, tuple):
             ctx.inputs.claim(source, LENGTH, None)
         case abstract.Packed() | abstract.Choice() if not _are_views(shape):
-            raise Unsupported(f"a loop over {abstract.describe(shape)}")
+            raise Unsupported(f"a loop over {shape.describe()}")
     return boxer.box(value)
 
 

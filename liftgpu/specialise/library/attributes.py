@@ -22,7 +22,6 @@ from liftgpu.specialise.core.abstract import (
     Packed,
     Static,
     Tuple,
-    describe,
 )
 from liftgpu.specialise.core.assumptions import Restart
 from liftgpu.specialise.core.functions import RULES
@@ -95,7 +94,7 @@ def special(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue 
         if sort == "method":
             return _method(parts[0], value)
         if sort != "nothing" and not (parts and isinstance(parts[0].shape, Static)):
-            raise Unsupported(f"`{name}` of {describe(value.shape)}")
+            raise Unsupported(f"`{name}` of {value.shape.describe()}")
     return None
 
 
@@ -105,7 +104,7 @@ def get(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
     kind = np.ndarray if arrays.is_array(value) else value.shape.python_class()
     if kind and id(function := classes.member(kind, name)) in LOWERINGS:
         return _method(AbstractValue(Static(function)), value)
-    raise Unsupported(f"the attribute `{name}` of {describe(value.shape)}")
+    raise Unsupported(f"the attribute `{name}` of {value.shape.describe()}")
 
 
 protocol.get_attribute.register(abstract.View, abstract.Lazy, abstract.DType, np.finfo, np.iinfo)(
@@ -177,7 +176,7 @@ def _of_instance(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractV
     if sort == "field" and isinstance(value.shape, Tuple):
         return abstract.parts(value)[int(classes.member(kind, name).__reduce__()[1][0])]
     if sort in ("overriding", "field"):
-        raise Unsupported(f"the descriptor `{name}` of {describe(value.shape)}")
+        raise Unsupported(f"the descriptor `{name}` of {value.shape.describe()}")
 
     def inherited() -> AbstractValue:
         if sort in ("method", "classmethod"):
@@ -212,7 +211,7 @@ def _own(ctx: Specialiser, value: AbstractValue, name: str) -> AbstractValue:
             return ctx.paths.state.get(("attribute", alloc_site, name), AbstractValue(NOTHING))
         case Tuple(kind=kind, names=None) if kind.__dictoffset__:
             if classes.member(kind, name) is UNBOUND:
-                raise Unsupported(f"the attribute `{name}` of {describe(value.shape)}")
+                raise Unsupported(f"the attribute `{name}` of {value.shape.describe()}")
         case Tuple(names=names) if names and name in names:
             return abstract.parts(value)[names.index(name)]
     return AbstractValue(NOTHING)
@@ -236,7 +235,7 @@ def _set(
     ctx: Specialiser, value: AbstractValue, attribute: AbstractValue, item: AbstractValue, /
 ) -> AbstractValue:
     if not (kind := _user_class(value)) or type(name := static(attribute)) is not str:
-        raise Unsupported(f"an assignment to an attribute of {describe(value.shape)}")
+        raise Unsupported(f"an assignment to an attribute of {value.shape.describe()}")
     (sort, parts), slot = _member(ctx, kind, name), Slot(By.ATTRIBUTE, name)
     if sort == "property":
         ctx.call(parts[1], value, item)
@@ -245,7 +244,7 @@ def _set(
         ctx.assumptions.need(("assigned", kind))
     has_room = kind.__dictoffset__ or type(classes.member(kind, name)) is MemberDescriptorType
     if sort in ("overriding", "field") or not has_room or isinstance(value.shape, Tuple):
-        raise Unsupported(f"an assignment to `{name}` of {describe(value.shape)}")
+        raise Unsupported(f"an assignment to `{name}` of {value.shape.describe()}")
     if isinstance(value.shape, Instance):
         key = "attribute", (alloc_site := value.shape.alloc_site), name
         if not (

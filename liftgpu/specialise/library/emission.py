@@ -21,7 +21,6 @@ from liftgpu.specialise.core.abstract import (
     Packed,
     Pick,
     View,
-    describe,
     whole_number,
 )
 from liftgpu.specialise.core.protocol import Indexable
@@ -170,7 +169,9 @@ class _Sender:
                 self._give_up(array, True)
                 self._view(path, value)
             case _:
-                raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
+                raise Unsupported(
+                    f"{value.shape.describe()}, kept in a list or an object for later"
+                )
         return []
 
     def _by_value(self, path: Path, value: AbstractValue) -> None:
@@ -193,7 +194,9 @@ class _Sender:
                 self._push(path, length)
                 each(ctx, [length], lambda k: self._push((*path, 0, 0), code(k)))
             case _:
-                raise Unsupported(f"{describe(value.shape)}, kept in a list or an object for later")
+                raise Unsupported(
+                    f"{value.shape.describe()}, kept in a list or an object for later"
+                )
 
     def _suffix(self, path: Path, string: AbstractValue) -> None:
         ctx, kind = self._ctx, strings.kind_of(string.shape)

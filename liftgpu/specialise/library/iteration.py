@@ -295,7 +295,7 @@ def _zip(
     )
     for x in iterables:
         if not sequences.has_positions(x.shape):
-            raise Unsupported(f"`zip` of {abstract.describe(x.shape)}")
+            raise Unsupported(f"`zip` of {x.shape.describe()}")
     return stream(ctx, zip, abstract.number(bool, ctx.truth(strict)), *iterables)
 
 
@@ -383,4 +383,4 @@ def spread(ctx: Specialiser, callee: AbstractValue, starred: AbstractValue) -> A
         starred.shape, Stream | abstract.Generator
     ):
         return stream(ctx, abstract.Across, starred)
-    raise Unsupported(f"{abstract.describe(starred.shape)} as a starred argument")
+    raise Unsupported(f"{starred.shape.describe()} as a starred argument")

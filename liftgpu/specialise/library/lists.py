@@ -19,7 +19,6 @@ from liftgpu.specialise.core.abstract import (
     Number,
     Tuple,
     Window,
-    describe,
     whole_number,
 )
 from liftgpu.specialise.core.arithmetic import python_int
@@ -58,7 +57,7 @@ def make(
     nests = ("nests", alloc_site.origin) in ctx.assumptions
     item = ctx.assumptions.shapes.setdefault(_item_key(ctx, alloc_site.origin, nests), item)
     arrays = (
-        views.local(ctx, type, [length or OPEN]) for type in (abstract.slots(item) if item else ())
+        views.local(ctx, type, [length or OPEN]) for type in (item.leaf_types() if item else ())
     )
     pool = make(ctx, None, list, (alloc_site.origin, "pool")) if nests else None
     has_headers = ("has headers", alloc_site.origin) in ctx.assumptions
@@ -125,7 +124,7 @@ def _as_row(ctx: Specialiser, target: List, item: AbstractValue) -> AbstractValu
         and not shape.pool
         and ctx.mark_escaped(shape.alloc_site)
     ):
-        raise Unsupported(f"a list of lists that also holds {describe(shape)}, or one list twice")
+        raise Unsupported(f"a list of lists that also holds {shape.describe()}, or one list twice")
     source, start = sequences.run(ctx, item), sequences.list_length(ctx, pool)
     copy_into(ctx, pool, source, start)
     resize(ctx, pool, python_int(Scalars(ctx.builder), "add", start, source.extent))
@@ -140,8 +139,7 @@ def _as_row(ctx: Specialiser, target: List, item: AbstractValue) -> AbstractValu
 
 def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> None:
     is_own = (
-        isinstance(item.shape, List | Window | abstract.Row)
-        and abstract.class_of(item.shape) is list
+        isinstance(item.shape, List | Window | abstract.Row) and item.shape.python_class() is list
     )
     short_lists.rule_out(ctx, item.shape)
     if target.pool or is_own:
@@ -150,7 +148,7 @@ def store(ctx: Specialiser, target: List, index: Value, item: AbstractValue) -> 
         lasts = isinstance(part, abstract.View) and not ctx.born.get(part.array)
         if not (lasts or part.is_storable):
             ctx.make_lasting(item.shape)
-            raise Unsupported(f"a list that holds {describe(part)} which the iteration has made")
+            raise Unsupported(f"a list that holds {part.describe()} which the iteration has made")
     known = [target.item] if target.item else []
     wide = abstract.join([*known, item.shape])
     ctx.assumptions.settle(_item_key(ctx, target.alloc_site.origin, bool(target.pool)), wide)
@@ -176,7 +174,7 @@ def changeable(ctx: Specialiser, value: AbstractValue, resized: bool = False) ->
             ctx.assumptions.need(("changes", origin), *[("grows", origin)] * resized)
         case Window(alloc_site=alloc_site, kind=kind) if kind is list:
             ctx.realise(alloc_site)
-    raise Unsupported(f"a change to {describe(value.shape)}")
+    raise Unsupported(f"a change to {value.shape.describe()}")
 
 
 def resize(ctx: Specialiser, target: List, length: Value) -> None:
@@ -228,7 +226,7 @@ def repeated(ctx: Specialiser, value: AbstractValue, times: AbstractValue) -> Ab
     if any(isinstance(x, Tuple) and x.origin for x in list(abstract.within(value.shape))[1:]):
         raise Unsupported("a list of lists that are one and the same")
     count = builder.apply("max", ctx.objects.index(times, "a list repeated by"), ZERO)
-    size, kind = views.length(ctx, source.extent), abstract.class_of(value.shape)
+    size, kind = views.length(ctx, source.extent), value.shape.python_class()
     is_known = isinstance(value.shape, Tuple) and short_lists.is_possible(ctx)
     if is_known and isinstance(count, Const) and count.value <= _MOST_AXES:
         return joined(ctx, [value] * int(count.value), list if kind is list else tuple)
@@ -263,7 +261,7 @@ def get_item(ctx: Specialiser, value: AbstractValue, subscript: AbstractValue) -
 def _sliced(ctx: Specialiser, value: AbstractValue, ends: AbstractValue) -> AbstractValue:
     whole, kind = (
         sequences.run(ctx, ctx.consult(value, False), "a slice of"),
-        abstract.class_of(value.shape),
+        value.shape.python_class(),
     )
     assert kind
     kind = tuple if issubclass(kind, tuple) else kind
@@ -275,7 +273,7 @@ def _sliced(ctx: Specialiser, value: AbstractValue, ends: AbstractValue) -> Abst
     parts = [value, *map(whole_number, (first, extent, step))]
     window = abstract.compound(Window, parts, ctx.alloc_site(), kind)
     if ctx.is_eager and kind not in (list, tuple):
-        raise Unsupported(f"a copy of a part of {describe(value.shape)}")
+        raise Unsupported(f"a copy of a part of {value.shape.describe()}")
     return joined(ctx, [window], kind) if ctx.is_eager else window
 
 

@@ -141,7 +141,7 @@ class Moves:
             form = Form(place, arrays.kind_of(ctx, value), lengths, strides.moved(ctx, value))
         else:
             ctx.make_lasting(shape)
-            raise Unsupported(f"{abstract.describe(shape)} that outlives the branch that made it")
+            raise Unsupported(f"{shape.describe()} that outlives the branch that made it")
         own = (x for other, x in self._berths.items() if other.place == place)
         at_home = identity(shape) in map(_thing, own)
         return None if at_home and self._is_plain(value) else form

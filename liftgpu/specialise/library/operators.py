@@ -19,7 +19,6 @@ from liftgpu.specialise.core.abstract import (
     Packed,
     Static,
     Tuple,
-    describe,
 )
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
@@ -54,7 +53,7 @@ def operate(
             return found
     if found := _overloaded(ctx, name, operands, in_place):
         return found
-    if in_place and name == "add" and abstract.class_of(operands[0].shape) is list:
+    if in_place and name == "add" and operands[0].shape.python_class() is list:
         if not arrays.is_array(operands[1]):  # which would have its say first
             sequence_functions.extend(ctx, *operands)
             return operands[0]
@@ -75,7 +74,7 @@ def _overloaded(
     spelt = _SPELLINGS.get(name, name)
     ways = [(a, f"__i{spelt}__", others)] * in_place + [(a, f"__{spelt}__", others)]
     for b in others:
-        kinds = abstract.class_of(a.shape), abstract.class_of(b.shape)
+        kinds = a.shape.python_class(), b.shape.python_class()
         reflected = f"__{_MIRRORED[name]}__" if name in _MIRRORED else f"__r{spelt}__"
         if attributes.special(ctx, b, reflected):
             numpy = arrays.is_array(a) or any(_is_numpy(x) for x in abstract.options(a.shape))
@@ -83,7 +82,7 @@ def _overloaded(
                 kinds[0] and kinds[1] and kinds[0] != kinds[1] and issubclass(kinds[1], kinds[0])
             )
             if numpy or derived:  # for which other rules apply
-                raise Unsupported(f"`{reflected}` of {describe(b.shape)} here")
+                raise Unsupported(f"`{reflected}` of {b.shape.describe()} here")
             ways.append((b, reflected, [a]))
     for owner, method, arguments in ways:
         if function := attributes.special(ctx, owner, method):
@@ -106,7 +105,7 @@ def _equal(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value | None
     for x, y in ((a, b), (b, a)):
         if abstract.is_number(x.shape) and y == NONE:
             return FALSE
-    kinds = [abstract.class_of(x.shape) for x in (a, b)]
+    kinds = [x.shape.python_class() for x in (a, b)]
     if all(
         kind and classes.member(kind, "__eq__") is classes.member(object, "__eq__")
         for kind in kinds
@@ -119,9 +118,7 @@ def _on_sequences(
     ctx: Specialiser, name: str, a: AbstractValue, b: AbstractValue, in_place: bool
 ) -> AbstractValue:
     kinds = [
-        list if abstract.class_of(x.shape) is list else tuple
-        for x in (a, b)
-        if is_sequence(x.shape)
+        list if x.shape.python_class() is list else tuple for x in (a, b) if is_sequence(x.shape)
     ]
     alike = len(kinds) == 2 and kinds[0] is kinds[1]
     if name == "add" and alike:
@@ -149,7 +146,7 @@ def _on_sequences(
         return equal if name == "eq" else ctx.operate("not", equal)
     if name in ("eq", "ne") and NONE in (a, b):
         return abstract.literal(name == "ne")
-    raise Unsupported(f"arithmetic on {describe((a if is_sequence(a.shape) else b).shape)}")
+    raise Unsupported(f"arithmetic on {(a if is_sequence(a.shape) else b).shape.describe()}")
 
 
 def _matches(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
@@ -186,7 +183,7 @@ def identical(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
     ]
     if len(unique) == 2 or NONE in (a, b):
         return TRUE if a.shape == b.shape else FALSE
-    if unique and len({None, abstract.class_of(a.shape), abstract.class_of(b.shape)}) == 3:
+    if unique and len({None, a.shape.python_class(), b.shape.python_class()}) == 3:
         return FALSE
     for x, y in ((a, b), (b, a)):
         if x.shape == Number(bool) and isinstance(x.leaves[0], Const):
@@ -196,7 +193,7 @@ def identical(ctx: Specialiser, a: AbstractValue, b: AbstractValue) -> Value:
                 if z.shape == Number(bool)
             )
             return functools.reduce(partial(ctx.builder.apply, "or"), flags, FALSE)
-    raise Unsupported(f"`is` with {describe(a.shape)} and {describe(b.shape)}")
+    raise Unsupported(f"`is` with {a.shape.describe()} and {b.shape.describe()}")
 
 
 def truth(ctx: Specialiser, value: AbstractValue) -> Value:

@@ -21,7 +21,6 @@ from liftgpu.specialise.core.abstract import (
     AbstractValue,
     Number,
     Packed,
-    describe,
     literal,
     whole_number,
 )
@@ -247,8 +246,8 @@ def _type(ctx: Specialiser, value: AbstractValue, /) -> AbstractValue:
 def _class(ctx: Specialiser, value: AbstractValue) -> type:
     if ctx.is_program and isinstance(value.shape, abstract.View):  # which admits no other class
         return np.ndarray
-    if not (kind := abstract.class_of(value.shape)):
-        raise Unsupported(f"the class of {describe(value.shape)}")
+    if not (kind := value.shape.python_class()):
+        raise Unsupported(f"the class of {value.shape.describe()}")
     return kind
 
 

@@ -16,7 +16,7 @@ from liftgpu.ir.types import Type
 from liftgpu.packing import columns
 from liftgpu.packing.columns import By, Slot
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, describe, whole_number
+from liftgpu.specialise.core.abstract import AbstractValue, whole_number
 from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.protocol import Indexable, positions
 from liftgpu.specialise.core.scalars import Raises, Scalars
@@ -188,7 +188,7 @@ def _columns(ctx: Specialiser, rows: AbstractValue) -> Indexable:
 
     def width(k: Value) -> Value:
         if not has_positions((found := row(k)).shape) or isinstance(found.shape, abstract.Stream):
-            raise Unsupported(f"`zip` of {describe(found.shape)}")
+            raise Unsupported(f"`zip` of {found.shape.describe()}")
         return run(ctx, found).extent
 
     first = width(ZERO)

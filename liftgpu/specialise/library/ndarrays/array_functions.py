@@ -73,7 +73,7 @@ def _filled(
         blank = views.allocate(ctx, kind or np.float64, lengths, unset=True)
         return blank.view() if ctx.on_host else assignment.assign(ctx, blank, literal(0))
     if not abstract.is_number(value.shape):
-        raise Unsupported(f"an array full of {abstract.describe(value.shape)}")
+        raise Unsupported(f"an array full of {value.shape.describe()}")
     target = views.allocate(ctx, kind or result_kind(ctx, np.array, value), lengths)
     return assignment.assign(ctx, target, value)
 

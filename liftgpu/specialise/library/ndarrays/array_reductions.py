@@ -211,7 +211,7 @@ def _variance(
     a, count = reduction.a, reduction.count()
     working, kind = result_kind(ctx, np.mean, a), result_kind(ctx, np.var, a)
     if not abstract.is_number(ddof.shape):
-        raise Unsupported(f"{abstract.describe(ddof.shape)} as `ddof`")
+        raise Unsupported(f"{ddof.shape.describe()} as `ddof`")
     freedom = ctx.operate("sub", count, ddof)
     ctx.builder.check(ctx.truth(ctx.operate("gt", freedom, literal(0))))
 

@@ -30,7 +30,6 @@ from liftgpu.specialise.core.abstract import (
     Static,
     Storage,
     View,
-    describe,
     whole_number,
 )
 from liftgpu.specialise.core.paths import Target
@@ -297,7 +296,7 @@ def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -
         or value.shape.python_class() in text.KINDS
         or not sequences.has_positions(value.shape)
     ):
-        raise Unsupported(f"{describe(value.shape)} as an array")
+        raise Unsupported(f"{value.shape.describe()} as an array")
     if isinstance(value.shape, abstract.Bytes):
         return AbstractValue(View.of(value.shape.array))
     run = sequences.run(ctx, ctx.consult(value))
@@ -325,7 +324,7 @@ def as_array(ctx: Specialiser, value: AbstractValue, kind: type | None = None) -
     result = unmade(ctx, kind, [run.extent], [value], partial(_item, ctx, kind))
     raises = NUMBERS[kind].is_integer and item not in (Number(kind), Number(bool))
     raises &= not (item == Number(int) and NUMBERS[kind] is Type.I64)
-    raises |= not NUMBERS[kind].is_complex and Type.C128 in abstract.slots(item or NONE.shape)
+    raises |= not NUMBERS[kind].is_complex and Type.C128 in (item or NONE.shape).leaf_types()
     if raises or isinstance(value.shape, abstract.Tuple):
         return made(ctx, result)
     return fused_or_made(ctx, result)

@@ -14,7 +14,6 @@ from liftgpu.specialise.core.abstract import (
     AbstractValue,
     Lazy,
     View,
-    describe,
 )
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
@@ -61,7 +60,7 @@ def set_item(
 ) -> None:
     view, is_element = views.select(ctx, as_view(ctx, value), parts)
     if is_element and not is_scalar(item):
-        raise Unsupported(f"a store of {describe(item.shape)}")
+        raise Unsupported(f"a store of {item.shape.describe()}")
     assign(ctx, view, item)
 
 

@@ -43,7 +43,7 @@ def _swaps(kind: type, left: type, is_number: bool) -> bool:
 
 
 def _kind(ctx: Specialiser, value: AbstractValue) -> type | None:
-    return kind_of(ctx, value) if is_array(value) else abstract.class_of(value.shape)
+    return kind_of(ctx, value) if is_array(value) else value.shape.python_class()
 
 
 def are_complex(ctx: Specialiser, *operands: AbstractValue) -> bool:

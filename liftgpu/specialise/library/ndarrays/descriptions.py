@@ -10,7 +10,7 @@ import numpy as np
 from liftgpu.errors import Unsupported
 from liftgpu.ir.types import NUMBERS
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, DType, Number, Static, describe, literal
+from liftgpu.specialise.core.abstract import AbstractValue, DType, Number, Static, literal
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser
@@ -70,7 +70,7 @@ lowering(np.size)(partial(_as_function, "size", 1))
 @lowering(np.isscalar)
 def _isscalar(ctx: Specialiser, element: AbstractValue) -> AbstractValue:
     if not (abstract.is_number(element.shape) or arrays.is_array(element)):
-        raise Unsupported(f"`np.isscalar` of {describe(element.shape)}")
+        raise Unsupported(f"`np.isscalar` of {element.shape.describe()}")
     return literal(abstract.is_number(element.shape))
 
 

@@ -192,7 +192,7 @@ def _widths(ctx: Specialiser, given: AbstractValue, rank: int) -> list[list[Valu
     pairs = list(map(items_of, items)) if is_nested else [items]
     if len(pairs) not in (1, rank) or {len(pair) for pair in pairs} not in ({1}, {2}):
         raise Unsupported("`np.pad` with these widths")
-    kinds = (abstract.class_of(x.shape) for pair in pairs for x in pair)
+    kinds = (x.shape.python_class() for pair in pairs for x in pair)
     if not all(kind and issubclass(kind, int | np.signedinteger) for kind in kinds):
         raise Unsupported("`np.pad` with widths that are not signed integers")
     widths = [arrays.lengths_from(ctx, [pair[0], pair[-1]]) for pair in pairs]

@@ -44,7 +44,7 @@ def _expand_dims(ctx: Specialiser, a: AbstractValue, axis: AbstractValue) -> Abs
 def _squeeze(ctx: Specialiser, a: AbstractValue, /, axis: AbstractValue = NONE) -> AbstractValue:
     """With no `axis`, a length that is not known is taken not to be 1."""
     sizes = extents(a := as_array(ctx, a))
-    if abstract.class_of(axis.shape) is list:
+    if axis.shape.python_class() is list:
         raise Raises
     ones = [k for k, n in enumerate(sizes) if axis == NONE and strides.is_one(ctx, n)]
     ones = ones if axis == NONE else distinct_axes(axis, len(sizes))

@@ -11,7 +11,7 @@ import numpy as np
 
 from liftgpu.errors import Unsupported
 from liftgpu.specialise.core import abstract
-from liftgpu.specialise.core.abstract import AbstractValue, Static, describe, literal
+from liftgpu.specialise.core.abstract import AbstractValue, Static, literal
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
@@ -48,14 +48,14 @@ def into(
     if len(outs) == 1 and abstract.is_tuple(outs[0].shape):
         outs = abstract.parts(outs[0])
     if others or ufunc.signature or (len(operands), len(outs), ufunc.nout) != (ufunc.nin, 1, 1):
-        raise Unsupported(f"{describe(Static(ufunc))} with these arguments")
+        raise Unsupported(f"{Static(ufunc).describe()} with these arguments")
     if given[ufunc.nin :] and ufunc in (np.maximum, np.minimum):  # of which NumPy warns
-        raise Unsupported(f"{describe(Static(ufunc))} with a third argument")
+        raise Unsupported(f"{Static(ufunc).describe()} with a third argument")
     if (out := outs[0]) == NONE and where == _YES:
         return ctx.apply(ufunc, *operands)
     operands = [x if arrays.is_scalar(x) else as_array(ctx, x) for x in operands]
     if not (extents(out) and any(map(extents, operands))):
-        raise Unsupported(f"{describe(Static(ufunc))} of single numbers, with `out`")
+        raise Unsupported(f"{Static(ufunc).describe()} of single numbers, with `out`")
     target = arrays.as_view(ctx, out)
     if any(len(extents(x)) > len(target.axes) for x in (*operands, where)):
         raise Raises
@@ -101,14 +101,14 @@ def _reduce(
     keepdims: AbstractValue = _NO,
 ) -> AbstractValue:
     if not (function := _REDUCTIONS.get(static(ufunc))):
-        raise Unsupported(f"`reduce` of {describe(ufunc.shape)}")
+        raise Unsupported(f"`reduce` of {ufunc.shape.describe()}")
     return ctx.apply(function, array, axis, keepdims=keepdims)
 
 
 @lowering(_UFUNC.accumulate)
 def _accumulate(ctx: Specialiser, ufunc: AbstractValue, array: AbstractValue, /) -> AbstractValue:
     if static(ufunc) is not np.add or len(extents(array := as_array(ctx, array))) != 1:
-        raise Unsupported(f"`accumulate` of {describe(ufunc.shape)} over this")
+        raise Unsupported(f"`accumulate` of {ufunc.shape.describe()} over this")
     return ctx.apply(np.cumsum, array)
 
 
@@ -128,7 +128,7 @@ def _at(
     elif isinstance(b.shape, abstract.Number):  # which `at` makes an array, and so not weak
         b = ctx.objects.cast(b, result_kind(ctx, np.array, b))
     else:
-        raise Unsupported(f"`at` with {describe(b.shape)}")
+        raise Unsupported(f"`at` with {b.shape.describe()}")
     if result_kind(ctx, static(ufunc), a, b) is not kind_of(ctx, a):
         raise Unsupported("`at` where the result has another dtype than the array")
     indexing.scatter(ctx, b, a, views.subscripts(indices), partial(ctx.call, ufunc))
