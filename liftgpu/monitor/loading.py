@@ -51,6 +51,9 @@ def loading_compiler() -> Iterator[None]:
     start, expected = perf_counter(), price() - account.ANALYSIS
     with undisturbed():
         yield
+        from liftgpu.specialise import extensions
+
+        extensions.load()
         _tenure_all()
     seconds = perf_counter() - start
     account.process.add(-seconds)

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from types import CodeType
 
 from liftgpu.errors import Declined, Obstacle, Unsupported, UnsupportedUse
 from liftgpu.ir.budget import Exhausted, extend, spend
-from liftgpu.ir.core import LOOPS, Block, Const, Function, Label, Op, Position, Value, integer
+from liftgpu.ir.core import LOOPS, Block, Const, Function, Op, Position, Value, integer
 from liftgpu.ir.kernel import Array, Kernel
 from liftgpu.ir.operators import IN_PLACE
 from liftgpu.specialise import calls, extensions, outputs
+from liftgpu.specialise.activation import Activation
 from liftgpu.specialise.cells import lower_cell
 from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Closure, Helper
@@ -44,7 +45,6 @@ from liftgpu.specialise.library.moves import Moves
 from liftgpu.specialise.library.ndarrays import array_recipes, arrays, program_recipes, strides
 from liftgpu.specialise.library.text import building
 from liftgpu.specialise.offers import Offers
-from liftgpu.specialise.recursion.depth import Nesting
 from liftgpu.specialise.recursion.groups import Call, Recursions
 
 MAX_INLINING_DEPTH = 16
@@ -71,42 +71,6 @@ def walk(driver: Callable[[Assumptions], Driver], function: Function) -> Kernel:
         except Restart as again:
             if again.forget_shapes:
                 assumptions.shapes.clear()
-
-
-@dataclass(eq=False)
-class Activation:
-    """One activation: of the decorated function, or of a helper that is being inlined."""
-
-    source: int = FRAME  # where its globals are
-    origin: Hashable = None
-    callers: tuple[CodeType, ...] = ()
-    position: Position | None = None  # for a function of a library, the call's
-    # For installed code: the function through which the user's code has entered it, and where.
-    entry: tuple[str, Position] | None = None
-    nesting: Nesting = field(default_factory=Nesting)
-    semantics: abstract.Semantics | None = None
-    op: Op | None = None  # that it has come to
-    returns: Target | None = None
-    consume: Callable[[AbstractValue], None] | None = None  # of a generator
-    cells: dict[str, Hashable] = field(default_factory=dict)  # those that are other calls' own
-    objects: dict[Value, AbstractValue] = field(default_factory=dict)
-    stack: set[Value] = field(default_factory=set)  # the results that have yet to be used
-    targets: dict[Label, Target] = field(default_factory=dict)
-
-    def cell(self, name: str) -> Hashable:
-        return self.cells.get(name, (self, name))
-
-    @property
-    def is_borrowed(self) -> bool:
-        """Whether it runs code that the user did not write."""
-        return bool(self.position or self.entry)
-
-    def blame(self, obstacle: Obstacle) -> Obstacle:
-        """What stands in the way within installed code is the user's call to it."""
-        if not self.entry:
-            return obstacle
-        name, position = self.entry
-        return UnsupportedUse(f"a call to `{name}`", str(position), obstacle.reason.remedy)
 
 
 class Driver(Specialiser):

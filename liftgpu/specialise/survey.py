@@ -16,6 +16,7 @@ from liftgpu.ir.budget import Overdue
 from liftgpu.ir.core import LOOPS, TERMINATORS, Function, Op, Value
 from liftgpu.ir.types import Type
 from liftgpu.specialise import calls
+from liftgpu.specialise.activation import Activation
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue
 from liftgpu.specialise.core.assumptions import Assumptions
@@ -23,7 +24,7 @@ from liftgpu.specialise.core.inputs import Inputs
 from liftgpu.specialise.core.paths import Target
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Context
-from liftgpu.specialise.driver import Activation, Driver, walk
+from liftgpu.specialise.driver import Driver, walk
 from liftgpu.specialise.library.loops import Heading, repeat, up_to
 
 UNKNOWN = AbstractValue(abstract.Foreign("the result of what is not supported"))

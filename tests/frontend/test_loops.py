@@ -441,7 +441,7 @@ def test_an_inner_while_that_is_mostly_empty_is_priced(device):
             while depth != 1:
                 ring[depth - 1] = depth
                 depth -= 1
-            ring.insert(1, ring.pop(0))
+            ring.insert(1, hash(ring.pop(0)))
             turn += 1
             depth = 1 + (turn % 7 == 0)
         return ring

@@ -25,6 +25,7 @@ from liftgpu.ir.operators import PRIMITIVES
 from liftgpu.ir.program import ITEM, Attribute, Program, Target
 from liftgpu.ir.types import NUMBERS, Type
 from liftgpu.packing.columns import ITEMS, By, Slot
+from liftgpu.specialise.activation import Activation
 from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import NOTHING, AbstractValue, AllocSite, Lazy, Packed, Static
 from liftgpu.specialise.core.assumptions import Assumptions, Restart
@@ -33,7 +34,7 @@ from liftgpu.specialise.core.paths import PathEnds
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.signature import FRAME, read_local
 from liftgpu.specialise.core.specialiser import NONE, Context
-from liftgpu.specialise.driver import STALE_VIEW, Activation, Driver
+from liftgpu.specialise.driver import STALE_VIEW, Driver
 from liftgpu.specialise.host import libraries, offloads, products, reductions, selections
 from liftgpu.specialise.host.objects import Boxer, ask, number_in
 from liftgpu.specialise.host.stand_ins import is_any_stale
