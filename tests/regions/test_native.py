@@ -247,6 +247,8 @@ def test_generated_time_loops(driven, played, monkeypatch, pytestconfig, record_
 def test_auto_finds_that_a_driver_repays_small_arrays(heading, played, uncalibrated, monkeypatch):
     monkeypatch.setattr("liftgpu.packing.large_arrays._LARGE", 1 << 11)
     monkeypatch.setattr("liftgpu.runtime.cost.pricing._in_python", lambda *_: 1e-4)
+    # Or else the whole loop would be one kernel, which needs no driver.
+    monkeypatch.setattr("liftgpu.specialise.library.carried_arrays.can_reuse", lambda *_: False)
     f = time_loop("u = (np.roll(u, 1) + u) / 2", "x = np.abs(u).max(); t += 1", heading=heading)
     lifted, expected = parallel_loop(f), f(reals(40), reals(40), 0)
     for _ in range(1000):

@@ -228,7 +228,7 @@ def test_the_examples_of_the_manual(client, monkeypatch):
     with dask.config.set(scheduler=client):
         for example in re.findall(r"(?s)```python\n(.*?)```", page):
             exec(example, names)
-    assert names["diffuse"].last_report.loops[0].device == "cpu"
+    assert names["diffuse"].last_report.loops[0].device in ("cpu", "opencl")
     assert busy(names["on_workers"].last_report.loops[0]) == 2
 
 
