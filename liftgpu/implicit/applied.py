@@ -21,8 +21,8 @@ from pandas._libs import lib
 from pandas.core.apply import FrameColumnApply
 
 from liftgpu.implicit.sites import ImplicitCall
-from liftgpu.specialise.library.tables import applied_loops
-from liftgpu.specialise.library.tables.applied_loops import NUMBER_CLASSES, OBJECT
+from liftgpu.specialise.library.dataframes import applied_loops
+from liftgpu.specialise.library.dataframes.applied_loops import NUMBER_CLASSES, OBJECT
 
 _IS_KNOWN_VERSION = (2, 1) <= tuple(map(int, pd.__version__.split(".")[:2])) < (4, 0)
 _OPTIONS = frozenset({"by_row", "convert_dtype", "engine", "engine_kwargs"})  # of `apply` itself

@@ -28,7 +28,7 @@ from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library.hash_tables.fields import Field, form_of
 from liftgpu.specialise.library.loops import each, either, fold
 from liftgpu.specialise.library.ndarrays.views import ONE, ZERO
-from liftgpu.specialise.library.streams.sharing import read_has_rivals
+from liftgpu.specialise.library.rivals import read_has_rivals
 
 _BLOCK = integer(1 << 11)  # items
 _LONG = integer(256)  # items. A shorter list is shifted, since a moving head uses up its room.

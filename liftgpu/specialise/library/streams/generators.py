@@ -13,7 +13,7 @@ from liftgpu.specialise.core.abstract import AbstractValue, Compound
 from liftgpu.specialise.core.signature import FRAME
 from liftgpu.specialise.core.specialiser import Specialiser, static
 from liftgpu.specialise.library.ndarrays import views
-from liftgpu.specialise.library.streams.sharing import read_has_rivals
+from liftgpu.specialise.library.rivals import read_has_rivals
 from liftgpu.specialise.library.streams.states import Layout
 
 

@@ -22,9 +22,9 @@ from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractType, AbstractValue, whole_number
 from liftgpu.specialise.core.scalars import Num, Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
-from liftgpu.specialise.library.tables import given, storage, vectors
-from liftgpu.specialise.library.tables.given import Frame, Part, Positional, Series, Vector
-from liftgpu.specialise.library.tables.missing import Missing
+from liftgpu.specialise.library.dataframes import given, storage, vectors
+from liftgpu.specialise.library.dataframes.given import Frame, Part, Positional, Series, Vector
+from liftgpu.specialise.library.dataframes.missing import Missing
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.scalars import Time
 

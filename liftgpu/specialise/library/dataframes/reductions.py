@@ -15,12 +15,12 @@ from liftgpu.specialise.core.abstract import AbstractValue, whole_number
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import attributes
+from liftgpu.specialise.library.dataframes import frames, given, recipes, rows, storage, vectors
+from liftgpu.specialise.library.dataframes.given import Series
+from liftgpu.specialise.library.dataframes.rows import Row
+from liftgpu.specialise.library.dataframes.vectors import Access
 from liftgpu.specialise.library.loops import either
 from liftgpu.specialise.library.ndarrays import arrays
-from liftgpu.specialise.library.tables import frames, given, recipes, rows, storage, vectors
-from liftgpu.specialise.library.tables.given import Series
-from liftgpu.specialise.library.tables.rows import Row
-from liftgpu.specialise.library.tables.vectors import Access
 from liftgpu.specialise.library.times.scalars import sampled
 
 _ZERO, _ONE = abstract.literal(0), abstract.literal(1)

@@ -16,7 +16,7 @@ from liftgpu.ir.kernel import Array
 from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.signature import Arguments
 from liftgpu.specialise.core.specialiser import Specialiser
-from liftgpu.specialise.library.tables import given, storage
+from liftgpu.specialise.library.dataframes import given, storage
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,20 @@ from liftgpu.specialise.core import abstract, protocol
 from liftgpu.specialise.core.abstract import AbstractValue, Slice, View, whole_number
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
+from liftgpu.specialise.library.dataframes import (
+    aliases,
+    given,
+    labels,
+    rows,
+    storage,
+    vectors,
+    writes,
+)
+from liftgpu.specialise.library.dataframes.columns import Columns
+from liftgpu.specialise.library.dataframes.given import Frame, Part, Positional, Series, part_of
+from liftgpu.specialise.library.dataframes.storage import Table
+from liftgpu.specialise.library.dataframes.vectors import Access
 from liftgpu.specialise.library.ndarrays import views
-from liftgpu.specialise.library.tables import aliases, given, labels, rows, storage, vectors, writes
-from liftgpu.specialise.library.tables.columns import Columns
-from liftgpu.specialise.library.tables.given import Frame, Part, Positional, Series, part_of
-from liftgpu.specialise.library.tables.storage import Table
-from liftgpu.specialise.library.tables.vectors import Access
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from liftgpu.specialise.core.library import METHODS
 from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library.tables import (
+from liftgpu.specialise.library.dataframes import (
     aliases,
     frames,
     given,
@@ -26,10 +26,10 @@ from liftgpu.specialise.library.tables import (
     vectors,
     writes,
 )
-from liftgpu.specialise.library.tables.given import Frame, Positional, Series, part_of
-from liftgpu.specialise.library.tables.rows import Row, Style
-from liftgpu.specialise.library.tables.storage import Table
-from liftgpu.specialise.library.tables.vectors import Access
+from liftgpu.specialise.library.dataframes.given import Frame, Positional, Series, part_of
+from liftgpu.specialise.library.dataframes.rows import Row, Style
+from liftgpu.specialise.library.dataframes.storage import Table
+from liftgpu.specialise.library.dataframes.vectors import Access
 
 _YES, _PANDAS = abstract.literal(True), abstract.literal("Pandas")
 

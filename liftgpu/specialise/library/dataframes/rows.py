@@ -25,10 +25,10 @@ from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
 from liftgpu.specialise.library import sequences
 from liftgpu.specialise.library.boxes import Boxes
-from liftgpu.specialise.library.tables import given, labels, storage, vectors, writes
-from liftgpu.specialise.library.tables.given import RunningRows
-from liftgpu.specialise.library.tables.storage import Table
-from liftgpu.specialise.library.tables.vectors import Access
+from liftgpu.specialise.library.dataframes import given, labels, storage, vectors, writes
+from liftgpu.specialise.library.dataframes.given import RunningRows
+from liftgpu.specialise.library.dataframes.storage import Table
+from liftgpu.specialise.library.dataframes.vectors import Access
 
 INDEX = -1  # in the place of a column's position
 

@@ -11,8 +11,8 @@ from liftgpu.specialise.core.abstract import AbstractType, AbstractValue
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.scalars import Raises
 from liftgpu.specialise.core.specialiser import Specialiser, static
-from liftgpu.specialise.library.tables import labels
-from liftgpu.specialise.library.tables.given import Frame
+from liftgpu.specialise.library.dataframes import labels
+from liftgpu.specialise.library.dataframes.given import Frame
 
 
 @dataclass(frozen=True)

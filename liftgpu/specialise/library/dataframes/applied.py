@@ -11,10 +11,17 @@ from liftgpu.specialise.core import abstract
 from liftgpu.specialise.core.abstract import AbstractValue, Number
 from liftgpu.specialise.core.registry import lowering
 from liftgpu.specialise.core.specialiser import NONE, Specialiser
-from liftgpu.specialise.library.tables import applied_loops, frames, given, rows, storage, vectors
-from liftgpu.specialise.library.tables.given import Frame, Series
-from liftgpu.specialise.library.tables.storage import Table
-from liftgpu.specialise.library.tables.vectors import Access
+from liftgpu.specialise.library.dataframes import (
+    applied_loops,
+    frames,
+    given,
+    rows,
+    storage,
+    vectors,
+)
+from liftgpu.specialise.library.dataframes.given import Frame, Series
+from liftgpu.specialise.library.dataframes.storage import Table
+from liftgpu.specialise.library.dataframes.vectors import Access
 
 _TAGS: dict[abstract.AbstractType, int] = {
     Number(kind): tag for tag, kind in applied_loops.NUMBER_CLASSES.items()

@@ -16,9 +16,9 @@ from liftgpu.specialise.core.library import METHODS
 from liftgpu.specialise.core.protocol import Indexable
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library import sequences
-from liftgpu.specialise.library.tables import aliases, given, missing, storage
-from liftgpu.specialise.library.tables.given import Vector
-from liftgpu.specialise.library.tables.storage import Table
+from liftgpu.specialise.library.dataframes import aliases, given, missing, storage
+from liftgpu.specialise.library.dataframes.given import Vector
+from liftgpu.specialise.library.dataframes.storage import Table
 from liftgpu.specialise.library.text import strings
 from liftgpu.specialise.library.times.scalars import NAT
 

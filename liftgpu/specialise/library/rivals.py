@@ -1,6 +1,6 @@
-"""Whether another thread may draw from a generator while a kernel does.
+"""Whether another thread may draw from a generator, or take from a queue, while a kernel does.
 
-Both would then get the same numbers, since a kernel takes no lock and may work on a copy.
+Both would then get the same items, since a kernel takes no lock and may work on a copy.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def read_has_rivals(_: object, __: None) -> str:
         return ""
     exempt = {threading.get_ident(), *own_threads()}
     others = (frame for thread, frame in innermost_frames().items() if thread not in exempt)
-    is_rival = any(_may_draw(frame) for innermost in others for frame in _stack(innermost))
+    is_rival = any(_may_interfere(frame) for innermost in others for frame in _stack(innermost))
     return "rivals" if is_rival else ""
 
 
@@ -37,5 +37,5 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _may_draw(frame: FrameType) -> bool:
+def _may_interfere(frame: FrameType) -> bool:
     return not is_installed(frame.f_code) or frame.f_globals.get("__name__") in _POOLS

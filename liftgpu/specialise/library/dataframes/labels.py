@@ -20,9 +20,9 @@ from liftgpu.specialise.core.arithmetic import python_int
 from liftgpu.specialise.core.registry import declare_recipes
 from liftgpu.specialise.core.scalars import Raises, Scalars
 from liftgpu.specialise.core.specialiser import NONE, Specialiser, static
-from liftgpu.specialise.library.tables import given, recipes, storage, vectors
-from liftgpu.specialise.library.tables.given import Vector
-from liftgpu.specialise.library.tables.storage import Table
+from liftgpu.specialise.library.dataframes import given, recipes, storage, vectors
+from liftgpu.specialise.library.dataframes.given import Vector
+from liftgpu.specialise.library.dataframes.storage import Table
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.scalars import Time
 

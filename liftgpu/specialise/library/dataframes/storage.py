@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 from liftgpu.frontend.pandas_iterators import MatrixRows, NamedRows, Values
 from liftgpu.ir.types import NUMBERS, UNBOUND
 from liftgpu.packing import classes, text
-from liftgpu.specialise.library.tables.missing import NA, NAT
-from liftgpu.specialise.library.tables.timestamps import timestamp_type
+from liftgpu.specialise.library.dataframes.missing import NA, NAT
+from liftgpu.specialise.library.dataframes.timestamps import timestamp_type
 from liftgpu.specialise.library.times import scalars
 from liftgpu.specialise.library.times.scalars import Time
 

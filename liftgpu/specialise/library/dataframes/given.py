@@ -19,8 +19,8 @@ from liftgpu.specialise.core.registry import guard_for
 from liftgpu.specialise.core.signature import Arguments
 from liftgpu.specialise.core.specialiser import Specialiser
 from liftgpu.specialise.library.boxes import Boxes
-from liftgpu.specialise.library.tables import storage
-from liftgpu.specialise.library.tables.storage import Table
+from liftgpu.specialise.library.dataframes import storage
+from liftgpu.specialise.library.dataframes.storage import Table
 from liftgpu.specialise.library.times.scalars import Time
 
 _Answer = TypeVar("_Answer", bound=Hashable)
