@@ -18,6 +18,7 @@ from liftgpu.packing.hash_tables.forms import Form, Group
 from liftgpu.packing.hash_tables.room import Room
 
 _SPARE_SLOTS = 1 << 13
+_BLOCK = 1 << 13  # new items that are made at a time, so that their temporaries stay in a cache
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class PackedQueue:
             items = container if type(container) is list else old[:]
             del items[end:]
             _assign(items, *stores)
-            items.extend(self.slots.objects(np.arange(len(items), end)))
+            for start in range(len(items), end, _BLOCK):
+                items.extend(self.slots.objects(np.arange(start, min(start + _BLOCK, end))))
             del items[:head]
             if items is not container:
                 container.clear()
